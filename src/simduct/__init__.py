@@ -1,0 +1,18 @@
+"""Turn a simulator into a fast, crash-proof, reproducible Gymnasium environment."""
+
+from simduct.core.distributions import Choice, Normal, Uniform
+from simduct.core.errors import FaultError, InputError, SimductError
+from simduct.core.model import Interface, Model, Simulator
+from simduct.core.preset import Preset
+from simduct.core.problem import Controller, Problem
+from simduct.core.rewards import Shaping, tolerance
+from simduct.core.signal import Signal
+from simduct.core.task import Task
+from simduct.core.version import VERSION
+from simduct.engine.make import make, make_vec
+from simduct.models.equations import Equations
+from simduct.tasks import register_catalogue as _register_catalogue
+
+__version__ = VERSION
+
+_register_catalogue()

@@ -1,0 +1,1 @@
+"""The vocabulary: signals, tasks, models and errors. Nothing here runs a simulation."""

@@ -1,0 +1,95 @@
+"""The distributions from which an episode's start is drawn."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simduct.core.errors import InputError
+from simduct.core.values import Shape, as_floats, require_seconds
+
+
+@dataclass(frozen=True, eq=False)
+class Uniform:
+    """Any value from `low` to `high`, with equal chance. Each element is drawn on its own.
+
+    Args:
+        unit: The unit of the numbers; by default the signal's.
+        every: Draw anew after this many seconds, again and again during the episode.
+    """
+
+    low: ArrayLike
+    high: ArrayLike
+    unit: str | None = None
+    _: KW_ONLY
+    every: float | None = None
+
+    def __post_init__(self) -> None:
+        _check(self)
+        if np.any(np.greater(self.low, self.high)):
+            raise InputError(f"Uniform's low ({self.low}) is above its high ({self.high}).")
+
+    @property
+    def shape(self) -> Shape:
+        return _common_shape("Uniform", low=self.low, high=self.high)
+
+
+@dataclass(frozen=True, eq=False)
+class Normal:
+    """A Gaussian value. `unit` and `every` are as for `Uniform`."""
+
+    mean: ArrayLike
+    std: ArrayLike
+    unit: str | None = None
+    _: KW_ONLY
+    every: float | None = None
+
+    def __post_init__(self) -> None:
+        _check(self)
+        if np.any(np.less(self.std, 0)):
+            raise InputError(f"Normal's std cannot be negative, as {self.std} is.")
+
+    @property
+    def shape(self) -> Shape:
+        return _common_shape("Normal", mean=self.mean, std=self.std)
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """One of `values`, which may be arrays. `unit` and `every` are as for `Uniform`."""
+
+    values: Sequence[ArrayLike]
+    unit: str | None = None
+    _: KW_ONLY
+    every: float | None = None
+
+    def __post_init__(self) -> None:
+        _check(self)
+
+    @property
+    def shape(self) -> Shape:
+        values = as_floats("Choice's values", self.values)
+        if values.ndim == 0 or values.size == 0:
+            raise InputError(f"Choice needs a list of values, not {self.values!r}.")
+        return values.shape[1:]
+
+
+Distribution: TypeAlias = Uniform | Normal | Choice
+
+
+def _check(distribution: Distribution) -> None:
+    _ = distribution.shape  # Finding it checks the numbers.
+    if not isinstance(distribution.unit, str | None):
+        raise InputError(f'A unit is text such as "rpm", not {distribution.unit!r}.')
+    if distribution.every is not None:
+        require_seconds("every", distribution.every)
+
+
+def _common_shape(kind: str, **fields: ArrayLike) -> Shape:
+    shapes = [as_floats(f"{kind}'s {name}", value).shape for name, value in fields.items()]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise InputError(f"{kind}'s {' and '.join(fields)} differ in shape: {shapes}.") from None

@@ -1,0 +1,50 @@
+"""The exceptions that simduct raises, and the phrases that their messages share."""
+
+import difflib
+import importlib.util
+import numbers
+from collections.abc import Iterable
+
+
+class SimductError(Exception):
+    """The base of all of simduct's exceptions."""
+
+
+class InputError(SimductError, ValueError):
+    """A task, model, action, option or file is not what was expected."""
+
+
+class FaultError(SimductError, RuntimeError):
+    """A simulation or a training run keeps failing, so going on is pointless."""
+
+
+class MissingExtraError(SimductError, ImportError):
+    """A feature needs a package that the base install leaves out."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known name closest to `name`, or else lists them."""
+    names = sorted(known)
+    by_lower_case = {each.lower(): each for each in names}
+    if close := difflib.get_close_matches(str(name).lower(), by_lower_case, n=1):
+        return f'Did you mean "{by_lower_case[close[0]]}"?'
+    if not names:
+        return "There are none."
+    return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."
+
+
+def require_extra(module: str, extra: str, purpose: str) -> None:
+    """Raise, with the install command, unless `module` can be imported."""
+    if importlib.util.find_spec(module) is None:
+        raise MissingExtraError(
+            f'{purpose} needs {module}. Install it with: pip install "simduct[{extra}]"'
+        )
+
+
+def require_count(name: str, value: object, most: int, least: int = 1) -> int:
+    """Return `value` as an int, or raise unless it is a whole number within the limits."""
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        count = int(value)
+        if least <= count <= most:
+            return count
+    raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")

@@ -1,0 +1,131 @@
+"""A user's function, understood through its signature."""
+
+import functools
+import inspect
+import numbers
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from simduct.core.errors import InputError, suggest
+from simduct.core.values import Shape, Value
+
+Function: TypeAlias = Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A function whose argument names are the signals that it reads.
+
+    Attributes:
+        label: What messages call it, such as `reward "tracking"`.
+        reads: The signals, in the order in which a call passes them.
+        constants: Its other arguments: keyword-only, or bound by `functools.partial`.
+        returns: The name and shape of each result. One comes bare, several in a tuple.
+    """
+
+    label: str
+    function: Function
+    reads: tuple[str, ...]
+    constants: Mapping[str, object]
+    returns: Mapping[str, Shape]
+
+    @classmethod
+    def of(cls, label: str, function: Function, returns: Mapping[str, Shape]) -> "Formula":
+        bound = function if isinstance(function, functools.partial) else None
+        function = bound.func if bound else function
+        try:
+            signature = inspect.signature(function)
+            given = signature.bind_partial(*bound.args, **bound.keywords) if bound else None
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{label} must be a Python function: {error}.") from None
+        constants = dict(given.arguments) if given else {}
+        reads = []
+        for name, parameter in signature.parameters.items():
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise InputError(
+                    f'{label} takes "{parameter}" as a {parameter.kind.description} argument. '
+                    "Give it one ordinary argument for each signal that it reads."
+                )
+            if name in constants:
+                continue
+            if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+                reads.append(name)
+            elif parameter.default is parameter.empty:
+                raise InputError(
+                    f'{label} has the constant "{name}" without a value. '
+                    "Give it a default, or bind it with functools.partial."
+                )
+            else:
+                constants[name] = parameter.default
+        return cls(label, function, tuple(reads), constants, returns)
+
+    def require_reads(self, provided: Collection[str], lack: str = "nothing provides") -> None:
+        """Raise unless everything that it reads is among `provided`."""
+        for name in self.reads:
+            if name not in provided:
+                parameter = inspect.signature(self.function).parameters[name]
+                remedy = (
+                    suggest(name, provided)
+                    if parameter.default is parameter.empty
+                    else f'If it is a constant, make it keyword-only: "*, {parameter}".'
+                )
+                raise InputError(f'{self.label} reads "{name}", which {lack}. {remedy}')
+
+    def __call__(self, *values: Value) -> Any:
+        """Call it as plain Python, and check what comes back."""
+        return self.checked(self.unchecked(*values))
+
+    def unchecked(self, *values: Value) -> Any:
+        return self.function(**dict(zip(self.reads, values, strict=True)), **self.constants)
+
+    def checked(self, result: Any) -> Any:
+        """`result`, if it is what `returns` describes. A lone value is taken out of its tuple."""
+        if len(self.returns) == 1:
+            ((name, shape),) = self.returns.items()
+            if is_sequence(result) and len(result) == 1:
+                result = result[0] if np.shape(result[0]) == shape else result
+            self._require_shape(name, result, shape)
+            return result
+        several = is_sequence(result)
+        if not several or len(result) != len(self.returns):
+            found = f"{len(result)}" if several else repr(result)
+            raise InputError(
+                f"{self.label} must return {len(self.returns)} values "
+                f"({', '.join(self.returns)}), but returns {found}.{self.place}"
+            )
+        for (name, shape), value in zip(self.returns.items(), result, strict=True):
+            self._require_shape(name, value, shape)
+        return result
+
+    def _require_shape(self, name: str, value: object, shape: Shape) -> None:
+        if not shape and isinstance(value, numbers.Real):
+            return
+        array = np.asarray(value)
+        if array.dtype.kind not in "biuf" or array.shape != shape:
+            expected = f"an array of shape {shape}" if shape else "a number"
+            found = f"one of shape {array.shape}" if array.ndim else repr(value)
+            found = found if shape else found.replace("one of", "an array of")
+            raise InputError(
+                f'{self.label} must return {expected} for "{name}", '
+                f"but returns {found}.{self.place}"
+            )
+
+    @property
+    def place(self) -> str:
+        """A sentence that says where it is defined, if that is known."""
+        code = getattr(self.function, "__code__", None)
+        return f" See {code.co_filename}, line {code.co_firstlineno}." if code else ""
+
+
+def name_of(function: object) -> str:
+    """What a function is called, looking through `functools.partial`."""
+    if isinstance(function, functools.partial):
+        function = function.func
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def is_sequence(result: object) -> bool:
+    return isinstance(result, tuple | list) or (isinstance(result, np.ndarray) and result.ndim > 0)

@@ -1,0 +1,144 @@
+"""What a simulator must offer to run a task."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol, runtime_checkable
+
+from simduct.core.errors import InputError, suggest
+from simduct.core.formula import Formula
+from simduct.core.signal import Signal, as_signals
+from simduct.core.values import (
+    Value,
+    as_floats,
+    fit_shape,
+    require_name,
+    require_seconds,
+    whole_steps,
+)
+
+MOST_SUBSTEPS = 1_000_000
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Interface:
+    """A model's signals and abilities. Each signal is a `Signal`, or just its unit.
+
+    Args:
+        inputs: What `advance` takes, held constant over the period.
+        outputs: What `reset` and `advance` return.
+        parameters: What only `reset` takes.
+        states: The outputs that `reset` can start from a chosen value.
+        defaults: The values of inputs, parameters and states that the task leaves alone.
+            An input or parameter without one must come from the task.
+        step: The solver's fixed step in seconds, of which the period must be a whole number.
+        replays: Whether the same start, seed and inputs always give the same outputs.
+        shares_process: Whether several simulators can be open in one process.
+        wall_clock: Whether it runs on in real time between calls, as hardware does.
+    """
+
+    inputs: Mapping[str, Signal | str]
+    outputs: Mapping[str, Signal | str]
+    parameters: Mapping[str, Signal | str] = field(default_factory=dict)
+    states: Collection[str] = ()
+    defaults: Mapping[str, Value] = field(default_factory=dict)
+    step: float | None = None
+    replays: bool = False
+    shares_process: bool = False
+    wall_clock: bool = False
+    signals: Mapping[str, Signal] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        signals: dict[str, Signal] = {}
+        for part in ("inputs", "parameters", "outputs"):
+            for name, signal in as_signals(part, getattr(self, part)).items():
+                require_name("The model's signal", name)
+                if name in signals:
+                    raise InputError(f'The model declares "{name}" twice. Rename one.')
+                signals[name] = signal
+        object.__setattr__(self, "signals", signals)
+        for name in self.states:
+            if name not in self.outputs:
+                raise InputError(f'state "{name}" is no output. {suggest(name, self.outputs)}')
+        defaults = {}
+        for name, value in self.defaults.items():
+            what = f'The default of "{name}"'
+            if name not in self.settable:
+                raise InputError(
+                    f"{what} belongs to no input, parameter or state. "
+                    f"{suggest(name, self.settable)}"
+                )
+            defaults[name] = fit_shape(what, as_floats(what, value), signals[name].shape).copy()
+        object.__setattr__(self, "defaults", defaults)
+        if self.step is not None:
+            require_seconds("step", self.step)
+        if self.replays and self.wall_clock:
+            raise InputError("A model that follows the wall clock cannot also replay.")
+
+    @property
+    def settable(self) -> tuple[str, ...]:
+        """The signals that `reset` takes."""
+        states = (name for name in self.outputs if name in self.states)
+        return (*self.inputs, *self.parameters, *states)
+
+    def substeps(self, period: float) -> int:
+        """The solver steps in `period`."""
+        step = self.step or period
+        return whole_steps("The task's period", period, "solver steps", step, MOST_SUBSTEPS)
+
+
+class Simulator(Protocol):
+    """One running simulation. Values are floats or arrays, in the model's units.
+
+    An exception from `reset` or `advance` is a fault; the simulator is then closed, and a
+    new one opened.
+    """
+
+    def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
+        """Go back to time zero, keeping nothing of earlier episodes, and return the outputs.
+
+        `values` holds every input and parameter, and the states that were chosen or have a
+        default. Any randomness of the simulator's own must come from `seed`.
+        """
+        ...
+
+    def advance(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
+        """Hold `inputs` for one period, and return the outputs at its end."""
+        ...
+
+    def close(self) -> None:
+        """Release what `open` took. Closing twice does no harm."""
+        ...
+
+
+@runtime_checkable
+class Model(Protocol):
+    """A description of a simulator: cheap to make, and possible to pickle."""
+
+    @property
+    def interface(self) -> Interface: ...
+
+    def open(self, period: float) -> Simulator:
+        """Start a simulator that advances by `period` seconds."""
+        ...
+
+
+@dataclass(frozen=True)
+class Stepper:
+    """A model as pure functions of its signals, which the compiled runner fuses with the task.
+
+    Attributes:
+        substep: Gives the states one solver step after `time`.
+        measure: Gives the outputs that are not states, if there are any.
+        formulas: The user's functions that those two call.
+    """
+
+    substep: Formula
+    measure: Formula | None
+    formulas: tuple[Formula, ...]
+
+
+@runtime_checkable
+class Fusable(Protocol):
+    """A model that needs no simulator, because it can run inside the compiled loop."""
+
+    def stepper(self, period: float) -> Stepper: ...

@@ -1,0 +1,81 @@
+"""The settings of a training run."""
+
+import math
+import numbers
+from dataclasses import dataclass
+
+from simduct.core.errors import InputError, require_count
+
+_COUNTS = {
+    "steps": 10**12,
+    "num_envs": 1 << 20,
+    "rollout": 1 << 20,
+    "minibatch": 1 << 24,
+    "epochs": 1000,
+}
+_RANGES = {
+    "learning_rate": (1e-12, 1.0),
+    "discount": (0.0, 1.0),
+    "gae_lambda": (0.0, 1.0),
+    "clip": (1e-6, 10.0),
+    "entropy_weight": (0.0, 10.0),
+    "value_weight": (0.0, 100.0),
+    "max_grad_norm": (1e-6, math.inf),
+    "log_std": (-10.0, 3.0),
+}
+_LARGEST_ROLLOUT = 1 << 26
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    """How PPO trains on a task.
+
+    Args:
+        steps: The transitions to learn from. The last rollout is completed.
+        num_envs: The instances that run side by side.
+        rollout: The steps that each instance takes between updates.
+        minibatch: The transitions in one gradient step, at most.
+        epochs: The passes over each rollout.
+        learning_rate: Adam's rate at the start.
+        anneal: Whether the rate falls linearly to zero.
+        discount: What a reward one step later is worth.
+        gae_lambda: Trades the advantages' bias (0) against their variance (1).
+        clip: How far an action's probability ratio may move in one update.
+        entropy_weight: The bonus for keeping actions random.
+        value_weight: The critic's share of the loss.
+        max_grad_norm: Longer gradients are scaled down to this.
+        hidden: The widths of the tanh layers, of the actor and of the critic.
+        log_std: The logarithm of a continuous action's initial noise, on [-1, 1].
+    """
+
+    steps: int = 1_000_000
+    num_envs: int = 64
+    rollout: int = 64
+    minibatch: int = 512
+    epochs: int = 5
+    learning_rate: float = 1e-3
+    anneal: bool = True
+    discount: float = 0.99
+    gae_lambda: float = 0.95
+    clip: float = 0.2
+    entropy_weight: float = 0.0
+    value_weight: float = 0.5
+    max_grad_norm: float = 0.5
+    hidden: tuple[int, ...] = (64, 64)
+    log_std: float = -0.5
+
+    def __post_init__(self) -> None:
+        for name, most in _COUNTS.items():
+            object.__setattr__(self, name, require_count(name, getattr(self, name), most))
+        require_count("num_envs * rollout", self.num_envs * self.rollout, _LARGEST_ROLLOUT)
+        for name, (low, high) in _RANGES.items():
+            value = getattr(self, name)
+            if not (isinstance(value, numbers.Real) and low <= float(value) <= high):
+                raise InputError(f"{name} must be from {low:g} to {high:g}, not {value!r}.")
+            object.__setattr__(self, name, float(value))
+        if not isinstance(self.anneal, bool):
+            raise InputError(f"anneal must be true or false, not {self.anneal!r}.")
+        if not isinstance(self.hidden, tuple | list) or len(self.hidden) > 16:
+            raise InputError(f"hidden must list up to 16 widths, as [64, 64], not {self.hidden!r}.")
+        widths = tuple(require_count("A width in hidden", width, 8192) for width in self.hidden)
+        object.__setattr__(self, "hidden", widths)

@@ -1,0 +1,137 @@
+"""What an agent is asked to do, apart from any simulator."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from simduct.core.errors import InputError, require_count
+from simduct.core.formula import Function, name_of
+from simduct.core.rewards import Shaping
+from simduct.core.signal import Signal, as_signals
+from simduct.core.values import PREVIOUS, TIME, require_name, require_seconds
+
+LONGEST_HORIZON = 10**12
+MOST_ENDS = 50
+
+_Term = TypeVar("_Term")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Task:
+    """What is observed and actuated, how an episode starts and ends, and what is rewarded.
+
+    A task's functions name the signals that they read as arguments, and see them in the task's
+    units. They may also read `time`, and `previous_NAME`: a signal as it was before the step.
+    Functions come in a list, where each goes by its own name, or in a mapping from names.
+
+    Args:
+        period: The seconds from one action to the next.
+        horizon: The steps after which an episode is truncated, or None for never.
+        actions: What the agent commands, in the order of the action vector.
+        observations: What the agent sees, in the order of the observation vector.
+        rewards: Terms that are added up after each step.
+        ends: Conditions, any of which terminates the episode.
+        start: For a state, parameter or input of the model, or for a signal of the task's
+            own such as a target: a distribution, a value, or a function of other such signals.
+        derived: Signals computed from others. One that is named like an input of the model
+            is computed before the step, and drives that input.
+        signals: The unit, shape or sanity bound of signals that are not observed or actuated.
+        dtype: The type of the observations, and of continuous actions.
+    """
+
+    period: float
+    horizon: int | None
+    actions: Mapping[str, Signal]
+    observations: Mapping[str, Signal]
+    rewards: Sequence[Function | Shaping] | Mapping[str, Function | Shaping]
+    ends: Sequence[Function] | Mapping[str, Function] = ()
+    start: Mapping[str, Any] = field(default_factory=dict)
+    derived: Sequence[Function] | Mapping[str, Function] = ()
+    signals: Mapping[str, Signal | str] = field(default_factory=dict)
+    dtype: Literal["float32", "float64"] = "float32"
+
+    def __post_init__(self) -> None:
+        require_seconds("period", self.period)
+        if self.horizon is not None:
+            require_count("horizon", self.horizon, LONGEST_HORIZON)
+        if self.dtype not in ("float32", "float64", np.float32, np.float64):
+            raise InputError(f'dtype must be "float32" or "float64", not {self.dtype!r}.')
+        if not isinstance(self.start, Mapping):
+            raise InputError(f"start must map names to distributions, not {self.start!r}.")
+        object.__setattr__(self, "start", dict(self.start))
+        for part in ("actions", "observations", "signals"):
+            object.__setattr__(self, part, as_signals(part, getattr(self, part)))
+        for part in ("rewards", "ends", "derived"):
+            object.__setattr__(self, part, by_name(part, getattr(self, part)))
+        for part in ("actions", "observations", "rewards"):
+            if not getattr(self, part):
+                raise InputError(f"A task needs at least one entry in {part}.")
+        require_count("The number of end conditions", len(self.ends), MOST_ENDS, least=0)
+        self._check_names()
+        self._check_actions()
+        self._check_observations()
+
+    def _check_names(self) -> None:
+        for part in ("actions", "start", "derived"):
+            for name in getattr(self, part):
+                require_name(f"In {part}, the signal", name)
+        for name in (*self.observations, *self.signals):
+            if (base := str(name).removeprefix(PREVIOUS)) != TIME:
+                require_name("The signal", base)
+        for name in self.actions:
+            if name in self.derived:
+                raise InputError(f'"{name}" is both an action and a derived signal. Rename one.')
+
+    def _check_actions(self) -> None:
+        if len({signal.levels is None for signal in self.actions.values()}) > 1:
+            raise InputError(
+                "The actions must be all continuous or all discrete. "
+                "Give every action levels, or none."
+            )
+        for name, signal in self.actions.items():
+            if signal.scaled and not signal.bounded:
+                raise InputError(
+                    f'action "{name}" needs a low and a high to be scaled from [-1, 1]. '
+                    "Give it limits, or scaled=False."
+                )
+            if signal is not self.observations.get(name) and (
+                np.any(signal.noise) or not signal.clipped
+            ):
+                raise InputError(
+                    f'action "{name}" has noise or clipped=False, which only observations have.'
+                )
+
+    def _check_observations(self) -> None:
+        for name, signal in self.observations.items():
+            actuated = (signal.levels, signal.slew, signal.safe, signal.delay or None)
+            if name not in self.actions and any(each is not None for each in actuated):
+                raise InputError(
+                    f'observation "{name}" has levels, slew, safe or delay, '
+                    "which only actions have."
+                )
+
+    @property
+    def discrete(self) -> bool:
+        return any(signal.levels is not None for signal in self.actions.values())
+
+
+def by_name(part: str, terms: Sequence[_Term] | Mapping[str, _Term]) -> dict[str, _Term]:
+    """A task's functions under their names."""
+    if isinstance(terms, Mapping):
+        return dict(terms)
+    if not isinstance(terms, list | tuple):
+        raise InputError(f"{part} must be a list of functions, not {terms!r}.")
+    named: dict[str, _Term] = {}
+    for position, term in enumerate(terms):
+        name = name_of(term.potential if isinstance(term, Shaping) else term)
+        if name == "<lambda>" and part != "derived":
+            name = f"{part}_{position}"
+        if name in named or name == "<lambda>":
+            raise InputError(
+                f'{part} needs a distinct name for each function, and "{name}" is not one. '
+                'Pass a mapping, as in {"name": function}.'
+            )
+        named[name] = term
+    return named

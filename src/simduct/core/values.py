@@ -1,0 +1,76 @@
+"""Checks on the numbers and names that users declare."""
+
+import keyword
+import math
+import numbers
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simduct.core.errors import InputError
+
+Floats: TypeAlias = NDArray[np.float64]
+Shape: TypeAlias = tuple[int, ...]
+Value: TypeAlias = Any
+"""What a signal holds: a float, or an array of floats if the signal has a shape."""
+
+TIME = "time"
+PREVIOUS = "previous_"
+
+
+def as_floats(what: str, value: object, *, finite: bool = True) -> Floats:
+    """`value` as a new float array, which has no dimensions if it is a single number."""
+    try:
+        array = np.asarray(value)
+    except ValueError:  # Rows of different lengths.
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{what} must be a number or an array of numbers, not {value!r}.")
+    if np.isnan(array).any() or (finite and np.isinf(array).any()):
+        raise InputError(f"{what} must be finite, not {value!r}.")
+    return array.astype(np.float64)
+
+
+def fit_shape(what: str, value: Floats, shape: Shape) -> Floats:
+    """`value` repeated to fill `shape`."""
+    try:
+        return np.broadcast_to(value, shape)
+    except ValueError:
+        raise InputError(f"{what} has shape {value.shape}, which does not fit {shape}.") from None
+
+
+def require_seconds(what: str, value: object) -> None:
+    """Raise unless `value` is a positive, finite duration."""
+    if not (isinstance(value, numbers.Real) and 0 < float(value) < math.inf):
+        raise InputError(f"{what} must be a positive number of seconds, not {value!r}.")
+
+
+def whole_steps(what: str, duration: float, steps: str, step: float, most: int) -> int:
+    """How many times `step` goes into `duration`, which it must do exactly."""
+    ratio = duration / step
+    if ratio > most:
+        raise InputError(f"{what} ({duration:g} s) is {ratio:.4g} {steps}; the limit is {most:,}.")
+    count = round(ratio)
+    if not math.isclose(ratio, count, rel_tol=1e-9):
+        nearest = max(count, 1)
+        raise InputError(
+            f"{what} ({duration:g} s) must be a whole number of {steps} ({step:g} s), "
+            f"but is {ratio:.10g} of them. Make it {nearest * step:.12g} s, "
+            f"or make the {steps} {duration / nearest:.12g} s."
+        )
+    return count
+
+
+def require_name(what: str, name: object) -> None:
+    """Raise unless a function could take `name` as an argument and mean a declared signal."""
+    if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
+        raise InputError(
+            f"{what} {name!r} must be named by a Python identifier, "
+            "because functions read signals as arguments."
+        )
+    if name == TIME or name.startswith(PREVIOUS):
+        raise InputError(
+            f'{what} "{name}" has a reserved name: simduct itself provides "{TIME}" '
+            f'and "{PREVIOUS}NAME". Rename it.'
+        )

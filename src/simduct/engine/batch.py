@@ -1,0 +1,172 @@
+"""Many instances of a task on a model. The Gymnasium faces are thin shells around this."""
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.error import ClosedEnvironmentError, ResetNeeded
+
+from simduct.core.errors import InputError, require_count
+from simduct.core.model import Model
+from simduct.core.task import Task
+from simduct.core.values import Floats, Shape
+from simduct.engine import rows
+from simduct.engine.binding import Binding
+from simduct.engine.faults import FaultLog, describe_fault
+from simduct.engine.fused import FusedRunner
+from simduct.engine.hosted import HostedRunner
+from simduct.engine.loop import Array, Entries, Flags, write_loop
+from simduct.engine.options import Seed, read_choices, read_seeds
+from simduct.engine.program import write_program
+from simduct.engine.runner import Results, Runner
+from simduct.engine.spaces import explain_actions, flat_actions
+from simduct.engine.table import Table
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How to run a task. `make_vec` describes the fields."""
+
+    task: Task
+    model: Model
+    compile: bool
+    threads: int | None
+    fault_limit: int
+
+
+class Batch:
+    """Steps all instances at once. One that has ended is reset by the next step."""
+
+    def __init__(self, setup: Setup, count: int) -> None:
+        self.setup = setup
+        self.binding = Binding(setup.task, setup.model)
+        self.table = Table(self.binding, count)
+        self.count = self.table.count
+        self.faults = FaultLog(require_count("fault_limit", setup.fault_limit, 10**9))
+        self._loop = _build_loop(self.binding, setup.compile)
+        self._runner: Runner = (
+            FusedRunner(self.binding, self.table, self._loop, setup.threads)
+            if self.binding.stepper
+            else HostedRunner(self.binding, self.table, self._loop)
+        )
+        self._horizon = float(setup.task.horizon or math.inf)
+        self._action_type = np.int64 if setup.task.discrete else np.float64
+        self._shown = (self.count, self.binding.observation_size), np.dtype(setup.task.dtype)
+        self._everyone = np.ones(self.count, np.bool_)
+        self._ready = False
+        self._closed = False
+
+    def new_observations(self) -> Array:
+        return np.empty(*self._shown)
+
+    def new_results(self) -> Results:
+        count, empty = self.count, np.empty
+        return empty(*self._shown), empty(count), empty(count, np.bool_), empty(count, np.bool_)
+
+    def reset(
+        self, seed: Seed, mask: Flags | None = None, options: Mapping[str, Any] | None = None
+    ) -> Array:
+        """Start new episodes, by default of every instance. Returns the observations of all."""
+        if self._closed or (not self._ready and mask is not None and not mask.all()):
+            raise self._not_ready()
+        mask = self._everyone if mask is None else mask
+        choices = read_choices(self.binding, options, self.count) if options else {}
+        if seed is not None or not self._ready:
+            given, seeds = read_seeds(seed, self.count)
+            if not self._ready and not given.all():
+                seeds[~given] = np.random.default_rng().integers(2**63, size=(~given).sum())
+                given[:] = True
+            self.table.seed(np.flatnonzero(given & mask), seeds[given & mask])
+        observations = self.new_observations()
+        self._ready = False
+        self._start(mask, choices, observations)
+        self._ready = True
+        return observations
+
+    def step(self, actions: object, shape: Shape, results: Results) -> dict[int, str] | None:
+        """Fill `results`. Returns the kind of each fault by instance, if there were any."""
+        if not self._ready:
+            raise self._not_ready()
+        flat = flat_actions(actions, shape, self._action_type)
+        if not self._loop["check"](flat):
+            raise explain_actions(self.setup.task, flat)
+        if not self._runner.step(flat, results, self._horizon):
+            return None
+        self._ready = False  # In case the faults are too many.
+        faulted = self.table.row(rows.FAULT) != 0
+        kinds = self._record(faulted)
+        if (unstarted := faulted & (self.table.row(rows.STEP) == 0)).any():
+            observations, _, _, truncated = results
+            self._start(unstarted, {}, observations)
+            truncated[unstarted] = False
+        self._ready = True
+        return {index: kind for index, kind in kinds.items() if not unstarted[index]}
+
+    def signals(self) -> dict[str, Floats]:
+        if not self._ready:
+            raise self._not_ready()
+        return {name: self.table.signal(name) for name in self.binding.slots}
+
+    def details(self) -> dict[str, dict[str, Array]]:
+        """Each reward term and end condition of the last step; nothing for a reset or a fault."""
+        stepped = (self.table.row(rows.STEP) != 0) & (self.table.row(rows.FAULT) == 0)
+        bits = (self.table.row(rows.ENDS) * stepped).astype(np.int64)
+        terms = self.binding.terms.items()
+        return {
+            "rewards": {name: np.where(stepped, self.table.row(t.row), 0.0) for name, t in terms},
+            "ends": {name: bits >> bit & 1 != 0 for bit, name in enumerate(self.binding.ends)},
+        }
+
+    def close(self) -> None:
+        self._ready, self._closed = False, True
+        self._runner.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is built anew, as machine code and threads cannot be pickled, and then filled."""
+        if self._ready and not self.binding.stepper:
+            raise InputError("An environment cannot be copied while its simulators are running.")
+        return Batch, (self.setup, self.count), (self.table.state, self.faults, self._ready)
+
+    def __setstate__(self, state: tuple[Floats, FaultLog, bool]) -> None:
+        self.table.state[...], self.faults, self._ready = state
+
+    def _start(self, mask: Flags, choices: Mapping[str, Floats], observations: Array) -> None:
+        """Reset the masked instances, and again those whose reset faults."""
+        while True:
+            if choices:
+                indices = np.flatnonzero(mask)
+                for name in self.binding.settable:
+                    chosen = choices[name][indices] if name in choices else math.nan
+                    self.table.set(indices, self.binding.slots[name].rows, chosen)
+            self._loop["draw"](self.table.state, mask, bool(choices))
+            self._runner.start(mask)
+            if not self._loop["settle"](self.table.state, mask, observations):
+                return
+            mask = mask & (self.table.row(rows.FAULT) != 0)
+            self._record(mask)
+
+    def _record(self, faulted: Flags) -> dict[int, str]:
+        kinds = {}
+        for index in np.flatnonzero(faulted).tolist():
+            kinds[index] = rows.FAULTS[int(self.table.get(index, rows.FAULT))]
+            said = self._runner.explain(index)
+            describe = functools.partial(describe_fault, self.binding, self.table, index, said)
+            self.faults.add(index, int(self.table.get(index, rows.RESETS)), kinds[index], describe)
+        return kinds
+
+    def _not_ready(self) -> Exception:
+        if self._closed:
+            return ClosedEnvironmentError("This environment has been closed. Make a new one.")
+        return ResetNeeded("Call reset() first, for all instances.")
+
+
+def _build_loop(binding: Binding, compiled: bool) -> Entries:
+    loop = write_loop(binding, write_program(binding))
+    if not compiled:
+        return {name: np.errstate(all="ignore")(function) for name, function in loop.items()}
+    from simduct.engine.compiler import compile_loop  # Importing Numba takes a while.
+
+    return compile_loop(binding, loop)

@@ -1,0 +1,69 @@
+"""The folder in which compiled kernels are kept between processes."""
+
+import logging
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+MOST_KERNELS = 300
+
+_log = logging.getLogger("simduct")
+
+
+def kernel_file(fingerprint: str, text: str) -> Path | None:
+    """A source file that holds `text`, beside which Numba keeps its machine code.
+
+    Returns None, with a warning, if the cache cannot be written.
+    """
+    root = Path(os.environ.get("SIMDUCT_CACHE_DIR") or platformdirs.user_cache_dir("simduct"))
+    folder = root / "kernels" / fingerprint
+    file = folder / "kernel.py"
+    try:
+        if not folder.exists():
+            _create(file, text)
+            _prune(folder.parent)
+        os.utime(folder)
+        if not file.exists():
+            file.write_text(text)
+    except OSError as error:
+        _log.warning(
+            "simduct cannot keep compiled code in %s (%s), so it compiles at every start. "
+            "Set SIMDUCT_CACHE_DIR to a folder that it may write to.",
+            *(root, error.strerror),
+        )
+        return None
+    return file
+
+
+def forget(file: Path) -> None:
+    """Drop the machine code that was made from `file`."""
+    shutil.rmtree(file.parent / "__pycache__", ignore_errors=True)
+
+
+def _create(file: Path, text: str) -> None:
+    """Make the file and its folder appear at once, as another process may be doing the same."""
+    file.parent.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=file.parent.parent.parent) as scratch:
+        draft = Path(scratch, "draft")
+        draft.mkdir()
+        (draft / file.name).write_text(text)
+        try:
+            draft.rename(file.parent)
+        except OSError:
+            if not file.exists():
+                raise
+
+
+def _prune(kernels: Path) -> None:
+    """Keep only the kernels that were used last."""
+    used = {}
+    for folder in kernels.iterdir():
+        try:
+            used[folder] = folder.stat().st_mtime
+        except FileNotFoundError:  # Another process pruned it.
+            continue
+    for folder in sorted(used, key=used.__getitem__)[:-MOST_KERNELS]:
+        shutil.rmtree(folder, ignore_errors=True)

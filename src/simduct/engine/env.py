@@ -1,0 +1,68 @@
+"""One instance, as a Gymnasium `Env`."""
+
+from collections import Counter
+from typing import Any
+
+import gymnasium
+from gymnasium.error import ResetNeeded
+
+from simduct.core.values import Value
+from simduct.engine.batch import Batch, Setup
+from simduct.engine.loop import Array
+from simduct.engine.spaces import action_space, observation_space
+
+
+class Env(gymnasium.Env[Array, Any]):
+    """What `simduct.make` returns."""
+
+    def __init__(self, setup: Setup, *, details: bool) -> None:
+        self.task = setup.task
+        self.model = setup.model
+        self.metadata = {"render_modes": [], "render_fps": 1 / setup.task.period}
+        self.observation_space = observation_space(setup.task)
+        self.action_space = action_space(setup.task)
+        self._batch = Batch(setup, 1)
+        self._details = details
+        self._action_shape = self.action_space.shape or ()
+        self._outcome = self._batch.new_results()[1:]
+        self._ended = False
+
+    @property
+    def faults(self) -> Counter[str]:
+        """How many faults of each kind there have been, those of retried resets included."""
+        return self._batch.faults.counts.copy()
+
+    def signals(self) -> dict[str, Value]:
+        """Every signal's true value now, in the task's units."""
+        return {name: values[0] for name, values in self._batch.signals().items()}
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Array, dict[str, Any]]:
+        """Start an episode. `options` maps signals to the start values that replace their draws."""
+        observation = self._batch.reset(seed, None, options)[0]
+        if seed is not None:
+            super().reset(seed=int(seed))
+        self._ended = False
+        return observation, {}
+
+    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        if self._ended:
+            raise ResetNeeded("The episode has ended. Call reset() before the next step.")
+        observations = self._batch.new_observations()
+        rewards, terminated, truncated = self._outcome
+        results = observations, rewards, terminated, truncated
+        faults = self._batch.step(action, self._action_shape, results)
+        info: dict[str, Any] = {"fault": faults[0]} if faults else {}
+        if self._details:
+            for part, named in self._batch.details().items():
+                info[part] = {name: values.item() for name, values in named.items()}
+        ends, cut = terminated.item(), truncated.item()
+        self._ended = ends or cut
+        return observations[0], rewards.item(), ends, cut, info
+
+    def render(self) -> None:
+        """Nothing is drawn, as there is no render mode."""
+
+    def close(self) -> None:
+        self._batch.close()

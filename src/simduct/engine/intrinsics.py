@@ -1,0 +1,181 @@
+"""What the compiled loop uses in place of `primitives`, and of functions that would slow it."""
+
+import math
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, overload
+from numba.np.arrayobj import populate_array
+
+from simduct.core.values import Value
+from simduct.engine import primitives, rows, trigonometry
+
+INLINED = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_VECTORS_AT_ONCE = 2
+
+
+@intrinsic
+def _block_of(_: Any, state: Any, block: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        whole = context.make_array(state)(context, builder, arguments[0])
+        height = builder.extract_value(whole.shape, 1)
+        width = context.get_constant(types.intp, rows.LANES)
+        data = builder.gep(whole.data, [builder.mul(arguments[1], builder.mul(height, width))])
+        return _view(context, builder, signature.return_type, data, height, width)
+
+    return types.float64[:, ::1](state, types.intp), generate
+
+
+@intrinsic
+def _with_width(_: Any, table: Any, width: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        whole = context.make_array(table)(context, builder, arguments[0])
+        height = builder.extract_value(whole.shape, 0)
+        return _view(context, builder, table, whole.data, height, arguments[1])
+
+    return table(table, types.intp), generate
+
+
+def _view(context: Any, builder: Any, kind: Any, data: Any, height: Any, width: Any) -> Any:
+    view = context.make_array(kind)(context, builder)
+    item = context.get_constant(types.intp, kind.dtype.bitwidth // 8)
+    populate_array(view, data, [height, width], [builder.mul(width, item), item], item, None)
+    return view._getvalue()
+
+
+@intrinsic(prefer_literal=True)
+def _scratch(_: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        element = context.get_value_type(types.float64)
+        return cgutils.alloca_once(builder, element, size=size.literal_value)
+
+    return types.CPointer(types.float64)(size), generate
+
+
+@intrinsic
+def _attempt(typing: Any, stage: Any, x: Any, i: Any) -> Any:
+    call = _guarded_call(typing, stage, (x, types.uintp))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        call(context, builder, arguments[1:])
+        return context.get_dummy_value()
+
+    return types.none(stage, x, types.uintp), generate
+
+
+@intrinsic
+def _sweep(typing: Any, stage: Any, x: Any, count: Any, *more: Any) -> Any:
+    extra = (types.intp,) * len(more)
+    call = _guarded_call(typing, stage, (x, types.uintp, *extra))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = cgutils.unpack_tuple(builder, arguments[3], len(extra))
+        # Told that it stays within one row, LLVM knows that the lanes are independent.
+        count, width = arguments[2], context.get_constant(types.intp, rows.LANES)
+        count = builder.select(builder.icmp_unsigned("<", count, width), count, width)
+        with cgutils.for_range(builder, count) as loop:
+            call(context, builder, [arguments[1], loop.index, *values])
+            last = builder.block
+        _interleave(builder.module, last.terminator)
+        return context.get_dummy_value()
+
+    return types.none(stage, x, types.intp, types.StarArgTuple.from_types(extra)), generate
+
+
+def _guarded_call(typing: Any, stage: Any, kinds: tuple[Any, ...]) -> Callable[..., None]:
+    """What emits a call of `stage` whose exception is a fault of the lane.
+
+    A `try` statement would do the same, but takes Numba ten times as long to compile.
+    """
+    called = stage.get_call_type(typing, kinds, {})
+
+    def emit(context: Any, builder: Any, values: Any) -> None:
+        compiled = stage.dispatcher.overloads[called.args]
+        context.add_linking_libs([compiled.library])
+        status, _ = context.call_internal_no_propagate(builder, compiled.fndesc, called, values)
+        with cgutils.if_unlikely(builder, status.is_error):
+            block = context.make_array(kinds[0])(context, builder, values[0])
+            where = [context.get_constant(types.intp, int(rows.FAULT)), values[1]]
+            fault = cgutils.get_item_pointer(context, builder, kinds[0], block, where)
+            builder.store(context.get_constant(types.float64, rows.ERROR), fault)
+
+    return emit
+
+
+def _interleave(module: Any, back_edge: Any) -> None:
+    """Ask LLVM to work on several vectors at once, which it does only for the smallest loops.
+
+    A solver step is one long chain of dependent operations, which would leave the core idle.
+    """
+    hint = module.add_metadata(["llvm.loop.interleave.count", ir.IntType(32)(_VECTORS_AT_ONCE)])
+    loop = ir.values.MDValue(module, [], name=str(len(module.metadata)))
+    loop.operands = (loop, hint)  # LLVM knows a loop's node by its reference to itself.
+    back_edge.set_metadata("llvm.loop", loop)
+
+
+@intrinsic
+def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        double = arguments[0].type
+        kind = ir.FunctionType(double, [double] * 3)
+        return builder.call(builder.module.declare_intrinsic("llvm.fmuladd", [double], kind), arguments)
+
+    return types.float64(types.float64, types.float64, types.float64), generate
+
+
+def _lanes(count: int) -> range:
+    return range(min(np.uintp(count), np.uintp(rows.LANES)))
+
+
+def _wave(general: np.ufunc, quarters: int) -> Callable[[Value], Value]:
+    """A sine or cosine that is ours for one number, and NumPy's for an array."""
+
+    def wave(angle: Value) -> Value:
+        return general(angle)
+
+    @overload(wave, jit_options=INLINED, strict=False)
+    def _(angle: Any) -> Any:
+        if isinstance(angle, types.Float | types.Integer):
+            return lambda angle: _shifted_sine(np.float64(angle), quarters)
+        return lambda angle: general(angle)
+
+    return wave
+
+
+def _clip(value: Value, low: Value, high: Value) -> Value:
+    """`np.clip`, which Numba has for arrays only."""
+    return np.clip(value, low, high)
+
+
+@overload(_clip, jit_options=INLINED, strict=False)
+def _(value: Any, low: Any, high: Any) -> Any:
+    if all(isinstance(each, types.Number) for each in (value, low, high)):
+        return lambda value, low, high: low if value < low else high if value > high else value
+    return lambda value, low, high: np.clip(value, low, high)
+
+
+_shifted_sine = numba.njit(**INLINED)(
+    FunctionType(trigonometry.shifted_sine.__code__, {**vars(trigonometry), "fma": _fma})
+)
+_sin, _cos = _wave(np.sin, 0), _wave(np.cos, 1)
+
+REPLACEMENTS: dict[Any, Any] = {
+    primitives.block_of: _block_of,
+    primitives.with_width: _with_width,
+    primitives.unsigned: np.uintp,
+    primitives.lanes: numba.njit(**INLINED)(_lanes),
+    primitives.scratch: _scratch,
+    primitives.shaped: numba.carray,
+    primitives.attempt: _attempt,
+    primitives.sweep: _sweep,
+    math.sin: _sin,
+    math.cos: _cos,
+    np.sin: _sin,
+    np.cos: _cos,
+    np.clip: _clip,
+}

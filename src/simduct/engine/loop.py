@@ -1,0 +1,195 @@
+"""The loop over a batch: the one implementation of everything around a model's step.
+
+It is plain Python that Numba can compile. Each stage runs over a whole block before the next
+begins, so that it is vectorised on its own, and one stage that cannot be does not slow the rest.
+Numba optimises each function before inlining it, so one that loops over lanes calls `block_of`
+itself: only then does it know the distance between rows.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simduct.core.values import Floats
+from simduct.engine.binding import Binding
+from simduct.engine.primitives import attempt, block_of, lanes, sweep, unsigned, with_width
+from simduct.engine.program import Program
+from simduct.engine.rows import (
+    DIVERGED,
+    ENDED,
+    ENDS,
+    EPISODE,
+    FAULT,
+    LANES,
+    RESETS,
+    REWARD,
+    STEP,
+)
+
+Array: TypeAlias = NDArray[Any]
+Flags: TypeAlias = NDArray[np.bool_]
+Entries: TypeAlias = dict[str, Callable[..., Any]]
+
+
+def write_loop(binding: Binding, program: Program) -> Entries:
+    """The functions that a batch calls, for a fused model or for one that is stepped outside.
+
+    Actions come flat. Each function that can meet faults returns how many it met.
+    """
+    substeps = binding.substeps
+    request_row, action_size = binding.request_row, binding.action_size
+    observation_row, observation_size = binding.observation_row, binding.observation_size
+    signals = binding.task.actions.values()
+    narrow = np.int32 if binding.task.discrete else np.float64  # AVX2 cannot convert an int64.
+    largest = np.finfo(np.float64).max
+    lowest = 0 if binding.task.discrete else -largest
+    highest = np.concatenate(
+        [np.full(s.size, len(s.levels) - 1 if s.levels else largest) for s in signals]
+    )
+
+    def act_on(state: Floats, block: int, count: int, actions: Array) -> None:
+        x, first = block_of(state, block), block * LANES
+        for i in lanes(count):
+            x[STEP, i] += 1.0
+            for k in range(action_size):
+                x[request_row + k, i] = narrow(actions[unsigned((first + i) * action_size + k)])
+        sweep(program.act, x, count)
+
+    def judge_on(state: Floats, block: int, count: int) -> None:
+        x = block_of(state, block)
+        sweep(program.judge, x, count)
+        sweep(program.vary, x, count)
+
+    def begin(x: Floats, i: int) -> None:
+        x[EPISODE, i] += 1.0
+        x[RESETS, i] += 1.0
+        x[STEP, i] = x[ENDED, i] = x[FAULT, i] = x[ENDS, i] = x[REWARD, i] = 0.0
+        attempt(program.draw, x, i)
+
+    def show(state: Floats, block: int, count: int, observations: Array) -> None:
+        """Check and observe every lane. One with a fault keeps its last observation."""
+        x, first = block_of(state, block), block * LANES
+        faults = 0
+        for i in lanes(count):
+            x[FAULT, i] = fault = max(x[FAULT, i], 0.0 if program.sane(x, i) else float(DIVERGED))
+            faults += fault != 0.0
+        if faults == 0:  # Without a test in it, the loop is vectorised.
+            for i in lanes(count):
+                program.observe(x, i)
+        else:
+            for i in lanes(count):
+                if x[FAULT, i] == 0.0:
+                    program.observe(x, i)
+        out = with_width(observations, observation_size)
+        for i in lanes(count):
+            for k in range(observation_size):
+                out[unsigned(first + i), k] = x[observation_row + k, i]
+
+    def report(
+        state: Floats,
+        block: int,
+        count: int,
+        rewards: Floats,
+        terminated: Flags,
+        truncated: Flags,
+        horizon: float,
+    ) -> int:
+        x, first = block_of(state, block), block * LANES
+        faults = 0
+        for i in lanes(count):
+            faulted = x[FAULT, i] != 0.0
+            ends = (x[ENDS, i] != 0.0) & (not faulted)
+            cut = faulted | (x[STEP, i] >= horizon)
+            rewards[unsigned(first + i)] = 0.0 if faulted else x[REWARD, i]
+            terminated[unsigned(first + i)] = ends
+            truncated[unsigned(first + i)] = cut
+            x[ENDED, i] = 1.0 if ends | cut else 0.0
+            faults += faulted
+        return faults
+
+    def check(actions: Array) -> bool:
+        """Whether every action is finite, or one of its signal's levels."""
+        good = True
+        for i in range(len(actions) // action_size):
+            for k in range(action_size):
+                action = actions[unsigned(i * action_size + k)]
+                good &= (action >= lowest) & (action <= highest[k])
+        return good
+
+    def step(
+        state: Floats,
+        actions: Array,
+        observations: Array,
+        rewards: Floats,
+        terminated: Flags,
+        truncated: Flags,
+        horizon: float,
+        start: int,
+        stop: int,
+    ) -> int:
+        """Step the blocks from `start` to `stop`. An instance that had ended is reset instead."""
+        faults = 0
+        for block in range(start, stop):
+            x, count = block_of(state, block), min(LANES, len(rewards) - block * LANES)
+            act_on(state, block, count, actions)
+            for n in range(substeps):
+                sweep(program.substep, x, count, n)
+            judge_on(state, block, count)
+            for i in lanes(count):
+                if x[ENDED, i] != 0.0:
+                    program.clear(x, i)
+                    begin(x, i)
+                    attempt(program.settle, x, i)
+            show(state, block, count, observations)
+            faults += report(state, block, count, rewards, terminated, truncated, horizon)
+        return faults
+
+    def draw(state: Floats, mask: Flags, cleared: bool) -> None:
+        """Begin new episodes. If `cleared`, the caller has already chosen some start values."""
+        for block in range(len(state)):
+            x, count = block_of(state, block), min(LANES, len(mask) - block * LANES)
+            for i in lanes(count):
+                if mask[block * LANES + i]:
+                    if not cleared:
+                        program.clear(x, i)
+                    begin(x, i)
+
+    def settle(state: Floats, mask: Flags, observations: Array) -> int:
+        """Finish what `draw` began, and give the observations of all instances."""
+        faults = 0
+        for block in range(len(state)):
+            x, count = block_of(state, block), min(LANES, len(mask) - block * LANES)
+            for i in lanes(count):
+                if mask[block * LANES + i]:
+                    attempt(program.settle, x, i)
+            show(state, block, count, observations)
+            for i in lanes(count):
+                faults += mask[block * LANES + i] & (x[FAULT, i] != 0.0)
+        return faults
+
+    def act(state: Floats, actions: Array) -> None:
+        """The part of `step` before the model advances."""
+        for block in range(len(state)):
+            act_on(state, block, min(LANES, len(actions) // action_size - block * LANES), actions)
+
+    def conclude(
+        state: Floats,
+        observations: Array,
+        rewards: Floats,
+        terminated: Flags,
+        truncated: Flags,
+        horizon: float,
+    ) -> int:
+        """The part of `step` after the model has advanced, without the resets."""
+        faults = 0
+        for block in range(len(state)):
+            count = min(LANES, len(rewards) - block * LANES)
+            judge_on(state, block, count)
+            show(state, block, count, observations)
+            faults += report(state, block, count, rewards, terminated, truncated, horizon)
+        return faults
+
+    stepping: Entries = {"step": step} if binding.stepper else {"act": act, "conclude": conclude}
+    return {"check": check, "draw": draw, "settle": settle, **stepping}

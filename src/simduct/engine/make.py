@@ -1,0 +1,110 @@
+"""`make` and `make_vec`, and their counterparts in Gymnasium's registry."""
+
+import dataclasses
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import AutoresetMode
+
+from simduct.core.errors import InputError, suggest
+from simduct.core.model import Model
+from simduct.core.problem import Problem
+from simduct.core.task import Task
+from simduct.engine.batch import Setup
+from simduct.engine.env import Env
+from simduct.engine.vector import VectorEnv
+
+FAULT_LIMIT = 20
+
+PROBLEMS: dict[str, Problem] = {}
+"""The registered problems, by their Gymnasium ID."""
+
+
+def make(
+    task: Task | Problem | str,
+    model: Model | str | None = None,
+    *,
+    compile: bool = True,
+    details: bool = False,
+    fault_limit: int = FAULT_LIMIT,
+) -> Env:
+    """One instance of a task on a model. The arguments are those of `make_vec`."""
+    problem = as_problem(task, model)
+    setup = Setup(problem.task, problem.choose(model), compile, 1, fault_limit)
+    return Env(setup, details=details)
+
+
+def make_vec(
+    task: Task | Problem | str,
+    model: Model | str | None = None,
+    num_envs: int = 1,
+    *,
+    autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    threads: int | None = None,
+    copy: bool = True,
+    compile: bool = True,
+    details: bool = False,
+    fault_limit: int = FAULT_LIMIT,
+) -> VectorEnv:
+    """A batch of instances of a task on a model.
+
+    Args:
+        task: A `Task`, a `Problem`, or an ID from the catalogue.
+        model: What the task runs on. For a problem or an ID it may be a name, or be left out.
+        num_envs: The number of instances.
+        autoreset_mode: One of Gymnasium's three.
+        threads: The threads that step the batch. By default, as many as its size pays for.
+        copy: If false, each step overwrites the arrays that the last one returned.
+        compile: If false, the same loop runs as plain Python, where a debugger can follow it.
+        details: Report each reward term in `info["rewards"]`, and each end condition in
+            `info["ends"]`.
+        fault_limit: Raise `FaultError` once this many episodes of one instance fault in a row.
+    """
+    problem = as_problem(task, model)
+    setup = Setup(problem.task, problem.choose(model), compile, threads, fault_limit)
+    return VectorEnv(setup, num_envs, autoreset_mode=autoreset_mode, details=details, copy=copy)
+
+
+def as_problem(task: Task | Problem | str, model: Any) -> Problem:
+    if isinstance(task, str):
+        if task not in PROBLEMS:
+            raise InputError(f'The catalogue has no "{task}". {suggest(task, PROBLEMS)}')
+        return PROBLEMS[task]
+    return task if isinstance(task, Problem) else Problem(task, model)
+
+
+def register(name: str, problem: Problem, reward_threshold: float | None = None) -> None:
+    """Make `gymnasium.make(name)` and `gymnasium.make_vec(name)` run `problem`."""
+    PROBLEMS[name] = problem
+    gymnasium.register(
+        name,
+        entry_point=f"{__name__}:registered_env",
+        vector_entry_point=f"{__name__}:registered_vector",
+        kwargs={"problem": name},
+        max_episode_steps=problem.task.horizon,
+        reward_threshold=reward_threshold,
+        # `Env` makes these checks itself, at less cost.
+        order_enforce=False,
+        disable_env_checker=True,
+    )
+
+
+def registered_env(
+    problem: str, render_mode: str | None = None, threads: int | None = None, **options: Any
+) -> Env:
+    """Its horizon is left to Gymnasium's `TimeLimit`, so that `max_episode_steps` can raise it."""
+    return make(_registered(problem, None, render_mode), **options)
+
+
+def registered_vector(
+    problem: str, max_episode_steps: int = -1, render_mode: str | None = None, **options: Any
+) -> VectorEnv:
+    horizon = None if max_episode_steps == -1 else max_episode_steps
+    return make_vec(_registered(problem, horizon, render_mode), **options)
+
+
+def _registered(name: str, horizon: int | None, render_mode: str | None) -> Problem:
+    if render_mode is not None:
+        raise InputError(f'{name} has no render mode "{render_mode}". Leave render_mode out.')
+    problem = PROBLEMS[name]
+    return dataclasses.replace(problem, task=dataclasses.replace(problem.task, horizon=horizon))

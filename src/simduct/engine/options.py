@@ -1,0 +1,62 @@
+"""Reads the seed and the options of `reset`."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simduct.core.errors import InputError, suggest
+from simduct.core.units import split_quantity
+from simduct.core.values import Floats
+from simduct.engine.binding import Binding
+from simduct.engine.loop import Flags
+
+Seed = int | Sequence[int | None] | None
+
+
+def read_seeds(seed: Seed, count: int) -> tuple[Flags, NDArray[np.uint64]]:
+    """Which instances get a seed, and the seeds. A single `s` gives instance `i` the seed s + i."""
+    if not isinstance(seed, Sequence | np.ndarray):
+        seeds = np.arange(count, dtype=np.uint64) + np.uint64(0 if seed is None else _whole(seed))
+        return np.full(count, seed is not None), seeds
+    if len(seed) != count:
+        raise InputError(f"A list of seeds needs one for each of {count} instances: {seed!r}.")
+    given = np.array([each is not None for each in seed])
+    return given, np.array([0 if each is None else _whole(each) for each in seed], np.uint64)
+
+
+def _whole(seed: object) -> int:
+    if not isinstance(seed, numbers.Integral) or int(seed) < 0:
+        raise InputError(f"A seed must be a whole number that is not negative, not {seed!r}.")
+    return int(seed) % 2**64
+
+
+def read_mask(mask: object, count: int) -> Flags:
+    if not (isinstance(mask, np.ndarray) and mask.dtype == np.bool_ and mask.shape == (count,)):
+        raise InputError(f"reset_mask must be a NumPy array of {count} booleans, not {mask!r}.")
+    return mask.copy()
+
+
+def read_choices(binding: Binding, options: Mapping[str, Any], count: int) -> dict[str, Floats]:
+    """The start values that `options` chooses, as they are stored: one row an instance."""
+    choices = {}
+    for name, given in options.items():
+        if name not in binding.settable:
+            raise InputError(
+                f'reset cannot set "{name}": it is no state, parameter or input of the model, '
+                f"and not in the task's start. {suggest(name, binding.settable)}"
+            )
+        what, slot = f'The option "{name}"', binding.slots[name]
+        value, unit = split_quantity(what, given)
+        if value.shape not in ((), slot.shape, (count, *slot.shape)):
+            raise InputError(
+                f"{what} has the shape {value.shape}. Give it {slot.shape} for all instances, "
+                f"or {(count, *slot.shape)} for each its own."
+            )
+        stored = slot.stored_from(what, unit)(value)
+        if np.any((stored < slot.sane[0]) | (stored > slot.sane[1])):
+            raise InputError(f"{what} is {given!r}, which is past the signal's sanity bound.")
+        choices[name] = np.broadcast_to(stored, (count, *slot.shape)).reshape(count, -1)
+    return choices

@@ -1,0 +1,65 @@
+"""The few operations that differ between the compiled loop and the same loop in plain Python.
+
+These are the plain versions. `intrinsics.REPLACEMENTS` holds the compiled ones.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simduct.core.values import Floats, Shape
+from simduct.engine import rows
+
+_OUTSIDE_DOMAIN = re.compile("math domain error|expected a .* input|cannot convert float")
+
+
+def block_of(state: Floats, block: int) -> Floats:
+    """One block. Compiled, its width is a constant and it has no reference count to keep."""
+    return state[block]  # type: ignore[no-any-return]
+
+
+def with_width(table: NDArray[Any], width: int) -> NDArray[Any]:
+    """`table` itself. Compiled, the length of its rows is then a constant."""
+    return table
+
+
+def unsigned(index: int) -> int:
+    """`index` itself. Compiled, it is spared the test for counting from the end."""
+    return index
+
+
+def lanes(count: int) -> Iterable[int]:
+    return range(count)
+
+
+def scratch(size: int) -> Floats:
+    """Room for one array argument. Compiled, it is on the caller's stack."""
+    return np.empty(size)
+
+
+def shaped(flat: Floats, shape: Shape) -> Floats:
+    return flat.reshape(shape)
+
+
+def attempt(stage: Callable[..., None], x: Floats, i: int, *more: int) -> None:
+    """Run a stage that calls users' functions, on one lane.
+
+    Compiled, an exception is an `error` fault. Here it goes on to the debugger, unless it is only
+    Python raising where compiled arithmetic gives NaN or infinity.
+    """
+    try:
+        if not (x[rows.ENDED, i] or x[rows.FAULT, i]):
+            stage(x, i, *more)
+    except Exception as error:
+        if not (isinstance(error, ArithmeticError) or _OUTSIDE_DOMAIN.match(str(error))):
+            raise
+        x[rows.FAULT, i] = rows.DIVERGED
+
+
+def sweep(stage: Callable[..., None], x: Floats, count: int, *more: int) -> None:
+    """Attempt a stage on each lane. Compiled, ended lanes run too: skipping them costs more."""
+    for i in range(count):
+        attempt(stage, x, i, *more)

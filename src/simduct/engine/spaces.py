@@ -1,0 +1,78 @@
+"""A task's Gymnasium spaces, and the check that actions fit them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from simduct.core.errors import InputError
+from simduct.core.signal import Signal
+from simduct.core.task import Task
+from simduct.core.values import Floats, Shape
+from simduct.engine.loop import Array
+
+
+def observation_space(task: Task) -> spaces.Box:
+    """One flat vector: the observed signals in their order, each array row by row."""
+    return _box(
+        task,
+        (
+            s.seen_range if s.clipped else (np.full(s.size, -np.inf), np.full(s.size, np.inf))
+            for s in task.observations.values()
+        ),
+    )
+
+
+def action_space(task: Task) -> spaces.Space[Any]:
+    signals = task.actions.values()
+    if not task.discrete:
+        return _box(task, (signal.seen_range for signal in signals))
+    counts = [len(signal.levels or ()) for signal in signals for _ in range(signal.size)]
+    return spaces.Discrete(counts[0]) if len(counts) == 1 else spaces.MultiDiscrete(counts)
+
+
+def _box(task: Task, ranges: Iterable[tuple[Floats, Floats]]) -> spaces.Box:
+    low, high = (np.concatenate(ends).astype(task.dtype) for ends in zip(*ranges, strict=True))
+    return spaces.Box(low, high, dtype=np.dtype(task.dtype).type)
+
+
+def flat_actions(actions: object, shape: Shape, dtype: type[np.generic]) -> Array:
+    """`actions` as the loop takes them: flat, contiguous, and of exactly `dtype`."""
+    try:
+        array = np.asarray(actions)
+    except ValueError:  # Rows of different lengths.
+        array = np.asarray(None)
+    if array.dtype.type is not dtype:
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"Actions must be an array of numbers, not {actions!r}.")
+        if dtype is np.int64 and array.dtype.kind == "f" and not _is_whole(array):
+            raise InputError(f"Discrete actions must be whole numbers, not {actions!r}.")
+    if array.shape != shape:
+        raise InputError(f"Actions must have the shape {shape}, not {array.shape}.")
+    return np.asarray(array, dtype).ravel()
+
+
+def _is_whole(array: Array) -> bool:
+    return bool(np.all((np.abs(array) < 2.0**53) & (array == np.rint(array))))
+
+
+def explain_actions(task: Task, actions: Array) -> InputError:
+    """Name the first of the flat `actions` that the loop's check refused."""
+    elements = [(n, s) for n, s in task.actions.items() for _ in range(s.size)]
+    table = actions.reshape(-1, len(elements))
+    bad = np.column_stack([_is_bad(table[:, k], s) for k, (_, s) in enumerate(elements)])
+    instance, element = np.argwhere(bad)[0]
+    name, signal = elements[element]
+    expected = f"from 0 to {len(signal.levels) - 1}" if signal.levels else "finite"
+    whose = f" of instance {instance}" if len(table) > 1 else ""
+    return InputError(
+        f'action "{name}"{whose} is {table[instance, element]}, but must be {expected}. '
+        "Nothing has advanced; check what the policy returns."
+    )
+
+
+def _is_bad(values: Array, signal: Signal) -> Array:
+    if signal.levels:
+        return (values < 0) | (values >= len(signal.levels))
+    return np.logical_not(np.isfinite(values))  # type: ignore[no-any-return]

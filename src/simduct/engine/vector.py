@@ -1,0 +1,154 @@
+"""A batch, as a Gymnasium `VectorEnv`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import vector
+from gymnasium.error import ResetNeeded
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
+
+from simduct.core.errors import InputError, suggest
+from simduct.core.values import Floats
+from simduct.engine import rows
+from simduct.engine.batch import Batch, Setup
+from simduct.engine.loop import Array, Flags
+from simduct.engine.options import Seed, read_mask
+from simduct.engine.spaces import action_space, observation_space
+
+Infos = dict[str, Any]
+
+
+class VectorEnv(vector.VectorEnv[Array, Array, Array]):
+    """What `simduct.make_vec` returns. Its infos are those that `SyncVectorEnv` would build."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        num_envs: int,
+        *,
+        autoreset_mode: AutoresetMode | str,
+        details: bool,
+        copy: bool,
+    ) -> None:
+        self.task = setup.task
+        self.model = setup.model
+        self.autoreset_mode = read_autoreset_mode(autoreset_mode)
+        self.metadata = {
+            "autoreset_mode": self.autoreset_mode,
+            "render_modes": [],
+            "render_fps": 1 / setup.task.period,
+        }
+        self._batch = Batch(setup, num_envs)
+        self.num_envs = self._batch.count
+        self.single_observation_space = observation_space(setup.task)
+        self.single_action_space = action_space(setup.task)
+        self._action_shape = (self.num_envs, *(self.single_action_space.shape or ()))
+        self._details = details
+        self._buffers = None if copy else self._batch.new_results()
+        self._next_step = self.autoreset_mode is AutoresetMode.NEXT_STEP
+        self._waiting = False
+
+    def __getattr__(self, name: str) -> Any:
+        """The batched spaces hold their bounds once for each instance, so they are made late."""
+        if name not in ("observation_space", "action_space"):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        setattr(self, name, batch_space(getattr(self, f"single_{name}"), self.num_envs))
+        return getattr(self, name)
+
+    @property
+    def faults(self) -> Counter[str]:
+        """How many faults of each kind there have been, those of retried resets included."""
+        return self._batch.faults.counts.copy()
+
+    def signals(self) -> dict[str, Floats]:
+        """Every signal's true value now, in the task's units, with one row an instance."""
+        return self._batch.signals()
+
+    def reset(self, *, seed: Seed = None, options: Infos | None = None) -> tuple[Array, Infos]:
+        """Start episodes: of all instances, or of those in `options["reset_mask"]`.
+
+        Other options map signals to start values, one for all instances or one for each.
+        """
+        choices = dict(options or {})
+        mask = choices.pop("reset_mask", None)
+        mask = None if mask is None else read_mask(mask, self.num_envs)
+        observations = self._batch.reset(seed, mask, choices)
+        if isinstance(seed, int | np.integer):
+            super().reset(seed=int(seed))
+        self._waiting = self._waiting and bool(self._batch.table.row(rows.ENDED).any())
+        return observations, {}
+
+    def step(self, actions: Array) -> tuple[Array, Floats, Flags, Flags, Infos]:
+        if self._waiting:
+            raise ResetNeeded(
+                "An episode has ended, and autoreset is disabled. First call "
+                'reset(options={"reset_mask": terminated | truncated}).'
+            )
+        results = self._buffers or self._batch.new_results()
+        faults = self._batch.step(actions, self._action_shape, results)
+        observations, rewards, terminated, truncated = results
+        infos = self._infos(faults or {}) if faults or self._details else {}
+        if not self._next_step and (ended := terminated | truncated).any():
+            if self.autoreset_mode is AutoresetMode.DISABLED:
+                self._waiting = True
+            else:
+                infos = _with_finals(infos, observations, ended)
+                observations[...] = self._batch.reset(None, ended)
+        return observations, rewards, terminated, truncated, infos
+
+    def render(self) -> None:
+        """Nothing is drawn, as there is no render mode."""
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self._batch.close()
+
+    def _infos(self, faults: Mapping[int, str]) -> Infos:
+        infos: Infos = {}
+        if faults:
+            kinds = np.full(self.num_envs, None, object)
+            kinds[list(faults)] = list(faults.values())
+            infos = _masked({"fault": kinds}, kinds.astype(np.bool_))
+        if self._details:
+            infos |= _masked(self._batch.details(), self._batch.table.row(rows.STEP) != 0)
+        return infos
+
+
+def read_autoreset_mode(mode: AutoresetMode | str) -> AutoresetMode:
+    try:
+        return AutoresetMode(mode)
+    except ValueError:
+        names = [each.value for each in AutoresetMode]
+        raise InputError(f"There is no autoreset mode {mode!r}. {suggest(str(mode), names)}") from None
+
+
+def _masked(infos: Mapping[str, Any], mask: Flags) -> Infos:
+    """The entries of the masked instances, each with the mask that Gymnasium wants beside it."""
+    kept: Infos = {}
+    for key, value in infos.items():
+        if key.startswith("_") and key[1:] in infos:
+            continue
+        if (present := mask & infos.get(f"_{key}", True)).any():
+            if isinstance(value, dict):
+                kept[key] = _masked(value, present)
+            else:
+                kept[key] = np.where(present, value, None if value.dtype == object else False)
+            kept[f"_{key}"] = present
+    return kept
+
+
+def _with_finals(infos: Infos, observations: Array, ended: Flags) -> Infos:
+    """Move what belongs to ended episodes under "final_info". A fault stays in sight as well."""
+    final = np.full(len(ended), None, object)
+    final[ended] = np.fromiter(observations[ended], object)
+    faults = {key: infos[key] for key in ("fault", "_fault") if key in infos}
+    return {
+        **_masked(infos, ~ended),
+        **faults,
+        "final_obs": final,
+        "_final_obs": ended.copy(),
+        "final_info": _masked(infos, ended),
+        "_final_info": ended.copy(),
+    }

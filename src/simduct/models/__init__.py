@@ -1,0 +1,1 @@
+"""Simulators: one file or folder each."""

@@ -1,0 +1,76 @@
+"""Balance a pole on a cart by pushing left or right: Gymnasium's CartPole-v1."""
+
+import math
+
+import simduct as sd
+
+TRACK = 2.4  # m, to either side
+TILT = math.radians(12)
+
+
+def cartpole(
+    velocity: float,
+    angle: float,
+    spin: float,
+    force: float,
+    gravity: float,
+    cart_mass: float,
+    pole_mass: float,
+    half_length: float,
+) -> tuple[float, float, float, float]:
+    """The frictionless equations of Barto, Sutton and Anderson (1983)."""
+    sin, cos = math.sin(angle), math.cos(angle)
+    per_mass = 1 / (cart_mass + pole_mass)
+    push = (force + pole_mass * half_length * spin**2 * sin) * per_mass
+    tipping = (gravity * sin - cos * push) / (half_length * (4 / 3 - pole_mass * per_mass * cos**2))
+    return velocity, push - pole_mass * per_mass * half_length * tipping * cos, spin, tipping
+
+
+def alive() -> float:
+    return 1.0
+
+
+def off_track(position: float) -> bool:
+    return abs(position) > TRACK
+
+
+def fallen(angle: float) -> bool:
+    return abs(angle) > TILT
+
+
+def lean_into_the_fall(position: float, velocity: float, angle: float, spin: float) -> float:
+    return math.copysign(10, 0.06 * position + 0.12 * velocity + angle + 0.25 * spin)
+
+
+equations = sd.Equations(
+    cartpole,
+    states={"position": "m", "velocity": "m/s", "angle": "rad", "spin": "rad/s"},
+    inputs={"force": "N"},
+    parameters={
+        "gravity": "9.8 m/s^2",
+        "cart_mass": "1 kg",
+        "pole_mass": "0.1 kg",
+        "half_length": "0.5 m",
+    },
+    method="euler",
+)
+task = sd.Task(
+    period=0.02,
+    horizon=500,
+    actions={"force": sd.Signal("N", levels=[-10, 10])},
+    observations={
+        "position": sd.Signal("m", -2 * TRACK, 2 * TRACK, scaled=False),
+        "velocity": sd.Signal("m/s"),
+        "angle": sd.Signal("rad", -2 * TILT, 2 * TILT, scaled=False),
+        "spin": sd.Signal("rad/s"),
+    },
+    start=dict.fromkeys(equations.states, sd.Uniform(-0.05, 0.05)),
+    rewards=[alive],
+    ends=[off_track, fallen],
+)
+problem = sd.Problem(
+    task,
+    equations,
+    scripted=lean_into_the_fall,
+    preset=sd.Preset(steps=400_000, num_envs=128, rollout=32, minibatch=512, learning_rate=2e-3),
+)

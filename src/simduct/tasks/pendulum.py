@@ -1,0 +1,73 @@
+"""Swing a pendulum up with a weak motor and hold it there: Gymnasium's Pendulum-v1."""
+
+import math
+
+import numpy as np
+
+import simduct as sd
+
+PERIOD = 0.05  # s
+TOP_SPEED = 8.0  # rad/s
+
+
+def pendulum(
+    angle: float, spin: float, torque: float, gravity: float, mass: float, length: float
+) -> tuple[float, float]:
+    """The next angle (0 is upright) and spin of a rod, whose speed is capped."""
+    spin += PERIOD * 3 / length * (gravity / 2 * math.sin(angle) + torque / (mass * length))
+    spin = min(max(spin, -TOP_SPEED), TOP_SPEED)
+    return angle + PERIOD * spin, spin
+
+
+# Gymnasium charges for the state in which the action was taken, not the one that it leads to.
+def upright(previous_angle: float) -> float:
+    from_top: float = previous_angle - math.tau * np.rint(previous_angle * (1 / math.tau))
+    return -(from_top**2)
+
+
+def calm(previous_spin: float) -> float:
+    return -0.1 * previous_spin**2
+
+
+def effort(torque: float) -> float:
+    return -0.001 * torque**2
+
+
+def pump_and_catch(cos: float, sin: float, spin: float) -> float:
+    """Steer the energy to that of standing still at the top, and balance once near it."""
+    angle = math.atan2(sin, cos)
+    if abs(angle) < 0.5:
+        return -12 * angle - 2.6 * spin
+    missing = 15 * (1 - cos) - spin**2 / 2
+    return missing * math.copysign(1, spin)
+
+
+equations = sd.Equations(
+    pendulum,
+    states={"angle": "rad", "spin": "rad/s"},
+    inputs={"torque": "N*m"},
+    parameters={"gravity": "10 m/s^2", "mass": "1 kg", "length": "1 m"},
+    method="discrete",
+    step=PERIOD,
+)
+task = sd.Task(
+    period=PERIOD,
+    horizon=200,
+    actions={"torque": sd.Signal("N*m", -2, 2, scaled=False)},
+    observations={
+        "cos": sd.Signal("", -1, 1),
+        "sin": sd.Signal("", -1, 1),
+        "spin": sd.Signal("rad/s", -TOP_SPEED, TOP_SPEED, scaled=False),
+    },
+    start={"angle": sd.Uniform(-math.pi, math.pi), "spin": sd.Uniform(-1, 1)},
+    derived={"cos": lambda angle: math.cos(angle), "sin": lambda angle: math.sin(angle)},
+    rewards=[upright, calm, effort],
+)
+problem = sd.Problem(
+    task,
+    equations,
+    scripted=pump_and_catch,
+    preset=sd.Preset(
+        steps=600_000, num_envs=256, rollout=32, minibatch=1024, learning_rate=3e-3, discount=0.95
+    ),
+)
