@@ -9,10 +9,36 @@ from simduct.core.rewards import Shaping, tolerance
 from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.core.version import VERSION
-from simduct.engine.make import make, make_vec
+from simduct.engine.make import make, make_vec, to_sb3
+from simduct.learn.runs import load_policy
+from simduct.models.conformance import check_model
 from simduct.models.equations import Equations
 from simduct.tasks import register_catalogue as _register_catalogue
 
+__all__ = [
+    "Choice",
+    "Controller",
+    "Equations",
+    "FaultError",
+    "InputError",
+    "Interface",
+    "Model",
+    "Normal",
+    "Preset",
+    "Problem",
+    "Shaping",
+    "Signal",
+    "SimductError",
+    "Simulator",
+    "Task",
+    "Uniform",
+    "check_model",
+    "load_policy",
+    "make",
+    "make_vec",
+    "to_sb3",
+    "tolerance",
+]
 __version__ = VERSION
 
 _register_catalogue()

@@ -24,6 +24,10 @@ _MOST_LOADED = 100
 _loaded: dict[str, Entries] = {}
 
 
+class _Kernel(dict[str, Callable[..., Any]]):
+    frozen: object  # Machine code refers to large constants by address, so they must stay alive.
+
+
 def compile_loop(binding: Binding, loop: Entries) -> Entries:
     """The same functions as machine code. They release the GIL, and do not check their types."""
     formulas = [*binding.formulas, *(binding.stepper.formulas if binding.stepper else ())]
@@ -42,17 +46,18 @@ def compile_loop(binding: Binding, loop: Entries) -> Entries:
     fronts = {"__name__": __name__, **inlined}
     exec(compile(text, str(file or "<simduct kernel>"), "exec"), fronts)
     try:
-        entries = {
-            name: _compile(fronts[f"{name}_{fingerprint}"], signature, file)
+        entries = _Kernel(
+            (name, _compile(fronts[f"{name}_{fingerprint}"], signature, file))
             for name, signature in signatures.items()
-        }
+        )
+        entries.frozen = frozen
         _require_results(walk)
     except Exception as error:  # Numba raises many types, not all of them its own.
         if file:
             cache.forget(file)
         if isinstance(error, InputError):
             raise
-        raise explain_failure(error, walk, formulas) from None
+        raise explain_failure(error, walk, binding, formulas) from None
     if walk.cacheable:
         if len(_loaded) >= _MOST_LOADED:
             del _loaded[next(iter(_loaded))]

@@ -2,12 +2,71 @@
 
 import linecache
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from numba.core import types
 
 from simduct.core.errors import InputError
 from simduct.core.formula import Formula
+from simduct.engine.binding import Binding
 from simduct.engine.freezer import Freezer
 
+_REMEDY = (
+    "Compiled functions can use numbers, NumPy arrays, math, and helpers written the same way. "
+    "Pass compile=False to run any Python, far more slowly."
+)
+_PLACE = re.compile(r'File "([^"]+)", line (\d+)|(?:at|from) (\S+) \((\d+)')
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_REASONS = {
+    r"scipy .* is required": "linear algebra needs SciPy (pip install scipy)",
+    r"Untyped global name '(\w+?)_?'": '"{0}" is not a number, an array or a plain function',
+    r"Unknown attribute '(\w+)' of type Module": '"{0}" is not available in compiled code',
+    r"Use of unsupported NumPy function '([\w.]+)'": "{0} is not available in compiled code",
+    r"Cannot determine Numba type of <class '([\w.]+)'>": "it uses an object of the type {0}",
+    r"non-precise type pyobject": "it uses an object that is not a number or an array",
+    r"Can't unify return type": "it returns different kinds of value in different places",
+    r"Cannot unify (.+) and (.+) for '(\w+)": '"{2}" is first {0} and then {1}',
+    r"unsupported opcode \(IMPORT_NAME\)": "it imports inside the function, not at the file's top",
+    r"yield in a closure": "it has a generator expression; put that in square brackets",
+    r"found for signature:\s+>>> (.+)": "there is no compiled form of {0}",
+}
 
-def explain_failure(error: Exception, walk: Freezer, formulas: Sequence[Formula]) -> InputError:
-    return InputError(str(error))
+
+def explain_failure(
+    error: Exception, walk: Freezer, binding: Binding, formulas: Iterable[Formula]
+) -> InputError:
+    """Compile the user's functions one by one, and describe the first that fails."""
+    for formula in formulas:
+        shapes = binding.argument_shapes(formula)
+        kinds = [types.Array(types.float64, len(s), "C") if s else types.float64 for s in shapes]
+        dispatcher = walk.formulas[formula]
+        try:
+            dispatcher.compile(tuple(kinds))
+        except Exception as own:
+            return _describe(formula, _COLOUR.sub("", str(own)), walk.files)
+    reason = _reason(_COLOUR.sub("", str(error)))
+    return InputError(
+        f"A function's result cannot be stored: {reason}. Return floats, and for a signal with "
+        "a shape an array, or a tuple of nothing but floats."
+    )
+
+
+def _describe(formula: Formula, account: str, files: Collection[str]) -> InputError:
+    where = formula.place
+    own = {Path(file).resolve(): file for file in files}
+    for match in _PLACE.finditer(account):  # The innermost place comes first.
+        if file := own.get(Path(match[1] or match[3]).resolve()):
+            number = int(match[2] or match[4])
+            where = f"\n  {file}, line {number}\n    {linecache.getline(file, number).strip()}"
+            break
+    return InputError(f"{formula.label} cannot be compiled: {_reason(account)}.{where}\n{_REMEDY}")
+
+
+def _reason(account: str) -> str:
+    for pattern, reason in _REASONS.items():
+        if match := re.search(pattern, account):
+            return reason.format(*match.groups())
+    lines = (line.strip() for line in account.splitlines())
+    first = next((line for line in lines if line and not line.startswith("Failed in")), "")
+    return first.partition(" Raised from")[0][:200].rstrip(".")

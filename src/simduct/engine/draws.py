@@ -34,7 +34,9 @@ def _mix(z: np.uint64) -> np.uint64:
 
 def key_of(x: Floats, i: int) -> np.uint64:
     """The key for all draws of lane `i` in its present step."""
-    seed = np.uint64(int(x[rows.SEED_HIGH, i])) << np.uint64(32) | np.uint64(int(x[rows.SEED_LOW, i]))
+    seed = np.uint64(int(x[rows.SEED_HIGH, i])) << np.uint64(32) | np.uint64(
+        int(x[rows.SEED_LOW, i])
+    )
     episode, step = np.uint64(int(x[rows.EPISODE, i])), np.uint64(int(x[rows.STEP, i]))
     return _mix(seed * _GOLDEN + episode * _PER_EPISODE + step * _PER_STEP)
 

@@ -12,7 +12,7 @@ import hashlib
 import inspect
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -27,6 +27,8 @@ from simduct.engine.intrinsics import INLINED, REPLACEMENTS
 
 _LIBRARIES = {"builtins", "cmath", "math", "numba", "numpy", "operator", "_operator"}
 _STATEFUL = ("random.", "numpy.random.")
+_LONGEST_TUPLE = 100
+_LARGEST_EMBEDDED = 10**6  # Bytes. Numba refers to a larger array by its address.
 _REPLACEMENTS = {id(plain): (n, fast) for n, (plain, fast) in enumerate(REPLACEMENTS.items())}
 
 
@@ -92,14 +94,19 @@ class Freezer:
             return value
         if isinstance(value, FunctionType):
             return self._function(value)
+        if is_dataclass(value) and _is_data(getattr(value, "__dict__", ...)):
+            return self._data(vars(value))
         self.cacheable = False
         return value
 
     def _data(self, value: Any) -> Any:
         if isinstance(value, dict):  # Numba reads a record's fields by the same syntax.
             value = np.array([tuple(value.values())], [(k, type(v)) for k, v in value.items()])[0]
+        if isinstance(value, list) and len(value) > _LONGEST_TUPLE and all(map(_is_number, value)):
+            value = np.array(value)
         if isinstance(value, np.ndarray | np.generic):
             self.note(value.dtype, value.shape)
+            self.cacheable &= value.nbytes <= _LARGEST_EMBEDDED
             self._hash.update(value.tobytes())
             return value.copy()
         if not isinstance(value, tuple | list):
@@ -132,11 +139,16 @@ class Freezer:
                 source = Source(function=function)
                 values = {name: f"s{index}" for index, name in enumerate(formula.reads)}
                 header = f"def formula({', '.join(values.values())}):"
-                values |= {n: source.refer("constant", c) for n, c in formula.constants.items()}
+                values |= {n: source.define(f"{n}_", c) for n, c in formula.constants.items()}
                 arguments = ", ".join(values[n] for n in inspect.signature(function).parameters)
                 with source.block(header):
                     source.line(f"return function({arguments}){'[0]' * (formula in self._packed)}")
                 function = source.run()["formula"]
+            if not isinstance(function, FunctionType) and not is_jitted(function):
+                raise InputError(
+                    f"{formula.label} is a {type(function).__name__}, and only a plain function "
+                    "can be compiled. Call it from one, or pass compile=False."
+                )
             self.formulas[formula] = self.freeze(function)
         self.note("formula", list(self.formulas).index(formula))
         return self.formulas[formula]
@@ -214,7 +226,9 @@ def _uses(code: CodeType, enclosed: Collection[str]) -> Iterator[tuple[str, _Use
     """Each global or `enclosed` name that `code` reads, in nested functions too."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for index, step in enumerate(steps):
-        if step.opname == "LOAD_GLOBAL" or (step.opname == "LOAD_DEREF" and step.argval in enclosed):
+        if step.opname == "LOAD_GLOBAL" or (
+            step.opname == "LOAD_DEREF" and step.argval in enclosed
+        ):
             stop = index + 1
             while steps[stop].opname in ("LOAD_ATTR", "LOAD_METHOD"):
                 stop += 1

@@ -123,7 +123,9 @@ def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         double = arguments[0].type
         kind = ir.FunctionType(double, [double] * 3)
-        return builder.call(builder.module.declare_intrinsic("llvm.fmuladd", [double], kind), arguments)
+        return builder.call(
+            builder.module.declare_intrinsic("llvm.fmuladd", [double], kind), arguments
+        )
 
     return types.float64(types.float64, types.float64, types.float64), generate
 

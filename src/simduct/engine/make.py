@@ -1,18 +1,21 @@
-"""`make` and `make_vec`, and their counterparts in Gymnasium's registry."""
+"""The functions that make environments, and their counterparts in Gymnasium's registry."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 from gymnasium.vector import AutoresetMode
 
-from simduct.core.errors import InputError, suggest
+from simduct.core.errors import InputError, require_extra, suggest
 from simduct.core.model import Model
 from simduct.core.problem import Problem
 from simduct.core.task import Task
 from simduct.engine.batch import Setup
 from simduct.engine.env import Env
 from simduct.engine.vector import VectorEnv
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.vec_env import VecEnv
 
 FAULT_LIMIT = 20
 
@@ -63,6 +66,19 @@ def make_vec(
     problem = as_problem(task, model)
     setup = Setup(problem.task, problem.choose(model), compile, threads, fault_limit)
     return VectorEnv(setup, num_envs, autoreset_mode=autoreset_mode, details=details, copy=copy)
+
+
+def to_sb3(envs: gymnasium.vector.VectorEnv[Any, Any, Any]) -> "VecEnv":
+    """A vector environment as a `VecEnv` for Stable-Baselines3."""
+    require_extra("stable_baselines3", "sb3", "to_sb3")
+    if not isinstance(envs, gymnasium.vector.VectorEnv):
+        raise InputError(
+            f"to_sb3 takes a vector environment, as make_vec returns, not {envs}. "
+            "Stable-Baselines3 takes a single environment as it is."
+        )
+    from simduct.engine.sb3 import Sb3Env
+
+    return Sb3Env(envs)
 
 
 def as_problem(task: Task | Problem | str, model: Any) -> Problem:

@@ -123,7 +123,9 @@ def quantity(name: str, task: Task, interface: Interface) -> Quantity:
     units = [signal.unit for signal in declared if signal.unit is not None]
     for other in units:
         if conversion(what, other, units[0]) != Conversion():
-            raise InputError(f'The task gives {what} the units "{units[0]}" and "{other}". Use one.')
+            raise InputError(
+                f'The task gives {what} the units "{units[0]}" and "{other}". Use one.'
+            )
     unit = units[0] if units else start_unit
     to_task = Conversion()
     if stored and stored.unit is not None:

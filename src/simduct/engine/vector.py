@@ -121,7 +121,9 @@ def read_autoreset_mode(mode: AutoresetMode | str) -> AutoresetMode:
         return AutoresetMode(mode)
     except ValueError:
         names = [each.value for each in AutoresetMode]
-        raise InputError(f"There is no autoreset mode {mode!r}. {suggest(str(mode), names)}") from None
+        raise InputError(
+            f"There is no autoreset mode {mode!r}. {suggest(str(mode), names)}"
+        ) from None
 
 
 def _masked(infos: Mapping[str, Any], mask: Flags) -> Infos:

@@ -1,15 +1,30 @@
 """The catalogue. Each task is one file that uses only the public API, so it is an example too."""
 
 import importlib
+from types import ModuleType
 
 from simduct.engine.make import register
 
 MODULES = {
     "simduct/CartPole-v0": "cartpole",
     "simduct/Pendulum-v0": "pendulum",
+    "simduct/CartPoleContinuous-v0": "cartpole_continuous",
+    "simduct/PointNav-v0": "point_nav",
+    "simduct/TwoLinkArm-v0": "two_link_arm",
+    "simduct/MotorSpeed-v0": "motor_speed",
+    "simduct/PmsmCurrent-v0": "pmsm_current",
 }
 
 
 def register_catalogue() -> None:
-    for name, module in MODULES.items():
-        register(name, importlib.import_module(f"{__name__}.{module}").problem)
+    for name in MODULES:
+        register(name, _module(name).problem)
+
+
+def summary(name: str) -> str:
+    """What a task is about, in one line."""
+    return (_module(name).__doc__ or "").partition("\n")[0]
+
+
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{MODULES[name]}")

@@ -1,0 +1,87 @@
+"""Speed control of a 48 V brushed DC motor, from the figures in a datasheet.
+
+Train it with `simduct train examples/motor.py:problem --out runs/motor`, or `make demo`.
+"""
+
+import simduct as sd
+
+
+def motor(current, speed, voltage, load, resistance, inductance, flux, inertia):
+    """Time derivatives of current and speed."""
+    return (
+        (voltage - resistance * current - flux * speed) / inductance,
+        (flux * current - load) / inertia,
+    )
+
+
+def error(speed, target):
+    return target - speed
+
+
+def tracking(error):
+    """1 on target. The root keeps small errors worth removing."""
+    return 1 - (abs(error) / 7400) ** 0.5
+
+
+def overcurrent(current):
+    return abs(current) > 40
+
+
+def pi(error, integral, *, kp=0.006, ki=2.0):
+    """A PI controller whose integral stops while the voltage is changing as fast as it may.
+
+    Its gains, in V/rpm and V/(rpm s), are the best that `tune_pi.py` finds for this reward.
+    """
+    integral += min(max(ki * error * PERIOD, -SLEW * PERIOD), SLEW * PERIOD)
+    return kp * error + integral, integral
+
+
+PERIOD = 1e-3  # s
+SLEW = 2000  # V/s
+
+equations = sd.Equations(
+    motor,
+    states={"current": "A", "speed": "rad/s"},
+    inputs={"voltage": "V"},
+    parameters={
+        "load": "0 N*m",
+        "resistance": "0.365 ohm",
+        "inductance": "1.6e-4 H",
+        "flux": "0.123 Wb",
+        "inertia": "1.3e-4 kg*m^2",
+    },
+    method="rk4",
+    step=1e-4,
+)
+task = sd.Task(
+    period=PERIOD,
+    horizon=300,
+    actions={"voltage": sd.Signal("V", -48, 48, slew=SLEW, safe=0)},
+    observations={
+        "speed": sd.Signal("rpm", -3700, 3700),
+        "error": sd.Signal("rpm", -500, 500),
+        "current": sd.Signal("A", -40, 40),
+        "voltage": sd.Signal("V", -48, 48),
+    },
+    start={
+        "target": sd.Uniform(-3000, 3000, "rpm", every=0.1),
+        "load": sd.Uniform(0, 800, "mN*m"),
+    },
+    derived=[error],
+    rewards=[tracking],
+    ends=[overcurrent],
+)
+problem = sd.Problem(
+    task,
+    equations,
+    scripted=sd.Controller(pi, memory=["integral"]),
+    preset=sd.Preset(
+        steps=3_000_000,
+        num_envs=256,
+        rollout=32,
+        minibatch=1024,
+        learning_rate=2e-3,
+        discount=0.9,
+        log_std=-2.0,
+    ),
+)

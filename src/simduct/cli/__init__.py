@@ -1,0 +1,38 @@
+"""The `simduct` command. Each subcommand parses, calls and prints, and does nothing more."""
+
+from typing import Annotated
+
+import typer
+
+from simduct.cli import bench, catalogue, learning
+from simduct.core.version import VERSION
+
+app = typer.Typer(
+    help="Turn a simulator into a fast, reproducible Gymnasium environment, and train a policy.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command("list")(catalogue.list_tasks)
+app.command("train")(learning.train)
+app.command("eval")(learning.evaluate)
+app.command("bench")(bench.bench)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"simduct {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    app(prog_name="simduct")

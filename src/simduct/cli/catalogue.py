@@ -1,0 +1,26 @@
+"""`simduct list`."""
+
+from simduct.cli.output import Json, answering, table
+from simduct.engine.make import PROBLEMS
+from simduct.tasks import summary
+
+
+def list_tasks(as_json: Json = False) -> None:
+    """Show the tasks in the catalogue."""
+    with answering(as_json) as answer:
+        answer.data["tasks"] = [
+            {
+                "id": name,
+                "summary": summary(name),
+                "models": list(problem.models),
+                "actions": list(problem.task.actions),
+                "observations": list(problem.task.observations),
+                "period": problem.task.period,
+                "horizon": problem.task.horizon,
+            }
+            for name, problem in PROBLEMS.items()
+        ]
+        rows = ([t["id"], ", ".join(t["models"]), t["summary"]] for t in answer.data["tasks"])
+        drawn = table(dict.fromkeys(["ID", "Models", "Task"], "left"), rows)
+        drawn.columns[0].no_wrap = True
+        answer.shown = [drawn]

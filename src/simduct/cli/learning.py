@@ -1,0 +1,182 @@
+"""`simduct train` and `simduct eval`."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich import progress
+from rich.console import Console, RenderableType
+
+from simduct.cli.output import FAILED, Json, answering, table
+from simduct.core.errors import InputError, require_extra, suggest
+from simduct.core.preset import Preset
+from simduct.learn import evaluation, runs
+from simduct.learn.targets import find_target
+
+_TARGET = "A Gymnasium ID, or file.py:name."
+
+Model = Annotated[str | None, typer.Option(help="Which of the task's models to use.")]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
+Episodes = Annotated[
+    int | None,
+    typer.Option(help="Episodes to evaluate on. By default 1000 if compiled, and else 100."),
+]
+
+
+def train(
+    target: Annotated[str, typer.Argument(help=_TARGET)],
+    out: Annotated[Path, typer.Option(help="The folder for the run.")],
+    seed: Seed = 0,
+    steps: Annotated[int | None, typer.Option(help="Transitions to learn from.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="Change a setting of the preset."),
+    ] = None,
+    model: Model = None,
+    episodes: Episodes = None,
+    device: Annotated[str, typer.Option(help="Where PyTorch runs, such as cuda.")] = "cpu",
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run in --out.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Train a policy with PPO, and compare it with random and scripted play."""
+    with answering(as_json) as answer:
+        require_extra("torch", "train", "Training")
+        found = find_target(target, model)
+        preset = _changed(
+            found.preset, [*(settings or ()), *[f"steps={steps}"] * (steps is not None)]
+        )
+        episodes = evaluation.default_episodes(found) if episodes is None else episodes
+        from simduct.learn.train import train as run
+
+        with _progress_bar(preset.steps) as watch:
+            record = run(
+                found,
+                preset,
+                out,
+                seed=seed,
+                episodes=episodes,
+                device=device,
+                overwrite=overwrite,
+                watch=watch,
+            )
+        totals = {key: record[key] for key in ("steps", "seconds", "faults")}
+        answer.data = {**_returns(record["scores"]), **totals, "seed": seed, "run": str(out)}
+        faults = f", with {record['faults']:,} faults" * bool(record["faults"])
+        answer.shown = [
+            f"Trained for {record['steps']:,} steps in {record['seconds']:.1f} s{faults}.\n",
+            *_comparison(record["scores"]),
+            f"The run is in {out}",
+        ]
+        answer.status = FAILED if answer.data["mean_return"] is None else 0
+
+
+def evaluate(
+    target: Annotated[str, typer.Argument(help=f"A run's folder. Or a target: {_TARGET}")],
+    policy: Annotated[Path | None, typer.Option(help="A run to evaluate on the target.")] = None,
+    seed: Seed = 0,
+    model: Model = None,
+    episodes: Episodes = None,
+    as_json: Json = False,
+) -> None:
+    """Compare a trained policy with random and scripted play, on seeds that it never saw."""
+    with answering(as_json) as answer:
+        if Path(target).is_dir():
+            if policy:
+                raise InputError(
+                    f"{target} is a run and so is --policy. Give a target, or one run."
+                )
+            policy, record = Path(target), runs.read_record(Path(target))
+            target, model = record["target"], model or record["model"]
+        learned = runs.load_policy(policy) if policy else None
+        found = find_target(target, model)
+        episodes = evaluation.default_episodes(found) if episodes is None else episodes
+        measured = evaluation.evaluate(found, learned, episodes, seed)
+        scores = {name: dataclasses.asdict(score) for name, score in measured.items()}
+        answer.data = {**_returns(scores), "target": found.name, "seed": seed}
+        answer.shown = _comparison(scores)
+        answer.status = 0 if list(measured.values())[-1].episodes else FAILED
+
+
+def _changed(preset: Preset, assignments: Sequence[str]) -> Preset:
+    changes, names = {}, vars(preset)
+    for assignment in assignments:
+        name, _, text = assignment.partition("=")
+        name = name.strip().replace("-", "_")
+        if name not in names:
+            raise InputError(f'There is no setting "{name}". {suggest(name, names)}')
+        try:
+            value = json.loads(text.lower())
+        except ValueError:
+            raise InputError(
+                f'--set {assignment}: write the value as in "{name}={json.dumps(names[name])}".'
+            ) from None
+        changes[name] = int(value) if isinstance(value, float) and value.is_integer() else value
+    return dataclasses.replace(preset, **changes)
+
+
+@contextmanager
+def _progress_bar(steps: int) -> Iterator[Callable[[Any], None]]:
+    """A bar on a terminal; in a log, a line for each tenth."""
+    console = Console(stderr=True)
+    columns = (
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.description}"),
+        progress.TimeRemainingColumn(),
+    )
+    live = console.is_terminal
+    with progress.Progress(*columns, console=console, transient=True, disable=not live) as bar:
+        task = bar.add_task("compiling", total=steps)
+        latest, tenths = "", 0
+
+        def watch(now: Any) -> None:
+            nonlocal latest, tenths
+            latest = latest if now.mean_return is None else f", return {now.mean_return:.5g}"
+            text = f"{now.steps:,} steps{latest}" + f", {now.faults:,} faults" * bool(now.faults)
+            bar.update(task, completed=now.steps, description=text)
+            if not live and now.steps * 10 // steps > tenths:
+                tenths = now.steps * 10 // steps
+                console.print(text, highlight=False)
+
+        yield watch
+
+
+def _returns(scores: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    keys = {"mean_return": "learned", "random_return": "random", "scripted_return": "scripted"}
+    means = {key: scores.get(player, {}).get("mean_return") for key, player in keys.items()}
+    return {**means, "scores": scores}
+
+
+def _comparison(scores: Mapping[str, Mapping[str, Any]]) -> list[RenderableType]:
+    formats = {
+        "Mean return": ("mean_return", ".2f"),
+        "Deviation": ("std_return", ".2f"),
+        "Mean length": ("mean_length", ".1f"),
+        "Terminated": ("terminated", ".1%"),
+        "Episodes": ("episodes", ","),
+        "Faults": ("faults", ","),
+    }
+    rows = (
+        [name, *("-" if score[k] is None else format(score[k], f) for k, f in formats.values())]
+        for name, score in scores.items()
+    )
+    shown: list[RenderableType] = [
+        table({"Policy": "left"} | dict.fromkeys(formats, "right"), rows),
+        "",
+    ]
+    if unfinished := sum(score["unfinished"] for score in scores.values()):
+        longest = evaluation.LONGEST_ENDLESS_EPISODE
+        shown.append(
+            f"{unfinished:,} episodes had not ended after {longest:,} steps, and were cut."
+        )
+    means = _returns(scores)
+    share = evaluation.share_of_scripted(
+        *(means[f"{k}_return"] for k in ("mean", "random", "scripted"))
+    )
+    if share is not None:
+        shown.append(f"The learned policy gets {share:.1%} of the way from random to scripted.")
+    return shown

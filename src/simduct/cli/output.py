@@ -1,0 +1,78 @@
+"""What all commands share: the `--json` contract, exit statuses and tables."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from simduct.core.errors import FaultError, SimductError
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
+
+FAILED, BAD_INPUT = 1, 2
+
+
+@dataclass
+class Answer:
+    """A command's result, once for programs and once for people."""
+
+    data: dict[str, Any] = field(default_factory=dict)
+    shown: list[RenderableType] = field(default_factory=list)
+    status: int = 0
+
+
+@contextmanager
+def answering(as_json: bool) -> Iterator[Answer]:
+    """Run a command's body, print the answer that it fills in, and exit with the right status."""
+    answer = Answer()
+    try:
+        with _stdout_to_stderr():
+            yield answer
+    except SimductError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        status = FAILED if isinstance(error, FaultError) else BAD_INPUT
+        answer = Answer({"error": str(error)}, status=status)
+    except Exception as error:  # From the user's own code, or a bug: show the traceback.
+        if as_json:
+            print(json.dumps({"error": f"{type(error).__name__}: {error}"}))
+        raise
+    if as_json:
+        print(json.dumps(answer.data, allow_nan=False))
+    else:
+        for part in answer.shown:
+            Console(markup=False, highlight=False).print(part, soft_wrap=isinstance(part, str))
+    raise typer.Exit(answer.status)
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keep what users' code prints, from Python or from C, out of the answer."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+def table(columns: Mapping[str, Any], rows: Iterable[Sequence[str]]) -> Table:
+    """`columns` maps each heading to "left" or "right"."""
+    drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading, side in columns.items():
+        drawn.add_column(heading, justify=side, overflow="fold")
+    for row in rows:
+        drawn.add_row(*map(Text, row))
+    return drawn

@@ -1,0 +1,111 @@
+"""Between a Gymnasium space and the flat vectors of a network; and spaces as JSON."""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from simduct.core.errors import InputError
+
+Array: TypeAlias = NDArray[Any]
+Space: TypeAlias = spaces.Space[Any]
+
+
+def flatten(space: Space, batch: Any) -> Array:
+    """A batch of observations as one row each, in the order of Gymnasium's `flatten`."""
+    if isinstance(space, spaces.Dict):
+        return np.hstack([flatten(part, batch[key]) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return np.hstack([flatten(*pair) for pair in zip(space, batch, strict=True)])
+    rows = np.asarray(batch).reshape(-1, math.prod(space.shape or ()))
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return rows
+    offsets = rows - np.ravel(space.start)
+    return np.hstack([offsets[:, [k]] == np.arange(n) for k, n in enumerate(choices(space))])
+
+
+def choices(space: Space) -> list[int]:
+    """The number of alternatives of each discrete element; none for a `Box`."""
+    if isinstance(space, spaces.Discrete):
+        return [int(space.n)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return [int(count) for count in space.nvec.flat]
+    if isinstance(space, spaces.MultiBinary):
+        return [2] * math.prod(space.shape)
+    if isinstance(space, spaces.Box) and space.dtype.kind == "f":
+        return []
+    raise InputError(
+        f"PPO cannot act in {space}. It needs a Box of floats, Discrete, MultiDiscrete or "
+        "MultiBinary."
+    )
+
+
+class ActionDecoder:
+    """Turns a network's choices, or its values on [-1, 1], into a batch of actions."""
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self.choices = choices(space)
+        self.outputs = sum(self.choices) or math.prod(space.shape or ())
+        if isinstance(space, spaces.Box):
+            bounded = space.bounded_below & space.bounded_above
+            low = np.where(bounded, space.low, -1).astype(np.float64)
+            high = np.where(bounded, space.high, 1).astype(np.float64)
+            self._middle, self._half = high / 2 + low / 2, high / 2 - low / 2
+
+    def __call__(self, rows: Array) -> Array:
+        space = self._space
+        batch = rows.reshape(-1, *(space.shape or ()))
+        if isinstance(space, spaces.Box):
+            batch = np.minimum(np.maximum(self._middle + self._half * batch, space.low), space.high)
+        else:
+            batch = batch + getattr(space, "start", 0)
+        return batch.astype(space.dtype)
+
+
+def space_to_json(space: Space) -> dict[str, Any]:
+    kind = {"kind": type(space).__name__}
+    if isinstance(space, spaces.Box):
+        low, high = (_bound_to_json(bound) for bound in (space.low, space.high))
+        return kind | {"shape": space.shape, "dtype": space.dtype.name, "low": low, "high": high}
+    if isinstance(space, spaces.Discrete):
+        return kind | {"n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiDiscrete):
+        return kind | {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+    if isinstance(space, spaces.MultiBinary):
+        return kind | {"n": space.n}
+    if isinstance(space, spaces.Tuple):
+        return kind | {"spaces": [space_to_json(part) for part in space]}
+    if isinstance(space, spaces.Dict):
+        return kind | {"spaces": [[key, space_to_json(part)] for key, part in space.items()]}
+    raise InputError(
+        f"PPO cannot take {space}. It needs Box, Discrete, MultiDiscrete or MultiBinary, "
+        "or a Dict or Tuple of those."
+    )
+
+
+def space_from_json(data: dict[str, Any]) -> Space:
+    match data["kind"]:
+        case "Box":
+            shape, dtype = tuple(data["shape"]), np.dtype(data["dtype"]).type
+            low, high = (np.resize(np.array(data[end], dtype), shape) for end in ("low", "high"))
+            return spaces.Box(low, high, shape, dtype)
+        case "Discrete":
+            return spaces.Discrete(data["n"], start=data["start"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(data["nvec"], start=data["start"])
+        case "MultiBinary":
+            return spaces.MultiBinary(data["n"])
+        case "Tuple":
+            return spaces.Tuple(map(space_from_json, data["spaces"]))
+        case "Dict":
+            return spaces.Dict([(key, space_from_json(part)) for key, part in data["spaces"]])
+    raise ValueError(f"unknown kind of space {data['kind']!r}")
+
+
+def _bound_to_json(bound: Array) -> list[Any]:
+    """One value if all are the same. JSON has no infinity, so that is written as text."""
+    values = bound.ravel()[: 1 if (bound == bound.flat[0]).all() else None].tolist()
+    return [value if math.isfinite(value) else str(value) for value in values]

@@ -1,0 +1,63 @@
+"""A trained policy, which needs nothing but NumPy to run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from simduct.core.errors import InputError
+from simduct.learn.coding import ActionDecoder, Array, Space, flatten
+from simduct.learn.normaliser import normalise
+
+
+class Policy:
+    """Maps an observation, or a batch of them, to the deterministic action."""
+
+    def __init__(
+        self, weights: Mapping[str, Array], observation_space: Space, action_space: Space
+    ) -> None:
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self._decode = ActionDecoder(action_space)
+        self._mean, self._deviation = weights["normaliser.mean"], weights["normaliser.deviation"]
+        depth = sum(name.startswith("actor.") for name in weights) // 2
+        self._layers = [
+            (weights[f"actor.{n}.weight"].T.copy(), weights[f"actor.{n}.bias"])
+            for n in range(depth)
+        ]
+        sizes = spaces.flatdim(observation_space), self._decode.outputs
+        if not depth or sizes != (len(self._layers[0][0]), len(self._layers[-1][1])):
+            raise ValueError("the weights do not fit the spaces")
+
+    def __call__(self, observation: Any) -> Any:
+        batched = _is_batch(self.observation_space, observation)
+        rows = flatten(self.observation_space, observation)
+        if np.isnan(rows).any():
+            raise InputError("The observation holds NaN, so no action can follow from it.")
+        values = normalise(rows, self._mean, self._deviation)
+        for depth, (weight, bias) in enumerate(self._layers):
+            values = (np.tanh(values) if depth else values) @ weight + bias
+        if self._decode.choices:
+            scores = np.split(values, np.cumsum(self._decode.choices)[:-1], axis=1)
+            values = np.column_stack([each.argmax(axis=1) for each in scores])
+        actions = self._decode(values)
+        return actions if batched else actions[0]
+
+
+def _is_batch(space: Space, observation: Any) -> bool:
+    """Whether `observation` has a leading axis. Raises if it fits neither way."""
+    try:
+        if isinstance(space, spaces.Dict):
+            (batched,) = {_is_batch(part, observation[key]) for key, part in space.items()}
+            return batched
+        if isinstance(space, spaces.Tuple):
+            (batched,) = {_is_batch(*pair) for pair in zip(space, observation, strict=True)}
+            return batched
+        array = np.asarray(observation)
+        if array.dtype.kind in "biuf" and space.shape in (array.shape, array.shape[1:]):
+            return array.shape != space.shape
+    except (LookupError, TypeError, ValueError):
+        pass
+    found = f"the shape {observation.shape}" if hasattr(observation, "shape") else repr(observation)
+    raise InputError(f"The policy takes observations from {space}, or a batch; not {found:.200}.")

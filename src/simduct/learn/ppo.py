@@ -1,0 +1,190 @@
+"""Proximal policy optimisation (Schulman et al., 2017), for large batches that may fault.
+
+The environments reset in the step after an episode's end. That puts the true final observation
+right after the last transition, where its value is needed. The step that resets is no transition,
+and neither is one that faulted: both are marked invalid, and nothing is learned from them.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from torch import Tensor
+
+from simduct.core.errors import FaultError, InputError
+from simduct.core.preset import Preset
+from simduct.learn.coding import ActionDecoder, Array, flatten
+from simduct.learn.network import ActorCritic
+from simduct.learn.normaliser import LIMIT, Moments, normalise
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """Arrays over (step, instance). `observations` has one more step: the one after the last."""
+
+    observations: Array
+    actions: Array
+    rewards: Array
+    terminated: Array
+    valid: Array
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The totals so far, and the mean return of the episodes that this rollout finished."""
+
+    steps: int
+    faults: int
+    mean_return: float | None
+
+
+class PPO:
+    def __init__(
+        self, envs: VectorEnv[Any, Any, Any], preset: Preset, seed: int, device: torch.device
+    ) -> None:
+        if envs.metadata.get("autoreset_mode") is not AutoresetMode.NEXT_STEP:
+            raise InputError("PPO needs environments whose autoreset mode is NEXT_STEP.")
+        self.envs, self.preset, self.device = envs, preset, device
+        self.decode = ActionDecoder(envs.single_action_space)
+        inputs = spaces.flatdim(envs.single_observation_space)
+        weights = torch.Generator().manual_seed(seed)
+        self.network = ActorCritic(
+            inputs, preset.hidden, self.decode.outputs, self.decode.choices, preset.log_std, weights
+        ).to(device)
+        self.generator = torch.Generator(device).manual_seed(seed + 1)
+        self.optimiser = torch.optim.Adam(self.network.parameters(), eps=1e-5, fused=True)
+        self.observation_moments = Moments(inputs)
+        self.return_moments = Moments(1)
+        self.steps = self.faults = 0
+
+        self._observations = self._see(envs.reset(seed=seed)[0])
+        self._ended = np.zeros(envs.num_envs, np.bool_)
+        self._earned = np.zeros(envs.num_envs)
+        self._discounted = np.zeros(envs.num_envs)
+
+    def learn(self) -> Iterator[Progress]:
+        """Train for the preset's steps, pausing after each update."""
+        while self.steps < self.preset.steps:
+            left = 1 - self.steps / self.preset.steps if self.preset.anneal else 1.0
+            self.optimiser.param_groups[0]["lr"] = self.preset.learning_rate * left
+            rollout, returns = self.collect()
+            if rollout.valid.sum() > 1:
+                self.update(rollout)
+            self.steps += int(rollout.valid.sum())
+            yield Progress(self.steps, self.faults, float(np.mean(returns)) if returns else None)
+
+    @torch.no_grad()
+    def collect(self) -> tuple[Rollout, list[float]]:
+        """Play the policy. Also gives the returns of the episodes that ended without a fault."""
+        steps, returns, discounted = [], [], []
+        for _ in range(self.preset.rollout):
+            seen = self._observations
+            actions = self.network.sample(self._tensor(seen), self.generator).cpu().numpy()
+            observations, rewards, terminated, truncated, infos = self.envs.step(
+                self.decode(actions)
+            )
+            self._observations = self._see(observations)
+
+            valid = ~self._ended
+            if "_fault" in infos:
+                valid &= ~infos["_fault"]
+                self.faults += int(infos["_fault"].sum())
+            self._ended = terminated | truncated
+            self._earned = np.where(valid, self._earned + rewards, 0.0)
+            self._discounted = np.where(valid, self._discounted * self.preset.discount + rewards, 0)
+            returns += self._earned[self._ended & valid].tolist()
+            discounted.append(self._discounted[valid])
+            steps.append((seen, actions, np.where(valid, rewards, 0.0), terminated.copy(), valid))
+
+        seen, actions, rewards, terminated, valid = map(np.stack, zip(*steps, strict=True))
+        # Rewards are scaled so that returns are near unit size; shifting would change the task.
+        self.return_moments.update(np.concatenate(discounted)[:, None])
+        rewards = np.clip(rewards / self.return_moments.deviation, -LIMIT, LIMIT)
+        observations = np.concatenate([seen, self._observations[None]])
+        return Rollout(observations, actions, rewards, terminated, valid), returns
+
+    def update(self, rollout: Rollout) -> None:
+        """Take the preset's gradient steps on the rollout's valid transitions."""
+        preset, valid = self.preset, rollout.valid
+        with torch.no_grad():
+            values = self.network.value(self._tensor(rollout.observations)).cpu().numpy()
+            gains = advantages(rollout, values, preset.discount, preset.gae_lambda)[valid]
+            observations = self._tensor(rollout.observations[:-1][valid])
+            actions = self._tensor(rollout.actions[valid])
+            old_log_probabilities, _ = self.network.judge(observations, actions)
+            targets = self._tensor(values[:-1][valid] + gains)
+            scores = self._tensor((gains - gains.mean()) / (gains.std() + 1e-8))
+
+        columns = observations, actions, old_log_probabilities, scores, targets
+        for _ in range(preset.epochs):
+            order = torch.randperm(len(scores), generator=self.generator, device=self.device)
+            pieces = math.ceil(len(scores) / preset.minibatch)
+            for minibatch in zip(*(c[order].tensor_split(pieces) for c in columns), strict=True):
+                self.optimiser.zero_grad()
+                self.loss(*minibatch).backward()
+                size = torch.nn.utils.clip_grad_norm_(
+                    self.network.parameters(), preset.max_grad_norm, foreach=True
+                )
+                self.optimiser.step()
+        if not size.isfinite():
+            raise FaultError(
+                f"Training became non-finite after {self.steps:,} steps. Check the environment's "
+                "observations and rewards for NaN, or lower the learning_rate."
+            )
+
+    def loss(
+        self,
+        observations: Tensor,
+        actions: Tensor,
+        old_log_probabilities: Tensor,
+        scores: Tensor,
+        targets: Tensor,
+    ) -> Tensor:
+        preset = self.preset
+        log_probabilities, entropy = self.network.judge(observations, actions)
+        ratios = (log_probabilities - old_log_probabilities).exp()
+        clipped = ratios.clamp(1 - preset.clip, 1 + preset.clip)
+        gain = torch.minimum(ratios * scores, clipped * scores).mean()
+        error = torch.nn.functional.mse_loss(self.network.value(observations), targets)
+        return preset.value_weight * error - gain - preset.entropy_weight * entropy
+
+    def weights(self) -> dict[str, Array]:
+        """All that a policy needs, and the critic."""
+        stored = {name: t.cpu().numpy().copy() for name, t in self.network.state_dict().items()}
+        return stored | {
+            "normaliser.mean": self.observation_moments.mean,
+            "normaliser.deviation": self.observation_moments.deviation,
+            "normaliser.return_deviation": self.return_moments.deviation,
+        }
+
+    def _see(self, observations: Any) -> Array:
+        rows, moments = (
+            flatten(self.envs.single_observation_space, observations),
+            self.observation_moments,
+        )
+        moments.update(rows)
+        return normalise(rows, moments.mean, moments.deviation)
+
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+
+def advantages(rollout: Rollout, values: Array, discount: float, gae_lambda: float) -> Array:
+    """Generalised advantage estimates (Schulman et al., 2016), 0 where no transition was made.
+
+    Only termination makes the future worthless: at a truncation, and before a fault, the value of
+    the last observation stands in for it. An invalid step follows every end, so no estimate
+    reaches back into an earlier episode.
+    """
+    errors = rollout.rewards + discount * values[1:] * ~rollout.terminated - values[:-1]
+    estimates = np.zeros(errors.shape, np.float32)
+    later = np.zeros(errors.shape[1])
+    for step in reversed(range(len(errors))):
+        later = np.where(rollout.valid[step], errors[step] + discount * gae_lambda * later, 0.0)
+        estimates[step] = later
+    return estimates

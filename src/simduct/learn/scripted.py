@@ -1,0 +1,71 @@
+"""Plays a scripted controller, which sees only what a learned policy sees."""
+
+import numpy as np
+
+from simduct.core.errors import InputError
+from simduct.core.formula import Formula, Function, name_of
+from simduct.core.problem import Controller
+from simduct.core.signal import Signal
+from simduct.core.task import Task
+from simduct.core.values import Floats
+from simduct.engine.spaces import action_space
+from simduct.learn.coding import Array
+
+
+class ScriptedPolicy:
+    """A controller as a policy for one episode of a batch: make a new one for the next."""
+
+    def __init__(self, task: Task, controller: Controller | Function) -> None:
+        controller = controller if isinstance(controller, Controller) else Controller(controller)
+        if clash := set(controller.memory) & {*task.actions, *task.observations}:
+            raise InputError(f'The controller\'s memory "{clash.pop()}" is a signal. Rename it.')
+        returns = {name: signal.shape for name, signal in task.actions.items()}
+        label = f'controller "{name_of(controller.function)}"'
+        self._formula = Formula.of(
+            label, controller.function, returns | dict.fromkeys(controller.memory, ())
+        )
+        self._formula.require_reads([*task.observations, *controller.memory], "is not observed")
+        self._task = task
+        self._space = action_space(task)
+        self._memory = dict.fromkeys(controller.memory, np.zeros(1))
+        self._checked = False
+
+    def __call__(self, observations: Array) -> Array:
+        count = len(observations)
+        known = {name: np.broadcast_to(kept, count) for name, kept in self._memory.items()}
+        known |= self._physical(observations)
+        columns = [c.tolist() if c.ndim == 1 else c for c in map(known.get, self._formula.reads)]
+        rows = zip(*columns, strict=True) if columns else [()] * count
+        call = self._formula.unchecked if self._checked else self._formula
+        results = [call(*row) for row in rows]
+        self._checked = True
+        several = len(self._formula.returns) > 1
+        returned = zip(*results, strict=True) if several else [results]
+        values = {
+            name: np.array(column, np.float64).reshape(count, -1)
+            for name, column in zip(self._formula.returns, returned, strict=True)
+        }
+        self._memory = {name: values[name][:, 0] for name in self._memory}
+        for name in self._task.actions:
+            if np.isnan(values[name]).any():
+                raise InputError(f'{self._formula.label} gives NaN or None for "{name}".')
+        actions = np.hstack([_action(s, values[name]) for name, s in self._task.actions.items()])
+        return actions.reshape(count, *(self._space.shape or ())).astype(self._space.dtype)
+
+    def _physical(self, observations: Array) -> dict[str, Floats]:
+        signals, first = {}, 0
+        for name, signal in self._task.observations.items():
+            middle, half = signal.scaling
+            seen = observations[:, first : first + signal.size]
+            signals[name] = (middle + half * seen).reshape(-1, *signal.shape)
+            first += signal.size
+        return signals
+
+
+def _action(signal: Signal, commands: Floats) -> Array:
+    """The actions that come closest to `commands`."""
+    commands = np.clip(commands, signal.flat("low"), signal.flat("high"))
+    if signal.levels:
+        return np.abs(commands[..., None] - np.array(signal.levels)).argmin(axis=-1)  # type: ignore[no-any-return]
+    middle, half = signal.scaling
+    return (commands - middle) / half

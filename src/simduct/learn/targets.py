@@ -1,0 +1,163 @@
+"""Finds what a command's TARGET names, and makes batches of it."""
+
+import importlib.util
+import inspect
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+
+from simduct.core.errors import InputError, suggest
+from simduct.core.model import Fusable, Model
+from simduct.core.preset import Preset
+from simduct.core.problem import Problem
+from simduct.core.task import Task
+from simduct.engine.env import Env
+from simduct.engine.make import PROBLEMS, make_vec
+
+Factory = Callable[[], gymnasium.Env[Any, Any]]
+
+_FOREIGN_PRESET = Preset(steps=200_000, num_envs=16, rollout=128, minibatch=256, epochs=10)
+_FORMS = "a Problem, a (task, model) pair, an environment class, or a function that returns one"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A problem of ours, or the factory of somebody's Gymnasium environment.
+
+    Attributes:
+        name: What finds it again, from any working directory.
+        model: The name of the problem's model, if one was chosen.
+    """
+
+    name: str
+    source: Problem | Factory
+    model: str | None = None
+
+    @property
+    def problem(self) -> Problem | None:
+        return self.source if isinstance(self.source, Problem) else None
+
+    @property
+    def preset(self) -> Preset:
+        return self.problem.preset if self.problem else _FOREIGN_PRESET
+
+    @property
+    def widest(self) -> int:
+        """How many instances it is cheap to have at once."""
+        if not self.problem:
+            return _FOREIGN_PRESET.num_envs
+        fused = isinstance(self.problem.choose(self.model), Fusable)
+        return 1000 if fused else self.preset.num_envs
+
+    def make(self, num_envs: int) -> VectorEnv[Any, Any, Any]:
+        if isinstance(self.source, Problem):
+            return make_vec(self.source, self.model, num_envs)
+        return SyncVectorEnv([self.source] * num_envs)
+
+
+def find_target(name: str, model: str | None = None) -> Target:
+    """Resolve a Gymnasium ID, `file.py:name`, or `file.py` if it defines just one task."""
+    file, _, attribute = name.rpartition(":") if not name.endswith(".py") else (name, "", "")
+    if file.endswith(".py"):
+        path = Path(file).expanduser().resolve()
+        name, source = f"{path}:{attribute}".rstrip(":"), _from_file(path, attribute)
+    else:
+        source = PROBLEMS.get(name) or _from_registry(name)
+    if isinstance(source, Problem):
+        source.choose(model)
+    elif model is not None:
+        raise InputError(f"{name} is not a simduct task, so it has no model to choose.")
+    return Target(name, source, model)
+
+
+def _from_registry(name: str) -> Factory:
+    def factory() -> gymnasium.Env[Any, Any]:
+        try:
+            return gymnasium.make(name)
+        except (gymnasium.error.Error, ImportError) as error:
+            known = isinstance(error, gymnasium.error.DependencyNotInstalled | ImportError)
+            hint = "" if known else f" {suggest(name, [*gymnasium.registry])}"
+            hint = hint if "Did you mean" in hint and "Did you mean" not in str(error) else ""
+            raise InputError(
+                f'"{name}" cannot be made: {error}{hint} A TARGET is a Gymnasium ID or '
+                "file.py:name, and `simduct list` shows the catalogue."
+            ) from None
+
+    factory().close()
+    return factory
+
+
+def _from_file(path: Path, attribute: str) -> Problem | Factory:
+    names = vars(_load(path))
+    if not attribute:
+        problems = [value for value in names.values() if isinstance(value, Problem)]
+        tasks = [value for value in names.values() if isinstance(value, Task)]
+        if len(problems or tasks) != 1:
+            raise InputError(f"Say which name to take from the file, as in {path.name}:problem.")
+        value = (problems or tasks)[0]
+    elif attribute in names:
+        value = names[attribute]
+    else:
+        public = [name for name in names if not name.startswith("_")]
+        raise InputError(f'{path} does not define "{attribute}". {suggest(attribute, public)}')
+    if isinstance(value, Task):
+        models = {
+            id(m): m for m in names.values() if isinstance(m, Model) and not isinstance(m, type)
+        }
+        if len(models) != 1:
+            raise InputError(
+                f"{path} defines {len(models)} models, so it is not clear which runs the task. "
+                "Add `problem = simduct.Problem(task, model)`, and name that."
+            )
+        value = value, *models.values()
+    return _interpret(f"{path}:{attribute}", value)
+
+
+def _interpret(name: str, value: Any) -> Problem | Factory:
+    made = value
+    if callable(value):
+        try:
+            inspect.signature(value).bind()
+        except TypeError as error:
+            raise InputError(f"{name} must be callable without arguments: {error}.") from None
+        made = value()
+    if isinstance(made, gymnasium.Env):
+        made.close()
+        if isinstance(made, Env):
+            return Problem(made.task, made.model)
+        if callable(value):
+            return value  # type: ignore[no-any-return]
+    if isinstance(made, tuple) and len(made) == 2:
+        return Problem(*made)
+    if isinstance(made, Problem):
+        return made
+    raise InputError(f"{name} gives {made!r:.80}, but must be {_FORMS}.")
+
+
+def _load(path: Path) -> ModuleType:
+    """Run a file as a module, able to import its neighbours as a script is."""
+    name = f"simduct_target_{path.stem}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    if not path.is_file() or spec is None:
+        raise InputError(f"There is no file {path}.")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    if str(path.parent) not in sys.path:
+        sys.path.insert(0, str(path.parent))
+    try:
+        # Not through the import system, whose cached bytecode misses an edit within one second.
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    except Exception as error:
+        lines = [
+            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
+        ]
+        place = f"{path}, line {lines[-1]}" if lines else path
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        raise InputError(f"{place}: {kind}{error}") from error
+    return module

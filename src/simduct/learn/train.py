@@ -1,0 +1,93 @@
+"""One training run, from a target to a saved and evaluated policy."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from simduct.core.errors import InputError, require_count
+from simduct.core.preset import Preset
+from simduct.core.version import versions
+from simduct.learn import runs
+from simduct.learn.coding import space_to_json
+from simduct.learn.evaluation import MOST_EPISODES, evaluate
+from simduct.learn.ppo import PPO, Progress
+from simduct.learn.scripted import ScriptedPolicy
+from simduct.learn.seeds import training_seed
+from simduct.learn.targets import Target
+
+_CURVE_POINTS = 200
+
+
+def train(
+    target: Target,
+    preset: Preset,
+    folder: Path,
+    *,
+    seed: int,
+    episodes: int,
+    device: str = "cpu",
+    overwrite: bool = False,
+    watch: Callable[[Progress], None] = lambda _: None,
+) -> dict[str, Any]:
+    """Train, save the run in `folder`, evaluate it on `episodes`, and return the run's record."""
+    require_count("The number of episodes", episodes, MOST_EPISODES)
+    first_seed, where = training_seed(seed), _device(device)
+    if target.problem and target.problem.scripted:
+        ScriptedPolicy(target.problem.task, target.problem.scripted)  # Refuse it now, not after.
+    with closing(target.make(preset.num_envs)) as envs, one_thread():
+        record: dict[str, Any] = {
+            "target": target.name,
+            "model": target.model,
+            "algorithm": "ppo",
+            "seed": seed,
+            "device": device,
+            "settings": asdict(preset),
+            "versions": versions("torch"),
+            "observation_space": space_to_json(envs.single_observation_space),
+            "action_space": space_to_json(envs.single_action_space),
+        }
+        ppo = PPO(envs, preset, first_seed, where)
+        runs.prepare_folder(folder, overwrite=overwrite)
+        began, curve = time.perf_counter(), {}
+        for progress in ppo.learn():
+            if progress.mean_return is not None:
+                point = progress.steps * _CURVE_POINTS // preset.steps
+                curve[point] = [progress.steps, progress.mean_return]
+            watch(progress)
+        seconds = time.perf_counter() - began
+
+    record |= {"steps": ppo.steps, "seconds": seconds, "faults": ppo.faults}
+    record |= {"curve": list(curve.values()), "scores": {}}
+    runs.save_run(folder, record, ppo.weights())  # So that a failed evaluation loses nothing.
+    scores = evaluate(target, runs.load_policy(folder), episodes, seed)
+    record["scores"] = {name: asdict(score) for name, score in scores.items()}
+    runs.save_run(folder, record, ppo.weights())
+    return record
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Sums then come out the same on any number of cores, and small networks lose nothing."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _device(name: str) -> torch.device:
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:  # It depends on the device.
+        reason = str(error).splitlines()[0][:200].rstrip(".")
+        raise InputError(
+            f'The device "{name}" cannot be used: {reason}. Try --device cpu.'
+        ) from None
+    return device

@@ -1,0 +1,59 @@
+"""Balance a pole and bring its cart to the middle, with a continuous force."""
+
+import dataclasses
+import math
+
+import simduct as sd
+from simduct.tasks import cartpole
+
+FORCE = 10.0  # N
+TILT = math.radians(45)
+
+
+def upright(angle: float) -> float:
+    return 1 - (angle / TILT) ** 2
+
+
+def centred(position: float) -> float:
+    return -0.5 * (position / cartpole.TRACK) ** 2
+
+
+def effort(force: float) -> float:
+    return -0.05 * (force / FORCE) ** 2
+
+
+def fallen(angle: float) -> bool:
+    return abs(angle) > TILT
+
+
+def lqr(position: float, velocity: float, angle: float, spin: float) -> float:
+    """The linear-quadratic regulator for the costs above, linearised about upright."""
+    return 11.2 * position + 13.4 * velocity + 89.0 * angle + 19.3 * spin
+
+
+equations = dataclasses.replace(cartpole.equations, method="rk4")
+task = sd.Task(
+    period=0.02,
+    horizon=500,
+    actions={"force": sd.Signal("N", -FORCE, FORCE)},
+    observations={
+        "position": sd.Signal("m", -cartpole.TRACK, cartpole.TRACK),
+        "velocity": sd.Signal("m/s", -6, 6),
+        "angle": sd.Signal("rad", -TILT, TILT),
+        "spin": sd.Signal("rad/s", -8, 8),
+    },
+    start={
+        "position": sd.Uniform(-1, 1),
+        "velocity": sd.Uniform(-0.2, 0.2),
+        "angle": sd.Uniform(-10, 10, "deg"),
+        "spin": sd.Uniform(-0.2, 0.2),
+    },
+    rewards=[upright, centred, effort],
+    ends=[cartpole.off_track, fallen],
+)
+problem = sd.Problem(
+    task,
+    equations,
+    scripted=lqr,
+    preset=sd.Preset(steps=600_000, num_envs=128, rollout=32, minibatch=512, learning_rate=2e-3),
+)

@@ -1,0 +1,98 @@
+"""Hold a DC motor at a changing target speed under a changing load, without tripping its drive."""
+
+import math
+
+import simduct as sd
+
+PERIOD = 1e-3  # s
+TRIP = 30.0  # A
+SUPPLY = 48.0  # V
+RESISTANCE = 0.365  # ohm
+FLUX = 0.123  # V*s/rad
+
+
+def motor(
+    current: float,
+    speed: float,
+    duty: float,
+    load: float,
+    supply: float,
+    resistance: float,
+    inductance: float,
+    flux: float,
+    inertia: float,
+) -> tuple[float, float]:
+    """An H-bridge, averaged over its PWM period, and a motor with a flywheel."""
+    return (
+        (duty * supply - resistance * current - flux * speed) / inductance,
+        (flux * current - load) / inertia,
+    )
+
+
+def error(speed: float, target: float) -> float:
+    return target - speed
+
+
+def tracking(error: float) -> float:
+    """The root keeps small errors worth removing."""
+    return 1 - math.sqrt(abs(error) / 7400)
+
+
+def overcurrent(current: float) -> bool:
+    return abs(current) > TRIP
+
+
+def cascade(error: float, speed: float, integral: float) -> tuple[float, float]:
+    """A PI loop asks for a limited current, and the motor's own equation gives the duty for it."""
+    wanted = 0.25 * error + integral
+    current = min(max(wanted, -0.9 * TRIP), 0.9 * TRIP)
+    if current == wanted:
+        integral += 15 * error * PERIOD
+    return (RESISTANCE * current + FLUX * speed * math.tau / 60) / SUPPLY, integral
+
+
+equations = sd.Equations(
+    motor,
+    states={"current": "A", "speed": "rad/s"},
+    inputs={"duty": "", "load": "N*m"},
+    parameters={
+        "supply": (SUPPLY, "V"),
+        "resistance": (RESISTANCE, "ohm"),
+        "inductance": "0.16 mH",
+        "flux": (FLUX, "Wb"),
+        "inertia": "6e-4 kg*m^2",
+    },
+    step=2.5e-4,
+)
+task = sd.Task(
+    period=PERIOD,
+    horizon=600,
+    actions={"duty": sd.Signal("", -1, 1, slew=100, safe=0)},
+    observations={
+        "speed": sd.Signal("rpm", -3700, 3700),
+        "error": sd.Signal("rpm", -1000, 1000),
+        "current": sd.Signal("A", -TRIP, TRIP),
+        "duty": sd.Signal("", -1, 1),
+    },
+    start={
+        "target": sd.Uniform(-3000, 3000, "rpm", every=0.3),
+        "load": sd.Uniform(-0.8, 0.8, "N*m", every=0.2),
+    },
+    derived=[error],
+    rewards=[tracking],
+    ends=[overcurrent],
+)
+problem = sd.Problem(
+    task,
+    equations,
+    scripted=sd.Controller(cascade, memory=["integral"]),
+    preset=sd.Preset(
+        steps=2_000_000,
+        num_envs=256,
+        rollout=32,
+        minibatch=1024,
+        learning_rate=2e-3,
+        discount=0.97,
+        log_std=-2.0,
+    ),
+)

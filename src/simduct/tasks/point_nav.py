@@ -1,0 +1,102 @@
+"""Fly a point mass to a random goal, past three random obstacles."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+import simduct as sd
+
+Array = NDArray[np.float64]
+
+OBSTACLES = 3
+RADIUS = 0.7  # m, of an obstacle
+REACH = 0.3  # m, from the goal
+WALL = 6.0  # m, from the middle
+
+
+def point_mass(velocity: Array, thrust: Array, mass: float, drag: float) -> tuple[Array, Array]:
+    return velocity, (thrust - drag * velocity) / mass
+
+
+def to_goal(position: Array, goal: Array) -> tuple[float, float]:
+    return goal[0] - position[0], goal[1] - position[1]
+
+
+def to_obstacles(position: Array, obstacles: Array) -> Array:
+    """The way to each obstacle's centre, nearest first."""
+    ways = obstacles - position
+    for end in range(OBSTACLES - 1, 0, -1):
+        for k in range(end):
+            if length(ways[k]) > length(ways[k + 1]):
+                for axis in range(2):
+                    ways[k, axis], ways[k + 1, axis] = ways[k + 1, axis], ways[k, axis]
+    return ways
+
+
+def length(way: Array) -> float:
+    return math.sqrt(way[0] ** 2 + way[1] ** 2)
+
+
+def arrived(to_goal: Array) -> bool:
+    return length(to_goal) < REACH
+
+
+def crashed(position: Array, to_obstacles: Array) -> bool:
+    return length(to_obstacles[0]) < RADIUS or abs(position[0]) > WALL or abs(position[1]) > WALL
+
+
+def progress(to_goal: Array) -> float:
+    return -length(to_goal)
+
+
+def outcome(position: Array, to_goal: Array, to_obstacles: Array) -> float:
+    return 10.0 if arrived(to_goal) else -20.0 if crashed(position, to_obstacles) else -0.02
+
+
+def steer_around(velocity: Array, to_goal: Array, to_obstacles: Array) -> tuple[float, float]:
+    """Fly along the clear heading that is closest to the goal's. Vectors are complex numbers."""
+    goal = complex(*to_goal)
+    centres = [complex(*way) for way in to_obstacles]
+    for turn in sorted(range(-12, 13), key=abs):
+        heading = goal / abs(goal) * 1j ** (turn / 9)
+        seen = [centre / heading for centre in centres]
+        if not any(0 < c.real < abs(goal) and abs(c.imag) < RADIUS + 0.2 for c in seen):
+            break
+    thrust = 5 * (1.8 * heading - complex(*velocity)) + complex(*velocity)
+    thrust /= max(1, abs(thrust.real) / 2, abs(thrust.imag) / 2)
+    return thrust.real, thrust.imag
+
+
+equations = sd.Equations(
+    point_mass,
+    states={"position": sd.Signal("m", shape=(2,)), "velocity": sd.Signal("m/s", shape=(2,))},
+    inputs={"thrust": sd.Signal("N", shape=(2,))},
+    parameters={"mass": "1 kg", "drag": "1 N*s/m"},
+    method="semi_implicit_euler",
+    positions=["position"],
+)
+task = sd.Task(
+    period=0.1,
+    horizon=150,
+    actions={"thrust": sd.Signal("N", -2, 2, shape=(2,))},
+    observations={
+        "velocity": sd.Signal("m/s", -2, 2, shape=(2,)),
+        "to_goal": sd.Signal("m", -12, 12, shape=(2,)),
+        "to_obstacles": sd.Signal("m", -12, 12, shape=(OBSTACLES, 2)),
+    },
+    start={
+        "position": sd.Uniform([-4.5, -3], [-3.5, 3], "m"),
+        "goal": sd.Uniform([3.5, -3], [4.5, 3], "m"),
+        "obstacles": sd.Uniform([[-2, -3]] * OBSTACLES, [2, 3], "m"),
+    },
+    derived=[to_goal, to_obstacles],
+    rewards=[sd.Shaping(progress, discount=1), outcome],
+    ends=[arrived, crashed],
+)
+problem = sd.Problem(
+    task,
+    equations,
+    scripted=steer_around,
+    preset=sd.Preset(steps=4_000_000, num_envs=512, rollout=32, minibatch=2048, learning_rate=3e-3),
+)
