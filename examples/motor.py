@@ -27,17 +27,15 @@ def overcurrent(current):
     return abs(current) > 40
 
 
-def pi(error, integral, *, kp=0.006, ki=2.0):
-    """A PI controller whose integral stops while the voltage is changing as fast as it may.
+def pi(error, voltage, last_error, *, kp=0.016, ki=11.0):
+    """A PI controller that adds to the applied voltage, so that no limit can wind it up.
 
     Its gains, in V/rpm and V/(rpm s), are the best that `tune_pi.py` finds for this reward.
     """
-    integral += min(max(ki * error * PERIOD, -SLEW * PERIOD), SLEW * PERIOD)
-    return kp * error + integral, integral
+    return voltage + kp * (error - last_error) + ki * error * PERIOD, error
 
 
 PERIOD = 1e-3  # s
-SLEW = 2000  # V/s
 
 equations = sd.Equations(
     motor,
@@ -56,9 +54,10 @@ equations = sd.Equations(
 task = sd.Task(
     period=PERIOD,
     horizon=300,
-    actions={"voltage": sd.Signal("V", -48, 48, slew=SLEW, safe=0)},
+    actions={"voltage": sd.Signal("V", -48, 48, slew=2000, safe=0)},
     observations={
         "speed": sd.Signal("rpm", -3700, 3700),
+        "target": sd.Signal("rpm", -3700, 3700),
         "error": sd.Signal("rpm", -500, 500),
         "current": sd.Signal("A", -40, 40),
         "voltage": sd.Signal("V", -48, 48),
@@ -74,7 +73,7 @@ task = sd.Task(
 problem = sd.Problem(
     task,
     equations,
-    scripted=sd.Controller(pi, memory=["integral"]),
+    scripted=sd.Controller(pi, memory=["last_error"]),
     preset=sd.Preset(
         steps=3_000_000,
         num_envs=256,

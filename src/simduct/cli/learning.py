@@ -102,7 +102,8 @@ def evaluate(
 
 
 def _changed(preset: Preset, assignments: Sequence[str]) -> Preset:
-    changes, names = {}, vars(preset)
+    changes: dict[str, Any] = {}
+    names = vars(preset)
     for assignment in assignments:
         name, _, text = assignment.partition("=")
         name = name.strip().replace("-", "_")

@@ -29,7 +29,7 @@ class Uniform:
     def __post_init__(self) -> None:
         _check(self)
         if np.any(np.greater(self.low, self.high)):
-            raise InputError(f"Uniform's low ({self.low}) is above its high ({self.high}).")
+            raise InputError(f"Uniform's low ({self.low!s}) is above its high ({self.high!s}).")
 
     @property
     def shape(self) -> Shape:
@@ -49,7 +49,7 @@ class Normal:
     def __post_init__(self) -> None:
         _check(self)
         if np.any(np.less(self.std, 0)):
-            raise InputError(f"Normal's std cannot be negative, as {self.std} is.")
+            raise InputError(f"Normal's std cannot be negative, as {self.std!s} is.")
 
     @property
     def shape(self) -> Shape:

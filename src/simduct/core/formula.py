@@ -79,6 +79,8 @@ class Formula:
         return self.checked(self.unchecked(*values))
 
     def unchecked(self, *values: Value) -> Any:
+        if not self.constants:
+            return self.function(*values)
         return self.function(**dict(zip(self.reads, values, strict=True)), **self.constants)
 
     def checked(self, result: Any) -> Any:

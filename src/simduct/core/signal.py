@@ -104,7 +104,7 @@ class Signal:
         """Each element's command before the first action."""
         if self.safe is not None:
             return self.flat("safe")
-        return np.clip(0.0, self.flat("low"), self.flat("high"))
+        return np.zeros(self.size).clip(self.flat("low"), self.flat("high"))
 
     @property
     def sane_range(self) -> tuple[float, float]:

@@ -14,8 +14,10 @@ from simduct.core.values import Floats, Value, as_floats
 if TYPE_CHECKING:
     import pint
 
-_QUANTITY = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(?![\d.,])(.*?)\s*")
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_QUANTITY = re.compile(rf"\s*((?>{_NUMBER}))\s*+((?:1\s*/|(?![\d.,])).*?)\s*")
 _LONGEST_UNIT = 100
+_NAMED = ("V", "ohm", "H", "F", "Wb", "T", "W", "N", "N*m", "Pa")
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,10 @@ def split_quantity(what: str, quantity: object) -> tuple[Floats, str | None]:
 
 def si_unit(what: str, unit: str) -> str:
     """The SI unit of the same dimension; `unit` itself if it is one."""
-    base = _registry().Quantity(1.0, _parse(what, unit)).to_base_units().units
-    return unit if conversion(what, unit, f"{base:D}") == Conversion() else f"{base:~C}"
+    base = _base(_parse(what, unit))
+    if conversion(what, unit, f"{base:D}") == Conversion():
+        return unit
+    return next((name for name in _NAMED if _base(_parse(what, name)) == base), f"{base:~C}")
 
 
 def conversion(what: str, source: str, target: str) -> Conversion:
@@ -83,6 +87,10 @@ def _convert(problem: str, value: float, start: "pint.Unit", end: "pint.Unit") -
             return float(_registry().convert(value, start, end))
     except (TypeError, ValueError, ArithmeticError) as error:
         raise InputError(f"{problem}: {error}") from None
+
+
+def _base(unit: "pint.Unit") -> Any:
+    return _registry().Quantity(1.0, unit).to_base_units().units
 
 
 def _has_angle(unit: "pint.Unit") -> bool:

@@ -199,8 +199,8 @@ class Binding:
         starts = {}
         for name, value in self.interface.defaults.items():
             starts[name] = Start(value, Conversion())
-        for name in self.task.derived:
-            if name in self.interface.inputs and name not in starts:
+        for name in self.interface.inputs:
+            if name in self.task.derived and name not in starts:
                 starts[name] = Start(np.zeros(self.slots[name].shape), Conversion())
         for name, signal in self.task.actions.items():
             to_stored = self.slots[name].to_task.inverse()

@@ -89,7 +89,7 @@ def as_problem(task: Task | Problem | str, model: Any) -> Problem:
     return task if isinstance(task, Problem) else Problem(task, model)
 
 
-def register(name: str, problem: Problem, reward_threshold: float | None = None) -> None:
+def register(name: str, problem: Problem, reward_threshold: float | None) -> None:
     """Make `gymnasium.make(name)` and `gymnasium.make_vec(name)` run `problem`."""
     PROBLEMS[name] = problem
     gymnasium.register(

@@ -101,7 +101,7 @@ def _draw(code: Writer, binding: Binding) -> None:
 def _start_value(code: Writer, binding: Binding, name: str, start: Start) -> None:
     slot, source, stream = binding.slots[name], start.source, stream_of("start", name)
     if isinstance(source, Formula):
-        code.store(name, *code.call(source), start.to_stored)
+        code.store(name, code.call(source)[0], start.to_stored)
         return
 
     def each(value: object) -> Floats:
@@ -279,7 +279,7 @@ def _observe(code: Writer, binding: Binding) -> None:
 
 def _derive(code: Writer, binding: Binding, names: Iterable[str]) -> None:
     for name in names:
-        code.store(name, *code.call(binding.derived[name]), binding.slots[name].to_task.inverse())
+        code.store(name, code.call(binding.derived[name])[0], binding.slots[name].to_task.inverse())
 
 
 def _remember(code: Writer, binding: Binding, previous: str) -> None:

@@ -45,7 +45,7 @@ class Sb3Env(VecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, terminated, truncated, batched = self.envs.step(self._actions)
-        observations, rewards = _copied(observations), rewards.astype(np.float32)
+        observations = _copied(observations)
         done, cut = terminated | truncated, (truncated & ~terminated).tolist()
         infos = self._split(batched)
         for info, flag in zip(infos, cut, strict=True):
@@ -54,7 +54,7 @@ class Sb3Env(VecEnv):
         self._lengths += 1
         if done.any():
             observations = self._finish(done, observations, infos)
-        return observations, rewards, done, infos
+        return observations, rewards.astype(np.float32), done, infos
 
     def _finish(self, done: Array, observations: Any, infos: list[dict[str, Any]]) -> Any:
         finals = list(iterate(self.envs.observation_space, observations))

@@ -75,4 +75,4 @@ def explain_actions(task: Task, actions: Array) -> InputError:
 def _is_bad(values: Array, signal: Signal) -> Array:
     if signal.levels:
         return (values < 0) | (values >= len(signal.levels))
-    return np.logical_not(np.isfinite(values))  # type: ignore[no-any-return]
+    return np.logical_not(np.isfinite(values))

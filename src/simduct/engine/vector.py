@@ -145,7 +145,7 @@ def _with_finals(infos: Infos, observations: Array, ended: Flags) -> Infos:
     """Move what belongs to ended episodes under "final_info". A fault stays in sight as well."""
     final = np.full(len(ended), None, object)
     final[ended] = np.fromiter(observations[ended], object)
-    faults = {key: infos[key] for key in ("fault", "_fault") if key in infos}
+    faults: Infos = {key: infos[key] for key in ("fault", "_fault") if key in infos}
     return {
         **_masked(infos, ~ended),
         **faults,

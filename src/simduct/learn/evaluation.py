@@ -83,7 +83,7 @@ def _horizon(target: Target, envs: Any) -> int | None:
 
 
 def _random(envs: Envs) -> Play:
-    return lambda _: envs.action_space.sample()  # type: ignore[no-any-return]
+    return lambda _: envs.action_space.sample()
 
 
 def _play(envs: Envs, policy: Play, seed: int, longest: int) -> Array:
@@ -108,8 +108,9 @@ def _score(outcome: Array) -> Score:
     faults = outcome.shape[1] - len(returns)
     if not len(returns):
         return Score(None, None, None, None, 0, faults, 0)
-    figures = map(float, (returns.mean(), returns.std(), lengths.mean(), ends.mean()))
-    return Score(*figures, len(returns), faults, int(unfinished.sum()))  # type: ignore[call-arg]
+    mean, length, ended = (float(each.mean()) for each in (returns, lengths, ends))
+    deviation, cut = float(returns.std()), int(unfinished.sum())
+    return Score(mean, deviation, length, ended, len(returns), faults, cut)
 
 
 def _require_fit(policy: Policy, envs: Envs, name: str) -> None:

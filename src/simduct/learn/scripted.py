@@ -34,7 +34,8 @@ class ScriptedPolicy:
         count = len(observations)
         known = {name: np.broadcast_to(kept, count) for name, kept in self._memory.items()}
         known |= self._physical(observations)
-        columns = [c.tolist() if c.ndim == 1 else c for c in map(known.get, self._formula.reads)]
+        read = (known[name] for name in self._formula.reads)
+        columns = [column.tolist() if column.ndim == 1 else column for column in read]
         rows = zip(*columns, strict=True) if columns else [()] * count
         call = self._formula.unchecked if self._checked else self._formula
         results = [call(*row) for row in rows]

@@ -101,7 +101,7 @@ def _from_file(path: Path, attribute: str) -> Problem | Factory:
         tasks = [value for value in names.values() if isinstance(value, Task)]
         if len(problems or tasks) != 1:
             raise InputError(f"Say which name to take from the file, as in {path.name}:problem.")
-        value = (problems or tasks)[0]
+        value: Any = (problems or tasks)[0]
     elif attribute in names:
         value = names[attribute]
     else:

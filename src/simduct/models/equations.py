@@ -1,5 +1,6 @@
 """A model written as Python equations."""
 
+import logging
 from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -11,9 +12,11 @@ from simduct.core.errors import InputError, suggest
 from simduct.core.formula import Formula, Function, name_of
 from simduct.core.model import Interface, Simulator, Stepper
 from simduct.core.signal import Signal, as_signals
-from simduct.core.units import split_quantity
+from simduct.core.units import conversion, si_unit, split_quantity
 from simduct.core.values import TIME, Value
 from simduct.models.integrators import METHODS, solver_step
+
+_log = logging.getLogger("simduct")
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +92,7 @@ class Equations:
         )
 
     def stepper(self, period: float) -> Stepper:
+        _ = self._odd_units
         function = self._formula(self.function, self.states)
         measure = self._formula(self.measure, self.outputs) if self.measure else None
         step = float(period) / self.interface.substeps(period)
@@ -97,6 +101,23 @@ class Equations:
 
     def open(self, period: float) -> Simulator:
         return _Interpreted(self.stepper(period), period, self.interface.substeps(period))
+
+    @cached_property
+    def _odd_units(self) -> list[str]:
+        """Warns, once, of a datasheet's "0.16 mH" among equations that are otherwise in SI."""
+        units = {n: s.unit for n, s in self.interface.signals.items() if s.unit is not None}
+        si = {name: si_unit(f'signal "{name}"', unit) for name, unit in units.items()}
+        odd = [name for name in units if si[name] != units[name]]
+        if all(name in self.parameters for name in odd):
+            for name in odd:
+                value = self.interface.defaults[name]
+                _log.warning(
+                    'simduct: the equations see "%s" as it is written, %s %s, though their states '
+                    "and inputs are in SI. If they expect SI, write it as %s %s.",
+                    *(name, value, units[name]),
+                    *(np.round(conversion(name, units[name], si[name])(value), 15), si[name]),
+                )
+        return odd
 
     def _formula(self, function: Function, results: Collection[str]) -> Formula:
         returns = {name: self.interface.signals[name].shape for name in results}

@@ -18,7 +18,8 @@ MODULES = {
 
 def register_catalogue() -> None:
     for name in MODULES:
-        register(name, _module(name).problem)
+        module = _module(name)
+        register(name, module.problem, getattr(module, "REWARD_THRESHOLD", None))
 
 
 def summary(name: str) -> str:

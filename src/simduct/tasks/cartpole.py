@@ -6,6 +6,7 @@ import simduct as sd
 
 TRACK = 2.4  # m, to either side
 TILT = math.radians(12)
+REWARD_THRESHOLD = 475.0
 
 
 def cartpole(
@@ -72,5 +73,5 @@ problem = sd.Problem(
     task,
     equations,
     scripted=lean_into_the_fall,
-    preset=sd.Preset(steps=400_000, num_envs=128, rollout=32, minibatch=512, learning_rate=2e-3),
+    preset=sd.Preset(steps=400_000, num_envs=128, rollout=32, minibatch=512, discount=0.995),
 )

@@ -55,5 +55,5 @@ problem = sd.Problem(
     task,
     equations,
     scripted=lqr,
-    preset=sd.Preset(steps=600_000, num_envs=128, rollout=32, minibatch=512, learning_rate=2e-3),
+    preset=sd.Preset(steps=600_000, num_envs=128, discount=0.995),
 )

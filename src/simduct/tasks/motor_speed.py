@@ -58,7 +58,7 @@ equations = sd.Equations(
     parameters={
         "supply": (SUPPLY, "V"),
         "resistance": (RESISTANCE, "ohm"),
-        "inductance": "0.16 mH",
+        "inductance": "1.6e-4 H",
         "flux": (FLUX, "Wb"),
         "inertia": "6e-4 kg*m^2",
     },
@@ -70,7 +70,8 @@ task = sd.Task(
     actions={"duty": sd.Signal("", -1, 1, slew=100, safe=0)},
     observations={
         "speed": sd.Signal("rpm", -3700, 3700),
-        "error": sd.Signal("rpm", -1000, 1000),
+        "target": sd.Signal("rpm", -3700, 3700),
+        "error": sd.Signal("rpm", -300, 300),  # A close-up, for the last few rpm.
         "current": sd.Signal("A", -TRIP, TRIP),
         "duty": sd.Signal("", -1, 1),
     },

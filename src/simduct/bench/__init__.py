@@ -1,0 +1,19 @@
+"""The project's targets, measured: speeds as ratios to a peer in the same run."""
+
+from collections.abc import Callable, Iterator
+
+from simduct.bench import footprint, stepping, training
+from simduct.bench.timing import Figure
+
+BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
+    "cartpole": stepping.cartpole,
+    "c": stepping.hand_written_c,
+    "pendulum": stepping.pendulum,
+    "pmsm": stepping.pmsm,
+    "threads": stepping.threads,
+    "memory": footprint.memory,
+    "start": footprint.start,
+    "ppo": training.ppo,
+    "presets": training.presets,
+}
+SLOW = ("presets",)

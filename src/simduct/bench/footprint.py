@@ -1,0 +1,73 @@
+"""Memory and start-up time. Each is measured in a new process, which nothing else has used."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+
+import gymnasium
+import numpy as np
+import psutil
+
+from simduct.bench.timing import Figure, stepping_batch
+from simduct.engine.make import PROBLEMS
+
+_FIRST_STEP = """
+import sys, simduct
+envs = simduct.make_vec(sys.argv[1], num_envs=64)
+envs.reset(seed=0)
+envs.step(envs.action_space.sample())
+"""
+
+
+def memory() -> Iterator[Figure]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as new:
+        growth = new.submit(_growth).result()
+        yield Figure("Memory gained over 1e8 CartPole steps", growth, "MB", 1, at_most=True)
+        one, million = new.map(_held, (1, 10**6))
+        yield Figure("A million CartPoles, more than one", million - one, "MB", 300, at_most=True)
+
+
+def _megabytes() -> float:
+    return float(psutil.Process().memory_info().rss / 1e6)
+
+
+def _growth() -> float:
+    work = stepping_batch(gymnasium.make_vec("simduct/CartPole-v0", 4096, threads=1))
+    work()
+    before, steps = _megabytes(), 0
+    while steps < 10**8:
+        steps += work()
+    return _megabytes() - before
+
+
+def _held(count: int) -> float:
+    """The most that is in use while the caller keeps its actions and the last step's results."""
+    envs = gymnasium.make_vec("simduct/CartPole-v0", count, threads=1)
+    envs.reset(seed=0)
+    actions, most = np.ones(count, np.int64), 0.0
+    for _ in range(30):
+        _kept = envs.step(actions)
+        most = max(most, _megabytes())
+    return most
+
+
+def start() -> Iterator[Figure]:
+    """From starting Python to the end of the first step, for each task in the catalogue."""
+    with tempfile.TemporaryDirectory() as cache:
+        for work, target in (("First start, compiling", 10), ("Cached start", 2)):
+            seconds = {name: _seconds_to_first_step(name, cache) for name in PROBLEMS}
+            slowest = max(seconds, key=seconds.__getitem__)
+            detail = f"{slowest}; the quickest takes {min(seconds.values()):.1f} s"
+            yield Figure(f"{work}, slowest task", seconds[slowest], "s", target, True, detail)
+
+
+def _seconds_to_first_step(name: str, cache: str) -> float:
+    began = time.perf_counter()
+    environment = {**os.environ, "SIMDUCT_CACHE_DIR": cache}
+    subprocess.run([sys.executable, "-c", _FIRST_STEP, name], env=environment, check=True)
+    return time.perf_counter() - began

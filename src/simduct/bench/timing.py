@@ -1,0 +1,83 @@
+"""Races two contenders, and holds what a benchmark found."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+Work = Callable[[], int]
+"""Does a little work, and returns the steps that it took."""
+
+ROUNDS = 9
+_TURN = 0.2  # s
+_ACTION_SETS = 16
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A measurement and its target, which is a floor unless `at_most`."""
+
+    work: str
+    value: float
+    unit: str
+    target: float
+    at_most: bool = False
+    detail: str = ""
+
+    @property
+    def met(self) -> bool:
+        return self.value <= self.target if self.at_most else self.value >= self.target
+
+
+def race(work: str, ours: Work, peer: Work, target: float) -> Figure:
+    """The median ratio over alternating turns, so that a busy moment slows both sides."""
+    ours(), peer()
+    rates = [(_rate(ours), _rate(peer)) for _ in range(ROUNDS)]
+    own, other = (statistics.median(column) for column in zip(*rates, strict=True))
+    ratio = statistics.median(a / b for a, b in rates)
+    return Figure(work, ratio, "x", target, detail=f"{own:,.0f} against {other:,.0f} steps/s")
+
+
+def _rate(work: Work) -> float:
+    steps, began = 0, time.perf_counter()
+    while (seconds := time.perf_counter() - began) < _TURN:
+        steps += work()
+    return steps / seconds
+
+
+def stepping_batch(envs: VectorEnv[Any, Any, Any]) -> Work:
+    """Steps with random actions that were drawn beforehand. The batch resets itself."""
+    envs.reset(seed=0)
+    return stepping_with(envs.step, envs.action_space, envs.num_envs)
+
+
+def stepping_with(step: Callable[[Any], object], space: gymnasium.Space[Any], count: int) -> Work:
+    space.seed(0)
+    sets = [space.sample() for _ in range(_ACTION_SETS)]
+
+    def work() -> int:
+        for actions in sets:
+            step(actions)
+        return count * len(sets)
+
+    return work
+
+
+def stepping_one(env: gymnasium.Env[Any, Any]) -> Work:
+    env.reset(seed=0)
+    env.action_space.seed(0)
+    actions = itertools.cycle([env.action_space.sample() for _ in range(1000)])
+
+    def work() -> int:
+        for action in itertools.islice(actions, 100):
+            _, _, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:
+                env.reset()
+        return 100
+
+    return work

@@ -1,0 +1,78 @@
+import math
+
+import pint
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from simduct import InputError
+from simduct.core.units import conversion, si_unit, split_quantity
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "value", "expected"),
+    [
+        ("rpm", "rad/s", 60, math.tau),
+        ("deg", "rad", 180, math.pi),
+        ("degC", "K", 20, 293.15),
+        ("degF", "degC", 212, 100),
+        ("mN*m", "N*m", 800, 0.8),
+        ("g*cm^2", "kg*m^2", 1340, 1.34e-4),
+        ("µH", "H", 1, 1e-6),
+        ("μF", "F", 1, 1e-6),
+        ("kΩ", "ohm", 2, 2000),
+        ("%", "", 50, 0.5),
+    ],
+)
+def test_known_conversions(source, target, value, expected):
+    assert conversion("x", source, target)(value) == pytest.approx(expected, rel=1e-12)
+
+
+@given(st.sampled_from([("rpm", "deg/s"), ("degF", "K"), ("inch", "km")]), st.floats(-1e6, 1e6))
+def test_the_inverse_undoes_a_conversion(units, value):
+    there = conversion("x", *units)
+    assert there.inverse()(there(value)) == pytest.approx(value, abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "message"),
+    [
+        ("V", "A", 'from "V" to "A"'),
+        ("Nm", "N*m", r"write a product as in N\*m"),
+        ("Hz", "rad/s", "a factor of 2 pi"),
+        ("vlots", "V", 'unknown unit "vlots"'),
+        ("dBm", "W", "by a scale and an offset"),
+    ],
+)
+def test_refused_conversions(source, target, message):
+    with pytest.raises(InputError, match=message):
+        conversion("x", source, target)
+
+
+@pytest.mark.parametrize(
+    ("unit", "si"), [("rpm", "rad/s"), ("mH", "H"), ("N*m", "N*m"), ("degC", "K"), ("kPa", "Pa")]
+)
+def test_si_units(unit, si):
+    assert si_unit("x", unit) == si
+
+
+@pytest.mark.parametrize(
+    ("given", "value", "unit"),
+    [
+        ("0.4 ohm", 0.4, "ohm"),
+        ("-1.6e-4H", -1.6e-4, "H"),
+        (" 3 ", 3, None),
+        ("2 1/s", 2, "1/s"),
+        (2, 2, None),
+        ((5, "kg"), 5, "kg"),
+        (pint.Quantity(2, "mm"), 2, "millimeter"),
+    ],
+)
+def test_quantities(given, value, unit):
+    assert split_quantity("x", given) == (value, unit)
+
+
+@pytest.mark.parametrize("given", ["0,4 ohm", "1 000 V", "ohm", math.nan, None, "1.2.3 V"])
+def test_an_ambiguous_quantity_is_never_misread(given):
+    with pytest.raises(InputError):
+        split_quantity("x", given)

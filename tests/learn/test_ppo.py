@@ -1,0 +1,120 @@
+import dataclasses
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
+from hypothesis import given
+from hypothesis import strategies as st
+from plants import SLIDER, slider_task
+
+import simduct as sd
+from simduct.learn.network import ActorCritic
+from simduct.learn.normaliser import Moments
+from simduct.learn.policy import Policy
+from simduct.learn.ppo import PPO, Rollout, advantages
+from simduct.learn.train import one_thread
+
+SMALL = sd.Preset(steps=6000, num_envs=8, rollout=32, minibatch=128, learning_rate=1e-2)
+
+
+def learner(envs, preset=SMALL):
+    return PPO(envs, preset, 0, torch.device("cpu"))
+
+
+def estimates(rewards, terminated, valid, values, gae_lambda=1.0):
+    columns = (np.array(each)[:, None] for each in (rewards, terminated, valid, values))
+    rewards, terminated, valid, values = columns
+    rollout = Rollout(None, None, rewards, terminated.astype(bool), valid.astype(bool))
+    return advantages(rollout, values, 0.5, gae_lambda)[:, 0].tolist()
+
+
+def test_advantages_bootstrap_on_truncation_and_not_on_termination():
+    rewards, valid, values = [1, 2, 0, 4], [1, 1, 0, 1], [10, 20, 40, 80, 160]
+    assert estimates(rewards, [0, 0, 0, 0], valid, values) == [1 + 1 + 10 - 10, 2 + 20 - 20, 0, 4]
+    assert estimates(rewards, [0, 1, 0, 0], valid, values) == [1 + 1 - 10, 2 - 20, 0, 4]
+    assert estimates(rewards, [0, 1, 0, 0], valid, values, 0.0) == [1 + 10 - 10, 2 - 20, 0, 4]
+
+
+def test_resets_and_faults_are_no_transitions():
+    task = slider_task(horizon=5, rewards=[lambda time: 1.0 if time < 1.2 else np.nan])
+    ppo = learner(sd.make_vec(task, SLIDER, 8, compile=False))
+    rollout, returns = ppo.collect()
+    assert rollout.valid.T.tolist() == [[True, True, False, False] * 8] * 8
+    assert (ppo.faults, returns) == (64, [])
+    poisoned = dataclasses.replace(
+        rollout,
+        actions=np.where(rollout.valid[..., None], rollout.actions, np.nan),
+        rewards=np.where(rollout.valid, rollout.rewards, np.nan),
+    )
+    ppo.update(poisoned)
+    assert all(np.isfinite(weights).all() for weights in ppo.weights().values())
+
+
+@given(st.lists(st.integers(0, 20), min_size=2, max_size=6), st.floats(-1e4, 1e4))
+def test_running_moments_equal_those_of_all_rows(sizes, centre):
+    random, moments = np.random.default_rng(0), Moments(2)
+    pieces = [centre + random.normal(size=(size, 2)) for size in (2, *sizes)]
+    for piece in pieces:
+        moments.update(piece)
+    assert moments.mean == pytest.approx(np.vstack(pieces).mean(axis=0))
+    assert moments.variance == pytest.approx(np.vstack(pieces).var(axis=0))
+
+
+@pytest.mark.parametrize("choices", [[], [2, 3]])
+def test_probabilities_equal_pytorchs_distributions(choices):
+    generator = torch.Generator().manual_seed(0)
+    network = ActorCritic(3, [], 5, choices, -0.7, generator).requires_grad_(False)
+    network.actor[0].bias += torch.tensor([0.5, -0.5, 1.0, 0.0, -1.0])
+    observations = torch.zeros(20_000, 3)
+    outputs, actions = network.actor[0](observations), network.sample(observations, generator)
+    if choices:
+        laws = [torch.distributions.Categorical(logits=part) for part in outputs.split(choices, -1)]
+    else:
+        laws = [torch.distributions.Normal(mean, np.exp(-0.7)) for mean in outputs.T]
+    log_probabilities, entropy = network.judge(observations, actions)
+    expected = sum(law.log_prob(column) for law, column in zip(laws, actions.T, strict=True))
+    assert torch.allclose(log_probabilities, expected, atol=1e-5)
+    assert entropy.item() == pytest.approx(sum(law.entropy()[0].item() for law in laws), 1e-5)
+    assert -log_probabilities.mean().item() == pytest.approx(entropy.item(), abs=0.03)
+
+
+class Echo(gymnasium.Env):
+    """Pays for the answer that belongs to the cue."""
+
+    observation_space = spaces.Dict(cue=spaces.Discrete(2, start=5), idle=spaces.Box(0, 1, (2, 2)))
+
+    def __init__(self, space, answers):
+        self.action_space, self.answers = space, np.array(answers)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = self.np_random.integers(2)
+        return {"cue": 5 + self.cue, "idle": np.zeros((2, 2), np.float32)}, {}
+
+    def step(self, action):
+        assert action in self.action_space
+        reward = -np.abs(action - self.answers[self.cue]).sum()
+        return self.reset()[0], float(reward), True, False, {}
+
+
+@pytest.mark.parametrize(
+    ("space", "answers"),
+    [
+        (spaces.Box(10, 20, (1, 2)), [[[12, 18]], [[17, 13]]]),
+        (spaces.Discrete(3, start=-1), [1, -1]),
+        (spaces.MultiDiscrete([2, 3]), [[0, 2], [1, 1]]),
+        (spaces.MultiBinary(2), [[0, 1], [1, 0]]),
+    ],
+)
+def test_it_learns_in_every_kind_of_space(space, answers):
+    with one_thread():
+        ppo = learner(SyncVectorEnv([lambda: Echo(space, answers)] * 8))
+        *_, last = ppo.learn()
+    assert last.steps >= 6000
+    policy = Policy(ppo.weights(), Echo.observation_space, space)
+    batch = {"cue": np.array([5, 6]), "idle": np.zeros((2, 2, 2))}
+    np.testing.assert_allclose(policy(batch), answers, atol=0.5)
+    assert policy({"cue": 6, "idle": np.zeros((2, 2))}) in space

@@ -1,0 +1,106 @@
+import dataclasses
+import json
+import shutil
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from plants import python
+
+import simduct as sd
+from simduct.learn.coding import space_from_json, space_to_json
+from simduct.learn.runs import read_record
+from simduct.learn.seeds import evaluation_seed, training_seed
+from simduct.learn.targets import find_target
+from simduct.learn.train import train
+
+
+def trained(folder, seed=0, steps=5000, **options):
+    target = find_target("simduct/CartPole-v0")
+    preset = dataclasses.replace(target.preset, steps=steps)
+    train(target, preset, folder, seed=seed, episodes=20, **options)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return trained(tmp_path_factory.mktemp("run"), steps=100_000)
+
+
+def test_the_policy_moves_to_gymnasiums_cartpole(run):
+    policy, env = sd.load_policy(str(run)), gymnasium.make("CartPole-v1")
+    observation, _ = env.reset(seed=0)
+    for _ in range(150):
+        observation, _, terminated, _, _ = env.step(policy(observation))
+        assert not terminated
+
+
+def test_a_batch_gives_what_its_rows_give(run):
+    policy, rows = sd.load_policy(run), np.random.default_rng(0).normal(0, 0.1, (4, 4))
+    assert policy(rows).tolist() == [policy(row) for row in rows.tolist()]
+    for bad in (np.zeros(3), [np.nan] * 4, "up"):
+        with pytest.raises(sd.InputError, match="observation"):
+            policy(bad)
+
+
+def test_a_policy_runs_without_pytorch(run):
+    code = "import simduct, sys; simduct.load_policy(sys.argv[1])([0] * 4); print(*sys.modules)"
+    assert {"numpy", "torch"} & {*python("-c", code, run).stdout.split()} == {"numpy"}
+
+
+def test_the_folder_says_how_it_was_made(run):
+    assert sorted(file.name for file in run.iterdir()) == ["policy.safetensors", "run.json"]
+    record = json.loads((run / "run.json").read_text())
+    assert (record["format_version"], record["seed"], record["settings"]["steps"]) == (
+        1,
+        0,
+        100_000,
+    )
+    assert record["versions"]["numpy"] == np.__version__
+
+
+def test_the_same_seed_gives_the_same_run(tmp_path):
+    folders = [trained(tmp_path / str(n), seed) for n, seed in enumerate([1, 1, 2])]
+    first, again, other = ((folder / "policy.safetensors").read_bytes() for folder in folders)
+    assert first == again != other
+
+
+def test_seeds_share_no_instances():
+    firsts = sorted(each(seed) for seed in range(20) for each in (training_seed, evaluation_seed))
+    assert np.diff(firsts).min() > 10_000
+
+
+def test_a_run_is_not_overwritten_unasked(run, tmp_path):
+    kept = shutil.copytree(run, tmp_path / "kept")
+    with pytest.raises(sd.InputError, match="already holds a run"):
+        trained(kept)
+    assert read_record(trained(kept, overwrite=True))["settings"]["steps"] == 5000
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[: len(data) // 2], "is damaged"),
+        (lambda data: b"", "is damaged"),
+        (lambda data: data.replace(b": 1,", b": 9,", 1), "format version 9"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("name", "read"), [("policy.safetensors", sd.load_policy), ("run.json", read_record)]
+)
+def test_a_damaged_or_newer_file_is_named(run, tmp_path, name, read, damage, message):
+    (tmp_path / name).write_bytes(damage((run / name).read_bytes()))
+    with pytest.raises(sd.InputError, match=f"{name}.*{message}"):
+        read(tmp_path)
+
+
+def test_spaces_survive_json():
+    space = spaces.Dict(
+        z=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary([2, 2])]),
+        a=spaces.Box(np.array([0, -np.inf]), np.array([np.inf, 2.5]), dtype=np.float64),
+        image=spaces.Box(0, 255, (2, 3), np.uint8),
+        many=spaces.MultiDiscrete([2, 3], start=[1, 1]),
+    )
+    back = space_from_json(json.loads(json.dumps(space_to_json(space), allow_nan=False)))
+    assert (back, list(back)) == (space, list(space))

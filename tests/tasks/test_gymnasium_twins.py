@@ -1,0 +1,47 @@
+"""CartPole and Pendulum against Gymnasium's v1, transition by transition."""
+
+import gymnasium
+import numpy as np
+import pytest
+from scipy import stats
+
+import simduct as sd
+
+STATES = {"CartPole": ["position", "velocity", "angle", "spin"], "Pendulum": ["angle", "spin"]}
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_spaces_and_horizon(name):
+    ours, theirs = gymnasium.make(f"simduct/{name}-v0"), gymnasium.make(f"{name}-v1")
+    assert ours.observation_space == theirs.observation_space
+    assert ours.action_space == theirs.action_space
+    assert ours.spec.max_episode_steps == theirs.spec.max_episode_steps
+    assert ours.spec.reward_threshold == theirs.spec.reward_threshold
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_transitions_rewards_and_endings(name):
+    ours, theirs = gymnasium.make(f"simduct/{name}-v0"), gymnasium.make(f"{name}-v1")
+    ours.action_space.seed(0)
+    for episode in range(30):
+        theirs.reset(seed=episode)
+        theirs.unwrapped.state = theirs.unwrapped.state * (1, 4)[episode % 2]
+        start = dict(zip(STATES[name], theirs.unwrapped.state, strict=True))
+        ours.reset(options=start)
+        ended = False
+        while not ended:
+            theirs.unwrapped.state = np.array([ours.unwrapped.signals()[s] for s in STATES[name]])
+            action = ours.action_space.sample() * (1.5 if name == "Pendulum" else 1)
+            found, expected = ours.step(action), theirs.step(action)
+            np.testing.assert_allclose(found[0], expected[0], rtol=0, atol=1e-6)
+            assert found[1] == pytest.approx(expected[1], abs=1e-6)
+            assert found[2:] == expected[2:]
+            ended = found[2] or found[3]
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_start_distributions(name):
+    ours = sd.make_vec(f"simduct/{name}-v0", num_envs=2000).reset(seed=0)[0]
+    env = gymnasium.make(f"{name}-v1")
+    theirs = np.array([env.reset(seed=seed)[0] for seed in range(2000)])
+    assert stats.ks_2samp(ours, theirs).pvalue.min() > 0.01
