@@ -19,19 +19,19 @@ def error(speed, target):
 
 
 def tracking(error):
-    """1 on target. The root keeps small errors worth removing."""
-    return 1 - (abs(error) / 7400) ** 0.5
+    return 1 - abs(error) / 6000
 
 
 def overcurrent(current):
     return abs(current) > 40
 
 
-def pi(error, voltage, last_error, *, kp=0.016, ki=11.0):
+def pi(speed, target, voltage, last_error, *, kp=0.0202, ki=13.9):
     """A PI controller that adds to the applied voltage, so that no limit can wind it up.
 
     Its gains, in V/rpm and V/(rpm s), are the best that `tune_pi.py` finds for this reward.
     """
+    error = target - speed
     return voltage + kp * (error - last_error) + ki * error * PERIOD, error
 
 
@@ -58,7 +58,7 @@ task = sd.Task(
     observations={
         "speed": sd.Signal("rpm", -3700, 3700),
         "target": sd.Signal("rpm", -3700, 3700),
-        "error": sd.Signal("rpm", -500, 500),
+        "error": sd.Signal("rpm", -100, 100),  # A close-up, for the last few rpm.
         "current": sd.Signal("A", -40, 40),
         "voltage": sd.Signal("V", -48, 48),
     },
@@ -75,12 +75,6 @@ problem = sd.Problem(
     equations,
     scripted=sd.Controller(pi, memory=["last_error"]),
     preset=sd.Preset(
-        steps=3_000_000,
-        num_envs=256,
-        rollout=32,
-        minibatch=1024,
-        learning_rate=2e-3,
-        discount=0.9,
-        log_std=-2.0,
+        steps=2_000_000, num_envs=256, rollout=32, minibatch=1024, discount=0.8, log_std=-1.5
     ),
 )

@@ -14,8 +14,8 @@ def mean_return(kp, ki):
     observations, _ = envs.reset(seed=0)
     returns, running, last_error = 0.0, True, 0.0
     for _ in range(problem.task.horizon):
-        error, voltage = 500 * observations[:, 2], 48 * observations[:, 4]
-        command, last_error = pi(error, voltage, last_error, kp=kp, ki=ki)
+        speed, target, _, _, voltage = (observations * [3700, 3700, 100, 40, 48]).T
+        command, last_error = pi(speed, target, voltage, last_error, kp=kp, ki=ki)
         observations, rewards, terminated, _, _ = envs.step(command[:, None] / 48)
         returns, running = returns + running * rewards, running & ~terminated
     return returns.mean()

@@ -17,10 +17,11 @@ from simduct.bench.timing import Figure, stepping_batch
 from simduct.engine.make import PROBLEMS
 
 _FIRST_STEP = """
-import sys, simduct
+import os, sys, simduct
 envs = simduct.make_vec(sys.argv[1], num_envs=64)
 envs.reset(seed=0)
 envs.step(envs.action_space.sample())
+os._exit(0)
 """
 
 

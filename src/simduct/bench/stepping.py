@@ -60,9 +60,10 @@ def pendulum() -> Iterator[Figure]:
     require_extra("envpool", "bench", "This benchmark")
     import envpool
 
-    pool = envpool.make_gymnasium("Pendulum-v1", num_envs=BATCH, num_threads=1, seed=0)
-    pool.reset()
-    peer = stepping_with(pool.step, batch_space(pool.action_space, BATCH), BATCH)
+    with warnings.catch_warnings(action="ignore"):  # Gymnasium objects to its spaces.
+        pool = envpool.make_gymnasium("Pendulum-v1", num_envs=BATCH, num_threads=1, seed=0)
+        pool.reset()
+        peer = stepping_with(pool.step, batch_space(pool.action_space, BATCH), BATCH)
     yield race(f"Pendulum, {BATCH} instances, against EnvPool", _ours("Pendulum", BATCH), peer, 50)
 
 

@@ -58,7 +58,7 @@ def evaluate(target: Target, policy: Policy | None, episodes: int, seed: int) ->
         if policy:
             _require_fit(policy, envs, target.name)
             players["learned"] = lambda: policy
-        longest = _horizon(target, envs) or LONGEST_ENDLESS_EPISODE
+        longest = target.horizon(envs) or LONGEST_ENDLESS_EPISODE
         seeds = range(first_seed, first_seed + episodes, envs.num_envs)
         return {
             name: _score(np.hstack([_play(envs, new(), s, longest) for s in seeds])[:, :episodes])
@@ -73,13 +73,6 @@ def share_of_scripted(
     if learned is None or random is None or scripted is None or scripted <= random:
         return None
     return (learned - random) / (scripted - random)
-
-
-def _horizon(target: Target, envs: Any) -> int | None:
-    if target.problem:
-        return target.problem.task.horizon
-    spec = envs.get_attr("spec")[0]
-    return spec.max_episode_steps if spec else None
 
 
 def _random(envs: Envs) -> Play:

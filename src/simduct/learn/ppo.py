@@ -97,7 +97,7 @@ class PPO:
             self._ended = terminated | truncated
             self._earned = np.where(valid, self._earned + rewards, 0.0)
             self._discounted = np.where(valid, self._discounted * self.preset.discount + rewards, 0)
-            returns += self._earned[self._ended & valid].tolist()
+            returns += self._earned[self._ended & valid & ~infos.get("_cut", np.False_)].tolist()
             discounted.append(self._discounted[valid])
             steps.append((seen, actions, np.where(valid, rewards, 0.0), terminated.copy(), valid))
 

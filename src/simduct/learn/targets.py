@@ -56,6 +56,13 @@ class Target:
         fused = isinstance(self.problem.choose(self.model), Fusable)
         return 1000 if fused else self.preset.num_envs
 
+    def horizon(self, envs: Any) -> int | None:
+        """The steps after which `envs`, which `make` gave, truncates an episode."""
+        if self.problem:
+            return self.problem.task.horizon
+        spec = envs.get_attr("spec")[0]
+        return spec.max_episode_steps if spec else None
+
     def make(self, num_envs: int) -> VectorEnv[Any, Any, Any]:
         if isinstance(self.source, Problem):
             return make_vec(self.source, self.model, num_envs)

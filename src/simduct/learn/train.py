@@ -18,6 +18,7 @@ from simduct.learn.evaluation import MOST_EPISODES, evaluate
 from simduct.learn.ppo import PPO, Progress
 from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.seeds import training_seed
+from simduct.learn.stagger import Staggered
 from simduct.learn.targets import Target
 
 _CURVE_POINTS = 200
@@ -51,7 +52,8 @@ def train(
             "observation_space": space_to_json(envs.single_observation_space),
             "action_space": space_to_json(envs.single_action_space),
         }
-        ppo = PPO(envs, preset, first_seed, where)
+        horizon = target.horizon(envs)
+        ppo = PPO(Staggered(envs, horizon) if horizon else envs, preset, first_seed, where)
         runs.prepare_folder(folder, overwrite=overwrite)
         began, curve = time.perf_counter(), {}
         for progress in ppo.learn():

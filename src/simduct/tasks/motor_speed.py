@@ -88,12 +88,6 @@ problem = sd.Problem(
     equations,
     scripted=sd.Controller(cascade, memory=["integral"]),
     preset=sd.Preset(
-        steps=2_000_000,
-        num_envs=256,
-        rollout=32,
-        minibatch=1024,
-        learning_rate=2e-3,
-        discount=0.97,
-        log_std=-2.0,
+        steps=4_000_000, num_envs=128, rollout=32, discount=0.98, gae_lambda=0.9, log_std=-2
     ),
 )

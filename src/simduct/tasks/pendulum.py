@@ -67,5 +67,7 @@ problem = sd.Problem(
     task,
     equations,
     scripted=pump_and_catch,
-    preset=sd.Preset(steps=600_000, epochs=8, learning_rate=3e-3, discount=0.98),
+    preset=sd.Preset(
+        steps=500_000, num_envs=256, rollout=32, minibatch=1024, learning_rate=3e-3, discount=0.98
+    ),
 )

@@ -98,5 +98,5 @@ problem = sd.Problem(
     task,
     equations,
     scripted=steer_around,
-    preset=sd.Preset(steps=4_000_000, num_envs=512, rollout=32, minibatch=2048, learning_rate=3e-3),
+    preset=sd.Preset(steps=3_000_000, num_envs=256, rollout=32, minibatch=1024, learning_rate=3e-3),
 )

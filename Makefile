@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: test demo lint bench lock
+
+test: .venv/dev.installed
+	$(BIN)/pytest -q -n auto
+
+demo: .venv/train.installed
+	$(BIN)/simduct train examples/motor.py:problem --out runs/motor --overwrite
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/bench.installed
+	$(BIN)/simduct bench --all
+
+# Records what is installed, without the local suffix (such as +cpu) that only one index knows.
+lock: .venv/dev.installed .venv/bench.installed
+	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > requirements.lock
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.PRECIOUS: .venv/%.installed
+.venv/%.installed: pyproject.toml requirements.lock | $(BIN)/python
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[$*]"
+	touch $@
