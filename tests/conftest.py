@@ -1,15 +1,34 @@
+import contextlib
 import os
 import shutil
 import tempfile
 
+import pytest
 from hypothesis import settings
+
+import simduct
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 
 
 def pytest_configure(config):
-    """Compile into an empty cache, which parallel workers and subprocesses inherit."""
+    """Keep kernels and incidents in an empty folder, which all child processes inherit."""
     if not hasattr(config, "workerinput"):
         folder = os.environ["SIMDUCT_CACHE_DIR"] = tempfile.mkdtemp(prefix="simduct-tests-")
+        os.environ["SIMDUCT_INCIDENT_DIR"] = f"{folder}/incidents"
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.fixture
+def supervise():
+    """`simduct.supervise` with two workers, closed after the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda factories, **options: stack.enter_context(
+            contextlib.closing(simduct.supervise(factories, **{"workers": 2, **options}))
+        )
+
+
+@pytest.fixture
+def fuse(tmp_path):
+    return tmp_path / "fuse"

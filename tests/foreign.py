@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 import simduct as sd
+from simduct.bench.sabotage import suffer
 
 _SHARED = {}
 
@@ -12,6 +15,7 @@ class Cart:
     flaw: str = ""
     replays: bool = True
     shares_process: bool = True
+    wall_clock: bool = False
 
     @property
     def interface(self):
@@ -23,6 +27,7 @@ class Cart:
             defaults={"gain": 1.0},
             replays=self.replays,
             shares_process=self.shares_process,
+            wall_clock=self.wall_clock,
         )
 
     def open(self, period):
@@ -45,6 +50,9 @@ class CartSimulator:
         gain = self.resets if self.flaw == "remembers" else self.values["gain"]
         position = self.values["position"] + gain * inputs["speed"] * self.period
         self.values["position"] = position
+        if self.flaw.startswith("past 4 m: ") and position > 400:
+            print("solver: off the rails")
+            position, _ = suffer(self.flaw.partition(": ")[2], (np.float64(position), {}))
         if self.flaw == "omits":
             return {}
         return {"position": [position, position] if self.flaw == "misshapen" else position}

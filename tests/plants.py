@@ -1,13 +1,16 @@
 """Small tasks and models that many tests share."""
 
+import json
 import math
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+from typer.testing import CliRunner
 
 import simduct as sd
+from simduct.cli import app
 
 ROOT = Path(__file__).parent.parent
 
@@ -122,3 +125,9 @@ def python(*arguments, **options):
     """Run Python in a new process."""
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
+
+
+def simduct(*arguments, status=0):
+    result = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return json.loads(result.stdout) if "--json" in arguments else result.output

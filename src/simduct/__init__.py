@@ -9,7 +9,7 @@ from simduct.core.rewards import Shaping, tolerance
 from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.core.version import VERSION
-from simduct.engine.make import make, make_vec, to_sb3
+from simduct.engine.make import make, make_vec, supervise, to_sb3
 from simduct.learn.runs import load_policy
 from simduct.models.conformance import check_model
 from simduct.models.equations import Equations
@@ -36,6 +36,7 @@ __all__ = [
     "load_policy",
     "make",
     "make_vec",
+    "supervise",
     "to_sb3",
     "tolerance",
 ]

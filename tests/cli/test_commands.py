@@ -2,16 +2,7 @@ import json
 import textwrap
 
 import pytest
-from plants import ROOT, python
-from typer.testing import CliRunner
-
-from simduct.cli import app
-
-
-def simduct(*arguments, status=0):
-    result = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return json.loads(result.stdout) if "--json" in arguments else result.output
+from plants import ROOT, python, simduct
 
 
 def test_list():
@@ -86,6 +77,9 @@ def test_standard_output_holds_only_the_json(file):
         (["simduct/CartPole-v0", "--set", "clip=0,2"], "write the value as in"),
         (["simduct/CartPole-v0", "--device", "gpu"], "Try --device cpu"),
         (["simduct/CartPole-v0", "--model", "spice"], 'no model "spice"'),
+        (["simduct/CartPole-v0", "--workers", "2"], "not in workers"),
+        (["CartPole-v1", "--step-timeout", "0"], "step_timeout must be"),
+        (["CartPole-v7"], "cannot be made"),
         (["Blackjack-v1", "--model", "spice"], "not a simduct task"),
     ],
 )
@@ -103,3 +97,37 @@ def test_an_error_in_the_file_names_its_line(tmp_path):
 
 def test_bench_names_its_benchmarks():
     assert 'Did you mean "cartpole"' in simduct("bench", "cartpol", status=2)
+
+
+FRAGILE = """
+    import os
+    import gymnasium
+
+    class Fragile(gymnasium.Wrapper):
+        def step(self, action):
+            if self.np_random.random() < 0.002:
+                os._exit(1)
+            return self.env.step(action)
+
+    def factory():
+        assert "SIMDUCT_WORKER" in os.environ, "A simulator was opened in the parent."
+        return Fragile(gymnasium.make("CartPole-v1"))
+"""
+
+
+def test_training_goes_on_through_crashes_and_keeps_their_incidents(tmp_path):
+    (tmp_path / "fragile.py").write_text(textwrap.dedent(FRAGILE))
+    short = "--steps", 2000, "--episodes", 2, "--workers", 2, "--replay", "--json"
+    result = simduct("train", f"{tmp_path}/fragile.py:factory", "--out", tmp_path / "run", *short)
+    incidents = sorted((tmp_path / "run/incidents").iterdir())
+    assert len(incidents) >= result["faults"] > 0
+    assert simduct("replay", incidents[0], "--json")["reproduced"]
+
+
+def test_a_model_in_a_target_file_reaches_the_workers(tmp_path):
+    model = (ROOT / "tests/foreign.py").read_text()
+    (tmp_path / "cart.py").write_text(
+        f"{model}\nimport plants\npair = plants.slider_task(), Cart()"
+    )
+    scores = simduct("eval", f"{tmp_path}/cart.py:pair", "--episodes", 4, "--json")["scores"]
+    assert (scores["random"]["episodes"], scores["random"]["mean_length"]) == (4, 10)

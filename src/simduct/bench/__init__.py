@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from simduct.bench import footprint, stepping, training
+from simduct.bench import footprint, soak, stepping, training, workers
 from simduct.bench.timing import Figure
 
 BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
@@ -13,7 +13,11 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
     "threads": stepping.threads,
     "memory": footprint.memory,
     "start": footprint.start,
+    "workers": workers.cheap_steps,
+    "slow-steps": workers.slow_steps,
+    "idle": workers.idle,
     "ppo": training.ppo,
     "presets": training.presets,
+    "soak": soak.soak,
 }
-SLOW = ("presets",)
+SLOW = ("presets", "soak")

@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 
 from simduct.bench.timing import Figure, stepping_batch
-from simduct.engine.make import PROBLEMS
+from simduct.engine.naming import PROBLEMS
 
 _FIRST_STEP = """
 import os, sys, simduct

@@ -10,7 +10,8 @@ from typing import Any
 from simduct.bench.timing import Figure, Work, race
 from simduct.core.errors import require_extra
 from simduct.core.preset import Preset
-from simduct.engine.make import PROBLEMS, make_vec
+from simduct.engine.make import make_vec
+from simduct.engine.naming import PROBLEMS
 from simduct.learn.evaluation import evaluate, share_of_scripted
 from simduct.learn.runs import load_policy
 from simduct.learn.targets import find_target

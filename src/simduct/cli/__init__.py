@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from simduct.cli import bench, catalogue, learning
+from simduct.cli import bench, catalogue, learning, replay
 from simduct.core.version import VERSION
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 app.command("list")(catalogue.list_tasks)
 app.command("train")(learning.train)
 app.command("eval")(learning.evaluate)
+app.command("replay")(replay.replay)
 app.command("bench")(bench.bench)
 
 

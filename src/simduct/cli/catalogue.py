@@ -1,7 +1,7 @@
 """`simduct list`."""
 
 from simduct.cli.output import Json, answering, table
-from simduct.engine.make import PROBLEMS
+from simduct.engine.naming import PROBLEMS
 from simduct.tasks import summary
 
 

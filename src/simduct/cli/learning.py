@@ -18,8 +18,28 @@ from simduct.learn import evaluation, runs
 from simduct.learn.targets import find_target
 
 _TARGET = "A Gymnasium ID, or file.py:name."
+_WORKERS = "Workers, for all that is not compiled"
 
 Model = Annotated[str | None, typer.Option(help="Which of the task's models to use.")]
+Workers = Annotated[
+    int | None, typer.Option(help="Processes for the simulators.", rich_help_panel=_WORKERS)
+]
+StepTimeout = Annotated[
+    float | None,
+    typer.Option(help="Seconds after which a step counts as hung.", rich_help_panel=_WORKERS),
+]
+Replay = Annotated[
+    bool | None,
+    typer.Option(help="Restore a dead worker's other instances.", rich_help_panel=_WORKERS),
+]
+RecycleEpisodes = Annotated[
+    int | None,
+    typer.Option(help="Replace a worker after so many episodes.", rich_help_panel=_WORKERS),
+]
+RecycleMegabytes = Annotated[
+    float | None,
+    typer.Option(help="Replace a worker that has grown so large.", rich_help_panel=_WORKERS),
+]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Episodes = Annotated[
     int | None,
@@ -40,12 +60,25 @@ def train(
     episodes: Episodes = None,
     device: Annotated[str, typer.Option(help="Where PyTorch runs, such as cuda.")] = "cpu",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run in --out.")] = False,
+    workers: Workers = None,
+    step_timeout: StepTimeout = None,
+    replay: Replay = None,
+    recycle_episodes: RecycleEpisodes = None,
+    recycle_megabytes: RecycleMegabytes = None,
     as_json: Json = False,
 ) -> None:
     """Train a policy with PPO, and compare it with random and scripted play."""
     with answering(as_json) as answer:
         require_extra("torch", "train", "Training")
-        found = find_target(target, model)
+        found = find_target(
+            target,
+            model,
+            workers=workers,
+            step_timeout=step_timeout,
+            replay=replay,
+            recycle_episodes=recycle_episodes,
+            recycle_megabytes=recycle_megabytes,
+        )
         preset = _changed(
             found.preset, [*(settings or ()), *[f"steps={steps}"] * (steps is not None)]
         )
@@ -70,6 +103,7 @@ def train(
             f"Trained for {record['steps']:,} steps in {record['seconds']:.1f} s{faults}.\n",
             *_comparison(record["scores"]),
             f"The run is in {out}",
+            *[f"Its incidents are in {out / runs.INCIDENTS}"] * bool(record["faults"]),
         ]
         answer.status = FAILED if answer.data["mean_return"] is None else 0
 
@@ -80,19 +114,25 @@ def evaluate(
     seed: Seed = 0,
     model: Model = None,
     episodes: Episodes = None,
+    workers: Workers = None,
+    step_timeout: StepTimeout = None,
     as_json: Json = False,
 ) -> None:
     """Compare a trained policy with random and scripted play, on seeds that it never saw."""
     with answering(as_json) as answer:
+        given = {"workers": workers, "step_timeout": step_timeout}
+        supervision = {name: value for name, value in given.items() if value is not None}
         if Path(target).is_dir():
             if policy:
                 raise InputError(
                     f"{target} is a run and so is --policy. Give a target, or one run."
                 )
             policy, record = Path(target), runs.read_record(Path(target))
+            if model in (None, record["model"]):
+                supervision = record.get("supervision", {}) | supervision
             target, model = record["target"], model or record["model"]
         learned = runs.load_policy(policy) if policy else None
-        found = find_target(target, model)
+        found = find_target(target, model, **supervision)
         episodes = evaluation.default_episodes(found) if episodes is None else episodes
         measured = evaluation.evaluate(found, learned, episodes, seed)
         scores = {name: dataclasses.asdict(score) for name, score in measured.items()}
@@ -131,7 +171,7 @@ def _progress_bar(steps: int) -> Iterator[Callable[[Any], None]]:
     )
     live = console.is_terminal
     with progress.Progress(*columns, console=console, transient=True, disable=not live) as bar:
-        task = bar.add_task("compiling", total=steps)
+        task = bar.add_task("starting", total=steps)
         latest, tenths = "", 0
 
         def watch(now: Any) -> None:

@@ -3,38 +3,26 @@
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 
-from simduct.core.errors import InputError, require_count
-from simduct.core.model import Model
-from simduct.core.task import Task
+from simduct.core.errors import InputError
 from simduct.core.values import Floats, Shape
 from simduct.engine import rows
 from simduct.engine.binding import Binding
-from simduct.engine.faults import FaultLog, describe_fault
+from simduct.engine.evidence import task_incident
+from simduct.engine.faults import FaultLog
 from simduct.engine.fused import FusedRunner
 from simduct.engine.hosted import HostedRunner
 from simduct.engine.loop import Array, Entries, Flags, write_loop
-from simduct.engine.options import Seed, read_choices, read_seeds
+from simduct.engine.options import Seed, not_ready, read_choices, read_seeds
 from simduct.engine.program import write_program
 from simduct.engine.runner import Results, Runner
+from simduct.engine.setup import Setup
 from simduct.engine.spaces import explain_actions, flat_actions
 from simduct.engine.table import Table
-
-
-@dataclass(frozen=True)
-class Setup:
-    """How to run a task. `make_vec` describes the fields."""
-
-    task: Task
-    model: Model
-    compile: bool
-    threads: int | None
-    fault_limit: int
+from simduct.engine.tape import Tape
 
 
 class Batch:
@@ -45,19 +33,19 @@ class Batch:
         self.binding = Binding(setup.task, setup.model)
         self.table = Table(self.binding, count)
         self.count = self.table.count
-        self.faults = FaultLog(require_count("fault_limit", setup.fault_limit, 10**9))
+        self.faults = FaultLog(setup.fault_limit, setup.incidents)
         self._loop = _build_loop(self.binding, setup.compile)
         self._runner: Runner = (
             FusedRunner(self.binding, self.table, self._loop, setup.threads)
             if self.binding.stepper
-            else HostedRunner(self.binding, self.table, self._loop)
+            else HostedRunner(self.binding, self.table, self._loop, setup)
         )
+        self._tape = Tape(self.binding, self.table, wanted=setup.incidents is not None)
         self._horizon = float(setup.task.horizon or math.inf)
         self._action_type = np.int64 if setup.task.discrete else np.float64
         self._shown = (self.count, self.binding.observation_size), np.dtype(setup.task.dtype)
         self._everyone = np.ones(self.count, np.bool_)
-        self._ready = False
-        self._closed = False
+        self._seeded = self._ready = self._closed = False
 
     def new_observations(self) -> Array:
         return np.empty(*self._shown)
@@ -71,29 +59,41 @@ class Batch:
     ) -> Array:
         """Start new episodes, by default of every instance. Returns the observations of all."""
         if self._closed or (not self._ready and mask is not None and not mask.all()):
-            raise self._not_ready()
+            raise not_ready(self._closed)
         mask = self._everyone if mask is None else mask
         choices = read_choices(self.binding, options, self.count) if options else {}
-        if seed is not None or not self._ready:
-            given, seeds = read_seeds(seed, self.count)
-            if not self._ready and not given.all():
-                seeds[~given] = np.random.default_rng().integers(2**63, size=(~given).sum())
-                given[:] = True
-            self.table.seed(np.flatnonzero(given & mask), seeds[given & mask])
+        if seed is not None or not self._seeded:
+            self._seed(seed, mask)
+        return self.restart(mask, choices)
+
+    def restart(self, mask: Flags, choices: Mapping[str, Floats]) -> Array:
+        """`reset`, for seeded instances and with choices that have been read."""
         observations = self.new_observations()
         self._ready = False
         self._start(mask, choices, observations)
         self._ready = True
         return observations
 
+    @property
+    def draws(self) -> tuple[int, int]:
+        """The seed of instance 0, and the number of the episode that its next reset begins."""
+        if not self._seeded:
+            self._seed(None, self._everyone)
+        return self.table.seed_of(0), int(self.table.get(0, rows.EPISODE)) + 1
+
+    @draws.setter
+    def draws(self, position: tuple[int, int]) -> None:
+        self._seed(position[0], self._everyone)
+        self.table.set(0, rows.EPISODE, position[1] - 1)
+
     def step(self, actions: object, shape: Shape, results: Results) -> dict[int, str] | None:
         """Fill `results`. Returns the kind of each fault by instance, if there were any."""
         if not self._ready:
-            raise self._not_ready()
+            raise not_ready(self._closed)
         flat = flat_actions(actions, shape, self._action_type)
         if not self._loop["check"](flat):
             raise explain_actions(self.setup.task, flat)
-        if not self._runner.step(flat, results, self._horizon):
+        if not self._runner.step(flat, self._tape.next(self.table), results, self._horizon):
             return None
         self._ready = False  # In case the faults are too many.
         faulted = self.table.row(rows.FAULT) != 0
@@ -107,7 +107,7 @@ class Batch:
 
     def signals(self) -> dict[str, Floats]:
         if not self._ready:
-            raise self._not_ready()
+            raise not_ready(self._closed)
         return {name: self.table.signal(name) for name in self.binding.slots}
 
     def details(self) -> dict[str, dict[str, Array]]:
@@ -128,10 +128,19 @@ class Batch:
         """A copy is built anew, as machine code and threads cannot be pickled, and then filled."""
         if self._ready and not self.binding.stepper:
             raise InputError("An environment cannot be copied while its simulators are running.")
-        return Batch, (self.setup, self.count), (self.table.state, self.faults, self._ready)
+        kept = self.table.state, self.faults, self._tape, self._seeded, self._ready
+        return Batch, (self.setup, self.count), kept
 
-    def __setstate__(self, state: tuple[Floats, FaultLog, bool]) -> None:
-        self.table.state[...], self.faults, self._ready = state
+    def __setstate__(self, kept: tuple[Floats, FaultLog, Tape, bool, bool]) -> None:
+        self.table.state[...], self.faults, self._tape, self._seeded, self._ready = kept
+
+    def _seed(self, seed: Seed, mask: Flags) -> None:
+        given, seeds = read_seeds(seed, self.count)
+        if not self._seeded and not given.all():
+            seeds[~given] = np.random.default_rng().integers(2**63, size=(~given).sum())
+            given[:] = True
+        self.table.seed(np.flatnonzero(given & mask), seeds[given & mask])
+        self._seeded = True
 
     def _start(self, mask: Flags, choices: Mapping[str, Floats], observations: Array) -> None:
         """Reset the masked instances, and again those whose reset faults."""
@@ -142,6 +151,8 @@ class Batch:
                     chosen = choices[name][indices] if name in choices else math.nan
                     self.table.set(indices, self.binding.slots[name].rows, chosen)
             self._loop["draw"](self.table.state, mask, bool(choices))
+            if choices:
+                self._tape.note_choices(self.table, indices, choices)
             self._runner.start(mask)
             if not self._loop["settle"](self.table.state, mask, observations):
                 return
@@ -152,15 +163,17 @@ class Batch:
         kinds = {}
         for index in np.flatnonzero(faulted).tolist():
             kinds[index] = rows.FAULTS[int(self.table.get(index, rows.FAULT))]
-            said = self._runner.explain(index)
-            describe = functools.partial(describe_fault, self.binding, self.table, index, said)
-            self.faults.add(index, int(self.table.get(index, rows.RESETS)), kinds[index], describe)
+            failure = self._runner.explain(index)
+            if failure and failure.bystander:
+                self.faults.counts[kinds[index]] += 1
+                continue
+            evidence = self.setup, self.binding, self.table, self._tape, index, failure
+            episode, step = (int(self.table.get(index, row)) for row in (rows.RESETS, rows.STEP))
+            incident = functools.partial(task_incident, *evidence)
+            self._runner.distrust(
+                index, self.faults.add(index, episode, step, kinds[index], incident)
+            )
         return kinds
-
-    def _not_ready(self) -> Exception:
-        if self._closed:
-            return ClosedEnvironmentError("This environment has been closed. Make a new one.")
-        return ResetNeeded("Call reset() first, for all instances.")
 
 
 def _build_loop(binding: Binding, compiled: bool) -> Entries:

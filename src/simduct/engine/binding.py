@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simduct.core.distributions import Distribution
 from simduct.core.errors import InputError, require_count
@@ -136,6 +137,10 @@ class Binding:
     def drives(self) -> list[str]:
         """The derived signals that are inputs of the model, and so come before its step."""
         return [name for name in self.derived if name in self.interface.inputs]
+
+    def rows_of(self, names: Iterable[str]) -> NDArray[np.uintp]:
+        slots = [self.slots[name] for name in names]
+        return np.array([slot.row + k for slot in slots for k in range(slot.size)], np.uintp)
 
     def affected_by(self, names: Iterable[str]) -> list[str]:
         """The derived signals, drives apart, that change when `names` do; in order."""

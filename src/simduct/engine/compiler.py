@@ -19,6 +19,7 @@ from simduct.engine.binding import Binding
 from simduct.engine.diagnosis import explain_failure
 from simduct.engine.freezer import Freezer
 from simduct.engine.loop import Entries
+from simduct.engine.tape import tape_type
 
 _MOST_LOADED = 100
 _loaded: dict[str, Entries] = {}
@@ -90,6 +91,7 @@ def _signature(binding: Binding, function: Callable[..., Any]) -> tuple[Any, ...
     by_name = {
         "state": types.float64[:, :, ::1],
         "actions": (types.int64 if binding.task.discrete else types.float64)[::1],
+        "taped": numba.from_dtype(tape_type(binding.task))[::1],
         "observations": numba.from_dtype(np.dtype(binding.task.dtype))[:, ::1],
         "rewards": types.float64[::1],
         "terminated": flags,

@@ -1,18 +1,19 @@
 """One instance, as a Gymnasium `Env`."""
 
-from collections import Counter
 from typing import Any
 
 import gymnasium
 from gymnasium.error import ResetNeeded
 
 from simduct.core.values import Value
-from simduct.engine.batch import Batch, Setup
+from simduct.engine.batch import Batch
+from simduct.engine.faults import ReportsFaults
 from simduct.engine.loop import Array
+from simduct.engine.setup import Setup
 from simduct.engine.spaces import action_space, observation_space
 
 
-class Env(gymnasium.Env[Array, Any]):
+class Env(gymnasium.Env[Array, Any], ReportsFaults):
     """What `simduct.make` returns."""
 
     def __init__(self, setup: Setup, *, details: bool) -> None:
@@ -22,15 +23,20 @@ class Env(gymnasium.Env[Array, Any]):
         self.observation_space = observation_space(setup.task)
         self.action_space = action_space(setup.task)
         self._batch = Batch(setup, 1)
+        self._fault_log = self._batch.faults
         self._details = details
         self._action_shape = self.action_space.shape or ()
         self._outcome = self._batch.new_results()[1:]
         self._ended = False
 
     @property
-    def faults(self) -> Counter[str]:
-        """How many faults of each kind there have been, those of retried resets included."""
-        return self._batch.faults.counts.copy()
+    def draws(self) -> tuple[int, int]:
+        """The seed and the number of the next episode: all that its random draws depend on."""
+        return self._batch.draws
+
+    @draws.setter
+    def draws(self, position: tuple[int, int]) -> None:
+        self._batch.draws = position
 
     def signals(self) -> dict[str, Value]:
         """Every signal's true value now, in the task's units."""

@@ -1,15 +1,16 @@
-"""Counts and explains faults, and gives up when they keep coming."""
+"""Counts faults, keeps their incidents, and gives up when they keep coming."""
 
 import logging
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 
-import numpy as np
+from simduct.core.errors import FaultError, require_count
+from simduct.engine.incidents import Incident, save_incident
 
-from simduct.core.errors import FaultError
-from simduct.engine import rows
-from simduct.engine.binding import Binding
-from simduct.engine.table import Table
+FAULT_LIMIT = 20
+MOST_INCIDENTS = 100  # Of each kind, so that a flood of one cannot hide another.
+LONG_EPISODE = 1000  # Steps. An episode that got this far was mostly sound, however it ended.
 
 _MOST_WARNINGS = 3
 
@@ -17,52 +18,87 @@ _log = logging.getLogger("simduct")
 
 
 class FaultLog:
-    """The faults of one batch. It raises once `limit` episodes of an instance fault in a row."""
+    """The faults of one batch. It raises once `limit` episodes of an instance fault in a row.
 
-    def __init__(self, limit: int) -> None:
+    Attributes:
+        target: The TARGET and the name of its model, where a command knows them.
+        last: The last fault that was looked into.
+    """
+
+    def __init__(self, limit: int, folder: Path | None) -> None:
+        self.limit = require_count("fault_limit", limit, 10**9)
         self.counts: Counter[str] = Counter()
-        self._limit = limit
+        self.files: list[Path] = []
+        self.target: tuple[str, str | None] | None = None
+        self.last: Incident | None = None
+        self._folder = folder
+        self._added: Counter[str] = Counter()
         self._streaks: dict[int, tuple[int, int]] = {}
 
-    def add(self, index: int, episode: int, kind: str, describe: Callable[[], str]) -> None:
-        """Record a fault in the `episode`-th episode that an instance has ever begun."""
+    def add(
+        self, index: int, episode: int, step: int, kind: str, investigate: Callable[[], Incident]
+    ) -> int:
+        """Record a fault in the `episode`-th episode that an instance has ever begun.
+
+        Returns how many of its episodes have now faulted in a row.
+        """
         self.counts[kind] += 1
+        self._added[kind] += 1
         last, streak = self._streaks.get(index, (episode, 0))
-        streak = streak + 1 if last == episode - 1 else 1
+        streak = streak + 1 if last == episode - 1 and step < LONG_EPISODE else 1
         self._streaks[index] = episode, streak
-        if streak >= self._limit:
+        fatal, total = streak >= self.limit, self._added.total()
+        saved = self._folder and (fatal or self._added[kind] <= MOST_INCIDENTS)
+        if not (fatal or saved or total <= _MOST_WARNINGS):
+            return streak
+        incident = investigate()
+        self.last = incident
+        account = incident.account
+        if saved and (file := self._save(incident)):
+            account += f"\nTo run it again: simduct replay {file}"
+        if fatal:
             raise FaultError(
                 f"{streak} episodes in a row ended in a fault, which is the fault_limit. "
-                f'The last was "{kind}" in instance {index}, {describe()}'
+                f"The last was {account}"
             )
-        if (total := self.counts.total()) <= _MOST_WARNINGS:
+        if total <= _MOST_WARNINGS:
             more = "\nFurther faults are counted, but not logged." * (total == _MOST_WARNINGS)
-            _log.warning('simduct: fault "%s" in instance %d, %s%s', kind, index, describe(), more)
+            _log.warning("simduct: fault %s%s", account, more)
+        return streak
+
+    def _save(self, incident: Incident) -> Path | None:
+        assert self._folder
+        if self.target:
+            incident.target, incident.model = self.target
+        try:
+            self.files.append(save_incident(self._folder, incident))
+        except OSError as error:
+            _log.warning(
+                "simduct cannot keep incidents in %s (%s), and goes on without them. "
+                "Pass another folder as incidents=.",
+                *(self._folder, error.strerror),
+            )
+            self._folder = None
+            return None
+        return self.files[-1]
 
 
-def describe_fault(binding: Binding, table: Table, index: int, said: str | None) -> str:
-    """When an instance faulted, and why. `said` is the simulator's own account, if it gave one."""
-    step, episode = int(table.get(index, rows.STEP)), int(table.get(index, rows.EPISODE))
-    moment = f"step {step}" if step else "the reset"
-    when = f"at {moment} of episode {episode} of seed {table.seed_of(index)}"
-    if said is not None:
-        return f"{when}:\n{said.rstrip()}"
-    if table.get(index, rows.FAULT) == rows.ERROR:
-        return f"{when}: a function raised an exception. Pass compile=False to see it."
-    return f"{when}: {_first_bad_value(binding, table, index)}"
+class ReportsFaults:
+    """What every environment of simduct tells of its faults."""
+
+    _fault_log: FaultLog
+
+    @property
+    def faults(self) -> Counter[str]:
+        """How many faults of each kind there have been, those of retried resets included."""
+        return self._fault_log.counts.copy()
+
+    @property
+    def incidents(self) -> list[Path]:
+        """The incident files that it has written."""
+        return list(self._fault_log.files)
 
 
-def _first_bad_value(binding: Binding, table: Table, index: int) -> str:
-    for name in dict.fromkeys([*binding.starts, *binding.interface.outputs, *binding.derived]):
-        slot = binding.slots[name]
-        values = table.get(index, slot.rows)
-        if len(bad := values[~((values >= slot.sane[0]) & (values <= slot.sane[1]))]):
-            value = f"{slot.to_task(bad[0]):.6g} {slot.unit or ''}".rstrip()
-            bound = ", past its sanity bound" * bool(abs(bad[0]) <= rows.LARGEST)
-            simulated = binding.stepper and name in binding.interface.states
-            remedy = " A smaller solver step may cure it." * bool(simulated)
-            return f'signal "{name}" is {value}{bound}.{remedy}'
-    for name, term in binding.terms.items():
-        if not np.abs(reward := table.get(index, term.row)) <= rows.LARGEST:
-            return f'reward "{name}" is {reward:.6g}.'
-    return "a function overflowed, divided by zero or left its domain."
+def name_target(env: ReportsFaults, target: str, model: str | None) -> None:
+    """Have an environment's incidents name the TARGET that it was made from."""
+    env._fault_log.target = target, model

@@ -3,13 +3,13 @@
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
-
 from simduct.core.errors import require_count
 from simduct.engine.binding import Binding
+from simduct.engine.cores import usable_cores
 from simduct.engine.loop import Array, Entries, Flags
 from simduct.engine.runner import Results
 from simduct.engine.table import Table
+from simduct.engine.workers.messages import Failure
 
 MOST_THREADS = 1024
 _WORK_PER_THREAD = 32_768  # Solver steps. With less, waking a thread costs more than it saves.
@@ -24,7 +24,7 @@ class FusedRunner:
         blocks = len(table.state)
         if threads is None:
             work = table.count * (binding.substeps + 1)
-            threads = max(1, min(_usable_cores(), work // _WORK_PER_THREAD))
+            threads = max(1, min(usable_cores(), work // _WORK_PER_THREAD))
         threads = min(require_count("threads", threads, MOST_THREADS), blocks)
         cuts = [blocks * thread // threads for thread in range(threads + 1)]
         self._own, *self._others = itertools.pairwise(cuts)
@@ -33,23 +33,20 @@ class FusedRunner:
     def start(self, mask: Flags) -> None:
         """A fused model has no state but its signals."""
 
-    def step(self, actions: Array, results: Results, horizon: float) -> int:
+    def step(self, actions: Array, taped: Array, results: Results, horizon: float) -> int:
         if self._pool is None:
-            return self._step(self._state, actions, *results, horizon, *self._own)  # type: ignore[no-any-return]
-        arguments = (self._state, actions, *results, horizon)
+            return self._step(self._state, actions, taped, *results, horizon, *self._own)  # type: ignore[no-any-return]
+        arguments = (self._state, actions, taped, *results, horizon)
         others = [self._pool.submit(self._step, *arguments, *span) for span in self._others]
         faults: int = self._step(*arguments, *self._own)
         return faults + sum(other.result() for other in others)
 
-    def explain(self, index: int) -> str | None:
+    def explain(self, index: int) -> Failure | None:
         return None
+
+    def distrust(self, index: int, streak: int) -> None:
+        """A reset leaves nothing of a fault."""
 
     def close(self) -> None:
         if self._pool:
             self._pool.shutdown()
-
-
-def _usable_cores() -> int:
-    process = psutil.Process()
-    allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else MOST_THREADS
-    return int(min(allowed, psutil.cpu_count(logical=False) or 1))

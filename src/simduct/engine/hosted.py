@@ -1,48 +1,60 @@
-"""The runner whose model is stepped from Python, between the two halves of the compiled loop."""
+"""The runner whose simulators are in workers, between the two halves of the compiled loop."""
 
-import contextlib
-import traceback
-from collections.abc import Callable, Iterable, Mapping
+import dataclasses
+import functools
 
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.model import Simulator
+from simduct.core.model import Interface
 from simduct.core.values import Value
 from simduct.engine import draws, rows
 from simduct.engine.binding import Binding
 from simduct.engine.loop import Array, Entries, Flags
 from simduct.engine.runner import Results
-from simduct.engine.table import Table
+from simduct.engine.setup import Setup
+from simduct.engine.simulator import SimulatorEnv
+from simduct.engine.table import Indices, Table
+from simduct.engine.workers.messages import Failure, Replies, Start
+from simduct.engine.workers.pool import Pool
+from simduct.engine.workers.supervision import MOST_WORKERS, Supervision
 
 _SEED_STREAM = draws.stream_of("seed", "simulator")
 
 
 class HostedRunner:
-    """Holds one simulator an instance, in this process. Each is opened when first needed."""
+    """The task stays in this process; workers only advance simulators. They start at a reset."""
 
-    def __init__(self, binding: Binding, table: Table, loop: Entries) -> None:
-        if table.count > 1 and not binding.interface.shares_process:
-            raise InputError(
-                f"This model allows one simulator in a process, but num_envs is {table.count}. "
-                "Use num_envs=1."
-            )
+    def __init__(self, binding: Binding, table: Table, loop: Entries, setup: Setup) -> None:
         self._binding = binding
         self._table = table
         self._loop = loop
-        self._simulators: dict[int, Simulator] = {}
-        self._said: dict[int, str] = {}
+        self._fault_limit = setup.fault_limit
+        self._supervision = _fitted(setup.supervision, binding.interface, table.count)
+        self._inputs = binding.rows_of(binding.interface.inputs)
+        self._outputs = binding.rows_of(binding.interface.outputs)
+        self._failures: dict[int, Failure] = {}
+
+    @functools.cached_property
+    def _pool(self) -> Pool:
+        factory = functools.partial(SimulatorEnv, self._binding.model, self._binding.task.period)
+        return Pool([factory] * self._table.count, self._supervision, self._fault_limit)
 
     def start(self, mask: Flags) -> None:
-        for index in np.flatnonzero(mask & (self._table.row(rows.FAULT) == 0)).tolist():
-            self._attempt(self._reset, index)
+        indices = np.flatnonzero(mask & (self._table.row(rows.FAULT) == 0))
+        starts = {i: Start(self._seed(i), self._start_values(i)) for i in indices.tolist()}
+        self._take(indices, self._pool.reset(starts))
 
-    def step(self, actions: Array, results: Results, horizon: float) -> int:
-        state = self._table.state
-        waiting = self._table.row(rows.ENDED) != 0
-        self._loop["act"](state, actions)
-        for index in np.flatnonzero(~waiting & (self._table.row(rows.FAULT) == 0)).tolist():
-            self._attempt(self._advance, index)
+    def step(self, actions: Array, taped: Array, results: Results, horizon: float) -> int:
+        table, state = self._table, self._table.state
+        waiting = table.row(rows.ENDED) != 0
+        self._loop["act"](state, actions, taped)
+        inputs = table.columns(self._inputs)
+        if not (finite := np.isfinite(inputs)).all():  # A simulator may be hardware.
+            table.set(np.flatnonzero(~finite.all(axis=1)), rows.FAULT, rows.DIVERGED)
+        indices = np.flatnonzero(~waiting & (table.row(rows.FAULT) == 0))
+        chosen = None if len(indices) == table.count else indices.tolist()
+        self._take(indices, self._pool.step(chosen, inputs))
         faults: int = self._loop["conclude"](state, *results, horizon)
         if waiting.any():
             observations, rewards, terminated, truncated = results
@@ -53,43 +65,54 @@ class HostedRunner:
             terminated[waiting] = truncated[waiting] = False
         return faults
 
-    def explain(self, index: int) -> str | None:
-        return self._said.pop(index, None)
+    def explain(self, index: int) -> Failure | None:
+        if failure := self._failures.pop(index, None):
+            return failure
+        return Failure("diverged", "", self._pool.last_output(index))
+
+    def distrust(self, index: int, streak: int) -> None:
+        self._pool.distrust(index, streak)
 
     def close(self) -> None:
-        with contextlib.ExitStack() as stack:
-            while self._simulators:
-                stack.callback(self._simulators.popitem()[1].close)
+        if pool := vars(self).get("_pool"):
+            pool.close()
 
-    def _reset(self, index: int) -> Mapping[str, Value]:
-        if index not in self._simulators:
-            self._simulators[index] = self._binding.model.open(self._binding.task.period)
-        values = self._values(index, self._binding.interface.settable)
+    def _seed(self, index: int) -> int:
         with np.errstate(over="ignore"):
             key = draws.key_of(self._table.state[index // rows.LANES], index % rows.LANES)
-            seed = int(draws.uniform(key, _SEED_STREAM) * 2**31)
-        chosen = {name: value for name, value in values.items() if not np.isnan(value).any()}
-        return self._simulators[index].reset(chosen, seed)
+            return int(draws.uniform(key, _SEED_STREAM) * 2**31)
 
-    def _advance(self, index: int) -> Mapping[str, Value]:
-        return self._simulators[index].advance(self._values(index, self._binding.interface.inputs))
-
-    def _values(self, index: int, names: Iterable[str]) -> dict[str, Value]:
-        slots = {name: self._binding.slots[name] for name in names}
+    def _start_values(self, index: int) -> dict[str, Value]:
+        """A state that is NaN was not chosen, and is left to the simulator."""
+        slots = {name: self._binding.slots[name] for name in self._binding.interface.settable}
+        values = {name: self._table.get(index, slot.rows) for name, slot in slots.items()}
         return {
-            name: self._table.get(index, slot.rows).reshape(slot.shape).copy()[()]
-            for name, slot in slots.items()
+            name: value.reshape(slots[name].shape).copy() if slots[name].shape else value.item()
+            for name, value in values.items()
+            if not np.isnan(value).any()
         }
 
-    def _attempt(self, call: Callable[[int], Mapping[str, Value]], index: int) -> None:
-        try:
-            outputs = call(index)
-            for name in self._binding.interface.outputs:
-                slot = self._binding.slots[name]
-                self._table.set(index, slot.rows, np.reshape(outputs[name], slot.size))
-        except Exception:
-            self._said[index] = traceback.format_exc()
-            self._table.set(index, rows.FAULT, rows.ERROR)
-            if simulator := self._simulators.pop(index, None):
-                with contextlib.suppress(Exception):
-                    simulator.close()
+    def _take(self, indices: Indices, replies: Replies) -> None:
+        """Copy the outputs to the table. Those that diverged too, so that they can be named."""
+        for index, failure in replies.failures.items():
+            self._failures[index] = failure
+            self._table.set(index, rows.FAULT, rows.FAULTS.index(failure.kind))
+            if failure.kind != "diverged":
+                indices = indices[indices != index]
+        self._table.set_columns(indices, self._outputs, self._pool.board.columns[()][indices])
+
+
+def _fitted(supervision: Supervision, interface: Interface, count: int) -> Supervision:
+    """Fill in what the model declares, and refuse what goes beyond that."""
+    if supervision.replay and not interface.replays:
+        raise InputError("This model does not declare that it replays. Leave out replay.")
+    workers = supervision.workers
+    if not interface.shares_process:
+        if count > (workers or MOST_WORKERS):
+            raise InputError(
+                f"This model allows one simulator in a process, but {count:,} instances would "
+                f"share {workers or MOST_WORKERS:,} workers. Lower num_envs, or raise workers."
+            )
+        workers = count
+    replay = interface.replays if supervision.replay is None else supervision.replay
+    return dataclasses.replace(supervision, workers=workers, replay=replay)

@@ -49,8 +49,10 @@ def write_loop(binding: Binding, program: Program) -> Entries:
         [np.full(s.size, len(s.levels) - 1 if s.levels else largest) for s in signals]
     )
 
-    def act_on(state: Floats, block: int, count: int, actions: Array) -> None:
+    def act_on(state: Floats, block: int, count: int, actions: Array, taped: Array) -> None:
         x, first = block_of(state, block), block * LANES
+        for k in range(count * action_size):
+            taped[unsigned(first * action_size + k)] = actions[unsigned(first * action_size + k)]
         for i in lanes(count):
             x[STEP, i] += 1.0
             for k in range(action_size):
@@ -121,6 +123,7 @@ def write_loop(binding: Binding, program: Program) -> Entries:
     def step(
         state: Floats,
         actions: Array,
+        taped: Array,
         observations: Array,
         rewards: Floats,
         terminated: Flags,
@@ -133,7 +136,7 @@ def write_loop(binding: Binding, program: Program) -> Entries:
         faults = 0
         for block in range(start, stop):
             x, count = block_of(state, block), min(LANES, len(rewards) - block * LANES)
-            act_on(state, block, count, actions)
+            act_on(state, block, count, actions, taped)
             for n in range(substeps):
                 sweep(program.substep, x, count, n)
             judge_on(state, block, count)
@@ -169,10 +172,11 @@ def write_loop(binding: Binding, program: Program) -> Entries:
                 faults += mask[block * LANES + i] & (x[FAULT, i] != 0.0)
         return faults
 
-    def act(state: Floats, actions: Array) -> None:
+    def act(state: Floats, actions: Array, taped: Array) -> None:
         """The part of `step` before the model advances."""
         for block in range(len(state)):
-            act_on(state, block, min(LANES, len(actions) // action_size - block * LANES), actions)
+            count = min(LANES, len(actions) // action_size - block * LANES)
+            act_on(state, block, count, actions, taped)
 
     def conclude(
         state: Floats,

@@ -1,26 +1,29 @@
 """The functions that make environments, and their counterparts in Gymnasium's registry."""
 
 import dataclasses
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
 from gymnasium.vector import AutoresetMode
 
 from simduct.core.errors import InputError, require_extra, suggest
-from simduct.core.model import Model
+from simduct.core.model import Fusable, Model
 from simduct.core.problem import Problem
 from simduct.core.task import Task
-from simduct.engine.batch import Setup
 from simduct.engine.env import Env
+from simduct.engine.faults import FAULT_LIMIT, FaultLog
+from simduct.engine.incidents import Folder, read_folder
+from simduct.engine.naming import PROBLEMS
+from simduct.engine.setup import Setup
+from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
+from simduct.engine.workers.pool import Factory
+from simduct.engine.workers.supervision import Supervision
 
 if TYPE_CHECKING:
     from stable_baselines3.common.vec_env import VecEnv
-
-FAULT_LIMIT = 20
-
-PROBLEMS: dict[str, Problem] = {}
-"""The registered problems, by their Gymnasium ID."""
 
 
 def make(
@@ -30,10 +33,11 @@ def make(
     compile: bool = True,
     details: bool = False,
     fault_limit: int = FAULT_LIMIT,
+    incidents: Folder = True,
+    **supervision: Any,
 ) -> Env:
     """One instance of a task on a model. The arguments are those of `make_vec`."""
-    problem = as_problem(task, model)
-    setup = Setup(problem.task, problem.choose(model), compile, 1, fault_limit)
+    setup = _set_up(task, model, supervision, compile, 1, fault_limit, read_folder(incidents))
     return Env(setup, details=details)
 
 
@@ -48,6 +52,8 @@ def make_vec(
     compile: bool = True,
     details: bool = False,
     fault_limit: int = FAULT_LIMIT,
+    incidents: Folder = True,
+    **supervision: Any,
 ) -> VectorEnv:
     """A batch of instances of a task on a model.
 
@@ -62,10 +68,44 @@ def make_vec(
         details: Report each reward term in `info["rewards"]`, and each end condition in
             `info["ends"]`.
         fault_limit: Raise `FaultError` once this many episodes of one instance fault in a row.
+        incidents: The folder for the files that faults leave, or False for none.
+        supervision: For a model that runs in workers: `workers`, `step_timeout` and the other
+            options of `supervise`. `replay` is on if the model declares that it replays.
     """
-    problem = as_problem(task, model)
-    setup = Setup(problem.task, problem.choose(model), compile, threads, fault_limit)
+    setup = _set_up(task, model, supervision, compile, threads, fault_limit, read_folder(incidents))
     return VectorEnv(setup, num_envs, autoreset_mode=autoreset_mode, details=details, copy=copy)
+
+
+def supervise(
+    env_fns: Iterable[Factory],
+    *,
+    workers: int | None = None,
+    step_timeout: float | None = None,
+    replay: bool | None = None,
+    autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    fault_limit: int = FAULT_LIMIT,
+    incidents: Folder = True,
+    **supervision: Any,
+) -> SupervisedEnv:
+    """Any Gymnasium environments as a batch, in worker processes that may crash or hang.
+
+    Args:
+        env_fns: A function for each instance that makes it, as `AsyncVectorEnv` takes.
+        workers: The processes that share the instances. By default, one for each core.
+        step_timeout: The seconds that one instance may take for a step; 60 by default.
+        replay: Restore the instances that shared a dead worker by running their episodes again.
+            Turn it on only if the environment depends on nothing but its seed, `np_random` and
+            actions, and if repeating its steps does no harm.
+        autoreset_mode: One of Gymnasium's three.
+        fault_limit: Raise `FaultError` once this many episodes of one instance fault in a row.
+        incidents: The folder for the files that faults leave, or False for none.
+        supervision: `start_timeout`, `reset_timeout` and `close_timeout` in seconds;
+            `replay_steps`, the longest episode that is replayed; and `recycle_episodes` or
+            `recycle_megabytes`, after which a worker is replaced between episodes.
+    """
+    named = {"workers": workers, "step_timeout": step_timeout, "replay": replay}
+    log = FaultLog(fault_limit, read_folder(incidents))
+    return SupervisedEnv(env_fns, Supervision.of(named | supervision), autoreset_mode, log)
 
 
 def to_sb3(envs: gymnasium.vector.VectorEnv[Any, Any, Any]) -> "VecEnv":
@@ -87,6 +127,25 @@ def as_problem(task: Task | Problem | str, model: Any) -> Problem:
             raise InputError(f'The catalogue has no "{task}". {suggest(task, PROBLEMS)}')
         return PROBLEMS[task]
     return task if isinstance(task, Problem) else Problem(task, model)
+
+
+def _set_up(
+    task: Task | Problem | str,
+    model: Model | str | None,
+    supervision: Mapping[str, Any],
+    compile: bool,
+    threads: int | None,
+    fault_limit: int,
+    incidents: Path | None,
+) -> Setup:
+    problem = as_problem(task, model)
+    chosen, options = problem.choose(model), Supervision.of(supervision)
+    if isinstance(chosen, Fusable) and options != Supervision():
+        given = ", ".join(name for name, value in supervision.items() if value is not None)
+        raise InputError(
+            f"This model runs inside the compiled loop, and not in workers. Leave out {given}."
+        )
+    return Setup(problem.task, chosen, compile, threads, fault_limit, incidents, options)
 
 
 def register(name: str, problem: Problem, reward_threshold: float | None) -> None:

@@ -1,10 +1,12 @@
-"""Reads the seed and the options of `reset`."""
+"""Reads the autoreset mode, and the seed and the options of `reset`."""
 
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.error import ClosedEnvironmentError, ResetNeeded
+from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from simduct.core.errors import InputError, suggest
@@ -16,21 +18,52 @@ from simduct.engine.loop import Flags
 Seed = int | Sequence[int | None] | None
 
 
-def read_seeds(seed: Seed, count: int) -> tuple[Flags, NDArray[np.uint64]]:
-    """Which instances get a seed, and the seeds. A single `s` gives instance `i` the seed s + i."""
+def list_seeds(seed: Seed, count: int) -> list[int | None]:
+    """A seed or None for each instance. A single `s` gives instance `i` the seed s + i."""
     if not isinstance(seed, Sequence | np.ndarray):
-        seeds = np.arange(count, dtype=np.uint64) + np.uint64(0 if seed is None else _whole(seed))
-        return np.full(count, seed is not None), seeds
+        return [None] * count if seed is None else [*range(_whole(seed), _whole(seed) + count)]
     if len(seed) != count:
         raise InputError(f"A list of seeds needs one for each of {count} instances: {seed!r}.")
-    given = np.array([each is not None for each in seed])
-    return given, np.array([0 if each is None else _whole(each) for each in seed], np.uint64)
+    return [None if each is None else _whole(each) for each in seed]
+
+
+def read_seeds(seed: Seed, count: int) -> tuple[Flags, NDArray[np.uint64]]:
+    """The same for a batch of any size: which instances get a seed, and the seeds in 64 bits."""
+    if not isinstance(seed, Sequence | np.ndarray):
+        first = np.uint64(0 if seed is None else _whole(seed) % 2**64)
+        return np.full(count, seed is not None), np.arange(count, dtype=np.uint64) + first
+    seeds = list_seeds(seed, count)
+    given = np.array([each is not None for each in seeds])
+    return given, np.array([(each or 0) % 2**64 for each in seeds], np.uint64)
 
 
 def _whole(seed: object) -> int:
     if not isinstance(seed, numbers.Integral) or int(seed) < 0:
         raise InputError(f"A seed must be a whole number that is not negative, not {seed!r}.")
-    return int(seed) % 2**64
+    return int(seed)
+
+
+def read_autoreset_mode(mode: AutoresetMode | str) -> AutoresetMode:
+    try:
+        return AutoresetMode(mode)
+    except ValueError:
+        names = [each.value for each in AutoresetMode]
+        raise InputError(
+            f"There is no autoreset mode {mode!r}. {suggest(str(mode), names)}"
+        ) from None
+
+
+def reset_needed() -> ResetNeeded:
+    return ResetNeeded(
+        "An episode has ended, and autoreset is disabled. First call "
+        'reset(options={"reset_mask": terminated | truncated}).'
+    )
+
+
+def not_ready(closed: bool) -> Exception:
+    if closed:
+        return ClosedEnvironmentError("This environment has been closed. Make a new one.")
+    return ResetNeeded("Call reset() first, for all instances.")
 
 
 def read_mask(mask: object, count: int) -> Flags:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from simduct.core.distributions import Choice, Normal, Uniform
 from simduct.core.formula import Formula
@@ -55,14 +54,9 @@ def write_program(binding: Binding) -> Program:
 
 
 def _clear(code: Writer, binding: Binding) -> None:
-    table = code.refer("rows", _rows_of(binding, binding.settable))
+    table = code.refer("rows", binding.rows_of(binding.settable))
     with code.function("clear"), code.block(f"for k in range(len({table})):"):
         code.line(f"x[{table}[k], i] = nan")
-
-
-def _rows_of(binding: Binding, names: Iterable[str]) -> NDArray[np.uintp]:
-    slots = [binding.slots[name] for name in names]
-    return np.array([slot.row + k for slot in slots for k in range(slot.size)], np.uintp)
 
 
 def _draw(code: Writer, binding: Binding) -> None:
@@ -75,7 +69,7 @@ def _draw(code: Writer, binding: Binding) -> None:
     others = {name: start for name, start in binding.starts.items() if name not in constants}
     with code.function("draw"):
         if constants:
-            table = code.refer("rows", _rows_of(binding, constants))
+            table = code.refer("rows", binding.rows_of(constants))
             values = code.refer("table", np.concatenate([*constants.values()]))
             with code.block(f"for k in range(len({table})):"):
                 code.line(f"chosen = x[{table}[k], i]")

@@ -4,6 +4,7 @@ from typing import Protocol, TypeAlias
 
 from simduct.core.values import Floats
 from simduct.engine.loop import Array, Flags
+from simduct.engine.workers.messages import Failure
 
 Results: TypeAlias = tuple[Array, Floats, Flags, Flags]
 """The arrays that a step fills: observations, rewards, terminated and truncated."""
@@ -13,10 +14,16 @@ class Runner(Protocol):
     def start(self, mask: Flags) -> None:
         """Reset the model of the masked instances, to the start values that were drawn."""
 
-    def step(self, actions: Array, results: Results, horizon: float) -> int:
-        """Step or restart every instance. Returns how many faults there may have been."""
+    def step(self, actions: Array, taped: Array, results: Results, horizon: float) -> int:
+        """Step or restart every instance, and copy the actions to `taped`.
 
-    def explain(self, index: int) -> str | None:
-        """What the simulator said about an instance's fault."""
+        Returns how many faults there may have been.
+        """
+
+    def explain(self, index: int) -> Failure | None:
+        """What is known of an instance's fault besides its signals."""
+
+    def distrust(self, index: int, streak: int) -> None:
+        """Learn that this many episodes of an instance have now faulted in a row."""
 
     def close(self) -> None: ...

@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 
 from simduct.core.errors import InputError
 from simduct.engine.loop import Array
+from simduct.engine.supervised import SupervisedEnv
 
 
 class Sb3Env(VecEnv):
@@ -20,6 +21,7 @@ class Sb3Env(VecEnv):
 
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
         self.envs = envs
+        self._supervised = envs.unwrapped if isinstance(envs.unwrapped, SupervisedEnv) else None
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
         self._same_step = envs.metadata.get("autoreset_mode") is AutoresetMode.SAME_STEP
         self._actions: Any = None
@@ -81,17 +83,34 @@ class Sb3Env(VecEnv):
     def close(self) -> None:
         self.envs.close()
 
+    def has_attr(self, attr_name: str) -> bool:
+        if self._supervised:
+            return all(self._supervised.call("has_wrapper_attr", attr_name))
+        return super().has_attr(attr_name)
+
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        """An attribute of the batch, repeated for each instance."""
+        """Of supervised instances; or else an attribute of the batch, repeated for each."""
+        if self._supervised:
+            return self.env_method(attr_name, indices=indices)
         return [getattr(self.envs.unwrapped, attr_name) for _ in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        raise InputError("The instances of a batch have no attributes of their own to set.")
+        if not self._supervised:
+            raise InputError("The instances of a batch have no attributes of their own to set.")
+        self._supervised.assign_some(attr_name, dict.fromkeys(self._chosen(indices), value))
 
     def env_method(
         self, method_name: str, *arguments: Any, indices: VecEnvIndices = None, **keywords: Any
     ) -> list[Any]:
-        raise InputError("The instances of a batch have no methods. Call its own, on `.envs`.")
+        if not self._supervised:
+            raise InputError("The instances of a batch have no methods. Call its own, on `.envs`.")
+        return self._supervised.call_some(self._chosen(indices), method_name, arguments, keywords)
+
+    def get_images(self) -> list[Any]:
+        return list(self.envs.render() or [None] * self.num_envs)
+
+    def _chosen(self, indices: VecEnvIndices) -> list[int]:
+        return [range(self.num_envs)[index] for index in self._get_indices(indices)]
 
     def env_is_wrapped(
         self,
@@ -106,4 +125,6 @@ def _copied(observations: Any) -> Any:
     """Stable-Baselines3 keeps the last observation, so it must not be a reused buffer."""
     if isinstance(observations, dict):
         return {key: _copied(value) for key, value in observations.items()}
+    if isinstance(observations, tuple):
+        return tuple(map(_copied, observations))
     return np.array(observations)

@@ -1,27 +1,26 @@
 """A batch, as a Gymnasium `VectorEnv`."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import vector
-from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from simduct.core.errors import InputError, suggest
 from simduct.core.values import Floats
 from simduct.engine import rows
-from simduct.engine.batch import Batch, Setup
+from simduct.engine.batch import Batch
+from simduct.engine.faults import ReportsFaults
 from simduct.engine.loop import Array, Flags
-from simduct.engine.options import Seed, read_mask
+from simduct.engine.options import Seed, read_autoreset_mode, read_mask, reset_needed
+from simduct.engine.setup import Setup
 from simduct.engine.spaces import action_space, observation_space
 
 Infos = dict[str, Any]
 
 
-class VectorEnv(vector.VectorEnv[Array, Array, Array]):
+class VectorEnv(vector.VectorEnv[Array, Array, Array], ReportsFaults):
     """What `simduct.make_vec` returns. Its infos are those that `SyncVectorEnv` would build."""
 
     def __init__(
@@ -42,6 +41,7 @@ class VectorEnv(vector.VectorEnv[Array, Array, Array]):
             "render_fps": 1 / setup.task.period,
         }
         self._batch = Batch(setup, num_envs)
+        self._fault_log = self._batch.faults
         self.num_envs = self._batch.count
         self.single_observation_space = observation_space(setup.task)
         self.single_action_space = action_space(setup.task)
@@ -57,11 +57,6 @@ class VectorEnv(vector.VectorEnv[Array, Array, Array]):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         setattr(self, name, batch_space(getattr(self, f"single_{name}"), self.num_envs))
         return getattr(self, name)
-
-    @property
-    def faults(self) -> Counter[str]:
-        """How many faults of each kind there have been, those of retried resets included."""
-        return self._batch.faults.counts.copy()
 
     def signals(self) -> dict[str, Floats]:
         """Every signal's true value now, in the task's units, with one row an instance."""
@@ -83,10 +78,7 @@ class VectorEnv(vector.VectorEnv[Array, Array, Array]):
 
     def step(self, actions: Array) -> tuple[Array, Floats, Flags, Flags, Infos]:
         if self._waiting:
-            raise ResetNeeded(
-                "An episode has ended, and autoreset is disabled. First call "
-                'reset(options={"reset_mask": terminated | truncated}).'
-            )
+            raise reset_needed()
         results = self._buffers or self._batch.new_results()
         faults = self._batch.step(actions, self._action_shape, results)
         observations, rewards, terminated, truncated = results
@@ -114,16 +106,6 @@ class VectorEnv(vector.VectorEnv[Array, Array, Array]):
         if self._details:
             infos |= _masked(self._batch.details(), self._batch.table.row(rows.STEP) != 0)
         return infos
-
-
-def read_autoreset_mode(mode: AutoresetMode | str) -> AutoresetMode:
-    try:
-        return AutoresetMode(mode)
-    except ValueError:
-        names = [each.value for each in AutoresetMode]
-        raise InputError(
-            f"There is no autoreset mode {mode!r}. {suggest(str(mode), names)}"
-        ) from None
 
 
 def _masked(infos: Mapping[str, Any], mask: Flags) -> Infos:

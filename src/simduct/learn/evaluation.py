@@ -10,6 +10,7 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
 from simduct.core.errors import InputError, require_count
+from simduct.engine.incidents import Folder
 from simduct.learn.coding import Array, Space
 from simduct.learn.policy import Policy
 from simduct.learn.scripted import ScriptedPolicy
@@ -45,11 +46,13 @@ def default_episodes(target: Target) -> int:
     return 1000 if target.widest >= 1000 else 100
 
 
-def evaluate(target: Target, policy: Policy | None, episodes: int, seed: int) -> dict[str, Score]:
+def evaluate(
+    target: Target, policy: Policy | None, episodes: int, seed: int, incidents: Folder = True
+) -> dict[str, Score]:
     """The scores of random actions, the scripted controller and `policy`, where those exist."""
     episodes = require_count("The number of episodes", episodes, MOST_EPISODES)
     first_seed = evaluation_seed(seed)
-    with closing(target.make(min(episodes, target.widest))) as envs:
+    with closing(target.make(min(episodes, target.widest), incidents)) as envs:
         envs.action_space.seed(first_seed)
         players: dict[str, Callable[[], Play]] = {"random": lambda: _random(envs)}
         problem = target.problem

@@ -11,7 +11,7 @@ import safetensors
 import safetensors.numpy
 
 from simduct.core.errors import InputError
-from simduct.core.files import write_atomically
+from simduct.core.files import damaged, require_format, write_atomically
 from simduct.learn.coding import Array, space_from_json
 from simduct.learn.policy import Policy
 
@@ -19,6 +19,9 @@ FORMAT = "simduct run"
 FORMAT_VERSION = 1
 RECORD = "run.json"
 WEIGHTS = "policy.safetensors"
+INCIDENTS = "incidents"
+
+_REMEDY = "Restore it from a copy, or train again."
 
 
 def prepare_folder(folder: Path, *, overwrite: bool) -> None:
@@ -51,7 +54,7 @@ def read_record(folder: Path) -> dict[str, Any]:
     except InputError:
         raise
     except (OSError, ValueError, LookupError, TypeError) as error:
-        raise _damaged(file, error) from None
+        raise damaged(file, error, _REMEDY) from None
     return record
 
 
@@ -70,7 +73,7 @@ def load_policy(run_dir: str | os.PathLike[str]) -> Policy:
     except InputError:
         raise
     except (OSError, ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
-        raise _damaged(file, error) from None
+        raise damaged(file, error, _REMEDY) from None
 
 
 def _existing(folder: Path, name: str) -> Path:
@@ -83,18 +86,5 @@ def _existing(folder: Path, name: str) -> Path:
 
 
 def _current(file: Path, content: dict[str, Any]) -> dict[str, Any]:
-    if content["format"] != FORMAT:
-        raise ValueError(f'its format is "{content["format"]}"')
-    if content["format_version"] > FORMAT_VERSION:
-        raise InputError(
-            f"{file} has format version {content['format_version']}, and this simduct reads up to "
-            f"{FORMAT_VERSION}. Upgrade simduct."
-        )
+    require_format(file, content, FORMAT, FORMAT_VERSION)
     return content
-
-
-def _damaged(file: Path, error: Exception) -> InputError:
-    return InputError(
-        f"{file} is damaged, or not simduct's ({type(error).__name__}: {error}). "
-        "Restore it from a copy, or train again."
-    )

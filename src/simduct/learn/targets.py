@@ -1,17 +1,19 @@
 """Finds what a command's TARGET names, and makes batches of it."""
 
+import functools
 import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.envs.registration import find_highest_version, parse_env_id
 
 from simduct.core.errors import InputError, suggest
 from simduct.core.model import Fusable, Model
@@ -19,9 +21,13 @@ from simduct.core.preset import Preset
 from simduct.core.problem import Problem
 from simduct.core.task import Task
 from simduct.engine.env import Env
-from simduct.engine.make import PROBLEMS, make_vec
-
-Factory = Callable[[], gymnasium.Env[Any, Any]]
+from simduct.engine.faults import name_target
+from simduct.engine.incidents import Folder
+from simduct.engine.make import make_vec, supervise
+from simduct.engine.naming import PROBLEMS
+from simduct.engine.supervised import SupervisedEnv
+from simduct.engine.vector import VectorEnv
+from simduct.engine.workers.pool import Factory
 
 _FOREIGN_PRESET = Preset(steps=200_000, num_envs=16, rollout=128, minibatch=256, epochs=10)
 _FORMS = "a Problem, a (task, model) pair, an environment class, or a function that returns one"
@@ -34,11 +40,13 @@ class Target:
     Attributes:
         name: What finds it again, from any working directory.
         model: The name of the problem's model, if one was chosen.
+        supervision: The options for its workers.
     """
 
     name: str
     source: Problem | Factory
     model: str | None = None
+    supervision: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def problem(self) -> Problem | None:
@@ -63,45 +71,54 @@ class Target:
         spec = envs.get_attr("spec")[0]
         return spec.max_episode_steps if spec else None
 
-    def make(self, num_envs: int) -> VectorEnv[Any, Any, Any]:
-        if isinstance(self.source, Problem):
-            return make_vec(self.source, self.model, num_envs)
-        return SyncVectorEnv([self.source] * num_envs)
+    def make(self, num_envs: int, incidents: Folder = True) -> VectorEnv | SupervisedEnv:
+        options = {"incidents": incidents, **self.supervision}
+        envs = (
+            make_vec(self.source, self.model, num_envs, **options)
+            if isinstance(self.source, Problem)
+            else supervise([self.source] * num_envs, **options)
+        )
+        name_target(envs, self.name, self.model)
+        return envs
 
 
-def find_target(name: str, model: str | None = None) -> Target:
+def find_target(name: str, model: str | None = None, **supervision: Any) -> Target:
     """Resolve a Gymnasium ID, `file.py:name`, or `file.py` if it defines just one task."""
+    supervision = {key: value for key, value in supervision.items() if value is not None}
     file, _, attribute = name.rpartition(":") if not name.endswith(".py") else (name, "", "")
     if file.endswith(".py"):
         path = Path(file).expanduser().resolve()
-        name, source = f"{path}:{attribute}".rstrip(":"), _from_file(path, attribute)
+        name = f"{path}:{attribute}".rstrip(":")
+        source = _from_file(path, attribute, supervision.get("step_timeout"))
     else:
         source = PROBLEMS.get(name) or _from_registry(name)
     if isinstance(source, Problem):
         source.choose(model)
     elif model is not None:
         raise InputError(f"{name} is not a simduct task, so it has no model to choose.")
-    return Target(name, source, model)
+    return Target(name, source, model, supervision)
 
 
 def _from_registry(name: str) -> Factory:
-    def factory() -> gymnasium.Env[Any, Any]:
-        try:
-            return gymnasium.make(name)
-        except (gymnasium.error.Error, ImportError) as error:
-            known = isinstance(error, gymnasium.error.DependencyNotInstalled | ImportError)
-            hint = "" if known else f" {suggest(name, [*gymnasium.registry])}"
-            hint = hint if "Did you mean" in hint and "Did you mean" not in str(error) else ""
-            raise InputError(
-                f'"{name}" cannot be made: {error}{hint} A TARGET is a Gymnasium ID or '
-                "file.py:name, and `simduct list` shows the catalogue."
-            ) from None
+    """Only looks the ID up: making the environment is for the workers."""
+    package, _, short = name.rpartition(":")
+    try:
+        if package:
+            importlib.import_module(package)
+        namespace, bare, version = parse_env_id(short)
+        if version is not None or find_highest_version(namespace, bare) is None:
+            gymnasium.spec(short)
+    except (gymnasium.error.Error, ImportError) as error:
+        hint = "" if isinstance(error, ImportError) else f" {suggest(name, [*gymnasium.registry])}"
+        hint = hint if "Did you mean" in hint and "Did you mean" not in str(error) else ""
+        raise InputError(
+            f'"{name}" cannot be made: {error}{hint} A TARGET is a Gymnasium ID or '
+            "file.py:name, and `simduct list` shows the catalogue."
+        ) from None
+    return functools.partial(gymnasium.make, name)
 
-    factory().close()
-    return factory
 
-
-def _from_file(path: Path, attribute: str) -> Problem | Factory:
+def _from_file(path: Path, attribute: str, step_timeout: float | None) -> Problem | Factory:
     names = vars(_load(path))
     if not attribute:
         problems = [value for value in names.values() if isinstance(value, Problem)]
@@ -124,28 +141,45 @@ def _from_file(path: Path, attribute: str) -> Problem | Factory:
                 "Add `problem = simduct.Problem(task, model)`, and name that."
             )
         value = value, *models.values()
-    return _interpret(f"{path}:{attribute}", value)
+    return _interpret(f"{path}:{attribute}", value, step_timeout)
 
 
-def _interpret(name: str, value: Any) -> Problem | Factory:
+def _interpret(name: str, value: Any, step_timeout: float | None) -> Problem | Factory:
     made = value
     if callable(value):
         try:
             inspect.signature(value).bind()
         except TypeError as error:
             raise InputError(f"{name} must be callable without arguments: {error}.") from None
-        made = value()
-    if isinstance(made, gymnasium.Env):
-        made.close()
-        if isinstance(made, Env):
-            return Problem(made.task, made.model)
-        if callable(value):
+        if _makes_foreign_env(value, step_timeout):
             return value  # type: ignore[no-any-return]
+        made = value()
+    if isinstance(made, Env):
+        made.close()
+        return Problem(made.task, made.model)
     if isinstance(made, tuple) and len(made) == 2:
         return Problem(*made)
     if isinstance(made, Problem):
         return made
     raise InputError(f"{name} gives {made!r:.80}, but must be {_FORMS}.")
+
+
+def _makes_foreign_env(function: Any, step_timeout: float | None) -> bool:
+    """A function may open a simulator, so it is tried in a worker."""
+    if isinstance(function, type):
+        return issubclass(function, gymnasium.Env)
+    trial = functools.partial(_Trial, function)
+    with closing(supervise([trial], step_timeout=step_timeout, incidents=False)) as envs:
+        return bool(envs.get_attr("foreign")[0])
+
+
+class _Trial(gymnasium.Env[Any, Any]):
+    def __init__(self, function: Any) -> None:
+        self.observation_space = self.action_space = gymnasium.spaces.Discrete(1)
+        made = function()
+        self.foreign = isinstance(made, gymnasium.Env) and not isinstance(made, Env)
+        if isinstance(made, gymnasium.Env):
+            made.close()
 
 
 def _load(path: Path) -> ModuleType:

@@ -40,7 +40,8 @@ def train(
     first_seed, where = training_seed(seed), _device(device)
     if target.problem and target.problem.scripted:
         ScriptedPolicy(target.problem.task, target.problem.scripted)  # Refuse it now, not after.
-    with closing(target.make(preset.num_envs)) as envs, one_thread():
+    incidents = folder / runs.INCIDENTS
+    with closing(target.make(preset.num_envs, incidents)) as envs, one_thread():
         record: dict[str, Any] = {
             "target": target.name,
             "model": target.model,
@@ -48,6 +49,7 @@ def train(
             "seed": seed,
             "device": device,
             "settings": asdict(preset),
+            "supervision": dict(target.supervision),
             "versions": versions("torch"),
             "observation_space": space_to_json(envs.single_observation_space),
             "action_space": space_to_json(envs.single_action_space),
@@ -62,11 +64,12 @@ def train(
                 curve[point] = [progress.steps, progress.mean_return]
             watch(progress)
         seconds = time.perf_counter() - began
+        faults = envs.faults.total()  # With those of resets, which PPO never sees.
 
-    record |= {"steps": ppo.steps, "seconds": seconds, "faults": ppo.faults}
+    record |= {"steps": ppo.steps, "seconds": seconds, "faults": faults}
     record |= {"curve": list(curve.values()), "scores": {}}
     runs.save_run(folder, record, ppo.weights())  # So that a failed evaluation loses nothing.
-    scores = evaluate(target, runs.load_policy(folder), episodes, seed)
+    scores = evaluate(target, runs.load_policy(folder), episodes, seed, incidents)
     record["scores"] = {name: asdict(score) for name, score in scores.items()}
     runs.save_run(folder, record, ppo.weights())
     return record

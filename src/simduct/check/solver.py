@@ -1,0 +1,60 @@
+"""Finds out whether equations diverged only because their solver step was too long."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from simduct.check.rerun import Rerun, rerun_task
+from simduct.core.model import MOST_SUBSTEPS, Model
+from simduct.core.task import Task
+from simduct.engine.incidents import Incident
+from simduct.models.equations import Equations
+
+_DIVISORS = (2, 4, 10, 100, 1000)
+_MOST_WORK = 10**8  # Solver steps, compiled.
+_MOST_PLAIN_WORK = 50_000  # With fewer, plain Python is done before a compilation would be.
+_AGREEMENT = 2.0
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """`step` is the longest of those tried that cures the fault, or else the shortest."""
+
+    step: float
+    divisor: int
+    cures: bool
+
+
+def refine(task: Task, model: Model, incident: Incident) -> Refinement | None:
+    """Run the incident with smaller steps. None if the model has no step that can be changed.
+
+    An unstable step may merely grow more slowly than the original one, and so get through the
+    recorded actions. It therefore counts only if its states peak about where the finest step's do.
+    """
+    if not isinstance(model, Equations) or model.method == "discrete":
+        return None
+    substeps = model.interface.substeps(task.period)
+    work = substeps * len(incident.actions)
+    most = _MOST_WORK if incident.compiled else 10 * _MOST_PLAIN_WORK
+    divisors = [d for d in _DIVISORS if d * work <= most and d * substeps <= MOST_SUBSTEPS]
+    if not divisors:
+        return None
+
+    def attempt(divisor: int) -> Rerun:
+        finer = dataclasses.replace(model, step=task.period / substeps / divisor)
+        compiled = incident.compiled and divisor * work > _MOST_PLAIN_WORK
+        return rerun_task(task, finer, incident, compiled=compiled)
+
+    *coarser, chosen = divisors
+    finest = attempt(chosen)
+    if not finest.fault:
+        chosen = next((divisor for divisor in coarser if _agree(attempt(divisor), finest)), chosen)
+    return Refinement(task.period / substeps / chosen, chosen, not finest.fault)
+
+
+def _agree(coarse: Rerun, fine: Rerun) -> bool:
+    if coarse.fault:
+        return False
+    own, true = (np.abs([[*m.signals.values()] for m in r.moments]).max(0) for r in (coarse, fine))
+    return bool(np.all(own <= _AGREEMENT * true + 1e-9))

@@ -1,0 +1,99 @@
+"""`simduct replay`."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import RenderableType
+
+from simduct.check.replay import Replay
+from simduct.check.replay import replay as run_again
+from simduct.check.rerun import Moment
+from simduct.cli.learning import Model
+from simduct.cli.output import FAILED, Json, answering, table
+from simduct.engine.incidents import load_incident
+
+_MOST_COLUMNS = 4  # Of actions, and of signals.
+
+
+def replay(
+    file: Annotated[Path, typer.Argument(help="An incident: the file that a fault left.")],
+    target: Annotated[
+        str | None,
+        typer.Option(help="A Gymnasium ID or file.py:name, in place of the one in the file."),
+    ] = None,
+    model: Model = None,
+    as_json: Json = False,
+) -> None:
+    """Run a fault again, and show what led to it. The exit status is 1 if it does not recur."""
+    with answering(as_json) as answer:
+        result = run_again(load_incident(file), target, model)
+        fault, recorded = result.fault, result.recorded
+        answer.data = {
+            "reproduced": result.reproduced,
+            "recorded": {"fault": recorded.kind, "step": recorded.step, "cause": recorded.cause},
+            "fault": fault and fault.kind,
+            **{part: getattr(fault, part, None) for part in ("step", "signal", "cause", "log")},
+            "last_steps": [_finite(dataclasses.asdict(moment)) for moment in result.moments],
+            "smaller_step": result.refinement and dataclasses.asdict(result.refinement),
+            "changed_versions": result.changed,
+        }
+        answer.shown = list(_story(result))
+        answer.status = 0 if result.reproduced else FAILED
+
+
+def _story(result: Replay) -> Iterator[RenderableType]:
+    fault, recorded = result.fault, result.recorded
+    if result.reproduced:
+        yield f'The fault reproduces: "{recorded.kind}" at {recorded.moment}.'
+    else:
+        met = f'"{fault.kind}" at {fault.moment}' if fault else f"none in {result.steps:,} steps"
+        yield f"The fault does not reproduce: this time there is {met}."
+        yield f"It was {recorded.account}"
+        for name, (then, now) in result.changed.items():
+            yield f"It was recorded with {name} {then}, and this is {now}."
+    if fault:
+        yield f"\n{fault.cause[0].upper()}{fault.cause[1:]}"
+        if fault.log:
+            yield f"\nThe worker's last output:\n{fault.log}"
+    if result.moments:
+        yield from ("", _steps(result.moments, fault.signal if fault else None), "")
+        reached = {name for moment in result.moments for name in moment.limits}
+        yield f"At a limit in these steps: {', '.join(sorted(reached)) or 'no action'}."
+    if refined := result.refinement:
+        tried = f"solver step of {refined.step:g} s, 1/{refined.divisor} of the model's,"
+        yield (
+            f"A {tried} cures it. Give the equations step={refined.step:g}."
+            if refined.cures
+            else f"Even a {tried} does not cure it. Look at the equations and the task."
+        )
+
+
+def _steps(moments: list[Moment], bad: str | None) -> RenderableType:
+    last = moments[-1]
+    actions = sorted(last.actions, key=lambda name: name not in last.limits)[:_MOST_COLUMNS]
+    signals = sorted(last.signals, key=lambda name: name.split("[")[0] != bad)[:_MOST_COLUMNS]
+    rows = (
+        [
+            f"{moment.step:,}",
+            *(_command(moment, name) for name in actions),
+            *(f"{moment.signals[name]:.5g}" for name in signals),
+        ]
+        for moment in moments
+    )
+    return table(dict.fromkeys(["Step", *actions, *signals], "right"), rows)
+
+
+def _command(moment: Moment, name: str) -> str:
+    limit = f"({moment.limits[name]}) " if name in moment.limits else ""
+    return f"{limit}{moment.actions[name]:.5g}" if name in moment.actions else "-"
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become text."""
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

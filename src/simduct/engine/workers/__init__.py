@@ -1,0 +1,1 @@
+"""Gymnasium environments in worker processes that are watched, replaced and cleaned up after."""

@@ -1,0 +1,39 @@
+"""What a worker is doing, kept in shared memory so that it can be read after a crash or a hang."""
+
+import faulthandler
+import signal
+from typing import IO
+
+from simduct.engine.workers.sharing import mapped
+
+INSTANCE = 0  # The one that is being served.
+DEADLINE = 1  # For that, on the monotonic clock, which all processes share.
+CLOSING = 2  # The deadline for closing; 0 until the parent asks for that.
+
+STACK_SIGNAL = getattr(signal, "SIGUSR1", None)
+
+_NOTES = 3 * 8
+_SIZE = 1 << 12
+
+
+class BlackBox:
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        self._memory = mapped(file, _SIZE)
+        self.notes = memoryview(self._memory)[:_NOTES].cast("d")
+
+    def record_stacks(self) -> None:
+        """Have this process write its Python stacks here on a fatal signal, or when asked to."""
+        self.file.seek(_NOTES)
+        faulthandler.enable(self.file, all_threads=False)
+        if STACK_SIGNAL:
+            faulthandler.register(STACK_SIGNAL, self.file, all_threads=False)
+
+    def stacks(self) -> str:
+        text = self._memory[_NOTES:].rstrip(b"\0").decode(errors="replace")
+        return text.partition("Extension modules:")[0].strip()
+
+    def close(self) -> None:
+        self.notes.release()
+        self._memory.close()
+        self.file.close()

@@ -1,0 +1,170 @@
+"""The workers of one batch: which holds which instance, and when one is replaced."""
+
+import bisect
+import os
+import pickle
+import weakref
+from collections import Counter
+from collections.abc import Collection, Iterable
+from time import sleep
+
+from simduct.core.errors import FaultError
+from simduct.engine.workers import sharing
+from simduct.engine.workers.launcher import Launcher
+from simduct.engine.workers.messages import Arguments, Failure, Replies, write_request
+from simduct.engine.workers.parcel import Parcel
+from simduct.engine.workers.supervision import Supervision
+from simduct.engine.workers.worker import Worker
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 1.0  # Seconds.
+
+
+class Crew:
+    """Instances are dealt into `size` groups, each of which has one worker that takes new ones.
+
+    Attributes:
+        homes: The worker of each instance that is open.
+        unreached: The instances of the last request that a worker's death kept it from finishing.
+    """
+
+    def __init__(self, parcel: Parcel, size: int, supervision: Supervision, limit: int) -> None:
+        self.homes: dict[int, Worker] = {}
+        self.unreached: set[int] = set()
+        self.board_file = sharing.shared_file()
+        self._count, self._size = parcel.count, size
+        self._supervision, self._limit = supervision, limit
+        self._parcel = pickle.dumps(parcel)
+        self._launcher = Launcher()
+        self._groups: dict[Worker, int] = {}
+        self._deaths: Counter[int] = Counter()  # In each group, since its last reset or step.
+        self._last_failure: Failure | None = None
+        self._pause = 0.0
+        weakref.finalize(self, self.board_file.close)
+        weakref.finalize(self, _dismiss, self._groups, self._launcher, os.getpid())
+
+    def ask(self, operation: str, indices: Iterable[int] | None, arguments: Arguments) -> Replies:
+        """Have all workers serve these open instances at once. None stands for all of them."""
+        if indices is None:
+            shares = {worker: worker.members for worker in self._groups if worker.members}
+        else:
+            shares = {}
+            for index in indices:
+                shares.setdefault(self.homes[index], []).append(index)
+        replies = Replies()
+        self.unreached.clear()
+        try:
+            for worker, share in shares.items():
+                worker.send(operation, share[0], write_request(operation, share, arguments))
+            for worker, share in shares.items():
+                if (culprit := worker.receive(replies)) is not None:
+                    self.unreached.update(share[share.index(culprit) :])
+                    self._mourn(worker, replies.failures[culprit])
+                elif self._deaths and operation in ("reset", "step"):
+                    del self._deaths[self._groups[worker]]
+        except BaseException:  # Ctrl-C. Answers that are under way would meet the next request.
+            self.stop()
+            raise
+        return replies
+
+    def house(self, indices: Collection[int]) -> None:
+        """Give each of these instances a worker to be opened in, after the back-off that is due."""
+        if any(deaths >= self._limit for deaths in self._deaths.values()) and self._last_failure:
+            self._deaths.clear()
+            raise FaultError(
+                f"A worker died {self._limit} times in a row without finishing a step or a reset, "
+                f"which is the fault_limit. The last time, {account_of(self._last_failure)}"
+            )
+        if self._pause:
+            sleep(self._pause)
+        self._pause = 0.0
+        takers = {group: worker for worker, group in self._groups.items() if not worker.retiring}
+        for index in indices:
+            if (group := self._group(index)) not in takers:
+                takers[group] = self._hire()
+                self._groups[takers[group]] = group
+            self.homes[index] = takers[group]
+            bisect.insort(takers[group].members, index)
+
+    def evict(self, indices: Iterable[int]) -> None:
+        """Forget instances that have been closed, and let go of retiring workers that are empty."""
+        for index in indices:
+            if worker := self.homes.pop(index, None):
+                worker.members.remove(index)
+                del worker.episodes[index]
+        leaving = [worker for worker in self._groups if worker.retiring and not worker.members]
+        for worker in leaving:
+            worker.hang_up()
+        for worker in leaving:
+            worker.await_exit()
+            del self._groups[worker]
+            worker.bury()
+
+    def movers(self, indices: Collection[int]) -> list[int]:
+        """Those of these instances, which are about to be reset, that must change workers first."""
+        episodes, megabytes = (
+            self._supervision.recycle_episodes,
+            self._supervision.recycle_megabytes,
+        )
+        homes = {index: self.homes[index] for index in indices if index in self.homes}
+        if episodes:
+            for index, worker in homes.items():
+                worker.retiring |= worker.episodes[index] >= episodes
+        if megabytes:
+            for worker in {worker for index, worker in homes.items() if worker.episodes[index]}:
+                worker.retiring = worker.retiring or worker.megabytes() > megabytes
+        return [index for index, worker in homes.items() if worker.retiring]
+
+    def retire(self, index: int) -> None:
+        """Replace the workers of an instance's group, without cutting any episode short."""
+        for worker, group in self._groups.items():
+            worker.retiring |= group == self._group(index)
+        self.evict(())
+
+    def back_off(self, streak: int) -> None:
+        """Wait before the next opening: not after one failure, and twice as long for each more."""
+        if streak > 1:
+            pause = min(_FIRST_PAUSE * 2 ** min(streak - 2, 30), _LONGEST_PAUSE)
+            self._pause = max(self._pause, pause)
+
+    def stop(self) -> None:
+        """End every process. The crew can be used again afterwards."""
+        self.homes.clear()
+        _dismiss(self._groups, self._launcher, os.getpid())
+
+    def _group(self, index: int) -> int:
+        return index * self._size // self._count
+
+    def _hire(self) -> Worker:
+        try:
+            return Worker(self._launcher, self._parcel, self.board_file, self._supervision.timeouts)
+        except OSError as error:
+            self.stop()
+            raise FaultError(f"A worker cannot be started: {error}. Try fewer workers.") from None
+
+    def _mourn(self, worker: Worker, failure: Failure) -> None:
+        group = self._groups.pop(worker)
+        for index in worker.members:
+            del self.homes[index]
+        self._deaths[group] += 1
+        self._last_failure = failure
+        self.back_off(self._deaths[group])
+
+
+def account_of(failure: Failure) -> str:
+    return failure.cause + f"\nThe worker's last output:\n{failure.log}" * bool(failure.log)
+
+
+def _dismiss(workers: dict[Worker, int], launcher: Launcher, owner: int) -> None:
+    if os.getpid() != owner:  # A forked child is exiting, and the workers are not its own.
+        return
+    leaving = list(workers)
+    workers.clear()
+    try:
+        for worker in leaving:
+            worker.hang_up()
+        for worker in leaving:
+            worker.await_exit()
+    finally:  # A second Ctrl-C skips the waiting.
+        launcher.close([worker.pid for worker in leaving])
+        for worker in leaving:
+            worker.bury(sweep=False)

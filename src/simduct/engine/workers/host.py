@@ -1,0 +1,222 @@
+"""The worker's side: it holds environments, and serves requests until the parent hangs up."""
+
+import contextlib
+import os
+import pickle
+import sys
+import time
+import traceback
+from collections.abc import Mapping, Sequence
+from typing import IO, Any
+
+import gymnasium
+import psutil
+
+from simduct.core.errors import InputError
+from simduct.engine.workers import sharing
+from simduct.engine.workers.blackbox import CLOSING, DEADLINE, INSTANCE, BlackBox
+from simduct.engine.workers.board import Board
+from simduct.engine.workers.channel import Channel
+from simduct.engine.workers.messages import (
+    DEADLINES,
+    Description,
+    Failure,
+    Outcome,
+    Raised,
+    Script,
+    Start,
+    pickled,
+    read_request,
+    unpickled,
+)
+from simduct.engine.workers.parcel import Parcel
+from simduct.engine.workers.randomness import read_rng, set_rng
+
+_BAD_INPUT = (InputError, gymnasium.error.DependencyNotInstalled)
+
+
+class Host:
+    """Has a method for each operation, which takes an instance's index and its argument."""
+
+    def __init__(self, parcel: Parcel, box: BlackBox, board_file: IO[bytes]) -> None:
+        self.envs: dict[int, gymnasium.Env[Any, Any]] = {}
+        self._parcel = parcel
+        self._notes = box.notes
+        self._board_file = board_file
+        self._board: Board
+
+    def serve(self, channel: Channel) -> None:
+        operation, indices, arguments = read_request(channel.receive())
+        work, seconds = getattr(self, operation), self._parcel.timeouts[DEADLINES[operation]]
+        notes, answers = self._notes, {}
+        for index, argument in zip(indices, arguments, strict=True):
+            notes[INSTANCE], notes[DEADLINE] = index, time.monotonic() + seconds
+            try:
+                if (answer := work(index, unpickled(argument))) is not None:
+                    answers[index] = pickled("What the environment returned", answer)
+            except Exception as error:
+                failure = Failure("error", _account(error), bad_input=isinstance(error, _BAD_INPUT))
+                channel.send(pickle.dumps((index, failure)))
+        channel.send(pickle.dumps(answers))
+
+    def open(self, index: int, argument: tuple[bytes, Mapping[str, bytes]]) -> Description:
+        factory, attributes = argument
+        env = pickle.loads(factory)()
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(
+                f"A function gave {env!r:.80}, which is no gymnasium.Env. Wrap an old Gym "
+                "environment as in shimmy.GymV21CompatibilityV0(env=env)."
+            )
+        self.envs[index] = env
+        for assignment in attributes.values():
+            env.set_wrapper_attr(*pickle.loads(assignment))
+        spaces = env.observation_space, env.action_space
+        return Description(*spaces, env.metadata, env.render_mode, _spec(env), read_rng(env))
+
+    def reset(self, index: int, start: Start) -> Outcome:
+        env = self.envs[index]
+        if not hasattr(self, "_board"):
+            self._board = Board(env.observation_space, self._parcel.count, self._board_file)
+        if start.rng is not None:
+            set_rng(env, start.rng)
+        rng = read_rng(env) if start.seed is None else None
+        observation, info = env.reset(seed=start.seed, options=start.options)
+        return Outcome(_as_info(info), self._post(index, observation, 0.0, False, False), rng)
+
+    def step(self, index: int, action: Any) -> Outcome | None:
+        env = self.envs[index]
+        observation, reward, terminated, truncated, info = env.step(action)
+        objects = self._post(index, observation, reward, terminated, truncated)
+        if terminated or truncated:
+            final = observation if self._parcel.finals else None
+            return Outcome(_as_info(info), objects, read_rng(env), final)
+        return Outcome(_as_info(info), objects) if objects or info != {} else None
+
+    def replay(self, index: int, script: Script) -> int | None:
+        """Run an episode again. Returns the first step that comes out otherwise, if one does."""
+        events, timeouts = list(reversed(script.events)), self._parcel.timeouts
+        self.reset(index, script.start)
+        for step, digest in enumerate(script.digests):
+            if step:
+                self._notes[DEADLINE] = time.monotonic() + timeouts["step"]
+                self.step(index, unpickled(script.actions[step - 1]))
+            if self._board.digests[index] != digest:
+                return step
+            while events and events[-1][0] == step:
+                _, operation, argument = events.pop()
+                self._notes[DEADLINE] = time.monotonic() + timeouts[DEADLINES[operation]]
+                getattr(self, operation)(index, pickle.loads(argument))
+        return None
+
+    def call(
+        self, index: int, argument: tuple[str, Sequence[Any], Mapping[str, Any]]
+    ) -> tuple[bytes, bool] | Raised:
+        """An attribute or what calling it gives, and whether it was called."""
+        name, arguments, keywords = argument
+        try:
+            found = self.envs[index].get_wrapper_attr(name)
+            value = found(*arguments, **keywords) if callable(found) else found
+            return pickled(f'The value of "{name}"', value), callable(found)
+        except Exception as error:
+            return Raised(_portable(error))
+
+    def assign(self, index: int, argument: tuple[str, Any]) -> Raised | None:
+        try:
+            self.envs[index].set_wrapper_attr(*argument)
+        except Exception as error:
+            return Raised(_portable(error))
+        return None
+
+    def close(self, index: int, _: None = None) -> Any:
+        """Returns the state of the generator, with which a successor can go on."""
+        if (env := self.envs.pop(index, None)) is None:
+            return None
+        try:
+            return read_rng(env)
+        finally:
+            try:
+                env.close()
+            except Exception:  # Nothing is left to protect, so it only needs to be seen.
+                traceback.print_exc()
+
+    def _post(
+        self, index: int, observation: Any, reward: Any, terminated: bool, truncated: bool
+    ) -> tuple[Any, ...]:
+        board = self._board
+        objects = board.write(index, observation)
+        board.rewards[index] = reward
+        board.terminated[index], board.truncated[index] = terminated, truncated
+        if self._parcel.checked:
+            board.seal(index, objects)
+        return objects
+
+
+def main(numbers: Sequence[int]) -> None:
+    stream, (box_file, board_file) = sharing.inherit(numbers)
+    box, channel = BlackBox(box_file), Channel(stream)
+    box.record_stacks()
+    try:
+        parcel: Parcel = pickle.loads(channel.receive())
+    except (EOFError, OSError):
+        return
+    parcel.unpack()
+    host = Host(parcel, box, board_file)
+    try:
+        while True:
+            host.serve(channel)
+    except (EOFError, OSError):
+        _wind_up(host, box, parcel.timeouts["close"])
+    except BaseException as error:  # A normal exit would wait for the simulator's threads.
+        traceback.print_exc()
+        code = error.code if isinstance(error, SystemExit) else 1
+        os._exit(code if isinstance(code, int) else int(code is not None))
+
+
+def _wind_up(host: Host, box: BlackBox, seconds: float) -> None:
+    if not box.notes[CLOSING]:  # The parent is dead, and printing to it would raise.
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    for index in list(host.envs):
+        box.notes[CLOSING] = time.monotonic() + seconds
+        with contextlib.suppress(Exception):
+            host.close(index)
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            child.terminate()
+
+
+def _as_info(info: object) -> dict[str, Any]:
+    if not isinstance(info, Mapping):
+        raise TypeError(f"info must be a dictionary, not {info!r:.80}.")
+    return dict(info)
+
+
+def _spec(env: gymnasium.Env[Any, Any]) -> str | None:
+    """Only if it is complete: a wrapper need not record its arguments, nor need they be JSON."""
+    try:
+        if env.spec and all(each.kwargs is not None for each in env.spec.additional_wrappers):
+            return env.spec.to_json()
+    except (AttributeError, TypeError, ValueError):
+        pass
+    return None
+
+
+def _account(error: Exception) -> str:
+    """The traceback, from the first frame that is not the worker's own."""
+    if isinstance(error, _BAD_INPUT):
+        return str(error)
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+def _portable(error: Exception) -> Exception:
+    """The same exception with its traceback as a note, if it survives pickling."""
+    note = f"In the worker:\n{_account(error)}"
+    try:
+        copy: Exception = pickle.loads(pickled("", error))
+    except Exception:
+        copy = RuntimeError(f"{type(error).__name__}: {error}")
+    copy.add_note(note)
+    return copy

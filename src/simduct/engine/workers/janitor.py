@@ -1,0 +1,83 @@
+"""Finds and ends workers, and all that they started.
+
+A worker's descendants inherit a mark in their environment, by which they are found even after they
+have left its process group and lost their parent.
+
+As a program, this file waits for the workers' parent to die and then cleans up. That takes a
+process of its own: a worker that hangs in C code cannot even end itself. It imports nothing of
+simduct, so that it stays small.
+"""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Collection
+
+import psutil
+
+MARKS = "SIMDUCT_WORKER"
+
+_GRACE = 2.0  # Seconds for orphaned workers to close their environments.
+_NOTICE = 0.5  # Seconds between asking a process to end and killing it.
+_ROUNDS = 3  # A process may start another while it is being ended.
+
+
+def sweep(mark: str, leaders: Collection[int], since: float) -> None:
+    """End the processes whose mark begins so, the groups of `leaders`, and their descendants."""
+    for _ in range(_ROUNDS):
+        if not (found := _family(mark, leaders, since)):
+            return
+        _end(found)
+
+
+def _family(mark: str, leaders: Collection[int], since: float) -> list[psutil.Process]:
+    parents, found = {}, set()
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if process.create_time() >= since and _is_alive(process):
+                parents[process] = process.ppid()
+                group = os.getpgid(pid) if hasattr(os, "getpgid") else pid
+                if group in leaders or f" {mark}" in process.environ().get(MARKS, ""):
+                    found.add(pid)
+    while children := {p.pid for p, parent in parents.items() if parent in found} - found:
+        found |= children
+    return [process for process in parents if process.pid in found]
+
+
+def _end(processes: list[psutil.Process]) -> None:
+    for blow in (psutil.Process.terminate, psutil.Process.kill):
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                blow(process)
+        processes = _survivors(processes, _NOTICE)
+
+
+def _survivors(processes: list[psutil.Process], seconds: float) -> list[psutil.Process]:
+    """Unlike `psutil.wait_procs`, this takes no exit status away, and waits for no zombie."""
+    deadline = time.monotonic() + seconds
+    while (processes := list(filter(_is_alive, processes))) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return processes
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return False
+
+
+def _watch(parent: int, mark: str, since: float) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(parent)
+        while _is_alive(process):
+            time.sleep(0.2)
+    orphans = _family(mark, (), since)
+    _end(_survivors(orphans, _GRACE))
+    sweep(mark, [orphan.pid for orphan in orphans], since)
+
+
+if __name__ == "__main__":
+    _watch(int(sys.argv[1]), sys.argv[2], float(sys.argv[3]))

@@ -1,0 +1,46 @@
+"""Passes on what a worker prints, and remembers the end of it."""
+
+import contextlib
+import functools
+import io
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping
+from typing import IO
+
+_LINES = 40
+_LONGEST_LINE = 400
+_SETTLING = 0.01  # Seconds for what was just written to come through.
+
+
+class Output:
+    """`pipes` maps "stdout" and "stderr" to the worker's."""
+
+    def __init__(self, pipes: Mapping[str, IO[bytes] | None]) -> None:
+        self._lines: deque[str] = deque(maxlen=_LINES)
+        self._threads = [
+            threading.Thread(target=self._relay, args=each, name="simduct output", daemon=True)
+            for each in pipes.items()
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def tail(self) -> str:
+        time.sleep(_SETTLING)
+        return "".join(self._lines.copy()).rstrip()
+
+    def finish(self) -> None:
+        """Wait for the last words of a worker that has ended."""
+        for thread in self._threads:
+            if thread is not threading.current_thread():  # Garbage is collected in any thread.
+                thread.join(timeout=1)
+
+    def _relay(self, name: str, pipe: IO[bytes]) -> None:
+        with io.TextIOWrapper(pipe, errors="replace", newline="") as text:
+            for line in iter(functools.partial(text.readline, _LONGEST_LINE), ""):
+                self._lines.append(line)
+                # If the parent has nowhere to print, the worker must still not block.
+                with contextlib.suppress(AttributeError, OSError, ValueError):
+                    getattr(sys, name).write(line)

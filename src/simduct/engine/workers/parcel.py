@@ -1,0 +1,90 @@
+"""What a new process needs in order to make environments as its parent would."""
+
+import contextlib
+import dataclasses
+import importlib.util
+import pickle
+import sys
+import sysconfig
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from simduct.engine.workers.messages import pickled
+
+
+def user_modules() -> dict[str, str]:
+    """The file of each loaded module that is not installed."""
+    installed = tuple(sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib"))
+    files = {
+        name: object.__getattribute__(module, "__dict__").get("__file__")  # Wakes no lazy module.
+        for name, module in sys.modules.copy().items()
+        if issubclass(type(module), ModuleType)
+    }
+    return {
+        name: file
+        for name, file in files.items()
+        if isinstance(file, str) and file.endswith(".py") and not file.startswith(installed)
+    }
+
+
+def _registry() -> list[bytes]:
+    return [content for spec in gymnasium.registry.values() for content in _portable(spec)]
+
+
+def _portable(spec: EnvSpec) -> Iterator[bytes]:
+    """Nothing for an entry that cannot be pickled: it is probably not the one that is needed."""
+    with contextlib.suppress(Exception):
+        if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+            creator: Any = load_env_creator(spec.entry_point)  # A worker has another main module.
+            spec = dataclasses.replace(spec, entry_point=creator)
+        yield pickled(spec.id, spec)
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """The batch's settings, and the parent's surroundings at the time when it was made.
+
+    Attributes:
+        count: The instances in the whole batch.
+        checked: Whether steps get a digest.
+        finals: Whether an episode's last observation is also sent as it is.
+    """
+
+    count: int
+    timeouts: Mapping[str, float]
+    checked: bool
+    finals: bool
+    argv: list[str] = field(default_factory=lambda: list(sys.argv))
+    modules: Mapping[str, str] = field(default_factory=user_modules)
+    registry: list[bytes] = field(default_factory=_registry)
+
+    def unpack(self) -> None:
+        sys.argv[:] = self.argv
+        sys.meta_path.append(_KnownFiles(self.modules))
+        # A package registers its environments again when it is imported here.
+        warnings.filterwarnings("ignore", ".*Overriding environment")
+        for content in self.registry:
+            with contextlib.suppress(Exception):
+                spec = pickle.loads(content)
+                gymnasium.registry[spec.id] = spec
+
+
+class _KnownFiles:
+    """Finds modules that the parent loaded by their path, as it does a command's TARGET."""
+
+    def __init__(self, files: Mapping[str, str]) -> None:
+        self._files = files
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if name in self._files:
+            return importlib.util.spec_from_file_location(name, self._files[name])
+        if any(known.startswith(f"{name}.") for known in self._files):
+            return ModuleSpec(name, None, is_package=True)
+        return None

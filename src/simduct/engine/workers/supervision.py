@@ -1,0 +1,60 @@
+"""The deadlines and limits under which workers run."""
+
+import dataclasses
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from simduct.core.errors import InputError, require_count, suggest
+from simduct.core.values import require_seconds
+
+MOST_WORKERS = 1024
+MOST_REPLAY_STEPS = 1_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Supervision:
+    """`supervise` describes the fields. None stands for a default that depends on others."""
+
+    workers: int | None = None
+    step_timeout: float = 60.0
+    reset_timeout: float | None = None
+    start_timeout: float | None = None
+    close_timeout: float = 5.0
+    replay: bool | None = None
+    replay_steps: int = 10_000
+    recycle_episodes: int | None = None
+    recycle_megabytes: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("step_timeout", "reset_timeout", "start_timeout", "close_timeout"):
+            if getattr(self, name) is not None:
+                require_seconds(name, getattr(self, name))
+        if self.workers is not None:
+            require_count("workers", self.workers, MOST_WORKERS)
+        if self.replay not in (None, True, False):
+            raise InputError(f"replay must be True or False, not {self.replay!r}.")
+        require_count("replay_steps", self.replay_steps, MOST_REPLAY_STEPS)
+        if self.recycle_episodes is not None:
+            require_count("recycle_episodes", self.recycle_episodes, 10**9)
+        size: object = self.recycle_megabytes
+        if size is not None and not (isinstance(size, numbers.Real) and float(size) > 0):
+            raise InputError(f"recycle_megabytes must be a positive number, not {size!r}.")
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Supervision":
+        """From a caller's keyword arguments, of which those that are None keep their defaults."""
+        names = [field.name for field in dataclasses.fields(cls)]
+        for name in options:
+            if name not in names:
+                raise InputError(f'There is no option "{name}". {suggest(name, names)}')
+        return cls(**{name: value for name, value in options.items() if value is not None})
+
+    @property
+    def timeouts(self) -> dict[str, float]:
+        """The seconds that one instance may take for each kind of work."""
+        reset = self.reset_timeout or max(10 * self.step_timeout, 10)
+        start = self.start_timeout or max(reset, 60)
+        seconds = {"start": start, "reset": reset, "step": self.step_timeout}
+        return {kind: float(s) for kind, s in {**seconds, "close": self.close_timeout}.items()}

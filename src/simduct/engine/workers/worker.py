@@ -1,0 +1,173 @@
+"""The parent's hold on one worker process."""
+
+import contextlib
+import dataclasses
+import itertools
+import pickle
+import signal
+import socket
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import IO
+
+import psutil
+
+from simduct.engine.workers import sharing
+from simduct.engine.workers.blackbox import CLOSING, DEADLINE, INSTANCE, STACK_SIGNAL, BlackBox
+from simduct.engine.workers.channel import Channel
+from simduct.engine.workers.launcher import Launcher
+from simduct.engine.workers.messages import DEADLINES, Failure, Replies
+from simduct.engine.workers.output import Output
+
+_TICK = 0.05  # Seconds between looks at a worker that is silent.
+_CENSUS = 1.0  # Seconds between searches for its descendants, which take milliseconds.
+
+_names = itertools.count()
+
+
+class _LateError(Exception):
+    pass
+
+
+class Worker:
+    """Takes one request at a time. If it dies over one, the instance that it served is blamed.
+
+    Attributes:
+        members: The instances that it holds, in order.
+        episodes: How many each has begun here.
+        retiring: It takes no more instances, and loses each at its next reset.
+    """
+
+    def __init__(
+        self, launcher: Launcher, parcel: bytes, board: IO[bytes], timeouts: Mapping[str, float]
+    ) -> None:
+        self.members: list[int] = []
+        self.episodes: Counter[int] = Counter()
+        self.retiring = False
+        self._launcher, self._name = launcher, next(_names)
+        self._timeouts = timeouts
+        self._operation = "open"
+        self._unsent: bytes | None = parcel
+        self._trouble: Exception | None = None
+        self._descendants: tuple[float, list[psutil.Process]] = (-_CENSUS, [])
+        self._box = BlackBox(sharing.shared_file())
+        self._stream, theirs = socket.socketpair()
+        with theirs:
+            inheritance = sharing.bequeath(theirs, self._box.file, board)
+            self._process = launcher.launch(self._name, *inheritance)
+        self.pid = self._process.pid
+        self.output = Output({"stdout": self._process.stdout, "stderr": self._process.stderr})
+        self._stream.settimeout(_TICK)
+        self._channel = Channel(self._stream, self._look)
+
+    def send(self, operation: str, first: int, request: bytes) -> None:
+        """`first` is the instance that the request begins with."""
+        self._operation = operation
+        notes = self._box.notes
+        notes[INSTANCE], notes[DEADLINE] = first, time.monotonic() + self._seconds
+        try:
+            if self._unsent:
+                self._channel.send(self._unsent)
+                self._unsent = None
+            self._channel.send(request)
+        except (OSError, EOFError, _LateError) as error:
+            self._trouble = error
+
+    def receive(self, replies: Replies) -> int | None:
+        """Add to `replies`. If the worker has died, returns the instance that it was serving."""
+        try:
+            if self._trouble:
+                raise self._trouble
+            while isinstance(message := pickle.loads(self._channel.receive()), tuple):
+                index, failure = message
+                replies.failures[index] = dataclasses.replace(failure, log=self.output.tail())
+        except (OSError, EOFError, _LateError) as error:
+            culprit = int(self._box.notes[INSTANCE])
+            failure = self._post_mortem(late=isinstance(error, _LateError))
+            replies.failures.setdefault(culprit, failure)
+            cause = f"it shared a worker with instance {culprit}: {failure.cause}"
+            for index in set(self.members) - set(replies.failures):
+                replies.orphans[index] = Failure(failure.kind, cause, bystander=True)
+            return culprit
+        for index, content in message.items():
+            try:
+                replies.answers[index] = pickle.loads(content)
+            except Exception as error:  # An object's own __setstate__ may raise anything.
+                cause = f"what the environment returned cannot be unpickled: {error!r}"
+                replies.failures[index] = Failure("error", cause)
+        return None
+
+    def megabytes(self) -> float:
+        """The resident memory of the worker and its descendants."""
+        total = 0
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            if time.monotonic() - self._descendants[0] > _CENSUS:
+                self._descendants = time.monotonic(), process.children(recursive=True)
+            for each in (process, *self._descendants[1]):
+                with contextlib.suppress(psutil.Error):
+                    total += each.memory_info().rss
+        return total / 1e6
+
+    def hang_up(self) -> None:
+        """Have the worker close its environments and exit, once it has done what it is doing."""
+        self._box.notes[CLOSING] = time.monotonic() + self._timeouts["close"]
+        with contextlib.suppress(OSError):
+            self._stream.shutdown(socket.SHUT_RDWR)
+
+    def await_exit(self) -> None:
+        while self._process.poll() is None and time.monotonic() < self._box.notes[CLOSING]:
+            time.sleep(0.005)
+
+    def bury(self, *, sweep: bool = True) -> None:
+        """End what is left of the worker, and release what it used."""
+        if sweep:
+            self._launcher.sweep(self._name, self.pid)
+        self._process.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # It may be stuck in a driver.
+            self._process.wait(timeout=1)
+        self._stream.close()
+        self._box.close()
+        self.output.finish()
+
+    @property
+    def _seconds(self) -> float:
+        return self._timeouts[DEADLINES[self._operation]]
+
+    def _look(self, moved: float | None) -> None:
+        if self._process.poll() is not None:  # A child of its own may hold the socket open.
+            raise EOFError
+        deadline = self._box.notes[DEADLINE] if moved is None else moved + self._seconds
+        if time.monotonic() > deadline:
+            raise _LateError
+
+    def _post_mortem(self, *, late: bool) -> Failure:
+        if late:
+            self._ask_for_stacks()
+            limit = f"{DEADLINES[self._operation]}_timeout of {self._seconds:g} s"
+            cause = "it hung" if self._operation == "replay" else f"it passed the {limit}"
+        else:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(timeout=1)
+            cause = _ending(self._process.returncode)
+        stacks = self._box.stacks()
+        self.bury()
+        kind = "timeout" if late else "crash"
+        return Failure(kind, f"{cause}.\n{stacks}".rstrip(), self.output.tail())
+
+    def _ask_for_stacks(self) -> None:
+        if STACK_SIGNAL:
+            self._process.send_signal(STACK_SIGNAL)
+            time.sleep(_TICK)
+
+
+def _ending(code: int | None) -> str:
+    if code is None:
+        return "its worker closed the connection"
+    if code >= 0:
+        return f"its worker exited with status {code if code < 256 else hex(code)}"
+    name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
+    hint = ", which may mean that memory ran out" * (name == "SIGKILL")
+    return f"its worker was killed by {name}{hint}"
