@@ -105,7 +105,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         running = sorted(set(self._everyone).difference(waiting)) if waiting else None
         self._ready = False  # In case the step is interrupted, or the faults are too many.
         replies = self._pool.step(running, actions)
-        infos = {index: outcome.info for index, outcome in replies.answers.items() if outcome.info}
+        infos = {index: info for index, (info, _, _, _) in replies.answers.items() if info}
         if replies.failures:
             running = sorted(set(self._everyone).difference(waiting, replies.failures))
         self._keep(running)
@@ -117,12 +117,13 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
             infos |= self._start(dict.fromkeys(waiting, Start()))
         rewards, terminated = latest.rewards.copy(), latest.terminated.copy()
         truncated = latest.truncated.copy()
-        ended = (terminated | truncated).nonzero()[0].tolist()
+        eventful = replies.answers or replies.failures  # An episode's end is always one of them.
+        ended = (terminated | truncated).nonzero()[0].tolist() if eventful else []
         entries = []
         if self._same_step and ended:
             for index in ended:
                 info, failed = infos.pop(index, {}), index in replies.failures
-                final = latest.observation(index) if failed else replies.answers[index].final
+                final = latest.observation(index) if failed else replies.answers[index][-1]
                 shown = info if failed else {}  # A fault stays in sight.
                 entries.append((index, {**shown, "final_obs": final, "final_info": info}))
             infos |= self._start(dict.fromkeys(ended, Start()))
@@ -176,7 +177,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         while attempts:
             replies = self._pool.reset(attempts)
             self._keep(list(replies.answers))
-            infos |= {index: outcome.info for index, outcome in replies.answers.items()}
+            infos |= {index: info for index, (info, _, _, _) in replies.answers.items()}
             for index in attempts:
                 self._resets[index] += 1
             episodes, attempts = self._pool.journal.episodes, {}
@@ -219,7 +220,8 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         """In the order of the instances, because an entry's first value fixes its type."""
         infos: Infos = {}
         for index, info in sorted(entries, key=lambda entry: entry[0]):
-            infos = self._add_info(infos, info, index)
+            if info:
+                infos = self._add_info(infos, info, index)
         return infos
 
     def _record(self, index: int, failure: Failure) -> None:

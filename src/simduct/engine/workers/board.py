@@ -1,10 +1,11 @@
 """The results of a batch in one buffer, with a record for each instance."""
 
 import functools
+import math
 import operator
 import pickle
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -17,11 +18,17 @@ from simduct.engine.workers.sharing import mapped
 
 Space = spaces.Space[Any]
 Keys = tuple[Any, ...]
+_Cell = tuple[Keys, Array, np.dtype[Any], tuple[int, ...], bool]
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 MOST_BYTES = 16 << 30
 
 _DIGEST_SIZE = 8
+_QUICKER_IN_PYTHON = 100  # Numbers. A NumPy call has the fixed cost of adding about so many.
+
+
+class NonFiniteError(Exception):
+    """Its arguments are the name of a number, and its value."""
 
 
 class Board:
@@ -29,6 +36,7 @@ class Board:
 
     A record holds the reward, both flags, and each array of the observation. Parts such as text
     and graphs have no fixed size, so they travel as objects, and are kept in `objects`.
+    While `sealing`, each record also gets the digest by which a replay is checked.
     """
 
     def __init__(self, space: Space, count: int, file: IO[bytes] | None = None) -> None:
@@ -57,41 +65,37 @@ class Board:
         self.columns = {keys: records[str(k)] for k, keys in enumerate(arrays)}
         self.objects: list[tuple[Any, ...]] = [()] * count
         self._object_keys = [keys for keys, _ in leaves if keys not in arrays]
-        self._floats = [self.rewards, *(c for c in self.columns.values() if c.dtype.kind == "f")]
+        self._cells: dict[int, list[_Cell]] = {}
+        self._ends: Any = self.terminated.data  # Python writes to these faster than NumPy does.
+        self._cuts: Any = self.truncated.data
+        self.sealing = False
 
-    def write(self, index: int, observation: Any) -> tuple[Any, ...]:
-        """Store an observation as Gymnasium would stack it. Returns the parts that are objects."""
-        for keys, column in self.columns.items():
-            part, cell = np.asarray(_part(observation, keys)), column[index, ...]
-            if part.shape != cell.shape:
-                raise ValueError(
-                    f"{name_of('observation', keys)} has the shape {part.shape}, "
-                    f"but its space has {cell.shape}."
-                )
-            np.copyto(cell, part)
-        if not self._object_keys:
-            return ()
-        return tuple(_part(observation, keys) for keys in self._object_keys)
+    def write(
+        self, index: int, observation: Any, reward: Any, terminated: bool, truncated: bool
+    ) -> tuple[Any, ...]:
+        """Store these as Gymnasium would stack them, and return the parts that are objects.
 
-    def seal(self, index: int, objects: tuple[Any, ...]) -> None:
-        """Give a record the digest by which a replay is checked."""
-        digest = zlib.crc32(self.bytes[index, _DIGEST_SIZE:].data)
-        self.digests[index] = zlib.crc32(pickle.dumps(objects), digest) if objects else digest
-
-    def non_finite(self, indices: Iterable[int]) -> dict[int, tuple[str, float]]:
-        """The name and value of the first NaN or infinity, of those instances that have one."""
-        if not self._object_keys and all(np.isfinite(each).all() for each in self._floats):
-            return {}
-        found = {}
-        for index in indices:
-            parts = [(keys, column[index]) for keys, column in self.columns.items()]
-            parts += zip(self._object_keys, self.objects[index], strict=False)
-            named = [(name_of("observation", keys), part) for keys, part in parts]
-            for name, part in [*named, ("reward", self.rewards[index])]:
-                if first := next(_non_finite(name, part), None):
-                    found[index] = first
-                    break
-        return found
+        Raises `NonFiniteError` once all is stored, if a number is not finite.
+        """
+        rewards = self.rewards
+        rewards[index], self._ends[index], self._cuts[index] = reward, terminated, truncated
+        total = rewards.item(index)  # It stays finite unless a part is not, or is huge.
+        for keys, cell, dtype, shape, small in self._cells.get(index) or self._lay_out(index):
+            part = _part(observation, keys) if keys else observation
+            if type(part) is np.ndarray and part.dtype is dtype and part.shape == shape:
+                cell[...] = part
+            else:
+                _cast(keys, np.asarray(part), cell)
+            if small:
+                total += sum(cell.tolist())
+            elif dtype.kind == "f" and not np.isfinite(cell).all():
+                total = math.nan
+        finite = math.isfinite(total)
+        objects = self._inspect(index, observation) if self._object_keys or not finite else ()
+        if self.sealing:
+            digest = zlib.crc32(self.bytes[index, _DIGEST_SIZE:].data)
+            self.digests[index] = zlib.crc32(pickle.dumps(objects), digest) if objects else digest
+        return objects
 
     def observations(self) -> Any:
         """A copy of all observations, batched as Gymnasium does."""
@@ -99,6 +103,23 @@ class Board:
 
     def observation(self, index: int) -> Any:
         return self._gather(self.space, (), index)
+
+    def _lay_out(self, index: int) -> list[_Cell]:
+        cells = {keys: column[index, ...] for keys, column in self.columns.items()}
+        self._cells[index] = [
+            (keys, cell, cell.dtype, cell.shape, cell.ndim == 1 and cell.size <= _QUICKER_IN_PYTHON)
+            for keys, cell in cells.items()
+        ]
+        return self._cells[index]
+
+    def _inspect(self, index: int, observation: Any) -> tuple[Any, ...]:
+        """Look at every number of a record and of its objects, and return those."""
+        objects = {keys: _part(observation, keys) for keys in self._object_keys}
+        arrays = {keys: column[index] for keys, column in self.columns.items()}
+        for keys, part in (arrays | objects).items():
+            _require_finite(name_of("observation", keys), part)
+        _require_finite("reward", self.rewards[index])
+        return tuple(objects.values())
 
     def _gather(self, space: Space, keys: Keys, index: int | None) -> Any:
         if (column := self.columns.get(keys)) is not None:
@@ -129,10 +150,19 @@ def numbers_in(name: str, value: Any) -> Iterator[tuple[str, Array]]:
         yield name, np.asarray(value)
 
 
-def _non_finite(name: str, value: Any) -> Iterator[tuple[str, float]]:
+def _cast(keys: Keys, part: Array, cell: Array) -> None:
+    if part.shape != cell.shape:
+        raise ValueError(
+            f"{name_of('observation', keys)} has the shape {part.shape}, "
+            f"but its space has {cell.shape}."
+        )
+    np.copyto(cell, part)
+
+
+def _require_finite(name: str, value: Any) -> None:
     for part, array in numbers_in(name, value):
         if array.dtype.kind == "f" and len(bad := np.argwhere(~np.isfinite(array))):
-            yield name_of(part, bad[0].tolist()), float(array[tuple(bad[0])])
+            raise NonFiniteError(name_of(part, bad[0].tolist()), float(array[tuple(bad[0])]))
 
 
 def _leaves(space: Space, keys: Keys) -> Iterator[tuple[Keys, Space]]:

@@ -2,7 +2,6 @@
 
 import bisect
 import os
-import pickle
 import weakref
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -13,6 +12,7 @@ from simduct.engine.workers import sharing
 from simduct.engine.workers.launcher import Launcher
 from simduct.engine.workers.messages import Arguments, Failure, Replies, write_request
 from simduct.engine.workers.parcel import Parcel
+from simduct.engine.workers.seat import allowed_cpus
 from simduct.engine.workers.supervision import Supervision
 from simduct.engine.workers.worker import Worker
 
@@ -24,16 +24,15 @@ class Crew:
 
     Attributes:
         homes: The worker of each instance that is open.
-        unreached: The instances of the last request that a worker's death kept it from finishing.
     """
 
     def __init__(self, parcel: Parcel, size: int, supervision: Supervision, limit: int) -> None:
         self.homes: dict[int, Worker] = {}
-        self.unreached: set[int] = set()
         self.board_file = sharing.shared_file()
         self._count, self._size = parcel.count, size
         self._supervision, self._limit = supervision, limit
-        self._parcel = pickle.dumps(parcel)
+        self._parcel = parcel
+        self._cpus = cpus if len(cpus := allowed_cpus()) == size > 1 else [None] * size
         self._launcher = Launcher()
         self._groups: dict[Worker, int] = {}
         self._deaths: Counter[int] = Counter()  # In each group, since its last reset or step.
@@ -51,13 +50,11 @@ class Crew:
             for index in indices:
                 shares.setdefault(self.homes[index], []).append(index)
         replies = Replies()
-        self.unreached.clear()
         try:
             for worker, share in shares.items():
                 worker.send(operation, share[0], write_request(operation, share, arguments))
-            for worker, share in shares.items():
+            for worker in shares:
                 if (culprit := worker.receive(replies)) is not None:
-                    self.unreached.update(share[share.index(culprit) :])
                     self._mourn(worker, replies.failures[culprit])
                 elif self._deaths and operation in ("reset", "step"):
                     del self._deaths[self._groups[worker]]
@@ -80,7 +77,7 @@ class Crew:
         takers = {group: worker for worker, group in self._groups.items() if not worker.retiring}
         for index in indices:
             if (group := self._group(index)) not in takers:
-                takers[group] = self._hire()
+                takers[group] = self._hire(group)
                 self._groups[takers[group]] = group
             self.homes[index] = takers[group]
             bisect.insort(takers[group].members, index)
@@ -134,9 +131,9 @@ class Crew:
     def _group(self, index: int) -> int:
         return index * self._size // self._count
 
-    def _hire(self) -> Worker:
+    def _hire(self, group: int) -> Worker:
         try:
-            return Worker(self._launcher, self._parcel, self.board_file, self._supervision.timeouts)
+            return Worker(self._launcher, self._parcel, self.board_file, self._cpus[group])
         except OSError as error:
             self.stop()
             raise FaultError(f"A worker cannot be started: {error}. Try fewer workers.") from None

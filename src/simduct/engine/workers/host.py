@@ -15,7 +15,7 @@ import psutil
 from simduct.core.errors import InputError
 from simduct.engine.workers import sharing
 from simduct.engine.workers.blackbox import CLOSING, DEADLINE, INSTANCE, BlackBox
-from simduct.engine.workers.board import Board
+from simduct.engine.workers.board import Board, NonFiniteError
 from simduct.engine.workers.channel import Channel
 from simduct.engine.workers.messages import (
     DEADLINES,
@@ -31,6 +31,7 @@ from simduct.engine.workers.messages import (
 )
 from simduct.engine.workers.parcel import Parcel
 from simduct.engine.workers.randomness import read_rng, set_rng
+from simduct.engine.workers.seat import Seat
 
 _BAD_INPUT = (InputError, gymnasium.error.DependencyNotInstalled)
 
@@ -45,19 +46,22 @@ class Host:
         self._board_file = board_file
         self._board: Board
 
-    def serve(self, channel: Channel) -> None:
+    def serve(self, channel: Channel, seat: Seat) -> None:
         operation, indices, arguments = read_request(channel.receive())
+        seat.before(operation)
         work, seconds = getattr(self, operation), self._parcel.timeouts[DEADLINES[operation]]
-        notes, answers = self._notes, {}
-        for index, argument in zip(indices, arguments, strict=True):
+        notes, answers, began = self._notes, {}, time.monotonic()
+        packed = isinstance(arguments, dict)
+        for index in indices:
             notes[INSTANCE], notes[DEADLINE] = index, time.monotonic() + seconds
             try:
-                if (answer := work(index, unpickled(argument))) is not None:
+                argument = pickle.loads(arguments[index]) if packed else arguments[index]
+                if (answer := work(index, argument)) is not None:
                     answers[index] = pickled("What the environment returned", answer)
             except Exception as error:
-                failure = Failure("error", _account(error), bad_input=isinstance(error, _BAD_INPUT))
-                channel.send(pickle.dumps((index, failure)))
-        channel.send(pickle.dumps(answers))
+                channel.send(pickle.dumps((index, _failure(error))))
+        channel.send(pickle.dumps(answers) if answers else b"")
+        seat.after(operation, time.monotonic() - began)
 
     def open(self, index: int, argument: tuple[bytes, Mapping[str, bytes]]) -> Description:
         factory, attributes = argument
@@ -73,24 +77,25 @@ class Host:
         spaces = env.observation_space, env.action_space
         return Description(*spaces, env.metadata, env.render_mode, _spec(env), read_rng(env))
 
-    def reset(self, index: int, start: Start) -> Outcome:
-        env = self.envs[index]
+    def reset(self, index: int, argument: Sequence[Any]) -> Outcome:
+        env, start = self.envs[index], Start(*argument)
         if not hasattr(self, "_board"):
             self._board = Board(env.observation_space, self._parcel.count, self._board_file)
+            self._board.sealing = self._parcel.checked
         if start.rng is not None:
             set_rng(env, start.rng)
         rng = read_rng(env) if start.seed is None else None
         observation, info = env.reset(seed=start.seed, options=start.options)
-        return Outcome(_as_info(info), self._post(index, observation, 0.0, False, False), rng)
+        return _as_info(info), self._board.write(index, observation, 0.0, False, False), rng, None
 
     def step(self, index: int, action: Any) -> Outcome | None:
         env = self.envs[index]
         observation, reward, terminated, truncated, info = env.step(action)
-        objects = self._post(index, observation, reward, terminated, truncated)
+        objects = self._board.write(index, observation, reward, terminated, truncated)
         if terminated or truncated:
             final = observation if self._parcel.finals else None
-            return Outcome(_as_info(info), objects, read_rng(env), final)
-        return Outcome(_as_info(info), objects) if objects or info != {} else None
+            return _as_info(info), objects, read_rng(env), final
+        return (_as_info(info), objects, None, None) if objects or info != {} else None
 
     def replay(self, index: int, script: Script) -> int | None:
         """Run an episode again. Returns the first step that comes out otherwise, if one does."""
@@ -139,31 +144,20 @@ class Host:
             except Exception:  # Nothing is left to protect, so it only needs to be seen.
                 traceback.print_exc()
 
-    def _post(
-        self, index: int, observation: Any, reward: Any, terminated: bool, truncated: bool
-    ) -> tuple[Any, ...]:
-        board = self._board
-        objects = board.write(index, observation)
-        board.rewards[index] = reward
-        board.terminated[index], board.truncated[index] = terminated, truncated
-        if self._parcel.checked:
-            board.seal(index, objects)
-        return objects
 
-
-def main(numbers: Sequence[int]) -> None:
+def main(numbers: Sequence[int], cpu: int | None) -> None:
     stream, (box_file, board_file) = sharing.inherit(numbers)
-    box, channel = BlackBox(box_file), Channel(stream)
+    box, channel = BlackBox(box_file), Channel(stream, timeout=3600)
     box.record_stacks()
     try:
         parcel: Parcel = pickle.loads(channel.receive())
     except (EOFError, OSError):
         return
     parcel.unpack()
-    host = Host(parcel, box, board_file)
+    host, seat, channel.eager = Host(parcel, box, board_file), Seat(cpu), parcel.eager
     try:
         while True:
-            host.serve(channel)
+            host.serve(channel, seat)
     except (EOFError, OSError):
         _wind_up(host, box, parcel.timeouts["close"])
     except BaseException as error:  # A normal exit would wait for the simulator's threads.
@@ -199,6 +193,13 @@ def _spec(env: gymnasium.Env[Any, Any]) -> str | None:
     except (AttributeError, TypeError, ValueError):
         pass
     return None
+
+
+def _failure(error: Exception) -> Failure:
+    if isinstance(error, NonFiniteError):
+        signal, value = error.args
+        return Failure("diverged", f"{signal} is {value}.", signal=signal)
+    return Failure("error", _account(error), bad_input=isinstance(error, _BAD_INPUT))
 
 
 def _account(error: Exception) -> str:

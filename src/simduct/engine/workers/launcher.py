@@ -19,7 +19,7 @@ DEEPEST = 3
 # Not `multiprocessing`, whose children run the parent's main file again, and so need it guarded.
 _WORKER = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from simduct.engine.workers.host import main; main(json.loads(sys.argv[2]))"
+    "from simduct.engine.workers.host import main; main(*json.loads(sys.argv[2]))"
 )
 _CLOCK_SLACK = 3600.0  # Seconds. The start times of processes move when the clock is set.
 
@@ -43,15 +43,15 @@ class Launcher:
         self._janitor: subprocess.Popen[bytes] | None = None
 
     def launch(
-        self, name: int, numbers: Sequence[int], options: dict[str, Any]
+        self, name: int, arguments: Sequence[object], options: dict[str, Any]
     ) -> "subprocess.Popen[bytes]":
-        """`numbers` and `options` are from `sharing.bequeath`."""
+        """`arguments` are for `host.main`, and `options` for `Popen`."""
         if not self._janitor or self._janitor.poll() is not None:
-            arguments = janitor.__file__, os.getpid(), self._mark, self._since
-            self._janitor = self._python(arguments, subprocess.DEVNULL, self._variables)
+            watch = janitor.__file__, os.getpid(), self._mark, self._since
+            self._janitor = self._python(watch, subprocess.DEVNULL, self._variables)
         marked = {**self._variables, janitor.MARKS: f"{self._marks} {self._mark}-{name}."}
         # With -u even C's printf is unbuffered, so that a crash does not swallow the last lines.
-        command = "-u", "-c", _WORKER, self._path, json.dumps(numbers)
+        command = "-u", "-c", _WORKER, self._path, json.dumps(arguments)
         return self._python(command, subprocess.PIPE, marked, **options)
 
     def sweep(self, name: int, pid: int) -> None:

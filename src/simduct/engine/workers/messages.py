@@ -1,13 +1,14 @@
 """What the parent and a worker say to each other.
 
 A request is an operation, the instances that it is for, and an argument for each. The worker sends
-a message at once for each instance that raises, so that a later crash cannot hide it, and then one
+a message at once for each instance that fails, so that a later crash cannot hide it, and then one
 with all the answers. Pickles pass only between a parent and the children that it started.
 """
 
+import functools
 import pickle
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import cloudpickle
@@ -27,6 +28,9 @@ DEADLINES = {
     "close": "close",
 }
 """Each operation, and the timeout that it falls under."""
+
+_HEADING = 8  # Bytes that give its length.
+_SENT_WHOLE = 1 << 15  # Bytes. A smaller array is quicker to send to every worker than to divide.
 
 Arguments: TypeAlias = Array | Sequence[bytes] | Mapping[int, bytes]
 """For each instance, a row of an array or a pickle."""
@@ -51,19 +55,11 @@ class Start(NamedTuple):
     rng: Any = None
 
 
-class Outcome(NamedTuple):
-    """What the board cannot hold of a reset or a step. Most steps have none.
-
-    Attributes:
-        objects: The parts of the observation that are not arrays.
-        rng: The generator's state before a reset, or after an episode's last step.
-        final: The last observation of an episode, as the environment returned it.
-    """
-
-    info: dict[str, Any]
-    objects: tuple[Any, ...]
-    rng: Any = None
-    final: Any = None
+Outcome: TypeAlias = tuple[dict[str, Any], tuple[Any, ...], Any, Any]
+"""What the board cannot hold of a reset or a step; most steps have none. A named tuple would take
+three times as long to pickle. It is the info; the parts of the observation that are not arrays; the
+generator's state before a reset or after an episode's last step; and that step's observation as
+the environment returned it."""
 
 
 class Script(NamedTuple):
@@ -106,13 +102,17 @@ class Failure:
     bad_input: bool = False
 
 
-@dataclass
 class Replies:
     """What came of a request. `orphans` are all other instances of the workers that died."""
 
-    answers: dict[int, Any] = field(default_factory=dict)
-    failures: dict[int, Failure] = field(default_factory=dict)
-    orphans: dict[int, Failure] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.answers: dict[int, Any] = {}
+        self.failures: dict[int, Failure] = {}
+        self.orphans: dict[int, Failure] = {}
+
+    def absorb(self, other: "Replies") -> None:
+        self.answers |= other.answers
+        self.failures |= other.failures
 
 
 def pickled(what: str, value: object) -> bytes:
@@ -125,19 +125,32 @@ def pickled(what: str, value: object) -> bytes:
         ) from None
 
 
-def write_request(operation: str, indices: list[int], arguments: Arguments) -> bytes:
-    if isinstance(arguments, np.ndarray):  # NumPy's own pickles take five times as long.
-        rows = arguments.take(indices, 0)
-        return pickle.dumps((operation, indices, (rows.shape, rows.dtype.str, rows.tobytes())))
-    return pickle.dumps((operation, indices, [arguments[index] for index in indices]))
+def write_request(operation: str, indices: Sequence[int], arguments: Arguments) -> bytes:
+    """A heading, and then the arguments. From step to step, only those change."""
+    if not isinstance(arguments, np.ndarray):
+        own = pickle.dumps([arguments[index] for index in indices])
+        return _write_heading(operation, tuple(indices), None, None) + own
+    if arguments.nbytes > _SENT_WHOLE:
+        return write_request(operation, indices, {i: pickle.dumps(arguments[i]) for i in indices})
+    heading = _write_heading(operation, tuple(indices), arguments.shape, arguments.dtype)
+    return heading + arguments.tobytes()
 
 
-def read_request(message: bytes) -> tuple[str, list[int], Iterable[Any]]:
-    operation, indices, arguments = pickle.loads(message)
-    if isinstance(arguments, tuple):
-        shape, dtype, content = arguments
-        arguments = np.ndarray(shape, dtype, bytearray(content))
-    return operation, indices, arguments
+def read_request(message: bytes) -> tuple[str, Sequence[int], Array | dict[int, bytes]]:
+    end = _HEADING + int.from_bytes(message[:_HEADING])
+    operation, indices, shape, dtype = _read_heading(message[_HEADING:end])
+    if shape is None:
+        return operation, indices, dict(zip(indices, pickle.loads(message[end:]), strict=True))
+    return operation, indices, np.ndarray(shape, dtype, bytearray(message[end:]))
+
+
+@functools.lru_cache(256)
+def _write_heading(*parts: Any) -> bytes:
+    content = pickle.dumps(parts)
+    return len(content).to_bytes(_HEADING) + content
+
+
+_read_heading = functools.lru_cache(16)(pickle.loads)
 
 
 def unpickled(argument: Any) -> Any:

@@ -23,6 +23,7 @@ from simduct.engine.workers.messages import (
     pickled,
 )
 from simduct.engine.workers.parcel import Parcel
+from simduct.engine.workers.seat import allowed_cpus
 from simduct.engine.workers.supervision import Supervision
 
 Factory = Callable[[], gymnasium.Env[Any, Any]]
@@ -56,8 +57,9 @@ class Pool:
         contents = {key: pickled("The environment", each) for key, each in distinct.items()}
         self._factories = [contents[id(factory)] for factory in factories]
         self._replay = bool(supervision.replay)
-        parcel = Parcel(count, supervision.timeouts, self._replay, finals)
         size = min(count, supervision.workers or usable_cores())
+        eager = size <= len(allowed_cpus())
+        parcel = Parcel(count, supervision.timeouts, self._replay, finals, eager)
         self._crew = Crew(parcel, size, supervision, fault_limit)
         self._everyone = range(count)
         self._lost: dict[int, Failure] = {}
@@ -89,14 +91,16 @@ class Pool:
             done.failures |= self._open(wanted)
             due |= {index: self._aimed(index, starts[index]) for index in todo}
             ready = [i for i in todo if i in self._crew.homes and i not in done.failures]
-            requests = {index: pickled("The options", due[index]) for index in ready}
-            self._add(done, self._ask("reset", ready, requests), ready)
-        for index, start in due.items():
-            known = self.journal.episodes[index].sequel if start.seed is None else None
-            self.journal.begin(index, start._replace(rng=start.rng or known))
-        for index, outcome in done.answers.items():
-            episode = self.journal.episodes[index]
-            episode.start = episode.start._replace(rng=outcome.rng)
+            requests = {index: pickled("The options", (*due[index],)) for index in ready}
+            done.absorb(self._ask("reset", ready, requests))
+        for index, (seed, options, rng) in due.items():
+            if index in done.answers:
+                _, _, rng, _ = done.answers[index]
+            elif seed is None:
+                rng = rng or self.journal.episodes[index].sequel
+            self.journal.begin(index, Start(seed, options, rng))
+        for index, (_, objects, _, _) in done.answers.items():
+            episode, self.board.objects[index] = self.journal.episodes[index], objects
             episode.digest = int(self.board.digests[index])
             self._adrift.discard(index)
             if home := self._crew.homes.get(index):
@@ -106,22 +110,16 @@ class Pool:
 
     def step(self, indices: Collection[int] | None, actions: Actions) -> Replies:
         """Step these instances, or all. `actions` has one for each of the batch, and is kept."""
-        done, todo = Replies(), indices
-        while True:
-            if self._lost:
-                todo = self._everyone if todo is None else todo
-                self._restore([index for index in todo if index in self._lost])
-                done.failures |= {i: self._lost.pop(i) for i in todo if i in self._lost}
-                todo = [index for index in todo if index not in done.failures]
-            replies = self._ask("step", todo, actions)
-            self._add(done, replies, self._everyone if todo is None else todo)
-            if not replies.orphans:
-                break
-            asked = self._everyone if todo is None else todo
-            todo = [i for i in asked if i in replies.orphans and i not in done.failures]
+        if self._lost:
+            done = self._step_anew(
+                Replies(), self._everyone if indices is None else indices, actions
+            )
+        elif (done := self._ask("step", indices, actions)).orphans:
+            asked = self._everyone if indices is None else indices
+            self._step_anew(done, [index for index in asked if index in done.orphans], actions)
         self.journal.add_step(actions, self.board.digests.copy() if self._replay else None)
-        for index, outcome in done.answers.items():
-            self.journal.episodes[index].sequel = outcome.rng
+        for index, (_, objects, rng, _) in done.answers.items():
+            self.board.objects[index], self.journal.episodes[index].sequel = objects, rng
         if done.failures:
             self._spoil(done.failures)
         return done
@@ -179,17 +177,15 @@ class Pool:
             self._lost = replies.orphans | self._lost
         return replies
 
-    def _add(self, done: Replies, replies: Replies, asked: Iterable[int]) -> None:
-        """Take over the results of a reset or a step, of which those that are not finite fail."""
-        for index, outcome in replies.answers.items():
-            self.board.objects[index] = outcome.objects
-        done.answers |= replies.answers
-        done.failures |= replies.failures
-        served = (i for i in asked if i not in done.failures and i not in self._crew.unreached)
-        for index, (signal, value) in self.board.non_finite(served).items():
-            cause, log = f"{signal} is {value}.", self.last_output(index)
-            done.failures[index] = Failure("diverged", cause, log, signal)
-            done.answers.pop(index, None)
+    def _step_anew(self, done: Replies, todo: Collection[int], actions: Actions) -> Replies:
+        """Step instances of which some are lost, again and again while workers die over it."""
+        while todo:
+            self._restore([index for index in todo if index in self._lost])
+            done.failures |= {index: self._lost.pop(index) for index in todo if index in self._lost}
+            todo = [index for index in todo if index not in done.failures]
+            done.absorb(replies := self._ask("step", todo, actions))
+            todo = [index for index in todo if index in replies.orphans]
+        return done
 
     def _spoil(self, failures: Mapping[int, Failure]) -> None:
         for index in failures:

@@ -31,7 +31,7 @@ def detached() -> dict[str, Any]:
     """The options of `Popen` for a child that leads its own group, which Ctrl-C does not reach."""
     if sys.platform == "win32":
         return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-    return {"start_new_session": True}
+    return {"process_group": 0}
 
 
 def bequeath(stream: socket.socket, *files: IO[bytes]) -> tuple[list[int], dict[str, Any]]:
@@ -51,7 +51,6 @@ def inherit(numbers: Sequence[int]) -> tuple[socket.socket, list[IO[bytes]]]:
     stream, descriptors = socket.socket(fileno=numbers[0]), numbers[1:]
     if sys.platform == "win32":
         descriptors = [msvcrt.open_osfhandle(handle, 0) for handle in descriptors]
-    stream.setblocking(True)
     stream.set_inheritable(False)
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)

@@ -9,7 +9,6 @@ import socket
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Mapping
 from typing import IO
 
 import psutil
@@ -20,6 +19,7 @@ from simduct.engine.workers.channel import Channel
 from simduct.engine.workers.launcher import Launcher
 from simduct.engine.workers.messages import DEADLINES, Failure, Replies
 from simduct.engine.workers.output import Output
+from simduct.engine.workers.parcel import Parcel
 
 _TICK = 0.05  # Seconds between looks at a worker that is silent.
 _CENSUS = 1.0  # Seconds between searches for its descendants, which take milliseconds.
@@ -41,26 +41,26 @@ class Worker:
     """
 
     def __init__(
-        self, launcher: Launcher, parcel: bytes, board: IO[bytes], timeouts: Mapping[str, float]
+        self, launcher: Launcher, parcel: Parcel, board: IO[bytes], cpu: int | None
     ) -> None:
         self.members: list[int] = []
         self.episodes: Counter[int] = Counter()
         self.retiring = False
         self._launcher, self._name = launcher, next(_names)
-        self._timeouts = timeouts
+        self._timeouts = parcel.timeouts
         self._operation = "open"
-        self._unsent: bytes | None = parcel
+        self._unsent: bytes | None = pickle.dumps(parcel)
         self._trouble: Exception | None = None
         self._descendants: tuple[float, list[psutil.Process]] = (-_CENSUS, [])
         self._box = BlackBox(sharing.shared_file())
         self._stream, theirs = socket.socketpair()
         with theirs:
-            inheritance = sharing.bequeath(theirs, self._box.file, board)
-            self._process = launcher.launch(self._name, *inheritance)
+            numbers, options = sharing.bequeath(theirs, self._box.file, board)
+            self._process = launcher.launch(self._name, [numbers, cpu], options)
         self.pid = self._process.pid
         self.output = Output({"stdout": self._process.stdout, "stderr": self._process.stderr})
-        self._stream.settimeout(_TICK)
-        self._channel = Channel(self._stream, self._look)
+        self._channel = Channel(self._stream, _TICK, self._look)
+        self._channel.eager = parcel.eager
 
     def send(self, operation: str, first: int, request: bytes) -> None:
         """`first` is the instance that the request begins with."""
@@ -80,7 +80,11 @@ class Worker:
         try:
             if self._trouble:
                 raise self._trouble
-            while isinstance(message := pickle.loads(self._channel.receive()), tuple):
+            while True:
+                if not (content := self._channel.receive()):
+                    return None
+                if isinstance(message := pickle.loads(content), dict):
+                    break
                 index, failure = message
                 replies.failures[index] = dataclasses.replace(failure, log=self.output.tail())
         except (OSError, EOFError, _LateError) as error:

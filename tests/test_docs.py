@@ -1,0 +1,40 @@
+import re
+
+import pytest
+from plants import ROOT, python, simduct
+
+import simduct as sd
+from simduct.cli import app
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCKS = {page.name: re.findall(r"(?s)```python\n(.*?)```", page.read_text()) for page in PAGES}
+
+
+@pytest.mark.parametrize("name", [name for name, blocks in BLOCKS.items() if blocks])
+def test_the_code_runs(name, tmp_path):
+    if name == "training.md":
+        short = "--steps", 1, "--episodes", 1
+        simduct("train", "simduct/Pendulum-v0", "--out", tmp_path / "runs/pendulum", *short)
+    (tmp_path / "page.py").write_text("\n".join(BLOCKS[name]))
+    done = python("page.py", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_api_page_lists_what_is_exported():
+    cells = re.findall(r"(?m)^\| (`.*?) \|", (ROOT / "docs/api.md").read_text())
+    commands = [f"simduct {command.name}" for command in app.registered_commands]
+    assert sorted(re.findall("`(.*?)`", "".join(cells))) == sorted([*sd.__all__, *commands])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]+)#?(.*?)\)", page.read_text()):
+        assert (page.parent / path).exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", (page.parent / path).read_text())
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_importing_loads_nothing_heavy():
+    done = python("-c", "import simduct, sys; print(*{'numba', 'pint', 'torch'} & set(sys.modules))")
+    assert (done.returncode, done.stdout.strip()) == (0, "")
