@@ -52,4 +52,5 @@ def _row(figure: Figure) -> list[str]:
     unit = f" {figure.unit}" if figure.unit not in ("", "x", "%") else figure.unit
     target = f"{'<=' if figure.at_most else '>='} {figure.target:g}{unit}"
     met = "yes" if figure.met else "NO"
-    return [figure.work, f"{figure.value:,.1f}{unit}", target, met, figure.detail]
+    digits = 0 if isinstance(figure.value, int) else 2 if abs(figure.value) < 3 else 1
+    return [figure.work, f"{figure.value:,.{digits}f}{unit}", target, met, figure.detail]

@@ -1,9 +1,14 @@
-"""What a worker is doing, kept in shared memory so that it can be read after a crash or a hang."""
+"""What a worker is doing, kept in shared memory so that it can be read after a crash or a hang.
+
+Its two mailboxes lie there too.
+"""
 
 import faulthandler
 import signal
 from typing import IO
 
+from simduct.engine.workers import mailbox
+from simduct.engine.workers.mailbox import Mailbox
 from simduct.engine.workers.sharing import mapped
 
 INSTANCE = 0  # The one that is being served.
@@ -13,7 +18,8 @@ CLOSING = 2  # The deadline for closing; 0 until the parent asks for that.
 STACK_SIGNAL = getattr(signal, "SIGUSR1", None)
 
 _NOTES = 3 * 8
-_SIZE = 1 << 12
+_STACKS = 64 + 2 * mailbox.SIZE  # Where they begin. They come last, as they may run on.
+_SIZE = _STACKS + (1 << 13)
 
 
 class BlackBox:
@@ -21,19 +27,25 @@ class BlackBox:
         self.file = file
         self._memory = mapped(file, _SIZE)
         self.notes = memoryview(self._memory)[:_NOTES].cast("d")
+        self.requests, self.replies = (
+            Mailbox(memoryview(self._memory)[end - mailbox.SIZE : end])
+            for end in (_STACKS - mailbox.SIZE, _STACKS)
+        )
 
     def record_stacks(self) -> None:
         """Have this process write its Python stacks here on a fatal signal, or when asked to."""
-        self.file.seek(_NOTES)
+        self.file.seek(_STACKS)
         faulthandler.enable(self.file, all_threads=False)
         if STACK_SIGNAL:
             faulthandler.register(STACK_SIGNAL, self.file, all_threads=False)
 
     def stacks(self) -> str:
-        text = self._memory[_NOTES:].rstrip(b"\0").decode(errors="replace")
+        text = self._memory[_STACKS:].rstrip(b"\0").decode(errors="replace")
         return text.partition("Extension modules:")[0].strip()
 
     def close(self) -> None:
         self.notes.release()
+        self.requests.close()
+        self.replies.close()
         self._memory.close()
         self.file.close()

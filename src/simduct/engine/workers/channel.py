@@ -1,96 +1,82 @@
-"""Whole messages over a stream socket.
+"""Whole messages, in order, over a stream socket or through mailboxes beside it.
 
 `multiprocessing`'s connections would block for ever on a worker that stops in mid-message.
 """
 
-import functools
-import os
-import select
 import socket
 import time
 from collections.abc import Callable
 
-_HEADER = 8
+from simduct.engine.workers.mailbox import Mailbox
+
+_HEADER = 8  # Bytes. It is 0 for a wake-up call, and otherwise one more than the message's length.
 _CHUNK = 1 << 16
-_SPIN = 1e-3  # Seconds.
-_LONGEST_REST = 256  # Messages.
 
 
 class Channel:
-    """`stalled` is called whenever `timeout` passes without progress, and may raise.
+    """`stalled` is called whenever the socket's timeout passes, and may raise.
 
     It is told when part of the present message last went through, if any has.
-
-    Sleeping and being woken costs more than a cheap simulator's step. An `eager` channel therefore
-    stays awake for a millisecond, giving way to any other work. Each time that this proves to be
-    in vain, it does without for twice as many messages.
     """
 
     def __init__(
         self,
         stream: socket.socket,
-        timeout: float,
+        mailboxes: tuple[Mailbox, Mailbox] | None = None,
         stalled: Callable[[float | None], None] = lambda _: None,
     ) -> None:
-        stream.settimeout(timeout)
-        self.eager = False
         self._stream = stream
+        self._inbox, self._outbox = mailboxes or (None, None)
         self._stalled = stalled
         self._received = bytearray()
-        self._rest = self._penalty = 0
 
     def send(self, message: bytes) -> None:
-        rest: bytes | memoryview = len(message).to_bytes(_HEADER) + message
-        moved, hasty = None, self.eager
-        while True:
+        if not (self._outbox and self._outbox.offer(message)):
+            self._write((len(message) + 1).to_bytes(_HEADER) + message)
+        elif self._outbox.needs_waking():
+            self._write(bytes(_HEADER))
+
+    def receive(self) -> bytes:
+        if not (inbox := self._inbox):
+            return self._read()
+        inbox.watch()
+        if (message := inbox.take()) is None:
+            inbox.set_asleep(True)
+            message = self._read()
+            inbox.set_asleep(False)
+        return message
+
+    def _write(self, content: bytes) -> None:
+        rest, moved = memoryview(content), None
+        while rest:
             try:
-                # The socket's own send polls first, which is seldom needed.
-                sent = os.write(self._stream.fileno(), rest) if hasty else self._stream.send(rest)
-                if sent == len(rest):
-                    return
-                rest, moved = memoryview(rest)[sent:], time.monotonic()
-            except BlockingIOError:
-                hasty = False
+                rest, moved = rest[self._stream.send(rest) :], time.monotonic()
             except TimeoutError:
                 self._stalled(moved)
 
-    def receive(self) -> bytes:
-        received, moved = self._received, None
-        if self.eager and not received and (chunk := self._spin()):
-            if len(chunk) == _HEADER + int.from_bytes(chunk[:_HEADER]):
-                return chunk[_HEADER:]
-            received += chunk
-            moved = time.monotonic()
-        while len(received) < (end := _HEADER + int.from_bytes(received[:_HEADER])):
+    def _read(self) -> bytes:
+        received, inbox, moved = self._received, self._inbox, None
+        while (message := inbox.take() if inbox else None) is None:
+            number = int.from_bytes(received[:_HEADER])
+            if len(received) >= (end := _HEADER + max(number - 1, 0)):
+                message, moved = bytes(received[_HEADER:end]), None
+                del received[:end]
+                if number:
+                    if inbox:
+                        inbox.pass_over()
+                    break
+                continue
             try:
                 chunk = self._stream.recv(_CHUNK)
             except TimeoutError:
                 self._stalled(moved)
                 continue
+            except ConnectionResetError:  # The peer died with a wake-up call unread.
+                chunk = b""
             if not chunk:
+                if inbox and (last := inbox.take()) is not None:
+                    return last
                 raise EOFError
             received += chunk
             moved = time.monotonic()
-        message = bytes(received[_HEADER:end])
-        del received[:end]
         return message
-
-    def _spin(self) -> bytes:
-        if self._rest:
-            self._rest -= 1
-            return b""
-        ready, end = self._poller.poll, time.monotonic() + _SPIN
-        while not ready(0):
-            os.sched_yield()
-            if time.monotonic() > end:
-                self._rest = self._penalty
-                self._penalty = min(2 * self._penalty + 1, _LONGEST_REST)
-                return b""
-        self._penalty -= self._penalty > 0
-        return os.read(self._stream.fileno(), _CHUNK)  # recv would poll once more.
-
-    @functools.cached_property
-    def _poller(self) -> "select.poll":
-        poller = select.poll()
-        poller.register(self._stream, select.POLLIN)
-        return poller

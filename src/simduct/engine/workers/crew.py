@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from time import sleep
 
 from simduct.core.errors import FaultError
-from simduct.engine.workers import sharing
+from simduct.engine.workers import mailbox, sharing
 from simduct.engine.workers.launcher import Launcher
 from simduct.engine.workers.messages import Arguments, Failure, Replies, write_request
 from simduct.engine.workers.parcel import Parcel
@@ -33,6 +33,7 @@ class Crew:
         self._supervision, self._limit = supervision, limit
         self._parcel = parcel
         self._cpus = cpus if len(cpus := allowed_cpus()) == size > 1 else [None] * size
+        self._eager = mailbox.USABLE and size <= len(cpus)
         self._launcher = Launcher()
         self._groups: dict[Worker, int] = {}
         self._deaths: Counter[int] = Counter()  # In each group, since its last reset or step.
@@ -133,7 +134,9 @@ class Crew:
 
     def _hire(self, group: int) -> Worker:
         try:
-            return Worker(self._launcher, self._parcel, self.board_file, self._cpus[group])
+            return Worker(
+                self._launcher, self._parcel, self.board_file, self._cpus[group], self._eager
+            )
         except OSError as error:
             self.stop()
             raise FaultError(f"A worker cannot be started: {error}. Try fewer workers.") from None

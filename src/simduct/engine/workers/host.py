@@ -145,23 +145,24 @@ class Host:
                 traceback.print_exc()
 
 
-def main(numbers: Sequence[int], cpu: int | None) -> None:
+def main(numbers: Sequence[int], cpu: int | None, eager: bool) -> None:
     stream, (box_file, board_file) = sharing.inherit(numbers)
-    box, channel = BlackBox(box_file), Channel(stream, timeout=3600)
+    box = BlackBox(box_file)
+    channel = Channel(stream, (box.requests, box.replies) if eager else None)
     box.record_stacks()
     try:
         parcel: Parcel = pickle.loads(channel.receive())
     except (EOFError, OSError):
         return
     parcel.unpack()
-    host, seat, channel.eager = Host(parcel, box, board_file), Seat(cpu), parcel.eager
+    host, seat = Host(parcel, box, board_file), Seat(cpu)
     try:
         while True:
             host.serve(channel, seat)
     except (EOFError, OSError):
         _wind_up(host, box, parcel.timeouts["close"])
     except BaseException as error:  # A normal exit would wait for the simulator's threads.
-        traceback.print_exc()
+        box.file.write(_account(error).encode(errors="replace"))
         code = error.code if isinstance(error, SystemExit) else 1
         os._exit(code if isinstance(code, int) else int(code is not None))
 
@@ -202,7 +203,7 @@ def _failure(error: Exception) -> Failure:
     return Failure("error", _account(error), bad_input=isinstance(error, _BAD_INPUT))
 
 
-def _account(error: Exception) -> str:
+def _account(error: BaseException) -> str:
     """The traceback, from the first frame that is not the worker's own."""
     if isinstance(error, _BAD_INPUT):
         return str(error)

@@ -55,14 +55,12 @@ class Parcel:
         count: The instances in the whole batch.
         checked: Whether steps get a digest.
         finals: Whether an episode's last observation is also sent as it is.
-        eager: Whether there are cores enough for both sides to stay awake between quick steps.
     """
 
     count: int
     timeouts: Mapping[str, float]
     checked: bool
     finals: bool
-    eager: bool
     argv: list[str] = field(default_factory=lambda: list(sys.argv))
     modules: Mapping[str, str] = field(default_factory=user_modules)
     registry: list[bytes] = field(default_factory=_registry)

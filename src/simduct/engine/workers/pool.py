@@ -23,7 +23,6 @@ from simduct.engine.workers.messages import (
     pickled,
 )
 from simduct.engine.workers.parcel import Parcel
-from simduct.engine.workers.seat import allowed_cpus
 from simduct.engine.workers.supervision import Supervision
 
 Factory = Callable[[], gymnasium.Env[Any, Any]]
@@ -58,8 +57,7 @@ class Pool:
         self._factories = [contents[id(factory)] for factory in factories]
         self._replay = bool(supervision.replay)
         size = min(count, supervision.workers or usable_cores())
-        eager = size <= len(allowed_cpus())
-        parcel = Parcel(count, supervision.timeouts, self._replay, finals, eager)
+        parcel = Parcel(count, supervision.timeouts, self._replay, finals)
         self._crew = Crew(parcel, size, supervision, fault_limit)
         self._everyone = range(count)
         self._lost: dict[int, Failure] = {}

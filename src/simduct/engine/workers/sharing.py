@@ -51,6 +51,7 @@ def inherit(numbers: Sequence[int]) -> tuple[socket.socket, list[IO[bytes]]]:
     stream, descriptors = socket.socket(fileno=numbers[0]), numbers[1:]
     if sys.platform == "win32":
         descriptors = [msvcrt.open_osfhandle(handle, 0) for handle in descriptors]
+    stream.setblocking(True)
     stream.set_inheritable(False)
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)

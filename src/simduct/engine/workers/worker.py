@@ -34,6 +34,8 @@ class _LateError(Exception):
 class Worker:
     """Takes one request at a time. If it dies over one, the instance that it served is blamed.
 
+    It keeps to `cpu` if that is given. If `eager`, both sides stay awake between quick steps.
+
     Attributes:
         members: The instances that it holds, in order.
         episodes: How many each has begun here.
@@ -41,7 +43,7 @@ class Worker:
     """
 
     def __init__(
-        self, launcher: Launcher, parcel: Parcel, board: IO[bytes], cpu: int | None
+        self, launcher: Launcher, parcel: Parcel, board: IO[bytes], cpu: int | None, eager: bool
     ) -> None:
         self.members: list[int] = []
         self.episodes: Counter[int] = Counter()
@@ -56,11 +58,12 @@ class Worker:
         self._stream, theirs = socket.socketpair()
         with theirs:
             numbers, options = sharing.bequeath(theirs, self._box.file, board)
-            self._process = launcher.launch(self._name, [numbers, cpu], options)
+            self._process = launcher.launch(self._name, [numbers, cpu, eager], options)
         self.pid = self._process.pid
         self.output = Output({"stdout": self._process.stdout, "stderr": self._process.stderr})
-        self._channel = Channel(self._stream, _TICK, self._look)
-        self._channel.eager = parcel.eager
+        self._stream.settimeout(_TICK)
+        mailboxes = (self._box.replies, self._box.requests) if eager else None
+        self._channel = Channel(self._stream, mailboxes, self._look)
 
     def send(self, operation: str, first: int, request: bytes) -> None:
         """`first` is the instance that the request begins with."""
