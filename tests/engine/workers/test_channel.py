@@ -23,7 +23,10 @@ def connected(boxed):
     def stalled(moved):
         raise AssertionError("A message was lost.")
 
-    ends = Channel(ours, pair if boxed else None, stalled), Channel(theirs, pair[::-1] if boxed else None)
+    ends = (
+        Channel(ours, pair if boxed else None, stalled),
+        Channel(theirs, pair[::-1] if boxed else None),
+    )
     return *ends, lambda: [each.close() for each in (ours, theirs, box)]
 
 
@@ -55,7 +58,9 @@ def test_no_message_is_lost_between_falling_asleep_and_being_woken(monkeypatch):
         finally:
             os._exit(0)
     for _ in range(rounds):
-        message = bytes([dice.choice([1, 1, 1, 3])]) + dice.randbytes(dice.choice([2, 2, 2, 20_000]))
+        message = bytes([dice.choice([1, 1, 1, 3])]) + dice.randbytes(
+            dice.choice([2, 2, 2, 20_000])
+        )
         until = time.perf_counter() + dice.random() * 2e-5
         while time.perf_counter() < until:
             pass
