@@ -26,7 +26,8 @@ class Channel:
         stalled: Callable[[float | None], None] = lambda _: None,
     ) -> None:
         self._stream = stream
-        self._inbox, self._outbox = mailboxes or (None, None)
+        self._inbox = mailboxes[0] if mailboxes else None
+        self._outbox = mailboxes[1] if mailboxes else None
         self._stalled = stalled
         self._received = bytearray()
 
