@@ -130,6 +130,10 @@ class Brittle(Walk):
         result = super().step(action)
         return suffer(self.mishap, result) if self.steps == 4 and action[0] >= 1 else result
 
+    def provoke(self):
+        if self.position > 50:
+            suffer("kill", ())
+
 
 class Forgetful(Walk):
     """Draws from outside `np_random`, so that it cannot be replayed."""
@@ -137,6 +141,16 @@ class Forgetful(Walk):
     def step(self, action):
         self.position += np.random.default_rng().normal()
         return super().step(action)
+
+
+class Legacy(Walk):
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.np_random = np.random.Generator(np.random.MT19937(seed))
+        return super().reset(options=options)
+
+    def draw(self):
+        return self.np_random.random()
 
 
 class Leaky(Walk):

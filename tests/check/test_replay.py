@@ -167,3 +167,37 @@ def test_an_environment_without_a_name_needs_a_target_and_may_not_reproduce(supe
 def test_a_file_that_is_no_incident(tmp_path):
     assert "There is no file" in simduct("replay", tmp_path, status=2)
     assert "not simduct's" in simduct("replay", ROOT / "README.md", "--json", status=2)["error"]
+
+
+def test_calls_are_repeated_and_may_be_what_crashes(supervise):
+    envs = supervise([Brittle])
+    envs.reset(seed=0)
+    envs.step(np.zeros((1, 1)))
+    envs.reset()  # In mid-episode, and with no seed.
+    envs.step(np.zeros((1, 1)))
+    envs.call("push", 100)
+    envs.call("provoke")
+    result = replay(load_incident(envs.incidents[0]))
+    assert (result.reproduced, result.fault.moment) == (True, "a call after step 1")
+    for other, status in (("Walk", 2), ("Rich", 1)):
+        simduct(
+            "replay",
+            envs.incidents[0],
+            "--target",
+            f"{ROOT}/tests/troubled.py:{other}",
+            status=status,
+        )
+
+
+def test_a_script_without_a_guard_is_never_named_as_the_target(tmp_path):
+    script = """
+        import gymnasium, simduct  # No `if __name__ == "__main__":` here.
+        def make():
+            return gymnasium.make("Pendulum-v1", g=float("nan"))
+        envs = simduct.supervise([make], incidents="found")
+        envs.reset()
+        envs.step([[0]])
+    """
+    (tmp_path / "script.py").write_text(textwrap.dedent(script))
+    python("script.py", cwd=tmp_path)
+    assert load_incident(next((tmp_path / "found").iterdir())).target is None

@@ -82,6 +82,15 @@ def test_instances_share_workers_and_none_is_made_in_the_parent(supervise):
     assert os.getpid() not in pids
 
 
+def test_equal_spaces_may_list_their_keys_in_different_orders(supervise):
+    def make(keys):
+        space = gymnasium.spaces.Dict([(key, gymnasium.spaces.Discrete(9)) for key in keys])
+        return gymnasium.wrappers.TransformObservation(Walk(), lambda _: {"a": 1, "b": 2}, space)
+
+    observations, _ = supervise([partial(make, "ab"), partial(make, "ba")]).reset()
+    assert (observations["a"].tolist(), observations["b"].tolist()) == ([1, 1], [2, 2])
+
+
 def test_gymnasiums_wrappers_work_on_it(supervise):
     wrappers = gymnasium.wrappers.vector
     ours, theirs = (
@@ -99,6 +108,9 @@ SCRIPT = """
     class Mood(enum.Enum):
         GOOD = 1
 
+        def now(self):
+            return weather
+
     class Counter(gymnasium.Env):
         observation_space = action_space = gymnasium.spaces.Discrete(9)
         def __init__(self, first=0):
@@ -112,6 +124,8 @@ SCRIPT = """
     ids = [lambda name=name: gymnasium.make(name) for name in ("ByClass-v0", "ByName-v0")]
     observations, infos = simduct.supervise([Counter, *ids], workers=1).reset()
     assert infos["mood"][0] is Mood.GOOD
+    weather = "fine"
+    assert Mood.GOOD.now() == "fine"  # The class is still this process's own.
     print(observations.tolist())
 """
 

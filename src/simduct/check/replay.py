@@ -15,8 +15,8 @@ from simduct.core.version import versions
 from simduct.engine.incidents import Incident
 from simduct.engine.make import make
 from simduct.engine.plain import find_unknown
-from simduct.engine.workers.pool import Factory
-from simduct.learn.targets import find_target
+from simduct.engine.workers.roster import Factory
+from simduct.learn.targets import find_target, import_from_here
 
 SHOWN_STEPS = 10
 
@@ -65,7 +65,7 @@ def replay(incident: Incident, target: str | None = None, model: str | None = No
 
 def _conclude(incident: Incident, rerun: Rerun, refinement: Refinement | None) -> Replay:
     fault, now = rerun.fault, versions()
-    same = fault is not None and (fault.kind, fault.step) == (incident.kind, incident.step)
+    same = fault is not None and (fault.kind, fault.moment) == (incident.kind, incident.moment)
     changed = {n: (old, now[n]) for n, old in incident.versions.items() if now.get(n, old) != old}
     steps = rerun.moments[-1].step if rerun.moments else 0
     return Replay(incident, fault, same, steps, rerun.moments[-SHOWN_STEPS:], refinement, changed)
@@ -80,6 +80,7 @@ def _source(incident: Incident, target: str | None, model: str | None) -> Proble
         except InputError as error:
             raise InputError(f"{error}\nSay where it is now, with --target file.py:name.") from None
     if incident.spec and "__main__:" not in incident.spec:
+        import_from_here()
         try:
             return functools.partial(gymnasium.make, EnvSpec.from_json(incident.spec))
         except (ValueError, LookupError, TypeError) as error:
@@ -91,10 +92,12 @@ def _source(incident: Incident, target: str | None, model: str | None) -> Proble
 
 
 def _require_complete(incident: Incident) -> None:
+    if incident.seed is None and incident.rng is None:
+        raise _refusal(incident, "it does not belong to any one episode")
     if not incident.whole:
         kept = len(incident.actions)
         raise _refusal(incident, f"only the last {kept:,} of its actions could be kept")
-    parts: list[Any] = [incident.options, incident.attributes, incident.events, incident.actions]
+    parts: list[Any] = [incident.options, incident.attributes, incident.actions]
     if unknown := find_unknown(parts):
         raise _refusal(incident, f"it needs a value that a file cannot hold: {unknown.description}")
 

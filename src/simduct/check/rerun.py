@@ -3,8 +3,8 @@
 import dataclasses
 import math
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,10 +19,12 @@ from simduct.core.values import Floats
 from simduct.engine.batch import Batch
 from simduct.engine.evidence import RAISED, restore_snapshot
 from simduct.engine.incidents import Incident
+from simduct.engine.plain import find_unknown
 from simduct.engine.setup import Setup
 from simduct.engine.workers.board import name_of, numbers_in
-from simduct.engine.workers.messages import Start, pickled
-from simduct.engine.workers.pool import Factory, Pool
+from simduct.engine.workers.messages import Failure, Start, pickled
+from simduct.engine.workers.pool import Pool
+from simduct.engine.workers.roster import Factory
 from simduct.engine.workers.supervision import Supervision
 
 
@@ -74,25 +76,63 @@ def rerun_task(task: Task, model: Model, incident: Incident, *, compiled: bool) 
 
 def rerun_env(factory: Factory, incident: Incident) -> Rerun:
     rerun = Rerun()
-    with closing(Pool([factory], _supervision(incident), 1)) as pool:
-        for name, value in incident.attributes.items():
-            pool.assign(name, {0: value})
-        replies = pool.reset({0: Start(incident.seed, incident.options, incident.rng)})
-        for step, action in enumerate(incident.actions, 1):
-            if replies.failures or pool.board.terminated[0] or pool.board.truncated[0]:
-                break
-            for _, operation, argument in (e for e in incident.events if e[0] == step - 1):
-                if operation == "assign":
-                    pool.assign(argument[0], {0: argument[1]})
-                else:
-                    pool.call([0], *argument)
-            limits = dict(_box_limits("action", pool.descriptions[0].action_space, action))
-            rerun.moments.append(Moment(step, _elements({"action": action}), limits))
-            replies = pool.step(None, [pickled("An action", action)])
-    if failure := replies.failures.get(0):
-        told = {part: getattr(failure, part) for part in ("kind", "cause", "signal", "log")}
-        rerun.fault = Incident(instance=0, step=len(rerun.moments), **told)
+
+    def report(_: int, operation: str, failure: Failure) -> None:
+        step = len(rerun.moments)
+        rerun.fault = rerun.fault or Incident.of(
+            failure, instance=0, step=step, operation=operation
+        )
+        if operation == "call":  # It would be made again.
+            raise FaultError
+
+    attributes = {
+        name: (pickled("", (name, value)), depth)
+        for name, (value, depth) in incident.attributes.items()
+    }
+    try:
+        pool = Pool([factory], _supervision(incident), 1, report, attributes=attributes)
+    except FaultError as error:
+        raise InputError(f"{error}\nName the environment with --target file.py:name.") from None
+    with closing(pool), suppress(FaultError):
+        if failure := _play_env(pool, incident, rerun.moments):
+            rerun.fault = Incident.of(failure, instance=0, step=len(rerun.moments))
+        elif incident.operation == "close":
+            pool.shut(0)
     return rerun
+
+
+def _play_env(pool: Pool, incident: Incident, moments: list[Moment]) -> Failure | None:
+    bounds = dict(_bounds("action", pool.descriptions[0].action_space))
+    replies = pool.reset({0: Start(incident.seed, incident.options, incident.rng)})
+    for step in range(len(incident.actions) + 1):
+        if replies.failures:
+            break
+        for after, operation, argument in incident.events:
+            if after == step and not find_unknown(argument):
+                _repeat(pool, operation, argument)
+        if step == len(incident.actions) or pool.board.terminated[0] or pool.board.truncated[0]:
+            break
+        elements = _elements({"action": incident.actions[step]})
+        limits = {
+            name: "low" if value <= bounds[name][0] else "high"
+            for name, value in elements.items()
+            if name in bounds and not bounds[name][0] < value < bounds[name][1]
+        }
+        moments.append(Moment(step + 1, elements, limits))
+        replies = pool.step(None, [pickled("An action", incident.actions[step])])
+    return replies.failures.get(0)
+
+
+def _repeat(pool: Pool, operation: str, argument: Sequence[Any]) -> None:
+    try:
+        if operation == "assign":
+            pool.assign(argument[0], {0: argument[1]})
+        else:
+            pool.call([0], *argument)
+    except SimductError:
+        raise
+    except Exception as error:
+        raise InputError(f'The episode used "{argument[0]}", which now raises {error!r}.') from None
 
 
 def _supervision(incident: Incident) -> Supervision:
@@ -139,13 +179,13 @@ def _limits(
     }
 
 
-def _box_limits(name: str, space: spaces.Space[Any], action: Any) -> Iterator[tuple[str, str]]:
+def _bounds(name: str, space: spaces.Space[Any]) -> Iterator[tuple[str, tuple[float, float]]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _box_limits(name_of(name, [key]), part, action[key])
-    elif isinstance(space, spaces.Box) and np.shape(action) == space.shape:
-        for limit, reached in (("low", action <= space.low), ("high", action >= space.high)):
-            yield from ((element, limit) for element in _named(name, reached, space.shape))
+            yield from _bounds(name_of(name, [key]), part)
+    elif isinstance(space, spaces.Box):
+        for place in np.ndindex(space.shape):
+            yield name_of(name, place), (float(space.low[place]), float(space.high[place]))
 
 
 def _named(name: str, chosen: Any, shape: tuple[int, ...]) -> list[str]:

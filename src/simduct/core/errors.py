@@ -2,8 +2,11 @@
 
 import difflib
 import importlib.util
+import logging
 import numbers
 from collections.abc import Iterable
+
+log = logging.getLogger("simduct")
 
 
 class SimductError(Exception):

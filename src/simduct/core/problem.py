@@ -1,6 +1,6 @@
 """A task together with all that the commands need to train and judge a policy on it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from simduct.core.errors import InputError, suggest
@@ -39,40 +39,45 @@ class Problem:
     Args:
         task: What to learn.
         model: What to learn it on; or several by name, of which the first is the default.
+            Each of those may be a function that makes the model when it is first chosen.
         scripted: The rival of a learned policy: a function from observed signals to commands,
             or a `Controller`.
         preset: How to train.
     """
 
     task: Task
-    model: Model | Mapping[str, Model]
+    model: Model | Mapping[str, Model | Callable[[], Model]]
     _: KW_ONLY
     scripted: Function | Controller | None = None
     preset: Preset = field(default_factory=Preset)
+    made: dict[str, Model] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.task, Task):
             raise InputError(f"Expected a Task and then its model, not {self.task!r} first.")
         if not isinstance(self.preset, Preset):
             raise InputError(f"preset must be a Preset, not {self.preset!r}.")
-        for model in self.models.values() or [None]:
-            _require_model(model)
+        if not self.models:
+            _require_model(None)
+        for name, model in self.models.items():
+            if model is self.model or isinstance(model, Model) or not callable(model):
+                self.made[name] = _require_model(model)
 
     @property
-    def models(self) -> Mapping[str, Model]:
+    def models(self) -> Mapping[str, Model | Callable[[], Model]]:
         if isinstance(self.model, Mapping):
             return self.model
         return {type(self.model).__name__.lower(): self.model}
 
     def choose(self, model: Model | str | None) -> Model:
         """The model of that name, the default one for None, or else `model` itself."""
-        if model is None:
-            return next(iter(self.models.values()))
-        if not isinstance(model, str):
-            return _require_model(model)
-        if model not in self.models:
-            raise InputError(f'This task has no model "{model}". {suggest(model, self.models)}')
-        return self.models[model]
+        if not isinstance(name := next(iter(self.models)) if model is None else model, str):
+            return _require_model(name)
+        if name not in self.models:
+            raise InputError(f'This task has no model "{name}". {suggest(name, self.models)}')
+        if name not in self.made and callable(make := self.models[name]):
+            self.made[name] = _require_model(make())
+        return self.made[name]
 
 
 def _require_model(model: object) -> Model:

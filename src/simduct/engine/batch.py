@@ -38,7 +38,7 @@ class Batch:
         self._runner: Runner = (
             FusedRunner(self.binding, self.table, self._loop, setup.threads)
             if self.binding.stepper
-            else HostedRunner(self.binding, self.table, self._loop, setup)
+            else HostedRunner(self.binding, self.table, self._loop, setup, self.faults)
         )
         self._tape = Tape(self.binding, self.table, wanted=setup.incidents is not None)
         self._horizon = float(setup.task.horizon or math.inf)
@@ -164,11 +164,11 @@ class Batch:
         for index in np.flatnonzero(faulted).tolist():
             kinds[index] = rows.FAULTS[int(self.table.get(index, rows.FAULT))]
             failure = self._runner.explain(index)
+            episode, step = (int(self.table.get(index, row)) for row in (rows.RESETS, rows.STEP))
             if failure and failure.bystander:
-                self.faults.counts[kinds[index]] += 1
+                self.faults.add_bystander(index, episode, step, failure)
                 continue
             evidence = self.setup, self.binding, self.table, self._tape, index, failure
-            episode, step = (int(self.table.get(index, row)) for row in (rows.RESETS, rows.STEP))
             incident = functools.partial(task_incident, *evidence)
             self._runner.distrust(
                 index, self.faults.add(index, episode, step, kinds[index], incident)

@@ -1,6 +1,5 @@
 """The folder in which compiled kernels are kept between processes."""
 
-import logging
 import os
 import shutil
 import tempfile
@@ -8,9 +7,9 @@ from pathlib import Path
 
 import platformdirs
 
-MOST_KERNELS = 300
+from simduct.core.errors import log
 
-_log = logging.getLogger("simduct")
+MOST_KERNELS = 300
 
 
 def kernel_file(fingerprint: str, text: str) -> Path | None:
@@ -29,7 +28,7 @@ def kernel_file(fingerprint: str, text: str) -> Path | None:
         if not file.exists():
             file.write_text(text)
     except OSError as error:
-        _log.warning(
+        log.warning(
             "simduct cannot keep compiled code in %s (%s), so it compiles at every start. "
             "Set SIMDUCT_CACHE_DIR to a folder that it may write to.",
             *(root, error.strerror),

@@ -1,20 +1,23 @@
 """Counts faults, keeps their incidents, and gives up when they keep coming."""
 
-import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
-from simduct.core.errors import FaultError, require_count
+import numpy as np
+
+from simduct.core.errors import FaultError, log, require_count
 from simduct.engine.incidents import Incident, save_incident
+from simduct.engine.loop import Flags
+from simduct.engine.rows import FAULTS
+from simduct.engine.workers.messages import Failure
 
 FAULT_LIMIT = 20
 MOST_INCIDENTS = 100  # Of each kind, so that a flood of one cannot hide another.
 LONG_EPISODE = 1000  # Steps. An episode that got this far was mostly sound, however it ended.
 
 _MOST_WARNINGS = 3
-
-_log = logging.getLogger("simduct")
 
 
 class FaultLog:
@@ -45,7 +48,8 @@ class FaultLog:
         self.counts[kind] += 1
         self._added[kind] += 1
         last, streak = self._streaks.get(index, (episode, 0))
-        streak = streak + 1 if last == episode - 1 and step < LONG_EPISODE else 1
+        in_a_row = last == episode or (last == episode - 1 and step < LONG_EPISODE)
+        streak = streak + 1 if in_a_row else 1
         self._streaks[index] = episode, streak
         fatal, total = streak >= self.limit, self._added.total()
         saved = self._folder and (fatal or self._added[kind] <= MOST_INCIDENTS)
@@ -63,8 +67,15 @@ class FaultLog:
             )
         if total <= _MOST_WARNINGS:
             more = "\nFurther faults are counted, but not logged." * (total == _MOST_WARNINGS)
-            _log.warning("simduct: fault %s%s", account, more)
+            log.warning("simduct: fault %s%s", account, more)
         return streak
+
+    def add_bystander(self, index: int, episode: int, step: int, failure: Failure) -> None:
+        """Record an episode that another's fault cut. If it was short, it breaks no streak."""
+        self.counts[failure.kind] += not failure.counted
+        last, streak = self._streaks.get(index, (episode, 0))
+        if last == episode - 1 and step < LONG_EPISODE // 10:
+            self._streaks[index] = episode, streak
 
     def _save(self, incident: Incident) -> Path | None:
         assert self._folder
@@ -73,7 +84,7 @@ class FaultLog:
         try:
             self.files.append(save_incident(self._folder, incident))
         except OSError as error:
-            _log.warning(
+            log.warning(
                 "simduct cannot keep incidents in %s (%s), and goes on without them. "
                 "Pass another folder as incidents=.",
                 *(self._folder, error.strerror),
@@ -97,6 +108,14 @@ class ReportsFaults:
     def incidents(self) -> list[Path]:
         """The incident files that it has written."""
         return list(self._fault_log.files)
+
+
+def faulted(infos: Mapping[str, Any]) -> Flags | np.bool_:
+    """Which instances of a batch faulted in a step. Somebody's own key "fault" does not count."""
+    kinds = infos.get("fault")
+    if not isinstance(kinds, np.ndarray) or kinds.dtype != object:
+        return np.False_
+    return np.array([isinstance(kind, str) and kind in FAULTS[1:] for kind in kinds])
 
 
 def name_target(env: ReportsFaults, target: str, model: str | None) -> None:

@@ -10,6 +10,8 @@ from simduct.core.model import Interface
 from simduct.core.values import Value
 from simduct.engine import draws, rows
 from simduct.engine.binding import Binding
+from simduct.engine.faults import FaultLog
+from simduct.engine.incidents import Incident
 from simduct.engine.loop import Array, Entries, Flags
 from simduct.engine.runner import Results
 from simduct.engine.setup import Setup
@@ -25,11 +27,13 @@ _SEED_STREAM = draws.stream_of("seed", "simulator")
 class HostedRunner:
     """The task stays in this process; workers only advance simulators. They start at a reset."""
 
-    def __init__(self, binding: Binding, table: Table, loop: Entries, setup: Setup) -> None:
+    def __init__(
+        self, binding: Binding, table: Table, loop: Entries, setup: Setup, log: FaultLog
+    ) -> None:
         self._binding = binding
         self._table = table
         self._loop = loop
-        self._fault_limit = setup.fault_limit
+        self._log = log
         self._supervision = _fitted(setup.supervision, binding.interface, table.count)
         self._inputs = binding.rows_of(binding.interface.inputs)
         self._outputs = binding.rows_of(binding.interface.outputs)
@@ -38,7 +42,8 @@ class HostedRunner:
     @functools.cached_property
     def _pool(self) -> Pool:
         factory = functools.partial(SimulatorEnv, self._binding.model, self._binding.task.period)
-        return Pool([factory] * self._table.count, self._supervision, self._fault_limit)
+        report = functools.partial(_report, self._log, self._table)
+        return Pool([factory] * self._table.count, self._supervision, self._log.limit, report)
 
     def start(self, mask: Flags) -> None:
         indices = np.flatnonzero(mask & (self._table.row(rows.FAULT) == 0))
@@ -100,6 +105,12 @@ class HostedRunner:
             if failure.kind != "diverged":
                 indices = indices[indices != index]
         self._table.set_columns(indices, self._outputs, self._pool.board.columns[()][indices])
+
+
+def _report(log: FaultLog, table: Table, index: int, operation: str, failure: Failure) -> None:
+    """A fault that belongs to no step of the table's, so that there is nothing to replay."""
+    told = Incident.of(failure, instance=index, step=0, operation=operation)
+    log.add(index, int(table.get(index, rows.RESETS)), 0, failure.kind, lambda: told)
 
 
 def _fitted(supervision: Supervision, interface: Interface, count: int) -> Supervision:

@@ -17,6 +17,7 @@ from simduct.core.errors import InputError
 from simduct.core.files import damaged, require_format, write_atomically
 from simduct.core.version import versions
 from simduct.engine.plain import Unknown, from_plain, to_plain
+from simduct.engine.workers.messages import Failure
 
 Folder: TypeAlias = str | os.PathLike[str] | bool
 
@@ -36,12 +37,13 @@ class Incident:
 
     Attributes:
         step: The step of the episode that faulted, counted from 1; or 0 for its reset.
+        operation: "step", which includes step 0; or "call" or "close", after that step.
         signal: The first one that was not finite, or past its sanity bound.
         target, model: What finds the environment again, as a command's TARGET and --model do.
         spec: Gymnasium's own recipe for the environment, if that is all that is known.
         seed, episode, rng, options: What the episode began from. A task's options are the start
             values that were chosen, in the model's units.
-        attributes: What `set_attr` had set by then.
+        attributes: What `set_attr` had set by then: each value, and how many wrappers deep.
         events: Later assignments and calls, each as (steps before it, "assign" or "call", what).
         snapshot: The state from which `actions` go on, if they do not begin with the episode.
         actions: What the agent sent, up to and including the step that faulted.
@@ -53,6 +55,7 @@ class Incident:
     cause: str
     instance: int
     step: int
+    operation: str = "step"
     signal: str | None = None
     target: str | None = None
     model: str | None = None
@@ -71,9 +74,15 @@ class Incident:
     timeouts: dict[str, float] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, failure: Failure, **rest: Any) -> "Incident":
+        told = {part: getattr(failure, part) for part in ("kind", "cause", "signal", "log")}
+        return cls(**told, **rest)
+
     @property
     def moment(self) -> str:
-        return f"step {self.step}" if self.step else "the reset"
+        step = f"step {self.step}" if self.step else "the reset"
+        return f"a {self.operation} after {step}" if self.operation in ("call", "close") else step
 
     @property
     def account(self) -> str:

@@ -19,7 +19,7 @@ from simduct.engine.naming import PROBLEMS
 from simduct.engine.setup import Setup
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
-from simduct.engine.workers.pool import Factory
+from simduct.engine.workers.roster import Factory
 from simduct.engine.workers.supervision import Supervision
 
 if TYPE_CHECKING:

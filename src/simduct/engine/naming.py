@@ -1,6 +1,7 @@
 """Finds the TARGET that names something, so that an incident can be replayed without being told."""
 
 import linecache
+import re
 import sys
 from collections.abc import Iterator
 
@@ -12,12 +13,14 @@ from simduct.engine.workers.parcel import user_modules
 PROBLEMS: dict[str, Problem] = {}
 """The registered problems, by their Gymnasium ID."""
 
+_GUARD = re.compile(r"""if\s+__name__\s*==\s*["']__main__["']""")
+
 
 def task_target(task: Task, model: Model) -> tuple[str | None, str | None]:
     """The TARGET, and the name of its model."""
     for name, problem in [*PROBLEMS.items(), *_named_values()]:
         if isinstance(problem, Problem) and _same(problem.task, task):
-            for label, each in problem.models.items():
+            for label, each in problem.made.items():
                 if each is model:
                     return name, label
     for name, value in _named_values():
@@ -60,6 +63,7 @@ def _namespaces() -> Iterator[tuple[str, dict[str, object]]]:
     """Those of the user's files that can be loaded by their path, without running a program."""
     for name, file in user_modules().items():
         names = dict(vars(sys.modules[name]))
-        guarded = name != "__main__" or any("__main__" in line for line in linecache.getlines(file))
+        script = sys.modules[name] is sys.modules.get("__main__")  # It may have other names too.
+        guarded = not script or any(map(_GUARD.match, linecache.getlines(file)))
         if guarded and not names.get("__package__"):
             yield file, names

@@ -1,6 +1,8 @@
 """Anybody's Gymnasium environments in supervised workers, as a `VectorEnv`."""
 
+import copy
 import functools
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -27,7 +29,8 @@ from simduct.engine.plain import Unknown
 from simduct.engine.workers.board import ARRAY_SPACES, Board
 from simduct.engine.workers.journal import Actions
 from simduct.engine.workers.messages import Failure, Start, pickled, unpickled
-from simduct.engine.workers.pool import Factory, Pool
+from simduct.engine.workers.pool import Pool
+from simduct.engine.workers.roster import Factory
 from simduct.engine.workers.supervision import Supervision
 
 Infos = dict[str, Any]
@@ -57,7 +60,11 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         self._same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
         self._fault_log = fault_log
         self._timeouts = supervision.timeouts
-        self._pool = Pool(self.env_fns, supervision, fault_log.limit, finals=self._same_step)
+        # The pool must not keep this alive, or a dropped batch would keep its workers for a while.
+        report = functools.partial(_report, weakref.ref(self))
+        self._pool = Pool(
+            self.env_fns, supervision, fault_log.limit, report, finals=self._same_step
+        )
 
         first = self._pool.descriptions[0]
         self.metadata = {**first.metadata, "autoreset_mode": self.autoreset_mode}
@@ -85,7 +92,8 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         """Start episodes: of all instances, or of those in `options["reset_mask"]`."""
         seeds, chosen = list_seeds(seed, self.num_envs), list(self._everyone)
         if options is not None:
-            options = unpickled(pickled("The options", dict(options)))  # They are kept.
+            pickled("The options", options)
+            options = copy.deepcopy(dict(options))  # They are kept.
             if "reset_mask" in options:
                 chosen = np.flatnonzero(
                     read_mask(options.pop("reset_mask"), self.num_envs)
@@ -105,7 +113,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         running = sorted(set(self._everyone).difference(waiting)) if waiting else None
         self._ready = False  # In case the step is interrupted, or the faults are too many.
         replies = self._pool.step(running, actions)
-        infos = {index: info for index, (info, _, _, _) in replies.answers.items() if info}
+        infos = {index: outcome.info for index, outcome in replies.answers.items() if outcome.info}
         if replies.failures:
             running = sorted(set(self._everyone).difference(waiting, replies.failures))
         self._keep(running)
@@ -123,14 +131,14 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         if self._same_step and ended:
             for index in ended:
                 info, failed = infos.pop(index, {}), index in replies.failures
-                final = latest.observation(index) if failed else replies.answers[index][-1]
+                final = latest.observation(index) if failed else replies.answers[index].final
                 shown = info if failed else {}  # A fault stays in sight.
                 entries.append((index, {**shown, "final_obs": final, "final_info": info}))
             infos |= self._start(dict.fromkeys(ended, Start()))
         else:
             self._waiting = ended
         self._ready = True
-        batched = self._batched([*entries, *infos.items()]) if infos else {}
+        batched = self._batched([*entries, *infos.items()], bool(replies.failures)) if infos else {}
         return latest.observations(), rewards, terminated, truncated, batched
 
     def render(self) -> tuple[Any, ...]:
@@ -177,7 +185,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         while attempts:
             replies = self._pool.reset(attempts)
             self._keep(list(replies.answers))
-            infos |= {index: info for index, (info, _, _, _) in replies.answers.items()}
+            infos |= {index: outcome.info for index, outcome in replies.answers.items()}
             for index in attempts:
                 self._resets[index] += 1
             episodes, attempts = self._pool.journal.episodes, {}
@@ -216,25 +224,27 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         for index in indices:
             latest.objects[index] = board.objects[index]
 
-    def _batched(self, entries: Iterable[tuple[int, Infos]]) -> Infos:
+    def _batched(self, entries: Iterable[tuple[int, Infos]], faults: bool = False) -> Infos:
         """In the order of the instances, because an entry's first value fixes its type."""
         infos: Infos = {}
         for index, info in sorted(entries, key=lambda entry: entry[0]):
             if info:
-                infos = self._add_info(infos, info, index)
+                infos = self._add_info(infos, _making_way(info) if faults else info, index)
         return infos
 
-    def _record(self, index: int, failure: Failure) -> None:
+    def _record(self, index: int, failure: Failure, operation: str = "step") -> None:
+        log, episode, step = self._fault_log, self._resets[index], self._pool.journal.length(index)
         if failure.bystander:
-            self._fault_log.counts[failure.kind] += 1
+            log.add_bystander(index, episode, step, failure)
             return
-        incident = functools.partial(self._incident, index, failure)
-        episode, step = self._resets[index], self._pool.journal.length(index)
-        self._pool.distrust(
-            index, self._fault_log.add(index, episode, step, failure.kind, incident)
-        )
+        incident = functools.partial(self._incident, index, failure, operation)
+        ready, self._ready = self._ready, False  # In case the faults are too many.
+        streak = log.add(index, episode, step, failure.kind, incident)
+        if operation == "step":
+            self._pool.distrust(index, streak)
+        self._ready = ready
 
-    def _incident(self, index: int, failure: Failure) -> Incident:
+    def _incident(self, index: int, failure: Failure, operation: str) -> Incident:
         journal = self._pool.journal
         episode, actions = journal.episodes[index], journal.actions(index)
         step, target = journal.length(index), factory_target(self.env_fns[index])
@@ -242,21 +252,35 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         seen = self._latest.observation(index) if small and step else Unknown("a large observation")
         forms = {None if type(each) is bytes else (each.dtype, each.shape) for each in actions}
         stacks = len(forms) == 1 and None not in forms
-        return Incident(
-            kind=failure.kind,
-            cause=failure.cause,
+        return Incident.of(
+            failure,
+            operation=operation,
             instance=index,
             step=step,
-            signal=failure.signal,
             target=target,
             spec=None if target else self._pool.descriptions[index].spec,
             seed=episode.start.seed,
             rng=episode.start.rng,
             options=episode.start.options,
-            attributes=dict(map(unpickled, episode.attributes.values())),
+            attributes={
+                name: [unpickled(each)[1], depth]
+                for name, (each, depth) in episode.attributes.items()
+            },
             events=[(after, what, unpickled(argument)) for after, what, argument in episode.events],
             actions=np.stack(actions) if stacks else list(map(unpickled, actions)),
             signals={"observation": seen} if step else {},
-            log=failure.log,
             timeouts=self._timeouts,
         )
+
+
+def _report(
+    owner: "weakref.ref[SupervisedEnv]", index: int, operation: str, failure: Failure
+) -> None:
+    if (envs := owner()) and hasattr(envs, "_pool"):  # While it starts, any failure raises anyway.
+        envs._record(index, failure, operation)
+
+
+def _making_way(info: Infos) -> Infos:
+    """Without an environment's own "fault", whose type would not share an array with ours."""
+    kept = {key: each for key, each in info.items() if key != "fault" or isinstance(each, str)}
+    return kept | {"final_info": _making_way(kept["final_info"])} if "final_info" in kept else kept

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
 from simduct.core.errors import InputError, require_count
+from simduct.engine.faults import faulted
 from simduct.engine.incidents import Folder
 from simduct.learn.coding import Array, Space
 from simduct.learn.policy import Policy
@@ -92,7 +93,7 @@ def _play(envs: Envs, policy: Play, seed: int, longest: int) -> Array:
         returns += np.where(running, rewards, 0.0)
         lengths += running
         ends += running * terminated
-        faults += running * infos.get("_fault", False)
+        faults += running * faulted(infos)
         running *= ~(terminated | truncated)
         if not running.any():
             break

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from simduct.core.errors import FaultError, InputError
 from simduct.core.preset import Preset
+from simduct.engine.faults import faulted
 from simduct.learn.coding import ActionDecoder, Array, flatten
 from simduct.learn.network import ActorCritic
 from simduct.learn.normaliser import LIMIT, Moments, normalise
@@ -91,9 +92,9 @@ class PPO:
             self._observations = self._see(observations)
 
             valid = ~self._ended
-            if "_fault" in infos:
-                valid &= ~infos["_fault"]
-                self.faults += int(infos["_fault"].sum())
+            if "fault" in infos:
+                valid &= ~(faults := faulted(infos))
+                self.faults += int(faults.sum())
             self._ended = terminated | truncated
             self._earned = np.where(valid, self._earned + rewards, 0.0)
             self._discounted = np.where(valid, self._discounted * self.preset.discount + rewards, 0)

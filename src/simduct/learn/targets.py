@@ -27,7 +27,7 @@ from simduct.engine.make import make_vec, supervise
 from simduct.engine.naming import PROBLEMS
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
-from simduct.engine.workers.pool import Factory
+from simduct.engine.workers.roster import Factory
 
 _FOREIGN_PRESET = Preset(steps=200_000, num_envs=16, rollout=128, minibatch=256, epochs=10)
 _FORMS = "a Problem, a (task, model) pair, an environment class, or a function that returns one"
@@ -99,11 +99,18 @@ def find_target(name: str, model: str | None = None, **supervision: Any) -> Targ
     return Target(name, source, model, supervision)
 
 
+def import_from_here() -> None:
+    """Find modules in the working folder too, as `python -m` does and a command does not."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
 def _from_registry(name: str) -> Factory:
     """Only looks the ID up: making the environment is for the workers."""
     package, _, short = name.rpartition(":")
     try:
         if package:
+            import_from_here()
             importlib.import_module(package)
         namespace, bare, version = parse_env_id(short)
         if version is not None or find_highest_version(namespace, bare) is None:

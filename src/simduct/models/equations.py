@@ -1,6 +1,5 @@
 """A model written as Python equations."""
 
-import logging
 from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -8,15 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from simduct.core.errors import InputError, suggest
+from simduct.core.errors import InputError, log, suggest
 from simduct.core.formula import Formula, Function, name_of
 from simduct.core.model import Interface, Simulator, Stepper
 from simduct.core.signal import Signal, as_signals
 from simduct.core.units import conversion, si_unit, split_quantity
 from simduct.core.values import TIME, Value
 from simduct.models.integrators import METHODS, solver_step
-
-_log = logging.getLogger("simduct")
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +108,7 @@ class Equations:
         if all(name in self.parameters for name in odd):
             for name in odd:
                 value = self.interface.defaults[name]
-                _log.warning(
+                log.warning(
                     'simduct: the equations see "%s" as it is written, %s %s, though their states '
                     "and inputs are in SI. If they expect SI, write it as %s %s.",
                     *(name, value, units[name]),

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from troubled import Brittle, Doomed, Forgetful, Leaky, Rich, Walk, assert_same, one_doomed
+from troubled import Brittle, Doomed, Forgetful, Leaky, Legacy, Rich, Walk, assert_same, one_doomed
 
 import simduct as sd
 from simduct.bench.sabotage import KINDS
+from simduct.engine import faults
 
 MISHAPS = KINDS | {"hang in C": "timeout"}
 Long = partial(Walk, 40)
@@ -176,6 +177,7 @@ def test_a_crash_while_rendering_is_reported_by_the_next_step(supervise, fuse):
     ours, theirs = twins.both("render")
     assert [a == b for a, b in zip(ours, theirs, strict=True)] == [i != 1 for i in range(6)]
     assert faulted(twins.step(but=[1])) == {1: "crash"}
+    assert envs.faults == {"crash": 1}
     assert "nan" not in envs.render()[1]
     twins.step(15, but=[1])
 
@@ -220,8 +222,9 @@ def test_faults_that_keep_coming_raise_and_a_reset_recovers(supervise, fuse, mom
 def test_a_worker_that_keeps_dying_raises_whichever_instance_is_blamed(supervise, fuse):
     envs = supervise([partial(Doomed, fuse, "reset", last=True)] * 8, workers=1, fault_limit=2)
     fuse.write_text("kill")
-    with pytest.raises(sd.FaultError, match=r"died 2 times in a row.*SIGKILL"):
+    with pytest.raises(sd.FaultError, match=r"died more than 2 times.*SIGKILL"):
         envs.reset(seed=0)
+    assert envs.faults == {"crash": 3}
 
 
 def test_repeated_faults_bring_pauses_a_new_instance_and_then_a_new_worker(supervise, monkeypatch):
@@ -277,3 +280,74 @@ def test_recycling_by_memory_changes_no_result(supervise):
 def test_simducts_own_environments_are_recycled_unchanged(supervise):
     make = partial(sd.make, "simduct/CartPole-v0", compile=False)
     Twins(supervise([make], recycle_episodes=2), make).step(90)
+
+
+def test_an_attribute_that_only_a_reset_creates_is_not_shadowed_in_a_new_worker(supervise):
+    make = partial(gymnasium.make, "Pendulum-v1", max_episode_steps=3)
+    twins = Twins(supervise([make], recycle_episodes=1), make)
+    for _ in range(2):
+        twins.both("set_attr", "state", [np.array([1.0, 0.0])])
+        twins.step(5)
+
+
+def test_recycling_carries_over_any_kind_of_generator_and_draws_between_episodes(supervise):
+    twins = Twins(supervise([Legacy], recycle_episodes=1), Legacy)
+    for _ in range(2):
+        while not twins.step()[3][0]:
+            pass
+        twins.both("call", "draw")
+    twins.step(3)
+    assert_same(*twins.both("reset"))  # In mid-episode.
+
+
+def test_an_instance_that_fails_to_reopen_takes_the_blame_alone(supervise, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    factories = [partial(Doomed, first, "open"), partial(Doomed, second), Walk]
+    twins = Twins(envs := supervise(factories, workers=1, replay=True))
+    twins.step(2)
+    first.write_text("exit")
+    second.write_text("kill")
+    assert faulted(twins.step(but=[0, 1])) == {0: "crash", 1: "crash"}
+    assert len(envs.incidents) == 2
+
+
+def test_a_crash_while_closing_is_counted_and_changes_no_result(supervise, fuse):
+    twins = Twins(envs := supervise([partial(Doomed, fuse, "close")], recycle_episodes=1))
+    twins.step(2)
+    fuse.write_text("segfault")
+    assert_same(*twins.both("reset"))
+    assert (envs.faults, len(envs.incidents)) == ({"crash": 1}, 1)
+
+
+def test_the_budget_also_ends_crashes_that_take_turns(supervise, tmp_path):
+    fuses = [tmp_path / name for name in "ab"]
+    envs = supervise([partial(Doomed, each) for each in fuses], workers=1, fault_limit=2)
+
+    def run():
+        for turn in range(3):
+            envs.reset()
+            fuses[turn % 2].write_text("kill")
+            envs.step(np.zeros((2, 1)))
+
+    with pytest.raises(sd.FaultError, match="2 episodes in a row"):
+        run()
+
+
+def test_a_call_that_always_crashes_ends_with_the_budget(supervise, fuse):
+    envs = supervise([partial(Doomed, fuse, "render", last=True)], fault_limit=3)
+    envs.reset()
+    fuse.write_text("kill")
+    with pytest.raises(sd.FaultError, match="a call after the reset"):
+        envs.render()
+
+
+def test_an_environments_own_fault_key_is_no_fault(supervise, fuse):
+    class Inverter(gymnasium.Wrapper):
+        def step(self, action):
+            return *self.env.step(action)[:4], {"fault": 0}
+
+    envs = supervise([lambda: Inverter(Walk()), partial(Doomed, fuse)], workers=1)
+    envs.reset(seed=0)
+    assert not faults.faulted(envs.step(np.zeros((2, 1)))[4]).any()
+    fuse.write_text("exception")
+    assert faults.faulted(envs.step(np.zeros((2, 1)))[4]).tolist() == [False, True]

@@ -1,9 +1,9 @@
 """The results of a batch in one buffer, with a record for each instance."""
 
+import copy
 import functools
 import math
 import operator
-import pickle
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
@@ -14,6 +14,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from simduct.core.errors import InputError
 from simduct.engine.loop import Array
+from simduct.engine.workers.messages import pickled
 from simduct.engine.workers.sharing import mapped
 
 Space = spaces.Space[Any]
@@ -41,7 +42,8 @@ class Board:
 
     def __init__(self, space: Space, count: int, file: IO[bytes] | None = None) -> None:
         self.space = space
-        leaves = list(_leaves(space, ()))
+        # Sorted, because spaces that are equal may list their keys in different orders.
+        leaves = sorted(_leaves(space, ()), key=lambda leaf: repr(leaf[0]))
         arrays = {keys: leaf for keys, leaf in leaves if isinstance(leaf, ARRAY_SPACES)}
         record = np.dtype(
             [
@@ -94,7 +96,7 @@ class Board:
         objects = self._inspect(index, observation) if self._object_keys or not finite else ()
         if self.sealing:
             digest = zlib.crc32(self.bytes[index, _DIGEST_SIZE:].data)
-            self.digests[index] = zlib.crc32(pickle.dumps(objects), digest) if objects else digest
+            self.digests[index] = zlib.crc32(pickled("", objects), digest) if objects else digest
         return objects
 
     def observations(self) -> Any:
@@ -130,7 +132,7 @@ class Board:
             return tuple(self._gather(part, (*keys, k), index) for k, part in enumerate(space))
         place = self._object_keys.index(keys)
         chosen = self.objects if index is None else [self.objects[index]]
-        items = pickle.loads(pickle.dumps([objects[place] for objects in chosen]))
+        items = copy.deepcopy([objects[place] for objects in chosen])
         if index is not None:
             return items[0]
         room: Any = create_empty_array(space, len(items))

@@ -10,7 +10,7 @@ from time import sleep
 from simduct.core.errors import FaultError
 from simduct.engine.workers import mailbox, sharing
 from simduct.engine.workers.launcher import Launcher
-from simduct.engine.workers.messages import Arguments, Failure, Replies, write_request
+from simduct.engine.workers.messages import Arguments, Replies, write_request
 from simduct.engine.workers.parcel import Parcel
 from simduct.engine.workers.seat import allowed_cpus
 from simduct.engine.workers.supervision import Supervision
@@ -26,18 +26,17 @@ class Crew:
         homes: The worker of each instance that is open.
     """
 
-    def __init__(self, parcel: Parcel, size: int, supervision: Supervision, limit: int) -> None:
+    def __init__(self, parcel: Parcel, size: int, supervision: Supervision) -> None:
         self.homes: dict[int, Worker] = {}
         self.board_file = sharing.shared_file()
         self._count, self._size = parcel.count, size
-        self._supervision, self._limit = supervision, limit
+        self._supervision = supervision
         self._parcel = parcel
         self._cpus = cpus if len(cpus := allowed_cpus()) == size > 1 else [None] * size
         self._eager = mailbox.USABLE and size <= len(cpus)
         self._launcher = Launcher()
         self._groups: dict[Worker, int] = {}
         self._deaths: Counter[int] = Counter()  # In each group, since its last reset or step.
-        self._last_failure: Failure | None = None
         self._pause = 0.0
         weakref.finalize(self, self.board_file.close)
         weakref.finalize(self, _dismiss, self._groups, self._launcher, os.getpid())
@@ -55,8 +54,8 @@ class Crew:
             for worker, share in shares.items():
                 worker.send(operation, share[0], write_request(operation, share, arguments))
             for worker in shares:
-                if (culprit := worker.receive(replies)) is not None:
-                    self._mourn(worker, replies.failures[culprit])
+                if not worker.receive(replies):
+                    self._mourn(worker)
                 elif self._deaths and operation in ("reset", "step"):
                     del self._deaths[self._groups[worker]]
         except BaseException:  # Ctrl-C. Answers that are under way would meet the next request.
@@ -66,12 +65,6 @@ class Crew:
 
     def house(self, indices: Collection[int]) -> None:
         """Give each of these instances a worker to be opened in, after the back-off that is due."""
-        if any(deaths >= self._limit for deaths in self._deaths.values()) and self._last_failure:
-            self._deaths.clear()
-            raise FaultError(
-                f"A worker died {self._limit} times in a row without finishing a step or a reset, "
-                f"which is the fault_limit. The last time, {account_of(self._last_failure)}"
-            )
         if self._pause:
             sleep(self._pause)
         self._pause = 0.0
@@ -112,6 +105,10 @@ class Crew:
                 worker.retiring = worker.retiring or worker.megabytes() > megabytes
         return [index for index, worker in homes.items() if worker.retiring]
 
+    def count_episode(self, index: int) -> None:
+        if home := self.homes.get(index):
+            home.episodes[index] += 1
+
     def retire(self, index: int) -> None:
         """Replace the workers of an instance's group, without cutting any episode short."""
         for worker, group in self._groups.items():
@@ -141,17 +138,12 @@ class Crew:
             self.stop()
             raise FaultError(f"A worker cannot be started: {error}. Try fewer workers.") from None
 
-    def _mourn(self, worker: Worker, failure: Failure) -> None:
+    def _mourn(self, worker: Worker) -> None:
         group = self._groups.pop(worker)
         for index in worker.members:
             del self.homes[index]
         self._deaths[group] += 1
-        self._last_failure = failure
         self.back_off(self._deaths[group])
-
-
-def account_of(failure: Failure) -> str:
-    return failure.cause + f"\nThe worker's last output:\n{failure.log}" * bool(failure.log)
 
 
 def _dismiss(workers: dict[Worker, int], launcher: Launcher, owner: int) -> None:

@@ -17,11 +17,11 @@ from simduct.engine.workers import sharing
 from simduct.engine.workers.blackbox import CLOSING, DEADLINE, INSTANCE, BlackBox
 from simduct.engine.workers.board import Board, NonFiniteError
 from simduct.engine.workers.channel import Channel
+from simduct.engine.workers.journal import Attributes
 from simduct.engine.workers.messages import (
     DEADLINES,
     Description,
     Failure,
-    Outcome,
     Raised,
     Script,
     Start,
@@ -37,7 +37,10 @@ _BAD_INPUT = (InputError, gymnasium.error.DependencyNotInstalled)
 
 
 class Host:
-    """Has a method for each operation, which takes an instance's index and its argument."""
+    """Has a method for each operation, which takes an instance's index and its argument.
+
+    `reset` and `step` answer with the fields of an `Outcome`.
+    """
 
     def __init__(self, parcel: Parcel, box: BlackBox, board_file: IO[bytes]) -> None:
         self.envs: dict[int, gymnasium.Env[Any, Any]] = {}
@@ -55,7 +58,7 @@ class Host:
         for index in indices:
             notes[INSTANCE], notes[DEADLINE] = index, time.monotonic() + seconds
             try:
-                argument = pickle.loads(arguments[index]) if packed else arguments[index]
+                argument = unpickled(arguments[index]) if packed else arguments[index]
                 if (answer := work(index, argument)) is not None:
                     answers[index] = pickled("What the environment returned", answer)
             except Exception as error:
@@ -63,39 +66,39 @@ class Host:
         channel.send(pickle.dumps(answers) if answers else b"")
         seat.after(operation, time.monotonic() - began)
 
-    def open(self, index: int, argument: tuple[bytes, Mapping[str, bytes]]) -> Description:
+    def open(self, index: int, argument: tuple[bytes, Attributes]) -> Description:
         factory, attributes = argument
-        env = pickle.loads(factory)()
+        env = unpickled(factory)()
         if not isinstance(env, gymnasium.Env):
             raise InputError(
                 f"A function gave {env!r:.80}, which is no gymnasium.Env. Wrap an old Gym "
                 "environment as in shimmy.GymV21CompatibilityV0(env=env)."
             )
         self.envs[index] = env
-        for assignment in attributes.values():
-            env.set_wrapper_attr(*pickle.loads(assignment))
+        # Not set_wrapper_attr, which would misplace an attribute that only a reset creates.
+        for assignment, depth in attributes.values():
+            setattr(_layers(env)[depth], *unpickled(assignment))
         spaces = env.observation_space, env.action_space
         return Description(*spaces, env.metadata, env.render_mode, _spec(env), read_rng(env))
 
-    def reset(self, index: int, argument: Sequence[Any]) -> Outcome:
+    def reset(self, index: int, argument: Sequence[Any]) -> tuple[Any, ...]:
         env, start = self.envs[index], Start(*argument)
         if not hasattr(self, "_board"):
             self._board = Board(env.observation_space, self._parcel.count, self._board_file)
             self._board.sealing = self._parcel.checked
         if start.rng is not None:
             set_rng(env, start.rng)
-        rng = read_rng(env) if start.seed is None else None
         observation, info = env.reset(seed=start.seed, options=start.options)
-        return _as_info(info), self._board.write(index, observation, 0.0, False, False), rng, None
+        return _as_info(info), self._board.write(index, observation, 0.0, False, False)
 
-    def step(self, index: int, action: Any) -> Outcome | None:
+    def step(self, index: int, action: Any) -> tuple[Any, ...] | None:
         env = self.envs[index]
         observation, reward, terminated, truncated, info = env.step(action)
         objects = self._board.write(index, observation, reward, terminated, truncated)
         if terminated or truncated:
             final = observation if self._parcel.finals else None
             return _as_info(info), objects, read_rng(env), final
-        return (_as_info(info), objects, None, None) if objects or info != {} else None
+        return (_as_info(info), objects) if objects or info != {} else None
 
     def replay(self, index: int, script: Script) -> int | None:
         """Run an episode again. Returns the first step that comes out otherwise, if one does."""
@@ -110,7 +113,7 @@ class Host:
             while events and events[-1][0] == step:
                 _, operation, argument = events.pop()
                 self._notes[DEADLINE] = time.monotonic() + timeouts[DEADLINES[operation]]
-                getattr(self, operation)(index, pickle.loads(argument))
+                getattr(self, operation)(index, unpickled(argument))
         return None
 
     def call(
@@ -125,20 +128,20 @@ class Host:
         except Exception as error:
             return Raised(_portable(error))
 
-    def assign(self, index: int, argument: tuple[str, Any]) -> Raised | None:
+    def assign(self, index: int, argument: tuple[str, Any]) -> int | Raised:
+        """Returns how many wrappers deep the value went."""
         try:
             self.envs[index].set_wrapper_attr(*argument)
+            layers = enumerate(_layers(self.envs[index]))
+            return next((depth for depth, layer in layers if hasattr(layer, argument[0])), 0)
         except Exception as error:
             return Raised(_portable(error))
-        return None
 
-    def close(self, index: int, _: None = None) -> Any:
-        """Returns the state of the generator, with which a successor can go on."""
-        if (env := self.envs.pop(index, None)) is None:
-            return None
-        try:
-            return read_rng(env)
-        finally:
+    def recall(self, index: int, _: None) -> Any:
+        return read_rng(self.envs[index])
+
+    def close(self, index: int, _: None = None) -> None:
+        if (env := self.envs.pop(index, None)) is not None:
             try:
                 env.close()
             except Exception:  # Nothing is left to protect, so it only needs to be seen.
@@ -173,11 +176,14 @@ def _wind_up(host: Host, box: BlackBox, seconds: float) -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     for index in list(host.envs):
         box.notes[CLOSING] = time.monotonic() + seconds
-        with contextlib.suppress(Exception):
-            host.close(index)
+        host.close(index)
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
             child.terminate()
+
+
+def _layers(env: gymnasium.Env[Any, Any]) -> list[gymnasium.Env[Any, Any]]:
+    return [env, *_layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
 
 
 def _as_info(info: object) -> dict[str, Any]:
@@ -217,7 +223,7 @@ def _portable(error: Exception) -> Exception:
     """The same exception with its traceback as a note, if it survives pickling."""
     note = f"In the worker:\n{_account(error)}"
     try:
-        copy: Exception = pickle.loads(pickled("", error))
+        copy: Exception = unpickled(pickled("", error))
     except Exception:
         copy = RuntimeError(f"{type(error).__name__}: {error}")
     copy.add_note(note)

@@ -13,8 +13,11 @@ from simduct.engine.loop import Array
 from simduct.engine.workers.messages import Script, Start
 
 Actions = Array | Sequence[bytes]
+Attributes = Mapping[str, tuple[bytes, int]]
+"""By name: the pickled name and value, and how many wrappers deep they were set."""
 
 MOST_BYTES = 256 * 10**6
+_MOST_EVENT_BYTES = 10**7  # In one episode.
 _TIDY_EVERY = 64  # Steps.
 
 
@@ -25,17 +28,18 @@ class Episode:
     Attributes:
         start: With the seed or the generator's state that it began from.
         began: The steps that the batch had taken by then.
-        attributes: The assignments that had been made by then, pickled, by name.
+        attributes: The assignments that had been made by then.
         digest: Of the reset. None if that has not succeeded.
-        sequel: The generator's state at the end, if it is known.
+        sequel: The generator's state at the end, or wherever the next reset will find it, if known.
         spoilt: It has faulted, or replaying it has failed.
     """
 
     start: Start
     began: int
-    attributes: Mapping[str, bytes]
+    attributes: Attributes
     digest: int | None = None
     events: list[tuple[int, str, bytes]] = field(default_factory=list)
+    event_bytes: int = 0
     sequel: object = None
     spoilt: bool = False
 
@@ -43,9 +47,10 @@ class Episode:
 class Journal:
     """All instances share one record of the batch's steps: an episode is the end of that."""
 
-    def __init__(self, count: int, most_steps: int) -> None:
-        self.episodes = [Episode(Start(), 0, {}) for _ in range(count)]
-        self.attributes: list[Mapping[str, bytes]] = [{}] * count
+    def __init__(self, count: int, most_steps: int, attributes: Attributes, checked: bool) -> None:
+        self.episodes = [Episode(Start(), 0, attributes) for _ in range(count)]
+        self.attributes = [attributes] * count
+        self._checked = checked
         self._most_steps = most_steps
         self._steps: deque[tuple[Actions, Array | None]] = deque()
         self._taken = 0
@@ -65,14 +70,15 @@ class Journal:
 
     def add_event(self, index: int, operation: str, argument: bytes) -> None:
         episode = self.episodes[index]
-        if len(episode.events) < self._most_steps:
+        episode.event_bytes += len(argument)
+        if len(episode.events) < self._most_steps and episode.event_bytes <= _MOST_EVENT_BYTES:
             episode.events.append((self.length(index), operation, argument))
         else:
             episode.spoilt = True
 
-    def assign(self, index: int, name: str, argument: bytes) -> None:
+    def assign(self, index: int, name: str, argument: bytes, depth: int) -> None:
         others = {key: value for key, value in self.attributes[index].items() if key != name}
-        self.attributes[index] = {**others, name: argument}
+        self.attributes[index] = {**others, name: (argument, depth)}
         self.add_event(index, "assign", argument)
 
     def length(self, index: int) -> int:
@@ -84,8 +90,10 @@ class Journal:
 
     def script(self, index: int) -> Script | None:
         """The whole episode, if it can be replayed."""
-        episode, steps = self.episodes[index], self._own(index)
-        if episode.spoilt or episode.digest is None or len(steps) < self.length(index):
+        episode = self.episodes[index]
+        if not self._checked or episode.spoilt or episode.digest is None:
+            return None
+        if len(steps := self._own(index)) < self.length(index):
             return None
         digests = [int(digests[index]) for _, digests in steps if digests is not None]
         return Script(

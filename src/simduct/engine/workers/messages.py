@@ -6,6 +6,7 @@ with all the answers. Pickles pass only between a parent and the children that i
 """
 
 import functools
+import io
 import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -25,10 +26,12 @@ DEADLINES = {
     "replay": "reset",
     "call": "reset",
     "assign": "reset",
+    "recall": "step",
     "close": "close",
 }
 """Each operation, and the timeout that it falls under."""
 
+_FILLS_CLASS = "_class_setstate"
 _HEADING = 8  # Bytes that give its length.
 _SENT_WHOLE = 1 << 15  # Bytes. A smaller array is quicker to send to every worker than to divide.
 
@@ -55,11 +58,19 @@ class Start(NamedTuple):
     rng: Any = None
 
 
-Outcome: TypeAlias = tuple[dict[str, Any], tuple[Any, ...], Any, Any]
-"""What the board cannot hold of a reset or a step; most steps have none. A named tuple would take
-three times as long to pickle. It is the info; the parts of the observation that are not arrays; the
-generator's state before a reset or after an episode's last step; and that step's observation as
-the environment returned it."""
+class Outcome(NamedTuple):
+    """What the board cannot hold of a reset or a step. Most steps have none.
+
+    Attributes:
+        objects: The parts of the observation that are not arrays.
+        rng: The generator's state after an episode's last step.
+        final: That step's observation, as the environment returned it.
+    """
+
+    info: dict[str, Any]
+    objects: tuple[Any, ...]
+    rng: Any = None
+    final: Any = None
 
 
 class Script(NamedTuple):
@@ -91,6 +102,7 @@ class Failure:
         log: What its worker wrote last.
         signal: What was not finite.
         bystander: It did nothing wrong, but shared a worker with one that did.
+        counted: It has been reported already, and only its episode remains to be cut.
         bad_input: What it raised is for the user to correct.
     """
 
@@ -99,7 +111,12 @@ class Failure:
     log: str = ""
     signal: str | None = None
     bystander: bool = False
+    counted: bool = False
     bad_input: bool = False
+
+    @property
+    def account(self) -> str:
+        return self.cause + f"\nThe worker's last output:\n{self.log}" * bool(self.log)
 
 
 class Replies:
@@ -154,5 +171,22 @@ _read_heading = functools.lru_cache(16)(pickle.loads)
 
 
 def unpickled(argument: Any) -> Any:
-    """One of `Arguments`, as it was given."""
-    return pickle.loads(argument) if type(argument) is bytes else argument
+    """One of `Arguments`, or anything else that was `pickled`, as it was given."""
+    if type(argument) is not bytes:
+        return argument
+    if _FILLS_CLASS.encode() in argument:
+        return _Unpickler(io.BytesIO(argument)).load()
+    return pickle.loads(argument)
+
+
+class _Unpickler(pickle.Unpickler):
+    """Keeps cloudpickle from overwriting a script's class with the copy that it brings."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+
+        def fill_if_new(kind: type, state: tuple[dict[str, Any], Any]) -> None:
+            if not state[0].keys() - {"_abc_impl"} <= vars(kind).keys():
+                found(kind, state)
+
+        return fill_if_new if name == _FILLS_CLASS else found

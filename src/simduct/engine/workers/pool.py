@@ -1,43 +1,32 @@
-"""Resets and steps environments in workers, and brings back those that a neighbour took down."""
+"""Resets, steps and calls environments in workers, whatever happens to those."""
 
 import dataclasses
-import logging
 import pickle
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-import gymnasium
-
-from simduct.core.errors import FaultError, InputError
+from simduct.core.errors import FaultError
 from simduct.engine.cores import usable_cores
 from simduct.engine.workers.board import Board
-from simduct.engine.workers.crew import Crew, account_of
-from simduct.engine.workers.journal import Actions, Journal
-from simduct.engine.workers.messages import (
-    Arguments,
-    Description,
-    Failure,
-    Raised,
-    Replies,
-    Start,
-    pickled,
-)
+from simduct.engine.workers.crew import Crew
+from simduct.engine.workers.journal import Actions, Attributes, Journal
+from simduct.engine.workers.messages import Outcome, Raised, Replies, Start, pickled, unpickled
 from simduct.engine.workers.parcel import Parcel
+from simduct.engine.workers.roster import Factory, Report, Roster
 from simduct.engine.workers.supervision import Supervision
 
-Factory = Callable[[], gymnasium.Env[Any, Any]]
-
 _NEW_WORKER_EVERY = 5  # Faults of one instance in a row.
-_INTERRUPTED = Failure("crash", "its worker was stopped by an interruption.", bystander=True)
-
-_log = logging.getLogger("simduct")
 
 
 class Pool:
-    """Opens every instance, or raises. Later failures are returned, for the caller to count.
+    """Opens every instance, or raises. Failures of resets and steps are returned; others reported.
 
     An instance whose worker dies is lost until it is next needed. It is then restored if it can
     be, and otherwise fails its step as a bystander.
+
+    Args:
+        finals: Whether an episode's last `Outcome` has its observation.
+        attributes: What to set on every instance when it is made.
 
     Attributes:
         board: Right after a reset or a step, the results of the instances that did not fail.
@@ -48,26 +37,21 @@ class Pool:
         factories: Sequence[Factory],
         supervision: Supervision,
         fault_limit: int,
+        report: Report,
         *,
         finals: bool = False,
+        attributes: Attributes | None = None,
     ) -> None:
         count = len(factories)
-        distinct = {id(factory): factory for factory in factories}
-        contents = {key: pickled("The environment", each) for key, each in distinct.items()}
-        self._factories = [contents[id(factory)] for factory in factories]
-        self._replay = bool(supervision.replay)
-        size = min(count, supervision.workers or usable_cores())
-        parcel = Parcel(count, supervision.timeouts, self._replay, finals)
-        self._crew = Crew(parcel, size, supervision, fault_limit)
+        self._replay, self._limit, self._report = bool(supervision.replay), fault_limit, report
         self._everyone = range(count)
-        self._lost: dict[int, Failure] = {}
-        self._adrift: set[int] = (
-            set()
-        )  # Their generators are not where their next reset needs them.
-        self.journal = Journal(count, supervision.replay_steps)
-        self.descriptions: dict[int, Description] = {}
+        parcel = Parcel(count, supervision.timeouts, self._replay, finals)
+        self._crew = Crew(parcel, min(count, supervision.workers or usable_cores()), supervision)
+        self.journal = Journal(count, supervision.replay_steps, attributes or {}, self._replay)
         try:
-            self._start()
+            self._roster = Roster(factories, self._crew, self.journal, report)
+            self._roster.start()
+            self.descriptions = self._roster.descriptions
             self.board = Board(self.descriptions[0].observation_space, count, self._crew.board_file)
         except BaseException:
             self.close()
@@ -75,78 +59,86 @@ class Pool:
 
     def reset(self, starts: Mapping[int, Start]) -> Replies:
         """Each answer is an `Outcome`. A failed instance must be reset again."""
-        done = Replies()
+        roster, episodes, done = self._roster, self.journal.episodes, Replies()
         due: dict[int, Start] = {}
-        self._move(self._crew.movers(starts))
-        while todo := [i for i in starts if i not in done.answers and i not in done.failures]:
-            if lost := [index for index in todo if index in self._lost]:
-                self._restore(i for i in lost if self._needs_replay(i, starts[i]))
-                left = {index: self._lost.pop(index) for index in lost if index in self._lost}
-                done.failures |= {
-                    i: failure for i, failure in left.items() if not failure.bystander
-                }
-            wanted = {i: self.journal.attributes[i] for i in todo if i not in done.failures}
-            done.failures |= self._open(wanted)
+        drawing = [i for i, start in starts.items() if start.seed is None and start.rng is None]
+        if cut_short := [index for index in drawing if episodes[index].sequel is None]:
+            roster.recall(cut_short)
+            roster.restore(i for i in cut_short if i in roster.lost and episodes[i].sequel is None)
+            roster.recall(index for index in cut_short if episodes[index].sequel is None)
+        roster.move(starts)
+        todo = list(starts)
+        for _ in range(self._limit + 1):  # Each further round is due to a worker's death.
+            lost = {index: roster.lost.pop(index) for index in todo if index in roster.lost}
+            done.failures |= {index: each for index, each in lost.items() if not each.bystander}
+            done.failures |= roster.open(index for index in todo if index not in done.failures)
             due |= {index: self._aimed(index, starts[index]) for index in todo}
-            ready = [i for i in todo if i in self._crew.homes and i not in done.failures]
+            ready = roster.opened(index for index in todo if index not in done.failures)
             requests = {index: pickled("The options", (*due[index],)) for index in ready}
-            done.absorb(self._ask("reset", ready, requests))
-        for index, (seed, options, rng) in due.items():
-            if index in done.answers:
-                _, _, rng, _ = done.answers[index]
-            elif seed is None:
-                rng = rng or self.journal.episodes[index].sequel
-            self.journal.begin(index, Start(seed, options, rng))
-        for index, (_, objects, _, _) in done.answers.items():
-            episode, self.board.objects[index] = self.journal.episodes[index], objects
-            episode.digest = int(self.board.digests[index])
-            self._adrift.discard(index)
-            if home := self._crew.homes.get(index):
-                home.episodes[index] += 1
-        self._spoil(done.failures)
+            done.absorb(roster.ask("reset", ready, requests))
+            if not (todo := [i for i in todo if i not in done.answers and i not in done.failures]):
+                break
+        for index, start in due.items():
+            known = episodes[index].sequel if start.seed is None else None
+            self.journal.begin(index, Start(start.seed, start.options, start.rng or known))
+        for index, outcome in self._outcomes(done).items():
+            episodes[index].digest = int(self.board.digests[index])
+            roster.adrift.discard(index)
+            self._crew.count_episode(index)
+            self.board.objects[index] = outcome.objects
+        roster.spoil(done.failures)
+        if todo:
+            raise self._giving_up(done)
         return done
 
     def step(self, indices: Collection[int] | None, actions: Actions) -> Replies:
         """Step these instances, or all. `actions` has one for each of the batch, and is kept."""
-        if self._lost:
-            done = self._step_anew(
-                Replies(), self._everyone if indices is None else indices, actions
-            )
-        elif (done := self._ask("step", indices, actions)).orphans:
-            asked = self._everyone if indices is None else indices
+        asked = self._everyone if indices is None else indices
+        if self._roster.lost:
+            done = self._step_anew(Replies(), asked, actions)
+        elif (done := self._roster.ask("step", indices, actions)).orphans:
             self._step_anew(done, [index for index in asked if index in done.orphans], actions)
         self.journal.add_step(actions, self.board.digests.copy() if self._replay else None)
-        for index, (_, objects, rng, _) in done.answers.items():
-            self.board.objects[index], self.journal.episodes[index].sequel = objects, rng
+        if done.answers:
+            for index, outcome in self._outcomes(done).items():
+                self.board.objects[index] = outcome.objects
+                self.journal.episodes[index].sequel = outcome.rng
         if done.failures:
-            self._spoil(done.failures)
+            self._roster.spoil(done.failures)
         return done
 
     def call(self, indices: Sequence[int], name: str, *request: Any) -> list[Any]:
         """`request` is the arguments and the keywords. An exception is raised here again."""
-        argument = pickled("The arguments", (name, *request))
-        answers = self._insist("call", dict.fromkeys(indices, argument), name == "render")
-        for index, answer in answers.items():
-            if self._replay and name != "render" and not isinstance(answer, Raised) and answer[1]:
-                self.journal.add_event(index, "call", argument)
+        argument, rendering = pickled("The arguments", (name, *request)), name == "render"
+        answers = self._insist("call", dict.fromkeys(indices, argument), rendering=rendering)
+        called = [i for i, each in answers.items() if not isinstance(each, Raised) and each[1]]
+        for index in called * (not rendering):
+            self.journal.add_event(index, "call", argument)
+        self._keep_up(called)
         _raise_first(answers)
-        return [pickle.loads(answers[index][0]) for index in indices]
+        return [unpickled(answers[index][0]) for index in indices]
 
     def assign(self, name: str, values: Mapping[int, Any]) -> None:
         """Set an attribute, now and whenever the instance is opened anew."""
         arguments = {index: pickled("The value", (name, each)) for index, each in values.items()}
-        answers = self._insist("assign", arguments, False)
-        for index in arguments.keys() - answers.keys():
-            self.journal.assign(index, name, arguments[index])
+        answers = self._insist("assign", arguments, rendering=False)
+        for index, depth in answers.items():
+            if not isinstance(depth, Raised):
+                self.journal.assign(index, name, arguments[index], depth)
+        self._keep_up(answers)
         _raise_first(answers)
 
     def distrust(self, index: int, streak: int) -> None:
         """Take stronger measures the more episodes of an instance have faulted in a row."""
         self._crew.back_off(streak)
         if streak > 1:
-            self._close([index])
+            self.shut(index)
         if streak % _NEW_WORKER_EVERY == 0:
             self._crew.retire(index)
+
+    def shut(self, index: int) -> None:
+        """Close an instance whose episode is over. Its next reset makes it anew."""
+        self._roster.close([index])
 
     def last_output(self, index: int) -> str:
         return home.output.tail() if (home := self._crew.homes.get(index)) else ""
@@ -156,155 +148,73 @@ class Pool:
         self._crew.board_file.close()
         vars(self).pop("board", None)
 
-    def _start(self) -> None:
-        if failures := self._open(dict.fromkeys(self._everyone, {})):  # noqa: RUF024
-            index, failure = min(failures.items())
-            kind = InputError if failure.bad_input else FaultError
-            raise kind(f"Instance {index} could not be started: {account_of(failure)}")
-        self._adrift.clear()
-        for index, description in self.descriptions.items():
-            self.journal.episodes[index].sequel = description.rng
-
-    def _ask(self, operation: str, indices: Iterable[int] | None, arguments: Arguments) -> Replies:
-        try:
-            replies = self._crew.ask(operation, indices, arguments)
-        except BaseException:
-            self._lost = dict.fromkeys(self._everyone, _INTERRUPTED)
-            raise
-        if replies.orphans:
-            self._lost = replies.orphans | self._lost
-        return replies
+    def _outcomes(self, done: Replies) -> dict[int, Outcome]:
+        """They travel as plain tuples, which take a third of the time to pickle."""
+        done.answers = {index: Outcome(*answer) for index, answer in done.answers.items()}
+        return done.answers
 
     def _step_anew(self, done: Replies, todo: Collection[int], actions: Actions) -> Replies:
         """Step instances of which some are lost, again and again while workers die over it."""
+        roster = self._roster
         while todo:
-            self._restore([index for index in todo if index in self._lost])
-            done.failures |= {index: self._lost.pop(index) for index in todo if index in self._lost}
+            roster.restore([index for index in todo if index in roster.lost])
+            done.failures |= {i: roster.lost.pop(i) for i in todo if i in roster.lost}
             todo = [index for index in todo if index not in done.failures]
-            done.absorb(replies := self._ask("step", todo, actions))
+            done.absorb(replies := roster.ask("step", todo, actions))
             todo = [index for index in todo if index in replies.orphans]
         return done
 
-    def _spoil(self, failures: Mapping[int, Failure]) -> None:
-        for index in failures:
-            episode = self.journal.episodes[index]
-            episode.spoilt, episode.sequel = True, None
-            self._adrift.add(index)
-            self._lost.pop(index, None)
-        self._close([index for index, failure in failures.items() if failure.kind == "error"])
-
-    def _needs_replay(self, index: int, start: Start) -> bool:
-        """Whether only a replay can put the generator where this reset expects it."""
-        return start.seed is None and start.rng is None and not self.journal.episodes[index].sequel
-
     def _aimed(self, index: int, start: Start) -> Start:
         """What makes an instance that is adrift begin the episode that is due, or a new one."""
-        if index not in self._adrift or start.seed is not None or start.rng is not None:
+        adrift = index in self._roster.adrift or index not in self._crew.homes
+        if not adrift or start.seed is not None or start.rng is not None:
             return start
         if (sequel := self.journal.episodes[index].sequel) is not None:
             return start._replace(rng=sequel)
         return start._replace(seed=self.journal.fresh_seed(index))
 
-    def _open(self, attributes: Mapping[int, Mapping[str, bytes]]) -> dict[int, Failure]:
-        """Open those of these instances that are not open. A neighbour's failure may undo that."""
-        if not (closed := [index for index in attributes if index not in self._crew.homes]):
-            return {}
-        self._crew.house(closed)
-        self._adrift.update(closed)
-        requests = {i: pickle.dumps((self._factories[i], attributes[i])) for i in closed}
-        replies = self._ask("open", closed, requests)
-        for index, description in sorted(replies.answers.items()):
-            if cause := _mismatch(self.descriptions.get(0, description), description):
-                replies.failures[index] = Failure("error", cause, bad_input=True)
-            else:
-                self.descriptions[index] = description
-        self._close(replies.failures)
-        return replies.failures
+    def _giving_up(self, done: Replies) -> FaultError:
+        """Each instance has a budget of its own, but a hundred of them would take too long."""
+        for index, failure in done.failures.items():
+            self._report(index, "reset", failure)
+        return FaultError(
+            f"A worker died more than {self._limit} times in one reset, which is the fault_limit. "
+            f"The last time, {[*done.failures.values()][-1].account}"
+        )
 
-    def _close(self, indices: Iterable[int]) -> Replies:
-        if not (closing := [index for index in indices if index in self._crew.homes]):
-            return Replies()
-        replies = self._ask("close", closing, dict.fromkeys(closing, pickle.dumps(None)))
-        self._crew.evict(closing)
-        for index, failure in replies.failures.items():
-            _log.warning("simduct: instance %d did not close: %s", index, account_of(failure))
-        return replies
-
-    def _move(self, indices: Collection[int]) -> None:
-        """Close instances between two episodes, so that they go on in another worker."""
-        for index, rng in self._close(indices).answers.items():
-            if index not in self._adrift:
-                self.journal.episodes[index].sequel = rng
-
-    def _restore(self, indices: Iterable[int]) -> None:
-        """Replay the episodes of lost instances. Those that come out the same are lost no more."""
-        if not self._replay:
-            return
-        scripts = {i: self.journal.script(i) for i in indices if self._lost[i].bystander}
-        requests = {i: pickled("The episode", script) for i, script in scripts.items() if script}
-        while requests:
-            self._open({index: self.journal.episodes[index].attributes for index in requests})
-            ready = [index for index in requests if index in self._crew.homes]
-            replies = self._ask("replay", ready, requests)
-            for index in requests.keys() - replies.orphans.keys():
-                del requests[index]
-                if index in replies.failures:
-                    self._lost[index] = replies.failures[index]
-                elif index in replies.answers:
-                    _warn_of_mismatch(index, replies.answers[index])
-                elif index in ready:
-                    del self._lost[index]
-                    self._adrift.discard(index)
-                    continue
-                self.journal.episodes[index].spoilt = True
+    def _keep_up(self, indices: Collection[int]) -> None:
+        """Between two episodes, a call or an assignment may have moved the generator."""
+        self._roster.recall(i for i in indices if self.journal.episodes[i].sequel is not None)
 
     def _insist(
-        self, operation: str, arguments: Mapping[int, bytes], draws: bool
+        self, operation: str, arguments: Mapping[int, bytes], *, rendering: bool
     ) -> dict[int, Any]:
-        """Ask instances that may be closed or lost, and ask again if that kills their worker.
+        """Ask instances that may be closed or lost, and again if that kills their worker.
 
         One that is not restored gets an episode of no consequence, to have something to show.
         """
+        roster, todo = self._roster, list(arguments)
         answers: dict[int, Any] = {}
-        todo, blamed = list(arguments), set()
         while todo:
-            self._restore([index for index in todo if index in self._lost])
-            blank = [i for i in todo if i not in self._crew.homes or (draws and i in self._adrift)]
-            failures = self._open({index: self.journal.attributes[index] for index in blank})
-            seeds = {i: pickle.dumps(Start(self.journal.fresh_seed(i))) for i in blank}
-            failures |= self._ask(
-                "reset", [i for i in blank if i in self._crew.homes], seeds
-            ).failures
-            ready = [i for i in todo if i in self._crew.homes and i not in failures]
-            replies = self._ask(operation, ready, arguments)
+            roster.restore([index for index in todo if index in roster.lost])
+            fit = {i for i in roster.opened(todo) if not (rendering and i in roster.adrift)}
+            blank = [index for index in todo if index not in fit]
+            failures = roster.open(blank)
+            seeds = {i: pickle.dumps((self.journal.fresh_seed(i), None, None)) for i in blank}
+            failures |= roster.ask("reset", roster.opened(blank), seeds).failures
+            ready = roster.opened(index for index in todo if index not in failures)
+            replies = roster.ask(operation, ready, arguments)
             answers |= replies.answers
-            for index, failure in (failures | replies.failures).items():
-                self._lost[index] = dataclasses.replace(failure, bystander=False)
-                self._adrift.add(index)
-                if index in blamed:
-                    raise FaultError(f"Instance {index} cannot answer: {account_of(failure)}")
-                blamed.add(index)
-            self._close(failures | replies.failures)
-            served = set(ready) - replies.failures.keys() - replies.orphans.keys()
-            todo = [index for index in todo if index not in served]
+            for index in replies.failures:
+                self.journal.add_event(index, operation, arguments[index])
+            for index, failure in (failures := failures | replies.failures).items():
+                self.journal.episodes[index].spoilt = True
+                roster.lost[index] = dataclasses.replace(failure, bystander=True, counted=True)
+                roster.adrift.add(index)
+                self._report(index, "call", failure)
+            roster.close(failures)
+            todo = [index for index in todo if index not in answers]
         return answers
-
-
-def _mismatch(first: Description, other: Description) -> str | None:
-    for kind in ("observation_space", "action_space"):
-        ours, theirs = getattr(first, kind), getattr(other, kind)
-        # A space of the user's own need not define equality.
-        if ours != theirs and pickled(kind, ours) != pickled(kind, theirs):
-            return f"its {kind} is {theirs}, but that of instance 0 is {ours}. They must be equal."
-    return None
-
-
-def _warn_of_mismatch(index: int, step: int) -> None:
-    _log.warning(
-        "simduct: instance %d is truncated, because %s came out differently when replayed. "
-        "It depends on something besides its seed, np_random and actions.",
-        *(index, f"step {step}" if step else "its reset"),
-    )
 
 
 def _raise_first(answers: Mapping[int, Any]) -> None:

@@ -14,26 +14,25 @@ def read_rng(env: gymnasium.Env[Any, Any]) -> dict[str, Any]:
     state = {"seed": base.np_random_seed, "np_random": _state_of(base.np_random)}
     if hasattr(type(base), "draws"):  # simduct's own, whose draws are keyed by seed and episode.
         state["draws"] = base.draws
-    elif (generator := _legacy_generator(base)) is not None:
+    elif (generator := getattr(_legacy(base), "np_random", None)) is not None:
         state["legacy"] = _state_of(generator)
     return state
 
 
 def set_rng(env: gymnasium.Env[Any, Any], state: dict[str, Any]) -> None:
     base: Any = env.unwrapped
-    _set_state(base.np_random, state["np_random"])
+    _set_state(base, state["np_random"])
     base._np_random_seed = state["seed"]
     if "draws" in state:
         base.draws = state["draws"]
     elif "legacy" in state:
-        _set_state(_legacy_generator(base), state["legacy"])
+        _set_state(_legacy(base), state["legacy"])
 
 
-def _legacy_generator(base: Any) -> Any:
+def _legacy(base: Any) -> Any:
     """Shimmy leaves an old Gym environment to draw from a generator of its own."""
-    if "gym_env" not in vars(base):
-        return None
-    return getattr(getattr(base.gym_env, "unwrapped", base.gym_env), "np_random", None)
+    inner = vars(base).get("gym_env")
+    return getattr(inner, "unwrapped", inner)
 
 
 def _state_of(generator: Any) -> Any:
@@ -42,9 +41,16 @@ def _state_of(generator: Any) -> Any:
     return generator.bit_generator.state
 
 
-def _set_state(generator: Any, state: Any) -> None:
-    """In place, as the environment may hold the generator under another name too."""
+def _set_state(owner: Any, state: Any) -> None:
+    """In place if it is of the same kind, as the environment may hold it under another name too."""
+    generator, legacy = getattr(owner, "np_random", None), "has_gauss" in state
+    now = {} if generator is None else _state_of(generator)
+    if (now.get("bit_generator"), "has_gauss" in now) != (state["bit_generator"], legacy):
+        bits = getattr(np.random, state["bit_generator"])()
+        generator = owner.np_random = (np.random.RandomState if legacy else np.random.Generator)(
+            bits
+        )
     if isinstance(generator, np.random.RandomState):
         generator.set_state(state)
-    else:
+    elif generator is not None:
         generator.bit_generator.state = state

@@ -17,7 +17,7 @@ from simduct.engine.workers import sharing
 from simduct.engine.workers.blackbox import CLOSING, DEADLINE, INSTANCE, STACK_SIGNAL, BlackBox
 from simduct.engine.workers.channel import Channel
 from simduct.engine.workers.launcher import Launcher
-from simduct.engine.workers.messages import DEADLINES, Failure, Replies
+from simduct.engine.workers.messages import DEADLINES, Failure, Replies, unpickled
 from simduct.engine.workers.output import Output
 from simduct.engine.workers.parcel import Parcel
 
@@ -78,14 +78,14 @@ class Worker:
         except (OSError, EOFError, _LateError) as error:
             self._trouble = error
 
-    def receive(self, replies: Replies) -> int | None:
-        """Add to `replies`. If the worker has died, returns the instance that it was serving."""
+    def receive(self, replies: Replies) -> bool:
+        """Add to `replies`. Returns whether the worker is still alive."""
         try:
             if self._trouble:
                 raise self._trouble
             while True:
                 if not (content := self._channel.receive()):
-                    return None
+                    return True
                 if isinstance(message := pickle.loads(content), dict):
                     break
                 index, failure = message
@@ -97,14 +97,14 @@ class Worker:
             cause = f"it shared a worker with instance {culprit}: {failure.cause}"
             for index in set(self.members) - set(replies.failures):
                 replies.orphans[index] = Failure(failure.kind, cause, bystander=True)
-            return culprit
+            return False
         for index, content in message.items():
             try:
-                replies.answers[index] = pickle.loads(content)
+                replies.answers[index] = unpickled(content)
             except Exception as error:  # An object's own __setstate__ may raise anything.
                 cause = f"what the environment returned cannot be unpickled: {error!r}"
                 replies.failures[index] = Failure("error", cause)
-        return None
+        return True
 
     def megabytes(self) -> float:
         """The resident memory of the worker and its descendants."""
