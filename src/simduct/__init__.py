@@ -13,6 +13,8 @@ from simduct.engine.make import make, make_vec, supervise, to_sb3
 from simduct.learn.runs import load_policy
 from simduct.models.conformance import check_model
 from simduct.models.equations import Equations
+from simduct.models.spice.model import Spice
+from simduct.models.spice.ports import Pwm
 from simduct.tasks import register_catalogue as _register_catalogue
 
 __all__ = [
@@ -26,10 +28,12 @@ __all__ = [
     "Normal",
     "Preset",
     "Problem",
+    "Pwm",
     "Shaping",
     "Signal",
     "SimductError",
     "Simulator",
+    "Spice",
     "Task",
     "Uniform",
     "check_model",

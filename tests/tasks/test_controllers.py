@@ -77,3 +77,9 @@ def test_the_examples_pi_controller_settles():
     options = {"target": np.linspace(-3000, 3000, 200)}
     signals, _ = first_episodes(f"{ROOT}/examples/motor.py", options)
     assert settling(signals["error"], 30, signals).max() < 0.05
+
+
+def test_the_converter_settles_without_tripping():
+    signals, _ = first_episodes("Buck", {"load": 4})
+    assert settling(signals["error"], 0.02, signals).max() < 1e-3
+    assert not first_episodes("Buck")[1].any()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from simduct.bench import footprint, soak, stepping, training, workers
+from simduct.bench import circuits, footprint, soak, stepping, training, workers
 from simduct.bench.timing import Figure
 
 BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
@@ -16,6 +16,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
     "workers": workers.cheap_steps,
     "slow-steps": workers.slow_steps,
     "idle": workers.idle,
+    "spice": circuits.spice,
     "ppo": training.ppo,
     "presets": training.presets,
     "soak": soak.soak,

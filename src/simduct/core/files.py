@@ -8,6 +8,8 @@ from typing import Any
 
 from simduct.core.errors import InputError
 
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "latin_1"]
+
 
 def write_atomically(file: Path, content: bytes) -> None:
     """A crash leaves the old content or the new, and never half of either."""
@@ -37,3 +39,19 @@ def damaged(file: Path, error: Exception, remedy: str) -> InputError:
     return InputError(
         f"{file} is damaged, or not simduct's ({type(error).__name__}: {error}). {remedy}"
     )
+
+
+def read_text(file: Path, most_bytes: int) -> str:
+    """A user's text file, as editors and Windows programs save them."""
+    import charset_normalizer
+
+    try:
+        if file.stat().st_size > most_bytes:
+            raise InputError(f"{file} is larger than the limit of {most_bytes // 10**6:,} MB.")
+        content = file.read_bytes()
+    except OSError as error:
+        raise InputError(f"{file} cannot be read: {error.strerror}.") from None
+    match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=9).best()
+    if match is None or "\0" in (text := str(match)):
+        raise InputError(f"{file} is not a text file.")
+    return text

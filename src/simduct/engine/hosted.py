@@ -35,8 +35,9 @@ class HostedRunner:
         self._loop = loop
         self._log = log
         self._supervision = _fitted(setup.supervision, binding.interface, table.count)
-        self._inputs = binding.rows_of(binding.interface.inputs)
-        self._outputs = binding.rows_of(binding.interface.outputs)
+        self._inputs = table.places(binding.rows_of(binding.interface.inputs))
+        self._outputs = table.places(binding.rows_of(binding.interface.outputs))
+        self._halts = table.places(np.array([rows.ENDED, rows.FAULT], np.uintp))
         self._failures: dict[int, Failure] = {}
 
     @functools.cached_property
@@ -52,14 +53,19 @@ class HostedRunner:
 
     def step(self, actions: Array, taped: Array, results: Results, horizon: float) -> int:
         table, state = self._table, self._table.state
-        waiting = table.row(rows.ENDED) != 0
         self._loop["act"](state, actions, taped)
-        inputs = table.columns(self._inputs)
-        if not (finite := np.isfinite(inputs)).all():  # A simulator may be hardware.
-            table.set(np.flatnonzero(~finite.all(axis=1)), rows.FAULT, rows.DIVERGED)
+        inputs = state.take(self._inputs)
+        usable = np.isfinite(inputs)
+        if np.count_nonzero(usable) == usable.size and not np.count_nonzero(
+            state.take(self._halts)
+        ):
+            self._take(None, self._pool.step(None, inputs))
+            return self._loop["conclude"](state, *results, horizon)  # type: ignore[no-any-return]
+        # A simulator may be hardware, so it never gets an input that is not finite.
+        table.set(np.flatnonzero(~usable.all(axis=1)), rows.FAULT, rows.DIVERGED)
+        waiting = table.row(rows.ENDED) != 0
         indices = np.flatnonzero(~waiting & (table.row(rows.FAULT) == 0))
-        chosen = None if len(indices) == table.count else indices.tolist()
-        self._take(indices, self._pool.step(chosen, inputs))
+        self._take(indices, self._pool.step(indices.tolist(), inputs))
         faults: int = self._loop["conclude"](state, *results, horizon)
         if waiting.any():
             observations, rewards, terminated, truncated = results
@@ -97,14 +103,19 @@ class HostedRunner:
             if not np.isnan(value).any()
         }
 
-    def _take(self, indices: Indices, replies: Replies) -> None:
-        """Copy the outputs to the table. Those that diverged too, so that they can be named."""
+    def _take(self, indices: Indices | None, replies: Replies) -> None:
+        """Copy outputs to the table: of these instances, or of all. Even those that diverged."""
+        state, outputs = self._table.state, self._pool.board.columns[()]
+        if indices is None and not replies.failures:
+            state.put(self._outputs, outputs)
+            return
+        indices = np.arange(self._table.count) if indices is None else indices
         for index, failure in replies.failures.items():
             self._failures[index] = failure
             self._table.set(index, rows.FAULT, rows.FAULTS.index(failure.kind))
             if failure.kind != "diverged":
                 indices = indices[indices != index]
-        self._table.set_columns(indices, self._outputs, self._pool.board.columns[()][indices])
+        state.put(self._outputs[indices], outputs[indices])
 
 
 def _report(log: FaultLog, table: Table, index: int, operation: str, failure: Failure) -> None:

@@ -45,14 +45,10 @@ class Table:
     def set(self, indices: Indices | int, where: int | slice, values: Floats | float) -> None:
         self.state[indices // LANES, where, indices % LANES] = values
 
-    def columns(self, where: NDArray[np.uintp]) -> Floats:
-        """A copy of some rows, laid out with a line for each instance."""
-        lines = self.state[:, where].transpose(0, 2, 1)
-        return lines.reshape(len(self.state) * LANES, len(where))[: self.count].copy()
-
-    def set_columns(self, indices: Indices, where: NDArray[np.uintp], values: Floats) -> None:
-        blocks, lanes = np.divmod(indices[:, None], LANES)
-        self.state[blocks, where, lanes] = values
+    def places(self, where: NDArray[np.uintp]) -> Indices:
+        """Where some rows lie in the flattened state, with a line for each instance."""
+        blocks, lanes = np.divmod(np.arange(self.count)[:, None], LANES)
+        return (blocks * self.state.shape[1] + where.astype(np.intp)) * LANES + lanes
 
     def signal(self, name: str) -> Floats:
         """A signal of every instance, in the task's unit."""

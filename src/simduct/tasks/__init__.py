@@ -13,6 +13,7 @@ MODULES = {
     "simduct/TwoLinkArm-v0": "two_link_arm",
     "simduct/MotorSpeed-v0": "motor_speed",
     "simduct/PmsmCurrent-v0": "pmsm_current",
+    "simduct/Buck-v0": "buck",
 }
 
 

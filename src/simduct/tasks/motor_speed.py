@@ -1,6 +1,7 @@
 """Hold a DC motor at a changing target speed under a changing load, without tripping its drive."""
 
 import math
+from pathlib import Path
 
 import simduct as sd
 
@@ -51,6 +52,17 @@ def cascade(error: float, speed: float, integral: float) -> tuple[float, float]:
     return (RESISTANCE * current + FLUX * speed * math.tau / 60) / SUPPLY, integral
 
 
+def circuit() -> sd.Spice:
+    units = {"supply": "V", "resistance": "ohm", "inductance": "H", "flux": "Wb"}
+    return sd.Spice(
+        Path(__file__).with_suffix(".cir"),
+        inputs={"duty": ("Vduty", ""), "load": ("Iload", "N*m")},
+        outputs={"current": "i(La)", "speed": ("v(speed)", "rad/s")},
+        parameters={name: (name, unit) for name, unit in (units | {"inertia": "kg*m^2"}).items()},
+        states=["current", "speed"],
+    )
+
+
 equations = sd.Equations(
     motor,
     states={"current": "A", "speed": "rad/s"},
@@ -85,7 +97,7 @@ task = sd.Task(
 )
 problem = sd.Problem(
     task,
-    equations,
+    {"equations": equations, "spice": circuit},
     scripted=sd.Controller(cascade, memory=["integral"]),
     preset=sd.Preset(
         steps=4_000_000, num_envs=128, rollout=32, discount=0.98, gae_lambda=0.9, log_std=-2

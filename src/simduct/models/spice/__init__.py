@@ -1,0 +1,1 @@
+"""Circuits, simulated by ngspice."""

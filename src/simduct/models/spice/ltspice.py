@@ -1,0 +1,60 @@
+"""What LTspice writes and ngspice does not take, or takes for something else."""
+
+import itertools
+import re
+
+from simduct.models.spice.cards import Card
+from simduct.models.spice.values import number
+
+_VALUE = r"""(\{[^{}]*\}|"[^"]*"|[^ ()]+)"""
+_PARASITIC = re.compile(rf" (rser|lser|rpar|cpar)={_VALUE}")
+_CATALOGUE_DATA = re.compile(
+    r"(?<=[ (,])(?:mfg|pn|type|iave|vpk|ipk|irms|diss|vceo|icrating|tol|pwr)=" + _VALUE
+)
+_RATINGS = re.compile(rf"(?<=[ (,])(?:vds|ron|qg)={_VALUE}")
+_SINE_ARGUMENTS = 6
+_INDUCTOR_RESISTANCE = "1m"  # LTspice's default, for one that is not coupled.
+
+
+def without_catalogue_data(card: Card) -> Card:
+    """Makers, part numbers and ratings change no simulation."""
+    text = card.text
+    if card.name == ".model" or card.name[0] in "rcl":
+        text = _CATALOGUE_DATA.sub("", text)
+    if card.name == ".model" and card.words[2:3] == ["vdmos"]:
+        text = _RATINGS.sub("", text)
+    if card.name[0] == "c" and len(card.words) > 3 and "=" not in card.words[3]:
+        text = re.sub(r" v=[\d.]+k?(?= |$)", "", text)
+    return card.rewritten(" ".join(text.split()))
+
+
+def with_parasitics(card: Card, *, lossy: bool) -> list[Card]:
+    """A part with Rser= and the like, as several parts. It keeps its name, value and direction.
+
+    If `lossy`, an inductor that states no resistance gets LTspice's.
+    """
+    if card.name[0] not in "lcv" or len(card.words) < 4:
+        return [card]
+    given = dict(_PARASITIC.findall(card.text))
+    if lossy and card.name[0] == "l":
+        given.setdefault("rser", _INDUCTOR_RESISTANCE)
+    name, plus, minus, rest = _PARASITIC.sub("", card.text).split(" ", 3)
+    texts, end = [], minus
+    for kind, value in given.items():
+        if number(value) == 0:
+            continue
+        if kind.endswith("par"):
+            texts.append(f"{kind}_{name} {plus} {minus} {value}")
+        else:
+            texts.append(f"{kind}_{name} {name}_{kind} {end} {value}")
+            end = f"{name}_{kind}"
+    return [card.rewritten(text) for text in (f"{name} {plus} {end} {rest}", *texts)]
+
+
+def require_same_meaning(card: Card, *, from_ltspice: bool) -> None:
+    if card.name[0] in "vi" and card.words[3:4] in (["sin"], ["sine"]):
+        arguments = itertools.takewhile(lambda word: not word[0].isalpha(), card.words[4:])
+        if len(list(arguments)) > _SINE_ARGUMENTS:
+            raise card.error("ngspice cannot stop a sine after some cycles. Use a B source.")
+    if from_ltspice and "^" in card.text:
+        raise card.error("^ is exclusive or in LTspice, but a power in ngspice. Use ** or !=.")

@@ -1,0 +1,121 @@
+"""A netlist as a model."""
+
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from simduct.core.errors import InputError, suggest
+from simduct.core.model import Interface, Simulator
+from simduct.core.signal import Signal
+from simduct.core.values import require_seconds
+from simduct.models.spice.netlist import Netlist
+from simduct.models.spice.ports import Ports, Pwm
+
+Port = str | tuple[str, str]
+
+_DIALECTS = ("ngspice", "ltspice", "pspice")
+
+
+class Spice:
+    """A circuit, simulated by ngspice. The netlist is read here, and its commands never run.
+
+    Where a voltage or a current stands for something else, or a parameter is not in SI, give its
+    unit too, as in `("v(shaft)", "rad/s")`.
+
+    Args:
+        netlist: The file, as it was saved. Its includes are found relative to it.
+        inputs: For each, the name of a source whose level it sets, or a `Pwm`.
+        outputs: For each, "v(node)", "v(a, b)" or "i(part)" at the end of the period; or the
+            same within "mean()" or "peak()", over the period.
+        parameters: For each, the name of a `.param`, which is set at every reset.
+        states: The outputs that an episode may start from a chosen value: voltages of capacitors
+            to ground, and currents of inductors. With any, no operating point is sought.
+        step: The solver's longest step in seconds. By default that of the netlist's transient,
+            but at most a twentieth of the period and of a PWM cycle.
+        dialect: Whose netlist it is. An export from LTspice is recognised.
+    """
+
+    def __init__(
+        self,
+        netlist: str | os.PathLike[str],
+        *,
+        inputs: Mapping[str, Port | Pwm],
+        outputs: Mapping[str, Port],
+        parameters: Mapping[str, Port] | None = None,
+        states: Collection[str] = (),
+        step: float | None = None,
+        dialect: Literal["ngspice", "ltspice", "pspice"] | None = None,
+    ) -> None:
+        if dialect is not None and dialect not in _DIALECTS:
+            raise InputError(f'There is no dialect "{dialect}". {suggest(dialect, _DIALECTS)}')
+        if step is not None:
+            require_seconds("step", step)
+        self._step = step
+        self._netlist = Netlist(Path(netlist).expanduser().absolute(), dialect)
+        self._ports = ports = Ports(self._netlist)
+        units: dict[str, dict[str, Any]] = {"inputs": {}, "outputs": {}, "parameters": {}}
+        defaults: dict[str, float] = {}
+
+        self._sources: dict[str, tuple[bytes, Pwm | None]] = {}
+        for name, port in _mapping("inputs", inputs).items():
+            what, pwm = f'input "{name}"', port if isinstance(port, Pwm) else None
+            text, unit = _split(what, pwm.source if pwm else port)
+            source, level = ports.drive(what, text)
+            self._sources[name] = source.encode(), pwm
+            natural = "V" if source[0] == "v" else "A"
+            units["inputs"][name] = Signal("", 0, 1) if pwm else natural if unit is None else unit
+            defaults[name] = 0.0 if pwm else level
+
+        self._probes = {}
+        for name, port in _mapping("outputs", outputs).items():
+            text, unit = _split(f'output "{name}"', port)
+            self._probes[name] = ports.probe(f'output "{name}"', text)
+            units["outputs"][name] = self._probes[name].unit if unit is None else unit
+
+        self._parameters = {}
+        for name, port in _mapping("parameters", parameters or {}).items():
+            text, unit = _split(f'parameter "{name}"', port)
+            self._parameters[name], value = ports.parameter(f'parameter "{name}"', text)
+            units["parameters"][name] = Signal(unit)
+            defaults |= {} if value is None else {name: value}
+
+        replays = not self._netlist.random
+        self.interface = Interface(
+            inputs=units["inputs"],
+            outputs=units["outputs"],
+            parameters=units["parameters"],
+            states=states,
+            defaults=defaults,
+            replays=replays,
+        )
+        self._states = {name: self._state(name) for name in states}
+
+    def open(self, period: float) -> Simulator:
+        from simduct.models.spice.simulator import CircuitSimulator, Wiring, solver_step
+
+        parts = self._sources, self._parameters, self._probes, self._states
+        wiring = Wiring(self._netlist, self._ports, *parts)
+        return CircuitSimulator(wiring, period, solver_step(wiring, period, self._step))
+
+    def _state(self, name: str) -> str:
+        if (state := self._probes[name].state) is None:
+            raise InputError(
+                f'state "{name}" must be the voltage of one node, or the current of an inductor.'
+            )
+        return state
+
+
+def _mapping(part: str, given: object) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping):
+        raise InputError(f'{part} must map names to the netlist\'s, as in {{"voltage": "v(out)"}}.')
+    return given
+
+
+def _split(what: str, port: object) -> tuple[str, str | None]:
+    match port:
+        case str():
+            return port, None
+        case (str() as text, str() as unit):
+            return text, unit
+    raise InputError(f"{what} must be a name in the netlist, or that and a unit; not {port!r}.")

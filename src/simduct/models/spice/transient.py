@@ -1,0 +1,82 @@
+"""One transient of ngspice, which is paused at chosen times.
+
+Stopping and resuming it would let its vectors grow. It therefore runs once, in a greenlet that
+switches away from inside the callback for an accepted time point.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from ctypes import c_double
+
+import greenlet
+
+from simduct.models.spice.library import Library, cells_of
+
+_LOGGED_LINES = 12
+
+
+class SolverError(RuntimeError):
+    """ngspice has stopped before its time. The message is its own."""
+
+
+class Transient:
+    """Runs the loaded circuit to its first time point.
+
+    Attributes:
+        cells: Each vector's value at the present time.
+        traced: The cells that are added to `trace` at every time point.
+    """
+
+    def __init__(self, spice: Library, tolerance: float) -> None:
+        self.cells: dict[str, c_double] = {}
+        self.traced: Sequence[c_double] = ()
+        self.trace: list[float] = []
+        self._spice = spice
+        self._tolerance = tolerance
+        self._clock = c_double()
+        self._due = -math.inf
+        self._events: list[tuple[float, Mapping[bytes, float]]] = []
+        self._run = greenlet.greenlet(lambda: spice.command("run"))
+        spice.on_point = self._first_point
+        self._resume()
+
+    def run_through(self, events: Sequence[tuple[float, Mapping[bytes, float]]]) -> None:
+        """Land on each time, and give sources their new levels from there on. Pause at the last."""
+        self._events = list(reversed(events))
+        self._aim()
+        self._resume()
+
+    def close(self) -> None:
+        if not self._run.dead:
+            self._spice.on_point = lambda _: self._spice.command("stop when time ge 0")
+            self._run.parent = greenlet.getcurrent()
+            self._run.switch()
+
+    def _resume(self) -> None:
+        self._run.parent = greenlet.getcurrent()
+        self._run.switch()
+        if self._run.dead:
+            raise SolverError("\n".join(list(self._spice.log)[-_LOGGED_LINES:]))
+
+    def _first_point(self, results: int) -> None:
+        self.cells = cells_of(results)
+        self._clock = self.cells["time"]
+        self._spice.on_point = self._point
+        self._run.parent.switch()
+
+    def _point(self, _: int) -> None:
+        for cell in self.traced:
+            self.trace.append(cell.value)
+        if self._clock.value >= self._due:
+            self._aim()
+            if not self._events:
+                self._run.parent.switch()
+
+    def _aim(self) -> None:
+        """Apply the events that are due, and set a breakpoint at the next."""
+        events, now = self._events, self._clock.value
+        while events and events[-1][0] - self._tolerance <= now:
+            self._spice.levels.update(events.pop()[1])
+        if events:
+            self._due = events[-1][0] - self._tolerance
+            self._spice.break_at(events[-1][0])

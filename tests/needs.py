@@ -1,0 +1,18 @@
+"""Marks for tests that need a simulator or a public data file."""
+
+import ctypes.util
+import os
+
+import pytest
+from plants import ROOT
+
+
+def _needs(present, what):
+    """A user's run skips the test. CI has installed everything, so there it runs, and fails."""
+    return pytest.mark.skipif(not present and not os.environ.get("CI"), reason=f"Needs {what}.")
+
+
+ngspice = _needs(ctypes.util.find_library("ngspice"), "libngspice0 and ngspice")
+
+DATA = ROOT.parent / "shared/data"
+data = pytest.mark.skipif(not DATA.is_dir(), reason=f"Needs the public data in {DATA}.")
