@@ -2,6 +2,7 @@
 
 import ctypes.util
 import os
+import shutil
 
 import pytest
 from plants import ROOT
@@ -13,6 +14,8 @@ def _needs(present, what):
 
 
 ngspice = _needs(ctypes.util.find_library("ngspice"), "libngspice0 and ngspice")
+compiler = _needs(shutil.which("cc"), "a C compiler")
+openmodelica = _needs(shutil.which("omc"), "OpenModelica's omc")
 
 DATA = ROOT.parent / "shared/data"
 data = pytest.mark.skipif(not DATA.is_dir(), reason=f"Needs the public data in {DATA}.")

@@ -13,6 +13,7 @@ from simduct.engine.make import make, make_vec, supervise, to_sb3
 from simduct.learn.runs import load_policy
 from simduct.models.conformance import check_model
 from simduct.models.equations import Equations
+from simduct.models.fmu.model import Fmu
 from simduct.models.spice.model import Spice
 from simduct.models.spice.ports import Pwm
 from simduct.tasks import register_catalogue as _register_catalogue
@@ -22,6 +23,7 @@ __all__ = [
     "Controller",
     "Equations",
     "FaultError",
+    "Fmu",
     "InputError",
     "Interface",
     "Model",

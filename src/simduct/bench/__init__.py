@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from simduct.bench import circuits, footprint, soak, stepping, training, workers
+from simduct.bench import circuits, fmus, footprint, soak, stepping, training, workers
 from simduct.bench.timing import Figure
 
 BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
@@ -17,6 +17,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
     "slow-steps": workers.slow_steps,
     "idle": workers.idle,
     "spice": circuits.spice,
+    "fmu": fmus.fmu,
     "ppo": training.ppo,
     "presets": training.presets,
     "soak": soak.soak,

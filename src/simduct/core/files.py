@@ -1,10 +1,14 @@
-"""What all stored files have in common: atomic writes, and a format with a version."""
+"""Files: atomic writes, formats with a version, users' text, and the cache."""
 
+import contextlib
 import os
+import shutil
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import platformdirs
 
 from simduct.core.errors import InputError
 
@@ -55,3 +59,17 @@ def read_text(file: Path, most_bytes: int) -> str:
     if match is None or "\0" in (text := str(match)):
         raise InputError(f"{file} is not a text file.")
     return text
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("SIMDUCT_CACHE_DIR") or platformdirs.user_cache_dir("simduct"))
+
+
+def prune(cache: Path, most: int) -> None:
+    """Keep only the folders in `cache` that were used last."""
+    used = {}
+    for folder in cache.iterdir():
+        with contextlib.suppress(FileNotFoundError):  # Another process may be pruning too.
+            used[folder] = folder.stat().st_mtime
+    for folder in sorted(used, key=used.__getitem__)[:-most]:
+        shutil.rmtree(folder, ignore_errors=True)

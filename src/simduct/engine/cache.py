@@ -5,9 +5,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import platformdirs
-
 from simduct.core.errors import log
+from simduct.core.files import cache_folder, prune
 
 MOST_KERNELS = 300
 
@@ -17,13 +16,13 @@ def kernel_file(fingerprint: str, text: str) -> Path | None:
 
     Returns None, with a warning, if the cache cannot be written.
     """
-    root = Path(os.environ.get("SIMDUCT_CACHE_DIR") or platformdirs.user_cache_dir("simduct"))
+    root = cache_folder()
     folder = root / "kernels" / fingerprint
     file = folder / "kernel.py"
     try:
         if not folder.exists():
             _create(file, text)
-            _prune(folder.parent)
+            prune(folder.parent, MOST_KERNELS)
         os.utime(folder)
         if not file.exists():
             file.write_text(text)
@@ -54,15 +53,3 @@ def _create(file: Path, text: str) -> None:
         except OSError:
             if not file.exists():
                 raise
-
-
-def _prune(kernels: Path) -> None:
-    """Keep only the kernels that were used last."""
-    used = {}
-    for folder in kernels.iterdir():
-        try:
-            used[folder] = folder.stat().st_mtime
-        except FileNotFoundError:  # Another process pruned it.
-            continue
-    for folder in sorted(used, key=used.__getitem__)[:-MOST_KERNELS]:
-        shutil.rmtree(folder, ignore_errors=True)

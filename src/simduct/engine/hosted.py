@@ -21,6 +21,7 @@ from simduct.engine.workers.messages import Failure, Replies, Start
 from simduct.engine.workers.pool import Pool
 from simduct.engine.workers.supervision import MOST_WORKERS, Supervision
 
+_LEAKED = 250.0  # MB
 _SEED_STREAM = draws.stream_of("seed", "simulator")
 
 
@@ -137,4 +138,8 @@ def _fitted(supervision: Supervision, interface: Interface, count: int) -> Super
             )
         workers = count
     replay = interface.replays if supervision.replay is None else supervision.replay
-    return dataclasses.replace(supervision, workers=workers, replay=replay)
+    # One that replays keeps nothing between episodes, so recycling it is always safe.
+    growth = _LEAKED if interface.replays else None
+    return dataclasses.replace(
+        supervision, workers=workers, replay=replay, growth=growth, terse=True
+    )

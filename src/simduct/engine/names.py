@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from simduct.core.distributions import Distribution
 from simduct.core.errors import InputError, suggest
 from simduct.core.formula import Formula
@@ -10,7 +12,7 @@ from simduct.core.model import Interface
 from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.core.units import Conversion, conversion, si_unit, split_quantity
-from simduct.core.values import PREVIOUS, TIME, Shape
+from simduct.core.values import PREVIOUS, TIME, Floats, Shape
 from simduct.engine.rows import LARGEST
 
 _CLOCK = Signal("s")
@@ -134,11 +136,25 @@ def quantity(name: str, task: Task, interface: Interface) -> Quantity:
     elif stored and unit is not None:
         to_task = conversion(what, si_unit(what, unit), unit)
 
+    if stored and isinstance(action := task.actions.get(name), Signal):
+        _require_within(what, action, to_task(stored.flat("low")), to_task(stored.flat("high")))
+
     ranges = [(-LARGEST, LARGEST), *([stored.sane_range] if stored else [])]
     back = to_task.inverse()
     ranges += [(back(s.sane_range[0]), back(s.sane_range[1])) for s in declared]
     sane = max(low for low, _ in ranges), min(high for _, high in ranges)
     return Quantity(shapes.pop() if shapes else start_shape, unit, to_task, sane)
+
+
+def _require_within(what: str, action: Signal, low: Floats, high: Floats) -> None:
+    """An action that has no limits of its own is left to the model."""
+    own = np.array([action.flat("low"), action.flat("high")])
+    beyond = ((own < low) & ~np.isclose(own, low)) | ((own > high) & ~np.isclose(own, high))
+    if (beyond & np.isfinite(own)).any():
+        raise InputError(
+            f"{what} is actuated from {own[0].min():g} to {own[1].max():g}, but the model takes "
+            f"only {low.min():g} to {high.max():g}. Narrow the action."
+        )
 
 
 def _described_by_start(name: str, task: Task) -> tuple[str | None, Shape]:

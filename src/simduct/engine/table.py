@@ -48,7 +48,7 @@ class Table:
     def places(self, where: NDArray[np.uintp]) -> Indices:
         """Where some rows lie in the flattened state, with a line for each instance."""
         blocks, lanes = np.divmod(np.arange(self.count)[:, None], LANES)
-        return (blocks * self.state.shape[1] + where.astype(np.intp)) * LANES + lanes
+        return np.asarray((blocks * self.state.shape[1] + where.astype(np.intp)) * LANES + lanes)
 
     def signal(self, name: str) -> Floats:
         """A signal of every instance, in the task's unit."""

@@ -34,6 +34,7 @@ class Crew:
         self._parcel = parcel
         self._cpus = cpus if len(cpus := allowed_cpus()) == size > 1 else [None] * size
         self._eager = mailbox.USABLE and size <= len(cpus)
+        self._seen: set[str] | None = set() if supervision.terse else None
         self._launcher = Launcher()
         self._groups: dict[Worker, int] = {}
         self._deaths: Counter[int] = Counter()  # In each group, since its last reset or step.
@@ -92,17 +93,16 @@ class Crew:
 
     def movers(self, indices: Collection[int]) -> list[int]:
         """Those of these instances, which are about to be reset, that must change workers first."""
-        episodes, megabytes = (
-            self._supervision.recycle_episodes,
-            self._supervision.recycle_megabytes,
-        )
+        supervision = self._supervision
         homes = {index: self.homes[index] for index in indices if index in self.homes}
-        if episodes:
+        if episodes := supervision.recycle_episodes:
             for index, worker in homes.items():
                 worker.retiring |= worker.episodes[index] >= episodes
-        if megabytes:
+        if supervision.weighs:
             for worker in {worker for index, worker in homes.items() if worker.episodes[index]}:
-                worker.retiring = worker.retiring or worker.megabytes() > megabytes
+                now = worker.megabytes()
+                worker.first_weight = worker.first_weight or now
+                worker.retiring |= supervision.outgrown(worker.first_weight, now)
         return [index for index, worker in homes.items() if worker.retiring]
 
     def count_episode(self, index: int) -> None:
@@ -132,7 +132,12 @@ class Crew:
     def _hire(self, group: int) -> Worker:
         try:
             return Worker(
-                self._launcher, self._parcel, self.board_file, self._cpus[group], self._eager
+                self._launcher,
+                self._parcel,
+                self.board_file,
+                self._cpus[group],
+                self._eager,
+                self._seen,
             )
         except OSError as error:
             self.stop()

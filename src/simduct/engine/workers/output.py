@@ -11,14 +11,19 @@ from collections.abc import Mapping
 from typing import IO
 
 _LINES = 40
+_MOST_SEEN = 1000
 _LONGEST_LINE = 400
 _SETTLING = 0.01  # Seconds for what was just written to come through.
 
 
 class Output:
-    """`pipes` maps "stdout" and "stderr" to the worker's."""
+    """`pipes` maps "stdout" and "stderr" to the worker's.
 
-    def __init__(self, pipes: Mapping[str, IO[bytes] | None]) -> None:
+    If there is a set `seen`, a line that is in it is only remembered, and not passed on again.
+    """
+
+    def __init__(self, pipes: Mapping[str, IO[bytes] | None], seen: set[str] | None) -> None:
+        self._seen = seen
         self._lines: deque[str] = deque(maxlen=_LINES)
         self._threads = [
             threading.Thread(target=self._relay, args=each, name="simduct output", daemon=True)
@@ -41,6 +46,11 @@ class Output:
         with io.TextIOWrapper(pipe, errors="replace", newline="") as text:
             for line in iter(functools.partial(text.readline, _LONGEST_LINE), ""):
                 self._lines.append(line)
+                if self._seen is not None:
+                    if line in self._seen:
+                        continue
+                    if len(self._seen) < _MOST_SEEN:
+                        self._seen.add(line)
                 # If the parent has nowhere to print, the worker must still not block.
                 with contextlib.suppress(AttributeError, OSError, ValueError):
                     getattr(sys, name).write(line)

@@ -1,9 +1,10 @@
 """The deadlines and limits under which workers run."""
 
 import dataclasses
+import math
 import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from simduct.core.errors import InputError, require_count, suggest
@@ -11,6 +12,8 @@ from simduct.core.values import require_seconds
 
 MOST_WORKERS = 1024
 MOST_REPLAY_STEPS = 1_000_000
+
+_NO_OPTION = {"option": False}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +29,10 @@ class Supervision:
     replay_steps: int = 10_000
     recycle_episodes: int | None = None
     recycle_megabytes: float | None = None
+    # What is known of a model's simulators, and is no option: the megabytes that a worker may gain
+    # before it is recycled, and whether a line that workers print again is passed on only once.
+    growth: float | None = field(default=None, metadata=_NO_OPTION)
+    terse: bool = field(default=False, metadata=_NO_OPTION)
 
     def __post_init__(self) -> None:
         for name in ("step_timeout", "reset_timeout", "start_timeout", "close_timeout"):
@@ -45,11 +52,19 @@ class Supervision:
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Supervision":
         """From a caller's keyword arguments, of which those that are None keep their defaults."""
-        names = [field.name for field in dataclasses.fields(cls)]
+        names = [each.name for each in dataclasses.fields(cls) if not each.metadata]
         for name in options:
             if name not in names:
                 raise InputError(f'There is no option "{name}". {suggest(name, names)}')
         return cls(**{name: value for name, value in options.items() if value is not None})
+
+    def outgrown(self, first: float, now: float) -> bool:
+        """Whether a worker is too large, given its megabytes when first weighed and now."""
+        return now > (self.recycle_megabytes or first + (self.growth or math.inf))
+
+    @property
+    def weighs(self) -> bool:
+        return bool(self.recycle_megabytes or self.growth)
 
     @property
     def timeouts(self) -> dict[str, float]:

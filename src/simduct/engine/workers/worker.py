@@ -35,19 +35,28 @@ class Worker:
     """Takes one request at a time. If it dies over one, the instance that it served is blamed.
 
     It keeps to `cpu` if that is given. If `eager`, both sides stay awake between quick steps.
+    `seen` is for its `Output`.
 
     Attributes:
         members: The instances that it holds, in order.
         episodes: How many each has begun here.
         retiring: It takes no more instances, and loses each at its next reset.
+        first_weight: Its megabytes after its first episode, if they are watched.
     """
 
     def __init__(
-        self, launcher: Launcher, parcel: Parcel, board: IO[bytes], cpu: int | None, eager: bool
+        self,
+        launcher: Launcher,
+        parcel: Parcel,
+        board: IO[bytes],
+        cpu: int | None,
+        eager: bool,
+        seen: set[str] | None,
     ) -> None:
         self.members: list[int] = []
         self.episodes: Counter[int] = Counter()
         self.retiring = False
+        self.first_weight = 0.0
         self._launcher, self._name = launcher, next(_names)
         self._timeouts = parcel.timeouts
         self._operation = "open"
@@ -60,7 +69,7 @@ class Worker:
             numbers, options = sharing.bequeath(theirs, self._box.file, board)
             self._process = launcher.launch(self._name, [numbers, cpu, eager], options)
         self.pid = self._process.pid
-        self.output = Output({"stdout": self._process.stdout, "stderr": self._process.stderr})
+        self.output = Output({"stdout": self._process.stdout, "stderr": self._process.stderr}, seen)
         self._stream.settimeout(_TICK)
         mailboxes = (self._box.replies, self._box.requests) if eager else None
         self._channel = Channel(self._stream, mailboxes, self._look)

@@ -1,0 +1,99 @@
+"""An FMU's file: checking it, and unpacking it once for all workers."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import fmpy
+
+from simduct.core.errors import InputError
+from simduct.core.files import cache_folder, prune
+
+MOST_BYTES = 4 * 10**9  # Unpacked.
+MOST_FILES = 100_000
+MOST_KEPT = 50
+
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
+_SYSTEMS = {"win": "Windows", "darwin": "macOS", "linux": "Linux"}
+
+
+@dataclass(frozen=True)
+class Archive:
+    """`libraries` are its binaries for this system, as paths within it."""
+
+    file: Path
+    digest: str
+    libraries: tuple[PurePosixPath, ...]
+
+    def unpacked(self) -> Path:
+        """It is named by its content, so that a run keeps its FMU if the file is replaced."""
+        folder = cache_folder() / "fmus" / self.digest
+        if not folder.is_dir():
+            if _digest(self.file) != self.digest:
+                raise InputError(
+                    f"{self.file} has changed since it was read. Make the model again."
+                )
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder.parent.parent) as scratch:
+                with zipfile.ZipFile(self.file) as archive:
+                    archive.extractall(draft := Path(scratch, "draft"))
+                with contextlib.suppress(OSError):  # Another worker has been quicker.
+                    draft.rename(folder)
+            prune(folder.parent, MOST_KEPT)
+        os.utime(folder)
+        return folder
+
+
+def read_archive(file: Path) -> tuple[Archive, Any]:
+    """The archive, and FMPy's description of its model."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            entries = archive.infolist()
+            if len(entries) > MOST_FILES or sum(each.file_size for each in entries) > MOST_BYTES:
+                raise InputError(f"{file} unpacks to more than 4 GB or {MOST_FILES:,} files.")
+            if broken := archive.testzip():
+                raise zipfile.BadZipFile(f"{broken} is damaged")
+    except OSError as error:
+        raise InputError(f"{file} cannot be read: {error.strerror}.") from None
+    except _DAMAGE as error:
+        raise _corrupt(file, error) from None
+    try:
+        # Many exporters stray from the schema in ways that do no harm.
+        description = fmpy.read_model_description(file, validate=False)
+    except Exception as error:  # FMPy raises plain exceptions, and whatever its parser does.
+        raise _corrupt(file, f"its modelDescription.xml cannot be read: {error}") from None
+    if not description.fmiVersion.startswith(("2.", "3.")):
+        raise InputError(f"{file} is FMI {description.fmiVersion}. Export it as FMI 2 or 3.")
+    paths = [PurePosixPath(each.filename) for each in entries if not each.is_dir()]
+    binaries = [path for path in paths if path.parts[0] == "binaries" and len(path.parts) > 2]
+    own = [path for path in binaries if path.parts[1] in (fmpy.platform, fmpy.platform_tuple)]
+    if not (libraries := tuple(p for p in own if fmpy.sharedLibraryExtension in p.suffixes)):
+        raise _foreign(file, sorted({path.parts[1] for path in binaries}))
+    return Archive(file, _digest(file), libraries), description
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
+
+
+def _corrupt(file: Path, reason: object) -> InputError:
+    return InputError(f"{file} is corrupt, or no FMU ({reason}). Copy or export it again.")
+
+
+def _foreign(file: Path, platforms: list[str]) -> InputError:
+    def named(platform: str) -> str:
+        system = next((key for key in ("darwin", "win", "linux") if key in platform), None)
+        return f"{_SYSTEMS[system]} ({platform})" if system else platform
+
+    held = f"binaries only for {', '.join(map(named, platforms))}" if platforms else "no binaries"
+    return InputError(
+        f"{file} has {held}, and this is {named(fmpy.platform)}. Export it for this system, or "
+        "with its source code and then run `fmpy compile` on it."
+    )

@@ -1,0 +1,175 @@
+"""One instance of an FMU, with a copy of its library to itself."""
+
+import contextlib
+import shutil
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from fmpy import fmi2, fmi3
+
+from simduct.core.errors import InputError
+from simduct.core.values import Value
+from simduct.models.fmu.access import Access
+from simduct.models.fmu.archive import Archive
+from simduct.models.fmu.stepping import CoSimulation, ModelExchange
+from simduct.models.fmu.variables import Variable
+
+_CLASSES = {
+    (2, False): fmi2.FMU2Slave,
+    (2, True): fmi2.FMU2Model,
+    (3, False): fmi3.FMU3Slave,
+    (3, True): fmi3.FMU3Model,
+}
+_TRIAL_STEPS = 3
+
+_verdicts: dict[tuple[str, bool], bool] = {}
+"""For each FMU and way of running it, whether its own reset has proved to be thorough."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a worker needs to know of an FMU.
+
+    Attributes:
+        sizes: For model exchange, its continuous states and event indicators; otherwise None.
+        reset: "reset", "reinstantiate", or None to find out.
+    """
+
+    archive: Archive
+    version: int
+    identifier: str
+    token: str
+    variables: Mapping[str, Variable]
+    sizes: tuple[int, int] | None
+    step: float | None
+    tolerance: float | None
+    reset: str | None
+
+
+class FmuSimulator:
+    _used: bool
+    _starts: dict[tuple[str, ...], Access]
+    _inputs: Access
+    _outputs: Access
+    _stepper: CoSimulation | ModelExchange
+
+    def __init__(self, plan: Plan, period: float, substeps: int) -> None:
+        self._plan, self._period, self._substeps = plan, period, substeps
+        self._fmu = _load(plan)
+        self._instantiate()
+        self.resets_in_place = plan.reset == "reset"
+        if plan.reset is None:
+            key = plan.archive.digest, plan.sizes is None
+            if key not in _verdicts:
+                _verdicts[key] = self._reset_is_thorough()
+            self.resets_in_place = _verdicts[key]
+
+    def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
+        fmu, plan = self._fmu, self._plan
+        if self._used and self.resets_in_place:
+            fmu.reset()
+        elif self._used:
+            self._free()
+            self._instantiate()
+        self._used = True
+        given = tuple(name for name in values if plan.variables[name].role != "input")
+        if given not in self._starts:
+            self._starts[given] = Access(fmu, plan.version, {n: plan.variables[n] for n in given})
+        self._starts[given].write(values)
+        if plan.version == 2:
+            fmu.setupExperiment(tolerance=plan.tolerance)
+            fmu.enterInitializationMode()
+        else:
+            fmu.enterInitializationMode(tolerance=plan.tolerance)
+        self._inputs.write(values)
+        fmu.exitInitializationMode()
+        self._stepper.begin()
+        return self._outputs.read()
+
+    def advance(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
+        self._stepper.advance(inputs)
+        return self._outputs.read()
+
+    def close(self) -> None:
+        if self._fmu.component:
+            self._fmu.freeInstance()
+            self._fmu.component = None
+
+    def _instantiate(self) -> None:
+        fmu, plan = self._fmu, self._plan
+        fmu.instantiate()
+        self._used = False
+        self._starts = {}
+        self._inputs, self._outputs = (
+            Access(fmu, plan.version, {n: v for n, v in plan.variables.items() if v.role in roles})
+            for roles in (["input"], ["output", "state"])
+        )
+        common = fmu, plan.version, self._inputs, self._period
+        self._stepper = (
+            ModelExchange(*common, plan.sizes, plan.step or self._period, plan.tolerance or 1e-6)
+            if plan.sizes
+            else CoSimulation(*common, self._substeps)
+        )
+
+    def _free(self) -> None:
+        """Only the instance. FMPy's own method would unload the library too."""
+        getattr(self._fmu, f"fmi{self._plan.version}FreeInstance")(self._fmu.component)
+
+    def _reset_is_thorough(self) -> bool:
+        """Whether an episode comes out the same on a new instance and on one that was reset."""
+        variables = self._plan.variables.items()
+        usual = {
+            name: each.signal.rest.reshape(each.signal.shape) if each.start is None else each.start
+            for name, each in variables
+            if each.role == "input" or each.start is not None
+        }
+        nudged = usual | {
+            name: np.clip(usual[name] + 1, each.signal.low, each.signal.high)
+            for name, each in variables
+            if each.role == "input"
+        }
+
+        def episode(values: Mapping[str, Value]) -> list[Any]:
+            outputs = [self.reset(usual, 0), *(self.advance(values) for _ in range(_TRIAL_STEPS))]
+            return [np.asarray(value).tobytes() for each in outputs for value in each.values()]
+
+        self.resets_in_place = True
+        try:
+            first = episode(nudged)
+            episode(usual)
+            thorough = episode(nudged) == first
+        except Exception:  # FMPy raises plain ones. Making a new instance is always allowed.
+            thorough = False
+        self._free()
+        self._instantiate()
+        return thorough
+
+
+def _load(plan: Plan) -> Any:
+    """Many FMUs keep parameters in globals, whatever they declare. A copy has its own."""
+    folder = plan.archive.unpacked()
+    libraries = [path for path in plan.archive.libraries if path.stem == plan.identifier]
+    if not libraries:
+        raise InputError(f"{plan.archive.file} is corrupt: it lacks the library {plan.identifier}.")
+    original = folder / libraries[0]
+    copy = Path(shutil.copy(original, original.with_stem(uuid.uuid4().hex)))
+    try:
+        with contextlib.chdir(Path.cwd()):  # FMPy moves away, and not back if loading fails.
+            return _CLASSES[plan.version, plan.sizes is not None](
+                guid=plan.token,
+                modelIdentifier=plan.identifier,
+                unzipDirectory=str(folder),
+                libraryPath=str(copy),
+            )
+    except Exception as error:
+        reason = str(error).rpartition(f"{copy}")[2].strip(":. ")
+        raise InputError(
+            f"The library of {plan.archive.file} cannot be loaded: {reason}."
+        ) from None
+    finally:
+        with contextlib.suppress(OSError):  # Windows keeps a library that is in use.
+            copy.unlink()
