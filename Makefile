@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test demo lint bench lock
+.PHONY: test test-slow demo lint bench lock
 
 test: .venv/dev.installed
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto -m "not slow"
+
+test-slow: .venv/dev.installed
+	$(BIN)/pytest -q -n auto -m slow
 
 demo: .venv/train.installed
 	$(BIN)/simduct train examples/motor.py:problem --out runs/motor --overwrite

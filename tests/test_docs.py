@@ -10,6 +10,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCKS = {page.name: re.findall(r"(?s)```python\n(.*?)```", page.read_text()) for page in PAGES}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, blocks in BLOCKS.items() if blocks])
 def test_the_code_runs(name, tmp_path):
     if name == "training.md":

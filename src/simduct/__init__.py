@@ -16,6 +16,8 @@ from simduct.models.equations import Equations
 from simduct.models.fmu.model import Fmu
 from simduct.models.spice.model import Spice
 from simduct.models.spice.ports import Pwm
+from simduct.models.surrogate.model import Surrogate
+from simduct.models.tables import read_table
 from simduct.tasks import register_catalogue as _register_catalogue
 
 __all__ = [
@@ -36,12 +38,14 @@ __all__ = [
     "SimductError",
     "Simulator",
     "Spice",
+    "Surrogate",
     "Task",
     "Uniform",
     "check_model",
     "load_policy",
     "make",
     "make_vec",
+    "read_table",
     "supervise",
     "to_sb3",
     "tolerance",

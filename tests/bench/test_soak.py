@@ -3,6 +3,7 @@ import pytest
 from simduct.bench.soak import our_ppo, run_soak, their_ppo
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", [our_ppo, their_ppo])
 def test_a_short_soak(learner):
     result = run_soak(learner, 20)

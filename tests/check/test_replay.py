@@ -39,6 +39,7 @@ def until_fault(envs, actions=None, **reset):
     return envs.incidents[0]
 
 
+@pytest.mark.slow
 def test_a_solver_step_that_is_too_long_is_found_from_the_file_alone(tmp_path):
     script = STIFF.format(motor=str(ROOT / "examples/motor.py"), folder=str(tmp_path / "found"))
     (tmp_path / "stiff.py").write_text(textwrap.dedent(script))
@@ -75,6 +76,7 @@ def test_a_smaller_step_must_really_cure_it(derivative, expected):
     assert (refinement.divisor, refinement.cures) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("depth", [1024, 64], ids=["from the reset", "from a snapshot"])
 def test_a_late_fault_in_a_large_batch_comes_back_bit_for_bit(monkeypatch, depth):
     monkeypatch.setattr(tape, "_DEEPEST", depth)

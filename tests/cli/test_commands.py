@@ -115,6 +115,7 @@ FRAGILE = """
 """
 
 
+@pytest.mark.slow
 def test_training_goes_on_through_crashes_and_keeps_their_incidents(tmp_path):
     (tmp_path / "fragile.py").write_text(textwrap.dedent(FRAGILE))
     short = "--steps", 2000, "--episodes", 2, "--workers", 2, "--replay", "--json"

@@ -146,6 +146,7 @@ def test_comments_and_unused_names_do_not():
     assert fingerprint(f"# A comment.\nUNUSED = 1\n{SOURCE}") == fingerprint(SOURCE)
 
 
+@pytest.mark.slow
 def test_the_cache_serves_a_new_process_until_a_helper_in_another_file_changes(tmp_path):
     script = """
         import helpers, simduct as sd

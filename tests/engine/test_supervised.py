@@ -47,6 +47,7 @@ def test_it_equals_sync_vector_env(supervise, mode, make):
     assert not ours.faults
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["CartPole-v1", "Blackjack-v1", "Taxi", "simduct/CartPole-v0"])
 @pytest.mark.filterwarnings("ignore:.*latest versioned")
 def test_so_do_registered_environments(supervise, name):
@@ -138,6 +139,7 @@ def test_it_takes_what_main_defines_and_registers(tmp_path, as_file):
     assert done.stdout.count("from the worker") == 3
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*do not accept options")
 def test_an_old_gym_environment_comes_in_through_shimmy_and_can_be_recycled(supervise):
     shimmy, gym = pytest.importorskip("shimmy"), pytest.importorskip("gym")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from simduct.bench import circuits, fmus, footprint, soak, stepping, training, workers
+from simduct.bench import circuits, fmus, footprint, soak, stepping, surrogates, training, workers
 from simduct.bench.timing import Figure
 
 BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
@@ -18,8 +18,9 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
     "idle": workers.idle,
     "spice": circuits.spice,
     "fmu": fmus.fmu,
+    "surrogate": surrogates.surrogate,
     "ppo": training.ppo,
     "presets": training.presets,
     "soak": soak.soak,
 }
-SLOW = ("presets", "soak")
+SLOW = ("surrogate", "presets", "soak")

@@ -82,7 +82,7 @@ def presets() -> Iterator[Figure]:
                 for seed, folder in folders.items()
             ]
             policies = [load_policy(folder) for folder in folders.values()]
-        shares = [100 * _share(record["scores"]) for record in records]
+        shares = [100 * share_of(record["scores"]) for record in records]
         seconds = statistics.mean(record["seconds"] for record in records)
         detail = f"{_listed(shares)}; {seconds:.0f} s a run"
         yield Figure(
@@ -96,7 +96,7 @@ def presets() -> Iterator[Figure]:
             yield Figure(work, min(means), "", -190, detail=_listed(means))
 
 
-def _share(scores: dict[str, Any]) -> float:
+def share_of(scores: dict[str, Any]) -> float:
     means = (scores[player]["mean_return"] for player in ("learned", "random", "scripted"))
     return share_of_scripted(*means) or 0.0
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from simduct.cli import bench, catalogue, learning, replay
+from simduct.cli import bench, catalogue, compare, fit, learning, replay
 from simduct.core.version import VERSION
 
 app = typer.Typer(
@@ -17,6 +17,8 @@ app.command("list")(catalogue.list_tasks)
 app.command("train")(learning.train)
 app.command("eval")(learning.evaluate)
 app.command("replay")(replay.replay)
+app.command("fit")(fit.fit)
+app.command("compare")(compare.compare)
 app.command("bench")(bench.bench)
 
 

@@ -2,45 +2,34 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich import progress
-from rich.console import Console, RenderableType
+from rich.console import RenderableType
 
-from simduct.cli.output import FAILED, Json, answering, table
+from simduct.cli.options import (
+    TARGET,
+    Model,
+    Overwrite,
+    RecycleEpisodes,
+    RecycleMegabytes,
+    Replay,
+    Seed,
+    StepTimeout,
+    Target,
+    Workers,
+)
+from simduct.cli.output import FAILED, Json, answering, progress_bar, table
 from simduct.core.errors import InputError, require_extra, suggest
 from simduct.core.preset import Preset
 from simduct.learn import evaluation, runs
 from simduct.learn.targets import find_target
 
-_TARGET = "A Gymnasium ID, or file.py:name."
-_WORKERS = "Workers, for all that is not compiled"
+_FINE_TUNING = 0.1  # Of the preset's steps and learning rate.
 
-Model = Annotated[str | None, typer.Option(help="Which of the task's models to use.")]
-Workers = Annotated[
-    int | None, typer.Option(help="Processes for the simulators.", rich_help_panel=_WORKERS)
-]
-StepTimeout = Annotated[
-    float | None,
-    typer.Option(help="Seconds after which a step counts as hung.", rich_help_panel=_WORKERS),
-]
-Replay = Annotated[
-    bool | None,
-    typer.Option(help="Restore a dead worker's other instances.", rich_help_panel=_WORKERS),
-]
-RecycleEpisodes = Annotated[
-    int | None,
-    typer.Option(help="Replace a worker after so many episodes.", rich_help_panel=_WORKERS),
-]
-RecycleMegabytes = Annotated[
-    float | None,
-    typer.Option(help="Replace a worker that has grown so large.", rich_help_panel=_WORKERS),
-]
-Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Episodes = Annotated[
     int | None,
     typer.Option(help="Episodes to evaluate on. By default 1000 if compiled, and else 100."),
@@ -48,7 +37,7 @@ Episodes = Annotated[
 
 
 def train(
-    target: Annotated[str, typer.Argument(help=_TARGET)],
+    target: Target,
     out: Annotated[Path, typer.Option(help="The folder for the run.")],
     seed: Seed = 0,
     steps: Annotated[int | None, typer.Option(help="Transitions to learn from.")] = None,
@@ -57,9 +46,10 @@ def train(
         typer.Option("--set", metavar="NAME=VALUE", help="Change a setting of the preset."),
     ] = None,
     model: Model = None,
+    origin: Annotated[Path | None, typer.Option("--from", help="A run to fine-tune.")] = None,
     episodes: Episodes = None,
     device: Annotated[str, typer.Option(help="Where PyTorch runs, such as cuda.")] = "cpu",
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run in --out.")] = False,
+    overwrite: Overwrite = False,
     workers: Workers = None,
     step_timeout: StepTimeout = None,
     replay: Replay = None,
@@ -79,29 +69,30 @@ def train(
             recycle_episodes=recycle_episodes,
             recycle_megabytes=recycle_megabytes,
         )
-        preset = _changed(
-            found.preset, [*(settings or ()), *[f"steps={steps}"] * (steps is not None)]
-        )
+        preset = _for_fine_tuning(found.preset, origin) if origin else found.preset
+        preset = _changed(preset, [*(settings or ()), *[f"steps={steps}"] * (steps is not None)])
         episodes = evaluation.default_episodes(found) if episodes is None else episodes
         from simduct.learn.train import train as run
 
-        with _progress_bar(preset.steps) as watch:
+        with progress_bar(preset.steps) as show:
             record = run(
                 found,
                 preset,
                 out,
                 seed=seed,
                 episodes=episodes,
+                origin=origin,
                 device=device,
                 overwrite=overwrite,
-                watch=watch,
+                watch=_narrator(show),
             )
-        totals = {key: record[key] for key in ("steps", "seconds", "faults")}
+        totals = {key: record[key] for key in ("steps", "seconds", "faults", "outside")}
         answer.data = {**_returns(record["scores"]), **totals, "seed": seed, "run": str(out)}
         faults = f", with {record['faults']:,} faults" * bool(record["faults"])
         answer.shown = [
             f"Trained for {record['steps']:,} steps in {record['seconds']:.1f} s{faults}.\n",
             *_comparison(record["scores"]),
+            *_strayed("Training", record["outside"]),
             f"The run is in {out}",
             *[f"Its incidents are in {out / runs.INCIDENTS}"] * bool(record["faults"]),
         ]
@@ -109,7 +100,7 @@ def train(
 
 
 def evaluate(
-    target: Annotated[str, typer.Argument(help=f"A run's folder. Or a target: {_TARGET}")],
+    target: Annotated[str, typer.Argument(help=f"A run's folder. Or a target: {TARGET}")],
     policy: Annotated[Path | None, typer.Option(help="A run to evaluate on the target.")] = None,
     seed: Seed = 0,
     model: Model = None,
@@ -159,31 +150,27 @@ def _changed(preset: Preset, assignments: Sequence[str]) -> Preset:
     return dataclasses.replace(preset, **changes)
 
 
-@contextmanager
-def _progress_bar(steps: int) -> Iterator[Callable[[Any], None]]:
-    """A bar on a terminal; in a log, a line for each tenth."""
-    console = Console(stderr=True)
-    columns = (
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TextColumn("{task.description}"),
-        progress.TimeRemainingColumn(),
+def _for_fine_tuning(preset: Preset, origin: Path) -> Preset:
+    return dataclasses.replace(
+        preset,
+        steps=math.ceil(preset.steps * _FINE_TUNING),
+        learning_rate=preset.learning_rate * _FINE_TUNING,
+        hidden=runs.load_policy(origin).hidden,
     )
-    live = console.is_terminal
-    with progress.Progress(*columns, console=console, transient=True, disable=not live) as bar:
-        task = bar.add_task("starting", total=steps)
-        latest, tenths = "", 0
 
-        def watch(now: Any) -> None:
-            nonlocal latest, tenths
-            latest = latest if now.mean_return is None else f", return {now.mean_return:.5g}"
-            text = f"{now.steps:,} steps{latest}" + f", {now.faults:,} faults" * bool(now.faults)
-            bar.update(task, completed=now.steps, description=text)
-            if not live and now.steps * 10 // steps > tenths:
-                tenths = now.steps * 10 // steps
-                console.print(text, highlight=False)
 
-        yield watch
+def _narrator(show: Callable[[int, str], None]) -> Callable[[Any], None]:
+    latest = ""
+
+    def watch(now: Any) -> None:
+        nonlocal latest
+        latest = latest if now.mean_return is None else f", return {now.mean_return:.5g}"
+        show(
+            now.steps,
+            f"{now.steps:,} steps{latest}" + f", {now.faults:,} faults" * bool(now.faults),
+        )
+
+    return watch
 
 
 def _returns(scores: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
@@ -220,4 +207,9 @@ def _comparison(scores: Mapping[str, Mapping[str, Any]]) -> list[RenderableType]
     )
     if share is not None:
         shown.append(f"The learned policy gets {share:.1%} of the way from random to scripted.")
-    return shown
+    return [*shown, *_strayed("The learned policy", scores.get("learned", {}).get("outside", 0))]
+
+
+def _strayed(who: str, share: float) -> list[str]:
+    sentence = f"{who} used the model outside its region in {100 * share:.2g}% of the steps."
+    return [sentence] if share else []

@@ -3,13 +3,13 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import typer
-from rich import box
+from rich import box, progress
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -66,6 +66,30 @@ def _stdout_to_stderr() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(kept, 1)
         os.close(kept)
+
+
+@contextmanager
+def progress_bar(total: int) -> Iterator[Callable[[int, str], None]]:
+    """Gives a function of what is done and a text: a bar on a terminal, in a log each tenth."""
+    console = Console(stderr=True)
+    columns = (
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.description}"),
+        progress.TimeRemainingColumn(),
+    )
+    live = console.is_terminal
+    with progress.Progress(*columns, console=console, transient=True, disable=not live) as bar:
+        task, tenths = bar.add_task("starting", total=total), 0
+
+        def show(done: int, text: str) -> None:
+            nonlocal tenths
+            bar.update(task, completed=done, description=text)
+            if not live and done * 10 // total > tenths:
+                tenths = done * 10 // total
+                console.print(text, highlight=False)
+
+        yield show
 
 
 def table(columns: Mapping[str, Any], rows: Iterable[Sequence[str]]) -> Table:

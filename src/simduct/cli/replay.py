@@ -12,7 +12,7 @@ from rich.console import RenderableType
 from simduct.check.replay import Replay
 from simduct.check.replay import replay as run_again
 from simduct.check.rerun import Moment
-from simduct.cli.learning import Model
+from simduct.cli.options import Model
 from simduct.cli.output import FAILED, Json, answering, table
 from simduct.engine.incidents import load_incident
 

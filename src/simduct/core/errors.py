@@ -1,10 +1,11 @@
 """The exceptions that simduct raises, and the phrases that their messages share."""
 
+import contextlib
 import difflib
 import importlib.util
 import logging
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 log = logging.getLogger("simduct")
 
@@ -23,6 +24,16 @@ class FaultError(SimductError, RuntimeError):
 
 class MissingExtraError(SimductError, ImportError):
     """A feature needs a package that the base install leaves out."""
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Without warnings, for a trial whose mishaps are none of the user's."""
+    before, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = before
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

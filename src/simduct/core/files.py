@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -26,6 +27,19 @@ def write_atomically(file: Path, content: bytes) -> None:
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def prepare_folder(file: Path, kind: str, *, overwrite: bool) -> None:
+    """Find out before the work, not after it, whether its result can be saved as `file`."""
+    if file.exists() and not overwrite:
+        raise InputError(
+            f"{file.parent} already holds a {kind}. Choose another --out, or add --overwrite."
+        )
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=file.parent).close()
+    except OSError as error:
+        raise InputError(f"A {kind} cannot be saved in {file.parent}: {error.strerror}.") from None
 
 
 def require_format(file: Path, content: Mapping[str, Any], name: str, version: int) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
+import numpy as np
+
 from simduct.core.errors import InputError, suggest
 from simduct.core.formula import Formula
 from simduct.core.signal import Signal, as_signals
@@ -30,6 +32,8 @@ class Interface:
         states: The outputs that `reset` can start from a chosen value.
         defaults: The values of inputs, parameters and states that the task leaves alone.
             An input or parameter without one must come from the task.
+        region: For some signals, the lowest and highest value at which it can be trusted. A step
+            that starts from beyond them is flagged.
         step: The solver's fixed step in seconds, of which the period must be a whole number.
         replays: Whether the same start, seed and inputs always give the same outputs.
         shares_process: Whether several simulators can be open in one process.
@@ -41,6 +45,7 @@ class Interface:
     parameters: Mapping[str, Signal | str] = field(default_factory=dict)
     states: Collection[str] = ()
     defaults: Mapping[str, Value] = field(default_factory=dict)
+    region: Mapping[str, tuple[Value, Value]] = field(default_factory=dict)
     step: float | None = None
     replays: bool = False
     shares_process: bool = False
@@ -69,6 +74,14 @@ class Interface:
                 )
             defaults[name] = fit_shape(what, as_floats(what, value), signals[name].shape).copy()
         object.__setattr__(self, "defaults", defaults)
+        region = {}
+        for name, ends in self.region.items():
+            what = f'The region of "{name}"'
+            if name not in signals or np.shape(ends)[:1] != (2,):
+                raise InputError(f"{what} must be the (low, high) of one of the model's signals.")
+            limits = (as_floats(what, end, finite=False) for end in ends)
+            region[name] = tuple(fit_shape(what, end, signals[name].shape) for end in limits)
+        object.__setattr__(self, "region", region)
         if self.step is not None:
             require_seconds("step", self.step)
         if self.replays and self.wall_clock:
@@ -130,11 +143,13 @@ class Stepper:
         substep: Gives the states one solver step after `time`.
         measure: Gives the outputs that are not states, if there are any.
         formulas: The user's functions that those two call.
+        start: Gives the first values of what `substep` moves, but `reset` does not take.
     """
 
     substep: Formula
     measure: Formula | None
     formulas: tuple[Formula, ...]
+    start: Formula | None = None
 
 
 @runtime_checkable

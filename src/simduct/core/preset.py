@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from simduct.core.errors import InputError, require_count
 
+LONGEST_ROLLOUT = 1 << 20
+
 _COUNTS = {
     "steps": 10**12,
     "num_envs": 1 << 20,
-    "rollout": 1 << 20,
+    "rollout": LONGEST_ROLLOUT,
     "minibatch": 1 << 24,
     "epochs": 1000,
 }

@@ -18,6 +18,18 @@ _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _QUANTITY = re.compile(rf"\s*((?>{_NUMBER}))\s*+((?:1\s*/|(?![\d.,])).*?)\s*")
 _LONGEST_UNIT = 100
 _NAMED = ("V", "ohm", "H", "F", "Wb", "T", "W", "N", "N*m", "Pa")
+_SPELLINGS = {
+    r"(?<![A-Za-z])[Mm]eg(?=[A-Z])": "M",
+    r"(?i:newtonmeter)|Nm\b": "N*m",
+    "Newton|NEWTON": "N",
+    "Ohm|OHM": "ohm",
+    "Tesla|TESLA": "T",
+    "_per_": "/",
+    r"\bRPM\b": "rpm",
+    r"\brev\b": "revolution",
+    "^cel$": "degC",
+    "^[1-]$": "",
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,13 @@ def split_quantity(what: str, quantity: object) -> tuple[Floats, str | None]:
     if hasattr(quantity, "units") and hasattr(quantity, "magnitude"):  # A pint quantity.
         return as_floats(what, quantity.magnitude), f"{quantity.units:D}"
     return as_floats(what, quantity), None
+
+
+def respell(unit: str) -> str:
+    """A unit as other tools write it, such as "mNewtonMeter", in pint's spelling."""
+    for theirs, ours in _SPELLINGS.items():
+        unit = re.sub(theirs, ours, unit.strip())
+    return unit
 
 
 def si_unit(what: str, unit: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from simduct.core.errors import InputError
+from simduct.core.errors import InputError, log
 from simduct.core.values import Floats, Shape
 from simduct.engine import rows
 from simduct.engine.binding import Binding
@@ -45,7 +45,7 @@ class Batch:
         self._action_type = np.int64 if setup.task.discrete else np.float64
         self._shown = (self.count, self.binding.observation_size), np.dtype(setup.task.dtype)
         self._everyone = np.ones(self.count, np.bool_)
-        self._seeded = self._ready = self._closed = False
+        self._seeded = self._ready = self._closed = self._warned = False
 
     def new_observations(self) -> Array:
         return np.empty(*self._shown)
@@ -104,6 +104,23 @@ class Batch:
             truncated[unstarted] = False
         self._ready = True
         return {index: kind for index, kind in kinds.items() if not unstarted[index]}
+
+    def outside(self) -> Flags | None:
+        """Which instances the last step used outside the model's region, if it did any."""
+        if not (row := self.binding.outside_row) or not (marks := self.table.row(row)).any():
+            return None
+        if not self._warned:
+            self._warned = True
+            name, ends = list(self.binding.interface.region.items())[int(marks.max()) - 1]
+            slot = self.binding.slots[name]
+            log.warning(
+                'simduct: "%s" has left the range in which the model can be trusted, %.4g to %s. '
+                'Such steps are marked in info["outside"].',
+                name,
+                np.min(slot.to_task(ends[0])),
+                f"{np.max(slot.to_task(ends[1])):.4g} {slot.unit or ''}".rstrip(),
+            )
+        return np.not_equal(marks, 0)
 
     def signals(self) -> dict[str, Floats]:
         if not self._ready:

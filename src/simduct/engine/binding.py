@@ -77,6 +77,7 @@ class Binding:
         starts: What a reset sets, in the order in which it must do so.
         derived: The derived signals, each after those that it reads.
         first: What a reset computes once the model has answered, in order.
+        outside_row: Counts from 1 the signal that was outside the model's region in this step.
     """
 
     def __init__(self, task: Task, model: Model) -> None:
@@ -117,6 +118,7 @@ class Binding:
         order = _ordered({name: f.reads for name, f in derived.items()}, "Read a previous_ value.")
         self.derived = {name: derived[name] for name in order}
         self.first = self._first()
+        self.outside_row = self._allocate(1) if self.interface.region else None
         self.observation_size = sum(signal.size for signal in task.observations.values())
         self.observation_row = self._allocate(self.observation_size)
 

@@ -25,6 +25,7 @@ class Env(gymnasium.Env[Array, Any], ReportsFaults):
         self._batch = Batch(setup, 1)
         self._fault_log = self._batch.faults
         self._details = details
+        self._has_region = bool(self._batch.binding.outside_row)
         self._action_shape = self.action_space.shape or ()
         self._outcome = self._batch.new_results()[1:]
         self._ended = False
@@ -60,6 +61,8 @@ class Env(gymnasium.Env[Array, Any], ReportsFaults):
         results = observations, rewards, terminated, truncated
         faults = self._batch.step(action, self._action_shape, results)
         info: dict[str, Any] = {"fault": faults[0]} if faults else {}
+        if self._has_region and self._batch.outside() is not None:
+            info["outside"] = True
         if self._details:
             for part, named in self._batch.details().items():
                 info[part] = {name: values.item() for name, values in named.items()}

@@ -118,6 +118,12 @@ def faulted(infos: Mapping[str, Any]) -> Flags | np.bool_:
     return np.array([isinstance(kind, str) and kind in FAULTS[1:] for kind in kinds])
 
 
+def outside_region(infos: Mapping[str, Any]) -> Flags | np.bool_:
+    """Which instances of a batch used their model outside its region in a step."""
+    flags = infos.get("outside")
+    return flags if isinstance(flags, np.ndarray) and flags.dtype == np.bool_ else np.False_
+
+
 def name_target(env: ReportsFaults, target: str, model: str | None) -> None:
     """Have an environment's incidents name the TARGET that it was made from."""
     env._fault_log.target = target, model

@@ -21,6 +21,7 @@ from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
 from simduct.engine.workers.roster import Factory
 from simduct.engine.workers.supervision import Supervision
+from simduct.models.surrogate.model import Surrogate, with_surrogate
 
 if TYPE_CHECKING:
     from stable_baselines3.common.vec_env import VecEnv
@@ -59,7 +60,8 @@ def make_vec(
 
     Args:
         task: A `Task`, a `Problem`, or an ID from the catalogue.
-        model: What the task runs on. For a problem or an ID it may be a name, or be left out.
+        model: What the task runs on. For a problem or an ID it may be a name or a
+            surrogate's folder, or be left out.
         num_envs: The number of instances.
         autoreset_mode: One of Gymnasium's three.
         threads: The threads that step the batch. By default, as many as its size pays for.
@@ -126,7 +128,9 @@ def as_problem(task: Task | Problem | str, model: Any) -> Problem:
         if task not in PROBLEMS:
             raise InputError(f'The catalogue has no "{task}". {suggest(task, PROBLEMS)}')
         return PROBLEMS[task]
-    return task if isinstance(task, Problem) else Problem(task, model)
+    if isinstance(task, Problem):
+        return task
+    return Problem(task, Surrogate(model) if isinstance(model, str | Path) else model)
 
 
 def _set_up(
@@ -139,6 +143,7 @@ def _set_up(
     incidents: Path | None,
 ) -> Setup:
     problem = as_problem(task, model)
+    problem, model = (problem, None) if isinstance(task, Task) else with_surrogate(problem, model)
     chosen, options = problem.choose(model), Supervision.of(supervision)
     if isinstance(chosen, Fusable) and options != Supervision():
         given = ", ".join(name for name, value in supervision.items() if value is not None)

@@ -119,6 +119,10 @@ def _start_value(code: Writer, binding: Binding, name: str, start: Start) -> Non
 
 def _settle(code: Writer, binding: Binding) -> None:
     with code.function("settle"):
+        if binding.outside_row:
+            code.line(f"{code.cell(binding.outside_row)} = 0.0")
+        if binding.stepper and binding.stepper.start:
+            _call_model(code, binding.stepper.start, "0.0")
         _measure(code, binding)
         for name in binding.first:
             if name in binding.derived:
@@ -144,6 +148,14 @@ def _act(code: Writer, binding: Binding) -> None:
         if binding.drives:
             stale = {*binding.drives, *binding.affected_by([*binding.actuators, *binding.drives])}
             _derive(code, binding, [name for name in binding.derived if name in stale])
+        if binding.outside_row:
+            code.line("outside = 0.0")
+            for number, (name, ends) in enumerate(binding.interface.region.items(), 1):
+                with code.elements(binding.slots[name].size):
+                    value, (low, high) = code.read(name, stored=True), map(code.number, ends)
+                    beyond = f"({value} < {low}) | ({value} > {high})"
+                    code.line(f"outside = {float(number)} if {beyond} else outside")
+            code.line(f"{code.cell(binding.outside_row)} = outside")
 
 
 def _command(code: Writer, binding: Binding, name: str, actuator: Actuator) -> None:

@@ -47,6 +47,7 @@ class VectorEnv(vector.VectorEnv[Array, Array, Array], ReportsFaults):
         self.single_action_space = action_space(setup.task)
         self._action_shape = (self.num_envs, *(self.single_action_space.shape or ()))
         self._details = details
+        self._informs = details or bool(self._batch.binding.outside_row)
         self._buffers = None if copy else self._batch.new_results()
         self._next_step = self.autoreset_mode is AutoresetMode.NEXT_STEP
         self._waiting = False
@@ -82,7 +83,7 @@ class VectorEnv(vector.VectorEnv[Array, Array, Array], ReportsFaults):
         results = self._buffers or self._batch.new_results()
         faults = self._batch.step(actions, self._action_shape, results)
         observations, rewards, terminated, truncated = results
-        infos = self._infos(faults or {}) if faults or self._details else {}
+        infos = self._infos(faults or {}) if faults or self._informs else {}
         if not self._next_step and (ended := terminated | truncated).any():
             if self.autoreset_mode is AutoresetMode.DISABLED:
                 self._waiting = True
@@ -103,6 +104,8 @@ class VectorEnv(vector.VectorEnv[Array, Array, Array], ReportsFaults):
             kinds = np.full(self.num_envs, None, object)
             kinds[list(faults)] = list(faults.values())
             infos = _masked({"fault": kinds}, kinds.astype(np.bool_))
+        if (outside := self._batch.outside()) is not None:
+            infos |= {"outside": outside, "_outside": outside.copy()}
         if self._details:
             infos |= _masked(self._batch.details(), self._batch.table.row(rows.STEP) != 0)
         return infos

@@ -10,7 +10,8 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
 from simduct.core.errors import InputError, require_count
-from simduct.engine.faults import faulted
+from simduct.engine.episodes import Play
+from simduct.engine.faults import faulted, outside_region
 from simduct.engine.incidents import Folder
 from simduct.learn.coding import Array, Space
 from simduct.learn.policy import Policy
@@ -21,7 +22,6 @@ from simduct.learn.targets import Target
 MOST_EPISODES = 1_000_000
 LONGEST_ENDLESS_EPISODE = 10_000  # Steps, where the environment states no limit of its own.
 
-Play = Callable[[Any], Array]
 Envs = VectorEnv[Any, Any, Any]
 
 
@@ -32,6 +32,7 @@ class Score:
     Attributes:
         terminated: The share of episodes that met an end condition.
         unfinished: How many were still going when evaluation cut them off.
+        outside: The share of steps that used the model outside its region.
     """
 
     mean_return: float | None
@@ -41,6 +42,7 @@ class Score:
     episodes: int
     faults: int
     unfinished: int
+    outside: float = 0.0
 
 
 def default_episodes(target: Target) -> int:
@@ -60,7 +62,7 @@ def evaluate(
         if problem and (controller := problem.scripted):
             players["scripted"] = lambda: ScriptedPolicy(problem.task, controller)
         if policy:
-            _require_fit(policy, envs, target.name)
+            require_fit(policy, envs, target.name)
             players["learned"] = lambda: policy
         longest = target.horizon(envs) or LONGEST_ENDLESS_EPISODE
         seeds = range(first_seed, first_seed + episodes, envs.num_envs)
@@ -86,7 +88,7 @@ def _random(envs: Envs) -> Play:
 def _play(envs: Envs, policy: Play, seed: int, longest: int) -> Array:
     """Each instance's first episode: taking the first that finish would favour short ones."""
     observations, _ = envs.reset(seed=seed)
-    returns, lengths, ends, faults, running = outcome = np.zeros((5, envs.num_envs))
+    returns, lengths, ends, faults, running, outside = outcome = np.zeros((6, envs.num_envs))
     running[:] = 1
     for _ in range(longest):
         observations, rewards, terminated, truncated, infos = envs.step(policy(observations))
@@ -94,6 +96,7 @@ def _play(envs: Envs, policy: Play, seed: int, longest: int) -> Array:
         lengths += running
         ends += running * terminated
         faults += running * faulted(infos)
+        outside += running * outside_region(infos)
         running *= ~(terminated | truncated)
         if not running.any():
             break
@@ -101,22 +104,24 @@ def _play(envs: Envs, policy: Play, seed: int, longest: int) -> Array:
 
 
 def _score(outcome: Array) -> Score:
-    returns, lengths, ends, _, unfinished = outcome[:, outcome[3] == 0]
+    returns, lengths, ends, _, unfinished, outside = outcome[:, outcome[3] == 0]
     faults = outcome.shape[1] - len(returns)
     if not len(returns):
         return Score(None, None, None, None, 0, faults, 0)
     mean, length, ended = (float(each.mean()) for each in (returns, lengths, ends))
     deviation, cut = float(returns.std()), int(unfinished.sum())
-    return Score(mean, deviation, length, ended, len(returns), faults, cut)
+    return Score(
+        mean, deviation, length, ended, len(returns), faults, cut, float(outside.mean() / length)
+    )
 
 
-def _require_fit(policy: Policy, envs: Envs, name: str) -> None:
+def require_fit(policy: Policy, envs: Envs, name: str) -> None:
     for kind in ("observation", "action"):
         own, other = getattr(policy, f"{kind}_space"), getattr(envs, f"single_{kind}_space")
         if not _alike(own, other):
             raise InputError(
                 f"The policy's {kind} space is {own}, but that of {name} is {other}. "
-                "Evaluate it on the task that it was trained on."
+                "Use it on the task that it was trained on."
             )
 
 

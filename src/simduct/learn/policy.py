@@ -17,6 +17,7 @@ class Policy:
     def __init__(
         self, weights: Mapping[str, Array], observation_space: Space, action_space: Space
     ) -> None:
+        self.weights = weights
         self.observation_space = observation_space
         self.action_space = action_space
         self._decode = ActionDecoder(action_space)
@@ -29,6 +30,10 @@ class Policy:
         sizes = spaces.flatdim(observation_space), self._decode.outputs
         if not depth or sizes != (len(self._layers[0][0]), len(self._layers[-1][1])):
             raise ValueError("the weights do not fit the spaces")
+
+    @property
+    def hidden(self) -> tuple[int, ...]:
+        return tuple(len(bias) for _, bias in self._layers[:-1])
 
     def __call__(self, observation: Any) -> Any:
         batched = _is_batch(self.observation_space, observation)

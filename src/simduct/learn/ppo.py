@@ -6,7 +6,7 @@ and neither is one that faulted: both are marked invalid, and nothing is learned
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +18,12 @@ from torch import Tensor
 
 from simduct.core.errors import FaultError, InputError
 from simduct.core.preset import Preset
-from simduct.engine.faults import faulted
+from simduct.engine.faults import faulted, outside_region
 from simduct.learn.coding import ActionDecoder, Array, flatten
 from simduct.learn.network import ActorCritic
 from simduct.learn.normaliser import LIMIT, Moments, normalise
+
+_SETTLED = 10**9  # Samples.
 
 
 @dataclass(frozen=True)
@@ -41,27 +43,35 @@ class Progress:
 
     steps: int
     faults: int
+    outside: int
     mean_return: float | None
 
 
 class PPO:
     def __init__(
-        self, envs: VectorEnv[Any, Any, Any], preset: Preset, seed: int, device: torch.device
+        self,
+        envs: VectorEnv[Any, Any, Any],
+        preset: Preset,
+        seed: int,
+        device: torch.device,
+        weights: Mapping[str, Array] | None = None,
     ) -> None:
         if envs.metadata.get("autoreset_mode") is not AutoresetMode.NEXT_STEP:
             raise InputError("PPO needs environments whose autoreset mode is NEXT_STEP.")
         self.envs, self.preset, self.device = envs, preset, device
         self.decode = ActionDecoder(envs.single_action_space)
         inputs = spaces.flatdim(envs.single_observation_space)
-        weights = torch.Generator().manual_seed(seed)
+        random = torch.Generator().manual_seed(seed)
         self.network = ActorCritic(
-            inputs, preset.hidden, self.decode.outputs, self.decode.choices, preset.log_std, weights
+            inputs, preset.hidden, self.decode.outputs, self.decode.choices, preset.log_std, random
         ).to(device)
         self.generator = torch.Generator(device).manual_seed(seed + 1)
         self.optimiser = torch.optim.Adam(self.network.parameters(), eps=1e-5, fused=True)
         self.observation_moments = Moments(inputs)
         self.return_moments = Moments(1)
-        self.steps = self.faults = 0
+        self.steps = self.faults = self.outside = 0
+        if weights:
+            self._adopt(weights)
 
         self._observations = self._see(envs.reset(seed=seed)[0])
         self._ended = np.zeros(envs.num_envs, np.bool_)
@@ -77,7 +87,8 @@ class PPO:
             if rollout.valid.sum() > 1:
                 self.update(rollout)
             self.steps += int(rollout.valid.sum())
-            yield Progress(self.steps, self.faults, float(np.mean(returns)) if returns else None)
+            mean = float(np.mean(returns)) if returns else None
+            yield Progress(self.steps, self.faults, self.outside, mean)
 
     @torch.no_grad()
     def collect(self) -> tuple[Rollout, list[float]]:
@@ -95,6 +106,7 @@ class PPO:
             if "fault" in infos:
                 valid &= ~(faults := faulted(infos))
                 self.faults += int(faults.sum())
+            self.outside += int((outside_region(infos) & valid).sum())
             self._ended = terminated | truncated
             self._earned = np.where(valid, self._earned + rewards, 0.0)
             self._discounted = np.where(valid, self._discounted * self.preset.discount + rewards, 0)
@@ -162,6 +174,16 @@ class PPO:
             "normaliser.deviation": self.observation_moments.deviation,
             "normaliser.return_deviation": self.return_moments.deviation,
         }
+
+    def _adopt(self, weights: Mapping[str, Array]) -> None:
+        """Go on from what `weights` gave. The normalisers count as settled, or the first few
+        observations would change what every weight means."""
+        names = self.network.state_dict()
+        self.network.load_state_dict({name: torch.tensor(weights[name]) for name in names})
+        seen, earned = self.observation_moments, self.return_moments
+        seen.mean, seen.variance = weights["normaliser.mean"], weights["normaliser.deviation"] ** 2
+        earned.variance = weights["normaliser.return_deviation"] ** 2
+        seen.count = earned.count = _SETTLED
 
     def _see(self, observations: Any) -> Array:
         rows, moments = (

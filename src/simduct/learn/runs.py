@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -22,17 +21,6 @@ WEIGHTS = "policy.safetensors"
 INCIDENTS = "incidents"
 
 _REMEDY = "Restore it from a copy, or train again."
-
-
-def prepare_folder(folder: Path, *, overwrite: bool) -> None:
-    """Find out before training, not after it, whether the run can be saved there."""
-    if (folder / RECORD).exists() and not overwrite:
-        raise InputError(f"{folder} already holds a run. Choose another --out, or add --overwrite.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"A run cannot be saved in {folder}: {error.strerror}.") from None
 
 
 def save_run(folder: Path, record: Mapping[str, Any], weights: Mapping[str, Array]) -> None:

@@ -13,7 +13,7 @@ from simduct.learn.coding import Array
 
 
 class ScriptedPolicy:
-    """A controller as a policy for one episode of a batch: make a new one for the next."""
+    """A controller as a policy for a batch. It must be told when an episode starts anew."""
 
     def __init__(self, task: Task, controller: Controller | Function) -> None:
         controller = controller if isinstance(controller, Controller) else Controller(controller)
@@ -29,6 +29,9 @@ class ScriptedPolicy:
         self._space = action_space(task)
         self._memory = dict.fromkeys(controller.memory, np.zeros(1))
         self._checked = False
+
+    def forget(self, restarted: Array) -> None:
+        self._memory = {name: np.where(restarted, 0.0, kept) for name, kept in self._memory.items()}
 
     def __call__(self, observations: Array) -> Array:
         count = len(observations)

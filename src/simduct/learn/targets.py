@@ -1,11 +1,12 @@
 """Finds what a command's TARGET names, and makes batches of it."""
 
+import dataclasses
 import functools
 import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +18,7 @@ from gymnasium.envs.registration import find_highest_version, parse_env_id
 
 from simduct.core.errors import InputError, suggest
 from simduct.core.model import Fusable, Model
-from simduct.core.preset import Preset
+from simduct.core.preset import LONGEST_ROLLOUT, Preset
 from simduct.core.problem import Problem
 from simduct.core.task import Task
 from simduct.engine.env import Env
@@ -28,7 +29,11 @@ from simduct.engine.naming import PROBLEMS
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
 from simduct.engine.workers.roster import Factory
+from simduct.models.surrogate.model import with_surrogate
 
+NO_MODEL = "none"
+
+_PROCESSES = 8  # For a model whose simulators each need their own.
 _FOREIGN_PRESET = Preset(steps=200_000, num_envs=16, rollout=128, minibatch=256, epochs=10)
 _FORMS = "a Problem, a (task, model) pair, an environment class, or a function that returns one"
 
@@ -53,16 +58,35 @@ class Target:
         return self.source if isinstance(self.source, Problem) else None
 
     @property
+    def task(self) -> Task:
+        return self.own_problem.task
+
+    @property
+    def chosen(self) -> Model:
+        return self.own_problem.choose(self.model)
+
+    @property
+    def own_problem(self) -> Problem:
+        if not self.problem:
+            raise InputError(f"{self.name} is not a simduct task, so it has no signals or models.")
+        return self.problem
+
+    @property
     def preset(self) -> Preset:
-        return self.problem.preset if self.problem else _FOREIGN_PRESET
+        """With fewer instances if each needs a process, and rollouts that are longer for it."""
+        if not self.problem:
+            return _FOREIGN_PRESET
+        preset = self.problem.preset
+        if self.chosen.interface.shares_process:
+            return preset
+        count = min(preset.num_envs, self.supervision.get("workers", _PROCESSES))
+        rollout = min(preset.rollout * preset.num_envs // count, LONGEST_ROLLOUT)
+        return dataclasses.replace(preset, num_envs=count, rollout=rollout)
 
     @property
     def widest(self) -> int:
         """How many instances it is cheap to have at once."""
-        if not self.problem:
-            return _FOREIGN_PRESET.num_envs
-        fused = isinstance(self.problem.choose(self.model), Fusable)
-        return 1000 if fused else self.preset.num_envs
+        return 1000 if self.problem and isinstance(self.chosen, Fusable) else self.preset.num_envs
 
     def horizon(self, envs: Any) -> int | None:
         """The steps after which `envs`, which `make` gave, truncates an episode."""
@@ -72,18 +96,33 @@ class Target:
         return spec.max_episode_steps if spec else None
 
     def make(self, num_envs: int, incidents: Folder = True) -> VectorEnv | SupervisedEnv:
-        options = {"incidents": incidents, **self.supervision}
-        envs = (
-            make_vec(self.source, self.model, num_envs, **options)
-            if isinstance(self.source, Problem)
-            else supervise([self.source] * num_envs, **options)
-        )
+        if isinstance(self.source, Problem):
+            return self.make_task(num_envs, incidents)
+        envs = supervise([self.source] * num_envs, incidents=incidents, **self.supervision)
         name_target(envs, self.name, self.model)
         return envs
+
+    def make_task(self, num_envs: int, incidents: Folder = True, **options: Any) -> VectorEnv:
+        options |= {"incidents": incidents, **self.supervision}
+        envs = make_vec(self.own_problem, self.model, num_envs, **options)
+        name_target(envs, self.name, self.model)
+        return envs
+
+    def on(self, model: str | None) -> "Target":
+        """The same task on the model of that name, or on the surrogate in that folder."""
+        problem, name = with_surrogate(self.own_problem, model)
+        problem.choose(name)
+        return dataclasses.replace(self, source=problem, model=name)
 
 
 def find_target(name: str, model: str | None = None, **supervision: Any) -> Target:
     """Resolve a Gymnasium ID, `file.py:name`, or `file.py` if it defines just one task."""
+    target = locate_target(name, **supervision)
+    return target.on(model) if target.problem or model is not None else target
+
+
+def locate_target(name: str, **supervision: Any) -> Target:
+    """`find_target` without choosing a model, so that the task need not have one."""
     supervision = {key: value for key, value in supervision.items() if value is not None}
     file, _, attribute = name.rpartition(":") if not name.endswith(".py") else (name, "", "")
     if file.endswith(".py"):
@@ -92,11 +131,7 @@ def find_target(name: str, model: str | None = None, **supervision: Any) -> Targ
         source = _from_file(path, attribute, supervision.get("step_timeout"))
     else:
         source = PROBLEMS.get(name) or _from_registry(name)
-    if isinstance(source, Problem):
-        source.choose(model)
-    elif model is not None:
-        raise InputError(f"{name} is not a simduct task, so it has no model to choose.")
-    return Target(name, source, model, supervision)
+    return Target(name, source, None, supervision)
 
 
 def import_from_here() -> None:
@@ -142,13 +177,20 @@ def _from_file(path: Path, attribute: str, step_timeout: float | None) -> Proble
         models = {
             id(m): m for m in names.values() if isinstance(m, Model) and not isinstance(m, type)
         }
-        if len(models) != 1:
-            raise InputError(
-                f"{path} defines {len(models)} models, so it is not clear which runs the task. "
-                "Add `problem = simduct.Problem(task, model)`, and name that."
-            )
-        value = value, *models.values()
+        value = value, models.popitem()[1] if len(models) == 1 else _no_model(path, len(models))
     return _interpret(f"{path}:{attribute}", value, step_timeout)
+
+
+def _no_model(path: Path, count: int) -> Mapping[str, Callable[[], Model]]:
+    """A task alone is enough to fit a surrogate to a log, and then to run on that."""
+
+    def refuse() -> Model:
+        raise InputError(
+            f"{path} defines {count} models, so it is not clear which runs the task. Add "
+            "`problem = simduct.Problem(task, model)` and name that, or give --model a surrogate."
+        )
+
+    return {NO_MODEL: refuse}
 
 
 def _interpret(name: str, value: Any, step_timeout: float | None) -> Problem | Factory:

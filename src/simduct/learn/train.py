@@ -10,11 +10,12 @@ from typing import Any
 import torch
 
 from simduct.core.errors import InputError, require_count
+from simduct.core.files import prepare_folder
 from simduct.core.preset import Preset
 from simduct.core.version import versions
 from simduct.learn import runs
 from simduct.learn.coding import space_to_json
-from simduct.learn.evaluation import MOST_EPISODES, evaluate
+from simduct.learn.evaluation import MOST_EPISODES, evaluate, require_fit
 from simduct.learn.ppo import PPO, Progress
 from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.seeds import training_seed
@@ -31,11 +32,18 @@ def train(
     *,
     seed: int,
     episodes: int,
+    origin: Path | None = None,
     device: str = "cpu",
     overwrite: bool = False,
     watch: Callable[[Progress], None] = lambda _: None,
 ) -> dict[str, Any]:
-    """Train, save the run in `folder`, evaluate it on `episodes`, and return the run's record."""
+    """Train, save the run in `folder`, evaluate it on `episodes`, and return the run's record.
+
+    `origin` is a run whose networks it starts from.
+    """
+    earlier = runs.load_policy(origin) if origin else None
+    if earlier and earlier.hidden != preset.hidden:
+        raise InputError(f"{origin} has hidden={list(earlier.hidden)}, which cannot be changed.")
     require_count("The number of episodes", episodes, MOST_EPISODES)
     first_seed, where = training_seed(seed), _device(device)
     if target.problem and target.problem.scripted:
@@ -46,6 +54,7 @@ def train(
             "target": target.name,
             "model": target.model,
             "algorithm": "ppo",
+            "from": origin and str(origin.resolve()),
             "seed": seed,
             "device": device,
             "settings": asdict(preset),
@@ -55,8 +64,11 @@ def train(
             "action_space": space_to_json(envs.single_action_space),
         }
         horizon = target.horizon(envs)
-        ppo = PPO(Staggered(envs, horizon) if horizon else envs, preset, first_seed, where)
-        runs.prepare_folder(folder, overwrite=overwrite)
+        if earlier:
+            require_fit(earlier, envs, target.name)
+        staggered = Staggered(envs, horizon) if horizon else envs
+        ppo = PPO(staggered, preset, first_seed, where, earlier.weights if earlier else None)
+        prepare_folder(folder / runs.RECORD, "run", overwrite=overwrite)
         began, curve = time.perf_counter(), {}
         for progress in ppo.learn():
             if progress.mean_return is not None:
@@ -67,6 +79,7 @@ def train(
         faults = envs.faults.total()  # With those of resets, which PPO never sees.
 
     record |= {"steps": ppo.steps, "seconds": seconds, "faults": faults}
+    record |= {"outside": ppo.outside / ppo.steps}
     record |= {"curve": list(curve.values()), "scores": {}}
     runs.save_run(folder, record, ppo.weights())  # So that a failed evaluation loses nothing.
     scores = evaluate(target, runs.load_policy(folder), episodes, seed, incidents)

@@ -14,6 +14,7 @@ from simduct.core.signal import Signal, as_signals
 from simduct.core.units import conversion, si_unit, split_quantity
 from simduct.core.values import TIME, Value
 from simduct.models.integrators import METHODS, solver_step
+from simduct.models.stepped import Stepped
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +98,7 @@ class Equations:
         return Stepper(substep, measure, (function, measure) if measure else (function,))
 
     def open(self, period: float) -> Simulator:
-        return _Interpreted(self.stepper(period), period, self.interface.substeps(period))
+        return Stepped(self.stepper(period), period, self.interface.substeps(period))
 
     @cached_property
     def _odd_units(self) -> list[str]:
@@ -121,44 +122,3 @@ class Equations:
         formula = Formula.of(f'equation "{name_of(function)}"', function, returns)
         formula.require_reads([*self.interface.settable, TIME], "is no state, input or parameter")
         return formula
-
-
-class _Interpreted:
-    """The same equations as the compiled loop runs, stepped in plain Python."""
-
-    def __init__(self, stepper: Stepper, period: float, substeps: int) -> None:
-        self._stepper = stepper
-        self._period = period
-        self._substeps = substeps
-        self._values: dict[str, Value] = {}
-        self._steps = 0
-
-    def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
-        self._values = dict(values)
-        self._steps = 0
-        return self._outputs()
-
-    def advance(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
-        self._values.update(inputs)
-        for substep in range(self._substeps):
-            self._values |= self._call(self._stepper.substep, substep / self._substeps)
-        self._steps += 1
-        return self._outputs()
-
-    def close(self) -> None:
-        self._values = {}
-
-    def _outputs(self) -> dict[str, Value]:
-        states = {name: _own(self._values[name]) for name in self._stepper.substep.returns}
-        return states | (self._call(self._stepper.measure, 0.0) if self._stepper.measure else {})
-
-    def _call(self, formula: Formula, fraction: float) -> dict[str, Value]:
-        self._values[TIME] = (self._steps + fraction) * self._period
-        result = formula(*(_own(self._values[name]) for name in formula.reads))
-        results = result if len(formula.returns) > 1 else [result]
-        return dict(zip(formula.returns, map(_own, results), strict=True))
-
-
-def _own(value: Value) -> Value:
-    """A copy of an array, or a NumPy float, which overflows to infinity rather than raising."""
-    return np.array(value, np.float64)[()]

@@ -94,6 +94,6 @@ problem = sd.Problem(
     {"equations": equations, "spice": circuit},
     scripted=sd.Controller(cascade, memory=["integral"]),
     preset=sd.Preset(
-        steps=1_000_000, num_envs=128, rollout=32, learning_rate=2e-3, discount=0.97, log_std=-1.5
+        steps=1_000_000, num_envs=128, rollout=32, learning_rate=2e-3, discount=0.98, log_std=-1.0
     ),
 )

@@ -102,6 +102,7 @@ PARENT = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_nothing_outlives_the_parent_even_if_a_worker_hangs(tmp_path, fuse, blow):
     fuse.write_text("hang in C")

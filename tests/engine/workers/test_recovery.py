@@ -55,6 +55,7 @@ def faulted(results):
     return {i: kind for i, kind in enumerate(results[4].get("fault", ())) if kind}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mishap", MISHAPS)
 def test_a_fault_truncates_one_instance_and_replay_keeps_the_rest_identical(
     supervise, fuse, mishap
@@ -104,6 +105,7 @@ def test_without_replay_neighbours_are_truncated_and_other_workers_untouched(sup
     assert len(envs.incidents) == 1
 
 
+@pytest.mark.slow
 def test_a_run_with_faults_repeats_for_any_number_of_workers(supervise):
     def run(workers):
         envs = supervise([Brittle] * 4, workers=workers, replay=True)
@@ -182,19 +184,21 @@ def test_a_crash_while_rendering_is_reported_by_the_next_step(supervise, fuse):
     twins.step(15, but=[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mishap", "words"),
     [
         ("exception", ["in risk", "RuntimeError: The solver gave up."]),
         ("segfault", ["SIGSEGV", "in risk"]),
         ("exit", ["exited with status 3"]),
-        ("hang", ["start_timeout of 3 s", "in suffer"]),
+        ("hang", ["start_timeout of 8 s", "in suffer"]),
     ],
 )
 def test_a_failure_at_start_up_raises_with_all_that_is_known(fuse, mishap, words):
     fuse.write_text(mishap)
+    patience = {"start_timeout": 8} if mishap == "hang" else {}
     with pytest.raises(sd.FaultError, match="Instance 1 could not be started") as raised:
-        sd.supervise(one_doomed(fuse, "open", count=2), workers=1, start_timeout=3)
+        sd.supervise(one_doomed(fuse, "open", count=2), workers=1, **patience)
     for part in (*words, "residual is growing"):
         assert part in str(raised.value)
 

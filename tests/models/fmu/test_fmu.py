@@ -120,6 +120,7 @@ def test_a_reset_that_keeps_something_is_not_used(tank):
         sd.check_model(sd.Fmu(tank(2, "FORGETFUL"), reset="reset"), 0.05)
 
 
+@pytest.mark.slow
 def test_a_leak_is_survived_and_changes_no_result(tank):
     def run(*flaws):
         with closing(sd.make_vec(TASK, sd.Fmu(tank(2, *flaws)), 1, compile=False)) as envs:
@@ -171,6 +172,7 @@ def test_bad_files_and_arguments(tank, tmp_path):
             sd.Fmu(file, **options)
 
 
+@pytest.mark.slow
 @needs.openmodelica
 def test_the_examples_task_runs_on_openmodelicas_export(tmp_path, capfd):
     folder = shutil.copytree(ROOT / "examples", tmp_path / "examples") / "fmu"

@@ -132,6 +132,7 @@ def test_one_task_runs_on_equations_and_on_spice():
     np.testing.assert_allclose(ours[0], theirs[0], atol=2e-3)
 
 
+@pytest.mark.slow
 def test_memory_is_bounded_over_many_episodes_and_over_a_long_one(spice):
     def megabytes():
         gc.collect()

@@ -5,17 +5,14 @@ import re
 from typing import Any
 
 from simduct.core.errors import InputError
-from simduct.core.units import conversion, si_unit
+from simduct.core.units import conversion, respell, si_unit
 
 _BASES = ("kg", "m", "s", "A", "K", "mol", "cd")
-_SPELLINGS = {"Ohm": "ohm", "kOhm": "kohm", "mOhm": "mohm", "rev": "revolution", "Nm": "N*m"}
 
 
 def pint_unit(what: str, name: str, base: Any) -> str:
     """`base` is the FMU's own definition of the unit, if it has one, and overrules its name."""
-    spelt = re.sub(r"[A-Za-z]+", lambda word: _SPELLINGS.get(word[0], word[0]), name.strip())
-    spelt = re.sub(r"(?<=[A-Za-z])(-?\d+)", r"^\1", spelt).replace(".", "*")
-    spelt = "" if spelt in ("1", "-") else spelt
+    spelt = re.sub(r"(?<=[A-Za-z])(-?\d+)", r"^\1", respell(name)).replace(".", "*")
     if base is None:
         si_unit(what, spelt)
         return spelt

@@ -1,0 +1,44 @@
+"""Buck's surrogate: how fast it is, how true, and what a policy trained on it does on SPICE."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from simduct.bench.circuits import BUCK
+from simduct.bench.timing import Figure, race, stepping_batch
+from simduct.bench.training import SEEDS, share_of
+from simduct.core.errors import require_extra
+from simduct.engine.cores import usable_cores
+from simduct.fit.excite import STEPS, excite
+from simduct.learn.evaluation import evaluate
+from simduct.learn.runs import load_policy
+from simduct.learn.targets import find_target
+
+_EPISODES = 100
+
+
+def surrogate() -> Iterator[Figure]:
+    require_extra("torch", "train", "This benchmark")
+    from simduct.fit.fit import Design, fit
+    from simduct.learn.train import train
+
+    spice = find_target(BUCK, "spice")
+    with tempfile.TemporaryDirectory() as root:
+        recordings, _ = excite(spice, None, STEPS, 0, False, lambda _: None)
+        record = fit(spice.own_problem, recordings, Design(), Path(root), {}).record
+        yield Figure("Its RMS error over held-out rollouts", 100 * record["error"], "%", 2, True)
+
+        fitted = spice.on(root)
+        with closing(spice.make_task(usable_cores(), False)) as slow:
+            work = "Buck's surrogate, 4,096 instances on one thread, against SPICE on every core"
+            fast = fitted.make_task(4096, threads=1)
+            yield race(work, stepping_batch(fast), stepping_batch(slow), 1000)
+
+        shares = []
+        for seed in SEEDS:
+            train(fitted, fitted.preset, run := Path(root, str(seed)), seed=seed, episodes=1)
+            scores = evaluate(spice, load_policy(run), _EPISODES, seed)
+            shares.append(100 * share_of({name: vars(score) for name, score in scores.items()}))
+    work = "A policy trained on it, on SPICE, from random to the PI controller"
+    yield Figure(work, min(shares), "%", 90, detail=", ".join(f"{s:.1f}" for s in shares))

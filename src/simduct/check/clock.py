@@ -1,0 +1,76 @@
+"""Finds out whether one model is another with its clock running at a different rate."""
+
+import dataclasses
+from collections.abc import Sequence
+from contextlib import closing
+
+import numpy as np
+
+from simduct.core.errors import FaultError, quietly
+from simduct.core.values import Floats
+from simduct.engine.binding import Binding
+from simduct.engine.episodes import Episode, first_episodes
+from simduct.engine.make import make_vec
+from simduct.learn.targets import Target
+
+_INSTANCES = 4
+_STEPS = 200
+_RATES = np.geomspace(1 / _STEPS, _STEPS, 2001)  # Half a percent apart.
+_LEFT = 0.02  # The share of the squared gap that a rate may leave unexplained.
+_NOTICEABLE = 1.03
+
+
+def clock_rate(
+    first: Target, second: Target, played: Sequence[Episode], names: Sequence[str], seed: int
+) -> float | None:
+    """How many times as fast the second model runs, if that explains their difference.
+
+    Both start alike with every input held, at values that `played` had. The second's signals at a
+    time t are then the first's at that rate times t. As the task's ends are lifted for this, it
+    is never tried on a model that may be a real device.
+    """
+    if any(target.chosen.interface.wall_clock for target in (first, second)):
+        return None
+    task = dataclasses.replace(first.task, ends=(), horizon=_STEPS)
+    episodes = sorted(played, key=len)[-_INSTANCES:]
+    if not len(episodes[0]):
+        return None
+    changing = [n for n, start in Binding(task, first.chosen).starts.items() if start.every]
+    held = {
+        n: np.array([e.signals[n][len(e) // 2 + 1] for e in episodes])
+        for n in [*task.actions, *changing]
+    }
+    actions = np.array([episode.actions[len(episode) // 2] for episode in episodes])
+
+    def response(target: Target) -> list[Floats]:
+        options = {
+            "compile": False,
+            "incidents": False,
+            "fault_limit": _STEPS,
+            **target.supervision,
+        }
+        with closing(make_vec(task, target.chosen, len(episodes), **options)) as envs, quietly():
+            runs = first_episodes(envs, lambda _: actions, seed, _STEPS, held)
+        return [np.hstack([r.signals[n].reshape(len(r) + 1, -1) for n in names]) for r in runs]
+
+    try:
+        ones, others = response(first), response(second)
+    except FaultError:
+        return None
+    spread = np.ptp(np.vstack(ones), axis=0)
+    ones, others = ([e / np.where(spread > 0, spread, np.inf) for e in r] for r in (ones, others))
+    left = [_unexplained(ones, others, rate) for rate in _RATES.tolist()]
+    rate = float(_RATES[np.argmin(left)])
+    return rate if min(left) < _LEFT and max(rate, 1 / rate) > _NOTICEABLE else None
+
+
+def _unexplained(ones: Sequence[Floats], others: Sequence[Floats], rate: float) -> float:
+    """The squared gap with the slower one's time rescaled, as a share of that without."""
+    with_rate = without = 0.0
+    for slow, quick in zip(*((ones, others) if rate >= 1 else (others, ones)), strict=True):
+        times = np.arange(len(quick)) * max(rate, 1 / rate)
+        times = times[times <= len(slow) - 1]
+        rescaled = np.column_stack([np.interp(times, range(len(slow)), each) for each in slow.T])
+        with_rate += float(np.square(quick[: len(times)] - rescaled).sum())
+        without += float(np.square(quick[: len(times)] - slow[: len(times)]).sum())
+    return with_rate / without if without > 0 else np.inf

@@ -1,0 +1,96 @@
+"""`simduct compare`."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+from rich.console import RenderableType
+
+from simduct.check.compare import Comparison
+from simduct.check.compare import compare as run
+from simduct.cli.options import Seed, StepTimeout, Target, Workers
+from simduct.cli.output import FAILED, Json, answering, table
+from simduct.core.model import Fusable
+from simduct.learn.targets import locate_target
+
+_MODEL = "One of the task's models, or a surrogate's folder."
+
+
+def compare(
+    target: Target,
+    first: Annotated[str, typer.Argument(help=f"The reference. {_MODEL}")],
+    second: Annotated[str, typer.Argument(help=_MODEL)],
+    policy: Annotated[
+        str | None,
+        typer.Option(
+            help='A run, or "scripted", to play both. By default both get the same actions.'
+        ),
+    ] = None,
+    episodes: Annotated[int, typer.Option(help="Episodes to compare.")] = 24,
+    tolerance: Annotated[
+        float, typer.Option(min=0, help="The gap at which they part, as a share of range.")
+    ] = 0.05,
+    seed: Seed = 0,
+    workers: Workers = None,
+    step_timeout: StepTimeout = None,
+    as_json: Json = False,
+) -> None:
+    """Run a task on two models, and show where they differ. The exit status is 1 if they do."""
+    with answering(as_json) as answer:
+        found = locate_target(target, workers=workers, step_timeout=step_timeout)
+        one, other = (
+            dataclasses.replace(side, supervision={}) if isinstance(side.chosen, Fusable) else side
+            for side in (found.on(first), found.on(second))
+        )
+        result, _ = run(one, other, policy, episodes, seed, tolerance)
+        answer.data = {**dataclasses.asdict(result), "target": found.name, "seed": seed}
+        answer.shown = list(_story(result, (first, second), episodes, tolerance))
+        answer.status = 0 if result.agree else FAILED
+
+
+def _story(
+    result: Comparison, names: tuple[str, str], episodes: int, tolerance: float
+) -> Iterator[RenderableType]:
+    signals = (
+        [
+            name,
+            f"{gap.range:.4g} {gap.unit or ''}".rstrip(),
+            f"{gap.rms:.2%}",
+            f"{gap.worst:.2%}",
+            f"{gap.parted} of {episodes}",
+            "-" if gap.parts_at is None else f"{gap.parts_at:.4g} s",
+        ]
+        for name, gap in result.gaps.items()
+    )
+    headings = dict.fromkeys(["Range", "RMS gap", "Worst gap", "Parts in", "Parts at"], "right")
+    yield from (table({"Signal": "left"} | headings, signals), "")
+    sides = (
+        [
+            name,
+            "-" if side.mean_return is None else f"{side.mean_return:.2f}",
+            f"{side.mean_length:.1f}",
+            f"{side.faults:,}",
+            f"{side.outside:.1%}",
+            f"{side.steps_per_second:,.0f}",
+            f"{side.instances:,}",
+        ]
+        for name, side in zip(names, result.sides, strict=True)
+    )
+    columns = ["Return", "Length", "Faults", "Outside", "Steps/s", "Batch"]
+    yield from (table({"Model": "left"} | dict.fromkeys(columns, "right"), sides), "")
+    if result.return_gap is not None:
+        yield f"The return on {names[1]} differs by {result.return_gap:+.4g}."
+    if parting := result.parting:
+        yield (
+            f"They part first at step {parting.step:,} ({parting.time:.4g} s) of seed "
+            f'{parting.seed}: "{parting.signal}" is {parting.values[0]:.4g} against '
+            f"{parting.values[1]:.4g}."
+        )
+    if rate := result.clock_rate:
+        pace = f"{rate:.2g} times as fast" if rate > 1 else f"{1 / rate:.2g} times as slowly"
+        yield (
+            f"{names[1]} runs {pace} as {names[0]}. Check that each advances by one period in a "
+            "step, and their units of time."
+        )
+    yield f"They {'agree' if result.agree else 'do not agree'} within {tolerance:.1%} of range."

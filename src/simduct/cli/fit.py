@@ -1,0 +1,130 @@
+"""`simduct fit`."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import RenderableType
+
+from simduct.cli.options import Overwrite, Seed, StepTimeout, Target, Workers
+from simduct.cli.output import FAILED, Json, answering, progress_bar, table
+from simduct.core.errors import InputError, require_count, require_extra
+from simduct.core.files import prepare_folder
+from simduct.fit.excite import STEPS, excite
+from simduct.fit.logs import describe_log, read_log
+from simduct.learn.runs import INCIDENTS
+from simduct.learn.targets import locate_target
+from simduct.models.surrogate.dynamics import WEIGHTS
+
+_MODEL, _LOG = "From a model", "From a log"
+
+
+def _names(flag: str, metavar: str, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel=_LOG)
+
+
+def fit(
+    target: Target,
+    out: Annotated[Path, typer.Option(help="The folder for the surrogate.")],
+    model: Annotated[str | None, typer.Option(help="The model to stand in for.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(help="Steps to record; 20,000 by default.", rich_help_panel=_MODEL)
+    ] = None,
+    policy: Annotated[
+        str | None,
+        typer.Option(help='Excite around a run, "scripted" or "random".', rich_help_panel=_MODEL),
+    ] = None,
+    csv: Annotated[Path | None, _names("--csv", "FILE", "A recording of the plant.")] = None,
+    outputs: Annotated[
+        list[str] | None, _names("--output", "NAME", "A signal that it gives.")
+    ] = None,
+    inputs: Annotated[list[str] | None, _names("--input", "NAME", "One that it takes.")] = None,
+    columns: Annotated[
+        list[str] | None, _names("--column", "NAME=HEADING", "The column of a signal, or of time.")
+    ] = None,
+    residual: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Fit only what these equations miss.")
+    ] = None,
+    width: Annotated[int, typer.Option(help="The units in the hidden layer.")] = 32,
+    memory: Annotated[
+        int | None, typer.Option(help="Earlier steps that it reads; by default as it needs.")
+    ] = None,
+    tolerance: Annotated[
+        float, typer.Option(min=0, help="The held-out error that fails, as a share of range.")
+    ] = 0.05,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    workers: Workers = None,
+    step_timeout: StepTimeout = None,
+    as_json: Json = False,
+) -> None:
+    """Fit a fast surrogate to a slow model or to a log, and judge it on held-out rollouts."""
+    with answering(as_json) as answer:
+        require_extra("torch", "train", "Fitting")
+        from simduct.fit import fit as fitting
+
+        if (steps is not None or policy) if csv else (outputs or inputs or columns):
+            raise InputError(
+                "--output, --input and --column go with --csv; --steps and --policy without."
+            )
+        design = fitting.Design(width, memory, residual, seed)
+        found = locate_target(target, workers=workers, step_timeout=step_timeout)
+        found = found.on(model) if model or not csv else found
+        design.base(found.own_problem)
+        origin: dict[str, Any] = {
+            "target": found.name,
+            "model": found.model,
+            "csv": None,
+            "faults": 0,
+        }
+        if csv:
+            headings = {n.strip(): h for n, _, h in (each.partition("=") for each in columns or ())}
+            recordings = read_log(csv, describe_log(found, outputs or (), inputs or ()), headings)
+            origin |= {"model": None, "csv": str(csv.resolve())}
+            prepare_folder(out / WEIGHTS, "surrogate", overwrite=overwrite)
+        else:
+            steps = require_count(
+                "steps", STEPS if steps is None else steps, fitting.MOST_STEPS // 2, 100
+            )
+            prepare_folder(out / WEIGHTS, "surrogate", overwrite=overwrite)
+            with progress_bar(steps) as show:
+                recordings, origin["faults"] = excite(
+                    found, policy, steps, seed, out / INCIDENTS, lambda n: show(n, f"{n:,} steps")
+                )
+        record = fitting.fit(found.own_problem, recordings, design, out, origin, _announce).record
+        answer.data = {**record, "surrogate": str(out)}
+        answer.shown = [*_story(record, tolerance), f"Use it with --model {out}"]
+        answer.status = FAILED if record["error"] > tolerance else 0
+
+
+def _announce(memory: int) -> None:
+    print(f"Fitting with a memory of {memory}", file=sys.stderr)
+
+
+def _story(record: Mapping[str, Any], tolerance: float) -> Iterator[RenderableType]:
+    held, base = record["held_out"], record["base_errors"]
+    yield (
+        f"Fitted to {record['steps']:,} steps, with a memory of {record['settings']['memory']}. "
+        f"Over {held['rollouts']:,} whole held-out rollouts of {held['steps']:,} steps in all:\n"
+    )
+    headings = ["Range", "RMS error", "Worst error", *["RMS of the equations"] * bool(base)]
+    rows = (
+        [
+            name,
+            f"{miss['range']:.4g} {miss['unit'] or ''}".rstrip(),
+            *(f"{share:.2%}" for share in (miss["rms"], miss["worst"])),
+            *([f"{base[name]['rms']:.2%}"] if base else []),
+        ]
+        for name, miss in record["errors"].items()
+    )
+    yield from (table({"Output": "left"} | dict.fromkeys(headings, "right"), rows), "")
+    if record["faults"]:
+        yield f"The model faulted {record['faults']:,} times; those steps were left out."
+    if record["error"] > tolerance:
+        yield (
+            f"That is more than the tolerance of {tolerance:.1%}. Try more steps, a larger --width "
+            "or --memory. An unstable plant parts from any model without feedback: judge its "
+            "surrogate with `simduct compare --policy`."
+        )

@@ -1,0 +1,34 @@
+"""The arguments and options that several commands take."""
+
+from typing import Annotated
+
+import typer
+
+TARGET = "A Gymnasium ID, or file.py:name."
+_WORKERS = "Workers, for all that is not compiled"
+
+Model = Annotated[
+    str | None, typer.Option(help="One of the task's models, or a surrogate's folder.")
+]
+Workers = Annotated[
+    int | None, typer.Option(help="Processes for the simulators.", rich_help_panel=_WORKERS)
+]
+StepTimeout = Annotated[
+    float | None,
+    typer.Option(help="Seconds after which a step counts as hung.", rich_help_panel=_WORKERS),
+]
+Replay = Annotated[
+    bool | None,
+    typer.Option(help="Restore a dead worker's other instances.", rich_help_panel=_WORKERS),
+]
+RecycleEpisodes = Annotated[
+    int | None,
+    typer.Option(help="Replace a worker after so many episodes.", rich_help_panel=_WORKERS),
+]
+RecycleMegabytes = Annotated[
+    float | None,
+    typer.Option(help="Replace a worker that has grown so large.", rich_help_panel=_WORKERS),
+]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
+Target = Annotated[str, typer.Argument(help=TARGET)]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is in --out.")]

@@ -1,0 +1,1 @@
+"""Fitting surrogates, to a slow model or to a log."""

@@ -1,0 +1,83 @@
+"""Records a slow model while its task is played with exciting actions."""
+
+from collections.abc import Callable
+from contextlib import closing
+
+import numpy as np
+
+from simduct.core.errors import FaultError
+from simduct.core.signal import Signal
+from simduct.core.task import Task
+from simduct.core.values import PREVIOUS, Floats
+from simduct.engine.binding import Binding
+from simduct.engine.episodes import Episode, play_episodes
+from simduct.engine.incidents import Folder
+from simduct.fit.recordings import Recordings, Stretch
+from simduct.learn.excitation import Excitation
+from simduct.learn.players import choose_guide
+from simduct.learn.seeds import training_seed
+from simduct.learn.targets import Target
+
+STEPS = 20_000
+
+_INSTANCES = 32
+_FEWEST_EPISODES = 50
+
+
+def describe(binding: Binding) -> Recordings:
+    """The signals of a model that matter to its task, in the task's units."""
+    task, interface = binding.task, binding.interface
+    read = [*task.observations, *task.signals, *(n for f in binding.formulas for n in f.reads)]
+    used = {name.removeprefix(PREVIOUS) for name in read}
+    used |= {*task.actions, *task.start, *task.derived, *interface.states}
+    outputs, inputs, parameters = (
+        {n: Signal(binding.slots[n].unit, shape=binding.slots[n].shape) for n in part if n in used}
+        for part in (interface.outputs, interface.inputs, interface.parameters)
+    )
+    return Recordings(task.period, outputs, inputs, parameters, tuple(interface.states), ())
+
+
+def excite(
+    target: Target,
+    guide: str | None,
+    steps: int,
+    seed: int,
+    incidents: Folder,
+    watch: Callable[[int], None],
+) -> tuple[Recordings, int]:
+    """At least `steps` steps, and how many faults cut an episode short."""
+    binding = Binding(target.task, target.chosen)
+    layout, task, first = describe(binding), binding.task, training_seed(seed)
+    stretches, done = [], 0
+    with closing(target.make_task(min(_INSTANCES, target.widest), incidents)) as envs:
+        longest = max(steps // _FEWEST_EPISODES, 10)
+        player = Excitation(envs, choose_guide(target, guide, envs), first)
+        for episode in play_episodes(envs, player, first, longest):
+            if len(episode):
+                stretches.append(
+                    Stretch({n: _applied(episode, n, task, layout) for n in layout.signals})
+                )
+                watch(done := done + len(episode))
+            if done >= steps:
+                break
+            if envs.faults.total() > steps:
+                raise FaultError(f"The model faulted {steps:,} times in {done:,} steps.")
+        faults = envs.faults.total()
+
+    def has_start(name: str) -> bool:
+        starts = np.array([stretch.signals[name][0] for stretch in stretches])
+        return name in task.start or bool((starts == starts[0]).all())
+
+    # Short episodes end first, so in this order the held-out ones would not be typical.
+    order = np.random.default_rng(first).permutation(len(stretches))
+    parts = layout.period, layout.outputs, layout.inputs, layout.parameters
+    states = [name for name in layout.states if has_start(name)]
+    return Recordings(*parts, states, [stretches[k] for k in order]), faults
+
+
+def _applied(episode: Episode, name: str, task: Task, layout: Recordings) -> Floats:
+    """An input that is drawn anew changes after a step, and so belongs to the next."""
+    values = episode.signals[name]
+    if name in layout.outputs or name in task.actions or name in task.derived:
+        return values
+    return np.concatenate([values[:1], values[:-1]])

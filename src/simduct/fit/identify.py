@@ -1,0 +1,155 @@
+"""Finds the dynamics in recordings: first over single steps, then over rollouts."""
+
+import functools
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from simduct.core.errors import InputError
+from simduct.core.values import Floats
+from simduct.fit.prior import predict
+from simduct.fit.recordings import Recordings
+from simduct.fit.regression import Regression
+from simduct.models.equations import Equations
+from simduct.models.surrogate.dynamics import Network, size
+
+MOST_FEATURES = 256
+MEMORIES = (0, 1, 2, 4)
+
+_STAGES = {1: 400, 8: 200, 64: 300}  # The steps of a rollout, and the iterations spent on it.
+_GOOD = 0.01  # An error, in standard deviations, that needs no more memory.
+_WORTH = 0.7  # More memory must bring the error down to this share.
+_FAR = 100.0  # Standard deviations. A rollout is held within them, so that its gradient is finite.
+
+
+class _Steps:
+    """Recorded steps, ready to be rolled out from any of them."""
+
+    def __init__(self, recordings: Recordings, base: Equations | None, depth: int) -> None:
+        stretches, outputs = recordings.stretches, recordings.outputs
+        history = np.vstack([s.history(outputs, recordings.inputs, depth) for s in stretches])
+        self.outputs = size(outputs)
+        self.history = torch.from_numpy(history)
+        self.parameters, self.after = (
+            torch.from_numpy(np.vstack([s.table(part)[s.first + 1 :] for s in stretches]))
+            for part in (recordings.parameters, outputs)
+        )
+        self.before = self.history[:, 0, : self.outputs]
+        self.expected = self.before
+        self.slopes: Tensor | None = None
+        if base:
+            self.expected, self.slopes = map(torch.from_numpy, predict(base, recordings))
+        self.taken = np.concatenate([np.arange(len(s)) for s in stretches])
+        self.left = np.concatenate([np.arange(len(s), 0, -1) for s in stretches])
+
+    def features(self, past: list[Tensor], parameters: Tensor) -> Tensor:
+        changes = (new - old for new, old in itertools.pairwise(past))
+        return torch.cat([past[0], parameters, *changes], dim=1)
+
+    def error(
+        self, network: Regression, memory: int, spread: Tensor, length: int
+    ) -> Callable[[], Tensor]:
+        """What gives the mean squared error of rollouts that cover all steps once.
+
+        Equations cannot be differentiated, so they are linearised about each recorded step.
+        """
+        firsts = np.flatnonzero(self.taken % length == 0)
+        rows = [(firsts + k)[self.left[firsts] > k] for k in range(min(length, self.left.max()))]
+        # With the longest first, those that go on are always the first few.
+        rows = [row[np.argsort(-self.left[row], kind="stable")] for row in rows]
+        start = list(self.history[rows[0], : memory + 1].unbind(1))
+        columns = (
+            self.history[:, 0, self.outputs :],
+            self.parameters,
+            self.before,
+            self.expected,
+            self.after,
+        )
+        steps = [[column[row] for column in columns] for row in rows]
+        slopes = [None if self.slopes is None else self.slopes[row] for row in rows]
+
+        def measure() -> Tensor:
+            now, past, total = start[0][:, : self.outputs], start[1:], torch.zeros(())
+            for (inputs, parameters, before, expected, after), slope in zip(
+                steps, slopes, strict=True
+            ):
+                now, past = now[: len(after)], [each[: len(after)] for each in past]
+                past.insert(0, torch.cat([now, inputs], dim=1))
+                off = now - before if slope is None else (slope @ (now - before)[..., None])[..., 0]
+                miss = (expected + off + network(self.features(past, parameters)) - after) / spread
+                miss = miss.clamp(-_FAR, _FAR)
+                total, now = total + miss.square().sum(), after + miss * spread
+                past.pop()
+            return total / self.after.numel()
+
+        return measure
+
+
+def identify_step(
+    fitted: Recordings,
+    chosen: Recordings,
+    base: Equations | None,
+    memory: int | None,
+    width: int,
+    seed: int,
+    watch: Callable[[int], None],
+) -> tuple[Network, int]:
+    """The network, and its memory: by default, the least with which it does about its best."""
+    moving = size(fitted.outputs) + size(fitted.inputs)
+    tried = MEMORIES if memory is None else (memory,)
+    memories = [m for m in tried if moving * (m + 1) + size(fitted.parameters) <= MOST_FEATURES]
+    if not memories:
+        raise InputError(
+            f"A surrogate can read {MOST_FEATURES} numbers, memory included. This one has "
+            f"{moving + size(fitted.parameters):,} in each step."
+        )
+    training, validation = (_Steps(part, base, memories[-1]) for part in (fitted, chosen))
+    spread = training.after.std(dim=0)
+    spread = torch.where(spread > 0, spread, 1.0)
+    best: tuple[float, Network, int] | None = None
+    for depth in memories:
+        watch(depth)
+        features = training.features(
+            list(training.history[:, : depth + 1].unbind(1)), training.parameters
+        )
+        changes = (training.after - training.expected).numpy()
+        network = Regression(features.numpy(), changes, width, seed)
+        for length, iterations in _STAGES.items():
+            # A single step's error is weighed against what there is to learn in one.
+            unit = network.scale if length == 1 else spread
+            loss, judge = (s.error(network, depth, unit, length) for s in (training, validation))
+            error = network.optimise(loss, judge, iterations) ** 0.5
+        if best and not error < _WORTH * best[0]:
+            if depth > best[2] + 1:
+                break
+            continue
+        best = error, network.frozen(), depth
+        if error < _GOOD:
+            break
+    assert best
+    return best[1:]
+
+
+def identify_start(fitted: Recordings, chosen: Recordings, width: int, seed: int) -> Network:
+    """The first values of the outputs that a start cannot choose."""
+    given = [*fitted.states, *fitted.inputs, *fitted.parameters]
+    others = [name for name in fitted.outputs if name not in fitted.states]
+
+    def starts(recordings: Recordings, names: list[str]) -> Floats:
+        return np.array([stretch.table(names)[0] for stretch in recordings.stretches])
+
+    network = Regression(
+        starts(fitted, given), starts(fitted, others), width if others else 1, seed
+    )
+
+    def error(recordings: Recordings) -> Tensor:
+        features, targets = (torch.from_numpy(starts(recordings, n)) for n in (given, others))
+        return ((network(features) - targets) / network.scale).square().mean()  # type: ignore[no-any-return]
+
+    if others:
+        loss, judge = (functools.partial(error, part) for part in (fitted, chosen))
+        network.optimise(loss, judge, _STAGES[1])
+    return network.frozen()

@@ -1,0 +1,188 @@
+"""Reads a recorded CSV file as stretches at the task's period."""
+
+import dataclasses
+import datetime
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import dateutil.parser
+import numpy as np
+
+from simduct.core.errors import InputError, suggest
+from simduct.core.model import Interface, Simulator
+from simduct.core.sheets import Column, Sheet
+from simduct.core.signal import Signal
+from simduct.core.values import TIME, Floats
+from simduct.engine.binding import Binding
+from simduct.engine.loop import Array
+from simduct.engine.names import quantity
+from simduct.engine.table import Indices
+from simduct.fit.excite import describe
+from simduct.fit.recordings import Recordings, Stretch
+from simduct.learn.targets import NO_MODEL, Target
+
+EPISODE = "episode"
+
+_CLOCKS = (TIME, "timestamp", "t", "datetime", "date")
+_DAY, _ANY_DAY = 86_400, datetime.datetime(2000, 1, 1)
+_TIME_OF_DAY = re.compile(r"\d+:[\d:.,]+ ?([AaPp][Mm])?")
+_NOTHING = Interface(inputs={}, outputs={})
+_GAP = 3.5  # Sampling intervals. After a longer one, a new stretch begins.
+_SPARSEST = 1.5  # Periods between samples.
+
+
+@dataclasses.dataclass(frozen=True)
+class _Plant:
+    """Stands for the surrogate, to find out before the fit whether the task can run on it."""
+
+    interface: Interface
+
+    def open(self, period: float) -> Simulator:
+        raise InputError("A log cannot be simulated before it has been fitted.")
+
+
+def describe_log(target: Target, outputs: Sequence[str], inputs: Sequence[str]) -> Recordings:
+    """Which signals a log holds: those named, with the actions; or else those of the model."""
+    task = target.task
+    if not outputs:
+        if inputs or NO_MODEL in target.own_problem.models:
+            raise InputError(
+                "Say which signals the plant gives with --output NAME, and which it takes besides "
+                "the actions with --input NAME."
+            )
+        return describe(Binding(task, target.chosen))
+    taken = list(
+        dict.fromkeys([*inputs, *(() if set(inputs) & set(task.derived) else task.actions)])
+    )
+    # What the task says of each signal: its unit and its shape.
+    declared = {name: quantity(name, task, _NOTHING) for name in (*outputs, *taken)}
+    signals = {name: Signal(each.unit, shape=each.shape) for name, each in declared.items()}
+    given, takes = ({name: signals[name] for name in part} for part in (outputs, taken))
+    Binding(task, _Plant(Interface(inputs=takes, outputs=given, states=list(given))))
+    return Recordings(task.period, given, takes, {}, list(given), ())
+
+
+def read_log(file: Path, layout: Recordings, headings: Mapping[str, str]) -> Recordings:
+    """A row holds the outputs at its time, and the inputs from then on.
+
+    `headings` names the columns that do not go by their signal's name.
+    """
+    for name in headings:
+        if name not in (known := [*layout.signals, TIME, EPISODE]):
+            raise InputError(f'--column names "{name}", which is not read. {suggest(name, known)}')
+    columns = {
+        name: _elements(headings.get(name, name), signal) for name, signal in layout.signals.items()
+    }
+    clocks = [headings[TIME]] if TIME in headings else [c for c in _CLOCKS if c not in columns]
+    episode = headings.get(EPISODE, EPISODE)
+    sheet = Sheet(file, [*clocks, episode, *(each for part in columns.values() for each in part)])
+    clock = next((name for name in clocks if sheet.columns(name)), None)
+    if clock is None:
+        raise InputError(f"{sheet.lacks(clocks[0])} Name the times with --column time=HEADING.")
+    times = _times(sheet, clock)
+    signals = {
+        name: np.column_stack(
+            [sheet.numbers(sheet.column(each), layout.signals[name].unit) for each in part]
+        )
+        for name, part in columns.items()
+    }
+    for name, values in signals.items():
+        if not np.isfinite(values).any():
+            raise InputError(f'In {file}, the column of "{name}" has no numbers.')
+    whole = np.isfinite(np.column_stack([times, *signals.values()])).all(axis=1)
+    labelled = sheet.columns(episode) or EPISODE in headings
+    labels = np.array(sheet.column(episode).cells if labelled else [""] * len(times))
+    rows = np.flatnonzero(whole)
+    if (np.diff(times[rows]) < 0).sum() > len(rows) / 2:  # The newest comes first.
+        rows = rows[::-1]
+    stretches = [
+        _resampled(times[part], {n: values[part] for n, values in signals.items()}, layout)
+        for part in _parts(file, rows, times, labels, layout.period)
+    ]
+    if not (kept := [stretch for stretch in stretches if len(stretch)]):
+        raise InputError(
+            f"No recording in {file} lasts one period of {layout.period:g} s. If its time is not "
+            'in seconds, give the unit, as in "time [day]".'
+        )
+    return dataclasses.replace(layout, states=list(layout.outputs), stretches=kept)
+
+
+def _elements(heading: str, signal: Signal) -> list[str]:
+    """An array has a column for each element, as in "position_0"."""
+    return ["_".join([heading, *map(str, place)]) for place in np.ndindex(signal.shape)]
+
+
+def _times(sheet: Sheet, name: str) -> Floats:
+    """In seconds, from numbers or from dates."""
+    column = sheet.column(name)
+    if not any(":" in cell for cell in column.cells[:100]):
+        return sheet.numbers(column, "s")
+    times = _dates(sheet, column, day_first=False)
+    # Only differences count. If they leap where the day changes, the day stands before the month.
+    if np.nanmax(np.abs(np.diff(times)), initial=0) > _DAY:
+        times = min(times, _dates(sheet, column, day_first=True), key=np.nanstd)
+    if all(_TIME_OF_DAY.fullmatch(cell) for cell in column.cells if cell):
+        given = np.isfinite(times)
+        times[given] = np.unwrap(times[given], period=_DAY)
+    return times
+
+
+def _dates(sheet: Sheet, column: Column, *, day_first: bool) -> Floats:
+    times, first = np.full(len(column.cells), np.nan), None
+    for row, cell in enumerate(column.cells):
+        try:
+            if cell:
+                moment = dateutil.parser.parse(cell, dayfirst=day_first, default=_ANY_DAY)
+                first = first or moment
+                times[row] = (moment - first).total_seconds()
+        except (ValueError, OverflowError, TypeError):
+            raise InputError(
+                f'In {sheet.file}, line {sheet.lines[row]} of "{column.heading}" is "{cell[:80]}", '
+                "which is not a time like the others."
+            ) from None
+    return times
+
+
+def _parts(
+    file: Path, rows: Indices, times: Floats, labels: Array, period: float
+) -> Iterator[Indices]:
+    """The rows of each unbroken recording. Of two with one time, the later counts."""
+    steps = np.diff(times[rows])
+    if (steps > 0).sum() <= len(steps) / 2:
+        raise InputError(
+            f"In {file}, the time does not advance from one complete row to the next. "
+            "Save it with more digits, and with all signals in each row."
+        )
+    usual = float(np.median(steps[steps > 0]))
+    if usual > _SPARSEST * period:
+        raise InputError(
+            f"{file} has a sample every {usual:g} s, but the task's period is {period:g} s. "
+            'Record faster, or give the time its unit, as in "time [ms]".'
+        )
+    other = labels[rows][1:] != labels[rows][:-1]
+    breaks = other | (steps < 0) | (steps > max(_GAP * usual, period))
+    for part in np.split(rows, np.flatnonzero(breaks) + 1):
+        yield part[np.append(np.diff(times[part]) > 0, True)]
+
+
+def _resampled(times: Floats, signals: Mapping[str, Floats], layout: Recordings) -> Stretch:
+    """Outputs are interpolated, and inputs averaged over each period."""
+    times = (times - times[0]) / layout.period
+    # Times are rounded, and a clock jitters: if there is a sample for each period, take it as is.
+    if np.abs(times - np.arange(len(times))).max() < 0.25:
+        times = np.arange(len(times), dtype=np.float64)
+    grid = np.arange(int(times[-1] + 1e-6) + 1)
+
+    def at_grid(values: Floats) -> Floats:
+        return np.column_stack([np.interp(grid, times, column) for column in values.T])
+
+    rows = {}
+    for name, values in signals.items():
+        if name in layout.outputs:
+            rows[name] = at_grid(values)
+        else:
+            moved = np.cumsum((values[:-1] - values[0]) * np.diff(times)[:, None], axis=0)
+            means = np.diff(at_grid(np.vstack([0 * values[:1], moved])), axis=0)
+            rows[name] = values[0] + np.vstack([means[:1] if len(means) else 0 * values[:1], means])
+    return Stretch({n: each.reshape(-1, *layout.signals[n].shape) for n, each in rows.items()})

@@ -1,0 +1,120 @@
+"""What equations predict for each recorded step, so that a residual learns only the rest."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from simduct.core.errors import InputError
+from simduct.core.signal import Signal
+from simduct.core.task import Task
+from simduct.core.units import Conversion, conversion, si_unit
+from simduct.core.values import Floats
+from simduct.engine import rows
+from simduct.engine.batch import Batch
+from simduct.engine.setup import Setup
+from simduct.engine.workers.supervision import Supervision
+from simduct.fit.recordings import Recordings, Stretch
+from simduct.models.equations import Equations
+
+_NUDGE = 1e-6  # Of a state's range, for a finite difference.
+_MOST_PLAIN_WORK = 50_000  # Solver steps. With fewer, plain Python beats a compilation.
+_PROBES = 5
+
+
+def in_terms_of(base: Equations, recordings: Recordings) -> Recordings:
+    """The same recordings in the units of the equations, with their states as the outputs."""
+    known, recorded = base.interface.signals, recordings.signals
+    for name in base.interface.settable:
+        needed = name in base.states or name not in base.interface.defaults
+        if needed and name not in (recordings.outputs if name in base.states else recorded):
+            raise InputError(
+                f'A residual needs every state and input of its equations, but "{name}" '
+                "was not recorded. Record it, or fit without --residual."
+            )
+    outputs, inputs, parameters = (
+        {n: Signal(known.get(n, recorded[n]).unit, shape=recorded[n].shape) for n in part}
+        for part in (base.states, recordings.inputs, recordings.parameters)
+    )
+    signals = outputs | inputs | parameters
+    to_base = {name: _conversion(name, recorded[name].unit, s.unit) for name, s in signals.items()}
+    stretches = [
+        Stretch({name: to_base[name](stretch.signals[name]) for name in signals})
+        for stretch in recordings.stretches
+    ]
+    return Recordings(recordings.period, outputs, inputs, parameters, list(outputs), stretches)
+
+
+def predict(base: Equations, recordings: Recordings) -> tuple[Floats, Floats]:
+    """For each step, the states after it, and their derivatives by the states before it."""
+    stretches, count = recordings.stretches, recordings.steps
+    choices = {
+        name: np.vstack(
+            [s.table([name])[s.first + (name not in base.states) :][: len(s)] for s in stretches]
+        )
+        for name in recordings.signals
+        if name in base.interface.settable
+    }
+    steps = np.concatenate([np.arange(s.first, s.first + len(s)) for s in stretches])
+    states = sum(signal.size for signal in recordings.outputs.values())
+    work = count * (states + 1) * base.interface.substeps(recordings.period)
+    setup = Setup(
+        _idle(base, recordings.period), base, work > _MOST_PLAIN_WORK, None, 1, None, Supervision()
+    )
+    with closing(Batch(setup, count)) as batch:
+        everyone, where = np.arange(count), batch.binding.rows_of(base.states)
+
+        def advance(values: Mapping[str, Floats]) -> Floats:
+            batch.reset(0)
+            for name, value in values.items():
+                batch.table.set(everyone, batch.binding.slots[name].rows, value)
+            batch.table.set(everyone, rows.STEP, steps.astype(np.float64))
+            batch.step(np.zeros(count), (count,), batch.new_results())
+            return np.column_stack([batch.table.row(row) for row in where.tolist()])
+
+        after, slopes = advance(choices), []
+        for name in base.states:
+            for nudge in np.diag(_NUDGE * (np.ptp(choices[name], axis=0) + 1e-9)):
+                moved = advance(choices | {name: choices[name] + nudge})
+                slopes.append((moved - after) / nudge.sum())
+    return after, np.stack(slopes, axis=2)
+
+
+def probes(base: Equations, recordings: Recordings) -> tuple[Any, ...]:
+    """A few steps of the equations, by which to notice that they have changed."""
+    simulator, found = base.open(recordings.period), []
+    recorded = {n: recordings.values(n) for n in recordings.signals if n in base.interface.settable}
+    for row in np.linspace(0, recordings.steps - 1, _PROBES, dtype=int):
+        values = {name: each[row] for name, each in recorded.items()}
+        simulator.reset({**base.interface.defaults, **values}, 0)
+        after = simulator.advance({})
+        found.append((values, {name: after[name] for name in base.states}))
+    return tuple(found)
+
+
+def _idle(base: Equations, period: float) -> Task:
+    """A task that leaves the equations to themselves."""
+    free = [name for name in base.interface.inputs if name not in base.interface.defaults]
+    idle = {"simduct_idle": Signal("", -1, 1)}
+    start = dict.fromkeys(free, 0.0)
+    return Task(
+        period=period,
+        horizon=None,
+        actions=idle,
+        observations=idle,
+        start=start,
+        rewards=[_nothing],
+    )
+
+
+def _nothing() -> float:
+    return 0.0
+
+
+def _conversion(name: str, recorded: str | None, wanted: str | None) -> Conversion:
+    """A signal without a unit is in SI."""
+    what = f'signal "{name}"'
+    if recorded is None:
+        return Conversion() if wanted is None else conversion(what, si_unit(what, wanted), wanted)
+    return conversion(what, recorded, si_unit(what, recorded) if wanted is None else wanted)

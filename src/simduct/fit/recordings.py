@@ -1,0 +1,85 @@
+"""What a surrogate is fitted to: stretches of signals, a period apart."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from simduct.core.errors import InputError
+from simduct.core.signal import Signal
+from simduct.core.values import Floats
+
+_SHARES = (0.7, 0.8)  # Where the steps for fitting end, and those for choosing among fits.
+_FEWEST_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Row 0 is a start. Row `k` has the inputs of step `k`, and the outputs that it led to.
+
+    Attributes:
+        first: The row at which it takes over from another stretch, which has the rows before.
+    """
+
+    signals: Mapping[str, Floats]
+    first: int = 0
+
+    def __len__(self) -> int:
+        return len(next(iter(self.signals.values()))) - 1 - self.first
+
+    def table(self, names: Iterable[str]) -> Floats:
+        """All rows of these signals, with a column for each element."""
+        rows = self.first + len(self) + 1
+        return np.hstack([np.empty((rows, 0)), *(self.signals[n].reshape(rows, -1) for n in names)])
+
+    def history(self, outputs: Iterable[str], inputs: Iterable[str], depth: int) -> Floats:
+        """Over (step, steps back, element): the outputs before a step, and its inputs."""
+        steps = np.arange(self.first, self.first + len(self))[:, None] - np.arange(depth + 1)
+        before, given = self.table(outputs), self.table(inputs)
+        return np.concatenate([before[steps.clip(0)], given[(steps + 1).clip(0)]], axis=2)
+
+
+@dataclass(frozen=True)
+class Recordings:
+    """Stretches, and what their signals are. `states` are the outputs that a start can choose."""
+
+    period: float
+    outputs: Mapping[str, Signal]
+    inputs: Mapping[str, Signal]
+    parameters: Mapping[str, Signal]
+    states: Sequence[str]
+    stretches: Sequence[Stretch]
+
+    @property
+    def signals(self) -> dict[str, Signal]:
+        return {**self.outputs, **self.inputs, **self.parameters}
+
+    @property
+    def steps(self) -> int:
+        return sum(map(len, self.stretches))
+
+    def values(self, name: str) -> Floats:
+        """All that a step was given or led to."""
+        skipped = name not in self.outputs
+        return np.concatenate([s.signals[name][s.first + skipped :] for s in self.stretches])
+
+    def split(self) -> tuple["Recordings", "Recordings", "Recordings"]:
+        """For fitting, for choosing among fits, and held out: in order, as neighbours are alike.
+
+        A stretch is cut only if it is long enough to upset the shares.
+        """
+        if (total := self.steps) < _FEWEST_STEPS:
+            raise InputError(f"A fit needs at least {_FEWEST_STEPS} steps, and there are {total}.")
+        parts: list[list[Stretch]] = [[], [], []]
+        edges, done = [round(share * total) for share in _SHARES], 0
+        for stretch in self.stretches:
+            inside = [edge - done for edge in edges if 0 < edge - done < len(stretch)]
+            cuts = [0, *(inside if len(stretch) > total / 20 else ()), len(stretch)]
+            for first, last in itertools.pairwise(cuts):
+                rows = {name: each[: last + 1] for name, each in stretch.signals.items()}
+                parts[sum(done + first >= edge for edge in edges)].append(Stretch(rows, first))
+            done += len(stretch)
+        fitted, chosen, held = (dataclasses.replace(self, stretches=part) for part in parts)
+        return fitted, chosen, held

@@ -1,0 +1,56 @@
+"""Judges a saved surrogate by whole rollouts that its fit never saw."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from simduct.core.model import Model
+from simduct.core.values import Floats
+from simduct.fit.recordings import Recordings, Stretch
+from simduct.models.surrogate.dynamics import MEMORY
+
+_LOST = 10.0  # Ranges. A rollout that has diverged counts as this far off.
+
+
+@dataclass(frozen=True)
+class Miss:
+    """How far one output is off, as shares of the range that it covers in all recordings."""
+
+    rms: float
+    worst: float
+    range: float
+    unit: str | None
+
+
+def roll_out(model: Model, recordings: Recordings, stretch: Stretch) -> dict[str, Floats]:
+    """The outputs that `model` gives from the stretch's start, and then from its inputs alone."""
+    interface, signals, first = model.interface, stretch.signals, stretch.first
+    known = [name for name in signals if first or name in interface.settable]
+    start = {**interface.defaults, **{name: signals[name][first] for name in known}}
+    if first and MEMORY in interface.signals:
+        depth = interface.signals[MEMORY].shape[0]
+        start[MEMORY] = stretch.history(recordings.outputs, recordings.inputs, depth)[0, 1:]
+    simulator = model.open(recordings.period)
+    with np.errstate(all="ignore"):
+        rows = [simulator.reset(start, 0)]
+        try:
+            for step in range(first + 1, first + len(stretch) + 1):
+                rows.append(simulator.advance({n: signals[n][step] for n in recordings.inputs}))
+        except (ArithmeticError, ValueError):  # It has driven the equations out of their domain.
+            lost = {name: np.full(s.shape, np.nan) for name, s in recordings.outputs.items()}
+            rows += [lost] * (len(stretch) + 1 - len(rows))
+    return {name: np.array([row[name] for row in rows]) for name in recordings.outputs}
+
+
+def misses(
+    everything: Recordings, held: Recordings, rollouts: Sequence[Mapping[str, Floats]]
+) -> dict[str, Miss]:
+    found = {}
+    for name, signal in held.outputs.items():
+        span = np.ptp(everything.values(name), axis=0)
+        gaps = np.concatenate([rollout[name] for rollout in rollouts]) - held.values(name)
+        shares = np.nan_to_num(np.abs(gaps) / np.where(span > 0, span, 1), nan=_LOST).clip(0, _LOST)
+        rms = float(np.sqrt(np.mean(shares**2, axis=0)).max())
+        found[name] = Miss(rms, float(shares.max()), float(span.max()), signal.unit)
+    return found

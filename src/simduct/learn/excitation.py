@@ -1,0 +1,61 @@
+"""Actions that show how a model behaves: slow and quick, gentle and violent."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv
+
+from simduct.engine.episodes import Play, Remembers
+from simduct.engine.loop import Array, Flags
+
+_UNGUIDED = 0.25  # The share of episodes that ignore the guide.
+_LOUDNESS = (0.03, 1.0)  # Of half the range.
+_HOLD = (1.0, 30.0)  # Steps, on average.
+
+
+class Excitation:
+    """A policy that adds random steps to a guide's actions, or to zero.
+
+    Each episode draws its own size and pace of steps. A guide, such as the task's scripted
+    controller, keeps episodes going, and takes them to where a trained policy will be.
+    """
+
+    def __init__(self, envs: VectorEnv[Any, Any, Any], guide: Play | None, seed: int) -> None:
+        self._space, self._guide = envs.action_space, guide
+        self._random = np.random.default_rng(seed)
+        self._space.seed(seed)
+        self._noise = np.zeros(self._space.shape or ())
+        each = (envs.num_envs, *[1] * (self._noise.ndim - 1))
+        self._loudness, self._hold, self._guided = np.zeros((3, *each))
+        self._swapped = np.zeros(self._noise.shape, np.bool_)
+        self._fresh = np.ones(each, np.bool_)
+
+    def forget(self, restarted: Flags) -> None:
+        self._fresh[restarted] = True
+        if isinstance(self._guide, Remembers):
+            self._guide.forget(restarted)
+
+    def __call__(self, observations: Any) -> Array:
+        random, fresh, shape = self._random, self._fresh, self._noise.shape
+        for kept, (least, most) in ((self._loudness, _LOUDNESS), (self._hold, _HOLD)):
+            kept[fresh] = np.exp(random.uniform(np.log(least), np.log(most), fresh.sum()))
+        self._guided[fresh] = (random.random(fresh.sum()) >= _UNGUIDED) & bool(self._guide)
+        due = fresh | (random.random(shape) * self._hold < 1)
+        fresh[...] = False
+        guided = self._guide(observations) if self._guide else np.zeros(shape)
+
+        if not isinstance(space := self._space, spaces.Box):
+            self._noise[due] = space.sample()[due]
+            self._swapped[due] = (random.random(shape) < self._loudness)[due]
+            return np.where(self._swapped | (self._guided == 0), self._noise, guided).astype(
+                np.int64
+            )
+        self._noise[due] = random.uniform(-1, 1, due.sum())
+        bounded = space.bounded_below & space.bounded_above
+        low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
+        # Without a guide it has to find the ends of the range by itself.
+        loudness = np.where(self._guided, self._loudness, np.minimum(3 * self._loudness, 1.1))
+        middle = np.where(self._guided, guided, (low + high) / 2)
+        actions = middle + self._noise * loudness * (high - low) / 2
+        return np.asarray(actions.clip(space.low, space.high), space.dtype)

@@ -1,0 +1,52 @@
+"""Runs a model that could be compiled as a simulator in plain Python."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from simduct.core.formula import Formula
+from simduct.core.model import Stepper
+from simduct.core.values import TIME, Value
+
+
+class Stepped:
+    """The same functions as the compiled loop runs."""
+
+    def __init__(self, stepper: Stepper, period: float, substeps: int) -> None:
+        self._stepper = stepper
+        self._period = period
+        self._substeps = substeps
+        self._values: dict[str, Value] = {}
+        self._steps = 0
+
+    def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
+        self._values = dict(values)
+        self._steps = 0
+        if self._stepper.start:
+            self._values = self._call(self._stepper.start, 0.0) | self._values
+        return self._outputs()
+
+    def advance(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
+        self._values.update(inputs)
+        for substep in range(self._substeps):
+            self._values |= self._call(self._stepper.substep, substep / self._substeps)
+        self._steps += 1
+        return self._outputs()
+
+    def close(self) -> None:
+        self._values = {}
+
+    def _outputs(self) -> dict[str, Value]:
+        states = {name: _own(self._values[name]) for name in self._stepper.substep.returns}
+        return states | (self._call(self._stepper.measure, 0.0) if self._stepper.measure else {})
+
+    def _call(self, formula: Formula, fraction: float) -> dict[str, Value]:
+        self._values[TIME] = (self._steps + fraction) * self._period
+        result = formula(*(_own(self._values[name]) for name in formula.reads))
+        results = result if len(formula.returns) > 1 else [result]
+        return dict(zip(formula.returns, map(_own, results), strict=True))
+
+
+def _own(value: Value) -> Value:
+    """A copy of an array, or a NumPy float, which overflows to infinity rather than raising."""
+    return np.array(value, np.float64)[()]

@@ -1,0 +1,1 @@
+"""A fitted stand-in for a slow model."""

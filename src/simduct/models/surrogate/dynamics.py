@@ -1,0 +1,119 @@
+"""What a fit finds, and the file that holds it."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from simduct.core.errors import InputError
+from simduct.core.files import damaged, require_format, write_atomically
+from simduct.core.signal import Signal
+from simduct.core.values import Floats
+
+FORMAT = "simduct surrogate"
+FORMAT_VERSION = 1
+WEIGHTS = "surrogate.safetensors"
+MEMORY = "surrogate_memory"
+
+_ROLES = ("outputs", "inputs", "parameters")
+
+
+@dataclass(frozen=True)
+class Network:
+    """`linear @ z + output @ squash(hidden @ z)`, where `squash(a)` is `a / sqrt(1 + a^2)`.
+
+    `z` is `(features - centre) * gain` and then a 1. A feature that never varied has no gain.
+    """
+
+    centre: Floats
+    gain: Floats
+    linear: Floats
+    hidden: Floats
+    output: Floats
+
+    def require_shape(self, features: int, results: int) -> None:
+        width = len(self.hidden)
+        shapes = (features,), (features,), (results, features + 1), (width, features + 1)
+        if [each.shape for each in vars(self).values()] != [*shapes, (results, width)]:
+            raise ValueError("the weights do not fit the signals")
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    """A discrete-time model. In a vector of signals, each array lies row by row.
+
+    Attributes:
+        states: The outputs that an episode may start from, with their values by default.
+        defaults: The values of inputs and parameters that a task leaves alone.
+        region: The lowest and the highest value that the fit saw of each signal.
+        memory: The number of earlier steps that it reads.
+        step: Gives the outputs' change over a period. Its features are the outputs, inputs and
+            parameters; then, for each step back, the change of the outputs and inputs in it.
+        start: Gives the first value of the other outputs, from states, inputs and parameters.
+        base: The name of the equations to whose step the change is added, if there are any.
+        probes: Some values, and the states that `base` made of each in one period.
+    """
+
+    period: float
+    outputs: Mapping[str, Signal]
+    inputs: Mapping[str, Signal]
+    parameters: Mapping[str, Signal]
+    states: Mapping[str, Any]
+    defaults: Mapping[str, Any]
+    region: Mapping[str, Any]
+    memory: int
+    step: Network
+    start: Network
+    base: str | None = None
+    probes: tuple[Any, ...] = ()
+
+    def __post_init__(self) -> None:
+        outputs, inputs, parameters = (size(getattr(self, role)) for role in _ROLES)
+        states = size({name: self.outputs[name] for name in self.states})
+        self.step.require_shape((outputs + inputs) * (1 + self.memory) + parameters, outputs)
+        self.start.require_shape(states + inputs + parameters, outputs - states)
+
+
+def size(signals: Mapping[str, Signal]) -> int:
+    return sum(signal.size for signal in signals.values())
+
+
+def save_dynamics(folder: Path, dynamics: Dynamics) -> None:
+    header = {"format": FORMAT, "format_version": FORMAT_VERSION, **vars(dynamics)}
+    for role in _ROLES:
+        header[role] = {n: {"unit": s.unit, "shape": s.shape} for n, s in header[role].items()}
+    weights = {
+        f"{network}.{part}": np.ascontiguousarray(array)
+        for network in ("step", "start")
+        for part, array in vars(header.pop(network)).items()
+    }
+    text = json.dumps(header, default=lambda array: array.tolist(), allow_nan=False)
+    write_atomically(folder / WEIGHTS, safetensors.numpy.save(weights, {"simduct": text}))
+
+
+def load_dynamics(folder: Path) -> Dynamics:
+    if not (file := folder / WEIGHTS).is_file():
+        raise InputError(
+            f"{folder} is not a surrogate: it has no {WEIGHTS}. "
+            "Give the folder that `simduct fit` was given as --out."
+        )
+    try:
+        with safetensors.safe_open(file, "numpy") as stored:
+            header = json.loads(stored.metadata()["simduct"])
+            require_format(file, header, FORMAT, FORMAT_VERSION)
+            for network in ("step", "start"):
+                parts = (f"{network}.{part.name}" for part in dataclasses.fields(Network))
+                header[network] = Network(*map(stored.get_tensor, parts))
+        for role in _ROLES:
+            header[role] = {name: Signal(**signal) for name, signal in header[role].items()}
+        return Dynamics(**{part.name: header[part.name] for part in dataclasses.fields(Dynamics)})
+    except InputError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
+        raise damaged(file, error, "Restore it from a copy, or fit again.") from None

@@ -1,0 +1,180 @@
+"""A field solver's table, as a smooth function that equations can call."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from simduct.core.errors import InputError, require_count, suggest
+from simduct.core.sheets import Column, Sheet, same_name
+from simduct.core.source import Source
+from simduct.core.values import Floats
+
+MOST_AXES = 4
+MOST_POINTS = 1_000_000
+
+_BEYOND = ("fault", "extend", "hold")
+_MARGIN = 0.1  # Of an axis's span. A solver's trial steps overshoot the edge a little.
+_DIGITS = 9  # Of an axis's span, to which two of its values count as one.
+
+
+def read_table(
+    file: str | os.PathLike[str],
+    column: str,
+    unit: str,
+    *,
+    over: Mapping[str, str],
+    derivative: str | None = None,
+    beyond: Literal["fault", "extend", "hold"] = "fault",
+) -> Callable[..., float]:
+    """A column of a CSV file as a function of others, which equations and tasks can call.
+
+    It is cubic between the points, with a continuous slope, and does not overshoot a knee.
+
+    Args:
+        file: One row for each point of a full grid; or, as Maxwell exports a family of curves,
+            one column for each value of an axis.
+        column: The heading of the values.
+        unit: The unit of the result.
+        over: The heading and the unit of each argument, in their order.
+        derivative: Give the partial derivative along this axis, in `unit` per its unit.
+        beyond: Outside the grid, "extend" goes on in a straight line and "hold" stays level.
+            "fault" extends by a tenth of the axis, and raises past that.
+    """
+    if beyond not in _BEYOND:
+        raise InputError(f'beyond cannot be "{beyond}". {suggest(beyond, _BEYOND)}')
+    if not isinstance(over, Mapping):
+        raise InputError('over must map headings to units, as in {"gap": "m", "current": "A"}.')
+    require_count("The number of axes", len(over), MOST_AXES)
+    if derivative is not None and derivative not in over:
+        raise InputError(f'derivative "{derivative}" is no axis. {suggest(derivative, over)}')
+    sheet = Sheet(Path(file).expanduser(), [column, *over])
+    axes, values = _grid(sheet, column, unit, over)
+    for index, axis in enumerate(axes):
+        values = _with_slopes(values, axis, index)
+
+    source = Source(table=values.ravel(), weigh=_weigh)
+    with source.block(f"def interpolate({', '.join(f'x{n}' for n in range(len(axes)))}):"):
+        for n, (name, axis) in enumerate(zip(over, axes, strict=True)):
+            low, high = float(axis[0]), float(axis[-1])
+            if beyond == "fault":
+                margin = _MARGIN * (high - low)
+                message = (
+                    f'{sheet.file.name} was read far beyond its "{name}" of {low:g} to {high:g} '
+                    f'{over[name]}. Widen the table, end the episode, or pass beyond="extend".'
+                )
+                with source.block(f"if x{n} < {low - margin!r} or x{n} > {high + margin!r}:"):
+                    source.line(f"raise ValueError({source.refer('message', message)})")
+            options = f"{name == derivative}, {beyond == 'hold'}"
+            source.line(f"cell{n}, w{n} = weigh({source.refer('axis', axis)}, x{n}, {options})")
+        source.line("total = 0.0")
+        with source.block(f"for k in range({4 ** len(axes)}):"):
+            picks = [f"(k >> {2 * n} & 3)" for n in range(len(axes))]
+            strides = [math.prod(values.shape[n + 1 :]) for n in range(len(axes))]
+            place = " + ".join(f"(2 * cell{n} + {picks[n]}) * {s}" for n, s in enumerate(strides))
+            weight = " * ".join(f"w{n}[{pick}]" for n, pick in enumerate(picks))
+            source.line(f"total += {weight} * table[{place}]")
+        source.line("return total")
+    function: Callable[..., float] = source.run()["interpolate"]
+    return function
+
+
+def _weigh(axis: Floats, x: float, slope: bool, hold: bool) -> tuple[int, tuple[float, ...]]:
+    """The cell of `x`, and Hermite's weights of the value and the slope at either end of it."""
+    cell = min(max(int(np.searchsorted(axis, x)) - 1, 0), len(axis) - 2)
+    width = axis[cell + 1] - axis[cell]
+    along = (x - axis[cell]) / width
+    t = 0.0 if along < 0 else 1.0 if along > 1 else along
+    rise, first, last = 6 * t * (1 - t) / width, (1 - t) * (1 - 3 * t), t * (3 * t - 2)
+    if slope:
+        kept = 0.0 if hold and t != along else 1.0
+        return cell, (-rise, kept * first, rise, kept * last)
+    past = 0.0 if hold else (along - t) * width
+    share = t * t * (3 - 2 * t)
+    bend = width * t * (1 - t)
+    return cell, (1 - share, bend * (1 - t) + past * first, share, past * last - bend * t)
+
+
+def _with_slopes(values: Floats, axis: Floats, index: int) -> Floats:
+    """Put after each value its slope along one axis.
+
+    A slope is the parabola's, but at most twice that of a neighbouring chord. A rising curve then
+    rises everywhere, which matters where its derivative is an inductance to divide by.
+    """
+    curves = np.moveaxis(values, index, -1)
+    chords = np.diff(curves) / np.diff(axis)
+    slopes = np.gradient(curves, axis, axis=-1, edge_order=2 if len(axis) > 2 else 1)
+    before, after = chords[..., :-1], chords[..., 1:]
+    limit = np.where(before * after >= 0, 2 * np.minimum(abs(before), abs(after)), np.inf)
+    slopes[..., 1:-1] = slopes[..., 1:-1].clip(-limit, limit)
+    for end in (0, -1):
+        slopes[..., end] = slopes[..., end].clip(
+            *np.sort([chords[..., end] * f for f in (0.5, 2)], 0)
+        )
+    both = np.stack([curves, slopes], -1).reshape(*curves.shape[:-1], -1)
+    return np.moveaxis(both, -1, index)
+
+
+def _grid(
+    sheet: Sheet, name: str, unit: str, over: Mapping[str, str]
+) -> tuple[list[Floats], Floats]:
+    """The values of each axis, and the table's over them."""
+    columns = sheet.columns(name)
+    if not columns or not all(column.family for column in columns):
+        columns = [sheet.column(name)]
+    values = np.concatenate([sheet.numbers(column, unit) for column in columns])
+    points = np.array(
+        [np.concatenate([_along(sheet, c, *axis) for c in columns]) for axis in over.items()]
+    )
+    given = np.isfinite(values) & np.isfinite(points).all(axis=0)
+    values, points, lines = (
+        values[given],
+        points[:, given],
+        np.tile(sheet.lines, len(columns))[given],
+    )
+
+    axes, places = [], []
+    for axis, coordinates in zip(over, points, strict=True):
+        if len(set(coordinates)) < 2:
+            raise InputError(f'{sheet.file} needs two or more values of "{axis}" to interpolate.')
+        rounded = np.round(coordinates / np.ptp(coordinates), _DIGITS)
+        _, first, place = np.unique(rounded, return_index=True, return_inverse=True)
+        axes.append(coordinates[first])
+        places.append(place)
+    shape = [len(axis) for axis in axes]
+    if math.prod(shape) > MOST_POINTS:
+        raise InputError(
+            f"The axes of {sheet.file} have {' by '.join(map(str, shape))} values, which is more "
+            f"than {MOST_POINTS:,} points. Its rows must lie on a grid."
+        )
+    grid = np.full(shape, np.nan)
+    grid[tuple(places)] = values
+
+    def point(coordinates: list[float]) -> str:
+        pairs = zip(over, coordinates, strict=True)
+        return ", ".join(f"{axis} = {value:g} {over[axis]}".rstrip() for axis, value in pairs)
+
+    if len(clashes := np.flatnonzero(~np.isclose(grid[tuple(places)], values, 1e-6, 0))):
+        where = point(points[:, clashes[0]].tolist())
+        raise InputError(
+            f'{sheet.file} has several values of "{name}" at {where}, one in line '
+            f"{lines[clashes[0]]}. If another variable was swept, add it to over."
+        )
+    if len(holes := np.argwhere(np.isnan(grid))):
+        where = point([axis[k] for axis, k in zip(axes, holes[0], strict=True)])
+        raise InputError(
+            f'{sheet.file} has no "{name}" at {where}, and lacks {len(holes):,} of {grid.size:,} '
+            "points in all. Export every combination of the axes."
+        )
+    return axes, grid
+
+
+def _along(sheet: Sheet, column: Column, axis: str, unit: str) -> Floats:
+    """An axis is a column of its own, or stands in the heading of each of a family."""
+    for variable, text in column.family.items():
+        if same_name(variable, axis):
+            return np.full(len(sheet.lines), sheet.number(text, None, unit, f'"{column.heading}"'))
+    return sheet.numbers(sheet.column(axis), unit)

@@ -1,0 +1,101 @@
+import textwrap
+
+import pytest
+from plants import simduct
+
+PLANT = """
+    import simduct as sd
+
+    class Lag:
+        '''A first-order lag, in its own unit, with one flaw or none.'''
+
+        def __init__(self, clock=1, gain=1, kick=0):
+            self.clock, self.gain, self.kick = clock, gain, kick
+
+        interface = sd.Interface(
+            inputs={"push": "cm"}, outputs={"level": "cm"}, states=["level"],
+            replays=True, shares_process=True,
+        )
+
+        def open(self, period):
+            return Lag(self.clock, self.gain, self.kick)
+
+        def reset(self, values, seed):
+            self.level, self.steps = values["level"], 0
+            return {"level": self.level}
+
+        def advance(self, inputs):
+            self.level += (self.gain * inputs["push"] - self.level) * (1 - 0.95**self.clock)
+            self.steps += 1
+            return {"level": self.level + self.kick * (self.steps >= 7)}
+
+        def close(self):
+            pass
+
+    task = sd.Task(
+        period=0.1,
+        horizon=30,
+        actions={"push": sd.Signal("m", -1, 1)},
+        observations={"level": sd.Signal("m")},
+        start={"level": sd.Uniform(-1, 1, "m")},
+        rewards=[lambda level: level],
+    )
+    models = {
+        "equations": sd.Equations(
+            lambda level, push: 0.95 * level + 0.05 * push,
+            states={"level": "m"}, inputs={"push": "m"}, method="discrete",
+        ),
+        "same": Lag(), "fast": Lag(clock=5), "strong": Lag(gain=3), "kicked": Lag(kick=50),
+    }
+    problem = sd.Problem(task, models, scripted=lambda level: 1 - level)
+"""
+
+
+@pytest.fixture(scope="module")
+def plant(tmp_path_factory):
+    (file := tmp_path_factory.mktemp("compare") / "lag.py").write_text(textwrap.dedent(PLANT))
+    return file
+
+
+def compare(plant, model, *options, status=1):
+    short = "--episodes", 6, "--workers", 1
+    return simduct("compare", plant, "equations", model, *short, *options, status=status)
+
+
+def test_the_same_plant_in_other_units_agrees(plant):
+    result = compare(plant, "same", "--policy", "scripted", "--json", status=0)
+    assert result["gaps"]["level"]["worst"] < 1e-6
+    assert (result["parting"], result["clock_rate"]) == (None, None)
+    assert result["sides"][0]["steps_per_second"] > 0
+
+
+def test_it_says_where_they_part_and_what_that_costs(plant):
+    result = compare(plant, "kicked", "--json")
+    parting = result["parting"]
+    assert (parting["signal"], parting["step"], result["clock_rate"]) == ("level", 7, None)
+    assert parting["values"][1] - parting["values"][0] == pytest.approx(0.5)
+    assert result["return_gap"] == pytest.approx(24 * 0.5)
+
+
+def test_a_clock_that_runs_five_times_too_fast_is_caught(plant):
+    assert "fast runs 5 times as fast as equations" in compare(plant, "fast")
+
+
+def test_another_gain_is_not_blamed_on_the_clock(plant):
+    assert compare(plant, "strong", "--json")["clock_rate"] is None
+
+
+def test_an_unknown_model_is_named(plant):
+    assert 'Did you mean "same"' in compare(plant, "sane", status=2)
+
+
+def test_a_run_is_fine_tuned_on_another_model(plant, tmp_path):
+    short = "--episodes", 8, "--set", "num_envs=16", "--set", "rollout=32", "--json"
+    first = simduct("train", plant, "--out", tmp_path / "a", "--steps", 20_000, *short)
+    tuning = "--from", tmp_path / "a", "--model", "same", "--steps", 1, "--workers", 1
+    second = simduct("train", plant, "--out", tmp_path / "b", *tuning, *short)
+    gain = first["mean_return"] - first["random_return"]
+    assert gain > 5
+    assert second["mean_return"] == pytest.approx(first["mean_return"], abs=0.1 * gain)
+    other = "simduct/Pendulum-v0", "--out", tmp_path / "c", "--from", tmp_path / "a"
+    assert "observation space" in simduct("train", *other, status=2)

@@ -1,0 +1,168 @@
+import json
+import math
+import textwrap
+
+import needs
+import numpy as np
+import pytest
+import safetensors
+import safetensors.numpy
+from plants import simduct, trajectory
+from scipy import signal
+
+import simduct as sd
+from simduct.learn.targets import find_target
+
+PLANT = """
+    import math
+    import simduct as sd
+
+    def swing(angle, spin, torque, drag, *, gravity=GRAVITY):
+        return spin, torque - drag * spin - gravity * math.sin(angle)
+
+    def line(angle, spin, torque, drag):
+        return spin, torque - drag * spin
+
+    def equations(function):
+        states = {"angle": "rad", "spin": "rad/s"}
+        return sd.Equations(function, states=states, inputs={"torque": "N*m"},
+                            parameters={"drag": "1 / s"})
+
+    task = sd.Task(
+        period=0.1,
+        horizon=40,
+        actions={"torque": sd.Signal("mN*m", -3000, 3000)},
+        observations={"angle": sd.Signal("deg"), "spin": sd.Signal("rad/s")},
+        start={"angle": sd.Uniform(-1, 1, "rad"), "drag": sd.Uniform(1, 2, "1/s")},
+        rewards=[lambda angle: -abs(angle)],
+        dtype="float64",
+    )
+    problem = sd.Problem(task, {"true": equations(swing), "rough": equations(line)})
+""".replace("GRAVITY", "6.0")
+HEATER = """
+    import simduct as sd
+
+    task = sd.Task(
+        period=2,
+        horizon=50,
+        actions={"power": sd.Signal("W", 0, 100, scaled=False)},
+        observations={"warmth": sd.Signal("K")},
+        rewards=[lambda warmth: -abs(warmth - 20)],
+        dtype="float64",
+    )
+"""
+
+
+def save(folder, name, source):
+    (folder / name).write_text(textwrap.dedent(source))
+    return folder / name
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fit")
+    plant = save(folder, "plant.py", PLANT)
+    options = "--steps", 2500, "--width", 8, "--json"
+    return plant, folder / "fast", simduct("fit", plant, "--out", folder / "fast", *options)
+
+
+def envs_of(plant, model, count=8, **options):
+    target = find_target(str(plant), str(model))
+    return sd.make_vec(target.problem, target.model, count, **{"compile": False, **options})
+
+
+def test_a_surrogate_follows_its_model_on_new_episodes(fitted):
+    plant, folder, record = fitted
+    true, fast = (trajectory(envs_of(plant, model), 40)[0] for model in ("true", folder))
+    error = np.sqrt(np.mean((true - fast) ** 2, axis=(0, 1))) / np.ptp(true, axis=(0, 1))
+    assert error.max() < 0.01
+    assert 0 < record["error"] < 0.01
+    assert record["held_out"]["steps"] == pytest.approx(0.2 * record["steps"], 0.1)
+    assert json.loads((folder / "fit.json").read_text())["errors"] == record["errors"]
+
+
+def test_it_compiles_to_the_same_and_flags_what_it_never_saw(fitted, caplog):
+    plant, folder, _ = fitted
+    compiled, plain = (envs_of(plant, folder, compile=each) for each in (True, False))
+    np.testing.assert_allclose(trajectory(compiled, 50)[0], trajectory(plain, 50)[0], atol=1e-9)
+    compiled.reset(seed=0, options={"angle": 0, "drag": [1.5] * 7 + [5]})
+    assert compiled.step(np.zeros((8, 1)))[4]["outside"].tolist() == [False] * 7 + [True]
+    assert '"drag" has left the range' in caplog.text
+
+
+def test_it_passes_the_conformance_test(fitted):
+    sd.check_model(model := sd.Surrogate(fitted[1]), 0.1)
+    assert model.interface.outputs["angle"].unit == "deg"
+    with pytest.raises(sd.InputError, match="whole number"):
+        model.open(0.15)
+
+
+def test_it_is_never_overwritten_unasked(fitted):
+    assert "--overwrite" in simduct("fit", fitted[0], "--out", fitted[1], status=2)
+
+
+def test_a_damaged_or_newer_file_is_named(fitted, tmp_path):
+    source, copy = (each / "surrogate.safetensors" for each in (fitted[1], tmp_path))
+    with pytest.raises(sd.InputError, match="is not a surrogate"):
+        sd.Surrogate(tmp_path)
+    copy.write_bytes(source.read_bytes()[:-9])
+    with pytest.raises(sd.InputError, match="is damaged"):
+        sd.Surrogate(tmp_path)
+    with safetensors.safe_open(source, "numpy") as stored:
+        header = json.loads(stored.metadata()["simduct"]) | {"format_version": 2}
+    weights = safetensors.numpy.load_file(source)
+    safetensors.numpy.save_file(weights, copy, {"simduct": json.dumps(header)})
+    with pytest.raises(sd.InputError, match="Upgrade simduct"):
+        sd.Surrogate(tmp_path)
+
+
+def test_a_residual_mends_its_equations_and_notices_when_they_change(fitted, tmp_path):
+    plant = save(tmp_path, "mended.py", PLANT)
+    options = "--residual", "rough", "--steps", 1500, "--width", 4, "--memory", 0, "--json"
+    record = simduct("fit", plant, "--out", tmp_path / "r", *options)
+    assert record["error"] < 0.01 < 0.1 < record["base_errors"]["angle"]["rms"]
+    true, mended = (trajectory(envs_of(plant, m), 40)[0] for m in ("true", tmp_path / "r"))
+    assert np.abs(true - mended).max() < 0.03 * np.ptp(true)
+    other = save(tmp_path, "other.py", PLANT.replace("- drag * spin\n", "- spin\n"))
+    assert "changed since" in simduct("eval", other, "--model", tmp_path / "r", status=2)
+
+
+def heated(power):
+    """Two lags in series, of which a log shows only the second."""
+    plant = signal.lti([0.4], np.polymul([20, 1], [8, 1]))
+    return signal.lsim(plant, power, 2.0 * np.arange(len(power)), interp=False)[1]
+
+
+@pytest.mark.slow
+def test_a_noisy_log_with_a_hidden_state(tmp_path):
+    random = np.random.default_rng(0)
+    power = np.repeat(random.uniform(0, 100, 150), 10)
+    warmth = heated(power) + random.normal(0, 0.05, len(power))
+    rows = [
+        f"{2000 * k};{w:.4f};{p / 1000:.6f}"
+        for k, (w, p) in enumerate(zip(warmth, power, strict=True))
+    ]
+    log = save(tmp_path, "log.csv", "\n".join(["Oven 2", "Time (ms);T1;Power [kW]", *rows]))
+    task = save(tmp_path, "heater.py", HEATER)
+    options = "--csv", log, "--output", "warmth", "--column", "warmth=T1", "--width", 1, "--json"
+    assert simduct("fit", task, "--out", tmp_path / "s", *options)["settings"]["memory"] > 0
+
+    envs, steps = envs_of(task, tmp_path / "s", 1), np.repeat([80.0, 20, 50], 15)
+    envs.reset(seed=0, options={"warmth": 0})
+    found = [envs.step([[each]])[0][0, 0] for each in steps]
+    np.testing.assert_allclose(found[15:], heated([*steps, 0])[16:], atol=0.8)
+
+
+def test_a_fit_that_misses_fails(tmp_path):
+    rows = [f"{2 * k},{math.sin(k * k)},{k % 7}" for k in range(300)]
+    log = save(tmp_path, "log.csv", "\n".join(["time,warmth,power", *rows]))
+    options = "--csv", log, "--output", "warmth", "--width", 1, "--memory", 0
+    task = save(tmp_path, "heater.py", HEATER)
+    assert "more than the tolerance" in simduct("fit", task, "--out", tmp_path, *options, status=1)
+
+
+@pytest.mark.slow
+@needs.ngspice
+def test_bucks_circuit_is_fitted_within_two_percent(tmp_path):
+    options = "--model", "spice", "--steps", 1500, "--width", 4, "--workers", 2, "--json"
+    assert simduct("fit", "simduct/Buck-v0", "--out", tmp_path, *options)["error"] < 0.02
