@@ -17,6 +17,7 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         folder = os.environ["SIMDUCT_CACHE_DIR"] = tempfile.mkdtemp(prefix="simduct-tests-")
         os.environ["SIMDUCT_INCIDENT_DIR"] = f"{folder}/incidents"
+        os.environ["SIMDUCT_REPORT_DIR"] = f"{folder}/reports"
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 

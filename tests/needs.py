@@ -3,6 +3,7 @@
 import ctypes.util
 import os
 import shutil
+import subprocess
 
 import pytest
 from plants import ROOT
@@ -16,6 +17,12 @@ def _needs(present, what):
 ngspice = _needs(ctypes.util.find_library("ngspice"), "libngspice0 and ngspice")
 compiler = _needs(shutil.which("cc"), "a C compiler")
 openmodelica = _needs(shutil.which("omc"), "OpenModelica's omc")
+chromium = _needs(shutil.which("chromium"), "Chromium")
+ffmpeg = _needs(shutil.which("ffmpeg"), "ffmpeg")
+screen = _needs(shutil.which("Xvfb") and shutil.which("xdotool"), "Xvfb and xdotool")
+chinese = _needs(
+    shutil.which("fc-list") and subprocess.check_output(["fc-list", ":lang=zh"]), "a Chinese font"
+)
 
 DATA = ROOT.parent / "shared/data"
 data = pytest.mark.skipif(not DATA.is_dir(), reason=f"Needs the public data in {DATA}.")

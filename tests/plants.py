@@ -127,7 +127,9 @@ def python(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
 
 
-def simduct(*arguments, status=0):
+def simduct(*arguments, status=0, report=False):
+    if arguments[0] in ("train", "check", "fit", "compare", "replay") and not report:
+        arguments = (*arguments, "--no-report")
     result = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == status, result.output
     return json.loads(result.stdout) if "--json" in arguments else result.output

@@ -38,6 +38,6 @@ def test_links_lead_somewhere(page):
 
 def test_importing_loads_nothing_heavy():
     done = python(
-        "-c", "import simduct, sys; print(*{'numba', 'pint', 'torch'} & set(sys.modules))"
+        "-c", "import simduct, sys; print(*{'numba', 'pint', 'torch', 'pygame'} & set(sys.modules))"
     )
     assert (done.returncode, done.stdout.strip()) == (0, "")

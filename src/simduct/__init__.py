@@ -1,15 +1,18 @@
 """Turn a simulator into a fast, crash-proof, reproducible Gymnasium environment."""
 
+from simduct import draw
 from simduct.core.distributions import Choice, Normal, Uniform
 from simduct.core.errors import FaultError, InputError, SimductError
 from simduct.core.model import Interface, Model, Simulator
 from simduct.core.preset import Preset
 from simduct.core.problem import Controller, Problem
 from simduct.core.rewards import Shaping, tolerance
+from simduct.core.scene import Scene
 from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.core.version import VERSION
 from simduct.engine.make import make, make_vec, supervise, to_sb3
+from simduct.engine.staged import with_scene
 from simduct.learn.runs import load_policy
 from simduct.models.conformance import check_model
 from simduct.models.equations import Equations
@@ -33,6 +36,7 @@ __all__ = [
     "Preset",
     "Problem",
     "Pwm",
+    "Scene",
     "Shaping",
     "Signal",
     "SimductError",
@@ -42,6 +46,7 @@ __all__ = [
     "Task",
     "Uniform",
     "check_model",
+    "draw",
     "load_policy",
     "make",
     "make_vec",
@@ -49,6 +54,7 @@ __all__ = [
     "supervise",
     "to_sb3",
     "tolerance",
+    "with_scene",
 ]
 __version__ = VERSION
 

@@ -11,6 +11,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
     "pendulum": stepping.pendulum,
     "pmsm": stepping.pmsm,
     "threads": stepping.threads,
+    "frames": stepping.frames,
     "memory": footprint.memory,
     "start": footprint.start,
     "workers": workers.cheap_steps,

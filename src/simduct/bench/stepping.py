@@ -1,6 +1,7 @@
 """How fast environments step: NumPy in and out, fresh arrays, resets included."""
 
 import ctypes
+import dataclasses
 import shutil
 import subprocess
 import tempfile
@@ -16,6 +17,8 @@ from gymnasium.vector.utils import batch_space
 
 from simduct.bench.timing import Figure, Work, race, stepping_batch, stepping_one, stepping_with
 from simduct.core.errors import MissingExtraError, require_extra
+from simduct.draw.stage import require_view
+from simduct.engine.make import make
 
 BATCH = 4096
 
@@ -82,3 +85,17 @@ def threads() -> Iterator[Figure]:
     for name in ("CartPole", "Pendulum"):
         two, one = (_ours(name, 65_536, count) for count in (2, 1))
         yield race(f"{name}, 65,536 instances, two threads against one", two, one, 1.5)
+
+
+def frames() -> Iterator[Figure]:
+    require_view("This benchmark")
+    from simduct.tasks import cartpole
+
+    def filming(env: gymnasium.Env[Any, Any]) -> Work:
+        return stepping_one(env, env.render)
+
+    scene = dataclasses.replace(cartpole.scene, size=(600, 400))
+    task = dataclasses.replace(cartpole.task, scene=scene)
+    ours = filming(make(task, cartpole.equations, render_mode="rgb_array"))
+    peer = filming(gymnasium.make("CartPole-v1", render_mode="rgb_array"))
+    yield race("CartPole, a step and its frame of 600 by 400, against Gymnasium", ours, peer, 3)

@@ -68,7 +68,7 @@ def stepping_with(step: Callable[[Any], object], space: gymnasium.Space[Any], co
     return work
 
 
-def stepping_one(env: gymnasium.Env[Any, Any]) -> Work:
+def stepping_one(env: gymnasium.Env[Any, Any], then: Callable[[], object] | None = None) -> Work:
     env.reset(seed=0)
     env.action_space.seed(0)
     actions = itertools.cycle([env.action_space.sample() for _ in range(1000)])
@@ -76,6 +76,8 @@ def stepping_one(env: gymnasium.Env[Any, Any]) -> Work:
     def work() -> int:
         for action in itertools.islice(actions, 100):
             _, _, terminated, truncated, _ = env.step(action)
+            if then:
+                then()
             if terminated or truncated:
                 env.reset()
         return 100

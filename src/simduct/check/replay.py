@@ -1,5 +1,6 @@
 """Runs an incident again, and says whether the fault comes back."""
 
+import dataclasses
 import functools
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,11 +13,15 @@ from simduct.check.solver import Refinement, refine
 from simduct.core.errors import InputError
 from simduct.core.problem import Problem
 from simduct.core.version import versions
+from simduct.draw.stage import Stage
 from simduct.engine.incidents import Incident
 from simduct.engine.make import make
 from simduct.engine.plain import find_unknown
+from simduct.engine.rendering import open_rendering
 from simduct.engine.workers.roster import Factory
 from simduct.learn.targets import find_target, import_from_here
+from simduct.models.surrogate.model import with_surrogate
+from simduct.view.shots import Shot
 
 SHOWN_STEPS = 10
 
@@ -29,6 +34,7 @@ class Replay:
         fault: The one that was met this time, if any.
         reproduced: It is of the recorded kind, and at the recorded step.
         moments: The last steps that were taken.
+        episode: Those to be looked at, if there were any.
         refinement: What a smaller solver step does, if there is one to make smaller.
         changed: The packages whose version is not the recorded one: then, and now.
     """
@@ -38,29 +44,62 @@ class Replay:
     reproduced: bool
     steps: int
     moments: list[Moment]
+    episode: tuple[Stage, list[Shot]] | None
     refinement: Refinement | None = None
     changed: dict[str, tuple[str, str]] = field(default_factory=dict)
 
 
 def replay(incident: Incident, target: str | None = None, model: str | None = None) -> Replay:
     """`target` and `model` take the place of those that the incident names."""
+    subject = _subject(incident, target, model)
+    if not isinstance(subject, Problem):
+        return _conclude(incident, rerun_env(subject, incident), None)
+    task, chosen = subject.task, subject.choose(None)
+    rerun = rerun_task(task, chosen, incident, compiled=incident.compiled)
+    diverged = rerun.fault and rerun.fault.kind == "diverged" and rerun.fault.step
+    return _conclude(incident, rerun, refine(task, chosen, incident) if diverged else None)
+
+
+def incident_shots(
+    incident: Incident, target: str | None = None, model: str | None = None
+) -> tuple[Stage, list[Shot]]:
+    """The steps that led to the fault, to be looked at."""
+    subject = _subject(incident, target, model)
+    if isinstance(subject, Problem):
+        rerun = rerun_task(subject.task, subject.choose(None), incident, compiled=incident.compiled)
+    else:
+        try:
+            rerun = rerun_env(functools.partial(open_rendering, subject), incident, drawn=True)
+        except Exception:  # render() raises whatever its graphics library does.
+            rerun = rerun_env(subject, incident)
+    if not (episode := _episode(rerun)):
+        raise InputError(f"There is nothing to see: the fault is at {incident.moment}.")
+    return episode
+
+
+def _episode(rerun: Rerun) -> tuple[Stage, list[Shot]] | None:
+    if not (rerun.stage and rerun.shots):
+        return None
+    shots = list(rerun.shots)
+    shots[-1] = dataclasses.replace(shots[-1], ending=rerun.fault.kind if rerun.fault else "")
+    return dataclasses.replace(rerun.stage, horizon=max(shots[-1].step - shots[0].step, 1)), shots
+
+
+def _subject(incident: Incident, target: str | None, model: str | None) -> Problem | Factory:
+    """What to run: a task with just its model, or an environment."""
     _require_complete(incident)
     if model is None and target in (None, incident.target):
         model = incident.model
-    source, refinement = _source(incident, target, model), None
+    if not isinstance(source := _source(incident, target, model), Problem):
+        if incident.episode is not None:
+            raise InputError("This incident is of a simduct task, but the target is none.")
+        return source
+    source, model = with_surrogate(source, model)
     if incident.episode is None:
-        factory = functools.partial(make, source, model) if isinstance(source, Problem) else source
-        rerun = rerun_env(factory, incident)
-    elif isinstance(source, Problem):
-        task, chosen = source.task, source.choose(model)
-        if chosen.interface.wall_clock:
-            raise _refusal(incident, "its model follows the wall clock, and may be a real device")
-        rerun = rerun_task(task, chosen, incident, compiled=incident.compiled)
-        if rerun.fault and rerun.fault.kind == "diverged" and rerun.fault.step:
-            refinement = refine(task, chosen, incident)
-    else:
-        raise InputError("This incident is of a simduct task, but the target is none.")
-    return _conclude(incident, rerun, refinement)
+        return functools.partial(make, source, model)
+    if (chosen := source.choose(model)).interface.wall_clock:
+        raise _refusal(incident, "its model follows the wall clock, and may be a real device")
+    return Problem(source.task, chosen)
 
 
 def _conclude(incident: Incident, rerun: Rerun, refinement: Refinement | None) -> Replay:
@@ -68,7 +107,16 @@ def _conclude(incident: Incident, rerun: Rerun, refinement: Refinement | None) -
     same = fault is not None and (fault.kind, fault.moment) == (incident.kind, incident.moment)
     changed = {n: (old, now[n]) for n, old in incident.versions.items() if now.get(n, old) != old}
     steps = rerun.moments[-1].step if rerun.moments else 0
-    return Replay(incident, fault, same, steps, rerun.moments[-SHOWN_STEPS:], refinement, changed)
+    return Replay(
+        incident,
+        fault,
+        same,
+        steps,
+        rerun.moments[-SHOWN_STEPS:],
+        _episode(rerun),
+        refinement,
+        changed,
+    )
 
 
 def _source(incident: Incident, target: str | None, model: str | None) -> Problem | Factory:

@@ -3,29 +3,34 @@
 import dataclasses
 import math
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from simduct.core.errors import FaultError, InputError, SimductError
 from simduct.core.model import Fusable, Model
 from simduct.core.signal import Signal
 from simduct.core.task import Task
-from simduct.core.values import Floats
+from simduct.core.values import TIME, Floats
+from simduct.draw.stage import HISTORY, Stage
 from simduct.engine.batch import Batch
+from simduct.engine.elements import bounds, elements
 from simduct.engine.evidence import RAISED, restore_snapshot
 from simduct.engine.incidents import Incident
 from simduct.engine.plain import find_unknown
 from simduct.engine.setup import Setup
-from simduct.engine.workers.board import name_of, numbers_in
+from simduct.engine.workers.board import name_of
 from simduct.engine.workers.messages import Failure, Start, pickled
 from simduct.engine.workers.pool import Pool
 from simduct.engine.workers.roster import Factory
 from simduct.engine.workers.supervision import Supervision
+from simduct.view.shots import REWARD, Shot, foreign_signals, foreign_stage
+
+_MOST_FRAMES = 200
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,10 @@ class Moment:
 
 @dataclass
 class Rerun:
+    """`shots` are the last steps, to be looked at on `stage`."""
+
+    stage: Stage | None = None
+    shots: deque[Shot] = field(default_factory=lambda: deque(maxlen=HISTORY + 1))
     moments: list[Moment] = field(default_factory=list)
     fault: Incident | None = None
 
@@ -53,10 +62,10 @@ class Rerun:
 def rerun_task(task: Task, model: Model, incident: Incident, *, compiled: bool) -> Rerun:
     supervision = Supervision() if isinstance(model, Fusable) else _supervision(incident)
     endless = dataclasses.replace(task, horizon=None)
-    rerun = Rerun()
+    rerun = Rerun(Stage.of(task))
     with closing(Batch(Setup(endless, model, compiled, 1, 1, None, supervision), 1)) as batch:
         try:
-            _play(batch, incident, rerun.moments)
+            _play(batch, incident, rerun)
         except FaultError:
             if not (fault := batch.faults.last):
                 raise
@@ -74,7 +83,8 @@ def rerun_task(task: Task, model: Model, incident: Incident, *, compiled: bool) 
     return rerun
 
 
-def rerun_env(factory: Factory, incident: Incident) -> Rerun:
+def rerun_env(factory: Factory, incident: Incident, *, drawn: bool = False) -> Rerun:
+    """If `drawn`, the last steps are rendered too, which the episode itself may not have been."""
     rerun = Rerun()
 
     def report(_: int, operation: str, failure: Failure) -> None:
@@ -94,31 +104,41 @@ def rerun_env(factory: Factory, incident: Incident) -> Rerun:
     except FaultError as error:
         raise InputError(f"{error}\nName the environment with --target file.py:name.") from None
     with closing(pool), suppress(FaultError):
-        if failure := _play_env(pool, incident, rerun.moments):
+        if failure := _play_env(pool, incident, rerun, drawn):
             rerun.fault = Incident.of(failure, instance=0, step=len(rerun.moments))
         elif incident.operation == "close":
             pool.shut(0)
     return rerun
 
 
-def _play_env(pool: Pool, incident: Incident, moments: list[Moment]) -> Failure | None:
-    bounds = dict(_bounds("action", pool.descriptions[0].action_space))
+def _play_env(pool: Pool, incident: Incident, rerun: Rerun, drawn: bool) -> Failure | None:
+    told, moments = pool.descriptions[0], rerun.moments
+    kept = _MOST_FRAMES if (drawn := drawn and told.render_mode == "rgb_array") else HISTORY
+    each = told.observation_space, told.action_space
+    rerun.stage = foreign_stage(*each, told.metadata, min(max(incident.step, 1), kept))
+    ranges = bounds("action", told.action_space)
     replies = pool.reset({0: Start(incident.seed, incident.options, incident.rng)})
     for step in range(len(incident.actions) + 1):
         if replies.failures:
             break
+        if step >= len(incident.actions) - kept:
+            action = incident.actions[step - 1] if step else None
+            signals = foreign_signals(pool.board.observation(0), action)
+            terms = {REWARD: float(pool.board.rewards[0])} if step else {}
+            frame = pool.call([0], "render", (), {})[0] if drawn else None
+            rerun.shots.append(Shot(step, signals, terms, frame=frame))
         for after, operation, argument in incident.events:
             if after == step and not find_unknown(argument):
                 _repeat(pool, operation, argument)
         if step == len(incident.actions) or pool.board.terminated[0] or pool.board.truncated[0]:
             break
-        elements = _elements({"action": incident.actions[step]})
+        taken = elements({"action": incident.actions[step]})
         limits = {
-            name: "low" if value <= bounds[name][0] else "high"
-            for name, value in elements.items()
-            if name in bounds and not bounds[name][0] < value < bounds[name][1]
+            name: "low" if value <= ranges[name][0] else "high"
+            for name, value in taken.items()
+            if name in ranges and not ranges[name][0] < value < ranges[name][1]
         }
-        moments.append(Moment(step + 1, elements, limits))
+        moments.append(Moment(step + 1, taken, limits))
         replies = pool.step(None, [pickled("An action", incident.actions[step])])
     return replies.failures.get(0)
 
@@ -139,7 +159,7 @@ def _supervision(incident: Incident) -> Supervision:
     return Supervision.of({f"{kind}_timeout": s for kind, s in incident.timeouts.items()})
 
 
-def _play(batch: Batch, incident: Incident, moments: list[Moment]) -> None:
+def _play(batch: Batch, incident: Incident, rerun: Rerun) -> None:
     binding, table, snapshot = batch.binding, batch.table, incident.snapshot
     batch.draws = incident.seed or 0, incident.episode or 0
     options = incident.options or {}
@@ -149,7 +169,9 @@ def _play(batch: Batch, incident: Incident, moments: list[Moment]) -> None:
     if snapshot:
         restore_snapshot(binding, table, snapshot)
     results, actuators = batch.new_results(), binding.task.actions
-    for step, action in enumerate(incident.actions, incident.step - len(incident.actions) + 1):
+    first = incident.step - len(incident.actions)
+    rerun.shots.append(_shot(batch, first))
+    for step, action in enumerate(incident.actions, first + 1):
         before = {name: table.signal(name)[0].copy() for name in actuators}
         try:
             batch.step(action, (binding.action_size,), results)
@@ -159,9 +181,17 @@ def _play(batch: Batch, incident: Incident, moments: list[Moment]) -> None:
             for name, signal in actuators.items():
                 limits |= _limits(name, signal, before[name], commands[name], binding.task.period)
             outputs = {name: table.signal(name)[0] for name in binding.interface.outputs}
-            moments.append(Moment(step, _elements(commands), limits, _elements(outputs)))
+            rerun.moments.append(Moment(step, elements(commands), limits, elements(outputs)))
+            if step >= incident.step - HISTORY:
+                rerun.shots.append(_shot(batch, step))
         if results[2][0]:
             return
+
+
+def _shot(batch: Batch, step: int) -> Shot:
+    signals = {name: batch.table.signal(name)[0] for name in batch.binding.slots}
+    terms = {name: each.item() for name, each in batch.details()["rewards"].items() if step}
+    return Shot(step, signals | {TIME: step * batch.binding.task.period}, terms)
 
 
 def _limits(
@@ -179,23 +209,5 @@ def _limits(
     }
 
 
-def _bounds(name: str, space: spaces.Space[Any]) -> Iterator[tuple[str, tuple[float, float]]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _bounds(name_of(name, [key]), part)
-    elif isinstance(space, spaces.Box):
-        for place in np.ndindex(space.shape):
-            yield name_of(name, place), (float(space.low[place]), float(space.high[place]))
-
-
 def _named(name: str, chosen: Any, shape: tuple[int, ...]) -> list[str]:
     return [name_of(name, place) for place in np.argwhere(np.reshape(chosen, shape)).tolist()]
-
-
-def _elements(values: Mapping[str, Any]) -> dict[str, float]:
-    return {
-        name_of(name, place): float(number)
-        for root, value in values.items()
-        for name, array in numbers_in(root, value)
-        for place, number in np.ndenumerate(array)
-    }

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from simduct.cli import bench, catalogue, compare, fit, learning, replay
+from simduct.cli import bench, catalogue, check, compare, fit, learning, replay, watch
 from simduct.core.version import VERSION
 
 app = typer.Typer(
@@ -16,6 +16,8 @@ app = typer.Typer(
 app.command("list")(catalogue.list_tasks)
 app.command("train")(learning.train)
 app.command("eval")(learning.evaluate)
+app.command("check")(check.check)
+app.command("watch")(watch.watch)
 app.command("replay")(replay.replay)
 app.command("fit")(fit.fit)
 app.command("compare")(compare.compare)

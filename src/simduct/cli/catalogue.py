@@ -21,6 +21,4 @@ def list_tasks(as_json: Json = False) -> None:
             for name, problem in PROBLEMS.items()
         ]
         rows = ([t["id"], ", ".join(t["models"]), t["summary"]] for t in answer.data["tasks"])
-        drawn = table(dict.fromkeys(["ID", "Models", "Task"], "left"), rows)
-        drawn.columns[0].no_wrap = True
-        answer.shown = [drawn]
+        answer.shown = [table(dict.fromkeys(["ID", "Models", "Task"], "left"), rows)]

@@ -1,18 +1,21 @@
 """`simduct compare`."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import Annotated
 
 import typer
-from rich.console import RenderableType
 
 from simduct.check.compare import Comparison
 from simduct.check.compare import compare as run
-from simduct.cli.options import Seed, StepTimeout, Target, Workers
+from simduct.check.reports import comparison_sections
+from simduct.cli.options import NoReport, Report, Seed, StepTimeout, Target, Workers
 from simduct.cli.output import FAILED, Json, answering, table
+from simduct.cli.reporting import add_report, report_file
 from simduct.core.model import Fusable
 from simduct.learn.targets import locate_target
+from simduct.view.report import Part
 
 _MODEL = "One of the task's models, or a surrogate's folder."
 
@@ -34,6 +37,8 @@ def compare(
     seed: Seed = 0,
     workers: Workers = None,
     step_timeout: StepTimeout = None,
+    report: Report = None,
+    no_report: NoReport = False,
     as_json: Json = False,
 ) -> None:
     """Run a task on two models, and show where they differ. The exit status is 1 if they do."""
@@ -43,15 +48,28 @@ def compare(
             dataclasses.replace(side, supervision={}) if isinstance(side.chosen, Fusable) else side
             for side in (found.on(first), found.on(second))
         )
-        result, _ = run(one, other, policy, episodes, seed, tolerance)
+        result, pairs = run(one, other, policy, episodes, seed, tolerance)
         answer.data = {**dataclasses.asdict(result), "target": found.name, "seed": seed}
         answer.shown = list(_story(result, (first, second), episodes, tolerance))
         answer.status = 0 if result.agree else FAILED
+        if not no_report:
+            settings = {
+                "target": found.name,
+                "policy": policy,
+                "episodes": episodes,
+                "seed": seed,
+                "tolerance": tolerance,
+            }
+            shown = functools.partial(
+                comparison_sections, one, (first, second), result, pairs, settings
+            )
+            file = report or report_file("compare", target, first, second)
+            add_report(answer, file, "Comparison", f"{target}: {first} and {second}", shown)
 
 
 def _story(
     result: Comparison, names: tuple[str, str], episodes: int, tolerance: float
-) -> Iterator[RenderableType]:
+) -> Iterator[Part]:
     signals = (
         [
             name,

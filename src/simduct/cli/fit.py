@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import RenderableType
 
-from simduct.cli.options import Overwrite, Seed, StepTimeout, Target, Workers
+from simduct.cli.options import NoReport, Overwrite, Report, Seed, StepTimeout, Target, Workers
 from simduct.cli.output import FAILED, Json, answering, progress_bar, table
+from simduct.cli.reporting import REPORT, add_report
 from simduct.core.errors import InputError, require_count, require_extra
 from simduct.core.files import prepare_folder
 from simduct.fit.excite import STEPS, excite
@@ -17,6 +17,7 @@ from simduct.fit.logs import describe_log, read_log
 from simduct.learn.runs import INCIDENTS
 from simduct.learn.targets import locate_target
 from simduct.models.surrogate.dynamics import WEIGHTS
+from simduct.view.report import Part
 
 _MODEL, _LOG = "From a model", "From a log"
 
@@ -58,12 +59,15 @@ def fit(
     overwrite: Overwrite = False,
     workers: Workers = None,
     step_timeout: StepTimeout = None,
+    report: Report = None,
+    no_report: NoReport = False,
     as_json: Json = False,
 ) -> None:
     """Fit a fast surrogate to a slow model or to a log, and judge it on held-out rollouts."""
     with answering(as_json) as answer:
         require_extra("torch", "train", "Fitting")
         from simduct.fit import fit as fitting
+        from simduct.fit.report import fit_sections
 
         if (steps is not None or policy) if csv else (outputs or inputs or columns):
             raise InputError(
@@ -93,17 +97,20 @@ def fit(
                 recordings, origin["faults"] = excite(
                     found, policy, steps, seed, out / INCIDENTS, lambda n: show(n, f"{n:,} steps")
                 )
-        record = fitting.fit(found.own_problem, recordings, design, out, origin, _announce).record
+        fitted = fitting.fit(found.own_problem, recordings, design, out, origin, _announce)
+        record = fitted.record
         answer.data = {**record, "surrogate": str(out)}
         answer.shown = [*_story(record, tolerance), f"Use it with --model {out}"]
         answer.status = FAILED if record["error"] > tolerance else 0
+        if not no_report:
+            add_report(answer, report or out / REPORT, "Fit", target, lambda: fit_sections(fitted))
 
 
 def _announce(memory: int) -> None:
     print(f"Fitting with a memory of {memory}", file=sys.stderr)
 
 
-def _story(record: Mapping[str, Any], tolerance: float) -> Iterator[RenderableType]:
+def _story(record: Mapping[str, Any], tolerance: float) -> Iterator[Part]:
     held, base = record["held_out"], record["base_errors"]
     yield (
         f"Fitted to {record['steps']:,} steps, with a memory of {record['settings']['memory']}. "

@@ -1,6 +1,7 @@
 """`simduct train` and `simduct eval`."""
 
 import dataclasses
+import functools
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -8,25 +9,29 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import RenderableType
 
 from simduct.cli.options import (
     TARGET,
     Model,
+    NoReport,
     Overwrite,
     RecycleEpisodes,
     RecycleMegabytes,
     Replay,
+    Report,
     Seed,
     StepTimeout,
     Target,
     Workers,
 )
 from simduct.cli.output import FAILED, Json, answering, progress_bar, table
+from simduct.cli.reporting import REPORT, add_report
 from simduct.core.errors import InputError, require_extra, suggest
 from simduct.core.preset import Preset
 from simduct.learn import evaluation, runs
-from simduct.learn.targets import find_target
+from simduct.learn.report import run_sections
+from simduct.learn.targets import find_target, target_or_run
+from simduct.view.report import Part
 
 _FINE_TUNING = 0.1  # Of the preset's steps and learning rate.
 
@@ -55,6 +60,8 @@ def train(
     replay: Replay = None,
     recycle_episodes: RecycleEpisodes = None,
     recycle_megabytes: RecycleMegabytes = None,
+    report: Report = None,
+    no_report: NoReport = False,
     as_json: Json = False,
 ) -> None:
     """Train a policy with PPO, and compare it with random and scripted play."""
@@ -97,6 +104,9 @@ def train(
             *[f"Its incidents are in {out / runs.INCIDENTS}"] * bool(record["faults"]),
         ]
         answer.status = FAILED if answer.data["mean_return"] is None else 0
+        if not no_report:
+            sections = functools.partial(run_sections, found, out, record)
+            add_report(answer, report or out / REPORT, "Training", target, sections)
 
 
 def evaluate(
@@ -111,19 +121,10 @@ def evaluate(
 ) -> None:
     """Compare a trained policy with random and scripted play, on seeds that it never saw."""
     with answering(as_json) as answer:
-        given = {"workers": workers, "step_timeout": step_timeout}
-        supervision = {name: value for name, value in given.items() if value is not None}
-        if Path(target).is_dir():
-            if policy:
-                raise InputError(
-                    f"{target} is a run and so is --policy. Give a target, or one run."
-                )
-            policy, record = Path(target), runs.read_record(Path(target))
-            if model in (None, record["model"]):
-                supervision = record.get("supervision", {}) | supervision
-            target, model = record["target"], model or record["model"]
-        learned = runs.load_policy(policy) if policy else None
-        found = find_target(target, model, **supervision)
+        if policy and Path(target).is_dir():
+            raise InputError(f"{target} is a run and so is --policy. Give a target, or one run.")
+        found, run = target_or_run(target, model, workers=workers, step_timeout=step_timeout)
+        learned = runs.load_policy(policy) if (policy := policy or run) else None
         episodes = evaluation.default_episodes(found) if episodes is None else episodes
         measured = evaluation.evaluate(found, learned, episodes, seed)
         scores = {name: dataclasses.asdict(score) for name, score in measured.items()}
@@ -179,7 +180,7 @@ def _returns(scores: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     return {**means, "scores": scores}
 
 
-def _comparison(scores: Mapping[str, Mapping[str, Any]]) -> list[RenderableType]:
+def _comparison(scores: Mapping[str, Mapping[str, Any]]) -> list[Part]:
     formats = {
         "Mean return": ("mean_return", ".2f"),
         "Deviation": ("std_return", ".2f"),
@@ -192,7 +193,7 @@ def _comparison(scores: Mapping[str, Mapping[str, Any]]) -> list[RenderableType]
         [name, *("-" if score[k] is None else format(score[k], f) for k, f in formats.values())]
         for name, score in scores.items()
     )
-    shown: list[RenderableType] = [
+    shown: list[Part] = [
         table({"Policy": "left"} | dict.fromkeys(formats, "right"), rows),
         "",
     ]

@@ -1,5 +1,6 @@
 """The arguments and options that several commands take."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -32,3 +33,5 @@ RecycleMegabytes = Annotated[
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Target = Annotated[str, typer.Argument(help=TARGET)]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is in --out.")]
+Report = Annotated[Path | None, typer.Option(help="Where to write the HTML report.")]
+NoReport = Annotated[bool, typer.Option("--no-report", help="Write no report.")]

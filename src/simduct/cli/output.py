@@ -3,18 +3,20 @@
 import json
 import os
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
+import rich.table
 import typer
 from rich import box, progress
-from rich.console import Console, RenderableType
-from rich.table import Table
+from rich.console import Console
 from rich.text import Text
 
 from simduct.core.errors import FaultError, SimductError
+from simduct.view.report import Note, Part, Table
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 
@@ -26,7 +28,7 @@ class Answer:
     """A command's result, once for programs and once for people."""
 
     data: dict[str, Any] = field(default_factory=dict)
-    shown: list[RenderableType] = field(default_factory=list)
+    shown: list[Part] = field(default_factory=list)
     status: int = 0
 
 
@@ -49,7 +51,7 @@ def answering(as_json: bool) -> Iterator[Answer]:
         print(json.dumps(answer.data, allow_nan=False))
     else:
         for part in answer.shown:
-            Console(markup=False, highlight=False).print(part, soft_wrap=isinstance(part, str))
+            _print(part)
     raise typer.Exit(answer.status)
 
 
@@ -92,11 +94,25 @@ def progress_bar(total: int) -> Iterator[Callable[[int, str], None]]:
         yield show
 
 
-def table(columns: Mapping[str, Any], rows: Iterable[Sequence[str]]) -> Table:
+def table(columns: Mapping[str, str], rows: Iterable[Sequence[str]]) -> Table:
     """`columns` maps each heading to "left" or "right"."""
-    drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for heading, side in columns.items():
-        drawn.add_column(heading, justify=side, overflow="fold")
-    for row in rows:
-        drawn.add_row(*map(Text, row))
-    return drawn
+    return Table(columns, list(rows))
+
+
+def _print(part: Part) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if isinstance(part, Table):
+        drawn = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for number, (heading, side) in enumerate(part.columns.items()):
+            whole = not number and all(" " not in row[0] for row in part.rows)  # To be copied.
+            drawn.add_column(Text(heading), justify=cast(Any, side), overflow="fold", no_wrap=whole)
+        for row in part.rows:
+            drawn.add_row(*map(Text, row))
+        console.print(drawn)
+    elif isinstance(part, Note):
+        console.print(part.title, style="bold red" if part.tone == "error" else "bold yellow")
+        for name, text in part.parts.items():
+            console.print(textwrap.indent(f"{name}: {text}", "  "), soft_wrap=True)
+        console.print()
+    else:
+        console.print(part, soft_wrap=True)

@@ -1,20 +1,23 @@
 """`simduct replay`."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import RenderableType
 
 from simduct.check.replay import Replay
 from simduct.check.replay import replay as run_again
+from simduct.check.reports import replay_sections
 from simduct.check.rerun import Moment
-from simduct.cli.options import Model
+from simduct.cli.options import Model, NoReport, Report
 from simduct.cli.output import FAILED, Json, answering, table
+from simduct.cli.reporting import add_report, report_file
 from simduct.engine.incidents import load_incident
+from simduct.view.report import Part
 
 _MOST_COLUMNS = 4  # Of actions, and of signals.
 
@@ -26,6 +29,8 @@ def replay(
         typer.Option(help="A Gymnasium ID or file.py:name, in place of the one in the file."),
     ] = None,
     model: Model = None,
+    report: Report = None,
+    no_report: NoReport = False,
     as_json: Json = False,
 ) -> None:
     """Run a fault again, and show what led to it. The exit status is 1 if it does not recur."""
@@ -43,9 +48,14 @@ def replay(
         }
         answer.shown = list(_story(result))
         answer.status = 0 if result.reproduced else FAILED
+        if not no_report:
+            shown = functools.partial(replay_sections, result)
+            add_report(
+                answer, report or report_file("replay", file.stem), "Replay", str(file), shown
+            )
 
 
-def _story(result: Replay) -> Iterator[RenderableType]:
+def _story(result: Replay) -> Iterator[Part]:
     fault, recorded = result.fault, result.recorded
     if result.reproduced:
         yield f'The fault reproduces: "{recorded.kind}" at {recorded.moment}.'
@@ -72,7 +82,7 @@ def _story(result: Replay) -> Iterator[RenderableType]:
         )
 
 
-def _steps(moments: list[Moment], bad: str | None) -> RenderableType:
+def _steps(moments: list[Moment], bad: str | None) -> Part:
     last = moments[-1]
     actions = sorted(last.actions, key=lambda name: name not in last.limits)[:_MOST_COLUMNS]
     signals = sorted(last.signals, key=lambda name: name.split("[")[0] != bad)[:_MOST_COLUMNS]

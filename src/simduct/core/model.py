@@ -157,3 +157,12 @@ class Fusable(Protocol):
     """A model that needs no simulator, because it can run inside the compiled loop."""
 
     def stepper(self, period: float) -> Stepper: ...
+
+
+@runtime_checkable
+class Refinable(Protocol):
+    """A model whose solver step `simduct check` can change."""
+
+    def halved(self, period: float) -> tuple[Model, float] | None:
+        """The same model with half the step, and that step; or None if it has none to halve."""
+        ...

@@ -43,6 +43,7 @@ class Problem:
         scripted: The rival of a learned policy: a function from observed signals to commands,
             or a `Controller`.
         preset: How to train.
+        waived: The warnings of `simduct check` that are intended: each code, and the reason.
     """
 
     task: Task
@@ -50,6 +51,7 @@ class Problem:
     _: KW_ONLY
     scripted: Function | Controller | None = None
     preset: Preset = field(default_factory=Preset)
+    waived: Mapping[str, str] = field(default_factory=dict)
     made: dict[str, Model] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -57,6 +59,8 @@ class Problem:
             raise InputError(f"Expected a Task and then its model, not {self.task!r} first.")
         if not isinstance(self.preset, Preset):
             raise InputError(f"preset must be a Preset, not {self.preset!r}.")
+        if not (isinstance(self.waived, Mapping) and all(self.waived.values())):
+            raise InputError(f"waived must map codes to reasons, not {self.waived!r}.")
         if not self.models:
             _require_model(None)
         for name, model in self.models.items():

@@ -9,6 +9,7 @@ import numpy as np
 from simduct.core.errors import InputError, require_count
 from simduct.core.formula import Function, name_of
 from simduct.core.rewards import Shaping
+from simduct.core.scene import Scene
 from simduct.core.signal import Signal, as_signals
 from simduct.core.values import PREVIOUS, TIME, require_name, require_seconds
 
@@ -38,6 +39,7 @@ class Task:
         derived: Signals computed from others. One that is named like an input of the model
             is computed before the step, and drives that input.
         signals: The unit, shape or sanity bound of signals that are not observed or actuated.
+        scene: How it is drawn. Without one, it gets an oscilloscope of its signals.
         dtype: The type of the observations, and of continuous actions.
     """
 
@@ -50,6 +52,7 @@ class Task:
     start: Mapping[str, Any] = field(default_factory=dict)
     derived: Sequence[Function] | Mapping[str, Function] = ()
     signals: Mapping[str, Signal | str] = field(default_factory=dict)
+    scene: Scene | None = None
     dtype: Literal["float32", "float64"] = "float32"
 
     def __post_init__(self) -> None:
@@ -58,6 +61,8 @@ class Task:
             require_count("horizon", self.horizon, LONGEST_HORIZON)
         if self.dtype not in ("float32", "float64", np.float32, np.float64):
             raise InputError(f'dtype must be "float32" or "float64", not {self.dtype!r}.')
+        if not isinstance(self.scene, Scene | None):
+            raise InputError(f"scene must be a Scene(function, x=..., y=...), not {self.scene!r}.")
         if not isinstance(self.start, Mapping):
             raise InputError(f"start must map names to distributions, not {self.start!r}.")
         object.__setattr__(self, "start", dict(self.start))

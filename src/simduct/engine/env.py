@@ -6,8 +6,10 @@ import gymnasium
 from gymnasium.error import ResetNeeded
 
 from simduct.core.values import Value
+from simduct.draw.stage import MODES, Stage
 from simduct.engine.batch import Batch
 from simduct.engine.faults import ReportsFaults
+from simduct.engine.footage import Footage
 from simduct.engine.loop import Array
 from simduct.engine.setup import Setup
 from simduct.engine.spaces import action_space, observation_space
@@ -16,14 +18,16 @@ from simduct.engine.spaces import action_space, observation_space
 class Env(gymnasium.Env[Array, Any], ReportsFaults):
     """What `simduct.make` returns."""
 
-    def __init__(self, setup: Setup, *, details: bool) -> None:
+    def __init__(self, setup: Setup, *, details: bool, render_mode: str | None) -> None:
         self.task = setup.task
         self.model = setup.model
-        self.metadata = {"render_modes": [], "render_fps": 1 / setup.task.period}
+        self.metadata = {"render_modes": list(MODES), "render_fps": Stage.of(setup.task).fps}
+        self.render_mode = render_mode
         self.observation_space = observation_space(setup.task)
         self.action_space = action_space(setup.task)
         self._batch = Batch(setup, 1)
         self._fault_log = self._batch.faults
+        self._footage = Footage(self._batch, render_mode) if render_mode else None
         self._details = details
         self._has_region = bool(self._batch.binding.outside_row)
         self._action_shape = self.action_space.shape or ()
@@ -51,6 +55,8 @@ class Env(gymnasium.Env[Array, Any], ReportsFaults):
         if seed is not None:
             super().reset(seed=int(seed))
         self._ended = False
+        if self._footage:
+            self._footage.note()
         return observation, {}
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
@@ -68,10 +74,14 @@ class Env(gymnasium.Env[Array, Any], ReportsFaults):
                 info[part] = {name: values.item() for name, values in named.items()}
         ends, cut = terminated.item(), truncated.item()
         self._ended = ends or cut
+        if self._footage:
+            self._footage.note()
         return observations[0], rewards.item(), ends, cut, info
 
-    def render(self) -> None:
-        """Nothing is drawn, as there is no render mode."""
+    def render(self) -> Any:
+        return self._footage.frames()[0] if self._footage else None
 
     def close(self) -> None:
+        if self._footage:
+            self._footage.close()
         self._batch.close()

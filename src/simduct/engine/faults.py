@@ -124,6 +124,11 @@ def outside_region(infos: Mapping[str, Any]) -> Flags | np.bool_:
     return flags if isinstance(flags, np.ndarray) and flags.dtype == np.bool_ else np.False_
 
 
+def last_incident(env: ReportsFaults) -> Incident | None:
+    """Of its first few faults, or of the one that made it give up."""
+    return env._fault_log.last
+
+
 def name_target(env: ReportsFaults, target: str, model: str | None) -> None:
     """Have an environment's incidents name the TARGET that it was made from."""
     env._fault_log.target = target, model

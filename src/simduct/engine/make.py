@@ -12,6 +12,7 @@ from simduct.core.errors import InputError, require_extra, suggest
 from simduct.core.model import Fusable, Model
 from simduct.core.problem import Problem
 from simduct.core.task import Task
+from simduct.draw.stage import MODES
 from simduct.engine.env import Env
 from simduct.engine.faults import FAULT_LIMIT, FaultLog
 from simduct.engine.incidents import Folder, read_folder
@@ -31,6 +32,7 @@ def make(
     task: Task | Problem | str,
     model: Model | str | None = None,
     *,
+    render_mode: str | None = None,
     compile: bool = True,
     details: bool = False,
     fault_limit: int = FAULT_LIMIT,
@@ -39,7 +41,7 @@ def make(
 ) -> Env:
     """One instance of a task on a model. The arguments are those of `make_vec`."""
     setup = _set_up(task, model, supervision, compile, 1, fault_limit, read_folder(incidents))
-    return Env(setup, details=details)
+    return Env(setup, details=details, render_mode=render_mode)
 
 
 def make_vec(
@@ -48,6 +50,7 @@ def make_vec(
     num_envs: int = 1,
     *,
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    render_mode: str | None = None,
     threads: int | None = None,
     copy: bool = True,
     compile: bool = True,
@@ -64,6 +67,7 @@ def make_vec(
             surrogate's folder, or be left out.
         num_envs: The number of instances.
         autoreset_mode: One of Gymnasium's three.
+        render_mode: "human", "rgb_array" or "ansi".
         threads: The threads that step the batch. By default, as many as its size pays for.
         copy: If false, each step overwrites the arrays that the last one returned.
         compile: If false, the same loop runs as plain Python, where a debugger can follow it.
@@ -75,7 +79,14 @@ def make_vec(
             options of `supervise`. `replay` is on if the model declares that it replays.
     """
     setup = _set_up(task, model, supervision, compile, threads, fault_limit, read_folder(incidents))
-    return VectorEnv(setup, num_envs, autoreset_mode=autoreset_mode, details=details, copy=copy)
+    return VectorEnv(
+        setup,
+        num_envs,
+        autoreset_mode=autoreset_mode,
+        details=details,
+        copy=copy,
+        render_mode=render_mode,
+    )
 
 
 def supervise(
@@ -169,22 +180,19 @@ def register(name: str, problem: Problem, reward_threshold: float | None) -> Non
     )
 
 
-def registered_env(
-    problem: str, render_mode: str | None = None, threads: int | None = None, **options: Any
-) -> Env:
+def registered_env(problem: str, threads: int | None = None, **options: Any) -> Env:
     """Its horizon is left to Gymnasium's `TimeLimit`, so that `max_episode_steps` can raise it."""
-    return make(_registered(problem, None, render_mode), **options)
+    return make(_registered(problem, None), **options)
 
 
-def registered_vector(
-    problem: str, max_episode_steps: int = -1, render_mode: str | None = None, **options: Any
-) -> VectorEnv:
+registered_env.metadata = {"render_modes": list(MODES)}  # type: ignore[attr-defined]
+
+
+def registered_vector(problem: str, max_episode_steps: int = -1, **options: Any) -> VectorEnv:
     horizon = None if max_episode_steps == -1 else max_episode_steps
-    return make_vec(_registered(problem, horizon, render_mode), **options)
+    return make_vec(_registered(problem, horizon), **options)
 
 
-def _registered(name: str, horizon: int | None, render_mode: str | None) -> Problem:
-    if render_mode is not None:
-        raise InputError(f'{name} has no render mode "{render_mode}". Leave render_mode out.')
+def _registered(name: str, horizon: int | None) -> Problem:
     problem = PROBLEMS[name]
     return dataclasses.replace(problem, task=dataclasses.replace(problem.task, horizon=horizon))

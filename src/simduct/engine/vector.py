@@ -9,9 +9,11 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from simduct.core.values import Floats
+from simduct.draw.stage import MODES, Stage
 from simduct.engine import rows
 from simduct.engine.batch import Batch
 from simduct.engine.faults import ReportsFaults
+from simduct.engine.footage import Footage
 from simduct.engine.loop import Array, Flags
 from simduct.engine.options import Seed, read_autoreset_mode, read_mask, reset_needed
 from simduct.engine.setup import Setup
@@ -31,21 +33,24 @@ class VectorEnv(vector.VectorEnv[Array, Array, Array], ReportsFaults):
         autoreset_mode: AutoresetMode | str,
         details: bool,
         copy: bool,
+        render_mode: str | None,
     ) -> None:
         self.task = setup.task
         self.model = setup.model
         self.autoreset_mode = read_autoreset_mode(autoreset_mode)
         self.metadata = {
             "autoreset_mode": self.autoreset_mode,
-            "render_modes": [],
-            "render_fps": 1 / setup.task.period,
+            "render_modes": list(MODES),
+            "render_fps": Stage.of(setup.task).fps,
         }
+        self.render_mode = render_mode
         self._batch = Batch(setup, num_envs)
         self._fault_log = self._batch.faults
         self.num_envs = self._batch.count
         self.single_observation_space = observation_space(setup.task)
         self.single_action_space = action_space(setup.task)
         self._action_shape = (self.num_envs, *(self.single_action_space.shape or ()))
+        self._footage = Footage(self._batch, render_mode) if render_mode else None
         self._details = details
         self._informs = details or bool(self._batch.binding.outside_row)
         self._buffers = None if copy else self._batch.new_results()
@@ -75,6 +80,8 @@ class VectorEnv(vector.VectorEnv[Array, Array, Array], ReportsFaults):
         if isinstance(seed, int | np.integer):
             super().reset(seed=int(seed))
         self._waiting = self._waiting and bool(self._batch.table.row(rows.ENDED).any())
+        if self._footage:
+            self._footage.note()
         return observations, {}
 
     def step(self, actions: Array) -> tuple[Array, Floats, Flags, Flags, Infos]:
@@ -90,12 +97,17 @@ class VectorEnv(vector.VectorEnv[Array, Array, Array], ReportsFaults):
             else:
                 infos = _with_finals(infos, observations, ended)
                 observations[...] = self._batch.reset(None, ended)
+        if self._footage:
+            self._footage.note()
         return observations, rewards, terminated, truncated, infos
 
-    def render(self) -> None:
-        """Nothing is drawn, as there is no render mode."""
+    def render(self) -> Any:
+        """A frame for each instance. A window shows the first 16."""
+        return tuple(self._footage.frames()) if self._footage else None
 
     def close_extras(self, **kwargs: Any) -> None:
+        if self._footage:
+            self._footage.close()
         self._batch.close()
 
     def _infos(self, faults: Mapping[int, str]) -> Infos:

@@ -1,20 +1,33 @@
 """Who plays a target when a command is given `--policy`."""
 
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from simduct.core.errors import InputError
+from simduct.engine.elements import extremes
 from simduct.engine.episodes import Play
 from simduct.learn.evaluation import Envs, require_fit
 from simduct.learn.runs import load_policy
-from simduct.learn.scripted import ScriptedPolicy
+from simduct.learn.scripted import ScriptedPolicy, resting_action
 from simduct.learn.targets import Target
+
+IDLE = "idle"
 
 
 def choose_player(target: Target, name: str, envs: Envs, seed: int) -> Play:
-    """`name` is "random", "scripted", or a run's folder."""
+    """`name` is "random", "idle", "scripted", or a run's folder."""
     if name == "random":
         envs.action_space.seed(seed)
         return lambda _: envs.action_space.sample()
+    if name == IDLE:
+        space, count = envs.single_action_space, envs.num_envs
+        action = idle_action(target, space)
+        batch: Any = create_empty_array(space, count)
+        return lambda _: concatenate(space, [action] * count, batch)
     if name == "scripted":
         if not (target.problem and target.problem.scripted):
             raise InputError(f"{target.name} has no scripted controller. Give a run's folder.")
@@ -22,6 +35,19 @@ def choose_player(target: Target, name: str, envs: Envs, seed: int) -> Play:
     policy = load_policy(Path(name).expanduser())
     require_fit(policy, envs, target.name)
     return policy
+
+
+def idle_action(target: Target, space: spaces.Space[Any]) -> Any:
+    """A task's safe commands; or else what is closest to zero."""
+    if target.problem:
+        return resting_action(target.task)
+    if isinstance(space, spaces.Dict):
+        return {key: idle_action(target, part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(idle_action(target, part) for part in space)
+    if not (ends := extremes(space)):
+        raise InputError(f"There is no idle action in {space}.")
+    return np.clip(np.zeros_like(ends[0]), *ends)
 
 
 def default_player(target: Target) -> str:

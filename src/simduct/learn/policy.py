@@ -22,13 +22,9 @@ class Policy:
         self.action_space = action_space
         self._decode = ActionDecoder(action_space)
         self._mean, self._deviation = weights["normaliser.mean"], weights["normaliser.deviation"]
-        depth = sum(name.startswith("actor.") for name in weights) // 2
-        self._layers = [
-            (weights[f"actor.{n}.weight"].T.copy(), weights[f"actor.{n}.bias"])
-            for n in range(depth)
-        ]
+        self._layers = _layers(weights, "actor")
         sizes = spaces.flatdim(observation_space), self._decode.outputs
-        if not depth or sizes != (len(self._layers[0][0]), len(self._layers[-1][1])):
+        if not self._layers or sizes != (len(self._layers[0][0]), len(self._layers[-1][1])):
             raise ValueError("the weights do not fit the spaces")
 
     @property
@@ -40,14 +36,34 @@ class Policy:
         rows = flatten(self.observation_space, observation)
         if np.isnan(rows).any():
             raise InputError("The observation holds NaN, so no action can follow from it.")
-        values = normalise(rows, self._mean, self._deviation)
-        for depth, (weight, bias) in enumerate(self._layers):
-            values = (np.tanh(values) if depth else values) @ weight + bias
+        values = _run(self._layers, normalise(rows, self._mean, self._deviation))
         if self._decode.choices:
             scores = np.split(values, np.cumsum(self._decode.choices)[:-1], axis=1)
             values = np.column_stack([each.argmax(axis=1) for each in scores])
         actions = self._decode(values)
         return actions if batched else actions[0]
+
+
+def state_values(policy: Policy, rows: Array) -> Array:
+    """The discounted return that the critic expects after each of these flat observations."""
+    weights = policy.weights
+    seen = normalise(rows, weights["normaliser.mean"], weights["normaliser.deviation"])
+    scale = weights["normaliser.return_deviation"]
+    return np.asarray(_run(_layers(weights, "critic"), seen)[:, 0] * scale)
+
+
+def _layers(weights: Mapping[str, Array], network: str) -> list[tuple[Array, Array]]:
+    depth = sum(name.startswith(f"{network}.") for name in weights) // 2
+    return [
+        (weights[f"{network}.{n}.weight"].T.copy(), weights[f"{network}.{n}.bias"])
+        for n in range(depth)
+    ]
+
+
+def _run(layers: list[tuple[Array, Array]], values: Array) -> Array:
+    for depth, (weight, bias) in enumerate(layers):
+        values = (np.tanh(values) if depth else values) @ weight + bias
+    return values
 
 
 def _is_batch(space: Space, observation: Any) -> bool:

@@ -66,6 +66,13 @@ class ScriptedPolicy:
         return signals
 
 
+def resting_action(task: Task) -> Array:
+    """The one that comes closest to each signal's safe command."""
+    space = action_space(task)
+    actions = np.hstack([_action(signal, signal.rest) for signal in task.actions.values()])
+    return actions.reshape(space.shape or ()).astype(space.dtype)
+
+
 def _action(signal: Signal, commands: Floats) -> Array:
     """The actions that come closest to `commands`."""
     commands = np.clip(commands, signal.flat("low"), signal.flat("high"))

@@ -29,6 +29,7 @@ from simduct.engine.naming import PROBLEMS
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
 from simduct.engine.workers.roster import Factory
+from simduct.learn.runs import read_record
 from simduct.models.surrogate.model import with_surrogate
 
 NO_MODEL = "none"
@@ -119,6 +120,16 @@ def find_target(name: str, model: str | None = None, **supervision: Any) -> Targ
     """Resolve a Gymnasium ID, `file.py:name`, or `file.py` if it defines just one task."""
     target = locate_target(name, **supervision)
     return target.on(model) if target.problem or model is not None else target
+
+
+def target_or_run(name: str, model: str | None, **supervision: Any) -> tuple[Target, Path | None]:
+    """A run's folder stands for the target that it was trained on, and is returned too."""
+    if not (run := Path(name)).is_dir():
+        return find_target(name, model, **supervision), None
+    record = read_record(run)
+    kept = record.get("supervision", {}) if model in (None, record["model"]) else {}
+    given = {key: value for key, value in supervision.items() if value is not None}
+    return find_target(record["target"], model or record["model"], **kept | given), run.resolve()
 
 
 def locate_target(name: str, **supervision: Any) -> Target:

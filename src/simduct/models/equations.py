@@ -1,5 +1,6 @@
 """A model written as Python equations."""
 
+import dataclasses
 from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -99,6 +100,10 @@ class Equations:
 
     def open(self, period: float) -> Simulator:
         return Stepped(self.stepper(period), period, self.interface.substeps(period))
+
+    def halved(self, period: float) -> tuple["Equations", float] | None:
+        step = (self.step or period) / 2
+        return None if self.method == "discrete" else (dataclasses.replace(self, step=step), step)
 
     @cached_property
     def _odd_units(self) -> list[str]:

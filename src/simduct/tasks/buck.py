@@ -1,9 +1,11 @@
 """Bring a buck converter's output to its target voltage, and hold it there under load steps."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 
 import simduct as sd
+from simduct import draw
 
 PERIOD = 2e-5  # s: two switching cycles
 TRIP = 15.0  # A
@@ -64,6 +66,35 @@ def cascade(error: float, voltage: float, current: float, integral: float) -> tu
     return (voltage + 2.8 * (limited - current)) / 24, integral
 
 
+def picture(
+    voltage: float, target: float, current: float, duty: float, load: float
+) -> Iterator[object]:
+    """The gate's pulses, the currents as arrows, and the output on a gauge with its target."""
+    corners = ((0, 0), (0, 1), (duty, 1), (duty, 0), (1, 0))
+    pulses = [(1.7 + 0.7 * (k + x), 3.6 + 0.5 * y) for k in range(2) for x, y in corners]
+    yield from (draw.Line(pulses, "darkorange"), draw.Text((2.4, 4.45), f"duty {duty:.0%}"))
+    yield draw.Arrow((4.8 - current / TRIP, 3.8), (4.8 + current / TRIP, 3.8))
+    yield draw.Text((4.8, 4.45), f"{current:.1f} A")
+    yield draw.Arrow((7.8, 1.5 + load / 11), (7.8, 1.5 - load / 11), "slategray")
+    yield draw.Text((7.8, -0.4), f"load {load:.1f} A")
+    yield draw.Box((9.4, voltage / 10), (0.5, voltage / 5))
+    yield draw.Line([(9.05, target / 5), (9.75, target / 5)], "mediumseagreen", width=3)
+    yield draw.Text((9.85, target / 5), f"{target:.1f}", "seagreen", align="left")
+    yield draw.Text((9.4, 4.45), f"{voltage:.2f} V", "steelblue", size=18)
+
+
+coil = [(4 + k / 40, 3 + 0.3 * abs(math.sin(k * math.pi / 16))) for k in range(65)]
+schematic = [
+    draw.Line([(6.4, 1.35), (6.4, 0), (0.6, 0), (0.6, 3), *coil, (7.8, 3), (7.8, 0), (6.4, 0)]),
+    *(draw.Line(wire) for wire in ([(2.4, 0), (2.4, 3)], [(6.4, 3), (6.4, 1.65)])),
+    *(draw.Line([(6, y), (6.8, y)], width=3) for y in (1.35, 1.65)),
+    *(draw.Circle((x, 1.5), 0.55, "gray92") for x in (0.6, 7.8)),
+    draw.Box((2.4, 3), (1.5, 0.7), "navajowhite"),
+    draw.Box((9.4, 2), (0.5, 4), "gray93"),
+    draw.Text((2.4, 3), "switches"),
+    draw.Text((0.6, 1.5), "supply"),
+]
+scene = sd.Scene(picture, x=(-0.3, 10.7), y=(-0.9, 5), background=schematic)
 equations = sd.Equations(
     buck,
     states={"current": "A", "voltage": "V"},
@@ -88,6 +119,7 @@ task = sd.Task(
     derived=[error],
     rewards=[tracking],
     ends=[overcurrent],
+    scene=scene,
 )
 problem = sd.Problem(
     task,

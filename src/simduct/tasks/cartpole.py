@@ -1,8 +1,10 @@
 """Balance a pole on a cart by pushing left or right: Gymnasium's CartPole-v1."""
 
 import math
+from collections.abc import Iterator
 
 import simduct as sd
+from simduct import draw
 
 TRACK = 2.4  # m, to either side
 TILT = math.radians(12)
@@ -43,6 +45,19 @@ def lean_into_the_fall(position: float, velocity: float, angle: float, spin: flo
     return math.copysign(10, 0.06 * position + 0.12 * velocity + angle + 0.25 * spin)
 
 
+def picture(position: float, angle: float, force: float = 0.0) -> Iterator[object]:
+    tip = position + math.sin(angle), 0.25 + math.cos(angle)
+    yield draw.Trail(tip, length=25)
+    yield draw.Box((position, 0.18), (0.56, 0.24))
+    yield from (draw.Circle((position + side, 0.07), 0.07, "gray25") for side in (-0.17, 0.17))
+    yield draw.Line([(position, 0.25), tip], "darkorange", width=9)
+    yield draw.Circle((position, 0.25), 0.035, "white")
+    yield draw.Arrow((position, -0.22), (position + force / 20, -0.22))
+
+
+ground = [draw.Grid(0.6), draw.Box((0, -0.5), (6, 1), "gray90")]
+posts = [draw.Line([(x, 0), (x, 0.4)], "tomato", width=4) for x in (-TRACK, TRACK)]
+scene = sd.Scene(picture, x=(-2.7, 2.7), y=(-0.5, 1.75), background=ground + posts)
 equations = sd.Equations(
     cartpole,
     states={"position": "m", "velocity": "m/s", "angle": "rad", "spin": "rad/s"},
@@ -68,10 +83,12 @@ task = sd.Task(
     start=dict.fromkeys(equations.states, sd.Uniform(-0.05, 0.05)),
     rewards=[alive],
     ends=[off_track, fallen],
+    scene=scene,
 )
 problem = sd.Problem(
     task,
     equations,
     scripted=lean_into_the_fall,
     preset=sd.Preset(steps=400_000, num_envs=128, rollout=32, minibatch=512, discount=0.995),
+    waived={"solver-step": "Gymnasium's own Euler step is kept, so that policies carry over"},
 )

@@ -50,6 +50,7 @@ task = sd.Task(
     },
     rewards=[upright, centred, effort],
     ends=[cartpole.off_track, fallen],
+    scene=cartpole.scene,
 )
 problem = sd.Problem(
     task,

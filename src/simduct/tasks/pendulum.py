@@ -1,10 +1,13 @@
 """Swing a pendulum up with a weak motor and hold it there: Gymnasium's Pendulum-v1."""
 
+import cmath
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 import simduct as sd
+from simduct import draw
 
 PERIOD = 0.05  # s
 TOP_SPEED = 8.0  # rad/s
@@ -42,6 +45,18 @@ def pump_and_catch(cos: float, sin: float, spin: float) -> float:
     return missing * math.copysign(1, spin)
 
 
+def picture(cos: float, sin: float, torque: float = 0.0) -> Iterator[object]:
+    """Points are complex numbers. The arc is the torque."""
+    tip = complex(-sin, cos)
+    arc = [0.3 * tip * cmath.exp(1j * torque * k / 12) for k in range(13)]
+    yield draw.Trail(tip, length=12, width=3)
+    yield draw.Line([0j, tip], "steelblue", width=14)
+    yield from (draw.Circle(tip, 0.1, "darkorange"), draw.Circle(0j, 0.05, "gray25"))
+    yield from (draw.Line(arc[:-2], "tomato", width=3), draw.Arrow(arc[-3], arc[-1]))
+
+
+dial = [draw.Circle(0j, 1, "gray88", outline=2), draw.Circle(1j, 0.15, "darkseagreen2")]
+scene = sd.Scene(picture, x=(-1.3, 1.3), y=(-1.3, 1.3), size=(450, 450), background=dial)
 equations = sd.Equations(
     pendulum,
     states={"angle": "rad", "spin": "rad/s"},
@@ -62,6 +77,7 @@ task = sd.Task(
     start={"angle": sd.Uniform(-math.pi, math.pi), "spin": sd.Uniform(-1, 1)},
     derived={"cos": lambda angle: math.cos(angle), "sin": lambda angle: math.sin(angle)},
     rewards=[upright, calm, effort],
+    scene=scene,
 )
 problem = sd.Problem(
     task,

@@ -1,8 +1,10 @@
 """Make a permanent-magnet synchronous motor's d and q currents follow their references."""
 
 import math
+from collections.abc import Iterator
 
 import simduct as sd
+from simduct import draw
 
 PERIOD = 1e-4  # s
 TRIP = 300.0  # A
@@ -52,6 +54,30 @@ def decoupled(
     )
 
 
+def picture(
+    i_d: float, i_q: float, target_d: float, target_q: float, u_d: float, u_q: float, speed: float
+) -> Iterator[object]:
+    """The plane of the d and q currents, with the voltage as an arrow from their tip."""
+    yield draw.Trail((i_d, i_q), length=60, width=3)
+    yield draw.Circle((target_d, target_q), 15, "mediumseagreen", outline=3)
+    yield draw.Arrow((i_d, i_q), (i_d + u_d / 2, i_q + u_q / 2), "darkorange", width=2)
+    yield from (draw.Line([(0, 0), (i_d, i_q)], "steelblue", width=4), draw.Circle((i_d, i_q), 8))
+    yield draw.Text((-335, 320), f"current {i_d:.0f}, {i_q:.0f} A", "steelblue", align="left")
+    yield draw.Text(
+        (335, 320), f"target {target_d:.0f}, {target_q:.0f} A", "seagreen", align="right"
+    )
+    yield draw.Text((-335, -320), f"voltage {u_d:.0f}, {u_q:.0f} V", "darkorange3", align="left")
+    yield draw.Text((335, -320), f"speed {speed:.0f} rad/s", align="right")
+
+
+plane = [
+    draw.Grid(100),
+    draw.Circle((0, 0), TRIP, "tomato", outline=2),
+    draw.Text((0, -280), f"trips at {TRIP:.0f} A", "tomato", size=11),
+    *(draw.Arrow(-0.8 * tip, tip, "gray65", width=1) for tip in (270 + 0j, 270j)),
+    *(draw.Text(at, axis, "gray45") for axis, at in (("d", (260, -22)), ("q", (22, 260)))),
+]
+scene = sd.Scene(picture, x=(-350, 350), y=(-350, 350), size=(480, 480), background=plane)
 equations = sd.Equations(
     pmsm,
     states={"i_d": "A", "i_q": "A"},
@@ -81,6 +107,7 @@ task = sd.Task(
     },
     rewards=[tracking],
     ends=[overcurrent],
+    scene=scene,
 )
 problem = sd.Problem(
     task,

@@ -1,11 +1,13 @@
 """Fly a point mass to a random goal, past three random obstacles."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 import simduct as sd
+from simduct import draw
 
 Array = NDArray[np.float64]
 
@@ -68,6 +70,17 @@ def steer_around(velocity: Array, to_goal: Array, to_obstacles: Array) -> tuple[
     return thrust.real, thrust.imag
 
 
+def picture(position: Array, thrust: Array, goal: Array, obstacles: Array) -> Iterator[object]:
+    yield draw.Trail(position, length=150, width=3)
+    yield from (draw.Circle(centre, RADIUS, "slategray") for centre in obstacles)
+    yield draw.Circle(goal, REACH, "mediumseagreen")
+    yield draw.Text(goal + np.array([0, 0.65]), "goal", "seagreen")
+    yield draw.Arrow(position, position + thrust / 2)
+    yield draw.Circle(position, 0.18)
+
+
+walls = [draw.Grid(1), draw.Box((0, 0), (2 * WALL, 2 * WALL), "slategray", outline=3)]
+scene = sd.Scene(picture, x=(-6.3, 6.3), y=(-6.3, 6.3), size=(500, 500), background=walls)
 equations = sd.Equations(
     point_mass,
     states={"position": sd.Signal("m", shape=(2,)), "velocity": sd.Signal("m/s", shape=(2,))},
@@ -93,6 +106,7 @@ task = sd.Task(
     derived=[to_goal, to_obstacles],
     rewards=[sd.Shaping(progress, discount=1), outcome],
     ends=[arrived, crashed],
+    scene=scene,
 )
 problem = sd.Problem(
     task,

@@ -1,8 +1,11 @@
 """Move the tip of a two-link arm, which lies in the horizontal plane, to a random target."""
 
+import cmath
 import math
+from collections.abc import Iterator
 
 import simduct as sd
+from simduct import draw
 
 UPPER, LOWER = 0.5, 0.4  # m
 TORQUE = 3.0  # N*m
@@ -73,6 +76,19 @@ def inverse_kinematics(
     )
 
 
+def picture(shoulder: float, elbow: float, radius: float, bearing: float) -> Iterator[object]:
+    joint, target = cmath.rect(UPPER, shoulder), cmath.rect(radius, bearing)
+    tip = joint + cmath.rect(LOWER, shoulder + elbow)
+    yield draw.Circle(target, 0.06, "mediumseagreen", outline=4)
+    yield draw.Trail(tip, length=150, width=3)
+    yield draw.Line([0j, joint], "steelblue", width=20)
+    yield draw.Line([joint, tip], "skyblue3", width=14)
+    yield from (draw.Circle(pin, 0.02, "white") for pin in (0j, joint))
+    yield draw.Circle(tip, 0.035, "darkorange")
+
+
+bench = [draw.Circle(0j, UPPER + LOWER, "gray95"), draw.Box(0j, (0.16, 0.16), "slategray")]
+scene = sd.Scene(picture, x=(-1, 1), y=(-1, 1), size=(450, 450), background=bench)
 equations = sd.Equations(
     arm,
     states={"shoulder": "rad", "elbow": "rad", "shoulder_speed": "rad/s", "elbow_speed": "rad/s"},
@@ -101,6 +117,7 @@ task = sd.Task(
         "miss_across": miss_across,
     },
     rewards=[near, effort],
+    scene=scene,
 )
 problem = sd.Problem(
     task,

@@ -1,5 +1,7 @@
 """An FMU as a model."""
 
+import copy
+import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -93,3 +95,13 @@ class Fmu:
         from simduct.models.fmu.simulator import FmuSimulator
 
         return FmuSimulator(self._plan, period, self.interface.substeps(period))
+
+    def halved(self, period: float) -> tuple["Fmu", float] | None:
+        """None for one whose own step is fixed."""
+        if self._plan.step is None and self.interface.step is not None:
+            return None
+        finer, step = copy.copy(self), (self._plan.step or period) / 2
+        finer._plan = dataclasses.replace(self._plan, step=step)
+        if self._plan.sizes is None:
+            finer.interface = dataclasses.replace(self.interface, step=step)
+        return finer, step

@@ -1,9 +1,10 @@
 """A netlist as a model."""
 
+import copy
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from simduct.core.errors import InputError, suggest
 from simduct.core.model import Interface, Simulator
@@ -13,6 +14,9 @@ from simduct.models.spice.netlist import Netlist
 from simduct.models.spice.ports import Ports, Pwm
 
 Port = str | tuple[str, str]
+
+if TYPE_CHECKING:
+    from simduct.models.spice.simulator import Wiring
 
 _DIALECTS = ("ngspice", "ltspice", "pspice")
 
@@ -92,11 +96,26 @@ class Spice:
         self._states = {name: self._state(name) for name in states}
 
     def open(self, period: float) -> Simulator:
-        from simduct.models.spice.simulator import CircuitSimulator, Wiring, solver_step
+        from simduct.models.spice.simulator import CircuitSimulator
+
+        return CircuitSimulator(self._wiring, period, self._solver_step(period))
+
+    def halved(self, period: float) -> tuple["Spice", float]:
+        finer = copy.copy(self)
+        finer._step = step = self._solver_step(period) / 2
+        return finer, step
+
+    @property
+    def _wiring(self) -> "Wiring":
+        from simduct.models.spice.simulator import Wiring
 
         parts = self._sources, self._parameters, self._probes, self._states
-        wiring = Wiring(self._netlist, self._ports, *parts)
-        return CircuitSimulator(wiring, period, solver_step(wiring, period, self._step))
+        return Wiring(self._netlist, self._ports, *parts)
+
+    def _solver_step(self, period: float) -> float:
+        from simduct.models.spice.simulator import solver_step
+
+        return solver_step(self._wiring, period, self._step)
 
     def _state(self, name: str) -> str:
         if (state := self._probes[name].state) is None:

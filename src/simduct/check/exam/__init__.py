@@ -1,0 +1,1 @@
+"""`simduct check`: what is wrong with an environment, found before training."""

@@ -1,0 +1,82 @@
+"""Checks that each element of the action does something."""
+
+import functools
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from simduct.check.exam.contract import digest
+from simduct.check.exam.findings import some
+from simduct.check.exam.survey import RANDOM, Survey
+from simduct.check.exam.witness import Seen
+from simduct.core.values import PREVIOUS
+from simduct.engine.elements import extremes
+from simduct.engine.workers.board import name_of
+
+Pin = Callable[[Any, int], Any]
+"""Gives an action with one element at its low (0) or its high (1)."""
+
+_EPISODES, _SECONDS = 4, 4.0
+
+
+def check_actions(survey: Survey) -> None:
+    """A task's action must move a signal: that it costs effort, or is observed, is no effect."""
+    target, until = survey.target, time.perf_counter() + _SECONDS * survey.effort
+    pins = list(_pins("action", survey.facts.action_space))
+    owners = [""] * len(pins)
+    if target.problem:
+        named = [(n, at) for n, s in target.task.actions.items() for at in np.ndindex(s.shape)]
+        pins = [(f'"{name_of(*each)}"', pin) for each, (_, pin) in zip(named, pins, strict=True)]
+        owners = [name for name, _ in named]
+    trials = survey.affordable([t for t in survey.of(RANDOM) if t.seeded][:_EPISODES], 1)
+
+    def effect(seen: Seen, owner: str) -> bytes:
+        others = {n: each for n, each in seen.signals.items() if n.removeprefix(PREVIOUS) != owner}
+        return digest(others) if owner else seen.outcome
+
+    def matters(pin: Pin, owner: str) -> bool:
+        for trial, end in ((trial, end) for trial in trials for end in (0, 1)):
+            again = survey.subject.repeat(trial, 0, [pin(action, end) for action in trial.actions])
+            if any(
+                effect(a, owner) != effect(b, owner)
+                for a, b in zip(trial.steps, again, strict=False)
+            ):
+                return True
+        return False
+
+    dead = []
+    with survey.guarded("holding an action at a limit", survey.seed, "dead-action"):
+        for (name, pin), owner in zip(pins, owners, strict=True):
+            dead += [] if matters(pin, owner) else [name]
+            if dead and time.perf_counter() > until:
+                break
+    if dead:
+        held = f"Held at either limit over {len(trials)} episodes,"
+        survey.ledger.add("dead-action", f"{held} these did nothing: {some(dead)}.", survey.seed)
+    if not pins:
+        survey.ledger.skip(["dead-action"], "its actions are no arrays")
+
+
+def _pins(name: str, space: spaces.Space[Any]) -> Iterator[tuple[str, Pin]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            for label, pin in _pins(name_of(name, [key]), part):
+                yield label, functools.partial(_pin_part, key, pin)
+    elif ends := extremes(space):
+        for at in np.ndindex(space.shape or ()):
+            yield name_of(name, at), functools.partial(_pin_element, at, ends)
+
+
+def _pin_part(key: Any, pin: Pin, action: Any, end: int) -> Any:
+    if isinstance(action, dict):
+        return {**action, key: pin(action[key], end)}
+    return (*action[:key], pin(action[key], end), *action[key + 1 :])
+
+
+def _pin_element(at: tuple[int, ...], ends: tuple[Any, Any], action: Any, end: int) -> Any:
+    pinned = np.array(action)
+    pinned[at] = np.asarray(ends[end])[at]
+    return pinned if isinstance(action, np.ndarray) else pinned[()]

@@ -1,0 +1,181 @@
+"""Runs every check on a target."""
+
+import functools
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+
+import gymnasium
+
+from simduct.check.exam import costs, frames, observations, repeats, rewards
+from simduct.check.exam.actions import check_actions
+from simduct.check.exam.contract import FlawError
+from simduct.check.exam.findings import REMEDIES, Finding, Ledger, require_waivable
+from simduct.check.exam.solver import check_solver
+from simduct.check.exam.subject import Subject
+from simduct.check.exam.survey import RANDOM, SCRIPTED, Survey, play_all
+from simduct.core.errors import InputError, require_count
+from simduct.core.model import Fusable
+from simduct.core.values import TIME, require_seconds
+from simduct.draw.shapes import Pixels
+from simduct.draw.stage import Stage
+from simduct.engine.binding import Binding
+from simduct.engine.make import make
+from simduct.engine.workers.roster import Factory
+from simduct.engine.workers.supervision import Supervision
+from simduct.learn.targets import Target
+from simduct.view.shots import REWARD, Shot, foreign_signals, foreign_stage
+
+STEP_TIMEOUT = 10.0  # s
+
+_WHILE_PLAYING = ("api", "space", "crash", "hang", "non-finite", "aliasing")
+
+
+@dataclass(frozen=True)
+class Examination:
+    """Errors come before warnings. `waived` holds each waived finding with its reason.
+
+    Attributes:
+        returns: The mean of each way to play, over its episodes that were played to their end.
+        episode: One to look at, and its heading.
+    """
+
+    findings: list[Finding]
+    waived: list[tuple[Finding, str]]
+    skipped: dict[str, str]
+    passed: list[str]
+    step_seconds: float | None = None
+    reset_seconds: float | None = None
+    returns: Mapping[str, float | None] | None = None
+    episode: tuple[str, Stage, list[Shot]] | None = None
+
+
+def examine(
+    target: Target,
+    seed: int = 0,
+    effort: float = 1.0,
+    step_timeout: float = STEP_TIMEOUT,
+    waived: Mapping[str, str] | None = None,
+    watch: Callable[[str], None] = lambda _: None,
+) -> Examination:
+    """Episodes have the seeds from `seed` on. `watch` hears each stage as it begins."""
+    require_count("The seed", seed, 2**31 - 10**6, least=0)
+    require_seconds("step_timeout", step_timeout)
+    waived = {**(target.problem.waived if target.problem else {}), **(waived or {})}
+    require_waivable(waived)
+    factory, patience = _factory(target, step_timeout)
+    supervision = Supervision(
+        step_timeout=patience,
+        reset_timeout=2 * patience,
+        start_timeout=max(120, patience),
+        close_timeout=1,
+        terse=True,
+    )
+    new_subject, ledger = functools.partial(Subject, factory, supervision), Ledger()
+    with closing(new_subject()) as subject:
+        watch("Starting")
+        try:
+            facts = subject.open()
+        except FlawError as flaw:
+            ledger.add(flaw.args[0], flaw.args[1], seed)
+            ledger.skip(REMEDIES, "it cannot be made")
+            return Examination(*_sorted(ledger, waived))
+        survey = Survey(target, facts, new_subject, subject, ledger, seed, effort)
+        drawn = _run(survey, factory, watch)
+    returns = {player: rewards.mean_return(survey, player) for player in survey.players}
+    timings = costs.timings(survey)
+    return Examination(*_sorted(ledger, waived), *timings, returns, _episode(survey, drawn))
+
+
+def _run(survey: Survey, factory: Factory, watch: Callable[[str], None]) -> dict[int, Pixels]:
+    ledger = survey.ledger
+    watch("Playing episodes")
+    play_all(survey)
+    fatal = {"hang", "api"} & ledger.found.keys()
+    if fatal or not survey.of(RANDOM):
+        if not fatal:
+            check_solver(survey)
+        reason = f'it met the error "{min(fatal)}"' if fatal else "no random step succeeds"
+        ledger.skip(set(REMEDIES) - set(() if fatal else _WHILE_PLAYING), reason)
+        return {}
+    for check in (
+        costs.check_clock,
+        costs.check_resets,
+        observations.check_observations,
+        rewards.check_time_limit,
+        rewards.check_early_end,
+        rewards.check_idle,
+        rewards.check_sizes,
+        rewards.check_terms,
+    ):
+        check(survey)
+    watch("Repeating them")
+    if repeatable := repeats.check_repeats(survey, factory):
+        check_actions(survey)
+        check_solver(survey)
+    else:
+        ledger.skip(["dead-action", "solver-step"], "it does not repeat its episodes")
+    watch("Rendering")
+    drawn = frames.check_frames(survey, factory, repeatable)
+    watch("Weighing its memory")
+    costs.check_memory(survey)
+    return drawn
+
+
+def _factory(target: Target, step_timeout: float) -> tuple[Factory, float]:
+    """What makes an instance, and the seconds that its step may take."""
+    if not target.problem:
+        source = target.source
+        if isinstance(source, functools.partial) and source.func is gymnasium.make:
+            source = functools.partial(source, disable_env_checker=True)  # It would hide the cause.
+        return source, step_timeout  # type: ignore[return-value]
+    task, model = target.task, target.chosen
+    Binding(task, model)  # Bad input is no finding.
+    if task.scene:
+        task.scene.reads([*Binding(task, model).slots, TIME])
+    if model.interface.wall_clock:
+        raise InputError(
+            "This model follows the wall clock, so it may be a real device, and a check plays "
+            "extreme actions. Check the task on another model."
+        )
+    factory = functools.partial(make, task, model, details=True, incidents=False, fault_limit=2)
+    if isinstance(model, Fusable):
+        return factory, step_timeout
+    # Its simulator has a worker of its own, whose deadline must pass first.
+    limits = {"step_timeout": step_timeout, "reset_timeout": 2 * step_timeout}
+    return functools.partial(factory, **limits), 3 * step_timeout + 30
+
+
+def _sorted(
+    ledger: Ledger, waived: Mapping[str, str]
+) -> tuple[list[Finding], list[tuple[Finding, str]], dict[str, str], list[str]]:
+    found = [ledger.found[code] for code in REMEDIES if code in ledger.found]
+    return (
+        [finding for finding in found if finding.code not in waived],
+        [(finding, waived[finding.code]) for finding in found if finding.code in waived],
+        {code: ledger.skipped[code] for code in REMEDIES if code in ledger.skipped},
+        [code for code in REMEDIES if code not in ledger.found and code not in ledger.skipped],
+    )
+
+
+def _episode(survey: Survey, drawn: Mapping[int, Pixels]) -> tuple[str, Stage, list[Shot]] | None:
+    """One that broke, or else the scripted controller's, or else a random one."""
+    if not (trials := survey.of()):
+        return None
+    trial = ([t for t in trials if t.broken] or survey.of(SCRIPTED) or trials)[0]
+    facts, problem = survey.facts, survey.target.problem
+    stage = Stage.of(problem.task) if problem else foreign_stage(*facts[:3], facts.horizon)
+    shots = []
+    for step, seen in enumerate(trial.steps):
+        action = trial.actions[step - 1] if step else None
+        signals = seen.signals | {TIME: step * (stage.period or 1)}
+        shots.append(
+            Shot(
+                step,
+                signals if problem else foreign_signals(seen.observation, action),
+                (seen.terms or {REWARD: seen.reward}) if step else {},
+                "terminated" if seen.terminated else "truncated" * seen.truncated,
+                frame=drawn.get(step) if trial is trials[0] else None,
+            )
+        )
+    return f"The episode of seed {trial.seed}, under {trial.player} play", stage, shots

@@ -1,0 +1,85 @@
+"""Everything that a check can find, and what to do about each."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from simduct.core.errors import InputError, suggest
+
+ERRORS = {
+    "api": "reset(seed=, options=) must return (observation, info), and step (observation, "
+    "reward, terminated, truncated, info): a number, two bools and a dict.",
+    "space": "Cast the observation to its space's dtype and shape, and widen the space or clip.",
+    "crash": "Mend the cause. If only some actions are safe, narrow the action space.",
+    "hang": "Look where the stack shows it waiting. If it is only slow, raise --step-timeout.",
+    "non-finite": "Shorten the solver step, guard divisions and roots, or end the episode sooner.",
+    "seed": "Call super().reset(seed=seed), and draw only from self.np_random; or seed the "
+    "simulator from it. Do not read the clock, or iterate over a set.",
+    "reset-state": "Make reset set everything that step changes: velocities, counters, filters.",
+    "shared-state": "Keep all state on the instance: none in the class, the module or np.random. "
+    "A model whose simulators cannot share a process must say shares_process=False.",
+    "aliasing": "Return a copy, as learners keep what they are given.",
+    "render-effect": "Make render only read: no draw from np_random, and no step of the simulator.",
+    "memory": "Clear in reset what step appends to. If the leak is the simulator's, train with "
+    "--recycle-megabytes.",
+    "clock": "Advance by exactly one period in a step: check the number of solver steps, and the "
+    "unit of time.",
+}
+WARNINGS = {
+    "time-limit": "Report it as truncated, as `horizon` and TimeLimit do, so that learners know "
+    "that the future would have had value.",
+    "early-end": "Add a constant that makes each step's reward positive, or charge for the ending. "
+    "If ending is the goal, waive this.",
+    "idle-wins": "Lower the cost of effort, or reward progress. Or check the controller's signs.",
+    "constant-reward": "Reward progress, as Shaping does, or start some episodes near the goal.",
+    "huge-reward": "Scale the reward to about 1 a step.",
+    "dominant-term": "Weigh the terms so that they are of a like size; check their units.",
+    "dead-observation": "Check that it is updated. If it is constant, leave it out.",
+    "clipped-observation": "Widen its range, or check its unit.",
+    "observation-scale": "Scale it to about [-1, 1]. A Signal does that, given a low and a high.",
+    "dead-action": "Check that it reaches the simulator, and its unit and range.",
+    "solver-step": "Shorten the solver's step until halving it changes nothing.",
+    "slow-reset": "Load the simulator once, and have reset only restore its state.",
+    "blank-frames": "Check the camera, and that the frame is read after it is drawn.",
+    "frozen-frames": "Draw the present state in each call of render.",
+}
+REMEDIES = ERRORS | WARNINGS
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`seed` is that of the episode in which it showed, and of that episode's random actions."""
+
+    code: str
+    severity: str
+    evidence: str
+    seed: int
+    remedy: str
+
+
+@dataclass
+class Ledger:
+    """What came of each check: the first finding of its code, or why it could not be made."""
+
+    found: dict[str, Finding] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    def add(self, code: str, evidence: str, seed: int) -> None:
+        severity = "error" if code in ERRORS else "warning"
+        self.found.setdefault(code, Finding(code, severity, evidence, seed, REMEDIES[code]))
+        self.skipped.pop(code, None)
+
+    def skip(self, codes: Iterable[str], reason: str) -> None:
+        self.skipped |= {c: reason for c in codes if c not in self.found and c not in self.skipped}
+
+
+def require_waivable(waived: Mapping[str, str]) -> None:
+    for code in waived:
+        if code in ERRORS:
+            raise InputError(f'"{code}" is an error, and only warnings can be waived.')
+        if code not in WARNINGS:
+            raise InputError(f'There is no warning "{code}". {suggest(code, WARNINGS)}')
+
+
+def some(names: Iterable[str], most: int = 5) -> str:
+    names = list(names)
+    return "; ".join(names[:most]) + f"; and {len(names) - most:,} more" * (len(names) > most)

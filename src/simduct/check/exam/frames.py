@@ -1,0 +1,90 @@
+"""Checks of rendering."""
+
+import functools
+import math
+import re
+import time
+from collections.abc import Iterator
+from contextlib import closing
+
+from simduct.check.exam.contract import FlawError, digest
+from simduct.check.exam.subject import first_difference
+from simduct.check.exam.survey import RANDOM, Survey
+from simduct.check.exam.witness import Seen
+from simduct.draw.shapes import Pixels
+from simduct.engine.rendering import open_rendering
+from simduct.engine.workers.roster import Factory
+from simduct.view.episode import MOST_FRAMES
+
+CODES = ("render-effect", "blank-frames", "frozen-frames")
+
+_MODES = ("rgb_array", "ansi")
+_SECONDS, _ENOUGH = 3.0, 60  # And frames.
+_LACKING = re.compile(
+    r"pip install|ModuleNotFound|ImportError|Open ?GL|\b(EGL|GLX|GLFW|OSMesa|gladLoadGL|DISPLAY)"
+    r"|video device|No installed font",
+    re.IGNORECASE,
+)
+
+
+def check_frames(survey: Survey, factory: Factory, repeats: bool) -> dict[int, Pixels]:
+    """Returns some frames of the first episode, by step, if the environment draws itself."""
+    ledger, kept = survey.ledger, dict[int, Pixels]()
+    if not set(_MODES) & set(survey.facts.metadata.get("render_modes") or ()):
+        ledger.skip(CODES, 'it has no render mode "rgb_array" or "ansi"')
+        return kept
+    if not repeats:
+        ledger.skip(CODES[:1], "it does not repeat its episodes")
+    drawn: list[tuple[bytes, bool, bytes]] = []
+    trials, subject = [t for t in survey.of(RANDOM) if t.seeded], survey.subject
+    until = time.perf_counter() + _SECONDS * survey.effort
+
+    def rendered(steps: Iterator[Seen], every: int) -> Iterator[Seen]:
+        for step, seen in enumerate(steps):
+            wanted = bool(every) and step % every == 0
+            mark, blank, frame = subject.ask("draw", 1, wanted, slow=not drawn)
+            drawn.append(
+                (
+                    mark,
+                    blank,
+                    digest(seen.observation) if seen.observation is not None else seen.outcome,
+                )
+            )
+            kept.update({} if frame is None else {step: frame})
+            yield seen
+            if time.perf_counter() > until and len(drawn) > 3:
+                return
+
+    with survey.guarded("rendering", survey.seed, *CODES), closing(subject):
+        try:
+            if (
+                subject.open(1, functools.partial(open_rendering, factory, _MODES)).render_mode
+                not in _MODES
+            ):
+                ledger.skip(CODES, "its render_mode cannot be set")
+                return kept
+            for trial in trials:
+                own = trial is trials[0] and not survey.target.problem
+                steps = list(
+                    rendered(subject.repeat(trial, 1), math.ceil(len(trial) / MOST_FRAMES) * own)
+                )
+                if repeats and (found := first_difference(trial, iter(steps))):
+                    evidence = (
+                        f"With render() after each step, at {trial.moment(found[0])}, {found[1]}."
+                    )
+                    ledger.add("render-effect", evidence, trial.seed)
+                if len(drawn) >= _ENOUGH * survey.effort or time.perf_counter() > until:
+                    break
+        except FlawError as flaw:
+            if drawn or not _LACKING.search(cause := flaw.args[1]):
+                raise
+            line = next(each for each in reversed(cause.splitlines()) if _LACKING.search(each))
+            ledger.skip(CODES, f"it cannot render here: {line.strip()}")
+            return kept
+        marks, blanks, observations = zip(*drawn, strict=True)
+        if all(blanks):
+            ledger.add("blank-frames", f"All {len(drawn):,} frames are of one color.", survey.seed)
+        elif len(set(marks)) == 1 and len(set(observations)) > 1:
+            evidence = f"All {len(drawn):,} frames are the same, though the observation changes."
+            ledger.add("frozen-frames", evidence, survey.seed)
+    return kept

@@ -1,0 +1,224 @@
+"""The worker's side of a check: it holds the instances, and sees what only their process can."""
+
+import gc
+import numbers
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+import psutil
+
+from simduct.check.exam.contract import FlawError, digest, misfit, require_env, unpacked
+from simduct.engine.env import Env
+from simduct.engine.faults import last_incident
+from simduct.engine.workers.board import numbers_in
+from simduct.engine.workers.roster import Factory
+
+CLOCKS = ("sim_time", "simulated_time", "simulation_time", "time", "clock", "t")
+LARGEST_SENT = 4096  # Elements of an array.
+
+_PERIODS = ("period", "control_period", "control_dt", "dt", "tau")
+_REPEATS = ("frame_skip", "substeps", "n_substeps", "action_repeat", "decimation")
+_CODES = {"timeout": "hang", "diverged": "non-finite"}
+
+
+class Seen(NamedTuple):
+    """A reset or a step.
+
+    Attributes:
+        outcome: A digest of the observation, the reward and both flags.
+        observation: Without somebody's large arrays.
+        signals: A task's true values.
+        clock: The simulated time and its name, if it shows.
+        flaws: The evidence for each finding that does not stop the episode.
+    """
+
+    outcome: bytes
+    observation: Any
+    reward: float
+    terminated: bool
+    truncated: bool
+    terms: dict[str, float]
+    signals: dict[str, Any]
+    clock: tuple[float, str] | None
+    seconds: float
+    flaws: dict[str, str]
+
+
+class Facts(NamedTuple):
+    """`periods` are all that the environment may mean by its step."""
+
+    observation_space: gymnasium.Space[Any]
+    action_space: gymnasium.Space[Any]
+    metadata: dict[str, Any]
+    render_mode: str | None
+    horizon: int | None
+    periods: dict[str, float]
+    nondeterministic: bool
+
+
+class Witness(gymnasium.Env[Any, Any]):
+    """Workers host environments, so a request comes as an action or an option, and goes as info."""
+
+    def __init__(self, factory: Factory) -> None:
+        self.observation_space = self.action_space = gymnasium.spaces.Discrete(1)
+        self._envs: dict[int, Any] = {0: factory()}
+        self._returned: deque[tuple[str, Any, bytes]] = deque(maxlen=64)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
+        return 0, self._serve(*options["request"])
+
+    def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        return 0, 0.0, False, False, self._serve(*action)
+
+    def close(self) -> None:
+        for env in self._envs.values():
+            env.close()
+
+    def _serve(self, method: str, arguments: tuple[Any, ...]) -> dict[str, Any]:
+        try:
+            return {"answer": getattr(self, method)(*arguments)}
+        except FlawError as flaw:
+            return {"flaw": flaw.args}
+
+    def open(self, index: int, factory: Factory | None) -> Facts:
+        if factory:
+            if index in self._envs:
+                self._envs.pop(index).close()
+            self._envs[index] = factory()
+        require_env(env := self._envs[index])
+        spec, spaces = env.spec, (env.observation_space, env.action_space)
+        horizon = env.task.horizon if isinstance(env, Env) else spec and spec.max_episode_steps
+        chancy = bool(spec and spec.nondeterministic)
+        return Facts(*spaces, dict(env.metadata), env.render_mode, horizon, _periods(env), chancy)
+
+    def start(self, index: int, seed: int | None) -> Seen:
+        return self._look(self._envs[index], "reset", lambda env: env.reset(seed=seed))
+
+    def advance(self, index: int, action: Any) -> Seen:
+        return self._look(self._envs[index], "step", lambda env: env.step(action))
+
+    def draw(self, index: int, wanted: bool) -> tuple[bytes, bool, Any]:
+        """A digest of the frame, whether it is blank, and the frame itself if it is `wanted`."""
+        env = self._envs[index]
+        if env.render_mode == "ansi":
+            frame = env.render()
+            text = frame.getvalue() if hasattr(frame, "getvalue") else frame
+            if not isinstance(text, str):
+                raise FlawError("api", f'render returned {text!r:.80} in the mode "ansi".')
+            return digest(text), not text.strip(), None
+        frame = env.render()
+        if not (isinstance(frame, np.ndarray) and frame.dtype == np.uint8 and frame.ndim == 3):
+            found = f"{frame.dtype} {frame.shape}" if hasattr(frame, "dtype") else repr(frame)
+            raise FlawError("api", f"render returned {found:.80}, not uint8 (height, width, 3).")
+        blank = not frame.size or all(np.ptp(frame[..., k]) == 0 for k in range(frame.shape[2]))
+        return digest(frame), blank, frame if wanted else None
+
+    def exercise(self, index: int, seed: int, seconds: float) -> tuple[int, float]:
+        """Play at random for a while. Returns the steps, and the megabytes after a last reset."""
+        env, steps, until = self._envs[index], 0, time.perf_counter() + seconds
+        env.action_space.seed(seed)
+        actions = [env.action_space.sample() for _ in range(101)]
+        env.reset(seed=seed)
+        while time.perf_counter() < until:
+            _, _, terminated, truncated, info = env.step(actions[steps % len(actions)])
+            _require_sound(env, info)
+            steps += 1
+            if terminated or truncated:
+                env.reset()
+        env.reset()
+        gc.collect()
+        family = psutil.Process(), *psutil.Process().children(recursive=True)
+        return steps, sum(each.memory_info().rss for each in family) / 1e6
+
+    def _look(self, env: Any, method: str, call: Callable[[Any], Any]) -> Seen:
+        began = time.perf_counter()
+        returned = call(env)
+        seconds = time.perf_counter() - began
+        observation, reward, terminated, truncated, info = unpacked(method, returned)
+        _require_sound(env, info)
+        flaws = {"space": misfit("observation", env.observation_space, observation)}
+        changed = (name for name, array, was in self._returned if digest(array) != was)
+        flaws["aliasing"] = next(
+            (f"{name}, once returned, was changed later." for name in changed), None
+        )
+        self._returned.clear()
+        for name, array in (*numbers_in("observation", observation), *numbers_in("info", info)):
+            self._returned.extend([(name, array, digest(array))] if array.ndim else [])
+        signals = env.signals() if isinstance(env, Env) else {}
+        return Seen(
+            digest((observation, reward, terminated, truncated)),
+            observation if signals else _small(observation),
+            reward,
+            terminated,
+            truncated,
+            _terms(info),
+            signals,
+            _clock(env, info, signals),
+            seconds,
+            {code: evidence for code, evidence in flaws.items() if evidence},
+        )
+
+
+def _require_sound(env: Any, info: Mapping[str, Any]) -> None:
+    """Our own environments carry on after a fault, but here it is a finding."""
+    if "fault" in info and isinstance(env, Env) and (incident := last_incident(env)):
+        log = f"\nIts last output:\n{incident.log}" * bool(incident.log)
+        raise FlawError(_CODES.get(incident.kind, "crash"), f"{incident.cause}{log}")
+
+
+def _small(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _small(part) for key, part in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_small, value))
+    return None if isinstance(value, np.ndarray) and value.size > LARGEST_SENT else value
+
+
+def _terms(info: Mapping[str, Any]) -> dict[str, float]:
+    """Ours, or those that Gymnasium's MuJoCo environments report as "reward_ctrl" and so on."""
+    named = info.get("rewards")
+    if not isinstance(named, dict):
+        named = {key: each for key, each in info.items() if str(key).startswith("reward_")}
+    return {str(key): float(each) for key, each in named.items() if isinstance(each, numbers.Real)}
+
+
+def _clock(
+    env: Any, info: Mapping[str, Any], signals: Mapping[str, Any]
+) -> tuple[float, str] | None:
+    """A whole number under such a name counts steps, and is no clock."""
+    if isinstance(env, Env):
+        name = next((name for name in CLOCKS if name in env.model.interface.outputs), None)
+        return (float(signals[name]), name) if name and np.ndim(signals[name]) == 0 else None
+    inner = env.unwrapped
+    places = {
+        "info": info,
+        "self": vars(inner),
+        "data": {"time": getattr(vars(inner).get("data"), "time", None)},
+    }
+    for owner, values in places.items():
+        for name in CLOCKS:
+            if isinstance(values.get(name), float | np.floating):
+                return float(values[name]), f"{owner}.{name}"
+    return None
+
+
+def _periods(env: Any) -> dict[str, float]:
+    if isinstance(env, Env):
+        return {"the period": env.task.period}
+
+    def positive(names: tuple[str, ...]) -> dict[str, float]:
+        values = {name: getattr(env.unwrapped, name, None) for name in names}
+        return {
+            n: float(v) for n, v in values.items() if isinstance(v, numbers.Real) and float(v) > 0
+        }
+
+    periods = positive(_PERIODS)
+    return periods | {
+        f"{name} times {other}": period * count
+        for name, period in periods.items()
+        for other, count in positive(_REPEATS).items()
+    }

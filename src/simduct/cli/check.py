@@ -1,0 +1,99 @@
+"""`simduct check`."""
+
+import dataclasses
+import sys
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from simduct.check.exam.examine import STEP_TIMEOUT, Examination, examine
+from simduct.cli.options import Model, NoReport, Report, Target
+from simduct.cli.output import FAILED, Json, answering, table
+from simduct.cli.reporting import add_report, report_file
+from simduct.learn.targets import find_target
+from simduct.view.episode import episode_sections
+from simduct.view.report import Note, Part, Sections, settings_table
+
+
+def check(
+    target: Target,
+    model: Model = None,
+    seed: Annotated[int, typer.Option(help="That of the first episode.")] = 0,
+    effort: Annotated[
+        float, typer.Option(min=0.05, max=1000, help="Scales the episodes and time of each check.")
+    ] = 1.0,
+    waive: Annotated[
+        list[str] | None, typer.Option(metavar="CODE", help="A warning that is intended.")
+    ] = None,
+    step_timeout: Annotated[
+        float, typer.Option(help="Seconds after which a step counts as hung.")
+    ] = STEP_TIMEOUT,
+    report: Report = None,
+    no_report: NoReport = False,
+    as_json: Json = False,
+) -> None:
+    """Find what is wrong with an environment before training. An error gives exit status 1."""
+    with answering(as_json) as answer:
+        found = find_target(target, model)
+        waived = dict.fromkeys(waive or (), "by --waive")
+        result = examine(
+            found, seed, effort, step_timeout, waived, lambda s: print(s, file=sys.stderr)
+        )
+        returns = result.returns or {}
+        answer.data = {
+            "target": found.name,
+            "model": found.model,
+            "seed": seed,
+            "findings": [dataclasses.asdict(finding) for finding in result.findings],
+            "waived": [dataclasses.asdict(f) | {"reason": reason} for f, reason in result.waived],
+            "skipped": [{"code": code, "reason": why} for code, why in result.skipped.items()],
+            "passed": result.passed,
+            "step_seconds": result.step_seconds,
+            "reset_seconds": result.reset_seconds,
+            "random_return": returns.get("random"),
+            "scripted_return": returns.get("scripted"),
+        }
+        answer.shown = list(_story(result))
+        answer.status = FAILED if any(f.severity == "error" for f in result.findings) else 0
+
+        def sections() -> Sections:
+            settings = {"seed": seed, "effort": effort, "step_timeout": step_timeout}
+            return {
+                **(episode_sections(*result.episode) if result.episode else {}),
+                "Settings": [
+                    settings_table({"target": found.name, "model": found.model} | settings)
+                ],
+            }
+
+        if not no_report:
+            add_report(answer, report or report_file("check", target), "Check", target, sections)
+
+
+def _story(result: Examination) -> Iterator[Part]:
+    for each in result.findings:
+        parts = {"Evidence": each.evidence, "Seed": str(each.seed), "Remedy": each.remedy}
+        yield Note(each.severity, f"{each.severity.capitalize()}: {each.code}", parts)
+    if result.returns:
+        rows = ([p, "-" if mean is None else f"{mean:.2f}"] for p, mean in result.returns.items())
+        yield from (table({"Play": "left", "Mean return": "right"}, rows), "")
+    times = {"A step takes": result.step_seconds, "a reset": result.reset_seconds}
+    if told := [f"{what} {_duration(seconds)}" for what, seconds in times.items() if seconds]:
+        yield f"{', and '.join(told)}."
+    for finding, reason in result.waived:
+        yield f"Waived: {finding.code} ({reason})."
+    for reason in dict.fromkeys(result.skipped.values()):
+        codes = [code for code, why in result.skipped.items() if why == reason]
+        yield f"Skipped: {', '.join(codes)} ({reason})."
+    errors = sum(finding.severity == "error" for finding in result.findings)
+    counts = {
+        "Errors": errors,
+        "Warnings": len(result.findings) - errors,
+        "Passed": len(result.passed),
+    }
+    yield " ".join(f"{name}: {count}." for name, count in counts.items())
+
+
+def _duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    return f"{seconds * scale:.3g} {unit}"

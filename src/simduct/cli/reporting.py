@@ -1,0 +1,35 @@
+"""Ends a command with its HTML report."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from simduct.cli.output import Answer
+from simduct.core.errors import MissingExtraError
+from simduct.draw.stage import require_view
+from simduct.view.report import Sections, write_report
+
+REPORT = "report.html"
+
+
+def report_file(*names: str) -> Path:
+    """For a command that has no folder of its own."""
+    words = (re.sub(r"\W+", "-", Path(name).name.replace(".py", "")).strip("-") for name in names)
+    folder = os.environ.get("SIMDUCT_REPORT_DIR") or "simduct-reports"
+    return Path(folder, f"{'-'.join(words)[:60]}.html")
+
+
+def add_report(
+    answer: Answer, file: Path, title: str, subject: str, sections: Callable[[], Sections]
+) -> None:
+    """It opens with what the command prints. If it cannot be written, the answer still stands."""
+    try:
+        require_view("A report")
+        write_report(file, title, subject, {"Result": answer.shown, **sections()})
+    except (MissingExtraError, OSError) as error:
+        answer.data["report"] = None
+        answer.shown.append(f"There is no report. {error}")
+    else:
+        answer.data["report"] = str(file)
+        answer.shown.append(f"The report is {file}")

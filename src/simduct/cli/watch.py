@@ -1,0 +1,111 @@
+"""`simduct watch`."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from simduct.check.replay import incident_shots
+from simduct.cli.options import TARGET, Model, Overwrite, Seed, StepTimeout, Workers
+from simduct.cli.output import Json, answering
+from simduct.core.errors import InputError, require_count, suggest
+from simduct.core.files import prepare_folder
+from simduct.draw.stage import require_view
+from simduct.engine.incidents import load_incident
+from simduct.learn.players import IDLE, choose_player, default_player
+from simduct.learn.seeds import evaluation_seed
+from simduct.learn.targets import target_or_run
+from simduct.learn.watching import open_watched, value_map
+from simduct.view.keyboard import Driver
+from simduct.view.shots import Feed, played
+
+MOST_TILES = 64
+
+_PANELS = ("signals", "rewards", "value")
+_LONGEST_FILM = 10_000  # Steps, unless more are asked for.
+
+
+def watch(
+    target: Annotated[str, typer.Argument(help=f"A run's folder, an incident, or: {TARGET}")],
+    policy: Annotated[
+        str | None, typer.Option(help='A run, "scripted", "random", or "idle" to drive alone.')
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="A .gif or .mp4, in place of a window.")] = None,
+    every: Annotated[int, typer.Option(min=1, help="Show only every n-th step.")] = 1,
+    episodes: Annotated[
+        int | None, typer.Option(min=1, help="Stop after so many; for a file, by default 1.")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="Stop after so many steps.")] = None,
+    fps: Annotated[float | None, typer.Option(min=0.25, max=1000, help="Frames a second.")] = None,
+    tiles: Annotated[int, typer.Option(help="Instances side by side.")] = 1,
+    panels: Annotated[
+        str | None, typer.Option(help='Some of "signals,rewards,value", or "none".')
+    ] = None,
+    axes: Annotated[str, typer.Option(metavar="X,Y", help="Those of the value map.")] = "",
+    seed: Seed = 0,
+    model: Model = None,
+    source: Annotated[
+        str | None, typer.Option("--target", help="For an incident, in place of its own.")
+    ] = None,
+    overwrite: Overwrite = False,
+    workers: Workers = None,
+    step_timeout: StepTimeout = None,
+    as_json: Json = False,
+) -> None:
+    """Watch a task, a policy or an incident: in a window, or as a film."""
+    with answering(as_json) as answer, ExitStack() as stack:
+        require_view("Watching")
+        from simduct.view import player, video
+        from simduct.view.screen import Screen
+
+        require_count("--tiles", tiles, MOST_TILES)
+        shown = _PANELS if panels is None else [] if panels == "none" else _listed(panels)
+        for panel in set(shown) - set(_PANELS):
+            raise InputError(f'There is no panel "{panel}". {suggest(panel, _PANELS)}')
+        if out:
+            video.require_writable(out)
+            prepare_folder(out, "film of that name", overwrite=overwrite)
+
+        values = driver = None
+        take: Callable[[int], Feed]
+        if target.lower().endswith(".json"):
+            if policy or tiles > 1 or axes:
+                raise InputError("An incident plays its own actions, on one tile.")
+            stage, shots = incident_shots(load_incident(Path(target)), source, model)
+            terms, take = list(shots[-1].terms), lambda _: ([shot] for shot in shots)
+        else:
+            if source:
+                raise InputError("--target goes with an incident.")
+            found, run = target_or_run(target, model, workers=workers, step_timeout=step_timeout)
+            envs, stage = open_watched(found, tiles)
+            stack.enter_context(closing(envs))
+            first, name = evaluation_seed(seed), policy or str(run or default_player(found))
+            play = choose_player(found, name, envs, first)
+            try:
+                values = value_map(found, play, _listed(axes)) if "value" in shown else None
+            except InputError:
+                if panels or axes:
+                    raise
+            driver = Driver(play, envs.single_action_space, alone=name == IDLE and not out)
+            terms = list(found.task.rewards) if found.problem else []  # type: ignore[arg-type]
+            if out and not steps:
+                episodes, steps = episodes or 1, None if stage.horizon else _LONGEST_FILM
+
+            def take(resets: int) -> Feed:
+                assert driver
+                feed = played(envs, driver, first + resets * tiles, every if out else 1)
+                return player.limited(feed, episodes, steps)
+
+        screen, fps = Screen(stage, terms, tiles, shown, values), fps or stage.fps
+        if out:
+            frames = video.write_video(out, player.frames_of(screen, take(0), every), fps)
+            answer.data = {"out": str(out), "frames": frames, "fps": fps}
+            answer.shown = [f"Wrote {frames:,} frames to {out}"]
+        else:
+            answer.data = {"steps": player.show(screen, take, fps, every, driver)}
+
+
+def _listed(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]

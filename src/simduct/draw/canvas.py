@@ -1,0 +1,201 @@
+"""Draws shapes into an array of pixels, with pygame."""
+
+import cmath
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pygame
+
+from simduct.core.errors import InputError, suggest
+from simduct.draw import shapes
+from simduct.draw.fonts import lettering
+from simduct.draw.shapes import Color, Pixels, Shape, place
+
+Span = tuple[float, float]
+Spot = tuple[float, float]
+
+_FAR = 20_000.0  # Pixels. pygame takes time in proportion, even for what is out of view.
+_CLOSEST_GRID = 3  # Pixels.
+_ANCHORS = {"left": "midleft", "center": "center", "right": "midright"}
+
+
+def blank(size: tuple[int, int], color: Color) -> Pixels:
+    """Over (row from the top, column, RGB)."""
+    pixels = np.empty((size[1], size[0], 3), np.uint8)
+    surface_of(pixels).fill(parse_color(color))
+    return pixels
+
+
+def surface_of(pixels: Pixels) -> pygame.Surface:
+    """One that shares the array's memory: reading a surface out would cost more than drawing."""
+    return pygame.image.frombuffer(pixels.data, (pixels.shape[1], pixels.shape[0]), "RGB")
+
+
+def resized(pixels: Pixels, size: tuple[int, int]) -> Pixels:
+    result = np.empty((size[1], size[0], 3), np.uint8)
+    pygame.transform.smoothscale(surface_of(np.ascontiguousarray(pixels)), size, surface_of(result))
+    return result
+
+
+def parse_color(color: Color) -> pygame.Color:
+    return _parsed(color if isinstance(color, str) else tuple(np.ravel(color).tolist()))
+
+
+@functools.lru_cache(1024)
+def _parsed(color: Color) -> pygame.Color:
+    try:
+        if isinstance(color, str) or not 0 < max(color) <= 1 or {*map(type, color)} == {int}:
+            return pygame.Color(color)
+    except (ValueError, TypeError):
+        pass
+    known = suggest(color, pygame.color.THECOLORS) if isinstance(color, str) else ""
+    raise InputError(
+        f'{color!r} is no color. Write a name, "#rrggbb", or three numbers from 0 to 255. '
+        + known * known.startswith("Did")
+    )
+
+
+class Canvas:
+    """Shows at least the world's `x` by `y`, by default in pixels. `zoom` scales all widths.
+
+    A shape with a number that is not finite is left out, so that a fault can still be watched.
+    """
+
+    def __init__(
+        self, pixels: Pixels, x: Span | None = None, y: Span | None = None, zoom: float = 1.0
+    ) -> None:
+        self.pixels = pixels
+        self._surface, self._zoom = surface_of(pixels), zoom
+        width, height = self._surface.size
+        x, y = x or (0, width), y or (0, height)
+        self._scale = min(width / (x[1] - x[0]), height / (y[1] - y[0]))
+        # pygame gives a pixel's middle whole coordinates.
+        self._left = (width - 1 - self._scale * (x[0] + x[1])) / 2
+        self._top = (height - 1 + self._scale * (y[0] + y[1])) / 2
+
+    def spot(self, point: complex) -> Spot:
+        """Its column and row."""
+        x, y = self._left + self._scale * point.real, self._top - self._scale * point.imag
+        return min(max(x, -_FAR), _FAR), min(max(y, -_FAR), _FAR)
+
+    def draw(self, drawn: Iterable[Shape]) -> None:
+        for shape in drawn:
+            try:
+                if isinstance(shape, shapes.HeatMap):
+                    self._heat_map(shape)
+                elif (color := parse_color(shape.color)).a == 255:
+                    self._opaque(self._surface, shape, color)
+                else:
+                    sheet = self._surface.copy()
+                    self._opaque(sheet, shape, pygame.Color(*color.rgb))
+                    sheet.set_alpha(color.a)
+                    self._surface.blit(sheet)
+            except InputError:
+                raise
+            except (TypeError, ValueError, LookupError) as error:
+                raise InputError(f"{shape!r:.200} cannot be drawn: {error!r}.") from None
+
+    def _opaque(self, surface: pygame.Surface, shape: Shape, color: pygame.Color) -> None:
+        match shape:
+            case shapes.Circle():
+                radius = abs(shape.radius) * self._scale
+                if radius < _FAR and (spots := self._spots([shape.center])):
+                    width = self._width(shape.outline) if shape.outline else 0
+                    pygame.draw.aacircle(surface, color, _whole(spots[0]), round(radius), width)
+            case shapes.Box():
+                half, turn = place(shape.size) / 2, cmath.exp(1j * shape.angle)
+                corners = half, -half.conjugate(), -half, half.conjugate()
+                points = [place(shape.center) + turn * corner for corner in corners]
+                self._polygon(surface, color, self._spots(points), shape.outline)
+            case shapes.Polygon():
+                self._polygon(surface, color, self._spots(shape.points), shape.outline)
+            case shapes.Line():
+                self._line(surface, color, self._spots(shape.points), shape.width)
+            case shapes.Arrow():
+                self._arrow(surface, color, shape)
+            case shapes.Grid():
+                self._grid(surface, color, shape.spacing * self._scale)
+            case shapes.Text():
+                if spots := self._spots([shape.position]):
+                    text = lettering(str(shape.text), self._width(shape.size), tuple(color))
+                    surface.blit(text, text.get_rect(**{_ANCHORS[shape.align]: _whole(spots[0])}))
+
+    def _spots(self, points: Iterable[shapes.Point]) -> list[Spot]:
+        places = [place(point) for point in points]
+        return [self.spot(each) for each in places] if all(map(cmath.isfinite, places)) else []
+
+    def _width(self, pixels: float) -> int:
+        return max(1, round(min(pixels * self._zoom, 1000)))
+
+    def _polygon(
+        self, surface: pygame.Surface, color: pygame.Color, spots: list[Spot], outline: float
+    ) -> None:
+        if outline or len(spots) < 3:
+            self._line(surface, color, spots + spots[:1], outline)
+            return
+        corners = [_whole(spot) for spot in spots]
+        pygame.draw.polygon(surface, color, corners)
+        pygame.draw.aalines(surface, color, True, corners)
+
+    def _line(
+        self, surface: pygame.Surface, color: pygame.Color, spots: Sequence[Spot], pixels: float
+    ) -> None:
+        width = self._width(pixels)
+        if len(spots) > 1 and width == 1:
+            pygame.draw.aalines(surface, color, False, spots)
+        elif spots:
+            for start, end in itertools.pairwise(spots):
+                pygame.draw.aaline(surface, color, start, end, width)
+            for spot in spots if width > 3 else ():
+                pygame.draw.aacircle(surface, color, _whole(spot), (width - 1) // 2)
+
+    def _arrow(self, surface: pygame.Surface, color: pygame.Color, arrow: shapes.Arrow) -> None:
+        start, end = place(arrow.start), place(arrow.end)
+        if (length := abs(end - start) * self._scale) >= 1:
+            back = (start - end) * min((2.5 * arrow.width + 5) * self._zoom / length, 1)
+            self._line(surface, color, self._spots([start, end + 0.9 * back]), arrow.width)
+            head = end, end + back * (1 + 0.45j), end + back * (1 - 0.45j)
+            self._polygon(surface, color, self._spots(head), 0)
+
+    def _grid(self, surface: pygame.Surface, color: pygame.Color, apart: float) -> None:
+        if _CLOSEST_GRID <= apart < math.inf:
+            width, height = surface.size
+            for column in np.arange(self._left % apart, width, apart).round().tolist():
+                surface.fill(color, (column, 0, 1, height))
+            for row in np.arange(self._top % apart, height, apart).round().tolist():
+                surface.fill(color, (0, row, width, 1))
+
+    def _heat_map(self, heat: shapes.HeatMap) -> None:
+        import matplotlib
+
+        if heat.colormap not in matplotlib.colormaps:
+            known = suggest(heat.colormap, matplotlib.colormaps)
+            raise InputError(f'There is no colormap "{heat.colormap}". {known}')
+        values = np.ma.masked_invalid(np.asarray(heat.values, np.float64))
+        if values.ndim != 2:
+            raise InputError(f"A HeatMap takes rows and columns, not the shape {values.shape}.")
+        if not values.count():
+            return
+        low, high = heat.limits or (values.min(), values.max())
+        colors = matplotlib.colormaps[heat.colormap]((values - low) / (high - low or 1), bytes=True)
+        height, width = self.pixels.shape[:2]
+        rows, row_cells = _cells((self._top - np.arange(height)) / self._scale, heat.y, len(values))
+        across = (np.arange(width) - self._left) / self._scale
+        columns, column_cells = _cells(across, heat.x, values.shape[1])
+        patch = colors[row_cells][:, column_cells]
+        np.copyto(self.pixels[rows, columns], patch[..., :3], where=patch[..., 3:] > 0)
+
+
+def _cells(places: np.ndarray, span: Span, count: int) -> tuple[slice, np.ndarray]:
+    """The pixels that lie within `span`, and the cell of each."""
+    shares = (places - span[0]) / (span[1] - span[0])
+    inside = np.flatnonzero((shares >= 0) & (shares < 1))
+    first = inside[0] if len(inside) else 0
+    return slice(first, first + len(inside)), (shares[inside] * count).astype(np.intp)
+
+
+def _whole(spot: Spot) -> tuple[int, int]:
+    return round(spot[0]), round(spot[1])

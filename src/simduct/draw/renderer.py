@@ -1,0 +1,76 @@
+"""Gymnasium's render modes, for pictures."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from simduct.draw.shapes import Pixels
+from simduct.draw.stage import Picture, Stage, require_mode
+
+if TYPE_CHECKING:
+    from simduct.draw.window import Window
+
+MOST_IN_WINDOW = 16
+
+_WIDEST = 1.5  # Of one picture's width, for all tiles together.
+
+
+class Renderer:
+    """Holds a picture for each instance, made when it is first needed."""
+
+    def __init__(self, stage: Stage, mode: str, count: int) -> None:
+        require_mode(mode)
+        self.mode = mode
+        self.count = min(count, MOST_IN_WINDOW) if mode == "human" else count
+        self._stage = stage
+        self._pictures: list[Picture] = []
+        self._window: Window | None = None
+        self._dismissed = False
+
+    @property
+    def pictures(self) -> list[Picture]:
+        if not self._pictures:
+            zoom = tile_zoom(self.count) if self.mode == "human" else 1.0
+            self._pictures = [self._stage.picture(zoom) for _ in range(self.count)]
+        return self._pictures
+
+    def frames(self) -> list[Any]:
+        """What `render` gives for each instance."""
+        if self.mode != "human":
+            return [each.text() if self.mode == "ansi" else each.pixels() for each in self.pictures]
+        if not self._dismissed:
+            frame = tiled([picture.pixels() for picture in self.pictures])
+            from simduct.draw.window import CLOSE, Window
+
+            self._window = self._window or Window('Use render_mode="rgb_array" or "ansi".')
+            self._window.show(frame, "simduct", self._stage.fps)
+            if CLOSE in self._window.presses():
+                self._dismissed = True
+                self.close()
+        return [None] * self.count
+
+    def close(self) -> None:
+        if self._window:
+            self._window.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Renderer, (self._stage, self.mode, self.count)
+
+
+def tile_zoom(count: int) -> float:
+    return min(1.0, _WIDEST / math.ceil(math.sqrt(count)))
+
+
+def tiled(frames: Sequence[Pixels]) -> Pixels:
+    """Frames of one size, row by row in a square."""
+    if len(frames) == 1:
+        return frames[0]
+    columns, (height, width) = math.ceil(math.sqrt(len(frames))), frames[0].shape[:2]
+    rows = math.ceil(len(frames) / columns)
+    sheet = np.full((rows * (height + 1) - 1, columns * (width + 1) - 1, 3), 210, np.uint8)
+    for number, frame in enumerate(frames):
+        top, left = number // columns * (height + 1), number % columns * (width + 1)
+        sheet[top : top + height, left : left + width] = frame
+    return sheet

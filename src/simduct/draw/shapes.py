@@ -1,0 +1,138 @@
+"""What a scene is made of. Shapes are only descriptions, so making them needs no pygame."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Point: TypeAlias = Any
+"""An (x, y) pair, or a complex number."""
+
+Color: TypeAlias = str | tuple[int, ...]
+"""A name such as "tomato", "#rrggbb" or "#rrggbbaa", or those parts from 0 to 255."""
+
+Layer: TypeAlias = Literal["background", "entity", "overlay"]
+Pixels: TypeAlias = NDArray[np.uint8]
+
+LAYERS = ("background", "entity", "overlay")
+
+
+@dataclass(frozen=True)
+class Circle:
+    """Filled, unless it has an `outline` of some width."""
+
+    center: Point
+    radius: float
+    color: Color = "steelblue"
+    _: KW_ONLY
+    outline: float = 0
+    layer: Layer = "entity"
+
+
+@dataclass(frozen=True)
+class Box:
+    """A rectangle of `size` (width, height), turned anticlockwise by `angle` in radians."""
+
+    center: Point
+    size: Point
+    color: Color = "steelblue"
+    _: KW_ONLY
+    angle: float = 0.0
+    outline: float = 0
+    layer: Layer = "entity"
+
+
+@dataclass(frozen=True)
+class Polygon:
+    points: Any
+    color: Color = "steelblue"
+    _: KW_ONLY
+    outline: float = 0
+    layer: Layer = "entity"
+
+
+@dataclass(frozen=True)
+class Line:
+    """Through two or more points, with round ends."""
+
+    points: Any
+    color: Color = "gray25"
+    _: KW_ONLY
+    width: float = 2
+    layer: Layer = "entity"
+
+
+@dataclass(frozen=True)
+class Arrow:
+    start: Point
+    end: Point
+    color: Color = "tomato"
+    _: KW_ONLY
+    width: float = 3
+    layer: Layer = "entity"
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Lines at each multiple of `spacing`, over the whole view."""
+
+    spacing: float
+    color: Color = "gray93"
+    _: KW_ONLY
+    layer: Layer = "background"
+
+
+@dataclass(frozen=True)
+class Trail:
+    """Where `point` has been in the episode's last `length` steps, up to 1,000.
+
+    Trails are told apart by their order in the scene.
+    """
+
+    point: Point
+    color: Color = "lightsteelblue"
+    _: KW_ONLY
+    length: int = 100
+    width: float = 2
+    layer: Layer = "background"
+
+
+@dataclass(frozen=True)
+class Text:
+    """One line of `size` pixels, whose middle, left or right end is at `position`."""
+
+    position: Point
+    text: object
+    color: Color = "gray25"
+    _: KW_ONLY
+    size: float = 14
+    align: Literal["left", "center", "right"] = "center"
+    layer: Layer = "overlay"
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    """`values[row, column]` over the rectangle `x` by `y`, with row 0 at the bottom.
+
+    `limits` are the values at either end of Matplotlib's `colormap`; by default the least and the
+    greatest. A NaN is left clear.
+    """
+
+    values: Any
+    _: KW_ONLY
+    x: tuple[float, float]
+    y: tuple[float, float]
+    limits: tuple[float, float] | None = None
+    colormap: str = "viridis"
+    layer: Layer = "background"
+
+
+Shape: TypeAlias = Circle | Box | Polygon | Line | Arrow | Grid | Trail | Text | HeatMap
+
+
+def place(point: Point) -> complex:
+    if isinstance(point, complex):
+        return point
+    x, y = point
+    return complex(x, y)

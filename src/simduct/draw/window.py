@@ -1,0 +1,60 @@
+"""A window on the screen, and the keys that are pressed in it."""
+
+import contextlib
+import os
+
+import pygame
+
+from simduct.core.errors import InputError
+from simduct.draw.canvas import surface_of
+from simduct.draw.shapes import Pixels
+
+CLOSE = "close"
+
+
+class Window:
+    """It opens with the first frame.
+
+    Attributes:
+        held: The names of the keys that are down.
+    """
+
+    def __init__(self, remedy: str) -> None:
+        self.held: set[str] = set()
+        self._window: pygame.Window | None = None
+        self._clock = pygame.time.Clock()
+        os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # Or SIGTERM would only be an event.
+        with contextlib.suppress(pygame.error):
+            pygame.display.init()
+        # Without a display, SDL silently takes a driver that shows nothing.
+        unseen = {"offscreen", "dummy"} - {os.environ.get("SDL_VIDEODRIVER")}
+        if not pygame.display.get_init() or pygame.display.get_driver() in unseen:
+            raise InputError(f"There is no display to open a window on. {remedy}")
+
+    def show(self, pixels: Pixels, title: str, fps: float) -> None:
+        """Then wait until the next frame is due."""
+        frame = surface_of(pixels)
+        if self._window is None:
+            self._window = pygame.Window(title, frame.size)
+        self._window.title = title
+        self._window.get_surface().blit(frame)
+        self._window.flip()
+        self._clock.tick(fps)
+
+    def presses(self) -> list[str]:
+        """The keys that went down since the last call, and `CLOSE` for the window's button."""
+        pressed = []
+        for event in pygame.event.get():
+            if event.type in (pygame.QUIT, pygame.WINDOWCLOSE):
+                pressed.append(CLOSE)
+            elif event.type == pygame.KEYDOWN:
+                pressed.append(pygame.key.name(event.key))
+                self.held.add(pressed[-1])
+            elif event.type == pygame.KEYUP:
+                self.held.discard(pygame.key.name(event.key))
+        return pressed
+
+    def close(self) -> None:
+        if self._window is not None and pygame.display.get_init():
+            self._window.destroy()
+        self._window = None

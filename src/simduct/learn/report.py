@@ -1,0 +1,68 @@
+"""What the report of a training run shows."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simduct.core.errors import SimductError
+from simduct.engine.incidents import load_incident
+from simduct.learn.runs import INCIDENTS
+from simduct.learn.seeds import evaluation_seed
+from simduct.learn.targets import Target
+from simduct.learn.watching import record_episode
+from simduct.view.charts import Chart
+from simduct.view.episode import episode_sections
+from simduct.view.report import Part, Sections, Table, settings_table
+
+_SETTINGS = ("target", "model", "algorithm", "from", "seed", "device", "settings", "supervision")
+_MOST_INCIDENTS = 20
+
+
+def run_sections(target: Target, folder: Path, record: Mapping[str, Any]) -> Sections:
+    try:
+        episode = record_episode(target, str(folder.resolve()), evaluation_seed(record["seed"]))
+        shown: Sections = episode_sections("An episode of the learned policy", *episode)
+    except SimductError as error:
+        shown = {"An episode of the learned policy": [f"It could not be played: {error}"]}
+    settings = {name: record[name] for name in (*_SETTINGS, "versions")}
+    return {
+        "Learning": _learning(record),
+        **shown,
+        "Faults": fault_parts(record["faults"], folder / INCIDENTS),
+        "Settings": [settings_table(settings)],
+    }
+
+
+def fault_parts(count: int, folder: Path) -> Iterator[Part]:
+    if not count:
+        yield "There were none."
+        return
+    files = sorted(folder.glob("*.json"))
+    kinds = Counter(file.name.split("-")[2] for file in files if file.name.count("-") == 3)
+    kept = ", ".join(f"{number} {kind}" for kind, number in kinds.items())
+    yield f"There were {count:,}. Incidents in {folder}: {kept or 'none'}."
+    rows = []
+    for file in files[-_MOST_INCIDENTS:]:
+        try:
+            incident = load_incident(file)
+        except SimductError:
+            continue
+        lines = incident.cause.splitlines() or [""]
+        cause = lines[-1] if lines[0].startswith("Traceback") else lines[0]
+        rows.append([incident.kind, incident.moment, cause[:200], file.name])
+    yield Table(dict.fromkeys(["Kind", "At", "Cause", "File"], "left"), rows)
+
+
+def _learning(record: Mapping[str, Any]) -> Iterator[Part]:
+    if not record["curve"]:
+        yield "No episode ended during training."
+        return
+    steps, returns = np.transpose(record["curve"])
+    rivals = {
+        name: record["scores"].get(name, {}).get("mean_return") for name in ("scripted", "random")
+    }
+    levels = {name: level for name, level in rivals.items() if level is not None}
+    yield Chart("steps", "return", {"training, with noise": (steps, returns)}, levels=levels)

@@ -1,0 +1,84 @@
+"""Sets a target up to be looked at."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from contextlib import closing
+
+import numpy as np
+from gymnasium import spaces
+
+from simduct.core.errors import InputError, quietly
+from simduct.core.problem import Problem
+from simduct.draw.stage import Stage
+from simduct.engine.episodes import Play
+from simduct.engine.incidents import Folder
+from simduct.engine.rendering import open_rendering
+from simduct.engine.supervised import SupervisedEnv
+from simduct.engine.vector import VectorEnv
+from simduct.engine.workers.board import name_of
+from simduct.learn.players import choose_player
+from simduct.learn.policy import Policy, state_values
+from simduct.learn.targets import Target
+from simduct.view.episode import LONGEST_EPISODE, MOST_FRAMES
+from simduct.view.shots import Shot, first_episode, foreign_stage, played
+from simduct.view.values import Axis, ValueMap
+
+_USUAL = 3.0  # Deviations of what training saw, where an observation has no limit.
+
+
+def open_watched(
+    target: Target, count: int, incidents: Folder = True, *, drawn: bool = True
+) -> tuple[VectorEnv | SupervisedEnv, Stage]:
+    """Somebody's environment draws itself if it can, and `drawn`."""
+    if isinstance(target.source, Problem):
+        return target.make_task(count, incidents, details=True), Stage.of(target.task)
+    if drawn:
+        target = dataclasses.replace(
+            target, source=functools.partial(open_rendering, target.source)
+        )
+    envs = target.make(count, incidents)
+    each = envs.single_observation_space, envs.single_action_space
+    return envs, foreign_stage(*each, envs.metadata, target.horizon(envs))
+
+
+def record_episode(
+    target: Target, player: str, seed: int, *, drawn: bool = True
+) -> tuple[Stage, list[Shot]]:
+    """For a report. An environment that fails to draw itself gets an oscilloscope."""
+    try:
+        envs, stage = open_watched(target, 1, False, drawn=drawn)
+        with closing(envs), quietly():
+            longest = min(stage.horizon or LONGEST_EPISODE // 2, LONGEST_EPISODE)
+            policy, every = choose_player(target, player, envs, seed), longest / (2 * MOST_FRAMES)
+            return stage, first_episode(played(envs, policy, seed, math.ceil(every)), longest)
+    except Exception:  # render() raises whatever its graphics library does.
+        if target.problem or not drawn:
+            raise
+    return record_episode(target, player, seed, drawn=False)
+
+
+def value_map(target: Target, policy: Play, names: Sequence[str]) -> ValueMap:
+    if not isinstance(policy, Policy):
+        raise InputError("A value map needs a trained policy. Add --policy RUN.")
+    space = policy.observation_space
+    if not isinstance(space, spaces.Box) or space.low.size < 2:
+        raise InputError(f"A value map needs a Box of two or more observations, not {space}.")
+    mean, deviation = (policy.weights[f"normaliser.{part}"] for part in ("mean", "deviation"))
+    low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
+    wide = high - low > 1000 * deviation
+    low = np.where(wide, np.maximum(mean - _USUAL * deviation, low), low)
+    high = np.where(wide, np.minimum(mean + _USUAL * deviation, high), high)
+    described = [(name_of("observation", at), "", 0.0, 1.0) for at in np.ndindex(space.shape)]
+    if target.problem:
+        described = [
+            (name_of(name, at), signal.unit or "", middle, half)
+            for name, signal in target.task.observations.items()
+            for at, middle, half in zip(np.ndindex(signal.shape), *signal.scaling, strict=True)
+        ]
+    axes = [
+        Axis(name, unit, (a, b), (middle + half * a, middle + half * b))
+        for (name, unit, middle, half), a, b in zip(described, low, high, strict=True)
+    ]
+    return ValueMap(functools.partial(state_values, policy), axes, names)

@@ -1,0 +1,133 @@
+"""What the player and the reports are fed: a stream of moments of each instance."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import iterate
+
+from simduct.core.signal import Signal
+from simduct.core.task import by_name
+from simduct.core.values import TIME
+from simduct.draw.shapes import Pixels
+from simduct.draw.stage import Stage
+from simduct.engine.elements import bounds, elements, leaves
+from simduct.engine.episodes import Episode, Play, Remembers
+from simduct.engine.faults import faulted
+from simduct.engine.supervised import SupervisedEnv
+from simduct.engine.vector import VectorEnv
+from simduct.engine.workers.board import name_of
+
+LARGEST_TRACED = 64  # Elements of one array.
+REWARD = "reward"
+
+
+@dataclass(frozen=True)
+class Shot:
+    """One instance after a step, or at its start if `step` is 0.
+
+    Attributes:
+        terms: The step's reward, by its parts.
+        ending: "terminated", "truncated", or the kind of a fault.
+        frame: What somebody's environment drew of itself, if it was asked to.
+    """
+
+    step: int
+    signals: Mapping[str, Any]
+    terms: Mapping[str, float] = field(default_factory=dict)
+    ending: str = ""
+    observation: Any = None
+    frame: Pixels | None = None
+
+
+Feed = Iterator[Sequence[Shot]]
+
+
+def foreign_stage(
+    observations: spaces.Space[Any],
+    actions: spaces.Space[Any],
+    metadata: Mapping[str, Any],
+    horizon: int | None,
+) -> Stage:
+    """Each number of the spaces is a signal."""
+    signals = {}
+    for root, space in (("observation", observations), ("action", actions)):
+        limits = bounds(root, space, LARGEST_TRACED)
+        for name, leaf in leaves(root, space):
+            if leaf.shape is not None and math.prod(leaf.shape) <= LARGEST_TRACED:
+                for element in (name_of(name, place) for place in np.ndindex(leaf.shape)):
+                    low, high = limits.get(element, (0, 0))
+                    signals[element] = Signal(None, low, high) if low < high else Signal()
+    return Stage(None, signals, None, horizon, metadata.get("render_fps") or 30)
+
+
+def foreign_signals(observation: Any, action: Any) -> dict[str, float]:
+    return elements({"observation": observation, "action": action}, LARGEST_TRACED)
+
+
+def played(envs: VectorEnv | SupervisedEnv, policy: Play, seed: int, every: int = 1) -> Feed:
+    """Without end. Somebody's environment draws itself `every` so many steps, and at its ends."""
+    observations, _ = envs.reset(seed=seed)
+    count, infos, actions = envs.num_envs, dict[str, Any](), None
+    steps, rewards = np.zeros(count, np.intp), np.zeros(count)
+    terminated = ended = np.zeros(count, np.bool_)
+    names = by_name("rewards", envs.task.rewards) if isinstance(envs, VectorEnv) else {}
+    for tick in itertools.count():
+        seen = list(iterate(envs.observation_space, observations))
+        frames: Sequence[Any] = [None] * count
+        if isinstance(envs, VectorEnv):
+            now = envs.signals() | {TIME: steps * envs.task.period}
+            signals = [{name: each[k] for name, each in now.items()} for k in range(count)]
+        else:
+            taken = list(iterate(envs.action_space, actions)) if tick else [None] * count
+            signals = [
+                foreign_signals(seen[k], taken[k] if steps[k] else None) for k in range(count)
+            ]
+            if envs.render_mode == "rgb_array" and (tick % every == 0 or ended.any()):
+                frames = envs.render()
+        parts = {name: infos["rewards"][name] for name in names if "rewards" in infos}
+        endings = np.where(terminated, "terminated", np.where(ended, "truncated", ""))
+        endings = np.where(faulted(infos), infos.get("fault", ""), endings)
+        yield [
+            Shot(
+                int(steps[k]),
+                signals[k],
+                {n: float(each[k]) for n, each in (parts or {REWARD: rewards}).items() if steps[k]},
+                str(endings[k]),
+                seen[k],
+                frames[k],
+            )
+            for k in range(count)
+        ]
+        if isinstance(policy, Remembers):
+            policy.forget(steps == 0)
+        observations, rewards, terminated, truncated, infos = envs.step(
+            actions := policy(observations)
+        )
+        steps, ended = np.where(ended, 0, steps + 1), terminated | truncated
+
+
+def first_episode(feed: Feed, longest: int) -> list[Shot]:
+    """That of the first instance."""
+    shots = []
+    for shot, *_ in itertools.islice(feed, longest + 1):
+        shots.append(shot)
+        if shot.ending:
+            break
+    return shots
+
+
+def shots_of(episode: Episode, period: float) -> list[Shot]:
+    return [
+        Shot(
+            step,
+            {name: each[step] for name, each in episode.signals.items()} | {TIME: step * period},
+            {name: float(each[step - 1]) for name, each in episode.terms.items() if step},
+            episode.ending if step == len(episode) else "",
+        )
+        for step in range(len(episode) + 1)
+    ]

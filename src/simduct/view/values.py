@@ -1,0 +1,73 @@
+"""A policy's value over two of its observations, with the others held as they are now."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from simduct.core.errors import InputError, suggest
+from simduct.core.values import Floats
+from simduct.draw.shapes import Circle, HeatMap, Shape, Text
+
+_CELLS = 40
+_MOST_TRIED = 64  # Observations, of which two are chosen.
+_LEFT, _RIGHT, _FOOT, _HEAD = 54, 10, 20, 22  # Margins, in pixels.
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One element of the observation: its range as the policy sees it, and in its unit."""
+
+    name: str
+    unit: str
+    seen: tuple[float, float]
+    physical: tuple[float, float]
+
+
+class ValueMap:
+    """`value` takes rows of observations. By default `names` are the two that move it most."""
+
+    def __init__(
+        self, value: Callable[[Floats], Floats], axes: Sequence[Axis], names: Sequence[str]
+    ) -> None:
+        known = [axis.name for axis in axes]
+        for name in names:
+            if name not in known:
+                raise InputError(f'"{name}" is no observation. {suggest(name, known)}')
+        if names and (len(names) != 2 or names[0] == names[1]):
+            raise InputError(f"A value map takes two observations, as in {','.join(known[:2])}.")
+        self._value, self._axes = value, axes
+        self._chosen = [known.index(name) for name in names]
+
+    def shapes(self, observation: Floats, size: tuple[int, int]) -> Iterator[Shape]:
+        """In pixels."""
+        now = np.ravel(observation).astype(np.float64)
+        if not self._chosen:
+            tried = range(min(len(now), _MOST_TRIED))
+            moves = [np.ptp(self._over(now, [k])) for k in tried]
+            self._chosen = sorted(np.argsort(moves)[-2:].tolist())
+        across, up = (self._axes[k] for k in self._chosen)
+        values = self._over(now, self._chosen)
+        x, y = (_LEFT, size[0] - _RIGHT), (_FOOT, size[1] - _HEAD)
+        yield HeatMap(values, x=x, y=y)
+        spot = [
+            np.interp(now[k], axis.seen, span)
+            for k, axis, span in zip(self._chosen, (across, up), (x, y), strict=True)
+        ]
+        yield from (Circle(spot, 6, "white"), Circle(spot, 4, "tomato"))
+        title = (
+            f"{up.name} {up.unit}".rstrip() + f":  value {values.min():.3g} to {values.max():.3g}"
+        )
+        yield Text((_LEFT, size[1] - 11), f"↑ {title}", size=11, align="left")
+        yield Text((sum(x) / 2, 10), f"{across.name} {across.unit} →", size=11)
+        for k in range(2):
+            ends = f"{across.physical[k]:.3g}", f"{up.physical[k]:.3g}"
+            yield Text((x[k], 10), ends[0], "gray45", size=9, align="right" if k else "left")
+            yield Text((_LEFT - 5, y[k] + 5 - 10 * k), ends[1], "gray45", size=9, align="right")
+
+    def _over(self, now: Floats, chosen: Sequence[int]) -> Floats:
+        middles = (np.linspace(*self._axes[k].seen, 2 * _CELLS + 1)[1::2] for k in chosen)
+        grids = np.meshgrid(*middles)
+        rows = np.tile(now, (grids[0].size, 1))
+        rows[:, chosen] = np.column_stack([grid.ravel() for grid in grids])
+        return self._value(rows).reshape(grids[0].shape)

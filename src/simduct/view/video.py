@@ -1,0 +1,95 @@
+"""Writes frames as they come, so that a film of any length takes the memory of one."""
+
+import itertools
+import shutil
+import subprocess
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from PIL import GifImagePlugin, Image
+
+from simduct.core.errors import InputError
+from simduct.draw.shapes import Pixels
+
+_QUICKEST_GIF = 2  # Hundredths of a second. Browsers slow down anything quicker.
+
+
+def require_writable(file: Path) -> None:
+    if file.suffix.lower() not in (".gif", ".mp4"):
+        raise InputError(f'--out must end in .gif or .mp4, and "{file.name}" does not.')
+    if file.suffix.lower() == ".mp4" and not shutil.which("ffmpeg"):
+        raise InputError("MP4 needs the program ffmpeg, as from `apt install ffmpeg`. Or use .gif.")
+
+
+def write_video(file: Path, frames: Iterable[Pixels], fps: float) -> int:
+    """Returns the number of frames. The file appears only once it is whole."""
+    draft = file.absolute().with_name(f".{uuid.uuid4().hex}{file.suffix.lower()}")
+    try:
+        if draft.suffix == ".mp4":
+            count = _write_mp4(draft, frames, fps)
+        else:
+            with draft.open("xb") as stream:
+                count = write_gif(stream, frames, fps)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+    return count
+
+
+def write_gif(stream: IO[bytes], frames: Iterable[Pixels], fps: float) -> int:
+    """Pillow's own `save` would hold all frames. Each has a palette, and only what changed."""
+    duration, count, last = 10 * max(round(100 / fps), _QUICKEST_GIF), 0, None
+    for count, frame in enumerate(_alike(frames), 1):  # noqa: B007
+        top, left, patch = (0, 0, frame) if last is None else _changed(last, frame)
+        image = Image.fromarray(patch).quantize(256, Image.Quantize.MAXCOVERAGE)
+        if last is None:
+            stream.writelines(GifImagePlugin.getheader(image.copy(), info={"loop": 0})[0])
+        options = {"duration": duration, "include_color_table": True, "disposal": 1}
+        stream.writelines(GifImagePlugin.getdata(image, (left, top), **options))
+        last = frame
+    stream.write(b";")
+    return count
+
+
+def _changed(last: Pixels, frame: Pixels) -> tuple[int, int, Pixels]:
+    differs = (last != frame).reshape(len(frame), -1)
+    rows, columns = np.flatnonzero(differs.any(axis=1)), np.flatnonzero(differs.any(axis=0)) // 3
+    top, bottom, left, right = (*rows[[0, -1]], *columns[[0, -1]]) if len(rows) else (0, 0, 0, 0)
+    return int(top), int(left), frame[top : bottom + 1, left : right + 1]
+
+
+def _write_mp4(file: Path, frames: Iterable[Pixels], fps: float) -> int:
+    frames = _alike(frames)
+    height, width = (first := next(frames)).shape[:2]
+    given = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {fps:g} -i -"
+    # Players want an even size, and this pixel format.
+    made = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2:color=white -pix_fmt yuv420p -movflags +faststart"
+    command = ["ffmpeg", "-loglevel", "error", *given.split(), *made.split(), f"file:{file}"]
+    count = 0
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stderr=log)
+        try:
+            for frame in itertools.chain([first], frames):
+                assert process.stdin
+                process.stdin.write(frame.tobytes())
+                count += 1
+        except BrokenPipeError:
+            pass
+        finally:
+            process.communicate()
+        if process.returncode:
+            log.seek(0)
+            raise InputError(f"ffmpeg failed: {log.read().decode(errors='replace')[-500:]}")
+    return count
+
+
+def _alike(frames: Iterable[Pixels]) -> Iterator[Pixels]:
+    shape = None
+    for frame in frames:
+        if frame.shape != (shape := shape or frame.shape):
+            raise InputError(f"A frame has the shape {frame.shape}, but the first had {shape}.")
+        yield frame
