@@ -19,9 +19,17 @@ _CHINESE = ("notosanscjksc", "microsoftyahei", "pingfangsc", "wenquanyimicrohei"
 def lettering(text: str, size: int, color: tuple[int, ...]) -> pygame.Surface:
     text = "".join(each if each.isprintable() else " " for each in text[:_LONGEST])
     file = _font_with(frozenset(each for each in text if not each.isascii()))
-    # No font is kept open: it would die with pygame.quit(), which Gymnasium's close() calls.
+    try:
+        return _opened(file, size).render(text, True, color)
+    except pygame.error:  # Fonts die with pygame.quit(), which Gymnasium's close() calls.
+        _opened.cache_clear()
+        return _opened(file, size).render(text, True, color)
+
+
+@functools.lru_cache(32)
+def _opened(file: str, size: int) -> pygame.font.Font:
     pygame.font.init()
-    return pygame.font.Font(file, size).render(text, True, color)
+    return pygame.font.Font(file, size)
 
 
 @functools.lru_cache(256)

@@ -96,13 +96,17 @@ def _heading(strip: Strip, now: Floats, y: float, width: int) -> Iterator[Shape]
         return lettering(text, 11, (0, 0, 0)).width + 12
 
     names = list(strip.traces)
-    full = [f"{n} {value:.4g} {strip.unit}" for n, value in zip(names, now, strict=True)]
-    fits = sum(room(f"{name} -0.0000 {strip.unit}") for name in names) < width
-    labels = full if fits else [*names[:-1], f"{names[-1]}  {strip.unit}"]
-    x = _LEFT if len(names) < 3 else 6
-    for name, label, color in zip(names, labels, COLORS, strict=False):
+    if len(set(owners := [owner for owner, _ in strip.traces.values()])) == 1:
+        names[1:] = [name.removeprefix(owners[0]) for name in names[1:]]
+    labels = [f"{n} {value:.4g} {strip.unit}" for n, value in zip(names, now, strict=True)]
+    rooms = [room(f"{name} -0.000000 {strip.unit}") for name in names]
+    if sum(rooms) > width:
+        labels = [*names[:-1], f"{names[-1]}  {strip.unit}"]
+        rooms = list(map(room, labels))
+    x = min(_LEFT, max(width - sum(rooms), 6))
+    for label, step, color in zip(labels, rooms, COLORS, strict=False):
         yield Text((x, y), label, color, size=11, align="left")
-        x += room(f"{name} -0.0000 {strip.unit}" if fits else label)
+        x += step
 
 
 def _plot(
@@ -119,7 +123,8 @@ def _plot(
         y = round(height(value)) + 0.5
         yield Line([(_LEFT, y), (right, y)], color, width=1)
     for value in (low, high):
-        yield Text((_LEFT - 5, height(value)), f"{value:.4g}", "gray45", size=9, align="right")
+        label = f"{value:.4g}" if len(f"{value:.4g}") < 9 else f"{value:.2g}"
+        yield Text((_LEFT - 5, height(value)), label, "gray45", size=9, align="right")
     for column, color in zip(values.T, COLORS, strict=False):
         known = np.abs(column) < 1e300
         yield Line((across[known] + 1j * height(column[known])).tolist(), color, width=1)

@@ -1,5 +1,6 @@
 """Writes frames as they come, so that a film of any length takes the memory of one."""
 
+import functools
 import itertools
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ from simduct.core.errors import InputError
 from simduct.draw.shapes import Pixels
 
 _QUICKEST_GIF = 2  # Hundredths of a second. Browsers slow down anything quicker.
+_CLEAR = 255  # The index of a pixel that stays as it was.
 
 
 def require_writable(file: Path) -> None:
@@ -41,25 +43,32 @@ def write_video(file: Path, frames: Iterable[Pixels], fps: float) -> int:
 
 
 def write_gif(stream: IO[bytes], frames: Iterable[Pixels], fps: float) -> int:
-    """Pillow's own `save` would hold all frames. Each has a palette, and only what changed."""
+    """Pillow's own `save` would hold all frames."""
     duration, count, last = 10 * max(round(100 / fps), _QUICKEST_GIF), 0, None
     for count, frame in enumerate(_alike(frames), 1):  # noqa: B007
-        top, left, patch = (0, 0, frame) if last is None else _changed(last, frame)
-        image = Image.fromarray(patch).quantize(256, Image.Quantize.MAXCOVERAGE)
+        image, corner = _patch(last, frame)
         if last is None:
             stream.writelines(GifImagePlugin.getheader(image.copy(), info={"loop": 0})[0])
-        options = {"duration": duration, "include_color_table": True, "disposal": 1}
-        stream.writelines(GifImagePlugin.getdata(image, (left, top), **options))
+        options = {"duration": duration, "include_color_table": True, "transparency": _CLEAR}
+        stream.writelines(GifImagePlugin.getdata(image, corner, disposal=1, **options))
         last = frame
     stream.write(b";")
     return count
 
 
-def _changed(last: Pixels, frame: Pixels) -> tuple[int, int, Pixels]:
-    differs = (last != frame).reshape(len(frame), -1)
-    rows, columns = np.flatnonzero(differs.any(axis=1)), np.flatnonzero(differs.any(axis=0)) // 3
-    top, bottom, left, right = (*rows[[0, -1]], *columns[[0, -1]]) if len(rows) else (0, 0, 0, 0)
-    return int(top), int(left), frame[top : bottom + 1, left : right + 1]
+def _patch(last: Pixels | None, frame: Pixels) -> tuple[Image.Image, tuple[int, int]]:
+    """The pixels that changed, in a palette of their own, and where they go."""
+    changed = np.ones(frame.shape[:2], np.bool_)
+    if last is not None:
+        changed = functools.reduce(np.logical_or, np.moveaxis(last != frame, 2, 0))
+        changed[0, 0] |= not changed.any()
+    rows, columns = (np.flatnonzero(changed.any(axis=axis)) for axis in (1, 0))
+    box = slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+    colors = Image.fromarray(frame[box][changed[box]][None]).quantize(_CLEAR)
+    indices = np.full(changed[box].shape, _CLEAR, np.uint8)
+    indices[changed[box]] = np.asarray(colors)[0]
+    (image := Image.fromarray(indices)).putpalette(bytes(colors.getpalette() or ()).ljust(768))
+    return image, (int(columns[0]), int(rows[0]))
 
 
 def _write_mp4(file: Path, frames: Iterable[Pixels], fps: float) -> int:
