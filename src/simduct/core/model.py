@@ -1,15 +1,17 @@
 """What a simulator must offer to run a task."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simduct.core.errors import InputError, suggest
 from simduct.core.formula import Formula
 from simduct.core.signal import Signal, as_signals
 from simduct.core.values import (
+    Floats,
     Value,
     as_floats,
     fit_shape,
@@ -165,4 +167,19 @@ class Refinable(Protocol):
 
     def halved(self, period: float) -> tuple[Model, float] | None:
         """The same model with half the step, and that step; or None if it has none to halve."""
+        ...
+
+
+@runtime_checkable
+class Filmed(Protocol):
+    """A model that can draw itself from its output `POSE` alone, and so in any process.
+
+    Attributes:
+        camera: Whether, or through which camera, it does so even for a task that has a scene.
+    """
+
+    camera: bool | str
+
+    def photographer(self, size: tuple[int, int]) -> Callable[[Floats], NDArray[np.uint8]]:
+        """Gives RGB over (row from the top, column), of `size` as (width, height)."""
         ...

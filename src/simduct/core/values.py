@@ -17,6 +17,7 @@ Value: TypeAlias = Any
 
 TIME = "time"
 PREVIOUS = "previous_"
+POSE = "robot_pose"  # The output from which a camera draws; its layout is the engine's own.
 
 
 def as_floats(what: str, value: object, *, finite: bool = True) -> Floats:

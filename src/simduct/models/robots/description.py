@@ -1,0 +1,81 @@
+"""Reads the XML that describes a robot, and finds the files that it refers to."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from urllib.parse import unquote
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from simduct.core.errors import InputError
+from simduct.core.files import read_text
+
+MOST_BYTES = 50 * 10**6
+DEEPEST = 500  # Elements within elements.
+
+_XACRO = re.compile(r"</?xacro:\w+|\$\{[^}\n]*\}|\$\((?:find|arg|env|optenv|eval) [^)\n]*\)")
+_IGNORED = re.compile(r"<!--.*?-->|<plugin\b[^>]*(?<!/)>.*?</plugin>", re.DOTALL)
+_SEARCHED = ("ROS_PACKAGE_PATH", "AMENT_PREFIX_PATH", "GZ_SIM_RESOURCE_PATH")
+
+
+def read_description(file: Path, *roots: str) -> Element:
+    """Its root element, which must be one of `roots`."""
+    text = read_text(file, MOST_BYTES)
+    bare = _IGNORED.sub(lambda found: "\n" * found[0].count("\n"), text)
+    if found := _XACRO.search(bare):
+        line = bare.count("\n", 0, found.start()) + 1
+        raise InputError(
+            f'{file}, line {line}: "{found[0]}" is xacro that has not been expanded. '
+            f"Run `xacro {file.name} > robot.urdf`, and load that."
+        )
+    try:
+        root = ElementTree.fromstring(text.lstrip())
+    except ElementTree.ParseError as error:
+        raise InputError(f"{file} is not well-formed XML: {error}.") from None
+    if root.tag not in roots:
+        expected = " or ".join(f"<{each}>" for each in roots)
+        raise InputError(f"{file} begins with <{root.tag}>, but this engine reads {expected}.")
+    level = [root]
+    for _ in range(DEEPEST):
+        level = [child for element in level for child in element]
+    if level:
+        raise InputError(f"{file} nests its elements more than the limit of {DEEPEST} deep.")
+    return root
+
+
+def locate(file: Path, references: Iterable[str]) -> dict[str, Path]:
+    """Where each mesh or model that `file` refers to is. Raises, naming all that are missing."""
+    found = {
+        reference: next((path for path in _places(file, reference) if path.exists()), None)
+        for reference in references
+    }
+    if missing := [reference for reference, path in found.items() if path is None]:
+        more = f" and {len(missing) - 10} more" * (len(missing) > 10)
+        raise InputError(
+            f"{file} refers to files that are missing: {', '.join(missing[:10])}{more}. A package "
+            f"or model is looked for in the folders above it, and in {', '.join(_SEARCHED)}."
+        )
+    return {reference: path for reference, path in found.items() if path}
+
+
+def read_urdf(file: Path, root: Element) -> Element:
+    """`root`, with the whole path of each mesh, so that it can be loaded from anywhere."""
+    meshes = root.findall("link/*/geometry/mesh")
+    paths = locate(file, [mesh.get("filename", "") for mesh in meshes])
+    for mesh in meshes:
+        mesh.set("filename", str(paths[mesh.get("filename", "")]))
+    return root
+
+
+def _places(file: Path, reference: str) -> Iterator[Path]:
+    scheme, _, rest = reference.strip().replace("\\", "/").rpartition("://")
+    if scheme in ("", "file") and rest:
+        yield file.parent / (unquote(rest) if scheme else rest)
+    elif scheme in ("package", "model"):
+        listed = (os.environ.get(name, "").split(os.pathsep) for name in _SEARCHED)
+        folders = [Path(folder) for each in listed for folder in each if folder]
+        for folder in (*file.parents, *folders):
+            yield from (folder / rest, folder / "share" / rest, folder.parent / rest)
+        # A download's folder is seldom named as its package is.
+        yield from (folder / rest.partition("/")[2] for folder in file.parents[:3] if "/" in rest)

@@ -1,0 +1,169 @@
+"""Chooses which quantities of a robot become signals, and under which names."""
+
+import keyword
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from simduct.core.errors import InputError, suggest
+from simduct.core.model import Interface
+from simduct.core.signal import Signal
+from simduct.core.values import POSE, PREVIOUS, TIME, Shape, Value
+
+MOST_UNASKED = 900  # Signals. A larger robot offers only those that are named.
+
+Addresses: TypeAlias = Mapping[str, str | Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Port:
+    """A quantity at an address such as "joint.elbow.position".
+
+    Attributes:
+        default: The file's value; a state without one is left to the engine.
+        unasked: Whether it is a signal when the user names none.
+    """
+
+    role: Literal["input", "parameter", "output", "state"]
+    unit: str | None
+    shape: Shape = ()
+    default: Value = None
+    unasked: bool = True
+
+
+def joint_ports(name: str, *, turns: bool, damping: float) -> dict[str, Port]:
+    """Those of a hinge, which `turns`, or of a slide."""
+    place, force = ("rad", "N*m") if turns else ("m", "N")
+    return {
+        f"joint.{name}.position": Port("state", place),
+        f"joint.{name}.velocity": Port("state", f"{place}/s"),
+        f"joint.{name}.force": Port("input", force, default=0.0),
+        f"joint.{name}.damping": Port("parameter", f"{force}*s/{place}", default=damping),
+    }
+
+
+def body_ports(name: str, *, free: bool, mass: float, friction: float | None) -> dict[str, Port]:
+    """Vectors are in the world's frame, and of the body's origin. `force` acts at its centre."""
+    role: Any = "state" if free else "output"
+    ports = {
+        "position": Port(role, "m", (3,)),
+        "orientation": Port(role, "", (4,)),  # A quaternion: w, x, y, z.
+        "velocity": Port(role, "m/s", (3,)),
+        "spin": Port(role, "rad/s", (3,)),
+        "force": Port("input", "N", (3,), np.zeros(3), unasked=False),
+    }
+    if mass > 0:  # The inertia changes in proportion.
+        ports["mass"] = Port("parameter", "kg", default=mass)
+    if friction is not None:
+        ports["friction"] = Port("parameter", "", default=friction)
+    return {f"body.{name}.{part}": port for part, port in ports.items()}
+
+
+def gravity_port(gravity: Value) -> dict[str, Port]:
+    return {"world.gravity": Port("parameter", "m/s^2", (3,), np.array(gravity, np.float64))}
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """Each signal's address; or its addresses, whose values are stacked along a first axis."""
+
+    interface: Interface
+    addresses: Mapping[str, str | tuple[str, ...]]
+
+    def of(self, name: str) -> tuple[str, ...]:
+        return (each,) if isinstance(each := self.addresses[name], str) else each
+
+    def scatter(self, values: Mapping[str, Value]) -> Iterator[tuple[str, Value]]:
+        """The address and the value of each quantity in `values`."""
+        for name, value in values.items():
+            alone = isinstance(self.addresses[name], str)
+            yield from zip(self.of(name), [value] if alone else value, strict=True)
+
+    def gather(self, read: Callable[[str], Value]) -> dict[str, Value]:
+        """The outputs, given the value at each address."""
+        outputs = ((name, self.addresses[name]) for name in self.interface.outputs)
+        return {
+            name: read(at) if isinstance(at, str) else np.array([*map(read, at)])
+            for name, at in outputs
+        }
+
+
+def wire(
+    ports: Mapping[str, Port], signals: Addresses | None, pose: int = 0, **abilities: Any
+) -> Wiring:
+    """`pose` is the size of the output, at the address `POSE`, from which a camera draws."""
+    addresses = _unasked(ports) if signals is None else _asked(ports, signals)
+    chosen = {name: _stacked(name, ports, at) for name, at in addresses.items()}
+    if pose:
+        addresses[POSE], chosen[POSE] = POSE, Port("output", "", (pose,))
+
+    def having(*roles: str) -> dict[str, Signal]:
+        return {n: Signal(p.unit, shape=p.shape) for n, p in chosen.items() if p.role in roles}
+
+    interface = Interface(
+        inputs=having("input"),
+        parameters=having("parameter"),
+        outputs=having("output", "state"),
+        states=tuple(having("state")),
+        defaults={name: port.default for name, port in chosen.items() if port.default is not None},
+        **abilities,
+    )
+    return Wiring(interface, addresses)
+
+
+def _unasked(ports: Mapping[str, Port]) -> dict[str, str | tuple[str, ...]]:
+    """The address "joint.elbow.position" gives `elbow_position`, unless that name is taken."""
+    addresses: dict[str, str | tuple[str, ...]] = {}
+    for address in (address for address, port in ports.items() if port.unasked):
+        name = re.sub(r"\W+", "_", address.partition(".")[2]).strip("_")
+        reserved = name in (TIME, POSE) or name.startswith(PREVIOUS) or keyword.iskeyword(name)
+        if reserved or name in addresses or not name.isidentifier():
+            name = f"{address.partition('.')[0]}_{name}"
+        while name in addresses:
+            name += "_"
+        addresses[name] = address
+    if len(addresses) > MOST_UNASKED:
+        raise InputError(
+            f"This robot has {len(addresses):,} quantities, and the limit is {MOST_UNASKED}. Name "
+            'those that the task needs, as in signals={"angle": "joint.elbow.position"}.'
+        )
+    return addresses
+
+
+def _asked(ports: Mapping[str, Port], signals: Addresses) -> dict[str, str | tuple[str, ...]]:
+    if not isinstance(signals, Mapping):
+        raise InputError(
+            f'signals must map names to addresses, as in {{"angle": "joint.elbow.position"}}, '
+            f"not {signals!r}."
+        )
+    owners: dict[str, str] = {}
+    for name, given in signals.items():
+        for address in given if isinstance(given, list | tuple) and given else [given]:
+            if not isinstance(address, str) or address not in ports:
+                hint = suggest(str(address), ports)
+                raise InputError(f'signal "{name}": the robot has no "{address}". {hint}')
+            if address in owners and ports[address].role != "output":
+                raise InputError(f'"{owners[address]}" and "{name}" would both set "{address}".')
+            owners[address] = name
+    return {name: at if isinstance(at, str) else tuple(at) for name, at in signals.items()}
+
+
+def _stacked(name: str, ports: Mapping[str, Port], at: str | tuple[str, ...]) -> Port:
+    """Of mixed units, as of a slide and a hinge, it states none: each is in SI."""
+    if isinstance(at, str):
+        return ports[at]
+    first, *others = parts = [ports[address] for address in at]
+    roles = {part.role for part in parts}
+    if (len(roles) > 1 and roles != {"state", "output"}) or any(
+        other.shape != first.shape for other in others
+    ):
+        raise InputError(f'signal "{name}" stacks {", ".join(at)}, which differ in role or shape.')
+    return Port(
+        first.role if len(roles) == 1 else "output",
+        first.unit if all(other.unit == first.unit for other in others) else None,
+        (len(parts), *first.shape),
+        None if first.default is None else np.array([part.default for part in parts]),
+    )
