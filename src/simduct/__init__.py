@@ -11,12 +11,15 @@ from simduct.core.scene import Scene
 from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.core.version import VERSION
-from simduct.engine.make import make, make_vec, supervise, to_sb3
+from simduct.engine.make import make, make_parallel, make_vec, supervise, to_sb3
 from simduct.engine.staged import with_scene
 from simduct.learn.runs import load_policy
 from simduct.models.conformance import check_model
 from simduct.models.equations import Equations
 from simduct.models.fmu.model import Fmu
+from simduct.models.robots.bullet.model import Bullet
+from simduct.models.robots.gazebo.model import Gazebo
+from simduct.models.robots.mujoco.model import Mujoco
 from simduct.models.spice.model import Spice
 from simduct.models.spice.ports import Pwm
 from simduct.models.surrogate.model import Surrogate
@@ -24,14 +27,17 @@ from simduct.models.tables import read_table
 from simduct.tasks import register_catalogue as _register_catalogue
 
 __all__ = [
+    "Bullet",
     "Choice",
     "Controller",
     "Equations",
     "FaultError",
     "Fmu",
+    "Gazebo",
     "InputError",
     "Interface",
     "Model",
+    "Mujoco",
     "Normal",
     "Preset",
     "Problem",
@@ -49,6 +55,7 @@ __all__ = [
     "draw",
     "load_policy",
     "make",
+    "make_parallel",
     "make_vec",
     "read_table",
     "supervise",

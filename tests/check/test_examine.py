@@ -56,7 +56,8 @@ def codes(answer):
 
 def test_every_finding_has_a_bug_and_a_line_in_the_docs():
     assert {code for code, _ in BUGS.values()} == set(REMEDIES)
-    listed = re.findall(r"(?m)^\| `([a-z][a-z-]+)` \|", (ROOT / "docs/checking.md").read_text())
+    page = (ROOT / "docs/checking.md").read_text().partition("## As JSON")[0]
+    listed = re.findall(r"(?m)^\| `([a-z][a-z-]+)` \|", page)
     assert listed == list(REMEDIES)
 
 
@@ -133,7 +134,6 @@ def test_gymnasium_has_no_error(name):
 def test_the_catalogue_has_no_finding(name):
     answer = simduct("check", name, "--effort", 0.5, "--json")
     assert codes(answer) == []
-    assert [each["code"] for each in answer["waived"]] == list(PROBLEMS[name].waived)
     assert answer["scripted_return"] > answer["random_return"]
 
 

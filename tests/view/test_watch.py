@@ -107,7 +107,9 @@ def test_tiles_and_panels_lie_side_by_side(dot, tmp_path):
 
 def test_the_value_map_takes_the_observations_that_move_it():
     axes = [Axis(name, "m", (-1, 1), (0, 10)) for name in "abc"]
-    heat, *_ = ValueMap(lambda rows: rows @ [1, 0, 10], axes, ()).shapes(np.zeros(3), (300, 200))
+    heat, *_ = ValueMap(lambda rows: rows @ [1, 0, 10], axes, (), [0, 1, 2]).shapes(
+        np.zeros(3), (300, 200)
+    )
     assert heat.values[[0, 0, -1], [0, -1, 0]] == pytest.approx([-10.725, -8.775, 8.775])
 
 

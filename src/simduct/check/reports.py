@@ -37,7 +37,7 @@ def comparison_sections(
             for n, g in result.gaps.items()
         )
 
-    stage, worst = Stage.of(target.task), max(pairs, key=gap)
+    stage, worst = Stage.of(target.task, target.chosen), max(pairs, key=gap)
     shots = {name: shots_of(e, target.task.period) for name, e in zip(names, worst, strict=True)}
     # Each signal gets a chart of its own: there are two curves for it already.
     outputs = {

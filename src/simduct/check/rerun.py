@@ -62,7 +62,7 @@ class Rerun:
 def rerun_task(task: Task, model: Model, incident: Incident, *, compiled: bool) -> Rerun:
     supervision = Supervision() if isinstance(model, Fusable) else _supervision(incident)
     endless = dataclasses.replace(task, horizon=None)
-    rerun = Rerun(Stage.of(task))
+    rerun = Rerun(Stage.of(task, model))
     with closing(Batch(Setup(endless, model, compiled, 1, 1, None, supervision), 1)) as batch:
         try:
             _play(batch, incident, rerun)

@@ -197,6 +197,10 @@ def _comparison(scores: Mapping[str, Mapping[str, Any]]) -> list[Part]:
         table({"Policy": "left"} | dict.fromkeys(formats, "right"), rows),
         "",
     ]
+    last, ends = next((name, score["ends"]) for name, score in reversed([*scores.items()]))
+    if any(ends.values()):
+        shares = ", ".join(f"{name} {share:.1%}" for name, share in ends.items())
+        shown.append(f"Under {last} play, episodes ended by: {shares}.")
     if unfinished := sum(score["unfinished"] for score in scores.values()):
         longest = evaluation.LONGEST_ENDLESS_EPISODE
         shown.append(

@@ -39,6 +39,8 @@ class Interface:
         step: The solver's fixed step in seconds, of which the period must be a whole number.
         replays: Whether the same start, seed and inputs always give the same outputs.
         shares_process: Whether several simulators can be open in one process.
+        thread_safe: Whether they also never crash or hang, and can advance in different threads.
+            They then run in the caller's process, unless it asks for workers.
         wall_clock: Whether it runs on in real time between calls, as hardware does.
     """
 
@@ -51,6 +53,7 @@ class Interface:
     step: float | None = None
     replays: bool = False
     shares_process: bool = False
+    thread_safe: bool = False
     wall_clock: bool = False
     signals: Mapping[str, Signal] = field(init=False, repr=False)
 
@@ -86,6 +89,8 @@ class Interface:
         object.__setattr__(self, "region", region)
         if self.step is not None:
             require_seconds("step", self.step)
+        if self.thread_safe and not self.shares_process:
+            raise InputError("A model that is thread_safe must also say shares_process=True.")
         if self.replays and self.wall_clock:
             raise InputError("A model that follows the wall clock cannot also replay.")
 
@@ -126,6 +131,15 @@ class Simulator(Protocol):
 
 
 @runtime_checkable
+class Flat(Protocol):
+    """A simulator that is quicker without names."""
+
+    def advance_flat(self, inputs: Floats) -> Floats:
+        """`advance`, from all inputs to all outputs, in the order of the interface."""
+        ...
+
+
+@runtime_checkable
 class Model(Protocol):
     """A description of a simulator: cheap to make, and possible to pickle."""
 
@@ -159,6 +173,11 @@ class Fusable(Protocol):
     """A model that needs no simulator, because it can run inside the compiled loop."""
 
     def stepper(self, period: float) -> Stepper: ...
+
+
+def runs_in_process(model: Model) -> bool:
+    """Whether it does without workers."""
+    return isinstance(model, Fusable) or model.interface.thread_safe
 
 
 @runtime_checkable

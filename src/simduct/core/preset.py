@@ -34,7 +34,7 @@ class Preset:
 
     Args:
         steps: The transitions to learn from. The last rollout is completed.
-        num_envs: The instances that run side by side.
+        num_envs: The instances that run side by side. Each agent in one gives transitions.
         rollout: The steps that each instance takes between updates.
         minibatch: The transitions in one gradient step, at most.
         epochs: The passes over each rollout.
@@ -48,6 +48,7 @@ class Preset:
         max_grad_norm: Longer gradients are scaled down to this.
         hidden: The widths of the tanh layers, of the actor and of the critic.
         log_std: The logarithm of a continuous action's initial noise, on [-1, 1].
+        unseen: The task's observations that the networks do not get.
     """
 
     steps: int = 1_000_000
@@ -65,6 +66,7 @@ class Preset:
     max_grad_norm: float = 0.5
     hidden: tuple[int, ...] = (64, 64)
     log_std: float = -0.5
+    unseen: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, most in _COUNTS.items():
@@ -81,3 +83,6 @@ class Preset:
             raise InputError(f"hidden must list up to 16 widths, as [64, 64], not {self.hidden!r}.")
         widths = tuple(require_count("A width in hidden", width, 8192) for width in self.hidden)
         object.__setattr__(self, "hidden", widths)
+        if not isinstance(self.unseen, tuple | list):
+            raise InputError(f'unseen must list names, as ["contacts"], not {self.unseen!r}.')
+        object.__setattr__(self, "unseen", tuple(map(str, self.unseen)))

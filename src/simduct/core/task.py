@@ -15,6 +15,7 @@ from simduct.core.values import PREVIOUS, TIME, require_name, require_seconds
 
 LONGEST_HORIZON = 10**12
 MOST_ENDS = 50
+MOST_AGENTS = 1000
 
 _Term = TypeVar("_Term")
 
@@ -40,7 +41,10 @@ class Task:
             is computed before the step, and drives that input.
         signals: The unit, shape or sanity bound of signals that are not observed or actuated.
         scene: How it is drawn. Without one, it gets an oscilloscope of its signals.
-        dtype: The type of the observations, and of continuous actions.
+        agents: The names of several agents, or their number. Each action and each observed array
+            then has them along its first axis, and each reward and end gives a value for each.
+        dtype: The type of the observations.
+        action_dtype: That of continuous actions, if it is another.
     """
 
     period: float
@@ -53,14 +57,17 @@ class Task:
     derived: Sequence[Function] | Mapping[str, Function] = ()
     signals: Mapping[str, Signal | str] = field(default_factory=dict)
     scene: Scene | None = None
+    agents: Sequence[str] | int = ()
     dtype: Literal["float32", "float64"] = "float32"
+    action_dtype: Literal["float32", "float64"] | None = None
 
     def __post_init__(self) -> None:
         require_seconds("period", self.period)
         if self.horizon is not None:
             require_count("horizon", self.horizon, LONGEST_HORIZON)
-        if self.dtype not in ("float32", "float64", np.float32, np.float64):
-            raise InputError(f'dtype must be "float32" or "float64", not {self.dtype!r}.')
+        for dtype in (self.dtype, self.action_dtype or self.dtype):
+            if dtype not in ("float32", "float64", np.float32, np.float64):
+                raise InputError(f'dtype must be "float32" or "float64", not {dtype!r}.')
         if not isinstance(self.scene, Scene | None):
             raise InputError(f"scene must be a Scene(function, x=..., y=...), not {self.scene!r}.")
         if not isinstance(self.start, Mapping):
@@ -77,6 +84,7 @@ class Task:
         self._check_names()
         self._check_actions()
         self._check_observations()
+        self._check_agents()
 
     def _check_names(self) -> None:
         for part in ("actions", "start", "derived"):
@@ -116,6 +124,27 @@ class Task:
                     f'observation "{name}" has levels, slew, safe or delay, '
                     "which only actions have."
                 )
+
+    def _check_agents(self) -> None:
+        if not isinstance(self.agents, list | tuple):
+            require_count("agents, if it is no list of names,", self.agents, MOST_AGENTS)
+        count = require_count("The number of agents", len(self.names), MOST_AGENTS, least=0)
+        if len({name for name in self.names if isinstance(name, str)}) != count:
+            raise InputError(f"agents must be distinct names, not {self.agents!r:.200}.")
+        for kind, signals in (("action", self.actions), ("observation", self.observations)):
+            for name, signal in signals.items() if count else ():
+                if signal.shape[:1] != (count,) and (signal.shape or kind == "action"):
+                    raise InputError(
+                        f'{kind} "{name}" has the shape {signal.shape}, but its first axis must '
+                        f"be the {count} agents, as in shape={(count, *signal.shape)}."
+                    )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those of its agents, if it has several."""
+        if isinstance(self.agents, int | np.integer):
+            return tuple(f"agent_{number}" for number in range(self.agents))
+        return tuple(self.agents)
 
     @property
     def discrete(self) -> bool:

@@ -86,6 +86,8 @@ class Canvas:
             try:
                 if isinstance(shape, shapes.HeatMap):
                     self._heat_map(shape)
+                elif isinstance(shape, shapes.Image):
+                    self._image(shape)
                 elif (color := parse_color(shape.color)).a == 255:
                     self._opaque(self._surface, shape, color)
                 else:
@@ -181,12 +183,24 @@ class Canvas:
             return
         low, high = heat.limits or (values.min(), values.max())
         colors = matplotlib.colormaps[heat.colormap]((values - low) / (high - low or 1), bytes=True)
+        under, patch = self._stretched(colors, heat.x, heat.y)
+        np.copyto(under, patch[..., :3], where=patch[..., 3:] > 0)
+
+    def _image(self, image: shapes.Image) -> None:
+        pixels = np.asarray(image.pixels)
+        if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,):
+            raise InputError(
+                f"An Image takes uint8 over (height, width, 3), not {pixels.dtype} {pixels.shape}."
+            )
+        np.copyto(*self._stretched(pixels[::-1], image.x, image.y))
+
+    def _stretched(self, cells: np.ndarray, x: Span, y: Span) -> tuple[Pixels, np.ndarray]:
+        """The pixels within a rectangle, and the cell of each. Row 0 of `cells` is the lowest."""
         height, width = self.pixels.shape[:2]
-        rows, row_cells = _cells((self._top - np.arange(height)) / self._scale, heat.y, len(values))
+        rows, row_cells = _cells((self._top - np.arange(height)) / self._scale, y, len(cells))
         across = (np.arange(width) - self._left) / self._scale
-        columns, column_cells = _cells(across, heat.x, values.shape[1])
-        patch = colors[row_cells][:, column_cells]
-        np.copyto(self.pixels[rows, columns], patch[..., :3], where=patch[..., 3:] > 0)
+        columns, column_cells = _cells(across, x, cells.shape[1])
+        return self.pixels[rows, columns], cells[row_cells].take(column_cells, axis=1)
 
 
 def _cells(places: np.ndarray, span: Span, count: int) -> tuple[slice, np.ndarray]:

@@ -128,7 +128,18 @@ class HeatMap:
     layer: Layer = "background"
 
 
-Shape: TypeAlias = Circle | Box | Polygon | Line | Arrow | Grid | Trail | Text | HeatMap
+@dataclass(frozen=True)
+class Image:
+    """uint8 RGB over (row from the top, column), stretched over the rectangle `x` by `y`."""
+
+    pixels: Any
+    _: KW_ONLY
+    x: tuple[float, float]
+    y: tuple[float, float]
+    layer: Layer = "background"
+
+
+Shape: TypeAlias = Circle | Box | Polygon | Line | Arrow | Grid | Trail | Text | HeatMap | Image
 
 
 def place(point: Point) -> complex:

@@ -1,20 +1,27 @@
 """What is needed to picture an environment, without loading pygame."""
 
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+
 from simduct.core.errors import InputError, require_extra, suggest
+from simduct.core.model import Filmed, Model
 from simduct.core.scene import Scene
 from simduct.core.signal import Signal, as_signals
 from simduct.core.task import Task
-from simduct.draw.shapes import Pixels
+from simduct.core.values import Floats
+from simduct.draw.shapes import Image, Pixels
 
 MODES = ("human", "rgb_array", "ansi")
 HISTORY = 1000  # Steps that a picture can look back.
 
 _REAL_TIME = (4, 60)  # Steps a second that can be watched as they are.
+_FILM = (560, 420)  # Pixels.
+_FAR = 1e10
 
 
 class Picture(Protocol):
@@ -41,13 +48,15 @@ class Stage:
     fps: float
 
     @classmethod
-    def of(cls, task: Task) -> "Stage":
-        fps = 1 / task.period if _REAL_TIME[0] <= 1 / task.period <= _REAL_TIME[1] else 30
+    def of(cls, task: Task, model: Model) -> "Stage":
+        scene = task.scene
+        if isinstance(model, Filmed) and (model.camera or not scene):
+            scene = Scene(_Film(model), x=(0, _FILM[0]), y=(0, _FILM[1]), size=_FILM)
         signals = {**task.observations, **task.actions}
         signals |= {
             n: s for n, s in as_signals("signals", task.signals).items() if n not in signals
         }
-        return cls(task.scene, signals, task.period, task.horizon, fps)
+        return cls(scene, signals, task.period, task.horizon, frame_rate(task))
 
     def picture(self, zoom: float = 1.0) -> Picture:
         require_view("Drawing")
@@ -57,6 +66,29 @@ class Stage:
         if self.scene:
             return Scenery(self.scene, zoom)
         return Scope(self, (round(600 * zoom), round(400 * zoom)))
+
+
+class _Film:
+    """The scene of a model that draws itself. Its camera is set up for the first frame."""
+
+    def __init__(self, model: Filmed) -> None:
+        self._model = model
+
+    def __call__(self, robot_pose: Floats) -> list[Image]:
+        if not (np.abs(robot_pose) < _FAR).all():
+            return []
+        return [Image(self._photograph(robot_pose), x=(0, _FILM[0]), y=(0, _FILM[1]))]
+
+    @functools.cached_property
+    def _photograph(self) -> Callable[[Floats], Pixels]:
+        return self._model.photographer(_FILM)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Film, (self._model,)
+
+
+def frame_rate(task: Task) -> float:
+    return 1 / task.period if _REAL_TIME[0] <= 1 / task.period <= _REAL_TIME[1] else 30
 
 
 def require_view(purpose: str) -> None:

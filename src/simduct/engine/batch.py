@@ -127,13 +127,20 @@ class Batch:
             raise not_ready(self._closed)
         return {name: self.table.signal(name) for name in self.binding.slots}
 
-    def details(self) -> dict[str, dict[str, Array]]:
+    def details(self, *, by_agent: bool = False) -> dict[str, dict[str, Array]]:
         """Each reward term and end condition of the last step; nothing for a reset or a fault."""
-        stepped = (self.table.row(rows.STEP) != 0) & (self.table.row(rows.FAULT) == 0)
-        bits = (self.table.row(rows.ENDS) * stepped).astype(np.int64)
-        terms = self.binding.terms.items()
+        table, agents = self.table, self.binding.agents * by_agent
+        stepped = (table.row(rows.STEP) != 0) & (table.row(rows.FAULT) == 0)
+
+        def read(row: int) -> Floats:
+            if not agents:
+                return np.where(stepped, table.row(row), 0.0)
+            each = table.get(np.arange(self.count), slice(row, row + agents))
+            return np.where(stepped[:, None], each, 0.0).ravel()
+
+        bits = read(self.binding.finished_row if agents else rows.ENDS).astype(np.int64)
         return {
-            "rewards": {name: np.where(stepped, self.table.row(t.row), 0.0) for name, t in terms},
+            "rewards": {name: read(t.row + by_agent) for name, t in self.binding.terms.items()},
             "ends": {name: bits >> bit & 1 != 0 for bit, name in enumerate(self.binding.ends)},
         }
 

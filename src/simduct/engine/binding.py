@@ -62,7 +62,10 @@ class Actuator:
 
 @dataclass(frozen=True)
 class Term:
-    """A reward term. It has a `discount` if its formula is a potential."""
+    """A reward term. It has a `discount` if its formula is a potential.
+
+    With agents, `row` holds their sum, and the rows after it the part of each.
+    """
 
     formula: Formula
     discount: float | None
@@ -77,6 +80,7 @@ class Binding:
         starts: What a reset sets, in the order in which it must do so.
         derived: The derived signals, each after those that it reads.
         first: What a reset computes once the model has answered, in order.
+        finished_row: For each agent from there on, the bits of the ends that it has met.
         outside_row: Counts from 1 the signal that was outside the model's region in this step.
     """
 
@@ -87,6 +91,8 @@ class Binding:
         self.substeps = self.interface.substeps(task.period)
         self.stepper = model.stepper(task.period) if isinstance(model, Fusable) else None
         self.rows = rows.FIRST_FREE
+        self.agents = len(task.names)
+        self._each = (self.agents,) if self.agents else ()
 
         names = provided_names(task, self.interface)
         require_count("The number of signals", len(names), MOST_SIGNALS)
@@ -102,7 +108,7 @@ class Binding:
             if callable(function)
         }
         self.ends = {
-            name: Formula.of(f'end condition "{name}"', function, {name: ()})
+            name: Formula.of(f'end condition "{name}"', function, {name: self._each})
             for name, function in by_name("ends", task.ends).items()
         }
         self.terms = self._terms()
@@ -118,6 +124,7 @@ class Binding:
         order = _ordered({name: f.reads for name, f in derived.items()}, "Read a previous_ value.")
         self.derived = {name: derived[name] for name in order}
         self.first = self._first()
+        self.finished_row = self._allocate(self.agents)
         self.outside_row = self._allocate(1) if self.interface.region else None
         self.observation_size = sum(signal.size for signal in task.observations.values())
         self.observation_row = self._allocate(self.observation_size)
@@ -167,14 +174,14 @@ class Binding:
         for name, term in by_name("rewards", self.task.rewards).items():
             shaping = isinstance(term, Shaping)
             function = term.potential if isinstance(term, Shaping) else term
-            formula = Formula.of(f'reward "{name}"', function, {name: ()})
+            formula = Formula.of(f'reward "{name}"', function, {name: self._each})
             if shaping and any(read.startswith(PREVIOUS) for read in formula.reads):
                 raise InputError(
                     f"{formula.label} is a potential, which cannot read a previous_ value: "
                     "simduct itself compares it before and after the step."
                 )
             discount = term.discount if isinstance(term, Shaping) else None
-            terms[name] = Term(formula, discount, self._allocate(1))
+            terms[name] = Term(formula, discount, self._allocate(1 + self.agents))
         return terms
 
     def _read_names(self) -> set[str]:

@@ -2,6 +2,8 @@
 
 import psutil
 
+MOST_THREADS = 1024
+
 
 def usable_cores() -> int:
     """Its physical cores, or as many as this process is confined to."""

@@ -6,7 +6,7 @@ import gymnasium
 from gymnasium.error import ResetNeeded
 
 from simduct.core.values import Value
-from simduct.draw.stage import MODES, Stage
+from simduct.draw.stage import MODES, frame_rate
 from simduct.engine.batch import Batch
 from simduct.engine.faults import ReportsFaults
 from simduct.engine.footage import Footage
@@ -21,7 +21,7 @@ class Env(gymnasium.Env[Array, Any], ReportsFaults):
     def __init__(self, setup: Setup, *, details: bool, render_mode: str | None) -> None:
         self.task = setup.task
         self.model = setup.model
-        self.metadata = {"render_modes": list(MODES), "render_fps": Stage.of(setup.task).fps}
+        self.metadata = {"render_modes": list(MODES), "render_fps": frame_rate(setup.task)}
         self.render_mode = render_mode
         self.observation_space = observation_space(setup.task)
         self.action_space = action_space(setup.task)

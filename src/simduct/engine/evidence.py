@@ -56,14 +56,14 @@ def restore_snapshot(binding: Binding, table: Table, snapshot: Mapping[str, Any]
     """Put instance 0 there. What the task has gained since keeps the value from its reset."""
     table.set(0, rows.STEP, snapshot["step"])
     for part, name, where in _places(binding):
-        if name in snapshot[part]:
+        if name in snapshot.get(part, ()):
             table.set(0, where, snapshot[part][name])
 
 
 def _snapshot(binding: Binding, column: Floats) -> dict[str, Any]:
     """By name and not by row, so that it outlasts changes to the task and to the layout."""
     snapshot: dict[str, Any] = {"step": int(column[rows.STEP])}
-    snapshot |= {"signals": {}, "delayed": {}, "held": {}}
+    snapshot |= {"signals": {}, "delayed": {}, "held": {}, "agents": {}}
     for part, name, where in _places(binding):
         snapshot[part][name] = column[where].tolist()
     return snapshot
@@ -78,6 +78,8 @@ def _places(binding: Binding) -> Iterator[tuple[str, str, slice]]:
     for name, start in binding.starts.items():
         if start.every:
             yield "held", name, slice(start.held_row, start.held_row + 1)
+    if binding.agents:
+        yield "agents", "ends", slice(binding.finished_row, binding.finished_row + binding.agents)
 
 
 def _first_bad_value(binding: Binding, table: Table, index: int) -> tuple[str | None, str]:

@@ -21,7 +21,7 @@ class Footage:
 
     def __init__(self, batch: Batch, mode: str) -> None:
         self._batch = batch
-        self._renderer = Renderer(Stage.of(batch.setup.task), mode, batch.count)
+        self._renderer = Renderer(Stage.of(batch.setup.task, batch.setup.model), mode, batch.count)
         if scene := batch.setup.task.scene:
             scene.reads([*batch.binding.slots, TIME])
         size = self._first_block().nbytes

@@ -5,13 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 from simduct.core.errors import require_count
 from simduct.engine.binding import Binding
-from simduct.engine.cores import usable_cores
+from simduct.engine.cores import MOST_THREADS, usable_cores
 from simduct.engine.loop import Array, Entries, Flags
 from simduct.engine.runner import Results
 from simduct.engine.table import Table
 from simduct.engine.workers.messages import Failure
 
-MOST_THREADS = 1024
 _WORK_PER_THREAD = 32_768  # Solver steps. With less, waking a thread costs more than it saves.
 
 

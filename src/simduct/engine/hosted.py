@@ -1,4 +1,4 @@
-"""The runner whose simulators are in workers, between the two halves of the compiled loop."""
+"""The runner whose simulators are in workers or threads, between the two halves of the loop."""
 
 import dataclasses
 import functools
@@ -17,6 +17,7 @@ from simduct.engine.runner import Results
 from simduct.engine.setup import Setup
 from simduct.engine.simulator import SimulatorEnv
 from simduct.engine.table import Indices, Table
+from simduct.engine.threads import Threads
 from simduct.engine.workers.messages import Failure, Replies, Start
 from simduct.engine.workers.pool import Pool
 from simduct.engine.workers.supervision import MOST_WORKERS, Supervision
@@ -26,7 +27,7 @@ _SEED_STREAM = draws.stream_of("seed", "simulator")
 
 
 class HostedRunner:
-    """The task stays in this process; workers only advance simulators. They start at a reset."""
+    """The task stays in this process; workers or threads only advance simulators."""
 
     def __init__(
         self, binding: Binding, table: Table, loop: Entries, setup: Setup, log: FaultLog
@@ -36,13 +37,19 @@ class HostedRunner:
         self._loop = loop
         self._log = log
         self._supervision = _fitted(setup.supervision, binding.interface, table.count)
+        self._threads = None
+        if binding.interface.thread_safe and setup.supervision == Supervision():
+            self._threads = Threads(binding.model, binding.task.period, table.count, setup.threads)
         self._inputs = table.places(binding.rows_of(binding.interface.inputs))
         self._outputs = table.places(binding.rows_of(binding.interface.outputs))
         self._halts = table.places(np.array([rows.ENDED, rows.FAULT], np.uintp))
         self._failures: dict[int, Failure] = {}
 
     @functools.cached_property
-    def _pool(self) -> Pool:
+    def _pool(self) -> Pool | Threads:
+        """Workers start at the first reset."""
+        if self._threads:
+            return self._threads
         factory = functools.partial(SimulatorEnv, self._binding.model, self._binding.task.period)
         report = functools.partial(_report, self._log, self._table)
         return Pool([factory] * self._table.count, self._supervision, self._log.limit, report)
@@ -106,7 +113,8 @@ class HostedRunner:
 
     def _take(self, indices: Indices | None, replies: Replies) -> None:
         """Copy outputs to the table: of these instances, or of all. Even those that diverged."""
-        state, outputs = self._table.state, self._pool.board.columns[()]
+        state, pool = self._table.state, self._pool
+        outputs = pool.outputs if isinstance(pool, Threads) else pool.board.columns[()]
         if indices is None and not replies.failures:
             state.put(self._outputs, outputs)
             return

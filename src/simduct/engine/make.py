@@ -27,6 +27,8 @@ from simduct.models.surrogate.model import Surrogate, with_surrogate
 if TYPE_CHECKING:
     from stable_baselines3.common.vec_env import VecEnv
 
+    from simduct.engine.parallel import ParallelEnv
+
 
 def make(
     task: Task | Problem | str,
@@ -76,7 +78,8 @@ def make_vec(
         fault_limit: Raise `FaultError` once this many episodes of one instance fault in a row.
         incidents: The folder for the files that faults leave, or False for none.
         supervision: For a model that runs in workers: `workers`, `step_timeout` and the other
-            options of `supervise`. `replay` is on if the model declares that it replays.
+            options of `supervise`. `replay` is on if the model declares that it replays. With any
+            of them, a model that could run in threads runs in workers too.
     """
     setup = _set_up(task, model, supervision, compile, threads, fault_limit, read_folder(incidents))
     return VectorEnv(
@@ -87,6 +90,18 @@ def make_vec(
         copy=copy,
         render_mode=render_mode,
     )
+
+
+def make_parallel(
+    task: Task | Problem | str, model: Model | str | None = None, **options: Any
+) -> "ParallelEnv":
+    """A task that has agents, as a PettingZoo `ParallelEnv`. The options are those of `make`."""
+    require_extra("pettingzoo", "agents", "make_parallel")
+    from simduct.engine.parallel import ParallelEnv
+
+    if not as_problem(task, model).task.agents:
+        raise InputError("This task has no agents. Give it agents=[...], or use simduct.make.")
+    return ParallelEnv(make_vec(task, model, 1, autoreset_mode=AutoresetMode.DISABLED, **options))
 
 
 def supervise(

@@ -15,6 +15,7 @@ from simduct.core.values import PREVIOUS, TIME, Floats
 from simduct.engine import rows
 from simduct.engine.binding import Actuator, Binding, Start
 from simduct.engine.draws import stream_of
+from simduct.engine.scoring import write_scores
 from simduct.engine.writer import Writer
 
 
@@ -121,6 +122,9 @@ def _settle(code: Writer, binding: Binding) -> None:
     with code.function("settle"):
         if binding.outside_row:
             code.line(f"{code.cell(binding.outside_row)} = 0.0")
+        if binding.agents:
+            with code.elements(binding.agents):
+                code.line(f"{code.at(binding.finished_row)} = 0.0")
         if binding.stepper and binding.stepper.start:
             _call_model(code, binding.stepper.start, "0.0")
         _measure(code, binding)
@@ -169,6 +173,10 @@ def _command(code: Writer, binding: Binding, name: str, actuator: Actuator) -> N
         code.line(f"command = {signal.levels[1]!r} if {request} > 0.0 else {signal.levels[0]!r}")
     else:
         code.line(f"command = {code.refer('table', np.array(signal.levels))}[int({request})]")
+    if binding.agents:
+        agent = f"{code.element} // {signal.size // binding.agents}"
+        finished = f"x[{code.whole(binding.finished_row)} + {agent}, i]"
+        code.line(f"command = command if {finished} == 0.0 else {code.number(signal.rest)}")
     if actuator.delay:
         with code.block(f"for j in range({actuator.delay}):"):
             waiting = f"x[j * {signal.size} + {code.index(actuator.queue_row)}, i]"
@@ -213,20 +221,7 @@ def _judge(code: Writer, binding: Binding) -> None:
     with code.function("judge"):
         _measure(code, binding)
         _derive(code, binding, [name for name in binding.derived if name not in binding.drives])
-        code.line("ends = 0.0")
-        for bit, formula in enumerate(binding.ends.values()):
-            (holds,) = code.call(formula)
-            code.line(f"ends += {float(1 << bit)} if {holds} else 0.0")
-        code.line(f"{code.cell(rows.ENDS)} = ends")
-        for term in binding.terms.values():
-            (value,) = code.call(term.formula)
-            if term.discount is not None:
-                earlier = [code.argument(PREVIOUS + name) for name in term.formula.reads]
-                (before,) = code.call(term.formula, earlier)
-                value = f"({float(term.discount)!r} * {value} if ends == 0.0 else 0.0) - {before}"
-            code.line(f"{code.cell(term.row)} = {value}")
-        total = " + ".join(code.at(term.row) for term in binding.terms.values())
-        code.line(f"{code.cell(rows.REWARD)} = {total}")
+        write_scores(code, binding)
 
 
 def _vary(code: Writer, binding: Binding) -> None:

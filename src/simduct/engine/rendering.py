@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium
 
+from simduct.core.opengl import headless_backend
 from simduct.engine.workers.roster import Factory
 
 
@@ -15,6 +16,9 @@ def open_rendering(factory: Factory, modes: tuple[str, ...] = ("rgb_array",)) ->
     """For a worker: an instance in the first of `modes` that it has, or else as it comes."""
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame would look for devices, loudly.
         os.environ.setdefault(driver, "dummy")
+    with contextlib.suppress(OSError):
+        if backend := headless_backend():
+            os.environ["MUJOCO_GL"] = backend
     env = factory()
     offered = getattr(env, "metadata", {}).get("render_modes") or ()
     mode = next((mode for mode in modes if mode in offered), None)

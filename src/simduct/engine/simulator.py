@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from simduct.core.model import Model
+from simduct.core.model import Flat, Model
 from simduct.core.values import Floats, Value
 
 
@@ -20,7 +20,8 @@ class SimulatorEnv(gymnasium.Env[Floats, Floats]):
         self.action_space = gymnasium.spaces.Box(-np.inf, np.inf, (inputs,), np.float64)
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (outputs,), np.float64)
         self._flat = np.empty(outputs)
-        self._simulator = model.open(period)
+        self._simulator = simulator = model.open(period)
+        self.advance = simulator.advance_flat if isinstance(simulator, Flat) else self._by_name
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -28,14 +29,17 @@ class SimulatorEnv(gymnasium.Env[Floats, Floats]):
         return self._flatten(self._simulator.reset(options or {}, seed or 0)), {}
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
+        return self.advance(action), 0.0, False, False, {}
+
+    def close(self) -> None:
+        self._simulator.close()
+
+    def _by_name(self, action: Floats) -> Floats:
         inputs = {
             name: action[where].reshape(shape) if shape else action.item(where.start)
             for name, where, shape in self._inputs
         }
-        return self._flatten(self._simulator.advance(inputs)), 0.0, False, False, {}
-
-    def close(self) -> None:
-        self._simulator.close()
+        return self._flatten(self._simulator.advance(inputs))
 
     def _flatten(self, outputs: Mapping[str, Value]) -> Floats:
         for name, where, shape in self._outputs:

@@ -16,7 +16,7 @@ from simduct.engine.loop import Array
 def observation_space(task: Task) -> spaces.Box:
     """One flat vector: the observed signals in their order, each array row by row."""
     return _box(
-        task,
+        task.dtype,
         (
             s.seen_range if s.clipped else (np.full(s.size, -np.inf), np.full(s.size, np.inf))
             for s in task.observations.values()
@@ -27,14 +27,14 @@ def observation_space(task: Task) -> spaces.Box:
 def action_space(task: Task) -> spaces.Space[Any]:
     signals = task.actions.values()
     if not task.discrete:
-        return _box(task, (signal.seen_range for signal in signals))
+        return _box(task.action_dtype or task.dtype, (signal.seen_range for signal in signals))
     counts = [len(signal.levels or ()) for signal in signals for _ in range(signal.size)]
     return spaces.Discrete(counts[0]) if len(counts) == 1 else spaces.MultiDiscrete(counts)
 
 
-def _box(task: Task, ranges: Iterable[tuple[Floats, Floats]]) -> spaces.Box:
-    low, high = (np.concatenate(ends).astype(task.dtype) for ends in zip(*ranges, strict=True))
-    return spaces.Box(low, high, dtype=np.dtype(task.dtype).type)
+def _box(dtype: str, ranges: Iterable[tuple[Floats, Floats]]) -> spaces.Box:
+    low, high = (np.concatenate(ends).astype(dtype) for ends in zip(*ranges, strict=True))
+    return spaces.Box(low, high, dtype=np.dtype(dtype).type)
 
 
 def flat_actions(actions: object, shape: Shape, dtype: type[np.generic]) -> Array:
@@ -72,7 +72,30 @@ def explain_actions(task: Task, actions: Array) -> InputError:
     )
 
 
+def require_allowed(task: Task, actions: Array) -> None:
+    """The loop's check, for one instance."""
+    signals = [signal for signal in task.actions.values() for _ in range(signal.size)]
+    if any(map(_is_bad, actions, signals)):
+        raise explain_actions(task, actions)
+
+
 def _is_bad(values: Array, signal: Signal) -> Array:
     if signal.levels:
         return (values < 0) | (values >= len(signal.levels))
     return np.logical_not(np.isfinite(values))
+
+
+def resting_action(task: Task) -> Array:
+    """The one that comes closest to each signal's safe command."""
+    space = action_space(task)
+    actions = np.hstack([closest_action(signal, signal.rest) for signal in task.actions.values()])
+    return actions.reshape(space.shape or ()).astype(space.dtype)
+
+
+def closest_action(signal: Signal, commands: Floats) -> Array:
+    """The actions that come closest to `commands`."""
+    commands = np.clip(commands, signal.flat("low"), signal.flat("high"))
+    if signal.levels:
+        return np.abs(commands[..., None] - np.array(signal.levels)).argmin(axis=-1)  # type: ignore[no-any-return]
+    middle, half = signal.scaling
+    return (commands - middle) / half

@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from simduct.core.values import Floats
-from simduct.draw.stage import MODES, Stage
+from simduct.draw.stage import MODES, frame_rate
 from simduct.engine import rows
 from simduct.engine.batch import Batch
 from simduct.engine.faults import ReportsFaults
@@ -41,7 +41,7 @@ class VectorEnv(vector.VectorEnv[Array, Array, Array], ReportsFaults):
         self.metadata = {
             "autoreset_mode": self.autoreset_mode,
             "render_modes": list(MODES),
-            "render_fps": Stage.of(setup.task).fps,
+            "render_fps": frame_rate(setup.task),
         }
         self.render_mode = render_mode
         self._batch = Batch(setup, num_envs)
@@ -67,6 +67,15 @@ class VectorEnv(vector.VectorEnv[Array, Array, Array], ReportsFaults):
     def signals(self) -> dict[str, Floats]:
         """Every signal's true value now, in the task's units, with one row an instance."""
         return self._batch.signals()
+
+    @property
+    def settable(self) -> list[str]:
+        """The signals that the options of `reset` can choose."""
+        return self._batch.binding.settable
+
+    def details_by_agent(self) -> dict[str, dict[str, Array]]:
+        """The last step's "rewards", and the "ends" that have been met, with one row an agent."""
+        return self._batch.details(by_agent=True)
 
     def reset(self, *, seed: Seed = None, options: Infos | None = None) -> tuple[Array, Infos]:
         """Start episodes: of all instances, or of those in `options["reset_mask"]`.

@@ -112,13 +112,16 @@ class Writer(Source):
         slot = self._slots[name]
         self._store(result, self.whole(slot.row), slot.shape, conversion)
 
+    def require_length(self, value: str, length: int) -> None:
+        self.line(f"if len({value}) != {length}:")
+        self.line("    raise IndexError")
+
     def _store(self, value: str, row: str, shape: Shape, conversion: Conversion) -> None:
         if not shape:
             self.line(f"x[{row}, i] = {self.converted(value, conversion)}")
             return
         k = next(self._variables)
-        self.line(f"if len({value}) != {shape[0]}:")
-        self.line("    raise IndexError")
+        self.require_length(value, shape[0])
         with self.block(f"for {k} in range({shape[0]}):"):
             inner = f"{row} + {k} * {math.prod(shape[1:])}"
             self._store(f"{value}[{k}]", inner, shape[1:], conversion)

@@ -1,8 +1,9 @@
 """Measures the returns of policies, each on the same episodes."""
 
+import math
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from simduct.core.errors import InputError, require_count
 from simduct.engine.episodes import Play
 from simduct.engine.faults import faulted, outside_region
 from simduct.engine.incidents import Folder
+from simduct.engine.team import EachAgent, for_learning
 from simduct.learn.coding import Array, Space
 from simduct.learn.policy import Policy
 from simduct.learn.scripted import ScriptedPolicy
@@ -33,6 +35,7 @@ class Score:
         terminated: The share of episodes that met an end condition.
         unfinished: How many were still going when evaluation cut them off.
         outside: The share of steps that used the model outside its region.
+        ends: For a task, the share of episodes that met each of its end conditions.
     """
 
     mean_return: float | None
@@ -43,6 +46,7 @@ class Score:
     faults: int
     unfinished: int
     outside: float = 0.0
+    ends: dict[str, float] = field(default_factory=dict)
 
 
 def default_episodes(target: Target) -> int:
@@ -52,24 +56,34 @@ def default_episodes(target: Target) -> int:
 def evaluate(
     target: Target, policy: Policy | None, episodes: int, seed: int, incidents: Folder = True
 ) -> dict[str, Score]:
-    """The scores of random actions, the scripted controller and `policy`, where those exist."""
+    """The scores of random actions, the scripted controller and `policy`, where those exist.
+
+    In a task with agents, each of them counts as an episode.
+    """
     episodes = require_count("The number of episodes", episodes, MOST_EPISODES)
     first_seed = evaluation_seed(seed)
-    with closing(target.make(min(episodes, target.widest), incidents)) as envs:
+    problem, ends = target.problem, list[Any](target.task.ends if target.problem else ())
+    count = min(
+        math.ceil(episodes / (len(target.task.names) or 1 if problem else 1)), target.widest
+    )
+    worlds = (
+        target.make_task(count, incidents, details=True) if ends else target.make(count, incidents)
+    )
+    with closing(envs := for_learning(worlds)):
         envs.action_space.seed(first_seed)
         players: dict[str, Callable[[], Play]] = {"random": lambda: _random(envs)}
-        problem = target.problem
         if problem and (controller := problem.scripted):
-            players["scripted"] = lambda: ScriptedPolicy(problem.task, controller)
+            players["scripted"] = lambda: _scripted(envs, ScriptedPolicy(problem.task, controller))
         if policy:
             require_fit(policy, envs, target.name)
             players["learned"] = lambda: policy
-        longest = target.horizon(envs) or LONGEST_ENDLESS_EPISODE
-        seeds = range(first_seed, first_seed + episodes, envs.num_envs)
-        return {
-            name: _score(np.hstack([_play(envs, new(), s, longest) for s in seeds])[:, :episodes])
+        longest = target.horizon(worlds) or LONGEST_ENDLESS_EPISODE
+        seeds = [first_seed + k * count for k in range(math.ceil(episodes / envs.num_envs))]
+        played = {
+            name: np.hstack([_play(envs, new(), each, longest, ends) for each in seeds])
             for name, new in players.items()
         }
+    return {name: _score(outcome[:, :episodes], ends) for name, outcome in played.items()}
 
 
 def share_of_scripted(
@@ -85,16 +99,23 @@ def _random(envs: Envs) -> Play:
     return lambda _: envs.action_space.sample()
 
 
-def _play(envs: Envs, policy: Play, seed: int, longest: int) -> Array:
+def _scripted(envs: Envs, policy: Play) -> Play:
+    return envs.team.for_agents(policy) if isinstance(envs, EachAgent) else policy
+
+
+def _play(envs: Envs, policy: Play, seed: int, longest: int, names: list[str]) -> Array:
     """Each instance's first episode: taking the first that finish would favour short ones."""
     observations, _ = envs.reset(seed=seed)
-    returns, lengths, ends, faults, running, outside = outcome = np.zeros((6, envs.num_envs))
+    outcome = np.zeros((6 + len(names), envs.num_envs))
+    returns, lengths, ends, faults, running, outside, *met = outcome
     running[:] = 1
     for _ in range(longest):
         observations, rewards, terminated, truncated, infos = envs.step(policy(observations))
         returns += np.where(running, rewards, 0.0)
         lengths += running
         ends += running * terminated
+        for row, name in zip(met, names, strict=True) if "ends" in infos else ():
+            row += running * infos["ends"][name]
         faults += running * faulted(infos)
         outside += running * outside_region(infos)
         running *= ~(terminated | truncated)
@@ -103,16 +124,16 @@ def _play(envs: Envs, policy: Play, seed: int, longest: int) -> Array:
     return outcome
 
 
-def _score(outcome: Array) -> Score:
-    returns, lengths, ends, _, unfinished, outside = outcome[:, outcome[3] == 0]
+def _score(outcome: Array, names: list[str]) -> Score:
+    returns, lengths, ends, _, unfinished, outside, *met = outcome[:, outcome[3] == 0]
     faults = outcome.shape[1] - len(returns)
     if not len(returns):
         return Score(None, None, None, None, 0, faults, 0)
     mean, length, ended = (float(each.mean()) for each in (returns, lengths, ends))
     deviation, cut = float(returns.std()), int(unfinished.sum())
-    return Score(
-        mean, deviation, length, ended, len(returns), faults, cut, float(outside.mean() / length)
-    )
+    shares = {name: float(row.mean()) for name, row in zip(names, met, strict=True)}
+    strayed = float(outside.mean() / length)
+    return Score(mean, deviation, length, ended, len(returns), faults, cut, strayed, shares)
 
 
 def require_fit(policy: Policy, envs: Envs, name: str) -> None:

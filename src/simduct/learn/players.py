@@ -10,9 +10,11 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from simduct.core.errors import InputError
 from simduct.engine.elements import extremes
 from simduct.engine.episodes import Play
+from simduct.engine.spaces import resting_action
+from simduct.engine.team import EachAgent, Shared, for_learning
 from simduct.learn.evaluation import Envs, require_fit
 from simduct.learn.runs import load_policy
-from simduct.learn.scripted import ScriptedPolicy, resting_action
+from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.targets import Target
 
 IDLE = "idle"
@@ -33,8 +35,8 @@ def choose_player(target: Target, name: str, envs: Envs, seed: int) -> Play:
             raise InputError(f"{target.name} has no scripted controller. Give a run's folder.")
         return ScriptedPolicy(target.task, target.problem.scripted)
     policy = load_policy(Path(name).expanduser())
-    require_fit(policy, envs, target.name)
-    return policy
+    require_fit(policy, each := for_learning(envs), target.name)
+    return Shared(each.team, policy) if isinstance(each, EachAgent) else policy
 
 
 def idle_action(target: Target, space: spaces.Space[Any]) -> Any:

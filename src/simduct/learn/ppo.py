@@ -24,6 +24,12 @@ from simduct.learn.network import ActorCritic
 from simduct.learn.normaliser import LIMIT, Moments, normalise
 
 _SETTLED = 10**9  # Samples.
+_BY_COLUMN = {
+    "actor.0.weight": 0,
+    "critic.0.weight": 0,
+    "normaliser.mean": 0,
+    "normaliser.deviation": 1,
+}
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,8 @@ class Progress:
 
 
 class PPO:
+    """`seen` are the columns of the flat observation that its networks get; by default all."""
+
     def __init__(
         self,
         envs: VectorEnv[Any, Any, Any],
@@ -55,12 +63,15 @@ class PPO:
         seed: int,
         device: torch.device,
         weights: Mapping[str, Array] | None = None,
+        seen: Array | None = None,
     ) -> None:
         if envs.metadata.get("autoreset_mode") is not AutoresetMode.NEXT_STEP:
             raise InputError("PPO needs environments whose autoreset mode is NEXT_STEP.")
         self.envs, self.preset, self.device = envs, preset, device
         self.decode = ActionDecoder(envs.single_action_space)
-        inputs = spaces.flatdim(envs.single_observation_space)
+        self._width = spaces.flatdim(envs.single_observation_space)
+        self._seen = slice(None) if seen is None else seen
+        inputs = self._width if seen is None else len(seen)
         random = torch.Generator().manual_seed(seed)
         self.network = ActorCritic(
             inputs, preset.hidden, self.decode.outputs, self.decode.choices, preset.log_std, random
@@ -167,17 +178,22 @@ class PPO:
         return preset.value_weight * error - gain - preset.entropy_weight * entropy
 
     def weights(self) -> dict[str, Array]:
-        """All that a policy needs, and the critic."""
+        """All that a policy needs, and the critic. What it does not see has a weight of zero."""
         stored = {name: t.cpu().numpy().copy() for name, t in self.network.state_dict().items()}
-        return stored | {
+        stored |= {
             "normaliser.mean": self.observation_moments.mean,
             "normaliser.deviation": self.observation_moments.deviation,
             "normaliser.return_deviation": self.return_moments.deviation,
         }
+        for name, filler in _BY_COLUMN.items():
+            whole = np.full((*stored[name].shape[:-1], self._width), filler, stored[name].dtype)
+            whole[..., self._seen], stored[name] = stored[name], whole
+        return stored
 
     def _adopt(self, weights: Mapping[str, Array]) -> None:
         """Go on from what `weights` gave. The normalisers count as settled, or the first few
         observations would change what every weight means."""
+        weights = {**weights, **{name: weights[name][..., self._seen] for name in _BY_COLUMN}}
         names = self.network.state_dict()
         self.network.load_state_dict({name: torch.tensor(weights[name]) for name in names})
         seen, earned = self.observation_moments, self.return_moments
@@ -187,7 +203,7 @@ class PPO:
 
     def _see(self, observations: Any) -> Array:
         rows, moments = (
-            flatten(self.envs.single_observation_space, observations),
+            flatten(self.envs.single_observation_space, observations)[:, self._seen],
             self.observation_moments,
         )
         moments.update(rows)

@@ -5,10 +5,9 @@ import numpy as np
 from simduct.core.errors import InputError
 from simduct.core.formula import Formula, Function, name_of
 from simduct.core.problem import Controller
-from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.core.values import Floats
-from simduct.engine.spaces import action_space
+from simduct.engine.spaces import action_space, closest_action
 from simduct.learn.coding import Array
 
 
@@ -53,7 +52,9 @@ class ScriptedPolicy:
         for name in self._task.actions:
             if np.isnan(values[name]).any():
                 raise InputError(f'{self._formula.label} gives NaN or None for "{name}".')
-        actions = np.hstack([_action(s, values[name]) for name, s in self._task.actions.items()])
+        actions = np.hstack(
+            [closest_action(s, values[name]) for name, s in self._task.actions.items()]
+        )
         return actions.reshape(count, *(self._space.shape or ())).astype(self._space.dtype)
 
     def _physical(self, observations: Array) -> dict[str, Floats]:
@@ -64,19 +65,3 @@ class ScriptedPolicy:
             signals[name] = (middle + half * seen).reshape(-1, *signal.shape)
             first += signal.size
         return signals
-
-
-def resting_action(task: Task) -> Array:
-    """The one that comes closest to each signal's safe command."""
-    space = action_space(task)
-    actions = np.hstack([_action(signal, signal.rest) for signal in task.actions.values()])
-    return actions.reshape(space.shape or ()).astype(space.dtype)
-
-
-def _action(signal: Signal, commands: Floats) -> Array:
-    """The actions that come closest to `commands`."""
-    commands = np.clip(commands, signal.flat("low"), signal.flat("high"))
-    if signal.levels:
-        return np.abs(commands[..., None] - np.array(signal.levels)).argmin(axis=-1)  # type: ignore[no-any-return]
-    middle, half = signal.scaling
-    return (commands - middle) / half

@@ -17,7 +17,7 @@ import gymnasium
 from gymnasium.envs.registration import find_highest_version, parse_env_id
 
 from simduct.core.errors import InputError, suggest
-from simduct.core.model import Fusable, Model
+from simduct.core.model import Fusable, Model, runs_in_process
 from simduct.core.preset import LONGEST_ROLLOUT, Preset
 from simduct.core.problem import Problem
 from simduct.core.task import Task
@@ -87,7 +87,9 @@ class Target:
     @property
     def widest(self) -> int:
         """How many instances it is cheap to have at once."""
-        return 1000 if self.problem and isinstance(self.chosen, Fusable) else self.preset.num_envs
+        if self.problem and runs_in_process(self.chosen):
+            return 1000 if isinstance(self.chosen, Fusable) else 100
+        return self.preset.num_envs
 
     def horizon(self, envs: Any) -> int | None:
         """The steps after which `envs`, which `make` gave, truncates an episode."""

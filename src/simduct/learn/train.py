@@ -7,14 +7,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from simduct.core.errors import InputError, require_count
+from simduct.core.errors import InputError, require_count, suggest
 from simduct.core.files import prepare_folder
 from simduct.core.preset import Preset
 from simduct.core.version import versions
+from simduct.engine.team import Team, for_learning
 from simduct.learn import runs
-from simduct.learn.coding import space_to_json
+from simduct.learn.coding import Array, space_to_json
 from simduct.learn.evaluation import MOST_EPISODES, evaluate, require_fit
 from simduct.learn.ppo import PPO, Progress
 from simduct.learn.scripted import ScriptedPolicy
@@ -49,7 +51,10 @@ def train(
     if target.problem and target.problem.scripted:
         ScriptedPolicy(target.problem.task, target.problem.scripted)  # Refuse it now, not after.
     incidents = folder / runs.INCIDENTS
-    with closing(target.make(preset.num_envs, incidents)) as envs, one_thread():
+    seen = _seen_columns(target, preset)
+    with closing(target.make(preset.num_envs, incidents)) as worlds, one_thread():
+        horizon = target.horizon(worlds)
+        envs = for_learning(Staggered(worlds, horizon) if horizon else worlds)
         record: dict[str, Any] = {
             "target": target.name,
             "model": target.model,
@@ -63,11 +68,9 @@ def train(
             "observation_space": space_to_json(envs.single_observation_space),
             "action_space": space_to_json(envs.single_action_space),
         }
-        horizon = target.horizon(envs)
         if earlier:
             require_fit(earlier, envs, target.name)
-        staggered = Staggered(envs, horizon) if horizon else envs
-        ppo = PPO(staggered, preset, first_seed, where, earlier.weights if earlier else None)
+        ppo = PPO(envs, preset, first_seed, where, earlier.weights if earlier else None, seen)
         prepare_folder(folder / runs.RECORD, "run", overwrite=overwrite)
         began, curve = time.perf_counter(), {}
         for progress in ppo.learn():
@@ -76,7 +79,7 @@ def train(
                 curve[point] = [progress.steps, progress.mean_return]
             watch(progress)
         seconds = time.perf_counter() - began
-        faults = envs.faults.total()  # With those of resets, which PPO never sees.
+        faults = worlds.faults.total()  # With those of resets, which PPO never sees.
 
     record |= {"steps": ppo.steps, "seconds": seconds, "faults": faults}
     record |= {"outside": ppo.outside / ppo.steps}
@@ -86,6 +89,19 @@ def train(
     record["scores"] = {name: asdict(score) for name, score in scores.items()}
     runs.save_run(folder, record, ppo.weights())
     return record
+
+
+def _seen_columns(target: Target, preset: Preset) -> Array | None:
+    if not preset.unseen:
+        return None
+    observations = (Team(target.task).tasks[0] if target.task.agents else target.task).observations
+    for name in set(preset.unseen) - set(observations):
+        raise InputError(f'unseen: there is no observation "{name}". {suggest(name, observations)}')
+    if set(preset.unseen) == set(observations):
+        raise InputError("unseen names every observation, which leaves the policy nothing.")
+    return np.flatnonzero(
+        [n not in preset.unseen for n, s in observations.items() for _ in range(s.size)]
+    )
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from simduct.engine.episodes import Play
 from simduct.engine.incidents import Folder
 from simduct.engine.rendering import open_rendering
 from simduct.engine.supervised import SupervisedEnv
+from simduct.engine.team import Shared
 from simduct.engine.vector import VectorEnv
 from simduct.engine.workers.board import name_of
 from simduct.learn.players import choose_player
@@ -33,7 +34,9 @@ def open_watched(
 ) -> tuple[VectorEnv | SupervisedEnv, Stage]:
     """Somebody's environment draws itself if it can, and `drawn`."""
     if isinstance(target.source, Problem):
-        return target.make_task(count, incidents, details=True), Stage.of(target.task)
+        return target.make_task(count, incidents, details=True), Stage.of(
+            target.task, target.chosen
+        )
     if drawn:
         target = dataclasses.replace(
             target, source=functools.partial(open_rendering, target.source)
@@ -60,6 +63,8 @@ def record_episode(
 
 
 def value_map(target: Target, policy: Play, names: Sequence[str]) -> ValueMap:
+    team = policy.team if isinstance(policy, Shared) else None
+    policy = policy.policy if isinstance(policy, Shared) else policy
     if not isinstance(policy, Policy):
         raise InputError("A value map needs a trained policy. Add --policy RUN.")
     space = policy.observation_space
@@ -72,13 +77,15 @@ def value_map(target: Target, policy: Play, names: Sequence[str]) -> ValueMap:
     high = np.where(wide, np.minimum(mean + _USUAL * deviation, high), high)
     described = [(name_of("observation", at), "", 0.0, 1.0) for at in np.ndindex(space.shape)]
     if target.problem:
+        task = team.tasks[0] if team else target.task
         described = [
             (name_of(name, at), signal.unit or "", middle, half)
-            for name, signal in target.task.observations.items()
+            for name, signal in task.observations.items()
             for at, middle, half in zip(np.ndindex(signal.shape), *signal.scaling, strict=True)
         ]
     axes = [
         Axis(name, unit, (a, b), (middle + half * a, middle + half * b))
         for (name, unit, middle, half), a, b in zip(described, low, high, strict=True)
     ]
-    return ValueMap(functools.partial(state_values, policy), axes, names)
+    own = team.seen[0] if team else np.arange(len(axes))
+    return ValueMap(functools.partial(state_values, policy), axes, names, own)

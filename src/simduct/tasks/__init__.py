@@ -14,6 +14,8 @@ MODULES = {
     "simduct/MotorSpeed-v0": "motor_speed",
     "simduct/PmsmCurrent-v0": "pmsm_current",
     "simduct/Buck-v0": "buck",
+    "simduct/Ant-v0": "ant",
+    "simduct/Fleet-v0": "fleet",
 }
 
 

@@ -2,12 +2,14 @@
 
 import dataclasses
 import math
+from pathlib import Path
 
 import simduct as sd
 from simduct.tasks import cartpole
 
 FORCE = 10.0  # N
 TILT = math.radians(45)
+URDF = Path(__file__).with_name("cartpole.urdf")
 
 
 def upright(angle: float) -> float:
@@ -32,6 +34,15 @@ def lqr(position: float, velocity: float, angle: float, spin: float) -> float:
 
 
 equations = dataclasses.replace(cartpole.equations, method="rk4")
+signals = {
+    "force": "joint.slider.force",
+    "position": "joint.slider.position",
+    "velocity": "joint.slider.velocity",
+    "angle": "joint.hinge.position",
+    "spin": "joint.hinge.velocity",
+    "cart_mass": "body.cart.mass",
+    "pole_mass": "body.pole.mass",
+}
 task = sd.Task(
     period=0.02,
     horizon=500,
@@ -54,7 +65,12 @@ task = sd.Task(
 )
 problem = sd.Problem(
     task,
-    equations,
+    {
+        "equations": equations,
+        "mujoco": lambda: sd.Mujoco(URDF, signals=signals),
+        "bullet": lambda: sd.Bullet(URDF, signals=signals),
+        "gazebo": lambda: sd.Gazebo(URDF.with_suffix(".sdf"), signals=signals),
+    },
     scripted=lqr,
     preset=sd.Preset(steps=600_000, num_envs=128, discount=0.995),
 )

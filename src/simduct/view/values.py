@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,10 +26,17 @@ class Axis:
 
 
 class ValueMap:
-    """`value` takes rows of observations. By default `names` are the two that move it most."""
+    """`value` takes rows of observations. By default `names` are the two that move it most.
+
+    `own` are the elements of an observation that the policy sees: the first agent's, of several.
+    """
 
     def __init__(
-        self, value: Callable[[Floats], Floats], axes: Sequence[Axis], names: Sequence[str]
+        self,
+        value: Callable[[Floats], Floats],
+        axes: Sequence[Axis],
+        names: Sequence[str],
+        own: Any,
     ) -> None:
         known = [axis.name for axis in axes]
         for name in names:
@@ -36,12 +44,12 @@ class ValueMap:
                 raise InputError(f'"{name}" is no observation. {suggest(name, known)}')
         if names and (len(names) != 2 or names[0] == names[1]):
             raise InputError(f"A value map takes two observations, as in {','.join(known[:2])}.")
-        self._value, self._axes = value, axes
+        self._value, self._axes, self._own = value, axes, own
         self._chosen = [known.index(name) for name in names]
 
     def shapes(self, observation: Floats, size: tuple[int, int]) -> Iterator[Shape]:
         """In pixels."""
-        now = np.ravel(observation).astype(np.float64)
+        now = np.ravel(observation)[self._own].astype(np.float64)
         if not self._chosen:
             tried = range(min(len(now), _MOST_TRIED))
             moves = [np.ptp(self._over(now, [k])) for k in tried]

@@ -15,7 +15,7 @@ from simduct.check.exam.solver import check_solver
 from simduct.check.exam.subject import Subject
 from simduct.check.exam.survey import RANDOM, SCRIPTED, Survey, play_all
 from simduct.core.errors import InputError, require_count
-from simduct.core.model import Fusable
+from simduct.core.model import runs_in_process
 from simduct.core.values import TIME, require_seconds
 from simduct.draw.shapes import Pixels
 from simduct.draw.stage import Stage
@@ -139,7 +139,7 @@ def _factory(target: Target, step_timeout: float) -> tuple[Factory, float]:
             "extreme actions. Check the task on another model."
         )
     factory = functools.partial(make, task, model, details=True, incidents=False, fault_limit=2)
-    if isinstance(model, Fusable):
+    if runs_in_process(model):
         return factory, step_timeout
     # Its simulator has a worker of its own, whose deadline must pass first.
     limits = {"step_timeout": step_timeout, "reset_timeout": 2 * step_timeout}
@@ -164,7 +164,11 @@ def _episode(survey: Survey, drawn: Mapping[int, Pixels]) -> tuple[str, Stage, l
         return None
     trial = ([t for t in trials if t.broken] or survey.of(SCRIPTED) or trials)[0]
     facts, problem = survey.facts, survey.target.problem
-    stage = Stage.of(problem.task) if problem else foreign_stage(*facts[:3], facts.horizon)
+    stage = (
+        Stage.of(problem.task, survey.target.chosen)
+        if problem
+        else foreign_stage(*facts[:3], facts.horizon)
+    )
     shots = []
     for step, seen in enumerate(trial.steps):
         action = trial.actions[step - 1] if step else None

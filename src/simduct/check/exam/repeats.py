@@ -11,7 +11,7 @@ import gymnasium
 from simduct.check.exam.subject import Subject, Trial, first_difference
 from simduct.check.exam.survey import RANDOM, Survey
 from simduct.check.exam.witness import Seen
-from simduct.core.model import Fusable
+from simduct.core.model import runs_in_process
 from simduct.engine.make import make_vec
 from simduct.engine.workers.roster import Factory
 from simduct.learn.targets import Target
@@ -74,7 +74,7 @@ def _check_company(survey: Survey, subject: Subject, factory: Factory) -> None:
                 next(neighbour := subject.repeat(other, 1, actions))
 
     again = interleaved()
-    if target.problem and not isinstance(target.chosen, Fusable):
+    if target.problem and not runs_in_process(target.chosen):
         if not target.chosen.interface.shares_process:
             return  # Each simulator has a process of its own.
         subject.open(1, functools.partial(_Crowded, target))

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import numpy as np
 
@@ -73,7 +73,8 @@ def _repeat(
     survey: Survey, factory: Factory, trials: list[Trial]
 ) -> list[tuple[Trial, list[Seen]]]:
     pairs, until = [], time.perf_counter() + 4 * survey.effort
-    with closing(survey.subject) as subject, suppress(FlawError):
+    subject = survey.subject
+    with suppress(FlawError):
         subject.open(1, factory)
         for trial in trials:
             spare = trial.actions[-1:] * _slack(trial) * trial.terminated

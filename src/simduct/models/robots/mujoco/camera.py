@@ -1,0 +1,75 @@
+"""Draws a pose with MuJoCo's OpenGL renderer, on data of its own."""
+
+import copy
+import functools
+import importlib
+from typing import Any
+
+import mujoco
+import numpy as np
+from numpy.typing import NDArray
+
+from simduct.core.errors import InputError
+from simduct.core.opengl import headless_backend
+from simduct.core.values import Floats
+from simduct.models.robots.mujoco.fields import pose_of
+
+_MOST_GEOMS = 10_000
+_LARGEST_SHADOW = 1024  # Pixels. The default takes software a quarter of a second a frame.
+
+
+class Camera:
+    """Without a `name`, it follows the first free body, or else looks at the whole model."""
+
+    def __init__(self, model: Any, size: tuple[int, int], name: str | None) -> None:
+        self._model, self._data = (model := copy.copy(model)), mujoco.MjData(model)
+        model.vis.global_.offwidth, model.vis.global_.offheight = self._size = size
+        model.vis.quality.shadowsize = min(model.vis.quality.shadowsize, _LARGEST_SHADOW)
+        if not model.nlight:
+            model.vis.headlight.ambient[:] = 0.4
+        self._scene, self._view = mujoco.MjvScene(model, _MOST_GEOMS), mujoco.MjvCamera()
+        mujoco.mjv_defaultFreeCamera(model, self._view)
+        self._view.elevation = max(self._view.elevation, -20)
+        self._followed = model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE][:1]
+        if name is not None:
+            self._view.type = mujoco.mjtCamera.mjCAMERA_FIXED
+            self._view.fixedcamid = model.camera(name).id
+        self._view.distance = 2 * model.stat.extent
+        _opengl().make_current()
+        self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
+
+    def __call__(self, pose: Floats) -> NDArray[np.uint8]:
+        model, data, first = self._model, self._data, 0
+        for place in pose_of(model):
+            getattr(data, place.array).flat = pose[first : (first := first + len(place.indices))]
+        for stage in ("kinematics", "comPos", "camlight", "flex", "tendon"):
+            getattr(mujoco, f"mj_{stage}")(model, data)
+        for body in self._followed:
+            self._view.lookat[:] = data.subtree_com[body]
+        everything = mujoco.mjtCatBit.mjCAT_ALL
+        mujoco.mjv_updateScene(
+            model, data, mujoco.MjvOption(), None, self._view, everything, self._scene
+        )
+        frame, area = np.empty((*self._size[::-1], 3), np.uint8), mujoco.MjrRect(0, 0, *self._size)
+        _opengl().make_current()
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        mujoco.mjr_render(area, self._scene, self._context)
+        mujoco.mjr_readPixels(frame, None, area, self._context)
+        return frame[::-1].copy()
+
+
+@functools.cache
+def _opengl() -> Any:
+    """One context for all cameras. MuJoCo's own choice was made when it was imported."""
+    try:
+        backend = headless_backend()
+        context = (importlib.import_module(f"mujoco.{backend}") if backend else mujoco).GLContext(
+            1, 1
+        )
+        context.make_current()
+    except Exception as error:  # Each of the libraries beneath fails in its own way.
+        raise InputError(
+            f"MuJoCo cannot draw without OpenGL: {error} With no display, install OSMesa, as with "
+            "`apt install libosmesa6`; or set MUJOCO_GL=egl to use a GPU."
+        ) from None
+    return context

@@ -1,0 +1,111 @@
+"""Reads MJCF and URDF into MuJoCo."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+import mujoco
+
+from simduct.core.errors import InputError
+from simduct.models.robots.description import read_description, read_urdf
+
+_URDF_STEP = 0.001  # s
+_MESHES = (".stl", ".obj", ".msh")
+# Keep every link and its looks, and take the point masses that URDF files are full of.
+_URDF_COMPILER = {
+    "fusestatic": "false",
+    "discardvisual": "false",
+    "strippath": "false",
+    "balanceinertia": "true",
+    "boundmass": "1e-9",
+    "boundinertia": "1e-12",
+}
+
+
+def read_spec(file: Path, *, floating: bool, floor: bool) -> Any:
+    root = read_description(file, "mujoco", "robot")
+    if floating and root.tag == "mujoco":
+        raise InputError(f"floating is for URDF. In {file}, give the body a <freejoint/>.")
+    with _explained(file):
+        if root.tag == "mujoco":
+            spec = mujoco.MjSpec.from_file(str(file))
+        else:
+            spec = mujoco.MjSpec.from_string(_for_mujoco(file, root))
+            _mount(file, spec, floating)
+    if floor:
+        _add_floor(spec)
+    return spec
+
+
+def compiled(file: Path, spec: Any) -> Any:
+    with _explained(file):
+        return spec.compile()
+
+
+@contextlib.contextmanager
+def _explained(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, mujoco.FatalError) as error:
+        raise InputError(f"MuJoCo cannot load {file}: {' '.join(str(error).split())}") from None
+
+
+def _for_mujoco(file: Path, root: Element) -> str:
+    """What the file's own <mujoco> element says comes first."""
+    own = _child(root, "mujoco")
+    compiler = _child(own, "compiler")
+    if folder := compiler.attrib.pop("meshdir", None):
+        for mesh in root.iter("mesh"):
+            if (path := file.parent / folder / Path(mesh.get("filename", "")).name).is_file():
+                mesh.set("filename", str(path))
+    for link in read_urdf(file, root).findall("link"):
+        for visual in link.findall("visual"):
+            names = (mesh.get("filename", "").lower() for mesh in visual.iter("mesh"))
+            if not all(name.endswith(_MESHES) for name in names):
+                link.remove(visual)  # Such as COLLADA. Only the picture lacks it.
+    compiler.attrib = _URDF_COMPILER | compiler.attrib | {"strippath": "false"}
+    _child(own, "option").attrib.setdefault("timestep", str(_URDF_STEP))
+    return ElementTree.tostring(root, "unicode")
+
+
+def _child(parent: Element, tag: str) -> Element:
+    return SubElement(parent, tag) if (found := parent.find(tag)) is None else found
+
+
+def _mount(file: Path, spec: Any, floating: bool) -> None:
+    bases = spec.worldbody.bodies
+    if floating:
+        if len(bases) != 1 or bases[0].joints:
+            raise InputError(f"{file} joins its robot to the world, so it cannot be floating.")
+        bases[0].add_freejoint()
+        return
+    # MuJoCo lets a link collide with its parent if that is fixed, and the two usually overlap.
+    fixed, first = list[Any](), list[Any]()
+    for body in (waiting := list(bases)):
+        (first if body.joints else fixed).append(body)
+        waiting.extend([] if body.joints else body.bodies)
+    for moving in first:
+        for still in fixed:
+            spec.add_exclude(bodyname1=moving.name, bodyname2=still.name)
+
+
+def _add_floor(spec: Any) -> None:
+    spec.add_texture(
+        name="simduct_floor",
+        type=mujoco.mjtTexture.mjTEXTURE_2D,
+        builtin=mujoco.mjtBuiltin.mjBUILTIN_CHECKER,
+        rgb1=[0.85, 0.87, 0.9],
+        rgb2=[0.72, 0.75, 0.8],
+        width=64,
+        height=64,
+    )
+    material = spec.add_material(name="simduct_floor", texuniform=True, texrepeat=[2, 2])
+    material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "simduct_floor"
+    plane = mujoco.mjtGeom.mjGEOM_PLANE
+    floor = spec.worldbody.add_geom(type=plane, size=[0, 0, 1], material="simduct_floor")
+    floor.friction[0] = 0  # The greater of two frictions counts, so the body's own then decides.

@@ -1,0 +1,142 @@
+"""One running MuJoCo simulation."""
+
+import copy
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from simduct.core.errors import log
+from simduct.core.values import POSE, Floats, Value
+from simduct.models.robots.mujoco.fields import Place, pose_of
+from simduct.models.robots.ports import Wiring
+
+_Warning = mujoco.mjtWarning
+_BLOWN_UP = [_Warning.mjWARN_BADQPOS, _Warning.mjWARN_BADQVEL, _Warning.mjWARN_BADQACC]
+_AFTER_CONSTRAINTS = {"cacc", "cfrc_int", "cfrc_ext"}  # A step does not compute these.
+
+Link = tuple[Floats, Any, Any]
+"""One of MuJoCo's arrays, some of its elements, and where those lie in a vector of signals."""
+
+
+class MujocoSimulator:
+    """It shares `model` with all others, until a reset changes a parameter."""
+
+    def __init__(
+        self, model: Any, wiring: Wiring, places: Mapping[str, Place], substeps: int
+    ) -> None:
+        if mujoco.get_mju_user_warning() is None:  # It would write MUJOCO_LOG.TXT, wherever we are.
+            mujoco.set_mju_user_warning(_warn)
+        self._shared = self._model = model
+        self._wiring, self._places, self._substeps = wiring, places, substeps
+        self._data = mujoco.MjData(model)
+        self._warnings = self._data.warning.number
+        self._changes: dict[str, list[float]] = {}
+        written, read = map(self._places_of, (wiring.interface.inputs, wiring.interface.outputs))
+        self._inputs, self._outputs = self._links(written), self._links(read)
+        self._flat = np.empty(sum(len(place.indices) for place in read))
+        self._lags = any(place.lags for place in read)
+        self._needs_forces = any(place.array in _AFTER_CONSTRAINTS for place in read)
+
+    def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
+        interface, data = self._wiring.interface, self._data
+        self._adopt({name: values[name] for name in interface.parameters})
+        mujoco.mj_resetData(self._model, data)
+        given = self._wiring.scatter(
+            {n: v for n, v in values.items() if n not in interface.parameters}
+        )
+        # A spin is stored in the body's own frame, so it comes after the orientation.
+        for address, value in sorted(given, key=lambda each: each[0].endswith(".spin")):
+            place = self._places[address]
+            if address.endswith(".spin") and place.start:
+                mujoco.mj_kinematics(self._model, data)
+                value = value @ data.xmat[place.body].reshape(3, 3)
+            place = place.start or place
+            getattr(data, place.array).flat[place.indices] = np.ravel(value)
+        mujoco.mj_forward(self._model, data)
+        return self._named(self._read())
+
+    def advance(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
+        flat = [np.ravel(inputs[name]) for name in self._wiring.interface.inputs]
+        return self._named(self.advance_flat(np.concatenate([*flat, []])))
+
+    def advance_flat(self, inputs: Floats) -> Floats:
+        for array, elements, where in self._inputs:
+            array[elements] = inputs[where]
+        mujoco.mj_step(self._model, self._data, self._substeps)
+        if self._lags:
+            mujoco.mj_forward(self._model, self._data)
+        if self._needs_forces:
+            mujoco.mj_rnePostConstraint(self._model, self._data)
+        return self._read()
+
+    def close(self) -> None:
+        """All is freed with the object."""
+
+    def _read(self) -> Floats:
+        """After a blow-up MuJoCo starts anew by itself, and only its count of warnings tells."""
+        if np.count_nonzero(self._warnings):
+            if self._warnings[[*map(int, _BLOWN_UP)]].any():
+                return np.full_like(self._flat, np.nan)
+            kind = int(self._warnings.argmax())
+            raise RuntimeError(mujoco.mju_warningText(kind, self._data.warning.lastinfo[kind]))
+        for array, elements, where in self._outputs:
+            self._flat[where] = array[elements]
+        return self._flat
+
+    def _named(self, flat: Floats) -> dict[str, Value]:
+        outputs, first = {}, 0
+        for name in self._wiring.interface.outputs:
+            signal = self._wiring.interface.signals[name]
+            outputs[name] = flat[first : first + signal.size].reshape(signal.shape).copy()[()]
+            first += signal.size
+        return outputs
+
+    def _adopt(self, parameters: Mapping[str, Value]) -> None:
+        defaults = dict(
+            self._wiring.scatter({n: self._wiring.interface.defaults[n] for n in parameters})
+        )
+        changes = {
+            address: np.ravel(value).tolist()
+            for address, value in self._wiring.scatter(parameters)
+            if np.any(value != defaults[address])
+        }
+        if changes == self._changes:
+            return
+        self._changes = changes
+        self._model = model = copy.copy(self._shared) if changes else self._shared
+        for address, value in changes.items():
+            place = self._places[address]
+            array = getattr(model.opt if address == "world.gravity" else model, place.array)
+            if address.startswith("body.") and place.array == "body_mass":
+                model.body_inertia[place.indices] *= value / array[place.indices]
+            array.flat[place.indices] = value
+        if changes:
+            mujoco.mj_setConst(model, self._data)
+
+    def _places_of(self, names: Iterable[str]) -> list[Place]:
+        addresses = (address for name in names for address in self._wiring.of(name))
+        each = (pose_of(self._shared) if at == POSE else [self._places[at]] for at in addresses)
+        return list(itertools.chain.from_iterable(each))
+
+    def _links(self, places: list[Place]) -> list[Link]:
+        """One for each array, so that a step takes few calls, between which it holds the GIL."""
+        arrays = np.array([place.array for place in places for _ in place.indices])
+        elements = np.array([index for place in places for index in place.indices], np.intp)
+        wheres = {name: np.flatnonzero(arrays == name) for name in dict.fromkeys(arrays)}
+        return [
+            (getattr(self._data, name).reshape(-1), _quick(elements[where]), _quick(where))
+            for name, where in wheres.items()
+        ]
+
+
+def _quick(indices: np.ndarray) -> Any:
+    return (
+        slice(int(indices[0]), int(indices[-1]) + 1) if (np.diff(indices) == 1).all() else indices
+    )
+
+
+def _warn(message: str) -> None:
+    log.warning("MuJoCo: %s", message)
