@@ -73,6 +73,8 @@ def test_a_family_of_curves_is_the_same_table(tmp_path):
         ("1,0,1\n1,1,2\n2,0,3\n", "no .flux. at gap = 2 m, current = 1 A"),
         ("1,0,1\n1,1,2\n2,0,3\n2,1,\n", "lacks 1 of 4"),
         ("1,0,1\n1,1,2\n2,0,3\n2,1,4\n2,1,5\n", "several values"),
+        ("1,0,1\n1,1,2\n2,0,nan\n2,1,inf\n3,0,3\n3,1,4\n", "at gap = 2 m, current = 0 A"),
+        ("1,0,1\n1,1,2\n,0,2\n,1,3\n3,0,3\n3,1,4\n", 'line 4, has .* no "gap"'),
         ("1,0,1\n1,1,2\n", 'two or more values of "gap"'),
     ],
 )
@@ -80,6 +82,23 @@ def test_a_broken_grid_is_named(tmp_path, rows, message):
     (tmp_path / "t.csv").write_text(f"gap,current,flux\n{rows}")
     with pytest.raises(sd.InputError, match=message):
         sd.read_table(tmp_path / "t.csv", "flux", "Wb", over=AXES)
+
+
+def test_two_families_are_not_merged(tmp_path):
+    (tmp_path / "f.csv").write_text(
+        "Gap,Flux(A) [Wb] - I='1A',Flux(A) [Wb] - I='2A',Flux(B) [Wb] - I='3A'\n1,1,2,9\n2,3,4,9\n"
+    )
+    axes = {"Gap": "mm", "I": "A"}
+    assert sd.read_table(tmp_path / "f.csv", "Flux(A)", "Wb", over=axes)(2, 2) == pytest.approx(4)
+    with pytest.raises(sd.InputError, match=r"could be .Flux\(A\).* and .Flux\(B\)"):
+        sd.read_table(tmp_path / "f.csv", "Flux", "Wb", over=axes)
+
+
+@pytest.mark.parametrize(("unit", "axis"), [("bogus", "m"), ("Wb", "bogus")])
+def test_an_unknown_unit_is_refused_though_the_file_has_none(tmp_path, unit, axis):
+    (tmp_path / "t.csv").write_text("gap,flux\n1,1\n2,3\n")
+    with pytest.raises(sd.InputError, match='unknown unit "bogus"'):
+        sd.read_table(tmp_path / "t.csv", "flux", unit, over={"gap": axis})
 
 
 def test_compiled_equations_call_it_and_fault_far_beyond_it(tmp_path):

@@ -1,18 +1,19 @@
 """Reads columns of numbers from CSV files, as solvers, loggers and spreadsheets save them."""
 
 import csv
+import dataclasses
 import io
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from simduct.core.errors import InputError, suggest
+from simduct.core.errors import InputError, log, suggest
 from simduct.core.files import read_text
-from simduct.core.units import conversion, respell, split_quantity
+from simduct.core.units import Conversion, conversion, respell, si_unit, split_quantity
 from simduct.core.values import Floats
 
 MOST_BYTES = 200 * 10**6
@@ -20,27 +21,43 @@ MOST_BYTES = 200 * 10**6
 _SEPARATORS = ",;\t| "
 _HEADER_ROWS = 200
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
+_MARKERS = ("#", "%")
+_COMMENT = re.compile(r"%|#(?!N/A|[A-Z/0]+[!?]$)")  # A spreadsheet's "#DIV/0!" is a cell.
 _HEADING = re.compile(
-    r"[\s#%]*(?P<name>.*?)\s*(?:\[(?P<unit>[^\[\]]*)\])?(?:\s+-\s+(?P<family>\S+='.*'))?\s*", re.S
+    r"[\s#%]*(?P<name>.*?)\s*(?P<unit>\[[^\[\]]*\]|%)?(?:\s+-\s+(?P<family>\S+='.*'))?\s*", re.S
 )
-_ROUND_UNIT = re.compile(r"(?P<name>.+?)\s*\((?P<unit>[^()]*)\)")
-_NUMERIC = re.compile(r"[-+\u2212]?[.,]?\d")
+_ROUND_UNIT = re.compile(r"(?P<name>.+?)(?P<space>\s*)\((?P<unit>[^()]*)\)")
+_OWNER = re.compile(r"[\w\s.]*\.")
+_PUNCTUATION = re.compile(r"(?<=\w)[-/](?=\w)|_|[^-\w+\u2212*/^|%]")  # Arithmetic is none.
+_NUMERIC = re.compile(r"(?!1\s*/\s*[^\d\s])[-+\u2212]?[.,]?\d")
+_FRACTION = re.compile(r"[-+\u2212]?[\d\s'\u2019.,]*(?P<mark>[.,])\d+")
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(?!\d)") for mark in ".,"}
 _GROUP_SPACE = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3})")
 
 
+_Row = tuple[int, list[str]]
+
+
 @dataclass(frozen=True)
 class Column:
-    """One column. Maxwell heads each of a family as in `Force [newton] - Current='2A'`."""
+    """One column. Maxwell heads each of a family as in `Force [newton] - Current='2A'`.
+
+    Attributes:
+        doubtful: Whether `unit` may be a part of the name, as in "Flux(A)".
+    """
 
     heading: str
+    name: str
     unit: str | None
     family: dict[str, str]
+    doubtful: bool = False
     cells: list[str] = field(default_factory=list, repr=False)
 
 
 class Sheet:
     """The columns of `file` that go by one of `names`, whatever their case and punctuation.
+
+    Of two that differ only in case, such as "t" and "T", each goes by its own.
 
     Attributes:
         lines: The line in the file of each row.
@@ -49,23 +66,36 @@ class Sheet:
     def __init__(self, file: Path, names: Collection[str]) -> None:
         self.file = file
         text = read_text(file, MOST_BYTES)
-        separator, first, self._headings = self._find_header(text, names)
+        self._separator, first, self._headings = self._find_header(text, names)
         self._columns = {name: _columns_of(self._headings, name) for name in names}
+        self._conversions: dict[tuple[str, str | None], Conversion] = {}
         self.lines: list[int] = []
-        self._fill(itertools.dropwhile(lambda row: row[0] <= first, self._rows(text, separator)))
-        cells = (c.cells for columns in self._columns.values() for c in columns.values())
-        self._marks = _decimal_marks(itertools.chain.from_iterable(cells))
+
+        def body() -> Iterator[_Row]:
+            return (row for row in self._rows(text, self._separator) if row[0] > first)
+
+        self._fill(body())
+        read = [c.cells for columns in self._columns.values() for c in columns.values()]
+        others = (cells for _, cells in body() if not _COMMENT.match(cells[0]))
+        self._marks = _decimal_marks(read) or _decimal_marks(others)
 
     def columns(self, name: str) -> list[Column]:
-        """None if the file lacks it, and several if they are a family."""
+        """All that it may mean: none if the file lacks it."""
         return list(self._columns[name].values())
+
+    def family(self, name: str) -> list[Column]:
+        """The curves of one quantity, or else its one column."""
+        found = self.columns(name)
+        distinct = {column.name: column for column in found}
+        if len(distinct) > 1:
+            raise self._unclear(name, list(distinct.values()))
+        return found if found and all(column.family for column in found) else [self.column(name)]
 
     def column(self, name: str) -> Column:
         if not (found := self.columns(name)):
             raise self.lacks(name)
         if len(found) > 1:
-            both = " and ".join(f'"{column.heading}"' for column in found[:2])
-            raise InputError(f'In {self.file}, "{name}" could be {both}. Name or keep just one.')
+            raise self._unclear(name, found)
         return found[0]
 
     def lacks(self, name: str) -> InputError:
@@ -73,14 +103,18 @@ class Sheet:
         return InputError(f'{self.file} has no column "{name}". {suggest(name, known)}')
 
     def numbers(self, column: Column, unit: str | None) -> Floats:
-        """A column in `unit`, with NaN for what is missing. If it states none, it is in `unit`."""
+        """A column in `unit`, or in SI for None, with NaN for what is missing.
+
+        If it states no unit, its numbers are taken as they are.
+        """
+        stated = self._stated(column, unit)
         try:
             values = np.array(column.cells if "," not in self._marks else [""], np.float64)
         except ValueError:
             places = (f'line {line} of "{column.heading}"' for line in self.lines)
             cells = zip(column.cells, places, strict=True)
-            return np.array([self.number(cell, column.unit, unit, place) for cell, place in cells])
-        return self._converted(values, column.unit, unit, f'"{column.heading}"')
+            return np.array([self.number(cell, stated, unit, place) for cell, place in cells])
+        return self._converted(values, stated, unit, f'"{column.heading}"')
 
     def number(self, cell: str, stated: str | None, unit: str | None, place: str) -> float:
         """One cell, which may have a unit of its own, as in "2mm"."""
@@ -88,7 +122,7 @@ class Sheet:
             return np.nan
         what = f"In {self.file}, {place}"
         text = _GROUP_SPACE.sub("", cell.replace("\u2212", "-"))
-        if "," in text and not self._marks:
+        if "," in text and len(self._marks) != 1:
             raise InputError(
                 f'{what} is "{cell}", whose comma may mark decimals or thousands. '
                 "Save the file with decimal points."
@@ -100,33 +134,65 @@ class Sheet:
             value, own = split_quantity(what, text.replace(",", ".") if group == "." else text)
         except InputError:
             raise InputError(f'{what} is "{cell[:80]}", which is not a number.') from None
+        if own == "-":  # As a unit, that would mean a plain number.
+            raise InputError(f'{what} is "{cell[:80]}". Put the sign before the number.')
         return float(self._converted(value, own or stated, unit, place))
 
+    def _unclear(self, name: str, found: list[Column]) -> InputError:
+        both = " and ".join(f'"{column.heading}"' for column in found[:2])
+        return InputError(f'In {self.file}, "{name}" could be {both}. Name or keep just one.')
+
+    def _stated(self, column: Column, unit: str | None) -> str | None:
+        """What may be a part of the name counts as a unit if it can be converted to `unit`."""
+        if not (column.doubtful and column.unit):
+            return column.unit
+        what = f'In {self.file}, "{column.heading}"'
+        if unit is None and _is_unit(column.unit):
+            raise InputError(
+                f'{what} may be in "{column.unit}", or just be named so. Give the signal its unit.'
+            )
+        try:
+            conversion(what, respell(column.unit), unit or "")
+        except InputError:
+            log.warning(
+                'simduct: %s is read in %s, as "%s" is taken for part of the name.',
+                *(what, "SI" if unit is None else f'"{unit}"', column.unit),
+            )
+            return None
+        return column.unit
+
     def _converted(self, values: Floats, stated: str | None, unit: str | None, at: str) -> Floats:
-        if stated is None or unit is None:
+        if stated is None:
             return values
-        return np.asarray(conversion(f"In {self.file}, {at}", respell(stated), unit)(values))
+        if (stated, unit) not in self._conversions:
+            what, source = f"In {self.file}, {at}", respell(stated)
+            target = si_unit(what, source) if unit is None else unit
+            self._conversions[stated, unit] = conversion(what, source, target)
+        return np.asarray(self._conversions[stated, unit](values))
 
     def _find_header(self, text: str, names: Collection[str]) -> tuple[str, int, list[str]]:
         """The separator, line and cells of the row that holds the most of `names`."""
-
-        def merit(candidate: tuple[str, int, list[str]]) -> tuple[int, bool, int]:
-            separator, _, cells = candidate
-            words = sum(bool(cell) and not _NUMERIC.match(cell) for cell in cells)
-            return sum(bool(_columns_of(cells, name)) for name in names), separator != " ", words
-
-        candidates = [
-            (separator, line, cells)
-            for separator in _SEPARATORS
-            for line, cells in itertools.islice(self._rows(text, separator), _HEADER_ROWS)
-            if len(cells) > 1
-        ]
+        candidates = []
+        for separator in _SEPARATORS:
+            rows = list(itertools.islice(self._rows(text, separator), _HEADER_ROWS))
+            widths = [(line, len(cells)) for line, cells in rows if _is_data(cells)]
+            for line, cells in rows:
+                width = next((width for below, width in widths if below > line), 0)
+                # Between spaces, a leading "#" is far likelier a comment's than a row number's.
+                if len(cells := _labels(cells, separator, 0 if separator == " " else width)) > 1:
+                    held = sum(bool(_columns_of(cells, name)) for name in names)
+                    words = sum(bool(cell) and not _NUMERIC.match(cell) for cell in cells)
+                    merit = held, separator != " ", len(cells) == width, words
+                    candidates.append((merit, (separator, line, cells)))
         if not candidates:
             raise InputError(f"{self.file} holds no table: no line has two columns.")
-        return max(candidates, key=merit)
+        return max(candidates, key=lambda candidate: candidate[0])[1]
 
-    def _rows(self, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(io.StringIO(text, None), delimiter=separator, skipinitialspace=True)
+    def _rows(self, text: str, separator: str) -> Iterator[_Row]:
+        lines: Iterable[str] = io.StringIO(text, None)
+        if separator == " ":
+            lines = (line.replace("\t", " ").strip() for line in lines)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         try:
             for cells in reader:
                 if any(stripped := [cell.strip() for cell in cells]):
@@ -134,32 +200,97 @@ class Sheet:
         except csv.Error as error:
             raise InputError(f"{self.file}, line {reader.line_num}, is not CSV: {error}.") from None
 
-    def _fill(self, rows: Iterator[tuple[int, list[str]]]) -> None:
+    def _fill(self, rows: Iterator[_Row]) -> None:
         wanted = [(k, columns) for columns in self._columns.values() for k in columns]
-        width = len(self._headings)
+        width, heads = len(self._headings), [self._headings]
         for line, cells in rows:
-            if cells == self._headings or re.match("[#%](?!N/A)", cells[0]):
-                continue
-            if any(cells[width:]):
-                raise InputError(
-                    f"{self.file}, line {line}, has {len(cells)} cells under {width} headings. "
-                    "If its numbers have decimal commas, separate them by semicolons."
-                )
-            cells += [""] * (width - len(cells))
-            if not self.lines and not any(map(_NUMERIC.match, cells)):  # A row of units.
-                for k, columns in wanted:
-                    if (unit := cells[k].strip("[]()")) and unit.lower() not in _MISSING:
-                        columns[k] = Column(columns[k].heading, unit, columns[k].family)
-                continue
+            if cells in heads or not (self.lines and _is_data(cells)):
+                labels = _labels(cells, self._separator, width)
+                if labels in heads:
+                    continue
+                if not self.lines and self._holds_units(labels, _COMMENT.match(cells[0]) is None):
+                    heads.append(labels)
+                    self._take_units(self._fitted(line, labels))
+                    continue
+                if _COMMENT.match(cells[0]):
+                    continue
+            cells = self._fitted(line, cells)
             self.lines.append(line)
             for k, columns in wanted:
                 columns[k].cells.append(cells[k])
         if not self.lines:
             raise InputError(f"{self.file} has no rows of numbers under its headings.")
 
+    def _fitted(self, line: int, cells: list[str]) -> list[str]:
+        """A row may lack its last cells, except between spaces, where any could be the one."""
+        width, spaced = len(self._headings), self._separator == " "
+        if any(cells[width:]) or (spaced and len(cells) < width):
+            remedy = (
+                "If a name or a cell is empty or holds a space, separate them by commas."
+                if spaced
+                else "If its numbers have decimal commas, separate them by semicolons."
+            )
+            raise InputError(
+                f"{self.file}, line {line}, has {len(cells)} cells under {width} headings. {remedy}"
+            )
+        return cells + [""] * (width - len(cells))
 
-def same_name(one: str, other: str) -> bool:
-    return re.sub(r"[\W_]", "", one).casefold() == re.sub(r"[\W_]", "", other).casefold()
+    def _holds_units(self, cells: list[str], plain: bool) -> bool:
+        """A comment, or a row with the unit "1", must show it by the units that it names."""
+        numbers = {cell for cell in cells if _NUMERIC.match(cell)}
+        if plain and not numbers:
+            return True
+        if numbers - {"1"} or len(cells) != len(self._headings):
+            return False
+        read = {k for columns in self._columns.values() for k in columns}
+        units = [unit for k in read if (unit := _unit_in(cells[k])) and unit != "1"]
+        return bool(units) and 2 * sum(map(_is_unit, units)) >= len(units)
+
+    def _take_units(self, cells: list[str]) -> None:
+        for columns in self._columns.values():
+            for k, column in columns.items():
+                if unit := _unit_in(cells[k]):
+                    columns[k] = dataclasses.replace(column, unit=unit, doubtful=False)
+
+
+def bare(name: str) -> str:
+    """A name without its punctuation."""
+    return _PUNCTUATION.sub("", name)
+
+
+def _is_data(cells: list[str]) -> bool:
+    return not _COMMENT.match(cells[0]) and any(map(_NUMERIC.match, cells))
+
+
+def _is_unit(text: str) -> bool:
+    try:
+        si_unit(text, respell(text))
+    except InputError:
+        return False
+    return True
+
+
+def _unit_in(cell: str) -> str | None:
+    unit = re.sub(r"^(?:#|%(?=\s*[\w\[(]))\s*", "", cell)
+    unit = unit[1:-1].strip() if unit[:1] + unit[-1:] in ("[]", "()") else unit
+    return None if unit.lower() in _MISSING else unit
+
+
+def _labels(cells: list[str], separator: str, width: int) -> list[str]:
+    """Names or units for rows of `width` cells. A lone "#" or "%" is one only if it is needed."""
+    labels = cells[:1]
+    for cell in cells[1:]:
+        last = labels[-1]
+        unclosed = last.count("[") + last.count("(") > last.count("]") + last.count(")")
+        if separator == " " and (unclosed or (cell[:1] in ("[", "(") and _is_name(last))):
+            labels[-1] += f" {cell}"
+        else:
+            labels.append(cell)
+    return labels[1:] if labels[0] in _MARKERS and len(labels) > width else labels
+
+
+def _is_name(cell: str) -> bool:
+    return cell.lstrip("#%")[:1].isalpha()
 
 
 def _parse(heading: str) -> dict[str, str]:
@@ -169,27 +300,45 @@ def _parse(heading: str) -> dict[str, str]:
 
 def _columns_of(headings: list[str], wanted: str) -> dict[int, Column]:
     """By position. "Force_z" also finds "Force1.Force_z", and "Flux" "Flux(Coil) [Wb]"."""
-    exact, loose = {}, {}
+    ranked: dict[tuple[bool, bool], dict[int, Column]] = {}
+    key = bare(wanted)
     for position, heading in enumerate(headings):
         parts = _parse(heading)
-        name, unit = parts["name"], parts["unit"].strip() or None
-        family = dict(re.findall(r"(\S+?)='(.*?)'", parts["family"]))
-        if same_name(name, wanted) or heading == wanted:
-            exact[position] = Column(heading, unit, family)
-            continue
-        if bracket := _ROUND_UNIT.fullmatch(name):
-            name, unit = bracket["name"], unit or bracket["unit"]
-        if same_name(name, wanted) or same_name(name.rpartition(".")[2], wanted):
-            loose[position] = Column(heading, unit, family)
-    return exact or loose
+        name = wanted if heading == wanted else parts["name"]
+        stem = bracket["name"] if (bracket := _ROUND_UNIT.fullmatch(name)) else name
+        for spelling in map(bare, (name, stem, stem[_end_of_owner(stem) :])):
+            if spelling.casefold() == key.casefold():
+                whole = spelling == bare(name)
+                same = ranked.setdefault((spelling == key, whole), {})
+                same[position] = _column(heading, whole=whole)
+                break
+    return ranked[max(ranked)] if ranked else {}
 
 
-def _decimal_marks(cells: Iterator[str]) -> set[str]:
+def _end_of_owner(name: str) -> int:
+    return owner.end() if (owner := _OWNER.match(name)) else 0
+
+
+def _column(heading: str, *, whole: bool) -> Column:
+    """Round brackets hold a unit or a part of the name. `whole`: it was asked for with them."""
+    parts = _parse(heading)
+    name, unit = parts["name"], parts["unit"].strip("[] ") or None
+    family = dict(re.findall(r"(\S+?)='(.*?)'", parts["family"]))
+    if parts["unit"] or not (bracket := _ROUND_UNIT.fullmatch(name)):
+        return Column(heading, name, unit, family)
+    known = _is_unit(bracket["unit"])
+    if whole and not known:
+        return Column(heading, name, None, family)
+    doubtful = not bracket["space"] and (whole or not known)
+    return Column(heading, name, bracket["unit"].strip() or None, family, doubtful)
+
+
+def _decimal_marks(lists: Iterable[list[str]]) -> set[str]:
     """The marks that stand somewhere where they cannot be grouping thousands."""
     marks = set()
-    for cell in cells:
-        if (last := max(cell.rfind("."), cell.rfind(","))) >= 0 and cell[last] not in marks:
-            grouped = _GROUPED[cell[last]].match(cell)
-            if _NUMERIC.match(cell) and ":" not in cell and not (grouped and grouped.end() > last):
-                marks.add(cell[last])
+    for cell in itertools.chain.from_iterable(lists):
+        if (number := _FRACTION.match(cell)) and (mark := number["mark"]) not in marks:
+            grouped = _GROUPED[mark].fullmatch(number[0])
+            if number[0].count(mark) == 1 and not grouped and ":" not in cell:
+                marks.add(mark)
     return marks

@@ -9,8 +9,9 @@ from typing import Literal
 import numpy as np
 
 from simduct.core.errors import InputError, require_count, suggest
-from simduct.core.sheets import Column, Sheet, same_name
+from simduct.core.sheets import Column, Sheet, bare
 from simduct.core.source import Source
+from simduct.core.units import si_unit
 from simduct.core.values import Floats
 
 MOST_AXES = 4
@@ -51,6 +52,10 @@ def read_table(
     require_count("The number of axes", len(over), MOST_AXES)
     if derivative is not None and derivative not in over:
         raise InputError(f'derivative "{derivative}" is no axis. {suggest(derivative, over)}')
+    for name, wanted in [(column, unit), *over.items()]:
+        if not isinstance(wanted, str):
+            raise InputError(f'"{name}" needs a unit, or "" for a plain number; not {wanted!r}.')
+        si_unit(f'"{name}"', wanted)  # Raises if it is unknown.
     sheet = Sheet(Path(file).expanduser(), [column, *over])
     axes, values = _grid(sheet, column, unit, over)
     for index, axis in enumerate(axes):
@@ -122,19 +127,21 @@ def _grid(
     sheet: Sheet, name: str, unit: str, over: Mapping[str, str]
 ) -> tuple[list[Floats], Floats]:
     """The values of each axis, and the table's over them."""
-    columns = sheet.columns(name)
-    if not columns or not all(column.family for column in columns):
-        columns = [sheet.column(name)]
+    columns = sheet.family(name)
     values = np.concatenate([sheet.numbers(column, unit) for column in columns])
     points = np.array(
         [np.concatenate([_along(sheet, c, *axis) for c in columns]) for axis in over.items()]
     )
-    given = np.isfinite(values) & np.isfinite(points).all(axis=0)
-    values, points, lines = (
-        values[given],
-        points[:, given],
-        np.tile(sheet.lines, len(columns))[given],
-    )
+    lines, known = np.tile(sheet.lines, len(columns)), np.isfinite(points)
+    if len(lost := np.argwhere(np.isfinite(values) & ~known)):
+        which, row = lost[0]
+        raise InputError(
+            f'{sheet.file}, line {lines[row]}, has a "{name}" but no "{list(over)[which]}". '
+            "Fill it in, or remove the line."
+        )
+    # A row without a value stays, so that it is a hole even if all along its grid line are.
+    placed = known.all(axis=0)
+    values, points, lines = values[placed], points[:, placed], lines[placed]
 
     axes, places = [], []
     for axis, coordinates in zip(over, points, strict=True):
@@ -151,13 +158,14 @@ def _grid(
             f"than {MOST_POINTS:,} points. Its rows must lie on a grid."
         )
     grid = np.full(shape, np.nan)
-    grid[tuple(places)] = values
+    given = np.isfinite(values)
+    grid[tuple(place[given] for place in places)] = values[given]
 
     def point(coordinates: list[float]) -> str:
         pairs = zip(over, coordinates, strict=True)
         return ", ".join(f"{axis} = {value:g} {over[axis]}".rstrip() for axis, value in pairs)
 
-    if len(clashes := np.flatnonzero(~np.isclose(grid[tuple(places)], values, 1e-6, 0))):
+    if len(clashes := np.flatnonzero(given & ~np.isclose(grid[tuple(places)], values, 1e-6, 0))):
         where = point(points[:, clashes[0]].tolist())
         raise InputError(
             f'{sheet.file} has several values of "{name}" at {where}, one in line '
@@ -174,7 +182,9 @@ def _grid(
 
 def _along(sheet: Sheet, column: Column, axis: str, unit: str) -> Floats:
     """An axis is a column of its own, or stands in the heading of each of a family."""
-    for variable, text in column.family.items():
-        if same_name(variable, axis):
-            return np.full(len(sheet.lines), sheet.number(text, None, unit, f'"{column.heading}"'))
+    alike = [each for each in column.family if bare(each).casefold() == bare(axis).casefold()]
+    exact = [each for each in alike if bare(each) == bare(axis)]
+    if exact or (alike and not sheet.columns(axis)):
+        text = column.family[(exact or alike)[0]]
+        return np.full(len(sheet.lines), sheet.number(text, None, unit, f'"{column.heading}"'))
     return sheet.numbers(sheet.column(axis), unit)
