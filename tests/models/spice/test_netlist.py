@@ -137,6 +137,9 @@ def test_a_file_that_is_no_netlist(tmp_path, content, message):
         ({"outputs": {"y": "i(R7)"}}, 'no part "r7"'),
         ({"parameters": {"p": "gain"}}, 'no .param "gain"'),
         ({"outputs": {"y": "v(in, out)"}, "states": ["y"]}, "voltage of one node"),
+        ({"outputs": {"y": ("v(out)", "mV")}}, 'is in V .* give "mV" to the task'),
+        ({"outputs": {"y": ("mean(i(V1))", "mA")}}, 'is in A .* give "mA" to the task'),
+        ({"inputs": {"u": ("V1", "kV")}}, 'is in V .* give "kV" to the task'),
         ({"dialect": "LTspice"}, 'Did you mean "ltspice"'),
     ],
 )
@@ -144,3 +147,10 @@ def test_ports_that_the_netlist_has_not(tmp_path, ports, message):
     (tmp_path / "deck.cir").write_text(BASE)
     with pytest.raises(sd.InputError, match=message):
         sd.Spice(tmp_path / "deck.cir", **({"inputs": {}, "outputs": {}} | ports))
+
+
+@pytest.mark.parametrize("unit", ["volt", "rad/s", "mA", ""])
+def test_a_voltage_may_stand_for_another_quantity(tmp_path, unit):
+    (tmp_path / "deck.cir").write_text(BASE)
+    model = sd.Spice(tmp_path / "deck.cir", inputs={}, outputs={"y": ("v(out)", unit)})
+    assert model.interface.outputs["y"] == unit

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from simduct.core.errors import InputError, suggest
 from simduct.core.model import Interface, Simulator
 from simduct.core.signal import Signal
+from simduct.core.units import Conversion, conversion
 from simduct.core.values import require_seconds
 from simduct.models.spice.netlist import Netlist
 from simduct.models.spice.ports import Ports, Pwm
@@ -25,7 +26,8 @@ class Spice:
     """A circuit, simulated by ngspice. The netlist is read here, and its commands never run.
 
     Where a voltage or a current stands for something else, or a parameter is not in SI, give its
-    unit too, as in `("v(shaft)", "rad/s")`.
+    unit too, as in `("v(shaft)", "rad/s")`. That says what the netlist's numbers mean, and converts
+    nothing: to see a voltage in mV, give that unit to the task's signal.
 
     Args:
         netlist: The file, as it was saved. Its includes are found relative to it.
@@ -68,14 +70,14 @@ class Spice:
             source, level = ports.drive(what, text)
             self._sources[name] = source.encode(), pwm
             natural = "V" if source[0] == "v" else "A"
-            units["inputs"][name] = Signal("", 0, 1) if pwm else natural if unit is None else unit
+            units["inputs"][name] = Signal("", 0, 1) if pwm else _unit(what, natural, unit)
             defaults[name] = 0.0 if pwm else level
 
         self._probes = {}
         for name, port in _mapping("outputs", outputs).items():
             text, unit = _split(f'output "{name}"', port)
             self._probes[name] = ports.probe(f'output "{name}"', text)
-            units["outputs"][name] = self._probes[name].unit if unit is None else unit
+            units["outputs"][name] = _unit(f'output "{name}"', self._probes[name].unit, unit)
 
         self._parameters = {}
         for name, port in _mapping("parameters", parameters or {}).items():
@@ -128,6 +130,22 @@ class Spice:
 def _mapping(part: str, given: object) -> Mapping[str, Any]:
     if not isinstance(given, Mapping):
         raise InputError(f'{part} must map names to the netlist\'s, as in {{"voltage": "v(out)"}}.')
+    return given
+
+
+def _unit(what: str, natural: str, given: str | None) -> str:
+    """A volt may stand for a unit of anything but voltage, where a conversion could be meant."""
+    if given is None:
+        return natural
+    try:
+        same = conversion(what, natural, given) == Conversion()
+    except InputError:
+        return given
+    if not same:
+        raise InputError(
+            f"{what} is in {natural} in the circuit. Leave out its unit here, and give "
+            f'"{given}" to the task\'s signal, which converts it.'
+        )
     return given
 
 
