@@ -11,6 +11,8 @@ from plants import simduct, trajectory
 from scipy import signal
 
 import simduct as sd
+from simduct.fit.recordings import Recordings, Stretch
+from simduct.fit.rollouts import misses
 from simduct.learn.targets import find_target
 
 PLANT = """
@@ -50,6 +52,26 @@ HEATER = """
         rewards=[lambda warmth: -abs(warmth - 20)],
         dtype="float64",
     )
+"""
+GAUGE = """
+    import simduct as sd
+
+    def lag(**more):
+        return sd.Equations(lambda level, push: push - level, states={"level": "m"},
+                            inputs={"push": "m"}, **more)
+
+    task = sd.Task(
+        period=0.5,
+        horizon=10,
+        actions={"push": sd.Signal("m", -1, 1)},
+        observations={"reading": sd.Signal("V")},
+        rewards=[lambda level: level],
+    )
+    problem = sd.Problem(task, {
+        "true": lag(outputs={"reading": "V"}, measure=lambda level: level),
+        "doubled": lag(outputs={"reading": "mV"}, measure=lambda level: 2000 * level),
+        "blind": lag(),
+    })
 """
 
 
@@ -125,6 +147,41 @@ def test_a_residual_mends_its_equations_and_notices_when_they_change(fitted, tmp
     assert np.abs(true - mended).max() < 0.03 * np.ptp(true)
     other = save(tmp_path, "other.py", PLANT.replace("- drag * spin\n", "- spin\n"))
     assert "changed since" in simduct("eval", other, "--model", tmp_path / "r", status=2)
+
+
+def test_a_residual_names_the_equations_that_it_lacks(tmp_path):
+    options = "--residual", "rough", "--steps", 100, "--width", 1, "--memory", 0, "--tolerance", 99
+    said = simduct("fit", save(tmp_path, "plant.py", PLANT), "--out", tmp_path / "r", *options)
+    assert "cut at 10 steps" in said
+    assert "--steps 2000" in said
+    with pytest.raises(sd.InputError, match='residual of the equations "rough"'):
+        sd.Surrogate(tmp_path / "r")
+    with pytest.raises(sd.InputError, match='residual of the equations "rough"'):
+        find_target(str(save(tmp_path, "bare.py", HEATER)), str(tmp_path / "r"))
+
+
+def test_a_residual_is_judged_on_outputs_that_are_no_states(tmp_path):
+    options = "--residual", "doubled", "--steps", 200, "--width", 1, "--memory", 0, "--json"
+    record = simduct("fit", save(tmp_path, "p.py", GAUGE), "--out", tmp_path, *options, status=1)
+    assert record["errors"]["level"]["rms"] < 1e-6
+    assert record["errors"]["reading"]["rms"] > 0.1
+
+
+def test_a_residual_that_could_not_run_its_task_is_refused_at_once(tmp_path):
+    options = "--residual", "blind", "--steps", 200, "--width", 1, "--memory", 0
+    said = simduct(
+        "fit", save(tmp_path, "p.py", GAUGE), "--out", tmp_path / "r", *options, status=2
+    )
+    assert '"reading"' in said
+    assert not (tmp_path / "r").exists()
+
+
+def test_one_outlier_does_not_shrink_the_error():
+    level = np.linspace(0, 1, 200)
+    level[100] = 9999
+    held = Recordings(1, {"level": sd.Signal()}, {}, {}, (), [Stretch({"level": level})])
+    miss = misses(held, held, [{"level": level + 0.25}])["level"]
+    assert (miss.range, miss.rms) == pytest.approx((1, 0.25))
 
 
 def heated(power):

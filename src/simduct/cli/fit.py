@@ -12,8 +12,10 @@ from simduct.cli.output import FAILED, Json, answering, progress_bar, table
 from simduct.cli.reporting import REPORT, add_report
 from simduct.core.errors import InputError, require_count, require_extra
 from simduct.core.files import prepare_folder
-from simduct.fit.excite import STEPS, excite
+from simduct.engine.binding import Binding
+from simduct.fit.excite import FEWEST_EPISODES, STEPS, describe, excite, longest_episode
 from simduct.fit.logs import describe_log, read_log
+from simduct.fit.prior import require_runs
 from simduct.learn.runs import INCIDENTS
 from simduct.learn.targets import locate_target
 from simduct.models.surrogate.dynamics import WEIGHTS
@@ -76,16 +78,24 @@ def fit(
         design = fitting.Design(width, memory, residual, seed)
         found = locate_target(target, workers=workers, step_timeout=step_timeout)
         found = found.on(model) if model or not csv else found
-        design.base(found.own_problem)
+        task, base = found.task, design.base(found.own_problem)
+        layout = (
+            describe_log(found, outputs or (), inputs or ())
+            if csv
+            else describe(Binding(task, found.chosen))
+        )
+        if base:
+            require_runs(task, base, layout)
         origin: dict[str, Any] = {
             "target": found.name,
             "model": found.model,
             "csv": None,
             "faults": 0,
+            "cut_at": None,
         }
         if csv:
             headings = {n.strip(): h for n, _, h in (each.partition("=") for each in columns or ())}
-            recordings = read_log(csv, describe_log(found, outputs or (), inputs or ()), headings)
+            recordings = read_log(csv, layout, headings)
             origin |= {"model": None, "csv": str(csv.resolve())}
             prepare_folder(out / WEIGHTS, "surrogate", overwrite=overwrite)
         else:
@@ -97,10 +107,13 @@ def fit(
                 recordings, origin["faults"] = excite(
                     found, policy, steps, seed, out / INCIDENTS, lambda n: show(n, f"{n:,} steps")
                 )
+            longest = max(map(len, recordings.stretches))
+            if longest == longest_episode(steps) != task.horizon:
+                origin["cut_at"] = longest
         fitted = fitting.fit(found.own_problem, recordings, design, out, origin, _announce)
         record = fitted.record
         answer.data = {**record, "surrogate": str(out)}
-        answer.shown = [*_story(record, tolerance), f"Use it with --model {out}"]
+        answer.shown = [*_story(record, tolerance, task.horizon), f"Use it with --model {out}"]
         answer.status = FAILED if record["error"] > tolerance else 0
         if not no_report:
             add_report(answer, report or out / REPORT, "Fit", target, lambda: fit_sections(fitted))
@@ -110,7 +123,7 @@ def _announce(memory: int) -> None:
     print(f"Fitting with a memory of {memory}", file=sys.stderr)
 
 
-def _story(record: Mapping[str, Any], tolerance: float) -> Iterator[Part]:
+def _story(record: Mapping[str, Any], tolerance: float, horizon: int | None) -> Iterator[Part]:
     held, base = record["held_out"], record["base_errors"]
     yield (
         f"Fitted to {record['steps']:,} steps, with a memory of {record['settings']['memory']}. "
@@ -129,6 +142,13 @@ def _story(record: Mapping[str, Any], tolerance: float) -> Iterator[Part]:
     yield from (table({"Output": "left"} | dict.fromkeys(headings, "right"), rows), "")
     if record["faults"]:
         yield f"The model faulted {record['faults']:,} times; those steps were left out."
+    if cut := record["cut_at"]:
+        whole = f" --steps {FEWEST_EPISODES * horizon} records whole ones." if horizon else ""
+        yield f"Episodes were cut at {cut:,} steps, so what comes later was never seen.{whole}"
+    if names := ", ".join(record["uncorrected"]):
+        yield f"A residual corrects only states. Its equations measure these from them: {names}."
+    if names := ", ".join(record["left_out"]):
+        yield f"It does not give these outputs, which its equations lack: {names}."
     if record["error"] > tolerance:
         yield (
             f"That is more than the tolerance of {tolerance:.1%}. Try more steps, a larger --width "

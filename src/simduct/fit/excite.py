@@ -19,9 +19,9 @@ from simduct.learn.seeds import training_seed
 from simduct.learn.targets import Target
 
 STEPS = 20_000
+FEWEST_EPISODES = 50  # So that there are starts to learn from, and whole episodes to hold out.
 
 _INSTANCES = 32
-_FEWEST_EPISODES = 50
 
 
 def describe(binding: Binding) -> Recordings:
@@ -37,6 +37,10 @@ def describe(binding: Binding) -> Recordings:
     return Recordings(task.period, outputs, inputs, parameters, tuple(interface.states), ())
 
 
+def longest_episode(steps: int) -> int:
+    return max(steps // FEWEST_EPISODES, 10)
+
+
 def excite(
     target: Target,
     guide: str | None,
@@ -50,9 +54,8 @@ def excite(
     layout, task, first = describe(binding), binding.task, training_seed(seed)
     stretches, done = [], 0
     with closing(target.make_task(min(_INSTANCES, target.widest), incidents)) as envs:
-        longest = max(steps // _FEWEST_EPISODES, 10)
         player = Excitation(envs, choose_guide(target, guide, envs), first)
-        for episode in play_episodes(envs, player, first, longest):
+        for episode in play_episodes(envs, player, first, longest_episode(steps)):
             if len(episode):
                 stretches.append(
                     Stretch({n: _applied(episode, n, task, layout) for n in layout.signals})

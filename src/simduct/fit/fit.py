@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -70,9 +70,14 @@ def fit(
 ) -> Fit:
     """`origin` says where the recordings came from. `watch` hears each memory that is tried."""
     require_count("The number of recorded steps", recordings.steps, MOST_STEPS, least=0)
-    if base := design.base(problem):
-        recordings = prior.in_terms_of(base, recordings)
+    base = design.base(problem)
+    everything = prior.in_terms_of(base, recordings) if base else recordings
+    left_out = [name for name in recordings.outputs if name not in everything.outputs]
+    # A residual moves only states. Its equations measure the other outputs, which are judged too.
+    moved = {n: s for n, s in everything.outputs.items() if not base or n in base.states}
+    recordings = replace(everything, outputs=moved)
     fitted, chosen, held = recordings.split()
+    held = replace(held, outputs=everything.outputs)
     if not any(np.ptp(fitted.values(name), axis=0).any() for name in fitted.outputs):
         raise InputError("No output ever changes, so there is nothing to fit.")
     seed = training_seed(design.seed)
@@ -100,8 +105,8 @@ def fit(
     save_dynamics(folder, dynamics)
 
     def judged(model: Surrogate | Equations) -> tuple[list[dict[str, Floats]], dict[str, Any]]:
-        rollouts = [roll_out(model, held, stretch) for stretch in held.stretches]
-        return rollouts, {n: asdict(m) for n, m in misses(recordings, held, rollouts).items()}
+        rollouts = [roll_out(model, held, stretch, moved) for stretch in held.stretches]
+        return rollouts, {n: asdict(m) for n, m in misses(everything, held, rollouts).items()}
 
     rollouts, errors = judged(Surrogate(folder, base=base))
     record = {
@@ -113,6 +118,8 @@ def fit(
         "error": max(each["rms"] for each in errors.values()),
         "errors": errors,
         "base_errors": judged(base)[1] if base else None,
+        "uncorrected": [name for name in everything.outputs if name not in moved],
+        "left_out": left_out,
         "region": {name: np.array(span).tolist() for name, span in dynamics.region.items()},
     }
     text = json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION, **record}, indent=2)

@@ -10,7 +10,7 @@ import dateutil.parser
 import numpy as np
 
 from simduct.core.errors import InputError, suggest
-from simduct.core.model import Interface, Simulator
+from simduct.core.model import Interface
 from simduct.core.sheets import Column, Sheet
 from simduct.core.signal import Signal
 from simduct.core.values import TIME, Floats
@@ -19,27 +19,18 @@ from simduct.engine.loop import Array
 from simduct.engine.names import quantity
 from simduct.engine.table import Indices
 from simduct.fit.excite import describe
-from simduct.fit.recordings import Recordings, Stretch
+from simduct.fit.recordings import Recordings, Stretch, Unfitted
 from simduct.learn.targets import NO_MODEL, Target
 
 EPISODE = "episode"
 
 _CLOCKS = (TIME, "timestamp", "t", "datetime", "date")
-_DAY, _ANY_DAY = 86_400, datetime.datetime(2000, 1, 1)
+_HOUR, _DAY, _ANY_DAY = 3600, 86_400, datetime.datetime(2000, 1, 1)
 _TIME_OF_DAY = re.compile(r"\d+:[\d:.,]+ ?([AaPp][Mm])?")
+_STOPWATCH = re.compile(r"\d+(:[0-5]?\d){1,2}([.,]\d+)?")
 _NOTHING = Interface(inputs={}, outputs={})
 _GAP = 3.5  # Sampling intervals. After a longer one, a new stretch begins.
 _SPARSEST = 1.5  # Periods between samples.
-
-
-@dataclasses.dataclass(frozen=True)
-class _Plant:
-    """Stands for the surrogate, to find out before the fit whether the task can run on it."""
-
-    interface: Interface
-
-    def open(self, period: float) -> Simulator:
-        raise InputError("A log cannot be simulated before it has been fitted.")
 
 
 def describe_log(target: Target, outputs: Sequence[str], inputs: Sequence[str]) -> Recordings:
@@ -59,7 +50,7 @@ def describe_log(target: Target, outputs: Sequence[str], inputs: Sequence[str]) 
     declared = {name: quantity(name, task, _NOTHING) for name in (*outputs, *taken)}
     signals = {name: Signal(each.unit, shape=each.shape) for name, each in declared.items()}
     given, takes = ({name: signals[name] for name in part} for part in (outputs, taken))
-    Binding(task, _Plant(Interface(inputs=takes, outputs=given, states=list(given))))
+    Binding(task, Unfitted(Interface(inputs=takes, outputs=given, states=list(given))))
     return Recordings(task.period, given, takes, {}, list(given), ())
 
 
@@ -77,7 +68,9 @@ def read_log(file: Path, layout: Recordings, headings: Mapping[str, str]) -> Rec
     clocks = [headings[TIME]] if TIME in headings else [c for c in _CLOCKS if c not in columns]
     episode = headings.get(EPISODE, EPISODE)
     sheet = Sheet(file, [*clocks, episode, *(each for part in columns.values() for each in part)])
-    clock = next((name for name in clocks if sheet.columns(name)), None)
+    taken = {c.heading for part in columns.values() for each in part for c in sheet.columns(each)}
+    taken.discard(headings.get(TIME, ""))
+    clock = next((n for n in clocks if {c.heading for c in sheet.columns(n)} - taken), None)
     if clock is None:
         raise InputError(f"{sheet.lacks(clocks[0])} Name the times with --column time=HEADING.")
     times = _times(sheet, clock)
@@ -92,8 +85,9 @@ def read_log(file: Path, layout: Recordings, headings: Mapping[str, str]) -> Rec
             raise InputError(f'In {file}, the column of "{name}" has no numbers.')
     whole = np.isfinite(np.column_stack([times, *signals.values()])).all(axis=1)
     labelled = sheet.columns(episode) or EPISODE in headings
-    labels = np.array(sheet.column(episode).cells if labelled else [""] * len(times))
-    rows = np.flatnonzero(whole)
+    cells = sheet.column(episode).cells if labelled else [""] * len(times)
+    labels = np.array([" ".join(cell.split()) for cell in cells])
+    rows = _by_episode(np.flatnonzero(whole), labels)
     if (np.diff(times[rows]) < 0).sum() > len(rows) / 2:  # The newest comes first.
         rows = rows[::-1]
     stretches = [
@@ -118,13 +112,38 @@ def _times(sheet: Sheet, name: str) -> Floats:
     column = sheet.column(name)
     if not any(":" in cell for cell in column.cells[:100]):
         return sheet.numbers(column, "s")
+    if all(_STOPWATCH.fullmatch(cell) for cell in column.cells if cell):
+        return _stopwatch(sheet, column)
     times = _dates(sheet, column, day_first=False)
     # Only differences count. If they leap where the day changes, the day stands before the month.
     if np.nanmax(np.abs(np.diff(times)), initial=0) > _DAY:
         times = min(times, _dates(sheet, column, day_first=True), key=np.nanstd)
-    if all(_TIME_OF_DAY.fullmatch(cell) for cell in column.cells if cell):
-        given = np.isfinite(times)
-        times[given] = np.unwrap(times[given], period=_DAY)
+    dateless = all(_TIME_OF_DAY.fullmatch(cell) for cell in column.cells if cell)
+    return _unwrapped(times, _DAY) if dateless else times
+
+
+def _stopwatch(sheet: Sheet, column: Column) -> Floats:
+    """Two fields are minutes and seconds if the heading or a fraction says so."""
+    fields = [[float(f) for f in c.replace(",", ".").split(":") if f] for c in column.cells]
+    short = [cell for cell in column.cells if cell.count(":") == 1]
+    said = f"{column.heading} {column.unit}".lower()
+    fraction = re.search("[.,]", "".join(short))
+    hours = "h:m" in said and not fraction
+    if short and not (hours or fraction or re.search("m(in)?:s", said)):
+        raise InputError(
+            f'In {sheet.file}, "{short[0]}" in "{column.heading}" may be minutes and seconds, or '
+            'hours and minutes. Head the column "time [mm:ss]" or "time [hh:mm]".'
+        )
+    times = np.array([np.polyval(each, 60) if each else np.nan for each in fields])
+    times *= [60 if hours and len(each) == 2 else 1 for each in fields]
+    return _unwrapped(times, _DAY if hours or max(map(len, fields)) == 3 else _HOUR)
+
+
+def _unwrapped(times: Floats, turn: int) -> Floats:
+    """A clock that never shows more than `turn` starts again there."""
+    given = np.isfinite(times)
+    if np.ptp(times[given]) < turn:
+        times[given] = np.unwrap(times[given], period=turn)
     return times
 
 
@@ -144,23 +163,33 @@ def _dates(sheet: Sheet, column: Column, *, day_first: bool) -> Floats:
     return times
 
 
+def _by_episode(rows: Indices, labels: Array) -> Indices:
+    """Episodes that ran side by side take turns. Put each one's rows together."""
+    if (labels[rows][1:] != labels[rows][:-1]).sum() <= len(rows) / 2:
+        return rows
+    _, first, label = np.unique(labels[rows], return_index=True, return_inverse=True)
+    return rows[np.argsort(first[label], kind="stable")]
+
+
 def _parts(
     file: Path, rows: Indices, times: Floats, labels: Array, period: float
 ) -> Iterator[Indices]:
     """The rows of each unbroken recording. Of two with one time, the later counts."""
-    steps = np.diff(times[rows])
-    if (steps > 0).sum() <= len(steps) / 2:
+    steps, other = np.diff(times[rows]), labels[rows][1:] != labels[rows][:-1]
+    within = steps[~other]
+    mixed = " If recordings take turns in it, name their labels with --column episode=HEADING."
+    mixed *= bool((within <= 0).any() and not other.any())
+    if (within > 0).sum() <= len(within) / 2:
         raise InputError(
             f"In {file}, the time does not advance from one complete row to the next. "
-            "Save it with more digits, and with all signals in each row."
+            f"Save it with more digits, and with all signals in each row.{mixed}"
         )
-    usual = float(np.median(steps[steps > 0]))
+    usual = float(np.median(within[within > 0]))
     if usual > _SPARSEST * period:
         raise InputError(
             f"{file} has a sample every {usual:g} s, but the task's period is {period:g} s. "
-            'Record faster, or give the time its unit, as in "time [ms]".'
+            f'Record faster, or give the time its unit, as in "time [ms]".{mixed}'
         )
-    other = labels[rows][1:] != labels[rows][:-1]
     breaks = other | (steps < 0) | (steps > max(_GAP * usual, period))
     for part in np.split(rows, np.flatnonzero(breaks) + 1):
         yield part[np.append(np.diff(times[part]) > 0, True)]

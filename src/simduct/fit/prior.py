@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from simduct.core.errors import InputError
+from simduct.core.model import Interface
 from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.core.units import Conversion, conversion, si_unit
 from simduct.core.values import Floats
 from simduct.engine import rows
 from simduct.engine.batch import Batch
+from simduct.engine.binding import Binding
 from simduct.engine.setup import Setup
 from simduct.engine.workers.supervision import Supervision
-from simduct.fit.recordings import Recordings, Stretch
+from simduct.fit.recordings import Recordings, Stretch, Unfitted
 from simduct.models.equations import Equations
 
 _NUDGE = 1e-6  # Of a state's range, for a finite difference.
@@ -24,7 +26,7 @@ _PROBES = 5
 
 
 def in_terms_of(base: Equations, recordings: Recordings) -> Recordings:
-    """The same recordings in the units of the equations, with their states as the outputs."""
+    """The same recordings in the units of the equations, with the outputs that those have."""
     known, recorded = base.interface.signals, recordings.signals
     for name in base.interface.settable:
         needed = name in base.states or name not in base.interface.defaults
@@ -33,9 +35,10 @@ def in_terms_of(base: Equations, recordings: Recordings) -> Recordings:
                 f'A residual needs every state and input of its equations, but "{name}" '
                 "was not recorded. Record it, or fit without --residual."
             )
+    measured = [name for name in base.outputs if name in recordings.outputs]
     outputs, inputs, parameters = (
         {n: Signal(known.get(n, recorded[n]).unit, shape=recorded[n].shape) for n in part}
-        for part in (base.states, recordings.inputs, recordings.parameters)
+        for part in ([*base.states, *measured], recordings.inputs, recordings.parameters)
     )
     signals = outputs | inputs | parameters
     to_base = {name: _conversion(name, recorded[name].unit, s.unit) for name, s in signals.items()}
@@ -43,7 +46,27 @@ def in_terms_of(base: Equations, recordings: Recordings) -> Recordings:
         Stretch({name: to_base[name](stretch.signals[name]) for name in signals})
         for stretch in recordings.stretches
     ]
-    return Recordings(recordings.period, outputs, inputs, parameters, list(outputs), stretches)
+    return Recordings(recordings.period, outputs, inputs, parameters, list(base.states), stretches)
+
+
+def require_runs(task: Task, base: Equations, layout: Recordings) -> None:
+    """Raise unless the task could run on a residual of `base` that is fitted to these signals."""
+    layout, under = in_terms_of(base, layout), base.interface
+    interface = Interface(
+        inputs={**layout.inputs, **under.inputs},
+        outputs=under.outputs,
+        parameters={n: s for n, s in layout.parameters.items() if n not in under.inputs},
+        states=under.states,
+        defaults={**dict.fromkeys([*layout.inputs, *layout.parameters], 0.0), **under.defaults},
+        step=under.step,
+    )
+    try:
+        Binding(task, Unfitted(interface))
+    except InputError as error:
+        raise InputError(
+            f"The task could not run on this residual, which has only the outputs of its "
+            f"equations: {error}"
+        ) from None
 
 
 def predict(base: Equations, recordings: Recordings) -> tuple[Floats, Floats]:

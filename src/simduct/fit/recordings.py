@@ -8,11 +8,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from simduct.core.errors import InputError
+from simduct.core.model import Interface, Simulator
 from simduct.core.signal import Signal
 from simduct.core.values import Floats
 
 _SHARES = (0.7, 0.8)  # Where the steps for fitting end, and those for choosing among fits.
 _FEWEST_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Unfitted:
+    """Stands for the surrogate, to find out before the fit whether the task can run on it."""
+
+    interface: Interface
+
+    def open(self, period: float) -> Simulator:
+        raise InputError("A surrogate cannot be simulated before it has been fitted.")
 
 
 @dataclass(frozen=True)

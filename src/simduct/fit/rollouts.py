@@ -1,6 +1,6 @@
 """Judges a saved surrogate by whole rollouts that its fit never saw."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +11,15 @@ from simduct.fit.recordings import Recordings, Stretch
 from simduct.models.surrogate.dynamics import MEMORY
 
 _LOST = 10.0  # Ranges. A rollout that has diverged counts as this far off.
+_TAIL = 0.01  # The share of values at either end among which outliers are sought.
 
 
 @dataclass(frozen=True)
 class Miss:
-    """How far one output is off, as shares of the range that it covers in all recordings."""
+    """How far one output is off, as shares of the range that it covers in all recordings.
+
+    Outliers, such as a logger's 9999, are no part of that range.
+    """
 
     rms: float
     worst: float
@@ -23,14 +27,19 @@ class Miss:
     unit: str | None
 
 
-def roll_out(model: Model, recordings: Recordings, stretch: Stretch) -> dict[str, Floats]:
-    """The outputs that `model` gives from the stretch's start, and then from its inputs alone."""
+def roll_out(
+    model: Model, recordings: Recordings, stretch: Stretch, remembered: Iterable[str]
+) -> dict[str, Floats]:
+    """The outputs that `model` gives from the stretch's start, and then from its inputs alone.
+
+    `remembered` are the outputs that its memory holds.
+    """
     interface, signals, first = model.interface, stretch.signals, stretch.first
     known = [name for name in signals if first or name in interface.settable]
     start = {**interface.defaults, **{name: signals[name][first] for name in known}}
     if first and MEMORY in interface.signals:
         depth = interface.signals[MEMORY].shape[0]
-        start[MEMORY] = stretch.history(recordings.outputs, recordings.inputs, depth)[0, 1:]
+        start[MEMORY] = stretch.history(remembered, recordings.inputs, depth)[0, 1:]
     simulator = model.open(recordings.period)
     with np.errstate(all="ignore"):
         rows = [simulator.reset(start, 0)]
@@ -48,9 +57,17 @@ def misses(
 ) -> dict[str, Miss]:
     found = {}
     for name, signal in held.outputs.items():
-        span = np.ptp(everything.values(name), axis=0)
+        span = np.apply_along_axis(_range, 0, everything.values(name))
         gaps = np.concatenate([rollout[name] for rollout in rollouts]) - held.values(name)
         shares = np.nan_to_num(np.abs(gaps) / np.where(span > 0, span, 1), nan=_LOST).clip(0, _LOST)
         rms = float(np.sqrt(np.mean(shares**2, axis=0)).max())
         found[name] = Miss(rms, float(shares.max()), float(span.max()), signal.unit)
     return found
+
+
+def _range(values: Floats) -> float:
+    """Without the few values that a leap of more than the whole bulk parts from it."""
+    ordered = np.sort(values)
+    bulk = np.ptp(np.quantile(ordered, [_TAIL, 1 - _TAIL], method="nearest")) or np.inf
+    groups = np.split(ordered, np.flatnonzero(np.diff(ordered) > bulk) + 1)
+    return float(np.ptp(max(groups, key=len)))

@@ -32,7 +32,7 @@ class Surrogate:
         self._base = base
         if (base is None) != (dynamics.base is None):
             raise InputError(
-                f"{folder} is a residual. Pass the equations that it corrects as base=."
+                f'{folder} is a residual of the equations "{dynamics.base}". Pass them as base=.'
                 if base is None
                 else f"{folder} is no residual. Leave out base."
             )
@@ -75,6 +75,11 @@ def with_surrogate(problem: Problem, model: _Choice) -> tuple[Problem, _Choice |
             f"{suggest(str(model), problem.models)}"
         )
     name = load_dynamics(folder).base
+    if name and name not in problem.models:
+        raise InputError(
+            f'{folder} is a residual of the equations "{name}", and cannot run without them. '
+            f'Add them to the Problem, as in {{"{name}": equations}}.'
+        )
     surrogate = Surrogate(folder, base=problem.choose(name) if name else None)  # type: ignore[arg-type]
     models = {**problem.models, **problem.made, str(folder): surrogate}
     return dataclasses.replace(problem, model=models), str(folder)
