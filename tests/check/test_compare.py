@@ -9,8 +9,8 @@ PLANT = """
     class Lag:
         '''A first-order lag, in its own unit, with one flaw or none.'''
 
-        def __init__(self, clock=1, gain=1, kick=0):
-            self.clock, self.gain, self.kick = clock, gain, kick
+        def __init__(self, clock=1, gain=1, kick=0, at=7):
+            self.clock, self.gain, self.kick, self.at = clock, gain, kick, at
 
         interface = sd.Interface(
             inputs={"push": "cm"}, outputs={"level": "cm"}, states=["level"],
@@ -18,7 +18,7 @@ PLANT = """
         )
 
         def open(self, period):
-            return Lag(self.clock, self.gain, self.kick)
+            return Lag(self.clock, self.gain, self.kick, self.at)
 
         def reset(self, values, seed):
             self.level, self.steps = values["level"], 0
@@ -27,7 +27,7 @@ PLANT = """
         def advance(self, inputs):
             self.level += (self.gain * inputs["push"] - self.level) * (1 - 0.95**self.clock)
             self.steps += 1
-            return {"level": self.level + self.kick * (self.steps >= 7)}
+            return {"level": self.level + self.kick * (self.steps >= self.at)}
 
         def close(self):
             pass
@@ -45,10 +45,13 @@ PLANT = """
             lambda level, push: 0.95 * level + 0.05 * push,
             states={"level": "m"}, inputs={"push": "m"}, method="discrete",
         ),
+        "broken": Lag(kick=float("nan"), at=1), "slow": Lag(clock=1 / 130),
+        "nudged": Lag(kick=1), "next": Lag(kick=1, at=8), "later": Lag(kick=1, at=15),
         "same": Lag(), "fast": Lag(clock=5), "strong": Lag(gain=3), "kicked": Lag(kick=50),
     }
     problem = sd.Problem(task, models, scripted=lambda level: 1 - level)
 """
+SHORT = "--episodes", 6, "--workers", 1
 
 
 @pytest.fixture(scope="module")
@@ -57,9 +60,13 @@ def plant(tmp_path_factory):
     return file
 
 
+def variant(plant, name, old, new):
+    (file := plant.with_name(f"{name}.py")).write_text(plant.read_text().replace(old, new))
+    return file
+
+
 def compare(plant, model, *options, status=1):
-    short = "--episodes", 6, "--workers", 1
-    return simduct("compare", plant, "equations", model, *short, *options, status=status)
+    return simduct("compare", plant, "equations", model, *SHORT, *options, status=status)
 
 
 def test_the_same_plant_in_other_units_agrees(plant):
@@ -79,6 +86,42 @@ def test_it_says_where_they_part_and_what_that_costs(plant):
 
 def test_a_clock_that_runs_five_times_too_fast_is_caught(plant):
     assert "fast runs 5 times as fast as equations" in compare(plant, "fast")
+
+
+def test_the_clock_is_caught_whatever_stands_before_the_input(plant):
+    shaped = (
+        '{"aim": sd.Signal("m", -1, 1, delay=0.5, slew=0.5)}, '
+        'derived={"push": lambda aim, level: 3 * (aim - level)}'
+    )
+    changed = variant(plant, "shaped", '{"push": sd.Signal("m", -1, 1)}', shaped)
+    result = simduct("compare", changed, "same", "fast", *SHORT, "--json", status=1)
+    assert result["clock_rate"] == pytest.approx(5, 0.01)
+
+
+def test_a_large_rate_is_written_out(plant):
+    assert "slow runs 130 times as slowly" in compare(plant, "slow")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "lengths"),
+    [
+        (["same", "nudged"], [[30, 7]] * 6),
+        (["nudged", "same"], [[7, 9]] * 6),
+        (["nudged", "later", "--policy", "scripted"], [[7, 15]] * 6),
+        (["nudged", "next"], []),
+    ],
+)
+def test_models_agree_only_if_they_end_alike(plant, arguments, lengths):
+    jolt = "lambda level, previous_level, push: level > 0.95 * previous_level + 0.05 * push + 0.005"
+    changed = variant(plant, "ending", "horizon=30,", f"horizon=30, ends=[{jolt}],")
+    result = simduct("compare", changed, *arguments, *SHORT, "--json", status=int(bool(lengths)))
+    assert result["gaps"]["level"]["rms"] < 0.05
+    assert [each["lengths"] for each in result["endings"]] == lengths
+
+
+def test_a_model_that_always_faults_is_reported(plant):
+    result = compare(plant, "broken", "--json")
+    assert (result["sides"][1]["faults"], result["sides"][1]["steps_per_second"]) == (6, None)
 
 
 def test_another_gain_is_not_blamed_on_the_clock(plant):

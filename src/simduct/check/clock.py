@@ -1,12 +1,14 @@
 """Finds out whether one model is another with its clock running at a different rate."""
 
-import dataclasses
 from collections.abc import Sequence
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 
 from simduct.core.errors import FaultError, quietly
+from simduct.core.signal import Signal
+from simduct.core.task import Task
 from simduct.core.values import Floats
 from simduct.engine.binding import Binding
 from simduct.engine.episodes import Episode, first_episodes
@@ -26,23 +28,28 @@ def clock_rate(
     """How many times as fast the second model runs, if that explains their difference.
 
     Both start alike with every input held, at values that `played` had. The second's signals at a
-    time t are then the first's at that rate times t. As the task's ends are lifted for this, it
-    is never tried on a model that may be a real device.
+    time t are then the first's at that rate times t. As the task's ends and slew limits are lifted
+    for this, it is never tried on a model that may be a real device.
     """
     if any(target.chosen.interface.wall_clock for target in (first, second)):
         return None
-    task = dataclasses.replace(first.task, ends=(), horizon=_STEPS)
-    episodes = sorted(played, key=len)[-_INSTANCES:]
-    if not len(episodes[0]):
+    episodes = [episode for episode in sorted(played, key=len)[-_INSTANCES:] if len(episode)]
+    if not episodes:
         return None
-    changing = [n for n, start in Binding(task, first.chosen).starts.items() if start.every]
-    held = {
-        n: np.array([e.signals[n][len(e) // 2 + 1] for e in episodes])
-        for n in [*task.actions, *changing]
-    }
-    actions = np.array([episode.actions[len(episode) // 2] for episode in episodes])
+    binding = Binding(first.task, first.chosen)
 
     def response(target: Target) -> list[Floats]:
+        task = _bare(binding, target, names, episodes[0])
+        starts = {
+            name: np.array([episode.signals[name][0] for episode in episodes])
+            for name in (*task.actions, *task.start)
+        }
+        actions = np.array(
+            [
+                np.hstack([e.signals[n][len(e) // 2 + 1].ravel() for n in task.actions])
+                for e in episodes
+            ]
+        )
         options = {
             "compile": False,
             "incidents": False,
@@ -50,7 +57,7 @@ def clock_rate(
             **target.supervision,
         }
         with closing(make_vec(task, target.chosen, len(episodes), **options)) as envs, quietly():
-            runs = first_episodes(envs, lambda _: actions, seed, _STEPS, held)
+            runs = first_episodes(envs, lambda _: actions, seed, _STEPS, starts)
         return [np.hstack([r.signals[n].reshape(len(r) + 1, -1) for n in names]) for r in runs]
 
     try:
@@ -62,6 +69,29 @@ def clock_rate(
     left = [_unexplained(ones, others, rate) for rate in _RATES.tolist()]
     rate = float(_RATES[np.argmin(left)])
     return rate if min(left) < _LEFT and max(rate, 1 / rate) > _NOTICEABLE else None
+
+
+def _bare(binding: Binding, target: Target, names: Sequence[str], episode: Episode) -> Task:
+    """The task with the model's inputs as its actions, so that no delay or feedback moves them."""
+    task, interface = binding.task, target.chosen.interface
+    given = [n for n in interface.settable if n in {*task.actions, *task.start, *task.derived}]
+    declared = {**task.signals, **task.observations}
+
+    def signal(name: str, **more: Any) -> Signal:
+        slot, sane = binding.slots[name], getattr(declared.get(name), "sane", None)
+        return Signal(slot.unit, shape=slot.shape, scaled=False, sane=sane, **more)
+
+    driven = [name for name in given if name in interface.inputs] or list(task.actions)
+    actions = {name: signal(name, safe=episode.signals[name][0]) for name in driven}
+    return Task(
+        period=task.period,
+        horizon=_STEPS,
+        actions=actions,
+        observations={name: signal(name) for name in (*names, *given, *driven)},
+        start={name: episode.signals[name][0] for name in given if name not in actions},
+        rewards=[lambda: 0.0],
+        dtype="float64",
+    )
 
 
 def _unexplained(ones: Sequence[Floats], others: Sequence[Floats], rate: float) -> float:

@@ -3,14 +3,14 @@
 import itertools
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from simduct.check.clock import clock_rate
-from simduct.core.errors import InputError, quietly, require_count
+from simduct.core.errors import FaultError, InputError, quietly, require_count
 from simduct.core.model import Fusable
 from simduct.core.values import Floats
 from simduct.engine.binding import Binding
@@ -26,6 +26,8 @@ MOST_EPISODES = 1000
 
 _WIDE = 4096  # Instances, at which a compiled model is timed.
 _TIMED = 0.5  # s
+_LATE = 0.1  # The share of an episode by which its end may come later on the other model.
+_LEAST_LATE = 2  # Steps.
 
 
 @dataclass(frozen=True)
@@ -57,15 +59,27 @@ class Parting:
 
 
 @dataclass(frozen=True)
+class Endings:
+    """An episode that ended in another way on the second model, or at a much different step."""
+
+    seed: int
+    kinds: tuple[str, str]
+    lengths: tuple[int, int]
+
+
+@dataclass(frozen=True)
 class Side:
-    """How one model did. `outside` is the share of steps outside its region."""
+    """How one model did. `outside` is the share of steps outside its region.
+
+    It has no `steps_per_second` if it faults too often to be timed.
+    """
 
     model: str
     mean_return: float | None
     mean_length: float
     faults: int
     outside: float
-    steps_per_second: float
+    steps_per_second: float | None
     instances: int
 
 
@@ -73,12 +87,14 @@ class Side:
 class Comparison:
     """`return_gap` is the second's mean return less the first's, over the same episodes.
 
-    They agree if no signal's RMS gap passes the tolerance, and they fault in the same episodes.
+    They agree if they fault in the same episodes, and neither a signal's RMS gap nor the share
+    of episodes in `endings` passes the tolerance.
     """
 
     agree: bool
     gaps: dict[str, Gap]
     parting: Parting | None
+    endings: list[Endings]
     return_gap: float | None
     clock_rate: float | None
     sides: tuple[Side, Side]
@@ -127,7 +143,12 @@ def compare(
             values = float(a[element]), float(b[element])
             partings.append(Parting(name, first_seed + k, step, step * task.period, values))
 
-    close = all(gap.rms <= tolerance for gap in gaps.values())
+    endings = [
+        Endings(first_seed + k, (a.ending, b.ending), (len(a), len(b)))
+        for k, (a, b) in enumerate(pairs)
+        if not _end_alike(a, b)
+    ]
+    close = max(len(endings) / episodes, *(gap.rms for gap in gaps.values())) <= tolerance
     sound = [(a, b) for a, b in pairs if not (a.faulted or b.faulted)]
     # With the same actions, those of the first run out where its episode ends.
     returns = [b.rewards[: len(b) if policy else len(a)].sum() - a.rewards.sum() for a, b in sound]
@@ -136,8 +157,11 @@ def compare(
         agree=close and all(a.faulted == b.faulted for a, b in pairs),
         gaps=gaps,
         parting=min(partings, key=lambda parting: parting.step, default=None),
+        endings=endings,
         return_gap=float(np.mean(returns)) if sound else None,
-        clock_rate=clock_rate(first, second, played, names, first_seed) if partings else None,
+        clock_rate=clock_rate(first, second, played, names, first_seed)
+        if partings or endings
+        else None,
         sides=(sides[0], sides[1]),
     )
     return comparison, pairs
@@ -158,12 +182,29 @@ def _play(
     ones = run(batches[0], excitation)
     steps, spare = itertools.count(), batches[0].action_space.sample()
 
+    def action(index: int, step: int) -> Any:
+        """Past an end condition the last is held, as the second may be just about to meet it."""
+        one = ones[index]
+        if step < len(one) or one.ending == "terminated":
+            return one.actions[min(step, len(one) - 1)]
+        return spare[index]
+
     def repeat(_: Any) -> Any:
         step = next(steps)
-        return [e.actions[step] if step < len(e) else spare[k] for k, e in enumerate(ones)]
+        return [action(index, step) for index in range(len(ones))]
 
-    others = first_episodes(batches[1], repeat, seed, [len(e) + e.faulted for e in ones])
+    more = [_leeway(e) if e.ending == "terminated" else e.faulted for e in ones]
+    others = first_episodes(batches[1], repeat, seed, np.add([*map(len, ones)], more))
     return list(zip(ones, others, strict=True))
+
+
+def _leeway(episode: Episode) -> int:
+    return max(round(_LATE * len(episode)), _LEAST_LATE)
+
+
+def _end_alike(one: Episode, other: Episode) -> bool:
+    same = one.ending == other.ending or (one.faulted and other.faulted)
+    return same and abs(len(one) - len(other)) <= _leeway(one)
 
 
 def _shares(pair: Pair, name: str, span: Floats) -> Floats:
@@ -177,10 +218,11 @@ def _shares(pair: Pair, name: str, span: Floats) -> Floats:
 def _side(target: Target, envs: VectorEnv, played: Sequence[Episode]) -> Side:
     returns = [episode.rewards.sum() for episode in played if not episode.faulted]
     steps = sum(map(len, played))
-    with ExitStack() as stack, quietly():
+    rate = None
+    with ExitStack() as stack, quietly(), suppress(FaultError):
         if isinstance(target.chosen, Fusable):
             envs = stack.enter_context(closing(target.make_task(_WIDE, False)))
-        rate = _rate(envs, max(played, key=len))
+        rate = _rate(envs, max(played, key=len)) if returns else None
     return Side(
         model=target.model or "",
         mean_return=float(np.mean(returns)) if returns else None,

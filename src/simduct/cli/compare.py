@@ -90,7 +90,7 @@ def _story(
             f"{side.mean_length:.1f}",
             f"{side.faults:,}",
             f"{side.outside:.1%}",
-            f"{side.steps_per_second:,.0f}",
+            "-" if side.steps_per_second is None else f"{side.steps_per_second:,.0f}",
             f"{side.instances:,}",
         ]
         for name, side in zip(names, result.sides, strict=True)
@@ -105,8 +105,18 @@ def _story(
             f'{parting.seed}: "{parting.signal}" is {parting.values[0]:.4g} against '
             f"{parting.values[1]:.4g}."
         )
+    if result.endings:
+        first = result.endings[0]
+        ways = zip(first.kinds, first.lengths, names, strict=True)
+        both = ", and ".join(f"{kind} after {n:,} steps on {name}" for kind, n, name in ways)
+        yield (
+            f"They end differently in {len(result.endings):,} of {episodes:,} episodes. "
+            f"Seed {first.seed}: {both}."
+        )
     if rate := result.clock_rate:
-        pace = f"{rate:.2g} times as fast" if rate > 1 else f"{1 / rate:.2g} times as slowly"
+        factor = max(rate, 1 / rate)
+        rounded = float(f"{factor:.{3 if factor < 2 else 2}g}")
+        pace = f"{rounded:g} times as {'fast' if rate > 1 else 'slowly'}"
         yield (
             f"{names[1]} runs {pace} as {names[0]}. Check that each advances by one period in a "
             "step, and their units of time."
