@@ -51,7 +51,9 @@ def solve(slope, start, steps, period=0.02):
 
 def cartpole_path(start, steps, force, gravity=9.8, cart_mass=1.0, pole_mass=0.1):
     """A row for each of `STATES`."""
-    return solve(lambda _, *x: cartpole(*x, force, gravity, cart_mass, pole_mass, 0.5), start, steps)
+    return solve(
+        lambda _, *x: cartpole(*x, force, gravity, cart_mass, pole_mass, 0.5), start, steps
+    )
 
 
 def rotation(quaternion):

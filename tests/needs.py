@@ -8,6 +8,8 @@ import subprocess
 import pytest
 from plants import ROOT
 
+from simduct.bench.isolation import can_isolate
+
 
 def _needs(present, what):
     """A user's run skips the test. CI has installed everything, so there it runs, and fails."""
@@ -18,10 +20,15 @@ ngspice = _needs(ctypes.util.find_library("ngspice"), "libngspice0 and ngspice")
 compiler = _needs(shutil.which("cc"), "a C compiler")
 openmodelica = _needs(shutil.which("omc"), "OpenModelica's omc")
 chromium = _needs(shutil.which("chromium"), "Chromium")
+opengl = _needs(ctypes.util.find_library("OSMesa"), "libosmesa6")
 ffmpeg = _needs(shutil.which("ffmpeg"), "ffmpeg")
 screen = _needs(shutil.which("Xvfb") and shutil.which("xdotool"), "Xvfb and xdotool")
 chinese = _needs(
     shutil.which("fc-list") and subprocess.check_output(["fc-list", ":lang=zh"]), "a Chinese font"
+)
+gazebo = _needs(
+    os.environ.get("SIMDUCT_GAZEBO_PYTHON") and can_isolate(),
+    "SIMDUCT_GAZEBO_PYTHON, and a network namespace from unshare and ip",
 )
 
 DATA = ROOT.parent / "shared/data"

@@ -16,7 +16,7 @@ BUGS = {
     "NoSeedArgument": ("api", "does not take seed="),
     "WrongDtype": ("space", "float64, but its space is float32"),
     "LeavesSpace": ("space", "outside its space's -3 to 3"),
-    "Raises": ("crash", "off the table"),
+    "Raises": ("crash", r"last\):\n.*flawed.py(.|\n)*off the table"),
     "Segfaults": ("crash", "SIGSEGV"),
     "Hangs": ("hang", "in move"),
     "GivesNan": ("non-finite", "The reward is nan"),

@@ -1,8 +1,10 @@
 """Each scripted controller meets a physical criterion, so that it is a real rival."""
 
 import numpy as np
+import pytest
 from plants import ROOT
 
+from simduct.learn.evaluation import evaluate
 from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.targets import find_target
 
@@ -83,3 +85,9 @@ def test_the_converter_settles_without_tripping():
     signals, _ = first_episodes("Buck", {"load": 4})
     assert settling(signals["error"], 0.02, signals).max() < 1e-3
     assert not first_episodes("Buck")[1].any()
+
+
+@pytest.mark.slow
+def test_the_ant_trots_and_most_agvs_arrive():
+    assert evaluate(find_target("simduct/Ant-v0"), None, 4, 0)["scripted"].mean_return > 1500
+    assert evaluate(find_target("simduct/Fleet-v0"), None, 200, 0)["scripted"].ends["arrived"] > 0.7

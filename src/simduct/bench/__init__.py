@@ -2,7 +2,18 @@
 
 from collections.abc import Callable, Iterator
 
-from simduct.bench import circuits, fmus, footprint, soak, stepping, surrogates, training, workers
+from simduct.bench import (
+    circuits,
+    fmus,
+    footprint,
+    gazebo,
+    robots,
+    soak,
+    stepping,
+    surrogates,
+    training,
+    workers,
+)
 from simduct.bench.timing import Figure
 
 BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
@@ -19,9 +30,14 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
     "idle": workers.idle,
     "spice": circuits.spice,
     "fmu": fmus.fmu,
+    "gazebo": gazebo.gazebo,
     "surrogate": surrogates.surrogate,
     "ppo": training.ppo,
+    "ant": robots.ant_steps,
+    "ant-ppo": robots.ant_ppo,
+    "ant-preset": robots.ant_preset,
+    "fleet": robots.fleet,
     "presets": training.presets,
     "soak": soak.soak,
 }
-SLOW = ("surrogate", "presets", "soak")
+SLOW = ("surrogate", "ant-preset", "fleet", "presets", "soak")

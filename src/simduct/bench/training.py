@@ -3,43 +3,51 @@
 import dataclasses
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from simduct.bench.timing import Figure, Work, race
 from simduct.core.errors import require_extra
 from simduct.core.preset import Preset
-from simduct.engine.make import make_vec
 from simduct.engine.naming import PROBLEMS
 from simduct.learn.evaluation import evaluate, share_of_scripted
 from simduct.learn.runs import load_policy
-from simduct.learn.targets import find_target
+from simduct.learn.targets import Target, find_target
 
 PENDULUM = "simduct/Pendulum-v0"
 SEEDS = (0, 1, 2)
 EPISODES = 1000
 
+_JUDGED_APART = ("simduct/Ant-v0", "simduct/Fleet-v0")
+
 
 def ppo() -> Iterator[Figure]:
     require_extra("stable_baselines3", "bench", "This benchmark")
-    import torch
-
-    from simduct.learn.ppo import PPO
+    target, work = (
+        find_target(PENDULUM),
+        "PPO on Pendulum, against Stable-Baselines3 on Gymnasium's",
+    )
     from simduct.learn.train import one_thread
 
-    preset = dataclasses.replace(PROBLEMS[PENDULUM].preset, steps=10**9)
     with one_thread():
-        learner = PPO(make_vec(PENDULUM, None, preset.num_envs), preset, 0, torch.device("cpu"))
-        updates = learner.learn()
+        figure = race(work, learning(target), _stable_baselines(target.preset), 2)
+    yield figure
 
-        def ours() -> int:
-            before = learner.steps
+
+def learning(target: Target) -> Work:
+    """A rollout and its update, with the target's preset."""
+    from simduct.learn.train import learner, one_thread
+
+    preset = dataclasses.replace(target.preset, steps=10**9)
+    updates = (ppo := learner(target, preset, target.make(preset.num_envs), 0)).learn()
+
+    def work() -> int:
+        before = ppo.steps
+        with one_thread():
             return next(updates).steps - before
 
-        work = "PPO on Pendulum, against Stable-Baselines3 on Gymnasium's"
-        figure = race(work, ours, _stable_baselines(preset), 2)
-    yield figure
+    return work
 
 
 def _stable_baselines(preset: Preset) -> Work:
@@ -73,7 +81,7 @@ def presets() -> Iterator[Figure]:
     require_extra("torch", "train", "This benchmark")
     from simduct.learn.train import train
 
-    for name in PROBLEMS:
+    for name in (name for name in PROBLEMS if name not in _JUDGED_APART):
         target = find_target(name)
         with tempfile.TemporaryDirectory() as root:
             folders = {seed: Path(root, str(seed)) for seed in SEEDS}
@@ -84,7 +92,7 @@ def presets() -> Iterator[Figure]:
             policies = [load_policy(folder) for folder in folders.values()]
         shares = [100 * share_of(record["scores"]) for record in records]
         seconds = statistics.mean(record["seconds"] for record in records)
-        detail = f"{_listed(shares)}; {seconds:.0f} s a run"
+        detail = f"{listed(shares)}; {seconds:.0f} s a run"
         yield Figure(
             f"{name}'s preset, from random to scripted", min(shares), "%", 90, detail=detail
         )
@@ -93,7 +101,7 @@ def presets() -> Iterator[Figure]:
             scores = [evaluate(theirs, policy, EPISODES, 0)["learned"] for policy in policies]
             means = [score.mean_return for score in scores if score.mean_return is not None]
             work = "The same policies' return on Gymnasium's Pendulum-v1"
-            yield Figure(work, min(means), "", -190, detail=_listed(means))
+            yield Figure(work, min(means), "", -190, detail=listed(means))
 
 
 def share_of(scores: dict[str, Any]) -> float:
@@ -101,5 +109,5 @@ def share_of(scores: dict[str, Any]) -> float:
     return share_of_scripted(*means) or 0.0
 
 
-def _listed(values: list[float]) -> str:
+def listed(values: Iterable[float]) -> str:
     return ", ".join(f"{value:.1f}" for value in values)

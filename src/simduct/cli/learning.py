@@ -152,11 +152,15 @@ def _changed(preset: Preset, assignments: Sequence[str]) -> Preset:
 
 
 def _for_fine_tuning(preset: Preset, origin: Path) -> Preset:
+    """The earlier run's settings, but for those that say how much is done at once and in all."""
+    own = "steps", "learning_rate", "num_envs", "rollout"
+    earlier = runs.read_record(origin).get("settings", {})
+    kept = {name: each for name, each in earlier.items() if name in vars(preset).keys() - own}
     return dataclasses.replace(
         preset,
         steps=math.ceil(preset.steps * _FINE_TUNING),
         learning_rate=preset.learning_rate * _FINE_TUNING,
-        hidden=runs.load_policy(origin).hidden,
+        **kept,
     )
 
 

@@ -17,7 +17,8 @@ from simduct.core.version import versions
 from simduct.engine.team import Team, for_learning
 from simduct.learn import runs
 from simduct.learn.coding import Array, space_to_json
-from simduct.learn.evaluation import MOST_EPISODES, evaluate, require_fit
+from simduct.learn.evaluation import MOST_EPISODES, Envs, evaluate, require_fit
+from simduct.learn.policy import Policy
 from simduct.learn.ppo import PPO, Progress
 from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.seeds import training_seed
@@ -47,14 +48,11 @@ def train(
     if earlier and earlier.hidden != preset.hidden:
         raise InputError(f"{origin} has hidden={list(earlier.hidden)}, which cannot be changed.")
     require_count("The number of episodes", episodes, MOST_EPISODES)
-    first_seed, where = training_seed(seed), _device(device)
     if target.problem and target.problem.scripted:
         ScriptedPolicy(target.problem.task, target.problem.scripted)  # Refuse it now, not after.
     incidents = folder / runs.INCIDENTS
-    seen = _seen_columns(target, preset)
     with closing(target.make(preset.num_envs, incidents)) as worlds, one_thread():
-        horizon = target.horizon(worlds)
-        envs = for_learning(Staggered(worlds, horizon) if horizon else worlds)
+        envs = (ppo := learner(target, preset, worlds, seed, device, earlier)).envs
         record: dict[str, Any] = {
             "target": target.name,
             "model": target.model,
@@ -68,9 +66,6 @@ def train(
             "observation_space": space_to_json(envs.single_observation_space),
             "action_space": space_to_json(envs.single_action_space),
         }
-        if earlier:
-            require_fit(earlier, envs, target.name)
-        ppo = PPO(envs, preset, first_seed, where, earlier.weights if earlier else None, seen)
         prepare_folder(folder / runs.RECORD, "run", overwrite=overwrite)
         began, curve = time.perf_counter(), {}
         for progress in ppo.learn():
@@ -89,6 +84,23 @@ def train(
     record["scores"] = {name: asdict(score) for name, score in scores.items()}
     runs.save_run(folder, record, ppo.weights())
     return record
+
+
+def learner(
+    target: Target,
+    preset: Preset,
+    worlds: Envs,
+    seed: int,
+    device: str = "cpu",
+    earlier: Policy | None = None,
+) -> PPO:
+    """For a batch that `target` has made."""
+    horizon, seen = target.horizon(worlds), _seen_columns(target, preset)
+    envs = for_learning(Staggered(worlds, horizon) if horizon else worlds)
+    if earlier:
+        require_fit(earlier, envs, target.name)
+    weights = earlier.weights if earlier else None
+    return PPO(envs, preset, training_seed(seed), _device(device), weights, seen)
 
 
 def _seen_columns(target: Target, preset: Preset) -> Array | None:

@@ -61,12 +61,11 @@ def trot(posture: Array, phase: float) -> tuple[Array, float]:
     w, x, y, z = posture[1:5]
     yaw = math.atan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
     pair, side = np.array([1, -1, 1, -1]), np.array([1, 1, -1, -1])
-    hips = (-G[0] * side + G[1] * yaw) * pair * math.sin(phase) - G[2] * posture[5::2]
-    knees = np.array([1, -1, -1, 1]) * (G[3] * pair * math.sin(phase + G[4]) + G[5])
-    return np.roll(np.column_stack([hips, knees]).ravel(), 2), phase + G[6]
-
-
-G = [0.3, 0.1, 0.1, 0.3, 1.5, 0.0, 0.8]
+    swing = pair * math.sin(phase)
+    hips = (0.42 * side + 0.17 * yaw) * swing - 0.05 * posture[5::2]
+    knees = np.array([1, -1, -1, 1]) * (0.22 * swing - 0.12)
+    # The file lists the motors of the last leg first.
+    return np.roll(np.column_stack([hips, knees]).ravel(), 2), phase + 0.78
 
 
 def picture(bodies: Array, geoms: Array) -> Iterator[object]:
@@ -81,7 +80,7 @@ def picture(bodies: Array, geoms: Array) -> Iterator[object]:
             corners = tile + np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0]])
             yield draw.Polygon(seen(corners), "#e6ebf0", layer="background")
     feet = [2 * geoms[shin] - bodies[shin] for shin in range(4, 14, 3)]
-    legs = np.array([[bodies[TORSO], *bodies[3 * k + 3 :][:2], feet[k]] for k in range(4)])
+    legs = np.array([[geoms[3 * k + 2], *bodies[3 * k + 3 :][:2], feet[k]] for k in range(4)])
     yield from (draw.Line(seen(leg * [1, 1, 0]), "#c3cad3", width=13) for leg in legs)
     for number, leg in enumerate(sorted(legs, key=lambda leg: -leg[-1, 1])):
         yield draw.Line(seen(leg), "#c9761c" if number < 2 else "darkorange", width=17)

@@ -195,6 +195,6 @@ problem = sd.Problem(
     equations,
     scripted=take_the_gap,
     preset=sd.Preset(
-        steps=4_000_000, num_envs=128, rollout=48, minibatch=1024, epochs=4, learning_rate=2e-3
+        steps=2_000_000, num_envs=128, rollout=48, minibatch=1024, epochs=4, learning_rate=2e-3
     ),
 )

@@ -65,7 +65,7 @@ class Chart:
             axes.grid(color="#eeeeee")
             labels = [_plain(label) for label in (*self.curves, *self.levels)]
             columns = len(labels) if sum(map(len, labels)) < 50 else math.ceil(len(labels) / 2)
-            axes.legend(lines, labels, ncols=columns, loc="lower left", bbox_to_anchor=(0, 1))
+            axes.legend(lines, labels, ncols=columns, loc="lower right", bbox_to_anchor=(1, 1))
             figure.savefig(stream := io.BytesIO(), format="svg", metadata={"Date": None})
         return stream.getvalue()
 

@@ -1,6 +1,7 @@
 """The parent's side of a check: it plays episodes in a worker, which may die over any of them."""
 
 import functools
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from simduct.engine.workers.roster import Factory
 from simduct.engine.workers.supervision import Supervision
 
 Player = Callable[[Any], Any]
+
+_OWN_FRAMES = re.compile(r'(?m)^  File ".*exam.witness\.py", line .*\n(?:    .*\n)*')
 
 
 @dataclass
@@ -119,7 +122,8 @@ class Subject:
         # A wrapper of Gymnasium's stumbles over a wrong tuple before the witness can see it.
         if frames and "gymnasium" in frames[-1] and "values to unpack" in failure.cause:
             return "api", failure.cause
-        return "hang" if failure.kind == "timeout" else "crash", f"{failure.cause}{log}"
+        cause = _OWN_FRAMES.sub("", failure.cause)
+        return "hang" if failure.kind == "timeout" else "crash", f"{cause}{log}"
 
 
 def first_difference(trial: Trial, again: Iterator[Seen]) -> tuple[int, str] | None:

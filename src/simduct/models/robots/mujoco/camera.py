@@ -1,5 +1,6 @@
 """Draws a pose with MuJoCo's OpenGL renderer, on data of its own."""
 
+import atexit
 import copy
 import functools
 import importlib
@@ -15,7 +16,7 @@ from simduct.core.values import Floats
 from simduct.models.robots.mujoco.fields import pose_of
 
 _MOST_GEOMS = 10_000
-_LARGEST_SHADOW = 1024  # Pixels. The default takes software a quarter of a second a frame.
+_LARGEST_SHADOW = 2048  # Pixels. The default takes software a quarter of a second a frame.
 
 
 class Camera:
@@ -34,7 +35,7 @@ class Camera:
         if name is not None:
             self._view.type = mujoco.mjtCamera.mjCAMERA_FIXED
             self._view.fixedcamid = model.camera(name).id
-        self._view.distance = 2 * model.stat.extent
+        self._view.distance = 2.5 * model.stat.extent
         _opengl().make_current()
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
 
@@ -72,4 +73,5 @@ def _opengl() -> Any:
             f"MuJoCo cannot draw without OpenGL: {error} With no display, install OSMesa, as with "
             "`apt install libosmesa6`; or set MUJOCO_GL=egl to use a GPU."
         ) from None
+    atexit.register(context.free)  # Later, PyOpenGL is gone, and it complains.
     return context

@@ -10,18 +10,20 @@ from xml.etree.ElementTree import Element, SubElement
 import mujoco
 
 from simduct.core.errors import InputError
-from simduct.models.robots.description import read_description, read_urdf
+from simduct.core.files import read_text
+from simduct.models.robots.description import MOST_BYTES, read_description, read_urdf
 
+_SKY = mujoco.mjtTexture.mjTEXTURE_SKYBOX
 _URDF_STEP = 0.001  # s
+_LEAST_INERTIA = 1e-12  # kg m^2. MuJoCo refuses the point masses that URDF files are full of.
 _MESHES = (".stl", ".obj", ".msh")
-# Keep every link and its looks, and take the point masses that URDF files are full of.
-_URDF_COMPILER = {
+_URDF_COMPILER = {  # Keep every link, and its looks.
     "fusestatic": "false",
     "discardvisual": "false",
     "strippath": "false",
     "balanceinertia": "true",
     "boundmass": "1e-9",
-    "boundinertia": "1e-12",
+    "boundinertia": str(_LEAST_INERTIA),
 }
 
 
@@ -31,12 +33,15 @@ def read_spec(file: Path, *, floating: bool, floor: bool) -> Any:
         raise InputError(f"floating is for URDF. In {file}, give the body a <freejoint/>.")
     with _explained(file):
         if root.tag == "mujoco":
-            spec = mujoco.MjSpec.from_file(str(file))
+            spec = _read_mjcf(file)
         else:
             spec = mujoco.MjSpec.from_string(_for_mujoco(file, root))
             _mount(file, spec, floating)
     if floor:
         _add_floor(spec)
+    if all(texture.type != _SKY for texture in spec.textures):  # It would be drawn on black.
+        shades = {"rgb1": [0.7, 0.8, 0.92], "rgb2": [1, 1, 1], "width": 32, "height": 32}
+        spec.add_texture(type=_SKY, builtin=mujoco.mjtBuiltin.mjBUILTIN_GRADIENT, **shades)
     return spec
 
 
@@ -55,6 +60,14 @@ def _explained(file: Path) -> Iterator[None]:
         raise InputError(f"MuJoCo cannot load {file}: {' '.join(str(error).split())}") from None
 
 
+def _read_mjcf(file: Path) -> Any:
+    """MuJoCo goes by the file's ending, and reads only UTF-8: so it gets the text as an asset."""
+    name = str(file.with_suffix(".xml"))
+    with mujoco.MjVfs() as files:
+        files[name] = read_text(file, MOST_BYTES).encode()
+        return mujoco.MjSpec.from_file(name, vfs=files)
+
+
 def _for_mujoco(file: Path, root: Element) -> str:
     """What the file's own <mujoco> element says comes first."""
     own = _child(root, "mujoco")
@@ -68,6 +81,9 @@ def _for_mujoco(file: Path, root: Element) -> str:
             names = (mesh.get("filename", "").lower() for mesh in visual.iter("mesh"))
             if not all(name.endswith(_MESHES) for name in names):
                 link.remove(visual)  # Such as COLLADA. Only the picture lacks it.
+    for inertia in root.findall("link/inertial/inertia"):
+        for axis in ("ixx", "iyy", "izz"):
+            inertia.set(axis, str(float(inertia.get(axis, 0)) + _LEAST_INERTIA))
     compiler.attrib = _URDF_COMPILER | compiler.attrib | {"strippath": "false"}
     _child(own, "option").attrib.setdefault("timestep", str(_URDF_STEP))
     return ElementTree.tostring(root, "unicode")

@@ -10,6 +10,7 @@ import numpy as np
 
 from simduct.core.errors import log
 from simduct.core.values import POSE, Floats, Value
+from simduct.models.robots.guards import require_physical
 from simduct.models.robots.mujoco.fields import Place, pose_of
 from simduct.models.robots.ports import Wiring
 
@@ -49,7 +50,7 @@ class MujocoSimulator:
         )
         # A spin is stored in the body's own frame, so it comes after the orientation.
         for address, value in sorted(given, key=lambda each: each[0].endswith(".spin")):
-            place = self._places[address]
+            place, value = self._places[address], require_physical(address, value)
             if address.endswith(".spin") and place.start:
                 mujoco.mj_kinematics(self._model, data)
                 value = value @ data.xmat[place.body].reshape(3, 3)
@@ -99,7 +100,7 @@ class MujocoSimulator:
             self._wiring.scatter({n: self._wiring.interface.defaults[n] for n in parameters})
         )
         changes = {
-            address: np.ravel(value).tolist()
+            address: np.ravel(require_physical(address, value)).tolist()
             for address, value in self._wiring.scatter(parameters)
             if np.any(value != defaults[address])
         }

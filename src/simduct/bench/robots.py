@@ -1,0 +1,117 @@
+"""How fast Ant steps and trains, and how well it and the fleet learn."""
+
+import tempfile
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector.utils import batch_space
+
+from simduct.bench.timing import Figure, Work, race, stepping_batch, stepping_with
+from simduct.bench.training import EPISODES, SEEDS, learning, listed
+from simduct.core.errors import require_extra
+from simduct.engine.make import make_vec
+from simduct.learn.evaluation import evaluate
+from simduct.learn.policy import Policy
+from simduct.learn.targets import find_target
+from simduct.tasks import ant
+
+ANT, FLEET = "simduct/Ant-v0", "simduct/Fleet-v0"
+BATCH = 32
+
+_MILESTONES = {1_200_000: 2000, 2_000_000: 3500}  # Steps, and the return that is due by then.
+_JUDGED = 32  # Episodes.
+
+
+def ant_steps() -> Iterator[Figure]:
+    require_extra("envpool", "bench", "This benchmark")
+    import envpool
+
+    for threads in (1, 2):
+        work = f"Ant, {BATCH} instances on {threads} thread{'s' * (threads > 1)}, against"
+        with closing(make_vec(ANT, None, BATCH, threads=threads)) as envs:
+            ours = stepping_batch(envs)
+            with ThreadPoolExecutor(threads) as executor:
+                yield race(f"{work} bare mj_step", ours, _bare(executor, threads), 0.8)
+            with warnings.catch_warnings(action="ignore"):  # Gymnasium objects to its spaces.
+                pool = envpool.make_gymnasium("Ant-v5", num_envs=BATCH, num_threads=threads, seed=0)
+                pool.reset()
+                peer = stepping_with(pool.step, batch_space(pool.action_space, BATCH), BATCH)
+            yield race(f"{work} EnvPool", ours, peer, 1.15)
+
+
+def _bare(executor: ThreadPoolExecutor, threads: int) -> Work:
+    """No thread waits for another between steps. One that has toppled is put back, as ours is."""
+    import mujoco
+
+    model = mujoco.MjModel.from_xml_path(str(ant.FILE))
+    datas = [mujoco.MjData(model) for _ in range(BATCH)]
+    actions = np.random.default_rng(0).uniform(-1, 1, (BATCH, 16, model.nu))
+
+    def run(first: int) -> None:
+        for data, own in zip(datas[first::threads], actions[first::threads], strict=True):
+            for data.ctrl in own:
+                mujoco.mj_step(model, data, 5)
+                if ant.toppled(data.qpos):
+                    mujoco.mj_resetData(model, data)
+
+    def work() -> int:
+        list(executor.map(run, range(threads)))
+        return BATCH * len(actions[0])
+
+    return work
+
+
+def ant_ppo() -> Iterator[Figure]:
+    require_extra("stable_baselines3", "bench", "This benchmark")
+    from stable_baselines3 import PPO
+
+    peer = PPO("MlpPolicy", gymnasium.make("Ant-v5"), device="cpu")
+
+    def theirs() -> int:
+        peer.learn(peer.n_steps, reset_num_timesteps=False)
+        return int(peer.n_steps)
+
+    ours = learning(find_target(ANT))
+    yield race("PPO on Ant, against Stable-Baselines3's with its defaults", ours, theirs, 4)
+
+
+def ant_preset() -> Iterator[Figure]:
+    """Each figure is that of the worst seed."""
+    require_extra("torch", "train", "This benchmark")
+    returns = zip(*map(_ant_returns, SEEDS), strict=True)
+    for (steps, due), each in zip(_MILESTONES.items(), returns, strict=True):
+        work = f"Ant's preset after {steps:,} steps, on Gymnasium's Ant-v5"
+        yield Figure(work, min(each), "", due, detail=listed(each))
+
+
+def _ant_returns(seed: int) -> list[float]:
+    from simduct.learn.train import learner, one_thread
+
+    target, theirs, policies = find_target(ANT), find_target("Ant-v5"), []
+    rollout = target.preset.num_envs * target.preset.rollout
+    with closing(target.make(target.preset.num_envs)) as envs, one_thread():
+        updates = (ppo := learner(target, target.preset, envs, seed)).learn()
+        for steps in _MILESTONES:
+            next(progress for progress in updates if progress.steps + rollout > steps)
+            spaces: Any = envs.single_observation_space, envs.single_action_space
+            policies.append(Policy(ppo.weights(), *spaces))
+    return [evaluate(theirs, each, _JUDGED, seed)["learned"].mean_return or 0 for each in policies]
+
+
+def fleet() -> Iterator[Figure]:
+    require_extra("torch", "train", "This benchmark")
+    from simduct.learn.train import train
+
+    target, shares = find_target(FLEET), []
+    for seed in SEEDS:
+        with tempfile.TemporaryDirectory() as folder:
+            record = train(target, target.preset, Path(folder), seed=seed, episodes=2 * EPISODES)
+        shares.append(100 * record["scores"]["learned"]["ends"]["arrived"])
+    work = "Fleet's AGVs that arrive without a collision, in unseen layouts"
+    yield Figure(work, min(shares), "%", 90, detail=listed(shares))
