@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
-from xml.etree import ElementTree
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
 
 from simduct.core.errors import InputError
 from simduct.core.files import read_text
@@ -15,6 +15,7 @@ MOST_BYTES = 50 * 10**6
 DEEPEST = 500  # Elements within elements.
 
 _XACRO = re.compile(r"</?xacro:\w+|\$\{[^}\n]*\}|\$\((?:find|arg|env|optenv|eval) [^)\n]*\)")
+_COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
 _IGNORED = re.compile(r"<!--.*?-->|<plugin\b[^>]*(?<!/)>.*?</plugin>", re.DOTALL)
 _SEARCHED = ("ROS_PACKAGE_PATH", "AMENT_PREFIX_PATH", "GZ_SIM_RESOURCE_PATH")
 
@@ -30,8 +31,8 @@ def read_description(file: Path, *roots: str) -> Element:
             f"Run `xacro {file.name} > robot.urdf`, and load that."
         )
     try:
-        root = ElementTree.fromstring(text.lstrip())
-    except ElementTree.ParseError as error:
+        root = _parse(text)
+    except expat.ExpatError as error:
         raise InputError(f"{file} is not well-formed XML: {error}.") from None
     if root.tag not in roots:
         expected = " or ".join(f"<{each}>" for each in roots)
@@ -66,6 +67,15 @@ def read_urdf(file: Path, root: Element) -> Element:
     for mesh in meshes:
         mesh.set("filename", str(paths[mesh.get("filename", "")]))
     return root
+
+
+def _parse(text: str) -> Element:
+    """As the engines do: a comment may hold "--", and a prefix such as "gz:" is part of a name."""
+    builder, parser = TreeBuilder(), expat.ParserCreate()
+    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    parser.CharacterDataHandler = builder.data
+    parser.Parse(_COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text).lstrip(), True)
+    return builder.close()
 
 
 def _places(file: Path, reference: str) -> Iterator[Path]:
