@@ -1,0 +1,1 @@
+"""A URDF robot on PyBullet."""

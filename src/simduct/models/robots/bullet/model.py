@@ -1,0 +1,74 @@
+"""A URDF on PyBullet, as a model."""
+
+import copy
+import dataclasses
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simduct.core.errors import InputError, require_extra
+from simduct.core.model import Simulator
+from simduct.core.values import Floats
+from simduct.models.robots.bullet.robot import read_robot
+from simduct.models.robots.ports import Addresses, wire
+
+_STEP = 1e-3  # s
+
+
+class Bullet:
+    """A robot on PyBullet, without the drag, motors and speed limit that Bullet adds unasked.
+
+    Args:
+        file: The URDF.
+        signals: The address of each signal, as in `{"angle": "joint.elbow.position"}`, or a list
+            of addresses to stack. By default, all under names such as `elbow_position`.
+        step: The solver's step in seconds; 1 ms by default.
+        floating: Whether the base is free. Otherwise it is fixed at the origin.
+        floor: Whether there is ground at z = 0. A free base starts on it, unless told where.
+        camera: Whether Bullet draws the robot even for a task that has a scene.
+    """
+
+    def __init__(
+        self,
+        file: str | os.PathLike[str],
+        *,
+        signals: Addresses | None = None,
+        step: float | None = None,
+        floating: bool = False,
+        floor: bool = False,
+        camera: bool = False,
+    ) -> None:
+        require_extra("pybullet", "bullet", "Bullet")
+        for name, flag in (("floating", floating), ("floor", floor), ("camera", camera)):
+            if flag not in (True, False):
+                raise InputError(f"{name} must be True or False, not {flag!r}.")
+        robot = read_robot(Path(file).expanduser().absolute(), floating=floating, floor=floor)
+        self.camera: bool | str = camera
+        self._robot = robot
+        self._wiring = wire(
+            robot.ports,
+            signals,
+            pose=robot.pose_size,
+            step=_STEP if step is None else step,
+            replays=True,
+            shares_process=True,
+        )
+        self.interface = self._wiring.interface
+
+    def open(self, period: float) -> Simulator:
+        from simduct.models.robots.bullet.simulator import BulletSimulator
+
+        return BulletSimulator(self._robot, self._wiring, period, self.interface.substeps(period))
+
+    def halved(self, period: float) -> tuple["Bullet", float]:
+        finer, step = copy.copy(self), period / self.interface.substeps(period) / 2
+        finer.interface = dataclasses.replace(self.interface, step=step)
+        return finer, step
+
+    def photographer(self, size: tuple[int, int]) -> Callable[[Floats], NDArray[np.uint8]]:
+        from simduct.models.robots.bullet.camera import Camera
+
+        return Camera(self._robot, size)

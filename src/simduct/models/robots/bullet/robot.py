@@ -1,0 +1,169 @@
+"""Reads a URDF, and mends what Bullet would otherwise take in a way of its own."""
+
+import contextlib
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from simduct.core.errors import InputError, log, suggest
+from simduct.models.robots.description import locate, read_description, read_urdf
+from simduct.models.robots.ports import Port, body_ports, gravity_port, joint_ports
+
+GRAVITY = (0.0, 0.0, -9.81)  # m/s^2
+
+_MOVING = ("revolute", "continuous", "prismatic")
+_FRICTION = 0.5  # Bullet's own default.
+_TRACE = 1e-12  # kg. Bullet fixes a base that weighs nothing.
+_MOMENTS = ("ixx", "ixy", "ixz", "iyy", "iyz", "izz")
+
+
+@dataclass(frozen=True)
+class Robot:
+    """What a simulator and a camera are made from.
+
+    Attributes:
+        urdf: The text for Bullet, which can be loaded from any folder.
+        joints: The dry friction of each joint that moves.
+    """
+
+    file: Path
+    urdf: str
+    floating: bool
+    floor: bool
+    joints: dict[str, float]
+    ports: dict[str, Port]
+
+    @property
+    def pose_size(self) -> int:
+        """The base's position and orientation, and then each joint's position."""
+        return 7 + len(self.joints)
+
+
+def read_robot(file: Path, *, floating: bool, floor: bool) -> Robot:
+    root = read_urdf(file, read_description(file, "robot"))
+    root.set("name", root.get("name") or "robot")
+    base = _find_base(file, root)
+    if base.get("name") == "world":
+        base, floating = _leave_world(file, root, base, floating)
+    ports: dict[str, Port] = {}
+    joints = {}
+    for joint in root.findall("joint"):
+        if _moves(file, joint):
+            name, dynamics = joint.attrib["name"], joint.find("dynamics")
+            damping = _number(file, name, dynamics, "damping")
+            joints[name] = _number(file, name, dynamics, "friction")
+            ports |= joint_ports(name, turns=joint.get("type") != "prismatic", damping=damping)
+    if mimics := [each.attrib["name"] for each in root.findall("joint[mimic]")]:
+        log.warning(
+            "%s: Bullet ignores <mimic>, so these move freely: %s.", file, ", ".join(mimics)
+        )
+    for link in root.findall("link"):
+        ports |= _link_ports(file, link, is_base=link is base, floating=floating)
+    for joint in root.findall("joint"):
+        for part, unit in (("reaction_force", "N"), ("reaction_torque", "N*m")):
+            ports[f"joint.{joint.get('name')}.{part}"] = Port("output", unit, (3,), unasked=False)
+    for texture in root.iter("texture"):
+        with contextlib.suppress(InputError):  # It only makes the picture plainer.
+            (path,) = locate(file, [texture.get("filename", "")]).values()
+            texture.set("filename", str(path))
+    urdf = ElementTree.tostring(root, encoding="unicode")
+    return Robot(file, urdf, floating, floor, joints, ports | gravity_port(GRAVITY))
+
+
+def _find_base(file: Path, root: Element) -> Element:
+    """Bullet crashes, or never returns, unless the links make one tree."""
+    for kind in ("link", "joint"):
+        names = [each.get("name") for each in root.findall(kind)]
+        if not all(names) or len(set(names)) < len(names):
+            twice = next(name for name in names if not name or names.count(name) > 1)
+            raise InputError(f'{file}: each {kind} needs a name of its own, not "{twice or ""}".')
+    links = {link.attrib["name"]: link for link in root.findall("link")}
+    parents: dict[str, str] = {}
+    for joint in root.findall("joint"):
+        parent, child = _end(joint, "parent"), _end(joint, "child")
+        for name in (parent, child):
+            if name not in links:
+                raise InputError(
+                    f'{file}: joint "{joint.get("name")}" joins the link "{name}", which is not '
+                    f"there. {suggest(name, links)}"
+                )
+        if child in parents:
+            raise InputError(f'{file}: link "{child}" has two parents, but a URDF is a tree.')
+        parents[child] = parent
+    bases = [name for name in links if name not in parents]
+    reached = set(bases[:1])
+    while more := {child for child, parent in parents.items() if parent in reached} - reached:
+        reached |= more
+    if not links:
+        raise InputError(f"{file} has no <link>.")
+    if loose := [name for name in links if name not in reached]:
+        raise InputError(f'{file}: link "{loose[0]}" is not joined to the rest in one tree.')
+    return links[bases[0]]
+
+
+def _end(joint: Element, which: str) -> str:
+    return "" if (end := joint.find(which)) is None else end.get("link", "")
+
+
+def _leave_world(file: Path, root: Element, world: Element, floating: bool) -> tuple[Element, bool]:
+    """The base, and whether it floats. Bullet would make a floating joint a fixed one."""
+    joints = [joint for joint in root.findall("joint") if _end(joint, "parent") == "world"]
+    if len(joints) == 1 and joints[0].get("type") == "floating":
+        root.remove(world)
+        root.remove(joints[0])
+        return _find_base(file, root), True
+    if floating:
+        raise InputError(
+            f'{file} fastens the robot to its link "world", so it cannot float. Leave out '
+            "floating, or remove that link and its joint."
+        )
+    return world, False
+
+
+def _moves(file: Path, joint: Element) -> bool:
+    name, kind = joint.get("name"), joint.get("type")
+    if kind not in (*_MOVING, "fixed"):
+        raise InputError(
+            f'{file}: joint "{name}" is of the type "{kind}", but Bullet takes only '
+            f"{', '.join(_MOVING)} and fixed ones. Make it a chain of those."
+        )
+    if kind in ("revolute", "prismatic") and joint.find("limit") is None:
+        raise InputError(f'{file}: joint "{name}" is {kind}, and so needs a <limit>.')
+    return kind != "fixed"
+
+
+def _link_ports(file: Path, link: Element, *, is_base: bool, floating: bool) -> dict[str, Port]:
+    name = link.attrib["name"]
+    if link.find("inertial") is None:  # Bullet would give it 1 kg and 1 kg*m^2.
+        inertial = SubElement(link, "inertial")
+        SubElement(inertial, "mass", value="0")
+        SubElement(inertial, "inertia", dict.fromkeys(_MOMENTS, "0"))
+    if (weight := link.find("inertial/mass")) is None or link.find("inertial/inertia") is None:
+        raise InputError(f'{file}: the <inertial> of "{name}" needs a <mass> and an <inertia>.')
+    mass = _number(file, name, weight, "value")
+    if is_base and floating and not mass:
+        weight.set("value", repr(_TRACE))
+    friction = _number(file, name, link.find("contact/lateral_friction"), "value", _FRICTION)
+    collides = link.find("collision") is not None
+    ports = body_ports(
+        name,
+        free=is_base and floating,
+        mass=0 if is_base and not floating else mass,  # A mass would set a fixed base free.
+        friction=friction if collides else None,
+    )
+    if collides:
+        ports[f"body.{name}.contact_force"] = Port("output", "N", (3,), unasked=False)
+    return ports
+
+
+def _number(file: Path, owner: str, element: Element | None, key: str, absent: float = 0) -> float:
+    if element is None or (text := element.get(key)) is None:
+        return float(absent)
+    with contextlib.suppress(ValueError):
+        if 0 <= (number := float(text)) < math.inf:
+            return number
+    raise InputError(
+        f'{file}: <{element.tag} {key}="{text}"> of "{owner}" must be a number, and not negative.'
+    )

@@ -1,0 +1,171 @@
+"""Steps a robot in Bullet."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import pybullet
+
+from simduct.core.values import POSE, Floats, Value
+from simduct.models.robots.bullet.robot import Robot
+from simduct.models.robots.bullet.world import BASE, World, cross, turned
+from simduct.models.robots.guards import FASTEST, blown_up, require_physical, split
+from simduct.models.robots.ports import Wiring
+
+_UNCLAMPED = 1e3 * FASTEST  # Bullet would silently hold every speed to 100.
+_SHARPEST = math.pi / 4  # rad. Bullet silently turns a base by no more than this in a step.
+_AT_REST = {"position": (0, 0, 0), "orientation": (1, 0, 0, 0)}
+
+
+class BulletSimulator:
+    def __init__(self, robot: Robot, wiring: Wiring, period: float, substeps: int) -> None:
+        self._robot = robot
+        self._wiring = wiring
+        self._substeps = substeps
+        self._step = period / substeps
+        self._spoiled = self._stepped = False
+        self._load()
+
+    def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
+        if self._spoiled:
+            self.close()
+            self._load()
+        world, bullet = self._world, self._world.bullet
+        bullet.restoreState(self._snapshot)
+        self._spoiled = self._stepped = False
+        joints = {joint: {"position": 0.0, "velocity": 0.0} for joint in world.moving}
+        base: dict[str, Value] = {}
+        for address, given in self._wiring.scatter(values):
+            kind, name, part = split(address)
+            value = require_physical(address, given)
+            if (role := self._robot.ports[address].role) == "parameter":
+                self._set(kind, name, part, value)
+            elif role == "state":
+                (base if kind == "body" else joints[world.joints[name]])[part] = value
+        for joint, state in joints.items():
+            bullet.resetJointState(world.body, joint, state["position"], state["velocity"])
+        if self._robot.floating:
+            world.place(**(_AT_REST | base))
+            if self._robot.floor and "position" not in base:
+                touching = bullet.getClosestPoints(world.body, self._floor, 0)
+                lift = max((-point[8] for point in touching), default=0)
+                world.place(**(_AT_REST | base | {"position": (0, 0, lift)}))
+        return self._outputs()
+
+    def advance(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
+        world, bullet, body = self._world, self._world.bullet, self._world.body
+        joints, forces, pushes = [], [], []
+        for address, value in self._wiring.scatter(inputs):
+            kind, name, _ = split(address)
+            if kind == "body":
+                pushes += [(world.links[name], value)] * bool(np.any(value))
+            elif value:
+                joints.append(world.joints[name])
+                forces.append(value)
+        # Bullet's own substeps would hold the joints' damping force for the whole period.
+        for _ in range(self._substeps):
+            if joints:
+                bullet.setJointMotorControlArray(
+                    body, joints, pybullet.TORQUE_CONTROL, forces=forces
+                )
+            for link, push in pushes:
+                centre = world.centre(link)[0]
+                bullet.applyExternalForce(body, link, push, centre, pybullet.WORLD_FRAME)
+            bullet.stepSimulation()
+        self._stepped = True
+        return self._outputs()
+
+    def close(self) -> None:
+        self._world.bullet.close()
+
+    def _load(self) -> None:
+        robot = self._robot
+        self._world = world = World(robot, robot.urdf, pybullet.URDF_IGNORE_VISUAL_SHAPES)
+        bullet, body = world.bullet, world.body
+        bullet.setPhysicsEngineParameter(fixedTimeStep=self._step, deterministicOverlappingPairs=1)
+        bullet.setGravity(*robot.ports["world.gravity"].default)
+        bullet.changeDynamics(
+            body, BASE, linearDamping=0, angularDamping=0, maxJointVelocity=_UNCLAMPED
+        )
+        # Each joint comes with a motor that holds it still. As strong as the joint's dry friction,
+        # which Bullet otherwise ignores, it is that friction.
+        for joint, friction in zip(world.moving, robot.joints.values(), strict=True):
+            bullet.setJointMotorControl2(body, joint, pybullet.VELOCITY_CONTROL, force=friction)
+        for signal in self._wiring.interface.outputs.keys() - {POSE}:
+            for _, name, part in map(split, self._wiring.of(signal)):
+                if part.startswith("reaction_"):
+                    bullet.enableJointForceTorqueSensor(body, world.joints[name])
+        if robot.floor:
+            plane = bullet.createCollisionShape(pybullet.GEOM_PLANE)
+            self._floor = bullet.createMultiBody(0, plane)
+            bullet.changeDynamics(self._floor, BASE, lateralFriction=1)  # The two are multiplied.
+        self._moments = {
+            link: np.array(bullet.getDynamicsInfo(body, link)[2]) for link in world.links.values()
+        }
+        self._snapshot = bullet.saveState()  # One from after a step would not replay.
+
+    def _set(self, kind: str, name: str, part: str, value: Value) -> None:
+        world, change = self._world, self._world.bullet.changeDynamics
+        if kind == "world":
+            world.bullet.setGravity(*value)
+        elif part == "damping":
+            change(world.body, world.joints[name], jointDamping=value)
+        elif part == "friction":
+            change(world.body, world.links[name], lateralFriction=value)
+        else:  # Given a mass alone, Bullet works out an inertia from the collision shape.
+            link, scale = world.links[name], value / self._robot.ports[f"body.{name}.mass"].default
+            change(world.body, link, mass=value, localInertiaDiagonal=self._moments[link] * scale)
+
+    def _outputs(self) -> Mapping[str, Value]:
+        world = self._world
+        states = world.bullet.getJointStates(world.body, world.moving) or ()
+        joints = dict(zip(self._robot.joints, states, strict=True))
+        motions = {BASE: world.motion(BASE)}
+        if reason := self._trouble(joints, motions[BASE]):
+            self._spoiled = True  # A snapshot does not clear all that a NaN has reached.
+            return blown_up(self._wiring.interface, f"Bullet blew up: {reason}", self._step)
+
+        def read(address: str) -> Value:
+            if address == POSE:
+                base = motions[BASE]
+                return np.concatenate(
+                    (base["position"], base["orientation"], [state[0] for state in states])
+                )
+            kind, name, part = split(address)
+            if part in ("reaction_force", "reaction_torque", "contact_force"):
+                return self._sense(name, part) if self._stepped else np.zeros(3)
+            if kind == "joint":
+                return joints[name][part == "velocity"]
+            if (link := world.links[name]) not in motions:
+                motions[link] = world.motion(link)
+            return motions[link][part]
+
+        return self._wiring.gather(read)
+
+    def _trouble(self, joints: Mapping[str, Value], base: Mapping[str, Floats]) -> str | None:
+        for name, state in joints.items():
+            if not abs(state[1]) < FASTEST:
+                return f'the velocity of the joint "{name}" is {state[1]:.3g}'
+        if not (speed := math.hypot(*base["velocity"])) < FASTEST:
+            return f"the base moves at {speed:.3g} m/s"
+        if not (spin := math.hypot(*base["spin"])) * self._step < _SHARPEST:
+            return f"the base turns at {spin:.3g} rad/s, which is faster than a step can follow"
+        return None
+
+    def _sense(self, name: str, part: str) -> Floats:
+        """A force in the last solver step, in the world's frame."""
+        world = self._world
+        if part == "contact_force":
+            total = np.zeros(3)
+            for point in world.bullet.getContactPoints(world.body, linkIndexA=world.links[name]):
+                for size, direction in ((9, 7), (10, 11), (12, 13)):  # The normal; two frictions.
+                    total += np.multiply(point[size], point[direction])
+            return total
+        # Bullet gives it at the child's centre of mass, along its principal axes.
+        link = world.joints[name]
+        wrench = world.bullet.getJointState(world.body, link)[2]
+        centre, axes, _, _ = world.centre(link)
+        force = turned(axes, wrench[:3])
+        if part == "reaction_force":
+            return force
+        return turned(axes, wrench[3:]) + cross(centre - world.motion(link)["position"], force)
