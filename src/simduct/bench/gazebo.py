@@ -1,0 +1,60 @@
+"""What a hot reset of Gazebo saves, and whether it leaves anything behind."""
+
+import dataclasses
+import functools
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+
+import numpy as np
+
+from simduct.bench.circuits import hot_reset
+from simduct.bench.isolation import can_isolate, is_isolated, isolated
+from simduct.bench.timing import Figure
+from simduct.core.errors import MissingExtraError, SimductError
+from simduct.engine.make import make
+from simduct.models.robots.gazebo.process import find_python
+
+_EPISODES = 100
+_STEPS = 10
+
+_make = functools.partial(make, "simduct/CartPoleContinuous-v0", "gazebo")
+
+
+def gazebo() -> Iterator[Figure]:
+    """Gazebo looks for peers by multicast, so it is measured where it can find none."""
+    find_python(None)
+    if not can_isolate():
+        raise MissingExtraError("It needs a network namespace: Linux, with unshare and ip.")
+    command = isolated(sys.executable, "-c", f"from {__name__} import _measure; _measure()")
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode:
+        raise SimductError("Gazebo could not be measured. The lines above say why.")
+    yield from (Figure(**fields) for fields in json.loads(done.stdout.splitlines()[-1]))
+
+
+def _replays() -> Figure:
+    """Between any two that are compared lies an episode with another start and other actions."""
+    paths = []
+    with closing(_make()) as env:
+        for episode in range(_EPISODES):
+            for seed in (1 + episode, 0):
+                path = [env.reset(seed=seed)[0]]
+                for action in np.random.default_rng(seed).uniform(-0.5, 0.5, (_STEPS, 1)):
+                    env.step(action)
+                    path.append(np.array([*env.signals().values()]))
+            paths.append(np.concatenate(path))
+        if env.faults:
+            raise SimductError(f"Gazebo faulted: {env.faults}.")
+    alike = sum(np.array_equal(path, paths[0]) for path in paths)
+    work = "Episodes of Gazebo in a row that replay to the last bit"
+    return Figure(work, alike, "", _EPISODES, detail=f"{_STEPS} steps each, with others between")
+
+
+def _measure() -> None:
+    if not is_isolated():
+        sys.exit("This runs only in a network namespace. Use: simduct bench gazebo")
+    speed = dataclasses.replace(hot_reset("CartPoleContinuous on Gazebo", _make), target=100)
+    print(json.dumps([dataclasses.asdict(figure) for figure in (speed, _replays())]))

@@ -1,0 +1,1 @@
+"""An SDF world on Gazebo, which runs under a Python of its own."""

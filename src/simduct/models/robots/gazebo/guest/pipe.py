@@ -1,0 +1,51 @@
+"""One line of JSON for each request, and one for its answer."""
+
+import json
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+
+class Refusal(Exception):
+    """Gazebo did not do what it was asked."""
+
+
+class Pipe:
+    def __init__(self) -> None:
+        self._answers = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)  # What Gazebo prints must not mix with the answers.
+
+    def request(self) -> Any:
+        if not (line := sys.stdin.readline()).endswith("\n"):
+            os._exit(0)  # This is called from within Gazebo's loop, which cannot be left.
+        return json.loads(line)
+
+    def answer(self, **reply: object) -> None:
+        self._answers.write(json.dumps(reply) + "\n")
+        self._answers.flush()
+
+    def guard(self, work: Callable[[], object]) -> None:
+        """An exception that reached Gazebo would abort the process without a word."""
+        try:
+            work()
+        except Refusal as error:
+            self.give_up(error=str(error))
+        except BaseException:
+            self.give_up(error=traceback.format_exc())
+
+    def give_up(self, **reply: object) -> NoReturn:
+        try:
+            self.answer(**reply)
+        finally:
+            os._exit(1)
+
+
+def main() -> None:
+    pipe = Pipe()
+    try:
+        from .session import Session
+    except ImportError as error:
+        pipe.give_up(missing=f"{sys.executable} lacks Gazebo 10: {error}")
+    pipe.guard(lambda: Session(pipe).run())

@@ -1,0 +1,215 @@
+"""The links, joints and sensors of a world, and the ports that they offer."""
+
+import copy
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement
+
+from simduct.core.errors import InputError
+from simduct.models.robots.gazebo.sdf import is_true, numbers, physics_of, put, world_of
+from simduct.models.robots.guards import split
+from simduct.models.robots.ports import Port, body_ports, gravity_port, joint_ports
+
+PROBE = "simduct_probe"
+
+_KINDS = {"link": "body", "joint": "joint"}
+_MOMENTS = {"ixx": 1, "iyy": 1, "izz": 1, "ixy": 0, "ixz": 0, "iyz": 0}  # With SDF's defaults.
+_DAMPING = "axis/dynamics/damping"
+_FRICTION = "surface/friction/ode/mu"
+_FRAME = "force_torque/frame"
+_DIRECTION = "force_torque/measure_direction"
+_SENSORS = {  # By what they are part of, and their type.
+    ("link", "imu"): {
+        "acceleration": Port("output", "m/s^2", (3,)),
+        "spin": Port("output", "rad/s", (3,)),
+        "orientation": Port("output", "", (4,)),
+    },
+    ("joint", "force_torque"): {
+        "force": Port("output", "N", (3,)),
+        "torque": Port("output", "N*m", (3,)),
+    },
+}
+
+
+@dataclass(frozen=True)
+class Part:
+    """A link or a joint. `scope` is its model, as in "truck::crane"."""
+
+    scope: str
+    element: Element
+    static: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.scope}::{self.element.get('name')}"
+
+    @property
+    def top(self) -> str:
+        return self.scope.partition("::")[0]
+
+    def end(self, which: str) -> str:
+        """The whole name of a joint's "parent" or "child"."""
+        name = self.element.findtext(which, "").strip()
+        return name if name == "world" else f"{self.scope}::{name}"
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What can be read and set in a world.
+
+    Attributes:
+        ports: By address, with whole names and with the bare ones that are unique.
+        whole: For each address, the one with the whole name.
+        gauges: For each force-torque sensor, a topic, its frame, and its sign.
+        solids: The models that collide and can be made anew, with the static ones first.
+    """
+
+    ports: dict[str, Port]
+    whole: dict[str, str]
+    gauges: dict[str, tuple[str, str, int]]
+    solids: tuple[str, ...]
+
+
+def offer_of(file: Path, root: Element) -> Offer:
+    """It also fits `root` with what the guest reads: probes in links, and gauges in joints."""
+    world = world_of(root)
+    parts = [part for holder in _holders(world) for part in _parts(file, holder)]
+    names = Counter(f"{part.element.tag} {part.name}" for part in parts)
+    if twice := [name for name, count in names.items() if count > 1]:
+        raise InputError(f"{file} has the {twice[0]} twice. Give each model a name of its own.")
+    links = {part.name: part for part in parts if part.element.tag == "link"}
+    joints = [part for part in parts if part.element.tag == "joint" and not part.static]
+    tied = world.find("joint") is not None  # Such a joint would not survive a change to a model.
+    free = set() if tied else _free_links(links, joints)
+    ports: dict[str, Port] = {}
+    for joint in joints:
+        if (kind := joint.element.get("type")) in ("revolute", "continuous", "prismatic"):
+            (damping,) = numbers(file, joint.element, _DAMPING, 0)
+            ports |= joint_ports(joint.name, turns=kind != "prismatic", damping=damping)
+    for link in links.values():
+        ports |= _link_ports(file, link, free=link.name in free)
+        SubElement(SubElement(SubElement(link.element, "visual", name=PROBE), "geometry"), "empty")
+    gauges: dict[str, tuple[str, str, int]] = {}
+    for owner in (*links.values(), *joints):
+        for sensor in owner.element.findall("sensor"):
+            name, kind = f"{owner.name}::{sensor.get('name')}", sensor.get("type", "")
+            offered = _SENSORS.get((owner.element.tag, kind), {})
+            ports |= {f"sensor.{name}.{part}": port for part, port in offered.items()}
+            if "torque" in offered:
+                gauges[name] = _gauge(owner.element, sensor, len(gauges))
+    if tied:
+        ports = {address: port for address, port in ports.items() if port.role != "parameter"}
+    older = numbers(file, physics_of(world), "gravity", 0, 0, -9.8)  # Where SDF 1.5 had it.
+    ports |= gravity_port(numbers(file, world, "gravity", *older))
+    solid = [link for link in links.values() if link.element.find("collision") is not None]
+    solids = dict.fromkeys(link.top for link in sorted(solid, key=lambda link: not link.static))
+    return Offer(*_with_bare_names(ports), gauges, () if tied else tuple(solids))
+
+
+def altered(file: Path, root: Element, model: str, changes: Mapping[str, float]) -> Element:
+    """An <sdf> of one of the world's models, with no pose, and with other parameters."""
+    original = next(each for each in _holders(world_of(root)) if _name(each) == model)
+    holder = copy.deepcopy(original)
+    holder.attrib.pop("placement_frame", None)
+    holder[:] = [child for child in holder if child.tag not in ("pose", "placement_frame")]
+    parts = {(_KINDS[part.element.tag], part.name): part.element for part in _parts(file, holder)}
+    for address, value in changes.items():
+        kind, name, parameter = split(address)
+        if (element := parts.get((kind, name))) is None:
+            continue
+        if parameter == "damping":
+            put(element, _DAMPING, value)
+        elif parameter == "friction":
+            for collision in element.findall("collision"):
+                put(collision, _FRICTION, value)
+                put(collision, f"{_FRICTION}2", value)
+        else:
+            scale = value / numbers(file, element, "inertial/mass", 1)[0]
+            put(element, "inertial/mass", value)
+            for moment, absent in _MOMENTS.items():
+                path = f"inertial/inertia/{moment}"
+                put(element, path, scale * numbers(file, element, path, absent)[0])
+    document = Element("sdf", root.attrib)
+    document.append(holder)
+    return document
+
+
+def _holders(owner: Element) -> list[Element]:
+    """Its models, and the includes of models."""
+    return [each for each in owner if each.tag == "model" or each.find("sdf/model") is not None]
+
+
+def _model(holder: Element) -> Element:
+    return holder if holder.tag == "model" else holder.findall("sdf/model")[0]
+
+
+def _name(holder: Element) -> str:
+    return (holder.findtext("name") or "").strip() or _model(holder).get("name", "")
+
+
+def _parts(file: Path, holder: Element, scope: str = "", static: bool = False) -> Iterator[Part]:
+    model = _model(holder)
+    if not is_true(holder.get("merge")):
+        scope = f"{scope}::{_name(holder)}".removeprefix("::")
+    if not scope:
+        raise InputError(f"{file}: each model of the world needs a name, and may not be merged.")
+    static = static or is_true(holder.findtext("static") or model.findtext("static"))
+    yield from (Part(scope, each, static) for each in model if each.tag in _KINDS)
+    for inner in _holders(model):
+        yield from _parts(file, inner, scope, static)
+
+
+def _free_links(links: Mapping[str, Part], joints: list[Part]) -> set[str]:
+    """The base of each model that is all one piece, and not fastened to the world."""
+    children = {joint.end("child") for joint in joints}
+    held = {joint.top for joint in joints if joint.end("parent") == "world"}
+    held |= {link.top for link in links.values() if link.static}
+    bases = [link for link in links.values() if link.name not in children and link.top not in held]
+    pieces = Counter(link.top for link in bases)
+    return {link.name for link in bases if pieces[link.top] == 1}
+
+
+def _link_ports(file: Path, link: Part, *, free: bool) -> dict[str, Port]:
+    element, collision = link.element, link.element.find("collision")
+    computed = any(is_true(each.get("auto")) for each in element.findall("inertial"))
+    ports = body_ports(
+        link.name,
+        free=free,
+        mass=0 if link.static or computed else numbers(file, element, "inertial/mass", 1)[0],
+        friction=None if collision is None else numbers(file, collision, _FRICTION, 1)[0],
+    )
+    if link.static:  # Its pose is seldom of interest, but its friction is.
+        for part in ("force", "velocity", "spin"):
+            del ports[f"body.{link.name}.{part}"]
+        return {at: dataclasses.replace(p, unasked=p.role != "output") for at, p in ports.items()}
+    return ports
+
+
+def _gauge(joint: Element, sensor: Element, number: int) -> tuple[str, str, int]:
+    """Add a plain sensor at the joint's origin, from which the guest works out the user's.
+
+    Gazebo gets the torque wrong for one that is both moved and turned.
+    """
+    gauge = SubElement(joint, "sensor", name=f"{PROBE}_{number}", type="force_torque")
+    put(gauge, "topic", topic := f"/simduct/{number}")
+    put(gauge, _FRAME, "sensor")
+    put(gauge, _DIRECTION, "parent_to_child")
+    sign = 1 if sensor.findtext(_DIRECTION, "").strip() == "parent_to_child" else -1
+    return topic, sensor.findtext(_FRAME, "child").strip(), sign
+
+
+def _with_bare_names(ports: Mapping[str, Port]) -> tuple[dict[str, Port], dict[str, str]]:
+    """A signal that the user does not name is called after the bare name, if that is unique."""
+    owners = {split(address)[:2] for address in ports}
+    uses = Counter((kind, name.rpartition("::")[2]) for kind, name in owners)
+    offered, whole = {}, {}
+    for address, port in ports.items():
+        kind, name, part = split(address)
+        offered[address], whole[address] = port, address
+        if name and uses[kind, bare := name.rpartition("::")[2]] == 1:
+            offered[address] = dataclasses.replace(port, unasked=False)
+            offered[f"{kind}.{bare}.{part}"], whole[f"{kind}.{bare}.{part}"] = port, address
+    return offered, whole

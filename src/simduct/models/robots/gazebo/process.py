@@ -1,0 +1,80 @@
+"""Starts Gazebo's own Python, and talks to it."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import uuid
+from pathlib import Path
+from typing import Any
+
+from simduct.core.errors import MissingExtraError, SimductError
+
+VARIABLE = "SIMDUCT_GAZEBO_PYTHON"
+INSTALL = (
+    "Install Gazebo with: micromamba create --prefix ~/gazebo --channel conda-forge python=3.11 "
+    "gz-sim=10.1 gz-transport-python gz-msgs-python gz-math-python sdformat-python numpy\n"
+    f"Then set {VARIABLE}=~/gazebo/bin/python, or pass that path as python=."
+)
+
+_GUEST = "import sys; sys.path.append(sys.argv[1]); from guest.pipe import main; main()"
+_RESOURCES = "GZ_SIM_RESOURCE_PATH"
+_NOTICE = 2.0  # Seconds for it to end by itself.
+
+
+def find_python(python: str | os.PathLike[str] | None) -> str:
+    if not (given := python or os.environ.get(VARIABLE)):
+        raise MissingExtraError(f"Gazebo runs under a Python of its own. {INSTALL}")
+    if not (found := shutil.which(Path(given).expanduser())):
+        raise MissingExtraError(f'Gazebo\'s Python "{given}" is not a program. {INSTALL}')
+    return str(Path(found).absolute())
+
+
+class Guest:
+    """It ends when its input closes, and so with this process. What it prints is passed on."""
+
+    def __init__(self, python: str, folder: Path) -> None:
+        """Gazebo is given a copy of the SDF, but plugins may look for files in its `folder`."""
+        resources = os.pathsep.join(filter(None, (str(folder), os.environ.get(_RESOURCES))))
+        private = {"GZ_IP": "127.0.0.1", "GZ_PARTITION": f"simduct-{uuid.uuid4().hex}"}
+        self._process = subprocess.Popen(
+            [python, "-I", "-c", _GUEST, Path(__file__).parent],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=private | dict(os.environ) | {_RESOURCES: resources},
+        )
+
+    def ask(self, **request: object) -> Any:
+        process = self._process
+        assert process.stdin
+        assert process.stdout
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.write(json.dumps(request).encode() + b"\n")
+            process.stdin.flush()
+        if not (line := process.stdout.readline()).endswith(b"\n"):
+            self.close()
+            code = process.returncode
+            how = (
+                f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+            )
+            raise SimductError(f"Gazebo {how}. What it printed may say why.")
+        reply = json.loads(line)
+        if "missing" in reply:
+            raise MissingExtraError(f"{reply['missing']}. {INSTALL}")
+        if "error" in reply:
+            raise SimductError(reply["error"])
+        return reply["values"]
+
+    def close(self) -> None:
+        process = self._process
+        for pipe in (process.stdin, process.stdout):
+            with contextlib.suppress(BrokenPipeError):
+                assert pipe
+                pipe.close()
+        try:
+            process.wait(_NOTICE)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
