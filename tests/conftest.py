@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import simduct
+from simduct.bench.isolation import is_isolated
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -19,6 +20,9 @@ def pytest_configure(config):
         os.environ["SIMDUCT_INCIDENT_DIR"] = f"{folder}/incidents"
         os.environ["SIMDUCT_REPORT_DIR"] = f"{folder}/reports"
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    # Gazebo looks for peers by multicast, so only a test in a network namespace may find it.
+    if "SIMDUCT_GAZEBO_PYTHON" in os.environ and not is_isolated():
+        os.environ["SIMDUCT_WITHHELD_GAZEBO"] = os.environ.pop("SIMDUCT_GAZEBO_PYTHON")
 
 
 @pytest.fixture

@@ -26,10 +26,8 @@ screen = _needs(shutil.which("Xvfb") and shutil.which("xdotool"), "Xvfb and xdot
 chinese = _needs(
     shutil.which("fc-list") and subprocess.check_output(["fc-list", ":lang=zh"]), "a Chinese font"
 )
-gazebo = _needs(
-    os.environ.get("SIMDUCT_GAZEBO_PYTHON") and can_isolate(),
-    "SIMDUCT_GAZEBO_PYTHON, and a network namespace from unshare and ip",
-)
+GAZEBO = os.environ.get("SIMDUCT_WITHHELD_GAZEBO") or os.environ.get("SIMDUCT_GAZEBO_PYTHON", "")
+gazebo = _needs(GAZEBO and can_isolate(), "SIMDUCT_GAZEBO_PYTHON, unshare and ip")
 
 DATA = ROOT.parent / "shared/data"
 data = pytest.mark.skipif(not DATA.is_dir(), reason=f"Needs the public data in {DATA}.")
