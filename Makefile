@@ -7,7 +7,7 @@ test: .venv/dev.installed
 	$(BIN)/pytest -q -n auto -m "not slow"
 
 test-slow: .venv/dev.installed
-	$(BIN)/pytest -q -n auto -m slow
+	$(BIN)/pytest -q -n auto -m slow --dist worksteal
 
 demo: .venv/train.installed
 	$(BIN)/simduct train examples/motor.py:problem --out runs/motor --overwrite

@@ -88,6 +88,7 @@ def test_a_clock_that_runs_five_times_too_fast_is_caught(plant):
     assert "fast runs 5 times as fast as equations" in compare(plant, "fast")
 
 
+@pytest.mark.slow
 def test_the_clock_is_caught_whatever_stands_before_the_input(plant):
     shaped = (
         '{"aim": sd.Signal("m", -1, 1, delay=0.5, slew=0.5)}, '
@@ -102,6 +103,7 @@ def test_a_large_rate_is_written_out(plant):
     assert "slow runs 130 times as slowly" in compare(plant, "slow")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "lengths"),
     [

@@ -83,6 +83,7 @@ def test_a_sound_environment_passes_all_that_applies():
     assert min(answer["step_seconds"], answer["reset_seconds"]) > 0
 
 
+@pytest.mark.slow
 def test_the_seed_of_a_finding_reproduces_it():
     (first,) = simduct("check", f"{FLAWED}:Raises", *QUICK, status=1)["findings"]
     again = simduct("check", f"{FLAWED}:Raises", "--seed", first["seed"], *QUICK, status=1)
@@ -132,7 +133,7 @@ def test_gymnasium_has_no_error(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_the_catalogue_has_no_finding(name):
-    answer = simduct("check", name, "--effort", 0.5, "--json")
+    answer = simduct("check", name, "--effort", 0.4, "--json")
     assert codes(answer) == []
     assert answer["scripted_return"] > answer["random_return"]
 

@@ -13,6 +13,7 @@ from stable_baselines3.common import env_checker
 import simduct as sd
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["CartPoleContinuous", "PointNav", "MotorSpeed"])
 def test_both_checkers_pass_without_warnings(name):
     env = gymnasium.make(f"simduct/{name}-v0")

@@ -35,6 +35,7 @@ def test_it_equals_stable_baselines_own_batch(mode):
         assert np.array_equal(*pair)
 
 
+@pytest.mark.slow
 def test_stable_baselines_learns_on_it():
     envs = VecNormalize(sd.to_sb3(sd.make_vec("simduct/CartPole-v0", num_envs=32)))
     learner = PPO("MlpPolicy", envs, 2e-3, n_steps=32, batch_size=256, n_epochs=4, seed=0)

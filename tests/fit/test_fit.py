@@ -15,6 +15,8 @@ from simduct.fit.recordings import Recordings, Stretch
 from simduct.fit.rollouts import misses
 from simduct.learn.targets import find_target
 
+pytestmark = pytest.mark.slow
+
 PLANT = """
     import math
     import simduct as sd
@@ -190,7 +192,6 @@ def heated(power):
     return signal.lsim(plant, power, 2.0 * np.arange(len(power)), interp=False)[1]
 
 
-@pytest.mark.slow
 def test_a_noisy_log_with_a_hidden_state(tmp_path):
     random = np.random.default_rng(0)
     power = np.repeat(random.uniform(0, 100, 150), 10)
@@ -218,7 +219,6 @@ def test_a_fit_that_misses_fails(tmp_path):
     assert "more than the tolerance" in simduct("fit", task, "--out", tmp_path, *options, status=1)
 
 
-@pytest.mark.slow
 @needs.ngspice
 def test_bucks_circuit_is_fitted_within_two_percent(tmp_path):
     options = "--model", "spice", "--steps", 1500, "--width", 4, "--workers", 2, "--json"

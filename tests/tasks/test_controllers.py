@@ -8,6 +8,8 @@ from simduct.learn.evaluation import evaluate
 from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.targets import find_target
 
+pytestmark = pytest.mark.slow
+
 
 def first_episodes(name, options=None):
     """Each signal over (step, instance); an instance's last values are held once it has ended."""
@@ -87,7 +89,6 @@ def test_the_converter_settles_without_tripping():
     assert not first_episodes("Buck")[1].any()
 
 
-@pytest.mark.slow
 def test_the_ant_trots_and_most_agvs_arrive():
     assert evaluate(find_target("simduct/Ant-v0"), None, 4, 0)["scripted"].mean_return > 1500
     assert evaluate(find_target("simduct/Fleet-v0"), None, 200, 0)["scripted"].ends["arrived"] > 0.7

@@ -7,6 +7,8 @@ from pettingzoo.test import parallel_api_test
 import simduct as sd
 from simduct.tasks import fleet
 
+pytestmark = pytest.mark.slow
+
 APART = {
     "position": [[0, 0], [4, 4], [-4, 4], [-4, -4]],
     "heading": 0,

@@ -19,6 +19,8 @@ from simduct.view.report import Part
 
 _MODEL = "One of the task's models, or a surrogate's folder."
 
+_UNSTABLE = "An unstable plant parts from any model without feedback. For one, add --policy."
+
 
 def compare(
     target: Target,
@@ -51,6 +53,7 @@ def compare(
         result, pairs = run(one, other, policy, episodes, seed, tolerance)
         answer.data = {**dataclasses.asdict(result), "target": found.name, "seed": seed}
         answer.shown = list(_story(result, (first, second), episodes, tolerance))
+        answer.shown += [_UNSTABLE] * (bool(result.endings) and not policy)
         answer.status = 0 if result.agree else FAILED
         if not no_report:
             settings = {

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from simduct.core.errors import InputError, log
 from simduct.draw.shapes import Pixels
 from simduct.draw.stage import Picture, Stage, require_mode
 
@@ -41,15 +42,22 @@ class Renderer:
         if self.mode != "human":
             return [each.text() if self.mode == "ansi" else each.pixels() for each in self.pictures]
         if not self._dismissed:
-            frame = tiled([picture.pixels() for picture in self.pictures])
-            from simduct.draw.window import CLOSE, Window
-
-            self._window = self._window or Window('Use render_mode="rgb_array" or "ansi".')
-            self._window.show(frame, "simduct", self._stage.fps)
-            if CLOSE in self._window.presses():
-                self._dismissed = True
-                self.close()
+            self._dismissed = not self._show(tiled([each.pixels() for each in self.pictures]))
         return [None] * self.count
+
+    def _show(self, frame: Pixels) -> bool:
+        """Whether there is still a window."""
+        from simduct.draw.window import CLOSE, Window
+
+        try:
+            self._window = self._window or Window('Use render_mode="rgb_array" or "ansi".')
+        except InputError as error:  # Gymnasium's checker tries every mode, with or without one.
+            log.warning("simduct: %s", error)
+            return False
+        self._window.show(frame, "simduct", self._stage.fps)
+        if closed := CLOSE in self._window.presses():
+            self.close()
+        return not closed
 
     def close(self) -> None:
         if self._window:

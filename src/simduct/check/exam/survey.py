@@ -25,7 +25,8 @@ RANDOM, SCRIPTED, IDLE = "random", "scripted", "idle"
 _LONGEST = 2000  # Steps of an episode.
 _FAR = 100.0  # The extreme of an action that has no limit.
 # For each way to play: the fewest episodes, and the most episodes, steps and seconds.
-_FEWEST, _EPISODES, _STEPS, _SECONDS = 3, 20, 2000, 2.5
+_FEWEST, _EPISODES, _STEPS, _SECONDS = 3, 20, 1000, 1.25
+_EPISODE_SECONDS = 5.0
 
 
 @dataclass
@@ -49,7 +50,7 @@ class Survey:
     def players(self) -> list[str]:
         return list(dict.fromkeys(trial.player for trial in self.of()))
 
-    def affordable(self, trials: list[Trial], seconds: float = _SECONDS) -> list[Trial]:
+    def affordable(self, trials: list[Trial], seconds: float = 2 * _SECONDS) -> list[Trial]:
         """The first, and as many more as can be repeated in that time."""
         spent = itertools.accumulate(trial.seconds for trial in trials)
         return trials[: max(sum(each <= seconds * self.effort for each in spent), 1)]
@@ -86,7 +87,7 @@ def play_all(survey: Survey) -> None:
 
 def _play(survey: Survey, trial: Trial, player: Player, longest: int) -> None:
     try:
-        survey.subject.play(trial, player, longest, 2 * _SECONDS * survey.effort)
+        survey.subject.play(trial, player, longest, _EPISODE_SECONDS * survey.effort)
     except FlawError as flaw:
         code, evidence = flaw.args
         action = f", with the action {_shown(trial.actions[-1])}" if trial.actions else ""

@@ -148,7 +148,8 @@ class Witness(gymnasium.Env[Any, Any]):
         self._returned.clear()
         for name, array in (*numbers_in("observation", observation), *numbers_in("info", info)):
             self._returned.extend([(name, array, digest(array))] if array.ndim else [])
-        signals = env.signals() if isinstance(env, Env) else {}
+        true = env.signals() if isinstance(env, Env) else {}
+        signals = {name: each if each.ndim else float(each) for name, each in true.items()}
         return Seen(
             digest((observation, reward, terminated, truncated)),
             observation if signals else _small(observation),
