@@ -109,6 +109,11 @@ class LateChance(Sound):
         super().move(action + (self.steps > 20) * random.SystemRandom().uniform(-0.1, 0.1))
 
 
+class OneSeed(Sound):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=7)
+
+
 class KeepsSpeed(Sound):
     speed = 0.0
 
@@ -156,6 +161,16 @@ class Drifts(Sound):
         self.sim_time += 0.01 * self.dt
 
 
+class TellsTheHour(Sound):
+    """No bug: its clock wraps round, and `tau` is a time constant."""
+
+    tau = 0.5
+
+    def move(self, action):
+        super().move(action)
+        self.sim_time %= 2.4
+
+
 class TerminatesOnTime(Sound):
     def ends(self):
         return super().ends()[::-1]
@@ -192,7 +207,7 @@ class SeesNothing(Sound):
 
 class SeesItsLimit(Sound):
     def observe(self):
-        return np.clip(super().observe() * np.float32([1, 1000]), -10, 10)
+        return np.clip(super().observe() * np.float32([1, 1e9]), -10, 10)
 
 
 class SeesMillimetres(Sound):

@@ -21,6 +21,7 @@ BUGS = {
     "Hangs": ("hang", "in move"),
     "GivesNan": ("non-finite", "The reward is nan"),
     "LateChance": ("seed", "At step 22 of seed 0"),
+    "OneSeed": ("seed", "got the seed 7"),
     "KeepsSpeed": ("reset-state", "At step 1 of"),
     "SharesPlace": ("shared-state", "At step 1 of"),
     "ReusesArray": ("aliasing", "observation"),
@@ -74,7 +75,7 @@ def test_one_bug_gives_its_finding_and_no_other(name):
 
 
 def test_a_sound_environment_passes_all_that_applies():
-    answer = simduct("check", f"{FLAWED}:Sound", *QUICK)
+    answer = simduct("check", f"{FLAWED}:TellsTheHour", *QUICK)
     assert codes(answer) == []
     skipped = {each["code"] for each in answer["skipped"]}
     assert skipped == {"idle-wins", "dominant-term", "solver-step"}

@@ -72,6 +72,22 @@ def test_angles_turn_anticlockwise_and_arrows_point_to_their_end():
     assert (at(pixels, 0.72, 0.08), at(pixels, -0.72, 0.08)) == (RED, WHITE)
 
 
+def test_a_distant_corner_bends_nothing():
+    pixels = frame(draw.Line([(-1e6, -1e5), (1e6, 1e5)], "red", width=3))
+    assert at(pixels, 1.5, 0.15) == at(pixels, -1.5, -0.15) == RED
+    pixels = frame(draw.Polygon([(1e6, 1e5), (-1e6, -1e5), (1e6, -1e7)], "red"))
+    assert [at(pixels, x, y) for x, y in ((1.5, 0.1), (1.5, 0.2), (-1.5, -0.9))] == [
+        RED,
+        WHITE,
+        RED,
+    ]
+
+
+def test_an_image_has_its_first_row_at_the_top():
+    pixels = frame(draw.Image(np.uint8([[RED, GREEN], [BLUE, BLUE]]), x=(0, 2), y=(-1, 1)))
+    assert [at(pixels, 0.5, 0.5), at(pixels, 1.5, 0.5), at(pixels, 1, -0.5)] == [RED, GREEN, BLUE]
+
+
 def test_layers_decide_what_is_on_top_and_colours_can_be_clear():
     pixels = frame(
         draw.Circle((0, 0), 0.2, "red", layer="overlay"),

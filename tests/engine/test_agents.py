@@ -167,6 +167,19 @@ def test_a_late_agent_gets_its_safe_action_and_catches_up_with_the_clock():
     assert env.signals()["position"].tolist() == [1.75, 1.5, -0.75]
 
 
+def test_a_prompt_reset_takes_nobodys_last_step():
+    gate = race(dataclasses.replace(RACE, horizon=1)).gate(deadline=2)
+
+    def play(agent):
+        step = gate.step(agent, [1])
+        gate.reset()
+        return step
+
+    with ThreadPoolExecutor() as pool:
+        assert [step[1:4] for step in pool.map(play, "ab")] == [(2, False, True)] * 2
+    assert gate.step("c", [1])[1:] == (-0.5, False, True, {"time": 1, "late": True})
+
+
 def test_a_reset_or_an_error_leaves_nobody_waiting():
     gate = (env := race()).gate()
     with ThreadPoolExecutor() as pool:

@@ -70,7 +70,7 @@ def read_text(file: Path, most_bytes: int) -> str:
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror}.") from None
     match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=9).best()
-    if match is None or "\0" in (text := str(match)):
+    if match is None or "\0" in (text := str(match).rstrip("\0")):
         raise InputError(f"{file} is not a text file.")
     return text
 

@@ -18,6 +18,7 @@ Span = tuple[float, float]
 Spot = tuple[float, float]
 
 _FAR = 20_000.0  # Pixels. pygame takes time in proportion, even for what is out of view.
+_DIVERGED = 1e15  # Pixels.
 _CLOSEST_GRID = 3  # Pixels.
 _ANCHORS = {"left": "midleft", "center": "center", "right": "midright"}
 
@@ -78,8 +79,7 @@ class Canvas:
 
     def spot(self, point: complex) -> Spot:
         """Its column and row."""
-        x, y = self._left + self._scale * point.real, self._top - self._scale * point.imag
-        return min(max(x, -_FAR), _FAR), min(max(y, -_FAR), _FAR)
+        return self._left + self._scale * point.real, self._top - self._scale * point.imag
 
     def draw(self, drawn: Iterable[Shape]) -> None:
         for shape in drawn:
@@ -111,9 +111,9 @@ class Canvas:
                 half, turn = place(shape.size) / 2, cmath.exp(1j * shape.angle)
                 corners = half, -half.conjugate(), -half, half.conjugate()
                 points = [place(shape.center) + turn * corner for corner in corners]
-                self._polygon(surface, color, self._spots(points), shape.outline)
+                self._polygon(surface, color, self._spots(points, closed=True), shape.outline)
             case shapes.Polygon():
-                self._polygon(surface, color, self._spots(shape.points), shape.outline)
+                self._polygon(surface, color, self._spots(shape.points, closed=True), shape.outline)
             case shapes.Line():
                 self._line(surface, color, self._spots(shape.points), shape.width)
             case shapes.Arrow():
@@ -125,9 +125,14 @@ class Canvas:
                     text = lettering(str(shape.text), self._width(shape.size), tuple(color))
                     surface.blit(text, text.get_rect(**{_ANCHORS[shape.align]: _whole(spots[0])}))
 
-    def _spots(self, points: Iterable[shapes.Point]) -> list[Spot]:
-        places = [place(point) for point in points]
-        return [self.spot(each) for each in places] if all(map(cmath.isfinite, places)) else []
+    def _spots(self, points: Iterable[shapes.Point], *, closed: bool = False) -> list[Spot]:
+        spots = [self.spot(place(point)) for point in points]
+        sizes = [abs(x) + abs(y) for x, y in spots]
+        if all(size < _FAR for size in sizes):
+            return spots
+        return (
+            _clipped(spots + spots[:1] * closed) if all(size < _DIVERGED for size in sizes) else []
+        )
 
     def _width(self, pixels: float) -> int:
         return max(1, round(min(pixels * self._zoom, 1000)))
@@ -209,6 +214,23 @@ def _cells(places: np.ndarray, span: Span, count: int) -> tuple[slice, np.ndarra
     inside = np.flatnonzero((shares >= 0) & (shares < 1))
     first = inside[0] if len(inside) else 0
     return slice(first, first + len(inside)), (shares[inside] * count).astype(np.intp)
+
+
+def _clipped(spots: list[Spot]) -> list[Spot]:
+    """The same path where it can be seen. What was beyond `_FAR` now runs along that edge."""
+    for axis, side in itertools.product((0, 1), (-1, 1)):
+        kept = [spot for spot in spots[:1] if side * spot[axis] <= _FAR]
+        for start, end in itertools.pairwise(spots):
+            before, after = side * start[axis] - _FAR, side * end[axis] - _FAR
+            if (before > 0) != (after > 0):
+                x, y = (
+                    a + (b - a) * before / (before - after) for a, b in zip(start, end, strict=True)
+                )
+                kept.append((x, y))
+            kept += [end] * (after <= 0)
+        # A closed path that began beyond the edge must close along it.
+        spots = kept + kept[:1] * (spots[:1] == spots[-1:] and kept[:1] != kept[-1:])
+    return spots
 
 
 def _whole(spot: Spot) -> tuple[int, int]:

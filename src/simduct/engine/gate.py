@@ -2,6 +2,7 @@
 
 import threading
 import time
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from gymnasium.error import ResetNeeded
@@ -15,6 +16,15 @@ if TYPE_CHECKING:
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
+@dataclass
+class _Round:
+    """One step: the actions that are in, and then what came of it."""
+
+    actions: dict[str, Any] = field(default_factory=dict)
+    due: float = 0.0
+    outcome: dict[str, Step] | Exception | None = None
+
+
 class Gate:
     """Advances the world once all actions are in, or `deadline` seconds after the first is.
 
@@ -26,17 +36,19 @@ class Gate:
             require_seconds("deadline", deadline)
         self._env, self._deadline = env, deadline or threading.TIMEOUT_MAX / 2
         self._changed = threading.Condition()
-        self._actions: dict[str, Any] = {}
-        self._unread: dict[str, Step | Exception] = {}
-        self._due = 0.0
+        self._round = _Round()
+        self._missed: dict[str, Step] = {}
 
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """As the environment's. An agent that is waiting in `step` gets `ResetNeeded`."""
+        """As the environment's. An agent that is waiting in `step` gets `ResetNeeded`.
+
+        One that has missed the end of its episode still learns of it, from its next call.
+        """
         with self._changed:
-            self._unread.clear()
-            self._fail(ResetNeeded("The world was reset while this agent waited for a step."))
+            self._missed = {agent: each for agent, each in self._missed.items() if any(each[2:4])}
+            self._finish(ResetNeeded("The world was reset while this agent waited for a step."))
             return self._env.reset(seed, options)
 
     def step(self, agent: str, action: Any) -> Step:
@@ -46,48 +58,37 @@ class Gate:
         gets the newest observation at once, with `info["late"]` and all reward since its last.
         """
         with self._changed:
-            action = self._env.checked(agent, action)
-            if agent in self._actions:
+            action, own = self._env.checked(agent, action), self._round
+            if agent in self._missed:
+                return self._missed.pop(agent)
+            if agent in own.actions:
                 raise InputError(f'Agent "{agent}" is already waiting for this step.')
-            if agent not in self._unread:
-                self._await_step(agent, action)
-            if isinstance(result := self._unread.pop(agent), Exception):
-                raise result
-            return result
+            if agent not in self._env.agents:
+                raise ResetNeeded(f'Agent "{agent}" is in no episode. Reset once all are done.')
+            own.due = own.due or time.monotonic() + self._deadline
+            own.actions[agent] = action
+            while own.outcome is None:
+                if len(own.actions) == len(self._env.agents) or time.monotonic() >= own.due:
+                    self._finish(self._advance(own.actions))
+                else:
+                    self._changed.wait(own.due - time.monotonic())
+            if isinstance(own.outcome, Exception):
+                raise own.outcome
+            return own.outcome[agent]
 
-    def _await_step(self, agent: str, action: Any) -> None:
-        if agent not in self._env.agents:
-            raise ResetNeeded(f'Agent "{agent}" is in no episode. Call reset() once all are done.')
-        if not (round_ := self._actions):
-            self._due = time.monotonic() + self._deadline
-        round_[agent] = action
-        while self._actions is round_:
-            if len(round_) == len(self._env.agents) or time.monotonic() >= self._due:
-                self._advance()
-            else:
-                self._changed.wait(self._due - time.monotonic())
-        self._unread.setdefault(agent, ResetNeeded("The world was reset during this step."))
-
-    def _advance(self) -> None:
+    def _advance(self, actions: dict[str, Any]) -> dict[str, Step] | Exception:
         try:
-            seen, rewards, terminated, truncated, infos = self._env.step(self._actions)
+            seen, rewards, terminated, truncated, infos = self._env.step(actions)
         except Exception as error:
-            self._fail(error)
-            return
-        for agent, reward in rewards.items():
-            if not isinstance(earlier := self._unread.get(agent), Exception):
-                reward += earlier[1] if earlier else 0.0
-                self._unread[agent] = (
-                    seen[agent],
-                    reward,
-                    terminated[agent],
-                    truncated[agent],
-                    infos[agent],
-                )
-        self._actions = {}
-        self._changed.notify_all()
+            return error
+        steps = {a: (seen[a], rewards[a], terminated[a], truncated[a], infos[a]) for a in seen}
+        for agent in steps.keys() - actions.keys():
+            earlier = self._missed.get(agent)
+            if not (earlier and any(earlier[2:4])):
+                earned = rewards[agent] + (earlier[1] if earlier else 0.0)
+                self._missed[agent] = (seen[agent], earned, *steps[agent][2:])
+        return steps
 
-    def _fail(self, error: Exception) -> None:
-        self._unread |= dict.fromkeys(self._actions, error)
-        self._actions = {}
+    def _finish(self, outcome: dict[str, Step] | Exception) -> None:
+        self._round.outcome, self._round = outcome, _Round()
         self._changed.notify_all()

@@ -19,6 +19,7 @@ from torch import Tensor
 from simduct.core.errors import FaultError, InputError
 from simduct.core.preset import Preset
 from simduct.engine.faults import faulted, outside_region
+from simduct.engine.team import EachAgent
 from simduct.learn.coding import ActionDecoder, Array, flatten
 from simduct.learn.network import ActorCritic
 from simduct.learn.normaliser import LIMIT, Moments, normalise
@@ -80,6 +81,7 @@ class PPO:
         self.optimiser = torch.optim.Adam(self.network.parameters(), eps=1e-5, fused=True)
         self.observation_moments = Moments(inputs)
         self.return_moments = Moments(1)
+        self._agents = envs.team.size if isinstance(envs, EachAgent) else 1
         self.steps = self.faults = self.outside = 0
         if weights:
             self._adopt(weights)
@@ -116,7 +118,7 @@ class PPO:
             valid = ~self._ended
             if "fault" in infos:
                 valid &= ~(faults := faulted(infos))
-                self.faults += int(faults.sum())
+                self.faults += int(faults.sum()) // self._agents
             self.outside += int((outside_region(infos) & valid).sum())
             self._ended = terminated | truncated
             self._earned = np.where(valid, self._earned + rewards, 0.0)

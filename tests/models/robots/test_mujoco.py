@@ -119,6 +119,31 @@ def test_addresses_can_be_stacked_or_be_whole_arrays(world):
     assert outputs["places"][:, :2] == pytest.approx(np.array([[0.2, 0], [0, 2]]))
 
 
+def test_a_whole_array_is_the_same_whatever_else_is_read(world):
+    signals = {"push": "actuator.push", "all": "data.xpos"}
+    alone = after(sd.Mujoco(world, signals=signals), 0.1, push=1)
+    both = after(sd.Mujoco(world, signals=signals | {"one": "body.block.position"}), 0.1, push=1)
+    np.testing.assert_array_equal(alone["all"], both["all"])
+
+
+ROTOR = """<robot name="rotor"><link name="world"/><link name="disc"><inertial><mass value="1"/>
+  <inertia ixx=".01" iyy=".01" izz=".1" ixy="0" ixz="0" iyz="0"/></inertial></link>
+  <joint name="shaft" type="continuous"><parent link="world"/><child link="disc"/>
+  <axis xyz="0 0 1"/></joint></robot>\0"""
+
+
+@pytest.mark.parametrize("engine", [sd.Mujoco, sd.Bullet])
+def test_an_impossible_inertia_is_mended_alike_for_both_engines(tmp_path, caplog, engine):
+    outputs = after(engine(save(tmp_path, ROTOR, "rotor.urdf")), 0.2, shaft_force=1)
+    assert outputs["shaft_velocity"] == pytest.approx(2)
+    assert "no body has the inertia of disc" in caplog.text
+
+
+def test_bullet_refuses_a_joint_that_it_would_hold_still(tmp_path):
+    with pytest.raises(sd.InputError, match='"shaft" moves no mass'):
+        sd.Bullet(save(tmp_path, ROTOR.replace('value="1"', 'value="0"'), "rotor.urdf"))
+
+
 @needs.data
 def test_the_pendulum_of_drake_swings_as_its_equation_does():
     model = sd.Mujoco(needs.DATA / "robots/Pendulum.urdf")
@@ -146,9 +171,11 @@ def test_the_cart_and_pole_follow_the_equations():
 
 @pytest.mark.parametrize("friction", [0.2, 0.5])
 def test_a_floating_urdf_slides_as_far_as_its_friction_lets_it(tmp_path, friction):
-    model = sd.Mujoco(save(tmp_path, CRATE, "crate.urdf"), floating=True, floor=True)
-    start = {"crate_position": np.array([0, 0, 0.1]), "crate_velocity": np.array([2.0, 0, 0])}
-    outputs = after(model, 1.5, crate_friction=friction, **start)
+    text = CRATE.replace("VISUAL", '<contact><lateral_friction value="0.2"/></contact>')
+    model = sd.Mujoco(save(tmp_path, text, "crate.urdf"), floating=True, floor=True)
+    assert model.interface.defaults["crate_friction"] == 0.2
+    assert after(model, 0.05)["crate_position"][2] == pytest.approx(0.1, abs=1e-3)
+    outputs = after(model, 1.5, crate_friction=friction, crate_velocity=np.array([2.0, 0, 0]))
     assert outputs["crate_position"] == pytest.approx([2 / friction / 9.81, 0, 0.1], abs=0.03)
 
 

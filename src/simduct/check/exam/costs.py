@@ -1,6 +1,7 @@
 """Checks of memory and of time, real and simulated."""
 
 import statistics
+from collections.abc import Mapping
 from contextlib import closing
 
 import numpy as np
@@ -9,6 +10,7 @@ from simduct.check.exam.survey import RANDOM, Survey
 from simduct.check.exam.witness import CLOCKS
 from simduct.core.errors import InputError
 from simduct.core.units import Conversion, conversion
+from simduct.core.values import Floats
 from simduct.engine.binding import Binding
 
 _ROUNDS, _ROUND = 10, 0.3  # And the seconds of each.
@@ -77,8 +79,8 @@ def check_clock(survey: Survey) -> None:
         clocks = [seen.clock for seen in trial.steps if seen.clock]
         elapsed = to_seconds(np.array([time for time, _ in clocks])) - to_seconds(clocks[0][0])
         counts = np.arange(len(clocks))
-        if not survey.target.problem and np.array_equal(elapsed, counts):
-            continue  # It counts steps.
+        if not survey.target.problem and _is_innocent(np.diff(elapsed), periods):
+            continue
         if not any(np.allclose(elapsed, counts * p, _DRIFT, p * _DRIFT) for p in periods.values()):
             name, period = min(periods.items(), key=lambda p: abs(p[1] * counts[-1] - elapsed[-1]))
             step = int(np.abs(elapsed - counts * period).argmax())
@@ -87,3 +89,11 @@ def check_clock(survey: Survey) -> None:
                 f"{elapsed[step]:.6g} s. By {name}, {period:g} s, that is {step * period:.6g} s."
             )
             survey.ledger.add("clock", evidence, trial.seed)
+
+
+def _is_innocent(ticks: Floats, periods: Mapping[str, float]) -> bool:
+    """It counts steps; or it wraps round, as a time of day does; or "dt" is its solver's step."""
+    if (ticks == 1).all() or (ticks < 0).any():
+        return True
+    multiples = [ticks / each for name, each in periods.items() if "period" not in name]
+    return any(m[0] > 1.5 and np.allclose(m, m[0].round(), _DRIFT) for m in multiples)

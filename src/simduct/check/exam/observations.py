@@ -85,6 +85,7 @@ def _of_space(root: str, space: spaces.Space[Any], values: list[Any]) -> Iterato
     at_limit = np.zeros(table.shape, np.bool_)
     if isinstance(space, spaces.Box) and real:
         at_limit = (table <= space.low.ravel()) | (table >= space.high.ravel())
-        at_limit &= ~at_limit.all(axis=0)  # One that is never between its limits is a flag.
+        is_flag = (space.low.ravel() == 0) & (space.high.ravel() == 1) & at_limit.all(axis=0)
+        at_limit &= ~is_flag
     for k, at in enumerate(np.ndindex(space.shape)):
         yield _Element(name_of(root, at), table[:, k], at_limit[:, k], real)

@@ -20,6 +20,9 @@ def mean_return(survey: Survey, player: str) -> float | None:
 def check_time_limit(survey: Survey) -> None:
     """Random episodes that terminate at one step, which nothing ever gets past."""
     longest = max(map(len, survey.of()))
+    if not any(trial.terminated or trial.steps[-1].truncated for trial in survey.of(RANDOM)):
+        survey.ledger.skip(["time-limit"], f"no random episode ended within {longest:,} steps")
+        return
     reached = [trial for trial in survey.of() if len(trial) == longest and trial.whole]
     varied = [t for t in reached if t.player in (RANDOM, SCRIPTED, "bang-bang")]
     played = len(survey.of(*{trial.player for trial in varied}))

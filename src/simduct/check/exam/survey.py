@@ -68,7 +68,7 @@ class Survey:
 
 def play_all(survey: Survey) -> None:
     """The first random episode is that of a new instance, and the second has no seed of its own."""
-    longest = min(survey.facts.horizon or _LONGEST // 2, round(_LONGEST * max(survey.effort, 1)))
+    longest = min(survey.facts.horizon or 10**12, round(_LONGEST * max(survey.effort, 1)))
     for name, new_player in _players(survey).items():
         scale = survey.effort * (2 if name == RANDOM else 1)
         began, steps = time.perf_counter(), 0

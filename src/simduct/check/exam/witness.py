@@ -20,7 +20,7 @@ from simduct.engine.workers.roster import Factory
 CLOCKS = ("sim_time", "simulated_time", "simulation_time", "time", "clock", "t")
 LARGEST_SENT = 4096  # Elements of an array.
 
-_PERIODS = ("period", "control_period", "control_dt", "dt", "tau")
+_PERIODS = ("period", "control_period", "control_dt", "dt", "Ts", "timestep", "time_step")
 _REPEATS = ("frame_skip", "substeps", "n_substeps", "action_repeat", "decimation")
 _CODES = {"timeout": "hang", "diverged": "non-finite"}
 
@@ -67,6 +67,7 @@ class Witness(gymnasium.Env[Any, Any]):
         self.observation_space = self.action_space = gymnasium.spaces.Discrete(1)
         self._envs: dict[int, Any] = {0: factory()}
         self._returned: deque[tuple[str, Any, bytes]] = deque(maxlen=64)
+        self._seeds: dict[int | None, int] = {}  # From what np_random got, to what was asked.
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
         return 0, self._serve(*options["request"])
@@ -96,7 +97,14 @@ class Witness(gymnasium.Env[Any, Any]):
         return Facts(*spaces, dict(env.metadata), env.render_mode, horizon, _periods(env), chancy)
 
     def start(self, index: int, seed: int | None) -> Seen:
-        return self._look(self._envs[index], "reset", lambda env: env.reset(seed=seed))
+        own = vars((env := self._envs[index]).unwrapped)
+        before = own.get("_np_random")
+        seen = self._look(env, "reset", lambda env: env.reset(seed=seed))
+        if seed is not None and own.get("_np_random") is not before:
+            first = self._seeds.setdefault(used := own.get("_np_random_seed"), seed)
+            if first != seed and used not in (None, -1):
+                seen.flaws["seed"] = f"np_random got the seed {used}, as it did for seed {first}."
+        return seen
 
     def advance(self, index: int, action: Any) -> Seen:
         return self._look(self._envs[index], "step", lambda env: env.step(action))

@@ -10,6 +10,7 @@ from xml.parsers import expat
 
 from simduct.core.errors import InputError
 from simduct.core.files import read_text
+from simduct.models.robots.inertias import mend_inertias
 
 MOST_BYTES = 50 * 10**6
 DEEPEST = 500  # Elements within elements.
@@ -62,6 +63,7 @@ def locate(file: Path, references: Iterable[str]) -> dict[str, Path]:
 
 def read_urdf(file: Path, root: Element) -> Element:
     """`root`, with the whole path of each mesh, so that it can be loaded from anywhere."""
+    mend_inertias(file, root)
     meshes = root.findall("link/*/geometry/mesh")
     paths = locate(file, [mesh.get("filename", "") for mesh in meshes])
     for mesh in meshes:

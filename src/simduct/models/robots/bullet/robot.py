@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from simduct.core.errors import InputError, log, suggest
 from simduct.models.robots.description import locate, read_description, read_urdf
+from simduct.models.robots.inertias import MOMENTS
 from simduct.models.robots.ports import Port, body_ports, gravity_port, joint_ports
 
 GRAVITY = (0.0, 0.0, -9.81)  # m/s^2
@@ -16,7 +17,6 @@ GRAVITY = (0.0, 0.0, -9.81)  # m/s^2
 _MOVING = ("revolute", "continuous", "prismatic")
 _FRICTION = 0.5  # Bullet's own default.
 _TRACE = 1e-12  # kg. Bullet fixes a base that weighs nothing.
-_MOMENTS = ("ixx", "ixy", "ixz", "iyy", "iyz", "izz")
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,7 @@ def read_robot(file: Path, *, floating: bool, floor: bool) -> Robot:
         )
     for link in root.findall("link"):
         ports |= _link_ports(file, link, is_base=link is base, floating=floating)
+    _require_masses(file, root)
     for joint in root.findall("joint"):
         for part, unit in (("reaction_force", "N"), ("reaction_torque", "N*m")):
             ports[f"joint.{joint.get('name')}.{part}"] = Port("output", unit, (3,), unasked=False)
@@ -139,7 +140,7 @@ def _link_ports(file: Path, link: Element, *, is_base: bool, floating: bool) -> 
     if link.find("inertial") is None:  # Bullet would give it 1 kg and 1 kg*m^2.
         inertial = SubElement(link, "inertial")
         SubElement(inertial, "mass", value="0")
-        SubElement(inertial, "inertia", dict.fromkeys(_MOMENTS, "0"))
+        SubElement(inertial, "inertia", dict.fromkeys(MOMENTS, "0"))
     if (weight := link.find("inertial/mass")) is None or link.find("inertial/inertia") is None:
         raise InputError(f'{file}: the <inertial> of "{name}" needs a <mass> and an <inertia>.')
     mass = _number(file, name, weight, "value")
@@ -156,6 +157,24 @@ def _link_ports(file: Path, link: Element, *, is_base: bool, floating: bool) -> 
     if collides:
         ports[f"body.{name}.contact_force"] = Port("output", "N", (3,), unasked=False)
     return ports
+
+
+def _require_masses(file: Path, root: Element) -> None:
+    """Bullet holds a joint still, without a word, if nothing beyond it has a mass."""
+    parents = {_end(joint, "child"): _end(joint, "parent") for joint in root.findall("joint")}
+    laden = set[str]()
+    for link in root.findall("link"):
+        name: str | None = link.attrib["name"]
+        if _number(file, link.attrib["name"], link.find("inertial/mass"), "value"):
+            while name and name not in laden:
+                laden.add(name)
+                name = parents.get(name)
+    for joint in root.findall("joint"):
+        if joint.get("type") != "fixed" and (child := _end(joint, "child")) not in laden:
+            raise InputError(
+                f'{file}: joint "{joint.get("name")}" moves no mass. Give "{child}" an <inertial>, '
+                "or make the joint fixed."
+            )
 
 
 def _number(file: Path, owner: str, element: Element | None, key: str, absent: float = 0) -> float:

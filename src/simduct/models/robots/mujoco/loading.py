@@ -15,7 +15,7 @@ from simduct.models.robots.description import MOST_BYTES, read_description, read
 
 _SKY = mujoco.mjtTexture.mjTEXTURE_SKYBOX
 _URDF_STEP = 0.001  # s
-_LEAST_INERTIA = 1e-12  # kg m^2. MuJoCo refuses the point masses that URDF files are full of.
+_HIGHEST = 1e3  # m
 _MESHES = (".stl", ".obj", ".msh")
 _URDF_COMPILER = {  # Keep every link, and its looks.
     "fusestatic": "false",
@@ -23,7 +23,7 @@ _URDF_COMPILER = {  # Keep every link, and its looks.
     "strippath": "false",
     "balanceinertia": "true",
     "boundmass": "1e-9",
-    "boundinertia": str(_LEAST_INERTIA),
+    "boundinertia": "1e-12",
 }
 
 
@@ -37,8 +37,11 @@ def read_spec(file: Path, *, floating: bool, floor: bool) -> Any:
         else:
             spec = mujoco.MjSpec.from_string(_for_mujoco(file, root))
             _mount(file, spec, floating)
-    if floor:
-        _add_floor(spec)
+            _take_frictions(spec, root)
+        if floor:
+            _add_floor(spec)
+        if floor and floating:
+            _set_down(spec)
     if all(texture.type != _SKY for texture in spec.textures):  # It would be drawn on black.
         shades = {"rgb1": [0.7, 0.8, 0.92], "rgb2": [1, 1, 1], "width": 32, "height": 32}
         spec.add_texture(type=_SKY, builtin=mujoco.mjtBuiltin.mjBUILTIN_GRADIENT, **shades)
@@ -81,9 +84,6 @@ def _for_mujoco(file: Path, root: Element) -> str:
             names = (mesh.get("filename", "").lower() for mesh in visual.iter("mesh"))
             if not all(name.endswith(_MESHES) for name in names):
                 link.remove(visual)  # Such as COLLADA. Only the picture lacks it.
-    for inertia in root.findall("link/inertial/inertia"):
-        for axis in ("ixx", "iyy", "izz"):
-            inertia.set(axis, str(float(inertia.get(axis, 0)) + _LEAST_INERTIA))
     compiler.attrib = _URDF_COMPILER | compiler.attrib | {"strippath": "false"}
     _child(own, "option").attrib.setdefault("timestep", str(_URDF_STEP))
     return ElementTree.tostring(root, "unicode")
@@ -110,6 +110,24 @@ def _mount(file: Path, spec: Any, floating: bool) -> None:
             spec.add_exclude(bodyname1=moving.name, bodyname2=still.name)
 
 
+def _take_frictions(spec: Any, root: Element) -> None:
+    """They are PyBullet's addition to URDF, which MuJoCo does not read."""
+    for link in root.findall("link"):
+        for friction in link.findall("contact/lateral_friction[@value]"):
+            for geom in spec.body(link.get("name")).geoms:
+                geom.friction[0] = float(friction.attrib["value"])
+
+
+def _set_down(spec: Any) -> None:
+    """A base at z = 0 usually has legs below the floor, which would throw it into the air."""
+    data = mujoco.MjData(model := spec.compile())
+    mujoco.mj_kinematics(model, data)
+    floor = model.geom("simduct_floor").id
+    solid = (g for g in range(model.ngeom) if g != floor and model.geom_contype[g])
+    gaps = (mujoco.mj_geomDistance(model, data, floor, geom, _HIGHEST, None) for geom in solid)
+    spec.worldbody.bodies[0].pos[2] -= min(gaps, default=0)
+
+
 def _add_floor(spec: Any) -> None:
     spec.add_texture(
         name="simduct_floor",
@@ -123,5 +141,7 @@ def _add_floor(spec: Any) -> None:
     material = spec.add_material(name="simduct_floor", texuniform=True, texrepeat=[2, 2])
     material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "simduct_floor"
     plane = mujoco.mjtGeom.mjGEOM_PLANE
-    floor = spec.worldbody.add_geom(type=plane, size=[0, 0, 1], material="simduct_floor")
+    floor = spec.worldbody.add_geom(
+        name="simduct_floor", type=plane, size=[0, 0, 1], material="simduct_floor"
+    )
     floor.friction[0] = 0  # The greater of two frictions counts, so the body's own then decides.

@@ -38,7 +38,7 @@ class MujocoSimulator:
         written, read = map(self._places_of, (wiring.interface.inputs, wiring.interface.outputs))
         self._inputs, self._outputs = self._links(written), self._links(read)
         self._flat = np.empty(sum(len(place.indices) for place in read))
-        self._lags = any(place.lags for place in read)
+        self._lagging = self._links(read, lagging=True)
         self._needs_forces = any(place.array in _AFTER_CONSTRAINTS for place in read)
 
     def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
@@ -57,7 +57,8 @@ class MujocoSimulator:
             place = place.start or place
             getattr(data, place.array).flat[place.indices] = np.ravel(value)
         mujoco.mj_forward(self._model, data)
-        return self._named(self._read())
+        self._read(self._outputs + self._lagging)
+        return self._named(self._checked())
 
     def advance(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
         flat = [np.ravel(inputs[name]) for name in self._wiring.interface.inputs]
@@ -67,24 +68,28 @@ class MujocoSimulator:
         for array, elements, where in self._inputs:
             array[elements] = inputs[where]
         mujoco.mj_step(self._model, self._data, self._substeps)
-        if self._lags:
-            mujoco.mj_forward(self._model, self._data)
         if self._needs_forces:
             mujoco.mj_rnePostConstraint(self._model, self._data)
-        return self._read()
+        self._read(self._outputs)
+        if self._lagging:
+            mujoco.mj_forward(self._model, self._data)
+            self._read(self._lagging)
+        return self._checked()
 
     def close(self) -> None:
         """All is freed with the object."""
 
-    def _read(self) -> Floats:
+    def _read(self, links: list[Link]) -> None:
+        for array, elements, where in links:
+            self._flat[where] = array[elements]
+
+    def _checked(self) -> Floats:
         """After a blow-up MuJoCo starts anew by itself, and only its count of warnings tells."""
         if np.count_nonzero(self._warnings):
             if self._warnings[[*map(int, _BLOWN_UP)]].any():
                 return np.full_like(self._flat, np.nan)
             kind = int(self._warnings.argmax())
             raise RuntimeError(mujoco.mju_warningText(kind, self._data.warning.lastinfo[kind]))
-        for array, elements, where in self._outputs:
-            self._flat[where] = array[elements]
         return self._flat
 
     def _named(self, flat: Floats) -> dict[str, Value]:
@@ -122,11 +127,11 @@ class MujocoSimulator:
         each = (pose_of(self._shared) if at == POSE else [self._places[at]] for at in addresses)
         return list(itertools.chain.from_iterable(each))
 
-    def _links(self, places: list[Place]) -> list[Link]:
+    def _links(self, places: list[Place], *, lagging: bool = False) -> list[Link]:
         """One for each array, so that a step takes few calls, between which it holds the GIL."""
-        arrays = np.array([place.array for place in places for _ in place.indices])
+        arrays = np.array([p.array * (p.lags == lagging) for p in places for _ in p.indices])
         elements = np.array([index for place in places for index in place.indices], np.intp)
-        wheres = {name: np.flatnonzero(arrays == name) for name in dict.fromkeys(arrays)}
+        wheres = {name: np.flatnonzero(arrays == name) for name in dict.fromkeys(arrays) if name}
         return [
             (getattr(self._data, name).reshape(-1), _quick(elements[where]), _quick(where))
             for name, where in wheres.items()
