@@ -135,4 +135,8 @@ problem = sd.Problem(
         log_std=-1,
         unseen=("contacts",),
     ),
+    waived={
+        "dead-observation": "Gymnasium observes the loads on parts that seldom touch the floor",
+        "solver-step": "Gymnasium's step is kept, and a flailing Ant is chaotic at any step",
+    },
 )
