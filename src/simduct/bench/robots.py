@@ -16,6 +16,7 @@ from simduct.bench.timing import Figure, Work, race, stepping_batch, stepping_wi
 from simduct.bench.training import EPISODES, SEEDS, learning, listed
 from simduct.core.errors import require_extra
 from simduct.engine.make import make_vec
+from simduct.engine.vector import VectorEnv
 from simduct.learn.evaluation import evaluate
 from simduct.learn.policy import Policy
 from simduct.learn.targets import find_target
@@ -25,6 +26,7 @@ ANT, FLEET = "simduct/Ant-v0", "simduct/Fleet-v0"
 BATCH = 32
 
 _MILESTONES = {1_200_000: 2000, 2_000_000: 3500}  # Steps, and the return that is due by then.
+_PLAYED = 50  # Steps after each reset.
 _JUDGED = 32  # Episodes.
 
 
@@ -35,36 +37,50 @@ def ant_steps() -> Iterator[Figure]:
     for threads in (1, 2):
         work = f"Ant, {BATCH} instances on {threads} thread{'s' * (threads > 1)}, against"
         with closing(make_vec(ANT, None, BATCH, threads=threads)) as envs:
-            ours = stepping_batch(envs)
             with ThreadPoolExecutor(threads) as executor:
-                yield race(f"{work} bare mj_step", ours, _bare(executor, threads), 0.8)
+                yield race(f"{work} bare mj_step", *_same_episodes(envs, executor, threads), 0.8)
             with warnings.catch_warnings(action="ignore"):  # Gymnasium objects to its spaces.
                 pool = envpool.make_gymnasium("Ant-v5", num_envs=BATCH, num_threads=threads, seed=0)
                 pool.reset()
                 peer = stepping_with(pool.step, batch_space(pool.action_space, BATCH), BATCH)
-            yield race(f"{work} EnvPool", ours, peer, 1.15)
+            yield race(f"{work} EnvPool", stepping_batch(envs), peer, 1.15)
 
 
-def _bare(executor: ThreadPoolExecutor, threads: int) -> Work:
-    """No thread waits for another between steps. One that has toppled is put back, as ours is."""
+def _same_episodes(
+    envs: VectorEnv, executor: ThreadPoolExecutor, threads: int
+) -> tuple[Work, Work]:
+    """Ours, and bare MuJoCo from the same starts: a step's cost depends on what touches the floor.
+
+    No bare thread waits for another between steps. An Ant that has toppled is put back.
+    """
     import mujoco
 
     model = mujoco.MjModel.from_xml_path(str(ant.FILE))
     datas = [mujoco.MjData(model) for _ in range(BATCH)]
-    actions = np.random.default_rng(0).uniform(-1, 1, (BATCH, 16, model.nu))
+    actions = np.random.default_rng(0).uniform(-1, 1, (_PLAYED, BATCH, model.nu))
+    envs.reset(seed=0)
+    starts = envs.signals()
+
+    def ours() -> int:
+        envs.reset(seed=0)
+        for each in actions:
+            envs.step(each)
+        return BATCH * _PLAYED
 
     def run(first: int) -> None:
-        for data, own in zip(datas[first::threads], actions[first::threads], strict=True):
-            for data.ctrl in own:
+        for k in range(first, BATCH, threads):
+            mujoco.mj_resetData(model, data := datas[k])
+            data.qpos, data.qvel = starts["coordinates"][k], starts["velocities"][k]
+            for data.ctrl in actions[:, k]:
                 mujoco.mj_step(model, data, 5)
                 if ant.toppled(data.qpos):
                     mujoco.mj_resetData(model, data)
 
-    def work() -> int:
+    def bare() -> int:
         list(executor.map(run, range(threads)))
-        return BATCH * len(actions[0])
+        return BATCH * _PLAYED
 
-    return work
+    return ours, bare
 
 
 def ant_ppo() -> Iterator[Figure]:

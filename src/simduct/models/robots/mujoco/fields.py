@@ -147,10 +147,14 @@ def _bodies(model: Any) -> Found:
 
 def _raw(model: Any) -> Found:
     """Whole arrays, under MuJoCo's own names, and as its step leaves them."""
-    for owner, holder in (("model", model), ("data", mujoco.MjData(model))):
+    data = mujoco.MjData(model)
+    buffer = range(data.qpos.ctypes.data, data.qpos.ctypes.data + data.nbuffer * bool(model.nq))
+    for owner, holder in (("model", model), ("data", data)):
         for name in dir(holder):
             array = getattr(holder, name, None)
             if not (isinstance(array, np.ndarray) and array.dtype == np.float64):
+                continue
+            if holder is data and array.ctypes.data not in buffer:  # A step may move the others.
                 continue
             if 0 < array.size <= MOST_ELEMENTS and np.isfinite(array).all():
                 role: Any = "input" if name in _INPUTS else "state" if name in _STATES else "output"

@@ -7,6 +7,7 @@ from typing import Any
 
 import mujoco
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from simduct.core.errors import log
 from simduct.core.values import POSE, Floats, Value
@@ -19,7 +20,7 @@ _BLOWN_UP = [_Warning.mjWARN_BADQPOS, _Warning.mjWARN_BADQVEL, _Warning.mjWARN_B
 _AFTER_CONSTRAINTS = {"cacc", "cfrc_int", "cfrc_ext"}  # A step does not compute these.
 
 Link = tuple[Floats, Any, Any]
-"""One of MuJoCo's arrays, some of its elements, and where those lie in a vector of signals."""
+"""MuJoCo's memory, some of its elements, and where those lie in a vector of signals."""
 
 
 class MujocoSimulator:
@@ -36,9 +37,9 @@ class MujocoSimulator:
         self._warnings = self._data.warning.number
         self._changes: dict[str, list[float]] = {}
         written, read = map(self._places_of, (wiring.interface.inputs, wiring.interface.outputs))
-        self._inputs, self._outputs = self._links(written), self._links(read)
+        self._inputs, self._outputs = self._link(written), self._link(read)
         self._flat = np.empty(sum(len(place.indices) for place in read))
-        self._lagging = self._links(read, lagging=True)
+        self._lagging = self._link(read, lagging=True)
         self._needs_forces = any(place.array in _AFTER_CONSTRAINTS for place in read)
 
     def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
@@ -57,7 +58,8 @@ class MujocoSimulator:
             place = place.start or place
             getattr(data, place.array).flat[place.indices] = np.ravel(value)
         mujoco.mj_forward(self._model, data)
-        self._read(self._outputs + self._lagging)
+        self._read(self._outputs)
+        self._read(self._lagging)
         return self._named(self._checked())
 
     def advance(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
@@ -65,8 +67,9 @@ class MujocoSimulator:
         return self._named(self.advance_flat(np.concatenate([*flat, []])))
 
     def advance_flat(self, inputs: Floats) -> Floats:
-        for array, elements, where in self._inputs:
-            array[elements] = inputs[where]
+        if self._inputs:
+            memory, elements, _ = self._inputs
+            memory[elements] = inputs
         mujoco.mj_step(self._model, self._data, self._substeps)
         if self._needs_forces:
             mujoco.mj_rnePostConstraint(self._model, self._data)
@@ -79,9 +82,10 @@ class MujocoSimulator:
     def close(self) -> None:
         """All is freed with the object."""
 
-    def _read(self, links: list[Link]) -> None:
-        for array, elements, where in links:
-            self._flat[where] = array[elements]
+    def _read(self, link: Link | None) -> None:
+        if link:
+            memory, elements, where = link
+            self._flat[where] = memory[elements]
 
     def _checked(self) -> Floats:
         """After a blow-up MuJoCo starts anew by itself, and only its count of warnings tells."""
@@ -127,21 +131,17 @@ class MujocoSimulator:
         each = (pose_of(self._shared) if at == POSE else [self._places[at]] for at in addresses)
         return list(itertools.chain.from_iterable(each))
 
-    def _links(self, places: list[Place], *, lagging: bool = False) -> list[Link]:
-        """One for each array, so that a step takes few calls, between which it holds the GIL."""
-        arrays = np.array([p.array * (p.lags == lagging) for p in places for _ in p.indices])
-        elements = np.array([index for place in places for index in place.indices], np.intp)
-        wheres = {name: np.flatnonzero(arrays == name) for name in dict.fromkeys(arrays) if name}
-        return [
-            (getattr(self._data, name).reshape(-1), _quick(elements[where]), _quick(where))
-            for name, where in wheres.items()
-        ]
-
-
-def _quick(indices: np.ndarray) -> Any:
-    return (
-        slice(int(indices[0]), int(indices[-1]) + 1) if (np.diff(indices) == 1).all() else indices
-    )
+    def _link(self, places: list[Place], *, lagging: bool = False) -> Link | None:
+        """MuJoCo's arrays lie in one buffer. One view over them makes one call of many."""
+        wanted = np.repeat([p.lags == lagging for p in places], [len(p.indices) for p in places])
+        if not wanted.any():
+            return None
+        arrays = [getattr(self._data, place.array) for place in places]
+        first = min(arrays, key=lambda array: array.ctypes.data)
+        offsets = ((array.ctypes.data - first.ctypes.data) // first.itemsize for array in arrays)
+        elements = np.concatenate([o + p.indices for o, p in zip(offsets, places, strict=True)])
+        memory = as_strided(first, (elements.max() + 1,), (first.itemsize,))
+        return memory, elements[wanted], slice(None) if wanted.all() else np.flatnonzero(wanted)
 
 
 def _warn(message: str) -> None:
