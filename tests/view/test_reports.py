@@ -13,7 +13,10 @@ from plants import simduct
 
 import simduct as sd
 from simduct.cli.reporting import report_file
+from simduct.draw.stage import Stage
 from simduct.learn.targets import find_target
+from simduct.view.episode import animation
+from simduct.view.shots import Shot
 
 NAME = "<b>转速<img src=x onerror=alert(1)> $x^$ {{7*7}}"
 PLANT = f"""
@@ -113,3 +116,11 @@ def test_a_report_that_cannot_be_written_costs_no_result(plant):
 def test_a_name_cannot_leave_the_folder_of_reports():
     file = report_file("check", "../../a b.py:c")
     assert (str(file.parent), file.name) == (os.environ["SIMDUCT_REPORT_DIR"], "check-a-b-c.html")
+
+
+@pytest.mark.parametrize(("ending", "steps"), [("truncated", "0 to 120"), ("crash", "180 to 300")])
+def test_a_long_episode_in_real_time_is_cut_and_not_thinned(ending, steps):
+    scene = sd.Scene(list, x=(0, 1), y=(0, 1), size=(20, 20))
+    shots = [Shot(step, {}, ending=ending * (step == 300)) for step in range(301)]
+    _, caption = animation(Stage(scene, {}, 0.05, 300, 20), shots)
+    assert caption == f"It shows steps {steps} of 300."

@@ -17,6 +17,8 @@ MOST_FRAMES = 120
 MOST_CHARTS = 12
 LONGEST_EPISODE = 2000  # Steps.
 
+_SMOOTH = 25  # Frames a second.
+
 
 def episode_sections(
     heading: str, stage: Stage, shots: Sequence[Shot]
@@ -37,14 +39,26 @@ def animation(stage: Stage, shots: Sequence[Shot]) -> Iterator[Part]:
 
     drawn = sum(shot.frame is not None for shot in shots)
     every = math.ceil(len(shots) / min(drawn or MOST_FRAMES, MOST_FRAMES))
+    if stage.scene and stage.period and math.isclose(stage.fps * stage.period, 1):
+        every = min(
+            every, math.ceil(stage.fps / _SMOOTH)
+        )  # With fewer frames, a gait is a flicker.
+    count = every * (MOST_FRAMES if not drawn else len(shots)) + 1
+    first = 0 if shots[-1].ending in ("", "truncated") else max(len(shots) - count, 0)
+    shown = shots[first : first + count]
     try:
-        frames = frames_of(Screen(stage, ()), ([shot] for shot in shots), every)
+        screen = Screen(stage, ())
+        for shot in shots[:first]:
+            screen.add([shot])
+        frames = frames_of(screen, ([shot] for shot in shown), every)
         write_gif(stream := io.BytesIO(), frames, max(stage.fps / every, min(stage.fps, 12)))
     except Exception as error:  # A scene is the user's code, and must not cost them the report.
         cause = error if isinstance(error, InputError) else repr(error)
         yield f"It could not be drawn: {cause}"
     else:
         yield Animation(stream.getvalue(), "An animation of the episode")
+        if len(shown) < len(shots):
+            yield f"It shows steps {shown[0].step:,} to {shown[-1].step:,} of {shots[-1].step:,}."
 
 
 def traces(stage: Stage, episodes: Mapping[str, Sequence[Shot]]) -> Iterator[Part]:
