@@ -10,6 +10,7 @@ def test_list():
     assert simduct("list", "--json")["tasks"][0]["observations"][0] == "position"
 
 
+@pytest.mark.slow
 def test_train_and_eval_agree(tmp_path):
     motor = f"{ROOT}/examples/motor.py:problem"
     short = "--steps", 20_000, "--set", "hidden=[16]", "--episodes", 50

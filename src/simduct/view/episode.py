@@ -17,7 +17,7 @@ MOST_FRAMES = 120
 MOST_CHARTS = 12
 LONGEST_EPISODE = 2000  # Steps.
 
-_SMOOTH = 25  # Frames a second.
+_SMOOTH = 25  # Frames a second. With far fewer, a gait is a flicker.
 
 
 def episode_sections(
@@ -40,9 +40,7 @@ def animation(stage: Stage, shots: Sequence[Shot]) -> Iterator[Part]:
     drawn = sum(shot.frame is not None for shot in shots)
     every = math.ceil(len(shots) / min(drawn or MOST_FRAMES, MOST_FRAMES))
     if stage.scene and stage.period and math.isclose(stage.fps * stage.period, 1):
-        every = min(
-            every, math.ceil(stage.fps / _SMOOTH)
-        )  # With fewer frames, a gait is a flicker.
+        every = min(every, math.ceil(stage.fps / _SMOOTH))
     count = every * (MOST_FRAMES if not drawn else len(shots)) + 1
     first = 0 if shots[-1].ending in ("", "truncated") else max(len(shots) - count, 0)
     shown = shots[first : first + count]
