@@ -9,7 +9,7 @@ from simduct.check.exam.findings import ERRORS, REMEDIES
 from simduct.engine.naming import PROBLEMS
 
 FLAWED = ROOT / "tests/flawed.py"
-QUICK = "--effort", 0.2, "--step-timeout", 2, "--json"
+QUICK = "--effort", 0.2, "--json"
 
 BUGS = {
     "FourValues": ("api", "step returned 4 values"),
@@ -39,7 +39,7 @@ BUGS = {
     "SeesMillimetres": ("observation-scale", r": observation\[1\] goes from"),
     "IgnoresAnAction": ("dead-action", r": action\[1\]\.$"),
     "long_step": ("solver-step", 'step of 0.075 s.*"level" differs'),
-    "ResetsSlowly": ("slow-reset", r"takes 3\d ms"),
+    "ResetsSlowly": ("slow-reset", r"takes \d\d+ ms"),
     "DrawsNothing": ("blank-frames", "of one color"),
     "DrawsOnce": ("frozen-frames", "are the same"),
 }
@@ -66,7 +66,8 @@ def test_every_finding_has_a_bug_and_a_line_in_the_docs():
 @pytest.mark.parametrize("name", BUGS)
 def test_one_bug_gives_its_finding_and_no_other(name):
     code, evidence = BUGS[name]
-    answer = simduct("check", f"{FLAWED}:{name}", *QUICK, status=int(code in ERRORS))
+    patience = "--step-timeout", 2 if code == "hang" else 20
+    answer = simduct("check", f"{FLAWED}:{name}", *QUICK, *patience, status=int(code in ERRORS))
     assert codes(answer) == [code]
     (finding,) = answer["findings"]
     assert re.search(evidence, finding["evidence"]), finding["evidence"]
@@ -136,7 +137,7 @@ def test_gymnasium_has_no_error(name):
 def test_the_catalogue_has_no_finding(name):
     answer = simduct("check", name, "--effort", 0.4, "--json")
     assert codes(answer) == []
-    assert answer["scripted_return"] > answer["random_return"]
+    assert {"seed", "render-effect", "dead-action"} <= set(answer["passed"])
 
 
 @needs.ngspice

@@ -87,7 +87,7 @@ def play_all(survey: Survey) -> None:
 
 def _play(survey: Survey, trial: Trial, player: Player, longest: int) -> None:
     try:
-        survey.subject.play(trial, player, longest, _EPISODE_SECONDS * survey.effort)
+        survey.subject.play(trial, player, longest, _EPISODE_SECONDS * max(survey.effort, 1))
     except FlawError as flaw:
         code, evidence = flaw.args
         action = f", with the action {_shown(trial.actions[-1])}" if trial.actions else ""
