@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Mapping
-from contextlib import closing
 
 import numpy as np
 
@@ -21,11 +20,9 @@ _DRIFT = 1e-3
 
 
 def check_memory(survey: Survey) -> None:
-    """In a new process, as a leak could hide in memory that other checks have freed."""
-    with (
-        closing(survey.new_subject()) as subject,
-        survey.guarded("playing at random", survey.seed, "memory"),
-    ):
+    """In the process that has done least, as a leak could hide in memory that was freed."""
+    subject = survey.second
+    with survey.guarded("playing at random", survey.seed, "memory"):
         sizes, steps = list[float](), 0
         for number in range(_ROUNDS + 2):
             seconds = min(_ROUND * survey.effort, 3)

@@ -72,7 +72,7 @@ def examine(
         terse=True,
     )
     new_subject, ledger = functools.partial(Subject, factory, supervision), Ledger()
-    with closing(new_subject()) as subject:
+    with closing(new_subject()) as subject, closing(new_subject()) as second:
         watch("Starting")
         try:
             facts = subject.open()
@@ -80,7 +80,7 @@ def examine(
             ledger.add(flaw.args[0], flaw.args[1], seed)
             ledger.skip(REMEDIES, "it cannot be made")
             return Examination(*_sorted(ledger, waived))
-        survey = Survey(target, facts, new_subject, subject, ledger, seed, effort)
+        survey = Survey(target, facts, new_subject, subject, second, ledger, seed, effort)
         drawn = _run(survey, factory, watch)
     returns = {player: rewards.mean_return(survey, player) for player in survey.players}
     timings = costs.timings(survey)

@@ -19,7 +19,7 @@ from simduct.view.episode import MOST_FRAMES
 CODES = ("render-effect", "blank-frames", "frozen-frames")
 
 _MODES = ("rgb_array", "ansi")
-_SECONDS, _ENOUGH = 3.0, 60  # And frames.
+_SECONDS, _ENOUGH = 1.5, 60  # And frames.
 _LACKING = re.compile(
     r"pip install|ModuleNotFound|ImportError|Open ?GL|\b(EGL|GLX|GLFW|OSMesa|gladLoadGL|DISPLAY)"
     r"|video device|No installed font",

@@ -21,14 +21,11 @@ CODES = ("seed", "reset-state", "shared-state")
 
 def check_repeats(survey: Survey, factory: Factory) -> bool:
     """Whether an instance repeats its episodes. Each check needs the one before it to pass."""
-    ledger = survey.ledger
+    ledger, fresh = survey.ledger, survey.second
     if survey.facts.nondeterministic:
         ledger.skip(CODES, "it is registered as nondeterministic")
         return False
-    with (
-        closing(survey.new_subject()) as fresh,
-        survey.guarded("repeating episodes", survey.seed, *CODES),
-    ):
+    with survey.guarded("repeating episodes", survey.seed, *CODES):
         # The same episodes in the same order, so that both have the same past.
         early = list(itertools.takewhile(lambda t: t.player == RANDOM and t.steps, survey.trials))
         if any(

@@ -31,12 +31,16 @@ _EPISODE_SECONDS = 5.0
 
 @dataclass
 class Survey:
-    """What the checks share. `effort` scales how long each may take."""
+    """What the checks share. `effort` scales how long each may take.
+
+    `second` is another process, which starts when it is first asked.
+    """
 
     target: Target
     facts: Facts
     new_subject: Callable[[], Subject]
     subject: Subject
+    second: Subject
     ledger: Ledger
     seed: int
     effort: float
@@ -50,7 +54,7 @@ class Survey:
     def players(self) -> list[str]:
         return list(dict.fromkeys(trial.player for trial in self.of()))
 
-    def affordable(self, trials: list[Trial], seconds: float = 2 * _SECONDS) -> list[Trial]:
+    def affordable(self, trials: list[Trial], seconds: float = _SECONDS) -> list[Trial]:
         """The first, and as many more as can be repeated in that time."""
         spent = itertools.accumulate(trial.seconds for trial in trials)
         return trials[: max(sum(each <= seconds * self.effort for each in spent), 1)]
@@ -70,7 +74,7 @@ def play_all(survey: Survey) -> None:
     """The first random episode is that of a new instance, and the second has no seed of its own."""
     longest = min(survey.facts.horizon or 10**12, round(_LONGEST * max(survey.effort, 1)))
     for name, new_player in _players(survey).items():
-        scale = survey.effort * (2 if name == RANDOM else 1)
+        scale = survey.effort * (2 if name == RANDOM else 1 if name in (IDLE, SCRIPTED) else 0.6)
         began, steps = time.perf_counter(), 0
         starts = ((survey.seed + k, True) for k in itertools.count(1))
         firsts = [(survey.seed, True), *[(survey.seed, False)] * (name == RANDOM)]
