@@ -10,6 +10,7 @@ import pygame
 import pygame.freetype
 
 from simduct.core.errors import InputError
+from simduct.draw.shapes import printable
 
 _LONGEST = 500  # Characters.
 _CHINESE = ("notosanscjksc", "microsoftyahei", "pingfangsc", "wenquanyimicrohei")
@@ -17,7 +18,7 @@ _CHINESE = ("notosanscjksc", "microsoftyahei", "pingfangsc", "wenquanyimicrohei"
 
 @functools.lru_cache(512)
 def lettering(text: str, size: int, color: tuple[int, ...]) -> pygame.Surface:
-    text = "".join(each if each.isprintable() else " " for each in text[:_LONGEST])
+    text = printable(text[:_LONGEST])
     file = _font_with(frozenset(each for each in text if not each.isascii()))
     try:
         return _opened(file, size).render(text, True, color)

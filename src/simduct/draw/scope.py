@@ -10,10 +10,10 @@ import numpy as np
 from simduct.core.values import Floats
 from simduct.draw.canvas import Canvas, blank, parse_color
 from simduct.draw.fonts import lettering
-from simduct.draw.shapes import Box, Line, Pixels, Shape, Text
+from simduct.draw.shapes import Box, Line, Pixels, Shape, Text, printable
 from simduct.draw.stage import HISTORY, Stage
 from simduct.draw.strips import COLORS, Strip, sort_into_strips
-from simduct.draw.terminal import RESET, ink, printable
+from simduct.draw.terminal import RESET, ink
 
 _MOST_STRIPS = 24
 _LOWEST = 46  # Pixels of a strip, with its heading.

@@ -147,3 +147,8 @@ def place(point: Point) -> complex:
         return point
     x, y = point
     return complex(x, y)
+
+
+def printable(text: object) -> str:
+    """Without control characters, which a terminal would obey, and fonts and XML cannot hold."""
+    return "".join(each if each.isprintable() else " " for each in str(text))

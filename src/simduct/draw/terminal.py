@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from rich.cells import cell_len
 
 from simduct.draw.canvas import Canvas, parse_color
-from simduct.draw.shapes import Text, place
+from simduct.draw.shapes import Text, place, printable
 
 RESET = "\x1b[0m"
 
@@ -15,11 +15,6 @@ _BEFORE = {"left": 0.0, "center": 0.5, "right": 1.0}  # The share of a text left
 
 def ink(color: Iterable[int], *, behind: bool = False) -> str:
     return f"\x1b[{48 if behind else 38};2;{';'.join(map(str, color))}m"
-
-
-def printable(text: object) -> str:
-    """Without what a terminal would take as a command."""
-    return "".join(each if each.isprintable() else " " for each in str(text))
 
 
 def as_blocks(canvas: Canvas, labels: Iterable[Text]) -> str:

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
 from simduct.core.errors import InputError, require_count
+from simduct.core.task import by_name
 from simduct.engine.episodes import Play
 from simduct.engine.faults import faulted, outside_region
 from simduct.engine.incidents import Folder
@@ -62,10 +63,10 @@ def evaluate(
     """
     episodes = require_count("The number of episodes", episodes, MOST_EPISODES)
     first_seed = evaluation_seed(seed)
-    problem, ends = target.problem, list[Any](target.task.ends if target.problem else ())
-    count = min(
-        math.ceil(episodes / (len(target.task.names) or 1 if problem else 1)), target.widest
-    )
+    problem = target.problem
+    ends = list(by_name("ends", problem.task.ends)) if problem else []
+    agents = max(len(problem.task.names), 1) if problem else 1
+    count = min(math.ceil(episodes / agents), target.widest)
     worlds = (
         target.make_task(count, incidents, details=True) if ends else target.make(count, incidents)
     )

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
+from simduct.draw.shapes import printable
 from simduct.draw.strips import COLORS
 
 _MOST_POINTS = 2000
@@ -77,5 +78,4 @@ def _thinned(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _plain(text: str) -> str:
-    """XML cannot hold control characters."""
-    return "".join(each if each.isprintable() else " " for each in text[:80])
+    return printable(text[:80])

@@ -130,9 +130,9 @@ def _factory(target: Target, step_timeout: float) -> tuple[Factory, float]:
             source = functools.partial(source, disable_env_checker=True)  # It would hide the cause.
         return source, step_timeout  # type: ignore[return-value]
     task, model = target.task, target.chosen
-    Binding(task, model)  # Bad input is no finding.
+    binding = Binding(task, model)  # Bad input is no finding.
     if task.scene:
-        task.scene.reads([*Binding(task, model).slots, TIME])
+        task.scene.reads([*binding.slots, TIME])
     if model.interface.wall_clock:
         raise InputError(
             "This model follows the wall clock, so it may be a real device, and a check plays "

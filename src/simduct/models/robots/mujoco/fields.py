@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simduct.core.signal import MOST_ELEMENTS
+from simduct.models.robots.guards import split
 from simduct.models.robots.ports import Port, body_ports, gravity_port, joint_ports
 
 _Joint, _Sensor = mujoco.mjtJoint, mujoco.mjtSensor
@@ -98,7 +99,7 @@ def _joints(model: Any) -> Found:
             "damping": _span("dof_damping", dof, 1 + 2 * ball),
         }
         for address, port in ports.items():
-            place = places[part := address.rpartition(".")[2]]
+            place = places[part := split(address)[2]]
             if ball and part != "damping":
                 unit = "" if part == "position" else port.unit
                 default = np.zeros(3) if part == "force" else None
@@ -141,7 +142,7 @@ def _bodies(model: Any) -> Found:
         mass = float(body.mass[0]) * bool(number)
         ports = body_ports(body.name or str(number), free=free, mass=mass, friction=friction)
         for address, port in ports.items():
-            if (part := address.rpartition(".")[2]) == "friction" or number:
+            if (part := split(address)[2]) == "friction" or number:
                 yield address, port, places[part]
 
 
