@@ -1,8 +1,10 @@
 """The settings of a training run."""
 
+import dataclasses
 import math
 import numbers
 from dataclasses import dataclass
+from typing import Any
 
 from simduct.core.errors import InputError, require_count
 
@@ -14,6 +16,10 @@ _COUNTS = {
     "rollout": LONGEST_ROLLOUT,
     "minibatch": 1 << 24,
     "epochs": 1000,
+    "buffer": 10**8,
+    "warmup": 10**8,
+    "updates": 10_000,
+    "target_every": 10**8,
 }
 _RANGES = {
     "learning_rate": (1e-12, 1.0),
@@ -24,6 +30,10 @@ _RANGES = {
     "value_weight": (0.0, 100.0),
     "max_grad_norm": (1e-6, math.inf),
     "log_std": (-10.0, 3.0),
+    "target_rate": (1e-6, 1.0),
+    "noise": (0.0, 10.0),
+    "exploring": (1e-6, 1.0),
+    "epsilon": (0.0, 1.0),
 }
 _LARGEST_ROLLOUT = 1 << 26
 
@@ -69,20 +79,34 @@ class Preset:
     unseen: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for name, most in _COUNTS.items():
-            object.__setattr__(self, name, require_count(name, getattr(self, name), most))
+        check_settings(self)
         require_count("num_envs * rollout", self.num_envs * self.rollout, _LARGEST_ROLLOUT)
-        for name, (low, high) in _RANGES.items():
-            value = getattr(self, name)
-            if not (isinstance(value, numbers.Real) and low <= float(value) <= high):
-                raise InputError(f"{name} must be from {low:g} to {high:g}, not {value!r}.")
-            object.__setattr__(self, name, float(value))
-        if not isinstance(self.anneal, bool):
-            raise InputError(f"anneal must be true or false, not {self.anneal!r}.")
-        if not isinstance(self.hidden, tuple | list) or len(self.hidden) > 16:
-            raise InputError(f"hidden must list up to 16 widths, as [64, 64], not {self.hidden!r}.")
-        widths = tuple(require_count("A width in hidden", width, 8192) for width in self.hidden)
-        object.__setattr__(self, "hidden", widths)
-        if not isinstance(self.unseen, tuple | list):
-            raise InputError(f'unseen must list names, as ["contacts"], not {self.unseen!r}.')
-        object.__setattr__(self, "unseen", tuple(map(str, self.unseen)))
+
+
+def check_settings(settings: Any) -> None:
+    """Check a learner's frozen settings, and settle their types. A name means the same to all."""
+    for field in dataclasses.fields(settings):
+        checked = _checked(field.name, getattr(settings, field.name), field.default)
+        object.__setattr__(settings, field.name, checked)
+
+
+def _checked(name: str, value: Any, default: object) -> Any:
+    if name in _COUNTS:
+        return require_count(name, value, _COUNTS[name])
+    if name in _RANGES:
+        low, high = _RANGES[name]
+        if not (isinstance(value, numbers.Real) and low <= float(value) <= high):
+            raise InputError(f"{name} must be from {low:g} to {high:g}, not {value!r}.")
+        return float(value)
+    if isinstance(default, bool):
+        if not isinstance(value, bool):
+            raise InputError(f"{name} must be true or false, not {value!r}.")
+        return value
+    if name == "hidden":
+        if not isinstance(value, tuple | list) or len(value) > 16:
+            raise InputError(f"hidden must list up to 16 widths, as [64, 64], not {value!r}.")
+        return tuple(require_count("A width in hidden", width, 8192) for width in value)
+    assert name == "unseen", f"The setting {name} has no limits."
+    if not isinstance(value, tuple | list):
+        raise InputError(f'unseen must list names, as ["contacts"], not {value!r}.')
+    return tuple(map(str, value))

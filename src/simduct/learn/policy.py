@@ -1,6 +1,7 @@
 """A trained policy, which needs nothing but NumPy to run."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,41 @@ from simduct.learn.coding import ActionDecoder, Array, Space, flatten
 from simduct.learn.normaliser import normalise
 
 
+ACTIVATIONS = {"tanh": np.tanh, "relu": lambda values: np.maximum(values, 0)}
+
+
+@dataclass(frozen=True)
+class Form:
+    """What a network's weights do not say of it.
+
+    Attributes:
+        activation: What lies between its layers.
+        squashed: Whether the actor's output passes through tanh. It is clipped in any case.
+    """
+
+    activation: str = "tanh"
+    squashed: bool = False
+
+    def __post_init__(self) -> None:
+        if self.activation not in ACTIVATIONS:
+            raise ValueError(f"unknown activation {self.activation!r}")
+
+
+PLAIN = Form()
+
+
 class Policy:
     """Maps an observation, or a batch of them, to the deterministic action."""
 
     def __init__(
-        self, weights: Mapping[str, Array], observation_space: Space, action_space: Space
+        self,
+        weights: Mapping[str, Array],
+        observation_space: Space,
+        action_space: Space,
+        form: Form = PLAIN,
     ) -> None:
         self.weights = weights
+        self.form = form
         self.observation_space = observation_space
         self.action_space = action_space
         self._decode = ActionDecoder(action_space)
@@ -36,7 +65,9 @@ class Policy:
         rows = flatten(self.observation_space, observation)
         if np.isnan(rows).any():
             raise InputError("The observation holds NaN, so no action can follow from it.")
-        values = _run(self._layers, normalise(rows, self._mean, self._deviation))
+        values = _run(self._layers, self.form, normalise(rows, self._mean, self._deviation))
+        if self.form.squashed:
+            values = np.tanh(values)
         if self._decode.choices:
             scores = np.split(values, np.cumsum(self._decode.choices)[:-1], axis=1)
             values = np.column_stack([each.argmax(axis=1) for each in scores])
@@ -49,7 +80,7 @@ def state_values(policy: Policy, rows: Array) -> Array:
     weights = policy.weights
     seen = normalise(rows, weights["normaliser.mean"], weights["normaliser.deviation"])
     scale = weights["normaliser.return_deviation"]
-    return np.asarray(_run(_layers(weights, "critic"), seen)[:, 0] * scale)
+    return np.asarray(_run(_layers(weights, "critic"), policy.form, seen)[:, 0] * scale)
 
 
 def _layers(weights: Mapping[str, Array], network: str) -> list[tuple[Array, Array]]:
@@ -60,9 +91,10 @@ def _layers(weights: Mapping[str, Array], network: str) -> list[tuple[Array, Arr
     ]
 
 
-def _run(layers: list[tuple[Array, Array]], values: Array) -> Array:
+def _run(layers: list[tuple[Array, Array]], form: Form, values: Array) -> Array:
+    activate = ACTIVATIONS[form.activation]
     for depth, (weight, bias) in enumerate(layers):
-        values = (np.tanh(values) if depth else values) @ weight + bias
+        values = (activate(values) if depth else values) @ weight + bias
     return values
 
 

@@ -1,0 +1,1 @@
+"""Datasets: recording, reading and auditing them, in Minari's format."""
