@@ -11,7 +11,6 @@ from simduct.core.errors import InputError
 from simduct.learn.coding import ActionDecoder, Array, Space, flatten
 from simduct.learn.normaliser import normalise
 
-
 ACTIVATIONS = {"tanh": np.tanh, "relu": lambda values: np.maximum(values, 0)}
 
 
