@@ -34,6 +34,9 @@ _RANGES = {
     "noise": (0.0, 10.0),
     "exploring": (1e-6, 1.0),
     "epsilon": (0.0, 1.0),
+    "expectile": (0.5, 0.99),
+    "greed": (0.0, 1000.0),
+    "conservatism": (0.0, 1000.0),
 }
 _LARGEST_ROLLOUT = 1 << 26
 

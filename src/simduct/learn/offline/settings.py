@@ -1,0 +1,65 @@
+"""The settings of the algorithms that learn from a dataset. Each takes only those that it uses."""
+
+from dataclasses import dataclass
+
+from simduct.core.preset import check_settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offline:
+    """How behaviour cloning trains, and the others as well.
+
+    Args:
+        steps: The gradient steps.
+        minibatch: The transitions that are drawn for each.
+        learning_rate: Adam's rate at the start. It falls linearly to zero.
+        hidden: The widths of the ReLU layers of every network.
+    """
+
+    steps: int = 3000
+    minibatch: int = 256
+    learning_rate: float = 3e-3
+    hidden: tuple[int, ...] = (64, 64)
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Valuing(Offline):
+    """The settings of an algorithm that learns what actions are worth.
+
+    Args:
+        discount: What a reward one step later is worth.
+        target_rate: How far the target networks move toward the critics in each step.
+    """
+
+    discount: float = 0.99
+    target_rate: float = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Implicit(Valuing):
+    """How implicit Q-learning trains.
+
+    Args:
+        expectile: Whether a state is worth its actions' mean (0.5) or nearly their best (0.99).
+        greed: An action is imitated with the weight `exp(greed * advantage)`.
+    """
+
+    expectile: float = 0.8
+    greed: float = 3.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conservative(Valuing):
+    """How conservative Q-learning trains.
+
+    Args:
+        conservatism: The weight of the penalty for valuing actions that the data lacks.
+    """
+
+    conservatism: float = 1.0
+
+
+SETTINGS: dict[str, Offline] = {"bc": Offline(), "iql": Implicit(), "cql": Conservative()}
