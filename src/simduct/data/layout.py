@@ -1,0 +1,93 @@
+"""Nested observations and actions as a list of plain arrays, and back."""
+
+import functools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+
+from simduct.core.errors import InputError
+from simduct.engine.loop import Array
+from simduct.engine.workers.board import name_of
+
+Space: TypeAlias = spaces.Space[Any]
+
+_STORABLE = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A space that holds no others. Texts are held in arrays of objects."""
+
+    name: str
+    keys: tuple[str | int, ...]
+    space: Space
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def continuous(self) -> bool:
+        return self.dtype.kind == "f"
+
+    def pick(self, value: Any) -> Any:
+        return functools.reduce(operator.getitem, self.keys, value)
+
+
+class Layout:
+    """The leaves of a space that Minari can store. `root` is what messages call its values."""
+
+    def __init__(self, root: str, space: Space) -> None:
+        self.space = space
+        self.leaves = list(_leaves(root, (), space))
+        self.bytes = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in self.leaves)
+
+    def split(self, values: Any, count: int) -> list[Array]:
+        """An array for each leaf, of its type, from a batch of `count` values."""
+        arrays = []
+        for leaf in self.leaves:
+            try:
+                array = np.asarray(leaf.pick(values), leaf.dtype)
+            except (LookupError, TypeError, ValueError) as error:
+                raise InputError(f"{leaf.name} does not fit {leaf.space}: {error!r}.") from None
+            if array.shape != (count, *leaf.shape):
+                raise InputError(
+                    f"{leaf.name} has the shape {array.shape}, but {count:,} values of its space "
+                    f"have {(count, *leaf.shape)}."
+                )
+            arrays.append(array)
+        return arrays
+
+    def join(self, arrays: Sequence[Array]) -> Any:
+        """The batch, as Gymnasium builds it."""
+        return _nested(self.space, iter(arrays))
+
+
+def _leaves(root: str, keys: tuple[str | int, ...], space: Space) -> Iterator[Leaf]:
+    name = name_of(root, keys)
+    if isinstance(space, spaces.Dict) and space and all(isinstance(key, str) for key in space):
+        for key, part in space.items():
+            yield from _leaves(root, (*keys, key), part)
+    elif isinstance(space, spaces.Tuple) and space:
+        for position, part in enumerate(space):
+            yield from _leaves(root, (*keys, position), part)
+    elif isinstance(space, _STORABLE) and math.prod(shape := space.shape or ()):
+        dtype = np.dtype(object if isinstance(space, spaces.Text) else space.dtype)
+        yield Leaf(name, keys, space, shape, dtype)
+    else:
+        raise InputError(
+            f"The space of {name} is {space}, which Minari cannot store. Wrap the environment so "
+            f"that it has only {', '.join(kind.__name__ for kind in _STORABLE)}, Tuple, and Dict "
+            "with strings for keys, none of them empty."
+        )
+
+
+def _nested(space: Space, arrays: Iterator[Array]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _nested(part, arrays) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple([_nested(part, arrays) for part in space])
+    return tuple(next(arrays)) if isinstance(space, spaces.Text) else next(arrays)

@@ -1,0 +1,160 @@
+"""Where a local Minari dataset lies, and what its metadata says."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gymnasium import spaces
+
+from simduct.core.errors import InputError, require_count, require_extra, suggest
+from simduct.core.files import require_format
+from simduct.data.episode import Form
+from simduct.data.layout import Space
+
+METADATA = "metadata.json"
+EPISODE_FILE = "part-0.arrow"
+FORMAT, FORMAT_VERSION = "simduct dataset", 1
+
+MOST_EPISODES = 10**8
+LONGEST_EPISODE = 2**17 - 1  # Steps. Minari would read the rest as if it were the next episode.
+
+_FORMATS = "arrow", "hdf5", "parquet"
+_LONGEST_ID = 200
+
+
+@dataclass(frozen=True)
+class Source:
+    """What some of a dataset's episodes came from.
+
+    Attributes:
+        target: What `find_target` takes. It may name a Python file, and finding it runs that.
+        fingerprint: Of the "task" and the "model", or of a foreign "environment".
+        policy: Who chose the actions, in words.
+        settings: Whatever else is worth keeping, as JSON.
+    """
+
+    target: str | None = None
+    model: str | None = None
+    fingerprint: Mapping[str, str] = field(default_factory=dict)
+    policy: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A dataset as its metadata describes it.
+
+    Attributes:
+        sources: Each under the number of its first episode. Empty unless simduct wrote it.
+    """
+
+    name: str
+    folder: Path
+    metadata: Mapping[str, Any]
+    form: Form
+    episodes: int
+    steps: int
+    sources: Mapping[int, Source]
+
+
+def data_folder(dataset_id: str) -> Path:
+    """Under MINARI_DATASETS_PATH, or else ~/.minari/datasets. It need not exist."""
+    for module in ("minari", "pyarrow", "h5py", "PIL", "filelock"):
+        require_extra(module, "data", "A dataset")
+    from minari.dataset.minari_dataset import DATASET_ID_RE
+    from minari.storage import get_dataset_path
+
+    match = len(dataset_id) <= _LONGEST_ID and DATASET_ID_RE.fullmatch(dataset_id)
+    if not (match and match["version"]) or "//" in dataset_id:
+        raise InputError(
+            f'"{dataset_id:.{_LONGEST_ID}}" is no dataset ID. Write it as NAME-vN or '
+            'NAMESPACE/NAME-vN, in letters, digits, "-" and "_", such as pendulum/random-v0.'
+        )
+    try:
+        return Path(get_dataset_path(dataset_id)) / "data"
+    except OSError as error:
+        raise InputError(
+            f"Datasets cannot be kept in {error.filename}: {error.strerror}. "
+            "Set MINARI_DATASETS_PATH to another folder."
+        ) from None
+
+
+def find_dataset(dataset_id: str) -> Dataset:
+    """Unlike `minari.load_dataset`, this never makes the environment that a dataset names."""
+    folder = data_folder(dataset_id)
+    if not folder.is_dir():
+        root = folder.parents[dataset_id.count("/") + 1]
+        raise InputError(
+            f'There is no dataset "{dataset_id}" in {root}. {suggest(dataset_id, _local(root))} '
+            "`simduct record` makes one, and `minari download` fetches one."
+        )
+    try:
+        return _described(dataset_id, folder, json.loads((folder / METADATA).read_bytes()))
+    except InputError as error:
+        raise InputError(f'The dataset "{dataset_id}" cannot be read. {error}') from None
+    except Exception as error:  # Minari and Gymnasium check spaces in many ways.
+        raise InputError(
+            f"{folder / METADATA} is damaged ({type(error).__name__}: {error}). "
+            "Record or download the dataset again."
+        ) from None
+
+
+def episode_details(folder: Path, number: int) -> dict[str, Any]:
+    """The metadata of an episode that simduct wrote."""
+    file = folder / str(number) / METADATA
+    try:
+        details = json.loads(file.read_bytes())
+        return {**details, "total_steps": int(details["total_steps"])}
+    except (OSError, LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{file} is damaged ({type(error).__name__}: {error}). Record the dataset again."
+        ) from None
+
+
+def stored_space(text: str) -> Space:
+    from minari.serialization import deserialize_space
+
+    described = json.loads(text)
+    return _in_order(deserialize_space(described), described)
+
+
+def _described(name: str, folder: Path, metadata: Mapping[str, Any]) -> Dataset:
+    if metadata["data_format"] not in _FORMATS:
+        raise InputError(f'Its format is "{metadata["data_format"]}", not {", ".join(_FORMATS)}.')
+    if not {"observation_space", "action_space"} <= metadata.keys():
+        raise InputError(
+            "It does not state its spaces, and finding them would run the environment that it "
+            "names. If you trust it, copy it with `minari combine`."
+        )
+    form = Form(stored_space(metadata["observation_space"]), stored_space(metadata["action_space"]))
+    episodes = require_count("total_episodes", metadata["total_episodes"], MOST_EPISODES, least=0)
+    steps = require_count("total_steps", metadata["total_steps"], 2**63, least=0)
+    sources = {}
+    if own := metadata.get("simduct"):
+        require_format(folder / METADATA, own, FORMAT, FORMAT_VERSION)
+        sources = {int(each["first_episode"]): _source(each) for each in own["sources"]}
+    return Dataset(name, folder, metadata, form, episodes, steps, sources)
+
+
+def _source(entry: Mapping[str, Any]) -> Source:
+    target, model, policy = (
+        None if entry[key] is None else str(entry[key]) for key in ("target", "model", "policy")
+    )
+    return Source(target, model, dict(entry["fingerprint"]), policy, dict(entry["settings"]))
+
+
+def _in_order(space: Any, described: Mapping[str, Any]) -> Any:
+    """Minari sorts the keys of a Dict, and their order is that of a flattened observation."""
+    parts = described.get("subspaces", ())
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _in_order(space[key], parts[key])) for key in parts])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(_in_order, space, parts))
+    return space
+
+
+def _local(root: Path) -> list[str]:
+    files = (file for depth in range(1, 4) for file in root.glob(f"{'*/' * depth}data/{METADATA}"))
+    return [file.parents[1].relative_to(root).as_posix() for file in files]
