@@ -13,12 +13,12 @@ class Offline:
         steps: The gradient steps.
         minibatch: The transitions that are drawn for each.
         learning_rate: Adam's rate at the start. It falls linearly to zero.
-        hidden: The widths of the ReLU layers of every network.
+        hidden: The widths of the tanh layers of every network.
     """
 
     steps: int = 3000
     minibatch: int = 256
-    learning_rate: float = 3e-3
+    learning_rate: float = 5e-3
     hidden: tuple[int, ...] = (64, 64)
 
     def __post_init__(self) -> None:
@@ -47,7 +47,7 @@ class Implicit(Valuing):
         greed: An action is imitated with the weight `exp(greed * advantage)`.
     """
 
-    expectile: float = 0.8
+    expectile: float = 0.7
     greed: float = 3.0
 
 

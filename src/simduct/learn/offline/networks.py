@@ -1,0 +1,72 @@
+"""The networks that TorchRL's losses train, and the distributions of their actions."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Distribution
+
+from simduct.learn.coding import Array
+
+
+class Network(nn.Module):
+    """Tanh layers over its inputs side by side. `gain` is the size that its outputs should have.
+
+    With ReLU, values grow without bound beyond the data, and bootstrapping feeds on that.
+    """
+
+    def __init__(self, widths: Sequence[int], gain: float = 1.0) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(widths))
+        self.gain = gain
+        for layer in self.layers:
+            nn.init.kaiming_normal_(layer.get_parameter("weight"), nonlinearity="linear")
+        # Outputs start near zero, which is the mean of the actions and of the values.
+        for parameter in self.layers[-1].parameters():
+            parameter.data *= 0.01
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        values = torch.cat(inputs, -1)
+        for depth, layer in enumerate(self.layers):
+            values = layer(values.tanh() if depth else values)
+        return values * self.gain
+
+    def weights(self, name: str, scale: Array | float, shift: Array | float) -> dict[str, Array]:
+        """A copy, as a `Policy` holds it, whose outputs are `shift + scale * outputs`."""
+        found = {key: tensor.cpu().numpy() for key, tensor in self.layers.state_dict().items()}
+        weight, bias = (f"{len(self.layers) - 1}.{part}" for part in ("weight", "bias"))
+        found[weight] = (found[weight].T * scale * self.gain).T
+        found[bias] = found[bias] * scale * self.gain + shift
+        return {f"{name}.{key}": array.astype("float32", order="C") for key, array in found.items()}
+
+
+class Gaussian(nn.Module):
+    """The mean of each action, and a learned noise that is the same in every state, as in PPO."""
+
+    _LEAST_LOG_STD = -5.0  # The likelihood of a deterministic controller's data has no bound.
+
+    def __init__(self, network: Network, outputs: int) -> None:
+        super().__init__()
+        self.network = network
+        self.log_std = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        means = self.network(observations)
+        return means, self.log_std.clamp_min(self._LEAST_LOG_STD).exp().expand_as(means)
+
+
+class Choices(Distribution):
+    """Independent choices, whose one-hot rows stand side by side."""
+
+    def __init__(self, logits: Tensor, choices: Sequence[int]) -> None:
+        super().__init__(logits.shape[:-1], logits.shape[-1:], validate_args=False)
+        self._parts = [part.log_softmax(-1) for part in logits.split(list(choices), -1)]
+
+    @property
+    def deterministic_sample(self) -> Tensor:
+        hot = [nn.functional.one_hot(part.argmax(-1), part.shape[-1]) for part in self._parts]
+        return torch.cat(hot, -1).float()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return (torch.cat(self._parts, -1) * value).sum(-1)
