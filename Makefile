@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test test-slow demo lint bench lock
+.PHONY: test test-slow demo lint bench baselines lock
 
 test: .venv/dev.installed
 	$(BIN)/pytest -q -n auto -m "not slow"
@@ -20,6 +20,10 @@ lint: .venv/dev.installed
 
 bench: .venv/bench.installed
 	$(BIN)/simduct bench --all
+
+baselines: .venv/bench.installed
+	$(BIN)/python -c "from simduct.bench.baselines import write; write('runs/baselines', 'docs/baselines.md')"
+	rm -r runs/baselines
 
 # Records what is installed, without the local suffix (such as +cpu) that only one index knows.
 lock: .venv/dev.installed .venv/bench.installed

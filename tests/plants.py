@@ -129,7 +129,7 @@ def python(*arguments, **options):
 
 def simduct(*arguments, status=0, report=False):
     if arguments[0] in ("train", "check", "fit", "compare", "replay") and not report:
-        arguments = (*arguments, "--no-report")
+        arguments = (*arguments, "--no-report", *["--no-videos"] * (arguments[0] == "train"))
     result = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == status, result.output
     return json.loads(result.stdout) if "--json" in arguments else result.output

@@ -1,21 +1,22 @@
 import dataclasses
 
-import gymnasium
 import numpy as np
 import pytest
 import torch
+from echo import Echo
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers.vector import TransformObservation
 from hypothesis import given
 from hypothesis import strategies as st
 from plants import SLIDER, slider_task
 
 import simduct as sd
+from simduct.learn.devices import one_thread
 from simduct.learn.network import ActorCritic
 from simduct.learn.normaliser import Moments
-from simduct.learn.policy import Policy
+from simduct.learn.policy import Form, Policy
 from simduct.learn.ppo import PPO, Rollout, advantages
-from simduct.learn.train import one_thread
 
 SMALL = sd.Preset(steps=6000, num_envs=8, rollout=32, minibatch=128, learning_rate=1e-2)
 
@@ -50,7 +51,7 @@ def test_resets_and_faults_are_no_transitions():
         rewards=np.where(rollout.valid, rollout.rewards, np.nan),
     )
     ppo.update(poisoned)
-    assert all(np.isfinite(weights).all() for weights in ppo.weights().values())
+    assert all(np.isfinite(weights).all() for weights in ppo.policy().weights.values())
 
 
 @given(st.lists(st.integers(0, 20), min_size=2, max_size=6), st.floats(-1e4, 1e4))
@@ -81,23 +82,49 @@ def test_probabilities_equal_pytorchs_distributions(choices):
     assert -log_probabilities.mean().item() == pytest.approx(entropy.item(), abs=0.03)
 
 
-class Echo(gymnasium.Env):
-    """Pays for the answer that belongs to the cue."""
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"learning_rate": 1, "entropy_weight": 10}, "first the .* or the entropy_weight"),
+        ({}, "element 1 of the observation is not finite"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_a_non_finite_update_names_its_cause(changes, message):
+    envs = sd.make_vec(slider_task(), SLIDER, 8, compile=False)
+    if not changes:
+        space = spaces.Box(-np.inf, np.inf, (2,))
+        envs = TransformObservation(envs, lambda x: x * [1, np.nan], single_observation_space=space)
+        envs.step = lambda actions, step=envs.step: step(np.nan_to_num(actions))
+    with pytest.raises(sd.FaultError, match=message):
+        list(learner(envs, dataclasses.replace(SMALL, anneal=False, **changes)).learn())
 
-    observation_space = spaces.Dict(cue=spaces.Discrete(2, start=5), idle=spaces.Box(0, 1, (2, 2)))
 
-    def __init__(self, space, answers):
-        self.action_space, self.answers = space, np.array(answers)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.cue = self.np_random.integers(2)
-        return {"cue": 5 + self.cue, "idle": np.zeros((2, 2), np.float32)}, {}
-
-    def step(self, action):
-        assert action in self.action_space
-        reward = -np.abs(action - self.answers[self.cue]).sum()
-        return self.reset()[0], float(reward), True, False, {}
+def test_it_takes_over_a_policy_of_another_form_and_first_teaches_the_critic():
+    ppo, random = (
+        learner(sd.make_vec(slider_task(), SLIDER, 8, compile=False)),
+        np.random.default_rng(0),
+    )
+    own = ppo.policy()
+    weights = {
+        n: random.normal(0, 0.2, w.shape).astype("f")
+        for n, w in own.weights.items()
+        if "actor" in n
+    }
+    weights |= {"normaliser.mean": np.ones(1), "normaliser.deviation": np.full(1, 2.0)}
+    given = Policy(weights, own.observation_space, own.action_space, Form("relu", squashed=True))
+    ppo.adopt(given, critic_first=400)
+    rows, updates = random.normal(size=(50, 1)), ppo.learn()
+    ppo.network.log_std.data[:] = -20
+    sampled = ppo.network.sample(torch.tensor((rows - 1) / 2).float(), ppo.generator).detach()
+    np.testing.assert_allclose(sampled, given(rows), atol=1e-6)
+    ppo.network.log_std.data[:] = -1
+    for same in (True, True, False):
+        next(updates)
+        assert np.allclose(ppo.policy()(rows), given(rows), atol=1e-5) == same
+    assert not np.array_equal(
+        ppo.policy().weights["critic.0.weight"], own.weights["critic.0.weight"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -114,7 +141,7 @@ def test_it_learns_in_every_kind_of_space(space, answers):
         ppo = learner(SyncVectorEnv([lambda: Echo(space, answers)] * 8))
         *_, last = ppo.learn()
     assert last.steps >= 6000
-    policy = Policy(ppo.weights(), Echo.observation_space, space)
+    policy = ppo.policy()
     batch = {"cue": np.array([5, 6]), "idle": np.zeros((2, 2, 2))}
     np.testing.assert_allclose(policy(batch), answers, atol=0.5)
     assert policy({"cue": 6, "idle": np.zeros((2, 2))}) in space

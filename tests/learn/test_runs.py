@@ -10,16 +10,18 @@ from plants import python
 
 import simduct as sd
 from simduct.learn.coding import space_from_json, space_to_json
+from simduct.learn.evaluation import Judge
+from simduct.learn.plan import Plan
 from simduct.learn.runs import read_record
-from simduct.learn.seeds import evaluation_seed, training_seed
+from simduct.learn.seeds import evaluation_seed, training_seed, validation_seed
 from simduct.learn.targets import find_target
-from simduct.learn.train import train
+from simduct.learn.train import Manner, train
 
 
 def trained(folder, seed=0, steps=5000, **options):
     target = find_target("simduct/CartPole-v0")
     preset = dataclasses.replace(target.preset, steps=steps)
-    train(target, preset, folder, seed=seed, episodes=20, **options)
+    train(Plan(target=target, settings=preset, seed=seed, episodes=20), folder, Manner(**options))
     return folder
 
 
@@ -50,7 +52,8 @@ def test_a_policy_runs_without_pytorch(run):
 
 
 def test_the_folder_says_how_it_was_made(run):
-    assert sorted(file.name for file in run.iterdir()) == ["policy.safetensors", "run.json"]
+    names = {file.stem for file in run.glob("[!.]*")}
+    assert names == {"policy", "last", "checkpoint", "run", "tensorboard"}
     record = json.loads((run / "run.json").read_text())
     assert (record["format_version"], record["seed"], record["settings"]["steps"]) == (
         1,
@@ -58,6 +61,16 @@ def test_the_folder_says_how_it_was_made(run):
         100_000,
     )
     assert record["versions"]["numpy"] == np.__version__
+
+
+def test_the_best_policy_is_the_one_that_validation_liked_most(run):
+    record, target = read_record(run), find_target("simduct/CartPole-v0")
+    returns = dict(record["validation"])
+    assert len(returns) == 10
+    assert returns[record["best_steps"]] == max(returns.values())
+    judge = Judge(target, 256, validation_seed(0), False)
+    for file, steps in ((run, record["best_steps"]), (run / "last.safetensors", record["steps"])):
+        assert judge.learned(sd.load_policy(file)).score.mean_return == returns[steps]
 
 
 def test_the_same_seed_gives_the_same_run(tmp_path):
@@ -68,6 +81,7 @@ def test_the_same_seed_gives_the_same_run(tmp_path):
 
 def test_seeds_share_no_instances():
     firsts = sorted(each(seed) for seed in range(20) for each in (training_seed, evaluation_seed))
+    firsts = sorted([*firsts, validation_seed(0), training_seed(0, 1), training_seed(0, 2)])
     assert np.diff(firsts).min() > 10_000
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from simduct.bench import (
+    baselines,
     circuits,
     fmus,
     footprint,
@@ -37,7 +38,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
     "ant-ppo": robots.ant_ppo,
     "ant-preset": robots.ant_preset,
     "fleet": robots.fleet,
-    "presets": training.presets,
+    "presets": baselines.presets,
     "soak": soak.soak,
 }
 SLOW = ("surrogate", "ant-preset", "fleet", "presets", "soak")

@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
+from simduct.bench.baselines import trained
 from simduct.bench.timing import Figure, Work, race, stepping_batch, stepping_with
-from simduct.bench.training import EPISODES, SEEDS, learning, listed
+from simduct.bench.training import SEEDS, learning, listed
 from simduct.core.errors import require_extra
 from simduct.engine.make import make_vec
 from simduct.engine.vector import VectorEnv
 from simduct.learn.evaluation import evaluate
-from simduct.learn.policy import Policy
+from simduct.learn.plan import Plan
 from simduct.learn.targets import find_target
 from simduct.tasks import ant
 
@@ -93,8 +93,9 @@ def ant_ppo() -> Iterator[Figure]:
         peer.learn(peer.n_steps, reset_num_timesteps=False)
         return int(peer.n_steps)
 
-    ours = learning(find_target(ANT))
-    yield race("PPO on Ant, against Stable-Baselines3's with its defaults", ours, theirs, 4)
+    with learning(find_target(ANT)) as ours:
+        figure = race("PPO on Ant, against Stable-Baselines3's with its defaults", ours, theirs, 4)
+    yield figure
 
 
 def ant_preset() -> Iterator[Figure]:
@@ -107,27 +108,21 @@ def ant_preset() -> Iterator[Figure]:
 
 
 def _ant_returns(seed: int) -> list[float]:
-    from simduct.learn.train import learner, one_thread
+    from simduct.learn.trainee import open_trainee
 
     target, theirs, policies = find_target(ANT), find_target("Ant-v5"), []
     rollout = target.preset.num_envs * target.preset.rollout
-    with closing(target.make(target.preset.num_envs)) as envs, one_thread():
-        updates = (ppo := learner(target, target.preset, envs, seed)).learn()
+    with open_trainee(Plan(target=target, settings=target.preset, seed=seed), False) as trainee:
+        updates = trainee.learner.learn()
         for steps in _MILESTONES:
             next(progress for progress in updates if progress.steps + rollout > steps)
-            spaces: Any = envs.single_observation_space, envs.single_action_space
-            policies.append(Policy(ppo.weights(), *spaces))
+            policies.append(trainee.learner.policy())
     return [evaluate(theirs, each, _JUDGED, seed)["learned"].mean_return or 0 for each in policies]
 
 
 def fleet() -> Iterator[Figure]:
-    require_extra("torch", "train", "This benchmark")
-    from simduct.learn.train import train
-
-    target, shares = find_target(FLEET), []
-    for seed in SEEDS:
-        with tempfile.TemporaryDirectory() as folder:
-            record = train(target, target.preset, Path(folder), seed=seed, episodes=2 * EPISODES)
-        shares.append(100 * record["scores"]["learned"]["ends"]["arrived"])
+    with tempfile.TemporaryDirectory() as root:
+        records = trained(FLEET, Path(root), episodes=2000)
+    shares = [100 * record["scores"]["learned"]["ends"]["arrived"] for record in records]
     work = "Fleet's AGVs that arrive without a collision, in unseen layouts"
     yield Figure(work, min(shares), "%", 90, detail=listed(shares))

@@ -80,19 +80,19 @@ def run_soak(learner: Learner, faults: int) -> Soak:
 def our_ppo(envs: Envs) -> Iterator[list[Any]]:
     import torch
 
+    from simduct.learn.devices import one_thread
     from simduct.learn.ppo import PPO
-    from simduct.learn.train import one_thread
 
     with one_thread():
         ppo = PPO(envs, Preset(steps=10**9, rollout=_ROLLOUT), 0, torch.device("cpu"))
         for _ in ppo.learn():
-            yield list(ppo.weights().values())
+            yield list(ppo.policy().weights.values())
 
 
 def their_ppo(envs: Envs) -> Iterator[list[Any]]:
     from stable_baselines3 import PPO
 
-    from simduct.learn.train import one_thread
+    from simduct.learn.devices import one_thread
 
     with one_thread():
         ppo = PPO("MlpPolicy", to_sb3(envs), n_steps=_ROLLOUT, batch_size=256, seed=0, device="cpu")

@@ -12,6 +12,7 @@ from simduct.core.errors import require_extra
 from simduct.engine.cores import usable_cores
 from simduct.fit.excite import STEPS, excite
 from simduct.learn.evaluation import evaluate
+from simduct.learn.plan import Plan
 from simduct.learn.runs import load_policy
 from simduct.learn.targets import find_target
 
@@ -37,7 +38,8 @@ def surrogate() -> Iterator[Figure]:
 
         shares = []
         for seed in SEEDS:
-            train(fitted, fitted.preset, run := Path(root, str(seed)), seed=seed, episodes=1)
+            plan = Plan(target=fitted, settings=fitted.preset, seed=seed, episodes=1)
+            train(plan, run := Path(root, str(seed)))
             scores = evaluate(spice, load_policy(run), _EPISODES, seed)
             shares.append(100 * share_of({name: vars(score) for name, score in scores.items()}))
     work = "A policy trained on it, on SPICE, from random to the PI controller"

@@ -1,25 +1,20 @@
 """How fast PPO runs, and how well each preset learns."""
 
 import dataclasses
-import statistics
-import tempfile
+import itertools
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
 
 from simduct.bench.timing import Figure, Work, race
 from simduct.core.errors import require_extra
 from simduct.core.preset import Preset
-from simduct.engine.naming import PROBLEMS
-from simduct.learn.evaluation import evaluate, share_of_scripted
-from simduct.learn.runs import load_policy
+from simduct.learn.evaluation import share_of_scripted
+from simduct.learn.plan import Plan
 from simduct.learn.targets import Target, find_target
 
 PENDULUM = "simduct/Pendulum-v0"
 SEEDS = (0, 1, 2)
-EPISODES = 1000
-
-_JUDGED_APART = ("simduct/Ant-v0", "simduct/Fleet-v0")
 
 
 def ppo() -> Iterator[Figure]:
@@ -28,26 +23,21 @@ def ppo() -> Iterator[Figure]:
         find_target(PENDULUM),
         "PPO on Pendulum, against Stable-Baselines3 on Gymnasium's",
     )
-    from simduct.learn.train import one_thread
-
-    with one_thread():
-        figure = race(work, learning(target), _stable_baselines(target.preset), 2)
+    with learning(target) as ours:
+        figure = race(work, ours, _stable_baselines(target.preset), 2)
     yield figure
 
 
-def learning(target: Target) -> Work:
+@contextmanager
+def learning(target: Target) -> Iterator[Work]:
     """A rollout and its update, with the target's preset."""
-    from simduct.learn.train import learner, one_thread
+    from simduct.learn.trainee import open_trainee
 
-    preset = dataclasses.replace(target.preset, steps=10**9)
-    updates = (ppo := learner(target, preset, target.make(preset.num_envs), 0)).learn()
-
-    def work() -> int:
-        before = ppo.steps
-        with one_thread():
-            return next(updates).steps - before
-
-    return work
+    plan = Plan(target=target, settings=dataclasses.replace(target.preset, steps=10**9))
+    with open_trainee(plan, False) as trainee:
+        totals = itertools.chain([0], (progress.steps for progress in trainee.learner.learn()))
+        taken = (after - before for before, after in itertools.pairwise(totals))
+        yield lambda: next(taken)
 
 
 def _stable_baselines(preset: Preset) -> Work:
@@ -74,34 +64,6 @@ def _stable_baselines(preset: Preset) -> Work:
         return steps
 
     return work
-
-
-def presets() -> Iterator[Figure]:
-    """Each figure is that of the worst seed."""
-    require_extra("torch", "train", "This benchmark")
-    from simduct.learn.train import train
-
-    for name in (name for name in PROBLEMS if name not in _JUDGED_APART):
-        target = find_target(name)
-        with tempfile.TemporaryDirectory() as root:
-            folders = {seed: Path(root, str(seed)) for seed in SEEDS}
-            records = [
-                train(target, target.preset, folder, seed=seed, episodes=EPISODES)
-                for seed, folder in folders.items()
-            ]
-            policies = [load_policy(folder) for folder in folders.values()]
-        shares = [100 * share_of(record["scores"]) for record in records]
-        seconds = statistics.mean(record["seconds"] for record in records)
-        detail = f"{listed(shares)}; {seconds:.0f} s a run"
-        yield Figure(
-            f"{name}'s preset, from random to scripted", min(shares), "%", 90, detail=detail
-        )
-        if name == PENDULUM:
-            theirs = find_target("Pendulum-v1")
-            scores = [evaluate(theirs, policy, EPISODES, 0)["learned"] for policy in policies]
-            means = [score.mean_return for score in scores if score.mean_return is not None]
-            work = "The same policies' return on Gymnasium's Pendulum-v1"
-            yield Figure(work, min(means), "", -190, detail=listed(means))
 
 
 def share_of(scores: dict[str, Any]) -> float:

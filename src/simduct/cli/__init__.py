@@ -4,7 +4,20 @@ from typing import Annotated
 
 import typer
 
-from simduct.cli import bench, catalogue, check, compare, fit, learning, replay, watch
+from simduct.cli import (
+    bench,
+    catalogue,
+    check,
+    compare,
+    datasets,
+    evaluate,
+    export,
+    fit,
+    replay,
+    train,
+    tune,
+    watch,
+)
 from simduct.core.version import VERSION
 
 app = typer.Typer(
@@ -14,13 +27,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("list")(catalogue.list_tasks)
-app.command("train")(learning.train)
-app.command("eval")(learning.evaluate)
+app.command("train")(train.train)
+app.command("eval")(evaluate.evaluate)
+app.command("tune")(tune.tune)
 app.command("check")(check.check)
 app.command("watch")(watch.watch)
 app.command("replay")(replay.replay)
 app.command("fit")(fit.fit)
 app.command("compare")(compare.compare)
+app.command("record")(datasets.record)
+app.command("audit")(datasets.audit)
+app.command("export")(export.export)
 app.command("bench")(bench.bench)
 
 

@@ -9,14 +9,14 @@ import typer
 
 from simduct.cli.options import NoReport, Overwrite, Report, Seed, StepTimeout, Target, Workers
 from simduct.cli.output import FAILED, Json, answering, progress_bar, table
-from simduct.cli.reporting import REPORT, add_report
+from simduct.cli.reporting import add_report
 from simduct.core.errors import InputError, require_count, require_extra
 from simduct.core.files import prepare_folder
 from simduct.engine.binding import Binding
 from simduct.fit.excite import FEWEST_EPISODES, STEPS, describe, excite, longest_episode
 from simduct.fit.logs import describe_log, read_log
 from simduct.fit.prior import require_runs
-from simduct.learn.runs import INCIDENTS
+from simduct.learn.runs import INCIDENTS, REPORT
 from simduct.learn.targets import locate_target
 from simduct.models.surrogate.dynamics import WEIGHTS
 from simduct.view.report import Part

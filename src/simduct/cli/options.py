@@ -35,3 +35,28 @@ Target = Annotated[str, typer.Argument(help=TARGET)]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is in --out.")]
 Report = Annotated[Path | None, typer.Option(help="Where to write the HTML report.")]
 NoReport = Annotated[bool, typer.Option("--no-report", help="Write no report.")]
+Episodes = Annotated[
+    int | None,
+    typer.Option(help="Episodes to evaluate on. By default 1000 if compiled, and else 100."),
+]
+Steps = Annotated[
+    int | None, typer.Option(help="Transitions to learn from; with --dataset, gradient steps.")
+]
+Algorithm = Annotated[
+    str | None,
+    typer.Option(
+        "--algo",
+        help="ppo; sac, td3, dqn or a2c; with --dataset, bc, iql or cql.",
+        show_default="ppo",
+    ),
+]
+SettingsFile = Annotated[
+    Path | None, typer.Option("--settings", help="What `simduct tune` found, or a JSON file.")
+]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting.")
+]
+Dataset = Annotated[str | None, typer.Option(help="A Minari dataset to learn from, offline.")]
+Device = Annotated[
+    str | None, typer.Option(help="Where PyTorch runs, such as cuda.", show_default="cpu")
+]

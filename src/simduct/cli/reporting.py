@@ -10,8 +10,6 @@ from simduct.core.errors import MissingExtraError
 from simduct.draw.stage import require_view
 from simduct.view.report import Sections, write_report
 
-REPORT = "report.html"
-
 
 def report_file(*names: str) -> Path:
     """For a command that has no folder of its own."""

@@ -144,6 +144,31 @@ class Batch:
             "ends": {name: bits >> bit & 1 != 0 for bit, name in enumerate(self.binding.ends)},
         }
 
+    def earned(self) -> tuple[int, dict[str, float]]:
+        """How many instances made a transition in the last step, and the sum of each term."""
+        row = self.table.row
+        stepped = (row(rows.STEP) != 0) & (row(rows.FAULT) == 0)
+        sums = {name: row(term.row) for name, term in self.binding.terms.items()}
+        return int(stepped.sum()), {n: float(v[stepped].sum()) for n, v in sums.items()}
+
+    def snapshot(self) -> dict[str, Any] | None:
+        """Views of all that the running episodes depend on; None if a simulator holds some."""
+        if not self.binding.stepper:
+            return None
+        return {"layout": self._layout(), "table": self.table.state, "tape": self._tape.state()}
+
+    def restore(self, snapshot: Mapping[str, Any]) -> bool:
+        """After a reset. Returns False, and changes nothing, if it is of other signals."""
+        if not self.binding.stepper or snapshot["layout"] != self._layout():
+            return False
+        self.table.state[...] = snapshot["table"]
+        self._tape.restore(snapshot["tape"])
+        return True
+
+    def _layout(self) -> dict[str, Any]:
+        slots = {name: (int(slot.row), slot.size) for name, slot in self.binding.slots.items()}
+        return {"shape": self.table.state.shape, "horizon": self._horizon, "slots": slots}
+
     def close(self) -> None:
         self._ready, self._closed = False, True
         self._runner.close()

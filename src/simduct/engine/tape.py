@@ -55,6 +55,14 @@ class Tape:
             self._copies[1][...] = table.state
         return self._actions[steps % self._depth]  # type: ignore[no-any-return]
 
+    def state(self) -> list[Any]:
+        """Without chosen starts, which training has none of."""
+        return [self._actions, self._copies, self._steps, self._copy_due]
+
+    def restore(self, state: list[Any]) -> None:
+        self._actions, self._copies, self._steps, self._copy_due = state
+        self._depth = len(self._actions)
+
     def note_choices(self, table: Table, indices: Indices, choices: Mapping[str, Floats]) -> None:
         """Remember the start values that were chosen for the episodes that have just begun."""
         if not self._choices:

@@ -1,6 +1,6 @@
 """A batch, as a Gymnasium `VectorEnv`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,22 @@ class VectorEnv(vector.VectorEnv[Array, Array, Array], ReportsFaults):
     def details_by_agent(self) -> dict[str, dict[str, Array]]:
         """The last step's "rewards", and the "ends" that have been met, with one row an agent."""
         return self._batch.details(by_agent=True)
+
+    def earned(self) -> tuple[int, dict[str, float]]:
+        return self._batch.earned()
+
+    def snapshot(self) -> dict[str, Any] | None:
+        return self._batch.snapshot()
+
+    def restore(self, snapshot: Mapping[str, Any]) -> bool:
+        return self._batch.restore(snapshot)
+
+    def origins(self, indices: Sequence[int]) -> list[Infos]:
+        """What the draws of these instances' episodes depend on: a seed, and the resets since."""
+        table = self._batch.table
+        return [
+            {"seed": table.seed_of(i), "episode": int(table.get(i, rows.EPISODE))} for i in indices
+        ]
 
     def reset(self, *, seed: Seed = None, options: Infos | None = None) -> tuple[Array, Infos]:
         """Start episodes: of all instances, or of those in `options["reset_mask"]`.

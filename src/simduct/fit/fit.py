@@ -17,8 +17,8 @@ from simduct.fit import prior
 from simduct.fit.identify import identify_start, identify_step
 from simduct.fit.recordings import Recordings
 from simduct.fit.rollouts import misses, roll_out
+from simduct.learn.devices import one_thread
 from simduct.learn.seeds import training_seed
-from simduct.learn.train import one_thread
 from simduct.models.equations import Equations
 from simduct.models.surrogate.dynamics import FORMAT, FORMAT_VERSION, Dynamics, save_dynamics
 from simduct.models.surrogate.model import Surrogate

@@ -1,1 +1,1 @@
-"""From an environment to a stored policy. Only `network`, `ppo` and `train` need PyTorch."""
+"""From an environment to a stored policy. Only what trains one needs PyTorch."""

@@ -37,7 +37,7 @@ def choices(space: Space) -> list[int]:
     if isinstance(space, spaces.Box) and space.dtype.kind == "f":
         return []
     raise InputError(
-        f"PPO cannot act in {space}. It needs a Box of floats, Discrete, MultiDiscrete or "
+        f"A policy cannot act in {space}. It needs a Box of floats, Discrete, MultiDiscrete or "
         "MultiBinary."
     )
 
@@ -50,16 +50,16 @@ class ActionDecoder:
         self.choices = choices(space)
         self.outputs = sum(self.choices) or math.prod(space.shape or ())
         if isinstance(space, spaces.Box):
-            bounded = space.bounded_below & space.bounded_above
+            self.bounded = bounded = space.bounded_below & space.bounded_above
             low = np.where(bounded, space.low, -1).astype(np.float64)
             high = np.where(bounded, space.high, 1).astype(np.float64)
-            self._middle, self._half = high / 2 + low / 2, high / 2 - low / 2
+            self.middle, self.half = high / 2 + low / 2, high / 2 - low / 2
 
     def __call__(self, rows: Array) -> Array:
         space = self._space
         batch = rows.reshape(-1, *(space.shape or ()))
         if isinstance(space, spaces.Box):
-            batch = np.minimum(np.maximum(self._middle + self._half * batch, space.low), space.high)
+            batch = np.minimum(np.maximum(self.middle + self.half * batch, space.low), space.high)
         else:
             batch = batch + getattr(space, "start", 0)
         return batch.astype(space.dtype)
@@ -81,7 +81,7 @@ def space_to_json(space: Space) -> dict[str, Any]:
     if isinstance(space, spaces.Dict):
         return kind | {"spaces": [[key, space_to_json(part)] for key, part in space.items()]}
     raise InputError(
-        f"PPO cannot take {space}. It needs Box, Discrete, MultiDiscrete or MultiBinary, "
+        f"A policy cannot take {space}. It needs Box, Discrete, MultiDiscrete or MultiBinary, "
         "or a Dict or Tuple of those."
     )
 

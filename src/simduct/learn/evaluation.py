@@ -17,6 +17,7 @@ from simduct.engine.faults import faulted, outside_region
 from simduct.engine.incidents import Folder
 from simduct.engine.team import EachAgent, for_learning
 from simduct.learn.coding import Array, Space
+from simduct.learn.intervals import Interval, interval_of_mean
 from simduct.learn.policy import Policy
 from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.seeds import evaluation_seed
@@ -37,6 +38,7 @@ class Score:
         unfinished: How many were still going when evaluation cut them off.
         outside: The share of steps that used the model outside its region.
         ends: For a task, the share of episodes that met each of its end conditions.
+        interval: The 95% confidence interval of the mean return, over the episodes' seeds.
     """
 
     mean_return: float | None
@@ -48,43 +50,80 @@ class Score:
     unfinished: int
     outside: float = 0.0
     ends: dict[str, float] = field(default_factory=dict)
+    interval: Interval | None = None
+
+
+@dataclass(frozen=True)
+class Played:
+    """`returns` has one for each seed, NaN after a fault; with agents, the mean of theirs."""
+
+    score: Score
+    returns: Array
+
+
+class Judge:
+    """Has one policy after another play the same episodes. Each agent counts as an episode."""
+
+    def __init__(self, target: Target, episodes: int, first_seed: int, incidents: Folder) -> None:
+        self._episodes = require_count("The number of episodes", episodes, MOST_EPISODES)
+        self._target, problem = target, target.problem
+        self._ends = list(by_name("ends", problem.task.ends)) if problem else []
+        self._agents = max(len(problem.task.names), 1) if problem else 1
+        count = min(math.ceil(episodes / self._agents), target.widest)
+        if self._ends:
+            worlds: Envs = target.make_task(count, incidents, details=True)
+        else:
+            worlds = target.make(count, incidents)
+        self._envs = for_learning(worlds)
+        self._longest = target.horizon(worlds) or LONGEST_ENDLESS_EPISODE
+        rounds = math.ceil(episodes / self._envs.num_envs)
+        self._seeds = [first_seed + number * count for number in range(rounds)]
+
+    def rivals(self) -> dict[str, Played]:
+        """Random actions, and the scripted controller if there is one."""
+        envs, problem = self._envs, self._target.problem
+        envs.action_space.seed(self._seeds[0])
+        played = {"random": self.play(lambda: lambda _: envs.action_space.sample())}
+        if problem and (controller := problem.scripted):
+            played["scripted"] = self.play(
+                lambda: _scripted(envs, ScriptedPolicy(problem.task, controller))
+            )
+        return played
+
+    def require_fit(self, policy: Policy) -> None:
+        require_fit(policy, self._envs, self._target.name)
+
+    def learned(self, policy: Policy) -> Played:
+        self.require_fit(policy)
+        return self.play(lambda: policy)
+
+    def play(self, new_policy: Callable[[], Play]) -> Played:
+        """A policy may have a memory, so each round of episodes gets a new one."""
+        envs, ends = self._envs, self._ends
+        outcome = np.hstack(
+            [_play(envs, new_policy(), s, self._longest, ends) for s in self._seeds]
+        )
+        returns = np.where(outcome[3], np.nan, outcome[0]).reshape(-1, self._agents).mean(axis=1)
+        returns = returns[: math.ceil(self._episodes / self._agents)]
+        return Played(_score(outcome[:, : self._episodes], ends, returns), returns)
+
+    def close(self) -> None:
+        self._envs.close()
 
 
 def default_episodes(target: Target) -> int:
-    return 1000 if target.widest >= 1000 else 100
+    return 1000 if target.compiled else 100
 
 
 def evaluate(
     target: Target, policy: Policy | None, episodes: int, seed: int, incidents: Folder = True
 ) -> dict[str, Score]:
-    """The scores of random actions, the scripted controller and `policy`, where those exist.
-
-    In a task with agents, each of them counts as an episode.
-    """
-    episodes = require_count("The number of episodes", episodes, MOST_EPISODES)
-    first_seed = evaluation_seed(seed)
-    problem = target.problem
-    ends = list(by_name("ends", problem.task.ends)) if problem else []
-    agents = max(len(problem.task.names), 1) if problem else 1
-    count = min(math.ceil(episodes / agents), target.widest)
-    worlds = (
-        target.make_task(count, incidents, details=True) if ends else target.make(count, incidents)
-    )
-    with closing(envs := for_learning(worlds)):
-        envs.action_space.seed(first_seed)
-        players: dict[str, Callable[[], Play]] = {"random": lambda: _random(envs)}
-        if problem and (controller := problem.scripted):
-            players["scripted"] = lambda: _scripted(envs, ScriptedPolicy(problem.task, controller))
+    """The scores of random actions, the scripted controller and `policy`, where those exist."""
+    with closing(Judge(target, episodes, evaluation_seed(seed), incidents)) as judge:
         if policy:
-            require_fit(policy, envs, target.name)
-            players["learned"] = lambda: policy
-        longest = target.horizon(worlds) or LONGEST_ENDLESS_EPISODE
-        seeds = [first_seed + k * count for k in range(math.ceil(episodes / envs.num_envs))]
-        played = {
-            name: np.hstack([_play(envs, new(), each, longest, ends) for each in seeds])
-            for name, new in players.items()
-        }
-    return {name: _score(outcome[:, :episodes], ends) for name, outcome in played.items()}
+            judge.require_fit(policy)
+        played = judge.rivals() | ({"learned": judge.learned(policy)} if policy else {})
+    return {name: each.score for name, each in played.items()}
 
 
 def share_of_scripted(
@@ -94,10 +133,6 @@ def share_of_scripted(
     if learned is None or random is None or scripted is None or scripted <= random:
         return None
     return (learned - random) / (scripted - random)
-
-
-def _random(envs: Envs) -> Play:
-    return lambda _: envs.action_space.sample()
 
 
 def _scripted(envs: Envs, policy: Play) -> Play:
@@ -125,7 +160,7 @@ def _play(envs: Envs, policy: Play, seed: int, longest: int, names: list[str]) -
     return outcome
 
 
-def _score(outcome: Array, names: list[str]) -> Score:
+def _score(outcome: Array, names: list[str], by_seed: Array) -> Score:
     returns, lengths, ends, _, unfinished, outside, *met = outcome[:, outcome[3] == 0]
     faults = outcome.shape[1] - len(returns)
     if not len(returns):
@@ -134,7 +169,10 @@ def _score(outcome: Array, names: list[str]) -> Score:
     deviation, cut = float(returns.std()), int(unfinished.sum())
     shares = {name: float(row.mean()) for name, row in zip(names, met, strict=True)}
     strayed = float(outside.mean() / length)
-    return Score(mean, deviation, length, ended, len(returns), faults, cut, strayed, shares)
+    counts = len(returns), faults, cut
+    return Score(
+        mean, deviation, length, ended, *counts, strayed, shares, interval_of_mean(by_seed)
+    )
 
 
 def require_fit(policy: Policy, envs: Envs, name: str) -> None:

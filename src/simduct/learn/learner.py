@@ -46,4 +46,7 @@ class Learner(Protocol):
         """All of its own that decides how training goes on. It may share memory with it."""
 
     def restore(self, state: State) -> None:
-        """Go on from `state`, before `learn` is called, as if there had been no stop."""
+        """Go on from `state`, before `learn` is called, as if there had been no stop.
+
+        What belongs to running episodes is under "playing". That is None if they start anew.
+        """

@@ -1,6 +1,6 @@
 """A trained policy, which needs nothing but NumPy to run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,10 @@ from simduct.core.errors import InputError
 from simduct.learn.coding import ActionDecoder, Array, Space, flatten
 from simduct.learn.normaliser import normalise
 
-ACTIVATIONS = {"tanh": np.tanh, "relu": lambda values: np.maximum(values, 0)}
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": np.tanh,
+    "relu": lambda values: np.maximum(values, 0),
+}
 
 
 @dataclass(frozen=True)

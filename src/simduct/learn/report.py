@@ -17,17 +17,19 @@ from simduct.view.charts import Chart
 from simduct.view.episode import episode_sections
 from simduct.view.report import Part, Sections, Table, settings_table
 
-_SETTINGS = ("target", "model", "algorithm", "from", "seed", "device", "settings", "supervision")
+_SETTINGS = ("target", "model", "algorithm", "from", "dataset", "seed", "device", "settings")
 _MOST_INCIDENTS = 20
 
 
-def run_sections(target: Target, folder: Path, record: Mapping[str, Any]) -> Sections:
+def run_sections(target: Target | None, folder: Path, record: Mapping[str, Any]) -> Sections:
+    settings = {name: record[name] for name in (*_SETTINGS, "supervision", "versions")}
+    if not target:
+        return {"Settings": [settings_table(settings)]}
     try:
         episode = record_episode(target, str(folder.resolve()), evaluation_seed(record["seed"]))
         shown: Sections = episode_sections("An episode of the learned policy", *episode)
     except SimductError as error:
         shown = {"An episode of the learned policy": [f"It could not be played: {error}"]}
-    settings = {name: record[name] for name in (*_SETTINGS, "versions")}
     return {
         "Learning": _learning(record),
         **shown,
@@ -57,12 +59,13 @@ def fault_parts(count: int, folder: Path) -> Iterator[Part]:
 
 
 def _learning(record: Mapping[str, Any]) -> Iterator[Part]:
-    if not record["curve"]:
+    kinds = {"training, with noise": record["curve"], "validation": record["validation"]}
+    lines = {name: tuple(np.transpose(points)) for name, points in kinds.items() if points}
+    if not lines:
         yield "No episode ended during training."
         return
-    steps, returns = np.transpose(record["curve"])
     rivals = {
         name: record["scores"].get(name, {}).get("mean_return") for name in ("scripted", "random")
     }
     levels = {name: level for name, level in rivals.items() if level is not None}
-    yield Chart("steps", "return", {"training, with noise": (steps, returns)}, levels=levels)
+    yield Chart("steps", "return", lines, levels=levels)

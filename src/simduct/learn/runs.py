@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,34 +12,45 @@ import safetensors.numpy
 
 from simduct.core.errors import InputError
 from simduct.core.files import damaged, require_format, write_atomically
-from simduct.learn.coding import Array, space_from_json
-from simduct.learn.policy import Policy
+from simduct.learn.coding import space_from_json, space_to_json
+from simduct.learn.policy import Form, Policy
 
 FORMAT = "simduct run"
 FORMAT_VERSION = 1
 RECORD = "run.json"
-WEIGHTS = "policy.safetensors"
+BEST = "policy.safetensors"
+LAST = "last.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
+CURVES = "tensorboard"
 INCIDENTS = "incidents"
+REPORT = "report.html"
 
+_STAMP = {"format": FORMAT, "format_version": FORMAT_VERSION}
+_SPACES = ("observation_space", "action_space")
+_NEEDED = ("target", "model", "algorithm", "settings", "seed", "steps", "finished")
 _REMEDY = "Restore it from a copy, or train again."
 
 
-def save_run(folder: Path, record: Mapping[str, Any], weights: Mapping[str, Array]) -> None:
-    """The weights carry their spaces, so the policy is whole whenever a save is cut short."""
-    stamp = {"format": FORMAT, "format_version": FORMAT_VERSION}
-    header = stamp | {key: record[key] for key in ("observation_space", "action_space")}
-    data = safetensors.numpy.save(dict(weights), {"simduct": json.dumps(header)})
-    write_atomically(folder / WEIGHTS, data)
-    text = json.dumps({**stamp, **record}, indent=2, allow_nan=False)
+def is_run(path: Path) -> bool:
+    """Whether a command's argument means a run: as its folder, or as one of its policies."""
+    return path.is_dir() or path.suffix == ".safetensors"
+
+
+def folder_of(run: Path) -> Path:
+    return run.parent if run.suffix == ".safetensors" and not run.is_dir() else run
+
+
+def save_record(folder: Path, record: Mapping[str, Any]) -> None:
+    text = json.dumps({**_STAMP, **record}, indent=2)
     write_atomically(folder / RECORD, f"{text}\n".encode())
 
 
-def read_record(folder: Path) -> dict[str, Any]:
+def read_record(run: Path) -> dict[str, Any]:
     """A run's target, settings, seed, versions and results."""
-    file = _existing(folder, RECORD)
+    file = _existing(folder_of(run) / RECORD)
     try:
         record = _current(file, json.loads(file.read_bytes()))
-        _ = record["target"], record["model"]
+        _ = [record[key] for key in _NEEDED]
     except InputError:
         raise
     except (OSError, ValueError, LookupError, TypeError) as error:
@@ -46,31 +58,45 @@ def read_record(folder: Path) -> dict[str, Any]:
     return record
 
 
-def load_policy(run_dir: str | os.PathLike[str]) -> Policy:
-    """The policy that `simduct train` saved in `run_dir`. It runs without PyTorch.
+def spaces_of(policy: Policy) -> dict[str, Any]:
+    return {key: space_to_json(getattr(policy, key)) for key in _SPACES}
 
-    Call it with an observation, or a batch of them, for the deterministic action.
+
+def save_policy(file: Path, policy: Policy) -> None:
+    """The weights carry their spaces and form, so the file is whole without the record."""
+    header = json.dumps(_STAMP | spaces_of(policy) | {"form": asdict(policy.form)})
+    weights = {name: array.copy(order="C") for name, array in policy.weights.items()}
+    write_atomically(file, safetensors.numpy.save(weights, {"simduct": header}))
+
+
+def load_policy(run_dir: str | os.PathLike[str]) -> Policy:
+    """The best policy that `simduct train` saved in `run_dir`. It runs without PyTorch.
+
+    Call it with an observation, or a batch of them, for the deterministic action. For the policy
+    as training left it, give the path of the run's `last.safetensors`.
     """
-    file = _existing(Path(run_dir), WEIGHTS)
+    run = Path(run_dir)
+    file = _existing(run / BEST if folder_of(run) == run else run)
     try:
         with safetensors.safe_open(file, "numpy") as stored:
             header = _current(file, json.loads(stored.metadata()["simduct"]))
             weights = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-        spaces = (space_from_json(header[key]) for key in ("observation_space", "action_space"))
-        return Policy(weights, *spaces)
+        observations, actions = (space_from_json(header[key]) for key in _SPACES)
+        return Policy(weights, observations, actions, Form(**header["form"]))
     except InputError:
         raise
     except (OSError, ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
-        raise damaged(file, error, _REMEDY) from None
+        remedy = f"A run's policies are {BEST} and {LAST}." if run.name == CHECKPOINT else _REMEDY
+        raise damaged(file, error, remedy) from None
 
 
-def _existing(folder: Path, name: str) -> Path:
-    if not (folder / name).is_file():
+def _existing(file: Path) -> Path:
+    if not file.is_file():
         raise InputError(
-            f"{folder} is not a run: it has no {name}. "
+            f"{file.parent} is not a run: it has no {file.name}. "
             "Give the folder that `simduct train` was given as --out."
         )
-    return folder / name
+    return file
 
 
 def _current(file: Path, content: dict[str, Any]) -> dict[str, Any]:

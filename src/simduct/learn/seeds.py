@@ -1,8 +1,8 @@
-"""Seeds for training and for evaluation that never meet.
+"""Seeds for training, validation and evaluation that never meet.
 
 Instance `i` of a batch has the seed `s + i`, so the seeds 0 and 1 would share all instances but
-one. Each is therefore spread out: training over the lower half of the range and evaluation over
-the upper. All stay below 2^32, which is the most that older environments accept.
+one. Each is therefore spread out over a range of its purpose's own. All stay below 2^32, which is
+the most that older environments accept.
 """
 
 import numpy as np
@@ -13,15 +13,20 @@ _HALF = 2**31
 _ROOM = 2**24  # For the instances and episodes that count up from a first seed.
 
 
-def training_seed(seed: int) -> int:
-    return _spread(seed, 0)
+def training_seed(seed: int, restarts: int = 0) -> int:
+    """A run whose episodes cannot be restored goes on with new ones after each restart."""
+    return _spread(seed, [0, restarts] if restarts else [0]) % (_HALF - _ROOM)
 
 
 def evaluation_seed(seed: int) -> int:
-    return _HALF + _spread(seed, 1)
+    return _HALF + _spread(seed, [1]) % (_HALF - _ROOM)
 
 
-def _spread(seed: int, purpose: int) -> int:
+def validation_seed(seed: int) -> int:
+    """Within the room that the highest training seed leaves unused."""
+    return _HALF - _ROOM // 2 + _spread(seed, [2]) % (_ROOM // 4)
+
+
+def _spread(seed: int, purpose: list[int]) -> int:
     seed = require_count("The seed", seed, 2**64 - 1, least=0)
-    (word,) = np.random.SeedSequence(seed, spawn_key=[purpose]).generate_state(1)
-    return int(word) % (_HALF - _ROOM)
+    return int(np.random.SeedSequence(seed, spawn_key=purpose).generate_state(1)[0])

@@ -19,6 +19,12 @@ class Staggered(VectorWrapper):
         self._cuts = np.arange(envs.num_envs) * horizon // envs.num_envs  # 0 is never.
         self._steps = 0
 
+    def state(self) -> tuple[Any, int]:
+        return self._cuts, self._steps
+
+    def restore(self, state: tuple[Any, int]) -> None:
+        self._cuts, self._steps = state
+
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
         self._steps += 1

@@ -29,7 +29,7 @@ from simduct.engine.naming import PROBLEMS
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
 from simduct.engine.workers.roster import Factory
-from simduct.learn.runs import read_record
+from simduct.learn.runs import is_run, read_record
 from simduct.models.surrogate.model import with_surrogate
 
 NO_MODEL = "none"
@@ -85,10 +85,14 @@ class Target:
         return dataclasses.replace(preset, num_envs=count, rollout=rollout)
 
     @property
+    def compiled(self) -> bool:
+        return self.problem is not None and isinstance(self.chosen, Fusable)
+
+    @property
     def widest(self) -> int:
         """How many instances it is cheap to have at once."""
         if self.problem and runs_in_process(self.chosen):
-            return 1000 if isinstance(self.chosen, Fusable) else 100
+            return 1000 if self.compiled else 100
         return self.preset.num_envs
 
     def horizon(self, envs: Any) -> int | None:
@@ -125,10 +129,14 @@ def find_target(name: str, model: str | None = None, **supervision: Any) -> Targ
 
 
 def target_or_run(name: str, model: str | None, **supervision: Any) -> tuple[Target, Path | None]:
-    """A run's folder stands for the target that it was trained on, and is returned too."""
-    if not (run := Path(name)).is_dir():
+    """A run stands for the target that it was trained on, and is returned too."""
+    if not is_run(run := Path(name)):
         return find_target(name, model, **supervision), None
     record = read_record(run)
+    if record["target"] is None:
+        raise InputError(
+            f"{run} learned from a dataset that names no target. Give one: TARGET --policy {run}"
+        )
     kept = record.get("supervision", {}) if model in (None, record["model"]) else {}
     given = {key: value for key, value in supervision.items() if value is not None}
     return find_target(record["target"], model or record["model"], **kept | given), run.resolve()

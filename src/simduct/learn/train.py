@@ -1,139 +1,268 @@
-"""One training run, from a target to a saved and evaluated policy."""
+"""One training run, from a plan to a saved and evaluated policy. It may be stopped at any time."""
 
+import json
+import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import asdict
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
-from simduct.core.errors import InputError, require_count, suggest
+from simduct.core.errors import InputError
 from simduct.core.files import prepare_folder
-from simduct.core.preset import Preset
 from simduct.core.version import versions
-from simduct.engine.team import Team, for_learning
+from simduct.engine.rows import FAULTS
 from simduct.learn import runs
-from simduct.learn.coding import Array, space_to_json
-from simduct.learn.evaluation import MOST_EPISODES, Envs, evaluate, require_fit
+from simduct.learn.algorithms import OFFLINE, STABLE
+from simduct.learn.checkpoint import load_checkpoint, save_checkpoint
+from simduct.learn.curves import Curves
+from simduct.learn.evaluation import Score, default_episodes, evaluate
+from simduct.learn.interrupts import deferring_interrupts, holding
+from simduct.learn.learner import NonFiniteError, Progress, State
+from simduct.learn.plan import CHECKPOINT_EVERY, Plan
 from simduct.learn.policy import Policy
-from simduct.learn.ppo import PPO, Progress
 from simduct.learn.scripted import ScriptedPolicy
-from simduct.learn.seeds import training_seed
-from simduct.learn.stagger import Staggered
-from simduct.learn.targets import Target
+from simduct.learn.seeds import validation_seed
+from simduct.learn.trainee import Trainee, open_trainee
+from simduct.learn.validation import Validation, passes_mark
+from simduct.learn.watching import film
+from simduct.learn.wiring import wiring_of
 
 _CURVE_POINTS = 200
+_TENSORBOARD_POINTS = 1000
+_PATIENCE = 20  # Training gets this many times the time that a checkpoint or a film takes.
+_FIRST_FILM = 30  # s
+_FILES = (runs.CHECKPOINT, runs.BEST, runs.LAST, runs.REPORT, runs.RECORD)
 
 
-def train(
-    target: Target,
-    preset: Preset,
-    folder: Path,
-    *,
-    seed: int,
-    episodes: int,
-    origin: Path | None = None,
-    device: str = "cpu",
-    overwrite: bool = False,
-    watch: Callable[[Progress], None] = lambda _: None,
-) -> dict[str, Any]:
-    """Train, save the run in `folder`, evaluate it on `episodes`, and return the run's record.
+@dataclass(frozen=True, kw_only=True)
+class Manner:
+    """What makes no difference to the result.
 
-    `origin` is a run whose networks it starts from.
+    Attributes:
+        resume: Whether to go on with the run that is there, if there is one.
+        checkpoint_every: Seconds.
     """
-    earlier = runs.load_policy(origin) if origin else None
-    if earlier and earlier.hidden != preset.hidden:
-        raise InputError(f"{origin} has hidden={list(earlier.hidden)}, which cannot be changed.")
-    require_count("The number of episodes", episodes, MOST_EPISODES)
-    if target.problem and target.problem.scripted:
-        ScriptedPolicy(target.problem.task, target.problem.scripted)  # Refuse it now, not after.
-    incidents = folder / runs.INCIDENTS
-    with closing(target.make(preset.num_envs, incidents)) as worlds, one_thread():
-        envs = (ppo := learner(target, preset, worlds, seed, device, earlier)).envs
-        record: dict[str, Any] = {
-            "target": target.name,
-            "model": target.model,
-            "algorithm": "ppo",
-            "from": origin and str(origin.resolve()),
-            "seed": seed,
-            "device": device,
-            "settings": asdict(preset),
-            "supervision": dict(target.supervision),
-            "versions": versions("torch"),
-            "observation_space": space_to_json(envs.single_observation_space),
-            "action_space": space_to_json(envs.single_action_space),
-        }
-        prepare_folder(folder / runs.RECORD, "run", overwrite=overwrite)
-        began, curve = time.perf_counter(), {}
-        for progress in ppo.learn():
-            if progress.mean_return is not None:
-                point = progress.steps * _CURVE_POINTS // preset.steps
-                curve[point] = [progress.steps, progress.mean_return]
-            watch(progress)
-        seconds = time.perf_counter() - began
-        faults = worlds.faults.total()  # With those of resets, which PPO never sees.
 
-    record |= {"steps": ppo.steps, "seconds": seconds, "faults": faults}
-    record |= {"outside": ppo.outside / ppo.steps}
-    record |= {"curve": list(curve.values()), "scores": {}}
-    runs.save_run(folder, record, ppo.weights())  # So that a failed evaluation loses nothing.
-    scores = evaluate(target, runs.load_policy(folder), episodes, seed, incidents)
-    record["scores"] = {name: asdict(score) for name, score in scores.items()}
-    runs.save_run(folder, record, ppo.weights())
+    resume: bool = False
+    overwrite: bool = False
+    checkpoint_every: float = CHECKPOINT_EVERY
+    films: bool = False
+    watch: Callable[[Progress], None] = lambda _: None
+
+
+@dataclass
+class History:
+    """How a run has gone so far, as its record and its checkpoint hold it."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    outside: float = 0.0
+    curve: list[list[float]] = field(default_factory=list)
+    validation: list[list[float]] = field(default_factory=list)
+    best_steps: int = 0
+
+
+def train(plan: Plan, folder: Path, manner: Manner | None = None) -> dict[str, Any]:
+    """Returns the run's record, which is not "finished" if a signal stopped it."""
+    manner, target = manner or Manner(), plan.target
+    if target and target.problem and target.problem.scripted:
+        ScriptedPolicy(target.task, target.problem.scripted)  # Refuse it now, not after.
+    with ExitStack() as stack:
+        if resumed := manner.resume and (folder / runs.RECORD).exists():
+            stack.enter_context(holding(folder))
+        else:
+            _require_free(folder, manner.overwrite)
+        saved = _last_checkpoint(folder) if resumed else None
+        with open_trainee(plan, folder / runs.INCIDENTS, saved and saved["trainee"]) as trainee:
+            run = _Run(plan, folder, manner, trainee, saved)
+            if not resumed:
+                prepare_folder(folder / runs.RECORD, "run", overwrite=manner.overwrite)
+                stack.enter_context(holding(folder))
+                _clear(folder)
+            record = run.learn()
+        if record["finished"] and target:
+            episodes, best = plan.episodes or default_episodes(target), runs.load_policy(folder)
+            scores = evaluate(target, best, episodes, plan.seed, folder / runs.INCIDENTS)
+            record["scores"] = {name: asdict(score) for name, score in scores.items()}
+            runs.save_record(folder, record)
     return record
 
 
-def learner(
-    target: Target,
-    preset: Preset,
-    worlds: Envs,
-    seed: int,
-    device: str = "cpu",
-    earlier: Policy | None = None,
-) -> PPO:
-    """For a batch that `target` has made."""
-    horizon, seen = target.horizon(worlds), _seen_columns(target, preset)
-    envs = for_learning(Staggered(worlds, horizon) if horizon else worlds)
-    if earlier:
-        require_fit(earlier, envs, target.name)
-    weights = earlier.weights if earlier else None
-    return PPO(envs, preset, training_seed(seed), _device(device), weights, seen)
-
-
-def _seen_columns(target: Target, preset: Preset) -> Array | None:
-    if not preset.unseen:
-        return None
-    observations = (Team(target.task).tasks[0] if target.task.agents else target.task).observations
-    for name in set(preset.unseen) - set(observations):
-        raise InputError(f'unseen: there is no observation "{name}". {suggest(name, observations)}')
-    if set(preset.unseen) == set(observations):
-        raise InputError("unseen names every observation, which leaves the policy nothing.")
-    return np.flatnonzero(
-        [n not in preset.unseen for n, s in observations.items() for _ in range(s.size)]
-    )
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Sums then come out the same on any number of cores, and small networks lose nothing."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-def _device(name: str) -> torch.device:
-    try:
-        device = torch.device(name)
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError) as error:  # It depends on the device.
-        reason = str(error).splitlines()[0][:200].rstrip(".")
+def _require_free(folder: Path, overwrite: bool) -> None:
+    if not overwrite and any((folder / name).exists() for name in _FILES if name != runs.REPORT):
         raise InputError(
-            f'The device "{name}" cannot be used: {reason}. Try --device cpu.'
-        ) from None
-    return device
+            f"{folder} already holds a run. Choose another --out, or add --resume or --overwrite."
+        )
+
+
+def _clear(folder: Path) -> None:
+    """The checkpoint goes first, so that it can never be taken for the new run's."""
+    for name in _FILES:
+        (folder / name).unlink(missing_ok=True)
+    for events in (folder / runs.CURVES).glob("events.out.tfevents.*"):
+        events.unlink()
+
+
+def _last_checkpoint(folder: Path) -> State | None:
+    if (folder / runs.CHECKPOINT).exists():
+        return load_checkpoint(folder / runs.CHECKPOINT)
+    if runs.read_record(folder)["steps"]:
+        raise InputError(
+            f"{folder} has lost its {runs.CHECKPOINT}, so it cannot go on. "
+            f"Start a new run with --from {folder}."
+        )
+    return None
+
+
+class _Chore:
+    """Comes due after so many seconds, or later if it would otherwise slow training down."""
+
+    def __init__(self, seconds: float, work: Callable[[], None]) -> None:
+        self._seconds, self._work, self._due = seconds, work, time.monotonic() + seconds
+
+    def do(self, *, now: bool = False) -> None:
+        if now or time.monotonic() >= self._due:
+            began = time.monotonic()
+            self._work()
+            rest = _PATIENCE * (time.monotonic() - began) if self._seconds else 0
+            self._due = time.monotonic() + max(self._seconds, rest)
+
+
+class _Run:
+    def __init__(
+        self, plan: Plan, folder: Path, manner: Manner, trainee: Trainee, saved: State | None
+    ) -> None:
+        self._plan, self._folder, self._manner, self._trainee = plan, folder, manner, trainee
+        self._history = History(**saved["history"]) if saved else History()
+        self._best: State | None = saved["best"] if saved else None
+        self._facts = _facts(plan, trainee)
+        self._saved_steps = self._history.steps
+        self._validation = Validation(plan, folder / runs.INCIDENTS)
+        self._validation.require_fit(trainee.learner.policy())
+        for key in ("observation_space", "action_space", "wiring"):
+            if saved and json.dumps(self._facts[key]) != json.dumps(saved["facts"][key]):
+                raise InputError(
+                    f"What the policy sees or commands has changed since {folder} began, so it "
+                    "cannot go on. Undo the change, or start a new run."
+                )
+
+    def learn(self) -> dict[str, Any]:
+        runs.save_record(self._folder, self._record())
+        self._curves = Curves(self._folder / runs.CURVES, self._history.steps)
+        saving = _Chore(self._manner.checkpoint_every, self._save)
+        filming = _Chore(_FIRST_FILM, self._film)
+        with closing(self._curves), closing(self._validation), deferring_interrupts() as stop:
+            saving.do(now=True)
+            for progress, seconds in self._updates():
+                before, ending = self._history.steps, progress.steps >= self._plan.settings.steps
+                self._note(progress, seconds)
+                if validated := self._validation.is_due(before, progress.steps):
+                    self._validate(ending)
+                if validated or passes_mark(
+                    before, progress.steps, self._plan, _TENSORBOARD_POINTS
+                ):
+                    self._curves.write(progress.steps)
+                self._manner.watch(progress)
+                stopping = stop.is_set()
+                saving.do(now=validated or ending or stopping)
+                if stopping:
+                    break
+                if validated or ending:
+                    filming.do(now=ending)
+        return self._record()
+
+    def _updates(self) -> Iterator[tuple[Progress, float]]:
+        """With the seconds that each took."""
+        began = time.perf_counter()
+        try:
+            for progress in self._trainee.learner.learn():
+                yield progress, time.perf_counter() - began
+                began = time.perf_counter()
+        except NonFiniteError as error:
+            raise NonFiniteError(
+                f"{error}\nThe last good checkpoint, of step {self._saved_steps:,}, is kept. To go "
+                f"on from it: simduct train --resume {self._folder} --set NAME=VALUE"
+            ) from None
+
+    def _note(self, progress: Progress, seconds: float) -> None:
+        history, faults = self._history, self._trainee.faults
+        self._curves.note(
+            {
+                "returns/training": progress.mean_return,
+                "speed/steps_per_second": (progress.steps - history.steps) / seconds,
+                **progress.measures,
+                **{f"reward_terms/{name}": mean for name, mean in self._trainee.terms().items()},
+                **{f"faults/{kind}": faults[kind] for kind in FAULTS[1:] if not self._plan.dataset},
+            }
+        )
+        history.steps, history.seconds = progress.steps, history.seconds + seconds
+        history.outside = progress.outside / max(progress.steps, 1)
+        if progress.mean_return is not None:
+            curve = history.curve
+            if curve and not passes_mark(curve[-1][0], progress.steps, self._plan, _CURVE_POINTS):
+                curve.pop()
+            curve.append([progress.steps, progress.mean_return])
+
+    def _validate(self, ending: bool) -> None:
+        """The later of two equal policies counts as the better."""
+        if ending and not self._best:
+            return
+        history, policy = self._history, self._trainee.learner.policy()
+        score = self._validation.score(policy)
+        self._curves.note(_measures_of(score))
+        if score.mean_return is not None:
+            if score.mean_return >= max((v[1] for v in history.validation), default=-math.inf):
+                self._best, history.best_steps = dict(policy.weights), history.steps
+            history.validation.append([history.steps, score.mean_return])
+
+    def _film(self) -> None:
+        if self._manner.films and (target := self._plan.target):
+            gif = film(target, self._folder / runs.LAST, validation_seed(self._plan.seed))
+            if gif:
+                self._curves.film(self._history.steps, gif)
+
+    def _save(self) -> None:
+        """The checkpoint alone counts. The other files are written again when it is taken up."""
+        state = {"history": vars(self._history), "best": self._best, "facts": self._facts}
+        save_checkpoint(self._folder / runs.CHECKPOINT, state | {"trainee": self._trainee.state()})
+        self._saved_steps, last = self._history.steps, self._trainee.learner.policy()
+        best = Policy(
+            self._best or last.weights, last.observation_space, last.action_space, last.form
+        )
+        runs.save_policy(self._folder / runs.LAST, last)
+        runs.save_policy(self._folder / runs.BEST, best)
+        runs.save_record(self._folder, self._record())
+
+    def _record(self) -> dict[str, Any]:
+        history = self._history
+        return {
+            **self._facts,
+            **vars(history if self._best else replace(history, best_steps=history.steps)),
+            "faults": self._trainee.faults.total(),
+            "finished": history.steps >= self._plan.settings.steps,
+            "scores": {},
+        }
+
+
+def _facts(plan: Plan, trainee: Trainee) -> dict[str, Any]:
+    """The part of the record that training does not change."""
+    target, algorithm = plan.target, plan.algorithm
+    libraries = ["stable-baselines3"] * (algorithm in STABLE) + ["torchrl"] * (algorithm in OFFLINE)
+    facts = plan.as_record() | {
+        "uses_target": target is not None,
+        "versions": versions("torch", *libraries),
+        **runs.spaces_of(trainee.learner.policy()),
+        "wiring": wiring_of(target.task) if target and target.problem else None,
+    }
+    return facts if target else facts | trainee.source
+
+
+def _measures_of(score: Score) -> dict[str, float | None]:
+    return {
+        "returns/validation": score.mean_return,
+        "validation/length": score.mean_length,
+        "validation/faults": score.faults,
+        **{f"validation/ends/{name}": share for name, share in score.ends.items()},
+    }

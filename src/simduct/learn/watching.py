@@ -5,11 +5,12 @@ import functools
 import math
 from collections.abc import Sequence
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 from gymnasium import spaces
 
-from simduct.core.errors import InputError, quietly
+from simduct.core.errors import InputError, SimductError, quietly
 from simduct.core.problem import Problem
 from simduct.draw.stage import Stage
 from simduct.engine.episodes import Play
@@ -22,7 +23,8 @@ from simduct.engine.workers.board import name_of
 from simduct.learn.players import choose_player
 from simduct.learn.policy import Policy, state_values
 from simduct.learn.targets import Target
-from simduct.view.episode import LONGEST_EPISODE, MOST_FRAMES
+from simduct.view.episode import LONGEST_EPISODE, MOST_FRAMES, animation
+from simduct.view.report import Animation
 from simduct.view.shots import Shot, first_episode, foreign_stage, played
 from simduct.view.values import Axis, ValueMap
 
@@ -62,11 +64,22 @@ def record_episode(
     return record_episode(target, player, seed, drawn=False)
 
 
+def film(target: Target, run: Path, seed: int) -> bytes | None:
+    """An episode of a run's policy as a GIF, unless it cannot be played or drawn."""
+    try:
+        parts = animation(*record_episode(target, str(run.resolve()), seed))
+        return next((part.gif for part in parts if isinstance(part, Animation)), None)
+    except SimductError:
+        return None
+
+
 def value_map(target: Target, policy: Play, names: Sequence[str]) -> ValueMap:
     team = policy.team if isinstance(policy, Shared) else None
     policy = policy.policy if isinstance(policy, Shared) else policy
     if not isinstance(policy, Policy):
         raise InputError("A value map needs a trained policy. Add --policy RUN.")
+    if "critic.0.weight" not in policy.weights:
+        raise InputError("A value map needs a policy with a critic of states, as ppo and a2c give.")
     space = policy.observation_space
     if not isinstance(space, spaces.Box) or space.low.size < 2:
         raise InputError(f"A value map needs a Box of two or more observations, not {space}.")

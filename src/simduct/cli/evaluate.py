@@ -1,0 +1,89 @@
+"""`simduct eval`."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from simduct.cli.options import TARGET, Episodes, Model, Seed, StepTimeout, Workers
+from simduct.cli.output import FAILED, Answer, Json, answering, table
+from simduct.cli.scores import returns_of, score_parts, with_margin
+from simduct.core.errors import InputError
+from simduct.learn import comparison, runs
+from simduct.learn.evaluation import Judge, Played, default_episodes
+from simduct.learn.seeds import evaluation_seed
+from simduct.learn.targets import target_or_run
+
+
+def evaluate(
+    targets: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help=f"Runs. Or a target: {TARGET}")
+    ],
+    policy: Annotated[
+        list[Path] | None, typer.Option(help="A run to evaluate on the target. Repeat for more.")
+    ] = None,
+    seed: Seed = 0,
+    model: Model = None,
+    episodes: Episodes = None,
+    workers: Workers = None,
+    step_timeout: StepTimeout = None,
+    as_json: Json = False,
+) -> None:
+    """Compare runs with each other and with random and scripted play, on unseen episodes."""
+    with answering(as_json) as answer:
+        named = _runs(targets, policy or [])
+        found, _ = target_or_run(targets[0], model, workers=workers, step_timeout=step_timeout)
+        policies = {str(run): runs.load_policy(run) for run in named}
+        episodes = default_episodes(found) if episodes is None else episodes
+        with closing(Judge(found, episodes, evaluation_seed(seed), True)) as judge:
+            for each in policies.values():
+                judge.require_fit(each)
+            played = judge.rivals()
+            learned = {name: judge.learned(each) for name, each in policies.items()}
+        alone = len(learned) == 1
+        played |= {"learned" if alone else name: each for name, each in learned.items()}
+        scores = {name: asdict(each.score) for name, each in played.items()}
+        answer.data = {**returns_of(scores), "target": found.name, "seed": seed}
+        answer.shown = score_parts(scores)
+        if len(learned) > 1:
+            _compare(answer, learned)
+        judged = list(learned.values()) or list(played.values())[-1:]
+        answer.status = 0 if all(each.score.episodes for each in judged) else FAILED
+
+
+def _runs(targets: Sequence[str], policies: Sequence[Path]) -> list[Path]:
+    first, *others = map(Path, targets)
+    if not runs.is_run(first):
+        return [*others, *policies]
+    if policies:
+        raise InputError(f"{first} is a run and so is --policy. Give a target, or only runs.")
+    comparison.require_one_target([first, *others])
+    return [first, *others]
+
+
+def _compare(answer: Answer, learned: Mapping[str, Played]) -> None:
+    groups = comparison.group_runs(learned)
+    differences = comparison.differences(learned, groups)
+    answer.data |= {"groups": [*map(asdict, groups)], "differences": [*map(asdict, differences)]}
+    if rows := [
+        [", ".join(g.runs), str(len(g.runs)), with_margin(g.mean_return, g.interval)]
+        for g in groups
+        if len(g.runs) > 1
+    ]:
+        columns = {"Trained alike": "left", "Seeds": "right", "Mean return": "right"}
+        answer.shown += ["", table(columns, rows), "", "± is the 95% interval over the seeds."]
+    for each in differences:
+        verdict = "the difference may be chance"
+        if each.interval and not each.interval[0] <= 0 <= each.interval[1]:
+            verdict = "better" if each.interval[0] > 0 else "worse"
+        answer.shown.append(
+            f"{_named(each.of)} against {_named(each.against)}: "
+            f"{with_margin(each.mean, each.interval, '+')} over {each.over}; {verdict}."
+        )
+
+
+def _named(group: Sequence[str]) -> str:
+    return group[0] + f" and {len(group) - 1} alike" * (len(group) > 1)

@@ -1,0 +1,62 @@
+"""Scores, as `train` and `eval` give them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from simduct.cli.output import table
+from simduct.learn.evaluation import LONGEST_ENDLESS_EPISODE, share_of_scripted
+from simduct.view.report import Part
+
+Scores = Mapping[str, Mapping[str, Any]]
+
+_KEYS = {"mean_return": "learned", "random_return": "random", "scripted_return": "scripted"}
+
+
+def returns_of(scores: Scores) -> dict[str, Any]:
+    means = {key: scores.get(player, {}).get("mean_return") for key, player in _KEYS.items()}
+    return {**means, "scores": scores}
+
+
+def with_margin(mean: float | None, interval: Sequence[float] | None, sign: str = "") -> str:
+    if mean is None:
+        return "-"
+    return f"{mean:{sign}.2f}" + (f" ± {(interval[1] - interval[0]) / 2:.2f}" if interval else "")
+
+
+def score_parts(scores: Scores) -> list[Part]:
+    if not scores:
+        return []
+    formats = {
+        "Mean length": ("mean_length", ".1f"),
+        "Terminated": ("terminated", ".1%"),
+        "Episodes": ("episodes", ","),
+        "Faults": ("faults", ","),
+    }
+    rows = (
+        [
+            name,
+            with_margin(score["mean_return"], score["interval"]),
+            *("-" if score[k] is None else format(score[k], f) for k, f in formats.values()),
+        ]
+        for name, score in scores.items()
+    )
+    columns = {"Policy": "left"} | dict.fromkeys(["Mean return", *formats], "right")
+    shown: list[Part] = [table(columns, rows), "", "± is the 95% interval over the episodes."]
+    last, ends = next((name, score["ends"]) for name, score in reversed([*scores.items()]))
+    if any(ends.values()):
+        shares = ", ".join(f"{name} {share:.1%}" for name, share in ends.items())
+        shown.append(f"Under {last} play, episodes ended by: {shares}.")
+    if unfinished := sum(score["unfinished"] for score in scores.values()):
+        shown.append(
+            f"{unfinished:,} episodes had not ended after {LONGEST_ENDLESS_EPISODE:,} steps, "
+            "and were cut."
+        )
+    means = returns_of(scores)
+    if (share := share_of_scripted(*(means[key] for key in _KEYS))) is not None:
+        shown.append(f"The learned policy gets {share:.1%} of the way from random to scripted.")
+    return [*shown, *strayed("The learned policy", scores.get("learned", {}).get("outside", 0))]
+
+
+def strayed(who: str, share: float) -> list[str]:
+    sentence = f"{who} used the model outside its region in {100 * share:.2g}% of the steps."
+    return [sentence] if share else []

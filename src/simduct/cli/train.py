@@ -1,0 +1,176 @@
+"""`simduct train`."""
+
+import functools
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from simduct.cli.options import (
+    TARGET,
+    Algorithm,
+    Assignments,
+    Dataset,
+    Device,
+    Episodes,
+    Model,
+    NoReport,
+    Overwrite,
+    RecycleEpisodes,
+    RecycleMegabytes,
+    Replay,
+    Report,
+    SettingsFile,
+    Steps,
+    StepTimeout,
+    Workers,
+)
+from simduct.cli.output import FAILED, INTERRUPTED, Answer, Json, answering, progress_bar
+from simduct.cli.reporting import add_report
+from simduct.cli.scores import returns_of, score_parts, strayed
+from simduct.core.errors import InputError, require_extra
+from simduct.learn import runs
+from simduct.learn.learner import Progress
+from simduct.learn.plan import CHECKPOINT_EVERY, VALIDATIONS
+from simduct.learn.report import run_sections
+from simduct.learn.request import Request, new_plan, resumed_plan
+
+_LASTING = "Long runs"
+_TOTALS = ("algorithm", "steps", "best_steps", "seconds", "faults", "outside", "seed", "finished")
+
+
+def train(
+    target: Annotated[str | None, typer.Argument(help=f"{TARGET} With --resume, a run.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The folder for the run.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(help="The same seed gives the same run.", show_default="0")
+    ] = None,
+    steps: Steps = None,
+    algorithm: Algorithm = None,
+    file: SettingsFile = None,
+    assignments: Assignments = None,
+    model: Model = None,
+    origin: Annotated[Path | None, typer.Option("--from", help="A run to fine-tune.")] = None,
+    dataset: Dataset = None,
+    recording: Annotated[
+        str | None, typer.Option("--record", help="A Minari dataset for training's episodes.")
+    ] = None,
+    episodes: Episodes = None,
+    device: Device = None,
+    overwrite: Overwrite = False,
+    resume: Annotated[
+        bool,
+        typer.Option(
+            "--resume", help="Go on with the run, if it has begun.", rich_help_panel=_LASTING
+        ),
+    ] = False,
+    checkpoint_every: Annotated[
+        float, typer.Option(help="Seconds between checkpoints.", min=0, rich_help_panel=_LASTING)
+    ] = CHECKPOINT_EVERY,
+    validations: Annotated[
+        int | None,
+        typer.Option(
+            help="How often to try the policy, to keep the best.",
+            show_default=str(VALIDATIONS),
+            rich_help_panel=_LASTING,
+        ),
+    ] = None,
+    no_videos: Annotated[
+        bool, typer.Option("--no-videos", help="Film nothing for TensorBoard.")
+    ] = False,
+    workers: Workers = None,
+    step_timeout: StepTimeout = None,
+    replay: Replay = None,
+    recycle_episodes: RecycleEpisodes = None,
+    recycle_megabytes: RecycleMegabytes = None,
+    report: Report = None,
+    no_report: NoReport = False,
+    as_json: Json = False,
+) -> None:
+    """Train a policy, and compare it with random and scripted play."""
+    with answering(as_json) as answer:
+        for module in ("torch", "tensorboard"):
+            require_extra(module, "train", "Training")
+        if resume and overwrite:
+            raise InputError("--resume keeps the run and --overwrite replaces it. Give one.")
+        if resume and target and not out:
+            runs.read_record(out := Path(target))
+            target = None
+        if not out:
+            raise InputError("Give --out, a folder for the run.")
+        request = Request(
+            target=target,
+            model=model,
+            supervision={
+                "workers": workers,
+                "step_timeout": step_timeout,
+                "replay": replay,
+                "recycle_episodes": recycle_episodes,
+                "recycle_megabytes": recycle_megabytes,
+            },
+            algorithm=algorithm,
+            file=file,
+            assignments=assignments or (),
+            steps=steps,
+            origin=origin,
+            seed=seed,
+            dataset=dataset,
+            recording=recording,
+            device=device,
+            validations=validations,
+            episodes=episodes,
+        )
+        begun = resume and (out / runs.RECORD).exists()
+        plan = resumed_plan(request, out) if begun else new_plan(request)
+        from simduct.learn.train import Manner
+        from simduct.learn.train import train as run
+
+        with progress_bar(plan.settings.steps) as show:
+            manner = Manner(
+                resume=resume,
+                overwrite=overwrite,
+                checkpoint_every=checkpoint_every,
+                films=not no_videos,
+                watch=_narrator(show),
+            )
+            record = run(plan, out, manner)
+        _tell(answer, record, out)
+        if record["finished"] and not no_report:
+            sections = functools.partial(run_sections, plan.target, out, record)
+            subject = target or record["target"] or record["dataset"]
+            add_report(answer, report or out / runs.REPORT, "Training", subject, sections)
+
+
+def _tell(answer: Answer, record: Mapping[str, Any], out: Path) -> None:
+    totals = {key: record[key] for key in _TOTALS}
+    answer.data = {**returns_of(record["scores"]), **totals, "run": str(out)}
+    faults = f", with {record['faults']:,} faults" * bool(record["faults"])
+    done = f"{record['steps']:,} steps in {record['seconds']:.1f} s{faults}"
+    if not record["finished"]:
+        answer.shown = [f"Stopped after {done}. To go on: simduct train --resume {out}"]
+        answer.status = INTERRUPTED
+        return
+    earlier = record["best_steps"] < record["steps"]
+    answer.shown = [
+        f"Trained for {done}."
+        + f" The best policy was that of step {record['best_steps']:,}." * earlier
+        + "\n",
+        *score_parts(record["scores"]),
+        *strayed("Training", record["outside"]),
+        f"The run is in {out}. For its curves: tensorboard --logdir {out}",
+        *[f"Its incidents are in {out / runs.INCIDENTS}"] * bool(record["faults"]),
+    ]
+    answer.status = FAILED if record["scores"] and answer.data["mean_return"] is None else 0
+
+
+def _narrator(show: Callable[[int, str], None]) -> Callable[[Progress], None]:
+    latest = ""
+
+    def watch(now: Progress) -> None:
+        nonlocal latest
+        latest = latest if now.mean_return is None else f", return {now.mean_return:.5g}"
+        faults = f", {now.faults:,} faults" * bool(now.faults)
+        show(now.steps, f"{now.steps:,} steps{latest}{faults}")
+
+    return watch

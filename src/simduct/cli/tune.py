@@ -1,0 +1,122 @@
+"""`simduct tune`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from simduct.cli.options import (
+    Algorithm,
+    Assignments,
+    Dataset,
+    Device,
+    Model,
+    Overwrite,
+    Seed,
+    SettingsFile,
+    Steps,
+    StepTimeout,
+    Target,
+    Workers,
+)
+from simduct.cli.output import FAILED, Answer, Json, answering, progress_bar, table
+from simduct.core.errors import InputError, require_extra
+from simduct.learn.request import Request, new_plan
+from simduct.learn.search import described, read_space, usual_space
+from simduct.learn.settings import SETTINGS, read_assignments
+
+if TYPE_CHECKING:
+    from simduct.learn.tuning import Trial
+
+_SHOWN = 5  # Trials.
+
+
+def tune(
+    target: Target,
+    out: Annotated[Path, typer.Option(help="The folder for the search.")],
+    trials: Annotated[int, typer.Option(help="How many sets of settings to try, in all.")] = 30,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUES", help="Search just this: LOW..HIGH, or [A,B,C]."),
+    ] = None,
+    seeds: Annotated[int, typer.Option(help="Runs for each trial, whose mean counts.")] = 1,
+    seed: Seed = 0,
+    steps: Steps = None,
+    algorithm: Algorithm = None,
+    file: SettingsFile = None,
+    assignments: Assignments = None,
+    model: Model = None,
+    dataset: Dataset = None,
+    device: Device = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the search, if it has begun.")
+    ] = False,
+    overwrite: Overwrite = False,
+    workers: Workers = None,
+    step_timeout: StepTimeout = None,
+    as_json: Json = False,
+) -> None:
+    """Search for the settings that train best, and store them for `train --settings`."""
+    with answering(as_json) as answer:
+        for module in ("optuna", "torch"):
+            require_extra(module, "tune", "Tuning")
+        if resume and overwrite:
+            raise InputError("--resume keeps the search and --overwrite replaces it. Give one.")
+        request = Request(
+            target=target,
+            model=model,
+            supervision={"workers": workers, "step_timeout": step_timeout},
+            algorithm=algorithm,
+            file=file,
+            assignments=assignments or (),
+            steps=steps,
+            seed=seed,
+            dataset=dataset,
+            device=device,
+        )
+        usual = (plan := new_plan(request)).settings
+        fixed = read_assignments(usual, request.assignments)
+        space = read_space(usual, vary) if vary else usual_space(usual, fixed)
+        from simduct.learn import tuning
+
+        with progress_bar(max(trials, 1)) as show:
+
+            def watch(done: list[tuning.Trial]) -> None:
+                best = tuning.best_of(done)
+                text = f", best return {best.mean_return:.5g}" if best else ""
+                show(len(done), f"{len(done)} trials{text}")
+
+            search = tuning.Search(plan, space, seeds)
+            done = tuning.tune(search, out, trials, resume=resume, overwrite=overwrite, watch=watch)
+        best = tuning.best_of(done)
+        answer.data = {
+            "best": best and asdict(best),
+            "settings": best and str(out / SETTINGS),
+            "space": described(space),
+            "trials": [*map(asdict, done)],
+        }
+        _tell(answer, done)
+        if best:
+            on = f" --model {model}" * bool(model) + f" --dataset {dataset}" * bool(dataset)
+            command = f"simduct train {target}{on} --settings {out} --out RUN"
+            answer.shown.append(f"To train with the best: {command}")
+        answer.status = 0 if best else FAILED
+
+
+def _tell(answer: Answer, trials: list["Trial"]) -> None:
+    complete = [trial for trial in trials if trial.state == "complete"]
+    shown = sorted(complete, key=lambda trial: -(trial.mean_return or 0))[:_SHOWN]
+    shown += [trial for trial in complete[:1] if not trial.number and trial not in shown]
+    if shown:
+        columns = {"Trial": "left"} | {str(trial.number): "right" for trial in shown}
+        rows = [[n, *(_short(t.settings[n]) for t in shown)] for n in shown[0].settings]
+        returns = ["Mean return", *(f"{trial.mean_return:.2f}" for trial in shown)]
+        answer.shown += [table(columns, [returns, *rows]), ""]
+    counts = (f"{sum(t.state == s for t in trials)} {s}" for s in ("complete", "pruned", "failed"))
+    answer.shown.append(f"Of {len(trials)} trials: {', '.join(counts)}.")
+    answer.shown += [f"Trial {t.number} failed: {t.reason}" for t in trials if t.reason][:_SHOWN]
+
+
+def _short(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,120 @@
+"""From what a command was given to the plan of a run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from simduct.core.errors import InputError
+from simduct.learn import runs
+from simduct.learn.algorithms import PPO, STABLE, Settings, default_settings
+from simduct.learn.plan import Plan
+from simduct.learn.settings import changed, for_fine_tuning, read_assignments, read_settings
+from simduct.learn.targets import Target, find_target
+
+_PLAIN = ("seed", "dataset", "recording", "device", "validations", "episodes")
+_FIXED = ("num_envs", "hidden", "unseen", "buffer", "log_std")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """None is what was not given. The fields are a `Plan`'s, but for these.
+
+    Attributes:
+        file: Settings, over the algorithm's usual ones.
+        assignments: NAME=VALUE, over those. `steps` comes last.
+    """
+
+    target: str | None
+    model: str | None = None
+    supervision: Mapping[str, Any] = field(default_factory=dict)
+    algorithm: str | None = None
+    file: Path | None = None
+    assignments: Sequence[str] = ()
+    steps: int | None = None
+    origin: Path | None = None
+    seed: int | None = None
+    dataset: str | None = None
+    recording: str | None = None
+    device: str | None = None
+    validations: int | None = None
+    episodes: int | None = None
+
+
+def new_plan(request: Request) -> Plan:
+    if not request.target and not request.dataset:
+        raise InputError("Give a TARGET to train on, or a --dataset to learn from.")
+    if not request.target and request.model:
+        raise InputError("--model goes with a TARGET.")
+    target = _found(request.target, request.model, request.supervision)
+    earlier = runs.read_record(request.origin) if request.origin else None
+    algorithm, stored = _algorithm(request)
+    if not algorithm:  # PPO can take over any policy, but the others' critics are their own.
+        algorithm = earlier["algorithm"] if earlier and earlier["algorithm"] in STABLE else PPO
+    settings = default_settings(algorithm, target)
+    if earlier:
+        settings = for_fine_tuning(settings, algorithm, earlier)
+    return Plan(
+        target=target,
+        algorithm=algorithm,
+        settings=_settings(request, changed(settings, stored)),
+        origin=request.origin,
+        **_given({name: getattr(request, name) for name in _PLAIN}),
+    )
+
+
+def resumed_plan(request: Request, folder: Path) -> Plan:
+    """The plan in a run's record. The request may repeat it, and change what can be changed."""
+    record = runs.read_record(folder)
+    name = request.target or (record["target"] if record["uses_target"] else None)
+    supervision = record["supervision"] | _given(request.supervision)
+    target = _found(name, request.model or record["model"], supervision)
+    algorithm, stored = _algorithm(request)
+    usual = changed(default_settings(record["algorithm"], target), record["settings"])
+    _require_same(folder, "algorithm", record["algorithm"], algorithm)
+    plan = Plan(
+        target=target,
+        algorithm=record["algorithm"],
+        settings=_settings(request, changed(usual, stored)),
+        origin=request.origin or (record["from"] and Path(record["from"])),
+        **{n: record[n] for n in _PLAIN} | _given({n: getattr(request, n) for n in _PLAIN}),
+    )
+    now = plan.as_record()
+    if target and record["uses_target"]:  # A file may have moved, with the run.
+        _require_same(folder, "target", Path(record["target"]).name, Path(target.name).name)
+        _require_same(folder, "model", record["model"], target.model)
+    for key in ("seed", "from", "dataset", "recording"):
+        _require_same(folder, key, record[key], now[key])
+    for key in vars(usual).keys() & _FIXED:
+        _require_same(folder, key, getattr(usual, key), getattr(plan.settings, key))
+    return plan
+
+
+def _found(name: str | None, model: str | None, supervision: Mapping[str, Any]) -> Target | None:
+    return find_target(name, model, **supervision) if name else None
+
+
+def _algorithm(request: Request) -> tuple[str | None, dict[str, Any]]:
+    """The one that is asked for, and the settings in the file."""
+    named, stored = read_settings(request.file) if request.file else (None, {})
+    asked = request.algorithm and request.algorithm.lower()
+    if named and asked and named != asked:
+        raise InputError(f"{request.file} has settings for {named}, not for {asked}.")
+    return asked or named, stored
+
+
+def _settings(request: Request, usual: Settings) -> Settings:
+    changes = read_assignments(usual, request.assignments) | _given({"steps": request.steps})
+    return changed(usual, changes)
+
+
+def _given(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _require_same(folder: Path, what: str, recorded: object, asked: object) -> None:
+    if asked is not None and asked != recorded:
+        raise InputError(
+            f"{folder} began with {what} {recorded}, and cannot go on with {asked}. "
+            "Leave that out, or choose another --out."
+        )

@@ -1,0 +1,96 @@
+"""Changes to an algorithm's settings: from the command line, from a file, and for fine-tuning."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from simduct.core.errors import InputError, suggest
+from simduct.core.files import read_text, require_format, write_atomically
+from simduct.learn import runs
+from simduct.learn.algorithms import Settings
+
+FORMAT = "simduct settings"
+FORMAT_VERSION = 1
+SETTINGS = "settings.json"
+
+_LARGEST_FILE = 10 * 10**6
+_FINE_TUNING = 0.1  # Of the usual steps and learning rate.
+
+
+def setting_named(settings: Settings, name: str) -> str:
+    name, names = name.strip().lower().replace("-", "_"), vars(settings)
+    if name not in names:
+        raise InputError(f'There is no setting "{name}". {suggest(name, names)}')
+    return name
+
+
+def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    """JSON has one kind of number, so 1e6 is as good a count as 1000000."""
+    whole = {
+        setting_named(settings, name): int(v) if isinstance(v, float) and v.is_integer() else v
+        for name, v in changes.items()
+    }
+    return dataclasses.replace(settings, **whole)
+
+
+def read_value(text: str) -> Any:
+    """JSON, in which "True" is as good as "true"."""
+    return json.loads(text if '"' in text else text.lower())
+
+
+def read_assignments(settings: Settings, assignments: Iterable[str]) -> dict[str, Any]:
+    """Each is NAME=VALUE, with the value in JSON."""
+    changes = {}
+    for assignment in assignments:
+        name, _, text = assignment.partition("=")
+        name = setting_named(settings, name)
+        try:
+            changes[name] = read_value(text)
+        except ValueError:
+            example = json.dumps(getattr(settings, name))
+            raise InputError(
+                f'--set {assignment}: write the value as in "{name}={example}".'
+            ) from None
+    return changes
+
+
+def write_settings(file: Path, algorithm: str, settings: Settings, **notes: Any) -> None:
+    stamp = {"format": FORMAT, "format_version": FORMAT_VERSION}
+    content = {**stamp, **notes, "algorithm": algorithm, "settings": vars(settings)}
+    write_atomically(file, f"{json.dumps(content, indent=2)}\n".encode())
+
+
+def read_settings(path: Path) -> tuple[str | None, dict[str, Any]]:
+    """The algorithm, if one is named, and the settings: of a search, a run or a plain object."""
+    if path.is_dir():
+        path /= runs.RECORD if (path / runs.RECORD).exists() else SETTINGS
+    try:
+        content = json.loads(text := read_text(path, _LARGEST_FILE))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON: {error}.") from None
+    match content:
+        case {"format": kind, "format_version": int(), "algorithm": str(), "settings": dict()} if (
+            kind in (FORMAT, runs.FORMAT)
+        ):
+            require_format(
+                path, content, kind, FORMAT_VERSION if kind == FORMAT else runs.FORMAT_VERSION
+            )
+            return content["algorithm"], content["settings"]
+        case dict() if "format" not in content:
+            return None, content
+    raise InputError(
+        f'{path} must hold settings, as in {{"learning_rate": 0.001}}, and not {text.strip():.60}'
+    )
+
+
+def for_fine_tuning(usual: Settings, algorithm: str, earlier: Mapping[str, Any]) -> Settings:
+    """The settings in an earlier run's record, but for those that say how much is done."""
+    names = vars(usual).keys() - {"steps", "learning_rate", "num_envs", "rollout"}
+    if earlier["algorithm"] != algorithm:
+        names &= {"hidden", "discount"}
+    kept = {name: value for name, value in earlier["settings"].items() if name in names}
+    steps, rate = math.ceil(usual.steps * _FINE_TUNING), usual.learning_rate * _FINE_TUNING
+    return changed(usual, kept | {"steps": steps, "learning_rate": rate})

@@ -1,0 +1,164 @@
+"""A learner together with what it learns from."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+import numpy as np
+
+from simduct.core.errors import InputError, log, suggest
+from simduct.core.preset import Preset
+from simduct.engine.incidents import Folder
+from simduct.engine.supervised import SupervisedEnv
+from simduct.engine.team import Team, for_learning
+from simduct.engine.vector import VectorEnv
+from simduct.learn import runs
+from simduct.learn.algorithms import OFFLINE, PPO, Stable
+from simduct.learn.checkpoint import load_checkpoint
+from simduct.learn.coding import Array
+from simduct.learn.devices import one_thread, usable_device
+from simduct.learn.evaluation import Envs, require_fit
+from simduct.learn.learner import Learner, State
+from simduct.learn.plan import Plan
+from simduct.learn.policy import Policy
+from simduct.learn.ppo import PPO as OurPPO
+from simduct.learn.seeds import training_seed
+from simduct.learn.stagger import Staggered
+from simduct.learn.targets import Target
+from simduct.learn.terms import Terms
+
+_CRITIC_FIRST = 0.2  # Of the steps, where PPO takes over another algorithm's policy.
+
+
+class Trainee:
+    """Made by `open_trainee`.
+
+    Attributes:
+        source: The target and model that a dataset says it was recorded on.
+    """
+
+    learner: Learner
+
+    def __init__(self, plan: Plan, incidents: Folder, state: State | None, stack: ExitStack):
+        self._plan, self._resumed, self._stack = plan, state is not None, stack
+        self._device = usable_device(plan.device)
+        self._faults_before = Counter[str](state["faults"] if state else {})
+        self._worlds: VectorEnv | SupervisedEnv | None = None
+        self._terms: Terms | None = None
+        self._staggered: Staggered | None = None
+        self.source: dict[str, Any] = {}
+        # Episodes that cannot go on start anew, and must not be the run's first ones again.
+        self._seed = training_seed(plan.seed, state["starts"] if state else 0)
+        self._starts = state["starts"] + 1 if state else 1
+        if plan.algorithm in OFFLINE:
+            self.learner = self._offline()
+        else:
+            assert plan.target
+            self.learner = self._online(plan.target, incidents)
+        if state:
+            self._restore(state)
+
+    @property
+    def faults(self) -> Counter[str]:
+        """With those of resets, which a learner never sees."""
+        return self._faults_before + (self._worlds.faults if self._worlds else Counter())
+
+    def terms(self) -> dict[str, float]:
+        return self._terms.take() if self._terms else {}
+
+    def state(self) -> State:
+        return {
+            "learner": self.learner.state(),
+            "faults": dict(self.faults),
+            "starts": self._starts,
+            "batch": self._worlds.snapshot() if isinstance(self._worlds, VectorEnv) else None,
+            "stagger": self._staggered and self._staggered.state(),
+        }
+
+    def _restore(self, state: State) -> None:
+        own, batch = state["learner"], state["batch"]
+        if batch and isinstance(self._worlds, VectorEnv) and self._worlds.restore(batch):
+            if self._staggered and state["stagger"]:
+                self._staggered.restore(state["stagger"])
+        elif self._worlds:
+            own = own | {"playing": None}
+            if batch:
+                log.warning("simduct: the task's signals have changed, so its episodes start anew.")
+        self.learner.restore(own)
+
+    def _offline(self) -> Learner:
+        from simduct.data.reading import read_transitions
+        from simduct.learn.offline.learner import OfflineLearner
+
+        plan = self._plan
+        assert plan.dataset
+        data = read_transitions(plan.dataset)
+        self.source = {"target": data.target, "model": data.model}
+        settings: Any = plan.settings
+        return OfflineLearner(plan.algorithm, data, settings, self._seed, self._device)
+
+    def _online(self, target: Target, incidents: Folder) -> Learner:
+        settings = self._plan.settings
+        assert isinstance(settings, Preset | Stable)
+        origin = None if self._resumed else self._plan.origin
+        earlier = runs.load_policy(origin) if origin else None
+        if earlier and earlier.hidden != settings.hidden:
+            raise InputError(
+                f"{origin} has hidden={list(earlier.hidden)}, which cannot be changed."
+            )
+        self._worlds = self._stack.enter_context(closing(target.make(settings.num_envs, incidents)))
+        envs: Envs = self._worlds
+        if earlier:
+            require_fit(earlier, for_learning(envs), target.name)
+        if target.problem:
+            envs = self._terms = Terms(envs)
+        if isinstance(settings, Stable):
+            return self._stable(target, envs, settings, bool(earlier))
+        if horizon := target.horizon(self._worlds):
+            envs = self._staggered = Staggered(envs, horizon)
+        return self._ppo(target, for_learning(envs), settings, earlier)
+
+    def _ppo(self, target: Target, envs: Envs, preset: Preset, earlier: Policy | None) -> Learner:
+        ppo = OurPPO(envs, preset, self._seed, self._device, _seen_columns(target, preset))
+        if earlier and self._plan.origin:
+            foreign = runs.read_record(self._plan.origin)["algorithm"] != PPO
+            ppo.adopt(earlier, int(foreign * _CRITIC_FIRST * preset.steps))
+        return ppo
+
+    def _stable(self, target: Target, envs: Envs, settings: Stable, adopts: bool) -> Learner:
+        from simduct.learn.stable import StableLearner
+
+        algorithm, origin = self._plan.algorithm, self._plan.origin
+        if target.problem and target.task.agents:
+            raise InputError(f"{target.name} has agents, which {algorithm} cannot train. Use ppo.")
+        learner = StableLearner(algorithm, envs, settings, self._seed, self._device)
+        if adopts and origin:
+            if (theirs := runs.read_record(origin)["algorithm"]) != algorithm:
+                raise InputError(
+                    f"{origin} was trained by {theirs}, so it has no critics for {algorithm}. "
+                    "Leave --algo out."
+                )
+            stored = load_checkpoint(runs.folder_of(origin) / runs.CHECKPOINT)
+            learner.adopt(stored["trainee"]["learner"])
+        return learner
+
+
+@contextmanager
+def open_trainee(plan: Plan, incidents: Folder, state: State | None = None) -> Iterator[Trainee]:
+    """At the start of its training, or where `state` was taken."""
+    with ExitStack() as stack, one_thread():
+        yield Trainee(plan, incidents, state, stack)
+
+
+def _seen_columns(target: Target, preset: Preset) -> Array | None:
+    if not preset.unseen:
+        return None
+    observations = (Team(target.task).tasks[0] if target.task.agents else target.task).observations
+    for name in set(preset.unseen) - set(observations):
+        raise InputError(f'unseen: there is no observation "{name}". {suggest(name, observations)}')
+    if set(preset.unseen) == set(observations):
+        raise InputError("unseen names every observation, which leaves the policy nothing.")
+    return np.flatnonzero(
+        [n not in preset.unseen for n, s in observations.items() for _ in range(s.size)]
+    )

@@ -1,0 +1,47 @@
+"""Tries a policy during training, on episodes that neither training nor evaluation has."""
+
+from simduct.engine.incidents import Folder
+from simduct.learn.evaluation import Judge, Score
+from simduct.learn.plan import Plan
+from simduct.learn.policy import Policy
+from simduct.learn.seeds import validation_seed
+
+_CHEAP, _DEAR = 256, 16  # Episodes, of a compiled task and of any other.
+
+
+class Validation:
+    """Its environments are made when they are first needed, and then kept."""
+
+    def __init__(self, plan: Plan, incidents: Folder) -> None:
+        self._plan, self._incidents = plan, incidents
+        self._judge: Judge | None = None
+
+    def is_due(self, before: int, steps: int) -> bool:
+        plan = self._plan
+        return plan.target is not None and passes_mark(before, steps, plan, plan.validations)
+
+    def require_fit(self, policy: Policy) -> None:
+        """A policy that learns from a dataset may be for another task."""
+        if self._plan.target and self._plan.dataset:
+            self._opened().require_fit(policy)
+
+    def score(self, policy: Policy) -> Score:
+        return self._opened().learned(policy).score
+
+    def close(self) -> None:
+        if self._judge:
+            self._judge.close()
+
+    def _opened(self) -> Judge:
+        if not self._judge:
+            target = self._plan.target
+            assert target
+            episodes = _CHEAP if target.compiled else _DEAR
+            self._judge = Judge(target, episodes, validation_seed(self._plan.seed), self._incidents)
+        return self._judge
+
+
+def passes_mark(before: float, steps: int, plan: Plan, marks: int) -> bool:
+    """Whether training has passed one of so many marks, spread evenly up to its end."""
+    total = plan.settings.steps
+    return steps * marks // total > before * marks // total

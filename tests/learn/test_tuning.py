@@ -1,0 +1,109 @@
+import json
+
+import pytest
+from plants import simduct
+
+import simduct as sd
+from simduct.learn import tuning
+from simduct.learn.algorithms import OFFLINE, STABLE
+from simduct.learn.runs import read_record
+from simduct.learn.search import Span, described, read_space, usual_space
+from simduct.learn.settings import read_settings
+from simduct.learn.validation import Validation
+
+CARTPOLE = "simduct/CartPole-v0"
+SEARCH = (
+    CARTPOLE,
+    "--steps",
+    5000,
+    "--set",
+    "num_envs=16",
+    "--set",
+    "learning_rate=1e-6",
+    "--set",
+    "epochs=2",
+)
+SEARCH += "--vary", "learning_rate=1e-6..1e-2", "--vary", "hidden=[[64,64],[8]]", "--json"
+
+
+@pytest.mark.slow
+def test_a_search_prunes_goes_on_after_a_stop_and_gives_settings_that_train_reads(
+    tmp_path, monkeypatch
+):
+    whole = simduct("tune", *SEARCH, "--trials", 10, "--out", tmp_path / "whole")
+    first, best = whole["trials"][0], whole["best"]
+    assert first["settings"] == {"learning_rate": 1e-6, "hidden": [64, 64]}
+    assert best["mean_return"] > first["mean_return"]
+    assert {trial["state"] for trial in whole["trials"]} == {"complete", "pruned"}
+
+    out, calls, score = tmp_path / "a b?c%41", iter(range(10**6)), Validation.score
+
+    def interrupted(*arguments):
+        if next(calls) in (3, 70):
+            raise KeyboardInterrupt
+        return score(*arguments)
+
+    monkeypatch.setattr(Validation, "score", interrupted)
+    for _ in range(2):
+        simduct("tune", *SEARCH[:-1], "--trials", 10, "--out", out, "--resume", status=130)
+    assert (
+        simduct("tune", *SEARCH, "--trials", 10, "--out", out, "--resume")["trials"]
+        == whole["trials"]
+    )
+    assert (out / tuning.STUDY).exists()
+    assert "already holds a search" in simduct("tune", *SEARCH, "--out", out, status=2)["error"]
+    other = simduct("tune", *SEARCH, "--seed", 1, "--out", out, "--resume", status=2)
+    assert "began with seed 0" in other["error"]
+
+    simduct("train", CARTPOLE, "--settings", out, "--out", tmp_path / "run", "--episodes", 1)
+    record = read_record(tmp_path / "run")
+    assert record["settings"] | best["settings"] == record["settings"]
+    assert record["validation"][-1][1] == best["mean_return"]
+
+
+def test_a_trial_that_blows_up_fails_alone(tmp_path):
+    given = (
+        "--set",
+        "entropy_weight=10",
+        "--set",
+        "learning_rate=1",
+        "--set",
+        "num_envs=8",
+        "--set",
+        "minibatch=16",
+    )
+    given += "--steps", 1000, "--vary", "learning_rate=[1,0.9]", "--trials", 2, "--json"
+    said = simduct("tune", "simduct/Pendulum-v0", *given, "--out", tmp_path, status=1)
+    assert [(t["state"], "non-finite" in t["reason"]) for t in said["trials"]] == [
+        ("failed", True)
+    ] * 2
+
+
+@pytest.mark.parametrize("settings", [sd.Preset(), *STABLE.values(), *OFFLINE.values()])
+def test_the_usual_space_is_valid_and_holds_the_usual_settings(settings):
+    space = usual_space(settings, ["minibatch"])
+    assert "minibatch" not in space
+    assert all(getattr(settings, name) in values for name, values in space.items())
+    assert read_space(settings, map("=".join, described(space).items())) == space
+
+
+def test_a_space_is_read_or_refused():
+    assert read_space(sd.Preset(), ["Epochs=2..8", "anneal=[True, false]"]) == {
+        "epochs": Span(2, 8),
+        "anneal": [True, False],
+    }
+    for text in ("epochs", "epochs=3", "epochs=8..2", "epochs=0..2", "hidden=[8]..[9]", "clip=[]"):
+        with pytest.raises(sd.InputError, match=text.partition("=")[0]):
+            read_space(sd.Preset(), [text])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_plain_file_of_settings_is_read_as_editors_save_it(tmp_path, encoding):
+    (file := tmp_path / "mine.json").write_text(
+        json.dumps({"epochs": 2}, indent=1) + "\r\n", encoding
+    )
+    assert read_settings(file) == (None, {"epochs": 2})
+    for text, message in (("[2]", "must hold settings"), ("epochs: 2", "is not JSON")):
+        file.write_text(text, encoding)
+        with pytest.raises(sd.InputError, match=message):
+            read_settings(file)
