@@ -16,14 +16,18 @@ from simduct.core.errors import InputError
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "latin_1"]
 
 
-def write_atomically(file: Path, content: bytes) -> None:
-    """A crash leaves the old content or the new, and never half of either."""
+def write_atomically(file: Path, content: bytes, *, synced: bool = True) -> None:
+    """A crash leaves the old content or the new, and never half of either.
+
+    That holds for a power cut too if it is `synced`, which waits for the disk.
+    """
     draft = file.with_name(f".{file.name}.{uuid.uuid4().hex}")
     try:
         with draft.open("xb") as stream:
             stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())
+            if synced:
+                stream.flush()
+                os.fsync(stream.fileno())
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)

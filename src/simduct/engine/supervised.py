@@ -88,6 +88,14 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
     def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
         return self.get_attr("np_random_seed")
 
+    def origins(self, indices: Sequence[int]) -> list[Infos]:
+        """What these instances' episodes began from: a seed, or else their generator's state."""
+        starts = (self._pool.journal.episodes[index].start for index in indices)
+        return [
+            {"seed": start.seed} if start.seed is not None else {"rng": start.rng}
+            for start in starts
+        ]
+
     def reset(self, *, seed: Seed = None, options: Infos | None = None) -> tuple[Any, Infos]:
         """Start episodes: of all instances, or of those in `options["reset_mask"]`."""
         seeds, chosen = list_seeds(seed, self.num_envs), list(self._everyone)

@@ -78,15 +78,21 @@ class EachAgent(vector.VectorEnv[Array, Array, Array]):
             key: details[key] if key in details else value.repeat(self.team.size)
             for key, value in infos.items()
         }
-        terminated = np.zeros(self.num_envs, np.bool_)
-        for ended in details["ends"].values():
-            terminated |= ended
-        rewards = np.sum([*details["rewards"].values()], axis=0)
+        rewards, terminated = agents_outcome(details)
         seen = self.team.split_observations(observations)
         return seen, rewards, terminated, truncated.repeat(self.team.size), infos
 
     def close_extras(self, **kwargs: Any) -> None:
         self._worlds.close()
+
+
+def agents_outcome(details: Mapping[str, Mapping[str, Array]]) -> tuple[Array, Array]:
+    """Each agent's reward and whether it has terminated, from a batch's `details_by_agent`."""
+    rewards = np.sum([*details["rewards"].values()], axis=0)
+    terminated = np.zeros(len(rewards), np.bool_)
+    for ended in details["ends"].values():
+        terminated |= ended
+    return rewards, terminated
 
 
 def for_learning(envs: vector.VectorEnv[Any, Any, Any]) -> vector.VectorEnv[Any, Any, Any]:

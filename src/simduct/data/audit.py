@@ -1,0 +1,220 @@
+"""Finds what would mislead a learner in a dataset. Of the data, it holds only the rewards."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from simduct.core.errors import SimductError
+from simduct.core.values import Floats
+from simduct.data.coverage import EDGE, Coverage, Histogram
+from simduct.data.episode import Episode
+from simduct.data.reading import Steps, read_episodes
+from simduct.data.store import Dataset, Source
+from simduct.engine.loop import Array
+
+ERRORS = {
+    "broken-episode": "Record the dataset again, or leave these out with Minari's filter_episodes.",
+    "non-finite": "Leave out these episodes, and find the cause with `simduct check`.",
+    "outside-space": "Record the action that the environment took, after it was clipped.",
+    "changed": "Record the dataset again, or go back to the version that made it.",
+}
+WARNINGS = {
+    "narrow-actions": "A learner knows nothing of the other actions. Append episodes with --noise.",
+    "untried-edge": "A learner may overrate what was never tried. Append episodes with --noise.",
+    "saturated-actions": "Append episodes of a gentler or a random policy, or widen the range.",
+    "reward-jump": "Look at that step for a glitch of the solver or a sensor. If it is a bonus, "
+    "scale it down.",
+    "repeated-episodes": "Record with other seeds, or with --noise if every start is the same.",
+}
+
+JUMP = 10  # Times the rewards' usual size.
+
+_LEAST_COVERED = 0.8
+_MOST_SATURATED = 0.5
+_CHUNK_BYTES = 8 * 10**6
+_CHUNK_EPISODES = 1000
+_EXAMPLES = 3
+
+Present = Callable[[Source], Mapping[str, str]]
+"""The fingerprint that a source's target has now. It may raise `UnknownError`."""
+
+
+class UnknownError(SimductError):
+    """What a target is like now cannot be told."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`count` is that of the episodes, transitions, elements or recordings that show it."""
+
+    code: str
+    severity: str
+    count: int
+    evidence: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Rewards:
+    """Of the finite rewards. A jump is a change from one step of an episode to the next."""
+
+    lowest: float
+    highest: float
+    mean_return: float
+    largest_jump: float
+
+
+@dataclass(frozen=True)
+class Audit:
+    """`skipped` has the reason for each code that could not be checked in full."""
+
+    episodes: int
+    steps: int
+    terminated: int
+    actions: list[Coverage]
+    rewards: Rewards | None
+    findings: list[Finding]
+    skipped: dict[str, str]
+
+
+@dataclass
+class _Notes:
+    counts: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, list[str]] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    def add(self, code: str, example: str, count: int = 1) -> None:
+        self.counts[code] += count
+        if len(examples := self.examples.setdefault(code, [])) <= _EXAMPLES:
+            examples.append(example if len(examples) < _EXAMPLES else "...")
+
+    def findings(self) -> Iterator[Finding]:
+        for severity, remedies in (("error", ERRORS), ("warning", WARNINGS)):
+            for code in filter(self.examples.__contains__, remedies):
+                evidence = "; ".join(self.examples[code])
+                yield Finding(code, severity, self.counts[code], evidence, remedies[code])
+
+
+def audit(dataset: Dataset, present: Present) -> Audit:
+    notes, form = _Notes(), dataset.form
+    histograms = {
+        k: Histogram(leaf) for k, leaf in enumerate(form.actions.leaves) if not leaf.dtype.hasobject
+    }
+    kept = [(np.empty(0), np.empty(0, np.int32), np.empty(0, np.bool_))]
+    for steps in _chunks(dataset, notes):
+        if spoilt := list(steps.non_finite(form)):
+            count = np.count_nonzero(np.any([flags for flags, _ in spoilt], axis=0))
+            notes.add("non-finite", spoilt[0][1], int(count))
+        for k, histogram in histograms.items():
+            histogram.add(steps.actions[k])
+        kept.append((steps.rewards, steps.episodes.astype(np.int32), steps.terminated))
+    rewards, episodes, terminated = map(np.concatenate, zip(*kept, strict=True))
+    if not dataset.episodes:
+        notes.add("broken-episode", "the dataset has no episodes", 0)
+    elif len(rewards) != dataset.steps and "broken-episode" not in notes.counts:
+        told = f"its metadata counts {dataset.steps:,} steps, but it has {len(rewards):,}"
+        notes.add("broken-episode", told, 0)
+    actions = [each for histogram in histograms.values() for each in histogram.coverage()]
+    for each in actions:
+        _judge_actions(each, notes)
+    summary = _judge_rewards(rewards, episodes, terminated, notes)
+    _judge_sources(dataset, present, notes)
+    ends, findings = int(np.count_nonzero(terminated)), list(notes.findings())
+    return Audit(dataset.episodes, len(rewards), ends, actions, summary, findings, notes.skipped)
+
+
+def _chunks(dataset: Dataset, notes: _Notes) -> Iterator[Steps]:
+    """The episodes that can be read, several at a time."""
+    chunk: dict[int, Episode] = {}
+    firsts: dict[bytes, int] = {}
+    size = 0
+    for number, episode in read_episodes(dataset):
+        if problem := episode if isinstance(episode, str) else episode.misplaced_end():
+            notes.add("broken-episode", f"episode {number}: {problem}")
+        if isinstance(episode, str):
+            continue
+        if (first := firsts.setdefault(_digest(episode), number)) != number:
+            notes.add("repeated-episodes", f"episode {number} equals episode {first}")
+        chunk[number] = episode
+        size += len(episode) * dataset.form.step_bytes
+        if size >= _CHUNK_BYTES or len(chunk) == _CHUNK_EPISODES:
+            yield Steps.of(chunk)
+            chunk, size = {}, 0
+    if chunk:
+        yield Steps.of(chunk)
+
+
+def _digest(episode: Episode) -> bytes:
+    digest = hashlib.blake2b(digest_size=16)
+    for array in (*episode.observations, *episode.actions, episode.rewards):
+        digest.update(repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes())
+    return digest.digest()
+
+
+def _judge_actions(each: Coverage, notes: _Notes) -> None:
+    if each.outside:
+        span = f"{each.name} runs from {each.lowest:.4g} to {each.highest:.4g}"
+        notes.add("outside-space", f"{span}, past its limits", each.outside)
+    if each.covered is None or each.at_low is None or each.at_high is None:
+        return
+    if each.covered < (_LEAST_COVERED if each.continuous else 1):
+        whole = "range" if each.continuous else "values"
+        notes.add("narrow-actions", f"{each.name} covers {each.covered:.0%} of its {whole}")
+    if not each.continuous:
+        return
+    shares = {"lower": each.at_low, "upper": each.at_high}
+    if untried := " or ".join(side for side, share in shares.items() if not share):
+        notes.add("untried-edge", f"{each.name} is never within {EDGE:.0%} of its {untried} limit")
+    if (share := each.at_low + each.at_high) > _MOST_SATURATED:
+        notes.add("saturated-actions", f"{each.name} is at a limit in {share:.0%} of the steps")
+
+
+def _judge_rewards(
+    rewards: Floats, episodes: Array, terminated: Array, notes: _Notes
+) -> Rewards | None:
+    """A step that terminates is no jump: a task is free to pay or charge for its ending."""
+    if not (finite := np.isfinite(rewards)).any():
+        return None
+    sound = rewards[finite]
+    with np.errstate(invalid="ignore", over="ignore"):
+        jumps = np.abs(np.diff(rewards))
+        mean_return = np.nan_to_num(sound.sum() / len(np.unique(episodes)))
+    jumps[(episodes[1:] != episodes[:-1]) | terminated[1:] | ~finite[1:] | ~finite[:-1]] = 0
+    limit = JUMP * _usual_size(rewards[finite & ~terminated])
+    rows = np.flatnonzero(jumps > limit)
+    for row in rows[np.argsort(-jumps[rows], kind="stable")[: _EXAMPLES + 1]].tolist():
+        number = episodes[row]
+        place = f"episode {number}, step {row + 1 - np.searchsorted(episodes, number)}"
+        notes.add("reward-jump", f"from {rewards[row]:.4g} to {rewards[row + 1]:.4g} in {place}")
+    notes.counts["reward-jump"] = len(rows)
+    largest = np.nan_to_num(jumps.max(initial=0))
+    return Rewards(*map(float, (sound.min(), sound.max(), mean_return, largest)))
+
+
+def _usual_size(rewards: Floats) -> float:
+    """The spread of all but the outermost; or, of constant or sparse rewards, their magnitude."""
+    if not len(paid := rewards[rewards != 0]):
+        return np.inf
+    low = np.quantile(rewards, 0.01, method="higher")
+    high = np.quantile(rewards, 0.99, method="lower")
+    return float(high - low if high > low else np.median(np.abs(paid)))
+
+
+def _judge_sources(dataset: Dataset, present: Present, notes: _Notes) -> None:
+    if not dataset.sources:
+        notes.skipped["changed"] = "simduct did not record it, so it has no fingerprint"
+    firsts = [*dataset.sources, dataset.episodes]
+    for (first, source), stop in zip(dataset.sources.items(), firsts[1:], strict=True):
+        try:
+            if not source.fingerprint:
+                raise UnknownError(f"the episodes from {first} on have no fingerprint")
+            now = present(source)
+        except UnknownError as error:
+            notes.skipped["changed"] = str(error).rstrip(".")
+            continue
+        if parts := [part for part, was in source.fingerprint.items() if now.get(part) != was]:
+            made = f"episodes {first} to {stop - 1} were made with another {' and '.join(parts)}"
+            notes.add("changed", f"{made}, or another version of it")

@@ -1,0 +1,173 @@
+"""Plays a target into a dataset."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simduct.core.errors import require_count
+from simduct.data import store
+from simduct.data.episode import Form
+from simduct.data.noise import Noise
+from simduct.data.recorder import Recording, recorded_spaces
+from simduct.data.store import LONGEST_EPISODE, Source
+from simduct.data.writing import DatasetWriter
+from simduct.engine.episodes import Play, Remembers
+from simduct.engine.spaces import action_space, observation_space
+from simduct.engine.supervised import SupervisedEnv
+from simduct.engine.vector import VectorEnv
+from simduct.learn.evaluation import LONGEST_ENDLESS_EPISODE, MOST_EPISODES
+from simduct.learn.players import choose_player
+from simduct.learn.provenance import fingerprint_of, spec_as_json
+from simduct.learn.seeds import training_seed
+from simduct.learn.targets import Target
+
+_WIDEST = 256  # Instances. More would be no faster, and a kill would lose more.
+_ROOM = 256 * 10**6  # Bytes of running episodes that the default number of instances aims at.
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What `record` added, and the dataset's totals after that.
+
+    Attributes:
+        endings: How many episodes were "terminated", "truncated", "cut" or "faulted".
+        longest: The steps after which an episode was cut.
+    """
+
+    dataset: str
+    folder: str
+    episodes: int
+    steps: int
+    mean_return: float
+    endings: dict[str, int]
+    longest: int
+    fingerprint: dict[str, str]
+    total_episodes: int
+    total_steps: int
+
+
+def recorded(
+    target: Target,
+    envs: VectorEnv | SupervisedEnv,
+    dataset_id: str,
+    *,
+    policy: str = "training",
+    overwrite: bool = False,
+    append: bool = False,
+    keep: int | None = None,
+) -> Recording:
+    """`envs`, which `target` has made, recording into a dataset. `DatasetWriter` has the options.
+
+    `policy` says in words who plays. Closing the result closes `envs` too.
+    """
+    options: dict[str, Any] = {"overwrite": overwrite, "append": append, "keep": keep}
+    return Recording(envs, _writer(target, envs, dataset_id, policy, {}, **options))
+
+
+def record(
+    target: Target,
+    dataset_id: str,
+    episodes: int,
+    policy: str,
+    *,
+    seed: int = 0,
+    noise: float = 0.0,
+    max_steps: int | None = None,
+    num_envs: int | None = None,
+    overwrite: bool = False,
+    append: bool = False,
+    watch: Callable[[int], None] = lambda _: None,
+) -> Recorded:
+    """Add just `episodes`, each from a seed that the dataset does not hold yet.
+
+    `policy` is what `choose_player` takes. `watch` is told how many episodes are done.
+    """
+    episodes = require_count("The number of episodes", episodes, MOST_EPISODES)
+    if max_steps is not None:
+        require_count("--max-steps", max_steps, LONGEST_EPISODE)
+    first_seed = training_seed(seed)
+    store.data_folder(dataset_id)  # Refuse a bad ID before any simulator is opened.
+    count = _instances(target, episodes, max_steps) if num_envs is None else num_envs
+    with closing(target.make(require_count("--num-envs", count, 2**16))) as envs:
+        player = choose_player(target, policy, envs, 0)
+        disturbed = Noise(envs.single_action_space, envs.num_envs, noise)
+        longest = max_steps or _longest(target.horizon(envs))
+        run = Path(policy).expanduser()
+        name = policy if policy in ("random", "idle", "scripted") else str(run.resolve())
+        options: dict[str, Any] = {"overwrite": overwrite, "append": append}
+        settings = {"seed": seed, "noise": noise}
+        with _writer(target, envs, dataset_id, name, settings, **options) as writer:
+            # Keyed by what is there too, so that an appended recording draws other actions.
+            draws = np.random.SeedSequence([seed, writer.episodes]).generate_state(2).tolist()
+            envs.action_space.seed(draws[0])
+            disturbed.seed(draws[1])
+            recording = Recording(envs, writer, most=episodes, longest=longest)
+            steps = writer.steps
+            for _ in _play(recording, player, disturbed, _unused_seeds(writer, first_seed)):
+                watch(recording.endings.total())
+    return Recorded(
+        dataset=dataset_id,
+        folder=str(writer.folder.parent),
+        episodes=recording.endings.total(),
+        steps=writer.steps - steps,
+        mean_return=recording.total_reward / episodes,
+        endings={k: recording.endings[k] for k in ("terminated", "truncated", "cut", "faulted")},
+        longest=recording.longest,
+        fingerprint=dict(writer.source.fingerprint),
+        total_episodes=writer.episodes,
+        total_steps=writer.steps,
+    )
+
+
+def _play(recording: Recording, player: Play, noise: Noise, seeds: Iterator[int]) -> Iterator[None]:
+    """Step until every episode that was begun has ended, and no more are wanted."""
+    first = [next(seeds) for _ in range(recording.num_envs)]
+    observations, _ = recording.reset(seed=first)
+    while recording.busy.any():
+        observations, *_ = recording.step(noise(player(observations)))
+        if len(free := np.flatnonzero(~recording.busy)[: recording.wanted]):
+            mask = np.zeros(recording.num_envs, np.bool_)
+            mask[free] = True
+            chosen = [next(seeds) if restarts else None for restarts in mask.tolist()]
+            observations, _ = recording.reset(seed=chosen, options={"reset_mask": mask})
+            if isinstance(player, Remembers):
+                player.forget(mask)
+        yield
+
+
+def _unused_seeds(writer: DatasetWriter, first: int) -> Iterator[int]:
+    used = {store.episode_details(writer.folder, n).get("seed") for n in range(writer.episodes)}
+    return (seed for seed in itertools.count(first) if seed not in used)
+
+
+def _longest(horizon: int | None) -> int:
+    return min(horizon or LONGEST_ENDLESS_EPISODE, LONGEST_EPISODE)
+
+
+def _instances(target: Target, episodes: int, max_steps: int | None) -> int:
+    if not target.problem:
+        return min(episodes, target.widest)
+    task = target.task
+    size = Form(observation_space(task), action_space(task)).step_bytes
+    fitting = _ROOM // (size * (max_steps or _longest(task.horizon)))
+    worlds = math.ceil(episodes / (len(task.names) or 1))
+    return max(1, min(worlds, target.widest, _WIDEST, fitting))
+
+
+def _writer(
+    target: Target,
+    envs: VectorEnv | SupervisedEnv,
+    dataset_id: str,
+    policy: str,
+    settings: Mapping[str, Any],
+    **options: Any,
+) -> DatasetWriter:
+    source = Source(target.name, target.model, fingerprint_of(target), policy, settings)
+    spec = spec_as_json(target)
+    return DatasetWriter(dataset_id, *recorded_spaces(envs), source, env_spec=spec, **options)
