@@ -19,6 +19,7 @@ def pytest_configure(config):
         folder = os.environ["SIMDUCT_CACHE_DIR"] = tempfile.mkdtemp(prefix="simduct-tests-")
         os.environ["SIMDUCT_INCIDENT_DIR"] = f"{folder}/incidents"
         os.environ["SIMDUCT_REPORT_DIR"] = f"{folder}/reports"
+        os.environ["MINARI_DATASETS_PATH"] = f"{folder}/datasets"
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     # Gazebo looks for peers by multicast, so only a test in a network namespace may find it.
     if "SIMDUCT_GAZEBO_PYTHON" in os.environ and not is_isolated():

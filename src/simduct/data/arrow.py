@@ -1,10 +1,11 @@
 """An episode in Minari's Arrow format: one record batch, whose last row has only an observation.
 
 Minari's own writer walks the whole dataset after each episode, and its reader opens each one as a
-dataset of its own. That is milliseconds for what takes microseconds here.
+dataset of its own. Both take milliseconds. Here, several short episodes are converted at once.
 """
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,44 +13,78 @@ import numpy as np
 import pyarrow as pa
 from gymnasium import spaces
 
+from simduct.core.errors import InputError
 from simduct.data.episode import Episode, Form
 from simduct.data.layout import Space
 from simduct.engine.loop import Array
 
 _COLUMNS = ["observations", "actions", "rewards", "terminations", "truncations"]
+_GROUP_BYTES = 200_000
 
 
-def encode(form: Form, episode: Episode) -> Any:
-    """The content of its file, as a buffer."""
-    per_step = episode.rewards, episode.terminated, episode.truncated
+def encode(form: Form, episodes: Sequence[Episode]) -> Iterator[Any]:
+    """The content of each one's file, as a buffer."""
+    seen = zip(*(each.observations for each in episodes), strict=True)
+    taken = zip(*(each.actions for each in episodes), strict=True)
+    rest = zip(*((e.rewards, e.terminated, e.truncated) for e in episodes), strict=True)
     columns = [
-        _column(form.observations.space, iter(episode.observations)),
-        _column(form.actions.space, map(_padded, episode.actions)),
-        *(pa.array(_padded(array)) for array in per_step),
+        _column(form.observations.space, map(np.concatenate, seen)),
+        _column(form.actions.space, map(_padded, taken)),
+        *(pa.array(_padded(arrays)) for arrays in rest),
     ]
-    batch, sink = pa.RecordBatch.from_arrays(columns, _COLUMNS), pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    return sink.getvalue()
+    batch, first = pa.RecordBatch.from_arrays(columns, _COLUMNS), 0
+    schema = batch.schema
+    for episode in episodes:
+        with pa.ipc.new_file(sink := pa.BufferOutputStream(), schema) as writer:
+            writer.write_batch(batch.slice(first, len(episode) + 1))
+        first += len(episode) + 1
+        yield sink.getvalue()
 
 
-def decode(form: Form, file: Path) -> Episode:
-    reader = pa.ipc.open_file(pa.py_buffer(file.read_bytes()))
-    batch = pa.concat_batches([reader.get_batch(k) for k in range(reader.num_record_batches)])
-    observations, actions, *per_step = map(batch.column, _COLUMNS)
-    return form.episode(
-        _values(form.observations.space, observations),
-        _values(form.actions.space, actions[:-1]),
-        *(column.to_numpy(zero_copy_only=False)[:-1] for column in per_step),
-    )
+def decode(form: Form, files: Iterable[Path]) -> Iterator[Episode]:
+    """If a file cannot be read, the episodes before it come first, and then the exception."""
+    for batches in _groups(files):
+        observations, actions, *rest = map(pa.concat_batches(batches).column, _COLUMNS)
+        rows = len(observations)
+        seen = form.observations.split(_values(form.observations.space, observations), rows)
+        taken = form.actions.split(_values(form.actions.space, actions), rows)
+        rewards, *flags = (column.to_numpy(zero_copy_only=False) for column in rest)
+        rewards = rewards.astype(np.float64)
+        terminated, truncated = (each.astype(np.bool_) for each in flags)
+        for first, stop in itertools.pairwise(itertools.accumulate(map(len, batches), initial=0)):
+            if stop - first < 2:
+                raise InputError("It has no steps.")
+            steps = slice(first, stop - 1)
+            leaves = [leaf[first:stop] for leaf in seen], [leaf[steps] for leaf in taken]
+            yield Episode(*leaves, rewards[steps], terminated[steps], truncated[steps])
 
 
-def _padded(array: Array) -> Array:
-    padded = np.zeros((len(array) + 1, *array.shape[1:]), array.dtype)
-    padded[:-1] = array
-    if array.dtype.hasobject:
-        padded[-1] = None
-    return padded
+def _groups(files: Iterable[Path]) -> Iterator[list[Any]]:
+    """Each file's batch, in runs of one schema."""
+    group: list[Any] = []
+    size = 0
+    for file in files:
+        try:
+            reader = pa.ipc.open_file(content := pa.py_buffer(file.read_bytes()))
+            parts = [reader.get_batch(k) for k in range(reader.num_record_batches)]
+            batch = parts[0] if len(parts) == 1 else pa.concat_batches(parts)
+            batch.validate(full=True)  # Or a damaged file could have Arrow read beyond its end.
+        except Exception:
+            yield from [group] if group else ()
+            raise
+        if group and (size > _GROUP_BYTES or batch.schema != group[0].schema):
+            yield group
+            group, size = [], 0
+        group.append(batch)
+        size += len(content)
+    yield from [group] if group else ()
+
+
+def _padded(arrays: Sequence[Array]) -> Array:
+    """End to end, with a row after each."""
+    like = arrays[0]
+    row = np.full((1, *like.shape[1:]), None if like.dtype.hasobject else 0, like.dtype)
+    return np.concatenate([part for array in arrays for part in (array, row)])
 
 
 def _column(space: Space, leaves: Iterator[Array]) -> Any:
@@ -72,6 +107,6 @@ def _values(space: Space, column: Any) -> Any:
     return column.flatten().to_numpy(zero_copy_only=False).reshape(-1, *(space.shape or ()))
 
 
-def _parts(space: spaces.Dict | spaces.Tuple) -> dict[str, Space]:
+def _parts(space: Any) -> dict[str, Space]:
     named = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
     return {str(key): part for key, part in named}

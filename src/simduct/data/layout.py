@@ -74,7 +74,7 @@ def _leaves(root: str, keys: tuple[str | int, ...], space: Space) -> Iterator[Le
     elif isinstance(space, spaces.Tuple) and space:
         for position, part in enumerate(space):
             yield from _leaves(root, (*keys, position), part)
-    elif isinstance(space, _STORABLE) and math.prod(shape := space.shape or ()):
+    elif isinstance(space, _STORABLE) and 0 not in (shape := space.shape or ()):
         dtype = np.dtype(object if isinstance(space, spaces.Text) else space.dtype)
         yield Leaf(name, keys, space, shape, dtype)
     else:

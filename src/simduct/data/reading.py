@@ -153,7 +153,7 @@ def _decoded(dataset: Dataset, numbers: range) -> Iterator[Episode]:
     leaves = *form.observations.leaves, *form.actions.leaves
     jpeg = bool(dataset.metadata.get("jpeg_encoding", True))
     if kind == "arrow" and not (jpeg and any(is_image_space(leaf.space) for leaf in leaves)):
-        return (arrow.decode(form, dataset.folder / f"{n}/{EPISODE_FILE}") for n in numbers)
+        return arrow.decode(form, (dataset.folder / f"{n}/{EPISODE_FILE}" for n in numbers))
     spaces = form.observations.space, form.actions.space
     storage = get_minari_storage(kind)(dataset.folder, *spaces, jpeg_encoding=jpeg)
     # HDF5 is one file. The others would open every episode at once, and fail if any is damaged.

@@ -81,8 +81,8 @@ class Recording(vector.VectorWrapper[Any, Any, Any, Any, Any]):
         return -(-self._room // self._size)
 
     def flush(self) -> int:
-        """The number of episodes in the dataset, all of which would outlast a kill."""
-        return self.writer.commit()
+        """The number of episodes in the dataset. Each step commits its own, so none is pending."""
+        return self.writer.episodes
 
     def abandon(self) -> None:
         """Drop the running episodes, as after the batch has been put into another state."""
@@ -163,6 +163,7 @@ class Recording(vector.VectorWrapper[Any, Any, Any, Any, Any]):
         lanes, ended = self._lanes, terminated | truncated
         if not (over := lanes.running & (ended | (lanes.lengths == self.longest))).any():
             return
+        episodes, described, endings = [], [], []
         for lane in np.flatnonzero(over & (lanes.lengths > 0)).tolist():
             details, ending = self._details[lane], "terminated" if terminated[lane] else "truncated"
             if faults[lane]:
@@ -171,11 +172,14 @@ class Recording(vector.VectorWrapper[Any, Any, Any, Any, Any]):
             elif not ended[lane]:
                 self._details[lane] = _next_part(details, self.longest)
                 details, ending = {**details, "cut": True}, "cut"
-            episode = lanes.episode(lane, terminated[lane], truncated[lane] or not ended[lane])
-            self.writer.add(episode, details)
-            self.endings[ending] += 1
-            self.total_reward += float(episode.rewards.sum())
-        self.writer.commit()
+            flags = terminated[lane], truncated[lane] or not ended[lane]
+            episodes.append(lanes.episode(lane, *flags))
+            described.append(details)
+            endings.append(ending)
+        if episodes:
+            self.writer.add(episodes, described)
+        self.endings.update(endings)
+        self.total_reward += sum(float(episode.rewards.sum()) for episode in episodes)
         lanes.drop(over)
         if self._in_parts:
             lanes.begin(np.flatnonzero(over & ~ended)[: self._room], seen)

@@ -145,7 +145,7 @@ def _source(entry: Mapping[str, Any]) -> Source:
     return Source(target, model, dict(entry["fingerprint"]), policy, dict(entry["settings"]))
 
 
-def _in_order(space: Any, described: Mapping[str, Any]) -> Any:
+def _in_order(space: Space, described: Mapping[str, Any]) -> Space:
     """Minari sorts the keys of a Dict, and their order is that of a flattened observation."""
     parts = described.get("subspaces", ())
     if isinstance(space, spaces.Dict):

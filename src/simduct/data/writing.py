@@ -8,7 +8,7 @@ leaves beyond the count is never read. Its HDF5 format is one file, which a kill
 import contextlib
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -75,7 +75,7 @@ class DatasetWriter:
                 self._sources[self.episodes] = source
             self._begin()
             self._held = held.pop_all()
-        self._committed, self._closed = self._totals, False
+        self._closed = False
 
     @property
     def episodes(self) -> int:
@@ -106,38 +106,30 @@ class DatasetWriter:
             json.dumps(details)
         except (TypeError, ValueError) as error:
             raise InputError(f'An episode cannot be added to "{self.name}". {error}') from None
-        self.add(episode, details)
-        self.commit()
+        self.add([episode], [details])
 
-    def add(self, episode: Episode, details: Mapping[str, Any]) -> None:
-        """Write an episode that is known to be sound. It counts from the next `commit` on."""
+    def add(self, episodes: Sequence[Episode], details: Sequence[Mapping[str, Any]]) -> None:
+        """Write and commit episodes that are known to be sound, each with its metadata."""
         from simduct.data.arrow import encode
 
         if self._closed:
             raise InputError(f'The writer of "{self.name}" has been closed.')
         number, steps, size = self._totals
-        content = encode(self.form, episode)
-        known = {"id": number, "total_steps": len(episode), "rewards_sum": episode.rewards.sum()}
-        folder = self.folder / str(number)
+        contents = encode(self.form, episodes)
         with self._explained(FaultError):
-            folder.mkdir(exist_ok=True)
-            (folder / EPISODE_FILE).write_bytes(content)
-            (folder / METADATA).write_bytes(json.dumps({**details, **known}).encode())
-        self._totals = _Totals(number + 1, steps + len(episode), size + len(content))
-
-    def commit(self) -> int:
-        """Make all that was added part of the dataset. Returns its number of episodes."""
-        if self._committed != self._totals:
-            with self._explained(FaultError):
-                self._save(self.folder)
-            self._committed = self._totals
-        return self.episodes
+            for episode, content, own in zip(episodes, contents, details, strict=True):
+                known = {"id": number, "total_steps": len(episode)}
+                (folder := self.folder / str(number)).mkdir(exist_ok=True)
+                (folder / EPISODE_FILE).write_bytes(content)
+                (folder / METADATA).write_bytes(json.dumps({**own, **known}).encode())
+                number, steps, size = number + 1, steps + len(episode), size + len(content)
+            self._save(self.folder, totals := _Totals(number, steps, size))
+        self._totals = totals
 
     def close(self) -> None:
-        with self._held:
-            if not self._closed:
-                self._closed = True
-                self.commit()
+        """Let another writer have the dataset. There is nothing left to write."""
+        self._closed = True
+        self._held.close()
 
     def __enter__(self) -> Self:
         return self
@@ -180,9 +172,9 @@ class DatasetWriter:
                 write_atomically(marker, b"{}")
         if not self.folder.exists():
             (draft := self.folder.with_name(".draft")).mkdir(exist_ok=True)
-            self._save(draft)
+            self._save(draft, self._totals)
             draft.rename(self.folder)
-        self._save(self.folder)
+        self._save(self.folder, self._totals)
         for path in list(self.folder.iterdir()):
             if path.name == METADATA or (path.name.isdecimal() and int(path.name) < self.episodes):
                 continue
@@ -191,13 +183,13 @@ class DatasetWriter:
             else:
                 path.unlink()
 
-    def _save(self, folder: Path) -> None:
+    def _save(self, folder: Path, totals: _Totals) -> None:
         sources = [{"first_episode": n, **vars(source)} for n, source in self._sources.items()]
         policies = dict.fromkeys(each.policy for each in self._sources.values() if each.policy)
         self._metadata |= {
-            "total_episodes": self.episodes,
-            "total_steps": self.steps,
-            "dataset_size": round(self._totals.bytes / 1e6, 1),
+            "total_episodes": totals.episodes,
+            "total_steps": totals.steps,
+            "dataset_size": round(totals.bytes / 1e6, 1),
             "algorithm_name": ", ".join(policies),
             "simduct": {**self._metadata["simduct"], "sources": sources},
         }

@@ -29,6 +29,7 @@ from simduct.engine.loop import Array
 from simduct.engine.syntax import names_in, wording
 
 _BITS = 40  # Of a float's 53. The last few of a computed constant differ between machines.
+_DEEPEST = 60  # Objects within objects. Python's stack would not hold many more.
 _UNVERSIONED = {*sys.stdlib_module_names, "numba", "numpy"}  # Their results do not change.
 _INSTALLED = {"site-packages", "dist-packages"}
 _MARKUP = re.compile(r'\s*[<>"]\s*')
@@ -72,15 +73,18 @@ _ESSENCES: dict[str, Callable[[Any], object]] = {
     ),
     "simduct.models.robots.gazebo.simulator.Plan": _without("file", "python"),
     "simduct.models.spice.cards.Card": lambda card: card.text,
+    "torch.Tensor": lambda tensor: np.array(tensor.tolist()),
+    "torch.nn.parameter.Parameter": lambda tensor: np.array(tensor.tolist()),
     "xml.etree.ElementTree.Element": lambda root: _markup(ElementTree.tostring(root, "unicode")),
 }
-"""What counts of a type that also holds how it looks, or where it was read from."""
+"""What counts of a type that also holds how it looks or where it was read from, or hides it."""
 
 
 class _Walk:
     def __init__(self) -> None:
         self.hash = hashlib.sha256()
         self._seen: dict[object, tuple[int, object]] = {}  # Holding a value keeps its id unique.
+        self._depth = 0
 
     def note(self, *facts: object) -> None:
         self.hash.update(repr(facts).encode(errors="replace"))
@@ -106,7 +110,10 @@ class _Walk:
         elif isinstance(value, np.dtype) or value is None:
             self.note(str(value))
         elif self._is_new(value, attributes if isinstance(value, ModuleType) else ()):
-            self._object(value, attributes)
+            self._depth += 1
+            if self._depth < _DEEPEST:
+                self._object(value, attributes)
+            self._depth -= 1
 
     def _is_new(self, value: object, attributes: Collection[str]) -> bool:
         if (key := (id(value), *sorted(attributes))) in self._seen:
@@ -120,6 +127,8 @@ class _Walk:
             self.visit(essence(value))
         elif isinstance(value, Mapping | list | set | deque):
             self._collection(value)
+        elif hasattr(type(value), "to_numpy"):  # A table or a column.
+            self._array(np.asarray(value.to_numpy()))
         elif isinstance(value, ModuleType):
             self._module(value, attributes)
         elif isinstance(value, type):
