@@ -12,10 +12,16 @@ BLOCKS = {page.name: re.findall(r"(?s)```python\n(.*?)```", page.read_text()) fo
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, blocks in BLOCKS.items() if blocks])
-def test_the_code_runs(name, tmp_path):
+def test_the_code_runs(name, tmp_path, monkeypatch):
     if name == "training.md":
         short = "--steps", 1, "--episodes", 1
         simduct("train", "simduct/Pendulum-v0", "--out", tmp_path / "runs/pendulum", *short)
+    if name == "deployment.md":
+        monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
+        run, short = tmp_path / "runs/motor", ("--steps", 1, "--episodes", 1, "--validations", 1)
+        simduct("train", "simduct/MotorSpeed-v0", "--out", run, *short)
+        simduct("export", run, "--out", tmp_path / "motor.onnx")
+        simduct("record", run, "--dataset", "motor/rough-v0", "--episodes", 20, "--noise", 0.3)
     (tmp_path / "page.py").write_text("\n".join(BLOCKS[name]))
     done = python("page.py", cwd=tmp_path)
     assert done.returncode == 0, done.stderr

@@ -13,6 +13,7 @@ from simduct.core.task import Task
 from simduct.core.version import VERSION
 from simduct.engine.make import make, make_parallel, make_vec, supervise, to_sb3
 from simduct.engine.staged import with_scene
+from simduct.learn.guard import Guard
 from simduct.learn.runs import load_policy
 from simduct.models.conformance import check_model
 from simduct.models.equations import Equations
@@ -34,6 +35,7 @@ __all__ = [
     "FaultError",
     "Fmu",
     "Gazebo",
+    "Guard",
     "InputError",
     "Interface",
     "Model",

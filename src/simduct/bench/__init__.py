@@ -8,6 +8,7 @@ from simduct.bench import (
     fmus,
     footprint,
     gazebo,
+    guard,
     robots,
     soak,
     stepping,
@@ -39,6 +40,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
     "ant-preset": robots.ant_preset,
     "fleet": robots.fleet,
     "presets": baselines.presets,
+    "guard": guard.guard,
     "soak": soak.soak,
 }
-SLOW = ("surrogate", "ant-preset", "fleet", "presets", "soak")
+SLOW = ("surrogate", "ant-preset", "fleet", "presets", "guard", "soak")

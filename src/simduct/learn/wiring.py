@@ -16,7 +16,7 @@ from simduct.core.formula import Formula
 from simduct.core.model import Interface
 from simduct.core.signal import Signal
 from simduct.core.task import Task, by_name
-from simduct.core.values import PREVIOUS, Floats
+from simduct.core.values import PREVIOUS, Floats, Shape
 from simduct.engine.names import quantity
 from simduct.engine.team import Team
 
@@ -72,10 +72,10 @@ def read_wiring(stored: Mapping[str, Any], agent: str | None = None) -> Wiring:
     return Wiring(stored["period"], observations, actions, stored["derived"])
 
 
-def as_json(values: Floats, signal: Signal) -> Any:
-    """A value for each element, in the signal's shape. JSON has no infinity, so that is null."""
+def as_json(values: Floats, shape: Shape) -> Any:
+    """A value for each element, in that shape. JSON has no infinity, so that is null."""
     elements = np.array([each if math.isfinite(each) else None for each in values.tolist()], object)
-    return elements.reshape(signal.shape).tolist()
+    return elements.reshape(shape).tolist()
 
 
 def _part(task: Task, own: Task) -> dict[str, Any]:
@@ -84,8 +84,8 @@ def _part(task: Task, own: Task) -> dict[str, Any]:
             "name": name,
             "unit": quantity(name.removeprefix(PREVIOUS), task, _NO_MODEL).unit,
             "shape": list(signal.shape),
-            "low": as_json(signal.flat("low"), signal),
-            "high": as_json(signal.flat("high"), signal),
+            "low": as_json(signal.flat("low"), signal.shape),
+            "high": as_json(signal.flat("high"), signal.shape),
             "scaled": bool(signal.scaled),
             "clipped": bool(signal.clipped),
         }
@@ -93,8 +93,8 @@ def _part(task: Task, own: Task) -> dict[str, Any]:
     def actuated(signal: Signal) -> dict[str, Any]:
         return {
             "levels": signal.levels and list(signal.levels),
-            "slew": None if signal.slew is None else as_json(signal.flat("slew"), signal),
-            "safe": as_json(signal.rest, signal),
+            "slew": None if signal.slew is None else as_json(signal.flat("slew"), signal.shape),
+            "safe": as_json(signal.rest, signal.shape),
             "delay": float(signal.delay),
         }
 

@@ -1,0 +1,115 @@
+"""`simduct export`."""
+
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import typer
+
+from simduct.cli.options import Overwrite
+from simduct.cli.output import Json, answering, table
+from simduct.core.errors import InputError, require_extra
+from simduct.core.files import prepare_folder
+from simduct.learn.guard import THRESHOLD, Guard
+from simduct.view.report import Part
+
+_GUARD = "The guard"
+
+
+def export(
+    run: Annotated[Path, typer.Argument(help="A run's folder, or its last.safetensors.")],
+    out: Annotated[Path, typer.Option(help="The ONNX file to write.")],
+    agent: Annotated[str | None, typer.Option(help="Whose limits, if the agents differ.")] = None,
+    dtype: Annotated[
+        Literal["float32", "float64"] | None,
+        typer.Option(help="By default float32, unless only float64 is within the tolerance."),
+    ] = None,
+    tolerance: Annotated[
+        float, typer.Option(help="The error allowed, as a share of each action's range.")
+    ] = 1e-5,
+    guard: Annotated[
+        str | None, typer.Option(help="A dataset to fit a guard to.", rich_help_panel=_GUARD)
+    ] = None,
+    threshold: Annotated[
+        float | None,
+        typer.Option(
+            help=f"The risk above which it acts. By default {THRESHOLD}.", rich_help_panel=_GUARD
+        ),
+    ] = None,
+    allow_ends: Annotated[
+        bool,
+        typer.Option("--allow-ends", help="Terminating is no risk.", rich_help_panel=_GUARD),
+    ] = False,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Write a policy as one ONNX graph, from sensor values to actuator commands."""
+    with answering(as_json) as answer:
+        for module in ("onnx", "onnxruntime"):
+            require_extra(module, "export", "Exporting")
+        if not 0 < tolerance < math.inf:
+            raise InputError(
+                f"--tolerance must be a positive share, such as 1e-4, not {tolerance}."
+            )
+        if guard is None and (threshold is not None or allow_ends):
+            raise InputError("--threshold and --allow-ends go with --guard DATASET.")
+        if out.is_dir():
+            raise InputError(
+                f"{out} is a folder. Give --out a file, such as {out / 'policy.onnx'}."
+            )
+        from simduct.learn.export.export import Exporter
+
+        exporter = Exporter(run, agent)
+        prepare_folder(out, f"file {out.name}", overwrite=overwrite)
+        threshold = THRESHOLD if threshold is None else threshold
+        fitted = (
+            None if guard is None else Guard(guard, threshold=threshold, avoid_ends=not allow_ends)
+        )
+        metadata = exporter.write(out, tolerance, dtype, fitted)
+        answer.data = {"file": str(out), **metadata}
+        answer.shown = list(_account(out, metadata, chosen=dtype is None))
+
+
+def _account(out: Path, metadata: Mapping[str, Any], chosen: bool) -> Iterator[Part]:
+    columns = {"Unit": "left", "Shape": "left", "Range": "right"}
+    inputs = ([*_cells(port), _origin(port)] for port in metadata["inputs"])
+    yield from (table({"Input": "left", **columns, "Is": "left"}, inputs), "")
+    outputs = ([*_cells(port), _span(port["safe"])] for port in metadata["outputs"])
+    yield from (table({"Output": "left", **columns, "Safe": "right"}, outputs), "")
+    yield from (f"{flag['name']}: {flag['meaning']}" for flag in metadata["flags"])
+    verified, period = metadata["verified"], metadata["period"]
+    yield (
+        f"\nWrote {out}, in {metadata['dtype']}. On {verified['rows']:,} inputs it differs from "
+        f"the trained policy by at most {verified['error']:.1e} of the range."
+    )
+    if chosen and metadata["dtype"] == "float64":
+        yield "float32 was too coarse. To have it anyway, add --dtype and a larger --tolerance."
+    if period:
+        yield f"Call it every {period:g} s."
+
+
+def _cells(port: Mapping[str, Any]) -> list[str]:
+    shape = ", ".join(map(str, ["batch", *port["shape"]]))
+    unit = port.get("unit", "")
+    return [port["name"], "SI" if unit is None else unit, shape, _span([port["low"], port["high"]])]
+
+
+def _span(values: object) -> str:
+    numbers = np.array(values, np.float64)  # An open end is None, and becomes NaN.
+    if np.isnan(numbers).any():
+        return "open"
+    return " to ".join(f"{end:g}" for end in sorted({numbers.min(), numbers.max()}))
+
+
+def _origin(port: Mapping[str, Any]) -> str:
+    if port["source"] == "observation":
+        return "observation" + "".join(f"[{key!r}]" for key in port["path"])
+    what = {
+        "signal": f"the signal {port['of']}",
+        "clock": "the time since the start",
+        "output": f"the output {port['of']}",
+        "derived": f"derived from {', '.join(port.get('from', ()))}",
+    }[port["source"]]
+    return what + {0: "", 1: ", of the last call"}.get(port["age"], f", {port['age']} calls ago")

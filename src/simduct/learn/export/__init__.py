@@ -1,0 +1,1 @@
+"""A run as one ONNX graph, from sensor values to actuator commands."""
