@@ -142,9 +142,12 @@ class OfflineLearner:
         return TensorDict(now | {"next": later}, size)
 
     def _tensors(self) -> dict[str, Tensor]:
-        """TorchRL's own `state_dict` also holds shapes and devices, which no file can store."""
-        found = self.algorithm.module.state_dict()
-        return {name: value for name, value in found.items() if isinstance(value, Tensor)}
+        """All that is learned. The rest of TorchRL's `state_dict` is shapes and settings."""
+        return {
+            name: value
+            for name, value in self.algorithm.module.state_dict().items()
+            if isinstance(value, Tensor) and not name.startswith("_value_estimator")
+        }
 
     @contextlib.contextmanager
     def _own_generator(self) -> Iterator[None]:

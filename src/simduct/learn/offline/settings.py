@@ -16,7 +16,7 @@ class Offline:
         hidden: The widths of the tanh layers of every network.
     """
 
-    steps: int = 3000
+    steps: int = 2000
     minibatch: int = 256
     learning_rate: float = 5e-3
     hidden: tuple[int, ...] = (64, 64)
@@ -47,7 +47,7 @@ class Implicit(Valuing):
         greed: An action is imitated with the weight `exp(greed * advantage)`.
     """
 
-    expectile: float = 0.7
+    expectile: float = 0.8
     greed: float = 3.0
 
 
@@ -59,7 +59,8 @@ class Conservative(Valuing):
         conservatism: The weight of the penalty for valuing actions that the data lacks.
     """
 
-    conservatism: float = 1.0
+    minibatch: int = 128
+    conservatism: float = 0.2
 
 
 SETTINGS: dict[str, Offline] = {"bc": Offline(), "iql": Implicit(), "cql": Conservative()}
