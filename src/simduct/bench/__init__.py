@@ -9,6 +9,7 @@ from simduct.bench import (
     footprint,
     gazebo,
     guard,
+    offline,
     robots,
     soak,
     stepping,
@@ -41,6 +42,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
     "fleet": robots.fleet,
     "presets": baselines.presets,
     "guard": guard.guard,
+    "offline": offline.offline,
     "soak": soak.soak,
 }
-SLOW = ("surrogate", "ant-preset", "fleet", "presets", "guard", "soak")
+SLOW = ("surrogate", "ant-preset", "fleet", "presets", "guard", "offline", "soak")
