@@ -13,7 +13,7 @@ BLOCKS = {page.name: re.findall(r"(?s)```python\n(.*?)```", page.read_text()) fo
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, blocks in BLOCKS.items() if blocks])
 def test_the_code_runs(name, tmp_path, monkeypatch):
-    if name == "training.md":
+    if name == "runs.md":
         short = "--steps", 1, "--episodes", 1
         simduct("train", "simduct/Pendulum-v0", "--out", tmp_path / "runs/pendulum", *short)
     if name == "deployment.md":

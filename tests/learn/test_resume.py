@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import minari
 import numpy as np
 import pytest
 import torch
@@ -106,6 +107,27 @@ def test_an_environment_in_workers_goes_on_with_new_episodes(algorithm, tmp_path
     assert 600 <= stopped["steps"] < seen[0].steps
     assert record["finished"]
     assert record["curve"][: len(stopped["curve"])] == stopped["curve"]
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "a2c"])
+def test_a_resumed_recording_has_each_episode_once(algorithm, tmp_path):
+    def episodes(name):
+        return [each.observations.tobytes() for each in minari.load_dataset(name)]
+
+    def dying(progress):
+        if progress.steps > 1500:
+            raise KeyboardInterrupt
+
+    options = {"target": "simduct/CartPole-v0", "steps": 2500}
+    whole, cut = (f"{algorithm}-{name}-v0" for name in ("whole", "cut"))
+    train(plan_for(algorithm, recording=whole, **options), tmp_path / "whole")
+    plan = plan_for(algorithm, recording=cut, **options)
+    with pytest.raises(KeyboardInterrupt):
+        train(plan, tmp_path / "cut", Manner(watch=dying))
+    train(plan, tmp_path / "cut", Manner(resume=True))
+    expected, found = episodes(whole), episodes(cut)
+    assert found == [each for each in expected if each in found]
+    assert 0 < len(expected) - len(found) <= plan.settings.num_envs
 
 
 def test_a_non_finite_loss_leaves_a_checkpoint_to_go_on_from(tmp_path):

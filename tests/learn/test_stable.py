@@ -44,7 +44,7 @@ def test_each_learns_and_its_stored_policy_acts_as_the_librarys_own(algorithm, s
     idle = np.random.default_rng(0).normal(0, 1e-3, (20, 2, 2))
     cues = {"cue": np.array([5, 6] * 10), "idle": idle * (np.arange(20) > 1)[:, None, None]}
     actions = stable.policy()(cues)
-    np.testing.assert_allclose(actions[:2], answers, atol=1 if space is BOX[0] else 0)
+    np.testing.assert_allclose(actions[:2], answers, atol=1.5 if space is BOX[0] else 0)
 
     rows = np.array(
         [

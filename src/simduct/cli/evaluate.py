@@ -14,6 +14,8 @@ from simduct.cli.scores import returns_of, score_parts, with_margin
 from simduct.core.errors import InputError
 from simduct.learn import comparison, runs
 from simduct.learn.evaluation import Judge, Played, default_episodes
+from simduct.learn.guard import Guard, require_same_spaces
+from simduct.learn.policy import Policy
 from simduct.learn.seeds import evaluation_seed
 from simduct.learn.targets import target_or_run
 
@@ -24,6 +26,10 @@ def evaluate(
     ],
     policy: Annotated[
         list[Path] | None, typer.Option(help="A run to evaluate on the target. Repeat for more.")
+    ] = None,
+    guard: Annotated[
+        str | None,
+        typer.Option(metavar="DATASET", help="Play each run again, behind a guard fitted to this."),
     ] = None,
     seed: Seed = 0,
     model: Model = None,
@@ -37,17 +43,28 @@ def evaluate(
         named = _runs(targets, policy or [])
         found, _ = target_or_run(targets[0], model, workers=workers, step_timeout=step_timeout)
         policies = {str(run): runs.load_policy(run) for run in named}
+        fitted = _guard(guard, policies) if guard else None
         episodes = default_episodes(found) if episodes is None else episodes
         with closing(Judge(found, episodes, evaluation_seed(seed), True)) as judge:
             for each in policies.values():
                 judge.require_fit(each)
             played = judge.rivals()
             learned = {name: judge.learned(each) for name, each in policies.items()}
-        alone = len(learned) == 1
-        played |= {"learned" if alone else name: each for name, each in learned.items()}
+            labels = {name: "learned" if len(learned) == 1 else name for name in learned}
+            played |= {labels[name]: each for name, each in learned.items()}
+            changed = {}
+            for name, each in policies.items():
+                if fitted:
+                    label = "guarded" if len(learned) == 1 else f"{name}+guard"
+                    played[label], changed[label] = judge.guarded(each, fitted)
         scores = {name: asdict(each.score) for name, each in played.items()}
         answer.data = {**returns_of(scores), "target": found.name, "seed": seed}
         answer.shown = score_parts(scores)
+        for label, share in changed.items():
+            answer.data["scores"][label]["changed"] = share
+            answer.shown.append(
+                f"Under {label} play, the guard changed {share:.2%} of the actions."
+            )
         if len(learned) > 1:
             _compare(answer, learned)
         judged = list(learned.values()) or list(played.values())[-1:]
@@ -62,6 +79,15 @@ def _runs(targets: Sequence[str], policies: Sequence[Path]) -> list[Path]:
         raise InputError(f"{first} is a run and so is --policy. Give a target, or only runs.")
     comparison.require_one_target([first, *others])
     return [first, *others]
+
+
+def _guard(dataset: str, policies: Mapping[str, Policy]) -> Guard:
+    if not policies:
+        raise InputError("--guard needs a run to guard. Add --policy RUN.")
+    guard = Guard(dataset)
+    for name, policy in policies.items():
+        require_same_spaces(guard, policy.observation_space, policy.action_space, name)
+    return guard
 
 
 def _compare(answer: Answer, learned: Mapping[str, Played]) -> None:

@@ -42,10 +42,10 @@ def score_parts(scores: Scores) -> list[Part]:
     )
     columns = {"Policy": "left"} | dict.fromkeys(["Mean return", *formats], "right")
     shown: list[Part] = [table(columns, rows), "", "± is the 95% interval over the episodes."]
-    last, ends = next((name, score["ends"]) for name, score in reversed([*scores.items()]))
-    if any(ends.values()):
-        shares = ", ".join(f"{name} {share:.1%}" for name, share in ends.items())
-        shown.append(f"Under {last} play, episodes ended by: {shares}.")
+    for name in [name for name in scores if name not in ("random", "scripted")] or [*scores][-1:]:
+        if any((ends := scores[name]["ends"]).values()):
+            shares = ", ".join(f"{end} {share:.1%}" for end, share in ends.items())
+            shown.append(f"Under {name} play, episodes ended by: {shares}.")
     if unfinished := sum(score["unfinished"] for score in scores.values()):
         shown.append(
             f"{unfinished:,} episodes had not ended after {LONGEST_ENDLESS_EPISODE:,} steps, "

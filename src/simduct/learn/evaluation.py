@@ -17,6 +17,7 @@ from simduct.engine.faults import faulted, outside_region
 from simduct.engine.incidents import Folder
 from simduct.engine.team import EachAgent, for_learning
 from simduct.learn.coding import Array, Space
+from simduct.learn.guard import Guard
 from simduct.learn.intervals import Interval, interval_of_mean
 from simduct.learn.policy import Policy
 from simduct.learn.scripted import ScriptedPolicy
@@ -96,6 +97,12 @@ class Judge:
     def learned(self, policy: Policy) -> Played:
         self.require_fit(policy)
         return self.play(lambda: policy)
+
+    def guarded(self, policy: Policy, guard: Guard) -> tuple[Played, float]:
+        """Also the share of the actions that the guard changed, while the episodes were played."""
+        seen, changed = guard.seen, guard.changed
+        played = self.play(lambda: lambda observations: guard(observations, policy(observations)))
+        return played, (guard.changed - changed) / (guard.seen - seen)
 
     def play(self, new_policy: Callable[[], Play]) -> Played:
         """A policy may have a memory, so each round of episodes gets a new one."""

@@ -188,14 +188,18 @@ class StableLearner:
         return {tag: float(logged[name]) for name, tag in _TAGS.items() if name in logged}
 
     def _require_finite(self) -> None:
+        """Adam can hold the weights still under an infinite loss, so both are looked at."""
+        losses = {tag: each for tag, each in self._measures().items() if tag.startswith("losses")}
         named = self.model.policy.named_parameters()
-        if spoiled := {name.split(".")[0] for name, each in named if not each.isfinite().all()}:
-            losses = ", ".join(f"{tag} {value:.3g}" for tag, value in self._measures().items())
+        spoiled = [tag for tag, each in losses.items() if not np.isfinite(each)] + sorted(
+            {f"the {name.split('.')[0]}" for name, each in named if not each.isfinite().all()}
+        )
+        if spoiled:
             raise NonFiniteError(
                 f"{self._algorithm} became non-finite by step {self.model.num_timesteps:,}, in "
-                f"{', '.join(sorted(spoiled))}. It last saw: {losses or 'no update'}; rewards of "
-                f"up to {np.abs(self._scaled.get_original_reward()).max():.3g}. Lower the "
-                "learning_rate, or scale the rewards to about 1."
+                f"{', '.join(spoiled)}. It last saw rewards of up to "
+                f"{np.abs(self._scaled.get_original_reward()).max():.3g}. Lower the learning_rate, "
+                "or scale the rewards to about 1."
             )
 
     def policy(self) -> Policy:

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +75,8 @@ def train(plan: Plan, folder: Path, manner: Manner | None = None) -> dict[str, A
         else:
             _require_free(folder, manner.overwrite)
         saved = _last_checkpoint(folder) if resumed else None
-        with open_trainee(plan, folder / runs.INCIDENTS, saved and saved["trainee"]) as trainee:
+        state, replace = saved and saved["trainee"], manner.overwrite or resumed
+        with open_trainee(plan, folder / runs.INCIDENTS, state, replace=replace) as trainee:
             run = _Run(plan, folder, manner, trainee, saved)
             if not resumed:
                 prepare_folder(folder / runs.RECORD, "run", overwrite=manner.overwrite)
@@ -239,7 +240,8 @@ class _Run:
         history = self._history
         return {
             **self._facts,
-            **vars(history if self._best else replace(history, best_steps=history.steps)),
+            **vars(history),
+            "best_steps": history.best_steps if self._best else history.steps,
             "faults": self._trainee.faults.total(),
             "finished": history.steps >= self._plan.settings.steps,
             "scores": {},

@@ -9,6 +9,7 @@ import numpy as np
 
 from simduct.core.errors import InputError, log, suggest
 from simduct.core.preset import Preset
+from simduct.data.recorder import Recording
 from simduct.engine.incidents import Folder
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.team import Team, for_learning
@@ -23,6 +24,7 @@ from simduct.learn.learner import Learner, State
 from simduct.learn.plan import Plan
 from simduct.learn.policy import Policy
 from simduct.learn.ppo import PPO as OurPPO
+from simduct.learn.recording import recorded
 from simduct.learn.seeds import training_seed
 from simduct.learn.stagger import Staggered
 from simduct.learn.targets import Target
@@ -40,11 +42,17 @@ class Trainee:
 
     learner: Learner
 
-    def __init__(self, plan: Plan, incidents: Folder, state: State | None, stack: ExitStack):
+    def __init__(
+        self, plan: Plan, incidents: Folder, state: State | None, replace: bool, stack: ExitStack
+    ) -> None:
         self._plan, self._resumed, self._stack = plan, state is not None, stack
         self._device = usable_device(plan.device)
         self._faults_before = Counter[str](state["faults"] if state else {})
         self._worlds: VectorEnv | SupervisedEnv | None = None
+        self._recording: Recording | None = None
+        self._writing: dict[str, Any] = (
+            {"keep": state["recorded"]} if state else {"overwrite": replace}
+        )
         self._terms: Terms | None = None
         self._staggered: Staggered | None = None
         self.source: dict[str, Any] = {}
@@ -72,6 +80,7 @@ class Trainee:
             "learner": self.learner.state(),
             "faults": dict(self.faults),
             "starts": self._starts,
+            "recorded": self._recording.flush() if self._recording else 0,
             "batch": self._worlds.snapshot() if isinstance(self._worlds, VectorEnv) else None,
             "stagger": self._staggered and self._staggered.state(),
         }
@@ -79,6 +88,8 @@ class Trainee:
     def _restore(self, state: State) -> None:
         own, batch = state["learner"], state["batch"]
         if batch and isinstance(self._worlds, VectorEnv) and self._worlds.restore(batch):
+            if self._recording:
+                self._recording.abandon()
             if self._staggered and state["stagger"]:
                 self._staggered.restore(state["stagger"])
         elif self._worlds:
@@ -111,6 +122,12 @@ class Trainee:
         envs: Envs = self._worlds
         if earlier:
             require_fit(earlier, for_learning(envs), target.name)
+        if name := self._plan.recording:
+            player = f"{self._plan.algorithm} in training, seed {self._plan.seed}"
+            envs = self._recording = recorded(
+                target, self._worlds, name, policy=player, **self._writing
+            )
+            self._stack.callback(self._recording.writer.close)
         if target.problem:
             envs = self._terms = Terms(envs)
         if isinstance(settings, Stable):
@@ -145,10 +162,15 @@ class Trainee:
 
 
 @contextmanager
-def open_trainee(plan: Plan, incidents: Folder, state: State | None = None) -> Iterator[Trainee]:
-    """At the start of its training, or where `state` was taken."""
+def open_trainee(
+    plan: Plan, incidents: Folder, state: State | None = None, *, replace: bool = False
+) -> Iterator[Trainee]:
+    """At the start of its training, or where `state` was taken.
+
+    `replace` allows a new run to record over a dataset that exists.
+    """
     with ExitStack() as stack, one_thread():
-        yield Trainee(plan, incidents, state, stack)
+        yield Trainee(plan, incidents, state, replace, stack)
 
 
 def _seen_columns(target: Target, preset: Preset) -> Array | None:

@@ -150,10 +150,8 @@ def _try(search: Search, study: optuna.Study, validation: Validation, folder: Pa
     trial = study.ask()
     chosen = {name: _suggest(trial, name, values) for name, values in search.space.items()}
     trial.set_user_attr("settings", chosen)
-    plan, ends = (
-        dataclasses.replace(search.plan, settings=changed(search.plan.settings, chosen)),
-        [],
-    )
+    plan = dataclasses.replace(search.plan, settings=changed(search.plan.settings, chosen))
+    ends: list[float] = []
     try:
         for run in range(search.seeds):
             seeded = dataclasses.replace(plan, seed=plan.seed + run)
