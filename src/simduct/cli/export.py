@@ -62,7 +62,7 @@ def export(
         from simduct.learn.export.export import Exporter
 
         exporter = Exporter(run, agent)
-        prepare_folder(out, f"file {out.name}", overwrite=overwrite)
+        prepare_folder(out.absolute(), f"file {out.name}", overwrite=overwrite)
         threshold = THRESHOLD if threshold is None else threshold
         fitted = (
             None if guard is None else Guard(guard, threshold=threshold, avoid_ends=not allow_ends)
@@ -88,6 +88,11 @@ def _account(out: Path, metadata: Mapping[str, Any], chosen: bool) -> Iterator[P
         yield "float32 was too coarse. To have it anyway, add --dtype and a larger --tolerance."
     if period:
         yield f"Call it every {period:g} s."
+    else:
+        yield (
+            "The run knows no task, so there are no units or slew limits. The graph takes and "
+            "gives numbers as its environment or dataset had them, which may be scaled."
+        )
 
 
 def _cells(port: Mapping[str, Any]) -> list[str]:
