@@ -46,6 +46,7 @@ def test_minari_lists_combines_and_deletes_it():
     minari.delete_dataset(NAME)
 
 
+@pytest.mark.slow
 def test_minari_reads_the_longest_episode():
     def episode(steps):
         ends = np.arange(steps) == steps - 1

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from simduct.bench import (
     baselines,
     circuits,
+    datasets,
     fmus,
     footprint,
     gazebo,
@@ -35,6 +36,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
     "fmu": fmus.fmu,
     "gazebo": gazebo.gazebo,
     "surrogate": surrogates.surrogate,
+    "record": datasets.record,
     "ppo": training.ppo,
     "ant": robots.ant_steps,
     "ant-ppo": robots.ant_ppo,
@@ -45,4 +47,4 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
     "offline": offline.offline,
     "soak": soak.soak,
 }
-SLOW = ("surrogate", "ant-preset", "fleet", "presets", "guard", "offline", "soak")
+SLOW = ("record", "surrogate", "ant-preset", "fleet", "presets", "guard", "offline", "soak")

@@ -133,8 +133,8 @@ def _story(dataset: Dataset, result: auditing.Audit) -> Iterator[Part]:
 
 def _account(result: recording.Recorded, policy: str) -> Iterator[Part]:
     yield (
-        f"Recorded {result.episodes:,} episodes and {result.steps:,} transitions of {policy} play, "
-        f"with a mean return of {result.mean_return:.5g}."
+        f"Recorded {result.episodes:,} episodes and {result.steps:,} transitions, played by "
+        f"{policy}. Their mean return is {result.mean_return:.5g}."
     )
     if faulted := result.endings["faulted"]:
         yield f"{faulted:,} of them faulted, and end as truncated before the step that did."
