@@ -1,0 +1,1 @@
+"""Decide on a stream of events, and be rewarded by what happens later."""

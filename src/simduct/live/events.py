@@ -1,0 +1,99 @@
+"""Events as columns, and what reading them from a source gives."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from simduct.core.values import Floats
+from simduct.engine.loop import Array
+
+
+@dataclass(frozen=True)
+class Events:
+    """Sound events, with an element of each array for each.
+
+    Attributes:
+        times: Seconds since 1970, in UTC.
+        keys: Objects that are `str`, as those of `texts` are.
+        places: Where each stands in its source: a line, a row or an offset.
+    """
+
+    times: Floats
+    keys: Array
+    places: Array
+    numbers: Mapping[str, Floats]
+    texts: Mapping[str, Array]
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, which: Any) -> "Events":
+        return Events(
+            self.times[which],
+            self.keys[which],
+            self.places[which],
+            {name: values[which] for name, values in self.numbers.items()},
+            {name: values[which] for name, values in self.texts.items()},
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Events"]) -> "Events":
+        """A field that a part lacks is NaN there, or empty."""
+
+        def merged(kind: str, filler: object, dtype: type) -> dict[str, Array]:
+            own = [(getattr(part, kind), len(part)) for part in parts]
+            return {
+                name: np.concatenate(
+                    [f[name] if name in f else np.full(n, filler, dtype) for f, n in own]
+                )
+                for name in dict.fromkeys(name for fields, _ in own for name in fields)
+            }
+
+        times, keys, places = (
+            np.concatenate([getattr(part, name) for part in parts])
+            for name in ("times", "keys", "places")
+        )
+        return cls(
+            times, keys, places, merged("numbers", np.nan, float), merged("texts", "", object)
+        )
+
+
+NO_EVENTS = Events(np.zeros(0), np.zeros(0, object), np.zeros(0, np.int64), {}, {})
+
+
+class Malformed(NamedTuple):
+    """What a source held in place of an event, and what is wrong with it."""
+
+    place: int
+    reason: str
+    content: str
+
+
+class Reader(Protocol):
+    """One ordered sequence of a stream's events: a file, or a partition of a topic."""
+
+    @property
+    def name(self) -> str:
+        """Tells it from the stream's other readers, and is the same after a restart."""
+
+    @property
+    def position(self) -> Any:
+        """JSON that says how far `read` has come."""
+
+    @property
+    def ended(self) -> bool:
+        """Whether all has been read, and no more can come in this run."""
+
+    @property
+    def quiet(self) -> float:
+        """For how many seconds it has been known to have nothing new; 0 while it may be behind."""
+
+    def seek(self, position: Any) -> None:
+        """Before the first `read`. Raises `InputError` if the source is not the one that gave it."""
+
+    def read(self, most: int) -> tuple[Events, list[Malformed]]:
+        """What has arrived, in its order, without waiting. A file gives `most` unless it ends."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Where events come from: files, Kafka, or a function that generates them."""
