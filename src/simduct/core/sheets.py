@@ -6,52 +6,25 @@ import io
 import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from simduct.core.cells import MISSING, NUMERIC, SEPARATORS, cell_reader, decimal_mark, with_point
 from simduct.core.errors import InputError, log, suggest
 from simduct.core.files import read_text
+from simduct.core.headings import Column, columns_of, is_unit, parse_heading
 from simduct.core.units import Conversion, conversion, respell, si_unit, split_quantity
 from simduct.core.values import Floats
 
 MOST_BYTES = 200 * 10**6
 
-_SEPARATORS = ",;\t| "
 _HEADER_ROWS = 200
-_MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
 _MARKERS = ("#", "%")
 _COMMENT = re.compile(r"%|#(?!N/A|[A-Z/0]+[!?]$)")  # A spreadsheet's "#DIV/0!" is a cell.
-_HEADING = re.compile(
-    r"[\s#%]*(?P<name>.*?)\s*(?P<unit>\[[^\[\]]*\]|%)?(?:\s+-\s+(?P<family>\S+='.*'))?\s*", re.S
-)
-_ROUND_UNIT = re.compile(r"(?P<name>.+?)(?P<space>\s*)\((?P<unit>[^()]*)\)")
-_OWNER = re.compile(r"[\w\s.]*\.")
-_PUNCTUATION = re.compile(r"(?<=\w)[-/](?=\w)|_|[^-\w+\u2212*/^|%]")  # Arithmetic is none.
-_NUMERIC = re.compile(r"(?!1\s*/\s*[^\d\s])[-+\u2212]?[.,]?\d")
-_FRACTION = re.compile(r"[-+\u2212]?[\d\s'\u2019.,]*(?P<mark>[.,])\d+")
-_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(?!\d)") for mark in ".,"}
-_GROUP_SPACE = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3})")
 
 
 _Row = tuple[int, list[str]]
-
-
-@dataclass(frozen=True)
-class Column:
-    """One column. Maxwell heads each of a family as in `Force [newton] - Current='2A'`.
-
-    Attributes:
-        doubtful: Whether `unit` may be a part of the name, as in "Flux(A)".
-    """
-
-    heading: str
-    name: str
-    unit: str | None
-    family: dict[str, str]
-    doubtful: bool = False
-    cells: list[str] = field(default_factory=list, repr=False)
 
 
 class Sheet:
@@ -67,7 +40,7 @@ class Sheet:
         self.file = file
         text = read_text(file, MOST_BYTES)
         self._separator, first, self._headings = self._find_header(text, names)
-        self._columns = {name: _columns_of(self._headings, name) for name in names}
+        self._columns = {name: columns_of(self._headings, name) for name in names}
         self._conversions: dict[tuple[str, str | None], Conversion] = {}
         self.lines: list[int] = []
 
@@ -99,7 +72,7 @@ class Sheet:
         return found[0]
 
     def lacks(self, name: str) -> InputError:
-        known = {_parse(heading)["name"] for heading in self._headings} - {""}
+        known = {parse_heading(heading)["name"] for heading in self._headings} - {""}
         return InputError(f'{self.file} has no column "{name}". {suggest(name, known)}')
 
     def numbers(self, column: Column, unit: str | None) -> Floats:
@@ -118,20 +91,17 @@ class Sheet:
 
     def number(self, cell: str, stated: str | None, unit: str | None, place: str) -> float:
         """One cell, which may have a unit of its own, as in "2mm"."""
-        if cell.lower() in _MISSING:
+        if cell.lower() in MISSING:
             return np.nan
         what = f"In {self.file}, {place}"
-        text = _GROUP_SPACE.sub("", cell.replace("\u2212", "-"))
-        if "," in text and len(self._marks) != 1:
+        if "," in cell and len(self._marks) != 1:
             raise InputError(
                 f'{what} is "{cell}", whose comma may mark decimals or thousands. '
                 "Save the file with decimal points."
             )
-        group = "." if self._marks == {","} else ","
-        if grouped := _GROUPED[group].match(text):
-            text = grouped[0].replace(group, "") + text[grouped.end() :]
+        text = with_point(cell, "," if self._marks == {","} else ".")
         try:
-            value, own = split_quantity(what, text.replace(",", ".") if group == "." else text)
+            value, own = split_quantity(what, text)
         except InputError:
             raise InputError(f'{what} is "{cell[:80]}", which is not a number.') from None
         if own == "-":  # As a unit, that would mean a plain number.
@@ -147,7 +117,7 @@ class Sheet:
         if not (column.doubtful and column.unit):
             return column.unit
         what = f'In {self.file}, "{column.heading}"'
-        if unit is None and _is_unit(column.unit):
+        if unit is None and is_unit(column.unit):
             raise InputError(
                 f'{what} may be in "{column.unit}", or just be named so. Give the signal its unit.'
             )
@@ -173,15 +143,15 @@ class Sheet:
     def _find_header(self, text: str, names: Collection[str]) -> tuple[str, int, list[str]]:
         """The separator, line and cells of the row that holds the most of `names`."""
         candidates = []
-        for separator in _SEPARATORS:
+        for separator in SEPARATORS:
             rows = list(itertools.islice(self._rows(text, separator), _HEADER_ROWS))
             widths = [(line, len(cells)) for line, cells in rows if _is_data(cells)]
             for line, cells in rows:
                 width = next((width for below, width in widths if below > line), 0)
                 # Between spaces, a leading "#" is far likelier a comment's than a row number's.
                 if len(cells := _labels(cells, separator, 0 if separator == " " else width)) > 1:
-                    held = sum(bool(_columns_of(cells, name)) for name in names)
-                    words = sum(bool(cell) and not _NUMERIC.match(cell) for cell in cells)
+                    held = sum(bool(columns_of(cells, name)) for name in names)
+                    words = sum(bool(cell) and not NUMERIC.match(cell) for cell in cells)
                     merit = held, separator != " ", len(cells) == width, words
                     candidates.append((merit, (separator, line, cells)))
         if not candidates:
@@ -189,10 +159,7 @@ class Sheet:
         return max(candidates, key=lambda candidate: candidate[0])[1]
 
     def _rows(self, text: str, separator: str) -> Iterator[_Row]:
-        lines: Iterable[str] = io.StringIO(text, None)
-        if separator == " ":
-            lines = (line.replace("\t", " ").strip() for line in lines)
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        reader = cell_reader(io.StringIO(text, None), separator)
         try:
             for cells in reader:
                 if any(stripped := [cell.strip() for cell in cells]):
@@ -237,14 +204,14 @@ class Sheet:
 
     def _holds_units(self, cells: list[str], plain: bool) -> bool:
         """A comment, or a row with the unit "1", must show it by the units that it names."""
-        numbers = {cell for cell in cells if _NUMERIC.match(cell)}
+        numbers = {cell for cell in cells if NUMERIC.match(cell)}
         if plain and not numbers:
             return True
         if numbers - {"1"} or len(cells) != len(self._headings):
             return False
         read = {k for columns in self._columns.values() for k in columns}
         units = [unit for k in read if (unit := _unit_in(cells[k])) and unit != "1"]
-        return bool(units) and 2 * sum(map(_is_unit, units)) >= len(units)
+        return bool(units) and 2 * sum(map(is_unit, units)) >= len(units)
 
     def _take_units(self, cells: list[str]) -> None:
         for columns in self._columns.values():
@@ -253,27 +220,10 @@ class Sheet:
                     columns[k] = dataclasses.replace(column, unit=unit, doubtful=False)
 
 
-def bare(name: str) -> str:
-    """A name without its punctuation."""
-    return _PUNCTUATION.sub("", name)
-
-
-def _is_data(cells: list[str]) -> bool:
-    return not _COMMENT.match(cells[0]) and any(map(_NUMERIC.match, cells))
-
-
-def _is_unit(text: str) -> bool:
-    try:
-        si_unit(text, respell(text))
-    except InputError:
-        return False
-    return True
-
-
 def _unit_in(cell: str) -> str | None:
     unit = re.sub(r"^(?:#|%(?=\s*[\w\[(]))\s*", "", cell)
     unit = unit[1:-1].strip() if unit[:1] + unit[-1:] in ("[]", "()") else unit
-    return None if unit.lower() in _MISSING else unit
+    return None if unit.lower() in MISSING else unit
 
 
 def _labels(cells: list[str], separator: str, width: int) -> list[str]:
@@ -293,52 +243,9 @@ def _is_name(cell: str) -> bool:
     return cell.lstrip("#%")[:1].isalpha()
 
 
-def _parse(heading: str) -> dict[str, str]:
-    match = _HEADING.fullmatch(heading[:1000])
-    return match.groupdict("") if match else {}
-
-
-def _columns_of(headings: list[str], wanted: str) -> dict[int, Column]:
-    """By position. "Force_z" also finds "Force1.Force_z", and "Flux" "Flux(Coil) [Wb]"."""
-    ranked: dict[tuple[bool, bool], dict[int, Column]] = {}
-    key = bare(wanted)
-    for position, heading in enumerate(headings):
-        parts = _parse(heading)
-        name = wanted if heading == wanted else parts["name"]
-        stem = bracket["name"] if (bracket := _ROUND_UNIT.fullmatch(name)) else name
-        for spelling in map(bare, (name, stem, stem[_end_of_owner(stem) :])):
-            if spelling.casefold() == key.casefold():
-                whole = spelling == bare(name)
-                same = ranked.setdefault((spelling == key, whole), {})
-                same[position] = _column(heading, whole=whole)
-                break
-    return ranked[max(ranked)] if ranked else {}
-
-
-def _end_of_owner(name: str) -> int:
-    return owner.end() if (owner := _OWNER.match(name)) else 0
-
-
-def _column(heading: str, *, whole: bool) -> Column:
-    """Round brackets hold a unit or a part of the name. `whole`: it was asked for with them."""
-    parts = _parse(heading)
-    name, unit = parts["name"], parts["unit"].strip("[] ") or None
-    family = dict(re.findall(r"(\S+?)='(.*?)'", parts["family"]))
-    if parts["unit"] or not (bracket := _ROUND_UNIT.fullmatch(name)):
-        return Column(heading, name, unit, family)
-    known = _is_unit(bracket["unit"])
-    if whole and not known:
-        return Column(heading, name, None, family)
-    doubtful = not bracket["space"] and (whole or not known)
-    return Column(heading, name, bracket["unit"].strip() or None, family, doubtful)
+def _is_data(cells: list[str]) -> bool:
+    return not _COMMENT.match(cells[0]) and any(map(NUMERIC.match, cells))
 
 
 def _decimal_marks(lists: Iterable[list[str]]) -> set[str]:
-    """The marks that stand somewhere where they cannot be grouping thousands."""
-    marks = set()
-    for cell in itertools.chain.from_iterable(lists):
-        if (number := _FRACTION.match(cell)) and (mark := number["mark"]) not in marks:
-            grouped = _GROUPED[mark].fullmatch(number[0])
-            if number[0].count(mark) == 1 and not grouped and ":" not in cell:
-                marks.add(mark)
-    return marks
+    return set(filter(None, map(decimal_mark, itertools.chain.from_iterable(lists))))

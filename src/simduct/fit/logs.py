@@ -10,8 +10,9 @@ import dateutil.parser
 import numpy as np
 
 from simduct.core.errors import InputError, suggest
+from simduct.core.headings import Column
 from simduct.core.model import Interface
-from simduct.core.sheets import Column, Sheet
+from simduct.core.sheets import Sheet
 from simduct.core.signal import Signal
 from simduct.core.values import TIME, Floats
 from simduct.engine.binding import Binding

@@ -9,7 +9,8 @@ from typing import Literal
 import numpy as np
 
 from simduct.core.errors import InputError, require_count, suggest
-from simduct.core.sheets import Column, Sheet, bare
+from simduct.core.headings import Column, bare
+from simduct.core.sheets import Sheet
 from simduct.core.source import Source
 from simduct.core.units import si_unit
 from simduct.core.values import Floats

@@ -1,0 +1,83 @@
+"""Finds a name among a table's headings, which may add a unit, an owner or punctuation to it."""
+
+import re
+from dataclasses import dataclass, field
+
+from simduct.core.errors import InputError
+from simduct.core.units import respell, si_unit
+
+_HEADING = re.compile(
+    r"[\s#%]*(?P<name>.*?)\s*(?P<unit>\[[^\[\]]*\]|%)?(?:\s+-\s+(?P<family>\S+='.*'))?\s*", re.S
+)
+_ROUND_UNIT = re.compile(r"(?P<name>.+?)(?P<space>\s*)\((?P<unit>[^()]*)\)")
+_OWNER = re.compile(r"[\w\s.]*\.")
+_PUNCTUATION = re.compile(r"(?<=\w)[-/](?=\w)|_|[^-\w+\u2212*/^|%]")  # Arithmetic is none.
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column. Maxwell heads each of a family as in `Force [newton] - Current='2A'`.
+
+    Attributes:
+        doubtful: Whether `unit` may be a part of the name, as in "Flux(A)".
+    """
+
+    heading: str
+    name: str
+    unit: str | None
+    family: dict[str, str]
+    doubtful: bool = False
+    cells: list[str] = field(default_factory=list, repr=False)
+
+
+def bare(name: str) -> str:
+    """A name without its punctuation."""
+    return _PUNCTUATION.sub("", name)
+
+
+def is_unit(text: str) -> bool:
+    try:
+        si_unit(text, respell(text))
+    except InputError:
+        return False
+    return True
+
+
+def parse_heading(heading: str) -> dict[str, str]:
+    match = _HEADING.fullmatch(heading[:1000])
+    return match.groupdict("") if match else {}
+
+
+def columns_of(headings: list[str], wanted: str) -> dict[int, Column]:
+    """By position. "Force_z" also finds "Force1.Force_z", and "Flux" "Flux(Coil) [Wb]"."""
+    ranked: dict[tuple[bool, bool], dict[int, Column]] = {}
+    key = bare(wanted)
+    for position, heading in enumerate(headings):
+        parts = parse_heading(heading)
+        name = wanted if heading == wanted else parts["name"]
+        stem = bracket["name"] if (bracket := _ROUND_UNIT.fullmatch(name)) else name
+        for spelling in map(bare, (name, stem, stem[_end_of_owner(stem) :])):
+            if spelling.casefold() == key.casefold():
+                whole = spelling == bare(name)
+                same = ranked.setdefault((spelling == key, whole), {})
+                same[position] = _column(heading, whole=whole)
+                break
+    return ranked[max(ranked)] if ranked else {}
+
+
+def _end_of_owner(name: str) -> int:
+    return owner.end() if (owner := _OWNER.match(name)) else 0
+
+
+def _column(heading: str, *, whole: bool) -> Column:
+    """Round brackets hold a unit or a part of the name. `whole`: it was asked for with them."""
+    parts = parse_heading(heading)
+    name, unit = parts["name"], parts["unit"].strip("[] ") or None
+    family = dict(re.findall(r"(\S+?)='(.*?)'", parts["family"]))
+    if parts["unit"] or not (bracket := _ROUND_UNIT.fullmatch(name)):
+        return Column(heading, name, unit, family)
+    known = is_unit(bracket["unit"])
+    if whole and not known:
+        return Column(heading, name, None, family)
+    doubtful = not bracket["space"] and (whole or not known)
+    return Column(heading, name, bracket["unit"].strip() or None, family, doubtful)

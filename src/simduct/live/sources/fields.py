@@ -1,0 +1,83 @@
+"""Which of a source's columns hold a stream's fields and its times."""
+
+from collections.abc import Mapping
+
+from simduct.core.errors import InputError, suggest
+from simduct.core.headings import Column, columns_of
+from simduct.core.values import TIME
+from simduct.live.sources.source import Source
+from simduct.live.stream import Stream
+
+DATE = "date"
+MOST_COLUMNS = 20_000
+
+# Of several, the first counts. Numbers come before dates, which may lack the hour or the zone.
+_CLOCKS = (
+    *(TIME, "timestamp", "unix", "unix time", "unix timestamp", "epoch", "ts"),
+    *(f"{name} {unit}" for name in (TIME, "timestamp", "ts") for unit in ("s", "ms", "us", "ns")),
+    *("event time", "datetime", "time utc", "timestamp utc", "utc", "gmt time", "open time"),
+    *(DATE, "created at", "t"),
+)
+
+
+class Fields:
+    """The names that a stream looks for in a source."""
+
+    def __init__(self, source: Source, stream: Stream) -> None:
+        self.stream = stream
+        self._given = source.columns if isinstance(source.columns, Mapping) else {}
+        known = [*stream.fields, TIME, DATE]
+        for name in self._given:
+            if name not in known:
+                raise InputError(
+                    f'columns gives a heading for "{name}", which the stream does not read. '
+                    f"{suggest(name, known)}"
+                )
+        own = {name: self._given.get(name, name) for name in stream.fields}
+        taken = {own[name].casefold() for name in stream.numbers if name != TIME}
+        clocks = [self._given.get(name, name) for name in _CLOCKS if name not in taken]
+        self._names = {name: [heading] for name, heading in own.items()}
+        self._names[TIME] = clocks[:1] if TIME in self._given else clocks
+        self._names.setdefault(DATE, [self._given.get(DATE, DATE)])
+        spare = stream.key_optional and stream.key not in self._given
+        self.needed = [TIME, *(n for n in stream.fields if not (spare and n == stream.key))]
+
+    def count(self, headings: list[str]) -> int:
+        """How many of them it finds."""
+        return sum(bool(self._matches(name, headings)) for name in self._names)
+
+    def find(self, headings: list[str], where: str) -> dict[str, tuple[int, Column]]:
+        """The position and heading of each that is there. "date" may complete a time of day."""
+        if len(headings) > MOST_COLUMNS:
+            raise InputError(f"{where} has more than the limit of {MOST_COLUMNS:,} columns.")
+        found = {}
+        for name in self._names:
+            matches = [*self._matches(name, headings).items()]
+            if len(matches) == 1:
+                found[name] = matches[0]
+            elif matches and (name != DATE or DATE in self.stream.fields):
+                both = " and ".join(f'"{column.heading}"' for _, column in matches[:2])
+                raise InputError(f'In {where}, "{name}" could be {both}. Name or keep just one.')
+        return found
+
+    def require(self, found: Mapping[str, object], headings: list[str], where: str) -> None:
+        for name in self.needed:
+            if name not in found:
+                heading = self._names[name][0]
+                raise InputError(
+                    f'{where} has no column "{heading}". '
+                    f"{suggest(heading, {each[:60] for each in headings} - {''})} Give its heading "
+                    f'with --columns {name}=HEADING, or columns={{"{name}": "HEADING"}}.'
+                )
+
+    def _matches(self, name: str, headings: list[str]) -> dict[int, Column]:
+        return next(filter(None, (columns_of(headings, each) for each in self._names[name])), {})
+
+
+def require_no_list(source: Source) -> None:
+    """For a source that names its own fields."""
+    if isinstance(source.columns, list):
+        raise InputError(
+            f"{source.address} names its own fields, so columns cannot list them. Give the "
+            'headings of those that go by other names, as in "time=Date,close=Last".'
+        )

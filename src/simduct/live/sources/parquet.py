@@ -1,0 +1,58 @@
+"""Reads the columns of a stream's fields from a Parquet file."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute
+import pyarrow.parquet
+
+from simduct.core.errors import InputError
+from simduct.core.values import TIME
+from simduct.live.sources.fields import DATE, Fields
+from simduct.live.sources.rows import Cells, Rows
+
+MOST_ROWS = 100_000_000
+
+
+def read_parquet(file: Path, fields: Fields) -> Rows:
+    try:
+        with pyarrow.parquet.ParquetFile(file) as parquet:
+            if parquet.metadata.num_rows > MOST_ROWS:
+                raise InputError(f"{file} has more than the limit of {MOST_ROWS:,} rows.")
+            headings = parquet.schema_arrow.names
+            found = fields.find(headings, str(file))
+            fields.require(found, headings, str(file))
+            columns = {name: column for name, (_, column) in found.items()}
+            table = parquet.read({column.heading for column in columns.values()})
+        if DATE not in fields.needed and columns.get(DATE) == columns[TIME]:
+            del columns[DATE]
+        cells = {}
+        for name, column in columns.items():
+            values = table[column.heading]
+            if pa.types.is_nested(values.type):
+                raise InputError(f'In {file}, "{column.heading}" holds {values.type}, not values.')
+            cells[name] = _cells(values, as_text=name not in (TIME, *fields.stream.numbers))
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{file} cannot be read as Parquet: {error}") from None
+
+    def content(row: int) -> str:
+        return ", ".join(f"{columns[name].heading}={each[row]}" for name, each in cells.items())
+
+    return Rows(cells, np.arange(1, len(table) + 1), content, columns=columns)
+
+
+def _cells(values: Any, *, as_text: bool) -> Cells:
+    """Whole numbers that are names do not pass through floats, which would round long ones."""
+    kind, types = values.type, pa.types
+    if types.is_timestamp(kind) and not as_text:
+        return np.asarray(values.to_numpy())
+    if types.is_date(kind) and not as_text:
+        return np.asarray(values.cast(pa.timestamp("ms")).to_numpy())
+    if types.is_floating(kind) or (types.is_integer(kind) and not as_text):
+        return np.asarray(values.cast(pa.float64(), safe=False).to_numpy())
+    if types.is_duration(kind):
+        return np.asarray(values.to_numpy() / np.timedelta64(1, "s"))
+    texts = pyarrow.compute.utf8_trim_whitespace(values.cast(pa.large_string())).fill_null("")
+    return list(texts.to_pylist())

@@ -1,0 +1,117 @@
+"""Reads JSON objects, from the lines of a file or from messages, as cells of a stream's fields."""
+
+import functools
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from simduct.core.errors import InputError
+from simduct.core.headings import Column
+from simduct.core.values import TIME
+from simduct.live.sources.fields import DATE, Fields
+from simduct.live.sources.rows import MOST_LINE, Rows, malformed
+
+MOST_DEPTH = 50
+
+_SHAPES = 1000  # Sets of names whose matches are remembered.
+_WORDS = {None: "", True: "true", False: "false"}
+# Numbers stay text, as in a CSV file, so that a long id loses no digit.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+
+Record = tuple[int, str, Mapping[str, str]]
+"""A place, its JSON, and cells for fields that the JSON may lack."""
+
+
+class Records:
+    """Each object is matched by its own names, so that none depends on those around it.
+
+    Attributes:
+        columns: The first heading that was found for each field.
+        names: Those of the first object.
+    """
+
+    def __init__(self, fields: Fields) -> None:
+        self._fields = fields
+        self._names = [*dict.fromkeys([TIME, DATE, *fields.stream.fields])]
+        self._headings = functools.lru_cache(_SHAPES)(self._match)
+        self.columns: dict[str, Column] = {}
+        self.names: list[str] = []
+
+    def rows(self, records: Iterable[Record]) -> Rows:
+        table, places, texts, broken = [], [], [], []
+        for place, text, spare in records:
+            try:
+                table.append(self._cells(text, spare))
+            except InputError as error:
+                broken.append(malformed(place, str(error), text))
+            else:
+                places.append(place)
+                texts.append(text)
+        cells = {name: [row[k] for row in table] for k, name in enumerate(self._names)}
+        if DATE not in self.columns and DATE not in self._fields.needed:
+            del cells[DATE]
+        return Rows(cells, np.array(places, np.int64), texts.__getitem__, broken)
+
+    def _cells(self, text: str, spare: Mapping[str, str]) -> list[str]:
+        record = _decoded(text)
+        if dict in map(type, record.values()):
+            record = dict(_flattened(record, "", MOST_DEPTH))
+        headings = self._headings(tuple(record))
+        return [
+            _cell(name, record[headings[name]]) if name in headings else spare.get(name, "")
+            for name in self._names
+        ]
+
+    def _match(self, names: tuple[str, ...]) -> dict[str, str]:
+        self.names = self.names or list(names)
+        found = {name: each[1] for name, each in self._fields.find(list(names), "it").items()}
+        self.columns = found | self.columns
+        return {name: column.heading for name, column in found.items()}
+
+
+def read_json_lines(lines: list[str], where: str, fields: Fields) -> Rows:
+    records = Records(fields)
+    rows = records.rows((k, line, {}) for k, line in enumerate(lines, 1) if line.strip())
+    cells = dict(rows.cells)
+    if len(rows.places):
+        fields.require(records.columns, records.names, where)
+        if (key := fields.stream.key) and key not in records.columns:
+            del cells[key]
+    return Rows(cells, rows.places, rows.content, rows.broken, records.columns)
+
+
+def _decoded(text: str) -> dict[str, Any]:
+    if len(text) > MOST_LINE:
+        raise InputError(f"it is longer than the limit of {MOST_LINE:,} characters")
+    try:
+        record = _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"it is not JSON: {error.msg}: character {error.pos + 1}") from None
+    except RecursionError:
+        raise InputError(f"it is nested deeper than the limit of {MOST_DEPTH}") from None
+    if not isinstance(record, dict):
+        raise InputError("it is not a JSON object")
+    return record
+
+
+def _flattened(record: dict[str, Any], owner: str, depth: int) -> Iterator[tuple[str, Any]]:
+    """With names such as "bar.close"."""
+    if not depth:
+        raise InputError(f"it is nested deeper than the limit of {MOST_DEPTH}")
+    for name, value in record.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{owner}{name[:200]}.", depth - 1)
+        else:
+            yield owner + name, value
+
+
+def _cell(name: str, value: object) -> str:
+    if isinstance(value, str):
+        if not value.isascii() and any("\ud800" <= letter <= "\udfff" for letter in value):
+            raise InputError(f'"{name}" is not valid Unicode')
+        return value.strip()
+    if value is None or isinstance(value, bool):
+        return _WORDS[value]
+    raise InputError(f'"{name}" is a list, not one value')
