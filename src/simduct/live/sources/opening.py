@@ -22,7 +22,13 @@ _JSON_LINES = (".jsonl", ".ndjson", ".json")
 def open_readers(source: Source, stream: Stream) -> list[Reader]:
     """One for a file, or one for each partition of a topic. The caller closes them."""
     fields = Fields(source, stream)
-    return [_open_file(source, fields)]
+    if not source.live:
+        return [_open_file(source, fields)]
+    require_no_list(source)
+    require_extra("confluent_kafka", "kafka", "Reading Kafka")
+    from simduct.live.sources.kafka import open_topic
+
+    return open_topic(source, fields)
 
 
 def _open_file(source: Source, fields: Fields) -> TableReader:

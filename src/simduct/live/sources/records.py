@@ -1,5 +1,6 @@
 """Reads JSON objects, from the lines of a file or from messages, as cells of a stream's fields."""
 
+import dataclasses
 import functools
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -40,29 +41,30 @@ class Records:
         self.names: list[str] = []
 
     def rows(self, records: Iterable[Record]) -> Rows:
-        table, places, texts, broken = [], [], [], []
+        table, places, texts, keyless, broken = [], [], [], [], []
+        stream = self._fields.stream
         for place, text, spare in records:
             try:
-                table.append(self._cells(text, spare))
+                own = {**spare, **self._cells(text)}
             except InputError as error:
                 broken.append(malformed(place, str(error), text))
             else:
+                table.append([own.get(name, "") for name in self._names])
+                keyless.append(stream.key_optional and stream.key not in own)
                 places.append(place)
                 texts.append(text)
         cells = {name: [row[k] for row in table] for k, name in enumerate(self._names)}
         if DATE not in self.columns and DATE not in self._fields.needed:
             del cells[DATE]
-        return Rows(cells, np.array(places, np.int64), texts.__getitem__, broken)
+        numbered, excused = np.array(places, np.int64), np.array(keyless, bool)
+        return Rows(cells, numbered, texts.__getitem__, broken, self.columns, keyless=excused)
 
-    def _cells(self, text: str, spare: Mapping[str, str]) -> list[str]:
+    def _cells(self, text: str) -> dict[str, str]:
         record = _decoded(text)
         if dict in map(type, record.values()):
             record = dict(_flattened(record, "", MOST_DEPTH))
         headings = self._headings(tuple(record))
-        return [
-            _cell(name, record[headings[name]]) if name in headings else spare.get(name, "")
-            for name in self._names
-        ]
+        return {name: _cell(name, record[heading]) for name, heading in headings.items()}
 
     def _match(self, names: tuple[str, ...]) -> dict[str, str]:
         self.names = self.names or list(names)
@@ -74,12 +76,10 @@ class Records:
 def read_json_lines(lines: list[str], where: str, fields: Fields) -> Rows:
     records = Records(fields)
     rows = records.rows((k, line, {}) for k, line in enumerate(lines, 1) if line.strip())
-    cells = dict(rows.cells)
     if len(rows.places):
         fields.require(records.columns, records.names, where)
-        if (key := fields.stream.key) and key not in records.columns:
-            del cells[key]
-    return Rows(cells, rows.places, rows.content, rows.broken, records.columns)
+    keyed = fields.stream.key in records.columns
+    return dataclasses.replace(rows, keyless=False) if keyed else rows
 
 
 def _decoded(text: str) -> dict[str, Any]:

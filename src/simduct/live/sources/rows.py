@@ -22,6 +22,7 @@ MOST_LINE = 10**7
 _LAST_TIME = 253_402_300_800  # The year 10,000.
 _WHOLE = re.compile(r"(-?\d+)[.,]0+")
 _CURRENCY = re.compile(r"^([-+]?)[$\u20ac\u00a3\u00a5]\s*|\s*[$\u20ac\u00a3\u00a5]$")
+_DATED = re.compile(r":|\d{4}\s\d")
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 Cells = list[str] | Array
@@ -37,6 +38,7 @@ class Rows:
         broken: What could not even be parted into cells.
         columns: The headings of the fields, where the source has any.
         mark: What decimals follow in text; None if that is not known.
+        keyless: Whether each row, or any, may do without a key.
     """
 
     cells: Mapping[str, Cells]
@@ -45,6 +47,7 @@ class Rows:
     broken: Sequence[Malformed] = ()
     columns: Mapping[str, Column] = field(default_factory=dict)
     mark: str | None = None
+    keyless: Array | bool = False
 
 
 def malformed(place: int, reason: str, content: str) -> Malformed:
@@ -108,9 +111,8 @@ def sift(
             if row not in reasons:
                 cell = _text(rows.cells[name][row])[:80]
                 missing = cell.lower() in MISSING or cell == "NaT"
-                reasons[row] = f'"{name}" is ' + (
-                    "missing" if missing else f'"{cell}", {why(cell)}'
-                )
+                state = "missing" if missing else f'"{cell}", {why(cell)}'
+                reasons[row] = f'"{name}" is {state}'
 
     refuse(TIME, ~(np.abs(times) < _LAST_TIME), lambda cell: clock.why_no_time(cell, day_first))
     texts = {}
@@ -118,7 +120,8 @@ def sift(
         texts[name] = np.array(words := texts_of(rows.cells[name]), object)
         naming = name in (stream.key, stream.id)
         if naming and (blank := {word for word in set(words) if word.lower() in MISSING}):
-            refuse(name, np.array([word in blank for word in words]), str)
+            excused = np.logical_and(name == stream.key, rows.keyless)
+            refuse(name, np.array([word in blank for word in words]) & ~excused, str)
     numbers = {}
     for name, signal in stream.signals.items():
         values = numbers[name] = _in_unit(rows, name, signal.unit)
@@ -143,7 +146,7 @@ def _in_unit(rows: Rows, name: str, unit: str | None) -> Floats:
 
 
 def _number(cell: str, mark: str | None) -> float:
-    if ":" in cell or (mark is None and "," in cell and "." not in cell):
+    if _DATED.search(cell) or (mark is None and "," in cell and "." not in cell):
         return np.nan
     try:
         return float(with_point(_CURRENCY.sub(r"\1", cell), mark or "."))

@@ -71,15 +71,14 @@ def _columns(columns: object) -> list[str] | dict[str, str]:
     if isinstance(columns, str):
         parts = [[word.strip() for word in part.split("=", 1)] for part in columns.split(",")]
         if all(len(part) == 2 for part in parts):
-            columns = {name: heading for name, heading in parts}
+            columns = {part[0]: part[1] for part in parts}
         elif "=" not in columns:
             columns = [name for (name,) in parts]
     if isinstance(columns, Mapping):
         if all(isinstance(word, str) and word for pair in columns.items() for word in pair):
             return dict(columns)
-    elif isinstance(columns, list | tuple) and all(isinstance(name, str) for name in columns):
-        if any(columns):
-            return list(columns)
+    elif isinstance(columns, list | tuple) and {isinstance(n, str) for n in columns} == {True}:
+        return list(columns)
     raise InputError(
         'columns either lists the names of all columns, as in "time,open,close", or gives the '
         f'headings of some fields, as in "time=Date,close=Last", not {given!r:.200}.'
