@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from simduct.core.errors import InputError
 from simduct.core.units import respell, si_unit
 
+_MARKERS = ("#", "%")
 _HEADING = re.compile(
     r"[\s#%]*(?P<name>.*?)\s*(?P<unit>\[[^\[\]]*\]|%)?(?:\s+-\s+(?P<family>\S+='.*'))?\s*", re.S
 )
@@ -41,6 +42,23 @@ def is_unit(text: str) -> bool:
     except InputError:
         return False
     return True
+
+
+def labels_of(cells: list[str], separator: str, width: int) -> list[str]:
+    """Names or units for rows of `width` cells. A lone "#" or "%" is one only if it is needed."""
+    labels = cells[:1]
+    for cell in cells[1:]:
+        last = labels[-1]
+        unclosed = last.count("[") + last.count("(") > last.count("]") + last.count(")")
+        if separator == " " and (unclosed or (cell[:1] in ("[", "(") and _is_name(last))):
+            labels[-1] += f" {cell}"
+        else:
+            labels.append(cell)
+    return labels[1:] if labels[0] in _MARKERS and len(labels) > width else labels
+
+
+def _is_name(cell: str) -> bool:
+    return cell.lstrip("#%")[:1].isalpha()
 
 
 def parse_heading(heading: str) -> dict[str, str]:

@@ -13,14 +13,13 @@ import numpy as np
 from simduct.core.cells import MISSING, NUMERIC, SEPARATORS, cell_reader, decimal_mark, with_point
 from simduct.core.errors import InputError, log, suggest
 from simduct.core.files import read_text
-from simduct.core.headings import Column, columns_of, is_unit, parse_heading
+from simduct.core.headings import Column, columns_of, is_unit, labels_of, parse_heading
 from simduct.core.units import Conversion, conversion, respell, si_unit, split_quantity
 from simduct.core.values import Floats
 
 MOST_BYTES = 200 * 10**6
 
 _HEADER_ROWS = 200
-_MARKERS = ("#", "%")
 _COMMENT = re.compile(r"%|#(?!N/A|[A-Z/0]+[!?]$)")  # A spreadsheet's "#DIV/0!" is a cell.
 
 
@@ -149,7 +148,7 @@ class Sheet:
             for line, cells in rows:
                 width = next((width for below, width in widths if below > line), 0)
                 # Between spaces, a leading "#" is far likelier a comment's than a row number's.
-                if len(cells := _labels(cells, separator, 0 if separator == " " else width)) > 1:
+                if len(cells := labels_of(cells, separator, 0 if separator == " " else width)) > 1:
                     held = sum(bool(columns_of(cells, name)) for name in names)
                     words = sum(bool(cell) and not NUMERIC.match(cell) for cell in cells)
                     merit = held, separator != " ", len(cells) == width, words
@@ -172,7 +171,7 @@ class Sheet:
         width, heads = len(self._headings), [self._headings]
         for line, cells in rows:
             if cells in heads or not (self.lines and _is_data(cells)):
-                labels = _labels(cells, self._separator, width)
+                labels = labels_of(cells, self._separator, width)
                 if labels in heads:
                     continue
                 if not self.lines and self._holds_units(labels, _COMMENT.match(cells[0]) is None):
@@ -224,23 +223,6 @@ def _unit_in(cell: str) -> str | None:
     unit = re.sub(r"^(?:#|%(?=\s*[\w\[(]))\s*", "", cell)
     unit = unit[1:-1].strip() if unit[:1] + unit[-1:] in ("[]", "()") else unit
     return None if unit.lower() in MISSING else unit
-
-
-def _labels(cells: list[str], separator: str, width: int) -> list[str]:
-    """Names or units for rows of `width` cells. A lone "#" or "%" is one only if it is needed."""
-    labels = cells[:1]
-    for cell in cells[1:]:
-        last = labels[-1]
-        unclosed = last.count("[") + last.count("(") > last.count("]") + last.count(")")
-        if separator == " " and (unclosed or (cell[:1] in ("[", "(") and _is_name(last))):
-            labels[-1] += f" {cell}"
-        else:
-            labels.append(cell)
-    return labels[1:] if labels[0] in _MARKERS and len(labels) > width else labels
-
-
-def _is_name(cell: str) -> bool:
-    return cell.lstrip("#%")[:1].isalpha()
 
 
 def _is_data(cells: list[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -9,14 +10,17 @@ import numpy as np
 
 from simduct.core.cells import NUMERIC, SEPARATORS, cell_reader, decimal_mark
 from simduct.core.errors import InputError
-from simduct.core.headings import bare
+from simduct.core.headings import bare, labels_of
 from simduct.core.values import TIME
 from simduct.live.sources.fields import DATE, MOST_COLUMNS, Fields
 from simduct.live.sources.rows import MOST_LINE, Rows, malformed
 from simduct.live.sources.source import Source
 
+MOST_SPANNED = 1000  # Lines of one row.
+
 _HEAD = 100  # Lines among which the header is.
 _SAMPLE = 500  # Cells of a column that vote for the decimal mark.
+_STRAY = "a quote is not closed"
 
 _Record = tuple[int, list[str] | str]
 
@@ -37,7 +41,7 @@ def read_delimited(lines: list[str], source: Source, fields: Fields) -> Rows:
     takers = [(cells[name].append, position) for name, (position, _) in found.items()]
     clock, places, broken = found[TIME][0], [], []
     for line, row in _records(lines, separator, width):
-        if line <= top and (line == top or len(row) != width or not _is_data(row)):
+        if line <= top and (line == top or not _is_whole(row, width)):
             continue  # The header, or a title above it.
         if isinstance(row, str):
             reason = row
@@ -71,9 +75,15 @@ def _records(lines: list[str], separator: str, width: int | None) -> Iterator[_R
     A stray quote would swallow the lines after it, so reading starts again below it.
     """
     done = 0
+
+    def remaining() -> Iterator[str]:
+        for k in range(done, len(lines)):
+            if k - done > MOST_SPANNED:
+                raise csv.Error(_STRAY)
+            yield f"{lines[k]}\n"
+
     while done < len(lines):
-        start = done
-        reader = cell_reader((f"{lines[k]}\n" for k in range(start, len(lines))), separator)
+        start, reader = done, cell_reader(remaining(), separator)
         try:
             for cells in reader:
                 end = start + reader.line_num
@@ -82,13 +92,13 @@ def _records(lines: list[str], separator: str, width: int | None) -> Iterator[_R
                 if end > done + 1 or (end == len(lines) and lines[done].count('"') % 2):
                     spanned = (f"{line}\n" for line in lines[done:end])
                     if len(next(cell_reader(spanned, separator, strict=True))) != width:
-                        raise csv.Error("a quote is not closed")
+                        raise csv.Error(_STRAY)
                 yield done + 1, cells
                 done = end
         except csv.Error as error:
-            stray = lines[done].count('"') % 2
+            stray = lines[done].count('"') % 2 or error.args == (_STRAY,)
             done += 1
-            yield done, "a quote is not closed" if stray else f"it is not CSV: {error}"
+            yield done, _STRAY if stray else f"it is not CSV: {error}"
 
 
 def _head(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
@@ -105,14 +115,15 @@ def _header(lines: list[str], fields: Fields, where: str) -> tuple[str, int, lis
     for separator in SEPARATORS:
         rows = _head(lines, separator)
         if separator == " ":
-            rows = [(line, row[row[0] == "#" :]) for line, row in rows if row != ["#"]]
-        usual = Counter(len(row) for _, row in rows).most_common(1)
+            rows = [
+                (line, labels_of(row, " ", 0)) for line, row in rows if row not in (["#"], ["%"])
+            ]
+        usual = statistics.mode([len(row) for _, row in rows] or [0])
+        last = _last_header(rows, usual)
         for line, row in rows:
-            if len(row) > MOST_COLUMNS:
-                raise InputError(f"{where} has more than the limit of {MOST_COLUMNS:,} columns.")
-            wordy = 2 * sum(bool(NUMERIC.match(cell)) for cell in row) < len(row)
-            named = fields.count(row) if wordy and line <= _last_header(rows, usual[0][0]) else 0
-            fits = len(row) == usual[0][0] > 1
+            wordy = 2 * sum(bool(NUMERIC.match(cell)) for cell in row) < len(row) <= MOST_COLUMNS
+            named = fields.count(row) if wordy and line <= last else 0
+            fits = len(row) == usual > 1
             merit = named, separator != " " and len(row) > 1, fits, -line
             candidates.append((merit, separator, line, row))
     if not candidates:
@@ -123,14 +134,14 @@ def _header(lines: list[str], fields: Fields, where: str) -> tuple[str, int, lis
             f'{where} has no header: line {line} is "{lines[line - 1][:80]}". Name its {len(row)} '
             f'columns in their order with --columns or columns=, as in "{",".join(fields.needed)}".'
         )
-    while not row[-1]:
+    while len(row) > 1 and not row[-1]:
         row.pop()
     return separator, line, row
 
 
 def _last_header(rows: list[tuple[int, list[str]]], width: int) -> int:
     """The line of the third row of data, below which no header is looked for."""
-    data = (line for line, row in rows if len(row) == width and _is_data(row))
+    data = (line for line, row in rows if _is_whole(row, width))
     return next(itertools.islice(data, 2, None), _HEAD)
 
 
@@ -149,8 +160,13 @@ def _separator_for(width: int, lines: list[str], where: str) -> str:
     )
 
 
-def _is_data(row: Iterable[str]) -> bool:
-    return any(map(NUMERIC.match, row))
+def _is_data(row: list[str]) -> bool:
+    """Not a note such as "Year,2024,,,", which a spreadsheet has filled up."""
+    return any(map(NUMERIC.match, row)) and 2 * sum(map(bool, row)) > len(row)
+
+
+def _is_whole(row: list[str] | str, width: int) -> bool:
+    return isinstance(row, list) and len(row) == width and _is_data(row)
 
 
 def _is_blank(row: list[str]) -> bool:

@@ -34,6 +34,13 @@ _AHEAD = 86_400  # Seconds by which an event may lead the wall clock.
 _RECHECK = 0.2  # Seconds between asking whether a partition still has nothing new.
 _STALE = 2.0  # Seconds for which the answer holds.
 _PROPERTY = re.compile(r"\s*([\w.]+)\s*=\s*(.*?)\s*")
+_PASSING = (
+    KafkaError._TRANSPORT,
+    KafkaError._TIMED_OUT,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,  # The group is not used.
+)
 _DEFAULTS = {
     "client.id": "simduct",
     "group.id": "simduct",  # The client demands one.
@@ -237,7 +244,7 @@ class _Partition:
         """The client retries by itself what can be retried."""
         if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
             raise self._lost("no longer holds it: retention has removed events")
-        if not error.retriable() and error.code() != KafkaError._TRANSPORT:
+        if not error.retriable() and error.code() not in _PASSING:
             raise FaultError(
                 f"{self._topic.source.address}, {self.name}, cannot be read: {error.str()}."
             )

@@ -62,11 +62,10 @@ def times_of(rows: Rows, day_first: bool | None, where: str | None) -> Floats:
     """In seconds, or NaN. A file, which `where` names, may settle what one row leaves open."""
     cells, alone = rows.cells[TIME], where is None
     heading = rows.columns[TIME].heading if TIME in rows.columns else TIME
-    if DATE in rows.cells and (isinstance(cells, list) or cells.dtype.kind != "M"):
-        cells = clock.with_dates(texts_of(cells), texts_of(rows.cells[DATE]), alone=alone)
     if not isinstance(cells, list) and cells.dtype.kind == "M":
-        microseconds: Floats = cells.astype("M8[us]").astype(np.int64) / 1e6
-        return np.where(np.isnat(cells), np.nan, microseconds)
+        return clock.from_moments(cells)
+    if DATE in rows.cells:
+        cells = clock.with_dates(texts_of(cells), texts_of(rows.cells[DATE]), alone=alone)
     numbers = numbers_of(cells, rows.mark)
     texts = cells if isinstance(cells, list) else []
     worded = [texts[row] for row in np.flatnonzero(np.isnan(numbers)).tolist()] if texts else []
@@ -75,9 +74,9 @@ def times_of(rows: Rows, day_first: bool | None, where: str | None) -> Floats:
         day_first = clock.settle_day_first(worded, day_first, where)
     times = clock.from_numbers(numbers, heading, alone=alone)
     if worded:
-        if not alone and len(worded) > len(texts) / 2:  # A small number among dates is a scrap.
-            times[np.abs(numbers) < 1e8] = np.nan
-        times[np.isnan(numbers)] = clock.from_texts(worded, day_first)
+        times[np.isnan(numbers)] = dates = clock.from_texts(worded, day_first)
+        if not alone and np.isfinite(dates).sum() > len(texts) / 2:
+            times[np.abs(numbers) < 1e8] = np.nan  # A small number among dates is a scrap.
     return times
 
 
@@ -146,7 +145,7 @@ def _in_unit(rows: Rows, name: str, unit: str | None) -> Floats:
 
 
 def _number(cell: str, mark: str | None) -> float:
-    if _DATED.search(cell) or (mark is None and "," in cell and "." not in cell):
+    if len(cell) > 100 or _DATED.search(cell) or (mark is None and "," in cell and "." not in cell):
         return np.nan
     try:
         return float(with_point(_CURRENCY.sub(r"\1", cell), mark or "."))

@@ -12,6 +12,7 @@ from simduct.core.values import TIME
 from simduct.engine.loop import Array
 from simduct.live.events import Events, Malformed
 from simduct.live.sources.rows import Rows, numbers_of, sift
+from simduct.live.sources.times import from_moments
 from simduct.live.stream import Stream
 
 
@@ -33,7 +34,8 @@ def events_of(columns: Mapping[str, ArrayLike], stream: Stream) -> tuple[Events,
         np.arange(1, len(cells[TIME]) + 1),
         lambda row: ", ".join(f"{name}={values[row]}" for name, values in cells.items()),
     )
-    return sift(rows, numbers_of(cells[TIME], None), stream)
+    dated = cells[TIME].dtype.kind == "M"
+    return sift(rows, from_moments(cells[TIME]) if dated else numbers_of(cells[TIME], None), stream)
 
 
 def in_order(events: Events, *, sort: bool) -> Events:

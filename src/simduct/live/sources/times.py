@@ -12,18 +12,21 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.values import Floats
+from simduct.engine.loop import Array
 
 _EPOCH = datetime.datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=datetime.UTC)
 _NO_YEAR = datetime.datetime(4, 1, 1)
 _LONGEST = 80
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "\u00b5s": 1e6, "ns": 1e9}
-_UNIT = re.compile(r"(?:[\W_]|time|stamp)(s|ms|us|\u00b5s|ns)\W*$")
+_PER_SECOND |= {"min": 1 / 60, "h": 1 / 3600, "day": 1 / 86_400, "days": 1 / 86_400}
+_UNIT = re.compile(rf"(?:[\W_]|(?:time|stamp)(?!s))({'|'.join(_PER_SECOND)})\W*$")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/. ]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)(?!\d)")
 _MONTH_NAME = re.compile("jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.I)
 _COMPACT = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:\d{4}|\d{6})?")
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
+_MIDNIGHT = re.compile(r"[ T]00:00[:.0]*$")
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+(?:09|1\d)")
 _BEFORE_OFFSET = re.compile(r"(?:GMT|UTC)(?=[-+]\d)")  # dateutil would turn the sign round.
 _SETTLE = "Say which with --day-first or --month-first, or with day_first=."
@@ -35,13 +38,18 @@ def with_dates(times: Sequence[str], dates: Sequence[str], *, alone: bool) -> li
 
     def whole(time: str, date: str) -> str:
         if _TIME_OF_DAY.match(time):
-            return f"{re.sub('[ T]00:00(:00)?$', '', date)} {time}"
+            return f"{_MIDNIGHT.sub('', date)} {time}"
         if time.isdigit() and len(time) <= 6 and ":" not in date and time != date:
             digits = time.zfill((6 if len(time) > 4 else 4) if alone else width)
             return f"{date} {':'.join(re.findall('..', digits))}"
         return time
 
     return list(map(whole, times, dates))
+
+
+def from_moments(moments: Array) -> Floats:
+    """From `datetime64`, to the microsecond."""
+    return np.where(np.isnat(moments), np.nan, moments.astype("M8[us]").astype(np.int64) / 1e6)
 
 
 def from_numbers(numbers: Floats, heading: str, *, alone: bool) -> Floats:
@@ -52,7 +60,9 @@ def from_numbers(numbers: Floats, heading: str, *, alone: bool) -> Floats:
     size = np.abs(numbers)
     if unit := _UNIT.search(heading.lower()):
         return numbers / _PER_SECOND[unit[1]]
-    seconds = numbers / np.select([size < 1e11, size < 1e14, size < 1e17], [1, 1e3, 1e6], 1e9)
+    seconds: Floats = numbers / np.select(
+        [size < 1e11, size < 1e14, size < 1e17], [1, 1e3, 1e6], 1e9
+    )
     likely = np.zeros(len(numbers), bool)
     for scale in (1, 1e4, 1e6):
         likely |= (numbers > 19e6 * scale) & (numbers < 21e6 * scale)
@@ -167,7 +177,7 @@ def _moment(cell: str, day_first: bool | None) -> datetime.datetime:
         cell = f"{datetime.date(year, month, day)}{cell[date.end() :]}"
         with contextlib.suppress(ValueError):
             return datetime.datetime.fromisoformat(cell)
-    moment = dateutil.parser.parse(_BEFORE_OFFSET.sub("", cell), _NO_YEAR, tzinfos=_zone)
+    moment = dateutil.parser.parse(_BEFORE_OFFSET.sub("", cell), default=_NO_YEAR, tzinfos=_zone)
     if moment.year == _NO_YEAR.year:
         raise ValueError(cell)
     return moment
