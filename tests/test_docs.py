@@ -29,8 +29,9 @@ def test_the_code_runs(name, tmp_path, monkeypatch):
 
 def test_the_api_page_lists_what_is_exported():
     cells = re.findall(r"(?m)^\| (`.*?) \|", (ROOT / "docs/api.md").read_text())
+    live = [f"live.{name}" for name in sd.live.__all__]
     commands = [f"simduct {command.name}" for command in app.registered_commands]
-    assert sorted(re.findall("`(.*?)`", "".join(cells))) == sorted([*sd.__all__, *commands])
+    assert sorted(re.findall("`(.*?)`", "".join(cells))) == sorted([*sd.__all__, *commands, *live])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

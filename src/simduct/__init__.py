@@ -1,6 +1,6 @@
 """Turn a simulator into a fast, crash-proof, reproducible Gymnasium environment."""
 
-from simduct import draw
+from simduct import draw, live
 from simduct.core.distributions import Choice, Normal, Uniform
 from simduct.core.errors import FaultError, InputError, SimductError
 from simduct.core.model import Interface, Model, Simulator
@@ -55,6 +55,7 @@ __all__ = [
     "Uniform",
     "check_model",
     "draw",
+    "live",
     "load_policy",
     "make",
     "make_parallel",

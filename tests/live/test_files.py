@@ -222,7 +222,7 @@ def test_a_bad_object_spoils_no_other(load):
         st.tuples(
             st.integers(1, 2**62),
             st.floats(allow_nan=False, allow_infinity=False),
-            st.text(' ,;"\nab', max_size=5).map(str.strip),
+            st.text(' ,;"\nabé中', max_size=5).map(str.strip),
         ),
         min_size=1,
         max_size=5,

@@ -17,7 +17,7 @@ from simduct.learn.evaluation import evaluate
 from simduct.learn.intervals import interval_of_mean
 from simduct.learn.plan import Plan
 from simduct.learn.runs import load_policy
-from simduct.learn.targets import find_target
+from simduct.learn.targets import SCENARIOS, find_target
 
 Records = Sequence[Mapping[str, Any]]
 
@@ -104,5 +104,5 @@ def _row(records: Records) -> list[str]:
 
 
 def write(folder: str, file: str) -> None:
-    tasks = [trained(name, Path(folder, name)) for name in PROBLEMS]
+    tasks = [trained(name, Path(folder, name)) for name in PROBLEMS | SCENARIOS]
     write_atomically(Path(file), page(tasks).encode())

@@ -13,6 +13,7 @@ from simduct.cli import (
     evaluate,
     export,
     fit,
+    live,
     replay,
     train,
     tune,
@@ -38,6 +39,7 @@ app.command("compare")(compare.compare)
 app.command("record")(datasets.record)
 app.command("audit")(datasets.audit)
 app.command("export")(export.export)
+app.command("live")(live.live)
 app.command("bench")(bench.bench)
 
 

@@ -1,6 +1,6 @@
 """`simduct eval`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -8,9 +8,11 @@ from typing import Annotated
 
 import typer
 
+from simduct.cli.data import Columns, Data, DayFirst, NoFollow, Sort, sources
+from simduct.cli.guard import AllowEnds, GuardData, Threshold, guard_maker
 from simduct.cli.options import TARGET, Episodes, Model, Seed, StepTimeout, Workers
 from simduct.cli.output import FAILED, Answer, Json, answering, table
-from simduct.cli.scores import returns_of, score_parts, with_margin
+from simduct.cli.scores import replayed, returns_of, score_parts, with_margin
 from simduct.core.errors import InputError
 from simduct.learn import comparison, runs
 from simduct.learn.evaluation import Judge, Played, default_episodes
@@ -27,23 +29,28 @@ def evaluate(
     policy: Annotated[
         list[Path] | None, typer.Option(help="A run to evaluate on the target. Repeat for more.")
     ] = None,
-    guard: Annotated[
-        str | None,
-        typer.Option(metavar="DATASET", help="Play each run again, behind a guard fitted to this."),
-    ] = None,
+    guard: GuardData = None,
+    threshold: Threshold = None,
+    allow_ends: AllowEnds = False,
     seed: Seed = 0,
     model: Model = None,
     episodes: Episodes = None,
+    data: Data = None,
+    columns: Columns = None,
+    day_first: DayFirst = None,
+    sort: Sort = False,
+    no_follow: NoFollow = False,
     workers: Workers = None,
     step_timeout: StepTimeout = None,
     as_json: Json = False,
 ) -> None:
     """Compare runs with each other and with random and scripted play, on unseen episodes."""
     with answering(as_json) as answer:
-        named = _runs(targets, policy or [])
+        named, new_guard = _runs(targets, policy or []), guard_maker(guard, threshold, allow_ends)
         found, _ = target_or_run(targets[0], model, workers=workers, step_timeout=step_timeout)
+        found = found.with_data(sources(data, columns, day_first, sort, no_follow))
         policies = {str(run): runs.load_policy(run) for run in named}
-        fitted = _guard(guard, policies) if guard else None
+        fitted = _guard(new_guard, policies) if new_guard else None
         episodes = default_episodes(found) if episodes is None else episodes
         with closing(Judge(found, episodes, evaluation_seed(seed), True)) as judge:
             for each in policies.values():
@@ -59,7 +66,7 @@ def evaluate(
                     played[label], changed[label] = judge.guarded(each, fitted)
         scores = {name: asdict(each.score) for name, each in played.items()}
         answer.data = {**returns_of(scores), "target": found.name, "seed": seed}
-        answer.shown = score_parts(scores)
+        answer.shown = [*score_parts(scores), *replayed(found)]
         for label, share in changed.items():
             answer.data["scores"][label]["changed"] = share
             answer.shown.append(
@@ -81,10 +88,10 @@ def _runs(targets: Sequence[str], policies: Sequence[Path]) -> list[Path]:
     return [first, *others]
 
 
-def _guard(dataset: str, policies: Mapping[str, Policy]) -> Guard:
+def _guard(new_guard: Callable[[], Guard], policies: Mapping[str, Policy]) -> Guard:
     if not policies:
         raise InputError("--guard needs a run to guard. Add --policy RUN.")
-    guard = Guard(dataset)
+    guard = new_guard()
     for name, policy in policies.items():
         require_same_spaces(guard, policy.observation_space, policy.action_space, name)
     return guard

@@ -8,14 +8,12 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import typer
 
+from simduct.cli.guard import AllowEnds, GuardData, Threshold, guard_maker
 from simduct.cli.options import Overwrite
 from simduct.cli.output import Json, answering, table
 from simduct.core.errors import InputError, require_extra
 from simduct.core.files import prepare_folder
-from simduct.learn.guard import THRESHOLD, Guard
 from simduct.view.report import Part
-
-_GUARD = "The guard"
 
 
 def export(
@@ -29,19 +27,9 @@ def export(
     tolerance: Annotated[
         float, typer.Option(help="The error allowed, as a share of each action's range.")
     ] = 1e-5,
-    guard: Annotated[
-        str | None, typer.Option(help="A dataset to fit a guard to.", rich_help_panel=_GUARD)
-    ] = None,
-    threshold: Annotated[
-        float | None,
-        typer.Option(
-            help=f"The risk above which it acts. By default {THRESHOLD}.", rich_help_panel=_GUARD
-        ),
-    ] = None,
-    allow_ends: Annotated[
-        bool,
-        typer.Option("--allow-ends", help="Terminating is no risk.", rich_help_panel=_GUARD),
-    ] = False,
+    guard: GuardData = None,
+    threshold: Threshold = None,
+    allow_ends: AllowEnds = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -53,8 +41,7 @@ def export(
             raise InputError(
                 f"--tolerance must be a positive share, such as 1e-4, not {tolerance}."
             )
-        if guard is None and (threshold is not None or allow_ends):
-            raise InputError("--threshold and --allow-ends go with --guard DATASET.")
+        new_guard = guard_maker(guard, threshold, allow_ends)
         if out.is_dir():
             raise InputError(
                 f"{out} is a folder. Give --out a file, such as {out / 'policy.onnx'}."
@@ -63,10 +50,7 @@ def export(
 
         exporter = Exporter(run, agent)
         prepare_folder(out.absolute(), f"file {out.name}", overwrite=overwrite)
-        threshold = THRESHOLD if threshold is None else threshold
-        fitted = (
-            None if guard is None else Guard(guard, threshold=threshold, avoid_ends=not allow_ends)
-        )
+        fitted = new_guard() if new_guard else None
         metadata = exporter.write(out, tolerance, dtype, fitted)
         answer.data = {"file": str(out), **metadata}
         answer.shown = list(_account(out, metadata, chosen=dtype is None))
@@ -90,7 +74,7 @@ def _account(out: Path, metadata: Mapping[str, Any], chosen: bool) -> Iterator[P
         yield f"Call it every {period:g} s."
     else:
         yield (
-            "The run knows no task, so there are no units or slew limits. The graph takes and "
+            "The run has no units or slew limits to go by. The graph takes and "
             "gives numbers as its environment or dataset had them, which may be scaled."
         )
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from simduct.cli.output import table
 from simduct.learn.evaluation import LONGEST_ENDLESS_EPISODE, share_of_scripted
+from simduct.learn.targets import Target
 from simduct.view.report import Part
 
 Scores = Mapping[str, Mapping[str, Any]]
@@ -55,6 +56,16 @@ def score_parts(scores: Scores) -> list[Part]:
     if (share := share_of_scripted(*(means[key] for key in _KEYS))) is not None:
         shown.append(f"The learned policy gets {share:.1%} of the way from random to scripted.")
     return [*shown, *strayed("The learned policy", scores.get("learned", {}).get("outside", 0))]
+
+
+def replayed(target: Target | None) -> list[str]:
+    if not (target and target.scenario):
+        return []
+    kind = "the data" if target.data else "generated events, of which none is real"
+    return [
+        f"The episodes are from the held-out end of {kind}. They may overlap, so on other events "
+        "the returns will differ by more than these intervals."
+    ]
 
 
 def strayed(who: str, share: float) -> list[str]:

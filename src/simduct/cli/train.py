@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from simduct.cli.data import Columns, Data, DayFirst, NoFollow, Sort, sources
 from simduct.cli.options import (
     TARGET,
     Algorithm,
@@ -28,7 +29,7 @@ from simduct.cli.options import (
 )
 from simduct.cli.output import FAILED, INTERRUPTED, Answer, Json, answering, progress_bar
 from simduct.cli.reporting import add_report
-from simduct.cli.scores import returns_of, score_parts, strayed
+from simduct.cli.scores import replayed, returns_of, score_parts, strayed
 from simduct.core.errors import InputError, require_extra
 from simduct.learn import runs
 from simduct.learn.learner import Progress
@@ -79,6 +80,11 @@ def train(
     no_videos: Annotated[
         bool, typer.Option("--no-videos", help="Film nothing for TensorBoard.")
     ] = False,
+    data: Data = None,
+    columns: Columns = None,
+    day_first: DayFirst = None,
+    sort: Sort = False,
+    no_follow: NoFollow = False,
     workers: Workers = None,
     step_timeout: StepTimeout = None,
     replay: Replay = None,
@@ -109,6 +115,7 @@ def train(
                 "recycle_episodes": recycle_episodes,
                 "recycle_megabytes": recycle_megabytes,
             },
+            data=sources(data, columns, day_first, sort, no_follow),
             algorithm=algorithm,
             file=file,
             assignments=assignments or (),
@@ -136,6 +143,7 @@ def train(
             )
             record = run(plan, out, manner)
         _tell(answer, record, out)
+        answer.shown += replayed(plan.target) if record["scores"] else []
         if record["finished"] and not no_report:
             sections = functools.partial(run_sections, plan.target, out, record)
             subject = target or record["target"] or record["dataset"]

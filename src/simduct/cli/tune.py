@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from simduct.cli.data import Columns, Data, DayFirst, NoFollow, Sort, sources
 from simduct.cli.options import (
     Algorithm,
     Assignments,
@@ -53,6 +54,11 @@ def tune(
         bool, typer.Option("--resume", help="Go on with the search, if it has begun.")
     ] = False,
     overwrite: Overwrite = False,
+    data: Data = None,
+    columns: Columns = None,
+    day_first: DayFirst = None,
+    sort: Sort = False,
+    no_follow: NoFollow = False,
     workers: Workers = None,
     step_timeout: StepTimeout = None,
     as_json: Json = False,
@@ -67,6 +73,7 @@ def tune(
             target=target,
             model=model,
             supervision={"workers": workers, "step_timeout": step_timeout},
+            data=sources(data, columns, day_first, sort, no_follow),
             algorithm=algorithm,
             file=file,
             assignments=assignments or (),

@@ -73,7 +73,11 @@ def read_text(file: Path, most_bytes: int) -> str:
         content = file.read_bytes()
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror}.") from None
-    match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=9).best()
+    matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=9)
+    # Any bytes are Latin-1, and the library may rank that above UTF-8 for a short text.
+    match = next(
+        (m for m in matches if m.encoding == "utf_8" and m.multi_byte_usage), matches.best()
+    )
     if match is None or "\0" in (text := str(match).rstrip("\0")):
         raise InputError(f"{file} is not a text file.")
     return text

@@ -31,6 +31,7 @@ class Transitions:
         target: What `find_target` takes, if simduct recorded the dataset; of the last recording
             if there were several. It may name a Python file, and finding it runs that.
         model: The name of that target's model.
+        wiring: The units and limits that its signals had.
     """
 
     observations: Any
@@ -44,6 +45,7 @@ class Transitions:
     action_space: Space
     target: str | None
     model: str | None
+    wiring: Mapping[str, Any] | None = None
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -126,6 +128,7 @@ def read_transitions(dataset_id: str) -> Transitions:
         form.actions.space,
         source.target,
         source.model,
+        source.wiring,
     )
 
 

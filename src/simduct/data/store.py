@@ -33,6 +33,7 @@ class Source:
         fingerprint: Of the "task" and the "model", or of a foreign "environment".
         policy: Who chose the actions, in words.
         settings: Whatever else is worth keeping, as JSON.
+        wiring: The units and limits of its task's signals, for exporting a policy learned from it.
     """
 
     target: str | None = None
@@ -40,6 +41,7 @@ class Source:
     fingerprint: Mapping[str, str] = field(default_factory=dict)
     policy: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    wiring: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,8 @@ def _source(entry: Mapping[str, Any]) -> Source:
     target, model, policy = (
         None if entry[key] is None else str(entry[key]) for key in ("target", "model", "policy")
     )
-    return Source(target, model, dict(entry["fingerprint"]), policy, dict(entry["settings"]))
+    fingerprint, settings = dict(entry["fingerprint"]), dict(entry["settings"])
+    return Source(target, model, fingerprint, policy, settings, entry.get("wiring"))
 
 
 def _in_order(space: Space, described: Mapping[str, Any]) -> Space:

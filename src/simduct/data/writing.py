@@ -64,7 +64,7 @@ class DatasetWriter:
             raise InputError("A dataset can be overwritten or appended to, but not both.")
         with contextlib.ExitStack() as held, self._explained(InputError):
             held.enter_context(self._locked())
-            if keep or (self.folder.exists() and not overwrite):
+            if keep or (not overwrite and _has_episodes(dataset_id)):
                 if not append and keep is None:
                     raise InputError(
                         f'The dataset "{dataset_id}" exists already. Choose another ID, or add '
@@ -205,6 +205,11 @@ class DatasetWriter:
                 f"{error.filename or self.folder} cannot be written: {error.strerror}. "
                 "Mend that, or set MINARI_DATASETS_PATH to another folder."
             ) from None
+
+
+def _has_episodes(name: str) -> bool:
+    """One that was begun by a command that then failed need not stand in the way of the next."""
+    return store.data_folder(name).exists() and store.find_dataset(name).episodes > 0
 
 
 def _new_metadata(

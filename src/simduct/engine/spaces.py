@@ -1,6 +1,6 @@
 """A task's Gymnasium spaces, and the check that actions fit them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -25,9 +25,12 @@ def observation_space(task: Task) -> spaces.Box:
 
 
 def action_space(task: Task) -> spaces.Space[Any]:
-    signals = task.actions.values()
-    if not task.discrete:
-        return _box(task.action_dtype or task.dtype, (signal.seen_range for signal in signals))
+    return space_of_actions(task.actions.values(), task.action_dtype or task.dtype)
+
+
+def space_of_actions(signals: Collection[Signal], dtype: str) -> spaces.Space[Any]:
+    if not any(signal.levels for signal in signals):
+        return _box(dtype, (signal.seen_range for signal in signals))
     counts = [len(signal.levels or ()) for signal in signals for _ in range(signal.size)]
     return spaces.Discrete(counts[0]) if len(counts) == 1 else spaces.MultiDiscrete(counts)
 

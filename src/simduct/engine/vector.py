@@ -120,7 +120,7 @@ class VectorEnv(vector.VectorEnv[Array, Array, Array], ReportsFaults):
             if self.autoreset_mode is AutoresetMode.DISABLED:
                 self._waiting = True
             else:
-                infos = _with_finals(infos, observations, ended)
+                infos = with_finals(infos, observations, ended)
                 observations[...] = self._batch.reset(None, ended)
         if self._footage:
             self._footage.note()
@@ -140,15 +140,15 @@ class VectorEnv(vector.VectorEnv[Array, Array, Array], ReportsFaults):
         if faults:
             kinds = np.full(self.num_envs, None, object)
             kinds[list(faults)] = list(faults.values())
-            infos = _masked({"fault": kinds}, kinds.astype(np.bool_))
+            infos = masked({"fault": kinds}, kinds.astype(np.bool_))
         if (outside := self._batch.outside()) is not None:
             infos |= {"outside": outside, "_outside": outside.copy()}
         if self._details:
-            infos |= _masked(self._batch.details(), self._batch.table.row(rows.STEP) != 0)
+            infos |= masked(self._batch.details(), self._batch.table.row(rows.STEP) != 0)
         return infos
 
 
-def _masked(infos: Mapping[str, Any], mask: Flags) -> Infos:
+def masked(infos: Mapping[str, Any], mask: Flags) -> Infos:
     """The entries of the masked instances, each with the mask that Gymnasium wants beside it."""
     kept: Infos = {}
     for key, value in infos.items():
@@ -156,23 +156,23 @@ def _masked(infos: Mapping[str, Any], mask: Flags) -> Infos:
             continue
         if (present := mask & infos.get(f"_{key}", True)).any():
             if isinstance(value, dict):
-                kept[key] = _masked(value, present)
+                kept[key] = masked(value, present)
             else:
                 kept[key] = np.where(present, value, None if value.dtype == object else False)
             kept[f"_{key}"] = present
     return kept
 
 
-def _with_finals(infos: Infos, observations: Array, ended: Flags) -> Infos:
+def with_finals(infos: Infos, observations: Array, ended: Flags) -> Infos:
     """Move what belongs to ended episodes under "final_info". A fault stays in sight as well."""
     final = np.full(len(ended), None, object)
     final[ended] = np.fromiter(observations[ended], object)
     faults: Infos = {key: infos[key] for key in ("fault", "_fault") if key in infos}
     return {
-        **_masked(infos, ~ended),
+        **masked(infos, ~ended),
         **faults,
         "final_obs": final,
         "_final_obs": ended.copy(),
-        "final_info": _masked(infos, ended),
+        "final_info": masked(infos, ended),
         "_final_info": ended.copy(),
     }

@@ -13,7 +13,7 @@ from simduct.learn import runs
 from simduct.learn.evaluation import Played
 from simduct.learn.intervals import Interval, interval_of_difference, interval_of_mean
 
-_ALIKE = ("target", "model", "algorithm", "settings", "dataset")
+_ALIKE = ("target", "model", "data", "algorithm", "settings", "dataset")
 
 
 @dataclass(frozen=True)

@@ -63,9 +63,20 @@ class Played:
 
 
 class Judge:
-    """Has one policy after another play the same episodes. Each agent counts as an episode."""
+    """Has one policy after another play the same episodes. Each agent counts as an episode.
 
-    def __init__(self, target: Target, episodes: int, first_seed: int, incidents: Folder) -> None:
+    `held_out` chooses a live task's period.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        episodes: int,
+        first_seed: int,
+        incidents: Folder,
+        *,
+        held_out: bool = True,
+    ) -> None:
         self._episodes = require_count("The number of episodes", episodes, MOST_EPISODES)
         self._target, problem = target, target.problem
         self._ends = list(by_name("ends", problem.task.ends)) if problem else []
@@ -74,10 +85,11 @@ class Judge:
         if self._ends:
             worlds: Envs = target.make_task(count, incidents, details=True)
         else:
-            worlds = target.make(count, incidents)
+            worlds = target.batch(count, incidents, held_out=held_out)
         self._envs = for_learning(worlds)
         self._longest = target.horizon(worlds) or LONGEST_ENDLESS_EPISODE
         rounds = math.ceil(episodes / self._envs.num_envs)
+        self._running = np.zeros(0)
         self._seeds = [first_seed + number * count for number in range(rounds)]
 
     def rivals(self) -> dict[str, Played]:
@@ -89,6 +101,8 @@ class Judge:
             played["scripted"] = self.play(
                 lambda: _scripted(envs, ScriptedPolicy(problem.task, controller))
             )
+        if self._target.scenario and (policy := self._target.scenario.scripted()):
+            played["scripted"] = self.play(lambda: policy)
         return played
 
     def require_fit(self, policy: Policy) -> None:
@@ -99,27 +113,51 @@ class Judge:
         return self.play(lambda: policy)
 
     def guarded(self, policy: Policy, guard: Guard) -> tuple[Played, float]:
-        """Also the share of the actions that the guard changed, while the episodes were played."""
-        seen, changed = guard.seen, guard.changed
-        played = self.play(lambda: lambda observations: guard(observations, policy(observations)))
-        return played, (guard.changed - changed) / (guard.seen - seen)
+        """Also the share of those episodes' actions that the guard changed."""
+        counts = np.zeros(2)
+
+        def play(observations: Any) -> Any:
+            taken = guard(observations, asked := policy(observations))
+            changed = (taken != asked).reshape(len(taken), -1).any(axis=1)
+            counts[:] += changed @ self._running, self._running.sum()
+            return taken
+
+        return self.play(lambda: play), float(counts[0] / counts[1])
 
     def play(self, new_policy: Callable[[], Play]) -> Played:
         """A policy may have a memory, so each round of episodes gets a new one."""
-        envs, ends = self._envs, self._ends
-        outcome = np.hstack(
-            [_play(envs, new_policy(), s, self._longest, ends) for s in self._seeds]
-        )
+        outcome = np.hstack([self._first_episodes(new_policy(), seed) for seed in self._seeds])
         returns = np.where(outcome[3], np.nan, outcome[0]).reshape(-1, self._agents).mean(axis=1)
         returns = returns[: math.ceil(self._episodes / self._agents)]
-        return Played(_score(outcome[:, : self._episodes], ends, returns), returns)
+        return Played(_score(outcome[:, : self._episodes], self._ends, returns), returns)
 
     def close(self) -> None:
         self._envs.close()
 
+    def _first_episodes(self, policy: Play, seed: int) -> Array:
+        """Each instance's first episode: taking the first that finish would favour short ones."""
+        envs, names = self._envs, self._ends
+        observations, _ = envs.reset(seed=seed)
+        outcome = np.zeros((6 + len(names), envs.num_envs))
+        returns, lengths, ends, faults, running, outside, *met = outcome
+        running[:], self._running = 1, running
+        for _ in range(self._longest):
+            observations, rewards, terminated, truncated, infos = envs.step(policy(observations))
+            returns += np.where(running, rewards, 0.0)
+            lengths += running
+            ends += running * terminated
+            for row, name in zip(met, names, strict=True) if "ends" in infos else ():
+                row += running * infos["ends"][name]
+            faults += running * faulted(infos)
+            outside += running * outside_region(infos)
+            running *= ~(terminated | truncated)
+            if not running.any():
+                break
+        return outcome
+
 
 def default_episodes(target: Target) -> int:
-    return 1000 if target.compiled else 100
+    return 1000 if target.cheap else 100
 
 
 def evaluate(
@@ -144,27 +182,6 @@ def share_of_scripted(
 
 def _scripted(envs: Envs, policy: Play) -> Play:
     return envs.team.for_agents(policy) if isinstance(envs, EachAgent) else policy
-
-
-def _play(envs: Envs, policy: Play, seed: int, longest: int, names: list[str]) -> Array:
-    """Each instance's first episode: taking the first that finish would favour short ones."""
-    observations, _ = envs.reset(seed=seed)
-    outcome = np.zeros((6 + len(names), envs.num_envs))
-    returns, lengths, ends, faults, running, outside, *met = outcome
-    running[:] = 1
-    for _ in range(longest):
-        observations, rewards, terminated, truncated, infos = envs.step(policy(observations))
-        returns += np.where(running, rewards, 0.0)
-        lengths += running
-        ends += running * terminated
-        for row, name in zip(met, names, strict=True) if "ends" in infos else ():
-            row += running * infos["ends"][name]
-        faults += running * faulted(infos)
-        outside += running * outside_region(infos)
-        running *= ~(terminated | truncated)
-        if not running.any():
-            break
-    return outcome
 
 
 def _score(outcome: Array, names: list[str], by_seed: Array) -> Score:

@@ -1,7 +1,6 @@
 """A filter between a policy and a plant, which keeps actions to what a dataset supports."""
 
 import math
-import numbers
 from typing import Any
 
 import numpy as np
@@ -54,7 +53,7 @@ class Guard:
         avoid_ends: bool = True,
         seed: int = 0,
     ) -> None:
-        if not (isinstance(threshold, numbers.Real) and 0 < float(threshold) < 1):
+        if not (isinstance(threshold, float | np.floating) and 0 < float(threshold) < 1):
             raise InputError(f"A guard's threshold must lie between 0 and 1, not {threshold!r}.")
         seed = require_count("The seed", seed, 2**64 - 1, least=0)
         require_extra("torch", "offline", "Fitting a guard")

@@ -4,10 +4,8 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-
-import filelock
 
 from simduct.core.errors import InputError
 
@@ -21,7 +19,7 @@ def deferring_interrupts() -> Iterator[threading.Event]:
         if asked.is_set():
             raise KeyboardInterrupt
         asked.set()
-        print("Stopping after this update. Ctrl-C again stops at once.", file=sys.stderr)
+        print("Stopping at the next safe point. Ctrl-C again stops at once.", file=sys.stderr)
 
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
@@ -31,14 +29,20 @@ def deferring_interrupts() -> Iterator[threading.Event]:
         yield asked
 
 
+def locked(lock: Path, what: Path) -> AbstractContextManager[object]:
+    """The system lets go of it when the process ends, however that happens."""
+    import filelock
+
+    try:
+        return filelock.FileLock(lock).acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"Another simduct is at work in {what}. Wait for it to end.") from None
+
+
 @contextmanager
 def holding(folder: Path) -> Iterator[None]:
     """Keep other processes out of `folder`, and clear away the drafts that a killed one left."""
-    try:
-        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"Another simduct is at work in {folder}. Wait for it to end.") from None
-    with lock:
+    with locked(folder / ".lock", folder):
         for draft in folder.glob(".*." + "[0-9a-f]" * 32):
             draft.unlink()
         yield

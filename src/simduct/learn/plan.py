@@ -58,6 +58,7 @@ class Plan:
             "target": target and target.name,
             "model": target and target.model,
             "supervision": dict(target.supervision) if target else {},
+            "data": dict(target.data) if target else {},
             "algorithm": self.algorithm,
             "settings": vars(self.settings),
             "seed": self.seed,

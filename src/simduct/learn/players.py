@@ -31,6 +31,8 @@ def choose_player(target: Target, name: str, envs: Envs, seed: int) -> Play:
         batch: Any = create_empty_array(space, count)
         return lambda _: concatenate(space, [action] * count, batch)
     if name == "scripted":
+        if target.scenario and (play := target.scenario.scripted()):
+            return play
         if not (target.problem and target.problem.scripted):
             raise InputError(f"{target.name} has no scripted controller. Give a run's folder.")
         return ScriptedPolicy(target.task, target.problem.scripted)
@@ -53,7 +55,12 @@ def idle_action(target: Target, space: spaces.Space[Any]) -> Any:
 
 
 def default_player(target: Target) -> str:
-    return "scripted" if target.problem and target.problem.scripted else "random"
+    scripted = (
+        target.problem.scripted
+        if target.problem
+        else target.scenario and target.scenario.scripted()
+    )
+    return "scripted" if scripted else "random"
 
 
 def choose_guide(target: Target, name: str | None, envs: Envs) -> Play | None:

@@ -1,6 +1,7 @@
 """What a dataset keeps of the target that made it, and how that compares with the target now."""
 
 import dataclasses
+from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator, parse_env_id
@@ -10,18 +11,26 @@ from simduct.data.store import Source
 from simduct.engine.fingerprint import fingerprint
 from simduct.engine.naming import PROBLEMS
 from simduct.learn.targets import Target, locate_target
+from simduct.learn.wiring import wiring_of
 
 
 def fingerprint_of(target: Target) -> dict[str, str]:
     """That of its "task" and its "model", or of a foreign "environment"."""
     if target.problem:
         return {"task": fingerprint(target.task), "model": fingerprint(target.chosen)}
-    if not (spec := _spec(target)):
+    if target.scenario or not (spec := _spec(target)):
         return {"environment": fingerprint(target.source)}
     entry = spec.entry_point
     creator = load_env_creator(entry) if isinstance(entry, str) else entry
     settings = spec.id, spec.kwargs, spec.max_episode_steps, spec.additional_wrappers
     return {"environment": fingerprint((creator, *settings))}
+
+
+def wiring_of_target(target: Target) -> dict[str, Any] | None:
+    """None for somebody's environment, which has no signals."""
+    if target.problem:
+        return wiring_of(target.task)
+    return target.scenario.wiring() if target.scenario else None
 
 
 def present_fingerprint(source: Source, given: Target | None, model: str | None) -> dict[str, str]:
@@ -44,7 +53,7 @@ def present_fingerprint(source: Source, given: Target | None, model: str | None)
 
 def spec_as_json(target: Target) -> str | None:
     """None where Gymnasium could not make an environment of the dataset's spaces from it."""
-    if not (spec := _spec(target)) or (target.problem and target.task.agents):
+    if not (spec := _spec(target)) or target.data or (target.problem and target.task.agents):
         return None
     chosen = {"model": target.model} if target.model else {}
     try:

@@ -23,7 +23,7 @@ from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
 from simduct.learn.evaluation import LONGEST_ENDLESS_EPISODE, MOST_EPISODES
 from simduct.learn.players import choose_player
-from simduct.learn.provenance import fingerprint_of, spec_as_json
+from simduct.learn.provenance import fingerprint_of, spec_as_json, wiring_of_target
 from simduct.learn.seeds import training_seed
 from simduct.learn.targets import Target
 
@@ -168,6 +168,7 @@ def _writer(
     settings: Mapping[str, Any],
     **options: Any,
 ) -> DatasetWriter:
-    source = Source(target.name, target.model, fingerprint_of(target), policy, settings)
+    wiring = wiring_of_target(target)
+    source = Source(target.name, target.model, fingerprint_of(target), policy, settings, wiring)
     spec = spec_as_json(target)
     return DatasetWriter(dataset_id, *recorded_spaces(envs), source, env_spec=spec, **options)

@@ -28,6 +28,7 @@ class Request:
     target: str | None
     model: str | None = None
     supervision: Mapping[str, Any] = field(default_factory=dict)
+    data: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     algorithm: str | None = None
     file: Path | None = None
     assignments: Sequence[str] = ()
@@ -44,9 +45,9 @@ class Request:
 def new_plan(request: Request) -> Plan:
     if not request.target and not request.dataset:
         raise InputError("Give a TARGET to train on, or a --dataset to learn from.")
-    if not request.target and request.model:
-        raise InputError("--model goes with a TARGET.")
-    target = _found(request.target, request.model, request.supervision)
+    if not request.target and (request.model or request.data):
+        raise InputError("--model and --data go with a TARGET.")
+    target = _found(request.target, request.model, request.data, request.supervision)
     earlier = runs.read_record(request.origin) if request.origin else None
     algorithm, stored = _algorithm(request)
     if not algorithm:  # PPO can take over any policy, but the others' critics are their own.
@@ -68,7 +69,9 @@ def resumed_plan(request: Request, folder: Path) -> Plan:
     record = runs.read_record(folder)
     name = request.target or (record["target"] if record["uses_target"] else None)
     supervision = record["supervision"] | _given(request.supervision)
-    target = _found(name, request.model or record["model"], supervision)
+    target = _found(
+        name, request.model or record["model"], request.data or record["data"], supervision
+    )
     algorithm, stored = _algorithm(request)
     usual = changed(default_settings(record["algorithm"], target), record["settings"])
     _require_same(folder, "algorithm", record["algorithm"], algorithm)
@@ -90,8 +93,10 @@ def resumed_plan(request: Request, folder: Path) -> Plan:
     return plan
 
 
-def _found(name: str | None, model: str | None, supervision: Mapping[str, Any]) -> Target | None:
-    return find_target(name, model, **supervision) if name else None
+def _found(
+    name: str | None, model: str | None, data: Mapping[str, Any], supervision: Mapping[str, Any]
+) -> Target | None:
+    return find_target(name, model, **supervision).with_data(data) if name else None
 
 
 def _algorithm(request: Request) -> tuple[str | None, dict[str, Any]]:

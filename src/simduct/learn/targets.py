@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import gymnasium
 from gymnasium.envs.registration import find_highest_version, parse_env_id
@@ -22,6 +22,7 @@ from simduct.core.preset import LONGEST_ROLLOUT, Preset
 from simduct.core.problem import Problem
 from simduct.core.task import Task
 from simduct.engine.env import Env
+from simduct.engine.episodes import Play
 from simduct.engine.faults import name_target
 from simduct.engine.incidents import Folder
 from simduct.engine.make import make_vec, supervise
@@ -36,7 +37,42 @@ NO_MODEL = "none"
 
 _PROCESSES = 8  # For a model whose simulators each need their own.
 _FOREIGN_PRESET = Preset(steps=200_000, num_envs=16, rollout=128, minibatch=256, epochs=10)
-_FORMS = "a Problem, a (task, model) pair, an environment class, or a function that returns one"
+_FORMS = (
+    "a Problem, a (task, model) pair, a live task, an environment class, or a function that "
+    "returns one"
+)
+
+
+@runtime_checkable
+class Scenario(Protocol):
+    """A live task with its data. Called, it makes one environment, as a factory does."""
+
+    @property
+    def preset(self) -> Preset: ...
+
+    @property
+    def horizon(self) -> int: ...
+
+    def __call__(self) -> gymnasium.Env[Any, Any]: ...
+
+    def batch(self, num_envs: int, *, held_out: bool) -> Any:
+        """A `VectorEnv` in this process."""
+
+    def scripted(self) -> Play | None: ...
+
+    def wiring(self) -> dict[str, Any]:
+        """The units and limits of what its policy sees and commands, as JSON."""
+
+    def on(self, data: Mapping[str, Mapping[str, Any]]) -> "Scenario": ...
+
+
+@runtime_checkable
+class LiveTask(Protocol):
+    def scenario(self) -> Scenario: ...
+
+
+SCENARIOS: dict[str, Scenario] = {}
+"""The registered ones, by their Gymnasium ID."""
 
 
 @dataclass(frozen=True)
@@ -47,12 +83,18 @@ class Target:
         name: What finds it again, from any working directory.
         model: The name of the problem's model, if one was chosen.
         supervision: The options for its workers.
+        data: For a live task, the fields of each stream's source.
     """
 
     name: str
     source: Problem | Factory
     model: str | None = None
     supervision: Mapping[str, Any] = field(default_factory=dict)
+    data: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    @property
+    def scenario(self) -> Scenario | None:
+        return self.source if isinstance(self.source, Scenario) else None
 
     @property
     def problem(self) -> Problem | None:
@@ -76,7 +118,7 @@ class Target:
     def preset(self) -> Preset:
         """With fewer instances if each needs a process, and rollouts that are longer for it."""
         if not self.problem:
-            return _FOREIGN_PRESET
+            return self.scenario.preset if self.scenario else _FOREIGN_PRESET
         preset = self.problem.preset
         if self.chosen.interface.shares_process:
             return preset
@@ -85,20 +127,23 @@ class Target:
         return dataclasses.replace(preset, num_envs=count, rollout=rollout)
 
     @property
-    def compiled(self) -> bool:
-        return self.problem is not None and isinstance(self.chosen, Fusable)
+    def cheap(self) -> bool:
+        """Whether a thousand episodes take a moment."""
+        return isinstance(self.chosen, Fusable) if self.problem else bool(self.scenario)
 
     @property
     def widest(self) -> int:
         """How many instances it is cheap to have at once."""
-        if self.problem and runs_in_process(self.chosen):
-            return 1000 if self.compiled else 100
-        return self.preset.num_envs
+        if self.cheap:
+            return 1000
+        return 100 if self.problem and runs_in_process(self.chosen) else self.preset.num_envs
 
     def horizon(self, envs: Any) -> int | None:
         """The steps after which `envs`, which `make` gave, truncates an episode."""
         if self.problem:
             return self.problem.task.horizon
+        if self.scenario:
+            return self.scenario.horizon
         spec = envs.get_attr("spec")[0]
         return spec.max_episode_steps if spec else None
 
@@ -108,6 +153,19 @@ class Target:
         envs = supervise([self.source] * num_envs, incidents=incidents, **self.supervision)
         name_target(envs, self.name, self.model)
         return envs
+
+    def batch(self, num_envs: int, incidents: Folder = True, *, held_out: bool = False) -> Any:
+        """As `make`, for those who only step it. A live task's replay then needs no workers."""
+        if self.scenario:
+            return self.scenario.batch(num_envs, held_out=held_out)
+        return self.make(num_envs, incidents)
+
+    def with_data(self, data: Mapping[str, Mapping[str, Any]] | None) -> "Target":
+        if not data:
+            return self
+        if not self.scenario:
+            raise InputError(f"{self.name} is no live task, so it takes no --data.")
+        return dataclasses.replace(self, source=self.scenario.on(data), data=data)
 
     def make_task(self, num_envs: int, incidents: Folder = True, **options: Any) -> VectorEnv:
         options |= {"incidents": incidents, **self.supervision}
@@ -139,7 +197,8 @@ def target_or_run(name: str, model: str | None, **supervision: Any) -> tuple[Tar
         )
     kept = record.get("supervision", {}) if model in (None, record["model"]) else {}
     given = {key: value for key, value in supervision.items() if value is not None}
-    return find_target(record["target"], model or record["model"], **kept | given), run.resolve()
+    target = find_target(record["target"], model or record["model"], **kept | given)
+    return target.with_data(record.get("data")), run.resolve()
 
 
 def locate_target(name: str, **supervision: Any) -> Target:
@@ -151,7 +210,7 @@ def locate_target(name: str, **supervision: Any) -> Target:
         name = f"{path}:{attribute}".rstrip(":")
         source = _from_file(path, attribute, supervision.get("step_timeout"))
     else:
-        source = PROBLEMS.get(name) or _from_registry(name)
+        source = PROBLEMS.get(name) or SCENARIOS.get(name) or _from_registry(name)
     return Target(name, source, None, supervision)
 
 
@@ -185,7 +244,8 @@ def _from_file(path: Path, attribute: str, step_timeout: float | None) -> Proble
     names = vars(_load(path))
     if not attribute:
         problems = [value for value in names.values() if isinstance(value, Problem)]
-        tasks = [value for value in names.values() if isinstance(value, Task)]
+        made = [value for value in names.values() if not isinstance(value, type)]
+        tasks = [value for value in made if isinstance(value, Task | LiveTask)]
         if len(problems or tasks) != 1:
             raise InputError(f"Say which name to take from the file, as in {path.name}:problem.")
         value: Any = (problems or tasks)[0]
@@ -229,6 +289,8 @@ def _interpret(name: str, value: Any, step_timeout: float | None) -> Problem | F
         return Problem(made.task, made.model)
     if isinstance(made, tuple) and len(made) == 2:
         return Problem(*made)
+    if isinstance(made, LiveTask):
+        return made.scenario()
     if isinstance(made, Problem):
         return made
     raise InputError(f"{name} gives {made!r:.80}, but must be {_FORMS}.")

@@ -22,12 +22,12 @@ from simduct.learn.interrupts import deferring_interrupts, holding
 from simduct.learn.learner import NonFiniteError, Progress, State
 from simduct.learn.plan import CHECKPOINT_EVERY, Plan
 from simduct.learn.policy import Policy
+from simduct.learn.provenance import wiring_of_target
 from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.seeds import validation_seed
 from simduct.learn.trainee import Trainee, open_trainee
 from simduct.learn.validation import Validation, passes_mark
 from simduct.learn.watching import film
-from simduct.learn.wiring import wiring_of
 
 _CURVE_POINTS = 200
 _TENSORBOARD_POINTS = 1000
@@ -256,9 +256,16 @@ def _facts(plan: Plan, trainee: Trainee) -> dict[str, Any]:
         "uses_target": target is not None,
         "versions": versions("torch", *libraries),
         **runs.spaces_of(trainee.learner.policy()),
-        "wiring": wiring_of(target.task) if target and target.problem else None,
+        "wiring": target and wiring_of_target(target),
     }
-    return facts if target else facts | trainee.source
+    if not target:
+        return facts | trainee.source
+    if (theirs := trainee.source.get("wiring")) and facts["wiring"] not in (None, theirs):
+        raise InputError(
+            f'"{plan.dataset}" was recorded with other signals or limits than {target.name} has, '
+            "so its numbers mean something else there. Record it again, or leave the TARGET out."
+        )
+    return facts
 
 
 def _measures_of(score: Score) -> dict[str, float | None]:

@@ -37,7 +37,7 @@ class Trainee:
     """Made by `open_trainee`.
 
     Attributes:
-        source: The target and model that a dataset says it was recorded on.
+        source: The target, model and wiring that a dataset says it was recorded with.
     """
 
     learner: Learner
@@ -105,7 +105,7 @@ class Trainee:
         plan = self._plan
         assert plan.dataset
         data = read_transitions(plan.dataset)
-        self.source = {"target": data.target, "model": data.model}
+        self.source = {"target": data.target, "model": data.model, "wiring": data.wiring}
         settings: Any = plan.settings
         return OfflineLearner(plan.algorithm, data, settings, self._seed, self._device)
 
@@ -118,7 +118,8 @@ class Trainee:
             raise InputError(
                 f"{origin} has hidden={list(earlier.hidden)}, which cannot be changed."
             )
-        self._worlds = self._stack.enter_context(closing(target.make(settings.num_envs, incidents)))
+        make = target.make if self._plan.recording else target.batch
+        self._worlds = self._stack.enter_context(closing(make(settings.num_envs, incidents)))
         envs: Envs = self._worlds
         if earlier:
             require_fit(earlier, for_learning(envs), target.name)

@@ -6,7 +6,7 @@ from simduct.learn.plan import Plan
 from simduct.learn.policy import Policy
 from simduct.learn.seeds import validation_seed
 
-_CHEAP, _DEAR = 256, 16  # Episodes, of a compiled task and of any other.
+_CHEAP, _DEAR = 256, 16  # Episodes, of a cheap target and of any other.
 
 
 class Validation:
@@ -36,8 +36,10 @@ class Validation:
         if not self._judge:
             target = self._plan.target
             assert target
-            episodes = _CHEAP if target.compiled else _DEAR
-            self._judge = Judge(target, episodes, validation_seed(self._plan.seed), self._incidents)
+            episodes = _CHEAP if target.cheap else _DEAR
+            self._judge = Judge(
+                target, episodes, validation_seed(self._plan.seed), self._incidents, held_out=False
+            )
         return self._judge
 
 

@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from simduct.engine.make import register
+from simduct.live import scenario
 
 MODULES = {
     "simduct/CartPole-v0": "cartpole",
@@ -17,12 +18,15 @@ MODULES = {
     "simduct/Ant-v0": "ant",
     "simduct/Fleet-v0": "fleet",
 }
+LIVE = {"simduct/Trading-v0": "trading", "simduct/Recommend-v0": "recommend"}
 
 
 def register_catalogue() -> None:
     for name in MODULES:
         module = _module(name)
         register(name, module.problem, getattr(module, "REWARD_THRESHOLD", None))
+    for name in LIVE:
+        scenario.register(name, _module(name).build)
 
 
 def summary(name: str) -> str:
@@ -31,4 +35,4 @@ def summary(name: str) -> str:
 
 
 def _module(name: str) -> ModuleType:
-    return importlib.import_module(f"{__name__}.{MODULES[name]}")
+    return importlib.import_module(f"{__name__}.{(MODULES | LIVE)[name]}")

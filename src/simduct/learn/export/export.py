@@ -89,7 +89,7 @@ def _wired(
             f"{run} does not record the limits of the signals that it learned with, so its "
             "scaling is unknown. Train it again; `--from` it, a few steps are enough."
         )
-    if record["wiring"] is None:
+    if record["wiring"] is None or "live" in record["wiring"]:
         if agent is not None:
             raise InputError(f"{run} was not trained on a task with agents. Leave out --agent.")
         return ports_of_spaces(policy.observation_space, policy.action_space), None

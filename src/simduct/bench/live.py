@@ -1,0 +1,118 @@
+"""How fast a replay and the durable loop run, and how the loop bears many waiting decisions."""
+
+import json
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+from gymnasium.vector import SyncVectorEnv
+
+from simduct import live
+from simduct.bench.timing import Figure, race, stepping_batch
+from simduct.core.errors import require_extra
+from simduct.live.intake import BATCH
+from simduct.tasks import recommend, trading
+
+_WINDOW = 16
+_ROUNDS = 3
+_KEYS = 100_000
+
+
+def replay() -> Iterator[Figure]:
+    require_extra("gym_anytrading", "bench", "This benchmark")
+    from gym_anytrading.datasets import STOCKS_GOOGL as BARS
+    from gym_anytrading.envs import StocksEnv
+
+    ours = live.make_vec(trading.build(_WINDOW), None, 4096)
+    peer = SyncVectorEnv([lambda: StocksEnv(BARS, _WINDOW, (_WINDOW, len(BARS)))] * 64)
+    work = "Trading's replay, 4,096 instances, against a SyncVectorEnv of gym-anytrading"
+    yield race(work, stepping_batch(ours), stepping_batch(peer), 50)
+
+
+def ledger() -> Iterator[Figure]:
+    tasks = {
+        "Recommend, 1,000 users": recommend.build(),
+        "Trading, 1,000 symbols": replace(trading.build(), generate=lambda _: _market(1000, 120)),
+        "Trading, one symbol": replace(trading.build(), generate=lambda _: _market(1, 4000)),
+    }
+    for name, task in tasks.items():
+        rates = [_both_rates(task) for _ in range(_ROUNDS)]
+        own, bare = (statistics.median(column) for column in zip(*rates, strict=True))
+        work = f"The loop on {name}, against bare inserts of its rows"
+        ratio = statistics.median(a / b for a, b in rates)
+        yield Figure(work, ratio, "x", 0.25, detail=f"{own:,.0f} against {bare:,.0f} decisions/s")
+
+
+def pending() -> Iterator[Figure]:
+    """Each size runs in a process of its own, whose whole memory counts."""
+    few, many = (
+        json.loads(subprocess.check_output([sys.executable, "-m", __name__, str(days)]))
+        for days in (1, 10)
+    )
+    work = f"Memory, with {many['waiting']:,} decisions waiting over {_KEYS:,} keys"
+    yield Figure(work, many["megabytes"], "MB", 1000, True)
+    work, detail = "Ten times the events", f"{many['seconds']:.1f} s against {few['seconds']:.1f} s"
+    yield Figure(work, many["seconds"] / few["seconds"], "x", 12, True, detail)
+
+
+def _market(symbols: int, bars: int) -> dict[str, Any]:
+    own = [trading.generate(seed, bars)["bars"] for seed in range(symbols)]
+    columns = {n: np.array([each[n] for each in own]).T.ravel() for n in ("time", "open", "close")}
+    return {"bars": columns | {"symbol": [str(number) for number in range(symbols)] * bars}}
+
+
+def _timed(task: live.Task, file: Path) -> dict[str, Any]:
+    """From the first batch to the last commit, with the resident memory at its highest."""
+    began, most = [], [0]
+
+    def watch(*_: object) -> None:
+        began.append(time.perf_counter())
+        most.append(psutil.Process().memory_info().rss)
+
+    totals = live.run(task, None, file, watch=watch)
+    return totals | {"seconds": began[-1] - began[0], "megabytes": max(most) / 1e6}
+
+
+def _both_rates(task: live.Task) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        totals = _timed(task, file := Path(folder, "ledger"))
+        bare = _inserting(file, Path(folder, "bare"), totals["decisions"])
+    return totals["decisions"] / totals["seconds"], totals["decisions"] / bare
+
+
+def _inserting(source: Path, file: Path, decisions: int) -> float:
+    """The seconds to write a ledger's rows from memory, in as many commits, and as durably.
+
+    The keys' state is written once, where the loop rewrites it in every commit.
+    """
+    with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(file)) as new:
+        names = "decisions", "outcomes", "credits", "keys"
+        tables = {name: old.execute(f"SELECT * FROM {name}").fetchall() for name in names}
+        schema = resources.files(live).joinpath("ledger.sql").read_text()
+        new.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; {schema}")
+        commits, began = -(-decisions // BATCH), time.perf_counter()
+        for part in range(commits):
+            with new:
+                for name, rows in tables.items():
+                    own = rows[len(rows) * part // commits : len(rows) * (part + 1) // commits]
+                    marks = ", ".join("?" * len(rows[0]))
+                    new.executemany(f"INSERT INTO {name} VALUES ({marks})", own)
+        return time.perf_counter() - began
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as root:
+        live.run(recommend.build(2, 2), None, Path(root, "warm"))  # This loads the compiled scans.
+        waiting = replace(recommend.build(_KEYS, int(sys.argv[1])), wait=30 * recommend.DAY)
+        print(json.dumps(_timed(waiting, Path(root, "ledger"))))

@@ -1,0 +1,109 @@
+"""What stands between a policy and the world: the checks, and who carries an action out."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+
+from simduct.core.errors import InputError, require_count
+from simduct.core.formula import Function
+from simduct.core.task import by_name
+from simduct.core.values import as_floats, require_name, require_seconds
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sandbox:
+    """Checks each action's range, then the rules, the risk, and each action's slew.
+
+    Its functions read the proposed command as `NAME`, and the one in force as `previous_NAME`.
+    What is refused is replaced by every action's safe command.
+
+    Args:
+        rules: Each says whether the action is allowed. Its name is the reason for a refusal.
+        risk: How much would be at stake.
+        risk_limit: The most that may be. An unknown risk is refused as well.
+        penalty: What a refusal takes from the reward.
+    """
+
+    rules: Sequence[Function] | Mapping[str, Function] = ()
+    risk: Function | None = None
+    risk_limit: float = math.inf
+    penalty: float = 0.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rules", by_name("rules", self.rules))
+        if (self.risk is None) != (self.risk_limit == math.inf):
+            raise InputError("A sandbox's risk and risk_limit go together. Give both.")
+        as_floats("risk_limit", self.risk_limit, finite=False)
+        if not (
+            isinstance(self.penalty, int | float | np.number)
+            and 0 <= float(self.penalty) < math.inf
+        ):
+            raise InputError(f"penalty is taken away, so it is 0 or more; not {self.penalty!r}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Paper:
+    """Carries actions out on paper: an account, or a simulated user.
+
+    Args:
+        function: Called at each event that is decided on, before the decision. It reads the
+            event, the commands in force and its memory, and returns a dict of what changes.
+        memory: The numbers that it keeps for each key, with their first values.
+    """
+
+    function: Function
+    memory: Mapping[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.memory, Mapping):
+            raise InputError(f'memory maps names to values, as {{"cash": 0}}; not {self.memory!r}.')
+        for name, value in self.memory.items():
+            require_name("The paper executor's memory", name)
+            if as_floats(f'The memory "{name}"', value).ndim:
+                raise InputError(f'The memory "{name}" must be one number, not {value!r}.')
+
+
+@dataclass(frozen=True)
+class Order:
+    """A decision for a real executor.
+
+    Attributes:
+        idempotency_key: The same whenever this order is sent again, which must then do nothing.
+        commands: By the actions' names, in their units.
+    """
+
+    idempotency_key: str
+    key: str
+    time: float
+    commands: Mapping[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Executor:
+    """Carries actions out for real, if the loop is run with `--execute`.
+
+    Args:
+        send: Takes an `Order`, and raises if it failed.
+        timeout: The seconds after which a call counts as failed.
+        attempts: How often one order is tried.
+        failures: After so many failed calls in a row, the circuit breaker opens.
+        pause: The seconds for which nothing is then sent. One call then tries whether it works.
+        oldest: An order whose event lies more seconds in the past is not sent. None sends all.
+    """
+
+    send: Callable[[Order], object]
+    _: KW_ONLY
+    timeout: float = 10.0
+    attempts: int = 2
+    failures: int = 5
+    pause: float = 30.0
+    oldest: float | None = 300.0
+
+    def __post_init__(self) -> None:
+        if not callable(self.send):
+            raise InputError(f"An Executor takes a function that sends, not {self.send!r}.")
+        for name in ("timeout", "pause", "oldest"):
+            if name != "oldest" or self.oldest is not None:
+                require_seconds(name, getattr(self, name))
+        for name in ("attempts", "failures"):
+            require_count(name, getattr(self, name), 1000)

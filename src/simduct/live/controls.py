@@ -1,0 +1,72 @@
+"""Between a policy's actions and the commands that they stand for."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from simduct.core.errors import InputError
+from simduct.core.signal import Signal
+from simduct.core.values import Floats
+from simduct.engine.loop import Array
+from simduct.engine.spaces import space_of_actions
+
+
+class Controls:
+    """Commands are arrays over (action, key), in the actions' units."""
+
+    def __init__(self, actions: Mapping[str, Signal]) -> None:
+        self.names, signals = list(actions), list(actions.values())
+        self.space = space_of_actions(signals, "float32")
+        self.levels = [np.array(signal.levels) for signal in signals if signal.levels]
+        self.safe = np.array([signal.rest for signal in signals])
+        self.low, self.high = (np.array([s.flat(end) for s in signals]) for end in ("low", "high"))
+        self._middle, self._half = np.array([signal.scaling for signal in signals]).swapaxes(0, 1)
+        self._least, self._most = np.array([s.seen_range for s in signals], np.float32).swapaxes(
+            0, 1
+        )
+
+    def commands(self, actions: object, count: int) -> tuple[Floats, Array]:
+        """Also which are within their range. The others are infinite or NaN, or lie beyond it."""
+        shape = (count, *(self.space.shape or ()))
+        try:
+            given = np.asarray(actions)
+        except ValueError:  # Rows of different lengths.
+            given = np.asarray(None)
+        if given.dtype.kind not in "biuf" or given.shape != shape:
+            raise InputError(f"Actions must be numbers of the shape {shape}, not {actions!r:.200}.")
+        rows = given.reshape(count, -1).T.astype(np.float64)
+        if self.levels:
+            counts = np.array([[len(each)] for each in self.levels])
+            inside = (rows >= 0) & (rows < counts) & (rows == np.rint(rows))
+            places = np.where(inside, rows, 0).astype(np.intp)
+            chosen = [levels[row] for levels, row in zip(self.levels, places, strict=True)]
+            return np.where(inside, chosen, np.nan), inside
+        inside = (rows >= self._least) & (rows <= self._most)
+        commands = self._middle + self._half * rows
+        return np.where(inside, commands.clip(self.low, self.high), commands), inside
+
+    def actions(self, commands: Floats | Sequence[Array]) -> Array:
+        """The closest. A command beyond its range gives an action beyond the space."""
+        commands = np.asarray(commands, np.float64)
+        if self.levels:
+            places = np.array(
+                [
+                    np.abs(row[:, None] - levels).argmin(axis=1)
+                    for levels, row in zip(self.levels, commands, strict=True)
+                ]
+            )
+            rows = np.where((commands >= self.low) & (commands <= self.high), places, -1)
+        else:
+            rows = (commands - self._middle) / self._half
+        return rows.T.reshape(-1, *(self.space.shape or ())).astype(self.space.dtype)
+
+    def spread(self, draws: Floats) -> tuple[Array, float]:
+        """Actions for draws on [0, 1) over (action, key); and each one's probability or density."""
+        if self.levels:
+            chosen = [
+                levels[(row * len(levels)).astype(np.intp)]
+                for levels, row in zip(self.levels, draws, strict=True)
+            ]
+            return self.actions(chosen), 1 / float(np.prod([*map(len, self.levels)]))
+        actions = self.actions(self.low + (self.high - self.low) * draws)
+        return actions, 1 / float(np.prod(self._most - self._least))

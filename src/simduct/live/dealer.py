@@ -1,0 +1,65 @@
+"""Brings tracked events to the desk, with what their keys have kept since their last ones."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from simduct.engine.loop import Array
+from simduct.live.desk import Desk, Happened
+from simduct.live.functions import Signals
+from simduct.live.task import LAST_STEP
+from simduct.live.tracker import Tracked, Tracker
+
+
+class Dealer:
+    """After its features, a key's row has the desk's signals, and the past rows of its window."""
+
+    def __init__(self, desk: Desk) -> None:
+        self.desk, sight = desk, desk.sight
+        self.tracker = Tracker(desk, len(desk.fresh) + (sight.depth - 1) * sight.width)
+        first = self.tracker.first_spare
+        self._own = slice(first, first + len(desk.fresh))
+        self._past = slice(first + len(desk.fresh), None)
+        self._fresh = np.array([*desk.fresh.values()])
+
+    def welcome(self, tracked: Tracked) -> None:
+        """Before anything else is done with a batch."""
+        slots = tracked.slots[np.isnan(self.tracker.keys.state[tracked.slots, self._own.start])]
+        self.renew(slots)
+        self.tracker.keys.state[slots, self._past] = 0
+
+    def renew(self, slots: Array) -> None:
+        self.tracker.keys.state[slots, self._own] = self._fresh
+
+    def signals(self, tracked: Tracked, rows: Array) -> Signals:
+        own = np.ascontiguousarray(self.tracker.keys.state[tracked.slots[rows], self._own].T)
+        signals = {name: tracked.signals[name][rows] for name in self.desk.reads}
+        signals.update(zip(self.desk.fresh, own, strict=True))
+        return signals | {LAST_STEP: np.zeros(len(rows), np.bool_)}
+
+    def hear(self, tracked: Tracked, rows: Array) -> Iterator[Happened]:
+        """The outcomes among events that are not decided on, by their rows of `tracked`."""
+        for place, stream in enumerate(self.desk.task.streams):
+            if stream in self.desk.rewarding and len(own := rows[tracked.streams[rows] == place]):
+                for each in self.desk.outcomes(stream, self.signals(tracked, own)):
+                    yield each._replace(where=own[each.where])
+
+    def look(self, tracked: Tracked, rows: Array, signals: Signals) -> Array:
+        """The observations at events to decide on, of different keys, whose windows move on."""
+        sight, state, slots = self.desk.sight, self.tracker.keys.state, tracked.slots[rows]
+        windows = np.empty((len(rows), sight.depth, sight.width), np.float32)
+        windows[:, -1] = tracked.seen[rows]
+        if sight.depth > 1:
+            windows[:, :-1] = state[slots, self._past].reshape(len(rows), -1, sight.width)
+            state[slots, self._past] = windows[:, 1:].reshape(len(rows), -1)
+        return sight.complete(windows, signals)
+
+    def keep(self, slots: Array, signals: Signals) -> None:
+        kept = np.array([signals[name] for name in self.desk.fresh])
+        self.tracker.keys.state[slots, self._own] = kept.T
+
+    def put_back(self, slot: int, commands: Array) -> None:
+        """Set the commands that are in force for a key."""
+        names = [*self.desk.fresh]
+        columns = [self._own.start + names.index(name) for name in self.desk.controls.names]
+        self.tracker.keys.state[slot, columns] = commands

@@ -1,0 +1,53 @@
+"""Calls a live task's functions, on arrays over a batch."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from simduct.core.errors import FaultError, InputError, SimductError
+from simduct.core.formula import Formula, Function
+from simduct.core.values import TIME
+from simduct.engine.loop import Array
+from simduct.live.times import as_text
+
+Signals = dict[str, Array]
+
+
+class Call:
+    def __init__(self, label: str, function: Function, provided: Collection[str]) -> None:
+        self._formula = Formula.of(label, function, {})
+        self._formula.require_reads(provided)
+        self.reads = self._formula.reads
+
+    def __call__(self, signals: Mapping[str, Array]) -> Array:
+        return self.column(self.raw(signals), signals)
+
+    def raw(self, signals: Mapping[str, Array]) -> Any:
+        """Whatever it returns. Both arms of an `np.where` are computed, so warnings are off."""
+        try:
+            with np.errstate(all="ignore"):
+                return self._formula.unchecked(*(signals[name] for name in self.reads))
+        except (ValueError, TypeError) as error:
+            raise self.misuse(
+                f"raises {type(error).__name__}: {error} It gets arrays, so write np.where for "
+                "`if`, & and | for `and` and `or`, and NumPy's functions for math's"
+            ) from error
+
+    def column(self, value: Any, signals: Mapping[str, Array]) -> Array:
+        array, count = np.asarray(value), len(signals[TIME])
+        if array.dtype.kind not in "biuf" or array.shape not in ((), (count,)):
+            raise self.misuse(f"must give a number for each of {count} keys, not {value!r:.80}")
+        return array if array.ndim else np.full(count, array)
+
+    def require_finite(self, values: Array, times: Array, what: str = "") -> None:
+        if not (finite := np.isfinite(values)).all():
+            where = int(np.argmin(finite))
+            raise FaultError(
+                f"{self._formula.label} gives {values[where]}{what} at {as_text(times[where])}. "
+                f"A feature is NaN until it has had enough events; a warmup skips those."
+                f"{self._formula.place}"
+            )
+
+    def misuse(self, how: str) -> SimductError:
+        return InputError(f"{self._formula.label} {how}.{self._formula.place}")

@@ -1,0 +1,58 @@
+-- Times are seconds since 1970, in UTC. A command is a number; those of several actions, a JSON list.
+
+CREATE TABLE decisions (
+    id INTEGER PRIMARY KEY,
+    time REAL NOT NULL,
+    key TEXT NOT NULL,
+    business_id TEXT,
+    observation BLOB NOT NULL,  -- Little-endian float32.
+    action NOT NULL,            -- The commands that were put in force.
+    proposed,                   -- The policy's, if they were refused.
+    refusal TEXT,
+    penalty REAL NOT NULL,
+    propensity REAL NOT NULL,   -- Of what the policy proposed.
+    policy TEXT NOT NULL,
+    significant INTEGER NOT NULL
+);
+
+CREATE TABLE outcomes (
+    id INTEGER PRIMARY KEY,
+    time REAL NOT NULL,
+    key TEXT NOT NULL,
+    business_id TEXT,
+    kind TEXT NOT NULL,
+    reward REAL NOT NULL
+);
+
+CREATE TABLE credits (
+    outcome INTEGER,            -- NULL for the default reward.
+    decision INTEGER NOT NULL,
+    reward REAL NOT NULL
+);
+
+CREATE TABLE aside (
+    stream TEXT NOT NULL,
+    reader TEXT NOT NULL,
+    place INTEGER NOT NULL,
+    cause TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    content TEXT NOT NULL
+);
+
+CREATE TABLE orders (
+    decision INTEGER PRIMARY KEY,
+    idempotency_key TEXT NOT NULL,
+    previous NOT NULL,          -- The commands that stay in force unless it is sent.
+    status TEXT NOT NULL,
+    error TEXT
+);
+
+CREATE VIEW rewards AS
+SELECT id AS decision, coalesce(credited, 0) - penalty AS reward
+FROM decisions LEFT JOIN (SELECT decision, total(reward) AS credited FROM credits GROUP BY decision)
+ON decision = id;
+
+-- What the loop needs in order to go on.
+CREATE TABLE keys (key TEXT PRIMARY KEY, state BLOB NOT NULL);
+CREATE TABLE ids (stream TEXT NOT NULL, until REAL NOT NULL, batch TEXT NOT NULL);
+CREATE TABLE notes (name TEXT PRIMARY KEY, json TEXT NOT NULL);

@@ -1,0 +1,87 @@
+"""What an outcome is worth, and which decisions it goes to."""
+
+import math
+import os
+from dataclasses import KW_ONLY, dataclass, field
+
+from simduct.core.errors import InputError, require_count
+from simduct.core.formula import Function
+from simduct.core.values import require_seconds
+
+MOST_WAITING = 10**9
+
+
+@dataclass(frozen=True, kw_only=True)
+class ById:
+    """To the latest waiting decision that has the outcome's business id.
+
+    Args:
+        early: The seconds for which an outcome that finds none is held, in case it came first.
+    """
+
+    early: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.early != 0:
+            require_seconds("early", self.early)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ByWindow:
+    """In equal shares, to its key's waiting decisions that meet all of these bounds.
+
+    Args:
+        delay: They are at least so many seconds older than the outcome.
+        seconds: They are at most so many seconds older than that.
+        since: They were made at or after the time that this signal holds.
+        decisions: They are the latest so many of those.
+    """
+
+    delay: float = 0.0
+    seconds: float = math.inf
+    since: str | None = None
+    decisions: int = MOST_WAITING
+
+    def __post_init__(self) -> None:
+        if self.delay != 0:
+            require_seconds("delay", self.delay)
+        if self.seconds != math.inf:
+            require_seconds("A window's seconds", self.seconds)
+        require_count("A window's decisions", self.decisions, MOST_WAITING)
+
+
+@dataclass(frozen=True)
+class ByShapley(ByWindow):
+    """To the decisions of a window, by their Shapley values in a model from `fit_shapley`."""
+
+    model: str | os.PathLike[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """One kind of thing that happens after a decision.
+
+    Args:
+        reward: What it is worth: a function of signals, or a number.
+        stream: The stream whose events are such outcomes. By default the one that is decided on,
+            where the paper executor has just acted, and the next decision is yet to be made.
+        when: Which of its events are; by default all.
+        credit: Which decisions get the reward. By default its key's latest.
+        once: Whether a decision that has had an outcome of this kind is passed over.
+    """
+
+    reward: Function | float
+    _: KW_ONLY
+    stream: str | None = None
+    when: Function | None = None
+    credit: ById | ByWindow = field(default_factory=lambda: ByWindow(decisions=1))
+    once: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.reward, int | float | np.number):
+            value = float(self.reward)
+            object.__setattr__(self, "reward", lambda: value)
+        if not isinstance(self.credit, ById | ByWindow):
+            raise InputError(
+                f"credit must be ById(), ByWindow(...) or ByShapley(...), not {self.credit!r}."
+            )

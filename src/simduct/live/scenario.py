@@ -1,0 +1,170 @@
+"""A live task with its data: as Gymnasium environments, and as a TARGET of the commands."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import AutoresetMode
+
+from simduct.core.errors import InputError, suggest
+from simduct.core.preset import Preset
+from simduct.draw.stage import MODES
+from simduct.engine.episodes import Play
+from simduct.learn.targets import SCENARIOS
+from simduct.live.data import Data, open_intake, sources_of
+from simduct.live.desk import Desk
+from simduct.live.envs import ReplayEnv, StreamEnv
+from simduct.live.history import History
+from simduct.live.layout import signal_limits
+from simduct.live.periods import HELD_OUT, SPLIT, TRAIN, Period
+from simduct.live.players import scripted
+from simduct.live.replay import Replay
+from simduct.live.sources.source import Source
+from simduct.live.task import Task
+
+_BUILDERS: dict[str, Callable[..., Task]] = {}
+
+
+def make(
+    task: Task | str,
+    data: Data = None,
+    *,
+    period: str = TRAIN,
+    split: object = SPLIT,
+    data_seed: int = 0,
+    timeout: float = 60.0,
+    render_mode: str | None = None,
+) -> ReplayEnv | StreamEnv:
+    """One key at a time, as a Gymnasium `Env`. The arguments are those of `make_vec`.
+
+    If the data is a topic that is being followed, this is no replay: each step waits for the next
+    event, and is truncated with `info["fault"] = "timeout"` if none comes in `timeout` seconds.
+    """
+    desk = Desk(task := as_task(task))
+    if _is_running(task, data):
+        return StreamEnv(desk, open_intake(task, data), timeout, render_mode)
+    options: dict[str, Any] = {"period": period, "split": split, "data_seed": data_seed}
+    env = ReplayEnv(desk, replay := make_vec(task, data, 1, **options), render_mode)
+    env.metadata["data"] = replay.metadata["data"]
+    return env
+
+
+def make_vec(
+    task: Task | str,
+    data: Data = None,
+    num_envs: int = 1,
+    *,
+    period: str = TRAIN,
+    split: object = SPLIT,
+    data_seed: int = 0,
+    autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+) -> Replay:
+    """A batch of episodes from history. Each plays one key from a random moment on.
+
+    Args:
+        task: A live `Task`, or an ID from the catalogue.
+        data: A path, an address or a `Source`; or one for each stream by name. Without it the
+            task's generated events stand in, and `metadata["data"]` is "generated".
+        period: "train", "held_out" or "all".
+        split: Where the held-out period begins: after this share of the events, or at this time.
+        data_seed: For generated events.
+    """
+    desk = Desk(task := as_task(task))
+    if _is_running(task, data):
+        raise InputError(
+            "A batch replays history, and this topic has no end. Give Source(address, "
+            "follow=False) or --no-follow to replay what it holds now."
+        )
+    history = History(desk, data, data_seed)
+    chosen = Period(history, period, split, task.warmup, task.horizon)
+    replay = Replay(desk, history, chosen, num_envs, autoreset_mode)
+    replay.metadata["data"] = "recorded" if data else "generated"
+    return replay
+
+
+def as_task(task: Task | str) -> Task:
+    if isinstance(task, str) and task in _BUILDERS:
+        return _BUILDERS[task]()
+    if not isinstance(task, Task):
+        hint = f" {suggest(task, _BUILDERS)}" if isinstance(task, str) else ""
+        raise InputError(f"Expected a simduct.live.Task or the ID of one, not {task!r:.80}.{hint}")
+    return task
+
+
+def _is_running(task: Task, data: Data) -> bool:
+    return any(source.live and source.follow for source in sources_of(task, data).values())
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """What `learn.targets` takes. Training gets the training period, and evaluation the other."""
+
+    task: Task
+    data: Mapping[str, Source] = field(default_factory=dict)
+
+    @property
+    def preset(self) -> Preset:
+        return self.task.preset
+
+    @property
+    def horizon(self) -> int:
+        return self.task.horizon
+
+    def __call__(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
+        return make(self.task, self.data, render_mode=render_mode)
+
+    def batch(self, num_envs: int, *, held_out: bool) -> Replay:
+        return make_vec(self.task, self.data, num_envs, period=HELD_OUT if held_out else TRAIN)
+
+    def scripted(self) -> Play | None:
+        return scripted(Desk(self.task)) if self.task.scripted else None
+
+    def wiring(self) -> dict[str, Any]:
+        return {"live": signal_limits(self.task)}
+
+    def on(self, data: Mapping[str, Mapping[str, Any]]) -> "Scenario":
+        """Each source is its fields. The name "" stands for the stream that is decided on."""
+        named = {name or self.task.deciding: Source(**fields) for name, fields in data.items()}
+        return Scenario(self.task, sources_of(self.task, named))
+
+
+def register(name: str, builder: Callable[..., Task]) -> None:
+    """Make `gymnasium.make(name)` and `make_vec` take the builder's options, besides `make`'s."""
+    _BUILDERS[name], SCENARIOS[name] = builder, Scenario(builder())
+    gymnasium.register(
+        name,
+        entry_point=f"{__name__}:registered_env",
+        vector_entry_point=f"{__name__}:registered_vector",
+        kwargs={"task": name},
+        order_enforce=False,
+        disable_env_checker=True,
+    )
+
+
+def registered_env(task: str, **options: Any) -> gymnasium.Env[Any, Any]:
+    return make(*_built(task, options), **options)
+
+
+registered_env.metadata = {"render_modes": list(MODES)}  # type: ignore[attr-defined]
+
+
+def registered_vector(task: str, **options: Any) -> Replay:
+    options.pop("threads", None)  # It has only one.
+    return make_vec(*_built(task, options), **options)
+
+
+def _built(name: str, options: dict[str, Any]) -> tuple[Task, Data]:
+    """Takes from `options` those that are the task's, and those that say how to read a file."""
+
+    def taken(names: Any) -> dict[str, Any]:
+        return {key: options.pop(key) for key in [*options] if key in names}
+
+    task = _BUILDERS[name](**taken(inspect.signature(_BUILDERS[name]).parameters))
+    task = dataclasses.replace(task, **taken(["horizon"]))
+    data, reading = options.pop("data", None), taken([f.name for f in dataclasses.fields(Source)])
+    if reading and data is None:
+        raise InputError(f"{', '.join(reading)} goes with data=.")
+    return task, Source(data, **reading) if reading else data

@@ -1,0 +1,87 @@
+"""From signals to what a policy sees, and back for a scripted one."""
+
+import numpy as np
+from gymnasium import spaces
+
+from simduct.core.errors import require_count
+from simduct.core.signal import Signal
+from simduct.core.values import TIME
+from simduct.engine.loop import Array
+from simduct.live.features import Category
+from simduct.live.functions import Signals
+from simduct.live.task import MOST_OBSERVED, Task
+
+
+class Sight:
+    """A row has the observed signals in their order. What is not yet known is seen as 0.
+
+    Only what comes from events has a history. The memory and the actions are seen as they are now,
+    in every row of a window.
+    """
+
+    def __init__(self, task: Task) -> None:
+        self._parts: dict[str, tuple[int, Signal | Category]] = {}
+        low, high = list[float](), list[float]()
+        for name, signal in task.observations.items():
+            if isinstance(category := task.features.get(name), Category):
+                self._parts[name] = len(low), category
+                low += [0] * (len(category.choices) + 1)
+                high += [1] * (len(category.choices) + 1)
+            else:
+                self._parts[name] = len(low), signal
+                ends = signal.seen_range if signal.clipped else ([-np.inf], [np.inf])
+                low.append(min(ends[0][0], 0))
+                high.append(max(ends[1][0], 0))
+        self.width, self.depth = len(low), task.window or 1
+        require_count("The size of an observation", self.width * self.depth, MOST_OBSERVED)
+        self.shape = (self.depth, self.width) if task.window else (self.width,)
+        low_row, high_row = (np.broadcast_to(np.float32(ends), self.shape) for ends in (low, high))  # type: ignore[arg-type]
+        self.space = spaces.Box(low_row, high_row)
+        self._own = [name for name in self._parts if name in task.memory]
+        self._scales = {
+            name: _scale(part)
+            for name, (_, part) in self._parts.items()
+            if isinstance(part, Signal)
+        }
+
+    def rows(self, signals: Signals) -> Array:
+        """One for each event, with zeros in place of the memory and the actions."""
+        rows = np.zeros((len(signals[TIME]), self.width), np.float32)
+        for name, (column, part) in self._parts.items():
+            if isinstance(part, Category):
+                known = np.flatnonzero(~np.isnan(signals[name]))
+                rows[known, column + signals[name][known].astype(np.intp)] = 1
+            elif name not in self._own:
+                rows[:, column] = np.nan_to_num(self._seen(name, signals[name]), nan=0)
+        return rows
+
+    def complete(self, windows: Array, signals: Signals) -> Array:
+        """The observations, made in place of rows over (key, depth, width)."""
+        for name in self._own:
+            seen = self._seen(name, signals[name]).astype(np.float32)
+            windows[:, :, self._parts[name][0]] = seen[:, None]
+        return windows.reshape(-1, *self.shape)
+
+    def physical(self, observations: Array) -> Signals:
+        """The newest row of each, in the signals' units."""
+        rows = np.reshape(observations, (-1, self.depth, self.width))[:, -1].astype(np.float64)
+        signals = {}
+        for name, (column, part) in self._parts.items():
+            if isinstance(part, Category):
+                ones = rows[:, column : column + len(part.choices) + 1]
+                signals[name] = np.where(ones.any(axis=1), ones.argmax(axis=1), np.nan)
+            else:
+                middle, half, *_ = self._scales[name]
+                signals[name] = middle + half * rows[:, column]
+        return signals
+
+    def _seen(self, name: str, values: Array) -> Array:
+        middle, half, low, high = self._scales[name]
+        return np.asarray(np.minimum(np.maximum((values - middle) / half, low), high))
+
+
+def _scale(signal: Signal) -> tuple[float, ...]:
+    largest = float(np.finfo(np.float32).max)
+    low, high = signal.seen_range if signal.clipped else ([-largest], [largest])
+    middle, half = signal.scaling
+    return float(middle[0]), float(half[0]), max(low[0], -largest), min(high[0], largest)

@@ -1,0 +1,165 @@
+"""Hold a position in a market, on paper, and be rewarded when each trade closes.
+
+A position is a share of a fixed capital, and profits are in units of that capital.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import simduct as sd
+from simduct import live
+
+Floats = NDArray[Any]
+
+CALMEST = 1e-4  # The least volatility that a profit is divided by.
+LONGEST_TRADE = 50  # Bars. One that lasts longer is settled, and goes on as a new one.
+ACCOUNT = "held units mark scale profit score peak drawdown exposure age opened bar_time"
+CLOSING = "closed closed_score closed_drawdown closed_exposure closed_since"
+
+
+def account(
+    time: Floats,
+    open: Floats,
+    close: Floats,
+    volatility: Floats,
+    position: Floats,
+    last_step: Floats,
+    held: Floats,
+    units: Floats,
+    mark: Floats,
+    scale: Floats,
+    profit: Floats,
+    score: Floats,
+    peak: Floats,
+    drawdown: Floats,
+    exposure: Floats,
+    age: Floats,
+    opened: Floats,
+    bar_time: Floats,
+    *,
+    cost: float,
+) -> dict[str, Floats]:
+    """Fill the last decision at this bar's open, and value the holding at its close.
+
+    A trade's score is its profit, bar by bar in units of the volatility that was known before.
+    """
+    wanted = np.where(position == held, units, position / open)
+    exits = (held != 0) & (position * held <= 0)
+    stays = ~exits
+    ending = units * (open - mark) - cost * open * np.abs(units) * exits
+    going = wanted * (close - open) - cost * open * np.abs(wanted - units * stays)
+    old = score + ending / scale
+    old_drawdown = np.maximum(drawdown, peak - old)
+
+    new = old * stays + going / scale
+    new_peak = np.maximum(peak * stays, new)
+    new_drawdown = np.maximum(drawdown * stays, new_peak - new)
+    new_exposure, new_age = exposure * stays + np.abs(position), age * stays + (position != 0)
+    settles = (new_age >= LONGEST_TRADE) | (last_step & (position != 0))
+    lasts = ~settles
+    return {
+        "held": position,
+        "units": wanted,
+        "mark": close,
+        "scale": np.fmax(volatility, CALMEST),
+        "profit": profit + ending + going,
+        "score": new * lasts,
+        "peak": new_peak * lasts,
+        "drawdown": new_drawdown * lasts,
+        "exposure": new_exposure * lasts,
+        "age": new_age * lasts,
+        # The time of the decision that begins a trade: this bar's, unless one is under way.
+        "opened": np.where(settles | (position == 0), time, np.where(exits, bar_time, opened)),
+        "bar_time": time,
+        "closed": exits | settles,
+        "closed_score": old * exits + new * settles,
+        "closed_drawdown": old_drawdown * exits + new_drawdown * settles,
+        "closed_exposure": exposure * exits + new_exposure * settles,
+        "closed_since": opened,
+    }
+
+
+def follow(trend: Floats, position: Floats) -> Floats:
+    """Go with a clear trend, and stay until it has turned."""
+    return np.where(np.abs(trend) > 2, np.sign(trend), np.where(trend * position > 0, position, 0))
+
+
+def generate(seed: int, count: int = 20_000) -> dict[str, dict[str, Any]]:
+    """Hourly bars of no real market: a random walk whose volatility drifts, with no pattern."""
+    random = np.random.default_rng(seed)
+    weather = np.convolve(random.normal(size=count + 199), np.full(200, 200**-0.5), "valid")
+    moves = random.normal(size=(count, 2)) * [0.001, 0.005] * np.exp(0.3 * weather)[:, None]
+    opens, closes = (100 * np.exp(np.cumsum(moves))).reshape(count, 2).T
+    times = 1_577_836_800 + 3600 * np.arange(count)
+    return {
+        "bars": {"time": times, "symbol": ["GENERATED"] * count, "open": opens, "close": closes}
+    }
+
+
+def build(
+    window: int = 16,
+    fee: float = 5e-4,
+    slippage: float = 2e-4,
+    holding_cost: float = 0.005,
+    drawdown_cost: float = 0.05,
+    risk_limit: float = 0.1,
+) -> live.Task:
+    """`fee` and `slippage` are shares of what is traded. The risk is a bar's likely change."""
+    for name, share in (("fee", fee), ("slippage", slippage)):
+        if not 0 <= share < 1:
+            raise sd.InputError(f"{name} is a share from 0 to 1, such as 0.001; not {share!r}.")
+
+    def trade(closed_score: Floats, closed_exposure: Floats, closed_drawdown: Floats) -> Floats:
+        return closed_score - holding_cost * closed_exposure - drawdown_cost * closed_drawdown
+
+    price = sd.Signal(None, 1e-12)
+    return live.Task(
+        streams={
+            "bars": live.Stream(
+                {"open": price, "close": price}, key="symbol", key_optional=True, one_at_a_time=True
+            )
+        },
+        features={
+            "change": live.Returns("close"),
+            "volatility": live.Deviation("change", 20),
+            "average": live.Ema("close", 20),
+            "rsi": live.Rsi("close"),
+            "move": lambda change, volatility: change / np.fmax(volatility, CALMEST),
+            "trend": lambda close, average, volatility: (
+                (close / average - 1) / np.fmax(volatility, CALMEST)
+            ),
+        },
+        observations={
+            "move": sd.Signal("", -4, 4),
+            "trend": sd.Signal("", -8, 8),
+            "rsi": sd.Signal("", 0, 100),
+            "position": sd.Signal("", -1, 1),
+            "score": sd.Signal("", -20, 20),
+        },
+        window=window,
+        warmup=20,
+        actions={"position": sd.Signal("", -1, 1, safe=0)},
+        sandbox=live.Sandbox(
+            risk=lambda position, volatility: np.abs(position) * volatility,
+            risk_limit=risk_limit,
+            penalty=0.1,
+        ),
+        paper=live.Paper(
+            functools.partial(account, cost=fee + slippage),
+            dict.fromkeys(f"{ACCOUNT} {CLOSING}".split(), 0) | {"scale": 1},
+        ),
+        outcomes={
+            "trade": live.Outcome(
+                trade, when=lambda closed: closed, credit=live.ByWindow(since="closed_since")
+            )
+        },
+        significant=lambda position: np.abs(position) >= 0.01,
+        wait=366 * 86_400,
+        most_waiting=LONGEST_TRADE + 1,
+        scripted=follow,
+        preset=sd.Preset(steps=1_000_000, num_envs=256, rollout=64, minibatch=2048, epochs=3),
+        generate=generate,
+    )

@@ -1,0 +1,83 @@
+"""Small live tasks, and ways to feed them and to look into their ledgers."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+
+import simduct as sd
+from simduct import live
+
+ORDERS = live.Stream(["value"], texts=["order"], key="user")
+PAYMENTS = live.Stream(["paid"], texts=["order"], key="user")
+
+
+def shop(**changes):
+    """Each order calls for an offer, by default of its value. Each payment is an outcome."""
+    parts = {
+        "streams": {"orders": ORDERS, "payments": PAYMENTS},
+        "observations": {"value": sd.Signal("", -8, 8)},
+        "actions": {"offer": sd.Signal("", -4, 4)},
+        "outcomes": {"payment": payment(live.ById())},
+        "business_id": "order",
+        "wait": 10,
+        "scripted": lambda value: value,
+    }
+    return live.Task(**(parts | changes))
+
+
+def payment(credit, **options):
+    return live.Outcome(lambda paid: paid, stream="payments", credit=credit, **options)
+
+
+def events(file, names, rows):
+    """A JSON Lines file. `names` are separated by spaces."""
+    lines = (json.dumps(dict(zip(names.split(), row, strict=True))) for row in rows)
+    file.write_text("".join(f"{line}\n" for line in lines))
+    return file
+
+
+def shop_data(folder, orders, payments):
+    return {
+        "orders": events(folder / "orders.jsonl", "time user order value", orders),
+        "payments": events(folder / "payments.jsonl", "time user order paid", payments),
+    }
+
+
+def traffic(seed, count=300, users=7):
+    """Orders and payments in time order. Some payments are early, late or repeated."""
+    random = np.random.default_rng(seed)
+    times, who = np.sort(random.integers(20, count, count)), random.integers(users, size=count)
+    values = random.uniform(-5, 5, count).round(2)
+    orders = [
+        (int(t), f"u{u}", f"o{k}", v)
+        for k, (t, u, v) in enumerate(zip(times, who, values, strict=True))
+    ]
+    paid = [orders[k] for k in random.integers(count, size=count)]
+    return orders, sorted(
+        (t + int(random.integers(-5, 15)), u, o, 1.0 + t % 3) for t, u, o, _ in paid
+    )
+
+
+def query(ledger, statement, *values):
+    with closing(sqlite3.connect(ledger)) as database:
+        return database.execute(statement, values).fetchall()
+
+
+def dump(ledger, tables="decisions outcomes credits aside orders keys ids notes"):
+    return {name: query(ledger, f"SELECT * FROM {name}") for name in tables.split()}
+
+
+def bars(file, opens, closes):
+    rows = (
+        f"{1_600_000_000 + 60 * k},{o!r},{c!r}"
+        for k, (o, c) in enumerate(zip(opens, closes, strict=True))
+    )
+    file.write_text("time,open,close\n" + "\n".join(rows) + "\n")
+    return file
+
+
+def random_bars(file, count, seed=0):
+    prices = 100 * np.exp(np.cumsum(np.random.default_rng(seed).normal(0, 0.01, 2 * count)))
+    return bars(file, prices[::2].tolist(), prices[1::2].tolist())
