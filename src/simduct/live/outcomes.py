@@ -4,6 +4,8 @@ import math
 import os
 from dataclasses import KW_ONLY, dataclass, field
 
+import numpy as np
+
 from simduct.core.errors import InputError, require_count
 from simduct.core.formula import Function
 from simduct.core.values import require_seconds

@@ -80,7 +80,7 @@ def build(users: int = 1000, days: int = 100) -> live.Task:
         streams={"days": live.Stream(["whim", "mood"], texts=["topic"], key="user")},
         features={"taste": live.Category("topic", TOPICS)},
         observations={
-            "taste": "",
+            "taste": sd.Signal(),
             "item": sd.Signal("", 0, NOTHING),
             "streak": sd.Signal("", 0, 6),
             "active": sd.Signal("", 0, 1),
