@@ -2,11 +2,11 @@ import gymnasium
 import needs
 import numpy as np
 import pytest
-from plants import simduct
 from shop import bars, query, random_bars
 
 from simduct import live
-from simduct.tasks import recommend, trading
+from simduct.live import loop
+from simduct.tasks import recommend
 
 TRADING = "simduct/Trading-v0"
 
@@ -76,19 +76,20 @@ def test_a_trades_reward_goes_to_the_decisions_that_held_it(tmp_path):
 @needs.data
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "count", "options"),
+    ("name", "count", "columns"),
     [
-        ("btcusd_1h.csv", 33_259, ()),
-        ("spy_1m_2011-01.csv", 14_180, ("--columns", "time,open,high,low,close,volume")),
+        ("btcusd_1h.csv", 33_259, None),
+        ("spy_1m_2011-01.csv", 14_180, "time,open,high,low,close,volume"),
     ],
 )
-def test_real_bars_earn_the_same_in_the_loop_and_in_a_replay(tmp_path, name, count, options):
-    file, ledger = needs.DATA / "bars" / name, tmp_path / "ledger"
-    totals = simduct("live", TRADING, "--data", file, *options, "--ledger", ledger, "--json")
-    assert (totals["decisions"], sum(totals["aside"].values())) == (count - 20, 0)
-    env = live.make(
-        trading.build(), live.Source(file, columns=options[-1] if options else None), period="all"
-    )
+def test_real_bars_earn_the_same_in_the_loop_and_in_a_replay(
+    tmp_path, monkeypatch, name, count, columns
+):
+    source, ledger = live.Source(needs.DATA / "bars" / name, columns=columns), tmp_path / "ledger"
+    monkeypatch.setattr(loop, "BATCH", 300)
+    live.run(TRADING, source, ledger, watch=lambda decisions, _: decisions)
+    env = gymnasium.make(TRADING, data=source.address, columns=columns, period="all")
+    assert (len(env._replay._history.times), env.aside) == (count, {})
     rows = query(ledger, "SELECT time, observation, action FROM decisions LIMIT 256")
     observation, rewards = env.reset(options={"time": rows[0][0]})[0], []
     for _, seen, action in rows[:-1]:

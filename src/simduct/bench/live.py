@@ -56,9 +56,10 @@ def ledger() -> Iterator[Figure]:
 
 def pending() -> Iterator[Figure]:
     """Each size runs in a process of its own, whose whole memory counts."""
+    code = f"import sys, {__name__} as bench; bench.print_waiting(int(sys.argv[1]))"
     few, many = (
-        json.loads(subprocess.check_output([sys.executable, "-m", __name__, str(days)]))
-        for days in (1, 10)
+        json.loads(subprocess.check_output([sys.executable, "-c", code, days]))
+        for days in ("1", "10")
     )
     work = f"Memory, with {many['waiting']:,} decisions waiting over {_KEYS:,} keys"
     yield Figure(work, many["megabytes"], "MB", 1000, True)
@@ -111,8 +112,8 @@ def _inserting(source: Path, file: Path, decisions: int) -> float:
         return time.perf_counter() - began
 
 
-if __name__ == "__main__":
+def print_waiting(days: int) -> None:
     with tempfile.TemporaryDirectory() as root:
         live.run(recommend.build(2, 2), None, Path(root, "warm"))  # This loads the compiled scans.
-        waiting = replace(recommend.build(_KEYS, int(sys.argv[1])), wait=30 * recommend.DAY)
+        waiting = replace(recommend.build(_KEYS, days), wait=30 * recommend.DAY)
         print(json.dumps(_timed(waiting, Path(root, "ledger"))))

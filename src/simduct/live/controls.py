@@ -43,7 +43,9 @@ class Controls:
             return np.where(inside, chosen, np.nan), inside
         inside = (rows >= self._least) & (rows <= self._most)
         commands = self._middle + self._half * rows
-        return np.where(inside, commands.clip(self.low, self.high), commands), inside
+        # Rounding must not carry an action at its limit past the command's.
+        held = commands.clip(self.low, self.high)
+        return held if inside.all() else np.where(inside, held, commands), inside
 
     def actions(self, commands: Floats | Sequence[Array]) -> Array:
         """The closest. A command beyond its range gives an action beyond the space."""

@@ -52,7 +52,8 @@ class Dealer:
         if sight.depth > 1:
             windows[:, :-1] = state[slots, self._past].reshape(len(rows), -1, sight.width)
             state[slots, self._past] = windows[:, 1:].reshape(len(rows), -1)
-        return sight.complete(windows, signals)
+        firsts = sight.depth * np.arange(len(rows))
+        return sight.observe(windows.reshape(-1, sight.width), firsts, signals)
 
     def keep(self, slots: Array, signals: Signals) -> None:
         kept = np.array([signals[name] for name in self.desk.fresh])

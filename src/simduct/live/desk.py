@@ -1,5 +1,6 @@
 """What happens to a batch of keys at an event. The loop and the replay both do it here."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -90,17 +91,16 @@ class Desk:
             raise paper.misuse(f"must return a dict of its memory, not {changes!r:.80}")
         for name in changes.keys() - memory.keys():
             raise paper.misuse(f'returns "{name}", which is not in its memory')
-        new = np.array([paper.column(value, signals) for value in changes.values()], np.float64)
-        if not np.isfinite(new).all():
-            for name, values in zip(changes, new, strict=True):
+        for name, value in changes.items():
+            signals[name] = values = paper.column(value, signals).astype(np.float64, copy=False)
+            if not math.isfinite(values.dot(values)):  # Several times faster than `np.isfinite`.
                 paper.require_finite(values, signals[TIME], f' for "{name}"')
-        signals.update(zip(changes, new, strict=True))
 
     def outcomes(self, stream: str, signals: Signals) -> Iterator[Happened]:
         for kind, (own, reward, when, since) in enumerate(self._kinds):
             if own != stream:
                 continue
-            where = np.flatnonzero(when(signals)) if when else np.arange(len(signals[TIME]))
+            where = np.flatnonzero(when(signals) != 0) if when else np.arange(len(signals[TIME]))
             if len(where):
                 rewards = reward(signals)[where].astype(np.float64)
                 reward.require_finite(rewards, signals[TIME][where])

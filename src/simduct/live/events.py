@@ -91,7 +91,7 @@ class Reader(Protocol):
         """For how many seconds it has been known to have nothing new; 0 while it may be behind."""
 
     def seek(self, position: Any) -> None:
-        """Before the first `read`. Raises `InputError` if the source is not the one that gave it."""
+        """Before the first `read`. Raises `InputError` if another source gave it."""
 
     def read(self, most: int) -> tuple[Events, list[Malformed]]:
         """What has arrived, in its order, without waiting. A file gives `most` unless it ends."""

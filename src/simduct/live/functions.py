@@ -27,7 +27,7 @@ class Call:
         """Whatever it returns. Both arms of an `np.where` are computed, so warnings are off."""
         try:
             with np.errstate(all="ignore"):
-                return self._formula.unchecked(*(signals[name] for name in self.reads))
+                return self._formula.unchecked(*map(signals.__getitem__, self.reads))
         except (ValueError, TypeError) as error:
             raise self.misuse(
                 f"raises {type(error).__name__}: {error} It gets arrays, so write np.where for "
@@ -36,9 +36,11 @@ class Call:
 
     def column(self, value: Any, signals: Mapping[str, Array]) -> Array:
         array, count = np.asarray(value), len(signals[TIME])
-        if array.dtype.kind not in "biuf" or array.shape not in ((), (count,)):
+        if array.shape == (count,) and array.dtype.kind in "biuf":
+            return array
+        if array.dtype.kind not in "biuf" or array.ndim:
             raise self.misuse(f"must give a number for each of {count} keys, not {value!r:.80}")
-        return array if array.ndim else np.full(count, array)
+        return np.full(count, array)
 
     def require_finite(self, values: Array, times: Array, what: str = "") -> None:
         if not (finite := np.isfinite(values)).all():

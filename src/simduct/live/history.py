@@ -26,6 +26,7 @@ class History:
         before: How many rows of the same life come before it.
         others: The signals at the outcomes of the other streams, in the same order.
         first_other: For each row, the first of those that comes after it.
+        first_seen: For each row, where its window begins in `seen`.
     """
 
     def __init__(self, desk: Desk, data: Data, seed: int) -> None:
@@ -53,21 +54,13 @@ class History:
         self.times = self.signals[TIME]
         self._lay_out(np.concatenate([batch.seen for batch in batches])[rows], desk.sight.depth)
 
-    def windows(self, rows: Array) -> Array:
-        """New arrays over (row, depth, width)."""
-        flat = self._windows[self._places[rows]]
-        return np.asarray(flat.reshape(len(rows), *self._shape))
-
     def _lay_out(self, seen: Array, depth: int) -> None:
         """Zeros stand before each life, so that any window is one stretch of memory."""
         gaps = np.cumsum(self.before == 0) * (depth - 1)
         width, ends = seen.shape[1], np.arange(len(seen)) + gaps
         _require_room((ends[-1] + 1) * seen[0].nbytes)
-        padded = np.zeros((ends[-1] + 1, width), np.float32)
-        padded[ends] = seen
-        self._places, self._shape = ends - (depth - 1), (depth, width)
-        every = np.lib.stride_tricks.sliding_window_view(padded.ravel(), depth * width)
-        self._windows = every[::width]
+        self.seen = np.zeros((ends[-1] + 1, width), np.float32)
+        self.seen[ends], self.first_seen = seen, ends - (depth - 1)
 
 
 def _track(desk: Desk, data: Data, seed: int) -> tuple[list[Tracked], Counter[str]]:

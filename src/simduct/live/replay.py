@@ -110,10 +110,13 @@ class Replay(vector.VectorEnv[Array, Array, Array]):
         return observations, rewards, np.zeros(len(rows), np.bool_), truncated, infos
 
     def _at(self, rows: Array) -> Signals:
-        return {name: self._history.signals[name][rows] for name in self._desk.reads}
+        return {name: self._history.signals[name].take(rows) for name in self._desk.reads}
 
     def _observe(self) -> Array:
-        return self._desk.sight.complete(self._history.windows(self._rows), self._signals)
+        history = self._history
+        return self._desk.sight.observe(
+            history.seen, history.first_seen.take(self._rows), self._signals
+        )
 
     def _heard(self, signals: Signals, rows: Array) -> Floats:
         """The rewards of the other streams' events, from each instance's row up to `rows`."""
@@ -138,7 +141,7 @@ class Replay(vector.VectorEnv[Array, Array, Array]):
         new |= self._at(rows) | {LAST_STEP: np.zeros(len(lanes), np.bool_)}
         self._desk.execute(new)
         for name, values in new.items():  # Copies, as a function may return what it was given.
-            kept = self._signals[name].copy() if name in self._signals else values
+            kept = self._signals.get(name, values).copy()
             kept[lanes], self._signals[name] = values, kept
         self._episodes[lanes] += 1
         self._rows[lanes], self._ended[lanes] = rows, False

@@ -43,6 +43,8 @@ class Sight:
             for name, (_, part) in self._parts.items()
             if isinstance(part, Signal)
         }
+        self._own_columns = np.array([self._parts[name][0] for name in self._own], np.intp)
+        self._own_scales = np.array([self._scales[name] for name in self._own]).reshape(-1, 4)
 
     def rows(self, signals: Signals) -> Array:
         """One for each event, with zeros in place of the memory and the actions."""
@@ -52,15 +54,17 @@ class Sight:
                 known = np.flatnonzero(~np.isnan(signals[name]))
                 rows[known, column + signals[name][known].astype(np.intp)] = 1
             elif name not in self._own:
-                rows[:, column] = np.nan_to_num(self._seen(name, signals[name]), nan=0)
+                middle, half, low, high = self._scales[name]
+                rows[:, column] = np.nan_to_num(((signals[name] - middle) / half).clip(low, high))
         return rows
 
-    def complete(self, windows: Array, signals: Signals) -> Array:
-        """The observations, made in place of rows over (key, depth, width)."""
-        for name in self._own:
-            seen = self._seen(name, signals[name]).astype(np.float32)
-            windows[:, :, self._parts[name][0]] = seen[:, None]
-        return windows.reshape(-1, *self.shape)
+    def observe(self, rows: Array, firsts: Array, signals: Signals) -> Array:
+        """New observations, each from the rows that begin at one of `firsts`."""
+        from simduct.live.windows import windows  # Importing Numba takes a while.
+
+        values = np.array([signals[n] for n in self._own], np.float64).reshape(-1, len(firsts))
+        made = windows(rows, firsts, self.depth, self._own_columns, values, self._own_scales)
+        return np.asarray(made.reshape(-1, *self.shape))
 
     def physical(self, observations: Array) -> Signals:
         """The newest row of each, in the signals' units."""
@@ -74,10 +78,6 @@ class Sight:
                 middle, half, *_ = self._scales[name]
                 signals[name] = middle + half * rows[:, column]
         return signals
-
-    def _seen(self, name: str, values: Array) -> Array:
-        middle, half, low, high = self._scales[name]
-        return np.asarray(np.minimum(np.maximum((values - middle) / half, low), high))
 
 
 def _scale(signal: Signal) -> tuple[float, ...]:

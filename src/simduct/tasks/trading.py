@@ -48,18 +48,19 @@ def account(
     """
     wanted = np.where(position == held, units, position / open)
     exits = (held != 0) & (position * held <= 0)
-    stays = ~exits
-    ending = units * (open - mark) - cost * open * np.abs(units) * exits
-    going = wanted * (close - open) - cost * open * np.abs(wanted - units * stays)
+    leaves = exits.astype(float)
+    stays, toll = 1 - leaves, cost * open
+    ending = units * (open - mark) - toll * np.abs(units) * leaves
+    going = wanted * (close - open) - toll * np.abs(wanted - units * stays)
     old = score + ending / scale
     old_drawdown = np.maximum(drawdown, peak - old)
 
-    new = old * stays + going / scale
+    new, invested = old * stays + going / scale, position != 0
     new_peak = np.maximum(peak * stays, new)
     new_drawdown = np.maximum(drawdown * stays, new_peak - new)
-    new_exposure, new_age = exposure * stays + np.abs(position), age * stays + (position != 0)
-    settles = (new_age >= LONGEST_TRADE) | (last_step & (position != 0))
-    lasts = ~settles
+    new_exposure, new_age = exposure * stays + np.abs(position), age * stays + invested
+    due = (new_age >= LONGEST_TRADE) | (last_step & invested)
+    lasts = 1 - (settles := due.astype(float))
     return {
         "held": position,
         "units": wanted,
@@ -72,12 +73,12 @@ def account(
         "exposure": new_exposure * lasts,
         "age": new_age * lasts,
         # The time of the decision that begins a trade: this bar's, unless one is under way.
-        "opened": np.where(settles | (position == 0), time, np.where(exits, bar_time, opened)),
+        "opened": np.where(due | ~invested, time, bar_time * leaves + opened * stays),
         "bar_time": time,
-        "closed": exits | settles,
-        "closed_score": old * exits + new * settles,
-        "closed_drawdown": old_drawdown * exits + new_drawdown * settles,
-        "closed_exposure": exposure * exits + new_exposure * settles,
+        "closed": exits | due,
+        "closed_score": old * leaves + new * settles,
+        "closed_drawdown": old_drawdown * leaves + new_drawdown * settles,
+        "closed_exposure": exposure * leaves + new_exposure * settles,
         "closed_since": opened,
     }
 
