@@ -130,6 +130,42 @@ def test_a_resumed_recording_has_each_episode_once(algorithm, tmp_path):
     assert 0 < len(expected) - len(found) <= plan.settings.num_envs
 
 
+def test_a_run_takes_no_episode_from_a_dataset_that_is_not_its_own(tmp_path):
+    given = "--record", "own-v0", "--steps", 1, "--episodes", 1, "--out", tmp_path
+    simduct("train", "simduct/CartPole-v0", *given)
+    assert "minari delete" in simduct(
+        "train", "simduct/CartPole-v0", *given, "--overwrite", status=2
+    )
+    simduct(
+        "record",
+        "simduct/CartPole-v0",
+        "--dataset",
+        "own-v0",
+        "--episodes",
+        200,
+        "--policy",
+        "random",
+        "--overwrite",
+    )
+    assert "--record NEW_ID" in simduct("train", "--resume", tmp_path, status=2)
+    simduct("train", "--resume", tmp_path, "--record", "next-v0", "--steps", 6000)
+    assert len(minari.load_dataset("own-v0")) == 200
+    assert len(minari.load_dataset("next-v0")) > 0
+
+
+@pytest.mark.slow
+def test_an_offline_run_goes_on_exactly_and_only_with_the_same_data(tmp_path):
+    recording = "record", PENDULUM, "--dataset", "resumed-v0", "--episodes", 2
+    simduct(*recording)
+    plan = new_plan(Request(target=None, dataset="resumed-v0", algorithm="bc", steps=100))
+    train(plan, tmp_path / "whole")
+    assert not train(plan, tmp_path / "cut", Manner(watch=pressing_ctrl_c(1)))["finished"]
+    simduct("train", "--resume", tmp_path / "cut")
+    simduct(*recording, "--append")
+    assert "has changed since" in simduct("train", "--resume", tmp_path / "cut", status=2)
+    assert outcome(tmp_path / "cut") == outcome(tmp_path / "whole")
+
+
 def test_a_non_finite_loss_leaves_a_checkpoint_to_go_on_from(tmp_path):
     wild = "--set", "learning_rate=1", "--set", "entropy_weight=10", "--set", "num_envs=16"
     wild += "--set", "minibatch=64", "--steps", 10_000, "--episodes", 2, "--validations", 0
@@ -188,11 +224,15 @@ def test_a_lost_or_damaged_checkpoint_costs_no_policy(tmp_path):
 @pytest.mark.slow
 def test_a_task_may_change_its_rewards_but_not_its_scaling(tmp_path, caplog):
     (file := tmp_path / "task.py").write_text(TASK)
-    simduct("train", file, "--out", run := tmp_path / "run", "--steps", 1, "--episodes", 1)
+    simduct("train", file, "--out", run := tmp_path / "run", "--steps", 5000, "--episodes", 1)
     file.write_text(TASK.replace("-2, 2", "-3, 3"))
     assert "has changed since" in simduct("train", "--resume", run, status=2)
+    simduct("eval", run, "--episodes", 1)
+    assert "other signals or limits" in caplog.text
     file.write_text(TASK.replace("x: x}", 'x: x, "calm": lambda u: -u * u}'))
-    assert simduct("train", "--resume", run, "--steps", 5000, "--json")["finished"]
+    before = read_record(run)["steps"]
+    assert simduct("train", "--resume", run, "--steps", 16_000, "--json")["finished"]
+    assert read_record(run)["validation"][0][0] > before
     assert "episodes start anew" in caplog.text
 
 

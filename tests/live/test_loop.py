@@ -1,6 +1,7 @@
 import dataclasses
 import itertools
 import random
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -195,6 +196,9 @@ def test_a_growing_file_goes_on_and_another_file_or_task_is_refused(tmp_path):
     before = dump(ledger)
     random_bars(file, 300, seed=1)
     assert "bars.csv" in simduct(*given, ledger, status=2)["error"]
+    assert "holds real events" in simduct(
+        "live", "simduct/Trading-v0", "--ledger", ledger, status=2
+    )
     assert "other streams" in simduct("live", "simduct/Recommend-v0", "--ledger", ledger, status=2)
     assert "is damaged, or not simduct's" in simduct(*given, file, status=2)["error"]
     assert "no real executor" in simduct(*given, ledger, "--execute", status=2)["error"]
@@ -285,10 +289,56 @@ def test_after_a_crash_an_order_is_sent_again_under_the_same_key(tmp_path, monke
         patch.setattr(Ledger, "set_status", None)
         with pytest.raises(TypeError):
             live.run(task, data, tmp_path / "ledger", execute=True)
-    with pytest.raises(sd.InputError, match="may or may not have been sent"):
+    with pytest.raises(sd.InputError, match="cannot go on on paper"):
         live.run(task, data, tmp_path / "ledger")
+    shutil.copy(tmp_path / "ledger", tmp_path / "much later")
+    too_late = live.run(executing(print, oldest=60), data, tmp_path / "much later", execute=True)
+    assert too_late["orders"] == {"unknown": 1, "stale": 1}
     assert live.run(task, data, tmp_path / "ledger", execute=True)["orders"] == {"sent": 2}
     assert keys[0] == keys[1] != keys[2]
+
+
+def test_switching_to_real_execution_starts_from_the_safe_commands(tmp_path):
+    task, orders = executing(lambda order: None), [(1, "u", "", 3), (2, "u", "", 3)]
+    for count in (1, 2):
+        data = shop_data(tmp_path, orders[:count], [(0, "u", "", 1)])
+        live.run(task, data, tmp_path / "ledger", execute=count == 2)
+    assert query(tmp_path / "ledger", "SELECT decision, previous FROM orders") == [(2, 0)]
+
+
+@pytest.mark.filterwarnings("ignore:coroutine")
+def test_a_send_that_is_not_awaited_is_no_success():
+    async def send(order):
+        pass
+
+    with pytest.raises(sd.InputError, match="async"):
+        live.Executor(send)
+    hidden = Dispatcher(live.Executor(lambda order: send(order), oldest=None))
+    assert hidden.send(live.Order("k", "", 0, {}))[0] == "failed"
+
+
+@pytest.mark.parametrize("cut", [40, 90])
+def test_growing_files_of_two_streams_give_the_ledger_of_whole_ones(tmp_path, monkeypatch, cut):
+    monkeypatch.setattr(loop, "BATCH", 9)
+    orders, payments = traffic(3, 150)
+    for rows in ((orders[:cut], payments[:65]), (orders, payments)):
+        live.run(RICH, data := shop_data(tmp_path, *rows), tmp_path / "grown", growing=True)
+    assert live.run(RICH, data, tmp_path / "grown") == live.run(RICH, data, tmp_path / "whole")
+    results = "decisions outcomes credits"
+    assert dump(tmp_path / "grown", results) == dump(tmp_path / "whole", results)
+
+
+def test_a_scripted_command_and_numpys_numbers_stay_what_they_are(tmp_path):
+    task = shop(
+        features={"usual": live.Mean("value", np.int64(3))},
+        actions={"offer": sd.Signal("", -1, 100)},
+        scripted=lambda: 30.1,
+        default_reward=np.float32(-1),
+    )
+    data = shop_data(tmp_path, [(1, "u", "", 1)], [(99, "u", "", 1)])
+    for policy, command in (("scripted", 30.1), ("idle", 0)):
+        assert live.run(task, data, tmp_path / policy, policy=policy)["total_reward"] == -1
+        assert query(tmp_path / policy, "SELECT action FROM decisions") == [(command,)]
 
 
 def test_the_breaker_opens_tries_once_and_closes():

@@ -4,9 +4,10 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from plants import simduct
-from shop import query, random_bars
+from shop import query, random_bars, shop, shop_data
 
 import simduct as sd
+from simduct import live
 
 TRADING, FIRST = "simduct/Trading-v0", 1_600_000_000
 
@@ -32,6 +33,19 @@ def test_a_batch_equals_its_instances_alone(file, mode):
             np.testing.assert_equal(
                 *(e.reset(options={"reset_mask": mask})[0] for e in (ours, theirs))
             )
+
+
+def test_no_event_reaches_the_paper_executor_twice(tmp_path):
+    paper = live.Paper(
+        lambda time, seen: {"seen": time, "rate": 1 / (time - seen)}, {"seen": -1, "rate": 0}
+    )
+    envs = live.make_vec(
+        shop(paper=paper, horizon=2),
+        shop_data(tmp_path, [(k, "u", "", 0) for k in range(9)], [(0, "u", "", 0)]),
+        2,
+    )
+    envs.reset(seed=0)
+    assert [envs.step(np.zeros((2, 1)))[3].all() for _ in range(6)] == [False, True, False] * 2
 
 
 def test_training_never_touches_the_held_out_period(file):
@@ -95,7 +109,7 @@ def test_a_run_is_trained_on_a_replay_and_then_decides_in_the_loop(file, tmp_pat
     assert simduct("eval", run, *few)["scores"] == trained["scores"]
     assert simduct("eval", TRADING, "--policy", run, *few)["scores"] != trained["scores"]
     given = "--data", file, "--ledger", ledger, "--policy", run, "--dataset", "traded-v0"
-    assert simduct("live", TRADING, *given, "--json")["transitions"] == 180 - 51
+    assert simduct("live", TRADING, *given, "--json")["transitions"] == 180 - 52
     policy = sd.load_policy(run)
     for seen, action, version in query(ledger, "SELECT observation, action, policy FROM decisions"):
         assert action == pytest.approx(policy(np.frombuffer(seen, "f").reshape(16, 5))[0], abs=1e-6)

@@ -40,7 +40,9 @@ def test_a_trade_earns_its_profit_in_volatilities_less_its_costs(tmp_path):
     steps = np.array([4, -6, 5]) / 100 * 0.5 / [changes[k : k + 20].std(ddof=1) for k in range(3)]
     costs = {"fee": 0, "slippage": 0, "holding_cost": 0.1, "drawdown_cost": 0.3}
     rewards = [reward for reward, _ in played(file, [0.5, 0.5, 0.5, 0], **costs)]
-    assert rewards == pytest.approx([0, 0, 0, steps.sum() - 0.1 * 1.5 - 0.3 * -steps[1]])
+    assert rewards == pytest.approx(
+        [0, 0, 0, steps.sum() - 0.1 * 0.5 * (1.04 + 0.98 + 1.03) - 0.3 * -steps[1]]
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -53,16 +55,38 @@ def test_any_positions_give_the_profit_of_a_cash_account_and_no_loss_stays_unrew
     )[:200]
     rewards, profits = zip(*played(file, positions, holding_cost=0, drawdown_cost=0), strict=True)
     _, opens, closes = np.loadtxt(file, delimiter=",", skiprows=1).T
-    cash = units = last = 0
+    cash = units = last = age = 0
     for position, price, close, profit in zip(
         positions, opens[21:], closes[21:], profits, strict=True
     ):
-        bought, last = (position / price - units) * (position != last), position
+        bought = (position / price - units) * (position != last or age == 50)
+        age, last = age % 50 * (position * last > 0) + 1, position
         cash, units = cash - bought * price - 7e-4 * abs(bought) * price, units + bought
-        assert profit == pytest.approx(cash + units * close)
+        selling = 7e-4 * abs(units) * close * (close == closes[-1])
+        assert profit == pytest.approx(cash + units * close - selling)
     changes = np.diff(closes) / closes[:-1]
     volatilities = [changes[k : k + 20].std(ddof=1) for k in range(200)]
     assert sum(rewards) == pytest.approx(np.sum(np.diff([0, *profits]) / volatilities))
+
+
+def test_a_holding_that_grows_meets_the_risk_limit(tmp_path):
+    closes = (100 * np.cumprod([1.2, 0.98] * 30)).tolist()
+    env = gymnasium.make(
+        TRADING,
+        data=bars(tmp_path / "bars.csv", [100.0, *closes[:-1]], closes),
+        period="all",
+        risk_limit=0.2,
+    )
+    env.reset(options={"time": 0})
+    refusals = [env.step([1])[4].get("refusal") for _ in range(12)]
+    assert (refusals[0], "risk" in refusals) == (None, True)
+
+
+def test_leaving_right_after_a_settlement_is_charged_to_a_decision(tmp_path):
+    positions = iter([1] * 50 + [0] * 3)
+    file = random_bars(tmp_path / "bars.csv", 73)
+    totals = live.run(TRADING, file, tmp_path / "ledger", policy=lambda _: [[next(positions)]])
+    assert (totals["outcomes"], totals["unclaimed_outcomes"]) == (2, 0)
 
 
 def test_a_trades_reward_goes_to_the_decisions_that_held_it(tmp_path):

@@ -42,7 +42,7 @@ def replay() -> Iterator[Figure]:
 
 def ledger() -> Iterator[Figure]:
     tasks = {
-        "Recommend, 1,000 users": recommend.build(),
+        "Recommend, 1,000 users": recommend.build(1000, 100),
         "Trading, 1,000 symbols": replace(trading.build(), generate=lambda _: _market(1000, 120)),
         "Trading, one symbol": replace(trading.build(), generate=lambda _: _market(1, 4000)),
     }

@@ -18,6 +18,7 @@ from simduct.learn import comparison, runs
 from simduct.learn.evaluation import Judge, Played, default_episodes
 from simduct.learn.guard import Guard, require_same_spaces
 from simduct.learn.policy import Policy
+from simduct.learn.provenance import warn_if_rewired
 from simduct.learn.seeds import evaluation_seed
 from simduct.learn.targets import target_or_run
 
@@ -50,6 +51,8 @@ def evaluate(
         found, _ = target_or_run(targets[0], model, workers=workers, step_timeout=step_timeout)
         found = found.with_data(sources(data, columns, day_first, sort, no_follow))
         policies = {str(run): runs.load_policy(run) for run in named}
+        for run in named:
+            warn_if_rewired(run, found)
         fitted = _guard(new_guard, policies) if new_guard else None
         episodes = default_episodes(found) if episodes is None else episodes
         with closing(Judge(found, episodes, evaluation_seed(seed), True)) as judge:

@@ -45,6 +45,9 @@ def live(
     idle: Annotated[
         float, typer.Option(help="Seconds after which a silent partition is not waited for.")
     ] = IDLE,
+    growing: Annotated[
+        bool, typer.Option("--growing", help="Leave what later lines of the files may precede.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Decide on a stream of events, and keep every decision and outcome in a ledger."""
@@ -60,6 +63,7 @@ def live(
             "seed": seed,
             "execute": execute,
             "idle": idle,
+            "growing": growing,
         }
         totals = run(
             scenario.task, scenario.data, ledger, policy=policy, watch=_teller(), **options

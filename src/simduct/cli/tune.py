@@ -105,9 +105,9 @@ def tune(
         }
         _tell(answer, done)
         if best:
-            on = f" --model {model}" * bool(model) + f" --dataset {dataset}" * bool(dataset)
-            command = f"simduct train {target}{on} --settings {out} --out RUN"
-            answer.shown.append(f"To train with the best: {command}")
+            answer.shown.append(
+                f"To train with the best, give `simduct train` the same target and --settings {out}"
+            )
         answer.status = 0 if best else FAILED
 
 

@@ -64,7 +64,7 @@ class DatasetWriter:
             raise InputError("A dataset can be overwritten or appended to, but not both.")
         with contextlib.ExitStack() as held, self._explained(InputError):
             held.enter_context(self._locked())
-            if keep or (not overwrite and _has_episodes(dataset_id)):
+            if keep or (not overwrite and has_episodes(dataset_id)):
                 if not append and keep is None:
                     raise InputError(
                         f'The dataset "{dataset_id}" exists already. Choose another ID, or add '
@@ -207,7 +207,7 @@ class DatasetWriter:
             ) from None
 
 
-def _has_episodes(name: str) -> bool:
+def has_episodes(name: str) -> bool:
     """One that was begun by a command that then failed need not stand in the way of the next."""
     return store.data_folder(name).exists() and store.find_dataset(name).episodes > 0
 
@@ -262,8 +262,10 @@ def _require_droppable(dataset: Dataset, keep: int, source: Source) -> None:
             f'"{dataset.name}" should have {keep:,} episodes or more, but has {dataset.episodes:,}.'
             " It has been replaced since; record to another ID."
         )
-    for first, other in dataset.sources.items():
-        if keep <= first < dataset.episodes and other.policy != source.policy:
+    firsts = [*dataset.sources, dataset.episodes]
+    for (first, other), end in zip(dataset.sources.items(), firsts[1:], strict=True):
+        theirs = (other.policy, other.settings) != (source.policy, source.settings)
+        if theirs and max(first, keep) < end:
             raise InputError(
                 f'Going on after episode {keep:,} of "{dataset.name}" would drop what another '
                 f"policy ({other.policy}) has added since. Record to another ID."

@@ -13,7 +13,7 @@ from simduct.learn import runs
 from simduct.learn.evaluation import Played
 from simduct.learn.intervals import Interval, interval_of_difference, interval_of_mean
 
-_ALIKE = ("target", "model", "data", "algorithm", "settings", "dataset")
+_ALIKE = ("target", "model", "data", "algorithm", "settings", "dataset", "fingerprint", "finished")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def group_runs(played: Mapping[str, Played]) -> list[Group]:
     seen: list[tuple[str, int]] = []
     for name in played:
         record = runs.read_record(run := Path(name))
-        kind = [record[key] for key in _ALIKE], bool(record["from"]), run.name == runs.LAST
+        kind = _kind(run)
         seen.append(twin := (json.dumps(kind), record["seed"]))
         groups.setdefault((twin[0], seen.count(twin)), []).append(name)
     means = [_means(played, names) for names in groups.values()]
@@ -79,6 +79,15 @@ def differences(played: Mapping[str, Played], groups: Sequence[Group]) -> list[D
             mean, interval, over = _mean(own - other), interval_of_mean(own - other), "episodes"
         found.append(Difference(names, first, mean, interval, over))
     return found
+
+
+def _kind(run: Path, depth: int = 10) -> Any:
+    """All but the seed. Fine-tuned runs are alike if their origins are, or are the same."""
+    if not (depth and (runs.folder_of(run) / runs.RECORD).exists()):
+        return str(run)
+    record = runs.read_record(run)
+    origin = record["from"] and _kind(Path(record["from"]), depth - 1)
+    return [record.get(key) for key in _ALIKE], origin, run.name == runs.LAST
 
 
 def _means(played: Mapping[str, Played], names: Sequence[str]) -> Any:

@@ -13,6 +13,7 @@ from simduct.engine.episodes import Play
 from simduct.engine.spaces import resting_action
 from simduct.engine.team import EachAgent, Shared, for_learning
 from simduct.learn.evaluation import Envs, require_fit
+from simduct.learn.provenance import warn_if_rewired
 from simduct.learn.runs import load_policy
 from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.targets import Target
@@ -38,6 +39,7 @@ def choose_player(target: Target, name: str, envs: Envs, seed: int) -> Play:
         return ScriptedPolicy(target.task, target.problem.scripted)
     policy = load_policy(Path(name).expanduser())
     require_fit(policy, each := for_learning(envs), target.name)
+    warn_if_rewired(Path(name).expanduser(), target)
     return Shared(each.team, policy) if isinstance(each, EachAgent) else policy
 
 

@@ -1,15 +1,18 @@
 """What a dataset keeps of the target that made it, and how that compares with the target now."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator, parse_env_id
 
+from simduct.core.errors import log
 from simduct.data.audit import UnknownError
 from simduct.data.store import Source
 from simduct.engine.fingerprint import fingerprint
 from simduct.engine.naming import PROBLEMS
+from simduct.learn import runs
 from simduct.learn.targets import Target, locate_target
 from simduct.learn.wiring import wiring_of
 
@@ -31,6 +34,18 @@ def wiring_of_target(target: Target) -> dict[str, Any] | None:
     if target.problem:
         return wiring_of(target.task)
     return target.scenario.wiring() if target.scenario else None
+
+
+def warn_if_rewired(run: Path, target: Target) -> None:
+    """A policy's spaces are scaled, so they do not show that a limit has changed."""
+    if (runs.folder_of(run) / runs.RECORD).exists():
+        then, now = runs.read_record(run).get("wiring"), wiring_of_target(target)
+        if then and now and then != now:
+            log.warning(
+                "simduct: %s was trained with other signals or limits than %s has now. Its "
+                "numbers are scaled by the new ones here, but by the old ones in an export.",
+                *(run, target.name),
+            )
 
 
 def present_fingerprint(source: Source, given: Target | None, model: str | None) -> dict[str, str]:

@@ -58,6 +58,7 @@ def recorded(
     dataset_id: str,
     *,
     policy: str = "training",
+    settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     append: bool = False,
     keep: int | None = None,
@@ -67,7 +68,7 @@ def recorded(
     `policy` says in words who plays. Closing the result closes `envs` too.
     """
     options: dict[str, Any] = {"overwrite": overwrite, "append": append, "keep": keep}
-    return Recording(envs, _writer(target, envs, dataset_id, policy, {}, **options))
+    return Recording(envs, _writer(target, envs, dataset_id, policy, settings or {}, **options))
 
 
 def record(

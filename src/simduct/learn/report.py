@@ -31,7 +31,7 @@ def run_sections(target: Target | None, folder: Path, record: Mapping[str, Any])
     except SimductError as error:
         shown = {"An episode of the learned policy": [f"It could not be played: {error}"]}
     return {
-        "Learning": _learning(record),
+        "Learning": _learning(record, rivals=not target.scenario),
         **shown,
         "Faults": fault_parts(record["faults"], folder / INCIDENTS),
         "Settings": [settings_table(settings)],
@@ -58,14 +58,15 @@ def fault_parts(count: int, folder: Path) -> Iterator[Part]:
     yield Table(dict.fromkeys(["Kind", "At", "Cause", "File"], "left"), rows)
 
 
-def _learning(record: Mapping[str, Any]) -> Iterator[Part]:
+def _learning(record: Mapping[str, Any], *, rivals: bool) -> Iterator[Part]:
+    """A live task's rivals are scored on another period, and would mislead here."""
     kinds = {"training, with noise": record["curve"], "validation": record["validation"]}
     lines = {name: tuple(np.transpose(points)) for name, points in kinds.items() if points}
     if not lines:
         yield "No episode ended during training."
         return
-    rivals = {
+    means = {
         name: record["scores"].get(name, {}).get("mean_return") for name in ("scripted", "random")
     }
-    levels = {name: level for name, level in rivals.items() if level is not None}
+    levels = {name: level for name, level in means.items() if rivals and level is not None}
     yield Chart("steps", "return", lines, levels=levels)

@@ -86,7 +86,7 @@ def resumed_plan(request: Request, folder: Path) -> Plan:
     if target and record["uses_target"]:  # A file may have moved, with the run.
         _require_same(folder, "target", Path(record["target"]).name, Path(target.name).name)
         _require_same(folder, "model", record["model"], target.model)
-    for key in ("seed", "from", "dataset", "recording"):
+    for key in ("seed", "from", "dataset"):
         _require_same(folder, key, record[key], now[key])
     for key in vars(usual).keys() & _FIXED:
         _require_same(folder, key, getattr(usual, key), getattr(plan.settings, key))

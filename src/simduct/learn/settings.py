@@ -66,7 +66,7 @@ def write_settings(file: Path, algorithm: str, settings: Settings, **notes: Any)
 def read_settings(path: Path) -> tuple[str | None, dict[str, Any]]:
     """The algorithm, if one is named, and the settings: of a search, a run or a plain object."""
     if path.is_dir():
-        path /= runs.RECORD if (path / runs.RECORD).exists() else SETTINGS
+        path /= SETTINGS if (path / SETTINGS).exists() else runs.RECORD
     try:
         content = json.loads(text := read_text(path, _LARGEST_FILE))
     except (json.JSONDecodeError, RecursionError) as error:

@@ -22,7 +22,7 @@ from simduct.learn.interrupts import deferring_interrupts, holding
 from simduct.learn.learner import NonFiniteError, Progress, State
 from simduct.learn.plan import CHECKPOINT_EVERY, Plan
 from simduct.learn.policy import Policy
-from simduct.learn.provenance import wiring_of_target
+from simduct.learn.provenance import fingerprint_of, wiring_of_target
 from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.seeds import validation_seed
 from simduct.learn.trainee import Trainee, open_trainee
@@ -66,7 +66,7 @@ class History:
 
 def train(plan: Plan, folder: Path, manner: Manner | None = None) -> dict[str, Any]:
     """Returns the run's record, which is not "finished" if a signal stopped it."""
-    manner, target = manner or Manner(), plan.target
+    manner, target, began = manner or Manner(), plan.target, time.time()
     if target and target.problem and target.problem.scripted:
         ScriptedPolicy(target.task, target.problem.scripted)  # Refuse it now, not after.
     with ExitStack() as stack:
@@ -75,13 +75,13 @@ def train(plan: Plan, folder: Path, manner: Manner | None = None) -> dict[str, A
         else:
             _require_free(folder, manner.overwrite)
         saved = _last_checkpoint(folder) if resumed else None
-        state, replace = saved and saved["trainee"], manner.overwrite or resumed
-        with open_trainee(plan, folder / runs.INCIDENTS, state, replace=replace) as trainee:
+        with open_trainee(plan, folder / runs.INCIDENTS, saved and saved["trainee"]) as trainee:
             run = _Run(plan, folder, manner, trainee, saved)
             if not resumed:
                 prepare_folder(folder / runs.RECORD, "run", overwrite=manner.overwrite)
                 stack.enter_context(holding(folder))
-                _clear(folder)
+                _require_free(folder, manner.overwrite)  # Another may have come in between.
+                _clear(folder, began)
             record = run.learn()
         if record["finished"] and target:
             episodes, best = plan.episodes or default_episodes(target), runs.load_policy(folder)
@@ -98,12 +98,14 @@ def _require_free(folder: Path, overwrite: bool) -> None:
         )
 
 
-def _clear(folder: Path) -> None:
+def _clear(folder: Path, began: float) -> None:
     """The checkpoint goes first, so that it can never be taken for the new run's."""
     for name in _FILES:
         (folder / name).unlink(missing_ok=True)
-    for events in (folder / runs.CURVES).glob("events.out.tfevents.*"):
-        events.unlink()
+    for pattern in (f"{runs.CURVES}/events.out.tfevents.*", f"{runs.INCIDENTS}/*.json"):
+        for file in folder.glob(pattern):
+            if file.stat().st_mtime < began:  # The new run's first resets may have left some.
+                file.unlink()
 
 
 def _last_checkpoint(folder: Path) -> State | None:
@@ -139,6 +141,8 @@ class _Run:
         self._history = History(**saved["history"]) if saved else History()
         self._best: State | None = saved["best"] if saved else None
         self._facts = _facts(plan, trainee)
+        if saved and (not plan.validations or _judged_otherwise(saved["facts"], self._facts)):
+            self._best, self._history.validation = None, []
         self._saved_steps = self._history.steps
         self._validation = Validation(plan, folder / runs.INCIDENTS)
         self._validation.require_fit(trainee.learner.policy())
@@ -256,6 +260,9 @@ def _facts(plan: Plan, trainee: Trainee) -> dict[str, Any]:
         "uses_target": target is not None,
         "versions": versions("torch", *libraries),
         **runs.spaces_of(trainee.learner.policy()),
+        "fingerprint": fingerprint_of(target)
+        if target and (target.problem or target.scenario)
+        else None,
         "wiring": target and wiring_of_target(target),
     }
     if not target:
@@ -266,6 +273,11 @@ def _facts(plan: Plan, trainee: Trainee) -> dict[str, Any]:
             "so its numbers mean something else there. Record it again, or leave the TARGET out."
         )
     return facts
+
+
+def _judged_otherwise(before: State, now: State) -> bool:
+    """Whether earlier validations no longer say which policy is the best."""
+    return any(before[key] != now[key] for key in ("fingerprint", "data"))
 
 
 def _measures_of(score: Score) -> dict[str, float | None]:

@@ -1,5 +1,7 @@
 """A learner together with what it learns from."""
 
+import hashlib
+import uuid
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -9,7 +11,9 @@ import numpy as np
 
 from simduct.core.errors import InputError, log, suggest
 from simduct.core.preset import Preset
+from simduct.data.reading import Transitions, read_transitions
 from simduct.data.recorder import Recording
+from simduct.data.writing import has_episodes
 from simduct.engine.incidents import Folder
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.team import Team, for_learning
@@ -17,13 +21,14 @@ from simduct.engine.vector import VectorEnv
 from simduct.learn import runs
 from simduct.learn.algorithms import OFFLINE, PPO, Stable
 from simduct.learn.checkpoint import load_checkpoint
-from simduct.learn.coding import Array
+from simduct.learn.coding import Array, flatten
 from simduct.learn.devices import one_thread, usable_device
 from simduct.learn.evaluation import Envs, require_fit
 from simduct.learn.learner import Learner, State
 from simduct.learn.plan import Plan
 from simduct.learn.policy import Policy
 from simduct.learn.ppo import PPO as OurPPO
+from simduct.learn.provenance import warn_if_rewired
 from simduct.learn.recording import recorded
 from simduct.learn.seeds import training_seed
 from simduct.learn.stagger import Staggered
@@ -42,23 +47,19 @@ class Trainee:
 
     learner: Learner
 
-    def __init__(
-        self, plan: Plan, incidents: Folder, state: State | None, replace: bool, stack: ExitStack
-    ) -> None:
-        self._plan, self._resumed, self._stack = plan, state is not None, stack
+    def __init__(self, plan: Plan, incidents: Folder, state: State | None, stack: ExitStack):
+        self._plan, self._saved, self._stack = plan, state or {}, stack
         self._device = usable_device(plan.device)
-        self._faults_before = Counter[str](state["faults"] if state else {})
+        self._faults_before = Counter[str](self._saved.get("faults", {}))
         self._worlds: VectorEnv | SupervisedEnv | None = None
         self._recording: Recording | None = None
-        self._writing: dict[str, Any] = (
-            {"keep": state["recorded"]} if state else {"overwrite": replace}
-        )
         self._terms: Terms | None = None
         self._staggered: Staggered | None = None
+        self._digest: str | None = None
         self.source: dict[str, Any] = {}
         # Episodes that cannot go on start anew, and must not be the run's first ones again.
-        self._seed = training_seed(plan.seed, state["starts"] if state else 0)
-        self._starts = state["starts"] + 1 if state else 1
+        self._starts = self._saved.get("starts", 0) + 1
+        self._seed = training_seed(plan.seed, 0 if plan.dataset else self._starts - 1)
         if plan.algorithm in OFFLINE:
             self.learner = self._offline()
         else:
@@ -80,7 +81,8 @@ class Trainee:
             "learner": self.learner.state(),
             "faults": dict(self.faults),
             "starts": self._starts,
-            "recorded": self._recording.flush() if self._recording else 0,
+            "digest": self._digest,
+            "recording": self._recording and _reached(self._recording),
             "batch": self._worlds.snapshot() if isinstance(self._worlds, VectorEnv) else None,
             "stagger": self._staggered and self._staggered.state(),
         }
@@ -99,12 +101,17 @@ class Trainee:
         self.learner.restore(own)
 
     def _offline(self) -> Learner:
-        from simduct.data.reading import read_transitions
         from simduct.learn.offline.learner import OfflineLearner
 
         plan = self._plan
         assert plan.dataset
         data = read_transitions(plan.dataset)
+        self._digest = _digest(data)
+        if self._saved.get("digest", self._digest) != self._digest:
+            raise InputError(
+                f'"{plan.dataset}" has changed since the run began, so it cannot go on. '
+                "Start a new run."
+            )
         self.source = {"target": data.target, "model": data.model, "wiring": data.wiring}
         settings: Any = plan.settings
         return OfflineLearner(plan.algorithm, data, settings, self._seed, self._device)
@@ -112,7 +119,7 @@ class Trainee:
     def _online(self, target: Target, incidents: Folder) -> Learner:
         settings = self._plan.settings
         assert isinstance(settings, Preset | Stable)
-        origin = None if self._resumed else self._plan.origin
+        origin = None if self._saved else self._plan.origin
         earlier = runs.load_policy(origin) if origin else None
         if earlier and earlier.hidden != settings.hidden:
             raise InputError(
@@ -121,14 +128,11 @@ class Trainee:
         make = target.make if self._plan.recording else target.batch
         self._worlds = self._stack.enter_context(closing(make(settings.num_envs, incidents)))
         envs: Envs = self._worlds
-        if earlier:
+        if earlier and origin:
             require_fit(earlier, for_learning(envs), target.name)
+            warn_if_rewired(origin, target)
         if name := self._plan.recording:
-            player = f"{self._plan.algorithm} in training, seed {self._plan.seed}"
-            envs = self._recording = recorded(
-                target, self._worlds, name, policy=player, **self._writing
-            )
-            self._stack.callback(self._recording.writer.close)
+            envs = self._recording = self._record(target, self._worlds, name)
         if target.problem:
             envs = self._terms = Terms(envs)
         if isinstance(settings, Stable):
@@ -137,10 +141,40 @@ class Trainee:
             envs = self._staggered = Staggered(envs, horizon)
         return self._ppo(target, for_learning(envs), settings, earlier)
 
+    def _record(self, target: Target, worlds: VectorEnv | SupervisedEnv, name: str) -> Recording:
+        """A run adds only to the dataset that it began, which it knows by a mark of its own."""
+        reached = self._saved.get("recording")
+        if not (reached and reached["dataset"] == name):
+            if has_episodes(name):
+                raise InputError(
+                    f'The dataset "{name}" exists already. Give --record another ID, or first run '
+                    f"`minari delete {name}`."
+                )
+            reached = {"settings": {"run": uuid.uuid4().hex}, "episodes": None}
+        player = f"{self._plan.algorithm} in training, seed {self._plan.seed}"
+        try:
+            recording = recorded(
+                target,
+                worlds,
+                name,
+                policy=player,
+                settings=reached["settings"],
+                keep=reached["episodes"],
+            )
+        except InputError as error:
+            hint = " The run can go on with --record NEW_ID." * bool(self._saved)
+            raise InputError(f"{error}{hint}") from None
+        self._stack.callback(recording.writer.close)
+        return recording
+
     def _ppo(self, target: Target, envs: Envs, preset: Preset, earlier: Policy | None) -> Learner:
         ppo = OurPPO(envs, preset, self._seed, self._device, _seen_columns(target, preset))
         if earlier and self._plan.origin:
-            foreign = runs.read_record(self._plan.origin)["algorithm"] != PPO
+            record = runs.read_record(self._plan.origin)
+            foreign = record["algorithm"] != PPO
+            usual = target.preset.log_std if foreign else record["settings"]["log_std"]
+            if preset.log_std != usual:  # It was asked for, so the learned one gives way.
+                earlier.weights = {n: w for n, w in earlier.weights.items() if n != "log_std"}
             ppo.adopt(earlier, int(foreign * _CRITIC_FIRST * preset.steps))
         return ppo
 
@@ -163,15 +197,26 @@ class Trainee:
 
 
 @contextmanager
-def open_trainee(
-    plan: Plan, incidents: Folder, state: State | None = None, *, replace: bool = False
-) -> Iterator[Trainee]:
-    """At the start of its training, or where `state` was taken.
-
-    `replace` allows a new run to record over a dataset that exists.
-    """
+def open_trainee(plan: Plan, incidents: Folder, state: State | None = None) -> Iterator[Trainee]:
+    """At the start of its training, or where `state` was taken."""
     with ExitStack() as stack, one_thread():
-        yield Trainee(plan, incidents, state, replace, stack)
+        yield Trainee(plan, incidents, state, stack)
+
+
+def _reached(recording: Recording) -> State:
+    writer = recording.writer
+    return {
+        "dataset": writer.name,
+        "settings": writer.source.settings,
+        "episodes": recording.flush(),
+    }
+
+
+def _digest(data: Transitions) -> str:
+    digest = hashlib.sha256(flatten(data.observation_space, data.observations).tobytes())
+    for column in (data.actions, data.rewards, data.terminated):
+        digest.update(column.tobytes())
+    return digest.hexdigest()
 
 
 def _seen_columns(target: Target, preset: Preset) -> Array | None:

@@ -84,6 +84,8 @@ def tune(
             f"{folder} already holds a search. Choose another --out, or add --resume or "
             "--overwrite."
         )
+    if (folder / runs.RECORD).exists():
+        raise InputError(f"{folder} holds a run. Choose another --out.")
     prepare_folder(folder / STUDY, "search", overwrite=True)
     with holding(folder), closing(Validation(search.plan, folder / runs.INCIDENTS)) as validation:
         for name in (STUDY, SETTINGS) if overwrite else ():
@@ -110,7 +112,7 @@ def best_of(trials: list[Trial]) -> Trial | None:
 
 def _open_study(search: Search, folder: Path) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    grace = int(_GRACE * search.plan.validations)
+    grace = int(_GRACE * search.plan.validations * search.seeds)
     try:
         study = optuna.create_study(
             storage=URL.create("sqlite", database=str(folder / STUDY)).render_as_string(),
@@ -184,7 +186,7 @@ def _validations(plan: Plan, validation: Validation, folder: Path) -> Generator[
         for progress in trainee.learner.learn():
             if passes_mark(before, progress.steps, plan, plan.validations):
                 if (mean := validation.score(trainee.learner.policy()).mean_return) is None:
-                    raise FaultError("Every episode of a validation ended in a fault.")
+                    raise FaultError("Too many episodes of a validation ended in a fault.")
                 yield min(progress.steps, total) * plan.validations // total, mean
             before = progress.steps
 

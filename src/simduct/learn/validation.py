@@ -1,11 +1,14 @@
 """Tries a policy during training, on episodes that neither training nor evaluation has."""
 
+import dataclasses
+
 from simduct.engine.incidents import Folder
 from simduct.learn.evaluation import Judge, Score
 from simduct.learn.plan import Plan
 from simduct.learn.policy import Policy
 from simduct.learn.seeds import validation_seed
 
+_MOST_FAULTS = 0.25  # Of the episodes.
 _CHEAP, _DEAR = 256, 16  # Episodes, of a cheap target and of any other.
 
 
@@ -26,7 +29,10 @@ class Validation:
             self._opened().require_fit(policy)
 
     def score(self, policy: Policy) -> Score:
-        return self._opened().learned(policy).score
+        """A mean leaves out what faulted, so there is none if that is too much of it."""
+        score = self._opened().learned(policy).score
+        faulty = score.faults > _MOST_FAULTS * (score.faults + score.episodes)
+        return dataclasses.replace(score, mean_return=None) if faulty else score
 
     def close(self) -> None:
         if self._judge:

@@ -1,5 +1,6 @@
 """What stands between a policy and the world: the checks, and who carries an action out."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -104,6 +105,11 @@ class Executor:
     def __post_init__(self) -> None:
         if not callable(self.send):
             raise InputError(f"An Executor takes a function that sends, not {self.send!r}.")
+        if inspect.iscoroutinefunction(self.send):
+            raise InputError(
+                "An Executor's function must have sent the order when it returns. Wrap an async "
+                "one: lambda order: asyncio.run(send(order))."
+            )
         for name in ("timeout", "pause", "oldest"):
             if name != "oldest" or self.oldest is not None:
                 require_seconds(name, getattr(self, name))

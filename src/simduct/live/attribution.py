@@ -14,6 +14,7 @@ from simduct.core.files import prepare_folder
 from simduct.core.values import Floats
 from simduct.live.desk import Desk
 from simduct.live.ledger import Ledger
+from simduct.live.scenario import as_task
 from simduct.live.shapley import ShapleyModel, Terms
 from simduct.live.task import Task
 
@@ -24,7 +25,7 @@ _AT_ONCE = 2000  # Outcomes.
 
 
 def fit_shapley(
-    task: Task,
+    task: Task | str,
     ledger: str | os.PathLike[str],
     outcome: str,
     out: str | os.PathLike[str],
@@ -41,7 +42,7 @@ def fit_shapley(
         outcome: The name of the kind.
         decisions: How many of an outcome's newest decisions get a term.
     """
-    if outcome not in task.outcomes:
+    if outcome not in (task := as_task(task)).outcomes:
         raise InputError(f'The task has no outcome "{outcome}". {suggest(outcome, task.outcomes)}')
     terms = Terms(desk := Desk(task))
     shape = require_count("decisions", decisions, 64), terms.departures, desk.sight.width + 1

@@ -21,9 +21,11 @@ class Controls:
         self.safe = np.array([signal.rest for signal in signals])
         self.low, self.high = (np.array([s.flat(end) for s in signals]) for end in ("low", "high"))
         self._middle, self._half = np.array([signal.scaling for signal in signals]).swapaxes(0, 1)
-        self._least, self._most = np.array([s.seen_range for s in signals], np.float32).swapaxes(
-            0, 1
-        )
+        least, most = np.array([signal.seen_range for signal in signals]).swapaxes(0, 1)
+        self._least = np.minimum(least, least.astype(np.float32))
+        self._most = np.maximum(most, most.astype(np.float32))
+        self._is_scaled = bool(self._middle.any() or (self._half != 1).any())
+        self._grain = 10.0 ** np.floor(14 - np.log10(np.maximum(abs(self.low), abs(self.high))))
 
     def commands(self, actions: object, count: int) -> tuple[Floats, Array]:
         """Also which are within their range. The others are infinite or NaN, or lie beyond it."""
@@ -42,13 +44,15 @@ class Controls:
             chosen = [levels[row] for levels, row in zip(self.levels, places, strict=True)]
             return np.where(inside, chosen, np.nan), inside
         inside = (rows >= self._least) & (rows <= self._most)
-        commands = self._middle + self._half * rows
+        commands = rows
+        if self._is_scaled:  # Rounded to 14 digits, so that a scripted 30 comes back as just 30.
+            commands = np.rint((self._middle + self._half * rows) * self._grain) / self._grain
         # Rounding must not carry an action at its limit past the command's.
         held = commands.clip(self.low, self.high)
         return held if inside.all() else np.where(inside, held, commands), inside
 
     def actions(self, commands: Floats | Sequence[Array]) -> Array:
-        """The closest. A command beyond its range gives an action beyond the space."""
+        """The closest, in 64 bits. A command beyond its range gives an action beyond the space."""
         commands = np.asarray(commands, np.float64)
         if self.levels:
             places = np.array(
@@ -60,7 +64,7 @@ class Controls:
             rows = np.where((commands >= self.low) & (commands <= self.high), places, -1)
         else:
             rows = (commands - self._middle) / self._half
-        return rows.T.reshape(-1, *(self.space.shape or ())).astype(self.space.dtype)
+        return rows.T.reshape(-1, *(self.space.shape or ()))
 
     def spread(self, draws: Floats) -> tuple[Array, float]:
         """Actions for draws on [0, 1) over (action, key); and each one's probability or density."""

@@ -1,7 +1,9 @@
 """Holds the decisions that wait for outcomes, and shares each outcome among them."""
 
+import bisect
 import itertools
 import math
+import operator
 from collections import OrderedDict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,6 +14,8 @@ import numpy as np
 from simduct.live.outcomes import ById, ByShapley, ByWindow
 from simduct.live.shapley import ShapleyModel, Terms
 from simduct.live.task import Task
+
+_TIME = operator.attrgetter("time")
 
 Credit = tuple[int | None, int, float]
 """An outcome, or None for the default; a decision; and its share."""
@@ -28,6 +32,21 @@ class Waiting:
     significant: bool
     terms: bytes | None = None
     collected: int = 0
+
+
+class _Queue:
+    """A key's waiting decisions are `all` from `first` on: a list can be bisected."""
+
+    __slots__ = ("all", "first")
+
+    def __init__(self) -> None:
+        self.all: list[Waiting] = []
+        self.first = 0
+
+    def drop_oldest(self) -> None:
+        self.first += 1
+        if 2 * self.first >= len(self.all):
+            self.all, self.first = self.all[self.first :], 0
 
 
 class Arrived(NamedTuple):
@@ -49,7 +68,7 @@ class Creditor:
         self.credits: list[Credit] = []
         self.waiting: OrderedDict[int, Waiting] = OrderedDict()
         self._task, self._outcomes = task, list(task.outcomes.values())
-        self._by_key: dict[str, deque[Waiting]] = {}
+        self._by_key: dict[str, _Queue] = {}
         self._by_business: dict[str, Waiting] = {}
         self._early: dict[str, list[Arrived]] = {}
         self._held: deque[Arrived] = deque()
@@ -71,10 +90,10 @@ class Creditor:
             self._due = min(self._due, decision.time + self._task.wait)
         self.waiting[decision.id] = decision
         if (own := self._by_key.get(decision.key)) is None:
-            own = self._by_key[decision.key] = deque()
-        own.append(decision)
-        if len(own) > self._task.most_waiting:
-            self._settle(own[0])
+            own = self._by_key[decision.key] = _Queue()
+        own.all.append(decision)
+        if len(own.all) - own.first > self._task.most_waiting:
+            self._settle(own.all[own.first])
         if name := decision.business_id:
             self._by_business[name] = decision
             if name in self._early:
@@ -121,13 +140,13 @@ class Creditor:
     def _settle(self, decision: Waiting) -> None:
         """It is the oldest of its key."""
         del self.waiting[decision.id]
-        (own := self._by_key[decision.key]).popleft()
-        if not own:
+        (own := self._by_key[decision.key]).drop_oldest()
+        if not own.all:
             del self._by_key[decision.key]
         if (name := decision.business_id) and self._by_business.get(name) is decision:
             del self._by_business[name]
         if not decision.collected and self._task.default_reward:
-            self.credits.append((None, decision.id, self._task.default_reward))
+            self.credits.append((None, decision.id, float(self._task.default_reward)))
 
     def _offer_early(self, name: str, decision: Waiting) -> None:
         left = []
@@ -144,16 +163,14 @@ class Creditor:
 
     def _window(self, outcome: Arrived, rule: ByWindow) -> list[Waiting]:
         """Newest first."""
+        if not (own := self._by_key.get(outcome.key)):
+            return []
         latest = outcome.time - rule.delay
-        earliest, found = max(latest - rule.seconds, outcome.since), []
-        for decision in reversed(self._by_key.get(outcome.key, ())):
-            if decision.time < earliest:
-                break
-            if decision.time <= latest:
-                found.append(decision)
-                if len(found) == rule.decisions:
-                    break
-        return found
+        end = bisect.bisect_right(own.all, latest, own.first, key=_TIME)
+        first = max(own.first, end - rule.decisions)
+        if (earliest := max(latest - rule.seconds, outcome.since)) > -math.inf:
+            first = bisect.bisect_left(own.all, earliest, first, end, key=_TIME)
+        return own.all[first:end][::-1]
 
     def _share(self, outcome: Arrived, decisions: list[Waiting]) -> bool:
         """Whether any could collect it."""

@@ -17,7 +17,7 @@ Data: TypeAlias = Address | Mapping[str, Address] | None
 
 def sources_of(task: Task, data: Data) -> dict[str, Source]:
     """One for each stream; or none at all, where the task generates its events."""
-    if data is None or data == {}:
+    if data is None or (isinstance(data, Mapping) and not data):
         if not task.generate:
             raise InputError("This task needs data: a file, or kafka://HOST:PORT/TOPIC.")
         return {}
@@ -32,7 +32,9 @@ def sources_of(task: Task, data: Data) -> dict[str, Source]:
     return {n: each if isinstance(each, Source) else Source(each) for n, each in named.items()}
 
 
-def open_intake(task: Task, data: Data, seed: int = 0, idle: float = IDLE) -> Intake:
+def open_intake(
+    task: Task, data: Data, seed: int = 0, idle: float = IDLE, *, growing: bool = False
+) -> Intake:
     """`seed` is for generated events."""
     from simduct.live.sources.opening import open_readers
 
@@ -43,7 +45,7 @@ def open_intake(task: Task, data: Data, seed: int = 0, idle: float = IDLE) -> In
             for reader in readers[name]:
                 opened.callback(reader.close)
         opened.pop_all()
-    return Intake(task, readers if sources else _generated(task, seed), idle)
+    return Intake(task, readers if sources else _generated(task, seed), idle, growing=growing)
 
 
 def _generated(task: Task, seed: int) -> dict[str, list[Reader]]:

@@ -96,12 +96,14 @@ class Desk:
             if not math.isfinite(values.dot(values)):  # Several times faster than `np.isfinite`.
                 paper.require_finite(values, signals[TIME], f' for "{name}"')
 
-    def outcomes(self, stream: str, signals: Signals) -> Iterator[Happened]:
+    def outcomes(
+        self, stream: str, signals: Signals, among: Flags | None = None
+    ) -> Iterator[Happened]:
         for kind, (own, reward, when, since) in enumerate(self._kinds):
             if own != stream:
                 continue
             where = np.flatnonzero(when(signals) != 0) if when else np.arange(len(signals[TIME]))
-            if len(where):
+            if len(where := where if among is None else where[among[where]]):
                 rewards = reward(signals)[where].astype(np.float64)
                 reward.require_finite(rewards, signals[TIME][where])
                 yield Happened(kind, where, rewards, signals[since][where] if since else None)

@@ -1,6 +1,7 @@
 """Sends orders to a real executor, behind a circuit breaker."""
 
 import hashlib
+import inspect
 import json
 import queue
 import threading
@@ -55,7 +56,8 @@ class Dispatcher:
 
         def call() -> None:
             try:
-                self._executor.send(order)
+                if inspect.isawaitable(self._executor.send(order)):
+                    raise TypeError("send returned an awaitable, which nobody awaits")
             except Exception as error:  # The user's client raises what it likes.
                 answers.put((FAILED, f"{type(error).__name__}: {error}"[:1000]))
             else:

@@ -42,7 +42,9 @@ def write_dataset(task: Task, file: Path, name: str, overwrite: bool, target: st
                 # what was proposed. What lies outside the space cannot be stored, so neither is.
                 proposed = ledger.commands(asked)
                 fits = ((proposed >= controls.low) & (proposed <= controls.high)).all(axis=0)
-                actions = controls.actions(np.where(fits, proposed, ledger.commands(taken)))
+                actions = controls.actions(np.where(fits, proposed, ledger.commands(taken))).astype(
+                    controls.space.dtype
+                )
                 earned = np.add(rewards, np.where(fits, 0, penalties))
                 last = np.arange(len(rows) - 1) == len(rows) - 2
                 steps = ledger.observations(seen), actions[:-1], earned[:-1], last & False, last

@@ -62,9 +62,20 @@ class _Line:
 
 
 class Intake:
-    """A reader that has been quiet for `idle` seconds no longer holds the others back."""
+    """A reader that has been quiet for `idle` seconds no longer holds the others back.
 
-    def __init__(self, task: Task, readers: Mapping[str, Sequence[Reader]], idle: float) -> None:
+    Nor does one that has ended, unless it is `growing`: then a later run may find more in it.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        readers: Mapping[str, Sequence[Reader]],
+        idle: float,
+        *,
+        growing: bool = False,
+    ) -> None:
+        self._growing = growing
         self._task, self._idle, self._places = (
             task,
             idle,
@@ -85,7 +96,11 @@ class Intake:
 
     @property
     def ended(self) -> bool:
-        return all(line.reader.ended and not len(line.held) for line in self._lines)
+        """Growing files end with the shortest, and the others need not be read further."""
+        done = [line.newest - line.lateness for line in self._lines if line.reader.ended]
+        limit = min(done, default=math.inf) if self._growing else math.inf
+        passed = (line.reader.ended or line.newest - line.lateness > limit for line in self._lines)
+        return all(passed) and not any(self._due())
 
     def take(self, most: int = BATCH, *, singly: bool = False) -> Taken | None:
         """The next events, or None if nothing has happened. `singly`: one decision for each key."""
@@ -94,7 +109,7 @@ class Intake:
         if not any(due := self._due()):
             # Reading only those that lag keeps the others' events in their sources.
             for line in sorted(self._lines, key=lambda line: line.newest - line.lateness):
-                if arrived := not line.reader.ended and self._read(line, most, aside):
+                if arrived := self._wants(line, most) and self._read(line, most, aside):
                     break
             due = self._due()
         if not (any(due) or arrived):
@@ -133,6 +148,11 @@ class Intake:
         for line in self._lines:
             line.reader.close()
 
+    def _wants(self, line: _Line, most: int) -> bool:
+        """One that only waits for another reader is left unread, or it would fill the memory."""
+        ripe = np.searchsorted(line.held.times, line.newest - line.lateness, "left")
+        return not line.reader.ended and bool(ripe < most)
+
     def _read(self, line: _Line, most: int, aside: list[Aside]) -> bool:
         events, malformed = line.reader.read(most)
         source = line.stream, line.reader.name
@@ -148,15 +168,14 @@ class Intake:
 
     def _due(self) -> list[int]:
         """How many of each reader's events can be passed on."""
-        quiet = [math.inf if line.reader.ended else line.reader.quiet for line in self._lines]
+        over = [line.reader.ended and not self._growing for line in self._lines]
+        quiet = [0.0 if line.reader.ended else line.reader.quiet for line in self._lines]
         # While all are silent, time is taken to go on as the wall clock does.
-        now = max(line.newest for line in self._lines) + min(quiet) if any(quiet) else -math.inf
+        silence = min((each for each, gone in zip(quiet, over, strict=True) if not gone), default=0)
+        now = np.nextafter(max(line.newest for line in self._lines) + silence, math.inf)
         marks = [
-            math.inf
-            if line.reader.ended
-            else (np.nextafter(now, math.inf) if silence > self._idle else line.newest)
-            - line.lateness
-            for line, silence in zip(self._lines, quiet, strict=True)
+            math.inf if gone else (now if silent > self._idle else line.newest) - line.lateness
+            for line, silent, gone in zip(self._lines, quiet, over, strict=True)
         ]
         return [
             min(

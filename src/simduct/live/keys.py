@@ -51,6 +51,10 @@ class Keys:
             slot = self._slots[key] if key == EVERYONE else self._add(key)
             self.state[slot] = np.frombuffer(row, "<f8")
 
+    def followed(self) -> Array:
+        """The rows of all keys that have had an event."""
+        return np.flatnonzero(~np.isnan(self.state[:, 0]))
+
     def slot_of(self, key: str) -> int | None:
         return self._slots.get(key)
 

@@ -25,7 +25,7 @@ def layout_of(task: Task) -> dict[str, Any]:
 
 def signal_limits(task: Task) -> dict[str, Any]:
     return {
-        "window": task.window,
+        "window": task.window and int(task.window),
         "observations": _limits(task.observations),
         "actions": _limits(task.actions),
     }
@@ -37,7 +37,7 @@ def _limits(signals: Mapping[str, Signal]) -> list[dict[str, Any]]:
             "name": name,
             "unit": signal.unit,
             **{end: as_json(signal.flat(end), ()) for end in ("low", "high")},
-            "scaled": signal.scaled,
+            "scaled": bool(signal.scaled),
             "levels": signal.levels and [*signal.levels],
         }
         for name, signal in signals.items()

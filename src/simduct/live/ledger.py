@@ -84,7 +84,7 @@ class Ledger:
         self._db.executemany("UPDATE orders SET status = ?, error = ? WHERE decision = ?", rows)
 
     def note(self, name: str, value: object) -> None:
-        self._db.execute("REPLACE INTO notes VALUES (?, ?)", [name, json.dumps(value)])
+        self._db.execute("REPLACE INTO notes VALUES (?, ?)", [name, _json(value)])
 
     def noted(self, name: str) -> Any:
         row = self._db.execute("SELECT json FROM notes WHERE name = ?", [name]).fetchone()
@@ -211,12 +211,16 @@ class Ledger:
             raise
         except (sqlite3.Error, ValueError, LookupError, TypeError) as error:
             raise damaged(self.file, error, "Choose another --ledger.") from None
-        for part, value in json.loads(json.dumps(about["layout"])).items():
+        for part, value in json.loads(_json(about["layout"])).items():
             if stored["layout"][part] != value:
                 raise InputError(
                     f"{self.file} belongs to a task with other {part}: {stored['layout'][part]}. "
                     "Undo the change, or choose another --ledger."
                 )
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, default=lambda number: number.item())  # A task may hold NumPy's.
 
 
 def _marks(row: Row) -> str:

@@ -55,4 +55,5 @@ ON decision = id;
 -- What the loop needs in order to go on.
 CREATE TABLE keys (key TEXT PRIMARY KEY, state BLOB NOT NULL);
 CREATE TABLE ids (stream TEXT NOT NULL, until REAL NOT NULL, batch TEXT NOT NULL);
+CREATE INDEX ids_by_end ON ids (until);
 CREATE TABLE notes (name TEXT PRIMARY KEY, json TEXT NOT NULL);

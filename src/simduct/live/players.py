@@ -13,10 +13,11 @@ from simduct.core.values import TIME, Floats
 from simduct.engine.episodes import Play
 from simduct.engine.loop import Array
 from simduct.learn.policy import Policy
-from simduct.learn.runs import folder_of, load_policy
+from simduct.learn.runs import folder_of, load_policy, read_record
 from simduct.live.chance import uniform
 from simduct.live.desk import Desk
 from simduct.live.functions import Call
+from simduct.live.layout import signal_limits
 
 Choice = str | os.PathLike[str] | Callable[[Array], Array] | None
 
@@ -64,7 +65,14 @@ class Player:
         elif callable(policy):
             self.version, self._play = name_of(policy), policy
         else:
-            run = Path(policy).expanduser()
+            if (read_record(run := Path(policy).expanduser())["wiring"]) not in (
+                None,
+                {"live": signal_limits(desk.task)},
+            ):
+                raise InputError(
+                    f"{run} was trained with other signals or limits than this task has, so its "
+                    "actions would mean something else. Train it on this task."
+                )
             self.version, self._play = _trained(
                 folder_of(run).resolve().name, load_policy(run), desk
             )

@@ -90,18 +90,20 @@ class Replay(vector.VectorEnv[Array, Array, Array]):
             self._heard(signals, rows) if len(self._history.other_streams) else np.zeros(len(rows))
         )
         truncated = (rows == self._ends) & ~restarting
+        if restarts:  # They join this step at their first event, and earn nothing in it.
+            rows[restarting] = self._place(np.flatnonzero(restarting), {})
+            signals |= {n: np.where(restarting, new, signals[n]) for n, new in desk.fresh.items()}
         signals |= self._at(rows) | {LAST_STEP: truncated}
         desk.execute(signals)
-        for happened in desk.outcomes(self.task.deciding, signals):
+        for happened in desk.outcomes(
+            self.task.deciding, signals, ~restarting if restarts else None
+        ):
             rewards[happened.where] += happened.rewards
         infos: Infos = {}
         if (refused := (refusals != 0) & ~restarting).any():
             rewards -= self.task.sandbox.penalty * refused
             infos = masked({"refusal": np.array(desk.reasons, object)[refusals]}, refused)
         self._signals, self._rows, self._ended = signals, rows, truncated.copy()
-        if restarts:
-            rewards[restarting] = 0
-            self._start(restarting, {})
         observations = self._observe()
         if self._mode is AutoresetMode.SAME_STEP and truncated.any():
             infos = with_finals(infos, observations, truncated)
@@ -135,17 +137,22 @@ class Replay(vector.VectorEnv[Array, Array, Array]):
     def _start(self, mask: Flags, chosen: Mapping[str, Any]) -> None:
         if not len(lanes := np.flatnonzero(mask)):
             return
-        draws = uniform(self._seeds[lanes], self._episodes[lanes])
-        rows = self._chosen(lanes, chosen, draws) if chosen else self._period.drawn(draws)
+        rows = self._place(lanes, chosen)
         new = {name: np.full(len(lanes), value) for name, value in self._desk.fresh.items()}
         new |= self._at(rows) | {LAST_STEP: np.zeros(len(lanes), np.bool_)}
         self._desk.execute(new)
         for name, values in new.items():  # Copies, as a function may return what it was given.
             kept = self._signals.get(name, values).copy()
             kept[lanes], self._signals[name] = values, kept
-        self._episodes[lanes] += 1
         self._rows[lanes], self._ended[lanes] = rows, False
+
+    def _place(self, lanes: Array, chosen: Mapping[str, Any]) -> Array:
+        """Settle where the next episodes end, and return where they start."""
+        draws = uniform(self._seeds[lanes], self._episodes[lanes])
+        rows = self._chosen(lanes, chosen, draws) if chosen else self._period.drawn(draws)
+        self._episodes[lanes] += 1
         self._ends[lanes] = np.minimum(rows + self.task.horizon, self._period.last[rows])
+        return rows
 
     def _chosen(self, lanes: Array, chosen: Mapping[str, Any], draws: Floats) -> Array:
         for name in chosen.keys() - {"key", TIME}:

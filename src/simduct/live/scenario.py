@@ -81,7 +81,7 @@ def make_vec(
     history = History(desk, data, data_seed)
     chosen = Period(history, period, split, task.warmup, task.horizon)
     replay = Replay(desk, history, chosen, num_envs, autoreset_mode)
-    replay.metadata["data"] = "recorded" if data else "generated"
+    replay.metadata["data"] = "recorded" if sources_of(task, data) else "generated"
     return replay
 
 

@@ -65,7 +65,7 @@ def favourite(taste: Floats, item: Floats, streak: Floats) -> Floats:
     return np.where(bored, (taste + 1) % len(TOPICS), taste)
 
 
-def build(users: int = 1000, days: int = 100) -> live.Task:
+def build(users: int = 500, days: int = 200) -> live.Task:
     def generate(seed: int) -> dict[str, dict[str, Any]]:
         random = np.random.default_rng(seed)
         names = np.array([f"simulated-{number}" for number in range(users)], object)
@@ -100,7 +100,7 @@ def build(users: int = 1000, days: int = 100) -> live.Task:
             ),
         },
         wait=7 * DAY,
-        horizon=60,
+        horizon=35,
         scripted=favourite,
         preset=sd.Preset(
             steps=1_000_000,

@@ -15,7 +15,7 @@ from simduct import live
 Floats = NDArray[Any]
 
 CALMEST = 1e-4  # The least volatility that a profit is divided by.
-LONGEST_TRADE = 50  # Bars. One that lasts longer is settled, and goes on as a new one.
+LONGEST_TRADE = 50  # Bars. One that lasts longer is settled, sized anew, and goes on.
 ACCOUNT = "held units mark scale profit score peak drawdown exposure age opened bar_time"
 CLOSING = "closed closed_score closed_drawdown closed_exposure closed_since"
 
@@ -46,19 +46,21 @@ def account(
 
     A trade's score is its profit, bar by bar in units of the volatility that was known before.
     """
-    wanted = np.where(position == held, units, position / open)
+    wanted = np.where((position == held) & (age > 0), units, position / open)
     exits = (held != 0) & (position * held <= 0)
     leaves = exits.astype(float)
     stays, toll = 1 - leaves, cost * open
     ending = units * (open - mark) - toll * np.abs(units) * leaves
     going = wanted * (close - open) - toll * np.abs(wanted - units * stays)
+    worth = np.abs(wanted) * close
+    going -= cost * worth * last_step
     old = score + ending / scale
     old_drawdown = np.maximum(drawdown, peak - old)
 
     new, invested = old * stays + going / scale, position != 0
     new_peak = np.maximum(peak * stays, new)
     new_drawdown = np.maximum(drawdown * stays, new_peak - new)
-    new_exposure, new_age = exposure * stays + np.abs(position), age * stays + invested
+    new_exposure, new_age = exposure * stays + worth, age * stays + invested
     due = (new_age >= LONGEST_TRADE) | (last_step & invested)
     lasts = 1 - (settles := due.astype(float))
     return {
@@ -72,8 +74,8 @@ def account(
         "drawdown": new_drawdown * lasts,
         "exposure": new_exposure * lasts,
         "age": new_age * lasts,
-        # The time of the decision that begins a trade: this bar's, unless one is under way.
-        "opened": np.where(due | ~invested, time, bar_time * leaves + opened * stays),
+        # When the trade's first decision was made: the last bar's, if that one has just begun it.
+        "opened": np.where(invested, np.where(exits | due, bar_time, opened), time),
         "bar_time": time,
         "closed": exits | due,
         "closed_score": old * leaves + new * settles,
@@ -81,6 +83,13 @@ def account(
         "closed_exposure": exposure * leaves + new_exposure * settles,
         "closed_since": opened,
     }
+
+
+def risk(
+    position: Floats, held: Floats, units: Floats, close: Floats, volatility: Floats
+) -> Floats:
+    """A bar's likely change in the capital. A holding that is kept has grown with its price."""
+    return np.asarray(np.abs(np.where(position == held, units * close, position)) * volatility)
 
 
 def follow(trend: Floats, position: Floats) -> Floats:
@@ -108,7 +117,7 @@ def build(
     drawdown_cost: float = 0.05,
     risk_limit: float = 0.1,
 ) -> live.Task:
-    """`fee` and `slippage` are shares of what is traded. The risk is a bar's likely change."""
+    """`fee` and `slippage` are shares of what is traded."""
     for name, share in (("fee", fee), ("slippage", slippage)):
         if not 0 <= share < 1:
             raise sd.InputError(f"{name} is a share from 0 to 1, such as 0.001; not {share!r}.")
@@ -144,7 +153,7 @@ def build(
         warmup=20,
         actions={"position": sd.Signal("", -1, 1, safe=0)},
         sandbox=live.Sandbox(
-            risk=lambda position, volatility: np.abs(position) * volatility,
+            risk=risk,
             risk_limit=risk_limit,
             penalty=0.1,
         ),
@@ -159,7 +168,7 @@ def build(
         },
         significant=lambda position: np.abs(position) >= 0.01,
         wait=366 * 86_400,
-        most_waiting=LONGEST_TRADE + 1,
+        most_waiting=LONGEST_TRADE + 2,
         scripted=follow,
         preset=sd.Preset(steps=1_000_000, num_envs=256, rollout=64, minibatch=2048, epochs=3),
         generate=generate,
