@@ -29,6 +29,7 @@ def test_one_value_has_no_interval_and_equal_ones_have_no_width():
     assert interval_of_difference([3, 3], [1, 1]) == interval_of_mean([2, 2]) == (2, 2)
 
 
+@pytest.mark.slow
 def test_eval_compares_runs_over_episodes_and_groups_of_them_over_seeds(tmp_path):
     named = []
     for steps, seed in [(1, 0), (1, 1), (30_000, 0), (30_000, 1)]:

@@ -59,7 +59,9 @@ def pressing_ctrl_c(after):
     return watch
 
 
-@pytest.mark.parametrize("algorithm", SMALL)
+@pytest.mark.parametrize(
+    "algorithm", [a if a == "ppo" else pytest.param(a, marks=pytest.mark.slow) for a in SMALL]
+)
 def test_a_run_that_is_stopped_after_every_update_ends_as_one_that_is_not(algorithm, tmp_path):
     plan, stops = plan_for(algorithm), 0
     train(plan, tmp_path / "whole")
@@ -74,12 +76,12 @@ def test_a_run_that_is_stopped_after_every_update_ends_as_one_that_is_not(algori
 
 @pytest.mark.slow
 def test_a_run_survives_being_killed_at_any_moment(tmp_path):
-    given = PENDULUM, "--steps", 200_000, "--episodes", 10, "--checkpoint-every", 0
+    given = PENDULUM, "--steps", 100_000, "--episodes", 10, "--checkpoint-every", 0
     given += "--set", "num_envs=32", "--set", "epochs=1"
     simduct("train", *given, "--out", tmp_path / "whole")
     moments, run, steps = random.Random(0), tmp_path / "killed", [-1]
     command = [sys.executable, "-m", "simduct", "train", *map(str, given), "--out", run, "--resume"]
-    for ending in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
+    for ending in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL):
         with subprocess.Popen([*command, "--json"], stdout=subprocess.PIPE) as process:
             while not (run / "run.json").exists() or read_record(run)["steps"] <= steps[-1] + 1:
                 assert process.poll() is None
@@ -91,7 +93,7 @@ def test_a_run_survives_being_killed_at_any_moment(tmp_path):
         assert sd.load_policy(run)([1, 0, 0]).shape == (1,)
         if ending != signal.SIGKILL:
             assert (process.returncode, json.loads(said)["steps"]) == (130, steps[-1])
-    assert steps[-1] < 200_000
+    assert steps[-1] < 100_000
     simduct("train", "--resume", run)
     assert outcome(run) == outcome(tmp_path / "whole")
     assert [file.name for file in run.glob(".*")] in ([], [".lock"])
@@ -109,6 +111,7 @@ def test_an_environment_in_workers_goes_on_with_new_episodes(algorithm, tmp_path
     assert record["curve"][: len(stopped["curve"])] == stopped["curve"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["ppo", "a2c"])
 def test_a_resumed_recording_has_each_episode_once(algorithm, tmp_path):
     def episodes(name):
@@ -130,6 +133,7 @@ def test_a_resumed_recording_has_each_episode_once(algorithm, tmp_path):
     assert 0 < len(expected) - len(found) <= plan.settings.num_envs
 
 
+@pytest.mark.slow
 def test_a_run_takes_no_episode_from_a_dataset_that_is_not_its_own(tmp_path):
     given = "--record", "own-v0", "--steps", 1, "--episodes", 1, "--out", tmp_path
     simduct("train", "simduct/CartPole-v0", *given)

@@ -10,12 +10,13 @@ from plants import python
 
 import simduct as sd
 from simduct.learn.coding import space_from_json, space_to_json
-from simduct.learn.evaluation import Judge
+from simduct.learn.evaluation import Played, Score
 from simduct.learn.plan import Plan
 from simduct.learn.runs import read_record
 from simduct.learn.seeds import evaluation_seed, training_seed, validation_seed
 from simduct.learn.targets import find_target
 from simduct.learn.train import Manner, train
+from simduct.learn.validation import Validation
 
 
 def trained(folder, seed=0, steps=5000, **options):
@@ -63,14 +64,27 @@ def test_the_folder_says_how_it_was_made(run):
     assert record["versions"]["numpy"] == np.__version__
 
 
-def test_the_best_policy_is_the_one_that_validation_liked_most(run):
-    record, target = read_record(run), find_target("simduct/CartPole-v0")
-    returns = dict(record["validation"])
-    assert len(returns) == 10
-    assert returns[record["best_steps"]] == max(returns.values())
-    judge = Judge(target, 256, validation_seed(0), False)
-    for file, steps in ((run, record["best_steps"]), (run / "last.safetensors", record["steps"])):
-        assert judge.learned(sd.load_policy(file)).score.mean_return == returns[steps]
+@pytest.mark.parametrize(
+    ("means", "best"), [([1, 9, 8.9, 8.8], 3), ([1, 9, 8.9, 7], 2), ([9, 8.7, 8.4, 8.1], 1)]
+)
+def test_the_best_policy_is_the_latest_that_is_not_clearly_worse(
+    tmp_path, monkeypatch, means, best
+):
+    policies, noise = [], np.tile([-1.0, 1.0], 8)  # Differences have the interval +-0.55.
+
+    def played(_, policy):
+        policies.append(policy)
+        mean = means[len(policies) - 1]
+        spread = noise * (mean < max(means))
+        return Played(Score(mean, 0, 1, 0, 16, 0, 0), mean + spread)
+
+    monkeypatch.setattr(Validation, "played", played)
+    target = find_target("simduct/CartPole-v0")
+    preset = dataclasses.replace(target.preset, steps=2000, num_envs=8, epochs=1)
+    record = train(Plan(target=target, settings=preset, episodes=1, validations=4), tmp_path)
+    assert record["best_steps"] == record["validation"][best][0]
+    for file, policy in ((tmp_path, policies[best]), (tmp_path / "last.safetensors", policies[3])):
+        np.testing.assert_equal(sd.load_policy(file).weights, policy.weights)
 
 
 def test_the_same_seed_gives_the_same_run(tmp_path):

@@ -36,14 +36,14 @@ def test_a_search_prunes_goes_on_after_a_stop_and_gives_settings_that_train_read
     assert best["mean_return"] > first["mean_return"]
     assert {trial["state"] for trial in whole["trials"]} == {"complete", "pruned"}
 
-    out, calls, score = tmp_path / "a b?c%41", iter(range(10**6)), Validation.score
+    out, calls, score = tmp_path / "a b?c%41", iter(range(10**6)), Validation.played
 
     def interrupted(*arguments):
         if next(calls) in (3, 70):
             raise KeyboardInterrupt
         return score(*arguments)
 
-    monkeypatch.setattr(Validation, "score", interrupted)
+    monkeypatch.setattr(Validation, "played", interrupted)
     for _ in range(2):
         simduct("tune", *SEARCH[:-1], "--trials", 10, "--out", out, "--resume", status=130)
     assert (

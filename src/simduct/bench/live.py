@@ -34,9 +34,9 @@ def replay() -> Iterator[Figure]:
     from gym_anytrading.datasets import STOCKS_GOOGL as BARS
     from gym_anytrading.envs import StocksEnv
 
-    ours = live.make_vec(trading.build(_WINDOW), None, 4096)
+    ours = live.make_vec(trading.build(_WINDOW), None, 8192)
     peer = SyncVectorEnv([lambda: StocksEnv(BARS, _WINDOW, (_WINDOW, len(BARS)))] * 64)
-    work = "Trading's replay, 4,096 instances, against a SyncVectorEnv of gym-anytrading"
+    work = "Trading's replay, 8,192 instances, against a SyncVectorEnv of gym-anytrading"
     yield race(work, stepping_batch(ours), stepping_batch(peer), 50)
 
 
@@ -115,5 +115,7 @@ def _inserting(source: Path, file: Path, decisions: int) -> float:
 def print_waiting(days: int) -> None:
     with tempfile.TemporaryDirectory() as root:
         live.run(recommend.build(2, 2), None, Path(root, "warm"))  # This loads the compiled scans.
-        waiting = replace(recommend.build(_KEYS, days), wait=30 * recommend.DAY)
+        # Recommend's own outcomes begin only after some days, so longer runs would do more.
+        each = {"visit": live.Outcome(1)}
+        waiting = replace(recommend.build(_KEYS, days), wait=30 * recommend.DAY, outcomes=each)
         print(json.dumps(_timed(waiting, Path(root, "ledger"))))

@@ -26,7 +26,7 @@ from simduct.learn.provenance import fingerprint_of, wiring_of_target
 from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.seeds import validation_seed
 from simduct.learn.trainee import Trainee, open_trainee
-from simduct.learn.validation import Validation, passes_mark
+from simduct.learn.validation import Validation, is_clearly_worse, passes_mark
 from simduct.learn.watching import film
 
 _CURVE_POINTS = 200
@@ -211,16 +211,20 @@ class _Run:
             curve.append([progress.steps, progress.mean_return])
 
     def _validate(self, ending: bool) -> None:
-        """The later of two equal policies counts as the better."""
+        """The best policy is the latest that was not clearly worse than the highest score."""
         if ending and not self._best:
             return
         history, policy = self._history, self._trainee.learner.policy()
-        score = self._validation.score(policy)
-        self._curves.note(_measures_of(score))
-        if score.mean_return is not None:
-            if score.mean_return >= max((v[1] for v in history.validation), default=-math.inf):
-                self._best, history.best_steps = dict(policy.weights), history.steps
-            history.validation.append([history.steps, score.mean_return])
+        played = self._validation.played(policy)
+        self._curves.note(_measures_of(played.score))
+        if (mean := played.score.mean_return) is None:
+            return
+        highest = mean >= max((each[1] for each in history.validation), default=-math.inf)
+        top = played.returns if highest or not self._best else self._best["top"]
+        if not is_clearly_worse(played.returns, top):
+            self._best = {"weights": dict(policy.weights), "top": top}
+            history.best_steps = history.steps
+        history.validation.append([history.steps, mean])
 
     def _film(self) -> None:
         if self._manner.films and (target := self._plan.target):
@@ -234,7 +238,10 @@ class _Run:
         save_checkpoint(self._folder / runs.CHECKPOINT, state | {"trainee": self._trainee.state()})
         self._saved_steps, last = self._history.steps, self._trainee.learner.policy()
         best = Policy(
-            self._best or last.weights, last.observation_space, last.action_space, last.form
+            self._best["weights"] if self._best else last.weights,
+            last.observation_space,
+            last.action_space,
+            last.form,
         )
         runs.save_policy(self._folder / runs.LAST, last)
         runs.save_policy(self._folder / runs.BEST, best)

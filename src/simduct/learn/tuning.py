@@ -185,7 +185,7 @@ def _validations(plan: Plan, validation: Validation, folder: Path) -> Generator[
     with open_trainee(plan, folder / runs.INCIDENTS) as trainee:
         for progress in trainee.learner.learn():
             if passes_mark(before, progress.steps, plan, plan.validations):
-                if (mean := validation.score(trainee.learner.policy()).mean_return) is None:
+                if (mean := validation.played(trainee.learner.policy()).score.mean_return) is None:
                     raise FaultError("Too many episodes of a validation ended in a fault.")
                 yield min(progress.steps, total) * plan.validations // total, mean
             before = progress.steps

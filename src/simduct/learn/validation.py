@@ -3,7 +3,9 @@
 import dataclasses
 
 from simduct.engine.incidents import Folder
-from simduct.learn.evaluation import Judge, Score
+from simduct.learn.coding import Array
+from simduct.learn.evaluation import Judge, Played
+from simduct.learn.intervals import interval_of_mean
 from simduct.learn.plan import Plan
 from simduct.learn.policy import Policy
 from simduct.learn.seeds import validation_seed
@@ -28,11 +30,12 @@ class Validation:
         if self._plan.target and self._plan.dataset:
             self._opened().require_fit(policy)
 
-    def score(self, policy: Policy) -> Score:
+    def played(self, policy: Policy) -> Played:
         """A mean leaves out what faulted, so there is none if that is too much of it."""
-        score = self._opened().learned(policy).score
-        faulty = score.faults > _MOST_FAULTS * (score.faults + score.episodes)
-        return dataclasses.replace(score, mean_return=None) if faulty else score
+        score = (played := self._opened().learned(policy)).score
+        if score.faults > _MOST_FAULTS * (score.faults + score.episodes):
+            return Played(dataclasses.replace(score, mean_return=None), played.returns)
+        return played
 
     def close(self) -> None:
         if self._judge:
@@ -47,6 +50,14 @@ class Validation:
                 target, episodes, validation_seed(self._plan.seed), self._incidents, held_out=False
             )
         return self._judge
+
+
+def is_clearly_worse(returns: Array, others: Array) -> bool:
+    """On the same episodes. The highest of ten noisy means is mostly the luckiest, and a policy
+    that has trained longer is mostly the better; so it takes more than chance to prefer that one.
+    """
+    interval = interval_of_mean(returns - others)
+    return interval is not None and interval[1] < 0
 
 
 def passes_mark(before: float, steps: int, plan: Plan, marks: int) -> bool:

@@ -24,7 +24,7 @@ class Controls:
         least, most = np.array([signal.seen_range for signal in signals]).swapaxes(0, 1)
         self._least = np.minimum(least, least.astype(np.float32))
         self._most = np.maximum(most, most.astype(np.float32))
-        self._is_scaled = bool(self._middle.any() or (self._half != 1).any())
+        self._as_they_are = np.array_equal([self._least, self._most], [self.low, self.high])
         self._grain = 10.0 ** np.floor(14 - np.log10(np.maximum(abs(self.low), abs(self.high))))
 
     def commands(self, actions: object, count: int) -> tuple[Floats, Array]:
@@ -44,12 +44,13 @@ class Controls:
             chosen = [levels[row] for levels, row in zip(self.levels, places, strict=True)]
             return np.where(inside, chosen, np.nan), inside
         inside = (rows >= self._least) & (rows <= self._most)
-        commands = rows
-        if self._is_scaled:  # Rounded to 14 digits, so that a scripted 30 comes back as just 30.
-            commands = np.rint((self._middle + self._half * rows) * self._grain) / self._grain
+        if self._as_they_are:
+            return rows, inside
+        # Rounded to 14 digits, so that a scripted 30 comes back as just 30.
+        commands = np.rint((self._middle + self._half * rows) * self._grain) / self._grain
         # Rounding must not carry an action at its limit past the command's.
         held = commands.clip(self.low, self.high)
-        return held if inside.all() else np.where(inside, held, commands), inside
+        return np.where(inside, held, commands), inside
 
     def actions(self, commands: Floats | Sequence[Array]) -> Array:
         """The closest, in 64 bits. A command beyond its range gives an action beyond the space."""

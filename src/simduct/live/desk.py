@@ -104,9 +104,9 @@ class Desk:
                 continue
             where = np.flatnonzero(when(signals) != 0) if when else np.arange(len(signals[TIME]))
             if len(where := where if among is None else where[among[where]]):
-                rewards = reward(signals)[where].astype(np.float64)
-                reward.require_finite(rewards, signals[TIME][where])
-                yield Happened(kind, where, rewards, signals[since][where] if since else None)
+                rewards = reward(signals).take(where).astype(np.float64, copy=False)
+                reward.require_finite(rewards, signals[TIME].take(where))
+                yield Happened(kind, where, rewards, signals[since].take(where) if since else None)
 
     def decide(self, signals: Signals, actions: object) -> Verdict:
         """Put in force what the sandbox allows, and the safe commands where it refuses."""
@@ -114,7 +114,8 @@ class Desk:
         proposed, inside = controls.commands(actions, len(times))
         signals.update({PREVIOUS + name: signals[name] for name in controls.names})
         # A rule may look a command up in a table, so it gets none that is out of range.
-        signals.update(zip(controls.names, np.where(inside, proposed, controls.safe), strict=True))
+        checked = proposed if inside.all() else np.where(inside, proposed, controls.safe)
+        signals.update(zip(controls.names, checked, strict=True))
         allowed = np.array([*inside, *self._checks(signals)], np.bool_)
         if (passed := allowed.all(axis=0)).all():
             refusals = np.zeros(len(times), np.intp)

@@ -98,7 +98,7 @@ class Replay(vector.VectorEnv[Array, Array, Array]):
         for happened in desk.outcomes(
             self.task.deciding, signals, ~restarting if restarts else None
         ):
-            rewards[happened.where] += happened.rewards
+            np.add.at(rewards, happened.where, happened.rewards)
         infos: Infos = {}
         if (refused := (refusals != 0) & ~restarting).any():
             rewards -= self.task.sandbox.penalty * refused
