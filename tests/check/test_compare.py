@@ -121,6 +121,7 @@ def test_models_agree_only_if_they_end_alike(plant, arguments, lengths):
     assert [each["lengths"] for each in result["endings"]] == lengths
 
 
+@pytest.mark.slow
 def test_a_model_that_always_faults_is_reported(plant):
     result = compare(plant, "broken", "--json")
     assert (result["sides"][1]["faults"], result["sides"][1]["steps_per_second"]) == (6, None)
@@ -134,6 +135,7 @@ def test_an_unknown_model_is_named(plant):
     assert 'Did you mean "same"' in compare(plant, "sane", status=2)
 
 
+@pytest.mark.slow
 def test_a_run_is_fine_tuned_on_another_model(plant, tmp_path):
     short = "--episodes", 8, "--set", "num_envs=16", "--set", "rollout=32", "--json"
     first = simduct("train", plant, "--out", tmp_path / "a", "--steps", 20_000, *short)

@@ -171,6 +171,7 @@ def test_a_file_that_is_no_incident(tmp_path):
     assert "not simduct's" in simduct("replay", ROOT / "README.md", "--json", status=2)["error"]
 
 
+@pytest.mark.slow
 def test_calls_are_repeated_and_may_be_what_crashes(supervise):
     envs = supervise([Brittle])
     envs.reset(seed=0)

@@ -26,6 +26,7 @@ def test_train_and_eval_agree(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_any_gymnasium_id_trains(tmp_path):
     result = simduct(
         "train", "CartPole-v1", "--out", tmp_path, "--steps", 8000, "--episodes", 16, "--json"
@@ -126,6 +127,7 @@ def test_training_goes_on_through_crashes_and_keeps_their_incidents(tmp_path):
     assert simduct("replay", incidents[0], "--json")["reproduced"]
 
 
+@pytest.mark.slow
 def test_a_model_in_a_target_file_reaches_the_workers(tmp_path):
     model = (ROOT / "tests/foreign.py").read_text()
     (tmp_path / "cart.py").write_text(

@@ -52,13 +52,17 @@ def test_it_names_the_last_target():
     assert (len(found), found.target, found.model) == (6, "motor.py:task", "spice")
 
 
-def test_episodes_may_differ_in_their_types_and_come_in_several_batches():
-    steps = 2**17 + 5
+@pytest.mark.parametrize("steps", [2**15 - 1, 2**15])
+def test_episodes_may_differ_in_their_types_but_not_come_in_parts(steps):
     ends = np.arange(steps) == steps - 1
     arrays = np.ones((steps + 1, 2), "f"), np.ones((steps, 1), "f"), np.arange(steps), ends, ends
     short = random_episode(PLAIN, 3, 0)
     create(PLAIN, [short, dict(zip(short, arrays, strict=True))], data_format="arrow")
-    np.testing.assert_equal(read_transitions(NAME).rewards, [*short["rewards"], *range(steps)])
+    if steps == 2**15:
+        with pytest.raises(sd.InputError, match="their order is not stored"):
+            read_transitions(NAME)
+    else:
+        np.testing.assert_equal(read_transitions(NAME).rewards, [*short["rewards"], *range(steps)])
 
 
 @pytest.mark.parametrize(

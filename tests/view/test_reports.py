@@ -107,6 +107,7 @@ class TestInChromium:
         assert "What led to it" in opened(answer, tmp_path)["headings"]
 
 
+@pytest.mark.slow
 def test_a_report_that_cannot_be_written_costs_no_result(plant):
     options = "--episodes", 1, "--report", plant / "report.html", "--json"
     answer = simduct("compare", plant, "fine", "fine", *options, report=True)

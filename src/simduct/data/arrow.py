@@ -66,8 +66,12 @@ def _groups(files: Iterable[Path]) -> Iterator[list[Any]]:
     for file in files:
         try:
             reader = pa.ipc.open_file(content := pa.py_buffer(file.read_bytes()))
-            parts = [reader.get_batch(k) for k in range(reader.num_record_batches)]
-            batch = parts[0] if len(parts) == 1 else pa.concat_batches(parts)
+            if (count := reader.num_record_batches) != 1:
+                raise InputError(
+                    f"It is in {count} parts, as Minari writes an episode of 32,768 steps or more, "
+                    "and their order is not stored."
+                )
+            batch = reader.get_batch(0)
             batch.validate(full=True)  # Or a damaged file could have Arrow read beyond its end.
         except Exception:
             yield from [group] if group else ()

@@ -157,6 +157,7 @@ def test_a_worker_that_is_hit_between_steps(supervise, blow, kind):
 
 
 @pytest.mark.parametrize("mishap", ["segfault", "exception", "nan observation", "hang"])
+@pytest.mark.slow
 def test_a_faulted_reset_is_retried_from_the_same_start(supervise, fuse, mishap):
     twins = Twins(envs := supervise(one_doomed(fuse, "reset"), replay=True, reset_timeout=1.5))
     fuse.write_text(mishap)
@@ -204,6 +205,7 @@ def test_a_failure_at_start_up_raises_with_all_that_is_known(fuse, mishap, words
 
 
 @pytest.mark.parametrize(("moment", "mishap"), [("step", "segfault"), ("reset", "exception")])
+@pytest.mark.slow
 def test_faults_that_keep_coming_raise_and_a_reset_recovers(supervise, fuse, moment, mishap):
     envs = supervise(one_doomed(fuse, moment, count=2, last=True), fault_limit=3, workers=1)
     fuse.write_text(mishap)
@@ -223,6 +225,7 @@ def test_faults_that_keep_coming_raise_and_a_reset_recovers(supervise, fuse, mom
     assert envs.faults == before
 
 
+@pytest.mark.slow
 def test_a_worker_that_keeps_dying_raises_whichever_instance_is_blamed(supervise, fuse):
     envs = supervise([partial(Doomed, fuse, "reset", last=True)] * 8, workers=1, fault_limit=2)
     fuse.write_text("kill")
@@ -231,6 +234,7 @@ def test_a_worker_that_keeps_dying_raises_whichever_instance_is_blamed(supervise
     assert envs.faults == {"crash": 3}
 
 
+@pytest.mark.slow
 def test_repeated_faults_bring_pauses_a_new_instance_and_then_a_new_worker(supervise, monkeypatch):
     envs, pauses = supervise([Brittle], incidents=False), []
     monkeypatch.setattr("simduct.engine.workers.crew.sleep", pauses.append)
@@ -260,6 +264,7 @@ def test_a_nan_is_found_in_any_part_of_an_observation(supervise, caplog):
 
 
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+@pytest.mark.slow
 def test_recycling_by_count_changes_no_result(supervise, mode):
     twins = Twins(envs := supervise([Walk] * 3, workers=1, recycle_episodes=2, autoreset_mode=mode))
     twins.both("set_attr", "gain", 2)
@@ -272,6 +277,7 @@ def test_recycling_by_count_changes_no_result(supervise, mode):
     assert not envs.faults
 
 
+@pytest.mark.slow
 def test_recycling_by_memory_changes_no_result(supervise):
     twins = Twins(envs := supervise([Leaky], recycle_megabytes=130))
     first = envs.get_attr("pid")
@@ -281,11 +287,13 @@ def test_recycling_by_memory_changes_no_result(supervise):
     assert envs.get_attr("pid") != first
 
 
+@pytest.mark.slow
 def test_simducts_own_environments_are_recycled_unchanged(supervise):
     make = partial(sd.make, "simduct/CartPole-v0", compile=False)
     Twins(supervise([make], recycle_episodes=2), make).step(90)
 
 
+@pytest.mark.slow
 def test_an_attribute_that_only_a_reset_creates_is_not_shadowed_in_a_new_worker(supervise):
     make = partial(gymnasium.make, "Pendulum-v1", max_episode_steps=3)
     twins = Twins(supervise([make], recycle_episodes=1), make)
@@ -294,6 +302,7 @@ def test_an_attribute_that_only_a_reset_creates_is_not_shadowed_in_a_new_worker(
         twins.step(5)
 
 
+@pytest.mark.slow
 def test_recycling_carries_over_any_kind_of_generator_and_draws_between_episodes(supervise):
     twins = Twins(supervise([Legacy], recycle_episodes=1), Legacy)
     for _ in range(2):
@@ -304,6 +313,7 @@ def test_recycling_carries_over_any_kind_of_generator_and_draws_between_episodes
     assert_same(*twins.both("reset"))  # In mid-episode.
 
 
+@pytest.mark.slow
 def test_an_instance_that_fails_to_reopen_takes_the_blame_alone(supervise, tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
     factories = [partial(Doomed, first, "open"), partial(Doomed, second), Walk]
@@ -315,6 +325,7 @@ def test_an_instance_that_fails_to_reopen_takes_the_blame_alone(supervise, tmp_p
     assert len(envs.incidents) == 2
 
 
+@pytest.mark.slow
 def test_a_crash_while_closing_is_counted_and_changes_no_result(supervise, fuse):
     twins = Twins(envs := supervise([partial(Doomed, fuse, "close")], recycle_episodes=1))
     twins.step(2)
@@ -323,6 +334,7 @@ def test_a_crash_while_closing_is_counted_and_changes_no_result(supervise, fuse)
     assert (envs.faults, len(envs.incidents)) == ({"crash": 1}, 1)
 
 
+@pytest.mark.slow
 def test_the_budget_also_ends_crashes_that_take_turns(supervise, tmp_path):
     fuses = [tmp_path / name for name in "ab"]
     envs = supervise([partial(Doomed, each) for each in fuses], workers=1, fault_limit=2)
@@ -337,6 +349,7 @@ def test_the_budget_also_ends_crashes_that_take_turns(supervise, tmp_path):
         run()
 
 
+@pytest.mark.slow
 def test_a_call_that_always_crashes_ends_with_the_budget(supervise, fuse):
     envs = supervise([partial(Doomed, fuse, "render", last=True)], fault_limit=3)
     envs.reset()
