@@ -25,12 +25,14 @@ _JUDGED_APART = ("simduct/Ant-v0", "simduct/Fleet-v0")
 _PAGE = """\
 # Baselines
 
-`make baselines` writes this page, in about an hour. If it is stopped, it goes on where it was.
+`make baselines` writes this page, in about two hours on two slow cores.
+If it is stopped, it goes on where it was.
 
 Each figure is what `simduct train simduct/NAME-v0 --seed N` gives: the mean return of PPO's best
 policy, on episodes that training never saw. The mean has its 95% interval over the seeds. The share
 is how far the worst seed gets on the way from random play to the scripted controller. The settings
-are those that differ from [the defaults](training.md#settings).
+are those that differ from [the defaults](training.md#settings). Trading and Recommend play the
+held-out period of their generated events. Trading's are a random walk, so only luck earns above 0.
 
 | Task | Random | Scripted | {seeds} | Mean | Share | Episodes | Settings |
 |{rule}

@@ -10,6 +10,7 @@ from simduct.view.report import Part
 
 Scores = Mapping[str, Mapping[str, Any]]
 
+_SHORT = 12  # Characters of a name beside which all columns fit a terminal.
 _KEYS = {"mean_return": "learned", "random_return": "random", "scripted_return": "scripted"}
 
 
@@ -33,6 +34,8 @@ def score_parts(scores: Scores) -> list[Part]:
         "Episodes": ("episodes", ","),
         "Faults": ("faults", ","),
     }
+    if max(map(len, scores)) > _SHORT:
+        formats = {name: formats[name] for name in ("Terminated", "Faults")}
     rows = (
         [
             name,
