@@ -139,6 +139,7 @@ def test_a_device_is_never_replayed():
 @pytest.mark.parametrize(
     ("mishap", "signal"), [("nan observation", "observation[0]"), ("exit", None), ("hang", None)]
 )
+@pytest.mark.slow
 def test_a_later_episode_of_somebodys_environment(supervise, mishap, signal):
     envs = supervise([Brittle], step_timeout=1.5)
     envs.set_attr("mishap", mishap)

@@ -43,6 +43,7 @@ def ordinary(position, *, bonus=0.25):
     return total - GAINS["far"] * math.atan2(position, 2) + clamp(position)
 
 
+@pytest.mark.slow
 def test_ordinary_python_compiles():
     env = sd.make(slider_task(rewards=[ordinary]), SLIDER)
     env.reset()

@@ -66,6 +66,7 @@ def test_the_default_folder_and_none(tmp_path, monkeypatch):
     assert faulty(1).incidents[0].parent == tmp_path / "simduct-incidents"
 
 
+@pytest.mark.slow
 def test_their_number_is_capped_and_other_files_are_left_alone(tmp_path, monkeypatch):
     monkeypatch.setattr(incidents, "MOST_FILES", 110)
     (tmp_path / "0 notes.json").touch()

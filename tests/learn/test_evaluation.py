@@ -13,6 +13,7 @@ def scores(scripted, episodes=100, **changes):
     return evaluate(Target("slider", problem), None, episodes, seed=0)
 
 
+@pytest.mark.slow
 def test_faulted_episodes_are_counted_apart():
     score = scores(
         lambda: 2.0,

@@ -101,6 +101,7 @@ def test_an_unknown_unit_is_refused_though_the_file_has_none(tmp_path, unit, axi
         sd.read_table(tmp_path / "t.csv", "flux", unit, over={"gap": axis})
 
 
+@pytest.mark.slow
 def test_compiled_equations_call_it_and_fault_far_beyond_it(tmp_path):
     flux = table(tmp_path, smooth)
     model = sd.Equations(

@@ -42,6 +42,7 @@ def test_full_duty_trips_the_drive():
     assert [env.step([1])[2] for _ in range(3)] == [False, False, True]
 
 
+@pytest.mark.slow
 def test_a_coasting_arm_keeps_its_energy():
     def energy(now):
         """Of two rods, from their centres' velocities and their spin."""
@@ -61,6 +62,7 @@ def test_a_coasting_arm_keeps_its_energy():
     assert energy(env.signals()) == pytest.approx(energy(before), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_the_point_reaches_its_terminal_velocity():
     env = sd.make("simduct/PointNav-v0")
     env.reset(seed=0, options={"position": [-5, -5]})
