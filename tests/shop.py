@@ -65,7 +65,13 @@ def query(ledger, statement, *values):
         return database.execute(statement, values).fetchall()
 
 
-def dump(ledger, tables="decisions outcomes credits aside orders keys ids notes"):
+def dump(ledger, tables=None):
+    tables = (
+        tables
+        or query(ledger, "SELECT group_concat(name, ' ') FROM sqlite_schema WHERE type = 'table'")[
+            0
+        ][0]
+    )
     return {name: query(ledger, f"SELECT * FROM {name}") for name in tables.split()}
 
 

@@ -16,7 +16,8 @@ from simduct.learn.devices import one_thread
 from simduct.learn.network import ActorCritic
 from simduct.learn.normaliser import Moments
 from simduct.learn.policy import Form, Policy
-from simduct.learn.ppo import PPO, Rollout, advantages
+from simduct.learn.ppo import PPO
+from simduct.learn.rollouts import Rollout, advantages
 
 SMALL = sd.Preset(steps=6000, num_envs=8, rollout=32, minibatch=128, learning_rate=1e-2)
 
@@ -42,7 +43,7 @@ def test_advantages_bootstrap_on_truncation_and_not_on_termination():
 def test_resets_and_faults_are_no_transitions():
     task = slider_task(horizon=5, rewards=[lambda time: 1.0 if time < 1.2 else np.nan])
     ppo = learner(sd.make_vec(task, SLIDER, 8, compile=False))
-    rollout, returns = ppo.collect()
+    rollout, returns, _ = ppo.collect()
     assert rollout.valid.T.tolist() == [[True, True, False, False] * 8] * 8
     assert (ppo.faults, returns) == (64, [])
     poisoned = dataclasses.replace(
@@ -50,7 +51,7 @@ def test_resets_and_faults_are_no_transitions():
         actions=np.where(rollout.valid[..., None], rollout.actions, np.nan),
         rewards=np.where(rollout.valid, rollout.rewards, np.nan),
     )
-    ppo.update(poisoned)
+    ppo.agent.update(poisoned, 1e-3, 0)
     assert all(np.isfinite(weights).all() for weights in ppo.policy().weights.values())
 
 
@@ -115,10 +116,12 @@ def test_it_takes_over_a_policy_of_another_form_and_first_teaches_the_critic():
     given = Policy(weights, own.observation_space, own.action_space, Form("relu", squashed=True))
     ppo.adopt(given, critic_first=400)
     rows, updates = random.normal(size=(50, 1)), ppo.learn()
-    ppo.network.log_std.data[:] = -20
-    sampled = ppo.network.sample(torch.tensor((rows - 1) / 2).float(), ppo.generator).detach()
+    ppo.agent.network.log_std.data[:] = -20
+    sampled = ppo.agent.network.sample(
+        torch.tensor((rows - 1) / 2).float(), ppo.agent.generator
+    ).detach()
     np.testing.assert_allclose(sampled, given(rows), atol=1e-6)
-    ppo.network.log_std.data[:] = -1
+    ppo.agent.network.log_std.data[:] = -1
     for same in (True, True, False):
         next(updates)
         assert np.allclose(ppo.policy()(rows), given(rows), atol=1e-5) == same

@@ -150,7 +150,7 @@ def test_a_refusal_has_a_reason_a_penalty_and_the_safe_action(tmp_path):
             penalty=3,
         ),
     )
-    asked = iter([3, 0, 2.5, 5, 1, -3, np.nan])
+    asked = iter([3, 0, 2.5, 5, 1, -3, np.inf])
     data = shop_data(tmp_path, [(k, "u", "", 0) for k in range(7)], [(0, "u", "", 0)])
     totals = live.run(task, data, tmp_path / "ledger", policy=lambda _: [[next(asked) / 4]])
     assert query(
@@ -162,7 +162,7 @@ def test_a_refusal_has_a_reason_a_penalty_and_the_safe_action(tmp_path):
         (0.5, 5, "range of offer", 3),
         (0.5, 1, "never one", 3),
         (0.5, -3, "risk", 3),
-        (0.5, None, "range of offer", 3),
+        (0.5, np.inf, "range of offer", 3),
     ]
     assert totals["total_reward"] == -15
 

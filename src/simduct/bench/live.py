@@ -98,7 +98,7 @@ def _inserting(source: Path, file: Path, decisions: int) -> float:
     The keys' state is written once, where the loop rewrites it in every commit.
     """
     with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(file)) as new:
-        names = "decisions", "outcomes", "credits", "keys"
+        names = "decisions", "outcomes", "credits", "settled", "keys"
         tables = {name: old.execute(f"SELECT * FROM {name}").fetchall() for name in names}
         schema = resources.files(live).joinpath("ledger.sql").read_text()
         new.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; {schema}")

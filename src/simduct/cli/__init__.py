@@ -14,6 +14,7 @@ from simduct.cli import (
     export,
     fit,
     live,
+    promotion,
     replay,
     train,
     tune,
@@ -40,6 +41,8 @@ app.command("record")(datasets.record)
 app.command("audit")(datasets.audit)
 app.command("export")(export.export)
 app.command("live")(live.live)
+app.command("promote")(promotion.promote)
+app.command("rollback")(promotion.rollback)
 app.command("bench")(bench.bench)
 
 

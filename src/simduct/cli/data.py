@@ -37,6 +37,14 @@ DayFirst = Annotated[
 Sort = Annotated[
     bool, typer.Option("--sort", help="Put the files in time order.", rich_help_panel=_PANEL)
 ]
+Split = Annotated[
+    str | None,
+    typer.Option(
+        help="Where the held-out period begins: a share of the events, or a time.",
+        show_default="0.8",
+        rich_help_panel=_PANEL,
+    ),
+]
 NoFollow = Annotated[
     bool,
     typer.Option("--no-follow", help="End at what a topic holds now.", rich_help_panel=_PANEL),

@@ -8,11 +8,12 @@ from typing import Annotated
 
 import typer
 
-from simduct.cli.data import Columns, Data, DayFirst, NoFollow, Sort, sources
+from simduct.cli.data import Columns, Data, DayFirst, NoFollow, Sort, Split, sources
 from simduct.cli.guard import AllowEnds, GuardData, Threshold, guard_maker
+from simduct.cli.logged import estimate_from
 from simduct.cli.options import TARGET, Episodes, Model, Seed, StepTimeout, Workers
 from simduct.cli.output import FAILED, Answer, Json, answering, table
-from simduct.cli.scores import replayed, returns_of, score_parts, with_margin
+from simduct.cli.scores import replayed, returns_of, score_parts, spending, with_margin
 from simduct.core.errors import InputError
 from simduct.learn import comparison, runs
 from simduct.learn.evaluation import Judge, Played, default_episodes
@@ -20,6 +21,7 @@ from simduct.learn.guard import Guard, require_same_spaces
 from simduct.learn.policy import Policy
 from simduct.learn.provenance import warn_if_rewired
 from simduct.learn.seeds import evaluation_seed
+from simduct.learn.settings import read_budgets
 from simduct.learn.targets import target_or_run
 
 
@@ -30,9 +32,16 @@ def evaluate(
     policy: Annotated[
         list[Path] | None, typer.Option(help="A run to evaluate on the target. Repeat for more.")
     ] = None,
+    ledger: Annotated[
+        Path | None, typer.Option(help="Play nothing, and estimate from this ledger's decisions.")
+    ] = None,
     guard: GuardData = None,
     threshold: Threshold = None,
     allow_ends: AllowEnds = False,
+    budgets: Annotated[
+        list[str] | None,
+        typer.Option("--budget", metavar="SIGNAL=MEAN", help="Measure this cost too."),
+    ] = None,
     seed: Seed = 0,
     model: Model = None,
     episodes: Episodes = None,
@@ -41,6 +50,7 @@ def evaluate(
     day_first: DayFirst = None,
     sort: Sort = False,
     no_follow: NoFollow = False,
+    split: Split = None,
     workers: Workers = None,
     step_timeout: StepTimeout = None,
     as_json: Json = False,
@@ -49,13 +59,17 @@ def evaluate(
     with answering(as_json) as answer:
         named, new_guard = _runs(targets, policy or []), guard_maker(guard, threshold, allow_ends)
         found, _ = target_or_run(targets[0], model, workers=workers, step_timeout=step_timeout)
-        found = found.with_data(sources(data, columns, day_first, sort, no_follow))
+        if ledger:
+            estimate_from(answer, found, named, ledger)
+            return
+        found = found.with_data(sources(data, columns, day_first, sort, no_follow), split)
         policies = {str(run): runs.load_policy(run) for run in named}
         for run in named:
             warn_if_rewired(run, found)
         fitted = _guard(new_guard, policies) if new_guard else None
         episodes = default_episodes(found) if episodes is None else episodes
-        with closing(Judge(found, episodes, evaluation_seed(seed), True)) as judge:
+        limits = _budgets(named, budgets or ())
+        with closing(Judge(found, episodes, evaluation_seed(seed), True, costs=limits)) as judge:
             for each in policies.values():
                 judge.require_fit(each)
             played = judge.rivals()
@@ -69,7 +83,7 @@ def evaluate(
                     played[label], changed[label] = judge.guarded(each, fitted)
         scores = {name: asdict(each.score) for name, each in played.items()}
         answer.data = {**returns_of(scores), "target": found.name, "seed": seed}
-        answer.shown = [*score_parts(scores), *replayed(found)]
+        answer.shown = [*score_parts(scores), *spending(scores, limits), *replayed(found)]
         for label, share in changed.items():
             answer.data["scores"][label]["changed"] = share
             answer.shown.append(
@@ -89,6 +103,15 @@ def _runs(targets: Sequence[str], policies: Sequence[Path]) -> list[Path]:
         raise InputError(f"{first} is a run and so is --policy. Give a target, or only runs.")
     comparison.require_one_target([first, *others])
     return [first, *others]
+
+
+def _budgets(named: Sequence[Path], given: Sequence[str]) -> dict[str, float]:
+    """Those that the runs were trained with, and then the given ones."""
+    records = [
+        runs.read_record(run) for run in named if (runs.folder_of(run) / runs.RECORD).exists()
+    ]
+    kept = {n: b for each in records for n, b in each["settings"].get("budgets", {}).items()}
+    return kept | read_budgets(given)
 
 
 def _guard(new_guard: Callable[[], Guard], policies: Mapping[str, Policy]) -> Guard:

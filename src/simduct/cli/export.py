@@ -63,6 +63,8 @@ def _account(out: Path, metadata: Mapping[str, Any], chosen: bool) -> Iterator[P
     outputs = ([*_cells(port), _span(port["safe"])] for port in metadata["outputs"])
     yield from (table({"Output": "left", **columns, "Safe": "right"}, outputs), "")
     yield from (f"{flag['name']}: {flag['meaning']}" for flag in metadata["flags"])
+    if ahead := metadata["forecast"]:
+        yield f"{ahead['name']}: The signal {ahead['signal']}, {ahead['steps']} step(s) ahead."
     verified, period = metadata["verified"], metadata["period"]
     yield (
         f"\nWrote {out}, in {metadata['dtype']}. On {verified['rows']:,} inputs it differs from "

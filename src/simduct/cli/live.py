@@ -9,17 +9,24 @@ from typing import Annotated, Any
 import typer
 
 from simduct.cli.data import Columns, Data, DayFirst, NoFollow, Sort, sources
-from simduct.cli.options import Seed
-from simduct.cli.output import INTERRUPTED, Json, answering
+from simduct.cli.failsafe import Calm, Drift, SafePolicy, Stale, Stall, read_gaps
+from simduct.cli.options import Report, Seed
+from simduct.cli.output import FAILED, INTERRUPTED, Json, answering
+from simduct.cli.reporting import add_report
 from simduct.core.errors import InputError, require_extra
+from simduct.learn.settings import read_assignments
 from simduct.learn.targets import SCENARIOS, find_target
 from simduct.live.exporting import write_dataset
+from simduct.live.failsafe import Failsafe
 from simduct.live.intake import IDLE
-from simduct.live.loop import run
+from simduct.live.learning import TRIAL, Learning
+from simduct.live.report import sections_of
+from simduct.live.running import run, totals_of
 from simduct.live.scenario import Scenario
 from simduct.live.times import as_text
 
 _TELL_EVERY = 5  # s
+_NEW = "New policies"
 
 
 def live(
@@ -27,17 +34,51 @@ def live(
     ledger: Annotated[Path, typer.Option(help="The SQLite file. The loop goes on from it.")],
     data: Data = None,
     policy: Annotated[
-        str, typer.Option(help="A run's folder; or scripted, random or idle.")
-    ] = "scripted",
+        str | None,
+        typer.Option(
+            help="A run's folder; or scripted, random or idle.",
+            show_default="the ledger's incumbent; at first, scripted",
+        ),
+    ] = None,
     explore: Annotated[float, typer.Option(help="The chance of a random action instead.")] = 0.0,
     seed: Seed = 0,
     execute: Annotated[
         bool, typer.Option("--execute", help="Send the actions to the task's real executor.")
     ] = False,
+    metrics_port: Annotated[
+        int | None, typer.Option(help="Serve Prometheus metrics there, on loopback.")
+    ] = None,
+    report: Report = None,
     dataset: Annotated[
         str | None, typer.Option(help="At the end, write the credited decisions to this dataset.")
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that dataset.")] = False,
+    no_run: Annotated[
+        bool, typer.Option("--no-run", help="Only read the ledger, even while a loop runs on it.")
+    ] = False,
+    shadow: Annotated[
+        str | None,
+        typer.Option(help="A candidate to try beside the incumbent.", rich_help_panel=_NEW),
+    ] = None,
+    learn: Annotated[
+        Path | None,
+        typer.Option(help="Learn on in the background, into this folder.", rich_help_panel=_NEW),
+    ] = None,
+    trial: Annotated[
+        int,
+        typer.Option(help="Decisions on which the learner judges each one.", rich_help_panel=_NEW),
+    ] = TRIAL,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="NAME=VALUE", help="A setting of the learner.", rich_help_panel=_NEW
+        ),
+    ] = None,
+    safe_policy: SafePolicy = "idle",
+    drift: Drift = Failsafe.drift,
+    stale: Stale = None,
+    stall: Stall = Failsafe.stall,
+    calm: Calm = Failsafe.calm,
     columns: Columns = None,
     day_first: DayFirst = None,
     sort: Sort = False,
@@ -55,26 +96,48 @@ def live(
         found = find_target(target)
         if not isinstance(found.source, Scenario):
             raise InputError(f"{target} is no live task. The catalogue's: {', '.join(SCENARIOS)}.")
-        scenario = found.source.on(sources(data, columns, day_first, sort, no_follow))
+        task = found.source.task
         if dataset:
             require_extra("minari", "data", "--dataset")
-        options: dict[str, Any] = {
-            "explore": explore,
-            "seed": seed,
-            "execute": execute,
-            "idle": idle,
-            "growing": growing,
-        }
-        totals = run(
-            scenario.task, scenario.data, ledger, policy=policy, watch=_teller(), **options
-        )
-        answer.data = totals | {"ledger": str(ledger), "generated": not scenario.data}
+        if not learn and (assignments or trial != TRIAL):
+            raise InputError("--set and --trial go with --learn.")
+        if no_run and (policy or shadow or learn or execute or metrics_port):
+            raise InputError(
+                "--no-run decides nothing. It goes with --report, --dataset or --json."
+            )
+        if no_run:
+            totals = totals_of(task, ledger)
+        else:
+            settings, gaps = read_assignments(task.preset, assignments or ()), stale or ()
+            limits: dict[str, Any] = {"drift": drift, "stall": stall, "calm": calm}
+            totals = run(
+                task,
+                found.source.on(sources(data, columns, day_first, sort, no_follow)).data,
+                ledger,
+                policy=policy,
+                shadow=shadow,
+                learn=Learning(learn, trial=trial, settings=settings) if learn else None,
+                failsafe=Failsafe(
+                    policy=safe_policy, stale=read_gaps(gaps, task.deciding), **limits
+                ),
+                explore=explore,
+                seed=seed,
+                execute=execute,
+                idle=idle,
+                growing=growing,
+                metrics_port=metrics_port,
+                watch=_teller(),
+            )
+        answer.data = totals | {"ledger": str(ledger)}
         answer.shown = [*_sentences(answer.data)]
         if dataset:
-            steps = write_dataset(scenario.task, ledger, dataset, overwrite, found.name)
+            steps = write_dataset(task, ledger, dataset, overwrite, found.name)
             answer.data |= {"dataset": dataset, "transitions": steps}
             answer.shown.append(f'Wrote {steps:,} transitions to the dataset "{dataset}".')
-        answer.status = 0 if totals["ended"] else INTERRUPTED
+        if report:
+            add_report(answer, report, "Ledger", str(ledger), lambda: sections_of(task, ledger))
+        answer.status = FAILED * totals.get("learner_failed", False)
+        answer.status = answer.status if totals.get("ended", True) else INTERRUPTED
 
 
 def _teller() -> Callable[[int, float], None]:
@@ -101,6 +164,15 @@ def _sentences(totals: Mapping[str, Any]) -> Iterator[str]:
         f"outcomes, for a total reward of {totals['total_reward']:,.6g}. "
         f"{totals['waiting']:,} decisions can still collect outcomes."
     )
+    on_trial = f" {totals['candidate']} is on trial." * bool(totals["candidate"])
+    yield f"The incumbent is {totals['policy']}.{on_trial}"
+    if totals["fallbacks"]:
+        yield (
+            f"The safe policy made {totals['safe_decisions']:,} of the decisions, in "
+            f'{totals["fallbacks"]:,} fallbacks. The table "journal" says why.'
+        )
+    if totals.get("learner_failed"):
+        yield "The learner has failed, and the loop went on without it."
     if totals["unclaimed_outcomes"]:
         yield (
             f"No decision collected {totals['unclaimed_outcomes']:,} of the outcomes, worth "

@@ -56,6 +56,10 @@ SettingsFile = Annotated[
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting.")
 ]
+Budgets = Annotated[
+    list[str] | None,
+    typer.Option("--budget", metavar="SIGNAL=MEAN", help="Hold a cost's mean to this at most."),
+]
 Dataset = Annotated[str | None, typer.Option(help="A Minari dataset to learn from, offline.")]
 Device = Annotated[
     str | None, typer.Option(help="Where PyTorch runs, such as cuda.", show_default="cpu")

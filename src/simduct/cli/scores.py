@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from simduct.cli.output import table
+from simduct.learn.budgets import broken
 from simduct.learn.evaluation import LONGEST_ENDLESS_EPISODE, share_of_scripted
 from simduct.learn.targets import Target
 from simduct.view.report import Part
@@ -59,6 +60,18 @@ def score_parts(scores: Scores) -> list[Part]:
     if (share := share_of_scripted(*(means[key] for key in _KEYS))) is not None:
         shown.append(f"The learned policy gets {share:.1%} of the way from random to scripted.")
     return [*shown, *strayed("The learned policy", scores.get("learned", {}).get("outside", 0))]
+
+
+def spending(scores: Scores, budgets: Mapping[str, float]) -> list[str]:
+    sentences = []
+    for name, budget in budgets.items():
+        spent = {who: each["costs"][name] for who, each in scores.items() if each["costs"]}
+        over = [who for who, cost in spent.items() if broken({name: budget}, {name: cost})]
+        means = ", ".join(
+            f"{who} {cost:.4g}" + " (over)" * (who in over) for who, cost in spent.items()
+        )
+        sentences += [f'The mean of "{name}", whose budget is {budget:g}: {means}.'] * bool(spent)
+    return sentences
 
 
 def replayed(target: Target | None) -> list[str]:

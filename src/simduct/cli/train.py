@@ -7,11 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
-from simduct.cli.data import Columns, Data, DayFirst, NoFollow, Sort, sources
+from simduct.cli.data import Columns, Data, DayFirst, NoFollow, Sort, Split, sources
 from simduct.cli.options import (
     TARGET,
     Algorithm,
     Assignments,
+    Budgets,
     Dataset,
     Device,
     Episodes,
@@ -29,7 +30,7 @@ from simduct.cli.options import (
 )
 from simduct.cli.output import FAILED, INTERRUPTED, Answer, Json, answering, progress_bar
 from simduct.cli.reporting import add_report
-from simduct.cli.scores import replayed, returns_of, score_parts, strayed
+from simduct.cli.scores import replayed, returns_of, score_parts, spending, strayed
 from simduct.core.errors import InputError, require_extra
 from simduct.learn import runs
 from simduct.learn.learner import Progress
@@ -51,6 +52,7 @@ def train(
     algorithm: Algorithm = None,
     file: SettingsFile = None,
     assignments: Assignments = None,
+    budgets: Budgets = None,
     model: Model = None,
     origin: Annotated[Path | None, typer.Option("--from", help="A run to fine-tune.")] = None,
     dataset: Dataset = None,
@@ -85,6 +87,7 @@ def train(
     day_first: DayFirst = None,
     sort: Sort = False,
     no_follow: NoFollow = False,
+    split: Split = None,
     workers: Workers = None,
     step_timeout: StepTimeout = None,
     replay: Replay = None,
@@ -116,9 +119,11 @@ def train(
                 "recycle_megabytes": recycle_megabytes,
             },
             data=sources(data, columns, day_first, sort, no_follow),
+            split=split,
             algorithm=algorithm,
             file=file,
             assignments=assignments or (),
+            budgets=budgets or (),
             steps=steps,
             origin=origin,
             seed=seed,
@@ -165,6 +170,7 @@ def _tell(answer: Answer, record: Mapping[str, Any], out: Path) -> None:
         + f" The best policy was that of step {record['best_steps']:,}." * earlier
         + "\n",
         *score_parts(record["scores"]),
+        *spending(record["scores"], record["settings"].get("budgets", {})),
         *strayed("Training", record["outside"]),
         f"The run is in {out}. For its curves: tensorboard --logdir {out}",
         *[f"Its incidents are in {out / runs.INCIDENTS}"] * bool(record["faults"]),

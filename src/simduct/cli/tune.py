@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from simduct.cli.data import Columns, Data, DayFirst, NoFollow, Sort, sources
+from simduct.cli.data import Columns, Data, DayFirst, NoFollow, Sort, Split, sources
 from simduct.cli.options import (
     Algorithm,
     Assignments,
@@ -59,6 +59,7 @@ def tune(
     day_first: DayFirst = None,
     sort: Sort = False,
     no_follow: NoFollow = False,
+    split: Split = None,
     workers: Workers = None,
     step_timeout: StepTimeout = None,
     as_json: Json = False,
@@ -74,6 +75,7 @@ def tune(
             model=model,
             supervision={"workers": workers, "step_timeout": step_timeout},
             data=sources(data, columns, day_first, sort, no_follow),
+            split=split,
             algorithm=algorithm,
             file=file,
             assignments=assignments or (),

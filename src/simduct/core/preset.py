@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,7 @@ _COUNTS = {
     "warmup": 10**8,
     "updates": 10_000,
     "target_every": 10**8,
+    "forecast_steps": 10_000,
 }
 _RANGES = {
     "learning_rate": (1e-12, 1.0),
@@ -28,6 +30,7 @@ _RANGES = {
     "clip": (1e-6, 10.0),
     "entropy_weight": (0.0, 10.0),
     "value_weight": (0.0, 100.0),
+    "forecast_weight": (0.0, 100.0),
     "max_grad_norm": (1e-6, math.inf),
     "log_std": (-10.0, 3.0),
     "target_rate": (1e-6, 1.0),
@@ -39,6 +42,7 @@ _RANGES = {
     "conservatism": (0.0, 1000.0),
 }
 _LARGEST_ROLLOUT = 1 << 26
+_MOST_BUDGETS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +66,12 @@ class Preset:
         hidden: The widths of the tanh layers, of the actor and of the critic.
         log_std: The logarithm of a continuous action's initial noise, on [-1, 1].
         unseen: The task's observations that the networks do not get.
+        attention: If not 0, they read a window of observations through attention of this width.
+        forecast: With attention, a signal that a further head learns to forecast.
+        forecast_steps: How far ahead.
+        forecast_weight: That head's share of the loss.
+        budgets: For signals that are costs, the most that each one's mean over the steps may be.
+        credit: Whether a live task's rewards go back to the decisions that earned them.
     """
 
     steps: int = 1_000_000
@@ -80,10 +90,27 @@ class Preset:
     hidden: tuple[int, ...] = (64, 64)
     log_std: float = -0.5
     unseen: tuple[str, ...] = ()
+    attention: int = 0
+    forecast: str = ""
+    forecast_steps: int = 1
+    forecast_weight: float = 0.5
+    budgets: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    credit: bool = True
 
     def __post_init__(self) -> None:
         check_settings(self)
         require_count("num_envs * rollout", self.num_envs * self.rollout, _LARGEST_ROLLOUT)
+        if self.forecast and not self.attention:
+            raise InputError("A forecast is a head of the attention network. Set attention=16.")
+        if self.forecast and 2 * self.forecast_steps > self.rollout:
+            raise InputError("forecast_steps must be at most half of the rollout. Raise that.")
+        if self.budgets and self.num_envs < 2:
+            raise InputError("With a budget, some instances measure the cost. Set num_envs=4.")
+
+    @property
+    def signals(self) -> list[str]:
+        """Those that training reads besides the reward. The costs come first."""
+        return [*dict.fromkeys([*self.budgets, *filter(None, [self.forecast])])]
 
 
 def check_settings(settings: Any) -> None:
@@ -105,6 +132,14 @@ def _checked(name: str, value: Any, default: object) -> Any:
         if not isinstance(value, bool):
             raise InputError(f"{name} must be true or false, not {value!r}.")
         return value
+    if name == "attention":
+        return require_count(name, value, 1024, least=0)
+    if name == "forecast":
+        if not (isinstance(value, str) and (value.isidentifier() or not value)):
+            raise InputError(f"forecast must be the name of a signal, not {value!r}.")
+        return value
+    if name == "budgets":
+        return _budgets(value)
     if name == "hidden":
         if not isinstance(value, tuple | list) or len(value) > 16:
             raise InputError(f"hidden must list up to 16 widths, as [64, 64], not {value!r}.")
@@ -113,3 +148,19 @@ def _checked(name: str, value: Any, default: object) -> Any:
     if not isinstance(value, tuple | list):
         raise InputError(f'unseen must list names, as ["contacts"], not {value!r}.')
     return tuple(map(str, value))
+
+
+def _budgets(given: object) -> dict[str, float]:
+    if not isinstance(given, Mapping) or len(given) > _MOST_BUDGETS:
+        raise InputError(
+            f'budgets must map up to {_MOST_BUDGETS} names to numbers, as {{"heat": 20}}; '
+            f"not {given!r:.200}."
+        )
+    for name, budget in given.items():
+        if not (str(name).isidentifier() and isinstance(budget, numbers.Real)) or not (
+            0 < float(budget) < math.inf
+        ):
+            raise InputError(
+                f"A budget is a signal's name and a number above 0, not {name!r} and {budget!r}."
+            )
+    return {name: float(budget) for name, budget in sorted(given.items())}

@@ -60,7 +60,7 @@ class EachAgent(vector.VectorEnv[Array, Array, Array]):
     def __init__(self, worlds: vector.VectorEnv[Any, Any, Any]) -> None:
         inner = worlds.unwrapped
         assert isinstance(inner, VectorEnv)
-        self.team, self._worlds, self._inner = Team(inner.task), worlds, inner
+        self.team, self.worlds, self._inner = Team(inner.task), worlds, inner
         self.metadata, self.num_envs = worlds.metadata, worlds.num_envs * self.team.size
         self.single_observation_space = observation_space(self.team.tasks[0])
         self.single_action_space = action_space(self.team.tasks[0])
@@ -68,11 +68,11 @@ class EachAgent(vector.VectorEnv[Array, Array, Array]):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
     def reset(self, *, seed: Any = None, options: Infos | None = None) -> tuple[Array, Infos]:
-        observations, _ = self._worlds.reset(seed=seed, options=options)
+        observations, _ = self.worlds.reset(seed=seed, options=options)
         return self.team.split_observations(observations), {}
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Infos]:
-        observations, _, _, truncated, infos = self._worlds.step(self.team.join_actions(actions))
+        observations, _, _, truncated, infos = self.worlds.step(self.team.join_actions(actions))
         details = self._inner.details_by_agent()
         infos = {
             key: details[key] if key in details else value.repeat(self.team.size)
@@ -83,7 +83,7 @@ class EachAgent(vector.VectorEnv[Array, Array, Array]):
         return seen, rewards, terminated, truncated.repeat(self.team.size), infos
 
     def close_extras(self, **kwargs: Any) -> None:
-        self._worlds.close()
+        self.worlds.close()
 
 
 def agents_outcome(details: Mapping[str, Mapping[str, Array]]) -> tuple[Array, Array]:

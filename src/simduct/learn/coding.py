@@ -55,6 +55,16 @@ class ActionDecoder:
             high = np.where(bounded, space.high, 1).astype(np.float64)
             self.middle, self.half = high / 2 + low / 2, high / 2 - low / 2
 
+    def scores(self, outputs: Array) -> list[Array]:
+        """Those of each discrete element's alternatives."""
+        return np.split(outputs, np.cumsum(self.choices)[:-1], axis=1)
+
+    def best(self, outputs: Array) -> Array:
+        """The choices with the highest scores. Continuous values stay as they are."""
+        if not self.choices:
+            return outputs
+        return np.column_stack([each.argmax(axis=1) for each in self.scores(outputs)])
+
     def __call__(self, rows: Array) -> Array:
         space = self._space
         batch = rows.reshape(-1, *(space.shape or ()))

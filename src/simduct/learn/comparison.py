@@ -13,7 +13,17 @@ from simduct.learn import runs
 from simduct.learn.evaluation import Played
 from simduct.learn.intervals import Interval, interval_of_difference, interval_of_mean
 
-_ALIKE = ("target", "model", "data", "algorithm", "settings", "dataset", "fingerprint", "finished")
+_ALIKE = (
+    "target",
+    "model",
+    "data",
+    "split",
+    "algorithm",
+    "settings",
+    "dataset",
+    "fingerprint",
+    "finished",
+)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Measures the returns of policies, each on the same episodes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +17,7 @@ from simduct.engine.faults import faulted, outside_region
 from simduct.engine.incidents import Folder
 from simduct.engine.team import EachAgent, for_learning
 from simduct.learn.coding import Array, Space
+from simduct.learn.gauges import Gauges
 from simduct.learn.guard import Guard
 from simduct.learn.intervals import Interval, interval_of_mean
 from simduct.learn.policy import Policy
@@ -40,6 +41,7 @@ class Score:
         outside: The share of steps that used the model outside its region.
         ends: For a task, the share of episodes that met each of its end conditions.
         interval: The 95% confidence interval of the mean return, over the episodes' seeds.
+        costs: The mean over all steps, of each signal that was asked for.
     """
 
     mean_return: float | None
@@ -52,6 +54,7 @@ class Score:
     outside: float = 0.0
     ends: dict[str, float] = field(default_factory=dict)
     interval: Interval | None = None
+    costs: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class Played:
 class Judge:
     """Has one policy after another play the same episodes. Each agent counts as an episode.
 
-    `held_out` chooses a live task's period.
+    `held_out` chooses a live task's period. `costs` are signals to measure.
     """
 
     def __init__(
@@ -76,6 +79,7 @@ class Judge:
         incidents: Folder,
         *,
         held_out: bool = True,
+        costs: Collection[str] = (),
     ) -> None:
         self._episodes = require_count("The number of episodes", episodes, MOST_EPISODES)
         self._target, problem = target, target.problem
@@ -87,6 +91,8 @@ class Judge:
         else:
             worlds = target.batch(count, incidents, held_out=held_out)
         self._envs = for_learning(worlds)
+        self._costs = [*costs]
+        self._gauges = Gauges(self._envs, self._costs)
         self._longest = target.horizon(worlds) or LONGEST_ENDLESS_EPISODE
         rounds = math.ceil(episodes / self._envs.num_envs)
         self._running = np.zeros(0)
@@ -129,7 +135,9 @@ class Judge:
         outcome = np.hstack([self._first_episodes(new_policy(), seed) for seed in self._seeds])
         returns = np.where(outcome[3], np.nan, outcome[0]).reshape(-1, self._agents).mean(axis=1)
         returns = returns[: math.ceil(self._episodes / self._agents)]
-        return Played(_score(outcome[:, : self._episodes], self._ends, returns), returns)
+        return Played(
+            _score(outcome[:, : self._episodes], self._ends, self._costs, returns), returns
+        )
 
     def close(self) -> None:
         self._envs.close()
@@ -138,8 +146,8 @@ class Judge:
         """Each instance's first episode: taking the first that finish would favour short ones."""
         envs, names = self._envs, self._ends
         observations, _ = envs.reset(seed=seed)
-        outcome = np.zeros((6 + len(names), envs.num_envs))
-        returns, lengths, ends, faults, running, outside, *met = outcome
+        outcome = np.zeros((6 + len(names) + len(self._costs), envs.num_envs))
+        returns, lengths, ends, faults, running, outside, *met = outcome[: 6 + len(names)]
         running[:], self._running = 1, running
         for _ in range(self._longest):
             observations, rewards, terminated, truncated, infos = envs.step(policy(observations))
@@ -150,6 +158,8 @@ class Judge:
                 row += running * infos["ends"][name]
             faults += running * faulted(infos)
             outside += running * outside_region(infos)
+            if self._costs:
+                outcome[6 + len(names) :] += np.nan_to_num(self._gauges(infos, running > 0)).T
             running *= ~(terminated | truncated)
             if not running.any():
                 break
@@ -161,10 +171,15 @@ def default_episodes(target: Target) -> int:
 
 
 def evaluate(
-    target: Target, policy: Policy | None, episodes: int, seed: int, incidents: Folder = True
+    target: Target,
+    policy: Policy | None,
+    episodes: int,
+    seed: int,
+    incidents: Folder = True,
+    costs: Collection[str] = (),
 ) -> dict[str, Score]:
     """The scores of random actions, the scripted controller and `policy`, where those exist."""
-    with closing(Judge(target, episodes, evaluation_seed(seed), incidents)) as judge:
+    with closing(Judge(target, episodes, evaluation_seed(seed), incidents, costs=costs)) as judge:
         if policy:
             judge.require_fit(policy)
         played = judge.rivals() | ({"learned": judge.learned(policy)} if policy else {})
@@ -184,18 +199,19 @@ def _scripted(envs: Envs, policy: Play) -> Play:
     return envs.team.for_agents(policy) if isinstance(envs, EachAgent) else policy
 
 
-def _score(outcome: Array, names: list[str], by_seed: Array) -> Score:
+def _score(outcome: Array, names: list[str], costs: list[str], by_seed: Array) -> Score:
     returns, lengths, ends, _, unfinished, outside, *met = outcome[:, outcome[3] == 0]
     faults = outcome.shape[1] - len(returns)
     if not len(returns):
         return Score(None, None, None, None, 0, faults, 0)
     mean, length, ended = (float(each.mean()) for each in (returns, lengths, ends))
     deviation, cut = float(returns.std()), int(unfinished.sum())
-    shares = {name: float(row.mean()) for name, row in zip(names, met, strict=True)}
+    shares = {name: float(row.mean()) for name, row in zip(names, met, strict=False)}
+    spent = {n: float(row.mean() / length) for n, row in zip(costs, met[len(names) :], strict=True)}
     strayed = float(outside.mean() / length)
     counts = len(returns), faults, cut
     return Score(
-        mean, deviation, length, ended, *counts, strayed, shares, interval_of_mean(by_seed)
+        mean, deviation, length, ended, *counts, strayed, shares, interval_of_mean(by_seed), spent
     )
 
 

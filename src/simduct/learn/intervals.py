@@ -11,7 +11,7 @@ Interval = tuple[float, float]
 def interval_of_mean(values: ArrayLike) -> Interval | None:
     """None for fewer than two values. NaN stands for a value that is missing."""
     count, mean, variance = _moments(values)
-    return _around(mean, variance, count - 1) if count > 1 else None
+    return around(mean, variance, count - 1) if count > 1 else None
 
 
 def interval_of_difference(values: ArrayLike, others: ArrayLike) -> Interval | None:
@@ -21,7 +21,7 @@ def interval_of_difference(values: ArrayLike, others: ArrayLike) -> Interval | N
         return None
     total = variance + other_variance
     share = variance / total if total else 0.5
-    return _around(mean - other_mean, total, 1 / (share**2 / (n - 1) + (1 - share) ** 2 / (m - 1)))
+    return around(mean - other_mean, total, 1 / (share**2 / (n - 1) + (1 - share) ** 2 / (m - 1)))
 
 
 def _moments(values: ArrayLike) -> tuple[int, float, float]:
@@ -32,9 +32,10 @@ def _moments(values: ArrayLike) -> tuple[int, float, float]:
     return len(known), float(known.mean()), float(known.var(ddof=1) / len(known))
 
 
-def _around(mean: float, variance: float, freedom: float) -> Interval:
+def around(mean: float, variance: float, freedom: float, level: float = 0.95) -> Interval:
+    """`variance` is that of the mean."""
     # With t = sqrt(freedom) * tan(angle), the density of the angle is a power of its cosine.
     angles = np.linspace(0, min(math.pi / 2, 8 / math.sqrt(freedom)), 10_001)
     mass = np.cumsum(np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1))
-    t = math.sqrt(freedom) * math.tan(np.interp(0.95, mass / mass[-1], angles[1:]))
+    t = math.sqrt(freedom) * math.tan(np.interp(level, mass / mass[-1], angles[1:]))
     return mean - t * math.sqrt(variance), mean + t * math.sqrt(variance)

@@ -1,10 +1,12 @@
 """What a run is asked to do. Its record holds all of it, so that it can be taken up again."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from simduct.core.errors import InputError, require_count
+from simduct.core.preset import Preset
 from simduct.learn.algorithms import OFFLINE, PPO, Settings
 from simduct.learn.evaluation import MOST_EPISODES
 from simduct.learn.targets import Target
@@ -52,6 +54,10 @@ class Plan:
                 "neither --from nor --record."
             )
 
+    @property
+    def budgets(self) -> Mapping[str, float]:
+        return self.settings.budgets if isinstance(self.settings, Preset) else {}
+
     def as_record(self) -> dict[str, Any]:
         target = self.target
         return {
@@ -59,6 +65,7 @@ class Plan:
             "model": target and target.model,
             "supervision": dict(target.supervision) if target else {},
             "data": dict(target.data) if target else {},
+            "split": target and target.split,
             "algorithm": self.algorithm,
             "settings": vars(self.settings),
             "seed": self.seed,

@@ -6,14 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from simduct.core.errors import InputError
+from simduct.core.preset import Preset
 from simduct.learn import runs
 from simduct.learn.algorithms import PPO, STABLE, Settings, default_settings
 from simduct.learn.plan import Plan
-from simduct.learn.settings import changed, for_fine_tuning, read_assignments, read_settings
+from simduct.learn.settings import (
+    changed,
+    for_fine_tuning,
+    read_assignments,
+    read_budgets,
+    read_settings,
+)
 from simduct.learn.targets import Target, find_target
 
 _PLAIN = ("seed", "dataset", "recording", "device", "validations", "episodes")
-_FIXED = ("num_envs", "hidden", "unseen", "buffer", "log_std")
+_FIXED = ("num_envs", "hidden", "unseen", "buffer", "log_std", "attention", "forecast", "signals")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,15 +30,18 @@ class Request:
     Attributes:
         file: Settings, over the algorithm's usual ones.
         assignments: NAME=VALUE, over those. `steps` comes last.
+        budgets: SIGNAL=NUMBER, besides those of the settings.
     """
 
     target: str | None
     model: str | None = None
     supervision: Mapping[str, Any] = field(default_factory=dict)
     data: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    split: str | None = None
     algorithm: str | None = None
     file: Path | None = None
     assignments: Sequence[str] = ()
+    budgets: Sequence[str] = ()
     steps: int | None = None
     origin: Path | None = None
     seed: int | None = None
@@ -45,9 +55,10 @@ class Request:
 def new_plan(request: Request) -> Plan:
     if not request.target and not request.dataset:
         raise InputError("Give a TARGET to train on, or a --dataset to learn from.")
-    if not request.target and (request.model or request.data):
-        raise InputError("--model and --data go with a TARGET.")
-    target = _found(request.target, request.model, request.data, request.supervision)
+    if not request.target and (request.model or request.data or request.split):
+        raise InputError("--model, --data and --split go with a TARGET.")
+    target = _found(request.target, request.model, request.supervision)
+    target = target and target.with_data(request.data, request.split)
     earlier = runs.read_record(request.origin) if request.origin else None
     algorithm, stored = _algorithm(request)
     if not algorithm:  # PPO can take over any policy, but the others' critics are their own.
@@ -69,8 +80,9 @@ def resumed_plan(request: Request, folder: Path) -> Plan:
     record = runs.read_record(folder)
     name = request.target or (record["target"] if record["uses_target"] else None)
     supervision = record["supervision"] | _given(request.supervision)
-    target = _found(
-        name, request.model or record["model"], request.data or record["data"], supervision
+    target = _found(name, request.model or record["model"], supervision)
+    target = target and target.with_data(
+        request.data or record["data"], request.split or record["split"]
     )
     algorithm, stored = _algorithm(request)
     usual = changed(default_settings(record["algorithm"], target), record["settings"])
@@ -88,15 +100,13 @@ def resumed_plan(request: Request, folder: Path) -> Plan:
         _require_same(folder, "model", record["model"], target.model)
     for key in ("seed", "from", "dataset"):
         _require_same(folder, key, record[key], now[key])
-    for key in vars(usual).keys() & _FIXED:
+    for key in (key for key in _FIXED if hasattr(usual, key)):
         _require_same(folder, key, getattr(usual, key), getattr(plan.settings, key))
     return plan
 
 
-def _found(
-    name: str | None, model: str | None, data: Mapping[str, Any], supervision: Mapping[str, Any]
-) -> Target | None:
-    return find_target(name, model, **supervision).with_data(data) if name else None
+def _found(name: str | None, model: str | None, supervision: Mapping[str, Any]) -> Target | None:
+    return find_target(name, model, **supervision) if name else None
 
 
 def _algorithm(request: Request) -> tuple[str | None, dict[str, Any]]:
@@ -110,7 +120,12 @@ def _algorithm(request: Request) -> tuple[str | None, dict[str, Any]]:
 
 def _settings(request: Request, usual: Settings) -> Settings:
     changes = read_assignments(usual, request.assignments) | _given({"steps": request.steps})
-    return changed(usual, changes)
+    settings = changed(usual, changes)
+    if not request.budgets:
+        return settings
+    if not isinstance(settings, Preset):
+        raise InputError("Only ppo keeps to a --budget.")
+    return changed(settings, {"budgets": {**settings.budgets, **read_budgets(request.budgets)}})
 
 
 def _given(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from simduct.core.errors import InputError
 from simduct.core.files import damaged, require_format, write_atomically
-from simduct.learn.coding import space_from_json, space_to_json
+from simduct.learn.coding import Array, space_from_json, space_to_json
 from simduct.learn.policy import Form, Policy
 
 FORMAT = "simduct run"
@@ -62,11 +62,24 @@ def spaces_of(policy: Policy) -> dict[str, Any]:
     return {key: space_to_json(getattr(policy, key)) for key in _SPACES}
 
 
-def save_policy(file: Path, policy: Policy) -> None:
-    """The weights carry their spaces and form, so the file is whole without the record."""
-    header = json.dumps(_STAMP | spaces_of(policy) | {"form": asdict(policy.form)})
+def header_of(policy: Policy) -> dict[str, Any]:
+    """All that it is besides its weights, as JSON."""
+    return _STAMP | spaces_of(policy) | {"form": asdict(policy.form)}
+
+
+def policy_of(weights: Mapping[str, Array], header: Mapping[str, Any]) -> Policy:
+    observations, actions = (space_from_json(header[key]) for key in _SPACES)
+    return Policy(weights, observations, actions, Form(**header["form"]))
+
+
+def serialised(policy: Policy) -> bytes:
+    """The weights carry their header, so the file is whole without the record."""
     weights = {name: array.copy(order="C") for name, array in policy.weights.items()}
-    write_atomically(file, safetensors.numpy.save(weights, {"simduct": header}))
+    return safetensors.numpy.save(weights, {"simduct": json.dumps(header_of(policy))})
+
+
+def save_policy(file: Path, policy: Policy) -> None:
+    write_atomically(file, serialised(policy))
 
 
 def load_policy(run_dir: str | os.PathLike[str]) -> Policy:
@@ -81,8 +94,7 @@ def load_policy(run_dir: str | os.PathLike[str]) -> Policy:
         with safetensors.safe_open(file, "numpy") as stored:
             header = _current(file, json.loads(stored.metadata()["simduct"]))
             weights = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-        observations, actions = (space_from_json(header[key]) for key in _SPACES)
-        return Policy(weights, observations, actions, Form(**header["form"]))
+        return policy_of(weights, header)
     except InputError:
         raise
     except (OSError, ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:

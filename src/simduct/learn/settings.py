@@ -48,13 +48,26 @@ def read_assignments(settings: Settings, assignments: Iterable[str]) -> dict[str
         name, _, text = assignment.partition("=")
         name = setting_named(settings, name)
         try:
-            changes[name] = read_value(text)
+            is_name = isinstance(getattr(settings, name), str)
+            changes[name] = text.strip('"') if is_name else read_value(text)
         except ValueError:
             example = json.dumps(getattr(settings, name))
             raise InputError(
                 f'--set {assignment}: write the value as in "{name}={example}".'
             ) from None
     return changes
+
+
+def read_budgets(assignments: Iterable[str]) -> dict[str, float]:
+    """Each is SIGNAL=NUMBER."""
+    budgets = {}
+    for assignment in assignments:
+        name, _, text = assignment.partition("=")
+        try:
+            budgets[name.strip()] = float(text)
+        except ValueError:
+            raise InputError(f'--budget {assignment}: write it as in "heat=20".') from None
+    return budgets
 
 
 def write_settings(file: Path, algorithm: str, settings: Settings, **notes: Any) -> None:
@@ -92,5 +105,7 @@ def for_fine_tuning(usual: Settings, algorithm: str, earlier: Mapping[str, Any])
     if earlier["algorithm"] != algorithm:
         names &= {"hidden", "discount"}
     kept = {name: value for name, value in earlier["settings"].items() if name in names}
+    if "attention" in vars(usual) and "attention" not in kept:  # Only PPO's networks have it.
+        kept |= {"attention": 0, "forecast": ""}
     steps, rate = math.ceil(usual.steps * _FINE_TUNING), usual.learning_rate * _FINE_TUNING
     return changed(usual, kept | {"steps": steps, "learning_rate": rate})

@@ -30,6 +30,7 @@ from simduct.engine.naming import PROBLEMS
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
 from simduct.engine.workers.roster import Factory
+from simduct.learn.policy import Policy
 from simduct.learn.runs import is_run, read_record
 from simduct.models.surrogate.model import with_surrogate
 
@@ -55,15 +56,21 @@ class Scenario(Protocol):
 
     def __call__(self) -> gymnasium.Env[Any, Any]: ...
 
-    def batch(self, num_envs: int, *, held_out: bool) -> Any:
-        """A `VectorEnv` in this process."""
+    def batch(self, num_envs: int, *, held_out: bool, credited: bool = False) -> Any:
+        """A `VectorEnv` in this process. If `credited`, its infos have `backlog.Credits`."""
 
     def scripted(self) -> Play | None: ...
 
     def wiring(self) -> dict[str, Any]:
         """The units and limits of what its policy sees and commands, as JSON."""
 
-    def on(self, data: Mapping[str, Mapping[str, Any]]) -> "Scenario": ...
+    def on(self, data: Mapping[str, Mapping[str, Any]], split: str | None) -> "Scenario": ...
+
+    def seen_until(self) -> dict[str, float]:
+        """When its training period ends, under the kind of its events."""
+
+    def reference(self, policy: Policy) -> dict[str, Any]:
+        """What is usual in that period, as JSON, for a loop to tell drift by."""
 
 
 @runtime_checkable
@@ -84,6 +91,7 @@ class Target:
         model: The name of the problem's model, if one was chosen.
         supervision: The options for its workers.
         data: For a live task, the fields of each stream's source.
+        split: Where its held-out period begins, if that was chosen.
     """
 
     name: str
@@ -91,6 +99,7 @@ class Target:
     model: str | None = None
     supervision: Mapping[str, Any] = field(default_factory=dict)
     data: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    split: str | None = None
 
     @property
     def scenario(self) -> Scenario | None:
@@ -160,12 +169,17 @@ class Target:
             return self.scenario.batch(num_envs, held_out=held_out)
         return self.make(num_envs, incidents)
 
-    def with_data(self, data: Mapping[str, Mapping[str, Any]] | None) -> "Target":
-        if not data:
+    def with_data(
+        self, data: Mapping[str, Mapping[str, Any]] | None, split: str | None = None
+    ) -> "Target":
+        if not (data or split):
             return self
         if not self.scenario:
-            raise InputError(f"{self.name} is no live task, so it takes no --data.")
-        return dataclasses.replace(self, source=self.scenario.on(data), data=data)
+            raise InputError(f"{self.name} is no live task, so it takes no --data or --split.")
+        data, split = data or self.data, split or self.split
+        return dataclasses.replace(
+            self, source=self.scenario.on(data, split), data=data, split=split
+        )
 
     def make_task(self, num_envs: int, incidents: Folder = True, **options: Any) -> VectorEnv:
         options |= {"incidents": incidents, **self.supervision}
@@ -198,7 +212,7 @@ def target_or_run(name: str, model: str | None, **supervision: Any) -> tuple[Tar
     kept = record.get("supervision", {}) if model in (None, record["model"]) else {}
     given = {key: value for key, value in supervision.items() if value is not None}
     target = find_target(record["target"], model or record["model"], **kept | given)
-    return target.with_data(record.get("data")), run.resolve()
+    return target.with_data(record.get("data"), record.get("split")), run.resolve()
 
 
 def locate_target(name: str, **supervision: Any) -> Target:

@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -15,6 +15,7 @@ from simduct.core.version import versions
 from simduct.engine.rows import FAULTS
 from simduct.learn import runs
 from simduct.learn.algorithms import OFFLINE, STABLE
+from simduct.learn.budgets import broken
 from simduct.learn.checkpoint import load_checkpoint, save_checkpoint
 from simduct.learn.curves import Curves
 from simduct.learn.evaluation import Score, default_episodes, evaluate
@@ -85,7 +86,10 @@ def train(plan: Plan, folder: Path, manner: Manner | None = None) -> dict[str, A
             record = run.learn()
         if record["finished"] and target:
             episodes, best = plan.episodes or default_episodes(target), runs.load_policy(folder)
-            scores = evaluate(target, best, episodes, plan.seed, folder / runs.INCIDENTS)
+            incidents = folder / runs.INCIDENTS
+            scores = evaluate(target, best, episodes, plan.seed, incidents, plan.budgets)
+            if target.scenario and not plan.dataset:
+                record["reference"] = target.scenario.reference(best)
             record["scores"] = {name: asdict(score) for name, score in scores.items()}
             runs.save_record(folder, record)
     return record
@@ -141,6 +145,10 @@ class _Run:
         self._history = History(**saved["history"]) if saved else History()
         self._best: State | None = saved["best"] if saved else None
         self._facts = _facts(plan, trainee)
+        if saved:
+            self._facts["seen_until"] = latest(
+                self._facts["seen_until"], saved["facts"]["seen_until"]
+            )
         if saved and (not plan.validations or _judged_otherwise(saved["facts"], self._facts)):
             self._best, self._history.validation = None, []
         self._saved_steps = self._history.steps
@@ -211,13 +219,18 @@ class _Run:
             curve.append([progress.steps, progress.mean_return])
 
     def _validate(self, ending: bool) -> None:
-        """The best policy is the latest that was not clearly worse than the highest score."""
+        """The best policy is the latest that was not clearly worse than the highest score.
+
+        One that breaks a budget takes no part.
+        """
         if ending and not self._best:
             return
         history, policy = self._history, self._trainee.learner.policy()
         played = self._validation.played(policy)
         self._curves.note(_measures_of(played.score))
-        if (mean := played.score.mean_return) is None:
+        if (mean := played.score.mean_return) is None or broken(
+            self._plan.budgets, played.score.costs
+        ):
             return
         highest = mean >= max((each[1] for each in history.validation), default=-math.inf)
         top = played.returns if highest or not self._best else self._best["top"]
@@ -271,6 +284,7 @@ def _facts(plan: Plan, trainee: Trainee) -> dict[str, Any]:
         if target and (target.problem or target.scenario)
         else None,
         "wiring": target and wiring_of_target(target),
+        "seen_until": _seen_until(plan, trainee),
     }
     if not target:
         return facts | trainee.source
@@ -282,9 +296,24 @@ def _facts(plan: Plan, trainee: Trainee) -> dict[str, Any]:
     return facts
 
 
+def _seen_until(plan: Plan, trainee: Trainee) -> dict[str, float]:
+    """What the run that it starts from has seen counts too."""
+    times, origin = dict(trainee.seen_until), plan.origin
+    if origin and (runs.folder_of(origin) / runs.RECORD).exists():
+        times = latest(times, runs.read_record(origin).get("seen_until", {}))
+    return times
+
+
+def latest(first: Mapping[str, float], second: Mapping[str, float]) -> dict[str, float]:
+    return {**first} | {kind: max(end, first.get(kind, end)) for kind, end in second.items()}
+
+
 def _judged_otherwise(before: State, now: State) -> bool:
     """Whether earlier validations no longer say which policy is the best."""
-    return any(before[key] != now[key] for key in ("fingerprint", "data"))
+    budgets = [facts["settings"].get("budgets") for facts in (before, now)]
+    return budgets[0] != budgets[1] or any(
+        before[k] != now[k] for k in ("fingerprint", "data", "split")
+    )
 
 
 def _measures_of(score: Score) -> dict[str, float | None]:
@@ -292,5 +321,6 @@ def _measures_of(score: Score) -> dict[str, float | None]:
         "returns/validation": score.mean_return,
         "validation/length": score.mean_length,
         "validation/faults": score.faults,
+        **{f"validation/costs/{name}": mean for name, mean in score.costs.items()},
         **{f"validation/ends/{name}": share for name, share in score.ends.items()},
     }

@@ -1,9 +1,10 @@
 """A learner together with what it learns from."""
 
 import hashlib
+import json
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
@@ -43,6 +44,7 @@ class Trainee:
 
     Attributes:
         source: The target, model and wiring that a dataset says it was recorded with.
+        seen_until: The time of the newest event that it learns from, by the kind of events.
     """
 
     learner: Learner
@@ -57,6 +59,7 @@ class Trainee:
         self._staggered: Staggered | None = None
         self._digest: str | None = None
         self.source: dict[str, Any] = {}
+        self.seen_until: Mapping[str, float] = {}
         # Episodes that cannot go on start anew, and must not be the run's first ones again.
         self._starts = self._saved.get("starts", 0) + 1
         self._seed = training_seed(plan.seed, 0 if plan.dataset else self._starts - 1)
@@ -65,6 +68,7 @@ class Trainee:
         else:
             assert plan.target
             self.learner = self._online(plan.target, incidents)
+            self.seen_until = plan.target.scenario.seen_until() if plan.target.scenario else {}
         if state:
             self._restore(state)
 
@@ -113,6 +117,7 @@ class Trainee:
                 "Start a new run."
             )
         self.source = {"target": data.target, "model": data.model, "wiring": data.wiring}
+        self.seen_until = data.seen_until
         settings: Any = plan.settings
         return OfflineLearner(plan.algorithm, data, settings, self._seed, self._device)
 
@@ -121,18 +126,19 @@ class Trainee:
         assert isinstance(settings, Preset | Stable)
         origin = None if self._saved else self._plan.origin
         earlier = runs.load_policy(origin) if origin else None
-        if earlier and earlier.hidden != settings.hidden:
-            raise InputError(
-                f"{origin} has hidden={list(earlier.hidden)}, which cannot be changed."
-            )
-        make = target.make if self._plan.recording else target.batch
-        self._worlds = self._stack.enter_context(closing(make(settings.num_envs, incidents)))
+        for name in ("hidden", "attention") if earlier else ():
+            if (theirs := getattr(earlier, name)) != getattr(settings, name, 0):
+                raise InputError(
+                    f"{origin} has {name}={json.dumps(theirs)}, which cannot be changed."
+                )
+        self._worlds = self._stack.enter_context(closing(self._make(target, settings, incidents)))
+        assert self._worlds
         envs: Envs = self._worlds
         if earlier and origin:
             require_fit(earlier, for_learning(envs), target.name)
             warn_if_rewired(origin, target)
-        if name := self._plan.recording:
-            envs = self._recording = self._record(target, self._worlds, name)
+        if dataset := self._plan.recording:
+            envs = self._recording = self._record(target, self._worlds, dataset)
         if target.problem:
             envs = self._terms = Terms(envs)
         if isinstance(settings, Stable):
@@ -140,6 +146,16 @@ class Trainee:
         if horizon := target.horizon(self._worlds):
             envs = self._staggered = Staggered(envs, horizon)
         return self._ppo(target, for_learning(envs), settings, earlier)
+
+    def _make(self, target: Target, settings: Preset | Stable, incidents: Folder) -> Any:
+        if not (target.scenario and isinstance(settings, Preset) and settings.credit):
+            make = target.make if self._plan.recording else target.batch
+            return make(settings.num_envs, incidents)
+        if self._plan.recording:
+            raise InputError(
+                "--record keeps a live task's rewards as they arrive. Add --set credit=false."
+            )
+        return target.scenario.batch(settings.num_envs, held_out=False, credited=True)
 
     def _record(self, target: Target, worlds: VectorEnv | SupervisedEnv, name: str) -> Recording:
         """A run adds only to the dataset that it began, which it knows by a mark of its own."""

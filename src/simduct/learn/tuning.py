@@ -17,6 +17,7 @@ from sqlalchemy.exc import DatabaseError
 from simduct.core.errors import FaultError, InputError, require_count
 from simduct.core.files import damaged, prepare_folder, require_format
 from simduct.learn import runs
+from simduct.learn.budgets import broken
 from simduct.learn.interrupts import holding
 from simduct.learn.plan import Plan
 from simduct.learn.search import Space, Span, described
@@ -185,8 +186,11 @@ def _validations(plan: Plan, validation: Validation, folder: Path) -> Generator[
     with open_trainee(plan, folder / runs.INCIDENTS) as trainee:
         for progress in trainee.learner.learn():
             if passes_mark(before, progress.steps, plan, plan.validations):
-                if (mean := validation.played(trainee.learner.policy()).score.mean_return) is None:
+                score = validation.played(trainee.learner.policy()).score
+                if (mean := score.mean_return) is None:
                     raise FaultError("Too many episodes of a validation ended in a fault.")
+                if progress.steps >= total and (over := broken(plan.budgets, score.costs)):
+                    raise FaultError(f'It ended over the budget of "{over[0]}".')
                 yield min(progress.steps, total) * plan.validations // total, mean
             before = progress.steps
 

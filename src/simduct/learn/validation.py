@@ -47,7 +47,12 @@ class Validation:
             assert target
             episodes = _CHEAP if target.cheap else _DEAR
             self._judge = Judge(
-                target, episodes, validation_seed(self._plan.seed), self._incidents, held_out=False
+                target,
+                episodes,
+                validation_seed(self._plan.seed),
+                self._incidents,
+                held_out=False,
+                costs=self._plan.budgets,
             )
         return self._judge
 

@@ -2,10 +2,14 @@
 
 from simduct.live.acting import Executor, Order, Paper, Sandbox
 from simduct.live.attribution import fit_shapley
+from simduct.live.estimates import estimate
 from simduct.live.exporting import export
+from simduct.live.failsafe import Failsafe
 from simduct.live.features import Category, Deviation, Ema, Lag, Mean, Normalised, Returns, Rsi, Sum
-from simduct.live.loop import run
+from simduct.live.learning import Learning
 from simduct.live.outcomes import ById, ByShapley, ByWindow, Outcome
+from simduct.live.promotion import promote, rollback
+from simduct.live.running import run
 from simduct.live.scenario import make, make_vec
 from simduct.live.sources.source import Source
 from simduct.live.stream import Stream
@@ -19,7 +23,9 @@ __all__ = [
     "Deviation",
     "Ema",
     "Executor",
+    "Failsafe",
     "Lag",
+    "Learning",
     "Mean",
     "Normalised",
     "Order",
@@ -32,9 +38,12 @@ __all__ = [
     "Stream",
     "Sum",
     "Task",
+    "estimate",
     "export",
     "fit_shapley",
     "make",
     "make_vec",
+    "promote",
+    "rollback",
     "run",
 ]

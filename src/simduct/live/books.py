@@ -31,17 +31,22 @@ class Books:
             self._restore(kept["first_waiting"], kept["clock"])
 
     def enter(
-        self, events: Events, made: Decided, happened: Sequence[Happened], policy: str, now: float
-    ) -> None:
-        """Within a transaction."""
+        self,
+        events: Events,
+        made: Decided,
+        happened: Sequence[Happened],
+        policies: Array,
+        now: float,
+    ) -> list[tuple[int, float]]:
+        """Within a transaction. Returns the decisions whose wait has ended, with their rewards."""
         ledger, creditor = self._ledger, self.creditor
         own = made.ids.tolist(), *self._origins(events, made.rows)
         significant = made.significant.tolist()
-        ledger.add(
-            "decisions", [*zip(*own, *self._details(made, policy), significant, strict=False)]
-        )
+        penalties = self._desk.penalties(made.refusals)
+        details = *self._details(made), penalties.tolist(), made.propensities.tolist()
+        ledger.add("decisions", [*zip(*own, *details, policies.tolist(), significant, strict=True)])
         terms = self._packed(made.observations, made.commands)
-        decisions = [*map(Waiting, *own, significant, terms)]
+        decisions = [*map(Waiting, *own, significant, (0 - penalties).tolist(), terms)]
         rows, outcomes = self._arrivals(events, happened)
         ledger.add("outcomes", [(*o[:4], self._kinds[o.kind], o.reward) for o in outcomes])
 
@@ -58,12 +63,14 @@ class Books:
             creditor.decided(decision)
         creditor.expire(now)
         ledger.add("credits", creditor.credits)
-        creditor.credits = []
+        ledger.add("settled", settled := creditor.settled)
+        creditor.credits, creditor.settled = [], []
 
         self.decisions, self.outcomes = self.decisions + len(decisions), self.outcomes + len(rows)
         counts = {"decisions": self.decisions, "outcomes": self.outcomes, "clock": now}
         first = next(iter(creditor.waiting), self.decisions + 1)
         ledger.note("books", counts | {"first_waiting": first})
+        return settled
 
     def _origins(self, events: Events, rows: Array) -> tuple[list[Any], list[Any], list[Any]]:
         """The times, keys and business ids."""
@@ -71,18 +78,15 @@ class Books:
         ids = [None] * len(rows) if names is None else [each or None for each in names[rows]]
         return events.times[rows].tolist(), events.keys[rows].tolist(), ids
 
-    def _details(self, made: Decided, policy: str) -> list[Any]:
+    def _details(self, made: Decided) -> list[Any]:
         ledger, refused = self._ledger, np.flatnonzero(made.refusals)
         proposed = np.full(len(made.ids), None, object)
         proposed[refused] = ledger.stored(made.proposed[:, refused])
         return [
-            _blobs(made.observations),
+            blobs(made.observations),
             ledger.stored(made.commands),
             proposed.tolist(),
             np.array(self._desk.reasons, object)[made.refusals].tolist(),
-            np.where(made.refusals, float(self._desk.task.sandbox.penalty), 0.0).tolist(),
-            made.propensities.tolist(),
-            itertools.repeat(policy),
         ]
 
     def _arrivals(
@@ -114,7 +118,7 @@ class Books:
     def _packed(self, observations: Array, commands: Array) -> Sequence[bytes | None]:
         if not self.creditor.models:
             return [None] * len(observations)
-        return _blobs(self._terms(observations, commands))
+        return blobs(self._terms(observations, commands))
 
     def _restore(self, first: int, now: float) -> None:
         ledger, creditor = self._ledger, self.creditor
@@ -124,11 +128,12 @@ class Books:
             terms = self._packed(ledger.observations(observations), ledger.commands(commands))
             for decision in map(Waiting, *own, terms):
                 creditor.decided(decision)
-        creditor.credits = []  # Those that a full key has pushed out have had their default.
+        creditor.credits, creditor.settled = [], []  # Of those that a full key has pushed out.
         bits = {name: 1 << kind for kind, name in enumerate(self._kinds)}
-        for number, kind in ledger.collected_from(first):
+        for number, kind, share in ledger.collected_from(first):
             if number in creditor.waiting:
                 creditor.waiting[number].collected |= bits.get(kind, 1 << len(bits))
+                creditor.waiting[number].earned += share
         for number in ledger.not_sent():
             creditor.withdraw(number)
         for *own, kind, reward in ledger.unclaimed_since(now - creditor.patience):
@@ -136,6 +141,6 @@ class Books:
                 creditor.hold(Arrived._make([*own, self._kinds.index(kind), reward, -math.inf]))
 
 
-def _blobs(rows: Array) -> list[bytes]:
+def blobs(rows: Array) -> list[bytes]:
     flat = np.ascontiguousarray(rows, "<f4").reshape(len(rows), math.prod(rows.shape[1:]))
     return list(flat.view(f"V{4 * flat.shape[1]}")[:, 0].tolist())

@@ -27,8 +27,7 @@ class Controls:
         self._as_they_are = np.array_equal([self._least, self._most], [self.low, self.high])
         self._grain = 10.0 ** np.floor(14 - np.log10(np.maximum(abs(self.low), abs(self.high))))
 
-    def commands(self, actions: object, count: int) -> tuple[Floats, Array]:
-        """Also which are within their range. The others are infinite or NaN, or lie beyond it."""
+    def shaped(self, actions: object, count: int) -> Array:
         shape = (count, *(self.space.shape or ()))
         try:
             given = np.asarray(actions)
@@ -36,7 +35,11 @@ class Controls:
             given = np.asarray(None)
         if given.dtype.kind not in "biuf" or given.shape != shape:
             raise InputError(f"Actions must be numbers of the shape {shape}, not {actions!r:.200}.")
-        rows = given.reshape(count, -1).T.astype(np.float64)
+        return given
+
+    def commands(self, actions: object, count: int) -> tuple[Floats, Array]:
+        """Also which are within their range. The others are infinite or NaN, or lie beyond it."""
+        rows = self.shaped(actions, count).reshape(count, -1).T.astype(np.float64)
         if self.levels:
             counts = np.array([[len(each)] for each in self.levels])
             inside = (rows >= 0) & (rows < counts) & (rows == np.rint(rows))
@@ -63,6 +66,8 @@ class Controls:
                 ]
             )
             rows = np.where((commands >= self.low) & (commands <= self.high), places, -1)
+            if (unknown := np.isnan(commands)).any():
+                rows = np.where(unknown, np.nan, rows)
         else:
             rows = (commands - self._middle) / self._half
         return rows.T.reshape(-1, *(self.space.shape or ()))

@@ -23,13 +23,20 @@ Credit = tuple[int | None, int, float]
 
 @dataclass(slots=True, eq=False)
 class Waiting:
-    """`collected` has a bit for each kind of outcome that it has had. `terms` is for `shapley`."""
+    """A decision that can still collect.
+
+    Attributes:
+        earned: Its credits so far, less its penalty.
+        terms: For `shapley`.
+        collected: A bit for each kind of outcome that it has had.
+    """
 
     id: int
     time: float
     key: str
     business_id: str | None
     significant: bool
+    earned: float = 0.0
     terms: bytes | None = None
     collected: int = 0
 
@@ -62,17 +69,13 @@ class Arrived(NamedTuple):
 
 
 class Creditor:
-    """Is told of decisions and outcomes in their order, and adds to `credits`."""
+    """Is told of decisions and outcomes in their order, and adds to `credits`.
+
+    When a decision's wait ends, its id and its whole reward are added to `settled`.
+    """
 
     def __init__(self, task: Task, terms: Terms) -> None:
-        self.credits: list[Credit] = []
-        self.waiting: OrderedDict[int, Waiting] = OrderedDict()
         self._task, self._outcomes = task, list(task.outcomes.values())
-        self._by_key: dict[str, _Queue] = {}
-        self._by_business: dict[str, Waiting] = {}
-        self._early: dict[str, list[Arrived]] = {}
-        self._held: deque[Arrived] = deque()
-        self._due = math.inf
         self._earliest = [
             o.credit.early if isinstance(o.credit, ById) else 0 for o in self._outcomes
         ]
@@ -82,6 +85,17 @@ class Creditor:
             for kind, outcome in enumerate(self._outcomes)
             if isinstance(outcome.credit, ByShapley)
         }
+        self.clear()
+
+    def clear(self) -> None:
+        self.credits: list[Credit] = []
+        self.settled: list[tuple[int, float]] = []
+        self.waiting: OrderedDict[int, Waiting] = OrderedDict()
+        self._by_key: dict[str, _Queue] = {}
+        self._by_business: dict[str, Waiting] = {}
+        self._early: dict[str, list[Arrived]] = {}
+        self._held: deque[Arrived] = deque()
+        self._due = math.inf
 
     def decided(self, decision: Waiting) -> None:
         if decision.time > self._due:
@@ -124,6 +138,8 @@ class Creditor:
 
     def expire(self, now: float) -> None:
         """End the waits that were over before `now`."""
+        if now <= self._due:
+            return
         self._due = math.inf
         while self.waiting:
             if (end := (oldest := next(iter(self.waiting.values()))).time + self._task.wait) >= now:
@@ -147,6 +163,8 @@ class Creditor:
             del self._by_business[name]
         if not decision.collected and self._task.default_reward:
             self.credits.append((None, decision.id, float(self._task.default_reward)))
+            decision.earned += self._task.default_reward
+        self.settled.append((decision.id, decision.earned))
 
     def _offer_early(self, name: str, decision: Waiting) -> None:
         left = []
@@ -184,5 +202,6 @@ class Creditor:
             shares = model.shares(rows.reshape(len(takers), -1), outcome.reward).tolist()
         for decision, share in zip(takers, shares, strict=False):
             decision.collected |= bit
+            decision.earned += share
             self.credits.append((outcome.id, decision.id, share))
         return True

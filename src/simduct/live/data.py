@@ -11,6 +11,8 @@ from simduct.live.intake import IDLE, Intake
 from simduct.live.sources.source import Source
 from simduct.live.task import Task
 
+RECORDED = "recorded"
+
 Address: TypeAlias = Source | str | os.PathLike[str]
 Data: TypeAlias = Address | Mapping[str, Address] | None
 
@@ -30,6 +32,11 @@ def sources_of(task: Task, data: Data) -> dict[str, Source]:
             f'data={{"{name}": FILE, ...}}.'
         )
     return {n: each if isinstance(each, Source) else Source(each) for n, each in named.items()}
+
+
+def kind_of_events(generated: bool, seed: int) -> str:
+    """A policy that has learned from events of one kind has seen none of another."""
+    return f"generated from seed {seed}" if generated else RECORDED
 
 
 def open_intake(

@@ -1,6 +1,8 @@
 """Brings tracked events to the desk, with what their keys have kept since their last ones."""
 
+import copy
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -12,14 +14,17 @@ from simduct.live.tracker import Tracked, Tracker
 
 
 class Dealer:
-    """After its features, a key's row has the desk's signals, and the past rows of its window."""
+    """After its features, a key's row has the desk's signals, and the past rows of its window.
+
+    Between those two are a candidate's own signals, and the number of the trial that they are of.
+    """
 
     def __init__(self, desk: Desk) -> None:
-        self.desk, sight = desk, desk.sight
-        self.tracker = Tracker(desk, len(desk.fresh) + (sight.depth - 1) * sight.width)
+        self.desk, sight, count = desk, desk.sight, len(desk.fresh)
+        self.tracker = Tracker(desk, 2 * count + 1 + (sight.depth - 1) * sight.width)
         first = self.tracker.first_spare
-        self._own = slice(first, first + len(desk.fresh))
-        self._past = slice(first + len(desk.fresh), None)
+        self._own, self._forked = (slice(at, at + count) for at in (first, first + count))
+        self._trial, self._past = first + 2 * count, slice(first + 2 * count + 1, None)
         self._fresh = np.array([*desk.fresh.values()])
 
     def welcome(self, tracked: Tracked) -> None:
@@ -30,6 +35,19 @@ class Dealer:
 
     def renew(self, slots: Array) -> None:
         self.tracker.keys.state[slots, self._own] = self._fresh
+        self.tracker.keys.state[slots, self._trial] = 0
+
+    @contextmanager
+    def forked(self, tracked: Tracked, trial: int) -> Iterator["Dealer"]:
+        """A candidate's dealer, before this one has the batch. A trial starts from its signals."""
+        state, slots, fork = self.tracker.keys.state, np.unique(tracked.slots), copy.copy(self)
+        new, fork._own = slots[state[slots, self._trial] != trial], self._forked
+        state[new, self._forked], state[new, self._trial] = state[new, self._own], trial
+        past = state[slots, self._past]
+        try:
+            yield fork
+        finally:
+            state[slots, self._past] = past
 
     def signals(self, tracked: Tracked, rows: Array) -> Signals:
         own = np.ascontiguousarray(self.tracker.keys.state[tracked.slots[rows], self._own].T)

@@ -1,7 +1,7 @@
 """What happens to a batch of keys at an event. The loop and the replay both do it here."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,7 @@ class Desk:
     Attributes:
         fresh: The signals that are kept for each key between events, with their first values.
         reads: The fields and features that it needs.
+        acted: For each kind of outcome, whether it reads an action or the paper executor's memory.
     """
 
     def __init__(self, task: Task) -> None:
@@ -79,7 +80,19 @@ class Desk:
             self._kinds.append((outcome.stream or task.deciding, reward, when, since))
         needed = {TIME, *(n for c in calls for n in c.reads), *(kind[3] for kind in self._kinds)}
         self.reads = [name for name in outer if name in needed]
+        self.acted = [
+            not task.memory.keys().isdisjoint([*reward.reads, *(when.reads if when else ())])
+            for _, reward, when, _ in self._kinds
+        ]
         self.rewarding = {kind[0] for kind in self._kinds}
+
+    def require_signals(self, names: Iterable[str]) -> None:
+        known = [TIME, *self.task.fields, *self.task.features, *self.task.memory]
+        for name in (name for name in names if name not in known):
+            raise InputError(
+                f'The policy has a budget or a forecast for "{name}", which is no signal of this '
+                f"task. {suggest(name, known)}"
+            )
 
     def execute(self, signals: Signals) -> None:
         """Let the paper executor meet an event of the stream that is decided on."""
@@ -125,6 +138,9 @@ class Desk:
             signals.update(zip(controls.names, taken, strict=True))
         signals[DECIDED] = times
         return Verdict(proposed, refusals)
+
+    def penalties(self, refusals: Array) -> Floats:
+        return np.where(refusals, float(self.task.sandbox.penalty), 0.0)
 
     def significant(self, signals: Signals) -> Flags:
         """After `decide`."""

@@ -38,6 +38,10 @@ class Events:
             {name: values[which] for name, values in self.texts.items()},
         )
 
+    def text(self, name: str | None) -> Array:
+        """Empty where they have no such field."""
+        return self.texts[name] if name and name in self.texts else np.full(len(self), "", object)
+
     @classmethod
     def joined(cls, parts: Sequence["Events"]) -> "Events":
         """A field that a part lacks is NaN there, or empty."""

@@ -13,6 +13,7 @@ from simduct.data.store import LONGEST_EPISODE, Source
 from simduct.data.writing import DatasetWriter
 from simduct.live.books import Books
 from simduct.live.desk import Desk
+from simduct.live.layout import signal_limits
 from simduct.live.ledger import Ledger, Row
 from simduct.live.scenario import as_task
 from simduct.live.task import Task
@@ -30,10 +31,19 @@ def export(
 
 
 def write_dataset(task: Task, file: Path, name: str, overwrite: bool, target: str | None) -> int:
-    desk, source = Desk(task), Source(target, policy=f"the decisions in {file.name}")
+    desk = Desk(task)
     controls = desk.controls
     with closing(Ledger(file.expanduser(), desk)) as ledger, ledger.snapshot():
         unusable = ledger.not_sent().union(Books(desk, ledger).creditor.waiting)
+        books = ledger.noted("books")
+        source = Source(
+            target,
+            policy=f"the decisions in {file.name}",
+            settings={"seen_until": {ledger.noted("mode")["events"]: books["clock"]}}
+            if books and books["decisions"]
+            else {},
+            wiring={"live": signal_limits(task)},
+        )
         spaces = desk.sight.space, controls.space
         with DatasetWriter(name, *spaces, source, overwrite=overwrite) as writer:
             for rows in _episodes(ledger.rewarded(), unusable, min(task.horizon, LONGEST_EPISODE)):

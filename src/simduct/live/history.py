@@ -51,7 +51,9 @@ class History:
         for name in batches[0].signals:
             values = np.concatenate([batch.signals[name] for batch in batches])
             self.signals[name], self.others[name] = values[rows], values[others]
-        self.times = self.signals[TIME]
+        self.times, self.other_times = self.signals[TIME], self.others[TIME]
+        names = np.concatenate([b.events.text(desk.task.business_id) for b in batches])
+        self.business_ids, self.other_business_ids = names[rows], names[others]
         self._lay_out(np.concatenate([batch.seen for batch in batches])[rows], desk.sight.depth)
 
     def _lay_out(self, seen: Array, depth: int) -> None:

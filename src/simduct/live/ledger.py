@@ -1,6 +1,7 @@
 """The SQLite file in which a loop keeps all that it decided, heard, and needs in order to go on."""
 
 import json
+import math
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,17 +22,22 @@ from simduct.live.layout import layout_of
 FORMAT = "simduct ledger"
 FORMAT_VERSION = 1
 PENDING, SENT = "pending", "sent"
+SAFE = "safe"  # As the version of a policy.
+FALLBACK, RECOVERY = "fallback", "recovery"
 
 Row = Sequence[Any]
 
 _PATIENCE = 60  # s, for somebody else's write lock.
-_NOT_SENT = f"SELECT decision FROM orders WHERE status NOT IN ('{PENDING}', '{SENT}')"
+NOT_SENT = f"SELECT decision FROM orders WHERE status NOT IN ('{PENDING}', '{SENT}')"
 
 
 class Ledger:
-    """Opens a ledger of this desk's task. With `create`, it makes one if the file holds nothing."""
+    """Opens a ledger: of this desk's task, if one is given.
 
-    def __init__(self, file: Path, desk: Desk, *, create: bool = False) -> None:
+    With `create`, it makes one if the file holds nothing.
+    """
+
+    def __init__(self, file: Path, desk: Desk | None = None, *, create: bool = False) -> None:
         if not (create or file.is_file()):
             raise InputError(f"There is no ledger {file}.")
         self.file, self._desk = file, desk
@@ -64,6 +70,15 @@ class Ledger:
         with self._db:
             self._db.execute("BEGIN")
             yield
+
+    def select(self, query: str, *values: object) -> sqlite3.Cursor:
+        return self._db.execute(query, values)
+
+    def tell(self, event: str, policy: str, reason: str) -> None:
+        """Add to the journal, as of the last commit."""
+        books = self.noted("books") or {"clock": -math.inf, "decisions": 0}
+        now = books["clock"] if math.isfinite(books["clock"]) else None
+        self.add("journal", [(now, books["decisions"] + 1, event, policy, reason)])
 
     def add(self, table: str, rows: Sequence[Row]) -> None:
         if rows:
@@ -99,20 +114,21 @@ class Ledger:
 
     def decisions_from(self, first: int) -> Iterable[Row]:
         return self._db.execute(
-            "SELECT id, time, key, business_id, significant, observation, action "
+            "SELECT id, time, key, business_id, significant, 0 - penalty, observation, action "
             "FROM decisions WHERE id >= ? ORDER BY id",
             [first],
         )
 
-    def collected_from(self, first: int) -> Iterable[tuple[int, str]]:
-        """Each decision from the id `first` on, with the kind of each outcome that it has had."""
+    def collected_from(self, first: int) -> Iterable[tuple[int, str, float]]:
+        """Each decision from the id `first` on, with the kind and share of each of its outcomes."""
         return self._db.execute(
-            "SELECT decision, kind FROM credits JOIN outcomes ON id = outcome WHERE decision >= ?",
+            "SELECT decision, kind, credits.reward FROM credits JOIN outcomes ON id = outcome "
+            "WHERE decision >= ? ORDER BY credits.rowid",
             [first],
         )
 
     def not_sent(self) -> set[int]:
-        return {decision for (decision,) in self._db.execute(_NOT_SENT)}
+        return {decision for (decision,) in self._db.execute(NOT_SENT)}
 
     def unclaimed_since(self, time: float) -> Iterable[Row]:
         return self._db.execute(
@@ -158,7 +174,9 @@ class Ledger:
             query = f"SELECT {column}, count(*) FROM {table} WHERE {column} NOT NULL GROUP BY 1"
             return dict(self._db.execute(query))
 
-        decisions, penalties = one("count(*), total(penalty) FROM decisions")
+        decisions, penalties, safe = one(
+            f"count(*), total(penalty), total(policy = '{SAFE}') FROM decisions"
+        )
         unclaimed, lost = one(
             "count(*), total(reward) FROM outcomes "
             "WHERE id NOT IN (SELECT outcome FROM credits WHERE outcome NOT NULL)"
@@ -167,11 +185,14 @@ class Ledger:
             "decisions": decisions,
             "outcomes": one("count(*) FROM outcomes")[0],
             "total_reward": one("total(reward) FROM credits")[0] - penalties,
+            "waiting": decisions - one("count(*) FROM settled")[0],
             "unclaimed_outcomes": unclaimed,
             "unclaimed_reward": lost,
             "refusals": counts("refusal", "decisions"),
             "aside": dict.fromkeys(CAUSES, 0) | counts("cause", "aside"),
             "orders": counts("status", "orders"),
+            "safe_decisions": int(safe),
+            "fallbacks": one(f"count(*) FROM journal WHERE event = '{FALLBACK}'")[0],
         }
 
     def stored(self, commands: Floats) -> list[Any]:
@@ -182,22 +203,20 @@ class Ledger:
 
     def commands(self, stored: Iterable[Any]) -> Floats:
         """Over (action, row). NULL is NaN."""
-        count = len(self._desk.controls.names)
+        count = len(self.layout["actions"])
         rows = [json.loads(each) if isinstance(each, str) else [each] * count for each in stored]
         return np.array(rows, np.float64).reshape(-1, count).T
 
     def observations(self, stored: Iterable[bytes]) -> Array:
+        assert self._desk
         return np.frombuffer(b"".join(stored), "<f4").reshape(-1, *self._desk.sight.shape)
 
     def close(self) -> None:
         self._db.close()
 
     def _begin(self, create: bool) -> None:
-        about = {
-            "format": FORMAT,
-            "format_version": FORMAT_VERSION,
-            "layout": layout_of(self._desk.task),
-        }
+        layout = layout_of(self._desk.task) if self._desk else {}
+        about = {"format": FORMAT, "format_version": FORMAT_VERSION, "layout": layout}
         try:
             if create and not self._db.execute("SELECT 1 FROM sqlite_schema").fetchone():
                 self._db.execute("PRAGMA journal_mode = WAL")
@@ -207,11 +226,12 @@ class Ledger:
                 self._db.execute("COMMIT")
             self._db.execute("PRAGMA synchronous = FULL")
             require_format(self.file, stored := self.noted("about"), FORMAT, FORMAT_VERSION)
+            self.layout: dict[str, Any] = stored["layout"]
         except InputError:
             raise
         except (sqlite3.Error, ValueError, LookupError, TypeError) as error:
             raise damaged(self.file, error, "Choose another --ledger.") from None
-        for part, value in json.loads(_json(about["layout"])).items():
+        for part, value in json.loads(_json(layout)).items():
             if stored["layout"][part] != value:
                 raise InputError(
                     f"{self.file} belongs to a task with other {part}: {stored['layout'][part]}. "

@@ -30,6 +30,11 @@ CREATE TABLE credits (
     reward REAL NOT NULL
 );
 
+CREATE TABLE settled (          -- In the order in which their waits ended.
+    decision INTEGER NOT NULL,
+    reward REAL NOT NULL        -- All its credits, less its penalty.
+);
+
 CREATE TABLE aside (
     stream TEXT NOT NULL,
     reader TEXT NOT NULL,
@@ -46,6 +51,40 @@ CREATE TABLE orders (
     status TEXT NOT NULL,
     error TEXT
 );
+
+CREATE TABLE policies (
+    version TEXT PRIMARY KEY,
+    weights BLOB NOT NULL,      -- As a run's policy.safetensors.
+    record TEXT NOT NULL        -- As its run.json, without the curves.
+);
+
+CREATE TABLE journal (
+    time REAL,                  -- Of the newest event, if there has been one.
+    decision INTEGER NOT NULL,  -- The first that it bears on.
+    event TEXT NOT NULL,
+    policy TEXT NOT NULL,
+    reason TEXT NOT NULL
+);
+
+CREATE TABLE shadows (          -- A candidate beside the incumbent, at one event.
+    trial INTEGER NOT NULL,
+    time REAL NOT NULL,
+    decision INTEGER,           -- NULL at an outcome that calls for none.
+    action,
+    incumbent_action,
+    reward REAL,                -- As it arrives on paper. NULL if only logged rewards can tell.
+    incumbent_reward REAL,
+    costs TEXT                  -- A JSON list for each of the two, if there are budgets.
+);
+CREATE INDEX shadows_by_trial ON shadows (trial);
+
+CREATE TABLE lessons (          -- What learning needs besides, while it is on.
+    decision INTEGER PRIMARY KEY,
+    key TEXT NOT NULL,
+    drawn BLOB,                 -- The network's values, as float32. NULL for the safe policy.
+    signals BLOB NOT NULL       -- The costs and what is forecast, at this event, as float32.
+);
+CREATE INDEX lessons_by_key ON lessons (key, decision);
 
 CREATE VIEW rewards AS
 SELECT id AS decision, coalesce(credited, 0) - penalty AS reward

@@ -1,23 +1,28 @@
 """Who decides in the loop, and how likely each of its actions was."""
 
-import hashlib
+import math
 import os
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from simduct.core.errors import InputError, require_count
 from simduct.core.formula import is_sequence, name_of
-from simduct.core.values import TIME, Floats
+from simduct.core.values import TIME
 from simduct.engine.episodes import Play
-from simduct.engine.loop import Array
+from simduct.engine.loop import Array, Flags
 from simduct.learn.policy import Policy
 from simduct.learn.runs import folder_of, load_policy, read_record
 from simduct.live.chance import uniform
 from simduct.live.desk import Desk
 from simduct.live.functions import Call
+from simduct.live.impatience import Impatient, NoAction
 from simduct.live.layout import signal_limits
+from simduct.live.ledger import SAFE
+from simduct.live.roster import BUILT_IN, RANDOM, SCRIPTED, Snapshot
+from simduct.live.sampling import Move, sample
 
 Choice = str | os.PathLike[str] | Callable[[Array], Array] | None
 
@@ -40,68 +45,99 @@ def scripted(desk: Desk) -> Play:
     return play
 
 
-class Player:
-    """With the chance `explore`, an action is drawn evenly from all, by the seed and its id.
-
-    Attributes:
-        version: What the ledger says made a decision. A run's has a hash of its weights.
-    """
-
-    def __init__(self, desk: Desk, policy: Choice, explore: float, seed: int) -> None:
-        if not (isinstance(explore, int | float | np.number) and 0 <= float(explore) <= 1):
-            raise InputError(f"explore is a chance from 0 to 1, not {explore!r}.")
-        policy = "scripted" if policy is None else policy
-        self._controls = controls = desk.controls
-        self._seed = require_count("The seed", seed, 2**64 - 1, least=0)
-        self._explore = 1.0 if policy == "random" else float(explore)
-        self._play: Play
-        if policy in ("random", "idle"):
-            self.version = str(policy)
-            self._play = lambda seen: controls.actions(controls.safe.repeat(len(seen), axis=1))
-        elif policy == "scripted":
-            self.version, self._play = "scripted", scripted(desk)
-        elif isinstance(policy, Policy):
-            self.version, self._play = _trained("policy", policy, desk)
-        elif callable(policy):
-            self.version, self._play = name_of(policy), policy
-        else:
-            if (read_record(run := Path(policy).expanduser())["wiring"]) not in (
-                None,
-                {"live": signal_limits(desk.task)},
-            ):
-                raise InputError(
-                    f"{run} was trained with other signals or limits than this task has, so its "
-                    "actions would mean something else. Train it on this task."
-                )
-            self.version, self._play = _trained(
-                folder_of(run).resolve().name, load_policy(run), desk
+def snapshot_of(desk: Desk, choice: Choice) -> Snapshot:
+    """Raises unless it fits the task."""
+    if choice is None or choice in BUILT_IN:
+        return Snapshot(str(choice or SCRIPTED))
+    if isinstance(choice, Policy):
+        name, policy, record = "policy", choice, {}
+    elif callable(choice):
+        version = name_of(choice)
+        return Snapshot(f"{version}()" if version in (*BUILT_IN, SAFE) else version, choice)
+    else:
+        record = read_record(run := Path(choice).expanduser())
+        if record["wiring"] not in (None, {"live": signal_limits(desk.task)}):
+            raise InputError(
+                f"{run} was trained with other signals or limits than this task has, so its "
+                "actions would mean something else. Train it on this task."
             )
-
-    def __call__(self, observations: Array, ids: Array) -> tuple[Array, Floats]:
-        """The actions, and each one's probability; for a random continuous one, its density."""
-        actions, chance = np.asarray(self._play(observations)), self._explore
-        if not chance:
-            return actions, np.ones(len(ids))
-        draws = uniform(self._seed, ids, np.arange(1 + len(self._controls.names))[:, None])
-        others, evenly = self._controls.spread(draws[1:])
-        self._controls.commands(actions, len(ids))  # It refuses a wrong shape.
-        exploring = draws[0] < chance
-        taken = np.where(exploring.reshape(-1, *[1] * (others.ndim - 1)), others, actions)
-        if not self._controls.levels:
-            return taken, np.where(exploring, chance * evenly, 1 - chance)
-        own = (taken == actions).reshape(len(ids), -1).all(axis=1)
-        return taken, chance * evenly + (1 - chance) * own
-
-
-def _trained(name: str, policy: Policy, desk: Desk) -> tuple[str, Play]:
+        name, policy = folder_of(run).resolve().name, load_policy(run)
     theirs = policy.observation_space.shape, policy.action_space
     if theirs != (desk.sight.shape, desk.controls.space):
         raise InputError(
             f"{name} takes observations of the shape {theirs[0]} and acts in {theirs[1]}, but "
             f"this task has {desk.sight.shape} and {desk.controls.space}. Train it on this task."
         )
-    digest = hashlib.sha256(b"".join(each.tobytes() for _, each in sorted(policy.weights.items())))
-    # In float32, the last bits of an action would depend on which others share its batch.
-    exact = {key: each.astype(np.float64) for key, each in policy.weights.items()}
-    play = Policy(exact, policy.observation_space, policy.action_space, policy.form)
-    return f"{name}@{digest.hexdigest()[:12]}", play
+    return Snapshot.trained(name, policy, record)
+
+
+@dataclass(frozen=True)
+class Chance:
+    """How actions vary. Each draw depends on the seed and the decision's id alone.
+
+    Attributes:
+        explore: The chance that an action is drawn evenly from all.
+        sampling: Whether a trained policy plays with its own noise, as in training.
+    """
+
+    seed: int = 0
+    explore: float = 0.0
+    sampling: bool = False
+
+    def __post_init__(self) -> None:
+        require_count("The seed", self.seed, 2**64 - 1, least=0)
+        explore = self.explore
+        if not (isinstance(explore, int | float | np.number) and 0 <= float(explore) <= 1):
+            raise InputError(f"explore is a chance from 0 to 1, not {explore!r}.")
+
+    def explored(self, ids: Array) -> Flags:
+        return uniform(self.seed, ids, 0) < self.explore
+
+
+class Player:
+    """`stall` is the seconds that the user's own code may take."""
+
+    def __init__(
+        self, desk: Desk, snapshot: Snapshot, chance: Chance, stall: float = math.inf
+    ) -> None:
+        self.snapshot, self.version = snapshot, snapshot.version
+        self._controls, self._log_std = desk.controls, desk.task.preset.log_std
+        self._chance = replace(chance, explore=1.0) if self.version == RANDOM else chance
+        self._play: Play
+        if isinstance(policy := snapshot.policy, Policy):
+            # In float32, the last bits of an action would depend on which others share its batch.
+            exact = {key: each.astype(np.float64) for key, each in policy.weights.items()}
+            self._play = Policy(exact, policy.observation_space, policy.action_space, policy.form)
+        elif policy or self.version == SCRIPTED:
+            play = policy or scripted(desk)
+            self._play = play if stall == math.inf else Impatient(play, stall)
+        else:
+            idle = desk.controls.actions(desk.controls.safe)
+            self._play = lambda seen: idle.repeat(len(seen), axis=0)
+        self.samples = chance.sampling and isinstance(policy, Policy)
+
+    def __call__(self, observations: Array, ids: Array) -> Move:
+        """Raises `NoAction` for NaN, or if it stalls."""
+        seed, chance = self._chance.seed, float(self._chance.explore)
+        if self.samples and isinstance(self._play, Policy):
+            return self._checked(sample(self._play, self._log_std, observations, seed, ids))
+        move = Move(self.plain(observations), np.ones(len(ids)))
+        if not chance:
+            return move
+        draws = uniform(seed, ids, 1 + np.arange(len(self._controls.names))[:, None])
+        (others, evenly), exploring = self._controls.spread(draws), self._chance.explored(ids)
+        taken = np.where(exploring.reshape(-1, *[1] * (others.ndim - 1)), others, move.actions)
+        if not self._controls.levels:
+            return Move(taken, np.where(exploring, chance * evenly, 1 - chance))
+        own = (taken == move.actions).reshape(len(ids), -1).all(axis=1)
+        return Move(taken, chance * evenly + (1 - chance) * own)
+
+    def plain(self, observations: Array) -> Array:
+        """The actions that it takes when nothing is left to chance."""
+        return self._checked(Move(self._play(observations), np.ones(len(observations)))).actions
+
+    def _checked(self, move: Move) -> Move:
+        actions = self._controls.shaped(move.actions, len(move.propensities))
+        if np.isnan(actions).any() or np.isnan(move.propensities).any():
+            raise NoAction("it returned NaN")
+        return Move(actions, move.propensities, move.drawn)

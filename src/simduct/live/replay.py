@@ -21,7 +21,9 @@ from simduct.engine.options import (
     reset_needed,
 )
 from simduct.engine.vector import Infos, masked, with_finals
+from simduct.learn.backlog import CREDITS
 from simduct.live.chance import uniform
+from simduct.live.clerk import Clerk
 from simduct.live.desk import Desk
 from simduct.live.functions import Signals
 from simduct.live.history import History
@@ -35,10 +37,18 @@ class Replay(vector.VectorEnv[Array, Array, Array]):
     """Each instance plays one key from some moment on, with a paper account of its own.
 
     A step's reward is what its outcomes are worth as they arrive, less a refusal's penalty.
+    If `credited`, `info["credits"]` also says what each decision has earned, once its wait is over.
     """
 
     def __init__(
-        self, desk: Desk, history: History, period: Period, num_envs: int, mode: AutoresetMode | str
+        self,
+        desk: Desk,
+        history: History,
+        period: Period,
+        num_envs: int,
+        mode: AutoresetMode | str,
+        *,
+        credited: bool = False,
     ) -> None:
         most = _MOST_NUMBERS // (desk.sight.depth * desk.sight.width)
         self.num_envs = count = require_count("num_envs", num_envs, most)
@@ -55,6 +65,12 @@ class Replay(vector.VectorEnv[Array, Array, Array]):
         self._episodes, self._rows, self._ends = np.zeros((3, count), np.intp)
         self._ended = np.zeros(count, np.bool_)
         self._signals: Signals = {}
+        self._clerk = Clerk(desk, history, count) if credited else None
+
+    @property
+    def rows(self) -> Array:
+        """Where in the history each instance is."""
+        return self._rows.copy()
 
     def signals(self) -> dict[str, Floats]:
         """Every signal's value now, with an element for each instance."""
@@ -85,6 +101,8 @@ class Replay(vector.VectorEnv[Array, Array, Array]):
         if (restarts := restarting.any()) and self._mode is AutoresetMode.DISABLED:
             raise reset_needed()
         refusals = desk.decide(signals, actions).refusals
+        if clerk := self._clerk:
+            clerk.decided(self._rows, signals, self._observe(), refusals)
         rows = self._rows + ~restarting
         rewards = (
             self._heard(signals, rows) if len(self._history.other_streams) else np.zeros(len(rows))
@@ -95,14 +113,16 @@ class Replay(vector.VectorEnv[Array, Array, Array]):
             signals |= {n: np.where(restarting, new, signals[n]) for n, new in desk.fresh.items()}
         signals |= self._at(rows) | {LAST_STEP: truncated}
         desk.execute(signals)
-        for happened in desk.outcomes(
-            self.task.deciding, signals, ~restarting if restarts else None
-        ):
+        found = [*desk.outcomes(self.task.deciding, signals, ~restarting if restarts else None)]
+        for happened in found:
             np.add.at(rewards, happened.where, happened.rewards)
         infos: Infos = {}
+        if clerk:
+            clerk.arrived([(each.where, rows[each.where], each) for each in found], deciding=True)
+            infos[CREDITS] = clerk.credits(signals[TIME])
         if (refused := (refusals != 0) & ~restarting).any():
             rewards -= self.task.sandbox.penalty * refused
-            infos = masked({"refusal": np.array(desk.reasons, object)[refusals]}, refused)
+            infos |= masked({"refusal": np.array(desk.reasons, object)[refusals]}, refused)
         self._signals, self._rows, self._ended = signals, rows, truncated.copy()
         observations = self._observe()
         if self._mode is AutoresetMode.SAME_STEP and truncated.any():
@@ -126,12 +146,16 @@ class Replay(vector.VectorEnv[Array, Array, Array]):
         firsts, ends = history.first_other[self._rows], history.first_other[rows]
         lanes = np.repeat(np.arange(len(rows)), ends - firsts)
         events = np.arange(len(lanes)) + (ends - np.cumsum(ends - firsts))[lanes]
+        found = []
         for place, stream in enumerate(self.task.streams):
             if (own := history.other_streams[events] == place).any():
                 known = {name: signals[name][lanes[own]] for name in (*self._desk.fresh, LAST_STEP)}
                 known |= {name: history.others[name][events[own]] for name in self._desk.reads}
                 for happened in self._desk.outcomes(stream, known):
-                    np.add.at(rewards, lanes[own][happened.where], happened.rewards)
+                    np.add.at(rewards, whose := lanes[own][happened.where], happened.rewards)
+                    found.append((whose, events[own][happened.where], happened))
+        if self._clerk:
+            self._clerk.arrived(found, deciding=False)
         return rewards
 
     def _start(self, mask: Flags, chosen: Mapping[str, Any]) -> None:
@@ -151,6 +175,8 @@ class Replay(vector.VectorEnv[Array, Array, Array]):
         draws = uniform(self._seeds[lanes], self._episodes[lanes])
         rows = self._chosen(lanes, chosen, draws) if chosen else self._period.drawn(draws)
         self._episodes[lanes] += 1
+        if self._clerk:
+            self._clerk.restart(lanes)
         self._ends[lanes] = np.minimum(rows + self.task.horizon, self._period.last[rows])
         return rows
 

@@ -1,6 +1,6 @@
 """Decides on a batch of events in rounds. Each has one event of every key that has one left."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,8 @@ from simduct.core.values import PREVIOUS, Floats
 from simduct.engine.loop import Array, Flags
 from simduct.live.dealer import Dealer
 from simduct.live.desk import Happened
-from simduct.live.players import Player
+from simduct.live.functions import Signals
+from simduct.live.sampling import Move
 from simduct.live.tracker import Tracked
 
 
@@ -19,6 +20,7 @@ class Decided:
 
     Attributes:
         rows: Their events' places in the batch.
+        gauged: The signals that were asked for, just before each decision.
     """
 
     ids: Array
@@ -30,15 +32,25 @@ class Decided:
     propensities: Floats
     refusals: Array
     significant: Flags
+    gauged: Signals
+
+
+def calling(tracked: Tracked, warmup: int) -> Flags:
+    """The events that call for a decision."""
+    return np.asarray((tracked.streams == 0) & (tracked.before >= warmup))
 
 
 def play_rounds(
-    dealer: Dealer, tracked: Tracked, player: Player, first_id: int
+    dealer: Dealer,
+    tracked: Tracked,
+    player: Callable[[Array, Array], Move],
+    first_id: int,
+    gauged: Iterable[str] = (),
 ) -> tuple[Decided, list[Happened]]:
-    """The outcomes' places are rows of `tracked`."""
+    """After the dealer's welcome. The outcomes' places are rows of `tracked`."""
     desk, task, names = dealer.desk, dealer.desk.task, dealer.desk.controls.names
     deciding = tracked.streams == 0
-    places = np.cumsum(wanted := deciding & (tracked.before >= task.warmup)) - 1
+    places = np.cumsum(wanted := calling(tracked, task.warmup)) - 1
     count = int(wanted.sum())
     previous, proposed, commands = np.empty((3, len(names), count))
     made = Decided(
@@ -47,9 +59,10 @@ def play_rounds(
         np.empty((count, *desk.sight.shape), np.float32),
         *(previous, proposed, commands, np.empty(count)),
         *(np.empty(count, np.intp), np.empty(count, np.bool_)),
+        {n: tracked.signals.get(n, tracked.events.times)[wanted] for n in gauged},
     )
     happened: list[Happened] = []
-    dealer.welcome(tracked)
+    kept = made.gauged.keys() & desk.fresh.keys()
     for rows in _rounds(tracked):
         if not (chosen := deciding[rows]).all():
             happened += dealer.hear(tracked, rows[~chosen])
@@ -66,7 +79,9 @@ def play_rounds(
                 continue
         happened += (h._replace(where=rows[h.where]) for h in desk.outcomes(task.deciding, signals))
         made.observations[own := places[rows]] = observations
-        actions, made.propensities[own] = player(observations, made.ids[own])
+        for name in kept:
+            made.gauged[name][own] = signals[name]
+        actions, made.propensities[own], _ = player(observations, made.ids[own])
         proposed[:, own], made.refusals[own] = desk.decide(signals, actions)
         previous[:, own] = [signals[PREVIOUS + name] for name in names]
         commands[:, own] = [signals[name] for name in names]

@@ -1,4 +1,4 @@
-"""The two compiled passes over events from which every feature is built.
+"""The compiled passes over events, from which every feature is built.
 
 Each goes through the events in order, with a row of `state` for each key, from the column `at` on.
 A new key's row is NaN. So is the value of an event that does not bring one. Each event gets a
@@ -83,3 +83,12 @@ def smooth(
         for part in range(3):
             results[part, event] = row[at + part]
     return results
+
+
+@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+def running_means(values: Floats, means: Floats, rate: float) -> None:
+    """For all keys together. Each row is replaced by the `means` after it."""
+    for row in range(len(values)):
+        for column in range(len(means)):
+            means[column] += rate * (values[row, column] - means[column])
+            values[row, column] = means[column]

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,14 +14,16 @@ from simduct.core.errors import InputError, suggest
 from simduct.core.preset import Preset
 from simduct.draw.stage import MODES
 from simduct.engine.episodes import Play
+from simduct.learn.policy import Policy
 from simduct.learn.targets import SCENARIOS
-from simduct.live.data import Data, open_intake, sources_of
+from simduct.live.data import Data, kind_of_events, open_intake, sources_of
 from simduct.live.desk import Desk
 from simduct.live.envs import ReplayEnv, StreamEnv
 from simduct.live.history import History
 from simduct.live.layout import signal_limits
 from simduct.live.periods import HELD_OUT, SPLIT, TRAIN, Period
 from simduct.live.players import scripted
+from simduct.live.reference import reference_of
 from simduct.live.replay import Replay
 from simduct.live.sources.source import Source
 from simduct.live.task import Task
@@ -73,16 +76,19 @@ def make_vec(
         data_seed: For generated events.
     """
     desk = Desk(task := as_task(task))
-    if _is_running(task, data):
+    replay = Replay(desk, *_past(desk, data, data_seed, period, split), num_envs, autoreset_mode)
+    replay.metadata["data"] = "recorded" if sources_of(task, data) else "generated"
+    return replay
+
+
+def _past(desk: Desk, data: Data, seed: int, period: str, split: object) -> tuple[History, Period]:
+    if _is_running(task := desk.task, data):
         raise InputError(
             "A batch replays history, and this topic has no end. Give Source(address, "
             "follow=False) or --no-follow to replay what it holds now."
         )
-    history = History(desk, data, data_seed)
-    chosen = Period(history, period, split, task.warmup, task.horizon)
-    replay = Replay(desk, history, chosen, num_envs, autoreset_mode)
-    replay.metadata["data"] = "recorded" if sources_of(task, data) else "generated"
-    return replay
+    history = History(desk, data, seed)
+    return history, Period(history, period, split, task.warmup, task.horizon)
 
 
 def as_task(task: Task | str) -> Task:
@@ -104,6 +110,7 @@ class Scenario:
 
     task: Task
     data: Mapping[str, Source] = field(default_factory=dict)
+    split: float | str = SPLIT
 
     @property
     def preset(self) -> Preset:
@@ -114,10 +121,19 @@ class Scenario:
         return self.task.horizon
 
     def __call__(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
-        return make(self.task, self.data, render_mode=render_mode)
+        return make(self.task, self.data, split=self.split, render_mode=render_mode)
 
-    def batch(self, num_envs: int, *, held_out: bool) -> Replay:
-        return make_vec(self.task, self.data, num_envs, period=HELD_OUT if held_out else TRAIN)
+    def batch(self, num_envs: int, *, held_out: bool, credited: bool = False) -> Replay:
+        desk = Desk(self.task)
+        past = _past(desk, self.data, 0, HELD_OUT if held_out else TRAIN, self.split)
+        return Replay(desk, *past, num_envs, AutoresetMode.NEXT_STEP, credited=credited)
+
+    def seen_until(self) -> dict[str, float]:
+        return {kind_of_events(not self.data, 0): self.batch(1, held_out=False).split}
+
+    def reference(self, policy: Policy) -> dict[str, Any]:
+        desk = Desk(self.task)
+        return reference_of(desk, *_past(desk, self.data, 0, TRAIN, self.split), policy)
 
     def scripted(self) -> Play | None:
         return scripted(Desk(self.task)) if self.task.scripted else None
@@ -125,10 +141,13 @@ class Scenario:
     def wiring(self) -> dict[str, Any]:
         return {"live": signal_limits(self.task)}
 
-    def on(self, data: Mapping[str, Mapping[str, Any]]) -> "Scenario":
+    def on(self, data: Mapping[str, Mapping[str, Any]], split: str | None = None) -> "Scenario":
         """Each source is its fields. The name "" stands for the stream that is decided on."""
         named = {name or self.task.deciding: Source(**fields) for name, fields in data.items()}
-        return Scenario(self.task, sources_of(self.task, named))
+        chosen: float | str = split or SPLIT
+        with suppress(ValueError):  # It is a date.
+            chosen = float(chosen)
+        return Scenario(self.task, sources_of(self.task, named), chosen)
 
 
 def register(name: str, builder: Callable[..., Task]) -> None:

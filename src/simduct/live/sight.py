@@ -17,6 +17,10 @@ class Sight:
 
     Only what comes from events has a history. The memory and the actions are seen as they are now,
     in every row of a window.
+
+    Attributes:
+        names: The signal of each column.
+        outer: The columns that come from events.
     """
 
     def __init__(self, task: Task) -> None:
@@ -43,6 +47,9 @@ class Sight:
             for name, (_, part) in self._parts.items()
             if isinstance(part, Signal)
         }
+        firsts = [first for first, _ in self._parts.values()]
+        self.names = np.repeat([*self._parts], np.diff([*firsts, self.width])).tolist()
+        self.outer = np.flatnonzero([name not in self._own for name in self.names])
         self._own_columns = np.array([self._parts[name][0] for name in self._own], np.intp)
         self._own_scales = np.array([self._scales[name] for name in self._own]).reshape(-1, 4)
 

@@ -117,7 +117,7 @@ class Tracker:
         for name, feature in self._task.features.items():
             if isinstance(feature, Category):
                 from_streams(name, feature.of)
-                texts = events.texts.get(feature.of, np.full(len(events), "", object))
+                texts = events.text(feature.of)
                 new = np.where(renewed[name], feature.places(texts.tolist()), np.nan)
                 values = feature.compute(scan, new, new)
             elif isinstance(feature, Feature):

@@ -37,6 +37,11 @@ def error(speed: float, target: float) -> float:
     return target - speed
 
 
+def heat(current: float) -> float:
+    """In the winding, in watts: a cost to give a budget."""
+    return RESISTANCE * current**2
+
+
 def tracking(error: float) -> float:
     """The root keeps small errors worth removing."""
     return 1 - math.sqrt(abs(error) / 7400)
@@ -122,7 +127,7 @@ task = sd.Task(
         "target": sd.Uniform(-3000, 3000, "rpm", every=0.3),
         "load": sd.Uniform(-0.8, 0.8, "N*m", every=0.2),
     },
-    derived=[error],
+    derived=[error, heat],
     rewards=[tracking],
     ends=[overcurrent],
     scene=scene,

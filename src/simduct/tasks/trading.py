@@ -16,7 +16,8 @@ Floats = NDArray[Any]
 
 CALMEST = 1e-4  # The least volatility that a profit is divided by.
 LONGEST_TRADE = 50  # Bars. One that lasts longer is settled, sized anew, and goes on.
-ACCOUNT = "held units mark scale profit score peak drawdown exposure age opened bar_time"
+MOMENTUM = 8  # Bars, whose sum a planted pattern follows.
+ACCOUNT = "held turnover units mark scale profit score peak drawdown exposure age opened bar_time"
 CLOSING = "closed closed_score closed_drawdown closed_exposure closed_since"
 
 
@@ -65,6 +66,7 @@ def account(
     lasts = 1 - (settles := due.astype(float))
     return {
         "held": position,
+        "turnover": np.abs(wanted - units) * open,
         "units": wanted,
         "mark": close,
         "scale": np.fmax(volatility, CALMEST),
@@ -97,11 +99,17 @@ def follow(trend: Floats, position: Floats) -> Floats:
     return np.where(np.abs(trend) > 2, np.sign(trend), np.where(trend * position > 0, position, 0))
 
 
-def generate(seed: int, count: int = 20_000) -> dict[str, dict[str, Any]]:
-    """Hourly bars of no real market: a random walk whose volatility drifts, with no pattern."""
+def generate(seed: int, count: int = 20_000, pattern: float = 0.0) -> dict[str, dict[str, Any]]:
+    """Hourly bars of no real market: a random walk whose volatility drifts.
+
+    A `pattern` pushes each bar on the way of the last few, by that share of its deviation.
+    """
     random = np.random.default_rng(seed)
     weather = np.convolve(random.normal(size=count + 199), np.full(200, 200**-0.5), "valid")
     moves = random.normal(size=(count, 2)) * [0.001, 0.005] * np.exp(0.3 * weather)[:, None]
+    for bar in range(MOMENTUM, count) if pattern else ():
+        push = pattern * 0.005 * np.exp(0.3 * weather[bar])
+        moves[bar, 1] += push * np.sign(moves[bar - MOMENTUM : bar].sum())
     opens, closes = (100 * np.exp(np.cumsum(moves))).reshape(count, 2).T
     times = 1_577_836_800 + 3600 * np.arange(count)
     return {
@@ -116,8 +124,9 @@ def build(
     holding_cost: float = 0.005,
     drawdown_cost: float = 0.05,
     risk_limit: float = 0.1,
+    pattern: float = 0.0,
 ) -> live.Task:
-    """`fee` and `slippage` are shares of what is traded."""
+    """`fee` and `slippage` are shares of what is traded. `pattern` is for generated bars."""
     for name, share in (("fee", fee), ("slippage", slippage)):
         if not 0 <= share < 1:
             raise sd.InputError(f"{name} is a share from 0 to 1, such as 0.001; not {share!r}.")
@@ -171,5 +180,5 @@ def build(
         most_waiting=LONGEST_TRADE + 2,
         scripted=follow,
         preset=sd.Preset(steps=1_000_000, num_envs=256, rollout=64, minibatch=2048, epochs=3),
-        generate=generate,
+        generate=functools.partial(generate, pattern=pattern),
     )

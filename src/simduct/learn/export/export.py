@@ -13,7 +13,7 @@ from simduct.core.version import VERSION
 from simduct.learn import runs
 from simduct.learn.export.graph import write_graph
 from simduct.learn.export.nodes import Nodes
-from simduct.learn.export.ports import FLAGS, Ports, ports_of_spaces, ports_of_task
+from simduct.learn.export.ports import FLAGS, FORECAST, Ports, ports_of_spaces, ports_of_task
 from simduct.learn.export.verification import trial_of
 from simduct.learn.guard import Guard, require_same_spaces
 from simduct.learn.policy import Policy
@@ -41,7 +41,12 @@ class Exporter:
             "target": target.name if target and target.is_absolute() else record["target"],
             "agent": agent,
             "period": period,
+            "forecast": None,
         }
+
+        if signal := self.policy.form.forecast:
+            steps = record["settings"]["forecast_steps"]
+            self._about["forecast"] = {"name": FORECAST, "signal": signal, "steps": steps}
 
     def write(
         self, file: Path, tolerance: float, dtype: str | None = None, guard: Guard | None = None

@@ -9,9 +9,9 @@ same commands as slewing after the delay.
 import numpy as np
 
 from simduct.learn.export.guarding import write_guard
-from simduct.learn.export.networks import one_hot, write_policy
+from simduct.learn.export.networks import one_hot, write_features, write_forecast, write_policy
 from simduct.learn.export.nodes import Nodes
-from simduct.learn.export.ports import Actuator, Port, Ports, Sensor
+from simduct.learn.export.ports import FORECAST, Actuator, Port, Ports, Sensor
 from simduct.learn.guard import Guard
 from simduct.learn.policy import Policy
 
@@ -27,7 +27,7 @@ def write_graph(node: Nodes, ports: Ports, policy: Policy, guard: Guard | None) 
     flags = {"valid": (valid := node.all(checks))}
 
     seen = node.join([_seen(node, sensor, values[sensor.name]) for sensor in ports.sensors])
-    action = write_policy(node, policy, seen)
+    action = write_policy(node, policy, features := write_features(node, policy, seen))
     if guard:
         action, changed, familiar = write_guard(node, guard, seen, action)
         flags |= {"guarded": node("And", changed, valid), "familiar": node("And", familiar, valid)}
@@ -43,6 +43,8 @@ def write_graph(node: Nodes, ports: Ports, policy: Policy, guard: Guard | None) 
         node.output(actuator.name, command, actuator.shape, dtype)
     for flag, value in flags.items():
         node.output(ports.flags[flag], value, (), np.bool_)
+    if policy.form.forecast:
+        node.output(FORECAST, write_forecast(node, policy, features), (), node.dtype)
     return list(flags)
 
 

@@ -23,7 +23,7 @@ def write_guard(node: Nodes, guard: Guard, seen: str, asked: str) -> tuple[str, 
         odds = write_layers(node, support.layers, "relu", node.join([situation, action]))
         return node("Sub", node("ReduceMax", odds, axes=[1]), log_odds_of(guard.threshold))
 
-    moved = write_policy(node, support.usual, seen)
+    moved = write_policy(node, support.usual, situation)
     own, other = excess(asked), excess(moved)
     if isinstance(space, spaces.Box):
         moved = held(node, space, _retreat(node, excess, (moved, other), (asked, own)))

@@ -8,19 +8,40 @@ from gymnasium import spaces
 from simduct.learn.coding import ActionDecoder, Array
 from simduct.learn.export.nodes import Nodes
 from simduct.learn.normaliser import LIMIT
-from simduct.learn.policy import Policy
+from simduct.learn.policy import HEADS, Policy, layers_of
 
 _OPERATORS = {"tanh": "Tanh", "relu": "Relu"}
 
 
-def write_policy(node: Nodes, policy: Policy, seen: str) -> str:
-    """From flat observations to the flat action."""
-    weights, space = policy.weights, policy.action_space
-    layers = [
-        (weights[f"actor.{depth}.weight"].T, weights[f"actor.{depth}.bias"])
-        for depth in range(len(policy.hidden) + 1)
-    ]
-    outputs = write_layers(node, layers, policy.form.activation, normalised(node, policy, seen))
+def write_features(node: Nodes, policy: Policy, seen: str) -> str:
+    """From flat observations to what the actor and the forecaster get."""
+    value, width = normalised(node, policy, seen), policy.attention
+    if not width:
+        return value
+    own = {name.removeprefix("attention."): each for name, each in policy.weights.items()}
+    rows = len(own["places"])
+    window = node.reshape(value, (rows, own["embedding.weight"].shape[1]))
+    embedded = node("MatMul", window, own["embedding.weight"].T)
+    embedded = node("Tanh", node("Add", embedded, own["embedding.bias"] + own["places"]))
+    newest = node("Gather", embedded, node.constant(rows - 1, np.int64), axis=1)
+    queries = node("Gemm", newest, own["query.weight"].T, own["query.bias"])
+    queries = node.reshape(node("Div", queries, width**0.5), (HEADS, width))
+    scores = node("MatMul", queries, node("Transpose", embedded, perm=[0, 2, 1]))
+    read = node("MatMul", node("Softmax", scores, axis=2), embedded)
+    return node.join([newest, node.reshape(read, (HEADS * width,))])
+
+
+def write_forecast(node: Nodes, policy: Policy, features: str) -> str:
+    mean, deviation = policy.weights[f"moments.{policy.form.forecast}"]
+    layers = layers_of(policy.weights, "forecaster")
+    value = write_layers(node, layers, policy.form.activation, features)
+    return node.affine(value, deviation, mean)
+
+
+def write_policy(node: Nodes, policy: Policy, features: str) -> str:
+    """To the flat action."""
+    layers, space = layers_of(policy.weights, "actor"), policy.action_space
+    outputs = write_layers(node, layers, policy.form.activation, features)
     outputs = node("Tanh", outputs) if policy.form.squashed else outputs
     decoder = ActionDecoder(space)
     if isinstance(space, spaces.Box):

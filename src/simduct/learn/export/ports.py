@@ -13,6 +13,7 @@ from simduct.core.values import PREVIOUS, TIME, Floats, Shape
 from simduct.learn.coding import Space, choices
 from simduct.learn.wiring import Wiring, as_json
 
+FORECAST = "forecast"  # Only a graph without named signals has one.
 FLAGS = {
     "valid": "Whether every input was a finite number, or one of its choices.",
     "guarded": "Whether the guard changed the policy's action.",

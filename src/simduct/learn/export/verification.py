@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from simduct.core.values import Floats
 from simduct.learn.coding import Array, Space
-from simduct.learn.export.ports import Actuator, Port, Ports, Sensor
+from simduct.learn.export.ports import FORECAST, Actuator, Port, Ports, Sensor
 from simduct.learn.guard import Guard
 from simduct.learn.policy import Policy
 
@@ -50,6 +50,8 @@ class Trial:
             if actuator := actuators.get(name):
                 gaps /= _width(actuator, expected)
             stepped = not actuator or actuator.whole or actuator.levels is not None
+            if name == FORECAST and not actuator:  # It has no range, so its size stands in.
+                gaps, stepped = gaps / max(2 * np.abs(expected).max(), 1e-30), False
             errors.append(np.quantile(gaps.max(axis=1), 1 - _TIES * stepped, method="higher"))
         return float(np.max(errors))
 
@@ -85,6 +87,8 @@ def trial_of(ports: Ports, policy: Policy, guard: Guard | None) -> Trial:
             last = inputs[actuator.previous.name] = last.clip(actuator.low, actuator.high)
             command = command.clip(last - actuator.stride, last + actuator.stride)
         outputs[actuator.name] = command
+    if policy.form.forecast:
+        outputs[FORECAST] = policy.forecast(observations)[:, None]
     return Trial(ports, inputs, outputs)
 
 

@@ -1,0 +1,40 @@
+"""Reads named signals off a batch after each step: costs, and what is to be forecast."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from simduct.core.errors import InputError, suggest
+from simduct.core.values import Floats
+from simduct.engine.team import EachAgent
+
+
+class Gauges:
+    """A task's signals are in its units. Somebody's environment gives them in `info`."""
+
+    def __init__(self, envs: VectorEnv[Any, Any, Any], names: Sequence[str]) -> None:
+        self._names, self._count = names, envs.num_envs
+        self._worlds = (envs.worlds if isinstance(envs, EachAgent) else envs).unwrapped
+
+    def __call__(self, infos: Mapping[str, Any], stepped: Any) -> Floats:
+        """Over (instance, name); 0 for the instances that have not `stepped`."""
+        values = np.zeros((self._count, len(self._names)))
+        if self._names and np.any(stepped):
+            known = self._worlds.signals() if hasattr(self._worlds, "signals") else infos
+            for column, name in enumerate(self._names):
+                values[:, column] = np.where(stepped, self._column(known, name), 0.0)
+        return values
+
+    def _column(self, known: Mapping[str, Any], name: str) -> Floats:
+        if name not in known:
+            names = [each for each in known if not each.startswith("_")]
+            raise InputError(
+                f'A budget or a forecast is for "{name}", which is no signal of the task and no '
+                f"key of the environment's info. {suggest(name, names)}"
+            )
+        values = np.asarray(known[name])
+        if values.dtype.kind not in "biuf" or values.size not in (len(values), self._count):
+            raise InputError(f'"{name}" must be one number, to have a budget or a forecast.')
+        return values.ravel().repeat(self._count // values.size)

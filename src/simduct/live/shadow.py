@@ -1,0 +1,97 @@
+"""Plays a candidate beside the incumbent. None of its actions is carried out."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from simduct.core.errors import InputError
+from simduct.core.values import Floats
+from simduct.engine.loop import Array, Flags
+from simduct.live.dealer import Dealer
+from simduct.live.desk import Desk, Happened
+from simduct.live.ledger import Ledger, Row
+from simduct.live.players import Chance, Player
+from simduct.live.roster import Snapshot
+from simduct.live.rounds import Decided, play_rounds
+from simduct.live.tracker import Tracked
+
+Played = tuple[Decided, Sequence[Happened]]
+
+
+def judged_by_log(desk: Desk, varied: bool) -> bool:
+    """Whether only logged rewards can tell what other actions are worth. Raises if nothing can.
+
+    An outcome that reads neither an action nor the paper executor is what the world did about the
+    real action, so on paper it would be the same for any candidate.
+    """
+    if all(desk.acted) or (any(desk.acted) and not desk.controls.levels):
+        return False
+    if not desk.controls.levels:
+        raise InputError(
+            "No candidate can be judged on this task: its actions are continuous, and no outcome "
+            "reads them or a paper executor. Give it paper=live.Paper(...), or levels."
+        )
+    if not varied:
+        raise InputError(
+            "This task's outcomes come from outside, so a candidate is judged by the rewards of "
+            "the incumbent's random actions. Add --explore 0.1."
+        )
+    return True
+
+
+class Shadow:
+    """On paper, the candidate has an account of its own. By the log, it only names actions."""
+
+    def __init__(
+        self, dealer: Dealer, snapshot: Snapshot, chance: Chance, stall: float, logged: bool
+    ) -> None:
+        self._dealer, self._desk, self._logged = dealer, dealer.desk, logged
+        chance = replace(chance, explore=0.0, sampling=False) if logged else chance
+        self.player = Player(dealer.desk, snapshot, chance, stall)
+        self.costs = [] if logged else [*snapshot.budgets]
+        self._desk.require_signals(self.costs)
+
+    def play(self, tracked: Tracked, first: int, trial: int) -> None:
+        """Before the incumbent has the batch."""
+        if not self._logged:
+            with self._dealer.forked(tracked, trial) as dealer:
+                self._own: Played = play_rounds(dealer, tracked, self.player, first, self.costs)
+
+    def rows(
+        self, ledger: Ledger, tracked: Tracked, real: Played, safe: Flags, plain: Array | None
+    ) -> list[Row]:
+        """Those of the table `shadows`, but for the trial. The safe policy's time has none.
+
+        Args:
+            plain: By the log, what the incumbent would have done without chance.
+        """
+        made, times, count = real[0], tracked.events.times, len(tracked)
+        if self._logged and not len(made.ids):
+            return []
+        table = np.full((count, 7), None, object)
+        table[:, 0], table[made.rows, 1] = times, made.ids.tolist()
+        wanted = np.isin(np.arange(count), made.rows)
+        if self._logged:
+            both = self.player(made.observations, made.ids).actions, plain
+            commands = [self._desk.controls.commands(each, len(made.ids))[0] for each in both]
+        else:
+            commands = [self._own[0].commands, made.commands]
+            rewards = np.array([self._arriving(count, *each) for each in (self._own, real)])
+            table[:, 4:6], wanted = rewards.T, wanted | rewards.any(axis=0)
+        table[made.rows, 2], table[made.rows, 3] = map(ledger.stored, commands)
+        if self.costs:
+            spent = [[each.gauged[name] for name in self.costs] for each in (self._own[0], made)]
+            costs = np.nan_to_num(spent).transpose(2, 0, 1).tolist()
+            table[made.rows, 6] = [*map(json.dumps, costs)]
+        # `safe` has one more in front, for the outcomes that come before the batch's decisions.
+        wanted &= ~safe[np.searchsorted(made.rows, np.arange(count), "right")]
+        return list(table[wanted].tolist())
+
+    def _arriving(self, count: int, made: Decided, happened: Sequence[Happened]) -> Floats:
+        rewards = np.zeros(count)
+        rewards[made.rows] -= self._desk.penalties(made.refusals)
+        for each in happened:
+            np.add.at(rewards, each.where, each.rewards)
+        return rewards
