@@ -43,8 +43,8 @@ def replay() -> Iterator[Figure]:
 def ledger() -> Iterator[Figure]:
     tasks = {
         "Recommend, 1,000 users": recommend.build(1000, 100),
-        "Trading, 1,000 symbols": replace(trading.build(), generate=lambda _: _market(1000, 120)),
-        "Trading, one symbol": replace(trading.build(), generate=lambda _: _market(1, 4000)),
+        "Trading, 1,000 symbols": replace(trading.build(), generate=lambda _: market(1000, 120)),
+        "Trading, one symbol": replace(trading.build(), generate=lambda _: market(1, 4000)),
     }
     for name, task in tasks.items():
         rates = [_both_rates(task) for _ in range(_ROUNDS)]
@@ -67,8 +67,8 @@ def pending() -> Iterator[Figure]:
     yield Figure(work, many["seconds"] / few["seconds"], "x", 12, True, detail)
 
 
-def _market(symbols: int, bars: int) -> dict[str, Any]:
-    own = [trading.generate(seed, bars)["bars"] for seed in range(symbols)]
+def market(symbols: int, bars: int, pattern: float = 0.0, first_seed: int = 0) -> dict[str, Any]:
+    own = [trading.generate(first_seed + k, bars, pattern)["bars"] for k in range(symbols)]
     columns = {n: np.array([each[n] for each in own]).T.ravel() for n in ("time", "open", "close")}
     return {"bars": columns | {"symbol": [str(number) for number in range(symbols)] * bars}}
 
