@@ -31,7 +31,7 @@ class Figure:
 
     @property
     def met(self) -> bool:
-        return self.value <= self.target if self.at_most else self.value >= self.target
+        return bool(self.value <= self.target if self.at_most else self.value >= self.target)
 
 
 def race(work: str, ours: Work, peer: Work, target: float) -> Figure:

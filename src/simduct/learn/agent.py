@@ -133,10 +133,12 @@ class Agent:
         for rewards, each in zip(earned, self.network.values(features), strict=True):
             values, own = each.cpu().numpy(), dataclasses.replace(rollout, rewards=rewards)
             gains = advantages(own, values, preset.discount, preset.gae_lambda)[valid]
-            scores.append((gains - gains.mean()) / (gains.std() + 1e-8))
+            scores.append(gains)
             targets.append(values[:-1][valid] + gains)
-        weights = np.array([1, *-self.multipliers.values], np.float32)
-        score = self._tensor(weights @ np.array(scores) / np.linalg.norm(weights))
+        # Only the sum is standardised. Apart, a cost would look as steep at every level, so that no
+        # multiplier had a best policy, and the two would circle each other for ever.
+        gains = np.array([1, *-self.multipliers.values], np.float32) @ np.array(scores)
+        score = self._tensor((gains - gains.mean()) / (gains.std() + 1e-8))
         actions = self._tensor(rollout.actions[valid])
         now, _ = self.network.judge(features[:-1][self._tensor(valid)], actions)
         if rollout.behaviour is not None:  # The clip stays about the present weights.

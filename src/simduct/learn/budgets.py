@@ -11,9 +11,9 @@ from simduct.core.values import Floats
 
 SLACK = 0.1  # Of a budget. A policy that spends more than that beyond it has broken it.
 
-_PROPORTIONAL = 0.5
+_PROPORTIONAL = 1.5
 _SMOOTHING = 0.3
-_LARGEST = 100.0
+_SMALL, _LARGEST = 0.1, 1000.0
 
 
 def broken(budgets: Mapping[str, float], costs: Mapping[str, float]) -> list[str]:
@@ -21,7 +21,9 @@ def broken(budgets: Mapping[str, float], costs: Mapping[str, float]) -> list[str
 
 
 class Multipliers:
-    """Each weighs a cost's advantages against the reward's, both being of unit size."""
+    """Each weighs a cost's advantages against the reward's. They move by ratio, as what it takes
+    differs by orders of magnitude from task to task.
+    """
 
     def __init__(self, budgets: Mapping[str, float]) -> None:
         self.budgets = np.array([*budgets.values()])
@@ -29,12 +31,15 @@ class Multipliers:
 
     @property
     def values(self) -> Floats:
-        return np.asarray(self.integral + _PROPORTIONAL * self.excess.clip(-1, 1)).clip(0)
+        return self._moved(_PROPORTIONAL)
 
     def note(self, costs: Floats, rate: float) -> None:
-        """`costs` are means for a step. A large multiplier moves by ratio, so that it keeps up."""
+        """`costs` are means for a step."""
         # Limited only after smoothing, or a cost that comes in bursts would be underrated.
         self.excess = self.excess + _SMOOTHING * (costs / self.budgets - 1 - self.excess)
         self.excess = self.excess.clip(-3, 3)
-        change = rate * (0.5 + self.integral) * self.excess.clip(-1, 1)
-        self.integral = (self.integral + change).clip(0, _LARGEST)
+        self.integral = self._moved(rate)
+
+    def _moved(self, gain: float) -> Floats:
+        change = (_SMALL + self.integral) * np.expm1(gain * self.excess.clip(-1, 1))
+        return np.asarray((self.integral + change).clip(0, _LARGEST))

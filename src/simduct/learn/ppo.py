@@ -26,7 +26,8 @@ from simduct.learn.policy import Policy
 from simduct.learn.rollouts import Rollout
 
 _CALM_EVERY = 4  # Instances.
-_MULTIPLIER_TRAVEL = 30  # The sum of its rates over a run.
+_MULTIPLIER_TRAVEL = 50  # The sum of its rates over a run, before annealing.
+_FASTEST = 0.2
 
 
 class PPO:
@@ -64,7 +65,7 @@ class PPO:
         """Train for the preset's steps, pausing after each update."""
         preset = self.preset
         while self.steps < preset.steps:
-            rate = preset.learning_rate * (1 - self.steps / preset.steps if preset.anneal else 1.0)
+            rate = preset.learning_rate * self._pace
             rollout, returns, measures = self.collect()
             if rollout.valid.sum() > 1:
                 critics_only = self.steps < self._critic_first
@@ -109,12 +110,16 @@ class PPO:
             rollout = self._backlog.settled(rollout, credits)
         return rollout, returns, costs
 
+    @property
+    def _pace(self) -> float:
+        return 1 - self.steps / self.preset.steps if self.preset.anneal else 1.0
+
     def _steer(self, signals: Array) -> dict[str, float]:
         if not len(signals) or self.steps < self._critic_first:
             return {}
         preset, costs = self.preset, np.nan_to_num(signals[:, : len(self.preset.budgets)]).mean(0)
         share = preset.rollout * np.count_nonzero(~self._calm) / preset.steps
-        self.agent.multipliers.note(costs, min(_MULTIPLIER_TRAVEL * share, 0.3))
+        self.agent.multipliers.note(costs, min(_MULTIPLIER_TRAVEL * share, _FASTEST) * self._pace)
         return {
             f"costs/{name}": float(cost) for name, cost in zip(preset.budgets, costs, strict=True)
         }
