@@ -21,6 +21,7 @@ compiler = _needs(shutil.which("cc"), "a C compiler")
 openmodelica = _needs(shutil.which("omc"), "OpenModelica's omc")
 chromium = _needs(shutil.which("chromium"), "Chromium")
 opengl = _needs(ctypes.util.find_library("OSMesa"), "libosmesa6")
+prometheus = _needs(shutil.which("prometheus"), "Prometheus, with its promtool")
 ffmpeg = _needs(shutil.which("ffmpeg"), "ffmpeg")
 screen = _needs(shutil.which("Xvfb") and shutil.which("xdotool"), "Xvfb and xdotool")
 chinese = _needs(

@@ -1,5 +1,6 @@
 """Small live tasks, and ways to feed them and to look into their ledgers."""
 
+import dataclasses
 import json
 import sqlite3
 from contextlib import closing
@@ -87,3 +88,45 @@ def bars(file, opens, closes):
 def random_bars(file, count, seed=0):
     prices = 100 * np.exp(np.cumsum(np.random.default_rng(seed).normal(0, 0.01, 2 * count)))
     return bars(file, prices[::2].tolist(), prices[1::2].tolist())
+
+
+def guessing(count=4000, change=lambda columns: None, **changes):
+    """A guess earns by how near it is to the hint. `change` may alter the events in place."""
+
+    def generate(seed):
+        random = np.random.default_rng(seed)
+        columns = {"time": np.arange(count) // 20, "key": np.arange(count) % 20}
+        columns |= {"hint": random.normal(size=count), "luck": random.normal(size=count)}
+        change(columns)
+        return {"hints": columns}
+
+    parts = {
+        "streams": {"hints": live.Stream(["hint", "luck"], key="key")},
+        "observations": {"hint": sd.Signal("", -8, 8)},
+        "actions": {"guess": sd.Signal("", -4, 4, safe=0)},
+        "features": {"was": live.Lag("hint", 1)},
+        "warmup": 1,
+        "outcomes": {
+            "near": live.Outcome(lambda guess, was, luck: 0.1 * luck - np.abs(guess - was))
+        },
+        "wait": 1,
+        "scripted": lambda hint: hint.clip(-4, 4) / 2,
+        "preset": sd.Preset(steps=20_000, num_envs=32, discount=0.0, learning_rate=3e-3),
+        "generate": generate,
+    }
+    return live.Task(**(parts | changes))
+
+
+def trained(task, folder, **changes):
+    from simduct.learn.plan import Plan
+    from simduct.learn.targets import Target
+    from simduct.learn.train import train
+
+    settings = dataclasses.replace(task.preset, **changes)
+    train(Plan(target=Target("task", task.scenario()), settings=settings, episodes=4), folder)
+    return folder
+
+
+def journal(ledger, *events):
+    rows = query(ledger, "SELECT decision, event, reason FROM journal")
+    return [row for row in rows if row[1] in events or not events]

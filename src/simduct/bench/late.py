@@ -35,12 +35,12 @@ CANDIDATES = 200
 
 _HOUR = 3600
 _PATTERN = 0.1  # Of a bar's deviation.
-_BUDGETS = {"simduct/MotorSpeed-v0": ("heat", 20.0), "Trading with a pattern": ("turnover", 0.1)}
+_BUDGETS = {"simduct/MotorSpeed-v0": ("heat", 12.0), "Trading with a pattern": ("turnover", 0.04)}
 
 
 def oracle(observations: Array) -> Array:
     """It knows the planted pattern. The bars' changes are the first column."""
-    return np.sign(observations[:, -trading.MOMENTUM :, :1].sum(axis=1))
+    return np.asarray(np.sign(observations[:, -trading.MOMENTUM :, :1].sum(axis=1)))
 
 
 def late_task(seed: int, bars: int = 200_000, pattern: float = _PATTERN) -> live.Task:
@@ -73,32 +73,35 @@ def late_task(seed: int, bars: int = 200_000, pattern: float = _PATTERN) -> live
     )
 
 
-def trained(target: Target, seed: int, **changes: Any) -> tuple[Policy, dict[str, Any]]:
+def trained(target: Target, seed: int, **changes: Any) -> Policy:
     require_extra("torch", "train", "This benchmark")
     from simduct.learn.train import train
 
     with tempfile.TemporaryDirectory() as folder:
         plan = Plan(target=target, settings=replace(target.preset, **changes), seed=seed)
-        record = train(plan, Path(folder))
-        return load_policy(folder), record
+        train(plan, Path(folder))
+        return load_policy(folder)
 
 
-def late() -> Iterator[Figure]:
+def shares_of_oracle(**changes: Any) -> list[float]:
     """Each seed has its own bars, and is judged on their held-out end."""
-    shares: dict[str, list[float]] = {"credited": [], "attention": [], "plain": []}
-    ways: list[dict[str, Any]] = [{}, {"attention": 16, "forecast": "change"}, {"credit": False}]
+    shares = []
     for seed in SEEDS:
         target = Target("late", late_task(seed).scenario())
         with closing(Judge(target, 1000, evaluation_seed(seed), False)) as judge:
             best = judge.play(lambda: lambda seen: (oracle(seen)[:, 0] > 0) * 1).returns.mean()
-            for found, changes in zip(shares.values(), ways, strict=True):
-                policy, _ = trained(target, seed, **changes)
-                found.append(100 * judge.learned(policy).returns.mean() / best)
+            own = judge.learned(trained(target, seed, **changes)).returns.mean()
+        shares.append(float(100 * own / best))
+    return shares
+
+
+def late() -> Iterator[Figure]:
+    credited, plain = shares_of_oracle(), shares_of_oracle(credit=False)
     work = f"Credited PPO's share of an oracle's profit, rewarded {DELAY} steps late"
-    detail = f"{listed(shares['credited'])}; plain PPO {listed(shares['plain'])}"
-    yield Figure(work, min(shares["credited"]), "%", 80, detail=detail)
-    work, detail = "The same with attention and a forecast", listed(shares["attention"])
-    yield Figure(work, min(shares["attention"]), "%", 80, detail=detail)
+    yield Figure(work, min(credited), "%", 80, detail=f"{listed(credited)}; plain {listed(plain)}")
+    shares = shares_of_oracle(attention=16, forecast="change")
+    work = "The same with attention and a forecast"
+    yield Figure(work, min(shares), "%", 80, detail=listed(shares))
 
 
 def paper_rewards(task: live.Task, keys: list[str], play: Play, steps: int) -> Floats:
@@ -123,11 +126,13 @@ def promoted(seed: int, pattern: float, count: int = CANDIDATES, steps: int = TR
     weights *= np.random.default_rng(seed + 1).random((count, 1, 3)) ** 4
 
     def linear(seen: Array) -> Array:
-        return np.tanh(3 * (seen[..., :3] * weights).sum(axis=(1, 2)))[:, None]
+        return np.asarray(np.tanh(3 * (seen[..., :3] * weights).sum(axis=(1, 2)))[:, None])
 
     task, keys = replace(free, generate=lambda _: bars), [*map(str, range(count))]
     rewards = paper_rewards(task, keys, oracle if pattern else linear, steps)
-    bounds = [gate.lower_bound(np.arange(steps), each, gate.risk_at(1)) for each in rewards.T]
+    bounds = [
+        gate.lower_bound(np.arange(steps, dtype=float), each, gate.risk_at(1)) for each in rewards.T
+    ]
     return float(np.mean(np.array(bounds) > 0))
 
 
@@ -159,7 +164,7 @@ def retention() -> Iterator[Figure]:
     for seed in SEEDS:
         choose = functools.partial(np.random.default_rng(seed).integers, 0, recommend.NOTHING + 1)
         players: list[Play] = [
-            trained(find_target("simduct/Recommend-v0"), seed)[0],
+            trained(find_target("simduct/Recommend-v0"), seed),
             lambda seen, choose=choose: choose(len(seen)),  # type: ignore[misc]
             lambda seen: np.full(len(seen), recommend.BAIT),
         ]
@@ -176,7 +181,7 @@ def budgets() -> Iterator[Figure]:
     for name, (signal, budget) in _BUDGETS.items():
         target, spent = find_target(name) if "/" in name else patterned, []
         for seed in SEEDS:
-            both = [trained(target, seed, budgets=b)[0] for b in ({signal: budget}, {})]
+            both = [trained(target, seed, budgets=b) for b in ({signal: budget}, {})]
             with closing(
                 Judge(target, 1000, evaluation_seed(seed), False, costs=[signal])
             ) as judge:

@@ -89,18 +89,12 @@ def learner() -> Iterator[Figure]:
         for turn in SEEDS:
             learning = live.Learning(Path(root, f"learned{turn}"), trial=10**9)
             alone = _batch_seconds(streaming, Path(root, f"alone{turn}"), policy=run)
-            shadowed = _batch_seconds(
-                streaming, Path(root, f"two{turn}"), policy=run, shadow=run / "last.safetensors"
-            )
-            beside = _batch_seconds(
-                streaming, Path(root, f"both{turn}"), policy=run, learn=learning
-            )
-            ratios.append((beside / alone, alone, beside, shadowed))
-    ratio, alone, beside, shadowed = map(statistics.median, zip(*ratios, strict=True))
-    detail = f"{1000 * beside:.1f} ms against {1000 * alone:.1f} ms {shadowed}"
-    yield Figure(
-        "A batch with a learner and its candidate, against without", ratio, "x", 2, True, detail
-    )
+            both = {"policy": run, "learn": learning}
+            beside = _batch_seconds(streaming, Path(root, f"both{turn}"), **both)
+            ratios.append((beside / alone, alone, beside))
+    ratio, alone, beside = map(statistics.median, zip(*ratios, strict=True))
+    work = "A batch with a learner and its candidate, against without"
+    yield Figure(work, ratio, "x", 2, True, f"{1000 * beside:.1f} ms against {1000 * alone:.1f} ms")
 
 
 def _batch_seconds(task: live.Task, file: Path, **options: Any) -> float:

@@ -18,7 +18,7 @@ MEASURES = "mean", "spread"
 
 _CLIP = 4.0  # Deviations.
 _FLOORS = np.array([[1.0], [0.6]])  # Deviations. Less is no reason to stop.
-_RARE = np.array([[4.5], [6.0]])  # Deviations of the running means. A size has a longer tail.
+_RARE = np.array([[4.8], [8.0]])  # Deviations of the running means. A size has a longer tail.
 _MARGIN = 1.2  # Beyond the farthest that they went.
 
 

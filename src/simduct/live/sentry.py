@@ -202,6 +202,7 @@ class Sentry:
 
 
 def _strayed(shares: Floats, names: Sequence[str]) -> str:
-    measure, column = divmod(int(np.abs(shares).argmax()), len(names))
+    column = int(np.abs(shares).max(axis=0).argmax())
+    measure = int(abs(shares[0, column]) < 0.5)  # A shift moves the spread too, and often first.
     side = "above" if shares[measure, column] > 0 else "below"
     return f"the {MEASURES[measure]} of {names[column]} is far {side} that of training"

@@ -26,12 +26,14 @@ def judged_by_log(desk: Desk, varied: bool) -> bool:
     An outcome that reads neither an action nor the paper executor is what the world did about the
     real action, so on paper it would be the same for any candidate.
     """
-    if all(desk.acted) or (any(desk.acted) and not desk.controls.levels):
+    if all(desk.acted):
         return False
     if not desk.controls.levels:
+        name = [*desk.task.outcomes][desk.acted.index(False)]
         raise InputError(
-            "No candidate can be judged on this task: its actions are continuous, and no outcome "
-            "reads them or a paper executor. Give it paper=live.Paper(...), or levels."
+            f'No candidate can be judged on this task: the outcome "{name}" reads no action and no '
+            "paper executor, and logged rewards can judge only discrete actions. Give the task "
+            "paper=live.Paper(...), or its actions levels."
         )
     if not varied:
         raise InputError(
