@@ -72,11 +72,23 @@ def test_falling_rewards_bring_it_and_the_policy_is_tried_ever_more_rarely(run, 
     falls, backs = (journal(tmp_path / "ledger", event) for event in SWITCHES)
     assert 2000 < falls[0][0] < 3200
     assert falls[0][2] == "rewards: the mean of the reward is far below that of training"
-    assert [back[0] - fall[0] for fall, back in zip(falls, backs, strict=False)][:3] == [
-        100,
-        200,
-        400,
-    ]
+    holds = [back[0] - fall[0] for fall, back in zip(falls, backs, strict=False)]
+    assert len(holds) >= 2
+    assert all(later >= 2 * hold >= 200 for hold, later in itertools.pairwise(holds))
+
+
+def test_late_rewards_are_watched_through_other_fallbacks_and_hold_for_their_wait(run, tmp_path):
+    """The stream is stale every 1,000 decisions, and a decision waits for 2,000 more."""
+
+    def unlucky(columns):
+        columns["time"] += 11 * (np.arange(12_000) // 1000)
+        columns["luck"][4000:] -= 20
+
+    live.run(guessing(12_000, unlucky, wait=122), None, tmp_path / "ledger", policy=run, seed=1)
+    falls = journal(tmp_path / "ledger", "fallback")
+    first = next(decision for decision, _, why in falls if why.startswith("rewards"))
+    assert 6000 < first < 7300
+    assert {*range(first, first + 1900)} <= {*safe_ids(tmp_path / "ledger")}
 
 
 def test_the_limits_can_be_widened_or_turned_off(run, tmp_path):
@@ -148,6 +160,16 @@ def test_a_silent_topic_is_stale_by_the_wall_clock(tmp_path):
     assert [each for each in safe_ids(ledger) if each > 4] == [5, 6]
 
 
+def test_events_that_are_held_for_their_lateness_are_no_silence(tmp_path):
+    streams = {"hints": live.Stream(["hint", "luck"], key="key", lateness=2)}
+    task = guessing(warmup=0, streams=streams, outcomes={"none": live.Outcome(0.0)})
+    with Broker() as broker:
+        broker.produce("hints", [{"time": 0, "key": 1, "hint": 1, "luck": 0}])
+        options = {"failsafe": live.Failsafe(stale=1), "idle": 3, "watch": lambda n, _: n}
+        totals = live.run(task, broker.address("hints"), tmp_path / "ledger", **options)
+    assert (totals["decisions"], totals["fallbacks"]) == (1, 0)
+
+
 @pytest.mark.parametrize(
     ("mishap", "reason"),
     [
@@ -171,6 +193,15 @@ def test_a_policy_that_fails_is_replaced_for_a_while(tmp_path, mishap, reason):
     assert safe_ids(tmp_path / "ledger")[:60] == [*range(61, 121)]
     if "answer" not in reason:
         assert (later, totals["safe_decisions"]) == ([(121, "recovery", "it is tried again")], 60)
+
+
+def test_a_safe_policy_that_fails_too_gives_way_to_idle(tmp_path):
+    options = {"policy": lambda seen: seen * np.nan}
+    failsafe = live.Failsafe(policy=lambda _: 1 / 0)
+    totals = live.run(guessing(400), None, tmp_path / "ledger", failsafe=failsafe, **options)
+    assert (totals["safe_decisions"], totals["refusals"]) == (380, {})
+    ((*_, reason),) = journal(tmp_path / "ledger", "safe policy failure")
+    assert reason == "it raised ZeroDivisionError: division by zero; idle takes its place"
 
 
 def test_a_policy_that_has_never_worked_is_a_mistake(tmp_path):

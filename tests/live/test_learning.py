@@ -1,3 +1,5 @@
+import signal
+import threading
 import time
 
 import numpy as np
@@ -11,6 +13,7 @@ import simduct as sd
 from simduct import live
 from simduct.learn.runs import read_record
 from simduct.live import loop
+from simduct.live.learning import Tutor
 from simduct.live.ledger import Ledger
 from simduct.live.lessons import next_lesson
 from simduct.live.student import Student
@@ -43,10 +46,10 @@ def taught(tmp_path, monkeypatch):
             students.append(Student(book := Ledger(ledger), brief))
             self.close = book.close
 
-        def finish(self, all_that_is_left):
+        def finish(self, hurry):
             students[-1].save()
 
-    def run(task, watch=lambda decisions: None, **options):
+    def run(task, watch=lambda decisions: None, ledger=tmp_path / "ledger", **options):
         def teach(decisions, _):
             while students[-1].work():
                 pass
@@ -54,9 +57,7 @@ def taught(tmp_path, monkeypatch):
             return watch(decisions)
 
         learn = live.Learning(tmp_path / "learned", trial=500, settings=SETTINGS)
-        return live.run(
-            task, None, tmp_path / "ledger", learn=learn, seed=1, watch=teach, **options
-        )
+        return live.run(task, None, ledger, learn=learn, seed=1, watch=teach, **options)
 
     students = []
     monkeypatch.setattr("simduct.live.running.Tutor", InStep)
@@ -133,6 +134,23 @@ def test_a_lesson_has_each_keys_decisions_in_order_with_their_densities(novice, 
     assert stats.kstest(noise.cdf(drawn).ravel(), "uniform").pvalue > 0.01
 
 
+def test_a_folder_goes_with_its_ledger_wherever_that_moves(novice, taught, tmp_path):
+    taught(guessing(3000), lambda decisions: decisions > 1500, policy=novice)
+    before, ledger = steps_of(tmp_path / "learned"), tmp_path / "ledger"
+    ledger.rename(tmp_path / "moved")
+    with pytest.raises(sd.InputError, match="was not learned from"):
+        taught(guessing(3000), policy=novice)
+    taught(guessing(3000), ledger=tmp_path / "moved")
+    assert (before, steps_of(tmp_path / "learned")) == (1024, 2560)
+
+
+def test_it_promotes_no_candidate_but_its_own(novice, taught, tmp_path):
+    options = {"policy": novice, "shadow": "scripted", "watch": lambda n, _: n > 1500}
+    live.run(guessing(3000), None, tmp_path / "ledger", seed=1, **options)
+    assert taught(guessing(3000))["policy"] != "scripted"
+    assert "its own candidates" in journal(tmp_path / "ledger", "rejection")[0][2]
+
+
 def learners():
     return [p for p in psutil.Process().children() if "simduct.live.student" in p.cmdline()]
 
@@ -176,6 +194,20 @@ def test_the_whole_path_from_a_ledger_to_learning_on_the_stream(tmp_path, monkey
     simduct("export", "learned", "--out", "learned.onnx")
 
 
+@pytest.mark.slow
+def test_ctrl_c_cuts_the_wait_for_the_learner_short(novice, tmp_path, monkeypatch):
+    def interrupted(tutor, hurry):
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+        finish(tutor, hurry)
+
+    finish = Tutor.finish
+    monkeypatch.setattr(Tutor, "finish", interrupted)
+    learn = live.Learning(tmp_path / "learned", settings={"epochs": 100})
+    totals = live.run(guessing(50_000), None, tmp_path / "ledger", policy=novice, learn=learn)
+    assert not totals["learner_failed"]
+    assert steps_of(tmp_path / "learned") < 30_000
+
+
 def test_misuse_is_explained(novice, tmp_path):
     def run(folder="learned", **options):
         learn = live.Learning(tmp_path / folder)
@@ -184,7 +216,8 @@ def test_misuse_is_explained(novice, tmp_path):
     for options, message in (
         ({}, "scripted cannot learn"),
         ({"policy": novice, "explore": 0.1}, "neither --explore nor --shadow"),
-        ({"policy": novice, "folder": novice}, "holds another run"),
+        ({"policy": novice, "folder": novice}, "cannot be the --policy"),
+        ({"policy": "scripted", "folder": novice}, "holds another run"),
     ):
         with pytest.raises(sd.InputError, match=message):
             run(**options)

@@ -11,6 +11,7 @@ import simduct as sd
 from simduct import live
 from simduct.bench import late
 from simduct.live import gate, loop
+from simduct.live.logged import judge_by_log
 
 TRADING = "simduct/Trading-v0"
 
@@ -116,23 +117,48 @@ def test_a_better_candidate_that_breaks_its_budget_stays_out(tmp_path):
 
 
 def test_a_failing_candidate_ends_its_trial_and_not_the_loop(tmp_path):
-    totals = live.run(guessing(), None, tmp_path / "ledger", shadow=lambda seen: seen * np.nan)
+    def broken(seen):
+        return seen * np.nan
+
+    totals = live.run(guessing(), None, tmp_path / "ledger", shadow=broken)
     assert (totals["decisions"], totals["fallbacks"], totals["candidate"]) == (3980, 0, None)
     assert "NaN" in journal(tmp_path / "ledger", "rejection")[0][2]
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_outcomes_from_outside_are_judged_by_the_log(tmp_path, sign):
+def test_a_shadow_that_could_be_taken_for_another_is_refused(run, tmp_path):
+    def guessing_at(value):
+        def guess(seen):
+            return np.full((len(seen), 1), value)
+
+        return guess
+
+    for options, message in (
+        ({"policy": guessing_at(0), "shadow": guessing_at(1)}, 'both functions named "guess"'),
+        ({"shadow": lambda seen: seen}, "cannot be a lambda"),
+        ({"shadow": sd.load_policy(run)}, "Give its run's folder"),
+    ):
+        with pytest.raises(sd.InputError, match=message):
+            live.run(guessing(100), None, tmp_path / "ledger", **options)
+    live.run(guessing(100), None, tmp_path / "ledger", policy=guessing_at(0))
+    with pytest.raises(sd.InputError, match="both functions"):
+        live.run(guessing(100), None, tmp_path / "ledger", shadow=guessing_at(1))
+
+
+def bazaar(tmp_path, options, shift=0):
     """Whoever is offered 1 pays their order's value, so it pays to offer that where it is high."""
     task = shop(actions={"offer": sd.Signal("", levels=[0, 1])}, wait=2)
-    values = np.random.default_rng(0).choice([-1.0, 1.0], 3000).tolist()
+    values = np.random.default_rng(0).choice([shift - 1.0, shift + 1.0], 3000).tolist()
     orders = [(k, f"u{k % 50}", str(k), value) for k, value in enumerate(values)]
-    options = {"policy": "idle", "explore": 0.5}
     live.run(
         task, shop_data(tmp_path, orders, [(0, "u0", "none", 0)]), tmp_path / "world", **options
     )
     offered = query(tmp_path / "world", "SELECT id - 1 FROM decisions WHERE action = 1")
-    data = shop_data(tmp_path, orders, [(k + 1, *orders[k][1:]) for (k,) in offered])
+    return task, shop_data(tmp_path, orders, [(k + 1, *orders[k][1:]) for (k,) in offered])
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_outcomes_from_outside_are_judged_by_the_log(tmp_path, sign):
+    task, data = bazaar(tmp_path, options := {"policy": "idle", "explore": 0.5})
 
     def candidate(seen):
         return (sign * seen[:, 0] > 0).astype(int)
@@ -145,11 +171,49 @@ def test_outcomes_from_outside_are_judged_by_the_log(tmp_path, sign):
     assert verdict.advantage == pytest.approx(sign / 2, abs=0.05)
 
 
+@pytest.mark.parametrize(
+    ("options", "shadow", "advantage"),
+    [({"policy": "random"}, "idle", -1), ({"policy": "idle", "explore": 0.5}, "random", 1)],
+)
+def test_by_the_log_random_play_is_worth_the_mean_of_all_actions(
+    tmp_path, options, shadow, advantage
+):
+    task, data = bazaar(tmp_path, options, shift=2)
+    live.run(task, data, tmp_path / "ledger", shadow=shadow, **options)
+    assert live.promote(tmp_path / "ledger").advantage == pytest.approx(advantage, abs=0.1)
+    judged = judge_by_log(task, tmp_path / "ledger", "random")
+    assert judged.estimates.doubly_robust.low < 1 < judged.estimates.doubly_robust.high
+
+
+def test_by_the_log_a_candidate_changes_nothing_and_the_incumbent_is_asked_once(tmp_path):
+    asked = []
+
+    def counted(seen):
+        asked.append(len(seen))
+        return np.zeros(len(seen), int)
+
+    def wild(seen):
+        seen[:] = 0
+        return np.full(len(seen), 2)
+
+    task, data = bazaar(tmp_path, {"policy": "idle", "explore": 0.5})
+    live.run(task, data, tmp_path / "ledger", policy=counted, explore=0.5, shadow=wild)
+    seen = "SELECT observation FROM decisions"
+    assert (sum(asked), query(tmp_path / "ledger", seen)) == (3000, query(tmp_path / "world", seen))
+    assert "action that the task does not have" in journal(tmp_path / "ledger", "rejection")[0][2]
+
+
 def test_a_task_that_can_judge_nothing_says_so(tmp_path):
     data = shop_data(tmp_path, [(1, "u", "1", 1)], [(2, "u", "1", 1)])
     outcomes = shop().outcomes | {"cost": live.Outcome(lambda offer: -offer)}
-    with pytest.raises(sd.InputError, match=r'No candidate can be judged.*"payment" reads no'):
-        live.run(shop(outcomes=outcomes), data, tmp_path / "ledger", shadow="idle")
+    margin = live.Outcome(lambda paid, offer: paid - offer, stream="payments")
+    for changes, why in (
+        ({"outcomes": outcomes}, '"payment" reads neither'),
+        ({"outcomes": {"margin": margin}}, '"margin" reads neither'),
+        ({"outcomes": {"cost": outcomes["cost"]}, "default_reward": -1}, "default_reward"),
+    ):
+        with pytest.raises(sd.InputError, match=f"No candidate can be judged.*{why}"):
+            live.run(shop(**changes), data, tmp_path / "ledger", shadow="idle")
 
 
 def test_looking_again_costs_confidence_only_with_new_decisions(tmp_path, monkeypatch):

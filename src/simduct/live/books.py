@@ -37,8 +37,8 @@ class Books:
         happened: Sequence[Happened],
         policies: Array,
         now: float,
-    ) -> list[tuple[int, float]]:
-        """Within a transaction. Returns the decisions whose wait has ended, with their rewards."""
+    ) -> int:
+        """Within a transaction. Returns how many decisions' waits have ended."""
         ledger, creditor = self._ledger, self.creditor
         own = made.ids.tolist(), *self._origins(events, made.rows)
         significant = made.significant.tolist()
@@ -70,7 +70,7 @@ class Books:
         counts = {"decisions": self.decisions, "outcomes": self.outcomes, "clock": now}
         first = next(iter(creditor.waiting), self.decisions + 1)
         ledger.note("books", counts | {"first_waiting": first})
-        return settled
+        return len(settled)
 
     def _origins(self, events: Events, rows: Array) -> tuple[list[Any], list[Any], list[Any]]:
         """The times, keys and business ids."""

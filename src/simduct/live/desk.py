@@ -42,7 +42,7 @@ class Desk:
     Attributes:
         fresh: The signals that are kept for each key between events, with their first values.
         reads: The fields and features that it needs.
-        acted: For each kind of outcome, whether it reads an action or the paper executor's memory.
+        acted: For each kind of outcome, whether it can be worked out for an action not taken.
     """
 
     def __init__(self, task: Task) -> None:
@@ -80,9 +80,13 @@ class Desk:
             self._kinds.append((outcome.stream or task.deciding, reward, when, since))
         needed = {TIME, *(n for c in calls for n in c.reads), *(kind[3] for kind in self._kinds)}
         self.reads = [name for name in outer if name in needed]
+        # Another stream's event may be an answer to the real action.
+        papers = {*task.paper.memory} if task.paper else set()
         self.acted = [
-            not task.memory.keys().isdisjoint([*reward.reads, *(when.reads if when else ())])
-            for _, reward, when, _ in self._kinds
+            not (task.memory.keys() if stream == task.deciding else papers).isdisjoint(
+                [*reward.reads, *(when.reads if when else ())]
+            )
+            for stream, reward, when, _ in self._kinds
         ]
         self.rewarding = {kind[0] for kind in self._kinds}
 

@@ -14,7 +14,7 @@ Mail = queue.SimpleQueue[Any]
 
 
 class NoAction(FaultError):
-    """A policy has stalled, or returned NaN."""
+    """A policy has stalled, or returned what is no action."""
 
 
 class Impatient:

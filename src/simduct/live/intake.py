@@ -92,6 +92,7 @@ class Intake:
             if stream.id or stream.one_at_a_time
         }
         self.clock = -math.inf
+        self.longest_hold = idle + max(stream.lateness for stream in task.streams.values())  # s
         self._absent: dict[str, Any] = {}
 
     @property

@@ -5,6 +5,8 @@ import json
 import os
 import subprocess
 import sys
+import threading
+import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
@@ -19,11 +21,14 @@ from simduct.learn import runs
 from simduct.learn.algorithms import PPO
 from simduct.learn.settings import changed, for_fine_tuning, setting_named
 from simduct.live.gate import FEWEST
+from simduct.live.ledger import Ledger
 
 STATE = "learner.safetensors"
+MARK = "learner"  # Names what a ledger and its learner's folder have in common, wherever they move.
 DRAIN, STOP = b"d", b"s"
 TRIAL = 5000  # Decisions.
 
+_POLL = 0.1  # s
 _FIXED = {"hidden", "attention", "forecast", "budgets", "log_std", "unseen"}
 _UNUSED = {"steps", "anneal", "credit"}
 _STREAMING = {"num_envs": 8, "rollout": 128, "minibatch": 256, "epochs": 4}
@@ -71,12 +76,28 @@ def preset_for(usual: Preset, record: Mapping[str, Any], changes: Mapping[str, A
     return preset
 
 
-def require_possible(learning: Learning) -> None:
+def require_possible(learning: Learning, policy: object) -> None:
     require_extra("torch", "train", "Learning from a stream")
-    folder = Path(learning.folder).expanduser()
-    if (folder / runs.RECORD).exists() and not (folder / STATE).exists():
-        raise InputError(f"{folder} holds another run. Give --learn a new folder.")
+    folder = Path(learning.folder).expanduser().resolve()
+    given = isinstance(policy, str | os.PathLike) and Path(policy).expanduser().resolve()
+    if given and folder in (given, given.parent if given.is_file() else None):
+        raise InputError(
+            "--learn rewrites its folder, so that cannot be the --policy. To go on, leave "
+            "--policy out; for another ledger, give --learn a new folder."
+        )
     prepare_folder(folder / STATE, "learner", overwrite=True)
+
+
+def claim_folder(learning: Learning, ledger: Ledger) -> None:
+    """Raises if it holds anything but what was learned from this ledger."""
+    folder, mark = Path(learning.folder).expanduser(), ledger.noted(MARK) or uuid.uuid4().hex
+    if (folder / runs.RECORD).exists() and runs.read_record(folder).get(MARK) != mark:
+        raise InputError(
+            f"{folder} holds another run, which was not learned from {ledger.file}. Give --learn "
+            "a new folder."
+        )
+    with ledger.transaction():
+        ledger.note(MARK, mark)
 
 
 class Tutor:
@@ -109,12 +130,15 @@ class Tutor:
         """None while it runs."""
         return self._process.poll()
 
-    def finish(self, *, all_that_is_left: bool) -> None:
-        """Wait until it has saved its state. Otherwise, what is left is learned the next time."""
+    def finish(self, hurry: threading.Event) -> None:
+        """Wait until it has saved its state. In a hurry, what is left is learned the next time."""
         assert self._process.stdin
-        with suppress(OSError):  # It has ended already.
-            self._process.stdin.write(DRAIN if all_that_is_left else STOP)
-        self._process.wait()
+        sent = b""
+        while self.status is None:
+            with suppress(OSError, subprocess.TimeoutExpired):  # The first, if it has just ended.
+                if sent != (order := STOP if hurry.is_set() else DRAIN):
+                    self._process.stdin.write(sent := order)
+                self._process.wait(_POLL)
 
     def close(self) -> None:
         with self._process as process:

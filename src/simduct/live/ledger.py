@@ -28,7 +28,8 @@ FALLBACK, RECOVERY = "fallback", "recovery"
 Row = Sequence[Any]
 
 _PATIENCE = 60  # s, for somebody else's write lock.
-NOT_SENT = f"SELECT decision FROM orders WHERE status NOT IN ('{PENDING}', '{SENT}')"
+_NOT_SENT = f"SELECT decision FROM orders WHERE status NOT IN ('{PENDING}', '{SENT}')"
+USABLE = f"NOT EXISTS ({_NOT_SENT} AND orders.decision = id)"  # Of a decision, in a query.
 
 
 class Ledger:
@@ -127,8 +128,17 @@ class Ledger:
             [first],
         )
 
+    def last_settled(self, count: int, policy: str) -> list[tuple[int, float]]:
+        """Of the last `count`, the ids and rewards of this policy's that were carried out."""
+        return self._db.execute(
+            "SELECT id, reward FROM settled CROSS JOIN decisions ON id = decision "
+            "WHERE settled.rowid > (SELECT max(rowid) FROM settled) - ? AND policy = ? "
+            f"AND {USABLE} ORDER BY settled.rowid",
+            [count, policy],
+        ).fetchall()
+
     def not_sent(self) -> set[int]:
-        return {decision for (decision,) in self._db.execute(NOT_SENT)}
+        return {decision for (decision,) in self._db.execute(_NOT_SENT)}
 
     def unclaimed_since(self, time: float) -> Iterable[Row]:
         return self._db.execute(

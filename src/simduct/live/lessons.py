@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simduct.learn.rollouts import Rollout
-from simduct.live.ledger import Ledger
-from simduct.live.logged import USABLE
+from simduct.live.ledger import USABLE, Ledger
 
 _QUERY = f"""
 SELECT settled.rowid, own.key, id, time, observation, own.drawn, propensity, reward,

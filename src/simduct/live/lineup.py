@@ -14,7 +14,8 @@ from simduct.live.impatience import NoAction
 from simduct.live.learning import signals_of
 from simduct.live.ledger import FALLBACK, SAFE, Ledger, Row
 from simduct.live.players import Chance, Player, snapshot_of
-from simduct.live.roster import RANDOM, Roster, Snapshot, editing
+from simduct.live.reference import REWARDS
+from simduct.live.roster import IDLE, RANDOM, Roster, Snapshot, editing
 from simduct.live.rounds import Decided, calling, play_rounds
 from simduct.live.sampling import Move
 from simduct.live.sentry import Entry, Sentry
@@ -43,11 +44,14 @@ class Lineup:
         self._dealer, self._ledger, self._offered = dealer, ledger, offered
         self._chance, self._stall = chance, failsafe.stall
         self._known: Mapping[str, Snapshot] = {s.version: s for s in (given, offered) if s}
-        self._safe = Player(desk, snapshot_of(desk, failsafe.policy), Chance(chance.seed))
+        self._safe = Player(
+            desk, snapshot_of(desk, failsafe.policy), Chance(chance.seed), self._stall
+        )
         self.sentry = Sentry(desk, failsafe, chance, ledger.noted("sentry"))
         self.shadow: Shadow | None = None
         self._dropped, self._trial, self._logged = "", 0, False
         with editing(ledger) as roster:
+            _require_distinct(offered, given.version if given else roster.given)
             first = given or (None if roster.line else Snapshot(roster.incumbent))
             if first and first.version != roster.given:
                 if roster.line[-1:] != [first.version]:
@@ -55,12 +59,15 @@ class Lineup:
                 roster.given = first.version
             elif given and given.version != roster.incumbent:
                 log.warning(
-                    "simduct: %s has since been replaced by %s, which goes on.",
+                    "simduct: %s has since been replaced by %s, which goes on. To bring it back, "
+                    "give it as --shadow and promote it, or use `simduct rollback`.",
                     *(given.version, roster.incumbent),
                 )
             self._install(roster.incumbent)  # If it is refused, the roster stays as it was.
             if chance.sampling and "settings" not in self.incumbent.snapshot.record:
                 raise InputError(f"{roster.incumbent} cannot learn. Give --policy a run.")
+            if chance.sampling and roster.candidate and not roster.learned:
+                roster.reject(ledger, "the learner brings its own candidates")
             if offered or chance.sampling:
                 varied = bool(chance.explore or chance.sampling or roster.incumbent == RANDOM)
                 self._logged = judged_by_log(desk, varied)
@@ -73,6 +80,7 @@ class Lineup:
         self.sentry.before(tracked, rows, first)
         self._first, self._undecided = first, np.ones(len(rows), np.bool_)
         self._drawn = np.full(len(rows), None, object)
+        self._plain = np.zeros((len(rows), *(self._dealer.desk.controls.space.shape or ())))
         with self._trying():
             if self.shadow:
                 self.shadow.play(tracked, first, self._trial)
@@ -82,8 +90,7 @@ class Lineup:
         with self._trying():
             if self.shadow:
                 safe = np.append(self._was_safe, self.sentry.safe)
-                plain = self._plain(played[0]) if self._logged else None
-                self._shadowed = self.shadow.rows(self._ledger, tracked, played, safe, plain)
+                self._shadowed = self.shadow.rows(self._ledger, tracked, played, safe, self._plain)
         return played
 
     @property
@@ -91,9 +98,7 @@ class Lineup:
         """Of the batch's decisions."""
         return np.array([self.incumbent.version, SAFE], object)[self.sentry.safe.astype(np.intp)]
 
-    def enter(
-        self, tracked: Tracked, made: Decided, settled: Sequence[tuple[int, float]], now: float
-    ) -> list[Entry]:
+    def enter(self, tracked: Tracked, made: Decided, settled: int, now: float) -> list[Entry]:
         """Within the batch's transaction."""
         ledger = self._ledger
         ledger.add("shadows", [(self._trial, *row) for row in self._shadowed])
@@ -102,7 +107,9 @@ class Lineup:
             packed = blobs(signals) if self._signals else [b""] * len(made.ids)
             own = made.ids.tolist(), tracked.keys[made.rows].tolist(), self._drawn.tolist(), packed
             ledger.add("lessons", [*zip(*own, strict=True)])
-        entries = self.sentry.after(settled, self._first + len(made.ids))
+        watched = settled and REWARDS in self.sentry.drifts
+        rewards = ledger.last_settled(settled, self.incumbent.version) if watched else []
+        entries = self.sentry.after(rewards, self._first + len(made.ids))
         times = dict(enumerate(tracked.events.times[made.rows], self._first)) if entries else {}
         self.record(entries, [times.get(entry.decision, now) for entry in entries])
         return entries
@@ -123,35 +130,39 @@ class Lineup:
         self._undecided[places] = False
         if move and move.drawn is not None:
             self._drawn[places[own]] = blobs(move.drawn)
+        if move and self._logged:
+            self._plain[places[own]] = move.plain
         if move and len(move.propensities) == len(ids):
             return move
-        actions, propensities, _ = self._safe(observations, ids)
+        actions, propensities, *_ = self._move_safely(observations, ids)
         if move:
             actions = actions.astype(np.result_type(actions, move.actions))
             actions[own], propensities[own] = move.actions, move.propensities
-        return Move(actions, propensities)
+        return Move(actions, propensities, actions)
+
+    def _move_safely(self, observations: Array, ids: Array) -> Move:
+        try:
+            return self._safe(observations, ids)
+        except Exception as error:
+            reason = f"{_told(error)}; {IDLE} takes its place"
+        log.warning("simduct: the safe policy has failed: %s.", reason)
+        with self._ledger.transaction():
+            self._ledger.tell("safe policy failure", self._safe.version, reason)
+        self._safe = Player(self._dealer.desk, Snapshot(IDLE), Chance())
+        return self._safe(observations, ids)
 
     def _attempt(self, observations: Array, ids: Array) -> Move | None:
         try:
             move = self.incumbent(observations, ids)
-        except NoAction as error:
-            reason = str(error)
         except Exception as error:  # The user's code raises what it likes.
-            if not self.sentry.watch.worked:  # Then it is a mistake, and no mishap.
-                raise
-            reason = f"it raised {type(error).__name__}: {error}"[:1000]
+            if not (self.sentry.watch.worked or isinstance(error, NoAction)):
+                raise  # A mistake, and no mishap.
+            reason = _told(error)
         else:
             self.sentry.watch.worked = True
             return move
         self.sentry.fail(ids, self._undecided, reason)
         return None
-
-    def _plain(self, made: Decided) -> Array:
-        actions = self._dealer.desk.controls.actions(made.commands)
-        if (own := ~self.sentry.safe).any():
-            actions = actions.astype(np.float64)
-            actions[own] = self.incumbent.plain(made.observations[own])
-        return actions
 
     @contextmanager
     def _trying(self) -> Iterator[None]:
@@ -161,12 +172,10 @@ class Lineup:
         except Exception as error:
             assert self.shadow
             self._dropped, self.shadow = self.shadow.player.version, None
-            reason = f"{type(error).__name__}: {error}"[:1000]
-            log.warning("simduct: the trial of %s has ended. %s", self._dropped, reason)
+            log.warning("simduct: the trial of %s has ended: %s.", self._dropped, _told(error))
             with editing(self._ledger) as roster:
                 if roster.candidate == self._dropped:
-                    roster.dismiss()
-                self._ledger.tell("rejection", self._dropped, reason)
+                    roster.reject(self._ledger, _told(error))
 
     def _follow_roster(self) -> None:
         ledger = self._ledger
@@ -175,7 +184,7 @@ class Lineup:
                 if not (wanted := self._wanted(roster)):
                     roster.running = False
                 elif not (roster.running and roster.candidate == wanted):
-                    roster.nominate(ledger, self._snapshot(wanted))
+                    roster.nominate(ledger, self._snapshot(wanted), learned=self._chance.sampling)
                 roster.logged = self._logged if wanted else roster.logged
         if roster.incumbent != self.incumbent.version:
             self._install(roster.incumbent)
@@ -210,3 +219,16 @@ class Lineup:
             f"The policy of {self._ledger.file} is the function {version}, which a ledger cannot "
             "keep. Give it, or another policy."
         )
+
+
+def _require_distinct(offered: Snapshot | None, given: str | None) -> None:
+    if offered and offered.version == given and offered.policy and not offered.record:
+        raise InputError(
+            f'The policy and the shadow are both functions named "{given}", so a ledger cannot '
+            "tell them apart. Rename one."
+        )
+
+
+def _told(error: Exception) -> str:
+    raised = f"it raised {type(error).__name__}: " * (not isinstance(error, NoAction))
+    return f"{raised}{error}"[:1000]

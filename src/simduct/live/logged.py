@@ -11,13 +11,12 @@ from simduct.core.errors import InputError
 from simduct.engine.loop import Array
 from simduct.live.desk import Desk
 from simduct.live.estimates import MOST_CONTEXT, Estimates, estimate
-from simduct.live.ledger import NOT_SENT, Ledger
+from simduct.live.ledger import USABLE, Ledger
 from simduct.live.players import Chance, Choice, Player, snapshot_of
 from simduct.live.task import Task
 
 MOST_DECISIONS = 500_000
 CONTEXT = f"substr(observation, -{4 * MOST_CONTEXT})"  # The newest rows of a window.
-USABLE = f"id NOT IN ({NOT_SENT})"
 
 _AT_ONCE = 10_000  # Decisions.
 
@@ -50,19 +49,19 @@ def judge_by_log(task: Task, file: Path, policy: Choice) -> Judged:
 
     with closing(Ledger(file.expanduser(), desk)) as ledger, ledger.snapshot():
         found = ledger.select(
-            "SELECT time, coalesce(proposed, action), propensity, reward, observation FROM settled "
-            f"JOIN decisions ON id = decision WHERE propensity < 1 AND {USABLE} "
+            "SELECT id, time, coalesce(proposed, action), propensity, reward, observation "
+            f"FROM settled JOIN decisions ON id = decision WHERE propensity < 1 AND {USABLE} "
             "AND coalesce(refusal, '') NOT LIKE 'range of %' ORDER BY settled.rowid DESC LIMIT ?",
             MOST_DECISIONS,
         )
         while rows := found.fetchmany(_AT_ONCE):
-            times, commands, propensities, rewards, stored = zip(*rows, strict=True)
+            ids, times, commands, propensities, rewards, stored = zip(*rows, strict=True)
             taken, seen = (
                 desk.controls.actions(ledger.commands(commands)),
                 ledger.observations(stored),
             )
             contexts = seen.reshape(len(rows), -1)[:, -MOST_CONTEXT:].copy()
-            own = numbered(player.plain(seen))
+            own = numbered(player(seen, np.array(ids)).plain)
             parts.append((times, numbered(taken), propensities, rewards, own, contexts))
         kind = (ledger.noted("mode") or {}).get("events")
     if sum(len(part[0]) for part in parts) < 2:

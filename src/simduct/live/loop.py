@@ -117,7 +117,7 @@ class Loop:
         return entries
 
     def _bear_silence(self) -> list[Entry]:
-        seconds = time.monotonic() - self._heard
+        seconds = time.monotonic() - self._heard - self._intake.longest_hold
         if entries := self.lineup.sentry.silence(seconds, self.books.decisions + 1):
             with self._ledger.transaction():
                 self.lineup.record(entries, [self._intake.clock] * len(entries))

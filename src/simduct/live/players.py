@@ -71,6 +71,19 @@ def snapshot_of(desk: Desk, choice: Choice) -> Snapshot:
     return Snapshot.trained(name, policy, record)
 
 
+def candidate_of(desk: Desk, choice: Choice) -> Snapshot:
+    """Raises unless it can be given a fair trial."""
+    snapshot = snapshot_of(desk, choice)
+    if isinstance(choice, Policy):
+        raise InputError(
+            "A loaded policy does not know what time it was trained on, which its trial must "
+            "leave out. Give its run's folder as the shadow."
+        )
+    if snapshot.version == "<lambda>":
+        raise InputError("A ledger knows a function by its name, so a shadow cannot be a lambda.")
+    return snapshot
+
+
 @dataclass(frozen=True)
 class Chance:
     """How actions vary. Each draw depends on the seed and the decision's id alone.
@@ -120,24 +133,24 @@ class Player:
         """Raises `NoAction` for NaN, or if it stalls."""
         seed, chance = self._chance.seed, float(self._chance.explore)
         if self.samples and isinstance(self._play, Policy):
-            return self._checked(sample(self._play, self._log_std, observations, seed, ids))
-        move = Move(self.plain(observations), np.ones(len(ids)))
-        if not chance:
+            move = sample(self._play, self._log_std, observations, seed, ids)
+            _require_numbers(move.actions, move.propensities)
             return move
-        draws = uniform(seed, ids, 1 + np.arange(len(self._controls.names))[:, None])
-        (others, evenly), exploring = self._controls.spread(draws), self._chance.explored(ids)
-        taken = np.where(exploring.reshape(-1, *[1] * (others.ndim - 1)), others, move.actions)
+        _require_numbers(plain := self._controls.shaped(self._play(observations), len(ids)))
+        if not chance:
+            return Move(plain, np.ones(len(ids)), plain)
+        places = 1 + np.arange(len(self._controls.names))[:, None]
+        others, evenly = self._controls.spread(uniform(seed, ids, places))
+        if self.version == RANDOM:  # To be judged by a log, it must not repeat the log's draws.
+            plain = self._controls.spread(uniform(seed, ids, places + len(places)))[0]
+        exploring = self._chance.explored(ids)
+        taken = np.where(exploring.reshape(-1, *[1] * (others.ndim - 1)), others, plain)
         if not self._controls.levels:
-            return Move(taken, np.where(exploring, chance * evenly, 1 - chance))
-        own = (taken == move.actions).reshape(len(ids), -1).all(axis=1)
-        return Move(taken, chance * evenly + (1 - chance) * own)
+            return Move(taken, np.where(exploring, chance * evenly, 1 - chance), plain)
+        own = (taken == plain).reshape(len(ids), -1).all(axis=1)
+        return Move(taken, chance * evenly + (1 - chance) * own, plain)
 
-    def plain(self, observations: Array) -> Array:
-        """The actions that it takes when nothing is left to chance."""
-        return self._checked(Move(self._play(observations), np.ones(len(observations)))).actions
 
-    def _checked(self, move: Move) -> Move:
-        actions = self._controls.shaped(move.actions, len(move.propensities))
-        if np.isnan(actions).any() or np.isnan(move.propensities).any():
-            raise NoAction("it returned NaN")
-        return Move(actions, move.propensities, move.drawn)
+def _require_numbers(*arrays: Array) -> None:
+    if any(np.isnan(each).any() for each in arrays):
+        raise NoAction("it returned NaN")

@@ -15,8 +15,8 @@ from simduct.core.values import Floats
 from simduct.learn.budgets import broken
 from simduct.live import gate
 from simduct.live.estimates import doubly_robust
-from simduct.live.ledger import Ledger
-from simduct.live.logged import CONTEXT, MOST_DECISIONS, USABLE, contexts_of
+from simduct.live.ledger import USABLE, Ledger
+from simduct.live.logged import CONTEXT, MOST_DECISIONS, contexts_of
 from simduct.live.roster import Roster, Snapshot, editing
 from simduct.live.times import as_text
 
@@ -92,17 +92,18 @@ def judge(ledger: Ledger, fewest: int = gate.FEWEST) -> Verdict:
             reason=f"it needs {fewest:,} decisions at {gate.BLOCKS} different times{unseen}, and "
             f"has {found.decisions:,} at {len(np.unique(found.times)):,}",
         )
+    judged = [found.decisions, float(found.times[-1])]
+    looks = trial.looks + (trial.judged != judged)
+    advantage, risk = float(found.advantages.sum()) / found.decisions, gate.risk_at(looks)
+    bound = gate.lower_bound(found.times, found.advantages, risk) / found.decisions
+    reason = (
+        f"its advantage is {advantage:+.3g} a decision over {found.decisions:,}, and at least "
+        f"{bound:+.3g} with {100 * (1 - risk):.4g}% confidence{found.overspent}"
+    )
     with editing(ledger) as roster:
-        if (roster.trial, roster.candidate) != (trial.trial, version):
-            return replace(verdict, reason="its trial has just ended")
-        roster.looks += roster.judged != found.decisions
-        roster.judged, risk = found.decisions, gate.risk_at(roster.looks)
-        advantage = float(found.advantages.sum()) / found.decisions
-        bound = gate.lower_bound(found.times, found.advantages, risk) / found.decisions
-        reason = (
-            f"its advantage is {advantage:+.3g} a decision over {found.decisions:,}, and at least "
-            f"{bound:+.3g} with {100 * (1 - risk):.4g}% confidence{found.overspent}"
-        )
+        if (roster.trial, roster.candidate, roster.looks) != (trial.trial, version, trial.looks):
+            return replace(verdict, reason="its trial has just been judged, or has ended")
+        roster.looks, roster.judged = looks, judged
         if promoted := bound > 0 and not found.overspent:
             roster.appoint(ledger, candidate, "promotion", reason)
     return replace(verdict, promoted=promoted, reason=reason, advantage=advantage, bound=bound)

@@ -64,23 +64,25 @@ class Roster:
     Attributes:
         line: The incumbents, of which the last is in office.
         given: What the loop was last given as its policy.
+        learned: Whether the candidate is the learner's.
         running: Whether the candidate has met every event since its trial began.
         trial: The number of the newest trial.
         logged: Whether that is judged by logged rewards, and not on paper.
         settled_before: How many decisions had settled when it began.
         looks: How often it has been judged.
-        judged: The decisions that it had then.
+        judged: The number of decisions that it had then, and the time of the last.
     """
 
     line: list[str] = field(default_factory=list)
     given: str | None = None
     candidate: str | None = None
+    learned: bool = False
     running: bool = False
     trial: int = 0
     logged: bool = False
     settled_before: int = 0
     looks: int = 0
-    judged: int = 0
+    judged: list[float] = field(default_factory=list)
 
     @classmethod
     def of(cls, ledger: Ledger) -> "Roster":
@@ -96,14 +98,19 @@ class Roster:
         self.dismiss()
         ledger.tell(event, snapshot.version, reason)
 
-    def nominate(self, ledger: Ledger, snapshot: Snapshot) -> None:
+    def nominate(self, ledger: Ledger, snapshot: Snapshot, *, learned: bool) -> None:
         snapshot.store(ledger)
         self.candidate, self.running, self.trial = snapshot.version, True, self.trial + 1
-        self.looks = self.judged = 0
+        self.learned, self.looks, self.judged = learned, 0, []
         (self.settled_before,) = ledger.select(
             "SELECT coalesce(max(rowid), 0) FROM settled"
         ).fetchone()
         ledger.tell("trial", snapshot.version, f"trial {self.trial}, against {self.incumbent}")
+
+    def reject(self, ledger: Ledger, reason: str) -> None:
+        assert self.candidate
+        ledger.tell("rejection", self.candidate, reason)
+        self.dismiss()
 
     def dismiss(self) -> None:
         self.candidate, self.running = None, False

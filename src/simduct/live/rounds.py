@@ -81,8 +81,9 @@ def play_rounds(
         made.observations[own := places[rows]] = observations
         for name in kept:
             made.gauged[name][own] = signals[name]
-        actions, made.propensities[own], _ = player(observations, made.ids[own])
-        proposed[:, own], made.refusals[own] = desk.decide(signals, actions)
+        move = player(observations, made.ids[own])
+        made.propensities[own] = move.propensities
+        proposed[:, own], made.refusals[own] = desk.decide(signals, move.actions)
         previous[:, own] = [signals[PREVIOUS + name] for name in names]
         commands[:, own] = [signals[name] for name in names]
         made.significant[own] = desk.significant(signals)

@@ -16,12 +16,12 @@ from simduct.live.dealer import Dealer
 from simduct.live.desk import Desk
 from simduct.live.failsafe import Failsafe
 from simduct.live.intake import IDLE, POLL
-from simduct.live.learning import Learning, Tutor, preset_for, require_possible
+from simduct.live.learning import Learning, Tutor, claim_folder, preset_for, require_possible
 from simduct.live.ledger import Ledger
 from simduct.live.lineup import Lineup
 from simduct.live.loop import Loop
 from simduct.live.metrics import Metrics
-from simduct.live.players import Chance, Choice, snapshot_of
+from simduct.live.players import Chance, Choice, candidate_of, snapshot_of
 from simduct.live.roster import Roster
 from simduct.live.scenario import as_task
 from simduct.live.task import Task
@@ -66,11 +66,14 @@ def run(
         watch: Gets the number of decisions and the newest event's time, several times a second.
     """
     desk, file = Desk(as_task(task)), Path(ledger).expanduser()
-    given, offered = (None if c is None else snapshot_of(desk, c) for c in (policy, shadow))
+    given = None if policy is None else snapshot_of(desk, policy)
+    offered = None if shadow is None else candidate_of(desk, shadow)
     chance, guard = Chance(seed, explore, bool(learn)), failsafe or Failsafe()
     require_seconds("idle", idle)
     generated = not sources_of(desk.task, data)
     _require_sense(desk.task, generated, execute, bool(offered or explore), learn, guard)
+    if learn:
+        require_possible(learn, policy)
     with ExitStack() as stack:
         metrics = None
         if metrics_port is not None:
@@ -81,6 +84,8 @@ def run(
         prepare_folder(file, "ledger", overwrite=True)
         stack.enter_context(locked(file.with_name(f".{file.name}.lock"), file))
         book = stack.enter_context(closing(Ledger(file, desk, create=True)))
+        if learn:
+            claim_folder(learn, book)
         stop = stack.enter_context(deferring_interrupts())
 
         def lineup(dealer: Dealer) -> Lineup:
@@ -100,7 +105,9 @@ def run(
                 if metrics:
                     metrics.show_learner(Path(learn.folder).name, not failed)
         if tutor and not failed:
-            tutor.finish(all_that_is_left=intake.ended)
+            if not intake.ended:
+                stop.set()
+            tutor.finish(hurry=stop)
             failed = _has_failed(tutor, book)
         learned = {"learner_failed": failed} if learn else {}
         return _standing(book) | {"ended": intake.ended} | learned
@@ -140,7 +147,6 @@ def _require_sense(
             "A policy that learns explores by itself and brings its own candidates, so --learn "
             "takes neither --explore nor --shadow."
         )
-    require_possible(learn)
 
 
 def _has_failed(tutor: Tutor, ledger: Ledger) -> bool:

@@ -17,11 +17,13 @@ class Move(NamedTuple):
 
     Attributes:
         propensities: Each action's probability; for a random continuous one, its density.
+        plain: What it does when it neither explores nor samples.
         drawn: If it samples, the network's own values, before any was clipped.
     """
 
     actions: Array
     propensities: Floats
+    plain: Array
     drawn: Array | None = None
 
 
@@ -40,4 +42,5 @@ def sample(policy: Policy, log_std: float, observations: Array, seed: int, ids: 
         drawn, logs = decode.best(outputs - np.log(waits + 1e-300)), np.zeros(len(ids))
         for scores, chosen in zip(decode.scores(outputs), drawn.T, strict=True):
             logs += scores[np.arange(len(ids)), chosen] - np.logaddexp.reduce(scores, axis=1)
-    return Move(decode(drawn), np.exp(logs), drawn)
+    plain = decode.best(outputs) if decode.choices else outputs
+    return Move(decode(drawn), np.exp(logs), decode(plain), drawn)

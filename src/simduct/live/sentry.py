@@ -21,7 +21,7 @@ from simduct.live.tracker import Tracked
 STALE, POLICY = "stale", "policy"
 ALARMS = OBSERVATIONS, REWARDS, STALE, POLICY
 
-_LONGEST_HOLD = 64  # Times `calm`.
+_LONGEST_HOLD = 64  # Times the first.
 _GAPS = 10
 
 
@@ -50,6 +50,7 @@ class Watch:
         worked: Whether the policy of this version has ever answered.
         cause: Of the fallback that is in force, if one is.
         until: The first decision after the latest fallback, or else of this version.
+        since: The first decision whose reward is watched.
         hold: How long the latest fallback was that could not be seen to be over.
         newest: The time of each stream's last event.
     """
@@ -58,6 +59,7 @@ class Watch:
     worked: bool = False
     cause: str = ""
     until: int = 0
+    since: int = 0
     hold: int = 0
     newest: dict[str, float] = field(default_factory=dict)
     means: dict[str, Any] = field(default_factory=dict)
@@ -87,7 +89,9 @@ class Sentry:
         watch, reference = self.watch, player.snapshot.record.get("reference", {})
         if watch.version != player.version:
             until = watch.until if watch.cause == STALE else next_id
-            self.watch = watch = Watch(player.version, False, watch.cause, until, 0, watch.newest)
+            self.watch = watch = Watch(
+                player.version, cause=watch.cause, until=until, since=next_id, newest=watch.newest
+            )
         self._gaps = {self._desk.task.deciding: _GAPS * reference.get(LONGEST_GAP, 0) or math.inf}
         self._gaps |= self._given
         self._rising = player.samples or RISING in reference
@@ -118,21 +122,24 @@ class Sentry:
 
     def fail(self, ids: Array, undecided: Array, reason: str) -> None:
         """The policy had no action for these."""
-        until = int(ids.max()) + 1 + self._hold(int(ids.min()))
+        until = int(ids.max()) + 1 + self._hold(int(ids.min()), self._failsafe.calm)
         self._alarms.append(Alarm(int(ids.min()), until, POLICY, reason))
         self.safe[: until - self._first] |= undecided[: until - self._first]
 
     def after(self, settled: Sequence[tuple[int, float]], next_id: int) -> list[Entry]:
+        """`settled` has the incumbent's decisions whose wait has ended, with their rewards."""
         entries = [entry for alarm in sorted(self._alarms) for entry in self._heed(alarm)]
         entries += self._recovery(next_id - 1)
         if (drift := self.drifts.get(REWARDS)) and settled:
             ids, rewards = np.array(settled).T
-            own = (ids >= self.watch.until) & ~self._chance.explored(ids)
+            own = (ids >= self.watch.since) & ~self._chance.explored(ids)
             shares = self._of_rewards(drift.follow(rewards[own, None]))
             for row in np.flatnonzero((np.abs(shares) > 1).any(axis=(1, 2)))[:1]:
-                reason, until = _strayed(shares[row], ["the reward"]), self._hold(next_id)
-                entries += self._heed(Alarm(next_id, next_id + until, REWARDS, reason))
-                drift.means[:] = 0
+                # Each try lasts until its rewards come, so a shorter hold would spare little.
+                culprit, reason = int(ids[own][row]), _strayed(shares[row], ["the reward"])
+                hold = self._hold(culprit, max(self._failsafe.calm, next_id - culprit))
+                entries += self._heed(Alarm(next_id, next_id + hold, REWARDS, reason))
+                drift.means[:], self.watch.since = 0, next_id
         self.watch.means = {name: each.means.tolist() for name, each in self.drifts.items()}
         return entries
 
@@ -177,11 +184,11 @@ class Sentry:
         spells = np.split(places, np.flatnonzero(np.diff(places) > calm) + 1)
         return [(int(each[0]), int(each[-1]) + 1 + calm) for each in spells]
 
-    def _hold(self, first: int) -> int:
+    def _hold(self, first: int, least: int) -> int:
         """Only trying it shows whether a policy has mended, so it is tried ever more rarely."""
-        watch, calm = self.watch, self._failsafe.calm
-        forgiven = first - watch.until > _LONGEST_HOLD * calm
-        watch.hold = calm if forgiven else min(max(2 * watch.hold, calm), _LONGEST_HOLD * calm)
+        watch, most = self.watch, _LONGEST_HOLD * least
+        forgiven = first - watch.until > most
+        watch.hold = least if forgiven else min(max(2 * watch.hold, least), most)
         return watch.hold
 
     def _heed(self, alarm: Alarm) -> list[Entry]:

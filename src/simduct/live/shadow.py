@@ -11,6 +11,7 @@ from simduct.core.values import Floats
 from simduct.engine.loop import Array, Flags
 from simduct.live.dealer import Dealer
 from simduct.live.desk import Desk, Happened
+from simduct.live.impatience import NoAction
 from simduct.live.ledger import Ledger, Row
 from simduct.live.players import Chance, Player
 from simduct.live.roster import Snapshot
@@ -23,17 +24,23 @@ Played = tuple[Decided, Sequence[Happened]]
 def judged_by_log(desk: Desk, varied: bool) -> bool:
     """Whether only logged rewards can tell what other actions are worth. Raises if nothing can.
 
-    An outcome that reads neither an action nor the paper executor is what the world did about the
-    real action, so on paper it would be the same for any candidate.
+    An outcome from outside is what the world did about the real action, and so is the lack of one
+    that brings the default reward. On paper, they would be the same for any candidate.
     """
-    if all(desk.acted):
+    outside = [name for name, own in zip(desk.task.outcomes, desk.acted, strict=True) if not own]
+    if not (outside or desk.task.default_reward):
         return False
     if not desk.controls.levels:
-        name = [*desk.task.outcomes][desk.acted.index(False)]
+        why = (
+            f'the outcome "{outside[0]}" reads neither the paper executor\'s memory nor, on the '
+            "stream that is decided on, an action"
+            if outside
+            else "its default_reward is not known on paper"
+        )
         raise InputError(
-            f'No candidate can be judged on this task: the outcome "{name}" reads no action and no '
-            "paper executor, and logged rewards can judge only discrete actions. Give the task "
-            "paper=live.Paper(...), or its actions levels."
+            f"No candidate can be judged on this task: {why}; and logged rewards can judge only "
+            "discrete actions. Work every reward out with paper=live.Paper(...), or give its "
+            "actions levels."
         )
     if not varied:
         raise InputError(
@@ -62,12 +69,12 @@ class Shadow:
                 self._own: Played = play_rounds(dealer, tracked, self.player, first, self.costs)
 
     def rows(
-        self, ledger: Ledger, tracked: Tracked, real: Played, safe: Flags, plain: Array | None
+        self, ledger: Ledger, tracked: Tracked, real: Played, safe: Flags, plain: Array
     ) -> list[Row]:
         """Those of the table `shadows`, but for the trial. The safe policy's time has none.
 
         Args:
-            plain: By the log, what the incumbent would have done without chance.
+            plain: What the incumbent would have done without chance.
         """
         made, times, count = real[0], tracked.events.times, len(tracked)
         if self._logged and not len(made.ids):
@@ -76,8 +83,7 @@ class Shadow:
         table[:, 0], table[made.rows, 1] = times, made.ids.tolist()
         wanted = np.isin(np.arange(count), made.rows)
         if self._logged:
-            both = self.player(made.observations, made.ids).actions, plain
-            commands = [self._desk.controls.commands(each, len(made.ids))[0] for each in both]
+            commands = self._named(made, plain)
         else:
             commands = [self._own[0].commands, made.commands]
             rewards = np.array([self._arriving(count, *each) for each in (self._own, real)])
@@ -90,6 +96,17 @@ class Shadow:
         # `safe` has one more in front, for the outcomes that come before the batch's decisions.
         wanted &= ~safe[np.searchsorted(made.rows, np.arange(count), "right")]
         return list(table[wanted].tolist())
+
+    def _named(self, made: Decided, plain: Array) -> list[Floats]:
+        """Its commands and the incumbent's, as the table `decisions` would have them."""
+        controls, count = self._desk.controls, len(made.ids)
+        own, inside = controls.commands(
+            self.player(made.observations.copy(), made.ids).plain, count
+        )
+        if not inside.all():
+            raise NoAction("it chose an action that the task does not have")
+        theirs, inside = controls.commands(plain, count)
+        return [own, np.where(inside.all(axis=0), theirs, controls.safe)]
 
     def _arriving(self, count: int, made: Decided, happened: Sequence[Happened]) -> Floats:
         rewards = np.zeros(count)

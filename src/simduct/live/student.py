@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from simduct.core.errors import SimductError
+from simduct.core.errors import InputError, SimductError
 from simduct.core.preset import Preset
 from simduct.learn import runs
 from simduct.learn.agent import Agent
@@ -25,7 +25,7 @@ from simduct.learn.checkpoint import load_checkpoint, save_checkpoint
 from simduct.learn.devices import one_thread
 from simduct.learn.interrupts import holding
 from simduct.learn.policy import Policy
-from simduct.live.learning import DRAIN, STATE, STOP, preset_for
+from simduct.live.learning import DRAIN, MARK, STATE, STOP, preset_for
 from simduct.live.ledger import Ledger
 from simduct.live.lessons import next_lesson
 from simduct.live.promotion import judge
@@ -59,7 +59,8 @@ class Student:
     def __init__(self, ledger: Ledger, brief: Mapping[str, Any]) -> None:
         self._ledger, self._brief, self._folder = ledger, brief, Path(brief["folder"])
         kept = load_checkpoint(file) if (file := self._folder / STATE).exists() else {}
-        self._kept = kept if kept.get("ledger") == brief["ledger"] else {}
+        self._mark = ledger.noted(MARK)
+        self._kept = kept if kept.get(MARK) == self._mark else {}
         self._course = Course(**self._kept.get("course", {}))
         self._agent: Agent | None = None
         self._saved, self._due = time.monotonic(), (0, 0)
@@ -105,14 +106,13 @@ class Student:
         self.save()
         with editing(ledger) as roster:
             if roster.incumbent == course.incumbent and course is self._course:
-                roster.nominate(ledger, snapshot)
+                roster.nominate(ledger, snapshot, learned=True)
 
     def save(self) -> None:
-        """The state goes first, as it marks the folder as a learner's."""
         self._follow(Roster.of(self._ledger))
         if not self._agent:
             return
-        state = {"ledger": self._brief["ledger"], "course": vars(self._course)}
+        state = {MARK: self._mark, "course": vars(self._course)}
         save_checkpoint(self._folder / STATE, state | {"agent": self._agent.state()})
         assert isinstance(self._origin.policy, Policy)
         runs.save_policy(self._folder / runs.BEST, self._origin.policy)
@@ -152,15 +152,17 @@ class Student:
         if rows < wanted or (roster.trial, rows) < self._due:
             return
         self._due = roster.trial, rows + max(wanted, rows) // 20
-        verdict = judge(ledger, wanted)
+        try:
+            verdict = judge(ledger, wanted)
+        except InputError:  # A command has just ended the trial.
+            return
         if verdict.promoted:
             print(f"simduct: {verdict.candidate} is promoted: {verdict.reason}.", file=sys.stderr)
             self.save()
         elif verdict.bound is not None:
             with editing(ledger) as now:
-                if now.trial == roster.trial:
-                    now.dismiss()
-                    ledger.tell("rejection", verdict.candidate, verdict.reason)
+                if (now.trial, now.candidate) == (roster.trial, verdict.candidate):
+                    now.reject(ledger, verdict.reason)
 
     def _record(self) -> dict[str, Any]:
         assert self._agent
@@ -174,7 +176,7 @@ class Student:
             "settings": vars(self._agent.preset),
             "from": None,
             "dataset": None,
-            "ledger": self._brief["ledger"],
+            MARK: self._mark,
             "steps": self._course.steps,
             "finished": True,
             "scores": {},
