@@ -3,7 +3,9 @@ BIN := .venv/bin
 
 .PHONY: test test-slow demo lint bench baselines lock
 
+# The tests start many Pythons, which would each compile the source where they may not cache it.
 test: .venv/dev.installed
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n auto -m "not slow"
 
 test-slow: .venv/dev.installed

@@ -4,17 +4,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from simduct.core.errors import InputError
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Sums then come out the same on any number of cores, and small networks lose nothing."""
+    """Sums then come out the same on any number of cores, and small networks lose nothing.
+
+    NumPy's matrix products are held too: their threads wait milliseconds for a core that is busy.
+    """
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield
+        with threadpool_limits(1, "blas"):
+            yield
     finally:
         torch.set_num_threads(threads)
 
