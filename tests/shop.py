@@ -123,7 +123,8 @@ def trained(task, folder, **changes):
     from simduct.learn.train import train
 
     settings = dataclasses.replace(task.preset, **changes)
-    train(Plan(target=Target("task", task.scenario()), settings=settings, episodes=4), folder)
+    target = Target("task", task.scenario())
+    train(Plan(target=target, settings=settings, validations=0, episodes=4), folder)
     return folder
 
 

@@ -58,6 +58,19 @@ def test_somebodys_environment_gives_its_cost_in_info(file, tmp_path):
     assert 'Did you mean "effort"' in simduct(*given, "--budget", "efort=2", status=2)
 
 
+def test_a_misspelt_cost_leaves_no_run_in_the_way(file, tmp_path):
+    given = "train", f"{file}:problem", "--out", tmp_path / "run", "--budget", "efort=1"
+    assert 'Did you mean "effort"' in simduct(*given, status=2)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_a_search_keeps_no_trial_that_ends_over_its_budget(file, tmp_path):
+    given = "tune", f"{file}:Foreign", "--out", tmp_path / "search", "--steps", 1, "--trials", 1
+    given += "--set", "num_envs=2", "--set", "rollout=8", "--budget", "effort=2", "--json"
+    assert "over the budget" in simduct(*given, status=1)["trials"][0]["reason"]
+
+
 def test_a_multiplier_rises_over_its_budget_and_falls_to_zero_under_it():
     multipliers, values = Multipliers({"heat": 2.0}), []
     for cost in [3.0] * 20 + [1.0] * 60:

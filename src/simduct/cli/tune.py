@@ -10,6 +10,7 @@ from simduct.cli.data import Columns, Data, DayFirst, NoFollow, Sort, Split, sou
 from simduct.cli.options import (
     Algorithm,
     Assignments,
+    Budgets,
     Dataset,
     Device,
     Model,
@@ -47,6 +48,7 @@ def tune(
     algorithm: Algorithm = None,
     file: SettingsFile = None,
     assignments: Assignments = None,
+    budgets: Budgets = None,
     model: Model = None,
     dataset: Dataset = None,
     device: Device = None,
@@ -79,6 +81,7 @@ def tune(
             algorithm=algorithm,
             file=file,
             assignments=assignments or (),
+            budgets=budgets or (),
             steps=steps,
             seed=seed,
             dataset=dataset,

@@ -18,6 +18,11 @@ class Gauges:
         self._names, self._count = names, envs.num_envs
         self._worlds = (envs.worlds if isinstance(envs, EachAgent) else envs).unwrapped
 
+    def require_known(self) -> None:
+        """After a reset. An `info` shows what it has only at a step."""
+        if hasattr(self._worlds, "signals"):
+            self({}, True)
+
     def __call__(self, infos: Mapping[str, Any], stepped: Any) -> Floats:
         """Over (instance, name); 0 for the instances that have not `stepped`."""
         values = np.zeros((self._count, len(self._names)))

@@ -56,6 +56,7 @@ class PPO:
         self._gauges, self._backlog = Gauges(envs, preset.signals), Backlog()
         self.steps = self.faults = self.outside = self._critic_first = 0
         self._first = envs.reset(seed=seed)[0]
+        self._gauges.require_known()
         self._observations = self.agent.see(self._first)
         self._ended = np.zeros(envs.num_envs, np.bool_)
         self._earned = np.zeros(envs.num_envs)
