@@ -1,7 +1,12 @@
+import argparse
+import runpy
+import sys
+
 import gymnasium
 import needs
 import numpy as np
 import pytest
+from plants import ROOT
 from shop import bars, query, random_bars
 
 from simduct import live
@@ -123,6 +128,24 @@ def test_real_bars_earn_the_same_in_the_loop_and_in_a_replay(
     assert (
         rewards == query(ledger, "SELECT reward FROM outcomes WHERE time <= ?", rows[-1][0]) != []
     )
+
+
+@pytest.mark.slow
+def test_the_walk_forward_example_plays_folds_that_follow_each_other(tmp_path, monkeypatch, capsys):
+    file = random_bars(tmp_path / "bars.csv", 2000)
+    example = runpy.run_path(ROOT / "examples/walk_forward.py")
+    monkeypatch.setattr(sys, "argv", ["walk_forward.py", str(file), "--seeds=0"])
+    example["main"]()
+    rows = [line.split("\t") for line in capsys.readouterr().out.splitlines()[1:]]
+    times, opens, closes = np.loadtxt(file, delimiter=",", skiprows=1).T
+    splits = [gymnasium.make_vec(TRADING, 1, data=file, split=s).split for s in example["SPLITS"]]
+    firsts = np.searchsorted(times, splits)
+    held = closes[[*firsts[1:], -1]] / opens[firsts + 1] * (1 - 7e-4) - 1 - 7e-4
+    assert [row[1:] for row in rows] == [["+0.00%", f"{each:+.2%}"] for each in held]
+
+    given, steps = {"data": file}, firsts[1] - firsts[0]
+    options = argparse.Namespace(bars=str(file), columns=None, steps=20_000)
+    assert example["profit"](given, 0.55, steps, example["trained"](options, 0.55, 0)) != 0
 
 
 def test_chasing_clicks_loses_the_users(tmp_path):
