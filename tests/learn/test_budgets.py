@@ -40,7 +40,8 @@ def file(tmp_path, monkeypatch):
     return tmp_path / "pushing.py"
 
 
-@pytest.mark.parametrize(("budget", "effort"), [(1, 1), pytest.param(9, 4, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("budget", "effort"), [(1, 1), (9, 4)])
 def test_the_policy_is_the_best_that_keeps_the_budget(file, tmp_path, budget, effort):
     """The most speed for a mean square of 1 is a steady 1. Its limit is 2."""
     given = f"{file}:problem", "--out", tmp_path / "run", "--episodes", 4, "--json"

@@ -74,6 +74,7 @@ def error_of(policy):
     return np.abs(4 * policy(hints / 8) - hints).mean()
 
 
+@pytest.mark.slow
 def test_it_improves_by_promotions_and_goes_on_after_a_stop(novice, taught, tmp_path):
     task, ledger = guessing(16_000), tmp_path / "ledger"
     taught(task, lambda decisions: decisions > 6000, policy=novice)

@@ -104,6 +104,7 @@ def test_only_time_after_its_training_counts(run, tmp_path):
     assert "where its training ended" in verdict.reason
 
 
+@pytest.mark.slow
 def test_a_better_candidate_that_breaks_its_budget_stays_out(tmp_path):
     task = guessing(paper=live.Paper(lambda guess: {"effort": np.abs(guess)}, {"effort": 0}))
     free = trained(task, tmp_path / "free")
