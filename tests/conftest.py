@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import tempfile
 
 import pytest
@@ -15,6 +16,7 @@ settings.load_profile("quick")
 
 def pytest_configure(config):
     """Keep kernels and incidents in an empty folder, which all child processes inherit."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
     if not hasattr(config, "workerinput"):
         folder = os.environ["SIMDUCT_CACHE_DIR"] = tempfile.mkdtemp(prefix="simduct-tests-")
         os.environ["SIMDUCT_INCIDENT_DIR"] = f"{folder}/incidents"
