@@ -25,6 +25,10 @@ from simduct.models.spice.model import Spice
 from simduct.models.spice.ports import Pwm
 from simduct.models.surrogate.model import Surrogate
 from simduct.models.tables import read_table
+from simduct.models.wires.ros2.model import Ros2
+from simduct.models.wires.serial import Serial
+from simduct.models.wires.udp import Udp
+from simduct.models.wires.verilog.model import Verilog
 from simduct.tasks import register_catalogue as _register_catalogue
 
 __all__ = [
@@ -44,7 +48,9 @@ __all__ = [
     "Preset",
     "Problem",
     "Pwm",
+    "Ros2",
     "Scene",
+    "Serial",
     "Shaping",
     "Signal",
     "SimductError",
@@ -52,7 +58,9 @@ __all__ = [
     "Spice",
     "Surrogate",
     "Task",
+    "Udp",
     "Uniform",
+    "Verilog",
     "check_model",
     "draw",
     "live",

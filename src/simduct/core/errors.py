@@ -22,6 +22,14 @@ class FaultError(SimductError, RuntimeError):
     """A simulation or a training run keeps failing, so going on is pointless."""
 
 
+class PeerError(SimductError):
+    """A plant on a wire has answered wrongly. Its message needs no traceback."""
+
+
+class SilentPeerError(PeerError):
+    """A plant on a wire, or the policy that it waits for, is late: a fault of the kind timeout."""
+
+
 class MissingExtraError(SimductError, ImportError):
     """A feature needs a package that the base install leaves out."""
 

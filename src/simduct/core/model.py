@@ -181,6 +181,26 @@ def runs_in_process(model: Model) -> bool:
 
 
 @runtime_checkable
+class Wired(Protocol):
+    """A model whose plants exist already, as other programs or boards: one for each instance."""
+
+    @property
+    def peers(self) -> int: ...
+
+    def instance(self, index: int, safe: Mapping[str, Value]) -> Model:
+        """The model of one of them. `safe` has the safe command of each input that is an action."""
+        ...
+
+
+@runtime_checkable
+class Haltable(Protocol):
+    """A simulator that runs on by itself, and so must be told that its episode is over."""
+
+    def halt(self) -> None:
+        """Give it the safe action."""
+
+
+@runtime_checkable
 class Refinable(Protocol):
     """A model whose solver step `simduct check` can change."""
 

@@ -3,6 +3,7 @@
 import keyword
 import math
 import numbers
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,6 +40,13 @@ def fit_shape(what: str, value: Floats, shape: Shape) -> Floats:
         return np.broadcast_to(value, shape)
     except ValueError:
         raise InputError(f"{what} has shape {value.shape}, which does not fit {shape}.") from None
+
+
+def as_mapping(what: str, given: object) -> Mapping[str, Any]:
+    """An argument that maps names to something; empty for None."""
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"{what} must be a dictionary from names, not {given!r:.80}.")
+    return given or {}
 
 
 def require_seconds(what: str, value: object) -> None:

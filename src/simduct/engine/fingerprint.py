@@ -32,6 +32,7 @@ _BITS = 40  # Of a float's 53. The last few of a computed constant differ betwee
 _DEEPEST = 60  # Objects within objects. Python's stack would not hold many more.
 _UNVERSIONED = {*sys.stdlib_module_names, "numba", "numpy"}  # Their results do not change.
 _INSTALLED = {"site-packages", "dist-packages"}
+_WAITS = ("_timeout", "_stall")
 _MARKUP = re.compile(r'\s*[<>"]\s*')
 
 
@@ -73,6 +74,10 @@ _ESSENCES: dict[str, Callable[[Any], object]] = {
     ),
     "simduct.models.robots.gazebo.simulator.Plan": _without("file", "python"),
     "simduct.models.spice.cards.Card": lambda card: card.text,
+    "simduct.models.wires.ros2.model.Ros2": _without("_peers", "_domain", "_network", *_WAITS),
+    "simduct.models.wires.serial.Serial": _without("_peers", "_baud", *_WAITS),
+    "simduct.models.wires.udp.Udp": _without("_peers", *_WAITS),
+    "simduct.models.wires.verilog.model.Verilog": _without(*_WAITS),
     "torch.Tensor": lambda tensor: np.array(tensor.tolist()),
     "torch.nn.parameter.Parameter": lambda tensor: np.array(tensor.tolist()),
     "xml.etree.ElementTree.Element": lambda root: _markup(ElementTree.tostring(root, "unicode")),

@@ -6,7 +6,7 @@ import functools
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.model import Interface
+from simduct.core.model import Interface, Model, Wired
 from simduct.core.values import Value
 from simduct.engine import draws, rows
 from simduct.engine.binding import Binding
@@ -37,6 +37,7 @@ class HostedRunner:
         self._loop = loop
         self._log = log
         self._supervision = _fitted(setup.supervision, binding.interface, table.count)
+        self._models = _instances(binding, table.count)
         self._threads = None
         if binding.interface.thread_safe and setup.supervision == Supervision():
             self._threads = Threads(binding.model, binding.task.period, table.count, setup.threads)
@@ -50,9 +51,11 @@ class HostedRunner:
         """Workers start at the first reset."""
         if self._threads:
             return self._threads
-        factory = functools.partial(SimulatorEnv, self._binding.model, self._binding.task.period)
+        period = self._binding.task.period
+        made = {id(each): functools.partial(SimulatorEnv, each, period) for each in self._models}
+        factories = [made[id(each)] for each in self._models]
         report = functools.partial(_report, self._log, self._table)
-        return Pool([factory] * self._table.count, self._supervision, self._log.limit, report)
+        return Pool(factories, self._supervision, self._log.limit, report)
 
     def start(self, mask: Flags) -> None:
         indices = np.flatnonzero(mask & (self._table.row(rows.FAULT) == 0))
@@ -68,13 +71,13 @@ class HostedRunner:
             state.take(self._halts)
         ):
             self._take(None, self._pool.step(None, inputs))
-            return self._loop["conclude"](state, *results, horizon)  # type: ignore[no-any-return]
+            return self._conclude(results, horizon)
         # A simulator may be hardware, so it never gets an input that is not finite.
         table.set(np.flatnonzero(~usable.all(axis=1)), rows.FAULT, rows.DIVERGED)
         waiting = table.row(rows.ENDED) != 0
         indices = np.flatnonzero(~waiting & (table.row(rows.FAULT) == 0))
         self._take(indices, self._pool.step(indices.tolist(), inputs))
-        faults: int = self._loop["conclude"](state, *results, horizon)
+        faults = self._conclude(results, horizon)
         if waiting.any():
             observations, rewards, terminated, truncated = results
             self._loop["draw"](state, waiting, False)
@@ -95,6 +98,13 @@ class HostedRunner:
     def close(self) -> None:
         if pool := vars(self).get("_pool"):
             pool.close()
+
+    def _conclude(self, results: Results, horizon: float) -> int:
+        """A device is not left with its last action while its ending is dealt with."""
+        faults: int = self._loop["conclude"](self._table.state, *results, horizon)
+        if self._binding.interface.wall_clock and isinstance(self._pool, Pool):
+            self._pool.tell(np.flatnonzero(self._table.row(rows.ENDED)).tolist(), "halt")
+        return faults
 
     def _seed(self, index: int) -> int:
         with np.errstate(over="ignore"):
@@ -125,6 +135,21 @@ class HostedRunner:
             if failure.kind != "diverged":
                 indices = indices[indices != index]
         state.put(self._outputs[indices], outputs[indices])
+
+
+def _instances(binding: Binding, count: int) -> list[Model]:
+    if not isinstance(model := binding.model, Wired):
+        return [model] * count
+    if count > model.peers:
+        raise InputError(
+            f"Each instance needs a peer of its own, but this model has {model.peers} for "
+            f"{count:,}. Lower num_envs, or give it a list of addresses."
+        )
+    safe = {
+        name: binding.slots[name].to_task.inverse()(signal.rest.reshape(signal.shape))
+        for name, signal in binding.task.actions.items()
+    }
+    return [model.instance(index, safe) for index in range(count)]
 
 
 def _report(log: FaultLog, table: Table, index: int, operation: str, failure: Failure) -> None:

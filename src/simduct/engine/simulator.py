@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from simduct.core.model import Flat, Model
+from simduct.core.model import Flat, Haltable, Model
 from simduct.core.values import Floats, Value
 
 
@@ -30,6 +30,10 @@ class SimulatorEnv(gymnasium.Env[Floats, Floats]):
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
         return self.advance(action), 0.0, False, False, {}
+
+    def halt(self) -> None:
+        if isinstance(self._simulator, Haltable):
+            self._simulator.halt()
 
     def close(self) -> None:
         self._simulator.close()

@@ -17,7 +17,7 @@ import gymnasium
 from gymnasium.envs.registration import find_highest_version, parse_env_id
 
 from simduct.core.errors import InputError, suggest
-from simduct.core.model import Fusable, Model, runs_in_process
+from simduct.core.model import Fusable, Model, Wired, runs_in_process
 from simduct.core.preset import LONGEST_ROLLOUT, Preset
 from simduct.core.problem import Problem
 from simduct.core.task import Task
@@ -131,9 +131,14 @@ class Target:
         preset = self.problem.preset
         if self.chosen.interface.shares_process:
             return preset
-        count = min(preset.num_envs, self.supervision.get("workers", _PROCESSES))
+        count = min(preset.num_envs, self.peers or self.supervision.get("workers", _PROCESSES))
         rollout = min(preset.rollout * preset.num_envs // count, LONGEST_ROLLOUT)
         return dataclasses.replace(preset, num_envs=count, rollout=rollout)
+
+    @property
+    def peers(self) -> int | None:
+        """If its plants are on a wire, how many there are. One batch at a time can use them."""
+        return model.peers if self.problem and isinstance(model := self.chosen, Wired) else None
 
     @property
     def cheap(self) -> bool:

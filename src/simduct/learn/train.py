@@ -240,7 +240,7 @@ class _Run:
         history.validation.append([history.steps, mean])
 
     def _film(self) -> None:
-        if self._manner.films and (target := self._plan.target):
+        if self._manner.films and (target := self._plan.target) and not target.peers:
             gif = film(target, self._folder / runs.LAST, validation_seed(self._plan.seed))
             if gif:
                 self._curves.film(self._history.steps, gif)

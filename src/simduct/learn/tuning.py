@@ -80,6 +80,11 @@ def tune(
 ) -> list[Trial]:
     """Run trials until the study has `count`. The best settings so far are always on disk."""
     require_count("The number of trials", count, 100_000)
+    if (target := search.plan.target) and target.peers and not search.plan.dataset:
+        raise InputError(
+            "A search validates while it trains, and a peer on a wire serves only one of those. "
+            "Tune on another --model, such as a surrogate from `simduct fit`."
+        )
     if (folder / STUDY).exists() and not (resume or overwrite):
         raise InputError(
             f"{folder} already holds a search. Choose another --out, or add --resume or "

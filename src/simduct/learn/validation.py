@@ -23,7 +23,9 @@ class Validation:
 
     def is_due(self, before: int, steps: int) -> bool:
         plan = self._plan
-        return plan.target is not None and passes_mark(before, steps, plan, plan.validations)
+        if not plan.target or (plan.target.peers and not plan.dataset):  # Training has them.
+            return False
+        return passes_mark(before, steps, plan, plan.validations)
 
     def require_fit(self, policy: Policy) -> None:
         """A policy that learns from a dataset may be for another task."""

@@ -138,6 +138,11 @@ def _factory(target: Target, step_timeout: float) -> tuple[Factory, float]:
             "This model follows the wall clock, so it may be a real device, and a check plays "
             "extreme actions. Check the task on another model."
         )
+    if target.peers:
+        raise InputError(
+            "A check opens several environments at once, and a peer on a wire serves only one. "
+            "Check the task on another model, and this one with simduct.check_model."
+        )
     factory = functools.partial(make, task, model, details=True, incidents=False, fault_limit=2)
     if runs_in_process(model):
         return factory, step_timeout

@@ -12,7 +12,7 @@ from typing import IO, Any
 import gymnasium
 import psutil
 
-from simduct.core.errors import InputError
+from simduct.core.errors import InputError, PeerError, SilentPeerError
 from simduct.engine.workers import sharing
 from simduct.engine.workers.blackbox import CLOSING, DEADLINE, INSTANCE, BlackBox
 from simduct.engine.workers.board import Board, NonFiniteError
@@ -206,12 +206,13 @@ def _failure(error: Exception) -> Failure:
     if isinstance(error, NonFiniteError):
         signal, value = error.args
         return Failure("diverged", f"{signal} is {value}.", signal=signal)
-    return Failure("error", _account(error), bad_input=isinstance(error, _BAD_INPUT))
+    kind = "timeout" if isinstance(error, SilentPeerError) else "error"
+    return Failure(kind, _account(error), bad_input=isinstance(error, _BAD_INPUT))
 
 
 def _account(error: BaseException) -> str:
     """The traceback, from the first frame that is not the worker's own."""
-    if isinstance(error, _BAD_INPUT):
+    if isinstance(error, (*_BAD_INPUT, PeerError)):
         return str(error)
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals is globals():

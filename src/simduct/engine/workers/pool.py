@@ -128,6 +128,12 @@ class Pool:
         self._keep_up(answers)
         _raise_first(answers)
 
+    def tell(self, indices: Sequence[int], name: str) -> None:
+        """Call a method of those that are open, once and whatever comes of it."""
+        if ready := self._roster.opened(indices):
+            request = dict.fromkeys(ready, pickle.dumps((name, (), {})))
+            self._roster.lost |= self._roster.ask("call", ready, request).failures
+
     def distrust(self, index: int, streak: int) -> None:
         """Take stronger measures the more episodes of an instance have faulted in a row."""
         self._crew.back_off(streak)

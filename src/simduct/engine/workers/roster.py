@@ -16,6 +16,7 @@ Report = Callable[[int, str, Failure], None]
 """Is told of an instance's fault in an operation that returns no failures. It may raise."""
 
 _NOTHING = pickle.dumps(None)
+_RAISED = ("error", "timeout")  # A simulator on a wire raises its own timeouts.
 _INTERRUPTED = Failure("crash", "its worker was stopped by an interruption.", bystander=True)
 
 
@@ -102,7 +103,7 @@ class Roster:
             episode.spoilt, episode.sequel = True, None
             self.adrift.add(index)
             self.lost.pop(index, None)
-        self.close(index for index, failure in failures.items() if failure.kind == "error")
+        self.close(index for index, failure in failures.items() if failure.kind in _RAISED)
 
     def restore(self, indices: Iterable[int]) -> None:
         """Replay the episodes of lost bystanders. Those that come out the same are lost no more."""

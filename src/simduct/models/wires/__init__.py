@@ -1,0 +1,1 @@
+"""Plants that are another program or a board."""

@@ -1,0 +1,153 @@
+"""Steps a peer that waits for its host: each request once, and each with its own answer."""
+
+import itertools
+import math
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from time import monotonic
+
+import numpy as np
+
+from simduct.core.errors import PeerError, SilentPeerError
+from simduct.core.model import Interface
+from simduct.core.values import Floats, Value
+from simduct.models.wires.link import HELLO, REFUSED, RESET, STEP, STOP, Link, Reply, Request
+
+ON_TIME = 0.01  # Of the period.
+
+_SEEDS = 2**24  # A board's 32-bit float holds these exactly.
+_QUICKEST_REPEAT = 0.01  # s
+_FAREWELL = 0.5  # Seconds for a peer to confirm that it has stopped.
+_ASKED = {HELLO: "the greeting", RESET: "the reset", STOP: "the request to stop"}
+
+
+class Lockstep:
+    """A request is sent until it is answered. The peer tells a repeat by its sequence number.
+
+    Args:
+        link: It is closed with this, or if the peer does not answer the greeting.
+        timeout: The seconds that an answer may take.
+        safe: The inputs that the peer gets while no episode runs; by default, zeros.
+    """
+
+    def __init__(
+        self,
+        link: Link,
+        interface: Interface,
+        period: float,
+        timeout: float,
+        safe: Mapping[str, Value] | None = None,
+    ) -> None:
+        self._link, self._interface = link, interface
+        self._period, self._timeout = float(period), timeout
+        self._safe = self._flat(interface.inputs, safe or {}, 0.0)
+        self._started = interface.settable[len(interface.inputs) :]
+        self._start = [0.0, *self._flat(self._started, {})]
+        self._session = 1 + secrets.randbelow(2**31 - 1)
+        self._sequence = self._steps = 0
+        self._repeat_after = _QUICKEST_REPEAT
+        self._closed = False
+        try:
+            self._insist(HELLO, self._safe, timeout)
+        except BaseException:
+            link.close()
+            raise
+
+    def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
+        reply = self._begin(self._flat(self._interface.inputs, values), values, seed)
+        return self._named(self._punctual(reply))
+
+    def advance(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
+        return self._named(self.advance_flat(np.array(self._flat(self._interface.inputs, inputs))))
+
+    def advance_flat(self, inputs: Floats) -> Floats:
+        self._steps += 1
+        return self._punctual(self._insist(STEP, inputs.tolist(), self._timeout))
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            try:
+                self._stop()
+            finally:
+                self._link.close()
+
+    def _begin(self, inputs: Sequence[float], values: Mapping[str, Value], seed: int) -> Reply:
+        self._steps, self._start = 0, [seed % _SEEDS, *self._flat(self._started, values)]
+        return self._insist(RESET, inputs, self._timeout)
+
+    def _stop(self) -> bool:
+        """Whether the peer has confirmed it."""
+        try:
+            self._insist(STOP, self._safe, min(self._timeout, _FAREWELL))
+        except PeerError:
+            return False
+        return True
+
+    def _request(self, kind: int, inputs: Sequence[float]) -> Request:
+        self._sequence += 1
+        time = self._steps * self._period
+        return Request(kind, self._session, self._sequence, time, self._period, inputs, self._start)
+
+    def _insist(self, kind: int, inputs: Sequence[float], seconds: float) -> Reply:
+        """Only an answer to a request that was sent once tells how long the peer takes."""
+        request, link = self._request(kind, inputs), self._link
+        began = now = monotonic()
+        for repeats in itertools.count():
+            link.send(request)
+            until = min(now + min(self._repeat_after, seconds / 10), began + seconds)
+            while True:
+                reply = self._receive(max(until - now, 0))
+                now = monotonic()
+                if reply and reply.sequence == request.sequence:
+                    if not repeats:
+                        self._repeat_after = max(4 * (now - began), _QUICKEST_REPEAT)
+                    return reply
+                if now >= until:
+                    break
+            if now >= began + seconds:
+                break
+            self._repeat_after = min(2 * self._repeat_after, seconds)
+        raise self._silence(_ASKED.get(kind) or f"step {self._steps}", seconds)
+
+    def _receive(self, seconds: float) -> Reply | None:
+        reply = self._link.receive(seconds)
+        if reply is None or reply.session != self._session:
+            return None
+        if reply.kind == REFUSED:
+            raise PeerError(
+                f"The peer at {self._link.address} no longer knows this environment: it has "
+                "restarted, or another has connected to it. A peer serves one at a time."
+            )
+        return reply
+
+    def _silence(self, asked: str, seconds: float) -> SilentPeerError:
+        return SilentPeerError(
+            f"The peer at {self._link.address} did not answer {asked} within {seconds:g} s. "
+            f"Expected {self._link.expected()}"
+        )
+
+    def _punctual(self, reply: Reply) -> Floats:
+        due = self._steps * self._period
+        if not abs(reply.time - due) <= ON_TIME * self._period + 1e-6 * due:
+            raise PeerError(
+                f"The peer at {self._link.address} is at {reply.time:.9g} s after step "
+                f"{self._steps}, and not at {due:.9g} s. Have it advance by the task's period, "
+                f"{self._period:g} s; or, if it runs on by itself, say wall_clock=True."
+            )
+        return np.array(reply.outputs)
+
+    def _flat(
+        self, names: Iterable[str], values: Mapping[str, Value], missing: float = math.nan
+    ) -> list[float]:
+        signals = self._interface.signals
+        parts = (np.broadcast_to(values.get(n, missing), signals[n].shape) for n in names)
+        return [float(number) for part in parts for number in part.flat]
+
+    def _named(self, outputs: Floats) -> dict[str, Value]:
+        named, first = {}, 0
+        for name in self._interface.outputs:
+            signal = self._interface.signals[name]
+            named[name] = outputs[first : first + signal.size].reshape(signal.shape)[()]
+            first += signal.size
+        return named

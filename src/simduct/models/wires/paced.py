@@ -1,0 +1,164 @@
+"""Steps a peer that cannot be paused, by the wall clock, and leaves it safe."""
+
+import math
+import threading
+from collections.abc import Mapping
+from time import monotonic
+
+import numpy as np
+
+from simduct.core.errors import PeerError, SilentPeerError, log
+from simduct.core.model import Interface
+from simduct.core.values import Floats, Value
+from simduct.models.wires.link import SAFE, STEP, Link, Reply
+from simduct.models.wires.lockstep import Lockstep
+
+OUTPUTS = {"sample_age": "s", "overruns": "", "drops": ""}
+"""They follow the peer's own."""
+
+
+class Paced(Lockstep):
+    """Steps end on a grid of periods, which the episode's first action lays down.
+
+    An action is sent once. Only what carries the safe inputs is sent until it is confirmed.
+
+    Args:
+        stall: The seconds that the policy, or the peer, may keep the loop waiting.
+    """
+
+    def __init__(
+        self,
+        link: Link,
+        interface: Interface,
+        period: float,
+        timeout: float,
+        safe: Mapping[str, Value],
+        stall: float,
+    ) -> None:
+        super().__init__(link, interface, period, timeout, safe)
+        self._stall = stall
+        self._lock = threading.Lock()  # Whoever holds it has the link.
+        self._next_action_by = math.inf
+        self._halted = True
+        self._tick: float | None = None
+        self._newest: Reply | None = None
+        self._taken = 0.0
+        self._first_sequence = self._overruns = self._drops = 0
+        self._warned = False
+        self._closing = threading.Event()
+        self._watchdog = threading.Thread(target=self._watch, name="simduct-stall", daemon=True)
+        self._watchdog.start()
+
+    def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
+        with self._lock:
+            self._next_action_by = math.inf
+            self._newest = reply = self._begin(self._safe, values, seed)
+            self._taken = monotonic() - reply.age
+            self._first_sequence, self._overruns, self._drops = self._sequence, 0, 0
+            self._tick, self._halted = None, False
+            return self._named(self._outputs())
+
+    def advance_flat(self, inputs: Floats) -> Floats:
+        with self._lock:
+            if self._halted or monotonic() > self._next_action_by:
+                raise SilentPeerError(
+                    f"No action came for {self._stall:g} s, so the peer at {self._link.address} "
+                    "was given the safe one, and its episode is over. Make the policy quicker, "
+                    "or raise stall=."
+                )
+            try:
+                return self._step(inputs)
+            finally:
+                self._next_action_by = monotonic() + self._stall
+
+    def halt(self) -> None:
+        with self._lock:
+            self._halt()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._watchdog.join()
+        super().close()
+
+    def _step(self, inputs: Floats) -> Floats:
+        self._catch_up()
+        now, period = monotonic(), self._period
+        tick = (now if self._tick is None else self._tick) + period
+        if late := now > tick:
+            tick += math.ceil((now - tick) / period) * period
+        self._steps += 1
+        self._link.send(self._request(STEP, inputs.tolist()))
+        fresh = False
+        while (left := tick - monotonic()) > 0:
+            fresh |= self._listen(left)
+        fresh |= self._catch_up()
+        while not fresh:
+            if (left := tick + self._stall - monotonic()) <= 0:
+                raise self._silence(f"step {self._steps}", self._stall)
+            late, fresh = True, self._listen(left)
+        missed = max((monotonic() - tick) // period, 0)
+        self._tick = tick + missed * period
+        assert self._newest
+        self._drops += self._newest.sequence != self._sequence
+        if late or missed:
+            self._overran()
+        return self._outputs()
+
+    def _catch_up(self) -> bool:
+        """Read what has queued. Returns whether any of that was news."""
+        fresh, until = False, monotonic() + self._stall
+        while (reply := self._receive(0)) and monotonic() < until:
+            fresh |= self._note(reply)
+        return fresh
+
+    def _listen(self, seconds: float) -> bool:
+        return (reply := self._receive(seconds)) is not None and self._note(reply)
+
+    def _note(self, reply: Reply) -> bool:
+        assert self._newest
+        gap = reply.number - self._newest.number
+        if not (reply.sequence >= self._first_sequence and 0 < gap < math.inf):
+            return False
+        if reply.kind == SAFE:
+            raise PeerError(
+                f"The peer at {self._link.address} has gone safe by itself, as no action reached "
+                "it in time. Its episode is over."
+            )
+        self._drops += int(gap) - 1
+        self._newest, self._taken = reply, monotonic() - reply.age
+        return True
+
+    def _outputs(self) -> Floats:
+        assert self._newest
+        return np.array(
+            [*self._newest.outputs, monotonic() - self._taken, self._overruns, self._drops]
+        )
+
+    def _overran(self) -> None:
+        self._overruns += 1
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                "simduct: a step of the peer at %s has overrun the period of %g s. The signal "
+                '"overruns" counts them.',
+                *(self._link.address, self._period),
+            )
+
+    def _stop(self) -> bool:
+        if not (confirmed := super()._stop()):
+            log.warning(
+                "simduct: the peer at %s has not confirmed the safe action.", self._link.address
+            )
+        return confirmed
+
+    def _halt(self) -> None:
+        self._next_action_by = math.inf
+        if not self._halted:
+            self._halted = True
+            self._stop()
+
+    def _watch(self) -> None:
+        while not self._closing.wait(min(self._next_action_by - monotonic(), self._stall)):
+            with self._lock:
+                if monotonic() > self._next_action_by:
+                    self._halt()

@@ -1,0 +1,1 @@
+"""ROS 2 topics, spoken through Cyclone DDS."""

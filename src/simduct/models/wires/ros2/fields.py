@@ -1,0 +1,199 @@
+"""Which part of which message a signal is, and how it is read and written."""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from simduct.core.errors import InputError, PeerError, suggest
+from simduct.core.signal import Signal
+
+_JOINT_PARTS = ("position", "velocity", "effort")
+_NAME = re.compile(r"/?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", re.ASCII)
+_LONGEST_NAME = 200
+
+
+def _vectors(paths: Mapping[str, str], axes: str = "xyz") -> dict[str, tuple[str, ...]]:
+    """Each as a whole, and each of its components."""
+    whole = {name: tuple(f"{path}.{axis}" for axis in axes) for name, path in paths.items()}
+    return whole | {f"{n}.{axis}": (f"{p}.{axis}",) for n, p in paths.items() for axis in axes}
+
+
+_FIXED: dict[str, dict[str, tuple[str, ...]]] = {
+    "Float64": {"": ("data",)},
+    "Twist": _vectors({"linear": "linear", "angular": "angular"}),
+    "Odometry": {
+        **_vectors({"position": "pose.pose.position"}),
+        **_vectors({"orientation": "pose.pose.orientation"}, "xyzw"),
+        **_vectors({"linear": "twist.twist.linear", "angular": "twist.twist.angular"}),
+        "yaw": ("",),
+    },
+}
+_LISTS = {"Float64MultiArray": "data", "LaserScan": "ranges"}
+TYPES = (*_FIXED, *_LISTS, "JointState")
+_COMMANDS = ("Float64", "Float64MultiArray", "JointState", "Twist")
+
+
+@dataclass(frozen=True)
+class Field:
+    """`part` is what follows the topic in an address, less the `joint` of a JointState."""
+
+    name: str
+    signal: Signal
+    topic: str
+    kind: str
+    part: str
+    joint: str = ""
+
+    def reader(self) -> Callable[[Any], Sequence[float]]:
+        if self.joint:
+            return self._of_joint
+        if self.kind in _LISTS:
+            return self._of_list
+        if self.part == "yaw":
+            return _yaw
+        getters = [operator.attrgetter(path) for path in _FIXED[self.kind][self.part]]
+        return lambda message: [get(message) for get in getters]
+
+    def _of_joint(self, message: Any) -> Sequence[float]:
+        if len(column := getattr(message, self.part)) != len(message.name):
+            raise PeerError(
+                f'"{self.name}" needs the {self.part} of each joint, but a message on {self.topic} '
+                f"has {len(column)} for {len(message.name)} joints."
+            )
+        return (column[message.name.index(self.joint)],)
+
+    def _of_list(self, message: Any) -> Sequence[float]:
+        scan = self.kind == "LaserScan"
+        values = message.ranges if scan else message.data[message.layout.data_offset :]
+        own = values[int(self.part) : int(self.part) + 1] if self.part else values
+        if len(own) != self.signal.size:
+            wanted = f"the number {self.part}" if self.part else f"the shape {self.signal.shape}"
+            raise PeerError(
+                f'"{self.name}" has {wanted}, but a message on {self.topic} holds {len(values)} '
+                "numbers. Give it an index, or a Signal with that shape=."
+            )
+        if scan:  # REP 117 gives infinities for too near and too far, and NaN for no reading.
+            far, near = message.range_max, message.range_min
+            own = np.nan_to_num(own, nan=far, posinf=far, neginf=near).tolist()
+        return own  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Topics:
+    """Names are still relative to the namespace.
+
+    Attributes:
+        commands: For each topic, its type and `layout_of_command`.
+    """
+
+    commands: Mapping[str, tuple[str, Mapping[Any, int]]]
+    outputs: Sequence[Field]
+    reset: str | None
+    wall_clock: bool
+    sim_time: bool
+
+
+def _yaw(message: Any) -> Sequence[float]:
+    q = message.pose.pose.orientation
+    return (math.atan2(2 * (q.w * q.z + q.x * q.y), q.w**2 + q.x**2 - q.y**2 - q.z**2),)
+
+
+def require_topic(what: str, name: object) -> str:
+    if not (isinstance(name, str) and len(name) <= _LONGEST_NAME and _NAME.fullmatch(name)):
+        raise InputError(f'{what} must be a ROS name, such as "/robot/cmd_vel"; not {name!r:.80}.')
+    return name
+
+
+def read_type(topic: str, given: object) -> str:
+    """Of "Twist", "geometry_msgs/Twist" or "geometry_msgs/msg/Twist"."""
+    if (kind := str(given).rpartition("/")[2]) not in TYPES:
+        raise InputError(
+            f'The topic {topic} cannot have the type "{given}". {suggest(kind, TYPES)}'
+        )
+    return kind
+
+
+def read_field(name: str, spec: object, topics: Mapping[str, str]) -> Field:
+    what = f'signal "{name}"'
+    match spec:
+        case str():
+            address, given = spec, Signal()
+        case (str() as address, (str() | Signal()) as unit):
+            given = unit if isinstance(unit, Signal) else Signal(unit)
+        case _:
+            raise InputError(
+                f'{what} must be an address such as "/odom.linear.x", or that with a unit or a '
+                f"Signal; not {spec!r}."
+            )
+    topic, _, part = address.partition(".")
+    if topic not in topics:
+        raise InputError(f'{what}: "{topic}" is not in topics. {suggest(topic, topics)}')
+    kind, joint, size = topics[topic], "", 1
+    if kind == "JointState":
+        joint, _, part = part.rpartition(".")
+        if not joint or part not in _JOINT_PARTS:
+            raise InputError(f"{what} must be {topic}.JOINT.position, .velocity or .effort.")
+    elif kind in _LISTS:
+        part = part.removeprefix(_LISTS[kind]).removeprefix(".")
+        if not re.fullmatch("[0-9]{0,6}", part):
+            raise InputError(f"{what} must be {topic} as a whole, or one number, as in {topic}.0.")
+        size = 1 if part else given.size
+    elif (part := "" if (kind, part) == ("Float64", "data") else part) in _FIXED[kind]:
+        size = len(_FIXED[kind][part])
+    else:
+        known = [f"{topic}.{each}".rstrip(".") for each in _FIXED[kind]]
+        raise InputError(f'{what}: a {kind} has no "{part}". {suggest(address, known)}')
+    if given.size != size:
+        if isinstance(spec, tuple | list) and isinstance(spec[1], Signal):
+            raise InputError(f"{what} holds {size} numbers, and not the shape {given.shape}.")
+        given = Signal(given.unit, shape=(size,))
+    return Field(name, given, topic, kind, part, joint)
+
+
+def layout_of_command(fields: Sequence[tuple[Field, int]]) -> dict[Any, int]:
+    """For each number of one topic's message, its place among the inputs.
+
+    `fields` have the place of their first number. What is commanded twice, or missing, is refused.
+    """
+    places: dict[Any, int] = {}
+    topic, kind = fields[0][0].topic, fields[0][0].kind
+    if kind not in _COMMANDS:
+        raise InputError(f"{topic} is a {kind}, which is no command. {suggest('', _COMMANDS)}")
+    for field, first in fields:
+        keys: Sequence[Any]
+        if field.joint:
+            keys = [(field.joint, field.part)]
+        elif kind in _LISTS:
+            keys = [int(field.part)] if field.part else range(field.signal.size)
+        else:
+            keys = _FIXED[kind][field.part]
+        if places.keys() & set(keys):
+            raise InputError(f'"{field.name}" commands what another input of {topic} does.')
+        places |= {key: first + k for k, key in enumerate(keys)}
+    if kind in _LISTS and (gaps := set(range(max(places))) - places.keys()):
+        raise InputError(f"No input gives the number {min(gaps)} of {topic}.")
+    if kind == "JointState" and len(places) < math.prod(
+        map(len, map(set, zip(*places, strict=True)))
+    ):
+        raise InputError(f"Every joint of {topic} needs the same of position, velocity and effort.")
+    return places
+
+
+def fill(message: Any, places: Mapping[Any, int], inputs: Sequence[float]) -> None:
+    """Set the fields that `layout_of_command` has placed."""
+    match next(iter(places)):
+        case int():
+            message.data = [inputs[places[k]] for k in range(len(places))]
+        case tuple():
+            message.name = list(dict.fromkeys(joint for joint, _ in places))
+            for part in {part for _, part in places}:
+                setattr(message, part, [inputs[places[joint, part]] for joint in message.name])
+        case _:
+            for path, place in places.items():
+                owner, _, attribute = path.rpartition(".")
+                setattr(getattr(message, owner) if owner else message, attribute, inputs[place])

@@ -1,0 +1,198 @@
+"""Turns requests into messages on topics, and samples of topics into replies."""
+
+import itertools
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from simduct.models.wires.link import HELLO, RESET, STEP, STOP, Reply, Request, own_reply
+from simduct.models.wires.lockstep import ON_TIME
+from simduct.models.wires.ros2 import messages
+from simduct.models.wires.ros2.fields import Topics, fill
+from simduct.models.wires.ros2.matching import Floors, Matcher, Sample
+from simduct.models.wires.ros2.node import Node, acknowledged, taken
+
+_SECOND = 10**9
+_GLANCE = 0.01  # Seconds between looks at who has been discovered.
+
+
+class RosLink:
+    """A greeting is answered once every topic has its counterpart."""
+
+    def __init__(self, topics: Topics, namespace: str, domain: int, network: str | None) -> None:
+        self.address = f"ROS domain {domain}" + f", namespace {namespace}" * bool(namespace)
+        self._topics, self._namespace = topics, namespace
+        self._node = own = Node(domain, network)
+        self._feeds = list(dict.fromkeys((field.topic, field.joint) for field in topics.outputs))
+        self._matcher = Matcher(len(self._feeds))
+        self._plan_reading()
+        reliable, array = not topics.wall_clock, messages.Float64MultiArray
+        self._readers = {
+            topic: own.reader(self._full(topic), getattr(messages, kind), reliable=reliable)
+            for topic, kind in {field.topic: field.kind for field in topics.outputs}.items()
+        }
+        self._writers = {
+            topic: (
+                own.writer(self._full(topic), type_ := getattr(messages, kind)),
+                type_(),
+                places,
+            )
+            for topic, (kind, places) in topics.commands.items()
+        }
+        self._clock = topics.sim_time and own.reader("/clock", messages.Clock, reliable=False)
+        # These come last, so a peer that has found them has found the others.
+        self._done: Any = None
+        self._reset: Any = None
+        if topics.reset:
+            self._done = own.reader(f"{self._full(topics.reset)}_done", array, reliable=True)
+            self._reset = own.writer(self._full(topics.reset), array)
+        self._request: Request | None = None
+        self._confirmed = False
+        self._reset_sent = self._reset_stamp = self._ros_time = self._number = 0
+
+    def send(self, request: Request) -> None:
+        kind, topics = request.kind, self._topics
+        if request is self._request and kind != HELLO:  # DDS repeats what is lost.
+            return
+        if self._node.wait(0):
+            self._take()
+        self._request, self._confirmed = request, not (self._reset and kind in (HELLO, RESET))
+        if kind == STEP or topics.wall_clock:  # In lockstep, each command is a step.
+            self._command(request)
+        if not self._confirmed:
+            self._matcher.begin(None)
+            self._reset.write(messages.Float64MultiArray(data=[*map(float, request.numbers())]))
+
+    def receive(self, seconds: float) -> Reply | None:
+        request = self._request
+        assert request
+        if request.kind == STOP:
+            writers = (writer for writer, _, _ in self._writers.values())
+            heard = all(acknowledged(writer, seconds) for writer in writers)
+            return own_reply(request) if heard else None
+        if request.kind == HELLO:
+            if self._node.wait(min(seconds, _GLANCE)):
+                self._take()
+            return own_reply(request) if self._confirmed and not self._absent() else None
+        if not self._node.wait(seconds):
+            return None
+        self._take()
+        samples = self._matcher.newest()
+        return self._reply(request, samples) if samples else None
+
+    def expected(self) -> str:
+        if absent := self._absent():
+            return f"{', and '.join(absent)}. Check the names, types, domain and network=."
+        if not self._confirmed:
+            return f"its confirmation on {self._full(str(self._topics.reset))}_done."
+        wanted = []
+        for feed in self._matcher.lacking:
+            topic, joint = self._feeds[feed]
+            text = f"a newer sample on {self._full(topic)}" + f' with "{joint}"' * bool(joint)
+            if early := self._matcher.early.get(feed):
+                stamp = early.sent if early.stamp is None else early.stamp
+                text += f" than that of {stamp / _SECOND:.3f} s (check the clocks and sim_time=)"
+            wanted.append(text)
+        return f"{', and '.join(wanted) or 'a newer sample'}."
+
+    def close(self) -> None:
+        self._node.close()
+
+    def _full(self, topic: str) -> str:
+        return topic if topic.startswith("/") else f"{self._namespace}/{topic}"
+
+    def _plan_reading(self) -> None:
+        """A sample holds its feed's fields; `_order` then puts those of all feeds in place."""
+        outputs = self._topics.outputs
+        by_feed = [[f for f in outputs if (f.topic, f.joint) == feed] for feed in self._feeds]
+        self._reading: dict[str, list[tuple[int, str, list[Any]]]] = {}
+        for feed, ((topic, joint), fields) in enumerate(zip(self._feeds, by_feed, strict=True)):
+            self._reading.setdefault(topic, []).append((feed, joint, [f.reader() for f in fields]))
+        read = list(itertools.chain(*by_feed))
+        ends = itertools.accumulate(field.signal.size for field in read)
+        places = {
+            f.name: range(end - f.signal.size, end) for f, end in zip(read, ends, strict=True)
+        }
+        self._order = [place for field in outputs for place in places[field.name]]
+
+    def _absent(self) -> list[str]:
+        readers = {self._full(topic): reader for topic, reader in self._readers.items()}
+        writers = {self._full(topic): writer for topic, (writer, _, _) in self._writers.items()}
+        readers |= {"/clock": self._clock} if self._clock else {}
+        writers |= {self._full(self._topics.reset): self._reset} if self._topics.reset else {}
+        quality = "" if self._topics.wall_clock else "reliable "
+        return [
+            *(
+                f"a {quality}publisher on {name}"
+                for name, reader in readers.items()
+                if not reader.get_matched_publications()
+            ),
+            *(
+                f"a subscriber on {n}"
+                for n, w in writers.items()
+                if not w.get_matched_subscriptions()
+            ),
+        ]
+
+    def _command(self, request: Request) -> None:
+        topics, now = self._topics, time.time_ns()
+        if topics.wall_clock:
+            stamp = self._ros_time if topics.sim_time else now
+            self._matcher.begin(Floors(now, stamp + 1, now))
+        else:
+            stamp = self._reset_stamp + round((request.time - request.period) * _SECOND)
+            due = stamp + round((1 - ON_TIME) * request.period * _SECOND)
+            self._matcher.begin(Floors(self._reset_sent, due, now))
+        for writer, message, places in self._writers.values():
+            fill(message, places, request.inputs)
+            if header := getattr(message, "header", None):
+                header.stamp.sec, header.stamp.nanosec = divmod(stamp, _SECOND)
+            writer.write(message)
+
+    def _take(self) -> None:
+        for message in taken(self._done) if self._done else ():
+            self._confirm(message)
+        for message in taken(self._clock) if self._clock else ():
+            if message.sample_info.source_timestamp >= self._reset_sent:
+                self._ros_time = _nanoseconds(message.clock)
+        by_system_clock = self._topics.wall_clock and not self._topics.sim_time
+        for topic, reader in self._readers.items():
+            for message in taken(reader):
+                stamp = _nanoseconds(message.header.stamp) if hasattr(message, "header") else None
+                stamp = None if by_system_clock and not stamp else stamp  # It was left empty.
+                for feed, joint, readers in self._reading[topic]:
+                    if not joint or joint in message.name:
+                        values = [value for read in readers for value in read(message)]
+                        sample = Sample(message.sample_info.source_timestamp, stamp, values)
+                        self._matcher.add(feed, sample)
+
+    def _confirm(self, message: Any) -> None:
+        if not (request := self._request):
+            return
+        ours = len(message.data) == 3 and message.data[:2] == [request.session, request.sequence]
+        if ours and not self._confirmed:
+            self._confirmed = True
+            self._reset_sent = sent = message.sample_info.source_timestamp
+            self._reset_stamp = self._ros_time = round(message.data[2] * _SECOND)
+            slack = round(ON_TIME * request.period * _SECOND)
+            self._matcher.settle(Floors(sent, self._reset_stamp - slack, sent))
+
+    def _reply(self, request: Request, samples: Sequence[Sample]) -> Reply:
+        values = [value for sample in samples for value in sample.values]
+        reply = own_reply(request, [values[place] for place in self._order])
+        stamps = [sample.stamp for sample in samples if sample.stamp is not None]
+        if not self._topics.wall_clock:
+            return (
+                reply._replace(time=(max(stamps) - self._reset_stamp) / _SECOND)
+                if stamps
+                else reply
+            )
+        self._number += 1
+        lost = sum(each.get_sample_lost_status().total_count for each in self._readers.values())
+        oldest = min(*(each.sent for each in samples), *stamps * (not self._topics.sim_time), 2**63)
+        age = max(time.time_ns() - oldest, 0) / _SECOND
+        return reply._replace(number=self._number + lost, age=age)
+
+
+def _nanoseconds(stamp: Any) -> int:
+    return int(stamp.sec * _SECOND + stamp.nanosec)

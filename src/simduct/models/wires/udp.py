@@ -1,0 +1,173 @@
+"""A plant that answers datagrams of little-endian doubles, as Simulink's UDP blocks pack them."""
+
+import ipaddress
+import select
+import socket
+import struct
+from collections.abc import Collection, Mapping, Sequence
+from urllib.parse import urlsplit
+
+from simduct.core.errors import InputError, PeerError, require_count
+from simduct.core.values import Value
+from simduct.models.wires.link import REPLIES, Link, Reply, Request
+from simduct.models.wires.wire import TIMEOUT, Signals, Wire, one_or_more
+
+Endpoint = tuple[str, int]
+
+_MOST_NUMBERS = 8000  # A datagram holds 65,507 bytes.
+_HEADER = 5  # Doubles.
+
+
+class Udp(Wire[tuple[Endpoint, Endpoint]]):
+    """Another program, such as a Simulink model, over UDP. Frames hold signals in the order given.
+
+    Args:
+        address: Where the peer listens, as "127.0.0.1:25000"; or a list of one for each instance.
+        inputs: What the peer is sent, each a `Signal` or its unit.
+        outputs: What it sends.
+        wall_clock: False if it waits for each step; True if it runs on by itself.
+        listen: Where it sends to, in the same form. By default any free port on loopback, which
+            suits a peer that answers to the sender.
+        parameters: What it is told at a reset alone.
+        states: The outputs that it can start from a chosen value.
+        defaults: The values of inputs, parameters and states that the task leaves alone.
+        timeout: The seconds that an answer may take.
+        stall: On the wall clock, the seconds without an action or a sample after which the peer
+            gets the safe action. By default 0.25, or five periods if that is longer.
+    """
+
+    def __init__(
+        self,
+        address: str | Sequence[str],
+        *,
+        inputs: Signals,
+        outputs: Signals,
+        wall_clock: bool,
+        listen: str | Sequence[str] | None = None,
+        parameters: Signals | None = None,
+        states: Collection[str] = (),
+        defaults: Mapping[str, Value] | None = None,
+        timeout: float = TIMEOUT,
+        stall: float | None = None,
+    ) -> None:
+        theirs = [_endpoint("address", each) for each in one_or_more("address", address)]
+        if listen is None:
+            ours = [("::1" if ":" in host else "127.0.0.1", 0) for host, _ in theirs]
+        else:
+            ours = [_endpoint("listen", each) for each in one_or_more("listen", listen)]
+        fixed = [each for each in (*theirs, *ours) if each[1]]
+        if len(ours) != len(theirs) or len(set(fixed)) < len(fixed):
+            raise InputError("Each instance needs one address and one to listen on, all different.")
+        if not all(port for _, port in theirs):
+            raise InputError("address needs the port on which the peer listens, and not 0.")
+        super().__init__(
+            list(zip(theirs, ours, strict=True)),
+            inputs=inputs,
+            outputs=outputs,
+            parameters=parameters,
+            states=states,
+            defaults=defaults,
+            wall_clock=wall_clock,
+            timeout=timeout,
+            stall=stall,
+        )
+        largest = max(self.output_size, self.request_size)
+        require_count("The numbers in a datagram", largest, _MOST_NUMBERS)
+
+    def _connect(self, peer: tuple[Endpoint, Endpoint]) -> Link:
+        return UdpLink(*peer, Datagrams(self.request_size, self.output_size))
+
+
+class Datagrams:
+    """Packs and parses frames. `oddity` describes the last one that was no reply."""
+
+    def __init__(self, request_size: int, output_size: int) -> None:
+        self._request = struct.Struct(f"<{_HEADER + 1 + request_size}d")  # One is the seed.
+        self._reply = struct.Struct(f"<{_HEADER + output_size}d")
+        self.wanted = f"datagrams of {_HEADER + output_size} doubles, {self._reply.size} bytes"
+        self.oddity = ""
+
+    def pack(self, request: Request) -> bytes:
+        return self._request.pack(*request.numbers())
+
+    def parse(self, datagram: bytes) -> Reply | None:
+        if len(datagram) != self._reply.size:
+            self.oddity = f"One had {len(datagram)} bytes: compare outputs= with what it packs."
+            return None
+        kind, session, sequence, time, number, *outputs = self._reply.unpack(datagram)
+        if kind not in REPLIES:
+            self.oddity = f"One began with {kind:g}, and not 5, 6 or 7. Is it little-endian?"
+            return None
+        self.oddity = ""
+        return Reply(kind, session, sequence, time, number, outputs)
+
+
+class UdpLink:
+    """The socket is not connected, as Simulink sends from another port than it listens on."""
+
+    def __init__(self, theirs: Endpoint, ours: Endpoint, frames: Datagrams) -> None:
+        self.address, self._frames, self._trouble = f"udp://{_text(theirs)}", frames, ""
+        family = socket.AF_INET6 if ":" in theirs[0] else socket.AF_INET
+        self._peer, own = (_resolved(each, family) for each in (theirs, ours))
+        if _is_loopback(own) and not _is_loopback(self._peer):
+            raise InputError(
+                f"The peer at {self.address} cannot answer to loopback. Give listen= the address "
+                'that this machine has on that network, as in "192.168.1.10:25001".'
+            )
+        self._socket = socket.socket(family, socket.SOCK_DGRAM)
+        try:
+            self._socket.bind(own)
+        except OSError as error:
+            self._socket.close()
+            raise PeerError(
+                f"simduct cannot listen on {_text(ours)}: {error.strerror}. Is another "
+                "environment open on it?"
+            ) from None
+        self._socket.setblocking(False)
+
+    def send(self, request: Request) -> None:
+        try:
+            self._socket.sendto(self._frames.pack(request), self._peer)
+        except OSError as error:  # As good as a loss: the network may come back in time.
+            self._trouble = f"Sending failed: {error.strerror}."
+
+    def receive(self, seconds: float) -> Reply | None:
+        if not select.select([self._socket], [], [], seconds)[0]:
+            return None
+        try:
+            return self._frames.parse(self._socket.recv(65536))
+        except (BlockingIOError, ConnectionError):  # Windows reports a closed port so.
+            return None
+
+    def expected(self) -> str:
+        hint = self._frames.oddity or self._trouble or "Is it running, and sending there?"
+        return f"{self._frames.wanted}, at {_text(self._socket.getsockname()[:2])}. {hint}"
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+def _endpoint(what: str, text: str) -> Endpoint:
+    try:
+        parts = urlsplit("//" + text.strip().removeprefix("udp://"))
+        if parts.hostname and parts.port is not None and not parts.path.strip("/"):
+            return parts.hostname, parts.port
+    except ValueError:
+        pass
+    raise InputError(f'{what} must be a host and a port, as in "127.0.0.1:25000"; not {text!r}.')
+
+
+def _resolved(endpoint: Endpoint, family: int) -> tuple[object, ...]:
+    try:
+        return socket.getaddrinfo(*endpoint, family, socket.SOCK_DGRAM)[0][4]
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"{_text(endpoint)} cannot be found: {error}.") from None
+
+
+def _is_loopback(resolved: tuple[object, ...]) -> bool:
+    return ipaddress.ip_address(str(resolved[0])).is_loopback
+
+
+def _text(endpoint: Endpoint) -> str:
+    host, port = endpoint
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -1,0 +1,1 @@
+"""Verilog designs, simulated by Icarus."""

@@ -1,0 +1,122 @@
+"""The test bench around a design, and the lines of hexadecimal by which it is driven."""
+
+import math
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from simduct.core.errors import PeerError
+from simduct.models.wires.verilog.design import Design, Port
+
+MODULE = "simduct_bench"
+MARK = b"@simduct"  # What the design itself prints comes by the same pipe.
+RESET_CLOCKS = 16
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A port as a signal. `lsb` is the worth of its lowest bit."""
+
+    signal: str
+    port: Port
+    lsb: float
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        lowest = -(1 << self.port.width - 1) if self.port.signed else 0
+        return lowest, lowest + (1 << self.port.width) - 1
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """One bit more at the top, as a fraction of 16 bits is meant to reach 1."""
+        low, high = (-math.inf, math.inf) if self.port.real else self.counts
+        return low * self.lsb, (high + 1) * self.lsb
+
+    def write(self, value: float) -> bytes:
+        value = 0.0 if math.isnan(value) else value  # A state that was not chosen.
+        if self.port.real:
+            return struct.pack(">d", value / self.lsb).hex().encode()
+        lowest, highest = self.counts
+        if not lowest - 0.5 <= (count := value / self.lsb) <= highest + 1.5:
+            raise PeerError(
+                f'"{self.signal}" is {value:g}, but the port {self.port.name} holds only '
+                f"{lowest * self.lsb:g} to {highest * self.lsb:g}."
+            )
+        return b"%x" % (min(max(round(count), lowest), highest) % (1 << self.port.width))
+
+    def read(self, digits: bytes) -> float:
+        """Raises `ValueError` for an X or a Z. Python would take "0x1" for a number."""
+        if b"x" in digits or b"X" in digits:
+            raise ValueError(digits)
+        count, width = int(digits, 16), self.port.width
+        if self.port.real:
+            return float(struct.unpack(">d", count.to_bytes(8))[0] * self.lsb)
+        return (count - (count >> width - 1 << width) * self.port.signed) * self.lsb
+
+
+@dataclass(frozen=True)
+class Bench:
+    """`starts` are the ports that are set at a reset alone."""
+
+    design: Design
+    clock: str | None
+    reset: str | None
+    active: int
+    clocks: int
+    inputs: Sequence[Pin]
+    starts: Sequence[Pin]
+    outputs: Sequence[Pin]
+
+    def source(self, period: float) -> str:
+        """Inputs change, and outputs are read, a quarter of a cycle away from either edge."""
+        quarter = 1e9 * period / self.clocks / 4
+        driven = {f"in{k}": pin.port for k, pin in enumerate([*self.inputs, *self.starts])}
+        ports = dict.fromkeys(pin.port for pin in self.outputs)
+        read = {port: f"out{k}" for k, port in enumerate(ports)}
+        wired = {port.name: f"$bitstoreal({n})" if port.real else n for n, port in driven.items()}
+        wired |= {port.name: name for port, name in read.items()}
+        wired |= {port: own for port, own in ((self.clock, "clock"), (self.reset, "reset")) if port}
+        shown = [
+            f"$realtobits({read[pin.port]})" if pin.port.real else read[pin.port]
+            for pin in self.outputs
+        ]
+        constants = f"#({_by_name(self.design.constants)})" if self.design.constants else ""
+        lines = [
+            "`timescale 1ns/1ps",
+            f"module {MODULE};",
+            f"reg clock = 0, reset = {self.active}, go;",
+            *(f"reg [{port.width - 1}:0] {name};" for name, port in driven.items()),
+            *(
+                f"wire {'real' if port.real else f'[{port.width - 1}:0]'} {name};"
+                for port, name in read.items()
+            ),
+            f"\\{self.design.top} {constants} plant({_by_name(wired)});",
+            "task tick; begin",
+            f"#{quarter:f} clock = 1; #{2 * quarter:f} clock = 0; #{quarter:f};",
+            "end endtask",
+            "task show; begin",
+            f'$display("{MARK.decode()}{" %h" * len(shown)}", {", ".join(shown)}); $fflush;',
+            "end endtask",
+            "initial begin",
+            _scan([*driven]),
+            f"repeat ({RESET_CLOCKS if self.reset else 0}) tick;",
+            f"reset = {1 - self.active}; #{quarter:f} show;",
+            "forever begin",
+            _scan([*driven][: len(self.inputs)]),
+            f"repeat ({self.clocks}) tick;",
+            "show;",
+            "end end endmodule",
+        ]
+        return "\n".join(lines) + "\n"
+
+
+def _by_name(connections: Mapping[str, object]) -> str:
+    """An escaped identifier can hold any name."""
+    return ", ".join(f".\\{name} ({value})" for name, value in connections.items())
+
+
+def _scan(names: Sequence[str]) -> str:
+    """A line begins with a 1, so that there is something to wait for without inputs."""
+    targets = ["go", *names]
+    call = f'$fscanf(32\'h8000_0000, "{" %h" * len(targets)}", {", ".join(targets)})'
+    return f"if ({call} != {len(targets)}) $finish;"

@@ -1,0 +1,92 @@
+"""Compiles Verilog with Icarus, and reads the ports of the result."""
+
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from simduct.core.errors import InputError, MissingExtraError, suggest
+
+_COMPILE_TIMEOUT = 120  # s
+_SHOWN = 2000  # Characters of the compiler's complaints.
+
+_ROOT = re.compile(r'(?ms)^S_\w+ \.scope module, "([^"]*)" "[^"]*" \d+ \d+;$(.*?)(?=^S_|\Z)')
+_PORT = re.compile(r'\.port_info \d+ /(INPUT|OUTPUT|INOUT) (\d+) "([^"]*)"')
+_DECLARED = re.compile(r'(?m)^v\w+ \.(?:net8?|var)(?:/(\w+))? "([^"]*)"')
+_PARAMETER = re.compile(r'\.param/\w+ "([^"]*)" 0')
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    direction: str
+    width: int
+    signed: bool
+    real: bool
+
+
+@dataclass(frozen=True)
+class Design:
+    """`constants` override parameters of the module `top`."""
+
+    files: tuple[Path, ...]
+    top: str
+    constants: Mapping[str, float]
+    ports: Mapping[str, Port]
+
+
+def read_design(files: Sequence[Path], top: str | None, constants: Mapping[str, float]) -> Design:
+    for file in files:
+        if not file.is_file():
+            raise InputError(f"There is no file {file}.")
+    roots = _roots(files, ["-s", top] if top else [])
+    if len(roots) != 1:
+        raise InputError(f"Say which module to run, as top=. {suggest('', roots)}")
+    top, scope = roots.popitem()
+    for name, value in constants.items():
+        if name not in (known := _PARAMETER.findall(scope)):
+            raise InputError(f'The module {top} has no parameter "{name}". {suggest(name, known)}')
+        if type(value) not in (int, float) or not abs(value) < 2**63:
+            raise InputError(f'The constant "{name}" must be a number, not {value!r}.')
+    if constants:
+        scope = _roots(files, ["-s", top, *(f"-P{top}.{n}={v}" for n, v in constants.items())])[top]
+    kinds = {name: kind for kind, name in _DECLARED.findall(scope)}
+    ports = {
+        name: Port(
+            name,
+            direction.lower(),
+            64 if kinds.get(name) == "real" else int(width),
+            signed=kinds.get(name) in ("s", "2s", "i"),
+            real=kinds.get(name) == "real",
+        )
+        for direction, width, name in _PORT.findall(scope)
+    }
+    return Design(tuple(files), top, dict(constants), ports)
+
+
+def compile_to(program: Path, files: Sequence[Path], options: Sequence[str]) -> None:
+    """Includes are found beside the files. It is SystemVerilog if any of them is a `.sv`."""
+    if not (shutil.which("iverilog") and shutil.which("vvp")):
+        raise MissingExtraError("Verilog needs Icarus. Install it with: apt install iverilog")
+    modern = any(file.suffix.lower() == ".sv" for file in files)
+    folders = [f"-I{folder}" for folder in dict.fromkeys(file.parent for file in files)]
+    command = ["iverilog", "-g2012" if modern else "-g2005", "-o", str(program), *folders, *options]
+    try:
+        done = subprocess.run(
+            [*command, *files], capture_output=True, timeout=_COMPILE_TIMEOUT, check=False
+        )
+    except subprocess.TimeoutExpired:
+        raise InputError(f"Icarus took over {_COMPILE_TIMEOUT} s for {files[-1]}.") from None
+    if done.returncode:
+        complaints = (done.stdout + done.stderr).decode(errors="replace").strip()
+        raise InputError(f"Icarus cannot compile the design:\n{complaints[:_SHOWN]}")
+
+
+def _roots(files: Sequence[Path], options: Sequence[str]) -> dict[str, str]:
+    """Icarus has no other way to list ports than its compiled program."""
+    with tempfile.TemporaryDirectory(prefix="simduct-verilog-") as folder:
+        compile_to(program := Path(folder, "design.vvp"), files, options)
+        return dict(_ROOT.findall(program.read_text(errors="replace")))
