@@ -23,6 +23,13 @@ chromium = _needs(shutil.which("chromium"), "Chromium")
 opengl = _needs(ctypes.util.find_library("OSMesa"), "libosmesa6")
 prometheus = _needs(shutil.which("prometheus"), "Prometheus, with its promtool")
 ffmpeg = _needs(shutil.which("ffmpeg"), "ffmpeg")
+octave = _needs(shutil.which("octave-cli"), "octave and octave-instrument-control")
+arduino = _needs(
+    shutil.which("avr-gcc") and ctypes.util.find_library("simavr"),
+    "arduino-core-avr, avr-libc, gcc-avr, libsimavr-dev and libelf-dev",
+)
+icarus = _needs(shutil.which("iverilog"), "iverilog")
+namespace = _needs(can_isolate(), "unshare and ip")
 screen = _needs(shutil.which("Xvfb") and shutil.which("xdotool"), "Xvfb and xdotool")
 chinese = _needs(
     shutil.which("fc-list") and subprocess.check_output(["fc-list", ":lang=zh"]), "a Chinese font"

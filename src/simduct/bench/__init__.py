@@ -19,6 +19,7 @@ from simduct.bench import (
     stepping,
     surrogates,
     training,
+    wires,
     workers,
 )
 from simduct.bench.timing import Figure
@@ -38,6 +39,10 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
     "spice": circuits.spice,
     "fmu": fmus.fmu,
     "gazebo": gazebo.gazebo,
+    "udp": wires.udp,
+    "serial": wires.serial,
+    "ros2": wires.ros2,
+    "verilog": wires.verilog,
     "surrogate": surrogates.surrogate,
     "record": datasets.record,
     "replay": live.replay,

@@ -2,18 +2,15 @@
 
 import dataclasses
 import functools
-import json
-import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import closing
 
 import numpy as np
 
 from simduct.bench.circuits import hot_reset
-from simduct.bench.isolation import can_isolate, is_isolated, isolated
+from simduct.bench.isolation import measured_in_isolation
 from simduct.bench.timing import Figure
-from simduct.core.errors import MissingExtraError, SimductError
+from simduct.core.errors import SimductError
 from simduct.engine.make import make
 from simduct.models.robots.gazebo.process import find_python
 
@@ -26,13 +23,7 @@ _make = functools.partial(make, "simduct/CartPoleContinuous-v0", "gazebo")
 def gazebo() -> Iterator[Figure]:
     """Gazebo looks for peers by multicast, so it is measured where it can find none."""
     find_python(None)
-    if not can_isolate():
-        raise MissingExtraError("It needs a network namespace: Linux, with unshare and ip.")
-    command = isolated(sys.executable, "-c", f"from {__name__} import _measure; _measure()")
-    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
-    if done.returncode:
-        raise SimductError("Gazebo could not be measured. The lines above say why.")
-    yield from (Figure(**fields) for fields in json.loads(done.stdout.splitlines()[-1]))
+    yield from measured_in_isolation(_figures)
 
 
 def _replays() -> Figure:
@@ -53,8 +44,6 @@ def _replays() -> Figure:
     return Figure(work, alike, "", _EPISODES, detail=f"{_STEPS} steps each, with others between")
 
 
-def _measure() -> None:
-    if not is_isolated():
-        sys.exit("This runs only in a network namespace. Use: simduct bench gazebo")
-    speed = dataclasses.replace(hot_reset("CartPoleContinuous on Gazebo", _make), target=100)
-    print(json.dumps([dataclasses.asdict(figure) for figure in (speed, _replays())]))
+def _figures() -> Iterator[Figure]:
+    yield dataclasses.replace(hot_reset("CartPoleContinuous on Gazebo", _make), target=100)
+    yield _replays()

@@ -22,6 +22,11 @@ def enclose(packet: bytes) -> bytes:
     return _END + packet.replace(_ESCAPE, _ESCAPED_ESCAPE).replace(_END, _ESCAPED_END) + _END
 
 
+def opened(piece: bytes) -> bytes:
+    """What lay between two ENDs, with its checksum."""
+    return piece.replace(_ESCAPED_END, _END).replace(_ESCAPED_ESCAPE, _ESCAPE)
+
+
 def pack(request: Request) -> bytes:
     """A line is slow, so only a reset carries the start."""
     values = (*request.inputs, *request.start) if request.kind == RESET else request.inputs
@@ -65,7 +70,7 @@ class Parser:
 
     def _take(self, piece: bytes) -> str:
         """Returns what is wrong with it."""
-        packet = piece.replace(_ESCAPED_END, _END).replace(_ESCAPED_ESCAPE, _ESCAPE)
+        packet = opened(piece)
         body, checksum = packet[:-_CRC], int.from_bytes(packet[-_CRC:], "little")
         if not body or zlib.crc32(body) != checksum:
             return _noise(piece)

@@ -1,9 +1,13 @@
 """A DDS participant that follows ROS 2's names, and stays on loopback unless told otherwise."""
 
 import os
+import socket
+import sys
+import weakref
 from typing import Any
 from xml.sax.saxutils import quoteattr
 
+import psutil
 from cyclonedds.core import (
     DDSException,
     InstanceState,
@@ -38,6 +42,8 @@ _NETWORK = "<General><Interfaces><NetworkInterface name={}/></Interfaces></Gener
 _RELIABLE = Policy.Reliability.Reliable(max_blocking_time=10**8)
 _ANY = SampleState.Any | ViewState.Any | InstanceState.Any
 
+_domains = weakref.WeakValueDictionary[tuple[int, str], Any]()
+
 
 class Node:
     """`network` is the name of a network interface. Without one, `CYCLONEDDS_URI` counts."""
@@ -46,9 +52,9 @@ class Node:
         own = None if os.environ.get("CYCLONEDDS_URI") else _LOOPBACK
         try:
             settings = _NETWORK.format(quoteattr(network)) if network else own
-            self._domain = Domain(domain, settings) if settings else None
+            self._domain = _domain(domain, settings) if settings else None
             self._participant = DomainParticipant(domain)
-        except DDSException as error:
+        except (DDSException, OSError) as error:
             raise PeerError(
                 f"DDS cannot start in domain {domain} on {network or 'loopback'}: {error}"
             ) from None
@@ -74,8 +80,24 @@ class Node:
     def close(self) -> None:
         """Cyclone's Python has no other way to leave at once. Readers and writers go with it."""
         self._participant.__del__()
-        if self._domain:
-            self._domain.__del__()
+        self._domain = None
+
+
+def _domain(number: int, settings: str) -> Any:
+    """A process can set a domain up only once. It lasts as long as any of its nodes."""
+    if (found := _domains.get((number, settings))) is None:
+        before = _open_to_all()
+        found = _domains[number, settings] = Domain(number, settings)
+        for descriptor in _open_to_all() - before if settings == _LOOPBACK else ():
+            with socket.socket(fileno=os.dup(descriptor)) as own:
+                own.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+    return found
+
+
+def _open_to_all() -> set[int]:
+    """Cyclone listens on every address whatever it is told. Only Linux can mend that afterwards."""
+    sockets = psutil.Process().net_connections("udp4") if sys.platform == "linux" else []
+    return {each.fd for each in sockets if each.laddr.ip == "0.0.0.0"}
 
 
 def acknowledged(writer: Any, seconds: float) -> bool:

@@ -1,5 +1,6 @@
 """The test bench around a design, and the lines of hexadecimal by which it is driven."""
 
+import functools
 import math
 import struct
 from collections.abc import Mapping, Sequence
@@ -21,7 +22,7 @@ class Pin:
     port: Port
     lsb: float
 
-    @property
+    @functools.cached_property
     def counts(self) -> tuple[int, int]:
         lowest = -(1 << self.port.width - 1) if self.port.signed else 0
         return lowest, lowest + (1 << self.port.width) - 1
