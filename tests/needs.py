@@ -29,6 +29,7 @@ arduino = _needs(
     "arduino-core-avr, avr-libc, gcc-avr, libsimavr-dev and libelf-dev",
 )
 icarus = _needs(shutil.which("iverilog"), "iverilog")
+openssl = _needs(shutil.which("openssl"), "openssl")
 namespace = _needs(can_isolate(), "unshare and ip")
 screen = _needs(shutil.which("Xvfb") and shutil.which("xdotool"), "Xvfb and xdotool")
 chinese = _needs(

@@ -12,6 +12,7 @@ from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.core.version import VERSION
 from simduct.engine.make import make, make_parallel, make_vec, supervise, to_sb3
+from simduct.engine.remote.service import connect
 from simduct.engine.staged import with_scene
 from simduct.learn.guard import Guard
 from simduct.learn.runs import load_policy
@@ -62,6 +63,7 @@ __all__ = [
     "Uniform",
     "Verilog",
     "check_model",
+    "connect",
     "draw",
     "live",
     "load_policy",

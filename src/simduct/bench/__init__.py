@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from simduct.bench import (
     baselines,
     circuits,
+    cluster,
     datasets,
     fmus,
     footprint,
@@ -15,6 +16,7 @@ from simduct.bench import (
     offline,
     robots,
     safety,
+    service,
     soak,
     stepping,
     surrogates,
@@ -43,6 +45,9 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
     "serial": wires.serial,
     "ros2": wires.ros2,
     "verilog": wires.verilog,
+    "serve": service.rates,
+    "clients": service.clients,
+    "ray": cluster.ray_workers,
     "surrogate": surrogates.surrogate,
     "record": datasets.record,
     "replay": live.replay,
@@ -66,6 +71,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Figure]]] = {
 }
 SLOW = (
     "record",
+    "clients",
     "surrogate",
     "ant-preset",
     "fleet",

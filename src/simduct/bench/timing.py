@@ -37,15 +37,15 @@ class Figure:
 def race(work: str, ours: Work, peer: Work, target: float) -> Figure:
     """The median ratio over alternating turns, so that a busy moment slows both sides."""
     ours(), peer()
-    rates = [(_rate(ours), _rate(peer)) for _ in range(ROUNDS)]
+    rates = [(rate(ours), rate(peer)) for _ in range(ROUNDS)]
     own, other = (statistics.median(column) for column in zip(*rates, strict=True))
     ratio = statistics.median(a / b for a, b in rates)
     return Figure(work, ratio, "x", target, detail=f"{own:,.0f} against {other:,.0f} steps/s")
 
 
-def _rate(work: Work) -> float:
+def rate(work: Work, turn: float = _TURN) -> float:
     steps, began = 0, time.perf_counter()
-    while (seconds := time.perf_counter() - began) < _TURN:
+    while (seconds := time.perf_counter() - began) < turn:
         steps += work()
     return steps / seconds
 

@@ -18,14 +18,15 @@ WORKERS = 2
 _pendulum = functools.partial(gymnasium.make, "Pendulum-v1")
 
 
-class _Slow(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Computes for a millisecond in each step. Sleeping would need no second core."""
+class Slow(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Computes for so long in each step. Sleeping would need no second core."""
 
-    def __init__(self) -> None:
+    def __init__(self, seconds: float = 1e-3) -> None:
         super().__init__(_pendulum())
+        self._seconds = seconds
 
     def step(self, action: Any) -> Any:
-        until = time.thread_time() + 1e-3
+        until = time.thread_time() + self._seconds
         result = self.env.step(action)
         while time.thread_time() < until:
             pass
@@ -44,7 +45,7 @@ def cheap_steps() -> Iterator[Figure]:
 
 
 def slow_steps() -> Iterator[Figure]:
-    factories = [_Slow] * 16
+    factories = [Slow] * 16
     with closing(supervise(factories, workers=WORKERS)) as envs:
         work = "Steps of 1 ms, 16 supervised, against SyncVectorEnv"
         yield race(work, stepping_batch(envs), stepping_batch(SyncVectorEnv(factories)), 1.7)

@@ -16,6 +16,7 @@ from simduct.cli import (
     live,
     promotion,
     replay,
+    serve,
     train,
     tune,
     watch,
@@ -40,6 +41,7 @@ app.command("compare")(compare.compare)
 app.command("record")(datasets.record)
 app.command("audit")(datasets.audit)
 app.command("export")(export.export)
+app.command("serve")(serve.serve)
 app.command("live")(live.live)
 app.command("promote")(promotion.promote)
 app.command("rollback")(promotion.rollback)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-TARGET = "A Gymnasium ID, or file.py:name."
+TARGET = "A Gymnasium ID, file.py:name, or a service's ws:// URL."
 _WORKERS = "Workers, for all that is not compiled"
 
 Model = Annotated[
@@ -29,6 +29,12 @@ RecycleEpisodes = Annotated[
 RecycleMegabytes = Annotated[
     float | None,
     typer.Option(help="Replace a worker that has grown so large.", rich_help_panel=_WORKERS),
+]
+Cluster = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ADDRESS", help='A Ray cluster to run on, or "auto".', rich_help_panel=_WORKERS
+    ),
 ]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Target = Annotated[str, typer.Argument(help=TARGET)]

@@ -11,6 +11,7 @@ from simduct.cli.options import (
     Algorithm,
     Assignments,
     Budgets,
+    Cluster,
     Dataset,
     Device,
     Model,
@@ -64,6 +65,10 @@ def tune(
     split: Split = None,
     workers: Workers = None,
     step_timeout: StepTimeout = None,
+    cluster: Cluster = None,
+    parallel: Annotated[
+        int | None, typer.Option(help="With --cluster, trials at once.", show_default="8")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Search for the settings that train best, and store them for `train --settings`."""
@@ -75,7 +80,7 @@ def tune(
         request = Request(
             target=target,
             model=model,
-            supervision={"workers": workers, "step_timeout": step_timeout},
+            supervision={"workers": workers, "step_timeout": step_timeout, "cluster": cluster},
             data=sources(data, columns, day_first, sort, no_follow),
             split=split,
             algorithm=algorithm,
@@ -99,7 +104,7 @@ def tune(
                 text = f", best return {best.mean_return:.5g}" if best else ""
                 show(len(done), f"{len(done)} trials{text}")
 
-            search = tuning.Search(plan, space, seeds)
+            search = tuning.Search(plan, space, seeds, parallel)
             done = tuning.tune(search, out, trials, resume=resume, overwrite=overwrite, watch=watch)
         best = tuning.best_of(done)
         answer.data = {

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _QUANTITY = re.compile(rf"\s*((?>{_NUMBER}))\s*+((?:1\s*/|(?![\d.,])).*?)\s*")
 _LONGEST_UNIT = 100
+_POWER = re.compile(r"\*\*\s*(?>[-+]?([\d.]+)|\([-+]?([\d.]+)(?:/[1-9]\d*)?\))(?!\w|\s*\*\*)")
+_LARGEST_POWER = 10_000  # Of all exponents of a unit together.
 _NAMED = ("V", "ohm", "H", "F", "Wb", "T", "W", "N", "N*m", "Pa")
 _SPELLINGS = {
     r"(?<![A-Za-z])[Mm]eg(?=[A-Z])": "M",
@@ -117,7 +119,7 @@ def _has_angle(unit: "pint.Unit") -> bool:
 
 
 def _parse(what: str, unit: str) -> "pint.Unit":
-    if len(unit) <= _LONGEST_UNIT:
+    if len(unit) <= _LONGEST_UNIT and _has_small_powers(unit):
         try:
             parsed: pint.Unit = _registry().parse_units("1" + unit if unit[:1] == "/" else unit)
         except Exception:  # pint's parser raises a dozen unrelated types.
@@ -128,6 +130,15 @@ def _parse(what: str, unit: str) -> "pint.Unit":
         f'{what} has the unknown unit "{unit[:_LONGEST_UNIT]}". Write units as in "V", "rpm", '
         '"kg*m^2" or "degC", and "" for a plain number.'
     )
+
+
+def _has_small_powers(unit: str) -> bool:
+    """pint works out whatever it is given, and would take for ever over "9**9**9"."""
+    from pint.util import string_preprocessor
+
+    text = string_preprocessor(unit)
+    powers = [max(int("".join(found).partition(".")[0] or 0), 1) for found in _POWER.findall(text)]
+    return len(powers) == text.count("**") and math.prod(powers) <= _LARGEST_POWER
 
 
 @functools.cache

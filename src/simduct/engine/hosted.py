@@ -37,6 +37,8 @@ class HostedRunner:
         self._loop = loop
         self._log = log
         self._supervision = _fitted(setup.supervision, binding.interface, table.count)
+        if setup.supervision.cluster and isinstance(binding.model, Wired):
+            raise InputError("A peer on a wire is reached from here. Leave out cluster.")
         self._models = _instances(binding, table.count)
         self._threads = None
         if binding.interface.thread_safe and setup.supervision == Supervision():

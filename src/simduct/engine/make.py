@@ -129,7 +129,8 @@ def supervise(
         incidents: The folder for the files that faults leave, or False for none.
         supervision: `start_timeout`, `reset_timeout` and `close_timeout` in seconds;
             `replay_steps`, the longest episode that is replayed; and `recycle_episodes` or
-            `recycle_megabytes`, after which a worker is replaced between episodes.
+            `recycle_megabytes`, after which a worker is replaced between episodes; and
+            `cluster`, the address of a Ray cluster to put the workers on, or "auto".
     """
     named = {"workers": workers, "step_timeout": step_timeout, "replay": replay}
     log = FaultLog(fault_limit, read_folder(incidents))

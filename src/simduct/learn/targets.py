@@ -27,6 +27,8 @@ from simduct.engine.faults import name_target
 from simduct.engine.incidents import Folder
 from simduct.engine.make import make_vec, supervise
 from simduct.engine.naming import PROBLEMS
+from simduct.engine.remote.access import is_url
+from simduct.engine.remote.service import Service, connect
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
 from simduct.engine.workers.roster import Factory
@@ -106,6 +108,10 @@ class Target:
         return self.source if isinstance(self.source, Scenario) else None
 
     @property
+    def service(self) -> Service | None:
+        return self.source if isinstance(self.source, Service) else None
+
+    @property
     def problem(self) -> Problem | None:
         return self.source if isinstance(self.source, Problem) else None
 
@@ -126,28 +132,38 @@ class Target:
     @property
     def preset(self) -> Preset:
         """With fewer instances if each needs a process, and rollouts that are longer for it."""
-        if not self.problem:
+        if self.service:
+            preset, most = Preset(**self.service.offer["preset"]), self.service.offer["instances"]
+        elif not self.problem:
             return self.scenario.preset if self.scenario else _FOREIGN_PRESET
-        preset = self.problem.preset
-        if self.chosen.interface.shares_process:
-            return preset
-        count = min(preset.num_envs, self.peers or self.supervision.get("workers", _PROCESSES))
+        elif self.chosen.interface.shares_process:
+            return self.problem.preset
+        else:
+            preset = self.problem.preset
+            most = self.peers or self.supervision.get("workers", _PROCESSES)
+        count = min(preset.num_envs, most)
         rollout = min(preset.rollout * preset.num_envs // count, LONGEST_ROLLOUT)
         return dataclasses.replace(preset, num_envs=count, rollout=rollout)
 
     @property
     def peers(self) -> int | None:
         """If its plants are on a wire, how many there are. One batch at a time can use them."""
+        if self.service:
+            return self.service.offer["peers"]  # type: ignore[no-any-return]
         return model.peers if self.problem and isinstance(model := self.chosen, Wired) else None
 
     @property
     def cheap(self) -> bool:
         """Whether a thousand episodes take a moment."""
+        if self.service:
+            return bool(self.service.offer["cheap"])
         return isinstance(self.chosen, Fusable) if self.problem else bool(self.scenario)
 
     @property
     def widest(self) -> int:
         """How many instances it is cheap to have at once."""
+        if self.service:
+            return int(self.service.offer["widest"])
         if self.cheap:
             return 1000
         return 100 if self.problem and runs_in_process(self.chosen) else self.preset.num_envs
@@ -158,6 +174,8 @@ class Target:
             return self.problem.task.horizon
         if self.scenario:
             return self.scenario.horizon
+        if self.service:
+            return self.service.offer["horizon"]  # type: ignore[no-any-return]
         spec = envs.get_attr("spec")[0]
         return spec.max_episode_steps if spec else None
 
@@ -169,8 +187,10 @@ class Target:
         return envs
 
     def batch(self, num_envs: int, incidents: Folder = True, *, held_out: bool = False) -> Any:
-        """As `make`, for those who only step it. A live task's replay then needs no workers."""
-        if self.scenario:
+        """As `make`, for those who only step it. A replay or a service then needs no workers."""
+        if self.service:
+            return connect(self.service.url, num_envs)
+        if self.scenario and "cluster" not in self.supervision:
             return self.scenario.batch(num_envs, held_out=held_out)
         return self.make(num_envs, incidents)
 
@@ -200,7 +220,7 @@ class Target:
 
 
 def find_target(name: str, model: str | None = None, **supervision: Any) -> Target:
-    """Resolve a Gymnasium ID, `file.py:name`, or `file.py` if it defines just one task."""
+    """Resolve a Gymnasium ID, a service's URL, `file.py:name`, or a `file.py` with one task."""
     target = locate_target(name, **supervision)
     return target.on(model) if target.problem or model is not None else target
 
@@ -215,6 +235,7 @@ def target_or_run(name: str, model: str | None, **supervision: Any) -> tuple[Tar
             f"{run} learned from a dataset that names no target. Give one: TARGET --policy {run}"
         )
     kept = record.get("supervision", {}) if model in (None, record["model"]) else {}
+    kept.pop("cluster", None)  # It may be long gone.
     given = {key: value for key, value in supervision.items() if value is not None}
     target = find_target(record["target"], model or record["model"], **kept | given)
     return target.with_data(record.get("data"), record.get("split")), run.resolve()
@@ -223,6 +244,11 @@ def target_or_run(name: str, model: str | None, **supervision: Any) -> tuple[Tar
 def locate_target(name: str, **supervision: Any) -> Target:
     """`find_target` without choosing a model, so that the task need not have one."""
     supervision = {key: value for key, value in supervision.items() if value is not None}
+    if is_url(name):
+        if supervision:
+            raise InputError(f"The server has the workers. Leave out {', '.join(supervision)}.")
+        _ = (service := Service(name)).offer
+        return Target(name, service)
     file, _, attribute = name.rpartition(":") if not name.endswith(".py") else (name, "", "")
     if file.endswith(".py"):
         path = Path(file).expanduser().resolve()

@@ -151,6 +151,10 @@ class Trainee:
         if not (target.scenario and isinstance(settings, Preset) and settings.credit):
             make = target.make if self._plan.recording else target.batch
             return make(settings.num_envs, incidents)
+        if "cluster" in target.supervision:
+            raise InputError(
+                "A replay that gives credit runs in this process. Leave out --cluster."
+            )
         if self._plan.recording:
             raise InputError(
                 "--record keeps a live task's rewards as they arrive. Add --set credit=false."

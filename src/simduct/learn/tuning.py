@@ -1,10 +1,9 @@
 """Searches for good settings with Optuna. The study is a file, so a search can go on later."""
 
-import dataclasses
 import json
-import statistics
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,15 +15,14 @@ from sqlalchemy.exc import DatabaseError
 
 from simduct.core.errors import FaultError, InputError, require_count
 from simduct.core.files import damaged, prepare_folder, require_format
+from simduct.engine.cluster.cluster import NodeError
 from simduct.learn import runs
-from simduct.learn.budgets import broken
 from simduct.learn.interrupts import holding
 from simduct.learn.plan import Plan
 from simduct.learn.search import Space, Span, described
 from simduct.learn.seeds import training_seed
 from simduct.learn.settings import SETTINGS, changed, write_settings
-from simduct.learn.trainee import open_trainee
-from simduct.learn.validation import Validation, passes_mark
+from simduct.learn.trials import MOST_AT_ONCE, Bench, benches
 
 FORMAT = "simduct search"
 FORMAT_VERSION = 1
@@ -54,17 +52,26 @@ class Search:
 
     Attributes:
         seeds: How many runs each trial makes, from the plan's seed on. Their mean counts.
+        parallel: On a cluster, the most trials at once.
     """
 
     plan: Plan
     space: Space
     seeds: int = 1
+    parallel: int | None = None
 
     def __post_init__(self) -> None:
         require_count("The number of seeds", self.seeds, 100)
         require_count("The number of validations", self.plan.validations, 10_000)
         if not self.plan.target:
             raise InputError("A search needs a TARGET to judge its trials on.")
+        on_cluster = "cluster" in self.plan.target.supervision
+        if self.parallel is not None:
+            require_count("--parallel", self.parallel, MOST_AT_ONCE)
+            if not on_cluster:
+                raise InputError("--parallel goes with --cluster.")
+        if on_cluster and self.plan.dataset:
+            raise InputError("A dataset is not shipped to a cluster. Leave out --cluster.")
         if not self.space:
             raise InputError("Every setting is fixed, so there is nothing to search. Add --vary.")
 
@@ -93,10 +100,14 @@ def tune(
     if (folder / runs.RECORD).exists():
         raise InputError(f"{folder} holds a run. Choose another --out.")
     prepare_folder(folder / STUDY, "search", overwrite=True)
-    with holding(folder), closing(Validation(search.plan, folder / runs.INCIDENTS)) as validation:
+    with holding(folder), ExitStack() as stack:
+        free = benches(search.plan, search.seeds, folder / runs.INCIDENTS, search.parallel)
+        for bench in free:
+            stack.callback(bench.close)
         for name in (STUDY, SETTINGS) if overwrite else ():
             (folder / name).unlink(missing_ok=True)
         study = _open_study(search, folder)
+        running: deque[tuple[Bench, optuna.Trial]] = deque()
         while True:
             watch(trials := _trials(study))
             if best := best_of(trials):
@@ -105,10 +116,12 @@ def tune(
                 write_settings(folder / SETTINGS, search.plan.algorithm, found, **notes)
             if len(trials) >= count:
                 return trials
-            # A sampler's generator is not stored, so each trial has its own.
-            seed = training_seed(search.plan.seed, len(trials))
-            study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM)
-            _try(search, study, validation, folder)
+            while free and (begun := len(trials) + len(running)) < count:
+                running.append((bench := free.pop(), _begin(search, study, bench, begun)))
+            # Trials report in a fixed turn, so that the search does not depend on who is quickest.
+            while _goes_on(search, study, *running[0]):
+                running.rotate(-1)
+            free.append(running.popleft()[0])
 
 
 def best_of(trials: list[Trial]) -> Trial | None:
@@ -145,8 +158,11 @@ def _open_study(search: Search, folder: Path) -> optuna.Study:
     return study
 
 
-def _try(search: Search, study: optuna.Study, validation: Validation, folder: Path) -> None:
-    if not _trials(study) and not study.get_trials(states=[TrialState.WAITING]):
+def _begin(search: Search, study: optuna.Study, bench: Bench, number: int) -> optuna.Trial:
+    # A sampler's generator is not stored, so each trial has its own.
+    seed = training_seed(search.plan.seed, number)
+    study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM)
+    if not number and not study.get_trials(states=[TrialState.WAITING]):
         own = {name: getattr(search.plan.settings, name) for name in search.space}
         study.enqueue_trial(
             {
@@ -158,23 +174,29 @@ def _try(search: Search, study: optuna.Study, validation: Validation, folder: Pa
     trial = study.ask()
     chosen = {name: _suggest(trial, name, values) for name, values in search.space.items()}
     trial.set_user_attr("settings", chosen)
-    plan = dataclasses.replace(search.plan, settings=changed(search.plan.settings, chosen))
-    ends: list[float] = []
+    bench.begin(changed(search.plan.settings, chosen))
+    return trial
+
+
+def _goes_on(search: Search, study: optuna.Study, bench: Bench, trial: optuna.Trial) -> bool:
+    """Take a trial's next validation, and end it if that is due."""
     try:
-        for run in range(search.seeds):
-            seeded = dataclasses.replace(plan, seed=plan.seed + run)
-            with closing(_validations(seeded, validation, folder)) as results:
-                for mark, mean in results:
-                    trial.report(statistics.fmean([*ends, mean]), run * plan.validations + mark)
-                    if (run + 1, mark) != (search.seeds, plan.validations) and trial.should_prune():
-                        study.tell(trial, state=TrialState.PRUNED)
-                        return
-            ends.append(mean)
+        mark = bench.next_mark()
+    except NodeError:
+        raise
     except FaultError as error:
         trial.set_user_attr("reason", str(error).splitlines()[0])
         study.tell(trial, state=TrialState.FAIL)
+        return False
+    trial.report(mark.mean_return, mark.number)
+    if mark.number == search.seeds * search.plan.validations:
+        study.tell(trial, mark.mean_return)
+    elif trial.should_prune():
+        study.tell(trial, state=TrialState.PRUNED)
     else:
-        study.tell(trial, statistics.fmean(ends))
+        bench.go_on()
+        return True
+    return False
 
 
 def _suggest(trial: optuna.Trial, name: str, values: Span | list[Any]) -> Any:
@@ -183,21 +205,6 @@ def _suggest(trial: optuna.Trial, name: str, values: Span | list[Any]) -> Any:
     if isinstance(values.low, int):
         return trial.suggest_int(name, values.low, int(values.high), log=values.by_ratio)
     return trial.suggest_float(name, values.low, values.high, log=values.by_ratio)
-
-
-def _validations(plan: Plan, validation: Validation, folder: Path) -> Generator[tuple[int, float]]:
-    """Train, and give the number of each validation with its return."""
-    before, total = 0, plan.settings.steps
-    with open_trainee(plan, folder / runs.INCIDENTS) as trainee:
-        for progress in trainee.learner.learn():
-            if passes_mark(before, progress.steps, plan, plan.validations):
-                score = validation.played(trainee.learner.policy()).score
-                if (mean := score.mean_return) is None:
-                    raise FaultError("Too many episodes of a validation ended in a fault.")
-                if progress.steps >= total and (over := broken(plan.budgets, score.costs)):
-                    raise FaultError(f'It ended over the budget of "{over[0]}".')
-                yield min(progress.steps, total) * plan.validations // total, mean
-            before = progress.steps
 
 
 def _trials(study: optuna.Study) -> list[Trial]:

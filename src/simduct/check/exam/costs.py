@@ -21,6 +21,9 @@ _DRIFT = 1e-3
 
 def check_memory(survey: Survey) -> None:
     """In the process that has done least, as a leak could hide in memory that was freed."""
+    if survey.target.service:
+        survey.ledger.skip(["memory"], "it runs on a server")
+        return
     subject = survey.second
     with survey.guarded("playing at random", survey.seed, "memory"):
         sizes, steps = list[float](), 0

@@ -124,6 +124,11 @@ def _run(survey: Survey, factory: Factory, watch: Callable[[str], None]) -> dict
 
 def _factory(target: Target, step_timeout: float) -> tuple[Factory, float]:
     """What makes an instance, and the seconds that its step may take."""
+    if target.peers:
+        raise InputError(
+            "A check opens several environments at once, and a peer on a wire serves only one. "
+            "Check the task on another model, and this one with simduct.check_model."
+        )
     if not target.problem:
         source = target.source
         if isinstance(source, functools.partial) and source.func is gymnasium.make:
@@ -137,11 +142,6 @@ def _factory(target: Target, step_timeout: float) -> tuple[Factory, float]:
         raise InputError(
             "This model follows the wall clock, so it may be a real device, and a check plays "
             "extreme actions. Check the task on another model."
-        )
-    if target.peers:
-        raise InputError(
-            "A check opens several environments at once, and a peer on a wire serves only one. "
-            "Check the task on another model, and this one with simduct.check_model."
         )
     factory = functools.partial(make, task, model, details=True, incidents=False, fault_limit=2)
     if runs_in_process(model):

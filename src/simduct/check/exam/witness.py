@@ -14,6 +14,8 @@ import psutil
 from simduct.check.exam.contract import FlawError, digest, misfit, require_env, unpacked
 from simduct.engine.env import Env
 from simduct.engine.faults import last_incident
+from simduct.engine.remote.service import OneServed
+from simduct.engine.rows import FAULTS
 from simduct.engine.workers.board import numbers_in
 from simduct.engine.workers.roster import Factory
 
@@ -177,6 +179,9 @@ def _require_sound(env: Any, info: Mapping[str, Any]) -> None:
     if "fault" in info and isinstance(env, Env) and (incident := last_incident(env)):
         log = f"\nIts last output:\n{incident.log}" * bool(incident.log)
         raise FlawError(_CODES.get(incident.kind, "crash"), f"{incident.cause}{log}")
+    if isinstance(env, OneServed) and isinstance(kind := info.get("fault"), str) and kind in FAULTS:
+        evidence = f'The server reports the fault "{kind}", and has its incident.'
+        raise FlawError(_CODES.get(kind, "crash"), evidence)
 
 
 def _small(value: Any) -> Any:

@@ -8,13 +8,16 @@ from collections.abc import Collection, Iterable
 from time import sleep
 
 from simduct.core.errors import FaultError
+from simduct.engine.cluster.outpost import Outpost, Outposts
 from simduct.engine.workers import mailbox, sharing
 from simduct.engine.workers.launcher import Launcher
 from simduct.engine.workers.messages import Arguments, Replies, write_request
 from simduct.engine.workers.parcel import Parcel
 from simduct.engine.workers.seat import allowed_cpus
 from simduct.engine.workers.supervision import Supervision
-from simduct.engine.workers.worker import Worker
+from simduct.engine.workers.worker import Worker as LocalWorker
+
+Worker = LocalWorker | Outpost
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 1.0  # Seconds.
 
@@ -22,16 +25,20 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 1.0  # Seconds.
 class Crew:
     """Instances are dealt into `size` groups, each of which has one worker that takes new ones.
 
+    With `outposts`, the workers are on a cluster.
+
     Attributes:
         homes: The worker of each instance that is open.
     """
 
-    def __init__(self, parcel: Parcel, size: int, supervision: Supervision) -> None:
+    def __init__(
+        self, parcel: Parcel, size: int, supervision: Supervision, outposts: Outposts | None
+    ) -> None:
         self.homes: dict[int, Worker] = {}
         self.board_file = sharing.shared_file()
         self._count, self._size = parcel.count, size
         self._supervision = supervision
-        self._parcel = parcel
+        self._parcel, self._outposts = parcel, outposts
         self._cpus = cpus if len(cpus := allowed_cpus()) == size > 1 else [None] * size
         self._eager = mailbox.USABLE and size <= len(cpus)
         self._seen: set[str] | None = set() if supervision.terse else None
@@ -53,7 +60,7 @@ class Crew:
         replies = Replies()
         try:
             for worker, share in shares.items():
-                worker.send(operation, share[0], write_request(operation, share, arguments))
+                worker.send(operation, share, write_request(operation, share, arguments))
             for worker in shares:
                 if not worker.receive(replies):
                     self._mourn(worker)
@@ -130,8 +137,10 @@ class Crew:
         return index * self._size // self._count
 
     def _hire(self, group: int) -> Worker:
+        if self._outposts:
+            return self._outposts.hire(self.board_file, self._seen)
         try:
-            return Worker(
+            return LocalWorker(
                 self._launcher,
                 self._parcel,
                 self.board_file,

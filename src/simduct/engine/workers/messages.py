@@ -127,6 +127,21 @@ class Replies:
         self.failures: dict[int, Failure] = {}
         self.orphans: dict[int, Failure] = {}
 
+    def take(self, answers: Mapping[int, bytes]) -> None:
+        for index, content in answers.items():
+            try:
+                self.answers[index] = unpickled(content)
+            except Exception as error:  # An object's own __setstate__ may raise anything.
+                cause = f"what the environment returned cannot be unpickled: {error!r}"
+                self.failures[index] = Failure("error", cause)
+
+    def blame(self, culprit: int, failure: Failure, members: Sequence[int]) -> None:
+        """For the death of the worker that held `members`."""
+        self.failures.setdefault(culprit, failure)
+        cause = f"it shared a worker with instance {culprit}: {failure.cause}"
+        for index in set(members) - set(self.failures):
+            self.orphans[index] = Failure(failure.kind, cause, bystander=True)
+
     def absorb(self, other: "Replies") -> None:
         self.answers |= other.answers
         self.failures |= other.failures
@@ -175,11 +190,11 @@ def unpickled(argument: Any) -> Any:
     if type(argument) is not bytes:
         return argument
     if _FILLS_CLASS.encode() in argument:
-        return _Unpickler(io.BytesIO(argument)).load()
+        return Unpickler(io.BytesIO(argument)).load()
     return pickle.loads(argument)
 
 
-class _Unpickler(pickle.Unpickler):
+class Unpickler(pickle.Unpickler):
     """Keeps cloudpickle from overwriting a script's class with the copy that it brings."""
 
     def find_class(self, module: str, name: str) -> Any:

@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from simduct.core.errors import FaultError
+from simduct.engine.cluster.cluster import join
+from simduct.engine.cluster.outpost import Outposts
 from simduct.engine.cores import usable_cores
 from simduct.engine.workers.board import Board
 from simduct.engine.workers.crew import Crew
@@ -46,7 +48,10 @@ class Pool:
         self._replay, self._limit, self._report = bool(supervision.replay), fault_limit, report
         self._everyone = range(count)
         parcel = Parcel(count, supervision.timeouts, self._replay, finals)
-        self._crew = Crew(parcel, min(count, supervision.workers or usable_cores()), supervision)
+        cores, outposts = join(supervision.cluster) if supervision.cluster else usable_cores(), None
+        if supervision.cluster:
+            factories = (outposts := Outposts(parcel, factories)).factories
+        self._crew = Crew(parcel, min(count, supervision.workers or cores), supervision, outposts)
         self.journal = Journal(count, supervision.replay_steps, attributes or {}, self._replay)
         try:
             self._roster = Roster(factories, self._crew, self.journal, report)

@@ -29,6 +29,7 @@ class Supervision:
     replay_steps: int = 10_000
     recycle_episodes: int | None = None
     recycle_megabytes: float | None = None
+    cluster: str | None = None
     # What is known of a model's simulators, and is no option: the megabytes that a worker may gain
     # before it is recycled, and whether a line that workers print again is passed on only once.
     growth: float | None = field(default=None, metadata=_NO_OPTION)
@@ -45,6 +46,8 @@ class Supervision:
         require_count("replay_steps", self.replay_steps, MOST_REPLAY_STEPS)
         if self.recycle_episodes is not None:
             require_count("recycle_episodes", self.recycle_episodes, 10**9)
+        if self.cluster is not None and not (isinstance(self.cluster, str) and self.cluster):
+            raise InputError(f'cluster must be an address or "auto", not {self.cluster!r}.')
         size: object = self.recycle_megabytes
         if size is not None and not (isinstance(size, numbers.Real) and float(size) > 0):
             raise InputError(f"recycle_megabytes must be a positive number, not {size!r}.")

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import time
 from collections import Counter
+from collections.abc import Sequence
 from typing import IO
 
 import psutil
@@ -17,7 +18,7 @@ from simduct.engine.workers import sharing
 from simduct.engine.workers.blackbox import CLOSING, DEADLINE, INSTANCE, STACK_SIGNAL, BlackBox
 from simduct.engine.workers.channel import Channel
 from simduct.engine.workers.launcher import Launcher
-from simduct.engine.workers.messages import DEADLINES, Failure, Replies, unpickled
+from simduct.engine.workers.messages import DEADLINES, Failure, Replies
 from simduct.engine.workers.output import Output
 from simduct.engine.workers.parcel import Parcel
 
@@ -74,11 +75,11 @@ class Worker:
         mailboxes = (self._box.replies, self._box.requests) if eager else None
         self._channel = Channel(self._stream, mailboxes, self._look)
 
-    def send(self, operation: str, first: int, request: bytes) -> None:
-        """`first` is the instance that the request begins with."""
+    def send(self, operation: str, share: Sequence[int], request: bytes) -> None:
+        """`share` are the instances that the request is for."""
         self._operation = operation
         notes = self._box.notes
-        notes[INSTANCE], notes[DEADLINE] = first, time.monotonic() + self._seconds
+        notes[INSTANCE], notes[DEADLINE] = share[0], time.monotonic() + self._seconds
         try:
             if self._unsent:
                 self._channel.send(self._unsent)
@@ -102,17 +103,9 @@ class Worker:
         except (OSError, EOFError, _LateError) as error:
             culprit = int(self._box.notes[INSTANCE])
             failure = self._post_mortem(late=isinstance(error, _LateError))
-            replies.failures.setdefault(culprit, failure)
-            cause = f"it shared a worker with instance {culprit}: {failure.cause}"
-            for index in set(self.members) - set(replies.failures):
-                replies.orphans[index] = Failure(failure.kind, cause, bystander=True)
+            replies.blame(culprit, failure, self.members)
             return False
-        for index, content in message.items():
-            try:
-                replies.answers[index] = unpickled(content)
-            except Exception as error:  # An object's own __setstate__ may raise anything.
-                cause = f"what the environment returned cannot be unpickled: {error!r}"
-                replies.failures[index] = Failure("error", cause)
+        replies.take(message)
         return True
 
     def megabytes(self) -> float:

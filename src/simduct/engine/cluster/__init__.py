@@ -1,0 +1,1 @@
+"""Workers and other work on the nodes of a Ray cluster."""

@@ -1,0 +1,58 @@
+"""The actor on a node: it unpacks a crate, and then holds one object that does the work."""
+
+import contextlib
+import sys
+import tempfile
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+from simduct.core.errors import InputError
+from simduct.core.version import VERSION
+from simduct.engine.cluster.shipping import Crate, Packed
+
+Printed = list[tuple[str, str]]
+"""Each piece of text, after the name of its stream."""
+
+_MOST_PIECES = 1000  # Between two calls.
+
+
+class Lodger:
+    """Each method gives its result, and what has been printed here since the last."""
+
+    def __init__(self) -> None:
+        self._stack = contextlib.ExitStack()
+        self._printed: deque[tuple[str, str]] = deque(maxlen=_MOST_PIECES)
+        self._work: Any = None
+
+    def settle(self, version: str, crate: Crate, make: Packed) -> tuple[None, Printed]:
+        """`make` takes the parcel."""
+        if version != VERSION:
+            raise InputError(f"A node has simduct {VERSION}, and this is {version}. Install one.")
+        sys.stdout, sys.stderr = (_Kept(name, self._printed) for name in ("stdout", "stderr"))
+        root = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="simduct-"))
+        (parcel := crate.unpack(Path(root))).unpack()
+        self._work = self._stack.enter_context(contextlib.closing(make.load()(parcel)))
+        return None, self._news()
+
+    def do(self, method: str, *arguments: Any) -> tuple[Any, Printed]:
+        return getattr(self._work, method)(*arguments), self._news()
+
+    def leave(self) -> tuple[None, Printed]:
+        self._stack.close()
+        return None, self._news()
+
+    def _news(self) -> Printed:
+        return [self._printed.popleft() for _ in range(len(self._printed))]
+
+
+class _Kept:
+    def __init__(self, name: str, pieces: deque[tuple[str, str]]) -> None:
+        self._name, self._pieces, self._stream = name, pieces, getattr(sys, name)
+
+    def write(self, text: str) -> int:
+        self._pieces.append((self._name, text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

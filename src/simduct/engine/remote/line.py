@@ -1,0 +1,151 @@
+"""Gets each request of a session answered once, however often the connection drops."""
+
+import contextlib
+import secrets
+import ssl
+import time
+import weakref
+from http import HTTPStatus
+from typing import Any
+
+from gymnasium.error import ResetNeeded
+from websockets.exceptions import ConnectionClosed, InvalidStatus, InvalidURI, WebSocketException
+from websockets.frames import CloseCode
+from websockets.sync.client import ClientConnection, connect
+from websockets.typing import Subprotocol
+
+from simduct.core.errors import FaultError, InputError, SimductError
+from simduct.engine.remote.access import UNLOGGED, VARIABLE, is_url, read_token
+from simduct.engine.remote.encoding import PROTOCOL, decode, encode
+
+LARGEST_REPLY = 1 << 30  # Bytes.
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 1.0  # s
+_HANDSHAKE = 10.0  # s
+_ERRORS: dict[str, type[Exception]] = {
+    "input": InputError,
+    "fault": FaultError,
+    "reset": ResetNeeded,
+    "full": FaultError,
+}
+
+
+class SessionLostError(SimductError):
+    """The server has restarted, or has reaped the session."""
+
+
+class Line:
+    """The server keeps a session's last reply, so a request can simply be sent again.
+
+    Args:
+        timeout: The seconds for which it tries to connect again. The first time, it tries once.
+    """
+
+    def __init__(self, url: str, token: str | None, timeout: float) -> None:
+        if {"@", "?"} & set(str(url)):  # It is shown in errors, and kept in a run's record.
+            raise InputError(f"A service's URL must hold no secret. Set {VARIABLE}.")
+        if not (isinstance(url, str) and is_url(url)):
+            raise InputError(f'A service is at a URL like "ws://127.0.0.1:8000", not {url!r}.')
+        self.url, self._timeout = url, timeout
+        token = read_token(token)
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._stack = contextlib.ExitStack()
+        weakref.finalize(self, self._stack.close)
+        self._connection: ClientConnection | None = None
+        self._answered = False
+        self.renew()
+
+    def renew(self) -> None:
+        """The next request is the first of another session."""
+        self._session, self._number = secrets.token_bytes(16), 0
+        self.hang_up()
+
+    def ask(self, operation: str, **arguments: Any) -> tuple[dict[str, Any], bytes]:
+        """The reply, and the bytes from which it can be read again."""
+        self._number += 1
+        request = encode(
+            {"session": self._session, "id": self._number, "op": operation, **arguments}
+        )
+        reply = decode(content := self._exchange(request))
+        self._answered = True
+        if kind := reply.get("error"):
+            error = SessionLostError if kind == "lost" else _ERRORS.get(kind, SimductError)
+            raise error(f"{self.url}: {reply['message']}")
+        return reply, content
+
+    def part(self) -> None:
+        """End the session, if the server can be told at once. If not, it will reap it."""
+        if self._connection:
+            self._answered = False
+            with contextlib.suppress(SimductError):
+                self.ask("close")
+        self.hang_up()
+
+    def hang_up(self) -> None:
+        self._stack.close()
+        self._connection = None
+
+    def _exchange(self, request: bytes) -> bytes:
+        until, pause = None, 0.0
+        while True:
+            try:
+                connection = self._connection or self._connect()
+                connection.send(request)
+                return connection.recv(decode=False)
+            except (OSError, EOFError, WebSocketException) as error:
+                self._drop()
+                self._require_passing(error)
+                until = until or time.monotonic() + self._timeout
+                if not self._answered or time.monotonic() + pause > until:
+                    waited = f" for {self._timeout:g} s" * self._answered
+                    raise FaultError(
+                        f"{self.url} could not be reached{waited}: {error}. Is `simduct serve` "
+                        "running there?"
+                    ) from None
+                time.sleep(pause)
+                pause = min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)
+            except BaseException:  # After Ctrl-C, the reply would meet the next request.
+                self._drop()
+                raise
+
+    def _drop(self) -> None:
+        """Without a closing handshake, which would tell the server that the session is over."""
+        if self._connection:
+            self._connection.close_socket()
+        self.hang_up()
+
+    def _connect(self) -> ClientConnection:
+        try:
+            opening = connect(
+                self.url,
+                subprotocols=[Subprotocol(PROTOCOL)],
+                additional_headers=self._headers,
+                compression=None,
+                proxy=None,
+                open_timeout=min(self._timeout, _HANDSHAKE),
+                close_timeout=1,
+                max_size=LARGEST_REPLY,
+                logger=UNLOGGED,
+            )
+            self._connection = self._stack.enter_context(opening)
+        except (InvalidURI, ValueError) as error:
+            if isinstance(error, ssl.SSLError):
+                raise
+            raise InputError(f'"{self.url}" is no URL of a service: {error}') from None
+        return self._connection
+
+    def _require_passing(self, error: Exception) -> None:
+        """Raise for what trying again would not mend."""
+        if isinstance(error, ssl.SSLCertVerificationError):
+            raise InputError(
+                f"The certificate of {self.url} is not trusted: {error.verify_message}. For one of "
+                "your own, set SSL_CERT_FILE to it."
+            ) from None
+        if isinstance(error, InvalidStatus) and (
+            error.response.status_code < HTTPStatus.INTERNAL_SERVER_ERROR or not self._answered
+        ):
+            text = bytes(error.response.body).decode(errors="replace").strip()
+            raise InputError(f"{self.url} refuses this client: {text or str(error):.300}") from None
+        ending = error.rcvd or error.sent if isinstance(error, ConnectionClosed) else None
+        if ending and ending.code in (CloseCode.MESSAGE_TOO_BIG, CloseCode.POLICY_VIOLATION):
+            raise InputError(f"{self.url} has ended the connection: {ending.reason}") from None

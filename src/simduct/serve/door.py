@@ -1,0 +1,77 @@
+"""Where a server listens, and what it asks of a request before that becomes a WebSocket."""
+
+import hmac
+import ipaddress
+import socket
+import ssl
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from simduct.core.errors import InputError, log, require_count
+from simduct.engine.remote.access import VARIABLE, read_token
+
+
+@dataclass(frozen=True, kw_only=True)
+class Door:
+    """`origins` are those of the web pages that may connect."""
+
+    host: str = "127.0.0.1"
+    port: int = 0
+    certificate: Path | None = None
+    key: Path | None = None
+    origins: Sequence[str] = ()
+    token: str | None = field(default_factory=read_token, repr=False)
+
+    def __post_init__(self) -> None:
+        require_count("--port", self.port, 65_535, least=0)
+        if self.key and not self.certificate:
+            raise InputError("--key goes with --certificate.")
+        self.context()
+        if not ipaddress.ip_address(self._resolved()[1][0]).is_loopback:
+            if not self.token:
+                raise InputError(
+                    f"Others can reach {self.host}, so it needs a token. Set {VARIABLE} here and "
+                    'for the clients, to what python -c "import secrets; '
+                    'print(secrets.token_urlsafe())" prints.'
+                )
+            if not self.certificate:
+                log.warning("simduct: without --certificate, the token travels unencrypted.")
+
+    def listen(self) -> socket.socket:
+        family, address = self._resolved()
+        try:
+            return socket.create_server(address, family=family)
+        except OSError as error:
+            raise InputError(
+                f"simduct cannot listen on {self.host}:{self.port}: {error.strerror}."
+            ) from None
+
+    def url(self, port: int) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'wss' if self.certificate else 'ws'}://{host}:{port}"
+
+    def context(self) -> ssl.SSLContext | None:
+        if not self.certificate:
+            return None
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        try:
+            context.load_cert_chain(self.certificate, self.key, password="")
+        except OSError as error:
+            raise InputError(
+                f"{self.certificate} and its key cannot be loaded: {error.strerror}. They must be "
+                "PEM files, and the key must have no password."
+            ) from None
+        return context
+
+    def admits(self, authorizations: Sequence[str]) -> bool:
+        given = " ".join(authorizations).encode(errors="replace")
+        return not self.token or hmac.compare_digest(given, f"Bearer {self.token}".encode())
+
+    def _resolved(self) -> tuple[socket.AddressFamily, tuple[str, int]]:
+        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+        try:
+            found = socket.getaddrinfo(self.host, self.port, family, socket.SOCK_STREAM)
+        except (OSError, UnicodeError) as error:
+            raise InputError(f'The host "{self.host}" cannot be found: {error}.') from None
+        return family, (str(found[0][4][0]), self.port)

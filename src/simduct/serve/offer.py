@@ -1,0 +1,133 @@
+"""The one target that a server runs, and the limits within which it does."""
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from simduct.core.errors import InputError, require_count, suggest
+from simduct.core.values import require_seconds
+from simduct.core.version import VERSION
+from simduct.engine.faults import name_target
+from simduct.engine.make import supervise
+from simduct.engine.options import read_autoreset_mode
+from simduct.engine.rendering import open_rendering
+from simduct.engine.supervised import MOST_INSTANCES, SupervisedEnv
+from simduct.engine.vector import VectorEnv
+from simduct.learn.targets import Target
+
+MOST_RENDERED = 64  # Instances of one client.
+
+_RENDER_MODES = ("rgb_array", "ansi")
+_IN_WORKERS, _IN_OWN_PROCESSES = 1024, 64  # Instances, by default.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """`simduct serve --help` describes them. Times are seconds."""
+
+    clients: int = 64
+    instances: int | None = None
+    megabytes: float = 16.0
+    idle: float = 3600.0
+    linger: float = 60.0
+    text_options: bool = False
+
+    def __post_init__(self) -> None:
+        require_count("--max-clients", self.clients, 10_000)
+        require_count("--max-instances", 1 if self.instances is None else self.instances, 10**7)
+        if not 0.001 <= self.megabytes <= 1000:
+            raise InputError(f"--max-megabytes must be from 0.001 to 1000, not {self.megabytes}.")
+        require_seconds("--idle", self.idle)
+        require_seconds("--linger", self.linger)
+
+
+class Offer:
+    """Making it opens the target once, so that a mistake shows before anybody connects."""
+
+    def __init__(self, target: Target, limits: Limits) -> None:
+        if target.service:
+            raise InputError(f"{target.name} is served already. Have clients connect to it.")
+        self._target, self.limits = target, limits
+        self.drawing = threading.Lock()  # SDL's fonts are shared, and not safe in threads.
+        self._compiling = threading.Lock()
+        shared = not target.problem or target.chosen.interface.shares_process
+        compiled = target.problem and target.cheap
+        usual = MOST_INSTANCES if compiled else _IN_WORKERS if shared else _IN_OWN_PROCESSES
+        self.instances = target.peers or limits.instances or usual
+        self.clients = 1 if target.peers else limits.clients
+        with closing(self.open(1, AutoresetMode.NEXT_STEP, None)) as envs:
+            horizon = target.horizon(envs)
+            self._modes = [m for m in _RENDER_MODES if m in envs.metadata.get("render_modes", ())]
+            self.spaces = {
+                "observation_space": envs.single_observation_space,
+                "action_space": envs.single_action_space,
+                "metadata": {**envs.metadata, "render_modes": self._modes},
+            }
+        del self.spaces["metadata"]["autoreset_mode"]  # type: ignore[attr-defined]
+        preset, share = target.preset, max(self.instances // 2, 1)  # Validation has a batch too.
+        widest = min(target.widest if target.problem else preset.num_envs, share)
+        self.description = self.spaces | {
+            "version": VERSION,
+            "horizon": horizon,
+            "preset": vars(dataclasses.replace(preset, unseen=(), budgets={})),
+            "instances": target.peers or share,
+            "widest": target.peers or widest,
+            "cheap": bool(compiled),
+            "peers": target.peers,
+        }
+
+    def check(self, request: Mapping[str, Any]) -> tuple[int, AutoresetMode, str | None]:
+        """The arguments of `open`, from a client's."""
+        count = require_count(
+            "num_envs", request.get("num_envs"), min(self.instances, MOST_INSTANCES)
+        )
+        mode, drawn = (request.get(key) for key in ("autoreset_mode", "render_mode"))
+        if not (isinstance(mode, str | None) and isinstance(drawn, str | None)):
+            raise InputError("autoreset_mode and render_mode must be text.")
+        if drawn is not None:
+            if drawn not in self._modes:
+                raise InputError(
+                    f"There is no render mode {drawn!r:.40}. {suggest('', self._modes)}"
+                )
+            require_count("With a render_mode, num_envs", count, MOST_RENDERED)
+        return count, read_autoreset_mode((mode or "NextStep")[:40]), drawn
+
+    def require_harmless(self, options: object) -> None:
+        """Ours take text only as quantities and keys. Somebody's environment might open a file."""
+        if not isinstance(options, dict | None):
+            raise InputError("options must be a dictionary.")
+        ours = self._target.problem or self._target.scenario
+        if not (ours or self.limits.text_options) and any(_texts(options)):
+            raise InputError(
+                "This server takes only numbers in the options of reset, as text could name a "
+                "file. It can be started with --text-options."
+            )
+
+    def open(self, count: int, mode: AutoresetMode, drawn: str | None) -> VectorEnv | SupervisedEnv:
+        target = self._target
+        if target.problem:
+            with self._compiling:
+                return target.make_task(count, autoreset_mode=mode, render_mode=drawn)
+        source: Any = target.source
+        factory = functools.partial(open_rendering, source, (drawn,)) if drawn else source
+        envs = supervise([factory] * count, autoreset_mode=mode, **target.supervision)
+        name_target(envs, target.name, None)
+        return envs
+
+
+def _texts(value: object) -> Iterator[bool]:
+    if isinstance(value, np.ndarray) and value.dtype.kind != "O":
+        yield value.dtype.kind in "SU"
+    elif isinstance(value, dict | list | tuple | np.ndarray):
+        parts = value.flat if isinstance(value, np.ndarray) else value
+        for part in value.values() if isinstance(value, dict) else parts:
+            yield from _texts(part)
+    else:
+        yield isinstance(value, str | bytes)

@@ -1,0 +1,122 @@
+"""One client's batch. It outlasts connections, and carries out each request once."""
+
+import asyncio
+import time
+import traceback
+from collections import Counter
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from gymnasium.error import ResetNeeded
+
+from simduct.core.errors import FaultError, InputError, log
+from simduct.engine.remote.encoding import encode
+from simduct.engine.supervised import SupervisedEnv
+from simduct.engine.vector import VectorEnv
+from simduct.serve.metrics import Metrics
+from simduct.serve.offer import Offer
+
+Request = Mapping[str, Any]
+
+_KINDS = {InputError: "input", FaultError: "fault", ResetNeeded: "reset"}
+
+
+def refusal(kind: str, message: object) -> bytes:
+    return encode({"error": kind, "message": str(message)[:20_000]})
+
+
+class Session:
+    """Its batch lives in a thread of its own, so a slow one keeps nobody else waiting.
+
+    Attributes:
+        connections: How many are speaking for it.
+        touched: When a request last ended, or a connection did.
+        failed: Its batch could not be made.
+    """
+
+    def __init__(self, offer: Offer, metrics: Metrics, opening: Request) -> None:
+        self._offer, self._metrics = offer, metrics
+        self._arguments = offer.check(opening)
+        self.count, self.connections, self.touched = self._arguments[0], 0, time.monotonic()
+        self.failed = False
+        self._thread = ThreadPoolExecutor(1, "simduct-session")
+        self._envs: VectorEnv | SupervisedEnv | None = None
+        self._faults = Counter[str]()
+        self._number = 0
+        self._reply: asyncio.Future[bytes] | None = None
+        self._closing: asyncio.Future[None] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._reply and not self._reply.done())
+
+    async def answer(self, request: Request) -> bytes:
+        """The request with the last one's number gets its reply, even if that is still to come."""
+        while request["id"] > self._number and self._reply and not self._reply.done():
+            await asyncio.wait([self._reply])
+        if self._closing:
+            return refusal("lost", "The session is over.")
+        if request["id"] < self._number:
+            return refusal("input", f"Request {request['id']} is older than the last.")
+        if request["id"] > self._number or not self._reply:
+            self._number, loop = request["id"], asyncio.get_running_loop()
+            self._reply = loop.run_in_executor(self._thread, self._carry_out, request)
+        else:
+            self._metrics.repeats.inc()
+        return await asyncio.shield(self._reply)
+
+    def close(self) -> asyncio.Future[None]:
+        if not self._closing:
+            self._closing = asyncio.get_running_loop().run_in_executor(self._thread, self._close)
+            self._thread.shutdown(wait=False)
+        return self._closing
+
+    def _close(self) -> None:
+        envs, self._envs = self._envs, None
+        if envs:
+            envs.close()
+
+    def _carry_out(self, request: Request) -> bytes:
+        began = time.perf_counter()
+        try:
+            reply = self._run(request)
+            if self._envs and (faults := self._envs.faults) != self._faults:
+                self._metrics.count_faults(faults - self._faults)
+                self._faults, reply["faults"] = faults, dict(faults)
+            return encode(reply, lenient=True)
+        except Exception as error:  # Whatever a client sends, only its own request fails.
+            self.failed = not self._envs
+            kind = next(
+                (name for known, name in _KINDS.items() if isinstance(error, known)), "other"
+            )
+            if kind == "other":
+                log.warning("simduct: a request failed.\n%s", traceback.format_exc(-3))
+            self._metrics.refusals.labels(kind).inc()
+            return refusal(kind, f"{type(error).__name__}: {error}" if kind == "other" else error)
+        finally:
+            self._metrics.seconds.observe(time.perf_counter() - began)
+            self.touched = time.monotonic()
+
+    def _run(self, request: Request) -> dict[str, Any]:
+        match request["op"], self._envs:
+            case "open", None:
+                self._envs = self._offer.open(*self._arguments)
+                return dict(self._offer.spaces)
+            case "step", (VectorEnv() | SupervisedEnv()) as envs:
+                names = "observations", "rewards", "terminated", "truncated", "infos"
+                reply = dict(zip(names, envs.step(request.get("actions")), strict=True))  # type: ignore[arg-type]
+                self._metrics.steps.inc(self.count)
+                return reply
+            case "reset", (VectorEnv() | SupervisedEnv()) as envs:
+                self._offer.require_harmless(options := request.get("options"))
+                observations, infos = envs.reset(seed=request.get("seed"), options=options)
+                return {"observations": observations, "infos": infos}
+            case "render", (VectorEnv() | SupervisedEnv()) as envs if not self._arguments[2]:
+                return {"frames": None}
+            case "render", VectorEnv() as envs:
+                with self._offer.drawing:
+                    return {"frames": envs.render()}
+            case "render", SupervisedEnv() as envs:
+                return {"frames": envs.render()}
+        raise InputError(f"A session cannot do {request['op']!r:.40} now.")

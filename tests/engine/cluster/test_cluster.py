@@ -1,0 +1,82 @@
+"""What needs no Ray, and one test that runs the rest where it can reach no network."""
+
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import needs
+import pytest
+from plants import ROOT, simduct
+
+import simduct as sd
+from simduct.bench.isolation import isolated
+from simduct.engine.cluster import shipping
+from simduct.engine.workers.parcel import Parcel
+
+
+@pytest.mark.slow
+@needs.namespace
+def test_on_two_real_nodes():
+    cases = str(Path(__file__).with_name("ray_cases.py"))
+    command = isolated(sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", cases)
+    own = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    done = subprocess.run(command, cwd=ROOT, env=own, capture_output=True, timeout=900)
+    assert done.returncode == 0, (done.stdout + done.stderr).decode()[-8000:]
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    files = {
+        "env.py": 'import helper\nopen("data/a table.csv"); Path(__file__).with_suffix(".v")',
+        "helper.py": 'load(".env", "notes")',
+        "env.v": '`include "../common/defs.vh"',
+        "../common/defs.vh": "$readmemh(rom.hex)",
+        "../common/rom.hex": "00",
+        "data/a table.csv": "1",
+        "mesh.stl": "\0",
+        ".env": "",
+        "unrelated.csv": "",
+    }
+    for name, text in files.items():
+        (file := tmp_path / "project" / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+    monkeypatch.chdir(tmp_path / "project")
+    return tmp_path / "project"
+
+
+def shipment(project):
+    modules = {"env": str(project / "env.py"), "simduct": sd.__file__}
+    return shipping.Shipment(Parcel(1, {}, False, False, modules=modules))
+
+
+def test_what_is_named_is_shipped_and_paths_lead_to_the_copies(project, tmp_path, monkeypatch):
+    own, mesh = shipment(project), project / "mesh.stl"
+    value = functools.partial(list, [project, f'<mesh filename="{mesh}"/>', "/", sys.executable])
+    packed, crate = own.pack(value), own.crate()
+    assert {Path(name).name for name in crate.files} == {
+        *("env.py", "helper.py", "env.v", "defs.vh", "rom.hex", "a table.csv", "mesh.stl")
+    }
+    monkeypatch.setenv("SIMDUCT_SHIPPED", "")
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    parcel = crate.unpack(tmp_path / "node")
+    there = tmp_path / "node" / project.relative_to("/")
+    assert (Path.cwd(), parcel.modules) == (there, {"env": str(there / "env.py")})
+    assert packed() == [there, f'<mesh filename="{there}/mesh.stl"/>', "/", sys.executable]
+    assert Path("../common/rom.hex").read_text() == "00"
+
+
+def test_too_much_is_refused(project, monkeypatch):
+    monkeypatch.setattr(shipping, "MOST_BYTES", 100)
+    with pytest.raises(sd.InputError, match=r"the largest is .*env\.py"):
+        shipment(project)
+
+
+def test_what_cannot_go_on_a_cluster_says_so(tmp_path):
+    with pytest.raises(sd.InputError, match="Leave out cluster"):
+        sd.make_vec("simduct/CartPole-v0", cluster="auto")
+    with pytest.raises(sd.InputError, match="cluster must be"):
+        sd.supervise([object], cluster=True)
+    asked = "tune", "simduct/CartPole-v0", "--out", tmp_path, "--parallel", 2
+    assert "goes with --cluster" in simduct(*asked, status=2)

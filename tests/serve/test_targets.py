@@ -1,0 +1,75 @@
+"""A service as the TARGET of commands."""
+
+import contextlib
+
+import pytest
+from PIL import Image
+from plants import python, simduct
+from served import HERE, serving
+
+from simduct.learn import runs
+from simduct.learn.plan import Plan
+from simduct.learn.settings import changed
+from simduct.learn.targets import find_target
+from simduct.learn.train import Manner, train
+
+pytestmark = pytest.mark.slow
+CARTPOLE = "simduct/CartPole-v0"
+
+
+@pytest.fixture(scope="module")
+def url():
+    with serving(CARTPOLE) as served:
+        yield served.url
+
+
+def test_training_gives_the_same_policy_as_here(url, tmp_path):
+    short = "--steps", 20_000, "--episodes", 20, "--validations", 2, "--json"
+    ours, theirs = (
+        simduct("train", target, "--out", tmp_path / name, *short, report=name == "far")
+        for name, target in (("far", url), ("near", CARTPOLE))
+    )
+    assert (ours["mean_return"], ours["steps"]) == (theirs["mean_return"], theirs["steps"])
+    far, near = (runs.load_policy(tmp_path / name).weights for name in ("far", "near"))
+    assert all((far[name] == near[name]).all() for name in near)
+    assert "could not be played" not in (tmp_path / "far" / runs.REPORT).read_text()
+
+
+def test_check_and_watch(url, tmp_path):
+    result = simduct("check", url, "--effort", 0.2, "--json")
+    assert [each["code"] for each in result["findings"] if each["severity"] == "error"] == []
+    assert {"seed", "blank-frames"} <= set(result["passed"])
+    simduct("watch", url, "--out", tmp_path / "a.gif", "--steps", 5)
+    assert Image.open(tmp_path / "a.gif").n_frames > 3
+    assert "The server has the workers" in simduct("eval", url, "--workers", 2, status=2)
+
+
+def test_a_servers_faults_are_findings():
+    with serving(f"{HERE}:Pushy") as served:
+        result = simduct("check", served.url, "--effort", 0.05, "--json", status=1)
+    assert [each["code"] for each in result["findings"]] == ["crash"]
+
+
+def test_the_client_loads_no_simulator(url):
+    script = f"""import sys, simduct
+envs = simduct.connect({url!r}); envs.reset(); envs.step([0]); print("numba" in sys.modules)"""
+    done = python("-c", script)
+    assert (done.stdout, done.stderr) == ("False\n", "")
+
+
+def test_training_goes_on_through_a_restart(tmp_path):
+    with contextlib.ExitStack() as stack:
+        servers = [stack.enter_context(serving(CARTPOLE))]
+        target = find_target(servers[0].url)
+
+        def restart(progress):
+            if progress.steps > 8000 and len(servers) == 1:
+                servers[0].process.kill()
+                servers[0].process.wait()
+                port = servers[0].url.rpartition(":")[2]
+                servers.append(stack.enter_context(serving(CARTPOLE, f"--port={port}")))
+
+        plan = Plan(target=target, settings=changed(target.preset, {"steps": 60_000}), episodes=50)
+        record = train(plan, tmp_path, Manner(watch=restart))
+    assert (record["finished"], record["faults"]) == (True, target.preset.num_envs)
+    assert record["scores"]["learned"]["mean_return"] > 100
