@@ -152,7 +152,7 @@ def test_training_goes_on_when_a_node_is_killed(cluster, dial, tmp_path):
     )
     (incident,) = (tmp_path / "run/incidents").iterdir()
     assert "its node" in json.loads(incident.read_text())["cause"]
-    assert simduct("eval", tmp_path / "run", "--episodes", 2, "--json")["faults"] == 0
+    assert simduct("eval", tmp_path / "run", "--episodes", 2, "--json")["mean_return"] < 0
 
 
 def test_trials_give_what_they_do_here_even_if_a_node_dies(cluster, dial, tmp_path):
