@@ -82,7 +82,7 @@ class Slider(Serving):
         self.address = f"127.0.0.1:{self.socket.getsockname()[1]}"
         self.heard, self.deaf, self.mute, self.pace = [], set(), False, 1
         self.session = self.last = self.number = self.time = self.position = self.speed = 0
-        self.status, self.host, self.start = SAFE, None, None
+        self.status, self.host, self.start, self.homing = SAFE, None, None, 0
 
     def model(self, address=None, **options):
         given = {"inputs": {"speed": "m/s"}, "outputs": {"position": "m"}, "states": ["position"]}
@@ -91,12 +91,12 @@ class Slider(Serving):
     def turn(self):
         if select.select([self.socket], [], [], 0.004)[0]:
             frame, host = self.socket.recvfrom(1024)
-            self.take(host, *struct.unpack("<8d", frame))
+            self.take(host, *struct.unpack("<9d", frame))
         elif self.wall_clock and self.host:
             self.position += 0.004 * self.speed
             self.tell()
 
-    def take(self, host, kind, session, sequence, _, period, speed, *start):
+    def take(self, host, kind, session, sequence, _, period, count, speed, *start):
         self.heard.append((kind, sequence, speed))
         if kind in self.deaf:
             return
@@ -109,6 +109,7 @@ class Slider(Serving):
             self.last, self.speed = sequence, speed
             self.status = RUNNING if kind in (RESET, STEP) else SAFE
             if kind == RESET:
+                time.sleep(self.homing)
                 self.start, self.time = start, 0
                 self.position = 0 if math.isnan(start[1]) else start[1]
             elif kind == STEP and not self.wall_clock:

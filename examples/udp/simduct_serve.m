@@ -8,11 +8,9 @@ function simduct_serve(plant, port, host_port, wall_clock)
   %
   % With wall_clock, the plant runs on by itself and sends four samples in a period.
   HELLO = 1; RESET = 2; STEP = 3; RUNNING = 5; SAFE = 6; REFUSED = 7;
-  if exist("OCTAVE_VERSION", "builtin")
-    pkg load instrument-control
-  end
+  pkg load instrument-control
   socket = udpport("LocalHost", "127.0.0.1", "LocalPort", port, "Timeout", 0.05);
-  numbers = 6 + plant.inputs + plant.start;
+  count = plant.inputs + 1 + plant.start;
 
   session = 0; last = 0; sent = 0; time = 0; period = 1; status = SAFE; stepped = false;
   safe = zeros(1, plant.inputs); inputs = safe;
@@ -21,7 +19,7 @@ function simduct_serve(plant, port, host_port, wall_clock)
   fprintf("Listening on port %d\n", port); fflush(stdout);
 
   while true
-    frame = read(socket, numbers, "double");
+    frame = receive(socket, count);
     now = toc(clock);
     if wall_clock
       state = plant.advance(state, inputs, now - moved);
@@ -33,8 +31,8 @@ function simduct_serve(plant, port, host_port, wall_clock)
     end
 
     answer = wall_clock && session && now - told >= period / 4;
-    if numel(frame) == numbers && any(frame(1) == 1:4)
-      kind = frame(1); given = frame(6:5 + plant.inputs);
+    if ~isempty(frame)
+      kind = frame(1); given = frame(7:6 + plant.inputs);
       if kind == HELLO && frame(2) ~= session
         session = frame(2); last = 0; safe = given; period = frame(5);
         if wall_clock, socket.Timeout = max(period / 4, 0.001); end
@@ -48,7 +46,7 @@ function simduct_serve(plant, port, host_port, wall_clock)
         last = frame(3); heard = now;
         if kind == RESET
           inputs = given; time = 0; status = RUNNING; stepped = false;
-          state = plant.reset(inputs, frame(7 + plant.inputs:end), frame(6 + plant.inputs));
+          state = plant.reset(inputs, frame(8 + plant.inputs:end), frame(7 + plant.inputs));
         elseif kind == STEP && status == RUNNING
           inputs = given; stepped = true;
           if ~wall_clock
@@ -64,6 +62,20 @@ function simduct_serve(plant, port, host_port, wall_clock)
       sent = sent + 1; told = now;
       reply = [status, session, last, time, sent, plant.outputs(state)];
       write(socket, reply, "double", "127.0.0.1", host_port);
+    end
+  end
+end
+
+function frame = receive(socket, count)
+  % A read joins short datagrams and cuts long ones, so only the request's own count tells.
+  frame = [];
+  bytes = read(socket, 8 * (6 + count), "uint8");
+  if numel(bytes) >= 48
+    header = typecast(bytes(1:48), "double");
+    if any(header(1) == 1:4) && header(6) ~= count
+      fprintf(stderr, "A request has %d values, but this plant takes %d.\n", header(6), count);
+    elseif any(header(1) == 1:4) && numel(bytes) == 8 * (6 + count)
+      frame = typecast(bytes, "double");
     end
   end
 end

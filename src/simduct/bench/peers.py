@@ -18,7 +18,7 @@ def udp() -> None:
         print(f"127.0.0.1:{line.getsockname()[1]}", flush=True)
         while True:
             frame, host = line.recvfrom(1024)
-            _, session, sequence, time, _, given, _ = struct.unpack("<7d", frame)
+            _, session, sequence, time, _, _, given, _ = struct.unpack("<8d", frame)
             line.sendto(struct.pack("<6d", RUNNING, session, sequence, time, 0, given), host)
 
 

@@ -47,7 +47,7 @@ def udp() -> Iterator[Figure]:
         line.connect(("127.0.0.1", int(address.rpartition(":")[2])))
 
         def bare() -> object:
-            line.send(struct.pack("<7d", STEP, 1, 1, 0, _PERIOD, 1, 0))
+            line.send(struct.pack("<8d", STEP, 1, 1, 0, _PERIOD, 2, 1, 0))
             return struct.unpack("<6d", line.recv(1024))
 
         model = sd.Udp(address, inputs={"given": ""}, outputs={"echo": ""}, wall_clock=False)

@@ -34,6 +34,7 @@ class Batch:
         self.table = Table(self.binding, count)
         self.count = self.table.count
         self.faults = FaultLog(setup.fault_limit, setup.incidents)
+        self.faults.replayable = not self.binding.interface.wall_clock
         self._loop = _build_loop(self.binding, setup.compile)
         self._runner: Runner = (
             FusedRunner(self.binding, self.table, self._loop, setup.threads)

@@ -34,6 +34,7 @@ class FaultLog:
         self.files: list[Path] = []
         self.target: tuple[str, str | None] | None = None
         self.last: Incident | None = None
+        self.replayable = True
         self._folder = folder
         self._added: Counter[str] = Counter()
         self._streaks: dict[int, tuple[int, int]] = {}
@@ -59,7 +60,8 @@ class FaultLog:
         self.last = incident
         account = incident.account
         if saved and (file := self._save(incident)):
-            account += f"\nTo run it again: simduct replay {file}"
+            lead = "To run it again: simduct replay" if self.replayable else "Its incident is"
+            account += f"\n{lead} {file}"
         if fatal:
             raise FaultError(
                 f"{streak} episodes in a row ended in a fault, which is the fault_limit. "

@@ -23,6 +23,7 @@ from simduct.engine.workers.pool import Pool
 from simduct.engine.workers.supervision import MOST_WORKERS, Supervision
 
 _LEAKED = 250.0  # MB
+_HELD_UP = Failure("timeout", "another device of its batch was late.", bystander=True)
 _SEED_STREAM = draws.stream_of("seed", "simulator")
 
 
@@ -103,9 +104,17 @@ class HostedRunner:
 
     def _conclude(self, results: Results, horizon: float) -> int:
         """A device is not left with its last action while its ending is dealt with."""
-        faults: int = self._loop["conclude"](self._table.state, *results, horizon)
-        if self._binding.interface.wall_clock and isinstance(self._pool, Pool):
-            self._pool.tell(np.flatnonzero(self._table.row(rows.ENDED)).tolist(), "halt")
+        table, pool = self._table, self._pool
+        if not (self._binding.interface.wall_clock and isinstance(pool, Pool)):
+            return self._loop["conclude"](table.state, *results, horizon)  # type: ignore[no-any-return]
+        kinds = {index: failure.kind for index, failure in self._failures.items()}
+        if "timeout" in kinds.values():  # Or each one's reset might stall the next, for ever.
+            running = (table.row(rows.FAULT) == 0) & (table.row(rows.ENDED) == 0)
+            table.set(others := np.flatnonzero(running), rows.FAULT, rows.FAULTS.index("timeout"))
+            self._failures |= dict.fromkeys(others.tolist(), _HELD_UP)
+        faults: int = self._loop["conclude"](table.state, *results, horizon)
+        pool.tell(np.flatnonzero(table.row(rows.ENDED)).tolist(), "halt")
+        pool.reopen([index for index, kind in kinds.items() if kind == "crash"])  # To be greeted.
         return faults
 
     def _seed(self, index: int) -> int:

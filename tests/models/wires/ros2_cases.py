@@ -92,7 +92,7 @@ def test_a_lagging_sensor_never_gives_what_it_measured_before_the_action(sim_tim
         for speed in range(1, 11):
             asked = time.time_ns() // 10**6 % 10**6
             outputs = own.advance({"speed": float(speed)})
-            assert (outputs["place"] - asked + 30 * sim_time) % 10**6 < 20_000
+            assert (outputs["place"] - asked) % 10**6 < 20_000
             assert abs(outputs["tick"] - outputs["place"]) < 30  # The newest is 60 ms ahead.
             fresh += outputs["seen"] == outputs["scan"][0] == speed
     assert fresh >= 5  # The others measured while the command was under way.
@@ -130,6 +130,20 @@ def test_every_kind_of_command_arrives_and_closing_sends_the_safe_one():
             eventually(lambda: np.hstack([*own.advance(inputs).values()])[:5].tolist() == WANTED)
         seen = node.reader("/rover/seen", messages.Twist, reliable=False)
         eventually(lambda: -1 in [each.angular.z for each in taken(seen)])
+
+
+def test_a_malformed_sample_does_not_hold_the_safe_action_back():
+    inputs = {"speed": "cmd_vel.linear.x", "gains": ("gains", PAIR)}
+    model = speeds(namespace="/rover", inputs=inputs, outputs={"gains_seen": ("gains_seen", PAIR)})
+    with rover("/rover"), closing(Node(0)) as node, closing(model.open(0.02)) as own:
+        seen = node.reader("/rover/seen", messages.Twist, reliable=False)
+        own.reset({}, 0)
+        own.advance({"speed": 2.0, "gains": 1.0})
+        eventually(lambda: 2 in [each.linear.x for each in taken(seen)])
+        other = node.writer("/rover/gains_seen", messages.Float64MultiArray)
+        other.write(messages.Float64MultiArray(data=[1.0]))
+        own.halt()
+        eventually(lambda: 0 in [each.linear.x for each in taken(seen)])
 
 
 def test_namespaces_give_each_instance_its_robot():

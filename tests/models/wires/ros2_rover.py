@@ -39,7 +39,7 @@ while True:
     writers["battery"].write(ros.Float64(12.5))
     writers["gains_seen"].write(ros.Float64MultiArray(data=held["gains"].data or [0.0, 0.0]))
     writers["seen"].write(held["cmd_vel"])
-    if clock:
+    if clock and tick // 10 % 4 == 0:  # A coarse one.
         clock.write(ros.Clock(stamp))
     while lagging[0][0] < now:
         _, name, message = lagging.popleft()

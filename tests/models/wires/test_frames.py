@@ -98,7 +98,7 @@ def test_requests_are_as_documented(kind, session, value, state):
     start = [3, state] * (kind == RESET)
     packet = struct.pack(f"<BIIff{1 + len(start)}f", kind, session, 7, 1.5, 0.5, value, *start)
     assert slip.pack(request) == framed(packet)
-    doubles = struct.pack("<8d", kind, session, 7, 1.5, 0.5, value, 3, state)
+    doubles = struct.pack("<9d", kind, session, 7, 1.5, 0.5, 3, value, 3, state)
     assert Datagrams(2, 1).pack(request) == doubles
 
 

@@ -141,6 +141,29 @@ def test_after_a_stall_the_late_action_is_not_sent(peer, caplog):
     assert 1 not in [speed for _, _, speed in peer.heard]
 
 
+def test_a_crashed_worker_is_replaced_at_once_to_make_it_safe(peer):
+    task = slider_task(period=PERIOD, actions=BACKWARDS)
+    with closing(sd.make(task, peer.model(stall=30), compile=False)) as env:
+        env.reset(seed=0)
+        env.step([1])
+        os.kill(env._batch._runner._pool._crew.homes[0].pid, signal.SIGKILL)
+        assert (env.step([1])[4], peer.speed) == ({"fault": "crash"}, -0.5)
+
+
+@pytest.mark.slow
+def test_a_slow_reset_stalls_its_neighbour_but_not_for_ever(peer):
+    task = slider_task(period=PERIOD, horizon=99, ends={"far": lambda position: position > 50})
+    with Slider(wall_clock=True) as other:
+        model = peer.model([peer.address, other.address], stall=0.5)
+        with closing(sd.make_vec(task, model, 2, compile=False)) as envs:
+            envs.reset(seed=0)
+            peer.homing = other.homing = 0.7
+            peer.position = 60
+            late = ["fault" in envs.step([[0], [0]])[4] for _ in range(12)]
+    assert any(late)
+    assert not any(late[6:])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL])
 def test_a_host_that_is_interrupted_or_killed_leaves_it_safe(peer, blow):

@@ -65,17 +65,19 @@ class Bridge(Serving):
             self.client.close()
             self.client, self.hang_up = None, False
         ready = select.select([self.client or self.server, self.line], [], [], 0.01)[0]
-        with contextlib.suppress(ConnectionError):
+        try:
             if self.line in ready and (content := self.line.read(1024)) and self.client:
                 escaped = b"".join(self.telnet.escape(content)) if self.telnet else content
                 self.client.sendall(self.spoilt(escaped))
             if self.server in ready:
                 self.accept()
             elif self.client in ready:
-                self.hang_up = True
-                self.hang_up = not (content := self.client.recv(1024))
+                content = self.client.recv(1024)
+                self.hang_up |= not content
                 content = b"".join(self.telnet.filter(content)) if self.telnet else content
                 self.line.write(self.spoilt(content))
+        except ConnectionError:
+            self.hang_up = True
 
     def accept(self):
         self.client, self.connections = self.server.accept()[0], self.connections + 1
@@ -128,7 +130,8 @@ def test_an_episode_goes_on_after_a_reconnection(chip, clean):
     ):
         own.reset(SCRIPT[0] | START, 0)
         for step, inputs in enumerate(SCRIPT, 1):
-            bridge.hang_up = step == 10 or bridge.hang_up
+            if step == 10:
+                bridge.client.shutdown(socket.SHUT_RDWR)
             assert [*own.advance(inputs).values()] == clean[step].tolist()
     assert bridge.connections == 2
 
@@ -158,9 +161,9 @@ def test_a_port_is_not_shared(chip):
 def test_on_the_wall_clock_it_goes_safe_when_the_host_falls_silent(tmp_path):
     with powered(UNO["build"](tmp_path, wall_clock=True)) as chip:
         model = UNO["board"](chip.port, wall_clock=True, stall=60)
-        with contextlib.closing(model.open(0.05)) as own:
+        with contextlib.closing(model.open(0.1)) as own:
             own.reset(GO, 0)
-            assert max(own.advance(GO)["spin"] for _ in range(6)) > 0.1
+            assert max(own.advance(GO)["spin"] for _ in range(4)) > 0.1
             assert [chip.told.readline() for _ in range(2)] == ["LED on\n", "LED off\n"]
             time.sleep(0.5)
             with pytest.raises(PeerError, match="gone safe by itself"):

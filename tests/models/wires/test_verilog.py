@@ -59,6 +59,27 @@ def test_every_kind_of_port_and_no_clock(design):
     assert path[1].tolist() == [-0.2, 2.0**63, -15, 16]
 
 
+def test_ports_that_are_declared_twice_or_named_like_keywords(design):
+    text = """module m(in, y, z); input signed [7:0] in; wire [7:0] in;
+      output signed [7:0] y; reg [7:0] y; output [7:0] z;  // output signed z;
+      function f; input signed [7:0] z; f = 0; endfunction
+      always @* y = in; assign z = in; endmodule"""
+    model = design(text, clock=None)
+    assert trajectory(model, 1.0, {}, [{"in_": -3}])[1].tolist() == [-3, 253]
+    with pytest.raises(PeerError, match="holds only"):
+        trajectory(model, 1.0, {}, [{"in_": 128}])
+
+
+@pytest.mark.parametrize("name", ["m.v", "m.sv"])
+def test_the_clock_begins_without_an_edge_and_the_reset_with_one(design, name):
+    falling = """module m(input clk, output reg [7:0] n = 0);
+      always @(negedge clk) n <= n + 1; endmodule"""
+    assert trajectory(design(falling, name), 1.0, {}, [{}] * 2)[:, 0].tolist() == [0, 1, 2]
+    gated = """module m(input clk, input rst_n, output reg q); wire never = 0;
+      always @(posedge never or negedge rst_n) q <= !rst_n; endmodule"""
+    assert trajectory(design(gated, name, reset="!rst_n"), 1.0, {}, [{}])[:, 0].tolist() == [1, 1]
+
+
 def test_delays_run_in_the_tasks_time_and_files_are_found_beside_the_source(design, tmp_path):
     (tmp_path / "width.vh").write_text("`define TOP 31\n")
     (tmp_path / "table.hex").write_text("2a\n")
@@ -126,7 +147,7 @@ def test_any_count_of_any_width_comes_back(width, signed, data):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"clock": "clock"}, 'no input of the module slider. Did you mean "clk"'),
+        ({"clock": "clock"}, 'no port "clock" for its clock.*Did you mean "clk"'),
         ({"reset": "speed"}, "one bit"),
         ({"reset": "clk"}, "driven already"),
         ({"inputs": {"x": "position"}}, "no input"),

@@ -139,6 +139,10 @@ class Pool:
             request = dict.fromkeys(ready, pickle.dumps((name, (), {})))
             self._roster.lost |= self._roster.ask("call", ready, request).failures
 
+    def reopen(self, indices: Sequence[int]) -> None:
+        """Now, and not at their next reset, which will also be the one to report a failure."""
+        self._roster.open(indices)
+
     def distrust(self, index: int, streak: int) -> None:
         """Take stronger measures the more episodes of an instance have faulted in a row."""
         self._crew.back_off(streak)

@@ -63,8 +63,8 @@ class Paced(Lockstep):
             if self._halted or monotonic() > self._next_action_by:
                 raise SilentPeerError(
                     f"No action came for {self._stall:g} s, so the peer at {self._link.address} "
-                    "was given the safe one, and its episode is over. Make the policy quicker, "
-                    "or raise stall=."
+                    "was given the safe one, and its episode is over. Raise stall= above what "
+                    "the policy takes, and in a batch what another instance's reset does."
                 )
             try:
                 return self._step(inputs)
@@ -107,8 +107,13 @@ class Paced(Lockstep):
     def _catch_up(self) -> bool:
         """Read what has queued. Returns whether any of that was news."""
         fresh, until = False, monotonic() + self._stall
-        while (reply := self._receive(0)) and monotonic() < until:
+        while reply := self._receive(0):
             fresh |= self._note(reply)
+            if monotonic() > until:
+                raise SilentPeerError(
+                    f"The peer at {self._link.address} has sent more than can be read in "
+                    f"{self._stall:g} s, so its newest sample is not known. Have it send fewer."
+                )
         return fresh
 
     def _listen(self, seconds: float) -> bool:

@@ -9,7 +9,7 @@ from simduct.core.errors import InputError, require_count, require_extra
 from simduct.core.values import Value
 from simduct.models.wires import slip
 from simduct.models.wires.link import Link, Reply, Request
-from simduct.models.wires.wire import TIMEOUT, Signals, Wire, one_or_more
+from simduct.models.wires.wire import SAME_SIGNALS, TIMEOUT, Signals, Wire, one_or_more
 
 if TYPE_CHECKING:
     import serial
@@ -98,7 +98,7 @@ class SerialLink:
                     time.sleep(min(seconds, _SLICE))
             until = time.monotonic() + _SLICE  # Noise may never stop.
             while not parser.replies and port.is_open and (waiting := port.in_waiting):
-                parser.feed(port.read(waiting))
+                parser.feed(port.read(max(waiting, parser.missing)))  # A socket says only 1.
                 if time.monotonic() > until:
                     break
         except OSError as error:
@@ -106,8 +106,8 @@ class SerialLink:
         return parser.replies.popleft() if parser.replies else None
 
     def expected(self) -> str:
-        hint = self._trouble or self._parser.oddity or "It sent nothing. Is the sketch running?"
-        return f"{self._parser.wanted}, at {self._port.baudrate} baud. {hint}"
+        hint = self._trouble or f"{self._parser.oddity} Is the sketch running, and {SAME_SIGNALS}"
+        return f"{self._parser.wanted}, at {self._port.baudrate} baud. {hint.strip()}"
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

@@ -84,4 +84,4 @@ class Parser:
 
 
 def _noise(content: bytes) -> str:
-    return f"It sent {content[-_SHOWN:]!r}. Are the baud rate and the sketch right?"
+    return f"It sent {content[-_SHOWN:]!r}. Is the baud rate right?"

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from simduct.core.errors import InputError, PeerError, require_count
 from simduct.core.values import Value
 from simduct.models.wires.link import REPLIES, Link, Reply, Request
-from simduct.models.wires.wire import TIMEOUT, Signals, Wire, one_or_more
+from simduct.models.wires.wire import SAME_SIGNALS, TIMEOUT, Signals, Wire, one_or_more
 
 Endpoint = tuple[str, int]
 
@@ -82,13 +82,16 @@ class Datagrams:
     """Packs and parses frames. `oddity` describes the last one that was no reply."""
 
     def __init__(self, request_size: int, output_size: int) -> None:
-        self._request = struct.Struct(f"<{_HEADER + 1 + request_size}d")  # One is the seed.
+        self._request = struct.Struct(f"<{_HEADER + 2 + request_size}d")  # A count, and the seed.
         self._reply = struct.Struct(f"<{_HEADER + output_size}d")
         self.wanted = f"datagrams of {_HEADER + output_size} doubles, {self._reply.size} bytes"
+        self.asked = f"A request has {self._request.size // 8} doubles"
         self.oddity = ""
 
     def pack(self, request: Request) -> bytes:
-        return self._request.pack(*request.numbers())
+        """The count is for peers that, like Simulink, never learn a datagram's length."""
+        values = *request.inputs, *request.start
+        return self._request.pack(*request[:_HEADER], len(values), *values)
 
     def parse(self, datagram: bytes) -> Reply | None:
         if len(datagram) != self._reply.size:
@@ -140,7 +143,10 @@ class UdpLink:
             return None
 
     def expected(self) -> str:
-        hint = self._frames.oddity or self._trouble or "Is it running, and sending there?"
+        usual = (
+            f"Is it running, and is listen= where it sends? {self._frames.asked}: {SAME_SIGNALS}"
+        )
+        hint = self._frames.oddity or self._trouble or usual
         return f"{self._frames.wanted}, at {_text(self._socket.getsockname()[:2])}. {hint}"
 
     def close(self) -> None:

@@ -14,6 +14,7 @@ from simduct.models.wires.link import Link
 from simduct.models.wires.lockstep import Lockstep
 
 TIMEOUT = 5.0  # s. An Arduino restarts when its port is opened, which takes two.
+SAME_SIGNALS = "does it have the same inputs, parameters and states?"
 
 Signals = Mapping[str, Signal | str]
 _Peer = TypeVar("_Peer")

@@ -48,6 +48,7 @@ class RosLink:
             self._reset = own.writer(self._full(topics.reset), array)
         self._request: Request | None = None
         self._confirmed = False
+        self._commanded: int | None = None
         self._reset_sent = self._reset_stamp = self._ros_time = self._number = 0
 
     def send(self, request: Request) -> None:
@@ -55,12 +56,13 @@ class RosLink:
         if request is self._request and kind != HELLO:  # DDS repeats what is lost.
             return
         if self._node.wait(0):
-            self._take()
+            self._take(samples=False)  # Not even a malformed one may hold the safe action back.
         self._request, self._confirmed = request, not (self._reset and kind in (HELLO, RESET))
         if kind == STEP or topics.wall_clock:  # In lockstep, each command is a step.
             self._command(request)
         if not self._confirmed:
             self._matcher.begin(None)
+            self._commanded = None
             self._reset.write(messages.Float64MultiArray(data=[*map(float, request.numbers())]))
 
     def receive(self, seconds: float) -> Reply | None:
@@ -85,6 +87,8 @@ class RosLink:
             return f"{', and '.join(absent)}. Check the names, types, domain and network=."
         if not self._confirmed:
             return f"its confirmation on {self._full(str(self._topics.reset))}_done."
+        if self._commanded:
+            return "the time on /clock. Is the simulation paused?"
         wanted = []
         for feed in self._matcher.lacking:
             topic, joint = self._feeds[feed]
@@ -136,9 +140,11 @@ class RosLink:
 
     def _command(self, request: Request) -> None:
         topics, now = self._topics, time.time_ns()
-        if topics.wall_clock:
-            stamp = self._ros_time if topics.sim_time else now
-            self._matcher.begin(Floors(now, stamp + 1, now))
+        if topics.sim_time:  # The next word of the clock will tell what is after the command.
+            stamp, self._commanded = self._ros_time, now
+            self._matcher.begin(None)
+        elif topics.wall_clock:
+            self._matcher.begin(Floors(stamp := now, now, now))
         else:
             stamp = self._reset_stamp + round((request.time - request.period) * _SECOND)
             due = stamp + round((1 - ON_TIME) * request.period * _SECOND)
@@ -149,15 +155,17 @@ class RosLink:
                 header.stamp.sec, header.stamp.nanosec = divmod(stamp, _SECOND)
             writer.write(message)
 
-    def _take(self) -> None:
+    def _take(self, *, samples: bool = True) -> None:
         for message in taken(self._done) if self._done else ():
             self._confirm(message)
         for message in taken(self._clock) if self._clock else ():
-            if message.sample_info.source_timestamp >= self._reset_sent:
-                self._ros_time = _nanoseconds(message.clock)
+            self._ros_time = _nanoseconds(message.clock)
+            if (asked := self._commanded) and message.sample_info.source_timestamp >= asked:
+                self._commanded = None
+                self._matcher.settle(Floors(asked, self._ros_time, asked))
         by_system_clock = self._topics.wall_clock and not self._topics.sim_time
         for topic, reader in self._readers.items():
-            for message in taken(reader):
+            for message in taken(reader) * samples:
                 stamp = _nanoseconds(message.header.stamp) if hasattr(message, "header") else None
                 stamp = None if by_system_clock and not stamp else stamp  # It was left empty.
                 for feed, joint, readers in self._reading[topic]:

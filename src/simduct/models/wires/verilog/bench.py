@@ -29,16 +29,16 @@ class Pin:
 
     @property
     def limits(self) -> tuple[float, float]:
-        """One bit more at the top, as a fraction of 16 bits is meant to reach 1."""
+        """A fraction goes one count further, as 16 bits of duty are meant to reach 1."""
         low, high = (-math.inf, math.inf) if self.port.real else self.counts
-        return low * self.lsb, (high + 1) * self.lsb
+        return low * self.lsb, (high + (self.lsb != 1)) * self.lsb
 
     def write(self, value: float) -> bytes:
         value = 0.0 if math.isnan(value) else value  # A state that was not chosen.
         if self.port.real:
             return struct.pack(">d", value / self.lsb).hex().encode()
         lowest, highest = self.counts
-        if not lowest - 0.5 <= (count := value / self.lsb) <= highest + 1.5:
+        if not lowest - 0.5 <= (count := value / self.lsb) <= highest + 0.5 + (self.lsb != 1):
             raise PeerError(
                 f'"{self.signal}" is {value:g}, but the port {self.port.name} holds only '
                 f"{lowest * self.lsb:g} to {highest * self.lsb:g}."
@@ -85,7 +85,8 @@ class Bench:
         lines = [
             "`timescale 1ns/1ps",
             f"module {MODULE};",
-            f"reg clock = 0, reset = {self.active}, go;",
+            "reg level, held, go;",  # A register's first value would be an edge, from X.
+            f"wire clock = level === 1, reset = (held === 1) == {self.active};",
             *(f"reg [{port.width - 1}:0] {name};" for name, port in driven.items()),
             *(
                 f"wire {'real' if port.real else f'[{port.width - 1}:0]'} {name};"
@@ -93,15 +94,15 @@ class Bench:
             ),
             f"\\{self.design.top} {constants} plant({_by_name(wired)});",
             "task tick; begin",
-            f"#{quarter:f} clock = 1; #{2 * quarter:f} clock = 0; #{quarter:f};",
+            f"#{quarter:f} level = 1; #{2 * quarter:f} level = 0; #{quarter:f};",
             "end endtask",
             "task show; begin",
             f'$display("{MARK.decode()}{" %h" * len(shown)}", {", ".join(shown)}); $fflush;',
             "end endtask",
             "initial begin",
             _scan([*driven]),
-            f"repeat ({RESET_CLOCKS if self.reset else 0}) tick;",
-            f"reset = {1 - self.active}; #{quarter:f} show;",
+            f"#{quarter:f} held = 1; repeat ({RESET_CLOCKS}) tick; held = 0;" * bool(self.reset),
+            f"#{quarter:f} show;",
             "forever begin",
             _scan([*driven][: len(self.inputs)]),
             f"repeat ({self.clocks}) tick;",

@@ -16,6 +16,8 @@ _SHOWN = 2000  # Characters of the compiler's complaints.
 _ROOT = re.compile(r'(?ms)^S_\w+ \.scope module, "([^"]*)" "[^"]*" \d+ \d+;$(.*?)(?=^S_|\Z)')
 _PORT = re.compile(r'\.port_info \d+ /(INPUT|OUTPUT|INOUT) (\d+) "([^"]*)"')
 _DECLARED = re.compile(r'(?m)^v\w+ \.(?:net8?|var)(?:/(\w+))? "([^"]*)"')
+_ASIDE = re.compile(r'(?s)//[^\n]*|/\*.*?\*/|"[^"\n]*"|\b(function|task)\b.*?\bend\1\b')
+_SIGNED = re.compile(r"\b(?:input|output|inout)\s+signed\b\s*(?:\[[^;]*\])?([^;]*);")
 _PARAMETER = re.compile(r'\.param/\w+ "([^"]*)" 0')
 
 
@@ -54,12 +56,13 @@ def read_design(files: Sequence[Path], top: str | None, constants: Mapping[str, 
     if constants:
         scope = _roots(files, ["-s", top, *(f"-P{top}.{n}={v}" for n, v in constants.items())])[top]
     kinds = {name: kind for kind, name in _DECLARED.findall(scope)}
+    signed = _declared_signed(files, top)
     ports = {
         name: Port(
             name,
             direction.lower(),
             64 if kinds.get(name) == "real" else int(width),
-            signed=kinds.get(name) in ("s", "2s", "i"),
+            signed=kinds.get(name) in ("s", "2s", "i") or name in signed,
             real=kinds.get(name) == "real",
         )
         for direction, width, name in _PORT.findall(scope)
@@ -82,7 +85,19 @@ def compile_to(program: Path, files: Sequence[Path], options: Sequence[str]) -> 
         raise InputError(f"Icarus took over {_COMPILE_TIMEOUT} s for {files[-1]}.") from None
     if done.returncode:
         complaints = (done.stdout + done.stderr).decode(errors="replace").strip()
-        raise InputError(f"Icarus cannot compile the design:\n{complaints[:_SHOWN]}")
+        hint = "\nSystemVerilog needs a file that ends in .sv." * (
+            "syntax" in complaints and not modern
+        )
+        raise InputError(f"Icarus cannot compile the design:\n{complaints[:_SHOWN]}{hint}")
+
+
+def _declared_signed(files: Sequence[Path], top: str) -> set[str]:
+    """Icarus forgets the sign of `output signed y;` if `reg y;` follows."""
+    with tempfile.TemporaryDirectory(prefix="simduct-verilog-") as folder:
+        compile_to(source := Path(folder, "design.v"), files, ["-E"])
+        text = _ASIDE.sub(" ", source.read_text(errors="replace"))
+    body = re.search(rf"(?s)\bmodule\s+{re.escape(top)}\b[^;]*;(.*?)\bendmodule\b", text)
+    return set(re.findall(r"[\w$]+", " ".join(_SIGNED.findall(body[1] if body else ""))))
 
 
 def _roots(files: Sequence[Path], options: Sequence[str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """A Verilog design as a model."""
 
+import keyword
 import math
 import os
 import re
@@ -9,7 +10,7 @@ from pathlib import Path
 from simduct.core.errors import InputError, require_count, suggest
 from simduct.core.model import MOST_SUBSTEPS, Interface, Simulator
 from simduct.core.signal import Signal
-from simduct.core.values import Value, as_mapping, require_seconds
+from simduct.core.values import TIME, Value, as_mapping, require_seconds
 from simduct.models.wires.lockstep import Lockstep
 from simduct.models.wires.verilog.bench import Bench, Pin
 from simduct.models.wires.verilog.design import Design, Port, read_design
@@ -67,6 +68,11 @@ class Verilog:
         board = _Board(design := read_design(paths, top, as_mapping("constants", constants)))
         active, reset = int(not (reset or "").startswith("!")), reset and reset.removeprefix("!")
         for what, name in (("clock", clock), ("reset", reset)):
+            if name and name not in design.ports:
+                raise InputError(
+                    f'The module {design.top} has no port "{name}" for its {what}. Name another as '
+                    f"{what}=, or None; or another module as top=. {suggest(name, design.ports)}"
+                )
             if name and board.drive(f"The {what}", name).width != 1:
                 raise InputError(f'The {what} must be a port of one bit, which "{name}" is not.')
         if outputs is None:
@@ -119,7 +125,7 @@ class _Board:
 
     def rest(self, direction: str) -> dict[str, str]:
         ports = (p for p in self._design.ports.values() if p.direction == direction)
-        return {re.sub(r"\W", "_", p.name): p.name for p in ports if p.name not in self._driven}
+        return {_identifier(p.name): p.name for p in ports if p.name not in self._driven}
 
     def pins(
         self, part: str, given: object, *, driven: bool, beside: Mapping[str, Pin] | None = None
@@ -151,6 +157,11 @@ class _Board:
                 "Split it in a wrapping module, or leave it out of outputs=."
             )
         return known[name]
+
+
+def _identifier(port: str) -> str:
+    name = re.sub(r"\W", "_", port)
+    return f"{name}_" if keyword.iskeyword(name) or name == TIME else name
 
 
 def _split(what: str, spec: object) -> tuple[str, str, float]:
