@@ -18,7 +18,8 @@ def pytest_configure(config):
     """Keep kernels and incidents in an empty folder, which all child processes inherit."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
     if not hasattr(config, "workerinput"):
-        folder = os.environ["SIMDUCT_CACHE_DIR"] = tempfile.mkdtemp(prefix="simduct-tests-")
+        folder = tempfile.mkdtemp(prefix="simduct-tests-")
+        os.environ["SIMDUCT_CACHE_DIR"] = os.environ.get("SIMDUCT_TEST_CACHE") or folder
         os.environ["SIMDUCT_INCIDENT_DIR"] = f"{folder}/incidents"
         os.environ["SIMDUCT_REPORT_DIR"] = f"{folder}/reports"
         os.environ["MINARI_DATASETS_PATH"] = f"{folder}/datasets"

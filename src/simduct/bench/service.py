@@ -67,7 +67,7 @@ def rates() -> Iterator[Figure]:
         closing(sd.make_vec(BUCK, "spice", 16)) as local,
     ):
         work = "Served Buck on SPICE, 16 instances, against the same here"
-        figure = race(work, stepping_batch(envs), stepping_batch(local), 85)
+        figure = race(work, stepping_batch(envs), stepping_batch(local), 85, turn=2)
         yield replace(figure, value=100 * figure.value, unit="%")
 
 

@@ -34,10 +34,10 @@ class Figure:
         return bool(self.value <= self.target if self.at_most else self.value >= self.target)
 
 
-def race(work: str, ours: Work, peer: Work, target: float) -> Figure:
+def race(work: str, ours: Work, peer: Work, target: float, turn: float = _TURN) -> Figure:
     """The median ratio over alternating turns, so that a busy moment slows both sides."""
     ours(), peer()
-    rates = [(rate(ours), rate(peer)) for _ in range(ROUNDS)]
+    rates = [(rate(ours, turn), rate(peer, turn)) for _ in range(ROUNDS)]
     own, other = (statistics.median(column) for column in zip(*rates, strict=True))
     ratio = statistics.median(a / b for a, b in rates)
     return Figure(work, ratio, "x", target, detail=f"{own:,.0f} against {other:,.0f} steps/s")

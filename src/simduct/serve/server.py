@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import signal
 import time
 from collections.abc import Callable
@@ -96,32 +97,37 @@ class _Server:
 
     async def _converse(self, connection: ServerConnection) -> None:
         """A connection speaks for one session: that of its first request."""
-        key, session, patience = None, None, _FIRST_REQUEST
+        key, session = None, None
+        hang_up = functools.partial(connection.close, CloseCode.GOING_AWAY, "It was idle.")
         self._connections += 1
         try:
             while True:
-                async with asyncio.timeout(patience):
+                if session and not session.over:  # The reaper sees to it, with no timer a step.
                     message = await connection.recv()
+                else:
+                    message = await asyncio.wait_for(connection.recv(), _FIRST_REQUEST)
                 request = read_request(message)
                 own = key if request["op"] == "describe" else request["session"]
-                if (key := key or own) != own:
+                if (key := key or own) != own or (
+                    session and session.over and request["op"] == "open"
+                ):
                     raise InputError("A connection speaks for one session.")
                 reply = await self._sessions.answer(request)
                 if not session and (session := self._sessions.find(key)):
-                    session.connections += 1
+                    session.connections.append(hang_up)
                 await connection.send(reply)
-                patience = self._offer.limits.idle + _FIRST_REQUEST if session else _FIRST_REQUEST
         except InputError as error:
             self.metrics.refusals.labels("malformed").inc()
             with contextlib.suppress(ConnectionClosed):
                 await connection.send(refusal("input", error))
                 await connection.close(CloseCode.POLICY_VIOLATION, "The message is malformed.")
         except TimeoutError:
-            await connection.close(CloseCode.GOING_AWAY, "It was idle.")
+            await hang_up()
         except ConnectionClosed as ending:
             if key and ending.rcvd and ending.rcvd.code == CloseCode.NORMAL_CLOSURE:
                 await self._sessions.end(key, "closed")
         finally:
             self._connections -= 1
             if session:
-                session.connections, session.touched = session.connections - 1, time.monotonic()
+                session.connections.remove(hang_up)
+                session.touched = time.monotonic()

@@ -4,7 +4,7 @@ import asyncio
 import time
 import traceback
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -30,7 +30,7 @@ class Session:
     """Its batch lives in a thread of its own, so a slow one keeps nobody else waiting.
 
     Attributes:
-        connections: How many are speaking for it.
+        connections: For each that speaks for it, what hangs that up.
         touched: When a request last ended, or a connection did.
         failed: Its batch could not be made.
     """
@@ -38,7 +38,8 @@ class Session:
     def __init__(self, offer: Offer, metrics: Metrics, opening: Request) -> None:
         self._offer, self._metrics = offer, metrics
         self._arguments = offer.check(opening)
-        self.count, self.connections, self.touched = self._arguments[0], 0, time.monotonic()
+        self.count, self.touched = self._arguments[0], time.monotonic()
+        self.connections: list[Callable[[], Awaitable[None]]] = []
         self.failed = False
         self._thread = ThreadPoolExecutor(1, "simduct-session")
         self._envs: VectorEnv | SupervisedEnv | None = None
@@ -46,6 +47,10 @@ class Session:
         self._number = 0
         self._reply: asyncio.Future[bytes] | None = None
         self._closing: asyncio.Future[None] | None = None
+
+    @property
+    def over(self) -> bool:
+        return bool(self._closing)
 
     @property
     def busy(self) -> bool:
@@ -64,7 +69,7 @@ class Session:
             self._reply = loop.run_in_executor(self._thread, self._carry_out, request)
         else:
             self._metrics.repeats.inc()
-        return await asyncio.shield(self._reply)
+        return await self._reply
 
     def close(self) -> asyncio.Future[None]:
         if not self._closing:

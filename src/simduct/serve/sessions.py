@@ -71,11 +71,15 @@ class Sessions:
                     left = not session.connections
                     patience = min(limits.linger, limits.idle) if left else limits.idle
                     if not session.busy and time.monotonic() - session.touched > patience:
-                        endings.create_task(self.end(key, "vanished" if left else "idle"))
+                        endings.create_task(self._evict(key, session))
 
     async def close(self) -> None:
         await asyncio.gather(*(self.end(key, "closed") for key in list(self._open)))
         await asyncio.gather(*(each.close() for each in self._closing), return_exceptions=True)
+
+    async def _evict(self, key: bytes, session: Session) -> None:
+        ending = self.end(key, "idle" if session.connections else "vanished")
+        await asyncio.gather(ending, *(hang_up() for hang_up in session.connections))
 
     def _admit(self, key: bytes, request: Request) -> bytes | None:
         """Returns the refusal, if there is one."""

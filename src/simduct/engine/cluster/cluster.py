@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import pickle
 import socket
 from collections.abc import Callable
 from typing import Any
@@ -66,7 +67,9 @@ class Lodgings:
         import ray
 
         self._crate, self._make = ray.put(shipment.crate()), make
-        self._kind = ray.remote(num_cpus=processors, scheduling_strategy="SPREAD")(Lodger)
+        self._kind = ray.remote(
+            num_cpus=processors, scheduling_strategy="SPREAD", enable_task_events=False
+        )(Lodger)
 
     def place(self) -> tuple[Any, Any]:
         """A new actor, and its call to settle in."""
@@ -97,7 +100,7 @@ class Actor:
     def begin(self, *call: Any) -> None:
         """Of a method's name and its arguments."""
         self._call = call
-        self._pending = self._handle.do.remote(*call) if self._usable() else None
+        self._pending = self._handle.do.remote(pickle.dumps(call)) if self._usable() else None
 
     def finish(self, seconds: float | None) -> Any:
         """Raises `NodeError`, or `TimeoutError` after so many seconds."""
@@ -149,7 +152,7 @@ class Actor:
         if pending is None or not self._usable():
             raise NodeError("Ray has been shut down.")
         try:
-            result, printed = ray.get(pending, timeout=seconds)
+            result, printed = pickle.loads(ray.get(pending, timeout=seconds))
         except ray.exceptions.GetTimeoutError:
             raise TimeoutError from None
         except ray.exceptions.RayTaskError as error:

@@ -1,6 +1,7 @@
 """The actor on a node: it unpacks a crate, and then holds one object that does the work."""
 
 import contextlib
+import pickle
 import sys
 import tempfile
 from collections import deque
@@ -11,21 +12,21 @@ from simduct.core.errors import InputError
 from simduct.core.version import VERSION
 from simduct.engine.cluster.shipping import Crate, Packed
 
-Printed = list[tuple[str, str]]
-"""Each piece of text, after the name of its stream."""
-
 _MOST_PIECES = 1000  # Between two calls.
 
 
 class Lodger:
-    """Each method gives its result, and what has been printed here since the last."""
+    """Each method gives its result, and what has been printed here since the last.
+
+    Calls and replies are pickled here, as Ray passes bytes on much faster than other objects.
+    """
 
     def __init__(self) -> None:
         self._stack = contextlib.ExitStack()
         self._printed: deque[tuple[str, str]] = deque(maxlen=_MOST_PIECES)
         self._work: Any = None
 
-    def settle(self, version: str, crate: Crate, make: Packed) -> tuple[None, Printed]:
+    def settle(self, version: str, crate: Crate, make: Packed) -> bytes:
         """`make` takes the parcel."""
         if version != VERSION:
             raise InputError(f"A node has simduct {VERSION}, and this is {version}. Install one.")
@@ -33,17 +34,18 @@ class Lodger:
         root = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="simduct-"))
         (parcel := crate.unpack(Path(root))).unpack()
         self._work = self._stack.enter_context(contextlib.closing(make.load()(parcel)))
-        return None, self._news()
+        return self._reply(None)
 
-    def do(self, method: str, *arguments: Any) -> tuple[Any, Printed]:
-        return getattr(self._work, method)(*arguments), self._news()
+    def do(self, call: bytes) -> bytes:
+        method, *arguments = pickle.loads(call)
+        return self._reply(getattr(self._work, method)(*arguments))
 
-    def leave(self) -> tuple[None, Printed]:
+    def leave(self) -> bytes:
         self._stack.close()
-        return None, self._news()
+        return self._reply(None)
 
-    def _news(self) -> Printed:
-        return [self._printed.popleft() for _ in range(len(self._printed))]
+    def _reply(self, result: object) -> bytes:
+        return pickle.dumps((result, [self._printed.popleft() for _ in range(len(self._printed))]))
 
 
 class _Kept:

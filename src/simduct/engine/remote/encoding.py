@@ -148,7 +148,7 @@ def _array(dtype: str, shape: list[int], content: bytes) -> Any:
     if not _DTYPE.fullmatch(dtype):
         raise ValueError(f"it has the unknown dtype {dtype:.20}")
     array = np.frombuffer(content, dtype).reshape(shape).copy()
-    if math.prod(filter(None, array.shape)) > max(array.size, MOST_ITEMS):
+    if not content and math.prod(filter(None, array.shape)) > MOST_ITEMS:
         raise ValueError("an array is empty, but has a vast shape")
     return array
 
