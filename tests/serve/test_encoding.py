@@ -84,6 +84,10 @@ def test_spaces_cross_and_sample_alike(space):
     assert essence(decode(encode(space.sample()))) == essence(other.sample())
 
 
+def test_empty_numpy_text_crosses():
+    assert decode(encode([np.str_(""), np.bytes_(b"")])) == ["", b""]
+
+
 def test_other_objects_are_never_sent_as_such():
     with pytest.raises(sd.InputError, match="cannot be sent"):
         encode({"call": print})

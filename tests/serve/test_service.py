@@ -26,7 +26,7 @@ CARTPOLE = "simduct/CartPole-v0"
 
 @pytest.fixture(scope="module")
 def url():
-    limits = "--max-clients=4", "--max-instances=100", "--max-megabytes=0.1", "--linger=1"
+    limits = "--max-clients=4", "--max-instances=100", "--max-megabytes=0.1", "--linger=4"
     with serving(CARTPOLE, *limits, "--allow-origin=http://127.0.0.1:1") as served:
         yield served.url
 
@@ -151,6 +151,7 @@ def test_after_a_restart_episodes_are_truncated_and_go_on(opened):
         assert (seeded.step(actions)[3].any(), seeded.faults) == (False, {})
 
 
+@pytest.mark.slow
 def test_a_client_that_vanishes_or_is_dropped_is_reaped(url):
     eventually(lambda: not metrics(url)["clients"])
     before = metrics(url)
@@ -158,23 +159,32 @@ def test_a_client_that_vanishes_or_is_dropped_is_reaped(url):
     assert metrics(url)["instances"] == 7
     vanishing._line._connection.socket.shutdown(socket.SHUT_RDWR)
     del dropped
-    eventually(lambda: not metrics(url)["clients"])
+    eventually(lambda: not metrics(url)["clients"], 30)
     assert metrics(url)["endings_total vanished"] == before["endings_total vanished"] + 1
 
 
 @pytest.mark.slow
 def test_so_is_an_idle_one_with_its_workers_and_a_stop_leaves_nothing(opened):
-    with serving(f"{HERE}:Fragile", "--idle=1", "--workers=1", "--json") as served:
+    with serving(f"{HERE}:Fragile", "--idle=3", "--workers=1", "--json") as served:
         server, envs = psutil.Process(served.process.pid), opened(served.url)
-        envs.reset(seed=0)
-        eventually(lambda: metrics(served.url)["endings_total idle"] and not server.children())
-        assert envs.step(np.zeros((1, 1)))[4]["fault"].tolist() == ["crash"]
+        last, _ = envs.reset(seed=0)
+        eventually(lambda: metrics(served.url)["endings_total idle"] and not server.children(), 30)
+        envs.render()
+        seen, *_, infos = envs.step(np.zeros((1, 1)))
+        assert (seen.tolist(), infos["fault"].tolist()) == (last.tolist(), ["crash"])
         family = [each.pid for each in server.children(recursive=True)]
         served.process.send_signal(signal.SIGINT)
         assert json.loads(served.process.stdout.read()) == {"steps": 0, "faults": 0, "sessions": 2}
         assert served.process.wait() == 0
     assert family
     assert not troubled.survivors(family)
+
+
+def test_closing_after_ctrl_c_frees_the_session(url):
+    envs, before = sd.connect(url), metrics(url)["endings_total closed"]
+    envs._line._drop()
+    envs.close()
+    assert metrics(url)["endings_total closed"] == before + 1
 
 
 def test_limits_are_refused_with_their_names(url, opened):

@@ -44,6 +44,20 @@ def test_check_and_watch(url, tmp_path):
     assert "The server has the workers" in simduct("eval", url, "--workers", 2, status=2)
 
 
+def test_recording_takes_few_of_the_servers_clients(url):
+    asked = "--dataset", "served/cart-v0", "--episodes", 70, "--policy", "random", "--json"
+    assert simduct("record", url, *asked)["episodes"] == 70
+
+
+def test_a_live_task_is_judged_on_its_held_out_period():
+    with serving("simduct/Trading-v0") as served:
+        far, near = (
+            simduct("eval", target, "--episodes", 4, "--json")["random_return"]
+            for target in (served.url, "simduct/Trading-v0")
+        )
+    assert far == near
+
+
 def test_a_servers_faults_are_findings():
     with serving(f"{HERE}:Pushy") as served:
         result = simduct("check", served.url, "--effort", 0.05, "--json", status=1)

@@ -152,6 +152,8 @@ def _longest(horizon: int | None) -> int:
 
 
 def _instances(target: Target, episodes: int, max_steps: int | None) -> int:
+    if target.service:  # Each instance is a client of its own.
+        return min(episodes, target.widest, math.ceil(target.service.offer["clients"] / 8))
     if not target.problem:
         return min(episodes, target.widest)
     task = target.task

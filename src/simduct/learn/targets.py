@@ -28,7 +28,7 @@ from simduct.engine.incidents import Folder
 from simduct.engine.make import make_vec, supervise
 from simduct.engine.naming import PROBLEMS
 from simduct.engine.remote.access import is_url
-from simduct.engine.remote.service import Service, connect
+from simduct.engine.remote.service import Service
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
 from simduct.engine.workers.roster import Factory
@@ -125,6 +125,8 @@ class Target:
 
     @property
     def own_problem(self) -> Problem:
+        if self.service:
+            raise InputError(f"{self.name} is served, so only its server has signals and models.")
         if not self.problem:
             raise InputError(f"{self.name} is not a simduct task, so it has no signals or models.")
         return self.problem
@@ -189,7 +191,7 @@ class Target:
     def batch(self, num_envs: int, incidents: Folder = True, *, held_out: bool = False) -> Any:
         """As `make`, for those who only step it. A replay or a service then needs no workers."""
         if self.service:
-            return connect(self.service.url, num_envs)
+            return self.service.batch(num_envs, held_out=held_out)
         if self.scenario and "cluster" not in self.supervision:
             return self.scenario.batch(num_envs, held_out=held_out)
         return self.make(num_envs, incidents)
@@ -268,6 +270,8 @@ def import_from_here() -> None:
 def _from_registry(name: str) -> Factory:
     """Only looks the ID up: making the environment is for the workers."""
     package, _, short = name.rpartition(":")
+    if short.rstrip("/").isdecimal():
+        raise InputError(f'"{name}" is no TARGET. A service\'s is like ws://127.0.0.1:8000.')
     try:
         if package:
             import_from_here()

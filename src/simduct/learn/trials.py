@@ -25,7 +25,7 @@ from simduct.learn.validation import Validation, passes_mark
 MOST_AT_ONCE = 256
 
 _USUAL_AT_ONCE = 8  # With more, the sampler would choose most trials blindly.
-_PLACING = 600.0  # Seconds for Ray to find a trial a CPU.
+_PLACING = 600.0  # Seconds for Ray to start a trial's actor.
 _ATTEMPTS = 3  # Of a trial whose nodes die.
 
 
@@ -61,7 +61,7 @@ def benches(plan: Plan, seeds: int, incidents: Path, count: int | None) -> list[
         plan, target=dataclasses.replace(plan.target, supervision=supervision)
     )
     name = plan.target.name.encode()  # As bytes, it is no path to be moved.
-    lodgings = Lodgings(shipment, shipment.pack(functools.partial(_Visitor, there, seeds, name)), 1)
+    lodgings = Lodgings(shipment, shipment.pack(functools.partial(_Visitor, there, seeds, name)))
     count = min(count or _USUAL_AT_ONCE, processors)
     return [RemoteBench(lodgings, incidents) for _ in range(count)]
 
@@ -153,7 +153,9 @@ class RemoteBench:
         self._ask(None)
 
     def close(self) -> None:
-        if self._actor:
+        if self._actor and self._actor.busy:
+            self._actor.kill()
+        elif self._actor:
             self._actor.leave()
             self._actor.kill(5)
 

@@ -1,5 +1,6 @@
 """Searches for good settings with Optuna. The study is a file, so a search can go on later."""
 
+import itertools
 import json
 from collections import deque
 from collections.abc import Callable
@@ -116,8 +117,8 @@ def tune(
                 write_settings(folder / SETTINGS, search.plan.algorithm, found, **notes)
             if len(trials) >= count:
                 return trials
-            while free and (begun := len(trials) + len(running)) < count:
-                running.append((bench := free.pop(), _begin(search, study, bench, begun)))
+            while free and len(trials) + len(running) < count:
+                running.append((bench := free.pop(), _begin(search, study, bench)))
             # Trials report in a fixed turn, so that the search does not depend on who is quickest.
             while _goes_on(search, study, *running[0]):
                 running.rotate(-1)
@@ -158,8 +159,11 @@ def _open_study(search: Search, folder: Path) -> optuna.Study:
     return study
 
 
-def _begin(search: Search, study: optuna.Study, bench: Bench, number: int) -> optuna.Trial:
-    # A sampler's generator is not stored, so each trial has its own.
+def _begin(search: Search, study: optuna.Study, bench: Bench) -> optuna.Trial:
+    """A sampler's generator is not stored, so each trial has its own; a cut one's is reused."""
+    lasting = (t for t in study.trials if t.state != TrialState.FAIL or "reason" in t.user_attrs)
+    taken = {each.user_attrs.get("sampler") for each in lasting}
+    number = next(each for each in itertools.count() if each not in taken)
     seed = training_seed(search.plan.seed, number)
     study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM)
     if not number and not study.get_trials(states=[TrialState.WAITING]):
@@ -172,6 +176,7 @@ def _begin(search: Search, study: optuna.Study, bench: Bench, number: int) -> op
             }
         )
     trial = study.ask()
+    trial.set_user_attr("sampler", number)
     chosen = {name: _suggest(trial, name, values) for name, values in search.space.items()}
     trial.set_user_attr("settings", chosen)
     bench.begin(changed(search.plan.settings, chosen))

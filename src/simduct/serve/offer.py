@@ -18,8 +18,7 @@ from simduct.engine.faults import name_target
 from simduct.engine.make import supervise
 from simduct.engine.options import read_autoreset_mode
 from simduct.engine.rendering import open_rendering
-from simduct.engine.supervised import MOST_INSTANCES, SupervisedEnv
-from simduct.engine.vector import VectorEnv
+from simduct.engine.supervised import MOST_INSTANCES
 from simduct.learn.targets import Target
 
 MOST_RENDERED = 64  # Instances of one client.
@@ -62,7 +61,7 @@ class Offer:
         usual = MOST_INSTANCES if compiled else _IN_WORKERS if shared else _IN_OWN_PROCESSES
         self.instances = target.peers or limits.instances or usual
         self.clients = 1 if target.peers else limits.clients
-        with closing(self.open(1, AutoresetMode.NEXT_STEP, None)) as envs:
+        with closing(self.open(1, AutoresetMode.DISABLED, None, False)) as envs:
             horizon = target.horizon(envs)
             self._modes = [m for m in _RENDER_MODES if m in envs.metadata.get("render_modes", ())]
             self.spaces = {
@@ -70,7 +69,7 @@ class Offer:
                 "action_space": envs.single_action_space,
                 "metadata": {**envs.metadata, "render_modes": self._modes},
             }
-        del self.spaces["metadata"]["autoreset_mode"]  # type: ignore[attr-defined]
+        del self.spaces["metadata"]["autoreset_mode"]
         preset, share = target.preset, max(self.instances // 2, 1)  # Validation has a batch too.
         widest = min(target.widest if target.problem else preset.num_envs, share)
         self.description = self.spaces | {
@@ -79,11 +78,12 @@ class Offer:
             "preset": vars(dataclasses.replace(preset, unseen=(), budgets={})),
             "instances": target.peers or share,
             "widest": target.peers or widest,
+            "clients": self.clients,
             "cheap": bool(compiled),
             "peers": target.peers,
         }
 
-    def check(self, request: Mapping[str, Any]) -> tuple[int, AutoresetMode, str | None]:
+    def check(self, request: Mapping[str, Any]) -> tuple[int, AutoresetMode, str | None, bool]:
         """The arguments of `open`, from a client's."""
         count = require_count(
             "num_envs", request.get("num_envs"), min(self.instances, MOST_INSTANCES)
@@ -97,7 +97,8 @@ class Offer:
                     f"There is no render mode {drawn!r:.40}. {suggest('', self._modes)}"
                 )
             require_count("With a render_mode, num_envs", count, MOST_RENDERED)
-        return count, read_autoreset_mode((mode or "NextStep")[:40]), drawn
+        held_out = request.get("held_out") is True
+        return count, read_autoreset_mode((mode or "NextStep")[:40]), drawn, held_out
 
     def require_harmless(self, options: object) -> None:
         """Ours take text only as quantities and keys. Somebody's environment might open a file."""
@@ -110,8 +111,14 @@ class Offer:
                 "file. It can be started with --text-options."
             )
 
-    def open(self, count: int, mode: AutoresetMode, drawn: str | None) -> VectorEnv | SupervisedEnv:
+    def open(self, count: int, mode: AutoresetMode, drawn: str | None, held_out: bool) -> Any:
+        """A `VectorEnv` that reports its faults."""
         target = self._target
+        if target.scenario and mode is AutoresetMode.NEXT_STEP and not drawn:
+            with self._compiling:
+                return target.batch(count, held_out=held_out)
+        if target.scenario and held_out:
+            raise InputError("The held-out period is served only with NextStep, and undrawn.")
         if target.problem:
             with self._compiling:
                 return target.make_task(count, autoreset_mode=mode, render_mode=drawn)

@@ -15,7 +15,7 @@ from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 from websockets.typing import Subprotocol
 
-from simduct.core.errors import InputError
+from simduct.core.errors import InputError, log
 from simduct.engine.remote.access import UNLOGGED, VARIABLE
 from simduct.engine.remote.encoding import PROTOCOL
 from simduct.serve.door import Door
@@ -66,6 +66,8 @@ class _Server:
             ):
                 ready(self._door.url(socket.getsockname()[1]))
                 await stop.wait()
+                if busy := self._sessions.busy:
+                    log.warning("simduct: waiting for %d requests. Ctrl-C again stops now.", busy)
         finally:
             reaper.cancel()
             await self._sessions.close()

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from gymnasium import vector
 from gymnasium.error import ResetNeeded
 
 from simduct.core.errors import FaultError, InputError, log
@@ -42,7 +43,7 @@ class Session:
         self.connections: list[Callable[[], Awaitable[None]]] = []
         self.failed = False
         self._thread = ThreadPoolExecutor(1, "simduct-session")
-        self._envs: VectorEnv | SupervisedEnv | None = None
+        self._envs: Any = None
         self._faults = Counter[str]()
         self._number = 0
         self._reply: asyncio.Future[bytes] | None = None
@@ -108,16 +109,16 @@ class Session:
             case "open", None:
                 self._envs = self._offer.open(*self._arguments)
                 return dict(self._offer.spaces)
-            case "step", (VectorEnv() | SupervisedEnv()) as envs:
+            case "step", vector.VectorEnv() as envs:
                 names = "observations", "rewards", "terminated", "truncated", "infos"
-                reply = dict(zip(names, envs.step(request.get("actions")), strict=True))  # type: ignore[arg-type]
+                reply = dict(zip(names, envs.step(request["actions"]), strict=True))
                 self._metrics.steps.inc(self.count)
                 return reply
-            case "reset", (VectorEnv() | SupervisedEnv()) as envs:
+            case "reset", vector.VectorEnv() as envs:
                 self._offer.require_harmless(options := request.get("options"))
                 observations, infos = envs.reset(seed=request.get("seed"), options=options)
                 return {"observations": observations, "infos": infos}
-            case "render", (VectorEnv() | SupervisedEnv()) as envs if not self._arguments[2]:
+            case "render", vector.VectorEnv() as envs if not self._arguments[2]:
                 return {"frames": None}
             case "render", VectorEnv() as envs:
                 with self._offer.drawing:

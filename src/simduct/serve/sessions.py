@@ -34,6 +34,10 @@ class Sessions:
         metrics.clients.set_function(lambda: len(self._open))
         metrics.instances.set_function(lambda: sum(each.count for each in self._open.values()))
 
+    @property
+    def busy(self) -> int:
+        return sum(session.busy for session in self._open.values())
+
     def find(self, key: bytes | None) -> Session | None:
         return self._open.get(key) if key else None
 

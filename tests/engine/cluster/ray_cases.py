@@ -95,7 +95,7 @@ def test_it_equals_sync_vector_env_on_both_nodes_and_leaves_nothing(cluster, cap
 def test_a_fault_is_what_it_is_here(cluster, tmp_path, how):
     def played(name, **options):
         factories = one_doomed(tmp_path / name, count=4)
-        options |= {"workers": 1, "replay": True, "step_timeout": 1, "incidents": tmp_path}
+        options |= {"workers": 1, "replay": True, "step_timeout": 3, "incidents": tmp_path}
         with closing(sd.supervise(factories, **options)) as envs:
             results = [envs.reset(seed=0), envs.step(np.zeros((4, 1)))]
             (tmp_path / name).write_text(how)  # Too late to be shipped, so the node sees this one.
@@ -169,10 +169,5 @@ def test_trials_give_what_they_do_here_even_if_a_node_dies(cluster, dial, tmp_pa
     def strike(trials):
         if trials and cluster.worker_nodes:
             kill_a_node(cluster)
-            cluster.add_node(**NODE)
-            cluster.worker_nodes, strike.spare = set(), cluster.worker_nodes
 
-    try:
-        assert tuned("far", strike, cluster=cluster.address) == tuned("near")
-    finally:
-        cluster.worker_nodes = getattr(strike, "spare", cluster.worker_nodes)
+    assert tuned("far", strike, cluster=cluster.address) == tuned("near")

@@ -2,12 +2,15 @@
 
 import functools
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import needs
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from plants import ROOT, simduct
 
 import simduct as sd
@@ -30,13 +33,18 @@ def test_on_two_real_nodes():
 def project(tmp_path, monkeypatch):
     files = {
         "env.py": 'import helper\nopen("data/a table.csv"); Path(__file__).with_suffix(".v")',
-        "helper.py": 'load(".env", "notes")',
+        "helper.py": 'import fast; load(".env", ".keys/a.txt", Path("assets") / "deep" / "t.bin")',
         "env.v": '`include "../common/defs.vh"',
         "../common/defs.vh": "$readmemh(rom.hex)",
         "../common/rom.hex": "00",
         "data/a table.csv": "1",
         "mesh.stl": "\0",
         ".env": "",
+        ".keys/a.txt": "",
+        "assets/deep/t.bin": "",
+        "assets/other.bin": "",
+        "fast.cpython-311.so": "",
+        "registered.dat": "",
         "unrelated.csv": "",
     }
     for name, text in files.items():
@@ -52,11 +60,14 @@ def shipment(project):
 
 
 def test_what_is_named_is_shipped_and_paths_lead_to_the_copies(project, tmp_path, monkeypatch):
+    spec = EnvSpec("Mine-v0", "env:Mine", kwargs={"file": str(project / "registered.dat")})
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     own, mesh = shipment(project), project / "mesh.stl"
     value = functools.partial(list, [project, f'<mesh filename="{mesh}"/>', "/", sys.executable])
     packed, crate = own.pack(value), own.crate()
     assert {Path(name).name for name in crate.files} == {
-        *("env.py", "helper.py", "env.v", "defs.vh", "rom.hex", "a table.csv", "mesh.stl")
+        *("env.py", "helper.py", "env.v", "defs.vh", "rom.hex", "a table.csv", "mesh.stl"),
+        *("t.bin", "fast.cpython-311.so", "registered.dat"),
     }
     monkeypatch.setenv("SIMDUCT_SHIPPED", "")
     monkeypatch.setattr(sys, "path", [*sys.path])
@@ -64,12 +75,13 @@ def test_what_is_named_is_shipped_and_paths_lead_to_the_copies(project, tmp_path
     there = tmp_path / "node" / project.relative_to("/")
     assert (Path.cwd(), parcel.modules) == (there, {"env": str(there / "env.py")})
     assert packed() == [there, f'<mesh filename="{there}/mesh.stl"/>', "/", sys.executable]
+    assert pickle.loads(parcel.registry[-1]).kwargs == {"file": str(there / "registered.dat")}
     assert Path("../common/rom.hex").read_text() == "00"
 
 
 def test_too_much_is_refused(project, monkeypatch):
     monkeypatch.setattr(shipping, "MOST_BYTES", 100)
-    with pytest.raises(sd.InputError, match=r"the largest is .*env\.py"):
+    with pytest.raises(sd.InputError, match=r"the largest is .*\.py"):
         shipment(project)
 
 

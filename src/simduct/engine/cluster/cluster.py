@@ -15,6 +15,9 @@ from simduct.engine.cluster.shipping import Packed, Shipment
 
 AUTO = "auto"
 
+# Of a CPU. It keeps actors off nodes that offer none. With a whole one, there would be no place for
+# those of a node that has died, nor for validation's while training's wait.
+_SHARE = 0.01
 _PLACINGS = 3
 _KNOCK = 5.0  # Seconds for a head node to take a connection. Ray itself would try for minutes.
 
@@ -63,12 +66,12 @@ def _knock(address: str) -> None:
 class Lodgings:
     """Starts actors that all get one shipment. Pack everything into that first."""
 
-    def __init__(self, shipment: Shipment, make: Packed, processors: float) -> None:
+    def __init__(self, shipment: Shipment, make: Packed) -> None:
         import ray
 
         self._crate, self._make = ray.put(shipment.crate()), make
         self._kind = ray.remote(
-            num_cpus=processors, scheduling_strategy="SPREAD", enable_task_events=False
+            num_cpus=_SHARE, scheduling_strategy="SPREAD", enable_task_events=False
         )(Lodger)
 
     def place(self) -> tuple[Any, Any]:
@@ -106,7 +109,8 @@ class Actor:
         """Raises `NodeError`, or `TimeoutError` after so many seconds."""
         if self._settling:
             self._settle()
-        return self._result(self._pending, seconds)
+        result, self._pending = self._result(self._pending, seconds), None
+        return result
 
     def _settle(self) -> None:
         """For a while Ray goes on placing actors on a node that has died. They do no work."""
@@ -125,6 +129,10 @@ class Actor:
                 self.kill()
                 self._handle, self._settling = self._lodgings.place()
                 self.begin(*self._call)
+
+    @property
+    def busy(self) -> bool:
+        return self._pending is not None
 
     def leave(self) -> None:
         """Have it clean up, once it has done what it is doing."""

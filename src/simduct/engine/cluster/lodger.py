@@ -1,17 +1,22 @@
 """The actor on a node: it unpacks a crate, and then holds one object that does the work."""
 
 import contextlib
+import os
 import pickle
+import shutil
 import sys
 import tempfile
 from collections import deque
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from simduct.core.errors import InputError
 from simduct.core.version import VERSION
 from simduct.engine.cluster.shipping import Crate, Packed
 
+_PREFIX = "simduct-shipped-"
 _MOST_PIECES = 1000  # Between two calls.
 
 
@@ -31,7 +36,7 @@ class Lodger:
         if version != VERSION:
             raise InputError(f"A node has simduct {VERSION}, and this is {version}. Install one.")
         sys.stdout, sys.stderr = (_Kept(name, self._printed) for name in ("stdout", "stderr"))
-        root = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="simduct-"))
+        root = self._stack.enter_context(_own_folder())
         (parcel := crate.unpack(Path(root))).unpack()
         self._work = self._stack.enter_context(contextlib.closing(make.load()(parcel)))
         return self._reply(None)
@@ -46,6 +51,15 @@ class Lodger:
 
     def _reply(self, result: object) -> bytes:
         return pickle.dumps((result, [self._printed.popleft() for _ in range(len(self._printed))]))
+
+
+def _own_folder() -> "tempfile.TemporaryDirectory[str]":
+    """An actor that is killed cannot remove its own, so the next one does."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}[0-9]*-*"):
+        owner = folder.name.removeprefix(_PREFIX).partition("-")[0]
+        if owner.isdecimal() and not psutil.pid_exists(int(owner)):
+            shutil.rmtree(folder, ignore_errors=True)
+    return tempfile.TemporaryDirectory(prefix=f"{_PREFIX}{os.getpid()}-")
 
 
 class _Kept:

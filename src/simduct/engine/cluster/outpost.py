@@ -20,7 +20,6 @@ from simduct.engine.workers.output import Output
 from simduct.engine.workers.parcel import Parcel
 from simduct.engine.workers.worker import Worker
 
-_SHARE = 0.01  # Of a CPU. It keeps workers off nodes that offer none, and bars nobody else.
 _GRACE = 30.0  # Seconds beyond its own deadlines, after which a node counts as hung.
 _WRITING = ("reset", "step", "replay")
 
@@ -32,7 +31,7 @@ class Outposts:
         shipment, distinct = Shipment(parcel), {id(each): each for each in factories}
         packed = {key: shipment.pack(each) for key, each in distinct.items()}
         self.factories = [packed[id(each)] for each in factories]
-        self._lodgings = Lodgings(shipment, shipment.pack(_Keeper), _SHARE)
+        self._lodgings = Lodgings(shipment, shipment.pack(_Keeper))
         self._parcel = parcel
 
     def hire(self, board: IO[bytes], seen: set[str] | None) -> "Outpost":

@@ -13,7 +13,7 @@ import cloudpickle
 
 from simduct.core.errors import InputError
 from simduct.engine.workers.messages import Unpickler, pickled
-from simduct.engine.workers.parcel import Parcel
+from simduct.engine.workers.parcel import Parcel, registry
 
 MOST_BYTES = 10**9
 MOST_FILES = 10_000
@@ -23,6 +23,9 @@ _OWN = Path(__file__).parents[2]
 _LARGEST_READ = 10**6  # Bytes of a file that is searched for the names of others.
 _WORDS = re.compile(r"[\w.+/-]{1,200}")
 _QUOTED = re.compile(r"""(?<=["'])[^"'\n]{1,200}(?=["'])""")
+_HIDDEN = re.compile(r"(?:^|/)\.(?!\.?(?:/|$))")
+_IMPORTED = ".py", ".so", ".pyd"
+_DEEPEST = 3  # Folders within folders, each named apart.
 _MARKUP = re.compile(r'([<>"]|file://)')
 
 
@@ -83,7 +86,9 @@ class Shipment:
         own = {
             name: file for name, file in parcel.modules.items() if _OWN not in Path(file).parents
         }
-        self._parcel = self.pack(replace(parcel, modules=own, argv=[])).content
+        self.pack(own)  # First, so that the folders of the modules are known to have moved.
+        entries = registry(lambda spec: _Unpacking(self.pack(spec)))
+        self._parcel = self.pack(replace(parcel, modules=own, argv=[], registry=entries)).content
 
     def pack(self, value: object) -> Packed:
         pickled("The environment", value)  # For its message.
@@ -141,16 +146,36 @@ class Shipment:
             return
         text = content.decode(errors="replace")
         names = {*_WORDS.findall(text), *_QUOTED.findall(text)}
-        if is_code := file.suffix == ".py":  # As in `import name`, and `with_suffix(".cir")`.
-            names |= {f"{name.partition('.')[0]}.py" for name in names}
+        names = {name.removeprefix("//") for name in names}  # As in package://meshes/a.stl.
+        if is_code := file.suffix == ".py":  # As in `with_suffix(".cir")`.
             names |= {file.stem + name for name in names if name.startswith(".")}
-        for folder in (file.parent, *[Path.cwd()] * is_code):
-            listed = self._listings.get(folder) or {"..", ".", *os.listdir(folder)}  # noqa: PTH208
-            self._listings[folder] = listed
-            for name in (name for name in names if name.partition("/")[0] in listed):
-                found = Path(os.path.normpath(folder / name))
-                if not found.name.startswith(".") and os.path.isfile(found):  # noqa: PTH113
+        modules = {name.partition(".")[0] for name in names} if is_code else set()
+        folders = [(file.parent, 0), *[(Path.cwd(), 0)] * is_code]
+        for folder, depth in folders:  # It grows, as in `Path("data") / "a.csv"`.
+            listed = self._listing(folder)
+            own = {name for name in names if name.partition("/")[0] in listed}
+            own |= {n for n in listed if n.partition(".")[0] in modules and n.endswith(_IMPORTED)}
+            for name in (name for name in own if not _HIDDEN.search(name)):
+                if os.path.isfile(found := Path(os.path.normpath(folder / name))):  # noqa: PTH113
                     yield found
+                elif depth < _DEEPEST and folder in found.parents and os.path.isdir(found):  # noqa: PTH112
+                    folders.append((found, depth + 1))
+
+    def _listing(self, folder: Path) -> set[str]:
+        if folder not in self._listings:
+            names = os.listdir(folder) if os.access(folder, os.R_OK) else []  # noqa: PTH208
+            self._listings[folder] = {"..", ".", *names}
+        return self._listings[folder]
+
+
+class _Unpacking:
+    """It is unpickled as what it holds."""
+
+    def __init__(self, packed: Packed) -> None:
+        self._packed = packed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Packed.load, (self._packed,)
 
 
 class _Marking(cloudpickle.Pickler):  # type: ignore[misc]

@@ -38,9 +38,14 @@ class ServedEnv(vector.VectorEnv[Any, Any, Any]):
     """
 
     def __init__(
-        self, line: Line, num_envs: int, mode: AutoresetMode | str, render_mode: str | None
+        self,
+        line: Line,
+        num_envs: int,
+        mode: AutoresetMode | str,
+        render_mode: str | None,
+        held_out: bool,
     ) -> None:
-        self._line = line
+        self._line, self._held_out = line, held_out
         self.autoreset_mode = read_autoreset_mode(mode)
         self.num_envs, self.render_mode = num_envs, render_mode
         self._theirs, self._ours = Counter[str](), Counter[str]()
@@ -55,6 +60,7 @@ class ServedEnv(vector.VectorEnv[Any, Any, Any]):
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self._latest: bytes | None = None  # The reply that has the last observations.
+        self._shown = b""  # The one that has those which the caller saw last.
         self._seed: object = None
         self._lost = False
         self._cut: Flags | None = None
@@ -97,7 +103,7 @@ class ServedEnv(vector.VectorEnv[Any, Any, Any]):
             raise not_ready(self.closed)
         if self._cut is not None and self.autoreset_mode is AutoresetMode.DISABLED:
             raise reset_needed()
-        before = self._latest
+        before = self._shown
         try:
             if not self._lost:
                 return self._step(actions) if self._cut is None else self._restart(actions)
@@ -119,9 +125,9 @@ class ServedEnv(vector.VectorEnv[Any, Any, Any]):
 
     def _open(self) -> dict[str, Any]:
         asked = {"autoreset_mode": self.autoreset_mode.value, "render_mode": self.render_mode}
-        return self._line.ask("open", num_envs=self.num_envs, **asked)[0]
+        return self._line.ask("open", num_envs=self.num_envs, held_out=self._held_out, **asked)[0]
 
-    def _ask(self, operation: str, **arguments: Any) -> dict[str, Any]:
+    def _ask(self, operation: str, *, shown: bool = True, **arguments: Any) -> dict[str, Any]:
         try:
             reply, content = self._line.ask(operation, **arguments)
         except (KeyboardInterrupt, FaultError):  # It is not known where the episodes stand.
@@ -129,6 +135,7 @@ class ServedEnv(vector.VectorEnv[Any, Any, Any]):
             raise
         if "observations" in reply:
             self._latest = content
+            self._shown = content if shown else self._shown
         if "faults" in reply:
             self._theirs = Counter(reply["faults"])
         return reply
@@ -167,6 +174,7 @@ class ServedEnv(vector.VectorEnv[Any, Any, Any]):
             self._cut = everyone.copy()
             return last, rewards, terminated, everyone, infos
         assert self._latest
+        self._shown = self._latest
         finals = np.fromiter(iterate(self.observation_space, last), object, self.num_envs)
         infos |= {"final_obs": finals, "final_info": {k: v.copy() for k, v in infos.items()}}  # type: ignore[dict-item]
         infos |= {"_final_obs": everyone.copy(), "_final_info": everyone.copy()}
@@ -198,7 +206,7 @@ class ServedEnv(vector.VectorEnv[Any, Any, Any]):
             seed = None if self._seed is None else int.from_bytes(words.digest()) >> 2
             try:
                 if not seeded:
-                    self._ask("reset", seed=seed, options=None)
+                    self._ask("reset", shown=False, seed=seed, options=None)
                 return
             except SessionLostError:
                 continue

@@ -21,7 +21,7 @@ MOST_KEYS = 1024  # In one of its maps.
 
 _ARRAY, _SCALAR, _TUPLE, _OBJECTS, _INTEGER, _GRAPH, _SPACE = range(1, 8)
 _TAGS = {code: msgpack.ExtType(code, b"") for code in range(1, 8)}
-_DTYPE = re.compile(r"[<>|][biufcSU]\d{1,6}")
+_DTYPE = re.compile(r"[<>|][biufcSU][1-9]\d{0,5}")
 _LONGEST_INTEGER = 128  # Bytes.
 
 _SPACES: dict[str, tuple[str, ...]] = {
@@ -76,7 +76,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, spaces.Space):
         kind = next((name for name in _SPACES if isinstance(value, getattr(spaces, name))), None)
         return kind and [_TAGS[_SPACE], kind, {n: _argument(value, n) for n in _SPACES[kind]}]
-    bases: tuple[Any, ...] = dict, list, str, float
+    bases: tuple[Any, ...] = dict, list, str, bytes, float
     return next((base(value) for base in bases if isinstance(value, base)), None)
 
 

@@ -21,7 +21,7 @@ from simduct.engine.remote.encoding import PROTOCOL, decode, encode
 LARGEST_REPLY = 1 << 30  # Bytes.
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 1.0  # s
-_HANDSHAKE = 10.0  # s
+_HANDSHAKE, _PARTING = 10.0, 1.0  # s
 _ERRORS: dict[str, type[Exception]] = {
     "input": InputError,
     "fault": FaultError,
@@ -75,8 +75,8 @@ class Line:
 
     def part(self) -> None:
         """End the session, if the server can be told at once. If not, it will reap it."""
-        if self._connection:
-            self._answered = False
+        if self._answered:
+            self._timeout, self._answered = _PARTING, False
             with contextlib.suppress(SimductError):
                 self.ask("close")
         self.hang_up()
@@ -100,7 +100,7 @@ class Line:
                     waited = f" for {self._timeout:g} s" * self._answered
                     raise FaultError(
                         f"{self.url} could not be reached{waited}: {error}. Is `simduct serve` "
-                        "running there?"
+                        "running there? With its --certificate the URL is wss://, and without it ws://."
                     ) from None
                 time.sleep(pause)
                 pause = min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)

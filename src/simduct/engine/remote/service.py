@@ -43,7 +43,7 @@ def connect(
     count, line = require_count("num_envs", num_envs, MOST_INSTANCES), _line(url, token, timeout)
     from simduct.engine.remote.client import ServedEnv
 
-    return ServedEnv(line, count, autoreset_mode, render_mode)
+    return ServedEnv(line, count, autoreset_mode, render_mode, held_out=False)
 
 
 def _line(url: str, token: str | None = None, timeout: float = TIMEOUT) -> "Line":
@@ -69,6 +69,13 @@ class Service:
             return line.ask("describe")[0]
         finally:
             line.hang_up()
+
+    def batch(self, num_envs: int, *, held_out: bool) -> "ServedEnv":
+        """`held_out` chooses the period of a live task."""
+        line = _line(self.url)
+        from simduct.engine.remote.client import ServedEnv
+
+        return ServedEnv(line, num_envs, AutoresetMode.NEXT_STEP, None, held_out)
 
     def __call__(self, render_mode: str | None = None) -> "OneServed":
         envs = connect(self.url, autoreset_mode=AutoresetMode.DISABLED, render_mode=render_mode)

@@ -7,7 +7,7 @@ import pickle
 import sys
 import sysconfig
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -34,17 +34,18 @@ def user_modules() -> dict[str, str]:
     }
 
 
-def _registry() -> list[bytes]:
-    return [content for spec in gymnasium.registry.values() for content in _portable(spec)]
+def registry(pack: Callable[[EnvSpec], object] = lambda spec: spec) -> list[bytes]:
+    """Gymnasium's. `pack` gives what to pickle in place of an entry."""
+    return [content for spec in gymnasium.registry.values() for content in _portable(spec, pack)]
 
 
-def _portable(spec: EnvSpec) -> Iterator[bytes]:
+def _portable(spec: EnvSpec, pack: Callable[[EnvSpec], object]) -> Iterator[bytes]:
     """Nothing for an entry that cannot be pickled: it is probably not the one that is needed."""
     with contextlib.suppress(Exception):
         if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
             creator: Any = load_env_creator(spec.entry_point)  # A worker has another main module.
             spec = dataclasses.replace(spec, entry_point=creator)
-        yield pickled(spec.id, spec)
+        yield pickled(spec.id, pack(spec))
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Parcel:
     finals: bool
     argv: list[str] = field(default_factory=lambda: list(sys.argv))
     modules: Mapping[str, str] = field(default_factory=user_modules)
-    registry: list[bytes] = field(default_factory=_registry)
+    registry: list[bytes] = field(default_factory=registry)
 
     def unpack(self) -> None:
         sys.argv[:] = self.argv
