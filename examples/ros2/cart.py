@@ -1,7 +1,7 @@
 """A cart-pole as a ROS 2 node:  python cart.py [wall_clock]
 
-It speaks DDS directly, so that it runs without ROS; a node in rclpy would do the same with the same
-messages. It takes /cart/force, gives /joint_states, and begins an episode when /cart/reset says so.
+It takes /cart/force, gives /joint_states, and begins an episode when /cart/reset says so. To run
+without ROS it borrows simduct's private DDS helpers. Write your own node in rclpy or rclcpp.
 """
 
 import math

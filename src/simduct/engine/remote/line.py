@@ -100,7 +100,7 @@ class Line:
                     waited = f" for {self._timeout:g} s" * self._answered
                     raise FaultError(
                         f"{self.url} could not be reached{waited}: {error}. Is `simduct serve` "
-                        "running there? With its --certificate the URL is wss://, and without it ws://."
+                        "running there? The URL begins with wss if it has TLS, and else with ws."
                     ) from None
                 time.sleep(pause)
                 pause = min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)
