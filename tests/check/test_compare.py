@@ -76,6 +76,7 @@ def test_the_same_plant_in_other_units_agrees(plant):
     assert result["sides"][0]["steps_per_second"] > 0
 
 
+@pytest.mark.slow
 def test_it_says_where_they_part_and_what_that_costs(plant):
     result = compare(plant, "kicked", "--json")
     parting = result["parting"]
@@ -99,6 +100,7 @@ def test_the_clock_is_caught_whatever_stands_before_the_input(plant):
     assert result["clock_rate"] == pytest.approx(5, 0.01)
 
 
+@pytest.mark.slow
 def test_a_large_rate_is_written_out(plant):
     assert "slow runs 130 times as slowly" in compare(plant, "slow")
 
@@ -127,6 +129,7 @@ def test_a_model_that_always_faults_is_reported(plant):
     assert (result["sides"][1]["faults"], result["sides"][1]["steps_per_second"]) == (6, None)
 
 
+@pytest.mark.slow
 def test_another_gain_is_not_blamed_on_the_clock(plant):
     assert compare(plant, "strong", "--json")["clock_rate"] is None
 

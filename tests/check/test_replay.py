@@ -111,6 +111,7 @@ def picky(position):
     return np.zeros(2)[int(position)]
 
 
+@pytest.mark.slow
 def test_an_exception_in_compiled_code_gets_its_traceback():
     task, model = slider_task(rewards=[picky]), SLIDER
     incident = load_incident(until_fault(sd.make_vec(task, model), np.ones((1, 1))))

@@ -76,6 +76,7 @@ def test_a_copy_goes_on_like_its_original(clone):
     assert env.reset()[0].tolist() == twin.reset()[0].tolist()
 
 
+@pytest.mark.slow
 def test_gymnasium_can_change_the_horizon():
     env = gymnasium.make("simduct/Pendulum-v0", max_episode_steps=300)
     envs = gymnasium.make_vec("simduct/Pendulum-v0", 2, max_episode_steps=300)

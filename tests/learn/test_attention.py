@@ -30,6 +30,7 @@ def run(tmp_path_factory):
 WINDOWS = (np.random.default_rng(0).normal(size=(500, 6, 1)) / 8).astype(np.float32)
 
 
+@pytest.mark.slow
 def test_it_finds_the_row_that_matters_and_forecasts_in_the_tasks_unit(run):
     policy, echoes = sd.load_policy(run), 8 * WINDOWS[:, 1, 0]
     assert np.abs(4 * policy(WINDOWS)[:, 0] - echoes).mean() < 0.3
@@ -37,6 +38,7 @@ def test_it_finds_the_row_that_matters_and_forecasts_in_the_tasks_unit(run):
     assert policy.forecast(WINDOWS[3]) == pytest.approx(policy.forecast(WINDOWS)[3], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_it_is_exported_with_its_forecast(run, tmp_path):
     simduct("export", run, "--out", tmp_path / "policy.onnx")
     found, policy = Graph(tmp_path / "policy.onnx")(observation=WINDOWS), sd.load_policy(run)

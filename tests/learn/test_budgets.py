@@ -51,6 +51,7 @@ def test_the_policy_is_the_best_that_keeps_the_budget(file, tmp_path, budget, ef
     assert "effort" in simduct("eval", tmp_path / "run", "--episodes", 4)
 
 
+@pytest.mark.slow
 def test_somebodys_environment_gives_its_cost_in_info(file, tmp_path):
     given = "train", f"{file}:Foreign", "--out", tmp_path / "run", "--steps", 1, "--episodes", 2
     given += "--set", "num_envs=2", "--set", "rollout=8", "--validations", 1, "--overwrite"
@@ -59,6 +60,7 @@ def test_somebodys_environment_gives_its_cost_in_info(file, tmp_path):
     assert 'Did you mean "effort"' in simduct(*given, "--budget", "efort=2", status=2)
 
 
+@pytest.mark.slow
 def test_a_misspelt_cost_leaves_no_run_in_the_way(file, tmp_path):
     given = "train", f"{file}:problem", "--out", tmp_path / "run", "--budget", "efort=1"
     assert 'Did you mean "effort"' in simduct(*given, status=2)

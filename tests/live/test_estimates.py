@@ -103,6 +103,7 @@ def test_eval_estimates_from_a_ledger(tmp_path):
 
 
 @needs.data
+@pytest.mark.slow
 def test_the_open_bandit_logs_give_what_the_docs_say():
     files = [needs.DATA / f"recommend/obd_{name}_men.csv" for name in ("random", "bts")]
     done = python(ROOT / "examples/open_bandit.py", *files)

@@ -141,6 +141,7 @@ def test_a_run_knows_how_long_a_gap_was_usual(run, tmp_path):
     assert entry == (1981, "fallback", 'stale: "hints" had no event for 12 s')
 
 
+@pytest.mark.slow
 def test_a_silent_topic_is_stale_by_the_wall_clock(tmp_path):
     task, ledger = guessing(warmup=0, outcomes={"none": live.Outcome(0.0)}), tmp_path / "ledger"
     deadline = time.monotonic() + 60
@@ -160,6 +161,7 @@ def test_a_silent_topic_is_stale_by_the_wall_clock(tmp_path):
     assert [each for each in safe_ids(ledger) if each > 4] == [5, 6]
 
 
+@pytest.mark.slow
 def test_events_that_are_held_for_their_lateness_are_no_silence(tmp_path):
     streams = {"hints": live.Stream(["hint", "luck"], key="key", lateness=2)}
     task = guessing(warmup=0, streams=streams, outcomes={"none": live.Outcome(0.0)})

@@ -73,6 +73,7 @@ def test_ppo_learns_from_each_step_once_and_with_the_reward_that_it_earned():
 
 
 @pytest.mark.parametrize("credit", [True, False])
+@pytest.mark.slow
 def test_only_credit_lets_it_learn_from_a_late_reward(tmp_path, credit):
     policy = sd.load_policy(trained(late(30), tmp_path, credit=credit, discount=0.5))
     hints = np.random.default_rng(0).normal(size=(1000, 1)) / 8

@@ -21,6 +21,7 @@ def test_another_address_needs_a_token_before_anything_listens(monkeypatch, tmp_
     assert "two words" not in simduct("serve", CARTPOLE, status=2)
 
 
+@pytest.mark.slow
 def test_a_token_is_asked_for_and_never_logged(monkeypatch, caplog):
     caplog.set_level(logging.DEBUG)
     monkeypatch.delenv("SIMDUCT_TOKEN", raising=False)

@@ -91,6 +91,7 @@ def test_frames_and_options_cross(url, opened):
     assert opened(url).render() is None
 
 
+@pytest.mark.slow
 def test_a_fault_crosses_and_spares_other_clients(fragile, opened):
     envs, other = opened(fragile), opened(fragile, 2)
     last, _ = envs.reset(seed=0)

@@ -26,6 +26,7 @@ def test_the_pmsm_follows_gym_electric_motors_equations():
     assert np.abs(state[:2]).max() > 20
 
 
+@pytest.mark.slow
 def test_the_dc_motor_reaches_its_steady_state():
     env = sd.make("simduct/MotorSpeed-v0")
     env.reset(seed=0, options={"load": 0.5})

@@ -35,6 +35,7 @@ def test_a_session_is_a_greeting_episodes_and_a_stop(peer):
 
 
 @pytest.mark.parametrize("seed", [0, 2])
+@pytest.mark.slow
 def test_a_very_bad_network_changes_nothing(peer, seed):
     speeds = np.random.default_rng(seed).integers(-9, 9, 40)
     with Lossy(0.12, seed) as proxy:

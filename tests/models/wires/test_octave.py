@@ -10,7 +10,7 @@ import simduct as sd
 from simduct.core.errors import PeerError, SilentPeerError
 from simduct.tasks import motor_speed
 
-pytestmark = needs.octave
+pytestmark = [needs.octave, pytest.mark.slow]
 UDP = example("udp")
 START = {"current": 1.0, "speed": 50.0}
 SCRIPT = [{"duty": d, "load": n} for d, n in np.random.default_rng(0).uniform(-0.3, 0.3, (400, 2))]
@@ -58,7 +58,6 @@ def test_on_the_wall_clock_it_goes_safe_when_the_host_falls_silent():
         assert max(motor.advance(go)["speed"] for _ in range(3)) > 100
 
 
-@pytest.mark.slow
 def test_the_example():
     assert example_result("udp") == {
         "steps": 1200,

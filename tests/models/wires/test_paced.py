@@ -128,6 +128,7 @@ def test_every_ending_gives_the_tasks_safe_action_in_the_peers_unit(peer):
     assert peer.speed == -0.5
 
 
+@pytest.mark.slow
 def test_after_a_stall_the_late_action_is_not_sent(peer, caplog):
     task = slider_task(period=PERIOD, actions=BACKWARDS)
     with closing(sd.make(task, peer.model(stall=0.5), compile=False)) as env:
@@ -141,6 +142,7 @@ def test_after_a_stall_the_late_action_is_not_sent(peer, caplog):
     assert 1 not in [speed for _, _, speed in peer.heard]
 
 
+@pytest.mark.slow
 def test_a_crashed_worker_is_replaced_at_once_to_make_it_safe(peer):
     task = slider_task(period=PERIOD, actions=BACKWARDS)
     with closing(sd.make(task, peer.model(stall=30), compile=False)) as env:

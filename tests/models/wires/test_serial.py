@@ -103,18 +103,21 @@ def test_the_board_computes_what_the_equations_do(clean):
 
 
 @needs.arduino
+@pytest.mark.slow
 def test_it_conforms(chip):
     sd.check_model(UNO["board"](chip.port), 0.05, steps=4)
 
 
 @needs.arduino
 @pytest.mark.parametrize("scheme", ["socket", "rfc2217"])
+@pytest.mark.slow
 def test_urls_give_the_same(chip, clean, scheme):
     with Bridge(chip.port, scheme) as bridge:
         assert np.array_equal(trajectory(UNO["board"](bridge.url), 0.05, START, SCRIPT), clean)
 
 
 @needs.arduino
+@pytest.mark.slow
 def test_garbage_both_ways_changes_nothing(chip, clean):
     with Bridge(chip.port, damage=0.005) as bridge:
         model = UNO["board"](bridge.url, timeout=10)
@@ -123,6 +126,7 @@ def test_garbage_both_ways_changes_nothing(chip, clean):
 
 
 @needs.arduino
+@pytest.mark.slow
 def test_an_episode_goes_on_after_a_reconnection(chip, clean):
     with (
         Bridge(chip.port) as bridge,
@@ -137,6 +141,7 @@ def test_an_episode_goes_on_after_a_reconnection(chip, clean):
 
 
 @needs.arduino
+@pytest.mark.slow
 def test_a_board_that_is_plugged_in_again_is_noticed(sketch, tmp_path):
     with powered(sketch) as first:
         (port := tmp_path / "ttyACM0").symlink_to(first.port)
