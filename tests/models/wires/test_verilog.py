@@ -49,6 +49,12 @@ def test_a_step_is_so_many_clocks_with_the_constants_given(design):
         trajectory(model, 1.0, {}, [{"speed": 12}])
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gbk"])
+def test_a_file_as_windows_saves_it(tmp_path, encoding):
+    (file := tmp_path / "My Slider.V").write_text(SLIDER % "// 位置", encoding, newline="\r\n")
+    assert trajectory(sd.Verilog(file, reset="!rst_n"), 1.0, {}, [{"speed": -2}])[1] == [-2]
+
+
 def test_every_kind_of_port_and_no_clock(design):
     text = r"""module all(input real x, input [63:0] wide, input [3:0] \a.b , inout [1:0] pad,
       output real y, output [63:0] same, output int negated, output logic [4:0] sum);

@@ -1,5 +1,6 @@
 """Compiles Verilog with Icarus, and reads the ports of the result."""
 
+import codecs
 import re
 import shutil
 import subprocess
@@ -9,8 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simduct.core.errors import InputError, MissingExtraError, suggest
+from simduct.core.files import read_text
 
 _COMPILE_TIMEOUT = 120  # s
+_LARGEST = 10**8  # Bytes.
 _SHOWN = 2000  # Characters of the compiler's complaints.
 
 _ROOT = re.compile(r'(?ms)^S_\w+ \.scope module, "([^"]*)" "[^"]*" \d+ \d+;$(.*?)(?=^S_|\Z)')
@@ -77,9 +80,10 @@ def compile_to(program: Path, files: Sequence[Path], options: Sequence[str]) -> 
     modern = any(file.suffix.lower() == ".sv" for file in files)
     folders = [f"-I{folder}" for folder in dict.fromkeys(file.parent for file in files)]
     command = ["iverilog", "-g2012" if modern else "-g2005", "-o", str(program), *folders, *options]
+    plain = [_readable(file, program.with_name(f"{k}-{file.name}")) for k, file in enumerate(files)]
     try:
         done = subprocess.run(
-            [*command, *files], capture_output=True, timeout=_COMPILE_TIMEOUT, check=False
+            [*command, *plain], capture_output=True, timeout=_COMPILE_TIMEOUT, check=False
         )
     except subprocess.TimeoutExpired:
         raise InputError(f"Icarus took over {_COMPILE_TIMEOUT} s for {files[-1]}.") from None
@@ -89,6 +93,15 @@ def compile_to(program: Path, files: Sequence[Path], options: Sequence[str]) -> 
             "syntax" in complaints and not modern
         )
         raise InputError(f"Icarus cannot compile the design:\n{complaints[:_SHOWN]}{hint}")
+
+
+def _readable(file: Path, spare: Path) -> Path:
+    """Icarus finds no module after a byte order mark, with which Windows' editors save."""
+    with file.open("rb") as stream:
+        if not stream.read(3).startswith((codecs.BOM_UTF8, codecs.BOM_LE, codecs.BOM_BE)):
+            return file
+    spare.write_text(read_text(file, _LARGEST), encoding="utf-8")
+    return spare
 
 
 def _declared_signed(files: Sequence[Path], top: str) -> set[str]:
