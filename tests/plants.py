@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 from typer.testing import CliRunner
 
 import simduct as sd
+from simduct.bench.isolation import isolated
 from simduct.cli import app
 
 ROOT = Path(__file__).parent.parent
@@ -125,6 +127,15 @@ def python(*arguments, **options):
     """Run Python in a new process."""
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
+
+
+def pytest_in_isolation(cases, withheld, timeout, **variables):
+    """Run a file of tests where it can reach no network, less the variables that begin so."""
+    command = isolated(sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", str(cases))
+    own = {name: value for name, value in os.environ.items() if not name.startswith(withheld)}
+    return subprocess.run(
+        command, cwd=ROOT, env=own | variables, capture_output=True, timeout=timeout
+    )
 
 
 def simduct(*arguments, status=0, report=False):

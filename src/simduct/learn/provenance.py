@@ -79,7 +79,8 @@ def spec_as_json(target: Target) -> str | None:
 
 def _spec(target: Target) -> EnvSpec | None:
     """That of a Gymnasium ID, which may leave out its version."""
-    if target.service or ".py" in (target.name.rpartition(":")[0][-3:], target.name[-3:]):
+    is_file = target.name.rpartition(":")[0].endswith(".py") or target.name.endswith(".py")
+    if is_file or target.service:
         return None
     namespace, name, version = parse_env_id(target.name.rpartition(":")[2])
     alike = [s for s in gymnasium.registry.values() if (s.namespace, s.name) == (namespace, name)]

@@ -1,9 +1,7 @@
 """What needs no Ray, and one test that runs the rest where it can reach no network."""
 
 import functools
-import os
 import pickle
-import subprocess
 import sys
 from pathlib import Path
 
@@ -11,10 +9,9 @@ import gymnasium
 import needs
 import pytest
 from gymnasium.envs.registration import EnvSpec
-from plants import ROOT, simduct
+from plants import pytest_in_isolation, simduct
 
 import simduct as sd
-from simduct.bench.isolation import isolated
 from simduct.engine.cluster import shipping
 from simduct.engine.workers.parcel import Parcel
 
@@ -22,10 +19,7 @@ from simduct.engine.workers.parcel import Parcel
 @pytest.mark.slow
 @needs.namespace
 def test_on_two_real_nodes():
-    cases = str(Path(__file__).with_name("ray_cases.py"))
-    command = isolated(sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", cases)
-    own = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-    done = subprocess.run(command, cwd=ROOT, env=own, capture_output=True, timeout=900)
+    done = pytest_in_isolation(Path(__file__).with_name("ray_cases.py"), "RAY_", 900)
     assert done.returncode == 0, (done.stdout + done.stderr).decode()[-8000:]
 
 

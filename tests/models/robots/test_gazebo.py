@@ -1,19 +1,16 @@
 """What needs no Gazebo, and one test that runs the rest where it can reach no network."""
 
-import os
 import pickle
-import subprocess
 import sys
 from pathlib import Path
 
 import needs
 import pytest
 from mechanics import TASKS
-from plants import ROOT
+from plants import pytest_in_isolation
 
 import simduct as sd
 from simduct.bench import BENCHMARKS
-from simduct.bench.isolation import isolated
 from simduct.models.robots.gazebo.sdf import read_sdf, write
 
 HERE = Path(__file__).parent
@@ -23,11 +20,8 @@ SDF = TASKS / "cartpole.sdf"
 @pytest.mark.slow
 @needs.gazebo
 def test_against_the_real_gazebo(tmp_path):
-    cases = str(HERE / "gazebo_cases.py")
-    command = isolated(sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", cases)
-    own = {name: value for name, value in os.environ.items() if not name.startswith("GZ_")}
-    own |= {"HOME": str(tmp_path), "SIMDUCT_GAZEBO_PYTHON": needs.GAZEBO}
-    done = subprocess.run(command, cwd=ROOT, env=own, capture_output=True, timeout=600)
+    own = {"HOME": str(tmp_path), "SIMDUCT_GAZEBO_PYTHON": needs.GAZEBO}
+    done = pytest_in_isolation(HERE / "gazebo_cases.py", "GZ_", 600, **own)
     assert done.returncode == 0, (done.stdout + done.stderr).decode()[-8000:]
 
 

@@ -2,9 +2,6 @@
 
 import dataclasses
 import math
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import needs
@@ -12,12 +9,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from plants import ROOT
+from plants import pytest_in_isolation
 from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, get_typestore
 
 import simduct as sd
-from simduct.bench.isolation import isolated
 from simduct.core.errors import PeerError
 from simduct.models.wires.ros2 import messages
 from simduct.models.wires.ros2.fields import TYPES, read_field
@@ -29,10 +25,8 @@ ROS = get_typestore(Stores.ROS2_JAZZY)
 @pytest.mark.slow
 @needs.namespace
 def test_against_other_dds_processes():
-    cases = str(Path(__file__).with_name("ros2_cases.py"))
-    command = isolated(sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", cases)
-    own = {n: value for n, value in os.environ.items() if not n.startswith(("ROS_", "CYCLONEDDS"))}
-    done = subprocess.run(command, cwd=ROOT, env=own, capture_output=True, timeout=600)
+    cases = Path(__file__).with_name("ros2_cases.py")
+    done = pytest_in_isolation(cases, ("ROS_", "CYCLONEDDS"), 600)
     assert done.returncode == 0, (done.stdout + done.stderr).decode()[-8000:]
 
 

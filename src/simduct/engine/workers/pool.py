@@ -48,9 +48,11 @@ class Pool:
         self._replay, self._limit, self._report = bool(supervision.replay), fault_limit, report
         self._everyone = range(count)
         parcel = Parcel(count, supervision.timeouts, self._replay, finals)
-        cores, outposts = join(supervision.cluster) if supervision.cluster else usable_cores(), None
         if supervision.cluster:
-            factories = (outposts := Outposts(parcel, factories)).factories
+            cores, outposts = join(supervision.cluster), Outposts(parcel, factories)
+            factories = outposts.factories
+        else:
+            cores, outposts = usable_cores(), None
         self._crew = Crew(parcel, min(count, supervision.workers or cores), supervision, outposts)
         self.journal = Journal(count, supervision.replay_steps, attributes or {}, self._replay)
         try:
