@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import simduct as sd
 from simduct.bench.isolation import isolated
-from simduct.cli import app
+from simduct_command import app
 
 ROOT = Path(__file__).parent.parent
 

@@ -4,7 +4,7 @@ import pytest
 from plants import ROOT, python, simduct
 
 import simduct as sd
-from simduct.cli import app
+from simduct_command import MODULES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCKS = {page.name: re.findall(r"(?s)```python\n(.*?)```", page.read_text()) for page in PAGES}
@@ -30,7 +30,7 @@ def test_the_code_runs(name, tmp_path, monkeypatch):
 def test_the_api_page_lists_what_is_exported():
     cells = re.findall(r"(?m)^\| (`.*?) \|", (ROOT / "docs/api.md").read_text())
     live = [f"live.{name}" for name in sd.live.__all__]
-    commands = [f"simduct {command.name}" for command in app.registered_commands]
+    commands = [f"simduct {name}" for name in MODULES]
     assert sorted(re.findall("`(.*?)`", "".join(cells))) == sorted([*sd.__all__, *commands, *live])
 
 

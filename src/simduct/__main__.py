@@ -1,4 +1,4 @@
-from simduct.cli import main
+from simduct_command import main
 
 if __name__ == "__main__":
     main()

@@ -6,7 +6,7 @@ import pytest
 from plants import ROOT, simduct
 
 from simduct.check.exam.findings import ERRORS, REMEDIES
-from simduct.engine.naming import PROBLEMS
+from simduct.core.catalogue import PROBLEMS
 
 FLAWED = ROOT / "tests/flawed.py"
 QUICK = "--effort", 0.2, "--json"

@@ -6,8 +6,8 @@ from plants import ROOT, python
 
 import simduct as sd
 from simduct.engine.fingerprint import fingerprint
+from simduct.learn.finding import find_target
 from simduct.learn.provenance import fingerprint_of
-from simduct.learn.targets import find_target
 
 FILE = '''
 import functools, math, pathlib
@@ -138,8 +138,8 @@ def test_using_a_model_does_not_change_it():
 EVERY = """
 import sys, simduct
 from simduct.learn.provenance import fingerprint_of
-from simduct.learn.targets import find_target
-for name in [*simduct.tasks.MODULES, "Pendulum-v1", sys.argv[1]]:
+from simduct.learn.finding import find_target
+for name in [*simduct.tasks.PROBLEMS, "Pendulum-v1", sys.argv[1]]:
     print(*fingerprint_of(find_target(name)).values())
 """
 
@@ -152,7 +152,7 @@ def test_it_is_the_same_in_another_process(tmp_path):
         for seed in "12"
     )
     assert (one.returncode, one.stdout) == (0, other.stdout), one.stderr
-    assert len(set(one.stdout.splitlines())) == len(sd.tasks.MODULES) + 2
+    assert len(set(one.stdout.splitlines())) == len(sd.tasks.PROBLEMS) + 2
 
 
 def spice(file):

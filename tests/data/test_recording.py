@@ -154,7 +154,7 @@ def test_the_commands_mix_policies_on_a_compiled_task():
 
 @pytest.mark.slow
 def test_without_the_extra_the_commands_load_and_say_what_to_install():
-    script = "import sys; sys.modules['minari'] = None; from simduct.cli import main\n"
+    script = "import sys; sys.modules['minari'] = None; from simduct_command import main\n"
     script += "assert not {'pyarrow', 'h5py', 'filelock'} & set(sys.modules); main()"
     done = python("-c", script, "audit", NAME)
     assert (done.returncode, 'pip install "simduct[data]"' in done.stderr) == (2, True)

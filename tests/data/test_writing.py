@@ -110,7 +110,7 @@ def test_one_of_minaris_own_is_only_replaced():
 
 
 def test_there_is_one_writer_at_a_time():
-    with DatasetWriter(NAME, *PLAIN) as first, pytest.raises(sd.InputError, match="being recorded"):
+    with DatasetWriter(NAME, *PLAIN) as first, pytest.raises(sd.InputError, match="at work in"):
         write([1], overwrite=True)
     with pytest.raises(sd.InputError, match="has been closed"):
         first.write(**random_episode(PLAIN, 3, 0))

@@ -13,8 +13,8 @@ from plants import EVERYTHING, SLIDER, SWING, python, slider_task
 
 import simduct as sd
 from simduct import draw
+from simduct.core.catalogue import PROBLEMS
 from simduct.draw.stage import Stage
-from simduct.engine.naming import PROBLEMS
 
 RED, GREEN, BLUE, WHITE = [255, 0, 0], [0, 255, 0], [0, 0, 255], [255, 255, 255]
 

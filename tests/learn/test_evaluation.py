@@ -5,7 +5,8 @@ from plants import SLIDER, slider_task
 
 import simduct as sd
 from simduct.learn.evaluation import evaluate
-from simduct.learn.targets import Target, find_target
+from simduct.learn.finding import find_target
+from simduct.learn.targets import Target
 
 
 def scores(scripted, episodes=100, **changes):

@@ -307,7 +307,7 @@ def test_a_trained_run_is_exported_as_it_learned_and_without_its_task(tmp_path, 
     names = runpy.run_path(file)
     file.write_text(TASK_FILE.replace("-3, 3", "-30, 30") + "raise SystemExit('opened')")
     code = "import sys; sys.modules.update(torch=None, numba=None); "
-    code += "from simduct.cli import main; main()"
+    code += "from simduct_command import main; main()"
     done = python("-c", code, "export", run, "--out", out := tmp_path / "policy.onnx")
     assert done.returncode == 0, done.stderr
     assert_same_commands(Graph(out), batch(names["task"], names["model"]), sd.load_policy(run))

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from plants import simduct
 
 import simduct as sd
+from simduct.core.locks import holding
 from simduct.learn.checkpoint import load_checkpoint, save_checkpoint
-from simduct.learn.interrupts import holding
 from simduct.learn.request import Request, new_plan
 from simduct.learn.runs import read_record
 from simduct.learn.train import Manner, train

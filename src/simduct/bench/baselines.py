@@ -9,15 +9,15 @@ from typing import Any
 
 from simduct.bench.timing import Figure
 from simduct.bench.training import PENDULUM, SEEDS, listed, share_of
+from simduct.core.catalogue import LIVE_TASKS, PROBLEMS
 from simduct.core.errors import require_extra
 from simduct.core.files import write_atomically
 from simduct.core.preset import Preset
-from simduct.engine.naming import PROBLEMS
 from simduct.learn.evaluation import evaluate
+from simduct.learn.finding import find_target
 from simduct.learn.intervals import interval_of_mean
 from simduct.learn.plan import Plan
 from simduct.learn.runs import load_policy
-from simduct.learn.targets import SCENARIOS, find_target
 
 Records = Sequence[Mapping[str, Any]]
 
@@ -106,5 +106,5 @@ def _row(records: Records) -> list[str]:
 
 
 def write(folder: str, file: str) -> None:
-    tasks = [trained(name, Path(folder, name)) for name in PROBLEMS | SCENARIOS]
+    tasks = [trained(name, Path(folder, name)) for name in [*PROBLEMS, *LIVE_TASKS]]
     write_atomically(Path(file), page(tasks).encode())

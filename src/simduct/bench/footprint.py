@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 
 from simduct.bench.timing import Figure, stepping_batch
-from simduct.engine.naming import PROBLEMS
+from simduct.core.catalogue import PROBLEMS
 
 _FIRST_STEP = """
 import os, sys, simduct

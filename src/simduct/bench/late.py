@@ -20,12 +20,13 @@ from simduct.core.values import Floats
 from simduct.engine.episodes import Play
 from simduct.engine.loop import Array
 from simduct.learn.evaluation import Judge
+from simduct.learn.finding import find_target
 from simduct.learn.intervals import interval_of_mean
 from simduct.learn.plan import Plan
 from simduct.learn.policy import Policy
 from simduct.learn.runs import load_policy
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.targets import Target, find_target
+from simduct.learn.targets import Target
 from simduct.live import gate
 from simduct.live.learning import TRIAL
 from simduct.tasks import recommend, trading

@@ -116,10 +116,10 @@ def compare(
     names = [name for name in names if one.slots[name].shape == other.slots[name].shape]
     if not names:
         raise InputError("The two models have no output in common.")
-    if first.peers and first.model == second.model:
+    if first.traits.peers and first.model == second.model:
         raise InputError("A peer on a wire serves one environment, so it cannot meet itself.")
     with ExitStack() as stack:
-        count = min(episodes, first.widest, second.widest)
+        count = min(episodes, first.traits.widest, second.traits.widest)
         batches = [stack.enter_context(closing(t.make_task(count, details=True))) for t in targets]
         seeds = range(first_seed, first_seed + episodes, count)
         pairs = [pair for s in seeds for pair in _play(first, batches, policy, s)][:episodes]

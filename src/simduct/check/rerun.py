@@ -21,9 +21,9 @@ from simduct.engine.batch import Batch
 from simduct.engine.elements import bounds, elements
 from simduct.engine.evidence import RAISED, restore_snapshot
 from simduct.engine.incidents import Incident
+from simduct.engine.nesting import name_of
 from simduct.engine.plain import find_unknown
 from simduct.engine.setup import Setup
-from simduct.engine.workers.board import name_of
 from simduct.engine.workers.messages import Failure, Start, pickled
 from simduct.engine.workers.pool import Pool
 from simduct.engine.workers.roster import Factory

@@ -15,7 +15,7 @@ from simduct.core.version import versions
 _NAMES = f"Any of: {', '.join(BENCHMARKS)}. By default, all but {', '.join(SLOW)}."
 
 
-def bench(
+def command(
     names: Annotated[list[str] | None, typer.Argument(help=_NAMES, show_default=False)] = None,
     everything: Annotated[bool, typer.Option("--all", help="Run the slow ones too.")] = False,
     as_json: Json = False,

@@ -8,15 +8,22 @@ from typing import Annotated
 import typer
 
 from simduct.check.exam.examine import STEP_TIMEOUT, Examination, examine
-from simduct.cli.options import Model, NoReport, Report, Target
+from simduct.cli.data import History
+from simduct.cli.groups import with_groups
+from simduct.cli.options import (
+    Model,
+    Target,
+)
 from simduct.cli.output import FAILED, Json, answering, table
-from simduct.cli.reporting import add_report, report_file
-from simduct.learn.targets import find_target
+from simduct.cli.reporting import Reporting, report_file
+from simduct.learn.finding import find_target
 from simduct.view.episode import episode_sections
 from simduct.view.report import Note, Part, Sections, settings_table
 
 
-def check(
+@with_groups
+def command(
+    *,
     target: Target,
     model: Model = None,
     seed: Annotated[int, typer.Option(help="That of the first episode.")] = 0,
@@ -29,13 +36,13 @@ def check(
     step_timeout: Annotated[
         float, typer.Option(help="Seconds after which a step counts as hung.")
     ] = STEP_TIMEOUT,
-    report: Report = None,
-    no_report: NoReport = False,
+    reporting: Reporting,
+    history: History,
     as_json: Json = False,
 ) -> None:
     """Find what is wrong with an environment before training. An error gives exit status 1."""
     with answering(as_json) as answer:
-        found = find_target(target, model)
+        found = history.given_to(find_target(target, model))
         waived = dict.fromkeys(waive or (), "by --waive")
         result = examine(
             found, seed, effort, step_timeout, waived, lambda s: print(s, file=sys.stderr)
@@ -66,8 +73,7 @@ def check(
                 ],
             }
 
-        if not no_report:
-            add_report(answer, report or report_file("check", target), "Check", target, sections)
+        reporting.add(answer, report_file("check", target), "Check", target, sections)
 
 
 def _story(result: Examination) -> Iterator[Part]:

@@ -10,11 +10,16 @@ import typer
 from simduct.check.compare import Comparison
 from simduct.check.compare import compare as run
 from simduct.check.reports import comparison_sections
-from simduct.cli.options import NoReport, Report, Seed, StepTimeout, Target, Workers
+from simduct.cli.groups import with_groups
+from simduct.cli.options import (
+    Seed,
+    Target,
+)
 from simduct.cli.output import FAILED, Json, answering, table
-from simduct.cli.reporting import add_report, report_file
+from simduct.cli.reporting import Reporting, report_file
+from simduct.cli.workers import Workers
 from simduct.core.model import Fusable
-from simduct.learn.targets import locate_target
+from simduct.learn.finding import locate_target
 from simduct.view.report import Part
 
 _MODEL = "One of the task's models, or a surrogate's folder."
@@ -22,7 +27,9 @@ _MODEL = "One of the task's models, or a surrogate's folder."
 _UNSTABLE = "An unstable plant parts from any model without feedback. For one, add --policy."
 
 
-def compare(
+@with_groups
+def command(
+    *,
     target: Target,
     first: Annotated[str, typer.Argument(help=f"The reference. {_MODEL}")],
     second: Annotated[str, typer.Argument(help=_MODEL)],
@@ -37,15 +44,13 @@ def compare(
         float, typer.Option(min=0, help="The gap at which they part, as a share of range.")
     ] = 0.05,
     seed: Seed = 0,
-    workers: Workers = None,
-    step_timeout: StepTimeout = None,
-    report: Report = None,
-    no_report: NoReport = False,
+    workers: Workers,
+    reporting: Reporting,
     as_json: Json = False,
 ) -> None:
     """Run a task on two models, and show where they differ. The exit status is 1 if they do."""
     with answering(as_json) as answer:
-        found = locate_target(target, workers=workers, step_timeout=step_timeout)
+        found = locate_target(target, **vars(workers))
         one, other = (
             dataclasses.replace(side, supervision={}) if isinstance(side.chosen, Fusable) else side
             for side in (found.on(first), found.on(second))
@@ -55,19 +60,18 @@ def compare(
         answer.shown = list(_story(result, (first, second), episodes, tolerance))
         answer.shown += [_UNSTABLE] * (bool(result.endings) and not policy)
         answer.status = 0 if result.agree else FAILED
-        if not no_report:
-            settings = {
-                "target": found.name,
-                "policy": policy,
-                "episodes": episodes,
-                "seed": seed,
-                "tolerance": tolerance,
-            }
-            shown = functools.partial(
-                comparison_sections, one, (first, second), result, pairs, settings
-            )
-            file = report or report_file("compare", target, first, second)
-            add_report(answer, file, "Comparison", f"{target}: {first} and {second}", shown)
+        settings = {
+            "target": found.name,
+            "policy": policy,
+            "episodes": episodes,
+            "seed": seed,
+            "tolerance": tolerance,
+        }
+        shown = functools.partial(
+            comparison_sections, one, (first, second), result, pairs, settings
+        )
+        file = report_file("compare", target, first, second)
+        reporting.add(answer, file, "Comparison", f"{target}: {first} and {second}", shown)
 
 
 def _story(

@@ -8,69 +8,77 @@ from typing import Annotated, Any
 import typer
 
 from simduct.core.errors import InputError
+from simduct.learn.targets import Target
 from simduct.live.sources.source import Source
 
-_PANEL = "Data, for a live task"
 
-Data = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="[STREAM=]SOURCE",
-        help="A CSV, Parquet or JSON Lines file, or kafka://HOST:PORT/TOPIC.",
-        rich_help_panel=_PANEL,
-    ),
-]
-Columns = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="[STREAM:]NAMES",
-        help="time,open,... for a file without a header; or FIELD=HEADING,... for other names.",
-        rich_help_panel=_PANEL,
-    ),
-]
-DayFirst = Annotated[
-    bool | None,
-    typer.Option(
-        "--day-first/--month-first", help="How to read 01/02/2024.", rich_help_panel=_PANEL
-    ),
-]
-Sort = Annotated[
-    bool, typer.Option("--sort", help="Put the files in time order.", rich_help_panel=_PANEL)
-]
-Split = Annotated[
-    str | None,
-    typer.Option(
-        help="Where the held-out period begins: a share of the events, or a time.",
-        show_default="0.8",
-        rich_help_panel=_PANEL,
-    ),
-]
-NoFollow = Annotated[
-    bool,
-    typer.Option("--no-follow", help="End at what a topic holds now.", rich_help_panel=_PANEL),
-]
+def _option(*flags: str, **more: Any) -> Any:
+    return typer.Option(*flags, rich_help_panel="Data, for a live task", **more)
 
 
-def sources(
-    data: list[str] | None,
-    columns: list[str] | None,
-    day_first: bool | None,
-    sort: bool,
-    no_follow: bool,
-) -> dict[str, dict[str, Any]]:
-    """The fields of each stream's `Source`. A source that names no stream is under ""."""
-    addresses, headings = _by_stream("--data", data, "="), _by_stream("--columns", columns, ":")
-    if not addresses and (columns or day_first is not None or sort or no_follow):
-        raise InputError("The options that say how to read data go with --data.")
-    if len(addresses) == 1 and "" in headings:
-        headings[next(iter(addresses))] = headings.pop("")
-    for name in headings.keys() - addresses.keys():
-        raise InputError(f"--columns must name a stream of --data, as in STREAM:{headings[name]}.")
-    common: dict[str, Any] = {"day_first": day_first, "sort": sort, "follow": not no_follow}
-    return {
-        name: dataclasses.asdict(Source(address, columns=headings.get(name), **common))
-        for name, address in addresses.items()
-    }
+@dataclasses.dataclass(frozen=True)
+class Data:
+    data: Annotated[
+        list[str] | None,
+        _option(
+            metavar="[STREAM=]SOURCE",
+            help="A CSV, Parquet or JSON Lines file, or kafka://HOST:PORT/TOPIC.",
+        ),
+    ] = None
+    columns: Annotated[
+        list[str] | None,
+        _option(
+            metavar="[STREAM:]NAMES",
+            help="time,open,... for a file without a header; or FIELD=HEADING,... for other names.",
+        ),
+    ] = None
+    day_first: Annotated[
+        bool | None, _option("--day-first/--month-first", help="How to read 01/02/2024.")
+    ] = None
+    sort: Annotated[bool, _option("--sort", help="Put the files in time order.")] = False
+    no_follow: Annotated[bool, _option("--no-follow", help="End at what a topic holds now.")] = (
+        False
+    )
+
+    def sources(self) -> dict[str, dict[str, Any]]:
+        """The fields of each stream's `Source`. A source that names no stream is under ""."""
+        addresses = _by_stream("--data", self.data, "=")
+        headings = _by_stream("--columns", self.columns, ":")
+        if not addresses and (
+            headings or self.day_first is not None or self.sort or self.no_follow
+        ):
+            raise InputError("The options that say how to read data go with --data.")
+        if len(addresses) == 1 and "" in headings:
+            headings[next(iter(addresses))] = headings.pop("")
+        for name in headings.keys() - addresses.keys():
+            raise InputError(
+                f"--columns must name a stream of --data, as in STREAM:{headings[name]}."
+            )
+        common: dict[str, Any] = {
+            "day_first": self.day_first,
+            "sort": self.sort,
+            "follow": not self.no_follow,
+        }
+        return {
+            name: dataclasses.asdict(Source(address, columns=headings.get(name), **common))
+            for name, address in addresses.items()
+        }
+
+
+@dataclasses.dataclass(frozen=True)
+class History(Data):
+    """For the commands that replay it."""
+
+    split: Annotated[
+        str | None,
+        _option(
+            help="Where the held-out period begins: a share of the events, or a time.",
+            show_default="0.8",
+        ),
+    ] = None
+
+    def given_to(self, target: Target) -> Target:
+        return target.with_data(self.sources(), self.split)
 
 
 def _by_stream(option: str, texts: list[str] | None, mark: str) -> dict[str, str]:

@@ -8,24 +8,34 @@ from typing import Annotated
 
 import typer
 
-from simduct.cli.data import Columns, Data, DayFirst, NoFollow, Sort, Split, sources
-from simduct.cli.guard import AllowEnds, GuardData, Threshold, guard_maker
+from simduct.cli.data import History
+from simduct.cli.groups import with_groups
+from simduct.cli.guard import Guarding
 from simduct.cli.logged import estimate_from
-from simduct.cli.options import TARGET, Episodes, Model, Seed, StepTimeout, Workers
+from simduct.cli.options import (
+    TARGET,
+    Budgets,
+    Episodes,
+    Model,
+    Seed,
+)
 from simduct.cli.output import FAILED, Answer, Json, answering, table
 from simduct.cli.scores import replayed, returns_of, score_parts, spending, with_margin
+from simduct.cli.workers import Workers
 from simduct.core.errors import InputError
 from simduct.learn import comparison, runs
 from simduct.learn.evaluation import Judge, Played, default_episodes
+from simduct.learn.finding import target_or_run
 from simduct.learn.guard import Guard, require_same_spaces
 from simduct.learn.policy import Policy
 from simduct.learn.provenance import warn_if_rewired
 from simduct.learn.seeds import evaluation_seed
 from simduct.learn.settings import read_budgets
-from simduct.learn.targets import target_or_run
 
 
-def evaluate(
+@with_groups
+def command(
+    *,
     targets: Annotated[
         list[str], typer.Argument(metavar="RUN...", help=f"Runs. Or a target: {TARGET}")
     ],
@@ -35,34 +45,23 @@ def evaluate(
     ledger: Annotated[
         Path | None, typer.Option(help="Play nothing, and estimate from this ledger's decisions.")
     ] = None,
-    guard: GuardData = None,
-    threshold: Threshold = None,
-    allow_ends: AllowEnds = False,
-    budgets: Annotated[
-        list[str] | None,
-        typer.Option("--budget", metavar="SIGNAL=MEAN", help="Measure this cost too."),
-    ] = None,
+    guarding: Guarding,
+    budgets: Budgets = None,
     seed: Seed = 0,
     model: Model = None,
     episodes: Episodes = None,
-    data: Data = None,
-    columns: Columns = None,
-    day_first: DayFirst = None,
-    sort: Sort = False,
-    no_follow: NoFollow = False,
-    split: Split = None,
-    workers: Workers = None,
-    step_timeout: StepTimeout = None,
+    history: History,
+    workers: Workers,
     as_json: Json = False,
 ) -> None:
     """Compare runs with each other and with random and scripted play, on unseen episodes."""
     with answering(as_json) as answer:
-        named, new_guard = _runs(targets, policy or []), guard_maker(guard, threshold, allow_ends)
-        found, _ = target_or_run(targets[0], model, workers=workers, step_timeout=step_timeout)
+        named, new_guard = _runs(targets, policy or []), guarding.maker()
+        found, _ = target_or_run(targets[0], model, **vars(workers))
         if ledger:
             estimate_from(answer, found, named, ledger)
             return
-        found = found.with_data(sources(data, columns, day_first, sort, no_follow), split)
+        found = history.given_to(found)
         policies = {str(run): runs.load_policy(run) for run in named}
         for run in named:
             warn_if_rewired(run, found)

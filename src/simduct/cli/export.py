@@ -8,15 +8,20 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import typer
 
-from simduct.cli.guard import AllowEnds, GuardData, Threshold, guard_maker
-from simduct.cli.options import Overwrite
+from simduct.cli.groups import with_groups
+from simduct.cli.guard import Guarding
+from simduct.cli.options import (
+    Overwrite,
+)
 from simduct.cli.output import Json, answering, table
 from simduct.core.errors import InputError, require_extra
 from simduct.core.files import prepare_folder
 from simduct.view.report import Part
 
 
-def export(
+@with_groups
+def command(
+    *,
     run: Annotated[Path, typer.Argument(help="A run's folder, or its last.safetensors.")],
     out: Annotated[Path, typer.Option(help="The ONNX file to write.")],
     agent: Annotated[str | None, typer.Option(help="Whose limits, if the agents differ.")] = None,
@@ -27,9 +32,7 @@ def export(
     tolerance: Annotated[
         float, typer.Option(help="The error allowed, as a share of each action's range.")
     ] = 1e-5,
-    guard: GuardData = None,
-    threshold: Threshold = None,
-    allow_ends: AllowEnds = False,
+    guarding: Guarding,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -41,7 +44,7 @@ def export(
             raise InputError(
                 f"--tolerance must be a positive share, such as 1e-4, not {tolerance}."
             )
-        new_guard = guard_maker(guard, threshold, allow_ends)
+        new_guard = guarding.maker()
         if out.is_dir():
             raise InputError(
                 f"{out} is a folder. Give --out a file, such as {out / 'policy.onnx'}."

@@ -7,17 +7,23 @@ from typing import Annotated, Any
 
 import typer
 
-from simduct.cli.options import NoReport, Overwrite, Report, Seed, StepTimeout, Target, Workers
+from simduct.cli.groups import with_groups
+from simduct.cli.options import (
+    Overwrite,
+    Seed,
+    Target,
+)
 from simduct.cli.output import FAILED, Json, answering, progress_bar, table
-from simduct.cli.reporting import add_report
+from simduct.cli.reporting import Reporting
+from simduct.cli.workers import Workers
 from simduct.core.errors import InputError, require_count, require_extra
 from simduct.core.files import prepare_folder
 from simduct.engine.binding import Binding
 from simduct.fit.excite import FEWEST_EPISODES, STEPS, describe, excite, longest_episode
 from simduct.fit.logs import describe_log, read_log
 from simduct.fit.prior import require_runs
+from simduct.learn.finding import locate_target
 from simduct.learn.runs import INCIDENTS, REPORT
-from simduct.learn.targets import locate_target
 from simduct.models.surrogate.dynamics import WEIGHTS
 from simduct.view.report import Part
 
@@ -28,7 +34,9 @@ def _names(flag: str, metavar: str, text: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=text, rich_help_panel=_LOG)
 
 
-def fit(
+@with_groups
+def command(
+    *,
     target: Target,
     out: Annotated[Path, typer.Option(help="The folder for the surrogate.")],
     model: Annotated[str | None, typer.Option(help="The model to stand in for.")] = None,
@@ -59,10 +67,8 @@ def fit(
     ] = 0.05,
     seed: Seed = 0,
     overwrite: Overwrite = False,
-    workers: Workers = None,
-    step_timeout: StepTimeout = None,
-    report: Report = None,
-    no_report: NoReport = False,
+    workers: Workers,
+    reporting: Reporting,
     as_json: Json = False,
 ) -> None:
     """Fit a fast surrogate to a slow model or to a log, and judge it on held-out rollouts."""
@@ -76,7 +82,7 @@ def fit(
                 "--output, --input and --column go with --csv; --steps and --policy without."
             )
         design = fitting.Design(width, memory, residual, seed)
-        found = locate_target(target, workers=workers, step_timeout=step_timeout)
+        found = locate_target(target, **vars(workers))
         found = found.on(model) if model or not csv else found
         task, base = found.task, design.base(found.own_problem)
         layout = (
@@ -115,8 +121,7 @@ def fit(
         answer.data = {**record, "surrogate": str(out)}
         answer.shown = [*_story(record, tolerance, task.horizon), f"Use it with --model {out}"]
         answer.status = FAILED if record["error"] > tolerance else 0
-        if not no_report:
-            add_report(answer, report or out / REPORT, "Fit", target, lambda: fit_sections(fitted))
+        reporting.add(answer, out / REPORT, "Fit", target, lambda: fit_sections(fitted))
 
 
 def _announce(memory: int) -> None:

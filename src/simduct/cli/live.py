@@ -8,16 +8,19 @@ from typing import Annotated, Any
 
 import typer
 
-from simduct.cli.data import Columns, Data, DayFirst, NoFollow, Sort, sources
-from simduct.cli.failsafe import Calm, Drift, SafePolicy, Stale, Stall, read_gaps
-from simduct.cli.options import Report, Seed
+from simduct.cli.data import Data
+from simduct.cli.failsafe import FailingSafe
+from simduct.cli.groups import with_groups
+from simduct.cli.options import (
+    Seed,
+)
 from simduct.cli.output import FAILED, INTERRUPTED, Json, answering
-from simduct.cli.reporting import add_report
+from simduct.cli.reporting import Reporting
+from simduct.core.catalogue import LIVE_TASKS
 from simduct.core.errors import InputError, require_extra
+from simduct.learn.finding import find_target
 from simduct.learn.settings import read_assignments
-from simduct.learn.targets import SCENARIOS, find_target
 from simduct.live.exporting import write_dataset
-from simduct.live.failsafe import Failsafe
 from simduct.live.intake import IDLE
 from simduct.live.learning import TRIAL, Learning
 from simduct.live.report import sections_of
@@ -29,10 +32,12 @@ _TELL_EVERY = 5  # s
 _NEW = "New policies"
 
 
-def live(
+@with_groups
+def command(
+    *,
     target: Annotated[str, typer.Argument(help="A live task: its ID, or file.py:name.")],
     ledger: Annotated[Path, typer.Option(help="The SQLite file. The loop goes on from it.")],
-    data: Data = None,
+    data: Data,
     policy: Annotated[
         str | None,
         typer.Option(
@@ -48,7 +53,7 @@ def live(
     metrics_port: Annotated[
         int | None, typer.Option(help="Serve Prometheus metrics there, on loopback.")
     ] = None,
-    report: Report = None,
+    report: Annotated[Path | None, typer.Option(help="Write an HTML report there.")] = None,
     dataset: Annotated[
         str | None, typer.Option(help="At the end, write the credited decisions to this dataset.")
     ] = None,
@@ -74,15 +79,7 @@ def live(
             "--set", metavar="NAME=VALUE", help="A setting of the learner.", rich_help_panel=_NEW
         ),
     ] = None,
-    safe_policy: SafePolicy = "idle",
-    drift: Drift = Failsafe.drift,
-    stale: Stale = None,
-    stall: Stall = Failsafe.stall,
-    calm: Calm = Failsafe.calm,
-    columns: Columns = None,
-    day_first: DayFirst = None,
-    sort: Sort = False,
-    no_follow: NoFollow = False,
+    failing_safe: FailingSafe,
     idle: Annotated[
         float, typer.Option(help="Seconds after which a silent partition is not waited for.")
     ] = IDLE,
@@ -95,7 +92,7 @@ def live(
     with answering(as_json) as answer:
         found = find_target(target)
         if not isinstance(found.source, Scenario):
-            raise InputError(f"{target} is no live task. The catalogue's: {', '.join(SCENARIOS)}.")
+            raise InputError(f"{target} is no live task. The catalogue's: {', '.join(LIVE_TASKS)}.")
         task = found.source.task
         if dataset:
             require_extra("minari", "data", "--dataset")
@@ -108,18 +105,15 @@ def live(
         if no_run:
             totals = totals_of(task, ledger)
         else:
-            settings, gaps = read_assignments(task.preset, assignments or ()), stale or ()
-            limits: dict[str, Any] = {"drift": drift, "stall": stall, "calm": calm}
+            settings = read_assignments(task.preset, assignments or ())
             totals = run(
                 task,
-                found.source.on(sources(data, columns, day_first, sort, no_follow)).data,
+                found.source.on(data.sources()).data,
                 ledger,
                 policy=policy,
                 shadow=shadow,
                 learn=Learning(learn, trial=trial, settings=settings) if learn else None,
-                failsafe=Failsafe(
-                    policy=safe_policy, stale=read_gaps(gaps, task.deciding), **limits
-                ),
+                failsafe=failing_safe.failsafe(task.deciding),
                 explore=explore,
                 seed=seed,
                 execute=execute,
@@ -135,7 +129,9 @@ def live(
             answer.data |= {"dataset": dataset, "transitions": steps}
             answer.shown.append(f'Wrote {steps:,} transitions to the dataset "{dataset}".')
         if report:
-            add_report(answer, report, "Ledger", str(ledger), lambda: sections_of(task, ledger))
+            Reporting().add(
+                answer, report, "Ledger", str(ledger), lambda: sections_of(task, ledger)
+            )
         answer.status = FAILED * totals.get("learner_failed", False)
         answer.status = answer.status if totals.get("ended", True) else INTERRUPTED
 

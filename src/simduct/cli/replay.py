@@ -13,24 +13,28 @@ from simduct.check.replay import Replay
 from simduct.check.replay import replay as run_again
 from simduct.check.reports import replay_sections
 from simduct.check.rerun import Moment
-from simduct.cli.options import Model, NoReport, Report
+from simduct.cli.groups import with_groups
+from simduct.cli.options import (
+    Model,
+)
 from simduct.cli.output import FAILED, Json, answering, table
-from simduct.cli.reporting import add_report, report_file
+from simduct.cli.reporting import Reporting, report_file
 from simduct.engine.incidents import load_incident
 from simduct.view.report import Part
 
 _MOST_COLUMNS = 4  # Of actions, and of signals.
 
 
-def replay(
+@with_groups
+def command(
+    *,
     file: Annotated[Path, typer.Argument(help="An incident: the file that a fault left.")],
     target: Annotated[
         str | None,
         typer.Option(help="A Gymnasium ID or file.py:name, in place of the one in the file."),
     ] = None,
     model: Model = None,
-    report: Report = None,
-    no_report: NoReport = False,
+    reporting: Reporting,
     as_json: Json = False,
 ) -> None:
     """Run a fault again, and show what led to it. The exit status is 1 if it does not recur."""
@@ -48,11 +52,8 @@ def replay(
         }
         answer.shown = list(_story(result))
         answer.status = 0 if result.reproduced else FAILED
-        if not no_report:
-            shown = functools.partial(replay_sections, result)
-            add_report(
-                answer, report or report_file("replay", file.stem), "Replay", str(file), shown
-            )
+        shown = functools.partial(replay_sections, result)
+        reporting.add(answer, report_file("replay", file.stem), "Replay", str(file), shown)
 
 
 def _story(result: Replay) -> Iterator[Part]:

@@ -3,7 +3,11 @@
 import os
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from simduct.cli.output import Answer
 from simduct.core.errors import MissingExtraError
@@ -18,16 +22,29 @@ def report_file(*names: str) -> Path:
     return Path(folder, f"{'-'.join(words)[:60]}.html")
 
 
-def add_report(
-    answer: Answer, file: Path, title: str, subject: str, sections: Callable[[], Sections]
-) -> None:
-    """It opens with what the command prints. If it cannot be written, the answer still stands."""
-    try:
-        require_view("A report")
-        write_report(file, title, subject, {"Result": answer.shown, **sections()})
-    except (MissingExtraError, OSError) as error:
-        answer.data["report"] = None
-        answer.shown.append(f"There is no report. {error}")
-    else:
-        answer.data["report"] = str(file)
-        answer.shown.append(f"The report is {file}")
+@dataclass(frozen=True)
+class Reporting:
+    report: Annotated[Path | None, typer.Option(help="Where to write the HTML report.")] = None
+    no_report: Annotated[bool, typer.Option("--no-report", help="Write no report.")] = False
+
+    def add(
+        self,
+        answer: Answer,
+        usual: Path,
+        title: str,
+        subject: str,
+        sections: Callable[[], Sections],
+    ) -> None:
+        """It opens with what the command prints. If it cannot be written, the answer stands."""
+        if self.no_report:
+            return
+        file = self.report or usual
+        try:
+            require_view("A report")
+            write_report(file, title, subject, {"Result": answer.shown, **sections()})
+        except (MissingExtraError, OSError) as error:
+            answer.data["report"] = None
+            answer.shown.append(f"There is no report. {error}")
+        else:
+            answer.data["report"] = str(file)
+            answer.shown.append(f"The report is {file}")

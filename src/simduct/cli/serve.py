@@ -6,24 +6,24 @@ from typing import Annotated
 
 import typer
 
+from simduct.cli.data import History
+from simduct.cli.groups import with_groups
 from simduct.cli.options import (
     Model,
-    RecycleEpisodes,
-    RecycleMegabytes,
-    Replay,
-    StepTimeout,
-    Workers,
 )
 from simduct.cli.output import Json, answering
+from simduct.cli.workers import Workers
 from simduct.core.errors import require_extra
-from simduct.learn.targets import find_target
+from simduct.learn.finding import find_target
 from simduct.serve.door import Door
 from simduct.serve.offer import Limits, Offer
 
 _ACCESS, _LIMITS = "Access", "Limits"
 
 
-def serve(
+@with_groups
+def command(
+    *,
     target: Annotated[str, typer.Argument(help="A Gymnasium ID, or file.py:name.")],
     port: Annotated[int, typer.Option(help="0 takes any that is free.")] = 8000,
     model: Model = None,
@@ -62,11 +62,8 @@ def serve(
     linger: Annotated[
         float, typer.Option(help="Seconds for a client to reconnect.", rich_help_panel=_LIMITS)
     ] = Limits.linger,
-    workers: Workers = None,
-    step_timeout: StepTimeout = None,
-    replay: Replay = None,
-    recycle_episodes: RecycleEpisodes = None,
-    recycle_megabytes: RecycleMegabytes = None,
+    workers: Workers,
+    history: History,
     as_json: Json = False,
 ) -> None:
     """Serve batches of an environment to `simduct.connect`, until Ctrl-C."""
@@ -84,15 +81,7 @@ def serve(
             linger=linger,
             text_options=text_options,
         )
-        found = find_target(
-            target,
-            model,
-            workers=workers,
-            step_timeout=step_timeout,
-            replay=replay,
-            recycle_episodes=recycle_episodes,
-            recycle_megabytes=recycle_megabytes,
-        )
+        found = history.given_to(find_target(target, model, **vars(workers)))
         answer.data = run(
             Offer(found, limits),
             door,

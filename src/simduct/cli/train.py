@@ -1,5 +1,6 @@
 """`simduct train`."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -7,61 +8,43 @@ from typing import Annotated, Any
 
 import typer
 
-from simduct.cli.data import Columns, Data, DayFirst, NoFollow, Sort, Split, sources
+from simduct.cli.data import History
+from simduct.cli.groups import with_groups
+from simduct.cli.learning import Learning
 from simduct.cli.options import (
     TARGET,
-    Algorithm,
-    Assignments,
-    Budgets,
-    Cluster,
-    Dataset,
-    Device,
     Episodes,
-    Model,
-    NoReport,
     Overwrite,
-    RecycleEpisodes,
-    RecycleMegabytes,
-    Replay,
-    Report,
-    SettingsFile,
-    Steps,
-    StepTimeout,
-    Workers,
 )
 from simduct.cli.output import FAILED, INTERRUPTED, Answer, Json, answering, progress_bar
-from simduct.cli.reporting import add_report
+from simduct.cli.reporting import Reporting
 from simduct.cli.scores import replayed, returns_of, score_parts, spending, strayed
+from simduct.cli.workers import Cluster
 from simduct.core.errors import InputError, require_extra
 from simduct.learn import runs
 from simduct.learn.learner import Progress
 from simduct.learn.plan import CHECKPOINT_EVERY, VALIDATIONS
 from simduct.learn.report import run_sections
-from simduct.learn.request import Request, new_plan, resumed_plan
+from simduct.learn.request import new_plan, resumed_plan
 
 _LASTING = "Long runs"
 _TOTALS = ("algorithm", "steps", "best_steps", "seconds", "faults", "outside", "seed", "finished")
 
 
-def train(
+@with_groups
+def command(
+    *,
     target: Annotated[str | None, typer.Argument(help=f"{TARGET} With --resume, a run.")] = None,
     out: Annotated[Path | None, typer.Option(help="The folder for the run.")] = None,
     seed: Annotated[
         int | None, typer.Option(help="The same seed gives the same run.", show_default="0")
     ] = None,
-    steps: Steps = None,
-    algorithm: Algorithm = None,
-    file: SettingsFile = None,
-    assignments: Assignments = None,
-    budgets: Budgets = None,
-    model: Model = None,
+    learning: Learning,
     origin: Annotated[Path | None, typer.Option("--from", help="A run to fine-tune.")] = None,
-    dataset: Dataset = None,
     recording: Annotated[
         str | None, typer.Option("--record", help="A Minari dataset for training's episodes.")
     ] = None,
     episodes: Episodes = None,
-    device: Device = None,
     overwrite: Overwrite = False,
     resume: Annotated[
         bool,
@@ -83,20 +66,9 @@ def train(
     no_videos: Annotated[
         bool, typer.Option("--no-videos", help="Film nothing for TensorBoard.")
     ] = False,
-    data: Data = None,
-    columns: Columns = None,
-    day_first: DayFirst = None,
-    sort: Sort = False,
-    no_follow: NoFollow = False,
-    split: Split = None,
-    workers: Workers = None,
-    step_timeout: StepTimeout = None,
-    replay: Replay = None,
-    recycle_episodes: RecycleEpisodes = None,
-    recycle_megabytes: RecycleMegabytes = None,
-    cluster: Cluster = None,
-    report: Report = None,
-    no_report: NoReport = False,
+    history: History,
+    workers: Cluster,
+    reporting: Reporting,
     as_json: Json = False,
 ) -> None:
     """Train a policy, and compare it with random and scripted play."""
@@ -110,29 +82,11 @@ def train(
             target = None
         if not out:
             raise InputError("Give --out, a folder for the run.")
-        request = Request(
-            target=target,
-            model=model,
-            supervision={
-                "workers": workers,
-                "step_timeout": step_timeout,
-                "replay": replay,
-                "recycle_episodes": recycle_episodes,
-                "recycle_megabytes": recycle_megabytes,
-                "cluster": cluster,
-            },
-            data=sources(data, columns, day_first, sort, no_follow),
-            split=split,
-            algorithm=algorithm,
-            file=file,
-            assignments=assignments or (),
-            budgets=budgets or (),
-            steps=steps,
+        request = dataclasses.replace(
+            learning.request(target, history, workers),
             origin=origin,
             seed=seed,
-            dataset=dataset,
             recording=recording,
-            device=device,
             validations=validations,
             episodes=episodes,
         )
@@ -152,10 +106,10 @@ def train(
             record = run(plan, out, manner)
         _tell(answer, record, out)
         answer.shown += replayed(plan.target) if record["scores"] else []
-        if record["finished"] and not no_report:
+        if record["finished"]:
             sections = functools.partial(run_sections, plan.target, out, record)
             subject = target or record["target"] or record["dataset"]
-            add_report(answer, report or out / runs.REPORT, "Training", subject, sections)
+            reporting.add(answer, out / runs.REPORT, "Training", subject, sections)
 
 
 def _tell(answer: Answer, record: Mapping[str, Any], out: Path) -> None:

@@ -1,31 +1,23 @@
 """`simduct tune`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from simduct.cli.data import Columns, Data, DayFirst, NoFollow, Sort, Split, sources
+from simduct.cli.data import History
+from simduct.cli.groups import with_groups
+from simduct.cli.learning import Learning
 from simduct.cli.options import (
-    Algorithm,
-    Assignments,
-    Budgets,
-    Cluster,
-    Dataset,
-    Device,
-    Model,
     Overwrite,
     Seed,
-    SettingsFile,
-    Steps,
-    StepTimeout,
     Target,
-    Workers,
 )
 from simduct.cli.output import FAILED, Answer, Json, answering, progress_bar, table
+from simduct.cli.workers import Cluster
 from simduct.core.errors import InputError, require_extra
-from simduct.learn.request import Request, new_plan
+from simduct.learn.request import new_plan
 from simduct.learn.search import described, read_space, usual_space
 from simduct.learn.settings import SETTINGS, read_assignments
 
@@ -35,7 +27,9 @@ if TYPE_CHECKING:
 _SHOWN = 5  # Trials.
 
 
-def tune(
+@with_groups
+def command(
+    *,
     target: Target,
     out: Annotated[Path, typer.Option(help="The folder for the search.")],
     trials: Annotated[int, typer.Option(help="How many sets of settings to try, in all.")] = 30,
@@ -45,27 +39,13 @@ def tune(
     ] = None,
     seeds: Annotated[int, typer.Option(help="Runs for each trial, whose mean counts.")] = 1,
     seed: Seed = 0,
-    steps: Steps = None,
-    algorithm: Algorithm = None,
-    file: SettingsFile = None,
-    assignments: Assignments = None,
-    budgets: Budgets = None,
-    model: Model = None,
-    dataset: Dataset = None,
-    device: Device = None,
+    learning: Learning,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with the search, if it has begun.")
     ] = False,
     overwrite: Overwrite = False,
-    data: Data = None,
-    columns: Columns = None,
-    day_first: DayFirst = None,
-    sort: Sort = False,
-    no_follow: NoFollow = False,
-    split: Split = None,
-    workers: Workers = None,
-    step_timeout: StepTimeout = None,
-    cluster: Cluster = None,
+    history: History,
+    workers: Cluster,
     parallel: Annotated[
         int | None, typer.Option(help="With --cluster, trials at once.", show_default="8")
     ] = None,
@@ -77,21 +57,7 @@ def tune(
             require_extra(module, "tune", "Tuning")
         if resume and overwrite:
             raise InputError("--resume keeps the search and --overwrite replaces it. Give one.")
-        request = Request(
-            target=target,
-            model=model,
-            supervision={"workers": workers, "step_timeout": step_timeout, "cluster": cluster},
-            data=sources(data, columns, day_first, sort, no_follow),
-            split=split,
-            algorithm=algorithm,
-            file=file,
-            assignments=assignments or (),
-            budgets=budgets or (),
-            steps=steps,
-            seed=seed,
-            dataset=dataset,
-            device=device,
-        )
+        request = replace(learning.request(target, history, workers), seed=seed)
         usual = (plan := new_plan(request)).settings
         fixed = read_assignments(usual, request.assignments)
         space = read_space(usual, vary) if vary else usual_space(usual, fixed)

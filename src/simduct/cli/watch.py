@@ -8,15 +8,23 @@ from typing import Annotated
 import typer
 
 from simduct.check.replay import incident_shots
-from simduct.cli.options import TARGET, Model, Overwrite, Seed, StepTimeout, Workers
+from simduct.cli.data import History
+from simduct.cli.groups import with_groups
+from simduct.cli.options import (
+    TARGET_OR_RUN,
+    Model,
+    Overwrite,
+    Seed,
+)
 from simduct.cli.output import Json, answering
+from simduct.cli.workers import Workers
 from simduct.core.errors import InputError, require_count, suggest
 from simduct.core.files import prepare_folder
 from simduct.draw.stage import require_view
 from simduct.engine.incidents import load_incident
+from simduct.learn.finding import target_or_run
 from simduct.learn.players import IDLE, choose_player, default_player
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.targets import target_or_run
 from simduct.learn.watching import open_watched, value_map
 from simduct.view.keyboard import Driver
 from simduct.view.shots import Feed, played
@@ -27,8 +35,10 @@ _PANELS = ("signals", "rewards", "value")
 _LONGEST_FILM = 10_000  # Steps, unless more are asked for.
 
 
-def watch(
-    target: Annotated[str, typer.Argument(help=f"A run's folder, an incident, or: {TARGET}")],
+@with_groups
+def command(
+    *,
+    target: Annotated[str, typer.Argument(help=f"{TARGET_OR_RUN} Or an incident.")],
     policy: Annotated[
         str | None, typer.Option(help='A run, "scripted", "random", or "idle" to drive alone.')
     ] = None,
@@ -50,8 +60,8 @@ def watch(
         str | None, typer.Option("--target", help="For an incident, in place of its own.")
     ] = None,
     overwrite: Overwrite = False,
-    workers: Workers = None,
-    step_timeout: StepTimeout = None,
+    workers: Workers,
+    history: History,
     as_json: Json = False,
 ) -> None:
     """Watch a task, a policy or an incident: in a window, or as a film."""
@@ -78,7 +88,8 @@ def watch(
         else:
             if source:
                 raise InputError("--target goes with an incident.")
-            found, run = target_or_run(target, model, workers=workers, step_timeout=step_timeout)
+            found, run = target_or_run(target, model, **vars(workers))
+            found = history.given_to(found)
             envs, stage = open_watched(found, tiles)
             stack.enter_context(closing(envs))
             first, name = evaluation_seed(seed), policy or str(run or default_player(found))

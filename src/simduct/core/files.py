@@ -5,9 +5,7 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import platformdirs
 
@@ -44,23 +42,6 @@ def prepare_folder(file: Path, kind: str, *, overwrite: bool) -> None:
         tempfile.TemporaryFile(dir=file.parent).close()
     except OSError as error:
         raise InputError(f"A {kind} cannot be saved in {file.parent}: {error.strerror}.") from None
-
-
-def require_format(file: Path, content: Mapping[str, Any], name: str, version: int) -> None:
-    """Raise `InputError` for a newer version, and another exception for any other file."""
-    if content["format"] != name:
-        raise ValueError(f'its format is "{content["format"]}"')
-    if content["format_version"] > version:
-        raise InputError(
-            f"{file} has format version {content['format_version']}, and this simduct reads up to "
-            f"{version}. Upgrade simduct."
-        )
-
-
-def damaged(file: Path, error: Exception, remedy: str) -> InputError:
-    return InputError(
-        f"{file} is damaged, or not simduct's ({type(error).__name__}: {error}). {remedy}"
-    )
 
 
 def read_text(file: Path, most_bytes: int) -> str:

@@ -17,6 +17,7 @@ from simduct.core.errors import InputError
 from simduct.data.episode import Episode, Form
 from simduct.data.layout import Space
 from simduct.engine.loop import Array
+from simduct.engine.nesting import parts_of
 
 _COLUMNS = ["observations", "actions", "rewards", "terminations", "truncations"]
 _GROUP_BYTES = 200_000
@@ -112,5 +113,4 @@ def _values(space: Space, column: Any) -> Any:
 
 
 def _parts(space: Any) -> dict[str, Space]:
-    named = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-    return {str(key): part for key, part in named}
+    return {str(key): part for key, part in parts_of(space).items()}

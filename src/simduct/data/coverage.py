@@ -9,7 +9,7 @@ from gymnasium import spaces
 from simduct.data.layout import Leaf
 from simduct.engine.elements import extremes
 from simduct.engine.loop import Array
-from simduct.engine.workers.board import name_of
+from simduct.engine.nesting import name_of
 
 BINS = 20
 EDGE = 0.01  # Of the range.

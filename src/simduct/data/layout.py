@@ -1,8 +1,6 @@
 """Nested observations and actions as a list of plain arrays, and back."""
 
-import functools
 import math
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -12,7 +10,7 @@ from gymnasium import spaces
 
 from simduct.core.errors import InputError
 from simduct.engine.loop import Array
-from simduct.engine.workers.board import name_of
+from simduct.engine.nesting import name_of, nested, part_at
 
 Space: TypeAlias = spaces.Space[Any]
 
@@ -34,7 +32,7 @@ class Leaf:
         return self.dtype.kind == "f"
 
     def pick(self, value: Any) -> Any:
-        return functools.reduce(operator.getitem, self.keys, value)
+        return part_at(value, self.keys)
 
 
 class Layout:
@@ -63,7 +61,8 @@ class Layout:
 
     def join(self, arrays: Sequence[Array]) -> Any:
         """The batch, as Gymnasium builds it."""
-        return _nested(self.space, iter(arrays))
+        remaining = iter(arrays)
+        return nested(self.space, lambda _, leaf: _batched(leaf, next(remaining)))
 
 
 def _leaves(root: str, keys: tuple[str | int, ...], space: Space) -> Iterator[Leaf]:
@@ -85,9 +84,5 @@ def _leaves(root: str, keys: tuple[str | int, ...], space: Space) -> Iterator[Le
         )
 
 
-def _nested(space: Space, arrays: Iterator[Array]) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _nested(part, arrays) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple([_nested(part, arrays) for part in space])
-    return tuple(next(arrays)) if isinstance(space, spaces.Text) else next(arrays)
+def _batched(space: Space, array: Array) -> Any:
+    return tuple(array) if isinstance(space, spaces.Text) else array

@@ -13,7 +13,7 @@ from simduct.data.episode import Episode, Form
 from simduct.data.layout import Space
 from simduct.data.store import EPISODE_FILE, Dataset, Source, find_dataset
 from simduct.engine.loop import Array, Flags
-from simduct.engine.workers.board import name_of
+from simduct.engine.nesting import name_of
 
 MOST_BYTES = 4 * 10**9  # Of the transitions. Reading needs up to twice as much.
 

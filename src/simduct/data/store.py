@@ -8,14 +8,13 @@ from typing import Any
 
 from gymnasium import spaces
 
+from simduct.core import formats
 from simduct.core.errors import InputError, require_count, require_extra, suggest
-from simduct.core.files import require_format
 from simduct.data.episode import Form
 from simduct.data.layout import Space
 
 METADATA = "metadata.json"
 EPISODE_FILE = "part-0.arrow"
-FORMAT, FORMAT_VERSION = "simduct dataset", 1
 
 MOST_EPISODES = 10**8
 LONGEST_EPISODE = 2**17 - 1  # Steps. Minari would read the rest as if it were the next episode.
@@ -135,7 +134,7 @@ def _described(name: str, folder: Path, metadata: Mapping[str, Any]) -> Dataset:
     steps = require_count("total_steps", metadata["total_steps"], 2**63, least=0)
     sources = {}
     if own := metadata.get("simduct"):
-        require_format(folder / METADATA, own, FORMAT, FORMAT_VERSION)
+        formats.DATASET.require(folder / METADATA, own)
         sources = {int(each["first_episode"]): _source(each) for each in own["sources"]}
     return Dataset(name, folder, metadata, form, episodes, steps, sources)
 

@@ -14,8 +14,10 @@ from typing import Any, NamedTuple, Self
 
 from numpy.typing import ArrayLike
 
+from simduct.core import formats
 from simduct.core.errors import FaultError, InputError, log, require_count
 from simduct.core.files import write_atomically
+from simduct.core.locks import locked
 from simduct.core.version import versions
 from simduct.data import store
 from simduct.data.episode import Episode, Form
@@ -138,16 +140,8 @@ class DatasetWriter:
         self.close()
 
     def _locked(self) -> contextlib.AbstractContextManager[object]:
-        import filelock
-
         self.folder.parent.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.folder.with_name(".lock"), blocking=False, thread_local=False)
-        try:
-            return lock.acquire()
-        except filelock.Timeout:
-            raise InputError(
-                f'"{self.name}" is being recorded already. Wait for that, or choose another ID.'
-            ) from None
+        return locked(self.folder.with_name(".lock"), f'the dataset "{self.name}"')
 
     def _adopt(self, dataset: Dataset, keep: int | None) -> None:
         """Go on where `dataset` ends, or after its first `keep` episodes."""
@@ -226,11 +220,7 @@ def _new_metadata(
         "observation_space": serialize_space(observation_space),
         "action_space": serialize_space(action_space),
         **({"env_spec": env_spec} if env_spec else {}),
-        "simduct": {
-            "format": store.FORMAT,
-            "format_version": store.FORMAT_VERSION,
-            "versions": versions(),
-        },
+        "simduct": formats.DATASET.stamp | {"versions": versions()},
     }
 
 

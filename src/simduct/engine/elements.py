@@ -1,12 +1,12 @@
 """Names each number within a nested value or space, as in `action['arm'][2]`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from simduct.engine.workers.board import name_of, numbers_in
+from simduct.engine.nesting import leaves, name_of, numbers_in
 
 
 def elements(values: Mapping[str, Any], largest: float = np.inf) -> dict[str, float]:
@@ -20,21 +20,13 @@ def elements(values: Mapping[str, Any], largest: float = np.inf) -> dict[str, fl
     }
 
 
-def leaves(name: str, space: spaces.Space[Any]) -> Iterator[tuple[str, spaces.Space[Any]]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from leaves(name_of(name, [key]), part)
-    else:
-        yield name, space
-
-
 def bounds(
     root: str, space: spaces.Space[Any], largest: float = np.inf
 ) -> dict[str, tuple[float, float]]:
     """Those of the elements of each `Box`."""
     return {
-        name_of(name, place): (float(leaf.low[place]), float(leaf.high[place]))
-        for name, leaf in leaves(root, space)
+        name_of(root, keys + place): (float(leaf.low[place]), float(leaf.high[place]))
+        for keys, leaf in leaves(space)
         if isinstance(leaf, spaces.Box) and leaf.low.size <= largest
         for place in np.ndindex(leaf.shape)
     }

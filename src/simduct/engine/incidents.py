@@ -13,16 +13,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from simduct.core import formats
 from simduct.core.errors import InputError
-from simduct.core.files import damaged, require_format, write_atomically
+from simduct.core.files import write_atomically
 from simduct.core.version import versions
 from simduct.engine.plain import Unknown, from_plain, to_plain
 from simduct.engine.workers.messages import Failure
 
 Folder: TypeAlias = str | os.PathLike[str] | bool
 
-FORMAT = "simduct incident"
-FORMAT_VERSION = 1
 MOST_BYTES = 2 * 10**6
 MOST_FILES = 500
 
@@ -113,7 +112,7 @@ def read_folder(incidents: Folder | None) -> Path | None:
 def save_incident(folder: Path, incident: Incident) -> Path:
     """Write a new file, and delete the oldest incidents that are past the folder's limit."""
     now = datetime.datetime.now(datetime.UTC)
-    stamp = {"format": FORMAT, "format_version": FORMAT_VERSION, "time": now.isoformat()}
+    stamp = formats.INCIDENT.stamp | {"time": now.isoformat()}
     full = dataclasses.replace(
         incident,
         cause=incident.cause[-_LONGEST_TEXT:],
@@ -143,21 +142,17 @@ def save_incident(folder: Path, incident: Incident) -> Path:
 def load_incident(file: Path) -> Incident:
     if not file.is_file():
         raise InputError(f"There is no file {file}. Give one of the .json files that faults leave.")
-    try:
+    with formats.reading(file, "Restore it from a copy."):
         if file.stat().st_size > 10 * MOST_BYTES:  # An editor may have spread it over many lines.
             raise ValueError("it is far larger than any incident")
         content = json.loads(file.read_bytes(), object_hook=from_plain)
-        require_format(file, content, FORMAT, FORMAT_VERSION)
+        formats.INCIDENT.require(file, content)
         parts = {each.name: content[each.name] for each in dataclasses.fields(Incident)}
         for each in dataclasses.fields(Incident):
             if not isinstance(parts[each.name], _classes(each.type)):
                 raise TypeError(f'"{each.name}" is {parts[each.name]!r:.40}')
         incident = Incident(**parts)
         _ = incident.whole
-    except InputError:
-        raise
-    except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
-        raise damaged(file, error, "Restore it from a copy.") from None
     return incident
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 from gymnasium.vector import AutoresetMode
 
+from simduct.core.catalogue import PROBLEMS
 from simduct.core.errors import InputError, require_extra, suggest
 from simduct.core.model import Fusable, Model
 from simduct.core.problem import Problem
@@ -16,7 +17,6 @@ from simduct.draw.stage import MODES
 from simduct.engine.env import Env
 from simduct.engine.faults import FAULT_LIMIT, FaultLog
 from simduct.engine.incidents import Folder, read_folder
-from simduct.engine.naming import PROBLEMS
 from simduct.engine.setup import Setup
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
@@ -180,33 +180,17 @@ def _set_up(
     return Setup(problem.task, chosen, compile, threads, fault_limit, incidents, options)
 
 
-def register(name: str, problem: Problem, reward_threshold: float | None) -> None:
-    """Make `gymnasium.make(name)` and `gymnasium.make_vec(name)` run `problem`."""
-    PROBLEMS[name] = problem
-    gymnasium.register(
-        name,
-        entry_point=f"{__name__}:registered_env",
-        vector_entry_point=f"{__name__}:registered_vector",
-        kwargs={"problem": name},
-        max_episode_steps=problem.task.horizon,
-        reward_threshold=reward_threshold,
-        # `Env` makes these checks itself, at less cost.
-        order_enforce=False,
-        disable_env_checker=True,
-    )
-
-
-def registered_env(problem: str, threads: int | None = None, **options: Any) -> Env:
+def registered_env(task: str, threads: int | None = None, **options: Any) -> Env:
     """Its horizon is left to Gymnasium's `TimeLimit`, so that `max_episode_steps` can raise it."""
-    return make(_registered(problem, None), **options)
+    return make(_registered(task, None), **options)
 
 
 registered_env.metadata = {"render_modes": list(MODES)}  # type: ignore[attr-defined]
 
 
-def registered_vector(problem: str, max_episode_steps: int = -1, **options: Any) -> VectorEnv:
+def registered_vector(task: str, max_episode_steps: int = -1, **options: Any) -> VectorEnv:
     horizon = None if max_episode_steps == -1 else max_episode_steps
-    return make_vec(_registered(problem, horizon), **options)
+    return make_vec(_registered(task, horizon), **options)
 
 
 def _registered(name: str, horizon: int | None) -> Problem:

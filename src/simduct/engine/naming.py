@@ -5,20 +5,18 @@ import re
 import sys
 from collections.abc import Iterator
 
+from simduct.core.catalogue import PROBLEMS
 from simduct.core.model import Model
 from simduct.core.problem import Problem
 from simduct.core.task import Task
 from simduct.engine.workers.parcel import user_modules
-
-PROBLEMS: dict[str, Problem] = {}
-"""The registered problems, by their Gymnasium ID."""
 
 _GUARD = re.compile(r"""if\s+__name__\s*==\s*["']__main__["']""")
 
 
 def task_target(task: Task, model: Model) -> tuple[str | None, str | None]:
     """The TARGET, and the name of its model."""
-    for name, problem in [*PROBLEMS.items(), *_named_values()]:
+    for name, problem in [*PROBLEMS.in_use().items(), *_named_values()]:
         if isinstance(problem, Problem) and _same(problem.task, task):
             for label, each in problem.made.items():
                 if each is model:

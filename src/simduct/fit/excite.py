@@ -53,7 +53,7 @@ def excite(
     binding = Binding(target.task, target.chosen)
     layout, task, first = describe(binding), binding.task, training_seed(seed)
     stretches, done = [], 0
-    with closing(target.make_task(min(_INSTANCES, target.widest), incidents)) as envs:
+    with closing(target.make_task(min(_INSTANCES, target.traits.widest), incidents)) as envs:
         player = Excitation(envs, choose_guide(target, guide, envs), first)
         for episode in play_episodes(envs, player, first, longest_episode(steps)):
             if len(episode):

@@ -1,6 +1,5 @@
 """One fit, from recordings to a saved and judged surrogate."""
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from simduct.core import formats
 from simduct.core.errors import InputError, require_count
 from simduct.core.files import write_atomically
 from simduct.core.problem import Problem
@@ -20,7 +20,7 @@ from simduct.fit.rollouts import misses, roll_out
 from simduct.learn.devices import one_thread
 from simduct.learn.seeds import training_seed
 from simduct.models.equations import Equations
-from simduct.models.surrogate.dynamics import FORMAT, FORMAT_VERSION, Dynamics, save_dynamics
+from simduct.models.surrogate.dynamics import Dynamics, save_dynamics
 from simduct.models.surrogate.model import Surrogate
 
 RECORD = "fit.json"
@@ -122,8 +122,7 @@ def fit(
         "left_out": left_out,
         "region": {name: np.array(span).tolist() for name, span in dynamics.region.items()},
     }
-    text = json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION, **record}, indent=2)
-    write_atomically(folder / RECORD, f"{text}\n".encode())
+    write_atomically(folder / RECORD, formats.SURROGATE.as_json(record))
     return Fit(record, held, rollouts)
 
 

@@ -21,7 +21,8 @@ from simduct.engine.names import quantity
 from simduct.engine.table import Indices
 from simduct.fit.excite import describe
 from simduct.fit.recordings import Recordings, Stretch, Unfitted
-from simduct.learn.targets import NO_MODEL, Target
+from simduct.learn.targets import Target
+from simduct.learn.userfile import NO_MODEL
 
 EPISODE = "episode"
 

@@ -122,5 +122,5 @@ def default_settings(algorithm: str, target: Target | None) -> Settings:
         return target.preset
     require_extra("stable_baselines3", "sb3", f"--algo {algorithm}")
     usual = STABLE[algorithm]
-    count = min(usual.num_envs, target.widest)
+    count = min(usual.num_envs, target.traits.widest)
     return dataclasses.replace(usual, num_envs=count, discount=target.preset.discount)

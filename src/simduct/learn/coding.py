@@ -8,6 +8,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from simduct.core.errors import InputError
+from simduct.engine.nesting import leaves, part_at
 
 Array: TypeAlias = NDArray[Any]
 Space: TypeAlias = spaces.Space[Any]
@@ -15,10 +16,8 @@ Space: TypeAlias = spaces.Space[Any]
 
 def flatten(space: Space, batch: Any) -> Array:
     """A batch of observations as one row each, in the order of Gymnasium's `flatten`."""
-    if isinstance(space, spaces.Dict):
-        return np.hstack([flatten(part, batch[key]) for key, part in space.items()])
-    if isinstance(space, spaces.Tuple):
-        return np.hstack([flatten(*pair) for pair in zip(space, batch, strict=True)])
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return np.hstack([flatten(leaf, part_at(batch, keys)) for keys, leaf in leaves(space)])
     rows = np.asarray(batch).reshape(-1, math.prod(space.shape or ()))
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return rows

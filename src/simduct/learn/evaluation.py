@@ -85,7 +85,7 @@ class Judge:
         self._target, problem = target, target.problem
         self._ends = list(by_name("ends", problem.task.ends)) if problem else []
         self._agents = max(len(problem.task.names), 1) if problem else 1
-        count = min(math.ceil(episodes / self._agents), target.widest)
+        count = min(math.ceil(episodes / self._agents), target.traits.widest)
         if self._ends:
             worlds: Envs = target.make_task(count, incidents, details=True)
         else:
@@ -167,7 +167,7 @@ class Judge:
 
 
 def default_episodes(target: Target) -> int:
-    return 1000 if target.cheap else 100
+    return 1000 if target.traits.cheap else 100
 
 
 def evaluate(

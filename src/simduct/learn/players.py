@@ -10,6 +10,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from simduct.core.errors import InputError
 from simduct.engine.elements import extremes
 from simduct.engine.episodes import Play
+from simduct.engine.nesting import nested
 from simduct.engine.spaces import resting_action
 from simduct.engine.team import EachAgent, Shared, for_learning
 from simduct.learn.evaluation import Envs, require_fit
@@ -45,12 +46,10 @@ def choose_player(target: Target, name: str, envs: Envs, seed: int) -> Play:
 
 def idle_action(target: Target, space: spaces.Space[Any]) -> Any:
     """A task's safe commands; or else what is closest to zero."""
-    if target.problem:
-        return resting_action(target.task)
-    if isinstance(space, spaces.Dict):
-        return {key: idle_action(target, part) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(idle_action(target, part) for part in space)
+    return resting_action(target.task) if target.problem else nested(space, _nearest_zero)
+
+
+def _nearest_zero(_: object, space: spaces.Space[Any]) -> Any:
     if not (ends := extremes(space)):
         raise InputError(f"There is no idle action in {space}.")
     return np.clip(np.zeros_like(ends[0]), *ends)

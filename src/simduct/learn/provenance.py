@@ -7,13 +7,14 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator, parse_env_id
 
+from simduct.core.catalogue import PROBLEMS
 from simduct.core.errors import log
 from simduct.data.audit import UnknownError
 from simduct.data.store import Source
 from simduct.engine.fingerprint import fingerprint
-from simduct.engine.naming import PROBLEMS
 from simduct.learn import runs
-from simduct.learn.targets import Target, locate_target
+from simduct.learn.finding import locate_target
+from simduct.learn.targets import Target
 from simduct.learn.wiring import wiring_of
 
 

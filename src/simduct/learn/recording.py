@@ -153,14 +153,14 @@ def _longest(horizon: int | None) -> int:
 
 def _instances(target: Target, episodes: int, max_steps: int | None) -> int:
     if target.service:  # Each instance is a client of its own.
-        return min(episodes, target.widest, math.ceil(target.service.offer["clients"] / 8))
+        return min(episodes, target.traits.widest, math.ceil(target.service.offer["clients"] / 8))
     if not target.problem:
-        return min(episodes, target.widest)
+        return min(episodes, target.traits.widest)
     task = target.task
     size = Form(observation_space(task), action_space(task)).step_bytes
     fitting = _ROOM // (size * (max_steps or _longest(task.horizon)))
     worlds = math.ceil(episodes / (len(task.names) or 1))
-    return max(1, min(worlds, target.widest, _WIDEST, fitting))
+    return max(1, min(worlds, target.traits.widest, _WIDEST, fitting))
 
 
 def _writer(

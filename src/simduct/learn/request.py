@@ -9,6 +9,7 @@ from simduct.core.errors import InputError
 from simduct.core.preset import Preset
 from simduct.learn import runs
 from simduct.learn.algorithms import PPO, STABLE, Settings, default_settings
+from simduct.learn.finding import find_target
 from simduct.learn.plan import Plan
 from simduct.learn.settings import (
     changed,
@@ -17,7 +18,7 @@ from simduct.learn.settings import (
     read_budgets,
     read_settings,
 )
-from simduct.learn.targets import Target, find_target
+from simduct.learn.targets import Target
 
 _PLAIN = ("seed", "dataset", "recording", "device", "validations", "episodes")
 _FIXED = ("num_envs", "hidden", "unseen", "buffer", "log_std", "attention", "forecast", "signals")

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from simduct.core import formats
 from simduct.core.errors import InputError, suggest
-from simduct.core.files import read_text, require_format, write_atomically
+from simduct.core.files import read_text, write_atomically
 from simduct.learn import runs
 from simduct.learn.algorithms import Settings
 
-FORMAT = "simduct settings"
-FORMAT_VERSION = 1
 SETTINGS = "settings.json"
 
+_FORMATS = {each.name: each for each in (formats.SETTINGS, formats.RUN)}
 _LARGEST_FILE = 10 * 10**6
 _FINE_TUNING = 0.1  # Of the usual steps and learning rate.
 
@@ -71,9 +71,8 @@ def read_budgets(assignments: Iterable[str]) -> dict[str, float]:
 
 
 def write_settings(file: Path, algorithm: str, settings: Settings, **notes: Any) -> None:
-    stamp = {"format": FORMAT, "format_version": FORMAT_VERSION}
-    content = {**stamp, **notes, "algorithm": algorithm, "settings": vars(settings)}
-    write_atomically(file, f"{json.dumps(content, indent=2)}\n".encode())
+    content = {**notes, "algorithm": algorithm, "settings": vars(settings)}
+    write_atomically(file, formats.SETTINGS.as_json(content))
 
 
 def read_settings(path: Path) -> tuple[str | None, dict[str, Any]]:
@@ -85,12 +84,10 @@ def read_settings(path: Path) -> tuple[str | None, dict[str, Any]]:
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not JSON: {error}.") from None
     match content:
-        case {"format": kind, "format_version": int(), "algorithm": str(), "settings": dict()} if (
-            kind in (FORMAT, runs.FORMAT)
+        case {"format": str(kind), "format_version": int(), "algorithm": str(), "settings": {}} if (
+            kind in _FORMATS
         ):
-            require_format(
-                path, content, kind, FORMAT_VERSION if kind == FORMAT else runs.FORMAT_VERSION
-            )
+            _FORMATS[kind].require(path, content)
             return content["algorithm"], content["settings"]
         case dict() if "format" not in content:
             return None, content

@@ -1,49 +1,32 @@
-"""Finds what a command's TARGET names, and makes batches of it."""
+"""What a command works on, and how to make batches of it."""
 
 import dataclasses
 import functools
-import importlib.util
-import inspect
-import sys
-import traceback
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from types import ModuleType
 from typing import Any, Protocol, runtime_checkable
 
 import gymnasium
-from gymnasium.envs.registration import find_highest_version, parse_env_id
 
-from simduct.core.errors import InputError, suggest
+from simduct.core.errors import InputError
 from simduct.core.model import Fusable, Model, Wired, runs_in_process
 from simduct.core.preset import LONGEST_ROLLOUT, Preset
 from simduct.core.problem import Problem
 from simduct.core.task import Task
-from simduct.engine.env import Env
 from simduct.engine.episodes import Play
 from simduct.engine.faults import name_target
 from simduct.engine.incidents import Folder
 from simduct.engine.make import make_vec, supervise
-from simduct.engine.naming import PROBLEMS
-from simduct.engine.remote.access import is_url
 from simduct.engine.remote.service import Service
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
 from simduct.engine.workers.roster import Factory
 from simduct.learn.policy import Policy
-from simduct.learn.runs import is_run, read_record
 from simduct.models.surrogate.model import with_surrogate
 
-NO_MODEL = "none"
-
+_WIDEST_CHEAP, _WIDEST_IN_THREADS = 1000, 100
 _PROCESSES = 8  # For a model whose simulators each need their own.
 _FOREIGN_PRESET = Preset(steps=200_000, num_envs=16, rollout=128, minibatch=256, epochs=10)
-_FORMS = (
-    "a Problem, a (task, model) pair, a live task, an environment class, or a function that "
-    "returns one"
-)
 
 
 @runtime_checkable
@@ -80,8 +63,21 @@ class LiveTask(Protocol):
     def scenario(self) -> Scenario: ...
 
 
-SCENARIOS: dict[str, Scenario] = {}
-"""The registered ones, by their Gymnasium ID."""
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What the commands go by in sizing their batches. A service states them to its clients.
+
+    Attributes:
+        preset: How to train.
+        cheap: Whether a thousand episodes take a moment.
+        widest: How many instances it is cheap to have at once.
+        peers: If its plants are on a wire, how many there are. One batch at a time can use them.
+    """
+
+    preset: Preset
+    cheap: bool = False
+    widest: int
+    peers: int | None = None
 
 
 @dataclass(frozen=True)
@@ -131,44 +127,23 @@ class Target:
             raise InputError(f"{self.name} is not a simduct task, so it has no signals or models.")
         return self.problem
 
+    @functools.cached_property
+    def traits(self) -> Traits:
+        if self.problem:
+            return _traits_of_model(self.problem.preset, self.chosen, self.supervision)
+        if self.scenario:
+            return Traits(preset=self.scenario.preset, cheap=True, widest=_WIDEST_CHEAP)
+        if self.service:
+            offer = self.service.offer
+            preset = _narrowed(Preset(**offer["preset"]), offer["instances"])
+            return Traits(
+                preset=preset, **{key: offer[key] for key in ("cheap", "widest", "peers")}
+            )
+        return Traits(preset=_FOREIGN_PRESET, widest=_FOREIGN_PRESET.num_envs)
+
     @property
     def preset(self) -> Preset:
-        """With fewer instances if each needs a process, and rollouts that are longer for it."""
-        if self.service:
-            preset, most = Preset(**self.service.offer["preset"]), self.service.offer["instances"]
-        elif not self.problem:
-            return self.scenario.preset if self.scenario else _FOREIGN_PRESET
-        elif self.chosen.interface.shares_process:
-            return self.problem.preset
-        else:
-            preset = self.problem.preset
-            most = self.peers or self.supervision.get("workers", _PROCESSES)
-        count = min(preset.num_envs, most)
-        rollout = min(preset.rollout * preset.num_envs // count, LONGEST_ROLLOUT)
-        return dataclasses.replace(preset, num_envs=count, rollout=rollout)
-
-    @property
-    def peers(self) -> int | None:
-        """If its plants are on a wire, how many there are. One batch at a time can use them."""
-        if self.service:
-            return self.service.offer["peers"]  # type: ignore[no-any-return]
-        return model.peers if self.problem and isinstance(model := self.chosen, Wired) else None
-
-    @property
-    def cheap(self) -> bool:
-        """Whether a thousand episodes take a moment."""
-        if self.service:
-            return bool(self.service.offer["cheap"])
-        return isinstance(self.chosen, Fusable) if self.problem else bool(self.scenario)
-
-    @property
-    def widest(self) -> int:
-        """How many instances it is cheap to have at once."""
-        if self.service:
-            return int(self.service.offer["widest"])
-        if self.cheap:
-            return 1000
-        return 100 if self.problem and runs_in_process(self.chosen) else self.preset.num_envs
+        return self.traits.preset
 
     def horizon(self, envs: Any) -> int | None:
         """The steps after which `envs`, which `make` gave, truncates an episode."""
@@ -221,165 +196,18 @@ class Target:
         return dataclasses.replace(self, source=problem, model=name)
 
 
-def find_target(name: str, model: str | None = None, **supervision: Any) -> Target:
-    """Resolve a Gymnasium ID, a service's URL, `file.py:name`, or a `file.py` with one task."""
-    target = locate_target(name, **supervision)
-    return target.on(model) if target.problem or model is not None else target
+def _traits_of_model(preset: Preset, model: Model, supervision: Mapping[str, Any]) -> Traits:
+    if isinstance(model, Fusable):
+        return Traits(preset=preset, cheap=True, widest=_WIDEST_CHEAP)
+    peers = model.peers if isinstance(model, Wired) else None
+    if not model.interface.shares_process:
+        preset = _narrowed(preset, peers or supervision.get("workers", _PROCESSES))
+    widest = _WIDEST_IN_THREADS if runs_in_process(model) else preset.num_envs
+    return Traits(preset=preset, widest=widest, peers=peers)
 
 
-def target_or_run(name: str, model: str | None, **supervision: Any) -> tuple[Target, Path | None]:
-    """A run stands for the target that it was trained on, and is returned too."""
-    if not is_run(run := Path(name)):
-        return find_target(name, model, **supervision), None
-    record = read_record(run)
-    if record["target"] is None:
-        raise InputError(
-            f"{run} learned from a dataset that names no target. Give one: TARGET --policy {run}"
-        )
-    kept = record.get("supervision", {}) if model in (None, record["model"]) else {}
-    kept.pop("cluster", None)  # It may be long gone.
-    given = {key: value for key, value in supervision.items() if value is not None}
-    target = find_target(record["target"], model or record["model"], **kept | given)
-    return target.with_data(record.get("data"), record.get("split")), run.resolve()
-
-
-def locate_target(name: str, **supervision: Any) -> Target:
-    """`find_target` without choosing a model, so that the task need not have one."""
-    supervision = {key: value for key, value in supervision.items() if value is not None}
-    if is_url(name):
-        if supervision:
-            raise InputError(f"The server has the workers. Leave out {', '.join(supervision)}.")
-        _ = (service := Service(name)).offer
-        return Target(name, service)
-    file, _, attribute = name.rpartition(":") if not name.endswith(".py") else (name, "", "")
-    if file.endswith(".py"):
-        path = Path(file).expanduser().resolve()
-        name = f"{path}:{attribute}".rstrip(":")
-        source = _from_file(path, attribute, supervision.get("step_timeout"))
-    else:
-        source = PROBLEMS.get(name) or SCENARIOS.get(name) or _from_registry(name)
-    return Target(name, source, None, supervision)
-
-
-def import_from_here() -> None:
-    """Find modules in the working folder too, as `python -m` does and a command does not."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-
-
-def _from_registry(name: str) -> Factory:
-    """Only looks the ID up: making the environment is for the workers."""
-    package, _, short = name.rpartition(":")
-    if short.rstrip("/").isdecimal():
-        raise InputError(f'"{name}" is no TARGET. A service\'s is like ws://127.0.0.1:8000.')
-    try:
-        if package:
-            import_from_here()
-            importlib.import_module(package)
-        namespace, bare, version = parse_env_id(short)
-        if version is not None or find_highest_version(namespace, bare) is None:
-            gymnasium.spec(short)
-    except (gymnasium.error.Error, ImportError) as error:
-        hint = "" if isinstance(error, ImportError) else f" {suggest(name, [*gymnasium.registry])}"
-        hint = hint if "Did you mean" in hint and "Did you mean" not in str(error) else ""
-        raise InputError(
-            f'"{name}" cannot be made: {error}{hint} A TARGET is a Gymnasium ID or '
-            "file.py:name, and `simduct list` shows the catalogue."
-        ) from None
-    return functools.partial(gymnasium.make, name)
-
-
-def _from_file(path: Path, attribute: str, step_timeout: float | None) -> Problem | Factory:
-    names = vars(_load(path))
-    if not attribute:
-        problems = [value for value in names.values() if isinstance(value, Problem)]
-        made = [value for value in names.values() if not isinstance(value, type)]
-        tasks = [value for value in made if isinstance(value, Task | LiveTask)]
-        if len(problems or tasks) != 1:
-            raise InputError(f"Say which name to take from the file, as in {path.name}:problem.")
-        value: Any = (problems or tasks)[0]
-    elif attribute in names:
-        value = names[attribute]
-    else:
-        public = [name for name in names if not name.startswith("_")]
-        raise InputError(f'{path} does not define "{attribute}". {suggest(attribute, public)}')
-    if isinstance(value, Task):
-        models = {
-            id(m): m for m in names.values() if isinstance(m, Model) and not isinstance(m, type)
-        }
-        value = value, models.popitem()[1] if len(models) == 1 else _no_model(path, len(models))
-    return _interpret(f"{path}:{attribute}", value, step_timeout)
-
-
-def _no_model(path: Path, count: int) -> Mapping[str, Callable[[], Model]]:
-    """A task alone is enough to fit a surrogate to a log, and then to run on that."""
-
-    def refuse() -> Model:
-        raise InputError(
-            f"{path} defines {count} models, so it is not clear which runs the task. Add "
-            "`problem = simduct.Problem(task, model)` and name that, or give --model a surrogate."
-        )
-
-    return {NO_MODEL: refuse}
-
-
-def _interpret(name: str, value: Any, step_timeout: float | None) -> Problem | Factory:
-    made = value
-    if callable(value):
-        try:
-            inspect.signature(value).bind()
-        except TypeError as error:
-            raise InputError(f"{name} must be callable without arguments: {error}.") from None
-        if _makes_foreign_env(value, step_timeout):
-            return value  # type: ignore[no-any-return]
-        made = value()
-    if isinstance(made, Env):
-        made.close()
-        return Problem(made.task, made.model)
-    if isinstance(made, tuple) and len(made) == 2:
-        return Problem(*made)
-    if isinstance(made, LiveTask):
-        return made.scenario()
-    if isinstance(made, Problem):
-        return made
-    raise InputError(f"{name} gives {made!r:.80}, but must be {_FORMS}.")
-
-
-def _makes_foreign_env(function: Any, step_timeout: float | None) -> bool:
-    """A function may open a simulator, so it is tried in a worker."""
-    if isinstance(function, type):
-        return issubclass(function, gymnasium.Env)
-    trial = functools.partial(_Trial, function)
-    with closing(supervise([trial], step_timeout=step_timeout, incidents=False)) as envs:
-        return bool(envs.get_attr("foreign")[0])
-
-
-class _Trial(gymnasium.Env[Any, Any]):
-    def __init__(self, function: Any) -> None:
-        self.observation_space = self.action_space = gymnasium.spaces.Discrete(1)
-        made = function()
-        self.foreign = isinstance(made, gymnasium.Env) and not isinstance(made, Env)
-        if isinstance(made, gymnasium.Env):
-            made.close()
-
-
-def _load(path: Path) -> ModuleType:
-    """Run a file as a module, able to import its neighbours as a script is."""
-    name = f"simduct_target_{path.stem}"
-    spec = importlib.util.spec_from_file_location(name, path)
-    if not path.is_file() or spec is None:
-        raise InputError(f"There is no file {path}.")
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    if str(path.parent) not in sys.path:
-        sys.path.insert(0, str(path.parent))
-    try:
-        # Not through the import system, whose cached bytecode misses an edit within one second.
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    except Exception as error:
-        lines = [
-            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
-        ]
-        place = f"{path}, line {lines[-1]}" if lines else path
-        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-        raise InputError(f"{place}: {kind}{error}") from error
-    return module
+def _narrowed(preset: Preset, most: int) -> Preset:
+    """With fewer instances, and rollouts that are longer for it."""
+    count = min(preset.num_envs, most)
+    rollout = min(preset.rollout * preset.num_envs // count, LONGEST_ROLLOUT)
+    return dataclasses.replace(preset, num_envs=count, rollout=rollout)

@@ -11,6 +11,7 @@ from typing import Any
 
 from simduct.core.errors import InputError
 from simduct.core.files import prepare_folder
+from simduct.core.locks import holding
 from simduct.core.version import versions
 from simduct.engine.rows import FAULTS
 from simduct.learn import runs
@@ -19,7 +20,7 @@ from simduct.learn.budgets import broken
 from simduct.learn.checkpoint import load_checkpoint, save_checkpoint
 from simduct.learn.curves import Curves
 from simduct.learn.evaluation import Score, default_episodes, evaluate
-from simduct.learn.interrupts import deferring_interrupts, holding
+from simduct.learn.interrupts import deferring_interrupts
 from simduct.learn.learner import NonFiniteError, Progress, State
 from simduct.learn.plan import CHECKPOINT_EVERY, Plan
 from simduct.learn.policy import Policy
@@ -240,7 +241,7 @@ class _Run:
         history.validation.append([history.steps, mean])
 
     def _film(self) -> None:
-        if self._manner.films and (target := self._plan.target) and not target.peers:
+        if self._manner.films and (target := self._plan.target) and not target.traits.peers:
             gif = film(target, self._folder / runs.LAST, validation_seed(self._plan.seed))
             if gif:
                 self._curves.film(self._history.steps, gif)
@@ -287,7 +288,7 @@ def _facts(plan: Plan, trainee: Trainee) -> dict[str, Any]:
         "seen_until": _seen_until(plan, trainee),
     }
     if not target:
-        return facts | trainee.source
+        return {**facts, **trainee.source}
     if (theirs := trainee.source.get("wiring")) and facts["wiring"] not in (None, theirs):
         raise InputError(
             f'"{plan.dataset}" was recorded with other signals or limits than {target.name} has, '

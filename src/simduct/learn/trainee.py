@@ -1,252 +1,45 @@
-"""A learner together with what it learns from."""
+"""A learner together with what it learns from: a batch of environments, or a dataset."""
 
-import hashlib
-import json
-import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from typing import Any, Protocol
 
-import numpy as np
-
-from simduct.core.errors import InputError, log, suggest
-from simduct.core.preset import Preset
-from simduct.data.reading import Transitions, read_transitions
-from simduct.data.recorder import Recording
-from simduct.data.writing import has_episodes
 from simduct.engine.incidents import Folder
-from simduct.engine.supervised import SupervisedEnv
-from simduct.engine.team import Team, for_learning
-from simduct.engine.vector import VectorEnv
-from simduct.learn import runs
-from simduct.learn.algorithms import OFFLINE, PPO, Stable
-from simduct.learn.checkpoint import load_checkpoint
-from simduct.learn.coding import Array, flatten
-from simduct.learn.devices import one_thread, usable_device
-from simduct.learn.evaluation import Envs, require_fit
+from simduct.learn.devices import one_thread
 from simduct.learn.learner import Learner, State
+from simduct.learn.online import OnlineTrainee
 from simduct.learn.plan import Plan
-from simduct.learn.policy import Policy
-from simduct.learn.ppo import PPO as OurPPO
-from simduct.learn.provenance import warn_if_rewired
-from simduct.learn.recording import recorded
-from simduct.learn.seeds import training_seed
-from simduct.learn.stagger import Staggered
-from simduct.learn.targets import Target
-from simduct.learn.terms import Terms
-
-_CRITIC_FIRST = 0.2  # Of the steps, where PPO takes over another algorithm's policy.
 
 
-class Trainee:
-    """Made by `open_trainee`.
-
-    Attributes:
-        source: The target, model and wiring that a dataset says it was recorded with.
-        seen_until: The time of the newest event that it learns from, by the kind of events.
-    """
-
-    learner: Learner
-
-    def __init__(self, plan: Plan, incidents: Folder, state: State | None, stack: ExitStack):
-        self._plan, self._saved, self._stack = plan, state or {}, stack
-        self._device = usable_device(plan.device)
-        self._faults_before = Counter[str](self._saved.get("faults", {}))
-        self._worlds: VectorEnv | SupervisedEnv | None = None
-        self._recording: Recording | None = None
-        self._terms: Terms | None = None
-        self._staggered: Staggered | None = None
-        self._digest: str | None = None
-        self.source: dict[str, Any] = {}
-        self.seen_until: Mapping[str, float] = {}
-        # Episodes that cannot go on start anew, and must not be the run's first ones again.
-        self._starts = self._saved.get("starts", 0) + 1
-        self._seed = training_seed(plan.seed, 0 if plan.dataset else self._starts - 1)
-        if plan.algorithm in OFFLINE:
-            self.learner = self._offline()
-        else:
-            assert plan.target
-            self.learner = self._online(plan.target, incidents)
-            self.seen_until = plan.target.scenario.seen_until() if plan.target.scenario else {}
-        if state:
-            self._restore(state)
+class Trainee(Protocol):
+    @property
+    def learner(self) -> Learner: ...
 
     @property
-    def faults(self) -> Counter[str]:
-        """With those of resets, which a learner never sees."""
-        return self._faults_before + (self._worlds.faults if self._worlds else Counter())
+    def source(self) -> Mapping[str, Any]:
+        """The target, model and wiring that a dataset says it was recorded with."""
+
+    @property
+    def seen_until(self) -> Mapping[str, float]:
+        """The time of the newest event that it learns from, by the kind of events."""
+
+    @property
+    def faults(self) -> Counter[str]: ...
 
     def terms(self) -> dict[str, float]:
-        return self._terms.take() if self._terms else {}
+        """The mean of each reward term since the last call."""
 
-    def state(self) -> State:
-        return {
-            "learner": self.learner.state(),
-            "faults": dict(self.faults),
-            "starts": self._starts,
-            "digest": self._digest,
-            "recording": self._recording and _reached(self._recording),
-            "batch": self._worlds.snapshot() if isinstance(self._worlds, VectorEnv) else None,
-            "stagger": self._staggered and self._staggered.state(),
-        }
-
-    def _restore(self, state: State) -> None:
-        own, batch = state["learner"], state["batch"]
-        if batch and isinstance(self._worlds, VectorEnv) and self._worlds.restore(batch):
-            if self._recording:
-                self._recording.abandon()
-            if self._staggered and state["stagger"]:
-                self._staggered.restore(state["stagger"])
-        elif self._worlds:
-            own = own | {"playing": None}
-            if batch:
-                log.warning("simduct: the task's signals have changed, so its episodes start anew.")
-        self.learner.restore(own)
-
-    def _offline(self) -> Learner:
-        from simduct.learn.offline.learner import OfflineLearner
-
-        plan = self._plan
-        assert plan.dataset
-        data = read_transitions(plan.dataset)
-        self._digest = _digest(data)
-        if self._saved.get("digest", self._digest) != self._digest:
-            raise InputError(
-                f'"{plan.dataset}" has changed since the run began, so it cannot go on. '
-                "Start a new run."
-            )
-        self.source = {"target": data.target, "model": data.model, "wiring": data.wiring}
-        self.seen_until = data.seen_until
-        settings: Any = plan.settings
-        return OfflineLearner(plan.algorithm, data, settings, self._seed, self._device)
-
-    def _online(self, target: Target, incidents: Folder) -> Learner:
-        settings = self._plan.settings
-        assert isinstance(settings, Preset | Stable)
-        origin = None if self._saved else self._plan.origin
-        earlier = runs.load_policy(origin) if origin else None
-        for name in ("hidden", "attention") if earlier else ():
-            if (theirs := getattr(earlier, name)) != getattr(settings, name, 0):
-                raise InputError(
-                    f"{origin} has {name}={json.dumps(theirs)}, which cannot be changed."
-                )
-        self._worlds = self._stack.enter_context(closing(self._make(target, settings, incidents)))
-        assert self._worlds
-        envs: Envs = self._worlds
-        if earlier and origin:
-            require_fit(earlier, for_learning(envs), target.name)
-            warn_if_rewired(origin, target)
-        if dataset := self._plan.recording:
-            envs = self._recording = self._record(target, self._worlds, dataset)
-        if target.problem:
-            envs = self._terms = Terms(envs)
-        if isinstance(settings, Stable):
-            return self._stable(target, envs, settings, bool(earlier))
-        if horizon := target.horizon(self._worlds):
-            envs = self._staggered = Staggered(envs, horizon)
-        return self._ppo(target, for_learning(envs), settings, earlier)
-
-    def _make(self, target: Target, settings: Preset | Stable, incidents: Folder) -> Any:
-        if not (target.scenario and isinstance(settings, Preset) and settings.credit):
-            make = target.make if self._plan.recording else target.batch
-            return make(settings.num_envs, incidents)
-        if "cluster" in target.supervision:
-            raise InputError(
-                "A replay that gives credit runs in this process. Leave out --cluster."
-            )
-        if self._plan.recording:
-            raise InputError(
-                "--record keeps a live task's rewards as they arrive. Add --set credit=false."
-            )
-        return target.scenario.batch(settings.num_envs, held_out=False, credited=True)
-
-    def _record(self, target: Target, worlds: VectorEnv | SupervisedEnv, name: str) -> Recording:
-        """A run adds only to the dataset that it began, which it knows by a mark of its own."""
-        reached = self._saved.get("recording")
-        if not (reached and reached["dataset"] == name):
-            if has_episodes(name):
-                raise InputError(
-                    f'The dataset "{name}" exists already. Give --record another ID, or first run '
-                    f"`minari delete {name}`."
-                )
-            reached = {"settings": {"run": uuid.uuid4().hex}, "episodes": None}
-        player = f"{self._plan.algorithm} in training, seed {self._plan.seed}"
-        try:
-            recording = recorded(
-                target,
-                worlds,
-                name,
-                policy=player,
-                settings=reached["settings"],
-                keep=reached["episodes"],
-            )
-        except InputError as error:
-            hint = " The run can go on with --record NEW_ID." * bool(self._saved)
-            raise InputError(f"{error}{hint}") from None
-        self._stack.callback(recording.writer.close)
-        return recording
-
-    def _ppo(self, target: Target, envs: Envs, preset: Preset, earlier: Policy | None) -> Learner:
-        ppo = OurPPO(envs, preset, self._seed, self._device, _seen_columns(target, preset))
-        if earlier and self._plan.origin:
-            record = runs.read_record(self._plan.origin)
-            foreign = record["algorithm"] != PPO
-            usual = target.preset.log_std if foreign else record["settings"]["log_std"]
-            if preset.log_std != usual:  # It was asked for, so the learned one gives way.
-                earlier.weights = {n: w for n, w in earlier.weights.items() if n != "log_std"}
-            ppo.adopt(earlier, int(foreign * _CRITIC_FIRST * preset.steps))
-        return ppo
-
-    def _stable(self, target: Target, envs: Envs, settings: Stable, adopts: bool) -> Learner:
-        from simduct.learn.stable import StableLearner
-
-        algorithm, origin = self._plan.algorithm, self._plan.origin
-        if target.problem and target.task.agents:
-            raise InputError(f"{target.name} has agents, which {algorithm} cannot train. Use ppo.")
-        learner = StableLearner(algorithm, envs, settings, self._seed, self._device)
-        if adopts and origin:
-            if (theirs := runs.read_record(origin)["algorithm"]) != algorithm:
-                raise InputError(
-                    f"{origin} was trained by {theirs}, so it has no critics for {algorithm}. "
-                    "Leave --algo out."
-                )
-            stored = load_checkpoint(runs.folder_of(origin) / runs.CHECKPOINT)
-            learner.adopt(stored["trainee"]["learner"])
-        return learner
+    def state(self) -> State: ...
 
 
 @contextmanager
 def open_trainee(plan: Plan, incidents: Folder, state: State | None = None) -> Iterator[Trainee]:
     """At the start of its training, or where `state` was taken."""
     with ExitStack() as stack, one_thread():
-        yield Trainee(plan, incidents, state, stack)
+        if plan.dataset:
+            from simduct.learn.offline.trainee import OfflineTrainee  # It needs another extra.
 
-
-def _reached(recording: Recording) -> State:
-    writer = recording.writer
-    return {
-        "dataset": writer.name,
-        "settings": writer.source.settings,
-        "episodes": recording.flush(),
-    }
-
-
-def _digest(data: Transitions) -> str:
-    digest = hashlib.sha256(flatten(data.observation_space, data.observations).tobytes())
-    for column in (data.actions, data.rewards, data.terminated):
-        digest.update(column.tobytes())
-    return digest.hexdigest()
-
-
-def _seen_columns(target: Target, preset: Preset) -> Array | None:
-    if not preset.unseen:
-        return None
-    observations = (Team(target.task).tasks[0] if target.task.agents else target.task).observations
-    for name in set(preset.unseen) - set(observations):
-        raise InputError(f'unseen: there is no observation "{name}". {suggest(name, observations)}')
-    if set(preset.unseen) == set(observations):
-        raise InputError("unseen names every observation, which leaves the policy nothing.")
-    return np.flatnonzero(
-        [n not in preset.unseen for n, s in observations.items() for _ in range(s.size)]
-    )
+            yield OfflineTrainee(plan, state)
+        else:
+            yield OnlineTrainee(plan, incidents, state, stack)

@@ -14,23 +14,21 @@ from optuna.trial import TrialState
 from sqlalchemy import URL
 from sqlalchemy.exc import DatabaseError
 
+from simduct.core import formats
 from simduct.core.errors import FaultError, InputError, require_count
-from simduct.core.files import damaged, prepare_folder, require_format
+from simduct.core.files import prepare_folder
+from simduct.core.locks import holding
 from simduct.engine.cluster.cluster import NodeError
 from simduct.learn import runs
-from simduct.learn.interrupts import holding
 from simduct.learn.plan import Plan
 from simduct.learn.search import Space, Span, described
 from simduct.learn.seeds import training_seed
 from simduct.learn.settings import SETTINGS, changed, write_settings
 from simduct.learn.trials import MOST_AT_ONCE, Bench, benches
 
-FORMAT = "simduct search"
-FORMAT_VERSION = 1
 STUDY = "study.db"
 
 _NAME = "simduct"
-_STAMP = {"format": FORMAT, "format_version": FORMAT_VERSION}
 _UNPRUNED = 4  # Trials that run to their end, so that the others have something to fall behind.
 _GRACE = 0.3  # Of its steps, before a trial may be pruned.
 _RANDOM = 8  # Trials, before the sampler has enough to go by.
@@ -88,7 +86,7 @@ def tune(
 ) -> list[Trial]:
     """Run trials until the study has `count`. The best settings so far are always on disk."""
     require_count("The number of trials", count, 100_000)
-    if (target := search.plan.target) and target.peers and not search.plan.dataset:
+    if (target := search.plan.target) and target.traits.peers and not search.plan.dataset:
         raise InputError(
             "A search validates while it trains, and a peer on a wire serves only one of those. "
             "Tune on another --model, such as a surrogate from `simduct fit`."
@@ -133,7 +131,7 @@ def best_of(trials: list[Trial]) -> Trial | None:
 def _open_study(search: Search, folder: Path) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     grace = int(_GRACE * search.plan.validations * search.seeds)
-    try:
+    with formats.reading(folder / STUDY, "Add --overwrite.", DatabaseError):
         study = optuna.create_study(
             storage=URL.create("sqlite", database=str(folder / STUDY)).render_as_string(),
             pruner=optuna.pruners.MedianPruner(_UNPRUNED, n_warmup_steps=grace),
@@ -141,13 +139,11 @@ def _open_study(search: Search, folder: Path) -> optuna.Study:
             direction="maximize",
             load_if_exists=True,
         )
-    except DatabaseError as error:
-        raise damaged(folder / STUDY, error, "Add --overwrite.") from None
     asked = search.plan.as_record() | {"space": described(search.space), "seeds": search.seeds}
     asked = {key: each for key, each in asked.items() if key not in ("supervision", "device")}
     if not (began := study.user_attrs.get(_NAME)):
-        study.set_user_attr(_NAME, began := json.loads(json.dumps(_STAMP | asked)))
-    require_format(folder / STUDY, began, FORMAT, FORMAT_VERSION)
+        study.set_user_attr(_NAME, began := json.loads(json.dumps(formats.SEARCH.stamp | asked)))
+    formats.SEARCH.require(folder / STUDY, began)
     for key, value in json.loads(json.dumps(asked)).items():
         if began[key] != value:
             raise InputError(

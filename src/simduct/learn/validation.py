@@ -23,7 +23,7 @@ class Validation:
 
     def is_due(self, before: int, steps: int) -> bool:
         plan = self._plan
-        if not plan.target or (plan.target.peers and not plan.dataset):  # Training has them.
+        if not plan.target or (plan.target.traits.peers and not plan.dataset):  # Training has them.
             return False
         return passes_mark(before, steps, plan, plan.validations)
 
@@ -47,7 +47,7 @@ class Validation:
         if not self._judge:
             target = self._plan.target
             assert target
-            episodes = _CHEAP if target.cheap else _DEAR
+            episodes = _CHEAP if target.traits.cheap else _DEAR
             self._judge = Judge(
                 target,
                 episodes,

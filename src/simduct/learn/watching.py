@@ -15,11 +15,11 @@ from simduct.core.problem import Problem
 from simduct.draw.stage import Stage
 from simduct.engine.episodes import Play
 from simduct.engine.incidents import Folder
+from simduct.engine.nesting import name_of
 from simduct.engine.rendering import open_rendering
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.team import Shared
 from simduct.engine.vector import VectorEnv
-from simduct.engine.workers.board import name_of
 from simduct.learn.players import choose_player
 from simduct.learn.policy import Policy, state_values
 from simduct.learn.targets import Target

@@ -11,16 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from simduct.core import formats
 from simduct.core.errors import FaultError, InputError
-from simduct.core.files import damaged, require_format
 from simduct.core.values import Floats
 from simduct.engine.loop import Array
 from simduct.live.desk import Desk
 from simduct.live.intake import CAUSES
 from simduct.live.layout import layout_of
 
-FORMAT = "simduct ledger"
-FORMAT_VERSION = 1
 PENDING, SENT = "pending", "sent"
 SAFE = "safe"  # As the version of a policy.
 FALLBACK, RECOVERY = "fallback", "recovery"
@@ -226,8 +224,8 @@ class Ledger:
 
     def _begin(self, create: bool) -> None:
         layout = layout_of(self._desk.task) if self._desk else {}
-        about = {"format": FORMAT, "format_version": FORMAT_VERSION, "layout": layout}
-        try:
+        about = formats.LEDGER.stamp | {"layout": layout}
+        with formats.reading(self.file, "Choose another --ledger.", sqlite3.Error):
             if create and not self._db.execute("SELECT 1 FROM sqlite_schema").fetchone():
                 self._db.execute("PRAGMA journal_mode = WAL")
                 schema = resources.files(__package__).joinpath("ledger.sql").read_text()
@@ -235,12 +233,8 @@ class Ledger:
                 self.note("about", about)
                 self._db.execute("COMMIT")
             self._db.execute("PRAGMA synchronous = FULL")
-            require_format(self.file, stored := self.noted("about"), FORMAT, FORMAT_VERSION)
+            formats.LEDGER.require(self.file, stored := self.noted("about"))
             self.layout: dict[str, Any] = stored["layout"]
-        except InputError:
-            raise
-        except (sqlite3.Error, ValueError, LookupError, TypeError) as error:
-            raise damaged(self.file, error, "Choose another --ledger.") from None
         for part, value in json.loads(_json(layout)).items():
             if stored["layout"][part] != value:
                 raise InputError(

@@ -9,8 +9,9 @@ from typing import Any
 
 from simduct.core.errors import InputError, log
 from simduct.core.files import prepare_folder
+from simduct.core.locks import locked
 from simduct.core.values import require_seconds
-from simduct.learn.interrupts import deferring_interrupts, locked
+from simduct.learn.interrupts import deferring_interrupts
 from simduct.live.data import RECORDED, Data, kind_of_events, open_intake, sources_of
 from simduct.live.dealer import Dealer
 from simduct.live.desk import Desk

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,12 +10,12 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import AutoresetMode
 
+from simduct.core.catalogue import LIVE_TASKS
 from simduct.core.errors import InputError, suggest
 from simduct.core.preset import Preset
 from simduct.draw.stage import MODES
 from simduct.engine.episodes import Play
 from simduct.learn.policy import Policy
-from simduct.learn.targets import SCENARIOS
 from simduct.live.data import Data, kind_of_events, open_intake, sources_of
 from simduct.live.desk import Desk
 from simduct.live.envs import ReplayEnv, StreamEnv
@@ -27,8 +27,6 @@ from simduct.live.reference import reference_of
 from simduct.live.replay import Replay
 from simduct.live.sources.source import Source
 from simduct.live.task import Task
-
-_BUILDERS: dict[str, Callable[..., Task]] = {}
 
 
 def make(
@@ -92,10 +90,10 @@ def _past(desk: Desk, data: Data, seed: int, period: str, split: object) -> tupl
 
 
 def as_task(task: Task | str) -> Task:
-    if isinstance(task, str) and task in _BUILDERS:
-        return _BUILDERS[task]()
+    if isinstance(task, str) and task in LIVE_TASKS:
+        task = LIVE_TASKS[task]()
     if not isinstance(task, Task):
-        hint = f" {suggest(task, _BUILDERS)}" if isinstance(task, str) else ""
+        hint = f" {suggest(task, LIVE_TASKS)}" if isinstance(task, str) else ""
         raise InputError(f"Expected a simduct.live.Task or the ID of one, not {task!r:.80}.{hint}")
     return task
 
@@ -150,20 +148,8 @@ class Scenario:
         return Scenario(self.task, sources_of(self.task, named), chosen)
 
 
-def register(name: str, builder: Callable[..., Task]) -> None:
-    """Make `gymnasium.make(name)` and `make_vec` take the builder's options, besides `make`'s."""
-    _BUILDERS[name], SCENARIOS[name] = builder, Scenario(builder())
-    gymnasium.register(
-        name,
-        entry_point=f"{__name__}:registered_env",
-        vector_entry_point=f"{__name__}:registered_vector",
-        kwargs={"task": name},
-        order_enforce=False,
-        disable_env_checker=True,
-    )
-
-
 def registered_env(task: str, **options: Any) -> gymnasium.Env[Any, Any]:
+    """It takes the options of the task's `build`, besides those of `make`."""
     return make(*_built(task, options), **options)
 
 
@@ -181,7 +167,7 @@ def _built(name: str, options: dict[str, Any]) -> tuple[Task, Data]:
     def taken(names: Any) -> dict[str, Any]:
         return {key: options.pop(key) for key in [*options] if key in names}
 
-    task = _BUILDERS[name](**taken(inspect.signature(_BUILDERS[name]).parameters))
+    task = LIVE_TASKS[name](**taken(inspect.signature(LIVE_TASKS[name]).parameters))
     task = dataclasses.replace(task, **taken(["horizon"]))
     data, reading = options.pop("data", None), taken([f.name for f in dataclasses.fields(Source)])
     if reading and data is None:

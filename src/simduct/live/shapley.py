@@ -6,23 +6,18 @@ for each pair too: the product of their departures. A decision's Shapley value i
 and half of each of its pairs'.
 """
 
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 
+from simduct.core import formats
 from simduct.core.errors import InputError
-from simduct.core.files import damaged, require_format, write_atomically
+from simduct.core.files import write_atomically
 from simduct.core.values import Floats
 from simduct.engine.loop import Array
 from simduct.live.desk import Desk
-
-FORMAT = "simduct shapley"
-FORMAT_VERSION = 1
 
 
 class Terms:
@@ -74,21 +69,14 @@ class ShapleyModel:
         return np.asarray(values + (reward - values.sum()) / len(values))
 
     def save(self, file: Path, terms: Terms) -> None:
-        header = {"format": FORMAT, "format_version": FORMAT_VERSION, "terms": terms.names}
-        write_atomically(file, safetensors.numpy.save(vars(self), {"simduct": json.dumps(header)}))
+        write_atomically(file, formats.SHAPLEY.as_safetensors({"terms": terms.names}, vars(self)))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], terms: Terms) -> "ShapleyModel":
         if not (file := Path(path)).is_file():
             raise InputError(f"There is no file {file}. `simduct.live.fit_shapley` writes one.")
-        try:
-            with safetensors.safe_open(file, "numpy") as stored:
-                header = json.loads(stored.metadata()["simduct"])
-                require_format(file, header, FORMAT, FORMAT_VERSION)
-                if header["terms"] != terms.names:
-                    raise InputError(f"{file} was fitted to other actions or observations.")
-                return cls(stored.get_tensor("own"), stored.get_tensor("pairs"))
-        except InputError:
-            raise
-        except (OSError, ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
-            raise damaged(file, error, "Fit it again.") from None
+        with formats.reading(file, "Fit it again."):
+            header, weights = formats.SHAPLEY.read_safetensors(file)
+            if header["terms"] != terms.names:
+                raise InputError(f"{file} was fitted to other actions or observations.")
+            return cls(weights["own"], weights["pairs"])

@@ -57,10 +57,10 @@ class Offer:
         self.drawing = threading.Lock()  # SDL's fonts are shared, and not safe in threads.
         self._compiling = threading.Lock()
         shared = not target.problem or target.chosen.interface.shares_process
-        compiled = target.problem and target.cheap
+        compiled = target.problem and target.traits.cheap
         usual = MOST_INSTANCES if compiled else _IN_WORKERS if shared else _IN_OWN_PROCESSES
-        self.instances = target.peers or limits.instances or usual
-        self.clients = 1 if target.peers else limits.clients
+        self.instances = target.traits.peers or limits.instances or usual
+        self.clients = 1 if target.traits.peers else limits.clients
         with closing(self.open(1, AutoresetMode.DISABLED, None, False)) as envs:
             horizon = target.horizon(envs)
             self._modes = [m for m in _RENDER_MODES if m in envs.metadata.get("render_modes", ())]
@@ -71,16 +71,16 @@ class Offer:
             }
         del self.spaces["metadata"]["autoreset_mode"]
         preset, share = target.preset, max(self.instances // 2, 1)  # Validation has a batch too.
-        widest = min(target.widest if target.problem else preset.num_envs, share)
+        widest = min(target.traits.widest if target.problem else preset.num_envs, share)
         self.description = self.spaces | {
             "version": VERSION,
             "horizon": horizon,
             "preset": vars(dataclasses.replace(preset, unseen=(), budgets={})),
-            "instances": target.peers or share,
-            "widest": target.peers or widest,
+            "instances": target.traits.peers or share,
+            "widest": target.traits.peers or widest,
             "clients": self.clients,
             "cheap": bool(compiled),
-            "peers": target.peers,
+            "peers": target.traits.peers,
         }
 
     def check(self, request: Mapping[str, Any]) -> tuple[int, AutoresetMode, str | None, bool]:

@@ -17,7 +17,6 @@ FILE = Path(gymnasium.__file__).parent / "envs/mujoco/assets/ant.xml"
 PERIOD = 0.05  # s
 TORSO = 1  # Among the bodies and among the geoms. Each leg then has three, from the hip down.
 UPRIGHT = np.array([0, 0, 0.75, 1, *[0] * 11])  # Its place, orientation and eight joint angles.
-REWARD_THRESHOLD = 6000.0
 
 
 def posture(coordinates: Array) -> Array:

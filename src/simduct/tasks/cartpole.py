@@ -8,7 +8,6 @@ from simduct import draw
 
 TRACK = 2.4  # m, to either side
 TILT = math.radians(12)
-REWARD_THRESHOLD = 475.0
 
 
 def cartpole(

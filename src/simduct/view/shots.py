@@ -15,12 +15,12 @@ from simduct.core.task import by_name
 from simduct.core.values import TIME
 from simduct.draw.shapes import Pixels
 from simduct.draw.stage import Stage
-from simduct.engine.elements import bounds, elements, leaves
+from simduct.engine.elements import bounds, elements
 from simduct.engine.episodes import Episode, Play, Remembers
 from simduct.engine.faults import faulted
+from simduct.engine.nesting import leaves, name_of
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
-from simduct.engine.workers.board import name_of
 
 LARGEST_TRACED = 64  # Elements of one array.
 REWARD = "reward"
@@ -57,7 +57,8 @@ def foreign_stage(
     signals = {}
     for root, space in (("observation", observations), ("action", actions)):
         limits = bounds(root, space, LARGEST_TRACED)
-        for name, leaf in leaves(root, space):
+        for keys, leaf in leaves(space):
+            name = name_of(root, keys)
             if leaf.shape is not None and math.prod(leaf.shape) <= LARGEST_TRACED:
                 for element in (name_of(name, place) for place in np.ndindex(leaf.shape)):
                     low, high = limits.get(element, (0, 0))

@@ -14,7 +14,7 @@ from simduct.check.exam.survey import RANDOM, Survey
 from simduct.check.exam.witness import Seen
 from simduct.core.values import PREVIOUS
 from simduct.engine.elements import extremes
-from simduct.engine.workers.board import name_of
+from simduct.engine.nesting import Keys, leaves, name_of, nested, part_at
 
 Pin = Callable[[Any, int], Any]
 """Gives an action with one element at its low (0) or its high (1)."""
@@ -61,19 +61,17 @@ def check_actions(survey: Survey) -> None:
 
 
 def _pins(name: str, space: spaces.Space[Any]) -> Iterator[tuple[str, Pin]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            for label, pin in _pins(name_of(name, [key]), part):
-                yield label, functools.partial(_pin_part, key, pin)
-    elif ends := extremes(space):
-        for at in np.ndindex(space.shape or ()):
-            yield name_of(name, at), functools.partial(_pin_element, at, ends)
+    for keys, leaf in leaves(space):
+        if not (ends := extremes(leaf)):
+            continue
+        for at in np.ndindex(leaf.shape or ()):
+            pin = functools.partial(_pin_element, at, ends)
+            yield name_of(name, keys + at), functools.partial(_pin_part, space, keys, pin)
 
 
-def _pin_part(key: Any, pin: Pin, action: Any, end: int) -> Any:
-    if isinstance(action, dict):
-        return {**action, key: pin(action[key], end)}
-    return (*action[:key], pin(action[key], end), *action[key + 1 :])
+def _pin_part(space: spaces.Space[Any], keys: Keys, pin: Pin, action: Any, end: int) -> Any:
+    pinned = pin(part_at(action, keys), end)
+    return nested(space, lambda way, _: pinned if way == keys else part_at(action, way))
 
 
 def _pin_element(at: tuple[int, ...], ends: tuple[Any, Any], action: Any, end: int) -> Any:

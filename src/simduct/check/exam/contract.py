@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from simduct.engine.workers.board import name_of, numbers_in
+from simduct.engine.nesting import name_of, numbers_in
 
 
 class FlawError(Exception):

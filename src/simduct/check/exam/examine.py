@@ -124,7 +124,7 @@ def _run(survey: Survey, factory: Factory, watch: Callable[[str], None]) -> dict
 
 def _factory(target: Target, step_timeout: float) -> tuple[Factory, float]:
     """What makes an instance, and the seconds that its step may take."""
-    if target.peers:
+    if target.traits.peers:
         raise InputError(
             "A check opens several environments at once, and a peer on a wire serves only one. "
             "Check the task on another model, and this one with simduct.check_model."

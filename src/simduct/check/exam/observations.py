@@ -12,7 +12,7 @@ from simduct.check.exam.survey import Survey
 from simduct.check.exam.witness import LARGEST_SENT
 from simduct.core.values import Floats
 from simduct.engine.loop import Flags
-from simduct.engine.workers.board import name_of
+from simduct.engine.nesting import leaves, name_of, part_at
 
 CODES = ("dead-observation", "clipped-observation", "observation-scale")
 
@@ -73,10 +73,11 @@ def _of_task(survey: Survey, seen: list[Any]) -> Iterator[_Element]:
 
 
 def _of_space(root: str, space: spaces.Space[Any], values: list[Any]) -> Iterator[_Element]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _of_space(name_of(root, [key]), part, [value[key] for value in values])
-        return
+    for keys, leaf in leaves(space):
+        yield from _of_leaf(name_of(root, keys), leaf, [part_at(value, keys) for value in values])
+
+
+def _of_leaf(root: str, space: spaces.Space[Any], values: list[Any]) -> Iterator[_Element]:
     image = space.dtype == np.uint8 and len(space.shape or ()) > 1
     if space.shape is None or image or np.prod(space.shape) > LARGEST_SENT:
         return

@@ -16,6 +16,7 @@ from simduct.check.exam.findings import Ledger
 from simduct.check.exam.subject import Player, Subject, Trial
 from simduct.check.exam.witness import Facts
 from simduct.engine.elements import extremes
+from simduct.engine.nesting import nested
 from simduct.learn.players import idle_action
 from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.targets import Target
@@ -141,10 +142,10 @@ def _players(survey: Survey) -> dict[str, Callable[[int], Player]]:
 
 def _extreme(space: spaces.Space[Any], high: float) -> Any:
     """Each element is at its high with that probability, and else at its low."""
-    if isinstance(space, spaces.Dict):
-        return {key: _extreme(part, high) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_extreme(part, high) for part in space)
+    return nested(space, lambda _, leaf: _extreme_part(leaf, high))
+
+
+def _extreme_part(space: spaces.Space[Any], high: float) -> Any:
     if not (ends := extremes(space, _FAR)):
         return space.sample()
     action = np.where(space.np_random.random(space.shape) < high, ends[1], ends[0])

@@ -14,9 +14,9 @@ import psutil
 from simduct.check.exam.contract import FlawError, digest, misfit, require_env, unpacked
 from simduct.engine.env import Env
 from simduct.engine.faults import last_incident
+from simduct.engine.nesting import numbers_in
 from simduct.engine.remote.service import OneServed
 from simduct.engine.rows import FAULTS
-from simduct.engine.workers.board import numbers_in
 from simduct.engine.workers.roster import Factory
 
 CLOCKS = ("sim_time", "simulated_time", "simulation_time", "time", "clock", "t")

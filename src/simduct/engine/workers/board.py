@@ -3,9 +3,7 @@
 import copy
 import functools
 import math
-import operator
 import zlib
-from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -14,11 +12,10 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from simduct.core.errors import InputError
 from simduct.engine.loop import Array
+from simduct.engine.nesting import Keys, Space, leaves, name_of, nested, numbers_in, part_at
 from simduct.engine.workers.messages import pickled
 from simduct.engine.workers.sharing import mapped
 
-Space = spaces.Space[Any]
-Keys = tuple[Any, ...]
 _Cell = tuple[Keys, Array, np.dtype[Any], tuple[int, ...], bool]
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -43,8 +40,8 @@ class Board:
     def __init__(self, space: Space, count: int, file: IO[bytes] | None = None) -> None:
         self.space = space
         # Sorted, because spaces that are equal may list their keys in different orders.
-        leaves = sorted(_leaves(space, ()), key=lambda leaf: repr(leaf[0]))
-        arrays = {keys: leaf for keys, leaf in leaves if isinstance(leaf, ARRAY_SPACES)}
+        ordered = sorted(leaves(space), key=lambda leaf: repr(leaf[0]))
+        arrays = {keys: leaf for keys, leaf in ordered if isinstance(leaf, ARRAY_SPACES)}
         record = np.dtype(
             [
                 ("digest", np.uint64),
@@ -66,7 +63,7 @@ class Board:
         self.terminated, self.truncated = records["terminated"], records["truncated"]
         self.columns = {keys: records[str(k)] for k, keys in enumerate(arrays)}
         self.objects: list[tuple[Any, ...]] = [()] * count
-        self._object_keys = [keys for keys, _ in leaves if keys not in arrays]
+        self._object_keys = [keys for keys, _ in ordered if keys not in arrays]
         self._cells: dict[int, list[_Cell]] = {}
         self._ends: Any = self.terminated.data  # Python writes to these faster than NumPy does.
         self._cuts: Any = self.truncated.data
@@ -83,7 +80,7 @@ class Board:
         rewards[index], self._ends[index], self._cuts[index] = reward, terminated, truncated
         total = rewards.item(index)  # It stays finite unless a part is not, or is huge.
         for keys, cell, dtype, shape, small in self._cells.get(index) or self._lay_out(index):
-            part = _part(observation, keys) if keys else observation
+            part = part_at(observation, keys) if keys else observation
             if type(part) is np.ndarray and part.dtype is dtype and part.shape == shape:
                 cell[...] = part
             else:
@@ -101,10 +98,10 @@ class Board:
 
     def observations(self) -> Any:
         """A copy of all observations, batched as Gymnasium does."""
-        return self._gather(self.space, (), None)
+        return nested(self.space, self._gather)
 
     def observation(self, index: int) -> Any:
-        return self._gather(self.space, (), index)
+        return nested(self.space, functools.partial(self._gather, index=index))
 
     def _lay_out(self, index: int) -> list[_Cell]:
         cells = {keys: column[index, ...] for keys, column in self.columns.items()}
@@ -116,20 +113,16 @@ class Board:
 
     def _inspect(self, index: int, observation: Any) -> tuple[Any, ...]:
         """Look at every number of a record and of its objects, and return those."""
-        objects = {keys: _part(observation, keys) for keys in self._object_keys}
+        objects = {keys: part_at(observation, keys) for keys in self._object_keys}
         arrays = {keys: column[index] for keys, column in self.columns.items()}
         for keys, part in (arrays | objects).items():
             _require_finite(name_of("observation", keys), part)
         _require_finite("reward", self.rewards[index])
         return tuple(objects.values())
 
-    def _gather(self, space: Space, keys: Keys, index: int | None) -> Any:
+    def _gather(self, keys: Keys, space: Space, index: int | None = None) -> Any:
         if (column := self.columns.get(keys)) is not None:
             return column.copy() if index is None else column[index].copy()
-        if isinstance(space, spaces.Dict):
-            return {key: self._gather(part, (*keys, key), index) for key, part in space.items()}
-        if isinstance(space, spaces.Tuple):
-            return tuple(self._gather(part, (*keys, k), index) for k, part in enumerate(space))
         place = self._object_keys.index(keys)
         chosen = self.objects if index is None else [self.objects[index]]
         items = copy.deepcopy([objects[place] for objects in chosen])
@@ -137,19 +130,6 @@ class Board:
             return items[0]
         room: Any = create_empty_array(space, len(items))
         return concatenate(space, items, room)
-
-
-def name_of(root: str, keys: Sequence[Any]) -> str:
-    return root + "".join(f"[{key!r}]" for key in keys)
-
-
-def numbers_in(name: str, value: Any) -> Iterator[tuple[str, Array]]:
-    """Each number or array within nested mappings and sequences, with its name."""
-    if isinstance(value, dict | tuple | list):
-        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from numbers_in(name_of(name, [key]), part)
-    elif isinstance(value, int | float | np.ndarray | np.generic):
-        yield name, np.asarray(value)
 
 
 def _cast(keys: Keys, part: Array, cell: Array) -> None:
@@ -165,15 +145,3 @@ def _require_finite(name: str, value: Any) -> None:
     for part, array in numbers_in(name, value):
         if array.dtype.kind == "f" and len(bad := np.argwhere(~np.isfinite(array))):
             raise NonFiniteError(name_of(part, bad[0].tolist()), float(array[tuple(bad[0])]))
-
-
-def _leaves(space: Space, keys: Keys) -> Iterator[tuple[Keys, Space]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(part, (*keys, key))
-    else:
-        yield keys, space
-
-
-def _part(observation: Any, keys: Keys) -> Any:
-    return functools.reduce(operator.getitem, keys, observation)

@@ -7,8 +7,9 @@ from typing import Any
 import onnx
 from gymnasium import spaces
 
+from simduct.core import formats
 from simduct.core.errors import FaultError, InputError
-from simduct.core.files import damaged, write_atomically
+from simduct.core.files import write_atomically
 from simduct.core.version import VERSION
 from simduct.learn import runs
 from simduct.learn.export.graph import write_graph
@@ -19,8 +20,6 @@ from simduct.learn.guard import Guard, require_same_spaces
 from simduct.learn.policy import Policy
 from simduct.learn.wiring import read_wiring
 
-FORMAT = "simduct policy"
-FORMAT_VERSION = 1
 DTYPES = "float32", "float64"
 
 _GUARD_SETTINGS = "dataset_id", "threshold", "avoid_ends"
@@ -35,8 +34,7 @@ class Exporter:
         self._ports, period = _wired(run, record, self.policy, agent)
         target = record["target"] and Path(record["target"])
         self._about = {
-            "format": FORMAT,
-            "format_version": FORMAT_VERSION,
+            **formats.EXPORT.stamp,
             # The file is passed on, and the folders of this machine are nobody's business.
             "target": target.name if target and target.is_absolute() else record["target"],
             "agent": agent,
@@ -98,17 +96,11 @@ def _wired(
         if agent is not None:
             raise InputError(f"{run} was not trained on a task with agents. Leave out --agent.")
         return ports_of_spaces(policy.observation_space, policy.action_space), None
-    try:
+    with formats.reading(runs.folder_of(run) / runs.RECORD, runs.REMEDY):
         wiring = read_wiring(record["wiring"], agent)
         ports = ports_of_task(wiring, policy.observation_space)
         sizes = [sum(port.size for port in side) for side in (ports.sensors, ports.actuators)]
         shape = policy.action_space.shape or (1,)
         if sizes != [spaces.flatdim(policy.observation_space), *shape]:
             raise ValueError("its signals do not fit the policy")
-    except InputError:
-        raise
-    except (ValueError, LookupError, TypeError) as error:
-        raise damaged(
-            runs.folder_of(run) / runs.RECORD, error, "Restore it from a copy, or train again."
-        ) from None
     return ports, wiring.period

@@ -1,7 +1,6 @@
 """What goes into an exported graph and what comes out, for a task or for bare Gymnasium spaces."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +9,7 @@ from gymnasium import spaces
 
 from simduct.core.signal import Signal
 from simduct.core.values import PREVIOUS, TIME, Floats, Shape
+from simduct.engine.nesting import leaves
 from simduct.learn.coding import Space, choices
 from simduct.learn.wiring import Wiring, as_json
 
@@ -181,13 +181,13 @@ def ports_of_spaces(observation_space: Space, action_space: Space) -> Ports:
     sensors = [
         Sensor(
             **_of_space(names.claim("_".join(["observation", *map(str, path)])), leaf),
-            about={"source": "observation", "path": path},
+            about={"source": "observation", "path": [*path]},
             dtype=np.dtype(leaf.dtype),
             choices=choices(leaf)
             if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
             else [],
         )
-        for path, leaf in _leaves(observation_space, [])
+        for path, leaf in leaves(observation_space)
     ]
     fields = _of_space(names.claim("action"), action_space)
     safe = np.clip(0.0, fields["low"], fields["high"])
@@ -204,12 +204,3 @@ def _of_space(name: str, space: Space) -> dict[str, Any]:
         low = np.ravel(getattr(space, "start", 0)) + np.zeros(len(counts))
         high = low + counts - 1
     return fields | {"low": low, "high": high}
-
-
-def _leaves(space: Space, path: list[Any]) -> Iterator[tuple[list[Any], Space]]:
-    """In the order of Gymnasium's `flatten`, each with the keys that lead to it."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(part, [*path, key])
-    else:
-        yield path, space

@@ -9,6 +9,7 @@ import onnxruntime
 from gymnasium import spaces
 
 from simduct.core.values import Floats
+from simduct.engine.nesting import nested
 from simduct.learn.coding import Array, Space
 from simduct.learn.export.ports import FORECAST, Actuator, Port, Ports, Sensor
 from simduct.learn.guard import Guard
@@ -121,10 +122,10 @@ def _seen(sensor: Sensor, readings: Floats) -> Array:
 
 def _assembled(space: Space, parts: list[Array]) -> object:
     """A batch of observations. It takes from `parts` one for each space; a task's Box, several."""
-    if isinstance(space, spaces.Dict):
-        return {key: _assembled(part, parts) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_assembled(part, parts) for part in space)
+    return nested(space, lambda _, leaf: _taken(leaf, parts))
+
+
+def _taken(space: Space, parts: list[Array]) -> Array:
     shape, taken = space.shape or (), [parts.pop(0)]
     while sum(part.shape[1] for part in taken) < np.prod(shape):
         taken.append(parts.pop(0))

@@ -1,23 +1,17 @@
 """What a fit finds, and the file that holds it."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import safetensors
-import safetensors.numpy
-
+from simduct.core import formats
 from simduct.core.errors import InputError
-from simduct.core.files import damaged, require_format, write_atomically
+from simduct.core.files import write_atomically
 from simduct.core.signal import Signal
 from simduct.core.values import Floats
 
-FORMAT = "simduct surrogate"
-FORMAT_VERSION = 1
 WEIGHTS = "surrogate.safetensors"
 MEMORY = "surrogate_memory"
 
@@ -85,16 +79,15 @@ def size(signals: Mapping[str, Signal]) -> int:
 
 
 def save_dynamics(folder: Path, dynamics: Dynamics) -> None:
-    header = {"format": FORMAT, "format_version": FORMAT_VERSION, **vars(dynamics)}
+    header = dict(vars(dynamics))
     for role in _ROLES:
         header[role] = {n: {"unit": s.unit, "shape": s.shape} for n, s in header[role].items()}
     weights = {
-        f"{network}.{part}": np.ascontiguousarray(array)
+        f"{network}.{part}": array
         for network in ("step", "start")
         for part, array in vars(header.pop(network)).items()
     }
-    text = json.dumps(header, default=lambda array: array.tolist(), allow_nan=False)
-    write_atomically(folder / WEIGHTS, safetensors.numpy.save(weights, {"simduct": text}))
+    write_atomically(folder / WEIGHTS, formats.SURROGATE.as_safetensors(header, weights))
 
 
 def load_dynamics(folder: Path) -> Dynamics:
@@ -103,17 +96,11 @@ def load_dynamics(folder: Path) -> Dynamics:
             f"{folder} is not a surrogate: it has no {WEIGHTS}. "
             "Give the folder that `simduct fit` was given as --out."
         )
-    try:
-        with safetensors.safe_open(file, "numpy") as stored:
-            header = json.loads(stored.metadata()["simduct"])
-            require_format(file, header, FORMAT, FORMAT_VERSION)
-            for network in ("step", "start"):
-                parts = (f"{network}.{part.name}" for part in dataclasses.fields(Network))
-                header[network] = Network(*map(stored.get_tensor, parts))
+    with formats.reading(file, "Restore it from a copy, or fit again."):
+        header, weights = formats.SURROGATE.read_safetensors(file)
+        for network in ("step", "start"):
+            parts = dataclasses.fields(Network)
+            header[network] = Network(*(weights[f"{network}.{part.name}"] for part in parts))
         for role in _ROLES:
             header[role] = {name: Signal(**signal) for name, signal in header[role].items()}
         return Dynamics(**{part.name: header[part.name] for part in dataclasses.fields(Dynamics)})
-    except InputError:
-        raise
-    except (OSError, ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
-        raise damaged(file, error, "Restore it from a copy, or fit again.") from None

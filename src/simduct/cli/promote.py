@@ -1,18 +1,15 @@
-"""`simduct promote` and `simduct rollback`."""
+"""`simduct promote`."""
 
 from dataclasses import asdict
-from pathlib import Path
-from typing import Annotated
 
-import typer
-
+from simduct.cli.options import (
+    Ledger,
+)
 from simduct.cli.output import FAILED, Json, answering
 from simduct.live import promotion
 
-Ledger = Annotated[Path, typer.Argument(help="What `simduct live` was given as --ledger.")]
 
-
-def promote(ledger: Ledger, as_json: Json = False) -> None:
+def command(ledger: Ledger, as_json: Json = False) -> None:
     """Make the candidate that ran in shadow the incumbent, if it is better beyond chance."""
     with answering(as_json) as answer:
         verdict = promotion.promote(ledger)
@@ -22,10 +19,3 @@ def promote(ledger: Ledger, as_json: Json = False) -> None:
             f"{verdict.candidate} {'replaces' if verdict.promoted else 'does not replace'} "
             f"{verdict.incumbent}. Judged {how}, {verdict.reason}."
         ]
-
-
-def rollback(ledger: Ledger, as_json: Json = False) -> None:
-    """Put the incumbent before this one back in office."""
-    with answering(as_json) as answer:
-        answer.data = {"policy": (version := promotion.rollback(ledger))}
-        answer.shown = [f"{version} is the incumbent again."]

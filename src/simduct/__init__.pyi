@@ -1,0 +1,45 @@
+# The public names. `__init__.py` reads this, and imports each when it is first used.
+from . import draw as draw
+from . import live as live
+from .core.distributions import Choice as Choice
+from .core.distributions import Normal as Normal
+from .core.distributions import Uniform as Uniform
+from .core.errors import FaultError as FaultError
+from .core.errors import InputError as InputError
+from .core.errors import SimductError as SimductError
+from .core.model import Interface as Interface
+from .core.model import Model as Model
+from .core.model import Simulator as Simulator
+from .core.preset import Preset as Preset
+from .core.problem import Controller as Controller
+from .core.problem import Problem as Problem
+from .core.rewards import Shaping as Shaping
+from .core.rewards import tolerance as tolerance
+from .core.scene import Scene as Scene
+from .core.signal import Signal as Signal
+from .core.task import Task as Task
+from .engine.make import make as make
+from .engine.make import make_parallel as make_parallel
+from .engine.make import make_vec as make_vec
+from .engine.make import supervise as supervise
+from .engine.make import to_sb3 as to_sb3
+from .engine.remote.service import connect as connect
+from .engine.staged import with_scene as with_scene
+from .learn.guard import Guard as Guard
+from .learn.runs import load_policy as load_policy
+from .models.conformance import check_model as check_model
+from .models.equations import Equations as Equations
+from .models.fmu.model import Fmu as Fmu
+from .models.robots.bullet.model import Bullet as Bullet
+from .models.robots.gazebo.model import Gazebo as Gazebo
+from .models.robots.mujoco.model import Mujoco as Mujoco
+from .models.spice.model import Spice as Spice
+from .models.spice.ports import Pwm as Pwm
+from .models.surrogate.model import Surrogate as Surrogate
+from .models.tables import read_table as read_table
+from .models.wires.ros2.model import Ros2 as Ros2
+from .models.wires.serial import Serial as Serial
+from .models.wires.udp import Udp as Udp
+from .models.wires.verilog.model import Verilog as Verilog
+
+__version__: str

@@ -1,0 +1,38 @@
+"""Lets commands share whole groups of options, where Typer wants a parameter for each."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """A parameter whose type is a dataclass stands for that class's fields."""
+    parameters = inspect.signature(command).parameters
+    groups = {n: p.annotation for n, p in parameters.items() if _is_group(p.annotation)}
+
+    @functools.wraps(command)
+    def spread(**values: Any) -> None:
+        made = {
+            name: group(
+                **{field.name: values.pop(field.name) for field in dataclasses.fields(group)}
+            )
+            for name, group in groups.items()
+        }
+        command(**values, **made)
+
+    flat = [
+        each.replace(kind=each.KEYWORD_ONLY)
+        for name, own in parameters.items()
+        for each in (
+            inspect.signature(groups[name]).parameters.values() if name in groups else [own]
+        )
+    ]
+    spread.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    spread.__annotations__ = {each.name: each.annotation for each in flat}
+    return spread
+
+
+def _is_group(annotation: object) -> bool:
+    return isinstance(annotation, type) and dataclasses.is_dataclass(annotation)

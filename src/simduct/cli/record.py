@@ -1,0 +1,93 @@
+"""`simduct record`."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from simduct.cli.data import History
+from simduct.cli.groups import with_groups
+from simduct.cli.options import (
+    DATASET,
+    TARGET_OR_RUN,
+    Model,
+    Seed,
+)
+from simduct.cli.output import Json, answering, progress_bar
+from simduct.cli.workers import Workers
+from simduct.learn import recording
+from simduct.learn.finding import target_or_run
+from simduct.learn.players import default_player
+from simduct.view.report import Part
+
+
+@with_groups
+def command(
+    *,
+    target: Annotated[str, typer.Argument(help=TARGET_OR_RUN)],
+    dataset: Annotated[str, typer.Option(help=DATASET)],
+    episodes: Annotated[int, typer.Option(help="How many to record.")] = 100,
+    policy: Annotated[
+        str | None,
+        typer.Option(
+            help="random, idle, scripted, or a run's folder. By default the run, or else the "
+            "scripted controller if there is one, or else random."
+        ),
+    ] = None,
+    noise: Annotated[
+        float,
+        typer.Option(
+            help="The deviation of Gaussian noise on actions, whose range counts as [-1, 1]. "
+            "For discrete actions, the chance of a random one."
+        ),
+    ] = 0.0,
+    seed: Seed = 0,
+    model: Model = None,
+    append: Annotated[bool, typer.Option("--append", help="Add to the dataset.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the dataset.")] = False,
+    max_steps: Annotated[
+        int | None, typer.Option(help="Cut an episode here. By default the horizon, or 10,000.")
+    ] = None,
+    num_envs: Annotated[int | None, typer.Option(help="Instances to play at once.")] = None,
+    workers: Workers,
+    history: History,
+    as_json: Json = False,
+) -> None:
+    """Play whole episodes into a Minari dataset."""
+    with answering(as_json) as answer:
+        found, run = target_or_run(target, model, **vars(workers))
+        found = history.given_to(found)
+        policy = policy or (str(run) if run else default_player(found))
+        with progress_bar(episodes) as show:
+            result = recording.record(
+                found,
+                dataset,
+                episodes,
+                policy,
+                seed=seed,
+                noise=noise,
+                max_steps=max_steps,
+                num_envs=num_envs,
+                overwrite=overwrite,
+                append=append,
+                watch=lambda done: show(done, f"{done:,} episodes"),
+            )
+        asked = {"target": found.name, "model": found.model, "policy": policy, "seed": seed}
+        answer.data = dataclasses.asdict(result) | asked
+        answer.shown = list(_account(result, policy))
+
+
+def _account(result: recording.Recorded, policy: str) -> Iterator[Part]:
+    yield (
+        f"Recorded {result.episodes:,} episodes and {result.steps:,} transitions, played by "
+        f"{policy}. Their mean return is {result.mean_return:.5g}."
+    )
+    if faulted := result.endings["faulted"]:
+        yield f"{faulted:,} of them faulted, and end as truncated before the step that did."
+    if cut := result.endings["cut"]:
+        yield (
+            f"{cut:,} of them were cut after {result.longest:,} steps, and end as truncated. "
+            "That limit is --max-steps, or what memory allows for --num-envs instances."
+        )
+    yield f'"{result.dataset}" has {result.total_episodes:,} episodes, in {result.folder}'

@@ -1,0 +1,91 @@
+"""Every kind of file that simduct stores. Each states its name and its version.
+
+A change to what one holds raises its version. Its reader must go on opening the earlier ones, of
+which `tests/formats` keeps samples.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from simduct.core.errors import InputError
+
+Arrays: TypeAlias = Mapping[str, NDArray[Any]]
+
+_HEADER = "simduct"  # The key of our JSON, in the metadata of a safetensors file.
+_DAMAGE: tuple[type[Exception], ...] = (
+    OSError,
+    ValueError,
+    LookupError,
+    TypeError,
+    OverflowError,
+    RecursionError,
+    safetensors.SafetensorError,
+)
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    version: int
+
+    @property
+    def stamp(self) -> dict[str, Any]:
+        return {"format": self.name, "format_version": self.version}
+
+    def require(self, file: Path, content: Mapping[str, Any]) -> None:
+        """Raise `InputError` for a newer version, and what `reading` explains for another file."""
+        if content["format"] != self.name:
+            raise ValueError(f'its format is "{content["format"]}"')
+        if content["format_version"] > self.version:
+            raise InputError(
+                f"{file} has format version {content['format_version']}, and this simduct reads "
+                f"up to {self.version}. Upgrade simduct."
+            )
+
+    def as_json(self, content: Mapping[str, Any]) -> bytes:
+        return f"{json.dumps({**self.stamp, **content}, indent=2)}\n".encode()
+
+    def as_safetensors(self, header: Mapping[str, Any], arrays: Arrays) -> bytes:
+        text = json.dumps({**self.stamp, **header}, default=lambda array: array.tolist())
+        whole = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+        return safetensors.numpy.save(whole, {_HEADER: text})
+
+    def read_safetensors(self, file: Path) -> tuple[dict[str, Any], Arrays]:
+        with safetensors.safe_open(file, "numpy") as stored:
+            self.require(file, header := json.loads(stored.metadata()[_HEADER]))
+            return header, {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+
+
+RUN = Format("simduct run", 1)
+CHECKPOINT = Format("simduct checkpoint", 1)
+SETTINGS = Format("simduct settings", 1)
+SEARCH = Format("simduct search", 1)
+EXPORT = Format("simduct export", 1)
+INCIDENT = Format("simduct incident", 1)
+SURROGATE = Format("simduct surrogate", 1)
+DATASET = Format("simduct dataset", 1)
+LEDGER = Format("simduct ledger", 1)
+SHAPLEY = Format("simduct shapley", 1)
+
+
+@contextmanager
+def reading(file: Path, remedy: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Blame `file` for what goes wrong inside. `kinds` are the exceptions of its own library."""
+    caught = _DAMAGE + kinds
+    try:
+        yield
+    except InputError:
+        raise
+    except caught as error:
+        raise InputError(
+            f"{file} is damaged, or not simduct's ({type(error).__name__}: {error}). {remedy}"
+        ) from None

@@ -1,0 +1,54 @@
+"""Walks over Dict and Tuple spaces, and over the values in them."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+Space: TypeAlias = spaces.Space[Any]
+Keys: TypeAlias = tuple[Any, ...]
+"""The way from a nested space or value to one of its parts."""
+
+
+def parts_of(space: Any) -> dict[Any, Space]:
+    """Those of a Dict or a Tuple."""
+    return dict(space.items() if isinstance(space, spaces.Dict) else enumerate(space))
+
+
+def leaves(space: Space, keys: Keys = ()) -> Iterator[tuple[Keys, Space]]:
+    """The spaces that are neither, in the order of Gymnasium's `flatten`."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in parts_of(space).items():
+            yield from leaves(part, (*keys, key))
+    else:
+        yield keys, space
+
+
+def nested(space: Space, value_of: Callable[[Keys, Any], Any], keys: Keys = ()) -> Any:
+    """A value of `space`, from a function that is called with each of its `leaves` in turn."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return value_of(keys, space)
+    values = {key: nested(part, value_of, (*keys, key)) for key, part in parts_of(space).items()}
+    return values if isinstance(space, spaces.Dict) else tuple(values.values())
+
+
+def part_at(value: Any, keys: Keys) -> Any:
+    return functools.reduce(operator.getitem, keys, value)
+
+
+def name_of(root: str, keys: Sequence[Any]) -> str:
+    """As in `action['arm'][2]`."""
+    return root + "".join(f"[{key!r}]" for key in keys)
+
+
+def numbers_in(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
+    """Each number or array within nested mappings and sequences, with its name."""
+    if isinstance(value, dict | tuple | list):
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from numbers_in(name_of(name, [key]), part)
+    elif isinstance(value, int | float | np.ndarray | np.generic):
+        yield name, np.asarray(value)

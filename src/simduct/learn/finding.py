@@ -1,0 +1,89 @@
+"""Finds what a command's TARGET names."""
+
+import functools
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import find_highest_version, parse_env_id
+
+from simduct.core.catalogue import LIVE_TASKS, PROBLEMS
+from simduct.core.errors import InputError, suggest
+from simduct.engine.remote.access import is_url
+from simduct.engine.remote.service import Service
+from simduct.engine.workers.roster import Factory
+from simduct.learn.runs import is_run, read_record
+from simduct.learn.targets import Target
+from simduct.learn.userfile import from_file
+
+
+def find_target(name: str, model: str | None = None, **supervision: Any) -> Target:
+    """Resolve a Gymnasium ID, a service's URL, `file.py:name`, or a `file.py` with one task."""
+    target = locate_target(name, **supervision)
+    return target.on(model) if target.problem or model is not None else target
+
+
+def target_or_run(name: str, model: str | None, **supervision: Any) -> tuple[Target, Path | None]:
+    """A run stands for the target that it was trained on, and is returned too."""
+    if not is_run(run := Path(name)):
+        return find_target(name, model, **supervision), None
+    record = read_record(run)
+    if record["target"] is None:
+        raise InputError(
+            f"{run} learned from a dataset that names no target. Give one: TARGET --policy {run}"
+        )
+    kept = record.get("supervision", {}) if model in (None, record["model"]) else {}
+    kept.pop("cluster", None)  # It may be long gone.
+    given = {key: value for key, value in supervision.items() if value is not None}
+    target = find_target(record["target"], model or record["model"], **kept | given)
+    return target.with_data(record.get("data"), record.get("split")), run.resolve()
+
+
+def locate_target(name: str, **supervision: Any) -> Target:
+    """`find_target` without choosing a model, so that the task need not have one."""
+    supervision = {key: value for key, value in supervision.items() if value is not None}
+    if is_url(name):
+        if supervision:
+            raise InputError(f"The server has the workers. Leave out {', '.join(supervision)}.")
+        _ = (service := Service(name)).offer
+        return Target(name, service)
+    file, _, attribute = name.rpartition(":") if not name.endswith(".py") else (name, "", "")
+    if file.endswith(".py"):
+        path = Path(file).expanduser().resolve()
+        name = f"{path}:{attribute}".rstrip(":")
+        source = from_file(path, attribute, supervision.get("step_timeout"))
+    elif name in LIVE_TASKS:
+        source = LIVE_TASKS[name]().scenario()
+    else:
+        source = PROBLEMS.get(name) or _from_registry(name)
+    return Target(name, source, None, supervision)
+
+
+def import_from_here() -> None:
+    """Find modules in the working folder too, as `python -m` does and a command does not."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
+def _from_registry(name: str) -> Factory:
+    """Only looks the ID up: making the environment is for the workers."""
+    package, _, short = name.rpartition(":")
+    if short.rstrip("/").isdecimal():
+        raise InputError(f'"{name}" is no TARGET. A service\'s is like ws://127.0.0.1:8000.')
+    try:
+        if package:
+            import_from_here()
+            importlib.import_module(package)
+        namespace, bare, version = parse_env_id(short)
+        if version is not None or find_highest_version(namespace, bare) is None:
+            gymnasium.spec(short)
+    except (gymnasium.error.Error, ImportError) as error:
+        hint = "" if isinstance(error, ImportError) else f" {suggest(name, [*gymnasium.registry])}"
+        hint = hint if "Did you mean" in hint and "Did you mean" not in str(error) else ""
+        raise InputError(
+            f'"{name}" cannot be made: {error}{hint} A TARGET is a Gymnasium ID or '
+            "file.py:name, and `simduct list` shows the catalogue."
+        ) from None
+    return functools.partial(gymnasium.make, name)
