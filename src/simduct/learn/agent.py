@@ -11,6 +11,7 @@ from torch import Tensor
 
 from simduct.core.errors import InputError
 from simduct.core.preset import Preset
+from simduct.learn.adam import Adam
 from simduct.learn.budgets import Multipliers
 from simduct.learn.coding import ActionDecoder, Array, Space, flatten
 from simduct.learn.learner import NonFiniteError, State
@@ -64,7 +65,7 @@ class Agent:
             bool(preset.forecast),
         ).to(device)
         self.generator = torch.Generator(device).manual_seed(seed + 1)
-        self.optimiser = torch.optim.Adam(self.network.parameters(), eps=1e-5, fused=True)
+        self.optimiser = Adam(self.network.parameters())
         self.multipliers = Multipliers(preset.budgets)
         self.observation_moments, self.return_moments = Moments(inputs), Moments(1)
         self._signal_moments = {name: Moments(1) for name in preset.signals}
@@ -88,7 +89,7 @@ class Agent:
     ) -> dict[str, float]:
         """Take the preset's gradient steps on the rollout's valid transitions, and measure them."""
         preset, history, errors = self.preset, [], []
-        self.optimiser.param_groups[0]["lr"], examples = rate, self._examples(rollout)
+        examples = self._examples(rollout)
         count = len(examples.scores)
         for _ in range(preset.epochs):
             order = torch.randperm(count, generator=self.generator, device=self.device)
@@ -102,12 +103,7 @@ class Agent:
                 if preset.forecast:
                     errors.append(self._forecast_error(features, minibatch.forecasts))
                     loss = loss + preset.forecast_weight * errors[-1]
-                self.optimiser.zero_grad()
-                loss.backward()
-                size = torch.nn.utils.clip_grad_norm_(
-                    self.network.parameters(), preset.max_grad_norm, foreach=True
-                )
-                self.optimiser.step()
+                size = self.optimiser.descend(loss, rate, preset.max_grad_norm)
                 history += [actor.detach(), critic.detach(), entropy.detach(), size]
         measured = torch.stack(history).reshape(-1, len(_MEASURES)).cpu().numpy()
         if not np.isfinite(measured).all():
@@ -238,7 +234,7 @@ class Agent:
         return {
             "network": self.network.state_dict(),
             "form": dataclasses.astuple(self.network.form),
-            "optimiser": self.optimiser.state_dict(),
+            "optimiser": self.optimiser.state(),
             "generator": {self.device.type: self.generator.get_state()},
             "moments": [*map(vars, self._moments())],
             "multipliers": [self.multipliers.integral, self.multipliers.excess],
@@ -247,7 +243,7 @@ class Agent:
     def restore(self, state: State) -> None:
         self.network.load_state_dict(state["network"])
         self.network.form = Form(*state["form"])
-        self.optimiser.load_state_dict(state["optimiser"])
+        self.optimiser.restore(state["optimiser"])
         if self.device.type in state["generator"]:  # Each kind of device has its own algorithm.
             self.generator.set_state(state["generator"][self.device.type])
         for moments, saved in zip(self._moments(), state["moments"], strict=True):
