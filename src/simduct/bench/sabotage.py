@@ -26,6 +26,8 @@ KINDS = {
 def suffer(mishap: str, result: tuple[Any, ...]) -> tuple[Any, ...]:
     """Spoil the result of a reset or a step, or do not return at all."""
     if mishap == "segfault":
+        if sys.platform == "win32":  # There ctypes would turn the fault into an exception.
+            os.abort()
         ctypes.memset(0, 0, 1)
     elif mishap == "kill":
         os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))

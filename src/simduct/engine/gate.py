@@ -47,7 +47,7 @@ class Gate:
         One that has missed the end of its episode still learns of it, from its next call.
         """
         with self._changed:
-            self._missed = {agent: each for agent, each in self._missed.items() if any(each[2:4])}
+            self._missed = {agent: each for agent, each in self._missed.items() if _is_last(each)}
             self._finish(ResetNeeded("The world was reset while this agent waited for a step."))
             return self._env.reset(seed, options)
 
@@ -78,13 +78,13 @@ class Gate:
 
     def _advance(self, actions: dict[str, Any]) -> dict[str, Step] | Exception:
         try:
-            seen, rewards, terminated, truncated, infos = self._env.step(actions)
+            seen, rewards, terminated, truncated, infos = self._env.advance(actions)
         except Exception as error:
             return error
         steps = {a: (seen[a], rewards[a], terminated[a], truncated[a], infos[a]) for a in seen}
         for agent in steps.keys() - actions.keys():
             earlier = self._missed.get(agent)
-            if not (earlier and any(earlier[2:4])):
+            if not (earlier and _is_last(earlier)):
                 earned = rewards[agent] + (earlier[1] if earlier else 0.0)
                 self._missed[agent] = (seen[agent], earned, *steps[agent][2:])
         return steps
@@ -92,3 +92,8 @@ class Gate:
     def _finish(self, outcome: dict[str, Step] | Exception) -> None:
         self._round.outcome, self._round = outcome, _Round()
         self._changed.notify_all()
+
+
+def _is_last(step: Step) -> bool:
+    _, _, terminated, truncated, _ = step
+    return terminated or truncated

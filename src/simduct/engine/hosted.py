@@ -47,6 +47,7 @@ class HostedRunner:
         self._inputs = table.places(binding.rows_of(binding.interface.inputs))
         self._outputs = table.places(binding.rows_of(binding.interface.outputs))
         self._halts = table.places(np.array([rows.ENDED, rows.FAULT], np.uintp))
+        self._wall_clock = binding.interface.wall_clock
         self._failures: dict[int, Failure] = {}
 
     @functools.cached_property
@@ -69,10 +70,8 @@ class HostedRunner:
         table, state = self._table, self._table.state
         self._loop["act"](state, actions, taped)
         inputs = state.take(self._inputs)
-        usable = np.isfinite(inputs)
-        if np.count_nonzero(usable) == usable.size and not np.count_nonzero(
-            state.take(self._halts)
-        ):
+        usable, halts = np.isfinite(inputs), state.take(self._halts)
+        if np.count_nonzero(usable) == usable.size and not np.count_nonzero(halts):
             self._take(None, self._pool.step(None, inputs))
             return self._conclude(results, horizon)
         # A simulator may be hardware, so it never gets an input that is not finite.
@@ -105,7 +104,7 @@ class HostedRunner:
     def _conclude(self, results: Results, horizon: float) -> int:
         """A device is not left with its last action while its ending is dealt with."""
         table, pool = self._table, self._pool
-        if not (self._binding.interface.wall_clock and isinstance(pool, Pool)):
+        if not (self._wall_clock and isinstance(pool, Pool)):
             return self._loop["conclude"](table.state, *results, horizon)  # type: ignore[no-any-return]
         kinds = {index: failure.kind for index, failure in self._failures.items()}
         if "timeout" in kinds.values():  # Or each one's reset might stall the next, for ever.
@@ -134,8 +133,7 @@ class HostedRunner:
 
     def _take(self, indices: Indices | None, replies: Replies) -> None:
         """Copy outputs to the table: of these instances, or of all. Even those that diverged."""
-        state, pool = self._table.state, self._pool
-        outputs = pool.outputs if isinstance(pool, Threads) else pool.board.columns[()]
+        state, outputs = self._table.state, self._pool.outputs
         if indices is None and not replies.failures:
             state.put(self._outputs, outputs)
             return

@@ -1,5 +1,6 @@
 """The file that a fault leaves: JSON that says what happened, and how to make it happen again."""
 
+import contextlib
 import dataclasses
 import datetime
 import json
@@ -135,7 +136,8 @@ def save_incident(folder: Path, incident: Incident) -> Path:
     write_atomically(file, text.encode())
     older = sorted(each for each in folder.iterdir() if _NAME.fullmatch(each.name) and each != file)
     for each in older[: max(0, len(older) + 1 - MOST_FILES)]:
-        each.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # It is gone, or on Windows somebody has it open.
+            each.unlink()
     return file
 
 

@@ -85,11 +85,15 @@ class ParallelEnv(pettingzoo.ParallelEnv):  # type: ignore[misc]
 
     def step(self, actions: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
         """An agent without an action gets its safe one, and `info["late"]`."""
-        if not self.agents:
-            raise ResetNeeded("No agent is left in this episode. Call reset().")
         if not isinstance(actions, Mapping):
             raise InputError(f"step takes a mapping from agents to actions, not {actions!r:.80}.")
-        given = self._safe | {agent: self.checked(agent, each) for agent, each in actions.items()}
+        return self.advance({agent: self.checked(agent, each) for agent, each in actions.items()})
+
+    def advance(self, actions: Mapping[str, Array]) -> tuple[dict[str, Any], ...]:
+        """`step`, for actions that have been `checked`."""
+        if not self.agents:
+            raise ResetNeeded("No agent is left in this episode. Call reset().")
+        given = {**self._safe, **actions}
         self._seen, *outcomes, infos = self._each.step(np.array([*given.values()]))
         self._steps += 1
         numbers = {agent: self.possible_agents.index(agent) for agent in self.agents}

@@ -3,6 +3,7 @@
 import copy
 import functools
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ from simduct.engine.options import (
     reset_needed,
 )
 from simduct.engine.plain import Unknown
+from simduct.engine.vector import Infos
 from simduct.engine.workers.board import ARRAY_SPACES, Board
 from simduct.engine.workers.journal import Actions
 from simduct.engine.workers.messages import Failure, Start, pickled, unpickled
@@ -33,9 +35,8 @@ from simduct.engine.workers.pool import Pool
 from simduct.engine.workers.roster import Factory
 from simduct.engine.workers.supervision import Supervision
 
-Infos = dict[str, Any]
-
 MOST_INSTANCES = 65_536
+_REFUSALS = 3  # Of a reset's options, the last from another seed, after which they are to blame.
 _LARGEST_KEPT = 8192  # Bytes of an observation in an incident.
 
 
@@ -103,9 +104,8 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
             pickled("The options", options)
             options = copy.deepcopy(dict(options))  # They are kept.
             if "reset_mask" in options:
-                chosen = np.flatnonzero(
-                    read_mask(options.pop("reset_mask"), self.num_envs)
-                ).tolist()
+                mask = read_mask(options.pop("reset_mask"), self.num_envs)
+                chosen = np.flatnonzero(mask).tolist()
         if self.closed or (not self._ready and len(chosen) < self.num_envs):
             raise not_ready(self.closed)
         self._ready = False
@@ -189,7 +189,8 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
     def _start(self, starts: Mapping[int, Start]) -> dict[int, Infos]:
         """Reset instances. One that faults gets the same start once more, and then others."""
         infos: dict[int, Infos] = {}
-        attempts, retried = dict(starts), False
+        attempts, tries = dict(starts), 0
+        refusals = Counter[int]()
         while attempts:
             replies = self._pool.reset(attempts)
             self._keep(list(replies.answers))
@@ -198,10 +199,16 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
                 self._resets[index] += 1
             episodes, attempts = self._pool.journal.episodes, {}
             for index, failure in sorted(replies.failures.items()):
+                options = starts[index].options
+                refusals[index] += bool(options) and failure.bad_input
+                if refusals[index] == _REFUSALS:
+                    raise InputError(
+                        f"Instance {index} refuses the options {options!r:.200} of reset:\n"
+                        f"{failure.account}"
+                    )
                 self._record(index, failure)
-                other = Start(options=starts[index].options)
-                attempts[index] = other if retried else episodes[index].start
-            retried = True
+                attempts[index] = Start(options=options) if tries else episodes[index].start
+            tries += 1
         self._waiting = [index for index in self._waiting if index not in starts]
         self._ready = True
         return dict(sorted(infos.items()))

@@ -368,3 +368,11 @@ def test_an_environments_own_fault_key_is_no_fault(supervise, fuse):
     assert not faults.faulted(envs.step(np.zeros((2, 1)))[4]).any()
     fuse.write_text("exception")
     assert faults.faulted(envs.step(np.zeros((2, 1)))[4]).tolist() == [False, True]
+
+
+def test_a_bad_option_of_reset_is_bad_input(supervise):
+    envs = supervise([partial(gymnasium.make, "Pendulum-v1")] * 2, workers=1, incidents=False)
+    with pytest.raises(sd.InputError, match=r"(?s)refuses the options.*'x_init'.*ValueError"):
+        envs.reset(seed=0, options={"x_init": "upright"})
+    assert envs.faults == {"error": 4}
+    Twins(envs, partial(gymnasium.make, "Pendulum-v1")).step(3)

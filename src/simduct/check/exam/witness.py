@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 
 from simduct.check.exam.contract import FlawError, digest, misfit, require_env, unpacked
+from simduct.engine.cores import resident_megabytes
 from simduct.engine.env import Env
 from simduct.engine.faults import last_incident
 from simduct.engine.nesting import numbers_in
@@ -142,7 +143,7 @@ class Witness(gymnasium.Env[Any, Any]):
         env.reset()
         gc.collect()
         family = psutil.Process(), *psutil.Process().children(recursive=True)
-        return steps, sum(each.memory_info().rss for each in family) / 1e6
+        return steps, resident_megabytes(family)
 
     def _look(self, env: Any, method: str, call: Callable[[Any], Any]) -> Seen:
         began = time.perf_counter()

@@ -25,8 +25,8 @@ from simduct.engine.options import (
 )
 from simduct.engine.remote.encoding import decode
 from simduct.engine.remote.line import Line, SessionLostError
+from simduct.engine.vector import Infos, with_finals
 
-Infos = dict[str, Any]
 Step = tuple[Any, Floats, Flags, Flags, Infos]
 
 
@@ -176,8 +176,7 @@ class ServedEnv(vector.VectorEnv[Any, Any, Any]):
         assert self._latest
         self._shown = self._latest
         finals = np.fromiter(iterate(self.observation_space, last), object, self.num_envs)
-        infos |= {"final_obs": finals, "final_info": {k: v.copy() for k, v in infos.items()}}  # type: ignore[dict-item]
-        infos |= {"_final_obs": everyone.copy(), "_final_info": everyone.copy()}
+        infos = with_finals(infos, finals, everyone)
         return decode(self._latest)["observations"], rewards, terminated, everyone, infos
 
     def _nothing(self) -> Step:

@@ -5,6 +5,7 @@ Its two mailboxes lie there too.
 
 import faulthandler
 import signal
+import sys
 from typing import IO
 
 from simduct.engine.workers import mailbox
@@ -14,8 +15,6 @@ from simduct.engine.workers.sharing import mapped
 INSTANCE = 0  # The one that is being served.
 DEADLINE = 1  # For that, on the monotonic clock, which all processes share.
 CLOSING = 2  # The deadline for closing; 0 until the parent asks for that.
-
-STACK_SIGNAL = getattr(signal, "SIGUSR1", None)
 
 _NOTES = 3 * 8
 _STACKS = 64 + 2 * mailbox.SIZE  # Where they begin. They come last, as they may run on.
@@ -33,11 +32,11 @@ class BlackBox:
         )
 
     def record_stacks(self) -> None:
-        """Have this process write its Python stacks here on a fatal signal, or when asked to."""
+        """Have this process write its Python stacks here on a fatal signal, or on SIGUSR1."""
         self.file.seek(_STACKS)
         faulthandler.enable(self.file, all_threads=False)
-        if STACK_SIGNAL:
-            faulthandler.register(STACK_SIGNAL, self.file, all_threads=False)
+        if sys.platform != "win32":
+            faulthandler.register(signal.SIGUSR1, self.file, all_threads=False)
 
     def stacks(self) -> str:
         text = self._memory[_STACKS:].rstrip(b"\0").decode(errors="replace")

@@ -1,6 +1,7 @@
 """The worker's side: it holds environments, and serves requests until the parent hangs up."""
 
 import contextlib
+import io
 import os
 import pickle
 import sys
@@ -34,6 +35,7 @@ from simduct.engine.workers.randomness import read_rng, set_rng
 from simduct.engine.workers.seat import Seat
 
 _BAD_INPUT = (InputError, gymnasium.error.DependencyNotInstalled)
+_BAD_ARGUMENT = (ValueError, TypeError, LookupError, AssertionError)
 
 
 class Host:
@@ -62,7 +64,7 @@ class Host:
                 if (answer := work(index, argument)) is not None:
                     answers[index] = pickled("What the environment returned", answer)
             except Exception as error:
-                channel.send(pickle.dumps((index, _failure(error))))
+                channel.send(pickle.dumps((index, _failure(error, operation))))
         channel.send(pickle.dumps(answers) if answers else b"")
         seat.after(operation, time.monotonic() - began)
 
@@ -150,6 +152,9 @@ class Host:
 
 def main(numbers: Sequence[int], cpu: int | None, eager: bool) -> None:
     stream, (box_file, board_file) = sharing.inherit(numbers)
+    for output in (sys.stdout, sys.stderr):
+        if isinstance(output, io.TextIOWrapper):  # On Windows, a pipe would refuse most of Unicode.
+            output.reconfigure(encoding="utf-8", errors="backslashreplace")
     box = BlackBox(box_file)
     channel = Channel(stream, (box.requests, box.replies) if eager else None)
     box.record_stacks()
@@ -202,12 +207,13 @@ def _spec(env: gymnasium.Env[Any, Any]) -> str | None:
     return None
 
 
-def _failure(error: Exception) -> Failure:
+def _failure(error: Exception, operation: str) -> Failure:
     if isinstance(error, NonFiniteError):
         signal, value = error.args
         return Failure("diverged", f"{signal} is {value}.", signal=signal)
     kind = "timeout" if isinstance(error, SilentPeerError) else "error"
-    return Failure(kind, _account(error), bad_input=isinstance(error, _BAD_INPUT))
+    refusals = _BAD_ARGUMENT if operation == "reset" else _BAD_INPUT
+    return Failure(kind, _account(error), bad_input=isinstance(error, refusals))
 
 
 def _account(error: BaseException) -> str:

@@ -20,6 +20,7 @@ MARKS = "SIMDUCT_WORKER"
 
 _GRACE = 2.0  # Seconds for orphaned workers to close their environments.
 _NOTICE = 0.5  # Seconds between asking a process to end and killing it.
+_WATCH = 0.2  # Seconds between looks at the parent.
 _ROUNDS = 3  # A process may start another while it is being ended.
 
 
@@ -32,18 +33,28 @@ def sweep(mark: str, leaders: Collection[int], since: float) -> None:
 
 
 def _family(mark: str, leaders: Collection[int], since: float) -> list[psutil.Process]:
-    parents, found = {}, set()
+    parents: dict[psutil.Process, int] = {}
+    found: dict[int, psutil.Process] = {}
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             if process.create_time() >= since and _is_alive(process):
                 parents[process] = process.ppid()
-                group = os.getpgid(pid) if hasattr(os, "getpgid") else pid
+                group = None if sys.platform == "win32" else os.getpgid(pid)
                 if group in leaders or f" {mark}" in process.environ().get(MARKS, ""):
-                    found.add(pid)
-    while children := {p.pid for p, parent in parents.items() if parent in found} - found:
+                    found[pid] = process
+    while children := {
+        process.pid: process
+        for process, parent in parents.items()
+        if process.pid not in found and parent in found and _is_younger(process, found[parent])
+    }:
         found |= children
-    return [process for process in parents if process.pid in found]
+    return list(found.values())
+
+
+def _is_younger(child: psutil.Process, parent: psutil.Process) -> bool:
+    """On Windows an orphan keeps its dead parent's ID, which a worker may have been given since."""
+    return bool(child.create_time() >= parent.create_time())
 
 
 def _end(processes: list[psutil.Process]) -> None:
@@ -73,7 +84,7 @@ def _watch(parent: int, mark: str, since: float) -> None:
     with contextlib.suppress(psutil.NoSuchProcess):
         process = psutil.Process(parent)
         while _is_alive(process):
-            time.sleep(0.2)
+            time.sleep(_WATCH)
     orphans = _family(mark, (), since)
     _end(_survivors(orphans, _GRACE))
     sweep(mark, [orphan.pid for orphan in orphans], since)

@@ -48,7 +48,9 @@ class Launcher:
         """`arguments` are for `host.main`, and `options` for `Popen`."""
         if not self._janitor or self._janitor.poll() is not None:
             watch = janitor.__file__, os.getpid(), self._mark, self._since
-            self._janitor = self._python(watch, subprocess.DEVNULL, self._variables)
+            self._janitor = self._python(
+                watch, subprocess.DEVNULL, self._variables, stdin=subprocess.DEVNULL
+            )
         marked = {**self._variables, janitor.MARKS: f"{self._marks} {self._mark}-{name}."}
         # With -u even C's printf is unbuffered, so that a crash does not swallow the last lines.
         command = "-u", "-c", _WORKER, self._path, json.dumps(arguments)
@@ -69,13 +71,5 @@ class Launcher:
     def _python(
         self, arguments: Sequence[object], output: int, variables: dict[str, str], **options: Any
     ) -> "subprocess.Popen[bytes]":
-        return subprocess.Popen(
-            [sys.executable, "-P", *map(str, arguments)],
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            cwd=self._folder,
-            env=variables,
-            **sharing.detached(),
-            **options,
-        )
+        options |= {"stdout": output, "stderr": output, "cwd": self._folder}
+        return sharing.start_python(["-P", *map(str, arguments)], variables, **options)

@@ -5,12 +5,13 @@ Sleeping, waking and a socket's reads and writes together cost more than a cheap
 
 import os
 import platform
+import sys
 import threading
 import time
 
 SIZE = 1 << 14
 
-USABLE = platform.machine() == "x86_64" and hasattr(os, "sched_yield")
+USABLE = sys.platform == "linux" and platform.machine() == "x86_64"
 """Python has no memory barriers, so this needs a processor that keeps stores in order."""
 
 _WORDS = 64  # Bytes.
@@ -54,7 +55,8 @@ class Mailbox:
             return
         words, end = self._words, time.monotonic() + _SPIN
         while words[_SENT] == words[_TAKEN]:
-            os.sched_yield()
+            if sys.platform == "linux":
+                os.sched_yield()
             if time.monotonic() > end:
                 self._rest = self._penalty
                 self._penalty = min(2 * self._penalty + 1, _LONGEST_REST)

@@ -103,7 +103,7 @@ class Failure:
         signal: What was not finite.
         bystander: It did nothing wrong, but shared a worker with one that did.
         counted: It has been reported already, and only its episode remains to be cut.
-        bad_input: What it raised is for the user to correct.
+        bad_input: What it raised is for the user to correct; or, in a reset, may be.
     """
 
     kind: str

@@ -43,8 +43,9 @@ class Output:
                 thread.join(timeout=1)
 
     def _relay(self, name: str, pipe: IO[bytes]) -> None:
-        with io.TextIOWrapper(pipe, errors="replace", newline="") as text:
-            for line in iter(functools.partial(text.readline, _LONGEST_LINE), ""):
+        with io.TextIOWrapper(pipe, "utf-8", errors="replace", newline="") as text:
+            for raw in iter(functools.partial(text.readline, _LONGEST_LINE), ""):
+                line = raw.replace("\r\n", "\n")
                 self._lines.append(line)
                 if self._seen is not None:
                     if line in self._seen:

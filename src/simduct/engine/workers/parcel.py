@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib.util
+import os
 import pickle
 import sys
 import sysconfig
@@ -21,7 +22,8 @@ from simduct.engine.workers.messages import pickled
 
 def user_modules() -> dict[str, str]:
     """The file of each loaded module that is not installed."""
-    installed = tuple(sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib"))
+    folders = map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))
+    installed = tuple(map(os.path.normcase, folders))
     files = {
         name: object.__getattribute__(module, "__dict__").get("__file__")  # Wakes no lazy module.
         for name, module in sys.modules.copy().items()
@@ -30,7 +32,9 @@ def user_modules() -> dict[str, str]:
     return {
         name: file
         for name, file in files.items()
-        if isinstance(file, str) and file.endswith(".py") and not file.startswith(installed)
+        if isinstance(file, str)
+        and file.endswith(".py")
+        and not os.path.normcase(file).startswith(installed)
     }
 
 

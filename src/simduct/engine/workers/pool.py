@@ -9,6 +9,7 @@ from simduct.core.errors import FaultError
 from simduct.engine.cluster.cluster import join
 from simduct.engine.cluster.outpost import Outposts
 from simduct.engine.cores import usable_cores
+from simduct.engine.loop import Array
 from simduct.engine.workers.board import Board
 from simduct.engine.workers.crew import Crew
 from simduct.engine.workers.journal import Actions, Attributes, Journal
@@ -63,6 +64,11 @@ class Pool:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def outputs(self) -> Array:
+        """The board's observations, for instances whose observation is one array."""
+        return self.board.columns[()]
 
     def reset(self, starts: Mapping[int, Start]) -> Replies:
         """Each answer is an `Outcome`. A failed instance must be reset again."""
@@ -119,7 +125,7 @@ class Pool:
         argument, rendering = pickled("The arguments", (name, *request)), name == "render"
         answers = self._insist("call", dict.fromkeys(indices, argument), rendering=rendering)
         called = [i for i, each in answers.items() if not isinstance(each, Raised) and each[1]]
-        for index in called * (not rendering):
+        for index in () if rendering else called:
             self.journal.add_event(index, "call", argument)
         self._keep_up(called)
         _raise_first(answers)

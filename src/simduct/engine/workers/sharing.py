@@ -1,12 +1,16 @@
-"""Memory and sockets that a worker inherits. None has a name, so none can be left behind."""
+"""How a worker is started and gets its memory and socket, which each system does in its own way.
 
+None of those has a name that could be left behind.
+"""
+
+import contextlib
 import mmap
 import os
 import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 if sys.platform == "win32":
@@ -27,30 +31,60 @@ def mapped(file: IO[bytes], size: int) -> mmap.mmap:
     return mmap.mmap(file.fileno(), size)
 
 
-def detached() -> dict[str, Any]:
-    """The options of `Popen` for a child that leads its own group, which Ctrl-C does not reach."""
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    ends = socket.socketpair()
+    if sys.platform == "win32":  # There it is TCP, which would hold a small message back.
+        for end in ends:
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return ends
+
+
+def start_python(
+    arguments: Sequence[str], variables: Mapping[str, str], **options: Any
+) -> "subprocess.Popen[bytes]":
+    """This Python again, leading a group of its own, which Ctrl-C does not reach."""
+    program = sys.executable
     if sys.platform == "win32":
-        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-    return {"process_group": 0}
+        options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
+        # A virtual environment's python.exe only starts the real one, under another process ID.
+        # `multiprocessing` goes round it by the same variable.
+        if (real := getattr(sys, "_base_executable", program)) != program:
+            program, variables = real, {**variables, "__PYVENV_LAUNCHER__": program}
+    else:
+        options["process_group"] = 0
+    return subprocess.Popen([program, *arguments], env=variables, **options)
 
 
 def bequeath(stream: socket.socket, *files: IO[bytes]) -> tuple[list[int], dict[str, Any]]:
-    """The numbers for `inherit`, and the options of `Popen` that make them valid in the child."""
+    """The numbers for `inherit`, and the options of `Popen` that make them valid in the child.
+
+    `hand_over` must follow, once that has started.
+    """
     if sys.platform == "win32":
-        handles = [stream.fileno(), *(msvcrt.get_osfhandle(file.fileno()) for file in files)]
+        handles = [msvcrt.get_osfhandle(file.fileno()) for file in files]
         for handle in handles:
             os.set_handle_inheritable(handle, True)
         startup = subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles})
-        return handles, {"startupinfo": startup}
+        return handles, {"startupinfo": startup, "stdin": subprocess.PIPE}
     descriptors = [stream.fileno(), *(file.fileno() for file in files)]
-    return descriptors, {"pass_fds": descriptors}
+    return descriptors, {"pass_fds": descriptors, "stdin": subprocess.DEVNULL}
+
+
+def hand_over(stream: socket.socket, child: "subprocess.Popen[bytes]") -> None:
+    """Under some firewalls, Windows lets a socket only be shared with a process that exists."""
+    if sys.platform == "win32":
+        assert child.stdin
+        with contextlib.suppress(OSError), child.stdin:  # The first request finds a dead child.
+            child.stdin.write(stream.share(child.pid))
 
 
 def inherit(numbers: Sequence[int]) -> tuple[socket.socket, list[IO[bytes]]]:
     """What was bequeathed. It is not passed on to programs that the simulator starts."""
-    stream, descriptors = socket.socket(fileno=numbers[0]), numbers[1:]
     if sys.platform == "win32":
-        descriptors = [msvcrt.open_osfhandle(handle, 0) for handle in descriptors]
+        stream = socket.fromshare(sys.stdin.buffer.read())
+        descriptors = [msvcrt.open_osfhandle(handle, 0) for handle in numbers]
+    else:
+        stream, descriptors = socket.socket(fileno=numbers[0]), numbers[1:]
     stream.setblocking(True)
     stream.set_inheritable(False)
     for descriptor in descriptors:

@@ -7,6 +7,7 @@ import pickle
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -14,8 +15,9 @@ from typing import IO
 
 import psutil
 
+from simduct.engine.cores import resident_megabytes
 from simduct.engine.workers import sharing
-from simduct.engine.workers.blackbox import CLOSING, DEADLINE, INSTANCE, STACK_SIGNAL, BlackBox
+from simduct.engine.workers.blackbox import CLOSING, DEADLINE, INSTANCE, BlackBox
 from simduct.engine.workers.channel import Channel
 from simduct.engine.workers.launcher import Launcher
 from simduct.engine.workers.messages import DEADLINES, Failure, Replies
@@ -65,10 +67,11 @@ class Worker:
         self._trouble: Exception | None = None
         self._descendants: tuple[float, list[psutil.Process]] = (-_CENSUS, [])
         self._box = BlackBox(sharing.shared_file())
-        self._stream, theirs = socket.socketpair()
+        self._stream, theirs = sharing.socket_pair()
         with theirs:
             numbers, options = sharing.bequeath(theirs, self._box.file, board)
             self._process = launcher.launch(self._name, [numbers, cpu, eager], options)
+            sharing.hand_over(theirs, self._process)
         self.pid = self._process.pid
         self.output = Output({"stdout": self._process.stdout, "stderr": self._process.stderr}, seen)
         self._stream.settimeout(_TICK)
@@ -110,15 +113,13 @@ class Worker:
 
     def megabytes(self) -> float:
         """The resident memory of the worker and its descendants."""
-        total = 0
-        with contextlib.suppress(psutil.Error):
+        try:
             process = psutil.Process(self.pid)
             if time.monotonic() - self._descendants[0] > _CENSUS:
                 self._descendants = time.monotonic(), process.children(recursive=True)
-            for each in (process, *self._descendants[1]):
-                with contextlib.suppress(psutil.Error):
-                    total += each.memory_info().rss
-        return total / 1e6
+        except psutil.Error:
+            return 0.0
+        return resident_megabytes([process, *self._descendants[1]])
 
     def hang_up(self) -> None:
         """Have the worker close its environments and exit, once it has done what it is doing."""
@@ -167,8 +168,8 @@ class Worker:
         return Failure(kind, f"{cause}.\n{stacks}".rstrip(), self.output.tail())
 
     def _ask_for_stacks(self) -> None:
-        if STACK_SIGNAL:
-            self._process.send_signal(STACK_SIGNAL)
+        if sys.platform != "win32":
+            self._process.send_signal(signal.SIGUSR1)
             time.sleep(_TICK)
 
 
