@@ -12,7 +12,7 @@ from simduct.core.signal import Signal
 from simduct.draw.stage import Stage
 from simduct.learn.targets import Target
 from simduct.view.charts import Chart
-from simduct.view.episode import animation, episode_sections, reward_terms, traces
+from simduct.view.episode import MOST_CHARTS, animation, episode_sections, reward_terms, traces
 from simduct.view.report import Sections, settings_table
 from simduct.view.shots import shots_of
 
@@ -46,7 +46,7 @@ def comparison_sections(
     }
     charts = [
         chart
-        for name, signal in list({**outputs, **target.task.actions}.items())[:12]
+        for name, signal in list({**outputs, **target.task.actions}.items())[:MOST_CHARTS]
         for chart in traces(dataclasses.replace(stage, signals={name: signal}), shots)
     ]
     returns = {

@@ -7,11 +7,7 @@ from typing import Annotated
 
 import typer
 
-from simduct.cli.options import (
-    DATASET,
-    TARGET,
-    Model,
-)
+from simduct.cli.options import DATASET, TARGET, Model
 from simduct.cli.output import FAILED, Json, answering, table
 from simduct.data import audit as auditing
 from simduct.data.store import Dataset, find_dataset

@@ -10,10 +10,7 @@ import typer
 from simduct.check.exam.examine import STEP_TIMEOUT, Examination, examine
 from simduct.cli.data import History
 from simduct.cli.groups import with_groups
-from simduct.cli.options import (
-    Model,
-    Target,
-)
+from simduct.cli.options import Model, Target
 from simduct.cli.output import FAILED, Json, answering, table
 from simduct.cli.reporting import Reporting, report_file
 from simduct.learn.finding import find_target

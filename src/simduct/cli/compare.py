@@ -11,10 +11,7 @@ from simduct.check.compare import Comparison
 from simduct.check.compare import compare as run
 from simduct.check.reports import comparison_sections
 from simduct.cli.groups import with_groups
-from simduct.cli.options import (
-    Seed,
-    Target,
-)
+from simduct.cli.options import Seed, Target
 from simduct.cli.output import FAILED, Json, answering, table
 from simduct.cli.reporting import Reporting, report_file
 from simduct.cli.workers import Workers

@@ -8,12 +8,7 @@ import typer
 
 from simduct.cli.data import History
 from simduct.cli.groups import with_groups
-from simduct.cli.options import (
-    DATASET,
-    TARGET_OR_RUN,
-    Model,
-    Seed,
-)
+from simduct.cli.options import DATASET, TARGET_OR_RUN, Model, Seed
 from simduct.cli.output import Json, answering, progress_bar
 from simduct.cli.workers import Workers
 from simduct.learn import recording

@@ -14,9 +14,7 @@ from simduct.check.replay import replay as run_again
 from simduct.check.reports import replay_sections
 from simduct.check.rerun import Moment
 from simduct.cli.groups import with_groups
-from simduct.cli.options import (
-    Model,
-)
+from simduct.cli.options import Model
 from simduct.cli.output import FAILED, Json, answering, table
 from simduct.cli.reporting import Reporting, report_file
 from simduct.engine.incidents import load_incident

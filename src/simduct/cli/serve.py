@@ -8,9 +8,7 @@ import typer
 
 from simduct.cli.data import History
 from simduct.cli.groups import with_groups
-from simduct.cli.options import (
-    Model,
-)
+from simduct.cli.options import Model
 from simduct.cli.output import Json, answering
 from simduct.cli.workers import Workers
 from simduct.core.errors import require_extra

@@ -4,9 +4,9 @@ Minari's own writer walks the whole dataset after each episode, and its reader o
 dataset of its own. Both take milliseconds. Here, several short episodes are converted at once.
 """
 
+import io
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,8 @@ from gymnasium import spaces
 
 from simduct.core.errors import InputError
 from simduct.data.episode import Episode, Form
-from simduct.data.layout import Space
 from simduct.engine.loop import Array
-from simduct.engine.nesting import parts_of
+from simduct.engine.nesting import Space, parts_of
 
 _COLUMNS = ["observations", "actions", "rewards", "terminations", "truncations"]
 _GROUP_BYTES = 200_000
@@ -42,7 +41,7 @@ def encode(form: Form, episodes: Sequence[Episode]) -> Iterator[Any]:
         yield sink.getvalue()
 
 
-def decode(form: Form, files: Iterable[Path]) -> Iterator[Episode]:
+def decode(form: Form, files: Iterable[str]) -> Iterator[Episode]:
     """If a file cannot be read, the episodes before it come first, and then the exception."""
     for batches in _groups(files):
         observations, actions, *rest = map(pa.concat_batches(batches).column, _COLUMNS)
@@ -60,13 +59,16 @@ def decode(form: Form, files: Iterable[Path]) -> Iterator[Episode]:
             yield Episode(*leaves, rewards[steps], terminated[steps], truncated[steps])
 
 
-def _groups(files: Iterable[Path]) -> Iterator[list[Any]]:
+def _groups(files: Iterable[str]) -> Iterator[list[Any]]:
     """Each file's batch, in runs of one schema."""
     group: list[Any] = []
-    size = 0
+    size, schema = 0, None
+    options = pa.ipc.IpcReadOptions(use_threads=False)  # Making them takes as long as opening.
     for file in files:
         try:
-            reader = pa.ipc.open_file(content := pa.py_buffer(file.read_bytes()))
+            with io.FileIO(file) as stream:
+                content = pa.py_buffer(stream.readall())
+            reader = pa.ipc.open_file(content, options=options)
             if (count := reader.num_record_batches) != 1:
                 raise InputError(
                     f"It is in {count} parts, as Minari writes an episode of 32,768 steps or more, "
@@ -77,9 +79,11 @@ def _groups(files: Iterable[Path]) -> Iterator[list[Any]]:
         except Exception:
             yield from [group] if group else ()
             raise
-        if group and (size > _GROUP_BYTES or batch.schema != group[0].schema):
+        if group and (size > _GROUP_BYTES or not batch.schema.equals(schema)):
             yield group
             group, size = [], 0
+        if not group:
+            schema = batch.schema
         group.append(batch)
         size += len(content)
     yield from [group] if group else ()

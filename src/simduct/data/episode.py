@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 
 from simduct.core.errors import InputError
 from simduct.core.values import Floats
-from simduct.data.layout import Layout, Space
+from simduct.data.layout import Layout
 from simduct.engine.loop import Array, Flags
+from simduct.engine.nesting import Space
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from simduct.core.errors import InputError
 from simduct.engine.loop import Array
-from simduct.engine.nesting import name_of, nested, part_at
-
-Space: TypeAlias = spaces.Space[Any]
+from simduct.engine.nesting import Space, name_of, nested, part_at
 
 _STORABLE = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text
 

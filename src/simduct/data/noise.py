@@ -8,7 +8,8 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from simduct.core.errors import InputError
-from simduct.data.layout import Layout, Space
+from simduct.data.layout import Layout
+from simduct.engine.nesting import Space
 
 
 class Noise:

@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from simduct.core.errors import InputError
 from simduct.core.values import Floats
 from simduct.data.episode import Episode, Form
-from simduct.data.layout import Space
 from simduct.data.store import EPISODE_FILE, Dataset, Source, find_dataset
 from simduct.engine.loop import Array, Flags
-from simduct.engine.nesting import name_of
+from simduct.engine.nesting import Space, name_of
 
 MOST_BYTES = 4 * 10**9  # Of the transitions. Reading needs up to twice as much.
 
@@ -159,7 +158,7 @@ def _decoded(dataset: Dataset, numbers: range) -> Iterator[Episode]:
     leaves = *form.observations.leaves, *form.actions.leaves
     jpeg = bool(dataset.metadata.get("jpeg_encoding", True))
     if kind == "arrow" and not (jpeg and any(is_image_space(leaf.space) for leaf in leaves)):
-        return arrow.decode(form, (dataset.folder / f"{n}/{EPISODE_FILE}" for n in numbers))
+        return arrow.decode(form, (f"{dataset.folder}/{n}/{EPISODE_FILE}" for n in numbers))
     spaces = form.observations.space, form.actions.space
     storage = get_minari_storage(kind)(dataset.folder, *spaces, jpeg_encoding=jpeg)
     # HDF5 is one file. The others would open every episode at once, and fail if any is damaged.

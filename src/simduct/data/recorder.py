@@ -10,11 +10,12 @@ from gymnasium.vector import AutoresetMode
 from simduct.core.errors import InputError, require_count
 from simduct.core.values import Floats
 from simduct.data.lanes import Lanes
-from simduct.data.layout import Layout, Leaf, Space
+from simduct.data.layout import Layout, Leaf
 from simduct.data.store import LONGEST_EPISODE
 from simduct.data.writing import DatasetWriter
 from simduct.engine.faults import faulted
 from simduct.engine.loop import Array, Flags
+from simduct.engine.nesting import Space
 from simduct.engine.plain import to_plain
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.team import EachAgent, agents_outcome, for_learning

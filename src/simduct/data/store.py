@@ -11,7 +11,7 @@ from gymnasium import spaces
 from simduct.core import formats
 from simduct.core.errors import InputError, require_count, require_extra, suggest
 from simduct.data.episode import Form
-from simduct.data.layout import Space
+from simduct.engine.nesting import Space
 
 METADATA = "metadata.json"
 EPISODE_FILE = "part-0.arrow"

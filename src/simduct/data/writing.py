@@ -21,8 +21,8 @@ from simduct.core.locks import locked
 from simduct.core.version import versions
 from simduct.data import store
 from simduct.data.episode import Episode, Form
-from simduct.data.layout import Space
 from simduct.data.store import EPISODE_FILE, LONGEST_EPISODE, METADATA, Dataset, Source
+from simduct.engine.nesting import Space
 
 _MINARI_VERSION = "0.5.4"  # Whose format this is.
 

@@ -52,3 +52,12 @@ def numbers_in(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
             yield from numbers_in(name_of(name, [key]), part)
     elif isinstance(value, int | float | np.ndarray | np.generic):
         yield name, np.asarray(value)
+
+
+def first_non_finite(name: str, value: Any) -> tuple[str, float] | None:
+    """The name of the first such number within `value`, and that number."""
+    for part, array in numbers_in(name, value):
+        if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+            place = np.argwhere(~finite)[0].tolist()
+            return name_of(part, place), float(array[tuple(place)])
+    return None

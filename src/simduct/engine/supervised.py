@@ -30,10 +30,12 @@ from simduct.engine.plain import Unknown
 from simduct.engine.vector import Infos
 from simduct.engine.workers.board import ARRAY_SPACES, Board
 from simduct.engine.workers.journal import Actions
-from simduct.engine.workers.messages import Failure, Start, pickled, unpickled
+from simduct.engine.workers.messages import Failure, Replies, Start, pickled, unpickled
 from simduct.engine.workers.pool import Pool
 from simduct.engine.workers.roster import Factory
 from simduct.engine.workers.supervision import Supervision
+
+Step = tuple[Any, Floats, Flags, Flags, Infos]
 
 MOST_INSTANCES = 65_536
 _REFUSALS = 3  # Of a reset's options, the last from another seed, after which they are to blame.
@@ -74,7 +76,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         self.single_action_space = first.action_space
         self.observation_space = batch_space(first.observation_space, self.num_envs)
         self.action_space = batch_space(first.action_space, self.num_envs)
-        self._latest = Board(first.observation_space, self.num_envs)  # Valid results only.
+        self._latest = Board(first.observation_space, self.num_envs)  # Valid results, out of reach.
         self._plain_actions = isinstance(first.action_space, ARRAY_SPACES)
         self._everyone = range(self.num_envs)
         self._resets = [0] * self.num_envs
@@ -112,7 +114,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         infos = self._start({index: Start(seeds[index], options) for index in chosen})
         return self._latest.observations(), self._batched(infos.items())
 
-    def step(self, actions: Any) -> tuple[Any, Floats, Flags, Flags, Infos]:
+    def step(self, actions: Any) -> Step:
         if not self._ready:
             raise not_ready(self.closed)
         if (waiting := self._waiting) and self.autoreset_mode is AutoresetMode.DISABLED:
@@ -121,33 +123,11 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         running = sorted(set(self._everyone).difference(waiting)) if waiting else None
         self._ready = False  # In case the step is interrupted, or the faults are too many.
         replies = self._pool.step(running, actions)
-        infos = {index: outcome.info for index, outcome in replies.answers.items() if outcome.info}
-        if replies.failures:
-            running = sorted(set(self._everyone).difference(waiting, replies.failures))
-        self._keep(running)
-        for index, failure in sorted(replies.failures.items()):
-            latest.rewards[index], latest.terminated[index], latest.truncated[index] = 0, 0, 1
-            infos[index] = {"fault": failure.kind}
-            self._record(index, failure)
-        if waiting:
-            infos |= self._start(dict.fromkeys(waiting, Start()))
-        rewards, terminated = latest.rewards.copy(), latest.terminated.copy()
-        truncated = latest.truncated.copy()
-        eventful = replies.answers or replies.failures  # An episode's end is always one of them.
-        ended = (terminated | truncated).nonzero()[0].tolist() if eventful else []
-        entries = []
-        if self._same_step and ended:
-            for index in ended:
-                info, failed = infos.pop(index, {}), index in replies.failures
-                final = latest.observation(index) if failed else replies.answers[index].final
-                shown = info if failed else {}  # A fault stays in sight.
-                entries.append((index, {**shown, "final_obs": final, "final_info": info}))
-            infos |= self._start(dict.fromkeys(ended, Start()))
-        else:
-            self._waiting = ended
+        if waiting or replies.answers or replies.failures:  # An episode's end is always an answer.
+            return self._conclude(running, replies)
+        latest.take(self._pool.board, None)
         self._ready = True
-        batched = self._batched([*entries, *infos.items()], bool(replies.failures)) if infos else {}
-        return latest.observations(), rewards, terminated, truncated, batched
+        return latest.observations(), *latest.outcomes(), {}
 
     def render(self) -> tuple[Any, ...]:
         return self.call("render")
@@ -186,6 +166,35 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         self._ready = False
         self._pool.close()
 
+    def _conclude(self, running: list[int] | None, replies: Replies) -> Step:
+        """A step that has infos, endings, resets or faults."""
+        latest, waiting = self._latest, self._waiting
+        infos = {index: outcome.info for index, outcome in replies.answers.items() if outcome.info}
+        if replies.failures:
+            running = sorted(set(self._everyone).difference(waiting, replies.failures))
+        latest.take(self._pool.board, running)
+        for index, failure in sorted(replies.failures.items()):
+            latest.rewards[index], latest.terminated[index], latest.truncated[index] = 0, 0, 1
+            infos[index] = {"fault": failure.kind}
+            self._record(index, failure)
+        if waiting:
+            infos |= self._start(dict.fromkeys(waiting, Start()))
+        rewards, terminated, truncated = latest.outcomes()
+        ended = (terminated | truncated).nonzero()[0].tolist()
+        entries = []
+        if self._same_step and ended:
+            for index in ended:
+                info, failed = infos.pop(index, {}), index in replies.failures
+                final = latest.observation(index) if failed else replies.answers[index].final
+                shown = info if failed else {}  # A fault stays in sight.
+                entries.append((index, {**shown, "final_obs": final, "final_info": info}))
+            infos |= self._start(dict.fromkeys(ended, Start()))
+        else:
+            self._waiting = ended
+        self._ready = True
+        batched = self._batched([*entries, *infos.items()], bool(replies.failures)) if infos else {}
+        return latest.observations(), rewards, terminated, truncated, batched
+
     def _start(self, starts: Mapping[int, Start]) -> dict[int, Infos]:
         """Reset instances. One that faults gets the same start once more, and then others."""
         infos: dict[int, Infos] = {}
@@ -193,7 +202,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         refusals = Counter[int]()
         while attempts:
             replies = self._pool.reset(attempts)
-            self._keep(list(replies.answers))
+            self._latest.take(self._pool.board, list(replies.answers))
             infos |= {index: outcome.info for index, outcome in replies.answers.items()}
             for index in attempts:
                 self._resets[index] += 1
@@ -228,16 +237,6 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         if len(packed) != self.num_envs:
             raise InputError(f"There are {self.num_envs} instances, but {len(packed)} actions.")
         return packed
-
-    def _keep(self, indices: list[int] | None) -> None:
-        """Take the results of these instances, or of all, out of the workers' reach."""
-        board, latest = self._pool.board, self._latest
-        if indices is None:
-            latest.bytes[...], latest.objects[:] = board.bytes, board.objects
-            return
-        latest.bytes[indices] = board.bytes[indices]
-        for index in indices:
-            latest.objects[index] = board.objects[index]
 
     def _batched(self, entries: Iterable[tuple[int, Infos]], faults: bool = False) -> Infos:
         """In the order of the instances, because an entry's first value fixes its type."""

@@ -59,7 +59,7 @@ class Threads:
         if self._trials is not None and chosen:
             self._trials.append((time.perf_counter() - began) / len(chosen))
             if len(self._trials) == _TRIAL:
-                self._helpers = self._most_helpers * (min(self._trials) > _WORTH_A_THREAD)
+                self._helpers = self._most_helpers if min(self._trials) > _WORTH_A_THREAD else 0
                 self._trials = None
         return replies
 

@@ -50,7 +50,8 @@ def check_actions(survey: Survey) -> None:
     dead = []
     with survey.guarded("holding an action at a limit", survey.seed, "dead-action"):
         for (name, pin), owner in zip(pins, owners, strict=True):
-            dead += [] if matters(pin, owner) else [name]
+            if not matters(pin, owner):
+                dead.append(name)
             if dead and time.perf_counter() > until:
                 break
     if dead:

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from simduct.engine.nesting import name_of, numbers_in
+from simduct.engine.nesting import first_non_finite, name_of
 
 
 class FlawError(Exception):
@@ -45,10 +45,8 @@ def unpacked(method: str, returned: Any) -> tuple[Any, float, bool, bool, dict[s
     if not isinstance(info, dict):
         raise FlawError("api", f"{method} returned {info!r:.80} as its info, which is no dict.")
     for root, value in (("observation", observation), ("The reward", float(reward))):
-        for name, array in numbers_in(root, value):
-            if array.dtype.kind == "f" and len(bad := np.argwhere(~np.isfinite(array))):
-                where = name_of(name, bad[0].tolist())
-                raise FlawError("non-finite", f"{where} is {array[tuple(bad[0])]}.")
+        if bad := first_non_finite(root, value):
+            raise FlawError("non-finite", f"{bad[0]} is {bad[1]}.")
     return observation, float(reward), bool(terminated), bool(truncated), info
 
 

@@ -13,6 +13,7 @@ from simduct.core.values import Floats
 from simduct.engine.binding import Binding
 
 _ROUNDS, _ROUND = 10, 0.3  # And the seconds of each.
+_LONGEST_ROUND = 3.0  # s
 _LEVEL_ROUNDS = 3  # So many without growth clear it.
 _LEAKED = 2.0  # MB
 _SLOW = 0.02  # s. A quicker reset is never slow.
@@ -28,10 +29,12 @@ def check_memory(survey: Survey) -> None:
     with survey.guarded("playing at random", survey.seed, "memory"):
         sizes, steps = list[float](), 0
         for number in range(_ROUNDS + 2):
-            seconds = min(_ROUND * survey.effort, 3)
+            seconds = min(_ROUND * survey.effort, _LONGEST_ROUND)
             taken, size = subject.ask("exercise", 0, survey.seed + number, seconds, slow=True)
-            sizes += [size] * (number > 0)  # The first round fills caches.
-            steps += taken * (number > 1)
+            if number == 0:  # It fills caches.
+                continue
+            steps += taken if sizes else 0
+            sizes.append(size)
             if (np.diff(sizes) <= 0).sum() >= _LEVEL_ROUNDS:
                 return
         if (grown := sizes[-1] - sizes[0]) > _LEAKED and sizes[-1] - sizes[-4] > grown / 10:

@@ -19,7 +19,8 @@ from simduct.view.episode import MOST_FRAMES
 CODES = ("render-effect", "blank-frames", "frozen-frames")
 
 _MODES = ("rgb_array", "ansi")
-_SECONDS, _ENOUGH = 1.5, 60  # And frames.
+_SECONDS = 1.5
+_FEWEST, _ENOUGH = 4, 60  # Frames.
 _LACKING = re.compile(
     r"pip install|ModuleNotFound|ImportError|Open ?GL|\b(EGL|GLX|GLFW|OSMesa|gladLoadGL|DISPLAY)"
     r"|video device|No installed font",
@@ -43,31 +44,24 @@ def check_frames(survey: Survey, factory: Factory, repeats: bool) -> dict[int, P
         for step, seen in enumerate(steps):
             wanted = bool(every) and step % every == 0
             mark, blank, frame = subject.ask("draw", 1, wanted, slow=not drawn)
-            drawn.append(
-                (
-                    mark,
-                    blank,
-                    digest(seen.observation) if seen.observation is not None else seen.outcome,
-                )
-            )
-            kept.update({} if frame is None else {step: frame})
+            observed = seen.outcome if seen.observation is None else digest(seen.observation)
+            drawn.append((mark, blank, observed))
+            if frame is not None:
+                kept[step] = frame
             yield seen
-            if time.perf_counter() > until and len(drawn) > 3:
+            if time.perf_counter() > until and len(drawn) >= _FEWEST:
                 return
 
     with survey.guarded("rendering", survey.seed, *CODES), closing(subject):
         try:
-            if (
-                subject.open(1, functools.partial(open_rendering, factory, _MODES)).render_mode
-                not in _MODES
-            ):
+            facts = subject.open(1, functools.partial(open_rendering, factory, _MODES))
+            if facts.render_mode not in _MODES:
                 ledger.skip(CODES, "its render_mode cannot be set")
                 return kept
             for trial in trials:
                 own = trial is trials[0] and not survey.target.problem
-                steps = list(
-                    rendered(subject.repeat(trial, 1), math.ceil(len(trial) / MOST_FRAMES) * own)
-                )
+                every = math.ceil(len(trial) / MOST_FRAMES) if own else 0
+                steps = list(rendered(subject.repeat(trial, 1), every))
                 if repeats and (found := first_difference(trial, iter(steps))):
                     evidence = (
                         f"With render() after each step, at {trial.moment(found[0])}, {found[1]}."

@@ -5,7 +5,7 @@ import statistics
 import numpy as np
 
 from simduct.check.exam.findings import some
-from simduct.check.exam.survey import IDLE, RANDOM, SCRIPTED, Survey
+from simduct.check.exam.survey import BANG_BANG, IDLE, RANDOM, SCRIPTED, Survey
 
 _SHORTEST_LIMIT = 10  # Steps. Short games end at the same step by chance.
 _HUGE = 1000.0
@@ -24,7 +24,7 @@ def check_time_limit(survey: Survey) -> None:
         survey.ledger.skip(["time-limit"], f"no random episode ended within {longest:,} steps")
         return
     reached = [trial for trial in survey.of() if len(trial) == longest and trial.whole]
-    varied = [t for t in reached if t.player in (RANDOM, SCRIPTED, "bang-bang")]
+    varied = [t for t in reached if t.player in (RANDOM, SCRIPTED, BANG_BANG)]
     played = len(survey.of(*{trial.player for trial in varied}))
     usual = len(varied) >= max(3, played / 4)
     if usual and longest >= _SHORTEST_LIMIT and all(trial.terminated for trial in reached):

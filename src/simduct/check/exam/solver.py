@@ -18,6 +18,7 @@ from simduct.engine.workers.roster import Factory
 _EARLY = 50  # Steps. Later, an unstable or chaotic plant would part from itself whatever the step.
 _GAP = 0.02  # Of a signal's range, as an RMS.
 _CHANGED = 0.2  # Of the episodes.
+_SECONDS = 4.0
 _EACH, _STEPS = 4, 250  # The episodes of each way to play, and the most steps of one.
 
 
@@ -73,7 +74,7 @@ def check_solver(survey: Survey) -> None:
 def _repeat(
     survey: Survey, factory: Factory, trials: list[Trial]
 ) -> list[tuple[Trial, list[Seen]]]:
-    pairs, until = [], time.perf_counter() + 4 * survey.effort
+    pairs, until = [], time.perf_counter() + _SECONDS * survey.effort
     subject = survey.subject
     with suppress(FlawError):
         subject.open(1, factory)

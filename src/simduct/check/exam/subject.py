@@ -130,18 +130,14 @@ def first_difference(trial: Trial, again: Iterator[Seen]) -> tuple[int, str] | N
     """The step at which a repeat parts from `trial`, and how."""
     for step, (one, other) in enumerate(zip(trial.steps, again, strict=False)):
         if one.outcome != other.outcome:
-            first, second = (
-                elements(
-                    {
-                        "observation": s.observation,
-                        "the reward": s.reward,
-                        "the end": s.terminated or s.truncated,
-                    }
-                )
-                for s in (one, other)
-            )
+            first, second = _numbers(one), _numbers(other)
             name = next((name for name in first if first[name] != second.get(name)), None)
             if name is None or name not in second:
                 return step, "the observation differs"
             return step, f"{name} is {second[name]!r} where it was {first[name]!r}"
     return None
+
+
+def _numbers(seen: Seen) -> dict[str, float]:
+    ended = seen.terminated or seen.truncated
+    return elements({"observation": seen.observation, "the reward": seen.reward, "the end": ended})

@@ -21,12 +21,13 @@ from simduct.learn.players import idle_action
 from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.targets import Target
 
-RANDOM, SCRIPTED, IDLE = "random", "scripted", "idle"
+RANDOM, SCRIPTED, IDLE, BANG_BANG = "random", "scripted", "idle", "bang-bang"
 
 _LONGEST = 2000  # Steps of an episode.
 _FAR = 100.0  # The extreme of an action that has no limit.
 # For each way to play: the fewest episodes, and the most episodes, steps and seconds.
 _FEWEST, _EPISODES, _STEPS, _SECONDS = 3, 20, 1000, 1.25
+_SHARES, _EXTREME_SHARE = {RANDOM: 2.0, SCRIPTED: 1.0, IDLE: 1.0}, 0.6  # They scale the most.
 _EPISODE_SECONDS = 5.0
 
 
@@ -75,7 +76,7 @@ def play_all(survey: Survey) -> None:
     """The first random episode is that of a new instance, and the second has no seed of its own."""
     longest = min(survey.facts.horizon or 10**12, round(_LONGEST * max(survey.effort, 1)))
     for name, new_player in _players(survey).items():
-        scale = survey.effort * (2 if name == RANDOM else 1 if name in (IDLE, SCRIPTED) else 0.6)
+        scale = survey.effort * _SHARES.get(name, _EXTREME_SHARE)
         began, steps = time.perf_counter(), 0
         starts = ((survey.seed + k, True) for k in itertools.count(1))
         firsts = [(survey.seed, True), *[(survey.seed, False)] * (name == RANDOM)]
@@ -133,7 +134,7 @@ def _players(survey: Survey) -> dict[str, Callable[[int], Player]]:
         RANDOM: random,
         "lowest": extreme(0),
         "highest": extreme(1),
-        "bang-bang": extreme(0.5),
+        BANG_BANG: extreme(0.5),
     }
     if target.problem:
         players[IDLE] = lambda _: lambda _: idle_action(target, space)

@@ -115,13 +115,12 @@ class Witness(gymnasium.Env[Any, Any]):
     def draw(self, index: int, wanted: bool) -> tuple[bytes, bool, Any]:
         """A digest of the frame, whether it is blank, and the frame itself if it is `wanted`."""
         env = self._envs[index]
+        frame = env.render()
         if env.render_mode == "ansi":
-            frame = env.render()
             text = frame.getvalue() if hasattr(frame, "getvalue") else frame
             if not isinstance(text, str):
                 raise FlawError("api", f'render returned {text!r:.80} in the mode "ansi".')
             return digest(text), not text.strip(), None
-        frame = env.render()
         if not (isinstance(frame, np.ndarray) and frame.dtype == np.uint8 and frame.ndim == 3):
             found = f"{frame.dtype} {frame.shape}" if hasattr(frame, "dtype") else repr(frame)
             raise FlawError("api", f"render returned {found:.80}, not uint8 (height, width, 3).")
@@ -158,7 +157,8 @@ class Witness(gymnasium.Env[Any, Any]):
         )
         self._returned.clear()
         for name, array in (*numbers_in("observation", observation), *numbers_in("info", info)):
-            self._returned.extend([(name, array, digest(array))] if array.ndim else [])
+            if array.ndim:
+                self._returned.append((name, array, digest(array)))
         true = env.signals() if isinstance(env, Env) else {}
         signals = {name: each if each.ndim else float(each) for name, each in true.items()}
         return Seen(

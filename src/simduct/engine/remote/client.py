@@ -12,7 +12,6 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space, iterate
 
 from simduct.core.errors import FaultError, InputError, log
-from simduct.core.values import Floats
 from simduct.engine.faults import FAULT_LIMIT
 from simduct.engine.loop import Flags
 from simduct.engine.options import (
@@ -25,9 +24,8 @@ from simduct.engine.options import (
 )
 from simduct.engine.remote.encoding import decode
 from simduct.engine.remote.line import Line, SessionLostError
+from simduct.engine.supervised import Step
 from simduct.engine.vector import Infos, with_finals
-
-Step = tuple[Any, Floats, Flags, Flags, Infos]
 
 
 class ServedEnv(vector.VectorEnv[Any, Any, Any]):

@@ -12,11 +12,12 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from simduct.core.errors import InputError
 from simduct.engine.loop import Array
-from simduct.engine.nesting import Keys, Space, leaves, name_of, nested, numbers_in, part_at
+from simduct.engine.nesting import Keys, Space, first_non_finite, leaves, name_of, nested, part_at
 from simduct.engine.workers.messages import pickled
 from simduct.engine.workers.sharing import mapped
 
-_Cell = tuple[Keys, Array, np.dtype[Any], tuple[int, ...], bool]
+_Cell = tuple[Keys, Array, np.dtype[Any], tuple[int, ...], Any]
+"""An array of a record. The last is a view of its floats, if Python had better add them up."""
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 MOST_BYTES = 16 << 30
@@ -57,7 +58,8 @@ class Board:
                 f"The observations of {count:,} instances would need {size / 2**30:.0f} GiB; "
                 f"the limit is {MOST_BYTES >> 30} GiB. Use fewer instances."
             )
-        records = np.frombuffer(mapped(file, size) if file else bytearray(size), record)
+        self._memory = memoryview(mapped(file, size) if file else bytearray(size))
+        records = np.frombuffer(self._memory, record)
         self.bytes = records.view(np.uint8).reshape(count, -1)
         self.digests, self.rewards = records["digest"], records["reward"]
         self.terminated, self.truncated = records["terminated"], records["truncated"]
@@ -65,7 +67,8 @@ class Board:
         self.objects: list[tuple[Any, ...]] = [()] * count
         self._object_keys = [keys for keys, _ in ordered if keys not in arrays]
         self._cells: dict[int, list[_Cell]] = {}
-        self._ends: Any = self.terminated.data  # Python writes to these faster than NumPy does.
+        self._pays: Any = self.rewards.data  # Python gets at one item faster than NumPy does.
+        self._ends: Any = self.terminated.data
         self._cuts: Any = self.truncated.data
         self.sealing = False
 
@@ -76,17 +79,16 @@ class Board:
 
         Raises `NonFiniteError` once all is stored, if a number is not finite.
         """
-        rewards = self.rewards
-        rewards[index], self._ends[index], self._cuts[index] = reward, terminated, truncated
-        total = rewards.item(index)  # It stays finite unless a part is not, or is huge.
-        for keys, cell, dtype, shape, small in self._cells.get(index) or self._lay_out(index):
+        self.rewards[index], self._ends[index], self._cuts[index] = reward, terminated, truncated
+        total = self._pays[index]  # It stays finite unless a part is not, or is huge.
+        for keys, cell, dtype, shape, floats in self._cells.get(index) or self._lay_out(index):
             part = part_at(observation, keys) if keys else observation
-            if type(part) is np.ndarray and part.dtype is dtype and part.shape == shape:
+            if type(part) is np.ndarray and part.dtype == dtype and part.shape == shape:
                 cell[...] = part
             else:
                 _cast(keys, np.asarray(part), cell)
-            if small:
-                total += sum(cell.tolist())
+            if floats is not None:
+                total = sum(floats, total)
             elif dtype.kind == "f" and not np.isfinite(cell).all():
                 total = math.nan
         finite = math.isfinite(total)
@@ -98,7 +100,23 @@ class Board:
 
     def observations(self) -> Any:
         """A copy of all observations, batched as Gymnasium does."""
+        if (only := self.columns.get(())) is not None:
+            return only.copy()
         return nested(self.space, self._gather)
+
+    def outcomes(self) -> tuple[Array, Array, Array]:
+        """Copies of the rewards, and of both flags."""
+        return self.rewards.copy(), self.terminated.copy(), self.truncated.copy()
+
+    def take(self, other: "Board", indices: list[int] | None) -> None:
+        """Copy the results of these instances, or of all."""
+        if indices is None:
+            self._memory[:] = other._memory
+        else:
+            self.bytes[indices] = other.bytes[indices]
+        if self._object_keys:
+            for index in range(len(self.objects)) if indices is None else indices:
+                self.objects[index] = other.objects[index]
 
     def observation(self, index: int) -> Any:
         return nested(self.space, functools.partial(self._gather, index=index))
@@ -106,8 +124,7 @@ class Board:
     def _lay_out(self, index: int) -> list[_Cell]:
         cells = {keys: column[index, ...] for keys, column in self.columns.items()}
         self._cells[index] = [
-            (keys, cell, cell.dtype, cell.shape, cell.ndim == 1 and cell.size <= _QUICKER_IN_PYTHON)
-            for keys, cell in cells.items()
+            (keys, cell, cell.dtype, cell.shape, _few_floats(cell)) for keys, cell in cells.items()
         ]
         return self._cells[index]
 
@@ -132,6 +149,11 @@ class Board:
         return concatenate(space, items, room)
 
 
+def _few_floats(cell: Array) -> memoryview | None:
+    few = cell.dtype in (np.float32, np.float64) and cell.size <= _QUICKER_IN_PYTHON
+    return cell.reshape(-1).data if few else None
+
+
 def _cast(keys: Keys, part: Array, cell: Array) -> None:
     if part.shape != cell.shape:
         raise ValueError(
@@ -142,6 +164,5 @@ def _cast(keys: Keys, part: Array, cell: Array) -> None:
 
 
 def _require_finite(name: str, value: Any) -> None:
-    for part, array in numbers_in(name, value):
-        if array.dtype.kind == "f" and len(bad := np.argwhere(~np.isfinite(array))):
-            raise NonFiniteError(name_of(part, bad[0].tolist()), float(array[tuple(bad[0])]))
+    if found := first_non_finite(name, value):
+        raise NonFiniteError(*found)

@@ -39,7 +39,8 @@ class Crew:
         self._count, self._size = parcel.count, size
         self._supervision = supervision
         self._parcel, self._outposts = parcel, outposts
-        self._cpus = cpus if len(cpus := allowed_cpus()) == size > 1 else [None] * size
+        cpus = allowed_cpus()
+        self._cpus = cpus if size > 1 and size == len(cpus) else [None] * size
         self._eager = mailbox.USABLE and size <= len(cpus)
         self._seen: set[str] | None = set() if supervision.terse else None
         self._launcher = Launcher()

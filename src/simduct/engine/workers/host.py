@@ -27,6 +27,7 @@ from simduct.engine.workers.messages import (
     Script,
     Start,
     pickled,
+    pickled_answer,
     read_request,
     unpickled,
 )
@@ -55,18 +56,18 @@ class Host:
         operation, indices, arguments = read_request(channel.receive())
         seat.before(operation)
         work, seconds = getattr(self, operation), self._parcel.timeouts[DEADLINES[operation]]
-        notes, answers, began = self._notes, {}, time.monotonic()
-        packed = isinstance(arguments, dict)
+        notes, answers, now = self._notes, {}, time.monotonic
+        packed, began = isinstance(arguments, dict), now()
         for index in indices:
-            notes[INSTANCE], notes[DEADLINE] = index, time.monotonic() + seconds
+            notes[INSTANCE], notes[DEADLINE] = index, now() + seconds
             try:
                 argument = unpickled(arguments[index]) if packed else arguments[index]
                 if (answer := work(index, argument)) is not None:
-                    answers[index] = pickled("What the environment returned", answer)
+                    answers[index] = pickled_answer(answer)
             except Exception as error:
                 channel.send(pickle.dumps((index, _failure(error, operation))))
         channel.send(pickle.dumps(answers) if answers else b"")
-        seat.after(operation, time.monotonic() - began)
+        seat.after(operation, now() - began)
 
     def open(self, index: int, argument: tuple[bytes, Attributes]) -> Description:
         factory, attributes = argument

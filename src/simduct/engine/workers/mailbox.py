@@ -61,7 +61,8 @@ class Mailbox:
                 self._rest = self._penalty
                 self._penalty = min(2 * self._penalty + 1, _LONGEST_REST)
                 return
-        self._penalty -= self._penalty > 0
+        if self._penalty:
+            self._penalty -= 1
 
     def take(self) -> bytes | None:
         """The next message, if it is in the box."""

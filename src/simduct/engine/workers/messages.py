@@ -157,6 +157,15 @@ def pickled(what: str, value: object) -> bytes:
         ) from None
 
 
+def pickled_answer(answer: object) -> bytes:
+    """Plain pickle is several times as quick. Only in a worker does it refuse all that it must:
+    in the parent, it would send a class of the main script by its name."""
+    try:
+        return pickle.dumps(answer, pickle.HIGHEST_PROTOCOL)
+    except Exception:
+        return pickled("What the environment returned", answer)
+
+
 def write_request(operation: str, indices: Sequence[int], arguments: Arguments) -> bytes:
     """A heading, and then the arguments. From step to step, only those change."""
     if not isinstance(arguments, np.ndarray):

@@ -47,9 +47,8 @@ def _set_state(owner: Any, state: Any) -> None:
     now = {} if generator is None else _state_of(generator)
     if (now.get("bit_generator"), "has_gauss" in now) != (state["bit_generator"], legacy):
         bits = getattr(np.random, state["bit_generator"])()
-        generator = owner.np_random = (np.random.RandomState if legacy else np.random.Generator)(
-            bits
-        )
+        kind = np.random.RandomState if legacy else np.random.Generator
+        generator = owner.np_random = kind(bits)
     if isinstance(generator, np.random.RandomState):
         generator.set_state(state)
     elif generator is not None:

@@ -39,20 +39,24 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
     return ends
 
 
+def detached() -> dict[str, Any]:
+    """The options of `Popen` for a child that leads its own group, which Ctrl-C does not reach."""
+    if sys.platform == "win32":
+        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    return {"process_group": 0}
+
+
 def start_python(
     arguments: Sequence[str], variables: Mapping[str, str], **options: Any
 ) -> "subprocess.Popen[bytes]":
-    """This Python again, leading a group of its own, which Ctrl-C does not reach."""
+    """This Python again, `detached`."""
     program = sys.executable
     if sys.platform == "win32":
-        options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
         # A virtual environment's python.exe only starts the real one, under another process ID.
         # `multiprocessing` goes round it by the same variable.
         if (real := getattr(sys, "_base_executable", program)) != program:
             program, variables = real, {**variables, "__PYVENV_LAUNCHER__": program}
-    else:
-        options["process_group"] = 0
-    return subprocess.Popen([program, *arguments], env=variables, **options)
+    return subprocess.Popen([program, *arguments], env=variables, **detached(), **options)
 
 
 def bequeath(stream: socket.socket, *files: IO[bytes]) -> tuple[list[int], dict[str, Any]]:

@@ -62,7 +62,8 @@ class Worker:
         self.first_weight = 0.0
         self._launcher, self._name = launcher, next(_names)
         self._timeouts = parcel.timeouts
-        self._operation = "open"
+        self._allowed = {name: parcel.timeouts[kind] for name, kind in DEADLINES.items()}
+        self._operation, self._seconds = "open", self._allowed["open"]
         self._unsent: bytes | None = pickle.dumps(parcel)
         self._trouble: Exception | None = None
         self._descendants: tuple[float, list[psutil.Process]] = (-_CENSUS, [])
@@ -80,7 +81,7 @@ class Worker:
 
     def send(self, operation: str, share: Sequence[int], request: bytes) -> None:
         """`share` are the instances that the request is for."""
-        self._operation = operation
+        self._operation, self._seconds = operation, self._allowed[operation]
         notes = self._box.notes
         notes[INSTANCE], notes[DEADLINE] = share[0], time.monotonic() + self._seconds
         try:
@@ -141,10 +142,6 @@ class Worker:
         self._stream.close()
         self._box.close()
         self.output.finish()
-
-    @property
-    def _seconds(self) -> float:
-        return self._timeouts[DEADLINES[self._operation]]
 
     def _look(self, moved: float | None) -> None:
         if self._process.poll() is not None:  # A child of its own may hold the socket open.
