@@ -21,10 +21,11 @@ NODE = {"num_cpus": 1, "object_store_memory": 10**8}
 
 
 @contextlib.contextmanager
-def two_nodes() -> Iterator[Any]:
+def two_nodes(**settings: Any) -> Iterator[Any]:
     """Ray's `Cluster`, with a CPU on its head and on one other node. It changes `HOME` for good.
 
-    Ray asks for cloud metadata and tries other connections, so it must find no network.
+    `settings` are Ray's own. Ray asks for cloud metadata and tries other connections,
+    so it must find no network.
     """
     if not is_isolated():
         sys.exit("This runs only in a network namespace. Use: simduct bench ray")
@@ -35,7 +36,8 @@ def two_nodes() -> Iterator[Any]:
         import ray
         from ray.cluster_utils import Cluster
 
-        cluster = Cluster(True, head_node_args=NODE | {"include_dashboard": False})
+        head = {**NODE, "include_dashboard": False, "_system_config": settings}
+        cluster = Cluster(True, head_node_args=head)
         try:
             cluster.add_node(**NODE)
             yield cluster

@@ -43,7 +43,8 @@ class Dial(gymnasium.Env):
 
 @pytest.fixture(scope="module")
 def cluster():
-    with two_nodes() as nodes:
+    # By default, Ray takes up to 20 s to find that a node has died.
+    with two_nodes(health_check_initial_delay_ms=0, health_check_period_ms=500) as nodes:
         yield nodes
 
 

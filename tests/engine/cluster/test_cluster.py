@@ -1,6 +1,7 @@
 """What needs no Ray, and one test that runs the rest where it can reach no network."""
 
 import functools
+import os
 import pickle
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from plants import pytest_in_isolation, simduct
 
 import simduct as sd
+import simduct_command
 from simduct.engine.cluster import shipping
 from simduct.engine.workers.parcel import Parcel
 
@@ -71,6 +73,13 @@ def test_what_is_named_is_shipped_and_paths_lead_to_the_copies(project, tmp_path
     assert packed() == [there, f'<mesh filename="{there}/mesh.stl"/>', "/", sys.executable]
     assert pickle.loads(parcel.registry[-1]).kwargs == {"file": str(there / "registered.dat")}
     assert Path("../common/rom.hex").read_text() == "00"
+
+
+def test_no_part_of_simduct_is_shipped(project):
+    (project / "env.py").write_text(f'open("{os.path.relpath(sd.__file__)}")')
+    modules = {"env": str(project / "env.py"), "simduct_command": simduct_command.__file__}
+    crate = shipping.Shipment(Parcel(1, {}, False, False, modules=modules)).crate()
+    assert [Path(name).name for name in crate.files] == ["env.py"]
 
 
 def test_too_much_is_refused(project, monkeypatch):

@@ -1,6 +1,7 @@
 """Finds the files that a value depends on, and makes its paths lead to their copies on a node."""
 
 import io
+import itertools
 import os
 import re
 import sys
@@ -83,9 +84,7 @@ class Shipment:
         self._folders: set[Path] = set()
         self._listings: dict[Path, set[str]] = {}
         self._bytes, self._argv = 0, parcel.argv
-        own = {
-            name: file for name, file in parcel.modules.items() if _OWN not in Path(file).parents
-        }
+        own = {name: file for name, file in parcel.modules.items() if not _is_own_code(Path(file))}
         self.pack(own)  # First, so that the folders of the modules are known to have moved.
         entries = registry(lambda spec: _Unpacking(self.pack(spec)))
         self._parcel = self.pack(replace(parcel, modules=own, argv=[], registry=entries)).content
@@ -127,7 +126,7 @@ class Shipment:
         while waiting:
             if (file := waiting.pop()) not in self._files:
                 self._add(file)
-                waiting += self._named_in(file)
+                waiting += itertools.filterfalse(_is_own_code, self._named_in(file))
         return True
 
     def _add(self, file: Path) -> None:
@@ -183,6 +182,12 @@ class _Marking(cloudpickle.Pickler):  # type: ignore[misc]
 
     def persistent_id(self, value: object) -> Any:
         return self.mark(value)
+
+
+def _is_own_code(file: Path) -> bool:
+    """Nodes have simduct installed, and a copy of a part of it would hide the whole."""
+    ours = _OWN in file.parents or file == _OWN.with_name("simduct_command.py")
+    return ours and file.suffix == ".py"
 
 
 def _inner(path: PurePath) -> str:
