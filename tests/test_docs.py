@@ -1,18 +1,28 @@
+import ast
 import re
+import shlex
 
 import pytest
+import typer
 from plants import ROOT, python, simduct
 
 import simduct as sd
-from simduct_command import MODULES
+from simduct_command import MODULES, app
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCKS = {page.name: re.findall(r"(?s)```python\n(.*?)```", page.read_text()) for page in PAGES}
+BLOCKS = {p.name: re.findall(r"(?s)```(python|sh)\n(.*?)```", p.read_text()) for p in PAGES}
+
+
+def run(command, folder):
+    program, *arguments = shlex.split(command)
+    done = python(*["-m", "simduct"] * (program == "simduct"), *arguments, cwd=folder)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, blocks in BLOCKS.items() if blocks])
 def test_the_code_runs(name, tmp_path, monkeypatch):
+    """A block that begins with a file's name is part of that file, and the others of one script."""
     if name == "runs.md":
         short = "--steps", 1, "--episodes", 1
         simduct("train", "simduct/Pendulum-v0", "--out", tmp_path / "runs/pendulum", *short)
@@ -22,9 +32,38 @@ def test_the_code_runs(name, tmp_path, monkeypatch):
         simduct("train", "simduct/MotorSpeed-v0", "--out", run, *short)
         simduct("export", run, "--out", tmp_path / "motor.onnx")
         simduct("record", run, "--dataset", "motor/rough-v0", "--episodes", 20, "--noise", 0.3)
-    (tmp_path / "page.py").write_text("\n".join(BLOCKS[name]))
-    done = python("page.py", cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
+    for language, text in BLOCKS[name]:
+        if language == "sh":
+            for command in text.splitlines():
+                run(command, tmp_path)
+        else:
+            named = re.match(r"# (\w+\.py)\n", text)
+            with (tmp_path / (named[1] if named else "page.py")).open("a") as file:
+                file.write(text)
+    if (tmp_path / "page.py").exists():
+        run("python page.py", tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_command_that_is_shown_parses(page):
+    group = typer.main.get_command(app)
+    for line in re.findall(
+        r"(?m)^(?: {4})?(?:\w+=\S+ )?simduct ([a-z]+(?: .*)?)$",
+        page.read_text().replace("\\\n", ""),
+    ):
+        if line.split()[0] in MODULES:
+            name, command, rest = group.resolve_command(
+                typer.Context(group), shlex.split(line, comments=True)
+            )
+            command.make_context(name, rest)
+
+
+def test_troubleshooting_quotes_real_messages():
+    trees = (ast.parse(file.read_text()) for file in (ROOT / "src").rglob("*.py"))
+    texts = [n.value for tree in trees for n in ast.walk(tree) if isinstance(n, ast.Constant)]
+    quotes = re.findall(r"(?m)^\| `([^`:]+)` \|", (ROOT / "docs/troubleshooting.md").read_text())
+    assert len(quotes) > 10
+    assert [quote for quote in quotes if quote not in str(texts)] == []
 
 
 def test_the_api_page_lists_what_is_exported():
@@ -43,8 +82,15 @@ def test_links_lead_somewhere(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
-def test_importing_loads_nothing_heavy():
-    done = python(
-        "-c", "import simduct, sys; print(*{'numba', 'pint', 'torch', 'pygame'} & set(sys.modules))"
-    )
-    assert (done.returncode, done.stdout.strip()) == (0, "")
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("import simduct", "numba pint torch pygame mujoco ray simduct.engine simduct.live"),
+        ("from simduct import *", "numba pint torch pygame mujoco ray"),
+        ("from simduct_command import app; app(['--help'], standalone_mode=False)", "numpy rich"),
+    ],
+)
+def test_starting_loads_nothing_heavy(code, unwanted):
+    done = python("-c", f"{code}; import sys; print(*sys.modules)")
+    assert done.returncode == 0, done.stderr
+    assert not set(unwanted.split()) & set(done.stdout.splitlines()[-1].split())

@@ -84,6 +84,13 @@ problem = sd.Problem(
     equations,
     scripted=pump_and_catch,
     preset=sd.Preset(
-        steps=500_000, num_envs=256, rollout=32, minibatch=1024, learning_rate=3e-3, discount=0.98
+        steps=150_000,
+        num_envs=256,
+        rollout=16,
+        epochs=4,
+        learning_rate=0.01,
+        discount=0.95,
+        gae_lambda=0.9,
+        hidden=(32, 32),
     ),
 )
