@@ -2,6 +2,7 @@ import dataclasses
 import math
 import pickle
 import re
+import typing
 
 import gymnasium
 import needs
@@ -14,6 +15,7 @@ from plants import EVERYTHING, SLIDER, SWING, python, slider_task
 import simduct as sd
 from simduct import draw
 from simduct.core.catalogue import PROBLEMS
+from simduct.draw.shapes import Shape
 from simduct.draw.stage import Stage
 
 RED, GREEN, BLUE, WHITE = [255, 0, 0], [0, 255, 0], [0, 0, 255], [255, 255, 255]
@@ -50,32 +52,38 @@ def plain(text):
 @given(st.floats(-1.7, 1.7), st.floats(-0.7, 0.7))
 def test_shapes_are_where_the_world_has_them(x, y):
     for shape in (
-        draw.Circle((x, y), 0.2, "red"),
-        draw.Circle(complex(x, y), 0.2, "#ff0000", outline=3),
-        draw.Box((x, y), (0.4, 0.2), (255, 0, 0), angle=x),
-        draw.Line([(x - 0.2, y - 0.1), (x + 0.2, y + 0.1)], "red", width=5),
+        draw.Circle((x, y), 0.2, color="red"),
+        draw.Circle(complex(x, y), 0.2, color="#ff0000", outline=3),
+        draw.Box((x, y), (0.4, 0.2), color=(255, 0, 0), angle=x),
+        draw.Line([(x - 0.2, y - 0.1), (x + 0.2, y + 0.1)], color="red", width=5),
     ):
         pixels = frame(shape)
         assert (pixels.shape, pixels.dtype) == ((100, 200, 3), np.uint8)
         assert where(pixels, RED) == pytest.approx((x, y), abs=0.025)
 
 
+def test_the_module_offers_its_shapes_and_nothing_else():
+    assert dir(draw) == draw.__all__ == sorted(each.__name__ for each in typing.get_args(Shape))
+
+
 def test_a_circle_stays_round_at_any_size():
-    rows, columns = np.nonzero(frame(draw.Circle((0, 0), 0.5, "red"), size=(200, 400))[..., 2] < 99)
+    rows, columns = np.nonzero(
+        frame(draw.Circle((0, 0), 0.5, color="red"), size=(200, 400))[..., 2] < 99
+    )
     assert np.ptp(rows) == np.ptp(columns) == pytest.approx(50, abs=1)
 
 
 def test_angles_turn_anticlockwise_and_arrows_point_to_their_end():
-    pixels = frame(draw.Box((0, 0), (1.6, 0.1), "red", angle=math.pi / 4))
+    pixels = frame(draw.Box((0, 0), (1.6, 0.1), color="red", angle=math.pi / 4))
     assert (at(pixels, 0.4, 0.4), at(pixels, 0.4, -0.4)) == (RED, WHITE)
-    pixels = frame(draw.Arrow((-1, 0), (1, 0), "red", width=4))
+    pixels = frame(draw.Arrow((-1, 0), (1, 0), color="red", width=4))
     assert (at(pixels, 0.72, 0.08), at(pixels, -0.72, 0.08)) == (RED, WHITE)
 
 
 def test_a_distant_corner_bends_nothing():
-    pixels = frame(draw.Line([(-1e6, -1e5), (1e6, 1e5)], "red", width=3))
+    pixels = frame(draw.Line([(-1e6, -1e5), (1e6, 1e5)], color="red", width=3))
     assert at(pixels, 1.5, 0.15) == at(pixels, -1.5, -0.15) == RED
-    pixels = frame(draw.Polygon([(1e6, 1e5), (-1e6, -1e5), (1e6, -1e7)], "red"))
+    pixels = frame(draw.Polygon([(1e6, 1e5), (-1e6, -1e5), (1e6, -1e7)], color="red"))
     assert [at(pixels, x, y) for x, y in ((1.5, 0.1), (1.5, 0.2), (-1.5, -0.9))] == [
         RED,
         WHITE,
@@ -90,10 +98,10 @@ def test_an_image_has_its_first_row_at_the_top():
 
 def test_layers_decide_what_is_on_top_and_colours_can_be_clear():
     pixels = frame(
-        draw.Circle((0, 0), 0.2, "red", layer="overlay"),
-        draw.Circle((0, 0), 0.4, "#00ff00"),
-        draw.Circle((0, 0), 0.6, "blue", layer="background"),
-        draw.Circle((1.5, 0), 0.2, "#00000080"),
+        draw.Circle((0, 0), 0.2, color="red", layer="overlay"),
+        draw.Circle((0, 0), 0.4, color="#00ff00"),
+        draw.Circle((0, 0), 0.6, color="blue", layer="background"),
+        draw.Circle((1.5, 0), 0.2, color="#00000080"),
     )
     assert [at(pixels, x, 0) for x in (0, 0.3, 0.5, 0.7)] == [RED, GREEN, BLUE, WHITE]
     assert at(pixels, 1.5, 0) == pytest.approx([127] * 3, abs=1)
@@ -113,7 +121,7 @@ def test_a_diverged_shape_is_left_out(far):
 
 
 def test_a_trail_holds_the_steps_that_were_not_rendered_until_a_reset():
-    env = drawn(lambda position: [draw.Trail((position, 0), "red", width=5)])
+    env = drawn(lambda position: [draw.Trail((position, 0), color="red", width=5)])
     for _ in range(3):
         env.step([0.5])
     assert [at(env.render(), x, 0) for x in (-0.2, 0.2, 1.4, 1.7)] == [WHITE, RED, RED, WHITE]
@@ -137,8 +145,8 @@ def test_a_scene_reads_the_units_of_the_task():
     [
         (lambda positon: [], 'reads "positon", which nothing provides. Did you mean "position"'),
         (lambda: ["circle"], "none of simduct.draw's shapes"),
-        (lambda: [draw.Circle((0, 0), 1, "tomatoe")], 'Did you mean "tomato"'),
-        (lambda: [draw.Circle((0, 0), 1, (0.5, 0.5, 1.0))], "numbers from 0 to 255"),
+        (lambda: [draw.Circle((0, 0), 1, color="tomatoe")], 'Did you mean "tomato"'),
+        (lambda: [draw.Circle((0, 0), 1, color=(0.5, 0.5, 1.0))], "numbers from 0 to 255"),
         (lambda: [draw.Circle((0, 0, 0), 1)], "cannot be drawn"),
         (lambda: [draw.Circle((0, 0), 1, layer="top")], 'no layer "top"'),
         (lambda: iter(lambda: draw.Grid(1), None), "limit of 100,000 shapes"),
@@ -159,7 +167,7 @@ def test_a_task_without_a_scene_gets_an_oscilloscope():
 
 
 def test_a_scene_in_a_terminal_keeps_its_axes_and_its_text_harmless():
-    shapes = draw.Box((-1, 0.5), (2, 1), "red"), draw.Text((1, -0.5), "电机\x1b[2J")
+    shapes = draw.Box((-1, 0.5), (2, 1), color="red"), draw.Text((1, -0.5), "电机\x1b[2J")
     lines = drawn(lambda: shapes, "ansi").render().splitlines()
     assert lines[1].startswith("\x1b[38;2;255;0;0m")
     assert "255;0;0" not in lines[-1]
@@ -233,7 +241,9 @@ def test_every_task_of_the_catalogue_has_a_scene_that_moves(name):
 
 
 def test_a_scene_draws_an_environment_of_gymnasium():
-    scene = sd.Scene(lambda place: [draw.Circle((place, 0), 0.1, "red")], x=(-2, 2), y=(-1, 1))
+    scene = sd.Scene(
+        lambda place: [draw.Circle((place, 0), 0.1, color="red")], x=(-2, 2), y=(-1, 1)
+    )
     scene = dataclasses.replace(scene, size=(200, 100))
     env = sd.with_scene(
         gymnasium.make("MountainCar-v0"), scene, signals={"place": lambda state: state[0]}

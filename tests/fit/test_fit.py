@@ -2,6 +2,7 @@ import json
 import math
 import textwrap
 
+import filelock
 import needs
 import numpy as np
 import pytest
@@ -83,11 +84,16 @@ def save(folder, name, source):
 
 
 @pytest.fixture(scope="module")
-def fitted(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("fit")
-    plant = save(folder, "plant.py", PLANT)
-    options = "--steps", 2500, "--width", 8, "--json"
-    return plant, folder / "fast", simduct("fit", plant, "--out", folder / "fast", *options)
+def fitted(tmp_path_factory, worker_id):
+    """One fit serves all of pytest's processes."""
+    own = tmp_path_factory.getbasetemp()
+    folder = own if worker_id == "master" else own.parent
+    plant, fast, answer = folder / "swing.py", folder / "fast", folder / "answer.json"
+    with filelock.FileLock(folder / "fit.lock"):
+        if not answer.exists():
+            options = "--out", fast, "--steps", 2500, "--width", 8, "--json"
+            answer.write_text(json.dumps(simduct("fit", save(folder, plant.name, PLANT), *options)))
+    return plant, fast, json.loads(answer.read_text())
 
 
 def envs_of(plant, model, count=8, **options):
@@ -140,7 +146,7 @@ def test_a_damaged_or_newer_file_is_named(fitted, tmp_path):
         sd.Surrogate(tmp_path)
 
 
-def test_a_residual_mends_its_equations_and_notices_when_they_change(fitted, tmp_path):
+def test_a_residual_mends_its_equations_and_notices_when_they_change(tmp_path):
     plant = save(tmp_path, "mended.py", PLANT)
     options = "--residual", "rough", "--steps", 1500, "--width", 4, "--memory", 0, "--json"
     record = simduct("fit", plant, "--out", tmp_path / "r", *options)
@@ -200,9 +206,10 @@ def test_a_noisy_log_with_a_hidden_state(tmp_path):
         f"{2000 * k};{w:.4f};{p / 1000:.6f}"
         for k, (w, p) in enumerate(zip(warmth, power, strict=True))
     ]
-    log = save(tmp_path, "log.csv", "\n".join(["Oven 2", "Time (ms);T1;Power [kW]", *rows]))
+    log = save(tmp_path, "log.csv", "\n".join(["Oven 2", "Clock (ms);T(1,2);Power [kW]", *rows]))
     task = save(tmp_path, "heater.py", HEATER)
-    options = "--csv", log, "--output", "warmth", "--column", "warmth=T1", "--width", 1, "--json"
+    options = "--data", log, "--outputs", "warmth", "--width", 1, "--json"
+    options += "--columns", "warmth=T(1,2), time=Clock"
     assert simduct("fit", task, "--out", tmp_path / "s", *options)["settings"]["memory"] > 0
 
     envs, steps = envs_of(task, tmp_path / "s", 1), np.repeat([80.0, 20, 50], 15)
@@ -214,9 +221,12 @@ def test_a_noisy_log_with_a_hidden_state(tmp_path):
 def test_a_fit_that_misses_fails(tmp_path):
     rows = [f"{2 * k},{math.sin(k * k)},{k % 7}" for k in range(300)]
     log = save(tmp_path, "log.csv", "\n".join(["time,warmth,power", *rows]))
-    options = "--csv", log, "--output", "warmth", "--width", 1, "--memory", 0
+    options = "--data", log, "--outputs", "warmth", "--width", 1, "--memory", 0
     task = save(tmp_path, "heater.py", HEATER)
     assert "more than the tolerance" in simduct("fit", task, "--out", tmp_path, *options, status=1)
+    assert "NAME=HEADING" in simduct(
+        "fit", task, "--out", tmp_path, *options, "--columns", "T1", status=2
+    )
 
 
 @needs.ngspice

@@ -86,7 +86,7 @@ def test_interleaved_episodes_are_told_apart(tmp_path):
     rows = [f"{k},{k + 10 * run},0,{run}" for k in range(3) for run in range(2)]
     found = read(tmp_path, ["t,level,flow,run", *rows], episode="run")
     assert [level for level, _ in found] == [[0, 1, 2], [10, 11, 12]]
-    with pytest.raises(InputError, match="--column episode=HEADING"):
+    with pytest.raises(InputError, match="--columns episode=HEADING"):
         read(tmp_path, ["t,level,flow,run", *rows])
 
 
@@ -100,7 +100,7 @@ def test_gaps_restarts_and_labels_begin_new_stretches(tmp_path):
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        (["when,level,flow", "0,0,0"], "--column time=HEADING"),
+        (["when,level,flow", "0,0,0"], "--columns time=HEADING"),
         (["time,level,flow", "0,0,0", "100,0,0"], "a sample every 100 s"),
         (["time,level,flow", "0,0,0", "0,0,0"], "does not advance"),
         (["time,level,flow", "10:00,0,0", "10:01,0,0"], r"time \[mm:ss\]"),

@@ -12,7 +12,7 @@ import numpy as np
 from simduct.check.clock import clock_rate
 from simduct.core.errors import FaultError, InputError, quietly, require_count
 from simduct.core.model import Fusable
-from simduct.core.values import POSE, Floats
+from simduct.core.values import Floats
 from simduct.engine.binding import Binding
 from simduct.engine.episodes import Episode, Play, first_episodes
 from simduct.engine.vector import VectorEnv
@@ -110,9 +110,7 @@ def compare(
     episodes = require_count("The number of episodes", episodes, MOST_EPISODES)
     targets, first_seed, task = (first, second), evaluation_seed(seed), first.task
     one, other = (Binding(task, target.chosen) for target in targets)
-    names = [
-        name for name in one.interface.outputs if name in other.interface.outputs and name != POSE
-    ]
+    names = [name for name in one.interface.measured if name in other.interface.outputs]
     names = [name for name in names if one.slots[name].shape == other.slots[name].shape]
     if not names:
         raise InputError("The two models have no output in common.")

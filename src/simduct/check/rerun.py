@@ -15,7 +15,7 @@ from simduct.core.errors import FaultError, InputError, SimductError
 from simduct.core.model import Fusable, Model
 from simduct.core.signal import Signal
 from simduct.core.task import Task
-from simduct.core.values import POSE, TIME, Floats
+from simduct.core.values import TIME, Floats
 from simduct.draw.stage import HISTORY, Stage
 from simduct.engine.batch import Batch
 from simduct.engine.elements import bounds, elements
@@ -180,9 +180,7 @@ def _play(batch: Batch, incident: Incident, rerun: Rerun) -> None:
             limits: dict[str, str] = {}
             for name, signal in actuators.items():
                 limits |= _limits(name, signal, before[name], commands[name], binding.task.period)
-            outputs = {
-                name: table.signal(name)[0] for name in binding.interface.outputs if name != POSE
-            }
+            outputs = {name: table.signal(name)[0] for name in binding.interface.measured}
             rerun.moments.append(Moment(step, elements(commands), limits, elements(outputs)))
             if step >= incident.step - HISTORY:
                 rerun.shots.append(_shot(batch, step))

@@ -1,5 +1,6 @@
 """`simduct fit`."""
 
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -8,11 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from simduct.cli.groups import with_groups
-from simduct.cli.options import (
-    Overwrite,
-    Seed,
-    Target,
-)
+from simduct.cli.options import Overwrite, Seed, Target
 from simduct.cli.output import FAILED, Json, answering, progress_bar, table
 from simduct.cli.reporting import Reporting
 from simduct.cli.workers import Workers
@@ -30,8 +27,8 @@ from simduct.view.report import Part
 _MODEL, _LOG = "From a model", "From a log"
 
 
-def _names(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel=_LOG)
+def _of_log(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=_LOG)
 
 
 @with_groups
@@ -47,13 +44,11 @@ def command(
         str | None,
         typer.Option(help='Excite around a run, "scripted" or "random".', rich_help_panel=_MODEL),
     ] = None,
-    csv: Annotated[Path | None, _names("--csv", "FILE", "A recording of the plant.")] = None,
-    outputs: Annotated[
-        list[str] | None, _names("--output", "NAME", "A signal that it gives.")
-    ] = None,
-    inputs: Annotated[list[str] | None, _names("--input", "NAME", "One that it takes.")] = None,
+    data: Annotated[Path | None, _of_log("FILE", "A CSV recording of the plant.")] = None,
+    outputs: Annotated[list[str] | None, _of_log("NAME,...", "The signals that it gives.")] = None,
+    inputs: Annotated[list[str] | None, _of_log("NAME,...", "Those that it takes.")] = None,
     columns: Annotated[
-        list[str] | None, _names("--column", "NAME=HEADING", "The column of a signal, or of time.")
+        list[str] | None, _of_log("NAME=HEADING,...", "The columns of signals, or of time.")
     ] = None,
     residual: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Fit only what these equations miss.")
@@ -77,17 +72,17 @@ def command(
         from simduct.fit import fit as fitting
         from simduct.fit.report import fit_sections
 
-        if (steps is not None or policy) if csv else (outputs or inputs or columns):
+        if (steps is not None or policy) if data else (outputs or inputs or columns):
             raise InputError(
-                "--output, --input and --column go with --csv; --steps and --policy without."
+                "--outputs, --inputs and --columns go with --data; --steps and --policy without."
             )
         design = fitting.Design(width, memory, residual, seed)
         found = locate_target(target, **vars(workers))
-        found = found.on(model) if model or not csv else found
+        found = found.on(model) if model or not data else found
         task, base = found.task, design.base(found.own_problem)
         layout = (
-            describe_log(found, outputs or (), inputs or ())
-            if csv
+            describe_log(found, _names(outputs), _names(inputs))
+            if data
             else describe(Binding(task, found.chosen))
         )
         if base:
@@ -95,14 +90,13 @@ def command(
         origin: dict[str, Any] = {
             "target": found.name,
             "model": found.model,
-            "csv": None,
+            "data": None,
             "faults": 0,
             "cut_at": None,
         }
-        if csv:
-            headings = {n.strip(): h for n, _, h in (each.partition("=") for each in columns or ())}
-            recordings = read_log(csv, layout, headings)
-            origin |= {"model": None, "csv": str(csv.resolve())}
+        if data:
+            recordings = read_log(data, layout, _headings(columns))
+            origin |= {"model": None, "data": str(data.resolve())}
             prepare_folder(out / WEIGHTS, "surrogate", overwrite=overwrite)
         else:
             steps = require_count(
@@ -122,6 +116,21 @@ def command(
         answer.shown = [*_story(record, tolerance, task.horizon), f"Use it with --model {out}"]
         answer.status = FAILED if record["error"] > tolerance else 0
         reporting.add(answer, out / REPORT, "Fit", target, lambda: fit_sections(fitted))
+
+
+def _names(given: list[str] | None) -> list[str]:
+    return ",".join(given or ()).replace(",", " ").split()
+
+
+def _headings(given: list[str] | None) -> dict[str, str]:
+    """A heading may hold a comma, as "v(a,b)" does, so only one before a "NAME=" parts two."""
+    headings = {}
+    for pair in (part for text in given or () for part in re.split(r",(?=\s*\w+\s*=)", text)):
+        name, _, heading = (word.strip() for word in pair.partition("="))
+        if not (name and heading):
+            raise InputError(f'--columns takes NAME=HEADING, as in "speed=RPM"; not "{pair}".')
+        headings[name] = heading
+    return headings
 
 
 def _announce(memory: int) -> None:

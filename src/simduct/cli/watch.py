@@ -10,12 +10,7 @@ import typer
 from simduct.check.replay import incident_shots
 from simduct.cli.data import History
 from simduct.cli.groups import with_groups
-from simduct.cli.options import (
-    TARGET_OR_RUN,
-    Model,
-    Overwrite,
-    Seed,
-)
+from simduct.cli.options import TARGET_OR_RUN, Model, Overwrite, Seed
 from simduct.cli.output import Json, answering
 from simduct.cli.workers import Workers
 from simduct.core.errors import InputError, require_count, suggest

@@ -11,6 +11,7 @@ from simduct.core.errors import InputError, suggest
 from simduct.core.formula import Formula
 from simduct.core.signal import Signal, as_signals
 from simduct.core.values import (
+    POSE,
     Floats,
     Value,
     as_floats,
@@ -66,6 +67,8 @@ class Interface:
                     raise InputError(f'The model declares "{name}" twice. Rename one.')
                 signals[name] = signal
         object.__setattr__(self, "signals", signals)
+        if isinstance(self.states, str):
+            raise InputError(f'states is a list of names: write ["{self.states}"].')
         for name in self.states:
             if name not in self.outputs:
                 raise InputError(f'state "{name}" is no output. {suggest(name, self.outputs)}')
@@ -99,6 +102,20 @@ class Interface:
         """The signals that `reset` takes."""
         states = (name for name in self.outputs if name in self.states)
         return (*self.inputs, *self.parameters, *states)
+
+    @property
+    def measured(self) -> tuple[str, ...]:
+        """The outputs that mean the same in any simulator: all but a camera's `POSE`."""
+        return tuple(name for name in self.outputs if name != POSE)
+
+    def named(self, outputs: Floats) -> dict[str, Value]:
+        """Copies of all outputs, from one vector that holds them in their order."""
+        named, first = {}, 0
+        for name in self.outputs:
+            signal = self.signals[name]
+            named[name] = outputs[first : first + signal.size].reshape(signal.shape).copy()[()]
+            first += signal.size
+        return named
 
     def substeps(self, period: float) -> int:
         """The solver steps in `period`."""

@@ -78,7 +78,9 @@ class Scenery:
             self._pending.clear()
         paths = iter(self._paths)
         return [
-            Line(next(paths), shape.color, width=shape.width) if isinstance(shape, Trail) else shape
+            Line(next(paths), color=shape.color, width=shape.width)
+            if isinstance(shape, Trail)
+            else shape
             for shape in self._shapes
             if self.trails or not isinstance(shape, Trail)
         ]

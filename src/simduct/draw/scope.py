@@ -52,12 +52,12 @@ class Scope:
         left_out = f"{self._count - len(traces)} more not shown" * (self._count > len(traces))
         canvas.draw(
             [
-                Text((_LEFT, 9), self._time(first), "gray45", size=10, align="left"),
-                Text(((width + _LEFT) / 2, 9), left_out, "gray45", size=10),
+                Text((_LEFT, 9), self._time(first), color="gray45", size=10, align="left"),
+                Text(((width + _LEFT) / 2, 9), left_out, color="gray45", size=10),
                 Text(
                     (width - _RIGHT, 9),
                     self._time(first + self._window),
-                    "gray45",
+                    color="gray45",
                     size=10,
                     align="right",
                 ),
@@ -105,7 +105,7 @@ def _heading(strip: Strip, now: Floats, y: float, width: int) -> Iterator[Shape]
         rooms = list(map(room, labels))
     x = min(_LEFT, max(width - sum(rooms), 6))
     for label, step, color in zip(labels, rooms, COLORS, strict=False):
-        yield Text((x, y), label, color, size=11, align="left")
+        yield Text((x, y), label, color=color, size=11, align="left")
         x += step
 
 
@@ -117,14 +117,16 @@ def _plot(
     def height(value: Any) -> Any:
         return bottom + 3 + (value - low) / (high - low) * (top - bottom - 6)
 
-    yield Box(((_LEFT + right) / 2, (top + bottom) / 2), (right - _LEFT, top - bottom), "gray96")
+    yield Box(
+        ((_LEFT + right) / 2, (top + bottom) / 2), (right - _LEFT, top - bottom), color="gray96"
+    )
     guides = {0.0: "gray85"} if low < 0 < high else {}
     for value, color in (guides | dict.fromkeys(strip.limits, "#eab0a8")).items():
         y = round(height(value)) + 0.5
-        yield Line([(_LEFT, y), (right, y)], color, width=1)
+        yield Line([(_LEFT, y), (right, y)], color=color, width=1)
     for value in (low, high):
         label = f"{value:.4g}" if len(f"{value:.4g}") < 9 else f"{value:.2g}"
-        yield Text((_LEFT - 5, height(value)), label, "gray45", size=9, align="right")
+        yield Text((_LEFT - 5, height(value)), label, color="gray45", size=9, align="right")
     for column, color in zip(values.T, COLORS, strict=False):
         known = np.abs(column) < 1e300
-        yield Line((across[known] + 1j * height(column[known])).tolist(), color, width=1)
+        yield Line((across[known] + 1j * height(column[known])).tolist(), color=color, width=1)

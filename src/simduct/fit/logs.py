@@ -41,8 +41,8 @@ def describe_log(target: Target, outputs: Sequence[str], inputs: Sequence[str]) 
     if not outputs:
         if inputs or NO_MODEL in target.own_problem.models:
             raise InputError(
-                "Say which signals the plant gives with --output NAME, and which it takes besides "
-                "the actions with --input NAME."
+                "Say which signals the plant gives with --outputs NAME,... and which it takes "
+                "besides the actions with --inputs NAME,..."
             )
         return describe(Binding(task, target.chosen))
     taken = list(
@@ -63,7 +63,7 @@ def read_log(file: Path, layout: Recordings, headings: Mapping[str, str]) -> Rec
     """
     for name in headings:
         if name not in (known := [*layout.signals, TIME, EPISODE]):
-            raise InputError(f'--column names "{name}", which is not read. {suggest(name, known)}')
+            raise InputError(f'--columns names "{name}", which is not read. {suggest(name, known)}')
     columns = {
         name: _elements(headings.get(name, name), signal) for name, signal in layout.signals.items()
     }
@@ -74,7 +74,7 @@ def read_log(file: Path, layout: Recordings, headings: Mapping[str, str]) -> Rec
     taken.discard(headings.get(TIME, ""))
     clock = next((n for n in clocks if {c.heading for c in sheet.columns(n)} - taken), None)
     if clock is None:
-        raise InputError(f"{sheet.lacks(clocks[0])} Name the times with --column time=HEADING.")
+        raise InputError(f"{sheet.lacks(clocks[0])} Name the times with --columns time=HEADING.")
     times = _times(sheet, clock)
     signals = {
         name: np.column_stack(
@@ -179,7 +179,7 @@ def _parts(
     """The rows of each unbroken recording. Of two with one time, the later counts."""
     steps, other = np.diff(times[rows]), labels[rows][1:] != labels[rows][:-1]
     within = steps[~other]
-    mixed = " If recordings take turns in it, name their labels with --column episode=HEADING."
+    mixed = " If recordings take turns in it, name their labels with --columns episode=HEADING."
     mixed *= bool((within <= 0).any() and not other.any())
     if (within > 0).sum() <= len(within) / 2:
         raise InputError(

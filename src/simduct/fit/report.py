@@ -25,7 +25,7 @@ def fit_sections(fit: Fit) -> Sections:
         [name, *(_listed(end) for end in ends), held.signals[name].unit or ""]
         for name, ends in record["region"].items()
     ]
-    names = ("target", "model", "csv", "steps", "faults", "settings", "versions")
+    names = ("target", "model", "data", "steps", "faults", "settings", "versions")
     return {
         "A held-out rollout": traces(stage, {"recorded": recorded, "surrogate": fitted}),
         "The same rollout, as the surrogate plays it": animation(

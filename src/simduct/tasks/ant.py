@@ -77,12 +77,12 @@ def picture(bodies: Array, geoms: Array) -> Iterator[object]:
     for tile in np.indices((15, 11, 1)).reshape(3, -1).T + np.floor(here) - [7, 5, 0]:
         if tile.sum() % 2:
             corners = tile + np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0]])
-            yield draw.Polygon(seen(corners), "#e6ebf0", layer="background")
+            yield draw.Polygon(seen(corners), color="#e6ebf0", layer="background")
     feet = [2 * geoms[shin] - bodies[shin] for shin in range(4, 14, 3)]
     legs = np.array([[geoms[3 * k + 2], *bodies[3 * k + 3 :][:2], feet[k]] for k in range(4)])
-    yield from (draw.Line(seen(leg * [1, 1, 0]), "#c3cad3", width=13) for leg in legs)
+    yield from (draw.Line(seen(leg * [1, 1, 0]), color="#c3cad3", width=13) for leg in legs)
     for number, leg in enumerate(sorted(legs, key=lambda leg: -leg[-1, 1])):
-        yield draw.Line(seen(leg), "#c9761c" if number < 2 else "darkorange", width=17)
+        yield draw.Line(seen(leg), color="#c9761c" if number < 2 else "darkorange", width=17)
         if number == 1:
             yield draw.Circle(seen(bodies[TORSO]).item(), 0.27)
     yield draw.Text((-2.15, 1.75), f"{here[0]:.1f} m", size=18, align="left")

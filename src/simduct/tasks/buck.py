@@ -72,15 +72,15 @@ def picture(
     """The gate's pulses, the currents as arrows, and the output on a gauge with its target."""
     corners = ((0, 0), (0, 1), (duty, 1), (duty, 0), (1, 0))
     pulses = [(1.7 + 0.7 * (k + x), 3.6 + 0.5 * y) for k in range(2) for x, y in corners]
-    yield from (draw.Line(pulses, "darkorange"), draw.Text((2.4, 4.45), f"duty {duty:.0%}"))
+    yield from (draw.Line(pulses, color="darkorange"), draw.Text((2.4, 4.45), f"duty {duty:.0%}"))
     yield draw.Arrow((4.8 - current / TRIP, 3.8), (4.8 + current / TRIP, 3.8))
     yield draw.Text((4.8, 4.45), f"{current:.1f} A")
-    yield draw.Arrow((7.8, 1.5 + load / 11), (7.8, 1.5 - load / 11), "slategray")
+    yield draw.Arrow((7.8, 1.5 + load / 11), (7.8, 1.5 - load / 11), color="slategray")
     yield draw.Text((7.8, -0.4), f"load {load:.1f} A")
     yield draw.Box((9.4, voltage / 10), (0.5, voltage / 5))
-    yield draw.Line([(9.05, target / 5), (9.75, target / 5)], "mediumseagreen", width=3)
-    yield draw.Text((9.85, target / 5), f"{target:.1f}", "seagreen", align="left")
-    yield draw.Text((9.4, 4.45), f"{voltage:.2f} V", "steelblue", size=18)
+    yield draw.Line([(9.05, target / 5), (9.75, target / 5)], color="mediumseagreen", width=3)
+    yield draw.Text((9.85, target / 5), f"{target:.1f}", color="seagreen", align="left")
+    yield draw.Text((9.4, 4.45), f"{voltage:.2f} V", color="steelblue", size=18)
 
 
 coil = [(4 + k / 40, 3 + 0.3 * abs(math.sin(k * math.pi / 16))) for k in range(65)]
@@ -88,9 +88,9 @@ schematic = [
     draw.Line([(6.4, 1.35), (6.4, 0), (0.6, 0), (0.6, 3), *coil, (7.8, 3), (7.8, 0), (6.4, 0)]),
     *(draw.Line(wire) for wire in ([(2.4, 0), (2.4, 3)], [(6.4, 3), (6.4, 1.65)])),
     *(draw.Line([(6, y), (6.8, y)], width=3) for y in (1.35, 1.65)),
-    *(draw.Circle((x, 1.5), 0.55, "gray92") for x in (0.6, 7.8)),
-    draw.Box((2.4, 3), (1.5, 0.7), "navajowhite"),
-    draw.Box((9.4, 2), (0.5, 4), "gray93"),
+    *(draw.Circle((x, 1.5), 0.55, color="gray92") for x in (0.6, 7.8)),
+    draw.Box((2.4, 3), (1.5, 0.7), color="navajowhite"),
+    draw.Box((9.4, 2), (0.5, 4), color="gray93"),
     draw.Text((2.4, 3), "switches"),
     draw.Text((0.6, 1.5), "supply"),
 ]

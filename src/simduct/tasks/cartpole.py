@@ -48,14 +48,16 @@ def picture(position: float, angle: float, force: float = 0.0) -> Iterator[objec
     tip = position + math.sin(angle), 0.25 + math.cos(angle)
     yield draw.Trail(tip, length=25)
     yield draw.Box((position, 0.18), (0.56, 0.24))
-    yield from (draw.Circle((position + side, 0.07), 0.07, "gray25") for side in (-0.17, 0.17))
-    yield draw.Line([(position, 0.25), tip], "darkorange", width=9)
-    yield draw.Circle((position, 0.25), 0.035, "white")
+    yield from (
+        draw.Circle((position + side, 0.07), 0.07, color="gray25") for side in (-0.17, 0.17)
+    )
+    yield draw.Line([(position, 0.25), tip], color="darkorange", width=9)
+    yield draw.Circle((position, 0.25), 0.035, color="white")
     yield draw.Arrow((position, -0.22), (position + force / 20, -0.22))
 
 
-ground = [draw.Grid(0.6), draw.Box((0, -0.5), (6, 1), "gray90")]
-posts = [draw.Line([(x, 0), (x, 0.4)], "tomato", width=4) for x in (-TRACK, TRACK)]
+ground = [draw.Grid(0.6), draw.Box((0, -0.5), (6, 1), color="gray90")]
+posts = [draw.Line([(x, 0), (x, 0.4)], color="tomato", width=4) for x in (-TRACK, TRACK)]
 scene = sd.Scene(picture, x=(-2.7, 2.7), y=(-0.5, 1.75), background=ground + posts)
 equations = sd.Equations(
     cartpole,

@@ -123,19 +123,21 @@ def picture(
     for k, color in enumerate(COLORS):
         here, ahead = complex(*position[k]), cmath.exp(1j * heading[k])
         for tip in here + ahead * np.exp(1j * RAYS) * (ranges[k] + RADIUS):
-            yield draw.Line([here, tip], "#dfe5ec", width=1, layer="background")
-        yield draw.Trail(here, color, length=250, layer="entity")
-        yield draw.Circle(goal[k], REACH, color, outline=3)
-        yield draw.Circle(here, RADIUS, color if clearance[k] >= 0 else "crimson", layer="overlay")
-        yield draw.Line([here, here + 0.2 * ahead], "white", width=4, layer="overlay")
-    yield from (draw.Circle(centre, OBSTACLE, "slategray") for centre in obstacles)
+            yield draw.Line([here, tip], color="#dfe5ec", width=1, layer="background")
+        yield draw.Trail(here, color=color, length=250, layer="entity")
+        yield draw.Circle(goal[k], REACH, color=color, outline=3)
+        yield draw.Circle(
+            here, RADIUS, color=color if clearance[k] >= 0 else "crimson", layer="overlay"
+        )
+        yield draw.Line([here, here + 0.2 * ahead], color="white", width=4, layer="overlay")
+    yield from (draw.Circle(centre, OBSTACLE, color="slategray") for centre in obstacles)
 
 
 def each(unit: str, low: float, high: float, *shape: int) -> sd.Signal:
     return sd.Signal(unit, low, high, shape=(AGVS, *shape))
 
 
-walls = [draw.Box((0, 0), (2 * WALL, 2 * WALL), "slategray", outline=3)]
+walls = [draw.Box((0, 0), (2 * WALL, 2 * WALL), color="slategray", outline=3)]
 pairs = sd.Signal("m", shape=(AGVS, 2))
 equations = sd.Equations(
     drive,

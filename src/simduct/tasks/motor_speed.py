@@ -79,25 +79,31 @@ def picture(
     speed: float, target: float, current: float, duty: float, load: float
 ) -> Iterator[object]:
     """A tachometer with the target on its rim, and a bar for each of the others."""
-    yield draw.Arrow(1.22 * needle(target), 1.02 * needle(target), "mediumseagreen", width=5)
-    yield from (draw.Line([0j, 0.9 * needle(speed)], "steelblue", width=6), draw.Circle(0j, 0.07))
-    yield draw.Text((0, -0.5), f"{speed:.0f} rpm", "steelblue", size=20)
-    yield draw.Text((0, -0.72), f"target {target:.0f}", "seagreen")
+    yield draw.Arrow(1.22 * needle(target), 1.02 * needle(target), color="mediumseagreen", width=5)
+    yield from (
+        draw.Line([0j, 0.9 * needle(speed)], color="steelblue", width=6),
+        draw.Circle(0j, 0.07),
+    )
+    yield draw.Text((0, -0.5), f"{speed:.0f} rpm", color="steelblue", size=20)
+    yield draw.Text((0, -0.72), f"target {target:.0f}", color="seagreen")
     bars = {
         f"current {current:.1f} A": (current / TRIP, "tomato"),
         f"duty {duty:.0%}": (duty, "darkorange"),
         f"load {load:.2f} N·m": (load / 0.8, "slategray"),
     }
     for y, (label, (share, color)) in zip((0.55, -0.1, -0.75), bars.items(), strict=True):
-        yield draw.Box((2.3, y), (1.5, 0.2), "gray93")
-        yield draw.Box((2.3 + 0.375 * share, y), (0.75 * share, 0.2), color)
+        yield draw.Box((2.3, y), (1.5, 0.2), color="gray93")
+        yield draw.Box((2.3 + 0.375 * share, y), (0.75 * share, 0.2), color=color)
         yield draw.Text((2.3, y + 0.24), label)
 
 
-dial: list[object] = [draw.Circle(0j, 1, "gray96"), draw.Circle(0j, 1, "slategray", outline=3)]
+dial: list[object] = [
+    draw.Circle(0j, 1, color="gray96"),
+    draw.Circle(0j, 1, color="slategray", outline=3),
+]
 for mark in range(-3000, 3001, 1000):
-    dial += [draw.Line([0.9 * needle(mark), needle(mark)], "slategray")]
-    dial += [draw.Text(0.7 * needle(mark), mark, "gray45", size=11)]
+    dial += [draw.Line([0.9 * needle(mark), needle(mark)], color="slategray")]
+    dial += [draw.Text(0.7 * needle(mark), mark, color="gray45", size=11)]
 scene = sd.Scene(picture, x=(-1.35, 3.25), y=(-1.2, 1.35), background=dial)
 equations = sd.Equations(
     motor,

@@ -50,12 +50,12 @@ def picture(cos: float, sin: float, torque: float = 0.0) -> Iterator[object]:
     tip = complex(-sin, cos)
     arc = [0.3 * tip * cmath.exp(1j * torque * k / 12) for k in range(13)]
     yield draw.Trail(tip, length=12, width=3)
-    yield draw.Line([0j, tip], "steelblue", width=14)
-    yield from (draw.Circle(tip, 0.1, "darkorange"), draw.Circle(0j, 0.05, "gray25"))
-    yield from (draw.Line(arc[:-2], "tomato", width=3), draw.Arrow(arc[-3], arc[-1]))
+    yield draw.Line([0j, tip], color="steelblue", width=14)
+    yield from (draw.Circle(tip, 0.1, color="darkorange"), draw.Circle(0j, 0.05, color="gray25"))
+    yield from (draw.Line(arc[:-2], color="tomato", width=3), draw.Arrow(arc[-3], arc[-1]))
 
 
-dial = [draw.Circle(0j, 1, "gray88", outline=2), draw.Circle(1j, 0.15, "darkseagreen2")]
+dial = [draw.Circle(0j, 1, color="gray88", outline=2), draw.Circle(1j, 0.15, color="darkseagreen2")]
 scene = sd.Scene(picture, x=(-1.3, 1.3), y=(-1.3, 1.3), size=(450, 450), background=dial)
 equations = sd.Equations(
     pendulum,

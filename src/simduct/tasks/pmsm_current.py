@@ -59,23 +59,28 @@ def picture(
 ) -> Iterator[object]:
     """The plane of the d and q currents, with the voltage as an arrow from their tip."""
     yield draw.Trail((i_d, i_q), length=60, width=3)
-    yield draw.Circle((target_d, target_q), 15, "mediumseagreen", outline=3)
-    yield draw.Arrow((i_d, i_q), (i_d + u_d / 2, i_q + u_q / 2), "darkorange", width=2)
-    yield from (draw.Line([(0, 0), (i_d, i_q)], "steelblue", width=4), draw.Circle((i_d, i_q), 8))
-    yield draw.Text((-335, 320), f"current {i_d:.0f}, {i_q:.0f} A", "steelblue", align="left")
-    yield draw.Text(
-        (335, 320), f"target {target_d:.0f}, {target_q:.0f} A", "seagreen", align="right"
+    yield draw.Circle((target_d, target_q), 15, color="mediumseagreen", outline=3)
+    yield draw.Arrow((i_d, i_q), (i_d + u_d / 2, i_q + u_q / 2), color="darkorange", width=2)
+    yield from (
+        draw.Line([(0, 0), (i_d, i_q)], color="steelblue", width=4),
+        draw.Circle((i_d, i_q), 8),
     )
-    yield draw.Text((-335, -320), f"voltage {u_d:.0f}, {u_q:.0f} V", "darkorange3", align="left")
+    yield draw.Text((-335, 320), f"current {i_d:.0f}, {i_q:.0f} A", color="steelblue", align="left")
+    yield draw.Text(
+        (335, 320), f"target {target_d:.0f}, {target_q:.0f} A", color="seagreen", align="right"
+    )
+    yield draw.Text(
+        (-335, -320), f"voltage {u_d:.0f}, {u_q:.0f} V", color="darkorange3", align="left"
+    )
     yield draw.Text((335, -320), f"speed {speed:.0f} rad/s", align="right")
 
 
 plane = [
     draw.Grid(100),
-    draw.Circle((0, 0), TRIP, "tomato", outline=2),
-    draw.Text((0, -280), f"trips at {TRIP:.0f} A", "tomato", size=11),
-    *(draw.Arrow(-0.8 * tip, tip, "gray65", width=1) for tip in (270 + 0j, 270j)),
-    *(draw.Text(at, axis, "gray45") for axis, at in (("d", (260, -22)), ("q", (22, 260)))),
+    draw.Circle((0, 0), TRIP, color="tomato", outline=2),
+    draw.Text((0, -280), f"trips at {TRIP:.0f} A", color="tomato", size=11),
+    *(draw.Arrow(-0.8 * tip, tip, color="gray65", width=1) for tip in (270 + 0j, 270j)),
+    *(draw.Text(at, axis, color="gray45") for axis, at in (("d", (260, -22)), ("q", (22, 260)))),
 ]
 scene = sd.Scene(picture, x=(-350, 350), y=(-350, 350), size=(480, 480), background=plane)
 equations = sd.Equations(

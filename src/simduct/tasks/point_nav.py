@@ -72,14 +72,14 @@ def steer_around(velocity: Array, to_goal: Array, to_obstacles: Array) -> tuple[
 
 def picture(position: Array, thrust: Array, goal: Array, obstacles: Array) -> Iterator[object]:
     yield draw.Trail(position, length=150, width=3)
-    yield from (draw.Circle(centre, RADIUS, "slategray") for centre in obstacles)
-    yield draw.Circle(goal, REACH, "mediumseagreen")
-    yield draw.Text(goal + np.array([0, 0.65]), "goal", "seagreen")
+    yield from (draw.Circle(centre, RADIUS, color="slategray") for centre in obstacles)
+    yield draw.Circle(goal, REACH, color="mediumseagreen")
+    yield draw.Text(goal + np.array([0, 0.65]), "goal", color="seagreen")
     yield draw.Arrow(position, position + thrust / 2)
     yield draw.Circle(position, 0.18)
 
 
-walls = [draw.Grid(1), draw.Box((0, 0), (2 * WALL, 2 * WALL), "slategray", outline=3)]
+walls = [draw.Grid(1), draw.Box((0, 0), (2 * WALL, 2 * WALL), color="slategray", outline=3)]
 scene = sd.Scene(picture, x=(-6.3, 6.3), y=(-6.3, 6.3), size=(500, 500), background=walls)
 equations = sd.Equations(
     point_mass,

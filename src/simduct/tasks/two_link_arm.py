@@ -79,15 +79,18 @@ def inverse_kinematics(
 def picture(shoulder: float, elbow: float, radius: float, bearing: float) -> Iterator[object]:
     joint, target = cmath.rect(UPPER, shoulder), cmath.rect(radius, bearing)
     tip = joint + cmath.rect(LOWER, shoulder + elbow)
-    yield draw.Circle(target, 0.06, "mediumseagreen", outline=4)
+    yield draw.Circle(target, 0.06, color="mediumseagreen", outline=4)
     yield draw.Trail(tip, length=150, width=3)
-    yield draw.Line([0j, joint], "steelblue", width=20)
-    yield draw.Line([joint, tip], "skyblue3", width=14)
-    yield from (draw.Circle(pin, 0.02, "white") for pin in (0j, joint))
-    yield draw.Circle(tip, 0.035, "darkorange")
+    yield draw.Line([0j, joint], color="steelblue", width=20)
+    yield draw.Line([joint, tip], color="skyblue3", width=14)
+    yield from (draw.Circle(pin, 0.02, color="white") for pin in (0j, joint))
+    yield draw.Circle(tip, 0.035, color="darkorange")
 
 
-bench = [draw.Circle(0j, UPPER + LOWER, "gray95"), draw.Box(0j, (0.16, 0.16), "slategray")]
+bench = [
+    draw.Circle(0j, UPPER + LOWER, color="gray95"),
+    draw.Box(0j, (0.16, 0.16), color="slategray"),
+]
 scene = sd.Scene(picture, x=(-1, 1), y=(-1, 1), size=(450, 450), background=bench)
 equations = sd.Equations(
     arm,

@@ -90,7 +90,9 @@ class Screen:
         sheet[height:] = 243
         texts = [Text((8, _STATUS / 2), self.status, size=12, align="left")]
         if left > 2 * _PANEL:
-            texts.append(Text((left - 8, _STATUS / 2), hint, "gray45", size=11, align="right"))
+            texts.append(
+                Text((left - 8, _STATUS / 2), hint, color="gray45", size=11, align="right")
+            )
         Canvas(sheet).draw(texts)
         return sheet
 

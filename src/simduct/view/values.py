@@ -62,7 +62,7 @@ class ValueMap:
             np.interp(now[k], axis.seen, span)
             for k, axis, span in zip(self._chosen, (across, up), (x, y), strict=True)
         ]
-        yield from (Circle(spot, 6, "white"), Circle(spot, 4, "tomato"))
+        yield from (Circle(spot, 6, color="white"), Circle(spot, 4, color="tomato"))
         title = (
             f"{up.name} {up.unit}".rstrip() + f":  value {values.min():.3g} to {values.max():.3g}"
         )
@@ -70,8 +70,10 @@ class ValueMap:
         yield Text((sum(x) / 2, 10), f"{across.name} {across.unit} →", size=11)
         for k in range(2):
             ends = f"{across.physical[k]:.3g}", f"{up.physical[k]:.3g}"
-            yield Text((x[k], 10), ends[0], "gray45", size=9, align="right" if k else "left")
-            yield Text((_LEFT - 5, y[k] + 5 - 10 * k), ends[1], "gray45", size=9, align="right")
+            yield Text((x[k], 10), ends[0], color="gray45", size=9, align="right" if k else "left")
+            yield Text(
+                (_LEFT - 5, y[k] + 5 - 10 * k), ends[1], color="gray45", size=9, align="right"
+            )
 
     def _over(self, now: Floats, chosen: Sequence[int]) -> Floats:
         middles = (np.linspace(*self._axes[k].seen, 2 * _CELLS + 1)[1::2] for k in chosen)

@@ -13,7 +13,7 @@ from typing import IO
 import numpy as np
 from PIL import GifImagePlugin, Image
 
-from simduct.core.errors import InputError
+from simduct.core.errors import InputError, MissingExtraError
 from simduct.draw.shapes import Pixels
 
 _QUICKEST_GIF = 2  # Hundredths of a second. Browsers slow down anything quicker.
@@ -24,7 +24,10 @@ def require_writable(file: Path) -> None:
     if file.suffix.lower() not in (".gif", ".mp4"):
         raise InputError(f'--out must end in .gif or .mp4, and "{file.name}" does not.')
     if file.suffix.lower() == ".mp4" and not shutil.which("ffmpeg"):
-        raise InputError("MP4 needs the program ffmpeg, as from `apt install ffmpeg`. Or use .gif.")
+        raise MissingExtraError(
+            "MP4 needs the program ffmpeg. On Debian or Ubuntu: apt install ffmpeg. On macOS: "
+            "brew install ffmpeg. On Windows: winget install Gyan.FFmpeg. Or use .gif."
+        )
 
 
 def write_video(file: Path, frames: Iterable[Pixels], fps: float) -> int:
@@ -84,10 +87,11 @@ def _write_mp4(file: Path, frames: Iterable[Pixels], fps: float) -> int:
         try:
             for frame in itertools.chain([first], frames):
                 assert process.stdin
-                process.stdin.write(frame.tobytes())
+                try:
+                    process.stdin.write(frame.tobytes())
+                except OSError:  # It has ended, and its log says why. Windows gives EINVAL.
+                    break
                 count += 1
-        except BrokenPipeError:
-            pass
         finally:
             process.communicate()
         if process.returncode:

@@ -120,10 +120,10 @@ def test_a_hundred_hot_resets_replay_alike(cartpole):
     assert guests() == before
 
 
-def test_a_blow_up_is_no_number_and_the_next_episode_is_sound(cartpole, capfd):
+def test_a_blow_up_is_no_number_and_the_next_episode_is_sound(cartpole, caplog):
     before = cartpole.run(3, **START)
     assert np.isnan(cartpole.run(1, force=1e9)["angle"][-1])
-    assert "Gazebo blew up" in capfd.readouterr().err
+    assert "Gazebo blew up" in caplog.text
     assert_same(before, cartpole.run(3, **START))
 
 

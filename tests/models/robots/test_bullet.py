@@ -199,11 +199,11 @@ def test_a_fall_with_many_contacts_replays_after_other_parameters():
     assert_same(other, run(model, 25, **changed))
 
 
-def test_a_blow_up_is_no_number_and_the_next_episode_is_sound(robot, capfd):
+def test_a_blow_up_is_no_number_and_the_next_episode_is_sound(robot, caplog):
     with closing(Rig(robot(rail()))) as rig:
         before = rig.run(3, j_velocity=1.0)
         assert np.isnan(rig.run(1, j_velocity=1.0, j_damping=1e5)["j_position"][-1])
-        assert 'the velocity of the joint "j"' in capfd.readouterr().err
+        assert 'the velocity of the joint "j"' in caplog.text
         assert_same(before, rig.run(3, j_velocity=1.0))
 
 

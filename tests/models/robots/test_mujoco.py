@@ -230,12 +230,13 @@ def test_threads_and_workers_change_no_trajectory(world):
     assert len(set(first[0][3, :, 0])) == 5
 
 
-def test_a_blow_up_that_mujoco_hides_is_a_fault_that_replays(world, tmp_path, monkeypatch):
+def test_a_blow_up_that_mujoco_hides_is_a_fault_that_replays(world, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     envs = sd.make_vec(task := pushing(), model := sd.Mujoco(world), 2, compile=False)
     envs.reset(seed=0, options={"rail_damping": [0, 1e9]})
     *_, truncated, infos = envs.step(np.ones((2, 1)))
     assert (truncated.tolist(), infos["fault"][1]) == ([False, True], "diverged")
+    assert "Try a step below" in caplog.text
     assert not (tmp_path / "MUJOCO_LOG.TXT").exists()
     again = rerun_task(task, model, load_incident(envs.incidents[0]), compiled=False).fault
     assert (again.kind, again.step) == ("diverged", 1)

@@ -55,6 +55,12 @@ def test_a_file_as_windows_saves_it(tmp_path, encoding):
     assert trajectory(sd.Verilog(file, reset="!rst_n"), 1.0, {}, [{"speed": -2}])[1] == [-2]
 
 
+def test_a_port_with_a_name_that_simduct_reserves_is_still_a_signal(design):
+    text = "module m(input [3:0] x, output [3:0] previous_x); assign previous_x = x + 1; endmodule"
+    assert list((model := design(text, clock=None)).interface.outputs) == ["port_previous_x"]
+    assert trajectory(model, 1.0, {}, [{"x": 4}])[1] == [5]
+
+
 def test_every_kind_of_port_and_no_clock(design):
     text = r"""module all(input real x, input [63:0] wide, input [3:0] \a.b , inout [1:0] pad,
       output real y, output [63:0] same, output int negated, output logic [4:0] sum);
@@ -71,9 +77,9 @@ def test_ports_that_are_declared_twice_or_named_like_keywords(design):
       function f; input signed [7:0] z; f = 0; endfunction
       always @* y = in; assign z = in; endmodule"""
     model = design(text, clock=None)
-    assert trajectory(model, 1.0, {}, [{"in_": -3}])[1].tolist() == [-3, 253]
+    assert trajectory(model, 1.0, {}, [{"port_in": -3}])[1].tolist() == [-3, 253]
     with pytest.raises(PeerError, match="holds only"):
-        trajectory(model, 1.0, {}, [{"in_": 128}])
+        trajectory(model, 1.0, {}, [{"port_in": 128}])
 
 
 @pytest.mark.parametrize("name", ["m.v", "m.sv"])

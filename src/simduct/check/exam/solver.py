@@ -11,7 +11,6 @@ from simduct.check.exam.subject import Trial
 from simduct.check.exam.survey import IDLE, SCRIPTED, Survey
 from simduct.check.exam.witness import Seen
 from simduct.core.model import Fusable, Refinable
-from simduct.core.values import POSE
 from simduct.engine.make import make
 from simduct.engine.workers.roster import Factory
 
@@ -50,7 +49,7 @@ def check_solver(survey: Survey) -> None:
             f"{half} {len(changed)} of {len(blind)} episodes end otherwise under the same actions."
         )
         ledger.add("solver-step", evidence, changed[0].seed)
-    for name in (name for name in model.interface.outputs if name != POSE):
+    for name in model.interface.measured:
         coarse, fine = (
             np.concatenate(
                 [

@@ -10,7 +10,7 @@ from typing import Literal
 from simduct.core.errors import InputError, require_extra, suggest
 from simduct.core.model import Interface, Simulator
 from simduct.core.signal import Signal
-from simduct.core.values import require_seconds
+from simduct.core.values import as_mapping, require_seconds
 
 _KINDS = ("co-simulation", "model-exchange")
 _RESETS = ("reset", "reinstantiate")
@@ -59,7 +59,8 @@ class Fmu:
         exchange = kind == "model-exchange" or (kind is None and not description.coSimulation)
         if not (offer := description.modelExchange if exchange else description.coSimulation):
             raise InputError(f"{archive.file} does not offer {kind or ' or '.join(_KINDS)}.")
-        variables = choose_variables(description, names or {}, units or {})
+        names, units = as_mapping("names", names), as_mapping("units", units)
+        variables = choose_variables(description, names, units)
 
         def having(*roles: str) -> dict[str, Signal]:
             return {name: each.signal for name, each in variables.items() if each.role in roles}

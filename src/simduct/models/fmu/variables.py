@@ -1,7 +1,6 @@
 """Chooses which of an FMU's variables become signals, and gives them names, units and bounds."""
 
 import copy
-import keyword
 import math
 import re
 from collections.abc import Mapping
@@ -12,8 +11,9 @@ import numpy as np
 
 from simduct.core.errors import InputError, log, suggest
 from simduct.core.signal import Signal
-from simduct.core.values import PREVIOUS, TIME, Floats
+from simduct.core.values import Floats
 from simduct.models.fmu.units import pint_unit
+from simduct.models.naming import is_usable
 
 MOST_UNASKED = 300  # Parameters and inner states. A larger FMU offers only those that are named.
 
@@ -77,8 +77,7 @@ def choose_variables(
 
 def _identifier(foreign: str) -> str:
     name = re.sub(r"\W+", "_", foreign).strip("_")
-    reserved = name == TIME or name.startswith(PREVIOUS) or keyword.iskeyword(name)
-    return name if name.isidentifier() and not reserved else f"fmu_{name}"
+    return name if is_usable(name) else f"fmu_{name}"
 
 
 def _variable(variable: Any, bases: Mapping[str, Any], unit: str | None, version: int) -> Variable:

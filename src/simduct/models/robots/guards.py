@@ -1,13 +1,12 @@
 """What stands between a task and an engine that would take any number, and hide a blow-up."""
 
 import functools
-import sys
 
 import numpy as np
 
-from simduct.core.errors import InputError
+from simduct.core.errors import InputError, log
 from simduct.core.model import Interface
-from simduct.core.values import Value
+from simduct.core.values import Floats, Value
 
 FASTEST = 1e6  # m/s or rad/s. No robot moves so; a solver that has lost its hold does.
 
@@ -18,6 +17,12 @@ def split(address: str) -> tuple[str, str, str]:
     kind, _, rest = address.partition(".")
     name, _, part = rest.rpartition(".")
     return kind, name, part
+
+
+def require_flags(**flags: object) -> None:
+    for name, flag in flags.items():
+        if flag not in (True, False):
+            raise InputError(f"{name} must be True or False, not {flag!r}.")
 
 
 def require_physical(address: str, value: Value) -> Value:
@@ -34,7 +39,7 @@ def require_physical(address: str, value: Value) -> Value:
     return value
 
 
-def blown_up(interface: Interface, reason: str, step: float) -> dict[str, Value]:
-    """Outputs that are a fault. What is printed goes into the incident's log."""
-    print(f"{reason}. Try a step below {step:g} s, or weaker forces.", file=sys.stderr, flush=True)
-    return {name: np.full(interface.signals[name].shape, np.nan)[()] for name in interface.outputs}
+def blown_up(interface: Interface, reason: str, step: float) -> Floats:
+    """All outputs in one vector, as a fault. A worker's warning goes into the incident's log."""
+    log.warning("simduct: %s. Try a step below %g s, or weaker forces.", reason, step)
+    return np.full(sum(interface.signals[name].size for name in interface.outputs), np.nan)

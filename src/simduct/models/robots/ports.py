@@ -1,6 +1,5 @@
 """Chooses which quantities of a robot become signals, and under which names."""
 
-import keyword
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,8 @@ import numpy as np
 from simduct.core.errors import InputError, suggest
 from simduct.core.model import Interface
 from simduct.core.signal import Signal
-from simduct.core.values import POSE, PREVIOUS, TIME, Shape, Value
+from simduct.core.values import POSE, Shape, Value
+from simduct.models.naming import is_usable
 
 MOST_UNASKED = 900  # Signals. A larger robot offers only those that are named.
 
@@ -119,8 +119,7 @@ def _unasked(ports: Mapping[str, Port]) -> dict[str, str | tuple[str, ...]]:
     addresses: dict[str, str | tuple[str, ...]] = {}
     for address in (address for address, port in ports.items() if port.unasked):
         name = re.sub(r"\W+", "_", address.partition(".")[2]).strip("_")
-        reserved = name in (TIME, POSE) or name.startswith(PREVIOUS) or keyword.iskeyword(name)
-        if reserved or name in addresses or not name.isidentifier():
+        if name in addresses or not is_usable(name):
             name = f"{address.partition('.')[0]}_{name}"
         while name in addresses:
             name += "_"

@@ -122,9 +122,8 @@ class Reader:
         cards = _cards(file, self._text(file))
         if section:
             remaining = iter(cards)
-            if not (
-                first := next((c for c in remaining if c.words == [".lib", section.lower()]), None)
-            ):
+            first = next((c for c in remaining if c.words == [".lib", section.lower()]), None)
+            if not first:
                 raise card.error(f'{file} has no section "{section}".')
             cards = _until(".endl", remaining, first)
         self._take(cards, (*within, file))

@@ -17,6 +17,7 @@ MISCONNECTED = re.compile(r"(?i)fatal error|error on line|circuits? loaded")
 """While it starts one, when other errors are only the solver's."""
 
 _SHOWN_LINES = 12
+_NAMED = re.compile(r"(?i)(?:parameter [\[(]|function '|fatal error: |instance: x)([\w.]+)")
 
 
 def require_understood(spice: Library, cards: Sequence[Card], complaint: re.Pattern[str]) -> None:
@@ -38,9 +39,7 @@ def _blame(log: Sequence[str], cards: Sequence[Card]) -> Card | None:
         if close := difflib.get_close_matches(line.lower(), by_text, 1, 0.75):
             return by_text[close[0]]
     for line in log:
-        if name := re.search(
-            r"(?i)(?:parameter [\[(]|function '|fatal error: |instance: x)([\w.]+)", line
-        ):
+        if name := _NAMED.search(line):
             word = re.compile(rf"(?<![\w.]){re.escape(name[1].lower())}\b")
             if card := next((each for each in cards if word.search(each.text)), None):
                 return card

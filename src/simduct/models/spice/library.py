@@ -15,6 +15,10 @@ from typing import Any, ClassVar
 from simduct.core.errors import MissingExtraError
 
 _LOGGED_LINES = 200
+_INSTALL = (
+    "On Debian or Ubuntu: apt install libngspice0 ngspice. On macOS: brew install libngspice. "
+    "If it is not found, set SIMDUCT_NGSPICE to its path; on Windows, to that of ngspice.dll."
+)
 
 
 class _Value(ctypes.Structure):
@@ -38,10 +42,14 @@ def find_library() -> str:
     """Where it is, without loading it."""
     if found := os.environ.get("SIMDUCT_NGSPICE") or ctypes.util.find_library("ngspice"):
         return found
-    raise MissingExtraError(
-        "Spice needs ngspice's shared library. On Debian or Ubuntu: "
-        "apt install libngspice0 ngspice. Or set SIMDUCT_NGSPICE to the library's path."
-    )
+    raise MissingExtraError(f"Spice needs ngspice's shared library. {_INSTALL}")
+
+
+def _load_library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(find_library())
+    except OSError as error:
+        raise MissingExtraError(f"ngspice cannot be loaded: {error}. {_INSTALL}") from None
 
 
 class Library:
@@ -59,7 +67,7 @@ class Library:
         self.on_point: Callable[[int], None] = lambda _: None
         self.log: deque[str] = deque(maxlen=_LOGGED_LINES)
         self.ruined = self.taken = False
-        self._c = ctypes.CDLL(find_library())
+        self._c = _load_library()
         self._c.ngSpice_SetBkpt.argtypes = [c_double]
         self.break_at: Callable[[float], object] = self._c.ngSpice_SetBkpt
         self._callbacks = printed, gave_up, point, plot, source = self._make_callbacks()

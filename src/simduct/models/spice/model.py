@@ -10,7 +10,7 @@ from simduct.core.errors import InputError, suggest
 from simduct.core.model import Interface, Simulator
 from simduct.core.signal import Signal
 from simduct.core.units import Conversion, conversion
-from simduct.core.values import require_seconds
+from simduct.core.values import as_mapping, require_seconds
 from simduct.models.spice.netlist import Netlist
 from simduct.models.spice.ports import Ports, Pwm
 
@@ -30,7 +30,7 @@ class Spice:
     nothing: to see a voltage in mV, give that unit to the task's signal.
 
     Args:
-        netlist: The file, as it was saved. Its includes are found relative to it.
+        file: The netlist, as it was saved. Its includes are found relative to it.
         inputs: For each, the name of a source whose level it sets, or a `Pwm`.
         outputs: For each, "v(node)", "v(a, b)" or "i(part)" at the end of the period; or the
             same within "mean()" or "peak()", over the period.
@@ -44,7 +44,7 @@ class Spice:
 
     def __init__(
         self,
-        netlist: str | os.PathLike[str],
+        file: str | os.PathLike[str],
         *,
         inputs: Mapping[str, Port | Pwm],
         outputs: Mapping[str, Port],
@@ -58,13 +58,13 @@ class Spice:
         if step is not None:
             require_seconds("step", step)
         self._step = step
-        self._netlist = Netlist(Path(netlist).expanduser().absolute(), dialect)
+        self._netlist = Netlist(Path(file).expanduser().absolute(), dialect)
         self._ports = ports = Ports(self._netlist)
         units: dict[str, dict[str, Any]] = {"inputs": {}, "outputs": {}, "parameters": {}}
         defaults: dict[str, float] = {}
 
         self._sources: dict[str, tuple[bytes, Pwm | None]] = {}
-        for name, port in _mapping("inputs", inputs).items():
+        for name, port in as_mapping("inputs", inputs).items():
             what, pwm = f'input "{name}"', port if isinstance(port, Pwm) else None
             text, unit = _split(what, pwm.source if pwm else port)
             source, level = ports.drive(what, text)
@@ -74,13 +74,15 @@ class Spice:
             defaults[name] = 0.0 if pwm else level
 
         self._probes = {}
-        for name, port in _mapping("outputs", outputs).items():
+        for name, port in as_mapping("outputs", outputs).items():
             text, unit = _split(f'output "{name}"', port)
             self._probes[name] = ports.probe(f'output "{name}"', text)
             units["outputs"][name] = _unit(f'output "{name}"', self._probes[name].unit, unit)
 
+        if not self._probes:
+            raise InputError('outputs must name at least one signal, as in {"voltage": "v(out)"}.')
         self._parameters = {}
-        for name, port in _mapping("parameters", parameters or {}).items():
+        for name, port in as_mapping("parameters", parameters).items():
             text, unit = _split(f'parameter "{name}"', port)
             self._parameters[name], value = ports.parameter(f'parameter "{name}"', text)
             units["parameters"][name] = Signal(unit)
@@ -125,12 +127,6 @@ class Spice:
                 f'state "{name}" must be the voltage of one node, or the current of an inductor.'
             )
         return state
-
-
-def _mapping(part: str, given: object) -> Mapping[str, Any]:
-    if not isinstance(given, Mapping):
-        raise InputError(f'{part} must map names to the netlist\'s, as in {{"voltage": "v(out)"}}.')
-    return given
 
 
 def _unit(what: str, natural: str, given: str | None) -> str:

@@ -26,6 +26,7 @@ _UNSUPPORTED = {
     **dict.fromkeys("opy", "lossy transmission lines, whose history grows without bound"),
 }
 _MODELLED = "adjmqsuwz"
+_NEVER_TITLES = (".param", ".model", ".include", ".inc", ".lib", ".subckt", ".control")
 _RUNS_PROGRAMS = ("d_process", "d_cosim")
 _RANDOM = re.compile(r"\b(trnoise|trrandom|a?gauss|a?unif|rand|random|white|flat|mc) ?\(")
 ASSIGNMENT = re.compile(r"(?<=[ ,])([^\W\d]\w*)=(?!=)(.+?)(?=[ ,]+[^\W\d]\w*=(?!=)|$)")
@@ -233,15 +234,7 @@ def _require_title(title: Card | None) -> None:
     value = title.words[4 if title.words[3:4] == ["dc"] else 3 :][:1]
     shaped = value and (number(value[0]) is not None or value[0] in ("pulse", "sin", "sine", "pwl"))
     part = re.fullmatch(r"[rclvi](\w*\d|in|dd|cc)", title.name) and shaped
-    if part or title.name in (
-        ".param",
-        ".model",
-        ".include",
-        ".inc",
-        ".lib",
-        ".subckt",
-        ".control",
-    ):
+    if part or title.name in _NEVER_TITLES:
         raise title.error(
             "the first line is always a title, and would be lost. Add a line above it."
         )

@@ -21,6 +21,7 @@ MOST_POINTS = 10**7  # Solver steps in a period.
 
 _LONGEST_EPISODE = 1e9  # Periods.
 _SAME_TIME = 1e-6  # Of a solver step. Two breakpoints any closer are one.
+_OFF_START = 0.02  # How far a state may be from its start at the first time point.
 _MODES = {"ngspice": "", "ltspice": "ltpsa", "pspice": "psa"}
 _ZERO = c_double()
 
@@ -181,7 +182,7 @@ class CircuitSimulator:
 
 def _require_started(chosen: Mapping[str, float], outputs: Mapping[str, float]) -> None:
     for name, value in chosen.items():
-        if abs(outputs[name] - value) > 0.02 * (1 + abs(value)):
+        if abs(outputs[name] - value) > _OFF_START * (1 + abs(value)):
             raise InputError(
                 f'state "{name}" cannot start at {value:g}: the circuit makes it {outputs[name]:g} '
                 "at once. A state must be an inductor's current, or the voltage of a capacitor to "

@@ -55,10 +55,11 @@ class Lockstep:
 
     def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
         reply = self._begin(self._flat(self._interface.inputs, values), values, seed)
-        return self._named(self._punctual(reply))
+        return self._interface.named(self._punctual(reply))
 
     def advance(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
-        return self._named(self.advance_flat(np.array(self._flat(self._interface.inputs, inputs))))
+        flat = np.array(self._flat(self._interface.inputs, inputs))
+        return self._interface.named(self.advance_flat(flat))
 
     def advance_flat(self, inputs: Floats) -> Floats:
         self._steps += 1
@@ -143,11 +144,3 @@ class Lockstep:
         signals = self._interface.signals
         parts = (np.broadcast_to(values.get(n, missing), signals[n].shape) for n in names)
         return [float(number) for part in parts for number in part.flat]
-
-    def _named(self, outputs: Floats) -> dict[str, Value]:
-        named, first = {}, 0
-        for name in self._interface.outputs:
-            signal = self._interface.signals[name]
-            named[name] = outputs[first : first + signal.size].reshape(signal.shape)[()]
-            first += signal.size
-        return named

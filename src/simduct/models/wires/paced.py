@@ -56,7 +56,7 @@ class Paced(Lockstep):
             self._taken = monotonic() - reply.age
             self._first_sequence, self._overruns, self._drops = self._sequence, 0, 0
             self._tick, self._halted = None, False
-            return self._named(self._outputs())
+            return self._interface.named(self._outputs())
 
     def advance_flat(self, inputs: Floats) -> Floats:
         with self._lock:

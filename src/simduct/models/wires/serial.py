@@ -38,10 +38,10 @@ class Serial(Wire[str]):
         inputs: Signals,
         outputs: Signals,
         wall_clock: bool,
-        baud: int = 115_200,
         parameters: Signals | None = None,
         states: Collection[str] = (),
         defaults: Mapping[str, Value] | None = None,
+        baud: int = 115_200,
         timeout: float = TIMEOUT,
         stall: float | None = None,
     ) -> None:

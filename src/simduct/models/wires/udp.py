@@ -26,11 +26,11 @@ class Udp(Wire[tuple[Endpoint, Endpoint]]):
         inputs: What the peer is sent, each a `Signal` or its unit.
         outputs: What it sends.
         wall_clock: False if it waits for each step; True if it runs on by itself.
-        listen: Where it sends to, in the same form. By default any free port on loopback, which
-            suits a peer that answers to the sender.
         parameters: What it is told at a reset alone.
         states: The outputs that it can start from a chosen value.
         defaults: The values of inputs, parameters and states that the task leaves alone.
+        listen: Where it sends to, in the same form. By default any free port on loopback, which
+            suits a peer that answers to the sender.
         timeout: The seconds that an answer may take.
         stall: On the wall clock, the seconds without an action or a sample after which the peer
             gets the safe action. By default 0.25, or five periods if that is longer.
@@ -43,10 +43,10 @@ class Udp(Wire[tuple[Endpoint, Endpoint]]):
         inputs: Signals,
         outputs: Signals,
         wall_clock: bool,
-        listen: str | Sequence[str] | None = None,
         parameters: Signals | None = None,
         states: Collection[str] = (),
         defaults: Mapping[str, Value] | None = None,
+        listen: str | Sequence[str] | None = None,
         timeout: float = TIMEOUT,
         stall: float | None = None,
     ) -> None:

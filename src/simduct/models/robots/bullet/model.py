@@ -9,13 +9,19 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from simduct.core.errors import InputError, require_extra
+from simduct.core.errors import MissingExtraError, require_extra
 from simduct.core.model import Simulator
 from simduct.core.values import Floats
 from simduct.models.robots.bullet.robot import read_robot
+from simduct.models.robots.guards import require_flags
 from simduct.models.robots.ports import Addresses, wire
 
 _STEP = 1e-3  # s
+_FROM_SOURCE = (
+    "Except for Python 3.11 on Linux, pip compiles it, which needs a C++ compiler and Python's "
+    "headers (apt install g++ python3-dev). Or take it ready-made: "
+    "conda install --channel conda-forge pybullet"
+)
 
 
 class Bullet:
@@ -41,10 +47,11 @@ class Bullet:
         floor: bool = False,
         camera: bool = False,
     ) -> None:
-        require_extra("pybullet", "bullet", "Bullet")
-        for name, flag in (("floating", floating), ("floor", floor), ("camera", camera)):
-            if flag not in (True, False):
-                raise InputError(f"{name} must be True or False, not {flag!r}.")
+        try:
+            require_extra("pybullet", "bullet", "Bullet")
+        except MissingExtraError as error:
+            raise MissingExtraError(f"{error}\n{_FROM_SOURCE}") from None
+        require_flags(floating=floating, floor=floor, camera=camera)
         robot = read_robot(Path(file).expanduser().absolute(), floating=floating, floor=floor)
         self.camera: bool | str = camera
         self._robot = robot

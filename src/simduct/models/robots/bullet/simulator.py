@@ -91,7 +91,7 @@ class BulletSimulator:
         # which Bullet otherwise ignores, it is that friction.
         for joint, friction in zip(world.moving, robot.joints.values(), strict=True):
             bullet.setJointMotorControl2(body, joint, pybullet.VELOCITY_CONTROL, force=friction)
-        for signal in self._wiring.interface.outputs.keys() - {POSE}:
+        for signal in self._wiring.interface.measured:
             for _, name, part in map(split, self._wiring.of(signal)):
                 if part.startswith("reaction_"):
                     bullet.enableJointForceTorqueSensor(body, world.joints[name])
@@ -123,7 +123,8 @@ class BulletSimulator:
         motions = {BASE: world.motion(BASE)}
         if reason := self._trouble(joints, motions[BASE]):
             self._spoiled = True  # A snapshot does not clear all that a NaN has reached.
-            return blown_up(self._wiring.interface, f"Bullet blew up: {reason}", self._step)
+            interface = self._wiring.interface
+            return interface.named(blown_up(interface, f"Bullet blew up: {reason}", self._step))
 
         def read(address: str) -> Value:
             if address == POSE:

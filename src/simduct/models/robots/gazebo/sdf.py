@@ -59,9 +59,8 @@ def physics_of(world: Element) -> Element:
 def staged(root: Element, step: float, systems: Collection[str]) -> Element:
     """A copy that runs as fast as it can. It has the physics, and these other `systems`."""
     world = world_of(root := copy.deepcopy(root))
-    world.set(
-        "name", re.sub(r"(?a)[^\w-]", "_", world.get("name") or "default")
-    )  # It names topics.
+    name = world.get("name") or "default"
+    world.set("name", re.sub(r"(?a)[^\w-]", "_", name))  # It names topics.
     physics = physics_of(world)
     for child in list(world):
         if child.tag in ("physics", "gui", "gz:policies"):

@@ -112,7 +112,7 @@ class GazeboSimulator:
         for address in self._speeds:
             if not (speed := np.abs(found[address]).max()) < FASTEST:
                 reason = f'Gazebo blew up: "{address}" reached {speed:.3g}'
-                return blown_up(wiring.interface, reason, self._step)
+                return wiring.interface.named(blown_up(wiring.interface, reason, self._step))
         return wiring.gather(lambda address: found[whole[address]])
 
 

@@ -64,9 +64,8 @@ def _opengl() -> Any:
     """One context for all cameras. MuJoCo's own choice was made when it was imported."""
     try:
         backend = headless_backend()
-        context = (importlib.import_module(f"mujoco.{backend}") if backend else mujoco).GLContext(
-            1, 1
-        )
+        module = importlib.import_module(f"mujoco.{backend}") if backend else mujoco
+        context = module.GLContext(1, 1)
         context.make_current()
     except Exception as error:  # Each of the libraries beneath fails in its own way.
         raise InputError(

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from simduct.core.errors import InputError, require_extra, suggest
 from simduct.core.model import Simulator
 from simduct.core.values import POSE, Floats, require_seconds
+from simduct.models.robots.guards import require_flags
 from simduct.models.robots.ports import Addresses, wire
 
 
@@ -42,6 +43,7 @@ class Mujoco:
         require_extra("mujoco", "mujoco", "Mujoco")
         from simduct.models.robots.mujoco import fields, loading
 
+        require_flags(floating=floating, floor=floor)
         file = Path(file).expanduser().absolute()
         spec = loading.read_spec(file, floating=floating, floor=floor)
         if step is not None:
@@ -65,7 +67,7 @@ class Mujoco:
         self.interface = self._wiring.interface
         used = [at for name in self._wiring.addresses for at in self._wiring.of(name) if at != POSE]
         self._places = fields.with_sensors(spec, plain, {at: places[at] for at in used})
-        self._model = loading.compiled(file, spec)
+        self._model = loading.compiled(file, spec) if len(spec.sensors) > plain.nsensor else plain
 
     def open(self, period: float) -> Simulator:
         from simduct.models.robots.mujoco.simulator import MujocoSimulator

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from simduct.core.errors import log
 from simduct.core.values import POSE, Floats, Value
-from simduct.models.robots.guards import require_physical
+from simduct.models.robots.guards import blown_up, require_physical
 from simduct.models.robots.mujoco.fields import Place, pose_of
 from simduct.models.robots.ports import Wiring
 
@@ -60,11 +60,11 @@ class MujocoSimulator:
         mujoco.mj_forward(self._model, data)
         self._read(self._outputs)
         self._read(self._lagging)
-        return self._named(self._checked())
+        return interface.named(self._checked())
 
     def advance(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
         flat = [np.ravel(inputs[name]) for name in self._wiring.interface.inputs]
-        return self._named(self.advance_flat(np.concatenate([*flat, []])))
+        return self._wiring.interface.named(self.advance_flat(np.concatenate([*flat, []])))
 
     def advance_flat(self, inputs: Floats) -> Floats:
         if self._inputs:
@@ -91,18 +91,11 @@ class MujocoSimulator:
         """After a blow-up MuJoCo starts anew by itself, and only its count of warnings tells."""
         if np.count_nonzero(self._warnings):
             if self._warnings[[*map(int, _BLOWN_UP)]].any():
-                return np.full_like(self._flat, np.nan)
+                reason = "MuJoCo blew up, and has started anew by itself"
+                return blown_up(self._wiring.interface, reason, self._model.opt.timestep)
             kind = int(self._warnings.argmax())
             raise RuntimeError(mujoco.mju_warningText(kind, self._data.warning.lastinfo[kind]))
         return self._flat
-
-    def _named(self, flat: Floats) -> dict[str, Value]:
-        outputs, first = {}, 0
-        for name in self._wiring.interface.outputs:
-            signal = self._wiring.interface.signals[name]
-            outputs[name] = flat[first : first + signal.size].reshape(signal.shape).copy()[()]
-            first += signal.size
-        return outputs
 
     def _adopt(self, parameters: Mapping[str, Value]) -> None:
         defaults = dict(

@@ -177,8 +177,8 @@ def layout_of_command(fields: Sequence[tuple[Field, int]]) -> dict[Any, int]:
         places |= {key: first + k for k, key in enumerate(keys)}
     if kind in _LISTS and (gaps := set(range(max(places))) - places.keys()):
         raise InputError(f"No input gives the number {min(gaps)} of {topic}.")
-    if kind == "JointState" and len(places) < math.prod(
-        map(len, map(set, zip(*places, strict=True)))
+    if kind == "JointState" and not all(
+        (joint, part) in places for joint, _ in places for _, part in places
     ):
         raise InputError(f"Every joint of {topic} needs the same of position, velocity and effort.")
     return places

@@ -125,17 +125,11 @@ class RosLink:
         readers |= {"/clock": self._clock} if self._clock else {}
         writers |= {self._full(self._topics.reset): self._reset} if self._topics.reset else {}
         quality = "" if self._topics.wall_clock else "reliable "
+        unsent = [name for name, each in readers.items() if not each.get_matched_publications()]
+        unheard = [name for name, each in writers.items() if not each.get_matched_subscriptions()]
         return [
-            *(
-                f"a {quality}publisher on {name}"
-                for name, reader in readers.items()
-                if not reader.get_matched_publications()
-            ),
-            *(
-                f"a subscriber on {n}"
-                for n, w in writers.items()
-                if not w.get_matched_subscriptions()
-            ),
+            *(f"a {quality}publisher on {name}" for name in unsent),
+            *(f"a subscriber on {name}" for name in unheard),
         ]
 
     def _command(self, request: Request) -> None:
@@ -190,14 +184,12 @@ class RosLink:
         reply = own_reply(request, [values[place] for place in self._order])
         stamps = [sample.stamp for sample in samples if sample.stamp is not None]
         if not self._topics.wall_clock:
-            return (
-                reply._replace(time=(max(stamps) - self._reset_stamp) / _SECOND)
-                if stamps
-                else reply
-            )
+            if not stamps:
+                return reply
+            return reply._replace(time=(max(stamps) - self._reset_stamp) / _SECOND)
         self._number += 1
         lost = sum(each.get_sample_lost_status().total_count for each in self._readers.values())
-        oldest = min(*(each.sent for each in samples), *stamps * (not self._topics.sim_time), 2**63)
+        oldest = min([each.sent for each in samples] + ([] if self._topics.sim_time else stamps))
         age = max(time.time_ns() - oldest, 0) / _SECOND
         return reply._replace(number=self._number + lost, age=age)
 

@@ -76,7 +76,10 @@ def read_design(files: Sequence[Path], top: str | None, constants: Mapping[str, 
 def compile_to(program: Path, files: Sequence[Path], options: Sequence[str]) -> None:
     """Includes are found beside the files. It is SystemVerilog if any of them is a `.sv`."""
     if not (shutil.which("iverilog") and shutil.which("vvp")):
-        raise MissingExtraError("Verilog needs Icarus. Install it with: apt install iverilog")
+        raise MissingExtraError(
+            "Verilog needs Icarus. On Debian or Ubuntu: apt install iverilog. "
+            "On macOS: brew install icarus-verilog."
+        )
     modern = any(file.suffix.lower() == ".sv" for file in files)
     folders = [f"-I{folder}" for folder in dict.fromkeys(file.parent for file in files)]
     command = ["iverilog", "-g2012" if modern else "-g2005", "-o", str(program), *folders, *options]
@@ -89,9 +92,8 @@ def compile_to(program: Path, files: Sequence[Path], options: Sequence[str]) -> 
         raise InputError(f"Icarus took over {_COMPILE_TIMEOUT} s for {files[-1]}.") from None
     if done.returncode:
         complaints = (done.stdout + done.stderr).decode(errors="replace").strip()
-        hint = "\nSystemVerilog needs a file that ends in .sv." * (
-            "syntax" in complaints and not modern
-        )
+        too_new = "syntax" in complaints and not modern
+        hint = "\nSystemVerilog needs a file that ends in .sv." if too_new else ""
         raise InputError(f"Icarus cannot compile the design:\n{complaints[:_SHOWN]}{hint}")
 
 

@@ -1,16 +1,17 @@
 """A Verilog design as a model."""
 
-import keyword
 import math
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from simduct.core.errors import InputError, require_count, suggest
 from simduct.core.model import MOST_SUBSTEPS, Interface, Simulator
 from simduct.core.signal import Signal
-from simduct.core.values import TIME, Value, as_mapping, require_seconds
+from simduct.core.values import Value, as_mapping, require_seconds
+from simduct.models.naming import is_usable
 from simduct.models.wires.lockstep import Lockstep
 from simduct.models.wires.verilog.bench import Bench, Pin
 from simduct.models.wires.verilog.design import Design, Port, read_design
@@ -30,41 +31,43 @@ class Verilog:
     `("adc", "V", 2**-12)`. It is signed if it is declared so.
 
     Args:
-        files: The source, or a list of them.
-        clocks: The clock's cycles in one period.
-        top: The module, if there are several that none instantiates.
-        clock: Its clock's port, or None if it has none.
-        reset: The port that is held for 16 clocks as an episode begins; "!name" if active low.
+        file: The source, or a list of them.
         inputs: The ports that are set at each step. Any other input is one too, by its own name.
         outputs: By default, all output ports.
         parameters: Input ports that are set once for an episode.
         states: For each output that can be given a start, the input port that the reset loads.
         defaults: The values of inputs, parameters and states that the task leaves alone.
+        clocks: The clock's cycles in one period.
+        top: The module, if there are several that none instantiates.
+        clock: Its clock's port, or None if it has none.
+        reset: The port that is held for 16 clocks as an episode begins; "!name" if active low.
         constants: Values for the module's own `parameter`s.
         timeout: The seconds that a step may take.
     """
 
     def __init__(
         self,
-        files: File | Sequence[File],
+        file: File | Sequence[File],
         *,
-        clocks: int = 1,
-        top: str | None = None,
-        clock: str | None = "clk",
-        reset: str | None = None,
         inputs: Ports | None = None,
         outputs: Ports | None = None,
         parameters: Ports | None = None,
         states: Mapping[str, str] | None = None,
         defaults: Mapping[str, Value] | None = None,
+        clocks: int = 1,
+        top: str | None = None,
+        clock: str | None = "clk",
+        reset: str | None = None,
         constants: Mapping[str, float] | None = None,
         timeout: float = 30.0,
     ) -> None:
+        if sys.platform == "win32":  # It cannot wait on a pipe with a timeout.
+            raise InputError("Verilog runs on Linux and macOS. On Windows, use it inside WSL.")
         require_count("clocks", clocks, MOST_SUBSTEPS)
         require_seconds("timeout", timeout)
-        if not (listed := [files] if isinstance(files, str | os.PathLike) else list(files)):
-            raise InputError("files must name at least one Verilog file.")
-        paths = [Path(file).expanduser().absolute() for file in listed]
+        if not (listed := [file] if isinstance(file, str | os.PathLike) else list(file)):
+            raise InputError("file must name at least one Verilog file.")
+        paths = [Path(each).expanduser().absolute() for each in listed]
         board = _Board(design := read_design(paths, top, as_mapping("constants", constants)))
         active, reset = int(not (reset or "").startswith("!")), reset and reset.removeprefix("!")
         for what, name in (("clock", clock), ("reset", reset)):
@@ -161,7 +164,7 @@ class _Board:
 
 def _identifier(port: str) -> str:
     name = re.sub(r"\W", "_", port)
-    return f"{name}_" if keyword.iskeyword(name) or name == TIME else name
+    return name if is_usable(name) else f"port_{name}"
 
 
 def _split(what: str, spec: object) -> tuple[str, str, float]:
