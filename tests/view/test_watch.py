@@ -29,7 +29,7 @@ task = sd.Task(
     observations={"position": sd.Signal("m", -2, 2), "speed": sd.Signal("m/s", -1, 1)},
     rewards={"right": lambda speed: speed},
     scene=sd.Scene(
-        lambda position: [sd.draw.Circle((position, 0), 0.1, "red")],
+        lambda position: [sd.draw.Circle((position, 0), 0.1, color="red")],
         x=(-2, 2), y=(-1, 1), size=(200, 100),
     ),
 )
