@@ -3,16 +3,20 @@
     pip install ".[ros2]"
     python examples/ros2/run.py
 
-On Linux it puts itself in a network namespace, where it can meet no robot of yours.
+It puts itself in a network namespace, where it can meet no robot of yours. That needs Linux, with
+unshare and ip. Elsewhere add --no-namespace: it talks only over loopback, but DDS listens to all.
 """
 
 import os
 import runpy
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
 import simduct as sd
-from simduct.bench.isolation import can_isolate, is_isolated, isolated
 from simduct.tasks import cartpole_continuous
 
 HERE = Path(__file__).parent
@@ -41,8 +45,21 @@ def peer(wall_clock=False):
     return shared["running"](sys.executable, HERE / "cart.py", *["wall_clock"] * wall_clock)
 
 
+def isolate():
+    """Start anew with nothing but loopback, unless that is all there is."""
+    if {name for name, state in psutil.net_if_stats().items() if state.isup} == {"lo"}:
+        return
+    script = 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"'
+    unshare = ["unshare", "--net", "sh", "-c", script, "sh"]
+    if shutil.which("unshare"):
+        unshare[1:1] = ["--map-root-user"] if os.geteuid() else []
+        if subprocess.run([*unshare, "true"], check=False).returncode == 0:
+            os.execvp("unshare", [*unshare, sys.executable, __file__])
+    sys.exit("There can be no network namespace here. To run without one, add --no-namespace.")
+
+
 if __name__ == "__main__":
-    if not is_isolated() and can_isolate():
-        os.execvp("unshare", isolated(sys.executable, __file__))
+    if "--no-namespace" not in sys.argv:
+        isolate()
     with peer():
         shared["play"](cartpole_continuous.problem, cart())

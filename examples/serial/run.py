@@ -48,5 +48,5 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         shared["play"](pendulum.problem, board(sys.argv[1]))
     else:
-        with tempfile.TemporaryDirectory() as folder, shared["running"](*build(folder)) as port:
-            shared["play"](pendulum.problem, board(port))
+        with tempfile.TemporaryDirectory() as folder, shared["running"](*build(folder)) as chip:
+            shared["play"](pendulum.problem, board(chip.ready))

@@ -23,7 +23,7 @@ def converter(clocks=20):
         outputs={"current": ("current", "A", LSB), "voltage": ("voltage", "V", LSB)},
         parameters={"supply": ("supply", "V", LSB)},
         states={"current": "current_start", "voltage": "voltage_start"},
-        constants={"STEP": buck.PERIOD / clocks},
+        constants={"STEP": buck.problem.task.period / clocks},
     )
 
 

@@ -131,7 +131,7 @@ def test_a_file_that_is_no_netlist(tmp_path, content, message):
     [
         ({"inputs": {"u": "V2"}}, 'no voltage or current source "V2"'),
         ({"inputs": {"u": "V1", "w": "v1"}}, "as another input does"),
-        ({"inputs": ["V1"]}, "must map names"),
+        ({"inputs": ["V1"]}, "must be a dictionary"),
         ({"outputs": {"y": "v(outt)"}}, 'Did you mean "out"'),
         ({"outputs": {"y": "v(out)\n.control"}}, "Write"),
         ({"outputs": {"y": "i(R7)"}}, 'no part "r7"'),

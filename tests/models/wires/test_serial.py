@@ -4,7 +4,6 @@ import contextlib
 import random
 import select
 import socket
-import subprocess
 import time
 from types import SimpleNamespace
 
@@ -20,17 +19,9 @@ from simduct.core.errors import PeerError, SilentPeerError
 from simduct.tasks import pendulum
 
 UNO = example("serial")
+powered = UNO["shared"]["running"]  # A chip is ready with the name of its port.
 START, GO = {"angle": 2.0, "spin": -1.0}, {"torque": 1.0}
 SCRIPT = [{"torque": each} for each in np.random.default_rng(0).uniform(-2, 2, 30)]
-
-
-@contextlib.contextmanager
-def powered(command):
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as chip:
-        try:
-            yield SimpleNamespace(port=chip.stdout.readline().strip(), told=chip.stdout)
-        finally:
-            chip.kill()
 
 
 @pytest.fixture(scope="module")
@@ -40,14 +31,14 @@ def sketch(tmp_path_factory):
 
 @pytest.fixture
 def chip(sketch):
-    with powered(sketch) as running:
+    with powered(*sketch) as running:
         yield running
 
 
 @pytest.fixture(scope="module")
 def clean(sketch):
-    with powered(sketch) as chip:
-        return trajectory(UNO["board"](chip.port), 0.05, START, SCRIPT)
+    with powered(*sketch) as chip:
+        return trajectory(UNO["board"](chip.ready), 0.05, START, SCRIPT)
 
 
 class Bridge(Serving):
@@ -105,21 +96,21 @@ def test_the_board_computes_what_the_equations_do(clean):
 @needs.arduino
 @pytest.mark.slow
 def test_it_conforms(chip):
-    sd.check_model(UNO["board"](chip.port), 0.05, steps=4)
+    sd.check_model(UNO["board"](chip.ready), 0.05, steps=4)
 
 
 @needs.arduino
 @pytest.mark.parametrize("scheme", ["socket", "rfc2217"])
 @pytest.mark.slow
 def test_urls_give_the_same(chip, clean, scheme):
-    with Bridge(chip.port, scheme) as bridge:
+    with Bridge(chip.ready, scheme) as bridge:
         assert np.array_equal(trajectory(UNO["board"](bridge.url), 0.05, START, SCRIPT), clean)
 
 
 @needs.arduino
 @pytest.mark.slow
 def test_garbage_both_ways_changes_nothing(chip, clean):
-    with Bridge(chip.port, damage=0.005) as bridge:
+    with Bridge(chip.ready, damage=0.005) as bridge:
         model = UNO["board"](bridge.url, timeout=10)
         assert np.array_equal(trajectory(model, 0.05, START, SCRIPT), clean)
     assert bridge.damaged > 5
@@ -129,7 +120,7 @@ def test_garbage_both_ways_changes_nothing(chip, clean):
 @pytest.mark.slow
 def test_an_episode_goes_on_after_a_reconnection(chip, clean):
     with (
-        Bridge(chip.port) as bridge,
+        Bridge(chip.ready) as bridge,
         contextlib.closing(UNO["board"](bridge.url).open(0.05)) as own,
     ):
         own.reset(SCRIPT[0] | START, 0)
@@ -143,33 +134,33 @@ def test_an_episode_goes_on_after_a_reconnection(chip, clean):
 @needs.arduino
 @pytest.mark.slow
 def test_a_board_that_is_plugged_in_again_is_noticed(sketch, tmp_path):
-    with powered(sketch) as first:
-        (port := tmp_path / "ttyACM0").symlink_to(first.port)
+    with powered(*sketch) as first:
+        (port := tmp_path / "ttyACM0").symlink_to(first.ready)
         own = UNO["board"](str(port)).open(0.05)
         own.reset(GO, 0)
     port.unlink()
-    with powered(sketch) as second, contextlib.closing(own):
-        port.symlink_to(second.port)
+    with powered(*sketch) as second, contextlib.closing(own):
+        port.symlink_to(second.ready)
         with pytest.raises(PeerError, match="it has restarted"):
             own.advance(GO)
 
 
 @needs.arduino
 def test_a_port_is_not_shared(chip):
-    model = UNO["board"](chip.port, timeout=2)
+    model = UNO["board"](chip.ready, timeout=2)
     with contextlib.closing(model.open(0.05)), pytest.raises(PeerError, match="exclusively"):
-        UNO["board"](chip.port, timeout=0.2).open(0.05)
+        UNO["board"](chip.ready, timeout=0.2).open(0.05)
 
 
 @needs.arduino
 @pytest.mark.slow
 def test_on_the_wall_clock_it_goes_safe_when_the_host_falls_silent(tmp_path):
-    with powered(UNO["build"](tmp_path, wall_clock=True)) as chip:
-        model = UNO["board"](chip.port, wall_clock=True, stall=60)
+    with powered(*UNO["build"](tmp_path, wall_clock=True)) as chip:
+        model = UNO["board"](chip.ready, wall_clock=True, stall=60)
         with contextlib.closing(model.open(0.1)) as own:
             own.reset(GO, 0)
             assert max(own.advance(GO)["spin"] for _ in range(4)) > 0.1
-            assert [chip.told.readline() for _ in range(2)] == ["LED on\n", "LED off\n"]
+            assert [chip.printed.readline() for _ in range(2)] == ["LED on\n", "LED off\n"]
             time.sleep(0.5)
             with pytest.raises(PeerError, match="gone safe by itself"):
                 own.advance(GO)

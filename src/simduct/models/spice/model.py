@@ -79,8 +79,6 @@ class Spice:
             self._probes[name] = ports.probe(f'output "{name}"', text)
             units["outputs"][name] = _unit(f'output "{name}"', self._probes[name].unit, unit)
 
-        if not self._probes:
-            raise InputError('outputs must name at least one signal, as in {"voltage": "v(out)"}.')
         self._parameters = {}
         for name, port in as_mapping("parameters", parameters).items():
             text, unit = _split(f'parameter "{name}"', port)
