@@ -9,7 +9,7 @@ from shop import ORDERS, events, payment, query, shop, shop_data, traffic
 
 import simduct as sd
 from simduct import live
-from simduct.live.shapley import ShapleyModel
+from simduct.live.credit.shapley import ShapleyModel
 
 
 def credits(folder, task, orders, payments):

@@ -9,7 +9,7 @@ from shop import guessing
 
 import simduct as sd
 from simduct import live
-from simduct.live.logged import judge_by_log
+from simduct.live.policies.logged import judge_by_log
 
 METHODS = "ips", "snips", "doubly_robust"
 

@@ -11,8 +11,8 @@ from shop import dump, guessing, journal, query, shop, shop_data, trained
 import simduct as sd
 from simduct import live
 from simduct.bench.safety import wandering
-from simduct.live import loop
-from simduct.live.drift import Drift, usual
+from simduct.live.loop import batches
+from simduct.live.monitoring.drift import Drift, usual
 
 SWITCHES = "fallback", "recovery"
 
@@ -55,7 +55,7 @@ def test_drifting_observations_bring_the_safe_policy_until_they_are_back(
 def test_an_alarm_depends_on_no_batch_and_no_restart(run, tmp_path, monkeypatch):
     task, options = guessing(change=shifted), {"policy": run, "seed": 1}
     live.run(task, None, tmp_path / "whole", **options)
-    monkeypatch.setattr(loop, "BATCH", 70)
+    monkeypatch.setattr(batches, "BATCH", 70)
     for until in (2050, 2300, math.inf):
         live.run(task, None, tmp_path / "pieces", watch=lambda n, _, u=until: n > u, **options)
     assert len(journal(tmp_path / "whole", *SWITCHES)) == 2

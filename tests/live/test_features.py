@@ -9,9 +9,9 @@ from shop import ORDERS, shop
 
 import simduct as sd
 from simduct import live
-from simduct.live.desk import Desk
-from simduct.live.events import Events
-from simduct.live.tracker import Tracker
+from simduct.live.deciding.desk import Desk
+from simduct.live.sources.events import Events
+from simduct.live.tracking.tracker import Tracker
 
 
 def ema(values, rate):

@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 
 from simduct import InputError, Signal
 from simduct.core.errors import MissingExtraError
+from simduct.live.definition.stream import Stream
 from simduct.live.sources import delimited, opening, parquet, records
 from simduct.live.sources.opening import open_readers
 from simduct.live.sources.source import Source
 from simduct.live.sources.table import TableReader, events_of
-from simduct.live.stream import Stream
 
 BARS = Stream({"close": Signal(None, 1e-12)}, key="symbol", key_optional=True)
 ORDERS = Stream(["price"], texts=["note"], key="user", id="order")

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from shop import shop
 
 from simduct import live
-from simduct.live.events import Events
-from simduct.live.intake import Intake
+from simduct.live.sources.events import Events
+from simduct.live.sources.intake import Intake
 
 
 class Trickle:

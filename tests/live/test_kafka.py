@@ -6,11 +6,11 @@ import pytest
 from broker import PARTITIONS, Broker
 
 from simduct import InputError, Signal
-from simduct.live.events import Events
+from simduct.live.definition.stream import Stream
 from simduct.live.sources import kafka
+from simduct.live.sources.events import Events
 from simduct.live.sources.opening import open_readers
 from simduct.live.sources.source import Source
-from simduct.live.stream import Stream
 
 BARS = Stream({"close": Signal(None, 0)}, key="symbol")
 

@@ -11,8 +11,8 @@ from simduct import live
 from simduct.learn.backlog import CREDITS
 from simduct.learn.policy import actor_outputs
 from simduct.learn.ppo import PPO
-from simduct.live.desk import Desk
-from simduct.live.players import scripted
+from simduct.live.deciding.desk import Desk
+from simduct.live.policies.players import scripted
 from simduct.tasks import recommend, trading
 
 

@@ -12,11 +12,11 @@ from shop import guessing, journal, query, trained
 import simduct as sd
 from simduct import live
 from simduct.learn.runs import read_record
-from simduct.live import loop
-from simduct.live.learning import Tutor
-from simduct.live.ledger import Ledger
-from simduct.live.lessons import next_lesson
-from simduct.live.student import Student
+from simduct.live.learning.learner import StreamLearner
+from simduct.live.learning.lessons import next_lesson
+from simduct.live.learning.process import LearnerProcess
+from simduct.live.ledger.store import Ledger
+from simduct.live.loop import batches
 
 SETTINGS = {"num_envs": 4, "learning_rate": 3e-3}
 
@@ -35,7 +35,7 @@ def novice(tmp_path_factory):
 
 @pytest.fixture
 def taught(tmp_path, monkeypatch):
-    """Runs a loop whose student works between its batches, in this process."""
+    """Runs a loop whose learner works between its batches, in this process."""
 
     class InStep:
         status = None
@@ -43,7 +43,7 @@ def taught(tmp_path, monkeypatch):
         def __init__(self, learning, ledger, usual, seed):
             brief = {"ledger": str(ledger), "folder": learning.folder, "trial": learning.trial}
             brief |= {"usual": vars(usual), "changes": learning.settings, "seed": seed}
-            students.append(Student(book := Ledger(ledger), brief))
+            students.append(StreamLearner(book := Ledger(ledger), brief))
             self.close = book.close
 
         def finish(self, hurry):
@@ -60,8 +60,8 @@ def taught(tmp_path, monkeypatch):
         return live.run(task, None, ledger, learn=learn, seed=1, watch=teach, **options)
 
     students = []
-    monkeypatch.setattr("simduct.live.running.Tutor", InStep)
-    monkeypatch.setattr(loop, "BATCH", 520)
+    monkeypatch.setattr("simduct.live.loop.running.LearnerProcess", InStep)
+    monkeypatch.setattr(batches, "BATCH", 520)
     return run
 
 
@@ -153,11 +153,13 @@ def test_it_promotes_no_candidate_but_its_own(novice, taught, tmp_path):
 
 
 def learners():
-    return [p for p in psutil.Process().children() if "simduct.live.student" in p.cmdline()]
+    return [
+        p for p in psutil.Process().children() if "simduct.live.learning.learner" in p.cmdline()
+    ]
 
 
 def test_decisions_wait_for_no_learner_and_outlast_it(novice, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "BATCH", 100)
+    monkeypatch.setattr(batches, "BATCH", 100)
 
     def watch(decisions, _):
         for learner in learners():
@@ -197,12 +199,12 @@ def test_the_whole_path_from_a_ledger_to_learning_on_the_stream(tmp_path, monkey
 
 @pytest.mark.slow
 def test_ctrl_c_cuts_the_wait_for_the_learner_short(novice, tmp_path, monkeypatch):
-    def interrupted(tutor, hurry):
+    def interrupted(learner, hurry):
         threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
-        finish(tutor, hurry)
+        finish(learner, hurry)
 
-    finish = Tutor.finish
-    monkeypatch.setattr(Tutor, "finish", interrupted)
+    finish = LearnerProcess.finish
+    monkeypatch.setattr(LearnerProcess, "finish", interrupted)
     learn = live.Learning(tmp_path / "learned", settings={"epochs": 100})
     totals = live.run(guessing(50_000), None, tmp_path / "ledger", policy=novice, learn=learn)
     assert not totals["learner_failed"]

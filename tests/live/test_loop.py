@@ -26,9 +26,9 @@ from shop import (
 
 import simduct as sd
 from simduct import live
-from simduct.live import loop
-from simduct.live.dispatch import Dispatcher
-from simduct.live.ledger import Ledger
+from simduct.live.ledger.store import Ledger
+from simduct.live.loop import batches
+from simduct.live.loop.dispatch import Dispatcher
 
 RICH = shop(
     streams={
@@ -65,7 +65,7 @@ def test_the_ledger_does_not_depend_on_batches_or_on_crashes(tmp_path, monkeypat
     assert (
         min(totals["aside"]["late"], totals["aside"]["duplicate"], totals["unclaimed_outcomes"]) > 0
     )
-    monkeypatch.setattr(loop, "BATCH", 9)
+    monkeypatch.setattr(batches, "BATCH", 9)
     live.run(RICH, data, tmp_path / "whole", **options)
     results = "decisions outcomes credits"
     assert dump(tmp_path / "whole", results) == dump(tmp_path / "at once", results)
@@ -319,7 +319,7 @@ def test_a_send_that_is_not_awaited_is_no_success():
 
 @pytest.mark.parametrize("cut", [40, 90])
 def test_growing_files_of_two_streams_give_the_ledger_of_whole_ones(tmp_path, monkeypatch, cut):
-    monkeypatch.setattr(loop, "BATCH", 9)
+    monkeypatch.setattr(batches, "BATCH", 9)
     orders, payments = traffic(3, 150)
     for rows in ((orders[:cut], payments[:65]), (orders, payments)):
         live.run(RICH, data := shop_data(tmp_path, *rows), tmp_path / "grown", growing=True)

@@ -16,7 +16,7 @@ from shop import guessing, query, shop, shop_data, traffic, trained
 
 import simduct as sd
 from simduct import live
-from simduct.live import loop
+from simduct.live.loop import batches
 
 FOLDER = ROOT / "examples/monitoring"
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -107,7 +107,7 @@ def test_each_alert_fires_when_it_should_and_only_then():
 @pytest.mark.slow
 @needs.prometheus
 def test_prometheus_answers_every_query_of_the_dashboard_from_a_real_loop(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "BATCH", 20)
+    monkeypatch.setattr(batches, "BATCH", 20)
     task, port, theirs = (
         guessing(30_000, sandbox=live.Sandbox(rules={"low": lambda guess: guess > -1})),
         free_port(),

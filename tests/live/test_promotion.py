@@ -10,8 +10,9 @@ from shop import dump, guessing, journal, query, random_bars, shop, shop_data, t
 import simduct as sd
 from simduct import live
 from simduct.bench import late
-from simduct.live import gate, loop
-from simduct.live.logged import judge_by_log
+from simduct.live.loop import batches
+from simduct.live.policies import gate
+from simduct.live.policies.logged import judge_by_log
 
 TRADING = "simduct/Trading-v0"
 
@@ -27,7 +28,7 @@ def players(ledger):
 
 
 def test_a_shadow_earns_what_it_would_have_alone_and_changes_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "BATCH", 37)
+    monkeypatch.setattr(batches, "BATCH", 37)
     file = random_bars(tmp_path / "bars.csv", 300)
 
     def contrary(seen):
@@ -52,7 +53,7 @@ def test_a_shadow_earns_what_it_would_have_alone_and_changes_nothing(tmp_path, m
 
 
 def test_a_running_loop_follows_a_promotion_and_a_rollback(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "BATCH", 500)
+    monkeypatch.setattr(batches, "BATCH", 500)
     ledger, copy, told = tmp_path / "ledger", shutil.copytree(run, tmp_path / "guess"), []
 
     def watch(decisions, _):
@@ -219,7 +220,7 @@ def test_a_task_that_can_judge_nothing_says_so(tmp_path):
 
 def test_looking_again_costs_confidence_only_with_new_decisions(tmp_path, monkeypatch):
     reasons = []
-    monkeypatch.setattr(loop, "BATCH", 500)
+    monkeypatch.setattr(batches, "BATCH", 500)
     for count in (1000, 1000, 2000):
         live.run(
             guessing(), None, tmp_path / "a", shadow="idle", watch=lambda n, _, c=count: n >= c

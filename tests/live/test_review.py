@@ -7,9 +7,9 @@ from plants import simduct
 from shop import guessing, query
 
 from simduct import live
-from simduct.live.desk import Desk
-from simduct.live.ledger import Ledger
-from simduct.live.review import oddities, review_of
+from simduct.live.deciding.desk import Desk
+from simduct.live.ledger.store import Ledger
+from simduct.live.monitoring.review import oddities, review_of
 
 LEAKY = """
 import numpy as np

@@ -10,7 +10,7 @@ from plants import ROOT
 from shop import bars, query, random_bars
 
 from simduct import live
-from simduct.live import loop
+from simduct.live.loop import batches
 from simduct.tasks import recommend
 
 TRADING = "simduct/Trading-v0"
@@ -115,7 +115,7 @@ def test_real_bars_earn_the_same_in_the_loop_and_in_a_replay(
     tmp_path, monkeypatch, name, count, columns
 ):
     source, ledger = live.Source(needs.DATA / "bars" / name, columns=columns), tmp_path / "ledger"
-    monkeypatch.setattr(loop, "BATCH", 300)
+    monkeypatch.setattr(batches, "BATCH", 300)
     live.run(TRADING, source, ledger, watch=lambda decisions, _: decisions)
     env = gymnasium.make(TRADING, data=source.address, columns=columns, period="all")
     assert (len(env._replay._history.times), env.aside) == (count, {})

@@ -27,8 +27,8 @@ from simduct.learn.policy import Policy
 from simduct.learn.runs import load_policy
 from simduct.learn.seeds import evaluation_seed
 from simduct.learn.targets import Target
-from simduct.live import gate
-from simduct.live.learning import TRIAL
+from simduct.live.learning.process import TRIAL
+from simduct.live.policies import gate
 from simduct.tasks import recommend, trading
 
 DELAY = 50  # Bars.

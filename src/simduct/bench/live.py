@@ -21,7 +21,7 @@ from gymnasium.vector import SyncVectorEnv
 from simduct import live
 from simduct.bench.timing import Figure, race, stepping_batch
 from simduct.core.errors import require_extra
-from simduct.live.intake import BATCH
+from simduct.live.sources.intake import BATCH
 from simduct.tasks import recommend, trading
 
 _WINDOW = 16
@@ -100,7 +100,7 @@ def _inserting(source: Path, file: Path, decisions: int) -> float:
     with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(file)) as new:
         names = "decisions", "outcomes", "credits", "settled", "keys"
         tables = {name: old.execute(f"SELECT * FROM {name}").fetchall() for name in names}
-        schema = resources.files(live).joinpath("ledger.sql").read_text()
+        schema = resources.files(live).joinpath("ledger/schema.sql").read_text()
         new.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; {schema}")
         commits, began = -(-decisions // BATCH), time.perf_counter()
         for part in range(commits):

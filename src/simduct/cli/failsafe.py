@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from simduct.core.errors import InputError
-from simduct.live.failsafe import Failsafe
+from simduct.live.monitoring.failsafe import Failsafe
 
 
 def _option(text: str, **more: Any) -> Any:

@@ -20,12 +20,12 @@ from simduct.core.catalogue import LIVE_TASKS
 from simduct.core.errors import InputError, require_extra
 from simduct.learn.finding import find_target
 from simduct.learn.settings import read_assignments
-from simduct.live.exporting import write_dataset
-from simduct.live.intake import IDLE
-from simduct.live.learning import TRIAL, Learning
-from simduct.live.report import sections_of
-from simduct.live.running import run, totals_of
+from simduct.live.learning.process import TRIAL, Learning
+from simduct.live.ledger.exporting import write_dataset
+from simduct.live.loop.running import run, totals_of
+from simduct.live.monitoring.report import sections_of
 from simduct.live.scenario import Scenario
+from simduct.live.sources.intake import IDLE
 from simduct.live.times import as_text
 
 _TELL_EVERY = 5  # s

@@ -6,7 +6,7 @@ from pathlib import Path
 from simduct.cli.output import Answer, table
 from simduct.core.errors import InputError
 from simduct.learn.targets import Target
-from simduct.live.logged import judge_by_log
+from simduct.live.policies.logged import judge_by_log
 from simduct.live.scenario import Scenario
 
 _NAMES = {

@@ -6,7 +6,7 @@ from simduct.cli.options import (
     Ledger,
 )
 from simduct.cli.output import FAILED, Json, answering
-from simduct.live import promotion
+from simduct.live.policies import promotion
 
 
 def command(ledger: Ledger, as_json: Json = False) -> None:

@@ -16,17 +16,17 @@ from simduct.core.preset import Preset
 from simduct.draw.stage import MODES
 from simduct.engine.episodes import Play
 from simduct.learn.policy import Policy
-from simduct.live.data import Data, kind_of_events, open_intake, sources_of
-from simduct.live.desk import Desk
-from simduct.live.envs import ReplayEnv, StreamEnv
-from simduct.live.history import History
-from simduct.live.layout import signal_limits
-from simduct.live.periods import HELD_OUT, SPLIT, TRAIN, Period
-from simduct.live.players import scripted
-from simduct.live.reference import reference_of
-from simduct.live.replay import Replay
+from simduct.live.deciding.desk import Desk
+from simduct.live.definition.layout import signal_limits
+from simduct.live.definition.task import Task
+from simduct.live.monitoring.reference import reference_of
+from simduct.live.policies.players import scripted
+from simduct.live.replay.envs import ReplayEnv, StreamEnv
+from simduct.live.replay.history import History
+from simduct.live.replay.periods import HELD_OUT, SPLIT, TRAIN, Period
+from simduct.live.replay.vector import Replay
+from simduct.live.sources.data import Data, kind_of_events, open_intake, sources_of
 from simduct.live.sources.source import Source
-from simduct.live.task import Task
 
 
 def make(

@@ -1,1 +1,1 @@
-"""Where events come from: files, Kafka, or a function that generates them."""
+"""Reads events from files, Kafka or a generating function, and puts them into one order."""

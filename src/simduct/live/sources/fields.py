@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from simduct.core.errors import InputError, suggest
 from simduct.core.headings import Column, columns_of
 from simduct.core.values import TIME
+from simduct.live.definition.stream import Stream
 from simduct.live.sources.source import Source
-from simduct.live.stream import Stream
 
 DATE = "date"
 MOST_COLUMNS = 20_000

@@ -19,7 +19,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from simduct.core.errors import FaultError, InputError, log
 from simduct.core.files import read_text
 from simduct.core.values import TIME
-from simduct.live.events import NO_EVENTS, Events, Malformed, Reader
+from simduct.live.sources.events import NO_EVENTS, Events, Malformed, Reader
 from simduct.live.sources.fields import Fields
 from simduct.live.sources.records import Record, Records
 from simduct.live.sources.rows import malformed, sift, times_of

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from simduct.core.errors import InputError, require_extra
 from simduct.core.files import read_text
-from simduct.live.events import Reader
+from simduct.live.definition.stream import Stream
 from simduct.live.sources.delimited import read_delimited
+from simduct.live.sources.events import Reader
 from simduct.live.sources.fields import Fields, require_no_list
 from simduct.live.sources.records import read_json_lines
 from simduct.live.sources.rows import Rows, sift, times_of
 from simduct.live.sources.source import Source
 from simduct.live.sources.table import TableReader, in_order
-from simduct.live.stream import Stream
 
 MOST_BYTES = 10**9
 

@@ -11,10 +11,10 @@ from simduct.core.headings import Column
 from simduct.core.units import conversion, respell
 from simduct.core.values import TIME, Floats
 from simduct.engine.loop import Array
-from simduct.live.events import Events, Malformed
+from simduct.live.definition.stream import Stream
 from simduct.live.sources import times as clock
+from simduct.live.sources.events import Events, Malformed
 from simduct.live.sources.fields import DATE
-from simduct.live.stream import Stream
 
 MOST_CONTENT = 500
 MOST_LINE = 10**7

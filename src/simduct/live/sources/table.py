@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from simduct.core.errors import InputError, suggest
 from simduct.core.values import TIME
 from simduct.engine.loop import Array
-from simduct.live.events import Events, Malformed
+from simduct.live.definition.stream import Stream
+from simduct.live.sources.events import Events, Malformed
 from simduct.live.sources.rows import Rows, numbers_of, sift
 from simduct.live.sources.times import from_moments
-from simduct.live.stream import Stream
 
 
 def events_of(columns: Mapping[str, ArrayLike], stream: Stream) -> tuple[Events, list[Malformed]]:

@@ -1,0 +1,1 @@
+"""Shares each outcome among the decisions that earned it."""

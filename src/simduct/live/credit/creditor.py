@@ -1,0 +1,207 @@
+"""Holds the decisions that wait for outcomes, and shares each outcome among them."""
+
+import bisect
+import itertools
+import math
+import operator
+from collections import OrderedDict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from simduct.live.credit.shapley import ShapleyModel, Terms
+from simduct.live.definition.outcomes import ById, ByShapley, ByWindow
+from simduct.live.definition.task import Task
+
+_TIME = operator.attrgetter("time")
+
+Credit = tuple[int | None, int, float]
+"""An outcome, or None for the default; a decision; and its share."""
+
+
+@dataclass(slots=True, eq=False)
+class Waiting:
+    """A decision that can still collect.
+
+    Attributes:
+        earned: Its credits so far, less its penalty.
+        terms: For `shapley`.
+        collected: A bit for each kind of outcome that it has had.
+    """
+
+    id: int
+    time: float
+    key: str
+    business_id: str | None
+    significant: bool
+    earned: float = 0.0
+    terms: bytes | None = None
+    collected: int = 0
+
+
+class _Queue:
+    """A key's waiting decisions are `all` from `first` on: a list can be bisected."""
+
+    __slots__ = ("all", "first")
+
+    def __init__(self) -> None:
+        self.all: list[Waiting] = []
+        self.first = 0
+
+    def drop_oldest(self) -> None:
+        self.first += 1
+        if 2 * self.first >= len(self.all):
+            self.all, self.first = self.all[self.first :], 0
+
+
+class Arrived(NamedTuple):
+    """An outcome. `kind` is its place among the task's."""
+
+    id: int
+    time: float
+    key: str
+    business_id: str | None
+    kind: int
+    reward: float
+    since: float = -math.inf
+
+
+class Creditor:
+    """Is told of decisions and outcomes in their order, and adds to `credits`.
+
+    When a decision's wait ends, its id and its whole reward are added to `settled`.
+    """
+
+    def __init__(self, task: Task, terms: Terms) -> None:
+        self._task, self._outcomes = task, list(task.outcomes.values())
+        self._earliest = [
+            o.credit.early if isinstance(o.credit, ById) else 0 for o in self._outcomes
+        ]
+        self.patience = max(self._earliest)
+        self.models = {
+            kind: ShapleyModel.load(outcome.credit.model, terms)
+            for kind, outcome in enumerate(self._outcomes)
+            if isinstance(outcome.credit, ByShapley)
+        }
+        self.clear()
+
+    def clear(self) -> None:
+        self.credits: list[Credit] = []
+        self.settled: list[tuple[int, float]] = []
+        self.waiting: OrderedDict[int, Waiting] = OrderedDict()
+        self._by_key: dict[str, _Queue] = {}
+        self._by_business: dict[str, Waiting] = {}
+        self._early: dict[str, list[Arrived]] = {}
+        self._held: deque[Arrived] = deque()
+        self._due = math.inf
+
+    def decided(self, decision: Waiting) -> None:
+        if decision.time > self._due:
+            self.expire(decision.time)
+        if not self.waiting:
+            self._due = min(self._due, decision.time + self._task.wait)
+        self.waiting[decision.id] = decision
+        if (own := self._by_key.get(decision.key)) is None:
+            own = self._by_key[decision.key] = _Queue()
+        own.all.append(decision)
+        if len(own.all) - own.first > self._task.most_waiting:
+            self._settle(own.all[own.first])
+        if name := decision.business_id:
+            self._by_business[name] = decision
+            if name in self._early:
+                self._offer_early(name, decision)
+
+    def arrived(self, outcome: Arrived) -> None:
+        if outcome.time > self._due:
+            self.expire(outcome.time)
+        rule = self._outcomes[outcome.kind].credit
+        if isinstance(rule, ByWindow):
+            self._share(outcome, self._window(outcome, rule))
+        elif name := outcome.business_id:
+            decision = self._by_business.get(name)
+            if not (decision and self._share(outcome, [decision])):
+                self.hold(outcome)
+
+    def hold(self, outcome: Arrived) -> None:
+        """Keep an outcome that nobody has collected, if its decision may be yet to come."""
+        if outcome.business_id and self._earliest[outcome.kind]:
+            self._early.setdefault(outcome.business_id, []).append(outcome)
+            self._held.append(outcome)
+            self._due = min(self._due, outcome.time + self.patience)
+
+    def withdraw(self, decision_id: int) -> None:
+        """Keep a decision that was never carried out from collecting anything, even the default."""
+        if decision := self.waiting.get(decision_id):
+            decision.significant, decision.collected = False, -1
+
+    def expire(self, now: float) -> None:
+        """End the waits that were over before `now`."""
+        if now <= self._due:
+            return
+        self._due = math.inf
+        while self.waiting:
+            if (end := (oldest := next(iter(self.waiting.values()))).time + self._task.wait) >= now:
+                self._due = end
+                break
+            self._settle(oldest)
+        while self._held:
+            if (end := self._held[0].time + self.patience) >= now:
+                self._due = min(self._due, end)
+                break
+            name = (outcome := self._held.popleft()).business_id or ""
+            self._keep_early(name, [each for each in self._early.get(name, ()) if each != outcome])
+
+    def _settle(self, decision: Waiting) -> None:
+        """It is the oldest of its key."""
+        del self.waiting[decision.id]
+        (own := self._by_key[decision.key]).drop_oldest()
+        if not own.all:
+            del self._by_key[decision.key]
+        if (name := decision.business_id) and self._by_business.get(name) is decision:
+            del self._by_business[name]
+        if not decision.collected and self._task.default_reward:
+            self.credits.append((None, decision.id, float(self._task.default_reward)))
+            decision.earned += self._task.default_reward
+        self.settled.append((decision.id, decision.earned))
+
+    def _offer_early(self, name: str, decision: Waiting) -> None:
+        left = []
+        for outcome in self._early[name]:
+            in_time = decision.time <= outcome.time + self._earliest[outcome.kind]
+            if not (in_time and self._share(outcome, [decision])):
+                left.append(outcome)
+        self._keep_early(name, left)
+
+    def _keep_early(self, name: str, outcomes: list[Arrived]) -> None:
+        self._early[name] = outcomes
+        if not outcomes:
+            del self._early[name]
+
+    def _window(self, outcome: Arrived, rule: ByWindow) -> list[Waiting]:
+        """Newest first."""
+        if not (own := self._by_key.get(outcome.key)):
+            return []
+        latest = outcome.time - rule.delay
+        end = bisect.bisect_right(own.all, latest, own.first, key=_TIME)
+        first = max(own.first, end - rule.decisions)
+        if (earliest := max(latest - rule.seconds, outcome.since)) > -math.inf:
+            first = bisect.bisect_left(own.all, earliest, first, end, key=_TIME)
+        return own.all[first:end][::-1]
+
+    def _share(self, outcome: Arrived, decisions: list[Waiting]) -> bool:
+        """Whether any could collect it."""
+        bit = 1 << outcome.kind
+        barred = bit * self._outcomes[outcome.kind].once
+        if not (takers := [d for d in decisions if d.significant and not d.collected & barred]):
+            return False
+        shares: Iterable[float] = itertools.repeat(outcome.reward / len(takers))
+        if model := self.models.get(outcome.kind):
+            rows = np.frombuffer(b"".join(d.terms or b"" for d in takers), np.float32)
+            shares = model.shares(rows.reshape(len(takers), -1), outcome.reward).tolist()
+        for decision, share in zip(takers, shares, strict=False):
+            decision.collected |= bit
+            decision.earned += share
+            self.credits.append((outcome.id, decision.id, share))
+        return True

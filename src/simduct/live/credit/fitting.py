@@ -1,0 +1,89 @@
+"""Fits the model of `shapley` to a ledger."""
+
+import itertools
+import operator
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from simduct.core.errors import InputError, require_count, suggest
+from simduct.core.files import prepare_folder
+from simduct.core.values import Floats
+from simduct.live.credit.shapley import ShapleyModel, Terms
+from simduct.live.deciding.desk import Desk
+from simduct.live.definition.task import Task
+from simduct.live.ledger.store import Ledger
+from simduct.live.scenario import as_task
+
+_MOST_WEIGHTS = 5000
+_FEWEST_OUTCOMES = 20
+_RIDGES = 10.0 ** np.arange(-4, 6)
+_AT_ONCE = 2000  # Outcomes.
+
+
+def fit_shapley(
+    task: Task | str,
+    ledger: str | os.PathLike[str],
+    outcome: str,
+    out: str | os.PathLike[str],
+    *,
+    decisions: int = 16,
+    overwrite: bool = False,
+) -> float:
+    """Write a model for `ByShapley`, from the decisions that shared each outcome in a ledger.
+
+    It is a ridge regression on the oldest 80% of the outcomes. Returns the share of the newest
+    20%'s variance that it explains; near 0, the shares are little better than equal ones.
+
+    Args:
+        outcome: The name of the kind.
+        decisions: How many of an outcome's newest decisions get a term.
+    """
+    if outcome not in (task := as_task(task)).outcomes:
+        raise InputError(f'The task has no outcome "{outcome}". {suggest(outcome, task.outcomes)}')
+    terms = Terms(desk := Desk(task))
+    shape = require_count("decisions", decisions, 64), terms.departures, desk.observer.width + 1
+    upper = np.triu_indices(decisions, 1)
+    size = require_count("The model's weights", np.prod(shape) + len(upper[0]), _MOST_WEIGHTS)
+    prepare_folder(Path(out), "model", overwrite=overwrite)
+    with closing(Ledger(Path(ledger), desk)) as book:
+        if (count := book.count_shared(outcome)) < _FEWEST_OUTCOMES:
+            raise InputError(
+                f'{ledger} has {count} credited outcomes "{outcome}", and a model needs '
+                f"{_FEWEST_OUTCOMES} at the very least."
+            )
+        examples = _examples(book, outcome, terms, decisions)
+        known, held_out = _moments(examples, count * 4 // 5), _moments(examples, count)
+    # The last column is the reward, and the one before it is constant and goes unpunished.
+    punished = np.diag([*np.ones(len(known) - 2), 0])
+    fits = [np.linalg.solve(known[:-1, :-1] + r * punished, known[:-1, -1]) for r in _RIDGES]
+    errors = [np.append(each, -1) @ held_out @ np.append(each, -1) for each in fits]
+    own, paired = np.split(fits[int(np.argmin(errors))][:size], [np.prod(shape)])
+    pairs = np.zeros((decisions, decisions))
+    pairs[upper] = paired
+    ShapleyModel(own.reshape(shape), pairs + pairs.T).save(Path(out), terms)
+    variance = held_out[-1, -1] - held_out[-2, -1] ** 2 / held_out[-2, -2]
+    return float(1 - min(errors) / variance) if variance > 0 else 0.0
+
+
+def _examples(ledger: Ledger, outcome: str, terms: Terms, length: int) -> Iterator[Floats]:
+    """The model's terms; what the newest decision saw, which no action changes; 1; the reward."""
+    upper = np.triu_indices(length, 1)
+    for (_, reward), shared in itertools.groupby(ledger.shared(outcome), operator.itemgetter(0, 1)):
+        *_, observations, commands = zip(*itertools.islice(shared, length), strict=True)
+        rows = np.zeros((length, terms.width))
+        rows[: len(commands)] = terms(ledger.observations(observations), ledger.commands(commands))
+        moved, seen = rows[:, : terms.departures], rows[:, terms.departures :]
+        own = moved[:, :, None] * seen[:, None, :]
+        yield np.concatenate([own.ravel(), (moved @ moved.T)[upper], seen[0, 1:], [1, reward]])
+
+
+def _moments(examples: Iterator[Floats], count: int) -> Floats:
+    """The sums of products of the next examples, so that a ledger of any length fits in memory."""
+    wanted, total = itertools.islice(examples, count), np.zeros(())
+    while len(rows := np.array([*itertools.islice(wanted, _AT_ONCE)])):
+        total = total + rows.T @ rows
+    return total

@@ -1,0 +1,84 @@
+"""Brings tracked events to the desk, with what their keys have kept since their last ones."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from simduct.engine.loop import Array
+from simduct.live.deciding.desk import Desk, Happened
+from simduct.live.deciding.functions import Signals
+from simduct.live.definition.task import LAST_STEP
+from simduct.live.tracking.tracker import Tracked, Tracker
+
+
+class Dealer:
+    """After its features, a key's row has the desk's signals, and the past rows of its window.
+
+    Between those two are a candidate's own signals, and the number of the trial that they are of.
+    """
+
+    def __init__(self, desk: Desk) -> None:
+        self.desk, observer, count = desk, desk.observer, len(desk.fresh)
+        self.tracker = Tracker(desk, 2 * count + 1 + (observer.depth - 1) * observer.width)
+        first = self.tracker.first_spare
+        self._own, self._forked = (slice(at, at + count) for at in (first, first + count))
+        self._trial, self._past = first + 2 * count, slice(first + 2 * count + 1, None)
+        self._fresh = np.array([*desk.fresh.values()])
+
+    def welcome(self, tracked: Tracked) -> None:
+        """Before anything else is done with a batch."""
+        slots = tracked.slots[np.isnan(self.tracker.keys.state[tracked.slots, self._own.start])]
+        self.renew(slots)
+        self.tracker.keys.state[slots, self._past] = 0
+
+    def renew(self, slots: Array) -> None:
+        self.tracker.keys.state[slots, self._own] = self._fresh
+        self.tracker.keys.state[slots, self._trial] = 0
+
+    @contextmanager
+    def forked(self, tracked: Tracked, trial: int) -> Iterator["Dealer"]:
+        """A candidate's dealer, before this one has the batch. A trial starts from its signals."""
+        state, slots, fork = self.tracker.keys.state, np.unique(tracked.slots), copy.copy(self)
+        new, fork._own = slots[state[slots, self._trial] != trial], self._forked
+        state[new, self._forked], state[new, self._trial] = state[new, self._own], trial
+        past = state[slots, self._past]
+        try:
+            yield fork
+        finally:
+            state[slots, self._past] = past
+
+    def signals(self, tracked: Tracked, rows: Array) -> Signals:
+        own = np.ascontiguousarray(self.tracker.keys.state[tracked.slots[rows], self._own].T)
+        signals = {name: tracked.signals[name][rows] for name in self.desk.reads}
+        signals.update(zip(self.desk.fresh, own, strict=True))
+        return signals | {LAST_STEP: np.zeros(len(rows), np.bool_)}
+
+    def hear(self, tracked: Tracked, rows: Array) -> Iterator[Happened]:
+        """The outcomes among events that are not decided on, by their rows of `tracked`."""
+        for place, stream in enumerate(self.desk.task.streams):
+            if stream in self.desk.rewarding and len(own := rows[tracked.streams[rows] == place]):
+                for each in self.desk.outcomes(stream, self.signals(tracked, own)):
+                    yield each._replace(where=own[each.where])
+
+    def look(self, tracked: Tracked, rows: Array, signals: Signals) -> Array:
+        """The observations at events to decide on, of different keys, whose windows move on."""
+        observer, state, slots = self.desk.observer, self.tracker.keys.state, tracked.slots[rows]
+        windows = np.empty((len(rows), observer.depth, observer.width), np.float32)
+        windows[:, -1] = tracked.seen[rows]
+        if observer.depth > 1:
+            windows[:, :-1] = state[slots, self._past].reshape(len(rows), -1, observer.width)
+            state[slots, self._past] = windows[:, 1:].reshape(len(rows), -1)
+        firsts = observer.depth * np.arange(len(rows))
+        return observer.observe(windows.reshape(-1, observer.width), firsts, signals)
+
+    def keep(self, slots: Array, signals: Signals) -> None:
+        kept = np.array([signals[name] for name in self.desk.fresh])
+        self.tracker.keys.state[slots, self._own] = kept.T
+
+    def put_back(self, slot: int, commands: Array) -> None:
+        """Set the commands that are in force for a key."""
+        names = [*self.desk.fresh]
+        columns = [self._own.start + names.index(name) for name in self.desk.controls.names]
+        self.tracker.keys.state[slot, columns] = commands

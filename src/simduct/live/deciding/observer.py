@@ -1,0 +1,94 @@
+"""From signals to what a policy sees, and back for a scripted one."""
+
+import numpy as np
+from gymnasium import spaces
+
+from simduct.core.errors import require_count
+from simduct.core.signal import Signal
+from simduct.core.values import TIME
+from simduct.engine.loop import Array
+from simduct.live.deciding.functions import Signals
+from simduct.live.definition.features import Category
+from simduct.live.definition.task import MOST_OBSERVED, Task
+
+
+class Observer:
+    """A row has the observed signals in their order. What is not yet known is seen as 0.
+
+    Only what comes from events has a history. The memory and the actions are seen as they are now,
+    in every row of a window.
+
+    Attributes:
+        names: The signal of each column.
+        outer: The columns that come from events.
+    """
+
+    def __init__(self, task: Task) -> None:
+        self._parts: dict[str, tuple[int, Signal | Category]] = {}
+        low, high = list[float](), list[float]()
+        for name, signal in task.observations.items():
+            if isinstance(category := task.features.get(name), Category):
+                self._parts[name] = len(low), category
+                low += [0] * (len(category.choices) + 1)
+                high += [1] * (len(category.choices) + 1)
+            else:
+                self._parts[name] = len(low), signal
+                ends = signal.seen_range if signal.clipped else ([-np.inf], [np.inf])
+                low.append(min(ends[0][0], 0))
+                high.append(max(ends[1][0], 0))
+        self.width, self.depth = len(low), task.window or 1
+        require_count("The size of an observation", self.width * self.depth, MOST_OBSERVED)
+        self.shape = (self.depth, self.width) if task.window else (self.width,)
+        low_row, high_row = (np.broadcast_to(np.float32(ends), self.shape) for ends in (low, high))  # type: ignore[arg-type]
+        self.space = spaces.Box(low_row, high_row)
+        self._own = [name for name in self._parts if name in task.memory]
+        self._scales = {
+            name: _scale(part)
+            for name, (_, part) in self._parts.items()
+            if isinstance(part, Signal)
+        }
+        firsts = [first for first, _ in self._parts.values()]
+        self.names = np.repeat([*self._parts], np.diff([*firsts, self.width])).tolist()
+        self.outer = np.flatnonzero([name not in self._own for name in self.names])
+        self._own_columns = np.array([self._parts[name][0] for name in self._own], np.intp)
+        self._own_scales = np.array([self._scales[name] for name in self._own]).reshape(-1, 4)
+
+    def rows(self, signals: Signals) -> Array:
+        """One for each event, with zeros in place of the memory and the actions."""
+        rows = np.zeros((len(signals[TIME]), self.width), np.float32)
+        for name, (column, part) in self._parts.items():
+            if isinstance(part, Category):
+                known = np.flatnonzero(~np.isnan(signals[name]))
+                rows[known, column + signals[name][known].astype(np.intp)] = 1
+            elif name not in self._own:
+                middle, half, low, high = self._scales[name]
+                rows[:, column] = np.nan_to_num(((signals[name] - middle) / half).clip(low, high))
+        return rows
+
+    def observe(self, rows: Array, firsts: Array, signals: Signals) -> Array:
+        """New observations, each from the rows that begin at one of `firsts`."""
+        from simduct.live.deciding.windows import windows  # Importing Numba takes a while.
+
+        values = np.array([signals[n] for n in self._own], np.float64).reshape(-1, len(firsts))
+        made = windows(rows, firsts, self.depth, self._own_columns, values, self._own_scales)
+        return np.asarray(made.reshape(-1, *self.shape))
+
+    def physical(self, observations: Array) -> Signals:
+        """The newest row of each, in the signals' units."""
+        rows = np.reshape(observations, (-1, self.depth, self.width))[:, -1].astype(np.float64)
+        signals = {}
+        for name, (column, part) in self._parts.items():
+            if isinstance(part, Category):
+                ones = rows[:, column : column + len(part.choices) + 1]
+                signals[name] = np.where(ones.any(axis=1), ones.argmax(axis=1), np.nan)
+            else:
+                middle, half, *_ = self._scales[name]
+                signals[name] = middle + half * rows[:, column]
+        return signals
+
+
+def _scale(signal: Signal) -> tuple[float, ...]:
+    largest = float(np.finfo(np.float32).max)
+    low, high = signal.seen_range if signal.clipped else ([-largest], [largest])
+    middle, half = signal.scaling
+    return float(middle[0]), float(half[0]), max(low[0], -largest), min(high[0], largest)

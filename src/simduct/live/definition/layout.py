@@ -1,0 +1,44 @@
+"""What gives a live task's stored numbers their meaning, as JSON."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from simduct.core.signal import Signal
+from simduct.learn.wiring import as_json
+from simduct.live.definition.features import Feature
+from simduct.live.definition.task import Task
+
+
+def layout_of(task: Task) -> dict[str, Any]:
+    """A ledger can go on with other functions, but with nothing else than this."""
+    return {
+        "streams": [[name, each.key, [*each.numbers]] for name, each in task.streams.items()],
+        "features": [
+            [name, *([type(f).__name__, *vars(f).values()] if isinstance(f, Feature) else [])]
+            for name, f in task.features.items()
+        ],
+        **signal_limits(task),
+        "memory": [*task.memory],
+        "waits": [task.wait, task.most_waiting],
+    }
+
+
+def signal_limits(task: Task) -> dict[str, Any]:
+    return {
+        "window": task.window and int(task.window),
+        "observations": _limits(task.observations),
+        "actions": _limits(task.actions),
+    }
+
+
+def _limits(signals: Mapping[str, Signal]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "unit": signal.unit,
+            **{end: as_json(signal.flat(end), ()) for end in ("low", "high")},
+            "scaled": bool(signal.scaled),
+            "levels": signal.levels and [*signal.levels],
+        }
+        for name, signal in signals.items()
+    ]

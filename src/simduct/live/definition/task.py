@@ -1,0 +1,186 @@
+"""What an agent is asked to do on a stream of events, apart from where those come from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simduct.core.errors import InputError, require_count, suggest
+from simduct.core.formula import Function
+from simduct.core.preset import Preset
+from simduct.core.signal import Signal, as_signals
+from simduct.core.values import as_floats, require_name, require_seconds
+from simduct.live.definition.acting import Executor, Paper, Sandbox
+from simduct.live.definition.features import Category, Feature
+from simduct.live.definition.outcomes import MOST_WAITING, ById, Outcome
+from simduct.live.definition.stream import Stream
+
+if TYPE_CHECKING:
+    from simduct.live.scenario import Scenario
+
+LAST_STEP = "last_step"
+MOST_OBSERVED = 100_000  # Numbers.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Task:
+    """What is read, observed, decided and rewarded, for each key.
+
+    Its functions name the signals that they read as arguments, and get NumPy arrays with an
+    element for each key of a batch. The signals are `time`, the streams' numbers as they last
+    were, and the features. Other than features, functions may also read the actions in force, the
+    paper executor's memory, and `last_step`, which is true where a replay's episode ends.
+
+    Args:
+        streams: By name. Each event of the first calls for a decision.
+        features: Each a `Feature`, or a function of fields and earlier features.
+        observations: What the policy sees of those, of the memory and of its actions.
+        window: If given, it sees a row of them for each of so many last events, oldest first.
+        actions: Each is one number. Its range, `slew` and `safe` command are the sandbox's.
+        outcomes: By the name of their kind.
+        wait: The seconds for which a decision can collect outcomes.
+        most_waiting: A decision also stops waiting once its key has so many newer ones.
+        default_reward: For a decision that has collected none by then.
+        significant: Says of a decision just made whether it may collect any. By default all may.
+        business_id: The text field by which `ById` joins outcomes to decisions.
+        warmup: How many of a key's first events get no decision.
+        forget: The seconds of silence after which a key starts anew, and takes no memory.
+        horizon: The steps of an episode, in a replay and in an exported dataset.
+        scripted: A policy: from observed signals, as they last were, to commands.
+        preset: How to train on a replay.
+        generate: Stands in for data. From a seed, it gives each stream's columns, with "time".
+    """
+
+    streams: Mapping[str, Stream]
+    features: Mapping[str, Feature | Function] = field(default_factory=dict)
+    observations: Mapping[str, Signal]
+    window: int | None = None
+    actions: Mapping[str, Signal]
+    sandbox: Sandbox = field(default_factory=Sandbox)
+    paper: Paper | None = None
+    executor: Executor | None = None
+    outcomes: Mapping[str, Outcome]
+    wait: float
+    most_waiting: int = MOST_WAITING
+    default_reward: float = 0.0
+    significant: Function | None = None
+    business_id: str | None = None
+    warmup: int = 0
+    forget: float | None = None
+    horizon: int = 256
+    scripted: Function | None = None
+    preset: Preset = field(default_factory=Preset)
+    generate: Callable[[int], Mapping[str, Mapping[str, ArrayLike]]] | None = None
+
+    def __post_init__(self) -> None:
+        for part in ("observations", "actions"):
+            object.__setattr__(self, part, as_signals(part, getattr(self, part)))
+        self._check_kinds()
+        require_seconds("wait", self.wait)
+        if self.forget is not None:
+            require_seconds("forget", self.forget)
+        require_count("most_waiting", self.most_waiting, MOST_WAITING)
+        require_count("warmup", self.warmup, 10**9, least=0)
+        require_count("horizon", self.horizon, 10**9)
+        require_count("window", 1 if self.window is None else self.window, MOST_OBSERVED)
+        as_floats("default_reward", self.default_reward)
+        self._check_names()
+        self._check_signals()
+        for name, outcome in self.outcomes.items():
+            self._check_outcome(name, outcome)
+
+    @property
+    def deciding(self) -> str:
+        """The name of the stream that is decided on."""
+        return next(iter(self.streams))
+
+    @property
+    def fields(self) -> list[str]:
+        return [*dict.fromkeys(name for each in self.streams.values() for name in each.numbers)]
+
+    @property
+    def memory(self) -> dict[str, float]:
+        """What acting keeps for each key, with its first value."""
+        kept = {n: float(value) for n, value in self.paper.memory.items()} if self.paper else {}
+        return kept | {name: float(signal.rest[0]) for name, signal in self.actions.items()}
+
+    def is_shared(self, stream: str) -> bool:
+        """Whether its events are about every key."""
+        return not self.streams[stream].key and bool(self.streams[self.deciding].key)
+
+    def scenario(self) -> "Scenario":
+        """How the commands play it."""
+        from simduct.live.scenario import Scenario
+
+        return Scenario(self)
+
+    def _check_kinds(self) -> None:
+        mappings: dict[str, Any] = {"streams": Stream, "outcomes": Outcome, "actions": Signal}
+        for part, kind in (mappings | {"observations": Signal}).items():
+            given = getattr(self, part)
+            if not (isinstance(given, Mapping) and given) or not all(
+                isinstance(each, kind) for each in given.values()
+            ):
+                raise InputError(f"{part} must map one name or more to a {kind.__name__} each.")
+        if not isinstance(self.features, Mapping):
+            raise InputError(f"features must map names to features, not {self.features!r}.")
+        others = {"sandbox": Sandbox, "paper": Paper, "executor": Executor, "preset": Preset}
+        for part, kind in others.items():
+            if not isinstance(given := getattr(self, part), kind) and (
+                given is not None or part in ("sandbox", "preset")
+            ):
+                raise InputError(f"{part} must be a {kind.__name__}(...), not {given!r}.")
+
+    def _check_names(self) -> None:
+        names = [LAST_STEP, *self.fields, *self.features, *self.actions]
+        for name in (names := [*names, *(self.paper.memory if self.paper else ())]):
+            require_name("The signal", name)
+            if names.count(name) > 1:
+                raise InputError(f'"{name}" is the name of two signals. Rename one.')
+        for name in self.observations.keys() - names[1:]:
+            raise InputError(f'Nothing provides the observation "{name}". {suggest(name, names)}')
+        texts = [name for stream in self.streams.values() for name in stream.all_texts]
+        known = self.fields
+        for name, feature in self.features.items():
+            among = texts if isinstance(feature, Category) else known
+            if isinstance(feature, Feature) and feature.of not in among:
+                raise InputError(
+                    f'feature "{name}" is of "{feature.of}", which is no '
+                    f"{'text field' if among is texts else 'number field or earlier feature'}. "
+                    f"{suggest(feature.of, among)}"
+                )
+            known.append(name)
+
+    def _check_signals(self) -> None:
+        for name, signal in (*self.actions.items(), *self.observations.items()):
+            if signal.shape or signal.delay or np.any(signal.noise):
+                raise InputError(f'"{name}" must be one number, without noise or delay.')
+        if len({signal.levels is None for signal in self.actions.values()}) > 1:
+            raise InputError("The actions must be all continuous or all discrete.")
+        for name, signal in self.actions.items():
+            if not signal.bounded:
+                raise InputError(f'action "{name}" needs a low and a high, or levels.')
+            if signal.levels and signal.rest[0] not in signal.levels:
+                raise InputError(f'action "{name}" needs one of its levels as its safe command.')
+
+    def _check_outcome(self, name: str, outcome: Outcome) -> None:
+        if (stream := outcome.stream or self.deciding) not in self.streams:
+            raise InputError(
+                f'outcome "{name}" is of no stream: "{stream}". {suggest(stream, self.streams)}'
+            )
+        if isinstance(outcome.credit, ById):
+            for each in (self.deciding, stream):
+                if self.business_id not in self.streams[each].all_texts:
+                    raise InputError(
+                        f'outcome "{name}" is credited by id, so the task needs a business_id '
+                        f'that is among the texts of the stream "{each}".'
+                    )
+        elif bool(self.streams[stream].key) != bool(self.streams[self.deciding].key):
+            raise InputError(
+                f'outcome "{name}" goes to the decisions of its key, so "{stream}" and '
+                f'"{self.deciding}" must both have one. Give them keys, or use credit=ById().'
+            )
+        elif outcome.credit.delay > self.wait:
+            raise InputError(f'outcome "{name}" has a delay that is longer than the task\'s wait.')

@@ -1,0 +1,214 @@
+"""The process that learns from a running loop's ledger, and puts its policies on trial."""
+
+import dataclasses
+import json
+import math
+import os
+import queue
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from simduct.core.errors import InputError, SimductError
+from simduct.core.locks import holding
+from simduct.core.preset import Preset
+from simduct.learn import runs
+from simduct.learn.agent import Agent
+from simduct.learn.algorithms import PPO
+from simduct.learn.checkpoint import load_checkpoint, save_checkpoint
+from simduct.learn.devices import one_thread
+from simduct.learn.policy import Policy
+from simduct.live.learning.lessons import next_lesson
+from simduct.live.learning.process import DRAIN, MARK, STATE, STOP, preset_for
+from simduct.live.ledger.store import Ledger
+from simduct.live.monitoring.reference import RISING
+from simduct.live.policies.promotion import judge
+from simduct.live.policies.roster import Roster, Snapshot, editing
+
+_REST = 0.2  # s
+_SAVE_EVERY = 10  # s
+_CRITICS_FIRST = 10  # Updates, where the policy is another algorithm's.
+
+
+@dataclasses.dataclass
+class Course:
+    """How far a learner has come.
+
+    Attributes:
+        incumbent: With `nominee`, the versions that its weights descend from.
+        reached: The last row of the ledger's table `settled` that it has had.
+        nominated: The updates that its latest candidate had.
+    """
+
+    incumbent: str = ""
+    nominee: str = ""
+    reached: int = 0
+    updates: int = 0
+    nominated: int = 0
+    steps: int = 0
+
+
+class StreamLearner:
+    def __init__(self, ledger: Ledger, brief: Mapping[str, Any]) -> None:
+        self._ledger, self._brief, self._folder = ledger, brief, Path(brief["folder"])
+        kept = load_checkpoint(file) if (file := self._folder / STATE).exists() else {}
+        self._mark = ledger.noted(MARK)
+        self._kept = kept if kept.get(MARK) == self._mark else {}
+        self._course = Course(**self._kept.get("course", {}))
+        self._agent: Agent | None = None
+        self._saved, self._due = time.monotonic(), (0, 0)
+
+    def work(self) -> bool:
+        """Returns whether there was something to learn. It rests while the loop has failed safe."""
+        ledger = self._ledger
+        self._follow(roster := Roster.of(ledger))
+        if not (agent := self._agent) or (ledger.noted("sentry") or {}).get("cause"):
+            return False
+        if roster.candidate:
+            self._judge(roster)
+        course, preset = self._course, agent.preset
+        count = preset.num_envs * preset.rollout
+        if lesson := next_lesson(ledger, course.reached, count, len(preset.signals)):
+            rollout = lesson.rollout
+            seen = agent.see(rollout.observations.reshape(-1, *self._shape))[:, None]
+            drawn = rollout.actions.astype(np.int64) if agent.decode.choices else rollout.actions
+            size = math.sqrt(max(1 - preset.discount**2, 1e-3))  # Of a reward against a return.
+            agent.return_moments.update(rollout.rewards[rollout.valid][:, None] / size)
+            agent.update(
+                dataclasses.replace(rollout, observations=seen, actions=drawn),
+                preset.learning_rate,
+                course.steps,
+                critics_only=course.updates < self._unripe,
+            )
+            course.reached, course.updates = lesson.reached, course.updates + 1
+            course.steps += count
+            if time.monotonic() > self._saved + _SAVE_EVERY:
+                self.save()
+        return bool(lesson)
+
+    def nominate(self) -> None:
+        """If it has learned something new, and no other candidate is on trial."""
+        ledger, course = self._ledger, self._course
+        if not self._agent or course.updates <= max(course.nominated, self._unripe):
+            return
+        if Roster.of(ledger).candidate or (ledger.noted("sentry") or {}).get("cause"):
+            return
+        snapshot = Snapshot.trained(self._folder.name, self._agent.policy(), self._record())
+        self._follow(Roster.of(ledger))
+        course.nominee, course.nominated = snapshot.version, course.updates
+        self.save()
+        with editing(ledger) as roster:
+            if roster.incumbent == course.incumbent and course is self._course:
+                roster.nominate(ledger, snapshot, learned=True)
+
+    def save(self) -> None:
+        self._follow(Roster.of(self._ledger))
+        if not self._agent:
+            return
+        state = {MARK: self._mark, "course": vars(self._course)}
+        save_checkpoint(self._folder / STATE, state | {"agent": self._agent.state()})
+        assert isinstance(self._origin.policy, Policy)
+        runs.save_policy(self._folder / runs.BEST, self._origin.policy)
+        runs.save_policy(self._folder / runs.LAST, self._agent.policy())
+        runs.save_record(self._folder, self._record())
+        self._saved = time.monotonic()
+
+    def _follow(self, roster: Roster) -> None:
+        """It goes on past its own promotions, and starts anew from any other incumbent."""
+        course, brief = self._course, self._brief
+        if self._agent and roster.incumbent == course.incumbent:
+            return
+        if not (own := roster.incumbent in (course.incumbent, course.nominee)):
+            self._course, self._kept, self._agent = Course(reached=course.reached), {}, None
+        self._course.incumbent = roster.incumbent
+        found = Snapshot.stored(self._ledger, roster.incumbent)
+        if not (
+            found and isinstance(policy := found.policy, Policy) and "settings" in found.record
+        ):
+            return
+        self._origin, self._shape = found, policy.observation_space.shape or ()
+        self._unripe = _CRITICS_FIRST * (found.record["algorithm"] != PPO)
+        if not self._agent:
+            preset = preset_for(Preset(**brief["usual"]), found.record, brief["changes"])
+            spaces = policy.observation_space, policy.action_space
+            self._agent = Agent(*spaces, preset, brief["seed"] % 2**62, torch.device("cpu"))
+            self._agent.adopt(policy)
+            if own and self._kept:
+                self._agent.restore(self._kept["agent"])
+        self._saved = -math.inf
+
+    def _judge(self, roster: Roster) -> None:
+        """Once for each trial, as soon as it has enough decisions."""
+        ledger, wanted = self._ledger, self._brief["trial"]
+        query = "SELECT count(*) FROM shadows WHERE trial = ?"
+        (rows,) = ledger.select(query, roster.trial).fetchone()
+        if rows < wanted or (roster.trial, rows) < self._due:
+            return
+        self._due = roster.trial, rows + max(wanted, rows) // 20
+        try:
+            verdict = judge(ledger, wanted)
+        except InputError:  # A command has just ended the trial.
+            return
+        if verdict.promoted:
+            print(f"simduct: {verdict.candidate} is promoted: {verdict.reason}.", file=sys.stderr)
+            self.save()
+        elif verdict.bound is not None:
+            with editing(ledger) as now:
+                if (now.trial, now.candidate) == (roster.trial, verdict.candidate):
+                    now.reject(ledger, verdict.reason)
+
+    def _record(self) -> dict[str, Any]:
+        assert self._agent
+        origin, now = self._origin.record, self._ledger.noted("books")
+        until, kind = dict(origin.get("seen_until", {})), self._ledger.noted("mode")["events"]
+        if now and now["decisions"]:
+            until[kind] = max(until.get(kind, -math.inf), now["clock"])
+        return {
+            **origin,
+            "algorithm": PPO,
+            "settings": vars(self._agent.preset),
+            "from": None,
+            "dataset": None,
+            MARK: self._mark,
+            "steps": self._course.steps,
+            "finished": True,
+            "scores": {},
+            "seen_until": until,
+            "reference": {**origin.get("reference", {}), RISING: True},
+        }
+
+
+def _listen(orders: queue.SimpleQueue[bytes]) -> None:
+    """The pipe's end means that the loop has died."""
+    while order := os.read(0, 1):
+        orders.put(order)
+    os._exit(1)
+
+
+def main() -> None:
+    brief, orders, order = json.loads(sys.argv[1]), queue.SimpleQueue[bytes](), b""
+    threading.Thread(target=_listen, args=[orders], daemon=True).start()
+    with closing(Ledger(Path(brief["ledger"]))) as ledger, holding(Path(brief["folder"])):
+        learner, busy = StreamLearner(ledger, brief), True
+        while order != STOP and (busy or order != DRAIN):
+            with suppress(queue.Empty):
+                order = orders.get(timeout=0 if busy else _REST)
+            busy = learner.work()
+            if not (busy and order):  # At the end, the candidate is to know all that there was.
+                learner.nominate()
+        learner.save()
+
+
+if __name__ == "__main__":
+    try:
+        with one_thread():
+            main()
+    except SimductError as error:
+        sys.exit(f"simduct: the learner has stopped. {error}")

@@ -1,0 +1,151 @@
+"""What it means to learn from a running stream, and the process that does it beside the loop."""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import threading
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from simduct.core.errors import InputError, require_count, require_extra
+from simduct.core.files import prepare_folder
+from simduct.core.preset import Preset
+from simduct.engine.workers.sharing import detached
+from simduct.learn import runs
+from simduct.learn.algorithms import PPO
+from simduct.learn.settings import changed, for_fine_tuning, setting_named
+from simduct.live.ledger.store import Ledger
+from simduct.live.policies.gate import FEWEST
+
+STATE = "learner.safetensors"
+MARK = "learner"  # Names what a ledger and its learner's folder have in common, wherever they move.
+DRAIN, STOP = b"d", b"s"
+TRIAL = 5000  # Decisions.
+
+_POLL = 0.1  # s
+_FIXED = {"hidden", "attention", "forecast", "budgets", "log_std", "unseen"}
+_UNUSED = {"steps", "anneal", "credit"}
+_STREAMING = {"num_envs": 8, "rollout": 128, "minibatch": 256, "epochs": 4}
+_RATE = 0.3  # Of the task's usual one.
+
+
+@dataclass(frozen=True, eq=False)
+class Learning:
+    """PPO learns from the loop's own decisions, and puts what it has learned on trial.
+
+    Args:
+        folder: A run's folder, for the incumbent, the newest policy and the learner's state.
+        trial: The decisions on which each candidate is judged.
+        settings: Changes to PPO's. An update takes `num_envs * rollout` decisions.
+    """
+
+    folder: str | os.PathLike[str]
+    _: KW_ONLY
+    trial: int = TRIAL
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        require_count("trial", self.trial, 10**9, least=FEWEST)
+        names = {setting_named(Preset(), name) for name in self.settings}
+        for name in names & _FIXED:
+            raise InputError(f"On a stream, {name} stays as the policy was trained with it.")
+        for name in names & _UNUSED:
+            raise InputError(f"{name} has no meaning on a stream.")
+
+
+def signals_of(record: Mapping[str, Any]) -> list[str]:
+    """Those that its learner needs besides the reward."""
+    settings = record.get("settings", {})
+    return [
+        *dict.fromkeys([*settings.get("budgets", ()), *filter(None, [settings.get("forecast")])])
+    ]
+
+
+def preset_for(usual: Preset, record: Mapping[str, Any], changes: Mapping[str, Any]) -> Preset:
+    own = {**_STREAMING, "learning_rate": _RATE * usual.learning_rate}
+    kept = for_fine_tuning(dataclasses.replace(usual, budgets={}), PPO, record)
+    own["rollout"] = max(own["rollout"], 2 * vars(kept)["forecast_steps"])
+    preset = changed(kept, own | dict(changes))
+    assert isinstance(preset, Preset)
+    return preset
+
+
+def require_possible(learning: Learning, policy: object) -> None:
+    require_extra("torch", "train", "Learning from a stream")
+    folder = Path(learning.folder).expanduser().resolve()
+    given = isinstance(policy, str | os.PathLike) and Path(policy).expanduser().resolve()
+    if given and folder in (given, given.parent if given.is_file() else None):
+        raise InputError(
+            "--learn rewrites its folder, so that cannot be the --policy. To go on, leave "
+            "--policy out; for another ledger, give --learn a new folder."
+        )
+    prepare_folder(folder / STATE, "learner", overwrite=True)
+
+
+def claim_folder(learning: Learning, ledger: Ledger) -> None:
+    """Raises if it holds anything but what was learned from this ledger."""
+    folder, mark = Path(learning.folder).expanduser(), ledger.noted(MARK) or uuid.uuid4().hex
+    if (folder / runs.RECORD).exists() and runs.read_record(folder).get(MARK) != mark:
+        raise InputError(
+            f"{folder} holds another run, which was not learned from {ledger.file}. Give --learn "
+            "a new folder."
+        )
+    with ledger.transaction():
+        ledger.note(MARK, mark)
+
+
+class LearnerProcess:
+    """Keeps the learner's process. They share the ledger, and never wait for each other."""
+
+    def __init__(self, learning: Learning, ledger: Path, usual: Preset, seed: int) -> None:
+        import psutil
+
+        brief = {
+            "ledger": str(ledger.resolve()),
+            "folder": str(Path(learning.folder).expanduser().resolve()),
+            "trial": int(learning.trial),
+            "usual": vars(usual),
+            "changes": dict(learning.settings),
+            "seed": int(seed),
+        }
+        self._process = subprocess.Popen(
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "simduct.live.learning.learner",
+                json.dumps(brief, default=float),
+            ],
+            stdin=subprocess.PIPE,
+            stdout=2,
+            bufsize=0,
+            **detached(),  # Ctrl-C is for the loop.
+        )
+        with suppress(psutil.Error):  # It has ended already.
+            low = psutil.IDLE_PRIORITY_CLASS if sys.platform == "win32" else 19
+            psutil.Process(self._process.pid).nice(low)
+
+    @property
+    def status(self) -> int | None:
+        """None while it runs."""
+        return self._process.poll()
+
+    def finish(self, hurry: threading.Event) -> None:
+        """Wait until it has saved its state. In a hurry, what is left is learned the next time."""
+        assert self._process.stdin
+        sent = b""
+        while self.status is None:
+            with suppress(OSError, subprocess.TimeoutExpired):  # The first, if it has just ended.
+                if sent != (order := STOP if hurry.is_set() else DRAIN):
+                    self._process.stdin.write(sent := order)
+                self._process.wait(_POLL)
+
+    def close(self) -> None:
+        with self._process as process:
+            process.kill()

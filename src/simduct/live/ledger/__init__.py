@@ -1,0 +1,1 @@
+"""The SQLite file of all that a loop has decided and heard."""

@@ -1,0 +1,76 @@
+"""Writes a ledger's credited decisions as a Minari dataset."""
+
+import itertools
+import operator
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from simduct.data.store import LONGEST_EPISODE, Source
+from simduct.data.writing import DatasetWriter
+from simduct.live.deciding.desk import Desk
+from simduct.live.definition.layout import signal_limits
+from simduct.live.definition.task import Task
+from simduct.live.ledger.books import Books
+from simduct.live.ledger.store import Ledger, Row
+from simduct.live.scenario import as_task
+
+
+def export(
+    task: Task | str, ledger: str | os.PathLike[str], dataset_id: str, *, overwrite: bool = False
+) -> int:
+    """Write each decision whose wait is over, with its credit, and return how many those are.
+
+    A key's decisions make episodes of the task's horizon. A key's last decision has no observation
+    after it, and one that was never carried out taught nothing: both are left out.
+    """
+    return write_dataset(as_task(task), Path(ledger), dataset_id, overwrite, None)
+
+
+def write_dataset(task: Task, file: Path, name: str, overwrite: bool, target: str | None) -> int:
+    desk = Desk(task)
+    controls = desk.controls
+    with closing(Ledger(file.expanduser(), desk)) as ledger, ledger.snapshot():
+        unusable = ledger.not_sent().union(Books(desk, ledger).creditor.waiting)
+        books = ledger.noted("books")
+        source = Source(
+            target,
+            policy=f"the decisions in {file.name}",
+            settings={"seen_until": {ledger.noted("mode")["events"]: books["clock"]}}
+            if books and books["decisions"]
+            else {},
+            wiring={"live": signal_limits(task)},
+        )
+        spaces = desk.observer.space, controls.space
+        with DatasetWriter(name, *spaces, source, overwrite=overwrite) as writer:
+            for rows in _episodes(ledger.rewarded(), unusable, min(task.horizon, LONGEST_EPISODE)):
+                keys, ids, times, seen, taken, asked, penalties, rewards = zip(*rows, strict=True)
+                # As in a replay, the sandbox is a part of the environment, and its penalty is for
+                # what was proposed. What lies outside the space cannot be stored, so neither is.
+                proposed = ledger.commands(asked)
+                fits = ((proposed >= controls.low) & (proposed <= controls.high)).all(axis=0)
+                actions = controls.actions(np.where(fits, proposed, ledger.commands(taken))).astype(
+                    controls.space.dtype
+                )
+                earned = np.add(rewards, np.where(fits, 0, penalties))
+                last = np.arange(len(rows) - 1) == len(rows) - 2
+                steps = ledger.observations(seen), actions[:-1], earned[:-1], last & False, last
+                writer.write(*steps, key=keys[0], first_decision=ids[0], time=times[0])
+            return writer.steps
+
+
+def _episodes(decisions: Iterable[Row], unusable: set[int], longest: int) -> Iterator[list[Row]]:
+    """Usable decisions in a row, and then the one that has their last observation."""
+    for _, own in itertools.groupby(decisions, operator.itemgetter(0)):
+        rows: list[Row] = []
+        for row in own:
+            rows.append(row)
+            if row[1] in unusable or len(rows) > longest:
+                if len(rows) > 1:
+                    yield rows
+                rows = [] if row[1] in unusable else [row]
+        if len(rows) > 1:
+            yield rows

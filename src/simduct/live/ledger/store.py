@@ -1,0 +1,251 @@
+"""The SQLite file in which a loop keeps all that it decided, heard, and needs in order to go on."""
+
+import json
+import math
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simduct.core import formats
+from simduct.core.errors import FaultError, InputError
+from simduct.core.values import Floats
+from simduct.engine.loop import Array
+from simduct.live.deciding.desk import Desk
+from simduct.live.definition.layout import layout_of
+from simduct.live.sources.intake import CAUSES
+
+PENDING, SENT = "pending", "sent"
+SAFE = "safe"  # As the version of a policy.
+FALLBACK, RECOVERY = "fallback", "recovery"
+
+Row = Sequence[Any]
+
+_PATIENCE = 60  # s, for somebody else's write lock.
+_NOT_SENT = f"SELECT decision FROM orders WHERE status NOT IN ('{PENDING}', '{SENT}')"
+USABLE = f"NOT EXISTS ({_NOT_SENT} AND orders.decision = id)"  # Of a decision, in a query.
+
+
+class Ledger:
+    """Opens a ledger: of this desk's task, if one is given.
+
+    With `create`, it makes one if the file holds nothing.
+    """
+
+    def __init__(self, file: Path, desk: Desk | None = None, *, create: bool = False) -> None:
+        if not (create or file.is_file()):
+            raise InputError(f"There is no ledger {file}.")
+        self.file, self._desk = file, desk
+        try:
+            self._db = sqlite3.connect(file, _PATIENCE, isolation_level=None)
+        except sqlite3.Error as error:
+            raise InputError(f"{file} cannot be opened as a ledger: {error}.") from None
+        try:
+            self._begin(create)
+        except BaseException:
+            self.close()
+            raise
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All that is written inside is on the disk at its end, or none of it is."""
+        try:
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                yield
+        except sqlite3.OperationalError as error:
+            raise FaultError(
+                f"{self.file} cannot be written: {error}. All that was committed is safe, and the "
+                "same command goes on from there."
+            ) from None
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """All that is read inside is of one moment, while a loop may go on writing."""
+        with self._db:
+            self._db.execute("BEGIN")
+            yield
+
+    def select(self, query: str, *values: object) -> sqlite3.Cursor:
+        return self._db.execute(query, values)
+
+    def tell(self, event: str, policy: str, reason: str) -> None:
+        """Add to the journal, as of the last commit."""
+        books = self.noted("books") or {"clock": -math.inf, "decisions": 0}
+        now = books["clock"] if math.isfinite(books["clock"]) else None
+        self.add("journal", [(now, books["decisions"] + 1, event, policy, reason)])
+
+    def add(self, table: str, rows: Sequence[Row]) -> None:
+        if rows:
+            self._db.executemany(f"INSERT INTO {table} VALUES ({_marks(rows[0])})", rows)
+
+    def keep_keys(self, rows: Sequence[tuple[str, bytes]], forgotten: Iterable[str] = ()) -> None:
+        statement = (
+            "INSERT INTO keys VALUES (?, ?) ON CONFLICT DO UPDATE SET state = excluded.state"
+        )
+        self._db.executemany(statement, rows)
+        self._db.executemany("DELETE FROM keys WHERE key = ?", zip(forgotten))
+
+    def keep_ids(self, rows: Sequence[tuple[str, float, str]], now: float) -> None:
+        self.add("ids", rows)
+        self._db.execute("DELETE FROM ids WHERE until < ?", [now])
+
+    def set_status(self, rows: Iterable[tuple[str, str | None, int]]) -> None:
+        self._db.executemany("UPDATE orders SET status = ?, error = ? WHERE decision = ?", rows)
+
+    def note(self, name: str, value: object) -> None:
+        self._db.execute("REPLACE INTO notes VALUES (?, ?)", [name, _json(value)])
+
+    def noted(self, name: str) -> Any:
+        row = self._db.execute("SELECT json FROM notes WHERE name = ?", [name]).fetchone()
+        return row and json.loads(row[0])
+
+    def keys(self) -> Iterable[tuple[str, bytes]]:
+        return self._db.execute("SELECT key, state FROM keys")
+
+    def ids(self) -> Iterator[tuple[str, Any]]:
+        for stream, batch in self._db.execute("SELECT stream, batch FROM ids ORDER BY rowid"):
+            yield stream, tuple(json.loads(batch))
+
+    def decisions_from(self, first: int) -> Iterable[Row]:
+        return self._db.execute(
+            "SELECT id, time, key, business_id, significant, 0 - penalty, observation, action "
+            "FROM decisions WHERE id >= ? ORDER BY id",
+            [first],
+        )
+
+    def collected_from(self, first: int) -> Iterable[tuple[int, str, float]]:
+        """Each decision from the id `first` on, with the kind and share of each of its outcomes."""
+        return self._db.execute(
+            "SELECT decision, kind, credits.reward FROM credits JOIN outcomes ON id = outcome "
+            "WHERE decision >= ? ORDER BY credits.rowid",
+            [first],
+        )
+
+    def last_settled(self, count: int, policy: str) -> list[tuple[int, float]]:
+        """Of the last `count`, the ids and rewards of this policy's that were carried out."""
+        return self._db.execute(
+            "SELECT id, reward FROM settled CROSS JOIN decisions ON id = decision "
+            "WHERE settled.rowid > (SELECT max(rowid) FROM settled) - ? AND policy = ? "
+            f"AND {USABLE} ORDER BY settled.rowid",
+            [count, policy],
+        ).fetchall()
+
+    def not_sent(self) -> set[int]:
+        return {decision for (decision,) in self._db.execute(_NOT_SENT)}
+
+    def unclaimed_since(self, time: float) -> Iterable[Row]:
+        return self._db.execute(
+            "SELECT * FROM outcomes WHERE time >= ? AND business_id NOT NULL "
+            "AND id NOT IN (SELECT outcome FROM credits WHERE outcome NOT NULL) ORDER BY id",
+            [time],
+        )
+
+    def pending_orders(self, first: int) -> list[Row]:
+        return self._db.execute(
+            "SELECT id, idempotency_key, key, time, action, previous FROM orders JOIN decisions "
+            "ON id = decision WHERE decision >= ? AND status = ? ORDER BY decision",
+            [first, PENDING],
+        ).fetchall()
+
+    def count_shared(self, kind: str) -> int:
+        query = (
+            "SELECT count(DISTINCT id) FROM credits JOIN outcomes ON id = outcome WHERE kind = ?"
+        )
+        return int(self._db.execute(query, [kind]).fetchone()[0])
+
+    def shared(self, kind: str) -> Iterable[Row]:
+        """Each credited outcome's id and reward, beside each of its decisions from the newest."""
+        return self._db.execute(
+            "SELECT outcome, outcomes.reward, observation, action FROM credits "
+            "JOIN outcomes ON outcomes.id = outcome JOIN decisions ON decisions.id = decision "
+            "WHERE kind = ? ORDER BY credits.rowid",
+            [kind],
+        )
+
+    def rewarded(self) -> Iterable[Row]:
+        """Every decision with its reward, key by key."""
+        return self._db.execute(
+            "SELECT key, id, time, observation, action, proposed, penalty, reward "
+            "FROM decisions JOIN rewards ON decision = id ORDER BY key, id"
+        )
+
+    def totals(self) -> dict[str, Any]:
+        def one(query: str) -> Any:
+            return self._db.execute(f"SELECT {query}").fetchone()
+
+        def counts(column: str, table: str) -> dict[str, int]:
+            query = f"SELECT {column}, count(*) FROM {table} WHERE {column} NOT NULL GROUP BY 1"
+            return dict(self._db.execute(query))
+
+        decisions, penalties, safe = one(
+            f"count(*), total(penalty), total(policy = '{SAFE}') FROM decisions"
+        )
+        unclaimed, lost = one(
+            "count(*), total(reward) FROM outcomes "
+            "WHERE id NOT IN (SELECT outcome FROM credits WHERE outcome NOT NULL)"
+        )
+        return {
+            "decisions": decisions,
+            "outcomes": one("count(*) FROM outcomes")[0],
+            "total_reward": one("total(reward) FROM credits")[0] - penalties,
+            "waiting": decisions - one("count(*) FROM settled")[0],
+            "unclaimed_outcomes": unclaimed,
+            "unclaimed_reward": lost,
+            "refusals": counts("refusal", "decisions"),
+            "aside": dict.fromkeys(CAUSES, 0) | counts("cause", "aside"),
+            "orders": counts("status", "orders"),
+            "safe_decisions": int(safe),
+            "fallbacks": one(f"count(*) FROM journal WHERE event = '{FALLBACK}'")[0],
+        }
+
+    def stored(self, commands: Floats) -> list[Any]:
+        """For the columns that hold commands."""
+        return list(
+            commands[0].tolist() if len(commands) == 1 else map(json.dumps, commands.T.tolist())
+        )
+
+    def commands(self, stored: Iterable[Any]) -> Floats:
+        """Over (action, row). NULL is NaN."""
+        count = len(self.layout["actions"])
+        rows = [json.loads(each) if isinstance(each, str) else [each] * count for each in stored]
+        return np.array(rows, np.float64).reshape(-1, count).T
+
+    def observations(self, stored: Iterable[bytes]) -> Array:
+        assert self._desk
+        return np.frombuffer(b"".join(stored), "<f4").reshape(-1, *self._desk.observer.shape)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _begin(self, create: bool) -> None:
+        layout = layout_of(self._desk.task) if self._desk else {}
+        about = formats.LEDGER.stamp | {"layout": layout}
+        with formats.reading(self.file, "Choose another --ledger.", sqlite3.Error):
+            if create and not self._db.execute("SELECT 1 FROM sqlite_schema").fetchone():
+                self._db.execute("PRAGMA journal_mode = WAL")
+                schema = resources.files(__package__).joinpath("schema.sql").read_text()
+                self._db.executescript(f"BEGIN; {schema}")
+                self.note("about", about)
+                self._db.execute("COMMIT")
+            self._db.execute("PRAGMA synchronous = FULL")
+            formats.LEDGER.require(self.file, stored := self.noted("about"))
+            self.layout: dict[str, Any] = stored["layout"]
+        for part, value in json.loads(_json(layout)).items():
+            if stored["layout"][part] != value:
+                raise InputError(
+                    f"{self.file} belongs to a task with other {part}: {stored['layout'][part]}. "
+                    "Undo the change, or choose another --ledger."
+                )
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, default=lambda number: number.item())  # A task may hold NumPy's.
+
+
+def _marks(row: Row) -> str:
+    return ", ".join("?" * len(row))

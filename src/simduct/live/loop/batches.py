@@ -1,0 +1,167 @@
+"""The durable loop: events, features, policy, sandbox, outcomes and credit, a batch to a commit."""
+
+import json
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from simduct.core.errors import InputError
+from simduct.live.deciding.dealer import Dealer
+from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.rounds import Decided
+from simduct.live.definition.acting import Order
+from simduct.live.ledger.books import Books
+from simduct.live.ledger.store import PENDING, SENT, Ledger
+from simduct.live.loop.dispatch import UNKNOWN, Dispatcher, idempotency_key
+from simduct.live.loop.lineup import Lineup
+from simduct.live.monitoring.metrics import Metrics
+from simduct.live.monitoring.reference import REWARDS
+from simduct.live.monitoring.sentry import Entry
+from simduct.live.sources.data import RECORDED
+from simduct.live.sources.intake import BATCH, Intake, Taken
+from simduct.live.tracking.tracker import Tracked
+
+_ORDERS = 256  # In a batch. A stop waits for them, and a crash leaves them in doubt.
+_WATCHED = 1024  # Events in a batch, where rewards are watched: that is done between batches.
+_BATCH_BYTES = 64 << 20  # Of observations.
+
+
+class Loop:
+    """Goes on from where the ledger stands. After an exception it must be made anew.
+
+    Args:
+        events: Their kind.
+        lineup: Called once the ledger is known to fit.
+    """
+
+    def __init__(
+        self,
+        desk: Desk,
+        intake: Intake,
+        ledger: Ledger,
+        lineup: Callable[[Dealer], Lineup],
+        metrics: Metrics | None,
+        *,
+        execute: bool,
+        events: str,
+    ) -> None:
+        self._intake, self._ledger, self._metrics = intake, ledger, metrics
+        self._dealer, self.books = Dealer(desk), Books(desk, ledger)
+        self._keys, executor = self._dealer.tracker.keys, desk.task.executor
+        self._dispatcher = Dispatcher(executor) if execute and executor else None
+        self.batch = max(
+            1, min(BATCH, _BATCH_BYTES // (4 * desk.observer.depth * desk.observer.width))
+        )
+        self.batch = min(self.batch, _ORDERS) if execute else self.batch
+        if state := ledger.noted("intake"):
+            intake.restore(state, ledger.ids())
+            self._keys.restore(ledger.keys())
+        switching = self._require_mode(execute, events)
+        self.lineup, self._heard = lineup(self._dealer), time.monotonic()
+        with ledger.transaction():
+            if switching:
+                self._dealer.renew(slots := self._keys.followed())
+                ledger.keep_keys(self._keys.rows(slots))
+            ledger.note("mode", {"execute": execute, "events": events})
+        self._send(1, again=True)
+
+    def _require_mode(self, execute: bool, events: str) -> bool:
+        """Made-up events must never mix with real ones, nor a paper position with a real one.
+
+        Returns whether real execution begins now.
+        """
+        if not (ledger := self._ledger).noted("intake"):
+            return False
+        before, generated = ledger.noted("mode"), events != RECORDED
+        if (before["events"] != RECORDED) != generated:
+            kinds = ["generated", "real"][:: -1 if generated else 1]
+            raise InputError(
+                f"{ledger.file} holds {kinds[0]} events, and these are {kinds[1]}. "
+                f"{'Give --data' if generated else 'Leave --data out'}, or choose another --ledger."
+            )
+        if before["execute"] and not execute:
+            raise InputError(
+                f"{ledger.file} has been executed for real, so it cannot go on on paper. Add "
+                "--execute, or choose another --ledger."
+            )
+        return execute and not before["execute"]
+
+    def advance(self) -> bool:
+        """Work off one batch, and commit it. Returns False if there was none."""
+        lineup, metrics = self.lineup, self._metrics
+        most = min(self.batch, _WATCHED) if REWARDS in lineup.sentry.drifts else self.batch
+        # An order may fail, so its key's next event must wait for the answer.
+        taken = self._intake.take(most, singly=bool(self._dispatcher))
+        entries = self._work_off(taken) if taken else []
+        if taken and (taken.streams == 0).any():
+            self._heard = time.monotonic()
+        elif not taken or not len(taken.events):
+            entries += self._bear_silence()
+        if metrics:
+            metrics.count_entries(entries)
+            metrics.show(lineup, len(self.books.creditor.waiting))
+        return bool(taken)
+
+    def _work_off(self, taken: Taken) -> list[Entry]:
+        began, first, now = time.perf_counter(), self.books.decisions + 1, self._intake.clock
+        tracked = self._dealer.tracker.add(taken.events, taken.streams)
+        made, happened = self.lineup.play(tracked, first)
+        with self._ledger.transaction():
+            settled = self.books.enter(taken.events, made, happened, self.lineup.versions, now)
+            entries = self.lineup.enter(tracked, made, settled, now)
+            self._keep(taken, tracked, now)
+            if self._dispatcher:
+                self._order(tracked, made)
+        self._send(first)
+        if self._metrics:
+            self._metrics.count_batch(taken, (made, happened), time.perf_counter() - began)
+        return entries
+
+    def _bear_silence(self) -> list[Entry]:
+        seconds = time.monotonic() - self._heard - self._intake.longest_hold
+        if entries := self.lineup.sentry.silence(seconds, self.books.decisions + 1):
+            with self._ledger.transaction():
+                self.lineup.record(entries, [self._intake.clock] * len(entries))
+        return entries
+
+    def _keep(self, taken: Taken, tracked: Tracked, now: float) -> None:
+        ledger, duplicates = self._ledger, self._intake.duplicates
+        ledger.add("aside", taken.aside)
+        ledger.keep_keys(self._keys.rows(tracked.slots), self._keys.sweep(now))
+        ids = [
+            (stream, batch[1][-1] + duplicates[stream].memory, json.dumps(batch))
+            for stream, batch in taken.ids.items()
+            if batch[1]
+        ]
+        ledger.keep_ids(ids, now)
+        ledger.note("intake", self._intake.state())
+
+    def _order(self, tracked: Tracked, made: Decided) -> None:
+        """Orders are committed before they are sent, so that none is sent and then forgotten."""
+        events, stored = tracked.events[made.rows], self._ledger.stored
+        parts = made.ids.tolist(), events.keys, events.times.tolist(), stored(made.commands)
+        rows = zip(parts[0], map(idempotency_key, *parts), stored(made.previous), strict=True)
+        self._ledger.add("orders", [(*row, PENDING, None) for row in rows])
+
+    def _send(self, first: int, *, again: bool = False) -> None:
+        ledger, names = self._ledger, self._dealer.desk.controls.names
+        if not (self._dispatcher and (pending := ledger.pending_orders(first))):
+            return
+        statuses, slots = [], []
+        for number, token, key, moment, action, previous in pending:
+            commands = dict(zip(names, ledger.commands([action])[:, 0].tolist(), strict=True))
+            status, error = self._dispatcher.send(Order(token, key, moment, commands))
+            if again and status != SENT:  # The call before the crash may have acted.
+                status, error = UNKNOWN, f"{status} after a restart" + f": {error}" * bool(error)
+            if self._metrics:
+                self._metrics.count_order(status)
+            statuses.append((status, error, number))
+            if status != SENT:
+                self.books.creditor.withdraw(number)
+                if (slot := self._keys.slot_of(key)) is not None:
+                    self._dealer.put_back(slot, ledger.commands([previous])[:, 0])
+                    slots.append(slot)
+        with ledger.transaction():
+            ledger.set_status(statuses)
+            ledger.keep_keys(self._keys.rows(np.array(slots, np.intp)))

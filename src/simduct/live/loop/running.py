@@ -1,0 +1,167 @@
+"""Runs the loop, with all that stands around it: the lock, the metrics and the learner."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from simduct.core.errors import InputError, log
+from simduct.core.files import prepare_folder
+from simduct.core.locks import locked
+from simduct.core.values import require_seconds
+from simduct.learn.interrupts import deferring_interrupts
+from simduct.live.deciding.dealer import Dealer
+from simduct.live.deciding.desk import Desk
+from simduct.live.definition.task import Task
+from simduct.live.learning.process import (
+    LearnerProcess,
+    Learning,
+    claim_folder,
+    preset_for,
+    require_possible,
+)
+from simduct.live.ledger.store import Ledger
+from simduct.live.loop.batches import Loop
+from simduct.live.loop.lineup import Lineup
+from simduct.live.monitoring.failsafe import Failsafe
+from simduct.live.monitoring.metrics import Metrics
+from simduct.live.policies.players import Chance, Choice, candidate_of, snapshot_of
+from simduct.live.policies.roster import Roster
+from simduct.live.scenario import as_task
+from simduct.live.sources.data import RECORDED, Data, kind_of_events, open_intake, sources_of
+from simduct.live.sources.intake import IDLE, POLL
+
+
+def run(
+    task: Task | str,
+    data: Data,
+    ledger: str | os.PathLike[str],
+    *,
+    policy: Choice = None,
+    shadow: Choice = None,
+    learn: Learning | None = None,
+    failsafe: Failsafe | None = None,
+    explore: float = 0.0,
+    seed: int = 0,
+    execute: bool = False,
+    idle: float = IDLE,
+    growing: bool = False,
+    metrics_port: int | None = None,
+    watch: Callable[[int, float], object] = lambda decisions, time: None,
+) -> dict[str, Any]:
+    """Decide on every event that the ledger has not had yet, and return its totals.
+
+    It ends with the data, at Ctrl-C or SIGTERM, or when `watch` returns something true.
+
+    Args:
+        task: A live `Task`, or an ID from the catalogue.
+        data: A source, or one for each stream by name; None for the task's generated events.
+        ledger: The SQLite file, which is made if it is not there.
+        policy: A run, "scripted", "random", "idle", or a function of a batch of observations. By
+            default the ledger's incumbent, which at first is the scripted one.
+        shadow: Another, as a candidate for `promote`. None of its actions is carried out.
+        learn: Learn on from the decisions, in another process.
+        failsafe: By default `Failsafe()`.
+        explore: The chance of a random action in the policy's place.
+        seed: For those, and for generated events.
+        execute: Send the actions to the task's real executor.
+        idle: The seconds after which a silent partition no longer holds the others back.
+        growing: The files will get more events, so leave those that one may yet come before.
+        metrics_port: Serve Prometheus metrics there, on loopback.
+        watch: Gets the number of decisions and the newest event's time, several times a second.
+    """
+    desk, file = Desk(as_task(task)), Path(ledger).expanduser()
+    given = None if policy is None else snapshot_of(desk, policy)
+    offered = None if shadow is None else candidate_of(desk, shadow)
+    chance, guard = Chance(seed, explore, bool(learn)), failsafe or Failsafe()
+    require_seconds("idle", idle)
+    generated = not sources_of(desk.task, data)
+    _require_sense(desk.task, generated, execute, bool(offered or explore), learn, guard)
+    if learn:
+        require_possible(learn, policy)
+    with ExitStack() as stack:
+        metrics = None
+        if metrics_port is not None:
+            metrics = stack.enter_context(closing(Metrics(desk, metrics_port)))
+        intake = stack.enter_context(
+            closing(open_intake(desk.task, data, seed, idle, growing=growing))
+        )
+        prepare_folder(file, "ledger", overwrite=True)
+        stack.enter_context(locked(file.with_name(f".{file.name}.lock"), file))
+        book = stack.enter_context(closing(Ledger(file, desk, create=True)))
+        if learn:
+            claim_folder(learn, book)
+        stop = stack.enter_context(deferring_interrupts())
+
+        def lineup(dealer: Dealer) -> Lineup:
+            return Lineup(dealer, book, given, offered, chance, guard)
+
+        events = kind_of_events(generated, seed)
+        loop = Loop(desk, intake, book, lineup, metrics, execute=execute, events=events)
+        learner, failed = None, False
+        if learn:
+            preset_for(desk.task.preset, loop.lineup.incumbent.snapshot.record, learn.settings)
+            learner = stack.enter_context(
+                closing(LearnerProcess(learn, file, desk.task.preset, seed))
+            )
+        while not (watch(loop.books.decisions, intake.clock) or intake.ended or stop.is_set()):
+            if not loop.advance():
+                time.sleep(POLL)
+            if learn and learner:
+                failed = failed or _has_failed(learner, book)
+                if metrics:
+                    metrics.show_learner(Path(learn.folder).name, not failed)
+        if learner and not failed:
+            if not intake.ended:
+                stop.set()
+            learner.finish(hurry=stop)
+            failed = _has_failed(learner, book)
+        learned = {"learner_failed": failed} if learn else {}
+        return _standing(book) | {"ended": intake.ended} | learned
+
+
+def totals_of(task: Task, file: Path) -> dict[str, Any]:
+    with closing(Ledger(file.expanduser(), Desk(task))) as ledger:
+        return _standing(ledger)
+
+
+def _standing(ledger: Ledger) -> dict[str, Any]:
+    with ledger.snapshot():
+        roster, mode = Roster.of(ledger), ledger.noted("mode")
+        generated = bool(mode) and mode["events"] != RECORDED
+        return ledger.totals() | {
+            "generated": generated,
+            "policy": roster.incumbent,
+            "candidate": roster.candidate,
+        }
+
+
+def _require_sense(
+    task: Task, generated: bool, execute: bool, trying: bool, learn: object, failsafe: object
+) -> None:
+    if execute and not task.executor:
+        raise InputError("This task has no real executor. Give it executor=Executor(send).")
+    if generated and execute:
+        raise InputError("Generated events are never executed. Give --data.")
+    if not isinstance(failsafe, Failsafe):
+        raise InputError(f"failsafe must be a live.Failsafe(...), not {failsafe!r}.")
+    if learn is None:
+        return
+    if not isinstance(learn, Learning):
+        raise InputError(f"learn must be a live.Learning(folder), not {learn!r}.")
+    if trying:
+        raise InputError(
+            "A policy that learns explores by itself and brings its own candidates, so --learn "
+            "takes neither --explore nor --shadow."
+        )
+
+
+def _has_failed(learner: LearnerProcess, ledger: Ledger) -> bool:
+    if status := learner.status:
+        reason = f"its process ended with the status {status}"
+        log.warning("simduct: nothing more is learned: %s.", reason)
+        with ledger.transaction():
+            ledger.tell("learner failure", Roster.of(ledger).incumbent, reason)
+    return bool(status)

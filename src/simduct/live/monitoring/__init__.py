@@ -1,0 +1,1 @@
+"""Failing safe, the metrics, and a ledger's report."""

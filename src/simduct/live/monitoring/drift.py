@@ -1,0 +1,63 @@
+"""Tells when values stop being what they were in training.
+
+Each value is standardised and clipped. Running means follow it and its size, so that a shift and a
+change of spread both show. Their limits come from how far those means strayed in training, which
+allows for however the values hang together in time.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from simduct.core.values import Floats
+from simduct.engine.loop import Array
+
+MEMORY = 200  # Events.
+MEASURES = "mean", "spread"
+
+_CLIP = 4.0  # Deviations.
+_FLOORS = np.array([[1.0], [0.6]])  # Deviations. Less is no reason to stop.
+_RARE = np.array([[4.8], [8.0]])  # Deviations of the running means. A size has a longer tail.
+_MARGIN = 1.2  # Beyond the farthest that they went.
+
+
+def usual(values: Array) -> dict[str, Any]:
+    """Of columns over events in their order, as JSON."""
+    values = values.astype(np.float64)
+    mean, deviation = values.mean(axis=0), values.std(axis=0)
+    deviation = np.maximum(deviation, 1e-6 * np.maximum(np.abs(mean), 1))
+    centres = _measures(values, mean, deviation).mean(axis=0)
+    found = {"mean": mean, "deviation": deviation, "centres": centres, "limits": 1 + 0 * centres}
+    strayed = Drift(found).follow(values)
+    farthest = np.maximum(_RARE * strayed.std(axis=0), _MARGIN * np.abs(strayed).max(axis=0))
+    found["limits"] = np.maximum(_FLOORS, farthest)
+    return {name: each.tolist() for name, each in found.items()}
+
+
+class Drift:
+    """`means` is all that it keeps, over (measure, column). `patience` multiplies the limits."""
+
+    def __init__(self, usual: Mapping[str, Any], patience: float = 1.0) -> None:
+        self._mean, self._deviation, self._centres, limits = (
+            np.array(usual[name], np.float64) for name in ("mean", "deviation", "centres", "limits")
+        )
+        self._limits, self.means = patience * limits, np.zeros_like(limits)
+
+    @property
+    def shares(self) -> Floats:
+        return np.asarray(self.means / self._limits)
+
+    def follow(self, values: Array) -> Floats:
+        """The running means after each row, as signed shares of their limits."""
+        from simduct.live.tracking.scans import running_means  # Importing Numba takes a while.
+
+        measures = _measures(values, self._mean, self._deviation) - self._centres
+        flat = measures.reshape(len(values), self.means.size)
+        running_means(flat, self.means.reshape(-1), 1 / MEMORY)
+        return np.asarray(flat.reshape(measures.shape) / self._limits)
+
+
+def _measures(values: Array, mean: Floats, deviation: Floats) -> Floats:
+    scores = ((values - mean) / deviation).clip(-_CLIP, _CLIP)
+    return np.stack([scores, np.abs(scores)], axis=1)

@@ -1,0 +1,40 @@
+"""When the safe policy takes over from the incumbent, and when it hands back."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from simduct.core.errors import InputError, require_count
+from simduct.live.policies.players import Choice
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Failsafe:
+    """The limits beyond which the loop stops trusting its policy. `math.inf` turns one off.
+
+    Args:
+        policy: What decides meanwhile. "idle" gives every action's safe command.
+        drift: Multiplies how far observations and rewards may stray from those of training.
+        stale: The seconds that the stream that is decided on may go without an event; or those of
+            each stream by name. By default, ten times the longest gap that a run was trained on.
+        stall: The seconds that a scripted policy or a function may take for an answer.
+        calm: The incumbent comes back after so many decisions without an alarm.
+    """
+
+    policy: Choice = "idle"
+    drift: float = 1.0
+    stale: float | Mapping[str, float] | None = None
+    stall: float = 10.0
+    calm: int = 100
+
+    def __post_init__(self) -> None:
+        require_count("calm", self.calm, 10**9)
+        gaps = self.stale.values() if isinstance(self.stale, Mapping) else [self.stale]
+        limits = [("stale", each) for each in gaps if self.stale is not None]
+        for name, limit in (("drift", self.drift), ("stall", self.stall), *limits):
+            if not (isinstance(limit, int | float | np.number) and float(limit) > 0):
+                raise InputError(f"{name} must be a number above 0, or inf; not {limit!r}.")
+        if 86_400 < self.stall < math.inf:
+            raise InputError(f"stall must be a day at most, or inf; not {self.stall!r}.")

@@ -1,0 +1,161 @@
+"""A loop's Prometheus metrics. They count from its start, and are served on loopback."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from simduct.core.errors import InputError, require_count, require_extra
+from simduct.live.deciding.desk import Desk
+from simduct.live.ledger.store import FALLBACK, SENT
+from simduct.live.loop.dispatch import BLOCKED, FAILED, STALE, UNKNOWN
+from simduct.live.loop.lineup import Lineup
+from simduct.live.monitoring.drift import MEASURES
+from simduct.live.monitoring.reference import OBSERVATIONS
+from simduct.live.monitoring.sentry import ALARMS, Entry
+from simduct.live.policies.shadow import Played
+from simduct.live.sources.intake import CAUSES, Taken
+
+_LATENCIES = [step * 10.0**power for power in range(-4, 2) for step in (1, 2.5, 5)]  # s
+_BANDS = "0-20%", "20-40%", "40-60%", "60-80%", "80-100%"
+_MOST_LEVELS = 64  # An action with more is counted in bands.
+_SIGNS = "gain", "loss"  # A counter cannot fall.
+
+
+class Metrics:
+    """Every series is there from the start, as a rate cannot see one rise from nothing."""
+
+    def __init__(self, desk: Desk, port: int) -> None:
+        require_extra("prometheus_client", "live", "--metrics-port")
+        import prometheus_client as prometheus
+
+        require_count("The port of the metrics", port, 65_535)
+        self._desk, task, registry = desk, desk.task, prometheus.CollectorRegistry()
+        self._streams, self._kinds = [*task.streams], [*task.outcomes]
+        self._bands = {
+            name: [f"{level:.15g}" for level in signal.levels]
+            if signal.levels and len(signal.levels) <= _MOST_LEVELS
+            else [*_BANDS]
+            for name, signal in task.actions.items()
+        }
+        options: dict[str, Any] = {"namespace": "simduct", "registry": registry}
+
+        def counter(name: str, text: str, **labels: Sequence[Any]) -> Any:
+            made = prometheus.Counter(name, text, [*labels], **options)
+            for values in np.ndindex(*map(len, labels.values())) if labels else ():
+                made.labels(*(each[k] for each, k in zip(labels.values(), values, strict=True)))
+            return made
+
+        def gauge(name: str, text: str, *labels: str) -> Any:
+            return prometheus.Gauge(name, text, labels, **options)
+
+        streams, kinds, statuses = (
+            self._streams,
+            self._kinds,
+            (SENT, FAILED, UNKNOWN, BLOCKED, STALE),
+        )
+        self._events = counter("events", "Events that were used.", stream=streams)
+        self._aside = counter("events_aside", "Those that were not.", stream=streams, cause=CAUSES)
+        self._decisions = counter("decisions", "Decisions that were committed.")
+        self._refusals = counter("refusals", "Refused actions.", reason=desk.reasons[1:])
+        self._penalties = counter("penalties", "What those have cost.")
+        self._outcomes = counter("outcomes", "Outcomes that arrived.", kind=kinds)
+        self._rewards = counter("reward", "What they were worth.", kind=kinds, sign=_SIGNS)
+        self._fallbacks = counter("fallbacks", "Switches to the safe policy.", cause=ALARMS)
+        self._orders = counter("orders", "Orders for the real executor.", status=statuses)
+        self._actions = prometheus.Counter(
+            "actions", "Commands, by level or by fifth of the range.", ["action", "band"], **options
+        )
+        for name, bands in self._bands.items():
+            for band in bands:
+                self._actions.labels(name, band)
+        text = "From taking a batch of events until its decisions are committed and sent."
+        self._latency = prometheus.Histogram(
+            "decision_latency_seconds", text, buckets=_LATENCIES, **options
+        )
+        self._pending = gauge("pending_outcomes", "Decisions that still wait for outcomes.")
+        self._drift = gauge("drift", "As a share of its limit.", "signal", "measure")
+        self._safe = gauge("safe", "1 while the safe policy decides.")
+        self._policies = gauge("policy_info", "The policies that play.", "role", "version")
+        self._learner = gauge("learner_up", "1 while the learner runs.", "folder")
+        self._newest = dict.fromkeys(streams, math.nan)
+        self._heard, self._turned = dict.fromkeys(streams, time.monotonic()), time.monotonic()
+        self._roles: dict[str, str] = {}
+        lag = gauge("source_lag_seconds", "The age of the newest event that was used.", "stream")
+        silence = gauge("source_silence_seconds", "Since an event was last used.", "stream")
+        for name in streams:
+            lag.labels(name).set_function(lambda n=name: time.time() - self._newest[n])
+            silence.labels(name).set_function(lambda n=name: time.monotonic() - self._heard[n])
+        busy = gauge("loop_busy_seconds", "Since the loop last looked for events.")
+        busy.set_function(lambda: time.monotonic() - self._turned)
+        try:
+            self._server, _ = prometheus.start_http_server(port, "127.0.0.1", registry)
+        except OSError as error:
+            raise InputError(
+                f"Metrics cannot be served on port {port}: {error.strerror}."
+            ) from None
+
+    def count_batch(self, taken: Taken, played: Played, seconds: float) -> None:
+        made, happened = played
+        for place, name in enumerate(self._streams):
+            if len(times := taken.events.times[taken.streams == place]):
+                self._events.labels(name).inc(len(times))
+                self._newest[name], self._heard[name] = float(times[-1]), time.monotonic()
+        for labels, count in Counter((each.stream, each.cause) for each in taken.aside).items():
+            self._aside.labels(*labels).inc(count)
+        for kind, name in enumerate(self._kinds):
+            rewards = np.concatenate([[], *(h.rewards for h in happened if h.kind == kind)])
+            self._outcomes.labels(name).inc(len(rewards))
+            for sign, part in zip(_SIGNS, (rewards, -rewards), strict=True):
+                self._rewards.labels(name, sign).inc(part.clip(0).sum())
+        if not len(made.ids):
+            return
+        self._decisions.inc(len(made.ids))
+        self._latency.observe(seconds)
+        self._penalties.inc(self._desk.penalties(made.refusals).sum())
+        for reason, count in enumerate(np.bincount(made.refusals).tolist()[1:], 1):
+            self._refusals.labels(self._desk.reasons[reason]).inc(count)
+        controls = self._desk.controls
+        levels = controls.actions(made.commands).reshape(len(made.ids), -1).T
+        shares = (made.commands - controls.low) / np.maximum(controls.high - controls.low, 1e-300)
+        for (name, bands), level, share in zip(self._bands.items(), levels, shares, strict=True):
+            places = (share * 5).clip(0, 4) if bands[0] == _BANDS[0] else level
+            for band, count in zip(bands, np.bincount(places.astype(np.intp)), strict=False):
+                self._actions.labels(name, band).inc(int(count))
+
+    def count_order(self, status: str) -> None:
+        self._orders.labels(status).inc()
+
+    def count_entries(self, entries: Sequence[Entry]) -> None:
+        for entry in (entry for entry in entries if entry.event == FALLBACK):
+            self._fallbacks.labels(entry.reason.partition(":")[0]).inc()
+
+    def show(self, lineup: Lineup, waiting: int) -> None:
+        self._turned, observer = time.monotonic(), self._desk.observer
+        self._pending.set(waiting)
+        self._safe.set(bool(lineup.sentry.watch.cause))
+        roles = {"incumbent": lineup.incumbent.version}
+        roles |= {"candidate": lineup.shadow.player.version} if lineup.shadow else {}
+        if roles != self._roles:
+            self._roles = roles
+            self._drift.clear()
+            self._policies.clear()
+            for labels in roles.items():
+                self._policies.labels(*labels).set(1)
+        for kind, shares in lineup.sentry.shares().items():
+            names = (
+                np.array(observer.names)[observer.outer] if kind == OBSERVATIONS else np.array([""])
+            )
+            for name in set(names.tolist()):
+                for measure, share in zip(MEASURES, shares[:, names == name], strict=False):
+                    self._drift.labels(name or "(reward)", measure).set(np.abs(share).max())
+
+    def show_learner(self, folder: str, up: bool) -> None:
+        self._learner.labels(folder).set(up)
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()

@@ -1,0 +1,63 @@
+"""What was usual in a policy's training period, for the loop to tell drift by."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from simduct.core.values import Floats
+from simduct.engine.loop import Array
+from simduct.learn.backlog import CREDITS
+from simduct.learn.policy import Policy
+from simduct.live.deciding.desk import Desk
+from simduct.live.monitoring.drift import MEMORY, usual
+from simduct.live.policies.sampling import sample
+from simduct.live.replay.history import History
+from simduct.live.replay.periods import Period
+from simduct.live.replay.vector import Replay
+
+OBSERVATIONS, REWARDS, SAMPLED_REWARDS = "observations", "rewards", "sampled_rewards"
+LONGEST_GAP = "longest_gap"  # s, between events to decide on.
+RISING = "rising"  # The policy has learned on since, so its rewards may well be higher.
+
+_FEWEST = 5 * MEMORY  # Events. Fewer do not show how far a running mean strays.
+_MOST_NUMBERS = 10**7
+_INSTANCES, _MOST_STEPS = 128, 1024
+
+
+def reference_of(desk: Desk, history: History, period: Period, policy: Policy) -> dict[str, Any]:
+    observer, times = desk.observer, history.times
+    rows = np.flatnonzero((times < period.split) & (history.before >= desk.task.warmup))
+    rows = rows[np.argsort(times[rows], kind="stable")][-_MOST_NUMBERS // observer.width :]
+    replay = Replay(desk, history, period, _INSTANCES, AutoresetMode.NEXT_STEP, credited=True)
+    log_std = desk.task.preset.log_std
+    values = {
+        OBSERVATIONS: history.seen[history.first_seen[rows] + observer.depth - 1][
+            :, observer.outer
+        ],
+        REWARDS: _rewards(replay, times, lambda seen, _: policy(seen)),
+        SAMPLED_REWARDS: _rewards(
+            replay, times, lambda seen, ids: sample(policy, log_std, seen, 0, ids).actions
+        ),
+    }
+    gap = float(np.diff(times[rows]).max(initial=0)) if len(rows) >= _FEWEST else 0
+    return {LONGEST_GAP: gap} | {
+        name: usual(each) for name, each in values.items() if len(each) >= _FEWEST and each.size
+    }
+
+
+def _rewards(replay: Replay, times: Floats, play: Callable[[Array, Array], Array]) -> Floats:
+    """Credited ones, as a column in the order of their events. No event counts twice."""
+    (seen, _), places, settled = replay.reset(seed=0), [], []
+    for step in range(min(replay.task.horizon, _MOST_STEPS)):
+        places.append(replay.rows)
+        seen, *_, infos = replay.step(play(seen, step * len(seen) + np.arange(len(seen))))
+        settled.append(
+            (infos[CREDITS].instances, step - infos[CREDITS].ages, infos[CREDITS].rewards)
+        )
+    lanes, steps, rewards = map(np.concatenate, zip(*settled, strict=True))
+    rows = np.array(places)[steps, lanes]
+    order = np.argsort(lanes, kind="stable")  # So that an episode's rewards stay together.
+    rows, firsts = np.unique(rows[order], return_index=True)
+    return np.asarray(rewards[order][firsts][np.argsort(times[rows], kind="stable"), None])

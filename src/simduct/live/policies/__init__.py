@@ -1,0 +1,1 @@
+"""Who decides, who is on trial, and whether a candidate is promoted."""

@@ -1,0 +1,156 @@
+"""Who decides in the loop, and how likely each of its actions was."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from simduct.core.errors import InputError, require_count
+from simduct.core.formula import is_sequence, name_of
+from simduct.core.values import TIME
+from simduct.engine.episodes import Play
+from simduct.engine.loop import Array, Flags
+from simduct.learn.policy import Policy
+from simduct.learn.runs import folder_of, load_policy, read_record
+from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.draws import uniform
+from simduct.live.deciding.functions import Call
+from simduct.live.definition.layout import signal_limits
+from simduct.live.ledger.store import SAFE
+from simduct.live.policies.deadline import NoAction, WithDeadline
+from simduct.live.policies.roster import BUILT_IN, RANDOM, SCRIPTED, Snapshot
+from simduct.live.policies.sampling import Move, sample
+
+Choice = str | os.PathLike[str] | Callable[[Array], Array] | None
+
+
+def scripted(desk: Desk) -> Play:
+    """It sees what a learned policy sees, and its commands pass the sandbox as any do."""
+    if not desk.task.scripted:
+        raise InputError("This task has no scripted policy. Give --policy a run, or random.")
+    call = Call("The scripted policy", desk.task.scripted, desk.task.observations)
+    names = desk.controls.names
+
+    def play(observations: Array) -> Array:
+        signals = desk.observer.physical(observations) | {TIME: np.empty(len(observations))}
+        result = call.raw(signals)
+        if len(names) > 1 and not (is_sequence(result) and len(result) == len(names)):
+            raise call.misuse(f"must return {len(names)} commands ({', '.join(names)})")
+        commands = result if len(names) > 1 else [result]
+        return desk.controls.actions([call.column(each, signals) for each in commands])
+
+    return play
+
+
+def snapshot_of(desk: Desk, choice: Choice) -> Snapshot:
+    """Raises unless it fits the task."""
+    if choice is None or choice in BUILT_IN:
+        return Snapshot(str(choice or SCRIPTED))
+    if isinstance(choice, Policy):
+        name, policy, record = "policy", choice, {}
+    elif callable(choice):
+        version = name_of(choice)
+        return Snapshot(f"{version}()" if version in (*BUILT_IN, SAFE) else version, choice)
+    else:
+        record = read_record(run := Path(choice).expanduser())
+        if record["wiring"] not in (None, {"live": signal_limits(desk.task)}):
+            raise InputError(
+                f"{run} was trained with other signals or limits than this task has, so its "
+                "actions would mean something else. Train it on this task."
+            )
+        name, policy = folder_of(run).resolve().name, load_policy(run)
+    theirs = policy.observation_space.shape, policy.action_space
+    if theirs != (desk.observer.shape, desk.controls.space):
+        raise InputError(
+            f"{name} takes observations of the shape {theirs[0]} and acts in {theirs[1]}, but "
+            f"this task has {desk.observer.shape} and {desk.controls.space}. Train it on this task."
+        )
+    return Snapshot.trained(name, policy, record)
+
+
+def candidate_of(desk: Desk, choice: Choice) -> Snapshot:
+    """Raises unless it can be given a fair trial."""
+    snapshot = snapshot_of(desk, choice)
+    if isinstance(choice, Policy):
+        raise InputError(
+            "A loaded policy does not know what time it was trained on, which its trial must "
+            "leave out. Give its run's folder as the shadow."
+        )
+    if snapshot.version == "<lambda>":
+        raise InputError("A ledger knows a function by its name, so a shadow cannot be a lambda.")
+    return snapshot
+
+
+@dataclass(frozen=True)
+class Chance:
+    """How actions vary. Each draw depends on the seed and the decision's id alone.
+
+    Attributes:
+        explore: The chance that an action is drawn evenly from all.
+        sampling: Whether a trained policy plays with its own noise, as in training.
+    """
+
+    seed: int = 0
+    explore: float = 0.0
+    sampling: bool = False
+
+    def __post_init__(self) -> None:
+        require_count("The seed", self.seed, 2**64 - 1, least=0)
+        explore = self.explore
+        if not (isinstance(explore, int | float | np.number) and 0 <= float(explore) <= 1):
+            raise InputError(f"explore is a chance from 0 to 1, not {explore!r}.")
+
+    def explored(self, ids: Array) -> Flags:
+        return uniform(self.seed, ids, 0) < self.explore
+
+
+class Player:
+    """`stall` is the seconds that the user's own code may take."""
+
+    def __init__(
+        self, desk: Desk, snapshot: Snapshot, chance: Chance, stall: float = math.inf
+    ) -> None:
+        self.snapshot, self.version = snapshot, snapshot.version
+        self._controls, self._log_std = desk.controls, desk.task.preset.log_std
+        self._chance = replace(chance, explore=1.0) if self.version == RANDOM else chance
+        self._play: Play
+        if isinstance(policy := snapshot.policy, Policy):
+            # In float32, the last bits of an action would depend on which others share its batch.
+            exact = {key: each.astype(np.float64) for key, each in policy.weights.items()}
+            self._play = Policy(exact, policy.observation_space, policy.action_space, policy.form)
+        elif policy or self.version == SCRIPTED:
+            play = policy or scripted(desk)
+            self._play = play if stall == math.inf else WithDeadline(play, stall)
+        else:
+            idle = desk.controls.actions(desk.controls.safe)
+            self._play = lambda seen: idle.repeat(len(seen), axis=0)
+        self.samples = chance.sampling and isinstance(policy, Policy)
+
+    def __call__(self, observations: Array, ids: Array) -> Move:
+        """Raises `NoAction` for NaN, or if it stalls."""
+        seed, chance = self._chance.seed, float(self._chance.explore)
+        if self.samples and isinstance(self._play, Policy):
+            move = sample(self._play, self._log_std, observations, seed, ids)
+            _require_numbers(move.actions, move.propensities)
+            return move
+        _require_numbers(plain := self._controls.shaped(self._play(observations), len(ids)))
+        if not chance:
+            return Move(plain, np.ones(len(ids)), plain)
+        places = 1 + np.arange(len(self._controls.names))[:, None]
+        others, evenly = self._controls.spread(uniform(seed, ids, places))
+        if self.version == RANDOM:  # To be judged by a log, it must not repeat the log's draws.
+            plain = self._controls.spread(uniform(seed, ids, places + len(places)))[0]
+        exploring = self._chance.explored(ids)
+        taken = np.where(exploring.reshape(-1, *[1] * (others.ndim - 1)), others, plain)
+        if not self._controls.levels:
+            return Move(taken, np.where(exploring, chance * evenly, 1 - chance), plain)
+        own = (taken == plain).reshape(len(ids), -1).all(axis=1)
+        return Move(taken, chance * evenly + (1 - chance) * own, plain)
+
+
+def _require_numbers(*arrays: Array) -> None:
+    if any(np.isnan(each).any() for each in arrays):
+        raise NoAction("it returned NaN")

@@ -1,0 +1,147 @@
+"""Judges a ledger's trial, and changes its incumbent. A running loop follows at its next batch."""
+
+import json
+import math
+import os
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from simduct.core.errors import InputError
+from simduct.core.values import Floats
+from simduct.learn.budgets import broken
+from simduct.live.ledger.store import USABLE, Ledger
+from simduct.live.policies import gate
+from simduct.live.policies.estimates import doubly_robust
+from simduct.live.policies.logged import CONTEXT, MOST_DECISIONS, contexts_of
+from simduct.live.policies.roster import Roster, Snapshot, editing
+from simduct.live.times import as_text
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """
+    Attributes:
+        evidence: "paper" for the candidate's own paper account, or "logged" for a doubly robust
+            estimate from the incumbent's decisions.
+        decisions: Those on held-out time that could be compared.
+        advantage: The candidate's mean reward for a decision, less the incumbent's.
+        bound: Its lower confidence bound. Both are None while there are too few decisions.
+    """
+
+    promoted: bool
+    reason: str
+    candidate: str
+    incumbent: str
+    evidence: str
+    decisions: int
+    advantage: float | None = None
+    bound: float | None = None
+
+
+class _Evidence(NamedTuple):
+    times: Floats
+    advantages: Floats
+    decisions: int
+    overspent: str = ""
+
+
+def promote(ledger: str | os.PathLike[str]) -> Verdict:
+    """Make the candidate the incumbent, if its trial shows beyond chance that it is better."""
+    with closing(Ledger(Path(ledger).expanduser())) as book:
+        return judge(book)
+
+
+def rollback(ledger: str | os.PathLike[str]) -> str:
+    """Put the incumbent before this one back in office, and return its version."""
+    with closing(Ledger(Path(ledger).expanduser())) as book, editing(book) as roster:
+        if len(roster.line) < 2:
+            raise InputError(f"{book.file} has had no policy before {roster.incumbent}.")
+        *_, earlier, present = roster.line
+        if not Snapshot.stored(book, earlier) and earlier != roster.given:
+            raise InputError(
+                f"Before {present}, the policy was the function {earlier}, which a ledger cannot "
+                "keep. Start the loop with it as its policy."
+            )
+        roster.line.pop()
+        roster.dismiss()
+        book.tell("rollback", earlier, f"in place of {present}")
+        return earlier
+
+
+def judge(ledger: Ledger, fewest: int = gate.FEWEST) -> Verdict:
+    """The loop is not kept waiting while the evidence is weighed."""
+    with ledger.snapshot():
+        if not (version := (trial := Roster.of(ledger)).candidate):
+            raise InputError(
+                f"{ledger.file} has no candidate on trial. Run `simduct live` with --shadow RUN."
+            )
+        candidate = Snapshot.stored(ledger, version) or Snapshot(version)
+        kind = ledger.noted("mode")["events"]
+        after = candidate.record.get("seen_until", {}).get(kind, -math.inf)
+        found = (_logged if trial.logged else _on_paper)(ledger, trial, candidate, after)
+    kind = "logged" if trial.logged else "paper"
+    verdict = Verdict(False, "", version, trial.incumbent, kind, found.decisions)
+    if found.decisions < fewest or len(np.unique(found.times)) < gate.BLOCKS:
+        unseen = f" after {as_text(after)}, where its training ended" * (after > -math.inf)
+        return replace(
+            verdict,
+            reason=f"it needs {fewest:,} decisions at {gate.BLOCKS} different times{unseen}, and "
+            f"has {found.decisions:,} at {len(np.unique(found.times)):,}",
+        )
+    judged = [found.decisions, float(found.times[-1])]
+    looks = trial.looks + (trial.judged != judged)
+    advantage, risk = float(found.advantages.sum()) / found.decisions, gate.risk_at(looks)
+    bound = gate.lower_bound(found.times, found.advantages, risk) / found.decisions
+    reason = (
+        f"its advantage is {advantage:+.3g} a decision over {found.decisions:,}, and at least "
+        f"{bound:+.3g} with {100 * (1 - risk):.4g}% confidence{found.overspent}"
+    )
+    with editing(ledger) as roster:
+        if (roster.trial, roster.candidate, roster.looks) != (trial.trial, version, trial.looks):
+            return replace(verdict, reason="its trial has just been judged, or has ended")
+        roster.looks, roster.judged = looks, judged
+        if promoted := bound > 0 and not found.overspent:
+            roster.appoint(ledger, candidate, "promotion", reason)
+    return replace(verdict, promoted=promoted, reason=reason, advantage=advantage, bound=bound)
+
+
+def _on_paper(ledger: Ledger, trial: Roster, candidate: Snapshot, after: float) -> _Evidence:
+    where = "FROM shadows WHERE trial = ? AND time > ?", trial.trial, after
+    rows = ledger.select(
+        f"SELECT time, total(reward - incumbent_reward), count(decision) {where[0]} GROUP BY time",
+        *where[1:],
+    ).fetchall()
+    times, advantages, counts = np.array(rows).reshape(-1, 3).T
+    overspent = ""
+    for place, (name, budget) in enumerate(candidate.budgets.items() if counts.any() else ()):
+        means = ", ".join(f"avg(json_extract(costs, '$[{who}][{place}]'))" for who in (0, 1))
+        own, theirs = ledger.select(f"SELECT {means} {where[0]}", *where[1:]).fetchone()
+        if broken({name: budget}, {name: own}) and own > theirs:
+            overspent += f'; but its mean "{name}" is {own:.4g}, over its budget of {budget:g}'
+    return _Evidence(times, advantages, int(counts.sum()), overspent)
+
+
+def _logged(ledger: Ledger, trial: Roster, _: Snapshot, after: float) -> _Evidence:
+    """The newest of its decisions whose wait is over."""
+    rows = ledger.select(
+        "SELECT decisions.time, coalesce(proposed, decisions.action), shadows.action, "
+        f"incumbent_action, propensity, settled.reward, {CONTEXT} FROM shadows "
+        "JOIN settled USING (decision) JOIN decisions ON id = decision "
+        f"WHERE trial = ? AND settled.rowid > ? AND shadows.time > ? AND {USABLE} "
+        "ORDER BY id DESC LIMIT ?",
+        *(trial.trial, trial.settled_before, after, MOST_DECISIONS),
+    ).fetchall()[::-1]
+    if not rows:
+        return _Evidence(np.zeros(0), np.zeros(0), 0)
+    times, *commands, propensities, rewards, seen = zip(*rows, strict=True)
+    names, numbers = np.unique([[*map(json.dumps, each)] for each in commands], return_inverse=True)
+    taken, own, theirs = numbers.reshape(3, -1)
+    chances, each = np.zeros((len(rows), len(names)), np.int8), np.arange(len(rows))
+    chances[each, own] += 1
+    chances[each, theirs] -= 1
+    logged = taken, np.array(propensities), np.array(rewards)
+    return _Evidence(np.array(times), doubly_robust(*logged, chances, contexts_of(seen)), len(rows))

@@ -1,0 +1,123 @@
+"""Which policy a ledger's loop plays, which ones it played before, and which is on trial."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import safetensors.numpy
+
+from simduct.engine.episodes import Play
+from simduct.learn import runs
+from simduct.learn.policy import Policy
+from simduct.live.ledger.store import Ledger
+
+BUILT_IN = SCRIPTED, RANDOM, IDLE = "scripted", "random", "idle"
+
+_CURVES = "curve", "validation"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A policy under the version that a ledger knows it by.
+
+    Attributes:
+        policy: None for one of `BUILT_IN`. A function cannot be stored.
+        record: That of the run that it is from.
+    """
+
+    version: str
+    policy: Policy | Play | None = None
+    record: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def trained(cls, name: str, policy: Policy, record: Mapping[str, Any]) -> "Snapshot":
+        weights = b"".join(each.tobytes() for _, each in sorted(policy.weights.items()))
+        return cls(f"{name}@{hashlib.sha256(weights).hexdigest()[:12]}", policy, record)
+
+    @classmethod
+    def stored(cls, ledger: Ledger, version: str) -> "Snapshot | None":
+        for weights, text in ledger.select(
+            "SELECT weights, record FROM policies WHERE version = ?", version
+        ).fetchall():
+            record = json.loads(text)
+            return cls(version, runs.policy_of(safetensors.numpy.load(weights), record), record)
+        return cls(version) if version in BUILT_IN else None
+
+    @property
+    def budgets(self) -> Mapping[str, float]:
+        return dict(self.record.get("settings", {}).get("budgets", {}))
+
+    def store(self, ledger: Ledger) -> None:
+        if isinstance(self.policy, Policy):
+            record = {**self.record, **{key: [] for key in _CURVES}} | runs.header_of(self.policy)
+            row = self.version, runs.serialised(self.policy), json.dumps(record)
+            ledger.select("INSERT OR IGNORE INTO policies VALUES (?, ?, ?)", *row)
+
+
+@dataclass
+class Roster:
+    """It is changed only inside `editing`, by the loop, its learner and the commands alike.
+
+    Attributes:
+        line: The incumbents, of which the last is in office.
+        given: What the loop was last given as its policy.
+        learned: Whether the candidate is the learner's.
+        running: Whether the candidate has met every event since its trial began.
+        trial: The number of the newest trial.
+        logged: Whether that is judged by logged rewards, and not on paper.
+        settled_before: How many decisions had settled when it began.
+        looks: How often it has been judged.
+        judged: The number of decisions that it had then, and the time of the last.
+    """
+
+    line: list[str] = field(default_factory=list)
+    given: str | None = None
+    candidate: str | None = None
+    learned: bool = False
+    running: bool = False
+    trial: int = 0
+    logged: bool = False
+    settled_before: int = 0
+    looks: int = 0
+    judged: list[float] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, ledger: Ledger) -> "Roster":
+        return cls(**ledger.noted("roster") or {})
+
+    @property
+    def incumbent(self) -> str:
+        return self.line[-1] if self.line else SCRIPTED
+
+    def appoint(self, ledger: Ledger, snapshot: Snapshot, event: str, reason: str) -> None:
+        snapshot.store(ledger)
+        self.line.append(snapshot.version)
+        self.dismiss()
+        ledger.tell(event, snapshot.version, reason)
+
+    def nominate(self, ledger: Ledger, snapshot: Snapshot, *, learned: bool) -> None:
+        snapshot.store(ledger)
+        self.candidate, self.running, self.trial = snapshot.version, True, self.trial + 1
+        self.learned, self.looks, self.judged = learned, 0, []
+        (self.settled_before,) = ledger.select(
+            "SELECT coalesce(max(rowid), 0) FROM settled"
+        ).fetchone()
+        ledger.tell("trial", snapshot.version, f"trial {self.trial}, against {self.incumbent}")
+
+    def reject(self, ledger: Ledger, reason: str) -> None:
+        assert self.candidate
+        ledger.tell("rejection", self.candidate, reason)
+        self.dismiss()
+
+    def dismiss(self) -> None:
+        self.candidate, self.running = None, False
+
+
+@contextmanager
+def editing(ledger: Ledger) -> Iterator[Roster]:
+    with ledger.transaction():
+        yield (roster := Roster.of(ledger))
+        ledger.note("roster", asdict(roster))

@@ -1,0 +1,46 @@
+"""Draws a trained policy's actions as PPO does, so that it can learn from them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from simduct.core.values import Floats
+from simduct.engine.loop import Array
+from simduct.learn.coding import ActionDecoder
+from simduct.learn.policy import Policy, actor_outputs
+from simduct.live.deciding.draws import uniform
+
+
+class Move(NamedTuple):
+    """What a player does.
+
+    Attributes:
+        propensities: Each action's probability; for a random continuous one, its density.
+        plain: What it does when it neither explores nor samples.
+        drawn: If it samples, the network's own values, before any was clipped.
+    """
+
+    actions: Array
+    propensities: Floats
+    plain: Array
+    drawn: Array | None = None
+
+
+def sample(policy: Policy, log_std: float, observations: Array, seed: int, ids: Array) -> Move:
+    """`log_std` is for a policy that has not learned one. The draws depend on the ids alone."""
+    decode = ActionDecoder(policy.action_space)
+    outputs = actor_outputs(policy, observations.reshape(len(ids), -1))
+    first, second = uniform(seed, ids[:, None], np.arange(decode.outputs), [[[0]], [[1]]])
+    waits = -np.log1p(-first)  # Exponential.
+    if not decode.choices:
+        noise = np.sqrt(2 * waits) * np.cos(math.tau * second)
+        sizes = np.broadcast_to(policy.weights.get("log_std", log_std), decode.outputs)
+        drawn = outputs + np.exp(sizes) * noise
+        logs = -(noise**2 / 2 + sizes + math.log(math.tau) / 2).sum(axis=1)
+    else:
+        drawn, logs = decode.best(outputs - np.log(waits + 1e-300)), np.zeros(len(ids))
+        for scores, chosen in zip(decode.scores(outputs), drawn.T, strict=True):
+            logs += scores[np.arange(len(ids)), chosen] - np.logaddexp.reduce(scores, axis=1)
+    plain = decode.best(outputs) if decode.choices else outputs
+    return Move(decode(drawn), np.exp(logs), decode(plain), drawn)

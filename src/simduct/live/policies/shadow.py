@@ -1,0 +1,116 @@
+"""Plays a candidate beside the incumbent. None of its actions is carried out."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from simduct.core.errors import InputError
+from simduct.core.values import Floats
+from simduct.engine.loop import Array, Flags
+from simduct.live.deciding.dealer import Dealer
+from simduct.live.deciding.desk import Desk, Happened
+from simduct.live.deciding.rounds import Decided, play_rounds
+from simduct.live.ledger.store import Ledger, Row
+from simduct.live.policies.deadline import NoAction
+from simduct.live.policies.players import Chance, Player
+from simduct.live.policies.roster import Snapshot
+from simduct.live.tracking.tracker import Tracked
+
+Played = tuple[Decided, Sequence[Happened]]
+
+
+def judged_by_log(desk: Desk, varied: bool) -> bool:
+    """Whether only logged rewards can tell what other actions are worth. Raises if nothing can.
+
+    An outcome from outside is what the world did about the real action, and so is the lack of one
+    that brings the default reward. On paper, they would be the same for any candidate.
+    """
+    outside = [name for name, own in zip(desk.task.outcomes, desk.acted, strict=True) if not own]
+    if not (outside or desk.task.default_reward):
+        return False
+    if not desk.controls.levels:
+        why = (
+            f'the outcome "{outside[0]}" reads neither the paper executor\'s memory nor, on the '
+            "stream that is decided on, an action"
+            if outside
+            else "its default_reward is not known on paper"
+        )
+        raise InputError(
+            f"No candidate can be judged on this task: {why}; and logged rewards can judge only "
+            "discrete actions. Work every reward out with paper=live.Paper(...), or give its "
+            "actions levels."
+        )
+    if not varied:
+        raise InputError(
+            "This task's outcomes come from outside, so a candidate is judged by the rewards of "
+            "the incumbent's random actions. Add --explore 0.1."
+        )
+    return True
+
+
+class Shadow:
+    """On paper, the candidate has an account of its own. By the log, it only names actions."""
+
+    def __init__(
+        self, dealer: Dealer, snapshot: Snapshot, chance: Chance, stall: float, logged: bool
+    ) -> None:
+        self._dealer, self._desk, self._logged = dealer, dealer.desk, logged
+        chance = replace(chance, explore=0.0, sampling=False) if logged else chance
+        self.player = Player(dealer.desk, snapshot, chance, stall)
+        self.costs = [] if logged else [*snapshot.budgets]
+        self._desk.require_signals(self.costs)
+
+    def play(self, tracked: Tracked, first: int, trial: int) -> None:
+        """Before the incumbent has the batch."""
+        if not self._logged:
+            with self._dealer.forked(tracked, trial) as dealer:
+                self._own: Played = play_rounds(dealer, tracked, self.player, first, self.costs)
+
+    def rows(
+        self, ledger: Ledger, tracked: Tracked, real: Played, safe: Flags, plain: Array
+    ) -> list[Row]:
+        """Those of the table `shadows`, but for the trial. The safe policy's time has none.
+
+        Args:
+            plain: What the incumbent would have done without chance.
+        """
+        made, times, count = real[0], tracked.events.times, len(tracked)
+        if self._logged and not len(made.ids):
+            return []
+        table = np.full((count, 7), None, object)
+        table[:, 0], table[made.rows, 1] = times, made.ids.tolist()
+        wanted = np.isin(np.arange(count), made.rows)
+        if self._logged:
+            commands = self._named(made, plain)
+        else:
+            commands = [self._own[0].commands, made.commands]
+            rewards = np.array([self._arriving(count, *each) for each in (self._own, real)])
+            table[:, 4:6], wanted = rewards.T, wanted | rewards.any(axis=0)
+        table[made.rows, 2], table[made.rows, 3] = map(ledger.stored, commands)
+        if self.costs:
+            spent = [[each.gauged[name] for name in self.costs] for each in (self._own[0], made)]
+            costs = np.nan_to_num(spent).transpose(2, 0, 1).tolist()
+            table[made.rows, 6] = [*map(json.dumps, costs)]
+        # `safe` has one more in front, for the outcomes that come before the batch's decisions.
+        wanted &= ~safe[np.searchsorted(made.rows, np.arange(count), "right")]
+        return list(table[wanted].tolist())
+
+    def _named(self, made: Decided, plain: Array) -> list[Floats]:
+        """Its commands and the incumbent's, as the table `decisions` would have them."""
+        controls, count = self._desk.controls, len(made.ids)
+        own, inside = controls.commands(
+            self.player(made.observations.copy(), made.ids).plain, count
+        )
+        if not inside.all():
+            raise NoAction("it chose an action that the task does not have")
+        theirs, inside = controls.commands(plain, count)
+        return [own, np.where(inside.all(axis=0), theirs, controls.safe)]
+
+    def _arriving(self, count: int, made: Decided, happened: Sequence[Happened]) -> Floats:
+        rewards = np.zeros(count)
+        rewards[made.rows] -= self._desk.penalties(made.refusals)
+        for each in happened:
+            np.add.at(rewards, each.where, each.rewards)
+        return rewards

@@ -1,0 +1,1 @@
+"""Gymnasium environments, which replay history or follow one key of a stream."""

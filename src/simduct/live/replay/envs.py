@@ -1,0 +1,206 @@
+"""One key of a live task as a Gymnasium `Env`: from history, or from a running stream."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.error import ResetNeeded
+
+from simduct.core.errors import FaultError, InputError, log
+from simduct.core.values import TIME, require_seconds
+from simduct.draw.renderer import Renderer
+from simduct.draw.stage import MODES, Stage
+from simduct.engine.loop import Array
+from simduct.engine.options import not_ready
+from simduct.live.deciding.dealer import Dealer
+from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.functions import Signals
+from simduct.live.definition.task import LAST_STEP
+from simduct.live.replay.vector import Replay
+from simduct.live.sources.intake import POLL, Intake
+from simduct.live.times import as_seconds
+from simduct.live.tracking.tracker import Tracked
+
+Info = dict[str, Any]
+Result = tuple[Array, float, bool, bool, Info]
+
+_FPS = 30
+_BATCH = 1024  # Events.
+
+
+class _OneKey(gymnasium.Env[Array, Any]):
+    """Draws its observed signals and its actions on an oscilloscope."""
+
+    def __init__(self, desk: Desk, render_mode: str | None) -> None:
+        self.task, self.render_mode = desk.task, render_mode
+        self.observation_space, self.action_space = desk.observer.space, desk.controls.space
+        self.metadata = {"render_modes": list(MODES), "render_fps": _FPS}
+        signals = {**desk.task.observations, **desk.task.actions}
+        stage = Stage(None, signals, None, desk.task.horizon, _FPS)
+        self._renderer = Renderer(stage, render_mode, 1) if render_mode else None
+        self._steps: int | None = None  # None between episodes.
+        self._drawn = False
+
+    def signals(self) -> dict[str, float]:
+        """Every signal's value now."""
+        raise NotImplementedError
+
+    def render(self) -> Any:
+        if self._renderer and not self._drawn:
+            raise not_ready(closed=False)
+        return self._renderer.frames()[0] if self._renderer else None
+
+    def close(self) -> None:
+        if self._renderer:
+            self._renderer.close()
+
+    def _batched(self, action: Any) -> Array:
+        if self._steps is None:
+            raise ResetNeeded("No episode is running. Call reset() first.")
+        if np.shape(action) != self.action_space.shape:
+            raise InputError(f"An action has the shape {self.action_space.shape}, not {action!r}.")
+        return np.asarray(action)[None]
+
+    def _note(self, steps: int, *, ended: bool = False) -> None:
+        self._steps, self._drawn = None if ended else steps, True
+        if self._renderer:
+            self._renderer.pictures[0].add(steps, self.signals())
+            if self.render_mode == "human":
+                self.render()
+
+
+class ReplayEnv(_OneKey):
+    def __init__(self, desk: Desk, replay: Replay, render_mode: str | None) -> None:
+        super().__init__(desk, render_mode)
+        self._replay, self.split, self.aside = replay, replay.split, replay.aside
+
+    def signals(self) -> dict[str, float]:
+        return {name: float(values[0]) for name, values in self._replay.signals().items()}
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
+        """`options` may choose the "key", and the "time" from which it starts."""
+        observations, infos = self._replay.reset(seed=seed, options=options)
+        super().reset(seed=None if seed is None else int(seed))
+        self._note(0)
+        return observations[0], {"key": infos["key"][0], TIME: float(infos[TIME][0])}
+
+    def step(self, action: Any) -> Result:
+        observations, rewards, _, truncated, infos = self._replay.step(self._batched(action))
+        self._note((self._steps or 0) + 1, ended=bool(truncated[0]))
+        info = {"refusal": infos["refusal"][0]} if infos else {}
+        return observations[0], float(rewards[0]), False, bool(truncated[0]), info
+
+
+class StreamEnv(_OneKey):
+    """Each step waits for its key's next event, for at most `timeout` seconds. It acts on paper."""
+
+    def __init__(self, desk: Desk, intake: Intake, timeout: float, render_mode: str | None) -> None:
+        super().__init__(desk, render_mode)
+        require_seconds("timeout", timeout)
+        self._desk, self._dealer, self._intake, self._timeout = desk, Dealer(desk), intake, timeout
+        self.aside: Counter[str] = Counter()
+        self._key: str | None = None
+        self._batch: Tracked | None = None
+        self._next = 0  # The first row of the batch that has not been looked at.
+        self._signals: Signals = {}
+        self._outer: dict[str, float] = {}
+        self._observation = np.zeros(desk.observer.shape, np.float32)
+        self._slots = np.zeros(1, np.intp)
+
+    def signals(self) -> dict[str, float]:
+        if not self._signals:
+            raise not_ready(closed=False)
+        return self._outer | {name: float(self._signals[name][0]) for name in self.task.memory}
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
+        """Starts at the next event, or the first from `options["time"]` on, with a new account.
+
+        The first reset settles the key: `options["key"]`, or else the first that the stream has.
+        """
+        super().reset(seed=seed)
+        self._steps, earliest = None, self._choose(options or {})
+        deadline = time.monotonic() + self._timeout
+        while (row := self._await(deadline)) is not None:
+            assert self._batch
+            if self._batch.streams[row[0]] == 0:
+                self._dealer.renew(self._batch.slots[row])
+                self._meet(row, last=False)
+                if self._batch.before[row[0]] >= self.task.warmup and self._outer[TIME] >= earliest:
+                    self._note(0)
+                    return self._observation.copy(), {"key": self._key, TIME: self._outer[TIME]}
+        raise FaultError(
+            f"No event to start from has come in {self._timeout:g} s. Check the stream, or raise "
+            "timeout=. Another reset goes on from here."
+        )
+
+    def step(self, action: Any) -> Result:
+        desk, dealer = self._desk, self._dealer
+        (refusal,) = desk.decide(self._signals, self._batched(action)).refusals
+        dealer.keep(self._slots, self._signals)
+        info: Info = {"refusal": desk.reasons[refusal]} if refusal else {}
+        reward, steps = -self.task.sandbox.penalty * bool(refusal), (self._steps or 0) + 1
+        deadline = time.monotonic() + self._timeout
+        while (row := self._await(deadline)) is not None:
+            assert self._batch
+            if self._batch.streams[row[0]] != 0:
+                reward += sum(each.rewards[0] for each in dealer.hear(self._batch, row))
+                continue
+            self._meet(row, last=(last := steps == self.task.horizon))
+            reward += sum(h.rewards[0] for h in desk.outcomes(self.task.deciding, self._signals))
+            self._note(steps, ended=last)
+            return self._observation.copy(), float(reward), False, last, info
+        self._steps = None
+        return self._observation.copy(), 0.0, False, True, info | {"fault": "timeout"}
+
+    def close(self) -> None:
+        self._intake.close()
+        super().close()
+
+    def _choose(self, options: Mapping[str, Any]) -> float:
+        for name in options.keys() - {"key", TIME}:
+            raise InputError(f'reset takes the options "time" and "key", not "{name}".')
+        if "key" in options:
+            if self._key not in (None, key := str(options["key"])):
+                raise InputError(f'This environment follows "{self._key}". Make one for "{key}".')
+            self._key = key
+        return as_seconds('The option "time"', options[TIME]) if TIME in options else -np.inf
+
+    def _meet(self, row: Array, *, last: bool) -> None:
+        assert self._batch
+        self._slots = self._batch.slots[row]
+        self._signals = self._dealer.signals(self._batch, row) | {LAST_STEP: np.array([last])}
+        self._outer = {name: float(each[row[0]]) for name, each in self._batch.signals.items()}
+        self._desk.execute(self._signals)
+        self._observation = self._dealer.look(self._batch, row, self._signals)[0]
+
+    def _await(self, deadline: float) -> Array | None:
+        """The row of the key's next event, as an array of one; None once the time is up."""
+        while True:
+            if batch := self._batch:
+                keys, deciding = batch.keys[self._next :], batch.streams[self._next :] == 0
+                if self._key is None and deciding.any():
+                    self._key = keys[deciding.argmax()]
+                if (own := keys == self._key).any():
+                    self._next += int(own.argmax()) + 1
+                    return np.array([self._next - 1])
+                self._batch = None
+            if time.monotonic() > deadline:
+                return None
+            self._fetch()
+
+    def _fetch(self) -> None:
+        tracker = self._dealer.tracker
+        if not (taken := self._intake.take(_BATCH)):
+            time.sleep(POLL)
+            return
+        for each in taken.aside:
+            self.aside[each.cause] += 1
+            if self.aside[each.cause] == 1:
+                log.warning("simduct: a %s event is left out: %s", each.cause, each.reason)
+        if len(taken.events):
+            tracker.keys.sweep(float(taken.events.times[0]))
+            self._batch, self._next = tracker.add(taken.events, taken.streams), 0
+            self._dealer.welcome(self._batch)

@@ -1,0 +1,94 @@
+"""All of some data's events with their features, laid out key by key for a replay."""
+
+import time
+from collections import Counter
+from contextlib import closing
+
+import numpy as np
+
+from simduct.core.errors import InputError, log
+from simduct.core.values import TIME
+from simduct.engine.loop import Array
+from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.functions import Signals
+from simduct.live.sources.data import Data, open_intake
+from simduct.live.sources.intake import POLL, Aside
+from simduct.live.tracking.tracker import Tracked, Tracker
+
+MOST_BYTES = 8 << 30
+
+
+class History:
+    """A row is an event to decide on. A key's rows are together, in time order.
+
+    Attributes:
+        lives: For each row, a number that its key has until it is forgotten.
+        before: How many rows of the same life come before it.
+        others: The signals at the outcomes of the other streams, in the same order.
+        first_other: For each row, the first of those that comes after it.
+        first_seen: For each row, where its window begins in `seen`.
+    """
+
+    def __init__(self, desk: Desk, data: Data, seed: int) -> None:
+        batches, self.aside = _track(desk, data, seed)
+        streams, lives, before, keys = (
+            np.concatenate([getattr(batch, name) for batch in batches] or [np.zeros(0, np.intp)])
+            for name in ("streams", "slots", "before", "keys")
+        )
+        order = np.argsort(lives, kind="stable")
+        if not len(rows := order[deciding := streams[order] == 0]):
+            raise InputError(f'The stream "{desk.task.deciding}" has no event that can be used.')
+        heard = [
+            place
+            for place, name in enumerate(desk.task.streams)
+            if place and name in desk.rewarding and not desk.task.is_shared(name)
+        ]
+        others = order[hearing := np.isin(streams[order], heard)]
+        self.lives, self.before, self.keys = lives[rows], before[rows], keys[rows]
+        self.first_other, self.other_streams = np.cumsum(hearing)[deciding], streams[others]
+        self.signals: Signals = {}
+        self.others: Signals = {}
+        for name in batches[0].signals:
+            values = np.concatenate([batch.signals[name] for batch in batches])
+            self.signals[name], self.others[name] = values[rows], values[others]
+        self.times, self.other_times = self.signals[TIME], self.others[TIME]
+        names = np.concatenate([b.events.text(desk.task.business_id) for b in batches])
+        self.business_ids, self.other_business_ids = names[rows], names[others]
+        self._lay_out(np.concatenate([batch.seen for batch in batches])[rows], desk.observer.depth)
+
+    def _lay_out(self, seen: Array, depth: int) -> None:
+        """Zeros stand before each life, so that any window is one stretch of memory."""
+        gaps = np.cumsum(self.before == 0) * (depth - 1)
+        width, ends = seen.shape[1], np.arange(len(seen)) + gaps
+        _require_room((ends[-1] + 1) * seen[0].nbytes)
+        self.seen = np.zeros((ends[-1] + 1, width), np.float32)
+        self.seen[ends], self.first_seen = seen, ends - (depth - 1)
+
+
+def _track(desk: Desk, data: Data, seed: int) -> tuple[list[Tracked], Counter[str]]:
+    """No row of the keys is ever freed here, so a row's number stands for a life."""
+    tracker, batches, size = Tracker(desk), [], 0
+    aside, first = Counter[str](), list[Aside]()
+    with closing(open_intake(desk.task, data, seed)) as intake:
+        while not intake.ended:
+            if not (taken := intake.take()):
+                time.sleep(POLL)
+                continue
+            aside.update(each.cause for each in taken.aside)
+            first = first or taken.aside[:1]
+            batches.append(batch := tracker.add(taken.events, taken.streams))
+            _require_room(
+                size := size + batch.seen.nbytes + 16 * len(batch) * (len(batch.signals) + 4)
+            )
+    for each in first:
+        log.warning(
+            "simduct: the replay leaves out events: %s. The first is at %d of %s: %s.",
+            ", ".join(f"{count:,} {cause}" for cause, count in aside.items()),
+            *(each.place, each.stream, each.reason.rstrip(".")),
+        )
+    return batches, aside
+
+
+def _require_room(size: int) -> None:
+    if size > MOST_BYTES:
+        raise InputError(f"A replay of this data would need over {MOST_BYTES >> 30} GiB. Cut it.")

@@ -1,0 +1,194 @@
+"""A batch of episodes from history, as a Gymnasium `VectorEnv`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import vector
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
+
+from simduct.core.errors import InputError, require_count
+from simduct.core.values import TIME, Floats
+from simduct.engine.loop import Array, Flags
+from simduct.engine.options import (
+    Seed,
+    not_ready,
+    read_autoreset_mode,
+    read_mask,
+    read_seeds,
+    reset_needed,
+)
+from simduct.engine.vector import Infos, masked, with_finals
+from simduct.learn.backlog import CREDITS
+from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.draws import uniform
+from simduct.live.deciding.functions import Signals
+from simduct.live.definition.task import LAST_STEP
+from simduct.live.replay.credits import ReplayCredits
+from simduct.live.replay.history import History
+from simduct.live.replay.periods import Period
+
+_MOST_NUMBERS = 1 << 30  # In a batch's observations.
+
+
+class Replay(vector.VectorEnv[Array, Array, Array]):
+    """Each instance plays one key from some moment on, with a paper account of its own.
+
+    A step's reward is what its outcomes are worth as they arrive, less a refusal's penalty.
+    If `credited`, `info["credits"]` also says what each decision has earned, once its wait is over.
+    """
+
+    def __init__(
+        self,
+        desk: Desk,
+        history: History,
+        period: Period,
+        num_envs: int,
+        mode: AutoresetMode | str,
+        *,
+        credited: bool = False,
+    ) -> None:
+        most = _MOST_NUMBERS // (desk.observer.depth * desk.observer.width)
+        self.num_envs = count = require_count("num_envs", num_envs, most)
+        self._desk, self._history, self._period = desk, history, period
+        self.task, self.split, self.aside = desk.task, period.split, history.aside
+        self.faults: Counter[str] = Counter()
+        self._mode = read_autoreset_mode(mode)
+        self.metadata = {"autoreset_mode": self._mode}
+        self.single_observation_space = desk.observer.space
+        self.single_action_space = desk.controls.space
+        self.observation_space = batch_space(self.single_observation_space, count)
+        self.action_space = batch_space(self.single_action_space, count)
+        self._seeds = np.random.default_rng().integers(2**63, size=count).astype(np.uint64)
+        self._episodes, self._rows, self._ends = np.zeros((3, count), np.intp)
+        self._ended = np.zeros(count, np.bool_)
+        self._signals: Signals = {}
+        self._crediting = ReplayCredits(desk, history, count) if credited else None
+
+    @property
+    def rows(self) -> Array:
+        """Where in the history each instance is."""
+        return self._rows.copy()
+
+    def signals(self) -> dict[str, Floats]:
+        """Every signal's value now, with an element for each instance."""
+        if not self._signals:
+            raise not_ready(self.closed)
+        known = {name: values[self._rows] for name, values in self._history.signals.items()}
+        return known | {name: self._signals[name].copy() for name in self.task.memory}
+
+    def reset(self, *, seed: Seed = None, options: Infos | None = None) -> tuple[Array, Infos]:
+        """`options` may have "time" and "key", for all instances or for each; and "reset_mask"."""
+        chosen, count = dict(options or {}), self.num_envs
+        mask = read_mask(chosen.pop("reset_mask", np.ones(count, np.bool_)), count)
+        if self.closed or not (self._signals or mask.all()):
+            raise not_ready(self.closed)
+        given, seeds = read_seeds(seed, count)
+        given &= mask
+        self._seeds[given], self._episodes[given] = seeds[given], 0
+        if isinstance(seed, int | np.integer):
+            super().reset(seed=int(seed))
+        self._start(mask, chosen)
+        origin = {"key": self._history.keys[self._rows], TIME: self._history.times[self._rows]}
+        return self._observe(), masked(origin, mask)
+
+    def step(self, actions: Array) -> tuple[Array, Floats, Flags, Flags, Infos]:
+        if self.closed or not self._signals:
+            raise not_ready(self.closed)
+        desk, signals, restarting = self._desk, dict(self._signals), self._ended
+        if (restarts := restarting.any()) and self._mode is AutoresetMode.DISABLED:
+            raise reset_needed()
+        refusals = desk.decide(signals, actions).refusals
+        if crediting := self._crediting:
+            crediting.decided(self._rows, signals, self._observe(), refusals)
+        rows = self._rows + ~restarting
+        rewards = (
+            self._heard(signals, rows) if len(self._history.other_streams) else np.zeros(len(rows))
+        )
+        truncated = (rows == self._ends) & ~restarting
+        if restarts:  # They join this step at their first event, and earn nothing in it.
+            rows[restarting] = self._place(np.flatnonzero(restarting), {})
+            signals |= {n: np.where(restarting, new, signals[n]) for n, new in desk.fresh.items()}
+        signals |= self._at(rows) | {LAST_STEP: truncated}
+        desk.execute(signals)
+        found = [*desk.outcomes(self.task.deciding, signals, ~restarting if restarts else None)]
+        for happened in found:
+            np.add.at(rewards, happened.where, happened.rewards)
+        infos: Infos = {}
+        if crediting:
+            crediting.arrived(
+                [(each.where, rows[each.where], each) for each in found], deciding=True
+            )
+            infos[CREDITS] = crediting.credits(signals[TIME])
+        if (refused := (refusals != 0) & ~restarting).any():
+            rewards -= self.task.sandbox.penalty * refused
+            infos |= masked({"refusal": np.array(desk.reasons, object)[refusals]}, refused)
+        self._signals, self._rows, self._ended = signals, rows, truncated.copy()
+        observations = self._observe()
+        if self._mode is AutoresetMode.SAME_STEP and truncated.any():
+            infos = with_finals(infos, observations, truncated)
+            self._start(truncated, {})
+            observations = self._observe()
+        return observations, rewards, np.zeros(len(rows), np.bool_), truncated, infos
+
+    def _at(self, rows: Array) -> Signals:
+        return {name: self._history.signals[name].take(rows) for name in self._desk.reads}
+
+    def _observe(self) -> Array:
+        history = self._history
+        return self._desk.observer.observe(
+            history.seen, history.first_seen.take(self._rows), self._signals
+        )
+
+    def _heard(self, signals: Signals, rows: Array) -> Floats:
+        """The rewards of the other streams' events, from each instance's row up to `rows`."""
+        history, rewards = self._history, np.zeros(len(rows))
+        firsts, ends = history.first_other[self._rows], history.first_other[rows]
+        lanes = np.repeat(np.arange(len(rows)), ends - firsts)
+        events = np.arange(len(lanes)) + (ends - np.cumsum(ends - firsts))[lanes]
+        found = []
+        for place, stream in enumerate(self.task.streams):
+            if (own := history.other_streams[events] == place).any():
+                known = {name: signals[name][lanes[own]] for name in (*self._desk.fresh, LAST_STEP)}
+                known |= {name: history.others[name][events[own]] for name in self._desk.reads}
+                for happened in self._desk.outcomes(stream, known):
+                    np.add.at(rewards, whose := lanes[own][happened.where], happened.rewards)
+                    found.append((whose, events[own][happened.where], happened))
+        if self._crediting:
+            self._crediting.arrived(found, deciding=False)
+        return rewards
+
+    def _start(self, mask: Flags, chosen: Mapping[str, Any]) -> None:
+        if not len(lanes := np.flatnonzero(mask)):
+            return
+        rows = self._place(lanes, chosen)
+        new = {name: np.full(len(lanes), value) for name, value in self._desk.fresh.items()}
+        new |= self._at(rows) | {LAST_STEP: np.zeros(len(lanes), np.bool_)}
+        self._desk.execute(new)
+        for name, values in new.items():  # Copies, as a function may return what it was given.
+            kept = self._signals.get(name, values).copy()
+            kept[lanes], self._signals[name] = values, kept
+        self._rows[lanes], self._ended[lanes] = rows, False
+
+    def _place(self, lanes: Array, chosen: Mapping[str, Any]) -> Array:
+        """Settle where the next episodes end, and return where they start."""
+        draws = uniform(self._seeds[lanes], self._episodes[lanes])
+        rows = self._chosen(lanes, chosen, draws) if chosen else self._period.drawn(draws)
+        self._episodes[lanes] += 1
+        if self._crediting:
+            self._crediting.restart(lanes)
+        self._ends[lanes] = np.minimum(rows + self.task.horizon, self._period.last[rows])
+        return rows
+
+    def _chosen(self, lanes: Array, chosen: Mapping[str, Any], draws: Floats) -> Array:
+        for name in chosen.keys() - {"key", TIME}:
+            raise InputError(f'A replay\'s reset takes the options "time" and "key", not "{name}".')
+        columns = []
+        for name in ("key", TIME):
+            given: Any = chosen.get(name)
+            if np.shape(given) not in ((), (self.num_envs,)):
+                raise InputError(f'The option "{name}" needs one value, or {self.num_envs}.')
+            columns.append([given[k] if np.ndim(given) else given for k in lanes])
+        return np.array([*map(self._period.chosen, *columns, draws)])

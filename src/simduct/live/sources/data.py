@@ -1,0 +1,68 @@
+"""Opens what a live task is given as its data."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import TypeAlias
+
+from simduct.core.errors import InputError, require_count, suggest
+from simduct.live.definition.task import Task
+from simduct.live.sources.events import Reader
+from simduct.live.sources.intake import IDLE, Intake
+from simduct.live.sources.source import Source
+
+RECORDED = "recorded"
+
+Address: TypeAlias = Source | str | os.PathLike[str]
+Data: TypeAlias = Address | Mapping[str, Address] | None
+
+
+def sources_of(task: Task, data: Data) -> dict[str, Source]:
+    """One for each stream; or none at all, where the task generates its events."""
+    if data is None or (isinstance(data, Mapping) and not data):
+        if not task.generate:
+            raise InputError("This task needs data: a file, or kafka://HOST:PORT/TOPIC.")
+        return {}
+    named = dict(data) if isinstance(data, Mapping) else {task.deciding: data}
+    for name in named.keys() - task.streams.keys():
+        raise InputError(f'The task has no stream "{name}". {suggest(name, task.streams)}')
+    for name in (name for name in task.streams if name not in named):
+        raise InputError(
+            f'The stream "{name}" has no data. Name each source, as in --data {name}=FILE, or '
+            f'data={{"{name}": FILE, ...}}.'
+        )
+    return {n: each if isinstance(each, Source) else Source(each) for n, each in named.items()}
+
+
+def kind_of_events(generated: bool, seed: int) -> str:
+    """A policy that has learned from events of one kind has seen none of another."""
+    return f"generated from seed {seed}" if generated else RECORDED
+
+
+def open_intake(
+    task: Task, data: Data, seed: int = 0, idle: float = IDLE, *, growing: bool = False
+) -> Intake:
+    """`seed` is for generated events."""
+    from simduct.live.sources.opening import open_readers
+
+    readers: dict[str, list[Reader]] = {}
+    with ExitStack() as opened:
+        for name, source in (sources := sources_of(task, data)).items():
+            readers[name] = open_readers(source, task.streams[name])
+            for reader in readers[name]:
+                opened.callback(reader.close)
+        opened.pop_all()
+    return Intake(task, readers if sources else _generated(task, seed), idle, growing=growing)
+
+
+def _generated(task: Task, seed: int) -> dict[str, list[Reader]]:
+    from simduct.live.sources.table import TableReader, events_of
+
+    assert task.generate
+    made = task.generate(require_count("The seed", seed, 2**64 - 1, least=0))
+    if not isinstance(made, Mapping) or made.keys() != task.streams.keys():
+        raise InputError(f"generate must give a dict of columns for each of {[*task.streams]}.")
+    return {
+        name: [TableReader("generated", *events_of(made[name], stream))]
+        for name, stream in task.streams.items()
+    }

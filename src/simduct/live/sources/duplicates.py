@@ -1,0 +1,44 @@
+"""Recognises the events that a stream has had before, in bounded memory."""
+
+from collections import deque
+
+import numpy as np
+
+from simduct.engine.loop import Flags
+from simduct.live.definition.stream import Stream
+from simduct.live.sources.events import Events
+
+Batch = tuple[list[str], list[float]]
+"""Ids, and the times of their events in rising order."""
+
+
+class Duplicates:
+    """An id is remembered for `wait` seconds; with `one_at_a_time`, a key for just its moment."""
+
+    def __init__(self, stream: Stream, wait: float) -> None:
+        self._id = stream.id
+        self.memory = wait if stream.id else 0.0
+        self._times: dict[str, float] = {}
+        self._batches: deque[Batch] = deque()
+
+    def sift(self, events: Events) -> tuple[Flags, Batch]:
+        """Which events are new; and what must be given to `remember` after a restart."""
+        ids = events.texts[self._id] if self._id else events.keys
+        known, memory, new = self._times, self.memory, np.ones(len(events), np.bool_)
+        for row, (name, time) in enumerate(zip(ids.tolist(), events.times.tolist(), strict=True)):
+            if name in known and time - known[name] <= memory:
+                new[row] = False
+            else:
+                known[name] = time
+        oldest = events.times[-1] - memory
+        self._batches.append((ids[new].tolist(), events.times[new].tolist()))
+        while self._batches and max(self._batches[0][1][-1:], default=-np.inf) < oldest:
+            for name, time in zip(*self._batches.popleft(), strict=True):
+                if known.get(name) == time:
+                    del known[name]
+        lasting = new & (events.times >= oldest)
+        return new, (ids[lasting].tolist(), events.times[lasting].tolist())
+
+    def remember(self, batch: Batch) -> None:
+        self._times.update(zip(*batch, strict=True))
+        self._batches.append(batch)

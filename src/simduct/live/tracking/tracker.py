@@ -1,0 +1,135 @@
+"""Computes the fields' latest values and the features, for a batch of events in time order."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from simduct.core.values import TIME, Floats
+from simduct.engine.loop import Array, Flags
+from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.functions import Call, Signals
+from simduct.live.definition.features import OLDEST, Category, Feature
+from simduct.live.sources.events import NO_EVENTS, Events
+from simduct.live.tracking.keys import Keys
+
+
+@dataclass(frozen=True)
+class Tracked:
+    """Events, and what was known at each.
+
+    Attributes:
+        streams: The place of each event's stream in the task. That which is decided on is 0.
+        slots: Its key's row.
+        before: How many events to decide on its key had before it.
+        seen: Its row of an observation.
+    """
+
+    events: Events
+    streams: Array
+    slots: Array
+    before: Array
+    signals: Signals
+    seen: Array
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    @property
+    def keys(self) -> Array:
+        return self.events.keys
+
+
+class _Scan:
+    """Hands out the columns of the keys' state, in the order in which they are asked for."""
+
+    def __init__(self, state: Floats, slots: Array, times: Floats) -> None:
+        self.slots, self.column = slots, 1
+        self._state, self._times = state, times
+
+    def recent(self, values: Floats, count: int, kind: int, within: float = math.inf) -> Floats:
+        at, self.column = self.column, self.column + 1 + count * (1 + (within < math.inf))
+        if not len(values):
+            return values
+        from simduct.live.tracking.scans import recent  # Importing Numba takes a while.
+
+        given = self.slots, self._times, np.ascontiguousarray(values), self._state
+        return np.asarray(recent(*given, at, int(count), float(within), kind))
+
+    def smooth(self, values: Floats, rate: float, *, averaging: bool) -> Floats:
+        at, self.column = self.column, self.column + 3
+        if not len(values):
+            return np.zeros((3, 0))
+        from simduct.live.tracking.scans import smooth
+
+        given = self.slots, np.ascontiguousarray(values), self._state
+        return np.asarray(smooth(*given, at, float(rate), averaging))
+
+
+class Tracker:
+    """`spare` columns at the end of each key's row are the caller's, from `first_spare` on."""
+
+    def __init__(self, desk: Desk, spare: int = 0) -> None:
+        task = self._task = desk.task
+        self._observer = desk.observer
+        self._calls: dict[str, Call] = {}
+        known = [TIME, *task.fields]
+        for name, feature in task.features.items():
+            if not isinstance(feature, Feature):
+                self._calls[name] = Call(f'feature "{name}"', feature, known)
+            known.append(name)
+        self._owners: dict[str, list[int]] = {}
+        for place, stream in enumerate(task.streams.values()):
+            for name in (*stream.numbers, *stream.all_texts):
+                self._owners.setdefault(name, []).append(place)
+        self._shared = {place for place, name in enumerate(task.streams) if task.is_shared(name)}
+        none = np.zeros(0, np.intp)
+        self._signals(dry := _Scan(np.zeros((0, 0)), none, NO_EVENTS.times), NO_EVENTS, none)
+        self.first_spare = dry.column + 3
+        self.keys = Keys(self.first_spare + spare, task.forget)
+
+    def add(self, events: Events, streams: Array) -> Tracked:
+        slots = self.keys.slots(events.keys, events.times)
+        scan = _Scan(self.keys.state, slots, np.ascontiguousarray(events.times))
+        with np.errstate(all="ignore"):
+            signals = self._signals(scan, events, streams)
+            scan.slots, deciding = slots, streams == 0
+            counts = scan.smooth(np.where(deciding, 0.0, np.nan), 0, averaging=False)[0]
+            before = np.nan_to_num(counts).astype(np.int64) - deciding
+            return Tracked(events, streams, slots, before, signals, self._observer.rows(signals))
+
+    def _signals(self, scan: _Scan, events: Events, streams: Array) -> Signals:
+        """A signal that only shared streams feed is kept in row 0, where every key finds it."""
+        own, nobodys = scan.slots, np.zeros_like(scan.slots)
+        signals: Signals = {TIME: events.times}
+        renewed: dict[str, Flags] = {}
+        shared: set[str] = set()
+
+        def from_streams(name: str, field: str) -> None:
+            renewed[name] = np.isin(streams, self._owners[field])
+            shared.update([name] if self._shared.issuperset(self._owners[field]) else [])
+            scan.slots = nobodys if name in shared else own
+
+        for name in self._task.fields:
+            from_streams(name, name)
+            new = events.numbers.get(name, np.full(len(events), np.nan))
+            signals[name] = scan.recent(new, 1, OLDEST)
+        for name, feature in self._task.features.items():
+            if isinstance(feature, Category):
+                from_streams(name, feature.of)
+                texts = events.text(feature.of)
+                new = np.where(renewed[name], feature.places(texts.tolist()), np.nan)
+                values = feature.compute(scan, new, new)
+            elif isinstance(feature, Feature):
+                renewed[name], latest = renewed[feature.of], signals[feature.of]
+                shared.update([name] if feature.of in shared else [])
+                scan.slots = nobodys if name in shared else own
+                values = feature.compute(scan, np.where(renewed[name], latest, np.nan), latest)
+            else:
+                reads = set(self._calls[name].reads) - {TIME}
+                shared.update([name] if reads and reads <= shared else [])
+                marks = [renewed[each] for each in reads - shared or reads] or [streams == 0]
+                renewed[name] = np.logical_or.reduce(marks)
+                values = self._calls[name](signals) if len(events) else events.times
+            signals[name] = np.where(np.isfinite(values), values, np.nan)
+        return signals
