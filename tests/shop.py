@@ -123,7 +123,7 @@ def trained(task, folder, **changes):
     from simduct.learn.train import train
 
     settings = dataclasses.replace(task.preset, **changes)
-    target = Target("task", task.scenario())
+    target = Target("task", task._scenario())
     train(Plan(target=target, settings=settings, validations=0, episodes=4), folder)
     return folder
 

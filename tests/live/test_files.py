@@ -18,7 +18,7 @@ from simduct.core.errors import MissingExtraError
 from simduct.live.definition.stream import Stream
 from simduct.live.sources import delimited, opening, parquet, records
 from simduct.live.sources.opening import open_readers
-from simduct.live.sources.source import Source
+from simduct.live.sources.source import Source, is_topic
 from simduct.live.sources.table import TableReader, events_of
 
 BARS = Stream({"close": Signal(None, 1e-12)}, key="symbol", key_optional=True)
@@ -54,10 +54,10 @@ def sheet(*times):
 def test_a_source_can_be_stored(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     source = Source("bars.csv", columns="time, close")
-    assert (source.address, source.live) == (str(tmp_path / "bars.csv"), False)
+    assert (source.address, is_topic(source)) == (str(tmp_path / "bars.csv"), False)
     assert Source(**json.loads(json.dumps(dataclasses.asdict(source)))) == source
     assert Source("a", columns="time=Day,close=Last").columns == {"time": "Day", "close": "Last"}
-    assert Source("kafka://127.0.0.1:1,[::1]:2/a.b").live
+    assert is_topic(Source("kafka://127.0.0.1:1,[::1]:2/a.b"))
 
 
 @pytest.mark.parametrize(

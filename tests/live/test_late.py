@@ -46,7 +46,7 @@ def test_a_replay_credits_each_decision_as_the_loop_does(tmp_path, name):
     task = dataclasses.replace(task, horizon=1000)
     live.run(task, data, tmp_path / "ledger")
     wanted = dict(query(tmp_path / "ledger", "SELECT decision, reward FROM settled"))
-    scenario = task.scenario().on({"": {"address": data}} if data else {}, "0.999")
+    scenario = task._scenario().on({"": {"address": data}} if data else {}, "0.999")
     envs, play, found = scenario.batch(2, held_out=False, credited=True), scripted(Desk(task)), {}
     seen, _ = envs.reset(options={"time": 0})
     for step in range(1, 140):
@@ -59,7 +59,7 @@ def test_a_replay_credits_each_decision_as_the_loop_does(tmp_path, name):
 
 
 def test_ppo_learns_from_each_step_once_and_with_the_reward_that_it_earned():
-    envs = late(7, horizon=40).scenario().batch(4, held_out=False, credited=True)
+    envs = late(7, horizon=40)._scenario().batch(4, held_out=False, credited=True)
     ppo, seen = PPO(envs, sd.Preset(num_envs=4, rollout=5), 0, torch.device("cpu")), []
     ppo.agent.see, ppo._observations = np.copy, ppo._first  # Without the normaliser.
     for _ in range(16):

@@ -17,6 +17,7 @@ from simduct.live.learning.lessons import next_lesson
 from simduct.live.learning.process import LearnerProcess
 from simduct.live.ledger.store import Ledger
 from simduct.live.loop import batches
+from simduct.live.policies import promotion
 
 SETTINGS = {"num_envs": 4, "learning_rate": 3e-3}
 
@@ -94,7 +95,7 @@ def test_it_improves_by_promotions_and_goes_on_after_a_stop(novice, taught, tmp_
 
 def test_after_a_rollback_it_starts_from_the_incumbent(novice, taught, tmp_path):
     taught(guessing(16_000), lambda _: journal(tmp_path / "ledger", "promotion"), policy=novice)
-    assert live.rollback(tmp_path / "ledger").startswith("novice@")
+    assert promotion.rollback(tmp_path / "ledger").startswith("novice@")
     taught(guessing(16_000), lambda _: True)
     for file in ("policy.safetensors", "last.safetensors"):
         policy = sd.load_policy(tmp_path / "learned" / file)

@@ -11,7 +11,7 @@ import simduct as sd
 from simduct import live
 from simduct.bench import late
 from simduct.live.loop import batches
-from simduct.live.policies import gate
+from simduct.live.policies import gate, promotion
 from simduct.live.policies.logged import judge_by_log
 
 TRADING = "simduct/Trading-v0"
@@ -84,7 +84,7 @@ def test_a_running_loop_follows_a_promotion_and_a_rollback(run, tmp_path, monkey
 def test_the_same_command_does_not_undo_a_promotion(run, tmp_path):
     given = {"policy": "idle", "shadow": run, "seed": 1}
     live.run(guessing(), None, tmp_path / "ledger", watch=lambda n, _: n > 0, **given)
-    assert live.promote(tmp_path / "ledger").promoted
+    assert promotion.promote(tmp_path / "ledger").promoted
     totals = live.run(guessing(), None, tmp_path / "ledger", **given)
     assert (totals["policy"][:6], totals["candidate"]) == ("guess@", None)
 
@@ -98,9 +98,9 @@ def test_a_worse_candidate_stays_out(tmp_path):
 
 def test_only_time_after_its_training_counts(run, tmp_path):
     live.run(guessing(), None, tmp_path / "same", shadow=run)
-    assert live.promote(tmp_path / "same").decisions == 39 * 20
+    assert promotion.promote(tmp_path / "same").decisions == 39 * 20
     live.run(guessing(3000), None, tmp_path / "seen", shadow=run)
-    verdict = live.promote(tmp_path / "seen")
+    verdict = promotion.promote(tmp_path / "seen")
     assert (verdict.promoted, verdict.bound) == (False, None)
     assert "where its training ended" in verdict.reason
 
@@ -113,7 +113,7 @@ def test_a_better_candidate_that_breaks_its_budget_stays_out(tmp_path):
     assert '"budgets": {}' in record
     (free / "run.json").write_text(record.replace('"budgets": {}', '"budgets": {"effort": 0.5}'))
     live.run(task, None, tmp_path / "ledger", shadow=free, seed=1)
-    verdict = live.promote(tmp_path / "ledger")
+    verdict = promotion.promote(tmp_path / "ledger")
     assert (verdict.bound > 0, verdict.promoted) == (True, False)
     assert "over its budget of 0.5" in verdict.reason
 
@@ -168,7 +168,7 @@ def test_outcomes_from_outside_are_judged_by_the_log(tmp_path, sign):
     with pytest.raises(sd.InputError, match=r"Add --explore 0\.1"):
         live.run(task, data, tmp_path / "ledger", policy="idle", shadow=candidate)
     live.run(task, data, tmp_path / "ledger", shadow=candidate, **options)
-    verdict = live.promote(tmp_path / "ledger")
+    verdict = promotion.promote(tmp_path / "ledger")
     assert (verdict.evidence, verdict.promoted) == ("logged", sign > 0)
     assert verdict.advantage == pytest.approx(sign / 2, abs=0.05)
 
@@ -182,7 +182,7 @@ def test_by_the_log_random_play_is_worth_the_mean_of_all_actions(
 ):
     task, data = bazaar(tmp_path, options, shift=2)
     live.run(task, data, tmp_path / "ledger", shadow=shadow, **options)
-    assert live.promote(tmp_path / "ledger").advantage == pytest.approx(advantage, abs=0.1)
+    assert promotion.promote(tmp_path / "ledger").advantage == pytest.approx(advantage, abs=0.1)
     judged = judge_by_log(task, tmp_path / "ledger", "random")
     assert judged.estimates.doubly_robust.low < 1 < judged.estimates.doubly_robust.high
 
@@ -225,7 +225,7 @@ def test_looking_again_costs_confidence_only_with_new_decisions(tmp_path, monkey
         live.run(
             guessing(), None, tmp_path / "a", shadow="idle", watch=lambda n, _, c=count: n >= c
         )
-        reasons.append(live.promote(tmp_path / "a").reason)
+        reasons.append(promotion.promote(tmp_path / "a").reason)
     assert ["97.5%" in each for each in reasons] == [True, True, False]
     assert sum(map(gate.risk_at, range(1, 10_000))) == pytest.approx(0.05, rel=1e-3)
 

@@ -29,6 +29,7 @@ from simduct.learn.seeds import evaluation_seed
 from simduct.learn.targets import Target
 from simduct.live.learning.process import TRIAL
 from simduct.live.policies import gate
+from simduct.live.scenario import Scenario
 from simduct.tasks import recommend, trading
 
 DELAY = 50  # Bars.
@@ -88,7 +89,7 @@ def shares_of_oracle(**changes: Any) -> list[float]:
     """Each seed has its own bars, and is judged on their held-out end."""
     shares = []
     for seed in SEEDS:
-        target = Target("late", late_task(seed).scenario())
+        target = Target("late", Scenario(late_task(seed)))
         with closing(Judge(target, 1000, evaluation_seed(seed), False)) as judge:
             best = judge.play(lambda: lambda seen: (oracle(seen)[:, 0] > 0) * 1).returns.mean()
             own = judge.learned(trained(target, seed, **changes)).returns.mean()
@@ -178,7 +179,7 @@ def retention() -> Iterator[Figure]:
 
 
 def budgets() -> Iterator[Figure]:
-    patterned = Target("pattern", trading.build(pattern=0.3).scenario())
+    patterned = Target("pattern", Scenario(trading.build(pattern=0.3)))
     for name, (signal, budget) in _BUDGETS.items():
         target, spent = find_target(name) if "/" in name else patterned, []
         for seed in SEEDS:

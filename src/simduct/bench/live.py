@@ -21,6 +21,7 @@ from gymnasium.vector import SyncVectorEnv
 from simduct import live
 from simduct.bench.timing import Figure, race, stepping_batch
 from simduct.core.errors import require_extra
+from simduct.live.ledger.store import written_columns
 from simduct.live.sources.intake import BATCH
 from simduct.tasks import recommend, trading
 
@@ -99,7 +100,8 @@ def _inserting(source: Path, file: Path, decisions: int) -> float:
     """
     with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(file)) as new:
         names = "decisions", "outcomes", "credits", "settled", "keys"
-        tables = {name: old.execute(f"SELECT * FROM {name}").fetchall() for name in names}
+        columns = {name: ", ".join(written_columns(old, name)) for name in names}
+        tables = {n: old.execute(f"SELECT {columns[n]} FROM {n}").fetchall() for n in names}
         schema = resources.files(live).joinpath("ledger/schema.sql").read_text()
         new.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; {schema}")
         commits, began = -(-decisions // BATCH), time.perf_counter()
@@ -108,7 +110,7 @@ def _inserting(source: Path, file: Path, decisions: int) -> float:
                 for name, rows in tables.items():
                     own = rows[len(rows) * part // commits : len(rows) * (part + 1) // commits]
                     marks = ", ".join("?" * len(rows[0]))
-                    new.executemany(f"INSERT INTO {name} VALUES ({marks})", own)
+                    new.executemany(f"INSERT INTO {name} ({columns[name]}) VALUES ({marks})", own)
         return time.perf_counter() - began
 
 

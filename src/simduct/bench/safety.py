@@ -21,6 +21,7 @@ from simduct.core.errors import require_extra
 from simduct.core.values import Floats
 from simduct.learn.plan import Plan
 from simduct.learn.targets import Target
+from simduct.live.scenario import Scenario
 from simduct.tasks import trading
 
 CORRELATIONS = {"a": 0.95, "b": 0.9, "c": 0.9, "d": 0.5}  # Of each value with the one before.
@@ -54,7 +55,7 @@ def train_into(folder: Path, task: live.Task, seed: int) -> Path:
     require_extra("torch", "train", "This benchmark")
     from simduct.learn.train import train
 
-    target = Target("benchmark", task.scenario())
+    target = Target("benchmark", Scenario(task))
     train(Plan(target=target, settings=task.preset, seed=seed, episodes=10), folder)
     return folder
 

@@ -11,15 +11,14 @@ import typer
 from simduct.cli.data import Data
 from simduct.cli.failsafe import FailingSafe
 from simduct.cli.groups import with_groups
-from simduct.cli.options import (
-    Seed,
-)
+from simduct.cli.options import Seed
 from simduct.cli.output import FAILED, INTERRUPTED, Json, answering
 from simduct.cli.reporting import Reporting
 from simduct.core.catalogue import LIVE_TASKS
 from simduct.core.errors import InputError, require_extra
 from simduct.learn.finding import find_target
 from simduct.learn.settings import read_assignments
+from simduct.live.definition.task import deciding_stream
 from simduct.live.learning.process import TRIAL, Learning
 from simduct.live.ledger.exporting import write_dataset
 from simduct.live.loop.running import run, totals_of
@@ -113,7 +112,7 @@ def command(
                 policy=policy,
                 shadow=shadow,
                 learn=Learning(learn, trial=trial, settings=settings) if learn else None,
-                failsafe=failing_safe.failsafe(task.deciding),
+                failsafe=failing_safe.failsafe(deciding_stream(task)),
                 explore=explore,
                 seed=seed,
                 execute=execute,

@@ -2,9 +2,7 @@
 
 from dataclasses import asdict
 
-from simduct.cli.options import (
-    Ledger,
-)
+from simduct.cli.options import Ledger
 from simduct.cli.output import FAILED, Json, answering
 from simduct.live.policies import promotion
 

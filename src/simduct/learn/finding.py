@@ -55,7 +55,7 @@ def locate_target(name: str, **supervision: Any) -> Target:
         name = f"{path}:{attribute}".rstrip(":")
         source = from_file(path, attribute, supervision.get("step_timeout"))
     elif name in LIVE_TASKS:
-        source = LIVE_TASKS[name]().scenario()
+        source = LIVE_TASKS[name]()._scenario()
     else:
         source = PROBLEMS.get(name) or _from_registry(name)
     return Target(name, source, None, supervision)

@@ -60,7 +60,7 @@ class Scenario(Protocol):
 
 @runtime_checkable
 class LiveTask(Protocol):
-    def scenario(self) -> Scenario: ...
+    def _scenario(self) -> Scenario: ...
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -80,7 +80,7 @@ def _interpret(name: str, value: Any, step_timeout: float | None) -> Problem | F
     if isinstance(made, tuple) and len(made) == 2:
         return Problem(*made)
     if isinstance(made, LiveTask):
-        return made.scenario()
+        return made._scenario()
     if isinstance(made, Problem):
         return made
     raise InputError(f"{name} gives {made!r:.80}, but must be {_FORMS}.")

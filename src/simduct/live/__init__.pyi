@@ -24,8 +24,6 @@ from .ledger.exporting import export as export
 from .loop.running import run as run
 from .monitoring.failsafe import Failsafe as Failsafe
 from .policies.estimates import estimate as estimate
-from .policies.promotion import promote as promote
-from .policies.promotion import rollback as rollback
 from .scenario import make as make
 from .scenario import make_vec as make_vec
 from .sources.source import Source as Source

@@ -18,7 +18,7 @@ from simduct.engine.episodes import Play
 from simduct.learn.policy import Policy
 from simduct.live.deciding.desk import Desk
 from simduct.live.definition.layout import signal_limits
-from simduct.live.definition.task import Task
+from simduct.live.definition.task import Task, deciding_stream
 from simduct.live.monitoring.reference import reference_of
 from simduct.live.policies.players import scripted
 from simduct.live.replay.envs import ReplayEnv, StreamEnv
@@ -26,7 +26,7 @@ from simduct.live.replay.history import History
 from simduct.live.replay.periods import HELD_OUT, SPLIT, TRAIN, Period
 from simduct.live.replay.vector import Replay
 from simduct.live.sources.data import Data, kind_of_events, open_intake, sources_of
-from simduct.live.sources.source import Source
+from simduct.live.sources.source import Source, is_topic
 
 
 def make(
@@ -99,7 +99,7 @@ def as_task(task: Task | str) -> Task:
 
 
 def _is_running(task: Task, data: Data) -> bool:
-    return any(source.live and source.follow for source in sources_of(task, data).values())
+    return any(is_topic(source) and source.follow for source in sources_of(task, data).values())
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,9 @@ class Scenario:
 
     def on(self, data: Mapping[str, Mapping[str, Any]], split: str | None = None) -> "Scenario":
         """Each source is its fields. The name "" stands for the stream that is decided on."""
-        named = {name or self.task.deciding: Source(**fields) for name, fields in data.items()}
+        named = {
+            name or deciding_stream(self.task): Source(**fields) for name, fields in data.items()
+        }
         chosen: float | str = split or SPLIT
         with suppress(ValueError):  # It is a date.
             chosen = float(chosen)

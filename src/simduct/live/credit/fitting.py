@@ -48,8 +48,8 @@ def fit_shapley(
     shape = require_count("decisions", decisions, 64), terms.departures, desk.observer.width + 1
     upper = np.triu_indices(decisions, 1)
     size = require_count("The model's weights", np.prod(shape) + len(upper[0]), _MOST_WEIGHTS)
-    prepare_folder(Path(out), "model", overwrite=overwrite)
-    with closing(Ledger(Path(ledger), desk)) as book:
+    prepare_folder(file := Path(out).expanduser(), "model", overwrite=overwrite)
+    with closing(Ledger(ledger, desk)) as book:
         if (count := book.count_shared(outcome)) < _FEWEST_OUTCOMES:
             raise InputError(
                 f'{ledger} has {count} credited outcomes "{outcome}", and a model needs '
@@ -64,7 +64,7 @@ def fit_shapley(
     own, paired = np.split(fits[int(np.argmin(errors))][:size], [np.prod(shape)])
     pairs = np.zeros((decisions, decisions))
     pairs[upper] = paired
-    ShapleyModel(own.reshape(shape), pairs + pairs.T).save(Path(out), terms)
+    ShapleyModel(own.reshape(shape), pairs + pairs.T).save(file, terms)
     variance = held_out[-1, -1] - held_out[-2, -1] ** 2 / held_out[-2, -2]
     return float(1 - min(errors) / variance) if variance > 0 else 0.0
 

@@ -73,7 +73,7 @@ class ShapleyModel:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], terms: Terms) -> "ShapleyModel":
-        if not (file := Path(path)).is_file():
+        if not (file := Path(path).expanduser()).is_file():
             raise InputError(f"There is no file {file}. `simduct.live.fit_shapley` writes one.")
         with formats.reading(file, "Fit it again."):
             header, weights = formats.SHAPLEY.read_safetensors(file)

@@ -13,7 +13,7 @@ from simduct.live.deciding.controls import Controls
 from simduct.live.deciding.functions import Call, Signals
 from simduct.live.deciding.observer import Observer
 from simduct.live.definition.outcomes import ByWindow
-from simduct.live.definition.task import LAST_STEP, Task
+from simduct.live.definition.task import LAST_STEP, Task, deciding_stream, memory_of, number_fields
 
 DECIDED = "time of the last decision"  # No function can have such an argument.
 
@@ -28,6 +28,11 @@ class Happened(NamedTuple):
     rewards: Floats
     since: Floats | None
 
+    @property
+    def earliest(self) -> Floats:
+        """The time of the first decision that each may go to."""
+        return np.full(len(self.where), -math.inf) if self.since is None else self.since
+
 
 class Verdict(NamedTuple):
     """`refusals` has an index into `Desk.reasons` for each key, and 0 for none."""
@@ -40,6 +45,8 @@ class Desk:
     """It keeps nothing. Its methods read signals, and put new arrays in place of those that change.
 
     Attributes:
+        deciding: The name of the stream that is decided on.
+        memory: The paper executor's and the actions in force, with their first values.
         fresh: The signals that are kept for each key between events, with their first values.
         reads: The fields and features that it needs.
         acted: For each kind of outcome, whether it can be worked out for an action not taken.
@@ -47,9 +54,10 @@ class Desk:
 
     def __init__(self, task: Task) -> None:
         self.task, self.observer, self.controls = task, Observer(task), Controls(task.actions)
-        self.fresh = task.memory | {DECIDED: -np.inf}
-        outer = [TIME, *task.fields, *task.features]
-        known = [*outer, *task.memory, LAST_STEP]
+        self.deciding, self.memory = deciding_stream(task), memory_of(task)
+        self.fresh = self.memory | {DECIDED: -np.inf}
+        outer = [TIME, *number_fields(task), *task.features]
+        known = [*outer, *self.memory, LAST_STEP]
         proposing = [*known, *(PREVIOUS + name for name in task.actions)]
         calls: list[Call] = []
 
@@ -77,13 +85,13 @@ class Desk:
                 raise InputError(f'Nothing provides since="{since}". {suggest(since, known)}')
             reward = call(f'The reward of outcome "{name}"', outcome.reward)
             when = outcome.when and call(f'The condition of outcome "{name}"', outcome.when)
-            self._kinds.append((outcome.stream or task.deciding, reward, when, since))
+            self._kinds.append((outcome.stream or self.deciding, reward, when, since))
         needed = {TIME, *(n for c in calls for n in c.reads), *(kind[3] for kind in self._kinds)}
         self.reads = [name for name in outer if name in needed]
         # Another stream's event may be an answer to the real action.
         papers = {*task.paper.memory} if task.paper else set()
         self.acted = [
-            not (task.memory.keys() if stream == task.deciding else papers).isdisjoint(
+            not (self.memory.keys() if stream == self.deciding else papers).isdisjoint(
                 [*reward.reads, *(when.reads if when else ())]
             )
             for stream, reward, when, _ in self._kinds
@@ -91,7 +99,7 @@ class Desk:
         self.rewarding = {kind[0] for kind in self._kinds}
 
     def require_signals(self, names: Iterable[str]) -> None:
-        known = [TIME, *self.task.fields, *self.task.features, *self.task.memory]
+        known = [TIME, *number_fields(self.task), *self.task.features, *self.memory]
         for name in (name for name in names if name not in known):
             raise InputError(
                 f'The policy has a budget or a forecast for "{name}", which is no signal of this '

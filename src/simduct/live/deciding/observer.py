@@ -9,7 +9,7 @@ from simduct.core.values import TIME
 from simduct.engine.loop import Array
 from simduct.live.deciding.functions import Signals
 from simduct.live.definition.features import Category
-from simduct.live.definition.task import MOST_OBSERVED, Task
+from simduct.live.definition.task import MOST_OBSERVED, Task, memory_of
 
 
 class Observer:
@@ -41,7 +41,8 @@ class Observer:
         self.shape = (self.depth, self.width) if task.window else (self.width,)
         low_row, high_row = (np.broadcast_to(np.float32(ends), self.shape) for ends in (low, high))  # type: ignore[arg-type]
         self.space = spaces.Box(low_row, high_row)
-        self._own = [name for name in self._parts if name in task.memory]
+        memory = memory_of(task)
+        self._own = [name for name in self._parts if name in memory]
         self._scales = {
             name: _scale(part)
             for name, (_, part) in self._parts.items()

@@ -77,7 +77,7 @@ def play_rounds(
             rows, slots, observations = rows[ready], slots[ready], observations[ready]
             if not len(rows):
                 continue
-        happened += (h._replace(where=rows[h.where]) for h in desk.outcomes(task.deciding, signals))
+        happened += (h._replace(where=rows[h.where]) for h in desk.outcomes(desk.deciding, signals))
         made.observations[own := places[rows]] = observations
         for name in kept:
             made.gauged[name][own] = signals[name]

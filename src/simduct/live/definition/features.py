@@ -29,7 +29,7 @@ class Feature:
 
     of: str
 
-    def compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
+    def _compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
         """Its value at each event. `new` is NaN where an event leaves `latest` as it was."""
         raise NotImplementedError
 
@@ -45,15 +45,15 @@ class _Counted(Feature):
 class Lag(_Counted):
     """The value `count` values before the latest."""
 
-    def compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
+    def _compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
         return scan.recent(new, self.count + 1, OLDEST)
 
 
 class Returns(Lag):
     """The relative change over the last `count` values: 0.01 is a rise of 1%."""
 
-    def compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
-        return latest / super().compute(scan, new, latest) - 1
+    def _compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
+        return latest / super()._compute(scan, new, latest) - 1
 
 
 @dataclass(frozen=True)
@@ -70,28 +70,28 @@ class _Windowed(Feature):
 class Sum(_Windowed):
     """Of the last `count` values, as far as they are younger than `within` seconds."""
 
-    def compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
+    def _compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
         return scan.recent(new, self.count, SUM, self.within)
 
 
 class Mean(_Windowed):
     """Of the last `count` values, as far as they are younger than `within` seconds."""
 
-    def compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
+    def _compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
         return scan.recent(new, self.count, MEAN, self.within)
 
 
 class Deviation(_Windowed):
     """The sample standard deviation, of the values that `Mean` would take."""
 
-    def compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
+    def _compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
         return scan.recent(new, self.count, DEVIATION, self.within)
 
 
 class Ema(_Counted):
     """The exponential moving average from the first value on, at the rate 2 / (`count` + 1)."""
 
-    def compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
+    def _compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
         return np.asarray(scan.smooth(new, 2 / (self.count + 1), averaging=False)[1])
 
 
@@ -101,7 +101,7 @@ class Rsi(_Counted):
 
     count: int = 14
 
-    def compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
+    def _compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
         change, rate = new - scan.recent(new, 2, OLDEST), 1 / self.count
         seen, gain, _ = scan.smooth(np.maximum(change, 0), rate, averaging=True)
         _, size, _ = scan.smooth(np.abs(change), rate, averaging=True)
@@ -118,7 +118,7 @@ class Normalised(Feature):
         if self.count is not None:
             require_count("The count of Normalised", self.count, 10**12)
 
-    def compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
+    def _compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
         rate = 2 / (self.count + 1) if self.count else 0.0
         _, mean, variance = scan.smooth(new, rate, averaging=True)
         return np.where(variance == 0, 0.0, (latest - mean) / np.sqrt(variance))
@@ -141,9 +141,9 @@ class Category(Feature):
         if len({choice.casefold() for choice in self.choices}) < len(self.choices):
             raise InputError(f'The choices of "{self.of}" must differ by more than their case.')
 
-    def places(self, texts: Sequence[str]) -> Floats:
+    def _places(self, texts: Sequence[str]) -> Floats:
         known = {choice.casefold(): place for place, choice in enumerate(self.choices)}
         return np.array([known.get(text.casefold(), len(known)) for text in texts], np.float64)
 
-    def compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
+    def _compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
         return scan.recent(new, 1, OLDEST)

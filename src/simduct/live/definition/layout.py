@@ -6,20 +6,22 @@ from typing import Any
 from simduct.core.signal import Signal
 from simduct.learn.wiring import as_json
 from simduct.live.definition.features import Feature
-from simduct.live.definition.task import Task
+from simduct.live.definition.task import Task, memory_of
 
 
 def layout_of(task: Task) -> dict[str, Any]:
     """A ledger can go on with other functions, but with nothing else than this."""
     return {
-        "streams": [[name, each.key, [*each.numbers]] for name, each in task.streams.items()],
+        "streams": [
+            {"name": name, "key": each.key, "numbers": [*each.numbers]}
+            for name, each in task.streams.items()
+        ],
         "features": [
-            [name, *([type(f).__name__, *vars(f).values()] if isinstance(f, Feature) else [])]
-            for name, f in task.features.items()
+            {"name": name, **_described(feature)} for name, feature in task.features.items()
         ],
         **signal_limits(task),
-        "memory": [*task.memory],
-        "waits": [task.wait, task.most_waiting],
+        "memory": [*memory_of(task)],
+        "waits": {"wait": task.wait, "most_waiting": task.most_waiting},
     }
 
 
@@ -29,6 +31,13 @@ def signal_limits(task: Task) -> dict[str, Any]:
         "observations": _limits(task.observations),
         "actions": _limits(task.actions),
     }
+
+
+def _described(feature: object) -> dict[str, Any]:
+    """A function may change, so nothing is said of it."""
+    if not isinstance(feature, Feature):
+        return {"kind": "function"}
+    return {"kind": type(feature).__name__, **vars(feature)}
 
 
 def _limits(signals: Mapping[str, Signal]) -> list[dict[str, Any]]:

@@ -39,12 +39,12 @@ class Stream:
             if isinstance(names := getattr(self, part), str):
                 raise InputError(f'A stream\'s {part} are a list of names: write ["{names}"].')
         object.__setattr__(self, "texts", tuple(self.texts))
-        require_count("A stream's number of fields", len(self.fields), MOST_FIELDS, least=0)
+        require_count("A stream's number of fields", len(all_fields(self)), MOST_FIELDS, least=0)
         for name in (*self.numbers, *self.texts):
             require_name("A stream's field", name)
-        if both := set(self.numbers) & set(self.all_texts):
+        if both := set(self.numbers) & set(text_fields(self)):
             raise InputError(f'The field "{both.pop()}" cannot be both a number and a text.')
-        for name, signal in self.signals.items():
+        for name, signal in number_signals(self).items():
             if signal.shape:
                 raise InputError(f'The field "{name}" must be one number, not {signal.shape}.')
         if self.id and self.one_at_a_time:
@@ -52,17 +52,17 @@ class Stream:
         if not (isinstance(self.lateness, int | float) and 0 <= self.lateness < float("inf")):
             raise InputError(f"lateness must be seconds, from 0 on, not {self.lateness!r}.")
 
-    @property
-    def signals(self) -> dict[str, Signal]:
-        if isinstance(self.numbers, Mapping):
-            return as_signals("numbers", self.numbers)
-        return {name: Signal() for name in self.numbers}
 
-    @property
-    def all_texts(self) -> list[str]:
-        """With the id, which must not be empty."""
-        return [*dict.fromkeys([*self.texts, *filter(None, [self.id])])]
+def number_signals(stream: Stream) -> dict[str, Signal]:
+    if isinstance(stream.numbers, Mapping):
+        return as_signals("numbers", stream.numbers)
+    return {name: Signal() for name in stream.numbers}
 
-    @property
-    def fields(self) -> list[str]:
-        return [*dict.fromkeys([*filter(None, [self.key]), *self.numbers, *self.all_texts])]
+
+def text_fields(stream: Stream) -> list[str]:
+    """With the id, which must not be empty."""
+    return [*dict.fromkeys([*stream.texts, *filter(None, [stream.id])])]
+
+
+def all_fields(stream: Stream) -> list[str]:
+    return [*dict.fromkeys([*filter(None, [stream.key]), *stream.numbers, *text_fields(stream)])]

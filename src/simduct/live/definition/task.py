@@ -15,7 +15,7 @@ from simduct.core.values import as_floats, require_name, require_seconds
 from simduct.live.definition.acting import Executor, Paper, Sandbox
 from simduct.live.definition.features import Category, Feature
 from simduct.live.definition.outcomes import MOST_WAITING, ById, Outcome
-from simduct.live.definition.stream import Stream
+from simduct.live.definition.stream import Stream, text_fields
 
 if TYPE_CHECKING:
     from simduct.live.scenario import Scenario
@@ -91,27 +91,8 @@ class Task:
         for name, outcome in self.outcomes.items():
             self._check_outcome(name, outcome)
 
-    @property
-    def deciding(self) -> str:
-        """The name of the stream that is decided on."""
-        return next(iter(self.streams))
-
-    @property
-    def fields(self) -> list[str]:
-        return [*dict.fromkeys(name for each in self.streams.values() for name in each.numbers)]
-
-    @property
-    def memory(self) -> dict[str, float]:
-        """What acting keeps for each key, with its first value."""
-        kept = {n: float(value) for n, value in self.paper.memory.items()} if self.paper else {}
-        return kept | {name: float(signal.rest[0]) for name, signal in self.actions.items()}
-
-    def is_shared(self, stream: str) -> bool:
-        """Whether its events are about every key."""
-        return not self.streams[stream].key and bool(self.streams[self.deciding].key)
-
-    def scenario(self) -> "Scenario":
-        """How the commands play it."""
+    def _scenario(self) -> "Scenario":
+        """How the commands play it. `learn`, which cannot import this package, calls it."""
         from simduct.live.scenario import Scenario
 
         return Scenario(self)
@@ -134,15 +115,15 @@ class Task:
                 raise InputError(f"{part} must be a {kind.__name__}(...), not {given!r}.")
 
     def _check_names(self) -> None:
-        names = [LAST_STEP, *self.fields, *self.features, *self.actions]
+        names = [LAST_STEP, *number_fields(self), *self.features, *self.actions]
         for name in (names := [*names, *(self.paper.memory if self.paper else ())]):
             require_name("The signal", name)
             if names.count(name) > 1:
                 raise InputError(f'"{name}" is the name of two signals. Rename one.')
         for name in self.observations.keys() - names[1:]:
             raise InputError(f'Nothing provides the observation "{name}". {suggest(name, names)}')
-        texts = [name for stream in self.streams.values() for name in stream.all_texts]
-        known = self.fields
+        texts = [name for stream in self.streams.values() for name in text_fields(stream)]
+        known = number_fields(self)
         for name, feature in self.features.items():
             among = texts if isinstance(feature, Category) else known
             if isinstance(feature, Feature) and feature.of not in among:
@@ -166,21 +147,42 @@ class Task:
                 raise InputError(f'action "{name}" needs one of its levels as its safe command.')
 
     def _check_outcome(self, name: str, outcome: Outcome) -> None:
-        if (stream := outcome.stream or self.deciding) not in self.streams:
+        deciding = deciding_stream(self)
+        if (stream := outcome.stream or deciding) not in self.streams:
             raise InputError(
                 f'outcome "{name}" is of no stream: "{stream}". {suggest(stream, self.streams)}'
             )
         if isinstance(outcome.credit, ById):
-            for each in (self.deciding, stream):
-                if self.business_id not in self.streams[each].all_texts:
+            for each in (deciding, stream):
+                if self.business_id not in text_fields(self.streams[each]):
                     raise InputError(
                         f'outcome "{name}" is credited by id, so the task needs a business_id '
                         f'that is among the texts of the stream "{each}".'
                     )
-        elif bool(self.streams[stream].key) != bool(self.streams[self.deciding].key):
+        elif bool(self.streams[stream].key) != bool(self.streams[deciding].key):
             raise InputError(
                 f'outcome "{name}" goes to the decisions of its key, so "{stream}" and '
-                f'"{self.deciding}" must both have one. Give them keys, or use credit=ById().'
+                f'"{deciding}" must both have one. Give them keys, or use credit=ById().'
             )
         elif outcome.credit.delay > self.wait:
             raise InputError(f'outcome "{name}" has a delay that is longer than the task\'s wait.')
+
+
+def deciding_stream(task: Task) -> str:
+    """The name of the stream that is decided on."""
+    return next(iter(task.streams))
+
+
+def number_fields(task: Task) -> list[str]:
+    return [*dict.fromkeys(name for each in task.streams.values() for name in each.numbers)]
+
+
+def memory_of(task: Task) -> dict[str, float]:
+    """What acting keeps for each key, with its first value."""
+    kept = {name: float(value) for name, value in task.paper.memory.items()} if task.paper else {}
+    return kept | {name: float(signal.rest[0]) for name, signal in task.actions.items()}
+
+
+def is_shared(task: Task, stream: str) -> bool:
+    """Whether its events are about every key."""
+    return not task.streams[stream].key and bool(task.streams[deciding_stream(task)].key)

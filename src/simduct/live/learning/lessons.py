@@ -8,11 +8,11 @@ from simduct.learn.rollouts import Rollout
 from simduct.live.ledger.store import USABLE, Ledger
 
 _QUERY = f"""
-SELECT settled.rowid, own.key, id, time, observation, own.drawn, propensity, reward,
+SELECT settled.position, own.key, id, time, observation, own.drawn, propensity, reward,
     (SELECT min(decision) FROM lessons WHERE key = own.key AND decision > id)
 FROM settled CROSS JOIN lessons AS own USING (decision) CROSS JOIN decisions ON id = decision
-WHERE settled.rowid > ? AND own.drawn NOT NULL AND length(own.signals) = ? AND {USABLE}
-ORDER BY settled.rowid LIMIT ?
+WHERE settled.position > ? AND own.drawn NOT NULL AND length(own.signals) = ? AND {USABLE}
+ORDER BY settled.position LIMIT ?
 """
 _NEXT = "SELECT observation, signals FROM decisions JOIN lessons ON decision = id WHERE id = ?"
 

@@ -95,21 +95,10 @@ class Books:
         """In the order of their events, whose rows come first, and then of their kinds."""
         if not happened:
             return np.zeros(0, np.intp), []
-        rows, kinds, rewards, since = (
-            np.concatenate(column)
-            for column in zip(
-                *(
-                    (
-                        each.where,
-                        np.full(len(each.where), each.kind),
-                        each.rewards,
-                        np.full(len(each.where), -math.inf) if each.since is None else each.since,
-                    )
-                    for each in happened
-                ),
-                strict=True,
-            )
-        )
+        rows = np.concatenate([each.where for each in happened])
+        kinds = np.concatenate([np.full(len(each.where), each.kind) for each in happened])
+        rewards = np.concatenate([each.rewards for each in happened])
+        since = np.concatenate([each.earliest for each in happened])
         order = np.lexsort((kinds, rows))
         ids = range(self.outcomes + 1, self.outcomes + 1 + len(order))
         values = (column[order].tolist() for column in (kinds, rewards, since))

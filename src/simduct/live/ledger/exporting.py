@@ -33,7 +33,7 @@ def export(
 def write_dataset(task: Task, file: Path, name: str, overwrite: bool, target: str | None) -> int:
     desk = Desk(task)
     controls = desk.controls
-    with closing(Ledger(file.expanduser(), desk)) as ledger, ledger.snapshot():
+    with closing(Ledger(file, desk)) as ledger, ledger.snapshot():
         unusable = ledger.not_sent().union(Books(desk, ledger).creditor.waiting)
         books = ledger.noted("books")
         source = Source(

@@ -1,4 +1,5 @@
 -- Times are seconds since 1970, in UTC. A command is a number; those of several actions, a JSON list.
+-- `position` counts a table's rows in the order of their writing. Unlike a rowid, it outlasts VACUUM.
 
 CREATE TABLE decisions (
     id INTEGER PRIMARY KEY,
@@ -25,12 +26,14 @@ CREATE TABLE outcomes (
 );
 
 CREATE TABLE credits (
+    position INTEGER PRIMARY KEY,
     outcome INTEGER,            -- NULL for the default reward.
     decision INTEGER NOT NULL,
     reward REAL NOT NULL
 );
 
 CREATE TABLE settled (          -- In the order in which their waits ended.
+    position INTEGER PRIMARY KEY,
     decision INTEGER NOT NULL,
     reward REAL NOT NULL        -- All its credits, less its penalty.
 );
@@ -59,6 +62,7 @@ CREATE TABLE policies (
 );
 
 CREATE TABLE journal (
+    position INTEGER PRIMARY KEY,
     time REAL,                  -- Of the newest event, if there has been one.
     decision INTEGER NOT NULL,  -- The first that it bears on.
     event TEXT NOT NULL,
@@ -91,7 +95,7 @@ SELECT id AS decision, coalesce(credited, 0) - penalty AS reward
 FROM decisions LEFT JOIN (SELECT decision, total(reward) AS credited FROM credits GROUP BY decision)
 ON decision = id;
 
--- What the loop needs in order to go on.
+-- What the loop needs in order to go on. What these hold is not meant for other readers.
 CREATE TABLE keys (key TEXT PRIMARY KEY, state BLOB NOT NULL);
 CREATE TABLE ids (stream TEXT NOT NULL, until REAL NOT NULL, batch TEXT NOT NULL);
 CREATE INDEX ids_by_end ON ids (until);

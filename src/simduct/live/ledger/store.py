@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -36,7 +37,10 @@ class Ledger:
     With `create`, it makes one if the file holds nothing.
     """
 
-    def __init__(self, file: Path, desk: Desk | None = None, *, create: bool = False) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], desk: Desk | None = None, *, create: bool = False
+    ) -> None:
+        file = Path(path).expanduser()
         if not (create or file.is_file()):
             raise InputError(f"There is no ledger {file}.")
         self.file, self._desk = file, desk
@@ -80,8 +84,13 @@ class Ledger:
         self.add("journal", [(now, books["decisions"] + 1, event, policy, reason)])
 
     def add(self, table: str, rows: Sequence[Row]) -> None:
+        """Each row has all of the table's columns, but for `position`."""
         if rows:
-            self._db.executemany(f"INSERT INTO {table} VALUES ({_marks(rows[0])})", rows)
+            columns = written_columns(self._db, table)
+            marks = ", ".join("?" * len(columns))
+            self._db.executemany(
+                f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks})", rows
+            )
 
     def keep_keys(self, rows: Sequence[tuple[str, bytes]], forgotten: Iterable[str] = ()) -> None:
         statement = (
@@ -122,7 +131,7 @@ class Ledger:
         """Each decision from the id `first` on, with the kind and share of each of its outcomes."""
         return self._db.execute(
             "SELECT decision, kind, credits.reward FROM credits JOIN outcomes ON id = outcome "
-            "WHERE decision >= ? ORDER BY credits.rowid",
+            "WHERE decision >= ? ORDER BY credits.position",
             [first],
         )
 
@@ -130,8 +139,8 @@ class Ledger:
         """Of the last `count`, the ids and rewards of this policy's that were carried out."""
         return self._db.execute(
             "SELECT id, reward FROM settled CROSS JOIN decisions ON id = decision "
-            "WHERE settled.rowid > (SELECT max(rowid) FROM settled) - ? AND policy = ? "
-            f"AND {USABLE} ORDER BY settled.rowid",
+            "WHERE settled.position > (SELECT max(position) FROM settled) - ? AND policy = ? "
+            f"AND {USABLE} ORDER BY settled.position",
             [count, policy],
         ).fetchall()
 
@@ -140,7 +149,8 @@ class Ledger:
 
     def unclaimed_since(self, time: float) -> Iterable[Row]:
         return self._db.execute(
-            "SELECT * FROM outcomes WHERE time >= ? AND business_id NOT NULL "
+            "SELECT id, time, key, business_id, kind, reward FROM outcomes "
+            "WHERE time >= ? AND business_id NOT NULL "
             "AND id NOT IN (SELECT outcome FROM credits WHERE outcome NOT NULL) ORDER BY id",
             [time],
         )
@@ -163,7 +173,7 @@ class Ledger:
         return self._db.execute(
             "SELECT outcome, outcomes.reward, observation, action FROM credits "
             "JOIN outcomes ON outcomes.id = outcome JOIN decisions ON decisions.id = decision "
-            "WHERE kind = ? ORDER BY credits.rowid",
+            "WHERE kind = ? ORDER BY credits.position",
             [kind],
         )
 
@@ -247,5 +257,6 @@ def _json(value: object) -> str:
     return json.dumps(value, default=lambda number: number.item())  # A task may hold NumPy's.
 
 
-def _marks(row: Row) -> str:
-    return ", ".join("?" * len(row))
+def written_columns(db: sqlite3.Connection, table: str) -> list[str]:
+    """SQLite fills in `position`."""
+    return [name for _, name, *_ in db.execute(f"PRAGMA table_info({table})") if name != "position"]

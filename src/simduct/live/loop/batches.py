@@ -75,9 +75,9 @@ class Loop:
             return False
         before, generated = ledger.noted("mode"), events != RECORDED
         if (before["events"] != RECORDED) != generated:
-            kinds = ["generated", "real"][:: -1 if generated else 1]
+            theirs, ours = ("real", "generated") if generated else ("generated", "real")
             raise InputError(
-                f"{ledger.file} holds {kinds[0]} events, and these are {kinds[1]}. "
+                f"{ledger.file} holds {theirs} events, and these are {ours}. "
                 f"{'Give --data' if generated else 'Leave --data out'}, or choose another --ledger."
             )
         if before["execute"] and not execute:

@@ -14,12 +14,13 @@ from simduct.live.ledger.store import SENT
 
 FAILED, UNKNOWN, BLOCKED, STALE = "failed", "unknown", "blocked", "stale"
 
+_KEY_LENGTH = 32  # Hexadecimal digits.
+
 
 def idempotency_key(decision_id: int, key: str, moment: float, commands: object) -> str:
     """The same decision on the same event has the same key, even in a ledger that was made anew."""
-    return hashlib.sha256(json.dumps([decision_id, key, moment, commands]).encode()).hexdigest()[
-        :32
-    ]
+    decision = json.dumps([decision_id, key, moment, commands])
+    return hashlib.sha256(decision.encode()).hexdigest()[:_KEY_LENGTH]
 
 
 class Dispatcher:
@@ -63,9 +64,8 @@ class Dispatcher:
             else:
                 answers.put((SENT, None))
 
-        threading.Thread(
-            target=call, daemon=True
-        ).start()  # One that hangs must not block the exit.
+        # A daemon, as one that hangs must not block the exit.
+        threading.Thread(target=call, daemon=True).start()
         try:
             return answers.get(timeout=self._executor.timeout)
         except queue.Empty:

@@ -123,7 +123,7 @@ def run(
 
 
 def totals_of(task: Task, file: Path) -> dict[str, Any]:
-    with closing(Ledger(file.expanduser(), Desk(task))) as ledger:
+    with closing(Ledger(file, Desk(task))) as ledger:
         return _standing(ledger)
 
 

@@ -1,5 +1,6 @@
 """A loop's Prometheus metrics. They count from its start, and are served on loopback."""
 
+import itertools
 import math
 import time
 from collections import Counter
@@ -45,18 +46,15 @@ class Metrics:
 
         def counter(name: str, text: str, **labels: Sequence[Any]) -> Any:
             made = prometheus.Counter(name, text, [*labels], **options)
-            for values in np.ndindex(*map(len, labels.values())) if labels else ():
-                made.labels(*(each[k] for each, k in zip(labels.values(), values, strict=True)))
+            for values in itertools.product(*labels.values()) if labels else ():
+                made.labels(*values)
             return made
 
         def gauge(name: str, text: str, *labels: str) -> Any:
             return prometheus.Gauge(name, text, labels, **options)
 
-        streams, kinds, statuses = (
-            self._streams,
-            self._kinds,
-            (SENT, FAILED, UNKNOWN, BLOCKED, STALE),
-        )
+        streams, kinds = self._streams, self._kinds
+        statuses = SENT, FAILED, UNKNOWN, BLOCKED, STALE
         self._events = counter("events", "Events that were used.", stream=streams)
         self._aside = counter("events_aside", "Those that were not.", stream=streams, cause=CAUSES)
         self._decisions = counter("decisions", "Decisions that were committed.")

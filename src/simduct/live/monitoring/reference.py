@@ -15,7 +15,7 @@ from simduct.live.monitoring.drift import MEMORY, usual
 from simduct.live.policies.sampling import sample
 from simduct.live.replay.history import History
 from simduct.live.replay.periods import Period
-from simduct.live.replay.vector import Replay
+from simduct.live.replay.vector import Replay, rows_of
 
 OBSERVATIONS, REWARDS, SAMPLED_REWARDS = "observations", "rewards", "sampled_rewards"
 LONGEST_GAP = "longest_gap"  # s, between events to decide on.
@@ -51,7 +51,7 @@ def _rewards(replay: Replay, times: Floats, play: Callable[[Array, Array], Array
     """Credited ones, as a column in the order of their events. No event counts twice."""
     (seen, _), places, settled = replay.reset(seed=0), [], []
     for step in range(min(replay.task.horizon, _MOST_STEPS)):
-        places.append(replay.rows)
+        places.append(rows_of(replay))
         seen, *_, infos = replay.step(play(seen, step * len(seen) + np.arange(len(seen))))
         settled.append(
             (infos[CREDITS].instances, step - infos[CREDITS].ages, infos[CREDITS].rewards)

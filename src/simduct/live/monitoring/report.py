@@ -23,7 +23,7 @@ _STEP = "decision of the episode"
 
 def sections_of(task: Task, file: Path) -> Sections:
     desk = Desk(task)
-    with closing(Ledger(file.expanduser(), desk)) as ledger, ledger.snapshot():
+    with closing(Ledger(file, desk)) as ledger, ledger.snapshot():
         sections = {"Policies": _policies(ledger)}
         if not (review := review_of(desk, ledger)):
             return sections
@@ -45,7 +45,10 @@ def _policies(ledger: Ledger) -> list[Part]:
         "JOIN rewards ON decision = id GROUP BY 1 ORDER BY max(id) DESC LIMIT ?",
         _LINES,
     )
-    told = ledger.select("SELECT * FROM journal ORDER BY rowid DESC LIMIT ?", _LINES).fetchall()
+    told = ledger.select(
+        "SELECT time, decision, event, policy, reason FROM journal ORDER BY position DESC LIMIT ?",
+        _LINES,
+    ).fetchall()
     numbers = dict.fromkeys(["Decisions", "Refused", "Mean reward so far"], "right")
     return [
         Table(

@@ -85,7 +85,7 @@ class Sentry:
         self.watch, self._alarms = Watch(**kept or {}), list[Alarm]()
         self.drifts: dict[str, Drift] = {}
         stale, streams = failsafe.stale, desk.task.streams
-        given = stale if isinstance(stale, Mapping) else {desk.task.deciding: stale}
+        given = stale if isinstance(stale, Mapping) else {desk.deciding: stale}
         self._given = {name: seconds for name, seconds in given.items() if seconds}
         for name in self._given.keys() - streams.keys():
             raise InputError(f'stale: the task has no stream "{name}". {suggest(name, streams)}')
@@ -98,7 +98,7 @@ class Sentry:
             self.watch = watch = Watch(
                 player.version, cause=watch.cause, until=until, since=next_id, newest=watch.newest
             )
-        self._gaps = {self._desk.task.deciding: _GAPS * reference.get(LONGEST_GAP, 0) or math.inf}
+        self._gaps = {self._desk.deciding: _GAPS * reference.get(LONGEST_GAP, 0) or math.inf}
         self._gaps |= self._given
         self._rising = player.samples or RISING in reference
         usual = {
@@ -151,7 +151,7 @@ class Sentry:
 
     def silence(self, seconds: float, next_id: int) -> list[Entry]:
         """No event to decide on has come for so long, by the wall clock."""
-        name, watch = self._desk.task.deciding, self.watch
+        name, watch = self._desk.deciding, self.watch
         if seconds <= self._gaps[name] or (watch.cause and watch.until > next_id):
             return []
         reason = f'"{name}" has been silent for over {self._gaps[name]:g} s'

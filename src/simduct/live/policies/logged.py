@@ -47,11 +47,12 @@ def judge_by_log(task: Task, file: Path, policy: Choice) -> Judged:
         places = actions.reshape(len(actions), -1).T.astype(np.intp)
         return np.asarray(np.ravel_multi_index(tuple(places), levels))
 
-    with closing(Ledger(file.expanduser(), desk)) as ledger, ledger.snapshot():
+    with closing(Ledger(file, desk)) as ledger, ledger.snapshot():
         found = ledger.select(
             "SELECT id, time, coalesce(proposed, action), propensity, reward, observation "
             f"FROM settled JOIN decisions ON id = decision WHERE propensity < 1 AND {USABLE} "
-            "AND coalesce(refusal, '') NOT LIKE 'range of %' ORDER BY settled.rowid DESC LIMIT ?",
+            "AND coalesce(refusal, '') NOT LIKE 'range of %' "
+            "ORDER BY settled.position DESC LIMIT ?",
             MOST_DECISIONS,
         )
         while rows := found.fetchmany(_AT_ONCE):

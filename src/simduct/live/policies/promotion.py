@@ -5,7 +5,6 @@ import math
 import os
 from contextlib import closing
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -51,13 +50,13 @@ class _Evidence(NamedTuple):
 
 def promote(ledger: str | os.PathLike[str]) -> Verdict:
     """Make the candidate the incumbent, if its trial shows beyond chance that it is better."""
-    with closing(Ledger(Path(ledger).expanduser())) as book:
+    with closing(Ledger(ledger)) as book:
         return judge(book)
 
 
 def rollback(ledger: str | os.PathLike[str]) -> str:
     """Put the incumbent before this one back in office, and return its version."""
-    with closing(Ledger(Path(ledger).expanduser())) as book, editing(book) as roster:
+    with closing(Ledger(ledger)) as book, editing(book) as roster:
         if len(roster.line) < 2:
             raise InputError(f"{book.file} has had no policy before {roster.incumbent}.")
         *_, earlier, present = roster.line
@@ -131,7 +130,7 @@ def _logged(ledger: Ledger, trial: Roster, _: Snapshot, after: float) -> _Eviden
         "SELECT decisions.time, coalesce(proposed, decisions.action), shadows.action, "
         f"incumbent_action, propensity, settled.reward, {CONTEXT} FROM shadows "
         "JOIN settled USING (decision) JOIN decisions ON id = decision "
-        f"WHERE trial = ? AND settled.rowid > ? AND shadows.time > ? AND {USABLE} "
+        f"WHERE trial = ? AND settled.position > ? AND shadows.time > ? AND {USABLE} "
         "ORDER BY id DESC LIMIT ?",
         *(trial.trial, trial.settled_before, after, MOST_DECISIONS),
     ).fetchall()[::-1]

@@ -103,7 +103,7 @@ class Roster:
         self.candidate, self.running, self.trial = snapshot.version, True, self.trial + 1
         self.learned, self.looks, self.judged = learned, 0, []
         (self.settled_before,) = ledger.select(
-            "SELECT coalesce(max(rowid), 0) FROM settled"
+            "SELECT coalesce(max(position), 0) FROM settled"
         ).fetchone()
         ledger.tell("trial", snapshot.version, f"trial {self.trial}, against {self.incumbent}")
 

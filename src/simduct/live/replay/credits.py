@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import math
 
 import numpy as np
 
@@ -53,8 +52,7 @@ class ReplayCredits:
         times = history.times if deciding else history.other_times
         names = history.business_ids if deciding else history.other_business_ids
         for lanes, events, each in found:
-            since = np.full(len(lanes), -math.inf) if each.since is None else each.since
-            columns = events, times[events], names[events], each.rewards, since, lanes
+            columns = events, times[events], names[events], each.rewards, each.earliest, lanes
             for event, time, name, reward, first, lane in zip(
                 *(c.tolist() for c in columns), strict=True
             ):

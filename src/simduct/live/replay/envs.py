@@ -113,7 +113,7 @@ class StreamEnv(_OneKey):
     def signals(self) -> dict[str, float]:
         if not self._signals:
             raise not_ready(closed=False)
-        return self._outer | {name: float(self._signals[name][0]) for name in self.task.memory}
+        return self._outer | {name: float(self._signals[name][0]) for name in self._desk.memory}
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
         """Starts at the next event, or the first from `options["time"]` on, with a new account.
@@ -149,7 +149,7 @@ class StreamEnv(_OneKey):
                 reward += sum(each.rewards[0] for each in dealer.hear(self._batch, row))
                 continue
             self._meet(row, last=(last := steps == self.task.horizon))
-            reward += sum(h.rewards[0] for h in desk.outcomes(self.task.deciding, self._signals))
+            reward += sum(h.rewards[0] for h in desk.outcomes(self._desk.deciding, self._signals))
             self._note(steps, ended=last)
             return self._observation.copy(), float(reward), False, last, info
         self._steps = None

@@ -11,6 +11,7 @@ from simduct.core.values import TIME
 from simduct.engine.loop import Array
 from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.functions import Signals
+from simduct.live.definition.task import is_shared
 from simduct.live.sources.data import Data, open_intake
 from simduct.live.sources.intake import POLL, Aside
 from simduct.live.tracking.tracker import Tracked, Tracker
@@ -37,11 +38,11 @@ class History:
         )
         order = np.argsort(lives, kind="stable")
         if not len(rows := order[deciding := streams[order] == 0]):
-            raise InputError(f'The stream "{desk.task.deciding}" has no event that can be used.')
+            raise InputError(f'The stream "{desk.deciding}" has no event that can be used.')
         heard = [
             place
             for place, name in enumerate(desk.task.streams)
-            if place and name in desk.rewarding and not desk.task.is_shared(name)
+            if place and name in desk.rewarding and not is_shared(desk.task, name)
         ]
         others = order[hearing := np.isin(streams[order], heard)]
         self.lives, self.before, self.keys = lives[rows], before[rows], keys[rows]

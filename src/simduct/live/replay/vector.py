@@ -67,17 +67,12 @@ class Replay(vector.VectorEnv[Array, Array, Array]):
         self._signals: Signals = {}
         self._crediting = ReplayCredits(desk, history, count) if credited else None
 
-    @property
-    def rows(self) -> Array:
-        """Where in the history each instance is."""
-        return self._rows.copy()
-
     def signals(self) -> dict[str, Floats]:
         """Every signal's value now, with an element for each instance."""
         if not self._signals:
             raise not_ready(self.closed)
         known = {name: values[self._rows] for name, values in self._history.signals.items()}
-        return known | {name: self._signals[name].copy() for name in self.task.memory}
+        return known | {name: self._signals[name].copy() for name in self._desk.memory}
 
     def reset(self, *, seed: Seed = None, options: Infos | None = None) -> tuple[Array, Infos]:
         """`options` may have "time" and "key", for all instances or for each; and "reset_mask"."""
@@ -113,7 +108,7 @@ class Replay(vector.VectorEnv[Array, Array, Array]):
             signals |= {n: np.where(restarting, new, signals[n]) for n, new in desk.fresh.items()}
         signals |= self._at(rows) | {LAST_STEP: truncated}
         desk.execute(signals)
-        found = [*desk.outcomes(self.task.deciding, signals, ~restarting if restarts else None)]
+        found = [*desk.outcomes(self._desk.deciding, signals, ~restarting if restarts else None)]
         for happened in found:
             np.add.at(rewards, happened.where, happened.rewards)
         infos: Infos = {}
@@ -192,3 +187,8 @@ class Replay(vector.VectorEnv[Array, Array, Array]):
                 raise InputError(f'The option "{name}" needs one value, or {self.num_envs}.')
             columns.append([given[k] if np.ndim(given) else given for k in lanes])
         return np.array([*map(self._period.chosen, *columns, draws)])
+
+
+def rows_of(replay: Replay) -> Array:
+    """Where in the history each instance is."""
+    return replay._rows.copy()

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import TypeAlias
 
 from simduct.core.errors import InputError, require_count, suggest
-from simduct.live.definition.task import Task
+from simduct.live.definition.task import Task, deciding_stream
 from simduct.live.sources.events import Reader
 from simduct.live.sources.intake import IDLE, Intake
 from simduct.live.sources.source import Source
@@ -23,7 +23,7 @@ def sources_of(task: Task, data: Data) -> dict[str, Source]:
         if not task.generate:
             raise InputError("This task needs data: a file, or kafka://HOST:PORT/TOPIC.")
         return {}
-    named = dict(data) if isinstance(data, Mapping) else {task.deciding: data}
+    named = dict(data) if isinstance(data, Mapping) else {deciding_stream(task): data}
     for name in named.keys() - task.streams.keys():
         raise InputError(f'The task has no stream "{name}". {suggest(name, task.streams)}')
     for name in (name for name in task.streams if name not in named):

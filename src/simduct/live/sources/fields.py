@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from simduct.core.errors import InputError, suggest
 from simduct.core.headings import Column, columns_of
 from simduct.core.values import TIME
-from simduct.live.definition.stream import Stream
+from simduct.live.definition.stream import Stream, all_fields
 from simduct.live.sources.source import Source
 
 DATE = "date"
@@ -26,21 +26,21 @@ class Fields:
     def __init__(self, source: Source, stream: Stream) -> None:
         self.stream = stream
         self._given = source.columns if isinstance(source.columns, Mapping) else {}
-        known = [*stream.fields, TIME, DATE]
+        known = [*all_fields(stream), TIME, DATE]
         for name in self._given:
             if name not in known:
                 raise InputError(
                     f'columns gives a heading for "{name}", which the stream does not read. '
                     f"{suggest(name, known)}"
                 )
-        own = {name: self._given.get(name, name) for name in stream.fields}
+        own = {name: self._given.get(name, name) for name in all_fields(stream)}
         taken = {own[name].casefold() for name in stream.numbers if name != TIME}
         clocks = [self._given.get(name, name) for name in _CLOCKS if name not in taken]
         self._names = {name: [heading] for name, heading in own.items()}
         self._names[TIME] = clocks[:1] if TIME in self._given else clocks
         self._names.setdefault(DATE, [self._given.get(DATE, DATE)])
         spare = stream.key_optional and stream.key not in self._given
-        self.needed = [TIME, *(n for n in stream.fields if not (spare and n == stream.key))]
+        self.needed = [TIME, *(n for n in all_fields(stream) if not (spare and n == stream.key))]
 
     def count(self, headings: list[str]) -> int:
         """How many of them it finds."""
@@ -55,7 +55,7 @@ class Fields:
             matches = [*self._matches(name, headings).items()]
             if len(matches) == 1:
                 found[name] = matches[0]
-            elif matches and (name != DATE or DATE in self.stream.fields):
+            elif matches and (name != DATE or DATE in all_fields(self.stream)):
                 both = " and ".join(f'"{column.heading}"' for _, column in matches[:2])
                 raise InputError(f'In {where}, "{name}" could be {both}. Name or keep just one.')
         return found

@@ -75,12 +75,8 @@ class Intake:
         *,
         growing: bool = False,
     ) -> None:
-        self._growing = growing
-        self._task, self._idle, self._places = (
-            task,
-            idle,
-            {n: k for k, n in enumerate(task.streams)},
-        )
+        self._task, self._idle, self._growing = task, idle, growing
+        self._places = {name: place for place, name in enumerate(task.streams)}
         self._lines = [
             _Line(name, reader, task.streams[name].lateness)
             for name in [*task.streams][::-1]

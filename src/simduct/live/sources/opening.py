@@ -10,7 +10,7 @@ from simduct.live.sources.events import Reader
 from simduct.live.sources.fields import Fields, require_no_list
 from simduct.live.sources.records import read_json_lines
 from simduct.live.sources.rows import Rows, sift, times_of
-from simduct.live.sources.source import Source
+from simduct.live.sources.source import Source, is_topic
 from simduct.live.sources.table import TableReader, in_order
 
 MOST_BYTES = 10**9
@@ -22,7 +22,7 @@ _JSON_LINES = (".jsonl", ".ndjson", ".json")
 def open_readers(source: Source, stream: Stream) -> list[Reader]:
     """One for a file, or one for each partition of a topic. The caller closes them."""
     fields = Fields(source, stream)
-    if not source.live:
+    if not is_topic(source):
         return [_open_file(source, fields)]
     require_no_list(source)
     require_extra("confluent_kafka", "kafka", "Reading Kafka")

@@ -11,6 +11,7 @@ import numpy as np
 from simduct.core.errors import InputError
 from simduct.core.headings import Column
 from simduct.core.values import TIME
+from simduct.live.definition.stream import all_fields
 from simduct.live.sources.fields import DATE, Fields
 from simduct.live.sources.rows import MOST_LINE, Rows, malformed
 
@@ -35,7 +36,7 @@ class Records:
 
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
-        self._names = [*dict.fromkeys([TIME, DATE, *fields.stream.fields])]
+        self._names = [*dict.fromkeys([TIME, DATE, *all_fields(fields.stream)])]
         self._headings = functools.lru_cache(_SHAPES)(self._match)
         self.columns: dict[str, Column] = {}
         self.names: list[str] = []

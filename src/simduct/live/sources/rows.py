@@ -11,7 +11,7 @@ from simduct.core.headings import Column
 from simduct.core.units import conversion, respell
 from simduct.core.values import TIME, Floats
 from simduct.engine.loop import Array
-from simduct.live.definition.stream import Stream
+from simduct.live.definition.stream import Stream, number_signals, text_fields
 from simduct.live.sources import times as clock
 from simduct.live.sources.events import Events, Malformed
 from simduct.live.sources.fields import DATE
@@ -115,21 +115,23 @@ def sift(
 
     refuse(TIME, ~(np.abs(times) < _LAST_TIME), lambda cell: clock.why_no_time(cell, day_first))
     texts = {}
-    for name in filter(rows.cells.__contains__, [*filter(None, [stream.key]), *stream.all_texts]):
+    for name in filter(
+        rows.cells.__contains__, [*filter(None, [stream.key]), *text_fields(stream)]
+    ):
         texts[name] = np.array(words := texts_of(rows.cells[name]), object)
         naming = name in (stream.key, stream.id)
         if naming and (blank := {word for word in set(words) if word.lower() in MISSING}):
             excused = np.logical_and(name == stream.key, rows.keyless)
             refuse(name, np.array([word in blank for word in words]) & ~excused, str)
     numbers = {}
-    for name, signal in stream.signals.items():
+    for name, signal in number_signals(stream).items():
         values = numbers[name] = _in_unit(rows, name, signal.unit)
         low, high = signal.flat("low")[0], signal.flat("high")[0]
         refuse(name, ~np.isfinite(values), lambda _: "which is not a finite number")
         refuse(name, values < low, f"which is below {low:g}".format)
         refuse(name, values > high, f"which is above {high:g}".format)
     keys = texts[stream.key] if stream.key in texts else np.full(len(times), "", object)
-    events = Events(times, keys, rows.places, numbers, {n: texts[n] for n in stream.all_texts})
+    events = Events(times, keys, rows.places, numbers, {n: texts[n] for n in text_fields(stream)})
     bad = [malformed(int(rows.places[k]), why, rows.content(k)) for k, why in reasons.items()]
     sound = np.ones(len(times), bool)
     sound[list(reasons)] = False

@@ -42,13 +42,12 @@ class Source:
         for name in ("sort", "follow", *["day_first"] * (self.day_first is not None)):
             if not isinstance(value := getattr(self, name), bool):
                 raise InputError(f"{name} must be True or False, not {value!r}.")
-        if self.live and self.sort:
+        if is_topic(self) and self.sort:
             raise InputError("Only a file can be sorted. For a topic, give the stream a lateness.")
 
-    @property
-    def live(self) -> bool:
-        """Whether it is a Kafka topic."""
-        return str(self.address).startswith("kafka://")
+
+def is_topic(source: Source) -> bool:
+    return str(source.address).startswith("kafka://")
 
 
 def _address(address: object) -> str:

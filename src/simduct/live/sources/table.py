@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from simduct.core.errors import InputError, suggest
 from simduct.core.values import TIME
 from simduct.engine.loop import Array
-from simduct.live.definition.stream import Stream
+from simduct.live.definition.stream import Stream, all_fields
 from simduct.live.sources.events import Events, Malformed
 from simduct.live.sources.rows import Rows, numbers_of, sift
 from simduct.live.sources.times import from_moments
@@ -19,7 +19,7 @@ from simduct.live.sources.times import from_moments
 def events_of(columns: Mapping[str, ArrayLike], stream: Stream) -> tuple[Events, list[Malformed]]:
     """From a column for each field, and "time" in seconds. Places count the rows from 1."""
     cells = {}
-    for name in (TIME, *stream.fields):
+    for name in (TIME, *all_fields(stream)):
         if name in columns:
             cells[name] = np.asarray(columns[name])
             if cells[name].ndim != 1 or len(cells[name]) != len(cells[TIME]):

@@ -10,6 +10,8 @@ from simduct.engine.loop import Array, Flags
 from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.functions import Call, Signals
 from simduct.live.definition.features import OLDEST, Category, Feature
+from simduct.live.definition.stream import text_fields
+from simduct.live.definition.task import is_shared, number_fields
 from simduct.live.sources.events import NO_EVENTS, Events
 from simduct.live.tracking.keys import Keys
 
@@ -73,16 +75,16 @@ class Tracker:
         task = self._task = desk.task
         self._observer = desk.observer
         self._calls: dict[str, Call] = {}
-        known = [TIME, *task.fields]
+        known = [TIME, *number_fields(task)]
         for name, feature in task.features.items():
             if not isinstance(feature, Feature):
                 self._calls[name] = Call(f'feature "{name}"', feature, known)
             known.append(name)
         self._owners: dict[str, list[int]] = {}
         for place, stream in enumerate(task.streams.values()):
-            for name in (*stream.numbers, *stream.all_texts):
+            for name in (*stream.numbers, *text_fields(stream)):
                 self._owners.setdefault(name, []).append(place)
-        self._shared = {place for place, name in enumerate(task.streams) if task.is_shared(name)}
+        self._shared = {place for place, name in enumerate(task.streams) if is_shared(task, name)}
         none = np.zeros(0, np.intp)
         self._signals(dry := _Scan(np.zeros((0, 0)), none, NO_EVENTS.times), NO_EVENTS, none)
         self.first_spare = dry.column + 3
@@ -110,7 +112,7 @@ class Tracker:
             shared.update([name] if self._shared.issuperset(self._owners[field]) else [])
             scan.slots = nobodys if name in shared else own
 
-        for name in self._task.fields:
+        for name in number_fields(self._task):
             from_streams(name, name)
             new = events.numbers.get(name, np.full(len(events), np.nan))
             signals[name] = scan.recent(new, 1, OLDEST)
@@ -118,13 +120,13 @@ class Tracker:
             if isinstance(feature, Category):
                 from_streams(name, feature.of)
                 texts = events.text(feature.of)
-                new = np.where(renewed[name], feature.places(texts.tolist()), np.nan)
-                values = feature.compute(scan, new, new)
+                new = np.where(renewed[name], feature._places(texts.tolist()), np.nan)
+                values = feature._compute(scan, new, new)
             elif isinstance(feature, Feature):
                 renewed[name], latest = renewed[feature.of], signals[feature.of]
                 shared.update([name] if feature.of in shared else [])
                 scan.slots = nobodys if name in shared else own
-                values = feature.compute(scan, np.where(renewed[name], latest, np.nan), latest)
+                values = feature._compute(scan, np.where(renewed[name], latest, np.nan), latest)
             else:
                 reads = set(self._calls[name].reads) - {TIME}
                 shared.update([name] if reads and reads <= shared else [])
