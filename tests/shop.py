@@ -67,13 +67,9 @@ def query(ledger, statement, *values):
 
 
 def dump(ledger, tables=None):
-    tables = (
-        tables
-        or query(ledger, "SELECT group_concat(name, ' ') FROM sqlite_schema WHERE type = 'table'")[
-            0
-        ][0]
-    )
-    return {name: query(ledger, f"SELECT * FROM {name}") for name in tables.split()}
+    every = query(ledger, "SELECT name FROM sqlite_schema WHERE type = 'table'")
+    names = tables.split() if tables else [name for (name,) in every]
+    return {name: query(ledger, f"SELECT * FROM {name}") for name in names}
 
 
 def bars(file, opens, closes):

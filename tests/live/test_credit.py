@@ -80,7 +80,7 @@ def test_the_shares_are_the_models_shapley_values():
     assert model.shares(np.vstack([rows, rows]), 7.0).sum() == pytest.approx(7.0)
 
 
-def test_a_fitted_model_finds_the_decisions_that_caused_an_outcome(tmp_path):
+def test_a_fitted_model_finds_the_decisions_that_caused_an_outcome(tmp_path, monkeypatch):
     offers = np.random.default_rng(0).uniform(-4, 4, (300, 3)).round(2)
     orders = [
         (4 * k + j, "u", "", offer) for k, row in enumerate(offers) for j, offer in enumerate(row)
@@ -96,7 +96,11 @@ def test_a_fitted_model_finds_the_decisions_that_caused_an_outcome(tmp_path):
     )
     live.run(plain, data, tmp_path / "first")
     assert live.fit_shapley(plain, tmp_path / "first", "payment", model, decisions=3) > 0.999
-    task = shop(outcomes={"payment": payment(live.ByShapley(model, decisions=3))})
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
+    live.fit_shapley(plain, "~/first", "payment", "~/again", decisions=3)
+    assert (tmp_path / "again").stat().st_size == model.stat().st_size
+    task = shop(outcomes={"payment": payment(live.ByShapley("~/again", decisions=3))})
     live.run(task, data, tmp_path / "second")
     rewards = np.reshape(query(tmp_path / "second", "SELECT reward FROM rewards"), (-1, 3))
     half = offers[:, 1] * offers[:, 2] / 2
