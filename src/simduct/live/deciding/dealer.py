@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from simduct.core.values import Floats
 from simduct.engine.loop import Array
 from simduct.live.deciding.desk import Desk, Happened
 from simduct.live.deciding.functions import Signals
@@ -49,11 +50,15 @@ class Dealer:
         finally:
             state[slots, self._past] = past
 
-    def signals(self, tracked: Tracked, rows: Array) -> Signals:
-        own = np.ascontiguousarray(self.tracker.keys.state[tracked.slots[rows], self._own].T)
-        signals = {name: tracked.signals[name][rows] for name in self.desk.reads}
-        signals.update(zip(self.desk.fresh, own, strict=True))
-        return signals | {LAST_STEP: np.zeros(len(rows), np.bool_)}
+    def signals(self, tracked: Tracked, rows: Array, kept: Floats | None = None) -> Signals:
+        """With what their keys keep now; or with `kept`, as `keep` returned it."""
+        if kept is None:
+            kept = self.tracker.keys.state[:, self._own][tracked.slots[rows]]
+        signals = dict(zip(self.desk.fresh, list(np.ascontiguousarray(kept.T)), strict=True))
+        for name in self.desk.reads:
+            signals[name] = tracked.signals[name][rows]
+        signals[LAST_STEP] = np.zeros(len(rows), np.bool_)
+        return signals
 
     def hear(self, tracked: Tracked, rows: Array) -> Iterator[Happened]:
         """The outcomes among events that are not decided on, by their rows of `tracked`."""
@@ -64,18 +69,18 @@ class Dealer:
 
     def look(self, tracked: Tracked, rows: Array, signals: Signals) -> Array:
         """The observations at events to decide on, of different keys, whose windows move on."""
-        observer, state, slots = self.desk.observer, self.tracker.keys.state, tracked.slots[rows]
-        windows = np.empty((len(rows), observer.depth, observer.width), np.float32)
-        windows[:, -1] = tracked.seen[rows]
-        if observer.depth > 1:
-            windows[:, :-1] = state[slots, self._past].reshape(len(rows), -1, observer.width)
-            state[slots, self._past] = windows[:, 1:].reshape(len(rows), -1)
-        firsts = observer.depth * np.arange(len(rows))
+        observer, slots = self.desk.observer, tracked.slots[rows]
+        past = self.tracker.keys.state[:, self._past]
+        windows = np.concatenate([past[slots], tracked.seen.take(rows, 0)], 1, dtype=np.float32)
+        past[slots] = windows[:, observer.width :]
+        firsts = np.arange(0, observer.depth * len(rows), observer.depth)
         return observer.observe(windows.reshape(-1, observer.width), firsts, signals)
 
-    def keep(self, slots: Array, signals: Signals) -> None:
-        kept = np.array([signals[name] for name in self.desk.fresh])
-        self.tracker.keys.state[slots, self._own] = kept.T
+    def keep(self, slots: Array, signals: Signals) -> Floats:
+        """Returns what is kept, over (key, signal)."""
+        kept = np.array([signals[name] for name in self.desk.fresh]).T
+        self.tracker.keys.state[slots, self._own] = kept
+        return kept
 
     def put_back(self, slot: int, commands: Array) -> None:
         """Set the commands that are in force for a key."""

@@ -10,13 +10,14 @@ from simduct.core.errors import InputError, suggest
 from simduct.core.values import PREVIOUS, TIME, Floats
 from simduct.engine.loop import Array, Flags
 from simduct.live.deciding.controls import Controls
-from simduct.live.deciding.functions import Call, Signals
+from simduct.live.deciding.functions import Call, Signals, every
 from simduct.live.deciding.observer import Observer
 from simduct.live.definition.outcomes import ByWindow
 from simduct.live.definition.task import LAST_STEP, Task, deciding_stream, memory_of, number_fields
 
 DECIDED = "time of the last decision"  # No function can have such an argument.
 
+_FEW = 128  # Keys. With more, to copy their arrays takes longer than to check each.
 _ROUNDING = 1e-6  # Of an action's range: a float32 at the slew limit must pass.
 
 
@@ -114,8 +115,12 @@ class Desk:
         memory, changes = self.task.paper.memory, paper.raw(signals)
         if not isinstance(changes, dict):
             raise paper.misuse(f"must return a dict of its memory, not {changes!r:.80}")
-        for name in changes.keys() - memory.keys():
+        if not changes.keys() <= memory.keys():
+            name = next(name for name in changes if name not in memory)
             raise paper.misuse(f'returns "{name}", which is not in its memory')
+        if (table := _stacked([*changes.values()], len(signals[TIME]))) is not None:
+            signals.update(zip(changes, list(table), strict=True))
+            return
         for name, value in changes.items():
             signals[name] = values = paper.column(value, signals).astype(np.float64, copy=False)
             if not math.isfinite(values.dot(values)):  # Several times faster than `np.isfinite`.
@@ -137,14 +142,15 @@ class Desk:
         """Put in force what the sandbox allows, and the safe commands where it refuses."""
         controls, times = self.controls, signals[TIME]
         proposed, inside = controls.commands(actions, len(times))
-        signals.update({PREVIOUS + name: signals[name] for name in controls.names})
         # A rule may look a command up in a table, so it gets none that is out of range.
-        checked = proposed if inside.all() else np.where(inside, proposed, controls.safe)
-        signals.update(zip(controls.names, checked, strict=True))
-        allowed = np.array([*inside, *self._checks(signals)], np.bool_)
-        if (passed := allowed.all(axis=0)).all():
+        checked = proposed if every(inside) else np.where(inside, proposed, controls.safe)
+        for row, name in enumerate(controls.names):
+            signals[PREVIOUS + name], signals[name] = signals[name], checked[row]
+        checks = [inside, *self._checks(signals)]
+        if all(map(every, checks)):
             refusals = np.zeros(len(times), np.intp)
         else:
+            passed = (allowed := np.vstack(checks)).all(axis=0)
             refusals = np.where(passed, 0, allowed.argmin(axis=0) + 1)
             taken = np.where(passed, proposed, controls.safe)
             signals.update(zip(controls.names, taken, strict=True))
@@ -170,3 +176,16 @@ class Desk:
             slack = _ROUNDING * (signal.flat("high")[0] - signal.flat("low")[0])
             change = np.abs(signals[name] - signals[PREVIOUS + name])
             yield change <= slew * (signals[TIME] - signals[DECIDED]) + slack
+
+
+def _stacked(values: list[object], count: int) -> Floats | None:
+    """All as rows of one array, if they are few and each is `count` finite numbers."""
+    if count > _FEW:
+        return None
+    try:
+        table = np.array(values)
+    except ValueError:  # One is a plain number.
+        return None
+    if table.shape != (len(values), count) or table.dtype.kind not in "biuf":
+        return None
+    return table.astype(np.float64, copy=False) if every(np.isfinite(table)) else None

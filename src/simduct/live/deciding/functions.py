@@ -14,6 +14,11 @@ from simduct.live.times import as_text
 Signals = dict[str, Array]
 
 
+def every(flags: Array) -> bool:
+    """As `flags.all()`, which takes several times as long for a few."""
+    return bool(np.count_nonzero(flags) == flags.size)
+
+
 class Call:
     def __init__(self, label: str, function: Function, provided: Collection[str]) -> None:
         self._formula = Formula.of(label, function, {})
@@ -23,11 +28,11 @@ class Call:
     def __call__(self, signals: Mapping[str, Array]) -> Array:
         return self.column(self.raw(signals), signals)
 
+    @np.errstate(all="ignore")
     def raw(self, signals: Mapping[str, Array]) -> Any:
         """Whatever it returns. Both arms of an `np.where` are computed, so warnings are off."""
         try:
-            with np.errstate(all="ignore"):
-                return self._formula.unchecked(*map(signals.__getitem__, self.reads))
+            return self._formula.unchecked(*map(signals.__getitem__, self.reads))
         except (ValueError, TypeError) as error:
             raise self.misuse(
                 f"raises {type(error).__name__}: {error} It gets arrays, so write np.where for "
@@ -39,7 +44,7 @@ class Call:
         if array.shape == (count,) and array.dtype.kind in "biuf":
             return array
         if array.dtype.kind not in "biuf" or array.ndim:
-            raise self.misuse(f"must give a number for each of {count} keys, not {value!r:.80}")
+            raise self.misuse(f"must give a number for each of {count} events, not {value!r:.80}")
         return np.full(count, array)
 
     def require_finite(self, values: Array, times: Array, what: str = "") -> None:

@@ -1,5 +1,9 @@
 """From signals to what a policy sees, and back for a scripted one."""
 
+import functools
+from collections.abc import Iterable
+from types import ModuleType
+
 import numpy as np
 from gymnasium import spaces
 
@@ -68,17 +72,20 @@ class Observer:
 
     def observe(self, rows: Array, firsts: Array, signals: Signals) -> Array:
         """New observations, each from the rows that begin at one of `firsts`."""
-        from simduct.live.deciding.windows import windows  # Importing Numba takes a while.
-
         values = np.array([signals[n] for n in self._own], np.float64).reshape(-1, len(firsts))
-        made = windows(rows, firsts, self.depth, self._own_columns, values, self._own_scales)
+        made = _compiled().windows(
+            rows, firsts, self.depth, self._own_columns, values, self._own_scales
+        )
         return np.asarray(made.reshape(-1, *self.shape))
 
-    def physical(self, observations: Array) -> Signals:
+    def physical(self, observations: Array, names: Iterable[str]) -> Signals:
         """The newest row of each, in the signals' units."""
-        rows = np.reshape(observations, (-1, self.depth, self.width))[:, -1].astype(np.float64)
+        rows = (
+            np.asarray(observations).reshape(-1, self.depth, self.width)[:, -1].astype(np.float64)
+        )
         signals = {}
-        for name, (column, part) in self._parts.items():
+        for name in names:
+            column, part = self._parts[name]
             if isinstance(part, Category):
                 ones = rows[:, column : column + len(part.choices) + 1]
                 signals[name] = np.where(ones.any(axis=1), ones.argmax(axis=1), np.nan)
@@ -86,6 +93,14 @@ class Observer:
                 middle, half, *_ = self._scales[name]
                 signals[name] = middle + half * rows[:, column]
         return signals
+
+
+@functools.cache
+def _compiled() -> ModuleType:
+    """Importing Numba takes a while, and even an import that is done takes too long for a step."""
+    from simduct.live.deciding import windows
+
+    return windows
 
 
 def _scale(signal: Signal) -> tuple[float, ...]:

@@ -1,5 +1,6 @@
 """Decides on a batch of events in rounds. Each has one event of every key that has one left."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -48,47 +49,65 @@ def play_rounds(
     gauged: Iterable[str] = (),
 ) -> tuple[Decided, list[Happened]]:
     """After the dealer's welcome. The outcomes' places are rows of `tracked`."""
-    desk, task, names = dealer.desk, dealer.desk.task, dealer.desk.controls.names
-    deciding = tracked.streams == 0
-    places = np.cumsum(wanted := calling(tracked, task.warmup)) - 1
-    count = int(wanted.sum())
+    desk, names = dealer.desk, dealer.desk.controls.names
+    deciding, wanted = tracked.streams == 0, calling(tracked, desk.task.warmup)
+    places, count = np.cumsum(wanted) - 1, int(wanted.sum())
     previous, proposed, commands = np.empty((3, len(names), count))
     made = Decided(
-        first_id + np.arange(count),
-        np.flatnonzero(wanted),
-        np.empty((count, *desk.observer.shape), np.float32),
-        *(previous, proposed, commands, np.empty(count)),
-        *(np.empty(count, np.intp), np.empty(count, np.bool_)),
-        {n: tracked.signals.get(n, tracked.events.times)[wanted] for n in gauged},
+        ids=first_id + np.arange(count),
+        rows=np.flatnonzero(wanted),
+        observations=np.empty((count, *desk.observer.shape), np.float32),
+        previous=previous,
+        proposed=proposed,
+        commands=commands,
+        propensities=np.empty(count),
+        refusals=np.empty(count, np.intp),
+        significant=np.empty(count, np.bool_),
+        gauged={name: np.empty(count) for name in gauged},
     )
-    happened: list[Happened] = []
-    kept = made.gauged.keys() & desk.fresh.keys()
+    kept, happened = np.empty((count, len(desk.fresh))), list[Happened]()
     for rows in _rounds(tracked):
-        if not (chosen := deciding[rows]).all():
-            happened += dealer.hear(tracked, rows[~chosen])
-        if not len(rows := rows[chosen]):
-            continue
+        if mixed := np.count_nonzero(wanted[rows]) < len(rows):
+            happened += dealer.hear(tracked, rows[~deciding[rows]])
+            if not len(rows := rows[deciding[rows]]):
+                continue
         signals, slots = dealer.signals(tracked, rows), tracked.slots[rows]
         desk.execute(signals)
         observations = dealer.look(tracked, rows, signals)
-        if not (ready := wanted[rows]).all():
+        if mixed and not (ready := wanted[rows]).all():
             dealer.keep(slots, signals)
             signals = {name: values[ready] for name, values in signals.items()}
             rows, slots, observations = rows[ready], slots[ready], observations[ready]
             if not len(rows):
                 continue
-        happened += (h._replace(where=rows[h.where]) for h in desk.outcomes(desk.deciding, signals))
         made.observations[own := places[rows]] = observations
-        for name in kept:
-            made.gauged[name][own] = signals[name]
+        for row, name in enumerate(names):
+            previous[row][own] = signals[name]
         move = player(observations, made.ids[own])
         made.propensities[own] = move.propensities
         proposed[:, own], made.refusals[own] = desk.decide(signals, move.actions)
-        previous[:, own] = [signals[PREVIOUS + name] for name in names]
-        commands[:, own] = [signals[name] for name in names]
-        made.significant[own] = desk.significant(signals)
-        dealer.keep(slots, signals)
+        kept[own] = dealer.keep(slots, signals)
+    if count:
+        happened += _complete(dealer, tracked, made, kept)
     return made, happened
+
+
+def _complete(dealer: Dealer, tracked: Tracked, made: Decided, kept: Floats) -> list[Happened]:
+    """Fill in the rest of `made`, and return the outcomes at its events.
+
+    No later decision depends on any of this, so it is done once for all rounds.
+    """
+    desk, names = dealer.desk, dealer.desk.controls.names
+    after = dealer.signals(tracked, made.rows, kept)
+    previous = dict(zip(names, made.previous.copy(), strict=True))
+    before = after | previous
+    made.commands[:] = [after[name] for name in names]
+    for name, values in made.gauged.items():
+        values[:] = before[name] if name in desk.memory else tracked.signals[name][made.rows]
+    found = desk.outcomes(desk.deciding, before)
+    happened = [each._replace(where=made.rows[each.where]) for each in found]
+    made.significant[:] = desk.significant(after | {PREVIOUS + n: previous[n] for n in names})
+    return happened
 
 
 def _rounds(tracked: Tracked) -> Iterator[Array]:
@@ -96,4 +115,7 @@ def _rounds(tracked: Tracked) -> Iterator[Array]:
     _, firsts, owners = np.unique(tracked.slots, return_index=True, return_inverse=True)
     numbers = tracked.before - tracked.before[firsts][owners]
     order = np.argsort(numbers, kind="stable")
-    yield from np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
+    bounds = np.flatnonzero(np.diff(numbers[order])) + 1
+    for start, end in itertools.pairwise([0, *bounds.tolist(), len(order)]):
+        if end > start:
+            yield order[start:end]

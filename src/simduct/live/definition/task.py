@@ -29,7 +29,7 @@ class Task:
     """What is read, observed, decided and rewarded, for each key.
 
     Its functions name the signals that they read as arguments, and get NumPy arrays with an
-    element for each key of a batch. The signals are `time`, the streams' numbers as they last
+    element for each event of a batch. The signals are `time`, the streams' numbers as they last
     were, and the features. Other than features, functions may also read the actions in force, the
     paper executor's memory, and `last_step`, which is true where a replay's episode ends.
 

@@ -8,6 +8,7 @@ import numpy as np
 from simduct.core.errors import InputError, log
 from simduct.engine.loop import Array
 from simduct.live.deciding.dealer import Dealer
+from simduct.live.deciding.functions import every
 from simduct.live.deciding.rounds import Decided, calling, play_rounds
 from simduct.live.learning.process import signals_of
 from simduct.live.ledger.books import blobs
@@ -126,7 +127,10 @@ class Lineup:
 
     def _move(self, observations: Array, ids: Array) -> Move:
         own = ~self.sentry.safe[places := ids - self._first]
-        move = self._attempt(observations[own], ids[own]) if own.any() else None
+        if every(own):  # A copy, as the safe policy may yet need what the incumbent has changed.
+            move = self._attempt(observations.copy(), ids)
+        else:
+            move = self._attempt(observations[own], ids[own]) if own.any() else None
         self._undecided[places] = False
         if move and move.drawn is not None:
             self._drawn[places[own]] = blobs(move.drawn)

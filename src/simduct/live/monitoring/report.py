@@ -112,7 +112,7 @@ def _episode(desk: Desk, ledger: Ledger, review: Review, episode: int) -> list[P
     some = slice(None, None, -(-len(ids) // _LONGEST))
     query = "SELECT observation FROM decisions WHERE id = ?"
     seen = ledger.observations(ledger.select(query, n).fetchone()[0] for n in ids[some].tolist())
-    signals = desk.observer.physical(seen)
+    signals = desk.observer.physical(seen, desk.task.observations)
     for name in [name for name in signals if name not in controls.names][:_MOST]:
         unit = desk.task.observations[name].unit or "observed"
         charts.append(Chart(_STEP, unit, {name: (steps[some], signals[name])}))

@@ -35,7 +35,8 @@ def scripted(desk: Desk) -> Play:
     names = desk.controls.names
 
     def play(observations: Array) -> Array:
-        signals = desk.observer.physical(observations) | {TIME: np.empty(len(observations))}
+        signals = desk.observer.physical(observations, call.reads)
+        signals[TIME] = np.empty(len(observations))  # For its length.
         result = call.raw(signals)
         if len(names) > 1 and not (is_sequence(result) and len(result) == len(names)):
             raise call.misuse(f"must return {len(names)} commands ({', '.join(names)})")
@@ -152,5 +153,6 @@ class Player:
 
 
 def _require_numbers(*arrays: Array) -> None:
-    if any(np.isnan(each).any() for each in arrays):
-        raise NoAction("it returned NaN")
+    for each in arrays:
+        if np.count_nonzero(np.isnan(each)):
+            raise NoAction("it returned NaN")
