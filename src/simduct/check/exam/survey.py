@@ -125,6 +125,10 @@ def _players(survey: Survey) -> dict[str, Callable[[int], Player]]:
 
         return new
 
+    def idle(_: int) -> Player:
+        action = idle_action(target, space)
+        return lambda _: action
+
     def scripted(_: int) -> Player:
         assert target.problem and target.problem.scripted  # noqa: PT018
         policy = ScriptedPolicy(target.task, target.problem.scripted)
@@ -137,7 +141,7 @@ def _players(survey: Survey) -> dict[str, Callable[[int], Player]]:
         BANG_BANG: extreme(0.5),
     }
     if target.problem:
-        players[IDLE] = lambda _: lambda _: idle_action(target, space)
+        players[IDLE] = idle
     return players | ({SCRIPTED: scripted} if target.problem and target.problem.scripted else {})
 
 

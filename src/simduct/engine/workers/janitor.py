@@ -40,8 +40,7 @@ def _family(mark: str, leaders: Collection[int], since: float) -> list[psutil.Pr
             process = psutil.Process(pid)
             if process.create_time() >= since and _is_alive(process):
                 parents[process] = process.ppid()
-                group = None if sys.platform == "win32" else os.getpgid(pid)
-                if group in leaders or f" {mark}" in process.environ().get(MARKS, ""):
+                if _group(pid) in leaders or f" {mark}" in process.environ().get(MARKS, ""):
                     found[pid] = process
     while children := {
         process.pid: process
@@ -50,6 +49,12 @@ def _family(mark: str, leaders: Collection[int], since: float) -> list[psutil.Pr
     }:
         found |= children
     return list(found.values())
+
+
+def _group(pid: int) -> int | None:
+    if sys.platform == "win32":
+        return None
+    return os.getpgid(pid)
 
 
 def _is_younger(child: psutil.Process, parent: psutil.Process) -> bool:
