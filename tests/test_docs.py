@@ -51,7 +51,7 @@ def test_each_command_that_is_shown_parses(page):
         r"(?m)^(?: {4})?(?:\w+=\S+ )?simduct ([a-z]+(?: .*)?)$",
         page.read_text().replace("\\\n", ""),
     ):
-        if line.split()[0] in MODULES:
+        if line.split()[0] in MODULES and " [--" not in line:  # That is a synopsis.
             name, command, rest = group.resolve_command(
                 typer.Context(group), shlex.split(line, comments=True)
             )

@@ -111,7 +111,7 @@ def enclosing(shift):
     return reward
 library.factor = 6.0
 reward = enclosing(9.0)
-"""
+"""  # noqa: E501
 
 
 def fingerprint(source):

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,7 @@ import gymnasium
 import numpy as np
 import psutil
 
-from simduct.bench.timing import Figure, stepping_batch
+from simduct.bench.timing import ROUNDS, Figure, stepping_batch
 from simduct.core.catalogue import PROBLEMS
 
 _FIRST_STEP = """
@@ -61,14 +62,20 @@ def start() -> Iterator[Figure]:
     """From starting Python to the end of the first step, for each task in the catalogue."""
     with tempfile.TemporaryDirectory() as cache:
         for work, target in (("First start, compiling", 10), ("Cached start", 2)):
-            seconds = {name: _seconds_to_first_step(name, cache) for name in PROBLEMS}
+            seconds = {
+                name: _seconds(_FIRST_STEP, name, SIMDUCT_CACHE_DIR=cache) for name in PROBLEMS
+            }
             slowest = max(seconds, key=seconds.__getitem__)
             detail = f"{slowest}; the quickest takes {min(seconds.values()):.1f} s"
             yield Figure(f"{work}, slowest task", seconds[slowest], "s", target, True, detail)
 
 
-def _seconds_to_first_step(name: str, cache: str) -> float:
-    began = time.perf_counter()
-    environment = {**os.environ, "SIMDUCT_CACHE_DIR": cache}
-    subprocess.run([sys.executable, "-c", _FIRST_STEP, name], env=environment, check=True)
+def answer() -> Iterator[Figure]:
+    times = [_seconds("from simduct_command import main; main()", "--help") for _ in range(ROUNDS)]
+    yield Figure("simduct --help", statistics.median(times), "s", 0.3, at_most=True)
+
+
+def _seconds(script: str, argument: str, **variables: str) -> float:
+    command, began = [sys.executable, "-c", script, argument], time.perf_counter()
+    subprocess.run(command, env=os.environ | variables, stdout=subprocess.DEVNULL, check=True)
     return time.perf_counter() - began

@@ -16,7 +16,7 @@ from simduct.core.errors import MissingExtraError, SimductError
 
 def isolated(*command: str) -> list[str]:
     """`command`, in a network namespace of its own."""
-    as_root = ["--map-root-user"] * (os.geteuid() != 0)
+    as_root = ["--map-root-user"] * (sys.platform == "linux" and os.geteuid() != 0)
     script = 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"'
     return ["unshare", *as_root, "--net", "sh", "-c", script, "sh", *command]
 

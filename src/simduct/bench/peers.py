@@ -23,6 +23,8 @@ def udp() -> None:
 
 
 def serial() -> None:
+    if sys.platform == "win32":
+        sys.exit("Windows has no pseudo-terminals.")
     import tty
 
     line, other_end = os.openpty()

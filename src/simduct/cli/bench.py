@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from simduct.bench import BENCHMARKS, SLOW
+from simduct.bench.listing import BENCHMARKS, SLOW
 from simduct.bench.timing import Figure
 from simduct.cli.output import FAILED, Json, answering, table
 from simduct.core.errors import InputError, MissingExtraError, suggest

@@ -80,6 +80,11 @@ def command(
                 if fitted:
                     label = "guarded" if len(learned) == 1 else f"{name}+guard"
                     played[label], changed[label] = judge.guarded(each, fitted)
+        if not played:
+            raise InputError(
+                f"{found.name} follows the wall clock, so it gets no random play, and it has no "
+                "scripted controller. Give a run as --policy."
+            )
         scores = {name: asdict(each.score) for name, each in played.items()}
         answer.data = {**returns_of(scores), "target": found.name, "seed": seed}
         answer.shown = [*score_parts(scores), *spending(scores, limits), *replayed(found)]

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import tempfile
+import time
 import uuid
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import platformdirs
 
 from simduct.core.errors import InputError
 
+_TRIES_TO_REPLACE = 40
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "latin_1"]
 
 
@@ -26,9 +28,19 @@ def write_atomically(file: Path, content: bytes, *, synced: bool = True) -> None
             if synced:
                 stream.flush()
                 os.fsync(stream.fileno())
-        draft.replace(file)
+        _replace(draft, file)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _replace(draft: Path, file: Path) -> None:
+    """Windows refuses while anybody has the file open, as a reader or a virus scanner may."""
+    for _ in range(_TRIES_TO_REPLACE):
+        with contextlib.suppress(PermissionError):
+            draft.replace(file)
+            return
+        time.sleep(0.05)
+    draft.replace(file)
 
 
 def prepare_folder(file: Path, kind: str, *, overwrite: bool) -> None:

@@ -99,10 +99,12 @@ class Judge:
         self._seeds = [first_seed + number * count for number in range(rounds)]
 
     def rivals(self) -> dict[str, Played]:
-        """Random actions, and the scripted controller if there is one."""
+        """Random actions, unless on a real machine; and the scripted controller, if any."""
         envs, problem = self._envs, self._target.problem
         envs.action_space.seed(self._seeds[0])
-        played = {"random": self.play(lambda: lambda _: envs.action_space.sample())}
+        played = {}
+        if not self._target.traits.wall_clock:
+            played["random"] = self.play(lambda: lambda _: envs.action_space.sample())
         if problem and (controller := problem.scripted):
             played["scripted"] = self.play(
                 lambda: _scripted(envs, ScriptedPolicy(problem.task, controller))

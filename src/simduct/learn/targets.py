@@ -72,12 +72,14 @@ class Traits:
         cheap: Whether a thousand episodes take a moment.
         widest: How many instances it is cheap to have at once.
         peers: If its plants are on a wire, how many there are. One batch at a time can use them.
+        wall_clock: Whether they may be real machines.
     """
 
     preset: Preset
     cheap: bool = False
     widest: int
     peers: int | None = None
+    wall_clock: bool = False
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,8 @@ class Target:
             offer = self.service.offer
             preset = _narrowed(Preset(**offer["preset"]), offer["instances"])
             return Traits(
-                preset=preset, **{key: offer[key] for key in ("cheap", "widest", "peers")}
+                preset=preset,
+                **{key: offer[key] for key in ("cheap", "widest", "peers", "wall_clock")},
             )
         return Traits(preset=_FOREIGN_PRESET, widest=_FOREIGN_PRESET.num_envs)
 
@@ -203,7 +206,7 @@ def _traits_of_model(preset: Preset, model: Model, supervision: Mapping[str, Any
     if not model.interface.shares_process:
         preset = _narrowed(preset, peers or supervision.get("workers", _PROCESSES))
     widest = _WIDEST_IN_THREADS if runs_in_process(model) else preset.num_envs
-    return Traits(preset=preset, widest=widest, peers=peers)
+    return Traits(preset=preset, widest=widest, peers=peers, wall_clock=model.interface.wall_clock)
 
 
 def _narrowed(preset: Preset, most: int) -> Preset:

@@ -81,6 +81,7 @@ class Offer:
             "clients": self.clients,
             "cheap": bool(compiled),
             "peers": target.traits.peers,
+            "wall_clock": target.traits.wall_clock,
         }
 
     def check(self, request: Mapping[str, Any]) -> tuple[int, AutoresetMode, str | None, bool]:

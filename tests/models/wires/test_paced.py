@@ -14,6 +14,8 @@ from wired import SAFE, STEP, STOP, Slider, eventually
 
 import simduct as sd
 from simduct.core.errors import PeerError, SilentPeerError
+from simduct.learn.evaluation import evaluate
+from simduct.learn.targets import Target
 
 PERIOD = 0.03
 GO = {"speed": 1.0}
@@ -103,6 +105,14 @@ def test_a_peer_that_has_gone_safe_ends_the_episode(peer, device):
     with pytest.raises(PeerError, match="has gone safe by itself"):
         device.advance({"speed": 2.0})
     assert peer.speed == 1
+
+
+@pytest.mark.slow
+def test_evaluation_gives_a_device_no_random_actions(peer):
+    task = slider_task(period=PERIOD, horizon=3)
+    problem = sd.Problem(task, peer.model(stall=30), scripted=lambda: 0.5)
+    assert list(evaluate(Target("device", problem), None, 2, 0)) == ["scripted"]
+    assert {speed for kind, _, speed in peer.heard if kind == STEP} == {0.5}
 
 
 def test_every_ending_gives_the_tasks_safe_action_in_the_peers_unit(peer):

@@ -27,7 +27,7 @@ _NOTICE = 2.0  # Seconds for it to end by itself.
 def find_python(python: str | os.PathLike[str] | None) -> str:
     if not (given := python or os.environ.get(VARIABLE)):
         raise MissingExtraError(f"Gazebo runs under a Python of its own. {INSTALL}")
-    if not (found := shutil.which(Path(given).expanduser())):
+    if not (found := shutil.which(str(Path(given).expanduser()))):
         raise MissingExtraError(f'Gazebo\'s Python "{given}" is not a program. {INSTALL}')
     return str(Path(found).absolute())
 

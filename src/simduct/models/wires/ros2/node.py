@@ -88,9 +88,10 @@ def _domain(number: int, settings: str) -> Any:
     if (found := _domains.get((number, settings))) is None:
         before = _open_to_all()
         found = _domains[number, settings] = Domain(number, settings)
-        for descriptor in _open_to_all() - before if settings == _LOOPBACK else ():
-            with socket.socket(fileno=os.dup(descriptor)) as own:
-                own.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+        if sys.platform == "linux" and settings == _LOOPBACK:
+            for descriptor in _open_to_all() - before:
+                with socket.socket(fileno=os.dup(descriptor)) as own:
+                    own.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
     return found
 
 

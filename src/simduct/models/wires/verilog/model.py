@@ -2,8 +2,8 @@
 
 import math
 import os
+import platform
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -61,7 +61,7 @@ class Verilog:
         constants: Mapping[str, float] | None = None,
         timeout: float = 30.0,
     ) -> None:
-        if sys.platform == "win32":  # It cannot wait on a pipe with a timeout.
+        if platform.system() == "Windows":  # It cannot wait on a pipe with a timeout.
             raise InputError("Verilog runs on Linux and macOS. On Windows, use it inside WSL.")
         require_count("clocks", clocks, MOST_SUBSTEPS)
         require_seconds("timeout", timeout)
