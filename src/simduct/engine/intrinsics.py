@@ -130,6 +130,32 @@ def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     return types.float64(types.float64, types.float64, types.float64), generate
 
 
+@intrinsic
+def _marked(_: Any, x: Any, row: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        whole = ir.VectorType(ir.DoubleType(), rows.LANES)
+        data = context.make_array(x)(context, builder, arguments[0]).data
+        values = builder.load(
+            builder.gep(builder.bitcast(data, whole.as_pointer()), [arguments[1]]), align=8
+        )
+        bits = builder.fcmp_unordered("!=", values, ir.Constant(whole, None))
+        return builder.bitcast(bits, ir.IntType(rows.LANES))
+
+    return types.int64(x, types.intp), generate
+
+
+@intrinsic
+def _lowest(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.true_bit)
+
+    return types.uintp(types.int64), generate
+
+
+def _bit(i: int) -> int:
+    return 1 << np.int64(i)  # type: ignore[return-value]
+
+
 def _lanes(count: int) -> range:
     return range(min(np.uintp(count), np.uintp(rows.LANES)))
 
@@ -171,6 +197,9 @@ REPLACEMENTS: dict[Any, Any] = {
     primitives.with_width: _with_width,
     primitives.unsigned: np.uintp,
     primitives.lanes: numba.njit(**INLINED)(_lanes),
+    primitives.marked: _marked,
+    primitives.bit: numba.njit(**INLINED)(_bit),
+    primitives.lowest: _lowest,
     primitives.scratch: _scratch,
     primitives.shaped: numba.carray,
     primitives.attempt: _attempt,

@@ -14,7 +14,17 @@ from numpy.typing import NDArray
 
 from simduct.core.values import Floats
 from simduct.engine.binding import Binding
-from simduct.engine.primitives import attempt, block_of, lanes, sweep, unsigned, with_width
+from simduct.engine.primitives import (
+    attempt,
+    bit,
+    block_of,
+    lanes,
+    lowest,
+    marked,
+    sweep,
+    unsigned,
+    with_width,
+)
 from simduct.engine.program import Program
 from simduct.engine.rows import (
     DIVERGED,
@@ -44,7 +54,7 @@ def write_loop(binding: Binding, program: Program) -> Entries:
     signals = binding.task.actions.values()
     narrow = np.int32 if binding.task.discrete else np.float64  # AVX2 cannot convert an int64.
     largest = np.finfo(np.float64).max
-    lowest = 0 if binding.task.discrete else -largest
+    least = 0 if binding.task.discrete else -largest
     highest = np.concatenate(
         [np.full(s.size, len(s.levels) - 1 if s.levels else largest) for s in signals]
     )
@@ -59,56 +69,62 @@ def write_loop(binding: Binding, program: Program) -> Entries:
                 x[request_row + k, i] = narrow(actions[unsigned((first + i) * action_size + k)])
         sweep(program.act, x, count)
 
-    def judge_on(state: Floats, block: int, count: int) -> None:
-        x = block_of(state, block)
-        sweep(program.judge, x, count)
-        sweep(program.vary, x, count)
-
     def begin(x: Floats, i: int) -> None:
         x[EPISODE, i] += 1.0
         x[RESETS, i] += 1.0
         x[STEP, i] = x[ENDED, i] = x[FAULT, i] = x[ENDS, i] = x[REWARD, i] = 0.0
-        attempt(program.draw, x, i)
 
-    def show(state: Floats, block: int, count: int, observations: Array) -> None:
-        """Check and observe every lane. One with a fault keeps its last observation."""
+    def show(state: Floats, block: int, count: int, observations: Array) -> int:
+        """Check and observe every lane. Those with a fault keep their last observation, and get
+        a bit in the result.
+        """
         x, first = block_of(state, block), block * LANES
-        faults = 0
+        faulted = 0
         for i in lanes(count):
-            x[FAULT, i] = fault = max(x[FAULT, i], 0.0 if program.sane(x, i) else float(DIVERGED))
-            faults += fault != 0.0
-        if faults == 0:  # Without a test in it, the loop is vectorised.
+            faulted |= bit(i) if (x[FAULT, i] != 0.0) | (not program.sane(x, i)) else 0
+        if not faulted:  # Without a test in it, the loop is vectorised.
             for i in lanes(count):
                 program.observe(x, i)
         else:
             for i in lanes(count):
-                if x[FAULT, i] == 0.0:
+                if faulted & bit(i):
+                    x[FAULT, i] = max(x[FAULT, i], float(DIVERGED))
+                else:
                     program.observe(x, i)
         out = with_width(observations, observation_size)
         for i in lanes(count):
             for k in range(observation_size):
                 out[unsigned(first + i), k] = x[observation_row + k, i]
+        return faulted
 
     def report(
         state: Floats,
         block: int,
         count: int,
+        faulted: int,
         rewards: Floats,
         terminated: Flags,
         truncated: Flags,
         horizon: float,
     ) -> int:
+        """A loop for each array is quicker than one for all, as their widths differ."""
         x, first = block_of(state, block), block * LANES
-        faults = 0
         for i in lanes(count):
-            faulted = x[FAULT, i] != 0.0
-            ends = (x[ENDS, i] != 0.0) & (not faulted)
-            cut = faulted | (x[STEP, i] >= horizon)
-            rewards[unsigned(first + i)] = 0.0 if faulted else x[REWARD, i]
-            terminated[unsigned(first + i)] = ends
-            truncated[unsigned(first + i)] = cut
-            x[ENDED, i] = 1.0 if ends | cut else 0.0
-            faults += faulted
+            rewards[unsigned(first + i)] = x[REWARD, i]
+        for i in lanes(count):
+            terminated[unsigned(first + i)] = x[ENDS, i] != 0.0
+        for i in lanes(count):
+            truncated[unsigned(first + i)] = x[STEP, i] >= horizon
+        for i in lanes(count):
+            x[ENDED, i] = 1.0 if x[STEP, i] >= horizon else x[ENDS, i]
+        faults = 0
+        while faulted:
+            i = lowest(faulted)
+            faulted &= faulted - 1
+            place = unsigned(first + i)
+            rewards[place], terminated[place], truncated[place] = 0.0, False, True
+            x[ENDED, i] = 1.0
+            faults += 1
         return faults
 
     def check(actions: Array) -> bool:
@@ -117,7 +133,7 @@ def write_loop(binding: Binding, program: Program) -> Entries:
         for i in range(len(actions) // action_size):
             for k in range(action_size):
                 action = actions[unsigned(i * action_size + k)]
-                good &= (action >= lowest) & (action <= highest[k])
+                good &= (action >= least) & (action <= highest[k])
         return good
 
     def step(
@@ -139,14 +155,18 @@ def write_loop(binding: Binding, program: Program) -> Entries:
             act_on(state, block, count, actions, taped)
             for n in range(substeps):
                 sweep(program.substep, x, count, n)
-            judge_on(state, block, count)
-            for i in lanes(count):
-                if x[ENDED, i] != 0.0:
-                    program.clear(x, i)
-                    begin(x, i)
-                    attempt(program.settle, x, i)
-            show(state, block, count, observations)
-            faults += report(state, block, count, rewards, terminated, truncated, horizon)
+            sweep(program.judge, x, count)
+            sweep(program.vary, x, count)
+            ended = marked(x, ENDED)  # A test of each lane would be mispredicted at each reset.
+            while ended:
+                i = lowest(ended)
+                ended &= ended - 1
+                program.clear(x, i)
+                begin(x, i)
+                attempt(program.draw, x, i)
+                attempt(program.settle, x, i)
+            faulted = show(state, block, count, observations)
+            faults += report(state, block, count, faulted, rewards, terminated, truncated, horizon)
         return faults
 
     def draw(state: Floats, mask: Flags, cleared: bool) -> None:
@@ -158,6 +178,7 @@ def write_loop(binding: Binding, program: Program) -> Entries:
                     if not cleared:
                         program.clear(x, i)
                     begin(x, i)
+                    attempt(program.draw, x, i)
 
     def settle(state: Floats, mask: Flags, observations: Array) -> int:
         """Finish what `draw` began, and give the observations of all instances."""
@@ -189,10 +210,11 @@ def write_loop(binding: Binding, program: Program) -> Entries:
         """The part of `step` after the model has advanced, without the resets."""
         faults = 0
         for block in range(len(state)):
-            count = min(LANES, len(rewards) - block * LANES)
-            judge_on(state, block, count)
-            show(state, block, count, observations)
-            faults += report(state, block, count, rewards, terminated, truncated, horizon)
+            x, count = block_of(state, block), min(LANES, len(rewards) - block * LANES)
+            sweep(program.judge, x, count)
+            sweep(program.vary, x, count)
+            faulted = show(state, block, count, observations)
+            faults += report(state, block, count, faulted, rewards, terminated, truncated, horizon)
         return faults
 
     stepping: Entries = {"step": step} if binding.stepper else {"act": act, "conclude": conclude}

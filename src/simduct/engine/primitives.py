@@ -31,6 +31,19 @@ def unsigned(index: int) -> int:
     return index
 
 
+def marked(x: Floats, row: int) -> int:
+    """A bit for each lane in which that row is not 0. Compiled, a few vector instructions."""
+    return sum(1 << int(i) for i in np.flatnonzero(x[row]))
+
+
+def bit(i: int) -> int:
+    return 1 << i
+
+
+def lowest(bits: int) -> int:
+    return (bits & -bits).bit_length() - 1
+
+
 def lanes(count: int) -> Iterable[int]:
     return range(count)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-LANES = 64
+LANES = 64  # As many as an integer has bits.
 
 _row: Callable[[int], Any] = np.int64
 
@@ -21,7 +21,7 @@ SEED_HIGH = _row(1)
 EPISODE = _row(2)  # Episodes since the seed was set.
 RESETS = _row(3)  # Episodes since the instance was made.
 STEP = _row(4)  # Steps begun in this episode.
-ENDED = _row(5)  # 1 while the instance waits for its reset.
+ENDED = _row(5)  # Not 0 while the instance waits for its reset.
 FAULT = _row(6)  # An index into FAULTS.
 ENDS = _row(7)  # One bit for each end condition that holds.
 REWARD = _row(8)
