@@ -4,6 +4,7 @@ It stands outside the package because importing that loads Gymnasium, which alon
 than `simduct --help` should.
 """
 
+import gc
 import importlib
 from typing import Annotated, Any
 
@@ -96,4 +97,10 @@ def _common(
 
 
 def main() -> None:
-    app(prog_name="simduct")
+    # PyTorch and Numba make a million lasting objects. The collector would walk over them again
+    # and again while they are imported, and then at the exit.
+    gc.set_threshold(100_000)
+    try:
+        app(prog_name="simduct")
+    finally:
+        gc.freeze()

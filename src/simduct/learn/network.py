@@ -124,7 +124,8 @@ class ActorCritic(nn.Module):
 
 
 def _layers(widths: Sequence[int], last_gain: float, generator: torch.Generator) -> nn.ModuleList:
-    layers = [nn.utils.skip_init(nn.Linear, *pair) for pair in itertools.pairwise(widths)]
+    with torch.random.fork_rng(devices=[]):  # A layer is born with draws from the global generator.
+        layers = [nn.Linear(*pair) for pair in itertools.pairwise(widths)]
     for layer in layers:
         gain = last_gain if layer is layers[-1] else math.sqrt(2)
         nn.init.orthogonal_(layer.weight, gain, generator)

@@ -89,8 +89,9 @@ problem = sd.Problem(
         rollout=16,
         epochs=4,
         learning_rate=0.01,
-        discount=0.95,
+        discount=0.97,
         gae_lambda=0.9,
         hidden=(32, 32),
+        log_std=-0.2,
     ),
 )
