@@ -115,7 +115,7 @@ def guessing(count=4000, change=lambda columns: None, **changes):
 
 def trained(task, folder, **changes):
     from simduct.learn.plan import Plan
-    from simduct.learn.targets import Target
+    from simduct.learn.targets.target import Target
     from simduct.learn.train import train
 
     settings = dataclasses.replace(task.preset, **changes)

@@ -25,7 +25,7 @@ from .engine.make import supervise as supervise
 from .engine.make import to_sb3 as to_sb3
 from .engine.remote.service import connect as connect
 from .engine.staged import with_scene as with_scene
-from .learn.guard import Guard as Guard
+from .learn.guard.guard import Guard as Guard
 from .learn.runs import load_policy as load_policy
 from .models.conformance import check_model as check_model
 from .models.equations import Equations as Equations

@@ -6,8 +6,8 @@ from plants import ROOT, python
 
 import simduct as sd
 from simduct.engine.fingerprint import fingerprint
-from simduct.learn.finding import find_target
-from simduct.learn.provenance import fingerprint_of
+from simduct.learn.targets.finding import find_target
+from simduct.learn.targets.provenance import fingerprint_of
 
 FILE = '''
 import functools, math, pathlib
@@ -137,8 +137,8 @@ def test_using_a_model_does_not_change_it():
 
 EVERY = """
 import sys, simduct
-from simduct.learn.provenance import fingerprint_of
-from simduct.learn.finding import find_target
+from simduct.learn.targets.provenance import fingerprint_of
+from simduct.learn.targets.finding import find_target
 for name in [*simduct.tasks.PROBLEMS, "Pendulum-v1", sys.argv[1]]:
     print(*fingerprint_of(find_target(name)).values())
 """

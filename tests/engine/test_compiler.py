@@ -11,8 +11,8 @@ import pytest
 from plants import EVERYTHING, SLIDER, SWING, python, slider_task, trajectory
 
 import simduct as sd
-from simduct.engine import intrinsics
-from simduct.engine.freezer import Freezer
+from simduct.engine.kernel import intrinsics
+from simduct.engine.kernel.freezer import Freezer
 
 
 def test_the_compiled_loop_equals_plain_python():

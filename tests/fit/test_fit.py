@@ -14,7 +14,7 @@ from scipy import signal
 import simduct as sd
 from simduct.fit.recordings import Recordings, Stretch
 from simduct.fit.rollouts import misses
-from simduct.learn.finding import find_target
+from simduct.learn.targets.finding import find_target
 
 pytestmark = pytest.mark.slow
 

@@ -8,10 +8,10 @@ from shop import guessing, trained
 
 import simduct as sd
 from simduct import live
-from simduct.learn.agent import Agent
-from simduct.learn.network import Attention
 from simduct.learn.policy import HEADS
-from simduct.learn.rollouts import ahead
+from simduct.learn.ppo.agent import Agent
+from simduct.learn.ppo.network import Attention
+from simduct.learn.ppo.rollouts import ahead
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ from plants import SLIDER, slider_task
 
 import simduct as sd
 from simduct.learn.evaluation import evaluate
-from simduct.learn.finding import find_target
-from simduct.learn.targets import Target
+from simduct.learn.targets.finding import find_target
+from simduct.learn.targets.target import Target
 
 
 def scores(scripted, episodes=100, **changes):

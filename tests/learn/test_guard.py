@@ -10,8 +10,8 @@ from scipy.special import logit
 
 import simduct as sd
 from simduct.data.writing import DatasetWriter
+from simduct.learn.guard.support import Support
 from simduct.learn.policy import Policy
-from simduct.learn.support import Support
 
 LINE = spaces.Box(-1, 1, (1,))
 EDGE = 0.3

@@ -11,10 +11,10 @@ from plants import python
 import simduct as sd
 from simduct.learn.coding import space_from_json, space_to_json
 from simduct.learn.evaluation import Played, Score
-from simduct.learn.finding import find_target
 from simduct.learn.plan import Plan
 from simduct.learn.runs import read_record
 from simduct.learn.seeds import evaluation_seed, training_seed, validation_seed
+from simduct.learn.targets.finding import find_target
 from simduct.learn.train import Manner, train
 from simduct.learn.validation import Validation
 

@@ -4,11 +4,11 @@ import pytest
 from plants import simduct
 
 import simduct as sd
-from simduct.learn import tuning
 from simduct.learn.algorithms import OFFLINE, STABLE
 from simduct.learn.runs import read_record
-from simduct.learn.search import Span, described, read_space, usual_space
 from simduct.learn.settings import read_settings
+from simduct.learn.tuning import study as tuning
+from simduct.learn.tuning.space import Span, described, read_space, usual_space
 from simduct.learn.validation import Validation
 
 CARTPOLE = "simduct/CartPole-v0"

@@ -10,7 +10,7 @@ import simduct as sd
 from simduct import live
 from simduct.learn.backlog import CREDITS
 from simduct.learn.policy import actor_outputs
-from simduct.learn.ppo import PPO
+from simduct.learn.ppo.learner import PPO
 from simduct.live.deciding.desk import Desk
 from simduct.live.policies.players import scripted
 from simduct.tasks import recommend, trading

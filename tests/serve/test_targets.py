@@ -8,9 +8,9 @@ from plants import python, simduct
 from served import HERE, serving
 
 from simduct.learn import runs
-from simduct.learn.finding import find_target
 from simduct.learn.plan import Plan
 from simduct.learn.settings import changed
+from simduct.learn.targets.finding import find_target
 from simduct.learn.train import Manner, train
 
 pytestmark = pytest.mark.slow

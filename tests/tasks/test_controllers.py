@@ -5,8 +5,8 @@ import pytest
 from plants import ROOT
 
 from simduct.learn.evaluation import evaluate
-from simduct.learn.finding import find_target
 from simduct.learn.scripted import ScriptedPolicy
+from simduct.learn.targets.finding import find_target
 
 pytestmark = pytest.mark.slow
 

@@ -14,10 +14,10 @@ from simduct.core.errors import require_extra
 from simduct.core.files import write_atomically
 from simduct.core.preset import Preset
 from simduct.learn.evaluation import evaluate
-from simduct.learn.finding import find_target
 from simduct.learn.intervals import interval_of_mean
 from simduct.learn.plan import Plan
 from simduct.learn.runs import load_policy
+from simduct.learn.targets.finding import find_target
 
 Records = Sequence[Mapping[str, Any]]
 

@@ -19,8 +19,8 @@ from simduct.bench.timing import Figure, Work, race, stepping_batch, stepping_on
 from simduct.core.errors import require_extra
 from simduct.data.reading import read_transitions
 from simduct.data.recorder import Recording
-from simduct.learn.finding import find_target
 from simduct.learn.recording import recorded
+from simduct.learn.targets.finding import find_target
 
 _TASKS = {"simduct/Pendulum-v0": "200-step episodes", "simduct/CartPole-v0": "22-step episodes"}
 _INSTANCES = 256

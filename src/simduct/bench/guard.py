@@ -21,14 +21,14 @@ from simduct.bench.training import SEEDS, listed
 from simduct.core.errors import require_extra
 from simduct.engine.episodes import Play
 from simduct.learn.evaluation import Judge, Score
-from simduct.learn.finding import find_target
-from simduct.learn.guard import Guard
+from simduct.learn.guard.guard import Guard
 from simduct.learn.plan import Plan
 from simduct.learn.recording import record
 from simduct.learn.runs import load_policy
 from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.targets import Target
+from simduct.learn.targets.finding import find_target
+from simduct.learn.targets.target import Target
 
 MOTOR = "simduct/MotorSpeed-v0"
 EPISODES = 500

@@ -16,17 +16,16 @@ from simduct.bench.live import market
 from simduct.bench.timing import Figure
 from simduct.bench.training import SEEDS, listed
 from simduct.core.errors import require_extra
-from simduct.core.values import Floats
+from simduct.core.values import Array, Floats
 from simduct.engine.episodes import Play
-from simduct.engine.loop import Array
 from simduct.learn.evaluation import Judge
-from simduct.learn.finding import find_target
 from simduct.learn.intervals import interval_of_mean
 from simduct.learn.plan import Plan
 from simduct.learn.policy import Policy
 from simduct.learn.runs import load_policy
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.targets import Target
+from simduct.learn.targets.finding import find_target
+from simduct.learn.targets.target import Target
 from simduct.live.learning.process import TRIAL
 from simduct.live.policies import gate
 from simduct.live.scenario import Scenario

@@ -10,10 +10,10 @@ from simduct.bench.training import PENDULUM, SEEDS, listed
 from simduct.core.errors import require_extra
 from simduct.data.reading import Transitions, read_transitions
 from simduct.learn.evaluation import evaluate
-from simduct.learn.finding import find_target
 from simduct.learn.offline.settings import SETTINGS
 from simduct.learn.recording import record
-from simduct.learn.targets import Target
+from simduct.learn.targets.finding import find_target
+from simduct.learn.targets.target import Target
 
 _RECORDED = 100  # Episodes of each player.
 _PLAYED = 1000

@@ -18,8 +18,8 @@ from simduct.core.errors import require_extra
 from simduct.engine.make import make_vec
 from simduct.engine.vector import VectorEnv
 from simduct.learn.evaluation import evaluate
-from simduct.learn.finding import find_target
 from simduct.learn.plan import Plan
+from simduct.learn.targets.finding import find_target
 from simduct.tasks import ant
 
 ANT, FLEET = "simduct/Ant-v0", "simduct/Fleet-v0"

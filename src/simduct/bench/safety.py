@@ -20,7 +20,7 @@ from simduct.bench.training import SEEDS, listed
 from simduct.core.errors import require_extra
 from simduct.core.values import Floats
 from simduct.learn.plan import Plan
-from simduct.learn.targets import Target
+from simduct.learn.targets.target import Target
 from simduct.live.scenario import Scenario
 from simduct.tasks import trading
 

@@ -81,7 +81,7 @@ def our_ppo(envs: Envs) -> Iterator[list[Any]]:
     import torch
 
     from simduct.learn.devices import one_thread
-    from simduct.learn.ppo import PPO
+    from simduct.learn.ppo.learner import PPO
 
     with one_thread():
         ppo = PPO(envs, Preset(steps=10**9, rollout=_ROLLOUT), 0, torch.device("cpu"))

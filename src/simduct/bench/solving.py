@@ -21,8 +21,8 @@ from simduct.core.errors import SimductError, require_extra
 from simduct.engine.episodes import Play
 from simduct.learn import runs
 from simduct.learn.evaluation import Judge
-from simduct.learn.finding import find_target
 from simduct.learn.seeds import evaluation_seed
+from simduct.learn.targets.finding import find_target
 
 SOLVED = -200.0  # A mean return.
 

@@ -12,9 +12,9 @@ from simduct.core.errors import require_extra
 from simduct.engine.cores import usable_cores
 from simduct.fit.excite import STEPS, excite
 from simduct.learn.evaluation import evaluate
-from simduct.learn.finding import find_target
 from simduct.learn.plan import Plan
 from simduct.learn.runs import load_policy
+from simduct.learn.targets.finding import find_target
 
 _EPISODES = 100
 

@@ -10,9 +10,9 @@ from simduct.bench.timing import Figure, Work, race
 from simduct.core.errors import require_extra
 from simduct.core.preset import Preset
 from simduct.learn.evaluation import share_of_scripted
-from simduct.learn.finding import find_target
 from simduct.learn.plan import Plan
-from simduct.learn.targets import Target
+from simduct.learn.targets.finding import find_target
+from simduct.learn.targets.target import Target
 
 PENDULUM = "simduct/Pendulum-v0"
 SEEDS = (0, 1, 2)

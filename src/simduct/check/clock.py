@@ -13,7 +13,7 @@ from simduct.core.values import Floats
 from simduct.engine.binding import Binding
 from simduct.engine.episodes import Episode, first_episodes
 from simduct.engine.make import make_vec
-from simduct.learn.targets import Target
+from simduct.learn.targets.target import Target
 
 _INSTANCES = 4
 _STEPS = 200

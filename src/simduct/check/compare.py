@@ -20,7 +20,7 @@ from simduct.learn.evaluation import LONGEST_ENDLESS_EPISODE
 from simduct.learn.excitation import Excitation
 from simduct.learn.players import choose_guide, choose_player
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.targets import Target
+from simduct.learn.targets.target import Target
 
 MOST_EPISODES = 1000
 

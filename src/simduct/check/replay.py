@@ -19,7 +19,7 @@ from simduct.engine.make import make
 from simduct.engine.plain import find_unknown
 from simduct.engine.rendering import open_rendering
 from simduct.engine.workers.roster import Factory
-from simduct.learn.finding import find_target, import_from_here
+from simduct.learn.targets.finding import find_target, import_from_here
 from simduct.models.surrogate.model import with_surrogate
 from simduct.view.shots import Shot
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from simduct.core.errors import InputError
-from simduct.learn.targets import Target
+from simduct.learn.targets.target import Target
 from simduct.live.sources.source import Source
 
 

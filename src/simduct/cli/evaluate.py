@@ -25,12 +25,12 @@ from simduct.cli.workers import Workers
 from simduct.core.errors import InputError
 from simduct.learn import comparison, runs
 from simduct.learn.evaluation import Judge, Played, default_episodes
-from simduct.learn.finding import target_or_run
-from simduct.learn.guard import Guard, require_same_spaces
+from simduct.learn.guard.guard import Guard, require_same_spaces
 from simduct.learn.policy import Policy
-from simduct.learn.provenance import warn_if_rewired
 from simduct.learn.seeds import evaluation_seed
 from simduct.learn.settings import read_budgets
+from simduct.learn.targets.finding import target_or_run
+from simduct.learn.targets.provenance import warn_if_rewired
 
 
 @with_groups

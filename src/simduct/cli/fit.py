@@ -19,8 +19,8 @@ from simduct.engine.binding import Binding
 from simduct.fit.excite import FEWEST_EPISODES, STEPS, describe, excite, longest_episode
 from simduct.fit.logs import describe_log, read_log
 from simduct.fit.prior import require_runs
-from simduct.learn.finding import locate_target
 from simduct.learn.runs import INCIDENTS, REPORT
+from simduct.learn.targets.finding import locate_target
 from simduct.models.surrogate.dynamics import WEIGHTS
 from simduct.view.report import Part
 

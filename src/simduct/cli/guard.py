@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from simduct.core.errors import InputError
-from simduct.learn.guard import THRESHOLD, Guard
+from simduct.learn.guard.guard import THRESHOLD, Guard
 
 _PANEL = "The guard"
 

@@ -16,8 +16,8 @@ from simduct.cli.output import FAILED, INTERRUPTED, Json, answering
 from simduct.cli.reporting import Reporting
 from simduct.core.catalogue import LIVE_TASKS
 from simduct.core.errors import InputError, require_extra
-from simduct.learn.finding import find_target
 from simduct.learn.settings import read_assignments
+from simduct.learn.targets.finding import find_target
 from simduct.live.definition.task import deciding_stream
 from simduct.live.learning.process import TRIAL, Learning
 from simduct.live.ledger.exporting import write_dataset

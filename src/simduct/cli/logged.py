@@ -5,7 +5,7 @@ from pathlib import Path
 
 from simduct.cli.output import Answer, table
 from simduct.core.errors import InputError
-from simduct.learn.targets import Target
+from simduct.learn.targets.target import Target
 from simduct.live.policies.logged import judge_by_log
 from simduct.live.scenario import Scenario
 

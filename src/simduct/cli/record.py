@@ -12,8 +12,8 @@ from simduct.cli.options import DATASET, TARGET_OR_RUN, Model, Seed
 from simduct.cli.output import Json, answering, progress_bar
 from simduct.cli.workers import Workers
 from simduct.learn import recording
-from simduct.learn.finding import target_or_run
 from simduct.learn.players import default_player
+from simduct.learn.targets.finding import target_or_run
 from simduct.view.report import Part
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from simduct.cli.output import table
 from simduct.learn.budgets import broken
 from simduct.learn.evaluation import LONGEST_ENDLESS_EPISODE, share_of_scripted
-from simduct.learn.targets import Target
+from simduct.learn.targets.target import Target
 from simduct.view.report import Part
 
 Scores = Mapping[str, Mapping[str, Any]]

@@ -18,11 +18,11 @@ from simduct.cli.output import FAILED, Answer, Json, answering, progress_bar, ta
 from simduct.cli.workers import Cluster
 from simduct.core.errors import InputError, require_extra
 from simduct.learn.request import new_plan
-from simduct.learn.search import described, read_space, usual_space
 from simduct.learn.settings import SETTINGS, read_assignments
+from simduct.learn.tuning.space import described, read_space, usual_space
 
 if TYPE_CHECKING:
-    from simduct.learn.tuning import Trial
+    from simduct.learn.tuning.study import Trial
 
 _SHOWN = 5  # Trials.
 
@@ -61,7 +61,7 @@ def command(
         usual = (plan := new_plan(request)).settings
         fixed = read_assignments(usual, request.assignments)
         space = read_space(usual, vary) if vary else usual_space(usual, fixed)
-        from simduct.learn import tuning
+        from simduct.learn.tuning import study as tuning
 
         with progress_bar(max(trials, 1)) as show:
 

@@ -17,9 +17,9 @@ from simduct.core.errors import InputError, require_count, suggest
 from simduct.core.files import prepare_folder
 from simduct.draw.stage import require_view
 from simduct.engine.incidents import load_incident
-from simduct.learn.finding import target_or_run
 from simduct.learn.players import IDLE, choose_player, default_player
 from simduct.learn.seeds import evaluation_seed
+from simduct.learn.targets.finding import target_or_run
 from simduct.learn.watching import open_watched, value_map
 from simduct.view.keyboard import Driver
 from simduct.view.shots import Feed, played

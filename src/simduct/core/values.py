@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from simduct.core.errors import InputError
 
+Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.float64]
+Flags: TypeAlias = NDArray[np.bool_]
 Shape: TypeAlias = tuple[int, ...]
 Value: TypeAlias = Any
 """What a signal holds: a float, or an array of floats if the signal has a shape."""
@@ -21,12 +23,17 @@ PREVIOUS = "previous_"
 POSE = "robot_pose"  # The output from which a camera draws; its layout is the engine's own.
 
 
+def as_array(value: object) -> Array:
+    """Rows of different lengths give the type object, as does all else that is no number."""
+    try:
+        return np.asarray(value)
+    except ValueError:
+        return np.asarray(None)
+
+
 def as_floats(what: str, value: object, *, finite: bool = True) -> Floats:
     """`value` as a new float array, which has no dimensions if it is a single number."""
-    try:
-        array = np.asarray(value)
-    except ValueError:  # Rows of different lengths.
-        array = np.asarray(None)
+    array = as_array(value)
     if array.dtype.kind not in "biuf":
         raise InputError(f"{what} must be a number or an array of numbers, not {value!r}.")
     if np.isnan(array).any() or (finite and np.isinf(array).any()):

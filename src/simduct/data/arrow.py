@@ -14,8 +14,8 @@ import pyarrow as pa
 from gymnasium import spaces
 
 from simduct.core.errors import InputError
+from simduct.core.values import Array
 from simduct.data.episode import Episode, Form
-from simduct.engine.loop import Array
 from simduct.engine.nesting import Space, parts_of
 
 _COLUMNS = ["observations", "actions", "rewards", "terminations", "truncations"]

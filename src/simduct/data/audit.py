@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from simduct.core.errors import SimductError
-from simduct.core.values import Floats
+from simduct.core.values import Array, Floats
 from simduct.data.coverage import EDGE, Coverage, Histogram
 from simduct.data.episode import Episode
 from simduct.data.reading import Steps, read_episodes
 from simduct.data.store import Dataset, Source
-from simduct.engine.loop import Array
 
 ERRORS = {
     "broken-episode": "Record the dataset again, or leave these out with Minari's filter_episodes.",

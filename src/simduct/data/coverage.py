@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from gymnasium import spaces
 
+from simduct.core.values import Array
 from simduct.data.layout import Leaf
 from simduct.engine.elements import extremes
-from simduct.engine.loop import Array
 from simduct.engine.nesting import name_of
 
 BINS = 20

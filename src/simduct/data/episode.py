@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simduct.core.errors import InputError
-from simduct.core.values import Floats
+from simduct.core.values import Array, Flags, Floats
 from simduct.data.layout import Layout
-from simduct.engine.loop import Array, Flags
 from simduct.engine.nesting import Space
 
 

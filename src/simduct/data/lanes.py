@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simduct.core.values import Floats
+from simduct.core.values import Array, Flags, Floats
 from simduct.data.episode import Episode, Form
-from simduct.engine.loop import Array, Flags
 
 _FIRST_ROOM = 64  # Steps.
 

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from simduct.core.errors import InputError
-from simduct.engine.loop import Array
+from simduct.core.values import Array
 from simduct.engine.nesting import Space, name_of, nested, part_at
 
 _STORABLE = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text

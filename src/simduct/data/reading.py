@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simduct.core.errors import InputError
-from simduct.core.values import Floats
+from simduct.core.values import Array, Flags, Floats
 from simduct.data.episode import Episode, Form
 from simduct.data.store import EPISODE_FILE, Dataset, Source, find_dataset
-from simduct.engine.loop import Array, Flags
 from simduct.engine.nesting import Space, name_of
 
 MOST_BYTES = 4 * 10**9  # Of the transitions. Reading needs up to twice as much.

@@ -8,13 +8,12 @@ from gymnasium import spaces, vector
 from gymnasium.vector import AutoresetMode
 
 from simduct.core.errors import InputError, require_count
-from simduct.core.values import Floats
+from simduct.core.values import Array, Flags, Floats
 from simduct.data.lanes import Lanes
 from simduct.data.layout import Layout, Leaf
 from simduct.data.store import LONGEST_EPISODE
 from simduct.data.writing import DatasetWriter
 from simduct.engine.faults import faulted
-from simduct.engine.loop import Array, Flags
 from simduct.engine.nesting import Space
 from simduct.engine.plain import to_plain
 from simduct.engine.supervised import SupervisedEnv

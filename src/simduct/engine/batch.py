@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from simduct.core.errors import InputError, log
-from simduct.core.values import Floats, Shape
+from simduct.core.values import Array, Flags, Floats, Shape
 from simduct.engine import rows
 from simduct.engine.binding import Binding
 from simduct.engine.evidence import task_incident
 from simduct.engine.faults import FaultLog
 from simduct.engine.fused import FusedRunner
 from simduct.engine.hosted import HostedRunner
-from simduct.engine.loop import Array, Entries, Flags, write_loop
+from simduct.engine.kernel.loop import Entries, write_loop
+from simduct.engine.kernel.program import write_program
 from simduct.engine.options import Seed, not_ready, read_choices, read_seeds
-from simduct.engine.program import write_program
 from simduct.engine.runner import Results, Runner
 from simduct.engine.setup import Setup
 from simduct.engine.spaces import explain_actions, flat_actions
@@ -230,6 +230,6 @@ def _build_loop(binding: Binding, compiled: bool) -> Entries:
     loop = write_loop(binding, write_program(binding))
     if not compiled:
         return {name: np.errstate(all="ignore")(function) for name, function in loop.items()}
-    from simduct.engine.compiler import compile_loop  # Importing Numba takes a while.
+    from simduct.engine.kernel.compiler import compile_loop  # Importing Numba takes a while.
 
     return compile_loop(binding, loop)

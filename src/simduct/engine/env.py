@@ -5,12 +5,11 @@ from typing import Any
 import gymnasium
 from gymnasium.error import ResetNeeded
 
-from simduct.core.values import Value
+from simduct.core.values import Array, Value
 from simduct.draw.stage import MODES, frame_rate
 from simduct.engine.batch import Batch
 from simduct.engine.faults import ReportsFaults
 from simduct.engine.footage import Footage
-from simduct.engine.loop import Array
 from simduct.engine.setup import Setup
 from simduct.engine.spaces import action_space, observation_space
 

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simduct.core.task import by_name
-from simduct.core.values import Floats
+from simduct.core.values import Array, Flags, Floats
 from simduct.engine.faults import faulted, outside_region
-from simduct.engine.loop import Array, Flags
 from simduct.engine.vector import VectorEnv
 
 Play = Callable[[Any], Any]

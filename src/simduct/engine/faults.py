@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from simduct.core.errors import FaultError, log, require_count
+from simduct.core.values import Flags
 from simduct.engine.incidents import Incident, save_incident
-from simduct.engine.loop import Flags
 from simduct.engine.rows import FAULTS
 from simduct.engine.workers.messages import Failure
 

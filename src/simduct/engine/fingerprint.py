@@ -25,7 +25,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from simduct.engine.loop import Array
+from simduct.core.values import Array
 from simduct.engine.syntax import names_in, wording
 
 _BITS = 40  # Of a float's 53. The last few of a computed constant differ between machines.
@@ -191,7 +191,7 @@ class _Walk:
             self.visit(known[name], attributes)
 
     def _module(self, module: ModuleType, attributes: Collection[str]) -> None:
-        if _is_library(module.__name__):
+        if module.__name__ == "simduct" or _is_library(module.__name__):
             self.note(module.__name__, _version(module.__name__))
             return
         for name in sorted(vars(module).keys() & attributes):
@@ -219,7 +219,7 @@ def _state(value: object) -> dict[str, object]:
     """Its attributes, without those that it only caches."""
     kind = type(value)
     if dataclasses.is_dataclass(kind):
-        names = [field.name for field in dataclasses.fields(kind)]
+        names = [field.name for field in dataclasses.fields(kind) if not _is_unset(value, field)]
     else:
         slots = inspect.getmembers_static(kind, inspect.ismemberdescriptor)
         names = [*getattr(value, "__dict__", ()), *(name for name, _ in slots)]
@@ -229,6 +229,14 @@ def _state(value: object) -> dict[str, object]:
         if not _is_special(name)
         and not isinstance(getattr(kind, name, None), functools.cached_property)
     }
+
+
+def _is_unset(value: object, field: "dataclasses.Field[Any]") -> bool:
+    """A later release of simduct may add options, and what does not use them has not changed."""
+    given, plain = getattr(value, field.name, None), None | bool | int | float | str
+    if _package(type(value)) != "simduct":
+        return False
+    return given == field.default if isinstance(given, plain) else given is field.default
 
 
 def _names_file(text: str) -> bool:

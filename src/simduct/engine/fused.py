@@ -4,9 +4,10 @@ import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 from simduct.core.errors import require_count
+from simduct.core.values import Array, Flags
 from simduct.engine.binding import Binding
 from simduct.engine.cores import MOST_THREADS, usable_cores
-from simduct.engine.loop import Array, Entries, Flags
+from simduct.engine.kernel.loop import Entries
 from simduct.engine.runner import Results
 from simduct.engine.table import Table
 from simduct.engine.workers.messages import Failure

@@ -7,12 +7,13 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.model import Interface, Model, Wired
-from simduct.core.values import Value
-from simduct.engine import draws, rows
+from simduct.core.values import Array, Flags, Value
+from simduct.engine import rows
 from simduct.engine.binding import Binding
 from simduct.engine.faults import FaultLog
 from simduct.engine.incidents import Incident
-from simduct.engine.loop import Array, Entries, Flags
+from simduct.engine.kernel import draws
+from simduct.engine.kernel.loop import Entries
 from simduct.engine.runner import Results
 from simduct.engine.setup import Setup
 from simduct.engine.simulator import SimulatorEnv

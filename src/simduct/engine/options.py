@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from simduct.core.errors import InputError, suggest
 from simduct.core.units import split_quantity
-from simduct.core.values import Floats
+from simduct.core.values import Flags, Floats
 from simduct.engine.binding import Binding
-from simduct.engine.loop import Flags
 
 Seed = int | Sequence[int | None] | None
 

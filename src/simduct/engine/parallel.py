@@ -11,9 +11,8 @@ from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
 from simduct.core.errors import InputError, log, suggest
-from simduct.core.values import Value
+from simduct.core.values import Array, Value
 from simduct.engine.gate import Gate
-from simduct.engine.loop import Array
 from simduct.engine.spaces import (
     action_space,
     flat_actions,

@@ -2,8 +2,7 @@
 
 from typing import Protocol, TypeAlias
 
-from simduct.core.values import Floats
-from simduct.engine.loop import Array, Flags
+from simduct.core.values import Array, Flags, Floats
 from simduct.engine.workers.messages import Failure
 
 Results: TypeAlias = tuple[Array, Floats, Flags, Flags]

@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from simduct.core.errors import InputError
-from simduct.engine.loop import Array
+from simduct.core.values import Array
 from simduct.engine.supervised import SupervisedEnv
 
 

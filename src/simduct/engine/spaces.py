@@ -9,8 +9,7 @@ from gymnasium import spaces
 from simduct.core.errors import InputError
 from simduct.core.signal import Signal
 from simduct.core.task import Task
-from simduct.core.values import Floats, Shape
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats, Shape, as_array
 
 
 def observation_space(task: Task) -> spaces.Box:
@@ -42,10 +41,7 @@ def _box(dtype: str, ranges: Iterable[tuple[Floats, Floats]]) -> spaces.Box:
 
 def flat_actions(actions: object, shape: Shape, dtype: type[np.generic]) -> Array:
     """`actions` as the loop takes them: flat, contiguous, and of exactly `dtype`."""
-    try:
-        array = np.asarray(actions)
-    except ValueError:  # Rows of different lengths.
-        array = np.asarray(None)
+    array = as_array(actions)
     if array.dtype.type is not dtype:
         if array.dtype.kind not in "biuf":
             raise InputError(f"Actions must be an array of numbers, not {actions!r}.")

@@ -13,10 +13,9 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space, iterate
 
 from simduct.core.errors import InputError, require_count
-from simduct.core.values import Floats
+from simduct.core.values import Flags, Floats
 from simduct.engine.faults import FaultLog, ReportsFaults
 from simduct.engine.incidents import Incident
-from simduct.engine.loop import Flags
 from simduct.engine.naming import factory_target
 from simduct.engine.options import (
     Seed,

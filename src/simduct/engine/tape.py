@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from simduct.core.task import Task
-from simduct.core.values import Floats
+from simduct.core.values import Array, Floats
 from simduct.engine import rows
 from simduct.engine.binding import Binding
-from simduct.engine.loop import Array
 from simduct.engine.table import Indices, Table
 
 MOST_BYTES = 128 * 10**6

@@ -10,8 +10,8 @@ from gymnasium.vector.utils import batch_space
 
 from simduct.core.signal import Signal
 from simduct.core.task import Task
+from simduct.core.values import Array
 from simduct.engine.episodes import Play
-from simduct.engine.loop import Array
 from simduct.engine.spaces import action_space, observation_space
 from simduct.engine.vector import Infos, VectorEnv
 

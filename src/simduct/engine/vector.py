@@ -8,13 +8,12 @@ from gymnasium import vector
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from simduct.core.values import Floats
+from simduct.core.values import Array, Flags, Floats
 from simduct.draw.stage import MODES, frame_rate
 from simduct.engine import rows
 from simduct.engine.batch import Batch
 from simduct.engine.faults import ReportsFaults
 from simduct.engine.footage import Footage
-from simduct.engine.loop import Array, Flags
 from simduct.engine.options import Seed, read_autoreset_mode, read_mask, reset_needed
 from simduct.engine.setup import Setup
 from simduct.engine.spaces import action_space, observation_space

@@ -16,7 +16,7 @@ from simduct.fit.recordings import Recordings, Stretch
 from simduct.learn.excitation import Excitation
 from simduct.learn.players import choose_guide
 from simduct.learn.seeds import training_seed
-from simduct.learn.targets import Target
+from simduct.learn.targets.target import Target
 
 STEPS = 20_000
 FEWEST_EPISODES = 50  # So that there are starts to learn from, and whole episodes to hold out.

@@ -14,15 +14,14 @@ from simduct.core.headings import Column
 from simduct.core.model import Interface
 from simduct.core.sheets import Sheet
 from simduct.core.signal import Signal
-from simduct.core.values import TIME, Floats
+from simduct.core.values import TIME, Array, Floats
 from simduct.engine.binding import Binding
-from simduct.engine.loop import Array
 from simduct.engine.names import quantity
 from simduct.engine.table import Indices
 from simduct.fit.excite import describe
 from simduct.fit.recordings import Recordings, Stretch, Unfitted
-from simduct.learn.targets import Target
-from simduct.learn.userfile import NO_MODEL
+from simduct.learn.targets.target import Target
+from simduct.learn.targets.userfile import NO_MODEL
 
 EPISODE = "episode"
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Protocol
 from simduct.core.errors import InputError, require_extra, suggest
 from simduct.core.preset import check_settings
 from simduct.learn.offline.settings import SETTINGS
-from simduct.learn.targets import Target
+from simduct.learn.targets.target import Target
 
 
 class Settings(Protocol):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.learn.coding import Array
-from simduct.learn.rollouts import Rollout
+from simduct.core.values import Array
+from simduct.learn.ppo.rollouts import Rollout
 
 CREDITS = "credits"
 

@@ -8,7 +8,7 @@ import torch
 
 from simduct.core import formats
 from simduct.core.files import write_atomically
-from simduct.learn.coding import Array
+from simduct.core.values import Array
 from simduct.learn.learner import State
 
 

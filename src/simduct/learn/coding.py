@@ -1,17 +1,14 @@
 """Between a Gymnasium space and the flat vectors of a network; and spaces as JSON."""
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
 
 from simduct.core.errors import InputError
-from simduct.engine.nesting import leaves, part_at
-
-Array: TypeAlias = NDArray[Any]
-Space: TypeAlias = spaces.Space[Any]
+from simduct.core.values import Array
+from simduct.engine.nesting import Space, leaves, part_at
 
 
 def flatten(space: Space, batch: Any) -> Array:

@@ -12,18 +12,19 @@ from gymnasium.vector import VectorEnv
 
 from simduct.core.errors import InputError, require_count
 from simduct.core.task import by_name
+from simduct.core.values import Array
 from simduct.engine.episodes import Play
 from simduct.engine.faults import faulted, outside_region
 from simduct.engine.incidents import Folder
+from simduct.engine.nesting import Space
 from simduct.engine.team import EachAgent, for_learning
-from simduct.learn.coding import Array, Space
 from simduct.learn.gauges import Gauges
-from simduct.learn.guard import Guard
+from simduct.learn.guard.guard import Guard
 from simduct.learn.intervals import Interval, interval_of_mean
 from simduct.learn.policy import Policy
 from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.targets import Target
+from simduct.learn.targets.target import Target
 
 MOST_EPISODES = 1_000_000
 LONGEST_ENDLESS_EPISODE = 10_000  # Steps, where the environment states no limit of its own.

@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
+from simduct.core.values import Array, Flags
 from simduct.engine.episodes import Play, Remembers
-from simduct.engine.loop import Array, Flags
 
 _UNGUIDED = 0.25  # The share of episodes that ignore the guide.
 _LOUDNESS = (0.03, 1.0)  # Of half the range.

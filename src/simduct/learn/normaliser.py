@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from simduct.core.values import Floats
-from simduct.learn.coding import Array
+from simduct.core.values import Array, Floats
 
 LIMIT = 10.0  # Deviations.
 

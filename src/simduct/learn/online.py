@@ -11,6 +11,7 @@ import numpy as np
 
 from simduct.core.errors import InputError, log, suggest
 from simduct.core.preset import Preset
+from simduct.core.values import Array
 from simduct.data.recorder import Recording
 from simduct.data.writing import has_episodes
 from simduct.engine.incidents import Folder
@@ -20,18 +21,17 @@ from simduct.engine.vector import VectorEnv
 from simduct.learn import runs
 from simduct.learn.algorithms import PPO, Stable
 from simduct.learn.checkpoint import load_checkpoint
-from simduct.learn.coding import Array
 from simduct.learn.devices import usable_device
 from simduct.learn.evaluation import Envs, require_fit
 from simduct.learn.learner import Learner, State
 from simduct.learn.plan import Plan
 from simduct.learn.policy import Policy
-from simduct.learn.ppo import PPO as OurPPO
-from simduct.learn.provenance import warn_if_rewired
+from simduct.learn.ppo.learner import PPO as OurPPO
+from simduct.learn.ppo.stagger import Staggered
 from simduct.learn.recording import recorded
 from simduct.learn.seeds import training_seed
-from simduct.learn.stagger import Staggered
-from simduct.learn.targets import Target
+from simduct.learn.targets.provenance import warn_if_rewired
+from simduct.learn.targets.target import Target
 from simduct.learn.terms import Terms
 
 _CRITIC_FIRST = 0.2  # Of the steps, where PPO takes over another algorithm's policy.

@@ -9,7 +9,7 @@ from simduct.core.errors import InputError, require_count
 from simduct.core.preset import Preset
 from simduct.learn.algorithms import OFFLINE, PPO, Settings
 from simduct.learn.evaluation import MOST_EPISODES
-from simduct.learn.targets import Target
+from simduct.learn.targets.target import Target
 
 VALIDATIONS = 10
 CHECKPOINT_EVERY = 30.0  # s

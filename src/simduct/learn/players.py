@@ -14,10 +14,10 @@ from simduct.engine.nesting import nested
 from simduct.engine.spaces import resting_action
 from simduct.engine.team import EachAgent, Shared, for_learning
 from simduct.learn.evaluation import Envs, require_fit
-from simduct.learn.provenance import warn_if_rewired
 from simduct.learn.runs import load_policy
 from simduct.learn.scripted import ScriptedPolicy
-from simduct.learn.targets import Target
+from simduct.learn.targets.provenance import warn_if_rewired
+from simduct.learn.targets.target import Target
 
 IDLE = "idle"
 

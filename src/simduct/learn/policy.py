@@ -8,7 +8,9 @@ import numpy as np
 from gymnasium import spaces
 
 from simduct.core.errors import InputError
-from simduct.learn.coding import ActionDecoder, Array, Space, flatten
+from simduct.core.values import Array
+from simduct.engine.nesting import Space
+from simduct.learn.coding import ActionDecoder, flatten
 from simduct.learn.normaliser import normalise
 
 HEADS = 4

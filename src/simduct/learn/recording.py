@@ -23,9 +23,9 @@ from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
 from simduct.learn.evaluation import LONGEST_ENDLESS_EPISODE, MOST_EPISODES
 from simduct.learn.players import choose_player
-from simduct.learn.provenance import fingerprint_of, spec_as_json, wiring_of_target
 from simduct.learn.seeds import training_seed
-from simduct.learn.targets import Target
+from simduct.learn.targets.provenance import fingerprint_of, spec_as_json, wiring_of_target
+from simduct.learn.targets.target import Target
 
 _WIDEST = 256  # Instances. More would be no faster, and a kill would lose more.
 _ROOM = 256 * 10**6  # Bytes of running episodes that the default number of instances aims at.

@@ -11,7 +11,7 @@ from simduct.core.errors import SimductError
 from simduct.engine.incidents import load_incident
 from simduct.learn.runs import INCIDENTS
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.targets import Target
+from simduct.learn.targets.target import Target
 from simduct.learn.watching import record_episode
 from simduct.view.charts import Chart
 from simduct.view.episode import episode_sections

@@ -9,7 +9,6 @@ from simduct.core.errors import InputError
 from simduct.core.preset import Preset
 from simduct.learn import runs
 from simduct.learn.algorithms import PPO, STABLE, Settings, default_settings
-from simduct.learn.finding import find_target
 from simduct.learn.plan import Plan
 from simduct.learn.settings import (
     changed,
@@ -18,7 +17,8 @@ from simduct.learn.settings import (
     read_budgets,
     read_settings,
 )
-from simduct.learn.targets import Target
+from simduct.learn.targets.finding import find_target
+from simduct.learn.targets.target import Target
 
 _PLAIN = ("seed", "dataset", "recording", "device", "validations", "episodes")
 _FIXED = ("num_envs", "hidden", "unseen", "buffer", "log_std", "attention", "forecast", "signals")

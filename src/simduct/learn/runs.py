@@ -10,7 +10,8 @@ from typing import Any
 from simduct.core import formats
 from simduct.core.errors import InputError
 from simduct.core.files import write_atomically
-from simduct.learn.coding import Array, space_from_json, space_to_json
+from simduct.core.values import Array
+from simduct.learn.coding import space_from_json, space_to_json
 from simduct.learn.policy import Form, Policy
 
 RECORD = "run.json"

@@ -6,9 +6,8 @@ from simduct.core.errors import InputError
 from simduct.core.formula import Formula, Function, name_of
 from simduct.core.problem import Controller
 from simduct.core.task import Task
-from simduct.core.values import Floats
+from simduct.core.values import Array, Floats
 from simduct.engine.spaces import action_space, closest_action
-from simduct.learn.coding import Array
 
 
 class ScriptedPolicy:

@@ -15,10 +15,11 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecNormalize
 
 from simduct.core.errors import InputError
+from simduct.core.values import Array
 from simduct.engine.faults import faulted, outside_region
 from simduct.engine.sb3 import Sb3Env
 from simduct.learn.algorithms import A2c, Dqn, Replaying, Sac, Stable, Td3
-from simduct.learn.coding import ActionDecoder, Array, flatten
+from simduct.learn.coding import ActionDecoder, flatten
 from simduct.learn.evaluation import Envs
 from simduct.learn.learner import NonFiniteError, Progress, State
 from simduct.learn.normaliser import LIMIT

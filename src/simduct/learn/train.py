@@ -24,9 +24,9 @@ from simduct.learn.interrupts import deferring_interrupts
 from simduct.learn.learner import NonFiniteError, Progress, State
 from simduct.learn.plan import CHECKPOINT_EVERY, Plan
 from simduct.learn.policy import Policy
-from simduct.learn.provenance import fingerprint_of, wiring_of_target
 from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.seeds import validation_seed
+from simduct.learn.targets.provenance import fingerprint_of, wiring_of_target
 from simduct.learn.trainee import Trainee, open_trainee
 from simduct.learn.validation import Validation, is_clearly_worse, passes_mark
 from simduct.learn.watching import film

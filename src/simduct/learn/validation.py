@@ -2,8 +2,8 @@
 
 import dataclasses
 
+from simduct.core.values import Array
 from simduct.engine.incidents import Folder
-from simduct.learn.coding import Array
 from simduct.learn.evaluation import Judge, Played
 from simduct.learn.intervals import interval_of_mean
 from simduct.learn.plan import Plan

@@ -22,7 +22,7 @@ from simduct.engine.team import Shared
 from simduct.engine.vector import VectorEnv
 from simduct.learn.players import choose_player
 from simduct.learn.policy import Policy, state_values
-from simduct.learn.targets import Target
+from simduct.learn.targets.target import Target
 from simduct.view.episode import LONGEST_EPISODE, MOST_FRAMES, animation
 from simduct.view.report import Animation
 from simduct.view.shots import Shot, first_episode, foreign_stage, played

@@ -19,7 +19,7 @@ from simduct.engine.make import supervise
 from simduct.engine.options import read_autoreset_mode
 from simduct.engine.rendering import open_rendering
 from simduct.engine.supervised import MOST_INSTANCES
-from simduct.learn.targets import Target
+from simduct.learn.targets.target import Target
 
 MOST_RENDERED = 64  # Instances of one client.
 

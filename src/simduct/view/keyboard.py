@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from simduct.core.values import Flags
 from simduct.engine.elements import extremes
 from simduct.engine.episodes import Play, Remembers
-from simduct.engine.loop import Flags
 
 _PAIRS = (("left", "right"), ("down", "up"), ("a", "d"), ("s", "w"))
 _DIGITS = "0123456789"

@@ -14,12 +14,12 @@ from troubled import Rich, Walk, assert_same, one_doomed, survivors
 
 import simduct as sd
 from simduct.bench.cluster import NODE, two_nodes
-from simduct.learn import tuning
-from simduct.learn.finding import find_target
 from simduct.learn.plan import Plan
-from simduct.learn.search import read_space
 from simduct.learn.settings import changed
+from simduct.learn.targets.finding import find_target
 from simduct.learn.train import Manner, train
+from simduct.learn.tuning import study as tuning
+from simduct.learn.tuning.space import read_space
 
 USER = """
 import os

@@ -15,7 +15,7 @@ from plants import ROOT, trajectory
 
 import simduct as sd
 from simduct.bench.tank import build_tank
-from simduct.learn.finding import find_target
+from simduct.learn.targets.finding import find_target
 from simduct.models.fmu.units import pint_unit
 
 pytestmark = needs.compiler

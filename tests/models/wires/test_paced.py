@@ -15,7 +15,7 @@ from wired import SAFE, STEP, STOP, Slider, eventually
 import simduct as sd
 from simduct.core.errors import PeerError, SilentPeerError
 from simduct.learn.evaluation import evaluate
-from simduct.learn.targets import Target
+from simduct.learn.targets.target import Target
 
 PERIOD = 0.03
 GO = {"speed": 1.0}

@@ -23,7 +23,7 @@ from simduct.engine.binding import Binding
 from simduct.engine.make import make
 from simduct.engine.workers.roster import Factory
 from simduct.engine.workers.supervision import Supervision
-from simduct.learn.targets import Target
+from simduct.learn.targets.target import Target
 from simduct.view.shots import REWARD, Shot, foreign_signals, foreign_stage
 
 STEP_TIMEOUT = 10.0  # s

@@ -10,8 +10,7 @@ from gymnasium import spaces
 from simduct.check.exam.findings import some
 from simduct.check.exam.survey import Survey
 from simduct.check.exam.witness import LARGEST_SENT
-from simduct.core.values import Floats
-from simduct.engine.loop import Flags
+from simduct.core.values import Flags, Floats
 from simduct.engine.nesting import leaves, name_of, part_at
 
 CODES = ("dead-observation", "clipped-observation", "observation-scale")

@@ -14,7 +14,7 @@ from simduct.check.exam.witness import Seen
 from simduct.core.model import runs_in_process
 from simduct.engine.make import make_vec
 from simduct.engine.workers.roster import Factory
-from simduct.learn.targets import Target
+from simduct.learn.targets.target import Target
 
 CODES = ("seed", "reset-state", "shared-state")
 

@@ -19,7 +19,7 @@ from simduct.engine.elements import extremes
 from simduct.engine.nesting import nested
 from simduct.learn.players import idle_action
 from simduct.learn.scripted import ScriptedPolicy
-from simduct.learn.targets import Target
+from simduct.learn.targets.target import Target
 
 RANDOM, SCRIPTED, IDLE, BANG_BANG = "random", "scripted", "idle", "bang-bang"
 

@@ -10,9 +10,9 @@ from typing import IO, Any
 import numpy as np
 
 from simduct.core.errors import SimductError
+from simduct.core.values import Array
 from simduct.engine.cluster.cluster import Actor, Lodgings
 from simduct.engine.cluster.shipping import Shipment
-from simduct.engine.loop import Array
 from simduct.engine.workers import sharing
 from simduct.engine.workers.launcher import Launcher
 from simduct.engine.workers.messages import DEADLINES, Failure, Replies

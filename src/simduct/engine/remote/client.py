@@ -12,8 +12,8 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space, iterate
 
 from simduct.core.errors import FaultError, InputError, log
+from simduct.core.values import Flags
 from simduct.engine.faults import FAULT_LIMIT
-from simduct.engine.loop import Flags
 from simduct.engine.options import (
     Seed,
     list_seeds,

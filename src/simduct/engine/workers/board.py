@@ -11,7 +11,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from simduct.core.errors import InputError
-from simduct.engine.loop import Array
+from simduct.core.values import Array
 from simduct.engine.nesting import Keys, Space, first_non_finite, leaves, name_of, nested, part_at
 from simduct.engine.workers.messages import pickled
 from simduct.engine.workers.sharing import mapped

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from simduct.engine.loop import Array
+from simduct.core.values import Array
 from simduct.engine.workers.messages import Script, Start
 
 Actions = Array | Sequence[bytes]

@@ -17,7 +17,7 @@ import gymnasium
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.engine.loop import Array
+from simduct.core.values import Array
 
 DEADLINES = {
     "open": "start",

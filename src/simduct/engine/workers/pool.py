@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from simduct.core.errors import FaultError
+from simduct.core.values import Array
 from simduct.engine.cluster.cluster import join
 from simduct.engine.cluster.outpost import Outposts
 from simduct.engine.cores import usable_cores
-from simduct.engine.loop import Array
 from simduct.engine.workers.board import Board
 from simduct.engine.workers.crew import Crew
 from simduct.engine.workers.journal import Actions, Attributes, Journal

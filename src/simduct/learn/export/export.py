@@ -16,7 +16,7 @@ from simduct.learn.export.graph import write_graph
 from simduct.learn.export.nodes import Nodes
 from simduct.learn.export.ports import FLAGS, FORECAST, Ports, ports_of_spaces, ports_of_task
 from simduct.learn.export.verification import trial_of
-from simduct.learn.guard import Guard, require_same_spaces
+from simduct.learn.guard.guard import Guard, require_same_spaces
 from simduct.learn.policy import Policy
 from simduct.learn.wiring import read_wiring
 

@@ -12,7 +12,7 @@ from simduct.learn.export.guarding import write_guard
 from simduct.learn.export.networks import one_hot, write_features, write_forecast, write_policy
 from simduct.learn.export.nodes import Nodes
 from simduct.learn.export.ports import FORECAST, Actuator, Port, Ports, Sensor
-from simduct.learn.guard import Guard
+from simduct.learn.guard.guard import Guard
 from simduct.learn.policy import Policy
 
 

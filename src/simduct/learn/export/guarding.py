@@ -8,8 +8,8 @@ from gymnasium import spaces
 from simduct.learn.coding import choices
 from simduct.learn.export.networks import held, normalised, one_hot, write_layers, write_policy
 from simduct.learn.export.nodes import Nodes
-from simduct.learn.guard import Guard, log_odds_of
-from simduct.learn.support import HALVINGS, TINY, Support
+from simduct.learn.guard.guard import Guard, log_odds_of
+from simduct.learn.guard.support import HALVINGS, TINY, Support
 
 
 def write_guard(node: Nodes, guard: Guard, seen: str, asked: str) -> tuple[str, str, str]:

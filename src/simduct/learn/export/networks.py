@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from gymnasium import spaces
 
-from simduct.learn.coding import ActionDecoder, Array
+from simduct.core.values import Array
+from simduct.learn.coding import ActionDecoder
 from simduct.learn.export.nodes import Nodes
 from simduct.learn.normaliser import LIMIT
 from simduct.learn.policy import HEADS, Policy, layers_of

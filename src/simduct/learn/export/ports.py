@@ -9,8 +9,8 @@ from gymnasium import spaces
 
 from simduct.core.signal import Signal
 from simduct.core.values import PREVIOUS, TIME, Floats, Shape
-from simduct.engine.nesting import leaves
-from simduct.learn.coding import Space, choices
+from simduct.engine.nesting import Space, leaves
+from simduct.learn.coding import choices
 from simduct.learn.wiring import Wiring, as_json
 
 FORECAST = "forecast"  # Only a graph without named signals has one.

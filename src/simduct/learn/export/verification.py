@@ -8,11 +8,10 @@ import numpy as np
 import onnxruntime
 from gymnasium import spaces
 
-from simduct.core.values import Floats
-from simduct.engine.nesting import nested
-from simduct.learn.coding import Array, Space
+from simduct.core.values import Array, Floats
+from simduct.engine.nesting import Space, nested
 from simduct.learn.export.ports import FORECAST, Actuator, Port, Ports, Sensor
-from simduct.learn.guard import Guard
+from simduct.learn.guard.guard import Guard
 from simduct.learn.policy import Policy
 
 _ROWS = 64, 4096

@@ -7,8 +7,9 @@ import numpy as np
 from gymnasium import spaces
 
 from simduct.core.errors import InputError
+from simduct.core.values import Array
 from simduct.data.reading import Transitions
-from simduct.learn.coding import ActionDecoder, Array, flatten
+from simduct.learn.coding import ActionDecoder, flatten
 from simduct.learn.normaliser import Moments
 
 

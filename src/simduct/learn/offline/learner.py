@@ -10,8 +10,10 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from simduct.core.errors import InputError, suggest
+from simduct.core.values import Array
 from simduct.data.reading import Transitions
-from simduct.learn.coding import Array, Space, choices, flatten
+from simduct.engine.nesting import Space
+from simduct.learn.coding import choices, flatten
 from simduct.learn.learner import NonFiniteError, Progress, State
 from simduct.learn.normaliser import normalise
 from simduct.learn.offline import algorithms

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from simduct.learn.coding import Array
+from simduct.core.values import Array
 
 
 class Network(nn.Module):

@@ -15,8 +15,7 @@ import numpy as np
 from simduct.core import formats
 from simduct.core.errors import InputError
 from simduct.core.files import write_atomically
-from simduct.core.values import Floats
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats
 from simduct.live.deciding.desk import Desk
 
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.signal import Signal
-from simduct.core.values import Floats
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats, as_array
 from simduct.engine.spaces import space_of_actions
 
 
@@ -29,10 +28,7 @@ class Controls:
 
     def shaped(self, actions: object, count: int) -> Array:
         shape = (count, *(self.space.shape or ()))
-        try:
-            given = np.asarray(actions)
-        except ValueError:  # Rows of different lengths.
-            given = np.asarray(None)
+        given = as_array(actions)
         if given.dtype.kind not in "biuf" or given.shape != shape:
             raise InputError(f"Actions must be numbers of the shape {shape}, not {actions!r:.200}.")
         return given

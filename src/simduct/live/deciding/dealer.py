@@ -6,8 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from simduct.core.values import Floats
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats
 from simduct.live.deciding.desk import Desk, Happened
 from simduct.live.deciding.functions import Signals
 from simduct.live.definition.task import LAST_STEP

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simduct.core.errors import InputError, suggest
-from simduct.core.values import PREVIOUS, TIME, Floats
-from simduct.engine.loop import Array, Flags
+from simduct.core.values import PREVIOUS, TIME, Array, Flags, Floats
 from simduct.live.deciding.controls import Controls
 from simduct.live.deciding.functions import Call, Signals, every
 from simduct.live.deciding.observer import Observer

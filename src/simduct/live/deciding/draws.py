@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simduct.core.values import Floats
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats
 
 
 def uniform(seeds: ArrayLike, *counts: ArrayLike) -> Floats:

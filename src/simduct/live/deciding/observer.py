@@ -9,8 +9,7 @@ from gymnasium import spaces
 
 from simduct.core.errors import require_count
 from simduct.core.signal import Signal
-from simduct.core.values import TIME
-from simduct.engine.loop import Array
+from simduct.core.values import TIME, Array
 from simduct.live.deciding.functions import Signals
 from simduct.live.definition.features import Category
 from simduct.live.definition.task import MOST_OBSERVED, Task, memory_of

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simduct.core.values import PREVIOUS, Floats
-from simduct.engine.loop import Array, Flags
+from simduct.core.values import PREVIOUS, Array, Flags, Floats
 from simduct.live.deciding.dealer import Dealer
 from simduct.live.deciding.desk import Happened
 from simduct.live.deciding.functions import Signals

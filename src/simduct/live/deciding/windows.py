@@ -3,8 +3,7 @@
 import numba
 import numpy as np
 
-from simduct.core.values import Floats
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats
 
 
 @numba.njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]

@@ -20,11 +20,11 @@ from simduct.core.errors import InputError, SimductError
 from simduct.core.locks import holding
 from simduct.core.preset import Preset
 from simduct.learn import runs
-from simduct.learn.agent import Agent
 from simduct.learn.algorithms import PPO
 from simduct.learn.checkpoint import load_checkpoint, save_checkpoint
 from simduct.learn.devices import one_thread
 from simduct.learn.policy import Policy
+from simduct.learn.ppo.agent import Agent
 from simduct.live.learning.lessons import next_lesson
 from simduct.live.learning.process import DRAIN, MARK, STATE, STOP, preset_for
 from simduct.live.ledger.store import Ledger

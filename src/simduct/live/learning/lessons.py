@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simduct.learn.rollouts import Rollout
+from simduct.learn.ppo.rollouts import Rollout
 from simduct.live.ledger.store import USABLE, Ledger
 
 _QUERY = f"""

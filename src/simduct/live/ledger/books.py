@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from simduct.engine.loop import Array
+from simduct.core.values import Array
 from simduct.live.credit.creditor import Arrived, Creditor, Waiting
 from simduct.live.credit.shapley import Terms
 from simduct.live.deciding.desk import Desk, Happened

@@ -14,8 +14,7 @@ import numpy as np
 
 from simduct.core import formats
 from simduct.core.errors import FaultError, InputError
-from simduct.core.values import Floats
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats
 from simduct.live.deciding.desk import Desk
 from simduct.live.definition.layout import layout_of
 from simduct.live.sources.intake import CAUSES

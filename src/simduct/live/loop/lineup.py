@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from simduct.core.errors import InputError, log
-from simduct.engine.loop import Array
+from simduct.core.values import Array
 from simduct.live.deciding.dealer import Dealer
 from simduct.live.deciding.functions import every
 from simduct.live.deciding.rounds import Decided, calling, play_rounds

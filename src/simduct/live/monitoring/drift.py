@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from simduct.core.values import Floats
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats
 
 MEMORY = 200  # Events.
 MEASURES = "mean", "spread"

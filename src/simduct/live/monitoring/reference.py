@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from simduct.core.values import Floats
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats
 from simduct.learn.backlog import CREDITS
 from simduct.learn.policy import Policy
 from simduct.live.deciding.desk import Desk

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simduct.core.values import Floats
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats
 from simduct.live.deciding.desk import Desk
 from simduct.live.ledger.store import Ledger
 

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simduct.core.errors import InputError, suggest
-from simduct.core.values import Floats
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats
 from simduct.live.deciding.desk import Desk
 from simduct.live.ledger.store import FALLBACK, RECOVERY
 from simduct.live.monitoring.drift import MEASURES, Drift

@@ -7,8 +7,8 @@ import weakref
 from typing import Any
 
 from simduct.core.errors import FaultError
+from simduct.core.values import Array
 from simduct.engine.episodes import Play
-from simduct.engine.loop import Array
 
 Mail = queue.SimpleQueue[Any]
 

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simduct.core.errors import InputError
-from simduct.core.values import Floats, as_floats
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats, as_floats
 from simduct.learn.intervals import around
 
 MOST_CONTEXT = 256  # Columns.

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.engine.loop import Array
+from simduct.core.values import Array
 from simduct.live.deciding.desk import Desk
 from simduct.live.definition.task import Task
 from simduct.live.ledger.store import USABLE, Ledger

@@ -10,9 +10,8 @@ import numpy as np
 
 from simduct.core.errors import InputError, require_count
 from simduct.core.formula import is_sequence, name_of
-from simduct.core.values import TIME
+from simduct.core.values import TIME, Array, Flags
 from simduct.engine.episodes import Play
-from simduct.engine.loop import Array, Flags
 from simduct.learn.policy import Policy
 from simduct.learn.runs import folder_of, load_policy, read_record
 from simduct.live.deciding.desk import Desk

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simduct.core.values import Floats
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats
 from simduct.learn.coding import ActionDecoder
 from simduct.learn.policy import Policy, actor_outputs
 from simduct.live.deciding.draws import uniform

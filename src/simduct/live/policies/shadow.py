@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.values import Floats
-from simduct.engine.loop import Array, Flags
+from simduct.core.values import Array, Flags, Floats
 from simduct.live.deciding.dealer import Dealer
 from simduct.live.deciding.desk import Desk, Happened
 from simduct.live.deciding.rounds import Decided, play_rounds

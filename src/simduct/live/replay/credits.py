@@ -5,8 +5,7 @@ import itertools
 
 import numpy as np
 
-from simduct.core.values import Floats
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats
 from simduct.learn.backlog import Credits
 from simduct.live.credit.creditor import Arrived, Creditor, Waiting
 from simduct.live.credit.shapley import Terms

@@ -10,10 +10,9 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 
 from simduct.core.errors import FaultError, InputError, log
-from simduct.core.values import TIME, require_seconds
+from simduct.core.values import TIME, Array, require_seconds
 from simduct.draw.renderer import Renderer
 from simduct.draw.stage import MODES, Stage
-from simduct.engine.loop import Array
 from simduct.engine.options import not_ready
 from simduct.live.deciding.dealer import Dealer
 from simduct.live.deciding.desk import Desk

@@ -7,8 +7,7 @@ from contextlib import closing
 import numpy as np
 
 from simduct.core.errors import InputError, log
-from simduct.core.values import TIME
-from simduct.engine.loop import Array
+from simduct.core.values import TIME, Array
 from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.functions import Signals
 from simduct.live.definition.task import is_shared

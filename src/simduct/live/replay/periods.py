@@ -5,8 +5,7 @@ import numbers
 import numpy as np
 
 from simduct.core.errors import InputError, suggest
-from simduct.core.values import Floats
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats
 from simduct.live.replay.history import History
 from simduct.live.times import as_seconds, as_text
 

@@ -10,8 +10,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from simduct.core.errors import InputError, require_count
-from simduct.core.values import TIME, Floats
-from simduct.engine.loop import Array, Flags
+from simduct.core.values import TIME, Array, Flags, Floats
 from simduct.engine.options import (
     Seed,
     not_ready,

@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from simduct.engine.loop import Flags
+from simduct.core.values import Flags
 from simduct.live.definition.stream import Stream
 from simduct.live.sources.events import Events
 

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from simduct.core.values import Floats
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simduct.engine.loop import Array
+from simduct.core.values import Array
 from simduct.live.definition.task import Task
 from simduct.live.sources.duplicates import Batch, Duplicates
 from simduct.live.sources.events import NO_EVENTS, Events, Reader

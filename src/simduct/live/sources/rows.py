@@ -9,8 +9,7 @@ import numpy as np
 from simduct.core.cells import MISSING, with_point
 from simduct.core.headings import Column
 from simduct.core.units import conversion, respell
-from simduct.core.values import TIME, Floats
-from simduct.engine.loop import Array
+from simduct.core.values import TIME, Array, Floats
 from simduct.live.definition.stream import Stream, number_signals, text_fields
 from simduct.live.sources import times as clock
 from simduct.live.sources.events import Events, Malformed

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simduct.core.errors import InputError, suggest
-from simduct.core.values import TIME
-from simduct.engine.loop import Array
+from simduct.core.values import TIME, Array
 from simduct.live.definition.stream import Stream, all_fields
 from simduct.live.sources.events import Events, Malformed
 from simduct.live.sources.rows import Rows, numbers_of, sift

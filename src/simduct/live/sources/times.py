@@ -11,8 +11,7 @@ import dateutil.parser
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.values import Floats
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats
 
 _EPOCH = datetime.datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=datetime.UTC)

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from simduct.core.errors import FaultError
-from simduct.core.values import Floats
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats
 
 MOST_BYTES = 8 << 30
 EVERYONE = ""  # The key of what is shared. It has row 0, and is never forgotten.

@@ -10,8 +10,7 @@ import math
 import numba
 import numpy as np
 
-from simduct.core.values import Floats
-from simduct.engine.loop import Array
+from simduct.core.values import Array, Floats
 from simduct.live.definition.features import DEVIATION, MEAN, OLDEST, SUM
 
 

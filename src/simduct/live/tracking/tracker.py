@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simduct.core.values import TIME, Floats
-from simduct.engine.loop import Array, Flags
+from simduct.core.values import TIME, Array, Flags, Floats
 from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.functions import Call, Signals
 from simduct.live.definition.features import OLDEST, Category, Feature

@@ -10,11 +10,10 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from simduct.core.values import Floats
+from simduct.core.values import Array, Flags, Floats
 from simduct.engine.binding import Binding
-from simduct.engine.primitives import (
+from simduct.engine.kernel.primitives import (
     attempt,
     bit,
     block_of,
@@ -25,7 +24,7 @@ from simduct.engine.primitives import (
     unsigned,
     with_width,
 )
-from simduct.engine.program import Program
+from simduct.engine.kernel.program import Program
 from simduct.engine.rows import (
     DIVERGED,
     ENDED,
@@ -38,8 +37,6 @@ from simduct.engine.rows import (
     STEP,
 )
 
-Array: TypeAlias = NDArray[Any]
-Flags: TypeAlias = NDArray[np.bool_]
 Entries: TypeAlias = dict[str, Callable[..., Any]]
 
 

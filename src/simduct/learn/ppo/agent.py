@@ -11,14 +11,16 @@ from torch import Tensor
 
 from simduct.core.errors import InputError
 from simduct.core.preset import Preset
-from simduct.learn.adam import Adam
+from simduct.core.values import Array
+from simduct.engine.nesting import Space
 from simduct.learn.budgets import Multipliers
-from simduct.learn.coding import ActionDecoder, Array, Space, flatten
+from simduct.learn.coding import ActionDecoder, flatten
 from simduct.learn.learner import NonFiniteError, State
-from simduct.learn.network import ActorCritic, Attention
 from simduct.learn.normaliser import LIMIT, Moments, normalise
 from simduct.learn.policy import Form, Policy
-from simduct.learn.rollouts import Rollout, advantages, ahead
+from simduct.learn.ppo.adam import Adam
+from simduct.learn.ppo.network import ActorCritic, Attention
+from simduct.learn.ppo.rollouts import Rollout, advantages, ahead
 
 _SETTLED = 10**9  # Samples.
 _STALEST = 2.0  # The most that an action counts for, where earlier weights chose it.

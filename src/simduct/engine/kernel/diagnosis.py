@@ -10,7 +10,7 @@ from numba.core import types
 from simduct.core.errors import InputError
 from simduct.core.formula import Formula
 from simduct.engine.binding import Binding
-from simduct.engine.freezer import Freezer
+from simduct.engine.kernel.freezer import Freezer
 
 _REMEDY = (
     "Compiled functions can use numbers, NumPy arrays, math, and helpers written the same way. "

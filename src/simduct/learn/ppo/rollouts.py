@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simduct.learn.coding import Array
+from simduct.core.values import Array
 
 
 @dataclass(frozen=True)

@@ -15,15 +15,15 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from simduct.core.errors import InputError
 from simduct.core.preset import Preset
+from simduct.core.values import Array
 from simduct.engine.faults import faulted, outside_region
 from simduct.engine.team import EachAgent
-from simduct.learn.agent import Agent
 from simduct.learn.backlog import CREDITS, Backlog
-from simduct.learn.coding import Array
 from simduct.learn.gauges import Gauges
 from simduct.learn.learner import Progress, State
 from simduct.learn.policy import Policy
-from simduct.learn.rollouts import Rollout
+from simduct.learn.ppo.agent import Agent
+from simduct.learn.ppo.rollouts import Rollout
 
 _CALM_EVERY = 4  # Instances.
 _MULTIPLIER_TRAVEL = 50  # The sum of its rates over a run, before annealing.

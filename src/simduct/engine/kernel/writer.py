@@ -11,8 +11,8 @@ from simduct.core.formula import Formula
 from simduct.core.source import Source
 from simduct.core.units import Conversion
 from simduct.core.values import Floats, Shape
-from simduct.engine import draws, primitives
 from simduct.engine.binding import Slot
+from simduct.engine.kernel import draws, primitives
 
 
 class Writer(Source):

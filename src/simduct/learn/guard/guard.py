@@ -7,8 +7,10 @@ import numpy as np
 from gymnasium import spaces
 
 from simduct.core.errors import InputError, require_count, require_extra
-from simduct.learn.coding import Array, Space, choices, space_to_json
-from simduct.learn.support import Support
+from simduct.core.values import Array, as_array
+from simduct.engine.nesting import Space
+from simduct.learn.coding import choices, space_to_json
+from simduct.learn.guard.support import Support
 
 THRESHOLD = 0.25
 
@@ -64,7 +66,7 @@ class Guard:
         self.observation_space, self.action_space = data.observation_space, data.action_space
         ends = data.terminated & bool(avoid_ends)
         self._require_usable(int(np.sum(~ends)))
-        from simduct.learn.support_fitting import fit_support
+        from simduct.learn.guard.fitting import fit_support
 
         self.support = fit_support(data, ends, seed)
 
@@ -95,10 +97,7 @@ class Guard:
     def _batch(self, observations: Any, actions: Any) -> tuple[bool, Array, Array]:
         """Whether they are a batch; and as one, the actions and the usual ones."""
         space, usual = self.action_space, np.asarray(self.support.usual(observations))
-        try:
-            asked = np.asarray(actions)
-        except ValueError:  # Rows of different lengths.
-            asked = np.asarray(None)
+        asked = as_array(actions)
         if asked.dtype.kind not in "biuf" or asked.shape != usual.shape:
             raise InputError(
                 f"For these observations the guard takes actions of the shape {usual.shape}, "

@@ -14,11 +14,12 @@ from numba.core import types
 
 from simduct.core.errors import InputError
 from simduct.core.formula import Formula
-from simduct.engine import cache, freezer, intrinsics, rows, trigonometry
+from simduct.engine import rows
 from simduct.engine.binding import Binding
-from simduct.engine.diagnosis import explain_failure
-from simduct.engine.freezer import Freezer
-from simduct.engine.loop import Entries
+from simduct.engine.kernel import cache, freezer, intrinsics, trigonometry
+from simduct.engine.kernel.diagnosis import explain_failure
+from simduct.engine.kernel.freezer import Freezer
+from simduct.engine.kernel.loop import Entries
 from simduct.engine.tape import tape_type
 
 _MOST_LOADED = 100

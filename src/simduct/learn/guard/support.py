@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from gymnasium import spaces
 
-from simduct.core.values import Floats
-from simduct.learn.coding import Array, Space, flatten
+from simduct.core.values import Array, Floats
+from simduct.engine.nesting import Space
+from simduct.learn.coding import flatten
 from simduct.learn.normaliser import normalise
 from simduct.learn.policy import Policy
 

@@ -3,7 +3,7 @@
 from simduct.core.values import PREVIOUS
 from simduct.engine import rows
 from simduct.engine.binding import Binding, Term
-from simduct.engine.writer import Writer
+from simduct.engine.kernel.writer import Writer
 
 
 def write_scores(code: Writer, binding: Binding) -> None:

@@ -21,10 +21,10 @@ from simduct.core.locks import holding
 from simduct.engine.cluster.cluster import NodeError
 from simduct.learn import runs
 from simduct.learn.plan import Plan
-from simduct.learn.search import Space, Span, described
 from simduct.learn.seeds import training_seed
 from simduct.learn.settings import SETTINGS, changed, write_settings
-from simduct.learn.trials import MOST_AT_ONCE, Bench, benches
+from simduct.learn.tuning.space import Space, Span, described
+from simduct.learn.tuning.trials import MOST_AT_ONCE, Bench, benches
 
 STUDY = "study.db"
 

@@ -20,7 +20,7 @@ from simduct.core.task import Task
 from simduct.engine.env import Env
 from simduct.engine.make import supervise
 from simduct.engine.workers.roster import Factory
-from simduct.learn.targets import LiveTask
+from simduct.learn.targets.target import LiveTask
 
 NO_MODEL = "none"
 

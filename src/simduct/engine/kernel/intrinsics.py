@@ -13,7 +13,8 @@ from numba.extending import intrinsic, overload
 from numba.np.arrayobj import populate_array
 
 from simduct.core.values import Value
-from simduct.engine import primitives, rows, trigonometry
+from simduct.engine import rows
+from simduct.engine.kernel import primitives, trigonometry
 
 INLINED = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _VECTORS_AT_ONCE = 2

@@ -14,9 +14,9 @@ from simduct.core.units import Conversion
 from simduct.core.values import PREVIOUS, TIME, Floats
 from simduct.engine import rows
 from simduct.engine.binding import Actuator, Binding, Start
-from simduct.engine.draws import stream_of
-from simduct.engine.scoring import write_scores
-from simduct.engine.writer import Writer
+from simduct.engine.kernel.draws import stream_of
+from simduct.engine.kernel.scoring import write_scores
+from simduct.engine.kernel.writer import Writer
 
 
 @dataclass(frozen=True)

@@ -17,13 +17,14 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, softplus
 
-from simduct.core.values import Floats
+from simduct.core.values import Array, Floats
 from simduct.data.reading import Transitions
-from simduct.learn.coding import ActionDecoder, Array, Space, choices, flatten
+from simduct.engine.nesting import Space
+from simduct.learn.coding import ActionDecoder, choices, flatten
 from simduct.learn.devices import one_thread
+from simduct.learn.guard.support import Support, held
 from simduct.learn.normaliser import Moments, normalise
 from simduct.learn.policy import Form, Policy
-from simduct.learn.support import Support, held
 
 _HIDDEN = 64, 64
 _BATCH = 256  # Of each kind of example.

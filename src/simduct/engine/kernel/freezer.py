@@ -23,7 +23,7 @@ from numba.extending import is_jitted
 from simduct.core.errors import InputError
 from simduct.core.formula import Formula
 from simduct.core.source import Source
-from simduct.engine.intrinsics import INLINED, REPLACEMENTS
+from simduct.engine.kernel.intrinsics import INLINED, REPLACEMENTS
 
 _LIBRARIES = {"builtins", "cmath", "math", "numba", "numpy", "operator", "_operator"}
 _STATEFUL = ("random.", "numpy.random.")

@@ -15,8 +15,8 @@ from simduct.engine.remote.access import is_url
 from simduct.engine.remote.service import Service
 from simduct.engine.workers.roster import Factory
 from simduct.learn.runs import is_run, read_record
-from simduct.learn.targets import Target
-from simduct.learn.userfile import from_file
+from simduct.learn.targets.target import Target
+from simduct.learn.targets.userfile import from_file
 
 
 def find_target(name: str, model: str | None = None, **supervision: Any) -> Target:

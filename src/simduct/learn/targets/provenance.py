@@ -13,8 +13,8 @@ from simduct.data.audit import UnknownError
 from simduct.data.store import Source
 from simduct.engine.fingerprint import fingerprint
 from simduct.learn import runs
-from simduct.learn.finding import locate_target
-from simduct.learn.targets import Target
+from simduct.learn.targets.finding import locate_target
+from simduct.learn.targets.target import Target
 from simduct.learn.wiring import wiring_of
 
 

@@ -1,0 +1,1 @@
+"""Writes the loop for a task on a model, and compiles it."""

@@ -1,0 +1,1 @@
+"""The filter that keeps actions to what a dataset supports."""

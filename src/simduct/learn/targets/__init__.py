@@ -1,0 +1,1 @@
+"""What a command's TARGET is, and how it is found."""
