@@ -48,7 +48,9 @@ def fit_shapley(
     shape = require_count("decisions", decisions, 64), terms.departures, desk.observer.width + 1
     upper = np.triu_indices(decisions, 1)
     size = require_count("The model's weights", np.prod(shape) + len(upper[0]), _MOST_WEIGHTS)
-    prepare_folder(file := Path(out).expanduser(), "model", overwrite=overwrite)
+    if (file := Path(out).expanduser()).exists() and not overwrite:
+        raise InputError(f"{file} exists already. Choose another, or pass overwrite=True.")
+    prepare_folder(file, "model", overwrite=True)
     with closing(Ledger(ledger, desk)) as book:
         if (count := book.count_shared(outcome)) < _FEWEST_OUTCOMES:
             raise InputError(
