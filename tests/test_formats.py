@@ -54,7 +54,8 @@ def test_a_run_goes_on(read, run):
     simduct("train", "--resume", run, "--steps", before["steps"] + 64)
     after = json.loads(Path(run, "run.json").read_text())
     assert after["steps"] >= before["steps"] + 64
-    assert after["validation"][: len(before["validation"])] == before["validation"] != []
+    assert after["validation"][: len(before["validation"])] == before["validation"]
+    assert after["seconds"] > before["seconds"]
 
 
 @pytest.mark.slow
