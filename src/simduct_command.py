@@ -68,7 +68,11 @@ class _Subcommands(TyperGroup):
         assert name
         alone = typer.Typer(add_completion=False)
         alone.command(name)(importlib.import_module(f"simduct.cli.{MODULES[name]}").command)
-        return name, typer.main.get_command(alone), rest
+        command = typer.main.get_command(alone)
+        for option in command.get_params(ctx):
+            if getattr(option, "is_flag", False):  # Typer would show <bool>, as if it took a value.
+                option.metavar = ""
+        return name, command, rest
 
 
 app = typer.Typer(

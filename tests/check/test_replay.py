@@ -206,3 +206,26 @@ def test_a_script_without_a_guard_is_never_named_as_the_target(tmp_path):
     (tmp_path / "script.py").write_text(textwrap.dedent(script))
     python("script.py", cwd=tmp_path)
     assert load_incident(next((tmp_path / "found").iterdir())).target is None
+
+
+@pytest.mark.slow
+def test_a_scripts_own_environments_leave_incidents_that_help(tmp_path):
+    """One is registered as a class, and made under the guard. The other is the script's own."""
+    script = """
+        import gymnasium, simduct
+        from gymnasium.envs.classic_control import PendulumEnv
+        class Own(PendulumEnv):
+            def step(self, action):
+                return 1 / 0
+        if __name__ == "__main__":
+            gymnasium.register("Mine-v0", PendulumEnv)
+            make = lambda: gymnasium.make("Mine-v0", g=float("nan"))
+            envs = simduct.supervise([make, lambda: Own()], incidents="found", workers=1)
+            envs.reset(seed=0)
+            envs.step([[0.0], [0.0]])
+    """
+    (tmp_path / "script.py").write_text(textwrap.dedent(script))
+    told = python("script.py", cwd=tmp_path).stderr
+    assert replay(load_incident(next(tmp_path.glob("found/*diverged*")))).reproduced
+    assert 'script.py", line 6, in step\n    return 1 / 0' in told
+    assert told.count("--target file.py:name") == 1

@@ -21,6 +21,10 @@ from simduct.engine.incidents import load_incident
 from simduct.view.report import Part
 
 _MOST_COLUMNS = 4  # Of actions, and of signals.
+_UNREPEATED = (
+    "If you have not mended it, this environment has other arguments, or does not repeat from its "
+    "seed. `simduct check` tests that."
+)
 
 
 @with_groups
@@ -64,6 +68,7 @@ def _story(result: Replay) -> Iterator[Part]:
         yield f"It was {recorded.account}"
         for name, (then, now) in result.changed.items():
             yield f"It was recorded with {name} {then}, and this is {now}."
+        yield _UNREPEATED
     if fault:
         yield f"\n{fault.cause[0].upper()}{fault.cause[1:]}"
         if fault.log:
@@ -71,7 +76,8 @@ def _story(result: Replay) -> Iterator[Part]:
     if result.moments:
         yield from ("", _steps(result.moments, fault.signal if fault else None), "")
         reached = {name for moment in result.moments for name in moment.limits}
-        yield f"At a limit in these steps: {', '.join(sorted(reached)) or 'no action'}."
+        limited = f"At a limit in these steps: {', '.join(sorted(reached))}."
+        yield limited if reached else "No action was at a limit in these steps."
     if refined := result.refinement:
         tried = f"solver step of {refined.step:g} s, 1/{refined.divisor} of the model's,"
         yield (

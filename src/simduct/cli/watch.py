@@ -13,7 +13,7 @@ from simduct.cli.groups import with_groups
 from simduct.cli.options import TARGET_OR_RUN, Model, Overwrite, Seed
 from simduct.cli.output import Json, answering
 from simduct.cli.workers import Workers
-from simduct.core.errors import InputError, require_count, suggest
+from simduct.core.errors import InputError, log, require_count, suggest
 from simduct.core.files import prepare_folder
 from simduct.draw.stage import require_view
 from simduct.engine.incidents import load_incident
@@ -71,7 +71,7 @@ def command(
             raise InputError(f'There is no panel "{panel}". {suggest(panel, _PANELS)}')
         if out:
             video.require_writable(out)
-            prepare_folder(out, "film of that name", overwrite=overwrite)
+            prepare_folder(out, f"file {out.name}", overwrite=overwrite)
 
         values = driver = None
         take: Callable[[int], Feed]
@@ -79,6 +79,8 @@ def command(
             if policy or tiles > 1 or axes:
                 raise InputError("An incident plays its own actions, on one tile.")
             stage, shots = incident_shots(load_incident(Path(target)), source, model)
+            if not shots[-1].ending:
+                log.warning("simduct: this time there is no fault. `simduct replay` tells more.")
             terms, take = list(shots[-1].terms), lambda _: ([shot] for shot in shots)
         else:
             if source:

@@ -45,11 +45,12 @@ def quietly() -> Iterator[None]:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known name closest to `name`, or else lists them."""
+    """A sentence that offers the known names closest to `name`, or else lists them."""
     names = sorted(known)
     by_lower_case = {each.lower(): each for each in names}
-    if close := difflib.get_close_matches(str(name).lower(), by_lower_case, n=1):
-        return f'Did you mean "{by_lower_case[close[0]]}"?'
+    for most, likeness in ((1, 0.8), (3, 0.6)):  # A slip of the finger, or else another word.
+        if close := difflib.get_close_matches(str(name).lower(), by_lower_case, most, likeness):
+            return "Did you mean " + " or ".join(f'"{by_lower_case[each]}"' for each in close) + "?"
     if not names:
         return "There are none."
     return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."

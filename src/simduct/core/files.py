@@ -47,7 +47,8 @@ def prepare_folder(file: Path, kind: str, *, overwrite: bool) -> None:
     """Find out before the work, not after it, whether its result can be saved as `file`."""
     if file.exists() and not overwrite:
         raise InputError(
-            f"{file.parent} already holds a {kind}. Choose another --out, or add --overwrite."
+            f"{file.parent.absolute()} already holds a {kind}. "
+            "Choose another --out, or add --overwrite."
         )
     try:
         file.parent.mkdir(parents=True, exist_ok=True)

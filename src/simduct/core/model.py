@@ -97,6 +97,16 @@ class Interface:
         if self.replays and self.wall_clock:
             raise InputError("A model that follows the wall clock cannot also replay.")
 
+    def __str__(self) -> str:
+        """A line for each signal, so that it can be printed to see what a model offers."""
+        roles = dict.fromkeys(self.inputs, "input") | dict.fromkeys(self.parameters, "parameter")
+        roles |= {name: "state" if name in self.states else "output" for name in self.outputs}
+        width = max(map(len, roles), default=0)
+        return "\n".join(
+            f"{name:{width}}  {roles[name]:9}  {signal.unit or '':8}  {signal.shape or ''}".rstrip()
+            for name, signal in self.signals.items()
+        )
+
     @property
     def settable(self) -> tuple[str, ...]:
         """The signals that `reset` takes."""

@@ -86,7 +86,7 @@ class Scope:
         return table[:, 0], list(zip(self._strips, parts, strict=True))
 
     def _time(self, step: float) -> str:
-        return f"{step * self._period:.4g} s" if self._period else f"step {step:,.0f}"
+        return f"{step * self._period:.6g} s" if self._period else f"step {step:,.0f}"
 
 
 def _heading(strip: Strip, now: Floats, y: float, width: int) -> Iterator[Shape]:

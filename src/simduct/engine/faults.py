@@ -61,7 +61,8 @@ class FaultLog:
         account = incident.account
         if saved and (file := self._save(incident)):
             lead = "To run it again: simduct replay" if self.replayable else "Its incident is"
-            account += f"\n{lead} {file}"
+            nameless = self.replayable and not (incident.target or incident.spec)
+            account += f"\n{lead} {file}" + " --target file.py:name" * nameless
         if fatal:
             raise FaultError(
                 f"{streak} episodes in a row ended in a fault, which is the fault_limit. "

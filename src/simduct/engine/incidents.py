@@ -143,7 +143,8 @@ def save_incident(folder: Path, incident: Incident) -> Path:
 
 def load_incident(file: Path) -> Incident:
     if not file.is_file():
-        raise InputError(f"There is no file {file}. Give one of the .json files that faults leave.")
+        problem = f"{file} is a folder" if file.is_dir() else f"There is no file {file}"
+        raise InputError(f"{problem}. Give one of the .json files that faults leave.")
     with formats.reading(file, "Restore it from a copy."):
         if file.stat().st_size > 10 * MOST_BYTES:  # An editor may have spread it over many lines.
             raise ValueError("it is far larger than any incident")

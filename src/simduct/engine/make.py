@@ -153,7 +153,9 @@ def to_sb3(envs: gymnasium.vector.VectorEnv[Any, Any, Any]) -> "VecEnv":
 def as_problem(task: Task | Problem | str, model: Any) -> Problem:
     if isinstance(task, str):
         if task not in PROBLEMS:
-            raise InputError(f'The catalogue has no "{task}". {suggest(task, PROBLEMS)}')
+            known = "Use gymnasium.make for it, or simduct.supervise for a batch."
+            hint = known if task in gymnasium.registry else suggest(task, PROBLEMS)
+            raise InputError(f'The catalogue has no simulated task "{task}". {hint}')
         return PROBLEMS[task]
     if isinstance(task, Problem):
         return task

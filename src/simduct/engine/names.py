@@ -117,9 +117,10 @@ def quantity(name: str, task: Task, interface: Interface) -> Quantity:
 
     shapes = {signal.shape for signal in [*declared, *([stored] if stored else [])]}
     if len(shapes) > 1:
+        remedy = f"shape={stored.shape} in the task, as the model has" if stored else "one shape"
         raise InputError(
             f"{what} is declared with the shapes {' and '.join(map(str, sorted(shapes)))}. "
-            "Give it the same shape= in the task and in the model."
+            f"Give it {remedy}."
         )
 
     units = [signal.unit for signal in declared if signal.unit is not None]

@@ -1,7 +1,8 @@
 """Finds the TARGET that names something, so that an incident can be replayed without being told."""
 
+import ast
 import linecache
-import re
+import symtable
 import sys
 from collections.abc import Iterator
 
@@ -11,7 +12,7 @@ from simduct.core.problem import Problem
 from simduct.core.task import Task
 from simduct.engine.workers.parcel import user_modules
 
-_GUARD = re.compile(r"""if\s+__name__\s*==\s*["']__main__["']""")
+_GUARD = "__name__ == '__main__'"
 
 
 def task_target(task: Task, model: Model) -> tuple[str | None, str | None]:
@@ -60,8 +61,23 @@ def _named_values() -> Iterator[tuple[str, object]]:
 def _namespaces() -> Iterator[tuple[str, dict[str, object]]]:
     """Those of the user's files that can be loaded by their path, without running a program."""
     for name, file in user_modules().items():
-        names = dict(vars(sys.modules[name]))
-        script = sys.modules[name] is sys.modules.get("__main__")  # It may have other names too.
-        guarded = not script or any(map(_GUARD.match, linecache.getlines(file)))
-        if guarded and not names.get("__package__"):
-            yield file, names
+        if (names := dict(vars(sys.modules[name]))).get("__package__"):
+            continue
+        if sys.modules[name] is sys.modules.get("__main__"):  # It may have other names too.
+            names = {each: names[each] for each in _set_on_import(file) if each in names}
+        yield file, names
+
+
+def _set_on_import(script: str) -> list[str]:
+    """The names outside its guard. Without one there are none, as loading would run it."""
+    try:
+        statements = ast.parse("".join(linecache.getlines(script))).body
+    except SyntaxError:  # It is being edited.
+        return []
+    others = [
+        s for s in statements if not (isinstance(s, ast.If) and ast.unparse(s.test) == _GUARD)
+    ]
+    if len(others) == len(statements):
+        return []
+    scope = symtable.symtable(ast.unparse(ast.Module(others, [])), script, "exec")
+    return [each.get_name() for each in scope.get_symbols() if each.is_local()]

@@ -12,6 +12,7 @@ from gymnasium import vector
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space, iterate
 
+from simduct.core import errors
 from simduct.core.errors import InputError, require_count
 from simduct.core.values import Flags, Floats
 from simduct.engine.faults import FaultLog, ReportsFaults
@@ -39,6 +40,10 @@ Step = tuple[Any, Floats, Flags, Flags, Infos]
 MOST_INSTANCES = 65_536
 _REFUSALS = 3  # Of a reset's options, the last from another seed, after which they are to blame.
 _LARGEST_KEPT = 8192  # Bytes of an observation in an incident.
+_NEIGHBOURS = (
+    "simduct: the other instances in that worker lose their episodes too, which count as faults. "
+    "If the environment repeats from its seed, replay=True or --replay saves them."
+)
 
 
 class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
@@ -62,6 +67,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         self._same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
         self._fault_log = fault_log
         self._timeouts = supervision.timeouts
+        self._advice = None if supervision.replay else _NEIGHBOURS
         # The pool must not keep this alive, or a dropped batch would keep its workers for a while.
         report = functools.partial(_report, weakref.ref(self))
         self._pool = Pool(
@@ -249,6 +255,9 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         log, episode, step = self._fault_log, self._resets[index], self._pool.journal.length(index)
         if failure.bystander:
             log.add_bystander(index, episode, step, failure)
+            if advice := self._advice:
+                self._advice = None
+                errors.log.warning(advice)
             return
         incident = functools.partial(self._incident, index, failure, operation)
         ready, self._ready = self._ready, False  # In case the faults are too many.

@@ -64,7 +64,7 @@ class Screen:
     @property
     def status(self) -> str:
         shot, period = self.latest, self._stage.period
-        parts = [f"step {shot.step:,}", f"{shot.step * period:.4g} s" if period else ""]
+        parts = [f"step {shot.step:,}", f"{shot.step * period:.6g} s" if period else ""]
         parts += [f"return {self._earned:.5g}" * bool(shot.terms), shot.ending]
         return "   ".join(filter(None, parts))
 

@@ -280,3 +280,29 @@ def test_without_opengl_the_package_is_named(monkeypatch):
 def test_gymnasium_takes_the_name_of_the_model():
     env = gymnasium.make("simduct/CartPoleContinuous-v0", model="mujoco", compile=False)
     assert isinstance(env.unwrapped.model, sd.Mujoco)
+
+
+@pytest.mark.slow
+@needs.opengl
+def test_it_draws_though_the_backend_was_chosen_after_the_import(monkeypatch):
+    """As in the worker of `simduct check`."""
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"):
+        monkeypatch.delenv(name, raising=False)
+    script = (
+        "import mujoco, os, simduct; os.environ['MUJOCO_GL'] = 'osmesa'; "
+        "env = simduct.make('simduct/Ant-v0', 'mujoco-camera', compile=False, "
+        "render_mode='rgb_array'); env.reset(); print(env.render().std() > 5)"
+    )
+    assert python("-c", script).stdout.strip() == "True"
+
+
+def test_a_joint_without_limits_is_named_and_the_signals_can_be_printed(tmp_path, caplog):
+    (file := tmp_path / "arm.urdf").write_text(
+        '<robot name="r"><link name="base"/><link name="arm"><collision><geometry>'
+        '<box size="1 1 1"/></geometry></collision></link><joint name="elbow" type="revolute">'
+        '<parent link="base"/><child link="arm"/></joint></robot>'
+    )
+    lines = [line.split() for line in str(sd.Mujoco(file).interface).splitlines()]
+    assert '"elbow" has no <limit>' in caplog.text
+    assert ["elbow_position", "state", "rad"] in lines
+    assert ["arm_position", "output", "m", "(3,)"] in lines

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from simduct.check.exam.survey import RANDOM, Survey
-from simduct.check.exam.witness import CLOCKS
 from simduct.core.errors import InputError
 from simduct.core.units import Conversion, conversion
 from simduct.core.values import Floats
@@ -75,8 +74,8 @@ def check_clock(survey: Survey) -> None:
         except InputError:
             timed = []
     if not (timed and periods):
-        where = "an output" if survey.target.problem else 'an attribute or info, beside a "dt",'
-        survey.ledger.skip(["clock"], f'its time does not show: name {where} "{CLOCKS[0]}"')
+        lacking = 'output "sim_time"' if survey.target.problem else 'attributes "sim_time" and "dt"'
+        survey.ledger.skip(["clock"], f"it has no {lacking} to compare with the steps")
         return
     for trial in timed:
         clocks = [seen.clock for seen in trial.steps if seen.clock]

@@ -72,7 +72,8 @@ def check_frames(survey: Survey, factory: Factory, repeats: bool) -> dict[int, P
         except FlawError as flaw:
             if drawn or not _LACKING.search(cause := flaw.args[1]):
                 raise
-            line = next(each for each in reversed(cause.splitlines()) if _LACKING.search(each))
+            lines = [each for each in cause.splitlines() if _LACKING.search(each)]
+            line = min(reversed(lines), key=lambda each: each.startswith(" "))  # Not quoted source.
             ledger.skip(CODES, f"it cannot render here: {line.strip()}")
             return kept
         marks, blanks, observations = zip(*drawn, strict=True)

@@ -1,6 +1,7 @@
 """The worker's side: it holds environments, and serves requests until the parent hangs up."""
 
 import contextlib
+import dataclasses
 import io
 import os
 import pickle
@@ -198,11 +199,21 @@ def _as_info(info: object) -> dict[str, Any]:
     return dict(info)
 
 
+def _by_name(creator: Any) -> Any:
+    """A class that was registered as itself can be imported all the same."""
+    module, name = getattr(creator, "__module__", ""), getattr(creator, "__qualname__", "")
+    return (
+        f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is creator else creator
+    )
+
+
 def _spec(env: gymnasium.Env[Any, Any]) -> str | None:
     """Only if it is complete: a wrapper need not record its arguments, nor need they be JSON."""
     try:
         if env.spec and all(each.kwargs is not None for each in env.spec.additional_wrappers):
-            return env.spec.to_json()
+            return dataclasses.replace(
+                env.spec, entry_point=_by_name(env.spec.entry_point)
+            ).to_json()
     except (AttributeError, TypeError, ValueError):
         pass
     return None

@@ -7,7 +7,9 @@ with all the answers. Pickles pass only between a parent and the children that i
 
 import functools
 import io
+import marshal
 import pickle
+import types
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -147,9 +149,19 @@ class Replies:
         self.failures |= other.failures
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle leaves out the file that a script's code is from, which a traceback needs."""
+
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, types.CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
 def pickled(what: str, value: object) -> bytes:
     try:
-        return cloudpickle.dumps(value)  # type: ignore[no-any-return]
+        _Pickler(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+        return stream.getvalue()
     except Exception as error:  # An object's own __reduce__ may raise anything.
         raise InputError(
             f"{what} cannot be sent to another process: {error}. Create locks, files, "

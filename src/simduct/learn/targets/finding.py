@@ -72,6 +72,11 @@ def _from_registry(name: str) -> Factory:
     package, _, short = name.rpartition(":")
     if short.rstrip("/").isdecimal():
         raise InputError(f'"{name}" is no TARGET. A service\'s is like ws://127.0.0.1:8000.')
+    if Path(name).is_file():
+        raise InputError(
+            f"{name} is no Python file. A simulator's file needs a task too: write both in a "
+            "file.py, as the simulator's page in the docs shows, and give that."
+        )
     try:
         if package:
             import_from_here()
@@ -80,10 +85,11 @@ def _from_registry(name: str) -> Factory:
         if version is not None or find_highest_version(namespace, bare) is None:
             gymnasium.spec(short)
     except (gymnasium.error.Error, ImportError) as error:
-        hint = "" if isinstance(error, ImportError) else f" {suggest(name, [*gymnasium.registry])}"
-        hint = hint if "Did you mean" in hint and "Did you mean" not in str(error) else ""
+        reason = f"{error}." if isinstance(error, ImportError) else error
+        close = "" if isinstance(error, ImportError) else suggest(name, [*gymnasium.registry])
+        hint = f" {close}" * ("Did you mean" in close and "Did you mean" not in str(error))
         raise InputError(
-            f'"{name}" cannot be made: {error}{hint} A TARGET is a Gymnasium ID or '
-            "file.py:name, and `simduct list` shows the catalogue."
+            f'"{name}" cannot be made: {reason}{hint}\nA TARGET is file.py:name, '
+            "an ID of Gymnasium's or from `simduct list`, or file.py:ID for one that you register."
         ) from None
     return functools.partial(gymnasium.make, name)

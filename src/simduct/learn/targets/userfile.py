@@ -24,6 +24,9 @@ from simduct.learn.targets.target import LiveTask
 
 NO_MODEL = "none"
 
+_ARGUMENTS = (
+    "To give arguments, put `mine = functools.partial(MyEnv, size=3)` there, and name that."
+)
 _FORMS = (
     "a Problem, a (task, model) pair, a live task, an environment class, or a function that "
     "returns one"
@@ -32,24 +35,45 @@ _FORMS = (
 
 def from_file(path: Path, attribute: str, step_timeout: float | None) -> Problem | Factory:
     names = vars(_load(path))
+    own = {n: v for n, v in names.items() if _is_candidate(v, names["__name__"])}
     if not attribute:
-        problems = [value for value in names.values() if isinstance(value, Problem)]
-        made = [value for value in names.values() if not isinstance(value, type)]
-        tasks = [value for value in made if isinstance(value, Task | LiveTask)]
-        if len(problems or tasks) != 1:
-            raise InputError(f"Say which name to take from the file, as in {path.name}:problem.")
-        value: Any = (problems or tasks)[0]
+        value: Any = _only_target(path, own)
     elif attribute in names:
         value = names[attribute]
+    elif attribute in gymnasium.registry:  # The file has registered it.
+        return functools.partial(gymnasium.make, attribute)
     else:
-        public = [name for name in names if not name.startswith("_")]
-        raise InputError(f'{path} does not define "{attribute}". {suggest(attribute, public)}')
+        hint = _ARGUMENTS if "(" in attribute else suggest(attribute, own)
+        raise InputError(f'{path} does not define "{attribute}". {hint}')
     if isinstance(value, Task):
         models = {
             id(m): m for m in names.values() if isinstance(m, Model) and not isinstance(m, type)
         }
         value = value, models.popitem()[1] if len(models) == 1 else _no_model(path, len(models))
     return _interpret(f"{path}:{attribute}", value, step_timeout)
+
+
+def _is_candidate(value: object, module: str) -> bool:
+    if isinstance(value, type):
+        return issubclass(value, gymnasium.Env) and value.__module__ == module
+    if inspect.isfunction(value):
+        return value.__module__ == module and not inspect.signature(value).parameters
+    return isinstance(value, Problem | Task | LiveTask | functools.partial)
+
+
+def _only_target(path: Path, candidates: Mapping[str, Any]) -> Any:
+    """Its one problem; or else its one task; or else its one environment class."""
+    for kind in (Problem, Task | LiveTask, type):
+        if found := {id(v): v for v in candidates.values() if isinstance(v, kind)}:
+            if len(found) == 1:
+                return found.popitem()[1]
+            break
+    if not candidates:
+        raise InputError(f"{path} defines no TARGET. That is {_FORMS}.")
+    raise InputError(
+        f"Say which name to take from the file, as in {path.name}:{next(iter(candidates))}. "
+        f"It has: {', '.join(candidates)}."
+    )
 
 
 def _no_model(path: Path, count: int) -> Mapping[str, Callable[[], Model]]:
@@ -70,7 +94,9 @@ def _interpret(name: str, value: Any, step_timeout: float | None) -> Problem | F
         try:
             inspect.signature(value).bind()
         except TypeError as error:
-            raise InputError(f"{name} must be callable without arguments: {error}.") from None
+            raise InputError(
+                f"{name} must be callable without arguments: {error}. {_ARGUMENTS}"
+            ) from None
         if _makes_foreign_env(value, step_timeout):
             return value  # type: ignore[no-any-return]
         made = value()
@@ -122,5 +148,7 @@ def _load(path: Path) -> ModuleType:
         ]
         place = f"{path}, line {lines[-1]}" if lines else path
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-        raise InputError(f"{place}: {kind}{error}") from error
+        elsewhere = path.parent != Path.cwd() and "No such file" in str(error)
+        hint = "\nA relative path starts in the working folder. Write: Path(__file__).parent / NAME"
+        raise InputError(f"{place}: {kind}{error}{hint * elsewhere}") from error
     return module

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from simduct.core.errors import InputError
+from simduct.core.errors import InputError, log
 from simduct.core.files import read_text
 from simduct.models.robots.inertias import mend_inertias
 
@@ -64,6 +64,13 @@ def locate(file: Path, references: Iterable[str]) -> dict[str, Path]:
 def read_urdf(file: Path, root: Element) -> Element:
     """`root`, with the whole path of each mesh, so that it can be loaded from anywhere."""
     mend_inertias(file, root)
+    for joint in root.findall("joint"):
+        if joint.get("type") in ("revolute", "prismatic") and joint.find("limit") is None:
+            log.warning(
+                'simduct: in %s, the joint "%s" has no <limit>, so nothing stops it.',
+                file,
+                joint.get("name"),
+            )
     meshes = root.findall("link/*/geometry/mesh")
     paths = locate(file, [mesh.get("filename", "") for mesh in meshes])
     for mesh in meshes:

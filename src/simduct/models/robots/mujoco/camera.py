@@ -4,6 +4,7 @@ import atexit
 import copy
 import functools
 import importlib
+import os
 from typing import Any
 
 import mujoco
@@ -63,7 +64,8 @@ class Camera:
 def _opengl() -> Any:
     """One context for all cameras. MuJoCo's own choice was made when it was imported."""
     try:
-        backend = headless_backend()
+        chosen = os.environ.get("MUJOCO_GL", "").lower()
+        backend = chosen if chosen in ("osmesa", "egl") else headless_backend()
         module = importlib.import_module(f"mujoco.{backend}") if backend else mujoco
         context = module.GLContext(1, 1)
         context.make_current()

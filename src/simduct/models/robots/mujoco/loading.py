@@ -1,6 +1,7 @@
 """Reads MJCF and URDF into MuJoCo."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -60,7 +61,12 @@ def _explained(file: Path) -> Iterator[None]:
     except InputError:
         raise
     except (ValueError, mujoco.FatalError) as error:
-        raise InputError(f"MuJoCo cannot load {file}: {' '.join(str(error).split())}") from None
+        reason = " ".join(str(error).split())
+        meshes = "\nIt reads meshes as binary STL, OBJ or MSH. MeshLab and Blender convert others."
+        about_meshes = re.search(r"(?i)\b(stl|dae|decoder)\b", reason)
+        raise InputError(
+            f"MuJoCo cannot load {file}: {reason}{meshes * bool(about_meshes)}"
+        ) from None
 
 
 def _read_mjcf(file: Path) -> Any:
