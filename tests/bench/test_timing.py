@@ -2,7 +2,7 @@
 
 import pytest
 
-from simduct.bench import BENCHMARKS, timing
+from simduct.bench.listing import BENCHMARKS, timing
 
 
 def test_a_race_gives_the_ratio_of_rates(monkeypatch):

@@ -169,7 +169,7 @@ def test_an_environment_without_a_name_needs_a_target_and_may_not_reproduce(supe
 
 
 def test_a_file_that_is_no_incident(tmp_path):
-    assert "There is no file" in simduct("replay", tmp_path, status=2)
+    assert "is a folder" in simduct("replay", tmp_path, status=2)
     assert "not simduct's" in simduct("replay", ROOT / "README.md", "--json", status=2)["error"]
 
 

@@ -10,7 +10,7 @@ from mechanics import TASKS
 from plants import pytest_in_isolation
 
 import simduct as sd
-from simduct.bench import BENCHMARKS
+from simduct.bench.listing import BENCHMARKS
 from simduct.models.robots.gazebo.sdf import read_sdf, write
 
 HERE = Path(__file__).parent
