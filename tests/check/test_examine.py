@@ -34,7 +34,7 @@ BUGS = {
     "PaysTheSame": ("constant-reward", "It was 0"),
     "PaysMillions": ("huge-reward", r"e\+0[56]"),
     "OneTermRules": ("dominant-term", '^"reward_near"'),
-    "SeesNothing": ("dead-observation", r": observation\[1\] is always -?0\.$"),
+    "SeesNothing": ("dead-observation", r": the agent always sees observation\[1\] as -?0\.$"),
     "SeesItsLimit": ("clipped-observation", r": observation\[1\] is at a limit"),
     "SeesMillimetres": ("observation-scale", r": observation\[1\] goes from"),
     "IgnoresAnAction": ("dead-action", r": action\[1\]\.$"),

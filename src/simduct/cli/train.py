@@ -22,6 +22,7 @@ from simduct.cli.scores import replayed, returns_of, score_parts, spending, stra
 from simduct.cli.workers import Cluster
 from simduct.core.errors import InputError, require_extra
 from simduct.learn import runs
+from simduct.learn.algorithms import extra_of
 from simduct.learn.learner import Progress
 from simduct.learn.plan import CHECKPOINT_EVERY, VALIDATIONS
 from simduct.learn.report import run_sections
@@ -74,7 +75,7 @@ def command(
     """Train a policy, and compare it with random and scripted play."""
     with answering(as_json) as answer:
         for module in ("torch", "tensorboard"):
-            require_extra(module, "train", "Training")
+            require_extra(module, extra_of(learning.algorithm), "Training")
         if resume and overwrite:
             raise InputError("--resume keeps the run and --overwrite replaces it. Give one.")
         if resume and target and not out:

@@ -22,8 +22,12 @@ class FaultError(SimductError, RuntimeError):
     """A simulation or a training run keeps failing, so going on is pointless."""
 
 
-class PeerError(SimductError):
-    """A plant on a wire has answered wrongly. Its message needs no traceback."""
+class SimulatorError(SimductError):
+    """A simulator has failed, and the message says all: it needs no traceback."""
+
+
+class PeerError(SimulatorError):
+    """A plant on a wire has answered wrongly."""
 
 
 class SilentPeerError(PeerError):

@@ -44,6 +44,7 @@ class Problem:
             or a `Controller`.
         preset: How to train.
         waived: The warnings of `simduct check` that are intended: each code, and the reason.
+        compile: If false, its functions always run as plain Python, in the commands too.
     """
 
     task: Task
@@ -52,6 +53,7 @@ class Problem:
     scripted: Function | Controller | None = None
     preset: Preset = field(default_factory=Preset)
     waived: Mapping[str, str] = field(default_factory=dict)
+    compile: bool = True
     made: dict[str, Model] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -41,7 +41,10 @@ class Scene:
         for axis in ("x", "y"):
             ends = as_floats(f"A Scene's {axis}", given := getattr(self, axis))
             if ends.shape != (2,) or ends[0] >= ends[1]:
-                raise InputError(f"A Scene's {axis} must be (low, high), not {given!r}.")
+                raise InputError(
+                    f"A Scene's {axis} must be (low, high), not {given!r}. "
+                    "x goes right and y up; to count rows downward, draw each at -row."
+                )
         if self.size is not None and as_floats("A Scene's size", self.size).shape != (2,):
             raise InputError(f"A Scene's size must be (width, height), not {self.size!r}.")
         for side in self.pixels:

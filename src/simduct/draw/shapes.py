@@ -24,8 +24,8 @@ class Circle:
 
     center: Point
     radius: float
-    _: KW_ONLY
     color: Color = "steelblue"
+    _: KW_ONLY
     outline: float = 0
     layer: Layer = "entity"
 
@@ -36,8 +36,8 @@ class Box:
 
     center: Point
     size: Point
-    _: KW_ONLY
     color: Color = "steelblue"
+    _: KW_ONLY
     angle: float = 0.0
     outline: float = 0
     layer: Layer = "entity"
@@ -46,8 +46,8 @@ class Box:
 @dataclass(frozen=True)
 class Polygon:
     points: Any
-    _: KW_ONLY
     color: Color = "steelblue"
+    _: KW_ONLY
     outline: float = 0
     layer: Layer = "entity"
 
@@ -57,8 +57,8 @@ class Line:
     """Through two or more points, with round ends."""
 
     points: Any
-    _: KW_ONLY
     color: Color = "gray25"
+    _: KW_ONLY
     width: float = 2
     layer: Layer = "entity"
 
@@ -67,8 +67,8 @@ class Line:
 class Arrow:
     start: Point
     end: Point
-    _: KW_ONLY
     color: Color = "tomato"
+    _: KW_ONLY
     width: float = 3
     layer: Layer = "entity"
 
@@ -78,8 +78,8 @@ class Grid:
     """Lines at each multiple of `spacing`, over the whole view."""
 
     spacing: float
-    _: KW_ONLY
     color: Color = "gray93"
+    _: KW_ONLY
     layer: Layer = "background"
 
 
@@ -91,8 +91,8 @@ class Trail:
     """
 
     point: Point
-    _: KW_ONLY
     color: Color = "lightsteelblue"
+    _: KW_ONLY
     length: int = 100
     width: float = 2
     layer: Layer = "background"
@@ -104,8 +104,8 @@ class Text:
 
     position: Point
     text: object
-    _: KW_ONLY
     color: Color = "gray25"
+    _: KW_ONLY
     size: float = 14
     align: Literal["left", "center", "right"] = "center"
     layer: Layer = "overlay"

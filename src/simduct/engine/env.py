@@ -20,6 +20,7 @@ class Env(gymnasium.Env[Array, Any], ReportsFaults):
     def __init__(self, setup: Setup, *, details: bool, render_mode: str | None) -> None:
         self.task = setup.task
         self.model = setup.model
+        self.compiled = setup.compile
         self.metadata = {"render_modes": list(MODES), "render_fps": frame_rate(setup.task)}
         self.render_mode = render_mode
         self.observation_space = observation_space(setup.task)

@@ -179,6 +179,7 @@ def _set_up(
         raise InputError(
             f"This model runs inside the compiled loop, and not in workers. Leave out {given}."
         )
+    compile = compile and problem.compile
     return Setup(problem.task, chosen, compile, threads, fault_limit, incidents, options)
 
 

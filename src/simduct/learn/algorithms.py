@@ -106,6 +106,12 @@ STABLE: dict[str, Stable] = {"sac": Sac(), "td3": Td3(), "dqn": Dqn(), "a2c": A2
 ALGORITHMS = (PPO, *STABLE, *OFFLINE)
 
 
+def extra_of(algorithm: str | None) -> str:
+    """The one that has all that it needs."""
+    name = (algorithm or PPO).lower()
+    return "sb3" if name in STABLE else "offline" if name in OFFLINE else "train"
+
+
 def default_settings(algorithm: str, target: Target | None) -> Settings:
     """Raises unless the algorithm is known and installed, and has a target if it needs one."""
     if algorithm not in ALGORITHMS:

@@ -1,9 +1,13 @@
 """Runs every check on a target."""
 
+import dataclasses
 import functools
+import re
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import gymnasium
 
@@ -20,6 +24,7 @@ from simduct.core.values import TIME, require_seconds
 from simduct.draw.shapes import Pixels
 from simduct.draw.stage import Stage
 from simduct.engine.binding import Binding
+from simduct.engine.evidence import RAISED
 from simduct.engine.make import make
 from simduct.engine.workers.roster import Factory
 from simduct.engine.workers.supervision import Supervision
@@ -28,6 +33,8 @@ from simduct.view.shots import REWARD, Shot, foreign_signals, foreign_stage
 
 STEP_TIMEOUT = 10.0  # s
 
+_PACKAGE = re.escape(str(Path(__file__).parents[2]))
+_OUR_FRAMES = re.compile(rf'(?m)^  File "(?:{_PACKAGE}|<simduct).*\n(?:    .*\n)*')
 _WHILE_PLAYING = ("api", "space", "crash", "hang", "non-finite", "aliasing")
 
 
@@ -91,6 +98,7 @@ def _run(survey: Survey, factory: Factory, watch: Callable[[str], None]) -> dict
     ledger = survey.ledger
     watch("Playing episodes")
     play_all(survey)
+    _trace_exception(survey, factory)
     fatal = {"hang", "api"} & ledger.found.keys()
     if fatal or not survey.of(RANDOM):
         if not fatal:
@@ -122,6 +130,21 @@ def _run(survey: Survey, factory: Factory, watch: Callable[[str], None]) -> dict
     return drawn
 
 
+def _trace_exception(survey: Survey, factory: Factory) -> None:
+    """Compiled code does not say where it raised, so that episode is played as plain Python."""
+    if not (found := survey.ledger.found.get("crash")) or RAISED not in found.evidence:
+        return
+    trial = next((t for t in survey.trials if t.broken and t.seeded), None)
+    try:
+        with closing(survey.subject) as subject:
+            subject.open(1, functools.partial(factory, compile=False))  # type: ignore[call-arg]
+            for _ in subject.repeat(trial, 1, trial.actions) if trial else ():
+                pass
+    except FlawError as flaw:
+        evidence = found.evidence.replace(RAISED, _OUR_FRAMES.sub("", flaw.args[1]))
+        survey.ledger.found["crash"] = dataclasses.replace(found, evidence=evidence)
+
+
 def _factory(target: Target, step_timeout: float) -> tuple[Factory, float]:
     """What makes an instance, and the seconds that its step may take."""
     if target.traits.peers:
@@ -143,7 +166,8 @@ def _factory(target: Target, step_timeout: float) -> tuple[Factory, float]:
             "This model follows the wall clock, so it may be a real device, and a check plays "
             "extreme actions. Check the task on another model."
         )
-    factory = functools.partial(make, task, model, details=True, incidents=False, fault_limit=2)
+    options: dict[str, Any] = {"details": True, "incidents": False, "fault_limit": 2}
+    factory = functools.partial(make, task, model, compile=target.problem.compile, **options)
     if runs_in_process(model):
         return factory, step_timeout
     # Its simulator has a worker of its own, whose deadline must pass first.

@@ -74,7 +74,7 @@ def check_frames(survey: Survey, factory: Factory, repeats: bool) -> dict[int, P
                 raise
             lines = [each for each in cause.splitlines() if _LACKING.search(each)]
             line = min(reversed(lines), key=lambda each: each.startswith(" "))  # Not quoted source.
-            ledger.skip(CODES, f"it cannot render here: {line.strip()}")
+            ledger.skip(CODES, f"it cannot render here: {line.split('Error: ', 1)[-1].strip()}")
             return kept
         marks, blanks, observations = zip(*drawn, strict=True)
         if all(blanks):

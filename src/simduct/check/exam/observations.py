@@ -50,7 +50,7 @@ def check_observations(survey: Survey) -> None:
         if share >= _ALWAYS:
             clipped.append(f"{each.name} is at a limit in {each.clipped.mean():.0%} of the steps")
         elif np.ptp(each.values) == 0:
-            dead.append(f"{each.name} is always {each.values[0]:g}")
+            dead.append(f"the agent always sees {each.name} as {each.values[0]:g}")
         elif each.real and (size > _LARGE or np.ptp(each.values) < _SMALL):
             unscaled.append(
                 f"{each.name} goes from {each.values.min():.4g} to {each.values.max():.4g}"

@@ -91,7 +91,7 @@ class _Crowded(gymnasium.Env[Any, Any]):
     """The first of two instances whose simulators share a worker."""
 
     def __init__(self, target: Target) -> None:
-        self._envs = make_vec(target.task, target.chosen, 2, workers=1, incidents=False)
+        self._envs = make_vec(target.own_problem, target.chosen, 2, workers=1, incidents=False)
         self.observation_space = self._envs.single_observation_space
         self.action_space = self._envs.single_action_space
 

@@ -30,7 +30,7 @@ def check_solver(survey: Survey) -> None:
     model, step = halved
     # Plain Python is through a few episodes before a second compilation would be.
     factory = functools.partial(
-        make, target.task, model, compile=not isinstance(model, Fusable), incidents=False
+        make, target.own_problem, model, compile=not isinstance(model, Fusable), incidents=False
     )
     by_player = [
         [t for t in survey.trials if t.player == p and t.seeded and t.steps][:_EACH]

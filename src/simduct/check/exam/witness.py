@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 
 from simduct.check.exam.contract import FlawError, digest, misfit, require_env, unpacked
+from simduct.core.errors import quietly
 from simduct.engine.cores import resident_megabytes
 from simduct.engine.env import Env
 from simduct.engine.faults import last_incident
@@ -84,7 +85,8 @@ class Witness(gymnasium.Env[Any, Any]):
 
     def _serve(self, method: str, arguments: tuple[Any, ...]) -> dict[str, Any]:
         try:
-            return {"answer": getattr(self, method)(*arguments)}
+            with quietly():  # A fault is a finding here.
+                return {"answer": getattr(self, method)(*arguments)}
         except FlawError as flaw:
             return {"flaw": flaw.args}
 

@@ -14,12 +14,18 @@ from simduct.engine.kernel.freezer import Freezer
 
 _REMEDY = (
     "Compiled functions can use numbers, NumPy arrays, math, and helpers written the same way. "
-    "Pass compile=False to run any Python, far more slowly."
+    "To run any Python, far more slowly, give compile=False to make, make_vec or Problem."
 )
 _PLACE = re.compile(r'File "([^"]+)", line (\d+)|(?:at|from) (\S+) \((\d+)')
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _REASONS = {
     r"scipy .* is required": "linear algebra needs SciPy (pip install scipy)",
+    r"Untyped global name '(\w+?)_?'.*<class 'dict'>": (
+        '"{0}" is a dictionary, and one can only map names to numbers; use a list or an array'
+    ),
+    r">>> getitem\(.*(?:, float64|Tuple\(float64 x \d+\))\)\s": (
+        "every signal is a float, so index with int(...)"
+    ),
     r"Untyped global name '(\w+?)_?'": '"{0}" is not a number, an array or a plain function',
     r"Unknown attribute '(\w+)' of type Module": '"{0}" is not available in compiled code',
     r"Use of unsupported NumPy function '([\w.]+)'": "{0} is not available in compiled code",

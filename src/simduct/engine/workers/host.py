@@ -14,7 +14,7 @@ from typing import IO, Any
 import gymnasium
 import psutil
 
-from simduct.core.errors import InputError, PeerError, SilentPeerError
+from simduct.core.errors import InputError, SilentPeerError, SimulatorError
 from simduct.engine.workers import sharing
 from simduct.engine.workers.blackbox import CLOSING, DEADLINE, INSTANCE, BlackBox
 from simduct.engine.workers.board import Board, NonFiniteError
@@ -230,7 +230,7 @@ def _failure(error: Exception, operation: str) -> Failure:
 
 def _account(error: BaseException) -> str:
     """The traceback, from the first frame that is not the worker's own."""
-    if isinstance(error, (*_BAD_INPUT, PeerError)):
+    if isinstance(error, (*_BAD_INPUT, SimulatorError)):
         return str(error)
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals is globals():

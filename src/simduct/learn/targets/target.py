@@ -132,7 +132,7 @@ class Target:
     @functools.cached_property
     def traits(self) -> Traits:
         if self.problem:
-            return _traits_of_model(self.problem.preset, self.chosen, self.supervision)
+            return _traits_of_model(self.problem, self.chosen, self.supervision)
         if self.scenario:
             return Traits(preset=self.scenario.preset, cheap=True, widest=_WIDEST_CHEAP)
         if self.service:
@@ -199,8 +199,9 @@ class Target:
         return dataclasses.replace(self, source=problem, model=name)
 
 
-def _traits_of_model(preset: Preset, model: Model, supervision: Mapping[str, Any]) -> Traits:
-    if isinstance(model, Fusable):
+def _traits_of_model(problem: Problem, model: Model, supervision: Mapping[str, Any]) -> Traits:
+    preset = problem.preset
+    if isinstance(model, Fusable) and problem.compile:
         return Traits(preset=preset, cheap=True, widest=_WIDEST_CHEAP)
     peers = model.peers if isinstance(model, Wired) else None
     if not model.interface.shares_process:

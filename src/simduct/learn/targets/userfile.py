@@ -102,7 +102,7 @@ def _interpret(name: str, value: Any, step_timeout: float | None) -> Problem | F
         made = value()
     if isinstance(made, Env):
         made.close()
-        return Problem(made.task, made.model)
+        return Problem(made.task, made.model, compile=made.compiled)
     if isinstance(made, tuple) and len(made) == 2:
         return Problem(*made)
     if isinstance(made, LiveTask):

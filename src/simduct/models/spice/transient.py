@@ -10,12 +10,17 @@ from ctypes import c_double
 
 import greenlet
 
+from simduct.core.errors import SimulatorError
 from simduct.models.spice.library import Library, cells_of
 
 _LOGGED_LINES = 12
+_JUMPS = (
+    "\nAn input jumps at the start of each period. If it fails just then, feed that source's node "
+    "through a small RC."
+)
 
 
-class SolverError(RuntimeError):
+class SolverError(SimulatorError, RuntimeError):
     """ngspice has stopped before its time. The message is its own."""
 
 
@@ -56,7 +61,8 @@ class Transient:
         self._run.parent = greenlet.getcurrent()
         self._run.switch()
         if self._run.dead:
-            raise SolverError("\n".join(list(self._spice.log)[-_LOGGED_LINES:]))
+            words = "\n".join(list(self._spice.log)[-_LOGGED_LINES:])
+            raise SolverError(f"ngspice has stopped: {words}{_JUMPS * ('too small' in words)}")
 
     def _first_point(self, results: int) -> None:
         self.cells = cells_of(results)
