@@ -351,3 +351,31 @@ def test_the_public_purchases():
     assert (events.keys[0], len(set(events.keys))) == ("17850", 4372)
     assert events.numbers["quantity"].sum() == known["Quantity"].to_numpy().sum()
     assert {row.reason for row in bad} == {'"user" is missing'}
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("Date,Close*,Adj Close**\n2024-02-13,2,3\n", {}),
+        ("Date,Close*,Adj Close**\n2024-02-13,3,2\n", {"columns": "close=adj_close"}),
+        ("Date,Close*,Close\n2024-02-13,3,2\n", {}),
+        ("Date,Close/Last\n2024-02-13,$2\n", {}),
+        ('{"date": "2024-02-13", "close*": 2}\n', {}),
+        ("Price,Close,Open\nTicker,7203,7203\nDate,,\n2024-02-13,2,3\n", {}),
+        ("Ticker,SPY,SPY\nPrice,Open,Close\nDatetime,,\n2024-02-13,3,2\n", {}),
+    ],
+)
+def test_headings_as_quote_services_write_them(load, text, options):
+    events, malformed = load(text, **options)
+    assert ([*events.times], [*events.numbers["close"]], malformed) == ([MIDNIGHT], [2], [])
+
+
+def test_foreign_headings_are_listed_and_not_guessed_at(load):
+    with pytest.raises(InputError, match=r'"close"\. Its headings are "Datum", "Tief"\. ') as error:
+        load("Datum;Tief\n13.02.2024;2\n")
+    assert "--columns time=HEADING,close=HEADING" in str(error.value)
+
+
+def test_a_workbook_is_to_be_saved_as_csv(load):
+    with pytest.raises(InputError, match="Save the sheet as CSV"):
+        load("PK\3\4\0\0\0x", name="bars.xlsx")

@@ -106,7 +106,7 @@ def test_tiles_and_panels_lie_side_by_side(dot, tmp_path):
 
 
 def test_the_value_map_takes_the_observations_that_move_it():
-    axes = [Axis(name, "m", (-1, 1), (0, 10)) for name in "abc"]
+    axes = [Axis(name, "m", (-1, 1), (0, 10), [k]) for k, name in enumerate("abc")]
     heat, *_ = ValueMap(lambda rows: rows @ [1, 0, 10], axes, (), [0, 1, 2]).shapes(
         np.zeros(3), (300, 200)
     )

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +17,7 @@ from simduct.cli.reporting import Reporting
 from simduct.core.catalogue import LIVE_TASKS
 from simduct.core.errors import InputError, require_extra
 from simduct.learn.settings import read_assignments
-from simduct.learn.targets.finding import find_target
+from simduct.learn.targets.finding import target_or_run
 from simduct.live.definition.task import deciding_stream
 from simduct.live.learning.process import TRIAL, Learning
 from simduct.live.ledger.exporting import write_dataset
@@ -29,19 +29,23 @@ from simduct.live.times import as_text
 
 _TELL_EVERY = 5  # s
 _NEW = "New policies"
+_NOTHING_NEW = (
+    "No new decision was made: the ledger has had all of these events, and what follows is of its "
+    "earlier runs. To decide on them again, choose another --ledger."
+)
 
 
 @with_groups
 def command(
     *,
-    target: Annotated[str, typer.Argument(help="A live task: its ID, or file.py:name.")],
+    target: Annotated[str, typer.Argument(help="A live task's ID, file.py:name, or a run of one.")],
     ledger: Annotated[Path, typer.Option(help="The SQLite file. The loop goes on from it.")],
     data: Data,
     policy: Annotated[
         str | None,
         typer.Option(
             help="A run's folder; or scripted, random or idle.",
-            show_default="the ledger's incumbent; at first, scripted",
+            show_default="the run; or the ledger's incumbent, at first scripted",
         ),
     ] = None,
     explore: Annotated[float, typer.Option(help="The chance of a random action instead.")] = 0.0,
@@ -89,7 +93,7 @@ def command(
 ) -> None:
     """Decide on a stream of events, and keep every decision and outcome in a ledger."""
     with answering(as_json) as answer:
-        found = find_target(target)
+        found, trained = target_or_run(target, None)
         if not isinstance(found.source, Scenario):
             raise InputError(f"{target} is no live task. The catalogue's: {', '.join(LIVE_TASKS)}.")
         task = found.source.task
@@ -101,15 +105,18 @@ def command(
             raise InputError(
                 "--no-run decides nothing. It goes with --report, --dataset or --json."
             )
+        teller = _Teller()
         if no_run:
             totals = totals_of(task, ledger)
         else:
             settings = read_assignments(task.preset, assignments or ())
+            # A run's own data is history, on which nothing should be executed unasked.
+            sources = data.sources() or ({} if execute else found.data)
             totals = run(
                 task,
-                found.source.on(data.sources()).data,
+                found.source.on(sources).data,
                 ledger,
-                policy=policy,
+                policy=policy or trained,
                 shadow=shadow,
                 learn=Learning(learn, trial=trial, settings=settings) if learn else None,
                 failsafe=failing_safe.failsafe(deciding_stream(task)),
@@ -119,10 +126,12 @@ def command(
                 idle=idle,
                 growing=growing,
                 metrics_port=metrics_port,
-                watch=_teller(),
+                watch=teller,
             )
         answer.data = totals | {"ledger": str(ledger)}
         answer.shown = [*_sentences(answer.data)]
+        if teller.at_first and teller.at_first == totals["decisions"] and totals["ended"]:
+            answer.shown.insert(0, _NOTHING_NEW)
         if dataset:
             steps = write_dataset(task, ledger, dataset, overwrite, found.name)
             answer.data |= {"dataset": dataset, "transitions": steps}
@@ -135,17 +144,20 @@ def command(
         answer.status = answer.status if totals.get("ended", True) else INTERRUPTED
 
 
-def _teller() -> Callable[[int, float], None]:
-    due, told = time.monotonic() + _TELL_EVERY, -1
+class _Teller:
+    """Tells how far the loop has come. `at_first` is how many decisions it found in the ledger."""
 
-    def tell(decisions: int, moment: float) -> None:
-        nonlocal due, told
-        if time.monotonic() > due and decisions != told:
-            due, told = time.monotonic() + _TELL_EVERY, decisions
+    def __init__(self) -> None:
+        self.at_first: int | None = None
+        self._due, self._told = time.monotonic() + _TELL_EVERY, -1
+
+    def __call__(self, decisions: int, moment: float) -> None:
+        if self.at_first is None:
+            self.at_first = decisions
+        if time.monotonic() > self._due and decisions != self._told:
+            self._due, self._told = time.monotonic() + _TELL_EVERY, decisions
             reached = f", up to {as_text(moment)}" if decisions else ""
             print(f"{decisions:,} decisions{reached}", file=sys.stderr)
-
-    return tell
 
 
 def _sentences(totals: Mapping[str, Any]) -> Iterator[str]:
@@ -159,6 +171,16 @@ def _sentences(totals: Mapping[str, Any]) -> Iterator[str]:
         f"outcomes, for a total reward of {totals['total_reward']:,.6g}. "
         f"{totals['waiting']:,} decisions can still collect outcomes."
     )
+    if totals["signals"]:
+        values = ", ".join(f"{name} {value:.4g}" for name, value in totals["signals"].items())
+        yield f"On paper now, as a mean over the keys: {values}."
+    if seen := totals["seen_decisions"]:
+        yield (
+            f"{seen:,} of the decisions ({seen / totals['decisions']:.0%}) fell in their policy's "
+            "own training period, so these figures may flatter it. Those earned "
+            f"{totals['seen_reward']:,.6g}, and the rest "
+            f"{round(totals['total_reward'] - totals['seen_reward'], 6) + 0:,.6g}."
+        )
     on_trial = f" {totals['candidate']} is on trial." * bool(totals["candidate"])
     yield f"The incumbent is {totals['policy']}.{on_trial}"
     if totals["fallbacks"]:

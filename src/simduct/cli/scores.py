@@ -1,6 +1,6 @@
 """Scores, as `train` and `eval` give them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from simduct.cli.output import table
@@ -13,6 +13,7 @@ Scores = Mapping[str, Mapping[str, Any]]
 
 _SHORT = 12  # Characters of a name beside which all columns fit a terminal.
 _KEYS = {"mean_return": "learned", "random_return": "random", "scripted_return": "scripted"}
+_RIVALS = "random", "idle", "scripted"
 
 
 def returns_of(scores: Scores) -> dict[str, Any]:
@@ -47,7 +48,8 @@ def score_parts(scores: Scores) -> list[Part]:
     )
     columns = {"Policy": "left"} | dict.fromkeys(["Mean return", *formats], "right")
     shown: list[Part] = [table(columns, rows), "", "± is the 95% interval over the episodes."]
-    for name in [name for name in scores if name not in ("random", "scripted")] or [*scores][-1:]:
+    judged = [name for name in scores if name not in _RIVALS]
+    for name in judged or [*scores][-1:]:
         if any((ends := scores[name]["ends"]).values()):
             shares = ", ".join(f"{end} {share:.1%}" for end, share in ends.items())
             shown.append(f"Under {name} play, episodes ended by: {shares}.")
@@ -56,10 +58,25 @@ def score_parts(scores: Scores) -> list[Part]:
             f"{unfinished:,} episodes had not ended after {LONGEST_ENDLESS_EPISODE:,} steps, "
             "and were cut."
         )
+    shown += (doubts := [each for name in judged for each in _doubts(name, scores)])
     means = returns_of(scores)
-    if (share := share_of_scripted(*(means[key] for key in _KEYS))) is not None:
+    if not doubts and (share := share_of_scripted(*(means[key] for key in _KEYS))) is not None:
         shown.append(f"The learned policy gets {share:.1%} of the way from random to scripted.")
     return [*shown, *strayed("The learned policy", scores.get("learned", {}).get("outside", 0))]
+
+
+def _doubts(name: str, scores: Scores) -> Iterator[str]:
+    """What a table of returns does not say by itself: that a policy is of no use."""
+    mean, random, idle = (scores.get(n, {}).get("mean_return") for n in (name, "random", "idle"))
+    if mean is None:
+        return
+    who = f"The {name} policy" if name in ("learned", "guarded") else name
+    if idle is not None and mean <= idle:
+        yield f"{who} does not beat doing nothing: idle, the safe action alone, gets {idle:.2f}."
+    elif idle is not None and (interval := scores[name]["interval"]) and interval[0] <= idle:
+        yield f"{who} may beat doing nothing only by chance: idle is within its interval."
+    if random is not None and mean <= random:
+        yield f'{who} is no better than random play. See "Training" in docs/troubleshooting.md.'
 
 
 def spending(scores: Scores, budgets: Mapping[str, float]) -> list[str]:

@@ -103,7 +103,8 @@ def command(
 
             def take(resets: int) -> Feed:
                 assert driver
-                feed = played(envs, driver, first + resets * tiles, every if out else 1)
+                start, live = first + resets * tiles, bool(found.scenario)
+                feed = played(envs, driver, start, every if out else 1, live=live)
                 return player.limited(feed, episodes, steps)
 
         screen, fps = Screen(stage, terms, tiles, shown, values), fps or stage.fps

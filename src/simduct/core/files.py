@@ -73,7 +73,8 @@ def read_text(file: Path, most_bytes: int) -> str:
         (m for m in matches if m.encoding == "utf_8" and m.multi_byte_usage), matches.best()
     )
     if match is None or "\0" in (text := str(match).rstrip("\0")):
-        raise InputError(f"{file} is not a text file.")
+        sheet = file.suffix.lower() in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
+        raise InputError(f"{file} is not a text file." + " Save the sheet as CSV." * sheet)
     return text
 
 

@@ -100,7 +100,7 @@ class Judge:
         self._seeds = [first_seed + number * count for number in range(rounds)]
 
     def rivals(self) -> dict[str, Played]:
-        """Random actions, unless on a real machine; and the scripted controller, if any."""
+        """Random play, unless on a real machine; a live task's safe action; and scripted play."""
         envs, problem = self._envs, self._target.problem
         envs.action_space.seed(self._seeds[0])
         played = {}
@@ -110,8 +110,11 @@ class Judge:
             played["scripted"] = self.play(
                 lambda: _scripted(envs, ScriptedPolicy(problem.task, controller))
             )
-        if self._target.scenario and (policy := self._target.scenario.scripted()):
-            played["scripted"] = self.play(lambda: policy)
+        if scenario := self._target.scenario:
+            idle = np.array([scenario.idle()] * envs.num_envs)
+            played["idle"] = self.play(lambda: lambda _: idle)
+            if policy := scenario.scripted():
+                played["scripted"] = self.play(lambda: policy)
         return played
 
     def require_fit(self, policy: Policy) -> None:
@@ -181,7 +184,7 @@ def evaluate(
     incidents: Folder = True,
     costs: Collection[str] = (),
 ) -> dict[str, Score]:
-    """The scores of random actions, the scripted controller and `policy`, where those exist."""
+    """The scores of `Judge.rivals` and of `policy`, where those exist."""
     with closing(Judge(target, episodes, evaluation_seed(seed), incidents, costs=costs)) as judge:
         if policy:
             judge.require_fit(policy)

@@ -33,19 +33,25 @@ def choose_player(target: Target, name: str, envs: Envs, seed: int) -> Play:
         batch: Any = create_empty_array(space, count)
         return lambda _: concatenate(space, [action] * count, batch)
     if name == "scripted":
-        if target.scenario and (play := target.scenario.scripted()):
-            return play
-        if not (target.problem and target.problem.scripted):
-            raise InputError(f"{target.name} has no scripted controller. Give a run's folder.")
-        return ScriptedPolicy(target.task, target.problem.scripted)
+        return scripted_player(target)
     policy = load_policy(Path(name).expanduser())
     require_fit(policy, each := for_learning(envs), target.name)
     warn_if_rewired(Path(name).expanduser(), target)
     return Shared(each.team, policy) if isinstance(each, EachAgent) else policy
 
 
+def scripted_player(target: Target) -> Play:
+    if target.scenario and (play := target.scenario.scripted()):
+        return play
+    if not (target.problem and target.problem.scripted):
+        raise InputError(f"{target.name} has no scripted controller. Give a run's folder.")
+    return ScriptedPolicy(target.task, target.problem.scripted)
+
+
 def idle_action(target: Target, space: spaces.Space[Any]) -> Any:
     """A task's safe commands; or else what is closest to zero."""
+    if target.scenario:
+        return target.scenario.idle()
     return resting_action(target.task) if target.problem else nested(space, _nearest_zero)
 
 

@@ -39,6 +39,9 @@ def open_watched(
         return target.make_task(count, incidents, details=True), Stage.of(
             target.task, target.chosen
         )
+    if scenario := target.scenario:
+        envs = dataclasses.replace(target, source=scenario.watched).make(count, incidents)
+        return envs, scenario.stage()
     if drawn:
         target = dataclasses.replace(
             target, source=functools.partial(open_rendering, target.source)
@@ -57,9 +60,10 @@ def record_episode(
         with closing(envs), quietly():
             longest = min(stage.horizon or LONGEST_EPISODE // 2, LONGEST_EPISODE)
             policy, every = choose_player(target, player, envs, seed), longest / (2 * MOST_FRAMES)
-            return stage, first_episode(played(envs, policy, seed, math.ceil(every)), longest)
+            feed = played(envs, policy, seed, math.ceil(every), live=bool(target.scenario))
+            return stage, first_episode(feed, longest)
     except Exception:  # render() raises whatever its graphics library does.
-        if target.problem or not drawn:
+        if target.problem or target.scenario or not drawn:
             raise
     return record_episode(target, player, seed, drawn=False)
 
@@ -96,9 +100,12 @@ def value_map(target: Target, policy: Play, names: Sequence[str]) -> ValueMap:
             for name, signal in task.observations.items()
             for at, middle, half in zip(np.ndindex(signal.shape), *signal.scaling, strict=True)
         ]
-    axes = [
-        Axis(name, unit, (a, b), (middle + half * a, middle + half * b))
-        for (name, unit, middle, half), a, b in zip(described, low, high, strict=True)
-    ]
-    own = team.seen[0] if team else np.arange(len(axes))
+    placed = [(*each, [at]) for at, each in enumerate(described)]
+    axes = []
+    for name, unit, middle, half, places in (
+        target.scenario.observed() if target.scenario else placed
+    ):
+        a, b = low[places[-1]], high[places[-1]]
+        axes.append(Axis(name, unit, (a, b), (middle + half * a, middle + half * b), places))
+    own = team.seen[0] if team else np.arange(len(low))
     return ValueMap(functools.partial(state_values, policy), axes, names, own)

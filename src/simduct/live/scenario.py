@@ -11,9 +11,9 @@ import gymnasium
 from gymnasium.vector import AutoresetMode
 
 from simduct.core.catalogue import LIVE_TASKS
-from simduct.core.errors import InputError, suggest
+from simduct.core.errors import InputError, quietly, suggest
 from simduct.core.preset import Preset
-from simduct.draw.stage import MODES
+from simduct.draw.stage import MODES, Stage
 from simduct.engine.episodes import Play
 from simduct.learn.policy import Policy
 from simduct.live.deciding.desk import Desk
@@ -21,7 +21,7 @@ from simduct.live.definition.layout import signal_limits
 from simduct.live.definition.task import Task, deciding_stream
 from simduct.live.monitoring.reference import reference_of
 from simduct.live.policies.players import scripted
-from simduct.live.replay.envs import ReplayEnv, StreamEnv
+from simduct.live.replay.envs import ReplayEnv, StreamEnv, stage_of
 from simduct.live.replay.history import History
 from simduct.live.replay.periods import HELD_OUT, SPLIT, TRAIN, Period
 from simduct.live.replay.vector import Replay
@@ -135,6 +135,20 @@ class Scenario:
 
     def scripted(self) -> Play | None:
         return scripted(Desk(self.task)) if self.task.scripted else None
+
+    def idle(self) -> Any:
+        controls = Desk(self.task).controls
+        return controls.actions(controls.safe).astype(controls.space.dtype)[0]
+
+    def watched(self) -> gymnasium.Env[Any, Any]:
+        with quietly():  # Or each film's worker would warn anew of what the data lacks.
+            return make(self.task, self.data, period=HELD_OUT, split=self.split)
+
+    def stage(self) -> Stage:
+        return stage_of(self.task)
+
+    def observed(self) -> list[tuple[str, str, float, float, list[int]]]:
+        return Desk(self.task).observer.present()
 
     def wiring(self) -> dict[str, Any]:
         return {"live": signal_limits(self.task)}

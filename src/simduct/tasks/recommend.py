@@ -66,6 +66,8 @@ def favourite(taste: Floats, item: Floats, streak: Floats) -> Floats:
 
 
 def build(users: int = 500, days: int = 200) -> live.Task:
+    """The task of simduct/Recommend-v0, with so many simulated users for so many days."""
+
     def generate(seed: int) -> dict[str, dict[str, Any]]:
         random = np.random.default_rng(seed)
         names = np.array([f"simulated-{number}" for number in range(users)], object)

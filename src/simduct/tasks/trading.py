@@ -126,7 +126,16 @@ def build(
     risk_limit: float = 0.1,
     pattern: float = 0.0,
 ) -> live.Task:
-    """`fee` and `slippage` are shares of what is traded. `pattern` is for generated bars."""
+    """The task of simduct/Trading-v0, with other options.
+
+    Args:
+        window: The bars that the policy sees.
+        fee: A share of what is traded, as `slippage` is too.
+        holding_cost: Taken from a trade's reward for each bar of holding the capital's worth.
+        drawdown_cost: Taken from it for each unit of its deepest fall.
+        risk_limit: The most that a position's worth times the volatility may be.
+        pattern: The momentum that is planted in generated bars, as a share of their deviation.
+    """
     for name, share in (("fee", fee), ("slippage", slippage)):
         if not 0 <= share < 1:
             raise sd.InputError(f"{name} is a share from 0 to 1, such as 0.001; not {share!r}.")
@@ -161,6 +170,7 @@ def build(
         window=window,
         warmup=20,
         actions={"position": sd.Signal("", -1, 1, safe=0)},
+        signals={"close": sd.Signal(), "profit": sd.Signal()},
         sandbox=live.Sandbox(
             risk=risk,
             risk_limit=risk_limit,

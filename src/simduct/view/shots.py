@@ -70,8 +70,13 @@ def foreign_signals(observation: Any, action: Any) -> dict[str, float]:
     return elements({"observation": observation, "action": action}, LARGEST_TRACED)
 
 
-def played(envs: VectorEnv | SupervisedEnv, policy: Play, seed: int, every: int = 1) -> Feed:
-    """Without end. Somebody's environment draws itself `every` so many steps, and at its ends."""
+def played(
+    envs: VectorEnv | SupervisedEnv, policy: Play, seed: int, every: int = 1, *, live: bool = False
+) -> Feed:
+    """Without end. Somebody's environment draws itself `every` so many steps, and at its ends.
+
+    Those of a `live` task are asked for their signals.
+    """
     observations, _ = envs.reset(seed=seed)
     count, infos, actions = envs.num_envs, dict[str, Any](), None
     steps, rewards = np.zeros(count, np.intp), np.zeros(count)
@@ -83,6 +88,10 @@ def played(envs: VectorEnv | SupervisedEnv, policy: Play, seed: int, every: int 
         if isinstance(envs, VectorEnv):
             now = envs.signals() | {TIME: steps * envs.task.period}
             signals = [{name: each[k] for name, each in now.items()} for k in range(count)]
+        elif live:
+            sound = np.flatnonzero(~np.broadcast_to(faulted(infos), count)).tolist()
+            told = dict(zip(sound, envs.call_some(sound, "signals", (), {}), strict=True))
+            signals = [told.get(k, {}) for k in range(count)]
         else:
             taken = list(iterate(envs.action_space, actions)) if tick else [None] * count
             signals = [

@@ -17,12 +17,13 @@ _LEFT, _RIGHT, _FOOT, _HEAD = 54, 10, 20, 22  # Margins, in pixels.
 
 @dataclass(frozen=True)
 class Axis:
-    """One element of the observation: its range as the policy sees it, and in its unit."""
+    """An observed number: its range as the policy sees it and in its unit, and its elements."""
 
     name: str
     unit: str
     seen: tuple[float, float]
     physical: tuple[float, float]
+    places: list[int]
 
 
 class ValueMap:
@@ -42,6 +43,8 @@ class ValueMap:
         for name in names:
             if name not in known:
                 raise InputError(f'"{name}" is no observation. {suggest(name, known)}')
+        if len(axes) < 2:
+            raise InputError("A value map needs two or more observations.")
         if names and (len(names) != 2 or names[0] == names[1]):
             raise InputError(f"A value map takes two observations, as in {','.join(known[:2])}.")
         self._value, self._axes, self._own = value, axes, own
@@ -51,7 +54,7 @@ class ValueMap:
         """In pixels."""
         now = np.ravel(observation)[self._own].astype(np.float64)
         if not self._chosen:
-            tried = range(min(len(now), _MOST_TRIED))
+            tried = range(min(len(self._axes), _MOST_TRIED))
             moves = [np.ptp(self._over(now, [k])) for k in tried]
             self._chosen = sorted(np.argsort(moves)[-2:].tolist())
         across, up = (self._axes[k] for k in self._chosen)
@@ -59,8 +62,8 @@ class ValueMap:
         x, y = (_LEFT, size[0] - _RIGHT), (_FOOT, size[1] - _HEAD)
         yield HeatMap(values, x=x, y=y)
         spot = [
-            np.interp(now[k], axis.seen, span)
-            for k, axis, span in zip(self._chosen, (across, up), (x, y), strict=True)
+            np.interp(now[axis.places[-1]], axis.seen, span)
+            for axis, span in ((across, x), (up, y))
         ]
         yield from (Circle(spot, 6, color="white"), Circle(spot, 4, color="tomato"))
         title = (
@@ -79,5 +82,6 @@ class ValueMap:
         middles = (np.linspace(*self._axes[k].seen, 2 * _CELLS + 1)[1::2] for k in chosen)
         grids = np.meshgrid(*middles)
         rows = np.tile(now, (grids[0].size, 1))
-        rows[:, chosen] = np.column_stack([grid.ravel() for grid in grids])
+        for k, grid in zip(chosen, grids, strict=True):
+            rows[:, self._axes[k].places] = grid.reshape(-1, 1)
         return self._value(rows).reshape(grids[0].shape)

@@ -17,8 +17,7 @@ from simduct.check.exam.subject import Player, Subject, Trial
 from simduct.check.exam.witness import Facts
 from simduct.engine.elements import extremes
 from simduct.engine.nesting import nested
-from simduct.learn.players import idle_action
-from simduct.learn.scripted import ScriptedPolicy
+from simduct.learn.players import default_player, idle_action, scripted_player
 from simduct.learn.targets.target import Target
 
 RANDOM, SCRIPTED, IDLE, BANG_BANG = "random", "scripted", "idle", "bang-bang"
@@ -130,8 +129,7 @@ def _players(survey: Survey) -> dict[str, Callable[[int], Player]]:
         return lambda _: action
 
     def scripted(_: int) -> Player:
-        assert target.problem and target.problem.scripted  # noqa: PT018
-        policy = ScriptedPolicy(target.task, target.problem.scripted)
+        policy = scripted_player(target)
         return lambda observation: policy(observation[None])[0]
 
     players = {
@@ -140,9 +138,9 @@ def _players(survey: Survey) -> dict[str, Callable[[int], Player]]:
         "highest": extreme(1),
         BANG_BANG: extreme(0.5),
     }
-    if target.problem:
+    if target.problem or target.scenario:
         players[IDLE] = idle
-    return players | ({SCRIPTED: scripted} if target.problem and target.problem.scripted else {})
+    return players | ({SCRIPTED: scripted} if default_player(target) == SCRIPTED else {})
 
 
 def _extreme(space: spaces.Space[Any], high: float) -> Any:

@@ -85,6 +85,10 @@ def _from_registry(name: str) -> Factory:
         if version is not None or find_highest_version(namespace, bare) is None:
             gymnasium.spec(short)
     except (gymnasium.error.Error, ImportError) as error:
+        if Path(name).is_dir():
+            raise InputError(
+                f'{name} is a folder, not a TARGET. For a run, give the "target" in its run.json.'
+            ) from None
         reason = f"{error}." if isinstance(error, ImportError) else error
         close = "" if isinstance(error, ImportError) else suggest(name, [*gymnasium.registry])
         hint = f" {close}" * ("Did you mean" in close and "Did you mean" not in str(error))

@@ -13,6 +13,7 @@ from simduct.core.model import Fusable, Model, Wired, runs_in_process
 from simduct.core.preset import LONGEST_ROLLOUT, Preset
 from simduct.core.problem import Problem
 from simduct.core.task import Task
+from simduct.draw.stage import Stage
 from simduct.engine.episodes import Play
 from simduct.engine.faults import name_target
 from simduct.engine.incidents import Folder
@@ -45,6 +46,17 @@ class Scenario(Protocol):
         """A `VectorEnv` in this process. If `credited`, its infos have `backlog.Credits`."""
 
     def scripted(self) -> Play | None: ...
+
+    def idle(self) -> Any:
+        """The action that stands for its safe commands."""
+
+    def watched(self) -> gymnasium.Env[Any, Any]:
+        """An environment on its held-out period, whose `signals()` has those of `stage`."""
+
+    def stage(self) -> Stage: ...
+
+    def observed(self) -> list[tuple[str, str, float, float, list[int]]]:
+        """Each observed number as it is now: name, unit, middle, half its range, and its places."""
 
     def wiring(self) -> dict[str, Any]:
         """The units and limits of what its policy sees and commands, as JSON."""

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from simduct.core.values import Array, Floats
-from simduct.live.deciding.desk import Desk, Happened
+from simduct.live.deciding.desk import DECIDED, Desk, Happened
 from simduct.live.deciding.functions import Signals
 from simduct.live.definition.task import LAST_STEP
 from simduct.live.tracking.tracker import Tracked, Tracker
@@ -36,6 +36,11 @@ class Dealer:
     def renew(self, slots: Array) -> None:
         self.tracker.keys.state[slots, self._own] = self._fresh
         self.tracker.keys.state[slots, self._trial] = 0
+
+    def kept(self) -> Signals:
+        """What each key that has had a decision keeps now."""
+        signals = dict(zip(self.desk.fresh, self.tracker.keys.state[:, self._own].T, strict=True))
+        return {name: values[np.isfinite(signals[DECIDED])] for name, values in signals.items()}
 
     @contextmanager
     def forked(self, tracked: Tracked, trial: int) -> Iterator["Dealer"]:

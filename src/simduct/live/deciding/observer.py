@@ -93,6 +93,20 @@ class Observer:
                 signals[name] = middle + half * rows[:, column]
         return signals
 
+    def present(self) -> list[tuple[str, str, float, float, list[int]]]:
+        """Each column's name, unit, middle and half range, and where its present value is seen."""
+        columns, size = [], self.depth * self.width
+        for name, (first, part) in self._parts.items():
+            newest = size - self.width + first
+            if isinstance(part, Category):
+                choices = enumerate([*part.choices, "other"], newest)
+                columns += [(f"{name}={choice}", "", 0.0, 1.0, [at]) for at, choice in choices]
+            else:
+                middle, half, *_ = self._scales[name]
+                places = [*range(first, size, self.width)] if name in self._own else [newest]
+                columns.append((name, part.unit or "", middle, half, places))
+        return columns
+
 
 @functools.cache
 def _compiled() -> ModuleType:

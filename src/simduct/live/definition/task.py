@@ -39,6 +39,8 @@ class Task:
         observations: What the policy sees of those, of the memory and of its actions.
         window: If given, it sees a row of them for each of so many last events, oldest first.
         actions: Each is one number. Its range, `slew` and `safe` command are the sandbox's.
+        signals: Others for films and reports to show, such as a price. Of those that are paper
+            memory, such as a profit, the loop's totals also give the present value.
         outcomes: By the name of their kind.
         wait: The seconds for which a decision can collect outcomes.
         most_waiting: A decision also stops waiting once its key has so many newer ones.
@@ -58,6 +60,7 @@ class Task:
     observations: Mapping[str, Signal]
     window: int | None = None
     actions: Mapping[str, Signal]
+    signals: Mapping[str, Signal] = field(default_factory=dict)
     sandbox: Sandbox = field(default_factory=Sandbox)
     paper: Paper | None = None
     executor: Executor | None = None
@@ -75,7 +78,7 @@ class Task:
     generate: Callable[[int], Mapping[str, Mapping[str, ArrayLike]]] | None = None
 
     def __post_init__(self) -> None:
-        for part in ("observations", "actions"):
+        for part in ("observations", "actions", "signals"):
             object.__setattr__(self, part, as_signals(part, getattr(self, part)))
         self._check_kinds()
         require_seconds("wait", self.wait)
@@ -122,6 +125,8 @@ class Task:
                 raise InputError(f'"{name}" is the name of two signals. Rename one.')
         for name in self.observations.keys() - names[1:]:
             raise InputError(f'Nothing provides the observation "{name}". {suggest(name, names)}')
+        for name in self.signals.keys() - names[1:]:
+            raise InputError(f'Nothing provides the signal "{name}". {suggest(name, names)}')
         texts = [name for stream in self.streams.values() for name in text_fields(stream)]
         known = number_fields(self)
         for name, feature in self.features.items():
@@ -135,7 +140,11 @@ class Task:
             known.append(name)
 
     def _check_signals(self) -> None:
-        for name, signal in (*self.actions.items(), *self.observations.items()):
+        for name, signal in (
+            *self.actions.items(),
+            *self.observations.items(),
+            *self.signals.items(),
+        ):
             if signal.shape or signal.delay or np.any(signal.noise):
                 raise InputError(f'"{name}" must be one number, without noise or delay.')
         if len({signal.levels is None for signal in self.actions.values()}) > 1:

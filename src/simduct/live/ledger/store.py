@@ -212,6 +212,25 @@ class Ledger:
             "fallbacks": one(f"count(*) FROM journal WHERE event = '{FALLBACK}'")[0],
         }
 
+    def trained_on(self, events: str) -> tuple[int, float]:
+        """How many decisions lie before the end of their policy's training, and their reward."""
+        ends = {
+            version: until
+            for version, record in self._db.execute("SELECT version, record FROM policies")
+            if math.isfinite(
+                until := json.loads(record).get("seen_until", {}).get(events, math.nan)
+            )
+        }
+        if not ends:
+            return 0, 0.0
+        count, reward = self._db.execute(
+            "WITH ends(version, until) AS MATERIALIZED (SELECT key, value FROM json_each(?)) "
+            "SELECT count(*), total(reward) FROM decisions JOIN rewards ON decision = id "
+            "JOIN ends ON version = policy WHERE time < until",
+            [json.dumps(ends)],
+        ).fetchone()
+        return count, reward
+
     def stored(self, commands: Floats) -> list[Any]:
         """For the columns that hold commands."""
         return list(

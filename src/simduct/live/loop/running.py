@@ -1,6 +1,7 @@
 """Runs the loop, with all that stands around it: the lock, the metrics and the learner."""
 
 import os
+import statistics
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -119,23 +120,36 @@ def run(
             learner.finish(hurry=stop)
             failed = _has_failed(learner, book)
         learned = {"learner_failed": failed} if learn else {}
-        return _standing(book) | {"ended": intake.ended} | learned
+        return _standing(desk, book) | {"ended": intake.ended} | learned
 
 
 def totals_of(task: Task, file: Path) -> dict[str, Any]:
-    with closing(Ledger(file, Desk(task))) as ledger:
-        return _standing(ledger)
+    with closing(Ledger(file, desk := Desk(task))) as ledger:
+        return _standing(desk, ledger)
 
 
-def _standing(ledger: Ledger) -> dict[str, Any]:
+def _standing(desk: Desk, ledger: Ledger) -> dict[str, Any]:
     with ledger.snapshot():
         roster, mode = Roster.of(ledger), ledger.noted("mode")
         generated = bool(mode) and mode["events"] != RECORDED
+        seen, seen_reward = ledger.trained_on(mode["events"]) if mode else (0, 0.0)
         return ledger.totals() | {
+            "seen_decisions": seen,
+            "seen_reward": seen_reward,
+            "signals": _shown_memory(desk, ledger),
             "generated": generated,
             "policy": roster.incumbent,
             "candidate": roster.candidate,
         }
+
+
+def _shown_memory(desk: Desk, ledger: Ledger) -> dict[str, float]:
+    """Of each of the task's `signals` that its keys keep, the mean over them."""
+    if not (names := [name for name in desk.task.signals if name in desk.memory]):
+        return {}
+    (dealer := Dealer(desk)).tracker.keys.restore(ledger.keys())
+    kept = dealer.kept()
+    return {name: statistics.fmean(kept[name]) for name in names if len(kept[name])}
 
 
 def _require_sense(

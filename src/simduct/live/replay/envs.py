@@ -17,7 +17,7 @@ from simduct.engine.options import not_ready
 from simduct.live.deciding.dealer import Dealer
 from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.functions import Signals
-from simduct.live.definition.task import LAST_STEP
+from simduct.live.definition.task import LAST_STEP, Task
 from simduct.live.replay.vector import Replay
 from simduct.live.sources.intake import POLL, Intake
 from simduct.live.times import as_seconds
@@ -30,16 +30,20 @@ _FPS = 30
 _BATCH = 1024  # Events.
 
 
+def stage_of(task: Task) -> Stage:
+    return Stage(
+        None, {**task.signals, **task.observations, **task.actions}, None, task.horizon, _FPS
+    )
+
+
 class _OneKey(gymnasium.Env[Array, Any]):
-    """Draws its observed signals and its actions on an oscilloscope."""
+    """Draws its signals on an oscilloscope."""
 
     def __init__(self, desk: Desk, render_mode: str | None) -> None:
         self.task, self.render_mode = desk.task, render_mode
         self.observation_space, self.action_space = desk.observer.space, desk.controls.space
         self.metadata = {"render_modes": list(MODES), "render_fps": _FPS}
-        signals = {**desk.task.observations, **desk.task.actions}
-        stage = Stage(None, signals, None, desk.task.horizon, _FPS)
-        self._renderer = Renderer(stage, render_mode, 1) if render_mode else None
+        self._renderer = Renderer(stage_of(desk.task), render_mode, 1) if render_mode else None
         self._steps: int | None = None  # None between episodes.
         self._drawn = False
 

@@ -1,5 +1,6 @@
 """All of some data's events with their features, laid out key by key for a replay."""
 
+import functools
 import time
 from collections import Counter
 from contextlib import closing
@@ -11,8 +12,9 @@ from simduct.core.values import TIME, Array
 from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.functions import Signals
 from simduct.live.definition.task import is_shared
-from simduct.live.sources.data import Data, open_intake
+from simduct.live.sources.data import Data, open_intake, sources_of
 from simduct.live.sources.intake import POLL, Aside
+from simduct.live.sources.opening import place_in
 from simduct.live.tracking.tracker import Tracked, Tracker
 
 MOST_BYTES = 8 << 30
@@ -81,12 +83,20 @@ def _track(desk: Desk, data: Data, seed: int) -> tuple[list[Tracked], Counter[st
                 size := size + batch.seen.nbytes + 16 * len(batch) * (len(batch.signals) + 4)
             )
     for each in first:
-        log.warning(
-            "simduct: the replay leaves out events: %s. The first is at %d of %s: %s.",
+        source = sources_of(desk.task, data).get(each.stream)
+        generated = f'row {each.place} of the generated "{each.stream}"'
+        _warn_once(
             ", ".join(f"{count:,} {cause}" for cause, count in aside.items()),
-            *(each.place, each.stream, each.reason.rstrip(".")),
+            place_in(source, each.place) if source else generated,
+            each.reason.rstrip("."),
         )
     return batches, aside
+
+
+@functools.lru_cache
+def _warn_once(*parts: str) -> None:
+    """One command replays its data several times: to train, to validate and to judge."""
+    log.warning("simduct: the replay leaves out events: %s. The first is at %s: %s.", *parts)
 
 
 def _require_room(size: int) -> None:

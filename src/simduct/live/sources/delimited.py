@@ -19,6 +19,7 @@ from simduct.live.sources.source import Source
 MOST_SPANNED = 1000  # Lines of one row.
 
 _HEAD = 100  # Lines among which the header is.
+_LEVELS = 3  # Further lines of a header, at most.
 _SAMPLE = 500  # Cells of a column that vote for the decimal mark.
 _STRAY = "a quote is not closed"
 
@@ -32,7 +33,10 @@ def read_delimited(lines: list[str], source: Source, fields: Fields) -> Rows:
         separator = _separator_for(len(headings), lines, where)
     else:
         separator, top, headings = _header(lines, fields, where)
-    found = fields.find(headings, where)
+    found, bottom = fields.find(headings, where), top
+    if TIME not in found and top and (index := _index_name(lines[top:], separator, fields)):
+        bottom, headings = top + index[0], [index[1], *headings[1:]]
+        found = fields.find(headings, where)
     fields.require(found, headings, where)
     if DATE in found and DATE not in fields.needed and found[DATE][0] == found[TIME][0]:
         del found[DATE]
@@ -41,7 +45,7 @@ def read_delimited(lines: list[str], source: Source, fields: Fields) -> Rows:
     takers = [(cells[name].append, position) for name, (position, _) in found.items()]
     clock, places, broken = found[TIME][0], [], []
     for line, row in _records(lines, separator, width):
-        if line <= top and (line == top or not _is_whole(row, width)):
+        if line <= bottom and (line >= top or not _is_whole(row, width)):
             continue  # The header, or a title above it.
         if isinstance(row, str):
             reason = row
@@ -123,6 +127,7 @@ def _header(lines: list[str], fields: Fields, where: str) -> tuple[str, int, lis
         for line, row in rows:
             wordy = 2 * sum(bool(NUMERIC.match(cell)) for cell in row) < len(row) <= MOST_COLUMNS
             named = fields.count(row) if wordy and line <= last else 0
+            named = min(named, sum(map(bool, row)))  # "Date" is the date and the time.
             fits = len(row) == usual > 1
             merit = named, separator != " " and len(row) > 1, fits, -line
             candidates.append((merit, separator, line, row))
@@ -137,6 +142,14 @@ def _header(lines: list[str], fields: Fields, where: str) -> tuple[str, int, lis
     while len(row) > 1 and not row[-1]:
         row.pop()
     return separator, line, row
+
+
+def _index_name(below: list[str], separator: str, fields: Fields) -> tuple[int, str] | None:
+    """Under several rows of headings, pandas names its first column in a row such as "Date,,,"."""
+    for line, (first, *others) in _head(below[:_LEVELS], separator):
+        if others and _is_blank(others) and TIME in fields.find([first], "it"):
+            return line, first
+    return None
 
 
 def _last_header(rows: list[tuple[int, list[str]]], width: int) -> int:

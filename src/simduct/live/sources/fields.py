@@ -1,5 +1,7 @@
 """Which of a source's columns hold a stream's fields and its times."""
 
+import dataclasses
+import difflib
 from collections.abc import Mapping
 
 from simduct.core.errors import InputError, suggest
@@ -18,6 +20,10 @@ _CLOCKS = (
     *("event time", "datetime", "time utc", "timestamp utc", "utc", "gmt time", "open time"),
     *(DATE, "created at", "t"),
 )
+# Not every "A/B" is an A, as "Price/Earnings" shows.
+_ALSO = {"close": ["close/last"]}
+_SLIP = 0.8  # How like a name a heading must be, to be taken for a slip of the finger.
+_MOST_LISTED = 20
 
 
 class Fields:
@@ -36,7 +42,7 @@ class Fields:
         own = {name: self._given.get(name, name) for name in all_fields(stream)}
         taken = {own[name].casefold() for name in stream.numbers if name != TIME}
         clocks = [self._given.get(name, name) for name in _CLOCKS if name not in taken]
-        self._names = {name: [heading] for name, heading in own.items()}
+        self._names = {name: [heading, *_ALSO.get(heading, ())] for name, heading in own.items()}
         self._names[TIME] = clocks[:1] if TIME in self._given else clocks
         self._names.setdefault(DATE, [self._given.get(DATE, DATE)])
         spare = stream.key_optional and stream.key not in self._given
@@ -61,17 +67,27 @@ class Fields:
         return found
 
     def require(self, found: Mapping[str, object], headings: list[str], where: str) -> None:
-        for name in self.needed:
-            if name not in found:
-                heading = self._names[name][0]
-                raise InputError(
-                    f'{where} has no column "{heading}". '
-                    f"{suggest(heading, {each[:60] for each in headings} - {''})} Give its heading "
-                    f'with --columns {name}=HEADING, or columns={{"{name}": "HEADING"}}.'
-                )
+        if not (missing := [name for name in dict.fromkeys(self.needed) if name not in found]):
+            return
+        wanted, known = [self._names[name][0] for name in missing], [h[:60] for h in headings if h]
+        listed = ", ".join(f'"{each}"' for each in known[:_MOST_LISTED])
+        hint = f"Its headings are {listed or 'empty'}{', ...' * (len(known) > _MOST_LISTED)}."
+        if difflib.get_close_matches(wanted[0].lower(), [h.lower() for h in known], 1, _SLIP):
+            hint = f"{suggest(wanted[0], known)} {hint}"
+        lacking = " or ".join(f'"{each}"' for each in wanted)
+        option = ",".join(f"{name}=HEADING" for name in missing)
+        raise InputError(
+            f"{where} has no column {lacking}. {hint} Say which to read with --columns {option}, "
+            f'or columns="{option}".'
+        )
 
     def _matches(self, name: str, headings: list[str]) -> dict[int, Column]:
-        return next(filter(None, (columns_of(headings, each) for each in self._names[name])), {})
+        """A footnote's mark, as in "Close*", is overlooked if no heading fits without that."""
+        found = next(filter(None, (columns_of(headings, each) for each in self._names[name])), {})
+        if found or (unmarked := [each.rstrip("*") for each in headings]) == headings:
+            return found
+        found = self._matches(name, unmarked)
+        return {k: dataclasses.replace(each, heading=headings[k]) for k, each in found.items()}
 
 
 def require_no_list(source: Source) -> None:

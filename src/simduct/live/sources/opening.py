@@ -31,6 +31,13 @@ def open_readers(source: Source, stream: Stream) -> list[Reader]:
     return open_topic(source, fields)
 
 
+def place_in(source: Source, place: int) -> str:
+    """As a message names it."""
+    parquet = Path(source.address).suffix.lower() in _PARQUET
+    unit = "offset" if is_topic(source) else "row" if parquet else "line"
+    return f"{unit} {place} of {source.address}"
+
+
 def _open_file(source: Source, fields: Fields) -> TableReader:
     file = Path(source.address)
     if not file.is_file():
