@@ -28,10 +28,10 @@ def test_the_code_runs(name, tmp_path, monkeypatch):
         simduct("train", "simduct/Pendulum-v0", "--out", tmp_path / "runs/pendulum", *short)
     if name == "deployment.md":
         monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
-        run, short = tmp_path / "runs/motor", ("--steps", 1, "--episodes", 1, "--validations", 1)
-        simduct("train", "simduct/MotorSpeed-v0", "--out", run, *short)
-        simduct("export", run, "--out", tmp_path / "motor.onnx")
-        simduct("record", run, "--dataset", "motor/rough-v0", "--episodes", 20, "--noise", 0.3)
+        out, short = tmp_path / "runs/motor", ("--steps", 1, "--episodes", 1, "--validations", 1)
+        simduct("train", "simduct/MotorSpeed-v0", "--out", out, *short)
+        simduct("export", out, "--out", tmp_path / "motor.onnx")
+        simduct("record", out, "--dataset", "motor/rough-v0", "--episodes", 20, "--noise", 0.3)
     for language, text in BLOCKS[name]:
         if language == "sh":
             for command in text.splitlines():
