@@ -155,6 +155,18 @@ def test_a_later_episode_of_somebodys_environment(supervise, mishap, signal):
     assert result.moments[-1].limits == {"action[0]": "high"}
 
 
+def test_a_replay_shows_what_somebodys_environment_observed_before_the_fault(supervise):
+    envs, twin, push = supervise([Brittle]), Brittle(), np.ones((1, 1), np.float32)
+    envs.reset(seed=0)
+    twin.reset(seed=0)
+    for _ in range(4):
+        envs.step(push)
+    expected = [np.float32(twin.step(push[0])[0][0]) for _ in range(3)]
+    steps = simduct("replay", envs.incidents[0], "--json")["last_steps"]
+    assert [each["signals"]["observation[0]"] for each in steps[:3]] == expected
+    assert f"{expected[-1]:.5g}" in simduct("replay", envs.incidents[0])
+
+
 def test_a_lambda_is_found_through_gymnasiums_spec(supervise):
     envs = supervise([lambda: gymnasium.make("Pendulum-v1", g=np.nan)])
     assert simduct("replay", until_fault(envs), "--json")["signal"] == "observation[0]"

@@ -40,7 +40,7 @@ class Moment:
     Attributes:
         actions: For a task, the commands that were applied, in its units.
         limits: Which actions were at a limit: "low", "high" or "slew".
-        signals: For a task, the model's outputs after the step.
+        signals: The model's outputs after the step, or the observation of somebody's environment.
     """
 
     step: int
@@ -123,7 +123,9 @@ def _play_env(pool: Pool, incident: Incident, rerun: Rerun, drawn: bool) -> Fail
             break
         if step >= len(incident.actions) - kept:
             action = incident.actions[step - 1] if step else None
-            signals = foreign_signals(pool.board.observation(0), action)
+            signals = foreign_signals(observation := pool.board.observation(0), action)
+            if step:
+                moments[-1].signals.update(foreign_signals(observation, None))
             terms = {REWARD: float(pool.board.rewards[0])} if step else {}
             frame = pool.call([0], "render", (), {})[0] if drawn else None
             rerun.shots.append(Shot(step, signals, terms, frame=frame))

@@ -90,12 +90,13 @@ def _story(result: Replay) -> Iterator[Part]:
 def _steps(moments: list[Moment], bad: str | None) -> Part:
     last = moments[-1]
     actions = sorted(last.actions, key=lambda name: name not in last.limits)[:_MOST_COLUMNS]
-    signals = sorted(last.signals, key=lambda name: name.split("[")[0] != bad)[:_MOST_COLUMNS]
+    seen = dict.fromkeys(name for moment in moments for name in moment.signals)
+    signals = sorted(seen, key=lambda name: bad not in (name, name.split("[")[0]))[:_MOST_COLUMNS]
     rows = (
         [
             f"{moment.step:,}",
             *(_command(moment, name) for name in actions),
-            *(f"{moment.signals[name]:.5g}" for name in signals),
+            *(f"{moment.signals[name]:.5g}" if name in moment.signals else "-" for name in signals),
         ]
         for moment in moments
     )
