@@ -86,6 +86,12 @@ def test_a_gif_of_few_colours_comes_back_exactly():
     np.testing.assert_equal(frames_in(stream), [*frames, frames[-1]])
 
 
+def test_a_gif_rests_on_its_last_frame():
+    write_gif(stream := io.BytesIO(), [np.full((4, 4, 3), k, np.uint8) for k in range(3)], 10)
+    frames = ImageSequence.Iterator(Image.open(stream))
+    assert [each.info["duration"] for each in frames] == [100, 100, 1000]
+
+
 def test_a_film_is_streamed_and_a_failed_one_leaves_no_file(tmp_path):
     def frames():
         yield from (np.full((100, 100, 3), k % 256, np.uint8) for k in range(300))

@@ -1,4 +1,4 @@
-"""Writes frames as they come, so that a film of any length takes the memory of one."""
+"""Writes frames as they come, so that a film of any length takes the memory of a few."""
 
 import functools
 import itertools
@@ -17,6 +17,7 @@ from simduct.core.errors import InputError, MissingExtraError
 from simduct.draw.shapes import Pixels
 
 _QUICKEST_GIF = 2  # Hundredths of a second. Browsers slow down anything quicker.
+_LAST_FRAME = 1000  # Milliseconds, so that the end is seen before the film starts again.
 _CLEAR = 255  # The index of a pixel that stays as it was.
 
 
@@ -47,14 +48,16 @@ def write_video(file: Path, frames: Iterable[Pixels], fps: float) -> int:
 
 def write_gif(stream: IO[bytes], frames: Iterable[Pixels], fps: float) -> int:
     """Pillow's own `save` would hold all frames."""
-    duration, count, last = 10 * max(round(100 / fps), _QUICKEST_GIF), 0, None
-    for count, frame in enumerate(_alike(frames), 1):  # noqa: B007
+    usual, count, last = 10 * max(round(100 / fps), _QUICKEST_GIF), 0, None
+    for frame, following in itertools.pairwise(itertools.chain(_alike(frames), [None])):
+        assert frame is not None
         image, corner = _patch(last, frame)
+        duration = max(usual, _LAST_FRAME) if following is None else usual
         if last is None:
             stream.writelines(GifImagePlugin.getheader(image.copy(), info={"loop": 0})[0])
         options = {"duration": duration, "include_color_table": True, "transparency": _CLEAR}
         stream.writelines(GifImagePlugin.getdata(image, corner, disposal=1, **options))
-        last = frame
+        last, count = frame, count + 1
     stream.write(b";")
     return count
 
