@@ -64,5 +64,14 @@ def test_check_shows_the_line_at_which_compiled_code_raised(maze):
     assert crash.count("File") == 1
 
 
+def test_an_exception_in_a_scene_shows_only_the_users_frames(maze, tmp_path):
+    file = maze("return place + move", "compile=False")
+    scene = "scene=sd.Scene(lambda place: PLAN[7], x=(0, 1), y=(0, 1)), period=1"
+    file.write_text(file.read_text().replace("period=1", scene))
+    said = simduct("watch", file, "--out", tmp_path / "maze.gif", status=1)
+    assert "IndexError" in said
+    assert said.count("File") == said.count("maze.py") == 1
+
+
 def test_a_shape_takes_its_color_by_position():
     assert sd.draw.Circle((0, 0), 1, "red").color == "red"

@@ -4,9 +4,11 @@ import json
 import os
 import sys
 import textwrap
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
+from types import TracebackType
 from typing import Annotated, Any, cast
 
 import rich.table
@@ -16,6 +18,7 @@ from rich.console import Console
 from rich.text import Text
 
 from simduct.core.errors import FaultError, SimductError
+from simduct.engine.workers.parcel import user_modules
 from simduct.view.report import Note, Part, Table
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
@@ -43,16 +46,26 @@ def answering(as_json: bool) -> Iterator[Answer]:
         print(f"Error: {error}", file=sys.stderr)
         status = FAILED if isinstance(error, FaultError) else BAD_INPUT
         answer = Answer({"error": str(error)}, status=status)
-    except Exception as error:  # From the user's own code, or a bug: show the traceback.
+    except Exception as error:
         if as_json:
             print(json.dumps({"error": f"{type(error).__name__}: {error}"}))
-        raise
+        if not (frames := _from_users_code(error.__traceback__)):
+            raise  # A bug of ours, so all of its traceback counts.
+        traceback.print_exception(type(error), error, frames)
+        raise typer.Exit(FAILED) from None
     if as_json:
         print(json.dumps(answer.data, allow_nan=False))
     else:
         for part in answer.shown:
             _print(part)
     raise typer.Exit(answer.status)
+
+
+def _from_users_code(frames: TracebackType | None) -> TracebackType | None:
+    theirs = {file for name, file in user_modules().items() if not name.startswith("simduct.")}
+    while frames and frames.tb_frame.f_code.co_filename not in theirs:
+        frames = frames.tb_next
+    return frames
 
 
 @contextmanager
