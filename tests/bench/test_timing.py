@@ -2,7 +2,8 @@
 
 import pytest
 
-from simduct.bench.listing import BENCHMARKS, timing
+from simduct.bench import timing
+from simduct.bench.listing import BENCHMARKS
 
 
 def test_a_race_gives_the_ratio_of_rates(monkeypatch):
