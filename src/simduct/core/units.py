@@ -19,6 +19,7 @@ _QUANTITY = re.compile(rf"\s*((?>{_NUMBER}))\s*+((?:1\s*/|(?![\d.,])).*?)\s*")
 _LONGEST_UNIT = 100
 _POWER = re.compile(r"\*\*\s*(?>[-+]?([\d.]+)|\([-+]?([\d.]+)(?:/[1-9]\d*)?\))(?!\w|\s*\*\*)")
 _LARGEST_POWER = 10_000  # Of all exponents of a unit together.
+_PLAIN = ("", "s")  # A task with no other units is spared the half second that pint takes to load.
 _NAMED = ("V", "ohm", "H", "F", "Wb", "T", "W", "N", "N*m", "Pa")
 _SPELLINGS = {
     r"(?<![A-Za-z])[Mm]eg(?=[A-Z])": "M",
@@ -72,6 +73,8 @@ def respell(unit: str) -> str:
 
 def si_unit(what: str, unit: str) -> str:
     """The SI unit of the same dimension; `unit` itself if it is one."""
+    if unit in _PLAIN:
+        return unit
     base = _base(_parse(what, unit))
     if conversion(what, unit, f"{base:D}") == Conversion():
         return unit
@@ -80,6 +83,8 @@ def si_unit(what: str, unit: str) -> str:
 
 def conversion(what: str, source: str, target: str) -> Conversion:
     """How to express in `target` a value that is given in `source`."""
+    if source == target and source in _PLAIN:
+        return Conversion()
     start, end = _parse(what, source), _parse(what, target)
     if start == end:
         return Conversion()
