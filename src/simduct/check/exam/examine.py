@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from simduct.check.exam import costs, frames, observations, repeats, rewards
 from simduct.check.exam.actions import check_actions
@@ -33,8 +34,9 @@ from simduct.view.shots import REWARD, Shot, foreign_signals, foreign_stage
 
 STEP_TIMEOUT = 10.0  # s
 
-_PACKAGE = re.escape(str(Path(__file__).parents[2]))
-_OUR_FRAMES = re.compile(rf'(?m)^  File "(?:{_PACKAGE}|<simduct).*\n(?:    .*\n)*')
+# NumPy's `errstate` stands around the loop.
+_FOLDERS = "|".join(re.escape(str(p)) for p in (Path(__file__).parents[2], *np.__path__))
+_OUR_FRAMES = re.compile(rf'(?m)^  File "(?:{_FOLDERS}|<simduct).*\n(?:    .*\n)*')
 _WHILE_PLAYING = ("api", "space", "crash", "hang", "non-finite", "aliasing")
 
 
