@@ -1,6 +1,6 @@
 """Closes the loop on the motor of `motor.py` with onnxruntime, and without simduct.
 
-simduct train examples/motor.py:problem --out runs/motor
+make demo
 simduct export runs/motor --out motor.onnx
 python examples/deploy.py motor.onnx
 """

@@ -2,6 +2,9 @@
 
     python examples/open_bandit.py obd_random_men.csv obd_bts_men.csv
 
+The files do not come with simduct. They are the logs of the men's campaign in that data's sample:
+first the random policy's, then Thompson sampling's.
+
 Both policies really ran, so each estimate stands beside the click rate that it tries to find.
 Thompson sampling's own probabilities are not in the data. How often it showed each item in each
 position stands in for them.

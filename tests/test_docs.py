@@ -28,9 +28,9 @@ def test_the_code_runs(name, tmp_path, monkeypatch):
         simduct("train", "simduct/Pendulum-v0", "--out", tmp_path / "runs/pendulum", *short)
     if name == "deployment.md":
         monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
-        out, short = tmp_path / "runs/motor", ("--steps", 1, "--episodes", 1, "--validations", 1)
+        out, short = tmp_path / "runs/speed", ("--steps", 1, "--episodes", 1, "--validations", 1)
         simduct("train", "simduct/MotorSpeed-v0", "--out", out, *short)
-        simduct("export", out, "--out", tmp_path / "motor.onnx")
+        simduct("export", out, "--out", tmp_path / "speed.onnx")
         simduct("record", out, "--dataset", "motor/rough-v0", "--episodes", 20, "--noise", 0.3)
     for language, text in BLOCKS[name]:
         if language == "sh":

@@ -29,7 +29,7 @@ _ARGUMENTS = (
 )
 _FORMS = (
     "a Problem, a (task, model) pair, a live task, an environment class, or a function that "
-    "returns one"
+    "returns one of the first three or an environment"
 )
 
 

@@ -62,7 +62,7 @@ def run(
         ledger: The SQLite file, which is made if it is not there.
         policy: A run, "scripted", "random", "idle", or a function of a batch of observations. By
             default the ledger's incumbent, which at first is the scripted one.
-        shadow: Another, as a candidate for `promote`. None of its actions is carried out.
+        shadow: Another, as a candidate for `simduct promote`. None of its actions is carried out.
         learn: Learn on from the decisions, in another process.
         failsafe: By default `Failsafe()`.
         explore: The chance of a random action in the policy's place.
