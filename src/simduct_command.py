@@ -102,9 +102,6 @@ def _common(
 
 def main() -> None:
     # PyTorch and Numba make a million lasting objects. The collector would walk over them again
-    # and again while they are imported, and then at the exit.
+    # and again while they are imported. Freezing them would leave users' open files unflushed.
     gc.set_threshold(100_000)
-    try:
-        app(prog_name="simduct")
-    finally:
-        gc.freeze()
+    app(prog_name="simduct")

@@ -3,7 +3,7 @@
 import textwrap
 
 import pytest
-from plants import simduct
+from plants import python, simduct
 
 import simduct as sd
 
@@ -71,6 +71,13 @@ def test_an_exception_in_a_scene_shows_only_the_users_frames(maze, tmp_path):
     said = simduct("watch", file, "--out", tmp_path / "maze.gif", status=1)
     assert "IndexError" in said
     assert said.count("File") == said.count("maze.py") == 1
+
+
+def test_a_file_that_the_target_leaves_open_is_flushed(maze, tmp_path):
+    file = maze("return place + trace.write('.')", "compile=False")
+    file.write_text(file.read_text() + "trace = open('trace.txt', 'w')")
+    assert python("-m", "simduct", "eval", file, "--episodes", 1, cwd=tmp_path).returncode == 0
+    assert len((tmp_path / "trace.txt").read_text()) >= 9
 
 
 def test_a_shape_takes_its_color_by_position():
