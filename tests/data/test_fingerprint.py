@@ -1,6 +1,8 @@
+import dataclasses
 import os
 import shutil
 
+import gymnasium
 import pytest
 from plants import ROOT, python
 
@@ -186,3 +188,42 @@ def test_a_simulators_file_counts_without_its_place_and_comments(
         (tmp_path / name).write_text(original.read_text().replace(old, new, 1))
         found.append(fingerprint(make(tmp_path / name)))
     assert fingerprint(make(original)) == found[0] != found[1]
+
+
+def test_an_id_that_a_file_registers_counts_by_its_code(tmp_path):
+    text = """import gymnasium
+class Mine(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+    def step(self, action):
+        return 0, {}, True, False, {{}}
+gymnasium.register("Fingerprinted-v0", Mine)
+"""
+    found = []
+    for number, reward in enumerate([1, 1, -5]):
+        (file := tmp_path / f"registers{number}.py").write_text(text.format(reward))
+        found.append(fingerprint_of(find_target(f"{file}:Fingerprinted-v0")))
+        del gymnasium.registry["Fingerprinted-v0"]
+    assert found[0] == found[1] != found[2]
+
+
+def test_it_does_not_matter_which_lazy_names_have_been_used():
+    script = """import simduct
+from simduct import live, tasks
+from simduct.engine.fingerprint import fingerprint
+def factory():
+    return live.make(tasks.trading.build())
+before = fingerprint(factory)
+assert live.make and simduct.tasks.trading.build
+print(before == fingerprint(factory))"""
+    done = python("-c", script)
+    assert done.stdout == "True\n", done.stderr
+
+
+@pytest.mark.parametrize("usual", [dict, list, sd.live.Sandbox])
+def test_an_option_that_a_later_release_adds_changes_nothing(usual):
+    old, new = (
+        dataclasses.make_dataclass("Part", ["size", *added])
+        for added in ([], [("extra", object, dataclasses.field(default_factory=usual))])
+    )
+    old.__module__ = new.__module__ = "simduct"
+    assert fingerprint(old(2)) == fingerprint(new(2)) != fingerprint(new(2, [1]))

@@ -90,3 +90,8 @@ def prune(cache: Path, most: int) -> None:
             used[folder] = folder.stat().st_mtime
     for folder in sorted(used, key=used.__getitem__)[:-most]:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def is_installed(file: str) -> bool:
+    """Whether it is part of a library, for whichever Python or user that was installed."""
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)

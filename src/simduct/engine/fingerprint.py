@@ -25,13 +25,14 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from simduct.core.files import is_installed
 from simduct.core.values import Array
 from simduct.engine.syntax import names_in, wording
 
 _BITS = 40  # Of a float's 53. The last few of a computed constant differ between machines.
 _DEEPEST = 60  # Objects within objects. Python's stack would not hold many more.
 _UNVERSIONED = {*sys.stdlib_module_names, "numba", "numpy"}  # Their results do not change.
-_INSTALLED = {"site-packages", "dist-packages"}
+_LAZY = ("simduct", "simduct.live", "simduct.tasks")  # They hold only what has been used so far.
 _WAITS = ("_timeout", "_stall")
 _MARKUP = re.compile(r'\s*[<>"]\s*')
 
@@ -191,7 +192,7 @@ class _Walk:
             self.visit(known[name], attributes)
 
     def _module(self, module: ModuleType, attributes: Collection[str]) -> None:
-        if module.__name__ == "simduct" or _is_library(module.__name__):
+        if module.__name__ in _LAZY or _is_library(module.__name__):
             self.note(module.__name__, _version(module.__name__))
             return
         for name in sorted(vars(module).keys() & attributes):
@@ -236,7 +237,12 @@ def _is_unset(value: object, field: "dataclasses.Field[Any]") -> bool:
     given, plain = getattr(value, field.name, None), None | bool | int | float | str
     if _package(type(value)) != "simduct":
         return False
-    return given == field.default if isinstance(given, plain) else given is field.default
+    usual = field.default_factory() if callable(field.default_factory) else field.default
+    if all(isinstance(each, Mapping | list | tuple) for each in (given, usual)):
+        return given is usual or not (given or usual)
+    if dataclasses.is_dataclass(usual) and type(given) is type(usual):
+        return given is usual or not (_state(given) or _state(usual))
+    return given == usual if isinstance(given, plain) else given is usual
 
 
 def _names_file(text: str) -> bool:
@@ -269,8 +275,7 @@ def _is_library(module: str | None) -> bool:
     package = (module or "").partition(".")[0]
     loaded = sys.modules.get(module or "")
     places = getattr(loaded, "__file__", None) or next(iter(getattr(loaded, "__path__", ())), "")
-    installed = not _INSTALLED.isdisjoint(PurePath(places).parts)
-    return package != "simduct" and (installed or package in _UNVERSIONED)
+    return package != "simduct" and (is_installed(places) or package in _UNVERSIONED)
 
 
 @functools.cache

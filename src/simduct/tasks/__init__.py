@@ -3,6 +3,7 @@
 from typing import Any
 
 import gymnasium
+import lazy_loader
 
 from simduct.core.catalogue import LIVE_TASKS, PROBLEMS
 
@@ -21,6 +22,9 @@ _SIMULATED = {
     "simduct/Fleet-v0": ("fleet", 250, None),
 }
 _LIVE = {"simduct/Trading-v0": "trading", "simduct/Recommend-v0": "recommend"}
+_MODULES = [*_LIVE.values(), *(module for module, *_ in _SIMULATED.values())]
+
+__getattr__ = lazy_loader.attach(__name__, _MODULES)[0]
 
 
 def _register_catalogue() -> None:

@@ -17,13 +17,13 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from simduct.core.files import is_installed
 from simduct.engine.workers.messages import pickled
 
 
 def user_modules() -> dict[str, str]:
     """The file of each loaded module that is not installed."""
-    folders = map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))
-    installed = tuple(map(os.path.normcase, folders))
+    standard = os.path.normcase(sysconfig.get_path("stdlib"))
     files = {
         name: object.__getattribute__(module, "__dict__").get("__file__")  # Wakes no lazy module.
         for name, module in sys.modules.copy().items()
@@ -34,7 +34,8 @@ def user_modules() -> dict[str, str]:
         for name, file in files.items()
         if isinstance(file, str)
         and file.endswith(".py")
-        and not os.path.normcase(file).startswith(installed)
+        and not os.path.normcase(file).startswith(standard)
+        and not is_installed(file)
     }
 
 

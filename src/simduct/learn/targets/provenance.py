@@ -1,6 +1,7 @@
 """What a dataset keeps of the target that made it, and how that compares with the target now."""
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ def fingerprint_of(target: Target) -> dict[str, str]:
     """That of its "task" and its "model", or of a foreign "environment"."""
     if target.problem:
         return {"task": fingerprint(target.task), "model": fingerprint(target.chosen)}
-    if target.scenario or not (spec := _spec(target)):
+    if target.scenario or not (spec := _spec(target) or _registered_by_file(target)):
         return {"environment": fingerprint(target.source)}
     entry = spec.entry_point
     creator = load_env_creator(entry) if isinstance(entry, str) else entry
@@ -76,6 +77,13 @@ def spec_as_json(target: Target) -> str | None:
         return dataclasses.replace(spec, kwargs=spec.kwargs | chosen).to_json()
     except (TypeError, ValueError):  # It holds a function.
         return None
+
+
+def _registered_by_file(target: Target) -> EnvSpec | None:
+    match target.source:
+        case functools.partial(func=gymnasium.make, args=(str(name),), keywords=own) if not own:
+            return gymnasium.registry.get(name)
+    return None
 
 
 def _spec(target: Target) -> EnvSpec | None:
