@@ -157,6 +157,15 @@ def test_a_residual_mends_its_equations_and_notices_when_they_change(tmp_path):
     assert "changed since" in simduct("eval", other, "--model", tmp_path / "r", status=2)
 
 
+def test_a_residual_leaves_plain_python_uncompiled(tmp_path, monkeypatch):
+    monkeypatch.setattr("simduct.fit.prior._MOST_PLAIN_WORK", 0)
+    text = PLANT.replace("equations(line)})", "equations(line)}, compile=False)")
+    monkeypatch.setattr("simduct.engine.kernel.compiler.compile_loop", None)
+    options = "--residual", "rough", "--steps", 100, "--width", 1, "--memory", 0, "--tolerance", 99
+    plant = save(tmp_path, "plain.py", text)
+    assert simduct("fit", plant, "--out", tmp_path / "r", *options, "--json")["base_errors"]
+
+
 def test_a_residual_names_the_equations_that_it_lacks(tmp_path):
     options = "--residual", "rough", "--steps", 100, "--width", 1, "--memory", 0, "--tolerance", 99
     said = simduct("fit", save(tmp_path, "plant.py", PLANT), "--out", tmp_path / "r", *options)

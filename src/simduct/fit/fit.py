@@ -1,5 +1,6 @@
 """One fit, from recordings to a saved and judged surrogate."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -82,7 +83,10 @@ def fit(
         raise InputError("No output ever changes, so there is nothing to fit.")
     seed = training_seed(design.seed)
     with one_thread():
-        step, memory = identify_step(fitted, chosen, base, design.memory, design.width, seed, watch)
+        known = functools.partial(prior.predict, base, compile=problem.compile) if base else None
+        step, memory = identify_step(
+            fitted, chosen, known, design.memory, design.width, seed, watch
+        )
         start = identify_start(fitted, chosen, design.width, seed)
     usual = {
         name: np.median([stretch.signals[name][0] for stretch in recordings.stretches], axis=0)

@@ -10,10 +10,9 @@ from torch import Tensor
 
 from simduct.core.errors import InputError
 from simduct.core.values import Floats
-from simduct.fit.prior import predict
+from simduct.fit.prior import Prior
 from simduct.fit.recordings import Recordings
 from simduct.fit.regression import Regression
-from simduct.models.equations import Equations
 from simduct.models.surrogate.dynamics import Network, size
 
 MOST_FEATURES = 256
@@ -28,7 +27,7 @@ _FAR = 100.0  # Standard deviations. A rollout is held within them, so that its 
 class _Steps:
     """Recorded steps, ready to be rolled out from any of them."""
 
-    def __init__(self, recordings: Recordings, base: Equations | None, depth: int) -> None:
+    def __init__(self, recordings: Recordings, base: Prior | None, depth: int) -> None:
         stretches, outputs = recordings.stretches, recordings.outputs
         history = np.vstack([s.history(outputs, recordings.inputs, depth) for s in stretches])
         self.outputs = size(outputs)
@@ -41,7 +40,7 @@ class _Steps:
         self.expected = self.before
         self.slopes: Tensor | None = None
         if base:
-            self.expected, self.slopes = map(torch.from_numpy, predict(base, recordings))
+            self.expected, self.slopes = map(torch.from_numpy, base(recordings))
         self.taken = np.concatenate([np.arange(len(s)) for s in stretches])
         self.left = np.concatenate([np.arange(len(s), 0, -1) for s in stretches])
 
@@ -91,7 +90,7 @@ class _Steps:
 def identify_step(
     fitted: Recordings,
     chosen: Recordings,
-    base: Equations | None,
+    base: Prior | None,
     memory: int | None,
     width: int,
     seed: int,

@@ -1,6 +1,6 @@
 """What equations predict for each recorded step, so that a residual learns only the rest."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -19,6 +19,8 @@ from simduct.engine.setup import Setup
 from simduct.engine.workers.supervision import Supervision
 from simduct.fit.recordings import Recordings, Stretch, Unfitted
 from simduct.models.equations import Equations
+
+Prior = Callable[[Recordings], tuple[Floats, Floats]]  # `predict`, for given equations.
 
 _NUDGE = 1e-6  # Of a state's range, for a finite difference.
 _MOST_PLAIN_WORK = 50_000  # Solver steps. With fewer, plain Python beats a compilation.
@@ -69,7 +71,7 @@ def require_runs(task: Task, base: Equations, layout: Recordings) -> None:
         ) from None
 
 
-def predict(base: Equations, recordings: Recordings) -> tuple[Floats, Floats]:
+def predict(base: Equations, recordings: Recordings, *, compile: bool) -> tuple[Floats, Floats]:
     """For each step, the states after it, and their derivatives by the states before it."""
     stretches, count = recordings.stretches, recordings.steps
     choices = {
@@ -82,9 +84,8 @@ def predict(base: Equations, recordings: Recordings) -> tuple[Floats, Floats]:
     steps = np.concatenate([np.arange(s.first, s.first + len(s)) for s in stretches])
     states = sum(signal.size for signal in recordings.outputs.values())
     work = count * (states + 1) * base.interface.substeps(recordings.period)
-    setup = Setup(
-        _idle(base, recordings.period), base, work > _MOST_PLAIN_WORK, None, 1, None, Supervision()
-    )
+    compiled = compile and work > _MOST_PLAIN_WORK
+    setup = Setup(_idle(base, recordings.period), base, compiled, None, 1, None, Supervision())
     with closing(Batch(setup, count)) as batch:
         everyone, where = np.arange(count), batch.binding.rows_of(base.states)
 
