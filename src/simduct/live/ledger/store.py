@@ -93,7 +93,7 @@ class Ledger:
 
     def keep_keys(self, rows: Sequence[tuple[str, bytes]], forgotten: Iterable[str] = ()) -> None:
         statement = (
-            "INSERT INTO keys VALUES (?, ?) ON CONFLICT DO UPDATE SET state = excluded.state"
+            "INSERT INTO keys VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET state = excluded.state"
         )
         self._db.executemany(statement, rows)
         self._db.executemany("DELETE FROM keys WHERE key = ?", zip(forgotten))
@@ -223,8 +223,8 @@ class Ledger:
         }
         if not ends:
             return 0, 0.0
-        count, reward = self._db.execute(
-            "WITH ends(version, until) AS MATERIALIZED (SELECT key, value FROM json_each(?)) "
+        count, reward = self._db.execute(  # The limit has the JSON read only once.
+            "WITH ends(version, until) AS (SELECT key, value FROM json_each(?) LIMIT -1) "
             "SELECT count(*), total(reward) FROM decisions JOIN rewards ON decision = id "
             "JOIN ends ON version = policy WHERE time < until",
             [json.dumps(ends)],
