@@ -379,3 +379,8 @@ def test_foreign_headings_are_listed_and_not_guessed_at(load):
 def test_a_workbook_is_to_be_saved_as_csv(load):
     with pytest.raises(InputError, match="Save the sheet as CSV"):
         load("PK\3\4\0\0\0x", name="bars.xlsx")
+
+
+def test_a_heading_in_columns_may_hold_a_comma():
+    source = Source("bars.csv", columns="close=Price, USD, time=Date")
+    assert source.columns == {"close": "Price, USD", "time": "Date"}

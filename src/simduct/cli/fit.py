@@ -1,6 +1,5 @@
 """`simduct fit`."""
 
-import re
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,6 +14,7 @@ from simduct.cli.reporting import Reporting
 from simduct.cli.workers import Workers
 from simduct.core.errors import InputError, require_count, require_extra
 from simduct.core.files import prepare_folder
+from simduct.core.headings import pairs_in
 from simduct.engine.binding import Binding
 from simduct.fit.excite import FEWEST_EPISODES, STEPS, describe, excite, longest_episode
 from simduct.fit.logs import describe_log, read_log
@@ -123,13 +123,11 @@ def _names(given: list[str] | None) -> list[str]:
 
 
 def _headings(given: list[str] | None) -> dict[str, str]:
-    """A heading may hold a comma, as "v(a,b)" does, so only one before a "NAME=" parts two."""
-    headings = {}
-    for pair in (part for text in given or () for part in re.split(r",(?=\s*\w+\s*=)", text)):
-        name, _, heading = (word.strip() for word in pair.partition("="))
-        if not (name and heading):
-            raise InputError(f'--columns takes NAME=HEADING, as in "speed=RPM"; not "{pair}".')
-        headings[name] = heading
+    headings: dict[str, str] = {}
+    for text in given or ():
+        if not all(map(all, pairs := pairs_in(text))):
+            raise InputError(f'--columns takes NAME=HEADING, as in "speed=RPM"; not "{text}".')
+        headings |= dict(pairs)
     return headings
 
 

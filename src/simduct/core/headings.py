@@ -36,6 +36,12 @@ def bare(name: str) -> str:
     return _PUNCTUATION.sub("", name)
 
 
+def pairs_in(text: str) -> list[tuple[str, str]]:
+    """Of "NAME=HEADING,...". A heading may hold a comma, as "v(a,b)" does."""
+    parts = (part.partition("=") for part in re.split(r",(?=\s*\w+\s*=)", text))
+    return [(name.strip(), heading.strip()) for name, _, heading in parts]
+
+
 def is_unit(text: str) -> bool:
     try:
         si_unit(text, respell(text))

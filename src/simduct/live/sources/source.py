@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from simduct.core.errors import InputError
+from simduct.core.headings import pairs_in
 
 _SCHEME = re.compile(r"[A-Za-z][\w+.-]+://")
 _BROKER = r"(?:[\w.-]+|\[[\dA-Fa-f:.]+\]):\d{1,5}"
@@ -68,11 +69,10 @@ def _address(address: object) -> str:
 def _columns(columns: object) -> list[str] | dict[str, str]:
     given = columns
     if isinstance(columns, str):
-        parts = [[word.strip() for word in part.split("=", 1)] for part in columns.split(",")]
-        if all(len(part) == 2 for part in parts):
-            columns = {part[0]: part[1] for part in parts}
-        elif "=" not in columns:
-            columns = [name for (name,) in parts]
+        if "=" not in columns:
+            columns = [name.strip() for name in columns.split(",")]
+        else:
+            columns = dict(pairs_in(columns))
     if isinstance(columns, Mapping):
         if all(isinstance(word, str) and word for pair in columns.items() for word in pair):
             return dict(columns)
