@@ -25,7 +25,7 @@ _JUDGED_APART = ("simduct/Ant-v0", "simduct/Fleet-v0")
 _PAGE = """\
 # Baselines
 
-`make baselines` writes this page, in about two hours on two slow cores.
+`make baselines` writes this page, in about an hour.
 If it is stopped, it goes on where it was.
 
 Each figure is what `simduct train simduct/NAME-v0 --seed N` gives: the mean return of PPO's best
@@ -91,7 +91,8 @@ def _row(records: Records) -> list[str]:
         for player in ("random", "scripted", "learned")
     )
     low, high = interval_of_mean(learned) or (0, 0)
-    own = {name: each for name, each in first["settings"].items() if each != usual[name]}
+    settings = {name: json.dumps(each) for name, each in first["settings"].items()}
+    own = {name: text for name, text in settings.items() if text != json.dumps(usual[name])}
     return [
         first["target"].removeprefix("simduct/").removesuffix("-v0"),
         *(
@@ -101,7 +102,7 @@ def _row(records: Records) -> list[str]:
         f"{(low + high) / 2:.1f} ± {(high - low) / 2:.1f}",
         f"{min(share_of(record['scores']) for record in records):.1%}",
         f"{first['scores']['learned']['episodes']:,}",
-        ", ".join(f"`{name}={json.dumps(each)}`" for name, each in own.items()),
+        ", ".join(f"`{name}={text}`" for name, text in own.items()),
     ]
 
 
