@@ -34,7 +34,10 @@ MOTOR = "simduct/MotorSpeed-v0"
 EPISODES = 500
 
 SCRIPTED, MAKER, STRANGER = "scripted", "maker", "stranger"
-DATA = (MAKER, 0.3, 500), (MAKER, 0.6, 2000), (SCRIPTED, 0.03, 500), (SCRIPTED, 0.1, 1000)
+DATA = (
+    *((MAKER, 0.3, 500), (MAKER, 0.6, 2000), (SCRIPTED, 0.03, 500), (SCRIPTED, 0.1, 1000)),
+    *((MAKER, 0.1, 200), (SCRIPTED, 0.01, 200)),  # Noisy play may trip before it gets far.
+)
 """Who plays, with how much noise, and for how many episodes."""
 
 _NOISY = {SCRIPTED: 0.1, STRANGER: 0.3}

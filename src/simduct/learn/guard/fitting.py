@@ -28,8 +28,8 @@ from simduct.learn.policy import Form, Policy
 
 _HIDDEN = 64, 64
 _BATCH = 256  # Of each kind of example.
-_UPDATES = 300, 4000
-_PASSES = 10
+_UPDATES = 300, 12_000  # With a third of that, the edge is too blurred to drive along.
+_PASSES = 30
 _DECAY = 0.1  # With less, the edge of a risk frays between its few examples.
 _CALM = -5.0  # The log-odds that the usual action should stay below.
 _RARE = 0.01  # An action that the data has this often, compared with chance, has even odds.

@@ -28,7 +28,7 @@ class Guard:
     no observation near.
 
     Args:
-        dataset_id: A local Minari dataset. Fitting to it needs PyTorch, and takes some seconds.
+        dataset_id: A local Minari dataset. Fitting to it needs PyTorch, and up to a minute.
         threshold: The risk, between 0 and 1, above which it acts.
         avoid_ends: Turn this off where terminating is the goal, as arriving is.
         seed: The same seed and dataset give the same guard.
