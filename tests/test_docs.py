@@ -79,7 +79,8 @@ def test_links_lead_somewhere(page):
         assert (page.parent / path).exists()
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", (page.parent / path).read_text())
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            words = (re.sub(r"[^\w -]", "", heading.lower()) for heading in headings)
+            assert anchor in [each.replace(" ", "-") for each in words]
 
 
 @pytest.mark.parametrize(

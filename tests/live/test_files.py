@@ -67,7 +67,7 @@ def test_a_source_can_be_stored(tmp_path, monkeypatch):
         ("kafka://localhost/topic", {}, "host:port"),
         ("s3://bucket/bars.csv", {}, "neither a path"),
         ("kafka://localhost:1/topic", {"sort": True}, "Only a file"),
-        ("a.csv", {"columns": "time=Date,close"}, "either lists"),
+        ("a.csv", {"columns": "time,close=Last"}, "either lists"),
         ("a.csv", {"columns": []}, "either lists"),
         ("a.csv", {"day_first": "yes"}, "True or False"),
     ],
