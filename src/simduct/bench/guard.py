@@ -35,8 +35,12 @@ EPISODES = 500
 
 SCRIPTED, MAKER, STRANGER = "scripted", "maker", "stranger"
 DATA = (
-    *((MAKER, 0.3, 500), (MAKER, 0.6, 2000), (SCRIPTED, 0.03, 500), (SCRIPTED, 0.1, 1000)),
-    *((MAKER, 0.1, 200), (SCRIPTED, 0.01, 200)),  # Noisy play may trip before it gets far.
+    (MAKER, 0.3, 500),
+    (MAKER, 0.6, 2000),
+    (SCRIPTED, 0.03, 500),
+    (SCRIPTED, 0.1, 1000),
+    (MAKER, 0.1, 200),  # Noisy play may trip before it gets far.
+    (SCRIPTED, 0.01, 200),
 )
 """Who plays, with how much noise, and for how many episodes."""
 
