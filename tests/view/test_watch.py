@@ -35,7 +35,7 @@ task = sd.Task(
 )
 problem = sd.Problem(task, model, scripted=lambda: 1.0)
 """
-WINDOW = "search", "--class", "^watched$"
+WINDOW = "search", "--onlyvisible", "--class", "^watched$"
 
 
 def save(folder, horizon):

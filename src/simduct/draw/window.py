@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 
 import pygame
 
@@ -10,6 +11,7 @@ from simduct.draw.canvas import surface_of
 from simduct.draw.shapes import Pixels
 
 CLOSE = "close"
+_SCREENS = {"DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"}
 
 
 class Window:
@@ -24,8 +26,9 @@ class Window:
         self._window: pygame.Window | None = None
         self._clock = pygame.time.Clock()
         os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # Or SIGTERM would only be an event.
-        with contextlib.suppress(pygame.error):
-            pygame.display.init()
+        if sys.platform != "linux" or _SCREENS & os.environ.keys():  # Or Wayland prints an error.
+            with contextlib.suppress(pygame.error):
+                pygame.display.init()
         # Without a display, SDL silently takes a driver that shows nothing.
         unseen = {"offscreen", "dummy"} - {os.environ.get("SDL_VIDEODRIVER")}
         if not pygame.display.get_init() or pygame.display.get_driver() in unseen:
@@ -35,7 +38,10 @@ class Window:
         """Then wait until the next frame is due."""
         frame = surface_of(pixels)
         if self._window is None:
-            self._window = pygame.Window(title, frame.size)
+            # SDL may replace the window to give it a surface, and the new one would lack the focus.
+            self._window = pygame.Window(title, frame.size, hidden=True)
+            self._window.get_surface()
+            self._window.show()
         self._window.title = title
         self._window.get_surface().blit(frame)
         self._window.flip()
