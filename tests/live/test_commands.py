@@ -11,6 +11,7 @@ from shop import query, random_bars
 
 import simduct as sd
 from simduct.learn.players import idle_action
+from simduct.learn.seeds import evaluation_seed
 from simduct.learn.targets.finding import find_target, target_or_run
 from simduct.learn.watching import record_episode, value_map
 from simduct.tasks import recommend
@@ -86,6 +87,23 @@ def test_the_loop_tells_the_profit_that_a_replay_has(tmp_path):
     assert totals["signals"]["profit"] != 0
 
 
+def test_eval_tells_the_profit_at_the_end_of_each_episode(tmp_path):
+    asked = "eval", TRADING, "--data", random_bars(tmp_path / "bars.csv", 300), "--episodes", 3
+    target = find_target(TRADING).with_data({"": {"address": str(asked[3])}})
+    profits, play = [], target.scenario.scripted()
+    with closing(target.scenario.watched()) as env:
+        for episode in range(3):
+            observation, _ = env.reset(seed=evaluation_seed(0) + episode)
+            truncated = False
+            while not truncated:
+                observation, _, _, truncated, _ = env.step(play(observation[None])[0])
+            profits.append(env.signals()["profit"])
+    scores = simduct(*asked, "--json")["scores"]
+    assert scores["scripted"]["tallies"] == {"profit": pytest.approx(np.mean(profits))}
+    assert np.mean(profits) != 0
+    assert f"idle 0, scripted {np.mean(profits):.4g}." in " ".join(simduct(*asked).split())
+
+
 @pytest.mark.slow
 def test_a_film_has_the_tasks_own_signals_on_held_out_bars(trained, tmp_path):
     target, run = target_or_run(str(trained[0]), None)
@@ -115,7 +133,13 @@ def test_a_value_map_moves_the_newest_event_and_the_position_in_every_row(traine
 
 
 @pytest.mark.slow
-def test_check_plays_idle_and_the_scripted_policy():
-    found = simduct("check", TRADING, "--json")
+def test_check_plays_idle_and_scripted_and_names_signals_and_warns_once(trained, tmp_path):
+    asked = "--data", trained[1], "--report", tmp_path / "check.html", "--effort", 0.2, "--json"
+    done = python("-m", "simduct", "check", TRADING, *map(str, asked))
+    found = json.loads(done.stdout)
     assert "idle-wins" not in found["skipped"]
     assert found["scripted_return"] is not None
+    assert done.stderr.count("leaves out") == 1
+    page = (tmp_path / "check.html").read_text()
+    assert "profit" in page
+    assert "observation[" not in page

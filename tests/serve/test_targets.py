@@ -52,10 +52,12 @@ def test_recording_takes_few_of_the_servers_clients(url):
 def test_a_live_task_is_judged_on_its_held_out_period():
     with serving("simduct/Trading-v0") as served:
         far, near = (
-            simduct("eval", target, "--episodes", 4, "--json")["random_return"]
+            simduct("eval", target, "--episodes", 4, "--json")["scores"]
             for target in (served.url, "simduct/Trading-v0")
         )
-    assert far == near
+    assert {name: each["mean_return"] for name, each in far.items()} == {
+        name: near[name]["mean_return"] for name in ("random", "idle")
+    }
 
 
 def test_a_servers_faults_are_findings():

@@ -53,6 +53,7 @@ def score_parts(scores: Scores) -> list[Part]:
         if any((ends := scores[name]["ends"]).values()):
             shares = ", ".join(f"{end} {share:.1%}" for end, share in ends.items())
             shown.append(f"Under {name} play, episodes ended by: {shares}.")
+    shown += _tallies(scores)
     if unfinished := sum(score["unfinished"] for score in scores.values()):
         shown.append(
             f"{unfinished:,} episodes had not ended after {LONGEST_ENDLESS_EPISODE:,} steps, "
@@ -63,6 +64,13 @@ def score_parts(scores: Scores) -> list[Part]:
     if not doubts and (share := share_of_scripted(*(means[key] for key in _KEYS))) is not None:
         shown.append(f"The learned policy gets {share:.1%} of the way from random to scripted.")
     return [*shown, *strayed("The learned policy", scores.get("learned", {}).get("outside", 0))]
+
+
+def _tallies(scores: Scores) -> Iterator[str]:
+    """A return is a reward's, which need not be in the units that the user counts in."""
+    for name in dict.fromkeys(name for score in scores.values() for name in score["tallies"]):
+        means = (f"{who} {s['tallies'][name]:.4g}" for who, s in scores.items() if s["tallies"])
+        yield f'The mean of "{name}" at the end of an episode: {", ".join(means)}.'
 
 
 def _doubts(name: str, scores: Scores) -> Iterator[str]:

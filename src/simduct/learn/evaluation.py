@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -12,7 +12,7 @@ from gymnasium.vector import VectorEnv
 
 from simduct.core.errors import InputError, require_count
 from simduct.core.task import by_name
-from simduct.core.values import Array
+from simduct.core.values import Array, Floats
 from simduct.engine.episodes import Play
 from simduct.engine.faults import faulted, outside_region
 from simduct.engine.incidents import Folder
@@ -43,6 +43,7 @@ class Score:
         ends: For a task, the share of episodes that met each of its end conditions.
         interval: The 95% confidence interval of the mean return, over the episodes' seeds.
         costs: The mean over all steps, of each signal that was asked for.
+        tallies: For a live task, the mean of each paper signal at the end of an episode.
     """
 
     mean_return: float | None
@@ -56,6 +57,7 @@ class Score:
     ends: dict[str, float] = field(default_factory=dict)
     interval: Interval | None = None
     costs: dict[str, float] = field(default_factory=dict)
+    tallies: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,20 @@ class Played:
 
     score: Score
     returns: Array
+
+
+class _Episodes(NamedTuple):
+    """Sums over steps, with a row for each episode. The last three have a column for each name."""
+
+    returns: Floats
+    lengths: Floats
+    terminated: Floats
+    faults: Floats
+    unfinished: Floats
+    outside: Floats
+    ends: Floats
+    costs: Floats
+    tallies: Floats
 
 
 class Judge:
@@ -93,7 +109,10 @@ class Judge:
             worlds = target.batch(count, incidents, held_out=held_out)
         self._envs = for_learning(worlds)
         self._costs = [*costs]
-        self._gauges = Gauges(self._envs, self._costs)
+        self._tallies = (
+            target.scenario.tallies() if target.scenario and hasattr(worlds, "signals") else []
+        )
+        self._gauges = Gauges(self._envs, [*self._costs, *self._tallies])
         self._longest = target.horizon(worlds) or LONGEST_ENDLESS_EPISODE
         rounds = math.ceil(episodes / self._envs.num_envs)
         self._running = np.zeros(0)
@@ -110,11 +129,11 @@ class Judge:
             played["scripted"] = self.play(
                 lambda: _scripted(envs, ScriptedPolicy(problem.task, controller))
             )
-        if scenario := self._target.scenario:
-            idle = np.array([scenario.idle()] * envs.num_envs)
+        if (action := self._target.idle) is not None:
+            idle = np.array([action] * envs.num_envs)
             played["idle"] = self.play(lambda: lambda _: idle)
-            if policy := scenario.scripted():
-                played["scripted"] = self.play(lambda: policy)
+        if (scenario := self._target.scenario) and (policy := scenario.scripted()):
+            played["scripted"] = self.play(lambda: policy)
         return played
 
     def require_fit(self, policy: Policy) -> None:
@@ -138,38 +157,67 @@ class Judge:
 
     def play(self, new_policy: Callable[[], Play]) -> Played:
         """A policy may have a memory, so each round of episodes gets a new one."""
-        outcome = np.hstack([self._first_episodes(new_policy(), seed) for seed in self._seeds])
-        returns = np.where(outcome[3], np.nan, outcome[0]).reshape(-1, self._agents).mean(axis=1)
+        rounds = [self._first_episodes(new_policy(), seed) for seed in self._seeds]
+        played = _Episodes(*map(np.concatenate, zip(*rounds, strict=True)))
+        returns = np.where(played.faults, np.nan, played.returns)
+        returns = returns.reshape(-1, self._agents).mean(axis=1)
         returns = returns[: math.ceil(self._episodes / self._agents)]
-        return Played(
-            _score(outcome[:, : self._episodes], self._ends, self._costs, returns), returns
-        )
+        sound = np.flatnonzero(played.faults[: self._episodes] == 0)
+        return Played(self._score(_Episodes(*(each[sound] for each in played)), returns), returns)
 
     def close(self) -> None:
         self._envs.close()
 
-    def _first_episodes(self, policy: Play, seed: int) -> Array:
+    def _first_episodes(self, policy: Play, seed: int) -> _Episodes:
         """Each instance's first episode: taking the first that finish would favour short ones."""
-        envs, names = self._envs, self._ends
+        envs, count = self._envs, self._envs.num_envs
         observations, _ = envs.reset(seed=seed)
-        outcome = np.zeros((6 + len(names) + len(self._costs), envs.num_envs))
-        returns, lengths, ends, faults, running, outside, *met = outcome[: 6 + len(names)]
-        running[:], self._running = 1, running
+        returns, lengths, ended, faults, outside = np.zeros((5, count))
+        met, spent, tallies = (
+            np.zeros((count, len(names))) for names in (self._ends, self._costs, self._tallies)
+        )
+        running = self._running = np.ones(count)
         for _ in range(self._longest):
             observations, rewards, terminated, truncated, infos = envs.step(policy(observations))
             returns += np.where(running, rewards, 0.0)
             lengths += running
-            ends += running * terminated
-            for row, name in zip(met, names, strict=True) if "ends" in infos else ():
-                row += running * infos["ends"][name]
+            ended += running * terminated
+            for column, name in enumerate(self._ends) if "ends" in infos else ():
+                met[:, column] += running * infos["ends"][name]
             faults += running * faulted(infos)
             outside += running * outside_region(infos)
-            if self._costs:
-                outcome[6 + len(names) :] += np.nan_to_num(self._gauges(infos, running > 0)).T
+            if self._costs or self._tallies:
+                read = np.nan_to_num(self._gauges(infos, live := running > 0))
+                spent += read[:, : len(self._costs)]
+                tallies[live] = read[live, len(self._costs) :]
             running *= ~(terminated | truncated)
             if not running.any():
                 break
-        return outcome
+        return _Episodes(returns, lengths, ended, faults, running, outside, met, spent, tallies)
+
+    def _score(self, sound: _Episodes, by_seed: Array) -> Score:
+        faults = self._episodes - len(sound.returns)
+        if not len(sound.returns):
+            return Score(None, None, None, None, 0, faults, 0)
+        length = float(sound.lengths.mean())
+
+        def means(names: list[str], columns: Floats) -> dict[str, float]:
+            return dict(zip(names, columns.mean(axis=0).tolist(), strict=True))
+
+        return Score(
+            mean_return=float(sound.returns.mean()),
+            std_return=float(sound.returns.std()),
+            mean_length=length,
+            terminated=float(sound.terminated.mean()),
+            episodes=len(sound.returns),
+            faults=faults,
+            unfinished=int(sound.unfinished.sum()),
+            outside=float(sound.outside.mean() / length),
+            ends=means(self._ends, sound.ends),
+            interval=interval_of_mean(by_seed),
+            costs=means(self._costs, sound.costs / length),
+            tallies=means(self._tallies, sound.tallies),
+        )
 
 
 def default_episodes(target: Target) -> int:
@@ -203,22 +251,6 @@ def share_of_scripted(
 
 def _scripted(envs: Envs, policy: Play) -> Play:
     return envs.team.for_agents(policy) if isinstance(envs, EachAgent) else policy
-
-
-def _score(outcome: Array, names: list[str], costs: list[str], by_seed: Array) -> Score:
-    returns, lengths, ends, _, unfinished, outside, *met = outcome[:, outcome[3] == 0]
-    faults = outcome.shape[1] - len(returns)
-    if not len(returns):
-        return Score(None, None, None, None, 0, faults, 0)
-    mean, length, ended = (float(each.mean()) for each in (returns, lengths, ends))
-    deviation, cut = float(returns.std()), int(unfinished.sum())
-    shares = {name: float(row.mean()) for name, row in zip(names, met, strict=False)}
-    spent = {n: float(row.mean() / length) for n, row in zip(costs, met[len(names) :], strict=True)}
-    strayed = float(outside.mean() / length)
-    counts = len(returns), faults, cut
-    return Score(
-        mean, deviation, length, ended, *counts, strayed, shares, interval_of_mean(by_seed), spent
-    )
 
 
 def require_fit(policy: Policy, envs: Envs, name: str) -> None:

@@ -50,8 +50,8 @@ def scripted_player(target: Target) -> Play:
 
 def idle_action(target: Target, space: spaces.Space[Any]) -> Any:
     """A task's safe commands; or else what is closest to zero."""
-    if target.scenario:
-        return target.scenario.idle()
+    if (action := target.idle) is not None:
+        return action
     return resting_action(target.task) if target.problem else nested(space, _nearest_zero)
 
 

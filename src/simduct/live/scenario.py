@@ -119,7 +119,12 @@ class Scenario:
         return self.task.horizon
 
     def __call__(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
-        return make(self.task, self.data, split=self.split, render_mode=render_mode)
+        with quietly():
+            return make(self.task, self.data, split=self.split, render_mode=render_mode)
+
+    def read(self) -> None:
+        if self.data and not _is_running(self.task, self.data):
+            _past(Desk(self.task), self.data, 0, TRAIN, self.split)
 
     def batch(self, num_envs: int, *, held_out: bool, credited: bool = False) -> Replay:
         desk = Desk(self.task)
@@ -139,6 +144,10 @@ class Scenario:
     def idle(self) -> Any:
         controls = Desk(self.task).controls
         return controls.actions(controls.safe).astype(controls.space.dtype)[0]
+
+    def tallies(self) -> list[str]:
+        memory = self.task.paper.memory if self.task.paper else {}
+        return [name for name in self.task.signals if name in memory]
 
     def watched(self) -> gymnasium.Env[Any, Any]:
         with quietly():  # Or each film's worker would warn anew of what the data lacks.

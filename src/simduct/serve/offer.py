@@ -75,6 +75,7 @@ class Offer:
         self.description = self.spaces | {
             "version": VERSION,
             "horizon": horizon,
+            "idle": target.idle,
             "preset": vars(dataclasses.replace(preset, unseen=(), budgets={})),
             "instances": target.traits.peers or share,
             "widest": target.traits.peers or widest,

@@ -80,7 +80,8 @@ def examine(
         close_timeout=1,
         terse=True,
     )
-    new_subject, ledger = functools.partial(Subject, factory, supervision), Ledger()
+    ours = bool(target.problem or target.scenario)
+    new_subject, ledger = functools.partial(Subject, factory, supervision, ours=ours), Ledger()
     with closing(new_subject()) as subject, closing(new_subject()) as second:
         watch("Starting")
         try:
@@ -154,6 +155,8 @@ def _factory(target: Target, step_timeout: float) -> tuple[Factory, float]:
             "A check opens several environments at once, and a peer on a wire serves only one. "
             "Check the task on another model, and this one with simduct.check_model."
         )
+    if target.scenario:
+        target.scenario.read()  # Bad data is no finding.
     if not target.problem:
         source = target.source
         if isinstance(source, functools.partial) and source.func is gymnasium.make:
@@ -194,12 +197,13 @@ def _episode(survey: Survey, drawn: Mapping[int, Pixels]) -> tuple[str, Stage, l
     if not (trials := survey.of()):
         return None
     trial = ([t for t in trials if t.broken] or survey.of(SCRIPTED) or trials)[0]
-    facts, problem = survey.facts, survey.target.problem
-    stage = (
-        Stage.of(problem.task, survey.target.chosen)
-        if problem
-        else foreign_stage(*facts[:3], facts.horizon)
-    )
+    facts, target = survey.facts, survey.target
+    if target.problem:
+        stage = Stage.of(target.task, target.chosen)
+    elif target.scenario:
+        stage = target.scenario.stage()
+    else:
+        stage = foreign_stage(*facts[:3], facts.horizon)
     shots = []
     for step, seen in enumerate(trial.steps):
         action = trial.actions[step - 1] if step else None
@@ -207,7 +211,7 @@ def _episode(survey: Survey, drawn: Mapping[int, Pixels]) -> tuple[str, Stage, l
         shots.append(
             Shot(
                 step,
-                signals if problem else foreign_signals(seen.observation, action),
+                signals if seen.signals else foreign_signals(seen.observation, action),
                 (seen.terms or {REWARD: seen.reward}) if step else {},
                 "terminated" if seen.terminated else "truncated" * seen.truncated,
                 frame=drawn.get(step) if trial is trials[0] else None,

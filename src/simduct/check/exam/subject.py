@@ -58,8 +58,8 @@ class Trial:
 class Subject:
     """Instance 0 comes with the worker, which starts anew after each flaw that ends an episode."""
 
-    def __init__(self, factory: Factory, supervision: Supervision) -> None:
-        self._factory, self._supervision = factory, supervision
+    def __init__(self, factory: Factory, supervision: Supervision, *, ours: bool) -> None:
+        self._witness, self._supervision = functools.partial(Witness, factory, ours), supervision
         self._pool: Pool | None = None
 
     def open(self, index: int = 0, factory: Factory | None = None) -> Facts:
@@ -70,8 +70,7 @@ class Subject:
         """Call the witness, under the deadline of a reset if `slow`. Raises `FlawError`."""
         try:
             if self._pool is None:
-                witness = functools.partial(Witness, self._factory)
-                self._pool = Pool([witness], self._supervision, 1, lambda *_: None)
+                self._pool = Pool([self._witness], self._supervision, 1, lambda *_: None)
                 self._pool.reset({0: Start(0, {"request": ("open", (0, None))})})
         except FaultError as error:
             hung = "_timeout of" in str(error)

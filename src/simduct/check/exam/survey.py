@@ -138,7 +138,7 @@ def _players(survey: Survey) -> dict[str, Callable[[int], Player]]:
         "highest": extreme(1),
         BANG_BANG: extreme(0.5),
     }
-    if target.problem or target.scenario:
+    if target.problem or target.idle is not None:
         players[IDLE] = idle
     return players | ({SCRIPTED: scripted} if default_player(target) == SCRIPTED else {})
 

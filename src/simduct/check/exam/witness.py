@@ -67,7 +67,9 @@ class Facts(NamedTuple):
 class Witness(gymnasium.Env[Any, Any]):
     """Workers host environments, so a request comes as an action or an option, and goes as info."""
 
-    def __init__(self, factory: Factory) -> None:
+    def __init__(self, factory: Factory, ours: bool) -> None:
+        """Those that are `ours`, of a task or a live task, tell their signals."""
+        self._ours = ours
         self.observation_space = self.action_space = gymnasium.spaces.Discrete(1)
         self._envs: dict[int, Any] = {0: factory()}
         self._returned: deque[tuple[str, Any, bytes]] = deque(maxlen=64)
@@ -161,8 +163,8 @@ class Witness(gymnasium.Env[Any, Any]):
         for name, array in (*numbers_in("observation", observation), *numbers_in("info", info)):
             if array.ndim:
                 self._returned.append((name, array, digest(array)))
-        true = env.signals() if isinstance(env, Env) else {}
-        signals = {name: each if each.ndim else float(each) for name, each in true.items()}
+        true = env.signals() if self._ours else {}
+        signals = {name: each if np.ndim(each) else float(each) for name, each in true.items()}
         return Seen(
             digest((observation, reward, terminated, truncated)),
             observation if signals else _small(observation),

@@ -40,7 +40,11 @@ class Scenario(Protocol):
     @property
     def horizon(self) -> int: ...
 
-    def __call__(self) -> gymnasium.Env[Any, Any]: ...
+    def __call__(self) -> gymnasium.Env[Any, Any]:
+        """It keeps quiet about what the data lacks, or every worker would say it anew."""
+
+    def read(self) -> None:
+        """Warn of what the data lacks, or raise."""
 
     def batch(self, num_envs: int, *, held_out: bool, credited: bool = False) -> Any:
         """A `VectorEnv` in this process. If `credited`, its infos have `backlog.Credits`."""
@@ -49,6 +53,9 @@ class Scenario(Protocol):
 
     def idle(self) -> Any:
         """The action that stands for its safe commands."""
+
+    def tallies(self) -> list[str]:
+        """The signals that its paper executor keeps count of, such as a profit."""
 
     def watched(self) -> gymnasium.Env[Any, Any]:
         """An environment on its held-out period, whose `signals()` has those of `stage`."""
@@ -160,6 +167,13 @@ class Target:
     def preset(self) -> Preset:
         return self.traits.preset
 
+    @property
+    def idle(self) -> Any:
+        """The safe action of a live task, served or not. Others have None."""
+        if self.service:
+            return self.service.offer["idle"]
+        return self.scenario.idle() if self.scenario else None
+
     def horizon(self, envs: Any) -> int | None:
         """The steps after which `envs`, which `make` gave, truncates an episode."""
         if self.problem:
@@ -174,6 +188,8 @@ class Target:
     def make(self, num_envs: int, incidents: Folder = True) -> VectorEnv | SupervisedEnv:
         if isinstance(self.source, Problem):
             return self.make_task(num_envs, incidents)
+        if self.scenario:
+            self.scenario.read()
         envs = supervise([self.source] * num_envs, incidents=incidents, **self.supervision)
         name_target(envs, self.name, self.model)
         return envs
