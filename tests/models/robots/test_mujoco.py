@@ -265,6 +265,28 @@ def test_it_draws_itself_without_a_display(world):
     assert columns == pytest.approx([279.5 - metre, 279.5 + metre], abs=4)
 
 
+@needs.opengl
+@pytest.mark.parametrize(("place", "angle"), [(0, 0), (0, math.pi), (30, 1.5), (-30, -1.5)])
+def test_its_own_camera_shows_the_whole_robot_and_large(tmp_path, place, angle):
+    text = """<mujoco><worldbody><geom type="plane" size="50 50 1" pos="0 0 -1"/><body>
+      <joint name="rail" type="slide" axis="1 0 0"/><joint name="hinge" axis="0 1 0"/>
+      <geom type="capsule" fromto="0 0 0 0 0 -.3" size=".02" rgba="1 0 0 1"/>
+    </body></worldbody></mujoco>"""
+    task = sd.Task(
+        period=0.01,
+        horizon=5,
+        actions={"rail_force": sd.Signal("N", -1, 1)},
+        observations={"rail_position": sd.Signal("m")},
+        rewards=[lambda rail_position: rail_position],
+    )
+    env = sd.make(task, sd.Mujoco(save(tmp_path, text)), compile=False, render_mode="rgb_array")
+    env.reset(seed=0, options={"rail_position": place, "hinge_position": angle})
+    red, green, _ = np.moveaxis(env.render(), 2, 0)
+    seen = (red > 100) & (green < 50)
+    assert seen[5:-5, 5:-5].sum() == seen.sum()
+    assert np.ptp(np.nonzero(seen), axis=1).max() > len(seen) / 3
+
+
 @pytest.mark.slow
 def test_without_opengl_the_package_is_named(monkeypatch):
     for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"):

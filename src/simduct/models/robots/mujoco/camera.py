@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from simduct.core.errors import InputError
 from simduct.core.opengl import headless_backend
 from simduct.core.values import Floats
+from simduct.models.robots.framing import Box, Framing
 from simduct.models.robots.mujoco.fields import pose_of
 
 _MOST_GEOMS = 10_000
@@ -21,7 +22,7 @@ _LARGEST_SHADOW = 2048  # Pixels. The default takes software a quarter of a seco
 
 
 class Camera:
-    """Without a `name`, it follows the first free body, or else looks at the whole model."""
+    """Without a `name`, it frames the bodies that can move."""
 
     def __init__(self, model: Any, size: tuple[int, int], name: str | None) -> None:
         self._model, self._data = (model := copy.copy(model)), mujoco.MjData(model)
@@ -32,11 +33,14 @@ class Camera:
         self._scene, self._view = mujoco.MjvScene(model, _MOST_GEOMS), mujoco.MjvCamera()
         mujoco.mjv_defaultFreeCamera(model, self._view)
         self._view.elevation = max(self._view.elevation, -20)
-        self._followed = model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE][:1]
+        self._moving = model.body_weldid[model.geom_bodyid] != 0
+        self._free = model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
+        self._framing = Framing(self._bent, size, floating=self._free.size > 0)
+        self._view.distance = self._framing.distance
+        model.vis.global_.fovy = self._framing.upright_degrees
         if name is not None:
             self._view.type = mujoco.mjtCamera.mjCAMERA_FIXED
             self._view.fixedcamid = model.camera(name).id
-        self._view.distance = 2.5 * model.stat.extent
         _opengl().make_current()
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
 
@@ -46,8 +50,8 @@ class Camera:
             getattr(data, place.array).flat = pose[first : (first := first + len(place.indices))]
         for stage in ("kinematics", "comPos", "camlight", "flex", "tendon"):
             getattr(mujoco, f"mj_{stage}")(model, data)
-        for body in self._followed:
-            self._view.lookat[:] = data.subtree_com[body]
+        moved = (data.xpos - model.body_pos)[self._free[:1]].sum(axis=0)
+        self._view.lookat[:] = self._framing.target(self._extent(), moved)
         everything = mujoco.mjtCatBit.mjCAT_ALL
         mujoco.mjv_updateScene(
             model, data, mujoco.MjvOption(), None, self._view, everything, self._scene
@@ -58,6 +62,26 @@ class Camera:
         mujoco.mjr_render(area, self._scene, self._context)
         mujoco.mjr_readPixels(frame, None, area, self._context)
         return frame[::-1].copy()
+
+    def _extent(self) -> Box:
+        if not self._moving.any():
+            centre, half = self._model.stat.center, self._model.stat.extent / 2
+            return centre - half, centre + half
+        axes = self._data.geom_xmat[self._moving].reshape(-1, 3, 3)
+        middle, half = np.split(self._model.geom_aabb[self._moving, :, None], 2, axis=1)
+        middle, half = self._data.geom_xpos[self._moving, :, None] + axes @ middle, abs(axes) @ half
+        return (middle - half).min(axis=0).ravel(), (middle + half).max(axis=0).ravel()
+
+    def _bent(self, random: np.random.Generator) -> Box:
+        model, data = self._model, self._data
+        for joint, first in enumerate(model.jnt_qposadr):
+            if model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_HINGE:
+                turns = model.jnt_range[joint] if model.jnt_limited[joint] else (-np.pi, np.pi)
+                data.qpos[first] = random.uniform(*turns)
+            elif model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_BALL:
+                data.qpos[first : first + 4] = random.normal(size=4)
+        mujoco.mj_kinematics(model, data)
+        return self._extent()
 
 
 @functools.cache
