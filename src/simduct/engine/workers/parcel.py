@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib.util
 import os
 import pickle
@@ -23,20 +24,19 @@ from simduct.engine.workers.messages import pickled
 
 def user_modules() -> dict[str, str]:
     """The file of each loaded module that is not installed."""
-    standard = os.path.normcase(sysconfig.get_path("stdlib"))
     files = {
         name: object.__getattribute__(module, "__dict__").get("__file__")  # Wakes no lazy module.
         for name, module in sys.modules.copy().items()
         if issubclass(type(module), ModuleType)
     }
-    return {
-        name: file
-        for name, file in files.items()
-        if isinstance(file, str)
-        and file.endswith(".py")
-        and not os.path.normcase(file).startswith(standard)
-        and not is_installed(file)
-    }
+    return {name: file for name, file in files.items() if isinstance(file, str) and _is_users(file)}
+
+
+@functools.cache  # Each incident asks it of thousands of modules.
+def _is_users(file: str) -> bool:
+    standard = os.path.normcase(sysconfig.get_path("stdlib"))
+    is_library = os.path.normcase(file).startswith(standard) or is_installed(file)
+    return file.endswith(".py") and not is_library
 
 
 def registry(pack: Callable[[EnvSpec], object] = lambda spec: spec) -> list[bytes]:
