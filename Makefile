@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test test-slow demo lint bench baselines lock
+.PHONY: test test-slow demo lint types-linux types-win32 bench baselines lock
 
 # The tests start many Pythons, which would each compile the source where they may not cache it.
 test: .venv/dev.installed
@@ -17,9 +17,11 @@ demo: .venv/train.installed
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
+	$(MAKE) --jobs 2 types-linux types-win32
 	$(BIN)/lint-imports
+
+types-linux types-win32: types-%: .venv/dev.installed
+	$(BIN)/mypy --platform $* --cache-dir .mypy_cache/$*
 
 bench: .venv/bench.installed
 	$(BIN)/simduct bench --all

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import shutil
 import signal
@@ -12,6 +13,7 @@ from simduct.bench.isolation import is_isolated
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+gc.set_threshold(100_000)  # With every library loaded, collecting takes a tenth of the time.
 
 
 def pytest_configure(config):
