@@ -81,6 +81,10 @@ def si_unit(what: str, unit: str) -> str:
     return next((name for name in _NAMED if _base(_parse(what, name)) == base), f"{base:~C}")
 
 
+def is_degrees(unit: str) -> bool:
+    return bool(_parse("An angle", unit) == _registry().degree)
+
+
 def conversion(what: str, source: str, target: str) -> Conversion:
     """How to express in `target` a value that is given in `source`."""
     if source == target and source in _PLAIN:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from simduct.core.angles import require_radians
 from simduct.core.distributions import Distribution
 from simduct.core.errors import InputError, require_count
 from simduct.core.formula import Formula
@@ -119,6 +120,9 @@ class Binding:
             *(term.formula for term in self.terms.values()),
         ]
         self.slots = self._slots(quantities, self._read_names())
+        units = {name: slot.unit for name, slot in self.slots.items()}
+        for formula in self.formulas:
+            require_radians(formula, units)
         self.actuators = self._actuators()
         self.starts = self._starts(start_formulas)
         order = _ordered({name: f.reads for name, f in derived.items()}, "Read a previous_ value.")

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from simduct.core.angles import require_radians
 from simduct.core.errors import InputError, log, suggest
 from simduct.core.formula import Formula, Function, name_of
 from simduct.core.model import Interface, Simulator, Stepper
@@ -126,4 +127,5 @@ class Equations:
         returns = {name: self.interface.signals[name].shape for name in results}
         formula = Formula.of(f'equation "{name_of(function)}"', function, returns)
         formula.require_reads([*self.interface.settable, TIME], "is no state, input or parameter")
+        require_radians(formula, {name: s.unit for name, s in self.interface.signals.items()})
         return formula
