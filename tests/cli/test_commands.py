@@ -82,6 +82,7 @@ def test_standard_output_holds_only_the_json(file):
         (["simduct/CartPole-v0", "--workers", "2"], "not in workers"),
         (["CartPole-v1", "--step-timeout", "0"], "step_timeout must be"),
         (["CartPole-v7"], "cannot be made"),
+        (["runs/lost"], "no file or folder"),
         (["Blackjack-v1", "--model", "spice"], "not a simduct task"),
     ],
 )

@@ -37,6 +37,7 @@ UNIT = sd.Signal("m/s", -1, 1)
         (lambda: slider_task(rewards=abs), "must be a list of functions"),
         (lambda: slider_task(rewards=[abs, abs]), "distinct name"),
         (lambda: slider_task(actions=["speed"]), "must map names to signals"),
+        (lambda: slider_task(observations={"far": abs}), r"add derived=\[far\]"),
         (lambda: slider_task(actions={"speed": "m/s"}), "needs a low and a high"),
         (lambda: slider_task(actions={"v(in)": UNIT}), "Python identifier"),
         (lambda: slider_task(start={"time": 1}), "reserved name"),

@@ -142,6 +142,11 @@ def as_signals(what: str, declared: Mapping[str, Signal | str]) -> dict[str, Sig
             f"not {declared!r}."
         )
     for name, signal in declared.items():
+        if callable(signal) and what == "observations":
+            raise InputError(
+                f'"{name}" in observations must be a Signal or a unit. To compute it, '
+                f"define a function named {name}, and add derived=[{name}]."
+            )
         if not isinstance(signal, Signal | str):
             raise InputError(f'"{name}" in {what} must be a Signal or a unit, not {signal!r}.')
     return {name: Signal(s) if isinstance(s, str) else s for name, s in declared.items()}

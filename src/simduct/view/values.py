@@ -66,10 +66,9 @@ class ValueMap:
             for axis, span in ((across, x), (up, y))
         ]
         yield from (Circle(spot, 6, color="white"), Circle(spot, 4, color="tomato"))
-        title = (
-            f"{up.name} {up.unit}".rstrip() + f":  value {values.min():.3g} to {values.max():.3g}"
-        )
-        yield Text((_LEFT, size[1] - 11), f"↑ {title}", size=11, align="left")
+        low, high = np.round([values.min(), values.max()], _decimals(np.ptp(values))) + 0.0
+        title = f"↑ {up.name} {up.unit}".rstrip() + f":  value {low:g} to {high:g}"
+        yield Text((_RIGHT, size[1] - 11), title, size=11, align="left")
         yield Text((sum(x) / 2, 10), f"{across.name} {across.unit} →", size=11)
         for k in range(2):
             ends = f"{across.physical[k]:.3g}", f"{up.physical[k]:.3g}"
@@ -85,3 +84,8 @@ class ValueMap:
         for k, grid in zip(chosen, grids, strict=True):
             rows[:, self._axes[k].places] = grid.reshape(-1, 1)
         return self._value(rows).reshape(grids[0].shape)
+
+
+def _decimals(span: float) -> int:
+    """Enough to give `span` three digits."""
+    return 2 - int(np.floor(np.log10(span))) if 0 < span < np.inf else 3

@@ -93,7 +93,8 @@ def _from_registry(name: str) -> Factory:
         close = "" if isinstance(error, ImportError) else suggest(name, [*gymnasium.registry])
         hint = f" {close}" * ("Did you mean" in close and "Did you mean" not in str(error))
         raise InputError(
-            f'"{name}" cannot be made: {reason}{hint}\nA TARGET is file.py:name, '
-            "an ID of Gymnasium's or from `simduct list`, or file.py:ID for one that you register."
+            f'"{name}" is no file or folder, and cannot be made as an ID: {reason}{hint}\n'
+            "A TARGET is file.py:name, an ID of Gymnasium's or from `simduct list`, "
+            "or file.py:ID for one that you register."
         ) from None
     return functools.partial(gymnasium.make, name)
