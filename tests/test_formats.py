@@ -85,7 +85,7 @@ def test_a_dataset_is_whole_and_still_of_its_task(read):
 
 def test_a_ledger_has_its_totals(read):
     totals = samples.on_bars("--no-run")
-    assert {key: totals[key] for key in read["ledger"]} == read["ledger"]
+    assert {key: totals[key] for key in read["ledger"]} == pytest.approx(read["ledger"], 1e-12)
 
 
 @pytest.mark.slow

@@ -219,6 +219,12 @@ def test_a_file_as_windows_saves_it(tmp_path, world, name, encoding):
     assert model.interface.defaults["gravity"][2] == -1
 
 
+@pytest.mark.parametrize("declared", ['version="0.0" ', 'encoding="UTF-8"'])
+def test_a_declaration_that_only_the_engines_accept(tmp_path, declared):
+    file = save(tmp_path, f"<?xml {declared}?>\n{CRATE.replace('VISUAL', '')}", "crate.urdf")
+    assert sd.Mujoco(file, floating=True).interface.defaults["crate_mass"] == 1
+
+
 def test_threads_and_workers_change_no_trajectory(world):
     task, model = pushing(), pickle.loads(pickle.dumps(sd.Mujoco(world)))
     options = {"threads": 1}, {"threads": 3}, {"workers": 2}

@@ -44,7 +44,7 @@ class Ledger:
             raise InputError(f"There is no ledger {file}.")
         self.file, self._desk = file, desk
         try:
-            self._db = sqlite3.connect(file, _PATIENCE, isolation_level=None)
+            self._db = sqlite3.connect(file, timeout=_PATIENCE, isolation_level=None)
         except sqlite3.Error as error:
             raise InputError(f"{file} cannot be opened as a ledger: {error}.") from None
         try:

@@ -16,7 +16,7 @@ MOST_BYTES = 50 * 10**6
 DEEPEST = 500  # Elements within elements.
 
 _XACRO = re.compile(r"</?xacro:\w+|\$\{[^}\n]*\}|\$\((?:find|arg|env|optenv|eval) [^)\n]*\)")
-_COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
+_UNREAD = re.compile(r"<!--.*?-->|<\?xml\s[^>]*>", re.DOTALL)
 _IGNORED = re.compile(r"<!--.*?-->|<plugin\b[^>]*(?<!/)>.*?</plugin>", re.DOTALL)
 _SEARCHED = ("ROS_PACKAGE_PATH", "AMENT_PREFIX_PATH", "GZ_SIM_RESOURCE_PATH")
 
@@ -79,11 +79,11 @@ def read_urdf(file: Path, root: Element) -> Element:
 
 
 def _parse(text: str) -> Element:
-    """As the engines do: a comment may hold "--", and a prefix such as "gz:" is part of a name."""
+    """As the engines do: any comment or declaration passes, and "gz:" is part of a name."""
     builder, parser = TreeBuilder(), expat.ParserCreate()
     parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
     parser.CharacterDataHandler = builder.data
-    parser.Parse(_COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text).lstrip(), True)
+    parser.Parse(_UNREAD.sub(lambda found: "\n" * found[0].count("\n"), text), True)
     return builder.close()
 
 
