@@ -61,6 +61,23 @@ def test_in_lockstep_the_cart_follows_the_equations_in_every_episode():
     assert paths[0] == pytest.approx(expected, abs=5e-3)
 
 
+def test_in_lockstep_first_samples_that_are_lost_to_discovery_are_asked_for_again():
+    script = f"""
+from runpy import run_path
+globals().update(run_path({str(CART["HERE"] / "cart.py")!r}))
+domain = Domain(0, LOOPBACK)
+cart = Cart(DomainParticipant(0), wall_clock=False)
+cart.publish = lambda: delattr(cart, "publish")
+print("ready", flush=True)
+while True:
+    cart.spin()
+"""
+    peer = CART["shared"]["running"](sys.executable, "-c", script)
+    with peer, closing(CART["cart"]().open(0.02)) as cart:
+        assert cart.reset({"force": 0.0, "position": 1.0, "velocity": 2.0}, 0)["position"] == 1
+        assert cart.advance({"force": 0.0})["position"] == pytest.approx(1.04)
+
+
 def test_on_the_wall_clock_a_reset_hides_the_last_episode_and_silence_makes_the_cart_safe():
     model = CART["cart"](wall_clock=True, stall=30)
     with CART["peer"](True), closing(Node(0)) as node, closing(model.open(0.02)) as cart:

@@ -14,6 +14,7 @@ from simduct.models.wires.ros2.node import Node, acknowledged, taken
 
 _SECOND = 10**9
 _GLANCE = 0.01  # Seconds between looks at who has been discovered.
+_SETTLED = _SECOND  # After this long, a peer that has found one of our topics has found all.
 
 
 class RosLink:
@@ -40,7 +41,7 @@ class RosLink:
             for topic, (kind, places) in topics.commands.items()
         }
         self._clock = topics.sim_time and own.reader("/clock", messages.Clock, reliable=False)
-        # These come last, so a peer that has found them has found the others.
+        # These come last, so a peer that has found them has nearly always found the others.
         self._done: Any = None
         self._reset: Any = None
         if topics.reset:
@@ -49,12 +50,15 @@ class RosLink:
         self._request: Request | None = None
         self._confirmed = False
         self._commanded: int | None = None
-        self._reset_sent = self._reset_stamp = self._ros_time = self._number = 0
+        self._may_miss = not topics.wall_clock
+        self._reset_sent = self._reset_stamp = self._ros_time = self._number = self._asked = 0
 
     def send(self, request: Request) -> None:
         kind, topics = request.kind, self._topics
         if request is self._request and kind != HELLO:  # DDS repeats what is lost.
-            return
+            if not (kind == RESET and self._missed()):
+                return
+            self._may_miss = False
         if self._node.wait(0):
             self._take(samples=False)  # Not even a malformed one may hold the safe action back.
         self._request, self._confirmed = request, not (self._reset and kind in (HELLO, RESET))
@@ -62,7 +66,7 @@ class RosLink:
             self._command(request)
         if not self._confirmed:
             self._matcher.begin(None)
-            self._commanded = None
+            self._commanded, self._asked = None, time.time_ns()
             self._reset.write(messages.Float64MultiArray(data=[*map(float, request.numbers())]))
 
     def receive(self, seconds: float) -> Reply | None:
@@ -104,6 +108,10 @@ class RosLink:
 
     def _full(self, topic: str) -> str:
         return topic if topic.startswith("/") else f"{self._namespace}/{topic}"
+
+    def _missed(self) -> bool:
+        """Whether the first samples went out before discovery ended. In lockstep no more come."""
+        return self._may_miss and self._confirmed and time.time_ns() > self._asked + _SETTLED
 
     def _plan_reading(self) -> None:
         """A sample holds its feed's fields; `_order` then puts those of all feeds in place."""
@@ -180,6 +188,7 @@ class RosLink:
             self._matcher.settle(Floors(sent, self._reset_stamp - slack, sent))
 
     def _reply(self, request: Request, samples: Sequence[Sample]) -> Reply:
+        self._may_miss = False
         values = [value for sample in samples for value in sample.values]
         reply = own_reply(request, [values[place] for place in self._order])
         stamps = [sample.stamp for sample in samples if sample.stamp is not None]
