@@ -258,7 +258,16 @@ _FILL = sd.Task(
     start={"level": sd.Uniform(-1, 1, "m")},
     rewards={"full": lambda level: 5 - abs(level - 0.5)},
 )
+
+
+def _tells_types_apart(level):
+    """Compiled, a variable has one type, here float, whichever value it holds."""
+    pay = 5 if level > 0.5 else level
+    return pay + isinstance(pay, int)
+
+
 sound = sd.Problem(_FILL, _TANK, scripted=sd.Controller(lambda: 0.5))
 wrong_sign = dataclasses.replace(sound, scripted=sd.Controller(lambda: -0.5))
+means_otherwise = sd.Problem(dataclasses.replace(_FILL, rewards=[_tells_types_apart]), _TANK)
 long_step = sd.Problem(_FILL, dataclasses.replace(_TANK, step=0.15))
 waives = sd.Problem(_FILL, long_step.choose(None), waived={"solver-step": "The board steps so."})

@@ -16,6 +16,7 @@ class Cart:
     replays: bool = True
     shares_process: bool = True
     wall_clock: bool = False
+    thread_safe: bool = False
 
     @property
     def interface(self):
@@ -28,6 +29,7 @@ class Cart:
             replays=self.replays,
             shares_process=self.shares_process,
             wall_clock=self.wall_clock,
+            thread_safe=self.thread_safe,
         )
 
     def open(self, period):

@@ -8,12 +8,17 @@ from pathlib import Path
 
 import gymnasium
 import troubled
+from plants import SLIDER, slider_task
 from prometheus_client.parser import text_string_to_metric_families
 from wired import Serving, bound
 
+import simduct as sd
 from simduct.bench import service
 
 HERE = Path(__file__)
+BUDGETED = sd.Problem(
+    slider_task(), SLIDER, preset=sd.Preset(num_envs=4, budgets={"position": 0.5}), compile=False
+)
 
 
 class Fragile(troubled.Walk):

@@ -28,6 +28,7 @@ BUGS = {
     "RendersByChance": ("render-effect", "at step"),
     "Leaks": ("memory", r"[01],\d\d\d bytes a step"),
     "Drifts": ("clock", r"advanced by 3\.03 s"),
+    "means_otherwise": ("compiled", 'reward "_tells_types_apart" is 5 compiled, but 6 in Python'),
     "TerminatesOnTime": ("time-limit", "at step 30"),
     "PaysForQuitting": ("early-end", "under highest play"),
     "wrong_sign": ("idle-wins", "the safe action alone"),
@@ -79,7 +80,7 @@ def test_a_sound_environment_passes_all_that_applies():
     answer = simduct("check", f"{FLAWED}:TellsTheHour", *QUICK)
     assert codes(answer) == []
     skipped = {each["code"] for each in answer["skipped"]}
-    assert skipped == {"idle-wins", "dominant-term", "solver-step"}
+    assert skipped == {"compiled", "idle-wins", "dominant-term", "solver-step"}
     assert set(answer["passed"]) == set(REMEDIES) - skipped
     assert 0 < answer["random_return"] < 30
     assert min(answer["step_seconds"], answer["reset_seconds"]) > 0
@@ -96,6 +97,7 @@ def test_the_seed_of_a_finding_reproduces_it():
 def test_a_task_gives_both_returns_and_can_waive_a_warning():
     answer = simduct("check", f"{FLAWED}:sound", *QUICK)
     assert codes(answer) == []
+    assert "compiled" in answer["passed"]
     assert answer["random_return"] < answer["scripted_return"] == pytest.approx(150, abs=1)
     answer = simduct("check", f"{FLAWED}:waives", *QUICK)
     assert codes(answer) == []
@@ -147,4 +149,4 @@ def test_a_circuit_is_checked_in_its_own_worker():
         "check", "simduct/MotorSpeed-v0", "--model", "spice", "--effort", 0.3, "--json"
     )
     assert codes(answer) == []
-    assert {"seed", "reset-state", "solver-step"} <= set(answer["passed"])
+    assert {"seed", "reset-state", "solver-step", "compiled"} <= set(answer["passed"])

@@ -29,6 +29,12 @@ STIFF = """
 """
 
 
+@pytest.fixture(autouse=True)
+def in_the_project(monkeypatch):
+    """An incident may name files under the working folder, as those of the tests are."""
+    monkeypatch.chdir(ROOT)
+
+
 def until_fault(envs, actions=None, **reset):
     envs.action_space.seed(0)
     envs.reset(seed=0, **reset)
@@ -40,7 +46,8 @@ def until_fault(envs, actions=None, **reset):
 
 
 @pytest.mark.slow
-def test_a_solver_step_that_is_too_long_is_found_from_the_file_alone(tmp_path):
+def test_a_solver_step_that_is_too_long_is_found_from_the_file_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     script = STIFF.format(motor=str(ROOT / "examples/motor.py"), folder=str(tmp_path / "found"))
     (tmp_path / "stiff.py").write_text(textwrap.dedent(script))
     assert "simduct replay" in python(tmp_path / "stiff.py").stderr
@@ -135,6 +142,18 @@ def test_a_simulators_crash_is_replayed_in_a_worker():
 def test_a_device_is_never_replayed():
     file = until_fault(sd.make_vec(*DEVICE, compile=False), np.ones((1, 1)))
     assert "wall clock" in simduct("replay", file, "--target", f"{__file__}:DEVICE", status=2)
+
+
+def wrapped_device():
+    return gymnasium.Wrapper(sd.make(*DEVICE, compile=False))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["DEVICE", "wrapped_device"])
+def test_nor_is_an_incident_of_another_environment_played_on_a_device(name):
+    file = ROOT / "tests/formats/0.1.0/foreign-incident.json"
+    refusal = simduct("replay", file, "--target", f"{__file__}:{name}", "--json", status=2)
+    assert "wall clock" in refusal["error"]
 
 
 @pytest.mark.parametrize(

@@ -119,7 +119,8 @@ FRAGILE = """
 
 
 @pytest.mark.slow
-def test_training_goes_on_through_crashes_and_keeps_their_incidents(tmp_path):
+def test_training_goes_on_through_crashes_and_keeps_their_incidents(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "fragile.py").write_text(textwrap.dedent(FRAGILE))
     short = "--steps", 2000, "--episodes", 2, "--workers", 2, "--replay", "--json"
     result = simduct("train", f"{tmp_path}/fragile.py:factory", "--out", tmp_path / "run", *short)

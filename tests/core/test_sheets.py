@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simduct import InputError
+from simduct.core.headings import is_unit
 from simduct.core.sheets import Sheet
 
 CLEAN = "gap [mm],force [N]\n0.5,1200.25\n1,-30\n"
@@ -115,12 +116,32 @@ def test_a_headings_unit(tmp_path, heading, name, unit, value):
 
 
 def test_a_bracket_that_may_be_a_unit_is_never_passed_over_silently(tmp_path, caplog):
-    read(tmp_path, "gap(milimeter),force\n1,2\n")
-    assert '"milimeter" is taken for part of the name' in caplog.text
+    read(tmp_path, "gap(left),force\n1,2\n")
+    assert '"left" is taken for part of the name' in caplog.text
     (file := tmp_path / "sheet.csv").write_text("t,V(in)\n1,2\n")
     sheet = Sheet(file, ["V(in)"])
     with pytest.raises(InputError, match="Give the signal its unit"):
         sheet.numbers(sheet.column("V(in)"), None)
+
+
+@pytest.mark.parametrize(
+    ("heading", "unit"),
+    [
+        ("x(milimeter)", "m"),
+        ("x(milimeter)", None),
+        ("x(Kpa)", "Pa"),
+        ("x(F)", "degC"),
+        ("x(C)", "K"),
+        ("x(1/min)", "rad/s"),
+        ("x(kg-cm)", "N*m"),
+    ],
+)
+def test_a_bracket_that_looks_like_a_unit_is_refused(tmp_path, heading, unit):
+    (file := tmp_path / "sheet.csv").write_text(f"t,{heading}\n1,2\n")
+    for name in ["x", *[heading] * is_unit(heading[2:-1])]:
+        sheet = Sheet(file, [name])
+        with pytest.raises(InputError, match=r"Add the unit to the heading|cannot be converted"):
+            sheet.numbers(sheet.column(name), unit)
 
 
 @given(

@@ -1,7 +1,11 @@
 import json
 
+import gymnasium
 import numpy as np
+import pyarrow.dataset
+import pyarrow.parquet
 import pytest
+from gymnasium.spaces import Box
 from gymnasium.vector.utils import batch_space, iterate
 from stock import NAME, NESTED, PLAIN, batch, create, load, random_episode
 
@@ -52,17 +56,81 @@ def test_it_names_the_last_target():
     assert (len(found), found.target, found.model) == (6, "motor.py:task", "spice")
 
 
-@pytest.mark.parametrize("steps", [2**15 - 1, 2**15])
-def test_episodes_may_differ_in_their_types_but_not_come_in_parts(steps):
+def create_long(datasets, kind, steps, arrange):
+    """A short episode, and a long one whose parts are stored in the order that `arrange` gives."""
     ends = np.arange(steps) == steps - 1
-    arrays = np.ones((steps + 1, 2), "f"), np.ones((steps, 1), "f"), np.arange(steps), ends, ends
+    seen = np.linspace(0, 1, 2 * steps + 2, dtype="f").reshape(-1, 2)
+    arrays = seen, np.ones((steps, 1), "f"), np.arange(steps), ends, ends
     short = random_episode(PLAIN, 3, 0)
-    create(PLAIN, [short, dict(zip(short, arrays, strict=True))], data_format="arrow")
-    if steps == 2**15:
-        with pytest.raises(sd.InputError, match="their order is not stored"):
-            read_transitions(NAME)
-    else:
-        np.testing.assert_equal(read_transitions(NAME).rewards, [*short["rewards"], *range(steps)])
+    create(PLAIN, [short, dict(zip(short, arrays, strict=True))], data_format=kind)
+    file = datasets / NAME / f"data/1/part-0.{kind}"
+    table = pyarrow.dataset.dataset(file, format=kind).to_table()
+    assert table["rewards"].num_chunks == steps // 2**15 + 1  # This is how Minari cuts it.
+    parts = sorted(table.to_batches(), key=lambda part: part["observations"][0][0].as_py())
+    writer = pyarrow.ipc.new_file if kind == "arrow" else pyarrow.parquet.ParquetWriter
+    with writer(draft := file.with_name("draft"), table.schema) as output:
+        for part in arrange(parts):
+            output.write_batch(part)
+    draft.replace(file)
+    return [*short["rewards"], *range(steps)], seen
+
+
+@pytest.mark.parametrize("kind", ["arrow", "parquet"])
+@pytest.mark.parametrize(
+    ("version", "steps", "arrange"),
+    [
+        ("0.6.0", 40_000, list),
+        ("0.10.1", 100_000, list),
+        ("0.5.4", 2**15 - 1, list),
+        ("0.5.4", 2**15, reversed),
+        ("0.5.4", 40_000, list),
+        ("0.5.4", 40_000, reversed),
+        ("0.5.4", 2**16 - 1, reversed),
+    ],
+)
+def test_a_long_episode_is_read_whole_and_in_order(datasets, kind, version, steps, arrange):
+    rewards, seen = create_long(datasets, kind, steps, arrange)
+    edit(datasets, minari_version=version)
+    found = read_transitions(NAME)
+    assert np.array_equal(found.rewards, rewards)
+    assert np.array_equal(found.next_observations[3:], seen[1:])
+
+
+@pytest.mark.parametrize("kind", ["arrow", "parquet"])
+def test_parts_whose_order_is_unknown_are_refused(datasets, kind):
+    create_long(datasets, kind, 2**16, list)
+    edit(datasets, minari_version="0.5.4")
+    with pytest.raises(sd.InputError, match="3 parts, whose order Minari did not keep"):
+        read_transitions(NAME)
+
+
+@pytest.mark.parametrize("kind", ["arrow", "hdf5", "parquet"])
+def test_pictures_of_four_channels_are_never_jpeg(datasets, kind):
+    """Minari 0.6 stores them as arrays, even in a dataset that says `jpeg_encoding`."""
+    pair = Box(0, 255, (32, 32, 4), np.uint8), PLAIN[1]
+    create(pair, [episode := random_episode(pair, 2, 0)], data_format=kind, jpeg_encoding=False)
+    edit(datasets, jpeg_encoding=True, minari_version="0.6.0")
+    assert np.array_equal(read_transitions(NAME).observations, episode["observations"][:-1])
+
+
+def test_a_fault_that_minaris_collector_kept_is_not_learned_from(datasets):
+    env, episodes = gymnasium.make("simduct/CartPole-v0", compile=False, incidents=False), []
+    for mass, sound in ((0.1, 3), (-1, 0), (0.1, 0)):
+        seen = [env.reset(seed=0, options={"pole_mass": mass})[0]]
+        steps = [env.step(1) for _ in range(sound or 1)]
+        if sound:  # The same fault, later in an episode.
+            steps.append((steps[-1][0], 0.0, False, True, {"fault": "diverged"}))
+        after, rewards, terminated, truncated, infos = map(list, zip(*steps, strict=True))
+        assert ("fault" in infos[-1]) == (len(episodes) < 2)
+        truncated[-1] = True
+        arrays = seen + after, [1] * len(steps), rewards, terminated, truncated
+        episodes.append(dict(zip(random_episode(PLAIN, 1, 0), map(np.array, arrays), strict=True)))
+    create((env.observation_space, env.action_space), episodes)
+    assert len(read_transitions(NAME)) == 6  # Another environment's steps are all kept.
+    edit(datasets, env_spec=env.spec.to_json())
+    found = read_transitions(NAME)
+    assert (found.rewards.tolist(), found.episodes.tolist()) == ([1] * 4, [0, 0, 0, 2])
+    assert found.truncated.tolist() == [False, False, True, True]
 
 
 @pytest.mark.parametrize(

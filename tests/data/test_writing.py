@@ -7,6 +7,7 @@ import time
 import minari
 import numpy as np
 import pytest
+from disks import contents
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -101,12 +102,35 @@ def test_a_refusal_leaves_the_dataset_as_it_was(options, message):
     assert seeds() == [1, 2, 3]
 
 
-def test_one_of_minaris_own_is_only_replaced():
-    create(PLAIN, [random_episode(PLAIN, 3, 0)])
+@pytest.mark.parametrize("options", [{}, {"append": True}, {"overwrite": True}])
+@pytest.mark.parametrize("count", [0, 1])
+def test_one_of_minaris_own_is_left_alone(options, count, datasets):
+    create(PLAIN, [random_episode(PLAIN, 3, 0)] * count, data_format="arrow")
+    before = contents(datasets)
     with pytest.raises(sd.InputError, match="simduct did not write it"):
-        write([1], append=True)
-    write([1], overwrite=True)
-    assert seeds() == [1]
+        write([1], **options)
+    assert contents(datasets) == before
+
+
+@pytest.mark.parametrize("options", [{"append": True}, {"overwrite": True}])
+def test_a_users_files_in_a_dataset_are_kept(options, datasets):
+    write([1, 2])
+    mine = [datasets / NAME / "data" / name for name in ("notes.txt", "plots/a.svg", "1/.seen")]
+    for file in mine:
+        file.parent.mkdir(exist_ok=True)
+        file.write_text("mine")
+    write([3, 4], **options)
+    assert seeds()[-2:] == [3, 4]
+    assert [file.read_text() for file in mine] == ["mine"] * 3
+
+
+def test_a_users_file_among_an_episodes_stops_an_overwrite(datasets):
+    write([1, 2])
+    (datasets / NAME / "data/1/notes.txt").write_text("mine")
+    before = contents(datasets)
+    with pytest.raises(sd.InputError, match=r"notes\.txt is not a file that simduct wrote"):
+        write([3], overwrite=True)
+    assert contents(datasets) == before
 
 
 def test_there_is_one_writer_at_a_time():

@@ -229,3 +229,11 @@ def test_one_policy_is_trained_for_all_and_ignores_what_is_unseen(tmp_path):
     assert simduct("watch", tmp_path / "run", *film, "--json")["frames"] == 2
     typo = "--out", tmp_path / "other", "--set", 'unseen=["nose"]'
     assert 'Did you mean "noise"' in simduct("train", tmp_path / "pair.py", *typo, status=2)
+
+
+def test_a_misspelt_start_is_refused_and_another_option_is_ignored():
+    env = sd.make_parallel("simduct/Fleet-v0", compile=False)
+    name = max(sd.make_vec("simduct/Fleet-v0", compile=False).settable, key=len)
+    with pytest.raises(sd.InputError, match=f'Did you mean "{name}"'):
+        env.reset(options={name[:-1]: 0})
+    np.testing.assert_equal(env.reset(seed=0, options={"options": 1}), env.reset(seed=0))

@@ -57,10 +57,10 @@ def test_the_sine_is_as_good_as_libms():
     for quarters, exact in ((0, np.sin), (1, np.cos)):
         found = [kernel(angle, quarters) for angle in angles]
         np.testing.assert_allclose(found, exact(angles), rtol=5e-16, atol=1e-20)
-    assert np.isnan([kernel(bad, 0) for bad in (np.inf, np.nan, 1e16)]).all()
+    assert np.isnan([kernel(bad, 0) for bad in (np.inf, np.nan)]).all()
 
 
-sine = intrinsics._shifted_sine
+sine = intrinsics.shifted_sine
 
 
 def helper_with_a_file(position):

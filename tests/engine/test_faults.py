@@ -101,7 +101,9 @@ def test_a_faulted_autoreset_is_retried_and_is_no_step():
 
 def test_faults_that_keep_coming_raise():
     env = sd.make(TASK, SLIDER, fault_limit=3)
-    with pytest.raises(sd.FaultError, match=r'3 episodes in a row .* signal "born" is nan'):
+    with pytest.raises(
+        sd.FaultError, match=r"3 episodes in a row .* outside its domain.* line \d+"
+    ):
         env.reset(options={"odds": 2})
 
 

@@ -1,5 +1,6 @@
 """A task on a model that runs in workers. The reference is the same task on equations."""
 
+import contextlib
 import dataclasses
 import math
 
@@ -92,7 +93,9 @@ def test_a_model_that_replays_has_its_neighbours_restored(make_vec, mishap, kind
 
 def test_a_non_finite_input_never_reaches_the_simulator(make_vec, caplog):
     task = slider_task(
-        actions={"wish": sd.Signal("", -1, 1)}, derived={"speed": lambda wish: wish * math.inf}
+        actions={"wish": sd.Signal("", -1, 1)},
+        derived={"speed": lambda wish: wish * math.inf},
+        signals={"speed": "m/s"},
     )
     envs = make_vec(task, Cart("omits"), 1)  # Advancing it would be an "error".
     envs.reset()
@@ -120,3 +123,24 @@ def test_wrong_outputs_are_named(make_vec, flaw, message):
 def test_asking_for_more_than_a_model_declares(make_vec, model, options, message):
     with pytest.raises(sd.InputError, match=message):
         make_vec(TASK, model, 3, **options)
+
+
+@pytest.mark.parametrize(
+    ("unit", "low", "high", "refused"),
+    [("us", 1000, 2000, True), ("mm", -5, 5, True), ("degC", 0, 90, True), ("V", 0, 5, False)],
+)
+def test_a_set_point_on_a_real_device_must_state_its_safe_command(unit, low, high, refused):
+    def make(wall_clock=True, wired=unit, **safe):
+        signals = {"inputs": {"u": wired}, "outputs": {"y": "V"}}
+        model = sd.Udp("127.0.0.1:9", wall_clock=wall_clock, **signals)  # It is never reset.
+        actions, seen = {"u": sd.Signal(unit, low, high, **safe)}, {"y": sd.Signal("V")}
+        task = sd.Task(
+            period=0.1, horizon=5, actions=actions, observations=seen, rewards=[lambda y: y]
+        )
+        return sd.make(task, model, compile=False)
+
+    assert make(safe=high).metadata["wall_clock"]
+    assert make(wired=sd.Signal(unit, safe=high)).metadata["wall_clock"]
+    assert "wall_clock" not in make(wall_clock=False).metadata
+    with pytest.raises(sd.InputError, match="safe=") if refused else contextlib.nullcontext():
+        make()

@@ -218,3 +218,13 @@ def test_misuse_raises_and_harms_nothing(supervise):
 def test_bad_arguments(factories, options, message):
     with pytest.raises(sd.InputError, match=message):
         sd.supervise(factories, **options)
+
+
+def test_a_hosted_tasks_own_fault_stays_in_sight_when_it_is_reset_in_the_same_step(supervise):
+    def make():
+        return sd.make("simduct/CartPole-v0", compile=False, incidents=False)
+
+    envs = supervise([make], autoreset_mode="SameStep")
+    envs.reset(seed=0, options={"pole_mass": -1})
+    infos = envs.step(np.ones(1, int))[4]
+    assert infos["fault"].tolist() == infos["final_info"]["fault"].tolist() == ["diverged"]

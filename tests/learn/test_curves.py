@@ -33,7 +33,6 @@ def test_what_a_killed_run_wrote_past_its_checkpoint_is_hidden(tmp_path):
             curves.note({"a": value - 1, "b": None})
             curves.note({"a": value + 1})
             curves.write(steps)
-        curves.close()
         # Files are read in the order of their names, which begin with the second of their making.
         max(tmp_path.iterdir()).rename(tmp_path / f"events.out.tfevents.0{start}")
     points = EventAccumulator(str(tmp_path)).Reload().Scalars("a")

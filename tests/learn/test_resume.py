@@ -231,8 +231,7 @@ def test_a_task_may_change_its_rewards_but_not_its_scaling(tmp_path, caplog):
     simduct("train", file, "--out", run := tmp_path / "run", "--steps", 5000, "--episodes", 1)
     file.write_text(TASK.replace("-2, 2", "-3, 3"))
     assert "has changed since" in simduct("train", "--resume", run, status=2)
-    simduct("eval", run, "--episodes", 1)
-    assert "other signals or limits" in caplog.text
+    assert "other signals or limits" in simduct("eval", run, "--episodes", 1, status=2)
     file.write_text(TASK.replace("x: x}", 'x: x, "calm": lambda u: -u * u}'))
     before = read_record(run)["steps"]
     assert simduct("train", "--resume", run, "--steps", 16_000, "--json")["finished"]

@@ -1,5 +1,7 @@
 import dataclasses
+import functools
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -114,3 +116,67 @@ def test_its_run_is_evaluated_watched_and_fine_tuned_like_any_other(tmp_path):
         assert simduct("train", "simduct/Pendulum-v0", *given, *short)["algorithm"] == algorithm
         before, after = sd.load_policy(given[1]), sd.load_policy(given[5])
         np.testing.assert_allclose(after(rows), before(rows), atol=1e-4)
+
+
+class Flaky(gymnasium.Env):
+    """Every sound step costs 1 and moves on by 1. Some steps fault, as simduct reports it."""
+
+    observation_space = spaces.Box(0, np.inf, (1,))
+
+    def __init__(self, action_space, chance):
+        self.action_space, self.chance = action_space, chance
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        if self.np_random.random() < self.chance:
+            return np.float32([self.count]), 0.0, False, True, {"fault": "diverged"}
+        self.count += 1
+        return np.float32([self.count]), -1.0, False, self.count == 6, {}
+
+
+def flaky(algorithm, chances, **changes):
+    space = spaces.Discrete(2) if algorithm == "dqn" else spaces.Box(-1, 1, (1,))
+    envs = SyncVectorEnv([functools.partial(Flaky, space, chance) for chance in chances])
+    return learner(algorithm, envs, **changes)
+
+
+@pytest.mark.parametrize("algorithm", ["sac", "td3", "dqn"])
+@pytest.mark.parametrize("chances", [[0.3], [0.6, 0.3, 1.0]])
+def test_a_replay_buffer_holds_no_faulted_transition(algorithm, chances):
+    stable = flaky(algorithm, chances, steps=120, warmup=120, buffer=300)
+    *_, last = stable.learn()
+    kept = stable.state()["buffer"]
+    assert last.faults > 20
+    assert kept["rewards"].size >= last.steps - last.faults
+    assert (kept["rewards"] == -1).all()
+    assert (kept["next_observations"] == kept["observations"] + 1).all()
+    assert (kept["timeouts"] == (kept["next_observations"][..., 0] == 6)).all()
+
+
+def test_a_rollout_gives_no_faulted_step_and_ends_its_episode_before_it():
+    stable = flaky("a2c", [0.3, 0.0], steps=60, rollout=30, gae_lambda=1.0, discount=0.5)
+    scaled, buffer = stable.model.env, stable.model.rollout_buffer
+    scaled.norm_reward = False
+    for parameter in stable.model.policy.value_net.parameters():  # Every value is then 10.
+        parameter.data.fill_(10 * (parameter.ndim == 1))
+    (last,) = stable.learn()
+    (samples,) = buffer.get()
+    assert last.faults > 4
+    assert len(samples.returns) == 60 - last.faults
+    # k rewards of -1 and then a value of 10 are worth -2 + 12 / 2**k. A fault's own is 10 / 2.
+    steps_left = np.log2(12 / (samples.returns.numpy() + 2))
+    np.testing.assert_allclose(steps_left, steps_left.round(), atol=1e-4)
+    assert set(steps_left.round()) == {1, 2, 3, 4, 5, 6}
+
+
+@pytest.mark.parametrize("algorithm", STABLE)
+def test_nothing_is_learned_while_every_step_faults(algorithm):
+    stable = flaky(algorithm, [1.0, 1.0], steps=200, warmup=1)
+    before = {name: each.clone() for name, each in stable.model.policy.state_dict().items()}
+    *_, last = stable.learn()
+    assert last.faults == last.steps
+    torch.testing.assert_close(stable.model.policy.state_dict(), before)

@@ -1,7 +1,12 @@
 import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 import pytest
+from disks import PLANT, contents
 from plants import simduct
+from sqlalchemy import Engine, event
 
 import simduct as sd
 from simduct.learn.algorithms import OFFLINE, STABLE
@@ -107,3 +112,35 @@ def test_a_plain_file_of_settings_is_read_as_editors_save_it(tmp_path, encoding)
         file.write_text(text, encoding)
         with pytest.raises(sd.InputError, match=message):
             read_settings(file)
+
+
+@pytest.mark.slow
+def test_a_search_resumes_from_its_files_as_they_are_at_any_moment(tmp_path, monkeypatch):
+    """A kill leaves the folder as it is before one of the database's statements that write."""
+    monkeypatch.chdir(tmp_path)
+    Path("plant.py").write_text(PLANT.replace("horizon=4", "horizon=1"))
+    search, moments = ("tune", "plant.py", "--trials", 1, "--vary", "clip=0.1..0.3", "--json"), []
+
+    def note(*_):
+        if Path("whole").exists() and (files := contents(Path("whole"))) not in moments:
+            moments.append(files)
+
+    event.listen(Engine, "before_cursor_execute", note)
+    try:
+        whole = simduct(*search, "--out", "whole")
+    finally:
+        event.remove(Engine, "before_cursor_execute", note)
+    assert len(moments) > 6
+    for number, files in enumerate(moments):
+        (out := Path(str(number))).mkdir()
+        for name, content in files.items():
+            (out / name).write_bytes(content)
+        assert simduct(*search, "--out", out, "--resume")["trials"] == whole["trials"]
+
+
+def test_a_study_whose_set_up_was_cut_short_begins_anew(tmp_path):
+    """The first release set the database up in place."""
+    (file := tmp_path / "plant.py").write_text(PLANT.replace("horizon=4", "horizon=1"))
+    with closing(sqlite3.connect(tmp_path / tuning.STUDY)) as database:
+        database.execute("CREATE TABLE studies (study_id INTEGER, study_name VARCHAR(512))")
+    assert simduct("tune", file, "--trials", 1, "--out", tmp_path, "--resume", "--json")["best"]

@@ -200,7 +200,7 @@ def test_a_growing_file_goes_on_and_another_file_or_task_is_refused(tmp_path):
         "live", "simduct/Trading-v0", "--ledger", ledger, status=2
     )
     assert "other streams" in simduct("live", "simduct/Recommend-v0", "--ledger", ledger, status=2)
-    assert "is damaged, or not simduct's" in simduct(*given, file, status=2)["error"]
+    assert "not a file that simduct wrote" in simduct(*given, file, status=2)["error"]
     assert "no real executor" in simduct(*given, ledger, "--execute", status=2)["error"]
     assert dump(ledger) == before
 

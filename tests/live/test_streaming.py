@@ -1,9 +1,11 @@
+import gc
 import threading
 
 import gymnasium
 import numpy as np
 import pytest
 from broker import Broker
+from forking import in_child, is_refusal, needs_fork, outcome
 from plants import simduct
 from shop import dump, events, query
 
@@ -73,3 +75,24 @@ def test_a_live_step_equals_the_replays_and_waits_only_so_long(broker, file):
     ours.close()
     with pytest.raises(sd.InputError, match="has no end"):
         gymnasium.make_vec(TRADING, 2, data=broker.address("stepped"))
+
+
+@needs_fork
+def test_a_forked_child_leaves_the_topic_to_its_parent(broker, file):
+    broker.produce("forked", BARS[:80])
+    held = [gymnasium.make(TRADING, data=broker.address("forked"), timeout=20)]
+    replay, options = (
+        gymnasium.make(TRADING, data=file, period="all", horizon=30),
+        {"key": "B", "time": 0},
+    )
+    held[0].reset(options=options), replay.reset(options=options)
+
+    def child():
+        refused = [is_refusal(outcome(*use)) for use in [(held[0].step, [0.5]), (held[0].reset,)]]
+        held.pop().close()
+        gc.collect()
+        return refused
+
+    assert in_child(child) == [True, True]
+    np.testing.assert_equal(held[0].step([0.5]), replay.step([0.5]))
+    held[0].close()

@@ -56,18 +56,6 @@ def test_equations_conform():
     sd.check_model(SWING, 0.05)
 
 
-def test_a_parameter_is_seen_as_written_with_a_warning_if_it_alone_is_not_in_si(caplog):
-    declared = {"inputs": {"speed": "m/s"}, "parameters": {"gain": "2 mH"}}
-    model = sd.Equations(lambda gain: gain, states={"position": "m"}, **declared)
-    env = sd.make(slider_task(), model, compile=False)
-    env.reset()
-    assert env.step([0])[0] == pytest.approx(1)
-    assert "write it as 0.002 H" in caplog.text
-    caplog.clear()
-    sd.Equations(lambda gain: gain, states={"position": "mm"}, **declared).open(1)
-    assert not caplog.text
-
-
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

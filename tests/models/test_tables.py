@@ -133,3 +133,17 @@ def test_the_solenoids_force_and_flux_conserve_energy():
             0
         ]
         assert example["force"](gap, current) == pytest.approx(from_flux, 0.04)
+
+
+@pytest.mark.parametrize(("axis", "state"), [("m", "mm"), ("K", "degC")])
+def test_a_signal_in_another_unit_than_the_axis_is_refused(tmp_path, axis, state):
+    (file := tmp_path / "table.csv").write_text(f"x [{state}],y\n0,0\n10,20\n")
+
+    def rate(unit):
+        table = sd.read_table(file, "y", "", over={"x": unit}, beyond="hold")
+        simulator = sd.Equations(lambda x: table(x), states={"x": state}, method="euler").open(1)
+        return simulator.reset({"x": 2.0}, 0) and simulator.advance({})["x"] - 2
+
+    with pytest.raises(sd.InputError, match=f'Read the table with over={{"x": "{state}"}}'):
+        rate(axis)
+    assert rate(state) == pytest.approx(4)

@@ -5,8 +5,9 @@ import contextlib
 import pytest
 from PIL import Image
 from plants import python, simduct
-from served import HERE, serving
+from served import BUDGETED, HERE, serving
 
+import simduct as sd
 from simduct.learn import runs
 from simduct.learn.plan import Plan
 from simduct.learn.settings import changed
@@ -89,3 +90,15 @@ def test_training_goes_on_through_a_restart(tmp_path):
         record = train(plan, tmp_path, Manner(watch=restart))
     assert (record["finished"], record["faults"]) == (True, target.preset.num_envs)
     assert record["scores"]["learned"]["mean_return"] > 100
+
+
+def test_a_served_task_keeps_its_budgets(tmp_path):
+    with serving(f"{HERE}:BUDGETED") as served:
+        with contextlib.closing(sd.connect(served.url, 2)) as envs:
+            twin = sd.make_vec(BUDGETED, num_envs=2)
+            envs.reset(seed=0), twin.reset(seed=0), twin.step([[1.0], [0.5]])
+            costs = envs.step([[1.0], [0.5]])[4]["position"]
+            assert costs.tolist() == twin.signals()["position"].tolist()
+        short = "--steps", 200, "--episodes", 2, "--validations", 1, "--json"
+        simduct("train", served.url, "--out", tmp_path / "run", *short)
+    assert runs.read_record(tmp_path / "run")["settings"]["budgets"] == {"position": 0.5}

@@ -28,7 +28,7 @@ def _ours(name: str, count: int, threads: int = 1) -> Work:
 
 
 def cartpole() -> Iterator[Figure]:
-    for count, target in ((BATCH, 5), (64, 10)):
+    for count, target in ((BATCH, 5.5), (64, 10)):
         peer = stepping_batch(gymnasium.make_vec("CartPole-v1", count, "vector_entry_point"))
         work = f"CartPole, {count} instances, against Gymnasium's NumPy batch"
         yield race(work, _ours("CartPole", count), peer, target)

@@ -38,21 +38,26 @@ _ARRAYS = """
 
 def build_tank(file: Path, version: int, *flaws: str) -> Path:
     """`flaws` are C macros, as in "LEAK=1000"."""
+    source = (resources.files(__package__) / "tank.c").read_text()
+    return build_fmu(file, version, source, _description(version), *flaws)
+
+
+def build_fmu(file: Path, version: int, source: str, description: str, *macros: str) -> Path:
+    """Compile C `source` into an FMU whose model identifier is "tank", and return `file`."""
     require_extra("fmpy", "fmu", "An FMU")
     if not (compiler := shutil.which("cc")):
         raise MissingExtraError("Building an FMU needs a C compiler, as from: apt install gcc")
     import fmpy
 
-    source = (resources.files(__package__) / "tank.c").read_text()
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(file, "w") as archive:
         library = Path(folder, f"tank{fmpy.sharedLibraryExtension}")
-        flags = [f"-D{each}" for each in (f"FMI={version}", *flaws)]
+        flags = [f"-D{each}" for each in (f"FMI={version}", *macros)]
         command = [compiler, "-O2", "-shared", "-fPIC", *flags, "-o", str(library)]
         whole = source + _idle_functions(source, version)
         subprocess.run([*command, "-xc", "-", "-lm"], input=whole, text=True, check=True)
         platform = fmpy.platform if version == 2 else fmpy.platform_tuple
         archive.write(library, f"binaries/{platform}/{library.name}")
-        archive.writestr("modelDescription.xml", _description(version))
+        archive.writestr("modelDescription.xml", description)
     return file
 
 

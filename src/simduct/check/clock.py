@@ -75,14 +75,21 @@ def _bare(binding: Binding, target: Target, names: Sequence[str], episode: Episo
     """The task with the model's inputs as its actions, so that no delay or feedback moves them."""
     task, interface = binding.task, target.chosen.interface
     given = [n for n in interface.settable if n in {*task.actions, *task.start, *task.derived}]
+    slots = Binding(task, target.chosen).slots
     declared = {**task.signals, **task.observations}
 
     def signal(name: str, **more: Any) -> Signal:
         slot, sane = binding.slots[name], getattr(declared.get(name), "sane", None)
         return Signal(slot.unit, shape=slot.shape, scaled=False, sane=sane, **more)
 
+    def action(name: str) -> Signal:
+        limits = interface.signals.get(name, Signal(shape=binding.slots[name].shape))
+        to_task = slots[name].to_task
+        low, high = (to_task(limits.flat(end)).reshape(limits.shape) for end in ("low", "high"))
+        return signal(name, low=low, high=high, safe=np.clip(episode.signals[name][0], low, high))
+
     driven = [name for name in given if name in interface.inputs] or list(task.actions)
-    actions = {name: signal(name, safe=episode.signals[name][0]) for name in driven}
+    actions = {name: action(name) for name in driven}
     return Task(
         period=task.period,
         horizon=_STEPS,

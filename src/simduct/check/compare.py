@@ -71,7 +71,7 @@ class Endings:
 class Side:
     """How one model did. `outside` is the share of steps outside its region.
 
-    It has no `steps_per_second` if it faults too often to be timed.
+    It has no `steps_per_second` if it faults too often to be timed, or follows the wall clock.
     """
 
     model: str
@@ -116,6 +116,8 @@ def compare(
         raise InputError("The two models have no output in common.")
     if first.traits.peers and first.model == second.model:
         raise InputError("A peer on a wire serves one environment, so it cannot meet itself.")
+    for target in targets if policy in (None, "", "random") else ():
+        target.require_exploration("comparing it", 'Give --policy a run or "scripted"')
     with ExitStack() as stack:
         count = min(episodes, first.traits.widest, second.traits.widest)
         batches = [stack.enter_context(closing(t.make_task(count, details=True))) for t in targets]
@@ -220,11 +222,12 @@ def _shares(pair: Pair, name: str, span: Floats) -> Floats:
 def _side(target: Target, envs: VectorEnv, played: Sequence[Episode]) -> Side:
     returns = [episode.rewards.sum() for episode in played if not episode.faulted]
     steps = sum(map(len, played))
-    rate = None
+    # Timing repeats actions without feedback, and a real machine's rate is only its period.
+    rate, timed = None, not target.traits.wall_clock
     with ExitStack() as stack, quietly(), suppress(FaultError):
         if isinstance(target.chosen, Fusable):
             envs = stack.enter_context(closing(target.make_task(_WIDE, False)))
-        rate = _rate(envs, max(played, key=len)) if returns else None
+        rate = _rate(envs, max(played, key=len)) if returns and timed else None
     return Side(
         model=target.model or "",
         mean_return=float(np.mean(returns)) if returns else None,

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +12,11 @@ from gymnasium.envs.registration import EnvSpec
 
 from simduct.check.rerun import Moment, Rerun, rerun_env, rerun_task
 from simduct.check.solver import Refinement, refine
+from simduct.check.trust import (
+    require_trusted_episode,
+    require_trusted_spec,
+    require_trusted_target,
+)
 from simduct.core.errors import InputError
 from simduct.core.problem import Problem
 from simduct.core.version import versions
@@ -24,6 +31,9 @@ from simduct.models.surrogate.model import with_surrogate
 from simduct.view.shots import Shot
 
 SHOWN_STEPS = 10
+
+_WALL_CLOCK = "its model follows the wall clock, and may be a real device"
+_DAMAGE = ValueError, LookupError, TypeError, AttributeError, RecursionError, gymnasium.error.Error
 
 
 @dataclass(frozen=True)
@@ -49,11 +59,17 @@ class Replay:
     changed: dict[str, tuple[str, str]] = field(default_factory=dict)
 
 
-def replay(incident: Incident, target: str | None = None, model: str | None = None) -> Replay:
-    """`target` and `model` take the place of those that the incident names."""
-    subject = _subject(incident, target, model)
+def replay(
+    incident: Incident, target: str | None = None, model: str | None = None, *, trust: bool = False
+) -> Replay:
+    """Run an incident again.
+
+    `target` and `model` take the place of those that the incident names. Unless `trust` is set, it
+    may name only registered IDs and files under the working folder.
+    """
+    subject = _subject(incident, target, model, trust)
     if not isinstance(subject, Problem):
-        return _conclude(incident, rerun_env(subject, incident), None)
+        return _conclude(incident, _rerun_env(subject, incident), None)
     task, chosen = subject.task, subject.choose(None)
     rerun = rerun_task(task, chosen, incident, compiled=incident.compiled)
     diverged = rerun.fault and rerun.fault.kind == "diverged" and rerun.fault.step
@@ -61,20 +77,32 @@ def replay(incident: Incident, target: str | None = None, model: str | None = No
 
 
 def incident_shots(
-    incident: Incident, target: str | None = None, model: str | None = None
+    incident: Incident, target: str | None = None, model: str | None = None, *, trust: bool = False
 ) -> tuple[Stage, list[Shot]]:
-    """The steps that led to the fault, to be looked at."""
-    subject = _subject(incident, target, model)
+    """The steps that led to the fault, to be looked at. The arguments are those of `replay`."""
+    subject = _subject(incident, target, model, trust)
     if isinstance(subject, Problem):
         rerun = rerun_task(subject.task, subject.choose(None), incident, compiled=incident.compiled)
     else:
         try:
-            rerun = rerun_env(functools.partial(open_rendering, subject), incident, drawn=True)
+            rerun = _rerun_env(functools.partial(open_rendering, subject), incident, drawn=True)
         except Exception:  # render() raises whatever its graphics library does.
-            rerun = rerun_env(subject, incident)
+            rerun = _rerun_env(subject, incident)
     if not (episode := _episode(rerun)):
         raise InputError(f"There is nothing to see: the fault is at {incident.moment}.")
     return episode
+
+
+def _rerun_env(factory: Factory, incident: Incident, *, drawn: bool = False) -> Rerun:
+    return rerun_env(functools.partial(_unless_on_wall_clock, factory), incident, drawn=drawn)
+
+
+def _unless_on_wall_clock(factory: Factory) -> gymnasium.Env[Any, Any]:
+    """Make the environment, in its worker, and refuse it before any reset if it may be a device."""
+    if getattr(env := factory(), "metadata", {}).get("wall_clock"):
+        env.close()
+        raise InputError(f"This incident cannot be replayed: {_WALL_CLOCK}.")
+    return env
 
 
 def _episode(rerun: Rerun) -> tuple[Stage, list[Shot]] | None:
@@ -85,20 +113,25 @@ def _episode(rerun: Rerun) -> tuple[Stage, list[Shot]] | None:
     return dataclasses.replace(rerun.stage, horizon=max(shots[-1].step - shots[0].step, 1)), shots
 
 
-def _subject(incident: Incident, target: str | None, model: str | None) -> Problem | Factory:
+def _subject(
+    incident: Incident, target: str | None, model: str | None, trust: bool
+) -> Problem | Factory:
     """What to run: a task with just its model, or an environment."""
     _require_complete(incident)
+    if not trust:
+        with _reading("events"):
+            require_trusted_episode(incident)
     if model is None and target in (None, incident.target):
         model = incident.model
-    if not isinstance(source := _source(incident, target, model), Problem):
+    if not isinstance(source := _source(incident, target, model, trust), Problem):
         if incident.episode is not None:
             raise InputError("This incident is of a simduct task, but the target is none.")
         return source
     source, model = with_surrogate(source, model)
+    if (chosen := source.choose(model)).interface.wall_clock:
+        raise _refusal(incident, _WALL_CLOCK)
     if incident.episode is None:
         return functools.partial(make, source, model)
-    if (chosen := source.choose(model)).interface.wall_clock:
-        raise _refusal(incident, "its model follows the wall clock, and may be a real device")
     return Problem(source.task, chosen)
 
 
@@ -119,24 +152,41 @@ def _conclude(incident: Incident, rerun: Rerun, refinement: Refinement | None) -
     )
 
 
-def _source(incident: Incident, target: str | None, model: str | None) -> Problem | Factory:
+def _source(
+    incident: Incident, target: str | None, model: str | None, trust: bool
+) -> Problem | Factory:
     if target:
         return find_target(target, model).source
     if incident.target:
+        if not trust:
+            with _reading("target"):
+                require_trusted_target(incident.target)
         try:
             return find_target(incident.target, model).source
         except InputError as error:
             raise InputError(f"{error}\nSay where it is now, with --target file.py:name.") from None
     if incident.spec and "__main__:" not in incident.spec:
         import_from_here()
-        try:
-            return functools.partial(gymnasium.make, EnvSpec.from_json(incident.spec))
-        except (ValueError, LookupError, TypeError) as error:
-            raise InputError(f'The incident\'s "spec" is damaged: {error}') from None
+        with _reading("spec"):
+            spec = EnvSpec.from_json(incident.spec)
+            if not trust:
+                require_trusted_spec(spec)
+        return functools.partial(gymnasium.make, spec)
     raise InputError(
         "This incident's environment has no name by which it can be imported. "
         "Give it one, with --target file.py:name or a Gymnasium ID."
     )
+
+
+@contextmanager
+def _reading(part: str) -> Iterator[None]:
+    """Report a part of the incident that has the wrong structure as damaged."""
+    try:
+        yield
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(f'The incident\'s "{part}" is damaged: {error}') from None
 
 
 def _require_complete(incident: Incident) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import traceback
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,9 +15,11 @@ from simduct.core.errors import FaultError, InputError, SimductError
 from simduct.core.model import Fusable, Model
 from simduct.core.signal import Signal
 from simduct.core.task import Task
-from simduct.core.values import TIME, Floats
+from simduct.core.units import conversion
+from simduct.core.values import PREVIOUS, TIME, Floats
 from simduct.draw.stage import HISTORY, Stage
 from simduct.engine.batch import Batch
+from simduct.engine.binding import Binding
 from simduct.engine.elements import bounds, elements
 from simduct.engine.evidence import RAISED, restore_snapshot
 from simduct.engine.incidents import Incident
@@ -161,15 +163,31 @@ def _supervision(incident: Incident) -> Supervision:
     return Supervision.of({f"{kind}_timeout": s for kind, s in incident.timeouts.items()})
 
 
+def _in_present_units(
+    values: Mapping[str, Any], units: Mapping[str, str], binding: Binding
+) -> dict[str, Any]:
+    """Convert recorded values from their `units` to those in which the model has them now."""
+    converted = dict(values)
+    for name in values.keys() & binding.slots.keys():
+        then, now = units.get(name.removeprefix(PREVIOUS)), binding.slots[name].model_unit
+        if then is not None and now is not None:
+            change = conversion(f'The incident\'s "{name}"', then, now)
+            converted[name] = change(np.asarray(values[name]))
+    return converted
+
+
 def _play(batch: Batch, incident: Incident, rerun: Rerun) -> None:
     binding, table, snapshot = batch.binding, batch.table, incident.snapshot
     batch.draws = incident.seed or 0, incident.episode or 0
     options = incident.options or {}
     if foreign := options.keys() - set(binding.settable):
         raise InputError(f"The incident starts from {sorted(foreign)}, which this task has not.")
+    units = binding.interface.written_units if incident.units is None else incident.units
+    options = _in_present_units(options, units, binding)
     batch.restart(np.ones(1, np.bool_), {n: np.reshape(v, (1, -1)) for n, v in options.items()})
     if snapshot:
-        restore_snapshot(binding, table, snapshot)
+        signals = _in_present_units(snapshot.get("signals", {}), units, binding)
+        restore_snapshot(binding, table, {**snapshot, "signals": signals})
     results, actuators = batch.new_results(), binding.task.actions
     first = incident.step - len(incident.actions)
     rerun.shots.append(_shot(batch, first))

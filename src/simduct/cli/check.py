@@ -39,6 +39,7 @@ def command(
 ) -> None:
     """Find what is wrong with an environment before training. An error gives exit status 1."""
     with answering(as_json) as answer:
+        reporting.require_replaceable(report := report_file("check", target))
         found = history.given_to(find_target(target, model))
         waived = dict.fromkeys(waive or (), "by --waive")
         result = examine(
@@ -70,7 +71,7 @@ def command(
                 ],
             }
 
-        reporting.add(answer, report_file("check", target), "Check", target, sections)
+        reporting.add(answer, report, "Check", target, sections)
 
 
 def _story(result: Examination) -> Iterator[Part]:

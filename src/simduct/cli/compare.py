@@ -13,6 +13,7 @@ from simduct.check.reports import comparison_sections
 from simduct.cli.groups import with_groups
 from simduct.cli.options import Seed, Target
 from simduct.cli.output import FAILED, Json, answering, table
+from simduct.cli.permissions import Permissions
 from simduct.cli.reporting import Reporting, report_file
 from simduct.cli.workers import Workers
 from simduct.core.model import Fusable
@@ -41,13 +42,15 @@ def command(
         float, typer.Option(min=0, help="The gap at which they part, as a share of range.")
     ] = 0.05,
     seed: Seed = 0,
+    permissions: Permissions,
     workers: Workers,
     reporting: Reporting,
     as_json: Json = False,
 ) -> None:
     """Run a task on two models, and show where they differ. The exit status is 1 if they do."""
     with answering(as_json) as answer:
-        found = locate_target(target, **vars(workers))
+        reporting.require_replaceable(file := report_file("compare", target, first, second))
+        found = permissions.given_to(locate_target(target, **vars(workers)))
         one, other = (
             dataclasses.replace(side, supervision={}) if isinstance(side.chosen, Fusable) else side
             for side in (found.on(first), found.on(second))
@@ -67,7 +70,6 @@ def command(
         shown = functools.partial(
             comparison_sections, one, (first, second), result, pairs, settings
         )
-        file = report_file("compare", target, first, second)
         reporting.add(answer, file, "Comparison", f"{target}: {first} and {second}", shown)
 
 

@@ -20,17 +20,18 @@ from simduct.cli.options import (
     Seed,
 )
 from simduct.cli.output import FAILED, Answer, Json, answering, table
+from simduct.cli.permissions import Permissions
 from simduct.cli.scores import replayed, returns_of, score_parts, spending, with_margin
 from simduct.cli.workers import Workers
 from simduct.core.errors import InputError
 from simduct.learn import comparison, runs
+from simduct.learn.changes import present_wiring
 from simduct.learn.evaluation import Judge, Played, default_episodes
 from simduct.learn.guard.guard import Guard, require_same_spaces
 from simduct.learn.policy import Policy
 from simduct.learn.seeds import evaluation_seed
 from simduct.learn.settings import read_budgets
 from simduct.learn.targets.finding import target_or_run
-from simduct.learn.targets.provenance import warn_if_rewired
 
 
 @with_groups
@@ -51,6 +52,7 @@ def command(
     model: Model = None,
     episodes: Episodes = None,
     history: History,
+    permissions: Permissions,
     workers: Workers,
     as_json: Json = False,
 ) -> None:
@@ -61,16 +63,16 @@ def command(
         if ledger:
             estimate_from(answer, found, named, ledger)
             return
-        found = history.given_to(found)
+        found = permissions.given_to(history.given_to(found))
         policies = {str(run): runs.load_policy(run) for run in named}
-        for run in named:
-            warn_if_rewired(run, found)
-        fitted = _guard(new_guard, policies) if new_guard else None
         episodes = default_episodes(found) if episodes is None else episodes
         limits = _budgets(named, budgets or ())
         with closing(Judge(found, episodes, evaluation_seed(seed), True, costs=limits)) as judge:
-            for each in policies.values():
-                judge.require_fit(each)
+            for run in named:
+                judge.require_fit(policies[str(run)], run)
+            if not found.allow_changed_task:
+                guarding.require_wiring(present_wiring(found), found.name)
+            fitted = _guard(new_guard, policies) if new_guard else None
             played = judge.rivals()
             learned = {name: judge.learned(each) for name, each in policies.items()}
             labels = {name: "learned" if len(learned) == 1 else name for name in learned}
@@ -83,7 +85,7 @@ def command(
         if not played:
             raise InputError(
                 f"{found.name} follows the wall clock, so it gets no random play, and it has no "
-                "scripted controller. Give a run as --policy."
+                "scripted controller. Give a run as --policy, or add --allow-exploration."
             )
         scores = {name: asdict(each.score) for name, each in played.items()}
         answer.data = {**returns_of(scores), "target": found.name, "seed": seed}

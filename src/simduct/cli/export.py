@@ -14,8 +14,10 @@ from simduct.cli.options import (
     Overwrite,
 )
 from simduct.cli.output import Json, answering, table
+from simduct.cli.permissions import AllowChangedTask
 from simduct.core.errors import InputError, require_extra
-from simduct.core.files import prepare_folder
+from simduct.core.files import prepare_output, require_suffix
+from simduct.learn.runs import read_record
 from simduct.view.report import Part
 
 
@@ -33,6 +35,7 @@ def command(
         float, typer.Option(help="The error allowed, as a share of each action's range.")
     ] = 1e-5,
     guarding: Guarding,
+    allow_changed_task: AllowChangedTask = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -49,10 +52,13 @@ def command(
             raise InputError(
                 f"{out} is a folder. Give --out a file, such as {out / 'policy.onnx'}."
             )
+        require_suffix(out, "an ONNX graph, the only format that simduct exports", (".onnx", ""))
         from simduct.learn.export.export import Exporter
 
         exporter = Exporter(run, agent)
-        prepare_folder(out.absolute(), f"file {out.name}", overwrite=overwrite)
+        if not allow_changed_task:
+            guarding.require_wiring(read_record(run)["wiring"], str(run))
+        prepare_output(out, "export", overwrite=overwrite)
         fitted = new_guard() if new_guard else None
         metadata = exporter.write(out, tolerance, dtype, fitted)
         answer.data = {"file": str(out), **metadata}

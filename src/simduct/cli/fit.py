@@ -10,13 +10,22 @@ import typer
 from simduct.cli.groups import with_groups
 from simduct.cli.options import Overwrite, Seed, Target
 from simduct.cli.output import FAILED, Json, answering, progress_bar, table
+from simduct.cli.permissions import Permissions
 from simduct.cli.reporting import Reporting
 from simduct.cli.workers import Workers
 from simduct.core.errors import InputError, require_count, require_extra
-from simduct.core.files import prepare_folder
+from simduct.core.files import prepare_output
 from simduct.core.headings import pairs_in
+from simduct.core.ownership import remove_own
 from simduct.engine.binding import Binding
-from simduct.fit.excite import FEWEST_EPISODES, STEPS, describe, excite, longest_episode
+from simduct.fit.excite import (
+    FEWEST_EPISODES,
+    STEPS,
+    describe,
+    excite,
+    longest_episode,
+    require_allowed,
+)
 from simduct.fit.logs import describe_log, read_log
 from simduct.fit.prior import require_runs
 from simduct.learn.runs import INCIDENTS, REPORT
@@ -62,6 +71,7 @@ def command(
     ] = 0.05,
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    permissions: Permissions,
     workers: Workers,
     reporting: Reporting,
     as_json: Json = False,
@@ -76,8 +86,9 @@ def command(
             raise InputError(
                 "--outputs, --inputs and --columns go with --data; --steps and --policy without."
             )
+        reporting.require_replaceable(out / REPORT)
         design = fitting.Design(width, memory, residual, seed)
-        found = locate_target(target, **vars(workers))
+        found = permissions.given_to(locate_target(target, **vars(workers)))
         found = found.on(model) if model or not data else found
         task, base = found.task, design.base(found.own_problem)
         layout = (
@@ -97,12 +108,13 @@ def command(
         if data:
             recordings = read_log(data, layout, _headings(columns))
             origin |= {"model": None, "data": str(data.resolve())}
-            prepare_folder(out / WEIGHTS, "surrogate", overwrite=overwrite)
+            _prepare(out / WEIGHTS, out / fitting.RECORD, overwrite=overwrite)
         else:
+            require_allowed(found)
             steps = require_count(
                 "steps", STEPS if steps is None else steps, fitting.MOST_STEPS // 2, 100
             )
-            prepare_folder(out / WEIGHTS, "surrogate", overwrite=overwrite)
+            _prepare(out / WEIGHTS, out / fitting.RECORD, overwrite=overwrite)
             with progress_bar(steps) as show:
                 recordings, origin["faults"] = excite(
                     found, policy, steps, seed, out / INCIDENTS, lambda n: show(n, f"{n:,} steps")
@@ -111,11 +123,18 @@ def command(
             if longest == longest_episode(steps) != task.horizon:
                 origin["cut_at"] = longest
         fitted = fitting.fit(found.own_problem, recordings, design, out, origin, _announce)
+        if overwrite:  # It would describe the surrogate that has been replaced.
+            remove_own(out / REPORT, "report")
         record = fitted.record
         answer.data = {**record, "surrogate": str(out)}
         answer.shown = [*_story(record, tolerance, task.horizon), f"Use it with --model {out}"]
         answer.status = FAILED if record["error"] > tolerance else 0
         reporting.add(answer, out / REPORT, "Fit", target, lambda: fit_sections(fitted))
+
+
+def _prepare(*files: Path, overwrite: bool) -> None:
+    for file in files:
+        prepare_output(file, "surrogate", overwrite=overwrite)
 
 
 def _names(given: list[str] | None) -> list[str]:

@@ -1,13 +1,16 @@
 """The options that put a guard behind a policy."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from simduct.core.errors import InputError
+from simduct.data.store import find_dataset
+from simduct.data.writing import has_episodes
+from simduct.learn.changes import require_alike
 from simduct.learn.guard.guard import THRESHOLD, Guard
 
 _PANEL = "The guard"
@@ -29,6 +32,14 @@ class Guarding:
     allow_ends: Annotated[
         bool, typer.Option("--allow-ends", help="Terminating is no risk.", rich_help_panel=_PANEL)
     ] = False
+
+    def require_wiring(self, wiring: Mapping[str, Any] | None, whose: str) -> None:
+        """Raise if the guard's dataset was recorded with other signals or limits than these."""
+        if self.guard is None or not has_episodes(self.guard):  # The guard says what is missing.
+            return
+        for source in find_dataset(self.guard).sources.values():
+            subject = f'"{self.guard}" was recorded with other signals or limits than {whose} has'
+            require_alike(source.wiring, wiring, subject, "Record it again")
 
     def maker(self) -> Callable[[], Guard] | None:
         """Fitting takes a while, so it waits until the command's other input has been checked."""

@@ -8,6 +8,7 @@ import typer
 
 from simduct.cli.data import History
 from simduct.cli.options import Budgets, Model
+from simduct.cli.permissions import Permissions
 from simduct.cli.workers import Cluster
 from simduct.learn.request import Request
 
@@ -42,11 +43,14 @@ class Learning:
         str | None, typer.Option(help="Where PyTorch runs, such as cuda.", show_default="cpu")
     ] = None
 
-    def request(self, target: str | None, history: History, workers: Cluster) -> Request:
+    def request(
+        self, target: str | None, history: History, workers: Cluster, permissions: Permissions
+    ) -> Request:
         return Request(
             target=target,
             supervision=vars(workers),
             data=history.sources(),
             split=history.split,
+            permissions=vars(permissions),
             **{name: value for name, value in vars(self).items() if value is not None},
         )

@@ -16,6 +16,7 @@ from simduct.cli.output import FAILED, INTERRUPTED, Json, answering
 from simduct.cli.reporting import Reporting
 from simduct.core.catalogue import LIVE_TASKS
 from simduct.core.errors import InputError, require_extra
+from simduct.data.writing import require_free
 from simduct.learn.settings import read_assignments
 from simduct.learn.targets.finding import target_or_run
 from simduct.live.definition.task import deciding_stream
@@ -99,6 +100,9 @@ def command(
         task = found.source.task
         if dataset:
             require_extra("minari", "data", "--dataset")
+            require_free(dataset, overwrite=overwrite)
+        if report:
+            Reporting().require_replaceable(report)
         if not learn and (assignments or trial != TRIAL):
             raise InputError("--set and --trial go with --learn.")
         if no_run and (policy or shadow or learn or execute or metrics_port):

@@ -13,7 +13,9 @@ Model = Annotated[
 ]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Target = Annotated[str, typer.Argument(help=TARGET)]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is in --out.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace what simduct wrote to --out before.")
+]
 Episodes = Annotated[
     int | None,
     typer.Option(help="Episodes to evaluate on. By default 1000 if compiled, and else 100."),

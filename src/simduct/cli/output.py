@@ -1,5 +1,6 @@
 """What all commands share: the `--json` contract, exit statuses and tables."""
 
+import errno
 import json
 import os
 import sys
@@ -17,7 +18,7 @@ from rich import box, progress
 from rich.console import Console
 from rich.text import Text
 
-from simduct.core.errors import FaultError, SimductError
+from simduct.core.errors import DISK_FULL, FaultError, SimductError, WriteError
 from simduct.engine.workers.parcel import user_modules
 from simduct.view.report import Note, Part, Table
 
@@ -40,12 +41,13 @@ def answering(as_json: bool) -> Iterator[Answer]:
     """Run a command's body, print the answer that it fills in, and exit with the right status."""
     answer = Answer()
     try:
-        with _stdout_to_stderr():
+        with _stdout_to_stderr(), _explaining_full_disk():
             yield answer
     except SimductError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        status = FAILED if isinstance(error, FaultError) else BAD_INPUT
-        answer = Answer({"error": str(error)}, status=status)
+        message = "\n".join([str(error), *getattr(error, "__notes__", ())])
+        print(f"Error: {message}", file=sys.stderr)
+        status = FAILED if isinstance(error, FaultError | WriteError) else BAD_INPUT
+        answer = Answer({"error": message}, status=status)
     except Exception as error:
         if as_json:
             print(json.dumps({"error": f"{type(error).__name__}: {error}"}))
@@ -59,6 +61,19 @@ def answering(as_json: bool) -> Iterator[Answer]:
         for part in answer.shown:
             _print(part)
     raise typer.Exit(answer.status)
+
+
+@contextmanager
+def _explaining_full_disk() -> Iterator[None]:
+    """Libraries write too, to caches and temporary files, and a full disk is no bug of theirs."""
+    try:
+        yield
+    except OSError as error:
+        if "No usable temporary directory" in str(error):  # tempfile could write to none of them.
+            raise WriteError(errno.ENOSPC, error.strerror, "A temporary file") from None
+        if isinstance(error, WriteError) or error.errno not in DISK_FULL:
+            raise
+        raise WriteError(error.errno, error.strerror, error.filename) from None
 
 
 def _from_users_code(frames: TracebackType | None) -> TracebackType | None:

@@ -10,6 +10,7 @@ from simduct.cli.data import History
 from simduct.cli.groups import with_groups
 from simduct.cli.options import DATASET, TARGET_OR_RUN, Model, Seed
 from simduct.cli.output import Json, answering, progress_bar
+from simduct.cli.permissions import Permissions
 from simduct.cli.workers import Workers
 from simduct.learn import recording
 from simduct.learn.players import default_player
@@ -45,6 +46,7 @@ def command(
         int | None, typer.Option(help="Cut an episode here. By default the horizon, or 10,000.")
     ] = None,
     num_envs: Annotated[int | None, typer.Option(help="Instances to play at once.")] = None,
+    permissions: Permissions,
     workers: Workers,
     history: History,
     as_json: Json = False,
@@ -52,7 +54,7 @@ def command(
     """Play whole episodes into a Minari dataset."""
     with answering(as_json) as answer:
         found, run = target_or_run(target, model, **vars(workers))
-        found = history.given_to(found)
+        found = permissions.given_to(history.given_to(found))
         policy = policy or (str(run) if run else default_player(found))
         with progress_bar(episodes) as show:
             result = recording.record(

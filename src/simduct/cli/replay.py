@@ -20,6 +20,13 @@ from simduct.cli.reporting import Reporting, report_file
 from simduct.engine.incidents import load_incident
 from simduct.view.report import Part
 
+Trust = Annotated[
+    bool,
+    typer.Option(
+        "--trust", help="Run the code that an incident names, even outside the working folder."
+    ),
+]
+
 _MOST_COLUMNS = 4  # Of actions, and of signals.
 _UNREPEATED = (
     "If you have not mended it, this environment has other arguments, or does not repeat from its "
@@ -36,12 +43,14 @@ def command(
         typer.Option(help="A Gymnasium ID or file.py:name, in place of the one in the file."),
     ] = None,
     model: Model = None,
+    trust: Trust = False,
     reporting: Reporting,
     as_json: Json = False,
 ) -> None:
     """Run a fault again, and show what led to it. The exit status is 1 if it does not recur."""
     with answering(as_json) as answer:
-        result = run_again(load_incident(file), target, model)
+        reporting.require_replaceable(report := report_file("replay", file.stem))
+        result = run_again(load_incident(file), target, model, trust=trust)
         fault, recorded = result.fault, result.recorded
         answer.data = {
             "reproduced": result.reproduced,
@@ -55,7 +64,7 @@ def command(
         answer.shown = list(_story(result))
         answer.status = 0 if result.reproduced else FAILED
         shown = functools.partial(replay_sections, result)
-        reporting.add(answer, report_file("replay", file.stem), "Replay", str(file), shown)
+        reporting.add(answer, report, "Replay", str(file), shown)
 
 
 def _story(result: Replay) -> Iterator[Part]:

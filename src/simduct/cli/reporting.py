@@ -10,7 +10,9 @@ from typing import Annotated
 import typer
 
 from simduct.cli.output import Answer
-from simduct.core.errors import MissingExtraError
+from simduct.core.errors import InputError, MissingExtraError
+from simduct.core.files import require_suffix
+from simduct.core.ownership import require_replaceable
 from simduct.draw.stage import require_view
 from simduct.view.report import Sections, write_report
 
@@ -27,6 +29,13 @@ class Reporting:
     report: Annotated[Path | None, typer.Option(help="Where to write the HTML report.")] = None
     no_report: Annotated[bool, typer.Option("--no-report", help="Write no report.")] = False
 
+    def require_replaceable(self, usual: Path) -> None:
+        """Raise before the command's work if its report would take the place of a user's file."""
+        if not self.no_report:
+            file = self.report or usual
+            require_replaceable(file, "report", "give --report another file")
+            require_suffix(file, "an HTML page", (".html", ".htm", ""))
+
     def add(
         self,
         answer: Answer,
@@ -41,8 +50,9 @@ class Reporting:
         file = self.report or usual
         try:
             require_view("A report")
+            self.require_replaceable(usual)
             write_report(file, title, subject, {"Result": answer.shown, **sections()})
-        except (MissingExtraError, OSError) as error:
+        except (InputError, MissingExtraError, OSError) as error:
             answer.data["report"] = None
             answer.shown.append(f"There is no report. {error}")
         else:

@@ -26,7 +26,8 @@ def command(
     port: Annotated[int, typer.Option(help="0 takes any that is free.")] = 8000,
     model: Model = None,
     host: Annotated[
-        str, typer.Option(help="Any but loopback needs SIMDUCT_TOKEN.", rich_help_panel=_ACCESS)
+        str,
+        typer.Option(help="Any but loopback needs SIMDUCT_TOKEN and TLS.", rich_help_panel=_ACCESS),
     ] = Door.host,
     certificate: Annotated[
         Path | None, typer.Option(help="A PEM file, for TLS.", rich_help_panel=_ACCESS)

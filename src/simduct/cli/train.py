@@ -17,6 +17,7 @@ from simduct.cli.options import (
     Overwrite,
 )
 from simduct.cli.output import FAILED, INTERRUPTED, Answer, Json, answering, progress_bar
+from simduct.cli.permissions import Permissions
 from simduct.cli.reporting import Reporting
 from simduct.cli.scores import replayed, returns_of, score_parts, spending, strayed
 from simduct.cli.workers import Cluster
@@ -67,6 +68,7 @@ def command(
     no_videos: Annotated[
         bool, typer.Option("--no-videos", help="Film nothing for TensorBoard.")
     ] = False,
+    permissions: Permissions,
     history: History,
     workers: Cluster,
     reporting: Reporting,
@@ -83,8 +85,9 @@ def command(
             target = None
         if not out:
             raise InputError("Give --out, a folder for the run.")
+        reporting.require_replaceable(out / runs.REPORT)
         request = dataclasses.replace(
-            learning.request(target, history, workers),
+            learning.request(target, history, workers, permissions),
             origin=origin,
             seed=seed,
             recording=recording,

@@ -15,6 +15,7 @@ from simduct.cli.options import (
     Target,
 )
 from simduct.cli.output import FAILED, Answer, Json, answering, progress_bar, table
+from simduct.cli.permissions import Permissions
 from simduct.cli.workers import Cluster
 from simduct.core.errors import InputError, require_extra
 from simduct.learn.request import new_plan
@@ -44,6 +45,7 @@ def command(
         bool, typer.Option("--resume", help="Go on with the search, if it has begun.")
     ] = False,
     overwrite: Overwrite = False,
+    permissions: Permissions,
     history: History,
     workers: Cluster,
     parallel: Annotated[
@@ -57,7 +59,7 @@ def command(
             require_extra(module, "tune", "Tuning")
         if resume and overwrite:
             raise InputError("--resume keeps the search and --overwrite replaces it. Give one.")
-        request = replace(learning.request(target, history, workers), seed=seed)
+        request = replace(learning.request(target, history, workers, permissions), seed=seed)
         usual = (plan := new_plan(request)).settings
         fixed = read_assignments(usual, request.assignments)
         space = read_space(usual, vary) if vary else usual_space(usual, fixed)

@@ -12,9 +12,11 @@ from simduct.cli.data import History
 from simduct.cli.groups import with_groups
 from simduct.cli.options import TARGET_OR_RUN, Model, Overwrite, Seed
 from simduct.cli.output import Json, answering
+from simduct.cli.permissions import Permissions
+from simduct.cli.replay import Trust
 from simduct.cli.workers import Workers
 from simduct.core.errors import InputError, log, require_count, suggest
-from simduct.core.files import prepare_folder
+from simduct.core.files import prepare_output
 from simduct.draw.stage import require_view
 from simduct.engine.incidents import load_incident
 from simduct.learn.players import IDLE, choose_player, default_player
@@ -54,7 +56,9 @@ def command(
     source: Annotated[
         str | None, typer.Option("--target", help="For an incident, in place of its own.")
     ] = None,
+    trust: Trust = False,
     overwrite: Overwrite = False,
+    permissions: Permissions,
     workers: Workers,
     history: History,
     as_json: Json = False,
@@ -71,14 +75,14 @@ def command(
             raise InputError(f'There is no panel "{panel}". {suggest(panel, _PANELS)}')
         if out:
             video.require_writable(out)
-            prepare_folder(out, f"file {out.name}", overwrite=overwrite)
+            prepare_output(out, "film", overwrite=overwrite)
 
         values = driver = None
         take: Callable[[int], Feed]
         if target.lower().endswith(".json"):
             if policy or tiles > 1 or axes:
                 raise InputError("An incident plays its own actions, on one tile.")
-            stage, shots = incident_shots(load_incident(Path(target)), source, model)
+            stage, shots = incident_shots(load_incident(Path(target)), source, model, trust=trust)
             if not shots[-1].ending:
                 log.warning("simduct: this time there is no fault. `simduct replay` tells more.")
             terms, take = list(shots[-1].terms), lambda _: ([shot] for shot in shots)
@@ -86,7 +90,7 @@ def command(
             if source:
                 raise InputError("--target goes with an incident.")
             found, run = target_or_run(target, model, **vars(workers))
-            found = history.given_to(found)
+            found = permissions.given_to(history.given_to(found))
             envs, stage = open_watched(found, tiles)
             stack.enter_context(closing(envs))
             first, name = evaluation_seed(seed), policy or str(run or default_player(found))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simduct.core.errors import InputError
-from simduct.core.values import Shape, as_floats, require_seconds
+from simduct.core.values import Floats, Shape, as_floats, require_seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +35,11 @@ class Uniform:
     def shape(self) -> Shape:
         return _common_shape("Uniform", low=self.low, high=self.high)
 
+    @property
+    def extremes(self) -> Floats:
+        """The lowest and the highest value that it gives."""
+        return np.array([np.min(self.low), np.max(self.high)], np.float64)
+
 
 @dataclass(frozen=True, eq=False)
 class Normal:
@@ -55,6 +60,12 @@ class Normal:
     def shape(self) -> Shape:
         return _common_shape("Normal", mean=self.mean, std=self.std)
 
+    @property
+    def extremes(self) -> Floats:
+        """The lowest and the highest value within three standard deviations."""
+        reach = 3 * np.max(self.std)
+        return np.array([np.min(self.mean) - reach, np.max(self.mean) + reach], np.float64)
+
 
 @dataclass(frozen=True, eq=False)
 class Choice:
@@ -74,6 +85,12 @@ class Choice:
         if values.ndim == 0 or values.size == 0:
             raise InputError(f"Choice needs a list of values, not {self.values!r}.")
         return values.shape[1:]
+
+    @property
+    def extremes(self) -> Floats:
+        """The lowest and the highest value that it gives."""
+        values = as_floats("Choice's values", self.values)
+        return np.array([values.min(), values.max()])
 
 
 Distribution: TypeAlias = Uniform | Normal | Choice

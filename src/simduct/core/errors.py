@@ -2,12 +2,15 @@
 
 import contextlib
 import difflib
+import errno
 import importlib.util
 import logging
 import numbers
 from collections.abc import Iterable, Iterator
 
 log = logging.getLogger("simduct")
+
+DISK_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 class SimductError(Exception):
@@ -32,6 +35,17 @@ class PeerError(SimulatorError):
 
 class SilentPeerError(PeerError):
     """A plant on a wire, or the policy that it waits for, is late: a fault of the kind timeout."""
+
+
+class WriteError(SimductError, OSError):
+    """A file cannot be written, as when its disk is full. It takes the arguments of `OSError`."""
+
+    def __str__(self) -> str:
+        remedy = "Make room on that disk" if self.errno in DISK_FULL else "Mend that"
+        return (
+            f"{self.filename or 'A file'} cannot be written: {self.strerror}. What was saved "
+            f"before is intact. {remedy}, or choose another place."
+        )
 
 
 class MissingExtraError(SimductError, ImportError):

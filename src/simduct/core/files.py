@@ -1,36 +1,112 @@
-"""Files: atomic writes, formats with a version, users' text, and the cache."""
+"""Files: atomic writes that keep the rule of `ownership`, users' text, and the cache."""
 
 import contextlib
+import errno
 import os
+import re
 import shutil
+import sqlite3
+import sys
 import tempfile
 import time
 import uuid
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import platformdirs
 
-from simduct.core.errors import InputError
+from simduct.core.errors import DISK_FULL, InputError, WriteError
+from simduct.core.ownership import is_vacant, kind_of, require_replaceable
 
 _TRIES_TO_REPLACE = 40
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "latin_1"]
+_SQLITE_ERRORS = {sqlite3.SQLITE_FULL: errno.ENOSPC, sqlite3.SQLITE_IOERR: errno.EIO}
+_DIGEST = re.compile(r"[0-9a-f]{32,}")
+_CACHED = "kernel.py", "modelDescription.xml"  # One is in a compiled task, and one in an FMU.
 
 
 def write_atomically(file: Path, content: bytes, *, synced: bool = True) -> None:
-    """A crash leaves the old content or the new, and never half of either.
+    """Write `content` to `file`, with the guarantees of `replacing`."""
+    with replacing(file, synced=synced) as draft:
+        draft.write_bytes(content)
 
-    That holds for a power cut too if it is `synced`, which waits for the disk.
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """Write several files, of which none is replaced unless the disk had room for all."""
+    with contextlib.ExitStack() as stack:
+        for file, content in contents.items():
+            (draft := stack.enter_context(replacing(file))).write_bytes(content)
+            sync(draft)  # Some file systems notice only here that they are full.
+
+
+@contextlib.contextmanager
+def replacing(file: Path, *, synced: bool = True) -> Iterator[Path]:
+    """Give the path of a draft to write, which takes the place of `file` at the end.
+
+    A crash leaves the old content or the new, and never half of either. That holds for a power cut
+    too if it is `synced`, which waits for the disk. Raises `InputError` unless an existing file is
+    simduct's own and of the draft's kind, and `WriteError` if the disk refuses.
     """
-    draft = file.with_name(f".{file.name}.{uuid.uuid4().hex}")
+    draft = file.with_name(f".{file.name:.50}.{uuid.uuid4().hex}")
     try:
-        with draft.open("xb") as stream:
-            stream.write(content)
+        with writing(file):
+            yield draft
             if synced:
-                stream.flush()
-                os.fsync(stream.fileno())
-        _replace(draft, file)
+                sync(draft)
+            require_replaceable(file, kind_of(draft))
+            _replace(draft, file)
+            if synced:
+                sync(file.parent)
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # It has been renamed, or could never be made.
+            draft.unlink()
+
+
+@contextlib.contextmanager
+def writing(file: Path) -> Iterator[None]:
+    """Turn an `OSError` inside into a `WriteError` that names `file`."""
+    try:
+        yield
+    except WriteError:
+        raise
+    except OSError as error:
+        raise WriteError(error.errno, error.strerror or str(error), str(file)) from error
+
+
+@contextlib.contextmanager
+def writing_database(file: Path) -> Iterator[None]:
+    """Turn SQLite's failure to write `file` into a `WriteError`, even if a library wrapped it."""
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, sqlite3.Error):
+            cause = cause.__cause__
+        code = getattr(cause, "sqlite_errorcode", 0) & 0xFF  # Without its extension.
+        if code not in _SQLITE_ERRORS:
+            raise
+        raise WriteError(_SQLITE_ERRORS[code], str(cause), str(file)) from None
+
+
+def sync(path: Path) -> None:
+    """Wait until a file's content, or a folder's list of names, is on the disk."""
+    if sys.platform == "win32" and path.is_dir():  # Windows has no such call for a folder.
+        return
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # As on some network drives.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Delete the drafts that a killed process left. The caller must hold the folder's lock."""
+    for draft in folder.glob(".*." + "[0-9a-f]" * 32):
+        if is_vacant(draft) or kind_of(draft):
+            draft.unlink()
 
 
 def _replace(draft: Path, file: Path) -> None:
@@ -43,18 +119,39 @@ def _replace(draft: Path, file: Path) -> None:
     draft.replace(file)
 
 
-def prepare_folder(file: Path, kind: str, *, overwrite: bool) -> None:
-    """Find out before the work, not after it, whether its result can be saved as `file`."""
-    if file.exists() and not overwrite:
+def require_suffix(file: Path, content: str, suffixes: Sequence[str]) -> None:
+    """Raise `InputError` if the name of `file` promises another format than its `content`."""
+    if file.suffix.lower() not in suffixes:
         raise InputError(
-            f"{file.parent.absolute()} already holds a {kind}. "
-            "Choose another --out, or add --overwrite."
+            f'"{file.name}" would hold {content}, so its name must end in '
+            f"{' or '.join(filter(None, suffixes))}."
         )
+
+
+def prepare_output(file: Path, kind: str, *, overwrite: bool) -> None:
+    """Find out before the work, not after it, whether its result can be saved as `file`.
+
+    `kind` is what `ownership.kind_of` calls that result.
+    """
+    require_replaceable(file, kind, "choose another --out")
+    if not (overwrite or is_vacant(file)):
+        raise InputError(f"{file} exists already. Choose another --out, or add --overwrite.")
+    prepare_folder(file.parent)
+
+
+def prepare_folder(folder: Path) -> None:
+    """Make `folder` if it is missing, and raise unless a file can be written in it."""
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=file.parent).close()
+        missing = [each for each in (folder, *folder.parents) if not each.exists()]
+        folder.mkdir(parents=True, exist_ok=True)
+        for made in missing:
+            sync(made.parent)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+            probe.write(b"\0")
     except OSError as error:
-        raise InputError(f"A {kind} cannot be saved in {file.parent}: {error.strerror}.") from None
+        if error.errno in DISK_FULL:
+            raise WriteError(error.errno, error.strerror, str(folder)) from None
+        raise InputError(f"Nothing can be saved in {folder}: {error.strerror}.") from None
 
 
 def read_text(file: Path, most_bytes: int) -> str:
@@ -83,11 +180,12 @@ def cache_folder() -> Path:
 
 
 def prune(cache: Path, most: int) -> None:
-    """Keep only the folders in `cache` that were used last."""
+    """Keep only the entries of `cache` that were used last. Users' folders there do not count."""
     used = {}
     for folder in cache.iterdir():
-        with contextlib.suppress(FileNotFoundError):  # Another process may be pruning too.
-            used[folder] = folder.stat().st_mtime
+        with contextlib.suppress(OSError):  # Another process may be pruning too.
+            if _DIGEST.fullmatch(folder.name) and any((folder / n).is_file() for n in _CACHED):
+                used[folder] = folder.stat().st_mtime
     for folder in sorted(used, key=used.__getitem__)[:-most]:
         shutil.rmtree(folder, ignore_errors=True)
 

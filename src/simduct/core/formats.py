@@ -16,7 +16,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from simduct.core.errors import InputError
+from simduct.core.errors import InputError, SimductError
 
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 
@@ -83,7 +83,7 @@ def reading(file: Path, remedy: str, *kinds: type[Exception]) -> Iterator[None]:
     caught = _DAMAGE + kinds
     try:
         yield
-    except InputError:
+    except SimductError:
         raise
     except caught as error:
         raise InputError(

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import numbers
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -13,6 +14,12 @@ from simduct.core.errors import InputError, suggest
 from simduct.core.values import Shape, Value
 
 Function: TypeAlias = Callable[..., Any]
+
+_OUTSIDE_DOMAIN = re.compile("math domain error|expected a .*input|cannot convert float")
+
+
+class ComplexResultError(InputError, ArithmeticError):
+    """A function returned a complex number, as a root of a negative float is in Python."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +82,12 @@ class Formula:
                 raise InputError(f'{self.label} reads "{name}", which {lack}. {remedy}')
 
     def __call__(self, *values: Value) -> Any:
-        """Call it as plain Python, and check what comes back."""
-        return self.checked(self.unchecked(*values))
+        """Call it as plain Python, with floats and arrays, and return floats and arrays of them.
+
+        NumPy's scalars are not passed on, because their arithmetic differs from that of floats.
+        """
+        result = self.checked(self.unchecked(*map(_as_floats, values)))
+        return _as_floats(result) if len(self.returns) == 1 else tuple(map(_as_floats, result))
 
     def unchecked(self, *values: Value) -> Any:
         if not self.constants:
@@ -110,7 +121,7 @@ class Formula:
             expected = f"an array of shape {shape}" if shape else "a number"
             found = f"one of shape {array.shape}" if array.ndim else repr(value)
             found = found if shape else found.replace("one of", "an array of")
-            raise InputError(
+            raise (ComplexResultError if array.dtype.kind == "c" else InputError)(
                 f'{self.label} must return {expected} for "{name}", '
                 f"but returns {found}.{self.place}"
             )
@@ -120,6 +131,21 @@ class Formula:
         """A sentence that says where it is defined, if that is known."""
         code = getattr(self.function, "__code__", None)
         return f" See {code.co_filename}, line {code.co_firstlineno}." if code else ""
+
+
+def is_arithmetic_error(error: Exception) -> bool:
+    """Return whether Python raised because a number overflowed, or left a function's domain."""
+    if isinstance(error, TypeError):  # A fractional power of a negative float is complex.
+        return "complex" in str(error)
+    outside_domain = isinstance(error, ValueError) and _OUTSIDE_DOMAIN.match(str(error))
+    return isinstance(error, ArithmeticError) or bool(outside_domain)
+
+
+def _as_floats(value: Value) -> Value:
+    if isinstance(value, float | int):
+        return float(value)
+    array = np.asarray(value, np.float64)
+    return array if array.ndim else float(array)
 
 
 def name_of(function: object) -> str:

@@ -1,10 +1,12 @@
 """Finds a name among a table's headings, which may add a unit, an owner or punctuation to it."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from simduct.core.errors import InputError
-from simduct.core.units import respell, si_unit
+from simduct.core.unit_table import lookalikes
+from simduct.core.units import is_ambiguous, parse_unit, si_unit
 
 _MARKERS = ("#", "%")
 _HEADING = re.compile(
@@ -44,10 +46,30 @@ def pairs_in(text: str) -> list[tuple[str, str]]:
 
 def is_unit(text: str) -> bool:
     try:
-        si_unit(text, respell(text))
+        si_unit(text, text)
     except InputError:
         return False
     return True
+
+
+def require_part_of_name(what: str, bracket: str, unit: str | None) -> None:
+    """Refuse to pass over a heading's bracket, as in "Temp(F)", that may be meant as a unit.
+
+    Args:
+        unit: The unit in which the column is to be read, or None for SI.
+    """
+    doubtful = is_ambiguous(bracket)
+    for spelling in (bracket, *lookalikes(bracket)):
+        with suppress(InputError):
+            found = parse_unit(what, spelling)
+            asked = parse_unit(what, si_unit(what, spelling) if unit is None else unit)
+            doubtful |= found.physical == asked.physical and not found.same_as(asked)
+    if doubtful:
+        raise InputError(
+            f'{what} has "{bracket}" in brackets, which looks like a unit, but cannot be '
+            f'converted to "{"SI" if unit is None else unit}". Add the unit to the heading in '
+            'square brackets, as in "[degF]" or "[rpm]".'
+        )
 
 
 def labels_of(cells: list[str], separator: str, width: int) -> list[str]:

@@ -43,6 +43,8 @@ class Interface:
         thread_safe: Whether they also never crash or hang, and can advance in different threads.
             They then run in the caller's process, unless it asks for workers.
         wall_clock: Whether it runs on in real time between calls, as hardware does.
+        written_units: The unit in which each parameter was written, if the model has converted it
+            to another. Incidents and checkpoints of release 0.1.0 hold it in that unit.
     """
 
     inputs: Mapping[str, Signal | str]
@@ -56,6 +58,7 @@ class Interface:
     shares_process: bool = False
     thread_safe: bool = False
     wall_clock: bool = False
+    written_units: Mapping[str, str] = field(default_factory=dict)
     signals: Mapping[str, Signal] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -13,8 +13,15 @@ import numpy as np
 from simduct.core.cells import MISSING, NUMERIC, SEPARATORS, cell_reader, decimal_mark, with_point
 from simduct.core.errors import InputError, log, suggest
 from simduct.core.files import read_text
-from simduct.core.headings import Column, columns_of, is_unit, labels_of, parse_heading
-from simduct.core.units import Conversion, conversion, respell, si_unit, split_quantity
+from simduct.core.headings import (
+    Column,
+    columns_of,
+    is_unit,
+    labels_of,
+    parse_heading,
+    require_part_of_name,
+)
+from simduct.core.units import Conversion, conversion, si_unit, split_quantity
 from simduct.core.values import Floats
 
 MOST_BYTES = 200 * 10**6
@@ -121,8 +128,9 @@ class Sheet:
                 f'{what} may be in "{column.unit}", or just be named so. Give the signal its unit.'
             )
         try:
-            conversion(what, respell(column.unit), unit or "")
+            conversion(what, column.unit, unit or "")
         except InputError:
+            require_part_of_name(what, column.unit, unit)
             log.warning(
                 'simduct: %s is read in %s, as "%s" is taken for part of the name.',
                 *(what, "SI" if unit is None else f'"{unit}"', column.unit),
@@ -134,9 +142,9 @@ class Sheet:
         if stated is None:
             return values
         if (stated, unit) not in self._conversions:
-            what, source = f"In {self.file}, {at}", respell(stated)
-            target = si_unit(what, source) if unit is None else unit
-            self._conversions[stated, unit] = conversion(what, source, target)
+            what = f"In {self.file}, {at}"
+            target = si_unit(what, stated) if unit is None else unit
+            self._conversions[stated, unit] = conversion(what, stated, target)
         return np.asarray(self._conversions[stated, unit](values))
 
     def _find_header(self, text: str, names: Collection[str]) -> tuple[str, int, list[str]]:

@@ -1,7 +1,8 @@
-"""An episode in Minari's Arrow format: one record batch, whose last row has only an observation.
+"""An episode in Minari's Arrow or Parquet format: a table whose last row has only an observation.
 
 Minari's own writer walks the whole dataset after each episode, and its reader opens each one as a
 dataset of its own. Both take milliseconds. Here, several short episodes are converted at once.
+Minari's reader before 0.6 also returns only the first part of a long episode.
 """
 
 import io
@@ -12,10 +13,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from gymnasium import spaces
+from pyarrow import parquet
 
 from simduct.core.errors import InputError
 from simduct.core.values import Array
 from simduct.data.episode import Episode, Form
+from simduct.data.pictures import decode_pictures
 from simduct.engine.nesting import Space, parts_of
 
 _COLUMNS = ["observations", "actions", "rewards", "terminations", "truncations"]
@@ -41,9 +44,15 @@ def encode(form: Form, episodes: Sequence[Episode]) -> Iterator[Any]:
         yield sink.getvalue()
 
 
-def decode(form: Form, files: Iterable[str]) -> Iterator[Episode]:
-    """If a file cannot be read, the episodes before it come first, and then the exception."""
-    for batches in _groups(files):
+def decode(form: Form, files: Iterable[str], *, ordered: bool) -> Iterator[Episode]:
+    """If a file cannot be read, the episodes before it come first, and then the exception.
+
+    `ordered` says whether the writer kept the parts of a long episode in their order.
+    """
+    stored = *form.observations.leaves, *form.actions.leaves
+    # A damaged picture shows only when it is converted, and must not spoil other episodes.
+    pictured = any(leaf.dtype == np.uint8 and len(leaf.shape) > 1 for leaf in stored)
+    for batches in _groups(files, 0 if pictured else _GROUP_BYTES, ordered):
         observations, actions, *rest = map(pa.concat_batches(batches).column, _COLUMNS)
         rows = len(observations)
         seen = form.observations.split(_values(form.observations.space, observations), rows)
@@ -59,7 +68,7 @@ def decode(form: Form, files: Iterable[str]) -> Iterator[Episode]:
             yield Episode(*leaves, rewards[steps], terminated[steps], truncated[steps])
 
 
-def _groups(files: Iterable[str]) -> Iterator[list[Any]]:
+def _groups(files: Iterable[str], most_bytes: int, ordered: bool) -> Iterator[list[Any]]:
     """Each file's batch, in runs of one schema."""
     group: list[Any] = []
     size, schema = 0, None
@@ -68,18 +77,18 @@ def _groups(files: Iterable[str]) -> Iterator[list[Any]]:
         try:
             with io.FileIO(file) as stream:
                 content = pa.py_buffer(stream.readall())
-            reader = pa.ipc.open_file(content, options=options)
-            if (count := reader.num_record_batches) != 1:
-                raise InputError(
-                    f"It is in {count} parts, as Minari writes an episode of 32,768 steps or more, "
-                    "and their order is not stored."
-                )
-            batch = reader.get_batch(0)
-            batch.validate(full=True)  # Or a damaged file could have Arrow read beyond its end.
+            if file.endswith(".parquet"):
+                parts = _row_groups(content)
+            else:
+                reader = pa.ipc.open_file(content, options=options)
+                parts = [reader.get_batch(k) for k in range(reader.num_record_batches)]
+            for part in parts:
+                part.validate(full=True)  # Or a damaged file could have Arrow read beyond its end.
+            batch = _joined(parts, ordered)
         except Exception:
             yield from [group] if group else ()
             raise
-        if group and (size > _GROUP_BYTES or not batch.schema.equals(schema)):
+        if group and (size > most_bytes or not batch.schema.equals(schema)):
             yield group
             group, size = [], 0
         if not group:
@@ -87,6 +96,34 @@ def _groups(files: Iterable[str]) -> Iterator[list[Any]]:
         group.append(batch)
         size += len(content)
     yield from [group] if group else ()
+
+
+def _row_groups(content: Any) -> list[Any]:
+    reader = parquet.ParquetFile(pa.BufferReader(content))
+    tables = (reader.read_row_group(k, _COLUMNS, False) for k in range(reader.num_row_groups))
+    return [pa.concat_batches(table.to_batches()) for table in tables]
+
+
+def _joined(parts: list[Any], ordered: bool) -> Any:
+    """One batch of an episode that Minari has cut into parts of 32,768 rows."""
+    if not parts:
+        raise InputError("It has no steps.")
+    if len(parts) == 1:
+        return parts[0]
+    if not ordered:
+        if len(parts) > 2:
+            raise InputError(
+                f"It is in {len(parts)} parts, whose order Minari did not keep before version 0.6. "
+                "Collect it again with a later Minari, or in its HDF5 format."
+            )
+        # The last part is the shorter one or, if both are full, the one in which the episode ends.
+        parts = sorted(parts, key=lambda part: (-len(part), _has_end(part)))
+    return pa.concat_batches(parts)
+
+
+def _has_end(part: Any) -> bool:
+    flags = (part.column(name).to_numpy(zero_copy_only=False) for name in _COLUMNS[3:])
+    return any(each.any() for each in flags)
 
 
 def _padded(arrays: Sequence[Array]) -> Array:
@@ -113,6 +150,8 @@ def _values(space: Space, column: Any) -> Any:
         return values if isinstance(space, spaces.Dict) else tuple(values.values())
     if isinstance(space, spaces.Discrete | spaces.Text):
         return column.to_numpy(zero_copy_only=False)
+    if pa.types.is_binary(column.type):
+        return decode_pictures(space, column.to_pylist())
     return column.flatten().to_numpy(zero_copy_only=False).reshape(-1, *(space.shape or ()))
 
 

@@ -13,6 +13,7 @@ from simduct.data.coverage import EDGE, Coverage, Histogram
 from simduct.data.episode import Episode
 from simduct.data.reading import Steps, read_episodes
 from simduct.data.store import Dataset, Source
+from simduct.engine.fingerprint import MODEL_KIND
 
 ERRORS = {
     "broken-episode": "Record the dataset again, or leave these out with Minari's filter_episodes.",
@@ -214,6 +215,7 @@ def _judge_sources(dataset: Dataset, present: Present, notes: _Notes) -> None:
         except UnknownError as error:
             notes.skipped["changed"] = str(error).rstrip(".")
             continue
-        if parts := [part for part, was in source.fingerprint.items() if now.get(part) != was]:
+        parts = [part for part, was in source.fingerprint.items() if now.get(part) != was]
+        if parts := [part for part in parts if part != MODEL_KIND]:
             made = f"episodes {first} to {stop - 1} were made with another {' and '.join(parts)}"
             notes.add("changed", f"{made}, or another version of it")

@@ -1,6 +1,7 @@
 """Reads any local Minari dataset, as episodes or as the transitions that learners want."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,12 +11,13 @@ from numpy.typing import NDArray
 from simduct.core.errors import InputError
 from simduct.core.values import Array, Flags, Floats
 from simduct.data.episode import Episode, Form
-from simduct.data.store import EPISODE_FILE, Dataset, Source, find_dataset
+from simduct.data.store import Dataset, Source, find_dataset
 from simduct.engine.nesting import Space, name_of
 
 MOST_BYTES = 4 * 10**9  # Of the transitions. Reading needs up to twice as much.
 
-_FIELDS = "observations", "actions", "rewards", "terminations", "truncations"
+_KEEPS_ORDER = 0, 6  # The first version of Minari that writes the parts of an episode in order.
+_OUR_ENTRY = re.compile(r'"entry_point": "simduct\.')
 
 
 @dataclass(frozen=True)
@@ -104,11 +106,12 @@ def read_transitions(dataset_id: str) -> Transitions:
     dataset = find_dataset(dataset_id)
     form, audit = dataset.form, f"`simduct audit {dataset_id}` shows all that is wrong with it."
     _require_room(dataset, dataset.steps)
-    episodes, count = {}, 0
+    episodes, count, screened = {}, 0, _may_hold_faults(dataset)
     for number, episode in read_episodes(dataset):
         if isinstance(episode, str):
             raise InputError(f'Episode {number} of "{dataset_id}" is broken: {episode}. {audit}')
-        episodes[number] = episode
+        if len(episode := _without_fault(episode) if screened else episode):
+            episodes[number] = episode
         _require_room(dataset, count := count + len(episode))
     if not episodes:
         raise InputError(f'"{dataset_id}" has no episodes. Add some: simduct record --append')
@@ -148,22 +151,33 @@ def read_episodes(dataset: Dataset) -> Iterator[tuple[int, Episode | str]]:
 
 
 def _decoded(dataset: Dataset, numbers: range) -> Iterator[Episode]:
-    from minari.dataset._storages import get_minari_storage
-    from minari.dataset.minari_storage import is_image_space
+    from simduct.data import arrow, hdf5
 
-    from simduct.data import arrow
+    if (kind := dataset.metadata["data_format"]) == "hdf5":
+        return hdf5.decode(dataset.form, dataset.folder, numbers)
+    version = re.findall(r"\d+", str(dataset.metadata.get("minari_version")))
+    files = (f"{dataset.folder}/{number}/part-0.{kind}" for number in numbers)
+    return arrow.decode(dataset.form, files, ordered=tuple(map(int, version)) >= _KEEPS_ORDER)
 
-    form, kind = dataset.form, dataset.metadata["data_format"]
-    leaves = *form.observations.leaves, *form.actions.leaves
-    jpeg = bool(dataset.metadata.get("jpeg_encoding", True))
-    if kind == "arrow" and not (jpeg and any(is_image_space(leaf.space) for leaf in leaves)):
-        return arrow.decode(form, (f"{dataset.folder}/{n}/{EPISODE_FILE}" for n in numbers))
-    spaces = form.observations.space, form.actions.space
-    storage = get_minari_storage(kind)(dataset.folder, *spaces, jpeg_encoding=jpeg)
-    # HDF5 is one file. The others would open every episode at once, and fail if any is damaged.
-    groups: Iterable[Iterable[int]] = [numbers] if kind == "hdf5" else ([n] for n in numbers)
-    stored = (each for group in groups for each in storage.get_episodes(group))
-    return (form.episode(*(each[name] for name in _FIELDS)) for each in stored)
+
+def _may_hold_faults(dataset: Dataset) -> bool:
+    """Whether Minari's own collector recorded a simduct task. simduct's recorder drops faults."""
+    return not dataset.sources and bool(_OUR_ENTRY.search(str(dataset.metadata.get("env_spec"))))
+
+
+def _without_fault(episode: Episode) -> Episode:
+    """Drop a last step that looks like a fault: truncated, unpaid, and with nothing new seen."""
+    if episode.terminated[-1] or not episode.truncated[-1] or episode.rewards[-1]:
+        return episode
+    if not all(np.array_equal(leaf[-2], leaf[-1]) for leaf in episode.observations):
+        return episode
+    return Episode(
+        [leaf[:-1] for leaf in episode.observations],
+        [leaf[:-1] for leaf in episode.actions],
+        episode.rewards[:-1],
+        episode.terminated[:-1],
+        episode.truncated[1:],  # The step before it becomes the truncated one.
+    )
 
 
 def _require_room(dataset: Dataset, steps: int) -> None:

@@ -81,7 +81,8 @@ class Recording(vector.VectorWrapper[Any, Any, Any, Any, Any]):
         return -(-self._room // self._size)
 
     def flush(self) -> int:
-        """The number of episodes in the dataset. Each step commits its own, so none is pending."""
+        """Sync the dataset to the disk, and return its number of episodes."""
+        self.writer.sync()
         return self.writer.episodes
 
     def abandon(self) -> None:

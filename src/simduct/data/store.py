@@ -15,6 +15,7 @@ from simduct.engine.nesting import Space
 
 METADATA = "metadata.json"
 EPISODE_FILE = "part-0.arrow"
+LAST_SYNCED = ".last-synced.json"  # See `durability`.
 
 MOST_EPISODES = 10**8
 LONGEST_EPISODE = 2**17 - 1  # Steps. Minari would read the rest as if it were the next episode.
@@ -96,9 +97,11 @@ def find_dataset(dataset_id: str) -> Dataset:
     except InputError as error:
         raise InputError(f'The dataset "{dataset_id}" cannot be read. {error}') from None
     except Exception as error:  # Minari and Gymnasium check spaces in many ways.
+        remedy = "Record or download the dataset again."
+        if (folder / LAST_SYNCED).exists():
+            remedy = "Its recording was cut off, and `simduct record --append` repairs it."
         raise InputError(
-            f"{folder / METADATA} is damaged ({type(error).__name__}: {error}). "
-            "Record or download the dataset again."
+            f"{folder / METADATA} is damaged ({type(error).__name__}: {error}). {remedy}"
         ) from None
 
 

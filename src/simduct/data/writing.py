@@ -3,11 +3,13 @@
 Minari's Arrow format has a folder for each episode, and reads as many of them as `metadata.json`
 counts. So episodes are written first, and then counted by replacing that one file. Whatever a kill
 leaves beyond the count is never read. Its HDF5 format is one file, which a kill can ruin.
+`durability` extends that to a power cut.
 """
 
 import contextlib
 import json
 import shutil
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -15,13 +17,17 @@ from typing import Any, NamedTuple, Self
 from numpy.typing import ArrayLike
 
 from simduct.core import formats
-from simduct.core.errors import FaultError, InputError, log, require_count
-from simduct.core.files import write_atomically
+from simduct.core.errors import DISK_FULL, FaultError, InputError, log, require_count
+from simduct.core.files import prepare_folder, remove_drafts, sync, write_atomically
+from simduct.core.forks import Owner
 from simduct.core.locks import locked
+from simduct.core.ownership import is_vacant, kind_of, require_replaceable
 from simduct.core.version import versions
 from simduct.data import store
+from simduct.data.durability import Committer, recover
 from simduct.data.episode import Episode, Form
 from simduct.data.store import EPISODE_FILE, LONGEST_EPISODE, METADATA, Dataset, Source
+from simduct.engine.fingerprint import MODEL_KIND, changed_parts
 from simduct.engine.nesting import Space
 
 _MINARI_VERSION = "0.5.4"  # Whose format this is.
@@ -38,7 +44,7 @@ class DatasetWriter:
 
     Args:
         env_spec: Gymnasium's, as JSON, for `recover_environment`.
-        overwrite: Replace a dataset that exists.
+        overwrite: Replace a dataset that exists, if simduct wrote it.
         append: Add to a dataset that exists, and has the same spaces and task.
         keep: Append, after dropping all but this many episodes.
     """
@@ -56,6 +62,7 @@ class DatasetWriter:
         keep: int | None = None,
     ) -> None:
         self.name, self.folder = dataset_id, store.data_folder(dataset_id)
+        self._owner = Owner(f'The writer of "{dataset_id}"')
         self._metadata = _new_metadata(dataset_id, observation_space, action_space, env_spec)
         stored = (self._metadata[f"{kind}_space"] for kind in ("observation", "action"))
         self.form = Form(*map(store.stored_space, stored))
@@ -65,17 +72,17 @@ class DatasetWriter:
         if overwrite and (append or keep is not None):
             raise InputError("A dataset can be overwritten or appended to, but not both.")
         with contextlib.ExitStack() as held, self._explained(InputError):
+            _require_own(dataset_id)
             held.enter_context(self._locked())
-            if keep or (not overwrite and has_episodes(dataset_id)):
-                if not append and keep is None:
-                    raise InputError(
-                        f'The dataset "{dataset_id}" exists already. Choose another ID, or add '
-                        "--append or --overwrite."
-                    )
+            recover(self.folder)
+            if not append and keep is None:
+                require_free(dataset_id, overwrite=overwrite)
+            elif keep or has_episodes(dataset_id):
                 self._adopt(store.find_dataset(dataset_id), keep)
             if [*self._sources.values()][-1:] != [source]:
                 self._sources[self.episodes] = source
             self._begin()
+            self._committer = Committer(self.folder, self.episodes)
             self._held = held.pop_all()
         self._closed = False
 
@@ -114,6 +121,7 @@ class DatasetWriter:
         """Write and commit episodes that are known to be sound, each with its metadata."""
         from simduct.data.arrow import encode
 
+        self._owner.require()
         if self._closed:
             raise InputError(f'The writer of "{self.name}" has been closed.')
         number, steps, size = self._totals
@@ -125,13 +133,22 @@ class DatasetWriter:
                 (folder / EPISODE_FILE).write_bytes(content)
                 (folder / METADATA).write_bytes(json.dumps({**own, **known}).encode())
                 number, steps, size = number + 1, steps + len(episode), size + len(content)
-            self._save(self.folder, totals := _Totals(number, steps, size))
+            self._committer.commit(self._described(totals := _Totals(number, steps, size)), number)
         self._totals = totals
 
+    def sync(self) -> None:
+        """Wait until every episode is on the disk, where a power cut cannot reach it."""
+        with self._explained(FaultError):
+            self._committer.sync()
+
     def close(self) -> None:
-        """Let another writer have the dataset. There is nothing left to write."""
-        self._closed = True
-        self._held.close()
+        """Sync the dataset, and let another writer have it. In a forked child it does nothing."""
+        if not self._owner.is_here:
+            return
+        with self._held:
+            if not self._closed:
+                self._closed = True
+                self.sync()
 
     def __enter__(self) -> Self:
         return self
@@ -140,7 +157,7 @@ class DatasetWriter:
         self.close()
 
     def _locked(self) -> contextlib.AbstractContextManager[object]:
-        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        prepare_folder(self.folder.parent)
         return locked(self.folder.with_name(".lock"), f'the dataset "{self.name}"')
 
     def _adopt(self, dataset: Dataset, keep: int | None) -> None:
@@ -164,20 +181,30 @@ class DatasetWriter:
         for namespace in self.folder.parents[1 : self.name.count("/") + 1]:
             if not (marker := namespace / "namespace_metadata.json").exists():
                 write_atomically(marker, b"{}")
+        metadata = self._described(self._totals)
         if not self.folder.exists():
-            (draft := self.folder.with_name(".draft")).mkdir(exist_ok=True)
-            self._save(draft, self._totals)
-            draft.rename(self.folder)
-        self._save(self.folder, self._totals)
-        for path in list(self.folder.iterdir()):
-            if path.name == METADATA or (path.name.isdecimal() and int(path.name) < self.episodes):
-                continue
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
-            else:
-                path.unlink()
+            (draft := self.folder.with_name(f".draft-{uuid.uuid4().hex}")).mkdir()
+            try:
+                write_atomically(draft / METADATA, metadata)
+                draft.rename(self.folder)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+            sync(self.folder.parent)
+            return
+        surplus = [
+            path
+            for path in self.folder.iterdir()
+            if path.name.isdecimal() and int(path.name) >= self.episodes
+        ]
+        for path in surplus:
+            _require_episode(path)
+        write_atomically(self.folder / METADATA, metadata)
+        remove_drafts(self.folder)
+        for path in surplus:
+            _remove_episode(path)
 
-    def _save(self, folder: Path, totals: _Totals) -> None:
+    def _described(self, totals: _Totals) -> bytes:
+        """Return the content of `metadata.json` for these totals."""
         sources = [{"first_episode": n, **vars(source)} for n, source in self._sources.items()]
         policies = dict.fromkeys(each.policy for each in self._sources.values() if each.policy)
         self._metadata |= {
@@ -187,18 +214,59 @@ class DatasetWriter:
             "algorithm_name": ", ".join(policies),
             "simduct": {**self._metadata["simduct"], "sources": sources},
         }
-        # Waiting for the disk would cost more than the step, and a kill needs no such wait.
-        write_atomically(folder / METADATA, json.dumps(self._metadata).encode(), synced=False)
+        return json.dumps(self._metadata).encode()
 
     @contextlib.contextmanager
     def _explained(self, kind: type[InputError | FaultError]) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise kind(
+            raise (FaultError if error.errno in DISK_FULL else kind)(
                 f"{error.filename or self.folder} cannot be written: {error.strerror}. "
-                "Mend that, or set MINARI_DATASETS_PATH to another folder."
+                "The episodes before are intact. Mend that, or set MINARI_DATASETS_PATH to another "
+                "folder."
             ) from None
+
+
+def require_free(name: str, *, overwrite: bool) -> None:
+    """Raise `InputError` unless a new dataset may be written under that ID."""
+    _require_own(name)
+    if not overwrite and has_episodes(name):
+        raise InputError(
+            f'The dataset "{name}" exists already. Choose another ID, or add --append or '
+            "--overwrite."
+        )
+
+
+def _require_own(name: str) -> None:
+    """Raise unless the dataset's folder is missing or empty, or simduct wrote its metadata."""
+    folder = store.data_folder(name)
+    if not (folder.is_dir() and any(folder.iterdir())):
+        return
+    if not any(kind_of(folder / file) == "dataset" for file in (METADATA, store.LAST_SYNCED)):
+        raise InputError(
+            f'The dataset "{name}" is left as it is, because simduct did not write it. Record to '
+            f"another ID, and join the two with `minari combine`; or first delete {folder.parent}."
+        )
+
+
+def _require_episode(path: Path) -> None:
+    """Raise if a user's file lies where an episode will be. Minari would read it as part of one."""
+    is_folder = path.is_dir() and not path.is_symlink()
+    for file in path.iterdir() if is_folder else [path]:
+        ours = is_folder and file.name in (EPISODE_FILE, METADATA) and not file.is_symlink()
+        if not (ours or file.name.startswith((".", "_"))):
+            require_replaceable(file, None, "record to another ID")
+
+
+def _remove_episode(path: Path) -> None:
+    if is_vacant(path):
+        path.unlink()
+        return
+    for name in (EPISODE_FILE, METADATA):
+        (path / name).unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # It holds hidden files, which are not ours.
+        path.rmdir()
 
 
 def has_episodes(name: str) -> bool:
@@ -227,22 +295,18 @@ def _new_metadata(
 def _require_match(dataset: Dataset, form: Form, source: Source) -> None:
     """A task may run on several models, but rewards of different tasks must not be mixed."""
     refusal = f'Nothing can be added to "{dataset.name}"'
-    if not dataset.sources:
-        raise InputError(
-            f"{refusal}, as simduct did not write it. Record to another ID, and join the two with "
-            "`minari combine`."
-        )
     for kind in ("observations", "actions"):
         old, new = getattr(dataset.form, kind).space, getattr(form, kind).space
         if old != new:
             raise InputError(f"{refusal}: its {kind} are {old}, not {new}. Choose another ID.")
     last = [*dataset.sources.values()][-1]
-    if {**last.fingerprint, "model": None} != {**source.fingerprint, "model": None}:
+    changed = changed_parts(last.fingerprint, source.fingerprint)
+    if {*changed, *last.fingerprint.keys() ^ source.fingerprint.keys()} - {"model", MODEL_KIND}:
         raise InputError(
             f"{refusal}: it was made with another task or environment, or another version of it "
             f"({last.target}). Choose another ID, or --overwrite."
         )
-    if last.fingerprint != source.fingerprint:
+    if changed or last.model != source.model:
         log.warning('simduct: "%s" will hold episodes of more than one model.', dataset.name)
 
 

@@ -1,17 +1,25 @@
 """A window on the screen, and the keys that are pressed in it."""
 
 import contextlib
+import functools
 import os
 import sys
 
 import pygame
 
 from simduct.core.errors import InputError
+from simduct.core.forks import Owner, leave_to_parent, notify_after_fork
 from simduct.draw.canvas import surface_of
 from simduct.draw.shapes import Pixels
 
 CLOSE = "close"
 _SCREENS = {"DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"}
+
+
+@functools.cache
+def _display_owner() -> Owner:
+    """SDL has one connection to the display for all windows, made when the first one opens."""
+    return Owner("The connection to the display")
 
 
 class Window:
@@ -22,6 +30,7 @@ class Window:
     """
 
     def __init__(self, remedy: str) -> None:
+        _display_owner().require()
         self.held: set[str] = set()
         self._window: pygame.Window | None = None
         self._clock = pygame.time.Clock()
@@ -33,9 +42,16 @@ class Window:
         unseen = {"offscreen", "dummy"} - {os.environ.get("SDL_VIDEODRIVER")}
         if not pygame.display.get_init() or pygame.display.get_driver() in unseen:
             raise InputError(f"There is no display to open a window on. {remedy}")
+        notify_after_fork(self)
+
+    def after_fork(self) -> None:
+        """Closing or collecting the window in a child would take it off the parent's screen."""
+        leave_to_parent(self._window)
+        self._window = None
 
     def show(self, pixels: Pixels, title: str, fps: float) -> None:
         """Then wait until the next frame is due."""
+        _display_owner().require()
         frame = surface_of(pixels)
         if self._window is None:
             # SDL may replace the window to give it a surface, and the new one would lack the focus.

@@ -2,27 +2,36 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from simduct.core.errors import InputError, log
+from simduct.core.forks import leave_to_parent, notify_after_fork
+from simduct.core.model import Wired
 from simduct.core.values import Array, Flags, Floats, Shape
 from simduct.engine import rows
 from simduct.engine.binding import Binding
 from simduct.engine.evidence import task_incident
 from simduct.engine.faults import FaultLog
+from simduct.engine.fingerprint import fingerprint
 from simduct.engine.fused import FusedRunner
 from simduct.engine.hosted import HostedRunner
-from simduct.engine.kernel.loop import Entries, write_loop
-from simduct.engine.kernel.program import write_program
+from simduct.engine.incidents import Incident
+from simduct.engine.kernel.loop import Entries, plain_loop
+from simduct.engine.naming import task_target
 from simduct.engine.options import Seed, not_ready, read_choices, read_seeds
 from simduct.engine.runner import Results, Runner
 from simduct.engine.setup import Setup
 from simduct.engine.spaces import explain_actions, flat_actions
 from simduct.engine.table import Table
 from simduct.engine.tape import Tape
+from simduct.engine.workers.messages import Failure
+
+_FORKED = (
+    "This process is a forked child, and the simulators of this environment stay with its parent. "
+)
 
 
 class Batch:
@@ -36,17 +45,21 @@ class Batch:
         self.faults = FaultLog(setup.fault_limit, setup.incidents)
         self.faults.replayable = not self.binding.interface.wall_clock
         self._loop = _build_loop(self.binding, setup.compile)
-        self._runner: Runner = (
-            FusedRunner(self.binding, self.table, self._loop, setup.threads)
-            if self.binding.stepper
-            else HostedRunner(self.binding, self.table, self._loop, setup, self.faults)
-        )
+        self._compiled_from = self._describe_code()
+        self._runner = self._new_runner()
         self._tape = Tape(self.binding, self.table, wanted=setup.incidents is not None)
         self._horizon = float(setup.task.horizon or math.inf)
         self._action_type = np.int64 if setup.task.discrete else np.float64
         self._shown = (self.count, self.binding.observation_size), np.dtype(setup.task.dtype)
         self._everyone = np.ones(self.count, np.bool_)
         self._seeded = self._ready = self._closed = self._warned = False
+        self._forked = False  # Whether the simulators of the running episodes are a parent's.
+        notify_after_fork(self)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """Entries for Gymnasium's metadata, by which a real device is known through wrappers."""
+        return {"wall_clock": True} if self.binding.interface.wall_clock else {}
 
     def new_observations(self) -> Array:
         return np.empty(*self._shown)
@@ -60,7 +73,7 @@ class Batch:
     ) -> Array:
         """Start new episodes, by default of every instance. Returns the observations of all."""
         if self._closed or (not self._ready and mask is not None and not mask.all()):
-            raise not_ready(self._closed)
+            raise self._not_ready()
         mask = self._everyone if mask is None else mask
         choices = read_choices(self.binding, options, self.count) if options else {}
         if seed is not None or not self._seeded:
@@ -69,8 +82,10 @@ class Batch:
 
     def restart(self, mask: Flags, choices: Mapping[str, Floats]) -> Array:
         """`reset`, for seeded instances and with choices that have been read."""
+        if self._forked and isinstance(self.binding.model, Wired):
+            raise self._not_ready()
         observations = self.new_observations()
-        self._ready = False
+        self._ready = self._forked = False
         self._start(mask, choices, observations)
         self._ready = True
         return observations
@@ -90,7 +105,7 @@ class Batch:
     def step(self, actions: object, shape: Shape, results: Results) -> dict[int, str] | None:
         """Fill `results`. Returns the kind of each fault by instance, if there were any."""
         if not self._ready:
-            raise not_ready(self._closed)
+            raise self._not_ready()
         flat = flat_actions(actions, shape, self._action_type)
         if not self._loop["check"](flat):
             raise explain_actions(self.setup.task, flat)
@@ -125,7 +140,7 @@ class Batch:
 
     def signals(self) -> dict[str, Floats]:
         if not self._ready:
-            raise not_ready(self._closed)
+            raise self._not_ready()
         return {name: self.table.signal(name) for name in self.binding.slots}
 
     def details(self, *, by_agent: bool = False) -> dict[str, dict[str, Array]]:
@@ -168,21 +183,65 @@ class Batch:
 
     def _layout(self) -> dict[str, Any]:
         slots = {name: (int(slot.row), slot.size) for name, slot in self.binding.slots.items()}
-        return {"shape": self.table.state.shape, "horizon": self._horizon, "slots": slots}
+        layout = {"shape": self.table.state.shape, "horizon": self._horizon, "slots": slots}
+        # A table that holds a parameter in another unit is of no use either.
+        units = {n: self.binding.slots[n].model_unit for n in self.binding.interface.written_units}
+        return layout | {"units": units} if units else layout
 
     def close(self) -> None:
         self._ready, self._closed = False, True
         self._runner.close()
 
+    def wrap_loop(self, wrap: Callable[[Binding, Entries], Entries]) -> None:
+        """Run what `wrap` makes of the loop in its place. Call this before the first reset."""
+        self._runner.close()
+        self._loop = wrap(self.binding, self._loop)
+        self._runner = self._new_runner()
+
+    def after_fork(self) -> None:
+        """Give a forked child its own runner, as threads and workers do not follow a fork."""
+        leave_to_parent(self._runner)
+        if isinstance(self._runner, HostedRunner) and self._runner.started:
+            self._ready, self._forked = False, True
+        self._runner = self._new_runner()
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is built anew, as machine code and threads cannot be pickled, and then filled."""
         if self._ready and not self.binding.stepper:
             raise InputError("An environment cannot be copied while its simulators are running.")
-        kept = self.table.state, self.faults, self._tape, self._seeded, self._ready
+        if self._describe_code() != self._compiled_from:
+            raise InputError(
+                "A variable that the task or its equations read has changed since this environment "
+                "was compiled, so a copy would behave differently. Restore the variable, or bind "
+                "its value to the function with functools.partial."
+            )
+        target = task_target(self.setup.task, self.setup.model)
+        kept = self.table.state, self.faults, self._tape, self._seeded, self._ready, target
         return Batch, (self.setup, self.count), kept
 
-    def __setstate__(self, kept: tuple[Floats, FaultLog, Tape, bool, bool]) -> None:
-        self.table.state[...], self.faults, self._tape, self._seeded, self._ready = kept
+    def __setstate__(self, kept: tuple[Any, ...]) -> None:
+        self.table.state[...], self.faults, self._tape, self._seeded, self._ready, target = kept
+        if target[0] and not self.faults.target:  # A copied task has no name to be found by.
+            self.faults.target = target
+        self._runner = self._new_runner()  # The first one reports to the log that was replaced.
+
+    def _new_runner(self) -> Runner:
+        if self.binding.stepper:
+            return FusedRunner(self.binding, self.table, self._loop, self.setup.threads)
+        return HostedRunner(self.binding, self.table, self._loop, self.setup, self.faults)
+
+    def _describe_code(self) -> str | None:
+        """A digest of the compiled functions, with the present values of the variables they use."""
+        if not self.setup.compile:
+            return None
+        return fingerprint((self.setup.task, self.setup.model if self.binding.stepper else None))
+
+    def _not_ready(self) -> Exception:
+        if self._closed or not self._forked:
+            return not_ready(self._closed)
+        if isinstance(self.binding.model, Wired):
+            return InputError(f"{_FORKED}Its peers can serve only one of the two.")
+        return InputError(f"{_FORKED}Call reset() for all instances, to start the child's own.")
 
     def _seed(self, seed: Seed, mask: Flags) -> None:
         given, seeds = read_seeds(seed, self.count)
@@ -218,18 +277,22 @@ class Batch:
             if failure and failure.bystander:
                 self.faults.add_bystander(index, episode, step, failure)
                 continue
-            evidence = self.setup, self.binding, self.table, self._tape, index, failure
-            incident = functools.partial(task_incident, *evidence)
+            incident = functools.partial(self._incident, index, failure)
             self._runner.distrust(
                 index, self.faults.add(index, episode, step, kinds[index], incident)
             )
         return kinds
 
+    def _incident(self, index: int, failure: Failure | None) -> Incident:
+        evidence = self.setup, self.binding, self.table, self._tape, index, failure
+        incident = task_incident(*evidence, self._loop["cause"])
+        incident.units = self.binding.model_units
+        return incident
+
 
 def _build_loop(binding: Binding, compiled: bool) -> Entries:
-    loop = write_loop(binding, write_program(binding))
     if not compiled:
-        return {name: np.errstate(all="ignore")(function) for name, function in loop.items()}
+        return plain_loop(binding)
     from simduct.engine.kernel.compiler import compile_loop  # Importing Numba takes a while.
 
-    return compile_loop(binding, loop)
+    return compile_loop(binding)

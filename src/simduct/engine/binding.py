@@ -8,9 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from simduct.core.angles import require_radians
 from simduct.core.distributions import Distribution
-from simduct.core.errors import InputError, require_count
+from simduct.core.errors import InputError
 from simduct.core.formula import Formula
 from simduct.core.model import Fusable, Model
 from simduct.core.rewards import Shaping
@@ -19,9 +18,13 @@ from simduct.core.task import LONGEST_HORIZON, Task, by_name
 from simduct.core.units import Conversion, split_quantity
 from simduct.core.values import PREVIOUS, Floats, Shape, fit_shape, whole_steps
 from simduct.engine import rows
-from simduct.engine.names import Quantity, check_names, provided_names, quantity
+from simduct.engine.names import Quantity, check_names, quantities
+from simduct.engine.unit_checks import (
+    FunctionChecker,
+    require_one_temperature_scale,
+    require_stated_limits,
+)
 
-MOST_SIGNALS = 1000
 MOST_ROWS = 100_000
 LONGEST_DELAY = 1000  # Periods.
 
@@ -95,10 +98,8 @@ class Binding:
         self.agents = len(task.names)
         self._each = (self.agents,) if self.agents else ()
 
-        names = provided_names(task, self.interface)
-        require_count("The number of signals", len(names), MOST_SIGNALS)
-        quantities = {name: quantity(name, task, self.interface) for name in names}
-        shapes = {name: each.shape for name, each in quantities.items()}
+        settled = quantities(task, self.interface)
+        shapes = {name: each.shape for name, each in settled.items()}
         derived = {
             name: Formula.of(f'derived signal "{name}"', function, {name: shapes[name]})
             for name, function in by_name("derived", task.derived).items()
@@ -119,15 +120,14 @@ class Binding:
             *self.ends.values(),
             *(term.formula for term in self.terms.values()),
         ]
-        self.slots = self._slots(quantities, self._read_names())
-        units = {name: slot.unit for name, slot in self.slots.items()}
-        for formula in self.formulas:
-            require_radians(formula, units)
+        read = self._read_names()
+        self.slots = self._slots(settled, read)
         self.actuators = self._actuators()
         self.starts = self._starts(start_formulas)
         order = _ordered({name: f.reads for name, f in derived.items()}, "Read a previous_ value.")
         self.derived = {name: derived[name] for name in order}
         self.first = self._first()
+        self._check_units(settled, read)
         self.finished_row = self._allocate(self.agents)
         self.outside_row = self._allocate(1) if self.interface.region else None
         self.observation_size = sum(signal.size for signal in task.observations.values())
@@ -145,6 +145,11 @@ class Binding:
     def settable(self) -> list[str]:
         """What the options of `reset` may choose."""
         return list(dict.fromkeys([*self.starts, *self.interface.settable]))
+
+    @property
+    def model_units(self) -> dict[str, str]:
+        """The unit in which each signal of the model is stored, if the model states one."""
+        return {n: s.unit for n, s in self.interface.signals.items() if s.unit is not None}
 
     @property
     def drives(self) -> list[str]:
@@ -195,11 +200,31 @@ class Binding:
                 read.update(PREVIOUS + name for name in term.formula.reads)
         return read
 
-    def _slots(self, quantities: Mapping[str, Quantity], read: set[str]) -> dict[str, Slot]:
-        earlier = {PREVIOUS + n: each for n, each in quantities.items() if PREVIOUS + n in read}
+    def _check_units(self, settled: Mapping[str, Quantity], read: set[str]) -> None:
+        task, checker = self.task, FunctionChecker(settled, self.interface)
+        drawn = task.scene.formula.reads if task.scene else ()
+        used = {name.removeprefix(PREVIOUS) for name in (*read, *drawn)}
+        require_one_temperature_scale(settled, {*used, *task.actions, *task.start, *task.derived})
+        for name, each in settled.items():
+            require_stated_limits(name, task, each)
+        changing = {*task.actions, *task.derived, *self.interface.outputs}
+        for name, start in self.starts.items():
+            if isinstance(start.source, Formula):
+                checker.check_source(name, start.source, is_start=True)
+            elif isinstance(start.source, np.ndarray) and not (
+                name in changing or start.source.ndim
+            ):
+                checker.fix(name, float(settled[name].to_task(start.to_stored(start.source))))
+        for name, formula in self.derived.items():
+            checker.check_source(name, formula, is_start=False)
+        for formula in (*self.ends.values(), *(term.formula for term in self.terms.values())):
+            checker.check(formula)
+
+    def _slots(self, settled: Mapping[str, Quantity], read: set[str]) -> dict[str, Slot]:
+        earlier = {PREVIOUS + n: each for n, each in settled.items() if PREVIOUS + n in read}
         return {
             name: Slot(**vars(each), row=self._allocate(math.prod(each.shape)))
-            for name, each in {**quantities, **earlier}.items()
+            for name, each in {**settled, **earlier}.items()
         }
 
     def _actuators(self) -> dict[str, Actuator]:
@@ -219,9 +244,12 @@ class Binding:
             starts[name] = Start(value, Conversion())
         for name in self.interface.inputs:
             if name in self.task.derived and name not in starts:
-                starts[name] = Start(np.zeros(self.slots[name].shape), Conversion())
+                slot = self.slots[name]
+                starts[name] = Start(np.zeros(slot.shape), slot.to_task.inverse())
         for name, signal in self.task.actions.items():
-            to_stored = self.slots[name].to_task.inverse()
+            slot = self.slots[name]
+            slot.require_clear(f'action "{name}"', name, signal.flat("high"), None)
+            to_stored = slot.to_task.inverse()
             starts[name] = Start(signal.rest.reshape(signal.shape), to_stored)
         for name, given in self.task.start.items():
             starts[name] = self._start(name, formulas.get(name, given))
@@ -236,8 +264,10 @@ class Binding:
             return Start(given, slot.stored_from(what, None))
         if not isinstance(given, Distribution):
             value, unit = split_quantity(what, given)
+            slot.require_clear(what, name, value, unit)
             return Start(fit_shape(what, value, slot.shape), slot.stored_from(what, unit))
         fit_shape(what, np.empty(given.shape), slot.shape)
+        slot.require_clear(what, name, given.extremes, given.unit)
         to_stored = slot.stored_from(what, given.unit)
         if given.every is None:
             return Start(given, to_stored)

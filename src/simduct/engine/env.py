@@ -8,13 +8,14 @@ from gymnasium.error import ResetNeeded
 from simduct.core.values import Array, Value
 from simduct.draw.stage import MODES, frame_rate
 from simduct.engine.batch import Batch
+from simduct.engine.copying import PicklesFunctions
 from simduct.engine.faults import ReportsFaults
 from simduct.engine.footage import Footage
 from simduct.engine.setup import Setup
 from simduct.engine.spaces import action_space, observation_space
 
 
-class Env(gymnasium.Env[Array, Any], ReportsFaults):
+class Env(PicklesFunctions, gymnasium.Env[Array, Any], ReportsFaults):
     """What `simduct.make` returns."""
 
     def __init__(self, setup: Setup, *, details: bool, render_mode: str | None) -> None:
@@ -26,6 +27,7 @@ class Env(gymnasium.Env[Array, Any], ReportsFaults):
         self.observation_space = observation_space(setup.task)
         self.action_space = action_space(setup.task)
         self._batch = Batch(setup, 1)
+        self.metadata |= self._batch.metadata
         self._fault_log = self._batch.faults
         self._footage = Footage(self._batch, render_mode) if render_mode else None
         self._details = details
@@ -85,3 +87,8 @@ class Env(gymnasium.Env[Array, Any], ReportsFaults):
         if self._footage:
             self._footage.close()
         self._batch.close()
+
+
+def batch_of(env: Env) -> Batch:
+    """Return the batch of one instance behind an environment, for simduct's own checks."""
+    return env._batch

@@ -1,6 +1,6 @@
 """Makes the incident of a task's fault, and puts an instance back into an incident's snapshot."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,23 @@ _HUGE = rows.LARGEST / MOST_ROWS  # The loop tests a sum, of which one part is t
 
 
 def task_incident(
-    setup: Setup, binding: Binding, table: Table, tape: Tape, index: int, failure: Failure | None
+    setup: Setup,
+    binding: Binding,
+    table: Table,
+    tape: Tape,
+    index: int,
+    failure: Failure | None,
+    cause_of: Callable[[float], str | None],
 ) -> Incident:
-    kind = rows.FAULTS[int(table.get(index, rows.FAULT))]
+    """`cause_of` tells from the FAULT row at which line a function stopped, if one did."""
+    kind = rows.FAULTS[int(fault := table.get(index, rows.FAULT))]
     signal, cause = None, failure.cause if failure and failure.kind == kind else RAISED
-    if kind == "diverged":
+    if stop := cause_of(float(fault)):
+        stepped = table.get(index, rows.STEP) > 0  # At a reset, some signals have no value yet.
+        signal, bad = _first_bad_value(binding, table, index) if stepped else (None, "")
+        cause = f"{bad} Then {stop}" if signal in binding.interface.outputs else stop
+        signal = signal if signal in binding.interface.outputs else None
+    elif kind == "diverged":
         signal, cause = _first_bad_value(binding, table, index)
     column, actions = tape.history(table, index)
     target, model = task_target(setup.task, setup.model)

@@ -33,6 +33,16 @@ _BITS = 40  # Of a float's 53. The last few of a computed constant differ betwee
 _DEEPEST = 60  # Objects within objects. Python's stack would not hold many more.
 _UNVERSIONED = {*sys.stdlib_module_names, "numba", "numpy"}  # Their results do not change.
 _LAZY = ("simduct", "simduct.live", "simduct.tasks")  # They hold only what has been used so far.
+# A simulator's model counts by its private attributes. A release that changes those of a package
+# raises its revision here, so that this is not taken for a change that the user made.
+_REVISIONS = {
+    "simduct.models.fmu": 2,
+    "simduct.models.robots": 2,
+    "simduct.models.spice": 2,
+    "simduct.models.wires.ros2": 2,
+}
+MODEL_KIND = "kind of model"
+"""The name of a model's class, kept beside its fingerprint. It is comparable across revisions."""
 _WAITS = ("_timeout", "_stall")
 _MARKUP = re.compile(r'\s*[<>"]\s*')
 
@@ -40,7 +50,32 @@ _MARKUP = re.compile(r'\s*[<>"]\s*')
 def fingerprint(value: object) -> str:
     walk = _Walk()
     walk.visit(value)
-    return walk.hash.hexdigest()[:16]
+    return walk.hash.hexdigest()[:16] + (f"-{walk.revision}" if walk.revision else "")
+
+
+def changed_parts(then: Mapping[str, str] | None, now: Mapping[str, str] | None) -> list[str]:
+    """Return the parts, such as "task" or "model", whose fingerprints show a change."""
+    unknown = incomparable_parts(then, now)
+    return [part for part, old, new in _pairs(then, now) if old != new and part not in unknown]
+
+
+def incomparable_parts(then: Mapping[str, str] | None, now: Mapping[str, str] | None) -> list[str]:
+    """Return the parts whose earlier fingerprint is of a lower revision, and so says nothing."""
+    if then and now and then.get(MODEL_KIND) not in (None, now.get(MODEL_KIND)):
+        return []  # The revisions differ because another kind of model has taken its place.
+    return [part for part, old, new in _pairs(then, now) if _revision(old) < _revision(new)]
+
+
+def _revision(digest: str) -> int:
+    suffix = str(digest).partition("-")[2]
+    return int(suffix) if suffix.isdecimal() else 0
+
+
+def _pairs(
+    then: Mapping[str, str] | None, now: Mapping[str, str] | None
+) -> list[tuple[str, str, str]]:
+    then, now = then or {}, now or {}
+    return [(part, then[part], now[part]) for part in now if part in then and part != MODEL_KIND]
 
 
 def _without(*names: str) -> Callable[[Any], object]:
@@ -91,6 +126,7 @@ class _Walk:
         self.hash = hashlib.sha256()
         self._seen: dict[object, tuple[int, object]] = {}  # Holding a value keeps its id unique.
         self._depth = 0
+        self.revision = 0
 
     def note(self, *facts: object) -> None:
         self.hash.update(repr(facts).encode(errors="replace"))
@@ -129,6 +165,9 @@ class _Walk:
         return True
 
     def _object(self, value: Any, attributes: Collection[str]) -> None:
+        for package, revision in _REVISIONS.items():
+            if _name(type(value)).startswith(f"{package}."):
+                self.revision = max(self.revision, revision)
         if essence := _ESSENCES.get(_name(type(value))):
             self.visit(essence(value))
         elif isinstance(value, Mapping | list | set | deque):
@@ -237,6 +276,8 @@ def _is_unset(value: object, field: "dataclasses.Field[Any]") -> bool:
     given, plain = getattr(value, field.name, None), None | bool | int | float | str
     if _package(type(value)) != "simduct":
         return False
+    if not field.compare:  # It says how the value was written, and not what it means.
+        return True
     usual = field.default_factory() if callable(field.default_factory) else field.default
     if all(isinstance(each, Mapping | list | tuple) for each in (given, usual)):
         return given is usual or not (given or usual)

@@ -7,6 +7,7 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.model import Interface, Model, Wired
+from simduct.core.units import si_unit
 from simduct.core.values import Array, Flags, Value
 from simduct.engine import rows
 from simduct.engine.binding import Binding
@@ -17,6 +18,7 @@ from simduct.engine.kernel.loop import Entries
 from simduct.engine.runner import Results
 from simduct.engine.setup import Setup
 from simduct.engine.simulator import SimulatorEnv
+from simduct.engine.start_ranges import require_effective_starts
 from simduct.engine.table import Indices, Table
 from simduct.engine.threads import Threads
 from simduct.engine.workers.messages import Failure, Replies, Start
@@ -24,6 +26,7 @@ from simduct.engine.workers.pool import Pool
 from simduct.engine.workers.supervision import MOST_WORKERS, Supervision
 
 _LEAKED = 250.0  # MB
+_SET_POINT_UNITS = "m", "K"
 _HELD_UP = Failure("timeout", "another device of its batch was late.", bystander=True)
 _SEED_STREAM = draws.stream_of("seed", "simulator")
 
@@ -41,6 +44,7 @@ class HostedRunner:
         self._supervision = _fitted(setup.supervision, binding.interface, table.count)
         if setup.supervision.cluster and isinstance(binding.model, Wired):
             raise InputError("A peer on a wire is reached from here. Leave out cluster.")
+        require_effective_starts(binding, {})
         self._models = _instances(binding, table.count)
         self._threads = None
         if binding.interface.thread_safe and setup.supervision == Supervision():
@@ -61,6 +65,11 @@ class HostedRunner:
         factories = [made[id(each)] for each in self._models]
         report = functools.partial(_report, self._log, self._table)
         return Pool(factories, self._supervision, self._log.limit, report)
+
+    @property
+    def started(self) -> bool:
+        """Whether simulators have been opened."""
+        return "_pool" in vars(self)
 
     def start(self, mask: Flags) -> None:
         indices = np.flatnonzero(mask & (self._table.row(rows.FAULT) == 0))
@@ -99,8 +108,8 @@ class HostedRunner:
         self._pool.distrust(index, streak)
 
     def close(self) -> None:
-        if pool := vars(self).get("_pool"):
-            pool.close()
+        if self.started:
+            self._pool.close()
 
     def _conclude(self, results: Results, horizon: float) -> int:
         """A device is not left with its last action while its ending is dealt with."""
@@ -155,11 +164,28 @@ def _instances(binding: Binding, count: int) -> list[Model]:
             f"Each instance needs a peer of its own, but this model has {model.peers} for "
             f"{count:,}. Lower num_envs, or give it a list of addresses."
         )
+    if binding.interface.wall_clock:
+        _require_safe_actions(binding)
     safe = {
         name: binding.slots[name].to_task.inverse()(signal.rest.reshape(signal.shape))
         for name, signal in binding.task.actions.items()
     }
     return [model.instance(index, safe) for index in range(count)]
+
+
+def _require_safe_actions(binding: Binding) -> None:
+    """A device gets its safe action on connecting. For a set-point, 0 is a move like any other."""
+    for name, action in binding.task.actions.items():
+        wired = binding.interface.signals[name] if name in binding.interface.inputs else None
+        if wired is None or wired.safe is not None or action.safe is not None:
+            continue
+        unit = action.unit or wired.unit
+        if action.rest.any() or (unit and si_unit(name, unit) in _SET_POINT_UNITS):
+            raise InputError(
+                f'The action "{name}" may drive a real device, and 0 is outside its range, or is a '
+                "position or a temperature like any other. Say which command the device gets when "
+                "it is connected, reset or stopped, as in Signal(..., safe=VALUE)."
+            )
 
 
 def _report(log: FaultLog, table: Table, index: int, operation: str, failure: Failure) -> None:

@@ -17,6 +17,7 @@ import numpy as np
 from simduct.core import formats
 from simduct.core.errors import InputError
 from simduct.core.files import write_atomically
+from simduct.core.ownership import remove_own
 from simduct.core.version import versions
 from simduct.engine.plain import Unknown, from_plain, to_plain
 from simduct.engine.workers.messages import Failure
@@ -46,6 +47,8 @@ class Incident:
         attributes: What `set_attr` had set by then: each value, and how many wrappers deep.
         events: Later assignments and calls, each as (steps before it, "assign" or "call", what).
         snapshot: The state from which `actions` go on, if they do not begin with the episode.
+        units: The model's unit for each signal in `options` and `snapshot`. Release 0.1.0 left
+            this out.
         actions: What the agent sent, up to and including the step that faulted.
         signals: A task's at the fault, in its units; or the last valid observation.
         log: What the simulator printed last.
@@ -68,6 +71,7 @@ class Incident:
     attributes: dict[str, Any] = field(default_factory=dict)
     events: list[Any] = field(default_factory=list)
     snapshot: dict[str, Any] | None = None
+    units: dict[str, str] | None = None
     actions: list[Any] | np.ndarray = field(default_factory=list)
     signals: dict[str, Any] = field(default_factory=dict)
     log: str = ""
@@ -137,7 +141,7 @@ def save_incident(folder: Path, incident: Incident) -> Path:
     older = sorted(each for each in folder.iterdir() if _NAME.fullmatch(each.name) and each != file)
     for each in older[: max(0, len(older) + 1 - MOST_FILES)]:
         with contextlib.suppress(OSError):  # It is gone, or on Windows somebody has it open.
-            each.unlink()
+            remove_own(each, "incident")
     return file
 
 
@@ -150,6 +154,7 @@ def load_incident(file: Path) -> Incident:
             raise ValueError("it is far larger than any incident")
         content = json.loads(file.read_bytes(), object_hook=from_plain)
         formats.INCIDENT.require(file, content)
+        content.setdefault("units", None)
         parts = {each.name: content[each.name] for each in dataclasses.fields(Incident)}
         for each in dataclasses.fields(Incident):
             if not isinstance(parts[each.name], _classes(each.type)):

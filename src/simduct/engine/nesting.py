@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import iterate
 from numpy.typing import NDArray
 
 Space: TypeAlias = spaces.Space[Any]
@@ -34,6 +35,15 @@ def nested(space: Space, value_of: Callable[[Keys, Any], Any], keys: Keys = ()) 
         return value_of(keys, space)
     values = {key: nested(part, value_of, (*keys, key)) for key, part in parts_of(space).items()}
     return values if isinstance(space, spaces.Dict) else tuple(values.values())
+
+
+def unbatched(space: Space, batch_space: Space, batch: Any, count: int) -> list[Any]:
+    """Return each value of `space` in a batch. Gymnasium's `iterate` fails on an empty Dict."""
+    columns = {
+        keys: iter(iterate(part_at(batch_space, keys), part_at(batch, keys)))
+        for keys, _ in leaves(space)
+    }
+    return [nested(space, lambda keys, _: next(columns[keys])) for _ in range(count)]
 
 
 def part_at(value: Any, keys: Keys) -> Any:

@@ -13,6 +13,7 @@ from simduct.core.errors import InputError, suggest
 from simduct.core.units import split_quantity
 from simduct.core.values import Flags, Floats
 from simduct.engine.binding import Binding
+from simduct.engine.start_ranges import require_effective_starts
 
 Seed = int | Sequence[int | None] | None
 
@@ -87,8 +88,10 @@ def read_choices(binding: Binding, options: Mapping[str, Any], count: int) -> di
                 f"{what} has the shape {value.shape}. Give it {slot.shape} for all instances, "
                 f"or {(count, *slot.shape)} for each its own."
             )
+        slot.require_clear(what, name, value, unit)
         stored = slot.stored_from(what, unit)(value)
         if np.any((stored < slot.sane[0]) | (stored > slot.sane[1])):
             raise InputError(f"{what} is {given!r}, which is past the signal's sanity bound.")
         choices[name] = np.broadcast_to(stored, (count, *slot.shape)).reshape(count, -1)
+    require_effective_starts(binding, choices)
     return choices

@@ -1,5 +1,6 @@
 """A world with several agents, as a PettingZoo `ParallelEnv`."""
 
+import difflib
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,7 @@ from gymnasium.error import ResetNeeded
 
 from simduct.core.errors import InputError, log, suggest
 from simduct.core.values import Array, Value
+from simduct.engine.copying import PicklesFunctions
 from simduct.engine.gate import Gate
 from simduct.engine.spaces import (
     action_space,
@@ -24,7 +26,7 @@ from simduct.engine.team import EachAgent
 from simduct.engine.vector import Infos, VectorEnv
 
 
-class ParallelEnv(pettingzoo.ParallelEnv):  # type: ignore[misc]
+class ParallelEnv(PicklesFunctions, pettingzoo.ParallelEnv):  # type: ignore[misc]
     """What `simduct.make_parallel` returns."""
 
     def __init__(self, world: VectorEnv) -> None:
@@ -72,10 +74,16 @@ class ParallelEnv(pettingzoo.ParallelEnv):  # type: ignore[misc]
     def reset(
         self, seed: int | None = None, options: Infos | None = None
     ) -> tuple[dict[str, Array], dict[str, Infos]]:
-        """`options` maps signals to start values. PettingZoo wants unknown ones to be tolerated."""
+        """`options` maps signals to start values.
+
+        PettingZoo wants unknown options to be tolerated, so only a misspelt signal is refused.
+        """
         known = self._world.settable
         for name in (options or {}).keys() - set(known):
-            log.warning('simduct: reset ignores the option "%s". %s', name, suggest(name, known))
+            hint = suggest(name, known)
+            if difflib.get_close_matches(str(name).lower(), map(str.lower, known), cutoff=0.8):
+                raise InputError(f'reset cannot set "{name}". {hint}')
+            log.warning('simduct: reset ignores the option "%s". %s', name, hint)
         chosen = {name: value for name, value in (options or {}).items() if name in known}
         self._seen, _ = self._each.reset(seed=seed, options=chosen)
         self.agents, self._steps = list(self.possible_agents), 0

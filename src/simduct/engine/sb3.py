@@ -13,6 +13,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 
 from simduct.core.errors import InputError
 from simduct.core.values import Array
+from simduct.engine.options import read_autoreset_mode
+from simduct.engine.partial_reset import reset_some
 from simduct.engine.supervised import SupervisedEnv
 
 
@@ -23,7 +25,7 @@ class Sb3Env(VecEnv):
         self.envs = envs
         self._supervised = envs.unwrapped if isinstance(envs.unwrapped, SupervisedEnv) else None
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
-        self._same_step = envs.metadata.get("autoreset_mode") is AutoresetMode.SAME_STEP
+        self._same_step = _autoreset_mode(envs) is AutoresetMode.SAME_STEP
         self._actions: Any = None
         self._returns = np.zeros(envs.num_envs)
         self._lengths = np.zeros(envs.num_envs, np.int64)
@@ -55,21 +57,37 @@ class Sb3Env(VecEnv):
         self._returns += rewards
         self._lengths += 1
         if done.any():
-            observations = self._finish(done, observations, infos)
+            observations = self._finish(done, observations, infos, batched)
         return observations, rewards.astype(np.float32), done, infos
 
-    def _finish(self, done: Array, observations: Any, infos: list[dict[str, Any]]) -> Any:
-        finals = list(iterate(self.envs.observation_space, observations))
+    def _finish(
+        self,
+        done: Array,
+        observations: Any,
+        infos: list[dict[str, Any]],
+        batched: Mapping[str, Any],
+    ) -> Any:
+        """Describe the ended episodes in `infos`, and return the observations that follow them."""
+        restarted = self._same_step or "final_obs" in batched
+        finals = batched.get("final_obs") if restarted else observations
+        if finals is None:
+            raise InputError(
+                f'{self.envs} resets in the same step, but gives no info["final_obs"], so the last '
+                "observation of each episode is lost. Choose another autoreset mode."
+            )
+        if not (isinstance(finals, np.ndarray) and finals.dtype == object):
+            finals = list(iterate(self.envs.observation_space, _copied(finals)))
         for index in np.flatnonzero(done):
             info = infos[index]
-            info["terminal_observation"] = info.pop("final_obs", finals[index])
+            info.pop("final_obs", None)
+            info["terminal_observation"] = finals[index]
             info |= info.pop("final_info", {})
             # Stable-Baselines3 logs its episode statistics from this key.
             info.setdefault("episode", {"r": self._returns[index], "l": self._lengths[index]})
         self._returns[done] = self._lengths[done] = 0
-        if self._same_step:
+        if restarted:
             return observations
-        return _copied(self.envs.reset(options={"reset_mask": done.copy()})[0])
+        return _copied(reset_some(self.envs, done, observations))
 
     def _split(self, batched: Mapping[str, Any]) -> list[dict[str, Any]]:
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
@@ -119,6 +137,12 @@ class Sb3Env(VecEnv):
     ) -> list[bool]:
         """Only as far as `Monitor` goes, whose episode statistics this class gives."""
         return [wrapper_class.__name__ == "Monitor" for _ in self._get_indices(indices)]
+
+
+def _autoreset_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:
+    """The attribute comes first, as Gymnasium's batches of one class may share their metadata."""
+    declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    return read_autoreset_mode(getattr(envs.unwrapped, "autoreset_mode", declared))
 
 
 def _copied(observations: Any) -> Any:

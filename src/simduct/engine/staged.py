@@ -11,6 +11,7 @@ from simduct.core.formula import Formula, Function
 from simduct.core.scene import Scene
 from simduct.draw.renderer import Renderer
 from simduct.draw.stage import MODES, Stage
+from simduct.engine.copying import PicklesFunctions
 from simduct.engine.options import not_ready
 
 
@@ -34,7 +35,7 @@ def with_scene(
     return _Staged(env, scene, render_mode, signals or {})
 
 
-class _Staged(gymnasium.Wrapper[Any, Any, Any, Any]):
+class _Staged(PicklesFunctions, gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(
         self, env: gymnasium.Env[Any, Any], scene: Scene, mode: str, signals: Mapping[str, Function]
     ) -> None:

@@ -14,6 +14,7 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from simduct.core import errors
 from simduct.core.errors import InputError, require_count
+from simduct.core.forks import Owner
 from simduct.core.values import Flags, Floats
 from simduct.engine.faults import FaultLog, ReportsFaults
 from simduct.engine.incidents import Incident
@@ -27,6 +28,7 @@ from simduct.engine.options import (
     reset_needed,
 )
 from simduct.engine.plain import Unknown
+from simduct.engine.rows import FAULTS
 from simduct.engine.vector import Infos
 from simduct.engine.workers.board import ARRAY_SPACES, Board
 from simduct.engine.workers.journal import Actions
@@ -87,6 +89,13 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         self._resets = [0] * self.num_envs
         self._waiting: list[int] = []
         self._ready = False
+        self._owner = Owner("This supervised batch")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise InputError(
+            "A supervised batch cannot be copied, because its environments are in workers. Copy "
+            "the functions that make them, and call supervise again."
+        )
 
     @property  # type: ignore[misc]
     def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
@@ -106,6 +115,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
 
     def reset(self, *, seed: Seed = None, options: Infos | None = None) -> tuple[Any, Infos]:
         """Start episodes: of all instances, or of those in `options["reset_mask"]`."""
+        self._owner.require()
         seeds, chosen = list_seeds(seed, self.num_envs), list(self._everyone)
         if options is not None:
             pickled("The options", options)
@@ -120,6 +130,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         return self._latest.observations(), self._batched(infos.items())
 
     def step(self, actions: Any) -> Step:
+        self._owner.require()
         if not self._ready:
             raise not_ready(self.closed)
         if (waiting := self._waiting) and self.autoreset_mode is AutoresetMode.DISABLED:
@@ -191,7 +202,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
             for index in ended:
                 info, failed = infos.pop(index, {}), index in replies.failures
                 final = latest.observation(index) if failed else replies.answers[index].final
-                shown = info if failed else {}  # A fault stays in sight.
+                shown = {"fault": info["fault"]} if _tells_of_fault(info) else {}  # Kept in sight.
                 entries.append((index, {**shown, "final_obs": final, "final_info": info}))
             infos |= self._start(dict.fromkeys(ended, Start()))
         else:
@@ -300,6 +311,11 @@ def _report(
 ) -> None:
     if (envs := owner()) and hasattr(envs, "_pool"):  # While it starts, any failure raises anyway.
         envs._record(index, failure, operation)
+
+
+def _tells_of_fault(info: Infos) -> bool:
+    """Whether it is a worker's fault, or one that a simduct environment in a worker reports."""
+    return isinstance(kind := info.get("fault"), str) and kind in FAULTS[1:]
 
 
 def _making_way(info: Infos) -> Infos:

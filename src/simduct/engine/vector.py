@@ -12,6 +12,7 @@ from simduct.core.values import Array, Flags, Floats
 from simduct.draw.stage import MODES, frame_rate
 from simduct.engine import rows
 from simduct.engine.batch import Batch
+from simduct.engine.copying import PicklesFunctions
 from simduct.engine.faults import ReportsFaults
 from simduct.engine.footage import Footage
 from simduct.engine.options import Seed, read_autoreset_mode, read_mask, reset_needed
@@ -21,7 +22,7 @@ from simduct.engine.spaces import action_space, observation_space
 Infos = dict[str, Any]
 
 
-class VectorEnv(vector.VectorEnv[Array, Array, Array], ReportsFaults):
+class VectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array], ReportsFaults):
     """What `simduct.make_vec` returns. Its infos are those that `SyncVectorEnv` would build."""
 
     def __init__(
@@ -44,6 +45,7 @@ class VectorEnv(vector.VectorEnv[Array, Array, Array], ReportsFaults):
         }
         self.render_mode = render_mode
         self._batch = Batch(setup, num_envs)
+        self.metadata |= self._batch.metadata
         self._fault_log = self._batch.faults
         self.num_envs = self._batch.count
         self.single_observation_space = observation_space(setup.task)

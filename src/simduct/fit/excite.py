@@ -41,6 +41,10 @@ def longest_episode(steps: int) -> int:
     return max(steps // FEWEST_EPISODES, 10)
 
 
+def require_allowed(target: Target) -> None:
+    target.require_exploration("exciting it", "Fit to a log of it with --data")
+
+
 def excite(
     target: Target,
     guide: str | None,
@@ -50,6 +54,7 @@ def excite(
     watch: Callable[[int], None],
 ) -> tuple[Recordings, int]:
     """At least `steps` steps, and how many faults cut an episode short."""
+    require_allowed(target)
     binding = Binding(target.task, target.chosen)
     layout, task, first = describe(binding), binding.task, training_seed(seed)
     stretches, done = [], 0

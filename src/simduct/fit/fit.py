@@ -1,6 +1,7 @@
 """One fit, from recordings to a saved and judged surrogate."""
 
 import functools
+import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 
 from simduct.core import formats
 from simduct.core.errors import InputError, require_count
-from simduct.core.files import write_atomically
+from simduct.core.files import write_together
 from simduct.core.problem import Problem
 from simduct.core.values import Floats
 from simduct.core.version import versions
@@ -21,7 +22,7 @@ from simduct.fit.rollouts import misses, roll_out
 from simduct.learn.devices import one_thread
 from simduct.learn.seeds import training_seed
 from simduct.models.equations import Equations
-from simduct.models.surrogate.dynamics import Dynamics, save_dynamics
+from simduct.models.surrogate.dynamics import WEIGHTS, Dynamics, save_dynamics
 from simduct.models.surrogate.model import Surrogate
 
 RECORD = "fit.json"
@@ -106,13 +107,15 @@ def fit(
         base=design.residual,
         probes=prior.probes(base, fitted) if base else (),
     )
-    save_dynamics(folder, dynamics)
+    with tempfile.TemporaryDirectory() as scratch:  # An earlier surrogate stays until the end.
+        save_dynamics(Path(scratch), dynamics)
+        surrogate, weights = Surrogate(scratch, base=base), Path(scratch, WEIGHTS).read_bytes()
 
     def judged(model: Surrogate | Equations) -> tuple[list[dict[str, Floats]], dict[str, Any]]:
         rollouts = [roll_out(model, held, stretch, moved) for stretch in held.stretches]
         return rollouts, {n: asdict(m) for n, m in misses(everything, held, rollouts).items()}
 
-    rollouts, errors = judged(Surrogate(folder, base=base))
+    rollouts, errors = judged(surrogate)
     record = {
         **origin,
         "settings": asdict(design) | {"memory": memory},
@@ -126,7 +129,7 @@ def fit(
         "left_out": left_out,
         "region": {name: np.array(span).tolist() for name, span in dynamics.region.items()},
     }
-    write_atomically(folder / RECORD, formats.SURROGATE.as_json(record))
+    write_together({folder / WEIGHTS: weights, folder / RECORD: formats.SURROGATE.as_json(record)})
     return Fit(record, held, rollouts)
 
 

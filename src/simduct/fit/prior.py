@@ -95,7 +95,8 @@ def predict(base: Equations, recordings: Recordings, *, compile: bool) -> tuple[
                 batch.table.set(everyone, batch.binding.slots[name].rows, value)
             batch.table.set(everyone, rows.STEP, steps.astype(np.float64))
             batch.step(np.zeros(count), (count,), batch.new_results())
-            return np.column_stack([batch.table.row(row) for row in where.tolist()])
+            states = np.column_stack([batch.table.row(row) for row in where.tolist()])
+            return np.where(batch.table.row(rows.FAULT)[:, None] == 0, states, np.nan)
 
         after, slopes = advance(choices), []
         for name in base.states:
@@ -121,7 +122,8 @@ def _idle(base: Equations, period: float) -> Task:
     """A task that leaves the equations to themselves."""
     free = [name for name in base.interface.inputs if name not in base.interface.defaults]
     idle = {"simduct_idle": Signal("", -1, 1)}
-    start = dict.fromkeys(free, 0.0)
+    units = {name: base.interface.signals[name].unit for name in free}
+    start = {name: 0.0 if unit is None else (0.0, unit) for name, unit in units.items()}
     return Task(
         period=period,
         horizon=None,

@@ -8,18 +8,55 @@ from gymnasium import spaces
 
 from simduct.core.errors import InputError
 from simduct.core.values import Array
-from simduct.engine.nesting import Space, leaves, part_at
+from simduct.engine.nesting import Keys, Space, leaves, name_of, part_at
+
+_ARRAYS = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
+
+
+def flat_size(space: Space) -> int:
+    """The length of the rows that `flatten` gives. Raises if a network cannot take the space."""
+    _array_leaves(space)
+    return spaces.flatdim(space)
 
 
 def flatten(space: Space, batch: Any) -> Array:
     """A batch of observations as one row each, in the order of Gymnasium's `flatten`."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return np.hstack([flatten(leaf, part_at(batch, keys)) for keys, leaf in leaves(space)])
+    if not isinstance(space, _ARRAYS):
+        parts = _array_leaves(space)
+        return np.hstack([flatten(leaf, part_at(batch, keys)) for keys, leaf in parts])
     rows = np.asarray(batch).reshape(-1, math.prod(space.shape or ()))
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return rows
     offsets = rows - np.ravel(space.start)
     return np.hstack([offsets[:, [k]] == np.arange(n) for k, n in enumerate(choices(space))])
+
+
+def _array_leaves(space: Space) -> list[tuple[Keys, Space]]:
+    """The leaves of an observation space. Raises unless there are some, and all are arrays."""
+    if not (parts := list(leaves(space))):
+        raise InputError(f"A policy has nothing to observe in {space}. Add an observation.")
+    for keys, leaf in parts:
+        if not isinstance(leaf, _ARRAYS):
+            raise InputError(
+                f"A policy cannot take {name_of('observation', keys)}, whose space is "
+                f"{type(leaf).__name__}. It needs Box, Discrete, MultiDiscrete or MultiBinary, or "
+                f"a Dict or Tuple of those. {_remedy(space)}. To train or record on the wrapped "
+                "environment, give a function that returns it as the TARGET: file.py:make."
+            )
+    return parts
+
+
+def _remedy(space: Space) -> str:
+    """Leaving a part out is the user's choice, because the task may depend on it."""
+    remedy = "Turn it into an array with gymnasium.wrappers.TransformObservation"
+    parts = space.items() if isinstance(space, spaces.Dict) else ()
+    usable = [key for key, part in parts if all(isinstance(s, _ARRAYS) for _, s in leaves(part))]
+    if not usable:
+        return remedy
+    return (
+        f"{remedy} or, if the task can be solved without it, leave it out with "
+        f"gymnasium.wrappers.FilterObservation(env, {usable})"
+    )
 
 
 def choices(space: Space) -> list[int]:

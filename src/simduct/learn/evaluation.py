@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from simduct.engine.faults import faulted, outside_region
 from simduct.engine.incidents import Folder
 from simduct.engine.nesting import Space
 from simduct.engine.team import EachAgent, for_learning
+from simduct.learn.changes import require_same_wiring
 from simduct.learn.gauges import Gauges
 from simduct.learn.guard.guard import Guard
 from simduct.learn.intervals import Interval, interval_of_mean
@@ -28,6 +30,8 @@ from simduct.learn.targets.target import Target
 
 MOST_EPISODES = 1_000_000
 LONGEST_ENDLESS_EPISODE = 10_000  # Steps, where the environment states no limit of its own.
+
+_OPEN_END = 1e30  # Some environments write the largest float32 for a missing limit.
 
 Envs = VectorEnv[Any, Any, Any]
 
@@ -119,11 +123,11 @@ class Judge:
         self._seeds = [first_seed + number * count for number in range(rounds)]
 
     def rivals(self) -> dict[str, Played]:
-        """Random play, unless on a real machine; a live task's safe action; and scripted play."""
+        """Random play, on the wall clock only if allowed; a safe action; and scripted play."""
         envs, problem = self._envs, self._target.problem
         envs.action_space.seed(self._seeds[0])
         played = {}
-        if not self._target.traits.wall_clock:
+        if self._target.allow_exploration or not self._target.follows_wall_clock(envs):
             played["random"] = self.play(lambda: lambda _: envs.action_space.sample())
         if problem and (controller := problem.scripted):
             played["scripted"] = self.play(
@@ -136,8 +140,11 @@ class Judge:
             played["scripted"] = self.play(lambda: policy)
         return played
 
-    def require_fit(self, policy: Policy) -> None:
-        require_fit(policy, self._envs, self._target.name)
+    def require_fit(self, policy: Policy, run: Path | None = None) -> None:
+        require_fit(policy, self._envs, self._target, run)
+
+    def require_exploration(self, activity: str, remedy: str) -> None:
+        self._target.require_exploration(activity, remedy, self._envs)
 
     def learned(self, policy: Policy) -> Played:
         self.require_fit(policy)
@@ -253,14 +260,37 @@ def _scripted(envs: Envs, policy: Play) -> Play:
     return envs.team.for_agents(policy) if isinstance(envs, EachAgent) else policy
 
 
-def require_fit(policy: Policy, envs: Envs, name: str) -> None:
-    for kind in ("observation", "action"):
-        own, other = getattr(policy, f"{kind}_space"), getattr(envs, f"single_{kind}_space")
-        if not _alike(own, other):
-            raise InputError(
-                f"The policy's {kind} space is {own}, but that of {name} is {other}. "
-                "Use it on the task that it was trained on."
-            )
+def require_fit(policy: Policy, envs: Envs, target: Target, run: Path | None = None) -> None:
+    """Raise unless the numbers of `envs` mean what they did to the policy, which is of `run`."""
+    pairs = {
+        kind: (getattr(policy, f"{kind}_space"), getattr(envs, f"single_{kind}_space"))
+        for kind in ("observation", "action")
+    }
+
+    def refusal(kind: str, remedy: str = "") -> InputError:
+        own, other = pairs[kind]
+        return InputError(
+            f"The policy's {kind} space is {own}, but that of {target.name} is {other}. "
+            f"Use it on the task that it was trained on{remedy}."
+        )
+
+    for kind, pair in pairs.items():
+        if not _alike(*pair):
+            raise refusal(kind)
+    if run:
+        require_same_wiring(run, target)
+    for kind, pair in pairs.items():
+        if not (target.allow_changed_task or _have_same_limits(*pair)):
+            raise refusal(kind, ", or add --allow-changed-task")
+
+
+def _have_same_limits(own: Space, other: Space) -> bool:
+    """An open end says nothing of scale, so only the limits that both state are compared."""
+    if not (isinstance(own, spaces.Box) and isinstance(other, spaces.Box)):
+        return True
+    ours, theirs = (np.array([box.low, box.high], np.float64) for box in (own, other))
+    stated = np.maximum(np.abs(ours), np.abs(theirs)) < _OPEN_END
+    return np.allclose(ours[stated], theirs[stated], rtol=1e-6, atol=0)
 
 
 def _alike(own: Space, other: Space) -> bool:

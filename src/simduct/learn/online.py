@@ -24,13 +24,12 @@ from simduct.learn.checkpoint import load_checkpoint
 from simduct.learn.devices import usable_device
 from simduct.learn.evaluation import Envs, require_fit
 from simduct.learn.learner import Learner, State
-from simduct.learn.plan import Plan
+from simduct.learn.plan import EXPLORING, Plan
 from simduct.learn.policy import Policy
 from simduct.learn.ppo.learner import PPO as OurPPO
 from simduct.learn.ppo.stagger import Staggered
 from simduct.learn.recording import recorded
 from simduct.learn.seeds import training_seed
-from simduct.learn.targets.provenance import warn_if_rewired
 from simduct.learn.targets.target import Target
 from simduct.learn.terms import Terms
 
@@ -102,9 +101,9 @@ class OnlineTrainee:
         self._worlds: VectorEnv | SupervisedEnv = self._make(target, settings, incidents)
         self._stack.callback(self._worlds.close)
         envs: Envs = self._worlds
-        if earlier and origin:
-            require_fit(earlier, for_learning(envs), target.name)
-            warn_if_rewired(origin, target)
+        target.require_exploration(*EXPLORING, envs)
+        if earlier:
+            require_fit(earlier, for_learning(envs), target, origin)
         if dataset := self._plan.recording:
             envs = self._recording = self._record(target, self._worlds, dataset)
         if target.problem:

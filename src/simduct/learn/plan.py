@@ -13,6 +13,7 @@ from simduct.learn.targets.target import Target
 
 VALIDATIONS = 10
 CHECKPOINT_EVERY = 30.0  # s
+EXPLORING = "training", "Train on another --model, or from a --dataset with no TARGET"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +54,8 @@ class Plan:
                 f"{self.algorithm} learns from a dataset alone. It needs --dataset, and takes "
                 "neither --from nor --record."
             )
+        if self.target:
+            self.target.require_exploration(*EXPLORING)
 
     @property
     def budgets(self) -> Mapping[str, float]:

@@ -16,7 +16,6 @@ from simduct.engine.team import EachAgent, Shared, for_learning
 from simduct.learn.evaluation import Envs, require_fit
 from simduct.learn.runs import load_policy
 from simduct.learn.scripted import ScriptedPolicy
-from simduct.learn.targets.provenance import warn_if_rewired
 from simduct.learn.targets.target import Target
 
 IDLE = "idle"
@@ -25,6 +24,8 @@ IDLE = "idle"
 def choose_player(target: Target, name: str, envs: Envs, seed: int) -> Play:
     """`name` is "random", "idle", "scripted", or a run's folder."""
     if name == "random":
+        remedy = 'Give --policy a run, "scripted" or "idle"'
+        target.require_exploration("random play", remedy, envs)
         envs.action_space.seed(seed)
         return lambda _: envs.action_space.sample()
     if name == IDLE:
@@ -35,8 +36,7 @@ def choose_player(target: Target, name: str, envs: Envs, seed: int) -> Play:
     if name == "scripted":
         return scripted_player(target)
     policy = load_policy(Path(name).expanduser())
-    require_fit(policy, each := for_learning(envs), target.name)
-    warn_if_rewired(Path(name).expanduser(), target)
+    require_fit(policy, each := for_learning(envs), target, Path(name).expanduser())
     return Shared(each.team, policy) if isinstance(each, EachAgent) else policy
 
 

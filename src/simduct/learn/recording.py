@@ -10,21 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from simduct.core.errors import require_count
+from simduct.core.errors import InputError, require_count
 from simduct.data import store
 from simduct.data.episode import Form
 from simduct.data.noise import Noise
 from simduct.data.recorder import Recording, recorded_spaces
 from simduct.data.store import LONGEST_EPISODE, Source
-from simduct.data.writing import DatasetWriter
+from simduct.data.writing import DatasetWriter, require_free
 from simduct.engine.episodes import Play, Remembers
+from simduct.engine.fingerprint import changed_parts, incomparable_parts
 from simduct.engine.spaces import action_space, observation_space
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
 from simduct.learn.evaluation import LONGEST_ENDLESS_EPISODE, MOST_EPISODES
 from simduct.learn.players import choose_player
 from simduct.learn.seeds import training_seed
-from simduct.learn.targets.provenance import fingerprint_of, spec_as_json, wiring_of_target
+from simduct.learn.targets.provenance import (
+    fingerprint_of,
+    require_unedited,
+    spec_as_json,
+    wiring_of_target,
+)
 from simduct.learn.targets.target import Target
 
 _WIDEST = 256  # Instances. More would be no faster, and a kill would lose more.
@@ -94,15 +100,23 @@ def record(
         require_count("--max-steps", max_steps, LONGEST_EPISODE)
     first_seed = training_seed(seed)
     store.data_folder(dataset_id)  # Refuse a bad ID before any simulator is opened.
+    if not append:
+        require_free(dataset_id, overwrite=overwrite)
+    elif not target.allow_changed_task:
+        _require_same_model(dataset_id, target)
     count = _instances(target, episodes, max_steps) if num_envs is None else num_envs
     with closing(target.make(require_count("--num-envs", count, 2**16))) as envs:
         player = choose_player(target, policy, envs, 0)
+        if noise:
+            target.require_exploration("--noise", "Leave it out", envs)
         disturbed = Noise(envs.single_action_space, envs.num_envs, noise)
         longest = max_steps or _longest(target.horizon(envs))
         run = Path(policy).expanduser()
         name = policy if policy in ("random", "idle", "scripted") else str(run.resolve())
         options: dict[str, Any] = {"overwrite": overwrite, "append": append}
         settings = {"seed": seed, "noise": noise}
+        if overwrite:  # A simulator that cannot even start should not cost the earlier dataset.
+            envs.reset(seed=first_seed)
         with _writer(target, envs, dataset_id, name, settings, **options) as writer:
             # Keyed by what is there too, so that an appended recording draws other actions.
             draws = np.random.SeedSequence([seed, writer.episodes]).generate_state(2).tolist()
@@ -124,6 +138,24 @@ def record(
         total_episodes=writer.episodes,
         total_steps=writer.steps,
     )
+
+
+def _require_same_model(dataset_id: str, target: Target) -> None:
+    """Another --model is the user's choice, but one that was edited since may be an oversight."""
+    try:
+        sources = store.find_dataset(dataset_id).sources.values()
+    except InputError:  # The writer begins it, repairs it, or says what is wrong with it.
+        return
+    default = target.problem and next(iter(target.problem.models))
+    alike = [each for each in sources if (each.model or default) == (target.model or default)]
+    then, now = alike[-1].fingerprint if alike else None, fingerprint_of(target)
+    if (changed := changed_parts(then, now)) == ["model"]:
+        raise InputError(
+            f'The model of {target.name} has changed since "{dataset_id}" was recorded, so it '
+            "would mix two different plants. Choose another ID, or add --allow-changed-task."
+        )
+    if not changed:  # The writer refuses another task, whatever is allowed.
+        require_unedited(incomparable_parts(then, now), f'"{dataset_id}"', target)
 
 
 def _play(recording: Recording, player: Play, noise: Noise, seeds: Iterator[int]) -> Iterator[None]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from simduct.core.errors import SimductError
+from simduct.core.ownership import kind_of
 from simduct.engine.incidents import load_incident
 from simduct.learn.runs import INCIDENTS
 from simduct.learn.seeds import evaluation_seed
@@ -42,7 +43,7 @@ def fault_parts(count: int, folder: Path) -> Iterator[Part]:
     if not count:
         yield "There were none."
         return
-    files = sorted(folder.glob("*.json"))
+    files = sorted(file for file in folder.glob("*.json") if kind_of(file) == "incident")
     kinds = Counter(file.name.split("-")[2] for file in files if file.name.count("-") == 3)
     kept = ", ".join(f"{number} {kind}" for kind, number in kinds.items())
     yield f"There were {count:,}. Incidents in {folder}: {kept or 'none'}."

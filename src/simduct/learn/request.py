@@ -1,7 +1,7 @@
 """From what a command was given to the plan of a run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from simduct.learn.settings import (
     read_budgets,
     read_settings,
 )
-from simduct.learn.targets.finding import find_target
+from simduct.learn.targets.finding import find_target, recorded_target
 from simduct.learn.targets.target import Target
 
 _PLAIN = ("seed", "dataset", "recording", "device", "validations", "episodes")
@@ -29,6 +29,7 @@ class Request:
     """None is what was not given. The fields are a `Plan`'s, but for these.
 
     Attributes:
+        permissions: What the user allows, as fields of a `Target`.
         file: Settings, over the algorithm's usual ones.
         assignments: NAME=VALUE, over those. `steps` comes last.
         budgets: SIGNAL=NUMBER, besides those of the settings.
@@ -39,6 +40,7 @@ class Request:
     supervision: Mapping[str, Any] = field(default_factory=dict)
     data: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     split: str | None = None
+    permissions: Mapping[str, Any] = field(default_factory=dict)
     algorithm: str | None = None
     file: Path | None = None
     assignments: Sequence[str] = ()
@@ -58,7 +60,7 @@ def new_plan(request: Request) -> Plan:
         raise InputError("Give a TARGET to train on, or a --dataset to learn from.")
     if not request.target and (request.model or request.data or request.split):
         raise InputError("--model, --data and --split go with a TARGET.")
-    target = _found(request.target, request.model, request.supervision)
+    target = _found(request, request.model, request.supervision)
     target = target and target.with_data(request.data, request.split)
     earlier = runs.read_record(request.origin) if request.origin else None
     algorithm, stored = _algorithm(request)
@@ -79,9 +81,11 @@ def new_plan(request: Request) -> Plan:
 def resumed_plan(request: Request, folder: Path) -> Plan:
     """The plan in a run's record. The request may repeat it, and change what can be changed."""
     record = runs.read_record(folder)
-    name = request.target or (record["target"] if record["uses_target"] else None)
     supervision = record["supervision"] | _given(request.supervision)
-    target = _found(name, request.model or record["model"], supervision)
+    target = _found(request, model := request.model or record["model"], supervision)
+    if not target and record["uses_target"]:
+        found = recorded_target(record["target"], model, f"--out {folder} --resume", **supervision)
+        target = replace(found, **request.permissions)
     target = target and target.with_data(
         request.data or record["data"], request.split or record["split"]
     )
@@ -106,8 +110,10 @@ def resumed_plan(request: Request, folder: Path) -> Plan:
     return plan
 
 
-def _found(name: str | None, model: str | None, supervision: Mapping[str, Any]) -> Target | None:
-    return find_target(name, model, **supervision) if name else None
+def _found(request: Request, model: str | None, supervision: Mapping[str, Any]) -> Target | None:
+    if not request.target:
+        return None
+    return replace(find_target(request.target, model, **supervision), **request.permissions)
 
 
 def _algorithm(request: Request) -> tuple[str | None, dict[str, Any]]:

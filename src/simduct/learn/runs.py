@@ -22,6 +22,9 @@ CURVES = "tensorboard"
 INCIDENTS = "incidents"
 REPORT = "report.html"
 
+FILES = {CHECKPOINT: "checkpoint", BEST: "run", LAST: "run", RECORD: "run"}
+"""The files that make up a run, each with its kind as `ownership.kind_of` names it."""
+
 _SPACES = ("observation_space", "action_space")
 _NEEDED = ("target", "model", "algorithm", "settings", "seed", "steps", "finished")
 REMEDY = "Restore it from a copy, or train again."
@@ -68,8 +71,22 @@ def serialised(policy: Policy) -> bytes:
     return formats.RUN.as_safetensors(header_of(policy), policy.weights)
 
 
-def save_policy(file: Path, policy: Policy) -> None:
-    write_atomically(file, serialised(policy))
+def save_policy(file: Path, policy: Policy, wiring: Mapping[str, Any] | None = None) -> None:
+    """The `wiring` of its task goes with it, so that a copy of the file can be checked too."""
+    header = header_of(policy) | {"wiring": wiring}
+    write_atomically(file, formats.RUN.as_safetensors(header, policy.weights))
+
+
+def trained_wiring(run: Path) -> Mapping[str, Any] | None:
+    """Return the signals and limits that a policy was trained with, if they are known.
+
+    The policy's own file is asked first, as it may have been copied beside another run's record.
+    """
+    with formats.reading(file := _policy_file(run), REMEDY):
+        wiring: Mapping[str, Any] | None = formats.RUN.read_safetensors(file)[0].get("wiring")
+    if wiring or not (folder_of(file := file.resolve()) / RECORD).exists():
+        return wiring
+    return read_record(file).get("wiring")
 
 
 def load_policy(run_dir: str | os.PathLike[str]) -> Policy:
@@ -79,11 +96,15 @@ def load_policy(run_dir: str | os.PathLike[str]) -> Policy:
     as training left it, give the path of the run's `last.safetensors`.
     """
     run = Path(run_dir)
-    file = _existing(run / BEST if folder_of(run) == run else run)
+    file = _policy_file(run)
     remedy = f"A run's policies are {BEST} and {LAST}." if run.name == CHECKPOINT else REMEDY
     with formats.reading(file, remedy):
         header, weights = formats.RUN.read_safetensors(file)
         return policy_of(weights, header)
+
+
+def _policy_file(run: Path) -> Path:
+    return _existing(run / BEST if folder_of(run) == run else run)
 
 
 def _existing(file: Path) -> Path:

@@ -6,6 +6,8 @@ from simduct.core.errors import InputError
 from simduct.core.formula import Formula, Function, name_of
 from simduct.core.problem import Controller
 from simduct.core.task import Task
+from simduct.core.tracing.checks import trace
+from simduct.core.tracing.values import traced_signal
 from simduct.core.values import Array, Floats
 from simduct.engine.spaces import action_space, closest_action
 
@@ -23,6 +25,11 @@ class ScriptedPolicy:
             label, controller.function, returns | dict.fromkeys(controller.memory, ())
         )
         self._formula.require_reads([*task.observations, *controller.memory], "is not observed")
+        seen = {
+            name: traced_signal(name, signal.unit, is_array=bool(signal.shape))
+            for name, signal in task.observations.items()
+        }
+        trace(self._formula, seen).require_no_mistake()
         self._task = task
         self._space = action_space(task)
         self._memory = dict.fromkeys(controller.memory, np.zeros(1))

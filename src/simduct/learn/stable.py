@@ -19,7 +19,12 @@ from simduct.core.values import Array
 from simduct.engine.faults import faulted, outside_region
 from simduct.engine.sb3 import Sb3Env
 from simduct.learn.algorithms import A2c, Dqn, Replaying, Sac, Stable, Td3
-from simduct.learn.coding import ActionDecoder, flatten
+from simduct.learn.buffers import (
+    FaultlessReplayBuffer,
+    FaultlessRolloutBuffer,
+    skipping_empty_buffers,
+)
+from simduct.learn.coding import ActionDecoder, flat_size, flatten
 from simduct.learn.evaluation import Envs
 from simduct.learn.learner import NonFiniteError, Progress, State
 from simduct.learn.normaliser import LIMIT
@@ -48,12 +53,15 @@ class _Flat(VectorWrapper):
     """Spaces as a `Policy`'s network has them: flat, with continuous actions on [-1, 1].
 
     It also counts what Stable-Baselines3 does not.
+
+    Attributes:
+        faulted: Which instances faulted in the last step.
     """
 
     def __init__(self, envs: Envs) -> None:
         super().__init__(envs)
         self.decode = decode = ActionDecoder(envs.single_action_space)
-        width = spaces.flatdim(envs.single_observation_space)
+        width = flat_size(envs.single_observation_space)
         self.single_observation_space = spaces.Box(-np.inf, np.inf, (width,))
         if len(decode.choices) == 1:
             self.single_action_space = spaces.Discrete(decode.outputs)
@@ -65,6 +73,7 @@ class _Flat(VectorWrapper):
         self.observation_space = batch_space(self.single_observation_space, envs.num_envs)
         self.action_space = batch_space(self.single_action_space, envs.num_envs)
         self.faults = self.outside = 0
+        self.faulted = np.zeros(envs.num_envs, np.bool_)
         self.earned, self.returns = np.zeros(envs.num_envs), list[float]()
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
@@ -74,7 +83,8 @@ class _Flat(VectorWrapper):
         if not np.isfinite(actions).all():
             raise FloatingPointError
         observations, rewards, terminated, truncated, infos = self.env.step(self.decode(actions))
-        faults, ended = faulted(infos), terminated | truncated
+        self.faulted = faults = np.broadcast_to(faulted(infos), self.num_envs)
+        ended = terminated | truncated
         self.faults += int(faults.sum())
         self.outside += int(outside_region(infos).sum())
         self.earned += rewards
@@ -128,6 +138,7 @@ class StableLearner:
         settings = self._settings
         network: dict[str, Any] = {"net_arch": list(settings.hidden)}
         options: dict[str, Any] = {"gamma": settings.discount, "seed": seed, "device": device}
+        buffer = {"faulted": lambda: self._flat.faulted}
         if isinstance(settings, A2c):
             network["log_std_init"] = settings.log_std
             options |= {
@@ -136,6 +147,8 @@ class StableLearner:
                 "ent_coef": settings.entropy_weight,
                 "vf_coef": settings.value_weight,
                 "max_grad_norm": settings.max_grad_norm,
+                "rollout_buffer_class": FaultlessRolloutBuffer,
+                "rollout_buffer_kwargs": buffer,
             }
         if isinstance(settings, Replaying):
             network["optimizer_kwargs"] = {"fused": True}
@@ -143,6 +156,8 @@ class StableLearner:
                 "train_freq": settings.rollout,
                 "batch_size": settings.minibatch,
                 "buffer_size": settings.buffer,
+                "replay_buffer_class": FaultlessReplayBuffer,
+                "replay_buffer_kwargs": buffer,
             }
         if isinstance(settings, Sac):
             options["tau"] = settings.target_rate
@@ -151,7 +166,7 @@ class StableLearner:
             options["action_noise"] = NormalActionNoise(zeros, zeros + settings.noise)
         if isinstance(settings, Dqn):
             options["target_update_interval"] = settings.target_every
-        kind = getattr(sb3, self._algorithm.upper())
+        kind = skipping_empty_buffers(getattr(sb3, self._algorithm.upper()))
         return kind("MlpPolicy", self._scaled, policy_kwargs=network, **options)
 
     def learn(self) -> Iterator[Progress]:

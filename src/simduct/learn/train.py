@@ -5,28 +5,38 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from simduct.core.errors import InputError
+from simduct.core.errors import InputError, WriteError
 from simduct.core.files import prepare_folder
 from simduct.core.locks import holding
 from simduct.core.version import versions
+from simduct.engine.fingerprint import MODEL_KIND, changed_parts, incomparable_parts
 from simduct.engine.rows import FAULTS
 from simduct.learn import runs
 from simduct.learn.algorithms import OFFLINE, STABLE
 from simduct.learn.budgets import broken
+from simduct.learn.changes import (
+    differences,
+    digests_of,
+    present_wiring,
+    require_alike,
+    require_same_equations,
+)
 from simduct.learn.checkpoint import load_checkpoint, save_checkpoint
 from simduct.learn.curves import Curves
 from simduct.learn.evaluation import Score, default_episodes, evaluate
+from simduct.learn.folders import clear_run, require_free, require_own_files
 from simduct.learn.interrupts import deferring_interrupts
 from simduct.learn.learner import NonFiniteError, Progress, State
 from simduct.learn.plan import CHECKPOINT_EVERY, Plan
 from simduct.learn.policy import Policy
 from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.seeds import validation_seed
-from simduct.learn.targets.provenance import fingerprint_of, wiring_of_target
+from simduct.learn.targets.provenance import require_unedited, wiring_of_target
+from simduct.learn.targets.target import Target
 from simduct.learn.trainee import Trainee, open_trainee
 from simduct.learn.validation import Validation, is_clearly_worse, passes_mark
 from simduct.learn.watching import film
@@ -35,7 +45,6 @@ _CURVE_POINTS = 200
 _TENSORBOARD_POINTS = 1000
 _PATIENCE = 20  # Training gets this many times the time that a checkpoint or a film takes.
 _FIRST_FILM = 30  # s
-_FILES = (runs.CHECKPOINT, runs.BEST, runs.LAST, runs.REPORT, runs.RECORD)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,46 +80,39 @@ def train(plan: Plan, folder: Path, manner: Manner | None = None) -> dict[str, A
     manner, target, began = manner or Manner(), plan.target, time.time()
     if target and target.problem and target.problem.scripted:
         ScriptedPolicy(target.task, target.problem.scripted)  # Refuse it now, not after.
+    require_own_files(folder)
     with ExitStack() as stack:
         if resumed := manner.resume and (folder / runs.RECORD).exists():
             stack.enter_context(holding(folder))
         else:
-            _require_free(folder, manner.overwrite)
+            require_free(folder, manner.overwrite)
         saved = _last_checkpoint(folder) if resumed else None
+        digests = digests_of(target) if target else None
+        if saved and target and not plan.dataset:
+            _adapt_to_changes(saved, digests, folder, target)
         with open_trainee(plan, folder / runs.INCIDENTS, saved and saved["trainee"]) as trainee:
-            run = _Run(plan, folder, manner, trainee, saved)
+            run = _Run(plan, folder, manner, trainee, saved, digests)
             if not resumed:
-                prepare_folder(folder / runs.RECORD, "run", overwrite=manner.overwrite)
+                prepare_folder(folder)
                 stack.enter_context(holding(folder))
-                _require_free(folder, manner.overwrite)  # Another may have come in between.
-                _clear(folder, began)
-            record = run.learn()
+                require_free(folder, manner.overwrite)  # Another may have come in between.
+                clear_run(folder, began)
+            try:
+                record = run.learn()
+            except WriteError as error:
+                if (folder / runs.CHECKPOINT).exists():
+                    error.add_note(f"To go on: simduct train --resume {folder}")
+                raise
         if record["finished"] and target:
             episodes, best = plan.episodes or default_episodes(target), runs.load_policy(folder)
             incidents = folder / runs.INCIDENTS
-            scores = evaluate(target, best, episodes, plan.seed, incidents, plan.budgets)
+            careful = replace(target, allow_exploration=False)  # Random play was not asked for.
+            scores = evaluate(careful, best, episodes, plan.seed, incidents, plan.budgets)
             if target.scenario and not plan.dataset:
                 record["reference"] = target.scenario.reference(best)
             record["scores"] = {name: asdict(score) for name, score in scores.items()}
             runs.save_record(folder, record)
     return record
-
-
-def _require_free(folder: Path, overwrite: bool) -> None:
-    if not overwrite and any((folder / name).exists() for name in _FILES if name != runs.REPORT):
-        raise InputError(
-            f"{folder} already holds a run. Choose another --out, or add --resume or --overwrite."
-        )
-
-
-def _clear(folder: Path, began: float) -> None:
-    """The checkpoint goes first, so that it can never be taken for the new run's."""
-    for name in _FILES:
-        (folder / name).unlink(missing_ok=True)
-    for pattern in (f"{runs.CURVES}/events.out.tfevents.*", f"{runs.INCIDENTS}/*.json"):
-        for file in folder.glob(pattern):
-            if file.stat().st_mtime < began:  # The new run's first resets may have left some.
-                file.unlink()
 
 
 def _last_checkpoint(folder: Path) -> State | None:
@@ -122,6 +124,33 @@ def _last_checkpoint(folder: Path) -> State | None:
             f"Start a new run with --from {folder}."
         )
     return None
+
+
+def _adapt_to_changes(
+    saved: State, digests: Mapping[str, str] | None, folder: Path, target: Target
+) -> None:
+    """Raise for a change that needs the user's word, and drop what any change has made wrong."""
+    then = saved["facts"]["fingerprint"] or {}
+    changed = changed_parts(then, digests)
+    require_same_equations(folder, changed, target)
+    unknown = incomparable_parts(then, digests)
+    # Release 0.1.0 took no fingerprint of an environment, and one of a task only as a whole.
+    if not (target.service or target.scenario or MODEL_KIND in then) and (changed or not then):
+        unknown += [part for part in digests or () if part not in (*then, MODEL_KIND)]
+    require_unedited(unknown, str(folder), target)
+    if changed and "buffer" in (learner := saved["trainee"]["learner"]):
+        learner["buffer"] = None  # Its transitions have the old rewards, ends or dynamics.
+
+
+def _require_same_signals(before: State, now: State, folder: Path) -> None:
+    """A checkpoint's normalisers and buffers hold scaled numbers, so no option lifts this."""
+    found = differences(before["wiring"], now["wiring"])
+    spaces = ("observation_space", "action_space")
+    if found or any(json.dumps(before[key]) != json.dumps(now[key]) for key in spaces):
+        raise InputError(
+            f"What the policy sees or commands has changed since {folder} began, so it cannot go "
+            f"on{f': {found}' if found else ''}. Undo the change, or start a new run."
+        )
 
 
 class _Chore:
@@ -140,12 +169,18 @@ class _Chore:
 
 class _Run:
     def __init__(
-        self, plan: Plan, folder: Path, manner: Manner, trainee: Trainee, saved: State | None
+        self,
+        plan: Plan,
+        folder: Path,
+        manner: Manner,
+        trainee: Trainee,
+        saved: State | None,
+        digests: Mapping[str, str] | None,
     ) -> None:
         self._plan, self._folder, self._manner, self._trainee = plan, folder, manner, trainee
         self._history = History(**saved["history"]) if saved else History()
         self._best: State | None = saved["best"] if saved else None
-        self._facts = _facts(plan, trainee)
+        self._facts: dict[str, Any] = _facts(plan, trainee) | {"fingerprint": digests}
         if saved:
             self._facts["seen_until"] = latest(
                 self._facts["seen_until"], saved["facts"]["seen_until"]
@@ -155,19 +190,15 @@ class _Run:
         self._saved_steps = self._history.steps
         self._validation = Validation(plan, folder / runs.INCIDENTS)
         self._validation.require_fit(trainee.learner.policy())
-        for key in ("observation_space", "action_space", "wiring"):
-            if saved and json.dumps(self._facts[key]) != json.dumps(saved["facts"][key]):
-                raise InputError(
-                    f"What the policy sees or commands has changed since {folder} began, so it "
-                    "cannot go on. Undo the change, or start a new run."
-                )
+        if saved:
+            _require_same_signals(saved["facts"], self._facts, folder)
 
     def learn(self) -> dict[str, Any]:
         runs.save_record(self._folder, self._record())
         self._curves = Curves(self._folder / runs.CURVES, self._history.steps)
         saving = _Chore(self._manner.checkpoint_every, self._save)
         filming = _Chore(_FIRST_FILM, self._film)
-        with closing(self._curves), closing(self._validation), deferring_interrupts() as stop:
+        with closing(self._validation), deferring_interrupts() as stop:
             saving.do(now=True)
             for progress, seconds in self._updates():
                 before, ending = self._history.steps, progress.steps >= self._plan.settings.steps
@@ -257,8 +288,9 @@ class _Run:
             last.action_space,
             last.form,
         )
-        runs.save_policy(self._folder / runs.LAST, last)
-        runs.save_policy(self._folder / runs.BEST, best)
+        wiring = present_wiring(target) if (target := self._plan.target) else self._facts["wiring"]
+        runs.save_policy(self._folder / runs.LAST, last, wiring)
+        runs.save_policy(self._folder / runs.BEST, best, wiring)
         runs.save_record(self._folder, self._record())
 
     def _record(self) -> dict[str, Any]:
@@ -281,19 +313,17 @@ def _facts(plan: Plan, trainee: Trainee) -> dict[str, Any]:
         "uses_target": target is not None,
         "versions": versions("torch", *libraries),
         **runs.spaces_of(trainee.learner.policy()),
-        "fingerprint": fingerprint_of(target)
-        if target and (target.problem or target.scenario)
-        else None,
         "wiring": target and wiring_of_target(target),
         "seen_until": _seen_until(plan, trainee),
     }
     if not target:
         return {**facts, **trainee.source}
-    if (theirs := trainee.source.get("wiring")) and facts["wiring"] not in (None, theirs):
-        raise InputError(
-            f'"{plan.dataset}" was recorded with other signals or limits than {target.name} has, '
-            "so its numbers mean something else there. Record it again, or leave the TARGET out."
+    if not target.allow_changed_task:
+        subject = (
+            f'"{plan.dataset}" was recorded with other signals or limits than {target.name} has'
         )
+        remedy = "Record it again, or leave the TARGET out"
+        require_alike(trainee.source.get("wiring"), present_wiring(target), subject, remedy)
     return facts
 
 
@@ -312,8 +342,10 @@ def latest(first: Mapping[str, float], second: Mapping[str, float]) -> dict[str,
 def _judged_otherwise(before: State, now: State) -> bool:
     """Whether earlier validations no longer say which policy is the best."""
     budgets = [facts["settings"].get("budgets") for facts in (before, now)]
-    return budgets[0] != budgets[1] or any(
-        before[k] != now[k] for k in ("fingerprint", "data", "split")
+    return (
+        budgets[0] != budgets[1]
+        or any(before[key] != now[key] for key in ("data", "split"))
+        or bool(changed_parts(before["fingerprint"], now["fingerprint"]))
     )
 
 

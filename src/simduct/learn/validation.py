@@ -6,7 +6,7 @@ from simduct.core.values import Array
 from simduct.engine.incidents import Folder
 from simduct.learn.evaluation import Judge, Played
 from simduct.learn.intervals import interval_of_mean
-from simduct.learn.plan import Plan
+from simduct.learn.plan import EXPLORING, Plan
 from simduct.learn.policy import Policy
 from simduct.learn.seeds import validation_seed
 
@@ -28,8 +28,9 @@ class Validation:
         return passes_mark(before, steps, plan, plan.validations)
 
     def require_fit(self, policy: Policy) -> None:
-        """A policy that learns from a dataset may be for another task."""
+        """A policy that learns from a dataset may be for another task, and is untried."""
         if self._plan.target and self._plan.dataset:
+            self._opened().require_exploration(*EXPLORING)
             self._opened().require_fit(policy)
 
     def played(self, policy: Policy) -> Played:

@@ -15,7 +15,12 @@ Values = Mapping[str, Value]
 
 
 def check_model(
-    model: Model, period: float, *, inputs: Mapping[str, Signal] | None = None, steps: int = 20
+    model: Model,
+    period: float,
+    *,
+    inputs: Mapping[str, Signal] | None = None,
+    steps: int = 20,
+    allow_exploration: bool = False,
 ) -> None:
     """Raise `AssertionError` unless `model` does what its interface declares.
 
@@ -25,6 +30,7 @@ def check_model(
         inputs: The ranges within which to move inputs, in the model's units. Any other input
             stays at its default, or else moves within its own range, or [-1, 1] if it has none.
         steps: The length of each trial episode.
+        allow_exploration: Move the inputs at random even if the model follows the wall clock.
     """
     require_seconds("period", period)
     _require(isinstance(model, Model), 'it needs an "interface" and an "open" method')
@@ -32,6 +38,11 @@ def check_model(
     _require(isinstance(interface, Interface), "its interface must be a simduct.Interface")
     if unknown := set(inputs or {}) - set(interface.inputs):
         raise InputError(f"inputs names {sorted(unknown)}, which the model does not take.")
+    if interface.wall_clock and not allow_exploration:
+        raise InputError(
+            "This model follows the wall clock, so it may be a real machine, and check_model would "
+            "send it random inputs. Give safe ranges as inputs=, and pass allow_exploration=True."
+        )
     interface.substeps(period)
     first, other = (_script(interface, inputs or {}, steps, seed) for seed in (0, 1))
 

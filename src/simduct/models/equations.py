@@ -1,21 +1,23 @@
 """A model written as Python equations."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
-from simduct.core.angles import require_radians
-from simduct.core.errors import InputError, log, suggest
+from simduct.core.errors import InputError, suggest
 from simduct.core.formula import Formula, Function, name_of
 from simduct.core.model import Interface, Simulator, Stepper
 from simduct.core.signal import Signal, as_signals
-from simduct.core.units import conversion, si_unit, split_quantity
-from simduct.core.values import TIME, Value
+from simduct.core.tracing.checks import require_result_in, trace
+from simduct.core.tracing.values import Known, Traced, traced_signal
+from simduct.core.units import Conversion, conversion, split_quantity
+from simduct.core.values import TIME, Floats, Value
 from simduct.models.integrators import METHODS, solver_step
+from simduct.models.parameters import expected_units, require_single_conversion
 from simduct.models.stepped import Stepped
 
 
@@ -23,8 +25,8 @@ from simduct.models.stepped import Stepped
 class Equations:
     """Differential or difference equations, which run inside the compiled loop.
 
-    The functions name the states, inputs and parameters that they read as arguments, and see
-    them in the units declared here. They may also read `time`, in seconds.
+    The functions name the states, inputs and parameters that they read as arguments. They see
+    states and inputs in the units declared here, and may also read `time`, in seconds.
 
     Args:
         function: Returns each state's derivative, in its unit per second and in the order of
@@ -32,6 +34,10 @@ class Equations:
         states: Each state's unit or `Signal`. A state starts at 0 unless the task says otherwise.
         inputs: The unit or `Signal` of what the task must provide.
         parameters: Values such as "0.4 ohm" or `([1, 2], "kg")`, which the task may override.
+            If the states and inputs are in SI or degrees Celsius, the functions see a parameter in
+            SI, and a temperature in the scale of the states.
+        units: The unit in which the functions expect a parameter, by its name. It is needed where
+            that would be a guess, as beside a state in millimetres.
         outputs: The unit or `Signal` of what `measure` computes.
         measure: Returns `outputs`, in their order, at the end of each period.
         method: "euler", "semi_implicit_euler", "rk4" or "discrete".
@@ -44,11 +50,15 @@ class Equations:
     states: Mapping[str, Signal | str]
     inputs: Mapping[str, Signal | str] = field(default_factory=dict)
     parameters: Mapping[str, Any] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict, compare=False)
     outputs: Mapping[str, Signal | str] = field(default_factory=dict)
     measure: Function | None = None
     method: Literal["euler", "semi_implicit_euler", "rk4", "discrete"] = "rk4"
     step: float | None = None
     positions: Collection[str] = ()
+    # The unit of each parameter that the functions do not see as it is written. This counts in a
+    # fingerprint, in place of `units`, so that the fingerprint changes only with the meaning.
+    converted: dict[str, str] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -76,11 +86,12 @@ class Equations:
         names = [*states, *outputs, *inputs, *self.parameters]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise InputError(f'The equations declare "{twice}" twice. Rename one.')
+        self._check_units()
         defaults: dict[str, Value] = dict.fromkeys(states, 0.0)
-        for name, quantity in self.parameters.items():
+        for name, value, unit in self._received_parameters(states, dict(inputs)):
             # As an input with a default, a parameter may also change during an episode.
-            defaults[name], unit = split_quantity(f'parameter "{name}"', quantity)
-            inputs[name] = Signal(unit, shape=defaults[name].shape)
+            defaults[name], inputs[name] = value, Signal(unit, shape=value.shape)
+        written = {name: split_quantity(name, self.parameters[name])[1] for name in self.converted}
         return Interface(
             inputs=inputs,
             outputs=states | outputs,
@@ -89,12 +100,13 @@ class Equations:
             step=self.step,
             replays=True,
             shares_process=True,
+            written_units={name: unit for name, unit in written.items() if unit is not None},
         )
 
     def stepper(self, period: float) -> Stepper:
-        _ = self._odd_units
-        function = self._formula(self.function, self.states)
-        measure = self._formula(self.measure, self.outputs) if self.measure else None
+        per = "" if self.method == "discrete" else "/s"
+        function = self._formula(self.function, self.states, per)
+        measure = self._formula(self.measure, self.outputs, "") if self.measure else None
         step = float(period) / self.interface.substeps(period)
         substep = solver_step(function, self.method, step, self.positions)
         return Stepper(substep, measure, (function, measure) if measure else (function,))
@@ -106,26 +118,62 @@ class Equations:
         step = (self.step or period) / 2
         return None if self.method == "discrete" else (dataclasses.replace(self, step=step), step)
 
-    @cached_property
-    def _odd_units(self) -> list[str]:
-        """Warns, once, of a datasheet's "0.16 mH" among equations that are otherwise in SI."""
-        units = {n: s.unit for n, s in self.interface.signals.items() if s.unit is not None}
-        si = {name: si_unit(f'signal "{name}"', unit) for name, unit in units.items()}
-        odd = [name for name in units if si[name] != units[name]]
-        if all(name in self.parameters for name in odd):
-            for name in odd:
-                value = self.interface.defaults[name]
-                log.warning(
-                    'simduct: the equations see "%s" as it is written, %s %s, though their states '
-                    "and inputs are in SI. If they expect SI, write it as %s %s.",
-                    *(name, value, units[name]),
-                    *(np.round(conversion(name, units[name], si[name])(value), 15), si[name]),
+    def _check_units(self) -> None:
+        given = self.units
+        if not isinstance(given, Mapping) or not all(isinstance(u, str) for u in given.values()):
+            raise InputError('units must map parameters to units, as in {"gap": "mm"}.')
+        for name in given:
+            if name not in self.parameters:
+                raise InputError(
+                    f'units names "{name}", which is no parameter. {suggest(name, self.parameters)}'
                 )
-        return odd
 
-    def _formula(self, function: Function, results: Collection[str]) -> Formula:
-        returns = {name: self.interface.signals[name].shape for name in results}
+    def _received_parameters(
+        self, states: Mapping[str, Signal], inputs: Mapping[str, Signal]
+    ) -> Iterator[tuple[str, Floats, str | None]]:
+        """Yield each parameter's name, and its value and unit as the functions receive it."""
+        given = {n: split_quantity(f'parameter "{n}"', each) for n, each in self.parameters.items()}
+        unsettled = {
+            name: (value, written)
+            for name, (value, written) in given.items()
+            if written is not None and name not in self.units
+        }
+        units = {**expected_units(unsettled, _units_of(states), _units_of(inputs)), **self.units}
+        for name, (value, written) in given.items():
+            unit = units.get(name)
+            change = Conversion()
+            if written is not None:
+                change = conversion(f'parameter "{name}"', written, units[name])
+            if unit is not None and (written is None or change != Conversion()):
+                self.converted[name] = unit
+            yield name, np.asarray(change(value)), unit
+
+    def _formula(self, function: Function, results: Collection[str], per: str) -> Formula:
+        """Return a checked formula, whose results are in their signals' units followed by `per`."""
+        signals, defaults = self.interface.signals, self.interface.defaults
+        returns = {name: signals[name].shape for name in results}
         formula = Formula.of(f'equation "{name_of(function)}"', function, returns)
         formula.require_reads([*self.interface.settable, TIME], "is no state, input or parameter")
-        require_radians(formula, {name: s.unit for name, s in self.interface.signals.items()})
+        seen: dict[str, Traced] = {TIME: traced_signal(TIME, "s")}
+        for name, signal in signals.items():
+            seen[name] = traced_signal(name, signal.unit, is_array=bool(signal.shape))
+            is_factor = name in self.parameters and not (signal.unit or signal.shape)
+            if is_factor and name not in self.converted:
+                seen[name] = Known(float(defaults[name]))
+        traced = trace(formula, seen)
+        written = {
+            n: unit for n, unit in self.interface.written_units.items() if n not in self.units
+        }
+        due = _units_of({name: signals[name] for name in results})
+        require_single_conversion(formula, traced.notes, written, self.converted, due)
+        traced.require_no_mistake()
+        for name, result in traced.results.items():
+            if unit := signals[name].unit:
+                what = f'the derivative of "{name}"' if per else f'"{name}"'
+                unit = f"({unit}){per}" if per and not unit.isalpha() else unit + per
+                require_result_in(unit, formula, what, result)
         return formula
+
+
+def _units_of(signals: Mapping[str, Signal]) -> dict[str, str]:
+    return {name: signal.unit for name, signal in signals.items() if signal.unit is not None}

@@ -20,7 +20,7 @@ def solver_step(function: Formula, method: str, step: float, positions: Collecti
         return function
     states = list(function.returns)
     reads = tuple(dict.fromkeys([*states, *function.reads]))
-    source = Source(asarray=np.asarray)
+    source = Source(asarray=np.asarray, float64=np.float64)
     now = {name: f"s{index}" for index, name in enumerate(reads)}
 
     def slopes(stage: str, at: Mapping[str, str], elapsed: float) -> dict[str, str]:
@@ -33,7 +33,7 @@ def solver_step(function: Formula, method: str, step: float, positions: Collecti
         source.line(f"{', '.join(slope.values())} = {source.refer('f', function)}({arguments})")
         for name, variable in slope.items():
             if function.returns[name]:
-                source.line(f"{variable}_array = asarray({variable})")
+                source.line(f"{variable}_array = asarray({variable}, float64)")
                 slope[name] += "_array"
         return slope
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from simduct.core.formula import Formula
+from simduct.core.formula import Formula, is_arithmetic_error
 from simduct.core.model import Stepper
 from simduct.core.values import TIME, Value
 
@@ -42,11 +42,17 @@ class Stepped:
 
     def _call(self, formula: Formula, fraction: float) -> dict[str, Value]:
         self._values[TIME] = (self._steps + fraction) * self._period
-        result = formula(*(_own(self._values[name]) for name in formula.reads))
+        try:
+            result = formula(*(_own(self._values[name]) for name in formula.reads))
+        except Exception as error:
+            if not is_arithmetic_error(error):
+                raise
+            # As in the compiled loop, this is a divergence.
+            return {name: np.full(shape, np.nan)[()] for name, shape in formula.returns.items()}
         results = result if len(formula.returns) > 1 else [result]
         return dict(zip(formula.returns, map(_own, results), strict=True))
 
 
 def _own(value: Value) -> Value:
-    """A copy of an array, or a NumPy float, which overflows to infinity rather than raising."""
+    """Return a copy that a function may change."""
     return np.array(value, np.float64)[()]

@@ -12,6 +12,7 @@ from simduct.core.errors import InputError, require_count, suggest
 from simduct.core.headings import Column, bare
 from simduct.core.sheets import Sheet
 from simduct.core.source import Source
+from simduct.core.tracing.bytecode import TABLE_AXES
 from simduct.core.units import si_unit
 from simduct.core.values import Floats
 
@@ -85,6 +86,7 @@ def read_table(
             source.line(f"total += {weight} * table[{place}]")
         source.line("return total")
     function: Callable[..., float] = source.run()["interpolate"]
+    setattr(function, TABLE_AXES, dict(over))
     return function
 
 

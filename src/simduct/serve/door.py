@@ -1,15 +1,21 @@
 """Where a server listens, and what it asks of a request before that becomes a WebSocket."""
 
+import functools
 import hmac
-import ipaddress
 import socket
 import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from simduct.core.errors import InputError, log, require_count
-from simduct.engine.remote.access import VARIABLE, read_token
+from simduct.core.errors import InputError, require_count
+from simduct.engine.remote.access import (
+    VARIABLE,
+    WITHOUT_TLS,
+    allows_token_without_tls,
+    is_loopback,
+    read_token,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,18 +34,22 @@ class Door:
         if self.key and not self.certificate:
             raise InputError("--key goes with --certificate.")
         self.context()
-        if not ipaddress.ip_address(self._resolved()[1][0]).is_loopback:
+        if not is_loopback(self._resolved[1][0]):
             if not self.token:
                 raise InputError(
                     f"Others can reach {self.host}, so it needs a token. Set {VARIABLE} here and "
                     'for the clients, to what python -c "import secrets; '
                     'print(secrets.token_urlsafe())" prints.'
                 )
-            if not self.certificate:
-                log.warning("simduct: without --certificate, the token travels unencrypted.")
+            if not (self.certificate or allows_token_without_tls()):
+                raise InputError(
+                    f"Others can reach {self.host}, and without TLS they could read the token. "
+                    "Give --certificate and --key. If the network is already encrypted, as a VPN "
+                    f"is, set {WITHOUT_TLS}=1 here and for the clients."
+                )
 
     def listen(self) -> socket.socket:
-        family, address = self._resolved()
+        family, address = self._resolved
         try:
             return socket.create_server(address, family=family)
         except OSError as error:
@@ -68,7 +78,9 @@ class Door:
         given = " ".join(authorizations).encode(errors="replace")
         return not self.token or hmac.compare_digest(given, f"Bearer {self.token}".encode())
 
+    @functools.cached_property
     def _resolved(self) -> tuple[socket.AddressFamily, tuple[str, int]]:
+        """Resolved once, so that the address that was checked is the one that is listened on."""
         family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
         try:
             found = socket.getaddrinfo(self.host, self.port, family, socket.SOCK_STREAM)

@@ -19,6 +19,7 @@ from simduct.engine.make import supervise
 from simduct.engine.options import read_autoreset_mode
 from simduct.engine.rendering import open_rendering
 from simduct.engine.supervised import MOST_INSTANCES
+from simduct.learn.targets.provenance import wiring_of_target
 from simduct.learn.targets.target import Target
 
 MOST_RENDERED = 64  # Instances of one client.
@@ -76,12 +77,13 @@ class Offer:
             "version": VERSION,
             "horizon": horizon,
             "idle": target.idle,
-            "preset": vars(dataclasses.replace(preset, unseen=(), budgets={})),
+            "preset": vars(dataclasses.replace(preset, unseen=())),
             "instances": target.traits.peers or share,
             "widest": target.traits.peers or widest,
             "clients": self.clients,
             "cheap": bool(compiled),
             "peers": target.traits.peers,
+            "wiring": wiring_of_target(target),
             "wall_clock": target.traits.wall_clock,
         }
 
@@ -101,6 +103,18 @@ class Offer:
             require_count("With a render_mode, num_envs", count, MOST_RENDERED)
         held_out = request.get("held_out") is True
         return count, read_autoreset_mode((mode or "NextStep")[:40]), drawn, held_out
+
+    def training_signals(self, envs: Any) -> dict[str, Any]:
+        """The signals that the preset's budgets and forecast read, as entries for a step's infos.
+
+        A reset within the step would have replaced them, so that mode gets none.
+        """
+        names, mode = self._target.preset.signals, envs.metadata["autoreset_mode"]
+        if not (names and hasattr(envs, "signals")) or mode is AutoresetMode.SAME_STEP:
+            return {}
+        known, everyone = envs.signals(), np.ones(envs.num_envs, np.bool_)
+        entries = {name: known[name] for name in names if name in known}
+        return entries | {f"_{name}": everyone for name in entries}
 
     def require_harmless(self, options: object) -> None:
         """Ours take text only as quantities and keys. Somebody's environment might open a file."""

@@ -111,7 +111,8 @@ class Session:
                 return dict(self._offer.spaces)
             case "step", vector.VectorEnv() as envs:
                 names = "observations", "rewards", "terminated", "truncated", "infos"
-                reply = dict(zip(names, envs.step(request["actions"]), strict=True))
+                reply: dict[str, Any] = dict(zip(names, envs.step(request["actions"]), strict=True))
+                reply["infos"] = self._offer.training_signals(envs) | reply["infos"]
                 self._metrics.steps.inc(self.count)
                 return reply
             case "reset", vector.VectorEnv() as envs:

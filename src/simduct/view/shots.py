@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector.utils import iterate
 
 from simduct.core.signal import Signal
 from simduct.core.task import by_name
@@ -18,7 +17,7 @@ from simduct.draw.stage import Stage
 from simduct.engine.elements import bounds, elements
 from simduct.engine.episodes import Episode, Play, Remembers
 from simduct.engine.faults import faulted
-from simduct.engine.nesting import leaves, name_of
+from simduct.engine.nesting import leaves, name_of, unbatched
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
 
@@ -83,7 +82,7 @@ def played(
     terminated = ended = np.zeros(count, np.bool_)
     names = by_name("rewards", envs.task.rewards) if isinstance(envs, VectorEnv) else {}
     for tick in itertools.count():
-        seen = list(iterate(envs.observation_space, observations))
+        seen = unbatched(envs.single_observation_space, envs.observation_space, observations, count)
         frames: Sequence[Any] = [None] * count
         if isinstance(envs, VectorEnv):
             now = envs.signals() | {TIME: steps * envs.task.period}
@@ -93,7 +92,8 @@ def played(
             told = dict(zip(sound, envs.call_some(sound, "signals", (), {}), strict=True))
             signals = [told.get(k, {}) for k in range(count)]
         else:
-            taken = list(iterate(envs.action_space, actions)) if tick else [None] * count
+            batched = envs.single_action_space, envs.action_space, actions
+            taken = unbatched(*batched, count) if tick else [None] * count
             signals = [
                 foreign_signals(seen[k], taken[k] if steps[k] else None) for k in range(count)
             ]

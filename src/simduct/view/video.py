@@ -1,11 +1,12 @@
 """Writes frames as they come, so that a film of any length takes the memory of a few."""
 
+import errno
 import functools
 import itertools
+import os
 import shutil
 import subprocess
 import tempfile
-import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
@@ -14,6 +15,8 @@ import numpy as np
 from PIL import GifImagePlugin, Image
 
 from simduct.core.errors import InputError, MissingExtraError
+from simduct.core.files import replacing, require_suffix
+from simduct.core.ownership import FILM_ENCODER
 from simduct.draw.shapes import Pixels
 
 _QUICKEST_GIF = 2  # Hundredths of a second. Browsers slow down anything quicker.
@@ -22,8 +25,7 @@ _CLEAR = 255  # The index of a pixel that stays as it was.
 
 
 def require_writable(file: Path) -> None:
-    if file.suffix.lower() not in (".gif", ".mp4"):
-        raise InputError(f'--out must end in .gif or .mp4, and "{file.name}" does not.')
+    require_suffix(file, "a film", (".gif", ".mp4"))
     if file.suffix.lower() == ".mp4" and not shutil.which("ffmpeg"):
         raise MissingExtraError(
             "MP4 needs the program ffmpeg. On Debian or Ubuntu: apt install ffmpeg. On macOS: "
@@ -33,17 +35,11 @@ def require_writable(file: Path) -> None:
 
 def write_video(file: Path, frames: Iterable[Pixels], fps: float) -> int:
     """Returns the number of frames. The file appears only once it is whole."""
-    draft = file.absolute().with_name(f".{uuid.uuid4().hex}{file.suffix.lower()}")
-    try:
-        if draft.suffix == ".mp4":
-            count = _write_mp4(draft, frames, fps)
-        else:
-            with draft.open("xb") as stream:
-                count = write_gif(stream, frames, fps)
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
-    return count
+    with replacing(file.absolute()) as draft:
+        if file.suffix.lower() == ".mp4":
+            return _write_mp4(draft, frames, fps)
+        with draft.open("xb") as stream:
+            return write_gif(stream, frames, fps)
 
 
 def write_gif(stream: IO[bytes], frames: Iterable[Pixels], fps: float) -> int:
@@ -83,7 +79,8 @@ def _write_mp4(file: Path, frames: Iterable[Pixels], fps: float) -> int:
     given = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {fps:g} -i -"
     # Players want an even size, and this pixel format.
     made = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2:color=white -pix_fmt yuv420p -movflags +faststart"
-    command = ["ffmpeg", "-loglevel", "error", *given.split(), *made.split(), f"file:{file}"]
+    marked = "-metadata:s:v", f"encoder={FILM_ENCODER}", "-f", "mp4", f"file:{file}"
+    command = ["ffmpeg", "-loglevel", "error", *given.split(), *made.split(), *marked]
     count = 0
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stderr=log)
@@ -97,9 +94,13 @@ def _write_mp4(file: Path, frames: Iterable[Pixels], fps: float) -> int:
                 count += 1
         finally:
             process.communicate()
-        if process.returncode:
-            log.seek(0)
-            raise InputError(f"ffmpeg failed: {log.read().decode(errors='replace')[-500:]}")
+        log.seek(0)
+        complaint = log.read().decode(errors="replace")
+    # ffmpeg ends with status 0 if the disk fills only as it writes its index.
+    if (reason := os.strerror(errno.ENOSPC)) in complaint:
+        raise OSError(errno.ENOSPC, reason)
+    if process.returncode or "Error writing trailer" in complaint:
+        raise InputError(f"ffmpeg failed: {complaint[-500:] or f'status {process.returncode}'}")
     return count
 
 

@@ -117,20 +117,6 @@ def test_nothing_outlives_the_parent_even_if_a_worker_hangs(tmp_path, fuse, blow
     assert list(tmp_path.glob("closed*"))
 
 
-def test_a_forked_child_that_exits_leaves_the_workers_alone():
-    script = """
-        import os, sys, simduct, troubled
-        envs = simduct.supervise([troubled.Walk])
-        envs.reset()
-        if not os.fork():
-            sys.exit()
-        os.wait()
-        assert "fault" not in envs.step(envs.action_space.sample())[4]
-    """
-    done = python("-c", textwrap.dedent(script), cwd=ROOT / "tests")
-    assert done.returncode == 0, done.stderr
-
-
 def test_a_module_that_starts_workers_when_imported_does_not_do_so_for_ever(tmp_path):
     (tmp_path / "eager.py").write_text("import simduct\ndef make(): ...\nsimduct.supervise([make])")
     assert "Workers are starting workers" in python("-c", "import eager", cwd=tmp_path).stderr

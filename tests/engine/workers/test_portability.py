@@ -60,3 +60,15 @@ def test_an_orphan_whose_parent_had_a_workers_id_is_not_its_child(monkeypatch):
     monkeypatch.setattr(janitor, "os", SimpleNamespace(getpgid=lambda pid: pid))
     monkeypatch.setattr(janitor, "_is_alive", lambda _: True)
     assert [each.pid for each in janitor._family("ours", (), 0)] == [2, 3]
+
+
+@pytest.mark.slow
+def test_a_new_worker_runs_the_code_that_its_batch_began_with(supervise, tmp_path, monkeypatch):
+    text = "import troubled\nclass Walk(troubled.Walk):\n    version = {!r}\n"
+    (file := tmp_path / "edited_later.py").write_text(text.format("first"))
+    monkeypatch.syspath_prepend(tmp_path)
+    envs = supervise([__import__("edited_later").Walk], recycle_episodes=1)
+    envs.reset()
+    file.write_text(text.format("the second"))
+    envs.reset()
+    assert envs.get_attr("version") == ("first",)

@@ -5,18 +5,16 @@ import shutil
 import subprocess
 import zipfile
 from contextlib import closing
-from types import SimpleNamespace
 
 import needs
 import numpy as np
 import psutil
 import pytest
-from plants import ROOT, trajectory
+from plants import ROOT, simduct, trajectory
 
 import simduct as sd
 from simduct.bench.tank import build_tank
 from simduct.learn.targets.finding import find_target
-from simduct.models.fmu.units import pint_unit
 
 pytestmark = needs.compiler
 
@@ -74,35 +72,11 @@ def test_model_exchange_finds_events_within_a_period(tank, version):
 def test_signals_units_and_bounds_come_from_the_description(tank):
     interface = sd.Fmu(tank(3), units={"lag": "ms"}).interface
     units = {name: signal.unit for name, signal in interface.signals.items() if signal.unit}
-    assert units == {"flow": "m*s^-1", "lag": "ms", "tank_level": "m", "sum": "cm"}
+    assert units == {"flow": "m.s-1", "lag": "ms", "tank_level": "m", "sum": "cm"}
     assert (interface.states, interface.defaults["pair"].tolist()) == (("tank_level",), [1, 2])
     task = sd.Task(**(vars(TASK) | {"actions": {"flow": sd.Signal("m/s", -6, 6)}}))
     with pytest.raises(sd.InputError, match="takes only -5 to 50"):
         sd.make(task, sd.Fmu(tank(2)), compile=False)
-
-
-@pytest.mark.parametrize(
-    ("name", "base", "unit"),
-    [
-        ("kg.m2", None, "kg*m^2"),
-        ("W/(m2.K)", None, "W/(m^2*K)"),
-        ("1", None, ""),
-        ("rev/min", {"s": -1, "factor": np.pi / 30}, "revolution/min"),
-        ("rad/s", {"s": -1}, "rad/s"),
-        ("degC", {"K": 1, "offset": 273.15}, "degC"),
-        ("Umdrehung/s", {"s": -1, "rad": 1}, "s^-1*rad^1"),
-        ("g", {"m": 1, "s": -2, "factor": 9.81}, None),
-        ("furlongs-ish", None, None),
-    ],
-)
-def test_units(name, base, unit):
-    nothing = dict.fromkeys(["kg", "m", "s", "A", "K", "mol", "cd", "rad", "offset"], 0)
-    base = base and SimpleNamespace(**(nothing | {"factor": 1} | base))
-    if unit is None:
-        with pytest.raises(sd.InputError, match="unit"):
-            pint_unit("it", name, base)
-    else:
-        assert pint_unit("it", name, base) == unit
 
 
 def test_instances_in_one_worker_share_no_globals(tank):
@@ -110,6 +84,23 @@ def test_instances_in_one_worker_share_no_globals(tank):
         start = envs.reset(seed=0)[0][:, 0]
         after = envs.step(np.zeros((3, 1)))[0][:, 0]
         np.testing.assert_allclose(after, start * np.exp(-0.05 / envs.signals()["lag"]))
+
+
+@pytest.mark.slow
+def test_the_check_command_finds_no_error_in_a_sound_fmu(tank, tmp_path):
+    (tmp_path / "plant.py").write_text(f"""
+import simduct as sd
+task = sd.Task(
+    period=0.05,
+    horizon=10,
+    actions={{"flow": sd.Signal("m/s", 0, 5)}},
+    observations={{"tank_level": sd.Signal("m", 0, 10)}},
+    rewards=[lambda tank_level: tank_level],
+)
+problem = sd.Problem(task, sd.Fmu({str(tank(2))!r}), compile=False)
+""")
+    answer = simduct("check", tmp_path / "plant.py", "--effort", 0.1, "--json")
+    assert "shared-state" in answer["passed"]
 
 
 def test_a_reset_that_keeps_something_is_not_used(tank):
@@ -191,3 +182,49 @@ def test_the_examples_task_runs_on_openmodelicas_export(tmp_path, capfd):
             )
     assert capfd.readouterr().out.count("CVODE linear multistep") <= 2  # It says so at each reset.
     sd.check_model(problem.choose(None), 1e-3, inputs={"voltage": sd.Signal("V", -48, 48)})
+
+
+HEATER = """
+model Heater
+  type Difference = Real(unit = "degC") annotation(absoluteValue = false);
+  input Real power(unit = "kW", start = 0);
+  parameter Real limit = 1e60;
+  output Real temperature(unit = "degC", start = 20, fixed = true);
+  output Difference rise;
+  output Real wave(start = 0, fixed = true);
+  output Real echo;
+  output Integer ticks(start = 0, fixed = true);
+equation
+  der(temperature) = min(power, limit);
+  rise = temperature - 20;
+  der(wave) = cos(10 * time);
+  echo = delay(wave, 0.05);
+  when sample(0.3, 0.3) then ticks = pre(ticks) + 1; end when;
+  annotation(experiment(Tolerance = 1e-7, Interval = 1e-3));
+end Heater;
+"""
+
+
+@pytest.mark.slow
+@needs.openmodelica
+def test_openmodelicas_temperatures_delays_and_samples_are_right(tmp_path):
+    (tmp_path / "Heater.mo").write_text(HEATER)
+    script = 'loadFile("Heater.mo"); buildModelFMU(Heater, version="2.0", fmuType="me_cs");'
+    (tmp_path / "export.mos").write_text(script)
+    subprocess.run(["omc", "export.mos"], cwd=tmp_path, check=True, capture_output=True)
+    task = sd.Task(
+        period=0.1,
+        horizon=10,
+        actions={"power": sd.Signal("W", 0, 390)},
+        observations={"temperature": "K", "rise": "K", "echo": "", "ticks": ""},
+        rewards=[lambda rise: rise],
+        dtype="float64",
+    )
+    for kind in KINDS:
+        model = sd.Fmu(tmp_path / "Heater.fmu", kind=kind)
+        with closing(sd.make(task, model, compile=False)) as env:
+            env.reset(seed=0)
+            seen = np.array([env.step([1.0])[0] for _ in range(10)])
+        assert seen[-1, :2] == pytest.approx([293.54, 0.39])
+        assert seen[:, 2] == pytest.approx(np.sin(np.arange(10) + 0.5) / 10, abs=2e-3)
+        assert seen[:, 3].tolist() == [0, 0, 1, 1, 1, 2, 2, 2, 3, 3]

@@ -211,6 +211,63 @@ def test_a_joints_limits_hold_even_with_a_step_of_no_whole_nanoseconds(tmp_path)
     assert_allclose(path["j_velocity"][[50, 100]], [2, 3], rtol=1e-6)
 
 
+def test_a_continuous_joint_turns_without_end_and_keeps_its_effort(tmp_path):
+    limit = "<limit><lower>-1</lower><upper>1</upper><effort>20</effort></limit>"
+    (tmp_path / "wheel.sdf").write_text(
+        f"""<sdf version="1.9"><model name="m"><link name="l"/><joint name="j" type="continuous">
+        <parent>world</parent><child>l</child><axis><xyz>0 0 1</xyz>{limit}</axis></joint>
+        </model></sdf>"""
+    )
+    with closing(Rig(sd.Gazebo(tmp_path / "wheel.sdf"))) as rig:
+        assert rig.run(50, j_force=50.0)["j_position"][-1] == pytest.approx(10, rel=2e-3)
+        assert rig.run(50, j_force=50.0, l_mass=2.0)["j_position"][-1] == pytest.approx(5, rel=2e-3)
+
+
+def test_a_friction_above_that_of_all_it_can_touch_is_refused(yard):
+    task = sd.Task(
+        period=0.01,
+        horizon=1,
+        actions={"force": sd.Signal("N", -1, 1, shape=(3,))},
+        observations={"friction": sd.Signal("")},
+        start={"friction": sd.Uniform(0.2, 1.5)},
+        rewards=[lambda friction: friction],
+    )
+    with pytest.raises(sd.InputError, match=r"of 1\.5 would count in no contact"):
+        sd.make(task, sd.Gazebo(YARD, signals=YARD_SIGNALS), compile=False)
+    distance = yard.run(40, velocity=np.array([2.0, 0, 0]), friction=1.5, ground=2.0)["position"]
+    assert distance[-1, 0] == pytest.approx(2**2 / (2 * 1.5 * 10), rel=0.03)
+
+
+SLED = """<sdf version="1.9"><world name="w"><gravity>0 0 {gravity}</gravity>
+<model name="ground"><static>true</static><link name="plane"><collision name="c">
+  <geometry><plane><size>99 99</size></plane></geometry></collision></link></model>
+<model name="m"><pose>0 0 0.1 0 0 0</pose>
+  <link name="sled"><inertial><mass>{mass}</mass>
+    <inertia><ixx>{mass}</ixx><iyy>{mass}</iyy><izz>{mass}</izz></inertia></inertial>
+    <collision name="knob"><geometry><sphere><radius>0.01</radius></sphere></geometry>
+      <surface><friction><ode><mu>0.3</mu><mu2>0.3</mu2></ode></friction></surface></collision>
+    <collision name="sole"><geometry><box><size>2 2 0.2</size></box></geometry>
+      <surface><friction><ode><mu>{mu}</mu><mu2>{mu}</mu2></ode></friction></surface></collision>
+  </link>
+  <link name="load"/><joint name="rail" type="prismatic"><parent>sled</parent><child>load</child>
+    <axis><xyz>1 0 0</xyz><dynamics><damping>{damping}</damping></dynamics></axis></joint>
+</model></world></sdf>"""
+
+
+def test_parameters_act_as_the_same_changes_in_the_file(tmp_path):
+    """The chosen friction is that of the first collision, which the second does not have."""
+    (usual := tmp_path / "a.sdf").write_text(SLED.format(gravity=-10, mass=1, mu=0.8, damping=0))
+    (edited := tmp_path / "b.sdf").write_text(SLED.format(gravity=-7, mass=3, mu=0.3, damping=2))
+    push = {"sled_velocity": np.array([2.0, 1, 0])}
+    changes = {"sled_mass": 3.0, "sled_friction": 0.3, "rail_damping": 2.0}
+    with closing(Rig(sd.Gazebo(usual))) as rig:
+        before, found = rig.run(25, **push), rig.run(25, **push, **changes, gravity=[0, 0, -7.0])
+    expected = run(sd.Gazebo(edited), 25, **push)
+    assert abs(before["sled_position"][-1, 0] - expected["sled_position"][-1, 0]) > 0.1
+    for name in ("sled_position", "rail_position"):
+        assert_allclose(found[name], expected[name], atol=1e-6, err_msg=name)
+
+
 def test_a_lone_model_conforms_with_all_its_signals():
     sd.check_model(sd.Gazebo(YARD.with_name("brick") / "brick.sdf"), 0.01, steps=6)
 
@@ -266,3 +323,17 @@ def test_the_example_balances_two_agents_in_one_world(capsys):
     printed = capsys.readouterr().out
     assert "left balanced for 200 steps, and ended at 0.5" in printed
     assert "right balanced for 200 steps, and ended at 0.5" in printed
+
+
+def test_an_imu_has_the_noise_of_its_file_and_follows_the_seed(tmp_path):
+    noise = '<noise type="gaussian"><mean>2</mean><stddev>0.5</stddev></noise>'
+    (tmp_path / "probe.sdf").write_text(
+        f"""<sdf version="1.9"><model name="m"><link name="l"><sensor name="imu" type="imu">
+        <imu><angular_velocity><y>{noise}</y></angular_velocity></imu></sensor></link></model></sdf>"""
+    )
+    model = sd.Gazebo(tmp_path / "probe.sdf", signals={"spin": "sensor.imu.spin"})
+    with closing(model.open(0.001)) as probe:
+        first, other, again = (probe.reset({}, seed)["spin"] for seed in (1, 2, 1))
+        spins = np.array([probe.advance({})["spin"] for _ in range(200)])
+    assert first[1] == again[1] != other[1]
+    assert_allclose([spins.mean(axis=0), spins.std(axis=0)], [[0, 2, 0], [0, 0.5, 0]], atol=0.1)

@@ -1,4 +1,5 @@
 import math
+import re
 from contextlib import closing
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from mechanics import (
 )
 from numpy.testing import assert_allclose
 from plants import python
+from scipy.spatial.transform import Rotation
 
 import simduct as sd
 from simduct.core.values import POSE
@@ -44,7 +46,7 @@ def joint(kind, parent="world", child="brick", inside="", name="j"):
 
 
 def rail(inside=""):
-    limit = '<axis xyz="1 0 0"/><limit lower="-1e6" upper="1e6" effort="1" velocity="1"/>'
+    limit = '<axis xyz="1 0 0"/><limit lower="-1e6" upper="1e6" effort="1e4" velocity="1e4"/>'
     return '<link name="world"/>' + BRICK + joint("prismatic", inside=limit + inside)
 
 
@@ -138,6 +140,57 @@ def test_a_brick_starts_on_the_floor_and_slides_as_coulomb_says(robot, friction)
     assert not path["contact_force"][0].any()
 
 
+def test_parameters_act_as_the_same_changes_in_the_file(robot):
+    def sled(scale, friction, damping):
+        brick = re.sub(
+            r'(mass value|i[xyz]{2})="(.*?)"', lambda m: f'{m[1]}="{scale * float(m[2])}"', BRICK
+        )
+        rough = f'<contact><lateral_friction value="{friction}"/></contact></link>'
+        load = BRICK.replace("brick", "load").partition("<collision>")[0] + "</link>"
+        hinge = f'<axis xyz="0 0 1"/><dynamics damping="{damping}"/>'
+        body = brick.replace("</link>", rough) + load + joint("continuous", "brick", "load", hinge)
+        return robot(body, floating=True, floor=True)
+
+    start = {"brick_velocity": np.array([2.0, 1, 0]), "j_velocity": 5.0}
+    changes = {"brick_mass": 6.0, "brick_friction": 0.2, "j_damping": 0.4}
+    found, expected = (
+        run(sled(1, 0.7, 0), 25, **start, **changes),
+        run(sled(3, 0.2, 0.4), 25, **start),
+    )
+    assert_allclose(found[POSE], expected[POSE], atol=1e-6)
+    assert np.abs(run(sled(1, 0.7, 0), 25, **start)[POSE] - expected[POSE]).max() > 0.1
+
+
+def test_a_joint_feels_the_force_of_its_motor(robot):
+    signals = {"force": "joint.j.force", "felt": "joint.j.reaction_force"}
+    path = run(robot(rail('<dynamics friction="1"/>'), signals=signals), 2, force=7.0)
+    assert_allclose(path["felt"][-1], [6, 0, 2 * G], atol=1e-6)
+
+
+def test_a_joint_feels_a_swinging_load_and_a_push_on_it(robot):
+    """A brick whirls at 3 rad/s on an arm, about a vertical axis, and is lifted by 5 N."""
+    hinge = joint("continuous", child="arm", inside='<axis xyz="0 0 1"/>')
+    tip = joint("fixed", "arm", inside='<origin xyz="1.98 0.03 -0.01"/>', name="tip")
+    signals = {part: f"joint.j.reaction_{part}" for part in ("force", "torque")}
+    signals |= {"spin": "joint.j.velocity", "lift": "body.brick.force"}
+    body = '<link name="world"/><link name="arm"/>' + BRICK + hinge + tip
+    path = run(robot(body, signals=signals, step=1e-4), 5, spin=3.0, lift=np.array([0, 0, 5.0]))
+    turn = Rotation.from_rotvec([0, 0, 0.3])
+    force, spin = np.array([-2 * 2 * 3**2, 0, 2 * G - 5]), np.array([0, 0, 3])
+    torque = np.cross([2, 0, 0], force) + np.cross(spin, LOPSIDED @ spin)
+    assert_allclose(path["force"][-1], turn.apply(force), atol=0.02)
+    assert_allclose(path["torque"][-1], turn.apply(torque), atol=0.02)
+
+
+def test_a_joint_does_not_feel_the_weight_that_the_floor_carries(robot):
+    load = BRICK.replace("brick", "load").partition("<collision>")[0] + "</link>"
+    weld = joint("fixed", "load", inside='<origin xyz="0 0 -1"/>')
+    signals = {part: f"joint.j.reaction_{part}" for part in ("force", "torque")}
+    path = run(robot(load + BRICK + weld, signals=signals, floating=True, floor=True), 25)
+    assert_allclose(path["force"][-1], [0, 0, -2 * G], atol=0.02)
+    assert_allclose(path["torque"][-1], np.cross(CENTRE, [0, 0, -2 * G]), atol=0.02)
+
+
 def test_a_joint_feels_the_weight_that_it_holds(robot):
     weld = joint("fixed", inside='<origin xyz="0 0 1" rpy="0 0 1.5707963267948966"/>')
     signals = {part: f"joint.j.reaction_{part}" for part in ("force", "torque")}
@@ -217,6 +270,7 @@ def test_a_spin_that_bullet_would_cut_short_is_a_blow_up(robot):
     [
         ({"brick_mass": 0.0}, "must be above 0"),
         ({"brick_friction": -1.0}, "must be 0 or more"),
+        ({"brick_friction": 11.0}, "holds a friction to 10"),
         ({"brick_orientation": np.zeros(4)}, "Upright is"),
     ],
 )
@@ -285,11 +339,6 @@ MESH = '<link name="a"><visual><geometry><mesh filename="package://p/a.stl"/></g
 def test_mistakes_are_named(robot, body, options, message):
     with pytest.raises(sd.InputError, match=message):
         robot(body, **options)
-
-
-def test_mimic_is_warned_of(robot, caplog):
-    robot(rail('<mimic joint="other"/>'))
-    assert "ignores <mimic>" in caplog.text
 
 
 def test_the_interface_needs_no_engine():

@@ -1,5 +1,6 @@
 """What needs no Gazebo, and one test that runs the rest where it can reach no network."""
 
+import math
 import pickle
 import sys
 from pathlib import Path
@@ -73,6 +74,16 @@ def test_models_that_the_world_joins_offer_nothing_that_would_part_them(world):
     assert (list(interface.parameters), interface.states) == (["gravity"], ())
 
 
+def test_a_world_whose_order_of_contacts_is_gazebos_own_does_not_claim_to_replay(world):
+    link = '<link name="l"><collision name="c"/></link>'
+    models = "".join(f'<model name="{name}">{link}</model>' for name in "ab")
+    joint = '<joint name="j" type="fixed"><parent>a::l</parent><child>b::l</child></joint>'
+    assert world(models).interface.replays
+    assert world(f'<model name="m">{models}{joint}</model>').interface.replays
+    assert not world(models + joint).interface.replays
+    assert not world(f'<model name="m">{models}</model>').interface.replays
+
+
 def test_what_gazebos_own_parser_lets_pass_reaches_it_unchanged(tmp_path):
     (tmp_path / "lax.sdf").write_text(
         """<!-- gz sim --verbose --><sdf version="1.9" xmlns:a="b">
@@ -108,6 +119,43 @@ MISTAKES = {
 def test_mistakes_are_named(world, message):
     with pytest.raises(sd.InputError, match=message):
         world(MISTAKES[message])
+
+
+def jointed(kind="revolute", axis="", more=""):
+    joint = f"<parent>world</parent><child>l</child><axis><xyz>0 0 1</xyz>{axis}</axis>"
+    joint = f'<joint name="j" type="{kind}">{joint}</joint>'
+    return f'<model name="m"><link name="l"/>{joint}{more}</model>'
+
+
+SERVO = """<plugin filename="gz-sim-joint-position-controller-system"
+name="gz::sim::systems::JointPositionController"><joint_name>j</joint_name></plugin>"""
+REFUSED = {
+    "<mimic>, which DART would ignore": (jointed(axis='<mimic joint="k"/>'), "world.gravity"),
+    '"gearbox", which DART would make a fixed': (jointed("gearbox"), "world.gravity"),
+    '"revolute2", which DART would make a fixed': (jointed("revolute2"), "world.gravity"),
+    "<effort> limit is 0": (jointed(axis="<limit><effort>0</effort></limit>"), "joint.j.force"),
+    "<velocity> limit is 0": (
+        jointed(axis="<limit><velocity>0</velocity></limit>"),
+        "joint.j.force",
+    ),
+    "JointPositionController plugin commands": (jointed(more=SERVO), "joint.j.force"),
+    "fixed to the world": (jointed("fixed"), "body.l.force"),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_what_gazebo_would_ignore_is_refused(world, message):
+    body, address = REFUSED[message]
+    with pytest.raises(sd.InputError, match=message):
+        world(body, signals={"x": address})
+
+
+@pytest.mark.parametrize(("effort", "most"), [("2", 2), ("-1", math.inf), ("inf", math.inf)])
+def test_the_effort_is_the_range_of_a_joints_force(world, effort, most):
+    force = world(jointed(axis=f"<limit><effort>{effort}</effort></limit>")).interface.inputs[
+        "j_force"
+    ]
+    assert (force.low, force.high) == (-most, most)
 
 
 def test_a_bare_name_must_be_unique_and_is_the_same_as_the_whole_one():

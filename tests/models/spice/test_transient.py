@@ -139,15 +139,20 @@ def test_memory_is_bounded_over_many_episodes_and_over_a_long_one(spice):
         return psutil.Process().memory_info().rss / 1e6
 
     with closing(spice(step=1e-4, parameters={"r": "r"}).open(1e-4)) as simulator:
-        before = megabytes()
+        # A leak shows in most tenths. A process that other tests have used may also grow once.
+        sizes = [megabytes()]
         for episode in range(2000):
             simulator.reset({"drive": 0, "r": 10 + episode}, 0)
             simulator.advance({"drive": 1})
-        assert megabytes() - before < 10
-        before = megabytes()
+            if episode % 200 == 199:
+                sizes.append(megabytes())
+        assert 10 * np.median(np.diff(sizes)) < 10, sizes
+        sizes = [megabytes()]
         for step in range(200_000):
             last = simulator.advance({"drive": step // 1000 % 2})
-        assert megabytes() - before < 2
+            if step % 20_000 == 19_999:
+                sizes.append(megabytes())
+        assert 10 * np.median(np.diff(sizes)) < 2, sizes
     assert last["voltage"] == pytest.approx(1)
 
 
@@ -187,7 +192,7 @@ def test_ngspices_boost_converter_runs_unedited(tmp_path):
         ("R2 out 0 {nope}", r"Undefined parameter \[nope\]"),
         ("R2 out 0 1k bar=2", r"unknown parameter \(bar\)"),
         (".model dd d(foo=3)\nD1 out 0 dd", r"unrecognized parameter \(foo\)"),
-        ("K1 L1 L9 1", "non-existant inductor"),
+        ("K1 L1 L9 1", "non-exist[ae]nt inductor"),
         ("X1 out 0 a s\n.subckt s a b\nR1 a b 1\n.ends", "Too many parameters"),
     ],
 )

@@ -149,6 +149,35 @@ def test_every_kind_of_command_arrives_and_closing_sends_the_safe_one():
         eventually(lambda: -1 in [each.angular.z for each in taken(seen)])
 
 
+@pytest.mark.parametrize("sim_time", [False, True])
+def test_a_stamped_twist_arrives_with_the_robots_time_and_so_does_the_safe_one(sim_time):
+    topics = {"drive": "TwistStamped", "odom": "Odometry"}
+    signals = {"inputs": {"speed": "drive.linear.x"}, "outputs": {"place": "odom.position.x"}}
+    model = sd.Ros2(
+        topics, **signals, wall_clock=True, namespace="rover", sim_time=sim_time, stall=10
+    )
+    with rover("/rover", *["sim_time"] * sim_time), closing(Node(0)) as node:
+        drive = node.reader("/rover/drive", messages.TwistStamped, reliable=True)
+        odometry = node.reader("/rover/odom", messages.Odometry, reliable=False)
+        with closing(model.open(0.02)) as own:
+            own.reset({"speed": 0.0}, 0)
+            own.advance({"speed": 2.0})
+        commands = taken(drive)
+        eventually(lambda: odometry.read())
+        now = taken(odometry)[-1].header.stamp
+    assert [each.twist.linear.x for each in commands[-2:]] == [2, 0]
+    assert all(abs(each.header.stamp.sec - now.sec) < 20 for each in commands[-2:])
+    assert commands[-2].header.stamp != messages.Time()
+
+
+def test_a_twist_is_not_taken_for_a_stamped_one():
+    signals = {"inputs": {"speed": "cmd_vel.linear.x"}, "outputs": {"place": "odom.position.x"}}
+    topics = TOPICS | {"cmd_vel": "TwistStamped"}
+    model = sd.Ros2(topics, **signals, wall_clock=True, namespace="rover", timeout=1.5)
+    with rover("/rover"), pytest.raises(SilentPeerError, match=r"/rover/cmd_vel.* TwistStamped"):
+        model.open(0.02)
+
+
 def test_a_malformed_sample_does_not_hold_the_safe_action_back():
     inputs = {"speed": "cmd_vel.linear.x", "gains": ("gains", PAIR)}
     model = speeds(namespace="/rover", inputs=inputs, outputs={"gains_seen": ("gains_seen", PAIR)})

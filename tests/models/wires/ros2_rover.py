@@ -33,7 +33,7 @@ while True:
     odometry = ros.Odometry(header, twist=ros.TwistWithCovariance(held["cmd_vel"]))
     odometry.pose.pose.position.x = tick = now // 10**6 % 10**6
     lagging.append((now + 6e7, "odom", odometry))
-    lagging.append((now + 6e7, "scan", ros.LaserScan(header, range_max=9, ranges=[speed, tick])))
+    lagging.append((now + 6e7, "scan", ros.LaserScan(header, range_max=1e6, ranges=[speed, tick])))
     writers["joints"].write(ros.JointState(header, ["wheel"], [tick]))
     writers["joints"].write(ros.JointState(header, arm.name[::-1], effort=arm.effort[::-1]))
     writers["battery"].write(ros.Float64(12.5))

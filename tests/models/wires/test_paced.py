@@ -36,7 +36,7 @@ def device(peer):
 
 
 def test_it_conforms(peer):
-    sd.check_model(peer.model(stall=30), 0.005, steps=4)
+    sd.check_model(peer.model(stall=30), 0.005, steps=4, allow_exploration=True)
 
 
 def test_steps_keep_to_a_grid_whatever_the_policy_takes(device):

@@ -16,7 +16,7 @@ from rosbags.typesys import Stores, get_typestore
 import simduct as sd
 from simduct.core.errors import PeerError
 from simduct.models.wires.ros2 import messages
-from simduct.models.wires.ros2.fields import TYPES, read_field
+from simduct.models.wires.ros2.fields import TYPES, fill, layout_of_command, read_field
 from simduct.models.wires.ros2.matching import Floors, Matcher, Sample
 
 ROS = get_typestore(Stores.ROS2_JAZZY)
@@ -83,8 +83,50 @@ def test_fields_are_read_by_their_address():
     assert read("Float64MultiArray", "/t.1", array) == [5]
     with pytest.raises(PeerError, match="holds 2 numbers"):
         read("Float64MultiArray", "/t", array)
-    scan = messages.LaserScan(range_min=0.5, range_max=8, ranges=[2, math.inf, -math.inf, math.nan])
-    assert read("LaserScan", ("/t.ranges", sd.Signal("m", shape=(4,))), scan) == [2, 8, 0.5, 8]
+    odometry.pose.pose.orientation = messages.Quaternion(0, 0, 0, 0)
+    with pytest.raises(PeerError, match="all zeros"):
+        read("Odometry", "/t.yaw", odometry)
+
+
+def test_a_matrix_is_read_only_in_the_shape_that_its_layout_gives():
+    rows = [messages.MultiArrayDimension("rows", 2, 6), messages.MultiArrayDimension("", 3, 3)]
+    matrix = messages.Float64MultiArray(messages.MultiArrayLayout(rows), [*range(6)])
+    for shape in [(2, 3), (6,)]:
+        assert (
+            read("Float64MultiArray", ("/t", sd.Signal("mm", shape=shape)), matrix) == matrix.data
+        )
+    with pytest.raises(PeerError, match=r"laid out as \(2, 3\)"):
+        read("Float64MultiArray", ("/t", sd.Signal(shape=(3, 2))), matrix)
+
+
+def test_only_ranges_within_a_scans_limits_are_distances():
+    meanings = {2: 2, 0.12: 0.12, 3.3: 3.3, -math.inf: 0.12}
+    meanings |= dict.fromkeys([math.inf, math.nan, 0, 0.1, -1, 4.3, 65.5], 3.3)
+    name = "sensor_msgs/msg/LaserScan"
+    theirs = filled((Nodetype.NAME, name), np.random.default_rng(0))
+    theirs.range_min, theirs.range_max, theirs.ranges = 0.12, 3.3, np.float32([*meanings])
+    scan = messages.LaserScan.deserialize(bytes(ROS.serialize_cdr(theirs, name)))
+    whole = read("LaserScan", ("/t.ranges", sd.Signal("m", shape=(len(meanings),))), scan)
+    assert whole == pytest.approx([*meanings.values()])
+    assert [read("LaserScan", f"/t.{k}", scan)[0] for k in range(len(meanings))] == whole
+    with pytest.raises(PeerError, match="range_max 0"):
+        read("LaserScan", "/t.0", messages.LaserScan(ranges=[2]))
+
+
+def test_a_stamped_twist_is_commanded_and_read_as_a_twist_is():
+    topics, message = {"/t": "TwistStamped"}, messages.TwistStamped()
+    fields = [read_field("v", "/t.linear.x", topics), read_field("w", "/t.angular", topics)]
+    fill(message, layout_of_command([*zip(fields, (0, 1), strict=True)]), [1, 2, 3, 4])
+    twist = ROS.deserialize_cdr(message.serialize(), "geometry_msgs/msg/TwistStamped").twist
+    assert plain(twist) == {"linear": {"x": 1, "y": 0, "z": 0}, "angular": {"x": 2, "y": 3, "z": 4}}
+    assert read("TwistStamped", "/t.angular.z", message) == [4]
+
+
+def test_a_commanded_position_takes_the_safe_value_that_it_declares():
+    inputs = {"elbow": ("/arm.elbow.position", sd.Signal("rad", safe=0.5))}
+    topics = {"/arm": "JointState", "/load": "Float64"}
+    model = sd.Ros2(topics, inputs=inputs, outputs={"load": ("/load", "mA")}, wall_clock=True)
+    assert model.interface.signals["elbow"].rest == 0.5
 
 
 TIMES = st.integers(0, 20)
@@ -115,7 +157,7 @@ def test_no_sample_from_before_the_floors_is_chosen_and_stamps_are_matched(sampl
     ("options", "words"),
     [
         ({"topics": {"/a b": "Twist"}}, "must be a ROS name"),
-        ({"topics": {"/cmd": "TwistStamped"}}, "cannot have the type"),
+        ({"topics": {"/cmd": "Imu"}}, "cannot have the type"),
         ({"inputs": {"v": "/cmd.linear.w"}}, 'Did you mean "/cmd.linear'),
         ({"inputs": {"v": "/cmd_vel.linear.x"}}, "not in topics"),
         ({"inputs": {"v": "/cmd.linear", "w": "/cmd.linear.x"}}, "what another input"),
@@ -123,6 +165,9 @@ def test_no_sample_from_before_the_floors_is_chosen_and_stamps_are_matched(sampl
         ({"inputs": {"v": "/array.1"}}, "No input gives the number 0"),
         ({"inputs": {"v": "/joints.a.effort", "w": "/joints.b.position"}}, "Every joint"),
         ({"inputs": {"v": "/scan.0"}}, "no command"),
+        ({"inputs": {"v": "/joints.a.position"}}, "Say which position is safe"),
+        ({"inputs": {"v": ("/cmd.linear.x", "km/h")}}, "a Twist holds SI values"),
+        ({"outputs": {"x": ("/odom.yaw", sd.Signal("deg"))}}, "holds SI values"),
         ({"inputs": {"v": 3}}, "must be an address"),
         ({"outputs": {"x": "/joints.a"}}, "JOINT.position"),
         ({"outputs": {"x": "/cmd.angular.z"}}, "answer itself"),

@@ -16,6 +16,7 @@ from simduct.check.exam import costs, frames, observations, repeats, rewards
 from simduct.check.exam.actions import check_actions
 from simduct.check.exam.contract import FlawError
 from simduct.check.exam.findings import REMEDIES, Finding, Ledger, require_waivable
+from simduct.check.exam.meaning import check_meaning
 from simduct.check.exam.solver import check_solver
 from simduct.check.exam.subject import Subject
 from simduct.check.exam.survey import RANDOM, SCRIPTED, Survey, play_all
@@ -126,6 +127,7 @@ def _run(survey: Survey, factory: Factory, watch: Callable[[str], None]) -> dict
         check_solver(survey)
     else:
         ledger.skip(["dead-action", "solver-step"], "it does not repeat its episodes")
+    check_meaning(survey, factory)
     watch("Rendering")
     drawn = frames.check_frames(survey, factory, repeatable)
     watch("Weighing its memory")

@@ -23,6 +23,8 @@ ERRORS = {
     "--recycle-megabytes.",
     "clock": "Advance by exactly one period in a step: check the number of solver steps, and the "
     "unit of time.",
+    "compiled": "Write that function with plain arithmetic on floats, or pass compile=False. If it "
+    "reads nothing that changes, please report it as a bug of simduct.",
 }
 WARNINGS = {
     "time-limit": "Report it as truncated, as `horizon` and TimeLimit do, so that learners know "

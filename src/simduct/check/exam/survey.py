@@ -15,6 +15,7 @@ from simduct.check.exam.contract import FlawError
 from simduct.check.exam.findings import Ledger
 from simduct.check.exam.subject import Player, Subject, Trial
 from simduct.check.exam.witness import Facts
+from simduct.core.errors import InputError
 from simduct.engine.elements import extremes
 from simduct.engine.nesting import nested
 from simduct.learn.players import default_player, idle_action, scripted_player
@@ -46,6 +47,13 @@ class Survey:
     seed: int
     effort: float
     trials: list[Trial] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.target.follows_wall_clock(self.facts):  # It is served, or somebody's environment.
+            raise InputError(
+                f"{self.target.name} follows the wall clock, so it may be a real machine, and a "
+                "check plays extreme actions. Check the task on another model."
+            )
 
     def of(self, *players: str) -> list[Trial]:
         """Those that have a step, of these players or of all."""

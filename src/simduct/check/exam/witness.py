@@ -163,7 +163,8 @@ class Witness(gymnasium.Env[Any, Any]):
         for name, array in (*numbers_in("observation", observation), *numbers_in("info", info)):
             if array.ndim:
                 self._returned.append((name, array, digest(array)))
-        true = env.signals() if self._ours else {}
+        # The pair of instances that tests for shared state has no signals, and needs none.
+        true = env.signals() if self._ours and hasattr(env, "signals") else {}
         signals = {name: each if np.ndim(each) else float(each) for name, each in true.items()}
         return Seen(
             digest((observation, reward, terminated, truncated)),

@@ -1,7 +1,9 @@
 """The folder in which compiled kernels are kept between processes."""
 
+import errno
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -14,12 +16,13 @@ MOST_KERNELS = 300
 def kernel_file(fingerprint: str, text: str) -> Path | None:
     """A source file that holds `text`, beside which Numba keeps its machine code.
 
-    Returns None, with a warning, if the cache cannot be written.
+    Returns None, with a warning, if the cache cannot be written or is another user's.
     """
     root = cache_folder()
     folder = root / "kernels" / fingerprint
     file = folder / "kernel.py"
     try:
+        _make_private(folder.parent)
         if not folder.exists():
             _create(file, text)
             prune(folder.parent, MOST_KERNELS)
@@ -29,7 +32,7 @@ def kernel_file(fingerprint: str, text: str) -> Path | None:
     except OSError as error:
         log.warning(
             "simduct cannot keep compiled code in %s (%s), so it compiles at every start. "
-            "Set SIMDUCT_CACHE_DIR to a folder that it may write to.",
+            "Set SIMDUCT_CACHE_DIR to a folder of your own.",
             *(root, error.strerror),
         )
         return None
@@ -41,9 +44,18 @@ def forget(file: Path) -> None:
     shutil.rmtree(file.parent / "__pycache__", ignore_errors=True)
 
 
+def _make_private(kernels: Path) -> None:
+    """Loading a kernel runs its code, so no other user may be able to put one there."""
+    kernels.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if sys.platform != "win32":
+        if (status := kernels.stat()).st_uid != os.geteuid():
+            raise PermissionError(errno.EPERM, "it belongs to another user")
+        if status.st_mode & 0o077:
+            kernels.chmod(0o700)
+
+
 def _create(file: Path, text: str) -> None:
     """Make the file and its folder appear at once, as another process may be doing the same."""
-    file.parent.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=file.parent.parent.parent) as scratch:
         draft = Path(scratch, "draft")
         draft.mkdir()

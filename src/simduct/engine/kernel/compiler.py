@@ -1,10 +1,11 @@
 """Compiles a task's loop with Numba, or fetches it from the cache."""
 
+import contextlib
 import functools
 import inspect
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,15 @@ import numpy as np
 from numba.core import types
 
 from simduct.core.errors import InputError
-from simduct.core.formula import Formula
+from simduct.core.formula import ComplexResultError, Formula
 from simduct.engine import rows
 from simduct.engine.binding import Binding
-from simduct.engine.kernel import cache, freezer, intrinsics, trigonometry
-from simduct.engine.kernel.diagnosis import explain_failure
+from simduct.engine.kernel import cache
+from simduct.engine.kernel.diagnosis import explain_unstorable, refuse_uncompilable
 from simduct.engine.kernel.freezer import Freezer
-from simduct.engine.kernel.loop import Entries
+from simduct.engine.kernel.loop import Entries, write_loop
+from simduct.engine.kernel.program import write_program
+from simduct.engine.kernel.stops import compiled_cause
 from simduct.engine.tape import tape_type
 
 _MOST_LOADED = 100
@@ -30,41 +33,44 @@ class _Kernel(dict[str, Callable[..., Any]]):
     frozen: object  # Machine code refers to large constants by address, so they must stay alive.
 
 
-def compile_loop(binding: Binding, loop: Entries) -> Entries:
-    """The same functions as machine code. They release the GIL, and do not check their types."""
+def compile_loop(binding: Binding) -> Entries:
+    """Return the loop as machine code, which releases the GIL and does not check its types."""
     formulas = [*binding.formulas, *(binding.stepper.formulas if binding.stepper else ())]
-    walk = Freezer(packed=[formula for formula in formulas if _is_packed(binding, formula)])
+    loop, walk = write_loop(binding, write_program(binding)), Freezer()
     signatures = {name: _signature(binding, function) for name, function in loop.items()}
     walk.note(_toolchain(), str(signatures))
     frozen = {name: walk.freeze(function) for name, function in loop.items()}
     fingerprint = walk.finish()
-    if walk.cacheable and fingerprint in _loaded:
-        return _loaded[fingerprint]
-
-    # Numba caches only functions that stand in a file and are no closures, so each gets a front.
-    text = "".join(_front(name, function, fingerprint) for name, function in loop.items())
-    file = cache.kernel_file(fingerprint, text) if walk.cacheable else None
-    inlined = {name: numba.njit(inline="always")(each.py_func) for name, each in frozen.items()}
-    fronts = {"__name__": __name__, **inlined}
-    exec(compile(text, str(file or "<simduct kernel>"), "exec"), fronts)
-    try:
-        entries = _Kernel(
-            (name, _compile(fronts[f"{name}_{fingerprint}"], signature, file))
-            for name, signature in signatures.items()
-        )
-        entries.frozen = frozen
-        _require_results(walk)
-    except Exception as error:  # Numba raises many types, not all of them its own.
-        if file:
-            cache.forget(file)
-        if isinstance(error, InputError):
+    if not (walk.cacheable and (entries := _loaded.get(fingerprint))):
+        # Numba caches only functions that stand in a file and are no closures: each gets a front.
+        text = "".join(_front(name, function, fingerprint) for name, function in loop.items())
+        file = cache.kernel_file(fingerprint, text) if walk.cacheable else None
+        inlined = {name: numba.njit(inline="always")(f.py_func) for name, f in frozen.items()}
+        fronts = {"__name__": __name__, **inlined}
+        exec(compile(text, str(file or "<simduct kernel>"), "exec"), fronts)
+        try:
+            entries = {
+                name: _compile(fronts[f"{name}_{fingerprint}"], signature, file)
+                for name, signature in signatures.items()
+            }
+        except Exception as error:  # Numba raises many types, not all of them its own.
+            refuse_uncompilable(walk, binding, formulas)
+            _try_in_python(binding, formulas)
+            raise explain_unstorable(error) from None
+        try:
+            _try_in_python(binding, formulas)
+            _require_results(walk)
+        except InputError:
+            if file:
+                cache.forget(file)
             raise
-        raise explain_failure(error, walk, binding, formulas) from None
-    if walk.cacheable:
+    if walk.cacheable and fingerprint not in _loaded:
         if len(_loaded) >= _MOST_LOADED:
             del _loaded[next(iter(_loaded))]
         _loaded[fingerprint] = entries
-    return entries
+    kernel = _Kernel(entries, cause=functools.partial(compiled_cause, walk.translation.lines))
+    kernel.frozen = frozen
+    return kernel
 
 
 def _front(name: str, function: Callable[..., Any], fingerprint: str) -> str:
@@ -106,18 +112,21 @@ def _signature(binding: Binding, function: Callable[..., Any]) -> tuple[Any, ...
     return tuple(by_name[name] for name in inspect.signature(function).parameters)
 
 
-def _is_packed(binding: Binding, formula: Formula) -> bool:
-    """Try a function as plain Python, where a wrong result is easier to explain than compiled.
+def _try_in_python(binding: Binding, formulas: Iterable[Formula]) -> None:
+    """Call each function once as plain Python, where a wrong result is easy to explain.
 
-    Returns whether its one value came inside a tuple.
+    Only functions that compile may be tried, since those change nothing outside themselves.
     """
-    arguments = [np.full(shape, 0.5)[()] for shape in binding.argument_shapes(formula)]
-    try:
-        with np.errstate(all="ignore"):
-            result = formula.unchecked(*arguments)
-    except Exception:  # The made-up arguments may be to blame; if not, compiling will tell.
-        return False
-    return formula.checked(result) is not result
+    for formula in formulas:
+        shapes = binding.argument_shapes(formula)
+        arguments = [np.full(shape, 0.5) if shape else 0.5 for shape in shapes]
+        try:
+            with np.errstate(all="ignore"):
+                result = formula.unchecked(*arguments)
+        except Exception:  # The made-up arguments may be to blame.
+            continue
+        with contextlib.suppress(ComplexResultError):
+            formula.checked(result)
 
 
 def _require_results(walk: Freezer) -> None:
@@ -132,6 +141,5 @@ def _require_results(walk: Freezer) -> None:
 @functools.cache
 def _toolchain() -> tuple[object, ...]:
     """What shapes a kernel besides the functions that the freezer walks."""
-    modules = (sys.modules[__name__], freezer, intrinsics, rows, trigonometry)
-    sources = [inspect.getsource(module) for module in modules]
-    return sys.version, np.__version__, numba.__version__, *sources
+    files = [Path(inspect.getfile(rows)), *sorted(Path(__file__).parent.rglob("*.py"))]
+    return sys.version, np.__version__, numba.__version__, *(file.read_bytes() for file in files)

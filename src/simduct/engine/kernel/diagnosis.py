@@ -11,14 +11,20 @@ from simduct.core.errors import InputError
 from simduct.core.formula import Formula
 from simduct.engine.binding import Binding
 from simduct.engine.kernel.freezer import Freezer
+from simduct.engine.kernel.semantics.operands import GLOBAL_WRITE, REFUSED
 
 _REMEDY = (
     "Compiled functions can use numbers, NumPy arrays, math, and helpers written the same way. "
     "To run any Python, far more slowly, give compile=False to make, make_vec or Problem."
 )
+_NO_ACCOUNT = "Numba gives no reason, as when a list holds rows of integers and rows of floats"
 _PLACE = re.compile(r'File "([^"]+)", line (\d+)|(?:at|from) (\S+) \((\d+)')
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _REASONS = {
+    rf".*{REFUSED}(.+)": "{0}",
+    r"Cannot modify readonly|>>> (?:static_)?setitem\((?:readonly|(?:Uni)?Tuple|Record)"
+    r"|Unknown attribute '(?:append|extend|insert|pop|remove|clear|update|fill)' of type "
+    r"(?:readonly|(?:Uni)?Tuple|Record)": GLOBAL_WRITE,
     r"scipy .* is required": "linear algebra needs SciPy (pip install scipy)",
     r"Untyped global name '(\w+?)_?'.*<class 'dict'>": (
         '"{0}" is a dictionary, and one can only map names to numbers; use a list or an array'
@@ -39,10 +45,8 @@ _REASONS = {
 }
 
 
-def explain_failure(
-    error: Exception, walk: Freezer, binding: Binding, formulas: Iterable[Formula]
-) -> InputError:
-    """Compile the user's functions one by one, and describe the first that fails."""
+def refuse_uncompilable(walk: Freezer, binding: Binding, formulas: Iterable[Formula]) -> None:
+    """Compile the user's functions one by one, and raise for the first that fails."""
     for formula in formulas:
         shapes = binding.argument_shapes(formula)
         kinds = [types.Array(types.float64, len(s), "C") if s else types.float64 for s in shapes]
@@ -50,7 +54,11 @@ def explain_failure(
         try:
             dispatcher.compile(tuple(kinds))
         except Exception as own:
-            return _describe(formula, _COLOUR.sub("", str(own)), walk.files)
+            raise _describe(formula, _COLOUR.sub("", str(own)), walk.files) from None
+
+
+def explain_unstorable(error: Exception) -> InputError:
+    """Return the error for a loop that does not compile although each of its functions does."""
     reason = _reason(_COLOUR.sub("", str(error)))
     return InputError(
         f"A function's result cannot be stored: {reason}. Return floats, and for a signal with "
@@ -75,4 +83,4 @@ def _reason(account: str) -> str:
             return reason.format(*match.groups())
     lines = (line.strip() for line in account.splitlines())
     first = next((line for line in lines if line and not line.startswith("Failed in")), "")
-    return first.partition(" Raised from")[0][:200].rstrip(".")
+    return first.partition(" Raised from")[0][:200].rstrip(".") or _NO_ACCOUNT

@@ -11,6 +11,7 @@ import numpy as np
 
 from simduct.core.values import Floats
 from simduct.engine import rows
+from simduct.engine.kernel.primitives import cosine
 
 # The constants of SplitMix64 (Steele, Lea and Flood, 2014), and two more odd ones.
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -49,4 +50,4 @@ def uniform(key: np.uint64, stream: int) -> float:
 def normal(key: np.uint64, stream: int) -> float:
     """A standard Gaussian, by the Box-Muller transform."""
     radius = math.sqrt(-2.0 * math.log(1.0 - uniform(key, stream)))
-    return radius * math.cos(math.tau * uniform(key, ~stream))
+    return radius * cosine(math.tau * uniform(key, ~stream))

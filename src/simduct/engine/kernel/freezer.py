@@ -24,8 +24,12 @@ from simduct.core.errors import InputError
 from simduct.core.formula import Formula
 from simduct.core.source import Source
 from simduct.engine.kernel.intrinsics import INLINED, REPLACEMENTS
+from simduct.engine.kernel.semantics.operands import GLOBAL_WRITE
+from simduct.engine.kernel.semantics.substitutes import substitute
+from simduct.engine.kernel.semantics.translation import Translation, line_numbers
 
-_LIBRARIES = {"builtins", "cmath", "math", "numba", "numpy", "operator", "_operator"}
+_LIBRARIES = {"builtins", "cmath", "math", "numba", "numpy", "operator", "_operator", "_functools"}
+_SUBSTITUTES = substitute.__module__
 _STATEFUL = ("random.", "numpy.random.")
 _LONGEST_TUPLE = 100
 _LARGEST_EMBEDDED = 10**6  # Bytes. Numba refers to a larger array by its address.
@@ -49,13 +53,14 @@ class _Use:
 
 
 class Freezer:
-    """Walks functions. `packed` are the formulas that return their one value in a tuple."""
+    """Walks functions. Those of users are compiled by `translation`, with Python's meaning."""
 
-    def __init__(self, packed: Collection[Formula] = ()) -> None:
+    def __init__(self) -> None:
         self.cacheable = True
         self.formulas: dict[Formula, Any] = {}
         self.files: set[str] = set()
-        self._packed = packed
+        self.translation = Translation()
+        self._frozen: list[object] = []  # The translation knows them by their ids.
         self._hash = hashlib.sha256()
         self._seen: dict[FunctionType, tuple[int, Any]] = {}
 
@@ -78,7 +83,8 @@ class Freezer:
         if isinstance(value, Formula):
             return self._formula(value)
         if _is_data(value):
-            return self._data(value)
+            return self._data(value, uses)
+        value = substitute(value, [use.code for use in uses])
         if is_jitted(value):
             value = value.py_func
         home = _home(value)
@@ -95,28 +101,57 @@ class Freezer:
         if isinstance(value, FunctionType):
             return self._function(value)
         if is_dataclass(value) and _is_data(getattr(value, "__dict__", ...)):
-            return self._data(vars(value))
+            return self._data(vars(value), uses)
         self.cacheable = False
         return value
 
-    def _data(self, value: Any) -> Any:
-        if isinstance(value, dict):  # Numba reads a record's fields by the same syntax.
-            value = np.array([tuple(value.values())], [(k, type(v)) for k, v in value.items()])[0]
-        if isinstance(value, list) and len(value) > _LONGEST_TUPLE and all(map(_is_number, value)):
-            value = np.array(value)
+    def _data(self, value: Any, uses: Collection[_Use]) -> Any:
         if isinstance(value, np.ndarray | np.generic):
-            self.note(value.dtype, value.shape)
-            self.cacheable &= value.nbytes <= _LARGEST_EMBEDDED
-            self._hash.update(value.tobytes())
-            return value.copy()
-        if not isinstance(value, tuple | list):
+            return self._array(value, uses)
+        if not isinstance(value, dict | tuple | list):
             self.note(value)
             return value
-        self.note("sequence", len(value), getattr(value, "_fields", None))
-        if not hasattr(value, "_fields") and {type(each) for each in value} == {int, float}:
-            value = [float(each) for each in value]  # Only a tuple of one type can be indexed.
-        items = [self.freeze(each) for each in value]
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        items = list(value.values() if isinstance(value, dict) else value)
+        kinds = [type(item) for item in items]
+        type_names = [kind.__name__ for kind in (type(value), *kinds)]
+        self.note("container", type_names, getattr(value, "_fields", None))
+        # Among floats, an integer is held as one.
+        bits = 53 if float in kinds and not isinstance(value, dict) else 63
+        if any(type(item) is int and abs(item) >= 2**bits for item in items):
+            raise _refusal(uses, f"reads an integer of over {bits} bits. Write that as a float.")
+        if isinstance(value, dict):  # Numba reads a record's fields by the same syntax.
+            frozen = self._array(np.array([tuple(items)], list(zip(value, kinds, strict=True)))[0])
+        elif hasattr(value, "_fields"):
+            frozen = type(value)(*(self._item(item, uses) for item in items))
+        elif len(items) > _LONGEST_TUPLE and all(map(_is_number, items)):
+            frozen = self._array(np.array(items))
+        elif set(kinds) == {int, float}:  # Only a tuple of one type can be indexed by a variable.
+            self.note(items)
+            frozen = tuple(map(float, items))
+        else:
+            frozen = tuple(self._item(item, uses) for item in items)
+        self._frozen.append(frozen)
+        self.translation.originals[id(frozen)] = value
+        return frozen
+
+    def _item(self, item: Any, uses: Collection[_Use]) -> Any:
+        return self._data(item, uses) if _is_data(item) else self.freeze(item)
+
+    def _array(self, array: Any, uses: Collection[_Use] = ()) -> Any:
+        if isinstance(array, np.ndarray) and type(array) not in (np.ndarray, np.memmap):
+            raise _refusal(
+                uses,
+                f"reads a {type(array).__name__}, whose operators differ from those of an array. "
+                "Convert it with np.asarray, and write a matrix product with @.",
+            )
+        self.note(array.dtype, array.shape)
+        self.cacheable &= array.nbytes <= _LARGEST_EMBEDDED
+        self._hash.update(array.tobytes())
+        if isinstance(array, np.generic):
+            return array.copy()
+        frozen = np.array(array, order="C")
+        frozen.flags.writeable = False  # Numba then refuses a write to it.
+        return frozen
 
     def _namespace(self, value: Any, uses: Collection[_Use]) -> ModuleType:
         """A module, class or object, reduced to the attributes that are read from it."""
@@ -135,21 +170,28 @@ class Freezer:
         """Its function with the constants filled in, taking and returning what a call does."""
         if formula not in self.formulas:
             function = formula.function
-            if formula.constants or formula in self._packed:
-                source = Source(function=function)
+            if formula.constants:
+                source = Source(function=function, __name__=None)  # It counts as the user's.
                 values = {name: f"s{index}" for index, name in enumerate(formula.reads)}
                 header = f"def formula({', '.join(values.values())}):"
                 values |= {n: source.define(f"{n}_", c) for n, c in formula.constants.items()}
                 arguments = ", ".join(values[n] for n in inspect.signature(function).parameters)
                 with source.block(header):
-                    source.line(f"return function({arguments}){'[0]' * (formula in self._packed)}")
+                    source.line(f"return function({arguments})")
                 function = source.run()["formula"]
             if not isinstance(function, FunctionType) and not is_jitted(function):
                 raise InputError(
                     f"{formula.label} is a {type(function).__name__}, and only a plain function "
                     "can be compiled. Call it from one, or pass compile=False."
                 )
-            self.formulas[formula] = self.freeze(function)
+            shapes = list(formula.returns.values())
+            self.note("results", shapes)
+            dimensions = len(shapes[0]) if len(shapes) == 1 else None
+            try:
+                frozen = self.freeze(function)
+            except _UnplacedError as error:
+                raise InputError(f"{formula.label} {error}{formula.place}") from None
+            self.formulas[formula] = self.translation.entry(frozen, dimensions)
         self.note("formula", list(self.formulas).index(formula))
         return self.formulas[formula]
 
@@ -162,6 +204,10 @@ class Freezer:
         names: dict[str, Any] = {"__name__": __name__, "__builtins__": builtins}
         cells = {name: CellType() for name in code.co_freevars}
         # Numba mishandles keyword-only arguments, so in the copy they are ordinary ones.
+        if code.co_kwonlyargcount and code.co_flags & inspect.CO_VARARGS:
+            raise _Use((), code, code.co_firstlineno).refuse(
+                "cannot be compiled: it has arguments after a starred one. Pass a tuple instead."
+            )
         arguments = code.co_argcount + code.co_kwonlyargcount
         plain = code.replace(co_argcount=arguments, co_kwonlyargcount=0)
         copy = FunctionType(plain, names, function.__name__, None, tuple(cells.values()))
@@ -169,11 +215,16 @@ class Freezer:
         defaults = [by_keyword.get(name) for name in code.co_varnames[code.co_argcount : arguments]]
         copy.__defaults__ = tuple(map(self.freeze, [*(function.__defaults__ or ()), *defaults]))
 
-        ours = function.__module__.startswith(("simduct.engine.", "simduct.core.source"))
-        if not ours:
-            self.files.add(code.co_filename)
-        options = {**INLINED, "error_model": "numpy", "boundscheck": not ours}
-        self._seen[function] = len(self._seen), numba.njit(**options)(copy)
+        if _is_ours(function):
+            dispatcher = numba.njit(**INLINED, error_model="numpy", boundscheck=False)(copy)
+        else:
+            _refuse_assignments(code, code.co_freevars)
+            if _home(function) != _SUBSTITUTES:
+                self.files.add(code.co_filename)
+            numbers = list(line_numbers(code))  # A stop's code tells its line by its rank.
+            self.note("lines", np.unique(numbers, return_inverse=True)[1].tolist())
+            dispatcher = self.translation.adopt(copy)
+        self._seen[function] = len(self._seen), dispatcher
 
         uses = defaultdict(list)
         for name, use in _uses(code, code.co_freevars):
@@ -185,11 +236,39 @@ class Freezer:
                 cells[name].cell_contents = self.freeze(enclosed[name].cell_contents, places)
             elif name in function.__globals__:
                 names[name] = self.freeze(function.__globals__[name], places)
+            elif name in ("all", "any"):  # These have substitutes.
+                names[name] = self.freeze(getattr(builtins, name), places)
             elif not hasattr(builtins, name):
                 raise places[0].refuse(
                     f'uses "{name}", which is not defined. To read a signal, add it as an argument.'
                 )
         return self._seen[function][1]
+
+
+class _UnplacedError(InputError):
+    """A refusal of a default argument's value, for which there is no line that reads it."""
+
+
+def _refusal(uses: Collection[_Use], problem: str) -> InputError:
+    return next(iter(uses)).refuse(problem) if uses else _UnplacedError(problem)
+
+
+def _refuse_assignments(code: CodeType, enclosed: Collection[str]) -> None:
+    """Refuse assignments to globals, attributes and `enclosed` names, which Numba may drop."""
+    for step in dis.get_instructions(code):
+        nonlocal_write = step.opname == "STORE_DEREF" and step.argval in enclosed
+        if nonlocal_write or step.opname in ("STORE_GLOBAL", "STORE_ATTR"):
+            use = _Use((), code, step.positions and step.positions.lineno)
+            raise use.refuse(f"cannot be compiled: {GLOBAL_WRITE}.")
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            _refuse_assignments(constant, set(enclosed) & set(constant.co_freevars))
+
+
+def _is_ours(function: FunctionType) -> bool:
+    """Return whether it is a part of the loop, which is written for Numba's own semantics."""
+    home = _home(function)
+    return home.startswith(("simduct.engine.", "simduct.core.source")) and home != _SUBSTITUTES
 
 
 def _is_data(value: object) -> bool:

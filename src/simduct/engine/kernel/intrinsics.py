@@ -1,6 +1,5 @@
-"""What the compiled loop uses in place of `primitives`, and of functions that would slow it."""
+"""What the compiled loop uses in place of `primitives`."""
 
-import math
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -9,12 +8,11 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
-from simduct.core.values import Value
 from simduct.engine import rows
-from simduct.engine.kernel import primitives, trigonometry
+from simduct.engine.kernel import primitives, stops, trigonometry
 
 INLINED = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _VECTORS_AT_ONCE = 2
@@ -99,13 +97,30 @@ def _guarded_call(typing: Any, stage: Any, kinds: tuple[Any, ...]) -> Callable[.
         compiled = stage.dispatcher.overloads[called.args]
         context.add_linking_libs([compiled.library])
         status, _ = context.call_internal_no_propagate(builder, compiled.fndesc, called, values)
-        with cgutils.if_unlikely(builder, status.is_error):
-            block = context.make_array(kinds[0])(context, builder, values[0])
-            where = [context.get_constant(types.intp, int(rows.FAULT)), values[1]]
-            fault = cgutils.get_item_pointer(context, builder, kinds[0], block, where)
-            builder.store(context.get_constant(types.float64, rows.ERROR), fault)
+        # Without a branch, this costs a vectorised loop the least. An earlier fault stays.
+        block = context.make_array(kinds[0])(context, builder, values[0])
+        where = [context.get_constant(types.intp, int(rows.FAULT)), values[1]]
+        fault = cgutils.get_item_pointer(context, builder, kinds[0], block, where)
+        bits = ir.IntType(64)  # As integers, all this vanishes for a stage that cannot fail.
+        fault = builder.bitcast(fault, bits.as_pointer())
+        earlier, new = builder.load(fault), builder.bitcast(_fault_of(builder, status.code), bits)
+        new = builder.select(status.is_error, new, bits(0))
+        builder.store(
+            builder.select(builder.icmp_unsigned("==", earlier, bits(0)), new, earlier), fault
+        )
 
     return emit
+
+
+def _fault_of(builder: Any, status: Any) -> Any:
+    """Emit the value of the FAULT row for a failed call's status, which may be a stop's code."""
+    double = ir.DoubleType()
+    stopped = builder.icmp_signed(">=", status, status.type(stops.REASONS_PER_LINE))
+    reason = builder.and_(status, status.type(stops.REASONS_PER_LINE - 1))
+    arithmetic = builder.icmp_signed("<", reason, status.type(stops.FIRST_ERROR))
+    kind = builder.select(arithmetic, double(rows.DIVERGED), double(rows.ERROR))
+    code = builder.fmul(builder.sitofp(status, double), double(stops.FRACTION))
+    return builder.select(stopped, builder.fadd(kind, code), double(rows.ERROR))
 
 
 def _interleave(module: Any, back_edge: Any) -> None:
@@ -120,7 +135,9 @@ def _interleave(module: Any, back_edge: Any) -> None:
 
 
 @intrinsic
-def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+def _multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, as one instruction where the processor has it."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         double = arguments[0].type
         kind = ir.FunctionType(double, [double] * 3)
@@ -161,37 +178,13 @@ def _lanes(count: int) -> range:
     return range(min(np.uintp(count), np.uintp(rows.LANES)))
 
 
-def _wave(general: np.ufunc, quarters: int) -> Callable[[Value], Value]:
-    """A sine or cosine that is ours for one number, and NumPy's for an array."""
-
-    def wave(angle: Value) -> Value:
-        return general(angle)
-
-    @overload(wave, jit_options=INLINED, strict=False)
-    def _(angle: Any) -> Any:
-        if isinstance(angle, types.Float | types.Integer):
-            return lambda angle: _shifted_sine(np.float64(angle), quarters)
-        return lambda angle: general(angle)
-
-    return wave
+def _cosine(angle: float) -> Any:
+    return shifted_sine(angle, 1)
 
 
-def _clip(value: Value, low: Value, high: Value) -> Value:
-    """`np.clip`, which Numba has for arrays only."""
-    return np.clip(value, low, high)
-
-
-@overload(_clip, jit_options=INLINED, strict=False)
-def _(value: Any, low: Any, high: Any) -> Any:
-    if all(isinstance(each, types.Number) for each in (value, low, high)):
-        return lambda value, low, high: low if value < low else high if value > high else value
-    return lambda value, low, high: np.clip(value, low, high)
-
-
-_shifted_sine = numba.njit(**INLINED)(
-    FunctionType(trigonometry.shifted_sine.__code__, {**vars(trigonometry), "fma": _fma})
+shifted_sine = numba.njit(**INLINED)(
+    FunctionType(trigonometry.shifted_sine.__code__, {**vars(trigonometry), "fma": _multiply_add})
 )
-_sin, _cos = _wave(np.sin, 0), _wave(np.cos, 1)
 
 REPLACEMENTS: dict[Any, Any] = {
     primitives.block_of: _block_of,
@@ -205,9 +198,5 @@ REPLACEMENTS: dict[Any, Any] = {
     primitives.shaped: numba.carray,
     primitives.attempt: _attempt,
     primitives.sweep: _sweep,
-    math.sin: _sin,
-    math.cos: _cos,
-    np.sin: _sin,
-    np.cos: _cos,
-    np.clip: _clip,
+    primitives.cosine: numba.njit(**INLINED)(_cosine),
 }

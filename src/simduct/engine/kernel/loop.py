@@ -24,7 +24,8 @@ from simduct.engine.kernel.primitives import (
     unsigned,
     with_width,
 )
-from simduct.engine.kernel.program import Program
+from simduct.engine.kernel.program import Program, write_program
+from simduct.engine.kernel.stops import plain_cause
 from simduct.engine.rows import (
     DIVERGED,
     ENDED,
@@ -38,6 +39,16 @@ from simduct.engine.rows import (
 )
 
 Entries: TypeAlias = dict[str, Callable[..., Any]]
+
+
+def plain_loop(binding: Binding) -> Entries:
+    """Return the loop as plain Python.
+
+    Like the compiled loop, it also has `cause`, which explains the value of a FAULT row.
+    """
+    loop = write_loop(binding, write_program(binding))
+    quiet = {name: np.errstate(all="ignore")(function) for name, function in loop.items()}
+    return quiet | {"cause": plain_cause}
 
 
 def write_loop(binding: Binding, program: Program) -> Entries:

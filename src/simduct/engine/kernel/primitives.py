@@ -3,17 +3,17 @@
 These are the plain versions. `intrinsics.REPLACEMENTS` holds the compiled ones.
 """
 
-import re
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from simduct.core.formula import is_arithmetic_error
 from simduct.core.values import Floats, Shape
 from simduct.engine import rows
-
-_OUTSIDE_DOMAIN = re.compile("math domain error|expected a .* input|cannot convert float")
+from simduct.engine.kernel.stops import plain_fault
 
 
 def block_of(state: Floats, block: int) -> Floats:
@@ -57,19 +57,24 @@ def shaped(flat: Floats, shape: Shape) -> Floats:
     return flat.reshape(shape)
 
 
+def cosine(angle: float) -> float:
+    """Compiled, this is a polynomial, which can be vectorised."""
+    return math.cos(angle)
+
+
 def attempt(stage: Callable[..., None], x: Floats, i: int, *more: int) -> None:
     """Run a stage that calls users' functions, on one lane.
 
-    Compiled, an exception is an `error` fault. Here it goes on to the debugger, unless it is only
-    Python raising where compiled arithmetic gives NaN or infinity.
+    An arithmetic error is a `diverged` fault. Any other exception is an `error` fault in compiled
+    code, while here it goes on to the debugger.
     """
     try:
         if not (x[rows.ENDED, i] or x[rows.FAULT, i]):
             stage(x, i, *more)
     except Exception as error:
-        if not (isinstance(error, ArithmeticError) or _OUTSIDE_DOMAIN.match(str(error))):
+        if not is_arithmetic_error(error):
             raise
-        x[rows.FAULT, i] = rows.DIVERGED
+        x[rows.FAULT, i] = plain_fault(error)
 
 
 def sweep(stage: Callable[..., None], x: Floats, count: int, *more: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 _HEAD = float.fromhex("0x1.921fb544p+0")
 _BODY = float.fromhex("0x1.0b4611a6p-34")
 _TAIL = float.fromhex("0x1.3198a2e037073p-69")
-_LARGEST_ANGLE = 1e15  # Floats this large are an eighth of a radian apart: no phase is left.
+LARGEST_ANGLE = 1e15  # Floats this large are an eighth of a radian apart: no phase is left.
 
 # Adding this rounds a float to a whole number, and leaves that number in its lowest bits.
 _ROUNDER = 1.5 * 2.0**52
@@ -28,11 +28,11 @@ def fma(a: float, b: float, c: float) -> float:
 
 
 def shifted_sine(angle: float, quarters: int) -> float:
-    """The sine of `angle` plus some quarter turns: one gives the cosine."""
+    """Return the sine of `angle`, up to `LARGEST_ANGLE`, plus some quarter turns."""
     rounded = fma(angle, 2 / math.pi, _ROUNDER)
     turns = rounded - _ROUNDER
     r = fma(turns, -_TAIL, fma(turns, -_BODY, fma(turns, -_HEAD, angle)))
-    r2 = r * r if abs(angle) <= _LARGEST_ANGLE else math.nan
+    r2 = r * r
     r4 = r2 * r2
     odd = fma(r4, fma(r4, fma(r2, _S5, _S4), fma(r2, _S3, _S2)), fma(r2, _S1, _S0))
     even = fma(r4, fma(r4, fma(r2, _C5, _C4), fma(r2, _C3, _C2)), fma(r2, _C1, _C0))

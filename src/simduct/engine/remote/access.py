@@ -1,5 +1,6 @@
 """The address of a service, and its token."""
 
+import ipaddress
 import logging
 import os
 import re
@@ -7,13 +8,29 @@ import re
 from simduct.core.errors import InputError
 
 VARIABLE = "SIMDUCT_TOKEN"
+WITHOUT_TLS = "SIMDUCT_TOKEN_WITHOUT_TLS"
 
 UNLOGGED = logging.Logger("simduct.websockets", logging.CRITICAL + 1)
 """For the library, which would write each header, and so the token, at the level of debugging."""
 
 
+class TokenRefusedError(InputError):
+    """The server asks for a token, and has not been sent the right one."""
+
+
 def is_url(name: str) -> bool:
     return name.lower().startswith(("ws://", "wss://"))
+
+
+def is_loopback(address: str) -> bool:
+    """Whether a numeric IP address stays on this machine. Resolve a name first."""
+    parsed = ipaddress.ip_address(address)
+    return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback
+
+
+def allows_token_without_tls() -> bool:
+    """Whether the user has agreed that the token may cross a network unencrypted."""
+    return os.environ.get(WITHOUT_TLS) == "1"
 
 
 def read_token(given: str | None = None) -> str | None:

@@ -64,6 +64,12 @@ class ServedEnv(vector.VectorEnv[Any, Any, Any]):
         self._cut: Flags | None = None
         self._losses = self._streak = 0
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise InputError(
+            f"A batch on {self._line.url} cannot be copied, because its environments are on the "
+            "server. Call connect again for another."
+        )
+
     @property
     def faults(self) -> Counter[str]:
         """How many faults of each kind there have been. A lost session is a crash of each."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import secrets
+import socket
 import ssl
 import time
 import weakref
@@ -13,9 +14,20 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, InvalidURI, W
 from websockets.frames import CloseCode
 from websockets.sync.client import ClientConnection, connect
 from websockets.typing import Subprotocol
+from websockets.uri import parse_uri
 
 from simduct.core.errors import FaultError, InputError, SimductError
-from simduct.engine.remote.access import UNLOGGED, VARIABLE, is_url, read_token
+from simduct.core.forks import Owner
+from simduct.engine.remote.access import (
+    UNLOGGED,
+    VARIABLE,
+    WITHOUT_TLS,
+    TokenRefusedError,
+    allows_token_without_tls,
+    is_loopback,
+    is_url,
+    read_token,
+)
 from simduct.engine.remote.encoding import PROTOCOL, decode, encode
 
 LARGEST_REPLY = 1 << 30  # Bytes.
@@ -47,10 +59,19 @@ class Line:
         if not (isinstance(url, str) and is_url(url)):
             raise InputError(f'A service is at a URL like "ws://127.0.0.1:8000", not {url!r}.')
         self.url, self._timeout = url, timeout
+        try:
+            uri = parse_uri(url)
+        except (InvalidURI, ValueError) as error:
+            raise InputError(f'"{url}" is no URL of a service: {error}') from None
         token = read_token(token)
+        # The checked addresses are kept, since the name might resolve to others when it reconnects.
+        exposed = token and not (uri.secure or allows_token_without_tls())
+        self._hosts = _loopback_addresses(url, uri.host) if exposed else [uri.host]
+        self._port = uri.port
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._stack = contextlib.ExitStack()
-        weakref.finalize(self, self._stack.close)
+        self._owner = Owner(f"The connection to {url}")
+        weakref.finalize(self, _close_if_owned, self._stack, self._owner)
         self._connection: ClientConnection | None = None
         self._answered = False
         self.renew()
@@ -62,6 +83,7 @@ class Line:
 
     def ask(self, operation: str, **arguments: Any) -> tuple[dict[str, Any], bytes]:
         """The reply, and the bytes from which it can be read again."""
+        self._owner.require()
         self._number += 1
         request = encode(
             {"session": self._session, "id": self._number, "op": operation, **arguments}
@@ -75,14 +97,14 @@ class Line:
 
     def part(self) -> None:
         """End the session, if the server can be told at once. If not, it will reap it."""
-        if self._answered:
+        if self._answered and self._owner.is_here:
             self._timeout, self._answered = _PARTING, False
             with contextlib.suppress(SimductError):
                 self.ask("close")
         self.hang_up()
 
     def hang_up(self) -> None:
-        self._stack.close()
+        _close_if_owned(self._stack, self._owner)
         self._connection = None
 
     def _exchange(self, request: bytes) -> bytes:
@@ -115,14 +137,17 @@ class Line:
         self.hang_up()
 
     def _connect(self) -> ClientConnection:
+        """Given a socket, the library uses no proxy and follows no redirect to another place."""
+        patience = min(self._timeout, _HANDSHAKE)
         try:
             opening = connect(
                 self.url,
+                sock=self._open_socket(patience),
                 subprotocols=[Subprotocol(PROTOCOL)],
                 additional_headers=self._headers,
                 compression=None,
                 proxy=None,
-                open_timeout=min(self._timeout, _HANDSHAKE),
+                open_timeout=patience,
                 close_timeout=1,
                 max_size=LARGEST_REPLY,
                 logger=UNLOGGED,
@@ -133,6 +158,13 @@ class Line:
                 raise
             raise InputError(f'"{self.url}" is no URL of a service: {error}') from None
         return self._connection
+
+    def _open_socket(self, patience: float) -> socket.socket:
+        *others, last = self._hosts
+        for host in others:
+            with contextlib.suppress(OSError):
+                return _blocking_socket(host, self._port, patience)
+        return _blocking_socket(last, self._port, patience)
 
     def _require_passing(self, error: Exception) -> None:
         """Raise for what trying again would not mend."""
@@ -145,7 +177,38 @@ class Line:
             error.response.status_code < HTTPStatus.INTERNAL_SERVER_ERROR or not self._answered
         ):
             text = bytes(error.response.body).decode(errors="replace").strip()
-            raise InputError(f"{self.url} refuses this client: {text or str(error):.300}") from None
+            unauthorized = error.response.status_code == HTTPStatus.UNAUTHORIZED
+            kind = TokenRefusedError if unauthorized else InputError
+            raise kind(f"{self.url} refuses this client: {text or str(error):.300}") from None
         ending = error.rcvd or error.sent if isinstance(error, ConnectionClosed) else None
         if ending and ending.code in (CloseCode.MESSAGE_TOO_BIG, CloseCode.POLICY_VIOLATION):
             raise InputError(f"{self.url} has ended the connection: {ending.reason}") from None
+
+
+def _loopback_addresses(url: str, host: str) -> list[str]:
+    """The addresses of `host`. Raises unless all are loopback, whatever the name looks like."""
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        found = []
+    addresses = [str(address[0]) for *_, address in found]
+    if not (addresses and all(map(is_loopback, addresses))):
+        raise InputError(
+            f"{url} has no TLS, and {host} is not known as a loopback address, so others could "
+            "read the token. Use wss://, with --certificate on the server. If the network is "
+            f"already encrypted, as a VPN is, set {WITHOUT_TLS}=1."
+        )
+    return addresses
+
+
+def _blocking_socket(host: str, port: int, patience: float) -> socket.socket:
+    """Only connecting has a timeout, because a reply takes as long as the simulator does."""
+    stream = socket.create_connection((host, port), patience)
+    stream.settimeout(None)
+    return stream
+
+
+def _close_if_owned(stack: contextlib.ExitStack, owner: Owner) -> None:
+    """A closing handshake from a forked child would end its parent's session."""
+    if owner.is_here:
+        stack.close()

@@ -1,17 +1,18 @@
 """A server's environment as a command's TARGET."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
-from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from simduct.core.errors import require_count, require_extra
 from simduct.core.values import require_seconds
+from simduct.engine.nesting import unbatched
 from simduct.engine.supervised import MOST_INSTANCES
 
 if TYPE_CHECKING:
@@ -57,14 +58,18 @@ def _line(url: str, token: str | None = None, timeout: float = TIMEOUT) -> "Line
 
 @dataclass(frozen=True)
 class Service:
-    """Called, it makes one environment, as a factory does."""
+    """Called, it makes one environment, as a factory does.
+
+    It carries its `token` to the workers, which do not inherit the variable. An empty one is none.
+    """
 
     url: str
+    token: str = field(default="", repr=False, compare=False)
 
     @functools.cached_property
     def offer(self) -> dict[str, Any]:
         """What the server says of its target."""
-        line = _line(self.url)
+        line = _line(self.url, self.token)
         try:
             return line.ask("describe")[0]
         finally:
@@ -72,13 +77,14 @@ class Service:
 
     def batch(self, num_envs: int, *, held_out: bool) -> "ServedEnv":
         """`held_out` chooses the period of a live task."""
-        line = _line(self.url)
+        line = _line(self.url, self.token)
         from simduct.engine.remote.client import ServedEnv
 
         return ServedEnv(line, num_envs, AutoresetMode.NEXT_STEP, None, held_out)
 
     def __call__(self, render_mode: str | None = None) -> "OneServed":
-        envs = connect(self.url, autoreset_mode=AutoresetMode.DISABLED, render_mode=render_mode)
+        mode = AutoresetMode.DISABLED
+        envs = connect(self.url, token=self.token, autoreset_mode=mode, render_mode=render_mode)
         return OneServed(envs, self.offer["horizon"])
 
 
@@ -113,7 +119,7 @@ class OneServed(gymnasium.Env[Any, Any]):
         self._envs.close()
 
     def _first(self, observations: Any) -> Any:
-        return next(iter(iterate(self._envs.observation_space, observations)))
+        return unbatched(self.observation_space, self._envs.observation_space, observations, 1)[0]
 
 
 def _own(infos: dict[str, Any]) -> dict[str, Any]:

@@ -1,13 +1,13 @@
 """The workers of one batch: which holds which instance, and when one is replaced."""
 
 import bisect
-import os
 import weakref
 from collections import Counter
 from collections.abc import Collection, Iterable
 from time import sleep
 
 from simduct.core.errors import FaultError
+from simduct.core.forks import Owner
 from simduct.engine.cluster.outpost import Outpost, Outposts
 from simduct.engine.workers import mailbox, sharing
 from simduct.engine.workers.launcher import Launcher
@@ -47,11 +47,13 @@ class Crew:
         self._groups: dict[Worker, int] = {}
         self._deaths: Counter[int] = Counter()  # In each group, since its last reset or step.
         self._pause = 0.0
+        self._owner = Owner("This batch of workers")
         weakref.finalize(self, self.board_file.close)
-        weakref.finalize(self, _dismiss, self._groups, self._launcher, os.getpid())
+        weakref.finalize(self, _dismiss, self._groups, self._launcher, self._owner)
 
     def ask(self, operation: str, indices: Iterable[int] | None, arguments: Arguments) -> Replies:
         """Have all workers serve these open instances at once. None stands for all of them."""
+        self._owner.require()
         if indices is None:
             shares = {worker: worker.members for worker in self._groups if worker.members}
         else:
@@ -74,6 +76,7 @@ class Crew:
 
     def house(self, indices: Collection[int]) -> None:
         """Give each of these instances a worker to be opened in, after the back-off that is due."""
+        self._owner.require()
         if self._pause:
             sleep(self._pause)
         self._pause = 0.0
@@ -87,6 +90,7 @@ class Crew:
 
     def evict(self, indices: Iterable[int]) -> None:
         """Forget instances that have been closed, and let go of retiring workers that are empty."""
+        self._owner.require()
         for index in indices:
             if worker := self.homes.pop(index, None):
                 worker.members.remove(index)
@@ -132,7 +136,7 @@ class Crew:
     def stop(self) -> None:
         """End every process. The crew can be used again afterwards."""
         self.homes.clear()
-        _dismiss(self._groups, self._launcher, os.getpid())
+        _dismiss(self._groups, self._launcher, self._owner)
 
     def _group(self, index: int) -> int:
         return index * self._size // self._count
@@ -161,8 +165,8 @@ class Crew:
         self.back_off(self._deaths[group])
 
 
-def _dismiss(workers: dict[Worker, int], launcher: Launcher, owner: int) -> None:
-    if os.getpid() != owner:  # A forked child is exiting, and the workers are not its own.
+def _dismiss(workers: dict[Worker, int], launcher: Launcher, owner: Owner) -> None:
+    if not owner.is_here:  # A forked child leaves the workers to its parent.
         return
     leaving = list(workers)
     workers.clear()

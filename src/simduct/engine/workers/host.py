@@ -9,12 +9,13 @@ import sys
 import time
 import traceback
 from collections.abc import Mapping, Sequence
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 import gymnasium
 import psutil
 
 from simduct.core.errors import InputError, SilentPeerError, SimulatorError
+from simduct.core.forks import Owner
 from simduct.engine.workers import sharing
 from simduct.engine.workers.blackbox import CLOSING, DEADLINE, INSTANCE, BlackBox
 from simduct.engine.workers.board import Board, NonFiniteError
@@ -52,6 +53,7 @@ class Host:
         self._notes = box.notes
         self._board_file = board_file
         self._board: Board
+        self._owner = Owner("This worker")
 
     def serve(self, channel: Channel, seat: Seat) -> None:
         operation, indices, arguments = read_request(channel.receive())
@@ -65,7 +67,11 @@ class Host:
                 argument = unpickled(arguments[index]) if packed else arguments[index]
                 if (answer := work(index, argument)) is not None:
                     answers[index] = pickled_answer(answer)
-            except Exception as error:
+            except BaseException as error:
+                if not self._owner.is_here:  # The environment has forked, and its child is ending.
+                    _exit_with(error, sys.stderr.buffer if isinstance(error, Exception) else None)
+                if not isinstance(error, Exception):
+                    raise
                 channel.send(pickle.dumps((index, _failure(error, operation))))
         channel.send(pickle.dumps(answers) if answers else b"")
         seat.after(operation, now() - began)
@@ -172,9 +178,15 @@ def main(numbers: Sequence[int], cpu: int | None, eager: bool) -> None:
     except (EOFError, OSError):
         _wind_up(host, box, parcel.timeouts["close"])
     except BaseException as error:  # A normal exit would wait for the simulator's threads.
-        box.file.write(_account(error).encode(errors="replace"))
-        code = error.code if isinstance(error, SystemExit) else 1
-        os._exit(code if isinstance(code, int) else int(code is not None))
+        _exit_with(error, box.file)
+
+
+def _exit_with(error: BaseException, log: IO[bytes] | None) -> NoReturn:
+    """End this process at once, with the status that Python would give for `error`."""
+    if log:
+        log.write(_account(error).encode(errors="replace"))
+    code = error.code if isinstance(error, SystemExit) else 1
+    os._exit(code if isinstance(code, int) else int(code is not None))
 
 
 def _wind_up(host: Host, box: BlackBox, seconds: float) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from simduct.core.errors import InputError
+from simduct.engine.remote.access import VARIABLE as TOKEN_VARIABLE
 from simduct.engine.workers import janitor, sharing
 
 DEEPEST = 3
@@ -29,6 +30,7 @@ class Launcher:
 
     def __init__(self) -> None:
         self._variables = dict(os.environ)
+        self._variables.pop(TOKEN_VARIABLE, None)  # It is not for simulators to see.
         self._marks = self._variables.get(janitor.MARKS, "")
         if len(self._marks.split()) >= DEEPEST:
             raise InputError(

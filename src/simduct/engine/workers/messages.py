@@ -162,6 +162,8 @@ def pickled(what: str, value: object) -> bytes:
     try:
         _Pickler(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
         return stream.getvalue()
+    except InputError:  # One of simduct's own objects has already said why.
+        raise
     except Exception as error:  # An object's own __reduce__ may raise anything.
         raise InputError(
             f"{what} cannot be sent to another process: {error}. Create locks, files, "

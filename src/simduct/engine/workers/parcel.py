@@ -11,8 +11,9 @@ import sysconfig
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from importlib.machinery import ModuleSpec
-from types import ModuleType
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
 from typing import Any
 
 import gymnasium
@@ -29,11 +30,27 @@ def user_modules() -> dict[str, str]:
         for name, module in sys.modules.copy().items()
         if issubclass(type(module), ModuleType)
     }
-    return {name: file for name, file in files.items() if isinstance(file, str) and _is_users(file)}
+    return {
+        name: file for name, file in files.items() if isinstance(file, str) and is_users_file(file)
+    }
+
+
+def user_sources() -> dict[str, bytes]:
+    """The present text of each loaded module that is neither installed nor simduct's own."""
+    files = {n: f for n, f in user_modules().items() if n.partition(".")[0] != "simduct"}
+    return {name: text for name, file in files.items() if (text := _read(file)) is not None}
+
+
+def _read(file: str) -> bytes | None:
+    try:
+        return Path(file).read_bytes()
+    except OSError:
+        return None
 
 
 @functools.cache  # Each incident asks it of thousands of modules.
-def _is_users(file: str) -> bool:
+def is_users_file(file: str) -> bool:
+    """Whether it is a Python file that is neither Python's own nor an installed library's."""
     standard = os.path.normcase(sysconfig.get_path("stdlib"))
     is_library = os.path.normcase(file).startswith(standard) or is_installed(file)
     return file.endswith(".py") and not is_library
@@ -61,6 +78,7 @@ class Parcel:
         count: The instances in the whole batch.
         checked: Whether steps get a digest.
         finals: Whether an episode's last observation is also sent as it is.
+        sources: The text of the user's modules, so that a later edit reaches no worker.
     """
 
     count: int
@@ -69,10 +87,12 @@ class Parcel:
     finals: bool
     argv: list[str] = field(default_factory=lambda: list(sys.argv))
     modules: Mapping[str, str] = field(default_factory=user_modules)
+    sources: Mapping[str, bytes] = field(default_factory=user_sources)
     registry: list[bytes] = field(default_factory=registry)
 
     def unpack(self) -> None:
         sys.argv[:] = self.argv
+        sys.meta_path.insert(0, _EditedFiles(self.modules, self.sources))
         sys.meta_path.append(_KnownFiles(self.modules))
         # A package registers its environments again when it is imported here.
         warnings.filterwarnings("ignore", ".*Overriding environment")
@@ -80,6 +100,32 @@ class Parcel:
             with contextlib.suppress(Exception):
                 spec = pickle.loads(content)
                 gymnasium.registry[spec.id] = spec
+
+
+class _EditedFiles:
+    """Finds modules whose files have changed since the batch was made, and loads the earlier text.
+
+    Otherwise a worker that replaces a crashed one would run other code than the rest of its batch.
+    """
+
+    def __init__(self, files: Mapping[str, str], sources: Mapping[str, bytes]) -> None:
+        self._files, self._sources = files, sources
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        file, source = self._files.get(name), self._sources.get(name)
+        if file is None or source is None or _read(file) == source:
+            return None
+        loader = _EarlierText(name, file, source)
+        return importlib.util.spec_from_file_location(name, file, loader=loader)
+
+
+class _EarlierText(SourceFileLoader):
+    def __init__(self, name: str, file: str, source: bytes) -> None:
+        super().__init__(name, file)
+        self._source = source
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self._source, self.path)
 
 
 class _KnownFiles:

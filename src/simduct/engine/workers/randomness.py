@@ -41,12 +41,20 @@ def _state_of(generator: Any) -> Any:
     return generator.bit_generator.state
 
 
+def _bit_generator(name: str) -> Any:
+    """The name may come from an incident file, so it must not reach NumPy's other functions."""
+    kind = getattr(np.random, name, None)
+    if not (isinstance(kind, type) and issubclass(kind, np.random.BitGenerator)):
+        raise ValueError(f'NumPy has no bit generator "{name}".')
+    return kind()
+
+
 def _set_state(owner: Any, state: Any) -> None:
     """In place if it is of the same kind, as the environment may hold it under another name too."""
     generator, legacy = getattr(owner, "np_random", None), "has_gauss" in state
     now = {} if generator is None else _state_of(generator)
     if (now.get("bit_generator"), "has_gauss" in now) != (state["bit_generator"], legacy):
-        bits = getattr(np.random, state["bit_generator"])()
+        bits = _bit_generator(state["bit_generator"])
         kind = np.random.RandomState if legacy else np.random.Generator
         generator = owner.np_random = kind(bits)
     if isinstance(generator, np.random.RandomState):

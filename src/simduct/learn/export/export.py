@@ -12,6 +12,7 @@ from simduct.core.errors import FaultError, InputError
 from simduct.core.files import write_atomically
 from simduct.core.version import VERSION
 from simduct.learn import runs
+from simduct.learn.changes import differences
 from simduct.learn.export.graph import write_graph
 from simduct.learn.export.nodes import Nodes
 from simduct.learn.export.ports import FLAGS, FORECAST, Ports, ports_of_spaces, ports_of_task
@@ -31,6 +32,12 @@ class Exporter:
     def __init__(self, run: Path, agent: str | None = None) -> None:
         record = runs.read_record(run)
         self.policy = runs.load_policy(run)
+        stated = record.get("wiring")
+        if stated and (found := differences(runs.trained_wiring(run), stated)):
+            raise InputError(
+                f"{run} was trained with other signals or limits than the {runs.RECORD} beside it "
+                f"states: {found}. Export it from its own run's folder."
+            )
         self._ports, period = _wired(run, record, self.policy, agent)
         target = record["target"] and Path(record["target"])
         self._about = {

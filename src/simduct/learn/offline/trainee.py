@@ -6,7 +6,7 @@ from typing import Any
 
 from simduct.core.errors import InputError
 from simduct.data.reading import Transitions, read_transitions
-from simduct.learn.coding import flatten
+from simduct.learn.coding import choices, flatten
 from simduct.learn.devices import usable_device
 from simduct.learn.learner import State
 from simduct.learn.offline.learner import OfflineLearner
@@ -18,6 +18,7 @@ class OfflineTrainee:
     def __init__(self, plan: Plan, state: State | None) -> None:
         assert plan.dataset
         device, data = usable_device(plan.device), read_transitions(plan.dataset)
+        choices(data.action_space)  # This refuses a space that no policy can act in.
         self._digest = _digest(data)
         if state and state["digest"] != self._digest:
             raise InputError(

@@ -14,7 +14,7 @@ from simduct.core.preset import Preset
 from simduct.core.values import Array
 from simduct.engine.nesting import Space
 from simduct.learn.budgets import Multipliers
-from simduct.learn.coding import ActionDecoder, flatten
+from simduct.learn.coding import ActionDecoder, flat_size, flatten
 from simduct.learn.learner import NonFiniteError, State
 from simduct.learn.normaliser import LIMIT, Moments, normalise
 from simduct.learn.policy import Form, Policy
@@ -52,7 +52,7 @@ class Agent:
     ) -> None:
         self.preset, self.device, self._spaces = preset, device, (observations, actions)
         self.decode, self._seen = ActionDecoder(actions), seen
-        inputs = spaces.flatdim(observations) if seen is None else len(seen)
+        inputs = flat_size(observations) if seen is None else len(seen)
         random = torch.Generator().manual_seed(seed)
         self.network = ActorCritic(
             Attention(*_window(observations), preset.attention, random)

@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from gymnasium.envs.registration import find_highest_version, parse_env_id
 
 from simduct.core.catalogue import LIVE_TASKS, PROBLEMS
 from simduct.core.errors import InputError, suggest
-from simduct.engine.remote.access import is_url
+from simduct.engine.remote.access import TokenRefusedError, is_url, read_token
 from simduct.engine.remote.service import Service
 from simduct.engine.workers.roster import Factory
 from simduct.learn.runs import is_run, read_record
@@ -23,6 +24,23 @@ def find_target(name: str, model: str | None = None, **supervision: Any) -> Targ
     """Resolve a Gymnasium ID, a service's URL, `file.py:name`, or a `file.py` with one task."""
     target = locate_target(name, **supervision)
     return target.on(model) if target.problem or model is not None else target
+
+
+def recorded_target(name: str, model: str | None, remedy: str, **supervision: Any) -> Target:
+    """`find_target` for a name that only a run's record gives. `remedy` follows it as options.
+
+    Anybody may have written the record, so a service that it names is not sent the user's token.
+    """
+    if not is_url(name):
+        return find_target(name, model, **supervision)
+    try:
+        target = _served(name, "", supervision)
+    except TokenRefusedError:
+        raise InputError(
+            f"{name} asks for a token, which is sent only to a URL that you give, and not to one "
+            f"that a run names. If you trust it, give it as the TARGET: {name} {remedy}"
+        ) from None
+    return target if model is None else target.on(model)
 
 
 def target_or_run(name: str, model: str | None, **supervision: Any) -> tuple[Target, Path | None]:
@@ -37,7 +55,8 @@ def target_or_run(name: str, model: str | None, **supervision: Any) -> tuple[Tar
     kept = record.get("supervision", {}) if model in (None, record["model"]) else {}
     kept.pop("cluster", None)  # It may be long gone.
     given = {key: value for key, value in supervision.items() if value is not None}
-    target = find_target(record["target"], model or record["model"], **kept | given)
+    remedy = f"--policy {run}"
+    target = recorded_target(record["target"], model or record["model"], remedy, **kept | given)
     return target.with_data(record.get("data"), record.get("split")), run.resolve()
 
 
@@ -45,10 +64,7 @@ def locate_target(name: str, **supervision: Any) -> Target:
     """`find_target` without choosing a model, so that the task need not have one."""
     supervision = {key: value for key, value in supervision.items() if value is not None}
     if is_url(name):
-        if supervision:
-            raise InputError(f"The server has the workers. Leave out {', '.join(supervision)}.")
-        _ = (service := Service(name)).offer
-        return Target(name, service)
+        return _served(name, read_token() or "", supervision)
     file, _, attribute = name.rpartition(":") if not name.endswith(".py") else (name, "", "")
     if file.endswith(".py"):
         path = Path(file).expanduser().resolve()
@@ -59,6 +75,13 @@ def locate_target(name: str, **supervision: Any) -> Target:
     else:
         source = PROBLEMS.get(name) or _from_registry(name)
     return Target(name, source, None, supervision)
+
+
+def _served(url: str, token: str, supervision: Mapping[str, Any]) -> Target:
+    if supervision:
+        raise InputError(f"The server has the workers. Leave out {', '.join(supervision)}.")
+    _ = (service := Service(url, token)).offer
+    return Target(url, service)
 
 
 def import_from_here() -> None:

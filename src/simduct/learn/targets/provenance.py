@@ -2,18 +2,17 @@
 
 import dataclasses
 import functools
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator, parse_env_id
 
-from simduct.core.catalogue import PROBLEMS
-from simduct.core.errors import log
+from simduct.core.catalogue import LIVE_TASKS, PROBLEMS
+from simduct.core.errors import InputError
 from simduct.data.audit import UnknownError
 from simduct.data.store import Source
-from simduct.engine.fingerprint import fingerprint
-from simduct.learn import runs
+from simduct.engine.fingerprint import MODEL_KIND, changed_parts, fingerprint, incomparable_parts
 from simduct.learn.targets.finding import locate_target
 from simduct.learn.targets.target import Target
 from simduct.learn.wiring import wiring_of
@@ -22,7 +21,8 @@ from simduct.learn.wiring import wiring_of
 def fingerprint_of(target: Target) -> dict[str, str]:
     """That of its "task" and its "model", or of a foreign "environment"."""
     if target.problem:
-        return {"task": fingerprint(target.task), "model": fingerprint(target.chosen)}
+        task, model = fingerprint(target.task), target.chosen
+        return {"task": task, "model": fingerprint(model), MODEL_KIND: type(model).__name__}
     if target.scenario or not (spec := _spec(target) or _registered_by_file(target)):
         return {"environment": fingerprint(target.source)}
     entry = spec.entry_point
@@ -31,23 +31,25 @@ def fingerprint_of(target: Target) -> dict[str, str]:
     return {"environment": fingerprint((creator, *settings))}
 
 
+def require_unedited(parts: Sequence[str], subject: str, target: Target) -> None:
+    """Raise if `parts` of the target may have been edited since `subject` was made.
+
+    They are those of which an earlier release kept no fingerprint that can be compared. The
+    catalogue's tasks are exempt, as no user edits them.
+    """
+    if parts and not (target.allow_changed_task or target.name in (*PROBLEMS, *LIVE_TASKS)):
+        raise InputError(
+            f"{subject} was made by an earlier release, so simduct cannot tell whether the "
+            f"{' or the '.join(parts)} of {target.name} has changed since. If it has not, add "
+            "--allow-changed-task this once."
+        )
+
+
 def wiring_of_target(target: Target) -> dict[str, Any] | None:
     """None for somebody's environment, which has no signals."""
     if target.problem:
         return wiring_of(target.task)
     return target.scenario.wiring() if target.scenario else None
-
-
-def warn_if_rewired(run: Path, target: Target) -> None:
-    """A policy's spaces are scaled, so they do not show that a limit has changed."""
-    if (runs.folder_of(run) / runs.RECORD).exists():
-        then, now = runs.read_record(run).get("wiring"), wiring_of_target(target)
-        if then and now and then != now:
-            log.warning(
-                "simduct: %s was trained with other signals or limits than %s has now. Its "
-                "numbers are scaled by the new ones here, but by the old ones in an export.",
-                *(run, target.name),
-            )
 
 
 def present_fingerprint(source: Source, given: Target | None, model: str | None) -> dict[str, str]:
@@ -58,14 +60,20 @@ def present_fingerprint(source: Source, given: Target | None, model: str | None)
     if not (given or source.target in PROBLEMS or source.target in gymnasium.registry):
         raise UnknownError(f"to run {source.target} and compare with it, give it as --target")
     target = given or locate_target(str(source.target))
-    if model:
+    if model and model != source.model:
         return fingerprint_of(target.on(model))
-    if target.problem and source.model not in (None, *target.problem.models):
+    if not model and target.problem and source.model not in (None, *target.problem.models):
         raise UnknownError(f"to compare with the model {source.model}, give it as --model")
     try:
-        return fingerprint_of(target.on(source.model) if target.problem else target)
+        now = fingerprint_of(target.on(source.model) if target.problem else target)
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
         raise UnknownError(str(error)) from None
+    unknown = incomparable_parts(source.fingerprint, now)
+    if unknown and not changed_parts(source.fingerprint, now):
+        raise UnknownError(
+            f"its {unknown[0]} has a fingerprint of an earlier kind, which cannot be compared"
+        )
+    return now
 
 
 def spec_as_json(target: Target) -> str | None:

@@ -111,6 +111,8 @@ class Target:
         supervision: The options for its workers.
         data: For a live task, the fields of each stream's source.
         split: Where its held-out period begins, if that was chosen.
+        allow_exploration: Whether random or untried actions may be played on the wall clock.
+        allow_changed_task: Whether runs and datasets of an earlier version of it may be used.
     """
 
     name: str
@@ -119,6 +121,8 @@ class Target:
     supervision: Mapping[str, Any] = field(default_factory=dict)
     data: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     split: str | None = None
+    allow_exploration: bool = False
+    allow_changed_task: bool = False
 
     @property
     def scenario(self) -> Scenario | None:
@@ -173,6 +177,19 @@ class Target:
         if self.service:
             return self.service.offer["idle"]
         return self.scenario.idle() if self.scenario else None
+
+    def follows_wall_clock(self, envs: Any = None) -> bool:
+        """Somebody's environment says so in its metadata, which takes the `envs` made of it."""
+        return self.traits.wall_clock or bool(envs is not None and envs.metadata.get("wall_clock"))
+
+    def require_exploration(self, activity: str, remedy: str, envs: Any = None) -> None:
+        """Raise if `activity`, which plays random or untried actions, could harm a real machine."""
+        if not self.allow_exploration and self.follows_wall_clock(envs):
+            raise InputError(
+                f"{self.name} follows the wall clock, so it may be a real machine, and {activity} "
+                f"would send it random or untried actions. {remedy}; or, if the machine is safe "
+                "under any action within the task's limits, add --allow-exploration."
+            )
 
     def horizon(self, envs: Any) -> int | None:
         """The steps after which `envs`, which `make` gave, truncates an episode."""

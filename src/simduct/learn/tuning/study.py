@@ -2,33 +2,42 @@
 
 import itertools
 import json
+import sqlite3
+import tempfile
 from collections import deque
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import optuna
+from optuna.storages import RDBStorage
 from optuna.trial import TrialState
 from sqlalchemy import URL
 from sqlalchemy.exc import DatabaseError
 
 from simduct.core import formats
-from simduct.core.errors import FaultError, InputError, require_count
-from simduct.core.files import prepare_folder
+from simduct.core.errors import FaultError, InputError, WriteError, require_count
+from simduct.core.files import prepare_folder, write_atomically, writing_database
 from simduct.core.locks import holding
+from simduct.core.ownership import STUDY_NAME, is_vacant, kind_of, remove_own, require_replaceable
 from simduct.engine.cluster.cluster import NodeError
+from simduct.engine.fingerprint import changed_parts, incomparable_parts
 from simduct.learn import runs
+from simduct.learn.changes import digests_of
 from simduct.learn.plan import Plan
 from simduct.learn.seeds import training_seed
 from simduct.learn.settings import SETTINGS, changed, write_settings
+from simduct.learn.targets.provenance import require_unedited
+from simduct.learn.trainee import open_trainee
 from simduct.learn.tuning.space import Space, Span, described
 from simduct.learn.tuning.trials import MOST_AT_ONCE, Bench, benches
 
 STUDY = "study.db"
 
-_NAME = "simduct"
+_FILES = {SETTINGS: "settings", STUDY: "search"}
+_DIGESTS = "fingerprint"  # The name of an attribute of the study.
 _UNPRUNED = 4  # Trials that run to their end, so that the others have something to fall behind.
 _GRACE = 0.3  # Of its steps, before a trial may be pruned.
 _RANDOM = 8  # Trials, before the sampler has enough to go by.
@@ -91,21 +100,26 @@ def tune(
             "A search validates while it trains, and a peer on a wire serves only one of those. "
             "Tune on another --model, such as a surrogate from `simduct fit`."
         )
-    if (folder / STUDY).exists() and not (resume or overwrite):
+    for name, kind in _FILES.items():
+        require_replaceable(folder / name, kind, "choose another --out")
+    if not (resume or overwrite or all(is_vacant(folder / name) for name in _FILES)):
         raise InputError(
             f"{folder} already holds a search. Choose another --out, or add --resume or "
             "--overwrite."
         )
-    if (folder / runs.RECORD).exists():
+    if kind_of(folder / runs.RECORD) == "run" and is_vacant(folder / STUDY):
         raise InputError(f"{folder} holds a run. Choose another --out.")
-    prepare_folder(folder / STUDY, "search", overwrite=True)
-    with holding(folder), ExitStack() as stack:
+    prepare_folder(folder)
+    with holding(folder), _writing_study(folder), ExitStack() as stack:
         free = benches(search.plan, search.seeds, folder / runs.INCIDENTS, search.parallel)
         for bench in free:
             stack.callback(bench.close)
-        for name in (STUDY, SETTINGS) if overwrite else ():
-            (folder / name).unlink(missing_ok=True)
-        study = _open_study(search, folder)
+        if overwrite and _has_begun(folder / STUDY):
+            _require_trainable(search.plan)
+        if overwrite or not _has_begun(folder / STUDY):
+            _create_study(search, folder)
+            stack.enter_context(_removed_if_refused(folder))
+        study = _resumed_study(search, folder, stack.enter_context(_storage(folder / STUDY)))
         running: deque[tuple[Bench, optuna.Trial]] = deque()
         while True:
             watch(trials := _trials(study))
@@ -128,31 +142,110 @@ def best_of(trials: list[Trial]) -> Trial | None:
     return max(complete, key=lambda trial: trial.mean_return or 0.0, default=None)
 
 
-def _open_study(search: Search, folder: Path) -> optuna.Study:
+def _require_trainable(plan: Plan) -> None:
+    """Raise what the first trial would be refused for, before that costs the earlier search."""
+    if plan.target and "cluster" not in plan.target.supervision:  # Its simulator may be only there.
+        with suppress(FaultError), open_trainee(plan, False):
+            pass
+
+
+@contextmanager
+def _removed_if_refused(folder: Path) -> Iterator[None]:
+    """Remove a new study that is refused before it has a result, so that it blocks no retry."""
+    try:
+        yield
+    except InputError:
+        if is_vacant(folder / SETTINGS):
+            remove_own(folder / STUDY, _FILES[STUDY])
+        raise
+
+
+@contextmanager
+def _writing_study(folder: Path) -> Iterator[None]:
+    try:
+        with writing_database(folder / STUDY):
+            yield
+    except WriteError as error:
+        error.add_note("To go on, repeat the command with --resume.")
+        raise
+
+
+@contextmanager
+def _storage(file: Path) -> Iterator[RDBStorage]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    grace = int(_GRACE * search.plan.validations * search.seeds)
-    with formats.reading(folder / STUDY, "Add --overwrite.", DatabaseError):
-        study = optuna.create_study(
-            storage=URL.create("sqlite", database=str(folder / STUDY)).render_as_string(),
-            pruner=optuna.pruners.MedianPruner(_UNPRUNED, n_warmup_steps=grace),
-            study_name=_NAME,
-            direction="maximize",
-            load_if_exists=True,
+    with formats.reading(file, "Add --overwrite.", DatabaseError), writing_database(file):
+        storage = RDBStorage(URL.create("sqlite", database=str(file)).render_as_string())
+    try:
+        yield storage
+    finally:
+        storage.engine.dispose()
+
+
+def _has_begun(file: Path) -> bool:
+    """Whether the study says what it searches. One that does not has no trials either."""
+    if is_vacant(file):
+        return False
+    with closing(sqlite3.connect(file)) as database:
+        query = "SELECT 1 FROM sqlite_schema WHERE name = 'study_user_attributes'"
+        return bool(
+            database.execute(query).fetchone()
+            and database.execute("SELECT 1 FROM study_user_attributes").fetchone()
         )
+
+
+def _create_study(search: Search, folder: Path) -> None:
+    """Optuna sets a database up in many transactions, so it does that out of a kill's way."""
+    with tempfile.TemporaryDirectory() as scratch:
+        with _storage(draft := Path(scratch, STUDY)) as storage:
+            study = optuna.create_study(
+                storage=storage, study_name=STUDY_NAME, direction="maximize"
+            )
+            study.set_user_attr(STUDY_NAME, formats.SEARCH.stamp | _asked(search))
+            study.set_user_attr(_DIGESTS, search.plan.target and digests_of(search.plan.target))
+        write_atomically(folder / STUDY, draft.read_bytes())
+    remove_own(folder / SETTINGS, "settings")
+
+
+def _asked(search: Search) -> dict[str, Any]:
+    """What a search must keep to when it is resumed, as JSON gives it back."""
     asked = search.plan.as_record() | {"space": described(search.space), "seeds": search.seeds}
-    asked = {key: each for key, each in asked.items() if key not in ("supervision", "device")}
-    if not (began := study.user_attrs.get(_NAME)):
-        study.set_user_attr(_NAME, began := json.loads(json.dumps(formats.SEARCH.stamp | asked)))
-    formats.SEARCH.require(folder / STUDY, began)
-    for key, value in json.loads(json.dumps(asked)).items():
+    del asked["supervision"], asked["device"]
+    return dict(json.loads(json.dumps(asked)))
+
+
+def _resumed_study(search: Search, folder: Path, storage: RDBStorage) -> optuna.Study:
+    grace = int(_GRACE * search.plan.validations * search.seeds)
+    pruner = optuna.pruners.MedianPruner(_UNPRUNED, n_warmup_steps=grace)
+    study = optuna.load_study(study_name=STUDY_NAME, storage=storage, pruner=pruner)
+    formats.SEARCH.require(folder / STUDY, began := study.user_attrs[STUDY_NAME])
+    for key, value in _asked(search).items():
         if began[key] != value:
             raise InputError(
                 f"The search in {folder} began with {key} {began[key]}, and cannot go on with "
                 f"{value}. Repeat its command, or choose another --out."
             )
+    _require_same_task(search, folder, study)
     for cut in study.get_trials(states=[TrialState.RUNNING]):
         study.tell(cut.number, state=TrialState.FAIL)
     return study
+
+
+def _require_same_task(search: Search, folder: Path, study: optuna.Study) -> None:
+    """Trials are ranked by their returns, so here the rewards may not change either."""
+    target = search.plan.target
+    assert target
+    then, now = study.user_attrs.get(_DIGESTS), digests_of(target)
+    if (parts := changed_parts(then, now)) and not target.allow_changed_task:
+        raise InputError(
+            f"The {' and the '.join(parts)} of {target.name} has changed since the search in "
+            f"{folder} began, so its trials cannot be compared with new ones. Undo the change, "
+            "choose another --out, or add --allow-changed-task."
+        )
+    if not target.service:  # Release 0.1.0 kept no fingerprints with a search.
+        unknown = incomparable_parts(then, now) if then else ["code"] * bool(now)
+        require_unedited(unknown, f"The search in {folder}", target)
+    if then != now:
+        study.set_user_attr(_DIGESTS, now)
 
 
 def _begin(search: Search, study: optuna.Study, bench: Bench) -> optuna.Trial:

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from simduct.core.errors import InputError, require_count, suggest
-from simduct.core.files import prepare_folder
+from simduct.core.files import prepare_folder, require_suffix
+from simduct.core.ownership import is_vacant, require_replaceable
 from simduct.core.values import Floats
 from simduct.live.credit.shapley import ShapleyModel, Terms
 from simduct.live.deciding.desk import Desk
@@ -48,9 +49,11 @@ def fit_shapley(
     shape = require_count("decisions", decisions, 64), terms.departures, desk.observer.width + 1
     upper = np.triu_indices(decisions, 1)
     size = require_count("The model's weights", np.prod(shape) + len(upper[0]), _MOST_WEIGHTS)
-    if (file := Path(out).expanduser()).exists() and not overwrite:
+    require_replaceable(file := Path(out).expanduser(), "shapley", "choose another out")
+    require_suffix(file, "a Shapley model", (".safetensors", ""))
+    if not (overwrite or is_vacant(file)):
         raise InputError(f"{file} exists already. Choose another, or pass overwrite=True.")
-    prepare_folder(file, "model", overwrite=True)
+    prepare_folder(file.parent)
     with closing(Ledger(ledger, desk)) as book:
         if (count := book.count_shared(outcome)) < _FEWEST_OUTCOMES:
             raise InputError(

@@ -115,9 +115,10 @@ class StreamLearner:
         state = {MARK: self._mark, "course": vars(self._course)}
         save_checkpoint(self._folder / STATE, state | {"agent": self._agent.state()})
         assert isinstance(self._origin.policy, Policy)
-        runs.save_policy(self._folder / runs.BEST, self._origin.policy)
-        runs.save_policy(self._folder / runs.LAST, self._agent.policy())
-        runs.save_record(self._folder, self._record())
+        record = self._record()
+        runs.save_policy(self._folder / runs.BEST, self._origin.policy, record.get("wiring"))
+        runs.save_policy(self._folder / runs.LAST, self._agent.policy(), record.get("wiring"))
+        runs.save_record(self._folder, record)
         self._saved = time.monotonic()
 
     def _follow(self, roster: Roster) -> None:

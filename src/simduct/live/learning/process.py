@@ -15,6 +15,7 @@ from typing import Any
 
 from simduct.core.errors import InputError, require_count, require_extra
 from simduct.core.files import prepare_folder
+from simduct.core.ownership import require_replaceable
 from simduct.core.preset import Preset
 from simduct.engine.workers.sharing import detached
 from simduct.learn import runs
@@ -28,6 +29,7 @@ MARK = "learner"  # Names what a ledger and its learner's folder have in common,
 DRAIN, STOP = b"d", b"s"
 TRIAL = 5000  # Decisions.
 
+_FILES = {STATE: "checkpoint", runs.BEST: "run", runs.LAST: "run", runs.RECORD: "run"}
 _POLL = 0.1  # s
 _FIXED = {"hidden", "attention", "forecast", "budgets", "log_std", "unseen"}
 _UNUSED = {"steps", "anneal", "credit"}
@@ -85,13 +87,19 @@ def require_possible(learning: Learning, policy: object) -> None:
             "--learn rewrites its folder, so that cannot be the --policy. To go on, leave "
             "--policy out; for another ledger, give --learn a new folder."
         )
-    prepare_folder(folder / STATE, "learner", overwrite=True)
+    for name, kind in _FILES.items():
+        require_replaceable(folder / name, kind, "give --learn another folder")
+    prepare_folder(folder)
 
 
 def claim_folder(learning: Learning, ledger: Ledger) -> None:
     """Raises if it holds anything but what was learned from this ledger."""
     folder, mark = Path(learning.folder).expanduser(), ledger.noted(MARK) or uuid.uuid4().hex
-    if (folder / runs.RECORD).exists() and runs.read_record(folder).get(MARK) != mark:
+    if (folder / runs.RECORD).exists():
+        taken = runs.read_record(folder).get(MARK) != mark
+    else:  # A learner writes its state before its policies.
+        taken = not (folder / STATE).exists() and any((folder / n).exists() for n in _FILES)
+    if taken:
         raise InputError(
             f"{folder} holds another run, which was not learned from {ledger.file}. Give --learn "
             "a new folder."

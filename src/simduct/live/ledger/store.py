@@ -5,7 +5,7 @@ import math
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,8 @@ import numpy as np
 
 from simduct.core import formats
 from simduct.core.errors import FaultError, InputError
+from simduct.core.files import prepare_folder, require_suffix, writing_database
+from simduct.core.ownership import SQLITE_MARK, is_vacant, require_replaceable
 from simduct.core.values import Array, Floats
 from simduct.live.deciding.desk import Desk
 from simduct.live.definition.layout import layout_of
@@ -26,8 +28,28 @@ FALLBACK, RECOVERY = "fallback", "recovery"
 Row = Sequence[Any]
 
 _PATIENCE = 60  # s, for somebody else's write lock.
+_SUFFIXES = ".db", ".db3", ".sqlite", ".sqlite3", ".ledger", ""
+# SQLite deletes the files of these names beside a database. Its own begin like this.
+_COMPANIONS = {"-journal": (b"\xd9\xd5\x05\xf9", bytes(4)), "-wal": (b"\x37\x7f\x06",)}
 _NOT_SENT = f"SELECT decision FROM orders WHERE status NOT IN ('{PENDING}', '{SENT}')"
 USABLE = f"NOT EXISTS ({_NOT_SENT} AND orders.decision = id)"  # Of a decision, in a query.
+
+
+def prepare_ledger(file: Path) -> None:
+    """Raise unless SQLite can open or create `file` without harm to a user's files."""
+    if is_vacant(real := file.resolve()):
+        require_suffix(file, "an SQLite database", _SUFFIXES)
+    beginnings = {"": (SQLITE_MARK,), **_COMPANIONS}  # It would take a file of one byte for empty.
+    for ending, expected in beginnings.items():
+        if not is_vacant(path := Path(f"{real}{ending}")) and not _begins_with(path, expected):
+            require_replaceable(path, None, "choose another --ledger")
+    prepare_folder(file.parent)
+
+
+def _begins_with(file: Path, beginnings: tuple[bytes, ...]) -> bool:
+    with suppress(OSError), file.open("rb") as stream:
+        return stream.read(len(SQLITE_MARK)).startswith(beginnings)
+    return False
 
 
 class Ledger:
@@ -253,7 +275,10 @@ class Ledger:
     def _begin(self, create: bool) -> None:
         layout = layout_of(self._desk.task) if self._desk else {}
         about = formats.LEDGER.stamp | {"layout": layout}
-        with formats.reading(self.file, "Choose another --ledger.", sqlite3.Error):
+        with (
+            formats.reading(self.file, "Choose another --ledger.", sqlite3.Error),
+            writing_database(self.file),
+        ):
             if create and not self._db.execute("SELECT 1 FROM sqlite_schema").fetchone():
                 self._db.execute("PRAGMA journal_mode = WAL")
                 schema = resources.files(__package__).joinpath("schema.sql").read_text()

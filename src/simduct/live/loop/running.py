@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from simduct.core.errors import InputError, log
-from simduct.core.files import prepare_folder
 from simduct.core.locks import locked
 from simduct.core.values import require_seconds
 from simduct.learn.interrupts import deferring_interrupts
@@ -23,7 +22,7 @@ from simduct.live.learning.process import (
     preset_for,
     require_possible,
 )
-from simduct.live.ledger.store import Ledger
+from simduct.live.ledger.store import Ledger, prepare_ledger
 from simduct.live.loop.batches import Loop
 from simduct.live.loop.lineup import Lineup
 from simduct.live.monitoring.failsafe import Failsafe
@@ -89,8 +88,9 @@ def run(
         intake = stack.enter_context(
             closing(open_intake(desk.task, data, seed, idle, growing=growing))
         )
-        prepare_folder(file, "ledger", overwrite=True)
-        stack.enter_context(locked(file.with_name(f".{file.name}.lock"), file))
+        prepare_ledger(file)
+        real = file.resolve()  # Loops that reach one ledger by different links share its lock.
+        stack.enter_context(locked(real.with_name(f".{real.name}.lock"), file))
         book = stack.enter_context(closing(Ledger(file, desk, create=True)))
         if learn:
             claim_folder(learn, book)

@@ -12,8 +12,9 @@ from simduct.core.errors import InputError, require_count
 from simduct.core.formula import is_sequence, name_of
 from simduct.core.values import TIME, Array, Flags
 from simduct.engine.episodes import Play
+from simduct.learn.changes import differences
 from simduct.learn.policy import Policy
-from simduct.learn.runs import folder_of, load_policy, read_record
+from simduct.learn.runs import folder_of, load_policy, read_record, trained_wiring
 from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.draws import uniform
 from simduct.live.deciding.functions import Call
@@ -56,10 +57,11 @@ def snapshot_of(desk: Desk, choice: Choice) -> Snapshot:
         return Snapshot(f"{version}()" if version in (*BUILT_IN, SAFE) else version, choice)
     else:
         record = read_record(run := Path(choice).expanduser())
-        if record["wiring"] not in (None, {"live": signal_limits(desk.task)}):
+        now = {"live": signal_limits(desk.task)}
+        if (then := trained_wiring(run)) and (found := differences(then, now)):
             raise InputError(
-                f"{run} was trained with other signals or limits than this task has, so its "
-                "actions would mean something else. Train it on this task."
+                f"{run} was trained with other signals or limits than this task has: {found}. "
+                "Its actions would mean something else. Train it on this task."
             )
         name, policy = folder_of(run).resolve().name, load_policy(run)
     theirs = policy.observation_space.shape, policy.action_space

@@ -10,9 +10,11 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 
 from simduct.core.errors import FaultError, InputError, log
+from simduct.core.forks import Owner, leave_to_parent, notify_after_fork
 from simduct.core.values import TIME, Array, require_seconds
 from simduct.draw.renderer import Renderer
 from simduct.draw.stage import MODES, Stage
+from simduct.engine.copying import PicklesFunctions
 from simduct.engine.options import not_ready
 from simduct.live.deciding.dealer import Dealer
 from simduct.live.deciding.desk import Desk
@@ -75,7 +77,7 @@ class _OneKey(gymnasium.Env[Array, Any]):
                 self.render()
 
 
-class ReplayEnv(_OneKey):
+class ReplayEnv(PicklesFunctions, _OneKey):
     def __init__(self, desk: Desk, replay: Replay, render_mode: str | None) -> None:
         super().__init__(desk, render_mode)
         self._replay, self.split, self.aside = replay, replay.split, replay.aside
@@ -112,6 +114,12 @@ class StreamEnv(_OneKey):
         self._outer: dict[str, float] = {}
         self._observation = np.zeros(desk.observer.shape, np.float32)
         self._slots = np.zeros(1, np.intp)
+        self._owner = Owner("This environment's stream")
+        notify_after_fork(self)
+
+    def after_fork(self) -> None:
+        """Kafka's client would wait for its threads, which a child lacks, if it were collected."""
+        leave_to_parent(self._intake)
 
     def signals(self) -> dict[str, float]:
         if not self._signals:
@@ -123,6 +131,7 @@ class StreamEnv(_OneKey):
 
         The first reset settles the key: `options["key"]`, or else the first that the stream has.
         """
+        self._owner.require()
         super().reset(seed=seed)
         self._steps, earliest = None, self._choose(options or {})
         deadline = time.monotonic() + self._timeout
@@ -140,6 +149,7 @@ class StreamEnv(_OneKey):
         )
 
     def step(self, action: Any) -> Result:
+        self._owner.require()
         desk, dealer = self._desk, self._dealer
         (refusal,) = desk.decide(self._signals, self._batched(action)).refusals
         dealer.keep(self._slots, self._signals)
@@ -159,7 +169,8 @@ class StreamEnv(_OneKey):
         return self._observation.copy(), 0.0, False, True, info | {"fault": "timeout"}
 
     def close(self) -> None:
-        self._intake.close()
+        if self._owner.is_here:
+            self._intake.close()
         super().close()
 
     def _choose(self, options: Mapping[str, Any]) -> float:

@@ -11,6 +11,7 @@ from gymnasium.vector.utils import batch_space
 
 from simduct.core.errors import InputError, require_count
 from simduct.core.values import TIME, Array, Flags, Floats
+from simduct.engine.copying import PicklesFunctions
 from simduct.engine.options import (
     Seed,
     not_ready,
@@ -32,7 +33,7 @@ from simduct.live.replay.periods import Period
 _MOST_NUMBERS = 1 << 30  # In a batch's observations.
 
 
-class Replay(vector.VectorEnv[Array, Array, Array]):
+class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
     """Each instance plays one key from some moment on, with a paper account of its own.
 
     A step's reward is what its outcomes are worth as they arrive, less a refusal's penalty.

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from simduct.core.cells import MISSING, with_point
-from simduct.core.headings import Column
-from simduct.core.units import conversion, respell
+from simduct.core.headings import Column, require_part_of_name
+from simduct.core.units import conversion
 from simduct.core.values import TIME, Array, Floats
 from simduct.live.definition.stream import Stream, number_signals, text_fields
 from simduct.live.sources import times as clock
@@ -139,10 +139,13 @@ def sift(
 
 def _in_unit(rows: Rows, name: str, unit: str | None) -> Floats:
     values, column = numbers_of(rows.cells[name], rows.mark), rows.columns.get(name)
-    if not (unit and column and column.unit) or column.doubtful:
+    if not (unit and column and column.unit):
         return values
-    convert = conversion(f'The column "{column.heading}"', respell(column.unit), unit)
-    return np.asarray(convert(values))
+    what = f'The column "{column.heading}"'
+    if column.doubtful:
+        require_part_of_name(what, column.unit, unit)
+        return values
+    return np.asarray(conversion(what, column.unit, unit)(values))
 
 
 def _number(cell: str, mark: str | None) -> float:

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from simduct.core.units import Conversion
 from simduct.core.values import Value
-from simduct.models.fmu.variables import Variable
+from simduct.models.fmu.variables import LARGEST_DEFAULT, Variable, dtype_of
 
 WARNING = 1  # The worst status after which a simulation can go on.
+DISCARD = 2
 
-_STATUSES = {2: "discard", 3: "error", 4: "fatal"}
-_TYPES = {"Real": "float64", "Integer": "int32", "Boolean": "bool"}
+_STATUSES = {2: "discard", 3: "error", 4: "fatal", 5: "pending"}
 
 
 class FmuError(RuntimeError):
@@ -28,41 +29,22 @@ class FmuError(RuntimeError):
 
 
 class Access:
-    """Reads or writes a fixed set of variables of one instance."""
+    """Reads or writes a fixed set of variables of one instance, in their signals' units."""
 
     def __init__(self, fmu: Any, version: int, variables: Mapping[str, Variable]) -> None:
-        kinds = dict.fromkeys(variable.kind for variable in variables.values())
-        self._groups = [
-            _Group(fmu, version, kind, {n: v for n, v in variables.items() if v.kind == kind})
-            for kind in kinds
-        ]
+        by_kind: dict[str, dict[str, Variable]] = {}
+        for name, variable in variables.items():
+            by_kind.setdefault(variable.declared.kind, {})[name] = variable
+        self._groups = [_Group(fmu, version, kind, each) for kind, each in by_kind.items()]
 
     def write(self, values: Mapping[str, Value]) -> None:
         for group in self._groups:
-            buffer = group.buffer
-            for name, place, shape in group.places:
-                if shape:
-                    each = np.ravel(values[name]).tolist()
-                    buffer[place : place + len(each)] = (
-                        each if group.floating else [*map(round, each)]
-                    )
-                else:
-                    buffer[place] = values[name] if group.floating else round(float(values[name]))
-            if (status := group.set()) > WARNING:
-                raise FmuError(f"Setting {', '.join(name for name, _, _ in group.places)}", status)
+            group.write(values)
 
     def read(self) -> dict[str, Value]:
         values: dict[str, Value] = {}
         for group in self._groups:
-            if (status := group.get()) > WARNING:
-                raise FmuError(f"Getting {', '.join(name for name, _, _ in group.places)}", status)
-            buffer = group.buffer
-            for name, place, shape in group.places:
-                values[name] = (
-                    np.array(buffer[place : place + np.prod(shape)], np.float64).reshape(shape)
-                    if shape
-                    else float(buffer[place])
-                )
+            group.read(values)
         return values
 
 
@@ -72,22 +54,47 @@ class _Group:
     def __init__(
         self, fmu: Any, version: int, kind: str, variables: Mapping[str, Variable]
     ) -> None:
-        self.places: list[tuple[str, int, tuple[int, ...]]] = []
+        self._places: list[tuple[str, int, Variable, bool]] = []
         size = 0
         for name, variable in variables.items():
-            self.places.append((name, size, variable.signal.shape))
+            plain = not variable.signal.shape and variable.to_signal == Conversion()
+            self._places.append((name, size, variable, plain))
             size += variable.signal.size
-        dtype = np.dtype(
-            "int32" if (version, kind) == (2, "Boolean") else _TYPES.get(kind, kind.lower())
-        )
-        self.floating = dtype.kind == "f"
-        self.buffer: Any = (np.ctypeslib.as_ctypes_type(dtype) * size)()
-        references = (ctypes.c_uint32 * len(variables))(*(v.reference for v in variables.values()))
-        arguments = [references, ctypes.c_size_t(len(variables)), self.buffer]
+        dtype = dtype_of("Integer" if (version, kind) == (2, "Boolean") else kind)
+        self._floating = dtype.kind == "f"
+        self._buffer: Any = (np.ctypeslib.as_ctypes_type(dtype) * size)()
+        numbers = [variable.declared.reference for variable in variables.values()]
+        references = (ctypes.c_uint32 * len(numbers))(*numbers)
+        arguments = [references, ctypes.c_size_t(len(numbers)), self._buffer]
         arguments += [ctypes.c_size_t(size)] * (version == 3)
-        self.get, self.set = (
+        self._get, self._set = (
             raw(fmu, f"fmi{version}{verb}{kind}", *arguments) for verb in ("Get", "Set")
         )
+
+    def write(self, values: Mapping[str, Value]) -> None:
+        for name, place, variable, plain in self._places:
+            value = values[name]
+            if not plain:
+                self._buffer[place : place + variable.signal.size] = variable.numbers(value)
+            elif self._floating and -LARGEST_DEFAULT < value < LARGEST_DEFAULT:
+                self._buffer[place] = value
+            else:
+                self._buffer[place] = variable.number(float(value))
+        if (status := self._set()) > WARNING:
+            raise FmuError(f"Setting {self._names()}", status)
+
+    def read(self, values: dict[str, Value]) -> None:
+        if (status := self._get()) > WARNING:
+            raise FmuError(f"Getting {self._names()}", status)
+        for name, place, variable, plain in self._places:
+            if plain:
+                values[name] = float(self._buffer[place])
+            else:
+                numbers = np.array(self._buffer[place : place + variable.signal.size], np.float64)
+                values[name] = variable.to_signal(numbers.reshape(variable.signal.shape))
+
+    def _names(self) -> str:
+        return ", ".join(name for name, *_ in self._places)
 
 
 def raw(fmu: Any, function: str, *arguments: object) -> Callable[..., int]:

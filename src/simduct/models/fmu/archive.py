@@ -8,16 +8,18 @@ import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from xml.etree import ElementTree
 
 import fmpy
 
 from simduct.core.errors import InputError
 from simduct.core.files import cache_folder, prune
+from simduct.models.fmu.description import Description, read_description
 
 MOST_BYTES = 4 * 10**9  # Unpacked.
 MOST_FILES = 100_000
 MOST_KEPT = 50
+MOST_DESCRIPTION_BYTES = 200 * 10**6
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
 _SYSTEMS = {"win": "Windows", "darwin": "macOS", "linux": "Linux"}
@@ -50,8 +52,8 @@ class Archive:
         return folder
 
 
-def read_archive(file: Path) -> tuple[Archive, Any]:
-    """The archive, and FMPy's description of its model."""
+def read_archive(file: Path) -> tuple[Archive, Description]:
+    """Return the archive and the description of its model, after checking both."""
     try:
         with zipfile.ZipFile(file) as archive:
             entries = archive.infolist()
@@ -59,23 +61,35 @@ def read_archive(file: Path) -> tuple[Archive, Any]:
                 raise InputError(f"{file} unpacks to more than 4 GB or {MOST_FILES:,} files.")
             if broken := archive.testzip():
                 raise zipfile.BadZipFile(f"{broken} is damaged")
+            description = _read_description(file, archive)
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror}.") from None
     except _DAMAGE as error:
         raise _corrupt(file, error) from None
-    try:
-        # Many exporters stray from the schema in ways that do no harm.
-        description = fmpy.read_model_description(file, validate=False)
-    except Exception as error:  # FMPy raises plain exceptions, and whatever its parser does.
-        raise _corrupt(file, f"its modelDescription.xml cannot be read: {error}") from None
-    if not description.fmiVersion.startswith(("2.", "3.")):
-        raise InputError(f"{file} is FMI {description.fmiVersion}. Export it as FMI 2 or 3.")
     paths = [PurePosixPath(each.filename) for each in entries if not each.is_dir()]
     binaries = [path for path in paths if path.parts[0] == "binaries" and len(path.parts) > 2]
     own = [path for path in binaries if path.parts[1] in (fmpy.platform, fmpy.platform_tuple)]
     if not (libraries := tuple(p for p in own if fmpy.sharedLibraryExtension in p.suffixes)):
         raise _foreign(file, sorted({path.parts[1] for path in binaries}))
     return Archive(file, _digest(file), libraries), description
+
+
+def _read_description(file: Path, archive: zipfile.ZipFile) -> Description:
+    name = "modelDescription.xml"
+    if name not in archive.namelist():
+        raise _corrupt(file, f"it has no {name}")
+    if archive.getinfo(name).file_size > MOST_DESCRIPTION_BYTES:
+        raise InputError(f"The {name} of {file} has over 200 MB. Export fewer variables.")
+    try:
+        root = ElementTree.fromstring(archive.read(name))
+    except (ElementTree.ParseError, LookupError, ValueError) as error:  # The last two: encodings.
+        raise _corrupt(file, f"its {name} cannot be read: {error}") from None
+    if not (version := root.get("fmiVersion", "of no version")).startswith(("2.", "3.")):
+        raise InputError(f"{file} is FMI {version}. Export it as FMI 2 or 3.")
+    try:
+        return read_description(root, int(version[0]))
+    except InputError as error:
+        raise _corrupt(file, f"in its {name}, {error}") from None
 
 
 def _digest(file: Path) -> str:

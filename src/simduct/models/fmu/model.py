@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import math
+import numbers
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,9 +13,13 @@ from simduct.core.errors import InputError, require_extra, suggest
 from simduct.core.model import Interface, Simulator
 from simduct.core.signal import Signal
 from simduct.core.values import as_mapping, require_seconds
+from simduct.models.fmu.description import CO_SIMULATION, MODEL_EXCHANGE, Description, Offer
 
-_KINDS = ("co-simulation", "model-exchange")
+_KINDS = (CO_SIMULATION, MODEL_EXCHANGE)
 _RESETS = ("reset", "reinstantiate")
+# CVode starts afresh in each period, so its errors add up faster than in the one long run for which
+# an FMU's own tolerance is meant. At 1e-4, an oscillator is 9% off after 2,000 periods.
+_LOOSEST_TOLERANCE = 1e-6
 
 
 class Fmu:
@@ -27,8 +33,12 @@ class Fmu:
         units: The units of signals, where the FMU states none or one that is unknown.
         kind: By default co-simulation, if the FMU has it. Model exchange is solved by CVode.
         step: In seconds. For co-simulation, the length of each call, of which the period must be
-            a whole number; for model exchange, the solver's longest step. By default, the period.
-        tolerance: The solver's relative tolerance. For CVode it is 1e-6 by default.
+            a whole number; by default at most the step of the FMU's default experiment. For model
+            exchange, the solver's longest step; by default the period.
+        tolerance: The solver's relative tolerance. By default that of the FMU's default
+            experiment; for model exchange, at most 1e-6.
+        start_time: The FMU's time at each reset, in seconds. By default that of its default
+            experiment, or 0. The task's `time` starts at 0 in any case.
         reset: How an episode begins. By default, a trial tells if the quicker "reset" is safe.
     """
 
@@ -41,11 +51,13 @@ class Fmu:
         kind: Literal["co-simulation", "model-exchange"] | None = None,
         step: float | None = None,
         tolerance: float | None = None,
+        start_time: float | None = None,
         reset: Literal["reset", "reinstantiate"] | None = None,
     ) -> None:
         require_extra("fmpy", "fmu", "Fmu")
         from simduct.models.fmu.archive import read_archive
         from simduct.models.fmu.simulator import Plan
+        from simduct.models.fmu.timing import choose_timing
         from simduct.models.fmu.variables import choose_variables
 
         for what, given, known in (("kind", kind, _KINDS), ("reset", reset, _RESETS)):
@@ -55,10 +67,11 @@ class Fmu:
             require_seconds("step", step)
         if tolerance is not None and not (isinstance(tolerance, float) and 0 < tolerance < 1):
             raise InputError(f"tolerance must lie between 0 and 1, not {tolerance!r}.")
+        if not (isinstance(start_time, numbers.Real | None) and math.isfinite(start_time or 0)):
+            raise InputError(f"start_time must be a number of seconds, not {start_time!r}.")
         archive, description = read_archive(Path(file).expanduser().absolute())
-        exchange = kind == "model-exchange" or (kind is None and not description.coSimulation)
-        if not (offer := description.modelExchange if exchange else description.coSimulation):
-            raise InputError(f"{archive.file} does not offer {kind or ' or '.join(_KINDS)}.")
+        exchange, offer = _choose_offer(archive.file, description, kind)
+        timing = choose_timing(description, offer, step, start_time)
         names, units = as_mapping("names", names), as_mapping("units", units)
         variables = choose_variables(description, names, units)
 
@@ -71,38 +84,62 @@ class Fmu:
             parameters=having("parameter"),
             states=tuple(having("state")),
             defaults={
-                name: each.start for name, each in variables.items() if each.start is not None
+                name: each.default for name, each in variables.items() if each.default is not None
             },
-            step=None if exchange else step or getattr(offer, "fixedInternalStepSize", None),
-            replays=not offer.needsExecutionTool,
+            step=None if exchange else timing.fixed_call or timing.internal,
+            replays=not offer.needs_tool,
             # A copy of its library does not separate those that it brings along.
             shares_process=len(archive.libraries) == 1
-            and not (offer.canBeInstantiatedOnlyOncePerProcess or offer.needsExecutionTool),
+            and not (offer.once_per_process or offer.needs_tool),
         )
-        sizes = description.numberOfContinuousStates, description.numberOfEventIndicators
         self._plan = Plan(
             archive=archive,
-            version=int(description.fmiVersion[0]),
-            identifier=offer.modelIdentifier,
-            token=description.guid,
+            version=description.version,
+            identifier=offer.identifier,
+            token=description.token,
             variables=variables,
-            sizes=sizes if exchange else None,
-            step=step,
-            tolerance=tolerance,
+            sizes=description.sizes if exchange else None,
+            timing=timing,
+            tolerance=tolerance or _default_tolerance(description, exchange=exchange),
             reset=reset,
         )
 
     def open(self, period: float) -> Simulator:
         from simduct.models.fmu.simulator import FmuSimulator
 
-        return FmuSimulator(self._plan, period, self.interface.substeps(period))
+        self.interface.substeps(period)  # Raises if the period does not fit a fixed step.
+        return FmuSimulator(self._plan, period)
 
     def halved(self, period: float) -> tuple["Fmu", float] | None:
-        """None for one whose own step is fixed."""
-        if self._plan.step is None and self.interface.step is not None:
+        """Return the FMU with half its step, and that step; or None if its own step is fixed."""
+        timing, exchange = self._plan.timing, self._plan.sizes is not None
+        if not exchange and (timing.internal or timing.fixed_call != timing.step):
             return None
-        finer, step = copy.copy(self), (self._plan.step or period) / 2
-        finer._plan = dataclasses.replace(self._plan, step=step)
-        if self._plan.sizes is None:
+        step = ((timing.step or period) if exchange else period / timing.calls(period)) / 2
+        finer = copy.copy(self)
+        finer._plan = dataclasses.replace(self._plan, timing=dataclasses.replace(timing, step=step))
+        if not exchange:
             finer.interface = dataclasses.replace(self.interface, step=step)
         return finer, step
+
+
+def _choose_offer(file: Path, description: Description, kind: str | None) -> tuple[bool, Offer]:
+    """Return whether the FMU is run as model exchange, and what it declares for that kind."""
+    chosen = kind or next(iter(description.offers), None)
+    if chosen is None or chosen not in description.offers:
+        raise InputError(
+            f"{file} does not offer {kind or ' or '.join(_KINDS)}. Export it as that kind."
+        )
+    if description.timed_clocks:
+        raise InputError(
+            f'{file} has the input clock "{description.timed_clocks[0]}", which simduct cannot '
+            "tick, so the equations on that clock would never run. Export the FMU with its "
+            "clocks inside, or as FMI 2."
+        )
+    return chosen == MODEL_EXCHANGE, description.offers[chosen]
+
+
+def _default_tolerance(description: Description, *, exchange: bool) -> float | None:
+    if exchange:
+        return min(description.tolerance or math.inf, _LOOSEST_TOLERANCE)
+    return description.tolerance

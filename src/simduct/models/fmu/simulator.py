@@ -16,7 +16,10 @@ from simduct.core.values import Value
 from simduct.models.fmu.access import Access
 from simduct.models.fmu.archive import Archive
 from simduct.models.fmu.stepping import CoSimulation, ModelExchange
+from simduct.models.fmu.timing import Timing
 from simduct.models.fmu.variables import Variable
+
+Outputs = Mapping[str, Value]
 
 _CLASSES = {
     (2, False): fmi2.FMU2Slave,
@@ -36,6 +39,7 @@ class Plan:
 
     Attributes:
         sizes: For model exchange, its continuous states and event indicators; otherwise None.
+        tolerance: Model exchange always has one.
         reset: "reset", "reinstantiate", or None to find out.
     """
 
@@ -45,7 +49,7 @@ class Plan:
     token: str
     variables: Mapping[str, Variable]
     sizes: tuple[int, int] | None
-    step: float | None
+    timing: Timing
     tolerance: float | None
     reset: str | None
 
@@ -57,8 +61,8 @@ class FmuSimulator:
     _outputs: Access
     _stepper: CoSimulation | ModelExchange
 
-    def __init__(self, plan: Plan, period: float, substeps: int) -> None:
-        self._plan, self._period, self._substeps = plan, period, substeps
+    def __init__(self, plan: Plan, period: float) -> None:
+        self._plan, self._period = plan, period
         self._fmu = _load(plan)
         self._instantiate()
         self.resets_in_place = plan.reset == "reset"
@@ -80,11 +84,15 @@ class FmuSimulator:
         if given not in self._starts:
             self._starts[given] = Access(fmu, plan.version, {n: plan.variables[n] for n in given})
         self._starts[given].write(values)
+        experiment = {
+            "tolerance": plan.tolerance,
+            "startTime": plan.timing.start / plan.timing.unit,
+        }
         if plan.version == 2:
-            fmu.setupExperiment(tolerance=plan.tolerance)
+            fmu.setupExperiment(**experiment)
             fmu.enterInitializationMode()
         else:
-            fmu.enterInitializationMode(tolerance=plan.tolerance)
+            fmu.enterInitializationMode(**experiment)
         self._inputs.write(values)
         fmu.exitInitializationMode()
         self._stepper.begin()
@@ -108,11 +116,11 @@ class FmuSimulator:
             Access(fmu, plan.version, {n: v for n, v in plan.variables.items() if v.role in roles})
             for roles in (["input"], ["output", "state"])
         )
-        common = fmu, plan.version, self._inputs, self._period
+        common = fmu, plan.version, self._inputs, plan.timing, self._period
         self._stepper = (
-            ModelExchange(*common, plan.sizes, plan.step or self._period, plan.tolerance or 1e-6)
-            if plan.sizes
-            else CoSimulation(*common, self._substeps)
+            ModelExchange(*common, plan.sizes, plan.tolerance)
+            if plan.sizes and plan.tolerance
+            else CoSimulation(*common)
         )
 
     def _free(self) -> None:
@@ -123,30 +131,35 @@ class FmuSimulator:
         """Whether an episode comes out the same on a new instance and on one that was reset."""
         variables = self._plan.variables.items()
         usual = {
-            name: each.signal.rest.reshape(each.signal.shape) if each.start is None else each.start
+            name: each.signal.rest.reshape(each.signal.shape)
             for name, each in variables
-            if each.role == "input" or each.start is not None
-        }
+            if each.role == "input"
+        } | {name: each.default for name, each in variables if each.default is not None}
         nudged = usual | {
             name: np.clip(usual[name] + 1, each.signal.low, each.signal.high)
             for name, each in variables
             if each.role == "input"
         }
 
-        def episode(values: Mapping[str, Value]) -> list[Any]:
-            outputs = [self.reset(usual, 0), *(self.advance(values) for _ in range(_TRIAL_STEPS))]
-            return [np.asarray(value).tobytes() for each in outputs for value in each.values()]
+        def episode(start: Mapping[str, Value], inputs: Mapping[str, Value]) -> list[Outputs]:
+            return [self.reset(start, 0), *(self.advance(inputs) for _ in range(_TRIAL_STEPS))]
 
         self.resets_in_place = True
         try:
-            first = episode(nudged)
-            episode(usual)
-            thorough = episode(nudged) == first
+            first = episode(usual, nudged)
+            # Some FMUs take a state that was chosen once for the start of all later episodes.
+            states = {name: first[-1][name] for name, each in variables if each.role == "state"}
+            episode({**usual, **states}, usual)
+            thorough = _bytes(episode(usual, nudged)) == _bytes(first)
         except Exception:  # FMPy raises plain ones. Making a new instance is always allowed.
             thorough = False
         self._free()
         self._instantiate()
         return thorough
+
+
+def _bytes(episode: list[Outputs]) -> list[bytes]:
+    return [np.asarray(value).tobytes() for outputs in episode for value in outputs.values()]
 
 
 def _load(plan: Plan) -> Any:

@@ -1,33 +1,64 @@
-"""An FMU's units, in pint's spelling."""
+"""Finds the unit of an FMU's variable. The FMU's own definition of a unit overrules its name."""
 
 import math
-import re
-from typing import Any
 
 from simduct.core.errors import InputError
-from simduct.core.units import conversion, respell, si_unit
+from simduct.core.units import TEMPERATURE, Conversion, Unit, parse_unit, si_unit
+from simduct.models.fmu.description import BaseUnit
 
-_BASES = ("kg", "m", "s", "A", "K", "mol", "cd")
+_DIFFERENCE = "delta_degC"  # As large as a kelvin, but never converted with an offset.
 
 
-def pint_unit(what: str, name: str, base: Any) -> str:
-    """`base` is the FMU's own definition of the unit, if it has one, and overrules its name."""
-    spelt = re.sub(r"(?<=[A-Za-z])(-?\d+)", r"^\1", respell(name)).replace(".", "*")
+def signal_unit(what: str, name: str, base: BaseUnit | None) -> tuple[str, Conversion]:
+    """Return the unit of the signal, and the conversion to it from the FMU's numbers.
+
+    The signal keeps the unit `name` if simduct understands it as the FMU defines it in `base`.
+    Otherwise the signal is in SI, and the FMU's factor and offset convert it. Raises if the name
+    is unknown and undefined, or if its definition looks like an exporter's omission.
+    """
     if base is None:
-        si_unit(what, spelt)
-        return spelt
-    # Exporters disagree on whether the radian counts, so it is left to the name.
-    plain = "*".join(f"{unit}^{power}" for unit in _BASES if (power := getattr(base, unit)))
-    for si in (plain, f"{plain}*rad".lstrip("*")):
-        try:
-            found = conversion(what, spelt, si)
-        except InputError:
-            continue
-        same_offset = math.isclose(found.offset, base.offset, abs_tol=1e-6)
-        if math.isclose(found.scale, base.factor, rel_tol=1e-4) and same_offset:
-            return spelt
-    if (base.factor, base.offset) != (1, 0):
+        parse_unit(what, name)
+        return name, Conversion()
+    si = _product({**base.powers, "rad": base.radians})
+    converted = si, Conversion(base.factor, base.offset)
+    try:
+        named = parse_unit(what, name)
+    except InputError:
+        return converted
+    alike = _without_angle(named) == _without_angle(parse_unit(what, si))
+    if alike and _has_same_size(named, base):
+        # Exporters disagree on whether to list the radian. But with it, "1/s" means "rad/s".
+        spins = si == "s^-1*rad" and not (named.power_of("angle") or named.has("hertz"))
+        return converted if spins else (name, Conversion())
+    if (base.factor, base.offset) == (1, 0) and (alike or not si):
         raise InputError(
-            f'{what} has the unit "{name}", which simduct does not know in that sense.'
+            f'{what} has the unit "{name}", but the FMU defines that as "{si or 1}", so its '
+            "numbers could be in either."
         )
-    return f"{plain}*rad^{base.rad}".lstrip("*") if base.rad else plain
+    return converted
+
+
+def as_difference(what: str, unit: str, to_signal: Conversion) -> tuple[str, Conversion]:
+    """Return the unit and the conversion of a `relativeQuantity`, which takes no offset."""
+    parsed = parse_unit(what, unit)
+    if parsed.dimensions == TEMPERATURE:
+        return _DIFFERENCE, Conversion(to_signal.scale * parsed.scale)
+    if parsed.offset:  # A gauge pressure.
+        return si_unit(what, unit), Conversion(to_signal.scale * parsed.scale)
+    return unit, Conversion(to_signal.scale)
+
+
+def _has_same_size(named: Unit, base: BaseUnit) -> bool:
+    # The standard defines the hertz as 2 pi rad/s.
+    turns = (1, math.tau) if named.has("hertz") and base.radians == 1 else (1,)
+    same_scale = any(math.isclose(named.scale * each, base.factor, rel_tol=1e-5) for each in turns)
+    # OpenModelica defines degC and degF without their offsets, and still means temperatures.
+    return same_scale and (not base.offset or math.isclose(named.offset, base.offset, abs_tol=1e-3))
+
+
+def _without_angle(unit: Unit) -> dict[str, float]:
+    return {name: power for name, power in unit.dimensions if name != "angle"}
+
+
+def _product(powers: dict[str, int]) -> str:
+    return "*".join(unit + f"^{power}" * (power != 1) for unit, power in powers.items() if power)

@@ -1,58 +1,89 @@
 """Chooses which of an FMU's variables become signals, and gives them names, units and bounds."""
 
-import copy
+import functools
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from simduct.core.errors import InputError, log, suggest
-from simduct.core.signal import Signal
-from simduct.core.values import Floats
-from simduct.models.fmu.units import pint_unit
+from simduct.core.signal import MOST_ELEMENTS, Signal
+from simduct.core.units import Conversion
+from simduct.core.values import Floats, Value
+from simduct.models.fmu.description import BaseUnit, Declaration, Description
+from simduct.models.fmu.units import as_difference, signal_unit
 from simduct.models.naming import is_usable
 
 MOST_UNASKED = 300  # Parameters and inner states. A larger FMU offers only those that are named.
+LARGEST_DEFAULT = 1e29  # It stands for a larger start value, which would count as diverged.
 
 _ALIAS = re.compile(r"(?:_D_|\$)outputAlias_(.+)")
-_NUMERIC = re.compile(r"Real|Integer|Boolean|Enumeration|Float(32|64)|U?Int(8|16|32|64)")
+_DTYPES = {"Real": "float64", "Integer": "int32", "Boolean": "bool"}
+_GIVEN = ("input", "parameter")
 
 
 @dataclass(frozen=True)
 class Variable:
-    """`role` is "input", "parameter", "output" or "state". `kind` is the FMI type."""
+    """A variable of the FMU that is a signal.
 
-    reference: int
-    kind: str
+    Attributes:
+        role: "input", "parameter", "output" or "state".
+        to_signal: From the FMU's numbers to the signal's unit.
+        default: The start value of an input or parameter, in the signal's unit.
+    """
+
+    declared: Declaration
     role: str
     signal: Signal
-    start: Floats | None
+    to_signal: Conversion
+    default: Floats | None
+
+    def numbers(self, value: Value) -> list[float]:
+        """Return the elements of the signal's `value` as the FMU takes them."""
+        elements = np.broadcast_to(np.asarray(value, np.float64), self.signal.shape).ravel()
+        return [self.number(each, index) for index, each in enumerate(elements.tolist())]
+
+    def number(self, value: float, index: int = 0) -> float:
+        """Return one element of the signal as the FMU takes it.
+
+        An element that is at its default becomes the FMU's own start value, to the last bit, even
+        if that is infinite. An integer that does not fit raises, since C would wrap it around.
+        """
+        declared = self.declared
+        if self.default is not None and value == self.default.item(index):
+            return declared.start[index % len(declared.start)]
+        if (limits := _integer_range(declared.kind)) is None:
+            return (value - self.to_signal.offset) / self.to_signal.scale
+        low, high = limits
+        # The greatest 64-bit integer is no float, and arrives as the float above it.
+        whole = high if value == float(high) else round(value)
+        if declared.items and whole not in declared.items:
+            raise ValueError(f'"{declared.name}" takes {sorted(declared.items)}, not {value:g}.')
+        if not low <= whole <= high:
+            raise ValueError(f'"{declared.name}" takes {low} to {high}, not {value:g}.')
+        return whole
+
+
+def dtype_of(kind: str) -> np.dtype[Any]:
+    """Return NumPy's type for an FMI type such as "Real" or "UInt8"."""
+    return np.dtype(_DTYPES.get(kind, kind.lower()))
 
 
 def choose_variables(
-    description: Any, names: Mapping[str, str], units: Mapping[str, str]
+    description: Description, names: Mapping[str, str], units: Mapping[str, str]
 ) -> dict[str, Variable]:
-    """All inputs and outputs, what `names` asks for, and parameters and states if they are few."""
-    known = {v.name: v for v in description.modelVariables if _NUMERIC.fullmatch(v.type or "")}
+    """Return what `names` asks for, the inputs and outputs, and parameters and states if few."""
+    known = _without_output_aliases(description.variables)
     for name, foreign in names.items():
         if foreign not in known:
             raise InputError(
                 f'"{name}": the FMU has no number "{foreign}". {suggest(foreign, known)}'
             )
-    # OpenModelica keeps a state that is also an output under another name, which alone can be set.
-    for foreign in list(known):
-        if (alias := _ALIAS.fullmatch(foreign)) and alias[1] in known:
-            state = copy.copy(known.pop(foreign))
-            state.name, state.causality = alias[1], known[alias[1]].causality
-            known[alias[1]] = state
-    states = {each.derivative.name for each in known.values() if each.derivative}
-    ports = [n for n, each in known.items() if each.causality in ("input", "output")]
-    inner = [n for n, each in known.items() if each.causality == "parameter" or n in states]
     chosen = dict(names)
-    for foreign in dict.fromkeys([*ports, *(inner if len(inner) <= MOST_UNASKED else ())]):
+    for foreign in _unasked(known):
         if foreign not in names.values():
             name = _identifier(foreign)
             while name in chosen:
@@ -61,18 +92,59 @@ def choose_variables(
     for name in units.keys() - chosen.keys():
         raise InputError(f'units: there is no signal "{name}". {suggest(name, chosen)}')
 
-    bases = {unit.name: unit.baseUnit for unit in description.unitDefinitions}
-    version = int(description.fmiVersion[0])
-    variables = {}
+    variables: dict[str, Variable] = {}
+    setters: dict[tuple[str, int], str] = {}
     for name, foreign in chosen.items():
+        declared, role = known[foreign], _role(known[foreign])
+        # Aliases share one value. If each were set, the last would overwrite the others.
+        key = declared.kind, declared.reference
+        if role != "output" and (setter := setters.setdefault(key, name)) != name:
+            if role in _GIVEN and name in names:
+                raise InputError(f'"{setter}" and "{name}" are one {role} of the FMU. Name one.')
+            if role in _GIVEN:
+                continue
+            role = "output"
         try:
-            variables[name] = _variable(known[foreign], bases, units.get(name), version)
+            variables[name] = _variable(name, declared, role, description.units, units.get(name))
         except InputError as error:
-            problem = f'{error} Give its unit, as in units={{"{name}": "V"}}.'
-            if name in names or known[foreign].causality == "input":
-                raise InputError(problem) from None
-            log.warning('simduct: "%s" is left out. %s', name, problem)
+            if name in names or role == "input":
+                raise
+            log.warning('simduct: "%s" is left out. %s', name, error)
     return variables
+
+
+def _without_output_aliases(variables: Mapping[str, Declaration]) -> dict[str, Declaration]:
+    """OpenModelica keeps a state that is also an output under another name, which alone is set."""
+    known = dict(variables)
+    for foreign in variables:
+        if (alias := _ALIAS.fullmatch(foreign)) and (output := known.get(alias[1])):
+            state = known.pop(foreign)
+            known[output.name] = replace(
+                state,
+                name=output.name,
+                causality=output.causality,
+                unit=state.unit or output.unit,
+                relative=state.relative or output.relative,
+            )
+    return known
+
+
+def _unasked(known: Mapping[str, Declaration]) -> list[str]:
+    """Return the FMU's names of the variables that are signals without being named."""
+    usable = {name: each for name, each in known.items() if _is_offered(each)}
+    ports = [name for name, each in usable.items() if each.causality in ("input", "output")]
+    inner = [n for n, each in usable.items() if each.causality == "parameter" or each.is_state]
+    return list(dict.fromkeys([*ports, *(inner if len(inner) <= MOST_UNASKED else ())]))
+
+
+def _is_offered(declared: Declaration) -> bool:
+    """Return False for an empty array, and for a variable whose start would be a fault."""
+    if not math.prod(declared.shape):
+        return False
+    if declared.causality == "parameter":
+        return not any(map(math.isnan, declared.start))
+    huge = any(not abs(each) <= LARGEST_DEFAULT for each in declared.start)
+    return declared.causality == "input" or not huge
 
 
 def _identifier(foreign: str) -> str:
@@ -80,30 +152,60 @@ def _identifier(foreign: str) -> str:
     return name if is_usable(name) else f"fmu_{name}"
 
 
-def _variable(variable: Any, bases: Mapping[str, Any], unit: str | None, version: int) -> Variable:
-    def said(attribute: str) -> Any:
-        return getattr(variable, attribute) or getattr(variable.declaredType, attribute, None)
+def _role(declared: Declaration) -> str:
+    if declared.causality in _GIVEN:
+        return declared.causality
+    return "state" if declared.exact and declared.causality in ("output", "local") else "output"
 
-    if unit is None and (written := said("unit")):
-        unit = pint_unit(f'"{variable.name}"', written, bases.get(written))
-    role = variable.causality if variable.causality in ("input", "parameter") else "output"
-    if role == "output" and variable.initial == "exact" and variable.variability != "constant":
-        role = "state"
-    shape = tuple(variable.shape or ())
-    low, high = float(said("min") or -math.inf), float(said("max") or math.inf)
-    if variable.type == "Boolean":
-        low, high = 0.0, 1.0
-    if not low < high:
-        low, high = -math.inf, math.inf
+
+def _variable(
+    name: str, declared: Declaration, role: str, bases: Mapping[str, BaseUnit], unit: str | None
+) -> Variable:
+    if not 0 < (size := math.prod(declared.shape)) <= MOST_ELEMENTS:
+        raise InputError(
+            f'"{declared.name}" has {size:,} elements, and a signal 1 to {MOST_ELEMENTS:,}.'
+        )
+    unit, to_signal = _unit(name, declared, bases, unit)
+    default = None
+    if role in _GIVEN and declared.start and not any(map(math.isnan, declared.start)):
+        start = to_signal(np.resize(np.array(declared.start, np.float64), declared.shape))
+        default = np.array(np.clip(start, -LARGEST_DEFAULT, LARGEST_DEFAULT))
+    low, high = sorted(float(to_signal(end)) for end in _bounds(declared))
+    sane = None
     # A solver may stray a little past an output's bounds, so only what is set is held to them.
-    sane = (
-        (low, high) if role in ("input", "parameter") and math.isfinite(min(-low, high)) else None
-    )
-    start = None
-    if variable.start is not None and role in ("input", "parameter"):
-        words = str(variable.start).replace("true", "1").replace("false", "0").split()
-        start = np.resize(np.array(words, np.float64), shape)
-    enumeration = "Integer" if version == 2 else "Int64"
-    kind = enumeration if variable.type == "Enumeration" else variable.type
-    signal = Signal(unit, low, high, shape=shape, sane=sane)
-    return Variable(variable.valueReference, kind, role, signal, start)
+    if role in _GIVEN and math.isfinite(min(-low, high)):
+        ends = np.append([low, high], () if default is None else default)
+        sane = float(ends.min()), float(ends.max())  # Some exporters start outside the bounds.
+    signal = Signal(unit, low, high, shape=declared.shape, sane=sane)
+    return Variable(declared, role, signal, to_signal, default)
+
+
+def _unit(
+    name: str, declared: Declaration, bases: Mapping[str, BaseUnit], given: str | None
+) -> tuple[str | None, Conversion]:
+    what, unit, to_signal = f'"{declared.name}"', given, Conversion()
+    # Only floats have units, so an integer is never rescaled.
+    if given is None and (own := declared.unit) and not _integer_range(declared.kind):
+        try:
+            unit, to_signal = signal_unit(what, own, bases.get(own))
+        except InputError as error:
+            raise InputError(f'{error} Give its unit, as in units={{"{name}": "V"}}.') from None
+    return as_difference(what, unit, to_signal) if unit and declared.relative else (unit, to_signal)
+
+
+def _bounds(declared: Declaration) -> tuple[float, float]:
+    """Return the range that both the type and the description allow, unless that is empty."""
+    least, most = _integer_range(declared.kind) or (-math.inf, math.inf)
+    if len(declared.items) > 1:
+        least, most = min(declared.items), max(declared.items)
+    low, high = max(declared.low, least), min(declared.high, most)
+    return (float(low), float(high)) if low < high else (float(least), float(most))
+
+
+@functools.cache
+def _integer_range(kind: str) -> tuple[int, int] | None:
+    """Return the least and greatest value of an FMI type, or None if it is a float."""
+    if (dtype := dtype_of(kind)).kind in "iu":
+        limits = np.iinfo(dtype.name)
+        return limits.min, limits.max
+    return (0, 1) if dtype.kind == "b" else None

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -52,18 +52,22 @@ def locate(file: Path, references: Iterable[str]) -> dict[str, Path]:
         reference: next((path for path in _places(file, reference) if path.exists()), None)
         for reference in references
     }
+    by_name = dict(found)
+    for reference in [reference for reference, path in by_name.items() if path is None]:
+        found[reference] = _in_renamed_folder(file, reference, by_name)
     if missing := [reference for reference, path in found.items() if path is None]:
         more = f" and {len(missing) - 10} more" * (len(missing) > 10)
         raise InputError(
             f"{file} refers to files that are missing: {', '.join(missing[:10])}{more}. A package "
-            f"or model is looked for in the folders above it, and in {', '.join(_SEARCHED)}."
+            f"or model is looked for in the folders above it, and in {', '.join(_SEARCHED)}. "
+            "Add the folder that holds it to one of those, or correct its name in the file."
         )
     return {reference: path for reference, path in found.items() if path}
 
 
-def read_urdf(file: Path, root: Element) -> Element:
+def read_urdf(file: Path, root: Element, *, floating: bool) -> Element:
     """`root`, with the whole path of each mesh, so that it can be loaded from anywhere."""
-    mend_inertias(file, root)
+    mend_inertias(file, root, floating=floating)
     for joint in root.findall("joint"):
         if joint.get("type") in ("revolute", "prismatic") and joint.find("limit") is None:
             log.warning(
@@ -96,5 +100,29 @@ def _places(file: Path, reference: str) -> Iterator[Path]:
         folders = [Path(folder) for each in listed for folder in each if folder]
         for folder in (*file.parents, *folders):
             yield from (folder / rest, folder / "share" / rest, folder.parent / rest)
-        # A download's folder is seldom named as its package is.
-        yield from (folder / rest.partition("/")[2] for folder in file.parents[:3] if "/" in rest)
+
+
+def _in_renamed_folder(file: Path, reference: str, found: Mapping[str, Path | None]) -> Path | None:
+    """Look near `file` without the package's name, as a download's folder seldom has that name.
+
+    The file of another package would be a wrong mesh. So the folder may not declare another name.
+    If it declares none, no other package in `found` may have, or need, that same file.
+    """
+    package, within = _in_package(reference)
+    folder = next((each for each in file.parents[:3] if within and (each / within).exists()), None)
+    if folder is None:
+        return None
+    manifest = folder / "package.xml"
+    text = read_text(manifest, MOST_BYTES) if manifest.is_file() else ""
+    if declared := re.search(r"<name>\s*(\S+?)\s*</name>", text):
+        return folder / within if declared[1] == package else None
+    rivals = (_in_package(each) for each, path in found.items() if path in (None, folder / within))
+    contested = any(path == within and name != package for name, path in rivals)
+    return None if contested else folder / within
+
+
+def _in_package(reference: str) -> tuple[str, str]:
+    """Return the package or model that a reference names and the path within it, or two ""."""
+    scheme, _, rest = reference.strip().replace("\\", "/").rpartition("://")
+    package, _, within = rest.partition("/") if scheme in ("package", "model") else ("", "", "")
+    return package, within

@@ -1,6 +1,7 @@
 """What stands between a task and an engine that would take any number, and hide a blow-up."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from simduct.core.model import Interface
 from simduct.core.values import Floats, Value
 
 FASTEST = 1e6  # m/s or rad/s. No robot moves so; a solver that has lost its hold does.
+
+_UNCHOSEN = 2.0**-40  # Far too small to be typed or felt, and large enough not to be rounded away.
 
 
 @functools.cache
@@ -27,16 +30,38 @@ def require_flags(**flags: object) -> None:
 
 def require_physical(address: str, value: Value) -> Value:
     """`value` if an episode can start with it; an orientation is scaled to a length of 1."""
-    part = split(address)[2]
+    kind, _, part = split(address)
+    if kind not in ("body", "joint"):  # An actuator may have any name, such as "mass".
+        return value
     if part == "mass" and not value > 0:
         raise InputError(f'"{address}" must be above 0, not {value:g}. Narrow its start.')
     if part in ("damping", "friction") and not value >= 0:
         raise InputError(f'"{address}" must be 0 or more, not {value:g}. Narrow its start.')
-    if part == "orientation":
+    if part == "orientation" or (part == "position" and np.shape(value) == (4,)):
         if not (length := np.linalg.norm(value)):
             raise InputError(f'"{address}" is all zeros. Upright is (1, 0, 0, 0).')
         return np.divide(value, length)
     return value
+
+
+def default_friction(frictions: Sequence[float]) -> float:
+    """Return the default of a body's friction, given the `frictions` of its shapes in the file.
+
+    A parameter at its default leaves the file as it is. So if the shapes differ, the default lies
+    just beside the first one's friction, and choosing that very friction sets it on all of them.
+    """
+    first = float(frictions[0])
+    return first if len(set(frictions)) == 1 else first + _UNCHOSEN * max(first, 1)
+
+
+def masked_friction(
+    address: str, value: float, rule: str, rival: str, more: str = ""
+) -> InputError:
+    """Return the error for a friction that counts in no contact, because of the engine's `rule`."""
+    return InputError(
+        f'"{address}" of {value:g} would count in no contact: {rule}. Narrow its start, or set '
+        f'"{rival}" too{more}.'
+    )
 
 
 def blown_up(interface: Interface, reason: str, step: float) -> Floats:

@@ -1,46 +1,94 @@
 """Mends a URDF's inertias, of which each engine would refuse or drop some in its own way."""
 
+import contextlib
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from simduct.core.errors import InputError, log
+from simduct.core.errors import InputError
+from simduct.models.robots.urdf_joints import MOVING
 
 MOMENTS = {"ixx": (0, 0), "iyy": (1, 1), "izz": (2, 2), "ixy": (0, 1), "ixz": (0, 2), "iyz": (1, 2)}
 
 _LEAST = 1e-12  # kg m^2, for a point mass.
 _MARGIN = 1 + 1e-9  # So that an engine's own rounding leaves it possible.
-_NOTICED = 0.01  # Of the largest moment.
+_TOLERATED = 0.1  # Of the largest moment. Makers' own files need up to 7%.
 
 
-def mend_inertias(file: Path, root: Element) -> None:
-    """No principal moment can pass the sum of the other two. Those grow, and the largest stays."""
-    mended = []
-    for link in root.findall("link[inertial]"):
-        if (inertia := link.find("inertial/inertia")) is None:
-            continue
-        given, axes = np.linalg.eigh(_tensor(file, link, inertia), "U")
+def mend_inertias(file: Path, root: Element, *, floating: bool) -> None:
+    """No principal moment can pass the sum of the other two. Those grow, and the largest stays.
+
+    Raises:
+        InputError: A moment about which a link can turn would grow by much.
+    """
+    joints = {_end(joint, "child"): joint for joint in root.findall("joint")}
+    links = [link for link in root.findall("link") if link.find("inertial/inertia") is not None]
+    inertias = [link.findall("inertial/inertia")[0] for link in links]
+    tensors = [_tensor(file, link, each) for link, each in zip(links, inertias, strict=True)]
+    chains = [_moving_joints(link, joints) for link in links]
+    # Links that are fixed to each other turn as one, so a small one's error is lost in the rest.
+    largest: defaultdict[Element | None, float] = defaultdict(float)
+    for chain, tensor in zip(chains, tensors, strict=True):
+        largest[next(iter(chain), None)] += np.linalg.eigvalsh(tensor)[2]
+    for link, inertia, tensor, chain in zip(links, inertias, tensors, chains, strict=True):
+        given, axes = np.linalg.eigh(tensor)
         moments = np.maximum(given, _LEAST)
         moments[:2] += max(_MARGIN * moments[2] - moments[:2].sum(), 0) / 2
-        if (moments != given).any():
-            tensor = axes * moments @ axes.T
-            inertia.attrib |= {name: repr(float(tensor[at])) for name, at in MOMENTS.items()}
-        if np.abs(moments - given).max() > _NOTICED * moments[2] + 2 * _LEAST:
-            mended.append(link.get("name", ""))
-    if mended := [name for name in mended if name != "world"]:
-        log.warning(
-            "%s: no body has the inertia of %s. The smaller moments were raised until one could.",
-            file,
-            ", ".join(mended),
-        )
+        if (moments == given).all():
+            continue
+        mended = axes * moments @ axes.T
+        turns = np.eye(3) if floating and link.get("name") != "world" else _turns(link, chain)
+        growth = np.linalg.eigvalsh(turns @ (mended - tensor) @ turns.T).max(initial=0)
+        if growth > _TOLERATED * largest[next(iter(chain), None)] + 2 * _LEAST:
+            nearest = " ".join(f'{name}="{mended[at]:.4g}"' for name, at in MOMENTS.items())
+            raise InputError(
+                f'{file}: no body has the inertia of the link "{link.get("name")}". Each principal '
+                "moment must be above 0, and at most the sum of the other two. Correct it; a "
+                f"possible one is <inertia {nearest}/>."
+            )
+        inertia.attrib |= {name: repr(float(mended[at])) for name, at in MOMENTS.items()}
+
+
+def _end(joint: Element, which: str) -> str | None:
+    return next((each.get("link") for each in joint.findall(which)), None)
+
+
+def _moving_joints(link: Element, joints: Mapping[str | None, Element]) -> list[Element]:
+    """Return the joints from a link to the base that are not fixed. `joints` is by child."""
+    chain: dict[Element, None] = {}
+    name = link.get("name")
+    while (joint := joints.get(name)) is not None and joint not in chain:
+        chain[joint], name = None, _end(joint, "parent")
+    return [joint for joint in chain if joint.get("type") != "fixed"]
+
+
+def _turns(link: Element, chain: list[Element]) -> np.ndarray:
+    """Return rows that span the axes about which a link on a fixed base may turn."""
+    turning = [joint for joint in chain if joint.get("type") != "prismatic"]
+    if not turning:
+        return np.zeros((0, 3))
+    hinge, *others = turning
+    own = hinge.get("type") in MOVING and _end(hinge, "child") == link.get("name")
+    with contextlib.suppress(ValueError):  # The engine reports a malformed number.
+        axis = _vector(hinge, "axis", "xyz", "1 0 0")
+        if own and not others and axis.any() and not _vector(link, "inertial/origin", "rpy").any():
+            return np.array([axis / np.linalg.norm(axis)])
+    return np.eye(3)
+
+
+def _vector(owner: Element, path: str, key: str, absent: str = "0 0 0") -> np.ndarray:
+    text = next((each.get(key, absent) for each in owner.findall(path)), absent)
+    return np.array(text.split(), np.float64).reshape(3)
 
 
 def _tensor(file: Path, link: Element, inertia: Element) -> np.ndarray:
     tensor = np.zeros((3, 3))
     for name, at in MOMENTS.items():
         try:
-            tensor[at] = np.asarray_chkfinite(inertia.get(name, 0), np.float64)
+            tensor[at] = tensor[at[::-1]] = np.asarray_chkfinite(inertia.get(name, 0), np.float64)
         except ValueError:
             raise InputError(
                 f'{file}: <inertia {name}="{inertia.get(name)}"> of "{link.get("name")}" must be '

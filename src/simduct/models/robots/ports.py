@@ -1,6 +1,9 @@
 """Chooses which quantities of a robot become signals, and under which names."""
 
+import dataclasses
+import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -14,6 +17,10 @@ from simduct.core.values import POSE, Shape, Value
 from simduct.models.naming import is_usable
 
 MOST_UNASKED = 900  # Signals. A larger robot offers only those that are named.
+IMMOVABLE = (
+    "the body is fixed to the world, so a force does nothing to it. Push a body that can move, "
+    "or free this one."
+)
 
 Addresses: TypeAlias = Mapping[str, str | Sequence[str]]
 
@@ -25,6 +32,10 @@ class Port:
     Attributes:
         default: The file's value; a state without one is left to the engine.
         unasked: Whether it is a signal when the user names none.
+        low: For an input, the value below which the engine clamps it.
+        high: The value above which the engine clamps it.
+        refusal: Why the address would not do what it says in this robot, and the remedy. It is
+            then no signal, and naming it is an error.
     """
 
     role: Literal["input", "parameter", "output", "state"]
@@ -32,6 +43,13 @@ class Port:
     shape: Shape = ()
     default: Value = None
     unasked: bool = True
+    low: Value = -math.inf
+    high: Value = math.inf
+    refusal: str | None = None
+
+    def refused(self, reason: str | None) -> "Port":
+        """Return this port with `reason` as its refusal, unless it has one already."""
+        return dataclasses.replace(self, refusal=self.refusal or reason)
 
 
 def joint_ports(name: str, *, turns: bool, damping: float) -> dict[str, Port]:
@@ -60,6 +78,14 @@ def body_ports(name: str, *, free: bool, mass: float, friction: float | None) ->
     if friction is not None:
         ports["friction"] = Port("parameter", "", default=friction)
     return {f"body.{name}.{part}": port for part, port in ports.items()}
+
+
+def named_in(signals: Addresses | None) -> set[str]:
+    """Return the addresses that `signals` names. It is `wire` that refuses a malformed one."""
+    given = signals.values() if isinstance(signals, Mapping) else ()
+    return {
+        str(at) for each in given for at in (each if isinstance(each, list | tuple) else [each])
+    }
 
 
 def gravity_port(gravity: Value) -> dict[str, Port]:
@@ -101,7 +127,11 @@ def wire(
         addresses[POSE], chosen[POSE] = POSE, Port("output", "", (pose,))
 
     def having(*roles: str) -> dict[str, Signal]:
-        return {n: Signal(p.unit, shape=p.shape) for n, p in chosen.items() if p.role in roles}
+        return {
+            name: Signal(port.unit, port.low, port.high, shape=port.shape)
+            for name, port in chosen.items()
+            if port.role in roles
+        }
 
     interface = Interface(
         inputs=having("input"),
@@ -115,11 +145,19 @@ def wire(
 
 
 def _unasked(ports: Mapping[str, Port]) -> dict[str, str | tuple[str, ...]]:
-    """The address "joint.elbow.position" gives `elbow_position`, unless that name is taken."""
+    """The address "joint.elbow.position" gives `elbow_position`, unless that name is taken.
+
+    A name that two inputs would share goes to neither, as an action could drive the wrong one.
+    """
+    names = {
+        address: re.sub(r"\W+", "_", address.partition(".")[2]).strip("_")
+        for address, port in ports.items()
+        if port.unasked and not port.refusal
+    }
+    inputs = Counter(name for address, name in names.items() if ports[address].role == "input")
     addresses: dict[str, str | tuple[str, ...]] = {}
-    for address in (address for address, port in ports.items() if port.unasked):
-        name = re.sub(r"\W+", "_", address.partition(".")[2]).strip("_")
-        if name in addresses or not is_usable(name):
+    for address, name in names.items():
+        if name in addresses or inputs[name] > 1 or not is_usable(name):
             name = f"{address.partition('.')[0]}_{name}"
         while name in addresses:
             name += "_"
@@ -142,8 +180,10 @@ def _asked(ports: Mapping[str, Port], signals: Addresses) -> dict[str, str | tup
     for name, given in signals.items():
         for address in given if isinstance(given, list | tuple) and given else [given]:
             if not isinstance(address, str) or address not in ports:
-                hint = suggest(str(address), ports)
+                hint = suggest(str(address), (at for at in ports if not ports[at].refusal))
                 raise InputError(f'signal "{name}": the robot has no "{address}". {hint}')
+            if refusal := ports[address].refusal:
+                raise InputError(f'signal "{name}" cannot be "{address}": {refusal}')
             if address in owners and ports[address].role != "output":
                 raise InputError(f'"{owners[address]}" and "{name}" would both set "{address}".')
             owners[address] = name
@@ -160,9 +200,13 @@ def _stacked(name: str, ports: Mapping[str, Port], at: str | tuple[str, ...]) ->
         other.shape != first.shape for other in others
     ):
         raise InputError(f'signal "{name}" stacks {", ".join(at)}, which differ in role or shape.')
+    low = np.array([np.broadcast_to(part.low, part.shape) for part in parts])
+    high = np.array([np.broadcast_to(part.high, part.shape) for part in parts])
     return Port(
         first.role if len(roles) == 1 else "output",
         first.unit if all(other.unit == first.unit for other in others) else None,
         (len(parts), *first.shape),
         None if first.default is None else np.array([part.default for part in parts]),
+        low=low if np.isfinite(low).any() else -math.inf,
+        high=high if np.isfinite(high).any() else math.inf,
     )

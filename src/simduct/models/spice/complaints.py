@@ -2,14 +2,15 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Protocol
 
 from simduct.core.errors import InputError
 from simduct.models.spice.cards import Card
-from simduct.models.spice.library import Library
 
 MISREAD = re.compile(
     r"(?i)(unrecognized|unknown|too many|too few) param|undefined|can't find|error"
+    r"|(could not set|cannot convert|not yet implemented|no such)"
 )
 """While it loads a circuit. It goes on after much of this, with no more than a warning."""
 
@@ -20,7 +21,20 @@ _SHOWN_LINES = 12
 _NAMED = re.compile(r"(?i)(?:parameter [\[(]|function '|fatal error: |instance: x)([\w.]+)")
 
 
-def require_understood(spice: Library, cards: Sequence[Card], complaint: re.Pattern[str]) -> None:
+class Report(Protocol):
+    """What ngspice has said, and whether it has given up."""
+
+    @property
+    def log(self) -> Iterable[str]: ...
+
+    @property
+    def ruined(self) -> bool: ...
+
+
+def require_understood(
+    spice: Report, cards: Sequence[Card], complaint: re.Pattern[str], hint: str
+) -> None:
+    """Raise if the log holds such a complaint. `hint` is added to the message."""
     log = [line for line in spice.log if line]
     if spice.ruined or any(map(complaint.search, log)):
         # Its line numbers are not those of the user's files.
@@ -28,6 +42,7 @@ def require_understood(spice: Library, cards: Sequence[Card], complaint: re.Patt
         words = re.sub(
             r" on line \d+ ?(or its substitute)?", "", "\n  ".join(["ngspice says:", *told])
         )
+        words += hint
         card = _blame(log, cards)
         raise card.error(words) if card else InputError(words)
 

@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from simduct.core.errors import MissingExtraError
+from simduct.models.spice.grammar import is_allowed, is_allowed_command
 
 _LOGGED_LINES = 200
+_MODES = {"ngspice": "", "ltspice": "ltpsa", "pspice": "psa"}
 _INSTALL = (
     "On Debian or Ubuntu: apt install libngspice0 ngspice. On macOS: brew install libngspice. "
     "If it is not found, set SIMDUCT_NGSPICE to its path; on Windows, to that of ngspice.dll."
@@ -27,6 +29,15 @@ class _Value(ctypes.Structure):
 
 class _Values(ctypes.Structure):
     _fields_: ClassVar = [("count", c_int), ("index", c_int), ("each", POINTER(POINTER(_Value)))]
+
+
+class _Vector(ctypes.Structure):
+    _fields_: ClassVar = [
+        ("name", c_char_p),
+        ("type", c_int),
+        ("flags", ctypes.c_short),
+        ("real", POINTER(c_double)),
+    ]
 
 
 _Print = CFUNCTYPE(c_int, c_char_p, c_int, c_void_p)
@@ -55,8 +66,11 @@ def _load_library() -> ctypes.CDLL:
 class Library:
     """Its calls return 0 after most errors, so the log and the clock must be read instead.
 
+    All text reaches ngspice through `command` and `load`, which pass only what `grammar` allows.
+
     Attributes:
         levels: The value of each external source, by its name.
+        asked: The names of the external sources that ngspice has asked for.
         on_point: Is given the address of the results at each accepted time. It must not raise.
         log: What ngspice has written to its standard error.
         ruined: It has asked to be unloaded, and cannot be trusted again in this process.
@@ -64,11 +78,14 @@ class Library:
 
     def __init__(self) -> None:
         self.levels: dict[bytes, float] = {}
+        self.asked: set[bytes] = set()
+        self._printed: list[str] | None = None
         self.on_point: Callable[[int], None] = lambda _: None
         self.log: deque[str] = deque(maxlen=_LOGGED_LINES)
         self.ruined = self.taken = False
         self._c = _load_library()
         self._c.ngSpice_SetBkpt.argtypes = [c_double]
+        self._c.ngGet_Vec_Info.restype = POINTER(_Vector)
         self.break_at: Callable[[float], object] = self._c.ngSpice_SetBkpt
         self._callbacks = printed, gave_up, point, plot, source = self._make_callbacks()
         # It would run a .spiceinit from the working folder, or else from the home folder.
@@ -76,20 +93,61 @@ class Library:
             Path(".spiceinit").write_text("*\n")
             self._c.ngSpice_Init(printed, None, gave_up, point, plot, None, None)
         self._c.ngSpice_Init_Sync(source, source, None, None, None)
+        # It would include a file whose name it makes from a digital part's parameter "family".
+        self.command("set no_auto_bridge_family")
 
     def command(self, text: str) -> None:
+        if not is_allowed_command(text):
+            raise ValueError(f"This command must not reach ngspice: {text!r}")
         self._c.ngSpice_Command(text.encode())
 
-    def load(self, lines: Sequence[str]) -> None:
-        self._c.ngSpice_Circ((c_char_p * (len(lines) + 1))(*(line.encode() for line in lines)))
+    def load(self, statements: Sequence[str]) -> None:
+        """Load a circuit, which is given without its title and its `.end`."""
+        for statement in statements:
+            if not is_allowed(statement):
+                raise ValueError(f"This statement must not reach ngspice: {statement!r}")
+        lines = [line.encode() for line in ("simduct", *statements, ".end")]
+        self._c.ngSpice_Circ((c_char_p * (len(lines) + 1))(*lines))
+
+    def use_dialect(self, dialect: str) -> None:
+        mode = _MODES[dialect]
+        self.command(f"set ngbehavior={mode}" if mode else "unset ngbehavior")
+
+    def alter(
+        self, name: str, parameter: str, values: Sequence[float], *, model: bool = False
+    ) -> None:
+        """Change a part or a model of the loaded circuit. No `parameter` means its main value."""
+        # altermod reads a file if a word begins with "file", which none does after the @.
+        target = f"@{name}[{parameter}]" if parameter else f"@{name}"
+        numbers = " ".join(repr(float(value)) for value in values)
+        value = numbers if len(values) == 1 else f"[ {numbers} ]"
+        self.command(f"{'altermod' if model else 'alter'} {target} = {value}")
+
+    def ask(self, name: str, parameter: str) -> float:
+        """Return a value that a part has computed, such as a diode's junction voltage.
+
+        No transient may be paused: this adds a vector, on which ngspice would crash as it goes on.
+        """
+        return float(self._c.ngGet_Vec_Info(f"@{name}[{parameter}]".encode()).contents.real[0])
+
+    def output_of(self, command: str) -> list[str]:
+        """Run a command, and return the lines that it prints."""
+        lines: list[str] = []
+        self._printed = lines
+        self.command(command)
+        self._printed = None
+        return lines
 
     def _make_callbacks(self) -> tuple[Any, ...]:
-        levels, cell_at = self.levels, functools.lru_cache(16)(c_double.from_address)
+        levels, asked = self.levels, self.asked
+        cell_at = functools.lru_cache(16)(c_double.from_address)
 
         def printed(text: bytes, _id: int, _user: int) -> int:
             stream, _, line = text.decode(errors="replace").partition(" ")
             if stream == "stderr" or line.startswith(("Error", "Warning", "unrecognized")):
                 self.log.append(line.strip())
+            elif self._printed is not None:
+                self._printed.append(line.strip())
             return 0
 
         def gave_up(*_: object) -> int:
@@ -100,6 +158,7 @@ class Library:
             self.on_point(results)
 
         def source(address: int, _time: float, name: bytes) -> None:
+            asked.add(name)
             cell_at(address).value = levels.get(name, 0.0)
 
         # Without a callback for new plots, it sends no points.

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Collection, Sequence
 
 from simduct.models.spice.cards import Card
 from simduct.models.spice.values import number
@@ -9,10 +10,12 @@ from simduct.models.spice.values import number
 _VALUE = r"""(\{[^{}]*\}|"[^"]*"|[^ ()]+)"""
 _PARASITIC = re.compile(rf" (rser|lser|rpar|cpar)={_VALUE}")
 _CATALOGUE_DATA = re.compile(
-    r"(?<=[ (,])(?:mfg|pn|type|iave|vpk|ipk|irms|diss|vceo|icrating|tol|pwr)=" + _VALUE
+    r"(?<=[ (,])(?:mfg|pn|type|iave|vpk|ipk|irms|diss|vceo|icrating|tol|pwr)=(?!=)" + _VALUE
 )
 _RATINGS = re.compile(rf"(?<=[ (,])(?:vds|ron|qg)={_VALUE}")
 _SINE_ARGUMENTS = 6
+_STARTUP_TIME = "20u"
+_OFF = "startup_off"  # A node whose voltage is the share of each source that is still off.
 _INDUCTOR_RESISTANCE = "1m"  # LTspice's default, for one that is not coupled.
 
 
@@ -38,17 +41,53 @@ def with_parasitics(card: Card, *, lossy: bool) -> list[Card]:
     given = dict(_PARASITIC.findall(card.text))
     if lossy and card.name[0] == "l":
         given.setdefault("rser", _INDUCTOR_RESISTANCE)
-    name, plus, minus, rest = _PARASITIC.sub("", card.text).split(" ", 3)
+    if not given:
+        return [card]
+    name, plus, minus, rest = card.rewritten(_PARASITIC.sub("", card.text)).split(2)
     texts, end = [], minus
+    copies = "".join(f" {word}" for word in card.words if word.startswith("m="))
     for kind, value in given.items():
         if number(value) == 0:
             continue
         if kind.endswith("par"):
-            texts.append(f"{kind}_{name} {plus} {minus} {value}")
+            texts.append(f"{kind}_{name} {plus} {minus} {value}{copies}")
         else:
-            texts.append(f"{kind}_{name} {name}_{kind} {end} {value}")
+            texts.append(f"{kind}_{name} {name}_{kind} {end} {value}{copies}")
             end = f"{name}_{kind}"
-    return [card.rewritten(text) for text in (f"{name} {plus} {end} {rest}", *texts)]
+    return [card.rewritten(text) for text in (f"{name} {plus} {end} {rest}".strip(), *texts)]
+
+
+def with_startup_ramp(cards: Sequence[Card], inputs: Collection[str]) -> list[Card]:
+    """Return a top level whose sources, `inputs` apart, come on in 20 us, as under `startup`.
+
+    Each source keeps its name and its waveform. A B source cancels the share that is still off.
+    """
+    ramped = []
+    for card in cards:
+        if card.name[0] not in "vi" or card.name in inputs or _is_ammeter(card):
+            ramped.append(card)
+            continue
+        name, plus, minus, rest = card.split(2)
+        inner = "startup_" + re.sub(r"\W", lambda sign: f"_x{ord(sign[0]):x}_", name)
+        texts = [f"{name} {plus} {inner} {rest}"]
+        if name[0] == "v":
+            texts += [
+                f"e_{inner} {inner}_level 0 {plus} {inner} 1",
+                f"b_{inner} {minus} {inner} v=v({_OFF})*v({inner}_level)",
+            ]
+        else:
+            texts += [
+                f"v_{inner} {inner} {minus} 0",
+                f"b_{inner} {minus} {plus} i=v({_OFF})*i(v_{inner})",
+            ]
+        ramped += map(card.rewritten, texts)
+    if len(ramped) > len(cards):
+        ramped.append(cards[0].rewritten(f"v_{_OFF} {_OFF} 0 pwl(0 1 {_STARTUP_TIME} 0)"))
+    return ramped
+
+
+def _is_ammeter(card: Card) -> bool:
+    return all(word == "dc" or number(word) == 0 for word in card.words[3:])
 
 
 def require_same_meaning(card: Card, *, from_ltspice: bool) -> None:

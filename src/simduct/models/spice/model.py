@@ -11,6 +11,7 @@ from simduct.core.model import Interface, Simulator
 from simduct.core.signal import Signal
 from simduct.core.units import Conversion, conversion
 from simduct.core.values import as_mapping, require_seconds
+from simduct.models.spice.defaults import Analysis, read_defaults
 from simduct.models.spice.netlist import Netlist
 from simduct.models.spice.ports import Ports, Pwm
 
@@ -36,7 +37,8 @@ class Spice:
             same within "mean()" or "peak()", over the period.
         parameters: For each, the name of a `.param`, which is set at every reset.
         states: The outputs that an episode may start from a chosen value: voltages of capacitors
-            to ground, and currents of inductors. With any, no operating point is sought.
+            to ground, and currents of inductors. The rest of the circuit starts at its operating
+            point, unless a part has an `ic=` or the transient has `uic`.
         step: The solver's longest step in seconds. By default that of the netlist's transient,
             but at most a twentieth of the period and of a PWM cycle.
         dialect: Whose netlist it is. An export from LTspice is recognised.
@@ -61,17 +63,15 @@ class Spice:
         self._netlist = Netlist(Path(file).expanduser().absolute(), dialect)
         self._ports = ports = Ports(self._netlist)
         units: dict[str, dict[str, Any]] = {"inputs": {}, "outputs": {}, "parameters": {}}
-        defaults: dict[str, float] = {}
 
         self._sources: dict[str, tuple[bytes, Pwm | None]] = {}
         for name, port in as_mapping("inputs", inputs).items():
             what, pwm = f'input "{name}"', port if isinstance(port, Pwm) else None
             text, unit = _split(what, pwm.source if pwm else port)
-            source, level = ports.drive(what, text)
+            source = ports.drive(what, text)
             self._sources[name] = source.encode(), pwm
             natural = "V" if source[0] == "v" else "A"
             units["inputs"][name] = Signal("", 0, 1) if pwm else _unit(what, natural, unit)
-            defaults[name] = 0.0 if pwm else level
 
         self._probes = {}
         for name, port in as_mapping("outputs", outputs).items():
@@ -79,14 +79,20 @@ class Spice:
             self._probes[name] = ports.probe(f'output "{name}"', text)
             units["outputs"][name] = _unit(f'output "{name}"', self._probes[name].unit, unit)
 
-        self._parameters = {}
+        self._parameters: dict[str, str] = {}
         for name, port in as_mapping("parameters", parameters).items():
             text, unit = _split(f'parameter "{name}"', port)
-            self._parameters[name], value = ports.parameter(f'parameter "{name}"', text)
+            key = ports.parameter(f'parameter "{name}"', text)
+            if key in self._parameters.values():
+                raise InputError(f'parameter "{name}" sets "{text}", as another parameter does.')
+            self._parameters[name] = key
+            for natural in ports.natural_units(key):
+                _unit(f'parameter "{name}"', natural, unit)
             units["parameters"][name] = Signal(unit)
-            defaults |= {} if value is None else {name: value}
 
-        replays = not self._netlist.random
+        ports.require_one_circuit(self._parameters.values())
+        replays = not self._netlist.is_random(ports.deck({}))
+        defaults, self._analysis = self._read_defaults()
         self.interface = Interface(
             inputs=units["inputs"],
             outputs=units["outputs"],
@@ -112,7 +118,15 @@ class Spice:
         from simduct.models.spice.simulator import Wiring
 
         parts = self._sources, self._parameters, self._probes, self._states
-        return Wiring(self._netlist, self._ports, *parts)
+        return Wiring(self._netlist, self._ports, self._analysis, *parts)
+
+    def _read_defaults(self) -> tuple[dict[str, float], Analysis]:
+        held = {name: source.decode() for name, (source, pwm) in self._sources.items() if not pwm}
+        own = read_defaults(self._netlist, held.values(), self._parameters.values())
+        defaults = {name: 0.0 for name in self._sources if name not in held}
+        for keys, values in ((held, own.levels), (self._parameters, own.parameters)):
+            defaults |= {name: values[key] for name, key in keys.items() if key in values}
+        return defaults, own.analysis
 
     def _solver_step(self, period: float) -> float:
         from simduct.models.spice.simulator import solver_step
@@ -137,7 +151,7 @@ def _unit(what: str, natural: str, given: str | None) -> str:
         return given
     if not same:
         raise InputError(
-            f"{what} is in {natural} in the circuit. Leave out its unit here, and give "
+            f'{what} is in {natural} in the circuit. Write "{natural}" here, and give '
             f'"{given}" to the task\'s signal, which converts it.'
         )
     return given

@@ -1,47 +1,52 @@
-"""A user's netlist, checked and reduced to what its transient needs."""
+"""A user's netlist, checked and reduced to what its transient needs.
+
+Expressions and `.if` conditions are left for ngspice to evaluate, so cards keep their order.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-from simduct.core.errors import InputError, log, suggest
-from simduct.models.spice import ltspice
+from simduct.core.errors import InputError, suggest
+from simduct.models.spice import grammar, ltspice, options, pspice, sources
 from simduct.models.spice.cards import DEEPEST, Card, Reader
+from simduct.models.spice.control import Script
+from simduct.models.spice.datafiles import DataFiles
 from simduct.models.spice.values import number, with_clear_values
 
 MOST_PARTS = 10**6
+CONDITIONS = (".if", ".elseif", ".else", ".endif")
 
-_KEPT = re.compile(r"\.(param|func|global|ic|nodeset|temp|if|elseif|else|endif)")
+_KEPT = re.compile(r"\.(param|func|global|ic|nodeset|temp|options|tran|model|if|elseif|else|endif)")
 _UNUSED = re.compile(
-    r"\.(op|ac|dc|noise|tf|pz|sens|disto|net|four|meas|measure|print|plot|probe|save|wave"
-    r"|backanno|title|width)"
-)
-_OPTIONS = re.compile(
-    r"(abs|chg|piv|rel|tr|vn)tol|[cgr]shunt|def(ad|as|l|w)|gmin|(gmin|src)steps|itl[124]|maxord"
-    r"|method|noopiter|pivrel|scale|temp|tnom|xmu"
+    r"\.(op|ac|dc|noise|tf|pz|sens|disto|sp|pss|net|four|fourier|meas|measure|print|plot|probe"
+    r"|save|wave|backanno|title|width|(un)?prot(ect)?)"
 )
 _UNSUPPORTED = {
     "n": "Verilog-A devices",
     **dict.fromkeys("opy", "lossy transmission lines, whose history grows without bound"),
 }
 _MODELLED = "adjmqsuwz"
-_NEVER_TITLES = (".param", ".model", ".include", ".inc", ".lib", ".subckt", ".control")
 _RUNS_PROGRAMS = ("d_process", "d_cosim")
-_RANDOM = re.compile(r"\b(trnoise|trrandom|a?gauss|a?unif|rand|random|white|flat|mc) ?\(")
-ASSIGNMENT = re.compile(r"(?<=[ ,])([^\W\d]\w*)=(?!=)(.+?)(?=[ ,]+[^\W\d]\w*=(?!=)|$)")
+_RANDOM = re.compile(r"\b(?:trnoise|trrandom)\b|\b(?:a?gauss|a?unif|rand|random|white|flat|mc) ?\(")
+_LIMIT = re.compile(r"\blimit ?\(")
+_IDENTIFIER = re.compile(r"(?<![\w.])[a-z_]\w*")
+_ASSIGNMENT = re.compile(
+    r"(?<=[ ,])([a-z_]\w*)=(?!=)(.+?)(?=[ ,]+[a-z_]\w*(?:\([\w ,]*\))?=(?!=)|$)"
+)
 
 
 @dataclass
 class _Scope:
-    """The top level, or a subcircuit. `cards` leaves out the definitions."""
+    """The top level, or a subcircuit. `cards` leaves out the subcircuits that it defines."""
 
     parent: "_Scope | None" = None
     opening: Card | None = None
     cards: list[Card] = field(default_factory=list)
     models: dict[str, list[Card]] = field(default_factory=dict)
     subcircuits: dict[str, "_Scope"] = field(default_factory=dict)
-    used_models: dict[str, list[Card]] = field(default_factory=dict)
     parts: int | None = None  # Counted once it is known to be used.
 
     def outwards(self) -> Iterator["_Scope"]:
@@ -51,142 +56,178 @@ class _Scope:
 
 
 class Netlist:
-    """Reads a file, or raises with the line that is at fault.
+    """Reads a file, or raises with the line that is at fault. `grammar` allows all of its cards.
 
     Attributes:
         top: The cards of the top level.
-        definitions: Those of the models and subcircuits that are used.
-        step: The solver's longest step, if the transient states one.
-        print_step: Its first number, on which the edges of a pulse depend by default.
-        from_start: It skips the operating point, and starts from the initial conditions.
+        definitions: Those of the subcircuits that are used, and of the models that are used and
+            that no `.if` chooses.
+        data: The content of each data file, by the name that its model has been given for it.
+        parameters: The expression of each `.param` of the top level.
+        alterations: What the netlist's commands change once the circuit is loaded.
+        late_options: The options that they set then.
+        sweeps: The `.step` cards.
+        with_extra_nodes: The calls of subcircuits that give more nodes than those have pins.
     """
 
     def __init__(self, file: Path, dialect: str | None) -> None:
-        reader = Reader(file)
-        self.dialect = dialect or ("ltspice" if reader.from_ltspice else "ngspice")
-        self.step: float | None = None
-        self.print_step: float | None = None
-        self.from_start = False
+        reader = Reader(file, dialect)
+        self.dialect = reader.dialect
+        self.sweeps: list[Card] = []
+        self.with_extra_nodes: list[Card] = []
         self._absent = reader.absent
-        self._options: list[Card] = []
-        self._analysis: Card | None = None
+        self._used_words: set[str] = set()
         _require_title(reader.title)
         root = self._nest(reader.cards)
-        for command in reader.commands:
-            self._heed(command)
         if not self._use(root, 0):
             raise InputError(f"{file} holds no circuit.")
-        self.top = [*self._cleaned(root.cards), *self._options]
-        self.definitions = list(self._definitions(root))
-        self.parameters = {
-            name: value
-            for card in self.top
-            if card.name == ".param"
-            for name, value in ASSIGNMENT.findall(card.text)
-        }
-        if self._analysis:
-            self._read_analysis(with_clear_values(self._analysis))
+        has_transient = any(card.name == ".tran" for card in root.cards)
+        script = Script(reader.commands, assignments(reader.cards, ".csparam"), has_transient)
+        self.alterations, self.late_options = script.alterations, script.options
+        files = DataFiles(file.parent)
+        top, self.definitions = self._emit(root, files)
+        self.data = files.contents
+        if script.analysis:
+            top = [card for card in top if card.name != ".tran"]
+            top.append(with_clear_values(script.analysis))
+        for card in script.parameters:
+            if not (altered := assignments([card])).keys() <= assignments(top).keys():
+                raise card.error("the netlist has no such .param outside its subcircuits.")
+            top = with_parameters(top, altered)
+        if self.dialect != "ltspice" and not (has_transient or script.analysis):
+            top = list(map(sources.with_sharp_edges, top))
+            self.definitions = list(map(sources.with_sharp_edges, self.definitions))
+        self.top = top
+        self.parameters = assignments(top)
+        for card in self.cards:
+            self._require_allowed(card)
 
     @property
-    def random(self) -> bool:
-        return any(_RANDOM.search(card.text) for card in [*self.top, *self.definitions])
+    def cards(self) -> list[Card]:
+        return [*self.top, *self.definitions]
+
+    @cached_property
+    def limit_is_random(self) -> bool:
+        """PSpice's `limit` clamps a value, and a netlist may define its own."""
+        return self.dialect == "ngspice" and not any(
+            card.words[:2] == [".func", "limit"] for card in self.cards
+        )
+
+    def is_random(self, cards: Iterable[Card]) -> bool:
+        """Return whether any of these cards has a noise source or a random function."""
+        limits = self.limit_is_random
+        return any(
+            _RANDOM.search(card.text)
+            or (limits and card.words[:3:2] != [".model", "limit"] and _LIMIT.search(card.text))
+            for card in cards
+        )
 
     def value(self, word: str) -> float | None:
-        """A number, or a parameter that is set to one."""
+        """Return a plain number, or that of a parameter which is set to one; or else None."""
         bare = word.strip("{}' ")
-        return number(self.parameters.get(bare, bare).strip("{}' "))
+        text = self.parameters.get(bare, bare).strip("{}' ")
+        return None if "mil" in text else number(text)  # In an expression, ngspice reads milli.
+
+    def varies(self, texts: Iterable[str], parameters: Collection[str]) -> bool:
+        """Return whether these expressions are random, or follow from one of the parameters."""
+        random = {"agauss", "gauss", "aunif", "unif", *["limit"] * self.limit_is_random}
+        return not self.names_behind(texts).isdisjoint({*random, *parameters})
+
+    def names_behind(self, texts: Iterable[str]) -> set[str]:
+        """Return the names in these expressions, and in the definitions of those, and so on."""
+        definitions: dict[str, list[str]] = {name: [text] for name, text in self.parameters.items()}
+        for card in self.top:
+            if card.name in (".func", ".param"):
+                for name in re.findall(r" (\w+) ?\([\w ,]*\)(?:=(?!=)| ?[{'])", card.text):
+                    definitions.setdefault(name, []).append(card.text)
+        found: set[str] = set()
+        waiting = list(texts)
+        while waiting:
+            for name in set(_IDENTIFIER.findall(waiting.pop())) - found:
+                found.add(name)
+                waiting += definitions.get(name, [])
+        return found
+
+    @property
+    def dialect_hint(self) -> str:
+        """A line about `dialect=`, to add to an error that the wrong dialect could cause."""
+        return f"\n{pspice.REMEDY}" * (self.dialect == "ngspice")
 
     def _nest(self, cards: list[Card]) -> _Scope:
         scope = root = _Scope()
+        depth = 0
         for card in cards:
             if card.name in (".subckt", ".model") and len(card.words) < 3:
                 raise card.error("this is incomplete.")
             if card.name == ".subckt":
+                if (depth := depth + 1) > DEEPEST:
+                    raise card.error(f"subcircuits are defined more than {DEEPEST} deep.")
                 scope = scope.subcircuits.setdefault(card.words[1], _Scope(scope, card))
                 if scope.opening is not card:  # As in ngspice, the first one counts.
                     scope = _Scope(scope.parent, card)
             elif card.name == ".ends":
                 if not scope.parent:
                     raise card.error("no .subckt is open here.")
-                scope = scope.parent
-            elif card.name == ".model":
-                family = re.sub(r"\.\d+$", "", card.words[1])  # Bins are numbered.
-                scope.models.setdefault(family, []).append(card)
-            elif card.name in (".option", ".options", ".opt"):
-                self._add_options(card)
-            elif card.name == ".tran":
-                self._analysis = self._analysis or card
+                scope, depth = scope.parent, depth - 1
             elif card.name == ".step":
-                log.warning("simduct: %s: .step is ignored. Randomise a parameter.", card.place)
-            elif not _UNUSED.fullmatch(card.name):
+                self.sweeps.append(card)
+            elif card.name != ".csparam" and not _UNUSED.fullmatch(card.name):
                 scope.cards.append(card)
+                if card.name == ".model":
+                    for name in _names_of_model(card):
+                        scope.models.setdefault(name, []).append(card)
         if scope.opening:
             raise scope.opening.error("this has no .ends.")
         return root
-
-    def _heed(self, command: Card) -> None:
-        if command.name == "tran":
-            self._analysis = self._analysis or command.rewritten(f".{command.text}")
-        elif command.name in ("option", "options"):
-            self._add_options(command)
-        elif command.name.startswith("alter"):
-            log.warning(
-                "simduct: %s: %s is ignored, as no command runs.", command.place, command.name
-            )
-
-    def _add_options(self, card: Card) -> None:
-        """Only the solver's: ngspice would make any other a variable of its command language."""
-        for word in card.words[1:]:
-            name, _, value = word.partition("=")
-            if _OPTIONS.fullmatch(name):
-                if not re.fullmatch(r"[\w.+-]*", value):
-                    raise card.error(f"the option {name} must be a plain number or word.")
-                self._options.append(with_clear_values(card.rewritten(f".options {word}")))
-
-    def _read_analysis(self, card: Card) -> None:
-        self.from_start = bool({"uic", "startup"} & set(card.words))
-        times = [self.value(word) for word in card.words[1:] if not word.isalpha()]
-        if len(times) > 1:
-            self.print_step = times[0] or None
-            self.step = (times[3] if len(times) > 3 else None) or self.print_step
 
     def _use(self, scope: _Scope, depth: int) -> int:
         """Check a scope and mark what it needs. Returns its parts, its subcircuits' included."""
         if scope.parts is not None:
             return scope.parts
         parts = 0
-        for card in scope.cards:
+        for card, conditions in with_conditions(scope.cards):
             letter = card.name[0]
             if _KEPT.fullmatch(card.name):
                 continue
-            if not letter.isascii() or not letter.isalpha():
+            if not letter.isalpha():
                 raise card.error("this is no part, and no statement that simduct supports.")
             if letter in _UNSUPPORTED:
                 raise card.error(f"simduct does not support {_UNSUPPORTED[letter]}.")
             if len(card.words) < 3 + (letter in "rcl"):
-                raise card.error("this part lacks a node or its value.")
+                raise card.error(f"this part lacks a node or its value.{self.dialect_hint}")
             if letter == "x" and depth > DEEPEST:
                 raise card.error(f"subcircuits are more than {DEEPEST} deep. Does one hold itself?")
-            self._use_model(scope, card)
+            self._use_model(scope, card, required=not conditions)
             parts += self._use(self._subcircuit(scope, card), depth + 1) if letter == "x" else 1
             if parts > MOST_PARTS:
                 raise card.error(f"the circuit passes the limit of {MOST_PARTS:,} parts.")
         scope.parts = parts
         return parts
 
-    def _use_model(self, scope: _Scope, card: Card) -> None:
+    def _use_model(self, scope: _Scope, card: Card, *, required: bool) -> None:
+        """Mark every word that may name the part's model: only ngspice knows how many pins it has.
+
+        A part within `.if` may be left out, and so does not require a model.
+        """
+        if card.name[0] not in _MODELLED + "rcl":
+            return
         names = [word for word in card.words[1:] if "=" not in word]
-        for name in reversed(names if card.name[0] == "a" else names[2:]):
-            if owner := next((each for each in scope.outwards() if name in each.models), None):
-                if owner.models[name][0].words[2] in _RUNS_PROGRAMS:
-                    raise owner.models[name][0].error("this model would run a program.")
-                owner.used_models[name] = owner.models[name]
-                return
-        if card.name[0] == "a":
+        names = names[-1:] if card.name[0] == "a" else names[2:]
+        self._used_words.update(names)
+        models = [
+            m for name in names for each in scope.outwards() for m in each.models.get(name, ())
+        ]
+        while models:  # A PSpice model may be "a kind of" another.
+            base = re.match(r"\S+ \S+ ako: ?([^ (]+)", models.pop().text)
+            required = False
+            if base and base[1] not in self._used_words:
+                self._used_words.add(base[1])
+                models += [m for each in scope.outwards() for m in each.models.get(base[1], ())]
+        if required and card.name[0] == "a":
             raise card.error(
                 "this device has no .model. LTspice's special functions are unsupported."
             )
-        if card.name[0] in _MODELLED:
+        if required and card.name[0] in _MODELLED:
             name = next(
                 (n for n in reversed(names) if n not in ("on", "off") and number(n) is None), ""
             )
@@ -194,10 +235,13 @@ class Netlist:
             raise card.error(self._missing("model", name, known))
 
     def _subcircuit(self, scope: _Scope, card: Card) -> _Scope:
-        *_, name = (word for word in card.words if "=" not in word and word != "params:")
+        *nodes, name = _before_parameters(card)
         for each in scope.outwards():
-            if name in each.subcircuits:
-                return each.subcircuits[name]
+            if (found := each.subcircuits.get(name)) and found.opening:
+                pins = _before_parameters(found.opening)[1:]
+                if len(nodes) > len(pins) and "optional:" not in pins:
+                    self.with_extra_nodes.append(card)
+                return found
         known = [name for each in scope.outwards() for name in each.subcircuits]
         raise card.error(self._missing("subcircuit", name, known))
 
@@ -208,33 +252,137 @@ class Netlist:
             remedy = f"Copy LTspice's library beside the netlist: it was not found ({places})."
         return f'there is no {kind} "{name}". {remedy}'
 
-    def _definitions(self, scope: _Scope) -> Iterator[Card]:
-        for cards in scope.used_models.values():
-            yield from self._cleaned(cards)
+    def _emit(self, scope: _Scope, files: DataFiles) -> tuple[list[Card], list[Card]]:
+        """Return a scope's cards, and apart from them its definitions."""
+        cards: list[Card] = []
+        definitions: list[Card] = []
+        coupled = {word for card in scope.cards if card.name[0] == "k" for word in card.words}
+        chosen = {
+            name
+            for card, conditions in with_conditions(scope.cards)
+            if conditions and card.name == ".model"
+            for name in _names_of_model(card)
+        }
+        for card in scope.cards:
+            if card.name == ".options":
+                cards += options.passed_on(card)
+            elif card.name != ".model":
+                cards += self._cleaned(card, coupled=card.name in coupled)
+            elif (names := _names_of_model(card)) & self._used_words:
+                reads = card.words[2] in grammar.FILE_PARAMETERS
+                model = self._cleaned(files.adopt(card) if reads else card, coupled=False)
+                (cards if names & chosen else definitions).extend(model)
         for inner in scope.subcircuits.values():
             if inner.opening and inner.parts is not None:
-                yield with_clear_values(inner.opening)
-                yield from self._cleaned(inner.cards)
-                yield from self._definitions(inner)
-                yield inner.opening.rewritten(".ends")
+                own, nested = self._emit(inner, files)
+                closing = inner.opening.rewritten(".ends")
+                own = [card for card in own if card.name != ".tran"]
+                definitions += [with_clear_values(inner.opening), *own, *nested, closing]
+        return cards, definitions
 
-    def _cleaned(self, cards: list[Card]) -> Iterator[Card]:
-        coupled = {word for card in cards if card.name[0] == "k" for word in card.words}
-        for card in cards:
-            ltspice.require_same_meaning(card, from_ltspice=self.dialect == "ltspice")
-            clear = with_clear_values(ltspice.without_catalogue_data(card))
-            lossy = self.dialect == "ltspice" and card.name not in coupled
-            yield from ltspice.with_parasitics(clear, lossy=lossy)
+    def _cleaned(self, card: Card, *, coupled: bool) -> list[Card]:
+        from_ltspice = self.dialect == "ltspice"
+        ltspice.require_same_meaning(card, from_ltspice=from_ltspice)
+        if card.name in (".else", ".endif"):
+            return [card.rewritten(card.name)]
+        if card.name == ".model":
+            card = card.rewritten(re.sub(r'\bversion="([\d.]+)"', r"version=\1", card.text))
+            card = pspice.without_interface_names(card)
+        if card.name == ".temp" and len(card.words) != 2:
+            raise card.error("simduct runs one circuit, so .temp takes one temperature.")
+        if card.name == ".param":  # ngspice 39 never returns from a comma between two of them.
+            card = card.rewritten(re.sub(r" ?,[ ,]*(?=[a-z_]\w*=(?!=)|$)", " ", card.text).strip())
+        clear = with_clear_values(ltspice.without_catalogue_data(card))
+        return ltspice.with_parasitics(clear, lossy=from_ltspice and not coupled)
+
+    def _require_allowed(self, card: Card) -> None:
+        kind = card.words[2] if card.name == ".model" and len(card.words) > 2 else ""
+        if self.dialect == "ngspice" and (
+            kind in grammar.PSPICE_TYPES
+            or kind.startswith("ako:")
+            or (not kind and pspice.has_clamping_limit(card) and self.limit_is_random)
+        ):
+            raise card.error(f"this is not in ngspice's own dialect. {pspice.REMEDY}")
+        if grammar.is_allowed(card.text):
+            return
+        if kind in _RUNS_PROGRAMS:
+            raise card.error(f"a {kind} model would run a program.")
+        if kind and not grammar.is_known_type(kind):
+            raise card.error(f'simduct does not support models of the type "{kind}".')
+        if '"' in card.text:
+            raise card.error(
+                "simduct takes quoted text only as a code model's one data file or its table. "
+                "Remove this text, or write the file's name in the .model itself."
+            )
+        if word := grammar.reserved_word(card.text):
+            raise card.error(
+                f'with the word "{word}", ngspice could read a file or run a program. If it is a '
+                "name, change it. For a waveform from a file, use a filesource model."
+            )
+        raise card.error("simduct cannot read this. Check its brackets and its name.")
+
+
+def assignments(cards: Iterable[Card], statement: str = ".param") -> dict[str, str]:
+    """Return the expression of each name that these statements set. The last one counts."""
+    return {
+        name: value
+        for card in cards
+        if card.name == statement
+        for name, value in _ASSIGNMENT.findall(card.text)
+    }
+
+
+def with_parameters(cards: Iterable[Card], values: Mapping[str, object]) -> list[Card]:
+    """Return the cards with these parameters set to other values."""
+
+    def assigned(match: re.Match[str]) -> str:
+        return f"{match[1]}={values[match[1]]}" if match[1] in values else match[0]
+
+    return [
+        card.rewritten(_ASSIGNMENT.sub(assigned, card.text)) if card.name == ".param" else card
+        for card in cards
+    ]
+
+
+def with_conditions(cards: Sequence[Card]) -> Iterator[tuple[Card, list[str]]]:
+    """Yield each card with the `.if` and `.elseif` lines that decide whether it counts."""
+    blocks: list[list[Card]] = []
+    for card in cards:
+        if card.name == ".if":
+            if len(blocks) >= DEEPEST:
+                raise card.error(f".if is nested more than {DEEPEST} deep.")
+            blocks.append([card])
+        elif card.name in CONDITIONS and not blocks:
+            raise card.error("no .if is open here.")
+        elif card.name == ".elseif":
+            blocks[-1].append(card)
+        elif card.name == ".endif":
+            blocks.pop()
+        yield card, [each.text for block in blocks for each in block]
+    if blocks:
+        raise blocks[-1][0].error("this has no .endif.")
+
+
+def _before_parameters(card: Card) -> list[str]:
+    """Return the nodes and the subcircuit's name in a `.subckt` or in a call of one."""
+    head = card.rewritten(re.split(r" params:| [^ =]+=", card.text, maxsplit=1)[0])
+    return head.words[1:] or [""]
+
+
+def _names_of_model(card: Card) -> set[str]:
+    """A part may name a binned model with or without the number of its bin."""
+    return {card.words[1], re.sub(r"\.\d+$", "", card.words[1])}
 
 
 def _require_title(title: Card | None) -> None:
     """SPICE takes the first line for a title, and would silently drop a part there."""
-    if not title:
+    if not title or title.written.startswith("*"):
         return
     value = title.words[4 if title.words[3:4] == ["dc"] else 3 :][:1]
     shaped = value and (number(value[0]) is not None or value[0] in ("pulse", "sin", "sine", "pwl"))
     part = re.fullmatch(r"[rclvi](\w*\d|in|dd|cc)", title.name) and shaped
-    if part or title.name in _NEVER_TITLES:
+    opens = title.name in (".include", ".inc", ".lib", ".subckt", ".control")
+    if part or opens or _KEPT.fullmatch(title.name):
         raise title.error(
             "the first line is always a title, and would be lost. Add a line above it."
         )

@@ -3,15 +3,17 @@
 import math
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
 
 from simduct.core.errors import InputError, suggest
-from simduct.models.spice.cards import Card
-from simduct.models.spice.netlist import ASSIGNMENT, Netlist
+from simduct.models.spice import ltspice, sources
+from simduct.models.spice.cards import Card, normalised
+from simduct.models.spice.netlist import Netlist, with_parameters
 
 _PROBE = re.compile(r"(?:(mean|peak)\()?(-?)([vi])\(([^(),]+)(?:,([^(),]+))?\)(?(1)\))")
 _GROUND = ("0", "gnd")
+_UNITS = {"r": "ohm", "c": "F", "l": "H", "v": "V", "i": "A"}
 
 
 @dataclass(frozen=True)
@@ -54,34 +56,50 @@ class Probe:
 
 
 class Ports:
-    """A netlist whose top level is changed to let signals in and out."""
+    """A netlist whose top level is changed to let signals in and out.
+
+    A name may stand in several branches of an `.if`, and is then changed in each.
+
+    Attributes:
+        driven: The sources that are inputs.
+    """
 
     def __init__(self, netlist: Netlist) -> None:
         self._netlist = netlist
         self._top = list(netlist.top)
-        self._driven: set[str] = set()
+        self.driven: set[str] = set()
 
-    def drive(self, what: str, source: str) -> tuple[str, float]:
-        """Make a source an input. Returns its name, and its value in the netlist, or 0."""
-        place = self._place(what, source, "vi", "voltage or current source")
-        name, plus, minus, *rest = self._top[place].words
-        if name in self._driven:
+    def drive(self, what: str, source: str) -> str:
+        """Make a source an input, and return its name in the netlist."""
+        name = self._part(what, source, "vi", "voltage or current source")
+        if name in self.driven:
             raise InputError(f'{what} drives "{source}", as another input does.')
-        self._driven.add(name)
-        # With a value before the keyword, ngspice segfaults.
-        self._top[place] = self._top[place].rewritten(f"{name} {plus} {minus} external")
-        levels = [word.removeprefix("dc=") for word in rest if word != "dc"]
-        return name, (self._netlist.value(levels[0]) if levels else None) or 0.0
+        self.driven.add(name)
+        self._top = [sources.external(card) if card.name == name else card for card in self._top]
+        return name
 
-    def parameter(self, what: str, name: str) -> tuple[str, float | None]:
-        """Its name in the netlist, and its value there if that is a plain number."""
+    def parameter(self, what: str, name: str) -> str:
+        """Return a parameter's name in the netlist."""
         known = self._netlist.parameters
-        if (key := name.strip().lower()) not in known:
+        if (key := normalised(name)) not in known:
             raise InputError(f'{what}: the netlist has no .param "{name}". {suggest(name, known)}')
-        return key, self._netlist.value(key)
+        return key
+
+    def natural_units(self, parameter: str) -> list[str]:
+        """Return the SI units in one of which the netlist evidently gives a parameter, if any.
+
+        It does so if the parameter is a part's whole value, or if its number has a prefix.
+        """
+        units = [
+            _UNITS[card.name[0]]
+            for card in self._netlist.top
+            if card.name[0] in _UNITS and parameter in (w.strip("{}' ") for w in card.words[3:5])
+        ]
+        prefixed = re.fullmatch(r"[-+\d.]+[tgkmunpf][a-z]*", self._netlist.parameters[parameter])
+        return [*_UNITS.values(), "s", "Hz", "W", "m"] if prefixed else units
 
     def probe(self, what: str, text: str) -> Probe:
-        match = _PROBE.fullmatch("".join(text.lower().replace(":", ".").split()))
+        match = _PROBE.fullmatch(normalised(text).replace(" ", ""))
         if not match or (match[3] == "i" and match[5]):
             raise InputError(
                 f'{what} is "{text}". Write "v(node)", "v(a, b)" or "i(part)", or one of them '
@@ -92,60 +110,103 @@ class Ports:
             plus, minus = self._node(what, first), self._node(what, second or "0")
             state = None if minus else plus
         else:
-            plus, minus, state = self._branch(what, first), None, first if first[0] == "l" else None
+            plus, minus = self._branch(what, first), None
+            state = first if plus.startswith("l") else None
         if sign:
             plus, minus, state = minus, plus, None
         return Probe(plus, minus, over or "last", "V" if kind == "v" else "A", state)
 
-    def deck(
-        self,
-        parameters: Mapping[str, float],
-        voltages: Mapping[str, float],
-        currents: Mapping[str, float],
-    ) -> list[Card]:
-        """The circuit with these parameters, and these nodes and inductors set at its start."""
+    def require_one_circuit(self, parameters: Collection[str]) -> None:
+        """Raise if the netlist sweeps or alters a value in a way that an episode cannot follow."""
+        netlist = self._netlist
+        for card in netlist.sweeps:
+            swept = re.search(r" param (\w+)", card.text)
+            if not swept or swept[1] not in parameters:
+                raise card.error(
+                    ".step stands for several circuits, and simduct runs one. Remove it, or give "
+                    "the .param that it steps to Spice in parameters=."
+                )
+        for change in netlist.alterations:
+            if change.name in self.driven and not change.of_model:
+                if change.parameter not in ("", "dc"):
+                    raise change.card.error("an input drives this source. Remove the command.")
+                continue
+            path = {change.name, *re.split(r"[.:]", change.name)}
+            texts = [c.text for c in netlist.cards if c.words[c.name == ".model"] in path]
+            if hidden := netlist.names_behind(map(_expressions, texts)).intersection(parameters):
+                raise change.card.error(
+                    f'this could hide the parameter "{min(hidden)}". Remove the command.'
+                )
+        for card in self.deck({}):
+            if card.name[0] in "vi":
+                sources.require_own_frequency(card)
+            if netlist.dialect == "ltspice" and sources.has_zero_edge(card):
+                raise card.error(
+                    "an edge of 0 s becomes a slope whose length LTspice and ngspice choose "
+                    "differently. State the pulse's rise and fall times, as in 1n."
+                )
 
-        def assigned(match: re.Match[str]) -> str:
-            return f"{match[1]}={parameters[match[1]]!r}" if match[1] in parameters else match[0]
+    def top(self, parameters: Mapping[str, float]) -> list[Card]:
+        """Return the top level with these parameters, and without its transient."""
+        top = [card for card in with_parameters(self._top, parameters) if card.name != ".tran"]
+        if any(card.name == ".tran" and "startup" in card.words for card in self._top):
+            return ltspice.with_startup_ramp(top, self.driven)
+        return top
 
-        cards = []
-        for card in self._top:
-            if card.name == ".param":
-                cards.append(card.rewritten(ASSIGNMENT.sub(assigned, card.text)))
-            elif card.name in currents:
-                rest = re.sub(r" ic=(\{.*?\}|\S+)", "", card.text)
-                cards.append(card.rewritten(f"{rest} ic={currents[card.name]!r}"))
-            else:
-                cards.append(card)
-        cards += [cards[0].rewritten(f".ic v({node})={v!r}") for node, v in voltages.items()]
-        return [*cards, *self._netlist.definitions]
+    def deck(self, parameters: Mapping[str, float]) -> list[Card]:
+        """Return `top` and the definitions that it needs."""
+        return [*self.top(parameters), *self._netlist.definitions]
 
-    def _place(self, what: str, name: str, letters: str, kind: str) -> int:
-        places = {card.name: k for k, card in enumerate(self._top) if card.name[0] in letters}
-        if (key := name.strip().lower()) not in places:
+    def _part(self, what: str, name: str, letters: str, kind: str) -> str:
+        known = {card.name for card in self._top if card.name[0] in letters}
+        if (key := normalised(name)) not in known:
             raise InputError(
                 f'{what}: the netlist has no {kind} "{name}" outside its subcircuits. '
-                f"{suggest(name, places)}"
+                f"{suggest(name, known)}"
             )
-        return places[key]
+        return key
 
     def _node(self, what: str, name: str) -> str | None:
         """Only ngspice knows each part's pins, so it has the last word when the circuit starts."""
         if name in _GROUND:
             return None
-        words = {word for card in self._top if card.name[0] != "." for word in card.words[1:-1]}
+        words = {word for card in self._top if card.is_part for word in card.words[1:-1]}
+        words |= {
+            w for card in self._netlist.cards if card.name == ".global" for w in card.words[1:]
+        }
+        words |= {bare for word in words for bare in re.findall(r"[^\[\]~]+", word)}
+        if name not in words:
+            name = name.replace(":", ".")  # As LTspice writes a node within a subcircuit.
         if name not in words and not (name.startswith("x") and "." in name):
             raise InputError(f'{what}: the netlist has no node "{name}". {suggest(name, words)}')
         return name
 
     def _branch(self, what: str, name: str) -> str:
         """The current into a part's first pin. Most parts have none to read, and get an ammeter."""
-        place = self._place(what, name, "bcdefghijlmqrsvwxz", "part")
-        if name[0] in "lv":
+        name, meter = self._part(what, name, "bcdefghijlmqrsvwxz", "part"), f"v_meter_{name}"
+        if all(_has_branch(card) for card in self._top if card.name == name):
             return f"{name}#branch"
-        card, meter = self._top[place], f"v_meter_{name}"
-        if not any(each.name == meter for each in self._top):
-            _, pin, rest = card.text.split(" ", 2)
-            self._top[place] = card.rewritten(f"{name} {meter}_pin {rest}")
-            self._top.append(card.rewritten(f"{meter} {pin} {meter}_pin 0"))
+        if not any(card.name == meter for card in self._top):
+            self._top = [each for card in self._top for each in _metered(card, name, meter)]
         return f"{meter}#branch"
+
+
+def _has_branch(card: Card) -> bool:
+    """ngspice replaces an inductor whose value follows the circuit by other parts."""
+    behavioural = re.search(r"\b(?:[vi] ?\(|time\b|temper\b)", card.text)
+    return card.name[0] == "v" or (card.name[0] == "l" and not behavioural)
+
+
+def _metered(card: Card, name: str, meter: str) -> list[Card]:
+    if card.name != name:
+        return [card]
+    _, pin, rest = card.split(1)
+    return [
+        card.rewritten(f"{name} {meter}_pin {rest}"),
+        card.rewritten(f"{meter} {pin} {meter}_pin 0"),
+    ]
+
+
+def _expressions(text: str) -> str:
+    """Return a card's text from its first expression or assignment on."""
+    return re.sub(r"^[^={']*|\w+=(?!=)", " ", text)

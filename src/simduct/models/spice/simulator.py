@@ -1,6 +1,7 @@
 """A circuit that advances period by period."""
 
 import contextlib
+import heapq
 from collections.abc import Mapping
 from ctypes import c_double
 from dataclasses import dataclass
@@ -9,11 +10,13 @@ import numpy as np
 
 from simduct.core.errors import InputError, suggest
 from simduct.core.values import Value, whole_steps
+from simduct.models.spice import sources
 from simduct.models.spice.cards import Card
-from simduct.models.spice.complaints import MISCONNECTED, MISREAD, require_understood
-from simduct.models.spice.library import library
+from simduct.models.spice.defaults import Analysis
 from simduct.models.spice.netlist import Netlist
 from simduct.models.spice.ports import Ports, Probe, Pwm
+from simduct.models.spice.session import Session
+from simduct.models.spice.start import Chosen, OperatingPoint, has_own_start, initial_voltages
 from simduct.models.spice.transient import SolverError, Transient
 
 MOST_CYCLES = 100_000  # Of a PWM input, in a period.
@@ -21,8 +24,8 @@ MOST_POINTS = 10**7  # Solver steps in a period.
 
 _LONGEST_EPISODE = 1e9  # Periods.
 _SAME_TIME = 1e-6  # Of a solver step. Two breakpoints any closer are one.
+_SAME_CORNER = 1e-10  # The same, in a circuit with waveforms of its own. It is ngspice's default.
 _OFF_START = 0.02  # How far a state may be from its start at the first time point.
-_MODES = {"ngspice": "", "ltspice": "ltpsa", "pspice": "psa"}
 _ZERO = c_double()
 
 
@@ -32,6 +35,7 @@ class Wiring:
 
     netlist: Netlist
     ports: Ports
+    analysis: Analysis
     sources: Mapping[str, tuple[bytes, Pwm | None]]
     parameters: Mapping[str, str]
     probes: Mapping[str, Probe]
@@ -45,7 +49,7 @@ def solver_step(wiring: Wiring, period: float, chosen: float | None) -> float:
         if pwm:
             spans.append(1 / pwm.frequency)
             whole_steps("The task's period", period, f'cycles of "{name}"', spans[-1], MOST_CYCLES)
-    step = min(chosen, period) if chosen else min(wiring.netlist.step or period, min(spans) / 20)
+    step = min(chosen, period) if chosen else min(wiring.analysis.step or period, min(spans) / 20)
     if period / step > MOST_POINTS:
         raise InputError(
             f"A period of {period:g} s is more than the limit of {MOST_POINTS:,} solver steps of "
@@ -56,36 +60,36 @@ def solver_step(wiring: Wiring, period: float, chosen: float | None) -> float:
 
 class CircuitSimulator:
     def __init__(self, wiring: Wiring, period: float, step: float) -> None:
-        self._spice = spice = library()
-        if spice.ruined or spice.taken:
-            raise RuntimeError("ngspice has given up, or already runs a circuit, in this process.")
-        spice.taken = self._open = True
+        self._session = Session(wiring.netlist)
+        self._spice = self._session.spice
         self._wiring, self._period, self._step = wiring, period, step
+        self._tolerance = _SAME_TIME * step
         self._transient: Transient | None = None
-        self._loaded: list[Card] = []
         self._steps = 0
         self._cells: list[tuple[str, c_double, c_double]] = []
         self._traced = {n: p for n, p in wiring.probes.items() if p.over != "last"}
-        mode = _MODES[wiring.netlist.dialect]
-        spice.command(f"set ngbehavior={mode}" if mode else "unset ngbehavior")
+        self._own_starts = bool(wiring.states) and any(map(has_own_start, wiring.netlist.cards))
+        self._parts: list[list[str]] = []
+        self._has_corners = any(map(sources.has_corners, wiring.ports.deck({})))
         try:
             # A flaw in the netlist shows now. Whether it converges may depend on the task's values.
             with contextlib.suppress(SolverError):
-                self._start(wiring.ports.deck({}, {}, {}))
+                self._load(wiring.ports.deck({}), {}, 0, uic=wiring.analysis.from_start)
+                self._bind(self._session.run(self._tolerance))
         except InputError:
             self.close()
             raise
 
     def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
         wiring = self._wiring
-        self._unload()
         chosen = {name: float(values[name]) for name in wiring.states if name in values}
         volts = {wiring.states[n]: v for n, v in chosen.items() if wiring.probes[n].unit == "V"}
         amps = {wiring.states[n]: v for n, v in chosen.items() if wiring.probes[n].unit == "A"}
         parameters = {key: float(values[name]) for name, key in wiring.parameters.items()}
         for name, (source, pwm) in wiring.sources.items():
             self._spice.levels[source] = pwm.low if pwm else float(values[name])
-        self._start(wiring.ports.deck(parameters, volts, amps))
+        self._load_start(wiring.ports.top(parameters), Chosen(volts, amps), seed)
+        self._bind(self._session.run(self._tolerance))
         outputs = {name: plus.value - minus.value for name, plus, minus in self._cells}
         _require_started(chosen, outputs)
         return outputs | chosen
@@ -113,50 +117,80 @@ class CircuitSimulator:
         return outputs | self._summarise(transient.trace, events) if self._traced else outputs
 
     def close(self) -> None:
-        if self._open:
-            self._unload()
-            self._spice.taken = self._open = False
+        self._session.close()
 
-    def _start(self, cards: list[Card]) -> None:
-        spice, wiring, self._loaded = self._spice, self._wiring, cards
-        spice.log.clear()
-        spice.load(["simduct", *(card.text for card in cards), *self._analysis(), ".end"])
-        require_understood(spice, cards, MISREAD)
-        try:
-            self._transient = transient = Transient(spice, _SAME_TIME * self._step)
-        finally:
-            require_understood(spice, cards, MISCONNECTED)
-        self._steps = 0
+    def _load_start(self, top: list[Card], chosen: Chosen, seed: int) -> None:
+        """Load the circuit so that its transient begins with the chosen states."""
+        definitions, analysis = self._wiring.netlist.definitions, self._wiring.analysis
+        started = [*chosen.applied(top), *definitions]
+        if not (chosen or self._own_starts):
+            self._load(started, {}, seed, uic=analysis.from_start)
+        elif analysis.from_start or chosen.leaves_nothing_open(top):
+            self._load(started, chosen.volts, seed, uic=True)
+        else:
+            volts, settings = self._operating_point(started, chosen, seed).moved_to(chosen)
+            self._load(started, volts, seed, uic=True)
+            for setting in settings:
+                self._spice.alter(*setting)
+
+    def _operating_point(self, cards: list[Card], chosen: Chosen, seed: int) -> OperatingPoint:
+        """A circuit such as an integrator has none, until its chosen voltages are held."""
+
+        def find(held: Mapping[str, float]) -> OperatingPoint:
+            self._load(cards, held, seed, uic=False)
+            parts = self._session.flat_parts()
+            with contextlib.closing(self._session.run(self._tolerance)) as transient:
+                vectors = {name: cell.value for name, cell in transient.cells.items()}
+            return OperatingPoint(self._spice, vectors, parts)
+
+        with contextlib.suppress(SolverError):
+            point = find({})
+            if not any("singular matrix" in line for line in self._spice.log):
+                return point
+        return find(chosen.volts)
+
+    def _load(self, cards: list[Card], volts: Mapping[str, float], seed: int, *, uic: bool) -> None:
+        wiring, end = self._wiring, _LONGEST_EPISODE * self._period
+        first = wiring.analysis.print_step or repr(self._step)
+        # The two corners of a short edge must not be merged.
+        closest = _SAME_CORNER * self._step if self._has_corners else self._tolerance
+        analysis = [
+            *initial_voltages(volts),
+            f".options minbreak={closest!r}",
+            ".save none",  # It then keeps only the newest value of each vector.
+            f".tran {first} {end!r} 0 {self._step!r}" + " uic" * uic,
+        ]
+        self._transient = None
+        self._session.load(cards, analysis, seed)
+        self._parts = self._session.flat_parts() if self._has_corners else []
+        for change in wiring.netlist.alterations:
+            if change.of_model or change.name not in wiring.ports.driven:
+                self._session.alter(change)
+
+    def _bind(self, transient: Transient) -> None:
+        """Find the inputs and the outputs in a transient that has just begun."""
+        self._transient, self._steps = transient, 0
+        if self._parts:
+            transient.land_on(heapq.merge(*map(sources.corner_times, self._parts)))
+        for name, (source, _) in self._wiring.sources.items():
+            if source not in self._spice.asked:
+                raise InputError(
+                    f'input "{name}" would do nothing: an .if leaves "{source.decode()}" out of '
+                    "the circuit. Define that source in every branch."
+                )
         self._cells = [
             (name, self._cell(name, probe.plus), self._cell(name, probe.minus))
-            for name, probe in wiring.probes.items()
+            for name, probe in self._wiring.probes.items()
         ]
         pairs = [cell for name, *pair in self._cells if name in self._traced for cell in pair]
         transient.traced = [transient.cells["time"], *pairs] if pairs else ()
-
-    def _analysis(self) -> list[str]:
-        netlist = self._wiring.netlist
-        end, uic = _LONGEST_EPISODE * self._period, netlist.from_start or self._wiring.states
-        first = netlist.print_step or self._step
-        return [
-            f".options minbreak={_SAME_TIME * self._step!r}",
-            ".save none",  # It then keeps only the newest value of each vector.
-            f".tran {first!r} {end!r} 0 {self._step!r}" + " uic" * bool(uic),
-        ]
-
-    def _unload(self) -> None:
-        if self._transient:
-            self._transient.close()
-            self._transient = None
-        if self._loaded and not self._spice.ruined:
-            for command in ("delete all", "destroy all", "remcirc"):
-                self._spice.command(command)
-        self._loaded = []
 
     def _cell(self, output: str, vector: str | None) -> c_double:
         assert self._transient
         cells = self._transient.cells
         if vector is not None and vector not in cells:
+            if vector.endswith("#branch"):
+                raise InputError(f'output "{output}": an .if leaves its part out of the circuit.')
             nodes = [name for name in cells if "#" not in name and name != "time"]
             raise InputError(
                 f'output "{output}": there is no node "{vector}". {suggest(vector, nodes)}'
@@ -169,9 +203,7 @@ class CircuitSimulator:
         """Means by trapezoids, except where a signal may jump: there the later value counts."""
         points = np.reshape(trace, (-1, 1 + 2 * len(self._traced)))
         times, values = points[:, 0], points[:, 1::2] - points[:, 2::2]
-        jumps = np.searchsorted(
-            times, [0.0, *(time - _SAME_TIME * self._step for time, _ in events[:-1])]
-        )
+        jumps = np.searchsorted(times, [0.0, *(time - self._tolerance for time, _ in events[:-1])])
         earlier, later = values[:-1].copy(), values[1:]
         jumps = jumps[jumps < len(later)]
         earlier[jumps] = later[jumps]
@@ -186,5 +218,5 @@ def _require_started(chosen: Mapping[str, float], outputs: Mapping[str, float]) 
             raise InputError(
                 f'state "{name}" cannot start at {value:g}: the circuit makes it {outputs[name]:g} '
                 "at once. A state must be an inductor's current, or the voltage of a capacitor to "
-                "ground that has no ic= of its own."
+                "ground."
             )

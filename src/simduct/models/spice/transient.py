@@ -4,8 +4,11 @@ Stopping and resuming it would let its vectors grow. It therefore runs once, in 
 switches away from inside the callback for an accepted time point.
 """
 
+import contextlib
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
 from ctypes import c_double
 
 import greenlet
@@ -14,6 +17,8 @@ from simduct.core.errors import SimulatorError
 from simduct.models.spice.library import Library, cells_of
 
 _LOGGED_LINES = 12
+_CORNERS_AHEAD = 16
+_SHORTEST_EDGE = 0.01  # Of the tolerance.
 _JUMPS = (
     "\nAn input jumps at the start of each period. If it fails just then, feed that source's node "
     "through a small RC."
@@ -25,19 +30,20 @@ class SolverError(SimulatorError, RuntimeError):
 
 
 class Transient:
-    """Runs the loaded circuit to its first time point.
+    """Runs the loaded circuit to its first time point. It always runs in `folder`.
 
     Attributes:
         cells: Each vector's value at the present time.
         traced: The cells that are added to `trace` at every time point.
     """
 
-    def __init__(self, spice: Library, tolerance: float) -> None:
+    def __init__(self, spice: Library, tolerance: float, folder: str) -> None:
         self.cells: dict[str, c_double] = {}
         self.traced: Sequence[c_double] = ()
         self.trace: list[float] = []
         self._spice = spice
         self._tolerance = tolerance
+        self._folder = folder
         self._clock = c_double()
         self._due = -math.inf
         self._events: list[tuple[float, Mapping[bytes, float]]] = []
@@ -51,15 +57,44 @@ class Transient:
         self._aim()
         self._resume()
 
+    def land_on(self, corners: Iterable[float]) -> None:
+        """Have the solver land on each of these rising times, which may go on for ever.
+
+        ngspice sets a waveform's next breakpoint when it lands on the last. If rounding makes it
+        miss one, it steps over a pulse, and in version 39 over all later ones too.
+        """
+        times = itertools.chain([-math.inf], (time for time, _ in itertools.groupby(corners)))
+        # An edge that is too short for two breakpoints gets its second one a little later.
+        least = _SHORTEST_EDGE * self._tolerance
+        coming = (max(time, before + least) for before, time in itertools.pairwise(times))
+        ahead = deque([-math.inf] * _CORNERS_AHEAD)
+
+        def set_breakpoints() -> None:
+            while ahead[0] <= (now := self._clock.value):
+                ahead.popleft()
+                ahead.append(next(coming, math.inf))
+                if now < ahead[-1] < math.inf:
+                    self._spice.break_at(ahead[-1])
+
+        def point(results: int) -> None:
+            set_breakpoints()
+            self._point(results)
+
+        set_breakpoints()
+        self._spice.on_point = point
+
     def close(self) -> None:
         if not self._run.dead:
             self._spice.on_point = lambda _: self._spice.command("stop when time ge 0")
-            self._run.parent = greenlet.getcurrent()
+            self._switch()
+
+    def _switch(self) -> None:
+        self._run.parent = greenlet.getcurrent()
+        with contextlib.chdir(self._folder):
             self._run.switch()
 
     def _resume(self) -> None:
-        self._run.parent = greenlet.getcurrent()
-        self._run.switch()
+        self._switch()
         if self._run.dead:
             words = "\n".join(list(self._spice.log)[-_LOGGED_LINES:])
             raise SolverError(f"ngspice has stopped: {words}{_JUMPS * ('too small' in words)}")

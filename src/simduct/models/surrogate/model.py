@@ -15,6 +15,7 @@ from simduct.models.equations import Equations
 from simduct.models.stepped import Stepped
 from simduct.models.surrogate.dynamics import MEMORY, WEIGHTS, Dynamics, load_dynamics, size
 from simduct.models.surrogate.formulas import write_stepper
+from simduct.models.surrogate.units import in_known_units, in_units_of
 
 _Choice = TypeVar("_Choice", bound=Model | str | None)
 
@@ -28,8 +29,10 @@ class Surrogate:
     """
 
     def __init__(self, folder: str | os.PathLike[str], *, base: Equations | None = None) -> None:
-        self._dynamics = dynamics = load_dynamics(Path(folder).expanduser())
-        self._base = base
+        dynamics = in_known_units(load_dynamics(Path(folder).expanduser()))
+        if isinstance(base, Equations):
+            dynamics = in_units_of(base.interface.signals, dynamics)
+        self._dynamics, self._base = dynamics, base
         if (base is None) != (dynamics.base is None):
             raise InputError(
                 f'{folder} is a residual of the equations "{dynamics.base}". Pass them as base=.'
@@ -54,6 +57,7 @@ class Surrogate:
             step=dynamics.period,
             replays=True,
             shares_process=True,
+            written_units=under.written_units,
         )
 
     def stepper(self, period: float) -> Stepper:

@@ -40,6 +40,7 @@ class Paced(Lockstep):
         self._lock = threading.Lock()  # Whoever holds it has the link.
         self._next_action_by = math.inf
         self._halted = True
+        self._stop_is_owed = False
         self._tick: float | None = None
         self._newest: Reply | None = None
         self._taken = 0.0
@@ -55,7 +56,7 @@ class Paced(Lockstep):
             self._newest = reply = self._begin(self._safe, values, seed)
             self._taken = monotonic() - reply.age
             self._first_sequence, self._overruns, self._drops = self._sequence, 0, 0
-            self._tick, self._halted = None, False
+            self._tick, self._halted, self._stop_is_owed = None, False, False
             return self._interface.named(self._outputs())
 
     def advance_flat(self, inputs: Floats) -> Floats:
@@ -150,10 +151,12 @@ class Paced(Lockstep):
             )
 
     def _stop(self) -> bool:
-        if not (confirmed := super()._stop()):
+        """Send the safe action. Until the peer confirms it, the watchdog sends it again."""
+        if not (confirmed := super()._stop()) and not self._stop_is_owed:
             log.warning(
                 "simduct: the peer at %s has not confirmed the safe action.", self._link.address
             )
+        self._stop_is_owed = not confirmed
         return confirmed
 
     def _halt(self) -> None:
@@ -167,3 +170,5 @@ class Paced(Lockstep):
             with self._lock:
                 if monotonic() > self._next_action_by:
                     self._halt()
+                elif self._stop_is_owed:
+                    self._stop()

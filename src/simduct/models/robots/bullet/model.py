@@ -14,7 +14,7 @@ from simduct.core.model import Simulator
 from simduct.core.values import Floats
 from simduct.models.robots.bullet.robot import read_robot
 from simduct.models.robots.guards import require_flags
-from simduct.models.robots.ports import Addresses, wire
+from simduct.models.robots.ports import Addresses, named_in, wire
 
 _STEP = 1e-3  # s
 _FROM_SOURCE = (
@@ -52,7 +52,8 @@ class Bullet:
         except MissingExtraError as error:
             raise MissingExtraError(f"{error}\n{_FROM_SOURCE}") from None
         require_flags(floating=floating, floor=floor, camera=camera)
-        robot = read_robot(Path(file).expanduser().absolute(), floating=floating, floor=floor)
+        path = Path(file).expanduser().absolute()
+        robot = read_robot(path, floating=floating, floor=floor, named=named_in(signals))
         self.camera: bool | str = camera
         self._robot = robot
         self._wiring = wire(

@@ -2,19 +2,20 @@
 
 import contextlib
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from simduct.core.errors import InputError, log, suggest
+from simduct.core.errors import InputError, suggest
 from simduct.models.robots.description import locate, read_description, read_urdf
 from simduct.models.robots.inertias import MOMENTS
-from simduct.models.robots.ports import Port, body_ports, gravity_port, joint_ports
+from simduct.models.robots.ports import IMMOVABLE, Port, body_ports, gravity_port, joint_ports
+from simduct.models.robots.urdf_joints import MOVING, UrdfJoint, constrained_ports, read_joints
 
 GRAVITY = (0.0, 0.0, -9.81)  # m/s^2
 
-_MOVING = ("revolute", "continuous", "prismatic")
 _FRICTION = 0.5  # Bullet's own default.
 _TRACE = 1e-12  # kg. Bullet fixes a base that weighs nothing.
 
@@ -26,6 +27,8 @@ class Robot:
     Attributes:
         urdf: The text for Bullet, which can be loaded from any folder.
         joints: The dry friction of each joint that moves.
+        limits: The effort, velocity and <mimic> of each of those.
+        home: Where a floating base starts: its position, and its roll, pitch and yaw.
     """
 
     file: Path
@@ -34,6 +37,8 @@ class Robot:
     floor: bool
     joints: dict[str, float]
     ports: dict[str, Port]
+    limits: dict[str, UrdfJoint]
+    home: tuple[float, ...]
 
     @property
     def pose_size(self) -> int:
@@ -41,10 +46,12 @@ class Robot:
         return 7 + len(self.joints)
 
 
-def read_robot(file: Path, *, floating: bool, floor: bool) -> Robot:
-    root = read_urdf(file, read_description(file, "robot"))
+def read_robot(file: Path, *, floating: bool, floor: bool, named: Collection[str]) -> Robot:
+    """Return the robot in `file`. `named` has the addresses that the user has asked for."""
+    root = read_urdf(file, read_description(file, "robot"), floating=floating)
     root.set("name", root.get("name") or "robot")
     base = _find_base(file, root)
+    home = _origin(file, root.find("joint[@type='floating']"))
     if base.get("name") == "world":
         base, floating = _leave_world(file, root, base, floating)
     ports: dict[str, Port] = {}
@@ -55,12 +62,15 @@ def read_robot(file: Path, *, floating: bool, floor: bool) -> Robot:
             damping = _number(file, name, dynamics, "damping")
             joints[name] = _number(file, name, dynamics, "friction")
             ports |= joint_ports(name, turns=joint.get("type") != "prismatic", damping=damping)
-    if mimics := [each.attrib["name"] for each in root.findall("joint[mimic]")]:
-        log.warning(
-            "%s: Bullet ignores <mimic>, so these move freely: %s.", file, ", ".join(mimics)
-        )
+    limits = read_joints(file, root)
+    ports = constrained_ports(ports, limits)
     for link in root.findall("link"):
         ports |= _link_ports(file, link, is_base=link is base, floating=floating)
+    if not floating:
+        fixed = _welded_to(root, base.attrib["name"])
+        # A joint's reaction shows a force on any link but the base.
+        for name in fixed[:1] if any(".reaction_" in at for at in named) else fixed:
+            ports[f"body.{name}.force"] = ports[f"body.{name}.force"].refused(IMMOVABLE)
     _require_masses(file, root)
     for joint in root.findall("joint"):
         for part, unit in (("reaction_force", "N"), ("reaction_torque", "N*m")):
@@ -70,7 +80,7 @@ def read_robot(file: Path, *, floating: bool, floor: bool) -> Robot:
             (path,) = locate(file, [texture.get("filename", "")]).values()
             texture.set("filename", str(path))
     urdf = ElementTree.tostring(root, encoding="unicode")
-    return Robot(file, urdf, floating, floor, joints, ports | gravity_port(GRAVITY))
+    return Robot(file, urdf, floating, floor, joints, ports | gravity_port(GRAVITY), limits, home)
 
 
 def _find_base(file: Path, root: Element) -> Element:
@@ -108,6 +118,27 @@ def _end(joint: Element, which: str) -> str:
     return "" if (end := joint.find(which)) is None else end.get("link", "")
 
 
+def _welded_to(root: Element, link: str) -> list[str]:
+    """Return `link`, and then all links that only fixed joints part from it."""
+    welds = root.findall("joint[@type='fixed']")
+    for parent in (links := [link]):
+        links.extend(_end(joint, "child") for joint in welds if _end(joint, "parent") == parent)
+    return links
+
+
+def _origin(file: Path, joint: Element | None) -> tuple[float, ...]:
+    """Return the position and the roll, pitch and yaw of a joint's <origin>."""
+    if joint is None or (origin := joint.find("origin")) is None:
+        return (0.0,) * 6
+    parts = [origin.get(key, "0 0 0").split() for key in ("xyz", "rpy")]
+    with contextlib.suppress(ValueError):
+        if all(len(part) == 3 for part in parts):
+            return tuple(float(word) for part in parts for word in part)
+    raise InputError(
+        f'{file}: xyz and rpy of the joint "{joint.get("name")}" must be 3 numbers each.'
+    )
+
+
 def _leave_world(file: Path, root: Element, world: Element, floating: bool) -> tuple[Element, bool]:
     """The base, and whether it floats. Bullet would make a floating joint a fixed one."""
     joints = [joint for joint in root.findall("joint") if _end(joint, "parent") == "world"]
@@ -125,10 +156,10 @@ def _leave_world(file: Path, root: Element, world: Element, floating: bool) -> t
 
 def _moves(file: Path, joint: Element) -> bool:
     name, kind = joint.get("name"), joint.get("type")
-    if kind not in (*_MOVING, "fixed"):
+    if kind not in (*MOVING, "fixed"):
         raise InputError(
             f'{file}: joint "{name}" is of the type "{kind}", but Bullet takes only '
-            f"{', '.join(_MOVING)} and fixed ones. Make it a chain of those."
+            f"{', '.join(MOVING)} and fixed ones. Make it a chain of those."
         )
     if kind in ("revolute", "prismatic") and joint.find("limit") is None:
         raise InputError(f'{file}: joint "{name}" is {kind}, and so needs a <limit>.')

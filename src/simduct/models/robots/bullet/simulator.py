@@ -6,15 +6,18 @@ from collections.abc import Mapping
 import numpy as np
 import pybullet
 
+from simduct.core.errors import InputError
 from simduct.core.values import POSE, Floats, Value
+from simduct.models.robots.bullet import loads
+from simduct.models.robots.bullet.joints import constrain_joints, set_motors
 from simduct.models.robots.bullet.robot import Robot
-from simduct.models.robots.bullet.world import BASE, World, cross, turned
+from simduct.models.robots.bullet.world import BASE, World
 from simduct.models.robots.guards import FASTEST, blown_up, require_physical, split
 from simduct.models.robots.ports import Wiring
 
 _UNCLAMPED = 1e3 * FASTEST  # Bullet would silently hold every speed to 100.
 _SHARPEST = math.pi / 4  # rad. Bullet silently turns a base by no more than this in a step.
-_AT_REST = {"position": (0, 0, 0), "orientation": (1, 0, 0, 0)}
+_ROUGHEST = 10.0  # Bullet silently holds the friction of a contact to this.
 
 
 class BulletSimulator:
@@ -24,6 +27,11 @@ class BulletSimulator:
         self._substeps = substeps
         self._step = period / substeps
         self._spoiled = self._stepped = False
+        x, y, z, w = pybullet.getQuaternionFromEuler(robot.home[3:])
+        self._gravity: Value = robot.ports["world.gravity"].default
+        self._momenta: loads.Momenta = {}  # Before the last solver step.
+        self._pushes: dict[int, Value] = {}
+        self._home = {"position": robot.home[:3], "orientation": (w, x, y, z)}
         self._load()
 
     def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
@@ -42,33 +50,42 @@ class BulletSimulator:
                 self._set(kind, name, part, value)
             elif role == "state":
                 (base if kind == "body" else joints[world.joints[name]])[part] = value
+        for name, limits in self._robot.limits.items():
+            if mimic := limits.mimic:
+                follower, leader = joints[world.joints[name]], joints[world.joints[mimic.leader]]
+                follower["position"] = mimic.multiplier * leader["position"] + mimic.offset
+                follower["velocity"] = mimic.multiplier * leader["velocity"]
         for joint, state in joints.items():
             bullet.resetJointState(world.body, joint, state["position"], state["velocity"])
         if self._robot.floating:
-            world.place(**(_AT_REST | base))
+            world.place(**(self._home | base))
             if self._robot.floor and "position" not in base:
                 touching = bullet.getClosestPoints(world.body, self._floor, 0)
                 lift = max((-point[8] for point in touching), default=0)
-                world.place(**(_AT_REST | base | {"position": (0, 0, lift)}))
+                lifted = np.add(self._home["position"], (0, 0, lift))
+                world.place(**(self._home | base | {"position": lifted}))
         return self._outputs()
 
     def advance(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
         world, bullet, body = self._world, self._world.bullet, self._world.body
-        joints, forces, pushes = [], [], []
+        asked, pushes = {}, {}
         for address, value in self._wiring.scatter(inputs):
             kind, name, _ = split(address)
-            if kind == "body":
-                pushes += [(world.links[name], value)] * bool(np.any(value))
-            elif value:
-                joints.append(world.joints[name])
-                forces.append(value)
+            if kind == "joint":
+                asked[name] = value
+            elif np.any(value):
+                pushes[world.links[name]] = value
+        direct = set_motors(world, self._robot, asked)
+        joints, forces = list(direct), list(direct.values())
         # Bullet's own substeps would hold the joints' damping force for the whole period.
-        for _ in range(self._substeps):
+        for remaining in range(self._substeps, 0, -1):
+            if remaining == 1:
+                self._momenta, self._pushes = loads.momenta(world, self._weighed), pushes
             if joints:
                 bullet.setJointMotorControlArray(
                     body, joints, pybullet.TORQUE_CONTROL, forces=forces
                 )
-            for link, push in pushes:
+            for link, push in pushes.items():
                 centre = world.centre(link)[0]
                 bullet.applyExternalForce(body, link, push, centre, pybullet.WORLD_FRAME)
             bullet.stepSimulation()
@@ -87,14 +104,14 @@ class BulletSimulator:
         bullet.changeDynamics(
             body, BASE, linearDamping=0, angularDamping=0, maxJointVelocity=_UNCLAMPED
         )
-        # Each joint comes with a motor that holds it still. As strong as the joint's dry friction,
-        # which Bullet otherwise ignores, it is that friction.
-        for joint, friction in zip(world.moving, robot.joints.values(), strict=True):
-            bullet.setJointMotorControl2(body, joint, pybullet.VELOCITY_CONTROL, force=friction)
-        for signal in self._wiring.interface.measured:
-            for _, name, part in map(split, self._wiring.of(signal)):
-                if part.startswith("reaction_"):
-                    bullet.enableJointForceTorqueSensor(body, world.joints[name])
+        constrain_joints(world, robot)
+        read = (at for name in self._wiring.interface.measured for at in self._wiring.of(name))
+        self._beyond = {
+            name: loads.links_beyond(world, world.joints[name])
+            for _, name, part in map(split, read)
+            if part.startswith("reaction_")
+        }
+        self._weighed = {link for links in self._beyond.values() for link in links}
         if robot.floor:
             plane = bullet.createCollisionShape(pybullet.GEOM_PLANE)
             self._floor = bullet.createMultiBody(0, plane)
@@ -108,9 +125,15 @@ class BulletSimulator:
         world, change = self._world, self._world.bullet.changeDynamics
         if kind == "world":
             world.bullet.setGravity(*value)
+            self._gravity = np.array(value)
         elif part == "damping":
             change(world.body, world.joints[name], jointDamping=value)
         elif part == "friction":
+            if value > _ROUGHEST and value != self._robot.ports[f"body.{name}.friction"].default:
+                raise InputError(
+                    f'"body.{name}.friction" is {value:g}, but Bullet holds a friction to '
+                    f"{_ROUGHEST:g}. Narrow its start."
+                )
             change(world.body, world.links[name], lateralFriction=value)
         else:  # Given a mass alone, Bullet works out an inertia from the collision shape.
             link, scale = world.links[name], value / self._robot.ports[f"body.{name}.mass"].default
@@ -157,16 +180,7 @@ class BulletSimulator:
         """A force in the last solver step, in the world's frame."""
         world = self._world
         if part == "contact_force":
-            total = np.zeros(3)
-            for point in world.bullet.getContactPoints(world.body, linkIndexA=world.links[name]):
-                for size, direction in ((9, 7), (10, 11), (12, 13)):  # The normal; two frictions.
-                    total += np.multiply(point[size], point[direction])
-            return total
-        # Bullet gives it at the child's centre of mass, along its principal axes.
-        link = world.joints[name]
-        wrench = world.bullet.getJointState(world.body, link)[2]
-        centre, axes, _, _ = world.centre(link)
-        force = turned(axes, wrench[:3])
-        if part == "reaction_force":
-            return force
-        return turned(axes, wrench[3:]) + cross(centre - world.motion(link)["position"], force)
+            touches = loads.contacts(world, world.links[name])
+            return sum((force for _, force in touches), np.zeros(3))
+        links, before = self._beyond[name], self._momenta
+        return loads.reaction(world, links, before, self._step, self._gravity, self._pushes)[part]

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from simduct.core.errors import InputError
 from simduct.core.model import Simulator
-from simduct.models.robots.gazebo.parts import offer_of
+from simduct.core.values import Floats
+from simduct.models.robots.gazebo.parts import offer_of, require_frictions_count
 from simduct.models.robots.gazebo.process import find_python
 from simduct.models.robots.gazebo.sdf import numbers, physics_of, read_sdf, world_of
 from simduct.models.robots.gazebo.simulator import GazeboSimulator, Plan
@@ -46,7 +47,7 @@ class Gazebo:
             (step,) = numbers(path, physics_of(world_of(root)), "max_step_size", _STEP)
         if isinstance(signals, Mapping):
             _require_unique(signals, offer.ports)
-        wiring = wire(offer.ports, signals, step=step, replays=True, shares_process=True)
+        wiring = wire(offer.ports, signals, step=step, replays=offer.replays, shares_process=True)
         if step < _SHORTEST:
             raise InputError(f"Gazebo's step must be {_SHORTEST:g} s or more, not {step:g}.")
         self.interface = wiring.interface
@@ -57,6 +58,12 @@ class Gazebo:
 
     def open(self, period: float) -> Simulator:
         return GazeboSimulator(self._plan, period, self.interface.substeps(period))
+
+    def require_effective(self, ranges: Mapping[str, tuple[Floats, Floats]]) -> None:
+        """Raise if a friction in these ranges would count in no contact."""
+        offer, wiring = self._plan.offer, self._plan.wiring
+        highs = wiring.scatter({name: high for name, (_, high) in ranges.items()})
+        require_frictions_count(offer, {offer.whole[address]: high for address, high in highs})
 
     def halved(self, period: float) -> tuple["Gazebo", float] | None:
         if (step := period / self.interface.substeps(period) / 2) < _SHORTEST:

@@ -3,15 +3,17 @@
 import copy
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement
 
 from simduct.core.errors import InputError
+from simduct.models.robots.gazebo.joints import adapt_joint, controlled_joints, limited_force
+from simduct.models.robots.gazebo.noise import Noise, noise_of
 from simduct.models.robots.gazebo.sdf import is_true, numbers, physics_of, put, world_of
-from simduct.models.robots.guards import split
-from simduct.models.robots.ports import Port, body_ports, gravity_port, joint_ports
+from simduct.models.robots.guards import default_friction, masked_friction, split
+from simduct.models.robots.ports import IMMOVABLE, Port, body_ports, gravity_port, joint_ports
 
 PROBE = "simduct_probe"
 
@@ -36,11 +38,17 @@ _SENSORS = {  # By what they are part of, and their type.
 
 @dataclass(frozen=True)
 class Part:
-    """A link or a joint. `scope` is its model, as in "truck::crane"."""
+    """A link or a joint.
+
+    Attributes:
+        scope: Its model, as in "truck::crane".
+        controller: The plugin that commands it, if it is a joint.
+    """
 
     scope: str
     element: Element
     static: bool
+    controller: str | None = None
 
     @property
     def name(self) -> str:
@@ -64,13 +72,20 @@ class Offer:
         ports: By address, with whole names and with the bare ones that are unique.
         whole: For each address, the one with the whole name.
         gauges: For each force-torque sensor, a topic, its frame, and its sign.
+        noises: The noise of each sensor's quantity that has any, by its whole address.
         solids: The models that collide and can be made anew, with the static ones first.
+        surfaces: For the friction of each link, its model, whether that is static, and the
+            greatest friction of its collisions.
+        replays: Whether the order of contacts, and so every bit, is the same in each process.
     """
 
     ports: dict[str, Port]
     whole: dict[str, str]
     gauges: dict[str, tuple[str, str, int]]
+    noises: dict[str, Noise]
     solids: tuple[str, ...]
+    surfaces: dict[str, tuple[str, bool, float]]
+    replays: bool
 
 
 def offer_of(file: Path, root: Element) -> Offer:
@@ -83,30 +98,68 @@ def offer_of(file: Path, root: Element) -> Offer:
     links = {part.name: part for part in parts if part.element.tag == "link"}
     joints = [part for part in parts if part.element.tag == "joint" and not part.static]
     tied = world.find("joint") is not None  # Such a joint would not survive a change to a model.
+    for element in world.findall("joint"):
+        adapt_joint(file, element)
     free = set() if tied else _free_links(links, joints)
     ports: dict[str, Port] = {}
     for joint in joints:
-        if (kind := joint.element.get("type")) in ("revolute", "continuous", "prismatic"):
+        adapt_joint(file, joint.element)
+        if (kind := joint.element.get("type")) in ("revolute", "prismatic"):
             (damping,) = numbers(file, joint.element, _DAMPING, 0)
             ports |= joint_ports(joint.name, turns=kind != "prismatic", damping=damping)
+            force = f"joint.{joint.name}.force"
+            ports[force] = limited_force(file, joint.element, ports[force], joint.controller)
     for link in links.values():
         ports |= _link_ports(file, link, free=link.name in free)
         SubElement(SubElement(SubElement(link.element, "visual", name=PROBE), "geometry"), "empty")
     gauges: dict[str, tuple[str, str, int]] = {}
+    noises: dict[str, Noise] = {}
     for owner in (*links.values(), *joints):
         for sensor in owner.element.findall("sensor"):
             name, kind = f"{owner.name}::{sensor.get('name')}", sensor.get("type", "")
             offered = _SENSORS.get((owner.element.tag, kind), {})
             ports |= {f"sensor.{name}.{part}": port for part, port in offered.items()}
+            for quantity in offered:
+                if noise := noise_of(file, sensor, quantity):
+                    noises[f"sensor.{name}.{quantity}"] = noise
             if "torque" in offered:
                 gauges[name] = _gauge(owner.element, sensor, len(gauges))
+    if not gauges:  # A gauge would feel the force.
+        for name in _welded_to_world(joints) & links.keys():
+            if (force := f"body.{name}.force") in ports:
+                ports[force] = ports[force].refused(IMMOVABLE)
     if tied:
         ports = {address: port for address, port in ports.items() if port.role != "parameter"}
     older = numbers(file, physics_of(world), "gravity", 0, 0, -9.8)  # Where SDF 1.5 had it.
     ports |= gravity_port(numbers(file, world, "gravity", *older))
     solid = [link for link in links.values() if link.element.find("collision") is not None]
     solids = dict.fromkeys(link.top for link in sorted(solid, key=lambda link: not link.static))
-    return Offer(*_with_bare_names(ports), gauges, () if tied else tuple(solids))
+    surfaces = {
+        f"body.{link.name}.friction": (link.top, link.static, max(_frictions(file, link.element)))
+        for link in solid
+    }
+    replays = not ((tied and len(solids) > 1) or _has_loose_models(links, joints, solids))
+    remade = () if tied else tuple(solids)
+    return Offer(*_with_bare_names(ports), gauges, noises, remade, surfaces, replays)
+
+
+def require_frictions_count(offer: Offer, changes: Mapping[str, float]) -> None:
+    """Raise if a friction can be above that of all that it touches, and none of that is set too.
+
+    `changes` has the highest value of each parameter that the user sets.
+    """
+    for address in sorted(changes.keys() & offer.surfaces.keys()):
+        model, static, _ = offer.surfaces[address]
+        rivals = {
+            at: friction
+            for at, (other, still, friction) in offer.surfaces.items()
+            if other != model and not (static and still)
+        }
+        if rivals and changes.keys().isdisjoint(rivals) and changes[address] > max(rivals.values()):
+            rival = max(rivals, key=rivals.__getitem__)
+            name, friction = split(rival)[1], rivals[rival]
+            rule = f'Gazebo takes the lower of two frictions, and "{name}" has {friction:g}'
+            raise masked_friction(address, changes[address], rule, rival)
 
 
 def altered(file: Path, root: Element, model: str, changes: Mapping[str, float]) -> Element:
@@ -150,16 +203,27 @@ def _name(holder: Element) -> str:
     return (holder.findtext("name") or "").strip() or _model(holder).get("name", "")
 
 
-def _parts(file: Path, holder: Element, scope: str = "", static: bool = False) -> Iterator[Part]:
+def _parts(
+    file: Path,
+    holder: Element,
+    scope: str = "",
+    static: bool = False,
+    controlled: Mapping[str, str] | None = None,
+) -> Iterator[Part]:
+    """`controlled` has the joints that plugins of the enclosing models command, by whole name."""
     model = _model(holder)
     if not is_true(holder.get("merge")):
         scope = f"{scope}::{_name(holder)}".removeprefix("::")
     if not scope:
         raise InputError(f"{file}: each model of the world needs a name, and may not be merged.")
     static = static or is_true(holder.findtext("static") or model.findtext("static"))
-    yield from (Part(scope, each, static) for each in model if each.tag in _KINDS)
+    own = controlled_joints(model) | controlled_joints(holder)  # An <include> can add plugins.
+    controlled = {**(controlled or {}), **{f"{scope}::{name}": by for name, by in own.items()}}
+    for each in model:
+        if each.tag in _KINDS:
+            yield Part(scope, each, static, controlled.get(f"{scope}::{each.get('name')}"))
     for inner in _holders(model):
-        yield from _parts(file, inner, scope, static)
+        yield from _parts(file, inner, scope, static, controlled)
 
 
 def _free_links(links: Mapping[str, Part], joints: list[Part]) -> set[str]:
@@ -172,14 +236,40 @@ def _free_links(links: Mapping[str, Part], joints: list[Part]) -> set[str]:
     return {link.name for link in bases if pieces[link.top] == 1}
 
 
+def _has_loose_models(links: Mapping[str, Part], joints: list[Part], tops: Collection[str]) -> bool:
+    """Return whether one of the models `tops` has nested models that no joint ties together."""
+    children = {joint.end("child") for joint in joints}
+    bases = (link for link in links.values() if link.name not in children and not link.static)
+    pieces = Counter(top for top, _ in {(link.top, link.scope) for link in bases})
+    return any(pieces[top] > 1 for top in tops)
+
+
+def _welded_to_world(joints: list[Part]) -> set[str]:
+    """Return the links that only fixed joints part from the world."""
+    welds = [joint for joint in joints if joint.element.get("type") == "fixed"]
+    held = {"world"}
+    while more := {weld.end("child") for weld in welds if weld.end("parent") in held} - held:
+        held |= more
+    return held
+
+
+def _frictions(file: Path, link: Element) -> list[float]:
+    """Return the frictions of a link's collisions, in both directions."""
+    return [
+        numbers(file, collision, path, 1)[0]
+        for collision in link.findall("collision")
+        for path in (_FRICTION, f"{_FRICTION}2")
+    ]
+
+
 def _link_ports(file: Path, link: Part, *, free: bool) -> dict[str, Port]:
-    element, collision = link.element, link.element.find("collision")
+    element, frictions = link.element, _frictions(file, link.element)
     computed = any(is_true(each.get("auto")) for each in element.findall("inertial"))
     ports = body_ports(
         link.name,
         free=free,
         mass=0 if link.static or computed else numbers(file, element, "inertial/mass", 1)[0],
-        friction=None if collision is None else numbers(file, collision, _FRICTION, 1)[0],
+        friction=default_friction(frictions) if frictions else None,
     )
     if link.static:  # Its pose is seldom of interest, but its friction is.
         for part in ("force", "velocity", "spin"):

@@ -72,9 +72,9 @@ def staged(root: Element, step: float, systems: Collection[str]) -> Element:
     SubElement(policies, "include_server_config_plugins").text = "false"
     for owner in list(root.iter()):
         for plugin in owner.findall("plugin"):
-            if _system(plugin) in (*_UNHEARD, "UserCommands"):
+            if system_of(plugin) in (*_UNHEARD, "UserCommands"):
                 owner.remove(plugin)
-    present = {_system(plugin) for plugin in world.findall("plugin")}
+    present = {system_of(plugin) for plugin in world.findall("plugin")}
     for system, library in _LIBRARIES.items():
         if system not in present and system in ("Physics", *systems):
             SubElement(world, "plugin", filename=library, name=_SYSTEMS + system)
@@ -116,7 +116,8 @@ def is_true(text: str | None) -> bool:
     return (text or "").strip().lower() in ("true", "1")
 
 
-def _system(plugin: Element) -> str:
+def system_of(plugin: Element) -> str:
+    """Return the name of one of Gazebo's own systems, or "" for any other plugin."""
     space, _, name = plugin.get("name", "").rpartition("::")
     return name if space in ("gz::sim::systems", "ignition::gazebo::systems") else ""
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from simduct.core.errors import SimductError
 from simduct.core.values import Value
+from simduct.models.robots.gazebo.noise import NoiseProcess
 from simduct.models.robots.gazebo.parts import PROBE, Offer, altered
 from simduct.models.robots.gazebo.process import Guest
 from simduct.models.robots.gazebo.sdf import staged, write
@@ -36,7 +37,8 @@ class Plan:
 class GazeboSimulator:
     def __init__(self, plan: Plan, period: float, substeps: int) -> None:
         self._plan = plan
-        self._step = period / substeps
+        self._period, self._step = period, period / substeps
+        self._noises: dict[str, NoiseProcess] = {}
         offer, interface = plan.offer, plan.wiring.interface
         # Every velocity is watched, so that a blow-up shows even in a part that nobody reads.
         speeds = [at for at in offer.whole.values() if split(at)[2] == "velocity"]
@@ -73,6 +75,12 @@ class GazeboSimulator:
 
     def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
         plan, ports = self._plan, self._plan.offer.ports
+        random = np.random.default_rng(seed)
+        self._noises = {
+            address: NoiseProcess(noise, self._period, random)
+            for address, noise in plan.offer.noises.items()
+            if address in self._reads
+        }
         given = {
             plan.offer.whole[address]: np.asarray(require_physical(address, value)).tolist()
             for address, value in plan.wiring.scatter(values)
@@ -113,6 +121,7 @@ class GazeboSimulator:
             if not (speed := np.abs(found[address]).max()) < FASTEST:
                 reason = f'Gazebo blew up: "{address}" reached {speed:.3g}'
                 return wiring.interface.named(blown_up(wiring.interface, reason, self._step))
+        found |= {address: noise.read(found[address]) for address, noise in self._noises.items()}
         return wiring.gather(lambda address: found[whole[address]])
 
 

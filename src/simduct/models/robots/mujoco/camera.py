@@ -12,19 +12,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simduct.core.errors import InputError
+from simduct.core.forks import Owner
 from simduct.core.opengl import headless_backend
 from simduct.core.values import Floats
 from simduct.models.robots.framing import Box, Framing
 from simduct.models.robots.mujoco.fields import pose_of
+from simduct.models.robots.mujoco.parameters import with_parameters
+from simduct.models.robots.mujoco.simulator import Layout
 
 _MOST_GEOMS = 10_000
 _LARGEST_SHADOW = 2048  # Pixels. The default takes software a quarter of a second a frame.
 
 
 class Camera:
-    """Without a `name`, it frames the bodies that can move."""
+    """Without a `name`, it frames the bodies that can move, at the sizes that the file gives."""
 
-    def __init__(self, model: Any, size: tuple[int, int], name: str | None) -> None:
+    def __init__(self, model: Any, layout: Layout, size: tuple[int, int], name: str | None) -> None:
         self._model, self._data = (model := copy.copy(model)), mujoco.MjData(model)
         model.vis.global_.offwidth, model.vis.global_.offheight = self._size = size
         model.vis.quality.shadowsize = min(model.vis.quality.shadowsize, _LARGEST_SHADOW)
@@ -41,27 +44,56 @@ class Camera:
         if name is not None:
             self._view.type = mujoco.mjtCamera.mjCAMERA_FIXED
             self._view.fixedcamid = model.camera(name).id
-        _opengl().make_current()
-        self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
+        self._original, self._layout = model, layout
+        self._appearance = np.concatenate([[], *(self._in_file(at) for at in layout.visible)])
+        self._upload()
 
     def __call__(self, pose: Floats) -> NDArray[np.uint8]:
+        appearance = pose[len(pose) - len(self._appearance) :]
+        if not np.array_equal(appearance, self._appearance):
+            self._adopt(appearance.copy())
         model, data, first = self._model, self._data, 0
         for place in pose_of(model):
             getattr(data, place.array).flat = pose[first : (first := first + len(place.indices))]
         for stage in ("kinematics", "comPos", "camlight", "flex", "tendon"):
             getattr(mujoco, f"mj_{stage}")(model, data)
-        moved = (data.xpos - model.body_pos)[self._free[:1]].sum(axis=0)
+        moved = (data.xpos - self._original.body_pos)[self._free[:1]].sum(axis=0)
         self._view.lookat[:] = self._framing.target(self._extent(), moved)
         everything = mujoco.mjtCatBit.mjCAT_ALL
         mujoco.mjv_updateScene(
             model, data, mujoco.MjvOption(), None, self._view, everything, self._scene
         )
         frame, area = np.empty((*self._size[::-1], 3), np.uint8), mujoco.MjrRect(0, 0, *self._size)
-        _opengl().make_current()
+        _make_current()
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         mujoco.mjr_render(area, self._scene, self._context)
         mujoco.mjr_readPixels(frame, None, area, self._context)
         return frame[::-1].copy()
+
+    def _in_file(self, address: str) -> Floats:
+        return np.ravel(getattr(self._original, self._layout.places[address].array))
+
+    def _adopt(self, appearance: Floats) -> None:
+        """Draw a model with these values of the visible parameters from now on."""
+        layout, before = self._layout, self._model
+        ends = np.cumsum([len(layout.places[address].indices) for address in layout.visible])
+        changes = dict(zip(layout.visible, np.split(appearance, ends[:-1]), strict=True))
+        self._model = model = with_parameters(
+            self._original, layout.unstated, layout.places, changes
+        )
+        self._appearance = appearance
+        mujoco.mj_resetData(model, self._data)  # With sleep enabled, only this places fixed bodies.
+        # OpenGL keeps planes and height fields at their size, and scales all other shapes.
+        planes = model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE
+        resized = (model.geom_size[planes] != before.geom_size[planes]).any()
+        if resized or (model.hfield_size != before.hfield_size).any():
+            _make_current()
+            self._context.free()
+            self._upload()
+
+    def _upload(self) -> None:
+        _make_current()
+        self._context = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_100)
 
     def _extent(self) -> Box:
         if not self._moving.any():
@@ -84,9 +116,19 @@ class Camera:
         return self._extent()
 
 
+def _make_current() -> None:
+    context, backend, owner = _opengl()
+    if backend != "osmesa":  # A forked child would share its parent's display or GPU handle.
+        owner.require()
+    context.make_current()
+
+
 @functools.cache
-def _opengl() -> Any:
-    """One context for all cameras. MuJoCo's own choice was made when it was imported."""
+def _opengl() -> tuple[Any, str | None, Owner]:
+    """Return the one context of all cameras, its backend, and the process that made it.
+
+    MuJoCo's own choice of backend was made when it was imported.
+    """
     try:
         chosen = os.environ.get("MUJOCO_GL", "").lower()
         backend = chosen if chosen in ("osmesa", "egl") else headless_backend()
@@ -98,5 +140,6 @@ def _opengl() -> Any:
             f"MuJoCo cannot draw without OpenGL: {error} With no display, install OSMesa, as with "
             "`apt install libosmesa6`; or set MUJOCO_GL=egl to use a GPU."
         ) from None
-    atexit.register(context.free)  # Later, PyOpenGL is gone, and it complains.
-    return context
+    owner = Owner("The OpenGL context")
+    atexit.register(lambda: owner.is_here and context.free())  # Later, PyOpenGL is gone.
+    return context, backend, owner

@@ -13,9 +13,11 @@ import mujoco
 from simduct.core.errors import InputError
 from simduct.core.files import read_text
 from simduct.models.robots.description import MOST_BYTES, read_description, read_urdf
+from simduct.models.robots.urdf_joints import UrdfJoint, read_joints
 
 _SKY = mujoco.mjtTexture.mjTEXTURE_SKYBOX
 _URDF_STEP = 0.001  # s
+_ONLY_SLIDES = 2  # In `body_simple`.
 _HIGHEST = 1e3  # m
 _MESHES = (".stl", ".obj", ".msh")
 _URDF_COMPILER = {  # Keep every link, and its looks.
@@ -28,15 +30,18 @@ _URDF_COMPILER = {  # Keep every link, and its looks.
 }
 
 
-def read_spec(file: Path, *, floating: bool, floor: bool) -> Any:
+def read_spec(file: Path, *, floating: bool, floor: bool) -> tuple[Any, dict[str, UrdfJoint]]:
+    """Return the file as an `MjSpec`, and the joints of a URDF with their limits."""
     root = read_description(file, "mujoco", "robot")
+    joints = read_joints(file, root) if root.tag == "robot" else {}
     if floating and root.tag == "mujoco":
         raise InputError(f"floating is for URDF. In {file}, give the body a <freejoint/>.")
     with _explained(file):
         if root.tag == "mujoco":
             spec = _read_mjcf(file)
         else:
-            spec = mujoco.MjSpec.from_string(_for_mujoco(file, root))
+            _require_open_ranges(file, root)
+            spec = mujoco.MjSpec.from_string(_for_mujoco(file, root, floating))
             _mount(file, spec, floating)
             _take_frictions(spec, root)
         if floor:
@@ -46,12 +51,27 @@ def read_spec(file: Path, *, floating: bool, floor: bool) -> Any:
     if all(texture.type != _SKY for texture in spec.textures):  # It would be drawn on black.
         shades = {"rgb1": [0.7, 0.8, 0.92], "rgb2": [1, 1, 1], "width": 32, "height": 32}
         spec.add_texture(type=_SKY, builtin=mujoco.mjtBuiltin.mjBUILTIN_GRADIENT, **shades)
-    return spec
+    return spec, joints
 
 
 def compiled(file: Path, spec: Any) -> Any:
     with _explained(file):
         return spec.compile()
+
+
+def compiled_in_general_form(file: Path, spec: Any, model: Any) -> Any:
+    """Compile `spec` again, without assuming that the inertias of `model` stay diagonal.
+
+    A body that only slides is left simple, as MuJoCo would otherwise soften its constraints.
+    """
+    for body in spec.bodies:
+        body.simple = int(model.body_simple[body.id] == _ONLY_SLIDES)
+    return compiled(file, spec)
+
+
+def enable_sensors(model: Any) -> None:
+    """Undo <flag sensor="disable"/>, under which all sensors read 0. The motion stays the same."""
+    model.opt.disableflags &= ~int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
 
 
 @contextlib.contextmanager
@@ -77,7 +97,7 @@ def _read_mjcf(file: Path) -> Any:
         return mujoco.MjSpec.from_file(name, vfs=files)
 
 
-def _for_mujoco(file: Path, root: Element) -> str:
+def _for_mujoco(file: Path, root: Element, floating: bool) -> str:
     """What the file's own <mujoco> element says comes first."""
     own = _child(root, "mujoco")
     compiler = _child(own, "compiler")
@@ -85,7 +105,7 @@ def _for_mujoco(file: Path, root: Element) -> str:
         for mesh in root.iter("mesh"):
             if (path := file.parent / folder / Path(mesh.get("filename", "")).name).is_file():
                 mesh.set("filename", str(path))
-    for link in read_urdf(file, root).findall("link"):
+    for link in read_urdf(file, root, floating=floating).findall("link"):
         for visual in link.findall("visual"):
             names = (mesh.get("filename", "").lower() for mesh in visual.iter("mesh"))
             if not all(name.endswith(_MESHES) for name in names):
@@ -93,6 +113,19 @@ def _for_mujoco(file: Path, root: Element) -> str:
     compiler.attrib = _URDF_COMPILER | compiler.attrib | {"strippath": "false"}
     _child(own, "option").attrib.setdefault("timestep", str(_URDF_STEP))
     return ElementTree.tostring(root, "unicode")
+
+
+def _require_open_ranges(file: Path, root: Element) -> None:
+    """Raise for a joint whose limits allow no motion, which MuJoCo would leave without limits."""
+    for joint in root.findall("joint"):
+        limit = joint.find("limit[@lower][@upper]")
+        if limit is None or joint.get("type") not in ("revolute", "prismatic"):
+            continue
+        if float(limit.attrib["lower"]) == float(limit.attrib["upper"]):
+            raise InputError(
+                f'{file}: joint "{joint.get("name")}" has the same lower and upper limit, which '
+                'MuJoCo would ignore. Make it "fixed" or "continuous", or give it a range.'
+            )
 
 
 def _child(parent: Element, tag: str) -> Element:

@@ -1,8 +1,8 @@
 """One running MuJoCo simulation."""
 
-import copy
 import itertools
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import mujoco
@@ -11,55 +11,81 @@ from numpy.lib.stride_tricks import as_strided
 
 from simduct.core.errors import log
 from simduct.core.values import POSE, Floats, Value
-from simduct.models.robots.guards import blown_up, require_physical
+from simduct.models.robots.guards import blown_up, require_physical, split
+from simduct.models.robots.mujoco.arrays import AFTER_CONSTRAINTS, INVERSE, SUBTREE_VELOCITIES
 from simduct.models.robots.mujoco.fields import Place, pose_of
+from simduct.models.robots.mujoco.motors import Motors
+from simduct.models.robots.mujoco.overlaps import require_agreement, require_one_mocap_pose
+from simduct.models.robots.mujoco.parameters import Unstated, with_parameters
 from simduct.models.robots.ports import Wiring
+from simduct.models.robots.urdf_joints import UrdfJoint
 
 _Warning = mujoco.mjtWarning
 _BLOWN_UP = [_Warning.mjWARN_BADQPOS, _Warning.mjWARN_BADQVEL, _Warning.mjWARN_BADQACC]
-_AFTER_CONSTRAINTS = {"cacc", "cfrc_int", "cfrc_ext"}  # A step does not compute these.
+_ON_DEMAND = {
+    AFTER_CONSTRAINTS: mujoco.mj_rnePostConstraint,
+    SUBTREE_VELOCITIES: mujoco.mj_subtreeVel,
+}
 
 Link = tuple[Floats, Any, Any]
 """MuJoCo's memory, some of its elements, and where those lie in a vector of signals."""
 
 
+@dataclass(frozen=True)
+class Layout:
+    """What a simulator and a camera need besides the compiled model.
+
+    Attributes:
+        places: Those of the addresses in `wiring`.
+        visible: The addresses of the parameters that change a picture. Their values follow the
+            state in the output `POSE`.
+        joints: The joints of a URDF.
+    """
+
+    wiring: Wiring
+    places: Mapping[str, Place]
+    visible: tuple[str, ...]
+    unstated: Unstated
+    joints: Mapping[str, UrdfJoint]
+
+
 class MujocoSimulator:
     """It shares `model` with all others, until a reset changes a parameter."""
 
-    def __init__(
-        self, model: Any, wiring: Wiring, places: Mapping[str, Place], substeps: int
-    ) -> None:
+    def __init__(self, model: Any, layout: Layout, substeps: int) -> None:
         if mujoco.get_mju_user_warning() is None:  # It would write MUJOCO_LOG.TXT, wherever we are.
             mujoco.set_mju_user_warning(_warn)
         self._shared = self._model = model
-        self._wiring, self._places, self._substeps = wiring, places, substeps
+        self._layout, self._wiring, self._places = layout, layout.wiring, layout.places
+        self._substeps, self._step = substeps, mujoco.mj_step
         self._data = mujoco.MjData(model)
         self._warnings = self._data.warning.number
         self._changes: dict[str, list[float]] = {}
-        written, read = map(self._places_of, (wiring.interface.inputs, wiring.interface.outputs))
+        interface = layout.wiring.interface
+        written, read = map(self._places_of, (interface.inputs, interface.outputs))
         self._inputs, self._outputs = self._link(written), self._link(read)
-        self._flat = np.empty(sum(len(place.indices) for place in read))
         self._lagging = self._link(read, lagging=True)
-        self._needs_forces = any(place.array in _AFTER_CONSTRAINTS for place in read)
+        self._flat = np.empty(sum(interface.signals[name].size for name in interface.outputs))
+        self._appearance = self._flat[sum(len(place.indices) for place in read) :]
+        arrays = {place.array for place in read}
+        self._on_demand = [work for made, work in _ON_DEMAND.items() if arrays.intersection(made)]
+        self._needs_inverse = INVERSE in arrays
+        self._driven = {i for p in written if p.array == "qfrc_applied" for i in p.indices.tolist()}
 
     def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
         interface, data = self._wiring.interface, self._data
         self._adopt({name: values[name] for name in interface.parameters})
         mujoco.mj_resetData(self._model, data)
-        given = self._wiring.scatter(
-            {n: v for n, v in values.items() if n not in interface.parameters}
-        )
-        # A spin is stored in the body's own frame, so it comes after the orientation.
-        for address, value in sorted(given, key=lambda each: each[0].endswith(".spin")):
-            place, value = self._places[address], require_physical(address, value)
-            if address.endswith(".spin") and place.start:
-                mujoco.mj_kinematics(self._model, data)
-                value = value @ data.xmat[place.body].reshape(3, 3)
-            place = place.start or place
-            getattr(data, place.array).flat[place.indices] = np.ravel(value)
+        self._start({n: v for n, v in values.items() if n not in interface.parameters})
+        if self._layout.joints and self._driven:
+            motors = Motors(self._model, data, self._layout.joints, self._driven)
+            motors.limit_efforts()
+            self._step = motors.step
         mujoco.mj_forward(self._model, data)
+        for work in self._on_demand:
+            work(self._model, data)
         self._read(self._outputs)
-        self._read(self._lagging)
+        self._read_lagging()
         return interface.named(self._checked())
 
     def advance(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
@@ -70,13 +96,13 @@ class MujocoSimulator:
         if self._inputs:
             memory, elements, _ = self._inputs
             memory[elements] = inputs
-        mujoco.mj_step(self._model, self._data, self._substeps)
-        if self._needs_forces:
-            mujoco.mj_rnePostConstraint(self._model, self._data)
+        self._step(self._model, self._data, self._substeps)
+        for work in self._on_demand:
+            work(self._model, self._data)
         self._read(self._outputs)
         if self._lagging:
             mujoco.mj_forward(self._model, self._data)
-            self._read(self._lagging)
+            self._read_lagging()
         return self._checked()
 
     def close(self) -> None:
@@ -86,6 +112,12 @@ class MujocoSimulator:
         if link:
             memory, elements, where = link
             self._flat[where] = memory[elements]
+
+    def _read_lagging(self) -> None:
+        """Read what is up to date only after `mj_forward`, which must just have been called."""
+        if self._needs_inverse:
+            mujoco.mj_inverse(self._model, self._data)
+        self._read(self._lagging)
 
     def _checked(self) -> Floats:
         """After a blow-up MuJoCo starts anew by itself, and only its count of warnings tells."""
@@ -98,26 +130,45 @@ class MujocoSimulator:
         return self._flat
 
     def _adopt(self, parameters: Mapping[str, Value]) -> None:
-        defaults = dict(
-            self._wiring.scatter({n: self._wiring.interface.defaults[n] for n in parameters})
-        )
+        wiring, layout = self._wiring, self._layout
+        given = dict(wiring.scatter(parameters))
+        defaults = dict(wiring.scatter({n: wiring.interface.defaults[n] for n in parameters}))
         changes = {
             address: np.ravel(require_physical(address, value)).tolist()
-            for address, value in self._wiring.scatter(parameters)
+            for address, value in given.items()
             if np.any(value != defaults[address])
         }
-        if changes == self._changes:
-            return
-        self._changes = changes
-        self._model = model = copy.copy(self._shared) if changes else self._shared
-        for address, value in changes.items():
-            place = self._places[address]
-            array = getattr(model.opt if address == "world.gravity" else model, place.array)
-            if address.startswith("body.") and place.array == "body_mass":
-                model.body_inertia[place.indices] *= value / array[place.indices]
-            array.flat[place.indices] = value
-        if changes:
-            mujoco.mj_setConst(model, self._data)
+        if changes != self._changes:
+            arrays = {address: np.array(value, np.float64) for address, value in changes.items()}
+            self._model = self._shared
+            self._changes = {}
+            if changes:
+                self._model = with_parameters(self._shared, layout.unstated, self._places, arrays)
+                self._changes = changes
+        if layout.visible:
+            self._appearance[:] = np.concatenate([np.ravel(given[at]) for at in layout.visible])
+
+    def _start(self, values: Mapping[str, Value]) -> None:
+        """Write the inputs and the chosen states, and start each mimic joint with its leader."""
+        model, data, starts = self._model, self._data, dict(self._wiring.scatter(values))
+        if model.nmocap:
+            require_one_mocap_pose(model, self._shared, starts)
+        # A spin is stored in the body's own frame, so it comes after the orientation.
+        for address in sorted(starts, key=lambda address: split(address)[2] == "spin"):
+            place, value = self._places[address], require_physical(address, starts[address])
+            if place.start and split(address)[2] == "spin":
+                mujoco.mj_kinematics(model, data)
+                value = value @ data.xmat[place.body].reshape(3, 3)
+            place, value = place.start or place, np.ravel(value)
+            require_agreement(address, place, value, starts)
+            getattr(data, place.array).flat[place.indices] = value
+        for name, joint in self._layout.joints.items():
+            if mimic := joint.mimic:
+                follower, leader = data.joint(name), data.joint(mimic.leader)
+                if "data.qpos" not in starts:
+                    follower.qpos = mimic.multiplier * leader.qpos + mimic.offset
+                if "data.qvel" not in starts:
+                    follower.qvel = mimic.multiplier * leader.qvel
 
     def _places_of(self, names: Iterable[str]) -> list[Place]:
         addresses = (address for name in names for address in self._wiring.of(name))
@@ -134,7 +185,8 @@ class MujocoSimulator:
         offsets = ((array.ctypes.data - first.ctypes.data) // first.itemsize for array in arrays)
         elements = np.concatenate([o + p.indices for o, p in zip(offsets, places, strict=True)])
         memory = as_strided(first, (elements.max() + 1,), (first.itemsize,))
-        return memory, elements[wanted], slice(None) if wanted.all() else np.flatnonzero(wanted)
+        where = slice(len(wanted)) if wanted.all() else np.flatnonzero(wanted)
+        return memory, elements[wanted], where
 
 
 def _warn(message: str) -> None:

@@ -7,10 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from simduct.core.errors import InputError, PeerError, suggest
 from simduct.core.signal import Signal
+from simduct.core.units import parse_unit
 
 _JOINT_PARTS = ("position", "velocity", "effort")
 _NAME = re.compile(r"/?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", re.ASCII)
@@ -26,6 +25,7 @@ def _vectors(paths: Mapping[str, str], axes: str = "xyz") -> dict[str, tuple[str
 _FIXED: dict[str, dict[str, tuple[str, ...]]] = {
     "Float64": {"": ("data",)},
     "Twist": _vectors({"linear": "linear", "angular": "angular"}),
+    "TwistStamped": _vectors({"linear": "twist.linear", "angular": "twist.angular"}),
     "Odometry": {
         **_vectors({"position": "pose.pose.position"}),
         **_vectors({"orientation": "pose.pose.orientation"}, "xyzw"),
@@ -35,7 +35,8 @@ _FIXED: dict[str, dict[str, tuple[str, ...]]] = {
 }
 _LISTS = {"Float64MultiArray": "data", "LaserScan": "ranges"}
 TYPES = (*_FIXED, *_LISTS, "JointState")
-_COMMANDS = ("Float64", "Float64MultiArray", "JointState", "Twist")
+_COMMANDS = ("Float64", "Float64MultiArray", "JointState", "Twist", "TwistStamped")
+_UNITLESS = ("Float64", "Float64MultiArray")  # ROS defines the numbers of all others as SI.
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Field:
         if self.kind in _LISTS:
             return self._of_list
         if self.part == "yaw":
-            return _yaw
+            return self._yaw
         getters = [operator.attrgetter(path) for path in _FIXED[self.kind][self.part]]
         return lambda message: [get(message) for get in getters]
 
@@ -77,10 +78,40 @@ class Field:
                 f'"{self.name}" has {wanted}, but a message on {self.topic} holds {len(values)} '
                 "numbers. Give it an index, or a Signal with that shape=."
             )
-        if scan:  # REP 117 gives infinities for too near and too far, and NaN for no reading.
-            far, near = message.range_max, message.range_min
-            own = np.nan_to_num(own, nan=far, posinf=far, neginf=near).tolist()
+        if scan:
+            return self._distances(own, message.range_min, message.range_max)
+        shape = tuple(each.size for each in message.layout.dim)
+        if min(len(shape), len(self.signal.shape)) > 1 and shape != self.signal.shape:
+            raise PeerError(
+                f'"{self.name}" has the shape {self.signal.shape}, but a message on {self.topic} '
+                f"is laid out as {shape}. Give its Signal that shape."
+            )
         return own  # type: ignore[no-any-return]
+
+    def _distances(self, ranges: Sequence[float], near: float, far: float) -> list[float]:
+        """Return a scan's ranges, with a limit in place of each that is no distance.
+
+        By REP 117, minus infinity is an object too near to measure, infinity is none in range, and
+        NaN is no reading. LaserScan's definition discards any other value outside the limits, such
+        as the 0 that many drivers send for no echo. That must not look like an obstacle.
+        """
+        if not near < far:
+            raise PeerError(
+                f"A scan on {self.topic} has range_min {near:g} and range_max {far:g}, so none of "
+                "its ranges is valid. Have its publisher set both."
+            )
+        return [
+            each if near <= each <= far else near if each == -math.inf else far for each in ranges
+        ]
+
+    def _yaw(self, message: Any) -> Sequence[float]:
+        q = message.pose.pose.orientation
+        if not (q.x or q.y or q.z or q.w):
+            raise PeerError(
+                f'"{self.name}" needs an orientation, but the quaternion on {self.topic} is all '
+                "zeros. Have its publisher set it."
+            )
+        return (math.atan2(2 * (q.w * q.z + q.x * q.y), q.w**2 + q.x**2 - q.y**2 - q.z**2),)
 
 
 @dataclass(frozen=True)
@@ -96,11 +127,6 @@ class Topics:
     reset: str | None
     wall_clock: bool
     sim_time: bool
-
-
-def _yaw(message: Any) -> Sequence[float]:
-    q = message.pose.pose.orientation
-    return (math.atan2(2 * (q.w * q.z + q.x * q.y), q.w**2 + q.x**2 - q.y**2 - q.z**2),)
 
 
 def require_topic(what: str, name: object) -> str:
@@ -148,11 +174,32 @@ def read_field(name: str, spec: object, topics: Mapping[str, str]) -> Field:
     else:
         known = [f"{topic}.{each}".rstrip(".") for each in _FIXED[kind]]
         raise InputError(f'{what}: a {kind} has no "{part}". {suggest(address, known)}')
+    if kind not in _UNITLESS and given.unit and not parse_unit(what, given.unit).is_si:
+        raise InputError(
+            f'{what} is given the unit "{given.unit}", but a {kind} holds SI values. Leave the '
+            "unit out here, and give it to the task's signal, which converts it."
+        )
     if given.size != size:
         if isinstance(spec, tuple | list) and isinstance(spec[1], Signal):
             raise InputError(f"{what} holds {size} numbers, and not the shape {given.shape}.")
         given = Signal(given.unit, shape=(size,))
     return Field(name, given, topic, kind, part, joint)
+
+
+def require_safe_positions(commands: Sequence[Field]) -> None:
+    """Raise unless each joint position that is commanded declares its safe value.
+
+    A speed or an effort of 0 stops a joint. A position of 0 would move it there at full speed, as
+    soon as the robot is connected.
+    """
+    for field in commands:
+        if field.joint and field.part == "position" and field.signal.safe is None:
+            address = f"{field.topic}.{field.joint}.position"
+            raise InputError(
+                f'"{field.name}" commands a position, and the robot is sent its safe value on '
+                "connecting and after each episode. Say which position is safe, as in "
+                f'"{field.name}": ("{address}", sd.Signal(safe=0.5)).'
+            )
 
 
 def layout_of_command(fields: Sequence[tuple[Field, int]]) -> dict[Any, int]:
@@ -196,4 +243,5 @@ def fill(message: Any, places: Mapping[Any, int], inputs: Sequence[float]) -> No
         case _:
             for path, place in places.items():
                 owner, _, attribute = path.rpartition(".")
-                setattr(getattr(message, owner) if owner else message, attribute, inputs[place])
+                target = operator.attrgetter(owner)(message) if owner else message
+                setattr(target, attribute, inputs[place])

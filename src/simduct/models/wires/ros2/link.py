@@ -88,7 +88,9 @@ class RosLink:
 
     def expected(self) -> str:
         if absent := self._absent():
-            return f"{', and '.join(absent)}. Check the names, types, domain and network=."
+            twists = {kind for kind, _ in self._topics.commands.values() if "Twist" in kind}
+            hint = " A subscriber to TwistStamped hears no Twist, nor the reverse." * bool(twists)
+            return f"{', and '.join(absent)}. Check the names, types, domain and network=.{hint}"
         if not self._confirmed:
             return f"its confirmation on {self._full(str(self._topics.reset))}_done."
         if self._commanded:

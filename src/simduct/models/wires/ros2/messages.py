@@ -103,6 +103,12 @@ class Twist(IdlStruct, typename="geometry_msgs::msg::dds_::Twist_"):
 
 
 @dataclass
+class TwistStamped(IdlStruct, typename="geometry_msgs::msg::dds_::TwistStamped_"):
+    header: Header = field(default_factory=Header)
+    twist: Twist = field(default_factory=Twist)
+
+
+@dataclass
 class Pose(IdlStruct, typename="geometry_msgs::msg::dds_::Pose_"):
     position: Point = field(default_factory=Point)
     orientation: Quaternion = field(default_factory=Quaternion)

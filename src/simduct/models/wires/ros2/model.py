@@ -14,6 +14,7 @@ from simduct.models.wires.ros2.fields import (
     layout_of_command,
     read_field,
     read_type,
+    require_safe_positions,
     require_topic,
 )
 from simduct.models.wires.wire import TIMEOUT, Signals, Wire, one_or_more
@@ -26,8 +27,9 @@ _HIGHEST_DOMAIN = 232  # Above it, DDS's ports would pass 65,535.
 class Ros2(Wire[str]):
     """A robot or a simulator behind ROS 2 topics. It needs no ROS on this side.
 
-    An address is a topic and a field, as in "/odom.linear.x". Its value is in SI, unless it is
-    given with a unit, or with a `Signal`, which an array needs for its shape.
+    An address is a topic and a field, as in "/odom.linear.x". Its value is in SI. It can come
+    with a `Signal`, for an array's shape or a safe value; a `Float64` or an array may also come
+    with another unit.
 
     Args:
         topics: The type of each, such as "Twist" or "geometry_msgs/msg/Twist".
@@ -104,6 +106,8 @@ class Ros2(Wire[str]):
             topic: (types[topic], layout_of_command(fields))
             for topic, fields in _by_topic(sent).items()
         }
+        if wall_clock:
+            require_safe_positions(sent)
         self._topics = Topics(commands, read, reset, wall_clock, bool(sim_time))
 
     def _connect(self, peer: str) -> Link:

@@ -1,0 +1,37 @@
+"""The options by which a user allows what simduct otherwise refuses as unsafe."""
+
+import dataclasses
+from typing import Annotated
+
+import typer
+
+from simduct.learn.targets.target import Target
+
+_PANEL = "Refused unless allowed"
+
+AllowChangedTask = Annotated[
+    bool,
+    typer.Option(
+        "--allow-changed-task",
+        help="Use a run or a dataset although the task's signals or equations have changed.",
+        rich_help_panel=_PANEL,
+    ),
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class Permissions:
+    """Its fields are those of a `Target`. A run does not store them."""
+
+    allow_exploration: Annotated[
+        bool,
+        typer.Option(
+            "--allow-exploration",
+            help="Play random or untried actions on a model that follows the wall clock.",
+            rich_help_panel=_PANEL,
+        ),
+    ] = False
+    allow_changed_task: AllowChangedTask = False
+
+    def given_to(self, target: Target) -> Target:
+        return dataclasses.replace(target, **vars(self))

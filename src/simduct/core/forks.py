@@ -1,0 +1,55 @@
+"""Keeps a forked child away from the processes, sockets and files that it has inherited."""
+
+import os
+import weakref
+from typing import Protocol
+
+from simduct.core.errors import InputError
+
+
+class Owner:
+    """Remembers the process that made an object. `what` names the object in errors."""
+
+    def __init__(self, what: str) -> None:
+        self._what, self._pid = what, os.getpid()
+
+    @property
+    def is_here(self) -> bool:
+        """Whether this is still that process, and not a forked child of it."""
+        return os.getpid() == self._pid
+
+    def require(self) -> None:
+        """Raise in a forked child."""
+        if os.getpid() != self._pid:
+            raise InputError(
+                f"{self._what} belongs to process {self._pid}, and this process is a forked child "
+                "of it. Create it in the child, or start the child with the method spawn."
+            )
+
+
+class ForkAware(Protocol):
+    def after_fork(self) -> None:
+        """Called in a forked child, before any other code runs there."""
+
+
+_listeners: "weakref.WeakSet[ForkAware]" = weakref.WeakSet()
+_parents_own: list[object] = []
+
+
+def notify_after_fork(listener: ForkAware) -> None:
+    """Have every forked child call `listener.after_fork`. This does not keep `listener` alive."""
+    _listeners.add(listener)
+
+
+def leave_to_parent(resource: object) -> None:
+    """Keep an inherited object from being collected, since its destructor would close it."""
+    _parents_own.append(resource)
+
+
+def _notify() -> None:
+    for listener in list(_listeners):
+        listener.after_fork()
+
+
+if hasattr(os, "register_at_fork"):  # Windows cannot fork.
+    os.register_at_fork(after_in_child=_notify)

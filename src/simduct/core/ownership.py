@@ -1,0 +1,107 @@
+"""The rule that protects users' files: simduct replaces or deletes only what it wrote itself.
+
+A file is recognised by its content, never by its name or its folder. Every release has left these
+marks, so no list of written files is needed, and a file stays recognisable when it is copied.
+A symbolic link is always the user's, whatever it points to.
+"""
+
+import os
+import re
+import sqlite3
+import stat
+from contextlib import closing
+from pathlib import Path
+
+from simduct.core.errors import InputError
+
+STUDY_NAME = "simduct"  # Of the Optuna study in a search's database.
+SQLITE_MARK = b"SQLite format 3\0"
+FILM_ENCODER = "simduct film"  # The name of the encoder that an MP4 states.
+
+_READ_BYTES = 2**16  # Of each end of a file.
+
+# The stored formats state their kind first: in JSON, and in the JSON header of a safetensors file.
+_STAMP = re.compile(
+    rb'(?:\s*|.{8}\{"__metadata__":\{"simduct":")\{\s*\\?"format\\?":\s*\\?"simduct ([a-z]+)\\?"',
+    re.DOTALL,
+)
+_BEGINNINGS = {
+    # ONNX: the version of the format, and then the producer's name.
+    "export": rb"\x08.\x12\x07simduct\x1a",
+    "film": (
+        # A looping GIF whose first frame keeps index 255 clear, and repeats the global palette.
+        rb"GIF89a.{4}\x87\0\0(.{768})!\xff\x0bNETSCAPE2\.0\x03\x01\0\0\0"
+        rb"!\xf9\x04\x05..\xff\0,\0\0\0\0.{4}\x87\1"
+        rb"|.{4}ftyp.{0,2000}stsd.{58}\x0c" + FILM_ENCODER.encode()
+    ),
+    # TensorBoard: the version, the start of a session, and then nothing or a run's first point.
+    "curves": (
+        rb".{12}\x09.{8}\x1a\x0dbrain\.Event:2.{16,80}\x09.{8}\x10.{1,10}\x3a\x02\x08\x01.{4}"
+        rb"(?:\Z|.{0,200}speed/steps_per_second)"
+    ),
+    "baselines": rb"# Baselines\s+`make baselines` writes this page",
+}
+_REPORT_END = re.compile(rb"<footer>simduct [^<]*</footer>\s*</body>\s*</html>\s*\Z")
+_DATASET_STAMP = b'"simduct": {"format": "simduct dataset"'
+
+
+def kind_of(file: Path) -> str | None:
+    """Return what simduct wrote `file` as, such as "run" or "report"; None for any other file."""
+    try:
+        if not stat.S_ISREG(file.lstat().st_mode):
+            return None
+        with file.open("rb") as stream:
+            head = stream.read(_READ_BYTES)
+            if head.startswith(b'{"dataset_id": '):  # Minari's keys come first, at any length.
+                return "dataset" if _DATASET_STAMP in head + stream.read() else None
+            stream.seek(max(stream.seek(0, os.SEEK_END) - _READ_BYTES, 0))
+            tail = stream.read()
+    except OSError:
+        return None
+    if stamp := _STAMP.match(head):
+        return stamp[1].decode()
+    if head.startswith(SQLITE_MARK):
+        return "search" if _holds_only_our_study(file) else None
+    if head.startswith(b"<!doctype html>"):
+        return "report" if _REPORT_END.search(tail) else None
+    return next((k for k, mark in _BEGINNINGS.items() if re.match(mark, head, re.DOTALL)), None)
+
+
+def is_vacant(file: Path) -> bool:
+    """Return whether writing there loses nothing: there is no file, or an empty one."""
+    try:
+        status = file.lstat()
+    except OSError:  # If the path is at fault, writing to it says how.
+        return True
+    return stat.S_ISREG(status.st_mode) and not status.st_size
+
+
+def require_replaceable(file: Path, kind: str | None, remedy: str = "choose another place") -> None:
+    """Raise `InputError` unless `file` is vacant, or simduct wrote it as that `kind`."""
+    if is_vacant(file) or ((found := kind_of(file)) and found == kind):
+        return
+    if file.is_symlink():
+        problem = "is a symbolic link"
+    elif file.is_dir():
+        problem = "is a folder"
+    elif found:
+        problem = f"holds another kind of simduct's files ({found})"
+    else:
+        problem = "is not a file that simduct wrote"
+    raise InputError(f"{file} {problem}, so simduct will not replace it. Move it, or {remedy}.")
+
+
+def remove_own(file: Path, kind: str) -> None:
+    """Delete `file` if simduct wrote it as that `kind`, and leave anything else alone."""
+    if kind_of(file) == kind:
+        file.unlink(missing_ok=True)
+
+
+def _holds_only_our_study(file: Path) -> bool:
+    """A database of Optuna's with no study at all counts too: it holds nothing to lose."""
+    try:  # It is opened for writing, as only then can SQLite roll back what a kill left.
+        with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=rw", uri=True)) as database:
+            names = {name for (name,) in database.execute("SELECT study_name FROM studies")}
+    except sqlite3.Error:
+        return False
+    return names <= {STUDY_NAME}

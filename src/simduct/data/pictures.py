@@ -1,0 +1,22 @@
+"""Decodes the pictures that Minari stores as JPEG."""
+
+import io
+from collections.abc import Iterable
+
+import numpy as np
+from PIL import Image
+
+from simduct.core.errors import InputError
+from simduct.core.values import Array
+from simduct.engine.nesting import Space
+
+
+def decode_pictures(space: Space, contents: Iterable[bytes]) -> Array:
+    """One array of all pictures. Each one's size is checked before it is unpacked."""
+    frames = []
+    for content in contents:
+        with Image.open(io.BytesIO(content), formats=["JPEG"]) as picture:
+            if picture.size[::-1] != (space.shape or ())[:2]:
+                raise InputError(f"A picture of {picture.size[::-1]} pixels does not fit {space}.")
+            frames.append(np.asarray(picture))
+    return np.stack(frames)

@@ -1,0 +1,118 @@
+"""Has ngspice evaluate a netlist's expressions and conditions, in a process of its own.
+
+A process has room for one circuit, and a bad expression can end the library. So the process that
+describes a model never loads ngspice.
+"""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from simduct.core.errors import InputError
+from simduct.models.spice.complaints import MISREAD, require_understood
+from simduct.models.spice.library import cells_of, find_library, library
+from simduct.models.spice.netlist import CONDITIONS, Netlist, with_conditions
+from simduct.models.spice.values import number
+
+_CONTEXT = (".param", ".func", ".temp", ".options", *CONDITIONS)
+_LONGEST = 60  # s
+_BRACKETS = str.maketrans("{}", "()")
+
+Question = tuple[int | None, str]
+"""A place among the netlist's top cards, or None, and an expression that stands there."""
+
+
+@dataclass(frozen=True)
+class _Answer:
+    log: list[str]
+    ruined: bool
+    vectors: dict[str, float]
+
+
+def evaluate(netlist: Netlist, questions: Sequence[Question]) -> list[float | None]:
+    """Return each expression's value, or None where `.if` leaves its place out.
+
+    Plain numbers outside of `.if` need no ngspice.
+    """
+    conditional = {
+        k for k, (_, conditions) in enumerate(with_conditions(netlist.top)) if conditions
+    }
+    values = [None if place in conditional else _plain(netlist, text) for place, text in questions]
+    if None not in values:
+        return values
+    sources: dict[int | None, list[str]] = {}
+    for k, (place, text) in enumerate(questions):
+        if values[k] is None:
+            sources.setdefault(place, []).append(f"v{k} n{k} 0 {_braced(text)}")
+    cards = []
+    for place, card in enumerate(netlist.top):
+        cards += [card] * (card.name in _CONTEXT)
+        cards += map(card.rewritten, sources.get(place, ()))
+    lines = (*(card.text for card in cards), *sources.get(None, ()), "vany any 0 0", ".op")
+    answer = _ask(find_library(), netlist.dialect, lines)
+    require_understood(answer, cards, MISREAD, netlist.dialect_hint)
+    return [answer.vectors.get(f"n{k}", value) for k, value in enumerate(values)]
+
+
+def _plain(netlist: Netlist, text: str) -> float | None:
+    value = number(text)
+    return netlist.value(text) if value is None else value
+
+
+def _braced(text: str) -> str:
+    if number(text) is not None:
+        return text
+    return "{" + text.replace("'", "").translate(_BRACKETS) + "}"
+
+
+@functools.lru_cache(64)
+def _ask(path: str, dialect: str, lines: tuple[str, ...]) -> _Answer:
+    roots = str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")
+    variables = {"SIMDUCT_NGSPICE": path, "PYTHONPATH": os.pathsep.join(filter(None, roots))}
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", __name__],
+            input=json.dumps([dialect, lines]),
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_LONGEST,
+        )
+    except subprocess.TimeoutExpired:
+        raise InputError(
+            f"ngspice has not evaluated the netlist's parameters in {_LONGEST} s. "
+            "Does a .param or a .func refer to itself?"
+        ) from None
+    if done.returncode:
+        raise InputError(
+            "ngspice has crashed on the netlist's parameters. Does a .param or a .func refer to "
+            f"itself? {done.stderr[-500:]}"
+        )
+    return _Answer(*json.loads(done.stdout.splitlines()[-1]))
+
+
+def _answer() -> None:
+    dialect, lines = json.load(sys.stdin)
+    spice = library()
+    vectors: dict[str, float] = {}
+    spice.on_point = lambda results: vectors.update(
+        {name: cell.value for name, cell in cells_of(results).items()}
+    )
+    spice.use_dialect(dialect)
+    spice.log.clear()
+    spice.load(lines)
+    if not spice.ruined:
+        spice.command("run")
+    if not vectors:
+        spice.log.append("Error: an expression has no finite value.")
+    print("\n" + json.dumps([list(spice.log), spice.ruined, vectors]))
+
+
+if __name__ == "__main__":
+    _answer()

@@ -1,0 +1,58 @@
+"""Sorts a netlist's options into those that are passed on, refused or of no effect.
+
+The lists come from the source of ngspice 39 to 46. Any other option only shapes ngspice's output,
+or is unknown to it.
+"""
+
+import re
+
+from simduct.models.spice.cards import Card
+from simduct.models.spice.values import with_clear_values
+
+OF_THE_SOLVER = re.compile(
+    r"(abs|chg|piv|rel|tr|vn|lteabs|lterel|ltetr)tol|(abs|rel)dv|[gr]shunt|def(ad|as|l|m|w)"
+    r"|gmin(factor|steps)?|srcsteps|itl[1246]|max(ord|opalter|evtiter)|method|noop(iter|alter)"
+    r"|pivrel|temp|tnom|xmu|badmos3|bypass|conv(limit|step|absstep)|autopartial|copynodesets"
+    r"|nodedamping|epsmin|oldlimit|ramptime|newtrunc|klu|sparse|xtrtol|dyngmin"
+)
+"""These act when the transient starts."""
+
+OF_THE_PARSER = re.compile(
+    r"cshunt|rseries|scale|seed|wnflag|diode_(cj0|rser)|ng_nomodcheck|auto_bridge"
+)
+"""These act while the circuit is loaded."""
+
+_UNSUPPORTED = re.compile(r"auto_bridge_.*|no(parse|subckt)|model(card|line)|sub(start|end|invoke)")
+_VALUE = re.compile(r"[\w.+-]*|\{[^{}'\"]*\}|'[^{}'\"]*'")
+
+
+def settings(card: Card) -> list[tuple[str, str]]:
+    """Return the name and value of each option in a card that changes a transient."""
+    found = []
+    for word in with_clear_values(card.rewritten(" ".join(_heeded(card)))).words[1:]:
+        name, _, value = word.partition("=")
+        found.append((name, value))
+    return found
+
+
+def passed_on(card: Card) -> list[Card]:
+    """Return an `.options` card with only the options that change a transient, if it has any."""
+    words = [f"{name}={value}" if value else name for name, value in settings(card)]
+    return [card.rewritten(" ".join([".options", *words]))] if words else []
+
+
+def _heeded(card: Card) -> list[str]:
+    words = [".options"]
+    for word in card.words[1:]:
+        name, _, value = word.partition("=")
+        if _UNSUPPORTED.fullmatch(name):
+            raise card.error(f"simduct does not support the option {name}. Remove it.")
+        if word == "seed=random":  # The episode's seed takes the place of the clock.
+            continue
+        if OF_THE_SOLVER.fullmatch(name) or OF_THE_PARSER.fullmatch(name):
+            if not _VALUE.fullmatch(value) or "_x" in value.partition("{")[0]:
+                raise card.error(
+                    f"the option {name} must be a plain number or word, or an expression in braces."
+                )
+            words.append(word)
+    return words

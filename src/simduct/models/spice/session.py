@@ -1,0 +1,96 @@
+"""The one circuit that ngspice holds, from its loading to its removal."""
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from simduct.models.spice.cards import Card
+from simduct.models.spice.complaints import MISCONNECTED, MISREAD, require_understood
+from simduct.models.spice.control import Alteration
+from simduct.models.spice.library import library
+from simduct.models.spice.netlist import Netlist
+from simduct.models.spice.transient import Transient
+
+_LARGEST_SEED = 2**31 - 1
+
+
+class Session:
+    """Takes ngspice for one netlist.
+
+    ngspice works in a private folder. Code models find their data files there, and the logs that
+    some transistor models write replace no file of the user's.
+    """
+
+    def __init__(self, netlist: Netlist) -> None:
+        self.spice = spice = library()
+        if spice.ruined or spice.taken:
+            raise RuntimeError("ngspice has given up, or already runs a circuit, in this process.")
+        self._netlist = netlist
+        self._folder = tempfile.TemporaryDirectory(prefix="simduct-", ignore_cleanup_errors=True)
+        for name, content in netlist.data.items():
+            Path(self._folder.name, name).write_bytes(content)
+        self._cards: Sequence[Card] = ()
+        self._transient: Transient | None = None
+        spice.taken = self._open = True
+        spice.levels.clear()
+        spice.use_dialect(netlist.dialect)
+
+    def load(self, cards: Sequence[Card], analysis: Sequence[str], seed: int) -> None:
+        """Replace the circuit. Random functions draw the same values for the same seed."""
+        spice = self.spice
+        self.unload()
+        self._cards = cards
+        spice.log.clear()
+        spice.command("unset cshunt_value")  # An earlier circuit's option would stay in force.
+        spice.command(f"setseed {seed % _LARGEST_SEED + 1}")
+        with contextlib.chdir(self._folder.name):
+            spice.load([*(card.text for card in cards), *analysis])
+        require_understood(spice, cards, MISREAD, self._netlist.dialect_hint)
+        for card in self._netlist.with_extra_nodes:  # ngspice 41 drops them without a word.
+            raise card.error("Too many parameters: this has more nodes than the .subckt has pins.")
+        for option in self._netlist.late_options:
+            with self._blaming(option):
+                spice.command(option.text)
+
+    def alter(self, change: Alteration) -> None:
+        """Make a change that the netlist's commands ask for."""
+        with self._blaming(change.card):
+            self.spice.alter(change.name, change.parameter, change.values, model=change.of_model)
+
+    def flat_parts(self) -> list[list[str]]:
+        """Return the words of each part, with subcircuits expanded and conditions applied."""
+        lines = self.spice.output_of("listing runnable")[1:]  # The first is the title.
+        return [re.findall(r"[^ (),]+", line) for line in lines if line[:1].isalpha()]
+
+    def run(self, tolerance: float) -> Transient:
+        """Run the loaded circuit to its first time point."""
+        self.spice.asked.clear()
+        try:
+            self._transient = Transient(self.spice, tolerance, self._folder.name)
+        finally:
+            require_understood(self.spice, self._cards, MISCONNECTED, self._netlist.dialect_hint)
+        return self._transient
+
+    def unload(self) -> None:
+        if self._transient:
+            self._transient.close()
+            self._transient = None
+        if self._cards and not self.spice.ruined:
+            for command in ("delete all", "destroy all", "remcirc"):
+                self.spice.command(command)
+        self._cards = ()
+
+    def close(self) -> None:
+        if self._open:
+            self.unload()
+            self._folder.cleanup()
+            self.spice.taken = self._open = False
+
+    @contextlib.contextmanager
+    def _blaming(self, card: Card) -> Iterator[None]:
+        self.spice.log.clear()
+        yield
+        if any(map(MISREAD.search, self.spice.log)):
+            raise card.error("\n  ".join(["ngspice says:", *self.spice.log]))
