@@ -35,6 +35,13 @@ class Data:
     day_first: Annotated[
         bool | None, _option("--day-first/--month-first", help="How to read 01/02/2024.")
     ] = None
+    zone: Annotated[
+        list[str] | None,
+        _option(
+            metavar="[STREAM:]ZONE",
+            help="The zone of times that state none, such as Europe/Berlin, UTC or +10:00.",
+        ),
+    ] = None
     sort: Annotated[bool, _option("--sort", help="Put the files in time order.")] = False
     no_follow: Annotated[bool, _option("--no-follow", help="End at what a topic holds now.")] = (
         False
@@ -44,8 +51,9 @@ class Data:
         """The fields of each stream's `Source`. A source that names no stream is under ""."""
         addresses = _by_stream("--data", self.data, "=")
         headings = _by_stream("--columns", self.columns, ":")
+        zones = _by_stream("--zone", self.zone, ":")
         if not addresses and (
-            headings or self.day_first is not None or self.sort or self.no_follow
+            headings or zones or self.day_first is not None or self.sort or self.no_follow
         ):
             raise InputError("The options that say how to read data go with --data.")
         if len(addresses) == 1 and "" in headings:
@@ -54,13 +62,22 @@ class Data:
             raise InputError(
                 f"--columns must name a stream of --data, as in STREAM:{headings[name]}."
             )
+        for name in zones.keys() - {"", *addresses}:
+            raise InputError(f'--zone names the stream "{name}", which --data does not.')
         common: dict[str, Any] = {
             "day_first": self.day_first,
             "sort": self.sort,
             "follow": not self.no_follow,
         }
         return {
-            name: dataclasses.asdict(Source(address, columns=headings.get(name), **common))
+            name: dataclasses.asdict(
+                Source(
+                    address,
+                    columns=headings.get(name),
+                    zone=zones.get(name, zones.get("")),
+                    **common,
+                )
+            )
             for name, address in addresses.items()
         }
 

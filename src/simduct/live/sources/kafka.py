@@ -119,8 +119,8 @@ class _Topic:
             return NO_EVENTS, []
         undecoded: list[Malformed] = []
         rows = self._records.rows(self._decoded(messages, undecoded))
-        times = times_of(rows, self.source.day_first, None)
-        events, bad = sift(rows, times, self._stream, self.source.day_first)
+        times = times_of(rows, self.source, None)
+        events, bad = sift(rows, times, self._stream)
         ahead = events.times > time.time() + _AHEAD
         for row in np.searchsorted(rows.places, events.places[ahead]).tolist():
             reason = "its time is more than a day ahead of the clock"

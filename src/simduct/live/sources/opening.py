@@ -50,8 +50,8 @@ def _open_file(source: Source, fields: Fields) -> TableReader:
         rows, open_line = read_parquet(file, fields), None
     else:
         rows, open_line = _read_lines(file, source, fields)
-    times = times_of(rows, source.day_first, str(file))
-    events, malformed = sift(rows, times, fields.stream, source.day_first)
+    times = times_of(rows, source, str(file))
+    events, malformed = sift(rows, times, fields.stream)
     if not malformed and not len(events):
         raise InputError(f"{file} holds no events.")
     if not len(events):

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute
 import pyarrow.parquet
 
+from simduct.core.cells import Cells
 from simduct.core.errors import InputError
 from simduct.core.values import TIME
 from simduct.live.sources.fields import DATE, Fields
-from simduct.live.sources.rows import Cells, Rows
+from simduct.live.sources.rows import Rows
 
 MOST_ROWS = 100_000_000
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from simduct.core.errors import InputError
 from simduct.core.headings import pairs_in
+from simduct.core.times.zones import zone_named
 
 _SCHEME = re.compile(r"[A-Za-z][\w+.-]+://")
 _BROKER = r"(?:[\w.-]+|\[[\dA-Fa-f:.]+\]):\d{1,5}"
@@ -25,6 +26,8 @@ class Source:
             "time,open,close". Or the heading of each field, and of "time", that goes by another
             name, as a mapping or as "time=InvoiceDate,user=CustomerID".
         day_first: Whether 01/02/2024 is in February, where the source cannot tell.
+        zone: The zone of times that state none: a name such as "Europe/Berlin", "UTC", or a
+            fixed offset such as "+10:00".
         sort: Whether to put a whole file in time order, so that none of its events is late.
         follow: Whether to wait for a topic's new messages, or end at what it holds when opened.
     """
@@ -33,6 +36,7 @@ class Source:
     _: KW_ONLY
     columns: str | Sequence[str] | Mapping[str, str] | None = None
     day_first: bool | None = None
+    zone: str | None = None
     sort: bool = False
     follow: bool = True
 
@@ -43,6 +47,8 @@ class Source:
         for name in ("sort", "follow", *["day_first"] * (self.day_first is not None)):
             if not isinstance(value := getattr(self, name), bool):
                 raise InputError(f"{name} must be True or False, not {value!r}.")
+        if self.zone is not None:
+            zone_named(self.zone)
         if is_topic(self) and self.sort:
             raise InputError("Only a file can be sorted. For a topic, give the stream a lateness.")
 

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from simduct.core.cells import numbers_of
 from simduct.core.errors import InputError, suggest
+from simduct.core.times.column import Times
+from simduct.core.times.spellings import from_moments
 from simduct.core.values import TIME, Array
 from simduct.live.definition.stream import Stream, all_fields
 from simduct.live.sources.events import Events, Malformed
-from simduct.live.sources.rows import Rows, numbers_of, sift
-from simduct.live.sources.times import from_moments
+from simduct.live.sources.rows import Rows, sift
 
 
 def events_of(columns: Mapping[str, ArrayLike], stream: Stream) -> tuple[Events, list[Malformed]]:
@@ -34,7 +36,8 @@ def events_of(columns: Mapping[str, ArrayLike], stream: Stream) -> tuple[Events,
         lambda row: ", ".join(f"{name}={values[row]}" for name, values in cells.items()),
     )
     dated = cells[TIME].dtype.kind == "M"
-    return sift(rows, from_moments(cells[TIME]) if dated else numbers_of(cells[TIME], None), stream)
+    seconds = from_moments(cells[TIME]) if dated else numbers_of(cells[TIME], None)
+    return sift(rows, Times(seconds), stream)
 
 
 def in_order(events: Events, *, sort: bool) -> Events:
