@@ -150,16 +150,16 @@ def test_a_refusal_has_a_reason_a_penalty_and_the_safe_action(tmp_path):
             penalty=3,
         ),
     )
-    asked = iter([3, 0, 2.5, 5, 1, -3, np.inf])
+    asked = iter([0.5, 3, 4, 5, 1, -3, np.inf])
     data = shop_data(tmp_path, [(k, "u", "", 0) for k in range(7)], [(0, "u", "", 0)])
     totals = live.run(task, data, tmp_path / "ledger", policy=lambda _: [[next(asked) / 4]])
     assert query(
         tmp_path / "ledger", "SELECT action, proposed, refusal, penalty FROM decisions"
     ) == [
-        (3, None, None, 0),
-        (0.5, 0, "slew of offer", 3),
-        (2.5, None, None, 0),
-        (0.5, 5, "range of offer", 3),
+        (0.5, None, None, 0),
+        (2.5, 3, "slew of offer", 3),
+        (4, None, None, 0),
+        (2, 5, "range of offer", 3),
         (0.5, 1, "never one", 3),
         (0.5, -3, "risk", 3),
         (0.5, np.inf, "range of offer", 3),

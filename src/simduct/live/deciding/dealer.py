@@ -1,14 +1,15 @@
 """Brings tracked events to the desk, with what their keys have kept since their last ones."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
 from simduct.core.values import Array, Floats
-from simduct.live.deciding.desk import DECIDED, Desk, Happened
+from simduct.live.deciding.desk import Desk, Happened
 from simduct.live.deciding.functions import Signals
+from simduct.live.deciding.slew import DECIDED
 from simduct.live.definition.task import LAST_STEP
 from simduct.live.tracking.tracker import Tracked, Tracker
 
@@ -26,6 +27,33 @@ class Dealer:
         self._own, self._forked = (slice(at, at + count) for at in (first, first + count))
         self._trial, self._past = first + 2 * count, slice(first + 2 * count + 1, None)
         self._fresh = np.array([*desk.fresh.values()])
+
+    def restore(self, rows: Iterable[tuple[str, bytes]], names: Sequence[str] | None) -> bool:
+        """Load the keys' stored rows, and return whether they had to be laid out anew.
+
+        Args:
+            names: The signals that the rows keep, which depend on the task's slews and ends.
+                None stands for the memory and the time of the last decision.
+        """
+        names, fresh = [*(names or (*self.desk.memory, DECIDED))], self.desk.fresh
+        if names == [*fresh]:
+            self.tracker.keys.restore(rows)
+            return False
+        first, count = self._own.start, len(names)
+
+        def converted(stored: bytes) -> bytes:
+            head, own, forked, tail = np.split(
+                np.frombuffer(stored, "<f8"), first + count * np.arange(3)
+            )
+            kept = [
+                dict(zip(names, part, strict=True)).get(name, value)
+                for part in (own, forked)
+                for name, value in fresh.items()
+            ]
+            return np.concatenate([head, kept, tail], dtype="<f8").tobytes()
+
+        self.tracker.keys.restore((key, converted(stored)) for key, stored in rows)
+        return True
 
     def welcome(self, tracked: Tracked) -> None:
         """Before anything else is done with a batch."""

@@ -11,13 +11,11 @@ from simduct.core.values import PREVIOUS, TIME, Array, Flags, Floats
 from simduct.live.deciding.controls import Controls
 from simduct.live.deciding.functions import Call, Signals, every
 from simduct.live.deciding.observer import Observer
+from simduct.live.deciding.sandbox import SandboxChecks, Verdict
 from simduct.live.definition.outcomes import ByWindow
 from simduct.live.definition.task import LAST_STEP, Task, deciding_stream, memory_of, number_fields
 
-DECIDED = "time of the last decision"  # No function can have such an argument.
-
 _FEW = 128  # Keys. With more, to copy their arrays takes longer than to check each.
-_ROUNDING = 1e-6  # Of an action's range: a float32 at the slew limit must pass.
 
 
 class Happened(NamedTuple):
@@ -34,13 +32,6 @@ class Happened(NamedTuple):
         return np.full(len(self.where), -math.inf) if self.since is None else self.since
 
 
-class Verdict(NamedTuple):
-    """`refusals` has an index into `Desk.reasons` for each key, and 0 for none."""
-
-    proposed: Floats
-    refusals: Array
-
-
 class Desk:
     """It keeps nothing. Its methods read signals, and put new arrays in place of those that change.
 
@@ -55,7 +46,6 @@ class Desk:
     def __init__(self, task: Task) -> None:
         self.task, self.observer, self.controls = task, Observer(task), Controls(task.actions)
         self.deciding, self.memory = deciding_stream(task), memory_of(task)
-        self.fresh = self.memory | {DECIDED: -np.inf}
         outer = [TIME, *number_fields(task), *task.features]
         known = [*outer, *self.memory, LAST_STEP]
         proposing = [*known, *(PREVIOUS + name for name in task.actions)]
@@ -65,19 +55,10 @@ class Desk:
             calls.append(Call(label, function, provided))  # type: ignore[arg-type]
             return calls[-1]
 
-        sandbox = task.sandbox
         self._paper = task.paper and call("The paper executor", task.paper.function)
-        self._rules = [call(f'rule "{n}"', f, proposing) for n, f in dict(sandbox.rules).items()]  # type: ignore[arg-type]
-        self._risk = sandbox.risk and call("risk", sandbox.risk, proposing)
+        self._sandbox = SandboxChecks(task, self.controls, lambda *own: call(*own, proposing))
+        self.reasons, self.fresh = self._sandbox.reasons, self.memory | self._sandbox.fresh
         self._significant = task.significant and call("significant", task.significant, proposing)
-        self._slews = {n: float(s.flat("slew")[0]) for n, s in task.actions.items() if s.slew}
-        self.reasons = [
-            None,
-            *(f"range of {name}" for name in task.actions),
-            *dict(sandbox.rules),  # type: ignore[arg-type]
-            *["risk"] * bool(sandbox.risk),
-            *(f"slew of {name}" for name in self._slews),
-        ]
         self._kinds = []
         for name, outcome in task.outcomes.items():
             since = outcome.credit.since if isinstance(outcome.credit, ByWindow) else None
@@ -138,23 +119,8 @@ class Desk:
                 yield Happened(kind, where, rewards, signals[since].take(where) if since else None)
 
     def decide(self, signals: Signals, actions: object) -> Verdict:
-        """Put in force what the sandbox allows, and the safe commands where it refuses."""
-        controls, times = self.controls, signals[TIME]
-        proposed, inside = controls.commands(actions, len(times))
-        # A rule may look a command up in a table, so it gets none that is out of range.
-        checked = proposed if every(inside) else np.where(inside, proposed, controls.safe)
-        for row, name in enumerate(controls.names):
-            signals[PREVIOUS + name], signals[name] = signals[name], checked[row]
-        checks = [inside, *self._checks(signals)]
-        if all(map(every, checks)):
-            refusals = np.zeros(len(times), np.intp)
-        else:
-            passed = (allowed := np.vstack(checks)).all(axis=0)
-            refusals = np.where(passed, 0, allowed.argmin(axis=0) + 1)
-            taken = np.where(passed, proposed, controls.safe)
-            signals.update(zip(controls.names, taken, strict=True))
-        signals[DECIDED] = times
-        return Verdict(proposed, refusals)
+        """Put in force what the sandbox makes of `actions`."""
+        return self._sandbox.decide(signals, actions)
 
     def penalties(self, refusals: Array) -> Floats:
         return np.where(refusals, float(self.task.sandbox.penalty), 0.0)
@@ -164,17 +130,6 @@ class Desk:
         if not self._significant:
             return np.ones(len(signals[TIME]), np.bool_)
         return self._significant(signals).astype(np.bool_)
-
-    def _checks(self, signals: Signals) -> Iterator[Array]:
-        for rule in self._rules:
-            yield np.abs(rule(signals).astype(np.float64)) > 0  # NaN allows nothing.
-        if self._risk:
-            yield self._risk(signals) <= self.task.sandbox.risk_limit
-        for name, slew in self._slews.items():
-            signal = self.task.actions[name]
-            slack = _ROUNDING * (signal.flat("high")[0] - signal.flat("low")[0])
-            change = np.abs(signals[name] - signals[PREVIOUS + name])
-            yield change <= slew * (signals[TIME] - signals[DECIDED]) + slack
 
 
 def _stacked(values: list[object], count: int) -> Floats | None:

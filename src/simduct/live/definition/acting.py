@@ -18,7 +18,8 @@ class Sandbox:
     """Checks each action's range, then the rules, the risk, and each action's slew.
 
     Its functions read the proposed command as `NAME`, and the one in force as `previous_NAME`.
-    What is refused is replaced by every action's safe command.
+    After a refusal every action moves to its safe command, as fast as its slew allows. A proposal
+    that fails only a slew is approached instead, if that step passes the rules and the risk.
 
     Args:
         rules: Each says whether the action is allowed. Its name is the reason for a refusal.

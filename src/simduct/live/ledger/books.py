@@ -79,9 +79,10 @@ class Books:
         return events.times[rows].tolist(), events.keys[rows].tolist(), ids
 
     def _details(self, made: Decided) -> list[Any]:
-        ledger, refused = self._ledger, np.flatnonzero(made.refusals)
+        ledger, changed = self._ledger, (made.proposed != made.commands).any(axis=0)
+        stored = np.flatnonzero(changed | (made.refusals != 0))
         proposed = np.full(len(made.ids), None, object)
-        proposed[refused] = ledger.stored(made.proposed[:, refused])
+        proposed[stored] = ledger.stored(made.proposed[:, stored])
         return [
             blobs(made.observations),
             ledger.stored(made.commands),

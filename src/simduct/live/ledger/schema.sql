@@ -8,7 +8,7 @@ CREATE TABLE decisions (
     business_id TEXT,
     observation BLOB NOT NULL,  -- Little-endian float32.
     action NOT NULL,            -- The commands that were put in force.
-    proposed,                   -- The policy's, if they were refused.
+    proposed,                   -- The policy's, if they were refused or not reached.
     refusal TEXT,
     penalty REAL NOT NULL,
     propensity REAL NOT NULL,   -- Of what the policy proposed.

@@ -54,15 +54,18 @@ class Loop:
             1, min(BATCH, _BATCH_BYTES // (4 * desk.observer.depth * desk.observer.width))
         )
         self.batch = min(self.batch, _ORDERS) if execute else self.batch
+        converted = False
         if state := ledger.noted("intake"):
             intake.restore(state, ledger.ids())
-            self._keys.restore(ledger.keys())
+            converted = self._dealer.restore(ledger.keys(), ledger.noted("kept"))
         switching = self._require_mode(execute, events)
         self.lineup, self._heard = lineup(self._dealer), time.monotonic()
         with ledger.transaction():
             if switching:
-                self._dealer.renew(slots := self._keys.followed())
-                ledger.keep_keys(self._keys.rows(slots))
+                self._dealer.renew(self._keys.followed())
+            if switching or converted:
+                ledger.keep_keys(self._keys.rows(self._keys.followed()))
+            ledger.note("kept", [*desk.fresh])
             ledger.note("mode", {"execute": execute, "events": events})
         self._send(1, again=True)
 
@@ -149,6 +152,7 @@ class Loop:
         if not (self._dispatcher and (pending := ledger.pending_orders(first))):
             return
         statuses, slots = [], []
+        slewed = [each.slew is not None for each in self._dealer.desk.task.actions.values()]
         for number, token, key, moment, action, previous in pending:
             commands = dict(zip(names, ledger.commands([action])[:, 0].tolist(), strict=True))
             status, error = self._dispatcher.send(Order(token, key, moment, commands))
@@ -160,7 +164,11 @@ class Loop:
             if status != SENT:
                 self.books.creditor.withdraw(number)
                 if (slot := self._keys.slot_of(key)) is not None:
-                    self._dealer.put_back(slot, ledger.commands([previous])[:, 0])
+                    # An order in doubt may have acted. Whatever is within the slew limit of its
+                    # command is also within that of the earlier one, but not the other way round.
+                    earlier, own = ledger.commands([previous, action]).T
+                    doubted = np.logical_and(slewed, status == UNKNOWN)
+                    self._dealer.put_back(slot, np.where(doubted, own, earlier))
                     slots.append(slot)
         with ledger.transaction():
             ledger.set_status(statuses)

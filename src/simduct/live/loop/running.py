@@ -147,7 +147,7 @@ def _shown_memory(desk: Desk, ledger: Ledger) -> dict[str, float]:
     """Of each of the task's `signals` that its keys keep, the mean over them."""
     if not (names := [name for name in desk.task.signals if name in desk.memory]):
         return {}
-    (dealer := Dealer(desk)).tracker.keys.restore(ledger.keys())
+    (dealer := Dealer(desk)).restore(ledger.keys(), ledger.noted("kept"))
     kept = dealer.kept()
     return {name: statistics.fmean(kept[name]) for name in names if len(kept[name])}
 

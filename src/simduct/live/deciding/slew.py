@@ -1,0 +1,66 @@
+"""Limits how fast a live task's commands move."""
+
+import numpy as np
+
+from simduct.core.signal import Signal
+from simduct.core.values import TIME, Floats
+from simduct.live.deciding.functions import Signals
+
+DECIDED = "time of the last decision"  # No function can have such an argument.
+
+_FLOAT64_ROUNDING = 1e-12  # Of the range: a ramp must not stop a last bit short of its target.
+
+
+class SlewLimit:
+    """One action's slew limit. Its methods read the signals as they were before the decision.
+
+    A command moves by at most `slew` for each second since the key's last decision, so it does not
+    move at the key's first. Two neighbouring levels may lie further apart than that. A step to
+    such a neighbour waits until the command has stood still for as long as the ramp would take.
+
+    Attributes:
+        fresh: The signals that it needs kept for each key, with their first values.
+    """
+
+    def __init__(self, name: str, signal: Signal, tolerance: float) -> None:
+        self.name, self._slew = name, float(signal.flat("slew")[0])
+        self._range = float(signal.flat("high")[0] - signal.flat("low")[0])
+        self._levels = np.unique(signal.levels) if signal.levels else None
+        self._changed = f"time of the last change of {name}"
+        self._tolerance = tolerance
+        self.fresh = {self._changed: -np.inf} if signal.levels else {}
+
+    def towards(self, targets: Floats, before: Signals) -> Floats:
+        """Return the commands nearest to `targets` that the limit allows now."""
+        present, last = before[self.name], _last_decided(before)
+        reach = self._slew * (before[TIME] - last)
+        if (levels := self._levels) is None:
+            arrives = np.abs(targets - present) <= reach + _FLOAT64_ROUNDING * self._range
+            return np.where(arrives, targets, targets.clip(present - reach, present + reach))
+        place, reach = levels.searchsorted(present), reach + self._tolerance
+        saved = self._slew * (before[TIME] - self._last_changed(before)) + self._tolerance
+        lowest = np.minimum(
+            levels.searchsorted(present - reach),
+            np.maximum(levels.searchsorted(present - saved), place - 1),
+        )
+        highest = np.maximum(
+            levels.searchsorted(present + reach, "right") - 1,
+            np.minimum(levels.searchsorted(present + saved, "right") - 1, place + 1),
+        )
+        return targets.clip(levels[lowest], levels[highest])
+
+    def kept(self, commands: Floats, before: Signals) -> Signals:
+        """Return the new values of `fresh`, once `commands` are in force."""
+        if not self.fresh:
+            return {}
+        moved = commands != before[self.name]
+        return {self._changed: np.where(moved, before[TIME], self._last_changed(before))}
+
+    def _last_changed(self, before: Signals) -> Floats:
+        changed = before[self._changed]
+        return np.where(np.isfinite(changed), changed, _last_decided(before))
+
+
+def _last_decided(before: Signals) -> Floats:
+    """Return the time of each key's last decision, or the present time if it has had none."""
+    return np.where(np.isfinite(before[DECIDED]), before[DECIDED], before[TIME])
