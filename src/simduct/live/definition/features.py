@@ -125,6 +125,20 @@ class Normalised(Feature):
 
 
 @dataclass(frozen=True)
+class Ahead(Feature):
+    """The value that will apply `seconds` from now, or NaN while it is not yet published.
+
+    It is of a number field whose stream says, by `known_at`, that its events are known ahead.
+    """
+
+    seconds: float
+
+    def __post_init__(self) -> None:
+        require_seconds("The seconds of Ahead", self.seconds)
+        object.__setattr__(self, "seconds", float(self.seconds))
+
+
+@dataclass(frozen=True)
 class Category(Feature):
     """The place of a text among `choices`, whatever its case; for any other, their number.
 

@@ -1,11 +1,14 @@
 """What the events of one kind hold, wherever they come from."""
 
+import math
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from simduct.core.errors import InputError, require_count
 from simduct.core.signal import Signal, as_signals
-from simduct.core.values import require_name
+from simduct.core.values import TIME, require_name
+from simduct.live.definition.schedule import Schedule
 
 MOST_FIELDS = 1000
 
@@ -23,6 +26,11 @@ class Stream:
         id: A field that is unique to an event. Another with the same id is a duplicate.
         one_at_a_time: Whether a second event of one key and time is a duplicate, as a bar is.
         lateness: The seconds by which an event may lag the newest before it, and still be used.
+        delay: The seconds from an event's time until it is known, such as the length of a bar
+            that is stamped at its start. 0 says that it is known at its time.
+        known_at: Instead, the column that holds that moment, or a `Schedule`. An event that is
+            known before its time is used at its time, and `Ahead` sees it earlier. Without either
+            argument, a bar's closing time counts where the source has one.
     """
 
     numbers: Sequence[str] | Mapping[str, Signal | str] = ()
@@ -33,6 +41,8 @@ class Stream:
     id: str | None = None
     one_at_a_time: bool = False
     lateness: float = 0.0
+    delay: float | None = None
+    known_at: str | Schedule | None = None
 
     def __post_init__(self) -> None:
         for part in ("numbers", "texts"):
@@ -51,6 +61,41 @@ class Stream:
             raise InputError("A stream tells duplicates by its id or by one_at_a_time, not both.")
         if not (isinstance(self.lateness, int | float) and 0 <= self.lateness < float("inf")):
             raise InputError(f"lateness must be seconds, from 0 on, not {self.lateness!r}.")
+        self._check_timing()
+
+    def _check_timing(self) -> None:
+        delay, known_at = self.delay, self.known_at
+        if delay is not None and known_at is not None:
+            raise InputError("A stream takes a delay or known_at, not both.")
+        if delay is not None and (
+            isinstance(delay, bool)
+            or not (isinstance(delay, numbers.Real) and math.isfinite(delay))
+        ):
+            raise InputError(
+                f"delay must be seconds, such as 3600, not {delay!r:.80}. For days or months of "
+                "a calendar, give known_at=live.Schedule(...)."
+            )
+        if not isinstance(known_at, str | Schedule | None) or known_at == "":
+            raise InputError(
+                f"known_at must name a column, or be a live.Schedule(...), not {known_at!r:.80}."
+            )
+        if known_at == TIME:
+            raise InputError('To say that events are known at their "time", give delay=0.')
+
+
+def declares_timing(stream: Stream) -> bool:
+    """Whether the stream says when its events become known."""
+    return stream.delay is not None or stream.known_at is not None
+
+
+def known_column(stream: Stream) -> str | None:
+    """Return the name of the column that says when each event becomes known, if it has one."""
+    return stream.known_at if isinstance(stream.known_at, str) else None
+
+
+def may_be_known_ahead(stream: Stream) -> bool:
+    """Whether an event may become known before its time."""
+    return stream.known_at is not None or (stream.delay or 0) < 0
 
 
 def number_signals(stream: Stream) -> dict[str, Signal]:

@@ -8,6 +8,10 @@ import numpy as np
 
 from simduct.core.values import Array, Floats
 
+# Beside their fields, events may carry these numbers. No field can have such a name.
+KNOWN = "@known"  # When it becomes known.
+STAMP = "@stamp"  # The time that its source gave it, once `times` holds when it is used.
+
 
 @dataclass(frozen=True)
 class Events:

@@ -2,12 +2,15 @@
 
 import dataclasses
 import difflib
+import re
 from collections.abc import Mapping
 
 from simduct.core.errors import InputError, suggest
 from simduct.core.headings import Column, columns_of
 from simduct.core.values import TIME
-from simduct.live.definition.stream import Stream, all_fields
+from simduct.live.definition.stream import Stream, all_fields, declares_timing, known_column
+from simduct.live.sources.closing import CLOSING_HEADINGS, ENDING_HEADINGS
+from simduct.live.sources.events import KNOWN
 from simduct.live.sources.source import Source
 
 DATE = "date"
@@ -32,7 +35,7 @@ class Fields:
     def __init__(self, source: Source, stream: Stream) -> None:
         self.stream = stream
         self._given = source.columns if isinstance(source.columns, Mapping) else {}
-        known = [*all_fields(stream), TIME, DATE]
+        known = [*all_fields(stream), TIME, DATE, *filter(None, [known_column(stream)])]
         for name in self._given:
             if name not in known:
                 raise InputError(
@@ -47,6 +50,9 @@ class Fields:
         self._names.setdefault(DATE, [self._given.get(DATE, DATE)])
         spare = stream.key_optional and stream.key not in self._given
         self.needed = [TIME, *(n for n in all_fields(stream) if not (spare and n == stream.key))]
+        if column := known_column(stream):
+            self._names[KNOWN] = [self._given.get(column, column)]
+            self.needed.append(KNOWN)
 
     def count(self, headings: list[str]) -> int:
         """How many of them it finds."""
@@ -64,6 +70,8 @@ class Fields:
             elif matches and (name != DATE or DATE in all_fields(self.stream)):
                 both = " and ".join(f'"{column.heading}"' for _, column in matches[:2])
                 raise InputError(f'In {where}, "{name}" could be {both}. Name or keep just one.')
+        if TIME in found and not declares_timing(self.stream):
+            found |= _closing_column(headings, found[TIME][1].heading)
         return found
 
     def require(self, found: Mapping[str, object], headings: list[str], where: str) -> None:
@@ -75,7 +83,8 @@ class Fields:
         if difflib.get_close_matches(wanted[0].lower(), [h.lower() for h in known], 1, _SLIP):
             hint = f"{suggest(wanted[0], known)} {hint}"
         lacking = " or ".join(f'"{each}"' for each in wanted)
-        option = ",".join(f"{name}=HEADING" for name in missing)
+        names = [known_column(self.stream) if name == KNOWN else name for name in missing]
+        option = ",".join(f"{name}=HEADING" for name in names)
         raise InputError(
             f"{where} has no column {lacking}. {hint} Say which to read with --columns {option}, "
             f'or columns="{option}".'
@@ -88,6 +97,18 @@ class Fields:
             return found
         found = self._matches(name, unmarked)
         return {k: dataclasses.replace(each, heading=headings[k]) for k, each in found.items()}
+
+
+def _closing_column(headings: list[str], time: str) -> dict[str, tuple[int, Column]]:
+    """Find the column that may hold a bar's closing time. Binance's JSON has "T" beside "t"."""
+    likely = [each if re.search("end|clos", each, re.I) else "" for each in headings]
+    for name in (*CLOSING_HEADINGS, *ENDING_HEADINGS) if any(likely) else ():
+        if len(matches := columns_of(likely, name)) == 1:
+            return {KNOWN: matches.popitem()}
+    pair = [time[:-1] + letter for letter in "tT"]
+    if time.rpartition(".")[2] in ("t", "T") and set(pair) <= set(headings):
+        return {KNOWN: (headings.index(pair[1]), Column(pair[1], pair[1], None, {}))}
+    return {}
 
 
 def require_no_list(source: Source) -> None:

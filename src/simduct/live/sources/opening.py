@@ -8,10 +8,11 @@ from simduct.live.definition.stream import Stream
 from simduct.live.sources.delimited import read_delimited
 from simduct.live.sources.events import Reader
 from simduct.live.sources.fields import Fields, require_no_list
+from simduct.live.sources.known import known_times
 from simduct.live.sources.records import read_json_lines
 from simduct.live.sources.rows import Rows, sift, times_of
 from simduct.live.sources.source import Source, is_topic
-from simduct.live.sources.table import TableReader, in_order
+from simduct.live.sources.table import TableReader, in_order, in_order_of_knowing
 
 MOST_BYTES = 10**9
 
@@ -51,7 +52,8 @@ def _open_file(source: Source, fields: Fields) -> TableReader:
     else:
         rows, open_line = _read_lines(file, source, fields)
     times = times_of(rows, source, str(file))
-    events, malformed = sift(rows, times, fields.stream)
+    known = known_times(rows, times, fields.stream, source, str(file))
+    events, malformed = sift(rows, times, fields.stream, known)
     if not malformed and not len(events):
         raise InputError(f"{file} holds no events.")
     if not len(events):
@@ -61,7 +63,7 @@ def _open_file(source: Source, fields: Fields) -> TableReader:
             f"{reason.rstrip('.')}."
         )
     unfinished = malformed.pop() if malformed and malformed[-1].place == open_line else None
-    ordered = in_order(events, sort=source.sort)
+    ordered = in_order_of_knowing(in_order(events, sort=source.sort), fields.stream)
     return TableReader("file", ordered, malformed, unfinished=unfinished, where=str(file))
 
 

@@ -11,6 +11,7 @@ import pyarrow.parquet
 from simduct.core.cells import Cells
 from simduct.core.errors import InputError
 from simduct.core.values import TIME
+from simduct.live.sources.events import KNOWN
 from simduct.live.sources.fields import DATE, Fields
 from simduct.live.sources.rows import Rows
 
@@ -32,16 +33,24 @@ def read_parquet(file: Path, fields: Fields) -> Rows:
         cells = {}
         for name, column in columns.items():
             values = table[column.heading]
+            if name not in fields.needed and name == KNOWN and not _may_be_times(values.type):
+                continue
             if pa.types.is_nested(values.type):
                 raise InputError(f'In {file}, "{column.heading}" holds {values.type}, not values.')
-            cells[name] = _cells(values, as_text=name not in (TIME, *fields.stream.numbers))
+            cells[name] = _cells(values, as_text=name not in (TIME, KNOWN, *fields.stream.numbers))
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{file} cannot be read as Parquet: {error}") from None
 
     def content(row: int) -> str:
-        return ", ".join(f"{columns[name].heading}={each[row]}" for name, each in cells.items())
+        # A ledger holds a checksum of this text, which a closing time must not change.
+        shown = [name for name in cells if name != KNOWN]
+        return ", ".join(f"{columns[name].heading}={cells[name][row]}" for name in shown)
 
     return Rows(cells, np.arange(1, len(table) + 1), content, columns=columns)
+
+
+def _may_be_times(kind: Any) -> bool:
+    return bool(pa.types.is_primitive(kind) or kind in (pa.string(), pa.large_string()))
 
 
 def _cells(values: Any, *, as_text: bool) -> Cells:

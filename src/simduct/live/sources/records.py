@@ -12,6 +12,7 @@ from simduct.core.errors import InputError
 from simduct.core.headings import Column
 from simduct.core.values import TIME
 from simduct.live.definition.stream import all_fields
+from simduct.live.sources.events import KNOWN
 from simduct.live.sources.fields import DATE, Fields
 from simduct.live.sources.rows import MOST_LINE, Rows, malformed
 
@@ -36,7 +37,7 @@ class Records:
 
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
-        self._names = [*dict.fromkeys([TIME, DATE, *all_fields(fields.stream)])]
+        self._names = [*dict.fromkeys([TIME, DATE, KNOWN, *all_fields(fields.stream)])]
         self._headings = functools.lru_cache(_SHAPES)(self._match)
         self.columns: dict[str, Column] = {}
         self.names: list[str] = []
@@ -55,8 +56,9 @@ class Records:
                 places.append(place)
                 texts.append(text)
         cells = {name: [row[k] for row in table] for k, name in enumerate(self._names)}
-        if DATE not in self.columns and DATE not in self._fields.needed:
-            del cells[DATE]
+        for name in (DATE, KNOWN):
+            if name not in self.columns and name not in self._fields.needed:
+                del cells[name]
         numbered, excused = np.array(places, np.int64), np.array(keyless, bool)
         return Rows(cells, numbered, texts.__getitem__, broken, self.columns, keyless=excused)
 
@@ -109,6 +111,8 @@ def _flattened(record: dict[str, Any], owner: str, depth: int) -> Iterator[tuple
 
 
 def _cell(name: str, value: object) -> str:
+    if name == KNOWN:  # A column that only seems to be a closing time must not spoil the row.
+        return value.strip() if isinstance(value, str) else ""
     if isinstance(value, str):
         if not value.isascii() and any("\ud800" <= letter <= "\udfff" for letter in value):
             raise InputError(f'"{name}" is not valid Unicode')

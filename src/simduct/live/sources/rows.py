@@ -10,8 +10,8 @@ from simduct.core.headings import Column, require_part_of_name
 from simduct.core.times.column import Times, read_times
 from simduct.core.units import conversion
 from simduct.core.values import TIME, Array, Floats
-from simduct.live.definition.stream import Stream, number_signals, text_fields
-from simduct.live.sources.events import Events, Malformed
+from simduct.live.definition.stream import Stream, known_column, number_signals, text_fields
+from simduct.live.sources.events import KNOWN, Events, Malformed
 from simduct.live.sources.fields import DATE
 from simduct.live.sources.source import Source
 
@@ -63,8 +63,13 @@ def times_of(rows: Rows, source: Source, where: str | None) -> Times:
     )
 
 
-def sift(rows: Rows, read: Times, stream: Stream) -> tuple[Events, list[Malformed]]:
-    """Each row is an event, or else malformed for the first reason that it gives."""
+def sift(
+    rows: Rows, read: Times, stream: Stream, known: Times | None = None
+) -> tuple[Events, list[Malformed]]:
+    """Each row is an event, or else malformed for the first reason that it gives.
+
+    `known` says when each becomes known. The events carry that as the number `KNOWN`.
+    """
     times = read.seconds
     reasons: dict[int, str] = {}
 
@@ -75,7 +80,7 @@ def sift(rows: Rows, read: Times, stream: Stream) -> tuple[Events, list[Malforme
                 missing = cell.lower() in MISSING or cell == "NaT"
                 clause = why if isinstance(why, str) else why(row, cell)
                 state = "missing" if missing else f'"{cell}", {clause}'
-                reasons[row] = f'"{name}" is {state}'
+                reasons[row] = f'"{known_column(stream) if name == KNOWN else name}" is {state}'
 
     refuse(TIME, ~(np.abs(times) < _LAST_TIME), read.why)
     texts = {}
@@ -94,6 +99,10 @@ def sift(rows: Rows, read: Times, stream: Stream) -> tuple[Events, list[Malforme
         refuse(name, ~np.isfinite(values), "which is not a finite number")
         refuse(name, values < low, f"which is below {low:g}")
         refuse(name, values > high, f"which is above {high:g}")
+    if known:
+        numbers[KNOWN] = known.seconds
+        if known_column(stream):
+            refuse(KNOWN, ~(np.abs(known.seconds) < _LAST_TIME), known.why)
     keys = texts[stream.key] if stream.key in texts else np.full(len(times), "", object)
     events = Events(times, keys, rows.places, numbers, {n: texts[n] for n in text_fields(stream)})
     bad = [malformed(int(rows.places[k]), why, rows.content(k)) for k, why in reasons.items()]

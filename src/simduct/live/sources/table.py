@@ -12,15 +12,15 @@ from simduct.core.errors import InputError, suggest
 from simduct.core.times.column import Times
 from simduct.core.times.spellings import from_moments
 from simduct.core.values import TIME, Array
-from simduct.live.definition.stream import Stream, all_fields
-from simduct.live.sources.events import Events, Malformed
+from simduct.live.definition.stream import Stream, all_fields, known_column
+from simduct.live.sources.events import KNOWN, Events, Malformed
 from simduct.live.sources.rows import Rows, sift
 
 
 def events_of(columns: Mapping[str, ArrayLike], stream: Stream) -> tuple[Events, list[Malformed]]:
     """From a column for each field, and "time" in seconds. Places count the rows from 1."""
     cells = {}
-    for name in (TIME, *all_fields(stream)):
+    for name in (TIME, *all_fields(stream), *filter(None, [known_column(stream)])):
         if name in columns:
             cells[name] = np.asarray(columns[name])
             if cells[name].ndim != 1 or len(cells[name]) != len(cells[TIME]):
@@ -30,14 +30,18 @@ def events_of(columns: Mapping[str, ArrayLike], stream: Stream) -> tuple[Events,
                 )
         elif not (name == stream.key and stream.key_optional):
             raise InputError(f'The events have no column "{name}". {suggest(name, columns)}')
+    column = known_column(stream)
     rows = Rows(
-        cells,
+        cells | ({KNOWN: cells[column]} if column else {}),
         np.arange(1, len(cells[TIME]) + 1),
         lambda row: ", ".join(f"{name}={values[row]}" for name, values in cells.items()),
     )
-    dated = cells[TIME].dtype.kind == "M"
-    seconds = from_moments(cells[TIME]) if dated else numbers_of(cells[TIME], None)
-    return sift(rows, Times(seconds), stream)
+    events, bad = sift(rows, _times(cells[TIME]), stream, _times(cells[column]) if column else None)
+    return in_order_of_knowing(events, stream), bad
+
+
+def _times(cells: Array) -> Times:
+    return Times(from_moments(cells) if cells.dtype.kind == "M" else numbers_of(cells, None))
 
 
 def in_order(events: Events, *, sort: bool) -> Events:
@@ -51,6 +55,13 @@ def in_order(events: Events, *, sort: bool) -> Events:
     if sort or (grouped and runs > 1 and (steps >= 0).all()):
         events = events[np.argsort(events.times, kind="stable")]
     return events
+
+
+def in_order_of_knowing(events: Events, stream: Stream) -> Events:
+    """Sort the events by the stream's `known_at` column, if it has one: that is how they came."""
+    if not known_column(stream):
+        return events
+    return events[np.argsort(events.numbers[KNOWN], kind="stable")]
 
 
 class TableReader:
@@ -84,8 +95,13 @@ class TableReader:
         self._read = self._refused = self._checked = 0
         self._columns = [events.times, events.keys]
         for fields in (events.numbers, events.texts):
-            self._columns += [fields[name] for name in sorted(fields)]
+            self._columns += [fields[name] for name in sorted(fields) if name != KNOWN]
         self._checksums = [0] * len(self._columns)
+
+    @property
+    def events(self) -> Events:
+        """All that it holds, whether they have been read or not."""
+        return self._events
 
     @property
     def position(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from simduct.core.values import TIME, Array, Flags, Floats
 from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.functions import Call, Signals
-from simduct.live.definition.features import OLDEST, Category, Feature
+from simduct.live.definition.features import OLDEST, Ahead, Category, Feature
 from simduct.live.definition.stream import text_fields
 from simduct.live.definition.task import is_shared, number_fields
 from simduct.live.sources.events import NO_EVENTS, Events
@@ -121,6 +121,9 @@ class Tracker:
                 texts = events.text(feature.of)
                 new = np.where(renewed[name], feature._places(texts.tolist()), np.nan)
                 values = feature._compute(scan, new, new)
+            elif isinstance(feature, Ahead):  # The intake, which holds what is to come, gives it.
+                renewed[name] = streams == 0
+                values = events.numbers.get(name, np.full(len(events), np.nan))
             elif isinstance(feature, Feature):
                 renewed[name], latest = renewed[feature.of], signals[feature.of]
                 shared.update([name] if feature.of in shared else [])
