@@ -1,10 +1,14 @@
 """Limits how fast a live task's commands move."""
 
+import math
+
 import numpy as np
 
+from simduct.core.errors import InputError
 from simduct.core.signal import Signal
 from simduct.core.values import TIME, Floats
 from simduct.live.deciding.functions import Signals
+from simduct.live.definition.task import Task, deciding_stream
 
 DECIDED = "time of the last decision"  # No function can have such an argument.
 
@@ -59,6 +63,22 @@ class SlewLimit:
     def _last_changed(self, before: Signals) -> Floats:
         changed = before[self._changed]
         return np.where(np.isfinite(changed), changed, _last_decided(before))
+
+
+def require_slow_forgetting(task: Task) -> None:
+    """Raise if a key could be forgotten so soon that its restart from safe would be a jump."""
+    if task.forget is None or not task.streams[deciding_stream(task)].key:
+        return
+    for name, signal in task.actions.items():
+        if signal.slew is None:
+            continue
+        seconds = float((signal.flat("high") - signal.flat("low"))[0] / signal.flat("slew")[0])
+        if task.forget < seconds * (1 - _FLOAT64_ROUNDING):
+            raise InputError(
+                f'A key that is forgotten starts again from its safe commands, but "{name}" takes '
+                f"{seconds:g} s to cross its range at its slew. Give the task "
+                f"forget={math.ceil(seconds)} or more."
+            )
 
 
 def _last_decided(before: Signals) -> Floats:

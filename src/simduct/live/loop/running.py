@@ -14,6 +14,7 @@ from simduct.core.values import require_seconds
 from simduct.learn.interrupts import deferring_interrupts
 from simduct.live.deciding.dealer import Dealer
 from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.slew import require_slow_forgetting
 from simduct.live.definition.task import Task
 from simduct.live.learning.process import (
     LearnerProcess,
@@ -77,6 +78,7 @@ def run(
     offered = None if shadow is None else candidate_of(desk, shadow)
     chance, guard = Chance(seed, explore, bool(learn)), failsafe or Failsafe()
     require_seconds("idle", idle)
+    require_slow_forgetting(desk.task)
     generated = not sources_of(desk.task, data)
     _require_sense(desk.task, generated, execute, bool(offered or explore), learn, guard)
     if learn:
