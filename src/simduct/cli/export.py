@@ -27,6 +27,10 @@ def command(
     run: Annotated[Path, typer.Argument(help="A run's folder, or its last.safetensors.")],
     out: Annotated[Path, typer.Option(help="The ONNX file to write.")],
     agent: Annotated[str | None, typer.Option(help="Whose limits, if the agents differ.")] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(help="A live task to take the safe commands from.", show_default="the run's"),
+    ] = None,
     dtype: Annotated[
         Literal["float32", "float64"] | None,
         typer.Option(help="By default float32, unless only float64 is within the tolerance."),
@@ -55,7 +59,7 @@ def command(
         require_suffix(out, "an ONNX graph, the only format that simduct exports", (".onnx", ""))
         from simduct.learn.export.export import Exporter
 
-        exporter = Exporter(run, agent)
+        exporter = Exporter(run, agent, target)
         if not allow_changed_task:
             guarding.require_wiring(read_record(run)["wiring"], str(run))
         prepare_output(out, "export", overwrite=overwrite)
@@ -70,7 +74,13 @@ def _account(out: Path, metadata: Mapping[str, Any], chosen: bool) -> Iterator[P
     inputs = ([*_cells(port), _origin(port)] for port in metadata["inputs"])
     yield from (table({"Input": "left", **columns, "Is": "left"}, inputs), "")
     outputs = ([*_cells(port), _span(port["safe"])] for port in metadata["outputs"])
-    yield from (table({"Output": "left", **columns, "Safe": "right"}, outputs), "")
+    heading = "Safe" if metadata["safe_declared"] else "If not valid"
+    yield from (table({"Output": "left", **columns, heading: "right"}, outputs), "")
+    if not metadata["safe_declared"]:
+        yield (
+            "The environment declares no safe action. The one closest to zero stands in for it, "
+            "and may not be safe: act on the output only where the input is valid."
+        )
     yield from (f"{flag['name']}: {flag['meaning']}" for flag in metadata["flags"])
     if ahead := metadata["forecast"]:
         yield f"{ahead['name']}: The signal {ahead['signal']}, {ahead['steps']} step(s) ahead."
@@ -85,8 +95,8 @@ def _account(out: Path, metadata: Mapping[str, Any], chosen: bool) -> Iterator[P
         yield f"Call it every {period:g} s."
     else:
         yield (
-            "The run has no units or slew limits to go by. The graph takes and "
-            "gives numbers as its environment or dataset had them, which may be scaled."
+            "The graph has no units, slew limits or sandbox. It takes and gives numbers as its "
+            "environment or dataset had them, which may be scaled, or the indices of levels."
         )
 
 

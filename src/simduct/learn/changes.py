@@ -19,6 +19,7 @@ from simduct.engine.fingerprint import fingerprint
 from simduct.learn import runs
 from simduct.learn.targets.provenance import fingerprint_of, wiring_of_target
 from simduct.learn.targets.target import Target
+from simduct.learn.wiring import SAFE_COMMANDS
 
 Json = Mapping[str, Any]
 
@@ -96,7 +97,8 @@ def _differences(what: str, then: Any, now: Any) -> Iterator[str]:
     if isinstance(then, Mapping) and isinstance(now, Mapping):
         for key in {**then, **now}:
             old, new = then.get(key), now.get(key)
-            if key == "unit" and _is_same_unit(old, new):
+            # A live task's safe commands belong to its sandbox, which may change under a policy.
+            if key == SAFE_COMMANDS or (key == "unit" and _is_same_unit(old, new)):
                 continue
             # A derived signal that comes or goes shows among the observations.
             if what != "derived" or (old and new and {*old} != {*new}):

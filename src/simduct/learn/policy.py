@@ -90,8 +90,8 @@ class Policy:
 
     def _rows(self, observation: Any) -> tuple[Array, bool]:
         batched = _is_batch(self.observation_space, observation)
-        if np.isnan(rows := flatten(self.observation_space, observation)).any():
-            raise InputError("The observation holds NaN, so no action can follow from it.")
+        if not np.isfinite(rows := flatten(self.observation_space, observation)).all():
+            raise InputError("The observation holds NaN or infinity, so no action follows from it.")
         return rows, batched
 
 

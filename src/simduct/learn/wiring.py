@@ -5,7 +5,7 @@ Exporting therefore reads this record, and never the task.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,8 @@ from simduct.core.task import Task, by_name
 from simduct.core.values import PREVIOUS, Floats, Shape
 from simduct.engine.names import quantity
 from simduct.engine.team import Team
+
+SAFE_COMMANDS = "safe commands"  # Of a live task, by action. Runs of release 0.1.0 lack them.
 
 _NO_MODEL = Interface(inputs={}, outputs={})  # A task means the same on every model.
 _UNLIMITED = {"low": -math.inf, "high": math.inf, "slew": math.inf}
@@ -65,11 +67,13 @@ def read_wiring(stored: Mapping[str, Any], agent: str | None = None) -> Wiring:
     if agent is not None and agent not in stored["agents"]:
         raise InputError(f'The task has no agent "{agent}". {suggest(agent, stored["agents"])}')
     part = stored["unlike"].get(agent, stored)
-    observations, actions = (
-        {fields["name"]: _signal(fields) for fields in part[kind]}
-        for kind in ("observations", "actions")
-    )
+    observations, actions = (read_signals(part[kind]) for kind in ("observations", "actions"))
     return Wiring(stored["period"], observations, actions, stored["derived"])
+
+
+def read_signals(stored: Iterable[Mapping[str, Any]]) -> dict[str, Signal]:
+    """Return the observations or the actions of a stored wiring, by name."""
+    return {fields["name"]: _signal(fields) for fields in stored}
 
 
 def as_json(values: Floats, shape: Shape) -> Any:

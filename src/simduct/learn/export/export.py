@@ -16,6 +16,7 @@ from simduct.learn.changes import differences
 from simduct.learn.export.graph import write_graph
 from simduct.learn.export.nodes import Nodes
 from simduct.learn.export.ports import FLAGS, FORECAST, Ports, ports_of_spaces, ports_of_task
+from simduct.learn.export.safe import safe_action
 from simduct.learn.export.verification import trial_of
 from simduct.learn.guard.guard import Guard, require_same_spaces
 from simduct.learn.policy import Policy
@@ -27,9 +28,14 @@ _GUARD_SETTINGS = "dataset_id", "threshold", "avoid_ends"
 
 
 class Exporter:
-    """Reads nothing but the run's folder, so the task and its simulator need not be there."""
+    """Reads the run's folder, so the task and its simulator need not be there.
 
-    def __init__(self, run: Path, agent: str | None = None) -> None:
+    Args:
+        task: A live task's TARGET, whose safe commands replace those that the run has recorded.
+            If it has recorded none, they are by default those of its own target.
+    """
+
+    def __init__(self, run: Path, agent: str | None = None, task: str | None = None) -> None:
         record = runs.read_record(run)
         self.policy = runs.load_policy(run)
         stated = record.get("wiring")
@@ -38,7 +44,7 @@ class Exporter:
                 f"{run} was trained with other signals or limits than the {runs.RECORD} beside it "
                 f"states: {found}. Export it from its own run's folder."
             )
-        self._ports, period = _wired(run, record, self.policy, agent)
+        self._ports, period = _wired(run, record, self.policy, agent, task)
         target = record["target"] and Path(record["target"])
         self._about = {
             **formats.EXPORT.stamp,
@@ -46,6 +52,7 @@ class Exporter:
             "target": target.name if target and target.is_absolute() else record["target"],
             "agent": agent,
             "period": period,
+            "safe_declared": bool(runs.trained_wiring(run)),
             "forecast": None,
         }
 
@@ -92,17 +99,21 @@ class Exporter:
 
 
 def _wired(
-    run: Path, record: dict[str, Any], policy: Policy, agent: str | None
+    run: Path, record: dict[str, Any], policy: Policy, agent: str | None, task: str | None
 ) -> tuple[Ports, float | None]:
     if "wiring" not in record:
         raise InputError(
             f"{run} does not record the limits of the signals that it learned with, so its "
             "scaling is unknown. Train it again; `--from` it, a few steps are enough."
         )
+    trained = runs.trained_wiring(run)
+    if task and "live" not in (trained or ()):
+        raise InputError(f"{run} was not trained on a live task. Leave out --target.")
     if record["wiring"] is None or "live" in record["wiring"]:
         if agent is not None:
             raise InputError(f"{run} was not trained on a task with agents. Leave out --agent.")
-        return ports_of_spaces(policy.observation_space, policy.action_space), None
+        safe = safe_action(run, trained, record["target"], task) if trained else None
+        return ports_of_spaces(policy.observation_space, policy.action_space, safe), None
     with formats.reading(runs.folder_of(run) / runs.RECORD, runs.REMEDY):
         wiring = read_wiring(record["wiring"], agent)
         ports = ports_of_task(wiring, policy.observation_space)

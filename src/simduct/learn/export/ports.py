@@ -175,8 +175,12 @@ def _actuator(name: str, wiring: Wiring, output: str, names: _Names) -> Actuator
     )
 
 
-def ports_of_spaces(observation_space: Space, action_space: Space) -> Ports:
-    """Without signals, the graph takes and gives what the environment does."""
+def ports_of_spaces(observation_space: Space, action_space: Space, safe: Floats | None) -> Ports:
+    """Without signals, the graph takes and gives what the environment does.
+
+    Args:
+        safe: The flat action for an input that is not valid. None takes the one closest to zero.
+    """
     names = _Names()
     sensors = [
         Sensor(
@@ -190,7 +194,7 @@ def ports_of_spaces(observation_space: Space, action_space: Space) -> Ports:
         for path, leaf in leaves(observation_space)
     ]
     fields = _of_space(names.claim("action"), action_space)
-    safe = np.clip(0.0, fields["low"], fields["high"])
+    safe = np.clip(0.0 if safe is None else safe, fields["low"], fields["high"])
     about = {"safe": as_json(safe, fields["shape"])}
     return Ports(sensors, [Actuator(**fields, about=about, safe=safe)], names.flags())
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from simduct.core.signal import Signal
-from simduct.learn.wiring import as_json
+from simduct.learn.wiring import SAFE_COMMANDS, as_json
 from simduct.live.definition.features import Feature
 from simduct.live.definition.task import Task, memory_of
 
@@ -19,13 +19,19 @@ def layout_of(task: Task) -> dict[str, Any]:
         "features": [
             {"name": name, **_described(feature)} for name, feature in task.features.items()
         ],
-        **signal_limits(task),
+        **_spaces(task),
         "memory": [*memory_of(task)],
         "waits": {"wait": task.wait, "most_waiting": task.most_waiting},
     }
 
 
 def signal_limits(task: Task) -> dict[str, Any]:
+    """Return what a run or a dataset keeps of the task's observations and actions."""
+    safe = {name: float(signal.rest[0]) for name, signal in task.actions.items()}
+    return _spaces(task) | {SAFE_COMMANDS: safe}
+
+
+def _spaces(task: Task) -> dict[str, Any]:
     return {
         "window": task.window and int(task.window),
         "observations": _limits(task.observations),
