@@ -103,7 +103,9 @@ def guessing(count=4000, change=lambda columns: None, **changes):
         "features": {"was": live.Lag("hint", 1)},
         "warmup": 1,
         "outcomes": {
-            "near": live.Outcome(lambda guess, was, luck: 0.1 * luck - np.abs(guess - was))
+            "near": live.Outcome(
+                lambda previous_guess, was, luck: 0.1 * luck - np.abs(previous_guess - was)
+            )
         },
         "wait": 1,
         "scripted": lambda hint: hint.clip(-4, 4) / 2,

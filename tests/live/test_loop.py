@@ -44,7 +44,9 @@ RICH = shop(
     outcomes={
         "payment": payment(live.ById(early=3), once=True),
         "goodwill": live.Outcome(
-            lambda paid, offer: paid * offer, stream="payments", credit=live.ByWindow()
+            lambda paid, previous_offer: paid * previous_offer,
+            stream="payments",
+            credit=live.ByWindow(),
         ),
         "cost": live.Outcome(lambda spent: -spent, when=lambda value: value > 3),
     },

@@ -208,7 +208,7 @@ def test_by_the_log_a_candidate_changes_nothing_and_the_incumbent_is_asked_once(
 def test_a_task_that_can_judge_nothing_says_so(tmp_path):
     data = shop_data(tmp_path, [(1, "u", "1", 1)], [(2, "u", "1", 1)])
     outcomes = shop().outcomes | {"cost": live.Outcome(lambda offer: -offer)}
-    margin = live.Outcome(lambda paid, offer: paid - offer, stream="payments")
+    margin = live.Outcome(lambda paid, previous_offer: paid - previous_offer, stream="payments")
     for changes, why in (
         ({"outcomes": outcomes}, '"payment" reads neither'),
         ({"outcomes": {"margin": margin}}, '"margin" reads neither'),

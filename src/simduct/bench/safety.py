@@ -44,7 +44,7 @@ def watched_task(seed: int, count: int, shifted_from: float = np.inf) -> live.Ta
         streams={"values": live.Stream([*CORRELATIONS])},
         observations={name: sd.Signal("", -8, 8) for name in CORRELATIONS},
         actions={"guess": sd.Signal("", -3, 3)},
-        outcomes={"miss": live.Outcome(lambda guess, b: -np.abs(guess - b))},
+        outcomes={"miss": live.Outcome(lambda previous_guess, b: -np.abs(previous_guess - b))},
         wait=1,
         preset=sd.Preset(steps=100_000, discount=0.5),
         generate=lambda _: {"values": columns},

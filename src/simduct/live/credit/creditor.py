@@ -79,7 +79,8 @@ class Creditor:
         self._earliest = [
             o.credit.early if isinstance(o.credit, ById) else 0 for o in self._outcomes
         ]
-        self.patience = max(self._earliest)
+        self.patience = max(self._earliest, default=0)
+        self._wait = task.wait or -math.inf  # Without one, a decision does not outlast its moment.
         self.models = {
             kind: ShapleyModel.load(outcome.credit.model, terms)
             for kind, outcome in enumerate(self._outcomes)
@@ -101,7 +102,7 @@ class Creditor:
         if decision.time > self._due:
             self.expire(decision.time)
         if not self.waiting:
-            self._due = min(self._due, decision.time + self._task.wait)
+            self._due = min(self._due, decision.time + self._wait)
         self.waiting[decision.id] = decision
         if (own := self._by_key.get(decision.key)) is None:
             own = self._by_key[decision.key] = _Queue()
@@ -124,6 +125,11 @@ class Creditor:
             if not (decision and self._share(outcome, [decision])):
                 self.hold(outcome)
 
+    def charge(self, reward_id: int, decision: Waiting, reward: float) -> None:
+        """Credit a decision with a reward of its own, which does not count as an outcome."""
+        decision.earned += reward
+        self.credits.append((reward_id, decision.id, reward))
+
     def hold(self, outcome: Arrived) -> None:
         """Keep an outcome that nobody has collected, if its decision may be yet to come."""
         if outcome.business_id and self._earliest[outcome.kind]:
@@ -142,7 +148,7 @@ class Creditor:
             return
         self._due = math.inf
         while self.waiting:
-            if (end := (oldest := next(iter(self.waiting.values()))).time + self._task.wait) >= now:
+            if (end := (oldest := next(iter(self.waiting.values()))).time + self._wait) >= now:
                 self._due = end
                 break
             self._settle(oldest)

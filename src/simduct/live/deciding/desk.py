@@ -8,18 +8,26 @@ import numpy as np
 
 from simduct.core.errors import InputError, suggest
 from simduct.core.values import PREVIOUS, TIME, Array, Flags, Floats
+from simduct.live.deciding.attribution import is_known_at_decision
 from simduct.live.deciding.controls import Controls
 from simduct.live.deciding.functions import Call, Signals, every
 from simduct.live.deciding.observer import Observer
 from simduct.live.deciding.sandbox import SandboxChecks, Verdict
 from simduct.live.definition.outcomes import ByWindow
-from simduct.live.definition.task import LAST_STEP, Task, deciding_stream, memory_of, number_fields
+from simduct.live.definition.task import (
+    LAST_STEP,
+    Task,
+    deciding_stream,
+    memory_of,
+    number_fields,
+    rewards_of,
+)
 
 _FEW = 128  # Keys. With more, to copy their arrays takes longer than to check each.
 
 
 class Happened(NamedTuple):
-    """The outcomes of one kind: where they are in the batch, and what they are worth."""
+    """The outcomes or rewards of one kind: where they are in the batch, and what they are worth."""
 
     kind: int
     where: Array
@@ -40,7 +48,9 @@ class Desk:
         memory: The paper executor's and the actions in force, with their first values.
         fresh: The signals that are kept for each key between events, with their first values.
         reads: The fields and features that it needs.
-        acted: For each kind of outcome, whether it can be worked out for an action not taken.
+        kinds: The names of the outcomes, and then of the rewards. `Happened.kind` is an index.
+        immediate: The kinds that are credited to a decision as it is made, by their indices.
+        acted: For each kind, whether it can be worked out for an action not taken.
     """
 
     def __init__(self, task: Task) -> None:
@@ -49,33 +59,44 @@ class Desk:
         outer = [TIME, *number_fields(task), *task.features]
         known = [*outer, *self.memory, LAST_STEP]
         proposing = [*known, *(PREVIOUS + name for name in task.actions)]
+        in_force = {PREVIOUS + name: name for name in task.actions}  # Until the next decision.
         calls: list[Call] = []
 
         def call(label: str, function: object, provided: list[str] = known) -> Call:
-            calls.append(Call(label, function, provided))  # type: ignore[arg-type]
+            aliases = in_force if provided is known else None
+            calls.append(Call(label, function, provided, aliases))  # type: ignore[arg-type]
             return calls[-1]
 
         self._paper = task.paper and call("The paper executor", task.paper.function)
         self._sandbox = SandboxChecks(task, self.controls, lambda *own: call(*own, proposing))
         self.reasons, self.fresh = self._sandbox.reasons, self.memory | self._sandbox.fresh
         self._significant = task.significant and call("significant", task.significant, proposing)
-        self._kinds = []
+        self._kinds: list[tuple[str | None, Call, Call | None, str | None]] = []
         for name, outcome in task.outcomes.items():
             since = outcome.credit.since if isinstance(outcome.credit, ByWindow) else None
             if since and since not in known:
                 raise InputError(f'Nothing provides since="{since}". {suggest(since, known)}')
             reward = call(f'The reward of outcome "{name}"', outcome.reward)
             when = outcome.when and call(f'The condition of outcome "{name}"', outcome.when)
-            self._kinds.append((outcome.stream or self.deciding, reward, when, since))
+            if is_known_at_decision(task, name):
+                reward = call(f'The reward of outcome "{name}"', outcome.reward, proposing)
+                when = when and call(f'The condition of outcome "{name}"', outcome.when, proposing)
+                self._kinds.append((None, reward, when, None))
+            else:
+                self._kinds.append((outcome.stream or self.deciding, reward, when, since))
+        for name, function in rewards_of(task).items():
+            reward = call(f'reward "{name}"', function, [n for n in proposing if n != LAST_STEP])
+            self._kinds.append((None, reward, None, None))
+        self.kinds = [*task.outcomes, *rewards_of(task)]
+        self.immediate = [kind for kind, own in enumerate(self._kinds) if own[0] is None]
         needed = {TIME, *(n for c in calls for n in c.reads), *(kind[3] for kind in self._kinds)}
         self.reads = [name for name in outer if name in needed]
         # Another stream's event may be an answer to the real action.
         papers = {*task.paper.memory} if task.paper else set()
         self.acted = [
-            not (self.memory.keys() if stream == self.deciding else papers).isdisjoint(
-                [*reward.reads, *(when.reads if when else ())]
-            )
-            for stream, reward, when, _ in self._kinds
+            stream is None
+            or bool(self.reads_of(kind) & ({*self.memory} if stream == self.deciding else papers))
+            for kind, (stream, *_) in enumerate(self._kinds)
         ]
         self.rewarding = {kind[0] for kind in self._kinds}
 
@@ -107,20 +128,35 @@ class Desk:
                 paper.require_finite(values, signals[TIME], f' for "{name}"')
 
     def outcomes(
-        self, stream: str, signals: Signals, among: Flags | None = None
+        self, stream: str | None, signals: Signals, among: Flags | None = None
     ) -> Iterator[Happened]:
-        for kind, (own, reward, when, since) in enumerate(self._kinds):
-            if own != stream:
-                continue
-            where = np.flatnonzero(when(signals) != 0) if when else np.arange(len(signals[TIME]))
-            if len(where := where if among is None else where[among[where]]):
-                rewards = reward(signals).take(where).astype(np.float64, copy=False)
-                reward.require_finite(rewards, signals[TIME].take(where))
-                yield Happened(kind, where, rewards, signals[since].take(where) if since else None)
+        """Yield the outcomes at events of a stream. None stands for decisions just made."""
+        for kind, own in enumerate(self._kinds):
+            if own[0] == stream and (happened := self.evaluate(kind, signals, among)):
+                yield happened
+
+    def evaluate(self, kind: int, signals: Signals, among: Flags | None) -> Happened | None:
+        """Return the outcomes or rewards of one kind, or None if there are none."""
+        _, reward, when, since = self._kinds[kind]
+        where = np.flatnonzero(when(signals) != 0) if when else np.arange(len(signals[TIME]))
+        if not len(where := where if among is None else where[among[where]]):
+            return None
+        rewards = reward(signals).take(where).astype(np.float64, copy=False)
+        reward.require_finite(rewards, signals[TIME].take(where))
+        return Happened(kind, where, rewards, signals[since].take(where) if since else None)
+
+    def reads_of(self, kind: int) -> set[str]:
+        """Return the signals that a kind of outcome or reward depends on."""
+        _, reward, when, _ = self._kinds[kind]
+        return {*reward.reads, *(when.reads if when else ())}
 
     def decide(self, signals: Signals, actions: object) -> Verdict:
         """Put in force what the sandbox makes of `actions`."""
         return self._sandbox.decide(signals, actions)
+
+    def rewards(self, signals: Signals, among: Flags | None = None) -> list[Happened]:
+        """Return what is credited at once to the decisions that `decide` has put in `signals`."""
+        return [*self.outcomes(None, signals, among)] if self.immediate else []
 
     def penalties(self, refusals: Array) -> Floats:
         return np.where(refusals, float(self.task.sandbox.penalty), 0.0)

@@ -19,10 +19,19 @@ def every(flags: Array) -> bool:
 
 
 class Call:
-    def __init__(self, label: str, function: Function, provided: Collection[str]) -> None:
+    """A user's function of the signals in `provided`, and of those that `aliases` names anew."""
+
+    def __init__(
+        self,
+        label: str,
+        function: Function,
+        provided: Collection[str],
+        aliases: Mapping[str, str] | None = None,
+    ) -> None:
+        aliases = aliases or {}
         self._formula = Formula.of(label, function, {})
-        self._formula.require_reads(provided)
-        self.reads = self._formula.reads
+        self._formula.require_reads([*provided, *aliases])
+        self.reads = tuple(aliases.get(name, name) for name in self._formula.reads)
 
     def __call__(self, signals: Mapping[str, Array]) -> Array:
         return self.column(self.raw(signals), signals)

@@ -92,7 +92,7 @@ def play_rounds(
 
 
 def _complete(dealer: Dealer, tracked: Tracked, made: Decided, kept: Floats) -> list[Happened]:
-    """Fill in the rest of `made`, and return the outcomes at its events.
+    """Fill in the rest of `made`, and return the outcomes and the rewards at its events.
 
     No later decision depends on any of this, so it is done once for all rounds.
     """
@@ -103,10 +103,10 @@ def _complete(dealer: Dealer, tracked: Tracked, made: Decided, kept: Floats) -> 
     made.commands[:] = [after[name] for name in names]
     for name, values in made.gauged.items():
         values[:] = before[name] if name in desk.memory else tracked.signals[name][made.rows]
-    found = desk.outcomes(desk.deciding, before)
-    happened = [each._replace(where=made.rows[each.where]) for each in found]
-    made.significant[:] = desk.significant(after | {PREVIOUS + n: previous[n] for n in names})
-    return happened
+    after |= {PREVIOUS + name: previous[name] for name in names}
+    made.significant[:] = desk.significant(after)
+    found = [*desk.outcomes(desk.deciding, before), *desk.rewards(after)]
+    return [each._replace(where=made.rows[each.where]) for each in found]
 
 
 def _rounds(tracked: Tracked) -> Iterator[Array]:

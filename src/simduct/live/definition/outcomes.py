@@ -63,6 +63,9 @@ class ByShapley(ByWindow):
 class Outcome:
     """One kind of thing that happens after a decision.
 
+    Its functions read the command that was in force when the event came as `previous_NAME`. What
+    an action costs or earns at the decision's own event belongs in the task's `rewards`.
+
     Args:
         reward: What it is worth: a function of signals, or a number.
         stream: The stream whose events are such outcomes. By default the one that is decided on,

@@ -1,6 +1,6 @@
 """What an agent is asked to do on a stream of events, apart from where those come from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ from simduct.core.errors import InputError, require_count, suggest
 from simduct.core.formula import Function
 from simduct.core.preset import Preset
 from simduct.core.signal import Signal, as_signals
+from simduct.core.task import by_name
 from simduct.core.values import as_floats, require_name, require_seconds
 from simduct.live.definition.acting import Executor, Paper, Sandbox
 from simduct.live.definition.features import Category, Feature
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 LAST_STEP = "last_step"
 MOST_OBSERVED = 100_000  # Numbers.
+_DAY = 86_400.0  # s
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,10 +43,13 @@ class Task:
         actions: Each is one number. Its range, `slew` and `safe` command are the sandbox's.
         signals: Others for films and reports to show, such as a price. Of those that are paper
             memory, such as a profit, the loop's totals also give the present value.
-        outcomes: By the name of their kind.
-        wait: The seconds for which a decision can collect outcomes.
+        rewards: Terms that are credited to a decision as it is made, such as a cost. Each reads
+            the decision's own event, the commands that the sandbox has put in force, and those
+            before them as `previous_NAME`. A list of functions, or each by its name.
+        outcomes: What happens after a decision, by the name of its kind.
+        wait: The seconds for which a decision can collect outcomes. Without those it needs none.
         most_waiting: A decision also stops waiting once its key has so many newer ones.
-        default_reward: For a decision that has collected none by then.
+        default_reward: For a decision that has collected no outcome by then.
         significant: Says of a decision just made whether it may collect any. By default all may.
         business_id: The text field by which `ById` joins outcomes to decisions.
         warmup: How many of a key's first events get no decision.
@@ -64,8 +69,9 @@ class Task:
     sandbox: Sandbox = field(default_factory=Sandbox)
     paper: Paper | None = None
     executor: Executor | None = None
-    outcomes: Mapping[str, Outcome]
-    wait: float
+    rewards: Sequence[Function] | Mapping[str, Function] = ()
+    outcomes: Mapping[str, Outcome] = field(default_factory=dict)
+    wait: float = 0.0
     most_waiting: int = MOST_WAITING
     default_reward: float = 0.0
     significant: Function | None = None
@@ -80,8 +86,9 @@ class Task:
     def __post_init__(self) -> None:
         for part in ("observations", "actions", "signals"):
             object.__setattr__(self, part, as_signals(part, getattr(self, part)))
+        object.__setattr__(self, "rewards", by_name("rewards", self.rewards))
         self._check_kinds()
-        require_seconds("wait", self.wait)
+        self._check_rewards()
         if self.forget is not None:
             require_seconds("forget", self.forget)
         require_count("most_waiting", self.most_waiting, MOST_WAITING)
@@ -101,7 +108,7 @@ class Task:
         return Scenario(self)
 
     def _check_kinds(self) -> None:
-        mappings: dict[str, Any] = {"streams": Stream, "outcomes": Outcome, "actions": Signal}
+        mappings: dict[str, Any] = {"streams": Stream, "actions": Signal}
         for part, kind in (mappings | {"observations": Signal}).items():
             given = getattr(self, part)
             if not (isinstance(given, Mapping) and given) or not all(
@@ -116,6 +123,18 @@ class Task:
                 given is not None or part in ("sandbox", "preset")
             ):
                 raise InputError(f"{part} must be a {kind.__name__}(...), not {given!r}.")
+
+    def _check_rewards(self) -> None:
+        if not isinstance(self.outcomes, Mapping) or not all(
+            isinstance(each, Outcome) for each in self.outcomes.values()
+        ):
+            raise InputError("outcomes must map names to an Outcome each.")
+        if not (self.rewards or self.outcomes):
+            raise InputError("A task needs rewards, outcomes or both.")
+        for name in self.outcomes.keys() & rewards_of(self).keys():
+            raise InputError(f'"{name}" is the name of a reward and of an outcome. Rename one.')
+        if self.outcomes or self.wait != 0:
+            require_seconds("wait, for which a decision can collect outcomes,", self.wait)
 
     def _check_names(self) -> None:
         names = [LAST_STEP, *number_fields(self), *self.features, *self.actions]
@@ -190,6 +209,19 @@ def memory_of(task: Task) -> dict[str, float]:
     """What acting keeps for each key, with its first value."""
     kept = {name: float(value) for name, value in task.paper.memory.items()} if task.paper else {}
     return kept | {name: float(signal.rest[0]) for name, signal in task.actions.items()}
+
+
+def rewards_of(task: Task) -> dict[str, Function]:
+    """Return a task's `rewards` by their names."""
+    return by_name("rewards", task.rewards)
+
+
+def patience_of(wait: float) -> float:
+    """Return the seconds for which an event may be repeated, or its key be expected back.
+
+    That is the task's `wait`, or a day if it has none.
+    """
+    return wait or _DAY
 
 
 def is_shared(task: Task, stream: str) -> bool:

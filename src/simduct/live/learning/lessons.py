@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simduct.learn.ppo.rollouts import Rollout
+from simduct.live.definition.task import patience_of
 from simduct.live.ledger.store import USABLE, Ledger
 
 _QUERY = f"""
@@ -30,11 +31,16 @@ def next_lesson(ledger: Ledger, after: int, count: int, signals: int) -> Lesson 
 
     Each key's decisions in a row are a piece of an episode, and the pieces are laid end to end in
     one instance. After each comes an invalid step, whose observation is the key's next. A key that
-    has had none by the end of a decision's wait has left, which ends its episode.
+    has had none by the end of a decision's wait has left, which ends its episode. Where
+    decisions do not wait, the lesson is held back until that is known.
     """
     rows = ledger.select(_QUERY, after, 4 * signals, count).fetchall()
     if len(rows) < count:
         return None
+    if not (wait := ledger.layout["waits"]["wait"]):
+        unfollowed = max((row[3] for row in rows if row[-1] is None), default=-np.inf)
+        if ledger.noted("books")["clock"] - unfollowed <= patience_of(wait):
+            return None
     reached, unknown, steps = rows[-1][0], np.full(signals, np.nan, "<f4").tobytes(), []
     rows.sort(key=lambda row: row[1:3])
     for row, later in zip(rows, [*rows[1:], None], strict=True):

@@ -2,16 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from simduct.core.values import Array
-from simduct.live.credit.creditor import Arrived, Creditor, Waiting
+from simduct.live.credit.creditor import Arrived, Credit, Creditor, Waiting
 from simduct.live.credit.shapley import Terms
 from simduct.live.deciding.desk import Desk, Happened
 from simduct.live.deciding.rounds import Decided
+from simduct.live.ledger.owed import owed_rewards
 from simduct.live.ledger.store import Ledger
 from simduct.live.sources.events import Events
 
@@ -23,9 +24,13 @@ class Books:
 
     def __init__(self, desk: Desk, ledger: Ledger) -> None:
         self._desk, self._ledger, self._terms = desk, ledger, Terms(desk)
-        self._kinds = list(desk.task.outcomes)
+        self._kinds = desk.kinds
         self.creditor = Creditor(desk.task, self._terms)
         self.decisions = self.outcomes = 0
+        self._entered: tuple[list[Arrived], list[Credit], int] = [], [], 0
+        # A reward that the task has since lost or renamed must not be taken for an outcome.
+        self._rewards = {*(ledger.noted("kinds") or {}).get("rewards", ())} - {*desk.kinds}
+        self._rewards |= {desk.kinds[kind] for kind in desk.immediate}
         if kept := ledger.noted("books"):
             self.decisions, self.outcomes = kept["decisions"], kept["outcomes"]
             self._restore(kept["first_waiting"], kept["clock"])
@@ -51,19 +56,24 @@ class Books:
         ledger.add("outcomes", [(*o[:4], self._kinds[o.kind], o.reward) for o in outcomes])
 
         # At one event, the outcome comes first: it cannot be due to the decision made there.
-        done = 0
+        done, immediate = 0, self._desk.immediate
         for outcome, before in zip(
             outcomes, np.searchsorted(made.rows, rows).tolist(), strict=True
         ):
-            for decision in decisions[done:before]:
+            at_decision = outcome.kind in immediate
+            for decision in decisions[done : before + at_decision]:
                 creditor.decided(decision)
-            creditor.arrived(outcome)
-            done = before
+            if at_decision:
+                creditor.charge(outcome.id, decisions[before], outcome.reward)
+            else:
+                creditor.arrived(outcome)
+            done = before + at_decision
         for decision in decisions[done:]:
             creditor.decided(decision)
         creditor.expire(now)
         ledger.add("credits", creditor.credits)
         ledger.add("settled", settled := creditor.settled)
+        self._entered = outcomes, creditor.credits, len(settled)
         creditor.credits, creditor.settled = [], []
 
         self.decisions, self.outcomes = self.decisions + len(decisions), self.outcomes + len(rows)
@@ -71,6 +81,40 @@ class Books:
         first = next(iter(creditor.waiting), self.decisions + 1)
         ledger.note("books", counts | {"first_waiting": first})
         return len(settled)
+
+    def open(self) -> None:
+        """Note the task's rewards and outcomes, and charge what is owed for those that have moved.
+
+        Call it within a transaction, before anything else is written.
+        """
+        desk, ledger, earlier = self._desk, self._ledger, self._ledger.noted("kinds")
+        late = [name for name in desk.kinds if name not in self._rewards]
+        ledger.note("kinds", {"rewards": sorted(self._rewards), "outcomes": late})
+        # A ledger without the note has had nothing but outcomes.
+        moved = [k for k in desk.immediate if not earlier or desk.kinds[k] in earlier["outcomes"]]
+        if not (moved and self.decisions):
+            return
+        for number, *origin, kind, reward in owed_rewards(desk, ledger, moved):
+            self.outcomes += 1
+            ledger.add("outcomes", [(self.outcomes, *origin, desk.kinds[kind], reward)])
+            if decision := self.creditor.waiting.get(number):  # A settled one never changes.
+                self.creditor.charge(self.outcomes, decision, reward)
+        ledger.add("credits", self.creditor.credits)
+        self.creditor.credits = []
+        ledger.note("books", ledger.noted("books") | {"outcomes": self.outcomes})
+
+    def refund(self, decision_ids: Collection[int]) -> None:
+        """Take back the rewards of the last batch's decisions that were never carried out.
+
+        Call it within the transaction that gives their orders a status.
+        """
+        outcomes, credits, settled = self._entered
+        rewards = {each.id for each in outcomes if each.kind in self._desk.immediate}
+        void = [each for each in credits if each[1] in decision_ids and each[0] in rewards]
+        self._ledger.take_back(void, len(credits), settled)
+        for _, number, reward in void:
+            if decision := self.creditor.waiting.get(number):
+                decision.earned -= reward
 
     def _origins(self, events: Events, rows: Array) -> tuple[list[Any], list[Any], list[Any]]:
         """The times, keys and business ids."""
@@ -93,14 +137,14 @@ class Books:
     def _arrivals(
         self, events: Events, happened: Sequence[Happened]
     ) -> tuple[Array, list[Arrived]]:
-        """In the order of their events, whose rows come first, and then of their kinds."""
+        """In the order of their events, whose rows come first. At one, rewards follow outcomes."""
         if not happened:
             return np.zeros(0, np.intp), []
         rows = np.concatenate([each.where for each in happened])
         kinds = np.concatenate([np.full(len(each.where), each.kind) for each in happened])
         rewards = np.concatenate([each.rewards for each in happened])
         since = np.concatenate([each.earliest for each in happened])
-        order = np.lexsort((kinds, rows))
+        order = np.lexsort((kinds, np.isin(kinds, self._desk.immediate), rows))
         ids = range(self.outcomes + 1, self.outcomes + 1 + len(order))
         values = (column[order].tolist() for column in (kinds, rewards, since))
         return rows[order], [*map(Arrived, ids, *self._origins(events, rows[order]), *values)]
@@ -120,6 +164,7 @@ class Books:
                 creditor.decided(decision)
         creditor.credits, creditor.settled = [], []  # Of those that a full key has pushed out.
         bits = {name: 1 << kind for kind, name in enumerate(self._kinds)}
+        bits |= dict.fromkeys(self._rewards, 0)
         for number, kind, share in ledger.collected_from(first):
             if number in creditor.waiting:
                 creditor.waiting[number].collected |= bits.get(kind, 1 << len(bits))
@@ -127,7 +172,7 @@ class Books:
         for number in ledger.not_sent():
             creditor.withdraw(number)
         for *own, kind, reward in ledger.unclaimed_since(now - creditor.patience):
-            if kind in bits:
+            if bits.get(kind):
                 creditor.hold(Arrived._make([*own, self._kinds.index(kind), reward, -math.inf]))
 
 

@@ -13,7 +13,7 @@ from simduct.data.store import LONGEST_EPISODE, Source
 from simduct.data.writing import DatasetWriter
 from simduct.live.deciding.desk import Desk
 from simduct.live.definition.layout import signal_limits
-from simduct.live.definition.task import Task
+from simduct.live.definition.task import Task, patience_of
 from simduct.live.ledger.books import Books
 from simduct.live.ledger.store import Ledger, Row
 from simduct.live.scenario import as_task
@@ -24,8 +24,9 @@ def export(
 ) -> int:
     """Write each decision whose wait is over, with its credit, and return how many those are.
 
-    A key's decisions make episodes of the task's horizon. A key's last decision has no observation
-    after it, and one that was never carried out taught nothing: both are left out.
+    A key's decisions make episodes of the task's horizon. One that was never carried out taught
+    nothing, and is left out. So is a key's last, which has no observation after it, unless
+    decisions have rewards of their own: its observation is then repeated.
     """
     return write_dataset(as_task(task), Path(ledger), dataset_id, overwrite, None)
 
@@ -46,7 +47,8 @@ def write_dataset(task: Task, file: Path, name: str, overwrite: bool, target: st
         )
         spaces = desk.observer.space, controls.space
         with DatasetWriter(name, *spaces, source, overwrite=overwrite) as writer:
-            for rows in _episodes(ledger.rewarded(), unusable, min(task.horizon, LONGEST_EPISODE)):
+            longest = min(task.horizon, LONGEST_EPISODE)
+            for rows in _episodes(ledger.rewarded(), unusable, longest, bool(desk.immediate)):
                 keys, ids, times, seen, taken, asked, penalties, rewards = zip(*rows, strict=True)
                 # As in a replay, the sandbox is a part of the environment, and its penalty is for
                 # what was proposed. What lies outside the space cannot be stored, so neither is.
@@ -57,13 +59,20 @@ def write_dataset(task: Task, file: Path, name: str, overwrite: bool, target: st
                 )
                 earned = np.add(rewards, np.where(fits, 0, penalties))
                 last = np.arange(len(rows) - 1) == len(rows) - 2
-                steps = ledger.observations(seen), actions[:-1], earned[:-1], last & False, last
+                left = ids[-1] == ids[-2] and books["clock"] - times[-1] > patience_of(task.wait)
+                ends = last & left, last & (not left)
+                steps = ledger.observations(seen), actions[:-1], earned[:-1], *ends
                 writer.write(*steps, key=keys[0], first_decision=ids[0], time=times[0])
             return writer.steps
 
 
-def _episodes(decisions: Iterable[Row], unusable: set[int], longest: int) -> Iterator[list[Row]]:
-    """Usable decisions in a row, and then the one that has their last observation."""
+def _episodes(
+    decisions: Iterable[Row], unusable: set[int], longest: int, with_last: bool
+) -> Iterator[list[Row]]:
+    """Usable decisions in a row, and then the one that has their last observation.
+
+    If `with_last`, a key's last decision stands in for the one after it.
+    """
     for _, own in itertools.groupby(decisions, operator.itemgetter(0)):
         rows: list[Row] = []
         for row in own:
@@ -72,5 +81,6 @@ def _episodes(decisions: Iterable[Row], unusable: set[int], longest: int) -> Ite
                 if len(rows) > 1:
                     yield rows
                 rows = [] if row[1] in unusable else [row]
+        rows += rows[-1:] * with_last
         if len(rows) > 1:
             yield rows

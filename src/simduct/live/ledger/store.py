@@ -21,7 +21,7 @@ from simduct.live.deciding.desk import Desk
 from simduct.live.definition.layout import layout_of
 from simduct.live.sources.intake import CAUSES
 
-PENDING, SENT = "pending", "sent"
+PENDING, SENT, UNKNOWN = "pending", "sent", "unknown"
 SAFE = "safe"  # As the version of a policy.
 FALLBACK, RECOVERY = "fallback", "recovery"
 
@@ -126,6 +126,25 @@ class Ledger:
 
     def set_status(self, rows: Iterable[tuple[str, str | None, int]]) -> None:
         self._db.executemany("UPDATE orders SET status = ?, error = ? WHERE decision = ?", rows)
+
+    def take_back(self, void: Iterable[Row], credits: int, settled: int) -> None:
+        """Delete some of the last `credits` credits, each with its outcome.
+
+        Their decisions have not settled, or are among the last `settled` that have.
+        """
+
+        def last(table: str, count: int) -> str:
+            (newest,) = self.select(f"SELECT coalesce(max(position), 0) FROM {table}").fetchone()
+            return f"position > {newest - count}"
+
+        new_credit, newly_settled = last("credits", credits), last("settled", settled)
+        for outcome, decision, reward in void:
+            self._db.execute("DELETE FROM outcomes WHERE id = ?", [outcome])
+            self._db.execute(f"DELETE FROM credits WHERE {new_credit} AND outcome = ?", [outcome])
+            self._db.execute(
+                f"UPDATE settled SET reward = reward - ? WHERE {newly_settled} AND decision = ?",
+                [reward, decision],
+            )
 
     def note(self, name: str, value: object) -> None:
         self._db.execute("REPLACE INTO notes VALUES (?, ?)", [name, _json(value)])

@@ -7,13 +7,14 @@ from collections.abc import Callable
 import numpy as np
 
 from simduct.core.errors import InputError
+from simduct.core.values import Array
 from simduct.live.deciding.dealer import Dealer
-from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.desk import Desk, Happened
 from simduct.live.deciding.rounds import Decided
 from simduct.live.definition.acting import Order
 from simduct.live.ledger.books import Books
-from simduct.live.ledger.store import PENDING, SENT, Ledger
-from simduct.live.loop.dispatch import UNKNOWN, Dispatcher, idempotency_key
+from simduct.live.ledger.store import PENDING, SENT, UNKNOWN, Ledger
+from simduct.live.loop.dispatch import Dispatcher, idempotency_key
 from simduct.live.loop.lineup import Lineup
 from simduct.live.monitoring.metrics import Metrics
 from simduct.live.monitoring.reference import REWARDS
@@ -61,6 +62,7 @@ class Loop:
         switching = self._require_mode(execute, events)
         self.lineup, self._heard = lineup(self._dealer), time.monotonic()
         with ledger.transaction():
+            self.books.open()
             if switching:
                 self._dealer.renew(self._keys.followed())
             if switching or converted:
@@ -116,10 +118,19 @@ class Loop:
             self._keep(taken, tracked, now)
             if self._dispatcher:
                 self._order(tracked, made)
-        self._send(first)
+        unsent = self._send(first)
         if self._metrics:
+            void = made.rows[np.isin(made.ids, [*unsent])]
+            happened = [self._without(void, each) for each in happened]
             self._metrics.count_batch(taken, (made, happened), time.perf_counter() - began)
         return entries
+
+    def _without(self, rows: Array, happened: Happened) -> Happened:
+        """Return `happened` without the rewards of the decisions at these rows."""
+        if not len(rows) or happened.kind not in self._dealer.desk.immediate:
+            return happened
+        kept = ~np.isin(happened.where, rows)
+        return happened._replace(where=happened.where[kept], rewards=happened.rewards[kept])
 
     def _bear_silence(self) -> list[Entry]:
         seconds = time.monotonic() - self._heard - self._intake.longest_hold
@@ -147,10 +158,11 @@ class Loop:
         rows = zip(parts[0], map(idempotency_key, *parts), stored(made.previous), strict=True)
         self._ledger.add("orders", [(*row, PENDING, None) for row in rows])
 
-    def _send(self, first: int, *, again: bool = False) -> None:
+    def _send(self, first: int, *, again: bool = False) -> set[int]:
+        """Send the pending orders, and return the decisions that surely were not carried out."""
         ledger, names = self._ledger, self._dealer.desk.controls.names
         if not (self._dispatcher and (pending := ledger.pending_orders(first))):
-            return
+            return set()
         statuses, slots = [], []
         slewed = [each.slew is not None for each in self._dealer.desk.task.actions.values()]
         for number, token, key, moment, action, previous in pending:
@@ -170,6 +182,10 @@ class Loop:
                     doubted = np.logical_and(slewed, status == UNKNOWN)
                     self._dealer.put_back(slot, np.where(doubted, own, earlier))
                     slots.append(slot)
+        unsent = {number for status, _, number in statuses if status not in (SENT, UNKNOWN)}
         with ledger.transaction():
             ledger.set_status(statuses)
             ledger.keep_keys(self._keys.rows(np.array(slots, np.intp)))
+            if unsent:
+                self.books.refund(unsent)
+        return unsent

@@ -10,9 +10,9 @@ from collections.abc import Callable
 
 from simduct.core.errors import log
 from simduct.live.definition.acting import Executor, Order
-from simduct.live.ledger.store import SENT
+from simduct.live.ledger.store import SENT, UNKNOWN
 
-FAILED, UNKNOWN, BLOCKED, STALE = "failed", "unknown", "blocked", "stale"
+FAILED, BLOCKED, STALE = "failed", "blocked", "stale"
 
 _KEY_LENGTH = 32  # Hexadecimal digits.
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from simduct.core.errors import InputError, require_count, require_extra
 from simduct.live.deciding.desk import Desk
-from simduct.live.ledger.store import FALLBACK, SENT
-from simduct.live.loop.dispatch import BLOCKED, FAILED, STALE, UNKNOWN
+from simduct.live.ledger.store import FALLBACK, SENT, UNKNOWN
+from simduct.live.loop.dispatch import BLOCKED, FAILED, STALE
 from simduct.live.loop.lineup import Lineup
 from simduct.live.monitoring.drift import MEASURES
 from simduct.live.monitoring.reference import OBSERVATIONS
@@ -35,7 +35,7 @@ class Metrics:
 
         require_count("The port of the metrics", port, 65_535)
         self._desk, task, registry = desk, desk.task, prometheus.CollectorRegistry()
-        self._streams, self._kinds = [*task.streams], [*task.outcomes]
+        self._streams, self._kinds = [*task.streams], desk.kinds
         self._bands = {
             name: [f"{level:.15g}" for level in signal.levels]
             if signal.levels and len(signal.levels) <= _MOST_LEVELS
@@ -60,7 +60,7 @@ class Metrics:
         self._decisions = counter("decisions", "Decisions that were committed.")
         self._refusals = counter("refusals", "Refused actions.", reason=desk.reasons[1:])
         self._penalties = counter("penalties", "What those have cost.")
-        self._outcomes = counter("outcomes", "Outcomes that arrived.", kind=kinds)
+        self._outcomes = counter("outcomes", "Outcomes, and rewards at decisions.", kind=kinds)
         self._rewards = counter("reward", "What they were worth.", kind=kinds, sign=_SIGNS)
         self._fallbacks = counter("fallbacks", "Switches to the safe policy.", cause=ALARMS)
         self._orders = counter("orders", "Orders for the real executor.", status=statuses)

@@ -64,7 +64,7 @@ def review_of(desk: Desk, ledger: Ledger) -> Review | None:
     rows = ledger.select(f"{query} ORDER BY key, id", first).fetchall()
     numbers, names, times, stored, penalties, refused = zip(*rows, strict=True)
     ids, keys, commands = np.array(numbers), np.array(names, object), ledger.commands(stored)
-    places, rewards = np.argsort(ids), {name: np.zeros(len(ids)) for name in desk.task.outcomes}
+    places, rewards = np.argsort(ids), {name: np.zeros(len(ids)) for name in desk.kinds}
     for decision, kind, reward in ledger.select(
         "SELECT decision, coalesce(kind, ?), total(credits.reward) FROM credits "
         "LEFT JOIN outcomes ON id = outcome WHERE decision > ? GROUP BY 1, 2",

@@ -26,7 +26,7 @@ def judged_by_log(desk: Desk, varied: bool) -> bool:
     An outcome from outside is what the world did about the real action, and so is the lack of one
     that brings the default reward. On paper, they would be the same for any candidate.
     """
-    outside = [name for name, own in zip(desk.task.outcomes, desk.acted, strict=True) if not own]
+    outside = [name for name, own in zip(desk.kinds, desk.acted, strict=True) if not own]
     if not (outside or desk.task.default_reward):
         return False
     if not desk.controls.levels:

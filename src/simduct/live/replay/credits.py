@@ -28,8 +28,8 @@ class ReplayCredits:
             self._creditors[lane] = creditor = copy.copy(self._fresh)
             creditor.clear()
 
-    def decided(self, rows: Array, signals: Signals, seen: Array, refusals: Array) -> None:
-        """Every instance has made a decision, at these rows of the history."""
+    def decided(self, rows: Array, signals: Signals, seen: Array, earned: Floats) -> None:
+        """Every instance has made a decision at these rows of the history, and `earned` at once."""
         desk, history, self._step = self._desk, self._history, self._step + 1
         terms: list[bytes | None] = [None] * len(rows)
         if self._fresh.models:
@@ -39,7 +39,7 @@ class ReplayCredits:
             Waiting,
             *(itertools.repeat(self._step), history.times[rows].tolist(), itertools.repeat("")),
             *(history.business_ids[rows].tolist(), desk.significant(signals).tolist()),
-            (0 - desk.penalties(refusals)).tolist(),
+            earned.tolist(),
             terms,
         )
         for creditor, decision in zip(self._creditors, decisions, strict=True):

@@ -93,10 +93,10 @@ class ReplayEnv(PicklesFunctions, _OneKey):
         return observations[0], {"key": infos["key"][0], TIME: float(infos[TIME][0])}
 
     def step(self, action: Any) -> Result:
-        observations, rewards, _, truncated, infos = self._replay.step(self._batched(action))
-        self._note((self._steps or 0) + 1, ended=bool(truncated[0]))
+        observations, rewards, ended, truncated, infos = self._replay.step(self._batched(action))
+        self._note((self._steps or 0) + 1, ended=bool(ended[0] or truncated[0]))
         info = {"refusal": infos["refusal"][0]} if infos else {}
-        return observations[0], float(rewards[0]), False, bool(truncated[0]), info
+        return observations[0], float(rewards[0]), bool(ended[0]), bool(truncated[0]), info
 
 
 class StreamEnv(_OneKey):
@@ -155,6 +155,7 @@ class StreamEnv(_OneKey):
         dealer.keep(self._slots, self._signals)
         info: Info = {"refusal": desk.reasons[refusal]} if refusal else {}
         reward, steps = -self.task.sandbox.penalty * bool(refusal), (self._steps or 0) + 1
+        reward += sum(each.rewards[0] for each in desk.rewards(self._signals))
         deadline = time.monotonic() + self._timeout
         while (row := self._await(deadline)) is not None:
             assert self._batch
@@ -166,7 +167,7 @@ class StreamEnv(_OneKey):
             self._note(steps, ended=last)
             return self._observation.copy(), float(reward), False, last, info
         self._steps = None
-        return self._observation.copy(), 0.0, False, True, info | {"fault": "timeout"}
+        return self._observation.copy(), float(reward), False, True, info | {"fault": "timeout"}
 
     def close(self) -> None:
         if self._owner.is_here:

@@ -28,6 +28,9 @@ class History:
         before: How many rows of the same life come before it.
         others: The signals at the outcomes of the other streams, in the same order.
         first_other: For each row, the first of those that comes after it.
+        plays_last: Whether a life's last row is decided on too. It is where a decision has rewards
+            of its own; otherwise only a next event could tell what it was worth.
+        end: The time of the last event, of any stream.
         first_seen: For each row, where its window begins in `seen`.
     """
 
@@ -48,6 +51,8 @@ class History:
         others = order[hearing := np.isin(streams[order], heard)]
         self.lives, self.before, self.keys = lives[rows], before[rows], keys[rows]
         self.first_other, self.other_streams = np.cumsum(hearing)[deciding], streams[others]
+        self.other_lives, self.plays_last = lives[others], bool(desk.immediate)
+        self.end = max(float(batch.events.times[-1]) for batch in batches if len(batch))
         self.signals: Signals = {}
         self.others: Signals = {}
         for name in batches[0].signals:

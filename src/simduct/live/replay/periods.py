@@ -16,7 +16,8 @@ SPLIT = 0.8
 class Period:
     """Training has the events before the split, and not one after it.
 
-    `split` is the share of the events that comes before it, or else its time.
+    `split` is the share of the events that comes before it, or else its time. `end` is the
+    period's last moment.
     """
 
     def __init__(self, history: History, name: str, split: object, warmup: int, horizon: int):
@@ -32,12 +33,14 @@ class Period:
         lives = history.lives[rows]
         self.last = np.zeros(len(times), np.intp)
         self.last[rows] = rows[np.searchsorted(lives, lives, "right") - 1]
-        left, first = self.last[rows] - rows, np.diff(lives, prepend=-1) != 0
+        self.end = min(np.nextafter(self.split, -np.inf) if name == TRAIN else np.inf, history.end)
+        left, first = self.last[rows] - rows + history.plays_last, np.diff(lives, prepend=-1) != 0
         self._possible = rows[left > 0]
         self._starts = rows[(left >= horizon) | (first & (left > 0))]
         if not len(self._starts):
+            needed = "an event" if history.plays_last else "two events"
             raise InputError(
-                f'In the period "{name}", no key has two events to decide on after its warmup of '
+                f'In the period "{name}", no key has {needed} to decide on after its warmup of '
                 f'{warmup}. The data has {len(times):,} in all. Give more, or period="all".'
             )
 

@@ -25,7 +25,7 @@ from simduct.learn.backlog import CREDITS
 from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.draws import uniform
 from simduct.live.deciding.functions import Signals
-from simduct.live.definition.task import LAST_STEP
+from simduct.live.definition.task import LAST_STEP, patience_of
 from simduct.live.replay.credits import ReplayCredits
 from simduct.live.replay.history import History
 from simduct.live.replay.periods import Period
@@ -36,7 +36,10 @@ _MOST_NUMBERS = 1 << 30  # In a batch's observations.
 class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
     """Each instance plays one key from some moment on, with a paper account of its own.
 
-    A step's reward is what its outcomes are worth as they arrive, less a refusal's penalty.
+    A step's reward is its decision's rewards and what outcomes are worth as they arrive, less a
+    refusal's penalty. If a task has such rewards, a key's last event is decided on too. That step
+    has the key's remaining outcomes, and is terminated if the key stays away for a whole wait.
+
     If `credited`, `info["credits"]` also says what each decision has earned, once its wait is over.
     """
 
@@ -96,19 +99,35 @@ class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
         if (restarts := restarting.any()) and self._mode is AutoresetMode.DISABLED:
             raise reset_needed()
         refusals = desk.decide(signals, actions).refusals
+        rewards, rows = np.zeros(self.num_envs), self._rows + ~restarting
+        for happened in desk.rewards(signals, ~restarting if restarts else None):
+            rewards[happened.where] += happened.rewards
         if crediting := self._crediting:
-            crediting.decided(self._rows, signals, self._observe(), refusals)
-        rows = self._rows + ~restarting
-        rewards = (
-            self._heard(signals, rows) if len(self._history.other_streams) else np.zeros(len(rows))
-        )
-        truncated = (rows == self._ends) & ~restarting
+            earned = rewards - desk.penalties(refusals)
+            crediting.decided(self._rows, signals, self._observe(), earned)
+        last_step = truncated = (rows == self._ends) & ~restarting
+        terminated, leaving = np.zeros(len(rows), np.bool_), None
+        if self._history.plays_last:
+            lasts = self._period.last[self._rows]
+            last_step = truncated | (rows == lasts) & ~restarting
+            leaving = past if (past := rows > lasts).any() else None
+        if len(self._history.other_streams):
+            rewards += self._heard(signals, rows, leaving)
+        if leaving is not None:
+            rows -= leaving
+            away = self._period.end - self._history.times[rows]
+            terminated = leaving & (away > patience_of(self.task.wait))
         if restarts:  # They join this step at their first event, and earn nothing in it.
             rows[restarting] = self._place(np.flatnonzero(restarting), {})
             signals |= {n: np.where(restarting, new, signals[n]) for n, new in desk.fresh.items()}
-        signals |= self._at(rows) | {LAST_STEP: truncated}
-        desk.execute(signals)
-        found = [*desk.outcomes(self._desk.deciding, signals, ~restarting if restarts else None)]
+        signals |= self._at(rows) | {LAST_STEP: last_step}
+        if leaving is None:
+            desk.execute(signals)
+            arriving = ~restarting if restarts else None
+        else:
+            self._execute_for(signals, ~leaving)
+            arriving = ~(restarting | leaving)
+        found = [*desk.outcomes(self._desk.deciding, signals, arriving)]
         for happened in found:
             np.add.at(rewards, happened.where, happened.rewards)
         infos: Infos = {}
@@ -116,7 +135,9 @@ class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
             crediting.arrived(
                 [(each.where, rows[each.where], each) for each in found], deciding=True
             )
-            infos[CREDITS] = crediting.credits(signals[TIME])
+            now = signals[TIME]
+            now = now if leaving is None else np.where(leaving, self._period.end, now)
+            infos[CREDITS] = crediting.credits(now)
         if (refused := (refusals != 0) & ~restarting).any():
             rewards -= self.task.sandbox.penalty * refused
             infos |= masked({"refusal": np.array(desk.reasons, object)[refusals]}, refused)
@@ -126,7 +147,16 @@ class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
             infos = with_finals(infos, observations, truncated)
             self._start(truncated, {})
             observations = self._observe()
-        return observations, rewards, np.zeros(len(rows), np.bool_), truncated, infos
+        return observations, rewards, terminated, truncated & ~terminated, infos
+
+    def _execute_for(self, signals: Signals, among: Flags) -> None:
+        """Let the paper executor act for some instances, and leave the others' memory as it is."""
+        if not (self.task.paper and among.any()):
+            return
+        self._desk.execute(own := {name: values[among] for name, values in signals.items()})
+        for name in self.task.paper.memory:
+            signals[name] = signals[name].copy()
+            signals[name][among] = own[name]
 
     def _at(self, rows: Array) -> Signals:
         return {name: self._history.signals[name].take(rows) for name in self._desk.reads}
@@ -137,12 +167,21 @@ class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
             history.seen, history.first_seen.take(self._rows), self._signals
         )
 
-    def _heard(self, signals: Signals, rows: Array) -> Floats:
-        """The rewards of the other streams' events, from each instance's row up to `rows`."""
+    def _heard(self, signals: Signals, rows: Array, leaving: Flags | None) -> Floats:
+        """The rewards of the other streams' events, from each instance's row up to `rows`.
+
+        An instance that is `leaving` its key's last row gets all that the period has after it.
+        """
         history, rewards = self._history, np.zeros(len(rows))
-        firsts, ends = history.first_other[self._rows], history.first_other[rows]
+        firsts, ends = history.first_other[self._rows], history.first_other.take(rows, mode="clip")
+        if leaving is not None:
+            lives = history.lives[self._rows[leaving]]
+            ends[leaving] = np.searchsorted(history.other_lives, lives, "right")
         lanes = np.repeat(np.arange(len(rows)), ends - firsts)
         events = np.arange(len(lanes)) + (ends - np.cumsum(ends - firsts))[lanes]
+        if leaving is not None:
+            inside = history.other_times[events] <= self._period.end
+            lanes, events = lanes[inside], events[inside]
         found = []
         for place, stream in enumerate(self.task.streams):
             if (own := history.other_streams[events] == place).any():
@@ -174,7 +213,8 @@ class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
         self._episodes[lanes] += 1
         if self._crediting:
             self._crediting.restart(lanes)
-        self._ends[lanes] = np.minimum(rows + self.task.horizon, self._period.last[rows])
+        lasts = self._period.last[rows] + self._history.plays_last
+        self._ends[lanes] = np.minimum(rows + self.task.horizon, lasts)
         return rows
 
     def _chosen(self, lanes: Array, chosen: Mapping[str, Any], draws: Floats) -> Array:

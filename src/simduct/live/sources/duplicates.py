@@ -6,6 +6,7 @@ import numpy as np
 
 from simduct.core.values import Flags
 from simduct.live.definition.stream import Stream
+from simduct.live.definition.task import patience_of
 from simduct.live.sources.events import Events
 
 Batch = tuple[list[str], list[float]]
@@ -17,7 +18,7 @@ class Duplicates:
 
     def __init__(self, stream: Stream, wait: float) -> None:
         self._id = stream.id
-        self.memory = wait if stream.id else 0.0
+        self.memory = patience_of(wait) if stream.id else 0.0
         self._times: dict[str, float] = {}
         self._batches: deque[Batch] = deque()
 

@@ -1,0 +1,72 @@
+"""Finds what a ledger's decisions are still owed when an outcome becomes a reward at the decision.
+
+As an outcome, it was worked out at the key's next event. So every decision has had it, but for
+the last of each key, and the last before a key was forgotten.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from simduct.core.errors import log
+from simduct.core.values import PREVIOUS, TIME, Array
+from simduct.live.deciding.dealer import Dealer
+from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.functions import Signals
+from simduct.live.deciding.slew import DECIDED
+from simduct.live.ledger.store import PENDING, SENT, UNKNOWN, Ledger
+from simduct.live.sources.events import Events
+
+Owed = tuple[int, float, str, str | None, int, float]
+"""A decision's id, time, key and business id; the kind of a reward, and its value."""
+
+_LAST_DECISIONS = f"""
+SELECT id, time, key, business_id, action, coalesce(previous, iif(gap <= ?1, earlier, NULL), ?2)
+FROM (
+    SELECT id, time, key, business_id, action, lag(action) OVER own AS earlier,
+        time - lag(time) OVER own AS gap, lead(time) OVER own - time AS pause
+    FROM decisions WINDOW own AS (PARTITION BY key ORDER BY id)
+) LEFT JOIN orders ON decision = id
+WHERE (pause IS NULL OR pause > ?1)
+    AND coalesce(status, '{SENT}') IN ('{SENT}', '{PENDING}', '{UNKNOWN}')
+ORDER BY id
+"""
+
+
+def owed_rewards(desk: Desk, ledger: Ledger, kinds: Sequence[int]) -> list[Owed]:
+    """Return the rewards of these kinds that no decision has had yet, in the decisions' order."""
+    task, names = desk.task, desk.controls.names
+    # Events of another stream keep a key from being forgotten, and the ledger lacks most of them.
+    alone = len(task.streams) == 1
+    forget = task.forget if alone and task.forget else math.inf
+    rows = ledger.select(_LAST_DECISIONS, forget, *ledger.stored(desk.controls.safe)).fetchall()
+    if not rows:
+        return []
+    _, times, keys, _, commands, previous = zip(*rows, strict=True)
+    signals, intact = _signals_at(desk, ledger, np.array(keys, object), np.array(times))
+    stored = dict(zip(names, ledger.commands(commands), strict=True))
+    stored |= zip([PREVIOUS + name for name in names], ledger.commands(previous), strict=True)
+    owed = []
+    for kind in kinds:
+        known = (intact & alone) | (desk.reads_of(kind) <= {TIME, *stored})
+        if not known.all():
+            log.warning(
+                'simduct: %d earlier decisions stay without the reward "%s", as the ledger no '
+                "longer has their events.",
+                *(np.count_nonzero(~known), desk.kinds[kind]),
+            )
+        if happened := desk.evaluate(kind, signals | stored, known):
+            found = zip(happened.where.tolist(), happened.rewards.tolist(), strict=True)
+            owed += [(*rows[row][:4], kind, reward) for row, reward in found]
+    return sorted(owed)
+
+
+def _signals_at(desk: Desk, ledger: Ledger, keys: Array, times: Array) -> tuple[Signals, Array]:
+    """Return the keys' stored signals, and where a key's last decision was at the given time."""
+    (dealer := Dealer(desk)).restore(ledger.keys(), ledger.noted("kept"))
+    rows = np.arange(len(keys))
+    # An event of no stream brings no values, so every field and feature is as it last was.
+    tracked = dealer.tracker.add(Events(times, keys, rows, {}, {}), np.full(len(keys), -1))
+    signals = dealer.signals(tracked, rows)
+    return signals, signals[DECIDED] == times
