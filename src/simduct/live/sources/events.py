@@ -70,6 +70,28 @@ class Events:
 NO_EVENTS = Events(np.zeros(0), np.zeros(0, object), np.zeros(0, np.int64), {}, {})
 
 
+def stamps_of(events: Events) -> Floats:
+    """Return the times that the events' source gave them."""
+    stamps = events.numbers.get(STAMP, events.times)
+    return np.where(np.isnan(stamps), events.times, stamps)
+
+
+def as_json(events: Events) -> list[Any]:
+    fields = ({n: v.tolist() for n, v in part.items()} for part in (events.numbers, events.texts))
+    return [events.times.tolist(), events.keys.tolist(), events.places.tolist(), *fields]
+
+
+def from_json(stored: Sequence[Any]) -> Events:
+    times, keys, places, numbers, texts = stored
+    return Events(
+        np.array(times, np.float64),
+        np.array(keys, object),
+        np.array(places, np.int64),
+        {name: np.array(values, np.float64) for name, values in numbers.items()},
+        {name: np.array(values, object) for name, values in texts.items()},
+    )
+
+
 class Malformed(NamedTuple):
     """What a source held in place of an event, and what is wrong with it."""
 
@@ -99,6 +121,9 @@ class Reader(Protocol):
 
     def seek(self, position: Any) -> None:
         """Before the first `read`. Raises `InputError` if another source gave it."""
+
+    def peek(self, most: int) -> Events:
+        """Return the next events that `read` will give, without moving the position."""
 
     def read(self, most: int) -> tuple[Events, list[Malformed]]:
         """What has arrived, in its order, without waiting. A file gives `most` unless it ends."""

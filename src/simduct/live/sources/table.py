@@ -134,6 +134,9 @@ class TableReader:
             raise self._changed(f"its first {read + refused:,} rows are not those that were read")
         self._unfinished = [r for r in self._unfinished if _checksum(r) != self._unfinished_given]
 
+    def peek(self, most: int) -> Events:
+        return self._events[self._read : self._read + most]
+
     def read(self, most: int) -> tuple[Events, list[Malformed]]:
         start, self._read = self._read, min(self._read + most, len(self._events))
         last = self._read == len(self._events)

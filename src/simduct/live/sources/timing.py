@@ -1,0 +1,179 @@
+"""Moves a stream's events from their stamps to the moments from which they may be used.
+
+That moment is the later of an event's stamp and the time at which it becomes known. Readers give
+stamps, and a ledger's checksum covers those. Everything after the intake sees only the moment.
+"""
+
+import dataclasses
+import math
+import time
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from simduct.core.values import Flags, Floats
+from simduct.live.definition.features import Ahead
+from simduct.live.definition.schedule import Schedule, scheduled_times
+from simduct.live.definition.stream import Stream, declares_timing
+from simduct.live.definition.task import Task, is_shared
+from simduct.live.sources.ahead import Published
+from simduct.live.sources.closing import DAY
+from simduct.live.sources.events import (
+    KNOWN,
+    NO_EVENTS,
+    STAMP,
+    Events,
+    as_json,
+    from_json,
+    stamps_of,
+)
+
+
+def moments_of_knowing(events: Events, stream: Stream) -> Floats:
+    """Return when each event becomes known. Where nothing says so, that is its stamp."""
+    stamps = stamps_of(events)
+    if stream.delay is not None:
+        return stamps + float(stream.delay)
+    if isinstance(stream.known_at, Schedule):
+        return scheduled_times(stream.known_at, stamps)
+    known = events.numbers.get(KNOWN, stamps)
+    return np.where(np.isnan(known), stamps, known)
+
+
+def earliest(events: Events, stream: Stream) -> Floats:
+    """Return the time before which each event cannot have been sent, if its clock is right."""
+    return np.minimum(events.times, moments_of_knowing(events, stream))
+
+
+class Timing:
+    """The timing of one of a task's streams, and what a restart needs of it."""
+
+    def __init__(self, task: Task, name: str) -> None:
+        self._stream = stream = task.streams[name]
+        self._declared, self._alone = declares_timing(stream), len(task.streams) == 1
+        self._shared = is_shared(task, name)
+        self._features = {
+            name: feature
+            for name, feature in task.features.items()
+            if isinstance(feature, Ahead) and feature.of in stream.numbers
+        }
+        self._recent = NO_EVENTS  # The last that were used, for `Ahead`.
+        self._moved = False  # Whether any event has been given a moment of its own.
+        self._keeps_stamps = False  # Whether closing times are ignored.
+        # The stamp up to which events were used before the stream had a timing; and the keys whose
+        # event of that very stamp was, or None for all.
+        self._floor = -math.inf
+        self._floor_keys: list[str] | None = None
+
+    def marks(self, events: Events) -> Floats:
+        """Return how far in time each of a reader's events shows its source to have come.
+
+        A source is not ahead of the wall clock just because an event is delayed.
+        """
+        if not (len(events) and self._applies_to(events)):
+            return events.times
+        latest = np.maximum(stamps_of(events), time.time())
+        marks = np.minimum(moments_of_knowing(events, self._stream), latest)
+        # More that `Ahead` must see may become known at the same moment.
+        return np.nextafter(marks, -math.inf) if self._features else marks
+
+    def place(self, events: Events) -> Events:
+        """Return the events at their moments of use."""
+        if not (len(events) and self._applies_to(events)):
+            return events
+        self._moved = True
+        stamps, known = stamps_of(events), moments_of_knowing(events, self._stream)
+        numbers = {**events.numbers, STAMP: stamps, KNOWN: known}
+        return dataclasses.replace(events, times=np.maximum(stamps, known), numbers=numbers)
+
+    def repeats(self, events: Events) -> Flags:
+        """Return which placed events lie in the time that was used before the stream had a timing.
+
+        Their new moments are later, so nothing else would keep them from being used twice.
+        """
+        if self._floor == -math.inf or STAMP not in events.numbers:
+            return np.zeros(len(events), np.bool_)
+        stamps = events.numbers[STAMP]
+        used = stamps == self._floor
+        if self._floor_keys is not None:
+            used[used] = np.isin(events.keys[used], self._floor_keys)
+        return np.asarray(used | (stamps < self._floor))
+
+    def awaits_clock(self, held: Events, mark: float) -> bool:
+        """Whether a source that is up to date has given events whose moments are yet to come."""
+        return bool(
+            self._moved and len(held) and held.times[-1] > max(mark + 1e-3, time.time() - DAY)
+        )
+
+    def with_values_ahead(self, passed: Events, own: Flags, held: Sequence[Events]) -> Events:
+        """Return `passed` with a number for each `Ahead` feature of this stream.
+
+        Args:
+            own: Which of them are of this stream.
+            held: Its events that have been read, and come later.
+        """
+        if not (self._features and len(passed)):
+            return passed
+        revised, used = not self._stream.one_at_a_time, passed[own]
+        if not len(events := Events.joined([self._recent, used, *held])):
+            return passed
+        keys = np.full(len(passed), "", object) if self._shared else passed.keys
+        values = Published(events, revised=revised).values(self._features, keys, passed.times)
+        if len(used):
+            names = [STAMP, KNOWN, *(feature.of for feature in self._features.values())]
+            used = dataclasses.replace(used, numbers={n: used.numbers[n] for n in names}, texts={})
+            recent = Events.joined([self._recent, used])
+            self._recent = Published(recent, revised=revised).last_two()
+        return dataclasses.replace(passed, numbers={**passed.numbers, **values})
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "moved": self._moved,
+            "keeps_stamps": self._keeps_stamps,
+            "floor": [self._floor, self._floor_keys] if self._moved else None,
+            "recent": as_json(self._recent),
+        }
+
+    def restore(
+        self, state: Mapping[str, Any] | None, clock: float, newest: float, used: Collection[str]
+    ) -> None:
+        """Go on from `state`, which a ledger of release 0.1.0 lacks.
+
+        With one stream nothing can look ahead, so such a ledger goes on with the stamps that its
+        clock and its keys' windows hold, unless the task declares a timing.
+
+        Args:
+            clock: The time of the last event that was used.
+            newest: How far the stream's readers had come.
+            used: The keys whose event at `clock` was used, if the stream has one at a time.
+        """
+        self._keeps_stamps = state["keeps_stamps"] if state else self._alone
+        if state and state["moved"]:
+            self._moved, self._recent = True, from_json(state["recent"])
+            self._floor, self._floor_keys = state["floor"]
+        else:
+            self._floor, self._floor_keys = min(clock, newest), None if newest < clock else [*used]
+
+    def place_again(self, held: Events, whole: Events | None, clock: float) -> Events:
+        """Return the events that a ledger held, at the moments that the stream's timing now gives.
+
+        Args:
+            whole: All events of their file, in which those that lack it find when they are known.
+        """
+        if len(held) and KNOWN not in held.numbers and whole and self._applies_to(whole):
+            whole = whole[np.isin(whole.times, held.times)]
+            moments = moments_of_knowing(whole, self._stream).tolist()
+            known = dict(zip(_names(whole), moments, strict=True))
+            found = np.array([known.get(name, math.nan) for name in _names(held)])
+            held = dataclasses.replace(held, numbers={**held.numbers, KNOWN: found})
+        held = self.place(held)
+        held = dataclasses.replace(held, times=np.maximum(held.times, clock))
+        return held[np.argsort(held.times, kind="stable")]
+
+    def _applies_to(self, events: Events) -> bool:
+        return self._declared or (KNOWN in events.numbers and not self._keeps_stamps)
+
+
+def _names(events: Events) -> list[tuple[str, float]]:
+    return [*zip(events.keys.tolist(), events.times.tolist(), strict=True)]
