@@ -14,9 +14,9 @@ from simduct.core.signal import Signal, as_signals
 from simduct.core.task import by_name
 from simduct.core.values import as_floats, require_name, require_seconds
 from simduct.live.definition.acting import Executor, Paper, Sandbox
-from simduct.live.definition.features import Category, Feature
+from simduct.live.definition.features import Ahead, Category, Feature
 from simduct.live.definition.outcomes import MOST_WAITING, ById, Outcome
-from simduct.live.definition.stream import Stream, text_fields
+from simduct.live.definition.stream import Stream, may_be_known_ahead, text_fields
 
 if TYPE_CHECKING:
     from simduct.live.scenario import Scenario
@@ -156,7 +156,18 @@ class Task:
                     f"{'text field' if among is texts else 'number field or earlier feature'}. "
                     f"{suggest(feature.of, among)}"
                 )
+            if isinstance(feature, Ahead):
+                self._check_ahead(name, feature.of)
             known.append(name)
+
+    def _check_ahead(self, name: str, of: str) -> None:
+        owners = [stream for stream in self.streams.values() if of in stream.numbers]
+        if len(owners) != 1 or not may_be_known_ahead(owners[0]):
+            raise InputError(
+                f'feature "{name}" looks ahead, so "{of}" must be a field of one stream that says '
+                'when it is published. Give that Stream known_at="COLUMN", or a rule such as '
+                'known_at=live.Schedule("13:00", days=-1, zone="Europe/Berlin").'
+            )
 
     def _check_signals(self) -> None:
         for name, signal in (

@@ -1,0 +1,1 @@
+"""Looks for signals that show a policy the future, for `simduct check`. Start with `search`."""
