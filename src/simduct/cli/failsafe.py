@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from simduct.core.errors import InputError
+from simduct.live.definition.task import Task, deciding_stream
 from simduct.live.monitoring.failsafe import Failsafe
 
 
@@ -24,23 +25,34 @@ class FailingSafe:
         list[str] | None,
         _option("How long a stream may go without an event.", metavar="[STREAM=]SECONDS"),
     ] = None
+    frozen: Annotated[
+        list[str] | None,
+        _option("How long a key's values may all stay the same.", metavar="[STREAM=]SECONDS"),
+    ] = None
     stall: Annotated[float, _option("Seconds that a scripted policy may take.")] = Failsafe.stall
     calm: Annotated[int, _option("Decisions without an alarm, to come back.")] = Failsafe.calm
 
-    def failsafe(self, deciding: str) -> Failsafe:
-        """`deciding` is the stream that is meant where --stale names none."""
-        gaps = _read_gaps(self.stale or (), deciding)
+    def failsafe(self, task: Task) -> Failsafe:
+        """Without a name, --stale means the stream that is decided on, and --frozen all."""
         return Failsafe(
-            policy=self.safe_policy, drift=self.drift, stale=gaps, stall=self.stall, calm=self.calm
+            policy=self.safe_policy,
+            drift=self.drift,
+            stale=_read_seconds("--stale", self.stale or (), [deciding_stream(task)]),
+            frozen=_read_seconds("--frozen", self.frozen or (), [*task.streams]),
+            stall=self.stall,
+            calm=self.calm,
         )
 
 
-def _read_gaps(texts: Sequence[str], deciding: str) -> dict[str, float]:
-    gaps = {}
-    for text in texts:
+def _read_seconds(option: str, texts: Sequence[str], unnamed: list[str]) -> dict[str, float]:
+    """Return the seconds by stream. Those that name none go to `unnamed`, and the others win."""
+    limits: dict[str, float] = {}
+    for text in sorted(texts, key=lambda text: "=" in text):
         name, _, seconds = text.rpartition("=")
         try:
-            gaps[name.strip() or deciding] = float(seconds)
+            limits |= dict.fromkeys([name.strip()] if name.strip() else unnamed, float(seconds))
         except ValueError:
-            raise InputError(f'--stale {text}: write it as in "60" or "{deciding}=60".') from None
-    return gaps
+            raise InputError(
+                f'{option} {text}: write it as in "60" or "{unnamed[0]}=60".'
+            ) from None
+    return limits

@@ -19,7 +19,6 @@ from simduct.core.errors import InputError, require_extra
 from simduct.data.writing import require_free
 from simduct.learn.settings import read_assignments
 from simduct.learn.targets.finding import target_or_run
-from simduct.live.definition.task import deciding_stream
 from simduct.live.learning.process import TRIAL, Learning
 from simduct.live.ledger.exporting import write_dataset
 from simduct.live.loop.running import run, totals_of
@@ -123,7 +122,7 @@ def command(
                 policy=policy or trained,
                 shadow=shadow,
                 learn=Learning(learn, trial=trial, settings=settings) if learn else None,
-                failsafe=failing_safe.failsafe(deciding_stream(task)),
+                failsafe=failing_safe.failsafe(task),
                 explore=explore,
                 seed=seed,
                 execute=execute,

@@ -25,7 +25,8 @@ class Dealer:
         self.tracker = Tracker(desk, 2 * count + 1 + (observer.depth - 1) * observer.width)
         first = self.tracker.first_spare
         self._own, self._forked = (slice(at, at + count) for at in (first, first + count))
-        self._trial, self._past = first + 2 * count, slice(first + 2 * count + 1, None)
+        self._trial = first + 2 * count
+        self._past = slice(self._trial + 1, self.tracker.keys.state.shape[1])
         self._fresh = np.array([*desk.fresh.values()])
 
     def restore(self, rows: Iterable[tuple[str, bytes]], names: Sequence[str] | None) -> bool:

@@ -14,6 +14,7 @@ from simduct.live.learning.process import signals_of
 from simduct.live.ledger.books import blobs
 from simduct.live.ledger.store import FALLBACK, SAFE, Ledger, Row
 from simduct.live.monitoring.failsafe import Failsafe
+from simduct.live.monitoring.frozen import FrozenFeeds
 from simduct.live.monitoring.reference import REWARDS
 from simduct.live.monitoring.sentry import Entry, Sentry
 from simduct.live.policies.deadline import NoAction
@@ -49,6 +50,7 @@ class Lineup:
             desk, snapshot_of(desk, failsafe.policy), Chance(chance.seed), self._stall
         )
         self.sentry = Sentry(desk, failsafe, chance, ledger.noted("sentry"))
+        self.frozen = FrozenFeeds(dealer, failsafe)
         self.shadow: Shadow | None = None
         self._dropped, self._trial, self._logged = "", 0, False
         with editing(ledger) as roster:
@@ -79,6 +81,8 @@ class Lineup:
         rows = np.flatnonzero(calling(tracked, self._dealer.desk.task.warmup))
         self._was_safe = bool(self.sentry.watch.cause)
         self.sentry.before(tracked, rows, first)
+        held, self._entries = self.frozen.follow(tracked, rows, first)
+        self.sentry.safe |= held
         self._first, self._undecided = first, np.ones(len(rows), np.bool_)
         self._drawn = np.full(len(rows), None, object)
         self._plain = np.zeros((len(rows), *(self._dealer.desk.controls.space.shape or ())))
@@ -111,6 +115,7 @@ class Lineup:
         watched = settled and REWARDS in self.sentry.drifts
         rewards = ledger.last_settled(settled, self.incumbent.version) if watched else []
         entries = self.sentry.after(rewards, self._first + len(made.ids))
+        entries = sorted(entries + self._entries, key=lambda entry: entry.decision)
         times = dict(enumerate(tracked.events.times[made.rows], self._first)) if entries else {}
         self.record(entries, [times.get(entry.decision, now) for entry in entries])
         return entries

@@ -19,6 +19,8 @@ class Failsafe:
         drift: Multiplies how far observations and rewards may stray from those of training.
         stale: The seconds that the stream that is decided on may go without an event; or those of
             each stream by name. By default, ten times the longest gap that a run was trained on.
+        frozen: The seconds for which all numbers of a key's events may stay the same, in every
+            stream; or those of each stream by name. By default each field is judged by its past.
         stall: The seconds that a scripted policy or a function may take for an answer.
         calm: The incumbent comes back after so many decisions without an alarm.
     """
@@ -26,13 +28,18 @@ class Failsafe:
     policy: Choice = "idle"
     drift: float = 1.0
     stale: float | Mapping[str, float] | None = None
+    frozen: float | Mapping[str, float] | None = None
     stall: float = 10.0
     calm: int = 100
 
     def __post_init__(self) -> None:
         require_count("calm", self.calm, 10**9)
-        gaps = self.stale.values() if isinstance(self.stale, Mapping) else [self.stale]
-        limits = [("stale", each) for each in gaps if self.stale is not None]
+        limits = [
+            (name, each)
+            for name, given in (("stale", self.stale), ("frozen", self.frozen))
+            if given is not None
+            for each in (given.values() if isinstance(given, Mapping) else [given])
+        ]
         for name, limit in (("drift", self.drift), ("stall", self.stall), *limits):
             if not (isinstance(limit, int | float | np.number) and float(limit) > 0):
                 raise InputError(f"{name} must be a number above 0, or inf; not {limit!r}.")

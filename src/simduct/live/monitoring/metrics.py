@@ -77,6 +77,7 @@ class Metrics:
         self._pending = gauge("pending_outcomes", "Decisions that still wait for outcomes.")
         self._drift = gauge("drift", "As a share of its limit.", "signal", "measure")
         self._safe = gauge("safe", "1 while the safe policy decides.")
+        self._frozen = gauge("frozen_keys", "Keys that are held because a feed has frozen.")
         self._policies = gauge("policy_info", "The policies that play.", "role", "version")
         self._learner = gauge("learner_up", "1 while the learner runs.", "folder")
         self._newest = dict.fromkeys(streams, math.nan)
@@ -135,6 +136,7 @@ class Metrics:
         self._turned, observer = time.monotonic(), self._desk.observer
         self._pending.set(waiting)
         self._safe.set(bool(lineup.sentry.watch.cause))
+        self._frozen.set_function(lineup.frozen.held_keys)
         roles = {"incumbent": lineup.incumbent.version}
         roles |= {"candidate": lineup.shadow.player.version} if lineup.shadow else {}
         if roles != self._roles:

@@ -23,8 +23,8 @@ from simduct.live.monitoring.reference import (
 from simduct.live.policies.players import Chance, Player
 from simduct.live.tracking.tracker import Tracked
 
-STALE, POLICY = "stale", "policy"
-ALARMS = OBSERVATIONS, REWARDS, STALE, POLICY
+STALE, FROZEN, POLICY = "stale", "frozen", "policy"
+ALARMS = OBSERVATIONS, REWARDS, STALE, FROZEN, POLICY
 
 _LONGEST_HOLD = 64  # Times the first.
 _GAPS = 10

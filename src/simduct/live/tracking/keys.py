@@ -19,13 +19,19 @@ class Keys:
 
     def __init__(self, width: int, forget: float | None) -> None:
         self.state: Floats = np.full((64, width), np.nan)
-        self._forget = forget or math.inf
+        self._forget, self._reserved = forget or math.inf, width
         self._slots, self._names = {EVERYONE: 0}, [EVERYONE]
         self._free: list[int] = []
         self._retired: list[int] = []
 
     def __len__(self) -> int:
         return len(self._slots)
+
+    def reserve(self, count: int) -> int:
+        """Add `count` columns to every row, and return the first. Restored rows may have them."""
+        self._reserved += count
+        self._widen(self._reserved)
+        return self._reserved - count
 
     def slots(self, keys: Array, times: Floats) -> Array:
         """The row for each event. A key that comes back after it was forgotten gets another."""
@@ -48,7 +54,8 @@ class Keys:
     def restore(self, rows: Iterable[tuple[str, bytes]]) -> None:
         for key, row in rows:
             slot = self._slots[key] if key == EVERYONE else self._add(key)
-            self.state[slot] = np.frombuffer(row, "<f8")
+            self._widen(len(values := np.frombuffer(row, "<f8")))
+            self.state[slot, : len(values)] = values
 
     def followed(self) -> Array:
         """The rows of all keys that have had an event."""
@@ -88,6 +95,10 @@ class Keys:
             self._names.append(key)
         self._slots[key] = slot
         return slot
+
+    def _widen(self, width: int) -> None:
+        if (more := width - self.state.shape[1]) > 0:
+            self.state = np.pad(self.state, [(0, 0), (0, more)], constant_values=np.nan)
 
     def _grow(self) -> None:
         count, width = self.state.shape

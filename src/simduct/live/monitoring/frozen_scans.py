@@ -1,0 +1,137 @@
+"""The compiled passes over events that tell when a feed has frozen.
+
+A *spell* is a stretch of a key's events, at fresh times, in which one field keeps its value. Each
+field of each key is judged by its own earlier spells. As in `tracking.scans`, `state` has a row for
+each key, in which all is NaN at first.
+"""
+
+import math
+
+import numba
+import numpy as np
+
+from simduct.core.values import Array, Flags, Floats
+
+FEWEST_CHANGES = 10  # A field that has changed less often may simply be constant.
+FEWEST_REPEATS = 30
+MARGIN = 10  # Times the longest earlier spell.
+WIDEST_CODE = 32  # Whole numbers that lie this close together are a flag or a category.
+ALONE = 86_400.0  # s, for a field beside others that still change.
+AT_REST = 7 * 86_400.0  # s, for a field at zero or at a limit: nights and weekends are shorter.
+ALIKE = 0.25  # The share by which two spells' lengths may differ and still be a routine.
+
+# A field's columns. LONGEST is followed by the longest spell at rest.
+VALUE, SINCE, REPEATS, CHANGES, LEAST, MOST, FROZEN, LAST_FROZEN, LONGEST = range(9)
+FIELD_COLUMNS = 10
+
+
+@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+def find_frozen(
+    slots: Array,
+    times: Floats,
+    values: Floats,
+    limits: Floats,
+    seconds: float,
+    state: Floats,
+    at: int,
+) -> Floats:
+    """Follow one stream's events. Its columns are the time of the last one, and then each field's.
+
+    Args:
+        values: Over (field, event).
+        limits: Each field's low and high.
+        seconds: For how long all fields together may stand still; NaN to judge by earlier spells.
+
+    Returns:
+        Three rows. At each event: the change in the number of its key's frozen fields; and of a
+        field that froze there, its index and the seconds for which it has stood still.
+    """
+    results = np.zeros((3, len(slots)))
+    for event in range(len(slots)):
+        row, time = state[slots[event]], times[event]
+        if math.isnan(row[at]):
+            row[at + 1 : at + 1 + len(values) * FIELD_COLUMNS] = 0
+        first, fresh, row[at] = math.isnan(row[at]), time > row[at], time
+        all_repeats, all_since = math.inf, -math.inf
+        for field in range(len(values)):
+            own, value = row[at + 1 + field * FIELD_COLUMNS :], values[field, event]
+            if first:
+                own[LEAST] = own[MOST] = value
+            if first or value != own[VALUE]:
+                _begin_spell(own, value, time, _is_at_rest(own[VALUE], limits[field]))
+            else:
+                own[REPEATS] += fresh
+            all_repeats, all_since = min(all_repeats, own[REPEATS]), max(all_since, own[SINCE])
+        for field in range(len(values)):
+            own = row[at + 1 + field * FIELD_COLUMNS :]
+            if math.isnan(seconds):
+                frozen = _is_unusual(own, time, all_repeats, limits[field])
+            else:
+                frozen = time - all_since > seconds
+            if frozen and not own[FROZEN]:
+                results[1, event], results[2, event] = field, time - own[SINCE]
+            results[0, event] += frozen - own[FROZEN]
+            own[FROZEN] = frozen
+    return results
+
+
+@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+def hold_keys(
+    slots: Array, deciding: Flags, changes: Floats, calm: int, state: Floats, at: int
+) -> tuple[Flags, Array]:
+    """Hold each key from when a field freezes until `calm` decisions after the last has thawed.
+
+    The columns are the key's number of frozen fields, and the decisions for which it is still held,
+    which is NaN if it is not. Row 0 is that of the shared streams, and holds every key.
+
+    Returns:
+        Which events call for a decision that is held; and at each event, 1 if a hold began, 2 if
+        that of its key ended, and 4 if the shared one did, added up.
+    """
+    held, switches = np.zeros(len(slots), np.bool_), np.zeros(len(slots), np.int8)
+    for event in range(len(slots)):
+        own = state[slots[event]]
+        if changes[event]:
+            own[at] = changes[event] + (0 if math.isnan(own[at]) else own[at])
+            switches[event] = math.isnan(own[at + 1])
+            own[at + 1] = calm
+        if not deciding[event]:
+            continue
+        for shared in range(1 + (slots[event] != 0)):
+            row = state[0] if shared else own
+            if row[at] == 0 and row[at + 1] == 0:
+                row[at + 1] = math.nan
+                switches[event] += 4 if shared else 2
+            elif not math.isnan(row[at + 1]):
+                held[event] = True
+                row[at + 1] -= row[at] == 0
+    return held, switches
+
+
+@numba.njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
+def _is_at_rest(value: float, limits: Floats) -> int:
+    return int(value == 0 or value <= limits[0] or value >= limits[1])
+
+
+@numba.njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
+def _begin_spell(own: Floats, value: float, time: float, was_at_rest: int) -> None:
+    """Learn from the spell that ends. A frozen one counts only if the last such was as long."""
+    length = own[REPEATS]
+    if not own[FROZEN] or abs(length - own[LAST_FROZEN]) <= ALIKE * length:
+        own[LONGEST + was_at_rest] = max(own[LONGEST + was_at_rest], length + 1)
+    if own[FROZEN]:
+        own[LAST_FROZEN] = length
+    own[VALUE], own[SINCE], own[REPEATS], own[CHANGES] = value, time, 0, own[CHANGES] + 1
+    own[LEAST] = min(own[LEAST], value)
+    own[MOST] = max(own[MOST], value) if value == np.floor(value) else math.inf
+
+
+@numba.njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
+def _is_unusual(own: Floats, time: float, all_repeats: float, limits: Floats) -> bool:
+    if own[REPEATS] < FEWEST_REPEATS or own[CHANGES] <= FEWEST_CHANGES:
+        return False
+    at_rest = _is_at_rest(own[VALUE], limits)
+    repeats = max(FEWEST_REPEATS, MARGIN * max(own[LONGEST], own[LONGEST + at_rest]))
+    seconds = AT_REST if at_rest else ALONE if all_repeats < repeats else 0.0
+    is_measured = own[MOST] - own[LEAST] > WIDEST_CODE
+    return bool(is_measured and own[REPEATS] >= repeats and time - own[SINCE] >= seconds)
