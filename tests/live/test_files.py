@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 
 from simduct import InputError, Signal
 from simduct.core.errors import MissingExtraError
+from simduct.core.tables import records as csv_records
 from simduct.live.definition.stream import Stream
-from simduct.live.sources import delimited, opening, parquet, records
+from simduct.live.sources import opening, parquet, records
 from simduct.live.sources.opening import open_readers
 from simduct.live.sources.source import Source, is_topic
 from simduct.live.sources.table import TableReader, events_of
@@ -161,7 +162,7 @@ def test_absent_files_extras_and_limits(load, tmp_path, monkeypatch):
     for path, message in [(tmp_path, "not a file"), (tmp_path / "a.csv", "does not exist")]:
         with pytest.raises(InputError, match=message):
             open_readers(Source(path), BARS)
-    for module in (delimited, records):
+    for module in (csv_records, records):
         monkeypatch.setattr(module, "MOST_LINE", 30)
     for content in (sheet(1, "0" * 40), '{"time": 1, "close": 1}\n' + "{}".center(40)):
         assert "limit of 30" in load(content)[1][0].reason

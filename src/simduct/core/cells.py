@@ -1,54 +1,65 @@
-"""How CSV files part their cells, and how they spell numbers."""
+"""How the cells of a table spell numbers, names, comments and what is missing."""
 
-import csv
 import re
-from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from simduct.core.values import Array, Floats
 
-SEPARATORS = ",;\t| "
 MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
-NUMERIC = re.compile(r"(?!1\s*/\s*[^\d\s])[-+\u2212]?[.,]?\d")
+NUMERIC = re.compile(r"(?!1\s*/\s*[^\d\s])[-+\u2212]?(?:[$\u20ac\u00a3\u00a5] ?)?[.,]?\d")
 _FRACTION = re.compile(r"[-+\u2212]?[\d\s'\u2019.,]*(?P<mark>[.,])\d+")
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(?!\d)") for mark in ".,"}
 _GROUP_SPACE = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3})")
 _WHOLE = re.compile(r"(-?\d+)[.,]0+")
 _CURRENCY = re.compile(r"^([-+]?)[$\u20ac\u00a3\u00a5]\s*|\s*[$\u20ac\u00a3\u00a5]$")
-_DATED = re.compile(r":|\d{4}\s\d")
+DATED = re.compile(r":|\d{4}\s\d")
+_COMMENT = re.compile(r"%|#(?!N/A|[A-Z/0]+[!?]$)")
+_STATUS = re.compile(
+    r"(?:bad|uncertain|questionable)[\w :()/-]*|i/o timeout|no (?:good )?data|no (?:sample|result)"
+    r"|(?:comm|unit) (?:fail|down)|(?:calc )?failed|(?:intf )?shut(?:down)?|scan off|pt created"
+    r"|(?:over|under) ?range|out of serv(?:ice)?|not connect(?:ed)?|arc off-line|configure",
+    re.IGNORECASE,
+)
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 Cells = list[str] | Array
 
 
-def cell_reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
-    """A `csv.reader`. A space as `separator` stands for any run of blanks."""
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+def is_comment(cell: str) -> bool:
+    """Return whether a row that starts with this cell is a comment. "#DIV/0!" starts none."""
+    return _COMMENT.match(cell) is not None
+
+
+def is_missing(cell: str) -> bool:
+    """Return whether a cell says that it has no number, also in the words of a historian."""
+    return cell.lower() in MISSING or _STATUS.fullmatch(cell) is not None
 
 
 def decimal_mark(cell: str) -> str | None:
     """Its point or comma, if that stands where it cannot be grouping thousands."""
-    if not (number := _FRACTION.match(cell)) or ":" in cell:
+    if not (number := _FRACTION.match(cell.strip("$\u20ac\u00a3 "))) or ":" in cell:
         return None
     mark = number["mark"]
     return mark if number[0].count(mark) == 1 and not _GROUPED[mark].fullmatch(number[0]) else None
 
 
-def with_point(cell: str, mark: str) -> str:
-    """A number whose decimals follow `mark`, as Python spells it."""
-    text = _GROUP_SPACE.sub("", cell.replace("\u2212", "-"))
+def with_point(cell: str, mark: str | None) -> str:
+    """Return a number whose decimals follow `mark` as Python spells it, and what follows it.
+
+    Where the mark is not known, a lone comma stays, so that the number cannot be read.
+    """
+    text = _GROUP_SPACE.sub("", _CURRENCY.sub(r"\1", cell.replace("\u2212", "-")))
+    if mark is None and text.count(",") == 1 and "." not in text:
+        return text
     group = "." if mark == "," else ","
     if grouped := _GROUPED[group].match(text):
         text = grouped[0].replace(group, "") + text[grouped.end() :]
-    return text.replace(mark, ".")
+    return text.replace(mark or ".", ".")
 
 
 def numbers_of(cells: Cells, mark: str | None) -> Floats:
-    """NaN for what is none."""
+    """Return the cells that are plain numbers, and NaN for the others."""
     if mark != "," or not isinstance(cells, list):
         try:
             return np.array(cells, np.float64)
@@ -67,10 +78,10 @@ def texts_of(cells: Cells) -> list[str]:
 
 
 def _number(cell: str, mark: str | None) -> float:
-    if len(cell) > 100 or _DATED.search(cell) or (mark is None and "," in cell and "." not in cell):
+    if len(cell) > 100 or DATED.search(cell):
         return np.nan
     try:
-        return float(with_point(_CURRENCY.sub(r"\1", cell), mark or "."))
+        return float(with_point(cell, mark))
     except ValueError:
         return _TRUTH.get(cell.lower(), np.nan)
 

@@ -156,14 +156,23 @@ def prepare_folder(folder: Path) -> None:
 
 def read_text(file: Path, most_bytes: int) -> str:
     """A user's text file, as editors and Windows programs save them."""
-    import charset_normalizer
+    return decode_text(read_bytes(file, most_bytes), file)
 
+
+def read_bytes(file: Path, most_bytes: int) -> bytes:
+    """Return the content of a user's file, or raise `InputError`."""
     try:
         if file.stat().st_size > most_bytes:
             raise InputError(f"{file} is larger than the limit of {most_bytes // 10**6:,} MB.")
-        content = file.read_bytes()
+        return file.read_bytes()
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror}.") from None
+
+
+def decode_text(content: bytes, file: Path) -> str:
+    """Return the text that `content` spells in UTF-8, UTF-16 or Latin-1."""
+    import charset_normalizer
+
     matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=9)
     # Any bytes are Latin-1, and the library may rank that above UTF-8 for a short text.
     match = next(

@@ -1,18 +1,17 @@
 """Finds a name among a table's headings, which may add a unit, an owner or punctuation to it."""
 
 import re
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 from simduct.core.errors import InputError
-from simduct.core.unit_table import lookalikes
-from simduct.core.units import is_ambiguous, parse_unit, si_unit
+from simduct.core.units import si_unit
 
 _MARKERS = ("#", "%")
 _HEADING = re.compile(
     r"[\s#%]*(?P<name>.*?)\s*(?P<unit>\[[^\[\]]*\]|%)?(?:\s+-\s+(?P<family>\S+='.*'))?\s*", re.S
 )
 _ROUND_UNIT = re.compile(r"(?P<name>.+?)(?P<space>\s*)\((?P<unit>[^()]*)\)")
+_INNER_UNIT = re.compile(r".*(?:\[([^\[\]]*[^\d\[\]][^\[\]]*)\].+|(?: / |, | in )([^\s,]+))", re.S)
 _OWNER = re.compile(r"[\w\s.]*\.")
 _PUNCTUATION = re.compile(r"(?<=\w)[-/](?=\w)|_|[^-\w+\u2212*/^|%]")  # Arithmetic is none.
 
@@ -23,6 +22,7 @@ class Column:
 
     Attributes:
         doubtful: Whether `unit` may be a part of the name, as in "Flux(A)".
+        in_capitals: Whether it is written without small letters, so that "MA" may be "mA".
     """
 
     heading: str
@@ -30,7 +30,8 @@ class Column:
     unit: str | None
     family: dict[str, str]
     doubtful: bool = False
-    cells: list[str] = field(default_factory=list, repr=False)
+    in_capitals: bool = False
+    position: int = 0
 
 
 def bare(name: str) -> str:
@@ -50,26 +51,6 @@ def is_unit(text: str) -> bool:
     except InputError:
         return False
     return True
-
-
-def require_part_of_name(what: str, bracket: str, unit: str | None) -> None:
-    """Refuse to pass over a heading's bracket, as in "Temp(F)", that may be meant as a unit.
-
-    Args:
-        unit: The unit in which the column is to be read, or None for SI.
-    """
-    doubtful = is_ambiguous(bracket)
-    for spelling in (bracket, *lookalikes(bracket)):
-        with suppress(InputError):
-            found = parse_unit(what, spelling)
-            asked = parse_unit(what, si_unit(what, spelling) if unit is None else unit)
-            doubtful |= found.physical == asked.physical and not found.same_as(asked)
-    if doubtful:
-        raise InputError(
-            f'{what} has "{bracket}" in brackets, which looks like a unit, but cannot be '
-            f'converted to "{"SI" if unit is None else unit}". Add the unit to the heading in '
-            'square brackets, as in "[degF]" or "[rpm]".'
-        )
 
 
 def labels_of(cells: list[str], separator: str, width: int) -> list[str]:
@@ -106,7 +87,10 @@ def columns_of(headings: list[str], wanted: str) -> dict[int, Column]:
             if spelling.casefold() == key.casefold():
                 whole = spelling == bare(name)
                 same = ranked.setdefault((spelling == key, whole), {})
-                same[position] = _column(heading, whole=whole)
+                column = _column(heading, whole=whole)
+                # A symbol, as in "P [MW]", is a capital anywhere.
+                judged = stem if len(stem) > 2 else "".join(headings)
+                same[position] = replace(column, in_capitals=judged.isupper(), position=position)
                 break
     return ranked[max(ranked)] if ranked else {}
 
@@ -120,10 +104,13 @@ def _column(heading: str, *, whole: bool) -> Column:
     parts = parse_heading(heading)
     name, unit = parts["name"], parts["unit"].strip("[] ") or None
     family = dict(re.findall(r"(\S+?)='(.*?)'", parts["family"]))
-    if parts["unit"] or not (bracket := _ROUND_UNIT.fullmatch(name)):
+    if parts["unit"]:
         return Column(heading, name, unit, family)
-    known = is_unit(bracket["unit"])
-    if whole and not known:
+    bracket, inner = _ROUND_UNIT.fullmatch(name), _INNER_UNIT.fullmatch(name)
+    if inner and (inner[1] or not bracket):  # As in "Gap [mm] max" and "Frequency / GHz".
+        return Column(heading, name, inner[1] or inner[2], family, doubtful=True)
+    if not bracket:
         return Column(heading, name, None, family)
-    doubtful = not bracket["space"] and (whole or not known)
+    known, spaced = is_unit(bracket["unit"]), bool(bracket["space"])
+    doubtful = (whole and not known) or (not spaced and (whole or not known))
     return Column(heading, name, bracket["unit"].strip() or None, family, doubtful)

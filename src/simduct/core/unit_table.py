@@ -304,6 +304,13 @@ def lookalikes(word: str) -> tuple[str, ...]:
     )
 
 
+def spellings_in_any_case(word: str) -> set[str]:
+    """Return the units that a word in capitals may stand for, such as "mA" and "MA" for "MA"."""
+    symbols = {each for each in _symbols() if each.upper() == word}
+    words = {each for each in (word, word.lower(), word.capitalize()) if meaning(each)}
+    return {*symbols, *words, *AMBIGUOUS.get(word, ())}
+
+
 def definitions() -> list[str]:
     """Return the table as lines of a pint definition file."""
     lines = [f"{name}- = {factor}" for name, (factor, _) in PREFIXES.items()]

@@ -12,8 +12,8 @@ import numpy as np
 from simduct.core.errors import InputError, suggest
 from simduct.core.headings import Column
 from simduct.core.model import Interface
-from simduct.core.sheets import Sheet
 from simduct.core.signal import Signal
+from simduct.core.tables.sheet import Sheet
 from simduct.core.values import TIME, Array, Floats
 from simduct.engine.binding import Binding
 from simduct.engine.names import quantity
@@ -86,7 +86,7 @@ def read_log(file: Path, layout: Recordings, headings: Mapping[str, str]) -> Rec
             raise InputError(f'In {file}, the column of "{name}" has no numbers.')
     whole = np.isfinite(np.column_stack([times, *signals.values()])).all(axis=1)
     labelled = sheet.columns(episode) or EPISODE in headings
-    cells = sheet.column(episode).cells if labelled else [""] * len(times)
+    cells = sheet.cells(sheet.column(episode)) if labelled else [""] * len(times)
     labels = np.array([" ".join(cell.split()) for cell in cells])
     rows = _by_episode(np.flatnonzero(whole), labels)
     if (np.diff(times[rows]) < 0).sum() > len(rows) / 2:  # The newest comes first.
@@ -111,22 +111,22 @@ def _elements(heading: str, signal: Signal) -> list[str]:
 def _times(sheet: Sheet, name: str) -> Floats:
     """In seconds, from numbers or from dates."""
     column = sheet.column(name)
-    if not any(":" in cell for cell in column.cells[:100]):
+    if not any(":" in cell for cell in sheet.cells(column)[:100]):
         return sheet.numbers(column, "s")
-    if all(_STOPWATCH.fullmatch(cell) for cell in column.cells if cell):
+    if all(_STOPWATCH.fullmatch(cell) for cell in sheet.cells(column) if cell):
         return _stopwatch(sheet, column)
     times = _dates(sheet, column, day_first=False)
     # Only differences count. If they leap where the day changes, the day stands before the month.
     if np.nanmax(np.abs(np.diff(times)), initial=0) > _DAY:
         times = min(times, _dates(sheet, column, day_first=True), key=np.nanstd)
-    dateless = all(_TIME_OF_DAY.fullmatch(cell) for cell in column.cells if cell)
+    dateless = all(_TIME_OF_DAY.fullmatch(cell) for cell in sheet.cells(column) if cell)
     return _unwrapped(times, _DAY) if dateless else times
 
 
 def _stopwatch(sheet: Sheet, column: Column) -> Floats:
     """Two fields are minutes and seconds if the heading or a fraction says so."""
-    fields = [[float(f) for f in c.replace(",", ".").split(":") if f] for c in column.cells]
-    short = [cell for cell in column.cells if cell.count(":") == 1]
+    fields = [[float(f) for f in c.replace(",", ".").split(":") if f] for c in sheet.cells(column)]
+    short = [cell for cell in sheet.cells(column) if cell.count(":") == 1]
     said = f"{column.heading} {column.unit}".lower()
     fraction = re.search("[.,]", "".join(short))
     hours = "h:m" in said and not fraction
@@ -149,8 +149,8 @@ def _unwrapped(times: Floats, turn: int) -> Floats:
 
 
 def _dates(sheet: Sheet, column: Column, *, day_first: bool) -> Floats:
-    times, first = np.full(len(column.cells), np.nan), None
-    for row, cell in enumerate(column.cells):
+    times, first = np.full(len(sheet.cells(column)), np.nan), None
+    for row, cell in enumerate(sheet.cells(column)):
         try:
             if cell:
                 moment = dateutil.parser.parse(cell, dayfirst=day_first, default=_ANY_DAY)

@@ -10,8 +10,8 @@ import numpy as np
 
 from simduct.core.errors import InputError, require_count, suggest
 from simduct.core.headings import Column, bare
-from simduct.core.sheets import Sheet
 from simduct.core.source import Source
+from simduct.core.tables.sheet import Sheet
 from simduct.core.tracing.bytecode import TABLE_AXES
 from simduct.core.units import si_unit
 from simduct.core.values import Floats
@@ -189,5 +189,5 @@ def _along(sheet: Sheet, column: Column, axis: str, unit: str) -> Floats:
     exact = [each for each in alike if bare(each) == bare(axis)]
     if exact or (alike and not sheet.columns(axis)):
         text = column.family[(exact or alike)[0]]
-        return np.full(len(sheet.lines), sheet.number(text, None, unit, f'"{column.heading}"'))
+        return np.full(len(sheet.lines), sheet.number(text, column.heading, unit))
     return sheet.numbers(sheet.column(axis), unit)

@@ -69,7 +69,8 @@ def run(
         seed: For those, and for generated events.
         execute: Send the actions to the task's real executor.
         idle: The seconds after which a silent partition no longer holds the others back.
-        growing: The files will get more events, so leave those that one may yet come before.
+        growing: The files will get more events, so leave those that one may yet come before,
+            and a last line that no line break has ended.
         metrics_port: Serve Prometheus metrics there, on loopback.
         watch: Gets the number of decisions and the newest event's time, several times a second.
     """
@@ -88,7 +89,7 @@ def run(
         if metrics_port is not None:
             metrics = stack.enter_context(closing(Metrics(desk, metrics_port)))
         intake = stack.enter_context(
-            closing(open_intake(desk.task, data, seed, idle, growing=growing))
+            closing(open_intake(desk.task, data, seed, idle, growing=growing, execute=execute))
         )
         prepare_ledger(file)
         real = file.resolve()  # Loops that reach one ledger by different links share its lock.

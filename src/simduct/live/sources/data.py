@@ -40,15 +40,23 @@ def kind_of_events(generated: bool, seed: int) -> str:
 
 
 def open_intake(
-    task: Task, data: Data, seed: int = 0, idle: float = IDLE, *, growing: bool = False
+    task: Task,
+    data: Data,
+    seed: int = 0,
+    idle: float = IDLE,
+    *,
+    growing: bool = False,
+    execute: bool = False,
 ) -> Intake:
-    """`seed` is for generated events."""
+    """Open the task's sources. `seed` is for generated events, and `execute` for real orders."""
+    from simduct.live.sources.growing import LastLine
     from simduct.live.sources.opening import open_readers
 
+    last_line = LastLine.GROWING if growing else LastLine.WAITS if execute else LastLine.GUESSED
     readers: dict[str, list[Reader]] = {}
     with ExitStack() as opened:
         for name, source in (sources := sources_of(task, data)).items():
-            readers[name] = open_readers(source, task.streams[name])
+            readers[name] = open_readers(source, task.streams[name], last_line)
             for reader in readers[name]:
                 opened.callback(reader.close)
         opened.pop_all()

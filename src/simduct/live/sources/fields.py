@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from simduct.core.errors import InputError, suggest
 from simduct.core.headings import Column, columns_of
+from simduct.core.tables.header import MOST_COLUMNS
 from simduct.core.values import TIME
 from simduct.live.definition.stream import Stream, all_fields, declares_timing, known_column
 from simduct.live.sources.closing import CLOSING_HEADINGS, ENDING_HEADINGS
@@ -14,7 +15,6 @@ from simduct.live.sources.events import KNOWN
 from simduct.live.sources.source import Source
 
 DATE = "date"
-MOST_COLUMNS = 20_000
 
 # Of several, the first counts. Numbers come before dates, which may lack the hour or the zone.
 _CLOCKS = (

@@ -2,17 +2,21 @@
 
 from pathlib import Path
 
-from simduct.core.errors import InputError, require_extra
-from simduct.core.files import read_text
+import numpy as np
+
+from simduct.core.errors import InputError, log, require_extra
+from simduct.core.tables.unpacking import format_suffix, read_unpacked
 from simduct.live.definition.stream import Stream
 from simduct.live.sources.delimited import read_delimited
-from simduct.live.sources.events import Reader
+from simduct.live.sources.events import Events, Malformed, Reader
 from simduct.live.sources.fields import Fields, require_no_list
+from simduct.live.sources.growing import LastLine, lines_of, start_of_open_quote
 from simduct.live.sources.known import known_times
 from simduct.live.sources.records import read_json_lines
-from simduct.live.sources.rows import Rows, sift, times_of
+from simduct.live.sources.resuming import Contents, FileReader
+from simduct.live.sources.rows import Rows, malformed, sift, times_of
 from simduct.live.sources.source import Source, is_topic
-from simduct.live.sources.table import TableReader, in_order, in_order_of_knowing
+from simduct.live.sources.table import in_order, in_order_of_knowing
 
 MOST_BYTES = 10**9
 
@@ -20,11 +24,13 @@ _PARQUET = (".parquet", ".parq", ".pq")
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
 
 
-def open_readers(source: Source, stream: Stream) -> list[Reader]:
+def open_readers(
+    source: Source, stream: Stream, last_line: LastLine = LastLine.GUESSED
+) -> list[Reader]:
     """One for a file, or one for each partition of a topic. The caller closes them."""
     fields = Fields(source, stream)
     if not is_topic(source):
-        return [_open_file(source, fields)]
+        return [_open_file(source, fields, last_line)]
     require_no_list(source)
     require_extra("confluent_kafka", "kafka", "Reading Kafka")
     from simduct.live.sources.kafka import open_topic
@@ -39,43 +45,88 @@ def place_in(source: Source, place: int) -> str:
     return f"{unit} {place} of {source.address}"
 
 
-def _open_file(source: Source, fields: Fields) -> TableReader:
+def _open_file(source: Source, fields: Fields, last_line: LastLine) -> FileReader:
     file = Path(source.address)
     if not file.is_file():
         raise InputError(f"{file} {'is not a file' if file.exists() else 'does not exist'}.")
-    if is_parquet := file.suffix.lower() in _PARQUET:
-        require_no_list(source)
-        require_extra("pyarrow", "live", "Reading Parquet")
-        from simduct.live.sources.parquet import read_parquet
 
-        rows, open_line = read_parquet(file, fields), None
-    else:
-        rows, open_line = _read_lines(file, source, fields)
-    times = times_of(rows, source, str(file))
-    known = known_times(rows, times, fields.stream, source, str(file))
-    events, malformed = sift(rows, times, fields.stream, known)
-    if not malformed and not len(events):
-        raise InputError(f"{file} holds no events.")
-    if not len(events):
-        place, reason, _ = malformed[0]
-        raise InputError(
-            f"{file} holds no sound event. In {'row' if is_parquet else 'line'} {place}, "
-            f"{reason.rstrip('.')}."
+    def read(with_open_line: bool) -> Contents:
+        if file.suffix.lower() in _PARQUET:
+            return _read_parquet(file, source, fields)
+        return _read_text(file, source, fields, LastLine.USED if with_open_line else last_line)
+
+    return FileReader(read, str(file))
+
+
+def _read_parquet(file: Path, source: Source, fields: Fields) -> Contents:
+    require_no_list(source)
+    require_extra("pyarrow", "live", "Reading Parquet")
+    from simduct.live.sources.parquet import read_parquet
+
+    rows = read_parquet(file, fields)
+    events, bad = _sifted(rows, source, fields)
+    _require_events(events, bad, file, "row")
+
+    def row_at(place: int) -> str:
+        content = rows.content(place - 1) if place <= len(rows.places) else ""
+        return malformed(place, "", content).content
+
+    return Contents(events, bad, row_at)
+
+
+def _read_text(file: Path, source: Source, fields: Fields, last_line: LastLine) -> Contents:
+    """Read a CSV or JSON Lines file, and leave out a last row that has to wait."""
+    size = file.stat().st_size
+    lines, waiting = lines_of(read_unpacked(file, MOST_BYTES), file, size, last_line)
+    events, bad = _sifted(_rows_in(lines, file, source, fields), source, fields)
+    if waiting and last_line is LastLine.GROWING and _is_newest_first(events):
+        return _read_text(file, source, fields, LastLine.GUESSED)  # It grows at its top.
+    if last_line is LastLine.GROWING:
+        if (start := start_of_open_quote(bad, events)) is not None:
+            bad, waiting = bad[:start], bad[start].content
+    elif waiting:
+        log.warning(
+            'simduct: line %d of %s, "%s", waits for its line break, as it may be half written. '
+            "If it is whole, end it with one.",
+            *(len(lines), file, waiting[:80]),
         )
-    unfinished = malformed.pop() if malformed and malformed[-1].place == open_line else None
-    ordered = in_order_of_knowing(in_order(events, sort=source.sort), fields.stream)
-    return TableReader("file", ordered, malformed, unfinished=unfinished, where=str(file))
+    if bad or not waiting:
+        _require_events(events, bad, file, "line")
+
+    def row_at(place: int) -> str:
+        return malformed(place, "", "".join(lines[place - 1 : place])).content
+
+    return Contents(events, bad, row_at, len(lines) if lines[-1] else None)
 
 
-def _read_lines(file: Path, source: Source, fields: Fields) -> tuple[Rows, int]:
-    """With the number of the line that no line break has ended yet."""
-    lines = read_text(file, MOST_BYTES).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+def _rows_in(lines: list[str], file: Path, source: Source, fields: Fields) -> Rows:
     first = next(filter(None, map(str.strip, lines)), "")
     if not first:
-        raise InputError(f"{file} is empty.")
-    if file.suffix.lower() not in _JSON_LINES and not first.startswith('{"'):
-        return read_delimited(lines, source, fields), len(lines)
+        raise InputError(f"{file} is empty, or has no whole line yet.")
+    if format_suffix(file) not in _JSON_LINES and not first.startswith('{"'):
+        return read_delimited(lines, source, fields)
     require_no_list(source)
     if first == "{" or first.startswith("["):
         raise InputError(f"{file} is not JSON Lines. Save it with one whole object on each line.")
-    return read_json_lines(lines, str(file), fields), len(lines)
+    return read_json_lines(lines, str(file), fields)
+
+
+def _sifted(rows: Rows, source: Source, fields: Fields) -> tuple[Events, list[Malformed]]:
+    """Return a file's events in the order of their use, and its malformed rows."""
+    times = times_of(rows, source, str(source.address))
+    known = known_times(rows, times, fields.stream, source, str(source.address))
+    events, bad = sift(rows, times, fields.stream, known)
+    return in_order_of_knowing(in_order(events, sort=source.sort), fields.stream), bad
+
+
+def _is_newest_first(events: Events) -> bool:
+    steps = np.diff(events.places)
+    return bool((steps < 0).sum() > 3 * (steps > 0).sum())
+
+
+def _require_events(events: Events, bad: list[Malformed], where: Path, unit: str) -> None:
+    if not len(events) and not bad:
+        raise InputError(f"{where} holds no events.")
+    if not len(events):
+        place, reason, _ = bad[0]
+        raise InputError(f"{where} holds no sound event. In {unit} {place}, {reason.rstrip('.')}.")

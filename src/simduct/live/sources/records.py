@@ -10,11 +10,12 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.headings import Column
+from simduct.core.tables.records import MOST_LINE
 from simduct.core.values import TIME
 from simduct.live.definition.stream import all_fields
 from simduct.live.sources.events import KNOWN
 from simduct.live.sources.fields import DATE, Fields
-from simduct.live.sources.rows import MOST_LINE, Rows, malformed
+from simduct.live.sources.rows import Rows, malformed
 
 MOST_DEPTH = 50
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from simduct.core.cells import MISSING, Cells, numbers_of, text_of, texts_of
-from simduct.core.headings import Column, require_part_of_name
+from simduct.core.cells import MISSING, Cells, text_of, texts_of
+from simduct.core.headings import Column
+from simduct.core.tables.column_units import stated_unit
+from simduct.core.tables.quantities import read_quantities
 from simduct.core.times.column import Times, read_times
-from simduct.core.units import conversion
 from simduct.core.values import TIME, Array, Floats
 from simduct.live.definition.stream import Stream, known_column, number_signals, text_fields
 from simduct.live.sources.events import KNOWN, Events, Malformed
@@ -16,7 +18,6 @@ from simduct.live.sources.fields import DATE
 from simduct.live.sources.source import Source
 
 MOST_CONTENT = 500
-MOST_LINE = 10**7
 
 _LAST_TIME = 253_402_300_800  # The year 10,000.
 
@@ -94,9 +95,10 @@ def sift(
             refuse(name, np.array([word in blank for word in words]) & ~excused, "")
     numbers = {}
     for name, signal in number_signals(stream).items():
-        values = numbers[name] = _in_unit(rows, name, signal.unit)
+        values, problems = _in_unit(rows, name, signal.unit)
+        numbers[name] = values
         low, high = signal.flat("low")[0], signal.flat("high")[0]
-        refuse(name, ~np.isfinite(values), "which is not a finite number")
+        refuse(name, ~np.isfinite(values), partial(_why_no_number, problems))
         refuse(name, values < low, f"which is below {low:g}")
         refuse(name, values > high, f"which is above {high:g}")
     if known:
@@ -111,12 +113,19 @@ def sift(
     return events[sound] if reasons else events, sorted([*rows.broken, *bad])
 
 
-def _in_unit(rows: Rows, name: str, unit: str | None) -> Floats:
-    values, column = numbers_of(rows.cells[name], rows.mark), rows.columns.get(name)
-    if not (unit and column and column.unit):
-        return values
+def _why_no_number(problems: Mapping[str, str], row: int, cell: str) -> str:
+    return problems.get(cell, "which is not a finite number")
+
+
+def _in_unit(rows: Rows, name: str, unit: str | None) -> tuple[Floats, dict[str, str]]:
+    """Return a field's numbers, and what is wrong with the cells that give none."""
+    column = rows.columns.get(name) or Column(name, name, None, {})
     what = f'The column "{column.heading}"'
-    if column.doubtful:
-        require_part_of_name(what, column.unit, unit)
-        return values
-    return np.asarray(conversion(what, column.unit, unit)(values))
+    stated = stated_unit(what, column, unit) if unit else None if column.doubtful else column.unit
+    return read_quantities(
+        rows.cells[name],
+        rows.mark,
+        heading=column.heading,
+        stated=None if unit == "" else stated,
+        wanted=unit,
+    )

@@ -87,15 +87,24 @@ class TableReader:
         unfinished: Malformed | None = None,
         where: str = "The source",
     ) -> None:
-        self.name, self._events, self._where = name, events, where
-        self._malformed, self._due = _scheduled(malformed, events.places)
-        self._sums = np.cumsum([0, *map(_checksum, self._malformed)])
+        self.name, self._where = name, where
+        self.load(events, malformed, unfinished)
+
+    def load(
+        self,
+        events: Events,
+        malformed: Sequence[Malformed],
+        unfinished: Malformed | None,
+        given: Sequence[Malformed] = (),
+    ) -> None:
+        """Start again on these rows. `given` are malformed ones that come before all others."""
+        self._events, (rest, due) = events, _scheduled(malformed, events.places)
+        self._malformed, self._due = [*given, *rest], np.append(np.full(len(given), -1), due)
+        self._sums = np.cumsum([0, *map(checksum_of, self._malformed)])
         self._unfinished = [unfinished] if unfinished else []
         self._unfinished_given: int | None = None
         self._read = self._refused = self._checked = 0
-        self._columns = [events.times, events.keys]
-        for fields in (events.numbers, events.texts):
-            self._columns += [fields[name] for name in sorted(fields) if name != KNOWN]
+        self._columns = _columns_of(events)
         self._checksums = [0] * len(self._columns)
 
     @property
@@ -109,11 +118,10 @@ class TableReader:
             fresh = _as_bytes(column[self._checked : self._read])
             self._checksums[k] = zlib.crc32(fresh, self._checksums[k])
         self._checked = self._read
-        checksums = [*self._checksums, int(self._sums[self._refused])]
         return {
             "events": self._read,
             "malformed": self._refused,
-            "checksum": zlib.crc32(repr(checksums).encode()),
+            "checksum": self._combined(self._checksums),
             "unfinished": self._unfinished_given,
         }
 
@@ -132,7 +140,7 @@ class TableReader:
         self._unfinished_given = position["unfinished"]
         if self.position != position:
             raise self._changed(f"its first {read + refused:,} rows are not those that were read")
-        self._unfinished = [r for r in self._unfinished if _checksum(r) != self._unfinished_given]
+        self._unfinished = [r for r in self._unfinished if checksum_of(r) != self._unfinished_given]
 
     def peek(self, most: int) -> Events:
         return self._events[self._read : self._read + most]
@@ -143,18 +151,25 @@ class TableReader:
         due = len(self._due) if last else int(np.searchsorted(self._due, self._read))
         bad = []
         for row in self._malformed[self._refused : due]:
-            if self._unfinished_given is not None and _checksum(row) == self._unfinished_given:
+            if self._unfinished_given is not None and checksum_of(row) == self._unfinished_given:
                 self._unfinished_given = None  # Its line was ended as it stood.
             else:
                 bad.append(row)
         self._refused = max(self._refused, due)
         if last and self._unfinished:
             bad.append(self._unfinished.pop())
-            self._unfinished_given = _checksum(bad[-1])
+            self._unfinished_given = checksum_of(bad[-1])
         return self._events[start : self._read], bad
 
     def close(self) -> None:
         """It holds nothing open."""
+
+    def checksum_with(self, events: Events) -> int:
+        """Return the position's checksum as it would be if `events` were those that were read."""
+        return self._combined([zlib.crc32(_as_bytes(column)) for column in _columns_of(events)])
+
+    def _combined(self, checksums: list[int]) -> int:
+        return zlib.crc32(repr([*checksums, int(self._sums[self._refused])]).encode())
 
     def _changed(self, how: str) -> InputError:
         return InputError(
@@ -174,7 +189,13 @@ def _scheduled(malformed: Sequence[Malformed], places: Array) -> tuple[list[Malf
     return [malformed[k] for k in order.tolist()], due[order]
 
 
-def _checksum(row: Malformed) -> int:
+def _columns_of(events: Events) -> list[Array]:
+    fields = events.numbers, events.texts
+    values = [each[name] for each in fields for name in sorted(each) if name != KNOWN]
+    return [events.times, events.keys, *values]
+
+
+def checksum_of(row: Malformed) -> int:
     return zlib.crc32(row.content.encode())
 
 

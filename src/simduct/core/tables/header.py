@@ -1,0 +1,138 @@
+"""Finds a table's separator and its header among the first lines of a file."""
+
+import itertools
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from simduct.core.cells import NUMERIC, is_comment
+from simduct.core.errors import InputError
+from simduct.core.headings import labels_of
+from simduct.core.tables.records import records
+
+MOST_COLUMNS = 20_000
+
+_SEPARATORS = ",;\t| "
+_HEAD = 200  # Rows among which the header is. As many empty lines may stand between them.
+
+_Head = dict[int, list[str]]
+"""The first rows that are not empty, by their lines."""
+
+
+@dataclass(frozen=True)
+class Header:
+    """What the top of a file says about its columns.
+
+    Attributes:
+        lines: The lines that it takes. There are none if the user has named the columns.
+        groups: Under a header of two levels, what each column belongs to, such as a ticker.
+    """
+
+    separator: str
+    headings: list[str]
+    lines: range = range(0)
+    groups: list[str] = field(default_factory=list)
+
+
+def find_header(
+    lines: list[str], count: Callable[[list[str]], int], needed: int, where: str
+) -> Header:
+    """Return the header: the row that holds the most of the names that a caller looks for.
+
+    Of rows that hold as many, the best is parted by something other than spaces, is as wide as the
+    data below it, stands above the data, and has the most words.
+
+    Args:
+        count: Returns how many of those names a row holds.
+        needed: How many of them a table must have. A row that is less likely a header, because it
+            has many numbers or stands below data, gets no credit for more.
+    """
+    best: tuple[tuple[int, ...], str, int, _Head] | None = None
+    for separator in _SEPARATORS:
+        head = _head(lines, separator)
+        usual = statistics.mode([len(row) for row in head.values()] or [0])
+        data = {line: len(row) for line, row in head.items() if is_data(row)}
+        third = [line for line, width in data.items() if width == usual][2:3]
+        for line, cells in head.items():
+            width = next((width for below, width in data.items() if below > line), usual)
+            # Between spaces, a leading "#" is far likelier a comment's than a row number's.
+            row = head[line] = labels_of(cells, separator, 0 if separator == " " else width)
+            numbers = sum(bool(NUMERIC.match(cell)) for cell in row)
+            words = sum(map(bool, row)) - numbers
+            likely = 2 * numbers < len(row) and [line] <= (third or [line])
+            most = words + numbers if likely else min(words, needed)
+            form = separator != " " and len(row) > 1, len(row) == width > 1
+            if not row or (best and (most, *form, likely) < best[0][:4]):
+                continue  # It cannot win, and counting is slow.
+            named = min(count(row), most) if most and len(row) <= MOST_COLUMNS else 0
+            merit = named, *form, likely, words, -line
+            if not best or merit > best[0]:
+                best = merit, separator, line, head
+    if not best:
+        raise InputError(f"{where} holds no table.")
+    return _with_levels(*best[1:], count)
+
+
+def given_header(lines: list[str], headings: list[str], where: str) -> Header:
+    """Return the header of a file that has none, with the separator that fits `headings`."""
+    heads = {separator: [*_head(lines, separator).values()] for separator in _SEPARATORS}
+    width = len(headings)
+    fitting = {
+        separator: sum(len(row) >= width and not any(row[width:]) for row in rows)
+        for separator, rows in heads.items()
+    }
+    if max(fitting.values()):
+        return Header(max(reversed(fitting), key=lambda s: (fitting[s], s != " ")), headings)
+    most = max((len(rows[len(rows) // 2]) for rows in heads.values() if rows), default=0)
+    raise InputError(
+        f"{where} has {most} cells in a row, but columns names {width}. Name each in its order, "
+        "also those that are not read."
+    )
+
+
+def is_data(row: list[str]) -> bool:
+    """Return whether a row has a number, and is no comment or note such as "Year,2024,,,"."""
+    filled = 2 * sum(map(bool, row)) > len(row)
+    return filled and any(map(NUMERIC.match, row)) and not is_comment(row[0])
+
+
+def _head(lines: list[str], separator: str) -> _Head:
+    rows = (
+        (line, [cell.strip() for cell in row])
+        for line, row in records(lines[: 2 * _HEAD], separator)
+        if isinstance(row, list)
+    )
+    return dict(itertools.islice(((line, row) for line, row in rows if any(row)), _HEAD))
+
+
+def _with_levels(
+    separator: str, line: int, head: _Head, count: Callable[[list[str]], int]
+) -> Header:
+    """Add the further rows of a header that pandas has written, as it does for yfinance.
+
+    Those are "Price,Close,Close" and "Ticker,AAPL,MSFT" in either order, and then "Date,,".
+    """
+    near = {k: row for k, row in head.items() if abs(k - line) <= 3 and len(row) == len(head[line])}
+    if head[line][0] == "Ticker":
+        line = next((k for k in near if abs(k - line) == 1 and near[k][0] == "Price"), line)
+    headings, last = head[line], line
+    for k, (first, *others) in near.items():
+        alone = k > line and others and not any(others) and not NUMERIC.match(first)
+        if alone and count([first, *headings[1:]]) > count(["", *headings[1:]]):
+            headings, last = [first, *headings[1:]], k
+            break
+    for k in (line + 1, line - 1):
+        if k in near and k != last:
+            levelled = near[k][0] == "Ticker" or last > max(k, line)
+            if levelled or _repeats_for_each(headings, near[k]):
+                lines = range(min(k, line), max(k, last) + 1)
+                return Header(separator, headings, lines, ["", *near[k][1:]])
+    return Header(separator, headings, range(line, last + 1))
+
+
+def _repeats_for_each(headings: list[str], groups: list[str]) -> bool:
+    """Return whether several groups each have the same headings."""
+    pairs = [pair for pair in zip(groups[1:], headings[1:], strict=True) if pair[0]]
+    owners, names = ({pair[k] for pair in pairs} for k in (0, 1))
+    is_grid = len(owners) > 1 and len(owners) * len(names) == len(set(pairs)) == len(pairs)
+    return is_grid and not groups[0] and all(names) and not is_data(groups)
