@@ -1,17 +1,25 @@
-"""Reads dates and times, however they are spelled, as seconds since 1970 in UTC."""
+"""Reads single cells that spell a date and a time, in words or in digits."""
 
 import contextlib
 import datetime
 import itertools
+import math
 import re
+import time
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import dateutil.parser
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.values import Array, Floats
+from simduct.core.times.zones import DAY
+from simduct.core.values import Array, Flags, Floats
+
+FIRST, SECOND = "A", "B"
+"""The labels of the two hours of a clock change, as in 2A:00 and 2B:00."""
 
 _EPOCH = datetime.datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=datetime.UTC)
@@ -23,79 +31,146 @@ _UNIT = re.compile(rf"(?:[\W_]|(?:time|stamp)(?!s))({'|'.join(_PER_SECOND)})\W*$
 _YEAR_LAST = re.compile(r"(\d\d?)([-/. ]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)(?!\d)")
 _MONTH_NAME = re.compile("jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.I)
-_COMPACT = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:\d{4}|\d{6})?")
+_COMPACT = re.compile(
+    r"((?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01]))(\d\d|\d{4}|\d{6}(?:\.\d+)?)?"
+)
+_MILLISECONDS = re.compile(r"^((?:19|20)\d{12})(\d{3})$")
+_ISO_LOCAL = re.compile(r"[12]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?)?", re.ASCII)
+_ISO_ZONED = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[-+]\d\d:?\d\d)")
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
-_MIDNIGHT = re.compile(r"[ T]00:00[:.0]*$")
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+(?:09|1\d)")
-_BEFORE_OFFSET = re.compile(r"(?:GMT|UTC)(?=[-+]\d)")  # dateutil would turn the sign round.
+_END_OF_DAY = re.compile(r"(?<=[ T])24(?=(?::?00){0,2}(?:[.,]0+)?(?:$|[ Z+-]))")
+_DOTTED = re.compile(r"(?<=[ T-])(\d\d?)[.h](\d\d)(?:\.(\d\d)(?!\d))?(?![\d:])")
+_MARKER = re.compile(r"(?<=[ T])(\d\d?)([AB])(?=:\d\d|$)")
+_LABEL = re.compile(r"(?<=[\dM]) ?[(\[]?\b(?!UTC|GMT|[AP]M\b)([A-Z]{3,5})[)\]]?(?=$| \d{4}$)")
+_DATE_WITH_OFFSET = re.compile(r"(?<=^\d{4}-\d\d-\d\d)(?=Z$|\+\d\d:\d\d$)")
+# dateutil would turn the sign of an offset round after a name.
+_BEFORE_OFFSET = re.compile(
+    r"\(?(?:GMT|UTC) ?([-+][\d:]+)\)?|(?<=:\d\d )[A-Z]{3,5}([-+]\d\d:?\d\d)"
+)
+_AFTER_OFFSET = re.compile(r"(?<=[\dZ])(?:\[[\w/+-]+\]| \([A-Za-z ]+ Time\))$")
+_TRANSLATED = {"MEZ": "CET", "MESZ": "CEST"}
+_EAST_ASIAN = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (
+            r"[(]?(?:星期|周|週)[一二三四五六日天][)]?|[(][月火水木金土日월화수목금토일][)]|.曜日|.요일",
+            " ",
+        ),
+        (r"(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(?:(\d\d?) ?[日일号號])", r"\1-\2-\3 "),
+        (r"^(\d{4})\. (\d\d?)\. (\d\d?)\.?", r"\1-\2-\3 "),
+        (r"(\d\d?) ?[时時点點시] ?(\d\d?) ?[分분] ?(\d\d?) ?[秒초]", r"\1:\2:\3"),
+        (r"(\d\d?) ?[时時点點시] ?(\d\d?) ?[分분]", r"\1:\2"),
+        (r"(\d\d?) ?[时時点點시]", r"\1:00"),
+        (r"(?:上午|午前|오전) ?([\d:.]+)", r"\1 AM"),
+        (r"(?:下午|午後|오후) ?([\d:.]+)", r"\1 PM"),
+        (r" +", " "),
+    )
+]
 _SETTLE = "Say which with --day-first or --month-first, or with day_first=."
 
 
-def with_dates(times: Sequence[str], dates: Sequence[str], *, alone: bool) -> list[str]:
-    """Each time of day after its date. Other times stay as they are."""
-    width = 6 if any(len(time) in (5, 6) and time.isdigit() for time in times) else 4
+class Spelled(NamedTuple):
+    """What cells say, before a zone is applied.
 
-    def whole(time: str, date: str) -> str:
-        if _TIME_OF_DAY.match(time):
-            return f"{_MIDNIGHT.sub('', date)} {time}"
-        if time.isdigit() and len(time) <= 6 and ":" not in date and time != date:
-            digits = time.zfill((6 if len(time) > 4 else 4) if alone else width)
-            return f"{date} {':'.join(re.findall('..', digits))}"
-        return time
+    Attributes:
+        seconds: Since 1970, or NaN. Where `local`, this is a wall time.
+        labels: For the rows that have one, a zone's abbreviation, or `FIRST` or `SECOND`.
+    """
 
-    return list(map(whole, times, dates))
+    seconds: Floats
+    local: Flags
+    labels: dict[int, str]
+
+
+def normalised(cell: str) -> str:
+    """Return a cell with ASCII digits and blanks, and with Chinese, Japanese or Korean as ISO."""
+    if cell.isascii() or len(cell) > 2 * _LONGEST:
+        return cell
+    cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
+    for pattern, replacement in _EAST_ASIAN:
+        cell = pattern.sub(replacement, cell)
+    return cell.strip()
 
 
 def from_moments(moments: Array) -> Floats:
-    """From `datetime64`, to the microsecond."""
+    """Return the seconds of `datetime64`, to the microsecond."""
     return np.where(np.isnat(moments), np.nan, moments.astype("M8[us]").astype(np.int64) / 1e6)
 
 
-def from_numbers(numbers: Floats, heading: str, *, alone: bool) -> Floats:
-    """Unix times in the heading's unit or the one that their size shows; or yyyymmdd[HHMM[SS]].
+def from_iso(cells: list[str]) -> Spelled:
+    """Read the cells that are plainly ISO 8601, which is quick, and leave NaN for the others."""
+    seconds = np.full(len(cells), np.nan)
+    local = np.fromiter(map(bool, map(_ISO_LOCAL.fullmatch, cells)), bool, len(cells))
+    with contextlib.suppress(ValueError):  # One is not in the calendar.
+        seconds[local] = from_moments(np.array([*itertools.compress(cells, local)], "M8[us]"))
+    for row in np.flatnonzero(~local | np.isnan(seconds)).tolist():
+        if local[row] or _ISO_ZONED.fullmatch(cells[row]):
+            try:
+                seconds[row] = _since_epoch(datetime.datetime.fromisoformat(cells[row]))
+            except ValueError:
+                continue
+    return Spelled(seconds, local, {})
+
+
+def from_numbers(numbers: Floats, texts: Sequence[str], heading: str, *, alone: bool) -> Spelled:
+    """Read Unix times, in the heading's unit or the one that their size shows, and yyyymmdd[HH...].
 
     Numbers that look like dates are dates if most do, or if each is to be judged `alone`.
+
+    Args:
+        texts: The numbers as they were written, if they were text.
     """
-    size = np.abs(numbers)
+    size, local = np.abs(numbers), np.zeros(len(numbers), bool)
     if unit := _UNIT.search(heading.lower()):
-        return numbers / _PER_SECOND[unit[1]]
+        return Spelled(numbers / _PER_SECOND[unit[1]], local, {})
     seconds: Floats = numbers / np.select(
         [size < 1e11, size < 1e14, size < 1e17], [1, 1e3, 1e6], 1e9
     )
     likely = np.zeros(len(numbers), bool)
-    for scale in (1, 1e4, 1e6):
+    for scale in (1, 1e2, 1e4, 1e6, 1e9):
         likely |= (numbers > 19e6 * scale) & (numbers < 21e6 * scale)
-    spelled = {value: f"{value:.15g}" for value in np.unique(numbers[likely]).tolist()}
-    dates = {
-        value: _seconds(f"{text[:8]}T{text[8:] or '00'}", None)
-        for value, text in spelled.items()
-        if _COMPACT.fullmatch(text)
-    }
-    dated = np.array([dates.get(value, np.nan) for value in numbers[likely].tolist()])
+    if alone:  # yyyymmddHH looks like a Unix time of the 2030s, which is one when it has come.
+        likely &= (numbers < 1e9) | (numbers > time.time() + DAY)
+    spelled = [f"{value:.17g}" for value in numbers[likely].tolist()]
+    if texts:  # A float cannot hold 17 digits.
+        rows = np.flatnonzero(likely).tolist()
+        spelled = [
+            texts[row] if numbers[row] > 1e13 else text
+            for row, text in zip(rows, spelled, strict=True)
+        ]
+    dates = {text: _compact(text) for text in set(spelled)}
+    dated = np.array([dates[text] for text in spelled])
     if alone:
         seconds[likely] = np.where(np.isnan(dated), seconds[likely], dated)
+        local[likely] = np.isfinite(dated)
     elif np.isfinite(dated).sum() > 0.75 * np.isfinite(numbers).sum():
         seconds[size < 1e8] = np.nan
-        seconds[likely] = dated
-    return seconds
+        seconds[likely], local = dated, likely
+    return Spelled(seconds, local, {})
 
 
-def from_texts(cells: Sequence[str], day_first: bool | None) -> Floats:
-    """NaN for what is no date, or is not known to have its day or its month first."""
-    seconds = {cell: _seconds(cell, day_first) for cell in set(cells)}
-    return np.fromiter(map(seconds.__getitem__, cells), np.float64, len(cells))
+def from_texts(cells: Sequence[str], day_first: bool | None) -> Spelled:
+    """Read any spelling. A date that is not known to have its day or its month first is NaN."""
+    known = {cell: _read(cell, day_first) for cell in set(cells)}
+    read = [known[cell] for cell in cells]
+    return Spelled(
+        np.array([each[0] for each in read], np.float64),
+        np.array([each[1] for each in read], bool),
+        {row: each[2] for row, each in enumerate(read) if each[2]},
+    )
 
 
 def why_no_time(cell: str, day_first: bool | None) -> str:
-    """The end of a sentence about `cell`."""
-    readings = [np.isfinite(_seconds(cell, order)) for order in (True, False)]
+    """Return the end of a sentence about `cell`."""
+    readings = [math.isfinite(_read(cell, order)[0]) for order in (True, False)]
     if day_first is None and all(readings):
         return f"which may have its day or its month first. {_SETTLE[:-1]}"
     if _TIME_OF_DAY.match(cell):
         return "which has no date"
     stem, _, zone = cell.rpartition(" ")
-    if zone[:1].isalpha() and np.isfinite(_seconds(stem, day_first)):
-        return "whose zone is not UTC or an offset such as -05:00"
+    if zone[:1].isalpha() and math.isfinite(_read(stem, day_first)[0]):
+        return "whose zone is not UTC, an offset such as -05:00 or an abbreviation such as CET"
     return "which is not a time"
 
 
@@ -134,32 +209,57 @@ def require_unspoiled(cells: Sequence[str], numbers: Floats, heading: str, where
             "Save them in full, or take another column with --columns time=HEADING."
         )
     given = numbers[np.isfinite(numbers)]
-    if "date" in heading.lower() and len(given) and given.min() > 1e4 and given.max() < 1e6:
+    if not (len(given) and given.min() > 1e4 and given.max() < 1e6):
+        return
+    if "date" in heading.lower() or (not _UNIT.search(heading.lower()) and _are_days(given)):
         raise InputError(
             f'In {where}, "{heading}" holds numbers such as {given[0]:g}, which may be a '
-            "spreadsheet's days, yymmdd or seconds. Save them as in 2024-02-01 09:30:00."
+            "spreadsheet's days, yymmdd or seconds. Save them as in 2024-02-01 09:30:00, or head "
+            'seconds "time [s]".'
         )
+
+
+def _are_days(numbers: Floats) -> bool:
+    """Return whether numbers such as 45335.041667 are whole minutes, if read as days since 1900."""
+    minutes = numbers * 1440
+    whole = np.abs(minutes - minutes.round()).max() < 0.01
+    uneven = np.abs(numbers - numbers.round(4)).max() > 1e-6
+    return bool(whole and uneven and numbers.min() > 29_000 and numbers.max() < 55_000)
 
 
 def _is_year_last(cell: str) -> bool:
     return _YEAR_LAST.match(cell) is not None
 
 
-def _seconds(cell: str, day_first: bool | None) -> float:
-    try:
-        moment = datetime.datetime.fromisoformat(cell)
-    except ValueError:
-        try:
-            moment = _moment(cell, day_first)
-        except (ValueError, ArithmeticError):
-            return np.nan
+def _compact(digits: str) -> float:
+    match = _COMPACT.fullmatch(_MILLISECONDS.sub(r"\1.\2", digits))
+    return _read(f"{match[1]}T{match[2] or '00'}", None)[0] if match else math.nan
+
+
+def _since_epoch(moment: datetime.datetime) -> float:
     return (moment - (_EPOCH_UTC if moment.tzinfo else _EPOCH)).total_seconds()
+
+
+def _read(cell: str, day_first: bool | None) -> tuple[float, bool, str]:
+    """Return a cell's seconds, whether they are a wall time, and its label."""
+    label = ""
+    if len(cell) > _LONGEST:
+        return math.nan, False, label
+    if cell.lower() != cell:
+        cell = _BEFORE_OFFSET.sub(r"\1\2", _AFTER_OFFSET.sub("", cell))
+        if (named := _LABEL.search(cell)) and ":" in cell[: named.start()]:
+            cell, label = _LABEL.sub("", cell), _TRANSLATED.get(named[1], named[1])
+        elif marked := _MARKER.search(cell):
+            cell, label = _MARKER.sub(marked[1].zfill(2), cell), marked[2]
+    try:
+        moment = _moment(cell, day_first)
+        return _since_epoch(moment), not moment.tzinfo, "" if moment.tzinfo else label
+    except (ValueError, ArithmeticError):
+        return math.nan, False, ""
 
 
 def _moment(cell: str, day_first: bool | None) -> datetime.datetime:
     """The order of day and month is settled here, as dateutil would guess it for each cell."""
-    if len(cell) > _LONGEST:
-        raise ValueError(cell)
     if date := _YEAR_FIRST.match(cell):
         year, month, day = map(int, date.group(1, 3, 4))
     elif date := _YEAR_LAST.match(cell):
@@ -171,19 +271,31 @@ def _moment(cell: str, day_first: bool | None) -> datetime.datetime:
         if len(date[4]) == 2:
             year += 1900 if year >= 69 else 2000
     elif not (_MONTH_NAME.search(cell) or _COMPACT.fullmatch(cell[:8])):
-        raise ValueError(cell)
+        return datetime.datetime.fromisoformat(cell)
     if date:
         cell = f"{datetime.date(year, month, day)}{cell[date.end() :]}"
-        with contextlib.suppress(ValueError):
-            return datetime.datetime.fromisoformat(cell)
-    moment = dateutil.parser.parse(_BEFORE_OFFSET.sub("", cell), default=_NO_YEAR, tzinfos=_zone)
-    if moment.year == _NO_YEAR.year:
-        raise ValueError(cell)
-    return moment
+        cell = _DATE_WITH_OFFSET.sub("T00:00", cell)
+    head, tail = cell[:8], cell[8:]  # No time of day begins in the first characters.
+    if "." in tail or "h" in tail:
+        tail = _DOTTED.sub(lambda clock: ":".join(filter(None, clock.groups())), tail, 1)
+    days = 0
+    if "24" in tail and (date or ":" in tail or head.isdigit()):
+        late = _END_OF_DAY.search(tail)
+        if late and ":" not in tail[: late.start()] + (
+            "" if tail[late.end() :][:1] == ":" else tail
+        ):
+            tail, days = _END_OF_DAY.sub("00", tail, 1), 1
+    try:
+        moment = datetime.datetime.fromisoformat(head + tail)
+    except ValueError:
+        moment = dateutil.parser.parse(head + tail, default=_NO_YEAR, tzinfos=_zone)
+        if moment.year == _NO_YEAR.year:
+            raise
+    return moment + datetime.timedelta(days) if days else moment
 
 
-def _zone(name: str | None, offset: int | None) -> datetime.tzinfo:
+def _zone(name: str | None, offset: int | None) -> datetime.tzinfo | None:
     """A name such as CST stands for several zones."""
     if name and offset is None:
         raise ValueError(name)
-    return datetime.timezone(datetime.timedelta(seconds=offset or 0))
+    return None if offset is None else datetime.timezone(datetime.timedelta(seconds=offset))
