@@ -123,8 +123,8 @@ SPELLINGS = [
     *(("time", interval("%Y-%m-%d %H:%M", "%H:%M", dash)) for dash in ("-", " - ", "\u2013", "~")),
     ("time", lambda at: f"{at:%Y-%m-%d %H}:00-{at.hour + 1:02}:00"),
     ("time", interval("%Y-%m-%d %H", "%H", "-")),
-    *(("MTU", interval("%d.%m.%Y %H:%M", dash=dash)) for dash in (" - ", "-", " bis ")),
-    ("MTU", interval("%d/%m/%Y %H:%M:%S (%Z)")),
+    *(("time", interval("%d.%m.%Y %H:%M", dash=dash)) for dash in (" - ", "-", " bis ")),
+    ("time", interval("%d/%m/%Y %H:%M:%S (%Z)")),
     ("time", interval("%Y-%m-%dT%H:%M%z", dash="/")),
 ]
 
@@ -375,7 +375,7 @@ def test_columns_that_only_look_like_parts_of_the_time(times, heading, lines):
         ("datetime_beginning_ept", None, -4),
         ("Time (UTC+10)", None, 10),
         ("Time (EST)", "-05:00", -5),
-        ("SETTLEMENTDATE", "UTC+10", 10),
+        ("time", "UTC+10", 10),
     ],
 )
 def test_the_zone_of_a_heading(times, heading, zone, offset):

@@ -13,7 +13,7 @@ from simduct.core.times import spellings, zones
 from simduct.core.times.arrivals import Arrivals
 from simduct.core.times.intervals import AMBIGUOUS, intervals_in
 from simduct.core.times.parts import DATE, Part, joined, period_starts
-from simduct.core.times.repeats import FileOrder, suspected_repeats
+from simduct.core.times.repeats import FileOrder, RepeatedHourError, suspected_repeats
 from simduct.core.times.spellings import FIRST, SECOND, Spelled
 from simduct.core.times.zones import DAY, GIVE_ZONE
 from simduct.core.values import TIME, Array, Floats
@@ -33,16 +33,6 @@ class Times:
     seconds: Floats
     ends: Floats | None = None
     why: Callable[[int, str], str] = lambda row, cell: "which is not a time"
-
-
-class RepeatedHourError(InputError):
-    """A file without a zone has an hour that repeats.
-
-    Attributes:
-        rows: Those of all such hours.
-    """
-
-    rows: Array
 
 
 @dataclass
@@ -99,14 +89,16 @@ def read_times(
     if DATE in parts and parts[DATE].cells is cells:
         del parts[DATE]
     whole, numbered = joined(Part(heading, cells), parts, where)
-    if whole is not cells:
-        heading = " ".join([heading, *(parts[n].heading for n in (DATE, "hour") if n in parts)])
+    beside = [
+        parts[name].heading for name in (DATE, "hour") if name in parts and whole is not cells
+    ]
 
     @functools.cache
     def clock() -> datetime.tzinfo | None:
-        return zones.zone_of_column(heading, zone, where or "the source")
+        stated = (zones.zone_of_heading(each, zone, where) for each in (heading, *beside))
+        return next(filter(None, stated), None if zone is None else zones.zone_named(zone))
 
-    column = _spelled(whole, heading, mark, day_first, clock, where)
+    column = _spelled(whole, DATE if numbered else heading, mark, day_first, clock, where)
     if numbered:
         walls, local, reasons = period_starts(column.starts.seconds, numbered, clock(), where)
         column.starts, column.reasons = Spelled(walls, local, {}), reasons | column.reasons
@@ -224,20 +216,14 @@ def _placed(
     if zone is None:
         why = f"which is a local time whose zone is not given. {GIVE_ZONE}"
         if where is not None and (len(labels) > 1 or {FIRST, SECOND} & {*labels.values()}):
-            row, label = next(iter(labels.items()))
-            refusal = RepeatedHourError(f'{where} holds "{column.texts[row]}", {why}.')
-            refusal.rows = np.array(list(labels))
-            raise refusal
+            row = next(iter(labels))
+            raise RepeatedHourError(f'{where} holds "{column.texts[row]}", {why}.', list(labels))
         column.reasons |= dict.fromkeys(labels, why)
         walls[list(labels)] = np.nan
         if order is None:
             column.reasons |= arrivals.second_pass(walls, marks, keys, None)[1]
-        elif (repeats := suspected_repeats(walls)) and (
-            found := order(walls).first_repeat(repeats)
-        ):
-            refusal = RepeatedHourError(*found[1].args)
-            refusal.rows = found[0]
-            raise refusal
+        elif repeats := suspected_repeats(walls):
+            order(walls).require_none_of(repeats)
         return seconds
     first, second = zones.readings(walls, zone)
     for row, (passed, why) in _labelled(labels, first, second, zone).items():
@@ -293,7 +279,7 @@ def _skipped(walls: Floats, skipped: Array, zone: datetime.tzinfo, *, lenient: b
 
 
 def _ends(column: _Column, starts: Floats, zone: datetime.tzinfo | None) -> Floats:
-    """Return for each interval the first moment after its start at which the clock shows its end."""
+    """Return the first moment after each start at which the clock shows the interval's end."""
     assert column.ends
     walls, local, _ = column.ends
     ends = walls.copy()

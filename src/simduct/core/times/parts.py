@@ -177,7 +177,8 @@ def _on_dates(
     few_digits = not any(cell.isdigit() and len(cell) > 2 for cell in set(cells))
     named = named or bool(_NAMES_HOURS.search(heading))
     if where and not named and few_digits and len(short) > 1 and max(map(int, short)) <= 25:
-        if not (named := len(set(dates)) > 1 or max(map(int, short)) >= 23):
+        named = len(set(dates)) > 1 or max(map(int, short)) >= 23
+        if not named:
             raise InputError(
                 f'In {where}, "{time.heading}" holds numbers such as {max(short)}, which may be '
                 'hours or minutes. Head the column "hour", or write its times as in 09:00.'
@@ -209,7 +210,7 @@ def _on_dates(
             cells = [f"{h:02.0f}" if h == h else c for h, c in zip(hours, cells, strict=True)]
             finer = finer or [["0"] * len(cells)]
             cells = [":".join(x.zfill(2) for x in row) for row in zip(cells, *finer, strict=True)]
-    return _with_dates(cells, dates, alone=where is None, named=named), None
+    return with_dates(cells, dates, alone=where is None, named=named), None
 
 
 def _from_one(hours: Floats, dates: list[str]) -> bool:
@@ -219,7 +220,9 @@ def _from_one(hours: Floats, dates: list[str]) -> bool:
     return bool(24 in given or first_day)
 
 
-def _with_dates(times: Sequence[str], dates: Sequence[str], alone: bool, named: bool) -> list[str]:
+def with_dates(
+    times: Sequence[str], dates: Sequence[str], *, alone: bool, named: bool = False
+) -> list[str]:
     """Return each time of day after its date. Other times stay as they are, unless `named`."""
     width = 6 if any(len(time) in (5, 6) and time.isdigit() for time in times) else 4
 

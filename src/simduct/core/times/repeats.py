@@ -2,7 +2,7 @@
 
 import datetime
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -14,6 +14,18 @@ MARK_THEM = "Write its times with their offsets, as in 02:00+02:00, or as 2A:00 
 
 _AROUND = 1000  # The rows before a repeated hour that show how well the file keeps its order.
 _SILENCE = 10  # How many times the longest pause before it a pause at the change may last.
+
+
+class RepeatedHourError(InputError):
+    """A file whose zone is not given shows that its clock changes.
+
+    Attributes:
+        rows: The indices of all rows that show it.
+    """
+
+    def __init__(self, message: str, rows: Sequence[int] = ()) -> None:
+        super().__init__(message)
+        self.rows = rows
 
 
 class _UndecidedError(Exception):
@@ -100,9 +112,10 @@ class FileOrder:
                 )
         return np.concatenate(second), np.concatenate(ending)
 
-    def first_repeat(self, repeats: list[Repeat]) -> tuple[Array, InputError] | None:
-        """Return the rows that show a clock change, where no zone is given, and the refusal."""
-        found, refusal = [], None
+    def require_none_of(self, repeats: list[Repeat]) -> None:
+        """Raise `RepeatedHourError` if the rows pass twice through one of these hours."""
+        rows: list[int] = []
+        hour = np.inf
         for repeat in repeats:
             for visit in self._visits(repeat):
                 walls = self._walls[visit]
@@ -113,12 +126,14 @@ class FileOrder:
                 except _UndecidedError:
                     twice = True
                 if twice:
-                    found.append(self._rows[visit][inside])
-                    refusal = refusal or InputError(
-                        f"In {self._where}, the hour from {wall_text(repeat.start)} repeats, as it "
-                        f"does when daylight saving time ends. {GIVE_ZONE}."
-                    )
-        return (np.concatenate(found), refusal) if refusal else None
+                    hour = min(hour, repeat.start)
+                    rows += self._rows[visit][inside].tolist()
+        if rows:
+            raise RepeatedHourError(
+                f"In {self._where}, the hour from {wall_text(hour)} repeats, as it does when "
+                f"daylight saving time ends. {GIVE_ZONE}.",
+                rows,
+            )
 
     def _visits(self, repeat: Repeat) -> list[Array]:
         """Return each run of positions that lie in or near the repeated hour."""

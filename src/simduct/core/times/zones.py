@@ -98,11 +98,11 @@ def zone_named(name: object) -> datetime.tzinfo:
     )
 
 
-def zone_of_column(heading: str, given: str | None, where: str) -> datetime.tzinfo | None:
-    """Return the zone that a heading states, or else the `given` one.
+def zone_of_heading(heading: str, given: str | None, where: str | None) -> datetime.tzinfo | None:
+    """Return the zone that a heading states, if it states one.
 
     Raises:
-        InputError: The heading has an abbreviation that leaves the zone open, and none is given.
+        InputError: The heading has an abbreviation that leaves the zone open, and none is `given`.
     """
     heading = heading[:200]
     if place := _PLACE.search(heading):
@@ -118,11 +118,12 @@ def zone_of_column(heading: str, given: str | None, where: str) -> datetime.tzin
         return zone_named(stated[0])
     if found and given is None:
         raise InputError(
-            f'In {where}, "{heading}" is in {found}, which does not say whether its clock changes. '
+            f'In {where or "the source"}, "{heading}" is in {found}, which does not say whether its '
+            "clock changes. "
             "Give the zone as a place, as in --zone Europe/Berlin, or as an offset, as in "
             'zone="+01:00", or put either in the heading: "time [UTC+01:00]".'
         )
-    return None if given is None else zone_named(given)
+    return None
 
 
 def readings(walls: Floats, zone: datetime.tzinfo) -> tuple[Floats, Floats]:

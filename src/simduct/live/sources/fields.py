@@ -8,13 +8,15 @@ from collections.abc import Mapping
 from simduct.core.errors import InputError, suggest
 from simduct.core.headings import Column, columns_of
 from simduct.core.tables.header import MOST_COLUMNS
+from simduct.core.times.parts import DATE, PARTS
 from simduct.core.values import TIME
 from simduct.live.definition.stream import Stream, all_fields, declares_timing, known_column
 from simduct.live.sources.closing import CLOSING_HEADINGS, ENDING_HEADINGS
 from simduct.live.sources.events import KNOWN
 from simduct.live.sources.source import Source
 
-DATE = "date"
+TIME_PARTS = {f"@{part}": part for part in PARTS}
+"""The names under which columns such as "hour" are found. No field can have such a name."""
 
 # Of several, the first counts. Numbers come before dates, which may lack the hour or the zone.
 _CLOCKS = (
@@ -22,9 +24,13 @@ _CLOCKS = (
     *(f"{name} {unit}" for name in (TIME, "timestamp", "ts") for unit in ("s", "ms", "us", "ns")),
     *("event time", "datetime", "time utc", "timestamp utc", "utc", "gmt time", "open time"),
     *(DATE, "created at", "t"),
+    *(f"MTU ({zone})" for zone in ("UTC", "CET/CEST", "CET", "EET/EEST", "WET/WEST")),
+    *("datetime beginning utc", "datetime beginning ept"),
 )
 # Not every "A/B" is an A, as "Price/Earnings" shows.
 _ALSO = {"close": ["close/last"]}
+_CALENDAR = {"@year", "@month", "@day"}
+_MARKET_DATES = ("delivery date", "settlement date")  # They count only beside an hour.
 _SLIP = 0.8  # How like a name a heading must be, to be taken for a slip of the finger.
 _MOST_LISTED = 20
 
@@ -35,7 +41,7 @@ class Fields:
     def __init__(self, source: Source, stream: Stream) -> None:
         self.stream = stream
         self._given = source.columns if isinstance(source.columns, Mapping) else {}
-        known = [*all_fields(stream), TIME, DATE, *filter(None, [known_column(stream)])]
+        known = [*all_fields(stream), TIME, DATE, *PARTS, *filter(None, [known_column(stream)])]
         for name in self._given:
             if name not in known:
                 raise InputError(
@@ -48,8 +54,11 @@ class Fields:
         self._names = {name: [heading, *_ALSO.get(heading, ())] for name, heading in own.items()}
         self._names[TIME] = clocks[:1] if TIME in self._given else clocks
         self._names.setdefault(DATE, [self._given.get(DATE, DATE)])
+        for name, part in TIME_PARTS.items():
+            self._names[name] = [self._given[part]] if part in self._given else [*PARTS[part]]
         spare = stream.key_optional and stream.key not in self._given
         self.needed = [TIME, *(n for n in all_fields(stream) if not (spare and n == stream.key))]
+        self.needed += [name for name, part in TIME_PARTS.items() if part in self._given]
         if column := known_column(stream):
             self._names[KNOWN] = [self._given.get(column, column)]
             self.needed.append(KNOWN)
@@ -67,9 +76,15 @@ class Fields:
             matches = [*self._matches(name, headings).items()]
             if len(matches) == 1:
                 found[name] = matches[0]
-            elif matches and (name != DATE or DATE in all_fields(self.stream)):
+            elif matches and (name not in (DATE, *TIME_PARTS) or name in self.needed):
                 both = " and ".join(f'"{column.heading}"' for _, column in matches[:2])
                 raise InputError(f'In {where}, "{name}" could be {both}. Name or keep just one.')
+        if TIME not in found and TIME not in self._given:
+            if found.keys() >= _CALENDAR:
+                found[TIME] = found["@day"]
+            for name in _MARKET_DATES if "@hour" in found else ():
+                if len(dates := columns_of(headings, name)) == 1:
+                    found.setdefault(TIME, dates.popitem())
         if TIME in found and not declares_timing(self.stream):
             found |= _closing_column(headings, found[TIME][1].heading)
         return found
@@ -84,6 +99,7 @@ class Fields:
             hint = f"{suggest(wanted[0], known)} {hint}"
         lacking = " or ".join(f'"{each}"' for each in wanted)
         names = [known_column(self.stream) if name == KNOWN else name for name in missing]
+        names = [TIME_PARTS.get(str(name), name) for name in names]
         option = ",".join(f"{name}=HEADING" for name in names)
         raise InputError(
             f"{where} has no column {lacking}. {hint} Say which to read with --columns {option}, "

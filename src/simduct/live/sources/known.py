@@ -6,12 +6,11 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.headings import columns_of
-from simduct.core.times.column import Times, read_times
+from simduct.core.times.column import Times
 from simduct.live.definition.stream import Stream, declares_timing, known_column
 from simduct.live.sources import closing
 from simduct.live.sources.events import KNOWN
-from simduct.live.sources.fields import DATE
-from simduct.live.sources.rows import Rows
+from simduct.live.sources.rows import Rows, times_of
 from simduct.live.sources.source import Source
 
 
@@ -24,7 +23,7 @@ def known_times(
         where: The file that holds the rows. With None, each is a message that is judged alone.
     """
     if known_column(stream):
-        read = _read_column(rows, source, where)
+        read = times_of(rows, source, where, stream.key, name=KNOWN)
         return dataclasses.replace(read, seconds=closing.exclusive(stamps.seconds, read.seconds))
     if declares_timing(stream) or (KNOWN not in rows.cells and stamps.ends is None):
         return None
@@ -32,7 +31,7 @@ def known_times(
         ends, named = stamps.ends, True
     else:
         try:
-            ends = _read_column(rows, source, where).seconds
+            ends = times_of(rows, source, where, stream.key, name=KNOWN).seconds
         except InputError:  # Nobody asked for this column, so it cannot make the file unreadable.
             return None
         heading = [rows.columns[KNOWN].heading]
@@ -46,14 +45,3 @@ def known_times(
         return None
     known[dated] = closes
     return Times(known)
-
-
-def _read_column(rows: Rows, source: Source, where: str | None) -> Times:
-    return read_times(
-        rows.cells[KNOWN],
-        rows.columns[KNOWN].heading if KNOWN in rows.columns else KNOWN,
-        dates=rows.cells.get(DATE),
-        mark=rows.mark,
-        day_first=source.day_first,
-        where=where,
-    )

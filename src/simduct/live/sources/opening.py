@@ -1,19 +1,22 @@
 """Opens the readers of a source."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
 
 from simduct.core.errors import InputError, log, require_extra
 from simduct.core.tables.unpacking import format_suffix, read_unpacked
+from simduct.core.times.repeats import RepeatedHourError
 from simduct.live.definition.stream import Stream
 from simduct.live.sources.delimited import read_delimited
 from simduct.live.sources.events import Events, Malformed, Reader
 from simduct.live.sources.fields import Fields, require_no_list
 from simduct.live.sources.growing import LastLine, lines_of, start_of_open_quote
 from simduct.live.sources.known import known_times
+from simduct.live.sources.misread import earlier_times
 from simduct.live.sources.records import read_json_lines
-from simduct.live.sources.resuming import Contents, FileReader
+from simduct.live.sources.resuming import Contents, FileReader, Repeated
 from simduct.live.sources.rows import Rows, malformed, sift, times_of
 from simduct.live.sources.source import Source, is_topic
 from simduct.live.sources.table import in_order, in_order_of_knowing
@@ -50,37 +53,41 @@ def _open_file(source: Source, fields: Fields, last_line: LastLine) -> FileReade
     if not file.is_file():
         raise InputError(f"{file} {'is not a file' if file.exists() else 'does not exist'}.")
 
-    def read(with_open_line: bool) -> Contents:
+    def read(with_open_line: bool, as_earlier: bool = False) -> Contents:
         if file.suffix.lower() in _PARQUET:
-            return _read_parquet(file, source, fields)
-        return _read_text(file, source, fields, LastLine.USED if with_open_line else last_line)
+            return _read_parquet(file, source, fields, as_earlier)
+        ending = LastLine.USED if with_open_line else last_line
+        return _read_text(file, source, fields, ending, as_earlier)
 
-    return FileReader(read, str(file))
+    return FileReader(read, lambda with_open_line: read(with_open_line, True), str(file))
 
 
-def _read_parquet(file: Path, source: Source, fields: Fields) -> Contents:
+def _read_parquet(file: Path, source: Source, fields: Fields, as_earlier: bool) -> Contents:
     require_no_list(source)
     require_extra("pyarrow", "live", "Reading Parquet")
     from simduct.live.sources.parquet import read_parquet
 
     rows = read_parquet(file, fields)
-    events, bad = _sifted(rows, source, fields)
+    events, bad, repeated = _sifted(rows, source, fields, as_earlier)
     _require_events(events, bad, file, "row")
 
     def row_at(place: int) -> str:
         content = rows.content(place - 1) if place <= len(rows.places) else ""
         return malformed(place, "", content).content
 
-    return Contents(events, bad, row_at)
+    return Contents(events, bad, row_at, repeated=repeated)
 
 
-def _read_text(file: Path, source: Source, fields: Fields, last_line: LastLine) -> Contents:
+def _read_text(
+    file: Path, source: Source, fields: Fields, last_line: LastLine, as_earlier: bool
+) -> Contents:
     """Read a CSV or JSON Lines file, and leave out a last row that has to wait."""
     size = file.stat().st_size
     lines, waiting = lines_of(read_unpacked(file, MOST_BYTES), file, size, last_line)
-    events, bad = _sifted(_rows_in(lines, file, source, fields), source, fields)
+    rows = _rows_in(lines, file, source, fields)
+    events, bad, repeated = _sifted(rows, source, fields, as_earlier)
     if waiting and last_line is LastLine.GROWING and _is_newest_first(events):
-        return _read_text(file, source, fields, LastLine.GUESSED)  # It grows at its top.
+        return _read_text(file, source, fields, LastLine.GUESSED, as_earlier)  # It grows on top.
     if last_line is LastLine.GROWING:
         if (start := start_of_open_quote(bad, events)) is not None:
             bad, waiting = bad[:start], bad[start].content
@@ -96,7 +103,7 @@ def _read_text(file: Path, source: Source, fields: Fields, last_line: LastLine) 
     def row_at(place: int) -> str:
         return malformed(place, "", "".join(lines[place - 1 : place])).content
 
-    return Contents(events, bad, row_at, len(lines) if lines[-1] else None)
+    return Contents(events, bad, row_at, len(lines) if lines[-1] else None, repeated)
 
 
 def _rows_in(lines: list[str], file: Path, source: Source, fields: Fields) -> Rows:
@@ -111,12 +118,28 @@ def _rows_in(lines: list[str], file: Path, source: Source, fields: Fields) -> Ro
     return read_json_lines(lines, str(file), fields)
 
 
-def _sifted(rows: Rows, source: Source, fields: Fields) -> tuple[Events, list[Malformed]]:
-    """Return a file's events in the order of their use, and its malformed rows."""
-    times = times_of(rows, source, str(source.address))
-    known = known_times(rows, times, fields.stream, source, str(source.address))
-    events, bad = sift(rows, times, fields.stream, known)
-    return in_order_of_knowing(in_order(events, sort=source.sort), fields.stream), bad
+def _sifted(
+    rows: Rows, source: Source, fields: Fields, as_earlier: bool
+) -> tuple[Events, list[Malformed], Repeated | None]:
+    """Return a file's events in the order of their use, its malformed rows, and a repeated hour.
+
+    Args:
+        as_earlier: Whether to read the times as release 0.1.0 did.
+    """
+    stream, where, repeated = fields.stream, str(source.address), None
+    if as_earlier:
+        events, bad = sift(rows, earlier_times(rows, source.day_first, where), stream)
+        return in_order(events, sort=source.sort), bad, None
+    try:
+        times = times_of(rows, source, where, stream.key)
+    except RepeatedHourError as error:
+        source = dataclasses.replace(source, zone="UTC")
+        times = times_of(rows, source, where, stream.key)
+        if not np.isfinite(times.seconds).any():
+            raise
+        repeated = Repeated(rows.places[list(error.rows)], str(error))
+    events, bad = sift(rows, times, stream, known_times(rows, times, stream, source, where))
+    return in_order_of_knowing(in_order(events, sort=source.sort), stream), bad, repeated
 
 
 def _is_newest_first(events: Events) -> bool:

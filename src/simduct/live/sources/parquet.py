@@ -12,7 +12,7 @@ from simduct.core.cells import Cells
 from simduct.core.errors import InputError
 from simduct.core.values import TIME
 from simduct.live.sources.events import KNOWN
-from simduct.live.sources.fields import DATE, Fields
+from simduct.live.sources.fields import DATE, TIME_PARTS, Fields
 from simduct.live.sources.rows import Rows
 
 MOST_ROWS = 100_000_000
@@ -30,11 +30,14 @@ def read_parquet(file: Path, fields: Fields) -> Rows:
             table = parquet.read({column.heading for column in columns.values()})
         if DATE not in fields.needed and columns.get(DATE) == columns[TIME]:
             del columns[DATE]
-        cells = {}
+        cells, in_utc = {}, set()
         for name, column in columns.items():
             values = table[column.heading]
-            if name not in fields.needed and name == KNOWN and not _may_be_times(values.type):
+            guessed = name in (KNOWN, *TIME_PARTS) and name not in fields.needed
+            if guessed and not _may_be_times(values.type):
                 continue
+            if pa.types.is_timestamp(values.type) and values.type.tz:
+                in_utc.add(name)
             if pa.types.is_nested(values.type):
                 raise InputError(f'In {file}, "{column.heading}" holds {values.type}, not values.')
             cells[name] = _cells(values, as_text=name not in (TIME, KNOWN, *fields.stream.numbers))
@@ -42,11 +45,11 @@ def read_parquet(file: Path, fields: Fields) -> Rows:
         raise InputError(f"{file} cannot be read as Parquet: {error}") from None
 
     def content(row: int) -> str:
-        # A ledger holds a checksum of this text, which a closing time must not change.
-        shown = [name for name in cells if name != KNOWN]
+        # A ledger holds a checksum of this text, which further columns of times must not change.
+        shown = [name for name in cells if name not in (KNOWN, *TIME_PARTS)]
         return ", ".join(f"{columns[name].heading}={cells[name][row]}" for name in shown)
 
-    return Rows(cells, np.arange(1, len(table) + 1), content, columns=columns)
+    return Rows(cells, np.arange(1, len(table) + 1), content, columns=columns, in_utc=in_utc)
 
 
 def _may_be_times(kind: Any) -> bool:

@@ -14,7 +14,7 @@ from simduct.core.tables.records import MOST_LINE
 from simduct.core.values import TIME
 from simduct.live.definition.stream import all_fields
 from simduct.live.sources.events import KNOWN
-from simduct.live.sources.fields import DATE, Fields
+from simduct.live.sources.fields import DATE, TIME_PARTS, Fields
 from simduct.live.sources.rows import Rows, malformed
 
 MOST_DEPTH = 50
@@ -38,7 +38,7 @@ class Records:
 
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
-        self._names = [*dict.fromkeys([TIME, DATE, KNOWN, *all_fields(fields.stream)])]
+        self._names = [*dict.fromkeys([TIME, DATE, KNOWN, *TIME_PARTS, *all_fields(fields.stream)])]
         self._headings = functools.lru_cache(_SHAPES)(self._match)
         self.columns: dict[str, Column] = {}
         self.names: list[str] = []
@@ -52,14 +52,12 @@ class Records:
             except InputError as error:
                 broken.append(malformed(place, str(error), text))
             else:
-                table.append([own.get(name, "") for name in self._names])
+                table.append(own)
                 keyless.append(stream.key_optional and stream.key not in own)
                 places.append(place)
                 texts.append(text)
-        cells = {name: [row[k] for row in table] for k, name in enumerate(self._names)}
-        for name in (DATE, KNOWN):
-            if name not in self.columns and name not in self._fields.needed:
-                del cells[name]
+        absent = {DATE, KNOWN, *TIME_PARTS} - {*self.columns, *self._fields.needed}
+        cells = {n: [row.get(n, "") for row in table] for n in self._names if n not in absent}
         numbered, excused = np.array(places, np.int64), np.array(keyless, bool)
         return Rows(cells, numbered, texts.__getitem__, broken, self.columns, keyless=excused)
 
@@ -112,7 +110,7 @@ def _flattened(record: dict[str, Any], owner: str, depth: int) -> Iterator[tuple
 
 
 def _cell(name: str, value: object) -> str:
-    if name == KNOWN:  # A column that only seems to be a closing time must not spoil the row.
+    if name == KNOWN or name in TIME_PARTS:  # What only seems to be a time must not spoil the row.
         return value.strip() if isinstance(value, str) else ""
     if isinstance(value, str):
         if not value.isascii() and any("\ud800" <= letter <= "\udfff" for letter in value):

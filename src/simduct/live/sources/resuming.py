@@ -3,21 +3,36 @@
 That happens when a row that was set aside has become readable, with a newer release or another
 option, and when a last line that was taken for whole has grown. Such a row stays set aside. Every
 other event that was read must still match the position's checksum.
+
+If the events that were read have other times by now, they keep their old ones, and those after
+them get their true times. The position counts the former in "misread".
 """
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from simduct.core.errors import InputError, log
+from simduct.core.values import Array
 from simduct.live.sources.events import Events, Malformed
+from simduct.live.sources.misread import difference, require_not_late
 from simduct.live.sources.rows import malformed
 from simduct.live.sources.table import TableReader, checksum_of
 
 _GROWN = "it was half written when it was used"
+
+
+class Repeated(NamedTuple):
+    """The places of rows that need a zone and were read without one, and the refusal of them.
+
+    A ledger that is past these rows may go on, so they are refused only when reading begins.
+    """
+
+    places: Array
+    refusal: str
 
 
 @dataclass(frozen=True)
@@ -34,6 +49,7 @@ class Contents:
     malformed: Sequence[Malformed]
     row_at: Callable[[int], str]
     open_line: int | None = None
+    repeated: Repeated | None = None
 
 
 class FileReader(TableReader):
@@ -41,17 +57,25 @@ class FileReader(TableReader):
 
     Args:
         read: Reads the file; given True, with a last line that would otherwise wait.
+        read_as_earlier: Does the same, with the times that release 0.1.0 gave the rows.
     """
 
-    def __init__(self, read: Callable[[bool], Contents], where: str) -> None:
+    def __init__(
+        self,
+        read: Callable[[bool], Contents],
+        read_as_earlier: Callable[[bool], Contents],
+        where: str,
+    ) -> None:
         self.name, self._where, self._read_file = "file", where, read
+        self._read_as_earlier = read_as_earlier
+        self._misread: dict[str, int] = {}
         self._take(read(False))
 
     @property
     def position(self) -> dict[str, Any]:
         if self._waiting_at:
             return self._waiting_at
-        position = super().position
+        position = super().position | self._misread
         if self._open and self._read > self._open_from:
             if self._without_open[0] != position:
                 used = self._events[: self._read]
@@ -68,8 +92,48 @@ class FileReader(TableReader):
             self._seek_exactly(position)
         except InputError:
             is_own = isinstance(position, Mapping) and "checksum" in position
-            if not (is_own and self._reconcile(position, list(set_aside))):
+            aside = list(set_aside)
+            if not (is_own and (self._reconcile(position, aside) or self._splice(position, aside))):
                 raise
+
+    def read(self, most: int) -> tuple[Events, list[Malformed]]:
+        if self._repeated:
+            unread = [
+                *self._events.places[self._read :],
+                *(r.place for r in self._malformed[self._refused :]),
+            ]
+            if np.isin(self._repeated.places, unread).any():
+                raise InputError(self._repeated.refusal)
+            log.warning("simduct: %s This ledger goes on in UTC.", self._repeated.refusal)
+            self._repeated = None
+        return super().read(most)
+
+    def _splice(self, position: Mapping[str, Any], set_aside: list[Malformed]) -> bool:
+        """Return whether the position fits once the events that were misread have their old times.
+
+        Raises:
+            InputError: It fits, but the events after those would be late.
+        """
+        count, read_now = position.get("misread", position["events"]), self._read_file
+        now = self._events
+
+        def spliced(with_open_line: bool) -> Contents:
+            nonlocal now
+            contents, earlier = read_now(with_open_line), self._read_as_earlier(with_open_line)
+            used = _without(earlier, _counted(set_aside, position, earlier))[0][:count]
+            now, places = contents.events, set(used.places.tolist())
+            events = Events.joined([used, now[~np.isin(now.places, used.places)]])
+            bad = [row for row in contents.malformed if row.place not in places]
+            return replace(contents, events=events, malformed=bad)
+
+        self._read_file, self._misread = spliced, {"misread": count}
+        if not self._reconcile({**position, **self._misread}, set_aside):
+            return False
+        used, unused = self._events[:count], self._events[count:]
+        if self._read == count and (cause := difference(used, now, self._where)):
+            require_not_late(used, unused, cause)
+            log.warning("simduct: %s New events get their true times.", cause)
+        return True
 
     def _seek_exactly(self, position: Any) -> None:
         if isinstance(position, Mapping):
@@ -118,6 +182,7 @@ class FileReader(TableReader):
     ) -> None:
         """Start on `contents`, with `given` in place of the rows that they stand for."""
         events, bad = contents.events, list(contents.malformed)
+        self._repeated = contents.repeated
         if given:
             events, bad = _without(contents, given)
         if grown is not None:

@@ -1,6 +1,6 @@
 """Turns a source's cells into sound events, and says what is wrong with the other rows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -10,11 +10,13 @@ from simduct.core.cells import MISSING, Cells, text_of, texts_of
 from simduct.core.headings import Column
 from simduct.core.tables.column_units import stated_unit
 from simduct.core.tables.quantities import read_quantities
+from simduct.core.times.arrivals import Arrivals
 from simduct.core.times.column import Times, read_times
+from simduct.core.times.parts import Part
 from simduct.core.values import TIME, Array, Floats
 from simduct.live.definition.stream import Stream, known_column, number_signals, text_fields
 from simduct.live.sources.events import KNOWN, Events, Malformed
-from simduct.live.sources.fields import DATE
+from simduct.live.sources.fields import DATE, TIME_PARTS
 from simduct.live.sources.source import Source
 
 MOST_CONTENT = 500
@@ -33,6 +35,7 @@ class Rows:
         columns: The headings of the fields, where the source has any.
         mark: What decimals follow in text; None if that is not known.
         keyless: Whether each row, or any, may do without a key.
+        in_utc: The fields whose `datetime64` are known to be in UTC.
     """
 
     cells: Mapping[str, Cells]
@@ -42,6 +45,7 @@ class Rows:
     columns: Mapping[str, Column] = field(default_factory=dict)
     mark: str | None = None
     keyless: Array | bool = False
+    in_utc: Collection[str] = ()
 
 
 def malformed(place: int, reason: str, content: str) -> Malformed:
@@ -52,15 +56,39 @@ def malformed(place: int, reason: str, content: str) -> Malformed:
     return Malformed(place, reason, content)
 
 
-def times_of(rows: Rows, source: Source, where: str | None) -> Times:
-    """Read the rows' times. A file, which `where` names, may settle what one row leaves open."""
+def times_of(
+    rows: Rows,
+    source: Source,
+    where: str | None,
+    key: str | None = None,
+    *,
+    name: str = TIME,
+    arrivals: Arrivals | None = None,
+) -> Times:
+    """Read the rows' times, or their other column of times that is called `name`.
+
+    Args:
+        where: The file that holds the rows, which may settle what one leaves open. With None,
+            each is a message that is judged alone, or by the `arrivals` before it.
+        key: The field that says whom a row is about.
+    """
+
+    def part(name: str) -> Part:
+        return Part(rows.columns[name].heading if name in rows.columns else name, rows.cells[name])
+
+    others = {DATE: DATE} | (TIME_PARTS if name == TIME else {})
+    heading, cells = part(name)
     return read_times(
-        rows.cells[TIME],
-        rows.columns[TIME].heading if TIME in rows.columns else TIME,
-        dates=rows.cells.get(DATE),
+        cells,
+        f"{TIME} (UTC)" if name in rows.in_utc else heading,
+        parts={each: part(own) for own, each in others.items() if own in rows.cells},
         mark=rows.mark,
         day_first=source.day_first,
+        zone=source.zone,
+        keys=rows.cells.get(key or ""),
+        content=rows.content,
         where=where,
+        arrivals=arrivals,
     )
 
 
