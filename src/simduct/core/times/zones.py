@@ -118,10 +118,9 @@ def zone_of_heading(heading: str, given: str | None, where: str | None) -> datet
         return zone_named(stated[0])
     if found and given is None:
         raise InputError(
-            f'In {where or "the source"}, "{heading}" is in {found}, which does not say whether its '
-            "clock changes. "
-            "Give the zone as a place, as in --zone Europe/Berlin, or as an offset, as in "
-            'zone="+01:00", or put either in the heading: "time [UTC+01:00]".'
+            f'In {where or "the source"}, "{heading}" is in {found}, which does not say whether '
+            "its clock changes. Give the zone as a place, as in --zone Europe/Berlin, or as an "
+            'offset, as in zone="+01:00", or put either in the heading: "time [UTC+01:00]".'
         )
     return None
 
