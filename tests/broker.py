@@ -4,15 +4,18 @@
         broker.produce("bars", [{"time": 1, "close": 2.5}], partition=0)
         source = Source(broker.address("bars"))
 
-A topic is made by its first `produce`, with `PARTITIONS` partitions. Each keeps about 5 MB.
+A topic is made by its first `produce`, with `PARTITIONS` partitions, or by `create`. Each keeps
+about 5 MB. Clients are told a topic's id only with `Broker(ids=True)`.
 """
 
 import contextlib
+import ctypes
 import json
 import signal
 import subprocess
 import sys
 
+import confluent_kafka.cimpl
 from confluent_kafka import Producer
 
 PARTITIONS = 4
@@ -21,6 +24,9 @@ _QUIET = {"log_level": 0, "enable.metrics.push": False}
 
 
 class Broker:
+    def __init__(self, *, ids=False):
+        self._ids = ids
+
     def __enter__(self):
         with contextlib.ExitStack() as stack:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -31,6 +37,8 @@ class Broker:
             self.servers = self._process.stdout.readline().decode().strip()
             assert self.servers.startswith("127.0.0.1:")
             self._producer = Producer({"bootstrap.servers": self.servers, **_QUIET})
+            if self._ids:
+                self._call("set_controller_id", 1)
             self._stack = stack.pop_all()
         return self
 
@@ -40,6 +48,14 @@ class Broker:
 
     def address(self, topic):
         return f"kafka://{self.servers}/{topic}"
+
+    def create(self, topic, partitions):
+        assert self._call("topic_create", topic, partitions, 1) == 0
+
+    def make_anew(self, topic, partitions=PARTITIONS):
+        assert self._call("topic_delete", topic) == 0
+        self.create(topic, partitions)
+        self._producer = Producer({"bootstrap.servers": self.servers, **_QUIET})
 
     def produce(self, topic, messages, partition=0, **options):
         """Returns once they are stored. A mapping is sent as JSON; options: key, timestamp."""
@@ -69,10 +85,27 @@ class Broker:
         self._process.kill()
         self._process.wait()
 
+    def _call(self, *call):
+        self._process.stdin.write(json.dumps(call).encode() + b"\n")
+        self._process.stdin.flush()
+        return int(self._process.stdout.readline())
+
+
+def _serve():
+    """Run a cluster, and call the function of the mock's C API that each line of input names."""
+    library, pointer = ctypes.CDLL(confluent_kafka.cimpl.__file__), ctypes.c_void_p
+    for name in ("conf_new", "new", "mock_cluster_new"):
+        getattr(library, f"rd_kafka_{name}").restype = pointer
+    library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
+    settings = pointer(library.rd_kafka_conf_new())
+    library.rd_kafka_conf_set(settings, b"log_level", b"0", None, 0)
+    client = pointer(library.rd_kafka_new(0, settings, None, 0))
+    cluster = pointer(library.rd_kafka_mock_cluster_new(client, 1))
+    print(library.rd_kafka_mock_cluster_bootstraps(cluster).decode(), flush=True)
+    for name, *values in map(json.loads, sys.stdin):  # It ends with its parent.
+        given = (each.encode() if isinstance(each, str) else each for each in values)
+        print(getattr(library, f"rd_kafka_mock_{name}")(cluster, *given), flush=True)
+
 
 if __name__ == "__main__":
-    host = Producer({"test.mock.num.brokers": 1, **_QUIET})
-    print(
-        *(f"{b.host}:{b.port}" for b in host.list_topics(timeout=30).brokers.values()), flush=True
-    )
-    sys.stdin.read()  # It ends with its parent.
+    _serve()

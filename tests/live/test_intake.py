@@ -2,6 +2,7 @@ import json
 import random
 
 import numpy as np
+from clock_rule import by_the_rule
 from hypothesis import given
 from hypothesis import strategies as st
 from shop import shop
@@ -27,12 +28,13 @@ class Trickle:
     def seek(self, position):
         self.position = position
 
+    def peek(self, most):
+        return self.events[self.position : min(self.position + most, self.arrived)]
+
     def read(self, most):
-        first, self.position = (
-            self.position,
-            min(self.position + most, self.arrived, len(self.events)),
-        )
-        return self.events[first : self.position], []
+        events = self.peek(most)
+        self.position += len(events)
+        return events, []
 
 
 def task_with(**options):
@@ -72,13 +74,14 @@ def test_the_order_and_what_is_late_do_not_depend_on_arrival(times, lateness, se
     found = drain(
         task_with(lateness=lateness), {"orders": [b, c], "payments": [a]}, random.Random(seed)
     )
-    rows = [
-        (t, name, k, t < max(own[: k + 1]) - lateness)
-        for name, own in zip("abc", times, strict=True)
-        for k, t in enumerate(own)
-    ]
-    assert found[0] == [f"{name}{k}" for _, name, k, late in sorted(rows) if not late]
-    assert found[1] == sorted(("late", f"{name}{k}") for _, name, k, late in rows if late)
+    rows = []
+    for name, own in zip("abc", times, strict=True):
+        ahead = by_the_rule(own, lateness)
+        for k, t in enumerate(own):
+            late = any(t < own[j] - lateness for j in range(k) if not ahead[j])
+            rows.append((t, name, k, "malformed" if ahead[k] else "late" * late))
+    assert found[0] == [f"{name}{k}" for _, name, k, cause in sorted(rows) if not cause]
+    assert found[1] == sorted((cause, f"{name}{k}") for _, name, k, cause in rows if cause)
 
 
 @given(

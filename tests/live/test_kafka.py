@@ -7,7 +7,7 @@ from broker import PARTITIONS, Broker
 
 from simduct import InputError, Signal
 from simduct.live.definition.stream import Stream
-from simduct.live.sources import kafka
+from simduct.live.sources import brokers, kafka
 from simduct.live.sources.events import Events
 from simduct.live.sources.opening import open_readers
 from simduct.live.sources.source import Source
@@ -40,7 +40,7 @@ def read_until(reader, done, most=1000):
     while not (parts and done(sum(map(len, parts)) + len(malformed))):
         assert time.monotonic() < deadline
         events, bad = reader.read(most)
-        assert len(events) + len(bad) <= most
+        assert len(events) <= most
         parts.append(events)
         malformed += bad
         time.sleep(0 if len(events) or bad else 0.005)
@@ -163,7 +163,7 @@ def test_a_broker_that_goes_away_is_waited_for(opened, caplog, capfd, monkeypatc
         address = broker.address("away")
         readers = opened(address)[:2]
         read_on(lambda: all(reader.quiet for reader in readers))
-        monkeypatch.setattr(kafka, "PATIENCE", 2.0)
+        monkeypatch.setattr(brokers, "PATIENCE", 2.0)
         with broker.frozen():
             read_on(lambda: caplog.messages and not any(reader.quiet for reader in readers))
         assert caplog.messages == [f"simduct: {address} does not answer. Waiting for it."]

@@ -19,7 +19,7 @@ from simduct.core.ownership import SQLITE_MARK, is_vacant, require_replaceable
 from simduct.core.values import Array, Floats
 from simduct.live.deciding.desk import Desk
 from simduct.live.definition.layout import layout_of
-from simduct.live.sources.intake import CAUSES
+from simduct.live.sources.lines import CAUSES
 
 PENDING, SENT, UNKNOWN = "pending", "sent", "unknown"
 SAFE = "safe"  # As the version of a policy.

@@ -13,7 +13,8 @@ from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.functions import Signals
 from simduct.live.definition.task import is_shared
 from simduct.live.sources.data import Data, open_intake, sources_of
-from simduct.live.sources.intake import POLL, Aside
+from simduct.live.sources.intake import POLL
+from simduct.live.sources.lines import Aside
 from simduct.live.sources.opening import place_in
 from simduct.live.tracking.tracker import Tracked, Tracker
 

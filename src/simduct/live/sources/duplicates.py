@@ -27,7 +27,7 @@ class Duplicates:
         ids = events.texts[self._id] if self._id else events.keys
         known, memory, new = self._times, self.memory, np.ones(len(events), np.bool_)
         for row, (name, time) in enumerate(zip(ids.tolist(), events.times.tolist(), strict=True)):
-            if name in known and time - known[name] <= memory:
+            if name in known and abs(time - known[name]) <= memory:
                 new[row] = False
             else:
                 known[name] = time

@@ -5,66 +5,55 @@ its moment; then by reader, and by arrival. An event is passed on once no reader
 one that goes before it.
 """
 
-import json
+import dataclasses
 import math
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from simduct.core.values import Array
+from simduct.core.errors import InputError, log
+from simduct.core.values import Array, Flags, Floats
 from simduct.live.definition.task import Task
 from simduct.live.sources.duplicates import Batch, Duplicates
 from simduct.live.sources.events import NO_EVENTS, Events, Reader
+from simduct.live.sources.lines import CAUSES as CAUSES
+from simduct.live.sources.lines import DUPLICATE, Aside, Line, shown
 from simduct.live.times import as_text
 
 BATCH = 16_384  # Events.
 IDLE = 1.0  # s
 POLL = 0.005  # s, between looks at sources that have nothing.
-CAUSES = LATE, DUPLICATE, MALFORMED = "late", "duplicate", "malformed"
 
-
-class Aside(NamedTuple):
-    """An event that was not used."""
-
-    stream: str
-    reader: str
-    place: int
-    cause: str
-    reason: str
-    content: str
+_LEAST_SHARE = 64  # Events that are read from a partition at once, however many there are.
 
 
 @dataclass
 class Taken:
-    """`streams` has the place of each event's stream in the task; `ids`, what `Duplicates` gave."""
+    """The events that are next in order, and those that were set aside meanwhile.
+
+    Attributes:
+        streams: The place of each event's stream in the task.
+        ids: What `Duplicates` gave.
+        dropped: By stream, whether each row that was read is late or malformed, in their order.
+        delays: The seconds by which each event's time was moved up to the clock, if any was.
+    """
 
     events: Events
     streams: Array
     aside: list[Aside]
     ids: dict[str, Batch] = field(default_factory=dict)
-
-
-@dataclass
-class _Line:
-    """A reader, and the events that it gave and that are not yet due, in time order."""
-
-    stream: str
-    reader: Reader
-    lateness: float
-    newest: float = -math.inf
-    held: Events = NO_EVENTS
-
-    @property
-    def name(self) -> str:
-        return f"{self.stream}/{self.reader.name}"
+    dropped: dict[str, Flags] = field(default_factory=dict)
+    delays: Floats | None = None
 
 
 class Intake:
     """A reader that has been quiet for `idle` seconds no longer holds the others back.
 
     Nor does one that has ended, unless it is `growing`: then a later run may find more in it.
+    The clock never goes back, so an event that it has passed and that is not late takes its time.
     """
 
     def __init__(
@@ -78,7 +67,7 @@ class Intake:
         self._task, self._idle, self._growing = task, idle, growing
         self._places = {name: place for place, name in enumerate(task.streams)}
         self._lines = [
-            _Line(name, reader, task.streams[name].lateness)
+            Line(name, reader, task.streams[name].lateness, growing=growing)
             for name in [*task.streams][::-1]
             for reader in readers[name]
         ]
@@ -90,53 +79,75 @@ class Intake:
         self.clock = -math.inf
         self.longest_hold = idle + max(stream.lateness for stream in task.streams.values())  # s
         self._absent: dict[str, Any] = {}
+        self._named: set[str] = set()  # The lines whose last event a warning has named.
 
     @property
     def ended(self) -> bool:
         """Growing files end with the shortest, and the others need not be read further."""
-        done = [line.newest - line.lateness for line in self._lines if line.reader.ended]
-        limit = min(done, default=math.inf) if self._growing else math.inf
-        passed = (line.reader.ended or line.newest - line.lateness > limit for line in self._lines)
-        return all(passed) and not any(self._due())
+        if not any(line.ended for line in self._lines):
+            return not self._lines
+        done = [line.newest - line.lateness for line in self._lines if line.ended]
+        limit = min(done) if self._growing else math.inf
+        passed = (line.ended or line.newest - line.lateness > limit for line in self._lines)
+        if not all(passed) or any(self._due()):
+            return False
+        waiting = [line for line in self._lines if line.ended and line.doubted < math.inf]
+        if any(line.reached != self._reached for line in waiting):
+            return False  # The others have gone on since its last event was judged.
+        for line in (line for line in waiting if line.name not in self._named):
+            self._named.add(line.name)
+            log.warning(
+                "simduct: %s ends with an event dated %s, far ahead of those before it. It is "
+                "left unread until later events show whether its time is right.",
+                *(line.name, as_text(line.doubted)),
+            )
+        return True
 
     def take(self, most: int = BATCH, *, singly: bool = False) -> Taken | None:
         """The next events, or None if nothing has happened. `singly`: one decision for each key."""
-        aside: list[Aside] = []
-        arrived = False
+        taken = Taken(NO_EVENTS, np.zeros(0, np.intp), [])
         if not any(due := self._due()):
-            # Reading only those that lag keeps the others' events in their sources.
-            for line in sorted(self._lines, key=lambda line: line.newest - line.lateness):
-                if arrived := self._wants(line, most) and self._read(line, most, aside):
-                    break
+            self._read(most, taken)
             due = self._due()
-        if not (any(due) or arrived):
-            return None
-        events = Events.joined([line.held[:n] for line, n in zip(self._lines, due, strict=True)])
+        if not any(due):
+            return taken if taken.dropped else None
+        numbers = np.flatnonzero(due)
+        events = Events.joined([self._lines[k].held[: due[k]] for k in numbers.tolist()])
         order = np.argsort(events.times, kind="stable")[:most]
         events, origins = events[order], np.repeat(np.arange(len(due)), due)[order]
         streams = np.array([self._places[line.stream] for line in self._lines])[origins]
         if singly:
             count = _until_a_key_repeats(events.keys, streams)
             events, origins, streams = events[:count], origins[:count], streams[:count]
-        for number, line in enumerate(self._lines):
-            line.held = line.held[np.count_nonzero(origins == number) :]
-        self.clock = float(events.times[-1]) if len(events) else self.clock
-        return self._without_duplicates(Taken(events, streams, aside), origins)
+        for line, count in zip(self._lines, np.bincount(origins).tolist(), strict=False):
+            line.held = line.held[count:] if count else line.held
+        taken.events, taken.streams = events, streams
+        before, self.clock = self.clock, max(self.clock, float(events.times[-1]))
+        events = self._without_duplicates(taken, origins).events
+        if len(events) and events.times[0] < before:
+            taken.events = dataclasses.replace(events, times=np.maximum(events.times, before))
+            taken.delays = taken.events.times - events.times
+        return taken
 
     def state(self) -> dict[str, Any]:
-        lines = {
-            line.name: [line.reader.position, line.newest, _as_json(line.held)]
-            for line in self._lines
-        }
+        lines = {line.name: line.state() for line in self._lines}
         return {"clock": self.clock, "readers": self._absent | lines}
 
     def restore(self, state: Mapping[str, Any], ids: Iterable[tuple[str, Batch]]) -> None:
         """A reader that is new starts at its beginning. One that is missing keeps its place."""
         self.clock, self._absent = state["clock"], dict(state["readers"])
+        known = {line.stream for line in self._lines if line.name in self._absent}
         for line in self._lines:
             if kept := self._absent.pop(line.name, None):
-                line.reader.seek(kept[0])
-                line.newest, line.held = kept[1], _from_json(kept[2])
+                line.restore(kept)
+            elif line.stream not in known:  # The stream's earlier source had those events.
+                line.earliest = self.clock
+        for stream in {line.stream for line in self._lines if line.partition}:
+            for name in (name for name in self._absent if name.startswith(f"{stream}/partition ")):
+                raise InputError(
+                    f"{name} was read before, and is gone: the topic was made anew. "
+                    "Start a new ledger."
+                )
         for stream, batch in ids:
             if stream in self.duplicates:
                 self.duplicates[stream].remember(batch)
@@ -145,42 +156,59 @@ class Intake:
         for line in self._lines:
             line.reader.close()
 
-    def _wants(self, line: _Line, most: int) -> bool:
-        """One that only waits for another reader is left unread, or it would fill the memory."""
-        ripe = np.searchsorted(line.held.times, line.newest - line.lateness, "left")
-        return not line.reader.ended and bool(ripe < most)
+    @property
+    def _reached(self) -> float:
+        return max(line.newest for line in self._lines)
 
-    def _read(self, line: _Line, most: int, aside: list[Aside]) -> bool:
-        events, malformed = line.reader.read(most)
-        source = line.stream, line.reader.name
-        aside += [Aside(*source, each.place, MALFORMED, *each[1:]) for each in malformed]
-        newest = np.maximum.accumulate(np.append(line.newest, events.times))
-        late = events.times < (needed := np.maximum(newest[:-1] - line.lateness, self.clock))
-        for row in np.flatnonzero(late).tolist():
-            reason = f"only events from {as_text(needed[row])} on could still be used"
-            aside.append(Aside(*source, int(events.places[row]), LATE, reason, _shown(events, row)))
-        held = Events.joined([line.held, events[~late]])
-        line.newest, line.held = float(newest[-1]), held[np.argsort(held.times, kind="stable")]
-        return bool(len(events) or malformed)
+    def _read(self, most: int, taken: Taken) -> None:
+        """Read the stream that lags most. That keeps the others' events in their sources."""
+        streams: dict[str, list[Line]] = {}
+        for line in sorted(self._lines, key=lambda line: line.newest - line.lateness):
+            streams.setdefault(line.stream, []).append(line)
+        for name, lines in streams.items():
+            share, reached = max(most // len(lines), min(most, _LEAST_SHARE)), self._reached
+            wanting = [line for line in lines if line.wants(share)]
+            dropped = [line.read(share, self.clock, reached, taken.aside) for line in wanting]
+            self._add_partitions(lines[0])
+            if any(map(len, dropped)):
+                taken.dropped[name] = np.concatenate(dropped)
+                return
+
+    def _add_partitions(self, line: Line) -> None:
+        for reader in line.partition.added() if line.partition else ():
+            last = max(k for k, each in enumerate(self._lines) if each.stream == line.stream)
+            added = Line(line.stream, reader, line.lateness, growing=self._growing)
+            self._lines.insert(last + 1, added)
 
     def _due(self) -> list[int]:
         """How many of each reader's events can be passed on."""
-        over = [line.reader.ended and not self._growing for line in self._lines]
-        quiet = [0.0 if line.reader.ended else line.reader.quiet for line in self._lines]
+        lines = self._lines
+        if not any(len(line.held) for line in lines):
+            return [0] * len(lines)
+        quiet = {line: line.quiet for line in lines if self._growing or not line.ended}
         # While all are silent, time is taken to go on as the wall clock does.
-        silence = min((each for each, gone in zip(quiet, over, strict=True) if not gone), default=0)
-        now = np.nextafter(max(line.newest for line in self._lines) + silence, math.inf)
-        marks = [
-            math.inf if gone else (now if silent > self._idle else line.newest) - line.lateness
-            for line, silent, gone in zip(self._lines, quiet, over, strict=True)
-        ]
+        now = math.nextafter(self._reached + min(quiet.values(), default=0), math.inf)
+        marks = np.array([self._mark(line, quiet.get(line), now) for line in lines])
+        before = np.minimum.accumulate(np.append(math.inf, marks))
+        after = np.minimum.accumulate(marks[::-1])[::-1]
         return [
-            min(
-                int(np.searchsorted(line.held.times, min(marks[:k], default=math.inf), "left")),
-                int(np.searchsorted(line.held.times, min(marks[k:]), "right")),
+            len(line.held)
+            and min(
+                int(line.held.times.searchsorted(before[k], "left")),
+                int(line.held.times.searchsorted(after[k], "right")),
             )
-            for k, line in enumerate(self._lines)
+            for k, line in enumerate(lines)
         ]
+
+    def _mark(self, line: Line, quiet: float | None, now: float) -> float:
+        """Return the time before which a line brings nothing more. At its end `quiet` is None."""
+        if quiet is None:
+            return line.doubted - line.lateness
+        if quiet <= self._idle:
+            return line.newest - line.lateness
+        if line.check.is_live:  # Its next event is not in the future, whatever other lines say.
+            now = min(now, max(line.newest, time.time()))
+        return min(now, line.doubted) - line.lateness
 
     def _without_duplicates(self, taken: Taken, origins: Array) -> Taken:
         kept = np.ones(len(taken.events), np.bool_)
@@ -190,7 +218,7 @@ class Intake:
         for row in np.flatnonzero(~kept).tolist():
             line, place = self._lines[origins[row]], int(taken.events.places[row])
             same = self._task.streams[line.stream].id or "key and time"
-            told = DUPLICATE, f"an earlier event has the same {same}", _shown(taken.events, row)
+            told = DUPLICATE, f"an earlier event has the same {same}", shown(taken.events, row)
             taken.aside.append(Aside(line.stream, line.reader.name, place, *told))
         taken.events, taken.streams = taken.events[kept], taken.streams[kept]
         return taken
@@ -205,25 +233,3 @@ def _until_a_key_repeats(keys: Array, streams: Array) -> int:
         if not stream:
             decided.add(key)
     return len(keys)
-
-
-def _shown(events: Events, row: int) -> str:
-    numbers = {n: float(v[row]) for n, v in events.numbers.items() if not np.isnan(v[row])}
-    texts = {name: values[row] for name, values in events.texts.items() if values[row]}
-    return json.dumps({"time": events.times[row], "key": events.keys[row], **numbers, **texts})
-
-
-def _as_json(events: Events) -> list[Any]:
-    fields = ({n: v.tolist() for n, v in part.items()} for part in (events.numbers, events.texts))
-    return [events.times.tolist(), events.keys.tolist(), events.places.tolist(), *fields]
-
-
-def _from_json(stored: Sequence[Any]) -> Events:
-    times, keys, places, numbers, texts = stored
-    return Events(
-        np.array(times, np.float64),
-        np.array(keys, object),
-        np.array(places, np.int64),
-        {name: np.array(values, np.float64) for name, values in numbers.items()},
-        {name: np.array(values, object) for name, values in texts.items()},
-    )

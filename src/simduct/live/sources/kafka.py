@@ -1,117 +1,137 @@
-"""Reads a Kafka topic, with a consumer for each partition.
+"""Reads a Kafka topic with one consumer, and offers each of its partitions as a reader.
 
-Partitions are read at the pace of their events' times, so each needs a bounded buffer of its own.
-No group is joined and nothing is committed: whoever reads keeps the positions.
+Partitions are read at the pace of their events' times, so each has a bounded buffer, and is paused
+while that is full. No group is joined and nothing is committed: whoever reads keeps the positions.
+
+The client would go on at its old offsets in a topic that was made anew, and would overlook a new
+partition. So a thread surveys the topic, and a message is handed out only after a survey that
+began when the message had arrived.
 """
 
 import contextlib
 import datetime
-import os
-import re
+import math
 import time
+import zlib
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from simduct.core.errors import FaultError, InputError, log
-from simduct.core.files import read_text
-from simduct.core.values import TIME
+from simduct.core.values import TIME, Floats
+from simduct.live.sources import brokers
+from simduct.live.sources.clocks import LOOK_AHEAD
 from simduct.live.sources.events import NO_EVENTS, Events, Malformed, Reader
 from simduct.live.sources.fields import Fields
+from simduct.live.sources.partitions import Partition
 from simduct.live.sources.records import Record, Records
 from simduct.live.sources.rows import malformed, sift, times_of
 from simduct.live.sources.source import Source
 
-MOST_PARTITIONS = 256
-PATIENCE = 5.0  # Seconds for a broker to answer.
-
-_SETTINGS = "SIMDUCT_KAFKA_CONFIG"
-_MOST_AT_ONCE = 100_000
+_AT_ONCE = 16_384  # Messages that are taken from the client.
+_BUFFERED = 32_768  # Events that the partitions share, beyond the two look-aheads that each has.
+_MOST_MALFORMED = 4096  # In a partition's buffer.
 _AHEAD = 86_400  # Seconds by which an event may lead the wall clock.
-_RECHECK = 0.2  # Seconds between asking whether a partition still has nothing new.
-_STALE = 2.0  # Seconds for which the answer holds.
-_PROPERTY = re.compile(r"\s*([\w.]+)\s*=\s*(.*?)\s*")
+_FETCH_PAUSE = 0.002  # Seconds between looks at the client.
+_SURVEY_PAUSE = 0.03  # Seconds between surveys while messages wait for one.
+_RECHECK = 0.2  # Seconds between surveys otherwise.
+_PAUSE_PER_PARTITION = 0.0005  # Seconds more, as a survey's work grows with the partitions.
+_STALE = 2.0  # Seconds for which a survey's answer holds.
+_ABSENT = (
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError._UNKNOWN_TOPIC,
+    KafkaError._UNKNOWN_PARTITION,
+    KafkaError.UNKNOWN_TOPIC_ID,
+)
 _PASSING = (
+    *_ABSENT,  # The surveys tell what has become of it.
     KafkaError._TRANSPORT,
     KafkaError._TIMED_OUT,
     KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.NOT_LEADER_FOR_PARTITION,
     KafkaError.GROUP_AUTHORIZATION_FAILED,  # The group is not used.
 )
-_DEFAULTS = {
-    "client.id": "simduct",
-    "group.id": "simduct",  # The client demands one.
-    "log_level": 0,
-    "enable.metrics.push": False,
-    "queued.max.messages.kbytes": 4096,
-    "fetch.queue.backoff.ms": 10,
-    "fetch.wait.max.ms": 100,
-    "reconnect.backoff.max.ms": 2000,
-}
-_FIXED = {
-    "enable.auto.commit": False,
-    "enable.auto.offset.store": False,
-    "enable.partition.eof": True,
-    "auto.offset.reset": "error",
-    "allow.auto.create.topics": False,
-}
+_DENIED = KafkaError.TOPIC_AUTHORIZATION_FAILED
 
 
 def open_topic(source: Source, fields: Fields) -> list[Reader]:
-    topic = _Topic(source, fields)
-    with contextlib.closing(topic.consumer()) as consumer:
-        try:
-            cluster = consumer.list_topics(topic.name, PATIENCE)
-            found = cluster.topics[topic.name]
-            if found.error:
-                raise InputError(f"{source.address} cannot be read. {found.error.str()}.")
-            if len(found.partitions) > MOST_PARTITIONS:
-                raise InputError(
-                    f"{source.address} has more than the limit of {MOST_PARTITIONS} partitions."
-                )
-            spans = {
-                number: consumer.get_watermark_offsets(TopicPartition(topic.name, number), PATIENCE)
-                for number in sorted(found.partitions)
-            }
-        except KafkaException as error:
-            consumer.poll(0)  # This hands over the cause.
-            raise InputError(
-                f"No broker answers at {source.address}: {topic.trouble or error.args[0].str()}. "
-                f"Check the address. If it needs TLS or SASL, name its settings in {_SETTINGS}."
-            ) from None
-    return [_Partition(topic, cluster.cluster_id, number, *span) for number, span in spans.items()]
+    """Return a reader for each partition. Closing one of them closes all."""
+    return [*_Topic(source, fields).partitions.values()]
 
 
 class _Topic:
-    """What its partitions share.
+    """The consumer and the surveys that the partitions share.
 
     Attributes:
-        trouble: The client's last complaint about a broker.
-        away: The partitions whose broker does not answer.
+        survey: The latest that was answered.
+        added: The partitions that were found after the start, and have not been handed out.
+        outages: How often the brokers have stopped answering.
     """
 
     def __init__(self, source: Source, fields: Fields) -> None:
         self.source, self._stream, self._records = source, fields.stream, Records(fields)
-        brokers, self.name = str(source.address).removeprefix("kafka://").split("/")
-        self._settings = _DEFAULTS | _user_settings() | _FIXED | {"bootstrap.servers": brokers}
-        self.trouble = ""
-        self.away: set[int] = set()
+        self._brokers = brokers.Brokers(str(source.address))
+        self.name = self._brokers.topic
+        self.survey = self._first_survey()
+        self.topic_id = self.survey.topic_id
+        self.partitions = {number: _Partition(self, number) for number in sorted(self.survey.ends)}
+        self.added: list[Partition] = []
+        self.outages, self._away, self._closed = 0, False, False
+        self._consumer: Consumer | None = None
+        self._surveyor = ThreadPoolExecutor(1, "simduct-kafka")
+        self._asking: Future[brokers.Survey] | None = None
+        self._asked = self._looked = self._unanswered_since = -math.inf
+        self._fetched_when_asked: dict[int, int] = {}
+        self._news = True  # Whether something waits for a survey.
 
-    def consumer(self) -> Consumer:
-        try:
-            return Consumer(self._settings | {"error_cb": self._note})
-        except KafkaException as error:
+    @property
+    def room(self) -> int:
+        """The number of buffered events at which a partition is paused."""
+        return 2 * LOOK_AHEAD + _BUFFERED // len(self.partitions)
+
+    def advance(self) -> None:
+        """Take what the client and the surveyor have, without waiting."""
+        if time.monotonic() - self._looked < _FETCH_PAUSE:
+            return
+        if self._consumer is None:
+            self._consumer = self._brokers.consumer()
+            self._consumer.assign([each.next_to_fetch for each in self.partitions.values()])
+        self._collect_survey()
+        self._fetch(self._consumer)
+        self._begin_survey()
+        self._looked = time.monotonic()
+
+    def pause(self, partition: "_Partition", paused: bool) -> None:
+        assert self._consumer is not None
+        (self._consumer.pause if paused else self._consumer.resume)([partition.next_to_fetch])
+
+    def require_same(self, cluster: object, topic_id: object) -> None:
+        if cluster != self.survey.cluster:
             raise InputError(
-                f"Kafka's client refuses the settings in {_SETTINGS}: {error.args[0].str()}"
-            ) from None
+                f"{self.source.address} is not the topic and cluster that were read before "
+                f"({cluster}). Give the same source, or start a new ledger."
+            )
+        if topic_id and self.topic_id and topic_id != self.topic_id:
+            raise self.made_anew("it has another id")
 
-    def miss(self, partition: int) -> None:
-        if not self.away:
-            log.warning("simduct: %s does not answer. Waiting for it.", self.source.address)
-        self.away.add(partition)
+    def made_anew(self, evidence: str) -> InputError:
+        return InputError(
+            f"{self.source.address} was made anew since it was last read: {evidence}. The "
+            "ledger's offsets mean nothing in it. Start a new ledger."
+        )
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._surveyor.shutdown()
+            self._asking = None
+            if self._consumer is not None:
+                self._consumer.close()
+                self._consumer = None
+            self._brokers.close()
 
     def events(self, messages: list[Any]) -> tuple[Events, list[Malformed]]:
         """What becomes of a message does not depend on those that are read with it."""
@@ -145,125 +165,287 @@ class _Topic:
                     spare[TIME] = moment.isoformat()
             yield message.offset(), text, spare
 
-    def _note(self, error: KafkaError) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            self.trouble = error.str()
+    def _first_survey(self) -> brokers.Survey:
+        try:
+            return self._brokers.survey((), {})
+        except KafkaException as failure:
+            error, address = failure.args[0], self.source.address
+        if error.code() in (*_ABSENT, _DENIED):
+            raise InputError(f"{address} cannot be read. {error.str()}.")
+        raise InputError(
+            f"No broker answers at {address}: {self._brokers.complaint() or error.str()}. "
+            f"Check the address. If it needs TLS or SASL, name its settings in {brokers.SETTINGS}."
+        )
+
+    def _fetch(self, consumer: Consumer) -> None:
+        arrived: dict[int, list[Any]] = {}
+        message: Any
+        for message in consumer.consume(_AT_ONCE, 0):
+            if (error := message.error()) is None or error.code() == KafkaError._PARTITION_EOF:
+                arrived.setdefault(message.partition(), []).append(message)
+            elif error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
+                raise self.partitions[message.partition()].lost(
+                    "no longer holds it: retention has removed events, or the topic was made anew"
+                )
+            elif not error.retriable() and error.code() not in _PASSING:
+                raise FaultError(f"{self.source.address} cannot be read: {error.str()}.")
+        for number, messages in arrived.items():
+            self._news |= self.partitions[number].receive(messages)
+
+    def _begin_survey(self) -> None:
+        pause = _SURVEY_PAUSE if self._news and not self._away else _RECHECK
+        pause += _PAUSE_PER_PARTITION * len(self.partitions)
+        if self._asking or (now := time.monotonic()) - self._asked < pause:
+            return
+        partitions = self.partitions.values()
+        wanted = {each.number: each.unverified for each in partitions if each.unverified}
+        if self._news and not (wanted or self.topic_id):  # One message stands in for the id.
+            read = [(each.last_read_at, each.number, each.last) for each in partitions if each.last]
+            if read:
+                _, number, last = max(read)
+                wanted = {number: self.partitions[number].verify_again(last)}
+        self._fetched_when_asked = {each.number: each.fetched for each in partitions}
+        self._asking = self._surveyor.submit(self._brokers.survey, [*self.partitions], wanted)
+        self._asked, self._news = now, False
+        if self._unanswered_since == -math.inf:
+            self._unanswered_since = now
+
+    def _collect_survey(self) -> None:
+        trouble = "does not answer"
+        if self._asking and self._asking.done():
+            asking, self._asking = self._asking, None
+            try:
+                return self._accept(asking.result())
+            except KafkaException as failure:
+                self._news, error = True, failure.args[0]
+            if error.code() == _DENIED:
+                raise FaultError(f"{self.source.address} cannot be read: {error.str()}.")
+            trouble = "is gone" if error.code() in _ABSENT else trouble
+            self._brokers.complaint()  # Or they would pile up.
+        waited = time.monotonic() - self._unanswered_since
+        if brokers.PATIENCE < waited < math.inf and not self._away:
+            self._away, self.outages = True, self.outages + 1
+            log.warning("simduct: %s %s. Waiting for it.", self.source.address, trouble)
+        return None
+
+    def _accept(self, survey: brokers.Survey) -> None:
+        """Release what had arrived before this survey, if it shows the topic to be the same."""
+        assert self._consumer is not None
+        self.require_same(survey.cluster, survey.topic_id)
+        if self.partitions.keys() - survey.ends.keys():
+            if not survey.topic_id:
+                raise self.made_anew("it has fewer partitions")
+            self._news = True  # This broker has not heard of the newest partitions yet.
+            return
+        for number, messages in survey.messages.items():
+            self.partitions[number].verify(messages, survey.ends[number])
+        self.survey, self.topic_id = survey, self.topic_id or survey.topic_id
+        for number, partition in self.partitions.items():
+            partition.release(self._fetched_when_asked[number], after_outage=self._away)
+        self._away, self._unanswered_since = False, -math.inf
+        if self.source.follow and survey.starts:
+            added = {number: _Partition(self, number) for number in sorted(survey.starts)}
+            self.partitions |= added
+            self.added += added.values()
+            with contextlib.suppress(KafkaException):  # Else it hears of them at its own pace.
+                self._consumer.list_topics(self.name, brokers.PATIENCE)
+            self._consumer.incremental_assign([each.next_to_fetch for each in added.values()])
 
 
 class _Partition:
-    """It counts as quiet only for the time between two answers that it has nothing new.
+    """A `Partition` of a Kafka topic.
 
-    The client says so just once after each seek, and says nothing while a broker hangs. So it is
-    made to seek again and again, to where it is.
+    It counts as quiet only for the time between two surveys in which it has nothing new.
+
+    Attributes:
+        fetched: The offset that follows the messages that have arrived.
+        last: The offset and checksum of the last message that was read, if there is one.
+        last_read_at: When that was, by `time.monotonic`.
+        unverified: The offsets that a survey must read again before any message is released.
     """
 
-    def __init__(self, topic: _Topic, cluster: str | None, number: int, low: int, high: int):
-        self.name = f"partition {number}"
-        self._topic, self._cluster, self._number = topic, cluster, number
-        self._low, self._high, self._next = low, high, low
-        self._end = float("inf") if topic.source.follow else high
-        self._consumer: Consumer | None = None
-        self._asked = self._heard = 0.0
-        self._answered = False
+    def __init__(self, topic: _Topic, number: int) -> None:
+        self.name, self.number, self._topic = f"partition {number}", number, topic
+        self._low, self._high = topic.survey.starts[number], topic.survey.ends[number]
+        self._end = math.inf if topic.source.follow else self._high
+        self._next = self._released = self.fetched = self._low
+        self._goal = self._high  # It has caught up once this offset is released.
+        self.last: list[int] | None = None
+        self.last_read_at, self.unverified = 0.0, range(0)
+        self._expected: list[int] | None = None
+        self._newest = -math.inf
+        self._events, self._malformed = NO_EVENTS, list[Malformed]()
+        self._written = np.zeros(0)
+        self._checksums = np.zeros((0, 2), np.int64)  # Rows like `last`, for the buffer.
+        self._paused = False
         self._empty_since: float | None = None
-        self._quiet = 0.0
 
     @property
     def position(self) -> dict[str, Any]:
-        return {"cluster": self._cluster, "topic": self._topic.name, "offset": self._next}
+        topic = self._topic
+        place = {"cluster": topic.survey.cluster, "topic": topic.name, "offset": self._next}
+        return place | {"id": topic.topic_id, "last": self.last}
+
+    @property
+    def next_to_fetch(self) -> TopicPartition:
+        return TopicPartition(self._topic.name, self.number, self.fetched)
 
     @property
     def ended(self) -> bool:
-        return self._next >= self._end
+        return self._next >= self._end and not self.unverified
+
+    @property
+    def complete(self) -> bool:
+        return self._released >= self._end
+
+    @property
+    def caught_up(self) -> bool:
+        """With a buffer full of malformed messages, no more can arrive until some are read."""
+        return self._released >= self._goal or len(self._malformed) >= _MOST_MALFORMED
 
     @property
     def quiet(self) -> float:
-        return self._quiet if time.monotonic() - self._heard < _STALE else 0.0
+        asked = self._topic.survey.asked
+        if self._empty_since is None or self._next < self.fetched:
+            return 0.0
+        return asked - self._empty_since if time.monotonic() - asked < _STALE else 0.0
+
+    @property
+    def outages(self) -> int:
+        return self._topic.outages
+
+    def has_news(self) -> bool:
+        self._topic.advance()
+        return self._next < self._released
+
+    def added(self) -> list[Partition]:
+        added, self._topic.added = self._topic.added, []
+        return added
 
     def seek(self, position: Any) -> None:
-        offset = position.get("offset") if isinstance(position, Mapping) else None
-        if not isinstance(offset, int) or position != self.position | {"offset": offset}:
+        self.resume(position, -math.inf)
+
+    def resume(self, position: Any, newest: float) -> None:
+        topic, kept = self._topic, position if isinstance(position, Mapping) else {}
+        if not isinstance(offset := kept.get("offset"), int) or kept.get("topic") != topic.name:
             raise InputError(
-                f"{self._topic.source.address} is not the topic and cluster that were read before "
+                f"{topic.source.address} is not the topic and cluster that were read before "
                 f"({position}). Give the same source, or start a new ledger."
             )
-        self._next = offset
+        topic.require_same(kept.get("cluster"), kept.get("id"))
+        topic.topic_id = topic.topic_id or kept.get("id")
+        self._next = self._released = self.fetched = offset
         if offset < self._low:
-            raise self._lost(f"now starts at offset {self._low:,}: retention has removed events")
+            raise self.lost(f"now starts at offset {self._low:,}: retention has removed events")
         if offset > self._high:
-            raise self._lost(f"ends at offset {self._high:,}: the topic was made anew or cut short")
+            raise self.lost(f"ends at offset {self._high:,}: the topic was made anew or cut short")
+        self.last, self._newest = kept.get("last"), newest
+        if self.last:
+            self.verify_again(self.last)
+        else:
+            self.unverified = range(max(self._low, offset - LOOK_AHEAD), offset)
+
+    def peek(self, most: int) -> Events:
+        return self._events[: self._available(most)]
+
+    def written(self, most: int) -> Floats:
+        return self._written[: self._available(most)]
 
     def read(self, most: int) -> tuple[Events, list[Malformed]]:
-        if self.ended:
-            return NO_EVENTS, []
-        messages, following = [], self._next
-        for message in self._fetch(min(most, _MOST_AT_ONCE)):
-            if (error := message.error()) is None:
-                self._answered, self._empty_since, self._quiet = False, None, 0.0
-                if message.offset() < self._end:
-                    messages.append(message)
-                following = message.offset() + 1
-            elif error.code() == KafkaError._PARTITION_EOF:
-                following = max(following, message.offset())  # Past a transaction's markers.
-                self._note_empty()
-            else:
-                self._complain(error)
-                continue
-            self._heard = time.monotonic()
-            self._topic.away.discard(self._number)
-        if time.monotonic() - max(self._heard, self._asked) > PATIENCE:
-            self._topic.miss(self._number)
-        events = self._topic.events(messages)
-        self._next = int(min(following, self._end))
-        return events
+        """Return up to `most` events, and the malformed messages before the event after them."""
+        self._topic.advance()
+        count = self._available(most)
+        events, self._events = self._events[:count], self._events[count:]
+        self._written = self._written[count:]
+        self._next = int(self._events.places[:1].min(initial=self._released))
+        bad = [each for each in self._malformed if each.place < self._next]
+        self._malformed = self._malformed[len(bad) :]
+        if done := int(self._checksums[:, 0].searchsorted(self._next)):
+            self.last, self.last_read_at = self._checksums[done - 1].tolist(), time.monotonic()
+            self._checksums = self._checksums[done:]
+        self._pace()
+        return events, bad
 
     def close(self) -> None:
-        if self._consumer is not None:
-            self._consumer.close()
-            self._consumer = None
+        self._topic.close()
 
-    def _fetch(self, most: int) -> list[Any]:
-        here, now = TopicPartition(self._topic.name, self._number, self._next), time.monotonic()
-        if self._consumer is None:
-            self._consumer = self._topic.consumer()
-            self._consumer.assign([here])
-            self._asked = now
-        messages = self._consumer.consume(most, 0)
-        if not messages and self._answered and now - self._asked > _RECHECK:
-            self._consumer.seek(here)
-            self._asked, self._answered = now, False
-        return messages
+    def receive(self, messages: list[Any]) -> bool:
+        """Buffer messages and marks of the partition's end. Return whether any was new."""
+        fresh, before = [], self.fetched
+        for message in messages:
+            if message.error():  # Its offset lies past any markers of transactions.
+                self.fetched = max(self.fetched, message.offset())
+            elif (offset := message.offset()) >= self.fetched:
+                self.fetched = offset + 1
+                if offset < self._end:
+                    fresh.append(message)
+        self.fetched = int(min(self.fetched, self._end))
+        if fresh:
+            events, bad = self._topic.events(fresh)
+            checksums = np.array([(each.offset(), _checksum(each)) for each in fresh], np.int64)
+            stamps = np.array([each.timestamp()[1] for each in fresh]) / 1000
+            stamps = stamps[checksums[:, 0].searchsorted(events.places)]
+            written = np.where(stamps > 0, np.minimum(stamps, time.time()), math.nan)
+            self._events = Events.joined([self._events, events])
+            self._written = np.append(self._written, written)
+            self._checksums = np.concatenate([self._checksums, checksums])
+            self._malformed += bad
+            self._empty_since = None
+        self._pace()
+        return self.fetched > before
 
-    def _note_empty(self) -> None:
-        now, self._answered = time.monotonic(), True
-        if self._empty_since is None:
-            self._empty_since = now
-        self._quiet = max(self._asked - self._empty_since, 0.0)
+    def release(self, offset: int, *, after_outage: bool) -> None:
+        """Let the messages before `offset` be read, and take note of the topic's new survey."""
+        survey = self._topic.survey
+        # The messages up to the new end have had no time to arrive, so the goal is the last one.
+        self._released, self._goal = offset, int(min(self._high, self._end))
+        self._high = survey.ends[self.number]
+        if self.fetched < self._high:
+            self._empty_since = None
+        elif self._empty_since is None or after_outage:
+            self._empty_since = survey.asked
 
-    def _complain(self, error: KafkaError) -> None:
-        """The client retries by itself what can be retried."""
-        if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
-            raise self._lost("no longer holds it: retention has removed events")
-        if not error.retriable() and error.code() not in _PASSING:
-            raise FaultError(
-                f"{self._topic.source.address}, {self.name}, cannot be read: {error.str()}."
-            )
+    def verify_again(self, last: list[int]) -> range:
+        """Have the next survey compare the message that was read last. Return its offset."""
+        self._expected = last
+        self.unverified = range(max(last[0], self._low), last[0] + 1)
+        return self.unverified
 
-    def _lost(self, how: str) -> InputError:
+    def verify(self, messages: list[Any], end: int) -> None:
+        """Raise unless these are what was read. Those that retention removed prove nothing."""
+        asked, self.unverified = self.unverified, range(0)
+        if end < asked.stop:
+            raise self._topic.made_anew(f"{self.name} ends at offset {end:,}")
+        if not messages:
+            return
+        last = [messages[-1].offset(), _checksum(messages[-1])]
+        if self._expected:
+            same = last == self._expected
+        else:  # A position of release 0.1.0 comes with nothing but the newest time that was read.
+            times, self.last = self._topic.events(messages)[0].times, last
+            judged = len(times) and math.isfinite(self._newest) and self._newest not in times
+            same = not (judged and (asked.start == 0 or np.median(times) > self._newest))
+        if not same:
+            raise self._topic.made_anew(f"{self.name} has other messages up to offset {last[0]:,}")
+
+    def lost(self, how: str) -> InputError:
         return InputError(
-            f"{self._topic.source.address}, {self.name}, was to go on at offset {self._next:,}, "
+            f"{self._topic.source.address}, {self.name}, was to go on at offset {self.fetched:,}, "
             f"but {how}. Start a new ledger to go on without them."
         )
 
+    def _available(self, most: int) -> int:
+        return min(int(self._events.places.searchsorted(self._released)), most)
 
-def _user_settings() -> dict[str, Any]:
-    """They stay out of the `Source`, which is stored, and their values out of messages."""
-    if not (path := os.environ.get(_SETTINGS)):
-        return {}
-    settings = {}
-    for number, line in enumerate(read_text(Path(path), 10**6).splitlines(), 1):
-        if setting := _PROPERTY.fullmatch(line):
-            settings[setting[1]] = setting[2]
-        elif line.strip()[:1] not in ("", "#", "!"):
-            raise InputError(f"{path}, line {number}, is not a setting of the form name=value.")
-    return settings
+    def _pace(self) -> None:
+        """Pausing discards what the client has fetched ahead, so it lasts until there is room."""
+        room = self._topic.room
+        limit = (room + LOOK_AHEAD) // 2 if self._paused else room
+        full = len(self._events) >= limit or len(self._malformed) >= _MOST_MALFORMED
+        if (paused := full or self.fetched >= self._end) != self._paused:
+            self._paused = paused
+            self._topic.pause(self, paused)
+
+
+def _checksum(message: Any) -> int:
+    return zlib.crc32(message.value() or b"", message.timestamp()[1] & 0xFFFFFFFF)

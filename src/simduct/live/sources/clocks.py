@@ -1,0 +1,164 @@
+"""Finds the events that a wrong clock has dated ahead, before they make later events late.
+
+An event is judged by those that follow it in its reader. It is ahead if using it would make more
+of them late than agree with it. After a true jump in time, such as a weekend, they agree.
+
+Only the newest events of a reader have too few successors to be judged so. They are used at once,
+unless their time is in doubt: then they wait for successors, for a limited time.
+"""
+
+import math
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from simduct.core.values import Flags, Floats
+
+LOOK_AHEAD = 1000  # The number of successors by which an event is judged.
+SKEW = 2.0  # Seconds by which two good clocks may differ.
+
+_STEPS = 8  # The number of recent steps in time that show what is usual.
+_LEAP = 10  # A step is a leap if it is this many times the longest of those.
+_PROMPT = 60.0  # Seconds within which a live event is written to its topic.
+_LONE_WAIT = 10.0  # Seconds that an event in doubt waits, if no successors agree with it.
+_AGREED_WAIT = 1.0  # Seconds that it waits if two do.
+_FUTURE_WAIT = 600.0  # Seconds that events wait which agree on a leap past the wall clock.
+
+
+class ClockCheck:
+    """Judges the events of one reader, in their order.
+
+    Throughout, `times` are those of the reader's next events, and `written` says when each was
+    written to its topic. For a file, `written` is NaN.
+
+    Attributes:
+        recent: The last few times that were newer than all before, each with when it was written.
+    """
+
+    def __init__(self, lateness: float, recent: Sequence[Sequence[float]] = ()) -> None:
+        self._lateness = lateness
+        self.recent = [list(pair) for pair in recent]
+        self._doubted: dict[float, float] = {}  # Since when each time has been in doubt.
+
+    @property
+    def newest(self) -> float:
+        return self.recent[-1][0] if self.recent else -math.inf
+
+    @property
+    def is_live(self) -> bool:
+        """Whether the newest event was written just after it happened, by the writer's clock."""
+        return bool(self.recent) and -SKEW <= self.recent[-1][1] - self.newest <= _PROMPT
+
+    def find_ahead(self, times: Floats, written: Floats, count: int) -> Flags:
+        """Return which of the first `count` events their successors show to be ahead."""
+        ahead, start, newest = np.zeros(count, np.bool_), 0, self.newest
+        if not (np.maximum.accumulate(times) - self._lateness > times).any():
+            return ahead
+        while start < count:
+            stop = min(start + LOOK_AHEAD, count)
+            block = slice(start, stop + LOOK_AHEAD)
+            found = self._first_ahead(times[block], written[block], newest, stop - start)
+            sound = stop if found is None else start + found
+            newest = times[start:sound].max(initial=newest)
+            ahead[sound : sound + (found is not None)] = True
+            start = sound + (found is not None)
+        return ahead
+
+    def accept(self, times: Floats, written: Floats) -> None:
+        """Take note of events that have been read, and were not ahead."""
+        rows = np.flatnonzero(times > _newest_before(times, self.newest))[-_STEPS - 1 :]
+        pairs = np.column_stack([times[rows], written[rows]]).tolist()
+        self.recent = [*self.recent, *pairs][-_STEPS - 1 :]
+        self._doubted = {t: since for t, since in self._doubted.items() if t > self.newest}
+
+    def first_in_doubt(
+        self, times: Floats, written: Floats, first: int, reached: float, least_leap: float | None
+    ) -> int:
+        """Return the first row from `first` on that must wait for successors, or the row count.
+
+        Args:
+            times: Those of all the events that have arrived, without those that are ahead.
+            written: When each was written.
+            first: The first row that has too few successors.
+            reached: The newest time of any reader. An event up to there cannot move the clock.
+            least_leap: None while successors may arrive. If none can in this run, only a lone
+                event is in doubt, and only if it leaps by more than these seconds.
+        """
+        rows = np.flatnonzero(times > _newest_before(times, self.newest))
+        known = np.reshape(self.recent, (-1, 2))
+        pairs = np.concatenate([known, np.column_stack([times[rows], written[rows]])])
+        steps = np.diff(pairs[:, 0], prepend=[math.nan] * 2)
+        # This quick test passes over all but the first two, the leaps and those in the future.
+        odd = ~(steps[1:] <= _LEAP * steps[:-1]) | (pairs[:, 0] > time.time() + SKEW)
+        for place in np.flatnonzero(odd[len(known) :] & (rows >= first)).tolist():
+            row, index = int(rows[place]), len(known) + place
+            agreeing = np.count_nonzero(times[row + 1 :] >= times[row] - self._lateness)
+            history = pairs[max(index - _STEPS - 1, 0) : index + 1]
+            if self._is_in_doubt(history, agreeing, reached, least_leap):
+                return row
+        return len(times)
+
+    def is_contradicted(self, times: Floats, row: int) -> bool:
+        """Return whether using `row` would make a later event late, and none agrees with it.
+
+        That is enough to set aside an event that is already in doubt.
+        """
+        later = times[row + 1 :] + self._lateness
+        usable = later >= times[:row].max(initial=self.newest)
+        return bool(usable.any() and (later < times[row]).all())
+
+    def _is_in_doubt(
+        self, history: Floats, agreeing: int, reached: float, least_leap: float | None
+    ) -> bool:
+        """Judge the last of `history`, which has rows like those of `recent`."""
+        (moment, written), (steps, pauses) = history[-1], np.diff(history, axis=0).T
+        lead = moment - history[:-1, 0].max(initial=reached) - self._lateness
+        if lead <= 0:
+            return False
+        # The wall clock says nothing of a file, or of a topic whose times have been leading it.
+        future = moment > max(time.time(), written) + SKEW and not math.isnan(written)
+        future = future and not (len(steps) and history[-2, 0] > history[-2, 1] + SKEW)
+        if len(steps):  # A leap is true if as much time has passed between the two messages.
+            leaps = lead > _LEAP * max(steps[:-1], default=math.inf)
+            leaps = leaps and not steps[-1] <= pauses[-1] + SKEW
+        else:
+            leaps = not agreeing and written - moment > _PROMPT
+        lone = agreeing < 2
+        if least_leap is not None:
+            far = leaps and len(steps) > _STEPS and lead > least_leap
+            return lone and bool(far or (future and len(steps)))
+        if not (future or leaps):
+            return False
+        if future and lone:
+            return True  # It waits for a successor, or until the wall clock has reached it.
+        patience = _FUTURE_WAIT if future and leaps else _LONE_WAIT if lone else _AGREED_WAIT
+        usual_pause = np.nan_to_num(np.median(pauses[:-1])) if len(pauses) > 1 else 0.0
+        return self._must_wait(float(moment), patience + 3 * float(usual_pause))
+
+    def _must_wait(self, moment: float, patience: float) -> bool:
+        now = time.monotonic()
+        return now - self._doubted.setdefault(moment, now) < patience
+
+    def _first_ahead(self, times: Floats, written: Floats, newest: float, count: int) -> int | None:
+        """Return the first of `count` rows that is ahead, if those before it are not."""
+        needed = np.maximum.accumulate(np.append(newest, times)) - self._lateness
+        # Each late event is late because of one earlier event: the first that left it behind.
+        late = np.flatnonzero((times < needed[:-1]) & (times >= needed[0]))
+        causes = np.searchsorted(needed, times[late], "right") - 1
+        near = (causes < count) & (late - causes <= LOOK_AHEAD)
+        late, causes = late[near], causes[near]
+        # Of two events that conflict, one that is dated after it was written is the wrong one.
+        proven = (times[causes] > written[causes] + SKEW) & (times[late] <= written[late] + SKEW)
+        votes = np.bincount(causes, 1.0 + proven)
+        for row in np.flatnonzero(votes >= 2).tolist():
+            own = causes == row
+            against = late[own]
+            agreeing = np.cumsum(times[row : against[-1] + 1] >= needed[row + 1])[against - row]
+            if proven[own].any() or (np.arange(1, len(against) + 1) > agreeing).any():
+                return row
+        return None
+
+
+def _newest_before(times: Floats, newest: float) -> Floats:
+    return np.maximum.accumulate(np.append(newest, times))[:-1]

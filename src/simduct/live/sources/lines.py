@@ -1,0 +1,161 @@
+"""Reads one file or partition for the intake, and sets aside the events whose time is unfit."""
+
+import json
+import math
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simduct.core.values import Flags, Floats
+from simduct.live.sources.clocks import LOOK_AHEAD, ClockCheck
+from simduct.live.sources.events import NO_EVENTS, Events, Reader, as_json, from_json
+from simduct.live.sources.partitions import Partition
+from simduct.live.times import as_text
+
+CAUSES = LATE, DUPLICATE, MALFORMED = "late", "duplicate", "malformed"
+
+_GRACE = 5.0  # Seconds by which the event of a partition that was idle may lag the clock.
+_LAST_LEAP = 7 * 86_400.0  # Seconds by which the last event of a finished file may leap.
+_NO_ROWS = np.zeros(0, np.bool_)
+
+
+class Aside(NamedTuple):
+    """An event that was not used."""
+
+    stream: str
+    reader: str
+    place: int
+    cause: str
+    reason: str
+    content: str
+
+
+class Line:
+    """A reader, and the events that it gave and that are not yet due, in time order.
+
+    Attributes:
+        newest: The newest time of an event that was read and not set aside.
+        doubted: The time of the reader's next event while that is in doubt, and else infinity.
+        reached: The newest time of any line when this one was last read.
+        joining: Whether this is a partition that the intake could not have waited for, as it was
+            new, empty or out of reach. Until it has caught up with the clock, the clock makes
+            none of its events late.
+        earliest: The clock when the stream changed to this source. Earlier events are late.
+    """
+
+    def __init__(self, stream: str, reader: Reader, lateness: float, *, growing: bool) -> None:
+        self.stream, self.reader, self.lateness = stream, reader, lateness
+        self.partition = reader if isinstance(reader, Partition) else None
+        self.name = f"{stream}/{reader.name}"
+        self.newest = self.earliest = self.reached = -math.inf
+        self.doubted = math.inf
+        self.held, self.joining = NO_EVENTS, bool(self.partition)
+        self.check = ClockCheck(lateness)
+        self._least_leap = 0.0 if growing or self.partition else _LAST_LEAP
+        self._doubted_since, self._outages = 0.0, 0
+
+    @property
+    def ended(self) -> bool:
+        """Whether all has been read that can be judged in this run."""
+        return self.reader.ended or (self.doubted < math.inf and self._is_complete)
+
+    @property
+    def quiet(self) -> float:
+        """For how many seconds it has had nothing to give; 0 while it may be behind."""
+        if self.ended:
+            return 0.0
+        if self.doubted < math.inf and self.partition and self.partition.caught_up:
+            return time.monotonic() - self._doubted_since
+        return self.reader.quiet
+
+    def wants(self, most: int) -> bool:
+        """One that only waits for another reader is left unread, or it would fill the memory."""
+        if len(self.held) < most:
+            return not self.reader.ended
+        ripe = np.searchsorted(self.held.times, self.newest - self.lateness, "left")
+        return not self.reader.ended and bool(ripe < most)
+
+    def read(self, most: int, clock: float, reached: float, aside: list[Aside]) -> Flags:
+        """Read up to `most` events into `held`. Return whether each row was set aside, in order.
+
+        `clock` is the time of the last event that was used, and `reached` the newest of any line.
+        """
+        self.reached = reached
+        if self.partition and not self.partition.has_news():
+            return _NO_ROWS
+        ahead, written = self._judge(most, reached)
+        events, malformed = self.reader.read(len(ahead))
+        if self.partition and self.partition.outages != self._outages:
+            self.joining, self._outages = True, self.partition.outages
+        if not (len(events) or malformed):
+            return ahead
+        source, times = (self.stream, self.reader.name), events.times
+        aside += [Aside(*source, each.place, MALFORMED, *each[1:]) for each in malformed]
+        self.check.accept(times[~ahead], written[~ahead])
+        newest = np.maximum.accumulate(np.append(self.newest, np.where(ahead, -np.inf, times)))
+        allowed = math.inf if self.joining else _GRACE if self.partition else 0.0
+        needed = np.maximum(newest[:-1] - self.lateness, max(clock - allowed, self.earliest))
+        unfit = ahead | (times < needed)
+        for row in np.flatnonzero(unfit).tolist():
+            if ahead[row]:
+                why = MALFORMED, f"its time, {as_text(times[row])}, is ahead of the events after it"
+            else:
+                why = LATE, f"only events from {as_text(needed[row])} on could still be used"
+            aside.append(Aside(*source, int(events.places[row]), *why, shown(events, row)))
+        held = Events.joined([self.held, events[~unfit]])
+        self.newest, self.held = float(newest[-1]), held[np.argsort(held.times, kind="stable")]
+        self.joining = self.joining and self.newest < clock
+        places = np.append(events.places, [each.place for each in malformed])
+        return np.append(unfit, np.ones(len(malformed), np.bool_))[np.argsort(places)]
+
+    def state(self) -> list[Any]:
+        more = {"recent": self.check.recent, "joining": self.joining, "earliest": self.earliest}
+        return [self.reader.position, self.newest, as_json(self.held), more]
+
+    def restore(self, state: Sequence[Any]) -> None:
+        position, self.newest, held, *rest = state
+        if self.partition:
+            self.partition.resume(position, self.newest)
+        else:
+            self.reader.seek(position)
+        self.held, more = from_json(held), rest[0] if rest else {}  # Release 0.1.0 kept no more.
+        fresh = self.newest == -math.inf
+        self.joining = more.get("joining", self.joining and fresh)
+        self.earliest = more.get("earliest", -math.inf)
+        recent = more.get("recent", [] if fresh else [[self.newest, math.nan]])
+        self.check = ClockCheck(self.lateness, recent)
+
+    @property
+    def _is_complete(self) -> bool:
+        return not self.partition or self.partition.complete
+
+    def _judge(self, most: int, reached: float) -> tuple[Flags, Floats]:
+        """For each event that can be read now, return if it is ahead, and when it was written."""
+        times, partition = self.reader.peek(most + LOOK_AHEAD).times, self.partition
+        written = partition.written(len(times)) if partition else np.full(len(times), math.nan)
+        count = max(len(times) - LOOK_AHEAD, 0)  # These have all their successors.
+        doubted = math.inf
+        if count < min(most, len(times)) and (not partition or partition.caught_up):
+            ahead = self.check.find_ahead(times, written, len(times))
+            rows, first = np.flatnonzero(~ahead), int(np.count_nonzero(~ahead[:count]))
+            least_leap = self._least_leap if self._is_complete else None
+            stop = self.check.first_in_doubt(times[rows], written[rows], first, reached, least_leap)
+            count = int(rows[stop]) if stop < len(rows) else len(times)
+            if count < len(times) and self.check.is_contradicted(times[rows], stop):
+                ahead[count], count = True, count + 1
+            elif count < min(most + 1, len(times)):
+                doubted = float(times[count])
+        else:
+            ahead = self.check.find_ahead(times, written, count)
+        if doubted != self.doubted:
+            self.doubted, self._doubted_since = doubted, time.monotonic()
+        return ahead[: min(count, most)], written[: min(count, most)]
+
+
+def shown(events: Events, row: int) -> str:
+    """Return an event as JSON, for the table of those that were set aside."""
+    numbers = {n: float(v[row]) for n, v in events.numbers.items() if not np.isnan(v[row])}
+    texts = {name: values[row] for name, values in events.texts.items() if values[row]}
+    return json.dumps({"time": events.times[row], "key": events.keys[row], **numbers, **texts})
