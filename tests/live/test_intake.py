@@ -13,7 +13,9 @@ from simduct.live.sources.intake import Intake
 
 
 class Trickle:
-    """A reader whose events have arrived only up to `arrived`."""
+    """A partition whose events have arrived only up to `arrived`."""
+
+    outages = 0
 
     def __init__(self, name, times, ids=None):
         self.name, self.position, self.arrived, self.quiet, self.final = name, 0, 0, 0.0, True
@@ -25,8 +27,27 @@ class Trickle:
     def ended(self):
         return self.final and self.position == len(self.events)
 
-    def seek(self, position):
+    @property
+    def caught_up(self):
+        return self.arrived >= len(self.events)
+
+    @property
+    def complete(self):
+        return self.final and self.caught_up
+
+    def resume(self, position, newest=None):
         self.position = position
+
+    seek = close = resume
+
+    def has_news(self):
+        return bool(len(self.peek(1)))
+
+    def written(self, most):
+        return self.peek(most).times
+
+    def added(self):
+        return []
 
     def peek(self, most):
         return self.events[self.position : min(self.position + most, self.arrived)]
@@ -103,7 +124,7 @@ def test_an_id_is_a_duplicate_for_as_long_as_the_wait(rows, seed):
 
 
 def test_a_silent_partition_holds_the_others_back_only_for_a_while():
-    orders, payments = Trickle("a", [1, 2, 10]), Trickle("b", [1])
+    orders, payments = Trickle("a", [1, 2, 10]), Trickle("b", [0, 1])
     orders.arrived, orders.final, payments.final = 3, False, False
     intake = Intake(task_with(lateness=5), {"orders": [orders], "payments": [payments]}, 1.0)
 
@@ -111,9 +132,11 @@ def test_a_silent_partition_holds_the_others_back_only_for_a_while():
         return [key for _ in range(3) if (taken := intake.take()) for key in taken.events.keys]
 
     assert passed() == []
+    payments.arrived, payments.events = 1, (whole := payments.events)[:1]
+    assert passed() == []
     payments.quiet = 2
-    assert passed() == ["a0", "a1"]
+    assert passed() == ["b0", "a0", "a1"]
     orders.quiet = payments.quiet = 6
     assert passed() == ["a2"]
-    payments.arrived = 1
+    payments.arrived, payments.events = 2, whole
     assert [each.cause for each in intake.take().aside] == ["late"]
