@@ -121,7 +121,7 @@ def promoted(seed: int, pattern: float, count: int = CANDIDATES, steps: int = TR
     Trading is free here. So without a pattern a candidate is just as good as the incumbent, which
     is the hardest to refuse. Those are random linear policies, from fickle to steady.
     """
-    free = trading.build(fee=0, slippage=0, holding_cost=0, drawdown_cost=0)
+    free = trading.build(fee=0, slippage=0, holding_cost=0, drawdown_cost=0, loss_limit=np.inf)
     bars = market(count, steps + 30, pattern, first_seed=count * seed)
     weights = np.random.default_rng(seed).normal(size=(count, 16, 3))
     weights *= np.random.default_rng(seed + 1).random((count, 1, 3)) ** 4

@@ -191,6 +191,11 @@ def _sentences(totals: Mapping[str, Any]) -> Iterator[str]:
             f"The safe policy made {totals['safe_decisions']:,} of the decisions, in "
             f'{totals["fallbacks"]:,} fallbacks. The table "journal" says why.'
         )
+    if totals["ends"]:
+        yield (
+            f"Keys have ended, and then held their safe commands: {listed(totals['ends'])}. The "
+            'table "journal" says which, and when.'
+        )
     if totals.get("learner_failed"):
         yield "The learner has failed, and the loop went on without it."
     if totals["unclaimed_outcomes"]:

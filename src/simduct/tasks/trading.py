@@ -1,6 +1,7 @@
 """Hold a position in a market, on paper, and be rewarded when each trade closes.
 
-A position is a share of a fixed capital, and profits are in units of that capital.
+A position is a share of a fixed capital, and profits are in units of that capital. Trading
+ends when the capital is lost.
 """
 
 import functools
@@ -42,10 +43,12 @@ def account(
     bar_time: Floats,
     *,
     cost: float,
+    loss_limit: float,
 ) -> dict[str, Floats]:
     """Fill the last decision at this bar's open, and value the holding at its close.
 
     A trade's score is its profit, bar by bar in units of the volatility that was known before.
+    At the close at which the loss reaches its limit, the holding is sold.
     """
     wanted = np.where((position == held) & (age > 0), units, position / open)
     exits = (held != 0) & (position * held <= 0)
@@ -54,7 +57,9 @@ def account(
     ending = units * (open - mark) - toll * np.abs(units) * leaves
     going = wanted * (close - open) - toll * np.abs(wanted - units * stays)
     worth = np.abs(wanted) * close
-    going -= cost * worth * last_step
+    ruined = profit + ending + going <= -loss_limit
+    final = last_step | ruined
+    going -= cost * worth * final
     old = score + ending / scale
     old_drawdown = np.maximum(drawdown, peak - old)
 
@@ -62,12 +67,12 @@ def account(
     new_peak = np.maximum(peak * stays, new)
     new_drawdown = np.maximum(drawdown * stays, new_peak - new)
     new_exposure, new_age = exposure * stays + worth, age * stays + invested
-    due = (new_age >= LONGEST_TRADE) | (last_step & invested)
+    due = (new_age >= LONGEST_TRADE) | (final & invested)
     lasts = 1 - (settles := due.astype(float))
     return {
-        "held": position,
+        "held": np.where(ruined, 0, position),
         "turnover": np.abs(wanted - units) * open,
-        "units": wanted,
+        "units": np.where(ruined, 0, wanted),
         "mark": close,
         "scale": np.fmax(volatility, CALMEST),
         "profit": profit + ending + going,
@@ -125,6 +130,8 @@ def build(
     drawdown_cost: float = 0.05,
     risk_limit: float = 0.1,
     pattern: float = 0.0,
+    loss_limit: float = 1.0,
+    ruin_cost: float = 30.0,
 ) -> live.Task:
     """The task of simduct/Trading-v0, with other options.
 
@@ -135,13 +142,24 @@ def build(
         drawdown_cost: Taken from it for each unit of its deepest fall.
         risk_limit: The most that a position's worth times the volatility may be.
         pattern: The momentum that is planted in generated bars, as a share of their deviation.
+        loss_limit: The loss at which trading ends, as a share of the capital. It may be infinite.
+        ruin_cost: Taken from the reward of the trade that reaches it. By default that is more than
+            a whole episode of refusals costs, so that to end is no way out of those.
     """
+    if not loss_limit > 0:
+        raise sd.InputError(f"loss_limit is a share of the capital above 0, not {loss_limit!r}.")
     for name, share in (("fee", fee), ("slippage", slippage)):
         if not 0 <= share < 1:
             raise sd.InputError(f"{name} is a share from 0 to 1, such as 0.001; not {share!r}.")
 
-    def trade(closed_score: Floats, closed_exposure: Floats, closed_drawdown: Floats) -> Floats:
-        return closed_score - holding_cost * closed_exposure - drawdown_cost * closed_drawdown
+    def ruin(profit: Floats) -> Floats:
+        return profit <= -loss_limit
+
+    def trade(
+        closed_score: Floats, closed_exposure: Floats, closed_drawdown: Floats, profit: Floats
+    ) -> Floats:
+        earned = closed_score - holding_cost * closed_exposure - drawdown_cost * closed_drawdown
+        return earned - ruin_cost * ruin(profit)
 
     price = sd.Signal(None, 1e-12)
     return live.Task(
@@ -177,7 +195,7 @@ def build(
             penalty=0.1,
         ),
         paper=live.Paper(
-            functools.partial(account, cost=fee + slippage),
+            functools.partial(account, cost=fee + slippage, loss_limit=loss_limit),
             dict.fromkeys(f"{ACCOUNT} {CLOSING}".split(), 0) | {"scale": 1},
         ),
         outcomes={
@@ -185,6 +203,7 @@ def build(
                 trade, when=lambda closed: closed, credit=live.ByWindow(since="closed_since")
             )
         },
+        ends=[ruin],
         significant=lambda position: np.abs(position) >= 0.01,
         wait=366 * 86_400,
         most_waiting=LONGEST_TRADE + 2,

@@ -10,6 +10,7 @@ from simduct.core.errors import InputError, suggest
 from simduct.core.values import PREVIOUS, TIME, Array, Flags, Floats
 from simduct.live.deciding.attribution import is_known_at_decision
 from simduct.live.deciding.controls import Controls
+from simduct.live.deciding.ends import EndConditions
 from simduct.live.deciding.functions import Call, Signals, every
 from simduct.live.deciding.observer import Observer
 from simduct.live.deciding.sandbox import SandboxChecks, Verdict
@@ -69,7 +70,8 @@ class Desk:
 
         self._paper = task.paper and call("The paper executor", task.paper.function)
         self._sandbox = SandboxChecks(task, self.controls, lambda *own: call(*own, proposing))
-        self.reasons, self.fresh = self._sandbox.reasons, self.memory | self._sandbox.fresh
+        self.ends, self.reasons = EndConditions(task, self.controls, call), self._sandbox.reasons
+        self.fresh = self.memory | self._sandbox.fresh | self.ends.fresh
         self._significant = task.significant and call("significant", task.significant, proposing)
         self._kinds: list[tuple[str | None, Call, Call | None, str | None]] = []
         for name, outcome in task.outcomes.items():
@@ -151,8 +153,11 @@ class Desk:
         return {*reward.reads, *(when.reads if when else ())}
 
     def decide(self, signals: Signals, actions: object) -> Verdict:
-        """Put in force what the sandbox makes of `actions`."""
-        return self._sandbox.decide(signals, actions)
+        """Put in force what the sandbox makes of `actions`; of the safe ones, after a key's end."""
+        if not (self.ends and np.count_nonzero(ended := self.ends.met(signals) != 0)):
+            return self._sandbox.decide(signals, actions)
+        proposed, refusals = self._sandbox.decide(signals, self.ends.overruled(actions, ended))
+        return Verdict(proposed, np.where(ended, 0, refusals))
 
     def rewards(self, signals: Signals, among: Flags | None = None) -> list[Happened]:
         """Return what is credited at once to the decisions that `decide` has put in `signals`."""

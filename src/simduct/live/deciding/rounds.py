@@ -8,7 +8,7 @@ import numpy as np
 
 from simduct.core.values import PREVIOUS, Array, Flags, Floats
 from simduct.live.deciding.dealer import Dealer
-from simduct.live.deciding.desk import Happened
+from simduct.live.deciding.desk import Desk, Happened
 from simduct.live.deciding.functions import Signals
 from simduct.live.policies.sampling import Move
 from simduct.live.tracking.tracker import Tracked
@@ -20,6 +20,8 @@ class Decided:
 
     Attributes:
         rows: Their events' places in the batch.
+        ends: For each, the index into `EndConditions.names` of the end that its key has met, or 0.
+        ending: Whether its key met that at this very event.
         gauged: The signals that were asked for, just before each decision.
     """
 
@@ -32,6 +34,8 @@ class Decided:
     propensities: Floats
     refusals: Array
     significant: Flags
+    ends: Array
+    ending: Flags
     gauged: Signals
 
 
@@ -62,6 +66,8 @@ def play_rounds(
         propensities=np.empty(count),
         refusals=np.empty(count, np.intp),
         significant=np.empty(count, np.bool_),
+        ends=np.zeros(count, np.intp),
+        ending=np.zeros(count, np.bool_),
         gauged={name: np.empty(count) for name in gauged},
     )
     kept, happened = np.empty((count, len(desk.fresh))), list[Happened]()
@@ -82,13 +88,43 @@ def play_rounds(
         made.observations[own := places[rows]] = observations
         for row, name in enumerate(names):
             previous[row][own] = signals[name]
-        move = player(observations, made.ids[own])
+        if desk.ends and _note_ends(desk, signals, made, own):
+            move = _move_of_running(desk, player, observations, made.ids[own], made.ends[own] == 0)
+        else:
+            move = player(observations, made.ids[own])
         made.propensities[own] = move.propensities
         proposed[:, own], made.refusals[own] = desk.decide(signals, move.actions)
         kept[own] = dealer.keep(slots, signals)
     if count:
         happened += _complete(dealer, tracked, made, kept)
     return made, happened
+
+
+def _note_ends(desk: Desk, signals: Signals, made: Decided, own: Array) -> bool:
+    """Test the end conditions for the decisions `own`, and return whether any key has ended."""
+    before = desk.ends.met(signals)
+    desk.ends.test(signals)
+    if not np.count_nonzero(ends := desk.ends.met(signals)):
+        return False
+    made.ends[own], made.ending[own] = ends, ends != before
+    return True
+
+
+def _move_of_running(
+    desk: Desk,
+    player: Callable[[Array, Array], Move],
+    observations: Array,
+    ids: Array,
+    running: Flags,
+) -> Move:
+    """Ask the player only about the keys that are `running`. The desk overrules the others."""
+    actions, propensities = (
+        np.zeros((len(ids), *(desk.controls.space.shape or ()))),
+        np.ones(len(ids)),
+    )
+    if running.any():
+        actions[running], propensities[running], *_ = player(observations[running], ids[running])
+    return Move(actions, propensities, actions)
 
 
 def _complete(dealer: Dealer, tracked: Tracked, made: Decided, kept: Floats) -> list[Happened]:

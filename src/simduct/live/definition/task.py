@@ -47,6 +47,9 @@ class Task:
             the decision's own event, the commands that the sandbox has put in force, and those
             before them as `previous_NAME`. A list of functions, or each by its name.
         outcomes: What happens after a decision, by the name of its kind.
+        ends: Conditions that are tested at each event to decide on, after the paper executor. Any
+            of them terminates a replay's episode, and in the loop leaves the key at its safe
+            commands for good. A list of functions, or each by its name.
         wait: The seconds for which a decision can collect outcomes. Without those it needs none.
         most_waiting: A decision also stops waiting once its key has so many newer ones.
         default_reward: For a decision that has collected no outcome by then.
@@ -71,6 +74,7 @@ class Task:
     executor: Executor | None = None
     rewards: Sequence[Function] | Mapping[str, Function] = ()
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)
+    ends: Sequence[Function] | Mapping[str, Function] = ()
     wait: float = 0.0
     most_waiting: int = MOST_WAITING
     default_reward: float = 0.0
@@ -86,7 +90,8 @@ class Task:
     def __post_init__(self) -> None:
         for part in ("observations", "actions", "signals"):
             object.__setattr__(self, part, as_signals(part, getattr(self, part)))
-        object.__setattr__(self, "rewards", by_name("rewards", self.rewards))
+        for part in ("rewards", "ends"):
+            object.__setattr__(self, part, by_name(part, getattr(self, part)))
         self._check_kinds()
         self._check_rewards()
         if self.forget is not None:

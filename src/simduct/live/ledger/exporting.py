@@ -12,6 +12,7 @@ import numpy as np
 from simduct.data.store import LONGEST_EPISODE, Source
 from simduct.data.writing import DatasetWriter
 from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.ends import AFTER_END
 from simduct.live.definition.layout import signal_limits
 from simduct.live.definition.task import Task, patience_of
 from simduct.live.ledger.books import Books
@@ -26,7 +27,8 @@ def export(
 
     A key's decisions make episodes of the task's horizon. One that was never carried out taught
     nothing, and is left out. So is a key's last, which has no observation after it, unless
-    decisions have rewards of their own: its observation is then repeated.
+    decisions have rewards of their own: its observation is then repeated. A key's end terminates
+    its episode, and what follows is left out.
     """
     return write_dataset(as_task(task), Path(ledger), dataset_id, overwrite, None)
 
@@ -35,7 +37,9 @@ def write_dataset(task: Task, file: Path, name: str, overwrite: bool, target: st
     desk = Desk(task)
     controls = desk.controls
     with closing(Ledger(file, desk)) as ledger, ledger.snapshot():
-        unusable = ledger.not_sent().union(Books(desk, ledger).creditor.waiting)
+        held = ledger.select("SELECT id FROM decisions WHERE policy = ?", AFTER_END)
+        after_end = {number for (number,) in held}
+        unusable = ledger.not_sent().union(after_end, Books(desk, ledger).creditor.waiting)
         books = ledger.noted("books")
         source = Source(
             target,
@@ -60,7 +64,8 @@ def write_dataset(task: Task, file: Path, name: str, overwrite: bool, target: st
                 earned = np.add(rewards, np.where(fits, 0, penalties))
                 last = np.arange(len(rows) - 1) == len(rows) - 2
                 left = ids[-1] == ids[-2] and books["clock"] - times[-1] > patience_of(task.wait)
-                ends = last & left, last & (not left)
+                terminated = left or ids[-1] in after_end
+                ends = last & terminated, last & (not terminated)
                 steps = ledger.observations(seen), actions[:-1], earned[:-1], *ends
                 writer.write(*steps, key=keys[0], first_decision=ids[0], time=times[0])
             return writer.steps

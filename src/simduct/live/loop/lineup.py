@@ -1,5 +1,6 @@
 """Who plays in a loop: the incumbent, the safe policy in its place, and a candidate beside it."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -8,11 +9,12 @@ import numpy as np
 from simduct.core.errors import InputError, log
 from simduct.core.values import Array
 from simduct.live.deciding.dealer import Dealer
+from simduct.live.deciding.ends import AFTER_END, END
 from simduct.live.deciding.functions import every
 from simduct.live.deciding.rounds import Decided, calling, play_rounds
 from simduct.live.learning.process import signals_of
 from simduct.live.ledger.books import blobs
-from simduct.live.ledger.store import FALLBACK, SAFE, Ledger, Row
+from simduct.live.ledger.store import FALLBACK, RECOVERY, SAFE, Ledger, Row
 from simduct.live.monitoring.failsafe import Failsafe
 from simduct.live.monitoring.frozen import FrozenFeeds
 from simduct.live.monitoring.reference import REWARDS
@@ -91,17 +93,26 @@ class Lineup:
                 self.shadow.play(tracked, first, self._trial)
         gauged = [*self._signals, *(self.shadow.costs if self.shadow else ())]
         played = play_rounds(self._dealer, tracked, self._move, first, gauged)
+        self._ended = (made := played[0]).ends != 0
+        for place in np.flatnonzero(made.ending).tolist():
+            name, key = (
+                self._dealer.desk.ends.names[made.ends[place]],
+                tracked.keys[made.rows[place]],
+            )
+            whose = f': the key "{key}"' * bool(key)
+            self._entries.append(Entry(first + place, END, f"{name}{whose}"))
         self._shadowed: list[Row] = []
         with self._trying():
             if self.shadow:
-                safe = np.append(self._was_safe, self.sentry.safe)
+                safe = np.append(self._was_safe, self.sentry.safe | self._ended & self._logged)
                 self._shadowed = self.shadow.rows(self._ledger, tracked, played, safe, self._plain)
         return played
 
     @property
     def versions(self) -> Array:
         """Of the batch's decisions."""
-        return np.array([self.incumbent.version, SAFE], object)[self.sentry.safe.astype(np.intp)]
+        versions = np.array([self.incumbent.version, SAFE, AFTER_END], object)
+        return versions[np.where(self._ended, 2, self.sentry.safe)]
 
     def enter(self, tracked: Tracked, made: Decided, settled: int, now: float) -> list[Entry]:
         """Within the batch's transaction."""
@@ -111,7 +122,8 @@ class Lineup:
             signals = np.array([made.gauged[name] for name in self._signals]).T
             packed = blobs(signals) if self._signals else [b""] * len(made.ids)
             own = made.ids.tolist(), tracked.keys[made.rows].tolist(), self._drawn.tolist(), packed
-            ledger.add("lessons", [*zip(*own, strict=True)])
+            # A key without a later lesson has ended its episode.
+            ledger.add("lessons", [*itertools.compress(zip(*own, strict=True), ~self._ended)])
         watched = settled and REWARDS in self.sentry.drifts
         rewards = ledger.last_settled(settled, self.incumbent.version) if watched else []
         entries = self.sentry.after(rewards, self._first + len(made.ids))
@@ -126,8 +138,9 @@ class Lineup:
         for (decision, event, reason), time in zip(entries, times, strict=True):
             moment = float(time) if np.isfinite(time) else None
             self._ledger.add("journal", [(moment, decision, event, version, reason)])
-            who = "the safe policy takes over" if event == FALLBACK else f"{version} is back"
-            log.warning("simduct: at decision %d, %s (%s).", decision, who, reason)
+            what = {FALLBACK: "the safe policy takes over", RECOVERY: f"{version} is back"}
+            said = what.get(event, "the task ends, and the safe commands are held")
+            log.warning("simduct: at decision %d, %s (%s).", decision, said, reason)
         self._ledger.note("sentry", self.sentry.state())
 
     def _move(self, observations: Array, ids: Array) -> Move:

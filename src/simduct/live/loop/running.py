@@ -3,6 +3,7 @@
 import os
 import statistics
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -14,6 +15,7 @@ from simduct.core.values import require_seconds
 from simduct.learn.interrupts import deferring_interrupts
 from simduct.live.deciding.dealer import Dealer
 from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.ends import END
 from simduct.live.deciding.slew import require_slow_forgetting
 from simduct.live.definition.task import Task
 from simduct.live.learning.process import (
@@ -136,7 +138,9 @@ def _standing(desk: Desk, ledger: Ledger) -> dict[str, Any]:
         roster, mode = Roster.of(ledger), ledger.noted("mode")
         generated = bool(mode) and mode["events"] != RECORDED
         seen, seen_reward = ledger.trained_on(mode["events"]) if mode else (0, 0.0)
+        ends = ledger.select("SELECT reason FROM journal WHERE event = ?", END)
         return ledger.totals() | {
+            "ends": dict(Counter(reason.partition(': the key "')[0] for (reason,) in ends)),
             "seen_decisions": seen,
             "seen_reward": seen_reward,
             "signals": _shown_memory(desk, ledger),

@@ -63,6 +63,7 @@ class Metrics:
         self._outcomes = counter("outcomes", "Outcomes, and rewards at decisions.", kind=kinds)
         self._rewards = counter("reward", "What they were worth.", kind=kinds, sign=_SIGNS)
         self._fallbacks = counter("fallbacks", "Switches to the safe policy.", cause=ALARMS)
+        self._ends = counter("ends", "Keys that have met an end condition.")
         self._orders = counter("orders", "Orders for the real executor.", status=statuses)
         self._actions = prometheus.Counter(
             "actions", "Commands, by level or by fifth of the range.", ["action", "band"], **options
@@ -113,6 +114,7 @@ class Metrics:
         if not len(made.ids):
             return
         self._decisions.inc(len(made.ids))
+        self._ends.inc(int(made.ending.sum()))
         self._latency.observe(seconds)
         self._penalties.inc(self._desk.penalties(made.refusals).sum())
         for reason, count in enumerate(np.bincount(made.refusals).tolist()[1:], 1):

@@ -18,6 +18,7 @@ from simduct.engine.copying import PicklesFunctions
 from simduct.engine.options import not_ready
 from simduct.live.deciding.dealer import Dealer
 from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.ends import END
 from simduct.live.deciding.functions import Signals
 from simduct.live.definition.task import LAST_STEP, Task
 from simduct.live.replay.vector import Replay
@@ -95,7 +96,7 @@ class ReplayEnv(PicklesFunctions, _OneKey):
     def step(self, action: Any) -> Result:
         observations, rewards, ended, truncated, infos = self._replay.step(self._batched(action))
         self._note((self._steps or 0) + 1, ended=bool(ended[0] or truncated[0]))
-        info = {"refusal": infos["refusal"][0]} if infos else {}
+        info = {name: infos[name][0] for name in ("refusal", END) if name in infos}
         return observations[0], float(rewards[0]), bool(ended[0]), bool(truncated[0]), info
 
 
@@ -164,8 +165,10 @@ class StreamEnv(_OneKey):
                 continue
             self._meet(row, last=(last := steps == self.task.horizon))
             reward += sum(h.rewards[0] for h in desk.outcomes(self._desk.deciding, self._signals))
-            self._note(steps, ended=last)
-            return self._observation.copy(), float(reward), False, last, info
+            end = desk.ends.names[desk.ends.met(self._signals)[0]]
+            info |= {END: end} if end else {}
+            self._note(steps, ended=last or bool(end))
+            return self._observation.copy(), float(reward), bool(end), last and not end, info
         self._steps = None
         return self._observation.copy(), float(reward), False, True, info | {"fault": "timeout"}
 
@@ -189,6 +192,7 @@ class StreamEnv(_OneKey):
         self._signals = self._dealer.signals(self._batch, row) | {LAST_STEP: np.array([last])}
         self._outer = {name: float(each[row[0]]) for name, each in self._batch.signals.items()}
         self._desk.execute(self._signals)
+        self._desk.ends.test(self._signals)
         self._observation = self._dealer.look(self._batch, row, self._signals)[0]
 
     def _await(self, deadline: float) -> Array | None:

@@ -24,6 +24,7 @@ from simduct.engine.vector import Infos, masked, with_finals
 from simduct.learn.backlog import CREDITS
 from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.draws import uniform
+from simduct.live.deciding.ends import END
 from simduct.live.deciding.functions import Signals
 from simduct.live.definition.task import LAST_STEP, patience_of
 from simduct.live.replay.credits import ReplayCredits
@@ -39,6 +40,7 @@ class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
     A step's reward is its decision's rewards and what outcomes are worth as they arrive, less a
     refusal's penalty. If a task has such rewards, a key's last event is decided on too. That step
     has the key's remaining outcomes, and is terminated if the key stays away for a whole wait.
+    Any of the task's `ends` terminates an episode too, and `info["end"]` names it.
 
     If `credited`, `info["credits"]` also says what each decision has earned, once its wait is over.
     """
@@ -131,13 +133,20 @@ class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
         for happened in found:
             np.add.at(rewards, happened.where, happened.rewards)
         infos: Infos = {}
+        met = None
+        if desk.ends:
+            desk.ends.test(signals, True if leaving is None else ~leaving)
+            if (ending := ((ends := desk.ends.met(signals)) != 0) & ~restarting).any():
+                met, terminated, truncated = ending, terminated | ending, truncated | ending
+                infos = masked({END: np.array(desk.ends.names, object)[ends]}, ending)
         if crediting:
             crediting.arrived(
                 [(each.where, rows[each.where], each) for each in found], deciding=True
             )
             now = signals[TIME]
             now = now if leaving is None else np.where(leaving, self._period.end, now)
-            infos[CREDITS] = crediting.credits(now)
+            # An end settles all that still waits, or its loss would never be learned from.
+            infos[CREDITS] = crediting.credits(now if met is None else np.where(met, np.inf, now))
         if (refused := (refusals != 0) & ~restarting).any():
             rewards -= self.task.sandbox.penalty * refused
             infos |= masked({"refusal": np.array(desk.reasons, object)[refusals]}, refused)
@@ -201,6 +210,7 @@ class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
         new = {name: np.full(len(lanes), value) for name, value in self._desk.fresh.items()}
         new |= self._at(rows) | {LAST_STEP: np.zeros(len(lanes), np.bool_)}
         self._desk.execute(new)
+        self._desk.ends.test(new)
         for name, values in new.items():  # Copies, as a function may return what it was given.
             kept = self._signals.get(name, values).copy()
             kept[lanes], self._signals[name] = values, kept
