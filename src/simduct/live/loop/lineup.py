@@ -33,6 +33,7 @@ class Lineup:
     Args:
         given: The loop's policy. It takes office, unless it was given the last time too.
         offered: The candidate that the loop was given.
+        execute: Whether orders are sent. The random policy then decides only if it is `given`.
     """
 
     def __init__(
@@ -43,10 +44,13 @@ class Lineup:
         offered: Snapshot | None,
         chance: Chance,
         failsafe: Failsafe,
+        *,
+        execute: bool,
     ) -> None:
         desk = dealer.desk
         self._dealer, self._ledger, self._offered = dealer, ledger, offered
         self._chance, self._stall = chance, failsafe.stall
+        self._barred = RANDOM if execute and not (given and given.version == RANDOM) else None
         self._known: Mapping[str, Snapshot] = {s.version: s for s in (given, offered) if s}
         self._safe = Player(
             desk, snapshot_of(desk, failsafe.policy), Chance(chance.seed), self._stall
@@ -69,6 +73,11 @@ class Lineup:
                     *(given.version, roster.incumbent),
                 )
             self._install(roster.incumbent)  # If it is refused, the roster stays as it was.
+            if roster.incumbent == self._barred:
+                raise InputError(
+                    f"The incumbent of {ledger.file} is the random policy, so --execute would send "
+                    "random orders. Give another --policy; or, if you mean that, --policy random."
+                )
             if chance.sampling and "settings" not in self.incumbent.snapshot.record:
                 raise InputError(f"{roster.incumbent} cannot learn. Give --policy a run.")
             if chance.sampling and roster.candidate and not roster.learned:
@@ -175,6 +184,8 @@ class Lineup:
 
     def _attempt(self, observations: Array, ids: Array) -> Move | None:
         try:
+            if self.incumbent.version == self._barred:  # A rollback or a promotion brought it in.
+                raise NoAction("it would send random orders, which needs --policy random")
             move = self.incumbent(observations, ids)
         except Exception as error:  # The user's code raises what it likes.
             if not (self.sentry.watch.worked or isinstance(error, NoAction)):

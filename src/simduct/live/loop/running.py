@@ -102,7 +102,7 @@ def run(
         stop = stack.enter_context(deferring_interrupts())
 
         def lineup(dealer: Dealer) -> Lineup:
-            return Lineup(dealer, book, given, offered, chance, guard)
+            return Lineup(dealer, book, given, offered, chance, guard, execute=execute)
 
         events = kind_of_events(generated, seed)
         loop = Loop(desk, intake, book, lineup, metrics, execute=execute, events=events)

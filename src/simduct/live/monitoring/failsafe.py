@@ -8,6 +8,7 @@ import numpy as np
 
 from simduct.core.errors import InputError, require_count
 from simduct.live.policies.players import Choice
+from simduct.live.policies.roster import RANDOM
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,6 +34,8 @@ class Failsafe:
     calm: int = 100
 
     def __post_init__(self) -> None:
+        if self.policy == RANDOM:
+            raise InputError("The safe policy cannot be random. Give idle, scripted or a run.")
         require_count("calm", self.calm, 10**9)
         limits = [
             (name, each)
