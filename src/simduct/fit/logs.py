@@ -1,19 +1,17 @@
 """Reads a recorded CSV file as stretches at the task's period."""
 
+import contextlib
 import dataclasses
-import datetime
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import dateutil.parser
 import numpy as np
 
 from simduct.core.errors import InputError, suggest
-from simduct.core.headings import Column
 from simduct.core.model import Interface
 from simduct.core.signal import Signal
 from simduct.core.tables.sheet import Sheet
+from simduct.core.tables.timestamps import DATE, elapsed, holds_timestamps
 from simduct.core.values import TIME, Array, Floats
 from simduct.engine.binding import Binding
 from simduct.engine.names import quantity
@@ -26,9 +24,6 @@ from simduct.learn.targets.userfile import NO_MODEL
 EPISODE = "episode"
 
 _CLOCKS = (TIME, "timestamp", "t", "datetime", "date")
-_HOUR, _DAY, _ANY_DAY = 3600, 86_400, datetime.datetime(2000, 1, 1)
-_TIME_OF_DAY = re.compile(r"\d+:[\d:.,]+ ?([AaPp][Mm])?")
-_STOPWATCH = re.compile(r"\d+(:[0-5]?\d){1,2}([.,]\d+)?")
 _NOTHING = Interface(inputs={}, outputs={})
 _GAP = 3.5  # Sampling intervals. After a longer one, a new stretch begins.
 _SPARSEST = 1.5  # Periods between samples.
@@ -68,8 +63,9 @@ def read_log(file: Path, layout: Recordings, headings: Mapping[str, str]) -> Rec
     }
     clocks = [headings[TIME]] if TIME in headings else [c for c in _CLOCKS if c not in columns]
     episode = headings.get(EPISODE, EPISODE)
-    sheet = Sheet(file, [*clocks, episode, *(each for part in columns.values() for each in part)])
-    taken = {c.heading for part in columns.values() for each in part for c in sheet.columns(each)}
+    elements = [each for part in columns.values() for each in part]
+    sheet = Sheet(file, [*clocks, episode, *elements], spare=[DATE])
+    taken = {c.heading for each in elements for c in sheet.columns(each)}
     taken.discard(headings.get(TIME, ""))
     clock = next((n for n in clocks if {c.heading for c in sheet.columns(n)} - taken), None)
     if clock is None:
@@ -109,59 +105,22 @@ def _elements(heading: str, signal: Signal) -> list[str]:
 
 
 def _times(sheet: Sheet, name: str) -> Floats:
-    """In seconds, from numbers or from dates."""
+    """Return a column of numbers or timestamps in seconds."""
     column = sheet.column(name)
-    if not any(":" in cell for cell in sheet.cells(column)[:100]):
+    if not holds_timestamps(sheet, column):
         return sheet.numbers(column, "s")
-    if all(_STOPWATCH.fullmatch(cell) for cell in sheet.cells(column) if cell):
-        return _stopwatch(sheet, column)
-    times = _dates(sheet, column, day_first=False)
-    # Only differences count. If they leap where the day changes, the day stands before the month.
-    if np.nanmax(np.abs(np.diff(times)), initial=0) > _DAY:
-        times = min(times, _dates(sheet, column, day_first=True), key=np.nanstd)
-    dateless = all(_TIME_OF_DAY.fullmatch(cell) for cell in sheet.cells(column) if cell)
-    return _unwrapped(times, _DAY) if dateless else times
-
-
-def _stopwatch(sheet: Sheet, column: Column) -> Floats:
-    """Two fields are minutes and seconds if the heading or a fraction says so."""
-    fields = [[float(f) for f in c.replace(",", ".").split(":") if f] for c in sheet.cells(column)]
-    short = [cell for cell in sheet.cells(column) if cell.count(":") == 1]
-    said = f"{column.heading} {column.unit}".lower()
-    fraction = re.search("[.,]", "".join(short))
-    hours = "h:m" in said and not fraction
-    if short and not (hours or fraction or re.search("m(in)?:s", said)):
-        raise InputError(
-            f'In {sheet.file}, "{short[0]}" in "{column.heading}" may be minutes and seconds, or '
-            'hours and minutes. Head the column "time [mm:ss]" or "time [hh:mm]".'
-        )
-    times = np.array([np.polyval(each, 60) if each else np.nan for each in fields])
-    times *= [60 if hours and len(each) == 2 else 1 for each in fields]
-    return _unwrapped(times, _DAY if hours or max(map(len, fields)) == 3 else _HOUR)
-
-
-def _unwrapped(times: Floats, turn: int) -> Floats:
-    """A clock that never shows more than `turn` starts again there."""
-    given = np.isfinite(times)
-    if np.ptp(times[given]) < turn:
-        times[given] = np.unwrap(times[given], period=turn)
-    return times
-
-
-def _dates(sheet: Sheet, column: Column, *, day_first: bool) -> Floats:
-    times, first = np.full(len(sheet.cells(column)), np.nan), None
-    for row, cell in enumerate(sheet.cells(column)):
-        try:
-            if cell:
-                moment = dateutil.parser.parse(cell, dayfirst=day_first, default=_ANY_DAY)
-                first = first or moment
-                times[row] = (moment - first).total_seconds()
-        except (ValueError, OverflowError, TypeError):
-            raise InputError(
-                f'In {sheet.file}, line {sheet.lines[row]} of "{column.heading}" is "{cell[:80]}", '
-                "which is not a time like the others."
-            ) from None
-    return times
+    try:
+        return elapsed(sheet, column)
+    except InputError:
+        # Only the steps count, and a leap or a step back merely begins a new recording. So the
+        # clock is read as it stands, and the day is first if that keeps the times closer together.
+        readings = []
+        for day_first in (False, True):
+            with contextlib.suppress(InputError):
+                readings.append(elapsed(sheet, column, day_first=day_first, as_shown=True))
+        if not readings:
+            raise
+        return min(readings, key=lambda times: float(np.nanstd(times)))
 
 
 def _by_episode(rows: Indices, labels: Array) -> Indices:

@@ -8,12 +8,13 @@ from typing import Literal
 
 import numpy as np
 
-from simduct.core.errors import InputError, require_count, suggest
+from simduct.core.errors import InputError, log, require_count, suggest
 from simduct.core.headings import Column, bare
 from simduct.core.source import Source
 from simduct.core.tables.sheet import Sheet
+from simduct.core.tables.timestamps import DATE, elapsed, holds_timestamps
 from simduct.core.tracing.bytecode import TABLE_AXES
-from simduct.core.units import si_unit
+from simduct.core.units import conversion, si_unit
 from simduct.core.values import Floats
 
 MOST_AXES = 4
@@ -32,6 +33,8 @@ def read_table(
     over: Mapping[str, str],
     derivative: str | None = None,
     beyond: Literal["fault", "extend", "hold"] = "fault",
+    zone: str | None = None,
+    day_first: bool | None = None,
 ) -> Callable[..., float]:
     """A column of a CSV file as a function of others, which equations and tasks can call.
 
@@ -42,10 +45,13 @@ def read_table(
             one column for each value of an axis.
         column: The heading of the values.
         unit: The unit of the result.
-        over: The heading and the unit of each argument, in their order.
+        over: The heading and the unit of each argument, in their order. Timestamps count from
+            the file's earliest, in their unit.
         derivative: Give the partial derivative along this axis, in `unit` per its unit.
         beyond: Outside the grid, "extend" goes on in a straight line and "hold" stays level.
             "fault" extends by a tenth of the axis, and raises past that.
+        zone: That of timestamps which state none, such as "Europe/Berlin".
+        day_first: Whether the timestamp 01/02/2024 is in February, where the file cannot tell.
     """
     if beyond not in _BEYOND:
         raise InputError(f'beyond cannot be "{beyond}". {suggest(beyond, _BEYOND)}')
@@ -58,8 +64,15 @@ def read_table(
         if not isinstance(wanted, str):
             raise InputError(f'"{name}" needs a unit, or "" for a plain number; not {wanted!r}.')
         si_unit(f'"{name}"', wanted)  # Raises if it is unknown.
-    sheet = Sheet(Path(file).expanduser(), [column, *over])
-    axes, values = _grid(sheet, column, unit, over)
+    sheet = Sheet(Path(file).expanduser(), [column, *over], spare=[DATE])
+    times = {
+        axis: conversion(f'The timestamps of "{axis}"', "s", wanted)(
+            elapsed(sheet, sheet.column(axis), day_first=day_first, zone=zone)
+        )
+        for axis, wanted in over.items()
+        if len(sheet.columns(axis)) == 1 and holds_timestamps(sheet, sheet.column(axis))
+    }
+    axes, values = _grid(sheet, column, unit, over, times)
     for index, axis in enumerate(axes):
         values = _with_slopes(values, axis, index)
 
@@ -127,13 +140,18 @@ def _with_slopes(values: Floats, axis: Floats, index: int) -> Floats:
 
 
 def _grid(
-    sheet: Sheet, name: str, unit: str, over: Mapping[str, str]
+    sheet: Sheet, name: str, unit: str, over: Mapping[str, str], times: Mapping[str, Floats]
 ) -> tuple[list[Floats], Floats]:
-    """The values of each axis, and the table's over them."""
+    """Return the values of each axis, and the table's over them. `times` are axes already read."""
     columns = sheet.family(name)
     values = np.concatenate([sheet.numbers(column, unit) for column in columns])
     points = np.array(
-        [np.concatenate([_along(sheet, c, *axis) for c in columns]) for axis in over.items()]
+        [
+            np.concatenate(
+                [times[a] if a in times else _along(sheet, c, a, over[a]) for c in columns]
+            )
+            for a in over
+        ]
     )
     lines, known = np.tile(sheet.lines, len(columns)), np.isfinite(points)
     if len(lost := np.argwhere(np.isfinite(values) & ~known)):
@@ -144,6 +162,13 @@ def _grid(
         )
     # A row without a value stays, so that it is a hole even if all along its grid line are.
     placed = known.all(axis=0)
+    if len(over) == len(times) == 1 and (lacking := placed & ~np.isfinite(values)).any():
+        # A recording has no grid to keep to, and its samples may be any distance apart.
+        placed &= ~lacking
+        log.warning(
+            'simduct: %s has no good "%s" in %d of %d rows, first in line %d. They are left out.',
+            *(sheet.file, name, lacking.sum(), len(lacking), lines[lacking][0]),
+        )
     values, points, lines = values[placed], points[:, placed], lines[placed]
 
     axes, places = [], []

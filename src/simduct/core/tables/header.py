@@ -40,7 +40,7 @@ def find_header(
     """Return the header: the row that holds the most of the names that a caller looks for.
 
     Of rows that hold as many, the best is parted by something other than spaces, is as wide as the
-    data below it, stands above the data, and has the most words.
+    data below it, stands above the data, is no comment, and has the most words.
 
     Args:
         count: Returns how many of those names a row holds.
@@ -65,7 +65,11 @@ def find_header(
             if not row or (best and (most, *form, likely) < best[0][:4]):
                 continue  # It cannot win, and counting is slow.
             named = min(count(row), most) if most and len(row) <= MOST_COLUMNS else 0
-            merit = named, *form, likely, words, -line
+            above = sum(other < line for other in data)
+            # NumPy and COMSOL write their header as the last of several comments.
+            comment = is_comment(cells[0])
+            place = (0, -above, line) if comment else (1, words, -line)
+            merit = named, *form, likely, *place
             if not best or merit > best[0]:
                 best = merit, separator, line, head
     if not best:

@@ -23,11 +23,14 @@ class Sheet:
 
     Of two that differ only in case, such as "t" and "T", each goes by its own.
 
+    Args:
+        spare: Further names, of columns that the file need not have and that hold no numbers.
+
     Attributes:
         lines: The line in the file of each row.
     """
 
-    def __init__(self, file: Path, names: Collection[str]) -> None:
+    def __init__(self, file: Path, names: Collection[str], spare: Collection[str] = ()) -> None:
         self.file = file
         lines = split_lines(decode_text(read_unpacked(file, MOST_BYTES), file))
 
@@ -36,12 +39,11 @@ class Sheet:
 
         header = find_header(lines, count, len(names), str(file))
         self._headings = header.headings
-        found = {name: columns_of(self._headings, name) for name in names}
-        positions = {position for columns in found.values() for position in columns}
+        found = {name: columns_of(self._headings, name) for name in (*names, *spare)}
+        positions = {position for name in names for position in found[name]}
         self._qualities = quality_positions(self._headings, positions)
-        self._body = body = read_body(
-            lines, header, positions, self._qualities.values(), events=False
-        )
+        texts = [*self._qualities.values(), *(k for name in spare for k in found[name])]
+        self._body = body = read_body(lines, header, positions, texts, events=False)
         self._columns = {
             name: [body.with_unit(each) for each in columns.values()]
             for name, columns in found.items()
