@@ -117,8 +117,8 @@ def _with_levels(
     Those are "Price,Close,Close" and "Ticker,AAPL,MSFT" in either order, and then "Date,,".
     """
     near = {k: row for k, row in head.items() if abs(k - line) <= 3 and len(row) == len(head[line])}
-    if head[line][0] == "Ticker":
-        line = next((k for k in near if abs(k - line) == 1 and near[k][0] == "Price"), line)
+    if head[line][0] == "Ticker" or not any(head[line][1:]):
+        line = next((k for k in near if -2 <= k - line <= 1 and near[k][0] == "Price"), line)
     headings, last = head[line], line
     for k, (first, *others) in near.items():
         alone = k > line and others and not any(others) and not NUMERIC.match(first)
@@ -139,4 +139,4 @@ def _repeats_for_each(headings: list[str], groups: list[str]) -> bool:
     pairs = [pair for pair in zip(groups[1:], headings[1:], strict=True) if pair[0]]
     owners, names = ({pair[k] for pair in pairs} for k in (0, 1))
     is_grid = len(owners) > 1 and len(owners) * len(names) == len(set(pairs)) == len(pairs)
-    return is_grid and not groups[0] and all(names) and not is_data(groups)
+    return is_grid and not groups[0] and all(names)

@@ -61,7 +61,8 @@ def elapsed(
     def read(order: bool | None) -> Floats:
         where = str(sheet.file)
         times = read_times(cells, heading, dates=dates, day_first=order, zone=zone, where=where)
-        for row in np.flatnonzero(np.isnan(times.seconds)).tolist():
+        rows = np.flatnonzero(np.isnan(times.seconds)).tolist()
+        for row in sorted(rows, key=lambda row: bool(_STAMP.search(cells[row]))):  # Words first.
             if cell := cells[row]:
                 raise InputError(
                     f'In {where}, line {sheet.lines[row]} of "{column.heading}" is '

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.headings import Column
+from simduct.core.headings import Column, columns_of
 from simduct.core.tables.body import Body, read_body, width_of
 from simduct.core.tables.header import Header, find_header, given_header, is_data
 from simduct.core.tables.quantities import UNCLEAR_COMMA, has_unclear_comma
@@ -44,10 +44,17 @@ def read_delimited(lines: list[str], source: Source, fields: Fields) -> Rows:
 
 
 def _header(lines: list[str], source: Source, fields: Fields) -> Header:
-    where = str(source.address)
-    if isinstance(source.columns, list):
-        return given_header(lines, source.columns, where)
-    header = find_header(lines, fields.count, len(set(fields.needed)), where)
+    where, given = str(source.address), source.columns
+    if isinstance(given, list):
+        return given_header(lines, given, where)
+    # The heading "AAPL.Close" may stand for "Close" in one row and "AAPL" in another.
+    named = given.values() if isinstance(given, Mapping) else ()
+    ends = [heading.rpartition(".")[2] for heading in named if "." in heading]
+
+    def count(row: list[str]) -> int:
+        return fields.count(row) + sum(bool(columns_of(row, end)) for end in ends)
+
+    header = find_header(lines, count, len(set(fields.needed)), where)
     if is_data(row := header.headings) and not fields.count(row):
         line = header.lines.start
         raise InputError(
