@@ -52,7 +52,8 @@ def open_intake(
     from simduct.live.sources.growing import LastLine
     from simduct.live.sources.opening import open_readers
 
-    last_line = LastLine.GROWING if growing else LastLine.WAITS if execute else LastLine.GUESSED
+    last_line = LastLine.GROWING if growing else LastLine.IF_WRITTEN
+    last_line |= LastLine.EXECUTED if execute else LastLine.USED
     readers: dict[str, list[Reader]] = {}
     with ExitStack() as opened:
         for name, source in (sources := sources_of(task, data)).items():

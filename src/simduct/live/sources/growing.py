@@ -14,13 +14,13 @@ from simduct.core.tables.records import STRAY_QUOTE, split_lines
 from simduct.live.sources.events import Events, Malformed
 
 
-class LastLine(enum.Enum):
-    """What becomes of a last line that no line break ends."""
+class LastLine(enum.Flag):
+    """The reasons for which a last line waits if no line break ends it."""
 
-    USED = "it is used"
-    GUESSED = "it is used, unless the file is seen to be being written"
-    WAITS = "it waits, since real orders depend on it"
-    GROWING = "it waits, since the file is said to grow"
+    USED = 0
+    IF_WRITTEN = enum.auto()  # It waits if the file is seen to be being written.
+    EXECUTED = enum.auto()  # Real orders depend on it.
+    GROWING = enum.auto()  # The file is said to grow.
 
 
 def lines_of(content: bytes, file: Path, size: int, last_line: LastLine) -> tuple[list[str], str]:
@@ -41,7 +41,7 @@ def lines_of(content: bytes, file: Path, size: int, last_line: LastLine) -> tupl
         lines.append("")
     if not lines[-1] or last_line is LastLine.USED:
         return lines, ""
-    if last_line is LastLine.GUESSED and not _is_being_written(file, size):
+    if last_line is LastLine.IF_WRITTEN and not _is_being_written(file, size):
         return lines, ""
     return [*lines[:-1], ""], lines[-1]
 

@@ -28,7 +28,7 @@ _JSON_LINES = (".jsonl", ".ndjson", ".json")
 
 
 def open_readers(
-    source: Source, stream: Stream, last_line: LastLine = LastLine.GUESSED
+    source: Source, stream: Stream, last_line: LastLine = LastLine.IF_WRITTEN
 ) -> list[Reader]:
     """One for a file, or one for each partition of a topic. The caller closes them."""
     fields = Fields(source, stream)
@@ -86,9 +86,10 @@ def _read_text(
     lines, waiting = lines_of(read_unpacked(file, MOST_BYTES), file, size, last_line)
     rows = _rows_in(lines, file, source, fields)
     events, bad, repeated = _sifted(rows, source, fields, as_earlier)
-    if waiting and last_line is LastLine.GROWING and _is_newest_first(events):
-        return _read_text(file, source, fields, LastLine.GUESSED, as_earlier)  # It grows on top.
-    if last_line is LastLine.GROWING:
+    if waiting and LastLine.GROWING in last_line and _is_newest_first(events):
+        others = last_line & ~LastLine.GROWING | LastLine.IF_WRITTEN  # It grows at its top.
+        return _read_text(file, source, fields, others, as_earlier)
+    if LastLine.GROWING in last_line:
         if (start := start_of_open_quote(bad, events)) is not None:
             bad, waiting = bad[:start], bad[start].content
     elif waiting:
