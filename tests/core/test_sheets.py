@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simduct import InputError
-from simduct.core.headings import is_unit
+from simduct.core.tables.headings import is_unit
 from simduct.core.tables.sheet import Sheet
 
 CLEAN = "gap [mm],force [N]\n0.5,1200.25\n1,-30\n"

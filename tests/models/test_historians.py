@@ -132,7 +132,7 @@ def test_capitals_that_leave_two_readings_are_refused(save, heading, unit):
 
 @pytest.mark.parametrize(
     "bracket",
-    ["milimeter", "mm.", "mm avg", "mmrms",  "0.1mm", "x1000", "10^-3", "1e-3", "毫米", "мм"],
+    ["milimeter", "mm.", "mm avg", "mmrms", "0.1mm", "x1000", "10^-3", "1e-3", "毫米", "мм"],
 )
 def test_a_bracket_that_may_change_the_scale_is_never_passed_over(save, bracket):
     for heading, name in [(f"gap({bracket})", "gap"), (f"gap ({bracket})",) * 2]:

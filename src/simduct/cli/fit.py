@@ -15,8 +15,8 @@ from simduct.cli.reporting import Reporting
 from simduct.cli.workers import Workers
 from simduct.core.errors import InputError, require_count, require_extra
 from simduct.core.files import prepare_output
-from simduct.core.headings import pairs_in
 from simduct.core.ownership import remove_own
+from simduct.core.tables.headings import pairs_in
 from simduct.engine.binding import Binding
 from simduct.fit.excite import (
     FEWEST_EPISODES,

@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 
 from simduct.core.errors import InputError, log, require_count, suggest
-from simduct.core.headings import Column, bare
 from simduct.core.source import Source
+from simduct.core.tables.headings import Column, bare
 from simduct.core.tables.sheet import Sheet
 from simduct.core.tables.timestamps import DATE, elapsed, holds_timestamps
 from simduct.core.tracing.bytecode import TABLE_AXES

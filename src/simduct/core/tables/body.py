@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from simduct.core.cells import NUMERIC, decimal_mark, is_comment, is_missing
-from simduct.core.headings import Column, bare, is_unit, labels_of
+from simduct.core.tables.cells import NUMERIC, decimal_mark, is_comment, is_missing
 from simduct.core.tables.header import Header, is_data
+from simduct.core.tables.headings import Column, bare, is_unit, labels_of
 from simduct.core.tables.records import records
 
 _SAMPLE = 500  # Cells of a column of events that vote for the decimal mark.

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from simduct.core.errors import InputError
-from simduct.core.headings import Column, is_unit
+from simduct.core.tables.headings import Column, is_unit
 from simduct.core.unit_table import lookalikes, spellings_in_any_case
 from simduct.core.units import conversion, is_ambiguous, parse_unit, si_unit
 

@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from simduct.core.cells import NUMERIC, is_comment
 from simduct.core.errors import InputError
-from simduct.core.headings import labels_of
+from simduct.core.tables.cells import NUMERIC, is_comment
+from simduct.core.tables.headings import labels_of
 from simduct.core.tables.records import records
 
 MOST_COLUMNS = 20_000

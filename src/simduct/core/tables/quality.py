@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
-from simduct.core.cells import MISSING, is_missing
-from simduct.core.headings import bare, parse_heading
+from simduct.core.tables.cells import MISSING, is_missing
+from simduct.core.tables.headings import bare, parse_heading
 
 _QUALITY = re.compile(r"(.*?)(?:opc|data)?(?:quality|status|statuscode)")
 _OPC_GOOD = 192  # The lowest of OPC DA's good codes, which end at 255.

@@ -6,9 +6,9 @@ from decimal import Decimal
 
 import numpy as np
 
-from simduct.core.cells import DATED, Cells, decimal_mark, is_missing, numbers_of, with_point
 from simduct.core.errors import InputError
-from simduct.core.headings import is_unit
+from simduct.core.tables.cells import DATED, Cells, decimal_mark, is_missing, numbers_of, with_point
+from simduct.core.tables.headings import is_unit
 from simduct.core.units import conversion, si_unit, split_quantity
 from simduct.core.values import Floats
 

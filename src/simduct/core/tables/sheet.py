@@ -5,10 +5,10 @@ from pathlib import Path
 
 from simduct.core.errors import InputError, log, suggest
 from simduct.core.files import decode_text
-from simduct.core.headings import Column, columns_of, parse_heading
 from simduct.core.tables.body import read_body, width_of
 from simduct.core.tables.column_units import stated_unit
 from simduct.core.tables.header import find_header
+from simduct.core.tables.headings import Column, columns_of, parse_heading
 from simduct.core.tables.quality import quality_positions, untrusted
 from simduct.core.tables.quantities import read_quantities
 from simduct.core.tables.records import split_lines

@@ -5,9 +5,9 @@ import re
 
 import numpy as np
 
-from simduct.core.cells import MISSING
 from simduct.core.errors import InputError
-from simduct.core.headings import Column
+from simduct.core.tables.cells import MISSING
+from simduct.core.tables.headings import Column
 from simduct.core.tables.sheet import Sheet
 from simduct.core.times.column import read_times
 from simduct.core.values import TIME, Floats

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simduct.core.cells import Cells, numbers_of, texts_of
 from simduct.core.errors import InputError
+from simduct.core.tables.cells import Cells, numbers_of, texts_of
 from simduct.core.times import spellings, zones
 from simduct.core.times.arrivals import Arrivals
 from simduct.core.times.intervals import AMBIGUOUS, intervals_in

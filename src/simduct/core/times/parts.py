@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simduct.core.cells import Cells, numbers_of, texts_of
 from simduct.core.errors import InputError
+from simduct.core.tables.cells import Cells, numbers_of, texts_of
 from simduct.core.times.spellings import normalised
 from simduct.core.times.zones import DAY, GIVE_ZONE, HOUR, changes_near, readings, wall_text
 from simduct.core.values import Array, Flags, Floats

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.headings import Column, columns_of
 from simduct.core.tables.body import Body, read_body, width_of
 from simduct.core.tables.header import Header, find_header, given_header, is_data
+from simduct.core.tables.headings import Column, columns_of
 from simduct.core.tables.quantities import UNCLEAR_COMMA, has_unclear_comma
 from simduct.core.values import TIME
 from simduct.live.sources.fields import DATE, Fields

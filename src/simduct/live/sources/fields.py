@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 
 from simduct.core.errors import InputError, suggest
-from simduct.core.headings import Column, columns_of
 from simduct.core.tables.header import MOST_COLUMNS
+from simduct.core.tables.headings import Column, columns_of
 from simduct.core.times.parts import DATE, PARTS
 from simduct.core.values import TIME
 from simduct.live.definition.stream import Stream, all_fields, declares_timing, known_column

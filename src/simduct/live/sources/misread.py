@@ -7,8 +7,8 @@ they are computed again to show that the file is still the same.
 
 import numpy as np
 
-from simduct.core.cells import numbers_of, texts_of
 from simduct.core.errors import InputError
+from simduct.core.tables.cells import numbers_of, texts_of
 from simduct.core.times import spellings
 from simduct.core.times.column import Times
 from simduct.core.times.parts import DATE, with_dates

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute
 import pyarrow.parquet
 
-from simduct.core.cells import Cells
 from simduct.core.errors import InputError
+from simduct.core.tables.cells import Cells
 from simduct.core.values import TIME
 from simduct.live.sources.events import KNOWN
 from simduct.live.sources.fields import DATE, TIME_PARTS, Fields

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.headings import Column
+from simduct.core.tables.headings import Column
 from simduct.core.tables.records import MOST_LINE
 from simduct.core.values import TIME
 from simduct.live.definition.stream import all_fields

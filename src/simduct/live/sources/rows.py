@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from simduct.core.cells import MISSING, Cells, text_of, texts_of
-from simduct.core.headings import Column
+from simduct.core.tables.cells import MISSING, Cells, text_of, texts_of
 from simduct.core.tables.column_units import stated_unit
+from simduct.core.tables.headings import Column
 from simduct.core.tables.quantities import read_quantities
 from simduct.core.times.arrivals import Arrivals
 from simduct.core.times.column import Times, read_times

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from simduct.core.errors import InputError
-from simduct.core.headings import pairs_in
+from simduct.core.tables.headings import pairs_in
 from simduct.core.times.zones import zone_named
 
 _SCHEME = re.compile(r"[A-Za-z][\w+.-]+://")

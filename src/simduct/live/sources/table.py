@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simduct.core.cells import numbers_of
 from simduct.core.errors import InputError, suggest
+from simduct.core.tables.cells import numbers_of
 from simduct.core.times.column import Times
 from simduct.core.times.spellings import from_moments
 from simduct.core.values import TIME, Array
