@@ -34,9 +34,10 @@ _MONTH_NAME = re.compile("jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.I
 _COMPACT = re.compile(
     r"((?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01]))(\d\d|\d{4}|\d{6}(?:\.\d+)?)?"
 )
-_MILLISECONDS = re.compile(r"^((?:19|20)\d{12})(\d{3})$")
 _ISO_LOCAL = re.compile(r"[12]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?)?", re.ASCII)
-_ISO_ZONED = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[-+]\d\d:?\d\d)")
+_ISO_OTHER = re.compile(
+    r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[-+]\d\d:?\d\d)|(?:19|20)\d{6}[T ]\d{6}Z?"
+)
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+(?:09|1\d)")
 _END_OF_DAY = re.compile(r"(?<=[ T])24(?=(?::?00){0,2}(?:[.,]0+)?(?:$|[ Z+-]))")
@@ -105,11 +106,12 @@ def from_iso(cells: list[str]) -> Spelled:
     with contextlib.suppress(ValueError):  # One is not in the calendar.
         seconds[local] = from_moments(np.array([*itertools.compress(cells, local)], "M8[us]"))
     for row in np.flatnonzero(~local | np.isnan(seconds)).tolist():
-        if local[row] or _ISO_ZONED.fullmatch(cells[row]):
+        if local[row] or _ISO_OTHER.fullmatch(cells[row]):
             try:
-                seconds[row] = _since_epoch(datetime.datetime.fromisoformat(cells[row]))
+                moment = datetime.datetime.fromisoformat(cells[row])
             except ValueError:
                 continue
+            seconds[row], local[row] = _since_epoch(moment), not moment.tzinfo
     return Spelled(seconds, local, {})
 
 
@@ -232,8 +234,15 @@ def _is_year_last(cell: str) -> bool:
 
 
 def _compact(digits: str) -> float:
-    match = _COMPACT.fullmatch(_MILLISECONDS.sub(r"\1.\2", digits))
-    return _read(f"{match[1]}T{match[2] or '00'}", None)[0] if match else math.nan
+    if not (
+        match := _COMPACT.fullmatch(f"{digits[:14]}.{digits[14:]}" if len(digits) == 17 else digits)
+    ):
+        return math.nan
+    text = f"{match[1]}T{match[2] or '00'}"
+    try:
+        return _since_epoch(datetime.datetime.fromisoformat(text))
+    except ValueError:  # It may be 24:00.
+        return _read(text, None)[0]
 
 
 def _since_epoch(moment: datetime.datetime) -> float:
