@@ -224,10 +224,11 @@ def test_a_growing_file_and_a_topic_read_as_the_whole_file(step, names):
         assert read.seconds.tolist() == moments[:cut]
         for zone in (BERLIN, None):
             arrivals, got = Arrivals(), []
-            for part in (slice(cut), slice(cut, None)):
-                read = read_times(cells[part], zone=zone, keys=keys[part], arrivals=arrivals)
-                got += read.seconds.tolist()
-                arrivals = Arrivals(**json.loads(json.dumps(vars(arrivals))))
+            for start, end in ((0, cut), (cut, len(cells))):  # All have arrived when it stops.
+                arrivals.places = np.arange(start, len(cells))
+                read = read_times(cells[start:], zone=zone, keys=keys[start:], arrivals=arrivals)
+                got += read.seconds[: end - start].tolist()
+                arrivals = Arrivals(0, json.loads(json.dumps(arrivals.kept_before(end))))
                 lost = np.flatnonzero(np.isnan(read.seconds))
                 assert all("--zone" in read.why(row, "") for row in lost)
             second = [0 <= moment - AUTUMN[BERLIN] < HOUR for moment in moments]
@@ -245,6 +246,16 @@ def test_rows_that_are_a_little_late_keep_their_hour():
     honest = [f"{local(moment, 'UTC'):%Y-%m-%d %H:%M:%S}" for moment in moments]
     for options in ({"where": "a file"}, {"arrivals": Arrivals(60)}):
         assert read_times(honest, **options).seconds.tolist() == moments.tolist()
+
+
+@pytest.mark.parametrize("stray", [-2 * HOUR, HOUR, 5 * HOUR])
+def test_one_wrong_clock_on_a_topic_misplaces_no_other_message(stray):
+    moments = (AUTUMN[BERLIN] + np.arange(-2 * HOUR, 2 * HOUR, 600)).tolist()
+    for at in range(1, len(moments)):
+        ats = [local(moment, BERLIN) for moment in moments]
+        ats.insert(at, ats[at] + dt.timedelta(seconds=stray))
+        got = read_times([f"{each:%F %T}" for each in ats], zone=BERLIN).seconds.tolist()
+        assert got[:at] + got[at + 1 :] == moments, at
 
 
 def night(*clocks):

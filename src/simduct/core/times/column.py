@@ -221,7 +221,7 @@ def _placed(
         column.reasons |= dict.fromkeys(labels, why)
         walls[list(labels)] = np.nan
         if order is None:
-            column.reasons |= arrivals.second_pass(walls, marks, keys, None)[1]
+            column.reasons |= arrivals.moments(walls, (walls, walls), marks, keys, None)[1]
         elif repeats := suspected_repeats(walls):
             order(walls).require_none_of(repeats)
         return seconds
@@ -234,8 +234,8 @@ def _placed(
     walls[list(column.reasons)] = np.nan
     moments = np.where(local, np.where(marks == 1, second, first), seconds)
     if order is None:
-        later, reasons = arrivals.second_pass(walls, marks, keys, zone)
-        moments[later] = second[later]
+        placed, reasons = arrivals.moments(walls, (first, second), marks, keys, zone)
+        moments[list(placed)] = list(placed.values())
         column.reasons |= reasons
     elif zones.repeats_near(walls, zone):
         rows, ending = order(walls).second_pass(zone, marks)
