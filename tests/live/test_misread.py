@@ -53,7 +53,9 @@ def test_a_ledger_that_comes_to_a_repeated_hour(resume):
     with pytest.raises(InputError, match=r"repeats.*--zone"):
         resume("time", lines, position)
     assert resume("time", lines, position, zone="UTC")[0] == ["27 02:00", "27 03:00"]
-    with pytest.raises(InputError, match="took row 3 for 2024-10-27 02:00 UTC.*Start a new ledger"):
+    with pytest.raises(
+        InputError, match=r"took row 3 for 2024-10-27 02:00 UTC.*Start a new ledger"
+    ):
         resume("time", lines, position, zone="Europe/Berlin")
 
 
@@ -76,8 +78,11 @@ def test_a_ledger_that_comes_to_a_repeated_hour(resume):
         ),
         (
             "time",
-            night("21:00-22:00", "22:00-23:00", "23:00-24:00")
-            + ["2024-10-29 00:00-01:00", "2024-10-29 01:00-02:00"],
+            [
+                *night("21:00-22:00", "22:00-23:00", "23:00-24:00"),
+                "2024-10-29 00:00-01:00",
+                "2024-10-29 01:00-02:00",
+            ],
             stored(2, 1189290918, malformed=1),
             {"aside": [Malformed(4, "", "2024-10-27 23:00-24:00,0.2")]},
             ["29 00:00", "29 01:00"],
@@ -89,7 +94,7 @@ def test_new_events_get_their_true_times(resume, heading, lines, position, optio
     first, position = resume(heading, lines[:-1], position, **options)
     assert first + resume(heading, lines, position, **options)[0] == expected
     with pytest.raises(InputError, match="not what was read before"):
-        resume(heading, [lines[-1], *lines[1:]], position, **options)
+        resume(heading, [lines[0].replace("2024", "2023"), *lines[1:]], position, **options)
 
 
 @pytest.mark.parametrize(

@@ -72,9 +72,8 @@ class Arrivals:
         if not len(rows := np.flatnonzero(np.isfinite(walls))):
             return {}, {}
         if not (repeats := repeats_near(np.append(walls[rows], self._state.newest), zone)):
-            rows = np.append(
-                rows[walls[rows] != walls[rows[-1]]][-1:], rows[-1]
-            )  # Enough to go on.
+            # Only the last two wall times bear on later messages.
+            rows = np.append(rows[walls[rows] != walls[rows[-1]]][-1:], rows[-1])
         names, moments, reasons = keys() if repeats else None, {}, {}
         for row in rows.tolist():
             wall, key = float(walls[row]), "" if names is None else str(names[row])
@@ -94,7 +93,7 @@ class Arrivals:
         return moments, reasons
 
     def _ended_by(self, wall: float, repeats: list[Repeat]) -> Repeat | None:
-        """Return the hour whose first pass `wall` ends, as when periods are stamped at their end."""
+        """Return the hour whose first pass `wall` ends, as with periods stamped at their end."""
         newest, _, turned = self._state
         repeat = _holding(newest, repeats)
         ends = repeat and wall == repeat.end and newest > repeat.start != turned
