@@ -4,6 +4,7 @@ from .definition.acting import Executor as Executor
 from .definition.acting import Order as Order
 from .definition.acting import Paper as Paper
 from .definition.acting import Sandbox as Sandbox
+from .definition.features import Ahead as Ahead
 from .definition.features import Category as Category
 from .definition.features import Deviation as Deviation
 from .definition.features import Ema as Ema
@@ -17,6 +18,7 @@ from .definition.outcomes import ById as ById
 from .definition.outcomes import ByShapley as ByShapley
 from .definition.outcomes import ByWindow as ByWindow
 from .definition.outcomes import Outcome as Outcome
+from .definition.schedule import Schedule as Schedule
 from .definition.stream import Stream as Stream
 from .definition.task import Task as Task
 from .learning.process import Learning as Learning

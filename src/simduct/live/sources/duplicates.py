@@ -7,24 +7,31 @@ import numpy as np
 from simduct.core.values import Flags
 from simduct.live.definition.stream import Stream
 from simduct.live.definition.task import patience_of
-from simduct.live.sources.events import Events
+from simduct.live.sources.events import Events, stamps_of
 
 Batch = tuple[list[str], list[float]]
 """Ids, and the times of their events in rising order."""
 
 
 class Duplicates:
-    """An id is remembered for `wait` seconds; with `one_at_a_time`, a key for just its moment."""
+    """An id is remembered for `wait` seconds; with `one_at_a_time`, a key for just its moment.
+
+    With `known_at`, events of several stamps may share a moment, and one may come again at a later
+    one. There a key and a stamp together serve as the id.
+    """
 
     def __init__(self, stream: Stream, wait: float) -> None:
         self._id = stream.id
-        self.memory = patience_of(wait) if stream.id else 0.0
+        self._by_stamp = stream.one_at_a_time and stream.known_at is not None
+        self.memory = patience_of(wait) if stream.id or self._by_stamp else 0.0
         self._times: dict[str, float] = {}
         self._batches: deque[Batch] = deque()
 
     def sift(self, events: Events) -> tuple[Flags, Batch]:
         """Which events are new; and what must be given to `remember` after a restart."""
         ids = events.texts[self._id] if self._id else events.keys
+        if self._by_stamp:
+            ids = ids + np.array([f"@{stamp!r}" for stamp in stamps_of(events).tolist()], object)
         known, memory, new = self._times, self.memory, np.ones(len(events), np.bool_)
         for row, (name, time) in enumerate(zip(ids.tolist(), events.times.tolist(), strict=True)):
             if name in known and abs(time - known[name]) <= memory:
@@ -39,6 +46,10 @@ class Duplicates:
                     del known[name]
         lasting = new & (events.times >= oldest)
         return new, (ids[lasting].tolist(), events.times[lasting].tolist())
+
+    def seen_at(self, time: float) -> list[str]:
+        """Return the keys that have had their one event of that time."""
+        return [] if self._id else [key for key, last in self._times.items() if last == time]
 
     def remember(self, batch: Batch) -> None:
         self._times.update(zip(*batch, strict=True))

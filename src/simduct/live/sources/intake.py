@@ -2,7 +2,7 @@
 
 That order is by time; then the stream that is decided on last, so that a decision knows all of
 its moment; then by reader, and by arrival. An event is passed on once no reader can still bring
-one that goes before it.
+one that goes before it. Its time here is the moment from which it may be used: see `timing`.
 """
 
 import dataclasses
@@ -19,8 +19,10 @@ from simduct.core.values import Array, Flags, Floats
 from simduct.live.definition.task import Task
 from simduct.live.sources.duplicates import Batch, Duplicates
 from simduct.live.sources.events import NO_EVENTS, Events, Reader
+from simduct.live.sources.guesses import GuessGuard
 from simduct.live.sources.lines import CAUSES as CAUSES
 from simduct.live.sources.lines import DUPLICATE, Aside, Line, shown
+from simduct.live.sources.timing import Timing
 from simduct.live.times import as_text
 
 BATCH = 16_384  # Events.
@@ -66,11 +68,12 @@ class Intake:
     ) -> None:
         self._task, self._idle, self._growing = task, idle, growing
         self._places = {name: place for place, name in enumerate(task.streams)}
+        self._timings = {name: Timing(task, name) for name in task.streams}
+        self._guard = GuessGuard(task)
         self._lines = [
-            Line(name, reader, task.streams[name].lateness, growing=growing)
-            for name in [*task.streams][::-1]
-            for reader in readers[name]
+            self._line(name, reader) for name in [*task.streams][::-1] for reader in readers[name]
         ]
+        self._guard.add_files({line.stream: line.whole for line in self._lines if line.whole})
         self.duplicates = {
             name: Duplicates(stream, task.wait)
             for name, stream in task.streams.items()
@@ -86,7 +89,7 @@ class Intake:
         """Growing files end with the shortest, and the others need not be read further."""
         if not any(line.ended for line in self._lines):
             return not self._lines
-        done = [line.newest - line.lateness for line in self._lines if line.ended]
+        done = [line.complete_until for line in self._lines if line.ended]
         limit = min(done) if self._growing else math.inf
         passed = (line.ended or line.newest - line.lateness > limit for line in self._lines)
         if not all(passed) or any(self._due()):
@@ -121,6 +124,10 @@ class Intake:
             events, origins, streams = events[:count], origins[:count], streams[:count]
         for line, count in zip(self._lines, np.bincount(origins).tolist(), strict=False):
             line.held = line.held[count:] if count else line.held
+        for name, timing in self._timings.items():
+            if timing.features:
+                held = [line.held for line in self._lines if line.stream == name]
+                events = timing.with_values_ahead(events, streams == self._places[name], held)
         taken.events, taken.streams = events, streams
         before, self.clock = self.clock, max(self.clock, float(events.times[-1]))
         events = self._without_duplicates(taken, origins).events
@@ -131,7 +138,8 @@ class Intake:
 
     def state(self) -> dict[str, Any]:
         lines = {line.name: line.state() for line in self._lines}
-        return {"clock": self.clock, "readers": self._absent | lines}
+        timings = {name: timing.state() for name, timing in self._timings.items()}
+        return {"clock": self.clock, "readers": self._absent | lines, "timing": timings}
 
     def restore(self, state: Mapping[str, Any], ids: Iterable[tuple[str, Batch]]) -> None:
         """A reader that is new starts at its beginning. One that is missing keeps its place."""
@@ -151,10 +159,20 @@ class Intake:
         for stream, batch in ids:
             if stream in self.duplicates:
                 self.duplicates[stream].remember(batch)
+        for name, timing in self._timings.items():
+            lines = [line for line in self._lines if line.stream == name]
+            used = self.duplicates[name].seen_at(self.clock) if name in self.duplicates else []
+            newest = max((line.newest for line in lines), default=-math.inf)
+            timing.restore(state.get("timing", {}).get(name), self.clock, newest, used)
+            for line in lines:
+                line.held = timing.place_again(line.held, line.whole)
 
     def close(self) -> None:
         for line in self._lines:
             line.reader.close()
+
+    def _line(self, stream: str, reader: Reader) -> Line:
+        return Line(stream, reader, self._timings[stream], self._guard, growing=self._growing)
 
     @property
     def _reached(self) -> float:
@@ -177,8 +195,7 @@ class Intake:
     def _add_partitions(self, line: Line) -> None:
         for reader in line.partition.added() if line.partition else ():
             last = max(k for k, each in enumerate(self._lines) if each.stream == line.stream)
-            added = Line(line.stream, reader, line.lateness, growing=self._growing)
-            self._lines.insert(last + 1, added)
+            self._lines.insert(last + 1, self._line(line.stream, reader))
 
     def _due(self) -> list[int]:
         """How many of each reader's events can be passed on."""
@@ -188,6 +205,8 @@ class Intake:
         quiet = {line: line.quiet for line in lines if self._growing or not line.ended}
         # While all are silent, time is taken to go on as the wall clock does.
         now = math.nextafter(self._reached + min(quiet.values(), default=0), math.inf)
+        if any(line.awaits_clock for line in lines):  # Their newest says nothing of the present.
+            now = time.time()
         marks = np.array([self._mark(line, quiet.get(line), now) for line in lines])
         before = np.minimum.accumulate(np.append(math.inf, marks))
         after = np.minimum.accumulate(marks[::-1])[::-1]
@@ -205,7 +224,7 @@ class Intake:
         if quiet is None:
             return line.doubted - line.lateness
         if quiet <= self._idle:
-            return line.newest - line.lateness
+            return line.complete_until
         if line.check.is_live:  # Its next event is not in the future, whatever other lines say.
             now = min(now, max(line.newest, time.time()))
         return min(now, line.doubted) - line.lateness

@@ -26,10 +26,12 @@ from simduct.live.sources import brokers
 from simduct.live.sources.clocks import LOOK_AHEAD
 from simduct.live.sources.events import NO_EVENTS, Events, Malformed, Reader
 from simduct.live.sources.fields import Fields
+from simduct.live.sources.known import known_times
 from simduct.live.sources.partitions import Partition
 from simduct.live.sources.records import Record, Records
 from simduct.live.sources.rows import malformed, sift, times_of
 from simduct.live.sources.source import Source
+from simduct.live.sources.timing import earliest
 
 _AT_ONCE = 16_384  # Messages that are taken from the client.
 _BUFFERED = 32_768  # Events that the partitions share, beyond the two look-aheads that each has.
@@ -140,8 +142,9 @@ class _Topic:
         undecoded: list[Malformed] = []
         rows = self._records.rows(self._decoded(messages, undecoded))
         times = times_of(rows, self.source, None)
-        events, bad = sift(rows, times, self._stream)
-        ahead = events.times > time.time() + _AHEAD
+        known = known_times(rows, times, self._stream, self.source, None)
+        events, bad = sift(rows, times, self._stream, known)
+        ahead = earliest(events, self._stream) > time.time() + _AHEAD
         for row in np.searchsorted(rows.places, events.places[ahead]).tolist():
             reason = "its time is more than a day ahead of the clock"
             bad.append(malformed(int(rows.places[row]), reason, rows.content(row)))

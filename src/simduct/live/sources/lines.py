@@ -10,8 +10,11 @@ import numpy as np
 
 from simduct.core.values import Flags, Floats
 from simduct.live.sources.clocks import LOOK_AHEAD, ClockCheck
-from simduct.live.sources.events import NO_EVENTS, Events, Reader, as_json, from_json
+from simduct.live.sources.events import NO_EVENTS, Events, Reader, as_json, from_json, stamps_of
+from simduct.live.sources.guesses import GuessGuard
 from simduct.live.sources.partitions import Partition
+from simduct.live.sources.table import TableReader
+from simduct.live.sources.timing import Timing
 from simduct.live.times import as_text
 
 CAUSES = LATE, DUPLICATE, MALFORMED = "late", "duplicate", "malformed"
@@ -36,23 +39,28 @@ class Line:
     """A reader, and the events that it gave and that are not yet due, in time order.
 
     Attributes:
-        newest: The newest time of an event that was read and not set aside.
+        newest: How far the events that were read and not set aside show the source to have come.
         doubted: The time of the reader's next event while that is in doubt, and else infinity.
         reached: The newest time of any line when this one was last read.
         joining: Whether this is a partition that the intake could not have waited for, as it was
             new, empty or out of reach. Until it has caught up with the clock, the clock makes
             none of its events late.
+        whole: All of the reader's events, if it is a file.
         earliest: The clock when the stream changed to this source. Earlier events are late.
     """
 
-    def __init__(self, stream: str, reader: Reader, lateness: float, *, growing: bool) -> None:
-        self.stream, self.reader, self.lateness = stream, reader, lateness
+    def __init__(
+        self, stream: str, reader: Reader, timing: Timing, guard: GuessGuard, *, growing: bool
+    ) -> None:
+        self.stream, self.reader, self.lateness = stream, reader, timing.stream.lateness
+        self._timing, self._guard = timing, guard
+        self.whole = reader.events if isinstance(reader, TableReader) else None
         self.partition = reader if isinstance(reader, Partition) else None
         self.name = f"{stream}/{reader.name}"
         self.newest = self.earliest = self.reached = -math.inf
         self.doubted = math.inf
         self.held, self.joining = NO_EVENTS, bool(self.partition)
-        self.check = ClockCheck(lateness)
+        self.check = ClockCheck(self.lateness)
         self._least_leap = 0.0 if growing or self.partition else _LAST_LEAP
         self._doubted_since, self._outages = 0.0, 0
 
@@ -69,6 +77,17 @@ class Line:
         if self.doubted < math.inf and self.partition and self.partition.caught_up:
             return time.monotonic() - self._doubted_since
         return self.reader.quiet
+
+    @property
+    def awaits_clock(self) -> bool:
+        """Whether it is up to date, and holds events that came before their time."""
+        return self._timing.awaits_clock(self.held, self.newest)
+
+    @property
+    def complete_until(self) -> float:
+        """The time before which a source that goes on brings nothing more."""
+        waits = self.ended and self.awaits_clock
+        return (max(self.newest, time.time()) if waits else self.newest) - self.lateness
 
     def wants(self, most: int) -> bool:
         """One that only waits for another reader is left unread, or it would fill the memory."""
@@ -91,16 +110,20 @@ class Line:
             self.joining, self._outages = True, self.partition.outages
         if not (len(events) or malformed):
             return ahead
+        self._guard.add(self.stream, events)
+        marks, events = self._timing.marks(events), self._timing.place(events)
         source, times = (self.stream, self.reader.name), events.times
         aside += [Aside(*source, each.place, MALFORMED, *each[1:]) for each in malformed]
-        self.check.accept(times[~ahead], written[~ahead])
-        newest = np.maximum.accumulate(np.append(self.newest, np.where(ahead, -np.inf, times)))
+        self.check.accept(marks[~ahead], written[~ahead])
+        newest = np.maximum.accumulate(np.append(self.newest, np.where(ahead, -np.inf, marks)))
         allowed = math.inf if self.joining else _GRACE if self.partition else 0.0
         needed = np.maximum(newest[:-1] - self.lateness, max(clock - allowed, self.earliest))
-        unfit = ahead | (times < needed)
+        unfit = ahead | (times < needed) | (repeats := self._timing.repeats(events))
         for row in np.flatnonzero(unfit).tolist():
             if ahead[row]:
                 why = MALFORMED, f"its time, {as_text(times[row])}, is ahead of the events after it"
+            elif repeats[row]:
+                why = LATE, "the events of its stamp were used before the stream had a timing"
             else:
                 why = LATE, f"only events from {as_text(needed[row])} on could still be used"
             aside.append(Aside(*source, int(events.places[row]), *why, shown(events, row)))
@@ -133,7 +156,7 @@ class Line:
 
     def _judge(self, most: int, reached: float) -> tuple[Flags, Floats]:
         """For each event that can be read now, return if it is ahead, and when it was written."""
-        times, partition = self.reader.peek(most + LOOK_AHEAD).times, self.partition
+        times, partition = self._timing.marks(self.reader.peek(most + LOOK_AHEAD)), self.partition
         written = partition.written(len(times)) if partition else np.full(len(times), math.nan)
         count = max(len(times) - LOOK_AHEAD, 0)  # These have all their successors.
         doubted = math.inf
@@ -156,6 +179,8 @@ class Line:
 
 def shown(events: Events, row: int) -> str:
     """Return an event as JSON, for the table of those that were set aside."""
-    numbers = {n: float(v[row]) for n, v in events.numbers.items() if not np.isnan(v[row])}
+    fields = {name: each[row] for name, each in events.numbers.items() if name.isidentifier()}
+    numbers = {name: float(value) for name, value in fields.items() if not np.isnan(value)}
     texts = {name: values[row] for name, values in events.texts.items() if values[row]}
-    return json.dumps({"time": events.times[row], "key": events.keys[row], **numbers, **texts})
+    stamp = stamps_of(events[row : row + 1])[0]
+    return json.dumps({"time": stamp, "key": events.keys[row], **numbers, **texts})

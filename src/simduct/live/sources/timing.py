@@ -29,6 +29,8 @@ from simduct.live.sources.events import (
     stamps_of,
 )
 
+_LONGEST_WAIT = 40 * DAY  # An event that is dated further ahead does not show a live source.
+
 
 def moments_of_knowing(events: Events, stream: Stream) -> Floats:
     """Return when each event becomes known. Where nothing says so, that is its stamp."""
@@ -47,13 +49,17 @@ def earliest(events: Events, stream: Stream) -> Floats:
 
 
 class Timing:
-    """The timing of one of a task's streams, and what a restart needs of it."""
+    """The timing of one of a task's streams, and what a restart needs of it.
+
+    Attributes:
+        features: The task's `Ahead` features of this stream.
+    """
 
     def __init__(self, task: Task, name: str) -> None:
-        self._stream = stream = task.streams[name]
+        self.stream = stream = task.streams[name]
         self._declared, self._alone = declares_timing(stream), len(task.streams) == 1
         self._shared = is_shared(task, name)
-        self._features = {
+        self.features = {
             name: feature
             for name, feature in task.features.items()
             if isinstance(feature, Ahead) and feature.of in stream.numbers
@@ -74,16 +80,16 @@ class Timing:
         if not (len(events) and self._applies_to(events)):
             return events.times
         latest = np.maximum(stamps_of(events), time.time())
-        marks = np.minimum(moments_of_knowing(events, self._stream), latest)
+        marks = np.minimum(moments_of_knowing(events, self.stream), latest)
         # More that `Ahead` must see may become known at the same moment.
-        return np.nextafter(marks, -math.inf) if self._features else marks
+        return np.nextafter(marks, -math.inf) if self.features else marks
 
     def place(self, events: Events) -> Events:
         """Return the events at their moments of use."""
         if not (len(events) and self._applies_to(events)):
             return events
         self._moved = True
-        stamps, known = stamps_of(events), moments_of_knowing(events, self._stream)
+        stamps, known = stamps_of(events), moments_of_knowing(events, self.stream)
         numbers = {**events.numbers, STAMP: stamps, KNOWN: known}
         return dataclasses.replace(events, times=np.maximum(stamps, known), numbers=numbers)
 
@@ -102,9 +108,11 @@ class Timing:
 
     def awaits_clock(self, held: Events, mark: float) -> bool:
         """Whether a source that is up to date has given events whose moments are yet to come."""
-        return bool(
-            self._moved and len(held) and held.times[-1] > max(mark + 1e-3, time.time() - DAY)
-        )
+        if not self._moved:
+            return False
+        now = time.time()
+        first = held.times.searchsorted(max(mark + 1e-3, now - DAY))
+        return bool(first < len(held) and held.times[first] < now + _LONGEST_WAIT)
 
     def with_values_ahead(self, passed: Events, own: Flags, held: Sequence[Events]) -> Events:
         """Return `passed` with a number for each `Ahead` feature of this stream.
@@ -113,15 +121,13 @@ class Timing:
             own: Which of them are of this stream.
             held: Its events that have been read, and come later.
         """
-        if not (self._features and len(passed)):
-            return passed
-        revised, used = not self._stream.one_at_a_time, passed[own]
+        revised, used = not self.stream.one_at_a_time, passed[own]
         if not len(events := Events.joined([self._recent, used, *held])):
             return passed
         keys = np.full(len(passed), "", object) if self._shared else passed.keys
-        values = Published(events, revised=revised).values(self._features, keys, passed.times)
+        values = Published(events, revised=revised).values(self.features, keys, passed.times)
         if len(used):
-            names = [STAMP, KNOWN, *(feature.of for feature in self._features.values())]
+            names = [STAMP, KNOWN, *(feature.of for feature in self.features.values())]
             used = dataclasses.replace(used, numbers={n: used.numbers[n] for n in names}, texts={})
             recent = Events.joined([self._recent, used])
             self._recent = Published(recent, revised=revised).last_two()
@@ -155,7 +161,7 @@ class Timing:
         else:
             self._floor, self._floor_keys = min(clock, newest), None if newest < clock else [*used]
 
-    def place_again(self, held: Events, whole: Events | None, clock: float) -> Events:
+    def place_again(self, held: Events, whole: Events | None) -> Events:
         """Return the events that a ledger held, at the moments that the stream's timing now gives.
 
         Args:
@@ -163,12 +169,11 @@ class Timing:
         """
         if len(held) and KNOWN not in held.numbers and whole and self._applies_to(whole):
             whole = whole[np.isin(whole.times, held.times)]
-            moments = moments_of_knowing(whole, self._stream).tolist()
+            moments = moments_of_knowing(whole, self.stream).tolist()
             known = dict(zip(_names(whole), moments, strict=True))
             found = np.array([known.get(name, math.nan) for name in _names(held)])
             held = dataclasses.replace(held, numbers={**held.numbers, KNOWN: found})
         held = self.place(held)
-        held = dataclasses.replace(held, times=np.maximum(held.times, clock))
         return held[np.argsort(held.times, kind="stable")]
 
     def _applies_to(self, events: Events) -> bool:
