@@ -13,6 +13,7 @@ import needs
 import numpy as np
 import pytest
 from earlier_costs import write as earlier
+from plants import simduct
 from prometheus_client import generate_latest
 from shop import dump, events, payment, query, shop, shop_data, traffic
 
@@ -389,3 +390,26 @@ def test_the_logged_item_collects_every_click_of_a_real_log(tmp_path):
     with file.open() as rows:
         clicks = sum(int(row["click"]) for row in csv.DictReader(rows))
     assert live.run(task, file, tmp_path / "l")["total_reward"] == clicks == 46
+
+
+LEAVING = """
+import numpy as np
+import simduct as sd
+from simduct import live
+
+days = np.arange(50)
+orders = {"time": 86_400 * days, "user": days.clip(4), "value": days}
+task = live.Task(
+    streams={"orders": live.Stream(["value"], key="user")},
+    observations={"value": sd.Signal("", 0, 50)},
+    actions={"offer": sd.Signal("", 0, 1)},
+    rewards={"cost": lambda offer: -1 - offer},
+    generate=lambda _: {"orders": orders},
+)
+"""
+
+
+@pytest.mark.slow
+def test_check_does_not_blame_the_policy_for_a_key_that_leaves(tmp_path):
+    (file := tmp_path / "leaving.py").write_text(LEAVING)
+    assert "early-end" in simduct("check", file, "--json")["passed"]

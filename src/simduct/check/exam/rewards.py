@@ -41,7 +41,7 @@ def check_early_end(survey: Survey) -> None:
         for player in survey.players
         if (rewards := [r for t in survey.of(player) for r in t.rewards[: len(t) - t.terminated]])
     ]
-    if not rates or (rate := max(rates)) >= 0:
+    if not rates or (rate := max(rates)) >= 0 or _ends_regardless(survey):
         return
     for player in (player for player in survey.players if player != SCRIPTED):
         trials = survey.of(player)
@@ -57,6 +57,13 @@ def check_early_end(survey: Survey) -> None:
                 f"at the {rate:.4g} a step of the best play that was tried."
             )
             survey.ledger.add("early-end", evidence, ended[0].seed)
+
+
+def _ends_regardless(survey: Survey) -> bool:
+    """Return whether the seed alone settles an episode's length, as where a customer leaves."""
+    trials = [trial for trial in survey.of() if trial.whole]
+    seeds = {trial.seed for trial in trials}
+    return len({(trial.seed, len(trial)) for trial in trials}) == len(seeds) < len(trials)
 
 
 def check_idle(survey: Survey) -> None:

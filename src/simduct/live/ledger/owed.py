@@ -43,11 +43,11 @@ def owed_rewards(desk: Desk, ledger: Ledger, kinds: Sequence[int]) -> list[Owed]
     rows = ledger.select(_LAST_DECISIONS, forget, *ledger.stored(desk.controls.safe)).fetchall()
     if not rows:
         return []
-    _, times, keys, _, commands, previous = zip(*rows, strict=True)
+    ids, times, keys, business_ids, commands, previous = zip(*rows, strict=True)
     signals, intact = _signals_at(desk, ledger, np.array(keys, object), np.array(times))
     stored = dict(zip(names, ledger.commands(commands), strict=True))
     stored |= zip([PREVIOUS + name for name in names], ledger.commands(previous), strict=True)
-    owed = []
+    owed: list[Owed] = []
     for kind in kinds:
         known = (intact & alone) | (desk.reads_of(kind) <= {TIME, *stored})
         if not known.all():
@@ -58,7 +58,7 @@ def owed_rewards(desk: Desk, ledger: Ledger, kinds: Sequence[int]) -> list[Owed]
             )
         if happened := desk.evaluate(kind, signals | stored, known):
             found = zip(happened.where.tolist(), happened.rewards.tolist(), strict=True)
-            owed += [(*rows[row][:4], kind, reward) for row, reward in found]
+            owed += [(ids[k], times[k], keys[k], business_ids[k], kind, r) for k, r in found]
     return sorted(owed)
 
 
