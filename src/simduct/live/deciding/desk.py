@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -69,7 +70,7 @@ class Desk:
             return calls[-1]
 
         self._paper = task.paper and call("The paper executor", task.paper.function)
-        self._sandbox = SandboxChecks(task, self.controls, lambda *own: call(*own, proposing))
+        self._sandbox = SandboxChecks(task, self.controls, partial(call, provided=proposing))
         self.ends, self.reasons = EndConditions(task, self.controls, call), self._sandbox.reasons
         self.fresh = self.memory | self._sandbox.fresh | self.ends.fresh
         self._significant = task.significant and call("significant", task.significant, proposing)
