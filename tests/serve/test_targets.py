@@ -53,12 +53,15 @@ def test_recording_takes_few_of_the_servers_clients(url):
 def test_a_live_task_is_judged_on_its_held_out_period():
     with serving("simduct/Trading-v0") as served:
         far, near = (
-            simduct("eval", target, "--episodes", 4, "--json")["scores"]
+            simduct("eval", target, "--episodes", 4, "--json")
             for target in (served.url, "simduct/Trading-v0")
         )
-    assert {name: each["mean_return"] for name, each in far.items()} == {
-        name: near[name]["mean_return"] for name in ("random", "idle")
-    }
+        seen = find_target(served.url).seen_until()
+    assert (far["period"], [*far["scores"]]) == (near["period"], ["random", "idle"])
+    assert seen == {"generated from seed 0": far["period"]["start"]}
+    for name, each in far["scores"].items():
+        assert each["mean_return"] == near["scores"][name]["mean_return"]
+        assert each["interval"] == pytest.approx(near["scores"][name]["interval"])
 
 
 def test_a_servers_faults_are_findings():

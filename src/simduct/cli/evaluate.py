@@ -20,16 +20,18 @@ from simduct.cli.options import (
     Seed,
 )
 from simduct.cli.output import FAILED, Answer, Json, answering, table
-from simduct.cli.permissions import Permissions
-from simduct.cli.scores import replayed, returns_of, score_parts, spending, with_margin
+from simduct.cli.permissions import PANEL, Permissions
+from simduct.cli.scores import returns_of, score_parts, spending, verdict_of, with_margin
 from simduct.cli.workers import Workers
 from simduct.core.errors import InputError
 from simduct.learn import comparison, runs
 from simduct.learn.changes import present_wiring
-from simduct.learn.evaluation import Judge, Played, default_episodes
+from simduct.learn.evaluation import Judge, Played, default_episodes, scores_of
 from simduct.learn.guard.guard import Guard, require_same_spaces
+from simduct.learn.held_out import on_unseen_events
 from simduct.learn.policy import Policy
 from simduct.learn.seeds import evaluation_seed
+from simduct.learn.seen import seen_by_dataset
 from simduct.learn.settings import read_budgets
 from simduct.learn.targets.finding import target_or_run
 
@@ -53,6 +55,14 @@ def command(
     episodes: Episodes = None,
     history: History,
     permissions: Permissions,
+    allow_seen: Annotated[
+        bool,
+        typer.Option(
+            "--allow-seen",
+            help="Score a live task in-sample, also on events that a policy has learned from.",
+            rich_help_panel=PANEL,
+        ),
+    ] = False,
     workers: Workers,
     as_json: Json = False,
 ) -> None:
@@ -61,10 +71,14 @@ def command(
         named, new_guard = _runs(targets, policy or []), guarding.maker()
         found, _ = target_or_run(targets[0], model, **vars(workers))
         if ledger:
-            estimate_from(answer, found, named, ledger)
+            estimate_from(answer, found, named, ledger, allow_seen=allow_seen)
             return
         found = permissions.given_to(history.given_to(found))
         policies = {str(run): runs.load_policy(run) for run in named}
+        seen = [each.seen_until for each in policies.values()]
+        if guarding.guard and found.idle is not None:
+            seen.append(seen_by_dataset(guarding.guard))
+        found = on_unseen_events(found, seen, allow_seen=allow_seen)
         episodes = default_episodes(found) if episodes is None else episodes
         limits = _budgets(named, budgets or ())
         with closing(Judge(found, episodes, evaluation_seed(seed), True, costs=limits)) as judge:
@@ -87,9 +101,10 @@ def command(
                 f"{found.name} follows the wall clock, so it gets no random play, and it has no "
                 "scripted controller. Give a run as --policy, or add --allow-exploration."
             )
-        scores = {name: asdict(each.score) for name, each in played.items()}
-        answer.data = {**returns_of(scores), "target": found.name, "seed": seed}
-        answer.shown = [*score_parts(scores), *spending(scores, limits), *replayed(found)]
+        scores = {name: asdict(score) for name, score in scores_of(played).items()}
+        period = found.scored.as_json() if found.scored else None
+        answer.data = {**returns_of(scores), "target": found.name, "seed": seed, "period": period}
+        answer.shown = [*score_parts(scores, period), *spending(scores, limits)]
         for label, share in changed.items():
             answer.data["scores"][label]["changed"] = share
             answer.shown.append(
@@ -139,14 +154,13 @@ def _compare(answer: Answer, learned: Mapping[str, Played]) -> None:
         if len(g.runs) > 1
     ]:
         columns = {"Trained alike": "left", "Seeds": "right", "Mean return": "right"}
-        answer.shown += ["", table(columns, rows), "", "± is the 95% interval over the seeds."]
+        over = "the seeds and the blocks of time" if answer.data["period"] else "the seeds"
+        answer.shown += ["", table(columns, rows), "", f"± is the 95% interval over {over}."]
     for each in differences:
-        verdict = "the difference may be chance"
-        if each.interval and not each.interval[0] <= 0 <= each.interval[1]:
-            verdict = "better" if each.interval[0] > 0 else "worse"
+        margin, verdict = with_margin(each.mean, each.interval, "+"), verdict_of(each.interval)
         answer.shown.append(
-            f"{_named(each.of)} against {_named(each.against)}: "
-            f"{with_margin(each.mean, each.interval, '+')} over {each.over}; {verdict}."
+            f"{_named(each.of)} against {_named(each.against)}: {margin} over {each.over}; "
+            f"{verdict}."
         )
 
 

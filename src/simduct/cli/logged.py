@@ -1,12 +1,15 @@
 """`simduct eval --ledger`."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from simduct.cli.output import Answer, table
 from simduct.core.errors import InputError
+from simduct.core.times.text import as_text
+from simduct.learn.intervals import FEWEST_BLOCKS
 from simduct.learn.targets.target import Target
-from simduct.live.policies.logged import judge_by_log
+from simduct.live.policies.logged import Judged, judge_by_log
 from simduct.live.scenario import Scenario
 
 _NAMES = {
@@ -17,29 +20,55 @@ _NAMES = {
 }
 
 
-def estimate_from(answer: Answer, target: Target, runs: Sequence[Path], ledger: Path) -> None:
+def estimate_from(
+    answer: Answer, target: Target, runs: Sequence[Path], ledger: Path, *, allow_seen: bool
+) -> None:
     """Without a run, the scripted policy is judged."""
     if not isinstance(target.source, Scenario):
         raise InputError(f"{target.name} is no live task, so it has no --ledger.")
     if len(runs) > 1:
         raise InputError("--ledger judges one run at a time.")
-    judged = judge_by_log(target.source.task, ledger, runs[0] if runs else None)
+    judged = judge_by_log(
+        target.source.task, ledger, runs[0] if runs else None, allow_seen=allow_seen
+    )
     found = {name: getattr(judged.estimates, name) for name in _NAMES}
-    answer.data = {name: each._asdict() for name, each in found.items()} | {
+    bounded = math.isfinite(judged.estimates.logged.low)
+    missing = {} if bounded else {"low": None, "high": None}
+    answer.data = {name: each._asdict() | missing for name, each in found.items()} | {
         "decisions": judged.decisions,
         "effective": judged.estimates.effective,
         "trained_on": judged.learned,
+        "period": {"start": judged.start, "end": judged.end, "held_out": judged.held_out},
     }
     columns = {"Reward for a decision": "left", "Mean": "right", "95% interval": "right"}
-    rows = ([_NAMES[n], f"{e.value:.4g}", f"{e.low:.4g} to {e.high:.4g}"] for n, e in found.items())
+    rows = (
+        [_NAMES[n], f"{e.value:.4g}", f"{e.low:.4g} to {e.high:.4g}" if bounded else "-"]
+        for n, e in found.items()
+    )
     answer.shown = [
         table(columns, rows),
         "",
         f"{judged.decisions:,} logged decisions tell as much as {judged.estimates.effective:,.0f} "
         "of this policy's own. Each is judged in the state that the logged policy had brought "
         "about, so what a policy does to later states is not in these figures.",
+        *_period(judged),
+        "The intervals are over disjoint blocks of time."
+        if bounded
+        else f"There is no interval, as that takes decisions at {FEWEST_BLOCKS} different times.",
     ]
-    if judged.learned:
-        answer.shown.append(
-            f"{judged.learned:,} of them are from its own training period, which flatters it."
+
+
+def _period(judged: Judged) -> Iterator[str]:
+    span = f"from {as_text(judged.start)} to {as_text(judged.end)}"
+    if judged.held_out is False:
+        yield (
+            f"They are {span}, and in-sample: {judged.learned:,} of them are from a policy's own "
+            "training period, which flatters it."
         )
+        return
+    if judged.held_out:
+        yield f"They are held-out, {span}."
+    else:
+        yield f"They are {span}, and may be in-sample: a policy does not say all that it has seen."
+    if judged.learned:
+        yield f"{judged.learned:,} more are left out, as they are from a policy's training period."

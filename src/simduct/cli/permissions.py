@@ -7,14 +7,14 @@ import typer
 
 from simduct.learn.targets.target import Target
 
-_PANEL = "Refused unless allowed"
+PANEL = "Refused unless allowed"
 
 AllowChangedTask = Annotated[
     bool,
     typer.Option(
         "--allow-changed-task",
         help="Use a run or a dataset although the task's signals or equations have changed.",
-        rich_help_panel=_PANEL,
+        rich_help_panel=PANEL,
     ),
 ]
 
@@ -28,7 +28,7 @@ class Permissions:
         typer.Option(
             "--allow-exploration",
             help="Play random or untried actions on a model that follows the wall clock.",
-            rich_help_panel=_PANEL,
+            rich_help_panel=PANEL,
         ),
     ] = False
     allow_changed_task: AllowChangedTask = False

@@ -5,15 +5,15 @@ from typing import Any
 
 from simduct.cli.output import table
 from simduct.learn.budgets import broken
-from simduct.learn.evaluation import LONGEST_ENDLESS_EPISODE, share_of_scripted
-from simduct.learn.targets.target import Target
+from simduct.learn.evaluation import LONGEST_ENDLESS_EPISODE, RIVALS, share_of_scripted
+from simduct.learn.held_out import description
+from simduct.learn.intervals import FEWEST_BLOCKS
 from simduct.view.report import Part
 
 Scores = Mapping[str, Mapping[str, Any]]
 
 _SHORT = 12  # Characters of a name beside which all columns fit a terminal.
 _KEYS = {"mean_return": "learned", "random_return": "random", "scripted_return": "scripted"}
-_RIVALS = "random", "idle", "scripted"
 
 
 def returns_of(scores: Scores) -> dict[str, Any]:
@@ -27,7 +27,15 @@ def with_margin(mean: float | None, interval: Sequence[float] | None, sign: str 
     return f"{mean:{sign}.2f}" + (f" ± {(interval[1] - interval[0]) / 2:.2f}" if interval else "")
 
 
-def score_parts(scores: Scores) -> list[Part]:
+def verdict_of(interval: Sequence[float] | None) -> str:
+    """Return in words what the interval of a difference shows."""
+    if not interval or interval[0] <= 0 <= interval[1]:
+        return "the difference may be chance"
+    return "better" if interval[0] > 0 else "worse"
+
+
+def score_parts(scores: Scores, period: Mapping[str, Any] | None = None) -> list[Part]:
+    """Return the table of scores, and what it shows. `period` is that of a live task, as JSON."""
     if not scores:
         return []
     formats = {
@@ -47,8 +55,8 @@ def score_parts(scores: Scores) -> list[Part]:
         for name, score in scores.items()
     )
     columns = {"Policy": "left"} | dict.fromkeys(["Mean return", *formats], "right")
-    shown: list[Part] = [table(columns, rows), "", "± is the 95% interval over the episodes."]
-    judged = [name for name in scores if name not in _RIVALS]
+    shown: list[Part] = [table(columns, rows), "", *_basis(period)]
+    judged = [name for name in scores if name not in RIVALS]
     for name in judged or [*scores][-1:]:
         if any((ends := scores[name]["ends"]).values()):
             shares = ", ".join(f"{end} {share:.1%}" for end, share in ends.items())
@@ -60,17 +68,47 @@ def score_parts(scores: Scores) -> list[Part]:
             "and were cut."
         )
     shown += (doubts := [each for name in judged for each in _doubts(name, scores)])
-    means = returns_of(scores)
-    if not doubts and (share := share_of_scripted(*(means[key] for key in _KEYS))) is not None:
+    shown += [sentence for name in judged for sentence in _leads(name, scores[name])]
+    share = share_of_scripted(*(returns_of(scores)[key] for key in _KEYS))
+    if share is not None and not doubts and not period:  # A live task's would be mostly chance.
         shown.append(f"The learned policy gets {share:.1%} of the way from random to scripted.")
     return [*shown, *strayed("The learned policy", scores.get("learned", {}).get("outside", 0))]
+
+
+def _basis(period: Mapping[str, Any] | None) -> list[str]:
+    """Return what the episodes and their intervals are of."""
+    if not period:
+        return ["± is the 95% interval over the episodes."]
+    if (blocks := period["blocks"]) >= FEWEST_BLOCKS:
+        return [
+            description(period),
+            f"± is the 95% interval over {blocks} disjoint blocks of time.",
+        ]
+    return [
+        description(period),
+        f"There is no interval, so any difference may be chance: it takes {FEWEST_BLOCKS} "
+        f"disjoint blocks of time, each as long as an episode, and this period has only {blocks}. "
+        "Give more data, train with an earlier --split, or shorten the task's horizon.",
+    ]
+
+
+def _leads(name: str, score: Mapping[str, Any]) -> Iterator[str]:
+    for rival, lead in score["leads"].items():
+        if rival != "random" and lead["interval"]:
+            margin = with_margin(lead["mean"], lead["interval"], "+")
+            yield f"{name} against {rival}: {margin}; {verdict_of(lead['interval'])}."
 
 
 def _tallies(scores: Scores) -> Iterator[str]:
     """A return is a reward's, which need not be in the units that the user counts in."""
     for name in dict.fromkeys(name for score in scores.values() for name in score["tallies"]):
-        means = (f"{who} {s['tallies'][name]:.4g}" for who, s in scores.items() if s["tallies"])
+        means = (f"{who} {_tally(each, name)}" for who, each in scores.items() if each["tallies"])
         yield f'The mean of "{name}" at the end of an episode: {", ".join(means)}.'
+
+
+def _tally(score: Mapping[str, Any], name: str) -> str:
+    low, high = score["tally_intervals"][name] or (0, 0)
+    return f"{score['tallies'][name]:.4g}" + f" ± {(high - low) / 2:.2g}" * (high > low)
 
 
 def _doubts(name: str, scores: Scores) -> Iterator[str]:
@@ -81,8 +119,8 @@ def _doubts(name: str, scores: Scores) -> Iterator[str]:
     who = f"The {name} policy" if name in ("learned", "guarded") else name
     if idle is not None and mean <= idle:
         yield f"{who} does not beat doing nothing: idle, the safe action alone, gets {idle:.2f}."
-    elif idle is not None and (interval := scores[name]["interval"]) and interval[0] <= idle:
-        yield f"{who} may beat doing nothing only by chance: idle is within its interval."
+    elif (lead := scores[name]["leads"].get("idle")) and (lead["interval"] or [0])[0] <= 0:
+        yield f"{who} may beat doing nothing only by chance."
     if random is not None and mean <= random:
         yield f'{who} is no better than random play. See "Training" in docs/troubleshooting.md.'
 
@@ -97,16 +135,6 @@ def spending(scores: Scores, budgets: Mapping[str, float]) -> list[str]:
         )
         sentences += [f'The mean of "{name}", whose budget is {budget:g}: {means}.'] * bool(spent)
     return sentences
-
-
-def replayed(target: Target | None) -> list[str]:
-    if not (target and target.scenario):
-        return []
-    kind = "the data" if target.data else "generated events, of which none is real"
-    return [
-        f"The episodes are from the held-out end of {kind}. They may overlap, so on other events "
-        "the returns will differ by more than these intervals."
-    ]
 
 
 def strayed(who: str, share: float) -> list[str]:

@@ -19,7 +19,7 @@ from simduct.cli.options import (
 from simduct.cli.output import FAILED, INTERRUPTED, Answer, Json, answering, progress_bar
 from simduct.cli.permissions import Permissions
 from simduct.cli.reporting import Reporting
-from simduct.cli.scores import replayed, returns_of, score_parts, spending, strayed
+from simduct.cli.scores import returns_of, score_parts, spending, strayed
 from simduct.cli.workers import Cluster
 from simduct.core.errors import InputError, require_extra
 from simduct.learn import runs
@@ -109,7 +109,6 @@ def command(
             )
             record = run(plan, out, manner)
         _tell(answer, record, out)
-        answer.shown += replayed(plan.target) if record["scores"] else []
         if record["finished"]:
             sections = functools.partial(run_sections, plan.target, out, record)
             subject = target or record["target"] or record["dataset"]
@@ -119,6 +118,7 @@ def command(
 def _tell(answer: Answer, record: Mapping[str, Any], out: Path) -> None:
     totals = {key: record[key] for key in _TOTALS}
     answer.data = {**returns_of(record["scores"]), **totals, "run": str(out)}
+    period = answer.data["period"] = record.get("period") if record["scores"] else None
     faults = f", with {record['faults']:,} faults" * bool(record["faults"])
     done = f"{record['steps']:,} steps in {record['seconds']:.1f} s{faults}"
     if not record["finished"]:
@@ -130,7 +130,8 @@ def _tell(answer: Answer, record: Mapping[str, Any], out: Path) -> None:
         f"Trained for {done}."
         + f" The best policy was that of step {record['best_steps']:,}." * earlier
         + "\n",
-        *score_parts(record["scores"]),
+        *score_parts(record["scores"], period),
+        *([f"There are no final scores. {record['unscored']}"] if "unscored" in record else []),
         *spending(record["scores"], record["settings"].get("budgets", {})),
         *strayed("Training", record["outside"]),
         f"The run is in {out}. For its curves: tensorboard --logdir {out}",

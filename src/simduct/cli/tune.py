@@ -82,6 +82,12 @@ def command(
             "trials": [*map(asdict, done)],
         }
         _tell(answer, done)
+        if plan.target and plan.target.idle is not None:
+            answer.data["in_sample"] = True
+            answer.shown.append(
+                "These returns are in-sample: of the training period, and the best of many. "
+                "`simduct train` scores the settings on events that the search has not seen."
+            )
         if best:
             answer.shown.append(
                 f"To train with the best, give `simduct train` the same target and --settings {out}"

@@ -19,7 +19,8 @@ from simduct.core.errors import InputError, log, require_count, suggest
 from simduct.core.files import prepare_output
 from simduct.draw.stage import require_view
 from simduct.engine.incidents import load_incident
-from simduct.learn.players import IDLE, choose_player, default_player
+from simduct.learn.held_out import description, for_showing
+from simduct.learn.players import IDLE, choose_player, default_player, seen_by_player
 from simduct.learn.seeds import evaluation_seed
 from simduct.learn.targets.finding import target_or_run
 from simduct.learn.watching import open_watched, value_map
@@ -91,9 +92,13 @@ def command(
                 raise InputError("--target goes with an incident.")
             found, run = target_or_run(target, model, **vars(workers))
             found = permissions.given_to(history.given_to(found))
+            first, name = evaluation_seed(seed), policy or str(run or default_player(found))
+            if found.scenario and not found.scenario.is_running and (seen := seen_by_player(name)):
+                found = for_showing(found, seen)
+                if found.scored and not found.scored.held_out:
+                    log.warning("simduct: %s", description(found.scored.as_json()))
             envs, stage = open_watched(found, tiles)
             stack.enter_context(closing(envs))
-            first, name = evaluation_seed(seed), policy or str(run or default_player(found))
             play = choose_player(found, name, envs, first)
             try:
                 values = value_map(found, play, _listed(axes)) if "value" in shown else None

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,6 @@ class Transitions:
             if there were several. It may name a Python file, and finding it runs that.
         model: The name of that target's model.
         wiring: The units and limits that its signals had.
-        seen_until: For a ledger's decisions, when its events end, under their kind.
     """
 
     observations: Any
@@ -47,7 +46,6 @@ class Transitions:
     target: str | None
     model: str | None
     wiring: Mapping[str, Any] | None = None
-    seen_until: Mapping[str, float] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -132,7 +130,6 @@ def read_transitions(dataset_id: str) -> Transitions:
         source.target,
         source.model,
         source.wiring,
-        source.settings.get("seen_until", {}),
     )
 
 

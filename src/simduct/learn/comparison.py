@@ -10,8 +10,14 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.learn import runs
+from simduct.learn.blocks import interval_of_episodes
 from simduct.learn.evaluation import Played
-from simduct.learn.intervals import Interval, interval_of_difference, interval_of_mean
+from simduct.learn.intervals import (
+    Interval,
+    interval_of_difference,
+    interval_of_mean,
+    with_error_of,
+)
 
 _ALIKE = (
     "target",
@@ -28,7 +34,11 @@ _ALIKE = (
 
 @dataclass(frozen=True)
 class Group:
-    """Runs that were trained alike, but with different seeds. The interval is over those."""
+    """Runs that were trained alike, but with different seeds.
+
+    The interval is over those. For a live task it is over blocks of time too, since all seeds are
+    scored on the same events.
+    """
 
     runs: list[str]
     mean_return: float | None
@@ -40,7 +50,8 @@ class Difference:
     """How much more the runs `of` return than the runs `against`.
 
     Attributes:
-        over: "seeds" of training if both have several, and else "episodes", in pairs.
+        over: "seeds" of training if both have several, and else "episodes", in pairs. For a live
+            task, "seeds and blocks of time" and "blocks of time".
     """
 
     of: list[str]
@@ -69,11 +80,14 @@ def group_runs(played: Mapping[str, Played]) -> list[Group]:
         kind = _kind(run)
         seen.append(twin := (json.dumps(kind), record["seed"]))
         groups.setdefault((twin[0], seen.count(twin)), []).append(name)
-    means = [_means(played, names) for names in groups.values()]
-    return [
-        Group(names, _mean(values), interval_of_mean(values))
-        for names, values in zip(groups.values(), means, strict=True)
-    ]
+    found = []
+    for names in groups.values():
+        interval = interval_of_mean(means := _means(played, names))
+        returns, deviations = _pooled(played, names)
+        if deviations is not None:
+            interval = with_error_of(interval, interval_of_episodes(returns, deviations))
+        found.append(Group(names, _mean(means), interval))
+    return found
 
 
 def differences(played: Mapping[str, Played], groups: Sequence[Group]) -> list[Difference]:
@@ -81,12 +95,17 @@ def differences(played: Mapping[str, Played], groups: Sequence[Group]) -> list[D
     first, found = groups[0].runs, []
     for names in (group.runs for group in groups[1:]):
         ours, theirs = _means(played, names), _means(played, first)
+        (own, own_blocks), (other, other_blocks) = _pooled(played, names), _pooled(played, first)
+        deviations = None if own_blocks is None else own_blocks - other_blocks
+        paired = interval_of_episodes(own - other, deviations)
         if min(len(names), len(first)) > 1:
             mean = _mean(np.subtract.outer(ours, theirs))
             interval, over = interval_of_difference(ours, theirs), "seeds"
+            if deviations is not None:
+                interval, over = with_error_of(interval, paired), "seeds and blocks of time"
         else:
-            own, other = (np.mean([played[n].returns for n in side], 0) for side in (names, first))
-            mean, interval, over = _mean(own - other), interval_of_mean(own - other), "episodes"
+            mean, interval = _mean(own - other), paired
+            over = "episodes" if deviations is None else "blocks of time"
         found.append(Difference(names, first, mean, interval, over))
     return found
 
@@ -98,6 +117,13 @@ def _kind(run: Path, depth: int = 10) -> Any:
     record = runs.read_record(run)
     origin = record["from"] and _kind(Path(record["from"]), depth - 1)
     return [record.get(key) for key in _ALIKE], origin, run.name == runs.LAST
+
+
+def _pooled(played: Mapping[str, Played], names: Sequence[str]) -> tuple[Any, Any]:
+    """Return the mean over runs of each episode's return, and of each block's deviation or None."""
+    blocks = [each for name in names if (each := played[name].deviations) is not None]
+    returns = np.mean([played[name].returns for name in names], axis=0)
+    return returns, np.mean(blocks, axis=0) if blocks else None
 
 
 def _means(played: Mapping[str, Played], names: Sequence[str]) -> Any:

@@ -1,9 +1,9 @@
 """Measures the returns of policies, each on the same episodes."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,27 +13,39 @@ from gymnasium.vector import VectorEnv
 
 from simduct.core.errors import InputError, require_count
 from simduct.core.task import by_name
-from simduct.core.values import Array, Floats
+from simduct.core.values import TIME, Array, Floats
 from simduct.engine.episodes import Play
 from simduct.engine.faults import faulted, outside_region
 from simduct.engine.incidents import Folder
 from simduct.engine.nesting import Space
 from simduct.engine.team import EachAgent, for_learning
+from simduct.learn.blocks import BlockSums, interval_of_episodes
 from simduct.learn.changes import require_same_wiring
 from simduct.learn.gauges import Gauges
 from simduct.learn.guard.guard import Guard
-from simduct.learn.intervals import Interval, interval_of_mean
+from simduct.learn.held_out import on_unseen_events
+from simduct.learn.intervals import Interval
 from simduct.learn.policy import Policy
 from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.seeds import evaluation_seed
+from simduct.learn.seen import new_from
 from simduct.learn.targets.target import Target
 
 MOST_EPISODES = 1_000_000
 LONGEST_ENDLESS_EPISODE = 10_000  # Steps, where the environment states no limit of its own.
+RIVALS = "random", "idle", "scripted"
 
 _OPEN_END = 1e30  # Some environments write the largest float32 for a missing limit.
 
 Envs = VectorEnv[Any, Any, Any]
+
+
+@dataclass(frozen=True)
+class Lead:
+    """How much more one policy returns than another on the same episodes."""
+
+    mean: float
+    interval: Interval | None
 
 
 @dataclass(frozen=True)
@@ -45,9 +57,12 @@ class Score:
         unfinished: How many were still going when evaluation cut them off.
         outside: The share of steps that used the model outside its region.
         ends: For a task, the share of episodes that met each of its end conditions.
-        interval: The 95% confidence interval of the mean return, over the episodes' seeds.
+        interval: The 95% confidence interval of the mean return, over the episodes' seeds. For a
+            live task it is over blocks of time, and None if there are too few.
         costs: The mean over all steps, of each signal that was asked for.
         tallies: For a live task, the mean of each paper signal at the end of an episode.
+        tally_intervals: Their intervals.
+        leads: For a live task, its lead over each of the `RIVALS` that was scored before it.
     """
 
     mean_return: float | None
@@ -62,14 +77,27 @@ class Score:
     interval: Interval | None = None
     costs: dict[str, float] = field(default_factory=dict)
     tallies: dict[str, float] = field(default_factory=dict)
+    tally_intervals: dict[str, Interval | None] = field(default_factory=dict)
+    leads: dict[str, Lead] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Played:
-    """`returns` has one for each seed, NaN after a fault; with agents, the mean of theirs."""
+    """A score with what it takes to compare it with another on the same episodes.
+
+    Attributes:
+        returns: One for each seed, NaN after a fault; with agents, the mean of theirs.
+        deviations: For a live task, how much each block of time adds to the mean return.
+    """
 
     score: Score
     returns: Array
+    deviations: Floats | None = None
+
+    def lead_over(self, other: "Played") -> Lead:
+        gains, own, theirs = self.returns - other.returns, self.deviations, other.deviations
+        deviations = None if own is None or theirs is None else own - theirs
+        return Lead(float(np.nanmean(gains)), interval_of_episodes(gains, deviations))
 
 
 class _Episodes(NamedTuple):
@@ -89,7 +117,8 @@ class _Episodes(NamedTuple):
 class Judge:
     """Has one policy after another play the same episodes. Each agent counts as an episode.
 
-    `held_out` chooses a live task's period. `costs` are signals to measure.
+    `held_out` chooses a live task's period: its `scored` one, or else the one that it trains on.
+    `costs` are signals to measure.
     """
 
     def __init__(
@@ -103,7 +132,10 @@ class Judge:
         costs: Collection[str] = (),
     ) -> None:
         self._episodes = require_count("The number of episodes", episodes, MOST_EPISODES)
+        if held_out and not target.scored:
+            target = on_unseen_events(target, [])
         self._target, problem = target, target.problem
+        self._period = target.scored if held_out else None
         self._ends = list(by_name("ends", problem.task.ends)) if problem else []
         self._agents = max(len(problem.task.names), 1) if problem else 1
         count = min(math.ceil(episodes / self._agents), target.traits.widest)
@@ -116,7 +148,9 @@ class Judge:
         self._tallies = (
             target.scenario.tallies() if target.scenario and hasattr(worlds, "signals") else []
         )
-        self._gauges = Gauges(self._envs, [*self._costs, *self._tallies])
+        self._gauges = Gauges(
+            self._envs, [*self._costs, *self._tallies, *[TIME] * bool(self._period)]
+        )
         self._longest = target.horizon(worlds) or LONGEST_ENDLESS_EPISODE
         rounds = math.ceil(episodes / self._envs.num_envs)
         self._running = np.zeros(0)
@@ -148,6 +182,8 @@ class Judge:
 
     def learned(self, policy: Policy) -> Played:
         self.require_fit(policy)
+        if (period := self._period) and period.held_out:
+            assert new_from(policy.seen_until, period.events) <= period.start, "it is not held out"
         return self.play(lambda: policy)
 
     def guarded(self, policy: Policy, guard: Guard) -> tuple[Played, float]:
@@ -164,18 +200,21 @@ class Judge:
 
     def play(self, new_policy: Callable[[], Play]) -> Played:
         """A policy may have a memory, so each round of episodes gets a new one."""
-        rounds = [self._first_episodes(new_policy(), seed) for seed in self._seeds]
+        blocks = self._period and BlockSums(self._period.edges)
+        rounds = [self._first_episodes(new_policy(), seed, blocks) for seed in self._seeds]
         played = _Episodes(*map(np.concatenate, zip(*rounds, strict=True)))
         returns = np.where(played.faults, np.nan, played.returns)
         returns = returns.reshape(-1, self._agents).mean(axis=1)
         returns = returns[: math.ceil(self._episodes / self._agents)]
         sound = np.flatnonzero(played.faults[: self._episodes] == 0)
-        return Played(self._score(_Episodes(*(each[sound] for each in played)), returns), returns)
+        deviations = blocks.deviations(self._episodes) if blocks else None
+        score = self._score(_Episodes(*(each[sound] for each in played)), returns, deviations)
+        return Played(score, returns, None if deviations is None else deviations[0])
 
     def close(self) -> None:
         self._envs.close()
 
-    def _first_episodes(self, policy: Play, seed: int) -> _Episodes:
+    def _first_episodes(self, policy: Play, seed: int, blocks: BlockSums | None) -> _Episodes:
         """Each instance's first episode: taking the first that finish would favour short ones."""
         envs, count = self._envs, self._envs.num_envs
         observations, _ = envs.reset(seed=seed)
@@ -184,7 +223,10 @@ class Judge:
             np.zeros((count, len(names))) for names in (self._ends, self._costs, self._tallies)
         )
         running = self._running = np.ones(count)
-        for _ in range(self._longest):
+        wanted = (
+            seed - self._seeds[0] + np.arange(count) < self._episodes
+        )  # Not a last round's rest.
+        for step in range(self._longest):
             observations, rewards, terminated, truncated, infos = envs.step(policy(observations))
             returns += np.where(running, rewards, 0.0)
             lengths += running
@@ -193,16 +235,20 @@ class Judge:
                 met[:, column] += running * infos["ends"][name]
             faults += running * faulted(infos)
             outside += running * outside_region(infos)
-            if self._costs or self._tallies:
+            if self._costs or self._tallies or blocks:
                 read = np.nan_to_num(self._gauges(infos, live := running > 0))
                 spent += read[:, : len(self._costs)]
-                tallies[live] = read[live, len(self._costs) :]
+                now = read[:, len(self._costs) :][:, : len(self._tallies)]
+                if blocks:
+                    blocks.add(step, read[:, -1], np.c_[rewards, now - tallies], live & wanted)
+                tallies[live] = now[live]
             running *= ~(terminated | truncated)
             if not running.any():
                 break
         return _Episodes(returns, lengths, ended, faults, running, outside, met, spent, tallies)
 
-    def _score(self, sound: _Episodes, by_seed: Array) -> Score:
+    def _score(self, sound: _Episodes, by_seed: Array, deviations: Floats | None) -> Score:
+        """`deviations` are over (the return and then each tally, block)."""
         faults = self._episodes - len(sound.returns)
         if not len(sound.returns):
             return Score(None, None, None, None, 0, faults, 0)
@@ -210,6 +256,9 @@ class Judge:
 
         def means(names: list[str], columns: Floats) -> dict[str, float]:
             return dict(zip(names, columns.mean(axis=0).tolist(), strict=True))
+
+        def interval(values: Array, row: int) -> Interval | None:
+            return interval_of_episodes(values, None if deviations is None else deviations[row])
 
         return Score(
             mean_return=float(sound.returns.mean()),
@@ -221,9 +270,13 @@ class Judge:
             unfinished=int(sound.unfinished.sum()),
             outside=float(sound.outside.mean() / length),
             ends=means(self._ends, sound.ends),
-            interval=interval_of_mean(by_seed),
+            interval=interval(by_seed, 0),
             costs=means(self._costs, sound.costs / length),
             tallies=means(self._tallies, sound.tallies),
+            tally_intervals={
+                name: interval(sound.tallies[:, column], 1 + column)
+                for column, name in enumerate(self._tallies)
+            },
         )
 
 
@@ -240,11 +293,25 @@ def evaluate(
     costs: Collection[str] = (),
 ) -> dict[str, Score]:
     """The scores of `Judge.rivals` and of `policy`, where those exist."""
+    if not target.scored:
+        target = on_unseen_events(target, [policy.seen_until] if policy else [])
     with closing(Judge(target, episodes, evaluation_seed(seed), incidents, costs=costs)) as judge:
         if policy:
             judge.require_fit(policy)
         played = judge.rivals() | ({"learned": judge.learned(policy)} if policy else {})
-    return {name: each.score for name, each in played.items()}
+    return scores_of(played)
+
+
+def scores_of(played: Mapping[str, Played]) -> dict[str, Score]:
+    """Return the scores; those of a live task with their leads over the rivals before them."""
+    scores, rivals = {}, dict[str, Played]()
+    for name, each in played.items():
+        scores[name] = each.score
+        if each.deviations is not None and each.score.episodes:
+            leads = {rival: each.lead_over(other) for rival, other in rivals.items()}
+            scores[name] = replace(each.score, leads=leads)
+            rivals |= {name: each} if name in RIVALS else {}
+    return scores
 
 
 def share_of_scripted(

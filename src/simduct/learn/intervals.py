@@ -5,7 +5,13 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from simduct.core.values import Floats
+
 Interval = tuple[float, float]
+
+FEWEST_BLOCKS, MOST_BLOCKS = 4, 20  # Of time, for an interval.
+
+_MOST_CORRELATION = 0.8  # Between neighbouring blocks.
 
 
 def interval_of_mean(values: ArrayLike) -> Interval | None:
@@ -22,6 +28,39 @@ def interval_of_difference(values: ArrayLike, others: ArrayLike) -> Interval | N
     total = variance + other_variance
     share = variance / total if total else 0.5
     return around(mean - other_mean, total, 1 / (share**2 / (n - 1) + (1 - share) ** 2 / (m - 1)))
+
+
+def block_sums(times: Floats, values: Floats) -> Floats:
+    """Return the sums of `values` in up to `MOST_BLOCKS` blocks of equally many different times."""
+    moments, places = np.unique(times, return_inverse=True)
+    sums = np.bincount(places * min(len(moments), MOST_BLOCKS) // len(moments), values)
+    return np.asarray(sums, np.float64)
+
+
+def interval_of_blocks(sums: Floats, level: float = 0.95) -> Interval:
+    """Return the interval of the total of `sums`, which are of consecutive blocks of time.
+
+    The variance is widened as for an autoregression of order 1, by the correlation of each block
+    with the last. The estimate of that correlation is too low by about 1 / the number of blocks.
+    """
+    count, offsets = len(sums), sums - sums.mean()
+    correlation = offsets[1:] @ offsets[:-1] / (offsets @ offsets or 1) + 1 / count
+    correlation = float(np.clip(correlation, 0, _MOST_CORRELATION))
+    variance = count * sums.var(ddof=1) * (1 + correlation) / (1 - correlation)
+    return around(float(sums.sum()), float(variance), count - 1, level)
+
+
+def wider(first: Interval, second: Interval) -> Interval:
+    """Return the wider of two intervals of the same value."""
+    return max(first, second, key=lambda interval: interval[1] - interval[0])
+
+
+def with_error_of(interval: Interval | None, other: Interval | None) -> Interval | None:
+    """Return `interval`, widened by an independent error that has the width of `other`."""
+    if interval is None or other is None:
+        return None
+    middle, half = sum(interval) / 2, math.hypot(interval[1] - interval[0], other[1] - other[0]) / 2
+    return middle - half, middle + half
 
 
 def _moments(values: ArrayLike) -> tuple[int, float, float]:

@@ -30,6 +30,7 @@ from simduct.learn.ppo.learner import PPO as OurPPO
 from simduct.learn.ppo.stagger import Staggered
 from simduct.learn.recording import recorded
 from simduct.learn.seeds import training_seed
+from simduct.learn.seen import SEEN_UNTIL, latest
 from simduct.learn.targets.target import Target
 from simduct.learn.terms import Terms
 
@@ -53,7 +54,6 @@ class OnlineTrainee:
         self._seed = training_seed(plan.seed, self._starts - 1)
         self.learner = self._open(target, incidents)
         self.source: Mapping[str, Any] = {}
-        self.seen_until = target.scenario.seen_until() if target.scenario else {}
         if state:
             self._restore(state)
 
@@ -138,6 +138,9 @@ class OnlineTrainee:
                     f"`minari delete {name}`."
                 )
             reached = {"settings": {"run": uuid.uuid4().hex}, "episodes": None}
+        settings = reached["settings"]
+        if (reached["episodes"] is None or SEEN_UNTIL in settings) and (seen := self._plan.seen):
+            settings = settings | {SEEN_UNTIL: latest(seen, settings.get(SEEN_UNTIL, seen))}
         player = f"{self._plan.algorithm} in training, seed {self._plan.seed}"
         try:
             recording = recorded(
@@ -145,7 +148,7 @@ class OnlineTrainee:
                 worlds,
                 name,
                 policy=player,
-                settings=reached["settings"],
+                settings=settings,
                 keep=reached["episodes"],
             )
         except InputError as error:

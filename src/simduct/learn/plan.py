@@ -1,5 +1,6 @@
 """What a run is asked to do. Its record holds all of it, so that it can be taken up again."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,8 +8,10 @@ from typing import Any
 
 from simduct.core.errors import InputError, require_count
 from simduct.core.preset import Preset
+from simduct.learn import runs
 from simduct.learn.algorithms import OFFLINE, PPO, Settings
 from simduct.learn.evaluation import MOST_EPISODES
+from simduct.learn.seen import Seen, latest, seen_by_dataset
 from simduct.learn.targets.target import Target
 
 VALIDATIONS = 10
@@ -26,6 +29,7 @@ class Plan:
         recording: The dataset that gets the episodes of training.
         validations: How often the policy is tried during training, to find the best.
         episodes: Those of the evaluation at the end; None for the target's usual number.
+        searched: What the search has seen that chose the settings, if one did.
     """
 
     target: Target | None
@@ -38,6 +42,7 @@ class Plan:
     device: str = "cpu"
     validations: int = VALIDATIONS
     episodes: int | None = None
+    searched: Seen | None = None
 
     def __post_init__(self) -> None:
         require_count("The seed", self.seed, 2**64 - 1, least=0)
@@ -60,6 +65,19 @@ class Plan:
     @property
     def budgets(self) -> Mapping[str, float]:
         return self.settings.budgets if isinstance(self.settings, Preset) else {}
+
+    @functools.cached_property
+    def seen(self) -> dict[str, float]:
+        """What its policy will have seen of a live task's events, with all of its ancestors."""
+        ancestors = [] if self.searched is None else [self.searched]
+        if self.dataset:
+            ancestors.append(seen_by_dataset(self.dataset))
+        if self.target and (self.validations or not self.dataset):  # Validation chooses a policy.
+            ancestors.append(self.target.seen_until())
+        # A run that is resumed has its origin's share in its checkpoint, and may outlive it.
+        if self.origin and (self.origin.is_file() or (self.origin / runs.BEST).is_file()):
+            ancestors.append(runs.load_policy(self.origin).seen_until)
+        return latest(*ancestors)
 
     def as_record(self) -> dict[str, Any]:
         target = self.target

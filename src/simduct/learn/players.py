@@ -16,9 +16,11 @@ from simduct.engine.team import EachAgent, Shared, for_learning
 from simduct.learn.evaluation import Envs, require_fit
 from simduct.learn.runs import load_policy
 from simduct.learn.scripted import ScriptedPolicy
+from simduct.learn.seen import Seen
 from simduct.learn.targets.target import Target
 
 IDLE = "idle"
+BUILT_IN = "random", IDLE, "scripted"
 
 
 def choose_player(target: Target, name: str, envs: Envs, seed: int) -> Play:
@@ -38,6 +40,11 @@ def choose_player(target: Target, name: str, envs: Envs, seed: int) -> Play:
     policy = load_policy(Path(name).expanduser())
     require_fit(policy, each := for_learning(envs), target, Path(name).expanduser())
     return Shared(each.team, policy) if isinstance(each, EachAgent) else policy
+
+
+def seen_by_player(name: str) -> list[Seen]:
+    """Return what the run of this name has seen; and nothing for a player that is built in."""
+    return [] if name in BUILT_IN else [load_policy(Path(name).expanduser()).seen_until]
 
 
 def scripted_player(target: Target) -> Play:

@@ -43,7 +43,14 @@ PLAIN = Form()
 
 
 class Policy:
-    """Maps an observation, or a batch of them, to the deterministic action."""
+    """Maps an observation, or a batch of them, to the deterministic action.
+
+    Attributes:
+        seen_until: For a loaded policy of a live task, and by the kind of events, the time from
+            which they are new to it and to all that it descends from.
+    """
+
+    seen_until: Mapping[str, float]
 
     def __init__(
         self,
@@ -54,6 +61,7 @@ class Policy:
     ) -> None:
         self.weights = weights
         self.form = form
+        self.seen_until = {}
         self.observation_space = observation_space
         self.action_space = action_space
         self._decode = ActionDecoder(action_space)

@@ -23,8 +23,9 @@ from simduct.engine.spaces import action_space, observation_space
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
 from simduct.learn.evaluation import LONGEST_ENDLESS_EPISODE, MOST_EPISODES
-from simduct.learn.players import choose_player
+from simduct.learn.players import BUILT_IN, choose_player, seen_by_player
 from simduct.learn.seeds import training_seed
+from simduct.learn.seen import SEEN_UNTIL, latest
 from simduct.learn.targets.provenance import (
     fingerprint_of,
     require_unedited,
@@ -112,9 +113,12 @@ def record(
         disturbed = Noise(envs.single_action_space, envs.num_envs, noise)
         longest = max_steps or _longest(target.horizon(envs))
         run = Path(policy).expanduser()
-        name = policy if policy in ("random", "idle", "scripted") else str(run.resolve())
+        name = policy if policy in BUILT_IN else str(run.resolve())
         options: dict[str, Any] = {"overwrite": overwrite, "append": append}
-        settings = {"seed": seed, "noise": noise}
+        settings: dict[str, Any] = {"seed": seed, "noise": noise}
+        own = {} if target.scenario and target.scenario.is_running else target.seen_until()
+        if seen := latest(own, *seen_by_player(policy)):
+            settings[SEEN_UNTIL] = seen
         if overwrite:  # A simulator that cannot even start should not cost the earlier dataset.
             envs.reset(seed=first_seed)
         with _writer(target, envs, dataset_id, name, settings, **options) as writer:

@@ -10,8 +10,10 @@ import numpy as np
 from simduct.core.errors import SimductError
 from simduct.core.ownership import kind_of
 from simduct.engine.incidents import load_incident
+from simduct.learn.held_out import for_showing
 from simduct.learn.runs import INCIDENTS
 from simduct.learn.seeds import evaluation_seed
+from simduct.learn.seen import SEEN_UNTIL
 from simduct.learn.targets.target import Target
 from simduct.learn.watching import record_episode
 from simduct.view.charts import Chart
@@ -26,13 +28,17 @@ def run_sections(target: Target | None, folder: Path, record: Mapping[str, Any])
     settings = {name: record[name] for name in (*_SETTINGS, "supervision", "versions")}
     if not target:
         return {"Settings": [settings_table(settings)]}
+    title = "An episode of the learned policy"
     try:
-        episode = record_episode(target, str(folder.resolve()), evaluation_seed(record["seed"]))
-        shown: Sections = episode_sections("An episode of the learned policy", *episode)
+        filmed = for_showing(target, [record[SEEN_UNTIL]])
+        if filmed.scored and filmed.scored.held_out is False:
+            title += ", in-sample: on events that it has seen"
+        episode = record_episode(filmed, str(folder.resolve()), evaluation_seed(record["seed"]))
+        shown: Sections = episode_sections(title, *episode)
     except SimductError as error:
-        shown = {"An episode of the learned policy": [f"It could not be played: {error}"]}
+        shown = {title: [f"It could not be played: {error}"]}
     return {
-        "Learning": _learning(record, rivals=not target.scenario),
+        "Learning": _learning(record, live=target.idle is not None),
         **shown,
         "Faults": fault_parts(record["faults"], folder / INCIDENTS),
         "Settings": [settings_table(settings)],
@@ -59,9 +65,10 @@ def fault_parts(count: int, folder: Path) -> Iterator[Part]:
     yield Table(dict.fromkeys(["Kind", "At", "Cause", "File"], "left"), rows)
 
 
-def _learning(record: Mapping[str, Any], *, rivals: bool) -> Iterator[Part]:
+def _learning(record: Mapping[str, Any], *, live: bool) -> Iterator[Part]:
     """A live task's rivals are scored on another period, and would mislead here."""
-    kinds = {"training, with noise": record["curve"], "validation": record["validation"]}
+    validation = "validation, in-sample" if live else "validation"
+    kinds = {"training, with noise": record["curve"], validation: record["validation"]}
     lines = {name: tuple(np.transpose(points)) for name, points in kinds.items() if points}
     if not lines:
         yield "No episode ended during training."
@@ -69,5 +76,5 @@ def _learning(record: Mapping[str, Any], *, rivals: bool) -> Iterator[Part]:
     means = {
         name: record["scores"].get(name, {}).get("mean_return") for name in ("scripted", "random")
     }
-    levels = {name: level for name, level in means.items() if rivals and level is not None}
+    levels = {name: level for name, level in means.items() if not live and level is not None}
     yield Chart("steps", "return", lines, levels=levels)

@@ -10,12 +10,15 @@ from simduct.core.preset import Preset
 from simduct.learn import runs
 from simduct.learn.algorithms import PPO, STABLE, Settings, default_settings
 from simduct.learn.plan import Plan
+from simduct.learn.seen import Seen, latest
 from simduct.learn.settings import (
+    SEARCHED,
     changed,
     for_fine_tuning,
     read_assignments,
     read_budgets,
     read_settings,
+    seen_by_search,
 )
 from simduct.learn.targets.finding import find_target, recorded_target
 from simduct.learn.targets.target import Target
@@ -74,6 +77,7 @@ def new_plan(request: Request) -> Plan:
         algorithm=algorithm,
         settings=_settings(request, changed(settings, stored)),
         origin=request.origin,
+        searched=_searched(request),
         **_given({name: getattr(request, name) for name in _PLAIN}),
     )
 
@@ -97,6 +101,7 @@ def resumed_plan(request: Request, folder: Path) -> Plan:
         algorithm=record["algorithm"],
         settings=_settings(request, changed(usual, stored)),
         origin=request.origin or (record["from"] and Path(record["from"])),
+        searched=_searched(request, record.get(SEARCHED)),
         **{n: record[n] for n in _PLAIN} | _given({n: getattr(request, n) for n in _PLAIN}),
     )
     now = plan.as_record()
@@ -123,6 +128,12 @@ def _algorithm(request: Request) -> tuple[str | None, dict[str, Any]]:
     if named and asked and named != asked:
         raise InputError(f"{request.file} has settings for {named}, not for {asked}.")
     return asked or named, stored
+
+
+def _searched(request: Request, earlier: Seen | None = None) -> Seen | None:
+    given = seen_by_search(request.file) if request.file else None
+    searches = [seen for seen in (earlier, given) if seen is not None]
+    return latest(*searches) if searches else None
 
 
 def _settings(request: Request, usual: Settings) -> Settings:

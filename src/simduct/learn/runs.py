@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from simduct.core.files import write_atomically
 from simduct.core.values import Array
 from simduct.learn.coding import space_from_json, space_to_json
 from simduct.learn.policy import Form, Policy
+from simduct.learn.seen import SEEN_UNTIL, Seen, latest
 
 RECORD = "run.json"
 BEST = "policy.safetensors"
@@ -27,6 +29,7 @@ FILES = {CHECKPOINT: "checkpoint", BEST: "run", LAST: "run", RECORD: "run"}
 
 _SPACES = ("observation_space", "action_space")
 _NEEDED = ("target", "model", "algorithm", "settings", "seed", "steps", "finished")
+_MOST_ANCESTORS = 20  # That are looked up. An overwritten run may name itself.
 REMEDY = "Restore it from a copy, or train again."
 
 
@@ -71,9 +74,11 @@ def serialised(policy: Policy) -> bytes:
     return formats.RUN.as_safetensors(header_of(policy), policy.weights)
 
 
-def save_policy(file: Path, policy: Policy, wiring: Mapping[str, Any] | None = None) -> None:
-    """The `wiring` of its task goes with it, so that a copy of the file can be checked too."""
-    header = header_of(policy) | {"wiring": wiring}
+def save_policy(
+    file: Path, policy: Policy, wiring: Mapping[str, Any] | None = None, seen: Seen | None = None
+) -> None:
+    """Its task's `wiring` and what it has `seen` go with it, so that a copy can be checked too."""
+    header = header_of(policy) | {"wiring": wiring, SEEN_UNTIL: dict(seen or {})}
     write_atomically(file, formats.RUN.as_safetensors(header, policy.weights))
 
 
@@ -100,7 +105,24 @@ def load_policy(run_dir: str | os.PathLike[str]) -> Policy:
     remedy = f"A run's policies are {BEST} and {LAST}." if run.name == CHECKPOINT else REMEDY
     with formats.reading(file, remedy):
         header, weights = formats.RUN.read_safetensors(file)
-        return policy_of(weights, header)
+        policy = policy_of(weights, header)
+    policy.seen_until = header[SEEN_UNTIL] if SEEN_UNTIL in header else _seen_by_records(file)
+    return policy
+
+
+def _seen_by_records(file: Path) -> Seen:
+    """Return what a policy of release 0.1.0 has seen, which only the records of its runs tell.
+
+    Such a record does not show that a run which it descends from has none, so those are read too.
+    """
+    run, found = file.resolve(), list[Seen]()
+    with suppress(InputError):
+        while len(found) < _MOST_ANCESTORS:
+            found.append((record := read_record(run)).get(SEEN_UNTIL, {}))
+            if not record.get("from"):
+                break
+            run = Path(record["from"])
+    return latest(*found)
 
 
 def _policy_file(run: Path) -> Path:

@@ -12,8 +12,10 @@ from simduct.core.errors import InputError, suggest
 from simduct.core.files import read_text, write_atomically
 from simduct.learn import runs
 from simduct.learn.algorithms import Settings
+from simduct.learn.seen import SEEN_UNTIL, Seen
 
 SETTINGS = "settings.json"
+SEARCHED = "searched_until"  # In a run's record: what the search for its settings has seen.
 
 _FORMATS = {each.name: each for each in (formats.SETTINGS, formats.RUN)}
 _LARGEST_FILE = 10 * 10**6
@@ -77,10 +79,8 @@ def write_settings(file: Path, algorithm: str, settings: Settings, **notes: Any)
 
 def read_settings(path: Path) -> tuple[str | None, dict[str, Any]]:
     """The algorithm, if one is named, and the settings: of a search, a run or a plain object."""
-    if path.is_dir():
-        path /= SETTINGS if (path / SETTINGS).exists() else runs.RECORD
     try:
-        content = json.loads(text := read_text(path, _LARGEST_FILE))
+        content = json.loads(text := read_text(path := _settings_file(path), _LARGEST_FILE))
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not JSON: {error}.") from None
     match content:
@@ -94,6 +94,23 @@ def read_settings(path: Path) -> tuple[str | None, dict[str, Any]]:
     raise InputError(
         f'{path} must hold settings, as in {{"learning_rate": 0.001}}, and not {text.strip():.60}'
     )
+
+
+def seen_by_search(path: Path) -> Seen | None:
+    """Return what the search has seen that chose these settings; None if none did.
+
+    `path` is one that `read_settings` has accepted.
+    """
+    content = json.loads(read_text(_settings_file(path), _LARGEST_FILE))
+    is_search = content.get("format") == formats.SETTINGS.name
+    seen: Seen | None = content.get(SEEN_UNTIL, {}) if is_search else content.get(SEARCHED)
+    return seen
+
+
+def _settings_file(path: Path) -> Path:
+    if not path.is_dir():
+        return path
+    return path / (SETTINGS if (path / SETTINGS).exists() else runs.RECORD)
 
 
 def for_fine_tuning(usual: Settings, algorithm: str, earlier: Mapping[str, Any]) -> Settings:

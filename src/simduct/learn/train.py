@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from simduct.core.errors import InputError, WriteError
+from simduct.core.errors import InputError, WriteError, log
 from simduct.core.files import prepare_folder
 from simduct.core.locks import holding
 from simduct.core.version import versions
@@ -29,12 +29,15 @@ from simduct.learn.checkpoint import load_checkpoint, save_checkpoint
 from simduct.learn.curves import Curves
 from simduct.learn.evaluation import Score, default_episodes, evaluate
 from simduct.learn.folders import clear_run, require_free, require_own_files
+from simduct.learn.held_out import on_unseen_events
 from simduct.learn.interrupts import deferring_interrupts
 from simduct.learn.learner import NonFiniteError, Progress, State
 from simduct.learn.plan import CHECKPOINT_EVERY, Plan
 from simduct.learn.policy import Policy
 from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.seeds import validation_seed
+from simduct.learn.seen import SEEN_UNTIL, latest
+from simduct.learn.settings import SEARCHED
 from simduct.learn.targets.provenance import require_unedited, wiring_of_target
 from simduct.learn.targets.target import Target
 from simduct.learn.trainee import Trainee, open_trainee
@@ -105,12 +108,13 @@ def train(plan: Plan, folder: Path, manner: Manner | None = None) -> dict[str, A
                 raise
         if record["finished"] and target:
             episodes, best = plan.episodes or default_episodes(target), runs.load_policy(folder)
-            incidents = folder / runs.INCIDENTS
-            careful = replace(target, allow_exploration=False)  # Random play was not asked for.
-            scores = evaluate(careful, best, episodes, plan.seed, incidents, plan.budgets)
+            if run.judged_on:
+                incidents = folder / runs.INCIDENTS
+                careful = replace(run.judged_on, allow_exploration=False)  # No random play unasked.
+                scores = evaluate(careful, best, episodes, plan.seed, incidents, plan.budgets)
+                record["scores"] = {name: asdict(score) for name, score in scores.items()}
             if target.scenario and not plan.dataset:
                 record["reference"] = target.scenario.reference(best)
-            record["scores"] = {name: asdict(score) for name, score in scores.items()}
             runs.save_record(folder, record)
     return record
 
@@ -168,6 +172,8 @@ class _Chore:
 
 
 class _Run:
+    """`judged_on` is the target for the final scores; None if there is nothing to take them on."""
+
     def __init__(
         self,
         plan: Plan,
@@ -182,9 +188,7 @@ class _Run:
         self._best: State | None = saved["best"] if saved else None
         self._facts: dict[str, Any] = _facts(plan, trainee) | {"fingerprint": digests}
         if saved:
-            self._facts["seen_until"] = latest(
-                self._facts["seen_until"], saved["facts"]["seen_until"]
-            )
+            self._facts[SEEN_UNTIL] = latest(self._facts[SEEN_UNTIL], saved["facts"][SEEN_UNTIL])
         if saved and (not plan.validations or _judged_otherwise(saved["facts"], self._facts)):
             self._best, self._history.validation = None, []
         self._saved_steps = self._history.steps
@@ -192,6 +196,18 @@ class _Run:
         self._validation.require_fit(trainee.learner.policy())
         if saved:
             _require_same_signals(saved["facts"], self._facts, folder)
+        self.judged_on = plan.target and self._unseen(plan.target)
+
+    def _unseen(self, target: Target) -> Target | None:
+        """Return the target on events that the policy will not have seen, or warn that none are."""
+        try:
+            target = on_unseen_events(target, [self._facts[SEEN_UNTIL]])
+        except InputError as error:
+            log.warning("simduct: this run will get no final scores. %s", error)
+            self._facts["unscored"] = str(error)
+            return None
+        self._facts["period"] = target.scored and target.scored.as_json()
+        return target
 
     def learn(self) -> dict[str, Any]:
         runs.save_record(self._folder, self._record())
@@ -272,7 +288,7 @@ class _Run:
         history.validation.append([history.steps, mean])
 
     def _film(self) -> None:
-        if self._manner.films and (target := self._plan.target) and not target.traits.peers:
+        if self._manner.films and (target := self.judged_on) and not target.traits.peers:
             gif = film(target, self._folder / runs.LAST, validation_seed(self._plan.seed))
             if gif:
                 self._curves.film(self._history.steps, gif)
@@ -289,8 +305,8 @@ class _Run:
             last.form,
         )
         wiring = present_wiring(target) if (target := self._plan.target) else self._facts["wiring"]
-        runs.save_policy(self._folder / runs.LAST, last, wiring)
-        runs.save_policy(self._folder / runs.BEST, best, wiring)
+        runs.save_policy(self._folder / runs.LAST, last, wiring, self._facts[SEEN_UNTIL])
+        runs.save_policy(self._folder / runs.BEST, best, wiring, self._facts[SEEN_UNTIL])
         runs.save_record(self._folder, self._record())
 
     def _record(self) -> dict[str, Any]:
@@ -314,7 +330,8 @@ def _facts(plan: Plan, trainee: Trainee) -> dict[str, Any]:
         "versions": versions("torch", *libraries),
         **runs.spaces_of(trainee.learner.policy()),
         "wiring": target and wiring_of_target(target),
-        "seen_until": _seen_until(plan, trainee),
+        SEEN_UNTIL: plan.seen,
+        SEARCHED: plan.searched,
     }
     if not target:
         return {**facts, **trainee.source}
@@ -325,18 +342,6 @@ def _facts(plan: Plan, trainee: Trainee) -> dict[str, Any]:
         remedy = "Record it again, or leave the TARGET out"
         require_alike(trainee.source.get("wiring"), present_wiring(target), subject, remedy)
     return facts
-
-
-def _seen_until(plan: Plan, trainee: Trainee) -> dict[str, float]:
-    """What the run that it starts from has seen counts too."""
-    times, origin = dict(trainee.seen_until), plan.origin
-    if origin and (runs.folder_of(origin) / runs.RECORD).exists():
-        times = latest(times, runs.read_record(origin).get("seen_until", {}))
-    return times
-
-
-def latest(first: Mapping[str, float], second: Mapping[str, float]) -> dict[str, float]:
-    return {**first} | {kind: max(end, first.get(kind, end)) for kind, end in second.items()}
 
 
 def _judged_otherwise(before: State, now: State) -> bool:

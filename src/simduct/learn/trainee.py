@@ -21,10 +21,6 @@ class Trainee(Protocol):
         """The target, model and wiring that a dataset says it was recorded with."""
 
     @property
-    def seen_until(self) -> Mapping[str, float]:
-        """The time of the newest event that it learns from, by the kind of events."""
-
-    @property
     def faults(self) -> Counter[str]: ...
 
     def terms(self) -> dict[str, float]:

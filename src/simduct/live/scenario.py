@@ -2,31 +2,40 @@
 
 import dataclasses
 import inspect
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import gymnasium
 from gymnasium.vector import AutoresetMode
 
 from simduct.core.catalogue import LIVE_TASKS
-from simduct.core.errors import InputError, quietly, suggest
+from simduct.core.errors import InputError, log, quietly, suggest
 from simduct.core.preset import Preset
 from simduct.draw.stage import MODES, Stage
 from simduct.engine.episodes import Play
+from simduct.learn.blocks import ScoredPeriod
 from simduct.learn.policy import Policy
+from simduct.learn.runs import load_policy
+from simduct.learn.seen import Seen, is_known, latest, new_from
 from simduct.live.deciding.desk import Desk
 from simduct.live.definition.layout import signal_limits
 from simduct.live.definition.task import Task, deciding_stream
+from simduct.live.lookahead.search import find_look_ahead
 from simduct.live.monitoring.reference import reference_of
 from simduct.live.policies.players import scripted
+from simduct.live.replay.blocks import block_edges
 from simduct.live.replay.envs import ReplayEnv, StreamEnv, stage_of
 from simduct.live.replay.history import History
 from simduct.live.replay.periods import HELD_OUT, SPLIT, TRAIN, Period
 from simduct.live.replay.vector import Replay
 from simduct.live.sources.data import Data, kind_of_events, open_intake, sources_of
 from simduct.live.sources.source import Source, is_topic
+from simduct.live.times import as_text
+
+Trained: TypeAlias = Policy | str | os.PathLike[str]
 
 
 def make(
@@ -36,6 +45,7 @@ def make(
     period: str = TRAIN,
     split: object = SPLIT,
     data_seed: int = 0,
+    unseen_by: Trained | Sequence[Trained] = (),
     timeout: float = 60.0,
     render_mode: str | None = None,
 ) -> ReplayEnv | StreamEnv:
@@ -45,9 +55,10 @@ def make(
     event, and is truncated with `info["fault"] = "timeout"` if none comes in `timeout` seconds.
     """
     desk = Desk(task := as_task(task))
-    if _is_running(task, data):
+    if _is_running(task, data) and not unseen_by:
         return StreamEnv(desk, open_intake(task, data), timeout, render_mode)
     options: dict[str, Any] = {"period": period, "split": split, "data_seed": data_seed}
+    options["unseen_by"] = unseen_by
     env = ReplayEnv(desk, replay := make_vec(task, data, 1, **options), render_mode)
     env.metadata["data"] = replay.metadata["data"]
     return env
@@ -61,6 +72,7 @@ def make_vec(
     period: str = TRAIN,
     split: object = SPLIT,
     data_seed: int = 0,
+    unseen_by: Trained | Sequence[Trained] = (),
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
 ) -> Replay:
     """A batch of episodes from history. Each plays one key from a random moment on.
@@ -72,11 +84,53 @@ def make_vec(
         period: "train", "held_out" or "all".
         split: Where the held-out period begins: after this share of the events, or at this time.
         data_seed: For generated events.
+        unseen_by: Runs or loaded policies. The held-out period then begins after all that they and
+            their ancestors have seen, if that is later than `split`.
     """
     desk = Desk(task := as_task(task))
-    replay = Replay(desk, *_past(desk, data, data_seed, period, split), num_envs, autoreset_mode)
-    replay.metadata["data"] = "recorded" if sources_of(task, data) else "generated"
+    history, chosen = _past(desk, data, data_seed, period, split)
+    generated = not sources_of(task, data)
+    if unseen_by:
+        until = _seen_until(unseen_by, period, kind_of_events(generated, data_seed))
+        if not (unseen := _unseen(task, history, chosen, until)):
+            raise InputError(
+                f"No unseen episode is left: unseen_by has seen events up to {as_text(until)}, and "
+                f"the data ends at {as_text(history.times.max())}. Give later data."
+            )
+        chosen = unseen
+    replay = Replay(desk, history, chosen, num_envs, autoreset_mode)
+    replay.metadata["data"] = "generated" if generated else "recorded"
     return replay
+
+
+def _seen_until(trained: Trained | Sequence[Trained], period: str, events: str) -> float:
+    """Return the time from which events of this kind are new to all of these policies."""
+    if period != HELD_OUT:
+        raise InputError(f'unseen_by goes with period="{HELD_OUT}".')
+    seen = []
+    for each in trained if isinstance(trained, list | tuple) else [trained]:
+        if not isinstance(each, Policy | str | os.PathLike):
+            raise InputError(f"unseen_by takes runs and loaded policies, not {each!r:.80}.")
+        seen.append((each if isinstance(each, Policy) else load_policy(each)).seen_until)
+    if not all(map(is_known, seen)):
+        log.warning(
+            "simduct: unseen_by does not say all that it has seen, so this may be in-sample."
+        )
+    return new_from(latest(*seen), events)
+
+
+def _unseen(task: Task, history: History, held_out: Period, until: float) -> Period | None:
+    """Return the part of the `held_out` period from `until` on; None if it has no episode."""
+    if until <= held_out.split:
+        return held_out
+    with suppress(InputError):
+        return Period(history, HELD_OUT, _as_split(until), task.warmup, task.horizon)
+    return None
+
+
+def _as_split(time: float) -> float:
+    """Return a time as a split, which would be taken for a share between 0 and 1."""
+    return 1.0 if 0 < time < 1 else time
 
 
 def _past(desk: Desk, data: Data, seed: int, period: str, split: object) -> tuple[History, Period]:
@@ -118,6 +172,10 @@ class Scenario:
     def horizon(self) -> int:
         return self.task.horizon
 
+    @property
+    def is_running(self) -> bool:
+        return _is_running(self.task, self.data)
+
     def __call__(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
         with quietly():
             return make(self.task, self.data, split=self.split, render_mode=render_mode)
@@ -133,6 +191,21 @@ class Scenario:
 
     def seen_until(self) -> dict[str, float]:
         return {kind_of_events(not self.data, 0): self.batch(1, held_out=False).split}
+
+    def scored(self, seen: Seen) -> tuple["Scenario", ScoredPeriod]:
+        history, period = _past(Desk(self.task), self.data, 0, HELD_OUT, self.split)
+        events = kind_of_events(not self.data, 0)
+        period = _unseen(self.task, history, period, new_from(seen, events)) or period
+        return dataclasses.replace(self, split=_as_split(period.split)), ScoredPeriod(
+            events=events,
+            generated=not self.data,
+            start=float(history.times[history.times >= period.split].min()),
+            end=float(history.times.max()),
+            edges=block_edges(history, period, self.task.horizon),
+        )
+
+    def look_ahead(self) -> tuple[dict[str, str], dict[str, str]]:
+        return find_look_ahead(Desk(self.task), self.data)
 
     def reference(self, policy: Policy) -> dict[str, Any]:
         desk = Desk(self.task)

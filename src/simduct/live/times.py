@@ -1,20 +1,14 @@
 """Moments, which are seconds since 1970 in UTC, as people write them."""
 
 import numbers
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 
 import numpy as np
 
 from simduct.core.errors import InputError
+from simduct.core.times.text import as_text
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-
-def as_text(seconds: float) -> str:
-    try:
-        return (_EPOCH + timedelta(seconds=float(seconds))).isoformat(" ").removesuffix("+00:00")
-    except (OverflowError, ValueError):
-        return f"{seconds} s"
+__all__ = ["as_seconds", "as_text"]
 
 
 def as_seconds(what: str, moment: object) -> float:

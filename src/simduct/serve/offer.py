@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from simduct.core.errors import InputError, require_count, suggest
-from simduct.core.values import require_seconds
+from simduct.core.values import TIME, require_seconds
 from simduct.core.version import VERSION
 from simduct.engine.faults import name_target
 from simduct.engine.make import supervise
@@ -86,6 +86,10 @@ class Offer:
             "wiring": wiring_of_target(target),
             "wall_clock": target.traits.wall_clock,
         }
+        if target.scenario:
+            self.description["seen_until"] = target.seen_until()
+            with suppress(InputError):  # It has no held-out period, as asking for that will say.
+                self.description["held_out"] = vars(target.scenario.scored({})[1])
 
     def check(self, request: Mapping[str, Any]) -> tuple[int, AutoresetMode, str | None, bool]:
         """The arguments of `open`, from a client's."""
@@ -104,12 +108,14 @@ class Offer:
         held_out = request.get("held_out") is True
         return count, read_autoreset_mode((mode or "NextStep")[:40]), drawn, held_out
 
-    def training_signals(self, envs: Any) -> dict[str, Any]:
+    def training_signals(self, envs: Any, *, held_out: bool) -> dict[str, Any]:
         """The signals that the preset's budgets and forecast read, as entries for a step's infos.
 
+        A held-out period adds the time, by which scores are divided into blocks.
         A reset within the step would have replaced them, so that mode gets none.
         """
-        names, mode = self._target.preset.signals, envs.metadata["autoreset_mode"]
+        names, mode = [*self._target.preset.signals], envs.metadata["autoreset_mode"]
+        names += [TIME] * bool(held_out and self._target.scenario)
         if not (names and hasattr(envs, "signals")) or mode is AutoresetMode.SAME_STEP:
             return {}
         known, everyone = envs.signals(), np.ones(envs.num_envs, np.bool_)

@@ -112,7 +112,8 @@ class Session:
             case "step", vector.VectorEnv() as envs:
                 names = "observations", "rewards", "terminated", "truncated", "infos"
                 reply: dict[str, Any] = dict(zip(names, envs.step(request["actions"]), strict=True))
-                reply["infos"] = self._offer.training_signals(envs) | reply["infos"]
+                signals = self._offer.training_signals(envs, held_out=self._arguments[-1])
+                reply["infos"] = signals | reply["infos"]
                 self._metrics.steps.inc(self.count)
                 return reply
             case "reset", vector.VectorEnv() as envs:

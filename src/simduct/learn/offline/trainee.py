@@ -26,7 +26,7 @@ class OfflineTrainee:
                 "Start a new run."
             )
         self.source = {"target": data.target, "model": data.model, "wiring": data.wiring}
-        self.seen_until, self.faults = data.seen_until, Counter[str]()
+        self.faults = Counter[str]()
         settings: Any = plan.settings
         seed = training_seed(plan.seed, 0)
         self.learner = OfflineLearner(plan.algorithm, data, settings, seed, device)

@@ -22,7 +22,9 @@ from simduct.engine.remote.service import Service
 from simduct.engine.supervised import SupervisedEnv
 from simduct.engine.vector import VectorEnv
 from simduct.engine.workers.roster import Factory
+from simduct.learn.blocks import ScoredPeriod
 from simduct.learn.policy import Policy
+from simduct.learn.seen import Seen
 from simduct.models.surrogate.model import with_surrogate
 
 _WIDEST_CHEAP, _WIDEST_IN_THREADS = 1000, 100
@@ -39,6 +41,10 @@ class Scenario(Protocol):
 
     @property
     def horizon(self) -> int: ...
+
+    @property
+    def is_running(self) -> bool:
+        """Whether its data is a topic that is being followed, which has no periods."""
 
     def __call__(self) -> gymnasium.Env[Any, Any]:
         """It keeps quiet about what the data lacks, or every worker would say it anew."""
@@ -72,6 +78,15 @@ class Scenario(Protocol):
 
     def seen_until(self) -> dict[str, float]:
         """When its training period ends, under the kind of its events."""
+
+    def scored(self, seen: Seen) -> tuple["Scenario", ScoredPeriod]:
+        """Itself with its split moved past what was `seen`, and its period from there on.
+
+        The split stays where it is if no episode would be left.
+        """
+
+    def look_ahead(self) -> tuple[dict[str, str], dict[str, str]]:
+        """Search its events for look-ahead. Return findings, and reasons for skipping, by code."""
 
     def reference(self, policy: Policy) -> dict[str, Any]:
         """What is usual in that period, as JSON, for a loop to tell drift by."""
@@ -113,6 +128,7 @@ class Target:
         split: Where its held-out period begins, if that was chosen.
         allow_exploration: Whether random or untried actions may be played on the wall clock.
         allow_changed_task: Whether runs and datasets of an earlier version of it may be used.
+        scored: For a live task, the period that `held_out.on_unseen_events` has chosen.
     """
 
     name: str
@@ -123,6 +139,7 @@ class Target:
     split: str | None = None
     allow_exploration: bool = False
     allow_changed_task: bool = False
+    scored: ScoredPeriod | None = None
 
     @property
     def scenario(self) -> Scenario | None:
@@ -178,6 +195,12 @@ class Target:
             return self.service.offer["idle"]
         return self.scenario.idle() if self.scenario else None
 
+    def seen_until(self) -> Seen:
+        """Return when the training period of a live task ends, served or not."""
+        if self.service:
+            return dict(self.service.offer.get("seen_until") or {})
+        return self.scenario.seen_until() if self.scenario else {}
+
     def follows_wall_clock(self, envs: Any = None) -> bool:
         """Somebody's environment says so in its metadata, which takes the `envs` made of it."""
         return self.traits.wall_clock or bool(envs is not None and envs.metadata.get("wall_clock"))
@@ -215,7 +238,8 @@ class Target:
         """As `make`, for those who only step it. A replay or a service then needs no workers."""
         if self.service:
             return self.service.batch(num_envs, held_out=held_out)
-        if self.scenario and "cluster" not in self.supervision:
+        # Workers replay only the training period.
+        if self.scenario and (held_out or "cluster" not in self.supervision):
             return self.scenario.batch(num_envs, held_out=held_out)
         return self.make(num_envs, incidents)
 
@@ -228,7 +252,7 @@ class Target:
             raise InputError(f"{self.name} is no live task, so it takes no --data or --split.")
         data, split = data or self.data, split or self.split
         return dataclasses.replace(
-            self, source=self.scenario.on(data, split), data=data, split=split
+            self, source=self.scenario.on(data, split), data=data, split=split, scored=None
         )
 
     def make_task(self, num_envs: int, incidents: Folder = True, **options: Any) -> VectorEnv:

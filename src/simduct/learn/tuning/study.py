@@ -28,6 +28,7 @@ from simduct.learn import runs
 from simduct.learn.changes import digests_of
 from simduct.learn.plan import Plan
 from simduct.learn.seeds import training_seed
+from simduct.learn.seen import SEEN_UNTIL
 from simduct.learn.settings import SETTINGS, changed, write_settings
 from simduct.learn.targets.provenance import require_unedited
 from simduct.learn.trainee import open_trainee
@@ -120,12 +121,13 @@ def tune(
             _create_study(search, folder)
             stack.enter_context(_removed_if_refused(folder))
         study = _resumed_study(search, folder, stack.enter_context(_storage(folder / STUDY)))
+        seen = search.plan.seen
         running: deque[tuple[Bench, optuna.Trial]] = deque()
         while True:
             watch(trials := _trials(study))
             if best := best_of(trials):
                 found = changed(search.plan.settings, best.settings)
-                notes = {"trial": best.number, "mean_return": best.mean_return}
+                notes = {"trial": best.number, "mean_return": best.mean_return, SEEN_UNTIL: seen}
                 write_settings(folder / SETTINGS, search.plan.algorithm, found, **notes)
             if len(trials) >= count:
                 return trials

@@ -25,8 +25,10 @@ from simduct.learn.checkpoint import load_checkpoint, save_checkpoint
 from simduct.learn.devices import one_thread
 from simduct.learn.policy import Policy
 from simduct.learn.ppo.agent import Agent
+from simduct.learn.seen import SEEN_UNTIL
 from simduct.live.learning.lessons import next_lesson
 from simduct.live.learning.process import DRAIN, MARK, STATE, STOP, preset_for
+from simduct.live.ledger.seen import seen_by_learners
 from simduct.live.ledger.store import Ledger
 from simduct.live.monitoring.reference import RISING
 from simduct.live.policies.promotion import judge
@@ -116,8 +118,8 @@ class StreamLearner:
         save_checkpoint(self._folder / STATE, state | {"agent": self._agent.state()})
         assert isinstance(self._origin.policy, Policy)
         record = self._record()
-        runs.save_policy(self._folder / runs.BEST, self._origin.policy, record.get("wiring"))
-        runs.save_policy(self._folder / runs.LAST, self._agent.policy(), record.get("wiring"))
+        for name, policy in ((runs.BEST, self._origin.policy), (runs.LAST, self._agent.policy())):
+            runs.save_policy(self._folder / name, policy, record.get("wiring"), record[SEEN_UNTIL])
         runs.save_record(self._folder, record)
         self._saved = time.monotonic()
 
@@ -167,10 +169,7 @@ class StreamLearner:
 
     def _record(self) -> dict[str, Any]:
         assert self._agent
-        origin, now = self._origin.record, self._ledger.noted("books")
-        until, kind = dict(origin.get("seen_until", {})), self._ledger.noted("mode")["events"]
-        if now and now["decisions"]:
-            until[kind] = max(until.get(kind, -math.inf), now["clock"])
+        origin = self._origin.record
         return {
             **origin,
             "algorithm": PPO,
@@ -181,7 +180,8 @@ class StreamLearner:
             "steps": self._course.steps,
             "finished": True,
             "scores": {},
-            "seen_until": until,
+            "period": None,
+            SEEN_UNTIL: seen_by_learners(self._ledger) or origin.get(SEEN_UNTIL, {}),
             "reference": {**origin.get("reference", {}), RISING: True},
         }
 

@@ -11,11 +11,13 @@ import numpy as np
 
 from simduct.data.store import LONGEST_EPISODE, Source
 from simduct.data.writing import DatasetWriter
+from simduct.learn.seen import SEEN_UNTIL
 from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.ends import AFTER_END
 from simduct.live.definition.layout import signal_limits
 from simduct.live.definition.task import Task, patience_of
 from simduct.live.ledger.books import Books
+from simduct.live.ledger.seen import seen_by_learners
 from simduct.live.ledger.store import Ledger, Row
 from simduct.live.scenario import as_task
 
@@ -44,9 +46,7 @@ def write_dataset(task: Task, file: Path, name: str, overwrite: bool, target: st
         source = Source(
             target,
             policy=f"the decisions in {file.name}",
-            settings={"seen_until": {ledger.noted("mode")["events"]: books["clock"]}}
-            if books and books["decisions"]
-            else {},
+            settings={SEEN_UNTIL: seen_by_learners(ledger)},
             wiring={"live": signal_limits(task)},
         )
         spaces = desk.observer.space, controls.space

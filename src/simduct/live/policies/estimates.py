@@ -1,5 +1,6 @@
 """What another policy would have earned, from logged discrete decisions (Dudik et al., 2011)."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from simduct.core.errors import InputError
 from simduct.core.values import Array, Floats, as_floats
-from simduct.learn.intervals import around
+from simduct.learn.intervals import FEWEST_BLOCKS, around, block_sums, interval_of_blocks, wider
 
 MOST_CONTEXT = 256  # Columns.
 
@@ -17,7 +18,7 @@ _PENALTIES = 10.0 ** np.arange(0, 8)
 
 
 class Estimate(NamedTuple):
-    """A mean reward, and its 95% interval."""
+    """A mean reward and its 95% interval, which is infinite if there are too few times for one."""
 
     value: float
     low: float
@@ -48,6 +49,7 @@ def estimate(
     rewards: ArrayLike,
     chances: ArrayLike,
     contexts: ArrayLike | None = None,
+    times: ArrayLike | None = None,
 ) -> Estimates:
     """The mean reward of a new policy, where each reward is due to one decision alone.
 
@@ -58,6 +60,8 @@ def estimate(
         propensities: The probability that each had.
         chances: The new policy's probability of every action: a row for each decision, or one row.
         contexts: A row of up to 256 numbers for each decision, for the model of the reward.
+        times: When each decision was made, as a number. By default, one after another as they are
+            given. Rewards are correlated over time, so the intervals are over blocks of it.
     """
     rewards, propensities = as_floats("rewards", rewards), as_floats("propensities", propensities)
     taken, chances = as_floats("actions", actions), as_floats("chances", chances)
@@ -65,6 +69,9 @@ def estimate(
     known = np.zeros((count, 0)) if contexts is None else as_floats("contexts", contexts)
     if count < 2 or {rewards.shape, propensities.shape, taken.shape} != {(count,)}:
         raise InputError("actions, propensities and rewards need one length, of 2 or more.")
+    moments = np.arange(count, dtype=np.float64) if times is None else as_floats("times", times)
+    if moments.shape != (count,):
+        raise InputError(f"times must be {count:,} numbers, one for each decision.")
     if not ((propensities > 0) & (propensities <= 1)).all():
         raise InputError("Each of the propensities must be above 0, and 1 at most.")
     if not chances.ndim or chances.shape[:-1] not in ((), (count,)):
@@ -80,11 +87,12 @@ def estimate(
     if not weights.any():
         raise InputError("The new policy takes none of the logged actions, so they tell nothing.")
     normalised = weights @ rewards / weights.sum()
+    linearised = normalised + weights * (rewards - normalised) / weights.mean()  # The delta method.
     return Estimates(
-        _mean(rewards),
-        _mean(weights * rewards),
-        _mean(normalised + weights * (rewards - normalised) / weights.mean()),  # The delta method.
-        _mean(doubly_robust(chosen, propensities, rewards, chances, known)),
+        _mean(rewards, moments),
+        _mean(weights * rewards, moments),
+        _mean(linearised, moments),
+        _mean(doubly_robust(chosen, propensities, rewards, chances, known), moments),
         float(weights.sum() ** 2 / (weights @ weights)),
     )
 
@@ -132,6 +140,11 @@ def _ridges(inputs: Floats, wanted: Floats, folds: Array, groups: list[Array]) -
     return np.asarray(weights[errors.argmin()])
 
 
-def _mean(terms: Floats) -> Estimate:
+def _mean(terms: Floats, times: Floats) -> Estimate:
+    """The interval is over blocks of time, and never narrower than over independent terms."""
     mean, count = float(terms.mean()), len(terms)
-    return Estimate(mean, *around(mean, float(terms.var(ddof=1)) / count, count - 1))
+    if len(deviations := block_sums(times, terms - mean) / count) < FEWEST_BLOCKS:
+        return Estimate(mean, -math.inf, math.inf)
+    independent = around(mean, float(terms.var(ddof=1)) / count, count - 1)
+    by_blocks = interval_of_blocks(deviations + mean / len(deviations))
+    return Estimate(mean, *wider(independent, by_blocks))

@@ -1,15 +1,11 @@
 """Whether a candidate's advantage over the incumbent is more than chance."""
 
-import numpy as np
-
 from simduct.core.values import Floats
-from simduct.learn.intervals import around
+from simduct.learn.intervals import MOST_BLOCKS, block_sums, interval_of_blocks
 
-BLOCKS = 20
+BLOCKS = MOST_BLOCKS
 FEWEST = 200  # Decisions.
 RISK = 0.05  # Of ever promoting one that is no better, however often its trial is looked at.
-
-_MOST_CORRELATION = 0.8
 
 
 def risk_at(look: int) -> float:
@@ -23,10 +19,4 @@ def lower_bound(times: Floats, advantages: Floats, risk: float) -> float:
     What happens at one moment, to any key, and at moments close together is not independent. So
     they are added up in blocks of time, and allowance is made for how each block follows the last.
     """
-    moments = np.cumsum(np.diff(times, prepend=times[0]) > 0)
-    sums = np.bincount(moments * BLOCKS // (moments[-1] + 1), advantages)
-    offsets = sums - sums.mean()
-    alike = offsets[1:] @ offsets[:-1] / (offsets @ offsets or 1) + 1 / BLOCKS
-    alike = float(np.clip(alike, 0, _MOST_CORRELATION))
-    variance = BLOCKS * sums.var(ddof=1) * (1 + alike) / (1 - alike)
-    return around(float(sums.sum()), float(variance), BLOCKS - 1, 1 - 2 * risk)[0]
+    return interval_of_blocks(block_sums(times, advantages), 1 - 2 * risk)[0]

@@ -9,11 +9,14 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.values import Array
+from simduct.learn.seen import SEEN_UNTIL, is_known, new_from
 from simduct.live.deciding.desk import Desk
 from simduct.live.definition.task import Task
+from simduct.live.ledger.seen import seen_by_incumbents
 from simduct.live.ledger.store import USABLE, Ledger
 from simduct.live.policies.estimates import MOST_CONTEXT, Estimates, estimate
 from simduct.live.policies.players import Chance, Choice, Player, snapshot_of
+from simduct.live.times import as_text
 
 MOST_DECISIONS = 500_000
 CONTEXT = f"substr(observation, -{4 * MOST_CONTEXT})"  # The newest rows of a window.
@@ -23,19 +26,33 @@ _AT_ONCE = 10_000  # Decisions.
 
 @dataclass(frozen=True)
 class Judged:
-    """`learned` of the `decisions` lie in the time that the policy was trained on."""
+    """The estimates, and which decisions they rest on.
+
+    Attributes:
+        learned: How many lie in time that the judged policy, or the one that made them, has seen.
+            They are among the `decisions` only if that was allowed.
+        start: The time of the first.
+        end: The time of the last.
+        held_out: Whether no policy has seen them; None if that is not known of one.
+    """
 
     estimates: Estimates
     decisions: int
     learned: int
+    start: float
+    end: float
+    held_out: bool | None
 
 
 def contexts_of(stored: Sequence[bytes]) -> Array:
     return np.frombuffer(b"".join(stored), "<f4").reshape(len(stored), -1)
 
 
-def judge_by_log(task: Task, file: Path, policy: Choice) -> Judged:
-    """On the newest decisions whose wait is over, and whose action was left to chance."""
+def judge_by_log(task: Task, file: Path, policy: Choice, *, allow_seen: bool = False) -> Judged:
+    """On the newest decisions whose wait is over, and whose action was left to chance.
+
+    Unless `allow_seen`, it leaves out time that `policy` or the logged policy has seen.
+    """
     desk = Desk(task)
     if not (levels := [len(each) for each in desk.controls.levels]):
         raise InputError(
@@ -49,30 +66,47 @@ def judge_by_log(task: Task, file: Path, policy: Choice) -> Judged:
 
     with closing(Ledger(file, desk)) as ledger, ledger.snapshot():
         found = ledger.select(
-            "SELECT id, time, coalesce(proposed, action), propensity, reward, observation "
+            "SELECT id, time, coalesce(proposed, action), propensity, reward, observation, policy "
             f"FROM settled JOIN decisions ON id = decision WHERE propensity < 1 AND {USABLE} "
             "AND coalesce(refusal, '') NOT LIKE 'range of %' "
             "ORDER BY settled.position DESC LIMIT ?",
             MOST_DECISIONS,
         )
+        kind, incumbents = (
+            (ledger.noted("mode") or {}).get("events", ""),
+            seen_by_incumbents(ledger),
+        )
         while rows := found.fetchmany(_AT_ONCE):
-            ids, times, commands, propensities, rewards, stored = zip(*rows, strict=True)
+            ids, times, commands, propensities, rewards, stored, versions = zip(*rows, strict=True)
             taken, seen = (
                 desk.controls.actions(ledger.commands(commands)),
                 ledger.observations(stored),
             )
             contexts = seen.reshape(len(rows), -1)[:, -MOST_CONTEXT:].copy()
             own = numbered(player(seen, np.array(ids)).plain)
-            parts.append((times, numbered(taken), propensities, rewards, own, contexts))
-        kind = (ledger.noted("mode") or {}).get("events")
+            ends = [new_from(incumbents.get(version, {}), kind) for version in versions]
+            parts.append((times, ends, numbered(taken), propensities, rewards, own, contexts))
     if sum(len(part[0]) for part in parts) < 2:
         raise InputError(
             f"{file} has no decisions that were left to chance and whose wait is over. Run "
             "`simduct live` with --explore 0.1."
         )
-    moments, taken, chances, earned, own, contexts = map(np.concatenate, zip(*parts, strict=True))
+    moments, logged_until, *columns = map(np.concatenate, zip(*parts, strict=True))
+    record = player.snapshot.record
+    until = np.maximum(logged_until, new_from(record.get(SEEN_UNTIL, {}), kind))
+    learned = moments < until
+    if (kept := ~learned | allow_seen).sum() < 2:
+        raise InputError(
+            f"{file} has no unseen decisions to judge by: events up to {as_text(until.max())} have "
+            f"been learned from, and its last that can be used is at {as_text(moments.max())}. Let "
+            "the loop run on, or add --allow-seen for an in-sample estimate."
+        )
+    moments, taken, chances, earned, own, contexts = (each[kept] for each in (moments, *columns))
     used, numbers = np.unique([taken, own], return_inverse=True)
     taken, own = numbers.reshape(2, -1)
-    estimates = estimate(taken, chances, earned, own[:, None] == np.arange(len(used)), contexts)
-    until = player.snapshot.record.get("seen_until", {}).get(kind, -np.inf)
-    return Judged(estimates, len(taken), int((moments <= until).sum()))
+    choices = own[:, None] == np.arange(len(used))
+    estimates = estimate(taken, chances, earned, choices, contexts, moments)
+    known = all(map(is_known, [*incumbents.values(), *([record[SEEN_UNTIL]] if record else [])]))
+    held_out = False if learned[kept].any() else known or None
+    span = float(moments.min()), float(moments.max())
+    return Judged(estimates, len(taken), int(learned.sum()), *span, held_out)

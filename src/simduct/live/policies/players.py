@@ -15,6 +15,7 @@ from simduct.engine.episodes import Play
 from simduct.learn.changes import differences
 from simduct.learn.policy import Policy
 from simduct.learn.runs import folder_of, load_policy, read_record, trained_wiring
+from simduct.learn.seen import SEEN_UNTIL
 from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.draws import uniform
 from simduct.live.deciding.functions import Call
@@ -70,7 +71,7 @@ def snapshot_of(desk: Desk, choice: Choice) -> Snapshot:
             f"{name} takes observations of the shape {theirs[0]} and acts in {theirs[1]}, but "
             f"this task has {desk.observer.shape} and {desk.controls.space}. Train it on this task."
         )
-    return Snapshot.trained(name, policy, record)
+    return Snapshot.trained(name, policy, record | {SEEN_UNTIL: dict(policy.seen_until)})
 
 
 def candidate_of(desk: Desk, choice: Choice) -> Snapshot:
@@ -78,8 +79,8 @@ def candidate_of(desk: Desk, choice: Choice) -> Snapshot:
     snapshot = snapshot_of(desk, choice)
     if isinstance(choice, Policy):
         raise InputError(
-            "A loaded policy does not know what time it was trained on, which its trial must "
-            "leave out. Give its run's folder as the shadow."
+            "A loaded policy does not know the budgets of its training, which its trial must hold "
+            "it to. Give its run's folder as the shadow."
         )
     if snapshot.version == "<lambda>":
         raise InputError("A ledger knows a function by its name, so a shadow cannot be a lambda.")

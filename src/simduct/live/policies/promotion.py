@@ -12,6 +12,7 @@ import numpy as np
 from simduct.core.errors import InputError
 from simduct.core.values import Floats
 from simduct.learn.budgets import broken
+from simduct.learn.seen import SEEN_UNTIL, is_known, latest, new_from
 from simduct.live.ledger.store import USABLE, Ledger
 from simduct.live.policies import gate
 from simduct.live.policies.estimates import doubly_robust
@@ -79,13 +80,17 @@ def judge(ledger: Ledger, fewest: int = gate.FEWEST) -> Verdict:
                 f"{ledger.file} has no candidate on trial. Run `simduct live` with --shadow RUN."
             )
         candidate = Snapshot.stored(ledger, version) or Snapshot(version)
-        kind = ledger.noted("mode")["events"]
-        after = candidate.record.get("seen_until", {}).get(kind, -math.inf)
+        trained = [candidate, Snapshot.stored(ledger, trial.incumbent)]
+        seen = [each.record.get(SEEN_UNTIL, {}) for each in trained if each and each.record]
+        after = new_from(latest(*seen), ledger.noted("mode")["events"])
         found = (_logged if trial.logged else _on_paper)(ledger, trial, candidate, after)
     kind = "logged" if trial.logged else "paper"
     verdict = Verdict(False, "", version, trial.incumbent, kind, found.decisions)
     if found.decisions < fewest or len(np.unique(found.times)) < gate.BLOCKS:
-        unseen = f" after {as_text(after)}, where its training ended" * (after > -math.inf)
+        whose = (
+            "its" if after in candidate.record.get(SEEN_UNTIL, {}).values() else "the incumbent's"
+        )
+        unseen = f" after {as_text(after)}, where {whose} training ended" * (after > -math.inf)
         return replace(
             verdict,
             reason=f"it needs {fewest:,} decisions at {gate.BLOCKS} different times{unseen}, and "
@@ -99,6 +104,8 @@ def judge(ledger: Ledger, fewest: int = gate.FEWEST) -> Verdict:
         f"its advantage is {advantage:+.3g} a decision over {found.decisions:,}, and at least "
         f"{bound:+.3g} with {100 * (1 - risk):.4g}% confidence{found.overspent}"
     )
+    if not all(map(is_known, seen)):
+        reason += "; this may be in-sample, as one of the two does not say all that it has seen"
     with editing(ledger) as roster:
         if (roster.trial, roster.candidate, roster.looks) != (trial.trial, version, trial.looks):
             return replace(verdict, reason="its trial has just been judged, or has ended")

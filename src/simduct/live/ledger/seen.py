@@ -1,0 +1,25 @@
+"""What a ledger's policies have seen, and what is seen by whoever learns from the ledger."""
+
+import json
+import math
+
+from simduct.learn.seen import SEEN_UNTIL, Seen, latest
+from simduct.live.ledger.store import Ledger
+
+
+def seen_by_incumbents(ledger: Ledger) -> dict[str, Seen]:
+    """Return, by its version, what each trained policy that has been the incumbent had seen."""
+    rows = ledger.select(
+        "SELECT version, record FROM policies WHERE version IN "
+        "(SELECT policy FROM journal WHERE event IN ('appointment', 'promotion'))"
+    )
+    return {version: json.loads(record).get(SEEN_UNTIL, {}) for version, record in rows}
+
+
+def seen_by_learners(ledger: Ledger) -> dict[str, float]:
+    """Return the ledger's own events, and all that the policies which decided on them had seen."""
+    books = ledger.noted("books")
+    if not (books and books["decisions"]):
+        return {}
+    own = {ledger.noted("mode")["events"]: math.nextafter(books["clock"], math.inf)}
+    return latest(own, *seen_by_incumbents(ledger).values())
