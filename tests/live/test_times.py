@@ -110,6 +110,10 @@ SPELLINGS = [
     *(("Date,Hour", form) for form in ("%d.%m.%Y 00:00:00,%H", "%Y年%m月%d日,%-H时")),
     *(("Date,Time", form) for form in ("%Y-%m-%d,%-H", "%Y%m%d,%H%M%S", "%m/%d/%Y,%-I:%M %p")),
     *((heading, "%Y-%m-%d,%-H") for heading in ("date,hr", "timestamp,hour")),
+    *((heading, "%Y-%m-%d,%H:%M") for heading in ("Date,Slot", "Date,Order Time")),
+    ("Date,Time", "%Y-%m-%d,1899-12-30 %H:%M:%S"),
+    ("time", "%Y-%m-%d_%H-%M-%S"),
+    ("time", interval("%Y-%m-%d %-I:%M %p", "%-I:%M %p")),
     ("Date,Start", "%b %-d %Y,%-I:%M %p"),
     *(("Year,Month,Day,Hour", form) for form in ("%Y,%-m,%-d,%-H", "%Y,%b,%d,%H:%M")),
     ("year,month,day,hour,minute", "%Y,%m,%d,%H,%M"),
@@ -345,6 +349,11 @@ def test_periods_that_are_counted_as_they_pass(times, heading, period):
                 times(f"Date,{heading}", lines)
 
 
+def test_a_row_without_its_hour_is_not_at_midnight(load):
+    events, bad = load("Date,Hour", ["2024-01-13,9", "2024-01-13,", "2024-01-13,9.5"])
+    assert (len(events), len(bad)) == (1, 2)
+
+
 def test_other_numberings_of_hours(times):
     def day(date, hours):
         return times("Date,Hour", [f"{date},{hour}" for hour in hours], zone=NEW_YORK)
@@ -358,7 +367,10 @@ def test_other_numberings_of_hours(times):
     quarters = [f"01/13/2024,{hour},{k}" for hour in (9, 10) for k in (1, 2, 3, 4)]
     got = times("DeliveryDate,DeliveryHour,DeliveryInterval", quarters)
     assert got == [utc("2024-01-13 08:00") + 900 * k for k in range(8)]
-    named = times("Tag,Std", ["13.01.2024,9", "13.01.2024,10"], columns="date=Tag,hour=Std")
+    minutes = times("Date,Hour,Min", [f"2024-01-13,9,{k}" for k in (0, 15, 30, 45)])
+    assert minutes == [utc("2024-01-13 09:00") + 900 * k for k in range(4)]
+    assert times("Date,Hour,Min", ["2024-01-13,9,12"]) == [utc("2024-01-13 09:00")]
+    named = times("Tag,hr", ["13.01.2024,9", "13.01.2024,10"], columns="date=Tag,hour=hr")
     assert named == [utc("2024-01-13 09:00"), utc("2024-01-13 10:00")]
 
 
@@ -366,6 +378,7 @@ def test_other_numberings_of_hours(times):
     ("heading", "lines"),
     [
         ("date,hr", ["2024-01-13,3", "2024-01-14,1"]),
+        ("date,lap time", ["2024-01-13,1:30", "2024-01-13,1:20", "2024-01-13,1:41"]),
         ("date,hours", ["2024-01-13,8", "2024-01-13,4", "2024-01-13,8"]),
         (
             "time,hour,day,month,year",
@@ -400,6 +413,10 @@ def test_the_zone_of_a_heading(times, heading, zone, offset):
     [
         ("Time (EST)", ["2024-07-01 12:00"], "does not say whether its clock changes"),
         ("Timestamp", ["45335", "45335.04166667", "45335.08333333"], "spreadsheet's days"),
+        ("Date,Time", ["2024-07-01,0.75", "2024-07-02,0.25"], "shares of a day"),
+        ("Date,Time", [f"2024-07-01,{34200 + 7 * k}" for k in range(50)], "seconds, minutes"),
+        ("time", ["13012024", "14012024", "15012024"], "ddmmyyyy"),
+        ("time", ["2401130900", "2401131000", "2401131100"], "yymmddHHMM"),
         ("Date,Time", ["2024-07-01,9", "2024-07-01,10"], "hours or minutes"),
     ],
 )

@@ -27,7 +27,9 @@ _ONE_DATE = re.compile(
 _TWO_DATES = re.compile(
     rf"(.{{8,}}?)(?:{_DASH}(?=.*\d{{4}}|{_DATE})|(?<=[\dZ)M])[-/](?={_DATE}))(.{{8,}})"
 )
-_MAY_HOLD = re.compile(r"[ T].*[-/~\u2013\u2014\u301c\u81f3]| to | bis |[~\u2013\u81f3]|\d/\d{4}-")
+_MAY_HOLD = re.compile(
+    r"[ T].*[-/~\u2013\u2014\u301c\u81f3]| to | bis |[~\u2013\u81f3]|\d/\d{4}-|\d-\d\d?[./]\d\d?[./]"
+)
 _DIGITS = re.compile(r"(\d\d?)(?::?(\d\d))?")
 _LONGEST = 200
 # The offsets west of Greenwich that places keep, in seconds.
@@ -59,6 +61,11 @@ def intervals_in(
     for cell in filter(_MAY_HOLD.search, dict.fromkeys(c for c in cells if len(c) < _LONGEST)):
         if (match := _ONE_DATE.fullmatch(cell)) and not _TWO_DATES.fullmatch(match["date"]):
             start, end = match["start"], match["end"]
+            if match["dash"] == " - " and start.count(":") > end.count(":") == 1:
+                continue  # An offset, with blanks around its sign.
+            if end[-2:].upper() == "PM" and _DIGITS.fullmatch(start):
+                noon = DAY // 2
+                start += " PM" * (_seconds(start) % noon < _seconds(end) % noon)
             if match["dash"] == "-" and _DIGITS.fullmatch(end):
                 if not _DIGITS.fullmatch(start) or abs(len(start) - len(end)) > 1:
                     continue  # An interval's ends are spelled alike, so this is an offset.
@@ -101,7 +108,7 @@ def _are_intervals(
 
 
 def _seconds(clock: str) -> int:
-    match = _DIGITS.fullmatch(clock)
+    match = _DIGITS.match(clock)
     assert match
     return HOUR * int(match[1]) + 60 * int(match[2] or 0)
 

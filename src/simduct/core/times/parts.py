@@ -17,20 +17,17 @@ from simduct.core.values import Array, Flags, Floats
 DATE = "date"
 # These may mean other things, such as a heart rate, so they count only if they step like a clock.
 _PERHAPS_HOURS = (
-    *("hr", "he", "hours", "start", "start time", "from", "period", "interval"),
+    *("hr", "he", "hours", "start", "start time", "from", "period", "interval", "slot"),
     *("stunde", "uhrzeit", "zeit", "anfang", "hora", "heure", "ora"),
 )
+_HOURS = ("hour", "hour beginning", "hour ending", "hour of day", "time of day", "delivery hour")
 _HALF_HOURS = ("settlement period", "trading period")
 PARTS = {
     "year": ("year",),
     "month": ("month",),
     "day": ("day",),
-    "hour": (
-        *("hour", "hour beginning", "hour ending", "hour of day", "time of day", "delivery hour"),
-        *_HALF_HOURS,
-        *_PERHAPS_HOURS,
-    ),
-    "minute": ("minute",),
+    "hour": (*_HOURS, *_HALF_HOURS, *_PERHAPS_HOURS),
+    "minute": ("minute", "min"),
     "second": ("second",),
     "quarter": ("delivery interval",),
 }
@@ -39,17 +36,24 @@ PARTS = {
 _TIME_OF_DAY = re.compile(r"(\d\d?)(?:[AB]?:(\d\d)| ?[-~\u2013] ?\d\d?$| ?[APap][Mm]$)")
 _WITH_HOUR = re.compile(r"\d:\d|^\d[\d./-]{5,}[T ]\d|^\d{9}")
 _MIDNIGHT = re.compile(r"[ T](?:0?0:00[:.0]*|12:00[:.0]* AM)$")
+_NO_DATE = re.compile(r"^(?:1899-12-3[01]|1900-01-01|\d\d?[./]\d\d?[./](?:1899|1900))[ T]")
 _HOUR_NUMBER = re.compile(r"(?:HE?|h) ?(\d\d?)|(\d\d?)(?:[Xx*]|:00(?::00)?)?")
+_SMALL_NUMBER = re.compile(r"\d{1,6}(?:[.,]\d+)?")
 _NAMES_HOURS = re.compile(r"hour|period|stunde|hora|heure|\b(?:hr|he|ora)\b", re.I)
 _ENDING = re.compile(r"end|\bhe\b", re.I)
 _BEGINNING = re.compile(r"begin|start", re.I)
 
 
 class Part(NamedTuple):
-    """A column that holds a part of the time."""
+    """A column that holds a part of the time.
+
+    Attributes:
+        chosen: Whether the user named this column for it, so that its heading does not matter.
+    """
 
     heading: str
     cells: Cells
+    chosen: bool = False
 
 
 class Numbered(NamedTuple):
@@ -79,6 +83,7 @@ def joined(
     if dates is None and parts.keys() >= {"year", "month", "day"}:
         days = zip(*(_texts(parts[name].cells) for name in ("year", "month", "day")), strict=True)
         dates = [f"{y}-{m}-{d}" if m.isdigit() else f"{d} {m} {y}" for y, m, d in days]
+        dates = [date if re.search(r"\d{4}", date) else "" for date in dates]
         if time.heading != parts["day"].heading and not _mostly(_TIME_OF_DAY, time.cells):
             dates = None
     if dates is not None and time.heading not in {
@@ -90,7 +95,8 @@ def joined(
         time = Part(time.heading, dates)
     if "hour" in parts and parts["hour"].heading != time.heading and _are_dates(time.cells):
         dates, hours = _texts(time.cells), parts["hour"]
-        if _plain(hours.heading) not in map(_plain, _PERHAPS_HOURS) or _steps(dates, hours.cells):
+        certain = hours.chosen or _plain(hours.heading) in map(_plain, (*_HOURS, *_HALF_HOURS))
+        if certain or _steps(dates, hours.cells):
             return _on_dates(dates, hours, parts, where, named=True)
     return time.cells, None
 
@@ -173,44 +179,87 @@ def _on_dates(
 ) -> tuple[Cells, Numbered | None]:
     """Put each time of day after its date. `named` says that the column is one of hours."""
     cells, heading = _texts(time.cells), time.heading.replace("_", " ")
-    short = {cell for cell in set(cells) if cell.isdigit() and len(cell) <= 2}
-    few_digits = not any(cell.isdigit() and len(cell) > 2 for cell in set(cells))
+    if cells and _NO_DATE.match(cells[0]):  # A spreadsheet gives a time of day its first date.
+        cells = [_NO_DATE.sub("", cell) for cell in cells]
     named = named or bool(_NAMES_HOURS.search(heading))
-    if where and not named and few_digits and len(short) > 1 and max(map(int, short)) <= 25:
-        named = len(set(dates)) > 1 or max(map(int, short)) >= 23
-        if not named:
+    if where is not None and not named:
+        named = _are_hours(dates, cells, f'In {where}, "{time.heading}"')
+    if not named or (hours := _hour_numbers(cells, heading, parts)) is None:
+        return with_dates(cells, dates, alone=where is None, named=named), None
+    days, finer = [_MIDNIGHT.sub("", date) for date in dates], _finer(parts)
+    if _plain(heading) in map(_plain, _HALF_HOURS):
+        return days, Numbered(hours, HOUR // 2)
+    if "quarter" in parts:
+        return days, Numbered(hours, HOUR, numbers_of(parts["quarter"].cells, None))
+    may_count = where is not None and not _BEGINNING.search(heading)
+    if 0 not in hours and (_ENDING.search(heading) or (may_count and _from_one(hours, dates))):
+        if not finer:
+            return days, Numbered(hours, HOUR)
+        if 24 in hours or _ENDING.search(heading):
             raise InputError(
-                f'In {where}, "{time.heading}" holds numbers such as {max(short)}, which may be '
-                'hours or minutes. Head the column "hour", or write its times as in 09:00.'
+                f'In {where or "the source"}, "{time.heading}" counts from 1 to 24 beside a column '
+                "of minutes, which leaves the time open. Write the hours from 0 to 23."
             )
-    ending = bool(_ENDING.search(heading))
-    if named and few_digits:
-        matches = {cell: _HOUR_NUMBER.fullmatch(cell) for cell in set(cells)}
-        known = {c: float(m[1] or m[2]) if m else np.nan for c, m in matches.items()}
-        hours = np.array([known[cell] for cell in cells])
-        spelled = [cell for cell in known if ":" in cell]
-        if np.isfinite(hours).any() and (
-            not spelled or (ending and all(matches[cell] for cell in spelled))
-        ):
-            days = [_MIDNIGHT.sub("", date) for date in dates]
-            if _plain(heading) in map(_plain, _HALF_HOURS):
-                return days, Numbered(hours, HOUR // 2)
-            finer = [_texts(parts[name].cells) for name in ("minute", "second") if name in parts]
-            finer *= "minute" in parts and not set(finer[0]) <= {"0", "00", "60"}
-            from_one = where is not None and not _BEGINNING.search(heading)
-            if "quarter" in parts:
-                return days, Numbered(hours, HOUR, numbers_of(parts["quarter"].cells, None))
-            if not finer and 0 not in hours and (ending or (from_one and _from_one(hours, dates))):
-                return days, Numbered(hours, HOUR)
-            if finer and from_one and 24 in hours and 0 not in hours:
-                raise InputError(
-                    f'In {where}, "{time.heading}" counts from 1 to 24 beside a column of minutes, '
-                    "which leaves the time open. Write the hours from 0 to 23."
-                )
-            cells = [f"{h:02.0f}" if h == h else c for h, c in zip(hours, cells, strict=True)]
-            finer = finer or [["0"] * len(cells)]
-            cells = [":".join(x.zfill(2) for x in row) for row in zip(cells, *finer, strict=True)]
-    return with_dates(cells, dates, alone=where is None, named=named), None
+    rows = zip(days, hours.tolist(), *(finer or [["00"] * len(days)]), strict=True)
+    return [
+        f"{day} {hour:02.0f}:{':'.join(each.zfill(2) for each in rest)}"
+        for day, hour, *rest in rows
+    ], None
+
+
+def _are_hours(dates: list[str], cells: list[str], column: str) -> bool:
+    """Return whether a column beside the dates holds hours, though its heading does not say so.
+
+    Raises:
+        InputError: It holds numbers that may be times of day in more than one way.
+    """
+    if not all(_SMALL_NUMBER.fullmatch(cell) for cell in cells[:1000] if cell):
+        return False
+    distinct = {cell for cell in set(cells) if _SMALL_NUMBER.fullmatch(cell)}
+    digits = [int(cell) for cell in distinct if cell.isdigit()]
+    if len(digits) < len(distinct):  # Seconds that run on through the days need no date.
+        numbers = numbers_of(cells, None if all("," not in each for each in distinct) else ",")
+        new_day = np.array(dates[1:]) != np.array(dates[:-1])
+        doubt = 2 * (np.diff(numbers)[new_day] < 0).sum() > new_day.sum()
+        meanings = "hours, shares of a day or seconds"
+    elif len(digits) > 1 and max(digits) <= 25 and max(map(len, distinct)) <= 2:
+        if len(set(dates)) > 1 or max(digits) >= 23:
+            return True
+        doubt, meanings = True, "hours or minutes"
+    else:
+        doubt = 5 * sum(number % 100 >= 60 for number in digits) > len(digits) > 10
+        meanings = "seconds, minutes or periods"
+    if doubt:
+        raise InputError(
+            f"{column} holds numbers such as {max(distinct)}, which may be {meanings}. Write its "
+            'times as in 09:30, or head whole hours "hour".'
+        )
+    return False
+
+
+def _hour_numbers(cells: list[str], heading: str, parts: Mapping[str, Part]) -> Floats | None:
+    """Return the numbers of a column of whole hours, or None if it holds other times of day."""
+    matches = {cell: _HOUR_NUMBER.fullmatch(cell) for cell in set(cells)}
+    clocks = [
+        matches[cell] for cell in matches if ":" in cell or (cell.isdigit() and len(cell) > 2)
+    ]
+    if not any(matches.values()) or not all(clocks):
+        return None
+    if clocks and not (_ENDING.search(heading) or "minute" in parts):
+        return None
+    numbers = {cell: float(m[1] or m[2]) if m else np.nan for cell, m in matches.items()}
+    return np.array([numbers[cell] for cell in cells])
+
+
+def _finer(parts: Mapping[str, Part]) -> list[list[str]]:
+    """Return the minutes and the seconds, as far as there are any."""
+    finer = [_texts(parts[name].cells) for name in ("minute", "second") if name in parts]
+    if "minute" not in parts:
+        return []
+    if _plain(parts["minute"].heading) == "min" and not parts["minute"].chosen:  # Or a minimum.
+        given = sorted(int(cell) if cell.isdigit() else -1 for cell in set(finer[0]))
+        return finer if 60 % len(given) == 0 and given == [*range(0, 60, 60 // len(given))] else []
+    return [] if len(finer) == 1 and set(finer[0]) <= {"0", "00", "60"} else finer
 
 
 def _from_one(hours: Floats, dates: list[str]) -> bool:
@@ -238,7 +287,7 @@ def with_dates(
 
 
 def _steps(dates: list[str], cells: Cells) -> bool:
-    """Return whether a column mostly advances by one step, of an hour or less, within each date."""
+    """Return whether a column moves through each date as a clock does, evenly or in one direction."""
     minutes = []
     for cell in _texts(cells[:1000]):
         clock, hour = _TIME_OF_DAY.match(cell), _HOUR_NUMBER.fullmatch(cell)
@@ -252,7 +301,10 @@ def _steps(dates: list[str], cells: Cells) -> bool:
         return False
     step, count = Counter(steps.tolist()).most_common(1)[0]
     days = len(set(dates[: len(minutes)]))
-    return bool(abs(step) <= 60 and count > 0.8 * len(steps) and count >= max(12 * days - 23, days))
+    if abs(step) <= 60 and count > 0.8 * len(steps) and count >= max(12 * days - 23, days):
+        return True
+    onward = max((steps > 0).sum(), (steps < 0).sum())
+    return bool(onward >= max(10, 0.9 * len(steps)) and _mostly(_TIME_OF_DAY, cells))
 
 
 def _are_dates(cells: Cells) -> bool:

@@ -42,6 +42,11 @@ _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+(?:09|1\d)")
 _END_OF_DAY = re.compile(r"(?<=[ T])24(?=(?::?00){0,2}(?:[.,]0+)?(?:$|[ Z+-]))")
 _DOTTED = re.compile(r"(?<=[ T-])(\d\d?)[.h](\d\d)(?:\.(\d\d)(?!\d))?(?![\d:])")
+_DASHED = re.compile(r"^[ T_](\d\d)-(\d\d)-(\d\d)")
+_OTHER_DIGITS = {
+    "yymmddHHMM": re.compile(r"(?:2[2-9]|3\d)(?:0[1-9]|1[0-2])[0-3]\d[0-2]\d(?:[0-5]\d){1,2}"),
+    "ddmmyyyy or mmddyyyy": re.compile(r"[0-3]?\d[0-3]\d(?:19|20)\d\d"),
+}
 _MARKER = re.compile(r"(?<=[ T])(\d\d?)([AB])(?=:\d\d|$)")
 _LABEL = re.compile(r"(?<=[\dM]) ?[(\[]?\b(?!UTC|GMT|[AP]M\b)([A-Z]{3,5})[)\]]?(?=$| \d{4}$)")
 _DATE_WITH_OFFSET = re.compile(r"(?<=^\d{4}-\d\d-\d\d)(?=Z$|\+\d\d:\d\d$)")
@@ -203,13 +208,23 @@ def settle_day_first(cells: Sequence[str], day_first: bool | None, where: str) -
 
 
 def require_unspoiled(cells: Sequence[str], numbers: Floats, heading: str, where: str) -> None:
-    """Refuse what a spreadsheet makes of times, which would pass for other times."""
+    """Refuse numbers that would pass for other times, such as what a spreadsheet makes of them."""
     rounded = [cell for cell in cells[:100] if _ROUNDED.fullmatch(cell)]
     if len(rounded) > len(cells[:100]) / 2:
         raise InputError(
             f'In {where}, "{heading}" holds times such as {rounded[0]}, which have lost digits. '
             "Save them in full, or take another column with --columns time=HEADING."
         )
+    sample = set(cells[:: len(cells) // 100 + 1])
+    for spelling, pattern in _OTHER_DIGITS.items() if len(sample) > 2 else ():
+        # In a count of seconds the last digits vary, while a year stays and a minute recurs.
+        if all(map(pattern.fullmatch, sample)) and not any(map(_COMPACT.fullmatch, sample)):
+            ends = {cell[-4:] if len(cell) < 10 else cell[-1] for cell in sample}
+            if len(ends) < len(sample) and not _UNIT.search(heading.lower()):
+                raise InputError(
+                    f'In {where}, "{heading}" holds numbers such as {min(sample)}, which may be '
+                    f'{spelling}. Save them as in 2024-02-01 09:30:00, or head seconds "time [s]".'
+                )
     given = numbers[np.isfinite(numbers)]
     if not (len(given) and given.min() > 1e4 and given.max() < 1e6):
         return
@@ -282,7 +297,9 @@ def _moment(cell: str, day_first: bool | None) -> datetime.datetime:
     elif not (_MONTH_NAME.search(cell) or _COMPACT.fullmatch(cell[:8])):
         return datetime.datetime.fromisoformat(cell)
     if date:
-        cell = f"{datetime.date(year, month, day)}{cell[date.end() :]}"
+        clock = cell[date.end() :]
+        clock = f" 0{clock[1]}" if len(clock) == 2 and clock[0] == " " else clock
+        cell = str(datetime.date(year, month, day)) + _DASHED.sub(r" \1:\2:\3", clock)
         cell = _DATE_WITH_OFFSET.sub("T00:00", cell)
     head, tail = cell[:8], cell[8:]  # No time of day begins in the first characters.
     if "." in tail or "h" in tail:

@@ -31,6 +31,7 @@ _CLOCKS = (
 _ALSO = {"close": ["close/last"]}
 _CALENDAR = {"@year", "@month", "@day"}
 _MARKET_DATES = ("delivery date", "settlement date")  # They count only beside an hour.
+_TIME_WORD = re.compile("time(?! ?zone)|hour", re.I)  # Its column may complete a date.
 _SLIP = 0.8  # How like a name a heading must be, to be taken for a slip of the finger.
 _MOST_LISTED = 20
 
@@ -87,6 +88,11 @@ class Fields:
                     found.setdefault(TIME, dates.popitem())
         if TIME in found and not declares_timing(self.stream):
             found |= _closing_column(headings, found[TIME][1].heading)
+        if TIME in found and found[TIME] == found.get(DATE) and "@hour" not in found:
+            used = {position for position, _ in found.values()}
+            for position, heading in enumerate(headings):
+                if position not in used and _TIME_WORD.search(heading):
+                    found.setdefault("@hour", (position, Column(heading, heading, None, {})))
         return found
 
     def require(self, found: Mapping[str, object], headings: list[str], where: str) -> None:

@@ -74,10 +74,12 @@ def times_of(
     """
 
     def part(name: str) -> Part:
-        return Part(rows.columns[name].heading if name in rows.columns else name, rows.cells[name])
+        heading = rows.columns[name].heading if name in rows.columns else name
+        chosen = isinstance(source.columns, Mapping) and TIME_PARTS.get(name) in source.columns
+        return Part(heading, rows.cells[name], chosen)
 
     others = {DATE: DATE} | (TIME_PARTS if name == TIME else {})
-    heading, cells = part(name)
+    heading, cells, _ = part(name)
     return read_times(
         cells,
         f"{TIME} (UTC)" if name in rows.in_utc else heading,
