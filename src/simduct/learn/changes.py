@@ -61,7 +61,9 @@ def digests_of(target: Target) -> dict[str, str] | None:
     An environment from Gymnasium's own registry has none: it is only imported in the workers.
     """
     if target.service:
-        return {_SERVED_WIRING: fingerprint(now)} if (now := present_wiring(target)) else None
+        if (now := present_wiring(target)) and "live" in now:  # Its safe commands may change.
+            now = {"live": {key: own for key, own in now["live"].items() if key != SAFE_COMMANDS}}
+        return {_SERVED_WIRING: fingerprint(now)} if now else None
     if target.problem:
         return fingerprint_of(target) | _derived_digests(target)
     is_users = ":" in target.name or target.name.endswith(".py")
