@@ -352,6 +352,7 @@ def test_periods_that_are_counted_as_they_pass(times, heading, period):
 def test_a_row_without_its_hour_is_not_at_midnight(load):
     events, bad = load("Date,Hour", ["2024-01-13,9", "2024-01-13,", "2024-01-13,9.5"])
     assert (len(events), len(bad)) == (1, 2)
+    assert 'with the hour "9.5"' in bad[1].reason
 
 
 def test_other_numberings_of_hours(times):

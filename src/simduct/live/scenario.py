@@ -31,7 +31,7 @@ from simduct.live.replay.envs import ReplayEnv, StreamEnv, stage_of
 from simduct.live.replay.history import History
 from simduct.live.replay.periods import HELD_OUT, SPLIT, TRAIN, Period
 from simduct.live.replay.vector import Replay
-from simduct.live.sources.data import Data, kind_of_events, open_intake, sources_of
+from simduct.live.sources.data import Data, kind_of_events, open_intake, sources_of, zone_of
 from simduct.live.sources.source import Source, is_topic
 from simduct.live.times import as_text
 
@@ -56,7 +56,7 @@ def make(
     """
     desk = Desk(task := as_task(task))
     if _is_running(task, data) and not unseen_by:
-        return StreamEnv(desk, open_intake(task, data), timeout, render_mode)
+        return StreamEnv(desk, open_intake(task, data), timeout, render_mode, zone_of(task, data))
     options: dict[str, Any] = {"period": period, "split": split, "data_seed": data_seed}
     options["unseen_by"] = unseen_by
     env = ReplayEnv(desk, replay := make_vec(task, data, 1, **options), render_mode)

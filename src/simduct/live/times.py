@@ -1,25 +1,37 @@
 """Moments, which are seconds since 1970 in UTC, as people write them."""
 
 import numbers
-from datetime import UTC, date, datetime
+from contextlib import suppress
+from datetime import date, datetime, time
 
 import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.times.text import as_text
+from simduct.core.times.zones import zone_named
 
 __all__ = ["as_seconds", "as_text"]
 
 
-def as_seconds(what: str, moment: object) -> float:
+def as_seconds(what: str, moment: object, zone: str | None = None) -> float:
+    """Return a moment that a user gave. A date without an offset is in `zone`, or else in UTC."""
     if isinstance(moment, numbers.Real) and np.isfinite(float(moment)):
         return float(moment)
-    try:
-        if isinstance(moment, str | date | np.datetime64):
+    given = None
+    if isinstance(moment, str | date | np.datetime64):
+        with suppress(ValueError):
             given = datetime.fromisoformat(str(moment))
-            return (given if given.tzinfo else given.replace(tzinfo=UTC)).timestamp()
-    except ValueError:
-        pass
-    raise InputError(
-        f'{what} must be seconds since 1970, or a date as in "2021-06-30 12:00"; not {moment!r}.'
-    )
+    if given is None:
+        raise InputError(
+            f'{what} must be seconds since 1970, or a date as in "2021-06-30 12:00"; '
+            f"not {moment!r}."
+        )
+    if given.tzinfo:
+        return given.timestamp()
+    first, second = (given.replace(tzinfo=zone_named(zone or "UTC"), fold=k) for k in (0, 1))
+    if first.utcoffset() != second.utcoffset() and given.time() != time():  # A day has one start.
+        raise InputError(
+            f"{what} is {given}, which the clock in {zone} skips or shows twice. Add its offset, "
+            f'as in "{first}".'
+        )
+    return first.timestamp()

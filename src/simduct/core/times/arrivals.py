@@ -46,10 +46,14 @@ class Arrivals:
         self._trail = deque([(-1, self._state, self._keys, len(self._keys))])
         self.places: Array | None = None
 
-    def kept_before(self, place: int) -> list[Any] | None:
-        """Return JSON with which a later run reads on from `place`, and forget what is before."""
+    def forget_before(self, place: int) -> None:
+        """Take note that the messages before `place` have been read."""
         while len(self._trail) > 1 and self._trail[1][0] < place:
             self._trail.popleft()
+
+    def kept_before(self, place: int) -> list[Any] | None:
+        """Return JSON with which a later run reads on from `place`."""
+        self.forget_before(place)
         _, state, keys, count = self._trail[0]
         return None if state == _State() else [*state, list(keys)[:count]]
 

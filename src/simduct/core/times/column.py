@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.tables.cells import Cells, numbers_of, texts_of
+from simduct.core.tables.cells import Cells, numbers_of, text_of, texts_of
 from simduct.core.times import spellings, zones
 from simduct.core.times.arrivals import Arrivals
 from simduct.core.times.intervals import AMBIGUOUS, intervals_in
@@ -118,6 +118,8 @@ def read_times(
 
     def why(row: int, cell: str) -> str:
         text = column.texts.get(row, cell)
+        if row not in column.reasons and "hour" in parts and text.startswith(f"{cell} "):
+            return f'which with the hour "{text_of(parts["hour"].cells[row])[:40]}" is not a time'
         return column.reasons.get(row) or spellings.why_no_time(text, column.day_first)
 
     return Times(seconds, ends, why)

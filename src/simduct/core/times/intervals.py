@@ -19,7 +19,7 @@ AMBIGUOUS = (
 )
 
 _CLOCK = r"\d\d?[AB]?(?::?\d\d(?::\d\d(?:\.\d+)?)?)?(?: ?[APap][Mm])?(?: \(?[A-Z]{3,5}\)?)?"
-_DATE = r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}(?![\d:]))"
+_DATE = r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}(?![\d:.]))"
 _DASH = r"(?: (?:-|to|bis) | ?(?:--|[\u2013\u2014~\u301c\u81f3]) ?)"
 _ONE_DATE = re.compile(
     rf"(?P<date>.{{6,}}?(?<![-:])[ T])(?P<start>{_CLOCK})(?P<dash>{_DASH}|[-/])(?P<end>{_CLOCK})"
@@ -28,7 +28,8 @@ _TWO_DATES = re.compile(
     rf"(.{{8,}}?)(?:{_DASH}(?=.*\d{{4}}|{_DATE})|(?<=[\dZ)M])[-/](?={_DATE}))(.{{8,}})"
 )
 _MAY_HOLD = re.compile(
-    r"[ T].*[-/~\u2013\u2014\u301c\u81f3]| to | bis |[~\u2013\u81f3]|\d/\d{4}-|\d-\d\d?[./]\d\d?[./]"
+    r"[ T].*[-/~\u2013\u2014\u301c\u81f3]| to | bis |[~\u2013\u81f3]|"
+    r"\d/\d{4}-|\d-\d\d?[./]\d\d?[./]"
 )
 _DIGITS = re.compile(r"(\d\d?)(?::?(\d\d))?")
 _LONGEST = 200

@@ -96,7 +96,9 @@ def joined(
     if "hour" in parts and parts["hour"].heading != time.heading and _are_dates(time.cells):
         dates, hours = _texts(time.cells), parts["hour"]
         certain = hours.chosen or _plain(hours.heading) in map(_plain, (*_HOURS, *_HALF_HOURS))
-        if certain or _steps(dates, hours.cells):
+        if where is None:  # A message at midnight may be among others that have their hour.
+            certain &= DATE in parts or not any(":" in date for date in dates)
+        if certain or (where is not None and _steps(dates, hours.cells)):
             return _on_dates(dates, hours, parts, where, named=True)
     return time.cells, None
 
@@ -186,7 +188,7 @@ def _on_dates(
         named = _are_hours(dates, cells, f'In {where}, "{time.heading}"')
     if not named or (hours := _hour_numbers(cells, heading, parts)) is None:
         return with_dates(cells, dates, alone=where is None, named=named), None
-    days, finer = [_MIDNIGHT.sub("", date) for date in dates], _finer(parts)
+    days, finer = [_MIDNIGHT.sub("", date) for date in dates], _finer(parts, alone=where is None)
     if _plain(heading) in map(_plain, _HALF_HOURS):
         return days, Numbered(hours, HOUR // 2)
     if "quarter" in parts:
@@ -251,14 +253,15 @@ def _hour_numbers(cells: list[str], heading: str, parts: Mapping[str, Part]) -> 
     return np.array([numbers[cell] for cell in cells])
 
 
-def _finer(parts: Mapping[str, Part]) -> list[list[str]]:
+def _finer(parts: Mapping[str, Part], *, alone: bool) -> list[list[str]]:
     """Return the minutes and the seconds, as far as there are any."""
     finer = [_texts(parts[name].cells) for name in ("minute", "second") if name in parts]
-    if "minute" not in parts:
+    if "minute" not in parts or not finer[0]:
         return []
     if _plain(parts["minute"].heading) == "min" and not parts["minute"].chosen:  # Or a minimum.
         given = sorted(int(cell) if cell.isdigit() else -1 for cell in set(finer[0]))
-        return finer if 60 % len(given) == 0 and given == [*range(0, 60, 60 // len(given))] else []
+        even = 60 % len(given) == 0 and given == [*range(0, 60, 60 // len(given))]
+        return finer if even and not alone else []
     return [] if len(finer) == 1 and set(finer[0]) <= {"0", "00", "60"} else finer
 
 
@@ -287,7 +290,7 @@ def with_dates(
 
 
 def _steps(dates: list[str], cells: Cells) -> bool:
-    """Return whether a column moves through each date as a clock does, evenly or in one direction."""
+    """Return whether a column moves through each date as a clock does."""
     minutes = []
     for cell in _texts(cells[:1000]):
         clock, hour = _TIME_OF_DAY.match(cell), _HOUR_NUMBER.fullmatch(cell)

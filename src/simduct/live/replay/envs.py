@@ -103,8 +103,16 @@ class ReplayEnv(PicklesFunctions, _OneKey):
 class StreamEnv(_OneKey):
     """Each step waits for its key's next event, for at most `timeout` seconds. It acts on paper."""
 
-    def __init__(self, desk: Desk, intake: Intake, timeout: float, render_mode: str | None) -> None:
+    def __init__(
+        self,
+        desk: Desk,
+        intake: Intake,
+        timeout: float,
+        render_mode: str | None,
+        zone: str | None = None,
+    ) -> None:
         super().__init__(desk, render_mode)
+        self._zone = zone
         require_seconds("timeout", timeout)
         self._desk, self._dealer, self._intake, self._timeout = desk, Dealer(desk), intake, timeout
         self.aside: Counter[str] = Counter()
@@ -184,7 +192,11 @@ class StreamEnv(_OneKey):
             if self._key not in (None, key := str(options["key"])):
                 raise InputError(f'This environment follows "{self._key}". Make one for "{key}".')
             self._key = key
-        return as_seconds('The option "time"', options[TIME]) if TIME in options else -np.inf
+        return (
+            as_seconds('The option "time"', options[TIME], self._zone)
+            if TIME in options
+            else -np.inf
+        )
 
     def _meet(self, row: Array, *, last: bool) -> None:
         assert self._batch

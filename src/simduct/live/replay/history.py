@@ -12,7 +12,7 @@ from simduct.core.values import TIME, Array
 from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.functions import Signals
 from simduct.live.definition.task import is_shared
-from simduct.live.sources.data import Data, open_intake, sources_of
+from simduct.live.sources.data import Data, open_intake, sources_of, zone_of
 from simduct.live.sources.intake import POLL
 from simduct.live.sources.lines import Aside
 from simduct.live.sources.opening import place_in
@@ -32,11 +32,13 @@ class History:
         plays_last: Whether a life's last row is decided on too. It is where a decision has rewards
             of its own; otherwise only a next event could tell what it was worth.
         end: The time of the last event, of any stream.
+        zone: That of dates which say where in the history to split or start.
         first_seen: For each row, where its window begins in `seen`.
     """
 
     def __init__(self, desk: Desk, data: Data, seed: int) -> None:
         batches, self.aside = _track(desk, data, seed)
+        self.zone = zone_of(desk.task, data)
         streams, lives, before, keys = (
             np.concatenate([getattr(batch, name) for batch in batches] or [np.zeros(0, np.intp)])
             for name in ("streams", "slots", "before", "keys")

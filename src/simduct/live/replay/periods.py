@@ -27,7 +27,7 @@ class Period:
         if isinstance(split, numbers.Real) and 0 < float(split) < 1:
             self.split = float(np.quantile(times, float(split), method="higher"))
         else:
-            self.split = as_seconds("split, unless it is a share,", split)
+            self.split = as_seconds("split, unless it is a share,", split, history.zone)
         inside = {TRAIN: times < self.split, HELD_OUT: times >= self.split, ALL: True}[name]
         rows = np.flatnonzero(inside & (history.before >= warmup))
         lives = history.lives[rows]
@@ -56,7 +56,7 @@ class Period:
             raise InputError(f'The period "{self._name}" has no key "{key}". {suggest(key, known)}')
         if moment is None:
             return int(rows[int(draw * len(rows))])
-        times, wanted = history.times[rows], as_seconds('The option "time"', moment)
+        times, wanted = history.times[rows], as_seconds('The option "time"', moment, history.zone)
         if wanted > times.max() or (self._name == HELD_OUT and wanted < self.split):
             raise InputError(
                 f'The period "{self._name}" has starts from {as_text(times.min())} to '

@@ -34,6 +34,12 @@ def sources_of(task: Task, data: Data) -> dict[str, Source]:
     return {n: each if isinstance(each, Source) else Source(each) for n, each in named.items()}
 
 
+def zone_of(task: Task, data: Data) -> str | None:
+    """Return the zone that was given for the stream that is decided on."""
+    source = sources_of(task, data).get(deciding_stream(task))
+    return source.zone if source else None
+
+
 def kind_of_events(generated: bool, seed: int) -> str:
     """A policy that has learned from events of one kind has seen none of another."""
     return f"generated from seed {seed}" if generated else RECORDED

@@ -21,6 +21,7 @@ import numpy as np
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from simduct.core.errors import FaultError, InputError, log
+from simduct.core.times.arrivals import Arrivals
 from simduct.core.values import TIME, Floats
 from simduct.live.sources import brokers
 from simduct.live.sources.clocks import LOOK_AHEAD
@@ -75,6 +76,7 @@ class _Topic:
 
     def __init__(self, source: Source, fields: Fields) -> None:
         self.source, self._stream, self._records = source, fields.stream, Records(fields)
+        self.lateness = fields.stream.lateness
         self._brokers = brokers.Brokers(str(source.address))
         self.name = self._brokers.topic
         self.survey = self._first_survey()
@@ -135,13 +137,14 @@ class _Topic:
                 self._consumer = None
             self._brokers.close()
 
-    def events(self, messages: list[Any]) -> tuple[Events, list[Malformed]]:
-        """What becomes of a message does not depend on those that are read with it."""
+    def events(self, messages: list[Any], arrivals: Arrivals) -> tuple[Events, list[Malformed]]:
+        """Decode a partition's next messages. How they are batched does not change the result."""
         if not messages:
             return NO_EVENTS, []
         undecoded: list[Malformed] = []
         rows = self._records.rows(self._decoded(messages, undecoded))
-        times = times_of(rows, self.source, None)
+        arrivals.places = rows.places
+        times = times_of(rows, self.source, None, self._stream.key, arrivals=arrivals)
         known = known_times(rows, times, self._stream, self.source, None)
         events, bad = sift(rows, times, self._stream, known)
         ahead = earliest(events, self._stream) > time.time() + _AHEAD
@@ -281,13 +284,17 @@ class _Partition:
         self._written = np.zeros(0)
         self._checksums = np.zeros((0, 2), np.int64)  # Rows like `last`, for the buffer.
         self._paused = False
+        self._arrivals = Arrivals(topic.lateness)
         self._empty_since: float | None = None
 
     @property
     def position(self) -> dict[str, Any]:
         topic = self._topic
         place = {"cluster": topic.survey.cluster, "topic": topic.name, "offset": self._next}
-        return place | {"id": topic.topic_id, "last": self.last}
+        clock = self._arrivals.kept_before(self._next)
+        return (
+            place | {"id": topic.topic_id, "last": self.last} | ({"clock": clock} if clock else {})
+        )
 
     @property
     def next_to_fetch(self) -> TopicPartition:
@@ -343,6 +350,7 @@ class _Partition:
         if offset > self._high:
             raise self.lost(f"ends at offset {self._high:,}: the topic was made anew or cut short")
         self.last, self._newest = kept.get("last"), newest
+        self._arrivals = Arrivals(topic.lateness, kept.get("clock"))
         if self.last:
             self.verify_again(self.last)
         else:
@@ -366,6 +374,7 @@ class _Partition:
         if done := int(self._checksums[:, 0].searchsorted(self._next)):
             self.last, self.last_read_at = self._checksums[done - 1].tolist(), time.monotonic()
             self._checksums = self._checksums[done:]
+        self._arrivals.forget_before(self._next)
         self._pace()
         return events, bad
 
@@ -384,7 +393,7 @@ class _Partition:
                     fresh.append(message)
         self.fetched = int(min(self.fetched, self._end))
         if fresh:
-            events, bad = self._topic.events(fresh)
+            events, bad = self._topic.events(fresh, self._arrivals)
             checksums = np.array([(each.offset(), _checksum(each)) for each in fresh], np.int64)
             stamps = np.array([each.timestamp()[1] for each in fresh]) / 1000
             stamps = stamps[checksums[:, 0].searchsorted(events.places)]
@@ -425,7 +434,7 @@ class _Partition:
         if self._expected:
             same = last == self._expected
         else:  # A position of release 0.1.0 comes with nothing but the newest time that was read.
-            times, self.last = self._topic.events(messages)[0].times, last
+            times, self.last = self._topic.events(messages, Arrivals())[0].times, last
             judged = len(times) and math.isfinite(self._newest) and self._newest not in times
             same = not (judged and (asked.start == 0 or np.median(times) > self._newest))
         if not same:
