@@ -72,6 +72,7 @@ def test_an_archive_must_hold_one_file(load):
         ("X [MM]", "m", "2", 0.002),
         ("x", "bit", "3B", 24),
         ("x", None, "1,234,567", 1_234_567),
+        ("x", None, "\uff11\uff0e\uff15", 1.5),
         ("x", "m", "5M", None),
         ("x", "W", "5K", None),
         ("x", None, "2m", None),
@@ -103,7 +104,10 @@ def test_investing_com(load):
     assert bad == []
 
 
-@pytest.mark.parametrize("text", ["time,u\nms,mV\n2000,1500\n", "# time u\n% a note\n2 1.5\n"])
+@pytest.mark.parametrize(
+    "text",
+    ["time,u\nms,mV\n2000,1500\n", "time,u\nS,KV\n2,0.0015\n", "# time u\n% a note\n2 1.5\n"],
+)
 def test_a_stream_reads_what_solvers_write(load, text):
     assert load(text, Stream({"u": "V"})) == ([(2, "", 1.5)], [])
 

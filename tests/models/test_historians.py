@@ -47,6 +47,11 @@ def test_dates_that_could_be_read_two_ways_are_refused(save):
     assert read_table(file, "x", "", over={"Day": "day"}, day_first=True)(14.5) == 0.5
 
 
+def test_a_spreadsheets_days_are_not_taken_for_seconds(save):
+    with pytest.raises(InputError, match="spreadsheet's days"):
+        read_table(save("Timestamp,x", "45365.5,0", "45366,1"), "x", "", over={"Timestamp": "s"})
+
+
 def test_a_zone_makes_the_clock_change_count(save):
     file = save("time,x", "2024-03-31 01:00,0", "2024-03-31 03:00,1", "2024-03-31 04:00,2")
     assert read_table(file, "x", "", over={"time": "h"}, zone="Europe/Berlin")(1) == 1

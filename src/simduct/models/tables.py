@@ -12,7 +12,7 @@ from simduct.core.errors import InputError, log, require_count, suggest
 from simduct.core.source import Source
 from simduct.core.tables.headings import Column, bare
 from simduct.core.tables.sheet import Sheet
-from simduct.core.tables.timestamps import DATE, elapsed, holds_timestamps
+from simduct.core.tables.timestamps import DATE, elapsed, holds_timestamps, require_no_day_numbers
 from simduct.core.tracing.bytecode import TABLE_AXES
 from simduct.core.units import conversion, si_unit
 from simduct.core.values import Floats
@@ -215,4 +215,5 @@ def _along(sheet: Sheet, column: Column, axis: str, unit: str) -> Floats:
     if exact or (alike and not sheet.columns(axis)):
         text = column.family[(exact or alike)[0]]
         return np.full(len(sheet.lines), sheet.number(text, column.heading, unit))
+    require_no_day_numbers(sheet, sheet.column(axis), unit)
     return sheet.numbers(sheet.column(axis), unit)

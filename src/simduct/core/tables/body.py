@@ -136,7 +136,8 @@ def _holds_units(
         return True
     units = [_unit(label) for k, label in enumerate(labels) if k in numbers]
     named = [unit for unit in units if unit and unit != "1"]
-    return len(labels) >= width and bool(named) and 2 * sum(map(is_unit, named)) >= len(named)
+    known = sum(is_unit(unit) or (unit.isupper() and is_unit(unit.lower())) for unit in named)
+    return len(labels) >= width and bool(named) and 2 * known >= len(named)
 
 
 def _unit(cell: str) -> str | None:

@@ -21,6 +21,7 @@ _STATUS = re.compile(
     r"|(?:over|under) ?range|out of serv(?:ice)?|not connect(?:ed)?|arc off-line|configure",
     re.IGNORECASE,
 )
+_IN_ASCII = str.maketrans("\u2212\uff0d\uff0b\uff0e\uff0c\uff05", "--+.,%")
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 Cells = list[str] | Array
@@ -49,7 +50,7 @@ def with_point(cell: str, mark: str | None) -> str:
 
     Where the mark is not known, a lone comma stays, so that the number cannot be read.
     """
-    text = _GROUP_SPACE.sub("", _CURRENCY.sub(r"\1", cell.replace("\u2212", "-")))
+    text = _GROUP_SPACE.sub("", _CURRENCY.sub(r"\1", cell.translate(_IN_ASCII)))
     if mark is None and text.count(",") == 1 and "." not in text:
         return text
     group = "." if mark == "," else ","

@@ -30,6 +30,23 @@ def holds_timestamps(sheet: Sheet, column: Column) -> bool:
     return any(map(_STAMP.search, sheet.cells(column)[:100]))
 
 
+def require_no_day_numbers(sheet: Sheet, column: Column, unit: str) -> None:
+    """Refuse the days since 1900 that a spreadsheet makes of dates, unless days are asked for."""
+    if (
+        column.unit
+        or unit in ("d", "day", "days")
+        or not re.search("date|stamp", column.name, re.I)
+    ):
+        return
+    numbers = sheet.numbers(column, unit)
+    if not ((numbers < 20_000) | (numbers > 80_000) | np.isnan(numbers).all()).any():
+        raise InputError(
+            f'In {sheet.file}, "{column.heading}" holds numbers such as {np.nanmin(numbers):g}, '
+            "which may be a spreadsheet's days. Save them as in 2024-02-01 09:30:00, or add their "
+            'unit to the heading, as in "[day]".'
+        )
+
+
 def elapsed(
     sheet: Sheet,
     column: Column,
