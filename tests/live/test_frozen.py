@@ -23,7 +23,9 @@ def frozen(values, first, end=None):
 def watching(streams, **changes):
     """Each stream is given as its columns. The scripted policy commands 1, and the safe one 0."""
     declared = {
-        name: live.Stream(sorted(own.keys() - {"time", "key"}), key="key" if "key" in own else None)
+        name: live.Stream(
+            sorted(own.keys() - {"time", "key"}), key="key" if "key" in own else None, delay=0
+        )
         for name, own in streams.items()
     }
     return live.Task(
