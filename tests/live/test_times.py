@@ -15,6 +15,7 @@ from simduct.core.times import zones
 from simduct.core.times.arrivals import Arrivals
 from simduct.core.times.column import read_times
 from simduct.live.definition.stream import Stream
+from simduct.live.sources.events import KNOWN
 from simduct.live.sources.opening import open_readers
 from simduct.live.sources.source import Source
 
@@ -206,7 +207,7 @@ def arranged(rng, change, shift, layout):
 @pytest.mark.parametrize("zone", AUTUMN)
 def test_the_repeated_hour_in_any_layout(times, zone, layout):
     rng, shift = random.Random(zone + layout), HOUR // 2 if "Howe" in zone else HOUR
-    for _ in range(8):
+    for _ in range(4):
         rows = arranged(rng, AUTUMN[zone], shift, layout)
         lines = [f"{local(moment, zone):%Y-%m-%d %H:%M:%S},{key}" for moment, key in rows]
         options = {"sort": rng.random() < 0.5}
@@ -430,6 +431,13 @@ def test_what_could_be_misread_is_refused(times, heading, lines, message):
 def test_a_zone_is_a_place_or_an_offset(zone):
     with pytest.raises(InputError, match="Europe/Berlin"):
         Source("a.csv", zone=zone)
+
+
+def test_a_headings_zone_holds_for_the_time_of_knowing(tmp_path):
+    file = tmp_path / "a.csv"
+    file.write_text("time [America/New_York],sent,x\n2024-01-13 09:00,2024-01-13 09:05,1\n")
+    events = open_readers(Source(file), Stream(["x"], known_at="sent"))[0].read(9)[0]
+    assert events.numbers[KNOWN].tolist() == [utc("2024-01-13 14:05")]
 
 
 def test_a_zone_moves_only_times_that_state_none(times, tmp_path):

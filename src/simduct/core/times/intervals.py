@@ -71,7 +71,9 @@ def intervals_in(
                 if not _DIGITS.fullmatch(start) or abs(len(start) - len(end)) > 1:
                     continue  # An interval's ends are spelled alike, so this is an offset.
                 doubtful[cell] = match
-            found[cell] = Interval(*(match["date"] + _padded(each) for each in (start, end)), False)
+            found[cell] = Interval(
+                match["date"] + _padded(start), match["date"] + _padded(end), False
+            )
         elif match := _TWO_DATES.fullmatch(cell):
             found[cell] = Interval(match[1], match[2], dated=True)
     for group in [[match] for match in doubtful.values()] if alone else [[*doubtful.values()]]:

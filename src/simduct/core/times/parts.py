@@ -114,7 +114,8 @@ def period_starts(
     numbers, period = numbered.numbers, numbered.period
     usual = DAY // period
     starts, local = midnights + (numbers - 1) * period, np.ones(len(numbers), bool)
-    most, reasons = np.full(len(numbers), usual), {}
+    most = np.full(len(numbers), usual)
+    reasons: dict[int, str] = {}
     for moment, before, after in changes_near(midnights, zone) if zone else ():
         midnight = (moment + min(before, after)) // DAY * DAY
         if not len(rows := np.flatnonzero((midnights == midnight) & np.isfinite(numbers))):

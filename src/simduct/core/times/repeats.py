@@ -122,7 +122,7 @@ class FileOrder:
                 inside = (walls >= repeat.start) & (walls < repeat.end)
                 try:
                     later = self._passes(visit, repeat, np.full(len(visit), -1), known=False)
-                    twice = (~later[:-1] & (later & inside)[1:] & (np.diff(walls) <= 0)).any()
+                    twice = bool((~later[:-1] & (later & inside)[1:] & (np.diff(walls) <= 0)).any())
                 except _UndecidedError:
                     twice = True
                 if twice:
@@ -272,7 +272,8 @@ def _least_disorder(first: Floats, second: Floats, usual: Flags, penalty: float)
     Ending in the second pass costs `penalty`, unless a row after the hour shows that it is over.
     """
     readings = np.stack([first, second], 1).tolist()
-    costs, previous, choices = [0.0, 0.0], [-np.inf, -np.inf], []
+    costs, previous = [0.0, 0.0], [-np.inf, -np.inf]
+    choices: list[list[int]] = []
     for pair, expected in zip(readings, usual.tolist(), strict=True):
         following, chosen = [], []
         for later, moment in enumerate(pair):

@@ -8,14 +8,15 @@ from collections.abc import Mapping
 from simduct.core.errors import InputError, suggest
 from simduct.core.tables.header import MOST_COLUMNS
 from simduct.core.tables.headings import Column, columns_of
-from simduct.core.times.parts import DATE, PARTS
+from simduct.core.times import parts
 from simduct.core.values import TIME
 from simduct.live.definition.stream import Stream, all_fields, declares_timing, known_column
 from simduct.live.sources.closing import CLOSING_HEADINGS, ENDING_HEADINGS
 from simduct.live.sources.events import KNOWN
 from simduct.live.sources.source import Source
 
-TIME_PARTS = {f"@{part}": part for part in PARTS}
+DATE = parts.DATE
+TIME_PARTS = {f"@{part}": part for part in parts.PARTS}
 """The names under which columns such as "hour" are found. No field can have such a name."""
 
 # Of several, the first counts. Numbers come before dates, which may lack the hour or the zone.
@@ -42,7 +43,13 @@ class Fields:
     def __init__(self, source: Source, stream: Stream) -> None:
         self.stream = stream
         self._given = source.columns if isinstance(source.columns, Mapping) else {}
-        known = [*all_fields(stream), TIME, DATE, *PARTS, *filter(None, [known_column(stream)])]
+        known = [
+            *all_fields(stream),
+            TIME,
+            DATE,
+            *parts.PARTS,
+            *filter(None, [known_column(stream)]),
+        ]
         for name in self._given:
             if name not in known:
                 raise InputError(
@@ -56,7 +63,7 @@ class Fields:
         self._names[TIME] = clocks[:1] if TIME in self._given else clocks
         self._names.setdefault(DATE, [self._given.get(DATE, DATE)])
         for name, part in TIME_PARTS.items():
-            self._names[name] = [self._given[part]] if part in self._given else [*PARTS[part]]
+            self._names[name] = [self._given[part]] if part in self._given else [*parts.PARTS[part]]
         spare = stream.key_optional and stream.key not in self._given
         self.needed = [TIME, *(n for n in all_fields(stream) if not (spare and n == stream.key))]
         self.needed += [name for name, part in TIME_PARTS.items() if part in self._given]

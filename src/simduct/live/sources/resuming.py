@@ -60,6 +60,12 @@ class FileReader(TableReader):
         read_as_earlier: Does the same, with the times that release 0.1.0 gave the rows.
     """
 
+    _open: Malformed | None
+    _open_from: int
+    _without_open: tuple[dict[str, Any], dict[str, int]]
+    _waiting_at: dict[str, Any]
+    _repeated: Repeated | None
+
     def __init__(
         self,
         read: Callable[[bool], Contents],
@@ -195,8 +201,7 @@ class FileReader(TableReader):
         self._open, self._open_from = None, int(rows[0]) if len(rows) else len(events)
         if len(rows) and contents.open_line:
             self._open = malformed(contents.open_line, "", contents.row_at(contents.open_line))
-        self._without_open: tuple[dict[str, Any], dict[str, int]] = {}, {}
-        self._waiting_at: dict[str, Any] = {}
+        self._without_open, self._waiting_at = ({}, {}), {}
 
 
 def _counted(

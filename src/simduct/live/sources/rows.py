@@ -13,6 +13,7 @@ from simduct.core.tables.quantities import read_quantities
 from simduct.core.times.arrivals import Arrivals
 from simduct.core.times.column import Times, read_times
 from simduct.core.times.parts import Part
+from simduct.core.times.zones import zone_of_heading
 from simduct.core.values import TIME, Array, Floats
 from simduct.live.definition.stream import Stream, known_column, number_signals, text_fields
 from simduct.live.sources.events import KNOWN, Events, Malformed
@@ -80,13 +81,15 @@ def times_of(
 
     others = {DATE: DATE} | (TIME_PARTS if name == TIME else {})
     heading, cells, _ = part(name)
+    # A zone in the heading of the time also holds for another column that states none.
+    stated = None if name == TIME else zone_of_heading(part(TIME).heading, "UTC", where)
     return read_times(
         cells,
         f"{TIME} (UTC)" if name in rows.in_utc else heading,
         parts={each: part(own) for own, each in others.items() if own in rows.cells},
         mark=rows.mark,
         day_first=source.day_first,
-        zone=source.zone,
+        zone=source.zone or (str(stated) if stated else None),
         keys=rows.cells.get(key or ""),
         content=rows.content,
         where=where,
