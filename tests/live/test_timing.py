@@ -204,6 +204,16 @@ def test_what_is_no_guess_is_accepted(first, second, timing):
     assert opened(first, second, timing) is None
 
 
+def test_one_key_with_longer_bars_is_enough(tmp_path):
+    stamps, lengths = np.r_[every(60, 600), every(HOUR, 10)], np.repeat([60, HOUR], [600, 10])
+    columns = {"time": stamps, "key": lengths, "x": stamps, "close_time": stamps + lengths}
+    data = {"first": write(tmp_path / "a.csv", time=every(60, 600), key=[HOUR] * 600)}
+    data["second"] = write(tmp_path / "b.csv", **columns)
+    task = task_of({"first": live.Stream(key="key"), "second": live.Stream(["x"], key="key")})
+    with pytest.raises(sd.InputError, match='"second" has bars of 3600 s'):
+        open_intake(task, data)
+
+
 def test_a_growing_file_is_refused_once_it_shows_its_period(tmp_path):
     task = task_of({"fine": live.Stream(["x"]), "coarse": live.Stream(["close"])})
     data = {"fine": write(tmp_path / "x.csv", time=every(60), x=every(1))}

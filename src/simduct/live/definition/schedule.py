@@ -50,7 +50,8 @@ class Schedule:
 
 def scheduled_times(schedule: Schedule, stamps: Floats) -> Floats:
     """Return when the event of each stamp becomes known. All are seconds since 1970."""
-    zone, at = zone_named(schedule.zone), datetime.time(*map(int, schedule.at.split(":")))
+    hour, minute, second, *_ = map(int, f"{schedule.at}:0".split(":"))
+    zone, at = zone_named(schedule.zone), datetime.time(hour, minute, second)
     step = relativedelta(days=int(schedule.days))
     if schedule.months is not None:
         step += relativedelta(months=int(schedule.months), day=1)
@@ -64,4 +65,4 @@ def scheduled_times(schedule: Schedule, stamps: Floats) -> Floats:
             return stamp
 
     minutes, places = np.unique(stamps // 60 * 60, return_inverse=True)
-    return np.array([known(minute) for minute in minutes.tolist()], np.float64)[places]
+    return np.array([known(stamp) for stamp in minutes.tolist()], np.float64)[places]

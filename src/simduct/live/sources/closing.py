@@ -66,6 +66,8 @@ def closing_times_of_file(stamps: Floats, ends: Floats, *, named: bool) -> Float
     if usual % DAY == 0 and not (ends == following).any() and (ends + DAY <= following).all():
         ends = ends + DAY * (len(starts) > 1)  # It is the last day within the bar.
     sound = (stamps < ends) & (ends <= following + 1e-3)
+    if np.isin(ends[ends > following], starts).any():  # Longer bars are among them.
+        return None
     meeting = np.count_nonzero(np.abs(ends - following)[firsts] <= 1e-3)
     adjoining = meeting >= max((len(starts) - 1) / 2, 1)
     uniform = named and count >= _MOST * len(given) and usual % 1 == 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.values import Floats
+from simduct.core.values import Array, Floats
 from simduct.live.definition.schedule import Schedule, scheduled_times
 from simduct.live.definition.stream import Stream, declares_timing, text_fields
 from simduct.live.definition.task import Task, deciding_stream
@@ -78,7 +78,8 @@ class GuessGuard:
         _require_own_calendar(name, stream, stamps)
         closed = KNOWN in events.numbers and np.isfinite(events.numbers[KNOWN]).mean() > 0.5
         stated = declares_timing(stream) or bool(closed)
-        if not len(gaps := _gaps(events)):
+        gaps, keys = _gaps(events)
+        if not len(gaps):
             return _Rhythm(stamps, np.inf, False, stated)
         period, count = commonest(gaps)
         if looks_like_bars(stream):
@@ -88,7 +89,8 @@ class GuessGuard:
         else:
             few = whole and period % 60 == 0 and count == len(gaps) > 1
             regular = few or count >= max(_ENOUGH, _REGULAR * len(gaps))
-        return _Rhythm(stamps, period if regular else float(np.median(gaps)), regular, stated)
+        gap = max(period, _longest_period(gaps, keys)) if regular else float(np.median(gaps))
+        return _Rhythm(stamps, gap, regular, stated)
 
     def _require_no_guess(self) -> None:
         deciding = deciding_stream(self._task)
@@ -117,14 +119,23 @@ class GuessGuard:
         return None
 
 
-def _gaps(events: Events) -> Floats:
-    """Return the seconds between the successive distinct stamps of each key."""
+def _gaps(events: Events) -> tuple[Floats, Array]:
+    """Return the seconds between the successive distinct stamps of each key, and its number."""
     keys = events.keys.tolist()
     numbered = {key: code for code, key in enumerate(dict.fromkeys(keys))}
     codes = np.array([numbered[key] for key in keys])
     order = np.lexsort((events.times, codes))
-    gaps = nominal(np.diff(events.times[order])[np.diff(codes[order]) == 0])
-    return gaps[gaps > 0]
+    gaps = nominal(np.diff(events.times[order]))
+    kept = (np.diff(codes[order]) == 0) & (gaps > 0)
+    return gaps[kept], codes[order[1:]][kept]
+
+
+def _longest_period(gaps: Floats, keys: Array) -> float:
+    """Return the period of the key that has the longest bars, or 0."""
+    totals = np.bincount(keys)
+    np.minimum.at(least := np.full(len(totals), np.inf), keys, gaps)
+    counts = np.bincount(keys, gaps == least[keys])
+    return float(least[counts >= np.maximum(_ENOUGH, _REGULAR * totals)].max(initial=0))
 
 
 def _fall_within(stamps: Floats, bars: _Rhythm) -> bool:
