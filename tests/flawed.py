@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 import simduct as sd
+from simduct import live
 
 
 class Sound(gymnasium.Env):
@@ -271,3 +272,24 @@ wrong_sign = dataclasses.replace(sound, scripted=sd.Controller(lambda: -0.5))
 means_otherwise = sd.Problem(dataclasses.replace(_FILL, rewards=[_tells_types_apart]), _TANK)
 long_step = sd.Problem(_FILL, dataclasses.replace(_TANK, step=0.15))
 waives = sd.Problem(_FILL, long_step.choose(None), waived={"solver-step": "The board steps so."})
+
+
+def _prices(seed):
+    walk = np.cumsum(np.random.default_rng(seed).normal(size=1001))
+    return {"prices": {"time": np.arange(1000), "price": walk[:-1], "tip": walk[1:]}}
+
+
+def _betting(hint):
+    return live.Task(
+        streams={"prices": live.Stream(["price", "tip"])},
+        features={"hint": hint},
+        observations={"hint": sd.Signal("", -100, 100)},
+        actions={"bet": sd.Signal("", -1, 1)},
+        rewards={"gain": lambda bet, price: bet * price / 100},
+        horizon=30,
+        generate=_prices,
+    )
+
+
+centres_its_batch = _betting(lambda price: price - price.mean())
+sees_the_next_price = _betting(lambda tip, price: tip - price)

@@ -29,6 +29,7 @@ BUGS = {
     "Leaks": ("memory", r"[01],\d\d\d bytes a step"),
     "Drifts": ("clock", r"advanced by 3\.03 s"),
     "means_otherwise": ("compiled", 'reward "_tells_types_apart" is 5 compiled, but 6 in Python'),
+    "centres_its_batch": ("mixed-events", 'feature "hint" is .* in a batch of'),
     "TerminatesOnTime": ("time-limit", "at step 30"),
     "PaysForQuitting": ("early-end", "under highest play"),
     "wrong_sign": ("idle-wins", "the safe action alone"),
@@ -43,6 +44,10 @@ BUGS = {
     "ResetsSlowly": ("slow-reset", r"takes \d\d+ ms"),
     "DrawsNothing": ("blank-frames", "of one color"),
     "DrawsOnce": ("frozen-frames", "are the same"),
+    "sees_the_next_price": (
+        "look-ahead",
+        '"tip" is a copy of what "price" will do 1 decision later',
+    ),
 }
 CLASSIC = ["CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"]
 TOY_TEXT = [
@@ -80,7 +85,8 @@ def test_a_sound_environment_passes_all_that_applies():
     answer = simduct("check", f"{FLAWED}:TellsTheHour", *QUICK)
     assert codes(answer) == []
     skipped = {each["code"] for each in answer["skipped"]}
-    assert skipped == {"compiled", "idle-wins", "dominant-term", "solver-step"}
+    live_only = {"mixed-events", "look-ahead"}
+    assert skipped == {"compiled", "idle-wins", "dominant-term", "solver-step", *live_only}
     assert set(answer["passed"]) == set(REMEDIES) - skipped
     assert 0 < answer["random_return"] < 30
     assert min(answer["step_seconds"], answer["reset_seconds"]) > 0

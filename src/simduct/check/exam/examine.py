@@ -121,6 +121,7 @@ def _run(survey: Survey, factory: Factory, watch: Callable[[str], None]) -> dict
         rewards.check_terms,
     ):
         check(survey)
+    _check_look_ahead(survey)
     watch("Repeating them")
     if repeatable := repeats.check_repeats(survey, factory):
         check_actions(survey)
@@ -133,6 +134,20 @@ def _run(survey: Survey, factory: Factory, watch: Callable[[str], None]) -> dict
     watch("Weighing its memory")
     costs.check_memory(survey)
     return drawn
+
+
+def _check_look_ahead(survey: Survey) -> None:
+    """Search a live task's events. That calls its features here, so they must not have crashed."""
+    scenario, ledger = survey.target.scenario, survey.ledger
+    if not scenario or "crash" in ledger.found:
+        reason = 'it met the error "crash"' if scenario else "it is no live task"
+        ledger.skip(["mixed-events", "look-ahead"], reason)
+        return
+    found, skipped = scenario.look_ahead()
+    for code, evidence in found.items():
+        ledger.add(code, evidence, survey.seed)
+    for code, reason in skipped.items():
+        ledger.skip([code], reason)
 
 
 def _trace_exception(survey: Survey, factory: Factory) -> None:

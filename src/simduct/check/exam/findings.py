@@ -25,6 +25,8 @@ ERRORS = {
     "unit of time.",
     "compiled": "Write that function with plain arithmetic on floats, or pass compile=False. If it "
     "reads nothing that changes, please report it as a bug of simduct.",
+    "mixed-events": "Compute each element from the same element of the arguments alone. For a "
+    "key's earlier values, use features such as live.Lag, live.Mean and live.Normalised.",
 }
 WARNINGS = {
     "time-limit": "Report it as truncated, as `horizon` and TimeLimit do, so that learners know "
@@ -43,6 +45,8 @@ WARNINGS = {
     "slow-reset": "Load the simulator once, and have reset only restore its state.",
     "blank-frames": "Check the camera, and that the frame is read after it is drawn.",
     "frozen-frames": "Draw the present state in each call of render.",
+    "look-ahead": "Check when that signal is really known, and give its Stream that delay= or "
+    "known_at=. Leave out a column that was computed from later rows. If it does lead, waive this.",
 }
 REMEDIES = ERRORS | WARNINGS
 
