@@ -37,6 +37,12 @@ groups:
         annotations:
           summary: Over 1% of {{ $labels.stream }} is {{ $labels.cause }}. The ledger's table "aside" has those events.
 
+      - alert: SimductDropping
+        expr: simduct_dropping == 1
+        labels: { severity: critical }
+        annotations:
+          summary: Much of {{ $labels.stream }} is being set aside. The ledger's tables "journal" and "aside" say why.
+
       - alert: SimductSlow
         expr: histogram_quantile(0.99, rate(simduct_decision_latency_seconds_bucket[10m])) > 1
         for: 10m

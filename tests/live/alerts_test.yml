@@ -123,3 +123,11 @@ tests:
       - expr: count by (instance) (ALERTS{alertname="SimductLearnerDown", alertstate="firing"})
         eval_time: 1m
         exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
+  - interval: 1m
+    input_series:
+      - { series: 'simduct_dropping{instance="bad", stream="bars"}', values: 0 0 1 }
+      - { series: 'simduct_dropping{instance="good", stream="bars"}', values: 1 0 0 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SimductDropping", alertstate="firing"})
+        eval_time: 2m
+        exp_samples: [{ labels: '{instance="bad"}', value: 1 }]

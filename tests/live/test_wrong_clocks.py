@@ -67,6 +67,17 @@ def test_a_finished_file_keeps_a_last_row_after_a_weekend(tmp_path):
     assert run_file(tmp_path, times := [*range(50), 250_000]) == (times, [])
 
 
+@pytest.mark.parametrize("error", [YEAR, -YEAR])
+@pytest.mark.parametrize("place", [1, 20, 40, 78])
+def test_a_mistyped_year_in_a_file_that_is_grouped_by_key_costs_one_row(tmp_path, error, place):
+    rows = [[START + t + (key == "b"), key, 1] for key in "ab" for t in range(0, 80, 2)]
+    rows[place][0] += error
+    file = events(tmp_path / "a.jsonl", "time user value", rows)
+    live.run(TASK, file, tmp_path / "ledger")
+    used = query(tmp_path / "ledger", "SELECT time, key FROM decisions WHERE time >= ?", START)
+    assert used == sorted((t, key) for t, key, _ in [*rows[:place], *rows[place + 1 :]])
+
+
 def test_the_check_follows_its_rule(monkeypatch):
     monkeypatch.setattr(clocks, "LOOK_AHEAD", 7)
     chance = random.Random(1)

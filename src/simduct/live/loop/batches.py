@@ -2,11 +2,11 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from simduct.core.errors import InputError
+from simduct.core.errors import InputError, log
 from simduct.core.values import Array
 from simduct.live.deciding.dealer import Dealer
 from simduct.live.deciding.desk import Desk, Happened
@@ -16,6 +16,7 @@ from simduct.live.ledger.books import Books
 from simduct.live.ledger.store import PENDING, SENT, UNKNOWN, Ledger
 from simduct.live.loop.dispatch import Dispatcher, idempotency_key
 from simduct.live.loop.lineup import Lineup
+from simduct.live.monitoring.dropping import DroppingAlarm
 from simduct.live.monitoring.metrics import Metrics
 from simduct.live.monitoring.reference import REWARDS
 from simduct.live.monitoring.sentry import Entry
@@ -60,6 +61,7 @@ class Loop:
             intake.restore(state, ledger.ids())
             converted = self._dealer.restore(ledger.keys(), ledger.noted("kept"))
         switching = self._require_mode(execute, events)
+        self._dropping = DroppingAlarm(desk.task.streams, ledger.noted("dropping"))
         self.lineup, self._heard = lineup(self._dealer), time.monotonic()
         with ledger.transaction():
             self.books.open()
@@ -69,7 +71,7 @@ class Loop:
                 ledger.keep_keys(self._keys.rows(self._keys.followed()))
             ledger.note("kept", [*desk.fresh])
             ledger.note("mode", {"execute": execute, "events": events})
-        self._send(1, again=True)
+        self._send(1, {}, again=True)
 
     def _require_mode(self, execute: bool, events: str) -> bool:
         """Made-up events must never mix with real ones, nor a paper position with a real one.
@@ -105,6 +107,7 @@ class Loop:
             entries += self._bear_silence()
         if metrics:
             metrics.count_entries(entries)
+            metrics.show_dropping(self._dropping.alarmed)
             metrics.show(lineup, len(self.books.creditor.waiting))
         return bool(taken)
 
@@ -116,9 +119,11 @@ class Loop:
             settled = self.books.enter(taken.events, made, happened, self.lineup.versions, now)
             entries = self.lineup.enter(tracked, made, settled, now)
             self._keep(taken, tracked, now)
+            self._report_dropping(taken)
             if self._dispatcher:
                 self._order(tracked, made)
-        unsent = self._send(first)
+        delays = np.zeros(0) if taken.delays is None else taken.delays[made.rows]
+        unsent = self._send(first, dict(enumerate(delays.tolist(), first)))
         if self._metrics:
             void = made.rows[np.isin(made.ids, [*unsent])]
             happened = [self._without(void, each) for each in happened]
@@ -151,6 +156,12 @@ class Loop:
         ledger.keep_ids(ids, now)
         ledger.note("intake", self._intake.state())
 
+    def _report_dropping(self, taken: Taken) -> None:
+        for event, reason in self._dropping.follow(taken):
+            log.warning("simduct: %s.", reason)
+            self._ledger.tell(event, self.lineup.incumbent.version, reason)
+        self._ledger.note("dropping", self._dropping.state())
+
     def _order(self, tracked: Tracked, made: Decided) -> None:
         """Orders are committed before they are sent, so that none is sent and then forgotten."""
         events, stored = tracked.events[made.rows], self._ledger.stored
@@ -158,8 +169,11 @@ class Loop:
         rows = zip(parts[0], map(idempotency_key, *parts), stored(made.previous), strict=True)
         self._ledger.add("orders", [(*row, PENDING, None) for row in rows])
 
-    def _send(self, first: int, *, again: bool = False) -> set[int]:
-        """Send the pending orders, and return the decisions that surely were not carried out."""
+    def _send(self, first: int, delays: Mapping[int, float], *, again: bool = False) -> set[int]:
+        """Send the pending orders, and return the decisions that surely were not carried out.
+
+        `delays` says, by decision, how much older its event is than its time in the ledger.
+        """
         ledger, names = self._ledger, self._dealer.desk.controls.names
         if not (self._dispatcher and (pending := ledger.pending_orders(first))):
             return set()
@@ -167,7 +181,8 @@ class Loop:
         slewed = [each.slew is not None for each in self._dealer.desk.task.actions.values()]
         for number, token, key, moment, action, previous in pending:
             commands = dict(zip(names, ledger.commands([action])[:, 0].tolist(), strict=True))
-            status, error = self._dispatcher.send(Order(token, key, moment, commands))
+            order = Order(token, key, moment - delays.get(number, 0.0), commands)
+            status, error = self._dispatcher.send(order)
             if again and status != SENT:  # The call before the crash may have acted.
                 status, error = UNKNOWN, f"{status} after a restart" + f": {error}" * bool(error)
             if self._metrics:

@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from simduct.live.monitoring.drift import MEASURES
 from simduct.live.monitoring.reference import OBSERVATIONS
 from simduct.live.monitoring.sentry import ALARMS, Entry
 from simduct.live.policies.shadow import Played
-from simduct.live.sources.intake import CAUSES, Taken
+from simduct.live.sources.intake import Taken
+from simduct.live.sources.lines import CAUSES
 
 _LATENCIES = [step * 10.0**power for power in range(-4, 2) for step in (1, 2.5, 5)]  # s
 _BANDS = "0-20%", "20-40%", "40-60%", "60-80%", "80-100%"
@@ -79,6 +80,7 @@ class Metrics:
         self._drift = gauge("drift", "As a share of its limit.", "signal", "measure")
         self._safe = gauge("safe", "1 while the safe policy decides.")
         self._frozen = gauge("frozen_keys", "Keys that are held because a feed has frozen.")
+        self._dropping = gauge("dropping", "1 while much of the input is set aside.", "stream")
         self._policies = gauge("policy_info", "The policies that play.", "role", "version")
         self._learner = gauge("learner_up", "1 while the learner runs.", "folder")
         self._newest = dict.fromkeys(streams, math.nan)
@@ -87,6 +89,7 @@ class Metrics:
         lag = gauge("source_lag_seconds", "The age of the newest event that was used.", "stream")
         silence = gauge("source_silence_seconds", "Since an event was last used.", "stream")
         for name in streams:
+            self._dropping.labels(name)
             lag.labels(name).set_function(lambda n=name: time.time() - self._newest[n])
             silence.labels(name).set_function(lambda n=name: time.monotonic() - self._heard[n])
         busy = gauge("loop_busy_seconds", "Since the loop last looked for events.")
@@ -154,6 +157,10 @@ class Metrics:
             for name in set(names.tolist()):
                 for measure, share in zip(MEASURES, shares[:, names == name], strict=False):
                     self._drift.labels(name or "(reward)", measure).set(np.abs(share).max())
+
+    def show_dropping(self, alarmed: Mapping[str, bool]) -> None:
+        for stream, is_alarmed in alarmed.items():
+            self._dropping.labels(stream).set(is_alarmed)
 
     def show_learner(self, folder: str, up: bool) -> None:
         self._learner.labels(folder).set(up)

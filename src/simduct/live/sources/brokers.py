@@ -21,7 +21,7 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 from simduct.core.errors import InputError
 from simduct.core.files import read_text
 
-MOST_PARTITIONS = 4096
+MOST_PARTITIONS = 1024
 PATIENCE = 5.0  # Seconds for a broker to answer.
 SETTINGS = "SIMDUCT_KAFKA_CONFIG"
 

@@ -95,7 +95,9 @@ class ClockCheck:
             row, index = int(rows[place]), len(known) + place
             agreeing = np.count_nonzero(times[row + 1 :] >= times[row] - self._lateness)
             history = pairs[max(index - _STEPS - 1, 0) : index + 1]
-            if self._is_in_doubt(history, agreeing, reached, least_leap):
+            # Whether an event is set aside must not depend on how far other readers have come.
+            others = -math.inf if self.is_contradicted(times, row) else reached
+            if self._is_in_doubt(history, agreeing, others, least_leap):
                 return row
         return len(times)
 

@@ -20,7 +20,6 @@ from simduct.live.definition.task import Task
 from simduct.live.sources.duplicates import Batch, Duplicates
 from simduct.live.sources.events import NO_EVENTS, Events, Reader
 from simduct.live.sources.guesses import GuessGuard
-from simduct.live.sources.lines import CAUSES as CAUSES
 from simduct.live.sources.lines import DUPLICATE, Aside, Line, shown
 from simduct.live.sources.timing import Timing
 from simduct.live.times import as_text

@@ -19,7 +19,7 @@ from simduct.live.times import as_text
 
 CAUSES = LATE, DUPLICATE, MALFORMED = "late", "duplicate", "malformed"
 
-_GRACE = 5.0  # Seconds by which the event of a partition that was idle may lag the clock.
+GRACE = 5.0  # Seconds by which the event of a partition that was idle may lag the clock.
 _LAST_LEAP = 7 * 86_400.0  # Seconds by which the last event of a finished file may leap.
 _NO_ROWS = np.zeros(0, np.bool_)
 
@@ -116,7 +116,7 @@ class Line:
         aside += [Aside(*source, each.place, MALFORMED, *each[1:]) for each in malformed]
         self.check.accept(marks[~ahead], written[~ahead])
         newest = np.maximum.accumulate(np.append(self.newest, np.where(ahead, -np.inf, marks)))
-        allowed = math.inf if self.joining else _GRACE if self.partition else 0.0
+        allowed = math.inf if self.joining else GRACE if self.partition else 0.0
         needed = np.maximum(newest[:-1] - self.lateness, max(clock - allowed, self.earliest))
         unfit = ahead | (times < needed) | (repeats := self._timing.repeats(events))
         for row in np.flatnonzero(unfit).tolist():

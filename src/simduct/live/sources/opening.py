@@ -130,7 +130,7 @@ def _sifted(
     stream, where, repeated = fields.stream, str(source.address), None
     if as_earlier:
         events, bad = sift(rows, earlier_times(rows, source.day_first, where), stream)
-        return in_order(events, sort=source.sort), bad, None
+        return in_order(events, sort=source.sort, stray_share=0), bad, None
     try:
         times = times_of(rows, source, where, stream.key)
     except RepeatedHourError as error:

@@ -11,7 +11,7 @@ from simduct.core.errors import InputError, suggest
 from simduct.core.tables.cells import numbers_of
 from simduct.core.times.column import Times
 from simduct.core.times.spellings import from_moments
-from simduct.core.values import TIME, Array
+from simduct.core.values import TIME, Array, Flags, Floats
 from simduct.live.definition.stream import Stream, all_fields, known_column
 from simduct.live.sources.events import KNOWN, Events, Malformed
 from simduct.live.sources.rows import Rows, sift
@@ -44,17 +44,40 @@ def _times(cells: Array) -> Times:
     return Times(from_moments(cells) if cells.dtype.kind == "M" else numbers_of(cells, None))
 
 
-def in_order(events: Events, *, sort: bool) -> Events:
-    """As they arrived, unless they are newest first, or grouped by key, or are to be sorted."""
+def in_order(events: Events, *, sort: bool, stray_share: float = 0.05) -> Events:
+    """As they arrived, unless they are newest first, or grouped by key, or are to be sorted.
+
+    Rows that are grouped by key are merged even if up to `stray_share` have a time out of order.
+    """
     steps, same = np.diff(events.times), events.keys[1:] == events.keys[:-1]
     runs = len(events) - int(same.sum())
     grouped = 2 * runs <= len(events) and runs == len(set(events.keys))
     steps = steps[same] if grouped else steps
     if (steps < 0).sum() > 3 * (steps > 0).sum():
         events, steps = events[::-1], -steps
-    if sort or (grouped and runs > 1 and (steps >= 0).all()):
-        events = events[np.argsort(events.times, kind="stable")]
+    if sort:
+        return events[np.argsort(events.times, kind="stable")]
+    if grouped and runs > 1 and (steps < 0).mean() <= stray_share:
+        same = events.keys[1:] == events.keys[:-1]
+        times = _without_strays(events.times, same)
+        if (np.diff(times)[same] >= 0).all():
+            return events[np.argsort(times, kind="stable")]
     return events
+
+
+def _without_strays(times: Floats, same: Flags) -> Floats:
+    """Give each lone time that is out of order its neighbour's, so that its row keeps its place.
+
+    `same` says whether each row has the key of the row after it.
+    """
+    times = times.copy()
+    for row in np.flatnonzero(same & (np.diff(times) < 0)).tolist():
+        if row and same[row - 1]:
+            ahead = times[row - 1] <= times[row + 1]
+        else:
+            ahead = row + 1 < len(same) and times[row] > times[row + 2]
+        times[row : row + 2] = times[row + 1] if ahead else times[row]
+    return times
 
 
 def in_order_of_knowing(events: Events, stream: Stream) -> Events:
