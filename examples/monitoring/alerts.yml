@@ -88,11 +88,11 @@ groups:
           summary: The safe policy took over, for the cause {{ $labels.cause }}. The ledger's table "journal" says why.
 
       - alert: SimductStaysSafe
-        expr: simduct_safe == 1
+        expr: simduct_safe == 1 or simduct_frozen_keys > 0
         for: 30m
         labels: { severity: critical }
         annotations:
-          summary: The safe policy has been deciding for half an hour.
+          summary: The safe policy has been deciding for half an hour, for all keys or for a frozen one.
 
       - alert: SimductLearnerDown
         expr: simduct_learner_up == 0
