@@ -32,7 +32,8 @@ Each figure is what `simduct train simduct/NAME-v0 --seed N` gives: the mean ret
 policy, on episodes that training never saw. The mean has its 95% interval over the seeds. The share
 is how far the worst seed gets on the way from random play to the scripted controller. The settings
 are those that differ from [the defaults](training.md#settings). Trading and Recommend play the
-held-out period of their generated events. Trading's are a random walk, so only luck earns above 0.
+held-out period of their generated events, and their intervals leave out
+[the luck of that period](scores.md). Trading's are a random walk, so only luck earns above 0.
 
 | Task | Random | Scripted | {seeds} | Mean | Share | Episodes | Settings |
 |{rule}

@@ -200,7 +200,7 @@ class Judge:
 
     def play(self, new_policy: Callable[[], Play]) -> Played:
         """A policy may have a memory, so each round of episodes gets a new one."""
-        blocks = self._period and BlockSums(self._period.edges)
+        blocks = BlockSums(self._period.edges) if self._period else None
         rounds = [self._first_episodes(new_policy(), seed, blocks) for seed in self._seeds]
         played = _Episodes(*map(np.concatenate, zip(*rounds, strict=True)))
         returns = np.where(played.faults, np.nan, played.returns)
