@@ -9,7 +9,7 @@ CREATE TABLE aside (
     reason TEXT NOT NULL,
     content TEXT NOT NULL
 );
-INSERT INTO "aside" VALUES('events','file',2,'malformed','"time" is "s", which is not a time','s,V');
+INSERT INTO "aside" VALUES('events','file',2,'malformed','"time" is "s", which is not a time','s,-');
 INSERT INTO "aside" VALUES('events','file',4,'malformed','it has 1 cells, not 2','% a note');
 CREATE TABLE credits (
     position INTEGER PRIMARY KEY,
@@ -58,7 +58,7 @@ INSERT INTO "notes" VALUES('roster','{"line": ["scripted"], "given": "scripted",
 INSERT INTO "notes" VALUES('mode','{"execute": false, "events": "recorded"}');
 INSERT INTO "notes" VALUES('books','{"decisions": 2, "outcomes": 2, "clock": 2.0, "first_waiting": 1}');
 INSERT INTO "notes" VALUES('sentry','{"version": "scripted", "worked": true, "cause": "", "until": 1, "since": 1, "hold": 0, "newest": {"events": 2.0}, "means": {}}');
-INSERT INTO "notes" VALUES('intake','{"clock": 2.0, "readers": {"events/file": [{"events": 2, "malformed": 2, "checksum": 4285754087, "unfinished": null}, 2.0, [[], [], [], {"x": []}, {}]]}}');
+INSERT INTO "notes" VALUES('intake','{"clock": 2.0, "readers": {"events/file": [{"events": 2, "malformed": 2, "checksum": 1900049228, "unfinished": null}, 2.0, [[], [], [], {"x": []}, {}]]}}');
 CREATE TABLE orders (
     decision INTEGER PRIMARY KEY,
     idempotency_key TEXT NOT NULL,

@@ -12,7 +12,7 @@ FILES = {
     "suffixes": ["time,x\n1,1\n2,2.5K\nbad\n3,3\n4,4M\n"],
     "newest_first": ["time,x\n5,5\n4,4K\n3,3\n2,2\n1,1\n"],
     "unfinished": ["time,x\n1,1\n2,", "time,x\n1,1\n2,2\n3,3K\n4,4\n5,5K"],
-    "comments": ["time,x\ns,V\n1,1\n% a note\n2,2"],
+    "comments": ["time,x\ns,-\n1,1\n% a note\n2,2"],
 }
 """What each ledger's file held, in each of the runs that wrote it."""
 

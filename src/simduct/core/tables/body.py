@@ -92,7 +92,8 @@ def read_body(
             row += [""] * (width - len(row))
         body.lines.append(line)
         for take, position in takers:
-            take(row[position].strip())
+            take(row[position])
+    body.cells = {position: [*map(str.strip, cells)] for position, cells in body.cells.items()}
     voters = [body.cells[position] for position in numbers]
     start = max(bottom - 1, 0)
     rest = records(lines[start : start + _OTHER_LINES if events else None], separator)

@@ -19,7 +19,8 @@ from simduct.core.ownership import SQLITE_MARK, is_vacant, require_replaceable
 from simduct.core.values import Array, Floats
 from simduct.live.deciding.desk import Desk
 from simduct.live.definition.layout import layout_of
-from simduct.live.sources.lines import CAUSES
+from simduct.live.sources.events import Malformed
+from simduct.live.sources.lines import CAUSES, MALFORMED
 
 PENDING, SENT, UNKNOWN = "pending", "sent", "unknown"
 SAFE = "safe"  # As the version of a policy.
@@ -159,6 +160,17 @@ class Ledger:
     def ids(self) -> Iterator[tuple[str, Any]]:
         for stream, batch in self._db.execute("SELECT stream, batch FROM ids ORDER BY rowid"):
             yield stream, tuple(json.loads(batch))
+
+    def malformed(self, stream: str, reader: str) -> Iterator[Malformed]:
+        """Give the rows of one reader that were set aside as malformed, in that order."""
+        yield from map(
+            Malformed._make,
+            self._db.execute(
+                "SELECT place, reason, content FROM aside "
+                "WHERE stream = ? AND reader = ? AND cause = ? ORDER BY rowid",
+                [stream, reader, MALFORMED],
+            ),
+        )
 
     def decisions_from(self, first: int) -> Iterable[Row]:
         return self._db.execute(

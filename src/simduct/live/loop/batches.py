@@ -58,7 +58,7 @@ class Loop:
         self.batch = min(self.batch, _ORDERS) if execute else self.batch
         converted = False
         if state := ledger.noted("intake"):
-            intake.restore(state, ledger.ids())
+            intake.restore(state, ledger.ids(), ledger.malformed)
             converted = self._dealer.restore(ledger.keys(), ledger.noted("kept"))
         switching = self._require_mode(execute, events)
         self._dropping = DroppingAlarm(desk.task.streams, ledger.noted("dropping"))

@@ -8,7 +8,7 @@ one that goes before it. Its time here is the moment from which it may be used: 
 import dataclasses
 import math
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +18,7 @@ from simduct.core.errors import InputError, log
 from simduct.core.values import Array, Flags, Floats
 from simduct.live.definition.task import Task
 from simduct.live.sources.duplicates import Batch, Duplicates
-from simduct.live.sources.events import NO_EVENTS, Events, Reader
+from simduct.live.sources.events import NO_EVENTS, Events, Malformed, Reader
 from simduct.live.sources.guesses import GuessGuard
 from simduct.live.sources.lines import DUPLICATE, Aside, Line, shown
 from simduct.live.sources.timing import Timing
@@ -140,13 +140,22 @@ class Intake:
         timings = {name: timing.state() for name, timing in self._timings.items()}
         return {"clock": self.clock, "readers": self._absent | lines, "timing": timings}
 
-    def restore(self, state: Mapping[str, Any], ids: Iterable[tuple[str, Batch]]) -> None:
-        """A reader that is new starts at its beginning. One that is missing keeps its place."""
+    def restore(
+        self,
+        state: Mapping[str, Any],
+        ids: Iterable[tuple[str, Batch]],
+        malformed: Callable[[str, str], Iterable[Malformed]] = lambda stream, reader: (),
+    ) -> None:
+        """A reader that is new starts at its beginning. One that is missing keeps its place.
+
+        Args:
+            malformed: Gives the rows of a stream's reader that were set aside as malformed.
+        """
         self.clock, self._absent = state["clock"], dict(state["readers"])
         known = {line.stream for line in self._lines if line.name in self._absent}
         for line in self._lines:
             if kept := self._absent.pop(line.name, None):
-                line.restore(kept)
+                line.restore(kept, malformed(line.stream, line.reader.name))
             elif line.stream not in known:  # The stream's earlier source had those events.
                 line.earliest = self.clock
         for stream in {line.stream for line in self._lines if line.partition}:

@@ -3,16 +3,25 @@
 import json
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from simduct.core.values import Flags, Floats
 from simduct.live.sources.clocks import LOOK_AHEAD, ClockCheck
-from simduct.live.sources.events import NO_EVENTS, Events, Reader, as_json, from_json, stamps_of
+from simduct.live.sources.events import (
+    NO_EVENTS,
+    Events,
+    Malformed,
+    Reader,
+    as_json,
+    from_json,
+    stamps_of,
+)
 from simduct.live.sources.guesses import GuessGuard
 from simduct.live.sources.partitions import Partition
+from simduct.live.sources.resuming import FileReader
 from simduct.live.sources.table import TableReader
 from simduct.live.sources.timing import Timing
 from simduct.live.times import as_text
@@ -137,10 +146,13 @@ class Line:
         more = {"recent": self.check.recent, "joining": self.joining, "earliest": self.earliest}
         return [self.reader.position, self.newest, as_json(self.held), more]
 
-    def restore(self, state: Sequence[Any]) -> None:
+    def restore(self, state: Sequence[Any], malformed: Iterable[Malformed]) -> None:
+        """Go on from `state`, before which the reader gave the rows in `malformed`."""
         position, self.newest, held, *rest = state
         if self.partition:
             self.partition.resume(position, self.newest)
+        elif isinstance(self.reader, FileReader):
+            self.reader.seek(position, malformed)
         else:
             self.reader.seek(position)
         self.held, more = from_json(held), rest[0] if rest else {}  # Release 0.1.0 kept no more.

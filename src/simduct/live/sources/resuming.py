@@ -144,7 +144,11 @@ class FileReader(TableReader):
     def _seek_exactly(self, position: Any) -> None:
         if isinstance(position, Mapping):
             position = {name: value for name, value in position.items() if name != "open"}
-        super().seek(position)
+        line, self._open = self._open, None  # Whether a line is open is not compared.
+        try:
+            super().seek(position)
+        finally:
+            self._open = line
 
     def _reconcile(self, position: Mapping[str, Any], set_aside: list[Malformed]) -> bool:
         """Return whether the position fits once the rows that read differently are left out."""
@@ -175,12 +179,12 @@ class FileReader(TableReader):
         self._seek_exactly({**position, "events": line["events"], "checksum": line["checksum"]})
         if place == contents.open_line:
             self._waiting_at = dict(position)
-        else:
-            log.warning(
-                'simduct: line %d of %s was used as "%s", and has since become "%s". It is set '
-                "aside. Use --growing for a file that is still being written.",
-                *(place, self._where, line["content"][:80], now[:80]),
-            )
+            return self.ended  # That position cannot count further events.
+        log.warning(
+            'simduct: line %d of %s was used as "%s", and has since become "%s". It is set '
+            "aside. Use --growing for a file that is still being written.",
+            *(place, self._where, line["content"][:80], now[:80]),
+        )
         return True
 
     def _take(
