@@ -54,7 +54,6 @@ class Line:
         joining: Whether this is a partition that the intake could not have waited for, as it was
             new, empty or out of reach. Until it has caught up with the clock, the clock makes
             none of its events late.
-        whole: All of the reader's events, if it is a file.
         earliest: The clock when the stream changed to this source. Earlier events are late.
     """
 
@@ -63,7 +62,6 @@ class Line:
     ) -> None:
         self.stream, self.reader, self.lateness = stream, reader, timing.stream.lateness
         self._timing, self._guard = timing, guard
-        self.whole = reader.events if isinstance(reader, TableReader) else None
         self.partition = reader if isinstance(reader, Partition) else None
         self.name = f"{stream}/{reader.name}"
         self.newest = self.earliest = self.reached = -math.inf
@@ -86,6 +84,11 @@ class Line:
         if self.doubted < math.inf and self.partition and self.partition.caught_up:
             return time.monotonic() - self._doubted_since
         return self.reader.quiet
+
+    @property
+    def whole(self) -> Events | None:
+        """All of the reader's events, if it is a file."""
+        return self.reader.events if isinstance(self.reader, TableReader) else None
 
     @property
     def awaits_clock(self) -> bool:
