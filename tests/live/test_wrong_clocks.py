@@ -63,6 +63,15 @@ def test_a_last_row_that_leaps_waits_for_the_file_to_grow(tmp_path, caplog, lead
     assert len(whole[0]) == len(times) - (not true)
 
 
+def test_a_growing_file_gives_one_result_wherever_it_is_cut(tmp_path):
+    wrong = [k > 15 and k % 10 > 5 for k in range(55)]  # Four rows in a row, again and again.
+    times = [t + HOUR * w for t, w in enumerate(wrong)]
+    for count in range(26, 56):
+        used, aside = run_file(tmp_path, times[:count], growing=True)
+    assert used == [t for t in times if t < HOUR]
+    assert aside == [(k, "malformed") for k in np.flatnonzero(wrong)]
+
+
 def test_a_finished_file_keeps_a_last_row_after_a_weekend(tmp_path):
     assert run_file(tmp_path, times := [*range(50), 250_000]) == (times, [])
 

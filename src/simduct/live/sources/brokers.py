@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from simduct.core.errors import InputError
 from simduct.core.files import read_text
@@ -112,8 +112,8 @@ class Brokers:
             uuid = answer.result().topic_id
             if uuid.get_most_significant_bits() or uuid.get_least_significant_bits():
                 topic_id = str(uuid)
-        starts = self._offsets(found.partitions.keys() - set(known), OffsetSpec.earliest())
-        ends = self._offsets(found.partitions, OffsetSpec.latest())
+        starts = self._offsets(found.partitions.keys() - set(known), OffsetSpec.earliest)
+        ends = self._offsets(found.partitions, OffsetSpec.latest)
         messages = self._reread({k: offsets for k, offsets in wanted.items() if k in ends})
         return Survey(asked, cluster.cluster_id, topic_id, starts, ends, messages)
 
@@ -130,11 +130,11 @@ class Brokers:
                 f"Kafka's client refuses the settings in {SETTINGS}: {error.args[0].str()}"
             ) from None
 
-    def _offsets(self, partitions: Collection[int], which: OffsetSpec) -> dict[int, int]:
+    def _offsets(self, partitions: Collection[int], which: Callable[[], Any]) -> dict[int, int]:
         if not partitions:
             return {}
         answers = self._admin.list_offsets(
-            {TopicPartition(self.topic, number): which for number in sorted(partitions)},
+            {TopicPartition(self.topic, number): which() for number in sorted(partitions)},
             isolation_level=IsolationLevel.READ_COMMITTED,
             request_timeout=PATIENCE,
         )

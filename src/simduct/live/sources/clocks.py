@@ -34,10 +34,13 @@ class ClockCheck:
 
     Attributes:
         recent: The last few times that were newer than all before, each with when it was written.
+        last_ahead: The time of the last event that was found to be ahead.
     """
 
-    def __init__(self, lateness: float, recent: Sequence[Sequence[float]] = ()) -> None:
-        self._lateness = lateness
+    def __init__(
+        self, lateness: float, recent: Sequence[Sequence[float]] = (), last_ahead: float = -math.inf
+    ) -> None:
+        self._lateness, self.last_ahead = lateness, last_ahead
         self.recent = [list(pair) for pair in recent]
         self._doubted: dict[float, float] = {}  # Since when each time has been in doubt.
 
@@ -65,50 +68,61 @@ class ClockCheck:
             start = sound + (found is not None)
         return ahead
 
-    def accept(self, times: Floats, written: Floats) -> None:
-        """Take note of events that have been read, and were not ahead."""
+    def note(self, times: Floats, written: Floats, ahead: Flags) -> None:
+        """Take note of events that have been read."""
+        if ahead.any():
+            self.last_ahead, times, written = (
+                float(times[ahead][-1]),
+                times[~ahead],
+                written[~ahead],
+            )
         rows = np.flatnonzero(times > _newest_before(times, self.newest))[-_STEPS - 1 :]
         pairs = np.column_stack([times[rows], written[rows]]).tolist()
         self.recent = [*self.recent, *pairs][-_STEPS - 1 :]
         self._doubted = {t: since for t, since in self._doubted.items() if t > self.newest}
 
-    def first_in_doubt(
+    def judge_newest(
         self, times: Floats, written: Floats, first: int, reached: float, least_leap: float | None
-    ) -> int:
-        """Return the first row from `first` on that must wait for successors, or the row count.
+    ) -> tuple[Flags, float]:
+        """Judge all the events that have arrived, although the newest lack successors.
 
         Args:
-            times: Those of all the events that have arrived, without those that are ahead.
+            times: The times of all those events.
             written: When each was written.
             first: The first row that has too few successors.
             reached: The newest time of any reader. An event up to there cannot move the clock.
             least_leap: None while successors may arrive. If none can in this run, only a lone
                 event is in doubt, and only if it leaps by more than these seconds.
+
+        Returns:
+            Whether each event that can be read now is ahead; and the time of the event after those
+            if it must wait for successors, or else infinity.
         """
-        rows = np.flatnonzero(times > _newest_before(times, self.newest))
-        known = np.reshape(self.recent, (-1, 2))
+        ahead = self.find_ahead(times, written, len(times))
+        sound = np.where(ahead, -math.inf, times)
+        before = _newest_before(sound, self.newest)
+        rows, known = np.flatnonzero(sound > before), np.reshape(self.recent, (-1, 2))
         pairs = np.concatenate([known, np.column_stack([times[rows], written[rows]])])
         steps = np.diff(pairs[:, 0], prepend=[math.nan] * 2)
         # This quick test passes over all but the first two, the leaps and those in the future.
         odd = ~(steps[1:] <= _LEAP * steps[:-1]) | (pairs[:, 0] > time.time() + SKEW)
         for place in np.flatnonzero(odd[len(known) :] & (rows >= first)).tolist():
             row, index = int(rows[place]), len(known) + place
-            agreeing = np.count_nonzero(times[row + 1 :] >= times[row] - self._lateness)
+            later = sound[row + 1 :] + self._lateness
+            agreeing = int(np.count_nonzero(later >= times[row]))
+            contradicted = not agreeing and bool((later >= before[row]).any())
+            # Events that continue a clock which was found to be wrong do not vouch for each other.
+            wrong = np.append(self.last_ahead, times[:row][ahead[:row]])[-1]
+            if math.isfinite(before[row]) and 0 <= times[row] - wrong < wrong - before[row]:
+                agreeing = 0
             history = pairs[max(index - _STEPS - 1, 0) : index + 1]
             # Whether an event is set aside must not depend on how far other readers have come.
-            others = -math.inf if self.is_contradicted(times, row) else reached
+            others = -math.inf if contradicted else reached
             if self._is_in_doubt(history, agreeing, others, least_leap):
-                return row
-        return len(times)
-
-    def is_contradicted(self, times: Floats, row: int) -> bool:
-        """Return whether using `row` would make a later event late, and none agrees with it.
-
-        That is enough to set aside an event that is already in doubt.
-        """
-        later = times[row + 1 :] + self._lateness
-        usable = later >= times[:row].max(initial=self.newest)
-        return bool(usable.any() and (later < times[row]).all())
+                if contradicted:  # One event against it is enough, as it is already in doubt.
+                    return np.append(ahead[:row], True), math.inf
+                return ahead[:row], float(times[row])
+        return ahead, math.inf
 
     def _is_in_doubt(
         self, history: Floats, agreeing: int, reached: float, least_leap: float | None

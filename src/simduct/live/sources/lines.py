@@ -126,7 +126,7 @@ class Line:
         marks, events = self._timing.marks(events), self._timing.place(events)
         source, times = (self.stream, self.reader.name), events.times
         aside += [Aside(*source, each.place, MALFORMED, *each[1:]) for each in malformed]
-        self.check.accept(marks[~ahead], written[~ahead])
+        self.check.note(marks, written, ahead)
         newest = np.maximum.accumulate(np.append(self.newest, np.where(ahead, -np.inf, marks)))
         allowed = math.inf if self.joining else GRACE if self.partition else 0.0
         needed = np.maximum(newest[:-1] - self.lateness, max(clock - allowed, self.earliest))
@@ -146,7 +146,12 @@ class Line:
         return np.append(unfit, np.ones(len(malformed), np.bool_))[np.argsort(places)]
 
     def state(self) -> list[Any]:
-        more = {"recent": self.check.recent, "joining": self.joining, "earliest": self.earliest}
+        more = {
+            "recent": self.check.recent,
+            "last_ahead": self.check.last_ahead,
+            "joining": self.joining,
+            "earliest": self.earliest,
+        }
         return [self.reader.position, self.newest, as_json(self.held), more]
 
     def restore(self, state: Sequence[Any], malformed: Iterable[Malformed]) -> None:
@@ -163,7 +168,7 @@ class Line:
         self.joining = more.get("joining", self.joining and fresh)
         self.earliest = more.get("earliest", -math.inf)
         recent = more.get("recent", [] if fresh else [[self.newest, math.nan]])
-        self.check = ClockCheck(self.lateness, recent)
+        self.check = ClockCheck(self.lateness, recent, more.get("last_ahead", -math.inf))
 
     @property
     def _is_complete(self) -> bool:
@@ -176,20 +181,14 @@ class Line:
         count = max(len(times) - LOOK_AHEAD, 0)  # These have all their successors.
         doubted = math.inf
         if count < min(most, len(times)) and (not partition or partition.caught_up):
-            ahead = self.check.find_ahead(times, written, len(times))
-            rows, first = np.flatnonzero(~ahead), int(np.count_nonzero(~ahead[:count]))
             least_leap = self._least_leap if self._is_complete else None
-            stop = self.check.first_in_doubt(times[rows], written[rows], first, reached, least_leap)
-            count = int(rows[stop]) if stop < len(rows) else len(times)
-            if count < len(times) and self.check.is_contradicted(times[rows], stop):
-                ahead[count], count = True, count + 1
-            elif count < min(most + 1, len(times)):
-                doubted = float(times[count])
+            ahead, doubted = self.check.judge_newest(times, written, count, reached, least_leap)
+            doubted = doubted if len(ahead) <= most else math.inf
         else:
             ahead = self.check.find_ahead(times, written, count)
         if doubted != self.doubted:
             self.doubted, self._doubted_since = doubted, time.monotonic()
-        return ahead[: min(count, most)], written[: min(count, most)]
+        return ahead[:most], written[: min(len(ahead), most)]
 
 
 def shown(events: Events, row: int) -> str:
