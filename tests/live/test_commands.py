@@ -78,7 +78,8 @@ def test_the_loop_tells_the_profit_that_a_replay_has(tmp_path):
     totals = simduct("live", target, "--data", file, "--ledger", tmp_path / "a.db", "--json")
     actions = query(tmp_path / "a.db", "SELECT action FROM decisions ORDER BY id")
     # One bar more, as an episode's last one pays for closing the position.
-    file.write_text(file.read_text() + file.read_text().splitlines()[-1].replace("1", "2", 1))
+    last, prices = file.read_text().splitlines()[-1].split(",", 1)
+    file.write_text(f"{file.read_text()}{int(last) + 60},{prices}\n")
     with closing(gymnasium.make(TRADING, data=file, period="all", fee=0.01)) as env:
         env.reset(options={"time": 0})
         for action in actions[:-1]:
