@@ -164,6 +164,16 @@ def test_a_position_without_an_id_is_checked_by_its_times(broker, tmp_path, star
         run_to_end(broker, topic, ledger)
 
 
+def test_a_zone_that_is_given_later_does_not_pass_for_a_new_topic(broker, tmp_path):
+    rows = [{"time": f"2024-01-13 09:{k:02}", "user": "a", "value": 1} for k in range(30)]
+    broker.produce("zoned", rows[:20])
+    run_to_end(broker, "zoned", tmp_path / "ledger")
+    as_of_the_first_release(tmp_path / "ledger")
+    broker.produce("zoned", rows[20:])
+    source = live.Source(broker.address("zoned"), follow=False, zone="America/New_York")
+    assert live.run(TASK, source, tmp_path / "ledger")["decisions"] == 30
+
+
 def test_many_partitions_share_a_few_descriptors_and_are_paced(broker, monkeypatch):
     """Partition 0 has many times its room, and must wait for the others all along."""
     for module in (kafka, lines):

@@ -9,6 +9,7 @@ began when the message had arrived.
 """
 
 import contextlib
+import dataclasses
 import datetime
 import math
 import time
@@ -152,6 +153,12 @@ class _Topic:
             reason = "its time is more than a day ahead of the clock"
             bad.append(malformed(int(rows.places[row]), reason, rows.content(row)))
         return events[~ahead], sorted([*undecoded, *bad])
+
+    def times_without_zone(self, messages: list[Any]) -> Floats:
+        """Return the times of their sound events as release 0.1.0 read them: it had no zones."""
+        rows = self._records.rows(self._decoded(messages, []))
+        source = dataclasses.replace(self.source, zone="UTC")
+        return sift(rows, times_of(rows, source, None), self._stream)[0].times
 
     def _decoded(self, messages: list[Any], undecoded: list[Malformed]) -> Iterator[Record]:
         for message in messages:
@@ -434,7 +441,7 @@ class _Partition:
         if self._expected:
             same = last == self._expected
         else:  # A position of release 0.1.0 comes with nothing but the newest time that was read.
-            times, self.last = self._topic.events(messages, Arrivals())[0].times, last
+            times, self.last = self._topic.times_without_zone(messages), last
             judged = len(times) and math.isfinite(self._newest) and self._newest not in times
             same = not (judged and (asked.start == 0 or np.median(times) > self._newest))
         if not same:
