@@ -183,18 +183,22 @@ def test_the_whole_path_from_a_ledger_to_learning_on_the_stream(tmp_path, monkey
     (task := tmp_path / "few.py").write_text(
         "from simduct.tasks import recommend\ntask = recommend.build(150, 100)"
     )
-    simduct("live", task, "--ledger", "past.db", "--explore", 0.2, "--dataset", "shop/past-v0")
+    past = "--ledger", "past.db", "--seed", 1, "--explore", 0.2, "--dataset", "shop/past-v0"
+    simduct("live", task, *past)
     short = "--episodes", 10, "--validations", 1
     simduct("train", "--dataset", "shop/past-v0", "--algo", "bc", "--steps", 300, "--out", "bc")
     simduct("train", task, "--from", "bc", "--steps", 20_000, "--out", "tuned", *short)
-    given = "--ledger", "now.db", "--policy", "tuned", "--learn", "learned", "--seed", 1
+    given = "--ledger", "now.db", "--policy", "tuned", "--learn", "learned", "--seed", 2
     totals = simduct("live", task, *given, "--json")
     assert (totals["learner_failed"], learners()) == (False, [])
     assert (
         steps_of(tmp_path / "learned") == (totals["decisions"] - totals["waiting"]) // 1024 * 1024
     )
-    scores = simduct("eval", "learned/last.safetensors", "--episodes", 300, "--json")["scores"]
-    assert scores["learned"]["interval"][0] > scores["random"]["interval"][1]
+    seen = sd.load_policy("learned/last.safetensors").seen_until
+    assert seen.keys() == {f"generated from seed {seed}" for seed in range(3)}
+    found = simduct("eval", "learned/last.safetensors", "--episodes", 300, "--json")
+    assert found["period"]["held_out"]
+    assert found["mean_return"] > 1.1 * found["random_return"]
     simduct("export", "learned", "--out", "learned.onnx")
 
 
