@@ -52,14 +52,14 @@ def test_rows_that_are_sent_again_do_not_discredit_those_before_them(tmp_path):
     assert (used, {cause for _, cause in aside}) == (list(range(220)), {"late"})
 
 
-@pytest.mark.parametrize(("lead", "growing"), [(YEAR, False), (HOUR, True)])
+@pytest.mark.parametrize("lead", [HOUR, YEAR])
 @pytest.mark.parametrize("true", [False, True])
-def test_a_last_row_that_leaps_waits_for_the_file_to_grow(tmp_path, caplog, lead, growing, true):
+def test_a_last_row_that_leaps_waits_for_the_file_to_grow(tmp_path, caplog, lead, true):
     times = [*range(50), 50 + lead, *(t + lead * true for t in range(51, 80))]
-    assert run_file(tmp_path, times[:51], growing=growing) == (times[:50], [])
+    assert run_file(tmp_path, times[:51], growing=True) == (times[:50], [])
     assert "left unread" in caplog.text
-    whole = run_file(tmp_path, times, "whole", growing=growing)
-    assert run_file(tmp_path, times, growing=growing) == whole
+    whole = run_file(tmp_path, times, "whole", growing=True)
+    assert run_file(tmp_path, times, growing=True) == whole
     assert len(whole[0]) == len(times) - (not true)
 
 
@@ -72,8 +72,30 @@ def test_a_growing_file_gives_one_result_wherever_it_is_cut(tmp_path):
     assert aside == [(k, "malformed") for k in np.flatnonzero(wrong)]
 
 
-def test_a_finished_file_keeps_a_last_row_after_a_weekend(tmp_path):
-    assert run_file(tmp_path, times := [*range(50), 250_000]) == (times, [])
+@pytest.mark.parametrize(
+    "times",
+    [[*range(50), 250_000], [*range(50), YEAR], [*range(50), YEAR, YEAR + 1], [0, 60, 90_000]],
+)
+def test_a_finished_file_keeps_its_last_rows_after_any_gap(tmp_path, caplog, times):
+    assert (run_file(tmp_path, times), caplog.text) == ((times, []), "")
+    more = [*times, times[-1] + 1, times[-1] + 2]
+    assert (run_file(tmp_path, more), caplog.text) == ((more, []), "")
+
+
+def test_a_last_row_that_turns_out_to_be_ahead_is_named_as_the_cause(tmp_path, caplog):
+    times = [*range(50), YEAR, 50, 51]
+    run_file(tmp_path, times[:51])
+    assert run_file(tmp_path, times) == (times[:51], [(51, "late"), (52, "late")])
+    assert "dated 2021-09-13" in caplog.text
+    assert run_file(tmp_path, times, "new") == ([*range(52)], [(50, "malformed")])
+
+
+def test_a_growing_file_gives_the_first_bar_of_this_morning_at_once(tmp_path):
+    now = int(time.time()) - START
+    times = [*range(now - 18 * HOUR, now - 17 * HOUR, MINUTE), now - MINUTE]
+    assert run_file(tmp_path, times, growing=True) == (times, [])
+    times.append(now + HOUR * 200)
+    assert run_file(tmp_path, times, growing=True) == (times[:-1], [])
 
 
 @pytest.mark.parametrize("error", [YEAR, -YEAR])
@@ -230,6 +252,14 @@ def test_live_a_weekend_holds_nothing_back_even_if_the_feed_lags_or_leads(loop, 
     loop.wait(2 * 86_400)
     loop.send_each(loop.a, 3, 2, lead=lead)
     assert (len(loop.used), loop.aside) == (9, [])
+
+
+def test_live_a_weekend_holds_nothing_back_though_the_bar_before_it_was_sent_late(loop):
+    for lead in [0] * 10 + [-20]:
+        loop.a.send(lead)
+        loop.wait(MINUTE)
+    loop.wait(2 * 86_400)
+    loop.send_each(loop.a, 1, 2)
 
 
 def test_live_a_feed_that_lags_is_judged_by_the_pace_of_its_messages(loop):

@@ -4,12 +4,12 @@ An event is judged by those that follow it in its reader. It is ahead if using i
 of them late than agree with it. After a true jump in time, such as a weekend, they agree.
 
 Only the newest events of a reader have too few successors to be judged so. They are used at once,
-unless their time is in doubt: then they wait for successors, for a limited time.
+unless their time is in doubt: then they wait for successors, for a limited time. The last event of
+a finished file can make nothing late, so it never waits.
 """
 
 import math
 import time
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -21,6 +21,7 @@ SKEW = 2.0  # Seconds by which two good clocks may differ.
 _STEPS = 8  # The number of recent steps in time that show what is usual.
 _LEAP = 10  # A step is a leap if it is this many times the longest of those.
 _PROMPT = 60.0  # Seconds within which a live event is written to its topic.
+_TODAY = 86_400.0  # Seconds within which an event of a growing file counts as new.
 _LONE_WAIT = 10.0  # Seconds that an event in doubt waits, if no successors agree with it.
 _AGREED_WAIT = 1.0  # Seconds that it waits if two do.
 _FUTURE_WAIT = 600.0  # Seconds that events wait which agree on a leap past the wall clock.
@@ -33,15 +34,14 @@ class ClockCheck:
     written to its topic. For a file, `written` is NaN.
 
     Attributes:
+        finished: Whether the reader is a file that is not expected to grow.
         recent: The last few times that were newer than all before, each with when it was written.
         last_ahead: The time of the last event that was found to be ahead.
     """
 
-    def __init__(
-        self, lateness: float, recent: Sequence[Sequence[float]] = (), last_ahead: float = -math.inf
-    ) -> None:
-        self._lateness, self.last_ahead = lateness, last_ahead
-        self.recent = [list(pair) for pair in recent]
+    def __init__(self, lateness: float, *, finished: bool = False) -> None:
+        self._lateness, self.finished, self.last_ahead = lateness, finished, -math.inf
+        self.recent: list[list[float]] = []
         self._doubted: dict[float, float] = {}  # Since when each time has been in doubt.
 
     @property
@@ -68,6 +68,13 @@ class ClockCheck:
             start = sound + (found is not None)
         return ahead
 
+    def newest_was_ahead(self, times: Floats) -> bool:
+        """Return whether these next events show the newest one, which was used, to be ahead."""
+        if len(self.recent) < 2:
+            return False
+        times = np.append(self.newest, times)
+        return self._first_ahead(times, np.full(len(times), math.nan), self.recent[-2][0], 1) == 0
+
     def note(self, times: Floats, written: Floats, ahead: Flags) -> None:
         """Take note of events that have been read."""
         if ahead.any():
@@ -82,7 +89,7 @@ class ClockCheck:
         self._doubted = {t: since for t, since in self._doubted.items() if t > self.newest}
 
     def judge_newest(
-        self, times: Floats, written: Floats, first: int, reached: float, least_leap: float | None
+        self, times: Floats, written: Floats, first: int, reached: float, *, complete: bool
     ) -> tuple[Flags, float]:
         """Judge all the events that have arrived, although the newest lack successors.
 
@@ -91,8 +98,7 @@ class ClockCheck:
             written: When each was written.
             first: The first row that has too few successors.
             reached: The newest time of any reader. An event up to there cannot move the clock.
-            least_leap: None while successors may arrive. If none can in this run, only a lone
-                event is in doubt, and only if it leaps by more than these seconds.
+            complete: Whether no more can arrive in this run. Then only a lone event is in doubt.
 
         Returns:
             Whether each event that can be read now is ahead; and the time of the event after those
@@ -118,15 +124,14 @@ class ClockCheck:
             history = pairs[max(index - _STEPS - 1, 0) : index + 1]
             # Whether an event is set aside must not depend on how far other readers have come.
             others = -math.inf if contradicted else reached
-            if self._is_in_doubt(history, agreeing, others, least_leap):
+            if self._is_in_doubt(history, agreeing, others, complete):
                 if contradicted:  # One event against it is enough, as it is already in doubt.
                     return np.append(ahead[:row], True), math.inf
-                return ahead[:row], float(times[row])
+                if not self.finished:
+                    return ahead[:row], float(times[row])
         return ahead, math.inf
 
-    def _is_in_doubt(
-        self, history: Floats, agreeing: int, reached: float, least_leap: float | None
-    ) -> bool:
+    def _is_in_doubt(self, history: Floats, agreeing: int, reached: float, complete: bool) -> bool:
         """Judge the last of `history`, which has rows like those of `recent`."""
         (moment, written), (steps, pauses) = history[-1], np.diff(history, axis=0).T
         lead = moment - history[:-1, 0].max(initial=reached) - self._lateness
@@ -135,15 +140,18 @@ class ClockCheck:
         # The wall clock says nothing of a file, or of a topic whose times have been leading it.
         future = moment > max(time.time(), written) + SKEW and not math.isnan(written)
         future = future and not (len(steps) and history[-2, 0] > history[-2, 1] + SKEW)
-        if len(steps):  # A leap is true if as much time has passed between the two messages.
-            leaps = lead > _LEAP * max(steps[:-1], default=math.inf)
-            leaps = leaps and not steps[-1] <= pauses[-1] + SKEW
+        if len(steps):
+            usual = _LEAP * max(steps[:-1], default=math.inf)
+            if math.isnan(written):  # In a file, a leap is true if it leads to the present.
+                true = -SKEW <= time.time() - moment <= min(lead, _TODAY)
+            else:  # In a topic, it is true if about as much time has passed between the messages.
+                true = steps[-1] - pauses[-1] <= max(usual, SKEW)
+            leaps = lead > usual and not true
         else:
             leaps = not agreeing and written - moment > _PROMPT
         lone = agreeing < 2
-        if least_leap is not None:
-            far = leaps and len(steps) > _STEPS and lead > least_leap
-            return lone and bool(far or (future and len(steps)))
+        if complete:
+            return lone and bool((leaps and len(steps) > _STEPS) or (future and len(steps)))
         if not (future or leaps):
             return False
         if future and lone:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simduct.core.errors import log
 from simduct.core.values import Flags, Floats
 from simduct.live.sources.clocks import LOOK_AHEAD, ClockCheck
 from simduct.live.sources.events import (
@@ -29,7 +30,6 @@ from simduct.live.times import as_text
 CAUSES = LATE, DUPLICATE, MALFORMED = "late", "duplicate", "malformed"
 
 GRACE = 5.0  # Seconds by which the event of a partition that was idle may lag the clock.
-_LAST_LEAP = 7 * 86_400.0  # Seconds by which the last event of a finished file may leap.
 _NO_ROWS = np.zeros(0, np.bool_)
 
 
@@ -67,8 +67,7 @@ class Line:
         self.newest = self.earliest = self.reached = -math.inf
         self.doubted = math.inf
         self.held, self.joining = NO_EVENTS, bool(self.partition)
-        self.check = ClockCheck(self.lateness)
-        self._least_leap = 0.0 if growing or self.partition else _LAST_LEAP
+        self.check = ClockCheck(self.lateness, finished=not (growing or self.partition))
         self._doubted_since, self._outages = 0.0, 0
 
     @property
@@ -167,8 +166,15 @@ class Line:
         fresh = self.newest == -math.inf
         self.joining = more.get("joining", self.joining and fresh)
         self.earliest = more.get("earliest", -math.inf)
-        recent = more.get("recent", [] if fresh else [[self.newest, math.nan]])
-        self.check = ClockCheck(self.lateness, recent, more.get("last_ahead", -math.inf))
+        self.check.recent = more.get("recent", [] if fresh else [[self.newest, math.nan]])
+        self.check.last_ahead = more.get("last_ahead", -math.inf)
+        if self.check.newest_was_ahead(self._timing.marks(self.reader.peek(LOOK_AHEAD))):
+            log.warning(
+                "simduct: an earlier run used an event of %s that is dated %s, and the rows that "
+                "have been added since show it to be dated ahead. Rows before that time are late. "
+                "To use them, start a new ledger. Use --growing for a file that gets more rows.",
+                *(self.name, as_text(self.newest)),
+            )
 
     @property
     def _is_complete(self) -> bool:
@@ -181,8 +187,9 @@ class Line:
         count = max(len(times) - LOOK_AHEAD, 0)  # These have all their successors.
         doubted = math.inf
         if count < min(most, len(times)) and (not partition or partition.caught_up):
-            least_leap = self._least_leap if self._is_complete else None
-            ahead, doubted = self.check.judge_newest(times, written, count, reached, least_leap)
+            ahead, doubted = self.check.judge_newest(
+                times, written, count, reached, complete=self._is_complete
+            )
             doubted = doubted if len(ahead) <= most else math.inf
         else:
             ahead = self.check.find_ahead(times, written, count)
