@@ -52,9 +52,7 @@ def test_a_few_bad_rows_and_a_resent_batch_raise_none(tmp_path):
     assert (totals["aside"]["malformed"], totals["aside"]["duplicate"], told) == (20, 300, [])
 
 
-@pytest.mark.parametrize(
-    ("row", "count"), [((3, 1), 12), ((99, "?"), 12), ((49, 1), 1200)], ids=str
-)
+@pytest.mark.parametrize(("row", "count"), [((3, 1), 4), ((99, "?"), 4), ((49, 1), 1200)], ids=str)
 def test_a_loop_that_decides_nothing_raises_it_once_across_restarts(tmp_path, row, count):
     rows = [(t, 1) for t in range(50)]
     run(tmp_path, rows)
@@ -62,6 +60,13 @@ def test_a_loop_that_decides_nothing_raises_it_once_across_restarts(tmp_path, ro
     run(tmp_path, rows + [row] * count)
     totals, told = run(tmp_path, rows + [row] * 2 * count)
     assert (totals["decisions"], [event for event, _ in told]) == (50, ["dropping"])
+
+
+def test_a_slow_stream_that_drops_everything_raises_it_until_a_row_is_sound(tmp_path):
+    rows = [(0, 1), (1, "?"), (2, "?"), (3, "?"), (4, 1)]
+    told = [len(run(tmp_path, rows[:count])[1]) for count in range(1, 6)]
+    assert told == [0, 0, 0, 1, 2]
+    assert "the last 3 rows" in journal(tmp_path / "ledger", "dropping")[0][2]
 
 
 def test_it_begins_in_the_batch_that_brings_the_tenth_dropped_row_of_200():

@@ -19,6 +19,7 @@ DROPPING, DROPPING_ENDED, BACKLOG = "dropping", "dropping ended", "backlog"  # I
 _WINDOW = 200  # Rows of a stream.
 _ALARMING = 10  # Late or malformed rows in a window.
 _CALM = 2  # The alarm ends when a window has no more.
+_UNBROKEN = 3  # If so many of the newest rows were all dropped, the stream is bringing nothing.
 _DUPLICATES = 1000  # In a row. Fewer are common, as producers send again what they are unsure of.
 
 
@@ -36,12 +37,14 @@ class _Record:
     Attributes:
         ages: For each late or malformed row in the window, the number of rows after it.
         duplicates: How many have come since an event was last used.
+        heavy: Whether the window has held an alarming number of those since it was last calm.
         behind: Whether the last event that was used was of a backlog that the clock had passed.
     """
 
     ages: list[int] = field(default_factory=list)
     duplicates: int = 0
     alarmed: bool = False
+    heavy: bool = False
     behind: bool = False
 
     def count(self, dropped: Flags) -> int:
@@ -81,16 +84,22 @@ class DroppingAlarm:
                     notices.append(Notice(BACKLOG, reason))
                 record.behind = bool(delays[-1] > GRACE)
             record.duplicates = 0 if used else record.duplicates + len(repeated)
-            if not record.alarmed and (most >= _ALARMING or record.duplicates >= _DUPLICATES):
+            unbroken = record.ages[-_UNBROKEN:] == [*range(_UNBROKEN)][::-1]
+            record.heavy = record.heavy or most >= _ALARMING
+            stalled = unbroken or record.duplicates >= _DUPLICATES
+            if not record.alarmed and (record.heavy or stalled):
                 record.alarmed = True
-                if most >= _ALARMING:
-                    amount = f"{most} rows within {_WINDOW} were late or malformed"
+                if record.heavy or unbroken:
+                    which = f"{most} rows within {_WINDOW}"
+                    which = which if record.heavy else f"the last {_UNBROKEN} rows"
+                    amount = f"{which} were late or malformed"
                     example = next(each for each in own[::-1] if each.cause != DUPLICATE)
                 else:
                     amount = f"{record.duplicates:,} events in a row were duplicates"
                     example = repeated[-1]
                 notices.append(Notice(DROPPING, _described(name, amount, example)))
-            if record.alarmed and len(record.ages) <= _CALM and record.duplicates < _DUPLICATES:
+            record.heavy = record.heavy and len(record.ages) > _CALM
+            if record.alarmed and not (record.heavy or stalled):
                 record.alarmed = False
                 notices.append(Notice(DROPPING_ENDED, f'the events of "{name}" are used again'))
         return notices
