@@ -9,8 +9,14 @@ from plants import ROOT, python, simduct
 import simduct as sd
 from simduct_command import MODULES, app
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCKS = {p.name: re.findall(r"(?s)```(python|sh)\n(.*?)```", p.read_text()) for p in PAGES}
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def path_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+BLOCKS = {path_of(p): re.findall(r"(?s)```(python|sh)\n(.*?)```", p.read_text()) for p in PAGES}
 
 
 def run(command, folder):
@@ -23,10 +29,10 @@ def run(command, folder):
 @pytest.mark.parametrize("name", [name for name, blocks in BLOCKS.items() if blocks])
 def test_the_code_runs(name, tmp_path, monkeypatch):
     """A block that begins with a file's name is part of that file, and the others of one script."""
-    if name == "runs.md":
+    if name == "docs/runs.md":
         short = "--steps", 1, "--episodes", 1
         simduct("train", "simduct/Pendulum-v0", "--out", tmp_path / "runs/pendulum", *short)
-    if name == "deployment.md":
+    if name == "docs/deployment.md":
         monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
         out, short = tmp_path / "runs/speed", ("--steps", 1, "--episodes", 1, "--validations", 1)
         simduct("train", "simduct/MotorSpeed-v0", "--out", out, *short)
@@ -44,7 +50,7 @@ def test_the_code_runs(name, tmp_path, monkeypatch):
         run("python page.py", tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=path_of)
 def test_each_command_that_is_shown_parses(page):
     group = typer.main.get_command(app)
     for line in re.findall(
@@ -73,7 +79,7 @@ def test_the_api_page_lists_what_is_exported():
     assert sorted(re.findall("`(.*?)`", "".join(cells))) == sorted([*sd.__all__, *commands, *live])
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=path_of)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]+)#?(.*?)\)", page.read_text()):
         assert (page.parent / path).exists()
