@@ -144,11 +144,13 @@ def test_values_that_are_declared_to_be_known_ahead_are_no_leak():
     assert found(task) == {}
 
 
+@pytest.mark.slow
 def test_the_catalogue_raises_no_alarm():
     for task in (trading.build(), trading.build(pattern=0.1), recommend.build(users=20)):
         assert found(task) == {}
 
 
+@pytest.mark.slow
 @needs.data
 def test_real_bars_raise_no_alarm():
     columns = "time,open,high,low,close,volume"

@@ -108,3 +108,8 @@ def test_a_ledger_whose_clock_ran_ahead_is_told_why_it_cannot_go_on(resume, line
     assert resume("time", lines[:2], stored(2, checksum))[0] == []
     with pytest.raises(InputError, match=f"another reading of the times.*took row 3 for {taken}"):
         resume("time", lines, stored(2, checksum))
+
+
+def test_a_ledger_goes_on_beside_a_column_of_zones(resume):
+    lines = [f"{time},Europe/Berlin" for time in night("05:00", "06:00", "07:00")]
+    assert resume("time,timezone", lines, stored(2, 2074016444))[0] == ["27 07:00"]

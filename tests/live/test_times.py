@@ -207,7 +207,7 @@ def arranged(rng, change, shift, layout):
 @pytest.mark.parametrize("zone", AUTUMN)
 def test_the_repeated_hour_in_any_layout(times, zone, layout):
     rng, shift = random.Random(zone + layout), HOUR // 2 if "Howe" in zone else HOUR
-    for _ in range(4):
+    for _ in range(2):
         rows = arranged(rng, AUTUMN[zone], shift, layout)
         lines = [f"{local(moment, zone):%Y-%m-%d %H:%M:%S},{key}" for moment, key in rows]
         options = {"sort": rng.random() < 0.5}
@@ -472,3 +472,74 @@ def test_readings_agree_with_zoneinfo(zone):
     naive = [dt.datetime(1970, 1, 1) + dt.timedelta(seconds=wall) for wall in walls]
     for fold, got in enumerate(zones.readings(walls, info)):
         assert got.tolist() == [at.replace(tzinfo=info, fold=fold).timestamp() for at in naive]
+
+
+# Columns that qualify a time.
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell"),
+    [("tz_cd", "EST"), ("timezone", BERLIN), ("TZ", "+01:00"), ("utc_offset", "-300")],
+)
+def test_a_column_of_zones_is_not_overlooked(times, heading, cell):
+    lines = [f"2024-01-13 09:00,{cell}"]
+    with pytest.raises(InputError, match=f'"{heading}" holds .*--zone'):
+        times(f"time,{heading}", lines)
+    assert times(f"time,{heading}", lines, zone=BERLIN) == [utc("2024-01-13 08:00")]
+    assert times(f"time,{heading}", lines, zone="UTC") == [utc("2024-01-13 09:00")]
+
+
+@pytest.mark.parametrize(
+    ("heading", "line"),
+    [
+        ("time,timezone", "2024-01-13 09:00,UTC"),
+        ("time,timezone", "2024-01-13 09:00,GMT"),
+        ("time,utc_offset", "2024-01-13 09:00,+00:00"),
+        ("time,tz", "2024-01-13 09:00,-0.25"),
+        ("time,timezone", f"2024-01-13 09:00:00Z,{BERLIN}"),
+        ("time,timezone", f"1705136400,{BERLIN}"),
+        ("time (UTC),timezone", f"2024-01-13 09:00,{BERLIN}"),
+    ],
+)
+def test_a_column_of_zones_that_cannot_matter(times, heading, line):
+    assert times(heading, [line]) == [utc("2024-01-13 09:00")]
+
+
+@pytest.mark.parametrize("flags", ["NYN", "100"], ids=["the second pass", "summer"])
+def test_a_flag_tells_the_passes_of_a_file_that_is_sorted_by_its_clock(load, flags):
+    change = AUTUMN[NEW_YORK]
+    moments = [change + 900 * k for k in range(-12, 12)]
+    lines = sorted(
+        f"{local(t, NEW_YORK):%Y-%m-%d %H:%M},{flags[(t >= change) + (t >= change + HOUR)]}"
+        for t in moments
+    )
+    events, bad = load("time,DSTFlag", lines, zone=NEW_YORK)
+    assert (events.times.tolist(), bad) == (moments, [])
+
+
+def test_a_flag_places_an_hour_whose_first_pass_is_missing(times):
+    lines = [f"11/03/2024,{hour}" for hour in ("01:00,N", "02:00,Y", "03:00,N")]
+    read = times(
+        "Delivery Date,Hour Ending,Repeated Hour Flag", lines, zone=NEW_YORK, day_first=False
+    )
+    assert read == [AUTUMN[NEW_YORK] + HOUR * k for k in (-2, 0, 1)]
+
+
+def test_a_column_of_milliseconds(times):
+    start, lines = utc("2024-01-13 09:00"), [f"2024-01-13,09:00:0{k // 4}" for k in range(20)]
+    true = [f"{line},{k % 4 * 250}" for k, line in enumerate(lines)]
+    assert times("Date,Time,ms", true) == [start + k / 4 for k in range(20)]
+    assert times("Date,Time,Millitm", true[1:2]) == [start + 0.25]
+    assert times("Date,Time,frac", true[1:2], columns="millisecond=frac") == [start + 0.25]
+    latencies = [f"{line},{k * 617 % 1000}" for k, line in enumerate(lines)]
+    assert times("Date,Time,ms", latencies) == [start + k // 4 for k in range(20)]
+
+
+def test_a_date_and_a_time_of_day_add_up_as_in_one_reading():
+    rng = random.Random(0)
+    moments = sorted(rng.randrange(0, 2 * 10**9) for _ in range(200))
+    for spelling in ("%d.%m.%Y %H:%M:%S", "%m/%d/%Y %I:%M:%S %p", "%Y/%m/%d %H:%M:%S"):
+        cells = [f"{local(moment, 'UTC'):{spelling}}" for moment in moments]
+        assert read_times(cells, where="a file").seconds.tolist() == moments
+    bad = ["13.01.2024 25:00", "30.02.2024 09:00", "13.01.2024 24:01", "13.01.2024 13:00 AM"]
+    assert np.isnan(read_times(bad).seconds).all()

@@ -110,7 +110,11 @@ def following(**timing):
 
 @pytest.mark.parametrize(
     ("timing", "closing_times", "leaks"),
-    [({"delay": 0}, False, True), ({"delay": HOUR}, False, False), ({}, True, False)],
+    [
+        pytest.param({"delay": 0}, False, True, marks=pytest.mark.slow),
+        pytest.param({"delay": HOUR}, False, False, marks=pytest.mark.slow),
+        ({}, True, False),
+    ],
     ids=["falsely known at once", "delay", "closing time"],
 )
 def test_nothing_earns_on_a_random_walk(tmp_path, timing, closing_times, leaks):

@@ -9,11 +9,11 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.tables.cells import Cells, numbers_of, text_of, texts_of
-from simduct.core.times import spellings, zones
+from simduct.core.times import beside, spellings, zones
 from simduct.core.times.arrivals import Arrivals
 from simduct.core.times.intervals import AMBIGUOUS, intervals_in
 from simduct.core.times.parts import DATE, Part, joined, period_starts
-from simduct.core.times.repeats import FileOrder, RepeatedHourError, suspected_repeats
+from simduct.core.times.repeats import FileOrder, MissingZoneError, suspected_repeats
 from simduct.core.times.spellings import FIRST, SECOND, Spelled
 from simduct.core.times.zones import DAY, GIVE_ZONE
 from simduct.core.values import TIME, Array, Floats
@@ -28,11 +28,16 @@ class Times:
         ends: The end of each cell's interval, or NaN. None if the column holds no intervals.
         why: Given a row whose time is NaN and its cell, returns a clause such as "which is not
             a time".
+        zone: The zone in which local times were read, if there were any and one is known.
+        by_clock: Whether the rows are sorted by what a clock showed, which in a repeated hour is
+            not the order of time.
     """
 
     seconds: Floats
     ends: Floats | None = None
     why: Callable[[int, str], str] = lambda row, cell: "which is not a time"
+    zone: str | None = None
+    by_clock: bool = False
 
 
 @dataclass
@@ -89,31 +94,40 @@ def read_times(
     if DATE in parts and parts[DATE].cells is cells:
         del parts[DATE]
     whole, numbered = joined(Part(heading, cells), parts, where)
-    beside = [
+    headings = [
         parts[name].heading for name in (DATE, "hour") if name in parts and whole is not cells
     ]
 
     @functools.cache
     def clock() -> datetime.tzinfo | None:
-        stated = (zones.zone_of_heading(each, zone, where) for each in (heading, *beside))
+        stated = (zones.zone_of_heading(each, zone, where) for each in (heading, *headings))
         return next(filter(None, stated), None if zone is None else zones.zone_named(zone))
 
     column = _spelled(whole, DATE if numbered else heading, mark, day_first, clock, where)
     if numbered:
         walls, local, reasons = period_starts(column.starts.seconds, numbered, clock(), where)
         column.starts, column.reasons = Spelled(walls, local, {}), reasons | column.reasons
-    seconds = column.starts.seconds
-    if column.starts.local.any():
+    seconds, local, _ = column.starts
+    used_zone, by_clock = clock() if local.any() else None, False
+    if local.any():
+        walls, marks = np.where(local, seconds, np.nan), np.full(len(seconds), -1)
+        if used_zone is None and "time zone" in parts:
+            beside.require_no_zone(parts["time zone"], walls, where)
+        if used_zone and where is not None and "dst flag" in parts:
+            marks = beside.flagged_passes(walls, parts["dst flag"], used_zone)
         names = functools.cache(lambda: None if keys is None else np.array(texts_of(keys), object))
         order = None if where is None else lambda walls: FileOrder(walls, names, content, where)
-        seconds = _placed(column, clock(), order, arrivals or Arrivals(), names, where)
+        seconds = _placed(column, marks, used_zone, order, arrivals or Arrivals(), names, where)
+        by_clock = bool((marks == 1).any() and not (np.diff(walls[local]) < 0).any())
+    if "millisecond" in parts and (where is not None or beside.is_sure(parts["millisecond"])):
+        seconds = seconds + beside.fractions(seconds, parts["millisecond"])
     ends = None
     if numbered:
         ends = seconds + numbered.period / (1 if numbered.quarters is None else 4)
     elif column.ends:
         ends = _ends(column, seconds, clock())
         for row in np.flatnonzero(ends <= seconds).tolist():
-            column.reasons[row] = "which is not an interval that ends after it starts"
+            column.reasons.setdefault(row, "which is not an interval that ends after it starts")
     seconds[list(column.reasons)] = np.nan
 
     def why(row: int, cell: str) -> str:
@@ -122,7 +136,7 @@ def read_times(
             return f'which with the hour "{text_of(parts["hour"].cells[row])[:40]}" is not a time'
         return column.reasons.get(row) or spellings.why_no_time(text, column.day_first)
 
-    return Times(seconds, ends, why)
+    return Times(seconds, ends, why, str(used_zone) if used_zone else None, by_clock)
 
 
 def _spelled(
@@ -206,20 +220,25 @@ def _fill(into: Spelled, texts: dict[int, str], day_first: bool | None) -> None:
 
 def _placed(
     column: _Column,
+    marks: Array,
     zone: datetime.tzinfo | None,
     order: Callable[[Floats], FileOrder] | None,
     arrivals: Arrivals,
     keys: Callable[[], Array | None],
     where: str | None,
 ) -> Floats:
-    """Return the moments of the column's starts, and note why some wall times have none."""
+    """Return the moments of the column's starts, and note why some wall times have none.
+
+    Args:
+        marks: Each row's pass through a repeated hour, or -1. The cells' own labels are added.
+    """
     seconds, local, labels = column.starts
-    walls, marks = np.where(local, seconds, np.nan), np.full(len(seconds), -1)
+    walls = np.where(local, seconds, np.nan)
     if zone is None:
         why = f"which is a local time whose zone is not given. {GIVE_ZONE}"
         if where is not None and (len(labels) > 1 or {FIRST, SECOND} & {*labels.values()}):
             row = next(iter(labels))
-            raise RepeatedHourError(f'{where} holds "{column.texts[row]}", {why}.', list(labels))
+            raise MissingZoneError(f'{where} holds "{column.texts[row]}", {why}.', list(labels))
         column.reasons |= dict.fromkeys(labels, why)
         walls[list(labels)] = np.nan
         if order is None:

@@ -30,6 +30,9 @@ PARTS = {
     "minute": ("minute", "min"),
     "second": ("second",),
     "quarter": ("delivery interval",),
+    "millisecond": ("millisecond", "millitm", "milliseconds", "millis", "msec", "ms"),
+    "time zone": ("time zone", "tz", "tz cd", "utc offset", "gmt offset", "tz offset"),
+    "dst flag": ("dst flag", "repeated hour flag", "is dst", "dst"),
 }
 """The parts of a time besides its date, each with the headings that it goes by."""
 
@@ -63,11 +66,13 @@ class Numbered(NamedTuple):
         numbers: Of each row's period, or NaN.
         period: A period's length in seconds.
         quarters: Which quarter of its period each row is about, from 1, if the table says so.
+        flagged: Whether a flag marks the hour that repeats, so that hours follow the clock.
     """
 
     numbers: Floats
     period: int
     quarters: Floats | None = None
+    flagged: bool = False
 
 
 def joined(
@@ -125,6 +130,8 @@ def period_starts(
         most[rows] = usual + max(extra, 0)
         if period < HOUR:
             counted: bool | None = True
+        elif numbered.flagged and 25 not in own:
+            counted = False
         elif where is None:
             counted = None
         else:
@@ -192,12 +199,13 @@ def _on_dates(
     days, finer = [_MIDNIGHT.sub("", date) for date in dates], _finer(parts, alone=where is None)
     if _plain(heading) in map(_plain, _HALF_HOURS):
         return days, Numbered(hours, HOUR // 2)
+    flagged = "dst flag" in parts and "flag" in parts["dst flag"].heading.lower()
     if "quarter" in parts:
-        return days, Numbered(hours, HOUR, numbers_of(parts["quarter"].cells, None))
+        return days, Numbered(hours, HOUR, numbers_of(parts["quarter"].cells, None), flagged)
     may_count = where is not None and not _BEGINNING.search(heading)
     if 0 not in hours and (_ENDING.search(heading) or (may_count and _from_one(hours, dates))):
         if not finer:
-            return days, Numbered(hours, HOUR)
+            return days, Numbered(hours, HOUR, flagged=flagged)
         if 24 in hours or _ENDING.search(heading):
             raise InputError(
                 f'In {where or "the source"}, "{time.heading}" counts from 1 to 24 beside a column '

@@ -16,11 +16,11 @@ _AROUND = 1000  # The rows before a repeated hour that show how well the file ke
 _SILENCE = 10  # How many times the longest pause before it a pause at the change may last.
 
 
-class RepeatedHourError(InputError):
-    """A file whose zone is not given shows that its clock changes.
+class MissingZoneError(InputError):
+    """A source whose zone is not given shows that its times may not be in UTC.
 
     Attributes:
-        rows: The indices of all rows that show it.
+        rows: The indices of the rows that a ledger must be past, to go on in UTC.
     """
 
     def __init__(self, message: str, rows: Sequence[int] = ()) -> None:
@@ -113,7 +113,7 @@ class FileOrder:
         return np.concatenate(second), np.concatenate(ending)
 
     def require_none_of(self, repeats: list[Repeat]) -> None:
-        """Raise `RepeatedHourError` if the rows pass twice through one of these hours."""
+        """Raise `MissingZoneError` if the rows pass twice through one of these hours."""
         rows: list[int] = []
         hour = np.inf
         for repeat in repeats:
@@ -129,7 +129,7 @@ class FileOrder:
                     hour = min(hour, repeat.start)
                     rows += self._rows[visit][inside].tolist()
         if rows:
-            raise RepeatedHourError(
+            raise MissingZoneError(
                 f"In {self._where}, the hour from {wall_text(hour)} repeats, as it does when "
                 f"daylight saving time ends. {GIVE_ZONE}.",
                 rows,

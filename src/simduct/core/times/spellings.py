@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import itertools
 import math
 import re
@@ -37,7 +38,9 @@ _COMPACT = re.compile(
 _ISO_LOCAL = re.compile(r"[12]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?)?", re.ASCII)
 _ISO_OTHER = re.compile(
     r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[-+]\d\d:?\d\d)|(?:19|20)\d{6}[T ]\d{6}Z?"
+    r"|\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?:Z|\+\d\d:\d\d)"
 )
+_PLAIN_CLOCK = re.compile(r"\d\d?:\d\d(?::\d\d)?(?: [AP]M)?")
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+(?:09|1\d)")
 _END_OF_DAY = re.compile(r"(?<=[ T])24(?=(?::?00){0,2}(?:[.,]0+)?(?:$|[ Z+-]))")
@@ -159,8 +162,23 @@ def from_numbers(numbers: Floats, texts: Sequence[str], heading: str, *, alone: 
 
 def from_texts(cells: Sequence[str], day_first: bool | None) -> Spelled:
     """Read any spelling. A date that is not known to have its day or its month first is NaN."""
-    known = {cell: _read(cell, day_first) for cell in set(cells)}
-    read = [known[cell] for cell in cells]
+
+    @functools.cache
+    def midnight(date: str) -> float:
+        plain = _YEAR_FIRST.fullmatch(date) or _YEAR_LAST.fullmatch(date)
+        return _read(date, day_first)[0] if plain else math.nan
+
+    @functools.cache
+    def since_midnight(clock: str) -> float:
+        return _read(f"1970-01-01 {clock}", None)[0] if _PLAIN_CLOCK.fullmatch(clock) else math.nan
+
+    def one(cell: str) -> tuple[float, bool, str]:
+        """Dates and times of day recur, so each is read once where the two can simply be added."""
+        date, _, clock = cell.partition(" ")
+        wall = midnight(date) + since_midnight(clock)
+        return _read(cell, day_first) if math.isnan(wall) else (wall, True, "")
+
+    read = list(map(functools.cache(one), cells))
     return Spelled(
         np.array([each[0] for each in read], np.float64),
         np.array([each[1] for each in read], bool),

@@ -7,7 +7,7 @@ import numpy as np
 
 from simduct.core.errors import InputError, log, require_extra
 from simduct.core.tables.unpacking import format_suffix, read_unpacked
-from simduct.core.times.repeats import RepeatedHourError
+from simduct.core.times.repeats import MissingZoneError
 from simduct.live.definition.stream import Stream
 from simduct.live.sources.delimited import read_delimited
 from simduct.live.sources.events import Events, Malformed, Reader
@@ -68,14 +68,14 @@ def _read_parquet(file: Path, source: Source, fields: Fields, as_earlier: bool) 
     from simduct.live.sources.parquet import read_parquet
 
     rows = read_parquet(file, fields)
-    events, bad, repeated = _sifted(rows, source, fields, as_earlier)
+    events, bad, repeated, zone = _sifted(rows, source, fields, as_earlier)
     _require_events(events, bad, file, "row")
 
     def row_at(place: int) -> str:
         content = rows.content(place - 1) if place <= len(rows.places) else ""
         return malformed(place, "", content).content
 
-    return Contents(events, bad, row_at, repeated=repeated)
+    return Contents(events, bad, row_at, repeated=repeated, zone=zone)
 
 
 def _read_text(
@@ -85,7 +85,7 @@ def _read_text(
     size = file.stat().st_size
     lines, waiting = lines_of(read_unpacked(file, MOST_BYTES), file, size, last_line)
     rows = _rows_in(lines, file, source, fields)
-    events, bad, repeated = _sifted(rows, source, fields, as_earlier)
+    events, bad, repeated, zone = _sifted(rows, source, fields, as_earlier)
     if waiting and LastLine.GROWING in last_line and _is_newest_first(events):
         others = last_line & ~LastLine.GROWING | LastLine.IF_WRITTEN  # It grows at its top.
         return _read_text(file, source, fields, others, as_earlier)
@@ -104,7 +104,7 @@ def _read_text(
     def row_at(place: int) -> str:
         return malformed(place, "", "".join(lines[place - 1 : place])).content
 
-    return Contents(events, bad, row_at, len(lines) if lines[-1] else None, repeated)
+    return Contents(events, bad, row_at, len(lines) if lines[-1] else None, repeated, zone)
 
 
 def _rows_in(lines: list[str], file: Path, source: Source, fields: Fields) -> Rows:
@@ -121,8 +121,8 @@ def _rows_in(lines: list[str], file: Path, source: Source, fields: Fields) -> Ro
 
 def _sifted(
     rows: Rows, source: Source, fields: Fields, as_earlier: bool
-) -> tuple[Events, list[Malformed], Repeated | None]:
-    """Return a file's events in the order of their use, its malformed rows, and a repeated hour.
+) -> tuple[Events, list[Malformed], Repeated | None, str | None]:
+    """Return a file's events in the order of their use, and its other `Contents`.
 
     Args:
         as_earlier: Whether to read the times as release 0.1.0 did.
@@ -130,17 +130,18 @@ def _sifted(
     stream, where, repeated = fields.stream, str(source.address), None
     if as_earlier:
         events, bad = sift(rows, earlier_times(rows, source.day_first, where), stream)
-        return in_order(events, sort=source.sort, stray_share=0), bad, None
+        return in_order(events, sort=source.sort, stray_share=0), bad, None, None
     try:
         times = times_of(rows, source, where, stream.key)
-    except RepeatedHourError as error:
+    except MissingZoneError as error:
         source = dataclasses.replace(source, zone="UTC")
         times = times_of(rows, source, where, stream.key)
         if not np.isfinite(times.seconds).any():
             raise
         repeated = Repeated(rows.places[list(error.rows)], str(error))
     events, bad = sift(rows, times, stream, known_times(rows, times, stream, source, where))
-    return in_order_of_knowing(in_order(events, sort=source.sort), stream), bad, repeated
+    events = in_order(events, sort=source.sort or times.by_clock)
+    return in_order_of_knowing(events, stream), bad, repeated, times.zone
 
 
 def _is_newest_first(events: Events) -> bool:

@@ -43,6 +43,7 @@ class Contents:
         events: In the order in which they are to be used.
         row_at: Returns what the file holds at a place, as a malformed row would show it.
         open_line: The place of a last line that was read although no line break ends it.
+        zone: The zone in which its local times were read.
     """
 
     events: Events
@@ -50,6 +51,7 @@ class Contents:
     row_at: Callable[[int], str]
     open_line: int | None = None
     repeated: Repeated | None = None
+    zone: str | None = None
 
 
 class FileReader(TableReader):
@@ -192,7 +194,7 @@ class FileReader(TableReader):
     ) -> None:
         """Start on `contents`, with `given` in place of the rows that they stand for."""
         events, bad = contents.events, list(contents.malformed)
-        self._repeated = contents.repeated
+        self._repeated, self.zone = contents.repeated, contents.zone
         if given:
             events, bad = _without(contents, given)
         if grown is not None:
