@@ -244,6 +244,16 @@ def test_live_a_partition_whose_clock_is_ahead_makes_no_other_late(loop):
     assert loop.aside == []
 
 
+def test_live_such_a_partition_does_not_vouch_for_a_wrong_clock_in_another(loop):
+    for _ in range(12):
+        loop.b.send(clock=HOUR)
+        loop.send_each(loop.a, 1, 5)
+    loop.a.send(clock=HOUR - MINUTE)
+    loop.wait(5)
+    loop.send_each(loop.a, 3, 5)
+    assert loop.aside == [("a", 12, "malformed")]
+
+
 @pytest.mark.parametrize("lead", [0, -900, 8 * HOUR])
 def test_live_a_weekend_holds_nothing_back_even_if_the_feed_lags_or_leads(loop, lead):
     for _ in range(6):

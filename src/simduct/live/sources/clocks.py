@@ -97,7 +97,8 @@ class ClockCheck:
             times: The times of all those events.
             written: When each was written.
             first: The first row that has too few successors.
-            reached: The newest time of any reader. An event up to there cannot move the clock.
+            reached: The newest time of any reader. Unless that lies in the future, an event up to
+                there is not in doubt.
             complete: Whether no more can arrive in this run. Then only a lone event is in doubt.
 
         Returns:
@@ -123,7 +124,7 @@ class ClockCheck:
                 agreeing = 0
             history = pairs[max(index - _STEPS - 1, 0) : index + 1]
             # Whether an event is set aside must not depend on how far other readers have come.
-            others = -math.inf if contradicted else reached
+            others = -math.inf if contradicted else min(reached, time.time())
             if self._is_in_doubt(history, agreeing, others, complete):
                 if contradicted:  # One event against it is enough, as it is already in doubt.
                     return np.append(ahead[:row], True), math.inf

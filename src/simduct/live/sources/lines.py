@@ -30,6 +30,7 @@ from simduct.live.times import as_text
 CAUSES = LATE, DUPLICATE, MALFORMED = "late", "duplicate", "malformed"
 
 GRACE = 5.0  # Seconds by which the event of a partition that was idle may lag the clock.
+_AHEAD = "is ahead of the events after it. If their times are right, give the stream more lateness"
 _NO_ROWS = np.zeros(0, np.bool_)
 
 
@@ -132,7 +133,7 @@ class Line:
         unfit = ahead | (times < needed) | (repeats := self._timing.repeats(events))
         for row in np.flatnonzero(unfit).tolist():
             if ahead[row]:
-                why = MALFORMED, f"its time, {as_text(times[row])}, is ahead of the events after it"
+                why = MALFORMED, f"its time, {as_text(times[row])}, {_AHEAD}"
             elif repeats[row]:
                 why = LATE, "the events of its stamp were used before the stream had a timing"
             else:
