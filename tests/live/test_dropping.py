@@ -69,6 +69,12 @@ def test_a_slow_stream_that_drops_everything_raises_it_until_a_row_is_sound(tmp_
     assert "the last 3 rows" in journal(tmp_path / "ledger", "dropping")[0][2]
 
 
+def test_rows_that_are_dropped_in_bursts_raise_it_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(batches, "BATCH", 500)
+    _, told = run(tmp_path, [(t, "?" if 50 < t % 500 < 80 else 1) for t in range(2000)])
+    assert [event for event, _ in told].count("dropping") == 1
+
+
 def test_it_begins_in_the_batch_that_brings_the_tenth_dropped_row_of_200():
     chance = random.Random(0)
     for _ in range(50):

@@ -85,7 +85,7 @@ class DroppingAlarm:
                 record.behind = bool(delays[-1] > GRACE)
             record.duplicates = 0 if used else record.duplicates + len(repeated)
             unbroken = record.ages[-_UNBROKEN:] == [*range(_UNBROKEN)][::-1]
-            record.heavy = record.heavy or most >= _ALARMING
+            record.heavy = most >= _ALARMING or (record.heavy and len(record.ages) > _CALM)
             stalled = unbroken or record.duplicates >= _DUPLICATES
             if not record.alarmed and (record.heavy or stalled):
                 record.alarmed = True
@@ -98,8 +98,7 @@ class DroppingAlarm:
                     amount = f"{record.duplicates:,} events in a row were duplicates"
                     example = repeated[-1]
                 notices.append(Notice(DROPPING, _described(name, amount, example)))
-            record.heavy = record.heavy and len(record.ages) > _CALM
-            if record.alarmed and not (record.heavy or stalled):
+            elif record.alarmed and not (record.heavy or stalled):
                 record.alarmed = False
                 notices.append(Notice(DROPPING_ENDED, f'the events of "{name}" are used again'))
         return notices
