@@ -161,3 +161,26 @@ def test_tickers_as_fields_one_ticker_and_half_a_bar(load):
     text = wide(["A"], {(0, "A"): (1, 2)}, "ticker")
     assert load(text)[0] == [(0, "", 1, 2)]
     assert load(text, Stream(["close"], key="symbol"))[0] == [(0, "A", 1)]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Date,Close,Volume,Close,Volume\n,A,A,B,B\n",
+        "Date,A,A,B,B\n,Close,Volume,Close,Volume\n",
+    ],
+)
+def test_tickers_whose_index_was_made_a_column(load, header):
+    assert load(f"{header}2024-01-02,1,2,3,4\n") == (
+        [(1704153600, "A", 1, 2), (1704153600, "B", 3, 4)],
+        [],
+    )
+
+
+def test_a_value_of_bad_quality_is_set_aside(load):
+    text = "Tagname,TimeStamp,Value,DataQuality\nF,1,7,Good\nF,2,0,Bad\nF,3,8,\n"
+    events, bad = load(text, Stream(["value"], key="tagname"))
+    assert events == [(1, "F", 7), (3, "F", 8)]
+    assert [(row.place, row.reason[:22]) for row in bad] == [(3, '"DataQuality" is "Bad"')]
+    assert len(load(text, Stream(["value"], texts=["data_quality"]))[0]) == 3
+    assert len(load("time,value,Status\n1,7,Shipped\n2,8,Failed\n", Stream(["value"]))[0]) == 2

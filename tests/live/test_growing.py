@@ -135,3 +135,56 @@ def test_a_ledger_of_0_1_0_goes_on_and_what_it_set_aside_stays_so(name, grow, se
     assert select("count(*) FROM aside") == [aside]
     with pytest.raises(InputError, match="not what was read before"):
         run(grow.format(text.replace("1,1", "1,9"), rows))
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "seen", "warning"),
+    [
+        ("half_number", ["13\n3,3\n", "4,4\n"], [1, 4, 3, 4], 'was used as "2,4"'),
+        ("tied_marks", ["4,4\n", "5,5\n"], [1.5, 1234, 4, 5], "This ledger is past that"),
+        ("quality", ["3,3,Bad\n4,4,Good\n", "5,5,Good\n"], [1, 2, 4, 5], ""),
+        ("row_of_units", ["3,3\n", "4,4\n"], [1, 2, 3000, 4000], "for 1, which is 1000"),
+        ("inner_unit", ["3,3\n", "4,4\n"], [1000, 2000, 3000, 4000], ""),
+        ("capitals", ["3,3\n", "4,4\n"], [1000, 2000, 3000, 4000], ""),
+    ],
+)
+def test_a_ledger_of_0_1_0_goes_on_though_it_read_other_numbers(name, more, seen, warning, caplog):
+    with closing(sqlite3.connect("ledger.db")) as ledger:
+        ledger.executescript((EARLIER / f"{name}.sql").read_text())
+    (text,), task = WRITTEN["FILES"][name], WRITTEN["TASKS"].get(name, TASK)
+    assert run(text, task) == seen[:2]
+    run(text + more[0], task)
+    text += "".join(more)
+    assert run(text, task) == seen
+    assert warning in caplog.text
+    with pytest.raises(InputError, match="not what was read before"):
+        run(text.replace("\n1,1", "\n1,9"), task)
+
+
+def test_an_unclear_comma_that_is_still_unread_refuses_the_file():
+    run("time,x\n1,1\n")
+    with pytest.raises(InputError, match="comma may mark decimals or thousands"):
+        run('time,x\n1,1\n2,"1,234"\n')
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_file_that_is_cut_anywhere_never_locks_its_ledger_or_loses_a_whole_line(seed):
+    random = np.random.default_rng(seed)
+    text = "time,x\n" + "".join(f"{k},{random.uniform(100, 999):.2f}\n" for k in range(1, 40))
+    sizes, position, aside, used = sorted(random.integers(18, len(text), 30)), None, [], []
+    for size in [*sizes, len(text)]:
+        Path("events").write_text(text[:size])
+        ending = LastLine.GROWING if random.random() < 0.3 else LastLine.USED
+        (reader,) = open_readers(live.Source("events"), live.Stream(["x"]), ending)
+        if position:
+            reader.seek(position, aside)
+            assert reader.position == position  # A crash now must lose nothing.
+        events, bad = reader.read(99)
+        used += zip(events.times, events.numbers["x"], strict=True)
+        aside, position = aside + bad, reader.position
+    lines = text.splitlines(keepends=True)
+    assert [time for time, _ in used] == [*range(1, 40)]
+    for k, (_, x) in enumerate(used, 1):
+        start = len("".join(lines[:k]))
+        was_cut = any(start < size < start + len(lines[k]) for size in sizes)
+        assert was_cut or x == float(lines[k].split(",")[1])

@@ -111,6 +111,8 @@ def value(save, heading, unit, cell="2", name=None):
         ("FIELD [T]", None, 1),
         ("CURRENT [MA]", "mA", 1),
         ("POWER [MW]", "MW", 1),
+        ("POWER [MW]", "kW", 1e3),
+        ("POWER [MW]", None, 1e6),
         ("Power [MW]", "kW", 1e3),
         ("P [MW]", "kW", 1e3),
     ],
@@ -124,7 +126,6 @@ def test_a_unit_in_capitals_is_the_one_that_fits(save, heading, unit, factor):
     [
         ("CURRENT [MA]", "A"),
         ("VOLTAGE [MV]", None),
-        ("POWER [MW]", "W"),
         ("Pressure [MPA]", "Pa"),
         ("FREQUENCY (MHZ)", "Hz"),
         ("GAP [MM]", None),

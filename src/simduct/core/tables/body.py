@@ -95,12 +95,7 @@ def read_body(
             take(row[position])
     body.cells = {position: [*map(str.strip, cells)] for position, cells in body.cells.items()}
     voters = [body.cells[position] for position in numbers]
-    start = max(bottom - 1, 0)
-    rest = records(lines[start : start + _OTHER_LINES if events else None], separator)
-    rows = (row for _, row in rest if isinstance(row, list) and row and not is_comment(row[0]))
-    votes = _votes(voters, events) or _votes(rows, events)
-    if len(votes) == 1 or (events and votes["."] != votes[","]):
-        body.mark = votes.most_common(1)[0][0]
+    body.mark = _decimal_mark(voters, lines, header, events)
     return body
 
 
@@ -145,6 +140,18 @@ def _unit(cell: str) -> str | None:
     unit = re.sub(r"^(?:#|%(?=\s*[\w\[(]))\s*", "", cell)
     unit = unit[1:-1].strip() if unit[:1] + unit[-1:] in ("[]", "()") else unit
     return None if is_missing(unit) else unit
+
+
+def _decimal_mark(
+    columns: list[list[str]], lines: list[str], header: Header, events: bool
+) -> str | None:
+    """Return the mark of the numbers in `columns`, or else of any others in the table."""
+    start = max(header.lines.stop - 1, 0)
+    rest = records(lines[start : start + _OTHER_LINES if events else None], header.separator)
+    rows = (row for _, row in rest if isinstance(row, list) and row and not is_comment(row[0]))
+    votes = _votes(columns, events) or _votes(rows, events)
+    decided = len(votes) == 1 or (events and votes["."] != votes[","])
+    return votes.most_common(1)[0][0] if decided else None
 
 
 def _votes(columns: Iterable[list[str]], sampled: bool) -> Counter[str]:

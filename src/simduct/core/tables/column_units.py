@@ -10,6 +10,7 @@ from simduct.core.unit_table import lookalikes, spellings_in_any_case
 from simduct.core.units import conversion, is_ambiguous, parse_unit, si_unit
 
 _MOST_WORDS = 4  # Of a unit in capitals, each of which has several readings.
+_MEGA = {"MW", "MJ", "MN", "MVA"}  # These are ordinary as they stand, unlike "MA" and "MV".
 _FACTOR = re.compile(
     r"[x\u00d7*/] ?10+\b|\b10 ?(?:\^|\*\*)|\b\d+(?:\.\d+)?e[-+]?\d|\b0+s?\b'?s?$(?<=000)|000s"
     r"|\d\.\d+ ?[^\W\d]|thousand|million|billion",
@@ -55,6 +56,8 @@ def _in_its_own_case(what: str, unit: str, wanted: str | None, in_capitals: bool
     spellings = [unit, *map("".join, itertools.product(*choices))]
     if wanted in spellings:
         return wanted
+    if fits and _MEGA.intersection(parts):
+        return unit
     target = unit if wanted is None and fits else wanted
     readings: list[str] = []
     for spelling in (each for each in spellings if _converts(each, target)):

@@ -2,8 +2,9 @@
 
 import itertools
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from simduct.core.errors import InputError
 from simduct.core.tables.cells import NUMERIC, is_comment
@@ -34,47 +35,59 @@ class Header:
     groups: list[str] = field(default_factory=list)
 
 
+class _Merit(NamedTuple):
+    """How good a header a row would be. The first field in which two rows differ decides."""
+
+    names: int  # Those that it holds, of the names that are looked for.
+    has_separator: bool  # One other than spaces.
+    fits_data: bool  # It is as wide as the data below it.
+    likely: bool  # It has mostly words, and stands above the third row of data.
+    place: tuple[int, int, int]
+
+
 def find_header(
     lines: list[str], count: Callable[[list[str]], int], needed: int, where: str
 ) -> Header:
     """Return the header: the row that holds the most of the names that a caller looks for.
 
-    Of rows that hold as many, the best is parted by something other than spaces, is as wide as the
-    data below it, stands above the data, is no comment, and has the most words.
-
     Args:
         count: Returns how many of those names a row holds.
-        needed: How many of them a table must have. A row that is less likely a header, because it
-            has many numbers or stands below data, gets no credit for more.
+        needed: How many of them a table must have. An unlikely row gets no credit for more.
     """
-    best: tuple[tuple[int, ...], str, int, _Head] | None = None
+    best: tuple[_Merit, str, int, _Head] | None = None
     for separator in _SEPARATORS:
         head = _head(lines, separator)
-        usual = statistics.mode([len(row) for row in head.values()] or [0])
-        data = {line: len(row) for line, row in head.items() if is_data(row)}
-        third = [line for line, width in data.items() if width == usual][2:3]
-        for line, cells in head.items():
-            width = next((width for below, width in data.items() if below > line), usual)
-            # Between spaces, a leading "#" is far likelier a comment's than a row number's.
-            row = head[line] = labels_of(cells, separator, 0 if separator == " " else width)
-            numbers = sum(bool(NUMERIC.match(cell)) for cell in row)
-            words = sum(map(bool, row)) - numbers
-            likely = 2 * numbers < len(row) and [line] <= (third or [line])
-            most = words + numbers if likely else min(words, needed)
-            form = separator != " " and len(row) > 1, len(row) == width > 1
-            if not row or (best and (most, *form, likely) < best[0][:4]):
-                continue  # It cannot win, and counting is slow.
-            named = min(count(row), most) if most and len(row) <= MOST_COLUMNS else 0
-            above = sum(other < line for other in data)
-            # NumPy and COMSOL write their header as the last of several comments.
-            comment = is_comment(cells[0])
-            place = (0, -above, line) if comment else (1, words, -line)
-            merit = named, *form, likely, *place
-            if not best or merit > best[0]:
-                best = merit, separator, line, head
+        for line, row, merit in _candidates(head, separator, needed):
+            head[line] = row
+            if row and (not best or merit > best[0]):  # Counting is slow, so it comes last.
+                names = min(count(row), merit.names) if len(row) <= MOST_COLUMNS else 0
+                merit = merit._replace(names=names)
+                best = (merit, separator, line, head) if not best or merit > best[0] else best
     if not best:
         raise InputError(f"{where} holds no table.")
     return _with_levels(*best[1:], count)
+
+
+def _candidates(
+    head: _Head, separator: str, needed: int
+) -> Iterator[tuple[int, list[str], _Merit]]:
+    """Give each row's line, its headings, and its merit if all of those were names."""
+    usual = statistics.mode([len(row) for row in head.values()] or [0])
+    data = {line: len(row) for line, row in head.items() if is_data(row)}
+    third = [line for line, width in data.items() if width == usual][2:3]
+    for line, cells in head.items():
+        width = next((width for below, width in data.items() if below > line), usual)
+        # Between spaces, a leading "#" is far likelier a comment's than a row number's.
+        row = labels_of(cells, separator, 0 if separator == " " else width)
+        numbers = sum(bool(NUMERIC.match(cell)) for cell in row)
+        words = sum(map(bool, row)) - numbers
+        likely = 2 * numbers < len(row) and not (third and line > third[0])
+        names = words + numbers if likely else min(words, needed)
+        # NumPy and COMSOL write their header as the last of several comments above the data.
+        above = sum(other < line for other in data)
+        place = (0, -above, line) if is_comment(cells[0]) else (1, words, -line)
+        form = separator != " " and len(row) > 1, len(row) == width > 1
+        yield line, row, _Merit(names, *form, likely, place)
 
 
 def given_header(lines: list[str], headings: list[str], where: str) -> Header:
@@ -125,18 +138,21 @@ def _with_levels(
         if alone and count([first, *headings[1:]]) > count(["", *headings[1:]]):
             headings, last = [first, *headings[1:]], k
             break
-    for k in (line + 1, line - 1):
-        if k in near and k != last:
-            levelled = near[k][0] == "Ticker" or last > max(k, line)
-            if levelled or _repeats_for_each(headings, near[k]):
-                lines = range(min(k, line), max(k, last) + 1)
-                return Header(separator, headings, lines, ["", *near[k][1:]])
+    for k in (k for k in (line + 1, line - 1) if k in near and k != last):
+        pairs = [*zip(headings, near[k], strict=True)]
+        if not near[k][0] and count(near[k][1:]) > count(headings[1:]):  # The groups stand first.
+            pairs = [*zip(near[k], headings, strict=True)]
+        if near[k][0] == "Ticker" or last > max(k, line) or _repeats_for_each(pairs):
+            # A column with a label on one level only, such as "Date", belongs to no group.
+            groups = ["", *(name and group for name, group in pairs[1:])]
+            lines = range(min(k, line), max(k, last) + 1)
+            return Header(separator, [name or group for name, group in pairs], lines, groups)
     return Header(separator, headings, range(line, last + 1))
 
 
-def _repeats_for_each(headings: list[str], groups: list[str]) -> bool:
-    """Return whether several groups each have the same headings."""
-    pairs = [pair for pair in zip(groups[1:], headings[1:], strict=True) if pair[0]]
-    owners, names = ({pair[k] for pair in pairs} for k in (0, 1))
-    is_grid = len(owners) > 1 and len(owners) * len(names) == len(set(pairs)) == len(pairs)
-    return is_grid and not groups[0] and all(names)
+def _repeats_for_each(pairs: list[tuple[str, str]]) -> bool:
+    """Return whether pairs of a heading and a group give several groups the same headings."""
+    grid = [pair for pair in pairs if all(pair)]
+    names, groups = ({pair[k] for pair in grid} for k in (0, 1))
+    is_full = len(groups) * len(names) == len(set(grid)) == len(grid)
+    return len(groups) > 1 and is_full and not all(pairs[0])

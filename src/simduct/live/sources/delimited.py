@@ -1,6 +1,7 @@
 """Takes the cells of a stream's fields from a CSV file, and sets its bad rows aside."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,15 +10,21 @@ from simduct.core.errors import InputError
 from simduct.core.tables.body import Body, read_body, width_of
 from simduct.core.tables.header import Header, find_header, given_header, is_data
 from simduct.core.tables.headings import Column, columns_of
+from simduct.core.tables.quality import quality_positions, untrusted
 from simduct.core.tables.quantities import UNCLEAR_COMMA, has_unclear_comma
 from simduct.core.values import TIME
 from simduct.live.sources.fields import DATE, Fields
-from simduct.live.sources.rows import Rows, malformed
+from simduct.live.sources.rows import Rows, Unclear, malformed
 from simduct.live.sources.source import Source
 from simduct.live.sources.tickers import columns_by_ticker, one_row_for_each_ticker
 
+_QUALITY = re.compile("quality|status.?code", re.IGNORECASE)  # An order has a "Status" too.
 
-def read_delimited(lines: list[str], source: Source, fields: Fields) -> Rows:
+
+def read_delimited(
+    lines: list[str], source: Source, fields: Fields, *, as_earlier: bool = False
+) -> Rows:
+    """Return a CSV file's rows. `as_earlier` overlooks a row of units, as release 0.1.0 did."""
     where, header = str(source.address), _header(lines, source, fields)
     tables = {
         ticker: _find(headings, fields, where, keyed=bool(ticker))
@@ -26,9 +33,15 @@ def read_delimited(lines: list[str], source: Source, fields: Fields) -> Rows:
     numeric = [TIME, *fields.stream.numbers]
     numbers = dict.fromkeys(found[name].position for found in tables.values() for name in numeric)
     texts = [column.position for found in tables.values() for column in found.values()]
-    body = read_body(lines, header, numbers, texts, events=True)
-    if body.mark is None:
-        _require_clear_commas(body, list(numbers)[1:], where)
+    values = [*numbers][1:]
+    qualities = {
+        quality: header.headings[quality]
+        for quality in quality_positions(header.headings, values).values()
+        if quality not in texts and _QUALITY.search(header.headings[quality]) and "" in tables
+    }
+    body = read_body(lines, header, numbers, [*texts, *qualities], events=True)
+    if as_earlier:
+        body.units.clear()
     broken = []
     for line, wrong in body.bad.items():
         why = wrong if isinstance(wrong, str) else f"it has {wrong} cells, not {width_of(header)}"
@@ -40,6 +53,8 @@ def read_delimited(lines: list[str], source: Source, fields: Fields) -> Rows:
     cells = {name: body.cells[column.position] for name, column in found.items()}
     places = np.array(body.lines, np.int64)
     rows = Rows(cells, places, lambda row: lines[places[row] - 1], broken, columns, body.mark)
+    unclear = [] if body.mark else _unclear_commas(body, values, where)
+    rows = dataclasses.replace(rows, unclear=unclear, flagged=_flagged(body, qualities))
     return one_row_for_each_ticker(rows, body, tables, fields.stream) if any(tables) else rows
 
 
@@ -76,9 +91,25 @@ def _find(
     return {n: dataclasses.replace(each, position=positions[k]) for n, (k, each) in found.items()}
 
 
-def _require_clear_commas(body: Body, positions: list[int], where: str) -> None:
-    """Refuse the file, since setting such rows aside would drop just the large numbers."""
-    for position in positions:
-        for line, cell in zip(body.lines, body.cells[position], strict=True):
-            if "," in cell and has_unclear_comma(cell):
-                raise InputError(f'In {where}, line {line} has "{cell[:80]}", {UNCLEAR_COMMA}.')
+def _unclear_commas(body: Body, positions: list[int], where: str) -> list[Unclear]:
+    """These refuse the file, since setting their rows aside would drop just the large numbers."""
+    cells = {
+        line: cell
+        for position in positions
+        for line, cell in zip(body.lines, body.cells[position], strict=True)
+        if "," in cell and has_unclear_comma(cell)
+    }
+    if not cells:
+        return []
+    line, cell = min(cells.items())
+    refusal = f'In {where}, line {line} has "{cell[:80]}", {UNCLEAR_COMMA}.'
+    return [Unclear(np.array([*cells]), refusal)]
+
+
+def _flagged(body: Body, qualities: Mapping[int, str]) -> dict[int, str]:
+    """Return, by row, which of these columns says that one of its values is bad."""
+    return {
+        row: f'"{heading}" is "{body.cells[position][row][:80]}", so its value is not trusted'
+        for position, heading in qualities.items()
+        for row in np.flatnonzero(untrusted(heading, body.cells[position])).tolist()
+    }

@@ -26,7 +26,7 @@ _CLOCKS = (
     *("event time", "datetime", "time utc", "timestamp utc", "utc", "gmt time", "open time"),
     *(DATE, "created at", "t"),
     *(f"MTU ({zone})" for zone in ("UTC", "CET/CEST", "CET", "EET/EEST", "WET/WEST")),
-    *("datetime beginning utc", "datetime beginning ept"),
+    *("MTU", "datetime beginning utc", "datetime beginning ept"),
 )
 # Not every "A/B" is an A, as "Price/Earnings" shows.
 _ALSO = {"close": ["close/last"]}

@@ -5,6 +5,7 @@ import contextlib
 import enum
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
@@ -46,7 +47,7 @@ def lines_of(content: bytes, file: Path, size: int, last_line: LastLine) -> tupl
     return [*lines[:-1], ""], lines[-1]
 
 
-def start_of_open_quote(bad: list[Malformed], events: Events) -> int | None:
+def start_of_open_quote(bad: Sequence[Malformed], events: Events) -> int | None:
     """Return the index in `bad` at which a quoted cell begins that runs on to the file's end."""
     last = events.places.max(initial=0)
     starts = (k for k, row in enumerate(bad) if row.place > last and row.reason == STRAY_QUOTE)

@@ -1,21 +1,32 @@
-"""Recognises a ledger that read a file's times otherwise than they are read now.
+"""Reads rows as release 0.1.0 did, to show that a ledger's file is still the same.
 
-Release 0.1.0 took every local time for UTC, 2024011309 for a Unix time and 09:00-10:00 for an
-offset, and it overlooked a column of hours. A ledger's checksum covers the times that it used, so
-they are computed again to show that the file is still the same.
+That release took every local time for UTC, 2024011309 for a Unix time and 09:00-10:00 for an
+offset. It overlooked a column of hours, a column of quality and some units. A ledger's checksum
+covers the values that it used, so they are computed again.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
-from simduct.core.errors import InputError
+from simduct.core.errors import InputError, log
 from simduct.core.tables.cells import numbers_of, texts_of
 from simduct.core.times import spellings
 from simduct.core.times.column import Times
 from simduct.core.times.parts import DATE, with_dates
 from simduct.core.times.zones import wall_text
 from simduct.core.values import TIME
-from simduct.live.sources.events import Events
+from simduct.live.sources.events import KNOWN, Events
 from simduct.live.sources.rows import Rows
+
+
+def earlier_rows(rows: Rows) -> Rows:
+    """Return the rows without what release 0.1.0 overlooked in their headings and numbers."""
+    columns = {
+        name: replace(column, unit=None if column.doubtful else column.unit, in_capitals=False)
+        for name, column in rows.columns.items()
+    }
+    return replace(rows, columns=columns, mark=rows.mark or ".", flagged={})
 
 
 def earlier_times(rows: Rows, day_first: bool | None, where: str) -> Times:
@@ -37,24 +48,33 @@ def earlier_times(rows: Rows, day_first: bool | None, where: str) -> Times:
     return Times(seconds)
 
 
-def difference(used: Events, now: Events, where: str) -> str | None:
-    """Return a sentence about the newest used event whose time has changed, if there is one."""
-    _, old, new = np.intersect1d(used.places, now.places, return_indices=True)
-    if not (changed := used.times[old] != now.times[new]).any():
-        return None
-    k = np.where(changed, used.times[old], -np.inf).argmax()
-    return (
+def report_differences(used: Events, unused: Events, today: Events, where: str) -> None:
+    """Warn of the events that were used and that have other values `today`.
+
+    Raises:
+        InputError: Their times were too late, so that the `unused` would come before them.
+    """
+    _, old, new = np.intersect1d(used.places, today.places, return_indices=True)
+    then, now = used[old], today[new]
+    for name, values in then.numbers.items():
+        if name != KNOWN and len(rows := np.flatnonzero(values != now.numbers[name])):
+            log.warning(
+                'simduct: An earlier release took "%s" in row %d of %s for %g, which is %g. New '
+                "events get their true values, which a policy trained on the old ones has not met.",
+                *(name, then.places[rows[0]], where, values[rows[0]], now.numbers[name][rows[0]]),
+            )
+    if not (changed := then.times != now.times).any():
+        return
+    k = np.where(changed, then.times, -np.inf).argmax()
+    cause = (
         f"The ledger was begun with another reading of the times in {where}, by an earlier release "
-        f"or without its zone: it took row {used.places[old[k]]} for "
-        f"{wall_text(used.times[old[k]])} UTC, which is {wall_text(now.times[new[k]])} UTC."
+        f"or without its zone: it took row {then.places[k]} for "
+        f"{wall_text(then.times[k])} UTC, which is {wall_text(now.times[k])} UTC."
     )
-
-
-def require_not_late(used: Events, unused: Events, cause: str) -> None:
-    """Refuse to go on if events at their true times would come before some that were used."""
     if len(unused) and unused.times.min() < used.times.max():
         raise InputError(
             f"{cause} The new events would come before those that were used. Start a new ledger; "
             "this one can still be read. If only the zone differs, go on as before with --zone UTC "
             'or zone="UTC", and no zone in the heading.'
         )
+    log.warning("simduct: %s New events get their true times.", cause)

@@ -1,38 +1,25 @@
-"""Goes on reading a file where a ledger stopped, also if some rows read differently by now.
+"""Goes on reading a file where a ledger stopped, also if the same rows read differently by now.
 
-That happens when a row that was set aside has become readable, with a newer release or another
-option, and when a last line that was taken for whole has grown. Such a row stays set aside. Every
-other event that was read must still match the position's checksum.
-
-If the events that were read have other times by now, they keep their old ones, and those after
-them get their true times. The position counts the former in "misread".
+One rule covers a newer release, another option and a last line that has grown: the events that the
+ledger used are made again from the file, as it may have read them, and must give the position's
+checksum. They then keep those values, rows that it set aside stay so, and later rows get today's
+reading. The position counts in "misread" the events that keep the reading of release 0.1.0.
 """
 
-import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from simduct.core.errors import InputError, log
-from simduct.core.values import Array
 from simduct.live.sources.events import Events, Malformed
-from simduct.live.sources.misread import difference, require_not_late
-from simduct.live.sources.rows import malformed
+from simduct.live.sources.misread import report_differences
+from simduct.live.sources.rows import Unclear, malformed
 from simduct.live.sources.table import TableReader, checksum_of
 
 _GROWN = "it was half written when it was used"
-
-
-class Repeated(NamedTuple):
-    """The places of rows that need a zone and were read without one, and the refusal of them.
-
-    A ledger that is past these rows may go on, so they are refused only when reading begins.
-    """
-
-    places: Array
-    refusal: str
 
 
 @dataclass(frozen=True)
@@ -42,172 +29,147 @@ class Contents:
     Attributes:
         events: In the order in which they are to be used.
         row_at: Returns what the file holds at a place, as a malformed row would show it.
-        open_line: The place of a last line that was read although no line break ends it.
         zone: The zone in which its local times were read.
+        open_line: The place of a last line that was read although no line break ends it.
+        beginnings: Gives, for a place, each beginning of its line and the events of that text.
     """
 
     events: Events
     malformed: Sequence[Malformed]
     row_at: Callable[[int], str]
-    open_line: int | None = None
-    repeated: Repeated | None = None
+    unclear: Sequence[Unclear] = ()
     zone: str | None = None
+    open_line: int | None = None
+    beginnings: Callable[[int], Iterable[tuple[str, Events]]] = lambda place: ()
 
 
 class FileReader(TableReader):
-    """A reader of a file. If it has used a line that may yet grow, its position says so in "open".
+    """A reader of a file.
 
     Args:
-        read: Reads the file; given True, with a last line that would otherwise wait.
-        read_as_earlier: Does the same, with the times that release 0.1.0 gave the rows.
+        read: Reads the file. Its arguments say whether to include a last line that would otherwise
+            wait, and whether to read the rows as release 0.1.0 did.
     """
 
-    _open: Malformed | None
-    _open_from: int
-    _without_open: tuple[dict[str, Any], dict[str, int]]
-    _waiting_at: dict[str, Any]
-    _repeated: Repeated | None
-
-    def __init__(
-        self,
-        read: Callable[[bool], Contents],
-        read_as_earlier: Callable[[bool], Contents],
-        where: str,
-    ) -> None:
+    def __init__(self, read: Callable[[bool, bool], Contents], where: str) -> None:
         self.name, self._where, self._read_file = "file", where, read
-        self._read_as_earlier = read_as_earlier
         self._misread: dict[str, int] = {}
-        self._take(read(False))
+        self._unmoved: dict[tuple[int, int], dict[str, Any]] = {}
+        self._take(read(False, False))
 
     @property
     def position(self) -> dict[str, Any]:
-        if self._waiting_at:
-            return self._waiting_at
-        position = super().position | self._misread
-        if self._open and self._read > self._open_from:
-            if self._without_open[0] != position:
-                used = self._events[: self._read]
-                rest = used[used.places != self._open.place]
-                checksum = self.checksum_with(rest)
-                self._without_open = position, {"events": len(rest), "checksum": checksum}
-            line = {"place": self._open.place, "content": self._open.content}
-            return position | {"open": line | self._without_open[1]}
-        return position
+        return self._unmoved.get((self._read, self._refused)) or super().position | self._misread
 
     def seek(self, position: Any, set_aside: Iterable[Malformed] = ()) -> None:
         """Go to a position. `set_aside` are the malformed rows given before it, in their order."""
         try:
-            self._seek_exactly(position)
+            super().seek(position)
         except InputError:
             is_own = isinstance(position, Mapping) and "checksum" in position
-            aside = list(set_aside)
-            if not (is_own and (self._reconcile(position, aside) or self._splice(position, aside))):
+            if not (is_own and self._reconcile(position, list(set_aside))):
                 raise
 
     def read(self, most: int) -> tuple[Events, list[Malformed]]:
-        if self._repeated:
-            unread = [
-                *self._events.places[self._read :],
-                *(r.place for r in self._malformed[self._refused :]),
-            ]
-            if np.isin(self._repeated.places, unread).any():
-                raise InputError(self._repeated.refusal)
-            log.warning("simduct: %s This ledger goes on in UTC.", self._repeated.refusal)
-            self._repeated = None
+        for places, refusal in self._unclear:
+            bad = [row.place for row in self._malformed[self._refused :]]
+            if np.isin(places, np.append(self._events.places[self._read :], bad)).any():
+                raise InputError(refusal)
+            log.warning("simduct: %s This ledger is past that, and goes on as before.", refusal)
+        self._unclear: Sequence[Unclear] = ()
         return super().read(most)
 
-    def _splice(self, position: Mapping[str, Any], set_aside: list[Malformed]) -> bool:
-        """Return whether the position fits once the events that were misread have their old times.
-
-        Raises:
-            InputError: It fits, but the events after those would be late.
-        """
-        count, read_now = position.get("misread", position["events"]), self._read_file
-        now = self._events
-
-        def spliced(with_open_line: bool) -> Contents:
-            nonlocal now
-            contents, earlier = read_now(with_open_line), self._read_as_earlier(with_open_line)
-            used = _without(earlier, _counted(set_aside, position, earlier))[0][:count]
-            now, places = contents.events, set(used.places.tolist())
-            events = Events.joined([used, now[~np.isin(now.places, used.places)]])
-            bad = [row for row in contents.malformed if row.place not in places]
-            return replace(contents, events=events, malformed=bad)
-
-        self._read_file, self._misread = spliced, {"misread": count}
-        if not self._reconcile({**position, **self._misread}, set_aside):
-            return False
-        used, unused = self._events[:count], self._events[count:]
-        if self._read == count and (cause := difference(used, now, self._where)):
-            require_not_late(used, unused, cause)
-            log.warning("simduct: %s New events get their true times.", cause)
-        return True
-
-    def _seek_exactly(self, position: Any) -> None:
-        if isinstance(position, Mapping):
-            position = {name: value for name, value in position.items() if name != "open"}
-        line, self._open = self._open, None  # Whether a line is open is not compared.
-        try:
-            super().seek(position)
-        finally:
-            self._open = line
-
     def _reconcile(self, position: Mapping[str, Any], set_aside: list[Malformed]) -> bool:
-        """Return whether the position fits once the rows that read differently are left out."""
-        for with_open_line in (False, True):
-            with contextlib.suppress(InputError):
-                contents = self._read_file(with_open_line)
-                given = _counted(set_aside, position, contents)
-                with contextlib.suppress(InputError):
-                    self._take(contents, given)
-                    self._seek_exactly(position)
-                    # A line that should wait may be in the reading only if it has been used.
-                    if not (with_open_line and self._open and self._read <= self._open_from):
-                        return True
-                if "open" in position and self._pass_open_line(contents, given, position):
-                    return True
+        """Go to the position under the first reading that fits it. Return whether one does."""
+        count = position.get("misread", position["events"])
+        ways = [True] if "misread" in position else [False, True]
+        for as_earlier, with_open_line in itertools.product(ways, [False, True]):
+            try:
+                today = self._read_file(with_open_line, False)
+                if with_open_line and not today.open_line:
+                    continue
+                earlier = self._read_file(with_open_line, True) if as_earlier else None
+            except InputError:
+                continue
+            given = _counted(set_aside, position, today)
+            contents = _without(today, given)
+            if earlier:
+                contents = _spliced(_without(earlier, given), count, contents)
+                if count == position["events"]:
+                    contents = replace(contents, beginnings=earlier.beginnings)
+                self._misread = {"misread": count}
+            stored = {**position, **self._misread}
+            if self._fits(contents, given, stored):
+                # A line that should wait may be in the reading only if it has been used.
+                if with_open_line and today.open_line in self._events.places[self._read :]:
+                    continue
+            elif not self._pass_half_line(contents, given, stored):
+                continue
+            if earlier and self._read <= count:
+                used, unused = self._events[: self._read], self._events[self._read :]
+                report_differences(used, unused, today.events, self._where)
+            return True
         return False
 
-    def _pass_open_line(
+    def _pass_half_line(
         self, contents: Contents, given: list[Malformed], position: Mapping[str, Any]
     ) -> bool:
-        """Go past a line that was used while it was half written. Return whether it is there."""
-        line = position["open"]
-        place, now = line["place"], contents.row_at(line["place"])
-        # Half a character was read as some other one.
-        if not _in_ascii(now).startswith(_in_ascii(line["content"])):
+        """Return whether the last line that was used was half written then. If so, go past it."""
+        events = contents.events
+        places = sorted([*events.places.tolist(), *(row.place for row in contents.malformed)])
+        if not 0 < position["events"] <= len(places):
             return False
-        self._take(contents, given, grown=place)
-        self._seek_exactly({**position, "events": line["events"], "checksum": line["checksum"]})
-        if place == contents.open_line:
-            self._waiting_at = dict(position)
-            return self.ended  # That position cannot count further events.
-        log.warning(
-            'simduct: line %d of %s was used as "%s", and has since become "%s". It is set '
-            "aside. Use --growing for a file that is still being written.",
-            *(place, self._where, line["content"][:80], now[:80]),
-        )
+        place = places[position["events"] - 1]
+        before, rest = events[events.places < place], events[events.places != place]
+        if (rest.places[: len(before)] > place).any():
+            return False
+        turn = int(np.append(events.places[events.places <= place] == place, True).argmax())
+
+        def fits(half: Events) -> bool:
+            used = Events.joined([before[:turn], half, before[turn:]])
+            return self._fits(replace(contents, events=used, malformed=()), given, position)
+
+        if not (text := next((t for t, half in contents.beginnings(place) if fits(half)), "")):
+            return False
+        if place != contents.open_line:  # Otherwise it may grow further, and nothing follows it.
+            whole = malformed(place, _GROWN, contents.row_at(place))
+            bad = sorted([whole, *(row for row in contents.malformed if row.place != place)])
+            self._take(replace(contents, events=rest, malformed=bad), given)
+            self._read, self._refused = len(before), len(given)
+            # Until the line has been given as malformed, a restart must still know it as used.
+            self._unmoved = {(self._read, self._refused): dict(position)}
+            self._misread = {name: min(n, len(before)) for name, n in self._misread.items()}
+            log.warning(
+                'simduct: line %d of %s was used as "%s", and has since become "%s". It is set '
+                "aside. Use --growing for a file that is still being written.",
+                *(place, self._where, text[:80], whole.content[:80]),
+            )
         return True
 
-    def _take(
-        self, contents: Contents, given: Sequence[Malformed] = (), grown: int | None = None
-    ) -> None:
-        """Start on `contents`, with `given` in place of the rows that they stand for."""
-        events, bad = contents.events, list(contents.malformed)
-        self._repeated, self.zone = contents.repeated, contents.zone
-        if given:
-            events, bad = _without(contents, given)
-        if grown is not None:
-            events, bad = events[events.places != grown], [r for r in bad if r.place != grown]
-            if grown != contents.open_line:
-                bad = sorted([*bad, malformed(grown, _GROWN, contents.row_at(grown))])
+    def _fits(
+        self, contents: Contents, given: list[Malformed], position: Mapping[str, Any]
+    ) -> bool:
+        """Start on `contents`, go to the position, and return whether its checksum is theirs."""
+        self._take(contents, given)
+        try:
+            super().seek(position)
+        except InputError:
+            return False
+        return True
+
+    def _take(self, contents: Contents, given: Sequence[Malformed] = ()) -> None:
+        """Start on `contents`. `given` are malformed rows that come before all others."""
+        bad, self._unclear, self.zone = list(contents.malformed), contents.unclear, contents.zone
         unfinished = bad.pop() if bad and bad[-1].place == contents.open_line else None
-        self.load(events, bad, unfinished, given)
-        rows = np.flatnonzero(events.places == contents.open_line)
-        self._open, self._open_from = None, int(rows[0]) if len(rows) else len(events)
-        if len(rows) and contents.open_line:
-            self._open = malformed(contents.open_line, "", contents.row_at(contents.open_line))
-        self._without_open, self._waiting_at = ({}, {}), {}
+        self.load(contents.events, bad, unfinished, given)
+
+
+def _spliced(earlier: Contents, count: int, today: Contents) -> Contents:
+    """Return today's contents, with the first `count` events of the earlier reading for theirs."""
+    used, places = earlier.events[:count], set(earlier.events.places[:count].tolist())
+    events = Events.joined([used, today.events[~np.isin(today.events.places, used.places)]])
+    bad = [row for row in today.malformed if row.place not in places]
+    return replace(today, events=events, malformed=bad)
 
 
 def _counted(
@@ -224,8 +186,8 @@ def _counted(
     return [set_aside[k] for k in sorted(kept)]
 
 
-def _without(contents: Contents, given: Sequence[Malformed]) -> tuple[Events, list[Malformed]]:
-    """Return the events and the malformed rows that are none of `given`."""
+def _without(contents: Contents, given: Sequence[Malformed]) -> Contents:
+    """Return the contents without the rows that `given` stand for."""
     moved = [row for row in given if contents.row_at(row.place) != row.content]
     places = {row.place for row in given} - {row.place for row in moved}
     changed = set()
@@ -243,8 +205,5 @@ def _without(contents: Contents, given: Sequence[Malformed]) -> tuple[Events, li
                 changed.add(row.place)
     events = contents.events[~np.isin(contents.events.places, list(places))]
     gone = places | changed
-    return events, [row for row in contents.malformed if row.place not in gone]
-
-
-def _in_ascii(text: str) -> bytes:
-    return text.encode("ascii", "ignore")
+    bad = [row for row in contents.malformed if row.place not in gone]
+    return replace(contents, events=events, malformed=bad)

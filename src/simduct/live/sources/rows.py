@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,16 @@ MOST_CONTENT = 500
 _LAST_TIME = 253_402_300_800  # The year 10,000.
 
 
+class Unclear(NamedTuple):
+    """The places of rows that can be read in two ways, and the refusal of their file.
+
+    A ledger that is past these rows may go on, so they are refused only when reading begins.
+    """
+
+    places: Array
+    refusal: str
+
+
 @dataclass(frozen=True)
 class Rows:
     """What a source holds, before it is understood.
@@ -37,6 +48,8 @@ class Rows:
         mark: What decimals follow in text; None if that is not known.
         keyless: Whether each row, or any, may do without a key.
         in_utc: The fields whose `datetime64` are known to be in UTC.
+        unclear: Rows whose numbers would be a guess.
+        flagged: By index, why the source itself says that a row is not to be trusted.
     """
 
     cells: Mapping[str, Cells]
@@ -47,6 +60,8 @@ class Rows:
     mark: str | None = None
     keyless: Array | bool = False
     in_utc: Collection[str] = ()
+    unclear: Sequence[Unclear] = ()
+    flagged: Mapping[int, str] = field(default_factory=dict)
 
 
 def malformed(place: int, reason: str, content: str) -> Malformed:
@@ -105,7 +120,7 @@ def sift(
     `known` says when each becomes known. The events carry that as the number `KNOWN`.
     """
     times = read.seconds
-    reasons: dict[int, str] = {}
+    reasons = dict(rows.flagged)
 
     def refuse(name: str, bad: Array, why: Callable[[int, str], str] | str) -> None:
         for row in np.flatnonzero(bad).tolist():

@@ -141,10 +141,11 @@ class TableReader:
             fresh = _as_bytes(column[self._checked : self._read])
             self._checksums[k] = zlib.crc32(fresh, self._checksums[k])
         self._checked = self._read
+        sums = [*self._checksums, int(self._sums[self._refused])]
         return {
             "events": self._read,
             "malformed": self._refused,
-            "checksum": self._combined(self._checksums),
+            "checksum": zlib.crc32(repr(sums).encode()),
             "unfinished": self._unfinished_given,
         }
 
@@ -186,13 +187,6 @@ class TableReader:
 
     def close(self) -> None:
         """It holds nothing open."""
-
-    def checksum_with(self, events: Events) -> int:
-        """Return the position's checksum as it would be if `events` were those that were read."""
-        return self._combined([zlib.crc32(_as_bytes(column)) for column in _columns_of(events)])
-
-    def _combined(self, checksums: list[int]) -> int:
-        return zlib.crc32(repr([*checksums, int(self._sums[self._refused])]).encode())
 
     def _changed(self, how: str) -> InputError:
         return InputError(
