@@ -59,19 +59,19 @@ def test_a_frozen_feed_fails_safe_and_comes_back(tmp_path):
 def test_only_the_frozen_key_is_held(tmp_path):
     values = noise(1000)
     frozen(values[3::10], 40)
-    feed = {"time": np.arange(1000), "key": np.arange(1000) % 10, "x": values}
+    feed = {"time": HOUR * np.arange(1000), "key": np.arange(1000) % 10, "x": values}
     assert held(tmp_path, {"feed": feed}) == [*range(704, 1001, 10)]
     assert journal(tmp_path / "ledger", "fallback")[0][2].endswith('for the key "3"')
 
 
 def test_a_frozen_shared_stream_holds_every_key(tmp_path):
-    feed = {"time": np.arange(300), "key": np.arange(300) % 3, "x": noise(300)}
-    weather = {"time": np.arange(300), "wind": frozen(noise(300), 99, 200)}
+    feed = {"time": HOUR * np.arange(300), "key": np.arange(300) % 3, "x": noise(300)}
+    weather = {"time": HOUR * np.arange(300), "wind": frozen(noise(300), 99, 200)}
     assert held(tmp_path, {"feed": feed, "weather": weather}, calm=7) == [*range(130, 208)]
     assert len(journal(tmp_path / "ledger", "fallback", "recovery")) == 2
 
 
-@pytest.mark.parametrize(("value", "patience"), [(41.5, DAY), (0, 7 * DAY)])
+@pytest.mark.parametrize(("value", "patience"), [(41.5, DAY), (999.9, 7 * DAY)])
 def test_one_dead_sensor_among_live_ones_is_seen(tmp_path, value, patience):
     (values := noise(1500))[99:] = value
     feed = {"time": 600 * np.arange(1500), "x": values, "y": noise(1500, 1)}
@@ -88,6 +88,11 @@ def rightly_constant(times):
         "hourly price": noise(len(times))[(times // HOUR).astype(int)],
         "flag": np.where(times < DAY, random.integers(2, size=len(times)), 1),
         "category": np.where(times < DAY, random.integers(12, size=len(times)), 7),
+        "tariff that ends": np.where(times < 6 * DAY, np.where(hours < 12, 0.4, 0.1), 0.2),
+        "set-point": np.where(times < DAY, random.choice([600, 900, 1500], len(times)), 900),
+        "standby": np.where(abs(hours - 12) < 7, noise(len(times)), -2.5),
+        "meter total": np.cumsum((abs(hours - 12) < 7) * noise(len(times))),
+        "saturated": np.where(times // DAY == 5, 99.9, noise(len(times))),
         "constant": np.full(len(times), 3.7),
     }
 
@@ -96,6 +101,20 @@ def rightly_constant(times):
 def test_what_is_rightly_constant_raises_no_alarm(tmp_path, name):
     times = np.arange(6 * HOUR, 16 * DAY, 600)
     assert held(tmp_path, {"feed": {"time": times, "x": rightly_constant(times)[name]}}) == []
+
+
+def test_a_field_may_stay_at_zero_beside_live_ones(tmp_path):
+    (heating := noise(1500))[99:] = 0
+    feed = {"time": HOUR * np.arange(1500), "x": heating, "y": noise(1500, 1)}
+    assert held(tmp_path, {"feed": feed}) == []
+
+
+@pytest.mark.parametrize(("step", "halt", "repeats"), [(1, 900, 1000), (60, 100, 120)])
+def test_a_halt_passes_and_a_longer_freeze_does_not(tmp_path, step, halt, repeats):
+    times = step * np.arange(1200)
+    for name, end, first in (("halt", 100 + halt, []), ("freeze", None, [100 + repeats])):
+        feed = {"time": times, "x": frozen(noise(1200), 99, end)}
+        assert held(tmp_path / name, {"feed": feed})[:1] == first
 
 
 def test_events_at_one_time_are_no_frozen_feed(tmp_path):
@@ -107,7 +126,7 @@ def test_a_pause_that_recurs_is_learned_but_one_outage_excuses_no_other(tmp_path
     values = noise(2000)
     for first, length in ((100, 400), (600, 100), (800, 100), (1000, 100)):
         frozen(values, first, first + length)
-    held(tmp_path, {"feed": {"time": np.arange(2000), "x": values}}, calm=1)
+    held(tmp_path, {"feed": {"time": HOUR * np.arange(2000), "x": values}}, calm=1)
     assert [row[0] for row in journal(tmp_path / "ledger", "fallback")] == [131, 631, 831]
 
 

@@ -9,9 +9,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from simduct.core.errors import InputError, suggest
-from simduct.core.values import Array, Flags, Floats
+from simduct.core.values import Array, Flags
 from simduct.live.deciding.dealer import Dealer
-from simduct.live.definition.stream import number_signals
 from simduct.live.definition.task import Task, deciding_stream
 from simduct.live.ledger.store import FALLBACK, RECOVERY
 from simduct.live.monitoring.failsafe import Failsafe
@@ -29,16 +28,12 @@ class FrozenFeeds:
         task, self._keys, self._scans = dealer.desk.task, dealer.tracker.keys, frozen_scans
         self._streams, self._calm = [*task.streams.items()], failsafe.calm
         self._seconds = _seconds_by_stream(task, failsafe.frozen)
-        self._limits: dict[int, Floats] = {}
         self._columns: dict[int, int] = {}
         self._holds = self._keys.reserve(2)
         for place, (_, stream) in enumerate(self._streams):
             # Where the decisions have no key, another stream's keys are none of theirs.
             if stream.numbers and (task.streams[deciding_stream(task)].key or not stream.key):
-                signals = number_signals(stream).values()
-                ends = [np.append(each.flat("low"), each.flat("high")) for each in signals]
-                self._limits[place] = np.array(ends)
-                width = 1 + len(signals) * frozen_scans.FIELD_COLUMNS
+                width = 1 + len(stream.numbers) * frozen_scans.FIELD_COLUMNS
                 self._columns[place] = self._keys.reserve(width)
 
     def held_keys(self) -> int:
@@ -57,8 +52,12 @@ class FrozenFeeds:
                 name, stream = self._streams[place]
                 values = np.array([events.numbers[field][own] for field in stream.numbers])
                 found[:, own] = self._scans.find_frozen(
-                    *(tracked.slots[own], events.times[own], values, self._limits[place]),
-                    *(self._seconds[name], state, column),
+                    tracked.slots[own],
+                    events.times[own],
+                    values,
+                    self._seconds[name],
+                    state,
+                    column,
                 )
         deciding = np.zeros(len(tracked), np.bool_)
         deciding[rows] = True

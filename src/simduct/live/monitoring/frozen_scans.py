@@ -12,34 +12,30 @@ import numpy as np
 
 from simduct.core.values import Array, Flags, Floats
 
-FEWEST_CHANGES = 10  # A field that has changed less often may simply be constant.
+FEWEST_VALUES = 7  # A field that has held fewer is a constant, a tariff or a set-point.
+WIDEST_CODE = 32  # Whole numbers that lie this close together are a flag or a category.
 FEWEST_REPEATS = 30
 MARGIN = 10  # Times the longest earlier spell.
-WIDEST_CODE = 32  # Whole numbers that lie this close together are a flag or a category.
+PAUSE, PAUSE_REPEATS = 7200.0, 1000  # s, and events. A halt in trading is shorter in both.
 ALONE = 86_400.0  # s, for a field beside others that still change.
-AT_REST = 7 * 86_400.0  # s, for a field at zero or at a limit: nights and weekends are shorter.
+AT_REST = 7 * 86_400.0  # s, for a field at zero or at an extreme: nights and weekends are shorter.
 ALIKE = 0.25  # The share by which two spells' lengths may differ and still be a routine.
 
-# A field's columns. LONGEST is followed by the longest spell at rest.
-VALUE, SINCE, REPEATS, CHANGES, LEAST, MOST, FROZEN, LAST_FROZEN, LONGEST = range(9)
-FIELD_COLUMNS = 10
+# A field's columns. HASHES has a bit for the hash of each value that it has held, and FRACTIONAL
+# says whether any was no whole number. LONGEST is followed by the longest spell at rest.
+VALUE, SINCE, REPEATS, HASHES, FRACTIONAL, LEAST, MOST, FROZEN, LAST_FROZEN, LONGEST = range(10)
+FIELD_COLUMNS = 11
+_HASH_BITS = 53  # A prime, and as many as a float64 holds exactly.
 
 
 @numba.njit(cache=True)  # type: ignore[untyped-decorator]
 def find_frozen(
-    slots: Array,
-    times: Floats,
-    values: Floats,
-    limits: Floats,
-    seconds: float,
-    state: Floats,
-    at: int,
+    slots: Array, times: Floats, values: Floats, seconds: float, state: Floats, at: int
 ) -> Floats:
     """Follow one stream's events. Its columns are the time of the last one, and then each field's.
 
     Args:
         values: Over (field, event).
-        limits: Each field's low and high.
         seconds: For how long all fields together may stand still; NaN to judge by earlier spells.
 
     Returns:
@@ -58,14 +54,14 @@ def find_frozen(
             if first:
                 own[LEAST] = own[MOST] = value
             if first or value != own[VALUE]:
-                _begin_spell(own, value, time, _is_at_rest(own[VALUE], limits[field]))
+                _begin_spell(own, value, time)
             else:
                 own[REPEATS] += fresh
             all_repeats, all_since = min(all_repeats, own[REPEATS]), max(all_since, own[SINCE])
         for field in range(len(values)):
             own = row[at + 1 + field * FIELD_COLUMNS :]
             if math.isnan(seconds):
-                frozen = _is_unusual(own, time, all_repeats, limits[field])
+                frozen = _is_unusual(own, time, all_repeats)
             else:
                 frozen = time - all_since > seconds
             if frozen and not own[FROZEN]:
@@ -109,29 +105,42 @@ def hold_keys(
 
 
 @numba.njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
-def _is_at_rest(value: float, limits: Floats) -> int:
-    return int(value == 0 or value <= limits[0] or value >= limits[1])
+def _is_at_rest(own: Floats) -> int:
+    """Return 1 if a field stands at zero or at an extreme, as one does that is off or saturated."""
+    return int(own[VALUE] == 0 or not own[LEAST] < own[VALUE] < own[MOST])
 
 
 @numba.njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
-def _begin_spell(own: Floats, value: float, time: float, was_at_rest: int) -> None:
+def _begin_spell(own: Floats, value: float, time: float) -> None:
     """Learn from the spell that ends. A frozen one counts only if the last such was as long."""
-    length = own[REPEATS]
+    length, longest = own[REPEATS], LONGEST + _is_at_rest(own)
     if not own[FROZEN] or abs(length - own[LAST_FROZEN]) <= ALIKE * length:
-        own[LONGEST + was_at_rest] = max(own[LONGEST + was_at_rest], length + 1)
+        own[longest] = max(own[longest], length + 1)
     if own[FROZEN]:
         own[LAST_FROZEN] = length
-    own[VALUE], own[SINCE], own[REPEATS], own[CHANGES] = value, time, 0, own[CHANGES] + 1
-    own[LEAST] = min(own[LEAST], value)
-    own[MOST] = max(own[MOST], value) if value == np.floor(value) else math.inf
+    own[VALUE], own[SINCE], own[REPEATS] = value, time, 0
+    own[LEAST], own[MOST] = min(own[LEAST], value), max(own[MOST], value)
+    own[HASHES] = int(own[HASHES]) | 1 << hash(value) % _HASH_BITS
+    own[FRACTIONAL] = own[FRACTIONAL] != 0 or value != np.floor(value)
 
 
 @numba.njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
-def _is_unusual(own: Floats, time: float, all_repeats: float, limits: Floats) -> bool:
-    if own[REPEATS] < FEWEST_REPEATS or own[CHANGES] <= FEWEST_CHANGES:
-        return False
-    at_rest = _is_at_rest(own[VALUE], limits)
+def _is_measured(own: Floats) -> bool:
+    """Return whether a field has varied as a measurement does, and not among a few settings."""
+    values = 0
+    for bit in range(_HASH_BITS):
+        values += int(own[HASHES]) >> bit & 1
+    is_code = own[FRACTIONAL] == 0 and own[MOST] - own[LEAST] <= WIDEST_CODE
+    return values >= FEWEST_VALUES and not is_code
+
+
+@numba.njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
+def _is_unusual(own: Floats, time: float, all_repeats: float) -> bool:
+    at_rest = _is_at_rest(own)
     repeats = max(FEWEST_REPEATS, MARGIN * max(own[LONGEST], own[LONGEST + at_rest]))
-    seconds = AT_REST if at_rest else ALONE if all_repeats < repeats else 0.0
-    is_measured = own[MOST] - own[LEAST] > WIDEST_CODE
-    return bool(is_measured and own[REPEATS] >= repeats and time - own[SINCE] >= seconds)
+    alone = all_repeats < repeats
+    if own[REPEATS] < repeats or (alone and own[VALUE] == 0):  # Rain or heating may stop for long.
+        return False
+    pause = PAUSE if own[REPEATS] < PAUSE_REPEATS else 0.0
+    seconds = AT_REST if at_rest else ALONE if alone else pause
+    return bool(time - own[SINCE] >= seconds and _is_measured(own))
