@@ -57,34 +57,37 @@ def account(
     ending = units * (open - mark) - toll * np.abs(units) * leaves
     going = wanted * (close - open) - toll * np.abs(wanted - units * stays)
     worth = np.abs(wanted) * close
-    ruined = profit + ending + going <= -loss_limit
-    final = last_step | ruined
-    going -= cost * worth * final
+    turnover, kept, at_open = np.abs(wanted - units) * open, position, profit + ending
+    ruined, invested = (profit := at_open + going) <= -loss_limit, position != 0
+    due = (new_age := age * stays + invested) >= LONGEST_TRADE
+    if np.count_nonzero(final := last_step | ruined):  # Rare, so other bars skip the work.
+        going -= cost * worth * final
+        profit, due = at_open + going, due | (final & invested)
+        kept, wanted = np.where(ruined, 0, position), np.where(ruined, 0, wanted)
     old = score + ending / scale
     old_drawdown = np.maximum(drawdown, peak - old)
 
-    new, invested = old * stays + going / scale, position != 0
+    new = old * stays + going / scale
     new_peak = np.maximum(peak * stays, new)
     new_drawdown = np.maximum(drawdown * stays, new_peak - new)
-    new_exposure, new_age = exposure * stays + worth, age * stays + invested
-    due = (new_age >= LONGEST_TRADE) | (final & invested)
+    new_exposure, closed = exposure * stays + worth, exits | due
     lasts = 1 - (settles := due.astype(float))
     return {
-        "held": np.where(ruined, 0, position),
-        "turnover": np.abs(wanted - units) * open,
-        "units": np.where(ruined, 0, wanted),
+        "held": kept,
+        "turnover": turnover,
+        "units": wanted,
         "mark": close,
         "scale": np.fmax(volatility, CALMEST),
-        "profit": profit + ending + going,
+        "profit": profit,
         "score": new * lasts,
         "peak": new_peak * lasts,
         "drawdown": new_drawdown * lasts,
         "exposure": new_exposure * lasts,
         "age": new_age * lasts,
         # When the trade's first decision was made: the last bar's, if that one has just begun it.
-        "opened": np.where(invested, np.where(exits | due, bar_time, opened), time),
+        "opened": np.where(invested, np.where(closed, bar_time, opened), time),
         "bar_time": time,
-        "closed": exits | due,
+        "closed": closed,
         "closed_score": old * leaves + new * settles,
         "closed_drawdown": old_drawdown * leaves + new_drawdown * settles,
         "closed_exposure": exposure * leaves + new_exposure * settles,

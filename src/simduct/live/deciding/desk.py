@@ -155,8 +155,9 @@ class Desk:
 
     def decide(self, signals: Signals, actions: object) -> Verdict:
         """Put in force what the sandbox makes of `actions`; of the safe ones, after a key's end."""
-        if not (self.ends and np.count_nonzero(ended := self.ends.met(signals) != 0)):
+        if not self.ends.any_met(signals):
             return self._sandbox.decide(signals, actions)
+        ended = self.ends.met(signals) != 0
         proposed, refusals = self._sandbox.decide(signals, self.ends.overruled(actions, ended))
         return Verdict(proposed, np.where(ended, 0, refusals))
 

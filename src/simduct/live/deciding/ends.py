@@ -38,10 +38,14 @@ class EndConditions:
     def test(self, signals: Signals, among: Flags | bool = True) -> None:
         """Note which keys end at this event. Call it after the paper executor has met the event."""
         for number, condition in enumerate(self._calls, 1):
-            # NaN, as of a feature that lacks values, ends nothing.
-            if np.count_nonzero(holds := np.abs(condition(signals), dtype=np.float64) > 0):
-                met = signals[_MET]
+            if np.count_nonzero(values := condition(signals)):
+                # NaN, as of a feature that lacks values, ends nothing.
+                holds, met = np.abs(values, dtype=np.float64) > 0, signals[_MET]
                 signals[_MET] = np.where(holds & among & (met == 0), number, met)
+
+    def any_met(self, signals: Signals) -> bool:
+        """Return whether any of the keys has ended."""
+        return bool(self._calls and np.count_nonzero(signals[_MET]))
 
     def met(self, signals: Signals) -> Array:
         """Return for each key the index into `names` of its end, which is 0 while it goes on."""

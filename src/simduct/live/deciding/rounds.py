@@ -102,11 +102,12 @@ def play_rounds(
 
 def _note_ends(desk: Desk, signals: Signals, made: Decided, own: Array) -> bool:
     """Test the end conditions for the decisions `own`, and return whether any key has ended."""
-    before = desk.ends.met(signals)
+    before = signals.copy()
     desk.ends.test(signals)
-    if not np.count_nonzero(ends := desk.ends.met(signals)):
+    if not desk.ends.any_met(signals):
         return False
-    made.ends[own], made.ending[own] = ends, ends != before
+    made.ends[own] = ends = desk.ends.met(signals)
+    made.ending[own] = ends != desk.ends.met(before)
     return True
 
 
