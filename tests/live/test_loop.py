@@ -152,21 +152,21 @@ def test_a_refusal_has_a_reason_a_penalty_and_the_safe_action(tmp_path):
             penalty=3,
         ),
     )
-    asked = iter([0.5, 3, 4, 5, 1, -3, np.inf])
+    asked = iter([3.5, 0, 4, 5, 1, -3, np.inf])
     data = shop_data(tmp_path, [(k, "u", "", 0) for k in range(7)], [(0, "u", "", 0)])
     totals = live.run(task, data, tmp_path / "ledger", policy=lambda _: [[next(asked) / 4]])
     assert query(
         tmp_path / "ledger", "SELECT action, proposed, refusal, penalty FROM decisions"
     ) == [
-        (0.5, None, None, 0),
-        (2.5, 3, "slew of offer", 3),
-        (4, None, None, 0),
-        (2, 5, "range of offer", 3),
+        (3.5, None, None, 0),
+        (1.5, 0, "slew of offer", 3),
+        (3.5, 4, "slew of offer", 3),
+        (1.5, 5, "range of offer", 3),
         (0.5, 1, "never one", 3),
         (0.5, -3, "risk", 3),
         (0.5, np.inf, "range of offer", 3),
     ]
-    assert totals["total_reward"] == -15
+    assert totals["total_reward"] == -18
 
 
 def test_propensities_are_the_chances_of_the_actions(tmp_path):

@@ -40,10 +40,16 @@ def played(folder, task, asked, times=None, **options):
     return [[*column] for column in zip(*found, strict=True)]
 
 
-def test_a_distant_command_is_approached_from_the_safe_one(tmp_path):
-    commands, proposed, refusals = played(tmp_path, plant(), [0.25] * 5)
+@pytest.mark.parametrize("signal", [RAMP, sd.Signal("", levels=[-1, 0, 1], slew=0.1)])
+def test_a_first_decision_has_no_limit(tmp_path, signal):
+    assert played(tmp_path, plant(actions={"a": signal}), [1, 1]) == [[1, 1], *[[None] * 2] * 2]
+
+
+def test_a_distant_command_is_approached(tmp_path):
+    commands, proposed, refusals = played(tmp_path, plant(), [0] + [0.25] * 4)
     assert commands == pytest.approx([0, 0.1, 0.2, 0.25, 0.25])
-    assert (proposed, refusals) == ([0.25] * 3 + [None] * 2, ["slew of a"] * 3 + [None] * 2)
+    assert proposed == [None, 0.25, 0.25, None, None]
+    assert refusals == [None, "slew of a", "slew of a", None, None]
 
 
 @pytest.mark.parametrize(("bad", "reason"), [(7, "range of a"), (0.5, "rule"), (-0.75, "risk")])
@@ -63,14 +69,19 @@ def test_a_fallback_ramps_and_is_not_refused(tmp_path):
 
 def test_a_step_towards_a_proposal_obeys_the_rules(tmp_path):
     task = plant(sandbox=live.Sandbox(rules={"rough zone": lambda a: (a < 0.15) | (a > 0.35)}))
-    commands, _, refusals = played(tmp_path, task, [0.5] * 3)
+    commands, _, refusals = played(tmp_path, task, [0, 0.5, 0.5])
     assert commands == pytest.approx([0, 0.1, 0])
-    assert refusals == ["slew of a", "slew of a", "rough zone"]
+    assert refusals == [None, "slew of a", "rough zone"]
 
 
 def test_events_at_one_time_move_nothing(tmp_path):
     commands, *_ = played(tmp_path, plant(), [0, 1, 1, 0.1000005, -1], [0, 1, 1, 1, 1])
     assert commands == [0, 0.1, 0.1, 0.1, 0.1]
+
+
+def test_an_infinite_slew_is_no_limit(tmp_path):
+    task = plant(actions={"a": sd.Signal("", -1, 1, slew=np.inf)})
+    assert played(tmp_path, task, [1, -1, 1], [0, 0, 1])[0] == [1, -1, 1]
 
 
 def test_a_level_beyond_one_steps_reach_is_taken_once_its_time_has_passed(tmp_path):
@@ -96,14 +107,14 @@ def test_a_ledger_goes_on_when_its_levels_get_a_slew(tmp_path):
     assert np.frombuffer(seen, "<f4").tolist() == [2, 4, 2, 6, 0, 6]
 
 
-def test_real_execution_starts_from_the_safe_command(tmp_path):
+def test_the_first_real_order_is_not_bound_by_a_command_on_paper(tmp_path):
     sent = []
     task = plant(
         executor=live.Executor(lambda order: sent.append(order.commands["a"]), oldest=None)
     )
     assert played(tmp_path, task, [1] * 12)[0][-1] == 1
-    played(tmp_path, task, [1] * 15, execute=True)
-    assert sent == pytest.approx([0, 0.1, 0.2])
+    played(tmp_path, task, [1] * 12 + [-1, 0, 0], execute=True)
+    assert sent == pytest.approx([-1, -0.9, -0.8])
 
 
 @pytest.mark.parametrize("acts", [False, True], ids=["failed", "acted without an answer"])
@@ -118,7 +129,7 @@ def test_the_receiver_sees_no_jump_after_an_order_that_was_not_sent(tmp_path, ac
             over.wait()
 
     task = plant(executor=live.Executor(send, attempts=1, timeout=0.5, oldest=None))
-    played(tmp_path, task, [1] * 4 + [-1] * 2, execute=True)
+    played(tmp_path, task, [0, 1, 1, 1, -1, -1], execute=True)
     over.set()
     times, commands = np.diff(received, axis=0).T
     assert (np.abs(commands) <= 0.1 * times + 1e-12).all()
@@ -128,8 +139,8 @@ def test_the_receiver_sees_no_jump_after_an_order_that_was_not_sent(tmp_path, ac
 def test_a_key_is_not_forgotten_before_its_command_could_have_returned(tmp_path):
     with pytest.raises(sd.InputError, match="forget=20"):
         played(tmp_path, plant(forget=19), [1])
-    commands, *_ = played(tmp_path, plant(forget=20), [1] * 4, [0, 10, 31, 32])
-    assert commands == [0, 1, 0, 0.1]
+    commands, *_ = played(tmp_path, plant(forget=20), [0, 1, -1, 1], [0, 10, 31, 32])
+    assert commands == [0, 1, -1, -0.9]
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -150,7 +161,6 @@ def test_random_proposals_keep_to_the_slews_in_the_loop_and_the_replay(tmp_path,
         tmp_path, task, range(200), times.tolist(), policy=lambda x: actions[x[:, 0].astype(int)]
     )
     commands = np.array([*map(json.loads, stored)])
-    assert commands[0].tolist() == safe
     for column, slew in zip(commands.T, slews, strict=True):
         changes = [0, *np.flatnonzero(np.diff(column)) + 1] if seed % 2 else range(200)
         assert len(changes) > 10

@@ -46,7 +46,7 @@ class SandboxChecks:
         self._slews = {
             row: SlewLimit(name, signal, float(self._tolerance[row, 0]))
             for row, (name, signal) in enumerate(task.actions.items())
-            if signal.slew is not None
+            if signal.slew is not None and np.isfinite(signal.flat("slew")[0])
         }
         self.reasons = [
             None,

@@ -18,9 +18,10 @@ _FLOAT64_ROUNDING = 1e-12  # Of the range: a ramp must not stop a last bit short
 class SlewLimit:
     """One action's slew limit. Its methods read the signals as they were before the decision.
 
-    A command moves by at most `slew` for each second since the key's last decision, so it does not
-    move at the key's first. Two neighbouring levels may lie further apart than that. A step to
-    such a neighbour waits until the command has stood still for as long as the ramp would take.
+    A command moves by at most `slew` for each second since the key's last decision. The key's first
+    has no limit, as nothing is known of the command before it. Two neighbouring levels may lie
+    further apart than one step's reach. A step to such a neighbour waits until the command has
+    stood still for as long as the ramp would take.
 
     Attributes:
         fresh: The signals that it needs kept for each key, with their first values.
@@ -36,8 +37,7 @@ class SlewLimit:
 
     def towards(self, targets: Floats, before: Signals) -> Floats:
         """Return the commands nearest to `targets` that the limit allows now."""
-        present, last = before[self.name], _last_decided(before)
-        reach = self._slew * (before[TIME] - last)
+        present, reach = before[self.name], self._slew * (before[TIME] - before[DECIDED])
         if (levels := self._levels) is None:
             arrives = np.abs(targets - present) <= reach + _FLOAT64_ROUNDING * self._range
             return np.where(arrives, targets, targets.clip(present - reach, present + reach))
@@ -62,11 +62,11 @@ class SlewLimit:
 
     def _last_changed(self, before: Signals) -> Floats:
         changed = before[self._changed]
-        return np.where(np.isfinite(changed), changed, _last_decided(before))
+        return np.where(np.isfinite(changed), changed, before[DECIDED])
 
 
 def require_slow_forgetting(task: Task) -> None:
-    """Raise if a key could be forgotten so soon that its restart from safe would be a jump."""
+    """Raise if a key could be forgotten so soon that its next command, a first, could jump."""
     if task.forget is None or not task.streams[deciding_stream(task)].key:
         return
     for name, signal in task.actions.items():
@@ -75,12 +75,7 @@ def require_slow_forgetting(task: Task) -> None:
         seconds = float((signal.flat("high") - signal.flat("low"))[0] / signal.flat("slew")[0])
         if task.forget < seconds * (1 - _FLOAT64_ROUNDING):
             raise InputError(
-                f'A key that is forgotten starts again from its safe commands, but "{name}" takes '
+                f'A key that is forgotten starts again with no slew limit, but "{name}" takes '
                 f"{seconds:g} s to cross its range at its slew. Give the task "
                 f"forget={math.ceil(seconds)} or more."
             )
-
-
-def _last_decided(before: Signals) -> Floats:
-    """Return the time of each key's last decision, or the present time if it has had none."""
-    return np.where(np.isfinite(before[DECIDED]), before[DECIDED], before[TIME])
