@@ -10,6 +10,7 @@ import pytest
 import samples
 from plants import ROOT, simduct
 from samples import DATASET, PENDULUM, RUNS, SEEN
+from shop import query
 
 import simduct as sd
 from simduct import live
@@ -96,6 +97,18 @@ def test_a_ledger_goes_on_as_if_it_had_never_stopped(read):
     whole = samples.on_bars("--data", "bars.csv")
     assert resumed["decisions"] == whole["decisions"] > read["ledger"]["decisions"]
     assert resumed["total_reward"] == pytest.approx(whole["total_reward"])
+
+
+def test_a_ledger_takes_the_present_version_only_once_a_loop_writes_to_it(read):
+    def version():
+        ((about,),) = query("ledger.db", "SELECT json FROM notes WHERE name = 'about'")
+        return json.loads(about)["format_version"]
+
+    samples.on_bars("--no-run")
+    assert version() == read["versions"]["simduct ledger"]
+    samples.write_bars(61)
+    samples.on_bars("--data", "bars.csv")
+    assert version() == samples.versions()["simduct ledger"] > 1
 
 
 def test_a_shapley_model_shares_as_it_did(read):

@@ -73,7 +73,7 @@ EXPORT = Format("simduct export", 1)
 INCIDENT = Format("simduct incident", 1)
 SURROGATE = Format("simduct surrogate", 1)
 DATASET = Format("simduct dataset", 1)
-LEDGER = Format("simduct ledger", 1)
+LEDGER = Format("simduct ledger", 2)
 SHAPLEY = Format("simduct shapley", 1)
 
 

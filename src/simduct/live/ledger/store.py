@@ -150,6 +150,10 @@ class Ledger:
     def note(self, name: str, value: object) -> None:
         self._db.execute("REPLACE INTO notes VALUES (?, ?)", [name, _json(value)])
 
+    def raise_version(self) -> None:
+        """Mark the file with the present format version, so that earlier releases refuse it."""
+        self.note("about", self.noted("about") | formats.LEDGER.stamp)
+
     def noted(self, name: str) -> Any:
         row = self._db.execute("SELECT json FROM notes WHERE name = ?", [name]).fetchone()
         return row and json.loads(row[0])

@@ -64,6 +64,7 @@ class Loop:
         self._dropping = DroppingAlarm(desk.task.streams, ledger.noted("dropping"))
         self.lineup, self._heard = lineup(self._dealer), time.monotonic()
         with ledger.transaction():
+            ledger.raise_version()
             self.books.open()
             if switching:
                 self._dealer.renew(self._keys.followed())
