@@ -174,14 +174,15 @@ class Scenario:
 
     @property
     def is_running(self) -> bool:
-        return _is_running(self.task, self.data)
+        # On Python 3.11, `isinstance` reads this before the data has been given.
+        return bool(self.data) and _is_running(self.task, self.data)
 
     def __call__(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
         with quietly():
             return make(self.task, self.data, split=self.split, render_mode=render_mode)
 
     def read(self) -> None:
-        if self.data and not _is_running(self.task, self.data):
+        if self.data and not self.is_running:
             _past(Desk(self.task), self.data, 0, TRAIN, self.split)
 
     def batch(self, num_envs: int, *, held_out: bool, credited: bool = False) -> Replay:
