@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test test-slow demo lint types-linux types-win32 bench baselines lock
+.PHONY: test test-slow demo docs lint types-linux types-win32 bench baselines lock
 
 # The tests start many Pythons, which would each compile the source where they may not cache it.
 test: .venv/dev.installed
@@ -13,6 +13,10 @@ test-slow: .venv/dev.installed
 
 demo: .venv/train.installed
 	$(BIN)/simduct train examples/motor.py:problem --out runs/motor --overwrite
+
+# To read the site: python3 -m http.server --bind 127.0.0.1 --directory build/docs/html
+docs: .venv/docs.installed
+	$(BIN)/python docs/site/build.py
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

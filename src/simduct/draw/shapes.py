@@ -45,6 +45,8 @@ class Box:
 
 @dataclass(frozen=True)
 class Polygon:
+    """A polygon through `points`. It is filled, unless `outline` gives its edge a width."""
+
     points: Any
     color: Color = "steelblue"
     _: KW_ONLY
@@ -65,6 +67,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Arrow:
+    """An arrow from `start` to `end`, with its head at `end`."""
+
     start: Point
     end: Point
     color: Color = "tomato"
