@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import random
 import zipfile
@@ -184,3 +185,28 @@ def test_a_value_of_bad_quality_is_set_aside(load):
     assert [(row.place, row.reason[:22]) for row in bad] == [(3, '"DataQuality" is "Bad"')]
     assert len(load(text, Stream(["value"], texts=["data_quality"]))[0]) == 3
     assert len(load("time,value,Status\n1,7,Shipped\n2,8,Failed\n", Stream(["value"]))[0]) == 2
+
+
+@pytest.mark.parametrize("name", ["tags.jsonl", "tags.parquet"])
+def test_other_formats_have_their_quality_too(load, name):
+    rows = [
+        {"time": k, "value": 7, "quality": word} for k, word in enumerate(["Good", "Bad", None])
+    ]
+    content = "\n".join(map(json.dumps, rows))
+    if name.endswith("parquet"):
+        table = pytest.importorskip("pyarrow").Table.from_pylist(rows)
+        pytest.importorskip("pyarrow.parquet").write_table(table, packed := io.BytesIO())
+        content = packed.getvalue()
+    events, bad = load(content, Stream(["value"]), name)
+    assert (events, [row.place for row in bad]) == ([(0, "", 7), (2, "", 7)], [2])
+
+
+def test_entso_e_with_its_zone_in_every_cell(load):
+    rows = [f'"01.07.2024 0{h}:00 - 01.07.2024 0{h + 1}:00 (CET/CEST)","{h}"' for h in (2, 3)]
+    text = "\n".join(['"MTU","Solar [MW]"', *rows])
+    events, bad = load(text, Stream(["solar"]), day_first=True)
+    midnight = 1719792000  # 2024-07-01 in UTC.
+    assert ([event[:3] for event in events], bad) == (
+        [(midnight, "", 2), (midnight + 3600, "", 3)],
+        [],
+    )

@@ -58,7 +58,7 @@ def read_body(
             may lack its last cells, and any row of words under the header holds units.
     """
     separator, top, bottom = header.separator, header.lines.start, header.lines.stop
-    width, full = width_of(header), len(header.headings)
+    width, full = header.width, len(header.headings)
     body = Body({position: [] for position in (*numbers, *texts)})
     takers = [(cells.append, position) for position, cells in body.cells.items()]
     probe = next(iter(body.cells), 0) if events else 0
@@ -72,6 +72,7 @@ def read_body(
             if events or not is_comment(lines[line - 1]):
                 body.bad[line] = row
             continue
+        # Most rows are whole and have a number in their first column, and need no closer look.
         if not (len(row) == width and row[probe][:1].isdigit() and body.lines):
             if not any(row := [cell.strip() for cell in row]):
                 continue
@@ -97,12 +98,6 @@ def read_body(
     voters = [body.cells[position] for position in numbers]
     body.mark = _decimal_mark(voters, lines, header, events)
     return body
-
-
-def width_of(header: Header) -> int:
-    """Return the number of columns, without those at the end that a file's header leaves empty."""
-    blank = len([*itertools.takewhile("".__eq__, reversed(header.headings))])
-    return len(header.headings) - (blank if header.lines else 0)
 
 
 def _plain(cell: str) -> str:

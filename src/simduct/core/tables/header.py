@@ -34,6 +34,12 @@ class Header:
     lines: range = range(0)
     groups: list[str] = field(default_factory=list)
 
+    @property
+    def width(self) -> int:
+        """The number of columns, without those at the end that a file's header leaves empty."""
+        blank = len([*itertools.takewhile("".__eq__, reversed(self.headings))])
+        return len(self.headings) - (blank if self.lines else 0)
+
 
 class _Merit(NamedTuple):
     """How good a header a row would be. The first field in which two rows differ decides."""

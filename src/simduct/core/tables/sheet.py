@@ -5,7 +5,7 @@ from pathlib import Path
 
 from simduct.core.errors import InputError, log, suggest
 from simduct.core.files import decode_text
-from simduct.core.tables.body import read_body, width_of
+from simduct.core.tables.body import read_body
 from simduct.core.tables.column_units import stated_unit
 from simduct.core.tables.header import find_header
 from simduct.core.tables.headings import Column, columns_of, parse_heading
@@ -51,7 +51,7 @@ class Sheet:
         self.lines = body.lines
         for line, wrong in body.bad.items():
             if line >= header.lines.stop and positions:
-                raise self._bad_row(line, wrong, width_of(header), header.separator)
+                raise self._bad_row(line, wrong, header.width, header.separator)
         if not self.lines and positions:
             raise InputError(f"{file} has no rows of numbers under its headings.")
 

@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import re
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
@@ -93,6 +94,8 @@ def read_times(
     parts = {**(parts or {}), **({} if dates is None else {DATE: Part(DATE, dates)})}
     if DATE in parts and parts[DATE].cells is cells:
         del parts[DATE]
+    if isinstance(cells, list) and where and (zone_after := _zone_after_each(cells)):
+        cells, heading = [cell.removesuffix(zone_after) for cell in cells], heading + zone_after
     whole, numbered = joined(Part(heading, cells), parts, where)
     headings = [
         parts[name].heading for name in (DATE, "hour") if name in parts and whole is not cells
@@ -322,3 +325,9 @@ def _ends(column: _Column, starts: Floats, zone: datetime.tzinfo | None) -> Floa
             fits = ~found & (option > starts)
             ends[fits], found = option[fits], found | fits
     return np.where(found | np.isnan(walls), ends, starts)
+
+
+def _zone_after_each(cells: list[str]) -> str:
+    """Return the " (CET/CEST)" with which ENTSO-E may end every cell in place of the heading."""
+    stated = re.search(r" \([A-Z]{3}/[A-Z]{4}\)$", cells[0][-20:]) if cells else None
+    return stated[0] if stated and all(c.endswith(stated[0]) for c in cells if c) else ""

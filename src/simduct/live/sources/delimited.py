@@ -1,24 +1,20 @@
 """Takes the cells of a stream's fields from a CSV file, and sets its bad rows aside."""
 
 import dataclasses
-import re
 from collections.abc import Mapping
 
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.tables.body import Body, read_body, width_of
+from simduct.core.tables.body import Body, read_body
 from simduct.core.tables.header import Header, find_header, given_header, is_data
 from simduct.core.tables.headings import Column, columns_of
-from simduct.core.tables.quality import quality_positions, untrusted
 from simduct.core.tables.quantities import UNCLEAR_COMMA, has_unclear_comma
 from simduct.core.values import TIME
 from simduct.live.sources.fields import DATE, Fields
-from simduct.live.sources.rows import Rows, Unclear, malformed
+from simduct.live.sources.rows import Rows, Unclear, flagged_rows, malformed
 from simduct.live.sources.source import Source
 from simduct.live.sources.tickers import columns_by_ticker, one_row_for_each_ticker
-
-_QUALITY = re.compile("quality|status.?code", re.IGNORECASE)  # An order has a "Status" too.
 
 
 def read_delimited(
@@ -33,28 +29,25 @@ def read_delimited(
     numeric = [TIME, *fields.stream.numbers]
     numbers = dict.fromkeys(found[name].position for found in tables.values() for name in numeric)
     texts = [column.position for found in tables.values() for column in found.values()]
-    values = [*numbers][1:]
-    qualities = {
-        quality: header.headings[quality]
-        for quality in quality_positions(header.headings, values).values()
-        if quality not in texts and _QUALITY.search(header.headings[quality]) and "" in tables
-    }
-    body = read_body(lines, header, numbers, [*texts, *qualities], events=True)
+    found = next(iter(tables.values()))
+    positions = {name: column.position for name, column in found.items()}
+    qualities = {} if any(tables) else fields.qualities(header.headings, positions)
+    body = read_body(lines, header, numbers, [*texts, *qualities.values()], events=True)
     if as_earlier:
         body.units.clear()
     broken = []
     for line, wrong in body.bad.items():
-        why = wrong if isinstance(wrong, str) else f"it has {wrong} cells, not {width_of(header)}"
+        why = wrong if isinstance(wrong, str) else f"it has {wrong} cells, not {header.width}"
         broken.append(malformed(line, why, lines[line - 1]))
-    found = next(iter(tables.values()))
     columns = {name: body.with_unit(column) for name, column in found.items()}
     if unit := body.units.get(found[TIME].position):  # Times take their unit from the heading.
         columns[TIME] = dataclasses.replace(found[TIME], heading=f"{found[TIME].heading} [{unit}]")
     cells = {name: body.cells[column.position] for name, column in found.items()}
     places = np.array(body.lines, np.int64)
     rows = Rows(cells, places, lambda row: lines[places[row] - 1], broken, columns, body.mark)
-    unclear = [] if body.mark else _unclear_commas(body, values, where)
-    rows = dataclasses.replace(rows, unclear=unclear, flagged=_flagged(body, qualities))
+    unclear = [] if body.mark else _unclear_commas(body, [*numbers][1:], where)
+    flagged = flagged_rows({heading: body.cells[k] for heading, k in qualities.items()})
+    rows = dataclasses.replace(rows, unclear=unclear, flagged=flagged)
     return one_row_for_each_ticker(rows, body, tables, fields.stream) if any(tables) else rows
 
 
@@ -104,12 +97,3 @@ def _unclear_commas(body: Body, positions: list[int], where: str) -> list[Unclea
     line, cell = min(cells.items())
     refusal = f'In {where}, line {line} has "{cell[:80]}", {UNCLEAR_COMMA}.'
     return [Unclear(np.array([*cells]), refusal)]
-
-
-def _flagged(body: Body, qualities: Mapping[int, str]) -> dict[int, str]:
-    """Return, by row, which of these columns says that one of its values is bad."""
-    return {
-        row: f'"{heading}" is "{body.cells[position][row][:80]}", so its value is not trusted'
-        for position, heading in qualities.items()
-        for row in np.flatnonzero(untrusted(heading, body.cells[position])).tolist()
-    }

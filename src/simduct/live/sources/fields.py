@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from simduct.core.errors import InputError, suggest
 from simduct.core.tables.header import MOST_COLUMNS
 from simduct.core.tables.headings import Column, columns_of
+from simduct.core.tables.quality import quality_positions
 from simduct.core.times import parts
 from simduct.core.values import TIME
 from simduct.live.definition.stream import Stream, all_fields, declares_timing, known_column
@@ -33,6 +34,7 @@ _ALSO = {"close": ["close/last"]}
 _CALENDAR = {"@year", "@month", "@day"}
 _MARKET_DATES = ("delivery date", "settlement date")  # They count only beside an hour.
 _TIME_WORD = re.compile("time(?! ?zone)|hour", re.I)  # Its column may complete a date.
+_QUALITY = re.compile("quality|status.?code", re.I)  # An order has a "Status" too.
 _SLIP = 0.8  # How like a name a heading must be, to be taken for a slip of the finger.
 _MOST_LISTED = 20
 
@@ -101,6 +103,14 @@ class Fields:
                 if position not in used and _TIME_WORD.search(heading):
                     found.setdefault("@hour", (position, Column(heading, heading, None, {})))
         return found
+
+    def qualities(self, headings: list[str], found: Mapping[str, int]) -> dict[str, int]:
+        """Return the position of each column that gives a number's quality, and is no field."""
+        if not any(map(_QUALITY.search, headings)):
+            return {}
+        values = [found[name] for name in self.stream.numbers if name in found]
+        others = sorted({*quality_positions(headings, values).values()} - {*found.values()})
+        return {headings[k]: k for k in others if _QUALITY.search(headings[k])}
 
     def require(self, found: Mapping[str, object], headings: list[str], where: str) -> None:
         if not (missing := [name for name in dict.fromkeys(self.needed) if name not in found]):

@@ -9,11 +9,11 @@ import pyarrow.compute
 import pyarrow.parquet
 
 from simduct.core.errors import InputError
-from simduct.core.tables.cells import Cells
+from simduct.core.tables.cells import Cells, texts_of
 from simduct.core.values import TIME
 from simduct.live.sources.events import KNOWN
 from simduct.live.sources.fields import DATE, TIME_PARTS, Fields
-from simduct.live.sources.rows import Rows
+from simduct.live.sources.rows import Rows, flagged_rows
 
 MOST_ROWS = 100_000_000
 
@@ -27,7 +27,10 @@ def read_parquet(file: Path, fields: Fields) -> Rows:
             found = fields.find(headings, str(file))
             fields.require(found, headings, str(file))
             columns = {name: column for name, (_, column) in found.items()}
-            table = parquet.read({column.heading for column in columns.values()})
+            qualities = fields.qualities(headings, {name: k for name, (k, _) in found.items()})
+            table = parquet.read({*qualities, *(column.heading for column in columns.values())})
+        flat = (heading for heading in qualities if not pa.types.is_nested(table[heading].type))
+        flagged = flagged_rows({h: texts_of(_cells(table[h], as_text=True)) for h in flat})
         if DATE not in fields.needed and columns.get(DATE) == columns[TIME]:
             del columns[DATE]
         cells, in_utc = {}, set()
@@ -49,7 +52,8 @@ def read_parquet(file: Path, fields: Fields) -> Rows:
         shown = [name for name in cells if name not in (KNOWN, *TIME_PARTS)]
         return ", ".join(f"{columns[name].heading}={cells[name][row]}" for name in shown)
 
-    return Rows(cells, np.arange(1, len(table) + 1), content, columns=columns, in_utc=in_utc)
+    places = np.arange(1, len(table) + 1)
+    return Rows(cells, places, content, columns=columns, in_utc=in_utc, flagged=flagged)
 
 
 def _may_be_times(kind: Any) -> bool:

@@ -15,7 +15,7 @@ from simduct.core.values import TIME
 from simduct.live.definition.stream import all_fields
 from simduct.live.sources.events import KNOWN
 from simduct.live.sources.fields import DATE, TIME_PARTS, Fields
-from simduct.live.sources.rows import Rows, malformed
+from simduct.live.sources.rows import Rows, flagged_rows, malformed
 
 MOST_DEPTH = 50
 
@@ -42,6 +42,7 @@ class Records:
         self._headings = functools.lru_cache(_SHAPES)(self._match)
         self.columns: dict[str, Column] = {}
         self.names: list[str] = []
+        self._qualities: dict[str, str] = {}  # The name under which each such heading is kept.
 
     def rows(self, records: Iterable[Record]) -> Rows:
         table, places, texts, keyless, broken = [], [], [], [], []
@@ -59,7 +60,10 @@ class Records:
         absent = {DATE, KNOWN, *TIME_PARTS} - {*self.columns, *self._fields.needed}
         cells = {n: [row.get(n, "") for row in table] for n in self._names if n not in absent}
         numbered, excused = np.array(places, np.int64), np.array(keyless, bool)
-        return Rows(cells, numbered, texts.__getitem__, broken, self.columns, keyless=excused)
+        rows = Rows(cells, numbered, texts.__getitem__, broken, self.columns, keyless=excused)
+        qualities = {h: [row.get(n, "") for row in table] for h, n in self._qualities.items()}
+        # What a numeric code means shows only in a whole column.
+        return dataclasses.replace(rows, flagged=flagged_rows(qualities, codes=False))
 
     def _cells(self, text: str) -> dict[str, str]:
         record = _decoded(text)
@@ -70,9 +74,12 @@ class Records:
 
     def _match(self, names: tuple[str, ...]) -> dict[str, str]:
         self.names = self.names or list(names)
-        found = {name: each[1] for name, each in self._fields.find(list(names), "it").items()}
-        self.columns = found | self.columns
-        return {name: column.heading for name, column in found.items()}
+        found = self._fields.find(list(names), "it")
+        self.columns = {name: column for name, (_, column) in found.items()} | self.columns
+        qualities = self._fields.qualities(list(names), {name: k for name, (k, _) in found.items()})
+        self._qualities |= {heading: f"@quality {heading}" for heading in qualities}
+        headings = {name: column.heading for name, (_, column) in found.items()}
+        return headings | {self._qualities[heading]: heading for heading in qualities}
 
 
 def read_json_lines(lines: list[str], where: str, fields: Fields) -> Rows:
@@ -110,7 +117,7 @@ def _flattened(record: dict[str, Any], owner: str, depth: int) -> Iterator[tuple
 
 
 def _cell(name: str, value: object) -> str:
-    if name == KNOWN or name in TIME_PARTS:  # What only seems to be a time must not spoil the row.
+    if name[0] == "@":  # What only seems to be a time or a quality must not spoil the row.
         return value.strip() if isinstance(value, str) else ""
     if isinstance(value, str):
         if not value.isascii() and any("\ud800" <= letter <= "\udfff" for letter in value):

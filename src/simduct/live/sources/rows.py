@@ -10,6 +10,7 @@ import numpy as np
 from simduct.core.tables.cells import MISSING, Cells, text_of, texts_of
 from simduct.core.tables.column_units import stated_unit
 from simduct.core.tables.headings import Column
+from simduct.core.tables.quality import untrusted
 from simduct.core.tables.quantities import read_quantities
 from simduct.core.times.arrivals import Arrivals
 from simduct.core.times.column import Times, read_times
@@ -70,6 +71,15 @@ def malformed(place: int, reason: str, content: str) -> Malformed:
         text[:MOST_CONTENT].encode(errors="backslashreplace").decode() for text in (reason, content)
     )
     return Malformed(place, reason, content)
+
+
+def flagged_rows(qualities: Mapping[str, list[str]], *, codes: bool = True) -> dict[int, str]:
+    """Return, by row, which of these columns marks it as bad: by a word, or also by `codes`."""
+    return {
+        row: f'"{heading}" is "{cells[row][:80]}", so its value is not trusted'
+        for heading, cells in qualities.items()
+        for row in np.flatnonzero(untrusted(heading if codes else "", cells)).tolist()
+    }
 
 
 def times_of(
