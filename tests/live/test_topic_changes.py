@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import random
 import sqlite3
 import time
 from contextlib import closing
@@ -7,9 +8,13 @@ from contextlib import closing
 import psutil
 import pytest
 from broker import Broker
-from shop import events, journal, query, shop
+from shop import dump, events, journal, query, shop
 
 from simduct import InputError, live
+from simduct.live.deciding.desk import Desk
+from simduct.live.ledger.store import Ledger
+from simduct.live.loop import batches
+from simduct.live.replay.envs import StreamEnv
 from simduct.live.sources import brokers, kafka, lines
 from simduct.live.sources.data import open_intake
 
@@ -123,6 +128,69 @@ def test_an_old_event_of_a_backlog_is_not_executed(broker, tmp_path):
     backlog = {2: lambda: broker.produce("executed", orders([now - 900, now - 9], "b"), 1)}
     totals = follow(broker, "executed", tmp_path / "ledger", backlog, 4, task, execute=True)
     assert totals["orders"] == {"sent": 3, "stale": 1}
+
+
+def test_nor_is_it_executed_after_a_crash(broker, tmp_path, monkeypatch):
+    sent, now, ledger = [], int(time.time()) - START, tmp_path / "ledger"
+    task = dataclasses.replace(TASK, executor=live.Executor(sent.append))
+    source = live.Source(broker.address("crashed"), follow=False)
+    broker.produce("crashed", orders([now]))
+    live.run(task, source, ledger, execute=True)
+    broker.produce("crashed", orders([now - 900], "b"), 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(batches.Dispatcher, "send", None)
+        with pytest.raises(TypeError):
+            live.run(task, source, ledger, execute=True)
+    assert live.run(task, source, ledger, execute=True)["decisions"] == 2
+    assert [order.key for order in sent] == ["a"]
+
+
+@pytest.mark.parametrize("identity", [{"one_at_a_time": True}, {"id": "name"}], ids=str)
+def test_crashes_in_a_backlog_change_nothing(broker, tmp_path, monkeypatch, visible, identity):
+    """The added partition has each event twice, and both partitions have wrong clocks."""
+    stream, topic = live.Stream(["value"], key="user", **identity), next(iter(identity))
+    task = dataclasses.replace(TASK, streams={"orders": stream})
+    first, backlog = [*range(40), 9000, *range(40, 100)], [t // 2 for t in range(100, 220)]
+    backlog.insert(31, 7000)
+    for partition, rows in ((0, orders(first)), (3, orders(backlog, "b"))):
+        named = [row | {"name": f"{row['user']}{row['time']}"} for row in rows]
+        broker.produce(topic, named, partition)
+    source = live.Source(broker.address(topic), follow=False)
+    for name in ("whole", "pieces"):
+        live.run(task, source, tmp_path / name)
+    visible[0] = 4
+    totals = live.run(task, source, tmp_path / "whole")
+    assert totals["aside"] == {"late": 0, "duplicate": 60, "malformed": 2}
+    chance, keep_ids, crashes = random.Random(0), Ledger.keep_ids, 0
+
+    def crashing(*arguments):
+        keep_ids(*arguments)
+        if chance.random() < 0.3:
+            raise MemoryError
+
+    monkeypatch.setattr(batches, "BATCH", 7)
+    monkeypatch.setattr(Ledger, "keep_ids", crashing)
+    while True:
+        try:
+            assert live.run(task, source, tmp_path / "pieces") == totals
+            break
+        except MemoryError:
+            crashes += 1
+    assert crashes > 2
+    results = "decisions outcomes credits"
+    assert dump(tmp_path / "pieces", results) == dump(tmp_path / "whole", results)
+
+
+def test_an_environment_on_a_topic_pays_the_rewards_of_each_decision(broker):
+    task = dataclasses.replace(TASK, outcomes={}, rewards={"cost": lambda offer: -offer}, wait=0)
+    broker.produce("rewarded", orders(range(0, 20, 2)))
+    broker.produce("rewarded", orders(range(1, 20, 2)), 1)
+    offers, rewards = [k % 4 for k in range(19)], []
+    with StreamEnv(Desk(task), open_intake(task, broker.address("rewarded")), 60, None) as env:
+        env.reset()
+        for offer in offers:
+            rewards.append(env.step([offer / 4])[1])
+    assert rewards == [-offer for offer in offers]
 
 
 def test_a_topic_that_follows_a_file_does_not_repeat_its_events(broker, tmp_path):

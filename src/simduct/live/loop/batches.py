@@ -1,8 +1,9 @@
 """The durable loop: events, features, policy, sandbox, outcomes and credit, a batch to a commit."""
 
 import json
+import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 
@@ -72,7 +73,7 @@ class Loop:
                 ledger.keep_keys(self._keys.rows(self._keys.followed()))
             ledger.note("kept", [*desk.fresh])
             ledger.note("mode", {"execute": execute, "events": events})
-        self._send(1, {}, again=True)
+        self._send(1, again=True)
 
     def _require_mode(self, execute: bool, events: str) -> bool:
         """Made-up events must never mix with real ones, nor a paper position with a real one.
@@ -122,9 +123,8 @@ class Loop:
             self._keep(taken, tracked, now)
             self._report_dropping(taken)
             if self._dispatcher:
-                self._order(tracked, made)
-        delays = np.zeros(0) if taken.delays is None else taken.delays[made.rows]
-        unsent = self._send(first, dict(enumerate(delays.tolist(), first)))
+                self._order(taken, tracked, made)
+        unsent = self._send(first)
         if self._metrics:
             void = made.rows[np.isin(made.ids, [*unsent])]
             happened = [self._without(void, each) for each in happened]
@@ -149,8 +149,10 @@ class Loop:
         ledger, duplicates = self._ledger, self._intake.duplicates
         ledger.add("aside", taken.aside)
         ledger.keep_keys(self._keys.rows(tracked.slots), self._keys.sweep(now))
+        # The clock has passed the events of a backlog already, but their duplicates may yet come.
+        least = -math.inf if taken.delays is None else now
         ids = [
-            (stream, batch[1][-1] + duplicates[stream].memory, json.dumps(batch))
+            (stream, max(batch[1][-1], least) + duplicates[stream].memory, json.dumps(batch))
             for stream, batch in taken.ids.items()
             if batch[1]
         ]
@@ -163,22 +165,23 @@ class Loop:
             self._ledger.tell(event, self.lineup.incumbent.version, reason)
         self._ledger.note("dropping", self._dropping.state())
 
-    def _order(self, tracked: Tracked, made: Decided) -> None:
+    def _order(self, taken: Taken, tracked: Tracked, made: Decided) -> None:
         """Orders are committed before they are sent, so that none is sent and then forgotten."""
         events, stored = tracked.events[made.rows], self._ledger.stored
         parts = made.ids.tolist(), events.keys, events.times.tolist(), stored(made.commands)
         rows = zip(parts[0], map(idempotency_key, *parts), stored(made.previous), strict=True)
         self._ledger.add("orders", [(*row, PENDING, None) for row in rows])
+        # By decision, how much older its event is than its time in the ledger. An order that is
+        # sent after a crash needs that too, or an old event of a backlog would pass for a new one.
+        delays = [] if taken.delays is None else taken.delays[made.rows].tolist()
+        self._ledger.note("delays", [*zip(parts[0], delays, strict=False)])
 
-    def _send(self, first: int, delays: Mapping[int, float], *, again: bool = False) -> set[int]:
-        """Send the pending orders, and return the decisions that surely were not carried out.
-
-        `delays` says, by decision, how much older its event is than its time in the ledger.
-        """
+    def _send(self, first: int, *, again: bool = False) -> set[int]:
+        """Send the pending orders, and return the decisions that surely were not carried out."""
         ledger, names = self._ledger, self._dealer.desk.controls.names
         if not (self._dispatcher and (pending := ledger.pending_orders(first))):
             return set()
-        statuses, slots = [], []
+        statuses, slots, delays = [], [], dict(ledger.noted("delays") or ())
         slewed = [each.slew is not None for each in self._dealer.desk.task.actions.values()]
         for number, token, key, moment, action, previous in pending:
             commands = dict(zip(names, ledger.commands([action])[:, 0].tolist(), strict=True))
