@@ -110,6 +110,12 @@ def test_a_ledger_whose_clock_ran_ahead_is_told_why_it_cannot_go_on(resume, line
         resume("time", lines, stored(2, checksum))
 
 
+def test_a_row_at_24_that_was_set_aside_stays_so(resume):
+    lines = [*night("22:00", "23:00", "24:00"), "2024-10-28 01:00", "2024-10-28 24:00"]
+    aside = [Malformed(4, "", "2024-10-27 24:00,0.2")]
+    assert resume("time", lines, stored(3, 207810844, malformed=1), aside)[0] == ["29 00:00"]
+
+
 def test_a_ledger_goes_on_beside_a_column_of_zones(resume):
     lines = [f"{time},Europe/Berlin" for time in night("05:00", "06:00", "07:00")]
     assert resume("time,timezone", lines, stored(2, 2074016444))[0] == ["27 07:00"]

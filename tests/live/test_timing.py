@@ -469,6 +469,52 @@ def test_a_growing_file_of_prices_is_decided_on_up_to_now(tmp_path):
         assert decisions(tmp_path / "a.db")[0].tolist() == stamps[:6].tolist()
 
 
+@pytest.mark.parametrize("growing", [False, True])
+@pytest.mark.parametrize("timing", [{}, {"delay": 0}, {"delay": HOUR}, {"known_at": "sent"}])
+def test_no_order_is_sent_before_its_event_is_due(tmp_path, timing, growing):
+    sent, now = [], round(time.time())
+    stamps = every(HOUR, 300, now - 3 * HOUR - 600)
+    file = write(tmp_path / "a.csv", time=stamps, x=range(300), sent=[now - DAY] * 300)
+    task = task_of(
+        {"events": live.Stream(["x"], **timing)}, executor=live.Executor(sent.append, oldest=None)
+    )
+    for _ in range(2):
+        assert live.run(task, file, tmp_path / "a.db", execute=True, growing=growing)["ended"]
+    moments = stamps + timing.get("delay", 0)
+    assert [order.time for order in sent] == moments[moments < now].tolist()
+
+
+@pytest.mark.parametrize("options", [{"growing": True}, {"execute": True}])
+def test_an_open_bar_is_read_once_it_has_closed(tmp_path, monkeypatch, options):
+    """An exchange's newest bar is still changing. The minutes beside it are decided on."""
+    streams = {"minutes": live.Stream(["x"], delay=0), "hours": live.Stream(["close"])}
+    task = task_of(streams, executor=live.Executor(lambda order: None))
+    for minutes in (150, 170, 200):
+        monkeypatch.setattr(time, "time", lambda minutes=minutes: START + 60 * minutes + 30.0)
+        stamps = every(HOUR, minutes // 60 + 1)
+        closes = np.minimum((stamps - START) / 60 + 60, minutes)
+        data = {
+            "minutes": write(tmp_path / "m.csv", time=every(60, minutes + 1), x=range(minutes + 1)),
+            "hours": write(tmp_path / "h.csv", time=stamps, close=closes, close_time=stamps + HOUR),
+        }
+        totals = live.run(task, data, tmp_path / "a.db", **options)
+        seen = decisions(tmp_path / "a.db")[1]
+        assert seen.tolist() == [[k, k // 60 * 60] for k in range(minutes + 1)]
+        assert not any(totals["aside"].values())
+
+
+def test_a_ledger_that_gains_a_delay_gets_no_extra_slew(tmp_path):
+    actions = {"a": sd.Signal("", 0, 1, slew=0.125 / HOUR)}
+    for count, delay in ((4, None), (5, HOUR), (6, HOUR), (8, HOUR)):
+        stream = live.Stream(["x"], key="key", delay=delay)
+        task = task_of({"bars": stream}, actions=actions, scripted=lambda x: 1.0 * (x > 1))
+        hours = np.arange(count) // 2
+        file = write(tmp_path / "a.csv", time=HOUR * hours, key=np.arange(count) % 2, x=hours)
+        live.run(task, file, tmp_path / "a.db")
+    commands = [a for (a,) in query(tmp_path / "a.db", "SELECT action FROM decisions")]
+    assert commands == pytest.approx([0, 0, 0, 0, 0.125, 0.125, 0.25, 0.25])
+
+
 # Ledgers that release 0.1.0 wrote.
 
 
@@ -516,6 +562,18 @@ def test_a_bar_that_is_sent_again_after_the_upgrade_is_not_decided_twice(tmp_pat
     data["hours"].write_text("".join([header, *rows[:2], rows[1], *rows[2:]]))
     live.run(earlier.task(["hours"], hours={"delay": HOUR}), data, ledger)
     assert decisions(ledger)[1][:, 0].tolist() == [1, 2, 3, 4]
+
+
+def test_a_ledger_gains_a_column_of_knowing_that_reorders_its_rows(tmp_path):
+    ledger, data = earlier_ledger(tmp_path, "alone"), earlier.files(tmp_path, {"hours": 5}, True)
+    header, *rows = data["hours"].read_text().splitlines()
+    sent = START + HOUR * np.array([2.5, 2, 3, 6, 5])
+    lines = [f"{header},sent", *(f"{row},{at}" for row, at in zip(rows, sent, strict=True))]
+    data["hours"].write_text("\n".join(lines) + "\n")
+    for _ in range(2):
+        totals = live.run(earlier.task(["hours"], hours={"known_at": "sent"}), data, ledger)
+    assert decisions(ledger)[1][:, 0].tolist() == [1, 2, 3, 5, 4]
+    assert not any(totals["aside"].values())
 
 
 # Topics.

@@ -69,6 +69,13 @@ def test_dates_that_a_user_gives_are_in_the_zone(tmp_path):
         env.reset(options={"time": "2024-10-27 02:30"})
 
 
+def test_a_split_is_in_the_zone_of_a_heading(tmp_path):
+    file = written(tmp_path / "bars.jsonl", [CHANGE + 3600 * k for k in range(-400, 400)])
+    file.write_text(file.read_text().replace('"time"', '"time (CET/CEST)"'))
+    env = gymnasium.make("simduct/Trading-v0", data=file, split="2024-10-27")
+    assert env.unwrapped.split == CHANGE - 3 * 3600
+
+
 def test_the_option_is_for_all_streams_or_for_one():
     sources = Data(data=["a=a.csv", "b=b.csv"], zone=["+10:00", f"b:{BERLIN}"]).sources()
     assert [live.Source(**fields).zone for fields in sources.values()] == ["+10:00", BERLIN]
@@ -90,3 +97,20 @@ def test_a_topic_across_restarts(tmp_path, zone):
         with contextlib.closing(sqlite3.connect(ledger)) as database:
             ((cause, reason),) = database.execute("SELECT cause, reason FROM aside")
         assert (cause, "repeats" in reason, "--zone" in reason) == ("malformed", True, True)
+
+
+@pytest.mark.slow
+def test_a_zone_that_would_make_a_topic_late_is_refused(tmp_path):
+    moments, ledger = [CHANGE + 3600 * k for k in range(5, 9)], tmp_path / "ledger.db"
+    with Broker() as broker:
+
+        def run(zone):
+            live.run(TASK, live.Source(broker.address("prices"), zone=zone, follow=False), ledger)
+
+        broker.produce("prices", bars(moments[:2]))
+        run(None)
+        broker.produce("prices", bars(moments[2:]))
+        with pytest.raises(sd.InputError, match=r"would be late.*--zone UTC"):
+            run(BERLIN)
+        run("Europe/London")  # Its clock shows UTC by then.
+    assert decided(ledger) == [moment + 3600 for moment in moments]

@@ -9,7 +9,7 @@ import numpy as np
 from simduct.core.values import Array, Floats
 from simduct.live.deciding.desk import Desk, Happened
 from simduct.live.deciding.functions import Signals
-from simduct.live.deciding.slew import DECIDED
+from simduct.live.deciding.slew import DECIDED, MOMENT
 from simduct.live.definition.task import LAST_STEP
 from simduct.live.tracking.tracker import Tracked, Tracker
 
@@ -65,6 +65,12 @@ class Dealer:
     def renew(self, slots: Array) -> None:
         self.tracker.keys.state[slots, self._own] = self._fresh
         self.tracker.keys.state[slots, self._trial] = 0
+
+    def postpone(self, seconds: float) -> None:
+        """Date every key's earlier commands so much later, for the slew limits."""
+        moments = np.flatnonzero([name.startswith(MOMENT) for name in self.desk.fresh])
+        for part in (self._own, self._forked):
+            self.tracker.keys.state[:, part.start + moments] += seconds
 
     def kept(self) -> Signals:
         """What each key that has had a decision keeps now."""

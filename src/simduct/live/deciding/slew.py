@@ -10,7 +10,8 @@ from simduct.core.values import TIME, Floats
 from simduct.live.deciding.functions import Signals
 from simduct.live.definition.task import Task, deciding_stream
 
-DECIDED = "time of the last decision"  # No function can have such an argument.
+MOMENT = "time of the last"  # Begins the names of kept times. No function has such an argument.
+DECIDED = f"{MOMENT} decision"
 
 _FLOAT64_ROUNDING = 1e-12  # Of the range: a ramp must not stop a last bit short of its target.
 
@@ -31,7 +32,7 @@ class SlewLimit:
         self.name, self._slew = name, float(signal.flat("slew")[0])
         self._range = float(signal.flat("high")[0] - signal.flat("low")[0])
         self._levels = np.unique(signal.levels) if signal.levels else None
-        self._changed = f"time of the last change of {name}"
+        self._changed = f"{MOMENT} change of {name}"
         self._tolerance = tolerance
         self.fresh = {self._changed: -np.inf} if signal.levels else {}
 

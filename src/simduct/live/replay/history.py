@@ -37,8 +37,8 @@ class History:
     """
 
     def __init__(self, desk: Desk, data: Data, seed: int) -> None:
-        batches, self.aside = _track(desk, data, seed)
-        self.zone = zone_of(desk.task, data)
+        batches, self.aside, zone = _track(desk, data, seed)
+        self.zone = zone_of(desk.task, data) or zone
         streams, lives, before, keys = (
             np.concatenate([getattr(batch, name) for batch in batches] or [np.zeros(0, np.intp)])
             for name in ("streams", "slots", "before", "keys")
@@ -75,7 +75,7 @@ class History:
         self.seen[ends], self.first_seen = seen, ends - (depth - 1)
 
 
-def _track(desk: Desk, data: Data, seed: int) -> tuple[list[Tracked], Counter[str]]:
+def _track(desk: Desk, data: Data, seed: int) -> tuple[list[Tracked], Counter[str], str | None]:
     """No row of the keys is ever freed here, so a row's number stands for a life."""
     tracker, batches, size = Tracker(desk), [], 0
     aside, first = Counter[str](), list[Aside]()
@@ -98,7 +98,7 @@ def _track(desk: Desk, data: Data, seed: int) -> tuple[list[Tracked], Counter[st
             place_in(source, each.place) if source else generated,
             each.reason.rstrip("."),
         )
-    return batches, aside
+    return batches, aside, intake.zone
 
 
 @functools.lru_cache

@@ -1,6 +1,7 @@
 """Opens what a live task is given as its data."""
 
 import os
+import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import TypeAlias
@@ -61,13 +62,16 @@ def open_intake(
     last_line = LastLine.GROWING if growing else LastLine.IF_WRITTEN
     last_line |= LastLine.EXECUTED if execute else LastLine.USED
     readers: dict[str, list[Reader]] = {}
+    began = time.time()
     with ExitStack() as opened:
         for name, source in (sources := sources_of(task, data)).items():
             readers[name] = open_readers(source, task.streams[name], last_line)
             for reader in readers[name]:
                 opened.callback(reader.close)
         opened.pop_all()
-    return Intake(task, readers if sources else _generated(task, seed), idle, growing=growing)
+    if not sources:
+        return Intake(task, _generated(task, seed), idle, growing=growing)
+    return Intake(task, readers, idle, growing=growing, execute=execute, opened=began)
 
 
 def _generated(task: Task, seed: int) -> dict[str, list[Reader]]:

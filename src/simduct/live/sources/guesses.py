@@ -154,7 +154,8 @@ def _refusal(name: str, period: float, cause: str) -> str:
     return (
         f'The stream "{name}" has bars of {length} that {cause}, and nothing says when a bar is '
         f"known, so a decision could see the future. Give its Stream {remedy} if a bar is stamped "
-        'at its start, delay=0 if it is known at its stamp, or known_at="COLUMN".'
+        "at its start, delay=0 if it is known at its stamp, as a sample is, or "
+        'known_at="COLUMN".'
     )
 
 

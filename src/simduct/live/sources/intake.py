@@ -16,11 +16,14 @@ import numpy as np
 
 from simduct.core.errors import InputError, log
 from simduct.core.values import Array, Flags, Floats
-from simduct.live.definition.task import Task
+from simduct.live.definition.task import Task, deciding_stream
+from simduct.live.sources.clocks import SKEW
 from simduct.live.sources.duplicates import Batch, Duplicates
 from simduct.live.sources.events import NO_EVENTS, Events, Malformed, Reader
 from simduct.live.sources.guesses import GuessGuard
 from simduct.live.sources.lines import DUPLICATE, Aside, Line, shown
+from simduct.live.sources.partitions import Partition
+from simduct.live.sources.resuming import FileReader
 from simduct.live.sources.timing import Timing
 from simduct.live.times import as_text
 
@@ -40,6 +43,8 @@ class Taken:
         ids: What `Duplicates` gave.
         dropped: By stream, whether each row that was read is late or malformed, in their order.
         delays: The seconds by which each event's time was moved up to the clock, if any was.
+        leap: The seconds by which earlier decisions were really later than the ledger has them.
+            That is told once, when the stream that is decided on has gained a timing.
     """
 
     events: Events
@@ -48,6 +53,7 @@ class Taken:
     ids: dict[str, Batch] = field(default_factory=dict)
     dropped: dict[str, Flags] = field(default_factory=dict)
     delays: Floats | None = None
+    leap: float = 0.0
 
 
 class Intake:
@@ -55,6 +61,8 @@ class Intake:
 
     Nor does one that has ended, unless it is `growing`: then a later run may find more in it.
     The clock never goes back, so an event that it has passed and that is not late takes its time.
+    With `execute`, no event is passed on before the wall clock has reached it. The files were
+    read at the moment `opened`.
     """
 
     def __init__(
@@ -64,8 +72,11 @@ class Intake:
         idle: float,
         *,
         growing: bool = False,
+        execute: bool = False,
+        opened: float = math.inf,
     ) -> None:
         self._task, self._idle, self._growing = task, idle, growing
+        self._execute, self._opened = execute, opened
         self._places = {name: place for place, name in enumerate(task.streams)}
         self._timings = {name: Timing(task, name) for name in task.streams}
         self._guard = GuessGuard(task)
@@ -84,6 +95,12 @@ class Intake:
         self._named: set[str] = set()  # The lines whose last event a warning has named.
 
     @property
+    def zone(self) -> str | None:
+        """The zone in which the local times of the stream that is decided on were read."""
+        last = self._lines[-1].reader if self._lines else None
+        return last.zone if isinstance(last, FileReader | Partition) else None
+
+    @property
     def ended(self) -> bool:
         """Growing files end with the shortest, and the others need not be read further."""
         if not any(line.ended for line in self._lines):
@@ -94,6 +111,7 @@ class Intake:
         if not all(passed) or any(self._due()):
             return False
         waiting = [line for line in self._lines if line.ended and line.doubted < math.inf]
+        waiting = [line for line in waiting if not line.early]
         if any(line.reached != self._reached for line in waiting):
             return False  # The others have gone on since its last event was judged.
         for line in (line for line in waiting if line.name not in self._named):
@@ -128,6 +146,9 @@ class Intake:
                 held = [line.held for line in self._lines if line.stream == name]
                 events = timing.with_values_ahead(events, streams == self._places[name], held)
         taken.events, taken.streams = events, streams
+        taken.leap = self._timings[deciding_stream(self._task)].leap(
+            events[np.flatnonzero(streams == 0)[:1]]
+        )
         before, self.clock = self.clock, max(self.clock, float(events.times[-1]))
         events = self._without_duplicates(taken, origins).events
         if len(events) and events.times[0] < before:
@@ -180,7 +201,15 @@ class Intake:
             line.reader.close()
 
     def _line(self, stream: str, reader: Reader) -> Line:
-        return Line(stream, reader, self._timings[stream], self._guard, growing=self._growing)
+        return Line(
+            stream,
+            reader,
+            self._timings[stream],
+            self._guard,
+            growing=self._growing,
+            opened=self._opened,
+            execute=self._execute,
+        )
 
     @property
     def _reached(self) -> float:
@@ -216,6 +245,9 @@ class Intake:
         if any(line.awaits_clock for line in lines):  # Their newest says nothing of the present.
             now = time.time()
         marks = np.array([self._mark(line, quiet.get(line), now) for line in lines])
+        if self._execute:  # A stamp may lead by a clock's error, but a bar must have closed.
+            timed = any(timing.moves for timing in self._timings.values())
+            marks = np.minimum(marks, time.time() + (0 if timed else SKEW))
         before = np.minimum.accumulate(np.append(math.inf, marks))
         after = np.minimum.accumulate(marks[::-1])[::-1]
         return [

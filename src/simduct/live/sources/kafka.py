@@ -29,11 +29,11 @@ from simduct.live.sources.clocks import LOOK_AHEAD
 from simduct.live.sources.events import NO_EVENTS, Events, Malformed, Reader
 from simduct.live.sources.fields import Fields
 from simduct.live.sources.known import known_times
-from simduct.live.sources.partitions import Partition
+from simduct.live.sources.partitions import Partition, require_no_step_back
 from simduct.live.sources.records import Record, Records
 from simduct.live.sources.rows import malformed, sift, times_of
 from simduct.live.sources.source import Source
-from simduct.live.sources.timing import earliest
+from simduct.live.sources.timing import earliest, moments_of_knowing
 
 _AT_ONCE = 16_384  # Messages that are taken from the client.
 _BUFFERED = 32_768  # Events that the partitions share, beyond the two look-aheads that each has.
@@ -76,7 +76,8 @@ class _Topic:
     """
 
     def __init__(self, source: Source, fields: Fields) -> None:
-        self.source, self._stream, self._records = source, fields.stream, Records(fields)
+        self.source, self.stream, self._records = source, fields.stream, Records(fields)
+        self.zone: str | None = None  # That of the local times that have been read.
         self.lateness = fields.stream.lateness
         self._brokers = brokers.Brokers(str(source.address))
         self.name = self._brokers.topic
@@ -145,10 +146,11 @@ class _Topic:
         undecoded: list[Malformed] = []
         rows = self._records.rows(self._decoded(messages, undecoded))
         arrivals.places = rows.places
-        times = times_of(rows, self.source, None, self._stream.key, arrivals=arrivals)
-        known = known_times(rows, times, self._stream, self.source, None)
-        events, bad = sift(rows, times, self._stream, known)
-        ahead = earliest(events, self._stream) > time.time() + _AHEAD
+        times = times_of(rows, self.source, None, self.stream.key, arrivals=arrivals)
+        self.zone = times.zone or self.zone
+        known = known_times(rows, times, self.stream, self.source, None)
+        events, bad = sift(rows, times, self.stream, known)
+        ahead = earliest(events, self.stream) > time.time() + _AHEAD
         for row in np.searchsorted(rows.places, events.places[ahead]).tolist():
             reason = "its time is more than a day ahead of the clock"
             bad.append(malformed(int(rows.places[row]), reason, rows.content(row)))
@@ -158,7 +160,7 @@ class _Topic:
         """Return the times of their sound events as release 0.1.0 read them: it had no zones."""
         rows = self._records.rows(self._decoded(messages, []))
         source = dataclasses.replace(self.source, zone="UTC")
-        return sift(rows, times_of(rows, source, None), self._stream)[0].times
+        return sift(rows, times_of(rows, source, None), self.stream)[0].times
 
     def _decoded(self, messages: list[Any], undecoded: list[Malformed]) -> Iterator[Record]:
         for message in messages:
@@ -170,8 +172,8 @@ class _Topic:
                 undecoded.append(malformed(message.offset(), "it is not UTF-8 text", shown))
                 continue
             spare = {}
-            if self._stream.key and message.key():
-                spare[self._stream.key] = message.key().decode(errors="backslashreplace").strip()
+            if self.stream.key and message.key():
+                spare[self.stream.key] = message.key().decode(errors="backslashreplace").strip()
             with contextlib.suppress(ValueError, OverflowError):
                 if (stamp := message.timestamp()[1]) > 0:
                     moment = datetime.datetime.fromtimestamp(stamp / 1000, datetime.UTC)
@@ -287,6 +289,7 @@ class _Partition:
         self.last_read_at, self.unverified = 0.0, range(0)
         self._expected: list[int] | None = None
         self._newest = -math.inf
+        self._zone: str | None = None  # That in which its latest messages were read.
         self._events, self._malformed = NO_EVENTS, list[Malformed]()
         self._written = np.zeros(0)
         self._checksums = np.zeros((0, 2), np.int64)  # Rows like `last`, for the buffer.
@@ -300,7 +303,9 @@ class _Partition:
         place = {"cluster": topic.survey.cluster, "topic": topic.name, "offset": self._next}
         clock = self._arrivals.kept_before(self._next)
         return (
-            place | {"id": topic.topic_id, "last": self.last} | ({"clock": clock} if clock else {})
+            place
+            | {"id": topic.topic_id, "last": self.last, "zone": self._zone}
+            | ({"clock": clock} if clock else {})
         )
 
     @property
@@ -331,6 +336,10 @@ class _Partition:
     def outages(self) -> int:
         return self._topic.outages
 
+    @property
+    def zone(self) -> str | None:
+        return self._topic.zone
+
     def has_news(self) -> bool:
         self._topic.advance()
         return self._next < self._released
@@ -356,7 +365,7 @@ class _Partition:
             raise self.lost(f"now starts at offset {self._low:,}: retention has removed events")
         if offset > self._high:
             raise self.lost(f"ends at offset {self._high:,}: the topic was made anew or cut short")
-        self.last, self._newest = kept.get("last"), newest
+        self.last, self._newest, self._zone = kept.get("last"), newest, kept.get("zone")
         self._arrivals = Arrivals(topic.lateness, kept.get("clock"))
         if self.last:
             self.verify_again(self.last)
@@ -401,6 +410,12 @@ class _Partition:
         self.fetched = int(min(self.fetched, self._end))
         if fresh:
             events, bad = self._topic.events(fresh, self._arrivals)
+            if len(events) and self.zone != self._zone:
+                first = moments_of_knowing(events[:1], self._topic.stream)[0]
+                require_no_step_back(
+                    self._zone, self.zone, self._newest, first, str(self._topic.source.address)
+                )
+                self._zone = self.zone
             checksums = np.array([(each.offset(), _checksum(each)) for each in fresh], np.int64)
             stamps = np.array([each.timestamp()[1] for each in fresh]) / 1000
             stamps = stamps[checksums[:, 0].searchsorted(events.places)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from simduct.core.errors import log
 from simduct.core.values import Flags, Floats
-from simduct.live.sources.clocks import LOOK_AHEAD, ClockCheck
+from simduct.live.sources.clocks import LOOK_AHEAD, SKEW, ClockCheck
 from simduct.live.sources.events import (
     NO_EVENTS,
     Events,
@@ -24,7 +24,7 @@ from simduct.live.sources.guesses import GuessGuard
 from simduct.live.sources.partitions import Partition
 from simduct.live.sources.resuming import FileReader
 from simduct.live.sources.table import TableReader
-from simduct.live.sources.timing import Timing
+from simduct.live.sources.timing import Timing, moments_of_knowing
 from simduct.live.times import as_text
 
 CAUSES = LATE, DUPLICATE, MALFORMED = "late", "duplicate", "malformed"
@@ -51,6 +51,8 @@ class Line:
     Attributes:
         newest: How far the events that were read and not set aside show the source to have come.
         doubted: The time of the reader's next event while that is in doubt, and else infinity.
+        early: Whether that event of a file waits because it was not yet known when the file was
+            opened. It stays unread, since a bar that has not closed will still change.
         reached: The newest time of any line when this one was last read.
         joining: Whether this is a partition that the intake could not have waited for, as it was
             new, empty or out of reach. Until it has caught up with the clock, the clock makes
@@ -59,14 +61,24 @@ class Line:
     """
 
     def __init__(
-        self, stream: str, reader: Reader, timing: Timing, guard: GuessGuard, *, growing: bool
+        self,
+        stream: str,
+        reader: Reader,
+        timing: Timing,
+        guard: GuessGuard,
+        *,
+        growing: bool,
+        opened: float,
+        execute: bool,
     ) -> None:
         self.stream, self.reader, self.lateness = stream, reader, timing.stream.lateness
         self._timing, self._guard = timing, guard
         self.partition = reader if isinstance(reader, Partition) else None
         self.name = f"{stream}/{reader.name}"
         self.newest = self.earliest = self.reached = -math.inf
-        self.doubted = math.inf
+        self.doubted, self.early = math.inf, False
+        self._execute, self._warned = execute, False
+        self._opened = opened if (growing or execute) and not self.partition else None
         self.held, self.joining = NO_EVENTS, bool(self.partition)
         self.check = ClockCheck(self.lateness, finished=not (growing or self.partition))
         self._doubted_since, self._outages = 0.0, 0
@@ -98,8 +110,9 @@ class Line:
     @property
     def complete_until(self) -> float:
         """The time before which a source that goes on brings nothing more."""
-        waits = self.ended and self.awaits_clock
-        return (max(self.newest, time.time()) if waits else self.newest) - self.lateness
+        waits = self.ended and (self.early or self.awaits_clock)
+        present = min(time.time(), self.doubted) if waits else -math.inf
+        return max(self.newest, present) - self.lateness
 
     def wants(self, most: int) -> bool:
         """One that only waits for another reader is left unread, or it would fill the memory."""
@@ -142,6 +155,8 @@ class Line:
         held = Events.joined([self.held, events[~unfit]])
         self.newest, self.held = float(newest[-1]), held[np.argsort(held.times, kind="stable")]
         self.joining = self.joining and self.newest < clock
+        if self.newest > time.time() + SKEW:
+            self._warn_of(self.newest)
         places = np.append(events.places, [each.place for each in malformed])
         return np.append(unfit, np.ones(len(malformed), np.bool_))[np.argsort(places)]
 
@@ -177,13 +192,23 @@ class Line:
                 *(self.name, as_text(self.newest)),
             )
 
+    def _warn_of(self, moment: float) -> None:
+        if self._execute and not self._warned:
+            self._warned = True
+            log.warning(
+                "simduct: %s has an event that is not due until %s UTC. No order is sent for it "
+                "before then. If the source's times are local, give their --zone.",
+                *(self.name, as_text(moment)),
+            )
+
     @property
     def _is_complete(self) -> bool:
         return not self.partition or self.partition.complete
 
     def _judge(self, most: int, reached: float) -> tuple[Flags, Floats]:
         """For each event that can be read now, return if it is ahead, and when it was written."""
-        times, partition = self._timing.marks(self.reader.peek(most + LOOK_AHEAD)), self.partition
+        events, partition = self.reader.peek(most + LOOK_AHEAD), self.partition
+        times = self._timing.marks(events)
         written = partition.written(len(times)) if partition else np.full(len(times), math.nan)
         count = max(len(times) - LOOK_AHEAD, 0)  # These have all their successors.
         doubted = math.inf
@@ -194,6 +219,15 @@ class Line:
             doubted = doubted if len(ahead) <= most else math.inf
         else:
             ahead = self.check.find_ahead(times, written, count)
+        if self._opened is not None:
+            judged = events[: min(len(ahead), most)]
+            unknown = self._timing.unknown_at(judged, self._opened, execute=self._execute)
+            rows = np.flatnonzero(unknown & ~ahead[:most])
+            self.early = bool(len(rows))
+            if self.early:
+                known = moments_of_knowing(judged[rows[:1]], self._timing.stream)
+                ahead, doubted = ahead[: rows[0]], float(known[0])
+                self._warn_of(doubted)
         if doubted != self.doubted:
             self.doubted, self._doubted_since = doubted, time.monotonic()
         return ahead[:most], written[: min(len(ahead), most)]

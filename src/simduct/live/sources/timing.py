@@ -18,6 +18,7 @@ from simduct.live.definition.schedule import Schedule, scheduled_times
 from simduct.live.definition.stream import Stream, declares_timing
 from simduct.live.definition.task import Task, is_shared
 from simduct.live.sources.ahead import Published
+from simduct.live.sources.clocks import SKEW
 from simduct.live.sources.closing import DAY
 from simduct.live.sources.events import (
     KNOWN,
@@ -71,6 +72,12 @@ class Timing:
         # event of that very stamp was, or None for all.
         self._floor = -math.inf
         self._floor_keys: list[str] | None = None
+        self._stamped = False  # Whether the ledger's latest decisions are dated by their stamps.
+
+    @property
+    def moves(self) -> bool:
+        """Whether its events have been found to have moments of their own."""
+        return self._moved
 
     def marks(self, events: Events) -> Floats:
         """Return how far in time each of a reader's events shows its source to have come.
@@ -92,6 +99,23 @@ class Timing:
         stamps, known = stamps_of(events), moments_of_knowing(events, self.stream)
         numbers = {**events.numbers, STAMP: stamps, KNOWN: known}
         return dataclasses.replace(events, times=np.maximum(stamps, known), numbers=numbers)
+
+    def unknown_at(self, events: Events, moment: float, *, execute: bool) -> Flags:
+        """Return which of a file's events were not yet known when it was read, at `moment`.
+
+        On paper only a bar that has begun counts, so that a made-up future can still be played.
+        """
+        if not self._applies_to(events):
+            return (events.times > moment + SKEW) & execute
+        unknown = moments_of_knowing(events, self.stream) > moment
+        return unknown & (execute | (events.times <= moment))
+
+    def leap(self, passed: Events) -> float:
+        """Return, once, the seconds by which a ledger's clock leaps as it gains this timing."""
+        if not (self._stamped and self._moved and len(passed)):
+            return 0.0
+        self._stamped = False
+        return float(passed.times[0] - stamps_of(passed)[0])
 
     def repeats(self, events: Events) -> Flags:
         """Return which placed events lie in the time that was used before the stream had a timing.
@@ -136,6 +160,7 @@ class Timing:
     def state(self) -> dict[str, Any]:
         return {
             "moved": self._moved,
+            "stamped": self._stamped,
             "keeps_stamps": self._keeps_stamps,
             "floor": [self._floor, self._floor_keys] if self._moved else None,
             "recent": as_json(self._recent),
@@ -155,6 +180,7 @@ class Timing:
             used: The keys whose event at `clock` was used, if the stream has one at a time.
         """
         self._keeps_stamps = state["keeps_stamps"] if state else self._alone
+        self._stamped = state["stamped"] if state and state["moved"] else clock > -math.inf
         if state and state["moved"]:
             self._moved, self._recent = True, from_json(state["recent"])
             self._floor, self._floor_keys = state["floor"]
