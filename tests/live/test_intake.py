@@ -15,7 +15,7 @@ from simduct.live.sources.intake import Intake
 class Trickle:
     """A partition whose events have arrived only up to `arrived`."""
 
-    outages = 0
+    outages, zone = 0, None
 
     def __init__(self, name, times, ids=None):
         self.name, self.position, self.arrived, self.quiet, self.final = name, 0, 0, 0.0, True

@@ -140,7 +140,7 @@ class Feed:
     """A partition that has always caught up. `send` writes to it at the wall clock's time."""
 
     ended = complete = False
-    caught_up, outages = True, 0
+    caught_up, outages, zone = True, 0, None
 
     def __init__(self, name):
         self.name, self.position, self.rows, self.heard = name, 0, [], time.time()

@@ -115,6 +115,8 @@ class Loop:
 
     def _work_off(self, taken: Taken) -> list[Entry]:
         began, first, now = time.perf_counter(), self.books.decisions + 1, self._intake.clock
+        if taken.leap:
+            self._dealer.postpone(taken.leap)
         tracked = self._dealer.tracker.add(taken.events, taken.streams)
         made, happened = self.lineup.play(tracked, first)
         with self._ledger.transaction():
@@ -148,7 +150,8 @@ class Loop:
     def _keep(self, taken: Taken, tracked: Tracked, now: float) -> None:
         ledger, duplicates = self._ledger, self._intake.duplicates
         ledger.add("aside", taken.aside)
-        ledger.keep_keys(self._keys.rows(tracked.slots), self._keys.sweep(now))
+        changed = self._keys.followed() if taken.leap else tracked.slots
+        ledger.keep_keys(self._keys.rows(changed), self._keys.sweep(now))
         # The clock has passed the events of a backlog already, but their duplicates may yet come.
         least = -math.inf if taken.delays is None else now
         ids = [

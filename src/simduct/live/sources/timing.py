@@ -160,7 +160,7 @@ class Timing:
     def state(self) -> dict[str, Any]:
         return {
             "moved": self._moved,
-            "stamped": self._stamped,
+            "stamped": self._stamped and self._moved,
             "keeps_stamps": self._keeps_stamps,
             "floor": [self._floor, self._floor_keys] if self._moved else None,
             "recent": as_json(self._recent),
@@ -180,12 +180,13 @@ class Timing:
             used: The keys whose event at `clock` was used, if the stream has one at a time.
         """
         self._keeps_stamps = state["keeps_stamps"] if state else self._alone
-        self._stamped = state["stamped"] if state and state["moved"] else clock > -math.inf
         if state and state["moved"]:
+            self._stamped = state["stamped"]
             self._moved, self._recent = True, from_json(state["recent"])
             self._floor, self._floor_keys = state["floor"]
         else:
             self._floor, self._floor_keys = min(clock, newest), None if newest < clock else [*used]
+            self._stamped = self._floor > -math.inf
 
     def place_again(self, held: Events, whole: Events | None) -> Events:
         """Return the events that a ledger held, at the moments that the stream's timing now gives.
