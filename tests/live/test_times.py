@@ -505,6 +505,11 @@ def test_a_column_of_zones_that_cannot_matter(times, heading, line):
     assert times(heading, [line]) == [utc("2024-01-13 09:00")]
 
 
+def test_a_torque_is_no_column_of_zones(times):
+    lines = [f"2024-01-13 09:0{k},{k * 300 - 1000}" for k in range(8)]
+    assert times("time,Tz", lines) == [utc("2024-01-13 09:00") + 60 * k for k in range(8)]
+
+
 @pytest.mark.parametrize("flags", ["NYN", "100"], ids=["the second pass", "summer"])
 def test_a_flag_tells_the_passes_of_a_file_that_is_sorted_by_its_clock(load, flags):
     change = AUTUMN[NEW_YORK]

@@ -630,3 +630,15 @@ def test_a_topic_of_prices_is_decided_on_as_their_moments_come(broker, tmp_path)
     )
     assert min(late) >= 0
     assert not any(totals["aside"].values())
+
+
+@pytest.mark.slow
+def test_a_topic_without_a_timing_gets_no_early_orders(broker, tmp_path, caplog):
+    now, sent = time.time(), []
+    stamps = every(HOUR, 6, now - HOUR - 10)
+    broker.produce("future", [{"time": t, "x": 1} for t in stamps.tolist()])
+    task = task_of({"events": live.Stream(["x"])}, executor=live.Executor(sent.append, oldest=None))
+    data = live.Source(broker.address("future"), follow=False)
+    live.run(task, data, tmp_path / "a.db", execute=True)
+    assert [order.time for order in sent] == stamps[:2].tolist()
+    assert "not due until" in caplog.text

@@ -50,6 +50,8 @@ def require_no_zone(column: Part, walls: Floats, where: str | None) -> None:
     zones = {
         cell for cell in set(cells) if pattern.fullmatch(cell) and not _UNIVERSAL.fullmatch(cell)
     }
+    if len(zones) < len(set(cells)) // 2:  # A torque "Tz" may now and then look like an offset.
+        return
     if rows := [row for row in np.flatnonzero(np.isfinite(walls)).tolist() if cells[row] in zones]:
         row = min(rows, key=walls.__getitem__)  # A ledger that is past this row goes on in UTC.
         raise MissingZoneError(

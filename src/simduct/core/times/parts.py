@@ -32,7 +32,7 @@ PARTS = {
     "quarter": ("delivery interval",),
     "millisecond": ("millisecond", "millitm", "milliseconds", "millis", "msec", "ms"),
     "time zone": ("time zone", "tz", "tz cd", "utc offset", "gmt offset", "tz offset"),
-    "dst flag": ("dst flag", "repeated hour flag", "is dst", "dst"),
+    "dst flag": ("dst flag", "repeated hour flag", "is dst"),
 }
 """The parts of a time besides its date, each with the headings that it goes by."""
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 
+from simduct.core.times.zones import DAY
 from simduct.core.values import Floats
 from simduct.live.definition.stream import Stream
-
-DAY = 86_400
 
 # Of several, the first counts.
 CLOSING_HEADINGS = (

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from simduct.core.errors import InputError
+from simduct.core.times.zones import DAY
 from simduct.core.values import Array, Floats
 from simduct.live.definition.schedule import Schedule, scheduled_times
 from simduct.live.definition.stream import Stream, declares_timing, text_fields
 from simduct.live.definition.task import Task, deciding_stream
-from simduct.live.sources.closing import CALENDAR_MONTHS, DAY, commonest, looks_like_bars, nominal
+from simduct.live.sources.closing import CALENDAR_MONTHS, commonest, looks_like_bars, nominal
 from simduct.live.sources.events import KNOWN, NO_EVENTS, Events
 
 SAMPLE = 200_000  # The first events of a stream, by which it is judged.

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from simduct.core.times.zones import DAY
 from simduct.core.values import Flags, Floats
 from simduct.live.definition.features import Ahead
 from simduct.live.definition.schedule import Schedule, scheduled_times
@@ -19,7 +20,6 @@ from simduct.live.definition.stream import Stream, declares_timing
 from simduct.live.definition.task import Task, is_shared
 from simduct.live.sources.ahead import Published
 from simduct.live.sources.clocks import SKEW
-from simduct.live.sources.closing import DAY
 from simduct.live.sources.events import (
     KNOWN,
     NO_EVENTS,
