@@ -195,3 +195,11 @@ def test_settings_come_from_a_file_and_stay_secret(broker, opened, tmp_path, mon
     with pytest.raises(InputError, match="no credentials") as refusal:
         Source(broker.address("set").replace("//", "//me:hunter2@"))
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_position_of_0_1_0_goes_on_after_a_message_of_bad_quality(broker, opened):
+    broker.produce("quality", bars([1, 2]) + bars([3, 4], quality="Bad") + bars([5]))
+    reader = opened(broker.address("quality"), follow=False)[0]
+    reader.resume({"cluster": reader.position["cluster"], "topic": "quality", "offset": 3}, 3.0)
+    events, bad = read_all(reader)
+    assert (events.times.tolist(), [row.place for row in bad]) == ([5], [3])

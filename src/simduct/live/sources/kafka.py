@@ -158,7 +158,7 @@ class _Topic:
 
     def times_without_zone(self, messages: list[Any]) -> Floats:
         """Return the times of their sound events as release 0.1.0 read them: it had no zones."""
-        rows = self._records.rows(self._decoded(messages, []))
+        rows = dataclasses.replace(self._records.rows(self._decoded(messages, [])), flagged={})
         source = dataclasses.replace(self.source, zone="UTC")
         return sift(rows, times_of(rows, source, None), self.stream)[0].times
 
