@@ -1,5 +1,7 @@
 """Calls a live task's functions, on arrays over a batch."""
 
+import functools
+import inspect
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -32,6 +34,7 @@ class Call:
         self._formula = Formula.of(label, function, {})
         self._formula.require_reads([*provided, *aliases])
         self.reads = tuple(aliases.get(name, name) for name in self._formula.reads)
+        self._function = _positional(self._formula)
 
     def __call__(self, signals: Mapping[str, Array]) -> Array:
         return self.column(self.raw(signals), signals)
@@ -40,7 +43,7 @@ class Call:
     def raw(self, signals: Mapping[str, Array]) -> Any:
         """Whatever it returns. Both arms of an `np.where` are computed, so warnings are off."""
         try:
-            return self._formula.unchecked(*map(signals.__getitem__, self.reads))
+            return self._function(*map(signals.__getitem__, self.reads))
         except (ValueError, TypeError) as error:
             raise self.misuse(
                 f"raises {type(error).__name__}: {error} It gets arrays, so write np.where for "
@@ -66,3 +69,11 @@ class Call:
 
     def misuse(self, how: str) -> SimductError:
         return InputError(f"{self._formula.label} {how}.{self._formula.place}")
+
+
+def _positional(formula: Formula) -> Function:
+    """Return the quickest equal of `formula.unchecked`, which would name every argument."""
+    first = [*inspect.signature(formula.function).parameters][: len(formula.reads)]
+    if formula.constants and first == [*formula.reads]:
+        return functools.partial(formula.function, **formula.constants)
+    return formula.unchecked if formula.constants else formula.function
