@@ -16,7 +16,7 @@ from simduct.live.learning.process import signals_of
 from simduct.live.ledger.books import blobs
 from simduct.live.ledger.store import FALLBACK, RECOVERY, SAFE, Ledger, Row
 from simduct.live.monitoring.failsafe import Failsafe
-from simduct.live.monitoring.frozen import FrozenFeeds
+from simduct.live.monitoring.frozen import THAWED, FrozenFeeds
 from simduct.live.monitoring.reference import REWARDS
 from simduct.live.monitoring.sentry import Entry, Sentry
 from simduct.live.policies.deadline import NoAction
@@ -149,6 +149,8 @@ class Lineup:
             self._ledger.add("journal", [(moment, decision, event, version, reason)])
             what = {FALLBACK: "the safe policy takes over", RECOVERY: f"{version} is back"}
             said = what.get(event, "the task ends, and the safe commands are held")
+            if reason.startswith(THAWED):  # Another alarm may still keep the incumbent out.
+                said = "the hold for a frozen feed ends"
             log.warning("simduct: at decision %d, %s (%s).", decision, said, reason)
         self._ledger.note("sentry", self.sentry.state())
 

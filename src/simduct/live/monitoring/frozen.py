@@ -17,6 +17,8 @@ from simduct.live.monitoring.failsafe import Failsafe
 from simduct.live.monitoring.sentry import FROZEN, Entry
 from simduct.live.tracking.tracker import Tracked
 
+THAWED = "the values change again"
+
 
 class FrozenFeeds:
     """Watches every number field of every key. What it keeps is at the end of the keys' rows."""
@@ -74,7 +76,7 @@ class FrozenFeeds:
                 reason = f'"{field}" of "{name}" has not changed in {seconds:g} s{whose}'
                 entries.append(Entry(decision, FALLBACK, f"{FROZEN}: {reason}"))
             entries += [
-                Entry(decision, RECOVERY, f"the values change again{about}")
+                Entry(decision, RECOVERY, f"{THAWED}{about}")
                 for bit, about in ((2, whose), (4, ""))
                 if switches[row] & bit
             ]
