@@ -473,7 +473,7 @@ def test_a_growing_file_of_prices_is_decided_on_up_to_now(tmp_path):
 @pytest.mark.parametrize("timing", [{}, {"delay": 0}, {"delay": HOUR}, {"known_at": "sent"}])
 def test_no_order_is_sent_before_its_event_is_due(tmp_path, timing, growing):
     sent, now = [], round(time.time())
-    stamps = every(HOUR, 300, now - 3 * HOUR - 600)
+    stamps = every(HOUR, 300, now - 3 * HOUR - 3300)  # The next is due in five minutes.
     file = write(tmp_path / "a.csv", time=stamps, x=range(300), sent=[now - DAY] * 300)
     task = task_of(
         {"events": live.Stream(["x"], **timing)}, executor=live.Executor(sent.append, oldest=None)
@@ -633,12 +633,27 @@ def test_a_topic_of_prices_is_decided_on_as_their_moments_come(broker, tmp_path)
 
 
 @pytest.mark.slow
-def test_a_topic_without_a_timing_gets_no_early_orders(broker, tmp_path, caplog):
+@pytest.mark.parametrize("delay", [None, 0])
+def test_a_topic_gets_no_early_orders(broker, tmp_path, delay):
+    """Without a timing its times may be local ones, whose orders would be sent hours late."""
     now, sent = time.time(), []
     stamps = every(HOUR, 6, now - HOUR - 10)
-    broker.produce("future", [{"time": t, "x": 1} for t in stamps.tolist()])
-    task = task_of({"events": live.Stream(["x"])}, executor=live.Executor(sent.append, oldest=None))
-    data = live.Source(broker.address("future"), follow=False)
+    broker.produce(f"future-{delay}", [{"time": t, "x": 1} for t in stamps.tolist()])
+    streams = {"events": live.Stream(["x"], delay=delay)}
+    task = task_of(streams, executor=live.Executor(sent.append, oldest=None))
+    data = live.Source(broker.address(f"future-{delay}"), follow=False)
     live.run(task, data, tmp_path / "a.db", execute=True)
     assert [order.time for order in sent] == stamps[:2].tolist()
-    assert "not due until" in caplog.text
+    reasons = query(tmp_path / "a.db", "SELECT reason FROM aside")
+    assert ["--zone" in reason for (reason,) in reasons] == [True] * (4 if delay is None else 0)
+
+
+def test_a_file_in_local_time_is_not_executed_hours_late(tmp_path):
+    sent, now = [], round(time.time())
+    tokyo = [datetime.datetime.fromtimestamp(now - age, ZoneInfo("Asia/Tokyo")) for age in (60, 1)]
+    file = write(tmp_path / "a.csv", time=[f"{each:%F %T}" for each in tokyo], x=[1, 2])
+    task = task_of({"events": live.Stream(["x"])}, executor=live.Executor(sent.append))
+    with pytest.raises(sd.InputError, match="--zone"):
+        live.run(task, file, tmp_path / "a.db", execute=True)
+    live.run(task, live.Source(file, zone="Asia/Tokyo"), tmp_path / "a.db", execute=True)
+    assert [order.time for order in sent] == [now - 60, now - 1]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simduct.core.errors import log
+from simduct.core.errors import InputError, log
 from simduct.core.values import Flags, Floats
 from simduct.live.sources.clocks import LOOK_AHEAD, SKEW, ClockCheck
 from simduct.live.sources.events import (
@@ -31,6 +31,10 @@ CAUSES = LATE, DUPLICATE, MALFORMED = "late", "duplicate", "malformed"
 
 GRACE = 5.0  # Seconds by which the event of a partition that was idle may lag the clock.
 _AHEAD = "is ahead of the events after it. If their times are right, give the stream more lateness"
+_LOCAL = (
+    "lies in the future. If the source's times are local, give their --zone. If its events are "
+    "announced ahead, give its Stream delay=0, and each order waits until it is due"
+)
 _NO_ROWS = np.zeros(0, np.bool_)
 
 
@@ -136,6 +140,8 @@ class Line:
         if not (len(events) or malformed):
             return ahead
         self._guard.add(self.stream, events)
+        local = self._timing.may_be_local(events, np.fmin(written, time.time())) & self._execute
+        ahead, local = ahead | local, local & ~ahead
         marks, events = self._timing.marks(events), self._timing.place(events)
         source, times = (self.stream, self.reader.name), events.times
         aside += [Aside(*source, each.place, MALFORMED, *each[1:]) for each in malformed]
@@ -146,7 +152,10 @@ class Line:
         unfit = ahead | (times < needed) | (repeats := self._timing.repeats(events))
         for row in np.flatnonzero(unfit).tolist():
             if ahead[row]:
-                why = MALFORMED, f"its time, {as_text(times[row])}, {_AHEAD}"
+                why = (
+                    MALFORMED,
+                    f"its time, {as_text(times[row])}, {_LOCAL if local[row] else _AHEAD}",
+                )
             elif repeats[row]:
                 why = LATE, "the events of its stamp were used before the stream had a timing"
             else:
@@ -197,7 +206,7 @@ class Line:
             self._warned = True
             log.warning(
                 "simduct: %s has an event that is not due until %s UTC. No order is sent for it "
-                "before then. If the source's times are local, give their --zone.",
+                "before then.",
                 *(self.name, as_text(moment)),
             )
 
@@ -225,7 +234,11 @@ class Line:
             rows = np.flatnonzero(unknown & ~ahead[:most])
             self.early = bool(len(rows))
             if self.early:
-                known = moments_of_knowing(judged[rows[:1]], self._timing.stream)
+                first = judged[rows[:1]]
+                if self._execute and self._timing.may_be_local(first, self._opened)[0]:
+                    moment = as_text(first.times[0])
+                    raise InputError(f'In "{self.stream}", the time {moment} UTC {_LOCAL}.')
+                known = moments_of_knowing(first, self._timing.stream)
                 ahead, doubted = ahead[: rows[0]], float(known[0])
                 self._warn_of(doubted)
         if doubted != self.doubted:

@@ -31,6 +31,7 @@ from simduct.live.sources.events import (
 )
 
 _LONGEST_WAIT = 40 * DAY  # An event that is dated further ahead does not show a live source.
+_LEAST_OFFSET, _MOST_OFFSET = 600, 15 * 3600  # Seconds by which a local time may lead UTC.
 
 
 def moments_of_knowing(events: Events, stream: Stream) -> Floats:
@@ -109,6 +110,15 @@ class Timing:
             return (events.times > moment + SKEW) & execute
         unknown = moments_of_knowing(events, self.stream) > moment
         return unknown & (execute | (events.times <= moment))
+
+    def may_be_local(self, events: Events, sent: Floats | float) -> Flags:
+        """Return which events, sent at those times, may be dated by a local clock east of UTC.
+
+        Without a timing, they cannot be told from events that were announced ahead. To wait until
+        they are due would then send their orders hours late.
+        """
+        leads = events.times - sent
+        return (leads > _LEAST_OFFSET) & (leads < _MOST_OFFSET) & (not self._applies_to(events))
 
     def leap(self, passed: Events) -> float:
         """Return, once, the seconds by which a ledger's clock leaps as it gains this timing."""
