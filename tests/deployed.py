@@ -7,13 +7,13 @@ import numpy as np
 import onnxruntime
 from gymnasium import spaces
 
-from simduct.engine.spaces import action_space, observation_space
-from simduct.engine.team import Team
-from simduct.learn import runs
-from simduct.learn.coding import ActionDecoder
-from simduct.learn.export.export import Exporter
-from simduct.learn.policy import PLAIN, Policy
-from simduct.learn.wiring import wiring_of
+from simduct.envs.agents.instances import Team
+from simduct.learn.export.exporter import Exporter
+from simduct.policy import runs
+from simduct.policy.policy import PLAIN, Policy
+from simduct.policy.wiring import wiring_of
+from simduct.spaces.coding import ActionDecoder
+from simduct.spaces.signals import action_space, observation_space
 
 
 def random_policy(observations, actions, form=PLAIN, seed=0, mean=0.1, deviation=0.7):

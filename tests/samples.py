@@ -21,7 +21,7 @@ from shop import payment, shop, shop_data
 
 import simduct as sd
 from simduct import live
-from simduct.core import formats
+from simduct.io import formats
 
 PENDULUM, TRADING, DATASET = "simduct/Pendulum-v0", "simduct/Trading-v0", "sample/swings-v0"
 SEEN = np.float32([[1, 0, 0], [0, -1, 3], [-0.6, 0.8, -7]])

@@ -116,9 +116,9 @@ def guessing(count=4000, change=lambda columns: None, **changes):
 
 
 def trained(task, folder, **changes):
-    from simduct.learn.plan import Plan
-    from simduct.learn.targets.target import Target
-    from simduct.learn.train import train
+    from simduct.learn.training.plan import Plan
+    from simduct.learn.training.train import train
+    from simduct.targets.target import Target
 
     settings = dataclasses.replace(task.preset, **changes)
     target = Target("task", task._scenario())

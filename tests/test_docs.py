@@ -92,8 +92,14 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
-        ("import simduct", "numba pint torch pygame mujoco ray simduct.engine simduct.live"),
-        ("from simduct.core.units import *; conversion('', si_unit('', 's'), 's')", "pint"),
+        (
+            "import simduct",
+            "numba pint torch pygame mujoco ray simduct.envs simduct.kernel simduct.live",
+        ),
+        (
+            "from simduct.core.units.conversion import *; conversion('', si_unit('', 's'), 's')",
+            "pint",
+        ),
         ("from simduct import *", "numba pint torch pygame mujoco ray"),
         ("from simduct_command import app; app(['--help'], standalone_mode=False)", "numpy rich"),
     ],

@@ -8,12 +8,12 @@ import pytest
 
 import simduct as sd
 from simduct.check.rerun import rerun_task
-from simduct.core.earlier_units import migrated_unit
-from simduct.core.units import parse_unit
-from simduct.engine import tape
-from simduct.engine.incidents import load_incident
-from simduct.learn.changes import differences
+from simduct.core.units.conversion import parse_unit
+from simduct.core.units.earlier import migrated_unit
+from simduct.faults.incidents import load_incident
+from simduct.kernel import history
 from simduct.models.surrogate.dynamics import Dynamics, Network, save_dynamics
+from simduct.targets.changes import differences
 
 FURLONG = 660 * 1200 / 3937  # pint counts it in survey feet.
 
@@ -145,7 +145,7 @@ def test_an_incident_follows_a_parameter_to_another_unit(
     tmp_path, monkeypatch, states_its_units, depth
 ):
     """A short record of actions begins at a snapshot, and a long one at the reset."""
-    monkeypatch.setattr(tape, "_DEEPEST", depth)
+    monkeypatch.setattr(history, "_DEEPEST", depth)
     env = sd.make(TASK, IN_MILLIHENRIES, compile=False, incidents=tmp_path)
     env.reset(seed=0, options={"inductance": "2 H"})
     while "fault" not in env.step([1])[4]:

@@ -15,7 +15,7 @@ from samples import DATASET
 
 import simduct as sd
 from simduct.core.catalogue import PROBLEMS
-from simduct.engine.fingerprint import fingerprint
+from simduct.io.fingerprint import fingerprint
 
 WORLD = ROOT / "src/simduct/tasks/cartpole.sdf"
 WIRE = {"inputs": {"u": "V"}, "outputs": {"y": "A"}, "wall_clock": False}

@@ -18,15 +18,13 @@ from .core.rewards import tolerance as tolerance
 from .core.scene import Scene as Scene
 from .core.signal import Signal as Signal
 from .core.task import Task as Task
-from .engine.make import make as make
-from .engine.make import make_parallel as make_parallel
-from .engine.make import make_vec as make_vec
-from .engine.make import supervise as supervise
-from .engine.make import to_sb3 as to_sb3
-from .engine.remote.service import connect as connect
-from .engine.staged import with_scene as with_scene
-from .learn.guard.guard import Guard as Guard
-from .learn.runs import load_policy as load_policy
+from .envs.make import make as make
+from .envs.make import make_parallel as make_parallel
+from .envs.make import make_vec as make_vec
+from .envs.make import supervise as supervise
+from .envs.make import to_sb3 as to_sb3
+from .envs.remote.service import connect as connect
+from .envs.rendering.scene_wrapper import with_scene as with_scene
 from .models.conformance import check_model as check_model
 from .models.equations import Equations as Equations
 from .models.fmu.model import Fmu as Fmu
@@ -41,5 +39,7 @@ from .models.wires.ros2.model import Ros2 as Ros2
 from .models.wires.serial import Serial as Serial
 from .models.wires.udp import Udp as Udp
 from .models.wires.verilog.model import Verilog as Verilog
+from .policy.guard.guard import Guard as Guard
+from .policy.runs import load_policy as load_policy
 
 __version__: str

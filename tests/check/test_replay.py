@@ -13,8 +13,8 @@ import simduct as sd
 from simduct.check.replay import replay
 from simduct.check.rerun import rerun_task
 from simduct.check.solver import refine
-from simduct.engine import tape
-from simduct.engine.incidents import load_incident
+from simduct.faults.incidents import load_incident
+from simduct.kernel import history
 
 STIFF = """
     import dataclasses, runpy, simduct as sd
@@ -86,7 +86,7 @@ def test_a_smaller_step_must_really_cure_it(derivative, expected):
 @pytest.mark.slow
 @pytest.mark.parametrize("depth", [1024, 64], ids=["from the reset", "from a snapshot"])
 def test_a_late_fault_in_a_large_batch_comes_back_bit_for_bit(monkeypatch, depth):
-    monkeypatch.setattr(tape, "_DEEPEST", depth)
+    monkeypatch.setattr(history, "_DEEPEST", depth)
     parts = {"horizon": 400, "ends": (), "signals": {"travel": sd.Signal("deg", sane=700)}}
     parts["observations"] = {"angle": EVERYTHING.observations["angle"]}
     task = sd.Task(**(vars(EVERYTHING) | parts))

@@ -16,7 +16,7 @@ from simduct.check.trust import (
     require_trusted_target,
 )
 from simduct.core.errors import InputError
-from simduct.engine.incidents import load_incident
+from simduct.faults.incidents import load_incident
 
 SAMPLE = ROOT / "tests/formats/0.1.0/foreign-incident.json"
 PENDULUM = json.loads(json.loads(SAMPLE.read_text())["spec"])

@@ -3,7 +3,7 @@ from dataclasses import asdict
 import pytest
 
 from simduct.cli.scores import score_parts
-from simduct.learn.evaluation import Lead, Score
+from simduct.learn.evaluation.scoring import Lead, Score
 
 DOUBTS = "does not beat doing nothing", "only by chance", "no better than random", "of the way"
 

@@ -10,7 +10,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 import simduct as sd
 from simduct import live
-from simduct.learn.runs import read_record
+from simduct.policy.runs import read_record
 
 FIRST = ROOT / "tests/formats/0.1.0"
 TRAIN = "train", "plant.py", "--out", "out", *BRIEFLY

@@ -16,7 +16,7 @@ from simduct.core.formula import Formula
 from simduct.core.tracing.bytecode import Tracer
 from simduct.core.tracing.checks import trace
 from simduct.core.tracing.values import Known, traced_signal
-from simduct.learn.scripted import ScriptedPolicy
+from simduct.policy.scripted import ScriptedPolicy
 
 PAIRS, TO_RADIANS, IN_DEGREES = 4, math.pi / 180, True
 SETTINGS = {"pairs": 4, "scale": TO_RADIANS}

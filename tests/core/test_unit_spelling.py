@@ -8,8 +8,8 @@ import pint
 import pytest
 
 from simduct import InputError
-from simduct.core.unit_table import AMBIGUOUS, ROWS, meaning
-from simduct.core.units import conversion, parse_unit, si_unit, split_quantity
+from simduct.core.units.conversion import conversion, parse_unit, si_unit, split_quantity
+from simduct.core.units.table import AMBIGUOUS, ROWS, meaning
 
 # From the definitions of the units, and not from pint or the table under test.
 INCH, FOOT, POUND, GRAVITY, RPM = 0.0254, 0.3048, 0.45359237, 9.80665, math.tau / 60

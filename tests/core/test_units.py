@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simduct import InputError
-from simduct.core.units import conversion, si_unit, split_quantity
+from simduct.core.units.conversion import conversion, si_unit, split_quantity
 
 
 @pytest.mark.parametrize(

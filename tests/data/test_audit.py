@@ -10,8 +10,8 @@ from simduct.data.coverage import Histogram
 from simduct.data.layout import Layout
 from simduct.data.store import Source
 from simduct.data.writing import DatasetWriter
-from simduct.learn.targets.finding import find_target
-from simduct.learn.targets.provenance import fingerprint_of
+from simduct.targets.finding import find_target
+from simduct.targets.provenance import fingerprint_of
 
 SOUND = [random_episode(PLAIN, 200, seed) for seed in range(3)]
 

@@ -17,7 +17,7 @@ import simduct as sd
 from simduct.data import recorder
 from simduct.data.recorder import Recording, recorded_spaces
 from simduct.data.writing import DatasetWriter
-from simduct.learn.ppo.stagger import Staggered
+from simduct.learn.algorithms.ppo.stagger import Staggered
 
 WANDER = {
     "horizon": 6,

@@ -8,7 +8,7 @@ from stock import NAME, load
 import simduct as sd
 from simduct.data.noise import Noise
 from simduct.learn.recording import record, recorded
-from simduct.learn.targets.target import Target
+from simduct.targets.target import Target
 
 
 def target(scripted=None, model=SLIDER, **changes):

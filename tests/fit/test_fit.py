@@ -14,7 +14,7 @@ from scipy import signal
 import simduct as sd
 from simduct.fit.recordings import Recordings, Stretch
 from simduct.fit.rollouts import misses
-from simduct.learn.targets.finding import find_target
+from simduct.targets.finding import find_target
 
 pytestmark = pytest.mark.slow
 
@@ -160,7 +160,7 @@ def test_a_residual_mends_its_equations_and_notices_when_they_change(tmp_path):
 def test_a_residual_leaves_plain_python_uncompiled(tmp_path, monkeypatch):
     monkeypatch.setattr("simduct.fit.prior._MOST_PLAIN_WORK", 0)
     text = PLANT.replace("equations(line)})", "equations(line)}, compile=False)")
-    monkeypatch.setattr("simduct.engine.kernel.compiler.compile_loop", None)
+    monkeypatch.setattr("simduct.kernel.cpu.compiler.compile_loop", None)
     options = "--residual", "rough", "--steps", 100, "--width", 1, "--memory", 0, "--tolerance", 99
     plant = save(tmp_path, "plain.py", text)
     assert simduct("fit", plant, "--out", tmp_path / "r", *options, "--json")["base_errors"]

@@ -4,7 +4,7 @@ import pytest
 import torch
 from plants import python
 
-from simduct.learn.ppo.adam import Adam
+from simduct.learn.algorithms.ppo.adam import Adam
 
 
 @pytest.mark.parametrize("longest", [0.05, float("inf")])

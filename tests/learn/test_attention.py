@@ -8,10 +8,10 @@ from shop import guessing, trained
 
 import simduct as sd
 from simduct import live
-from simduct.learn.policy import HEADS
-from simduct.learn.ppo.agent import Agent
-from simduct.learn.ppo.network import Attention
-from simduct.learn.ppo.rollouts import ahead
+from simduct.learn.algorithms.ppo.agent import Agent
+from simduct.learn.algorithms.ppo.network import Attention
+from simduct.learn.algorithms.ppo.rollouts import ahead
+from simduct.policy.policy import HEADS
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ import pytest
 from plants import ROOT, simduct
 
 import simduct as sd
-from simduct.learn.budgets import Multipliers
+from simduct.learn.algorithms.ppo.budgets import Multipliers
 
 TASK = """
 import gymnasium

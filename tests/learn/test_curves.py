@@ -5,8 +5,8 @@ from PIL import Image
 from plants import simduct
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from simduct.learn.curves import Curves
-from simduct.learn.runs import read_record
+from simduct.learn.training.curves import Curves
+from simduct.policy.runs import read_record
 
 
 def test_tensorboard_reads_what_a_run_wrote(tmp_path):

@@ -4,9 +4,9 @@ import pytest
 from plants import SLIDER, slider_task
 
 import simduct as sd
-from simduct.learn.evaluation import evaluate
-from simduct.learn.targets.finding import find_target
-from simduct.learn.targets.target import Target
+from simduct.learn.evaluation.scoring import evaluate
+from simduct.targets.finding import find_target
+from simduct.targets.target import Target
 
 
 def scores(scripted, episodes=100, **changes):

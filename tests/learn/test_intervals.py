@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from plants import simduct
 from scipy import stats
 
-from simduct.learn.intervals import interval_of_difference, interval_of_mean
+from simduct.learn.evaluation.intervals import interval_of_difference, interval_of_mean
 
 SIZES = st.integers(2, 6) | st.integers(2, 100_000)
 

@@ -11,13 +11,13 @@ from plants import python, simduct
 
 from simduct.core.errors import InputError
 from simduct.data.reading import Transitions
-from simduct.learn.checkpoint import load_checkpoint, save_checkpoint
-from simduct.learn.coding import ActionDecoder
-from simduct.learn.learner import NonFiniteError
-from simduct.learn.offline.examples import Rewards, action_rows
-from simduct.learn.offline.learner import OfflineLearner
-from simduct.learn.offline.settings import SETTINGS
-from simduct.learn.policy import state_values
+from simduct.learn.algorithms.learner import NonFiniteError
+from simduct.learn.algorithms.offline.examples import Rewards, action_rows
+from simduct.learn.algorithms.offline.learner import OfflineLearner
+from simduct.learn.algorithms.offline.settings import SETTINGS
+from simduct.learn.training.checkpoint import load_checkpoint, save_checkpoint
+from simduct.policy.policy import state_values
+from simduct.spaces.coding import ActionDecoder
 
 pytestmark = pytest.mark.filterwarnings("error")  # A user would see each of them.
 
@@ -279,7 +279,7 @@ def test_an_algorithm_takes_its_own_settings():
 
 @pytest.mark.slow
 def test_the_settings_need_no_torch():
-    code = "import simduct.learn.offline.settings, sys; print('torch' in sys.modules)"
+    code = "import simduct.learn.algorithms.offline.settings, sys; print('torch' in sys.modules)"
     assert python("-c", code).stdout.strip() == "False"
 
 

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from plants import SLIDER, slider_task
 
 import simduct as sd
-from simduct.learn.devices import one_thread
-from simduct.learn.normaliser import Moments
-from simduct.learn.policy import Form, Policy
-from simduct.learn.ppo.learner import PPO
-from simduct.learn.ppo.network import ActorCritic
-from simduct.learn.ppo.rollouts import Rollout, advantages
+from simduct.learn.algorithms.ppo.learner import PPO
+from simduct.learn.algorithms.ppo.network import ActorCritic
+from simduct.learn.algorithms.ppo.rollouts import Rollout, advantages
+from simduct.policy.devices import one_thread
+from simduct.policy.normaliser import Moments
+from simduct.policy.policy import Form, Policy
 
 SMALL = sd.Preset(steps=6000, num_envs=8, rollout=32, minibatch=128, learning_rate=1e-2)
 

@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 from plants import simduct
 
 import simduct as sd
-from simduct.core.locks import holding
-from simduct.learn.checkpoint import load_checkpoint, save_checkpoint
-from simduct.learn.request import Request, new_plan
-from simduct.learn.runs import read_record
-from simduct.learn.train import Manner, train
+from simduct.io.locks import holding
+from simduct.learn.training.checkpoint import load_checkpoint, save_checkpoint
+from simduct.learn.training.request import Request, new_plan
+from simduct.learn.training.train import Manner, train
+from simduct.policy.runs import read_record
 
 PENDULUM = "simduct/Pendulum-v0"
 SMALL = {

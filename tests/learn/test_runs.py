@@ -9,14 +9,14 @@ from gymnasium import spaces
 from plants import python
 
 import simduct as sd
-from simduct.learn.coding import space_from_json, space_to_json
-from simduct.learn.evaluation import Played, Score
-from simduct.learn.plan import Plan
-from simduct.learn.runs import read_record
+from simduct.learn.evaluation.scoring import Played, Score
 from simduct.learn.seeds import evaluation_seed, training_seed, validation_seed
-from simduct.learn.targets.finding import find_target
-from simduct.learn.train import Manner, train
-from simduct.learn.validation import Validation
+from simduct.learn.training.plan import Plan
+from simduct.learn.training.train import Manner, train
+from simduct.learn.training.validation import Validation
+from simduct.policy.runs import read_record
+from simduct.spaces.coding import space_from_json, space_to_json
+from simduct.targets.finding import find_target
 
 
 def trained(folder, seed=0, steps=5000, **options):

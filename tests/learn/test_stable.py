@@ -11,9 +11,9 @@ from gymnasium.vector import SyncVectorEnv
 from plants import SLIDER, simduct, slider_task
 
 import simduct as sd
-from simduct.learn.algorithms import STABLE
-from simduct.learn.devices import one_thread
-from simduct.learn.stable import StableLearner
+from simduct.learn.algorithms.listing import STABLE
+from simduct.learn.algorithms.sb3.learner import StableLearner
+from simduct.policy.devices import one_thread
 
 BOX = spaces.Box(10, 20, (1, 2)), [[[12, 18]], [[17, 13]]]
 QUICK = {"steps": 1600, "warmup": 200, "minibatch": 32, "hidden": (16,), "learning_rate": 1e-2}

@@ -2,7 +2,7 @@ import numpy as np
 from plants import SLIDER, slider_task
 
 import simduct as sd
-from simduct.learn.ppo.stagger import Staggered
+from simduct.learn.algorithms.ppo.stagger import Staggered
 
 
 def test_first_episodes_are_cut_evenly_and_later_ones_are_whole():

@@ -9,12 +9,12 @@ from plants import simduct
 from sqlalchemy import Engine, event
 
 import simduct as sd
-from simduct.learn.algorithms import OFFLINE, STABLE
-from simduct.learn.runs import read_record
-from simduct.learn.settings import read_settings
+from simduct.learn.algorithms.listing import OFFLINE, STABLE
+from simduct.learn.algorithms.settings import read_settings
+from simduct.learn.training.validation import Validation
 from simduct.learn.tuning import study as tuning
 from simduct.learn.tuning.space import Span, described, read_space, usual_space
-from simduct.learn.validation import Validation
+from simduct.policy.runs import read_record
 
 CARTPOLE = "simduct/CartPole-v0"
 SEARCH = (

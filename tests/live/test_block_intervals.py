@@ -7,11 +7,12 @@ from scipy import stats
 import simduct as sd
 from simduct import live
 from simduct.bench.coverage import CASES, coverage_of
-from simduct.learn import comparison, runs
-from simduct.learn.blocks import BlockSums, interval_of_episodes
-from simduct.learn.evaluation import Played, Score, evaluate
-from simduct.learn.targets.target import Target
+from simduct.learn.evaluation import comparison
+from simduct.learn.evaluation.blocks import BlockSums, interval_of_episodes
+from simduct.learn.evaluation.scoring import Played, Score, evaluate
 from simduct.live.scenario import Scenario
+from simduct.policy import runs
+from simduct.targets.target import Target
 
 
 def staking(gains, horizon, **changes):

@@ -12,8 +12,8 @@ from shop import query, random_bars
 import simduct as sd
 from simduct.learn.players import idle_action
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.targets.finding import find_target, target_or_run
 from simduct.learn.watching import record_episode, value_map
+from simduct.targets.finding import find_target, target_or_run
 from simduct.tasks import recommend
 
 TRADING = "simduct/Trading-v0"

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from simduct import InputError, Signal
 from simduct.core.errors import MissingExtraError
-from simduct.core.tables import records as csv_records
+from simduct.io.tables import records as csv_records
 from simduct.live.definition.stream import Stream
 from simduct.live.sources import opening, parquet, records
 from simduct.live.sources.opening import open_readers

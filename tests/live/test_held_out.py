@@ -10,13 +10,13 @@ from shop import events
 
 import simduct as sd
 from simduct import live
-from simduct.core import formats
-from simduct.learn import runs
-from simduct.learn.held_out import for_showing, on_unseen_events
-from simduct.learn.seen import UNKNOWN, latest, seen_by_dataset
-from simduct.learn.targets.finding import find_target, target_or_run
+from simduct.io import formats
+from simduct.learn.evaluation.held_out import for_showing, on_unseen_events
 from simduct.learn.watching import record_episode
 from simduct.live.policies.promotion import promote
+from simduct.policy import runs
+from simduct.policy.seen import UNKNOWN, latest, seen_by_dataset
+from simduct.targets.finding import find_target, target_or_run
 
 TASK = """
 import numpy as np

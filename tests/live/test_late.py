@@ -8,11 +8,11 @@ from shop import guessing, query, random_bars, trained
 
 import simduct as sd
 from simduct import live
-from simduct.learn.backlog import CREDITS
-from simduct.learn.policy import actor_outputs
-from simduct.learn.ppo.learner import PPO
+from simduct.learn.algorithms.ppo.backlog import CREDITS
+from simduct.learn.algorithms.ppo.learner import PPO
 from simduct.live.deciding.desk import Desk
 from simduct.live.policies.players import scripted
+from simduct.policy.policy import actor_outputs
 from simduct.tasks import recommend, trading
 
 

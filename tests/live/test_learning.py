@@ -11,13 +11,13 @@ from shop import guessing, journal, query, trained
 
 import simduct as sd
 from simduct import live
-from simduct.learn.runs import read_record
 from simduct.live.learning.learner import StreamLearner
 from simduct.live.learning.lessons import next_lesson
 from simduct.live.learning.process import LearnerProcess
 from simduct.live.ledger.store import Ledger
 from simduct.live.loop import batches
 from simduct.live.policies import promotion
+from simduct.policy.runs import read_record
 
 SETTINGS = {"num_envs": 4, "learning_rate": 3e-3}
 

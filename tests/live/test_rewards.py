@@ -19,7 +19,7 @@ from shop import dump, events, payment, query, shop, shop_data, traffic
 
 import simduct as sd
 from simduct import live
-from simduct.learn.backlog import CREDITS
+from simduct.learn.algorithms.ppo.backlog import CREDITS
 from simduct.live.deciding.desk import Desk
 from simduct.live.learning.lessons import next_lesson
 from simduct.live.ledger.store import Ledger

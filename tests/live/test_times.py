@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from simduct import InputError
-from simduct.core.times import zones
-from simduct.core.times.arrivals import Arrivals
-from simduct.core.times.column import read_times
+from simduct.io.times import zones
+from simduct.io.times.arrivals import Arrivals
+from simduct.io.times.column import read_times
 from simduct.live.definition.stream import Stream
 from simduct.live.sources.events import KNOWN
 from simduct.live.sources.opening import open_readers

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from simduct import InputError, Signal, read_table
-from simduct.core.tables.sheet import Sheet
 from simduct.fit.logs import read_log
 from simduct.fit.recordings import Recordings
+from simduct.io.tables.sheet import Sheet
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pint
 import pytest
 
 import simduct as sd
-from simduct.engine.fingerprint import fingerprint
+from simduct.io.fingerprint import fingerprint
 
 SI, CELSIUS, KELVIN = {"x": "m"}, {"x": "degC"}, {"x": "K"}
 

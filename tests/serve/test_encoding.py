@@ -11,7 +11,7 @@ from hypothesis.extra import numpy as arrays
 from troubled import Rich
 
 import simduct as sd
-from simduct.engine.remote.encoding import decode, decode_request, encode
+from simduct.envs.remote.encoding import decode, decode_request, encode
 
 DTYPES = st.sampled_from(["?", "u1", "<i4", ">i2", "<i8", "<f2", "<f4", "<f8", "<c16", "<U3"])
 LEAVES = (

@@ -8,11 +8,11 @@ from plants import python, simduct
 from served import BUDGETED, HERE, serving
 
 import simduct as sd
-from simduct.learn import runs
-from simduct.learn.plan import Plan
-from simduct.learn.settings import changed
-from simduct.learn.targets.finding import find_target
-from simduct.learn.train import Manner, train
+from simduct.learn.algorithms.settings import changed
+from simduct.learn.training.plan import Plan
+from simduct.learn.training.train import Manner, train
+from simduct.policy import runs
+from simduct.targets.finding import find_target
 
 pytestmark = pytest.mark.slow
 CARTPOLE = "simduct/CartPole-v0"

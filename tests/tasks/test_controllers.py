@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from plants import ROOT
 
-from simduct.learn.evaluation import evaluate
-from simduct.learn.scripted import ScriptedPolicy
-from simduct.learn.targets.finding import find_target
+from simduct.learn.evaluation.scoring import evaluate
+from simduct.policy.scripted import ScriptedPolicy
+from simduct.targets.finding import find_target
 
 pytestmark = pytest.mark.slow
 

@@ -14,7 +14,7 @@ from plants import simduct
 import simduct as sd
 from simduct.cli.reporting import report_file
 from simduct.draw.stage import Stage
-from simduct.learn.targets.finding import find_target
+from simduct.targets.finding import find_target
 from simduct.view.episode import animation
 from simduct.view.shots import Shot
 

@@ -11,13 +11,13 @@ from simduct.bench.timing import Figure
 from simduct.bench.training import PENDULUM, SEEDS, listed, share_of
 from simduct.core.catalogue import LIVE_TASKS, PROBLEMS
 from simduct.core.errors import require_extra
-from simduct.core.files import write_atomically
 from simduct.core.preset import Preset
-from simduct.learn.evaluation import evaluate
-from simduct.learn.intervals import interval_of_mean
-from simduct.learn.plan import Plan
-from simduct.learn.runs import load_policy
-from simduct.learn.targets.finding import find_target
+from simduct.io.files import write_atomically
+from simduct.learn.evaluation.intervals import interval_of_mean
+from simduct.learn.evaluation.scoring import evaluate
+from simduct.learn.training.plan import Plan
+from simduct.policy.runs import load_policy
+from simduct.targets.finding import find_target
 
 Records = Sequence[Mapping[str, Any]]
 
@@ -46,7 +46,7 @@ Versions: {versions}.
 def trained(name: str, root: Path, episodes: int | None = None) -> list[dict[str, Any]]:
     """The records of a task's runs, which are in folders named after their seeds."""
     require_extra("torch", "train", "This benchmark")
-    from simduct.learn.train import Manner, train
+    from simduct.learn.training.train import Manner, train
 
     target, records = find_target(name), []
     for seed in SEEDS:

@@ -13,7 +13,7 @@ from importlib import resources
 from typing import Any
 
 from simduct.bench.timing import Figure, race
-from simduct.engine.make import make
+from simduct.envs.make import make
 from simduct.models.spice.library import find_library
 
 BUCK = "simduct/Buck-v0"

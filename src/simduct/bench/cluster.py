@@ -15,7 +15,7 @@ from simduct.bench.isolation import is_isolated, measured_in_isolation
 from simduct.bench.timing import Figure, race, rate, stepping_batch
 from simduct.bench.workers import WORKERS, Slow
 from simduct.core.errors import require_extra
-from simduct.engine.make import supervise
+from simduct.envs.make import supervise
 
 NODE = {"num_cpus": 1, "object_store_memory": 10**8}
 

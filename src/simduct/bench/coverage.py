@@ -12,12 +12,12 @@ import simduct as sd
 from simduct import live
 from simduct.bench.timing import Figure
 from simduct.core.values import Floats
-from simduct.learn.evaluation import Judge
-from simduct.learn.intervals import interval_of_mean
+from simduct.learn.evaluation.intervals import interval_of_mean
+from simduct.learn.evaluation.scoring import Judge
 from simduct.learn.players import scripted_player
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.targets.target import Target
 from simduct.live.scenario import Scenario
+from simduct.targets.target import Target
 
 HORIZON = 50
 MEAN = 0.1  # Of a step's reward.

@@ -20,7 +20,7 @@ from simduct.core.errors import require_extra
 from simduct.data.reading import read_transitions
 from simduct.data.recorder import Recording
 from simduct.learn.recording import recorded
-from simduct.learn.targets.finding import find_target
+from simduct.targets.finding import find_target
 
 _TASKS = {"simduct/Pendulum-v0": "200-step episodes", "simduct/CartPole-v0": "22-step episodes"}
 _INSTANCES = 256

@@ -11,7 +11,7 @@ from simduct.bench.tank import build_tank
 from simduct.bench.timing import Figure, Work, race, stepping_batch
 from simduct.core.signal import Signal
 from simduct.core.task import Task
-from simduct.engine.make import make, make_vec
+from simduct.envs.make import make, make_vec
 from simduct.models.fmu.model import Fmu
 
 BATCH = 64

@@ -11,7 +11,7 @@ from simduct.bench.circuits import hot_reset
 from simduct.bench.isolation import measured_in_isolation
 from simduct.bench.timing import Figure
 from simduct.core.errors import SimductError
-from simduct.engine.make import make
+from simduct.envs.make import make
 from simduct.models.robots.gazebo.process import find_python
 
 _EPISODES = 100

@@ -19,16 +19,16 @@ import numpy as np
 from simduct.bench.timing import Figure
 from simduct.bench.training import SEEDS, listed
 from simduct.core.errors import require_extra
-from simduct.engine.episodes import Play
-from simduct.learn.evaluation import Judge, Score
-from simduct.learn.guard.guard import Guard
-from simduct.learn.plan import Plan
+from simduct.envs.episodes import Play
+from simduct.learn.evaluation.scoring import Judge, Score
 from simduct.learn.recording import record
-from simduct.learn.runs import load_policy
-from simduct.learn.scripted import ScriptedPolicy
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.targets.finding import find_target
-from simduct.learn.targets.target import Target
+from simduct.learn.training.plan import Plan
+from simduct.policy.guard.guard import Guard
+from simduct.policy.runs import load_policy
+from simduct.policy.scripted import ScriptedPolicy
+from simduct.targets.finding import find_target
+from simduct.targets.target import Target
 
 MOTOR = "simduct/MotorSpeed-v0"
 EPISODES = 500
@@ -64,7 +64,7 @@ class Outcome:
 def guard() -> Iterator[Figure]:
     for module in ("torch", "minari"):
         require_extra(module, "bench", "This benchmark")
-    from simduct.learn.train import train
+    from simduct.learn.training.train import train
 
     target = find_target(MOTOR)
     with tempfile.TemporaryDirectory() as root:

@@ -17,18 +17,18 @@ from simduct.bench.timing import Figure
 from simduct.bench.training import SEEDS, listed
 from simduct.core.errors import require_extra
 from simduct.core.values import Array, Floats
-from simduct.engine.episodes import Play
-from simduct.learn.evaluation import Judge
-from simduct.learn.intervals import interval_of_mean
-from simduct.learn.plan import Plan
-from simduct.learn.policy import Policy
-from simduct.learn.runs import load_policy
+from simduct.envs.episodes import Play
+from simduct.learn.evaluation.intervals import interval_of_mean
+from simduct.learn.evaluation.scoring import Judge
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.targets.finding import find_target
-from simduct.learn.targets.target import Target
+from simduct.learn.training.plan import Plan
 from simduct.live.learning.process import TRIAL
 from simduct.live.policies import gate
 from simduct.live.scenario import Scenario
+from simduct.policy.policy import Policy
+from simduct.policy.runs import load_policy
+from simduct.targets.finding import find_target
+from simduct.targets.target import Target
 from simduct.tasks import recommend, trading
 
 DELAY = 50  # Bars.
@@ -76,7 +76,7 @@ def late_task(seed: int, bars: int = 200_000, pattern: float = _PATTERN) -> live
 
 def trained(target: Target, seed: int, **changes: Any) -> Policy:
     require_extra("torch", "train", "This benchmark")
-    from simduct.learn.train import train
+    from simduct.learn.training.train import train
 
     with tempfile.TemporaryDirectory() as folder:
         plan = Plan(target=target, settings=replace(target.preset, **changes), seed=seed)

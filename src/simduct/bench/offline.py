@@ -9,11 +9,11 @@ from simduct.bench.timing import Figure
 from simduct.bench.training import PENDULUM, SEEDS, listed
 from simduct.core.errors import require_extra
 from simduct.data.reading import Transitions, read_transitions
-from simduct.learn.evaluation import evaluate
-from simduct.learn.offline.settings import SETTINGS
+from simduct.learn.algorithms.offline.settings import SETTINGS
+from simduct.learn.evaluation.scoring import evaluate
 from simduct.learn.recording import record
-from simduct.learn.targets.finding import find_target
-from simduct.learn.targets.target import Target
+from simduct.targets.finding import find_target
+from simduct.targets.target import Target
 
 _RECORDED = 100  # Episodes of each player.
 _PLAYED = 1000
@@ -68,8 +68,8 @@ def _mean_return(transitions: Transitions) -> float:
 
 def _learned(target: Target, algorithm: str, transitions: Transitions, seed: int) -> float:
     """The mean return of the last policy: choosing among earlier ones would take a simulator."""
-    from simduct.learn.devices import one_thread, usable_device
-    from simduct.learn.offline.learner import OfflineLearner
+    from simduct.learn.algorithms.offline.learner import OfflineLearner
+    from simduct.policy.devices import one_thread, usable_device
 
     with one_thread():
         settings, device = SETTINGS[algorithm], usable_device("cpu")

@@ -15,11 +15,11 @@ from simduct.bench.baselines import trained
 from simduct.bench.timing import Figure, Work, race, stepping_batch, stepping_with
 from simduct.bench.training import SEEDS, learning, listed
 from simduct.core.errors import require_extra
-from simduct.engine.make import make_vec
-from simduct.engine.vector import VectorEnv
-from simduct.learn.evaluation import evaluate
-from simduct.learn.plan import Plan
-from simduct.learn.targets.finding import find_target
+from simduct.envs.make import make_vec
+from simduct.envs.vector import VectorEnv
+from simduct.learn.evaluation.scoring import evaluate
+from simduct.learn.training.plan import Plan
+from simduct.targets.finding import find_target
 from simduct.tasks import ant
 
 ANT, FLEET = "simduct/Ant-v0", "simduct/Fleet-v0"
@@ -108,7 +108,7 @@ def ant_preset() -> Iterator[Figure]:
 
 
 def _ant_returns(seed: int) -> list[float]:
-    from simduct.learn.trainee import open_trainee
+    from simduct.learn.training.trainee import open_trainee
 
     target, theirs, policies = find_target(ANT), find_target("Ant-v5"), []
     rollout = target.preset.num_envs * target.preset.rollout

@@ -20,7 +20,7 @@ from simduct.bench.sabotage import KINDS, Sabotaged
 from simduct.bench.timing import Figure
 from simduct.core.errors import require_extra
 from simduct.core.preset import Preset
-from simduct.engine.make import supervise, to_sb3
+from simduct.envs.make import supervise, to_sb3
 
 Envs = VectorEnv[Any, Any, Any]
 Learner = Callable[[Envs], Iterator[list[Any]]]
@@ -80,8 +80,8 @@ def run_soak(learner: Learner, faults: int) -> Soak:
 def our_ppo(envs: Envs) -> Iterator[list[Any]]:
     import torch
 
-    from simduct.learn.devices import one_thread
-    from simduct.learn.ppo.learner import PPO
+    from simduct.learn.algorithms.ppo.learner import PPO
+    from simduct.policy.devices import one_thread
 
     with one_thread():
         ppo = PPO(envs, Preset(steps=10**9, rollout=_ROLLOUT), 0, torch.device("cpu"))
@@ -92,7 +92,7 @@ def our_ppo(envs: Envs) -> Iterator[list[Any]]:
 def their_ppo(envs: Envs) -> Iterator[list[Any]]:
     from stable_baselines3 import PPO
 
-    from simduct.learn.devices import one_thread
+    from simduct.policy.devices import one_thread
 
     with one_thread():
         ppo = PPO("MlpPolicy", to_sb3(envs), n_steps=_ROLLOUT, batch_size=256, seed=0, device="cpu")

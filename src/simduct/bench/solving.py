@@ -18,11 +18,11 @@ from typing import Any
 from simduct.bench.timing import Figure
 from simduct.bench.training import PENDULUM, SEEDS, listed
 from simduct.core.errors import SimductError, require_extra
-from simduct.engine.episodes import Play
-from simduct.learn import runs
-from simduct.learn.evaluation import Judge
+from simduct.envs.episodes import Play
+from simduct.learn.evaluation.scoring import Judge
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.targets.finding import find_target
+from simduct.policy import runs
+from simduct.targets.finding import find_target
 
 SOLVED = -200.0  # A mean return.
 

@@ -18,7 +18,7 @@ from gymnasium.vector.utils import batch_space
 from simduct.bench.timing import Figure, Work, race, stepping_batch, stepping_one, stepping_with
 from simduct.core.errors import MissingExtraError, require_extra
 from simduct.draw.stage import require_view
-from simduct.engine.make import make
+from simduct.envs.make import make
 
 BATCH = 4096
 

@@ -9,12 +9,12 @@ from simduct.bench.circuits import BUCK
 from simduct.bench.timing import Figure, race, stepping_batch
 from simduct.bench.training import SEEDS, share_of
 from simduct.core.errors import require_extra
-from simduct.engine.cores import usable_cores
 from simduct.fit.excite import STEPS, excite
-from simduct.learn.evaluation import evaluate
-from simduct.learn.plan import Plan
-from simduct.learn.runs import load_policy
-from simduct.learn.targets.finding import find_target
+from simduct.learn.evaluation.scoring import evaluate
+from simduct.learn.training.plan import Plan
+from simduct.policy.runs import load_policy
+from simduct.targets.finding import find_target
+from simduct.workers.cores import usable_cores
 
 _EPISODES = 100
 
@@ -22,7 +22,7 @@ _EPISODES = 100
 def surrogate() -> Iterator[Figure]:
     require_extra("torch", "train", "This benchmark")
     from simduct.fit.fit import Design, fit
-    from simduct.learn.train import train
+    from simduct.learn.training.train import train
 
     spice = find_target(BUCK, "spice")
     with tempfile.TemporaryDirectory() as root:

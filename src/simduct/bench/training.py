@@ -9,10 +9,10 @@ from typing import Any
 from simduct.bench.timing import Figure, Work, race
 from simduct.core.errors import require_extra
 from simduct.core.preset import Preset
-from simduct.learn.evaluation import share_of_scripted
-from simduct.learn.plan import Plan
-from simduct.learn.targets.finding import find_target
-from simduct.learn.targets.target import Target
+from simduct.learn.evaluation.scoring import share_of_scripted
+from simduct.learn.training.plan import Plan
+from simduct.targets.finding import find_target
+from simduct.targets.target import Target
 
 PENDULUM = "simduct/Pendulum-v0"
 SEEDS = (0, 1, 2)
@@ -32,7 +32,7 @@ def ppo() -> Iterator[Figure]:
 @contextmanager
 def learning(target: Target) -> Iterator[Work]:
     """A rollout and its update, with the target's preset."""
-    from simduct.learn.trainee import open_trainee
+    from simduct.learn.training.trainee import open_trainee
 
     plan = Plan(target=target, settings=dataclasses.replace(target.preset, steps=10**9))
     with open_trainee(plan, False) as trainee:

@@ -11,7 +11,7 @@ import psutil
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from simduct.bench.timing import Figure, race, stepping_batch
-from simduct.engine.make import supervise
+from simduct.envs.make import supervise
 
 WORKERS = 2
 

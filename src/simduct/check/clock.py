@@ -10,10 +10,10 @@ from simduct.core.errors import FaultError, quietly
 from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.core.values import Floats
-from simduct.engine.binding import Binding
-from simduct.engine.episodes import Episode, first_episodes
-from simduct.engine.make import make_vec
-from simduct.learn.targets.target import Target
+from simduct.envs.episodes import Episode, first_episodes
+from simduct.envs.make import make_vec
+from simduct.kernel.binding import Binding
+from simduct.targets.target import Target
 
 _INSTANCES = 4
 _STEPS = 200

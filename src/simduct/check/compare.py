@@ -13,14 +13,14 @@ from simduct.check.clock import clock_rate
 from simduct.core.errors import FaultError, InputError, quietly, require_count
 from simduct.core.model import Fusable
 from simduct.core.values import Floats
-from simduct.engine.binding import Binding
-from simduct.engine.episodes import Episode, Play, first_episodes
-from simduct.engine.vector import VectorEnv
-from simduct.learn.evaluation import LONGEST_ENDLESS_EPISODE
+from simduct.envs.episodes import Episode, Play, first_episodes
+from simduct.envs.vector import VectorEnv
+from simduct.kernel.binding import Binding
+from simduct.learn.evaluation.scoring import LONGEST_ENDLESS_EPISODE
 from simduct.learn.excitation import Excitation
 from simduct.learn.players import choose_guide, choose_player
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.targets.target import Target
+from simduct.targets.target import Target
 
 MOST_EPISODES = 1000
 

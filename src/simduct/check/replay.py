@@ -21,14 +21,14 @@ from simduct.core.errors import InputError
 from simduct.core.problem import Problem
 from simduct.core.version import versions
 from simduct.draw.stage import Stage
-from simduct.engine.incidents import Incident
-from simduct.engine.make import make
-from simduct.engine.plain import find_unknown
-from simduct.engine.rendering import open_rendering
-from simduct.engine.workers.roster import Factory
-from simduct.learn.targets.finding import find_target, import_from_here
+from simduct.envs.make import make
+from simduct.envs.rendering.foreign import open_rendering
+from simduct.faults.incidents import Incident
+from simduct.io.tagged_json import find_unknown
 from simduct.models.surrogate.model import with_surrogate
+from simduct.targets.finding import find_target, import_from_here
 from simduct.view.shots import Shot
+from simduct.workers.instances import Factory
 
 SHOWN_STEPS = 10
 

@@ -15,22 +15,23 @@ from simduct.core.errors import FaultError, InputError, SimductError
 from simduct.core.model import Fusable, Model
 from simduct.core.signal import Signal
 from simduct.core.task import Task
-from simduct.core.units import conversion
+from simduct.core.units.conversion import conversion
 from simduct.core.values import PREVIOUS, TIME, Floats
 from simduct.draw.stage import HISTORY, Stage
-from simduct.engine.batch import Batch
-from simduct.engine.binding import Binding
-from simduct.engine.elements import bounds, elements
-from simduct.engine.evidence import RAISED, restore_snapshot
-from simduct.engine.incidents import Incident
-from simduct.engine.nesting import name_of
-from simduct.engine.plain import find_unknown
-from simduct.engine.setup import Setup
-from simduct.engine.workers.messages import Failure, Start, pickled
-from simduct.engine.workers.pool import Pool
-from simduct.engine.workers.roster import Factory
-from simduct.engine.workers.supervision import Supervision
+from simduct.envs.batch.batch import Batch
+from simduct.envs.batch.incidents import RAISED, restore_snapshot
+from simduct.envs.batch.setup import Setup
+from simduct.faults.failure import Failure
+from simduct.faults.incidents import Incident
+from simduct.io.tagged_json import find_unknown
+from simduct.kernel.binding import Binding
+from simduct.spaces.elements import bounds, elements
+from simduct.spaces.nesting import name_of
 from simduct.view.shots import REWARD, Shot, foreign_signals, foreign_stage
+from simduct.workers.instances import Factory
+from simduct.workers.pool import Pool
+from simduct.workers.supervision import Supervision
+from simduct.workers.transport.messages import Start, pickled
 
 _MOST_FRAMES = 200
 

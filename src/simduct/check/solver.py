@@ -8,7 +8,7 @@ import numpy as np
 from simduct.check.rerun import Rerun, rerun_task
 from simduct.core.model import MOST_SUBSTEPS, Model
 from simduct.core.task import Task
-from simduct.engine.incidents import Incident
+from simduct.faults.incidents import Incident
 from simduct.models.equations import Equations
 
 _DIVISORS = (2, 4, 10, 100, 1000)

@@ -19,10 +19,10 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from simduct.core.errors import InputError
-from simduct.engine.incidents import Incident
-from simduct.engine.remote.access import is_url
-from simduct.engine.workers.parcel import is_users_file
-from simduct.learn.targets.finding import import_from_here
+from simduct.envs.remote.access import is_url
+from simduct.faults.incidents import Incident
+from simduct.targets.finding import import_from_here
+from simduct.workers.parent_context import is_users_file
 
 _DOTTED_NAME = re.compile(r"[^\W\d]\w*(\.\w+)*")
 _LOOKED_UP = ("model", "render_mode")  # Arguments whose value chooses from a fixed table.

@@ -13,7 +13,7 @@ from simduct.cli.groups import with_groups
 from simduct.cli.options import Model, Target
 from simduct.cli.output import FAILED, Json, answering, table
 from simduct.cli.reporting import Reporting, report_file
-from simduct.learn.targets.finding import find_target
+from simduct.targets.finding import find_target
 from simduct.view.episode import episode_sections
 from simduct.view.report import Note, Part, Sections, settings_table
 

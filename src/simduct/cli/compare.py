@@ -17,7 +17,7 @@ from simduct.cli.permissions import Permissions
 from simduct.cli.reporting import Reporting, report_file
 from simduct.cli.workers import Workers
 from simduct.core.model import Fusable
-from simduct.learn.targets.finding import locate_target
+from simduct.targets.finding import locate_target
 from simduct.view.report import Part
 
 _MODEL = "One of the task's models, or a surrogate's folder."

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from simduct.core.errors import InputError
-from simduct.learn.targets.target import Target
 from simduct.live.sources.source import Source
+from simduct.targets.target import Target
 
 
 def _option(*flags: str, **more: Any) -> Any:

@@ -24,16 +24,17 @@ from simduct.cli.permissions import PANEL, Permissions
 from simduct.cli.scores import returns_of, score_parts, spending, verdict_of, with_margin
 from simduct.cli.workers import Workers
 from simduct.core.errors import InputError
-from simduct.learn import comparison, runs
-from simduct.learn.changes import present_wiring
-from simduct.learn.evaluation import Judge, Played, default_episodes, scores_of
-from simduct.learn.guard.guard import Guard, require_same_spaces
-from simduct.learn.held_out import on_unseen_events
-from simduct.learn.policy import Policy
+from simduct.learn.algorithms.settings import read_budgets
+from simduct.learn.evaluation import comparison
+from simduct.learn.evaluation.held_out import on_unseen_events
+from simduct.learn.evaluation.scoring import Judge, Played, default_episodes, scores_of
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.seen import seen_by_dataset
-from simduct.learn.settings import read_budgets
-from simduct.learn.targets.finding import target_or_run
+from simduct.policy import runs
+from simduct.policy.guard.guard import Guard, require_same_spaces
+from simduct.policy.policy import Policy
+from simduct.policy.seen import seen_by_dataset
+from simduct.targets.changes import present_wiring
+from simduct.targets.finding import target_or_run
 
 
 @with_groups

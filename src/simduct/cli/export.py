@@ -16,8 +16,8 @@ from simduct.cli.options import (
 from simduct.cli.output import Json, answering, table
 from simduct.cli.permissions import AllowChangedTask
 from simduct.core.errors import InputError, require_extra
-from simduct.core.files import prepare_output, require_suffix
-from simduct.learn.runs import read_record
+from simduct.io.files import prepare_output, require_suffix
+from simduct.policy.runs import read_record
 from simduct.view.report import Part
 
 
@@ -57,7 +57,7 @@ def command(
                 f"{out} is a folder. Give --out a file, such as {out / 'policy.onnx'}."
             )
         require_suffix(out, "an ONNX graph, the only format that simduct exports", (".onnx", ""))
-        from simduct.learn.export.export import Exporter
+        from simduct.learn.export.exporter import Exporter
 
         exporter = Exporter(run, agent, target)
         if not allow_changed_task:

@@ -14,10 +14,6 @@ from simduct.cli.permissions import Permissions
 from simduct.cli.reporting import Reporting
 from simduct.cli.workers import Workers
 from simduct.core.errors import InputError, require_count, require_extra
-from simduct.core.files import prepare_output
-from simduct.core.ownership import remove_own
-from simduct.core.tables.headings import pairs_in
-from simduct.engine.binding import Binding
 from simduct.fit.excite import (
     FEWEST_EPISODES,
     STEPS,
@@ -28,9 +24,13 @@ from simduct.fit.excite import (
 )
 from simduct.fit.logs import describe_log, read_log
 from simduct.fit.prior import require_runs
-from simduct.learn.runs import INCIDENTS, REPORT
-from simduct.learn.targets.finding import locate_target
+from simduct.io.files import prepare_output
+from simduct.io.ownership import remove_own
+from simduct.io.tables.headings import pairs_in
+from simduct.kernel.binding import Binding
 from simduct.models.surrogate.dynamics import WEIGHTS
+from simduct.policy.runs import INCIDENTS, REPORT
+from simduct.targets.finding import locate_target
 from simduct.view.report import Part
 
 _MODEL, _LOG = "From a model", "From a log"

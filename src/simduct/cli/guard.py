@@ -10,8 +10,8 @@ import typer
 from simduct.core.errors import InputError
 from simduct.data.store import find_dataset
 from simduct.data.writing import has_episodes
-from simduct.learn.changes import require_alike
-from simduct.learn.guard.guard import THRESHOLD, Guard
+from simduct.policy.guard.guard import THRESHOLD, Guard
+from simduct.targets.changes import require_alike
 
 _PANEL = "The guard"
 

@@ -10,7 +10,7 @@ from simduct.cli.data import History
 from simduct.cli.options import Budgets, Model
 from simduct.cli.permissions import Permissions
 from simduct.cli.workers import Cluster
-from simduct.learn.request import Request
+from simduct.learn.training.request import Request
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,7 @@ from simduct.cli.reporting import Reporting
 from simduct.core.catalogue import LIVE_TASKS
 from simduct.core.errors import InputError, require_extra
 from simduct.data.writing import require_free
-from simduct.learn.settings import read_assignments
-from simduct.learn.targets.finding import target_or_run
+from simduct.learn.algorithms.settings import read_assignments
 from simduct.live.learning.process import TRIAL, Learning
 from simduct.live.ledger.exporting import write_dataset
 from simduct.live.loop.running import run, totals_of
@@ -26,6 +25,7 @@ from simduct.live.monitoring.report import sections_of
 from simduct.live.scenario import Scenario
 from simduct.live.sources.intake import IDLE
 from simduct.live.times import as_text
+from simduct.targets.finding import target_or_run
 
 _TELL_EVERY = 5  # s
 _NEW = "New policies"

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from simduct.cli.output import Answer, table
 from simduct.core.errors import InputError
-from simduct.core.times.text import as_text
-from simduct.learn.intervals import FEWEST_BLOCKS
-from simduct.learn.targets.target import Target
+from simduct.io.times.text import as_text
+from simduct.learn.evaluation.intervals import FEWEST_BLOCKS
 from simduct.live.policies.logged import Judged, judge_by_log
 from simduct.live.scenario import Scenario
+from simduct.targets.target import Target
 
 _NAMES = {
     "logged": "as it was logged",

@@ -19,8 +19,8 @@ from rich.console import Console
 from rich.text import Text
 
 from simduct.core.errors import DISK_FULL, FaultError, SimductError, WriteError
-from simduct.engine.workers.parcel import user_modules
 from simduct.view.report import Note, Part, Table
+from simduct.workers.parent_context import user_modules
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 

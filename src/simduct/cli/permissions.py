@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from simduct.learn.targets.target import Target
+from simduct.targets.target import Target
 
 PANEL = "Refused unless allowed"
 

@@ -14,7 +14,7 @@ from simduct.cli.permissions import Permissions
 from simduct.cli.workers import Workers
 from simduct.learn import recording
 from simduct.learn.players import default_player
-from simduct.learn.targets.finding import target_or_run
+from simduct.targets.finding import target_or_run
 from simduct.view.report import Part
 
 

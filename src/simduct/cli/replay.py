@@ -17,7 +17,7 @@ from simduct.cli.groups import with_groups
 from simduct.cli.options import Model
 from simduct.cli.output import FAILED, Json, answering, table
 from simduct.cli.reporting import Reporting, report_file
-from simduct.engine.incidents import load_incident
+from simduct.faults.incidents import load_incident
 from simduct.view.report import Part
 
 Trust = Annotated[

@@ -11,9 +11,9 @@ import typer
 
 from simduct.cli.output import Answer
 from simduct.core.errors import InputError, MissingExtraError
-from simduct.core.files import require_suffix
-from simduct.core.ownership import require_replaceable
 from simduct.draw.stage import require_view
+from simduct.io.files import require_suffix
+from simduct.io.ownership import require_replaceable
 from simduct.view.report import Sections, write_report
 
 

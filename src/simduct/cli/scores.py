@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from simduct.cli.output import table
-from simduct.learn.budgets import broken
-from simduct.learn.evaluation import LONGEST_ENDLESS_EPISODE, RIVALS, share_of_scripted
-from simduct.learn.held_out import description
-from simduct.learn.intervals import FEWEST_BLOCKS
+from simduct.learn.algorithms.ppo.budgets import broken
+from simduct.learn.evaluation.held_out import description
+from simduct.learn.evaluation.intervals import FEWEST_BLOCKS
+from simduct.learn.evaluation.scoring import LONGEST_ENDLESS_EPISODE, RIVALS, share_of_scripted
 from simduct.view.report import Part
 
 Scores = Mapping[str, Mapping[str, Any]]

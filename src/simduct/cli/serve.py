@@ -12,9 +12,9 @@ from simduct.cli.options import Model
 from simduct.cli.output import Json, answering
 from simduct.cli.workers import Workers
 from simduct.core.errors import require_extra
-from simduct.learn.targets.finding import find_target
 from simduct.serve.door import Door
 from simduct.serve.offer import Limits, Offer
+from simduct.targets.finding import find_target
 
 _ACCESS, _LIMITS = "Access", "Limits"
 

@@ -22,12 +22,12 @@ from simduct.cli.reporting import Reporting
 from simduct.cli.scores import returns_of, score_parts, spending, strayed
 from simduct.cli.workers import Cluster
 from simduct.core.errors import InputError, require_extra
-from simduct.learn import runs
-from simduct.learn.algorithms import extra_of
-from simduct.learn.learner import Progress
-from simduct.learn.plan import CHECKPOINT_EVERY, VALIDATIONS
-from simduct.learn.report import run_sections
-from simduct.learn.request import new_plan, resumed_plan
+from simduct.learn.algorithms.learner import Progress
+from simduct.learn.algorithms.listing import extra_of
+from simduct.learn.training.plan import CHECKPOINT_EVERY, VALIDATIONS
+from simduct.learn.training.report import run_sections
+from simduct.learn.training.request import new_plan, resumed_plan
+from simduct.policy import runs
 
 _LASTING = "Long runs"
 _TOTALS = ("algorithm", "steps", "best_steps", "seconds", "faults", "outside", "seed", "finished")
@@ -96,8 +96,8 @@ def command(
         )
         begun = resume and (out / runs.RECORD).exists()
         plan = resumed_plan(request, out) if begun else new_plan(request)
-        from simduct.learn.train import Manner
-        from simduct.learn.train import train as run
+        from simduct.learn.training.train import Manner
+        from simduct.learn.training.train import train as run
 
         with progress_bar(plan.settings.steps) as show:
             manner = Manner(

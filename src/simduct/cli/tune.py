@@ -18,8 +18,8 @@ from simduct.cli.output import FAILED, Answer, Json, answering, progress_bar, ta
 from simduct.cli.permissions import Permissions
 from simduct.cli.workers import Cluster
 from simduct.core.errors import InputError, require_extra
-from simduct.learn.request import new_plan
-from simduct.learn.settings import SETTINGS, read_assignments
+from simduct.learn.algorithms.settings import SETTINGS, read_assignments
+from simduct.learn.training.request import new_plan
 from simduct.learn.tuning.space import described, read_space, usual_space
 
 if TYPE_CHECKING:

@@ -16,14 +16,14 @@ from simduct.cli.permissions import Permissions
 from simduct.cli.replay import Trust
 from simduct.cli.workers import Workers
 from simduct.core.errors import InputError, log, require_count, suggest
-from simduct.core.files import prepare_output
 from simduct.draw.stage import require_view
-from simduct.engine.incidents import load_incident
-from simduct.learn.held_out import description, for_showing
+from simduct.faults.incidents import load_incident
+from simduct.io.files import prepare_output
+from simduct.learn.evaluation.held_out import description, for_showing
 from simduct.learn.players import IDLE, choose_player, default_player, seen_by_player
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.targets.finding import target_or_run
 from simduct.learn.watching import open_watched, value_map
+from simduct.targets.finding import target_or_run
 from simduct.view.keyboard import Driver
 from simduct.view.shots import Feed, played
 

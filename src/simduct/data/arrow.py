@@ -19,7 +19,7 @@ from simduct.core.errors import InputError
 from simduct.core.values import Array
 from simduct.data.episode import Episode, Form
 from simduct.data.pictures import decode_pictures
-from simduct.engine.nesting import Space, parts_of
+from simduct.spaces.nesting import Space, parts_of
 
 _COLUMNS = ["observations", "actions", "rewards", "terminations", "truncations"]
 _GROUP_BYTES = 200_000

@@ -13,7 +13,7 @@ from simduct.data.coverage import EDGE, Coverage, Histogram
 from simduct.data.episode import Episode
 from simduct.data.reading import Steps, read_episodes
 from simduct.data.store import Dataset, Source
-from simduct.engine.fingerprint import MODEL_KIND
+from simduct.io.fingerprint import MODEL_KIND
 
 ERRORS = {
     "broken-episode": "Record the dataset again, or leave these out with Minari's filter_episodes.",

@@ -8,8 +8,8 @@ from gymnasium import spaces
 
 from simduct.core.values import Array
 from simduct.data.layout import Leaf
-from simduct.engine.elements import extremes
-from simduct.engine.nesting import name_of
+from simduct.spaces.elements import extremes
+from simduct.spaces.nesting import name_of
 
 BINS = 20
 EDGE = 0.01  # Of the range.

@@ -14,9 +14,9 @@ import time
 from pathlib import Path
 
 from simduct.core.errors import InputError
-from simduct.core.files import sync, write_atomically
-from simduct.core.ownership import kind_of, remove_own
 from simduct.data.store import EPISODE_FILE, LAST_SYNCED, METADATA, episode_details
+from simduct.io.files import sync, write_atomically
+from simduct.io.ownership import kind_of, remove_own
 
 _PATIENCE = 20  # Recording gets this many times the time that the last sync took,
 _LONGEST_DELAY = 10.0  # but at most these seconds, before the next.

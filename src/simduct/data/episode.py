@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from simduct.core.errors import InputError
 from simduct.core.values import Array, Flags, Floats
 from simduct.data.layout import Layout
-from simduct.engine.nesting import Space
+from simduct.spaces.nesting import Space
 
 
 @dataclass(frozen=True)

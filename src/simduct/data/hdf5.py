@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from simduct.data.episode import Episode, Form
 from simduct.data.pictures import decode_pictures
-from simduct.engine.nesting import Space
+from simduct.spaces.nesting import Space
 
 _FILE = "main_data.hdf5"
 

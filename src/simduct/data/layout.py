@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from simduct.core.errors import InputError
 from simduct.core.values import Array
-from simduct.engine.nesting import Space, name_of, nested, part_at
+from simduct.spaces.nesting import Space, name_of, nested, part_at
 
 _STORABLE = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text
 

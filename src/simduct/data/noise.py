@@ -9,7 +9,7 @@ from gymnasium.vector.utils import batch_space
 
 from simduct.core.errors import InputError
 from simduct.data.layout import Layout
-from simduct.engine.nesting import Space
+from simduct.spaces.nesting import Space
 
 
 class Noise:

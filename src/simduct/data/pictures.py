@@ -8,7 +8,7 @@ from PIL import Image
 
 from simduct.core.errors import InputError
 from simduct.core.values import Array
-from simduct.engine.nesting import Space
+from simduct.spaces.nesting import Space
 
 
 def decode_pictures(space: Space, contents: Iterable[bytes]) -> Array:

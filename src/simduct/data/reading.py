@@ -12,7 +12,7 @@ from simduct.core.errors import InputError
 from simduct.core.values import Array, Flags, Floats
 from simduct.data.episode import Episode, Form
 from simduct.data.store import Dataset, Source, find_dataset
-from simduct.engine.nesting import Space, name_of
+from simduct.spaces.nesting import Space, name_of
 
 MOST_BYTES = 4 * 10**9  # Of the transitions. Reading needs up to twice as much.
 

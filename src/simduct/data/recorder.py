@@ -13,12 +13,12 @@ from simduct.data.lanes import Lanes
 from simduct.data.layout import Layout, Leaf
 from simduct.data.store import LONGEST_EPISODE
 from simduct.data.writing import DatasetWriter
-from simduct.engine.faults import faulted
-from simduct.engine.nesting import Space
-from simduct.engine.plain import to_plain
-from simduct.engine.supervised import SupervisedEnv
-from simduct.engine.team import EachAgent, agents_outcome, for_learning
-from simduct.engine.vector import Infos, VectorEnv
+from simduct.envs.agents.instances import EachAgent, agents_outcome, for_learning
+from simduct.envs.supervised import SupervisedEnv
+from simduct.envs.vector import Infos, VectorEnv
+from simduct.faults.counting import faulted
+from simduct.io.tagged_json import to_plain
+from simduct.spaces.nesting import Space
 
 MOST_BYTES = 2 * 10**9  # Of the running episodes.
 

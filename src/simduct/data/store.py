@@ -8,10 +8,10 @@ from typing import Any
 
 from gymnasium import spaces
 
-from simduct.core import formats
 from simduct.core.errors import InputError, require_count, require_extra, suggest
 from simduct.data.episode import Form
-from simduct.engine.nesting import Space
+from simduct.io import formats
+from simduct.spaces.nesting import Space
 
 METADATA = "metadata.json"
 EPISODE_FILE = "part-0.arrow"

@@ -16,19 +16,19 @@ from typing import Any, NamedTuple, Self
 
 from numpy.typing import ArrayLike
 
-from simduct.core import formats
 from simduct.core.errors import DISK_FULL, FaultError, InputError, log, require_count
-from simduct.core.files import prepare_folder, remove_drafts, sync, write_atomically
-from simduct.core.forks import Owner
-from simduct.core.locks import locked
-from simduct.core.ownership import is_vacant, kind_of, require_replaceable
 from simduct.core.version import versions
 from simduct.data import store
 from simduct.data.durability import Committer, recover
 from simduct.data.episode import Episode, Form
 from simduct.data.store import EPISODE_FILE, LONGEST_EPISODE, METADATA, Dataset, Source
-from simduct.engine.fingerprint import MODEL_KIND, changed_parts
-from simduct.engine.nesting import Space
+from simduct.io import formats
+from simduct.io.files import prepare_folder, remove_drafts, sync, write_atomically
+from simduct.io.fingerprint import MODEL_KIND, changed_parts
+from simduct.io.forks import Owner
+from simduct.io.locks import locked
+from simduct.io.ownership import is_vacant, kind_of, require_replaceable
+from simduct.spaces.nesting import Space
 
 _MINARI_VERSION = "0.5.4"  # Whose format this is.
 

@@ -8,9 +8,9 @@ import sys
 import pygame
 
 from simduct.core.errors import InputError
-from simduct.core.forks import Owner, leave_to_parent, notify_after_fork
 from simduct.draw.canvas import surface_of
 from simduct.draw.shapes import Pixels
+from simduct.io.forks import Owner, leave_to_parent, notify_after_fork
 
 CLOSE = "close"
 _SCREENS = {"DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"}

@@ -1,1 +1,1 @@
-"""Runners: a task and a model become a batch of instances, behind Gymnasium's interfaces."""
+"""Holds only `make`, the entry points of Gymnasium's registry. The environments are in `envs`."""

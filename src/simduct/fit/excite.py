@@ -9,14 +9,14 @@ from simduct.core.errors import FaultError
 from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.core.values import PREVIOUS, Floats
-from simduct.engine.binding import Binding
-from simduct.engine.episodes import Episode, play_episodes
-from simduct.engine.incidents import Folder
+from simduct.envs.episodes import Episode, play_episodes
+from simduct.faults.incidents import Folder
 from simduct.fit.recordings import Recordings, Stretch
+from simduct.kernel.binding import Binding
 from simduct.learn.excitation import Excitation
 from simduct.learn.players import choose_guide
 from simduct.learn.seeds import training_seed
-from simduct.learn.targets.target import Target
+from simduct.targets.target import Target
 
 STEPS = 20_000
 FEWEST_EPISODES = 50  # So that there are starts to learn from, and whole episodes to hold out.

@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from simduct.core import formats
 from simduct.core.errors import InputError, require_count
-from simduct.core.files import write_together
 from simduct.core.problem import Problem
 from simduct.core.values import Floats
 from simduct.core.version import versions
@@ -19,11 +17,13 @@ from simduct.fit import prior
 from simduct.fit.identify import identify_start, identify_step
 from simduct.fit.recordings import Recordings
 from simduct.fit.rollouts import misses, roll_out
-from simduct.learn.devices import one_thread
+from simduct.io import formats
+from simduct.io.files import write_together
 from simduct.learn.seeds import training_seed
 from simduct.models.equations import Equations
 from simduct.models.surrogate.dynamics import WEIGHTS, Dynamics, save_dynamics
 from simduct.models.surrogate.model import Surrogate
+from simduct.policy.devices import one_thread
 
 RECORD = "fit.json"
 MOST_STEPS = 2_000_000

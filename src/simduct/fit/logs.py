@@ -10,16 +10,16 @@ import numpy as np
 from simduct.core.errors import InputError, suggest
 from simduct.core.model import Interface
 from simduct.core.signal import Signal
-from simduct.core.tables.sheet import Sheet
-from simduct.core.tables.timestamps import DATE, elapsed, holds_timestamps
 from simduct.core.values import TIME, Array, Floats
-from simduct.engine.binding import Binding
-from simduct.engine.names import quantity
-from simduct.engine.table import Indices
 from simduct.fit.excite import describe
 from simduct.fit.recordings import Recordings, Stretch, Unfitted
-from simduct.learn.targets.target import Target
-from simduct.learn.targets.userfile import NO_MODEL
+from simduct.io.tables.sheet import Sheet
+from simduct.io.tables.timestamps import DATE, elapsed, holds_timestamps
+from simduct.kernel.binding import Binding
+from simduct.kernel.names import quantity
+from simduct.kernel.state import Indices
+from simduct.targets.target import Target
+from simduct.targets.userfile import NO_MODEL
 
 EPISODE = "episode"
 

@@ -10,15 +10,15 @@ from simduct.core.errors import InputError
 from simduct.core.model import Interface
 from simduct.core.signal import Signal
 from simduct.core.task import Task
-from simduct.core.units import Conversion, conversion, si_unit
+from simduct.core.units.conversion import Conversion, conversion, si_unit
 from simduct.core.values import Floats
-from simduct.engine import rows
-from simduct.engine.batch import Batch
-from simduct.engine.binding import Binding
-from simduct.engine.setup import Setup
-from simduct.engine.workers.supervision import Supervision
+from simduct.envs.batch.batch import Batch
+from simduct.envs.batch.setup import Setup
 from simduct.fit.recordings import Recordings, Stretch, Unfitted
+from simduct.kernel import rows
+from simduct.kernel.binding import Binding
 from simduct.models.equations import Equations
+from simduct.workers.supervision import Supervision
 
 Prior = Callable[[Recordings], tuple[Floats, Floats]]  # `predict`, for given equations.
 

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
 from simduct.core.values import Array, Flags
-from simduct.engine.episodes import Play, Remembers
+from simduct.envs.episodes import Play, Remembers
 
 _UNGUIDED = 0.25  # The share of episodes that ignore the guide.
 _LOUDNESS = (0.03, 1.0)  # Of half the range.

@@ -8,7 +8,7 @@ from gymnasium.vector import VectorEnv
 
 from simduct.core.errors import InputError, suggest
 from simduct.core.values import Floats
-from simduct.engine.team import EachAgent
+from simduct.envs.agents.instances import EachAgent
 
 
 class Gauges:

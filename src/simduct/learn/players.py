@@ -8,16 +8,16 @@ from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from simduct.core.errors import InputError
-from simduct.engine.elements import extremes
-from simduct.engine.episodes import Play
-from simduct.engine.nesting import nested
-from simduct.engine.spaces import resting_action
-from simduct.engine.team import EachAgent, Shared, for_learning
-from simduct.learn.evaluation import Envs, require_fit
-from simduct.learn.runs import load_policy
-from simduct.learn.scripted import ScriptedPolicy
-from simduct.learn.seen import Seen
-from simduct.learn.targets.target import Target
+from simduct.envs.agents.instances import EachAgent, Shared, for_learning
+from simduct.envs.episodes import Play
+from simduct.learn.evaluation.scoring import Envs, require_fit
+from simduct.policy.runs import load_policy
+from simduct.policy.scripted import ScriptedPolicy
+from simduct.policy.seen import Seen
+from simduct.spaces.elements import extremes
+from simduct.spaces.nesting import nested
+from simduct.spaces.signals import resting_action
+from simduct.targets.target import Target
 
 IDLE = "idle"
 BUILT_IN = "random", IDLE, "scripted"

@@ -17,22 +17,22 @@ from simduct.data.noise import Noise
 from simduct.data.recorder import Recording, recorded_spaces
 from simduct.data.store import LONGEST_EPISODE, Source
 from simduct.data.writing import DatasetWriter, require_free
-from simduct.engine.episodes import Play, Remembers
-from simduct.engine.fingerprint import changed_parts, incomparable_parts
-from simduct.engine.spaces import action_space, observation_space
-from simduct.engine.supervised import SupervisedEnv
-from simduct.engine.vector import VectorEnv
-from simduct.learn.evaluation import LONGEST_ENDLESS_EPISODE, MOST_EPISODES
+from simduct.envs.episodes import Play, Remembers
+from simduct.envs.supervised import SupervisedEnv
+from simduct.envs.vector import VectorEnv
+from simduct.io.fingerprint import changed_parts, incomparable_parts
+from simduct.learn.evaluation.scoring import LONGEST_ENDLESS_EPISODE, MOST_EPISODES
 from simduct.learn.players import BUILT_IN, choose_player, seen_by_player
 from simduct.learn.seeds import training_seed
-from simduct.learn.seen import SEEN_UNTIL, latest
-from simduct.learn.targets.provenance import (
+from simduct.policy.seen import SEEN_UNTIL, latest
+from simduct.spaces.signals import action_space, observation_space
+from simduct.targets.provenance import (
     fingerprint_of,
     require_unedited,
     spec_as_json,
     wiring_of_target,
 )
-from simduct.learn.targets.target import Target
+from simduct.targets.target import Target
 
 _WIDEST = 256  # Instances. More would be no faster, and a kill would lose more.
 _ROOM = 256 * 10**6  # Bytes of running episodes that the default number of instances aims at.

@@ -13,16 +13,16 @@ from gymnasium import spaces
 from simduct.core.errors import InputError, SimductError, quietly
 from simduct.core.problem import Problem
 from simduct.draw.stage import Stage
-from simduct.engine.episodes import Play
-from simduct.engine.incidents import Folder
-from simduct.engine.nesting import name_of
-from simduct.engine.rendering import open_rendering
-from simduct.engine.supervised import SupervisedEnv
-from simduct.engine.team import Shared
-from simduct.engine.vector import VectorEnv
+from simduct.envs.agents.instances import Shared
+from simduct.envs.episodes import Play
+from simduct.envs.rendering.foreign import open_rendering
+from simduct.envs.supervised import SupervisedEnv
+from simduct.envs.vector import VectorEnv
+from simduct.faults.incidents import Folder
 from simduct.learn.players import choose_player
-from simduct.learn.policy import Policy, state_values
-from simduct.learn.targets.target import Target
+from simduct.policy.policy import Policy, state_values
+from simduct.spaces.nesting import name_of
+from simduct.targets.target import Target
 from simduct.view.episode import LONGEST_EPISODE, MOST_FRAMES, animation
 from simduct.view.report import Animation
 from simduct.view.shots import Shot, first_episode, foreign_stage, played

@@ -15,11 +15,8 @@ from simduct.core.catalogue import LIVE_TASKS
 from simduct.core.errors import InputError, log, quietly, suggest
 from simduct.core.preset import Preset
 from simduct.draw.stage import MODES, Stage
-from simduct.engine.episodes import Play
-from simduct.learn.blocks import ScoredPeriod
-from simduct.learn.policy import Policy
-from simduct.learn.runs import load_policy
-from simduct.learn.seen import Seen, is_known, latest, new_from
+from simduct.envs.episodes import Play
+from simduct.learn.evaluation.blocks import ScoredPeriod
 from simduct.live.deciding.desk import Desk
 from simduct.live.definition.layout import signal_limits
 from simduct.live.definition.task import Task, deciding_stream
@@ -34,6 +31,9 @@ from simduct.live.replay.vector import Replay
 from simduct.live.sources.data import Data, kind_of_events, open_intake, sources_of, zone_of
 from simduct.live.sources.source import Source, is_topic
 from simduct.live.times import as_text
+from simduct.policy.policy import Policy
+from simduct.policy.runs import load_policy
+from simduct.policy.seen import Seen, is_known, latest, new_from
 
 Trained: TypeAlias = Policy | str | os.PathLike[str]
 

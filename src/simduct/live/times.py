@@ -7,8 +7,8 @@ from datetime import date, datetime, time
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.times.text import as_text
-from simduct.core.times.zones import zone_named
+from simduct.io.times.text import as_text
+from simduct.io.times.zones import zone_named
 
 __all__ = ["as_seconds", "as_text"]
 

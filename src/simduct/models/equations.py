@@ -14,7 +14,7 @@ from simduct.core.model import Interface, Simulator, Stepper
 from simduct.core.signal import Signal, as_signals
 from simduct.core.tracing.checks import require_result_in, trace
 from simduct.core.tracing.values import Known, Traced, traced_signal
-from simduct.core.units import Conversion, conversion, split_quantity
+from simduct.core.units.conversion import Conversion, conversion, split_quantity
 from simduct.core.values import TIME, Floats, Value
 from simduct.models.integrators import METHODS, solver_step
 from simduct.models.parameters import expected_units, require_single_conversion

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from simduct.core.formula import Formula
-from simduct.core.source import Source
+from simduct.core.source_writer import Source
 from simduct.core.values import TIME
 
 METHODS = ("euler", "semi_implicit_euler", "rk4", "discrete")

@@ -8,7 +8,7 @@ import numpy as np
 from simduct.core.errors import InputError
 from simduct.core.formula import Formula
 from simduct.core.tracing.operations import Notes
-from simduct.core.units import DURATION, Unit, conversion, parse_unit, si_unit
+from simduct.core.units.conversion import DURATION, Unit, conversion, parse_unit, si_unit
 from simduct.core.values import Floats
 
 _USUAL_KELVINS = 200, 1000  # Below lie differences, and above constants such as a thermistor's B.

@@ -9,13 +9,13 @@ from typing import Literal
 import numpy as np
 
 from simduct.core.errors import InputError, log, require_count, suggest
-from simduct.core.source import Source
-from simduct.core.tables.headings import Column, bare
-from simduct.core.tables.sheet import Sheet
-from simduct.core.tables.timestamps import DATE, elapsed, holds_timestamps, require_no_day_numbers
+from simduct.core.source_writer import Source
 from simduct.core.tracing.bytecode import TABLE_AXES
-from simduct.core.units import conversion, si_unit
+from simduct.core.units.conversion import conversion, si_unit
 from simduct.core.values import Floats
+from simduct.io.tables.headings import Column, bare
+from simduct.io.tables.sheet import Sheet
+from simduct.io.tables.timestamps import DATE, elapsed, holds_timestamps, require_no_day_numbers
 
 MOST_AXES = 4
 MOST_POINTS = 1_000_000

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from simduct.core.errors import InputError, require_count
-from simduct.engine.remote.access import (
+from simduct.envs.remote.access import (
     VARIABLE,
     WITHOUT_TLS,
     allows_token_without_tls,

@@ -5,7 +5,7 @@ from typing import Any
 
 import prometheus_client as prometheus
 
-from simduct.engine.rows import FAULTS
+from simduct.faults.failure import FAULTS
 
 _REFUSALS = "token", "origin", "full", "malformed", "input", "reset", "fault", "other"
 _ENDINGS = "closed", "idle", "vanished", "failed"

@@ -14,13 +14,13 @@ from gymnasium.vector import AutoresetMode
 from simduct.core.errors import InputError, require_count, suggest
 from simduct.core.values import TIME, require_seconds
 from simduct.core.version import VERSION
-from simduct.engine.faults import name_target
-from simduct.engine.make import supervise
-from simduct.engine.options import read_autoreset_mode
-from simduct.engine.rendering import open_rendering
-from simduct.engine.supervised import MOST_INSTANCES
-from simduct.learn.targets.provenance import wiring_of_target
-from simduct.learn.targets.target import Target
+from simduct.envs.make import supervise
+from simduct.envs.options import read_autoreset_mode
+from simduct.envs.rendering.foreign import open_rendering
+from simduct.envs.supervised import MOST_INSTANCES
+from simduct.faults.counting import name_target
+from simduct.targets.provenance import wiring_of_target
+from simduct.targets.target import Target
 
 MOST_RENDERED = 64  # Instances of one client.
 

@@ -16,8 +16,8 @@ from websockets.http11 import Request, Response
 from websockets.typing import Subprotocol
 
 from simduct.core.errors import InputError, log
-from simduct.engine.remote.access import UNLOGGED, VARIABLE
-from simduct.engine.remote.encoding import PROTOCOL
+from simduct.envs.remote.access import UNLOGGED, VARIABLE
+from simduct.envs.remote.encoding import PROTOCOL
 from simduct.serve.door import Door
 from simduct.serve.metrics import Metrics
 from simduct.serve.offer import Offer

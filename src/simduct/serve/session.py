@@ -12,9 +12,9 @@ from gymnasium import vector
 from gymnasium.error import ResetNeeded
 
 from simduct.core.errors import FaultError, InputError, log
-from simduct.engine.remote.encoding import encode
-from simduct.engine.supervised import SupervisedEnv
-from simduct.engine.vector import VectorEnv
+from simduct.envs.remote.encoding import encode
+from simduct.envs.supervised import SupervisedEnv
+from simduct.envs.vector import VectorEnv
 from simduct.serve.metrics import Metrics
 from simduct.serve.offer import Offer
 

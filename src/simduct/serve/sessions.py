@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from simduct.core.errors import InputError
-from simduct.engine.remote.encoding import decode_request, encode
+from simduct.envs.remote.encoding import decode_request, encode
 from simduct.serve.metrics import Metrics
 from simduct.serve.offer import Offer
 from simduct.serve.session import Request, Session, refusal

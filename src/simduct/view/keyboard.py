@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import spaces
 
 from simduct.core.values import Flags
-from simduct.engine.elements import extremes
-from simduct.engine.episodes import Play, Remembers
+from simduct.envs.episodes import Play, Remembers
+from simduct.spaces.elements import extremes
 
 _PAIRS = (("left", "right"), ("down", "up"), ("a", "d"), ("s", "w"))
 _DIGITS = "0123456789"

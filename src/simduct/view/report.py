@@ -8,8 +8,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from simduct.core.files import write_atomically
 from simduct.core.version import VERSION
+from simduct.io.files import write_atomically
 from simduct.view.charts import Chart
 
 

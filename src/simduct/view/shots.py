@@ -14,12 +14,12 @@ from simduct.core.task import by_name
 from simduct.core.values import TIME
 from simduct.draw.shapes import Pixels
 from simduct.draw.stage import Stage
-from simduct.engine.elements import bounds, elements
-from simduct.engine.episodes import Episode, Play, Remembers
-from simduct.engine.faults import faulted
-from simduct.engine.nesting import leaves, name_of, unbatched
-from simduct.engine.supervised import SupervisedEnv
-from simduct.engine.vector import VectorEnv
+from simduct.envs.episodes import Episode, Play, Remembers
+from simduct.envs.supervised import SupervisedEnv
+from simduct.envs.vector import VectorEnv
+from simduct.faults.counting import faulted
+from simduct.spaces.elements import bounds, elements
+from simduct.spaces.nesting import leaves, name_of, unbatched
 
 LARGEST_TRACED = 64  # Elements of one array.
 REWARD = "reward"

@@ -15,9 +15,9 @@ import numpy as np
 from PIL import GifImagePlugin, Image
 
 from simduct.core.errors import InputError, MissingExtraError
-from simduct.core.files import replacing, require_suffix
-from simduct.core.ownership import FILM_ENCODER
 from simduct.draw.shapes import Pixels
+from simduct.io.files import replacing, require_suffix
+from simduct.io.ownership import FILM_ENCODER
 
 _QUICKEST_GIF = 2  # Hundredths of a second. Browsers slow down anything quicker.
 _LAST_FRAME = 1000  # Milliseconds, so that the end is seen before the film starts again.

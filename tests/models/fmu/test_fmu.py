@@ -14,7 +14,7 @@ from plants import ROOT, simduct, trajectory
 
 import simduct as sd
 from simduct.bench.tank import build_tank
-from simduct.learn.targets.finding import find_target
+from simduct.targets.finding import find_target
 
 pytestmark = needs.compiler
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import simduct as sd
-from simduct.core.units import conversion
+from simduct.core.units.conversion import conversion
 from simduct.models.fmu.description import BaseUnit
 from simduct.models.fmu.units import signal_unit
 

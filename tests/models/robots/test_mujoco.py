@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 
 import simduct as sd
 from simduct.check.rerun import rerun_task
-from simduct.engine.incidents import load_incident
+from simduct.faults.incidents import load_incident
 from simduct.tasks import cartpole_continuous
 
 WORLD = """<mujoco>

@@ -11,7 +11,7 @@ from wired import HELLO, RESET, STEP, STOP, Lossy, Slider, bound, trajectory
 
 import simduct as sd
 from simduct.core.errors import PeerError, SilentPeerError
-from simduct.engine.fingerprint import fingerprint
+from simduct.io.fingerprint import fingerprint
 
 SIGNALS = {"inputs": {"speed": "m/s"}, "outputs": {"position": "m"}, "wall_clock": False}
 

@@ -14,8 +14,8 @@ from wired import SAFE, STEP, STOP, Slider, eventually
 
 import simduct as sd
 from simduct.core.errors import PeerError, SilentPeerError
-from simduct.learn.evaluation import evaluate
-from simduct.learn.targets.target import Target
+from simduct.learn.evaluation.scoring import evaluate
+from simduct.targets.target import Target
 
 PERIOD = 0.03
 GO = {"speed": 1.0}

@@ -13,8 +13,8 @@ from simduct.check.exam.findings import some
 from simduct.check.exam.survey import RANDOM, Survey
 from simduct.check.exam.witness import Seen
 from simduct.core.values import PREVIOUS
-from simduct.engine.elements import extremes
-from simduct.engine.nesting import Keys, leaves, name_of, nested, part_at
+from simduct.spaces.elements import extremes
+from simduct.spaces.nesting import Keys, leaves, name_of, nested, part_at
 
 Pin = Callable[[Any, int], Any]
 """Gives an action with one element at its low (0) or its high (1)."""

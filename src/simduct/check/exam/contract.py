@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from simduct.engine.nesting import first_non_finite, name_of
+from simduct.spaces.nesting import first_non_finite, name_of
 
 
 class FlawError(Exception):

@@ -7,9 +7,9 @@ import numpy as np
 
 from simduct.check.exam.survey import RANDOM, Survey
 from simduct.core.errors import InputError
-from simduct.core.units import Conversion, conversion
+from simduct.core.units.conversion import Conversion, conversion
 from simduct.core.values import Floats
-from simduct.engine.binding import Binding
+from simduct.kernel.binding import Binding
 
 _ROUNDS, _ROUND = 10, 0.3  # And the seconds of each.
 _LONGEST_ROUND = 3.0  # s

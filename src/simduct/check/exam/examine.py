@@ -25,13 +25,13 @@ from simduct.core.model import runs_in_process
 from simduct.core.values import TIME, require_seconds
 from simduct.draw.shapes import Pixels
 from simduct.draw.stage import Stage
-from simduct.engine.binding import Binding
-from simduct.engine.evidence import RAISED
-from simduct.engine.make import make
-from simduct.engine.workers.roster import Factory
-from simduct.engine.workers.supervision import Supervision
-from simduct.learn.targets.target import Target
+from simduct.envs.batch.incidents import RAISED
+from simduct.envs.make import make
+from simduct.kernel.binding import Binding
+from simduct.targets.target import Target
 from simduct.view.shots import REWARD, Shot, foreign_signals, foreign_stage
+from simduct.workers.instances import Factory
+from simduct.workers.supervision import Supervision
 
 STEP_TIMEOUT = 10.0  # s
 

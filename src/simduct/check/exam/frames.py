@@ -12,9 +12,9 @@ from simduct.check.exam.subject import first_difference
 from simduct.check.exam.survey import RANDOM, Survey
 from simduct.check.exam.witness import Seen
 from simduct.draw.shapes import Pixels
-from simduct.engine.rendering import open_rendering
-from simduct.engine.workers.roster import Factory
+from simduct.envs.rendering.foreign import open_rendering
 from simduct.view.episode import MOST_FRAMES
+from simduct.workers.instances import Factory
 
 CODES = ("render-effect", "blank-frames", "frozen-frames")
 

@@ -14,11 +14,11 @@ import numpy as np
 from simduct.check.exam.contract import FlawError
 from simduct.check.exam.survey import Survey
 from simduct.core.values import Floats
-from simduct.engine import rows
-from simduct.engine.binding import Binding
-from simduct.engine.env import batch_of
-from simduct.engine.kernel.loop import Entries, plain_loop
-from simduct.engine.workers.roster import Factory
+from simduct.envs.single import batch_of
+from simduct.kernel import rows
+from simduct.kernel.binding import Binding
+from simduct.kernel.loop import Entries, plain_loop
+from simduct.workers.instances import Factory
 
 CODE = "compiled"
 

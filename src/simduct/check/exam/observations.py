@@ -11,7 +11,7 @@ from simduct.check.exam.findings import some
 from simduct.check.exam.survey import Survey
 from simduct.check.exam.witness import LARGEST_SENT
 from simduct.core.values import Flags, Floats
-from simduct.engine.nesting import leaves, name_of, part_at
+from simduct.spaces.nesting import leaves, name_of, part_at
 
 CODES = ("dead-observation", "clipped-observation", "observation-scale")
 

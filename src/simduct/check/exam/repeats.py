@@ -12,9 +12,9 @@ from simduct.check.exam.subject import Subject, Trial, first_difference
 from simduct.check.exam.survey import RANDOM, Survey
 from simduct.check.exam.witness import Seen
 from simduct.core.model import runs_in_process
-from simduct.engine.make import make_vec
-from simduct.engine.workers.roster import Factory
-from simduct.learn.targets.target import Target
+from simduct.envs.make import make_vec
+from simduct.targets.target import Target
+from simduct.workers.instances import Factory
 
 CODES = ("seed", "reset-state", "shared-state")
 

@@ -11,8 +11,8 @@ from simduct.check.exam.subject import Trial
 from simduct.check.exam.survey import IDLE, SCRIPTED, Survey
 from simduct.check.exam.witness import Seen
 from simduct.core.model import Fusable, Refinable
-from simduct.engine.make import make
-from simduct.engine.workers.roster import Factory
+from simduct.envs.make import make
+from simduct.workers.instances import Factory
 
 _EARLY = 50  # Steps. Later, an unstable or chaotic plant would part from itself whatever the step.
 _GAP = 0.02  # Of a signal's range, as an RMS.

@@ -10,11 +10,12 @@ from typing import Any
 from simduct.check.exam.contract import FlawError
 from simduct.check.exam.witness import Facts, Seen, Witness
 from simduct.core.errors import FaultError
-from simduct.engine.elements import elements
-from simduct.engine.workers.messages import Failure, Start, pickled
-from simduct.engine.workers.pool import Pool
-from simduct.engine.workers.roster import Factory
-from simduct.engine.workers.supervision import Supervision
+from simduct.faults.failure import Failure
+from simduct.spaces.elements import elements
+from simduct.workers.instances import Factory
+from simduct.workers.pool import Pool
+from simduct.workers.supervision import Supervision
+from simduct.workers.transport.messages import Start, pickled
 
 Player = Callable[[Any], Any]
 

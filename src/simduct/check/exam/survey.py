@@ -16,10 +16,10 @@ from simduct.check.exam.findings import Ledger
 from simduct.check.exam.subject import Player, Subject, Trial
 from simduct.check.exam.witness import Facts
 from simduct.core.errors import InputError
-from simduct.engine.elements import extremes
-from simduct.engine.nesting import nested
 from simduct.learn.players import default_player, idle_action, scripted_player
-from simduct.learn.targets.target import Target
+from simduct.spaces.elements import extremes
+from simduct.spaces.nesting import nested
+from simduct.targets.target import Target
 
 RANDOM, SCRIPTED, IDLE, BANG_BANG = "random", "scripted", "idle", "bang-bang"
 

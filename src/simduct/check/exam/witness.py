@@ -13,13 +13,13 @@ import psutil
 
 from simduct.check.exam.contract import FlawError, digest, misfit, require_env, unpacked
 from simduct.core.errors import quietly
-from simduct.engine.cores import resident_megabytes
-from simduct.engine.env import Env
-from simduct.engine.faults import last_incident
-from simduct.engine.nesting import numbers_in
-from simduct.engine.remote.service import OneServed
-from simduct.engine.rows import FAULTS
-from simduct.engine.workers.roster import Factory
+from simduct.envs.remote.service import OneServed
+from simduct.envs.single import Env
+from simduct.faults.counting import last_incident
+from simduct.faults.failure import FAULTS
+from simduct.spaces.nesting import numbers_in
+from simduct.workers.cores import resident_megabytes
+from simduct.workers.instances import Factory
 
 CLOCKS = ("sim_time", "simulated_time", "simulation_time", "time", "clock", "t")
 LARGEST_SENT = 4096  # Elements of an array.

@@ -9,7 +9,7 @@ from simduct.core.formula import Formula
 from simduct.core.tracing.bytecode import Tracer
 from simduct.core.tracing.operations import LOOKS_UP, Mistake, Notes
 from simduct.core.tracing.values import DEGREE, VARYING, Items, Known, Sum, Traced, terms_in
-from simduct.core.units import parse_unit
+from simduct.core.units.conversion import parse_unit
 
 
 @dataclass(frozen=True)

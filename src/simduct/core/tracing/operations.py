@@ -32,7 +32,7 @@ from simduct.core.tracing.values import (
     terms_in,
     traced_signal,
 )
-from simduct.core.units import ANGLE, DURATION, parse_unit
+from simduct.core.units.conversion import ANGLE, DURATION, parse_unit
 
 LOOKS_UP = "looks up"
 

@@ -9,7 +9,7 @@ from fractions import Fraction
 from types import CodeType
 from typing import Any, TypeAlias
 
-from simduct.core.units import ANGLE, Dimensions, parse_unit
+from simduct.core.units.conversion import ANGLE, Dimensions, parse_unit
 
 DEGREE = math.pi / 180
 

@@ -10,10 +10,10 @@ from simduct.core.catalogue import LIVE_TASKS
 from simduct.core.errors import InputError
 from simduct.core.signal import Signal
 from simduct.core.values import Floats
-from simduct.learn.changes import differences
-from simduct.learn.targets.finding import locate_target
-from simduct.learn.targets.provenance import wiring_of_target
-from simduct.learn.wiring import SAFE_COMMANDS, read_signals, read_wiring
+from simduct.policy.wiring import SAFE_COMMANDS, read_signals, read_wiring
+from simduct.targets.changes import differences
+from simduct.targets.finding import locate_target
+from simduct.targets.provenance import wiring_of_target
 
 
 def safe_action(

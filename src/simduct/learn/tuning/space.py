@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from simduct.core.errors import InputError
-from simduct.learn.algorithms import Settings
-from simduct.learn.settings import changed, read_value, setting_named
+from simduct.learn.algorithms.listing import Settings
+from simduct.learn.algorithms.settings import changed, read_value, setting_named
 
 _SHARES = {"gae_lambda": (0.8, 1.0), "expectile": (0.6, 0.95), "clip": (0.1, 0.4)}
 _FACTORS = {"learning_rate": 10, "target_rate": 5, "greed": 4, "conservatism": 10, "noise": 3}

@@ -17,23 +17,23 @@ from optuna.trial import TrialState
 from sqlalchemy import URL
 from sqlalchemy.exc import DatabaseError
 
-from simduct.core import formats
 from simduct.core.errors import FaultError, InputError, WriteError, require_count
-from simduct.core.files import prepare_folder, write_atomically, writing_database
-from simduct.core.locks import holding
-from simduct.core.ownership import STUDY_NAME, is_vacant, kind_of, remove_own, require_replaceable
-from simduct.engine.cluster.cluster import NodeError
-from simduct.engine.fingerprint import changed_parts, incomparable_parts
-from simduct.learn import runs
-from simduct.learn.changes import digests_of
-from simduct.learn.plan import Plan
+from simduct.io import formats
+from simduct.io.files import prepare_folder, write_atomically, writing_database
+from simduct.io.fingerprint import changed_parts, incomparable_parts
+from simduct.io.locks import holding
+from simduct.io.ownership import STUDY_NAME, is_vacant, kind_of, remove_own, require_replaceable
+from simduct.learn.algorithms.settings import SETTINGS, changed, write_settings
 from simduct.learn.seeds import training_seed
-from simduct.learn.seen import SEEN_UNTIL
-from simduct.learn.settings import SETTINGS, changed, write_settings
-from simduct.learn.targets.provenance import require_unedited
-from simduct.learn.trainee import open_trainee
+from simduct.learn.training.plan import Plan
+from simduct.learn.training.trainee import open_trainee
 from simduct.learn.tuning.space import Space, Span, described
 from simduct.learn.tuning.trials import MOST_AT_ONCE, Bench, benches
+from simduct.policy import runs
+from simduct.policy.seen import SEEN_UNTIL
+from simduct.targets.changes import digests_of
+from simduct.targets.provenance import require_unedited
+from simduct.workers.ray.cluster import NodeError
 
 STUDY = "study.db"
 

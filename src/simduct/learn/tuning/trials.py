@@ -12,15 +12,15 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from simduct.core.errors import FaultError, log
-from simduct.core.files import write_atomically
-from simduct.engine.cluster.cluster import Actor, Lodgings, NodeError, join
-from simduct.engine.cluster.shipping import Shipment
-from simduct.engine.workers.parcel import Parcel
-from simduct.learn.algorithms import Settings
-from simduct.learn.budgets import broken
-from simduct.learn.plan import Plan
-from simduct.learn.trainee import open_trainee
-from simduct.learn.validation import Validation, passes_mark
+from simduct.io.files import write_atomically
+from simduct.learn.algorithms.listing import Settings
+from simduct.learn.algorithms.ppo.budgets import broken
+from simduct.learn.training.plan import Plan
+from simduct.learn.training.trainee import open_trainee
+from simduct.learn.training.validation import Validation, passes_mark
+from simduct.workers.parent_context import Parcel
+from simduct.workers.ray.cluster import Actor, Lodgings, NodeError, join
+from simduct.workers.ray.shipping import Shipment
 
 MOST_AT_ONCE = 256
 

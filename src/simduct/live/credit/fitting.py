@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from simduct.core.errors import InputError, require_count, suggest
-from simduct.core.files import prepare_folder, require_suffix
-from simduct.core.ownership import is_vacant, require_replaceable
 from simduct.core.values import Floats
+from simduct.io.files import prepare_folder, require_suffix
+from simduct.io.ownership import is_vacant, require_replaceable
 from simduct.live.credit.shapley import ShapleyModel, Terms
 from simduct.live.deciding.desk import Desk
 from simduct.live.definition.task import Task

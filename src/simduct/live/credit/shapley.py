@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from simduct.core import formats
 from simduct.core.errors import InputError
-from simduct.core.files import write_atomically
 from simduct.core.values import Array, Floats
+from simduct.io import formats
+from simduct.io.files import write_atomically
 from simduct.live.deciding.desk import Desk
 
 

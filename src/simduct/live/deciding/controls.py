@@ -7,7 +7,7 @@ import numpy as np
 from simduct.core.errors import InputError
 from simduct.core.signal import Signal
 from simduct.core.values import Array, Floats, as_array
-from simduct.engine.spaces import space_of_actions
+from simduct.spaces.signals import space_of_actions
 
 
 class Controls:

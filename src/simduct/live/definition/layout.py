@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from simduct.core.signal import Signal
-from simduct.learn.wiring import SAFE_COMMANDS, as_json
 from simduct.live.definition.features import Feature
 from simduct.live.definition.task import Task, memory_of
+from simduct.policy.wiring import SAFE_COMMANDS, as_json
 
 
 def layout_of(task: Task) -> dict[str, Any]:

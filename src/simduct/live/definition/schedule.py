@@ -8,8 +8,8 @@ import numpy as np
 from dateutil.relativedelta import relativedelta
 
 from simduct.core.errors import InputError, require_count
-from simduct.core.times.zones import zone_named
 from simduct.core.values import Floats
+from simduct.io.times.zones import zone_named
 
 _TIME_OF_DAY = re.compile(r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d)?")
 

@@ -17,15 +17,11 @@ import numpy as np
 import torch
 
 from simduct.core.errors import InputError, SimductError
-from simduct.core.locks import holding
 from simduct.core.preset import Preset
-from simduct.learn import runs
-from simduct.learn.algorithms import PPO
-from simduct.learn.checkpoint import load_checkpoint, save_checkpoint
-from simduct.learn.devices import one_thread
-from simduct.learn.policy import Policy
-from simduct.learn.ppo.agent import Agent
-from simduct.learn.seen import SEEN_UNTIL
+from simduct.io.locks import holding
+from simduct.learn.algorithms.listing import PPO
+from simduct.learn.algorithms.ppo.agent import Agent
+from simduct.learn.training.checkpoint import load_checkpoint, save_checkpoint
 from simduct.live.learning.lessons import next_lesson
 from simduct.live.learning.process import DRAIN, MARK, STATE, STOP, preset_for
 from simduct.live.ledger.seen import seen_by_learners
@@ -33,6 +29,10 @@ from simduct.live.ledger.store import Ledger
 from simduct.live.monitoring.reference import RISING
 from simduct.live.policies.promotion import judge
 from simduct.live.policies.roster import Roster, Snapshot, editing
+from simduct.policy import runs
+from simduct.policy.devices import one_thread
+from simduct.policy.policy import Policy
+from simduct.policy.seen import SEEN_UNTIL
 
 _REST = 0.2  # s
 _SAVE_EVERY = 10  # s

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simduct.learn.ppo.rollouts import Rollout
+from simduct.learn.algorithms.ppo.rollouts import Rollout
 from simduct.live.definition.task import patience_of
 from simduct.live.ledger.store import USABLE, Ledger
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from simduct.data.store import LONGEST_EPISODE, Source
 from simduct.data.writing import DatasetWriter
-from simduct.learn.seen import SEEN_UNTIL
 from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.ends import AFTER_END
 from simduct.live.definition.layout import signal_limits
@@ -20,6 +19,7 @@ from simduct.live.ledger.books import Books
 from simduct.live.ledger.seen import seen_by_learners
 from simduct.live.ledger.store import Ledger, Row
 from simduct.live.scenario import as_task
+from simduct.policy.seen import SEEN_UNTIL
 
 
 def export(

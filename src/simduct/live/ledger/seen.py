@@ -3,8 +3,8 @@
 import json
 import math
 
-from simduct.learn.seen import SEEN_UNTIL, Seen, latest
 from simduct.live.ledger.store import Ledger
+from simduct.policy.seen import SEEN_UNTIL, Seen, latest
 
 
 def seen_by_incumbents(ledger: Ledger) -> dict[str, Seen]:

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from simduct.core import formats
 from simduct.core.errors import FaultError, InputError
-from simduct.core.files import prepare_folder, require_suffix, writing_database
-from simduct.core.ownership import SQLITE_MARK, is_vacant, require_replaceable
 from simduct.core.values import Array, Floats
+from simduct.io import formats
+from simduct.io.files import prepare_folder, require_suffix, writing_database
+from simduct.io.ownership import SQLITE_MARK, is_vacant, require_replaceable
 from simduct.live.deciding.desk import Desk
 from simduct.live.definition.layout import layout_of
 from simduct.live.sources.events import Malformed

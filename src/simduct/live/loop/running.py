@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from simduct.core.errors import InputError, log
-from simduct.core.locks import locked
 from simduct.core.values import require_seconds
+from simduct.io.locks import locked
 from simduct.learn.interrupts import deferring_interrupts
 from simduct.live.deciding.dealer import Dealer
 from simduct.live.deciding.desk import Desk

@@ -7,14 +7,14 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from simduct.core.values import Array, Floats
-from simduct.learn.backlog import CREDITS
-from simduct.learn.policy import Policy
+from simduct.learn.algorithms.ppo.backlog import CREDITS
 from simduct.live.deciding.desk import Desk
 from simduct.live.monitoring.drift import MEMORY, usual
 from simduct.live.policies.sampling import sample
 from simduct.live.replay.history import History
 from simduct.live.replay.periods import Period
 from simduct.live.replay.vector import Replay, rows_of
+from simduct.policy.policy import Policy
 
 OBSERVATIONS, REWARDS, SAMPLED_REWARDS = "observations", "rewards", "sampled_rewards"
 LONGEST_GAP = "longest_gap"  # s, between events to decide on.

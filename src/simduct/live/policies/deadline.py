@@ -8,7 +8,7 @@ from typing import Any
 
 from simduct.core.errors import FaultError
 from simduct.core.values import Array
-from simduct.engine.episodes import Play
+from simduct.envs.episodes import Play
 
 Mail = queue.SimpleQueue[Any]
 

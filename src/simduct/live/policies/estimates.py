@@ -9,7 +9,13 @@ from numpy.typing import ArrayLike
 
 from simduct.core.errors import InputError
 from simduct.core.values import Array, Floats, as_floats
-from simduct.learn.intervals import FEWEST_BLOCKS, around, block_sums, interval_of_blocks, wider
+from simduct.learn.evaluation.intervals import (
+    FEWEST_BLOCKS,
+    around,
+    block_sums,
+    interval_of_blocks,
+    wider,
+)
 
 MOST_CONTEXT = 256  # Columns.
 

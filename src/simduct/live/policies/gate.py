@@ -1,7 +1,7 @@
 """Whether a candidate's advantage over the incumbent is more than chance."""
 
 from simduct.core.values import Floats
-from simduct.learn.intervals import MOST_BLOCKS, block_sums, interval_of_blocks
+from simduct.learn.evaluation.intervals import MOST_BLOCKS, block_sums, interval_of_blocks
 
 BLOCKS = MOST_BLOCKS
 FEWEST = 200  # Decisions.

@@ -9,7 +9,6 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.values import Array
-from simduct.learn.seen import SEEN_UNTIL, is_known, new_from
 from simduct.live.deciding.desk import Desk
 from simduct.live.definition.task import Task
 from simduct.live.ledger.seen import seen_by_incumbents
@@ -17,6 +16,7 @@ from simduct.live.ledger.store import USABLE, Ledger
 from simduct.live.policies.estimates import MOST_CONTEXT, Estimates, estimate
 from simduct.live.policies.players import Chance, Choice, Player, snapshot_of
 from simduct.live.times import as_text
+from simduct.policy.seen import SEEN_UNTIL, is_known, new_from
 
 MOST_DECISIONS = 500_000
 CONTEXT = f"substr(observation, -{4 * MOST_CONTEXT})"  # The newest rows of a window.

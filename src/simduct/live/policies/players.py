@@ -11,11 +11,7 @@ import numpy as np
 from simduct.core.errors import InputError, require_count
 from simduct.core.formula import is_sequence, name_of
 from simduct.core.values import TIME, Array, Flags
-from simduct.engine.episodes import Play
-from simduct.learn.changes import differences
-from simduct.learn.policy import Policy
-from simduct.learn.runs import folder_of, load_policy, read_record, trained_wiring
-from simduct.learn.seen import SEEN_UNTIL
+from simduct.envs.episodes import Play
 from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.draws import uniform
 from simduct.live.deciding.functions import Call
@@ -24,6 +20,10 @@ from simduct.live.ledger.store import SAFE
 from simduct.live.policies.deadline import NoAction, WithDeadline
 from simduct.live.policies.roster import BUILT_IN, RANDOM, SCRIPTED, Snapshot
 from simduct.live.policies.sampling import Move, sample
+from simduct.policy.policy import Policy
+from simduct.policy.runs import folder_of, load_policy, read_record, trained_wiring
+from simduct.policy.seen import SEEN_UNTIL
+from simduct.targets.changes import differences
 
 Choice = str | os.PathLike[str] | Callable[[Array], Array] | None
 

@@ -11,14 +11,14 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.values import Floats
-from simduct.learn.budgets import broken
-from simduct.learn.seen import SEEN_UNTIL, is_known, latest, new_from
+from simduct.learn.algorithms.ppo.budgets import broken
 from simduct.live.ledger.store import USABLE, Ledger
 from simduct.live.policies import gate
 from simduct.live.policies.estimates import doubly_robust
 from simduct.live.policies.logged import CONTEXT, MOST_DECISIONS, contexts_of
 from simduct.live.policies.roster import Roster, Snapshot, editing
 from simduct.live.times import as_text
+from simduct.policy.seen import SEEN_UNTIL, is_known, latest, new_from
 
 
 @dataclass(frozen=True)

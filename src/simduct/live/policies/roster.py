@@ -9,10 +9,10 @@ from typing import Any
 
 import safetensors.numpy
 
-from simduct.engine.episodes import Play
-from simduct.learn import runs
-from simduct.learn.policy import Policy
+from simduct.envs.episodes import Play
 from simduct.live.ledger.store import Ledger
+from simduct.policy import runs
+from simduct.policy.policy import Policy
 
 BUILT_IN = SCRIPTED, RANDOM, IDLE = "scripted", "random", "idle"
 

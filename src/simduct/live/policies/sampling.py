@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from simduct.core.values import Array, Floats
-from simduct.learn.coding import ActionDecoder
-from simduct.learn.policy import Policy, actor_outputs
 from simduct.live.deciding.draws import uniform
+from simduct.policy.policy import Policy, actor_outputs
+from simduct.spaces.coding import ActionDecoder
 
 
 class Move(NamedTuple):

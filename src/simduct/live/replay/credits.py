@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 
 from simduct.core.values import Array, Floats
-from simduct.learn.backlog import Credits
+from simduct.learn.algorithms.ppo.backlog import Credits
 from simduct.live.credit.creditor import Arrived, Creditor, Waiting
 from simduct.live.credit.shapley import Terms
 from simduct.live.deciding.desk import Desk, Happened

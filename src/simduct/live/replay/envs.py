@@ -10,12 +10,12 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 
 from simduct.core.errors import FaultError, InputError, log
-from simduct.core.forks import Owner, leave_to_parent, notify_after_fork
 from simduct.core.values import TIME, Array, require_seconds
 from simduct.draw.renderer import Renderer
 from simduct.draw.stage import MODES, Stage
-from simduct.engine.copying import PicklesFunctions
-from simduct.engine.options import not_ready
+from simduct.envs.copying import PicklesFunctions
+from simduct.envs.options import not_ready
+from simduct.io.forks import Owner, leave_to_parent, notify_after_fork
 from simduct.live.deciding.dealer import Dealer
 from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.ends import END

@@ -11,8 +11,8 @@ from gymnasium.vector.utils import batch_space
 
 from simduct.core.errors import InputError, require_count
 from simduct.core.values import TIME, Array, Flags, Floats
-from simduct.engine.copying import PicklesFunctions
-from simduct.engine.options import (
+from simduct.envs.copying import PicklesFunctions
+from simduct.envs.options import (
     Seed,
     not_ready,
     read_autoreset_mode,
@@ -20,8 +20,8 @@ from simduct.engine.options import (
     read_seeds,
     reset_needed,
 )
-from simduct.engine.vector import Infos, masked, with_finals
-from simduct.learn.backlog import CREDITS
+from simduct.envs.vector import Infos, masked, with_finals
+from simduct.learn.algorithms.ppo.backlog import CREDITS
 from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.draws import uniform
 from simduct.live.deciding.ends import END

@@ -19,7 +19,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from simduct.core.errors import InputError
-from simduct.core.files import read_text
+from simduct.io.files import read_text
 
 MOST_PARTITIONS = 1024
 PATIENCE = 5.0  # Seconds for a broker to answer.

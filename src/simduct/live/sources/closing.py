@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from simduct.core.times.zones import DAY
 from simduct.core.values import Floats
+from simduct.io.times.zones import DAY
 from simduct.live.definition.stream import Stream
 
 # Of several, the first counts.

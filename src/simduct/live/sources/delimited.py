@@ -6,11 +6,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.tables.body import Body, read_body
-from simduct.core.tables.header import Header, find_header, given_header, is_data
-from simduct.core.tables.headings import Column, columns_of
-from simduct.core.tables.quantities import UNCLEAR_COMMA, has_unclear_comma
 from simduct.core.values import TIME
+from simduct.io.tables.body import Body, read_body
+from simduct.io.tables.header import Header, find_header, given_header, is_data
+from simduct.io.tables.headings import Column, columns_of
+from simduct.io.tables.quantities import UNCLEAR_COMMA, has_unclear_comma
 from simduct.live.sources.fields import DATE, Fields
 from simduct.live.sources.rows import Rows, Unclear, flagged_rows, malformed
 from simduct.live.sources.source import Source

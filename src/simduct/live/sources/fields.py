@@ -6,11 +6,11 @@ import re
 from collections.abc import Mapping
 
 from simduct.core.errors import InputError, suggest
-from simduct.core.tables.header import MOST_COLUMNS
-from simduct.core.tables.headings import Column, columns_of
-from simduct.core.tables.quality import quality_positions
-from simduct.core.times import parts
 from simduct.core.values import TIME
+from simduct.io.tables.header import MOST_COLUMNS
+from simduct.io.tables.headings import Column, columns_of
+from simduct.io.tables.quality import quality_positions
+from simduct.io.times import parts
 from simduct.live.definition.stream import Stream, all_fields, declares_timing, known_column
 from simduct.live.sources.closing import CLOSING_HEADINGS, ENDING_HEADINGS
 from simduct.live.sources.events import KNOWN

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from simduct.core.files import decode_text
-from simduct.core.tables.records import STRAY_QUOTE, split_lines
+from simduct.io.files import decode_text
+from simduct.io.tables.records import STRAY_QUOTE, split_lines
 from simduct.live.sources.events import Events, Malformed
 
 

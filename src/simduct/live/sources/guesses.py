@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.times.zones import DAY
 from simduct.core.values import Array, Floats
+from simduct.io.times.zones import DAY
 from simduct.live.definition.schedule import Schedule, scheduled_times
 from simduct.live.definition.stream import Stream, declares_timing, text_fields
 from simduct.live.definition.task import Task, deciding_stream

@@ -22,8 +22,8 @@ import numpy as np
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from simduct.core.errors import FaultError, InputError, log
-from simduct.core.times.arrivals import Arrivals
 from simduct.core.values import TIME, Floats
+from simduct.io.times.arrivals import Arrivals
 from simduct.live.sources import brokers
 from simduct.live.sources.clocks import LOOK_AHEAD
 from simduct.live.sources.events import NO_EVENTS, Events, Malformed, Reader

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.tables.headings import columns_of
-from simduct.core.times.column import Times
+from simduct.io.tables.headings import columns_of
+from simduct.io.times.column import Times
 from simduct.live.definition.stream import Stream, declares_timing, known_column
 from simduct.live.sources import closing
 from simduct.live.sources.events import KNOWN

@@ -10,12 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from simduct.core.errors import InputError, log
-from simduct.core.tables.cells import numbers_of, texts_of
-from simduct.core.times import spellings
-from simduct.core.times.column import Times
-from simduct.core.times.parts import DATE, with_dates
-from simduct.core.times.zones import wall_text
 from simduct.core.values import TIME
+from simduct.io.cells import numbers_of, texts_of
+from simduct.io.times import spellings
+from simduct.io.times.column import Times
+from simduct.io.times.parts import DATE, with_dates
+from simduct.io.times.zones import wall_text
 from simduct.live.sources.events import KNOWN, Events
 from simduct.live.sources.rows import Rows
 

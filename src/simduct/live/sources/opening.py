@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from simduct.core.errors import InputError, log, require_extra
-from simduct.core.tables.unpacking import format_suffix, read_unpacked
-from simduct.core.times.repeats import MissingZoneError
+from simduct.io.tables.unpacking import format_suffix, read_unpacked
+from simduct.io.times.repeats import MissingZoneError
 from simduct.live.definition.stream import Stream
 from simduct.live.sources.delimited import read_delimited
 from simduct.live.sources.events import Events, Reader

@@ -9,8 +9,8 @@ import pyarrow.compute
 import pyarrow.parquet
 
 from simduct.core.errors import InputError
-from simduct.core.tables.cells import Cells, texts_of
 from simduct.core.values import TIME
+from simduct.io.cells import Cells, texts_of
 from simduct.live.sources.events import KNOWN
 from simduct.live.sources.fields import DATE, TIME_PARTS, Fields
 from simduct.live.sources.rows import Rows, flagged_rows

@@ -5,9 +5,9 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.times.text import as_text
-from simduct.core.times.zones import readings, zone_named
 from simduct.core.values import Floats
+from simduct.io.times.text import as_text
+from simduct.io.times.zones import readings, zone_named
 from simduct.live.sources.events import Reader
 
 

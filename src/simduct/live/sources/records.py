@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.tables.headings import Column
-from simduct.core.tables.records import MOST_LINE
 from simduct.core.values import TIME
+from simduct.io.tables.headings import Column
+from simduct.io.tables.records import MOST_LINE
 from simduct.live.definition.stream import all_fields
 from simduct.live.sources.events import KNOWN
 from simduct.live.sources.fields import DATE, TIME_PARTS, Fields

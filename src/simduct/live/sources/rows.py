@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simduct.core.tables.cells import MISSING, Cells, text_of, texts_of
-from simduct.core.tables.column_units import stated_unit
-from simduct.core.tables.headings import Column
-from simduct.core.tables.quality import untrusted
-from simduct.core.tables.quantities import read_quantities
-from simduct.core.times.arrivals import Arrivals
-from simduct.core.times.column import Times, read_times
-from simduct.core.times.parts import Part
-from simduct.core.times.zones import zone_of_heading
 from simduct.core.values import TIME, Array, Floats
+from simduct.io.cells import MISSING, Cells, text_of, texts_of
+from simduct.io.tables.column_units import stated_unit
+from simduct.io.tables.headings import Column
+from simduct.io.tables.quality import untrusted
+from simduct.io.tables.quantities import read_quantities
+from simduct.io.times.arrivals import Arrivals
+from simduct.io.times.column import Times, read_times
+from simduct.io.times.parts import Part
+from simduct.io.times.zones import zone_of_heading
 from simduct.live.definition.stream import Stream, known_column, number_signals, text_fields
 from simduct.live.sources.events import KNOWN, Events, Malformed
 from simduct.live.sources.fields import DATE, TIME_PARTS

@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from simduct.core.errors import InputError
-from simduct.core.tables.headings import pairs_in
-from simduct.core.times.zones import zone_named
+from simduct.io.tables.headings import pairs_in
+from simduct.io.times.zones import zone_named
 
 _SCHEME = re.compile(r"[A-Za-z][\w+.-]+://")
 _BROKER = r"(?:[\w.-]+|\[[\dA-Fa-f:.]+\]):\d{1,5}"

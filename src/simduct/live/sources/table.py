@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simduct.core.errors import InputError, suggest
-from simduct.core.tables.cells import numbers_of
-from simduct.core.times.column import Times
-from simduct.core.times.spellings import from_moments
 from simduct.core.values import TIME, Array, Flags, Floats
+from simduct.io.cells import numbers_of
+from simduct.io.times.column import Times
+from simduct.io.times.spellings import from_moments
 from simduct.live.definition.stream import Stream, all_fields, known_column
 from simduct.live.sources.events import KNOWN, Events, Malformed
 from simduct.live.sources.rows import Rows, sift

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.tables.body import Body
-from simduct.core.tables.cells import MISSING
-from simduct.core.tables.header import Header
-from simduct.core.tables.headings import Column, bare
+from simduct.io.cells import MISSING
+from simduct.io.tables.body import Body
+from simduct.io.tables.header import Header
+from simduct.io.tables.headings import Column, bare
 from simduct.live.definition.stream import Stream
 from simduct.live.sources.fields import Fields
 from simduct.live.sources.rows import Rows

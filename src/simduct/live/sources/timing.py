@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from simduct.core.times.zones import DAY
 from simduct.core.values import Flags, Floats
+from simduct.io.times.zones import DAY
 from simduct.live.definition.features import Ahead
 from simduct.live.definition.schedule import Schedule, scheduled_times
 from simduct.live.definition.stream import Stream, declares_timing

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from simduct.core.units import Conversion
+from simduct.core.units.conversion import Conversion
 from simduct.core.values import Value
 from simduct.models.fmu.variables import LARGEST_DEFAULT, Variable, dtype_of
 

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import fmpy
 
 from simduct.core.errors import InputError
-from simduct.core.files import cache_folder, prune
+from simduct.io.files import cache_folder, prune
 from simduct.models.fmu.description import Description, read_description
 
 MOST_BYTES = 4 * 10**9  # Unpacked.

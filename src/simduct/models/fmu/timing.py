@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from simduct.core.errors import InputError
 from simduct.core.model import MOST_SUBSTEPS
-from simduct.core.units import conversion
+from simduct.core.units.conversion import conversion
 from simduct.core.values import whole_steps
 from simduct.models.fmu.description import Declaration, Description, Offer
 from simduct.models.fmu.units import signal_unit

@@ -3,7 +3,7 @@
 import math
 
 from simduct.core.errors import InputError
-from simduct.core.units import TEMPERATURE, Conversion, Unit, parse_unit, si_unit
+from simduct.core.units.conversion import TEMPERATURE, Conversion, Unit, parse_unit, si_unit
 from simduct.models.fmu.description import BaseUnit
 
 _DIFFERENCE = "delta_degC"  # As large as a kelvin, but never converted with an offset.

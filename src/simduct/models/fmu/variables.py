@@ -11,7 +11,7 @@ import numpy as np
 
 from simduct.core.errors import InputError, log, suggest
 from simduct.core.signal import MOST_ELEMENTS, Signal
-from simduct.core.units import Conversion
+from simduct.core.units.conversion import Conversion
 from simduct.core.values import Floats, Value
 from simduct.models.fmu.description import BaseUnit, Declaration, Description
 from simduct.models.fmu.units import as_difference, signal_unit

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from simduct.core.errors import InputError, log
-from simduct.core.files import read_text
+from simduct.io.files import read_text
 from simduct.models.robots.inertias import mend_inertias
 
 MOST_BYTES = 50 * 10**6

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from simduct.core.errors import InputError
-from simduct.core.files import read_text
+from simduct.io.files import read_text
 from simduct.models.spice.grammar import in_alphabet
 
 MOST_BYTES = 50 * 10**6

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from simduct.core.errors import InputError, suggest
 from simduct.core.model import Interface, Simulator
 from simduct.core.signal import Signal
-from simduct.core.units import Conversion, conversion
+from simduct.core.units.conversion import Conversion, conversion
 from simduct.core.values import as_mapping, require_seconds
 from simduct.models.spice.defaults import Analysis, read_defaults
 from simduct.models.spice.netlist import Netlist

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from simduct.core import formats
 from simduct.core.errors import InputError
-from simduct.core.files import write_atomically
 from simduct.core.signal import Signal
 from simduct.core.values import Floats
+from simduct.io import formats
+from simduct.io.files import write_atomically
 
 WEIGHTS = "surrogate.safetensors"
 MEMORY = "surrogate_memory"

@@ -9,7 +9,7 @@ import numpy as np
 from simduct.core.formula import Formula
 from simduct.core.model import Stepper
 from simduct.core.signal import Signal
-from simduct.core.source import Source
+from simduct.core.source_writer import Source
 from simduct.core.values import TIME, Shape
 from simduct.models.surrogate.dynamics import MEMORY, Dynamics, Network
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from simduct.core.earlier_units import migrated_unit
 from simduct.core.errors import InputError
 from simduct.core.signal import Signal
-from simduct.core.units import Conversion, conversion
+from simduct.core.units.conversion import Conversion, conversion
+from simduct.core.units.earlier import migrated_unit
 from simduct.core.values import Floats
 from simduct.models.surrogate.dynamics import Dynamics, Network
 

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simduct.core.errors import InputError
-from simduct.core.forks import Owner
-from simduct.core.opengl import headless_backend
 from simduct.core.values import Floats
+from simduct.io.forks import Owner
+from simduct.io.opengl import headless_backend
 from simduct.models.robots.framing import Box, Framing
 from simduct.models.robots.mujoco.fields import pose_of
 from simduct.models.robots.mujoco.parameters import with_parameters

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element, SubElement
 import mujoco
 
 from simduct.core.errors import InputError
-from simduct.core.files import read_text
+from simduct.io.files import read_text
 from simduct.models.robots.description import MOST_BYTES, read_description, read_urdf
 from simduct.models.robots.urdf_joints import UrdfJoint, read_joints
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from simduct.core.errors import InputError, PeerError, suggest
 from simduct.core.signal import Signal
-from simduct.core.units import parse_unit
+from simduct.core.units.conversion import parse_unit
 
 _JOINT_PARTS = ("position", "velocity", "effort")
 _NAME = re.compile(r"/?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", re.ASCII)

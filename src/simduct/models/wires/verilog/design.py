@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simduct.core.errors import InputError, MissingExtraError, suggest
-from simduct.core.files import read_text
+from simduct.io.files import read_text
 
 _COMPILE_TIMEOUT = 120  # s
 _LARGEST = 10**8  # Bytes.

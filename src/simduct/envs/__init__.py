@@ -1,0 +1,1 @@
+"""Runners: a task and a model become a batch of instances, behind Gymnasium's interfaces."""

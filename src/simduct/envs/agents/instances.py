@@ -1,0 +1,138 @@
+"""Between a world with several agents, and each of those agents as an instance of its own."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import vector
+from gymnasium.vector.utils import batch_space
+
+from simduct.core.signal import Signal
+from simduct.core.task import Task
+from simduct.core.values import Array
+from simduct.envs.episodes import Play
+from simduct.envs.vector import Infos, VectorEnv
+from simduct.spaces.signals import action_space, observation_space
+
+
+class Team:
+    """Rows for worlds become rows for agents, world by world, and back."""
+
+    def __init__(self, task: Task) -> None:
+        self.size = len(task.names)
+        self.tasks = [_alone(task, number) for number in range(self.size)]
+        self.seen = _columns(task.observations, self.size)
+        self._commanded = _columns(task.actions, self.size)
+        self._shapes = action_space(task).shape or (), action_space(self.tasks[0]).shape or ()
+
+    def split_observations(self, worlds: Array) -> Array:
+        return worlds[:, self.seen].reshape(-1, self.seen.shape[1])
+
+    def split_actions(self, worlds: Array) -> Array:
+        return worlds.reshape(len(worlds), -1)[:, self._commanded].reshape(-1, *self._shapes[1])
+
+    def join_observations(self, agents: Array) -> Array:
+        return _joined(agents, self.seen)
+
+    def join_actions(self, agents: Array) -> Array:
+        return _joined(agents, self._commanded).reshape(-1, *self._shapes[0])
+
+    def for_agents(self, policy: Play) -> Play:
+        """From a policy for whole worlds."""
+        return lambda agents: self.split_actions(policy(self.join_observations(agents)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Shared:
+    """A policy for worlds, from one that each agent follows."""
+
+    team: Team
+    policy: Play
+
+    def __call__(self, worlds: Array) -> Array:
+        return self.team.join_actions(self.policy(self.team.split_observations(worlds)))
+
+
+class EachAgent(vector.VectorEnv[Array, Array, Array]):
+    """An agent that has finished stays terminated, with no reward, until its world starts anew."""
+
+    def __init__(self, worlds: vector.VectorEnv[Any, Any, Any]) -> None:
+        inner = worlds.unwrapped
+        assert isinstance(inner, VectorEnv)
+        self.team, self.worlds, self._inner = Team(inner.task), worlds, inner
+        self.metadata, self.num_envs = worlds.metadata, worlds.num_envs * self.team.size
+        self.single_observation_space = observation_space(self.team.tasks[0])
+        self.single_action_space = action_space(self.team.tasks[0])
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+
+    def reset(self, *, seed: Any = None, options: Infos | None = None) -> tuple[Array, Infos]:
+        observations, _ = self.worlds.reset(seed=seed, options=options)
+        return self.team.split_observations(observations), {}
+
+    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Infos]:
+        observations, _, _, truncated, infos = self.worlds.step(self.team.join_actions(actions))
+        details = self._inner.details_by_agent()
+        infos = {
+            key: details[key] if key in details else value.repeat(self.team.size)
+            for key, value in infos.items()
+        }
+        rewards, terminated = agents_outcome(details)
+        seen = self.team.split_observations(observations)
+        return seen, rewards, terminated, truncated.repeat(self.team.size), infos
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self.worlds.close()
+
+
+def agents_outcome(details: Mapping[str, Mapping[str, Array]]) -> tuple[Array, Array]:
+    """Each agent's reward and whether it has terminated, from a batch's `details_by_agent`."""
+    rewards = np.sum([*details["rewards"].values()], axis=0)
+    terminated = np.zeros(len(rewards), np.bool_)
+    for ended in details["ends"].values():
+        terminated |= ended
+    return rewards, terminated
+
+
+def for_learning(envs: vector.VectorEnv[Any, Any, Any]) -> vector.VectorEnv[Any, Any, Any]:
+    """The instances that one policy plays: agents, if the task has some."""
+    inner = envs.unwrapped
+    return EachAgent(envs) if isinstance(inner, VectorEnv) and inner.task.agents else envs
+
+
+def _columns(signals: Mapping[str, Signal], count: int) -> Array:
+    """For each agent, where its elements lie in the world's vector. A single number is for all."""
+    parts, first = [], 0
+    for signal in signals.values():
+        own = np.arange(first, first := first + signal.size)
+        parts.append(own.reshape(count, -1) if signal.shape else np.tile(own, (count, 1)))
+    return np.hstack(parts)
+
+
+def _joined(agents: Array, columns: Array) -> Array:
+    grouped = np.reshape(agents, (-1, *columns.shape))
+    worlds = np.empty((len(grouped), columns.max() + 1), grouped.dtype)
+    worlds[:, columns] = grouped
+    return worlds
+
+
+def _alone(task: Task, number: int) -> Task:
+    """One agent's part of the actions and observations, from which its spaces follow."""
+
+    def part(signal: Signal) -> Signal:
+        if not signal.shape:
+            return signal
+        fields = [
+            f for f in ("low", "high", "noise", "slew", "safe") if getattr(signal, f) is not None
+        ]
+        own: Any = {f: signal.flat(f).reshape(signal.shape)[number] for f in fields}
+        return dataclasses.replace(signal, shape=signal.shape[1:], **own)
+
+    parts = {id(s): part(s) for s in (*task.actions.values(), *task.observations.values())}
+    return dataclasses.replace(
+        task,
+        agents=(),
+        actions={name: parts[id(signal)] for name, signal in task.actions.items()},
+        observations={name: parts[id(signal)] for name, signal in task.observations.items()},
+    )

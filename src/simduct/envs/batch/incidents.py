@@ -1,0 +1,109 @@
+"""Makes the incident of a task's fault, and puts an instance back into an incident's snapshot."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from simduct.core.values import Floats
+from simduct.envs.batch.setup import Setup
+from simduct.envs.target_names import task_target
+from simduct.faults.failure import FAULTS, Failure
+from simduct.faults.incidents import Incident
+from simduct.kernel import rows
+from simduct.kernel.binding import MOST_ROWS, Binding
+from simduct.kernel.history import Tape
+from simduct.kernel.state import Table
+
+RAISED = "a compiled function raised an exception, which a replay or compile=False shows."
+
+_HUGE = rows.LARGEST / MOST_ROWS  # The loop tests a sum, of which one part is then this large.
+
+
+def task_incident(
+    setup: Setup,
+    binding: Binding,
+    table: Table,
+    tape: Tape,
+    index: int,
+    failure: Failure | None,
+    cause_of: Callable[[float], str | None],
+) -> Incident:
+    """`cause_of` tells from the FAULT row at which line a function stopped, if one did."""
+    kind = FAULTS[int(fault := table.get(index, rows.FAULT))]
+    signal, cause = None, failure.cause if failure and failure.kind == kind else RAISED
+    if stop := cause_of(float(fault)):
+        stepped = table.get(index, rows.STEP) > 0  # At a reset, some signals have no value yet.
+        signal, bad = _first_bad_value(binding, table, index) if stepped else (None, "")
+        cause = f"{bad} Then {stop}" if signal in binding.interface.outputs else stop
+        signal = signal if signal in binding.interface.outputs else None
+    elif kind == "diverged":
+        signal, cause = _first_bad_value(binding, table, index)
+    column, actions = tape.history(table, index)
+    target, model = task_target(setup.task, setup.model)
+    return Incident(
+        kind=kind,
+        cause=cause,
+        instance=index,
+        step=int(table.get(index, rows.STEP)),
+        signal=signal,
+        target=target,
+        model=model,
+        compiled=setup.compile,
+        seed=table.seed_of(index),
+        episode=int(table.get(index, rows.EPISODE)),
+        options=tape.choices(table, index),
+        snapshot=None if column is None else _snapshot(binding, column),
+        actions=actions,
+        signals={
+            name: slot.to_task(table.get(index, slot.rows).reshape(slot.shape)).tolist()
+            for name, slot in binding.slots.items()
+        },
+        log=failure.log if failure else "",
+        timeouts={} if binding.stepper else setup.supervision.timeouts,
+    )
+
+
+def restore_snapshot(binding: Binding, table: Table, snapshot: Mapping[str, Any]) -> None:
+    """Put instance 0 there. What the task has gained since keeps the value from its reset."""
+    table.set(0, rows.STEP, snapshot["step"])
+    for part, name, where in _places(binding):
+        if name in snapshot.get(part, ()):
+            table.set(0, where, snapshot[part][name])
+
+
+def _snapshot(binding: Binding, column: Floats) -> dict[str, Any]:
+    """By name and not by row, so that it outlasts changes to the task and to the layout."""
+    snapshot: dict[str, Any] = {"step": int(column[rows.STEP])}
+    snapshot |= {"signals": {}, "delayed": {}, "held": {}, "agents": {}}
+    for part, name, where in _places(binding):
+        snapshot[part][name] = column[where].tolist()
+    return snapshot
+
+
+def _places(binding: Binding) -> Iterator[tuple[str, str, slice]]:
+    for name, slot in binding.slots.items():
+        yield "signals", name, slot.rows
+    for name, actuator in binding.actuators.items():
+        if size := actuator.delay * actuator.signal.size:
+            yield "delayed", name, slice(actuator.queue_row, actuator.queue_row + size)
+    for name, start in binding.starts.items():
+        if start.every:
+            yield "held", name, slice(start.held_row, start.held_row + 1)
+    if binding.agents:
+        yield "agents", "ends", slice(binding.finished_row, binding.finished_row + binding.agents)
+
+
+def _first_bad_value(binding: Binding, table: Table, index: int) -> tuple[str | None, str]:
+    for name in dict.fromkeys([*binding.starts, *binding.interface.outputs, *binding.derived]):
+        slot = binding.slots[name]
+        values = table.get(index, slot.rows)
+        low, high = np.clip(slot.sane, -_HUGE, _HUGE)
+        if len(bad := values[~((values >= low) & (values <= high))]):
+            value = f"{slot.to_task(bad[0]):.6g} {slot.unit or ''}".rstrip()
+            bound = ", past its sanity bound" * bool(abs(bad[0]) <= _HUGE)
+            return name, f'signal "{name}" is {value}{bound}.'
+    for name, term in binding.terms.items():
+        if not np.abs(reward := table.get(index, term.row)) <= _HUGE:
+            return name, f'reward "{name}" is {reward:.6g}.'
+    return None, "a function overflowed, divided by zero or left its domain."

@@ -1,0 +1,23 @@
+"""Lets the standard `pickle` store an environment whose task holds lambdas and closures."""
+
+import copy
+import pickle
+from typing import Any
+
+from simduct.workers.transport.messages import pickled
+
+
+class PicklesFunctions:
+    """A mixin that pickles an object's attributes with cloudpickle, whichever pickler is asked."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return _Attributes(vars(self))
+
+
+class _Attributes(dict[str, Any]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (pickled("This environment", dict(self)),)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> dict[str, Any]:
+        """A copy within one process shares the functions, and needs no pickling."""
+        return copy.deepcopy(dict(self), memo)

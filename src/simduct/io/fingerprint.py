@@ -1,0 +1,330 @@
+"""A digest of what a task, a model or an environment does, to tell later whether that has changed.
+
+The freezer's digest keys a cache of machine code, so it follows bytecode and compilable values.
+This one is stored with data, and must come out the same on another machine, at another path and
+after an edit to a comment. It walks values, and from a function to all that it refers to. It stops
+at installed libraries, which count by their version, and at the methods of simduct's own classes.
+"""
+
+import contextlib
+import dataclasses
+import enum
+import functools
+import hashlib
+import importlib.metadata
+import inspect
+import numbers
+import re
+import sys
+from collections import deque
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path, PurePath
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from simduct.core.values import Array
+from simduct.io.files import is_installed
+from simduct.io.syntax import names_in, wording
+
+_BITS = 40  # Of a float's 53. The last few of a computed constant differ between machines.
+_DEEPEST = 60  # Objects within objects. Python's stack would not hold many more.
+_UNVERSIONED = {*sys.stdlib_module_names, "numba", "numpy"}  # Their results do not change.
+_LAZY = ("simduct", "simduct.live", "simduct.tasks")  # They hold only what has been used so far.
+# A simulator's model counts by its private attributes. A release that changes those of a package
+# raises its revision here, so that this is not taken for a change that the user made.
+_REVISIONS = {
+    "simduct.models.fmu": 2,
+    "simduct.models.robots": 2,
+    "simduct.models.spice": 2,
+    "simduct.models.wires.ros2": 2,
+}
+MODEL_KIND = "kind of model"
+"""The name of a model's class, kept beside its fingerprint. It is comparable across revisions."""
+_WAITS = ("_timeout", "_stall")
+_MARKUP = re.compile(r'\s*[<>"]\s*')
+
+
+def fingerprint(value: object) -> str:
+    walk = _Walk()
+    walk.visit(value)
+    return walk.hash.hexdigest()[:16] + (f"-{walk.revision}" if walk.revision else "")
+
+
+def changed_parts(then: Mapping[str, str] | None, now: Mapping[str, str] | None) -> list[str]:
+    """Return the parts, such as "task" or "model", whose fingerprints show a change."""
+    unknown = incomparable_parts(then, now)
+    return [part for part, old, new in _pairs(then, now) if old != new and part not in unknown]
+
+
+def incomparable_parts(then: Mapping[str, str] | None, now: Mapping[str, str] | None) -> list[str]:
+    """Return the parts whose earlier fingerprint is of a lower revision, and so says nothing."""
+    if then and now and then.get(MODEL_KIND) not in (None, now.get(MODEL_KIND)):
+        return []  # The revisions differ because another kind of model has taken its place.
+    return [part for part, old, new in _pairs(then, now) if _revision(old) < _revision(new)]
+
+
+def _revision(digest: str) -> int:
+    suffix = str(digest).partition("-")[2]
+    return int(suffix) if suffix.isdecimal() else 0
+
+
+def _pairs(
+    then: Mapping[str, str] | None, now: Mapping[str, str] | None
+) -> list[tuple[str, str, str]]:
+    then, now = then or {}, now or {}
+    return [(part, then[part], now[part]) for part in now if part in then and part != MODEL_KIND]
+
+
+def _without(*names: str) -> Callable[[Any], object]:
+    return lambda value: {name: each for name, each in _state(value).items() if name not in names}
+
+
+def _markup(text: str) -> list[str]:
+    """XML in pieces, without its indentation, and with each path as a string of its own."""
+    return _MARKUP.split(text.strip())
+
+
+def _mujoco_model(model: Any) -> object:
+    """Its numbers, into which all of its files have been compiled."""
+    return [
+        {
+            name: each
+            for name in dir(part)
+            if "path" not in name and isinstance(each := getattr(part, name), kinds)
+        }
+        for part, kinds in ((model, (np.ndarray,)), (model.opt, (np.ndarray, int, float)))
+    ]
+
+
+_ESSENCES: dict[str, Callable[[Any], object]] = {
+    "functools.partial": lambda bound: (bound.func, bound.args, sorted(bound.keywords.items())),
+    "mujoco._structs.MjModel": _mujoco_model,
+    "simduct.core.task.Task": _without("scene"),
+    "simduct.models.fmu.archive.Archive": lambda archive: archive.digest,
+    "simduct.models.robots.bullet.robot.Robot": lambda robot: (
+        _without("file", "urdf")(robot),
+        _markup(robot.urdf),
+    ),
+    "simduct.models.robots.gazebo.simulator.Plan": _without("file", "python"),
+    "simduct.models.spice.cards.Card": lambda card: card.text,
+    "simduct.models.wires.ros2.model.Ros2": _without("_peers", "_domain", "_network", *_WAITS),
+    "simduct.models.wires.serial.Serial": _without("_peers", "_baud", *_WAITS),
+    "simduct.models.wires.udp.Udp": _without("_peers", *_WAITS),
+    "simduct.models.wires.verilog.model.Verilog": _without(*_WAITS),
+    "torch.Tensor": lambda tensor: np.array(tensor.tolist()),
+    "torch.nn.parameter.Parameter": lambda tensor: np.array(tensor.tolist()),
+    "xml.etree.ElementTree.Element": lambda root: _markup(ElementTree.tostring(root, "unicode")),
+}
+"""What counts of a type that also holds how it looks or where it was read from, or hides it."""
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.hash = hashlib.sha256()
+        self._seen: dict[object, tuple[int, object]] = {}  # Holding a value keeps its id unique.
+        self._depth = 0
+        self.revision = 0
+
+    def note(self, *facts: object) -> None:
+        self.hash.update(repr(facts).encode(errors="replace"))
+
+    def visit(self, value: Any, attributes: Collection[str] = ()) -> None:
+        """`attributes` are those that the function which refers to `value` reads of anything."""
+        if isinstance(value, PurePath) or (isinstance(value, str) and _names_file(value)):
+            self._file(Path(value))
+        elif isinstance(value, enum.Enum):
+            self.visit((value.name, value.value))
+        elif isinstance(value, np.ndarray):
+            self._array(value)
+        elif isinstance(value, np.generic):
+            self.visit(value.item())
+        elif isinstance(value, float):
+            self.note(float(_rounded(np.array(value))))
+        elif isinstance(value, int):
+            self.note(float(value) if abs(value) < 2**_BITS else value)  # So 2 is the same as 2.0.
+        elif isinstance(value, str | bytes | numbers.Number | range | slice):
+            self.note(value)
+        elif isinstance(value, tuple | frozenset):  # Python shares equal ones as it sees fit.
+            self._collection(value)
+        elif isinstance(value, np.dtype) or value is None:
+            self.note(str(value))
+        elif self._is_new(value, attributes if isinstance(value, ModuleType) else ()):
+            self._depth += 1
+            if self._depth < _DEEPEST:
+                self._object(value, attributes)
+            self._depth -= 1
+
+    def _is_new(self, value: object, attributes: Collection[str]) -> bool:
+        if (key := (id(value), *sorted(attributes))) in self._seen:
+            self.note("again", self._seen[key][0])
+            return False
+        self._seen[key] = len(self._seen), value
+        return True
+
+    def _object(self, value: Any, attributes: Collection[str]) -> None:
+        for package, revision in _REVISIONS.items():
+            if _name(type(value)).startswith(f"{package}."):
+                self.revision = max(self.revision, revision)
+        if essence := _ESSENCES.get(_name(type(value))):
+            self.visit(essence(value))
+        elif isinstance(value, Mapping | list | set | deque):
+            self._collection(value)
+        elif hasattr(type(value), "to_numpy"):  # A table or a column.
+            self._array(np.asarray(value.to_numpy()))
+        elif isinstance(value, ModuleType):
+            self._module(value, attributes)
+        elif isinstance(value, type):
+            self._class(value)
+        elif isinstance(value, MethodType):
+            self.visit((value.__func__, value.__self__))
+        elif isinstance(value, FunctionType) and not _is_library(value.__globals__.get("__name__")):
+            self._function(value)
+        elif isinstance(value, property):
+            self.visit((value.fget, value.fset))
+        elif isinstance(value, functools.cached_property):
+            self.visit(value.func)
+        elif wrapped := inspect.getattr_static(value, "__wrapped__", None):  # By njit, cache, ...
+            self.visit(value.__wrapped__ if inspect.ismemberdescriptor(wrapped) else wrapped)
+        elif inspect.isroutine(value) or isinstance(value, np.ufunc):
+            self.note(getattr(value, "__name__", None), _version(getattr(value, "__module__", "")))
+        else:
+            self.visit(type(value))
+            if isinstance(value, SimpleNamespace) or _package(type(value)) not in _UNVERSIONED:
+                self.visit(_state(value))
+
+    def _collection(self, value: Collection[Any]) -> None:
+        self.note("items", len(value))
+        if isinstance(value, set | frozenset):
+            self.note(sorted(map(fingerprint, value)))
+            return
+        for each in list(value.items() if isinstance(value, Mapping) else value):
+            self.visit(each)
+
+    def _array(self, array: Array) -> None:
+        self.note(array.dtype.kind, array.shape)
+        if array.dtype.kind in "biuf":
+            self.hash.update(_rounded(array).astype("<f8").tobytes())
+        else:
+            self.visit(array.tolist())
+
+    def _file(self, path: Path) -> None:
+        """Its content counts, and not where it lies."""
+        self.note("path")
+        with contextlib.suppress(OSError):
+            if path.is_file():
+                with path.open("rb") as stream:
+                    self.note(hashlib.file_digest(stream, "sha256").hexdigest())
+
+    def _function(self, function: FunctionType) -> None:
+        code, scope = function.__code__, function.__globals__
+        names, attributes = names_in(code)
+        self.note(wording(code))
+        self.visit((function.__defaults__, function.__kwdefaults__))
+        known = {name: scope[name] for name in names & scope.keys() if not _is_special(name)}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # It has not been assigned.
+                known[name] = cell.cell_contents
+        for name in sorted(known):
+            self.visit(known[name], attributes)
+
+    def _module(self, module: ModuleType, attributes: Collection[str]) -> None:
+        if module.__name__ in _LAZY or _is_library(module.__name__):
+            self.note(module.__name__, _version(module.__name__))
+            return
+        for name in sorted(vars(module).keys() & attributes):
+            if not _is_special(name):
+                self.visit(vars(module)[name], attributes)
+
+    def _class(self, kind: type) -> None:
+        if _package(kind) == "simduct" or _is_library(kind.__module__):
+            self.note(kind.__name__, _version(kind.__module__))
+            return
+        self.visit(kind.__bases__)
+        for name, member in sorted(vars(kind).items()):
+            if not _is_special(name) or _is_written(member):
+                self.visit((name, member))
+
+
+def _rounded(values: Array) -> Array:
+    fractions, exponents = np.frexp(values.astype(np.float64))
+    with np.errstate(over="ignore"):
+        rounded = np.ldexp(np.rint(fractions * 2.0**_BITS), exponents - _BITS)
+    return np.where(np.isnan(values), np.nan, rounded + 0.0)  # One NaN, and one zero.
+
+
+def _state(value: object) -> dict[str, object]:
+    """Its attributes, without those that it only caches."""
+    kind = type(value)
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind) if not _is_unset(value, field)]
+    else:
+        slots = inspect.getmembers_static(kind, inspect.ismemberdescriptor)
+        names = [*getattr(value, "__dict__", ()), *(name for name, _ in slots)]
+    return {
+        name: getattr(value, name, None)
+        for name in sorted(names)
+        if not _is_special(name)
+        and not isinstance(getattr(kind, name, None), functools.cached_property)
+    }
+
+
+def _is_unset(value: object, field: "dataclasses.Field[Any]") -> bool:
+    """A later release of simduct may add options, and what does not use them has not changed."""
+    given, plain = getattr(value, field.name, None), None | bool | int | float | str
+    if _package(type(value)) != "simduct":
+        return False
+    if not field.compare:  # It says how the value was written, and not what it means.
+        return True
+    usual = field.default_factory() if callable(field.default_factory) else field.default
+    if all(isinstance(each, Mapping | list | tuple) for each in (given, usual)):
+        return given is usual or not (given or usual)
+    if dataclasses.is_dataclass(usual) and type(given) is type(usual):
+        return given is usual or not (_state(given) or _state(usual))
+    return given == usual if isinstance(given, plain) else given is usual
+
+
+def _names_file(text: str) -> bool:
+    with contextlib.suppress(OSError):  # It is too long for a path, or in a closed folder.
+        return (path := Path(text)).is_absolute() and path.exists()
+    return False
+
+
+def _is_special(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")
+
+
+def _is_written(member: object) -> bool:
+    """Unlike the methods that a dataclass is given, which depend on the version of Python."""
+    if not isinstance(member, FunctionType):
+        return False
+    code = inspect.unwrap(member).__code__
+    return code.co_filename != "<string>" and not _is_library(member.__globals__.get("__name__"))
+
+
+def _name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _package(kind: type) -> str:
+    return kind.__module__.partition(".")[0]
+
+
+def _is_library(module: str | None) -> bool:
+    package = (module or "").partition(".")[0]
+    loaded = sys.modules.get(module or "")
+    places = getattr(loaded, "__file__", None) or next(iter(getattr(loaded, "__path__", ())), "")
+    return package != "simduct" and (is_installed(places) or package in _UNVERSIONED)
+
+
+@functools.cache
+def _version(module: str | None) -> str | None:
+    package = (module or "").partition(".")[0]
+    if package in _UNVERSIONED or not _is_library(module):
+        return None
+    if isinstance(version := getattr(sys.modules.get(package), "__version__", None), str):
+        return version
+    names = importlib.metadata.packages_distributions().get(package, ())
+    return " ".join(sorted(map(importlib.metadata.version, set(names))))

@@ -1,0 +1,116 @@
+"""Finds a name among a table's headings, which may add a unit, an owner or punctuation to it."""
+
+import re
+from dataclasses import dataclass, replace
+
+from simduct.core.errors import InputError
+from simduct.core.units.conversion import si_unit
+
+_MARKERS = ("#", "%")
+_HEADING = re.compile(
+    r"[\s#%]*(?P<name>.*?)\s*(?P<unit>\[[^\[\]]*\]|%)?(?:\s+-\s+(?P<family>\S+='.*'))?\s*", re.S
+)
+_ROUND_UNIT = re.compile(r"(?P<name>.+?)(?P<space>\s*)\((?P<unit>[^()]*)\)")
+_INNER_UNIT = re.compile(r".*(?:\[([^\[\]]*[^\d\[\]][^\[\]]*)\].+|(?: / |, | in )([^\s,]+))", re.S)
+_OWNER = re.compile(r"[\w\s.]*\.")
+_PUNCTUATION = re.compile(r"(?<=\w)[-/](?=\w)|_|[^-\w+\u2212*/^|%]")  # Arithmetic is none.
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column. Maxwell heads each of a family as in `Force [newton] - Current='2A'`.
+
+    Attributes:
+        doubtful: Whether `unit` may be a part of the name, as in "Flux(A)".
+        in_capitals: Whether it is written without small letters, so that "MA" may be "mA".
+    """
+
+    heading: str
+    name: str
+    unit: str | None
+    family: dict[str, str]
+    doubtful: bool = False
+    in_capitals: bool = False
+    position: int = 0
+
+
+def bare(name: str) -> str:
+    """A name without its punctuation."""
+    return _PUNCTUATION.sub("", name)
+
+
+def pairs_in(text: str) -> list[tuple[str, str]]:
+    """Of "NAME=HEADING,...". A heading may hold a comma, as "v(a,b)" does."""
+    parts = (part.partition("=") for part in re.split(r",(?=\s*\w+\s*=)", text))
+    return [(name.strip(), heading.strip()) for name, _, heading in parts]
+
+
+def is_unit(text: str) -> bool:
+    try:
+        si_unit(text, text)
+    except InputError:
+        return False
+    return True
+
+
+def labels_of(cells: list[str], separator: str, width: int) -> list[str]:
+    """Names or units for rows of `width` cells. A lone "#" or "%" is one only if it is needed."""
+    labels = cells[:1]
+    for cell in cells[1:]:
+        last = labels[-1]
+        unclosed = last.count("[") + last.count("(") > last.count("]") + last.count(")")
+        if separator == " " and (unclosed or (cell[:1] in ("[", "(") and _is_name(last))):
+            labels[-1] += f" {cell}"
+        else:
+            labels.append(cell)
+    return labels[1:] if labels[0] in _MARKERS and len(labels) > width else labels
+
+
+def _is_name(cell: str) -> bool:
+    return cell.lstrip("#%")[:1].isalpha()
+
+
+def parse_heading(heading: str) -> dict[str, str]:
+    match = _HEADING.fullmatch(heading[:1000])
+    return match.groupdict("") if match else {}
+
+
+def columns_of(headings: list[str], wanted: str) -> dict[int, Column]:
+    """By position. "Force_z" also finds "Force1.Force_z", and "Flux" "Flux(Coil) [Wb]"."""
+    ranked: dict[tuple[bool, bool], dict[int, Column]] = {}
+    key = bare(wanted)
+    for position, heading in enumerate(headings):
+        parts = parse_heading(heading)
+        name = wanted if heading == wanted else parts["name"]
+        stem = bracket["name"] if (bracket := _ROUND_UNIT.fullmatch(name)) else name
+        for spelling in map(bare, (name, stem, stem[_end_of_owner(stem) :])):
+            if spelling.casefold() == key.casefold():
+                whole = spelling == bare(name)
+                same = ranked.setdefault((spelling == key, whole), {})
+                column = _column(heading, whole=whole)
+                # A symbol, as in "P [MW]", is a capital anywhere.
+                judged = stem if len(stem) > 2 else "".join(headings)
+                same[position] = replace(column, in_capitals=judged.isupper(), position=position)
+                break
+    return ranked[max(ranked)] if ranked else {}
+
+
+def _end_of_owner(name: str) -> int:
+    return owner.end() if (owner := _OWNER.match(name)) else 0
+
+
+def _column(heading: str, *, whole: bool) -> Column:
+    """Round brackets hold a unit or a part of the name. `whole`: it was asked for with them."""
+    parts = parse_heading(heading)
+    name, unit = parts["name"], parts["unit"].strip("[] ") or None
+    family = dict(re.findall(r"(\S+?)='(.*?)'", parts["family"]))
+    if parts["unit"]:
+        return Column(heading, name, unit, family)
+    bracket, inner = _ROUND_UNIT.fullmatch(name), _INNER_UNIT.fullmatch(name)
+    if inner and (inner[1] or not bracket):  # As in "Gap [mm] max" and "Frequency / GHz".
+        return Column(heading, name, inner[1] or inner[2], family, doubtful=True)
+    if not bracket:
+        return Column(heading, name, None, family)
+    known, spaced = is_unit(bracket["unit"]), bool(bracket["space"])
+    doubtful = (whole and not known) or (not spaced and (whole or not known))
+    return Column(heading, name, bracket["unit"].strip() or None, family, doubtful)

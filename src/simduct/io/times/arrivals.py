@@ -1,0 +1,167 @@
+"""Tells the two passes of a repeated hour apart by the order in which messages arrive."""
+
+import datetime
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simduct.core.errors import log
+from simduct.core.values import Array, Floats
+from simduct.io.times.repeats import MARK_THEM
+from simduct.io.times.zones import GIVE_ZONE, Repeat, repeats_near, wall_text
+
+
+class _State(NamedTuple):
+    """What the messages so far have shown of their clock.
+
+    Attributes:
+        newest: The wall time of the last message; in a repeated hour, that of the newest.
+        before: What `newest` was before.
+        turned: The start of the last repeated hour in which the clock was seen to go back.
+    """
+
+    newest: float = -math.inf
+    before: float = -math.inf
+    turned: float = -math.inf
+
+
+class Arrivals:
+    """Follows the wall times of one ordered sequence of messages, such as a partition's.
+
+    Args:
+        lateness: The seconds by which a message may lag the newest before it.
+        kept: What `kept_before` returned in an earlier run.
+
+    Attributes:
+        places: Those of the messages that are given next, such as their offsets.
+    """
+
+    def __init__(self, lateness: float = 0.0, kept: Sequence[Any] | None = None) -> None:
+        self._lateness = lateness
+        self._state = _State(*kept[:3]) if kept else _State()
+        self._keys: dict[str, None] = dict.fromkeys(kept[3] if kept else ())  # Those at `newest`.
+        self._trail = deque([(-1, self._state, self._keys, len(self._keys))])
+        self.places: Array | None = None
+
+    def forget_before(self, place: int) -> None:
+        """Take note that the messages before `place` have been read."""
+        while len(self._trail) > 1 and self._trail[1][0] < place:
+            self._trail.popleft()
+
+    def kept_before(self, place: int) -> list[Any] | None:
+        """Return JSON with which a later run reads on from `place`."""
+        self.forget_before(place)
+        _, state, keys, count = self._trail[0]
+        return None if state == _State() else [*state, list(keys)[:count]]
+
+    def moments(
+        self,
+        walls: Floats,
+        readings: tuple[Floats, Floats],
+        marks: Array,
+        keys: Callable[[], Array | None],
+        zone: datetime.tzinfo | None,
+    ) -> tuple[dict[int, float], dict[int, str]]:
+        """Return the moments of the rows in repeated hours, and why some cannot be placed.
+
+        Args:
+            walls: NaN for the rows that have no wall time.
+            readings: Each row's moment in the first pass, and in the second.
+            marks: For each row, 0 or 1 if its cell says which pass it lies in, and else -1.
+            zone: Without one, a second pass is not placed but named.
+        """
+        if not len(rows := np.flatnonzero(np.isfinite(walls))):
+            return {}, {}
+        if not (repeats := repeats_near(np.append(walls[rows], self._state.newest), zone)):
+            # Only the last two wall times bear on later messages.
+            rows = np.append(rows[walls[rows] != walls[rows[-1]]][-1:], rows[-1])
+        names, moments, reasons = keys() if repeats else None, {}, {}
+        for row in rows.tolist():
+            wall, key = float(walls[row]), "" if names is None else str(names[row])
+            if zone and (ended := self._ended_by(wall, repeats)):
+                moments[row] = readings[0][row] - ended.length
+                self._advance(math.nextafter(wall, 0), key)
+            elif not (repeat := _holding(wall, repeats)):
+                self._leave(wall, repeats, zone)
+            elif (later := self._enter(wall, key, int(marks[row]), repeat, zone)) is None:
+                reasons[row] = f"which occurs twice in {zone}, in no telling order. {MARK_THEM}"
+            elif later and zone is None:
+                reasons[row] = f"which repeats, as when daylight saving time ends. {GIVE_ZONE}"
+            else:
+                moments[row] = readings[later][row]
+            if self.places is not None:
+                self._trail.append((self.places[row], self._state, self._keys, len(self._keys)))
+        return moments, reasons
+
+    def _ended_by(self, wall: float, repeats: list[Repeat]) -> Repeat | None:
+        """Return the hour whose first pass `wall` ends, as with periods stamped at their end."""
+        newest, _, turned = self._state
+        repeat = _holding(newest, repeats)
+        ends = repeat and wall == repeat.end and newest > repeat.start != turned
+        return repeat if ends else None
+
+    def _leave(self, wall: float, repeats: list[Repeat], zone: datetime.tzinfo | None) -> None:
+        """Take note of a wall time that occurs once."""
+        newest, before, turned = self._state
+        if (left := _holding(newest, repeats)) and 0 < newest - wall <= self._lateness:
+            return
+        if -math.inf < before <= wall < newest:  # The last message had a wrong clock.
+            self._state = _State(before, -math.inf, turned)
+        if left and zone and wall >= left.end and turned != left.start:
+            log.warning(
+                "simduct: Times from %s on occur twice in %s. The order of the messages showed "
+                "only one of the two hours, which was taken for the first.",
+                *(wall_text(left.start), zone),
+            )
+        self._advance(wall, None)
+
+    def _enter(
+        self, wall: float, key: str, mark: int, repeat: Repeat, zone: datetime.tzinfo | None
+    ) -> bool | None:
+        """Return whether a wall time lies in the second pass, or None if its order cannot tell."""
+        newest, before, turned = self._state
+        if not repeat.start <= newest < repeat.end and not 0 < newest - wall <= self._lateness:
+            # A single message with a wrong clock must not change how the others are read.
+            inside = repeat.start <= before < repeat.end
+            self._state = _State(before if inside else min(newest, wall), -math.inf, turned)
+        if (later := bool(mark) if mark >= 0 else self._is_later(wall, key, repeat, zone)) is None:
+            return None
+        if later and turned != repeat.start:
+            self._state = self._state._replace(turned=repeat.start)
+            if zone:
+                self._advance(wall, key)
+        elif wall >= self._state.newest and (later or turned != repeat.start or not zone):
+            self._advance(wall, key)
+        return later
+
+    def _is_later(
+        self, wall: float, key: str, repeat: Repeat, zone: datetime.tzinfo | None
+    ) -> bool | None:
+        newest, before, turned = self._state
+        back, half = newest - wall, repeat.length / 2
+        if newest >= repeat.end:  # It is a little late.
+            return zone is not None
+        if turned == repeat.start:
+            if zone is None:  # One stray message must not cost the rest of the hour.
+                return back > self._lateness or (back == 0 and key in self._keys)
+            return back + repeat.length > min(self._lateness, half)
+        if back == 0:
+            return key in self._keys and newest - before == repeat.length
+        if back <= self._lateness and (back < half or zone is None):
+            return False
+        if back >= half and back > self._lateness:
+            return True
+        return None if zone else False
+
+    def _advance(self, wall: float, key: str | None) -> None:
+        if wall != self._state.newest:
+            self._state, self._keys = _State(wall, self._state.newest, self._state.turned), {}
+        if key is not None:
+            self._keys[key] = None
+
+
+def _holding(wall: float, repeats: list[Repeat]) -> Repeat | None:
+    return next((each for each in repeats if each.start <= wall < each.end), None)

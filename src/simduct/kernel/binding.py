@@ -1,0 +1,294 @@
+"""A task bound to a model: where each signal is stored, and in which order all is computed."""
+
+import graphlib
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simduct.core.distributions import Distribution
+from simduct.core.errors import InputError
+from simduct.core.formula import Formula
+from simduct.core.model import Fusable, Model
+from simduct.core.rewards import Shaping
+from simduct.core.signal import Signal
+from simduct.core.task import LONGEST_HORIZON, Task, by_name
+from simduct.core.units.conversion import Conversion, split_quantity
+from simduct.core.values import PREVIOUS, Floats, Shape, fit_shape, whole_steps
+from simduct.kernel import rows
+from simduct.kernel.names import Quantity, check_names, quantities
+from simduct.kernel.unit_checks import (
+    FunctionChecker,
+    require_one_temperature_scale,
+    require_stated_limits,
+)
+
+MOST_ROWS = 100_000
+LONGEST_DELAY = 1000  # Periods.
+
+
+@dataclass(frozen=True)
+class Slot(Quantity):
+    """A signal and the first of its rows."""
+
+    row: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.row, self.row + self.size)
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a signal's first value comes from. One that changes again has `every` periods."""
+
+    source: Floats | Distribution | Formula
+    to_stored: Conversion
+    every: int = 0
+    held_row: int = 0  # Says that `reset` chose this value, so it stays.
+
+
+@dataclass(frozen=True)
+class Actuator:
+    """An action: the rows of the agent's request, and of the commands that are under way."""
+
+    signal: Signal
+    request_row: int
+    queue_row: int
+    delay: int  # Periods.
+
+
+@dataclass(frozen=True)
+class Term:
+    """A reward term. It has a `discount` if its formula is a potential.
+
+    With agents, `row` holds their sum, and the rows after it the part of each.
+    """
+
+    formula: Formula
+    discount: float | None
+    row: int
+
+
+class Binding:
+    """Everything about a task on a model that can be settled, or refused, before the first step.
+
+    Attributes:
+        slots: Every signal by name, with the `previous_` ones that the task reads.
+        starts: What a reset sets, in the order in which it must do so.
+        derived: The derived signals, each after those that it reads.
+        first: What a reset computes once the model has answered, in order.
+        finished_row: For each agent from there on, the bits of the ends that it has met.
+        outside_row: Counts from 1 the signal that was outside the model's region in this step.
+    """
+
+    def __init__(self, task: Task, model: Model) -> None:
+        self.task = task
+        self.model = model
+        self.interface = model.interface
+        self.substeps = self.interface.substeps(task.period)
+        self.stepper = model.stepper(task.period) if isinstance(model, Fusable) else None
+        self.rows = rows.FIRST_FREE
+        self.agents = len(task.names)
+        self._each = (self.agents,) if self.agents else ()
+
+        settled = quantities(task, self.interface)
+        shapes = {name: each.shape for name, each in settled.items()}
+        derived = {
+            name: Formula.of(f'derived signal "{name}"', function, {name: shapes[name]})
+            for name, function in by_name("derived", task.derived).items()
+        }
+        start_formulas = {
+            name: Formula.of(f'start "{name}"', function, {name: shapes[name]})
+            for name, function in task.start.items()
+            if callable(function)
+        }
+        self.ends = {
+            name: Formula.of(f'end condition "{name}"', function, {name: self._each})
+            for name, function in by_name("ends", task.ends).items()
+        }
+        self.terms = self._terms()
+        self.formulas = [
+            *derived.values(),
+            *start_formulas.values(),
+            *self.ends.values(),
+            *(term.formula for term in self.terms.values()),
+        ]
+        read = self._read_names()
+        self.slots = self._slots(settled, read)
+        self.actuators = self._actuators()
+        self.starts = self._starts(start_formulas)
+        order = _ordered({name: f.reads for name, f in derived.items()}, "Read a previous_ value.")
+        self.derived = {name: derived[name] for name in order}
+        self.first = self._first()
+        self._check_units(settled, read)
+        self.finished_row = self._allocate(self.agents)
+        self.outside_row = self._allocate(1) if self.interface.region else None
+        self.observation_size = sum(signal.size for signal in task.observations.values())
+        self.observation_row = self._allocate(self.observation_size)
+
+    @property
+    def action_size(self) -> int:
+        return sum(signal.size for signal in self.task.actions.values())
+
+    @property
+    def request_row(self) -> int:
+        return next(iter(self.actuators.values())).request_row
+
+    @property
+    def settable(self) -> list[str]:
+        """What the options of `reset` may choose."""
+        return list(dict.fromkeys([*self.starts, *self.interface.settable]))
+
+    @property
+    def model_units(self) -> dict[str, str]:
+        """The unit in which each signal of the model is stored, if the model states one."""
+        return {n: s.unit for n, s in self.interface.signals.items() if s.unit is not None}
+
+    @property
+    def drives(self) -> list[str]:
+        """The derived signals that are inputs of the model, and so come before its step."""
+        return [name for name in self.derived if name in self.interface.inputs]
+
+    def rows_of(self, names: Iterable[str]) -> NDArray[np.uintp]:
+        slots = [self.slots[name] for name in names]
+        return np.array([slot.row + k for slot in slots for k in range(slot.size)], np.uintp)
+
+    def affected_by(self, names: Iterable[str]) -> list[str]:
+        """The derived signals, drives apart, that change when `names` do; in order."""
+        changed, affected = set(names), []
+        for name, formula in self.derived.items():
+            if name not in self.interface.inputs and changed.intersection(formula.reads):
+                changed.add(name)
+                affected.append(name)
+        return affected
+
+    def _allocate(self, count: int) -> int:
+        self.rows += count
+        if self.rows > MOST_ROWS:
+            raise InputError(
+                f"One instance would hold more than the limit of {MOST_ROWS:,} numbers. "
+                "Use smaller shapes or shorter delays."
+            )
+        return self.rows - count
+
+    def _terms(self) -> dict[str, Term]:
+        terms = {}
+        for name, term in by_name("rewards", self.task.rewards).items():
+            shaping = isinstance(term, Shaping)
+            function = term.potential if isinstance(term, Shaping) else term
+            formula = Formula.of(f'reward "{name}"', function, {name: self._each})
+            if shaping and any(read.startswith(PREVIOUS) for read in formula.reads):
+                raise InputError(
+                    f"{formula.label} is a potential, which cannot read a previous_ value: "
+                    "simduct itself compares it before and after the step."
+                )
+            discount = term.discount if isinstance(term, Shaping) else None
+            terms[name] = Term(formula, discount, self._allocate(1 + self.agents))
+        return terms
+
+    def _read_names(self) -> set[str]:
+        read = check_names(self.task, self.interface, self.formulas)
+        for term in self.terms.values():
+            if term.discount is not None:
+                read.update(PREVIOUS + name for name in term.formula.reads)
+        return read
+
+    def _check_units(self, settled: Mapping[str, Quantity], read: set[str]) -> None:
+        task, checker = self.task, FunctionChecker(settled, self.interface)
+        drawn = task.scene.formula.reads if task.scene else ()
+        used = {name.removeprefix(PREVIOUS) for name in (*read, *drawn)}
+        require_one_temperature_scale(settled, {*used, *task.actions, *task.start, *task.derived})
+        for name, each in settled.items():
+            require_stated_limits(name, task, each)
+        changing = {*task.actions, *task.derived, *self.interface.outputs}
+        for name, start in self.starts.items():
+            if isinstance(start.source, Formula):
+                checker.check_source(name, start.source, is_start=True)
+            elif isinstance(start.source, np.ndarray) and not (
+                name in changing or start.source.ndim
+            ):
+                checker.fix(name, float(settled[name].to_task(start.to_stored(start.source))))
+        for name, formula in self.derived.items():
+            checker.check_source(name, formula, is_start=False)
+        for formula in (*self.ends.values(), *(term.formula for term in self.terms.values())):
+            checker.check(formula)
+
+    def _slots(self, settled: Mapping[str, Quantity], read: set[str]) -> dict[str, Slot]:
+        earlier = {PREVIOUS + n: each for n, each in settled.items() if PREVIOUS + n in read}
+        return {
+            name: Slot(**vars(each), row=self._allocate(math.prod(each.shape)))
+            for name, each in {**settled, **earlier}.items()
+        }
+
+    def _actuators(self) -> dict[str, Actuator]:
+        actuators = {}
+        request_row = self._allocate(self.action_size)
+        for name, signal in self.task.actions.items():
+            what = f'The delay of "{name}"'
+            delay = whole_steps(what, signal.delay, "periods", self.task.period, LONGEST_DELAY)
+            queue_row = self._allocate(delay * signal.size)
+            actuators[name] = Actuator(signal, request_row, queue_row, delay)
+            request_row += signal.size
+        return actuators
+
+    def _starts(self, formulas: Mapping[str, Formula]) -> dict[str, Start]:
+        starts = {}
+        for name, value in self.interface.defaults.items():
+            starts[name] = Start(value, Conversion())
+        for name in self.interface.inputs:
+            if name in self.task.derived and name not in starts:
+                slot = self.slots[name]
+                starts[name] = Start(np.zeros(slot.shape), slot.to_task.inverse())
+        for name, signal in self.task.actions.items():
+            slot = self.slots[name]
+            slot.require_clear(f'action "{name}"', name, signal.flat("high"), None)
+            to_stored = slot.to_task.inverse()
+            starts[name] = Start(signal.rest.reshape(signal.shape), to_stored)
+        for name, given in self.task.start.items():
+            starts[name] = self._start(name, formulas.get(name, given))
+        for formula in formulas.values():
+            formula.require_reads(starts, "has no value before the model is reset")
+        reads = {name: formulas[name].reads if name in formulas else () for name in starts}
+        return {name: starts[name] for name in _ordered(reads, "Give one a distribution.")}
+
+    def _start(self, name: str, given: object) -> Start:
+        what, slot = f'The start of "{name}"', self.slots[name]
+        if isinstance(given, Formula):
+            return Start(given, slot.stored_from(what, None))
+        if not isinstance(given, Distribution):
+            value, unit = split_quantity(what, given)
+            slot.require_clear(what, name, value, unit)
+            return Start(fit_shape(what, value, slot.shape), slot.stored_from(what, unit))
+        fit_shape(what, np.empty(given.shape), slot.shape)
+        slot.require_clear(what, name, given.extremes, given.unit)
+        to_stored = slot.stored_from(what, given.unit)
+        if given.every is None:
+            return Start(given, to_stored)
+        what = f'The time between changes of "{name}"'
+        every = whole_steps(what, given.every, "periods", self.task.period, LONGEST_HORIZON)
+        return Start(given, to_stored, every, self._allocate(1))
+
+    def _first(self) -> list[str]:
+        """At a reset `previous_NAME` equals NAME, so a signal with memory needs a start."""
+        reads = {n: f.reads for n, f in self.derived.items() if n not in self.starts}
+        reads |= {n: (n.removeprefix(PREVIOUS),) for n in self.slots if n.startswith(PREVIOUS)}
+        return _ordered(reads, "Give the derived signal its first value in start.")
+
+    def argument_shapes(self, formula: Formula) -> list[Shape]:
+        return [self.slots[name].shape for name in formula.reads]
+
+
+def _ordered(reads: Mapping[str, Iterable[str]], remedy: str) -> list[str]:
+    """The names in `reads`, each after those that it reads."""
+    try:
+        return [name for name in graphlib.TopologicalSorter(reads).static_order() if name in reads]
+    except graphlib.CycleError as error:
+        circle = " reads ".join(f'"{name}"' for name in reversed(error.args[1]))
+        raise InputError(f"Signals depend on themselves: {circle}. {remedy}") from None

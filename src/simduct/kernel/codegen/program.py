@@ -1,0 +1,293 @@
+"""Writes the code that is particular to one task on one model, for one instance.
+
+Units, limits and rows become constants in it. `loop` runs it over a batch, compiled or not.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from simduct.core.distributions import Choice, Normal, Uniform
+from simduct.core.formula import Formula
+from simduct.core.units.conversion import Conversion
+from simduct.core.values import PREVIOUS, TIME, Floats
+from simduct.kernel import rows
+from simduct.kernel.binding import Actuator, Binding, Start
+from simduct.kernel.codegen.scoring import write_scores
+from simduct.kernel.codegen.writer import Writer
+from simduct.kernel.draws import stream_of
+
+
+@dataclass(frozen=True)
+class Program:
+    """Functions of a block and a lane, in the order in which an episode meets them.
+
+    Attributes:
+        clear: Marks every start value as not chosen, which is NaN.
+        draw: Gives each start value that was not chosen.
+        settle: Completes the signals once the model has been reset.
+        act: Turns the agent's request into the model's inputs.
+        substep: Advances a fused model by its n-th solver step.
+        judge: Computes derived signals, end conditions and rewards.
+        vary: Draws anew what is due, after the reward and before the observation.
+        sane: Whether all signals and rewards are finite and within their sanity bounds.
+        observe: Writes the observation.
+    """
+
+    clear: Callable[[Floats, int], None]
+    draw: Callable[[Floats, int], None]
+    settle: Callable[[Floats, int], None]
+    act: Callable[[Floats, int], None]
+    substep: Callable[[Floats, int, int], None]
+    judge: Callable[[Floats, int], None]
+    vary: Callable[[Floats, int], None]
+    sane: Callable[[Floats, int], bool]
+    observe: Callable[[Floats, int], None]
+
+
+def write_program(binding: Binding) -> Program:
+    code = Writer(binding.slots)
+    for write in (_clear, _draw, _settle, _act, _substep, _judge, _vary, _sane, _observe):
+        write(code, binding)
+    names = code.run()
+    return Program(**{name: names[name] for name in Program.__annotations__})
+
+
+def _clear(code: Writer, binding: Binding) -> None:
+    table = code.refer("rows", binding.rows_of(binding.settable))
+    with code.function("clear"), code.block(f"for k in range(len({table})):"):
+        code.line(f"x[{table}[k], i] = nan")
+
+
+def _draw(code: Writer, binding: Binding) -> None:
+    """A model may have hundreds of constants, so they come from a table, not a line each."""
+    constants = {
+        name: start.to_stored(start.source).ravel()
+        for name, start in binding.starts.items()
+        if isinstance(start.source, np.ndarray) and name not in binding.actuators
+    }
+    others = {name: start for name, start in binding.starts.items() if name not in constants}
+    with code.function("draw"):
+        if constants:
+            table = code.refer("rows", binding.rows_of(constants))
+            values = code.refer("table", np.concatenate([*constants.values()]))
+            with code.block(f"for k in range(len({table})):"):
+                code.line(f"chosen = x[{table}[k], i]")
+                code.line(f"x[{table}[k], i] = chosen if chosen == chosen else {values}[k]")
+        code.line("key = key_of(x, i)")
+        for name, start in others.items():
+            slot = binding.slots[name]
+            code.line(f"chosen = {code.cell(slot.row)}")
+            if start.every:
+                code.line(f"{code.cell(start.held_row)} = chosen == chosen")
+            with code.block("if chosen != chosen:"):
+                _start_value(code, binding, name, start)
+            if actuator := binding.actuators.get(name):
+                with code.elements(slot.size):
+                    code.line(f"command = {code.read(name)}")
+                    _hold_in_range(code, actuator)
+                    _apply(code, binding, name)
+        _check(code, binding, others, "0.0")
+        with code.block("if not sane:"):
+            code.line(f"{code.cell(rows.FAULT)} = {rows.DIVERGED}")
+
+
+def _start_value(code: Writer, binding: Binding, name: str, start: Start) -> None:
+    slot, source, stream = binding.slots[name], start.source, stream_of("start", name)
+    if isinstance(source, Formula):
+        code.store(name, code.call(source)[0], start.to_stored)
+        return
+
+    def each(value: object) -> Floats:
+        return np.broadcast_to(np.asarray(value, np.float64), slot.shape)
+
+    with code.elements(slot.size):
+        if isinstance(source, Uniform):
+            draw = f"uniform(key, {code.index(stream)})"
+            value = code.affine(draw, each(source.high) - each(source.low), each(source.low))
+        elif isinstance(source, Normal):
+            draw = f"normal(key, {code.index(stream)})"
+            value = code.affine(draw, each(source.std), each(source.mean))
+        elif isinstance(source, Choice):
+            table = np.array([each(value).ravel() for value in source.values])
+            pick = f"int(uniform(key, {code.whole(stream)}) * {len(table)})"
+            value = f"{code.refer('table', table)}[{pick}, {code.element}]"
+        else:
+            value = code.number(source)
+        code.line(f"{code.at(slot.row)} = {code.converted(value, start.to_stored)}")
+
+
+def _settle(code: Writer, binding: Binding) -> None:
+    with code.function("settle"):
+        if binding.outside_row:
+            code.line(f"{code.cell(binding.outside_row)} = 0.0")
+        if binding.agents:
+            with code.elements(binding.agents):
+                code.line(f"{code.at(binding.finished_row)} = 0.0")
+        if binding.stepper and binding.stepper.start:
+            _call_model(code, binding.stepper.start, "0.0")
+        _measure(code, binding)
+        for name in binding.first:
+            if name in binding.derived:
+                _derive(code, binding, [name])
+            else:
+                _remember(code, binding, name)
+        for name, actuator in binding.actuators.items():
+            size = actuator.signal.size
+            if actuator.delay:
+                with code.block(f"for j in range({actuator.delay}):"), code.elements(size):
+                    row = f"j * {size} + {code.index(actuator.queue_row)}"
+                    code.line(f"x[{row}, i] = {code.read(name)}")
+
+
+def _act(code: Writer, binding: Binding) -> None:
+    with code.function("act"):
+        for name in binding.slots:
+            if name.startswith(PREVIOUS):
+                _remember(code, binding, name)
+        for name, actuator in binding.actuators.items():
+            with code.elements(actuator.signal.size):
+                _command(code, binding, name, actuator)
+        if binding.drives:
+            stale = {*binding.drives, *binding.affected_by([*binding.actuators, *binding.drives])}
+            _derive(code, binding, [name for name in binding.derived if name in stale])
+        if binding.outside_row:
+            code.line("outside = 0.0")
+            for number, (name, ends) in enumerate(binding.interface.region.items(), 1):
+                with code.elements(binding.slots[name].size):
+                    value, (low, high) = code.read(name, stored=True), map(code.number, ends)
+                    beyond = f"({value} < {low}) | ({value} > {high})"
+                    code.line(f"outside = {float(number)} if {beyond} else outside")
+            code.line(f"{code.cell(binding.outside_row)} = outside")
+
+
+def _command(code: Writer, binding: Binding, name: str, actuator: Actuator) -> None:
+    """Scale, clip, delay and slew. The last two give the same result in either order."""
+    signal, request = actuator.signal, code.at(actuator.request_row)
+    if signal.levels is None:
+        middle, half = signal.scaling
+        code.line(f"command = {code.affine(request, half, middle)}")
+        _hold_in_range(code, actuator)
+    elif len(signal.levels) == 2:  # A select is vectorised where a look-up is not.
+        code.line(f"command = {signal.levels[1]!r} if {request} > 0.0 else {signal.levels[0]!r}")
+    else:
+        code.line(f"command = {code.refer('table', np.array(signal.levels))}[int({request})]")
+    if binding.agents:
+        agent = f"{code.element} // {signal.size // binding.agents}"
+        finished = f"x[{code.whole(binding.finished_row)} + {agent}, i]"
+        code.line(f"command = command if {finished} == 0.0 else {code.number(signal.rest)}")
+    if actuator.delay:
+        with code.block(f"for j in range({actuator.delay}):"):
+            waiting = f"x[j * {signal.size} + {code.index(actuator.queue_row)}, i]"
+            code.line(f"command, {waiting} = {waiting}, command")
+    if signal.slew is not None:
+        most = code.number(signal.flat("slew") * binding.task.period)
+        code.line(f"last = {code.read(name)}")
+        code.clip("command", f"last - {most}", f"last + {most}")
+    _apply(code, binding, name)
+
+
+def _hold_in_range(code: Writer, actuator: Actuator) -> None:
+    low, high = actuator.signal.flat("low"), actuator.signal.flat("high")
+    code.clip("command", code.number(low), code.number(high))
+
+
+def _apply(code: Writer, binding: Binding, name: str) -> None:
+    slot = binding.slots[name]
+    code.line(f"{code.at(slot.row)} = {code.converted('command', slot.to_task.inverse())}")
+
+
+def _substep(code: Writer, binding: Binding) -> None:
+    with code.function("substep", "n"):
+        if binding.stepper:
+            time = f"({code.cell(rows.STEP)} - 1.0 + n / {binding.substeps}) * {_period(binding)}"
+            _call_model(code, binding.stepper.substep, time)
+
+
+def _measure(code: Writer, binding: Binding) -> None:
+    code.line(f"{code.read(TIME, stored=True)} = {code.cell(rows.STEP)} * {_period(binding)}")
+    if binding.stepper and binding.stepper.measure:
+        _call_model(code, binding.stepper.measure, code.read(TIME, stored=True))
+
+
+def _call_model(code: Writer, formula: Formula, time: str) -> None:
+    arguments = [time if n == TIME else code.argument(n, stored=True) for n in formula.reads]
+    for name, result in zip(formula.returns, code.call(formula, arguments), strict=True):
+        code.store(name, result, Conversion())
+
+
+def _judge(code: Writer, binding: Binding) -> None:
+    with code.function("judge"):
+        _measure(code, binding)
+        _derive(code, binding, [name for name in binding.derived if name not in binding.drives])
+        write_scores(code, binding)
+
+
+def _vary(code: Writer, binding: Binding) -> None:
+    changing = {name: start for name, start in binding.starts.items() if start.every}
+    with code.function("vary"):
+        for name, start in changing.items():
+            due = f"int({code.cell(rows.STEP)}) % {start.every} == 0"
+            with code.block(f"if {due} and {code.cell(start.held_row)} == 0.0:"):
+                code.line("key = key_of(x, i)")
+                _start_value(code, binding, name, start)
+                _derive(code, binding, binding.affected_by([name]))
+
+
+def _sane(code: Writer, binding: Binding) -> None:
+    """Start values that never change were checked when drawn. A bad term spoils the reward."""
+    changing = [name for name, start in binding.starts.items() if start.every]
+    loose = [n for n, signal in binding.task.actions.items() if signal.sane or not signal.bounded]
+    names = [*binding.interface.outputs, *binding.derived, *changing, *loose]
+    with code.function("sane"):
+        _check(code, binding, names, f"abs({code.cell(rows.REWARD)})")
+        code.line("return sane")
+
+
+def _check(code: Writer, binding: Binding, names: Iterable[str], total: str) -> None:
+    """Set `sane`. Signals without a bound of their own share one test, of their sum."""
+    code.line(f"sane, total = True, {total}")
+    for name in names:
+        low, high = binding.slots[name].sane
+        with code.elements(binding.slots[name].size):
+            value = code.read(name, stored=True)
+            if -low == high == rows.LARGEST:
+                code.line(f"total += abs({value})")
+            else:
+                code.line(f"sane &= ({value} >= {low!r}) & ({value} <= {high!r})")
+    code.line(f"sane &= total <= {rows.LARGEST}")
+
+
+def _observe(code: Writer, binding: Binding) -> None:
+    row, observations = binding.observation_row, binding.task.observations
+    with code.function("observe"):
+        if any(np.any(signal.noise) for signal in observations.values()):
+            code.line("key = key_of(x, i)")
+        for name, signal in observations.items():
+            with code.elements(signal.size):
+                code.line(f"seen = {code.read(name)}")
+                if np.any(signal.noise):
+                    draw = f"normal(key, {code.index(stream_of('noise', name))})"
+                    code.line(f"seen += {code.number(signal.flat('noise'))} * {draw}")
+                middle, half = signal.scaling
+                code.line(f"seen = {code.affine(code.affine('seen', 1.0, -middle), 1 / half, 0.0)}")
+                if signal.clipped:
+                    code.clip("seen", *map(code.number, signal.seen_range))
+                code.line(f"{code.at(row)} = seen")
+            row += signal.size
+
+
+def _derive(code: Writer, binding: Binding, names: Iterable[str]) -> None:
+    for name in names:
+        code.store(name, code.call(binding.derived[name])[0], binding.slots[name].to_task.inverse())
+
+
+def _remember(code: Writer, binding: Binding, previous: str) -> None:
+    with code.elements(binding.slots[previous].size):
+        now = code.read(previous.removeprefix(PREVIOUS), stored=True)
+        code.line(f"{code.read(previous, stored=True)} = {now}")
+
+
+def _period(binding: Binding) -> str:
+    return repr(float(binding.task.period))

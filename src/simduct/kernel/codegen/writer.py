@@ -1,0 +1,127 @@
+"""The small moves from which `program` writes a task's code: read, call, convert, store."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+import numpy as np
+
+from simduct.core.formula import Formula
+from simduct.core.source_writer import Source
+from simduct.core.units.conversion import Conversion
+from simduct.core.values import Floats, Shape
+from simduct.kernel import draws, primitives
+from simduct.kernel.binding import Slot
+
+
+class Writer(Source):
+    """Writes functions of a block `x` and a lane `i`. Inside `elements`, `k` is the element."""
+
+    def __init__(self, slots: Mapping[str, Slot]) -> None:
+        super().__init__(
+            inf=math.inf,
+            nan=math.nan,
+            scratch=primitives.scratch,
+            shaped=primitives.shaped,
+            key_of=draws.key_of,
+            normal=draws.normal,
+            uniform=draws.uniform,
+        )
+        self._slots = slots
+        self._looping = False
+        self._variables = (f"v{count}" for count in itertools.count())
+
+    def function(self, name: str, *more: str) -> AbstractContextManager[None]:
+        return self.block(f"def {name}({', '.join(['x', 'i', *more])}):")
+
+    @contextmanager
+    def elements(self, size: int) -> Iterator[None]:
+        """Repeat what is written inside for each of a signal's elements."""
+        self._looping = size > 1
+        with self.block(f"for k in range({size}):") if self._looping else nullcontext():
+            yield
+        self._looping = False
+
+    @property
+    def element(self) -> str:
+        return "k" if self._looping else "0"
+
+    def whole(self, number: int) -> str:
+        """A name for a row or a stream. Numba would type the code anew for each literal."""
+        return self.define(f"_{number}", np.int64(number))
+
+    def index(self, first: int) -> str:
+        return f"{self.whole(first)} + k" if self._looping else self.whole(first)
+
+    def cell(self, row: int) -> str:
+        return f"x[{self.whole(row)}, i]"
+
+    def at(self, row: int) -> str:
+        """The present element of what starts at `row`."""
+        return f"x[{self.index(row)}, i]"
+
+    def number(self, values: Floats | float) -> str:
+        """The present element of a constant."""
+        flat = np.ravel(values).astype(np.float64)
+        if (flat == flat[0]).all():
+            return repr(float(flat[0]))
+        return f"{self.refer('table', flat)}[k]"
+
+    def affine(self, value: str, scale: Floats | float, offset: Floats | float) -> str:
+        """`value * scale + offset`, without the operations that would change nothing."""
+        if np.any(scale != 1):
+            value = f"({value}) * {self.number(scale)}"
+        return f"{value} + {self.number(offset)}" if np.any(offset != 0) else value
+
+    def converted(self, value: str, conversion: Conversion) -> str:
+        return self.affine(value, conversion.scale, conversion.offset)
+
+    def read(self, name: str, *, stored: bool = False) -> str:
+        """The present element of a signal, in the task's unit unless `stored`."""
+        slot = self._slots[name]
+        return self.at(slot.row) if stored else self.converted(self.at(slot.row), slot.to_task)
+
+    def clip(self, variable: str, low: str, high: str) -> None:
+        if low != "-inf":
+            self.line(f"{variable} = {low} if {variable} < {low} else {variable}")
+        if high != "inf":
+            self.line(f"{variable} = {high} if {variable} > {high} else {variable}")
+
+    def argument(self, name: str, *, stored: bool = False) -> str:
+        """A whole signal as a function takes it. An array is a copy, which it may change."""
+        slot = self._slots[name]
+        if not slot.shape:
+            return self.read(name, stored=stored)
+        variable = next(self._variables)
+        self.line(f"{variable} = scratch({slot.size})")
+        with self.elements(slot.size):
+            self.line(f"{variable}[{self.element}] = {self.read(name, stored=stored)}")
+        return f"shaped({variable}, {slot.shape})"
+
+    def call(self, formula: Formula, arguments: Sequence[str] | None = None) -> list[str]:
+        """Call `formula`, by default on the signals that it reads. Returns its results' names."""
+        if arguments is None:
+            arguments = [self.argument(name) for name in formula.reads]
+        results = [next(self._variables) for _ in formula.returns]
+        self.line(f"{', '.join(results)} = {self.refer('f', formula)}({', '.join(arguments)})")
+        return results
+
+    def store(self, name: str, result: str, conversion: Conversion) -> None:
+        """Store a function's result in a signal's rows."""
+        slot = self._slots[name]
+        self._store(result, self.whole(slot.row), slot.shape, conversion)
+
+    def require_length(self, value: str, length: int) -> None:
+        self.line(f"if len({value}) != {length}:")
+        self.line("    raise IndexError")
+
+    def _store(self, value: str, row: str, shape: Shape, conversion: Conversion) -> None:
+        if not shape:
+            self.line(f"x[{row}, i] = {self.converted(value, conversion)}")
+            return
+        k = next(self._variables)
+        self.require_length(value, shape[0])
+        with self.block(f"for {k} in range({shape[0]}):"):
+            inner = f"{row} + {k} * {math.prod(shape[1:])}"
+            self._store(f"{value}[{k}]", inner, shape[1:], conversion)

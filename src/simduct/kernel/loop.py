@@ -1,0 +1,229 @@
+"""The loop over a batch: the one implementation of everything around a model's step.
+
+It is plain Python that Numba can compile. Each stage runs over a whole block before the next
+begins, so that it is vectorised on its own, and one stage that cannot be does not slow the rest.
+Numba optimises each function before inlining it, so one that loops over lanes calls `block_of`
+itself: only then does it know the distance between rows.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from simduct.core.values import Array, Flags, Floats
+from simduct.kernel.binding import Binding
+from simduct.kernel.codegen.program import Program, write_program
+from simduct.kernel.primitives import (
+    attempt,
+    bit,
+    block_of,
+    lanes,
+    lowest,
+    marked,
+    sweep,
+    unsigned,
+    with_width,
+)
+from simduct.kernel.rows import (
+    DIVERGED,
+    ENDED,
+    ENDS,
+    EPISODE,
+    FAULT,
+    LANES,
+    RESETS,
+    REWARD,
+    STEP,
+)
+from simduct.kernel.stops import plain_cause
+
+Entries: TypeAlias = dict[str, Callable[..., Any]]
+
+
+def plain_loop(binding: Binding) -> Entries:
+    """Return the loop as plain Python.
+
+    Like the compiled loop, it also has `cause`, which explains the value of a FAULT row.
+    """
+    loop = write_loop(binding, write_program(binding))
+    quiet = {name: np.errstate(all="ignore")(function) for name, function in loop.items()}
+    return quiet | {"cause": plain_cause}
+
+
+def write_loop(binding: Binding, program: Program) -> Entries:
+    """The functions that a batch calls, for a fused model or for one that is stepped outside.
+
+    Actions come flat. Each function that can meet faults returns how many it met.
+    """
+    substeps = binding.substeps
+    request_row, action_size = binding.request_row, binding.action_size
+    observation_row, observation_size = binding.observation_row, binding.observation_size
+    signals = binding.task.actions.values()
+    narrow = np.int32 if binding.task.discrete else np.float64  # AVX2 cannot convert an int64.
+    largest = np.finfo(np.float64).max
+    least = 0 if binding.task.discrete else -largest
+    highest = np.concatenate(
+        [np.full(s.size, len(s.levels) - 1 if s.levels else largest) for s in signals]
+    )
+
+    def act_on(state: Floats, block: int, count: int, actions: Array, taped: Array) -> None:
+        x, first = block_of(state, block), block * LANES
+        for k in range(count * action_size):
+            taped[unsigned(first * action_size + k)] = actions[unsigned(first * action_size + k)]
+        for i in lanes(count):
+            x[STEP, i] += 1.0
+            for k in range(action_size):
+                x[request_row + k, i] = narrow(actions[unsigned((first + i) * action_size + k)])
+        sweep(program.act, x, count)
+
+    def begin(x: Floats, i: int) -> None:
+        x[EPISODE, i] += 1.0
+        x[RESETS, i] += 1.0
+        x[STEP, i] = x[ENDED, i] = x[FAULT, i] = x[ENDS, i] = x[REWARD, i] = 0.0
+
+    def show(state: Floats, block: int, count: int, observations: Array) -> int:
+        """Check and observe every lane. Those with a fault keep their last observation, and get
+        a bit in the result.
+        """
+        x, first = block_of(state, block), block * LANES
+        faulted = 0
+        for i in lanes(count):
+            faulted |= bit(i) if (x[FAULT, i] != 0.0) | (not program.sane(x, i)) else 0
+        if not faulted:  # Without a test in it, the loop is vectorised.
+            for i in lanes(count):
+                program.observe(x, i)
+        else:
+            for i in lanes(count):
+                if faulted & bit(i):
+                    x[FAULT, i] = max(x[FAULT, i], float(DIVERGED))
+                else:
+                    program.observe(x, i)
+        out = with_width(observations, observation_size)
+        for i in lanes(count):
+            for k in range(observation_size):
+                out[unsigned(first + i), k] = x[observation_row + k, i]
+        return faulted
+
+    def report(
+        state: Floats,
+        block: int,
+        count: int,
+        faulted: int,
+        rewards: Floats,
+        terminated: Flags,
+        truncated: Flags,
+        horizon: float,
+    ) -> int:
+        """A loop for each array is quicker than one for all, as their widths differ."""
+        x, first = block_of(state, block), block * LANES
+        for i in lanes(count):
+            rewards[unsigned(first + i)] = x[REWARD, i]
+        for i in lanes(count):
+            terminated[unsigned(first + i)] = x[ENDS, i] != 0.0
+        for i in lanes(count):
+            truncated[unsigned(first + i)] = x[STEP, i] >= horizon
+        for i in lanes(count):
+            x[ENDED, i] = 1.0 if x[STEP, i] >= horizon else x[ENDS, i]
+        faults = 0
+        while faulted:
+            i = lowest(faulted)
+            faulted &= faulted - 1
+            place = unsigned(first + i)
+            rewards[place], terminated[place], truncated[place] = 0.0, False, True
+            x[ENDED, i] = 1.0
+            faults += 1
+        return faults
+
+    def check(actions: Array) -> bool:
+        """Whether every action is finite, or one of its signal's levels."""
+        good = True
+        for i in range(len(actions) // action_size):
+            for k in range(action_size):
+                action = actions[unsigned(i * action_size + k)]
+                good &= (action >= least) & (action <= highest[k])
+        return good
+
+    def step(
+        state: Floats,
+        actions: Array,
+        taped: Array,
+        observations: Array,
+        rewards: Floats,
+        terminated: Flags,
+        truncated: Flags,
+        horizon: float,
+        start: int,
+        stop: int,
+    ) -> int:
+        """Step the blocks from `start` to `stop`. An instance that had ended is reset instead."""
+        faults = 0
+        for block in range(start, stop):
+            x, count = block_of(state, block), min(LANES, len(rewards) - block * LANES)
+            act_on(state, block, count, actions, taped)
+            for n in range(substeps):
+                sweep(program.substep, x, count, n)
+            sweep(program.judge, x, count)
+            sweep(program.vary, x, count)
+            ended = marked(x, ENDED)  # A test of each lane would be mispredicted at each reset.
+            while ended:
+                i = lowest(ended)
+                ended &= ended - 1
+                program.clear(x, i)
+                begin(x, i)
+                attempt(program.draw, x, i)
+                attempt(program.settle, x, i)
+            faulted = show(state, block, count, observations)
+            faults += report(state, block, count, faulted, rewards, terminated, truncated, horizon)
+        return faults
+
+    def draw(state: Floats, mask: Flags, cleared: bool) -> None:
+        """Begin new episodes. If `cleared`, the caller has already chosen some start values."""
+        for block in range(len(state)):
+            x, count = block_of(state, block), min(LANES, len(mask) - block * LANES)
+            for i in lanes(count):
+                if mask[block * LANES + i]:
+                    if not cleared:
+                        program.clear(x, i)
+                    begin(x, i)
+                    attempt(program.draw, x, i)
+
+    def settle(state: Floats, mask: Flags, observations: Array) -> int:
+        """Finish what `draw` began, and give the observations of all instances."""
+        faults = 0
+        for block in range(len(state)):
+            x, count = block_of(state, block), min(LANES, len(mask) - block * LANES)
+            for i in lanes(count):
+                if mask[block * LANES + i]:
+                    attempt(program.settle, x, i)
+            show(state, block, count, observations)
+            for i in lanes(count):
+                faults += mask[block * LANES + i] & (x[FAULT, i] != 0.0)
+        return faults
+
+    def act(state: Floats, actions: Array, taped: Array) -> None:
+        """The part of `step` before the model advances."""
+        for block in range(len(state)):
+            count = min(LANES, len(actions) // action_size - block * LANES)
+            act_on(state, block, count, actions, taped)
+
+    def conclude(
+        state: Floats,
+        observations: Array,
+        rewards: Floats,
+        terminated: Flags,
+        truncated: Flags,
+        horizon: float,
+    ) -> int:
+        """The part of `step` after the model has advanced, without the resets."""
+        faults = 0
+        for block in range(len(state)):
+            x, count = block_of(state, block), min(LANES, len(rewards) - block * LANES)
+            sweep(program.judge, x, count)
+            sweep(program.vary, x, count)
+            faulted = show(state, block, count, observations)
+            faults += report(state, block, count, faulted, rewards, terminated, truncated, horizon)
+        return faults
+
+    stepping: Entries = {"step": step} if binding.stepper else {"act": act, "conclude": conclude}
+    return {"check": check, "draw": draw, "settle": settle, **stepping}

@@ -1,0 +1,89 @@
+"""Intervals for the scores of a live task, from disjoint blocks of time.
+
+Episodes of a replay overlap, and rewards are correlated across keys and over time. So each step's
+reward is added to the block of time in which it arrives, and the blocks are the sample.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from simduct.core.values import Array, Flags, Floats
+from simduct.learn.evaluation.intervals import (
+    FEWEST_BLOCKS,
+    Interval,
+    interval_of_blocks,
+    interval_of_mean,
+    wider,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoredPeriod:
+    """The events on which policies of a live task are scored. Times are seconds since 1970.
+
+    Attributes:
+        events: Their kind: "recorded", or the seed from which they were generated.
+        start: The time of the first.
+        end: The time of the last.
+        edges: The times at which one block ends and the next begins.
+        held_out: Whether no policy has seen them; None if that is not known of one.
+        seen_until: The time before which some policy has seen events of this kind, if one has.
+    """
+
+    events: str
+    generated: bool
+    start: float
+    end: float
+    edges: Sequence[float]
+    held_out: bool | None = True
+    seen_until: float | None = None
+
+    @property
+    def blocks(self) -> int:
+        return len(self.edges) + 1
+
+    def as_json(self) -> dict[str, object]:
+        """Return it as a run's record and `--json` give it."""
+        return {k: v for k, v in vars(self).items() if k != "edges"} | {"blocks": self.blocks}
+
+
+class BlockSums:
+    """Adds up what each step earns, by its block of time and by its number in the episode."""
+
+    def __init__(self, edges: Sequence[float]) -> None:
+        self._edges = np.array(edges)
+        self._sums: dict[int, Floats] = {}  # Over (quantity, block). The first counts the steps.
+
+    def add(self, step: int, times: Floats, earned: Floats, counted: Flags) -> None:
+        """Add one step of a batch. `earned` is over (instance, quantity)."""
+        blocks = np.searchsorted(self._edges, times[counted], "right")
+        columns = [np.ones(len(blocks)), *earned[counted].T]
+        sums = np.array([np.bincount(blocks, each, len(self._edges) + 1) for each in columns])
+        self._sums[step] = self._sums.get(step, 0.0) + sums
+
+    def deviations(self, episodes: int) -> Floats:
+        """Return over (quantity, block) how much each block adds to an episode's mean, or takes.
+
+        A step is compared with all steps of its number. Otherwise what every episode earns at its
+        start or its end would pass for luck of the first or the last block.
+        """
+        stacked = np.array([*self._sums.values()])
+        counts, sums = stacked[:, :1], stacked[:, 1:]
+        means = sums.sum(axis=2, keepdims=True) / counts.sum(axis=2, keepdims=True).clip(1)
+        return np.asarray((sums - counts * means).sum(axis=0) / episodes)
+
+
+def interval_of_episodes(values: Array, deviations: Floats | None) -> Interval | None:
+    """Return the interval of the episodes' mean value; None if there are too few blocks for one.
+
+    `deviations` are those of `BlockSums`, or None for episodes that are independent. Which episodes
+    were drawn is chance too, so the result is never narrower than it is for those.
+    """
+    by_episodes = interval_of_mean(values)
+    if deviations is None or by_episodes is None:
+        return by_episodes
+    if len(deviations) < FEWEST_BLOCKS:
+        return None
+    return wider(by_episodes, interval_of_blocks(deviations + np.nanmean(values) / len(deviations)))

@@ -1,0 +1,365 @@
+"""Measures the returns of policies, each on the same episodes."""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv
+
+from simduct.core.errors import InputError, require_count
+from simduct.core.task import by_name
+from simduct.core.values import TIME, Array, Floats
+from simduct.envs.agents.instances import EachAgent, for_learning
+from simduct.envs.episodes import Play
+from simduct.faults.counting import faulted, outside_region
+from simduct.faults.incidents import Folder
+from simduct.learn.evaluation.blocks import BlockSums, interval_of_episodes
+from simduct.learn.evaluation.held_out import on_unseen_events
+from simduct.learn.evaluation.intervals import Interval
+from simduct.learn.gauges import Gauges
+from simduct.learn.seeds import evaluation_seed
+from simduct.policy.guard.guard import Guard
+from simduct.policy.policy import Policy
+from simduct.policy.scripted import ScriptedPolicy
+from simduct.policy.seen import new_from
+from simduct.spaces.nesting import Space
+from simduct.targets.changes import require_same_wiring
+from simduct.targets.target import Target
+
+MOST_EPISODES = 1_000_000
+LONGEST_ENDLESS_EPISODE = 10_000  # Steps, where the environment states no limit of its own.
+RIVALS = "random", "idle", "scripted"
+
+_OPEN_END = 1e30  # Some environments write the largest float32 for a missing limit.
+
+Envs = VectorEnv[Any, Any, Any]
+
+
+@dataclass(frozen=True)
+class Lead:
+    """How much more one policy returns than another on the same episodes."""
+
+    mean: float
+    interval: Interval | None
+
+
+@dataclass(frozen=True)
+class Score:
+    """How a policy did. Episodes that faulted are counted in `faults`, and in nothing else.
+
+    Attributes:
+        terminated: The share of episodes that met an end condition.
+        unfinished: How many were still going when evaluation cut them off.
+        outside: The share of steps that used the model outside its region.
+        ends: For a task, the share of episodes that met each of its end conditions.
+        interval: The 95% confidence interval of the mean return, over the episodes' seeds. For a
+            live task it is over blocks of time, and None if there are too few.
+        costs: The mean over all steps, of each signal that was asked for.
+        tallies: For a live task, the mean of each paper signal at the end of an episode.
+        tally_intervals: Their intervals.
+        leads: For a live task, its lead over each of the `RIVALS` that was scored before it.
+    """
+
+    mean_return: float | None
+    std_return: float | None
+    mean_length: float | None
+    terminated: float | None
+    episodes: int
+    faults: int
+    unfinished: int
+    outside: float = 0.0
+    ends: dict[str, float] = field(default_factory=dict)
+    interval: Interval | None = None
+    costs: dict[str, float] = field(default_factory=dict)
+    tallies: dict[str, float] = field(default_factory=dict)
+    tally_intervals: dict[str, Interval | None] = field(default_factory=dict)
+    leads: dict[str, Lead] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Played:
+    """A score with what it takes to compare it with another on the same episodes.
+
+    Attributes:
+        returns: One for each seed, NaN after a fault; with agents, the mean of theirs.
+        deviations: For a live task, how much each block of time adds to the mean return.
+    """
+
+    score: Score
+    returns: Array
+    deviations: Floats | None = None
+
+    def lead_over(self, other: "Played") -> Lead:
+        gains, own, theirs = self.returns - other.returns, self.deviations, other.deviations
+        deviations = None if own is None or theirs is None else own - theirs
+        return Lead(float(np.nanmean(gains)), interval_of_episodes(gains, deviations))
+
+
+class _Episodes(NamedTuple):
+    """Sums over steps, with a row for each episode. The last three have a column for each name."""
+
+    returns: Floats
+    lengths: Floats
+    terminated: Floats
+    faults: Floats
+    unfinished: Floats
+    outside: Floats
+    ends: Floats
+    costs: Floats
+    tallies: Floats
+
+
+class Judge:
+    """Has one policy after another play the same episodes. Each agent counts as an episode.
+
+    `held_out` chooses a live task's period: its `scored` one, or else the one that it trains on.
+    `costs` are signals to measure.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        episodes: int,
+        first_seed: int,
+        incidents: Folder,
+        *,
+        held_out: bool = True,
+        costs: Collection[str] = (),
+    ) -> None:
+        self._episodes = require_count("The number of episodes", episodes, MOST_EPISODES)
+        if held_out and not target.scored:
+            target = on_unseen_events(target, [])
+        self._target, problem = target, target.problem
+        self._period = target.scored if held_out else None
+        self._ends = list(by_name("ends", problem.task.ends)) if problem else []
+        self._agents = max(len(problem.task.names), 1) if problem else 1
+        count = min(math.ceil(episodes / self._agents), target.traits.widest)
+        if self._ends:
+            worlds: Envs = target.make_task(count, incidents, details=True)
+        else:
+            worlds = target.batch(count, incidents, held_out=held_out)
+        self._envs = for_learning(worlds)
+        self._costs = [*costs]
+        self._tallies = (
+            target.scenario.tallies() if target.scenario and hasattr(worlds, "signals") else []
+        )
+        self._gauges = Gauges(
+            self._envs, [*self._costs, *self._tallies, *[TIME] * bool(self._period)]
+        )
+        self._longest = target.horizon(worlds) or LONGEST_ENDLESS_EPISODE
+        rounds = math.ceil(episodes / self._envs.num_envs)
+        self._running = np.zeros(0)
+        self._seeds = [first_seed + number * count for number in range(rounds)]
+
+    def rivals(self) -> dict[str, Played]:
+        """Random play, on the wall clock only if allowed; a safe action; and scripted play."""
+        envs, problem = self._envs, self._target.problem
+        envs.action_space.seed(self._seeds[0])
+        played = {}
+        if self._target.allow_exploration or not self._target.follows_wall_clock(envs):
+            played["random"] = self.play(lambda: lambda _: envs.action_space.sample())
+        if problem and (controller := problem.scripted):
+            played["scripted"] = self.play(
+                lambda: _scripted(envs, ScriptedPolicy(problem.task, controller))
+            )
+        if (action := self._target.idle) is not None:
+            idle = np.array([action] * envs.num_envs)
+            played["idle"] = self.play(lambda: lambda _: idle)
+        if (scenario := self._target.scenario) and (policy := scenario.scripted()):
+            played["scripted"] = self.play(lambda: policy)
+        return played
+
+    def require_fit(self, policy: Policy, run: Path | None = None) -> None:
+        require_fit(policy, self._envs, self._target, run)
+
+    def require_exploration(self, activity: str, remedy: str) -> None:
+        self._target.require_exploration(activity, remedy, self._envs)
+
+    def learned(self, policy: Policy) -> Played:
+        self.require_fit(policy)
+        if (period := self._period) and period.held_out:
+            assert new_from(policy.seen_until, period.events) <= period.start, "it is not held out"
+        return self.play(lambda: policy)
+
+    def guarded(self, policy: Policy, guard: Guard) -> tuple[Played, float]:
+        """Also the share of those episodes' actions that the guard changed."""
+        counts = np.zeros(2)
+
+        def play(observations: Any) -> Any:
+            taken = guard(observations, asked := policy(observations))
+            changed = (taken != asked).reshape(len(taken), -1).any(axis=1)
+            counts[:] += changed @ self._running, self._running.sum()
+            return taken
+
+        return self.play(lambda: play), float(counts[0] / counts[1])
+
+    def play(self, new_policy: Callable[[], Play]) -> Played:
+        """A policy may have a memory, so each round of episodes gets a new one."""
+        blocks = BlockSums(self._period.edges) if self._period else None
+        rounds = [self._first_episodes(new_policy(), seed, blocks) for seed in self._seeds]
+        played = _Episodes(*map(np.concatenate, zip(*rounds, strict=True)))
+        returns = np.where(played.faults, np.nan, played.returns)
+        returns = returns.reshape(-1, self._agents).mean(axis=1)
+        returns = returns[: math.ceil(self._episodes / self._agents)]
+        sound = np.flatnonzero(played.faults[: self._episodes] == 0)
+        deviations = blocks.deviations(self._episodes) if blocks else None
+        score = self._score(_Episodes(*(each[sound] for each in played)), returns, deviations)
+        return Played(score, returns, None if deviations is None else deviations[0])
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _first_episodes(self, policy: Play, seed: int, blocks: BlockSums | None) -> _Episodes:
+        """Each instance's first episode: taking the first that finish would favour short ones."""
+        envs, count = self._envs, self._envs.num_envs
+        observations, _ = envs.reset(seed=seed)
+        returns, lengths, ended, faults, outside = np.zeros((5, count))
+        met, spent, tallies = (
+            np.zeros((count, len(names))) for names in (self._ends, self._costs, self._tallies)
+        )
+        running = self._running = np.ones(count)
+        wanted = (
+            seed - self._seeds[0] + np.arange(count) < self._episodes
+        )  # Not a last round's rest.
+        for step in range(self._longest):
+            observations, rewards, terminated, truncated, infos = envs.step(policy(observations))
+            returns += np.where(running, rewards, 0.0)
+            lengths += running
+            ended += running * terminated
+            for column, name in enumerate(self._ends) if "ends" in infos else ():
+                met[:, column] += running * infos["ends"][name]
+            faults += running * faulted(infos)
+            outside += running * outside_region(infos)
+            if self._costs or self._tallies or blocks:
+                read = np.nan_to_num(self._gauges(infos, live := running > 0))
+                spent += read[:, : len(self._costs)]
+                now = read[:, len(self._costs) :][:, : len(self._tallies)]
+                if blocks:
+                    blocks.add(step, read[:, -1], np.c_[rewards, now - tallies], live & wanted)
+                tallies[live] = now[live]
+            running *= ~(terminated | truncated)
+            if not running.any():
+                break
+        return _Episodes(returns, lengths, ended, faults, running, outside, met, spent, tallies)
+
+    def _score(self, sound: _Episodes, by_seed: Array, deviations: Floats | None) -> Score:
+        """`deviations` are over (the return and then each tally, block)."""
+        faults = self._episodes - len(sound.returns)
+        if not len(sound.returns):
+            return Score(None, None, None, None, 0, faults, 0)
+        length = float(sound.lengths.mean())
+
+        def means(names: list[str], columns: Floats) -> dict[str, float]:
+            return dict(zip(names, columns.mean(axis=0).tolist(), strict=True))
+
+        def interval(values: Array, row: int) -> Interval | None:
+            return interval_of_episodes(values, None if deviations is None else deviations[row])
+
+        return Score(
+            mean_return=float(sound.returns.mean()),
+            std_return=float(sound.returns.std()),
+            mean_length=length,
+            terminated=float(sound.terminated.mean()),
+            episodes=len(sound.returns),
+            faults=faults,
+            unfinished=int(sound.unfinished.sum()),
+            outside=float(sound.outside.mean() / length),
+            ends=means(self._ends, sound.ends),
+            interval=interval(by_seed, 0),
+            costs=means(self._costs, sound.costs / length),
+            tallies=means(self._tallies, sound.tallies),
+            tally_intervals={
+                name: interval(sound.tallies[:, column], 1 + column)
+                for column, name in enumerate(self._tallies)
+            },
+        )
+
+
+def default_episodes(target: Target) -> int:
+    return 1000 if target.traits.cheap else 100
+
+
+def evaluate(
+    target: Target,
+    policy: Policy | None,
+    episodes: int,
+    seed: int,
+    incidents: Folder = True,
+    costs: Collection[str] = (),
+) -> dict[str, Score]:
+    """The scores of `Judge.rivals` and of `policy`, where those exist."""
+    if not target.scored:
+        target = on_unseen_events(target, [policy.seen_until] if policy else [])
+    with closing(Judge(target, episodes, evaluation_seed(seed), incidents, costs=costs)) as judge:
+        if policy:
+            judge.require_fit(policy)
+        played = judge.rivals() | ({"learned": judge.learned(policy)} if policy else {})
+    return scores_of(played)
+
+
+def scores_of(played: Mapping[str, Played]) -> dict[str, Score]:
+    """Return the scores; those of a live task with their leads over the rivals before them."""
+    scores, rivals = {}, dict[str, Played]()
+    for name, each in played.items():
+        scores[name] = each.score
+        if each.deviations is not None and each.score.episodes:
+            leads = {rival: each.lead_over(other) for rival, other in rivals.items()}
+            scores[name] = replace(each.score, leads=leads)
+            rivals |= {name: each} if name in RIVALS else {}
+    return scores
+
+
+def share_of_scripted(
+    learned: float | None, random: float | None, scripted: float | None
+) -> float | None:
+    """How far a return is on the way from random play (0) to the scripted controller (1)."""
+    if learned is None or random is None or scripted is None or scripted <= random:
+        return None
+    return (learned - random) / (scripted - random)
+
+
+def _scripted(envs: Envs, policy: Play) -> Play:
+    return envs.team.for_agents(policy) if isinstance(envs, EachAgent) else policy
+
+
+def require_fit(policy: Policy, envs: Envs, target: Target, run: Path | None = None) -> None:
+    """Raise unless the numbers of `envs` mean what they did to the policy, which is of `run`."""
+    pairs = {
+        kind: (getattr(policy, f"{kind}_space"), getattr(envs, f"single_{kind}_space"))
+        for kind in ("observation", "action")
+    }
+
+    def refusal(kind: str, remedy: str = "") -> InputError:
+        own, other = pairs[kind]
+        return InputError(
+            f"The policy's {kind} space is {own}, but that of {target.name} is {other}. "
+            f"Use it on the task that it was trained on{remedy}."
+        )
+
+    for kind, pair in pairs.items():
+        if not _alike(*pair):
+            raise refusal(kind)
+    if run:
+        require_same_wiring(run, target)
+    for kind, pair in pairs.items():
+        if not (target.allow_changed_task or _have_same_limits(*pair)):
+            raise refusal(kind, ", or add --allow-changed-task")
+
+
+def _have_same_limits(own: Space, other: Space) -> bool:
+    """An open end says nothing of scale, so only the limits that both state are compared."""
+    if not (isinstance(own, spaces.Box) and isinstance(other, spaces.Box)):
+        return True
+    ours, theirs = (np.array([box.low, box.high], np.float64) for box in (own, other))
+    stated = np.maximum(np.abs(ours), np.abs(theirs)) < _OPEN_END
+    return np.allclose(ours[stated], theirs[stated], rtol=1e-6, atol=0)
+
+
+def _alike(own: Space, other: Space) -> bool:
+    both_boxes = isinstance(own, spaces.Box) and isinstance(other, spaces.Box)
+    return own.shape == other.shape if both_boxes else own == other

@@ -1,0 +1,53 @@
+"""Writes a run's curves and films for TensorBoard."""
+
+import io
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from statistics import fmean
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from simduct.io.files import writing
+
+
+class Curves:
+    """Averages what it is told until the next point is written.
+
+    `steps` is where the run goes on. TensorBoard then hides what a killed run wrote beyond that.
+    TensorBoard's own writer works in a thread, which a full disk ends with a traceback.
+    """
+
+    def __init__(self, folder: Path, steps: int) -> None:
+        seconds, rest = divmod(time.time_ns(), 10**9)  # Files are read in the order of their names.
+        self._file = folder / f"events.out.tfevents.{seconds}.{rest:09}.{uuid.uuid4().hex[:8]}"
+        with writing(self._file):
+            folder.mkdir(parents=True, exist_ok=True)
+        self._waiting: defaultdict[str, list[float]] = defaultdict(list)
+        self._add(0, file_version="brain.Event:2")
+        self._add(steps + 1, session_log=SessionLog(status=SessionLog.START))
+
+    def note(self, measures: Mapping[str, float | None]) -> None:
+        for tag, value in measures.items():
+            if value is not None:
+                self._waiting[tag].append(value)
+
+    def write(self, steps: int) -> None:
+        values = [Summary.Value(tag=t, simple_value=fmean(v)) for t, v in self._waiting.items()]
+        self._waiting.clear()
+        self._add(steps, summary=Summary(value=values))
+
+    def film(self, steps: int, gif: bytes) -> None:
+        """TensorBoard plays a GIF among its images."""
+        value = Summary.Value(tag="episode", image=Summary.Image(encoded_image_string=gif))
+        self._add(steps, summary=Summary(value=[value]))
+
+    def _add(self, steps: int, **content: object) -> None:
+        event = Event(wall_time=time.time(), step=steps, **content)
+        RecordWriter(record := io.BytesIO()).write(event.SerializeToString())
+        with writing(self._file), self._file.open("ab") as stream:
+            stream.write(record.getvalue())

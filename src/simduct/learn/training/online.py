@@ -1,0 +1,208 @@
+"""A learner together with the batch of environments that it plays."""
+
+import json
+import uuid
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from simduct.core.errors import InputError, log, suggest
+from simduct.core.preset import Preset
+from simduct.core.values import Array
+from simduct.data.recorder import Recording
+from simduct.data.writing import has_episodes
+from simduct.envs.agents.instances import Team, for_learning
+from simduct.envs.supervised import SupervisedEnv
+from simduct.envs.vector import VectorEnv
+from simduct.faults.incidents import Folder
+from simduct.learn.algorithms.learner import Learner, State
+from simduct.learn.algorithms.listing import PPO, Stable
+from simduct.learn.algorithms.ppo.learner import PPO as OurPPO
+from simduct.learn.algorithms.ppo.stagger import Staggered
+from simduct.learn.evaluation.scoring import Envs, require_fit
+from simduct.learn.recording import recorded
+from simduct.learn.seeds import training_seed
+from simduct.learn.training.checkpoint import load_checkpoint
+from simduct.learn.training.plan import EXPLORING, Plan
+from simduct.learn.training.terms import Terms
+from simduct.policy import runs
+from simduct.policy.devices import usable_device
+from simduct.policy.policy import Policy
+from simduct.policy.seen import SEEN_UNTIL, latest
+from simduct.targets.target import Target
+
+_CRITIC_FIRST = 0.2  # Of the steps, where PPO takes over another algorithm's policy.
+
+
+class OnlineTrainee:
+    """`stack` closes what it opens."""
+
+    def __init__(self, plan: Plan, incidents: Folder, state: State | None, stack: ExitStack):
+        target = plan.target
+        assert target
+        self._plan, self._saved, self._stack = plan, state or {}, stack
+        self._device = usable_device(plan.device)
+        self._faults_before = Counter[str](self._saved.get("faults", {}))
+        self._recording: Recording | None = None
+        self._terms: Terms | None = None
+        self._staggered: Staggered | None = None
+        # Episodes that cannot go on start anew, and must not be the run's first ones again.
+        self._starts = self._saved.get("starts", 0) + 1
+        self._seed = training_seed(plan.seed, self._starts - 1)
+        self.learner = self._open(target, incidents)
+        self.source: Mapping[str, Any] = {}
+        if state:
+            self._restore(state)
+
+    @property
+    def faults(self) -> Counter[str]:
+        """With those of resets, which a learner never sees."""
+        return self._faults_before + self._worlds.faults
+
+    def terms(self) -> dict[str, float]:
+        return self._terms.take() if self._terms else {}
+
+    def state(self) -> State:
+        return {
+            "learner": self.learner.state(),
+            "faults": dict(self.faults),
+            "starts": self._starts,
+            "recording": self._recording and _reached(self._recording),
+            "batch": self._worlds.snapshot() if isinstance(self._worlds, VectorEnv) else None,
+            "stagger": self._staggered and self._staggered.state(),
+        }
+
+    def _restore(self, state: State) -> None:
+        own, batch = state["learner"], state["batch"]
+        if batch and isinstance(self._worlds, VectorEnv) and self._worlds.restore(batch):
+            if self._recording:
+                self._recording.abandon()
+            if self._staggered and state["stagger"]:
+                self._staggered.restore(state["stagger"])
+        else:
+            own = own | {"playing": None}
+            if batch:
+                log.warning("simduct: the task's signals have changed, so its episodes start anew.")
+        self.learner.restore(own)
+
+    def _open(self, target: Target, incidents: Folder) -> Learner:
+        settings = self._plan.settings
+        assert isinstance(settings, Preset | Stable)
+        origin = None if self._saved else self._plan.origin
+        earlier = runs.load_policy(origin) if origin else None
+        for name in ("hidden", "attention") if earlier else ():
+            if (theirs := getattr(earlier, name)) != getattr(settings, name, 0):
+                raise InputError(
+                    f"{origin} has {name}={json.dumps(theirs)}, which cannot be changed."
+                )
+        self._worlds: VectorEnv | SupervisedEnv = self._make(target, settings, incidents)
+        self._stack.callback(self._worlds.close)
+        envs: Envs = self._worlds
+        target.require_exploration(*EXPLORING, envs)
+        if earlier:
+            require_fit(earlier, for_learning(envs), target, origin)
+        if dataset := self._plan.recording:
+            envs = self._recording = self._record(target, self._worlds, dataset)
+        if target.problem:
+            envs = self._terms = Terms(envs)
+        if isinstance(settings, Stable):
+            return self._stable(target, envs, settings, bool(earlier))
+        if horizon := target.horizon(self._worlds):
+            envs = self._staggered = Staggered(envs, horizon)
+        return self._ppo(target, for_learning(envs), settings, earlier)
+
+    def _make(self, target: Target, settings: Preset | Stable, incidents: Folder) -> Any:
+        if not (target.scenario and isinstance(settings, Preset) and settings.credit):
+            make = target.make if self._plan.recording else target.batch
+            return make(settings.num_envs, incidents)
+        if "cluster" in target.supervision:
+            raise InputError(
+                "A replay that gives credit runs in this process. Leave out --cluster."
+            )
+        if self._plan.recording:
+            raise InputError(
+                "--record keeps a live task's rewards as they arrive. Add --set credit=false."
+            )
+        return target.scenario.batch(settings.num_envs, held_out=False, credited=True)
+
+    def _record(self, target: Target, worlds: VectorEnv | SupervisedEnv, name: str) -> Recording:
+        """A run adds only to the dataset that it began, which it knows by a mark of its own."""
+        reached = self._saved.get("recording")
+        if not (reached and reached["dataset"] == name):
+            if has_episodes(name):
+                raise InputError(
+                    f'The dataset "{name}" exists already. Give --record another ID, or first run '
+                    f"`minari delete {name}`."
+                )
+            reached = {"settings": {"run": uuid.uuid4().hex}, "episodes": None}
+        settings = reached["settings"]
+        if (reached["episodes"] is None or SEEN_UNTIL in settings) and (seen := self._plan.seen):
+            settings = settings | {SEEN_UNTIL: latest(seen, settings.get(SEEN_UNTIL, seen))}
+        player = f"{self._plan.algorithm} in training, seed {self._plan.seed}"
+        try:
+            recording = recorded(
+                target,
+                worlds,
+                name,
+                policy=player,
+                settings=settings,
+                keep=reached["episodes"],
+            )
+        except InputError as error:
+            hint = " The run can go on with --record NEW_ID." * bool(self._saved)
+            raise InputError(f"{error}{hint}") from None
+        self._stack.callback(recording.writer.close)
+        return recording
+
+    def _ppo(self, target: Target, envs: Envs, preset: Preset, earlier: Policy | None) -> Learner:
+        ppo = OurPPO(envs, preset, self._seed, self._device, _seen_columns(target, preset))
+        if earlier and self._plan.origin:
+            record = runs.read_record(self._plan.origin)
+            foreign = record["algorithm"] != PPO
+            usual = target.preset.log_std if foreign else record["settings"]["log_std"]
+            if preset.log_std != usual:  # It was asked for, so the learned one gives way.
+                earlier.weights = {n: w for n, w in earlier.weights.items() if n != "log_std"}
+            ppo.adopt(earlier, int(foreign * _CRITIC_FIRST * preset.steps))
+        return ppo
+
+    def _stable(self, target: Target, envs: Envs, settings: Stable, adopts: bool) -> Learner:
+        from simduct.learn.algorithms.sb3.learner import StableLearner
+
+        algorithm, origin = self._plan.algorithm, self._plan.origin
+        if target.problem and target.task.agents:
+            raise InputError(f"{target.name} has agents, which {algorithm} cannot train. Use ppo.")
+        learner = StableLearner(algorithm, envs, settings, self._seed, self._device)
+        if adopts and origin:
+            if (theirs := runs.read_record(origin)["algorithm"]) != algorithm:
+                raise InputError(
+                    f"{origin} was trained by {theirs}, so it has no critics for {algorithm}. "
+                    "Leave --algo out."
+                )
+            stored = load_checkpoint(runs.folder_of(origin) / runs.CHECKPOINT)
+            learner.adopt(stored["trainee"]["learner"])
+        return learner
+
+
+def _reached(recording: Recording) -> State:
+    writer = recording.writer
+    return {
+        "dataset": writer.name,
+        "settings": writer.source.settings,
+        "episodes": recording.flush(),
+    }
+
+
+def _seen_columns(target: Target, preset: Preset) -> Array | None:
+    if not preset.unseen:
+        return None
+    observations = (Team(target.task).tasks[0] if target.task.agents else target.task).observations
+    for name in set(preset.unseen) - set(observations):
+        raise InputError(f'unseen: there is no observation "{name}". {suggest(name, observations)}')
+    if set(preset.unseen) == set(observations):
+        raise InputError("unseen names every observation, which leaves the policy nothing.")
+    return np.flatnonzero(
+        [n not in preset.unseen for n, s in observations.items() for _ in range(s.size)]
+    )

@@ -1,0 +1,99 @@
+"""What a run is asked to do. Its record holds all of it, so that it can be taken up again."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from simduct.core.errors import InputError, require_count
+from simduct.core.preset import Preset
+from simduct.learn.algorithms.listing import OFFLINE, PPO, Settings
+from simduct.learn.evaluation.scoring import MOST_EPISODES
+from simduct.policy import runs
+from simduct.policy.seen import Seen, latest, seen_by_dataset
+from simduct.targets.target import Target
+
+VALIDATIONS = 10
+CHECKPOINT_EVERY = 30.0  # s
+EXPLORING = "training", "Train on another --model, or from a --dataset with no TARGET"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The target is None for a learner that has a dataset, and nothing to be judged on.
+
+    Attributes:
+        origin: A run whose networks it starts from.
+        dataset: What an offline learner learns from.
+        recording: The dataset that gets the episodes of training.
+        validations: How often the policy is tried during training, to find the best.
+        episodes: Those of the evaluation at the end; None for the target's usual number.
+        searched: What the search has seen that chose the settings, if one did.
+    """
+
+    target: Target | None
+    settings: Settings
+    algorithm: str = PPO
+    seed: int = 0
+    origin: Path | None = None
+    dataset: str | None = None
+    recording: str | None = None
+    device: str = "cpu"
+    validations: int = VALIDATIONS
+    episodes: int | None = None
+    searched: Seen | None = None
+
+    def __post_init__(self) -> None:
+        require_count("The seed", self.seed, 2**64 - 1, least=0)
+        require_count("The number of validations", self.validations, 10_000, least=0)
+        if self.episodes is not None:
+            require_count("The number of episodes", self.episodes, MOST_EPISODES)
+        if self.algorithm not in OFFLINE and self.dataset:
+            raise InputError(
+                f"{self.algorithm} does not learn from a --dataset. Give --algo one of "
+                f"{', '.join(OFFLINE)}; or --record, to write the episodes of training to one."
+            )
+        if self.algorithm in OFFLINE and (not self.dataset or self.origin or self.recording):
+            raise InputError(
+                f"{self.algorithm} learns from a dataset alone. It needs --dataset, and takes "
+                "neither --from nor --record."
+            )
+        if self.target:
+            self.target.require_exploration(*EXPLORING)
+
+    @property
+    def budgets(self) -> Mapping[str, float]:
+        return self.settings.budgets if isinstance(self.settings, Preset) else {}
+
+    @functools.cached_property
+    def seen(self) -> dict[str, float]:
+        """What its policy will have seen of a live task's events, with all of its ancestors."""
+        ancestors = [] if self.searched is None else [self.searched]
+        if self.dataset:
+            ancestors.append(seen_by_dataset(self.dataset))
+        if self.target and (self.validations or not self.dataset):  # Validation chooses a policy.
+            ancestors.append(self.target.seen_until())
+        # A run that is resumed has its origin's share in its checkpoint, and may outlive it.
+        if self.origin and (self.origin.is_file() or (self.origin / runs.BEST).is_file()):
+            ancestors.append(runs.load_policy(self.origin).seen_until)
+        return latest(*ancestors)
+
+    def as_record(self) -> dict[str, Any]:
+        target = self.target
+        return {
+            "target": target and target.name,
+            "model": target and target.model,
+            "supervision": dict(target.supervision) if target else {},
+            "data": dict(target.data) if target else {},
+            "split": target and target.split,
+            "algorithm": self.algorithm,
+            "settings": vars(self.settings),
+            "seed": self.seed,
+            "from": self.origin and str(self.origin.resolve()),
+            "dataset": self.dataset,
+            "recording": self.recording,
+            "device": self.device,
+            "validations": self.validations,
+            "episodes": self.episodes,
+        }

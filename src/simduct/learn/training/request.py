@@ -1,0 +1,158 @@
+"""From what a command was given to the plan of a run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from simduct.core.errors import InputError
+from simduct.core.preset import Preset
+from simduct.learn.algorithms.listing import PPO, STABLE, Settings, default_settings
+from simduct.learn.algorithms.settings import (
+    SEARCHED,
+    changed,
+    for_fine_tuning,
+    read_assignments,
+    read_budgets,
+    read_settings,
+    seen_by_search,
+)
+from simduct.learn.training.plan import Plan
+from simduct.policy import runs
+from simduct.policy.seen import Seen, latest
+from simduct.targets.finding import find_target, recorded_target
+from simduct.targets.target import Target
+
+_PLAIN = ("seed", "dataset", "recording", "device", "validations", "episodes")
+_FIXED = ("num_envs", "hidden", "unseen", "buffer", "log_std", "attention", "forecast", "signals")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """None is what was not given. The fields are a `Plan`'s, but for these.
+
+    Attributes:
+        permissions: What the user allows, as fields of a `Target`.
+        file: Settings, over the algorithm's usual ones.
+        assignments: NAME=VALUE, over those. `steps` comes last.
+        budgets: SIGNAL=NUMBER, besides those of the settings.
+    """
+
+    target: str | None
+    model: str | None = None
+    supervision: Mapping[str, Any] = field(default_factory=dict)
+    data: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    split: str | None = None
+    permissions: Mapping[str, Any] = field(default_factory=dict)
+    algorithm: str | None = None
+    file: Path | None = None
+    assignments: Sequence[str] = ()
+    budgets: Sequence[str] = ()
+    steps: int | None = None
+    origin: Path | None = None
+    seed: int | None = None
+    dataset: str | None = None
+    recording: str | None = None
+    device: str | None = None
+    validations: int | None = None
+    episodes: int | None = None
+
+
+def new_plan(request: Request) -> Plan:
+    if not request.target and not request.dataset:
+        raise InputError("Give a TARGET to train on, or a --dataset to learn from.")
+    if not request.target and (request.model or request.data or request.split):
+        raise InputError("--model, --data and --split go with a TARGET.")
+    target = _found(request, request.model, request.supervision)
+    target = target and target.with_data(request.data, request.split)
+    earlier = runs.read_record(request.origin) if request.origin else None
+    algorithm, stored = _algorithm(request)
+    if not algorithm:  # PPO can take over any policy, but the others' critics are their own.
+        algorithm = earlier["algorithm"] if earlier and earlier["algorithm"] in STABLE else PPO
+    settings = default_settings(algorithm, target)
+    if earlier:
+        settings = for_fine_tuning(settings, algorithm, earlier)
+    return Plan(
+        target=target,
+        algorithm=algorithm,
+        settings=_settings(request, changed(settings, stored)),
+        origin=request.origin,
+        searched=_searched(request),
+        **_given({name: getattr(request, name) for name in _PLAIN}),
+    )
+
+
+def resumed_plan(request: Request, folder: Path) -> Plan:
+    """The plan in a run's record. The request may repeat it, and change what can be changed."""
+    record = runs.read_record(folder)
+    supervision = record["supervision"] | _given(request.supervision)
+    target = _found(request, model := request.model or record["model"], supervision)
+    if not target and record["uses_target"]:
+        found = recorded_target(record["target"], model, f"--out {folder} --resume", **supervision)
+        target = replace(found, **request.permissions)
+    target = target and target.with_data(
+        request.data or record["data"], request.split or record["split"]
+    )
+    algorithm, stored = _algorithm(request)
+    usual = changed(default_settings(record["algorithm"], target), record["settings"])
+    _require_same(folder, "algorithm", record["algorithm"], algorithm)
+    plan = Plan(
+        target=target,
+        algorithm=record["algorithm"],
+        settings=_settings(request, changed(usual, stored)),
+        origin=request.origin or (record["from"] and Path(record["from"])),
+        searched=_searched(request, record.get(SEARCHED)),
+        **{n: record[n] for n in _PLAIN} | _given({n: getattr(request, n) for n in _PLAIN}),
+    )
+    now = plan.as_record()
+    if target and record["uses_target"]:  # A file may have moved, with the run.
+        _require_same(folder, "target", Path(record["target"]).name, Path(target.name).name)
+        _require_same(folder, "model", record["model"], target.model)
+    for key in ("seed", "from", "dataset"):
+        _require_same(folder, key, record[key], now[key])
+    for key in (key for key in _FIXED if hasattr(usual, key)):
+        _require_same(folder, key, getattr(usual, key), getattr(plan.settings, key))
+    return plan
+
+
+def _found(request: Request, model: str | None, supervision: Mapping[str, Any]) -> Target | None:
+    if not request.target:
+        return None
+    return replace(find_target(request.target, model, **supervision), **request.permissions)
+
+
+def _algorithm(request: Request) -> tuple[str | None, dict[str, Any]]:
+    """The one that is asked for, and the settings in the file."""
+    named, stored = read_settings(request.file) if request.file else (None, {})
+    asked = request.algorithm and request.algorithm.lower()
+    if named and asked and named != asked:
+        raise InputError(f"{request.file} has settings for {named}, not for {asked}.")
+    return asked or named, stored
+
+
+def _searched(request: Request, earlier: Seen | None = None) -> Seen | None:
+    given = seen_by_search(request.file) if request.file else None
+    searches = [seen for seen in (earlier, given) if seen is not None]
+    return latest(*searches) if searches else None
+
+
+def _settings(request: Request, usual: Settings) -> Settings:
+    changes = read_assignments(usual, request.assignments) | _given({"steps": request.steps})
+    settings = changed(usual, changes)
+    if not request.budgets:
+        return settings
+    if not isinstance(settings, Preset):
+        raise InputError("Only ppo keeps to a --budget.")
+    return changed(settings, {"budgets": {**settings.budgets, **read_budgets(request.budgets)}})
+
+
+def _given(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _require_same(folder: Path, what: str, recorded: object, asked: object) -> None:
+    if asked is not None and asked != recorded:
+        raise InputError(
+            f"{folder} began with {what} {recorded}, and cannot go on with {asked}. "
+            "Leave that out, or choose another --out."
+        )

@@ -1,0 +1,33 @@
+"""Adds up a task's reward terms while a learner plays it."""
+
+from collections import Counter
+from typing import Any
+
+from gymnasium.vector import VectorEnv, VectorWrapper
+
+from simduct.envs import vector
+
+
+class Terms(VectorWrapper):
+    """Around a batch of a task whose autoreset mode is NEXT_STEP."""
+
+    def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
+        super().__init__(envs)
+        inner = envs.unwrapped
+        assert isinstance(inner, vector.VectorEnv)
+        self._earned = inner.earned
+        self._totals: Counter[str] = Counter()
+        self._steps = 0
+
+    def step(self, actions: Any) -> Any:
+        results = self.env.step(actions)
+        steps, terms = self._earned()
+        self._steps += steps
+        self._totals.update(terms)
+        return results
+
+    def take(self) -> dict[str, float]:
+        """Each term's mean for a step, since the last call."""
+        totals, steps = self._totals, self._steps
+        self._totals, self._steps = Counter(), 0
+        return {name: total / steps for name, total in totals.items() if steps}

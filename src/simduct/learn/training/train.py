@@ -1,0 +1,364 @@
+"""One training run, from a plan to a saved and evaluated policy. It may be stopped at any time."""
+
+import json
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from simduct.core.errors import InputError, WriteError, log
+from simduct.core.version import versions
+from simduct.faults.failure import FAULTS
+from simduct.io.files import prepare_folder
+from simduct.io.fingerprint import MODEL_KIND, changed_parts, incomparable_parts
+from simduct.io.locks import holding
+from simduct.learn.algorithms.learner import NonFiniteError, Progress, State
+from simduct.learn.algorithms.listing import OFFLINE, STABLE
+from simduct.learn.algorithms.ppo.budgets import broken
+from simduct.learn.algorithms.settings import SEARCHED
+from simduct.learn.evaluation.held_out import on_unseen_events
+from simduct.learn.evaluation.scoring import Score, default_episodes, evaluate
+from simduct.learn.interrupts import deferring_interrupts
+from simduct.learn.seeds import validation_seed
+from simduct.learn.training.checkpoint import load_checkpoint, save_checkpoint
+from simduct.learn.training.curves import Curves
+from simduct.learn.training.folders import clear_run, require_free, require_own_files
+from simduct.learn.training.plan import CHECKPOINT_EVERY, Plan
+from simduct.learn.training.trainee import Trainee, open_trainee
+from simduct.learn.training.validation import Validation, is_clearly_worse, passes_mark
+from simduct.learn.watching import film
+from simduct.policy import runs
+from simduct.policy.policy import Policy
+from simduct.policy.scripted import ScriptedPolicy
+from simduct.policy.seen import SEEN_UNTIL, latest
+from simduct.targets.changes import (
+    differences,
+    digests_of,
+    present_wiring,
+    require_alike,
+    require_same_equations,
+)
+from simduct.targets.provenance import require_unedited, wiring_of_target
+from simduct.targets.target import Target
+
+_CURVE_POINTS = 200
+_TENSORBOARD_POINTS = 1000
+_PATIENCE = 20  # Training gets this many times the time that a checkpoint or a film takes.
+_FIRST_FILM = 30  # s
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manner:
+    """What makes no difference to the result.
+
+    Attributes:
+        resume: Whether to go on with the run that is there, if there is one.
+        checkpoint_every: Seconds.
+    """
+
+    resume: bool = False
+    overwrite: bool = False
+    checkpoint_every: float = CHECKPOINT_EVERY
+    films: bool = False
+    watch: Callable[[Progress], None] = lambda _: None
+
+
+@dataclass
+class History:
+    """How a run has gone so far, as its record and its checkpoint hold it."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    outside: float = 0.0
+    curve: list[list[float]] = field(default_factory=list)
+    validation: list[list[float]] = field(default_factory=list)
+    best_steps: int = 0
+
+
+def train(plan: Plan, folder: Path, manner: Manner | None = None) -> dict[str, Any]:
+    """Returns the run's record, which is not "finished" if a signal stopped it."""
+    manner, target, began = manner or Manner(), plan.target, time.time()
+    if target and target.problem and target.problem.scripted:
+        ScriptedPolicy(target.task, target.problem.scripted)  # Refuse it now, not after.
+    require_own_files(folder)
+    with ExitStack() as stack:
+        if resumed := manner.resume and (folder / runs.RECORD).exists():
+            stack.enter_context(holding(folder))
+        else:
+            require_free(folder, manner.overwrite)
+        saved = _last_checkpoint(folder) if resumed else None
+        digests = digests_of(target) if target else None
+        if saved and target and not plan.dataset:
+            _adapt_to_changes(saved, digests, folder, target)
+        with open_trainee(plan, folder / runs.INCIDENTS, saved and saved["trainee"]) as trainee:
+            run = _Run(plan, folder, manner, trainee, saved, digests)
+            if not resumed:
+                prepare_folder(folder)
+                stack.enter_context(holding(folder))
+                require_free(folder, manner.overwrite)  # Another may have come in between.
+                clear_run(folder, began)
+            try:
+                record = run.learn()
+            except WriteError as error:
+                if (folder / runs.CHECKPOINT).exists():
+                    error.add_note(f"To go on: simduct train --resume {folder}")
+                raise
+        if record["finished"] and target:
+            episodes, best = plan.episodes or default_episodes(target), runs.load_policy(folder)
+            if run.judged_on:
+                incidents = folder / runs.INCIDENTS
+                careful = replace(run.judged_on, allow_exploration=False)  # No random play unasked.
+                scores = evaluate(careful, best, episodes, plan.seed, incidents, plan.budgets)
+                record["scores"] = {name: asdict(score) for name, score in scores.items()}
+            if target.scenario and not plan.dataset:
+                record["reference"] = target.scenario.reference(best)
+            runs.save_record(folder, record)
+    return record
+
+
+def _last_checkpoint(folder: Path) -> State | None:
+    if (folder / runs.CHECKPOINT).exists():
+        return load_checkpoint(folder / runs.CHECKPOINT)
+    if runs.read_record(folder)["steps"]:
+        raise InputError(
+            f"{folder} has lost its {runs.CHECKPOINT}, so it cannot go on. "
+            f"Start a new run with --from {folder}."
+        )
+    return None
+
+
+def _adapt_to_changes(
+    saved: State, digests: Mapping[str, str] | None, folder: Path, target: Target
+) -> None:
+    """Raise for a change that needs the user's word, and drop what any change has made wrong."""
+    then = saved["facts"]["fingerprint"] or {}
+    changed = changed_parts(then, digests)
+    require_same_equations(folder, changed, target)
+    unknown = incomparable_parts(then, digests)
+    # Release 0.1.0 took no fingerprint of an environment, and one of a task only as a whole.
+    if not (target.service or target.scenario or MODEL_KIND in then) and (changed or not then):
+        unknown += [part for part in digests or () if part not in (*then, MODEL_KIND)]
+    require_unedited(unknown, str(folder), target)
+    if changed and "buffer" in (learner := saved["trainee"]["learner"]):
+        learner["buffer"] = None  # Its transitions have the old rewards, ends or dynamics.
+
+
+def _require_same_signals(before: State, now: State, folder: Path) -> None:
+    """A checkpoint's normalisers and buffers hold scaled numbers, so no option lifts this."""
+    found = differences(before["wiring"], now["wiring"])
+    spaces = ("observation_space", "action_space")
+    if found or any(json.dumps(before[key]) != json.dumps(now[key]) for key in spaces):
+        raise InputError(
+            f"What the policy sees or commands has changed since {folder} began, so it cannot go "
+            f"on{f': {found}' if found else ''}. Undo the change, or start a new run."
+        )
+
+
+class _Chore:
+    """Comes due after so many seconds, or later if it would otherwise slow training down."""
+
+    def __init__(self, seconds: float, work: Callable[[], None]) -> None:
+        self._seconds, self._work, self._due = seconds, work, time.monotonic() + seconds
+
+    def do(self, *, now: bool = False) -> None:
+        if now or time.monotonic() >= self._due:
+            began = time.monotonic()
+            self._work()
+            rest = _PATIENCE * (time.monotonic() - began) if self._seconds else 0
+            self._due = time.monotonic() + max(self._seconds, rest)
+
+
+class _Run:
+    """`judged_on` is the target for the final scores; None if there is nothing to take them on."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        folder: Path,
+        manner: Manner,
+        trainee: Trainee,
+        saved: State | None,
+        digests: Mapping[str, str] | None,
+    ) -> None:
+        self._plan, self._folder, self._manner, self._trainee = plan, folder, manner, trainee
+        self._history = History(**saved["history"]) if saved else History()
+        self._best: State | None = saved["best"] if saved else None
+        self._facts: dict[str, Any] = _facts(plan, trainee) | {"fingerprint": digests}
+        if saved:
+            self._facts[SEEN_UNTIL] = latest(self._facts[SEEN_UNTIL], saved["facts"][SEEN_UNTIL])
+        if saved and (not plan.validations or _judged_otherwise(saved["facts"], self._facts)):
+            self._best, self._history.validation = None, []
+        self._saved_steps = self._history.steps
+        self._validation = Validation(plan, folder / runs.INCIDENTS)
+        self._validation.require_fit(trainee.learner.policy())
+        if saved:
+            _require_same_signals(saved["facts"], self._facts, folder)
+        self.judged_on = plan.target and self._unseen(plan.target)
+
+    def _unseen(self, target: Target) -> Target | None:
+        """Return the target on events that the policy will not have seen, or warn that none are."""
+        try:
+            target = on_unseen_events(target, [self._facts[SEEN_UNTIL]])
+        except InputError as error:
+            log.warning("simduct: this run will get no final scores. %s", error)
+            self._facts["unscored"] = str(error)
+            return None
+        self._facts["period"] = target.scored and target.scored.as_json()
+        return target
+
+    def learn(self) -> dict[str, Any]:
+        runs.save_record(self._folder, self._record())
+        self._curves = Curves(self._folder / runs.CURVES, self._history.steps)
+        saving = _Chore(self._manner.checkpoint_every, self._save)
+        filming = _Chore(_FIRST_FILM, self._film)
+        with closing(self._validation), deferring_interrupts() as stop:
+            saving.do(now=True)
+            for progress, seconds in self._updates():
+                before, ending = self._history.steps, progress.steps >= self._plan.settings.steps
+                self._note(progress, seconds)
+                if validated := self._validation.is_due(before, progress.steps):
+                    self._validate(ending)
+                if validated or passes_mark(
+                    before, progress.steps, self._plan, _TENSORBOARD_POINTS
+                ):
+                    self._curves.write(progress.steps)
+                self._manner.watch(progress)
+                stopping = stop.is_set()
+                saving.do(now=validated or ending or stopping)
+                if stopping:
+                    break
+                if validated or ending:
+                    filming.do(now=ending)
+        return self._record()
+
+    def _updates(self) -> Iterator[tuple[Progress, float]]:
+        """With the seconds that each took."""
+        began = time.perf_counter()
+        try:
+            for progress in self._trainee.learner.learn():
+                yield progress, time.perf_counter() - began
+                began = time.perf_counter()
+        except NonFiniteError as error:
+            raise NonFiniteError(
+                f"{error}\nThe last good checkpoint, of step {self._saved_steps:,}, is kept. To go "
+                f"on from it: simduct train --resume {self._folder} --set NAME=VALUE"
+            ) from None
+
+    def _note(self, progress: Progress, seconds: float) -> None:
+        history, faults = self._history, self._trainee.faults
+        self._curves.note(
+            {
+                "returns/training": progress.mean_return,
+                "speed/steps_per_second": (progress.steps - history.steps) / seconds,
+                **progress.measures,
+                **{f"reward_terms/{name}": mean for name, mean in self._trainee.terms().items()},
+                **{f"faults/{kind}": faults[kind] for kind in FAULTS[1:] if not self._plan.dataset},
+            }
+        )
+        history.steps, history.seconds = progress.steps, history.seconds + seconds
+        history.outside = progress.outside / max(progress.steps, 1)
+        if progress.mean_return is not None:
+            curve = history.curve
+            if curve and not passes_mark(curve[-1][0], progress.steps, self._plan, _CURVE_POINTS):
+                curve.pop()
+            curve.append([progress.steps, progress.mean_return])
+
+    def _validate(self, ending: bool) -> None:
+        """The best policy is the latest that was not clearly worse than the highest score.
+
+        One that breaks a budget takes no part.
+        """
+        if ending and not self._best:
+            return
+        history, policy = self._history, self._trainee.learner.policy()
+        played = self._validation.played(policy)
+        self._curves.note(_measures_of(played.score))
+        if (mean := played.score.mean_return) is None or broken(
+            self._plan.budgets, played.score.costs
+        ):
+            return
+        highest = mean >= max((each[1] for each in history.validation), default=-math.inf)
+        top = played.returns if highest or not self._best else self._best["top"]
+        if not is_clearly_worse(played.returns, top):
+            self._best = {"weights": dict(policy.weights), "top": top}
+            history.best_steps = history.steps
+        history.validation.append([history.steps, mean])
+
+    def _film(self) -> None:
+        if self._manner.films and (target := self.judged_on) and not target.traits.peers:
+            gif = film(target, self._folder / runs.LAST, validation_seed(self._plan.seed))
+            if gif:
+                self._curves.film(self._history.steps, gif)
+
+    def _save(self) -> None:
+        """The checkpoint alone counts. The other files are written again when it is taken up."""
+        state = {"history": vars(self._history), "best": self._best, "facts": self._facts}
+        save_checkpoint(self._folder / runs.CHECKPOINT, state | {"trainee": self._trainee.state()})
+        self._saved_steps, last = self._history.steps, self._trainee.learner.policy()
+        best = Policy(
+            self._best["weights"] if self._best else last.weights,
+            last.observation_space,
+            last.action_space,
+            last.form,
+        )
+        wiring = present_wiring(target) if (target := self._plan.target) else self._facts["wiring"]
+        runs.save_policy(self._folder / runs.LAST, last, wiring, self._facts[SEEN_UNTIL])
+        runs.save_policy(self._folder / runs.BEST, best, wiring, self._facts[SEEN_UNTIL])
+        runs.save_record(self._folder, self._record())
+
+    def _record(self) -> dict[str, Any]:
+        history = self._history
+        return {
+            **self._facts,
+            **vars(history),
+            "best_steps": history.best_steps if self._best else history.steps,
+            "faults": self._trainee.faults.total(),
+            "finished": history.steps >= self._plan.settings.steps,
+            "scores": {},
+        }
+
+
+def _facts(plan: Plan, trainee: Trainee) -> dict[str, Any]:
+    """The part of the record that training does not change."""
+    target, algorithm = plan.target, plan.algorithm
+    libraries = ["stable-baselines3"] * (algorithm in STABLE) + ["torchrl"] * (algorithm in OFFLINE)
+    facts = plan.as_record() | {
+        "uses_target": target is not None,
+        "versions": versions("torch", *libraries),
+        **runs.spaces_of(trainee.learner.policy()),
+        "wiring": target and wiring_of_target(target),
+        SEEN_UNTIL: plan.seen,
+        SEARCHED: plan.searched,
+    }
+    if not target:
+        return {**facts, **trainee.source}
+    if not target.allow_changed_task:
+        subject = (
+            f'"{plan.dataset}" was recorded with other signals or limits than {target.name} has'
+        )
+        remedy = "Record it again, or leave the TARGET out"
+        require_alike(trainee.source.get("wiring"), present_wiring(target), subject, remedy)
+    return facts
+
+
+def _judged_otherwise(before: State, now: State) -> bool:
+    """Whether earlier validations no longer say which policy is the best."""
+    budgets = [facts["settings"].get("budgets") for facts in (before, now)]
+    return (
+        budgets[0] != budgets[1]
+        or any(before[key] != now[key] for key in ("data", "split"))
+        or bool(changed_parts(before["fingerprint"], now["fingerprint"]))
+    )
+
+
+def _measures_of(score: Score) -> dict[str, float | None]:
+    return {
+        "returns/validation": score.mean_return,
+        "validation/length": score.mean_length,
+        "validation/faults": score.faults,
+        **{f"validation/costs/{name}": mean for name, mean in score.costs.items()},
+        **{f"validation/ends/{name}": share for name, share in score.ends.items()},
+    }

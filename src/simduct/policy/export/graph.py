@@ -1,0 +1,77 @@
+"""The graph, stage by stage as training has them.
+
+    check, scale, clip -> normalise -> actor -> guard -> scale, clip, slew
+
+A delay is not among them, as it belongs to the plant. Slewing against the last output gives the
+same commands as slewing after the delay.
+"""
+
+import numpy as np
+
+from simduct.policy.export.guarding import write_guard
+from simduct.policy.export.networks import one_hot, write_features, write_forecast, write_policy
+from simduct.policy.export.nodes import Nodes
+from simduct.policy.export.ports import FORECAST, Actuator, Port, Ports, Sensor
+from simduct.policy.guard.guard import Guard
+from simduct.policy.policy import Policy
+
+
+def write_graph(node: Nodes, ports: Ports, policy: Policy, guard: Guard | None) -> list[str]:
+    """Returns the flags that follow the commands as outputs."""
+    rests = {each.previous.name: each.safe for each in ports.actuators if each.previous}
+    values, checks = {}, []
+    for port in ports.inputs:
+        raw = node.input(port.name, port.shape, port.whole)
+        checks.append(usable := _usable(node, port, raw))
+        values[port.name] = node("Where", usable, raw, rests.get(port.name, 0.0))
+    flags = {"valid": (valid := node.all(checks))}
+
+    seen = node.join([_seen(node, sensor, values[sensor.name]) for sensor in ports.sensors])
+    action = write_policy(node, policy, features := write_features(node, policy, seen))
+    if guard:
+        action, changed, familiar = write_guard(node, guard, seen, action)
+        flags |= {"guarded": node("And", changed, valid), "familiar": node("And", familiar, valid)}
+
+    parts = node.split(action, [actuator.size for actuator in ports.actuators])
+    for actuator, part in zip(ports.actuators, parts, strict=True):
+        command = node("Where", valid, _command(node, actuator, part), actuator.safe)
+        if actuator.previous:
+            last = node.clip(values[actuator.previous.name], actuator.low, actuator.high)
+            ends = (node(move, last, actuator.stride) for move in ("Sub", "Add"))
+            command = node.clip(command, *ends)
+        dtype = np.dtype(np.int64) if actuator.whole else node.dtype
+        node.output(actuator.name, command, actuator.shape, dtype)
+    for flag, value in flags.items():
+        node.output(ports.flags[flag], value, (), np.bool_)
+    if policy.form.forecast:
+        node.output(FORECAST, write_forecast(node, policy, features), (), node.dtype)
+    return list(flags)
+
+
+def _usable(node: Nodes, port: Port, raw: str) -> str:
+    """By comparisons, which NaN fails on every runtime. What Min and Max make of it varies."""
+    if port.whole:
+        return node("And", node("Greater", raw, port.low - 1), node("Less", raw, port.high + 1))
+    return node("Less", node("Abs", raw), np.inf)
+
+
+def _seen(node: Nodes, sensor: Sensor, value: str) -> str:
+    if sensor.choices:
+        return one_hot(node, node.affine(value, 1.0, -sensor.low), sensor.choices)
+    if sensor.scaling:
+        middle, half = sensor.scaling
+        value = node.affine(node.affine(value, 1.0, -middle), 1 / half, 0.0)
+    if sensor.limits:
+        value = node.clip(value, *sensor.limits)
+    return node.rounded(value, sensor.dtype)
+
+
+def _command(node: Nodes, actuator: Actuator, action: str) -> str:
+    if actuator.levels is not None:
+        return node("Gather", actuator.levels, node.cast(action, np.int64))
+    if actuator.whole:
+        return node.affine(action, 1.0, actuator.low)
+    if actuator.scaling:
+        middle, half = actuator.scaling
+        action = node.clip(node.affine(action, half, middle), actuator.low, actuator.high)
+    return action

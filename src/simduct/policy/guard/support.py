@@ -1,0 +1,74 @@
+"""What a dataset says of an action in a situation: how risky it is, and what is usual there."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from gymnasium import spaces
+
+from simduct.core.values import Array, Floats
+from simduct.policy.normaliser import normalise
+from simduct.policy.policy import Policy
+from simduct.spaces.coding import flatten
+from simduct.spaces.nesting import Space
+
+HALVINGS = 6
+TINY = 1e-30  # Keeps a share defined where both of its parts are zero.
+
+
+@dataclass(frozen=True)
+class Support:
+    """A situation is a row of flat observations, normalised as `usual` does it.
+
+    Attributes:
+        usual: Gives the data's mean action, or its commonest choice.
+        layers: The weights and biases of a ReLU network from a situation and a flat action to
+            the log-odds of each kind of risk.
+        landmarks: Situations that are spread over all of the data.
+        reach: The distance from the nearest landmark, at which the data says nothing any more.
+    """
+
+    usual: Policy
+    layers: list[tuple[Floats, Floats]]
+    landmarks: Floats
+    reach: float
+
+    def situations(self, observations: object) -> Floats:
+        rows, weights = flatten(self.usual.observation_space, observations), self.usual.weights
+        seen = normalise(rows, weights["normaliser.mean"], weights["normaliser.deviation"])
+        return seen.astype(np.float64)
+
+    def familiar(self, situations: Floats) -> Array:
+        partial = np.square(self.landmarks).sum(axis=1) - 2 * situations @ self.landmarks.T
+        return np.asarray(partial.min(axis=1) + np.square(situations).sum(axis=1) < self.reach**2)
+
+    def log_odds(self, situations: Floats, actions: Array) -> Floats:
+        """Of the greater risk, as a column. An action beyond its limits counts as at them."""
+        space = self.usual.action_space
+        values = np.hstack([situations, flatten(space, held(space, actions))])
+        for depth, (weight, bias) in enumerate(self.layers):
+            values = (np.maximum(values, 0) if depth else values) @ weight + bias
+        return np.asarray(values.max(axis=1, keepdims=True))
+
+    def retreat(self, situations: Floats, actions: Array, usual: Array, limit: float) -> Array:
+        """On the line from each action to the usual one, where the log-odds fall to `limit`.
+
+        A last interpolation makes the result continuous, so that rounding cannot make it jump.
+        """
+        if not isinstance(space := self.usual.action_space, spaces.Box):
+            return usual
+
+        def with_excess(rows: Array) -> Floats:
+            return np.hstack([rows, self.log_odds(situations, rows.reshape(usual.shape)) - limit])
+
+        inner, outer = (with_excess(a.reshape(len(a), -1)) for a in (usual, held(space, actions)))
+        for _ in range(HALVINGS):
+            middle = with_excess((inner + outer)[:, :-1] / 2)
+            risky = middle[:, -1:] > 0
+            inner, outer = np.where(risky, inner, middle), np.where(risky, middle, outer)
+        spare, excess = np.maximum(-inner[:, -1:], 0), np.maximum(outer[:, -1:], 0)
+        moved = inner + (outer - inner) * spare / (spare + excess + TINY)
+        return held(space, moved[:, :-1].reshape(usual.shape))
+
+
+def held(space: Space, actions: Array) -> Array:
+    return actions.clip(space.low, space.high) if isinstance(space, spaces.Box) else actions

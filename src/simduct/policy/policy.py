@@ -1,0 +1,170 @@
+"""A trained policy, which needs nothing but NumPy to run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from simduct.core.errors import InputError
+from simduct.core.values import Array
+from simduct.policy.normaliser import normalise
+from simduct.spaces.coding import ActionDecoder, flatten
+from simduct.spaces.nesting import Space
+
+HEADS = 4
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": np.tanh,
+    "relu": lambda values: np.maximum(values, 0),
+}
+
+
+@dataclass(frozen=True)
+class Form:
+    """What a network's weights do not say of it.
+
+    Attributes:
+        activation: What lies between its layers.
+        squashed: Whether the actor's output passes through tanh. It is clipped in any case.
+        forecast: The signal that it forecasts, if any.
+    """
+
+    activation: str = "tanh"
+    squashed: bool = False
+    forecast: str = ""
+
+    def __post_init__(self) -> None:
+        if self.activation not in ACTIVATIONS:
+            raise ValueError(f"unknown activation {self.activation!r}")
+
+
+PLAIN = Form()
+
+
+class Policy:
+    """Maps an observation, or a batch of them, to the deterministic action.
+
+    Attributes:
+        seen_until: For a loaded policy of a live task, and by the kind of events, the time from
+            which they are new to it and to all that it descends from.
+    """
+
+    seen_until: Mapping[str, float]
+
+    def __init__(
+        self,
+        weights: Mapping[str, Array],
+        observation_space: Space,
+        action_space: Space,
+        form: Form = PLAIN,
+    ) -> None:
+        self.weights = weights
+        self.form = form
+        self.seen_until = {}
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self._decode = ActionDecoder(action_space)
+        self._mean, self._deviation = weights["normaliser.mean"], weights["normaliser.deviation"]
+        self._layers = layers_of(weights, "actor")
+        inputs = (HEADS + 1) * self.attention or spaces.flatdim(observation_space)
+        sizes = inputs, spaces.flatdim(observation_space), self._decode.outputs
+        if not self._layers or sizes != tuple(
+            map(len, (self._layers[0][0], self._mean, self._layers[-1][1]))
+        ):
+            raise ValueError("the weights do not fit the spaces")
+
+    @property
+    def hidden(self) -> tuple[int, ...]:
+        return tuple(len(bias) for _, bias in self._layers[:-1])
+
+    @property
+    def attention(self) -> int:
+        return len(self.weights.get("attention.embedding.bias", ()))
+
+    def __call__(self, observation: Any) -> Any:
+        rows, batched = self._rows(observation)
+        actions = self._decode(self._decode.best(actor_outputs(self, rows)))
+        return actions if batched else actions[0]
+
+    def forecast(self, observation: Any) -> Any:
+        """What it expects of the signal that it was trained to forecast, in the task's unit."""
+        if not self.form.forecast:
+            raise InputError("This policy forecasts nothing. Train it with --set forecast=SIGNAL.")
+        rows, batched = self._rows(observation)
+        mean, deviation = self.weights[f"moments.{self.form.forecast}"]
+        values = mean + deviation * _head(self, "forecaster", rows)
+        return values if batched else float(values[0])
+
+    def _rows(self, observation: Any) -> tuple[Array, bool]:
+        batched = _is_batch(self.observation_space, observation)
+        if not np.isfinite(rows := flatten(self.observation_space, observation)).all():
+            raise InputError("The observation holds NaN or infinity, so no action follows from it.")
+        return rows, batched
+
+
+def actor_outputs(policy: Policy, rows: Array) -> Array:
+    """For flat observations: the mean actions on [-1, 1], or the score of every choice."""
+    values = _run(policy._layers, policy.form, _features(policy, rows))
+    return np.tanh(values) if policy.form.squashed else values
+
+
+def state_values(policy: Policy, rows: Array) -> Array:
+    """The discounted return that the critic expects after each of these flat observations."""
+    return np.asarray(_head(policy, "critic", rows) * policy.weights["normaliser.return_deviation"])
+
+
+def layers_of(weights: Mapping[str, Array], network: str) -> list[tuple[Array, Array]]:
+    depth = sum(name.startswith(f"{network}.") for name in weights) // 2
+    return [
+        (weights[f"{network}.{n}.weight"].T.copy(), weights[f"{network}.{n}.bias"])
+        for n in range(depth)
+    ]
+
+
+def _head(policy: Policy, name: str, rows: Array) -> Array:
+    return _run(layers_of(policy.weights, name), policy.form, _features(policy, rows))[:, 0]
+
+
+def _features(policy: Policy, rows: Array) -> Array:
+    """As `network.Attention` reads a window, if the policy has that."""
+    seen, width = normalise(rows, policy._mean, policy._deviation), policy.attention
+    if not width:
+        return seen
+
+    def linear(name: str, values: Array) -> Array:
+        weight, bias = (policy.weights[f"attention.{name}.{part}"] for part in ("weight", "bias"))
+        return np.asarray(values.reshape(-1, weight.shape[1]) @ weight.T + bias)
+
+    places = policy.weights["attention.places"]
+    embedded = np.tanh(linear("embedding", seen).reshape(-1, *places.shape) + places)
+    queries = linear("query", newest := embedded[:, -1]).reshape(-1, HEADS, width) / width**0.5
+    scores = queries @ embedded.swapaxes(1, 2)
+    shares = np.exp(scores - scores.max(axis=2, keepdims=True))
+    read = shares / shares.sum(axis=2, keepdims=True) @ embedded
+    return np.hstack([newest, read.reshape(-1, HEADS * width)])
+
+
+def _run(layers: list[tuple[Array, Array]], form: Form, values: Array) -> Array:
+    activate = ACTIVATIONS[form.activation]
+    for depth, (weight, bias) in enumerate(layers):
+        values = (activate(values) if depth else values) @ weight + bias
+    return values
+
+
+def _is_batch(space: Space, observation: Any) -> bool:
+    """Whether `observation` has a leading axis. Raises if it fits neither way."""
+    try:
+        if isinstance(space, spaces.Dict):
+            (batched,) = {_is_batch(part, observation[key]) for key, part in space.items()}
+            return batched
+        if isinstance(space, spaces.Tuple):
+            (batched,) = {_is_batch(*pair) for pair in zip(space, observation, strict=True)}
+            return batched
+        array = np.asarray(observation)
+        if array.dtype.kind in "biuf" and space.shape in (array.shape, array.shape[1:]):
+            return array.shape != space.shape
+    except (LookupError, TypeError, ValueError):
+        pass
+    found = f"the shape {observation.shape}" if hasattr(observation, "shape") else repr(observation)
+    raise InputError(f"The policy takes observations from {space}, or a batch; not {found:.200}.")

@@ -1,0 +1,116 @@
+"""How a policy is wired to a task's signals, as JSON that a run keeps.
+
+A task's file may be edited after training, and other limits would scale every number wrongly.
+Exporting therefore reads this record, and never the task.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from simduct.core.errors import InputError, suggest
+from simduct.core.formula import Formula
+from simduct.core.model import Interface
+from simduct.core.signal import Signal
+from simduct.core.task import Task, by_name
+from simduct.core.values import PREVIOUS, Floats, Shape
+from simduct.envs.agents.instances import Team
+from simduct.kernel.names import quantity
+
+SAFE_COMMANDS = "safe commands"  # Of a live task, by action. Runs of release 0.1.0 lack them.
+
+_NO_MODEL = Interface(inputs={}, outputs={})  # A task means the same on every model.
+_UNLIMITED = {"low": -math.inf, "high": math.inf, "slew": math.inf}
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """What a task was when a policy learned it; one agent's part, if it has agents.
+
+    Attributes:
+        derived: For each derived signal that is observed, the signals that it is computed from.
+    """
+
+    period: float
+    observations: Mapping[str, Signal]
+    actions: Mapping[str, Signal]
+    derived: Mapping[str, list[str]]
+
+
+def wiring_of(task: Task) -> dict[str, Any]:
+    """All that exporting needs of a task. Agents that are unlike the first have their own entry."""
+    first, *others = [_part(task, each) for each in (Team(task).tasks if task.agents else [task])]
+    observed = {name.removeprefix(PREVIOUS) for name in task.observations}
+    return {
+        "period": float(task.period),
+        **first,
+        "derived": {
+            name: list(Formula.of(f'derived signal "{name}"', function, {}).reads)
+            for name, function in by_name("derived", task.derived).items()
+            if name in observed
+        },
+        "agents": list(task.names),
+        "unlike": {n: own for n, own in zip(task.names[1:], others, strict=True) if own != first},
+    }
+
+
+def read_wiring(stored: Mapping[str, Any], agent: str | None = None) -> Wiring:
+    """From what `wiring_of` gave. `agent` may be left out if all agents are alike."""
+    if agent is None and stored["unlike"]:
+        raise InputError(
+            "The agents have different limits, so each needs its own graph. "
+            f"Add --agent NAME. {suggest('', stored['agents'])}"
+        )
+    if agent is not None and agent not in stored["agents"]:
+        raise InputError(f'The task has no agent "{agent}". {suggest(agent, stored["agents"])}')
+    part = stored["unlike"].get(agent, stored)
+    observations, actions = (read_signals(part[kind]) for kind in ("observations", "actions"))
+    return Wiring(stored["period"], observations, actions, stored["derived"])
+
+
+def read_signals(stored: Iterable[Mapping[str, Any]]) -> dict[str, Signal]:
+    """Return the observations or the actions of a stored wiring, by name."""
+    return {fields["name"]: _signal(fields) for fields in stored}
+
+
+def as_json(values: Floats, shape: Shape) -> Any:
+    """A value for each element, in that shape. JSON has no infinity, so that is null."""
+    elements = np.array([each if math.isfinite(each) else None for each in values.tolist()], object)
+    return elements.reshape(shape).tolist()
+
+
+def _part(task: Task, own: Task) -> dict[str, Any]:
+    def described(name: str, signal: Signal) -> dict[str, Any]:
+        return {
+            "name": name,
+            "unit": quantity(name.removeprefix(PREVIOUS), task, _NO_MODEL).unit,
+            "shape": list(signal.shape),
+            "low": as_json(signal.flat("low"), signal.shape),
+            "high": as_json(signal.flat("high"), signal.shape),
+            "scaled": bool(signal.scaled),
+            "clipped": bool(signal.clipped),
+        }
+
+    def actuated(signal: Signal) -> dict[str, Any]:
+        return {
+            "levels": signal.levels and list(signal.levels),
+            "slew": None if signal.slew is None else as_json(signal.flat("slew"), signal.shape),
+            "safe": as_json(signal.rest, signal.shape),
+            "delay": float(signal.delay),
+        }
+
+    return {
+        "observations": [described(*each) for each in own.observations.items()],
+        "actions": [described(name, s) | actuated(s) for name, s in own.actions.items()],
+    }
+
+
+def _signal(stored: Mapping[str, Any]) -> Signal:
+    fields = {key: value for key, value in stored.items() if key != "name" and value is not None}
+    for key in _UNLIMITED.keys() & fields.keys():
+        values = np.array(fields[key], np.float64)  # None becomes NaN.
+        fields[key] = np.where(np.isnan(values), _UNLIMITED[key], values)
+    return Signal(**fields)

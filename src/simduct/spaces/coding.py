@@ -1,0 +1,154 @@
+"""Between a Gymnasium space and the flat vectors of a network; and spaces as JSON."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from simduct.core.errors import InputError
+from simduct.core.values import Array
+from simduct.spaces.nesting import Keys, Space, leaves, name_of, part_at
+
+_ARRAYS = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
+
+
+def flat_size(space: Space) -> int:
+    """The length of the rows that `flatten` gives. Raises if a network cannot take the space."""
+    _array_leaves(space)
+    return spaces.flatdim(space)
+
+
+def flatten(space: Space, batch: Any) -> Array:
+    """A batch of observations as one row each, in the order of Gymnasium's `flatten`."""
+    if not isinstance(space, _ARRAYS):
+        parts = _array_leaves(space)
+        return np.hstack([flatten(leaf, part_at(batch, keys)) for keys, leaf in parts])
+    rows = np.asarray(batch).reshape(-1, math.prod(space.shape or ()))
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return rows
+    offsets = rows - np.ravel(space.start)
+    return np.hstack([offsets[:, [k]] == np.arange(n) for k, n in enumerate(choices(space))])
+
+
+def _array_leaves(space: Space) -> list[tuple[Keys, Space]]:
+    """The leaves of an observation space. Raises unless there are some, and all are arrays."""
+    if not (parts := list(leaves(space))):
+        raise InputError(f"A policy has nothing to observe in {space}. Add an observation.")
+    for keys, leaf in parts:
+        if not isinstance(leaf, _ARRAYS):
+            raise InputError(
+                f"A policy cannot take {name_of('observation', keys)}, whose space is "
+                f"{type(leaf).__name__}. It needs Box, Discrete, MultiDiscrete or MultiBinary, or "
+                f"a Dict or Tuple of those. {_remedy(space)}. To train or record on the wrapped "
+                "environment, give a function that returns it as the TARGET: file.py:make."
+            )
+    return parts
+
+
+def _remedy(space: Space) -> str:
+    """Leaving a part out is the user's choice, because the task may depend on it."""
+    remedy = "Turn it into an array with gymnasium.wrappers.TransformObservation"
+    parts = space.items() if isinstance(space, spaces.Dict) else ()
+    usable = [key for key, part in parts if all(isinstance(s, _ARRAYS) for _, s in leaves(part))]
+    if not usable:
+        return remedy
+    return (
+        f"{remedy} or, if the task can be solved without it, leave it out with "
+        f"gymnasium.wrappers.FilterObservation(env, {usable})"
+    )
+
+
+def choices(space: Space) -> list[int]:
+    """The number of alternatives of each discrete element; none for a `Box`."""
+    if isinstance(space, spaces.Discrete):
+        return [int(space.n)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return [int(count) for count in space.nvec.flat]
+    if isinstance(space, spaces.MultiBinary):
+        return [2] * math.prod(space.shape)
+    if isinstance(space, spaces.Box) and space.dtype.kind == "f":
+        return []
+    raise InputError(
+        f"A policy cannot act in {space}. It needs a Box of floats, Discrete, MultiDiscrete or "
+        "MultiBinary."
+    )
+
+
+class ActionDecoder:
+    """Turns a network's choices, or its values on [-1, 1], into a batch of actions."""
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self.choices = choices(space)
+        self.outputs = sum(self.choices) or math.prod(space.shape or ())
+        if isinstance(space, spaces.Box):
+            self.bounded = bounded = space.bounded_below & space.bounded_above
+            low = np.where(bounded, space.low, -1).astype(np.float64)
+            high = np.where(bounded, space.high, 1).astype(np.float64)
+            self.middle, self.half = high / 2 + low / 2, high / 2 - low / 2
+
+    def scores(self, outputs: Array) -> list[Array]:
+        """Those of each discrete element's alternatives."""
+        return np.split(outputs, np.cumsum(self.choices)[:-1], axis=1)
+
+    def best(self, outputs: Array) -> Array:
+        """The choices with the highest scores. Continuous values stay as they are."""
+        if not self.choices:
+            return outputs
+        return np.column_stack([each.argmax(axis=1) for each in self.scores(outputs)])
+
+    def __call__(self, rows: Array) -> Array:
+        space = self._space
+        batch = rows.reshape(-1, *(space.shape or ()))
+        if isinstance(space, spaces.Box):
+            batch = np.minimum(np.maximum(self.middle + self.half * batch, space.low), space.high)
+        else:
+            batch = batch + getattr(space, "start", 0)
+        return batch.astype(space.dtype)
+
+
+def space_to_json(space: Space) -> dict[str, Any]:
+    kind = {"kind": type(space).__name__}
+    if isinstance(space, spaces.Box):
+        low, high = (_bound_to_json(bound) for bound in (space.low, space.high))
+        return kind | {"shape": space.shape, "dtype": space.dtype.name, "low": low, "high": high}
+    if isinstance(space, spaces.Discrete):
+        return kind | {"n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiDiscrete):
+        return kind | {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+    if isinstance(space, spaces.MultiBinary):
+        return kind | {"n": space.n}
+    if isinstance(space, spaces.Tuple):
+        return kind | {"spaces": [space_to_json(part) for part in space]}
+    if isinstance(space, spaces.Dict):
+        return kind | {"spaces": [[key, space_to_json(part)] for key, part in space.items()]}
+    raise InputError(
+        f"A policy cannot take {space}. It needs Box, Discrete, MultiDiscrete or MultiBinary, "
+        "or a Dict or Tuple of those."
+    )
+
+
+def space_from_json(data: dict[str, Any]) -> Space:
+    match data["kind"]:
+        case "Box":
+            shape, dtype = tuple(data["shape"]), np.dtype(data["dtype"]).type
+            low, high = (np.resize(np.array(data[end], dtype), shape) for end in ("low", "high"))
+            return spaces.Box(low, high, shape, dtype)
+        case "Discrete":
+            return spaces.Discrete(data["n"], start=data["start"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(data["nvec"], start=data["start"])
+        case "MultiBinary":
+            return spaces.MultiBinary(data["n"])
+        case "Tuple":
+            return spaces.Tuple(map(space_from_json, data["spaces"]))
+        case "Dict":
+            return spaces.Dict([(key, space_from_json(part)) for key, part in data["spaces"]])
+    raise ValueError(f"unknown kind of space {data['kind']!r}")
+
+
+def _bound_to_json(bound: Array) -> list[Any]:
+    """One value if all are the same. JSON has no infinity, so that is written as text."""
+    values = bound.ravel()[: 1 if (bound == bound.flat[0]).all() else None].tolist()
+    return [value if math.isfinite(value) else str(value) for value in values]

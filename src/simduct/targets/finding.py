@@ -1,0 +1,123 @@
+"""Finds what a command's TARGET names."""
+
+import functools
+import importlib.util
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import find_highest_version, parse_env_id
+
+from simduct.core.catalogue import LIVE_TASKS, PROBLEMS
+from simduct.core.errors import InputError, suggest
+from simduct.envs.remote.access import TokenRefusedError, is_url, read_token
+from simduct.envs.remote.service import Service
+from simduct.policy.runs import is_run, read_record
+from simduct.targets.target import Target
+from simduct.targets.userfile import from_file
+from simduct.workers.instances import Factory
+
+
+def find_target(name: str, model: str | None = None, **supervision: Any) -> Target:
+    """Resolve a Gymnasium ID, a service's URL, `file.py:name`, or a `file.py` with one task."""
+    target = locate_target(name, **supervision)
+    return target.on(model) if target.problem or model is not None else target
+
+
+def recorded_target(name: str, model: str | None, remedy: str, **supervision: Any) -> Target:
+    """`find_target` for a name that only a run's record gives. `remedy` follows it as options.
+
+    Anybody may have written the record, so a service that it names is not sent the user's token.
+    """
+    if not is_url(name):
+        return find_target(name, model, **supervision)
+    try:
+        target = _served(name, "", supervision)
+    except TokenRefusedError:
+        raise InputError(
+            f"{name} asks for a token, which is sent only to a URL that you give, and not to one "
+            f"that a run names. If you trust it, give it as the TARGET: {name} {remedy}"
+        ) from None
+    return target if model is None else target.on(model)
+
+
+def target_or_run(name: str, model: str | None, **supervision: Any) -> tuple[Target, Path | None]:
+    """A run stands for the target that it was trained on, and is returned too."""
+    if not is_run(run := Path(name)):
+        return find_target(name, model, **supervision), None
+    record = read_record(run)
+    if record["target"] is None:
+        raise InputError(
+            f"{run} learned from a dataset that names no target. Give one: TARGET --policy {run}"
+        )
+    kept = record.get("supervision", {}) if model in (None, record["model"]) else {}
+    kept.pop("cluster", None)  # It may be long gone.
+    given = {key: value for key, value in supervision.items() if value is not None}
+    remedy = f"--policy {run}"
+    target = recorded_target(record["target"], model or record["model"], remedy, **kept | given)
+    return target.with_data(record.get("data"), record.get("split")), run.resolve()
+
+
+def locate_target(name: str, **supervision: Any) -> Target:
+    """`find_target` without choosing a model, so that the task need not have one."""
+    supervision = {key: value for key, value in supervision.items() if value is not None}
+    if is_url(name):
+        return _served(name, read_token() or "", supervision)
+    file, _, attribute = name.rpartition(":") if not name.endswith(".py") else (name, "", "")
+    if file.endswith(".py"):
+        path = Path(file).expanduser().resolve()
+        name = f"{path}:{attribute}".rstrip(":")
+        source = from_file(path, attribute, supervision.get("step_timeout"))
+    elif name in LIVE_TASKS:
+        source = LIVE_TASKS[name]()._scenario()
+    else:
+        source = PROBLEMS.get(name) or _from_registry(name)
+    return Target(name, source, None, supervision)
+
+
+def _served(url: str, token: str, supervision: Mapping[str, Any]) -> Target:
+    if supervision:
+        raise InputError(f"The server has the workers. Leave out {', '.join(supervision)}.")
+    _ = (service := Service(url, token)).offer
+    return Target(url, service)
+
+
+def import_from_here() -> None:
+    """Find modules in the working folder too, as `python -m` does and a command does not."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
+def _from_registry(name: str) -> Factory:
+    """Only looks the ID up: making the environment is for the workers."""
+    package, _, short = name.rpartition(":")
+    if short.rstrip("/").isdecimal():
+        raise InputError(f'"{name}" is no TARGET. A service\'s is like ws://127.0.0.1:8000.')
+    if Path(name).is_file():
+        raise InputError(
+            f"{name} is no Python file. A simulator's file needs a task too: write both in a "
+            "file.py, as the simulator's page in the docs shows, and give that."
+        )
+    try:
+        if package:
+            import_from_here()
+            importlib.import_module(package)
+        namespace, bare, version = parse_env_id(short)
+        if version is not None or find_highest_version(namespace, bare) is None:
+            gymnasium.spec(short)
+    except (gymnasium.error.Error, ImportError) as error:
+        if Path(name).is_dir():
+            raise InputError(
+                f'{name} is a folder, not a TARGET. For a run, give the "target" in its run.json.'
+            ) from None
+        reason = f"{error}." if isinstance(error, ImportError) else error
+        close = "" if isinstance(error, ImportError) else suggest(name, [*gymnasium.registry])
+        hint = f" {close}" * ("Did you mean" in close and "Did you mean" not in str(error))
+        raise InputError(
+            f'"{name}" is no file or folder, and cannot be made as an ID: {reason}{hint}\n'
+            "A TARGET is file.py:name, an ID of Gymnasium's or from `simduct list`, "
+            "or file.py:ID for one that you register."
+        ) from None
+    return functools.partial(gymnasium.make, name)

@@ -1,0 +1,261 @@
+"""The worker's side: it holds environments, and serves requests until the parent hangs up."""
+
+import contextlib
+import dataclasses
+import io
+import os
+import pickle
+import sys
+import time
+import traceback
+from collections.abc import Mapping, Sequence
+from typing import IO, Any, NoReturn
+
+import gymnasium
+import psutil
+
+from simduct.core.errors import InputError, SilentPeerError, SimulatorError
+from simduct.io.forks import Owner
+from simduct.workers.episode_log import Attributes
+from simduct.workers.parent_context import Parcel
+from simduct.workers.process.affinity import Seat
+from simduct.workers.process.randomness import read_rng, set_rng
+from simduct.workers.transport import sharing
+from simduct.workers.transport.channel import Channel
+from simduct.workers.transport.messages import (
+    DEADLINES,
+    Description,
+    Failure,
+    Raised,
+    Script,
+    Start,
+    pickled,
+    pickled_answer,
+    read_request,
+    unpickled,
+)
+from simduct.workers.transport.results import Board, NonFiniteError
+from simduct.workers.transport.status import CLOSING, DEADLINE, INSTANCE, BlackBox
+
+_BAD_INPUT = (InputError, gymnasium.error.DependencyNotInstalled)
+_BAD_ARGUMENT = (ValueError, TypeError, LookupError, AssertionError)
+
+
+class Host:
+    """Has a method for each operation, which takes an instance's index and its argument.
+
+    `reset` and `step` answer with the fields of an `Outcome`.
+    """
+
+    def __init__(self, parcel: Parcel, box: BlackBox, board_file: IO[bytes]) -> None:
+        self.envs: dict[int, gymnasium.Env[Any, Any]] = {}
+        self._parcel = parcel
+        self._notes = box.notes
+        self._board_file = board_file
+        self._board: Board
+        self._owner = Owner("This worker")
+
+    def serve(self, channel: Channel, seat: Seat) -> None:
+        operation, indices, arguments = read_request(channel.receive())
+        seat.before(operation)
+        work, seconds = getattr(self, operation), self._parcel.timeouts[DEADLINES[operation]]
+        notes, answers, now = self._notes, {}, time.monotonic
+        packed, began = isinstance(arguments, dict), now()
+        for index in indices:
+            notes[INSTANCE], notes[DEADLINE] = index, now() + seconds
+            try:
+                argument = unpickled(arguments[index]) if packed else arguments[index]
+                if (answer := work(index, argument)) is not None:
+                    answers[index] = pickled_answer(answer)
+            except BaseException as error:
+                if not self._owner.is_here:  # The environment has forked, and its child is ending.
+                    _exit_with(error, sys.stderr.buffer if isinstance(error, Exception) else None)
+                if not isinstance(error, Exception):
+                    raise
+                channel.send(pickle.dumps((index, _failure(error, operation))))
+        channel.send(pickle.dumps(answers) if answers else b"")
+        seat.after(operation, now() - began)
+
+    def open(self, index: int, argument: tuple[bytes, Attributes]) -> Description:
+        factory, attributes = argument
+        env = unpickled(factory)()
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(
+                f"A function gave {env!r:.80}, which is no gymnasium.Env. Wrap an old Gym "
+                "environment as in shimmy.GymV21CompatibilityV0(env=env)."
+            )
+        self.envs[index] = env
+        # Not set_wrapper_attr, which would misplace an attribute that only a reset creates.
+        for assignment, depth in attributes.values():
+            setattr(_layers(env)[depth], *unpickled(assignment))
+        spaces = env.observation_space, env.action_space
+        return Description(*spaces, env.metadata, env.render_mode, _spec(env), read_rng(env))
+
+    def reset(self, index: int, argument: Sequence[Any]) -> tuple[Any, ...]:
+        env, start = self.envs[index], Start(*argument)
+        if not hasattr(self, "_board"):
+            self._board = Board(env.observation_space, self._parcel.count, self._board_file)
+            self._board.sealing = self._parcel.checked
+        if start.rng is not None:
+            set_rng(env, start.rng)
+        observation, info = env.reset(seed=start.seed, options=start.options)
+        return _as_info(info), self._board.write(index, observation, 0.0, False, False)
+
+    def step(self, index: int, action: Any) -> tuple[Any, ...] | None:
+        env = self.envs[index]
+        observation, reward, terminated, truncated, info = env.step(action)
+        objects = self._board.write(index, observation, reward, terminated, truncated)
+        if terminated or truncated:
+            final = observation if self._parcel.finals else None
+            return _as_info(info), objects, read_rng(env), final
+        return (_as_info(info), objects) if objects or info != {} else None
+
+    def replay(self, index: int, script: Script) -> int | None:
+        """Run an episode again. Returns the first step that comes out otherwise, if one does."""
+        events, timeouts = list(reversed(script.events)), self._parcel.timeouts
+        self.reset(index, script.start)
+        for step, digest in enumerate(script.digests):
+            if step:
+                self._notes[DEADLINE] = time.monotonic() + timeouts["step"]
+                self.step(index, unpickled(script.actions[step - 1]))
+            if self._board.digests[index] != digest:
+                return step
+            while events and events[-1][0] == step:
+                _, operation, argument = events.pop()
+                self._notes[DEADLINE] = time.monotonic() + timeouts[DEADLINES[operation]]
+                getattr(self, operation)(index, unpickled(argument))
+        return None
+
+    def call(
+        self, index: int, argument: tuple[str, Sequence[Any], Mapping[str, Any]]
+    ) -> tuple[bytes, bool] | Raised:
+        """An attribute or what calling it gives, and whether it was called."""
+        name, arguments, keywords = argument
+        try:
+            found = self.envs[index].get_wrapper_attr(name)
+            value = found(*arguments, **keywords) if callable(found) else found
+            return pickled(f'The value of "{name}"', value), callable(found)
+        except Exception as error:
+            return Raised(_portable(error))
+
+    def assign(self, index: int, argument: tuple[str, Any]) -> int | Raised:
+        """Returns how many wrappers deep the value went."""
+        try:
+            self.envs[index].set_wrapper_attr(*argument)
+            layers = enumerate(_layers(self.envs[index]))
+            return next((depth for depth, layer in layers if hasattr(layer, argument[0])), 0)
+        except Exception as error:
+            return Raised(_portable(error))
+
+    def recall(self, index: int, _: None) -> Any:
+        return read_rng(self.envs[index])
+
+    def close(self, index: int, _: None = None) -> None:
+        if (env := self.envs.pop(index, None)) is not None:
+            try:
+                env.close()
+            except Exception:  # Nothing is left to protect, so it only needs to be seen.
+                traceback.print_exc()
+
+
+def main(numbers: Sequence[int], cpu: int | None, eager: bool) -> None:
+    stream, (box_file, board_file) = sharing.inherit(numbers)
+    for output in (sys.stdout, sys.stderr):
+        if isinstance(output, io.TextIOWrapper):  # On Windows, a pipe would refuse most of Unicode.
+            output.reconfigure(encoding="utf-8", errors="backslashreplace")
+    box = BlackBox(box_file)
+    channel = Channel(stream, (box.requests, box.replies) if eager else None)
+    box.record_stacks()
+    try:
+        parcel: Parcel = pickle.loads(channel.receive())
+    except (EOFError, OSError):
+        return
+    parcel.unpack()
+    host, seat = Host(parcel, box, board_file), Seat(cpu)
+    try:
+        while True:
+            host.serve(channel, seat)
+    except (EOFError, OSError):
+        _wind_up(host, box, parcel.timeouts["close"])
+    except BaseException as error:  # A normal exit would wait for the simulator's threads.
+        _exit_with(error, box.file)
+
+
+def _exit_with(error: BaseException, log: IO[bytes] | None) -> NoReturn:
+    """End this process at once, with the status that Python would give for `error`."""
+    if log:
+        log.write(_account(error).encode(errors="replace"))
+    code = error.code if isinstance(error, SystemExit) else 1
+    os._exit(code if isinstance(code, int) else int(code is not None))
+
+
+def _wind_up(host: Host, box: BlackBox, seconds: float) -> None:
+    if not box.notes[CLOSING]:  # The parent is dead, and printing to it would raise.
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    for index in list(host.envs):
+        box.notes[CLOSING] = time.monotonic() + seconds
+        host.close(index)
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            child.terminate()
+
+
+def _layers(env: gymnasium.Env[Any, Any]) -> list[gymnasium.Env[Any, Any]]:
+    return [env, *_layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def _as_info(info: object) -> dict[str, Any]:
+    if not isinstance(info, Mapping):
+        raise TypeError(f"info must be a dictionary, not {info!r:.80}.")
+    return dict(info)
+
+
+def _by_name(creator: Any) -> Any:
+    """A class that was registered as itself can be imported all the same."""
+    module, name = getattr(creator, "__module__", ""), getattr(creator, "__qualname__", "")
+    return (
+        f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is creator else creator
+    )
+
+
+def _spec(env: gymnasium.Env[Any, Any]) -> str | None:
+    """Only if it is complete: a wrapper need not record its arguments, nor need they be JSON."""
+    try:
+        if env.spec and all(each.kwargs is not None for each in env.spec.additional_wrappers):
+            return dataclasses.replace(
+                env.spec, entry_point=_by_name(env.spec.entry_point)
+            ).to_json()
+    except (AttributeError, TypeError, ValueError):
+        pass
+    return None
+
+
+def _failure(error: Exception, operation: str) -> Failure:
+    if isinstance(error, NonFiniteError):
+        signal, value = error.args
+        return Failure("diverged", f"{signal} is {value}.", signal=signal)
+    kind = "timeout" if isinstance(error, SilentPeerError) else "error"
+    refusals = _BAD_ARGUMENT if operation == "reset" else _BAD_INPUT
+    return Failure(kind, _account(error), bad_input=isinstance(error, refusals))
+
+
+def _account(error: BaseException) -> str:
+    """The traceback, from the first frame that is not the worker's own."""
+    if isinstance(error, (*_BAD_INPUT, SimulatorError)):
+        return str(error)
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+def _portable(error: Exception) -> Exception:
+    """The same exception with its traceback as a note, if it survives pickling."""
+    note = f"In the worker:\n{_account(error)}"
+    try:
+        copy: Exception = unpickled(pickled("", error))
+    except Exception:
+        copy = RuntimeError(f"{type(error).__name__}: {error}")
+    copy.add_note(note)
+    return copy

@@ -1,0 +1,166 @@
+"""A worker on a node. Its deadlines are kept there, by the same code that keeps a local one's."""
+
+import contextlib
+import functools
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import IO, Any
+
+import numpy as np
+
+from simduct.core.errors import SimductError
+from simduct.core.values import Array
+from simduct.faults.failure import Failure
+from simduct.workers.parent_context import Parcel
+from simduct.workers.process.launcher import Launcher
+from simduct.workers.process.output import Output
+from simduct.workers.process.worker import Worker
+from simduct.workers.ray.cluster import Actor, Lodgings
+from simduct.workers.ray.shipping import Shipment
+from simduct.workers.transport import sharing
+from simduct.workers.transport.messages import DEADLINES, Replies
+
+_GRACE = 30.0  # Seconds beyond its own deadlines, after which a node counts as hung.
+_WRITING = ("reset", "step", "replay")
+
+
+class Outposts:
+    """Hires the workers of one batch. `factories` are what to send them in place of the given."""
+
+    def __init__(self, parcel: Parcel, factories: Sequence[Any]) -> None:
+        shipment, distinct = Shipment(parcel), {id(each): each for each in factories}
+        packed = {key: shipment.pack(each) for key, each in distinct.items()}
+        self.factories = [packed[id(each)] for each in factories]
+        self._lodgings = Lodgings(shipment, shipment.pack(_Keeper))
+        self._parcel = parcel
+
+    def hire(self, board: IO[bytes], seen: set[str] | None) -> "Outpost":
+        return Outpost(self._lodgings, self._parcel, board, seen)
+
+
+class Outpost:
+    """It answers as a `Worker` does. The records of the board come with each reply."""
+
+    pid = 0
+
+    def __init__(
+        self, lodgings: Lodgings, parcel: Parcel, board: IO[bytes], seen: set[str] | None
+    ) -> None:
+        self.members: list[int] = []
+        self.episodes: Counter[int] = Counter()
+        self.retiring = False
+        self.first_weight = 0.0
+        self._timeouts, self._board = parcel.timeouts, _Records(board, parcel.count)
+        pipes = {name: os.pipe() for name in ("stdout", "stderr")}
+        self._pipes = {name: os.fdopen(end, "wb", 0) for name, (_, end) in pipes.items()}
+        self.output = Output({name: os.fdopen(end, "rb") for name, (end, _) in pipes.items()}, seen)
+        self._actor = Actor(
+            lodgings, self._timeouts["start"], functools.partial(_show, self._pipes)
+        )
+        self._operation, self._share = "open", [0]
+
+    def send(self, operation: str, share: Sequence[int], request: bytes) -> None:
+        self._operation, self._share = operation, [*share]
+        self._actor.begin("serve", operation, self._share, request, self.members)
+
+    def receive(self, replies: Replies) -> bool:
+        seconds = len(self._share) * self._timeouts[DEADLINES[self._operation]] + _GRACE
+        try:
+            alive, failures, orphans, answers, records = self._actor.finish(
+                None if self._operation == "replay" else seconds
+            )
+        except (SimductError, TimeoutError) as error:
+            kind, cause = "crash", str(error)
+            if isinstance(error, TimeoutError):
+                kind, cause = "timeout", f"its node did not answer within {seconds:g} s."
+            replies.blame(self._share[0], Failure(kind, cause, self.output.tail()), self.members)
+            self.bury()
+            return False
+        if records is not None:
+            self._board.view(records.shape[1])[self._share] = records
+        replies.failures |= failures
+        replies.orphans |= orphans
+        replies.take(answers)
+        if not alive:
+            self.hang_up()
+            self.await_exit()
+            self.bury()
+        return bool(alive)
+
+    def megabytes(self) -> float:
+        self._actor.begin("megabytes")
+        try:
+            return float(self._actor.finish(_GRACE))
+        except (SimductError, TimeoutError):  # The next request will find out.
+            return 0.0
+
+    def hang_up(self) -> None:
+        self._actor.leave()
+
+    def await_exit(self) -> None:
+        self._actor.kill(self._timeouts["close"] * max(len(self.members), 1) + 1)
+
+    def bury(self, *, sweep: bool = True) -> None:
+        self._actor.kill()
+        for pipe in self._pipes.values():
+            pipe.close()
+        self.output.finish()
+
+
+def _show(pipes: Mapping[str, IO[bytes]], name: str, text: str) -> None:
+    pipes[name].write(text.encode(errors="replace"))
+
+
+class _Records:
+    """A board's file as bytes, with a row for each instance."""
+
+    def __init__(self, file: IO[bytes], count: int) -> None:
+        self.file, self._count = file, count
+        self._view: Array | None = None
+
+    def width(self) -> int:
+        return os.fstat(self.file.fileno()).st_size // self._count
+
+    def view(self, width: int) -> Array:
+        if self._view is None:
+            memory = sharing.mapped(self.file, self._count * width)
+            self._view = np.frombuffer(memory, np.uint8).reshape(self._count, width)
+        return self._view
+
+
+class _Sealed(Replies):
+    """Answers stay pickled, as only the driver need know their classes."""
+
+    def take(self, answers: Mapping[int, bytes]) -> None:
+        self.answers |= answers
+
+
+class _Keeper:
+    """What the actor holds."""
+
+    def __init__(self, parcel: Parcel) -> None:
+        self._launcher, self._board = Launcher(), _Records(sharing.shared_file(), parcel.count)
+        self._worker = Worker(self._launcher, parcel, self._board.file, None, False, None)
+        self._alive = True
+
+    def serve(
+        self, operation: str, share: list[int], request: bytes, members: list[int]
+    ) -> tuple[Any, ...]:
+        self._worker.members = members
+        self._worker.send(operation, share, request)
+        self._alive = self._worker.receive(replies := _Sealed())
+        width = self._board.width() if operation in _WRITING else 0
+        records = self._board.view(width)[share] if width else None
+        return self._alive, replies.failures, replies.orphans, replies.answers, records
+
+    def megabytes(self) -> float:
+        return self._worker.megabytes()
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._launcher.close, [])
+            if self._alive:
+                stack.callback(self._worker.bury)
+                self._worker.hang_up()
+                self._worker.await_exit()

@@ -1,0 +1,194 @@
+"""Finds the files that a value depends on, and makes its paths lead to their copies on a node."""
+
+import io
+import itertools
+import os
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePath
+from typing import Any
+
+import cloudpickle
+
+from simduct.core.errors import InputError
+from simduct.workers.parent_context import Parcel, registry
+from simduct.workers.transport.messages import Unpickler, pickled
+
+MOST_BYTES = 10**9
+MOST_FILES = 10_000
+
+_ROOT = "SIMDUCT_SHIPPED"
+_OWN = Path(__file__).parents[2]
+_LARGEST_READ = 10**6  # Bytes of a file that is searched for the names of others.
+_WORDS = re.compile(r"[\w.+/-]{1,200}")
+_QUOTED = re.compile(r"""(?<=["'])[^"'\n]{1,200}(?=["'])""")
+_HIDDEN = re.compile(r"(?:^|/)\.(?!\.?(?:/|$))")
+_IMPORTED = ".py", ".so", ".pyd"
+_DEEPEST = 3  # Folders within folders, each named apart.
+_MARKUP = re.compile(r'([<>"]|file://)')
+
+
+@dataclass(frozen=True)
+class Crate:
+    """Each path is absolute, less its root. `files` have their content and their mode."""
+
+    files: dict[str, tuple[bytes, int]]
+    folder: str
+    path: list[str]
+    argv: list[str]
+    parcel: bytes
+
+    def unpack(self, root: Path) -> Parcel:
+        """Make this process, and those that it starts, see the copies in place of the originals."""
+        for name, (content, mode) in self.files.items():
+            (file := root / name).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
+            file.chmod(mode)
+        (root / self.folder).mkdir(parents=True, exist_ok=True)
+        os.chdir(root / self.folder)
+        os.environ[_ROOT] = str(root)
+        sys.path[:0] = [str(root / entry) for entry in self.path]
+        parcel: Parcel = Packed(self.parcel).load()
+        return replace(parcel, argv=self.argv)
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A value for a node. If it is a factory, so is this."""
+
+    content: bytes
+
+    def load(self) -> Any:
+        return _Moving(io.BytesIO(self.content)).load()
+
+    def __call__(self) -> Any:
+        return self.load()()
+
+
+class _Moving(Unpickler):
+    def persistent_load(self, marked: tuple[bool, list[str]]) -> Any:
+        is_path, pieces = marked
+        pieces[1::2] = (os.path.join(os.environ[_ROOT], name) for name in pieces[1::2])  # noqa: PTH118
+        return Path(pieces[1]) if is_path else "".join(pieces)
+
+
+class Shipment:
+    """It has the user's loaded modules, the files that packed values name, and those that any of
+    these names by a relative path: includes, meshes, tables and neighbouring modules.
+    """
+
+    def __init__(self, parcel: Parcel) -> None:
+        self._files: dict[Path, None] = {}
+        self._folders: set[Path] = set()
+        self._listings: dict[Path, set[str]] = {}
+        self._bytes, self._argv = 0, parcel.argv
+        own = {name: file for name, file in parcel.modules.items() if not _is_own_code(Path(file))}
+        self.pack(own)  # First, so that the folders of the modules are known to have moved.
+        entries = registry(lambda spec: _Unpacking(self.pack(spec)))
+        self._parcel = self.pack(replace(parcel, modules=own, argv=[], registry=entries)).content
+
+    def pack(self, value: object) -> Packed:
+        pickled("The environment", value)  # For its message.
+        pickler = _Marking(content := io.BytesIO())
+        pickler.mark = self._marked
+        pickler.dump(value)
+        return Packed(content.getvalue())
+
+    def crate(self) -> Crate:
+        files = {_inner(file): (file.read_bytes(), file.stat().st_mode) for file in self._files}
+        entries = (Path(entry).absolute() for entry in sys.path)
+        path = [_inner(entry) for entry in entries if entry in self._folders]
+        return Crate(files, _inner(Path.cwd()), path, self._argv, self._parcel)
+
+    def _marked(self, value: object) -> tuple[bool, list[str]] | None:
+        """Its text in pieces, of which every second is a path that has moved."""
+        if isinstance(value, Path) and self._takes(value):
+            return True, ["", _inner(value)]
+        if type(value) is not str or os.sep not in value:
+            return None
+        pieces = [""]
+        for piece in _MARKUP.split(value):
+            if len(Path(piece).parts) > 2 and self._takes(Path(piece)):
+                pieces += [_inner(Path(piece)) + os.sep * piece.endswith(os.sep), ""]
+            else:
+                pieces[-1] += piece
+        return (False, pieces) if len(pieces) > 1 else None
+
+    def _takes(self, path: Path) -> bool:
+        """An interpreter, such as Gazebo's, works only where it is installed."""
+        if not path.is_absolute() or path.name.startswith("python"):
+            return False
+        if not os.path.isfile(path := Path(os.path.normpath(path))):  # noqa: PTH113
+            return path in self._folders and len(path.parts) > 2
+        waiting = [path]
+        while waiting:
+            if (file := waiting.pop()) not in self._files:
+                self._add(file)
+                waiting += itertools.filterfalse(_is_own_code, self._named_in(file))
+        return True
+
+    def _add(self, file: Path) -> None:
+        self._files[file], self._bytes = None, self._bytes + file.stat().st_size
+        self._folders.update(file.parents)
+        if self._bytes > MOST_BYTES or len(self._files) > MOST_FILES:
+            largest = max(self._files, key=lambda each: each.stat().st_size)
+            raise InputError(
+                f"The environment names more than the 1 GB in {MOST_FILES:,} files that can be "
+                f"shipped; the largest is {largest}. Put that on the nodes, and name it by an "
+                "environment variable."
+            )
+
+    def _named_in(self, file: Path) -> Iterator[Path]:
+        if file.stat().st_size > _LARGEST_READ or b"\0" in (content := file.read_bytes()):
+            return
+        text = content.decode(errors="replace")
+        names = {*_WORDS.findall(text), *_QUOTED.findall(text)}
+        names = {name.removeprefix("//") for name in names}  # As in package://meshes/a.stl.
+        if is_code := file.suffix == ".py":  # As in `with_suffix(".cir")`.
+            names |= {file.stem + name for name in names if name.startswith(".")}
+        modules = {name.partition(".")[0] for name in names} if is_code else set()
+        folders = [(file.parent, 0), *[(Path.cwd(), 0)] * is_code]
+        for folder, depth in folders:  # It grows, as in `Path("data") / "a.csv"`.
+            listed = self._listing(folder)
+            own = {name for name in names if name.partition("/")[0] in listed}
+            own |= {n for n in listed if n.partition(".")[0] in modules and n.endswith(_IMPORTED)}
+            for name in (name for name in own if not _HIDDEN.search(name)):
+                if os.path.isfile(found := Path(os.path.normpath(folder / name))):  # noqa: PTH113
+                    yield found
+                elif depth < _DEEPEST and folder in found.parents and os.path.isdir(found):  # noqa: PTH112
+                    folders.append((found, depth + 1))
+
+    def _listing(self, folder: Path) -> set[str]:
+        if folder not in self._listings:
+            names = os.listdir(folder) if os.access(folder, os.R_OK) else []  # noqa: PTH208
+            self._listings[folder] = {"..", ".", *names}
+        return self._listings[folder]
+
+
+class _Unpacking:
+    """It is unpickled as what it holds."""
+
+    def __init__(self, packed: Packed) -> None:
+        self._packed = packed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Packed.load, (self._packed,)
+
+
+class _Marking(cloudpickle.Pickler):  # type: ignore[misc]
+    mark: Any
+
+    def persistent_id(self, value: object) -> Any:
+        return self.mark(value)
+
+
+def _is_own_code(file: Path) -> bool:
+    """Nodes have simduct installed, and a copy of a part of it would hide the whole."""
+    ours = _OWN in file.parents or file == _OWN.with_name("simduct_command.py")
+    return ours and file.suffix == ".py"
+
+
+def _inner(path: PurePath) -> str:
+    return "/".join(PurePath(os.path.normpath(path)).parts[1:])

@@ -1,0 +1,168 @@
+"""The results of a batch in one buffer, with a record for each instance."""
+
+import copy
+import functools
+import math
+import zlib
+from typing import IO, Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from simduct.core.errors import InputError
+from simduct.core.values import Array
+from simduct.spaces.nesting import Keys, Space, first_non_finite, leaves, name_of, nested, part_at
+from simduct.workers.transport.messages import pickled
+from simduct.workers.transport.sharing import mapped
+
+_Cell = tuple[Keys, Array, np.dtype[Any], tuple[int, ...], Any]
+"""An array of a record. The last is a view of its floats, if Python had better add them up."""
+
+ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+MOST_BYTES = 16 << 30
+
+_DIGEST_SIZE = 8
+_QUICKER_IN_PYTHON = 100  # Numbers. A NumPy call has the fixed cost of adding about so many.
+
+
+class NonFiniteError(Exception):
+    """Its arguments are the name of a number, and its value."""
+
+
+class Board:
+    """Lies in `file`, where other processes see it, or else in private memory.
+
+    A record holds the reward, both flags, and each array of the observation. Parts such as text
+    and graphs have no fixed size, so they travel as objects, and are kept in `objects`.
+    While `sealing`, each record also gets the digest by which a replay is checked.
+    """
+
+    def __init__(self, space: Space, count: int, file: IO[bytes] | None = None) -> None:
+        self.space = space
+        # Sorted, because spaces that are equal may list their keys in different orders.
+        ordered = sorted(leaves(space), key=lambda leaf: repr(leaf[0]))
+        arrays = {keys: leaf for keys, leaf in ordered if isinstance(leaf, ARRAY_SPACES)}
+        record = np.dtype(
+            [
+                ("digest", np.uint64),
+                ("reward", np.float64),
+                *((str(k), leaf.dtype, leaf.shape) for k, leaf in enumerate(arrays.values())),
+                ("terminated", np.bool_),
+                ("truncated", np.bool_),
+            ],
+            align=True,
+        )
+        if (size := count * record.itemsize) > MOST_BYTES:
+            raise InputError(
+                f"The observations of {count:,} instances would need {size / 2**30:.0f} GiB; "
+                f"the limit is {MOST_BYTES >> 30} GiB. Use fewer instances."
+            )
+        self._memory = memoryview(mapped(file, size) if file else bytearray(size))
+        records = np.frombuffer(self._memory, record)
+        self.bytes = records.view(np.uint8).reshape(count, -1)
+        self.digests, self.rewards = records["digest"], records["reward"]
+        self.terminated, self.truncated = records["terminated"], records["truncated"]
+        self.columns = {keys: records[str(k)] for k, keys in enumerate(arrays)}
+        self.objects: list[tuple[Any, ...]] = [()] * count
+        self._object_keys = [keys for keys, _ in ordered if keys not in arrays]
+        self._cells: dict[int, list[_Cell]] = {}
+        self._pays: Any = self.rewards.data  # Python gets at one item faster than NumPy does.
+        self._ends: Any = self.terminated.data
+        self._cuts: Any = self.truncated.data
+        self.sealing = False
+
+    def write(
+        self, index: int, observation: Any, reward: Any, terminated: bool, truncated: bool
+    ) -> tuple[Any, ...]:
+        """Store these as Gymnasium would stack them, and return the parts that are objects.
+
+        Raises `NonFiniteError` once all is stored, if a number is not finite.
+        """
+        self.rewards[index], self._ends[index], self._cuts[index] = reward, terminated, truncated
+        total = self._pays[index]  # It stays finite unless a part is not, or is huge.
+        for keys, cell, dtype, shape, floats in self._cells.get(index) or self._lay_out(index):
+            part = part_at(observation, keys) if keys else observation
+            if type(part) is np.ndarray and part.dtype == dtype and part.shape == shape:
+                cell[...] = part
+            else:
+                _cast(keys, np.asarray(part), cell)
+            if floats is not None:
+                total = sum(floats, total)
+            elif dtype.kind == "f" and not np.isfinite(cell).all():
+                total = math.nan
+        finite = math.isfinite(total)
+        objects = self._inspect(index, observation) if self._object_keys or not finite else ()
+        if self.sealing:
+            digest = zlib.crc32(self.bytes[index, _DIGEST_SIZE:].data)
+            self.digests[index] = zlib.crc32(pickled("", objects), digest) if objects else digest
+        return objects
+
+    def observations(self) -> Any:
+        """A copy of all observations, batched as Gymnasium does."""
+        if (only := self.columns.get(())) is not None:
+            return only.copy()
+        return nested(self.space, self._gather)
+
+    def outcomes(self) -> tuple[Array, Array, Array]:
+        """Copies of the rewards, and of both flags."""
+        return self.rewards.copy(), self.terminated.copy(), self.truncated.copy()
+
+    def take(self, other: "Board", indices: list[int] | None) -> None:
+        """Copy the results of these instances, or of all."""
+        if indices is None:
+            self._memory[:] = other._memory
+        else:
+            self.bytes[indices] = other.bytes[indices]
+        if self._object_keys:
+            for index in range(len(self.objects)) if indices is None else indices:
+                self.objects[index] = other.objects[index]
+
+    def observation(self, index: int) -> Any:
+        return nested(self.space, functools.partial(self._gather, index=index))
+
+    def _lay_out(self, index: int) -> list[_Cell]:
+        cells = {keys: column[index, ...] for keys, column in self.columns.items()}
+        self._cells[index] = [
+            (keys, cell, cell.dtype, cell.shape, _few_floats(cell)) for keys, cell in cells.items()
+        ]
+        return self._cells[index]
+
+    def _inspect(self, index: int, observation: Any) -> tuple[Any, ...]:
+        """Look at every number of a record and of its objects, and return those."""
+        objects = {keys: part_at(observation, keys) for keys in self._object_keys}
+        arrays = {keys: column[index] for keys, column in self.columns.items()}
+        for keys, part in (arrays | objects).items():
+            _require_finite(name_of("observation", keys), part)
+        _require_finite("reward", self.rewards[index])
+        return tuple(objects.values())
+
+    def _gather(self, keys: Keys, space: Space, index: int | None = None) -> Any:
+        if (column := self.columns.get(keys)) is not None:
+            return column.copy() if index is None else column[index].copy()
+        place = self._object_keys.index(keys)
+        chosen = self.objects if index is None else [self.objects[index]]
+        items = copy.deepcopy([objects[place] for objects in chosen])
+        if index is not None:
+            return items[0]
+        room: Any = create_empty_array(space, len(items))
+        return concatenate(space, items, room)
+
+
+def _few_floats(cell: Array) -> memoryview | None:
+    few = cell.dtype in (np.float32, np.float64) and cell.size <= _QUICKER_IN_PYTHON
+    return cell.reshape(-1).data if few else None
+
+
+def _cast(keys: Keys, part: Array, cell: Array) -> None:
+    if part.shape != cell.shape:
+        raise ValueError(
+            f"{name_of('observation', keys)} has the shape {part.shape}, "
+            f"but its space has {cell.shape}."
+        )
+    np.copyto(cell, part)
+
+
+def _require_finite(name: str, value: Any) -> None:
+    if found := first_non_finite(name, value):
+        raise NonFiniteError(*found)

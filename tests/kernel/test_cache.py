@@ -1,0 +1,27 @@
+import os
+import sys
+
+import pytest
+
+from simduct.kernel.cpu.cache import kernel_file
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="It needs POSIX permissions.")
+
+
+@pytest.fixture
+def kernels(tmp_path, monkeypatch):
+    monkeypatch.setenv("SIMDUCT_CACHE_DIR", str(tmp_path))
+    (tmp_path / "kernels").mkdir()
+    (tmp_path / "kernels").chmod(0o777)
+    return tmp_path / "kernels"
+
+
+def test_no_other_user_can_write_to_the_kernels(kernels):
+    assert kernel_file("a" * 32, "pass").read_text() == "pass"
+    assert kernels.stat().st_mode & 0o777 == 0o700
+
+
+def test_another_users_kernels_are_not_loaded(kernels, monkeypatch, caplog):
+    monkeypatch.setattr(os, "geteuid", lambda: kernels.stat().st_uid + 1)
+    assert kernel_file("a" * 32, "pass") is None
+    assert "belongs to another user" in caplog.text

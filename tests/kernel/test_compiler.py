@@ -1,0 +1,168 @@
+import dataclasses
+import math
+import os
+import random
+import textwrap
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+from plants import EVERYTHING, SLIDER, SWING, python, slider_task, trajectory
+
+import simduct as sd
+from simduct.kernel.cpu import intrinsics
+from simduct.kernel.cpu.freezer import Freezer
+
+
+def test_the_compiled_loop_equals_plain_python():
+    compiled, plain = (sd.make_vec(EVERYTHING, SWING, 70, compile=each) for each in (True, False))
+    for fast, slow in zip(trajectory(compiled, 30), trajectory(plain, 30), strict=True):
+        np.testing.assert_allclose(fast, slow, rtol=1e-11, atol=1e-11)
+
+
+@dataclasses.dataclass
+class Limits:
+    top: float = 3.0
+
+
+TABLE, GAINS, LIMITS = np.array([0.0, 1.0, 4.0]), {"near": 2.0, "far": 5}, Limits()
+WEIGHTS = [1, 0.5]
+
+
+def clamp(value, low=0.0, *, high=1.0):
+    return min(max(value, low), high)
+
+
+def ordinary(position, *, bonus=0.25):
+    total = bonus + np.interp(position, TABLE, TABLE**2) + np.clip(position, 0, LIMITS.top)
+    for k, weight in enumerate(WEIGHTS):
+        total += weight * math.tanh(position + k)
+    if position > 1 and not position > 2:
+        return total * GAINS["near"] + clamp(position, high=1.5)
+    return total - GAINS["far"] * math.atan2(position, 2) + clamp(position)
+
+
+@pytest.mark.slow
+def test_ordinary_python_compiles():
+    env = sd.make(slider_task(rewards=[ordinary]), SLIDER)
+    env.reset()
+    rewards = [env.step([0.5])[1] for _ in range(8)]
+    assert rewards == pytest.approx([ordinary(0.5 * n) for n in range(1, 9)], rel=1e-14)
+
+
+def test_the_sine_is_as_good_as_libms():
+    angles = np.random.default_rng(0).uniform(-1, 1, 4000) * np.logspace(-8, 6, 4000)
+    kernel = intrinsics.numba.njit(lambda angle, quarters: sine(angle, quarters))
+    for quarters, exact in ((0, np.sin), (1, np.cos)):
+        found = [kernel(angle, quarters) for angle in angles]
+        np.testing.assert_allclose(found, exact(angles), rtol=5e-16, atol=1e-20)
+    assert np.isnan([kernel(bad, 0) for bad in (np.inf, np.nan)]).all()
+
+
+sine = intrinsics.shifted_sine
+
+
+def helper_with_a_file(position):
+    return float(open(position).read())  # noqa: PTH123
+
+
+def calls_a_bad_helper(position):
+    return 1 + helper_with_a_file(position)
+
+
+def forgets_to_return(position):
+    if position < 1:
+        return 1.0
+    return None
+
+
+@pytest.mark.parametrize(
+    ("reward", "message"),
+    [
+        (
+            calls_a_bad_helper,
+            r"(?s)\"calls_a_bad_helper\" cannot be compiled.*line \d+\n +return float",
+        ),
+        (forgets_to_return, "can reach its end without returning a value"),
+        (lambda position: random.random(), "draws random numbers of its own"),
+        (lambda position: np.random.default_rng().normal(), "draws random numbers of its own"),
+        (lambda position: position * sped, 'uses "sped", which is not defined'),  # noqa: F821
+    ],
+)
+def test_what_cannot_be_compiled_gets_a_short_error(reward, message):
+    with pytest.raises(sd.InputError, match=message) as caught:
+        sd.make(slider_task(rewards=[reward]), SLIDER)
+    assert __file__ in str(caught.value)
+    assert len(str(caught.value)) < 600
+
+
+SOURCE = """
+import math
+SCALE, TABLE, GAINS = 2.0, np.array([1.0, 2.0]), {"p": 3.0}
+class Motor:
+    flux = 0.5
+def helper(value, power=2):
+    return value**power + 7
+def enclosing(shift):
+    def reward(position, *, bonus=0.25):
+        inner = [library.factor * k for k in (1.0, 4.0)]
+        return SCALE * helper(position) + TABLE[1] + GAINS["p"] + Motor.flux + shift + bonus + math.exp(inner[0])
+    return reward
+library.factor = 6.0
+reward = enclosing(9.0)
+"""  # noqa: E501
+
+
+def fingerprint(source):
+    names = {"np": np, "library": types.ModuleType("library"), "__name__": "user"}
+    exec(source, names)
+    walk = Freezer()
+    walk.freeze(names["reward"])
+    assert walk.cacheable
+    return walk.finish()
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ("= 2.0,", "= 2.5,"),
+        ("[1.0, 2.0]", "[1.0, 2.1]"),
+        ('"p": 3.0', '"p": 3.1'),
+        ("flux = 0.5", "flux = 0.6"),
+        ("power=2", "power=3"),
+        ("+ 7", "- 7"),
+        ("bonus=0.25", "bonus=0.5"),
+        ("(1.0, 4.0)", "(1.5, 4.0)"),
+        ("math.exp", "math.log"),
+        ("factor = 6.0", "factor = 6.5"),
+        ("enclosing(9.0)", "enclosing(8.0)"),
+    ],
+)
+def test_every_edit_that_matters_changes_the_fingerprint(edit):
+    assert fingerprint(SOURCE.replace(*edit)) != fingerprint(SOURCE)
+
+
+def test_comments_and_unused_names_do_not():
+    assert fingerprint(f"# A comment.\nUNUSED = 1\n{SOURCE}") == fingerprint(SOURCE)
+
+
+@pytest.mark.slow
+def test_the_cache_serves_a_new_process_until_a_helper_in_another_file_changes(tmp_path):
+    script = """
+        import helpers, simduct as sd
+        from plants import SLIDER, slider_task
+        env = sd.make(slider_task(rewards=[lambda position: helpers.scale(position)]), SLIDER)
+        env.reset()
+        print("reward", env.step([1])[1])
+    """
+    (tmp_path / "main.py").write_text(textwrap.dedent(script))
+    variables = {"SIMDUCT_CACHE_DIR": str(tmp_path / "cache"), "NUMBA_DEBUG_CACHE": "1"}
+    variables["PYTHONPATH"] = str(Path(__file__).parent.parent)
+
+    def run(gain):
+        (tmp_path / "helpers.py").write_text(f"GAIN = {gain}\ndef scale(x):\n    return GAIN * x")
+        done = python("-B", tmp_path / "main.py", env=os.environ | variables)
+        return done.stdout.rpartition("reward ")[2].strip(), "data loaded" in done.stdout
+
+    assert [run(2), run(2), run(3)] == [("2.0", False), ("2.0", True), ("3.0", False)]
