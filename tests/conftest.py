@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 import simduct
-from simduct.bench.isolation import is_isolated
+from simduct.testing.isolation import is_isolated
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")

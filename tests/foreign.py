@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import simduct as sd
-from simduct.bench.sabotage import suffer
+from simduct.testing.faults import suffer
 
 _SHARED = {}
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from plants import ROOT
 
-from simduct.bench.isolation import can_isolate
+from simduct.testing.isolation import can_isolate
 
 
 def _needs(present, what):

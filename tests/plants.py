@@ -11,7 +11,7 @@ import numpy as np
 from typer.testing import CliRunner
 
 import simduct as sd
-from simduct.bench.isolation import isolated
+from simduct.testing.isolation import isolated
 from simduct_command import app
 
 ROOT = Path(__file__).parent.parent

@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from wired import Serving, bound
 
 import simduct as sd
-from simduct.bench import service
+from simduct.testing import servers
 
 HERE = Path(__file__)
 BUDGETED = sd.Problem(
@@ -42,7 +42,7 @@ class Pushy(gymnasium.Env):
 
 def serving(target, *arguments, **variables):
     own = {name: value for name, value in os.environ.items() if name != "SIMDUCT_TOKEN"}
-    return service.serving(target, *arguments, env=own | variables)
+    return servers.serving(target, *arguments, env=own | variables)
 
 
 def page(url, path, **headers):

@@ -14,7 +14,7 @@ import psutil
 from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
-from simduct.bench.sabotage import suffer
+from simduct.testing.faults import suffer
 
 
 class Walk(gymnasium.Env):

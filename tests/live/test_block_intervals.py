@@ -6,7 +6,6 @@ from scipy import stats
 
 import simduct as sd
 from simduct import live
-from simduct.bench.coverage import CASES, coverage_of
 from simduct.learn.evaluation import comparison
 from simduct.learn.evaluation.blocks import BlockSums, interval_of_episodes
 from simduct.learn.evaluation.scoring import Played, Score, evaluate
@@ -98,11 +97,3 @@ def test_estimates_from_a_log_allow_for_a_shock_that_all_keys_share():
     assert live.estimate(*log, times=times % 3).ips.high == np.inf
     with pytest.raises(sd.InputError, match="times must be 1,000"):
         live.estimate(*log, times=[1, 2])
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", [*CASES][:-1])
-def test_the_interval_covers_a_known_return(name):
-    found = coverage_of(CASES[name], trials=60, episodes=500)
-    assert found.by_blocks >= 0.85
-    assert found.by_episodes < 0.5

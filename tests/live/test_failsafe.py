@@ -6,11 +6,11 @@ import time
 import numpy as np
 import pytest
 from broker import Broker
+from scipy.signal import lfilter
 from shop import dump, guessing, journal, query, shop, shop_data, trained
 
 import simduct as sd
 from simduct import live
-from simduct.bench.safety import wandering
 from simduct.live.loop import batches
 from simduct.live.monitoring.drift import Drift, usual
 
@@ -101,7 +101,11 @@ def test_the_limits_can_be_widened_or_turned_off(run, tmp_path):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_shift_is_seen_soon_and_autocorrelation_is_no_drift(seed):
     def table(seed, count):
-        return np.array([*wandering(seed, count).values()]).T
+        """Return four autoregressive series with a deviation of 1, as columns."""
+        memory = np.array([0.95, 0.9, 0.9, 0.5])
+        noise = np.random.default_rng(seed).normal(size=(count, 4))
+        noise[1:] *= np.sqrt(1 - memory**2)
+        return np.array([lfilter([1], [1, -a], noise[:, k]) for k, a in enumerate(memory)]).T
 
     values = table(seed + 50, 100_500)
     values[100_000:, 1] += 2

@@ -9,7 +9,6 @@ from shop import dump, guessing, journal, query, random_bars, shop, shop_data, t
 
 import simduct as sd
 from simduct import live
-from simduct.bench import late
 from simduct.live.loop import batches
 from simduct.live.policies import gate, promotion
 from simduct.live.policies.logged import judge_by_log
@@ -245,9 +244,3 @@ def test_luck_that_lasts_or_that_all_keys_share_is_rarely_promoted(memory):
     ]
     bounds = [gate.lower_bound(times, luck.repeat(5), gate.risk_at(1)) for luck in lucks]
     assert np.mean(np.array(bounds) > 0) <= 0.05
-
-
-@pytest.mark.slow
-def test_the_gate_tells_oracles_from_luck():
-    assert late.promoted(7, 0.0, 100, 2000) <= 0.05
-    assert late.promoted(7, 0.15, 100, 2000) >= 0.8

@@ -16,8 +16,8 @@ from plants import simduct
 from served import metrics, page, serving
 
 import simduct as sd
-from simduct.bench.isolation import isolated
 from simduct.serve.door import Door
+from simduct.testing.isolation import isolated
 
 CARTPOLE, TOKEN = "simduct/CartPole-v0", "open-sesame"
 
@@ -148,7 +148,7 @@ def test_a_server_accepts_no_token_in_the_clear(host, names, monkeypatch):
 
 ACROSS_A_NETWORK = """
 import os, subprocess, simduct
-from simduct.bench.service import serving
+from simduct.testing.servers import serving
 subprocess.run("PATH=$PATH:/usr/sbin:/sbin ip addr add 192.0.2.1/32 dev lo", shell=True, check=True)
 os.environ["SIMDUCT_TOKEN"] = "open-sesame"
 consent = {"SIMDUCT_TOKEN_WITHOUT_TLS": "1"}

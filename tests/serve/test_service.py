@@ -19,7 +19,6 @@ from websockets.sync.client import connect
 from wired import bound, eventually
 
 import simduct as sd
-from simduct.bench.service import clients
 
 CARTPOLE = "simduct/CartPole-v0"
 
@@ -266,10 +265,3 @@ def test_an_absent_server_and_bad_urls_are_named():
     with pytest.raises(sd.InputError, match="no secret") as raised:
         sd.connect("ws://me:hush@127.0.0.1:1")
     assert "hush" not in str(raised.value)
-
-
-@pytest.mark.slow
-def test_many_clients_with_random_cuts_get_no_wrong_result():
-    wrong, _ = clients(8, 3)
-    assert wrong.value == 0
-    assert " 0 cuts" not in wrong.detail

@@ -12,8 +12,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from troubled import Brittle, Doomed, Forgetful, Leaky, Legacy, Rich, Walk, assert_same, one_doomed
 
 import simduct as sd
-from simduct.bench.sabotage import KINDS
 from simduct.faults import counting
+from simduct.testing.faults import KINDS
 
 MISHAPS = KINDS | {"hang in C": "timeout"}
 Long = partial(Walk, 40)

@@ -1,49 +1,16 @@
 """What Ray adds to a step, on two nodes of this machine."""
 
-import contextlib
 import functools
-import os
-import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
-from simduct.bench.isolation import is_isolated, measured_in_isolation
+from simduct.bench.isolation import measured_in_isolation
 from simduct.bench.timing import Figure, race, rate, stepping_batch
 from simduct.bench.workers import WORKERS, Slow
 from simduct.core.errors import require_extra
 from simduct.envs.make import supervise
-
-NODE = {"num_cpus": 1, "object_store_memory": 10**8}
-
-
-@contextlib.contextmanager
-def two_nodes(**settings: Any) -> Iterator[Any]:
-    """Ray's `Cluster`, with a CPU on its head and on one other node. It changes `HOME` for good.
-
-    `settings` are Ray's own. Ray asks for cloud metadata and tries other connections,
-    so it must find no network.
-    """
-    if not is_isolated():
-        sys.exit("This runs only in a network namespace. Use: simduct bench ray")
-    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home:
-        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        os.environ.update(HOME=home, RAY_TMPDIR=home, RAY_USAGE_STATS_ENABLED="0")
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-        import ray
-        from ray.cluster_utils import Cluster
-
-        head = {**NODE, "include_dashboard": False, "_system_config": settings}
-        cluster = Cluster(True, head_node_args=head)
-        try:
-            cluster.add_node(**NODE)
-            yield cluster
-        finally:
-            ray.shutdown()
-            cluster.shutdown()
+from simduct.testing.servers import two_nodes
 
 
 def ray_workers() -> Iterator[Figure]:

@@ -7,12 +7,12 @@ from contextlib import closing
 from pathlib import Path
 
 from simduct.bench.circuits import hot_reset
-from simduct.bench.tank import build_tank
 from simduct.bench.timing import Figure, Work, race, stepping_batch
 from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.envs.make import make, make_vec
 from simduct.models.fmu.model import Fmu
+from simduct.testing.tank import build_tank
 
 BATCH = 64
 

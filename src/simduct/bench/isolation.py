@@ -1,40 +1,21 @@
-"""Runs a command where it can reach nothing but this machine's loopback."""
+"""Runs a benchmark in a loopback-only network namespace, and returns its figures."""
 
 import dataclasses
 import json
-import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 
-import psutil
-
 from simduct.bench.timing import Figure
 from simduct.core.errors import MissingExtraError, SimductError
-
-
-def isolated(*command: str) -> list[str]:
-    """`command`, in a network namespace of its own."""
-    as_root = ["--map-root-user"] * (sys.platform == "linux" and os.geteuid() != 0)
-    script = 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"'
-    return ["unshare", *as_root, "--net", "sh", "-c", script, "sh", *command]
-
-
-def can_isolate() -> bool:
-    if sys.platform != "linux" or not shutil.which("unshare"):
-        return False
-    return subprocess.run(isolated("true"), capture_output=True, check=False).returncode == 0
-
-
-def is_isolated() -> bool:
-    """A new namespace may also have tunnels, but they are down, and lead nowhere."""
-    up = {name for name, state in psutil.net_if_stats().items() if state.isup}
-    return up == {"lo"}
+from simduct.testing.isolation import can_isolate, is_isolated, isolated
 
 
 def measured_in_isolation(benchmark: Callable[[], Iterator[Figure]]) -> Iterator[Figure]:
-    """For what looks for peers on the network. `benchmark` is a function at a module's top."""
+    """Run a benchmark that looks for network peers where it can find none; yield its figures.
+
+    `benchmark` must be a function at the top level of a module.
+    """
     if not can_isolate():
         raise MissingExtraError("It needs a network namespace: Linux, with unshare and ip.")
     script = (

@@ -3,8 +3,6 @@
 import contextlib
 import random
 import socket
-import subprocess
-import sys
 import threading
 import time
 from collections import Counter
@@ -12,7 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -21,37 +19,12 @@ import psutil
 import simduct as sd
 from simduct.bench.circuits import BUCK
 from simduct.bench.timing import Figure, race, stepping_batch
-from simduct.core.errors import SimductError, require_extra
 from simduct.models.spice.library import find_library
+from simduct.testing.servers import serving
 
 CARTPOLE = "simduct/CartPole-v0"
 
 _FLAT = 20.0  # MB
-
-
-class Served(NamedTuple):
-    url: str
-    process: "subprocess.Popen[str]"
-
-
-@contextlib.contextmanager
-def serving(*arguments: object, **options: Any) -> Iterator[Served]:
-    """`simduct serve` in another process, by default on a free port. `options` are `Popen`'s."""
-    require_extra("websockets", "serve", "This benchmark")
-    command = [sys.executable, "-m", "simduct", "serve", "--port=0", *map(str, arguments)]
-    pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, **pipes, **options) as process:
-        try:
-            assert process.stderr
-            said = ""
-            while not (line := process.stderr.readline()).startswith("Serving"):
-                if not line:
-                    raise SimductError(f"The server did not start:\n{said}")
-                said += line
-            yield Served(line.split()[-1], process)
-        finally:
-            process.terminate()
-            process.communicate()
 
 
 def rates() -> Iterator[Figure]:

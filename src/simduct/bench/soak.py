@@ -16,11 +16,11 @@ import numpy as np
 import psutil
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from simduct.bench.sabotage import KINDS, Sabotaged
 from simduct.bench.timing import Figure
 from simduct.core.errors import require_extra
 from simduct.core.preset import Preset
 from simduct.envs.make import supervise, to_sb3
+from simduct.testing.faults import KINDS, Sabotaged
 
 Envs = VectorEnv[Any, Any, Any]
 Learner = Callable[[Envs], Iterator[list[Any]]]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from simduct.bench.tank import build_fmu
+from simduct.testing.tank import build_fmu
 
 OUTPUTS = {"calls": 5, "tolerance": 6, "crossed": 12, "events": 14, "gap": 15, "latest": 16}
 OUTPUTS |= {"discards": 18, "clock": 0}

@@ -13,8 +13,8 @@ import pytest
 from plants import ROOT, simduct, trajectory
 
 import simduct as sd
-from simduct.bench.tank import build_tank
 from simduct.targets.finding import find_target
+from simduct.testing.tank import build_tank
 
 pytestmark = needs.compiler
 

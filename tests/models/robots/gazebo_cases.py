@@ -30,8 +30,8 @@ from numpy.testing import assert_allclose
 from plants import ROOT
 
 import simduct as sd
-from simduct.bench.isolation import is_isolated
 from simduct.tasks import cartpole_continuous
+from simduct.testing.isolation import is_isolated
 
 if not is_isolated():
     pytest.exit("Gazebo may start only in a network namespace. Run test_gazebo.py instead.")

@@ -14,11 +14,11 @@ from plants import slider_task
 from wired import eventually, example, example_result, trajectory
 
 import simduct as sd
-from simduct.bench.isolation import is_isolated
 from simduct.core.errors import SilentPeerError
 from simduct.models.wires.ros2 import messages
 from simduct.models.wires.ros2.node import Node, taken
 from simduct.tasks import cartpole_continuous
+from simduct.testing.isolation import is_isolated
 
 assert is_isolated()
 CART = example("ros2")

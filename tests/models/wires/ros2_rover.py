@@ -7,9 +7,9 @@ import sys
 import time
 from collections import deque
 
-from simduct.bench.isolation import is_isolated
 from simduct.models.wires.ros2 import messages as ros
 from simduct.models.wires.ros2.node import Node, taken
+from simduct.testing.isolation import is_isolated
 
 assert is_isolated()
 space, sim_time = sys.argv[1], len(sys.argv) > 2

@@ -13,13 +13,13 @@ from plants import ROOT, simduct
 from troubled import Rich, Walk, assert_same, one_doomed, survivors
 
 import simduct as sd
-from simduct.bench.cluster import NODE, two_nodes
 from simduct.learn.algorithms.settings import changed
 from simduct.learn.training.plan import Plan
 from simduct.learn.training.train import Manner, train
 from simduct.learn.tuning import study as tuning
 from simduct.learn.tuning.space import read_space
 from simduct.targets.finding import find_target
+from simduct.testing.servers import NODE, two_nodes
 
 USER = """
 import os

@@ -37,7 +37,10 @@ _ARRAYS = """
 
 
 def build_tank(file: Path, version: int, *flaws: str) -> Path:
-    """`flaws` are C macros, as in "LEAK=1000"."""
+    """Build the tank as an FMU of this FMI version, and return `file`.
+
+    `flaws` are C macros that make it misbehave, as in "LEAK=1000".
+    """
     source = (resources.files(__package__) / "tank.c").read_text()
     return build_fmu(file, version, source, _description(version), *flaws)
 
@@ -62,7 +65,7 @@ def build_fmu(file: Path, version: int, source: str, description: str, *macros: 
 
 
 def _idle_functions(source: str, version: int) -> str:
-    """The standard wants every function to exist. Those that the tank has no use for do nothing."""
+    """Return C for the functions that FMI requires and `source` lacks. They do nothing."""
     from fmpy import fmi2, fmi3
 
     classes = (fmi2.FMU2Slave, fmi2.FMU2Model) if version == 2 else (fmi3.FMU3Slave, fmi3.FMU3Model)
