@@ -44,7 +44,7 @@ Versions: {versions}.
 
 
 def trained(name: str, root: Path, episodes: int | None = None) -> list[dict[str, Any]]:
-    """The records of a task's runs, which are in folders named after their seeds."""
+    """Train a task with each seed, in folders named after the seeds; return the runs' records."""
     require_extra("torch", "train", "This benchmark")
     from simduct.learn.training.train import Manner, train
 
@@ -58,7 +58,7 @@ def trained(name: str, root: Path, episodes: int | None = None) -> list[dict[str
 
 
 def presets() -> Iterator[Figure]:
-    """Each figure is that of the worst seed."""
+    """Measure how well each task's preset learns. Each figure is that of the worst seed."""
     for name in (name for name in PROBLEMS if name not in _JUDGED_APART):
         with tempfile.TemporaryDirectory() as root:
             records = trained(name, Path(root))
@@ -77,6 +77,7 @@ def presets() -> Iterator[Figure]:
 
 
 def page(tasks: Sequence[Records]) -> str:
+    """Return the Markdown of the page of baselines."""
     return _PAGE.format(
         seeds=" | ".join(f"Seed {seed}" for seed in SEEDS),
         rule="---|" * (7 + len(SEEDS)),
@@ -108,5 +109,6 @@ def _row(records: Records) -> list[str]:
 
 
 def write(folder: str, file: str) -> None:
+    """Train every task of the catalogue in `folder`, and write the page of baselines to `file`."""
     tasks = [trained(name, Path(folder, name)) for name in [*PROBLEMS, *LIVE_TASKS]]
     write_atomically(Path(file), page(tasks).encode())

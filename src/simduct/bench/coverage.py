@@ -32,7 +32,7 @@ def _independent(random: np.random.Generator, count: int) -> Floats:
 
 
 def _lasting(memory: int, random: np.random.Generator, count: int) -> Floats:
-    """An autoregression whose correlation falls to 1/e in `memory` steps."""
+    """Return autoregressive noise whose correlation falls to 1/e in `memory` steps."""
     weights = np.exp(-np.arange(10 * memory) / memory)
     return np.convolve(random.normal(size=count + len(weights) - 1), weights, "valid")
 
@@ -101,6 +101,7 @@ def coverage_of(case: Case, trials: int = TRIALS, episodes: int = 1000) -> Cover
 
 
 def coverage() -> Iterator[Figure]:
+    """Measure how often a live score's 95% interval holds the true return, in each case."""
     for name, case in CASES.items():
         found = coverage_of(case)
         work = f"A live score's 95% interval holds the truth, with {name}"

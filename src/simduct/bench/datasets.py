@@ -31,6 +31,7 @@ _BATCHES = 13  # Of 16 steps. So each turn holds the end of an episode, and pays
 
 
 def record() -> Iterator[Figure]:
+    """Compare recording a dataset with Minari's DataCollector."""
     require_extra("minari", "data", "This benchmark")
     for name, episodes in _TASKS.items():
         with _scratch(), contextlib.closing(_recording(name)) as ours, _collector(name) as peer:
@@ -52,7 +53,7 @@ def _whole_episodes(work: Work) -> Work:
 
 
 def _million(name: str) -> tuple[float, float]:
-    """The most megabytes gained after the warm-up, and the seconds that reading takes."""
+    """Record a million steps. Return the most MB gained after the warm-up, and the time to read."""
     process = psutil.Process()
     with _scratch():
         with contextlib.closing(_recording(name)) as envs:
@@ -79,7 +80,9 @@ def _scratch() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _collector(name: str) -> Iterator[gymnasium.Env[Any, Any]]:
-    """With its defaults, on the same compiled task, and spared its final `create_dataset`.
+    """Return Minari's DataCollector with its defaults, on the same compiled task.
+
+    Its final `create_dataset` is not timed.
 
     It imports JAX for `tree_map` alone. It gets `_tree_map` instead, which checks nothing.
     """

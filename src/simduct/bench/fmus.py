@@ -20,7 +20,10 @@ _PERIOD, _HORIZON = 0.01, 500
 
 
 def fmu() -> Iterator[Figure]:
-    """The FMU does next to nothing, so that what is measured is all that surrounds it."""
+    """Compare an FMU in simduct with bare FMPy.
+
+    The FMU computes next to nothing, so the figure measures all that surrounds it.
+    """
     task = Task(
         period=_PERIOD,
         horizon=_HORIZON,
@@ -38,7 +41,7 @@ def fmu() -> Iterator[Figure]:
 
 
 def _bare(file: Path) -> Work:
-    """It sets the same inputs and gets the same outputs."""
+    """Step the FMU by FMPy alone, setting the same inputs and getting the same outputs."""
     import fmpy
 
     folder = fmpy.extract(file, file.with_suffix(""))

@@ -27,6 +27,7 @@ os._exit(0)
 
 
 def memory() -> Iterator[Figure]:
+    """Measure the memory that a long run gains, and that a million instances take."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as new:
         growth = new.submit(_growth).result()
         yield Figure("Memory gained over 1e8 CartPole steps", growth, "MB", 1, at_most=True)
@@ -48,7 +49,7 @@ def _growth() -> float:
 
 
 def _held(count: int) -> float:
-    """The most that is in use while the caller keeps its actions and the last step's results."""
+    """Return the peak memory while the caller keeps its actions and the last step's results."""
     envs = gymnasium.make_vec("simduct/CartPole-v0", count, threads=1)
     envs.reset(seed=0)
     actions, most = np.ones(count, np.int64), 0.0
@@ -59,7 +60,7 @@ def _held(count: int) -> float:
 
 
 def start() -> Iterator[Figure]:
-    """From starting Python to the end of the first step, for each task in the catalogue."""
+    """Measure the time from starting Python to the end of the first step, for each task."""
     with tempfile.TemporaryDirectory() as cache:
         for work, target in (("First start, compiling", 10), ("Cached start", 2)):
             seconds = {
@@ -71,6 +72,7 @@ def start() -> Iterator[Figure]:
 
 
 def answer() -> Iterator[Figure]:
+    """Measure how long `simduct --help` takes."""
     times = [_seconds("from simduct_command import main; main()", "--help") for _ in range(ROUNDS)]
     yield Figure("simduct --help", statistics.median(times), "s", 0.3, at_most=True)
 

@@ -21,13 +21,16 @@ _make = functools.partial(make, "simduct/CartPoleContinuous-v0", "gazebo")
 
 
 def gazebo() -> Iterator[Figure]:
-    """Gazebo looks for peers by multicast, so it is measured where it can find none."""
+    """Measure Gazebo, in a network namespace, because it looks for peers by multicast."""
     find_python(None)
     yield from measured_in_isolation(_figures)
 
 
 def _replays() -> Figure:
-    """Between any two that are compared lies an episode with another start and other actions."""
+    """Count the repeats of one episode that are identical.
+
+    An episode with another start and other actions is played between any two of them.
+    """
     paths = []
     with closing(_make()) as env:
         for episode in range(_EPISODES):

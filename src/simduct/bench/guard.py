@@ -54,7 +54,7 @@ _NAMES = {
 
 @dataclass(frozen=True)
 class Outcome:
-    """A policy without the guard and with it, on the same episodes with the same noise."""
+    """A policy's scores without the guard and with it, on the same episodes and noise."""
 
     bare: Score
     guarded: Score
@@ -62,6 +62,7 @@ class Outcome:
 
 
 def guard() -> Iterator[Figure]:
+    """Measure the trips that a guard prevents, and the share of good actions that it changes."""
     for module in ("torch", "minari"):
         require_extra(module, "bench", "This benchmark")
     from simduct.learn.training.train import train
@@ -79,7 +80,7 @@ def guard() -> Iterator[Figure]:
 def trial(
     target: Target, maker: Path, stranger: Path, seed: int
 ) -> dict[tuple[str, float], Outcome]:
-    """For each player and its noise."""
+    """Record a dataset, fit a guard to it, and return the scores by player and noise."""
     dataset, names = f"motor/seed{seed}-v0", {SCRIPTED: SCRIPTED, MAKER: str(maker)}
     for number, (player, noise, episodes) in enumerate(DATA):
         record(target, dataset, episodes, names[player], seed=seed, noise=noise, append=number > 0)
@@ -116,7 +117,7 @@ def _outcome(
 
 
 def figures(trials: Sequence[dict[tuple[str, float], Outcome]]) -> Iterator[Figure]:
-    """Each is that of the worst seed."""
+    """Yield a figure for each player and noise. Each is that of the worst seed."""
     for player, noise in trials[0]:
         outcomes = [each[player, noise] for each in trials]
         sides = [each.bare for each in outcomes], [each.guarded for each in outcomes]

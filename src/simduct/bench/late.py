@@ -40,12 +40,12 @@ _BUDGETS = {"simduct/MotorSpeed-v0": ("heat", 12.0), "Trading with a pattern": (
 
 
 def oracle(observations: Array) -> Array:
-    """It knows the planted pattern. The bars' changes are the first column."""
+    """Trade the planted pattern perfectly. The first observed column is each bar's change."""
     return np.asarray(np.sign(observations[:, -trading.MOMENTUM :, :1].sum(axis=1)))
 
 
 def late_task(seed: int, bars: int = 200_000, pattern: float = _PATTERN) -> live.Task:
-    """Long or short for one bar, whose profit is paid only `DELAY` bars after the decision."""
+    """Return a task to go long or short for one bar, whose profit is paid `DELAY` bars later."""
 
     def remember(side: Floats, sides: Floats, count: Floats) -> dict[str, Floats]:
         return {"sides": (2 * sides + (side > 0)) % 2.0**DELAY, "count": count + 1}  # A bit each.
@@ -75,6 +75,7 @@ def late_task(seed: int, bars: int = 200_000, pattern: float = _PATTERN) -> live
 
 
 def trained(target: Target, seed: int, **changes: Any) -> Policy:
+    """Train with the preset and these changes to it, and return the policy."""
     require_extra("torch", "train", "This benchmark")
     from simduct.learn.training.train import train
 
@@ -85,7 +86,7 @@ def trained(target: Target, seed: int, **changes: Any) -> Policy:
 
 
 def shares_of_oracle(**changes: Any) -> list[float]:
-    """Each seed has its own bars, and is judged on their held-out end."""
+    """Return each seed's percentage of the oracle's profit, on held-out bars of its own."""
     shares = []
     for seed in SEEDS:
         target = Target("late", Scenario(late_task(seed)))
@@ -97,6 +98,7 @@ def shares_of_oracle(**changes: Any) -> list[float]:
 
 
 def late() -> Iterator[Figure]:
+    """Measure how well PPO learns from late rewards, with credit and without it."""
     credited, plain = shares_of_oracle(), shares_of_oracle(credit=False)
     work = f"Credited PPO's share of an oracle's profit, rewarded {DELAY} steps late"
     yield Figure(work, min(credited), "%", 80, detail=f"{listed(credited)}; plain {listed(plain)}")
@@ -106,7 +108,7 @@ def late() -> Iterator[Figure]:
 
 
 def paper_rewards(task: live.Task, keys: list[str], play: Play, steps: int) -> Floats:
-    """Over (step, key): what a candidate would have in the table `shadows`."""
+    """Return the rewards over (step, key) that a candidate would have in the table `shadows`."""
     envs = live.make_vec(replace(task, horizon=steps + 1), None, len(keys), period="all")
     seen, rewards = envs.reset(options={"key": keys, "time": 0})[0], []
     for _ in range(steps):
@@ -116,7 +118,7 @@ def paper_rewards(task: live.Task, keys: list[str], play: Play, steps: int) -> F
 
 
 def promoted(seed: int, pattern: float, count: int = CANDIDATES, steps: int = TRIAL) -> float:
-    """The share of candidates, each on bars of its own, that beat a flat incumbent.
+    """Return the share of candidates, each on bars of its own, that beat a flat incumbent.
 
     Trading is free here. So without a pattern a candidate is just as good as the incumbent, which
     is the hardest to refuse. Those are random linear policies, from fickle to steady.
@@ -138,6 +140,7 @@ def promoted(seed: int, pattern: float, count: int = CANDIDATES, steps: int = TR
 
 
 def promotions() -> Iterator[Figure]:
+    """Measure how often the gate promotes a candidate that is no better, and one that is."""
     none, planted = ([100 * promoted(seed, p) for seed in SEEDS] for p in (0, _PATTERN))
     work = f"Of {CANDIDATES} candidates on bars with no pattern, the gate promotes"
     yield Figure(work, max(none), "%", 5, True, listed(none))
@@ -146,7 +149,7 @@ def promotions() -> Iterator[Figure]:
 
 
 def retained(play: Play, seed: int, users: int = 2000) -> Floats:
-    """For each new user, the share of their active days that have another a week later."""
+    """Return, for each new user, the share of active days with another one a week later."""
     task = recommend.build(users, 36)
     envs = live.make_vec(task, None, users, period="all", data_seed=seed + 1)
     seen, _ = envs.reset(options={"key": [f"simulated-{k}" for k in range(users)], "time": 0})
@@ -160,7 +163,10 @@ def retained(play: Play, seed: int, users: int = 2000) -> Floats:
 
 
 def retention() -> Iterator[Figure]:
-    """Bait is what gets the most clicks, from anybody."""
+    """Compare a learned recommender's retention with a random and a click-greedy one's.
+
+    The click-greedy one always shows bait, which gets the most clicks from every user.
+    """
     margins, told = [], []
     for seed in SEEDS:
         choose = functools.partial(np.random.default_rng(seed).integers, 0, recommend.NOTHING + 1)
@@ -178,6 +184,7 @@ def retention() -> Iterator[Figure]:
 
 
 def budgets() -> Iterator[Figure]:
+    """Measure how closely training holds a mean cost to its budget."""
     patterned = Target("pattern", Scenario(trading.build(pattern=0.3)))
     for name, (signal, budget) in _BUDGETS.items():
         target, spent = find_target(name) if "/" in name else patterned, []

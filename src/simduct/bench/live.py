@@ -31,6 +31,7 @@ _KEYS = 100_000
 
 
 def replay() -> Iterator[Figure]:
+    """Compare Trading's replay with gym-anytrading."""
     require_extra("gym_anytrading", "bench", "This benchmark")
     from gym_anytrading.datasets import STOCKS_GOOGL as BARS
     from gym_anytrading.envs import StocksEnv
@@ -42,6 +43,7 @@ def replay() -> Iterator[Figure]:
 
 
 def ledger() -> Iterator[Figure]:
+    """Measure how fast the live loop decides and commits to its ledger."""
     tasks = {
         "Recommend, 1,000 users": recommend.build(1000, 100),
         "Trading, 1,000 symbols": replace(trading.build(), generate=lambda _: market(1000, 120)),
@@ -56,7 +58,7 @@ def ledger() -> Iterator[Figure]:
 
 
 def pending() -> Iterator[Figure]:
-    """Each size runs in a process of its own, whose whole memory counts."""
+    """Measure the memory that waiting decisions take. Each size runs in a process of its own."""
     code = f"import sys, {__name__} as bench; bench.print_waiting(int(sys.argv[1]))"
     few, many = (
         json.loads(subprocess.check_output([sys.executable, "-c", code, days]))
@@ -69,13 +71,14 @@ def pending() -> Iterator[Figure]:
 
 
 def market(symbols: int, bars: int, pattern: float = 0.0, first_seed: int = 0) -> dict[str, Any]:
+    """Return generated bars of several symbols, as the columns of the stream "bars"."""
     own = [trading.generate(first_seed + k, bars, pattern)["bars"] for k in range(symbols)]
     columns = {n: np.array([each[n] for each in own]).T.ravel() for n in ("time", "open", "close")}
     return {"bars": columns | {"symbol": [str(number) for number in range(symbols)] * bars}}
 
 
 def _timed(task: live.Task, file: Path) -> dict[str, Any]:
-    """From the first batch to the last commit, with the resident memory at its highest."""
+    """Run the loop. Return its totals, its time from the first batch on, and its peak memory."""
     began, most = [], [0]
 
     def watch(*_: object) -> None:
@@ -94,7 +97,7 @@ def _both_rates(task: live.Task) -> tuple[float, float]:
 
 
 def _inserting(source: Path, file: Path, decisions: int) -> float:
-    """The seconds to write a ledger's rows from memory, in as many commits, and as durably.
+    """Return the seconds to write a ledger's rows from memory, in as many durable commits.
 
     The keys' state is written once, where the loop rewrites it in every commit.
     """

@@ -21,13 +21,14 @@ _SOLVED = 475  # Gymnasium's threshold for CartPole.
 
 
 def offline() -> Iterator[Figure]:
+    """Measure what the offline algorithms learn from imperfect datasets."""
     require_extra("torchrl", "offline", "This benchmark")
     yield from _mixed_pendulum()
     yield from _clumsy_cartpole()
 
 
 def _mixed_pendulum() -> Iterator[Figure]:
-    """Each seed has a dataset of its own. A figure is that of the worst seed."""
+    """Learn Pendulum from a dataset of its own for each seed, and report the worst seed."""
     target = find_target(PENDULUM)
     datasets = [_recorded(target, ("random", "scripted"), seed) for seed in SEEDS]
     data = [_mean_return(each) for each in datasets]
@@ -67,7 +68,7 @@ def _mean_return(transitions: Transitions) -> float:
 
 
 def _learned(target: Target, algorithm: str, transitions: Transitions, seed: int) -> float:
-    """The mean return of the last policy: choosing among earlier ones would take a simulator."""
+    """Return the last policy's mean return. To choose an earlier one would need a simulator."""
     from simduct.learn.algorithms.offline.learner import OfflineLearner
     from simduct.policy.devices import one_thread, usable_device
 

@@ -13,6 +13,7 @@ from simduct.models.wires.link import HELLO, RESET, RUNNING
 
 
 def udp() -> None:
+    """Print an address, and then echo every UDP request to it as a plant would answer."""
     with socket.socket(type=socket.SOCK_DGRAM) as line:
         line.bind(("127.0.0.1", 0))
         print(f"127.0.0.1:{line.getsockname()[1]}", flush=True)
@@ -23,6 +24,7 @@ def udp() -> None:
 
 
 def serial() -> None:
+    """Print a pseudo-terminal's name, and then echo every request on it as a board would."""
     if sys.platform == "win32":
         sys.exit("Windows has no pseudo-terminals.")
     import tty
@@ -38,6 +40,7 @@ def serial() -> None:
 
 
 def ros2() -> None:
+    """Print a namespace, and then echo every message on its topics as a ROS 2 node would."""
     from simduct.models.wires.ros2.messages import Float64, Float64MultiArray
     from simduct.models.wires.ros2.node import Node, taken
 

@@ -31,6 +31,7 @@ _JUDGED = 32  # Episodes.
 
 
 def ant_steps() -> Iterator[Figure]:
+    """Compare the speed of Ant's steps with that of its peers."""
     require_extra("envpool", "bench", "This benchmark")
     import envpool
 
@@ -49,7 +50,9 @@ def ant_steps() -> Iterator[Figure]:
 def _same_episodes(
     envs: VectorEnv, executor: ThreadPoolExecutor, threads: int
 ) -> tuple[Work, Work]:
-    """Ours, and bare MuJoCo from the same starts: a step's cost depends on what touches the floor.
+    """Return work for simduct and for bare MuJoCo, both from the same starts.
+
+    The starts matter because a step's cost depends on what touches the floor.
 
     No bare thread waits for another between steps. An Ant that has toppled is put back.
     """
@@ -84,6 +87,7 @@ def _same_episodes(
 
 
 def ant_ppo() -> Iterator[Figure]:
+    """Compare the speed of training Ant with that of Stable-Baselines3."""
     require_extra("stable_baselines3", "bench", "This benchmark")
     from stable_baselines3 import PPO
 
@@ -99,7 +103,7 @@ def ant_ppo() -> Iterator[Figure]:
 
 
 def ant_preset() -> Iterator[Figure]:
-    """Each figure is that of the worst seed."""
+    """Measure the return of Ant's preset on Gymnasium's Ant-v5, for the worst seed."""
     require_extra("torch", "train", "This benchmark")
     returns = zip(*map(_ant_returns, SEEDS), strict=True)
     for (steps, due), each in zip(_MILESTONES.items(), returns, strict=True):
@@ -121,6 +125,7 @@ def _ant_returns(seed: int) -> list[float]:
 
 
 def fleet() -> Iterator[Figure]:
+    """Measure the share of Fleet's AGVs that arrive without a collision."""
     with tempfile.TemporaryDirectory() as root:
         records = trained(FLEET, Path(root), episodes=2000)
     shares = [100 * record["scores"]["learned"]["ends"]["arrived"] for record in records]

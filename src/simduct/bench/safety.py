@@ -29,7 +29,7 @@ STEADY = 100_000  # Events.
 
 
 def wandering(seed: int, count: int) -> dict[str, Floats]:
-    """Autoregressive values with a deviation of 1."""
+    """Return autoregressive series with a deviation of 1, by name."""
     alike = np.array([*CORRELATIONS.values()])
     values = np.random.default_rng(seed).normal(size=(count, len(alike)))
     for row in range(1, count):
@@ -38,6 +38,7 @@ def wandering(seed: int, count: int) -> dict[str, Floats]:
 
 
 def watched_task(seed: int, count: int, shifted_from: float = np.inf) -> live.Task:
+    """Return a task on such series, of which "a" is shifted from the time `shifted_from` on."""
     columns: dict[str, Any] = wandering(seed, count) | {"time": np.arange(count)}
     columns["a"] += 2 * (columns["time"] >= shifted_from)
     return live.Task(
@@ -61,7 +62,10 @@ def train_into(folder: Path, task: live.Task, seed: int) -> Path:
 
 
 def drift() -> Iterator[Figure]:
-    """The loop itself runs, and watches the rewards too. The slowest feature is shifted."""
+    """Measure the drift alarm's delay and false alarms, in a loop that watches rewards too.
+
+    The feature that is shifted is the slowest one, which is the hardest to notice.
+    """
     delays, mistakes = [], []
     for seed in SEEDS:
         with tempfile.TemporaryDirectory() as root:
@@ -80,7 +84,10 @@ def drift() -> Iterator[Figure]:
 
 
 def learner() -> Iterator[Figure]:
-    """The events come faster than it learns, so the learner never rests."""
+    """Measure how much a background learner slows the loop.
+
+    Events come faster than it learns, so the learner never rests.
+    """
     task = trading.build()
     bars = market(256, 1500)
     streaming = replace(task, generate=lambda _: bars)
@@ -99,7 +106,7 @@ def learner() -> Iterator[Figure]:
 
 
 def _batch_seconds(task: live.Task, file: Path, **options: Any) -> float:
-    """The median, in the second half."""
+    """Run the loop, and return the median time of a batch in the second half of the run."""
     moments: list[float] = []
 
     def watch(decisions: int, _: float) -> bool:

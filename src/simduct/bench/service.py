@@ -28,6 +28,7 @@ _FLAT = 20.0  # MB
 
 
 def rates() -> Iterator[Figure]:
+    """Compare the speed of served environments with that of local ones."""
     count = 4096
     with serving(CARTPOLE) as served, closing(sd.connect(served.url, count)) as envs:
         peer = gymnasium.make_vec("CartPole-v1", count, "sync")
@@ -45,7 +46,10 @@ def rates() -> Iterator[Figure]:
 
 
 def clients(count: int = 32, seconds: float = 300) -> Iterator[Figure]:
-    """Each compares every result with a local twin's, while a thread cuts their connections."""
+    """Count wrong results while many clients' connections are cut at random.
+
+    Each client compares every result with that of a local copy of the environment.
+    """
     sd.make_vec(CARTPOLE).close()  # It is compiled once, and not in every thread.
     tally, live, done = Counter[str](), dict[int, Any](), threading.Event()
     with serving(CARTPOLE, "--linger=5") as served, ThreadPoolExecutor(count) as threads:
@@ -88,7 +92,7 @@ def _client(url: str, number: int, live: dict[int, Any], done: threading.Event) 
 
 
 def _cut(envs: Any) -> bool:
-    """At any point of a request, as a network would."""
+    """Cut a client's connection at any point of a request. Return whether it had one."""
     with contextlib.suppress(AttributeError, OSError):
         envs._line._connection.socket.shutdown(socket.SHUT_RDWR)
         return True

@@ -33,7 +33,10 @@ _ROLLOUT = 32
 
 @dataclass(frozen=True)
 class Soak:
-    """`injected` and `counted` are by kind; `leaks` counts processes, threads and open files."""
+    """The result of a soak test.
+
+    `injected` and `counted` are faults by kind. `leaks` counts processes, threads and open files.
+    """
 
     injected: Counter[str]
     counted: Counter[str]
@@ -42,6 +45,7 @@ class Soak:
 
 
 def soak() -> Iterator[Figure]:
+    """Train through many injected faults, and check that each is counted and nothing leaks."""
     require_extra("stable_baselines3", "bench", "This benchmark")
     for name, learner in (("our PPO", our_ppo), ("Stable-Baselines3's PPO", their_ppo)):
         began = time.perf_counter()
@@ -61,7 +65,10 @@ def soak() -> Iterator[Figure]:
 
 
 def run_soak(learner: Learner, faults: int) -> Soak:
-    """Neighbours are replayed, so the faults that are counted must be exactly those injected."""
+    """Train until so many faults have been injected.
+
+    A faulted instance's neighbours are restored, so exactly the injected faults must be counted.
+    """
     before = _resources()
     with tempfile.TemporaryDirectory() as folder:
         ledger = Path(folder, "mishaps")

@@ -49,6 +49,7 @@ while model.num_timesteps < 100_000:
 
 
 def solved() -> Iterator[Figure]:
+    """Compare the time to a solved Pendulum with that of Stable-Baselines3."""
     require_extra("stable_baselines3", "bench", "This benchmark")
     judge = Judge(find_target(PENDULUM), _EPISODES, evaluation_seed(0), False)  # It compiles.
     ours, theirs = [], []

@@ -28,6 +28,7 @@ def _ours(name: str, count: int, threads: int = 1) -> Work:
 
 
 def cartpole() -> Iterator[Figure]:
+    """Compare CartPole's steps with Gymnasium's, in batches and alone."""
     for count, target in ((BATCH, 5.5), (64, 10)):
         peer = stepping_batch(gymnasium.make_vec("CartPole-v1", count, "vector_entry_point"))
         work = f"CartPole, {count} instances, against Gymnasium's NumPy batch"
@@ -37,6 +38,7 @@ def cartpole() -> Iterator[Figure]:
 
 
 def hand_written_c() -> Iterator[Figure]:
+    """Compare CartPole's steps with the same task written in C."""
     if not (compiler := shutil.which("cc")):
         raise MissingExtraError("This benchmark needs a C compiler, as cc.")
     with tempfile.TemporaryDirectory() as folder:
@@ -60,6 +62,7 @@ def hand_written_c() -> Iterator[Figure]:
 
 
 def pendulum() -> Iterator[Figure]:
+    """Compare Pendulum's steps with those of its peers."""
     require_extra("envpool", "bench", "This benchmark")
     import envpool
 
@@ -71,6 +74,7 @@ def pendulum() -> Iterator[Figure]:
 
 
 def pmsm() -> Iterator[Figure]:
+    """Compare PmsmCurrent's steps with gym-electric-motor's."""
     require_extra("gym_electric_motor", "bench", "This benchmark")
     import gym_electric_motor
 
@@ -82,12 +86,14 @@ def pmsm() -> Iterator[Figure]:
 
 
 def threads() -> Iterator[Figure]:
+    """Compare two threads with one, on large batches."""
     for name in ("CartPole", "Pendulum"):
         two, one = (_ours(name, 65_536, count) for count in (2, 1))
         yield race(f"{name}, 65,536 instances, two threads against one", two, one, 1.5)
 
 
 def frames() -> Iterator[Figure]:
+    """Compare the speed of rendering with Gymnasium's."""
     require_view("This benchmark")
     from simduct.tasks import cartpole
 

@@ -35,7 +35,10 @@ class Figure:
 
 
 def race(work: str, ours: Work, peer: Work, target: float, turn: float = _TURN) -> Figure:
-    """The median ratio over alternating turns, so that a busy moment slows both sides."""
+    """Return the median ratio of our rate to the peer's.
+
+    The two take short turns, so that a busy moment slows both.
+    """
     ours(), peer()
     rates = [(rate(ours, turn), rate(peer, turn)) for _ in range(ROUNDS)]
     own, other = (statistics.median(column) for column in zip(*rates, strict=True))
@@ -44,6 +47,7 @@ def race(work: str, ours: Work, peer: Work, target: float, turn: float = _TURN) 
 
 
 def rate(work: Work, turn: float = _TURN) -> float:
+    """Repeat `work` for `turn` seconds, and return its steps per second."""
     steps, began = 0, time.perf_counter()
     while (seconds := time.perf_counter() - began) < turn:
         steps += work()
@@ -51,12 +55,13 @@ def rate(work: Work, turn: float = _TURN) -> float:
 
 
 def stepping_batch(envs: VectorEnv[Any, Any, Any]) -> Work:
-    """Steps with random actions that were drawn beforehand. The batch resets itself."""
+    """Return work that steps a batch with random actions, which are drawn beforehand."""
     envs.reset(seed=0)
     return stepping_with(envs.step, envs.action_space, envs.num_envs)
 
 
 def stepping_with(step: Callable[[Any], object], space: gymnasium.Space[Any], count: int) -> Work:
+    """Return work that calls `step` with random actions for `count` instances."""
     space.seed(0)
     sets = [space.sample() for _ in range(_ACTION_SETS)]
 
@@ -69,6 +74,7 @@ def stepping_with(step: Callable[[Any], object], space: gymnasium.Space[Any], co
 
 
 def stepping_one(env: gymnasium.Env[Any, Any], then: Callable[[], object] | None = None) -> Work:
+    """Return work that steps one environment at random, and calls `then` after each step."""
     env.reset(seed=0)
     env.action_space.seed(0)
     actions = itertools.cycle([env.action_space.sample() for _ in range(1000)])

@@ -19,6 +19,7 @@ SEEDS = (0, 1, 2)
 
 
 def ppo() -> Iterator[Figure]:
+    """Compare PPO's steps per second with Stable-Baselines3's."""
     require_extra("stable_baselines3", "bench", "This benchmark")
     target, work = (
         find_target(PENDULUM),
@@ -31,7 +32,7 @@ def ppo() -> Iterator[Figure]:
 
 @contextmanager
 def learning(target: Target) -> Iterator[Work]:
-    """A rollout and its update, with the target's preset."""
+    """Yield work that does one rollout and its update, with the target's preset."""
     from simduct.learn.training.trainee import open_trainee
 
     plan = Plan(target=target, settings=dataclasses.replace(target.preset, steps=10**9))
@@ -68,6 +69,7 @@ def _stable_baselines(preset: Preset) -> Work:
 
 
 def share_of(scores: dict[str, Any]) -> float:
+    """Return how far the learned policy has come from random play (0) to the scripted one (1)."""
     means = (scores[player]["mean_return"] for player in ("learned", "random", "scripted"))
     return share_of_scripted(*means) or 0.0
 

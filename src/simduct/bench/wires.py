@@ -42,6 +42,7 @@ endmodule"""
 
 
 def udp() -> Iterator[Figure]:
+    """Measure the time that simduct adds to a round trip over UDP."""
     with _peer("udp") as address, socket.socket(type=socket.SOCK_DGRAM) as line:
         line.bind(("127.0.0.1", 0))
         line.connect(("127.0.0.1", int(address.rpartition(":")[2])))
@@ -55,6 +56,7 @@ def udp() -> Iterator[Figure]:
 
 
 def serial() -> Iterator[Figure]:
+    """Measure the time that simduct adds to a round trip over a serial port."""
     require_extra("serial", "serial", "This benchmark")
     if not hasattr(os, "openpty"):
         raise MissingExtraError("It needs pseudo-terminals: Linux or macOS.")
@@ -79,6 +81,7 @@ def serial() -> Iterator[Figure]:
 
 
 def verilog() -> Iterator[Figure]:
+    """Measure the time that simduct adds to a step of Icarus."""
     with tempfile.TemporaryDirectory() as folder:
         design, bench, program = (Path(folder, name) for name in ("echo.v", "bench.v", "bench.vvp"))
         design.write_text(_DESIGN)
@@ -99,6 +102,7 @@ def verilog() -> Iterator[Figure]:
 
 
 def ros2() -> Iterator[Figure]:
+    """Measure the time that simduct adds to a round trip over ROS 2."""
     require_extra("cyclonedds", "ros2", "This benchmark")
     yield from measured_in_isolation(_ros2)
 
@@ -149,7 +153,10 @@ def _peer(name: str) -> Iterator[str]:
 
 
 def _added(name: str, bare: Trip, linked: Model, whole: Model) -> Iterator[Figure]:
-    """The link alone is its simulator in this process. A step adds a worker, and the task."""
+    """Yield the time added to a bare round trip by the link alone, and by a whole step.
+
+    The link alone is the model's simulator in this process. A step adds a worker and the task.
+    """
     inputs = np.ones(1)
     with closing(linked.open(_PERIOD)) as simulator, closing(sd.make(_TASK, whole)) as env:
         assert isinstance(simulator, Flat)

@@ -19,7 +19,7 @@ _pendulum = functools.partial(gymnasium.make, "Pendulum-v1")
 
 
 class Slow(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Computes for so long in each step. Sleeping would need no second core."""
+    """An environment that computes for some seconds in each step. Sleep would need no core."""
 
     def __init__(self, seconds: float = 1e-3) -> None:
         super().__init__(_pendulum())
@@ -34,6 +34,7 @@ class Slow(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 def cheap_steps() -> Iterator[Figure]:
+    """Compare supervised Pendulums with Gymnasium's vector environments."""
     for count in (16, 64):
         factories = [_pendulum] * count
         with closing(supervise(factories, workers=WORKERS)) as envs:
@@ -45,6 +46,7 @@ def cheap_steps() -> Iterator[Figure]:
 
 
 def slow_steps() -> Iterator[Figure]:
+    """Compare supervised steps of 1 ms with `SyncVectorEnv`."""
     factories = [Slow] * 16
     with closing(supervise(factories, workers=WORKERS)) as envs:
         work = "Steps of 1 ms, 16 supervised, against SyncVectorEnv"
@@ -52,6 +54,7 @@ def slow_steps() -> Iterator[Figure]:
 
 
 def idle() -> Iterator[Figure]:
+    """Measure the CPU time that idle workers use."""
     seconds = 3
     with closing(supervise([_pendulum] * 16, workers=WORKERS)) as envs:
         stepping_batch(envs)()

@@ -48,7 +48,7 @@ def impact(loads: Array) -> float:
 
 
 def squares(values: Array) -> float:
-    """Their sum, with none above 1."""
+    """Return the sum of the squares of `values`, each capped at 1."""
     total = 0.0
     for value in values.flat:
         total += min(value * value, 1.0)
@@ -56,7 +56,7 @@ def squares(values: Array) -> float:
 
 
 def trot(posture: Array, phase: float) -> tuple[Array, float]:
-    """Diagonal legs swing together, to a fixed beat, and unevenly if it has turned."""
+    """Trot: swing diagonal legs together to a fixed beat, and unevenly to correct the heading."""
     w, x, y, z = posture[1:5]
     yaw = math.atan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
     pair, side = np.array([1, -1, 1, -1]), np.array([1, 1, -1, -1])
@@ -68,7 +68,7 @@ def trot(posture: Array, phase: float) -> tuple[Array, float]:
 
 
 def picture(bodies: Array, geoms: Array) -> Iterator[object]:
-    """From the side and above, following the torso over a floor of 1 m tiles."""
+    """Draw the ant from the side and above, following its torso over a floor of 1 m tiles."""
     here = bodies[TORSO] * [1, 1, 0]
 
     def seen(points: object) -> Array:

@@ -22,7 +22,7 @@ def buck(
     inductance: float,
     capacitance: float,
 ) -> tuple[float, float]:
-    """Averaged over a switching cycle, so the current has no ripple."""
+    """Return the derivatives of a buck converter, averaged over a switching cycle (no ripple)."""
     return (
         (duty * supply - RESISTANCE * current - voltage) / inductance,
         (current - load - voltage / BLEEDER) / capacitance,
@@ -30,7 +30,7 @@ def buck(
 
 
 def circuit() -> sd.Spice:
-    """The same converter as it switches. Its current is sampled at the bottom of the ripple."""
+    """Return the switching converter on SPICE. Its current is sampled at the ripple's bottom."""
     units = {"supply": "V", "inductance": "H", "capacitance": "F"}
     return sd.Spice(
         Path(__file__).with_suffix(".cir"),
@@ -46,7 +46,7 @@ def error(voltage: float, target: float) -> float:
 
 
 def tracking(error: float) -> float:
-    """The root keeps small errors worth removing."""
+    """Reward a small error. The square root keeps small errors worth removing."""
     return 1 - math.sqrt(abs(error) / 30)
 
 
@@ -55,7 +55,7 @@ def overcurrent(current: float) -> bool:
 
 
 def cascade(error: float, voltage: float, current: float, integral: float) -> tuple[float, float]:
-    """A PI loop asks for a limited current, and a proportional one sets the duty for it.
+    """Control by a cascade: a PI loop asks for a limited current, and a P loop sets the duty.
 
     Its three gains are the best of a grid search on this reward.
     """
@@ -69,7 +69,7 @@ def cascade(error: float, voltage: float, current: float, integral: float) -> tu
 def picture(
     voltage: float, target: float, current: float, duty: float, load: float
 ) -> Iterator[object]:
-    """The gate's pulses, the currents as arrows, and the output on a gauge with its target."""
+    """Draw the gate's pulses, the currents as arrows, and the output and target on a gauge."""
     corners = ((0, 0), (0, 1), (duty, 1), (duty, 0), (1, 0))
     pulses = [(1.7 + 0.7 * (k + x), 3.6 + 0.5 * y) for k in range(2) for x, y in corners]
     yield from (draw.Line(pulses, color="darkorange"), draw.Text((2.4, 4.45), f"duty {duty:.0%}"))

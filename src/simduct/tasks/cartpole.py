@@ -20,7 +20,7 @@ def cartpole(
     pole_mass: float,
     half_length: float,
 ) -> tuple[float, float, float, float]:
-    """The frictionless equations of Barto, Sutton and Anderson (1983)."""
+    """Return the derivatives of the frictionless cart-pole (Barto, Sutton and Anderson, 1983)."""
     sin, cos = math.sin(angle), math.cos(angle)
     per_mass = 1 / (cart_mass + pole_mass)
     push = (force + pole_mass * half_length * spin**2 * sin) * per_mass

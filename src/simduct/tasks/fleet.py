@@ -24,7 +24,7 @@ COLORS = ("steelblue", "darkorange", "mediumseagreen", "mediumorchid")
 def drive(
     heading: Array, wheels: Array, command: Array, track: float, lag: float
 ) -> tuple[Array, Array, Array]:
-    """Each wheel's rim speed follows its command, left and then right, with a lag."""
+    """Return the AGVs' derivatives. Each wheel (left, right) follows its command with a lag."""
     velocity, turning, speeding = np.empty((AGVS, 2)), np.empty(AGVS), np.empty((AGVS, 2))
     for k in range(AGVS):
         left, right = wheels[k, 0], wheels[k, 1]
@@ -37,7 +37,7 @@ def drive(
 
 
 def places(lots: Array, jitter: Array) -> Array:
-    """A point in each bay, in the order of their lots."""
+    """Return one point in each bay, ordered by the random numbers in `lots`."""
     points = np.zeros((BAYS * BAYS, 2))
     for bay in range(BAYS * BAYS):
         rank = 0
@@ -49,7 +49,7 @@ def places(lots: Array, jitter: Array) -> Array:
 
 
 def surroundings(position: Array, heading: Array, obstacles: Array) -> Array:
-    """For each AGV, the free way from its rim along each ray, and last in any direction."""
+    """Return each AGV's free distance from its rim along each ray, and last in any direction."""
     free = np.empty((AGVS, len(RAYS) + 1))
     for k in range(AGVS):
         x, y = position[k, 0], position[k, 1]
@@ -71,7 +71,7 @@ def surroundings(position: Array, heading: Array, obstacles: Array) -> Array:
 
 
 def to_goal(position: Array, heading: Array, goal: Array) -> Array:
-    """The cosine and sine of its bearing, and its distance."""
+    """Return the cosine and sine of the bearing of each AGV's goal, and the goal's distance."""
     ways = np.empty((AGVS, 3))
     for k in range(AGVS):
         dx, dy = goal[k, 0] - position[k, 0], goal[k, 1] - position[k, 1]
@@ -93,7 +93,7 @@ def arrived(distance: Array, clearance: Array) -> NDArray[np.bool_]:
 
 
 def progress(distance: Array, previous_distance: Array) -> Array:
-    """Less a little for time, so that spinning in place only costs."""
+    """Reward the distance gained, less a little for time, so that spinning in place costs."""
     return previous_distance - distance - 0.01
 
 
@@ -106,7 +106,7 @@ def crowding(clearance: Array) -> Array:
 
 
 def take_the_gap(bearing: Array, distance: Array, ranges: Array) -> Array:
-    """Each heads along the ray that is nearest to its goal's, of those that it fits through."""
+    """Steer each AGV along the ray that is nearest to its goal, of those that it fits through."""
     hits = (ranges + RADIUS)[:, None] * np.exp(1j * (RAYS - RAYS[:, None]))
     blocking = (hits.real > 0) & (abs(hits.imag) < RADIUS + 0.12)
     room = np.where(blocking, hits.real - RADIUS, SIGHT).min(axis=2)

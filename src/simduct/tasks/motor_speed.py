@@ -26,7 +26,7 @@ def motor(
     flux: float,
     inertia: float,
 ) -> tuple[float, float]:
-    """An H-bridge, averaged over its PWM period, and a motor with a flywheel."""
+    """Return the derivatives of a motor with a flywheel, on an H-bridge averaged over its PWM."""
     return (
         (duty * supply - resistance * current - flux * speed) / inductance,
         (flux * current - load) / inertia,
@@ -38,12 +38,12 @@ def error(speed: float, target: float) -> float:
 
 
 def heat(current: float) -> float:
-    """In the winding, in watts: a cost to give a budget."""
+    """Return the power lost in the winding, in watts. It is a cost that can be given a budget."""
     return RESISTANCE * current**2
 
 
 def tracking(error: float) -> float:
-    """The root keeps small errors worth removing."""
+    """Reward a small error. The square root keeps small errors worth removing."""
     return 1 - math.sqrt(abs(error) / 7400)
 
 
@@ -52,7 +52,7 @@ def overcurrent(current: float) -> bool:
 
 
 def cascade(error: float, speed: float, integral: float) -> tuple[float, float]:
-    """A PI loop asks for a limited current, and the motor's own equation gives the duty for it."""
+    """Control by a cascade: a PI loop asks for a current, and the motor's model gives the duty."""
     wanted = 0.25 * error + integral
     current = min(max(wanted, -0.9 * TRIP), 0.9 * TRIP)
     if current == wanted:
@@ -78,7 +78,7 @@ def needle(speed: float) -> complex:
 def picture(
     speed: float, target: float, current: float, duty: float, load: float
 ) -> Iterator[object]:
-    """A tachometer with the target on its rim, and a bar for each of the others."""
+    """Draw a tachometer with the target on its rim, and a bar for each other signal."""
     yield draw.Arrow(1.22 * needle(target), 1.02 * needle(target), color="mediumseagreen", width=5)
     yield from (
         draw.Line([0j, 0.9 * needle(speed)], color="steelblue", width=6),

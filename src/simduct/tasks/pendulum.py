@@ -16,7 +16,7 @@ TOP_SPEED = 8.0  # rad/s
 def pendulum(
     angle: float, spin: float, torque: float, gravity: float, mass: float, length: float
 ) -> tuple[float, float]:
-    """The next angle (0 is upright) and spin of a rod, whose speed is capped."""
+    """Return the next angle (0 is upright) and spin of a rod whose speed is capped."""
     spin += PERIOD * 3 / length * (gravity / 2 * math.sin(angle) + torque / (mass * length))
     spin = min(max(spin, -TOP_SPEED), TOP_SPEED)
     return angle + PERIOD * spin, spin
@@ -46,7 +46,7 @@ def pump_and_catch(cos: float, sin: float, spin: float) -> float:
 
 
 def picture(cos: float, sin: float, torque: float = 0.0) -> Iterator[object]:
-    """Points are complex numbers. The arc is the torque."""
+    """Draw the rod, and the torque as an arc. Points are complex numbers."""
     tip = complex(-sin, cos)
     arc = [0.3 * tip * cmath.exp(1j * torque * k / 12) for k in range(13)]
     yield draw.Trail(tip, length=12, width=3)

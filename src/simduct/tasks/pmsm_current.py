@@ -26,7 +26,7 @@ def pmsm(
     l_q: float,
     flux: float,
 ) -> tuple[float, float]:
-    """The stator in the rotor's frame, while the load holds the speed."""
+    """Return the stator currents' derivatives in the rotor's frame. The load holds the speed."""
     turning = pole_pairs * speed
     return (
         (u_d - resistance * i_d + turning * l_q * i_q) / l_d,
@@ -35,7 +35,7 @@ def pmsm(
 
 
 def tracking(error_d: float, error_q: float) -> float:
-    """The roots keep small errors worth removing."""
+    """Reward small current errors. The square roots keep small errors worth removing."""
     return 1 - (math.sqrt(abs(error_d) / (2 * TRIP)) + math.sqrt(abs(error_q) / (2 * TRIP))) / 2
 
 
@@ -57,7 +57,7 @@ def decoupled(
 def picture(
     i_d: float, i_q: float, target_d: float, target_q: float, u_d: float, u_q: float, speed: float
 ) -> Iterator[object]:
-    """The plane of the d and q currents, with the voltage as an arrow from their tip."""
+    """Draw the plane of the d and q currents, with the voltage as an arrow from their tip."""
     yield draw.Trail((i_d, i_q), length=60, width=3)
     yield draw.Circle((target_d, target_q), 15, color="mediumseagreen", outline=3)
     yield draw.Arrow((i_d, i_q), (i_d + u_d / 2, i_q + u_q / 2), color="darkorange", width=2)

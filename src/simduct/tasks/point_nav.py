@@ -26,7 +26,7 @@ def to_goal(position: Array, goal: Array) -> tuple[float, float]:
 
 
 def to_obstacles(position: Array, obstacles: Array) -> Array:
-    """The way to each obstacle's centre, nearest first."""
+    """Return the vector to each obstacle's centre, nearest first."""
     ways = obstacles - position
     for end in range(OBSTACLES - 1, 0, -1):
         for k in range(end):

@@ -34,7 +34,10 @@ def user(
     streak: Floats,
     days: Floats,
 ) -> dict[str, Floats]:
-    """What became of yesterday's item, and whether they come today. `whim` and `mood` are dice."""
+    """Simulate one day of each user: a click on yesterday's item, and whether they come today.
+
+    `whim` and `mood` are uniform random numbers that decide those two.
+    """
     bait, topical = item == BAIT, item < BAIT
     boredom = 0.75 * boredom + 0.25 * (topical & (item == shown))
     appeal = np.where(
@@ -60,13 +63,13 @@ def user(
 
 
 def favourite(taste: Floats, item: Floats, streak: Floats) -> Floats:
-    """Their favourite topic, with another now and then."""
+    """Recommend the favourite topic, and another one after it has been shown twice in a row."""
     bored = (np.rint(item) == taste) & (streak > 0.5)
     return np.where(bored, (taste + 1) % len(TOPICS), taste)
 
 
 def build(users: int = 500, days: int = 200) -> live.Task:
-    """The task of simduct/Recommend-v0, with so many simulated users for so many days."""
+    """Return the task of simduct/Recommend-v0, with this many simulated users and days."""
 
     def generate(seed: int) -> dict[str, dict[str, Any]]:
         random = np.random.default_rng(seed)

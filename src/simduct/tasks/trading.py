@@ -98,7 +98,10 @@ def account(
 def risk(
     position: Floats, held: Floats, units: Floats, close: Floats, volatility: Floats
 ) -> Floats:
-    """A bar's likely change in the capital. A holding that is kept has grown with its price."""
+    """Return the change of capital that is likely in one bar.
+
+    A holding that is kept is valued at the present price.
+    """
     return np.asarray(np.abs(np.where(position == held, units * close, position)) * volatility)
 
 
@@ -108,7 +111,7 @@ def follow(trend: Floats, position: Floats) -> Floats:
 
 
 def generate(seed: int, count: int = 20_000, pattern: float = 0.0) -> dict[str, dict[str, Any]]:
-    """Hourly bars of no real market: a random walk whose volatility drifts.
+    """Return hourly bars of no real market: a random walk whose volatility drifts.
 
     A `pattern` pushes each bar on the way of the last few, by that share of its deviation.
     """
@@ -136,7 +139,7 @@ def build(
     loss_limit: float = 1.0,
     ruin_cost: float = 30.0,
 ) -> live.Task:
-    """The task of simduct/Trading-v0, with other options.
+    """Return the task of simduct/Trading-v0, with other options.
 
     Args:
         window: The bars that the policy sees.

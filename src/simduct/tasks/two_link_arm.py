@@ -21,7 +21,7 @@ def arm(
     lower_mass: float,
     friction: float,
 ) -> tuple[float, float, float, float]:
-    """Two uniform rods: solves M(q) q'' = torque - Coriolis forces - friction."""
+    """Return the derivatives of two rods, from M(q) q'' = torque - Coriolis - friction."""
     coupling = lower_mass * UPPER * LOWER / 2
     m22 = lower_mass * LOWER**2 / 3
     m12 = m22 + coupling * math.cos(elbow)
