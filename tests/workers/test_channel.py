@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from simduct.workers.transport import mailbox
 from simduct.workers.transport.channel import Channel
 from simduct.workers.transport.sharing import shared_file
-from simduct.workers.transport.status import BlackBox
+from simduct.workers.transport.status import WorkerStatus
 
 
 def connected(boxed):
     ours, theirs = socket.socketpair()
     ours.settimeout(20)
-    box = BlackBox(shared_file())
+    box = WorkerStatus(shared_file())
     pair = box.requests, box.replies
 
     def stalled(moved):

@@ -29,9 +29,10 @@ from simduct.spaces.elements import bounds, elements
 from simduct.spaces.nesting import name_of
 from simduct.view.shots import REWARD, Shot, foreign_signals, foreign_stage
 from simduct.workers.instances import Factory
+from simduct.workers.messages import EpisodeStart
+from simduct.workers.pickling import pickled
 from simduct.workers.pool import Pool
 from simduct.workers.supervision import Supervision
-from simduct.workers.transport.messages import Start, pickled
 
 _MOST_FRAMES = 200
 
@@ -110,7 +111,7 @@ def rerun_env(factory: Factory, incident: Incident, *, drawn: bool = False) -> R
         if failure := _play_env(pool, incident, rerun, drawn):
             rerun.fault = Incident.of(failure, instance=0, step=len(rerun.moments))
         elif incident.operation == "close":
-            pool.shut(0)
+            pool.close_instance(0)
     return rerun
 
 
@@ -120,22 +121,22 @@ def _play_env(pool: Pool, incident: Incident, rerun: Rerun, drawn: bool) -> Fail
     each = told.observation_space, told.action_space
     rerun.stage = foreign_stage(*each, told.metadata, min(max(incident.step, 1), kept))
     ranges = bounds("action", told.action_space)
-    replies = pool.reset({0: Start(incident.seed, incident.options, incident.rng)})
+    replies = pool.reset({0: EpisodeStart(incident.seed, incident.options, incident.rng)})
     for step in range(len(incident.actions) + 1):
         if replies.failures:
             break
         if step >= len(incident.actions) - kept:
             action = incident.actions[step - 1] if step else None
-            signals = foreign_signals(observation := pool.board.observation(0), action)
+            signals = foreign_signals(observation := pool.results.observation(0), action)
             if step:
                 moments[-1].signals.update(foreign_signals(observation, None))
-            terms = {REWARD: float(pool.board.rewards[0])} if step else {}
+            terms = {REWARD: float(pool.results.rewards[0])} if step else {}
             frame = pool.call([0], "render", (), {})[0] if drawn else None
             rerun.shots.append(Shot(step, signals, terms, frame=frame))
         for after, operation, argument in incident.events:
             if after == step and not find_unknown(argument):
                 _repeat(pool, operation, argument)
-        if step == len(incident.actions) or pool.board.terminated[0] or pool.board.truncated[0]:
+        if step == len(incident.actions) or pool.results.terminated[0] or pool.results.truncated[0]:
             break
         taken = elements({"action": incident.actions[step]})
         limits = {

@@ -4,7 +4,7 @@ import copy
 import pickle
 from typing import Any
 
-from simduct.workers.transport.messages import pickled
+from simduct.workers.pickling import pickled
 
 
 class PicklesFunctions:

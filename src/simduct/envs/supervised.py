@@ -32,10 +32,11 @@ from simduct.io.forks import Owner
 from simduct.io.tagged_json import Unknown
 from simduct.workers.episode_log import Actions
 from simduct.workers.instances import Factory
+from simduct.workers.messages import EpisodeStart, Replies
+from simduct.workers.pickling import pickled, unpickled
 from simduct.workers.pool import Pool
+from simduct.workers.results import ARRAY_SPACES, ResultBuffer
 from simduct.workers.supervision import Supervision
-from simduct.workers.transport.messages import Replies, Start, pickled, unpickled
-from simduct.workers.transport.results import ARRAY_SPACES, Board
 
 Step = tuple[Any, Floats, Flags, Flags, Infos]
 
@@ -83,7 +84,9 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         self.single_action_space = first.action_space
         self.observation_space = batch_space(first.observation_space, self.num_envs)
         self.action_space = batch_space(first.action_space, self.num_envs)
-        self._latest = Board(first.observation_space, self.num_envs)  # Valid results, out of reach.
+        self._latest = ResultBuffer(
+            first.observation_space, self.num_envs
+        )  # Valid results, out of reach.
         self._plain_actions = isinstance(first.action_space, ARRAY_SPACES)
         self._everyone = range(self.num_envs)
         self._resets = [0] * self.num_envs
@@ -107,7 +110,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
 
     def origins(self, indices: Sequence[int]) -> list[Infos]:
         """What these instances' episodes began from: a seed, or else their generator's state."""
-        starts = (self._pool.journal.episodes[index].start for index in indices)
+        starts = (self._pool.episode_log.episodes[index].start for index in indices)
         return [
             {"seed": start.seed} if start.seed is not None else {"rng": start.rng}
             for start in starts
@@ -126,7 +129,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         if self.closed or (not self._ready and len(chosen) < self.num_envs):
             raise not_ready(self.closed)
         self._ready = False
-        infos = self._start({index: Start(seeds[index], options) for index in chosen})
+        infos = self._start({index: EpisodeStart(seeds[index], options) for index in chosen})
         return self._latest.observations(), self._batched(infos.items())
 
     def step(self, actions: Any) -> Step:
@@ -141,7 +144,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         replies = self._pool.step(running, actions)
         if waiting or replies.answers or replies.failures:  # An episode's end is always an answer.
             return self._conclude(running, replies)
-        latest.take(self._pool.board, None)
+        latest.take(self._pool.results, None)
         self._ready = True
         return latest.observations(), *latest.outcomes(), {}
 
@@ -188,13 +191,13 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         infos = {index: outcome.info for index, outcome in replies.answers.items() if outcome.info}
         if replies.failures:
             running = sorted(set(self._everyone).difference(waiting, replies.failures))
-        latest.take(self._pool.board, running)
+        latest.take(self._pool.results, running)
         for index, failure in sorted(replies.failures.items()):
             latest.rewards[index], latest.terminated[index], latest.truncated[index] = 0, 0, 1
             infos[index] = {"fault": failure.kind}
             self._record(index, failure)
         if waiting:
-            infos |= self._start(dict.fromkeys(waiting, Start()))
+            infos |= self._start(dict.fromkeys(waiting, EpisodeStart()))
         rewards, terminated, truncated = latest.outcomes()
         ended = (terminated | truncated).nonzero()[0].tolist()
         entries = []
@@ -204,25 +207,25 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
                 final = latest.observation(index) if failed else replies.answers[index].final
                 shown = {"fault": info["fault"]} if _tells_of_fault(info) else {}  # Kept in sight.
                 entries.append((index, {**shown, "final_obs": final, "final_info": info}))
-            infos |= self._start(dict.fromkeys(ended, Start()))
+            infos |= self._start(dict.fromkeys(ended, EpisodeStart()))
         else:
             self._waiting = ended
         self._ready = True
         batched = self._batched([*entries, *infos.items()], bool(replies.failures)) if infos else {}
         return latest.observations(), rewards, terminated, truncated, batched
 
-    def _start(self, starts: Mapping[int, Start]) -> dict[int, Infos]:
+    def _start(self, starts: Mapping[int, EpisodeStart]) -> dict[int, Infos]:
         """Reset instances. One that faults gets the same start once more, and then others."""
         infos: dict[int, Infos] = {}
         attempts, tries = dict(starts), 0
         refusals = Counter[int]()
         while attempts:
             replies = self._pool.reset(attempts)
-            self._latest.take(self._pool.board, list(replies.answers))
+            self._latest.take(self._pool.results, list(replies.answers))
             infos |= {index: outcome.info for index, outcome in replies.answers.items()}
             for index in attempts:
                 self._resets[index] += 1
-            episodes, attempts = self._pool.journal.episodes, {}
+            episodes, attempts = self._pool.episode_log.episodes, {}
             for index, failure in sorted(replies.failures.items()):
                 options = starts[index].options
                 refusals[index] += bool(options) and failure.bad_input
@@ -232,7 +235,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
                         f"{failure.account}"
                     )
                 self._record(index, failure)
-                attempts[index] = Start(options=options) if tries else episodes[index].start
+                attempts[index] = EpisodeStart(options=options) if tries else episodes[index].start
             tries += 1
         self._waiting = [index for index in self._waiting if index not in starts]
         self._ready = True
@@ -263,7 +266,11 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         return infos
 
     def _record(self, index: int, failure: Failure, operation: str = "step") -> None:
-        log, episode, step = self._fault_log, self._resets[index], self._pool.journal.length(index)
+        log, episode, step = (
+            self._fault_log,
+            self._resets[index],
+            self._pool.episode_log.length(index),
+        )
         if failure.bystander:
             log.add_bystander(index, episode, step, failure)
             if advice := self._advice:
@@ -274,13 +281,13 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         ready, self._ready = self._ready, False  # In case the faults are too many.
         streak = log.add(index, episode, step, failure.kind, incident)
         if operation == "step":
-            self._pool.distrust(index, streak)
+            self._pool.recover(index, streak)
         self._ready = ready
 
     def _incident(self, index: int, failure: Failure, operation: str) -> Incident:
-        journal = self._pool.journal
-        episode, actions = journal.episodes[index], journal.actions(index)
-        step, target = journal.length(index), factory_target(self.env_fns[index])
+        episode_log = self._pool.episode_log
+        episode, actions = episode_log.episodes[index], episode_log.actions(index)
+        step, target = episode_log.length(index), factory_target(self.env_fns[index])
         small = self._latest.bytes.shape[1] <= _LARGEST_KEPT
         seen = self._latest.observation(index) if small and step else Unknown("a large observation")
         forms = {None if type(each) is bytes else (each.dtype, each.shape) for each in actions}

@@ -1,8 +1,10 @@
 """Keeps a forked child away from the processes, sockets and files that it has inherited."""
 
 import os
+import subprocess
+import sys
 import weakref
-from typing import Protocol
+from typing import Any, Protocol
 
 from simduct.core.errors import InputError
 
@@ -44,6 +46,13 @@ def notify_after_fork(listener: ForkAware) -> None:
 def leave_to_parent(resource: object) -> None:
     """Keep an inherited object from being collected, since its destructor would close it."""
     _parents_own.append(resource)
+
+
+def detached() -> dict[str, Any]:
+    """Return the `Popen` options for a child in its own process group, which Ctrl-C misses."""
+    if sys.platform == "win32":
+        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    return {"process_group": 0}
 
 
 def _notify() -> None:

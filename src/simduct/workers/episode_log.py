@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from simduct.core.values import Array
-from simduct.workers.transport.messages import Script, Start
+from simduct.workers.messages import EpisodeStart, Script
 
 Actions = Array | Sequence[bytes]
 Attributes = Mapping[str, tuple[bytes, int]]
@@ -34,7 +34,7 @@ class Episode:
         spoilt: It has faulted, or replaying it has failed.
     """
 
-    start: Start
+    start: EpisodeStart
     began: int
     attributes: Attributes
     digest: int | None = None
@@ -44,18 +44,18 @@ class Episode:
     spoilt: bool = False
 
 
-class Journal:
+class EpisodeLog:
     """All instances share one record of the batch's steps: an episode is the end of that."""
 
     def __init__(self, count: int, most_steps: int, attributes: Attributes, checked: bool) -> None:
-        self.episodes = [Episode(Start(), 0, attributes) for _ in range(count)]
+        self.episodes = [Episode(EpisodeStart(), 0, attributes) for _ in range(count)]
         self.attributes = [attributes] * count
         self._checked = checked
         self._most_steps = most_steps
         self._steps: deque[tuple[Actions, Array | None]] = deque()
         self._taken = 0
 
-    def begin(self, index: int, start: Start) -> None:
+    def begin(self, index: int, start: EpisodeStart) -> None:
         self.episodes[index] = Episode(start, self._taken, self.attributes[index])
 
     def add_step(self, actions: Actions, digests: Array | None) -> None:

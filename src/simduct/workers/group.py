@@ -8,21 +8,21 @@ from time import sleep
 
 from simduct.core.errors import FaultError
 from simduct.io.forks import Owner
-from simduct.workers.parent_context import Parcel
+from simduct.workers.messages import Arguments, Replies, write_request
+from simduct.workers.parent_context import ParentContext
 from simduct.workers.process.affinity import allowed_cpus
 from simduct.workers.process.launcher import Launcher
 from simduct.workers.process.worker import Worker as LocalWorker
 from simduct.workers.ray.remote_worker import Outpost, Outposts
 from simduct.workers.supervision import Supervision
 from simduct.workers.transport import mailbox, sharing
-from simduct.workers.transport.messages import Arguments, Replies, write_request
 
 Worker = LocalWorker | Outpost
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 1.0  # Seconds.
 
 
-class Crew:
+class WorkerGroup:
     """Instances are dealt into `size` groups, each of which has one worker that takes new ones.
 
     With `outposts`, the workers are on a cluster.
@@ -32,13 +32,13 @@ class Crew:
     """
 
     def __init__(
-        self, parcel: Parcel, size: int, supervision: Supervision, outposts: Outposts | None
+        self, context: ParentContext, size: int, supervision: Supervision, outposts: Outposts | None
     ) -> None:
         self.homes: dict[int, Worker] = {}
-        self.board_file = sharing.shared_file()
-        self._count, self._size = parcel.count, size
+        self.results_file = sharing.shared_file()
+        self._count, self._size = context.count, size
         self._supervision = supervision
-        self._parcel, self._outposts = parcel, outposts
+        self._context, self._outposts = context, outposts
         cpus = allowed_cpus()
         self._cpus = cpus if size > 1 and size == len(cpus) else [None] * size
         self._eager = mailbox.USABLE and size <= len(cpus)
@@ -48,7 +48,7 @@ class Crew:
         self._deaths: Counter[int] = Counter()  # In each group, since its last reset or step.
         self._pause = 0.0
         self._owner = Owner("This batch of workers")
-        weakref.finalize(self, self.board_file.close)
+        weakref.finalize(self, self.results_file.close)
         weakref.finalize(self, _dismiss, self._groups, self._launcher, self._owner)
 
     def ask(self, operation: str, indices: Iterable[int] | None, arguments: Arguments) -> Replies:
@@ -143,12 +143,12 @@ class Crew:
 
     def _hire(self, group: int) -> Worker:
         if self._outposts:
-            return self._outposts.hire(self.board_file, self._seen)
+            return self._outposts.hire(self.results_file, self._seen)
         try:
             return LocalWorker(
                 self._launcher,
-                self._parcel,
-                self.board_file,
+                self._context,
+                self.results_file,
                 self._cpus[group],
                 self._eager,
                 self._seen,

@@ -8,9 +8,10 @@ import gymnasium
 
 from simduct.core.errors import FaultError, InputError, log
 from simduct.faults.failure import Failure
-from simduct.workers.episode_log import Attributes, Journal
-from simduct.workers.group import Crew
-from simduct.workers.transport.messages import Arguments, Description, Replies, pickled
+from simduct.workers.episode_log import Attributes, EpisodeLog
+from simduct.workers.group import WorkerGroup
+from simduct.workers.messages import Arguments, Description, Replies
+from simduct.workers.pickling import pickled
 
 Factory = Callable[[], gymnasium.Env[Any, Any]]
 Report = Callable[[int, str, Failure], None]
@@ -30,12 +31,16 @@ class Roster:
     """
 
     def __init__(
-        self, factories: Sequence[Factory], crew: Crew, journal: Journal, report: Report
+        self,
+        factories: Sequence[Factory],
+        crew: WorkerGroup,
+        episode_log: EpisodeLog,
+        report: Report,
     ) -> None:
         distinct = {id(factory): factory for factory in factories}
         contents = {key: pickled("The environment", each) for key, each in distinct.items()}
         self._factories = [contents[id(factory)] for factory in factories]
-        self._crew, self._journal, self._report = crew, journal, report
+        self._workers, self._episode_log, self._report = crew, episode_log, report
         self.lost: dict[int, Failure] = {}
         self.adrift: set[int] = set()
         self.descriptions: dict[int, Description] = {}
@@ -48,11 +53,11 @@ class Roster:
             raise kind(f"Instance {index} could not be started: {failure.account}")
         self.adrift.clear()
         for index, description in self.descriptions.items():
-            self._journal.episodes[index].sequel = description.rng
+            self._episode_log.episodes[index].sequel = description.rng
 
     def ask(self, operation: str, indices: Iterable[int] | None, arguments: Arguments) -> Replies:
         try:
-            replies = self._crew.ask(operation, indices, arguments)
+            replies = self._workers.ask(operation, indices, arguments)
         except BaseException:
             self.lost = dict.fromkeys(range(len(self._factories)), _INTERRUPTED)
             raise
@@ -61,17 +66,17 @@ class Roster:
         return replies
 
     def opened(self, indices: Iterable[int]) -> list[int]:
-        return [index for index in indices if index in self._crew.homes]
+        return [index for index in indices if index in self._workers.homes]
 
     def open(
         self, indices: Iterable[int], attributes: Mapping[int, Attributes] | None = None
     ) -> dict[int, Failure]:
         """Open those that are not open. One whose neighbour kills their worker stays closed."""
-        if not (closed := [index for index in indices if index not in self._crew.homes]):
+        if not (closed := [index for index in indices if index not in self._workers.homes]):
             return {}
-        self._crew.house(closed)
+        self._workers.house(closed)
         self.adrift.update(closed)
-        own = self._journal.attributes if attributes is None else attributes
+        own = self._episode_log.attributes if attributes is None else attributes
         requests = {index: pickle.dumps((self._factories[index], own[index])) for index in closed}
         replies = self.ask("open", closed, requests)
         for index, description in sorted(replies.answers.items()):
@@ -85,7 +90,7 @@ class Roster:
     def close(self, indices: Iterable[int]) -> None:
         if closing := self.opened(indices):
             failures = self.ask("close", closing, dict.fromkeys(closing, _NOTHING)).failures
-            self._crew.evict(closing)
+            self._workers.evict(closing)
             for index, failure in failures.items():
                 self._report(index, "close", failure)
 
@@ -94,13 +99,13 @@ class Roster:
         if sound := [index for index in self.opened(indices) if index not in self.adrift]:
             replies = self.ask("recall", sound, dict.fromkeys(sound, _NOTHING))
             for index, rng in replies.answers.items():
-                self._journal.episodes[index].sequel = rng
+                self._episode_log.episodes[index].sequel = rng
             self.lost |= replies.failures
 
     def spoil(self, failures: Mapping[int, Failure]) -> None:
         """End these instances' episodes. One that raised is closed, as anything may be wrong."""
         for index in failures:
-            episode = self._journal.episodes[index]
+            episode = self._episode_log.episodes[index]
             episode.spoilt, episode.sequel = True, None
             self.adrift.add(index)
             self.lost.pop(index, None)
@@ -108,8 +113,8 @@ class Roster:
 
     def restore(self, indices: Iterable[int]) -> None:
         """Replay the episodes of lost bystanders. Those that come out the same are lost no more."""
-        episodes = self._journal.episodes
-        scripts = {i: self._journal.script(i) for i in indices if self.lost[i].bystander}
+        episodes = self._episode_log.episodes
+        scripts = {i: self._episode_log.script(i) for i in indices if self.lost[i].bystander}
         requests = {i: pickled("The episode", script) for i, script in scripts.items() if script}
         while requests:
             failures = self.open(requests, {i: episodes[i].attributes for i in requests})
@@ -128,7 +133,7 @@ class Roster:
 
     def move(self, indices: Collection[int]) -> None:
         """Close those instances whose workers are retiring, before a reset opens them elsewhere."""
-        self.close(self._crew.movers(indices))
+        self.close(self._workers.movers(indices))
 
 
 def _mismatch(first: Description, other: Description) -> str | None:

@@ -20,7 +20,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from simduct.io.files import is_installed
-from simduct.workers.transport.messages import pickled
+from simduct.workers.pickling import pickled
 
 
 def user_modules() -> dict[str, str]:
@@ -71,7 +71,7 @@ def _portable(spec: EnvSpec, pack: Callable[[EnvSpec], object]) -> Iterator[byte
 
 
 @dataclass(frozen=True)
-class Parcel:
+class ParentContext:
     """The batch's settings, and the parent's surroundings at the time when it was made.
 
     Attributes:

@@ -8,15 +8,16 @@ from typing import Any
 from simduct.core.errors import FaultError
 from simduct.core.values import Array
 from simduct.workers.cores import usable_cores
-from simduct.workers.episode_log import Actions, Attributes, Journal
-from simduct.workers.group import Crew
+from simduct.workers.episode_log import Actions, Attributes, EpisodeLog
+from simduct.workers.group import WorkerGroup
 from simduct.workers.instances import Factory, Report, Roster
-from simduct.workers.parent_context import Parcel
-from simduct.workers.ray.cluster import join
+from simduct.workers.messages import EpisodeStart, Outcome, Raised, Replies
+from simduct.workers.parent_context import ParentContext
+from simduct.workers.pickling import pickled, unpickled
+from simduct.workers.ray.driver import join
 from simduct.workers.ray.remote_worker import Outposts
+from simduct.workers.results import ResultBuffer
 from simduct.workers.supervision import Supervision
-from simduct.workers.transport.messages import Outcome, Raised, Replies, Start, pickled, unpickled
-from simduct.workers.transport.results import Board
 
 _NEW_WORKER_EVERY = 5  # Faults of one instance in a row.
 
@@ -48,19 +49,25 @@ class Pool:
         count = len(factories)
         self._replay, self._limit, self._report = bool(supervision.replay), fault_limit, report
         self._everyone = range(count)
-        parcel = Parcel(count, supervision.timeouts, self._replay, finals)
+        context = ParentContext(count, supervision.timeouts, self._replay, finals)
         if supervision.cluster:
-            cores, outposts = join(supervision.cluster), Outposts(parcel, factories)
+            cores, outposts = join(supervision.cluster), Outposts(context, factories)
             factories = outposts.factories
         else:
             cores, outposts = usable_cores(), None
-        self._crew = Crew(parcel, min(count, supervision.workers or cores), supervision, outposts)
-        self.journal = Journal(count, supervision.replay_steps, attributes or {}, self._replay)
+        self._workers = WorkerGroup(
+            context, min(count, supervision.workers or cores), supervision, outposts
+        )
+        self.episode_log = EpisodeLog(
+            count, supervision.replay_steps, attributes or {}, self._replay
+        )
         try:
-            self._roster = Roster(factories, self._crew, self.journal, report)
+            self._roster = Roster(factories, self._workers, self.episode_log, report)
             self._roster.start()
             self.descriptions = self._roster.descriptions
-            self.board = Board(self.descriptions[0].observation_space, count, self._crew.board_file)
+            self.results = ResultBuffer(
+                self.descriptions[0].observation_space, count, self._workers.results_file
+            )
         except BaseException:
             self.close()
             raise
@@ -68,12 +75,12 @@ class Pool:
     @property
     def outputs(self) -> Array:
         """The board's observations, for instances whose observation is one array."""
-        return self.board.columns[()]
+        return self.results.columns[()]
 
-    def reset(self, starts: Mapping[int, Start]) -> Replies:
+    def reset(self, starts: Mapping[int, EpisodeStart]) -> Replies:
         """Each answer is an `Outcome`. A failed instance must be reset again."""
-        roster, episodes, done = self._roster, self.journal.episodes, Replies()
-        due: dict[int, Start] = {}
+        roster, episodes, done = self._roster, self.episode_log.episodes, Replies()
+        due: dict[int, EpisodeStart] = {}
         drawing = [i for i, start in starts.items() if start.seed is None and start.rng is None]
         if cut_short := [index for index in drawing if episodes[index].sequel is None]:
             roster.recall(cut_short)
@@ -93,12 +100,14 @@ class Pool:
                 break
         for index, start in due.items():
             known = episodes[index].sequel if start.seed is None else None
-            self.journal.begin(index, Start(start.seed, start.options, start.rng or known))
+            self.episode_log.begin(
+                index, EpisodeStart(start.seed, start.options, start.rng or known)
+            )
         for index, outcome in self._outcomes(done).items():
-            episodes[index].digest = int(self.board.digests[index])
+            episodes[index].digest = int(self.results.digests[index])
             roster.adrift.discard(index)
-            self._crew.count_episode(index)
-            self.board.objects[index] = outcome.objects
+            self._workers.count_episode(index)
+            self.results.objects[index] = outcome.objects
         roster.spoil(done.failures)
         if todo:
             raise self._giving_up(done)
@@ -111,11 +120,11 @@ class Pool:
             done = self._step_anew(Replies(), asked, actions)
         elif (done := self._roster.ask("step", indices, actions)).orphans:
             self._step_anew(done, [index for index in asked if index in done.orphans], actions)
-        self.journal.add_step(actions, self.board.digests.copy() if self._replay else None)
+        self.episode_log.add_step(actions, self.results.digests.copy() if self._replay else None)
         if done.answers:
             for index, outcome in self._outcomes(done).items():
-                self.board.objects[index] = outcome.objects
-                self.journal.episodes[index].sequel = outcome.rng
+                self.results.objects[index] = outcome.objects
+                self.episode_log.episodes[index].sequel = outcome.rng
         if done.failures:
             self._roster.spoil(done.failures)
         return done
@@ -126,7 +135,7 @@ class Pool:
         answers = self._insist("call", dict.fromkeys(indices, argument), rendering=rendering)
         called = [i for i, each in answers.items() if not isinstance(each, Raised) and each[1]]
         for index in () if rendering else called:
-            self.journal.add_event(index, "call", argument)
+            self.episode_log.add_event(index, "call", argument)
         self._keep_up(called)
         _raise_first(answers)
         return [unpickled(answers[index][0]) for index in indices]
@@ -137,11 +146,11 @@ class Pool:
         answers = self._insist("assign", arguments, rendering=False)
         for index, depth in answers.items():
             if not isinstance(depth, Raised):
-                self.journal.assign(index, name, arguments[index], depth)
+                self.episode_log.assign(index, name, arguments[index], depth)
         self._keep_up(answers)
         _raise_first(answers)
 
-    def tell(self, indices: Sequence[int], name: str) -> None:
+    def notify(self, indices: Sequence[int], name: str) -> None:
         """Call a method of those that are open, once and whatever comes of it."""
         if ready := self._roster.opened(indices):
             request = dict.fromkeys(ready, pickle.dumps((name, (), {})))
@@ -151,24 +160,24 @@ class Pool:
         """Now, and not at their next reset, which will also be the one to report a failure."""
         self._roster.open(indices)
 
-    def distrust(self, index: int, streak: int) -> None:
+    def recover(self, index: int, streak: int) -> None:
         """Take stronger measures the more episodes of an instance have faulted in a row."""
-        self._crew.back_off(streak)
+        self._workers.back_off(streak)
         if streak > 1:
-            self.shut(index)
+            self.close_instance(index)
         if streak % _NEW_WORKER_EVERY == 0:
-            self._crew.retire(index)
+            self._workers.retire(index)
 
-    def shut(self, index: int) -> None:
+    def close_instance(self, index: int) -> None:
         """Close an instance whose episode is over. Its next reset makes it anew."""
         self._roster.close([index])
 
     def last_output(self, index: int) -> str:
-        return home.output.tail() if (home := self._crew.homes.get(index)) else ""
+        return home.output.tail() if (home := self._workers.homes.get(index)) else ""
 
     def close(self) -> None:
-        self._crew.stop()
-        self._crew.board_file.close()
+        self._workers.stop()
+        self._workers.results_file.close()
         vars(self).pop("board", None)
 
     def _outcomes(self, done: Replies) -> dict[int, Outcome]:
@@ -187,14 +196,14 @@ class Pool:
             todo = [index for index in todo if index in replies.orphans]
         return done
 
-    def _aimed(self, index: int, start: Start) -> Start:
+    def _aimed(self, index: int, start: EpisodeStart) -> EpisodeStart:
         """What makes an instance that is adrift begin the episode that is due, or a new one."""
-        adrift = index in self._roster.adrift or index not in self._crew.homes
+        adrift = index in self._roster.adrift or index not in self._workers.homes
         if not adrift or start.seed is not None or start.rng is not None:
             return start
-        if (sequel := self.journal.episodes[index].sequel) is not None:
+        if (sequel := self.episode_log.episodes[index].sequel) is not None:
             return start._replace(rng=sequel)
-        return start._replace(seed=self.journal.fresh_seed(index))
+        return start._replace(seed=self.episode_log.fresh_seed(index))
 
     def _giving_up(self, done: Replies) -> FaultError:
         """Each instance has a budget of its own, but a hundred of them would take too long."""
@@ -207,7 +216,7 @@ class Pool:
 
     def _keep_up(self, indices: Collection[int]) -> None:
         """Between two episodes, a call or an assignment may have moved the generator."""
-        self._roster.recall(i for i in indices if self.journal.episodes[i].sequel is not None)
+        self._roster.recall(i for i in indices if self.episode_log.episodes[i].sequel is not None)
 
     def _insist(
         self, operation: str, arguments: Mapping[int, bytes], *, rendering: bool
@@ -223,15 +232,15 @@ class Pool:
             fit = {i for i in roster.opened(todo) if not (rendering and i in roster.adrift)}
             blank = [index for index in todo if index not in fit]
             failures = roster.open(blank)
-            seeds = {i: pickle.dumps((self.journal.fresh_seed(i), None, None)) for i in blank}
+            seeds = {i: pickle.dumps((self.episode_log.fresh_seed(i), None, None)) for i in blank}
             failures |= roster.ask("reset", roster.opened(blank), seeds).failures
             ready = roster.opened(index for index in todo if index not in failures)
             replies = roster.ask(operation, ready, arguments)
             answers |= replies.answers
             for index in replies.failures:
-                self.journal.add_event(index, operation, arguments[index])
+                self.episode_log.add_event(index, operation, arguments[index])
             for index, failure in (failures := failures | replies.failures).items():
-                self.journal.episodes[index].spoilt = True
+                self.episode_log.episodes[index].spoilt = True
                 roster.lost[index] = dataclasses.replace(failure, bystander=True, counted=True)
                 roster.adrift.add(index)
                 self._report(index, "call", failure)

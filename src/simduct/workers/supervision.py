@@ -13,6 +13,9 @@ from simduct.core.values import require_seconds
 MOST_WORKERS = 1024
 MOST_REPLAY_STEPS = 1_000_000
 
+TOKEN_VARIABLE = "SIMDUCT_TOKEN"
+"""The environment variable that holds a service's token. Workers do not inherit it."""
+
 _NO_OPTION = {"option": False}
 
 

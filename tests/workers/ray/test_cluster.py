@@ -14,7 +14,7 @@ from plants import pytest_in_isolation, simduct
 
 import simduct as sd
 import simduct_command
-from simduct.workers.parent_context import Parcel
+from simduct.workers.parent_context import ParentContext
 from simduct.workers.ray import shipping
 
 
@@ -52,7 +52,7 @@ def project(tmp_path, monkeypatch):
 
 def shipment(project):
     modules = {"env": str(project / "env.py"), "simduct": sd.__file__}
-    return shipping.Shipment(Parcel(1, {}, False, False, modules=modules))
+    return shipping.Shipment(ParentContext(1, {}, False, False, modules=modules))
 
 
 def test_what_is_named_is_shipped_and_paths_lead_to_the_copies(project, tmp_path, monkeypatch):
@@ -67,18 +67,18 @@ def test_what_is_named_is_shipped_and_paths_lead_to_the_copies(project, tmp_path
     }
     monkeypatch.setenv("SIMDUCT_SHIPPED", "")
     monkeypatch.setattr(sys, "path", [*sys.path])
-    parcel = crate.unpack(tmp_path / "node")
+    context = crate.unpack(tmp_path / "node")
     there = tmp_path / "node" / project.relative_to("/")
-    assert (Path.cwd(), parcel.modules) == (there, {"env": str(there / "env.py")})
+    assert (Path.cwd(), context.modules) == (there, {"env": str(there / "env.py")})
     assert packed() == [there, f'<mesh filename="{there}/mesh.stl"/>', "/", sys.executable]
-    assert pickle.loads(parcel.registry[-1]).kwargs == {"file": str(there / "registered.dat")}
+    assert pickle.loads(context.registry[-1]).kwargs == {"file": str(there / "registered.dat")}
     assert Path("../common/rom.hex").read_text() == "00"
 
 
 def test_no_part_of_simduct_is_shipped(project):
     (project / "env.py").write_text(f'open("{os.path.relpath(sd.__file__)}")')
     modules = {"env": str(project / "env.py"), "simduct_command": simduct_command.__file__}
-    crate = shipping.Shipment(Parcel(1, {}, False, False, modules=modules)).crate()
+    crate = shipping.Shipment(ParentContext(1, {}, False, False, modules=modules)).crate()
     assert [Path(name).name for name in crate.files] == ["env.py"]
 
 

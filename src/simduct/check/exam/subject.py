@@ -13,9 +13,10 @@ from simduct.core.errors import FaultError
 from simduct.faults.failure import Failure
 from simduct.spaces.elements import elements
 from simduct.workers.instances import Factory
+from simduct.workers.messages import EpisodeStart
+from simduct.workers.pickling import pickled
 from simduct.workers.pool import Pool
 from simduct.workers.supervision import Supervision
-from simduct.workers.transport.messages import Start, pickled
 
 Player = Callable[[Any], Any]
 
@@ -72,12 +73,12 @@ class Subject:
         try:
             if self._pool is None:
                 self._pool = Pool([self._witness], self._supervision, 1, lambda *_: None)
-                self._pool.reset({0: Start(0, {"request": ("open", (0, None))})})
+                self._pool.reset({0: EpisodeStart(0, {"request": ("open", (0, None))})})
         except FaultError as error:
             hung = "_timeout of" in str(error)
             raise FlawError("hang" if hung else "crash", str(error).partition(": ")[2]) from None
         if slow:
-            replies = self._pool.reset({0: Start(0, {"request": (method, arguments)})})
+            replies = self._pool.reset({0: EpisodeStart(0, {"request": (method, arguments)})})
         else:
             replies = self._pool.step(None, [pickled("An action", (method, arguments))])
         info = (

@@ -278,7 +278,7 @@ class Batch:
                 self.faults.add_bystander(index, episode, step, failure)
                 continue
             incident = functools.partial(self._incident, index, failure)
-            self._runner.distrust(
+            self._runner.recover(
                 index, self.faults.add(index, episode, step, kinds[index], incident)
             )
         return kinds

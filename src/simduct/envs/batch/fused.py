@@ -44,7 +44,7 @@ class FusedRunner:
     def explain(self, index: int) -> Failure | None:
         return None
 
-    def distrust(self, index: int, streak: int) -> None:
+    def recover(self, index: int, streak: int) -> None:
         """A reset leaves nothing of a fault."""
 
     def close(self) -> None:

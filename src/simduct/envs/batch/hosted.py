@@ -21,9 +21,9 @@ from simduct.kernel import draws, rows
 from simduct.kernel.binding import Binding
 from simduct.kernel.loop import Entries
 from simduct.kernel.state import Indices, Table
+from simduct.workers.messages import EpisodeStart, Replies
 from simduct.workers.pool import Pool
 from simduct.workers.supervision import MOST_WORKERS, Supervision
-from simduct.workers.transport.messages import Replies, Start
 
 _LEAKED = 250.0  # MB
 _SET_POINT_UNITS = "m", "K"
@@ -73,7 +73,7 @@ class HostedRunner:
 
     def start(self, mask: Flags) -> None:
         indices = np.flatnonzero(mask & (self._table.row(rows.FAULT) == 0))
-        starts = {i: Start(self._seed(i), self._start_values(i)) for i in indices.tolist()}
+        starts = {i: EpisodeStart(self._seed(i), self._start_values(i)) for i in indices.tolist()}
         self._take(indices, self._pool.reset(starts))
 
     def step(self, actions: Array, taped: Array, results: Results, horizon: float) -> int:
@@ -104,8 +104,8 @@ class HostedRunner:
             return failure
         return Failure("diverged", "", self._pool.last_output(index))
 
-    def distrust(self, index: int, streak: int) -> None:
-        self._pool.distrust(index, streak)
+    def recover(self, index: int, streak: int) -> None:
+        self._pool.recover(index, streak)
 
     def close(self) -> None:
         if self.started:
@@ -122,7 +122,7 @@ class HostedRunner:
             table.set(others := np.flatnonzero(running), rows.FAULT, FAULTS.index("timeout"))
             self._failures |= dict.fromkeys(others.tolist(), _HELD_UP)
         faults: int = self._loop["conclude"](table.state, *results, horizon)
-        pool.tell(np.flatnonzero(table.row(rows.ENDED)).tolist(), "halt")
+        pool.notify(np.flatnonzero(table.row(rows.ENDED)).tolist(), "halt")
         pool.reopen([index for index, kind in kinds.items() if kind == "crash"])  # To be greeted.
         return faults
 

@@ -22,7 +22,7 @@ class Runner(Protocol):
     def explain(self, index: int) -> Failure | None:
         """What is known of an instance's fault besides its signals."""
 
-    def distrust(self, index: int, streak: int) -> None:
+    def recover(self, index: int, streak: int) -> None:
         """Learn that this many episodes of an instance have now faulted in a row."""
 
     def close(self) -> None: ...

@@ -13,7 +13,7 @@ from simduct.core.values import Floats
 from simduct.envs.batch.simulator_env import SimulatorEnv
 from simduct.faults.failure import Failure
 from simduct.workers.cores import MOST_THREADS, usable_cores
-from simduct.workers.transport.messages import Replies, Start
+from simduct.workers.messages import EpisodeStart, Replies
 
 _WORTH_A_THREAD = 2e-5  # Seconds of one instance's step. Quicker ones would only queue for the GIL.
 _TRIAL = 3  # Steps, which are timed to choose the number of threads.
@@ -35,7 +35,7 @@ class Threads:
         self._trials: list[float] | None = [] if threads is None else None
         self._executor = ThreadPoolExecutor(max(self._most_helpers, 1), "simduct")
 
-    def reset(self, starts: Mapping[int, Start]) -> Replies:
+    def reset(self, starts: Mapping[int, EpisodeStart]) -> Replies:
         replies = Replies()
         for index, (seed, options, _) in starts.items():
             try:
@@ -67,7 +67,7 @@ class Threads:
     def last_output(self, index: int) -> str:
         return ""
 
-    def distrust(self, index: int, streak: int) -> None:
+    def recover(self, index: int, streak: int) -> None:
         if env := self._envs.pop(index, None):
             env.close()
 

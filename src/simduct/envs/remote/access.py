@@ -6,8 +6,9 @@ import os
 import re
 
 from simduct.core.errors import InputError
+from simduct.workers.supervision import TOKEN_VARIABLE
 
-VARIABLE = "SIMDUCT_TOKEN"
+VARIABLE = TOKEN_VARIABLE
 WITHOUT_TLS = "SIMDUCT_TOKEN_WITHOUT_TLS"
 
 UNLOGGED = logging.Logger("simduct.websockets", logging.CRITICAL + 1)

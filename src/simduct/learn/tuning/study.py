@@ -33,7 +33,7 @@ from simduct.policy import runs
 from simduct.policy.seen import SEEN_UNTIL
 from simduct.targets.changes import digests_of
 from simduct.targets.provenance import require_unedited
-from simduct.workers.ray.cluster import NodeError
+from simduct.workers.cluster import NodeError
 
 STUDY = "study.db"
 

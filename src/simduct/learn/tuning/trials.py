@@ -18,9 +18,8 @@ from simduct.learn.algorithms.ppo.budgets import broken
 from simduct.learn.training.plan import Plan
 from simduct.learn.training.trainee import open_trainee
 from simduct.learn.training.validation import Validation, passes_mark
-from simduct.workers.parent_context import Parcel
-from simduct.workers.ray.cluster import Actor, Lodgings, NodeError, join
-from simduct.workers.ray.shipping import Shipment
+from simduct.workers.cluster import ActorFactory, ActorHandle, NodeError, Shipment, join
+from simduct.workers.parent_context import ParentContext
 
 MOST_AT_ONCE = 256
 
@@ -56,14 +55,14 @@ def benches(plan: Plan, seeds: int, incidents: Path, count: int | None) -> list[
     if not (address := supervision.pop("cluster", None)):
         return [LocalBench(plan, seeds, incidents)]
     processors = join(address)
-    shipment = Shipment(Parcel(0, {}, checked=False, finals=False))
+    shipment = Shipment(ParentContext(0, {}, checked=False, finals=False))
     there = dataclasses.replace(
         plan, target=dataclasses.replace(plan.target, supervision=supervision)
     )
     name = plan.target.name.encode()  # As bytes, it is no path to be moved.
-    lodgings = Lodgings(shipment, shipment.pack(functools.partial(_Visitor, there, seeds, name)))
+    actors = ActorFactory(shipment, shipment.pack(functools.partial(_Visitor, there, seeds, name)))
     count = min(count or _USUAL_AT_ONCE, processors)
-    return [RemoteBench(lodgings, incidents) for _ in range(count)]
+    return [RemoteBench(actors, incidents) for _ in range(count)]
 
 
 class LocalBench:
@@ -118,9 +117,9 @@ class RemoteBench:
     begins again on another.
     """
 
-    def __init__(self, lodgings: Lodgings, incidents: Path) -> None:
-        self._lodgings, self._incidents = lodgings, incidents
-        self._actor: Actor | None = None
+    def __init__(self, actors: ActorFactory, incidents: Path) -> None:
+        self._actors, self._incidents = actors, incidents
+        self._actor: ActorHandle | None = None
         self._settings: Settings | None = None
         self._given = 0  # The number of the last mark.
 
@@ -160,7 +159,7 @@ class RemoteBench:
             self._actor.kill(5)
 
     def _ask(self, settings: Settings | None) -> None:
-        self._actor = self._actor or Actor(self._lodgings, _PLACING, _show)
+        self._actor = self._actor or ActorHandle(self._actors, _PLACING, _show)
         self._actor.begin("mark_after", self._given, settings)
 
 
@@ -171,7 +170,7 @@ def _show(name: str, text: str) -> None:
 class _Visitor:
     """A bench on a node. Its incidents travel with its marks."""
 
-    def __init__(self, plan: Plan, seeds: int, name: bytes, _: Parcel) -> None:
+    def __init__(self, plan: Plan, seeds: int, name: bytes, _: ParentContext) -> None:
         assert plan.target
         plan = dataclasses.replace(
             plan, target=dataclasses.replace(plan.target, name=name.decode())

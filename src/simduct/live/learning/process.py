@@ -16,13 +16,13 @@ from typing import Any
 from simduct.core.errors import InputError, require_count, require_extra
 from simduct.core.preset import Preset
 from simduct.io.files import prepare_folder
+from simduct.io.forks import detached
 from simduct.io.ownership import require_replaceable
 from simduct.learn.algorithms.listing import PPO
 from simduct.learn.algorithms.settings import changed, for_fine_tuning, setting_named
 from simduct.live.ledger.store import Ledger
 from simduct.live.policies.gate import FEWEST
 from simduct.policy import runs
-from simduct.workers.transport.sharing import detached
 
 STATE = "learner.safetensors"
 MARK = "learner"  # Names what a ledger and its learner's folder have in common, wherever they move.

@@ -12,8 +12,8 @@ from typing import Any
 import psutil
 
 from simduct.core.errors import InputError
-from simduct.envs.remote.access import VARIABLE as TOKEN_VARIABLE
 from simduct.workers.process import cleanup
+from simduct.workers.supervision import TOKEN_VARIABLE
 from simduct.workers.transport import sharing
 
 DEEPEST = 3

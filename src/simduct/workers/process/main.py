@@ -17,25 +17,23 @@ import psutil
 from simduct.core.errors import InputError, SilentPeerError, SimulatorError
 from simduct.io.forks import Owner
 from simduct.workers.episode_log import Attributes
-from simduct.workers.parent_context import Parcel
-from simduct.workers.process.affinity import Seat
-from simduct.workers.process.randomness import read_rng, set_rng
-from simduct.workers.transport import sharing
-from simduct.workers.transport.channel import Channel
-from simduct.workers.transport.messages import (
+from simduct.workers.messages import (
     DEADLINES,
     Description,
+    EpisodeStart,
     Failure,
     Raised,
     Script,
-    Start,
-    pickled,
-    pickled_answer,
     read_request,
-    unpickled,
 )
-from simduct.workers.transport.results import Board, NonFiniteError
-from simduct.workers.transport.status import CLOSING, DEADLINE, INSTANCE, BlackBox
+from simduct.workers.parent_context import ParentContext
+from simduct.workers.pickling import pickled, pickled_answer, unpickled
+from simduct.workers.process.affinity import Seat
+from simduct.workers.process.randomness import read_rng, set_rng
+from simduct.workers.results import NonFiniteError, ResultBuffer
+from simduct.workers.transport import sharing
+from simduct.workers.transport.channel import Channel
+from simduct.workers.transport.status import CLOSING, DEADLINE, INSTANCE, WorkerStatus
 
 _BAD_INPUT = (InputError, gymnasium.error.DependencyNotInstalled)
 _BAD_ARGUMENT = (ValueError, TypeError, LookupError, AssertionError)
@@ -47,18 +45,18 @@ class Host:
     `reset` and `step` answer with the fields of an `Outcome`.
     """
 
-    def __init__(self, parcel: Parcel, box: BlackBox, board_file: IO[bytes]) -> None:
+    def __init__(self, context: ParentContext, box: WorkerStatus, results_file: IO[bytes]) -> None:
         self.envs: dict[int, gymnasium.Env[Any, Any]] = {}
-        self._parcel = parcel
+        self._context = context
         self._notes = box.notes
-        self._board_file = board_file
-        self._board: Board
+        self._results_file = results_file
+        self._results: ResultBuffer
         self._owner = Owner("This worker")
 
     def serve(self, channel: Channel, seat: Seat) -> None:
         operation, indices, arguments = read_request(channel.receive())
         seat.before(operation)
-        work, seconds = getattr(self, operation), self._parcel.timeouts[DEADLINES[operation]]
+        work, seconds = getattr(self, operation), self._context.timeouts[DEADLINES[operation]]
         notes, answers, now = self._notes, {}, time.monotonic
         packed, began = isinstance(arguments, dict), now()
         for index in indices:
@@ -92,33 +90,35 @@ class Host:
         return Description(*spaces, env.metadata, env.render_mode, _spec(env), read_rng(env))
 
     def reset(self, index: int, argument: Sequence[Any]) -> tuple[Any, ...]:
-        env, start = self.envs[index], Start(*argument)
+        env, start = self.envs[index], EpisodeStart(*argument)
         if not hasattr(self, "_board"):
-            self._board = Board(env.observation_space, self._parcel.count, self._board_file)
-            self._board.sealing = self._parcel.checked
+            self._results = ResultBuffer(
+                env.observation_space, self._context.count, self._results_file
+            )
+            self._results.sealing = self._context.checked
         if start.rng is not None:
             set_rng(env, start.rng)
         observation, info = env.reset(seed=start.seed, options=start.options)
-        return _as_info(info), self._board.write(index, observation, 0.0, False, False)
+        return _as_info(info), self._results.write(index, observation, 0.0, False, False)
 
     def step(self, index: int, action: Any) -> tuple[Any, ...] | None:
         env = self.envs[index]
         observation, reward, terminated, truncated, info = env.step(action)
-        objects = self._board.write(index, observation, reward, terminated, truncated)
+        objects = self._results.write(index, observation, reward, terminated, truncated)
         if terminated or truncated:
-            final = observation if self._parcel.finals else None
+            final = observation if self._context.finals else None
             return _as_info(info), objects, read_rng(env), final
         return (_as_info(info), objects) if objects or info != {} else None
 
     def replay(self, index: int, script: Script) -> int | None:
         """Run an episode again. Returns the first step that comes out otherwise, if one does."""
-        events, timeouts = list(reversed(script.events)), self._parcel.timeouts
+        events, timeouts = list(reversed(script.events)), self._context.timeouts
         self.reset(index, script.start)
         for step, digest in enumerate(script.digests):
             if step:
                 self._notes[DEADLINE] = time.monotonic() + timeouts["step"]
                 self.step(index, unpickled(script.actions[step - 1]))
-            if self._board.digests[index] != digest:
+            if self._results.digests[index] != digest:
                 return step
             while events and events[-1][0] == step:
                 _, operation, argument = events.pop()
@@ -159,24 +159,24 @@ class Host:
 
 
 def main(numbers: Sequence[int], cpu: int | None, eager: bool) -> None:
-    stream, (box_file, board_file) = sharing.inherit(numbers)
+    stream, (box_file, results_file) = sharing.inherit(numbers)
     for output in (sys.stdout, sys.stderr):
         if isinstance(output, io.TextIOWrapper):  # On Windows, a pipe would refuse most of Unicode.
             output.reconfigure(encoding="utf-8", errors="backslashreplace")
-    box = BlackBox(box_file)
+    box = WorkerStatus(box_file)
     channel = Channel(stream, (box.requests, box.replies) if eager else None)
     box.record_stacks()
     try:
-        parcel: Parcel = pickle.loads(channel.receive())
+        context: ParentContext = pickle.loads(channel.receive())
     except (EOFError, OSError):
         return
-    parcel.unpack()
-    host, seat = Host(parcel, box, board_file), Seat(cpu)
+    context.unpack()
+    host, seat = Host(context, box, results_file), Seat(cpu)
     try:
         while True:
             host.serve(channel, seat)
     except (EOFError, OSError):
-        _wind_up(host, box, parcel.timeouts["close"])
+        _wind_up(host, box, context.timeouts["close"])
     except BaseException as error:  # A normal exit would wait for the simulator's threads.
         _exit_with(error, box.file)
 
@@ -189,7 +189,7 @@ def _exit_with(error: BaseException, log: IO[bytes] | None) -> NoReturn:
     os._exit(code if isinstance(code, int) else int(code is not None))
 
 
-def _wind_up(host: Host, box: BlackBox, seconds: float) -> None:
+def _wind_up(host: Host, box: WorkerStatus, seconds: float) -> None:
     if not box.notes[CLOSING]:  # The parent is dead, and printing to it would raise.
         for stream in (sys.stdout, sys.stderr):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

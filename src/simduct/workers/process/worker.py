@@ -17,13 +17,13 @@ import psutil
 
 from simduct.faults.failure import Failure
 from simduct.workers.cores import resident_megabytes
-from simduct.workers.parent_context import Parcel
+from simduct.workers.messages import DEADLINES, Replies
+from simduct.workers.parent_context import ParentContext
 from simduct.workers.process.launcher import Launcher
 from simduct.workers.process.output import Output
 from simduct.workers.transport import sharing
 from simduct.workers.transport.channel import Channel
-from simduct.workers.transport.messages import DEADLINES, Replies
-from simduct.workers.transport.status import CLOSING, DEADLINE, INSTANCE, BlackBox
+from simduct.workers.transport.status import CLOSING, DEADLINE, INSTANCE, WorkerStatus
 
 _TICK = 0.05  # Seconds between looks at a worker that is silent.
 _CENSUS = 1.0  # Seconds between searches for its descendants, which take milliseconds.
@@ -51,8 +51,8 @@ class Worker:
     def __init__(
         self,
         launcher: Launcher,
-        parcel: Parcel,
-        board: IO[bytes],
+        context: ParentContext,
+        results: IO[bytes],
         cpu: int | None,
         eager: bool,
         seen: set[str] | None,
@@ -62,16 +62,16 @@ class Worker:
         self.retiring = False
         self.first_weight = 0.0
         self._launcher, self._name = launcher, next(_names)
-        self._timeouts = parcel.timeouts
-        self._allowed = {name: parcel.timeouts[kind] for name, kind in DEADLINES.items()}
+        self._timeouts = context.timeouts
+        self._allowed = {name: context.timeouts[kind] for name, kind in DEADLINES.items()}
         self._operation, self._seconds = "open", self._allowed["open"]
-        self._unsent: bytes | None = pickle.dumps(parcel)
+        self._unsent: bytes | None = pickle.dumps(context)
         self._trouble: Exception | None = None
         self._descendants: tuple[float, list[psutil.Process]] = (-_CENSUS, [])
-        self._box = BlackBox(sharing.shared_file())
+        self._box = WorkerStatus(sharing.shared_file())
         self._stream, theirs = sharing.socket_pair()
         with theirs:
-            numbers, options = sharing.bequeath(theirs, self._box.file, board)
+            numbers, options = sharing.bequeath(theirs, self._box.file, results)
             self._process = launcher.launch(self._name, [numbers, cpu, eager], options)
             sharing.hand_over(theirs, self._process)
         self.pid = self._process.pid

@@ -20,7 +20,7 @@ _PREFIX = "simduct-shipped-"
 _MOST_PIECES = 1000  # Between two calls.
 
 
-class Lodger:
+class NodeActor:
     """Each method gives its result, and what has been printed here since the last.
 
     Calls and replies are pickled here, as Ray passes bytes on much faster than other objects.
@@ -37,8 +37,8 @@ class Lodger:
             raise InputError(f"A node has simduct {VERSION}, and this is {version}. Install one.")
         sys.stdout, sys.stderr = (_Kept(name, self._printed) for name in ("stdout", "stderr"))
         root = self._stack.enter_context(_own_folder())
-        (parcel := crate.unpack(Path(root))).unpack()
-        self._work = self._stack.enter_context(contextlib.closing(make.load()(parcel)))
+        (context := crate.unpack(Path(root))).unpack()
+        self._work = self._stack.enter_context(contextlib.closing(make.load()(context)))
         return self._reply(None)
 
     def do(self, call: bytes) -> bytes:

@@ -12,14 +12,14 @@ import numpy as np
 from simduct.core.errors import SimductError
 from simduct.core.values import Array
 from simduct.faults.failure import Failure
-from simduct.workers.parent_context import Parcel
+from simduct.workers.messages import DEADLINES, Replies
+from simduct.workers.parent_context import ParentContext
 from simduct.workers.process.launcher import Launcher
 from simduct.workers.process.output import Output
 from simduct.workers.process.worker import Worker
-from simduct.workers.ray.cluster import Actor, Lodgings
+from simduct.workers.ray.driver import ActorFactory, ActorHandle
 from simduct.workers.ray.shipping import Shipment
 from simduct.workers.transport import sharing
-from simduct.workers.transport.messages import DEADLINES, Replies
 
 _GRACE = 30.0  # Seconds beyond its own deadlines, after which a node counts as hung.
 _WRITING = ("reset", "step", "replay")
@@ -28,15 +28,15 @@ _WRITING = ("reset", "step", "replay")
 class Outposts:
     """Hires the workers of one batch. `factories` are what to send them in place of the given."""
 
-    def __init__(self, parcel: Parcel, factories: Sequence[Any]) -> None:
-        shipment, distinct = Shipment(parcel), {id(each): each for each in factories}
+    def __init__(self, context: ParentContext, factories: Sequence[Any]) -> None:
+        shipment, distinct = Shipment(context), {id(each): each for each in factories}
         packed = {key: shipment.pack(each) for key, each in distinct.items()}
         self.factories = [packed[id(each)] for each in factories]
-        self._lodgings = Lodgings(shipment, shipment.pack(_Keeper))
-        self._parcel = parcel
+        self._actors = ActorFactory(shipment, shipment.pack(_Keeper))
+        self._context = context
 
-    def hire(self, board: IO[bytes], seen: set[str] | None) -> "Outpost":
-        return Outpost(self._lodgings, self._parcel, board, seen)
+    def hire(self, results: IO[bytes], seen: set[str] | None) -> "Outpost":
+        return Outpost(self._actors, self._context, results, seen)
 
 
 class Outpost:
@@ -45,18 +45,22 @@ class Outpost:
     pid = 0
 
     def __init__(
-        self, lodgings: Lodgings, parcel: Parcel, board: IO[bytes], seen: set[str] | None
+        self,
+        actors: ActorFactory,
+        context: ParentContext,
+        results: IO[bytes],
+        seen: set[str] | None,
     ) -> None:
         self.members: list[int] = []
         self.episodes: Counter[int] = Counter()
         self.retiring = False
         self.first_weight = 0.0
-        self._timeouts, self._board = parcel.timeouts, _Records(board, parcel.count)
+        self._timeouts, self._results = context.timeouts, _Records(results, context.count)
         pipes = {name: os.pipe() for name in ("stdout", "stderr")}
         self._pipes = {name: os.fdopen(end, "wb", 0) for name, (_, end) in pipes.items()}
         self.output = Output({name: os.fdopen(end, "rb") for name, (end, _) in pipes.items()}, seen)
-        self._actor = Actor(
-            lodgings, self._timeouts["start"], functools.partial(_show, self._pipes)
+        self._actor = ActorHandle(
+            actors, self._timeouts["start"], functools.partial(_show, self._pipes)
         )
         self._operation, self._share = "open", [0]
 
@@ -78,7 +82,7 @@ class Outpost:
             self.bury()
             return False
         if records is not None:
-            self._board.view(records.shape[1])[self._share] = records
+            self._results.view(records.shape[1])[self._share] = records
         replies.failures |= failures
         replies.orphans |= orphans
         replies.take(answers)
@@ -139,9 +143,9 @@ class _Sealed(Replies):
 class _Keeper:
     """What the actor holds."""
 
-    def __init__(self, parcel: Parcel) -> None:
-        self._launcher, self._board = Launcher(), _Records(sharing.shared_file(), parcel.count)
-        self._worker = Worker(self._launcher, parcel, self._board.file, None, False, None)
+    def __init__(self, context: ParentContext) -> None:
+        self._launcher, self._results = Launcher(), _Records(sharing.shared_file(), context.count)
+        self._worker = Worker(self._launcher, context, self._results.file, None, False, None)
         self._alive = True
 
     def serve(
@@ -150,8 +154,8 @@ class _Keeper:
         self._worker.members = members
         self._worker.send(operation, share, request)
         self._alive = self._worker.receive(replies := _Sealed())
-        width = self._board.width() if operation in _WRITING else 0
-        records = self._board.view(width)[share] if width else None
+        width = self._results.width() if operation in _WRITING else 0
+        records = self._results.view(width)[share] if width else None
         return self._alive, replies.failures, replies.orphans, replies.answers, records
 
     def megabytes(self) -> float:

@@ -13,8 +13,8 @@ from typing import Any
 import cloudpickle
 
 from simduct.core.errors import InputError
-from simduct.workers.parent_context import Parcel, registry
-from simduct.workers.transport.messages import Unpickler, pickled
+from simduct.workers.parent_context import ParentContext, registry
+from simduct.workers.pickling import Unpickler, pickled
 
 MOST_BYTES = 10**9
 MOST_FILES = 10_000
@@ -38,9 +38,9 @@ class Crate:
     folder: str
     path: list[str]
     argv: list[str]
-    parcel: bytes
+    context: bytes
 
-    def unpack(self, root: Path) -> Parcel:
+    def unpack(self, root: Path) -> ParentContext:
         """Make this process, and those that it starts, see the copies in place of the originals."""
         for name, (content, mode) in self.files.items():
             (file := root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -50,8 +50,8 @@ class Crate:
         os.chdir(root / self.folder)
         os.environ[_ROOT] = str(root)
         sys.path[:0] = [str(root / entry) for entry in self.path]
-        parcel: Parcel = Packed(self.parcel).load()
-        return replace(parcel, argv=self.argv)
+        context: ParentContext = Packed(self.context).load()
+        return replace(context, argv=self.argv)
 
 
 @dataclass(frozen=True)
@@ -79,15 +79,15 @@ class Shipment:
     these names by a relative path: includes, meshes, tables and neighbouring modules.
     """
 
-    def __init__(self, parcel: Parcel) -> None:
+    def __init__(self, context: ParentContext) -> None:
         self._files: dict[Path, None] = {}
         self._folders: set[Path] = set()
         self._listings: dict[Path, set[str]] = {}
-        self._bytes, self._argv = 0, parcel.argv
-        own = {name: file for name, file in parcel.modules.items() if not _is_own_code(Path(file))}
+        self._bytes, self._argv = 0, context.argv
+        own = {name: file for name, file in context.modules.items() if not _is_own_code(Path(file))}
         self.pack(own)  # First, so that the folders of the modules are known to have moved.
         entries = registry(lambda spec: _Unpacking(self.pack(spec)))
-        self._parcel = self.pack(replace(parcel, modules=own, argv=[], registry=entries)).content
+        self._context = self.pack(replace(context, modules=own, argv=[], registry=entries)).content
 
     def pack(self, value: object) -> Packed:
         pickled("The environment", value)  # For its message.
@@ -100,7 +100,7 @@ class Shipment:
         files = {_inner(file): (file.read_bytes(), file.stat().st_mode) for file in self._files}
         entries = (Path(entry).absolute() for entry in sys.path)
         path = [_inner(entry) for entry in entries if entry in self._folders]
-        return Crate(files, _inner(Path.cwd()), path, self._argv, self._parcel)
+        return Crate(files, _inner(Path.cwd()), path, self._argv, self._context)
 
     def _marked(self, value: object) -> tuple[bool, list[str]] | None:
         """Its text in pieces, of which every second is a path that has moved."""

@@ -13,6 +13,8 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
+from simduct.io.forks import detached
+
 if sys.platform == "win32":
     import msvcrt
 
@@ -37,13 +39,6 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
         for end in ends:
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return ends
-
-
-def detached() -> dict[str, Any]:
-    """The options of `Popen` for a child that leads its own group, which Ctrl-C does not reach."""
-    if sys.platform == "win32":
-        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-    return {"process_group": 0}
 
 
 def start_python(

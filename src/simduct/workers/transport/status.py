@@ -21,7 +21,7 @@ _STACKS = 64 + 2 * mailbox.SIZE  # Where they begin. They come last, as they may
 _SIZE = _STACKS + (1 << 13)
 
 
-class BlackBox:
+class WorkerStatus:
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
         self._memory = mapped(file, _SIZE)

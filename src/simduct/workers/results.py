@@ -13,7 +13,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from simduct.core.errors import InputError
 from simduct.core.values import Array
 from simduct.spaces.nesting import Keys, Space, first_non_finite, leaves, name_of, nested, part_at
-from simduct.workers.transport.messages import pickled
+from simduct.workers.pickling import pickled
 from simduct.workers.transport.sharing import mapped
 
 _Cell = tuple[Keys, Array, np.dtype[Any], tuple[int, ...], Any]
@@ -30,7 +30,7 @@ class NonFiniteError(Exception):
     """Its arguments are the name of a number, and its value."""
 
 
-class Board:
+class ResultBuffer:
     """Lies in `file`, where other processes see it, or else in private memory.
 
     A record holds the reward, both flags, and each array of the observation. Parts such as text
@@ -108,7 +108,7 @@ class Board:
         """Copies of the rewards, and of both flags."""
         return self.rewards.copy(), self.terminated.copy(), self.truncated.copy()
 
-    def take(self, other: "Board", indices: list[int] | None) -> None:
+    def take(self, other: "ResultBuffer", indices: list[int] | None) -> None:
         """Copy the results of these instances, or of all."""
         if indices is None:
             self._memory[:] = other._memory

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from simduct.core.errors import FaultError, InputError, SimductError, require_extra
 from simduct.core.version import VERSION
-from simduct.workers.ray.actor import Lodger
+from simduct.workers.ray.actor import NodeActor
 from simduct.workers.ray.shipping import Packed, Shipment
 
 AUTO = "auto"
@@ -63,7 +63,7 @@ def _knock(address: str) -> None:
         raise InputError(f"No Ray cluster answers at {address}: {error}.") from None
 
 
-class Lodgings:
+class ActorFactory:
     """Starts actors that all get one shipment. Pack everything into that first."""
 
     def __init__(self, shipment: Shipment, make: Packed) -> None:
@@ -72,7 +72,7 @@ class Lodgings:
         self._crate, self._make = ray.put(shipment.crate()), make
         self._kind = ray.remote(
             num_cpus=_SHARE, scheduling_strategy="SPREAD", enable_task_events=False
-        )(Lodger)
+        )(NodeActor)
 
     def place(self) -> tuple[Any, Any]:
         """A new actor, and its call to settle in."""
@@ -84,7 +84,7 @@ class Lodgings:
         return handle, handle.settle.remote(VERSION, self._crate, self._make)
 
 
-class Actor:
+class ActorHandle:
     """Takes one call at a time.
 
     Args:
@@ -93,10 +93,10 @@ class Actor:
     """
 
     def __init__(
-        self, lodgings: Lodgings, seconds: float, show: Callable[[str, str], object]
+        self, actors: ActorFactory, seconds: float, show: Callable[[str, str], object]
     ) -> None:
-        self._lodgings, self._seconds, self._show = lodgings, seconds, show
-        self._handle, self._settling = lodgings.place()
+        self._actors, self._seconds, self._show = actors, seconds, show
+        self._handle, self._settling = actors.place()
         self._call: tuple[Any, ...] = ()
         self._pending: Any = None
 
@@ -127,7 +127,7 @@ class Actor:
                 if not left:
                     raise
                 self.kill()
-                self._handle, self._settling = self._lodgings.place()
+                self._handle, self._settling = self._actors.place()
                 self.begin(*self._call)
 
     @property

@@ -6,20 +6,16 @@ with all the answers. Pickles pass only between a parent and the children that i
 """
 
 import functools
-import io
-import marshal
 import pickle
-import types
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import cloudpickle
 import gymnasium
 import numpy as np
 
-from simduct.core.errors import InputError
 from simduct.core.values import Array
 from simduct.faults.failure import Failure
+from simduct.workers.pickling import unpickled
 
 DEADLINES = {
     "open": "start",
@@ -33,7 +29,6 @@ DEADLINES = {
 }
 """Each operation, and the timeout that it falls under."""
 
-_FILLS_CLASS = "_class_setstate"
 _HEADING = 8  # Bytes that give its length.
 _SENT_WHOLE = 1 << 15  # Bytes. A smaller array is quicker to send to every worker than to divide.
 
@@ -52,7 +47,7 @@ class Description(NamedTuple):
     rng: Any
 
 
-class Start(NamedTuple):
+class EpisodeStart(NamedTuple):
     """The argument of "reset". If there is an `rng`, the environment's is first set to it."""
 
     seed: int | None = None
@@ -83,7 +78,7 @@ class Script(NamedTuple):
         events: Each call and assignment, as (steps before it, operation, pickled argument).
     """
 
-    start: Start
+    start: EpisodeStart
     actions: Sequence[Any]
     digests: Sequence[int]
     events: Sequence[tuple[int, str, bytes]]
@@ -123,37 +118,6 @@ class Replies:
         self.failures |= other.failures
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """cloudpickle leaves out the file that a script's code is from, which a traceback needs."""
-
-    def reducer_override(self, value: object) -> Any:
-        if isinstance(value, types.CodeType):
-            return marshal.loads, (marshal.dumps(value),)
-        return super().reducer_override(value)
-
-
-def pickled(what: str, value: object) -> bytes:
-    try:
-        _Pickler(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
-        return stream.getvalue()
-    except InputError:  # One of simduct's own objects has already said why.
-        raise
-    except Exception as error:  # An object's own __reduce__ may raise anything.
-        raise InputError(
-            f"{what} cannot be sent to another process: {error}. Create locks, files, "
-            "connections and loaded libraries inside the environment, or in a module of their own."
-        ) from None
-
-
-def pickled_answer(answer: object) -> bytes:
-    """Plain pickle is several times as quick. Only in a worker does it refuse all that it must:
-    in the parent, it would send a class of the main script by its name."""
-    try:
-        return pickle.dumps(answer, pickle.HIGHEST_PROTOCOL)
-    except Exception:
-        return pickled("What the environment returned", answer)
-
-
 def write_request(operation: str, indices: Sequence[int], arguments: Arguments) -> bytes:
     """A heading, and then the arguments. From step to step, only those change."""
     if not isinstance(arguments, np.ndarray):
@@ -180,25 +144,3 @@ def _write_heading(*parts: Any) -> bytes:
 
 
 _read_heading = functools.lru_cache(16)(pickle.loads)
-
-
-def unpickled(argument: Any) -> Any:
-    """One of `Arguments`, or anything else that was `pickled`, as it was given."""
-    if type(argument) is not bytes:
-        return argument
-    if _FILLS_CLASS.encode() in argument:
-        return Unpickler(io.BytesIO(argument)).load()
-    return pickle.loads(argument)
-
-
-class Unpickler(pickle.Unpickler):
-    """Keeps cloudpickle from overwriting a script's class with the copy that it brings."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-
-        def fill_if_new(kind: type, state: tuple[dict[str, Any], Any]) -> None:
-            if not state[0].keys() - {"_abc_impl"} <= vars(kind).keys():
-                found(kind, state)
-
-        return fill_if_new if name == _FILLS_CLASS else found

@@ -1,0 +1,66 @@
+"""Pickles the values that pass between a parent process and its workers."""
+
+import io
+import marshal
+import pickle
+import types
+from typing import Any
+
+import cloudpickle
+
+from simduct.core.errors import InputError
+
+_FILLS_CLASS = "_class_setstate"  # The function by which cloudpickle fills in a class.
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle leaves out the file that a script's code is from, which a traceback needs."""
+
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, types.CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
+def pickled(what: str, value: object) -> bytes:
+    try:
+        _Pickler(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+        return stream.getvalue()
+    except InputError:  # One of simduct's own objects has already said why.
+        raise
+    except Exception as error:  # An object's own __reduce__ may raise anything.
+        raise InputError(
+            f"{what} cannot be sent to another process: {error}. Create locks, files, "
+            "connections and loaded libraries inside the environment, or in a module of their own."
+        ) from None
+
+
+def pickled_answer(answer: object) -> bytes:
+    """Plain pickle is several times as quick. Only in a worker does it refuse all that it must:
+    in the parent, it would send a class of the main script by its name."""
+    try:
+        return pickle.dumps(answer, pickle.HIGHEST_PROTOCOL)
+    except Exception:
+        return pickled("What the environment returned", answer)
+
+
+def unpickled(argument: Any) -> Any:
+    """One of `Arguments`, or anything else that was `pickled`, as it was given."""
+    if type(argument) is not bytes:
+        return argument
+    if _FILLS_CLASS.encode() in argument:
+        return Unpickler(io.BytesIO(argument)).load()
+    return pickle.loads(argument)
+
+
+class Unpickler(pickle.Unpickler):
+    """Keeps cloudpickle from overwriting a script's class with the copy that it brings."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+
+        def fill_if_new(kind: type, state: tuple[dict[str, Any], Any]) -> None:
+            if not state[0].keys() - {"_abc_impl"} <= vars(kind).keys():
+                found(kind, state)
+
+        return fill_if_new if name == _FILLS_CLASS else found
