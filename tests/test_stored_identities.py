@@ -6,6 +6,7 @@ model whose revision has been raised since. To change a digest here, raise that 
 
 import runpy
 import sys
+import zipfile
 
 import minari
 import needs
@@ -67,6 +68,33 @@ def test_another_model_or_helper(name):
 def test_a_table(tmp_path):
     (file := tmp_path / "force.csv").write_text("x [m],F [N]\n0,0\n1,2\n2,3\n3,5\n")
     assert fingerprint(sd.read_table(file, "F", over={"x": "m"}, unit="N")) == "4638fcdd891450f7"
+
+
+@pytest.mark.parametrize(
+    ("kind", "digest"),
+    [("co-simulation", "9236df2df1beede5-2"), ("model-exchange", "3e8a4dc84dfa1489-2")],
+)
+def test_an_fmu(tmp_path, kind, digest):
+    """Its binaries are never loaded, so they are empty, and the file is the same everywhere."""
+    description = """<fmiModelDescription fmiVersion="2.0" guid="g">
+      <CoSimulation modelIdentifier="m"/><ModelExchange modelIdentifier="m"/><ModelVariables>
+      <ScalarVariable name="u" valueReference="1" causality="input"><Real start="1" unit="V"/>
+      </ScalarVariable><ScalarVariable name="y" valueReference="2" causality="output"><Real/>
+      </ScalarVariable></ModelVariables></fmiModelDescription>"""
+    binaries = "linux64/m.so", "darwin64/m.dylib", "win64/m.dll"
+    files = {f"binaries/{name}": "" for name in binaries} | {"modelDescription.xml": description}
+    with zipfile.ZipFile(tmp_path / "m.fmu", "w") as archive:
+        for name, text in files.items():
+            entry = zipfile.ZipInfo(name)
+            entry.create_system = 3
+            archive.writestr(entry, text)
+    assert fingerprint(sd.Fmu(tmp_path / "m.fmu", kind=kind)) == digest
+
+
+def test_a_mujoco_model_apart_from_what_mujoco_compiles():
+    model = sd.Mujoco(WORLD.with_suffix(".urdf"))
+    model._model = None  # Its arrays differ between versions of MuJoCo.
+    assert fingerprint(model) == "667f41a67581bbfc-2"
 
 
 @needs.icarus
