@@ -17,7 +17,7 @@ import traceback
 from pathlib import Path
 
 import simduct as sd
-from simduct.models.spice.library import library
+from simduct.models.spice.ngspice.library import library
 
 SECRET = 4242.0
 CIRCUIT = ["V1 in 0 1", "R1 in out 1k", "R2 out 0 1k"]

@@ -7,6 +7,7 @@ from .core.distributions import Uniform as Uniform
 from .core.errors import FaultError as FaultError
 from .core.errors import InputError as InputError
 from .core.errors import SimductError as SimductError
+from .core.identity import Identity as Identity
 from .core.model import Interface as Interface
 from .core.model import Model as Model
 from .core.model import Simulator as Simulator

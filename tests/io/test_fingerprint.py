@@ -7,7 +7,7 @@ import pytest
 from plants import ROOT, python
 
 import simduct as sd
-from simduct.io.fingerprint import fingerprint
+from simduct.io.fingerprint import changed_parts, fingerprint, incomparable_parts
 from simduct.targets.finding import find_target
 from simduct.targets.provenance import fingerprint_of
 
@@ -227,3 +227,50 @@ def test_an_option_that_a_later_release_adds_changes_nothing(usual):
     )
     old.__module__ = new.__module__ = "simduct"
     assert fingerprint(old(2)) == fingerprint(new(2)) != fingerprint(new(2, [1]))
+
+
+def rig(identity, gain=2, host="a", law="self.gain * x"):
+    """An object of a user's class that states `identity`."""
+    scope = {"__name__": "plant", "identity": identity}
+    exec(f"class Rig:\n __identity__ = identity\n def advance(self, x): return {law}", scope)
+    made = scope["Rig"]()
+    made.gain, made.host = gain, host
+    return made
+
+
+@pytest.mark.parametrize(
+    "identity",
+    [
+        sd.Identity(ignore=["host"]),
+        sd.Identity(ignore=["host"], name=""),
+        sd.Identity(summary=lambda own: own.gain),
+    ],
+)
+def test_a_class_chooses_the_attributes_that_count_but_its_code_always_does(identity):
+    usual = fingerprint(rig(identity))
+    assert fingerprint(rig(identity, host="b")) == usual
+    assert fingerprint(rig(identity, gain=3)) != usual
+    assert fingerprint(rig(identity, law="self.gain + x")) != usual
+
+
+def test_a_subclass_inherits_only_the_revision():
+    class Child(type(rig(sd.Identity(ignore=["host"], revision=3)))):
+        def __init__(self, host):
+            self.host = host
+
+    assert fingerprint(Child("a")) != fingerprint(Child("b"))
+    assert fingerprint(Child("a")).endswith("-3")
+
+
+def test_a_raised_revision_is_incomparable_and_no_change():
+    then, now = ({"model": fingerprint(rig(sd.Identity(revision=k), gain=k))} for k in (0, 1))
+    assert (changed_parts(then, now), incomparable_parts(then, now)) == ([], ["model"])
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"ignore": "host"}, {"revision": -1}, {"summary": 1}, {"summary": id, "ignore": ["a"]}],
+)
+def test_a_malformed_identity_is_refused(given):
+    with pytest.raises(sd.InputError, match=next(iter(given))):
+        sd.Identity(**given)

@@ -5,7 +5,7 @@ import inspect
 import pytest
 
 import simduct as sd
-from simduct.core.source_writer import Source
+from simduct.core.source_writer import SourceWriter
 from simduct.kernel import draws, loop, primitives
 from simduct.kernel.cpu import trigonometry
 from simduct.kernel.cpu.freezer import _is_ours
@@ -26,7 +26,7 @@ def test_the_loops_functions_are_known_as_internal(module):
 
 
 def test_generated_code_is_known_as_internal():
-    source = Source()
+    source = SourceWriter()
     with source.block("def generated():"):
         source.line("return 1")
     assert _is_ours(source.run()["generated"])

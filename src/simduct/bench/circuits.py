@@ -14,7 +14,7 @@ from typing import Any
 
 from simduct.bench.timing import Figure, race
 from simduct.envs.make import make
-from simduct.models.spice.library import find_library
+from simduct.models.spice.ngspice.library import find_library
 
 BUCK = "simduct/Buck-v0"
 

@@ -19,7 +19,7 @@ import psutil
 import simduct as sd
 from simduct.bench.circuits import BUCK
 from simduct.bench.timing import Figure, race, stepping_batch
-from simduct.models.spice.library import find_library
+from simduct.models.spice.ngspice.library import find_library
 from simduct.testing.servers import serving
 
 CARTPOLE = "simduct/CartPole-v0"

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 
-class Source:
+class SourceWriter:
     """The lines of a module, and the objects to which they refer.
 
     Only names made here and numbers go into the text; whatever a user gave is passed by `refer`.

@@ -8,6 +8,7 @@ import numpy as np
 
 from simduct.core.errors import InputError, require_count
 from simduct.core.formula import Function, name_of
+from simduct.core.identity import Identity
 from simduct.core.rewards import Shaping
 from simduct.core.scene import Scene
 from simduct.core.signal import Signal, as_signals
@@ -60,6 +61,8 @@ class Task:
     agents: Sequence[str] | int = ()
     dtype: Literal["float32", "float64"] = "float32"
     action_dtype: Literal["float32", "float64"] | None = None
+
+    __identity__ = Identity(ignore=("scene",), name="")
 
     def __post_init__(self) -> None:
         require_seconds("period", self.period)

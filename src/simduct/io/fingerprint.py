@@ -25,6 +25,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from simduct.core.identity import Identity
 from simduct.core.values import Array
 from simduct.io.files import is_installed
 from simduct.io.syntax import names_in, wording
@@ -33,17 +34,9 @@ _BITS = 40  # Of a float's 53. The last few of a computed constant differ betwee
 _DEEPEST = 60  # Objects within objects. Python's stack would not hold many more.
 _UNVERSIONED = {*sys.stdlib_module_names, "numba", "numpy"}  # Their results do not change.
 _LAZY = ("simduct", "simduct.live", "simduct.tasks")  # They hold only what has been used so far.
-# A simulator's model counts by its private attributes. A release that changes those of a package
-# raises its revision here, so that this is not taken for a change that the user made.
-_REVISIONS = {
-    "simduct.models.fmu": 2,
-    "simduct.models.robots": 2,
-    "simduct.models.spice": 2,
-    "simduct.models.wires.ros2": 2,
-}
 MODEL_KIND = "kind of model"
 """The name of a model's class, kept beside its fingerprint. It is comparable across revisions."""
-_WAITS = ("_timeout", "_stall")
+_NO_IDENTITY = Identity()
 _MARKUP = re.compile(r'\s*[<>"]\s*')
 
 
@@ -78,11 +71,7 @@ def _pairs(
     return [(part, then[part], now[part]) for part in now if part in then and part != MODEL_KIND]
 
 
-def _without(*names: str) -> Callable[[Any], object]:
-    return lambda value: {name: each for name, each in _state(value).items() if name not in names}
-
-
-def _markup(text: str) -> list[str]:
+def xml_pieces(text: str) -> list[str]:
     """XML in pieces, without its indentation, and with each path as a string of its own."""
     return _MARKUP.split(text.strip())
 
@@ -99,24 +88,12 @@ def _mujoco_model(model: Any) -> object:
     ]
 
 
-_ESSENCES: dict[str, Callable[[Any], object]] = {
+_LIBRARY_SUMMARIES: dict[str, Callable[[Any], object]] = {
     "functools.partial": lambda bound: (bound.func, bound.args, sorted(bound.keywords.items())),
     "mujoco._structs.MjModel": _mujoco_model,
-    "simduct.core.task.Task": _without("scene"),
-    "simduct.models.fmu.archive.Archive": lambda archive: archive.digest,
-    "simduct.models.robots.bullet.robot.Robot": lambda robot: (
-        _without("file", "urdf")(robot),
-        _markup(robot.urdf),
-    ),
-    "simduct.models.robots.gazebo.simulator.Plan": _without("file", "python"),
-    "simduct.models.spice.cards.Card": lambda card: card.text,
-    "simduct.models.wires.ros2.model.Ros2": _without("_peers", "_domain", "_network", *_WAITS),
-    "simduct.models.wires.serial.Serial": _without("_peers", "_baud", *_WAITS),
-    "simduct.models.wires.udp.Udp": _without("_peers", *_WAITS),
-    "simduct.models.wires.verilog.model.Verilog": _without(*_WAITS),
     "torch.Tensor": lambda tensor: np.array(tensor.tolist()),
     "torch.nn.parameter.Parameter": lambda tensor: np.array(tensor.tolist()),
-    "xml.etree.ElementTree.Element": lambda root: _markup(ElementTree.tostring(root, "unicode")),
+    "xml.etree.ElementTree.Element": lambda root: xml_pieces(ElementTree.tostring(root, "unicode")),
 }
 """What counts of a type that also holds how it looks or where it was read from, or hides it."""
 
@@ -165,14 +142,15 @@ class _Walk:
         return True
 
     def _object(self, value: Any, attributes: Collection[str]) -> None:
-        for package, revision in _REVISIONS.items():
-            if _name(type(value)).startswith(f"{package}."):
-                self.revision = max(self.revision, revision)
-        if essence := _ESSENCES.get(_name(type(value))):
-            self.visit(essence(value))
+        kind = type(value)
+        self.revision = max(self.revision, *(_identity(base).revision for base in kind.__mro__))
+        if (identity := _identity(kind)) is not _NO_IDENTITY:
+            self._stated(value, identity)
+        elif summary := _LIBRARY_SUMMARIES.get(f"{kind.__module__}.{kind.__qualname__}"):
+            self.visit(summary(value))
         elif isinstance(value, Mapping | list | set | deque):
             self._collection(value)
-        elif hasattr(type(value), "to_numpy"):  # A table or a column.
+        elif hasattr(kind, "to_numpy"):  # A table or a column.
             self._array(np.asarray(value.to_numpy()))
         elif isinstance(value, ModuleType):
             self._module(value, attributes)
@@ -191,9 +169,20 @@ class _Walk:
         elif inspect.isroutine(value) or isinstance(value, np.ufunc):
             self.note(getattr(value, "__name__", None), _version(getattr(value, "__module__", "")))
         else:
-            self.visit(type(value))
-            if isinstance(value, SimpleNamespace) or _package(type(value)) not in _UNVERSIONED:
+            self.visit(kind)
+            if isinstance(value, SimpleNamespace) or _package(kind) not in _UNVERSIONED:
                 self.visit(_state(value))
+
+    def _stated(self, value: object, identity: Identity) -> None:
+        """Hash an object whose class states what counts of it."""
+        if identity.name != "" or _package(type(value)) != "simduct":
+            self.visit(type(value))
+        if identity.summary:
+            self.visit(identity.summary(value))
+            return
+        self.visit({n: v for n, v in _state(value).items() if n not in identity.ignore})
+        if isinstance(value, Mapping | list | set | deque):
+            self._collection(value)
 
     def _collection(self, value: Collection[Any]) -> None:
         self.note("items", len(value))
@@ -240,7 +229,7 @@ class _Walk:
 
     def _class(self, kind: type) -> None:
         if _package(kind) == "simduct" or _is_library(kind.__module__):
-            self.note(kind.__name__, _version(kind.__module__))
+            self.note(_identity(kind).name or kind.__name__, _version(kind.__module__))
             return
         self.visit(kind.__bases__)
         for name, member in sorted(vars(kind).items()):
@@ -304,8 +293,10 @@ def _is_written(member: object) -> bool:
     return code.co_filename != "<string>" and not _is_library(member.__globals__.get("__name__"))
 
 
-def _name(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
+def _identity(kind: type) -> Identity:
+    """Return the identity that a class states in its own body, or else `_NO_IDENTITY`."""
+    stated = vars(kind).get("__identity__")
+    return stated if isinstance(stated, Identity) else _NO_IDENTITY
 
 
 def _package(kind: type) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from simduct.core.formula import Formula
-from simduct.core.source_writer import Source
+from simduct.core.source_writer import SourceWriter
 from simduct.core.values import TIME
 
 METHODS = ("euler", "semi_implicit_euler", "rk4", "discrete")
@@ -20,7 +20,7 @@ def solver_step(function: Formula, method: str, step: float, positions: Collecti
         return function
     states = list(function.returns)
     reads = tuple(dict.fromkeys([*states, *function.reads]))
-    source = Source(asarray=np.asarray, float64=np.float64)
+    source = SourceWriter(asarray=np.asarray, float64=np.float64)
     now = {name: f"s{index}" for index, name in enumerate(reads)}
 
     def slopes(stage: str, at: Mapping[str, str], elapsed: float) -> dict[str, str]:

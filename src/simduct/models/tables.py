@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from simduct.core.errors import InputError, log, require_count, suggest
-from simduct.core.source_writer import Source
+from simduct.core.source_writer import SourceWriter
 from simduct.core.tracing.bytecode import TABLE_AXES
 from simduct.core.units.conversion import conversion, si_unit
 from simduct.core.values import Floats
@@ -76,7 +76,7 @@ def read_table(
     for index, axis in enumerate(axes):
         values = _with_slopes(values, axis, index)
 
-    source = Source(table=values.ravel(), weigh=_weigh)
+    source = SourceWriter(table=values.ravel(), weigh=_weigh)
     with source.block(f"def interpolate({', '.join(f'x{n}' for n in range(len(axes)))}):"):
         for n, (name, axis) in enumerate(zip(over, axes, strict=True)):
             low, high = float(axis[0]), float(axis[-1])

@@ -83,10 +83,10 @@ def busy_machine():
             hog.wait()
 
 
-def guests():
+def drivers():
     family = psutil.Process().children(recursive=True)
     living = (each for each in family if each.status() != psutil.STATUS_ZOMBIE)
-    return {each for each in living if "guest.pipe" in "".join(each.cmdline())}
+    return {each for each in living if "driver.main" in "".join(each.cmdline())}
 
 
 @pytest.mark.parametrize("masses", [{"cart_mass": 2.0, "pole_mass": 0.7}, {}], ids=str)
@@ -114,10 +114,10 @@ def test_a_step_is_exactly_one_period_on_a_busy_machine(cartpole):
 
 
 def test_a_hundred_hot_resets_replay_alike(cartpole):
-    before, first = guests(), cartpole.run(2, force=5.0, **START)
+    before, first = drivers(), cartpole.run(2, force=5.0, **START)
     for _ in range(100):
         assert_same(first, cartpole.run(2, force=5.0, **START))
-    assert guests() == before
+    assert drivers() == before
 
 
 def test_a_blow_up_is_no_number_and_the_next_episode_is_sound(cartpole, caplog):
@@ -287,28 +287,28 @@ def test_a_file_that_gazebo_rejects_is_an_error(tmp_path):
 
 
 def test_a_killed_gazebo_costs_one_episode_and_none_outlives_its_worker():
-    others = guests()
+    others = drivers()
     with closing(
         sd.make(cartpole_continuous.task, sd.Gazebo(SDF, signals=CARTPOLE), compile=False)
     ) as env:
         env.reset(seed=0)
         before = env.step([0.3])[0]
-        (guest,) = guests() - others
-        assert guest.environ()["GZ_IP"] == "127.0.0.1"
-        assert guest.environ()["GZ_PARTITION"].startswith("simduct-")
-        os.kill(guest.pid, signal.SIGKILL)
+        (driver,) = drivers() - others
+        assert driver.environ()["GZ_IP"] == "127.0.0.1"
+        assert driver.environ()["GZ_PARTITION"].startswith("simduct-")
+        os.kill(driver.pid, signal.SIGKILL)
         assert env.step([0.3])[1:] == (0, False, True, {"fault": "error"})
         assert "SIGKILL" in Path(env.incidents[0]).read_text()
         env.reset(seed=0)
         assert env.step([0.3])[0].tolist() == before.tolist()
         assert sum(env.faults.values()) == 1
 
-        (guest,) = guests() - others
-        guest.parent().kill()
+        (driver,) = drivers() - others
+        driver.parent().kill()
         deadline = time.monotonic() + 10
-        while has_life(guest) and time.monotonic() < deadline:
+        while has_life(driver) and time.monotonic() < deadline:
             time.sleep(0.01)
-        assert not has_life(guest)
+        assert not has_life(driver)
 
 
 def has_life(process):

@@ -13,7 +13,7 @@ import pytest
 from spice_decks import DECKS, FILES, PSPICE_DECKS
 
 import simduct as sd
-from simduct.models.spice.library import library
+from simduct.models.spice.ngspice.library import library
 
 pytestmark = [needs.ngspice, pytest.mark.slow]
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import simduct as sd
-from simduct.models.spice.netlist import Netlist
-from simduct.models.spice.values import number
+from simduct.models.spice.reading.netlist import Netlist
+from simduct.models.spice.reading.values import number
 
 BASE = "title\nV1 in 0 1\nR1 in out 1k\n"
 

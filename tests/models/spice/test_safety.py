@@ -14,8 +14,8 @@ import spice_fuzz
 from plants import ROOT, python
 
 import simduct as sd
-from simduct.models.spice.library import library
-from simduct.models.spice.netlist import Netlist
+from simduct.models.spice.ngspice.library import library
+from simduct.models.spice.reading.netlist import Netlist
 
 WAVE = 'A1 %v([out]) w\nR1 out 0 1k\n.model w filesource(file="{}" amploffset=[0] amplscale=[1])\n'
 

@@ -8,14 +8,14 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 import numpy as np
 
 from simduct.core.formula import Formula
-from simduct.core.source_writer import Source
+from simduct.core.source_writer import SourceWriter
 from simduct.core.units.conversion import Conversion
 from simduct.core.values import Floats, Shape
 from simduct.kernel import draws, primitives
 from simduct.kernel.binding import Slot
 
 
-class Writer(Source):
+class Writer(SourceWriter):
     """Writes functions of a block `x` and a lane `i`. Inside `elements`, `k` is the element."""
 
     def __init__(self, slots: Mapping[str, Slot]) -> None:

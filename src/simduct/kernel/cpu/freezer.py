@@ -22,7 +22,7 @@ from numba.extending import is_jitted
 
 from simduct.core.errors import InputError
 from simduct.core.formula import Formula
-from simduct.core.source_writer import Source
+from simduct.core.source_writer import SourceWriter
 from simduct.kernel.cpu.intrinsics import INLINED, REPLACEMENTS
 from simduct.kernel.cpu.semantics.operands import GLOBAL_WRITE
 from simduct.kernel.cpu.semantics.substitutes import substitute
@@ -171,7 +171,7 @@ class Freezer:
         if formula not in self.formulas:
             function = formula.function
             if formula.constants:
-                source = Source(function=function, __name__=None)  # It counts as the user's.
+                source = SourceWriter(function=function, __name__=None)  # It counts as the user's.
                 values = {name: f"s{index}" for index, name in enumerate(formula.reads)}
                 header = f"def formula({', '.join(values.values())}):"
                 values |= {n: source.define(f"{n}_", c) for n, c in formula.constants.items()}

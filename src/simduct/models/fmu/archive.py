@@ -13,8 +13,9 @@ from xml.etree import ElementTree
 import fmpy
 
 from simduct.core.errors import InputError
+from simduct.core.identity import Identity
 from simduct.io.files import cache_folder, prune
-from simduct.models.fmu.description import Description, read_description
+from simduct.models.fmu.description import FmuDescription, read_description
 
 MOST_BYTES = 4 * 10**9  # Unpacked.
 MOST_FILES = 100_000
@@ -32,6 +33,8 @@ class Archive:
     file: Path
     digest: str
     libraries: tuple[PurePosixPath, ...]
+
+    __identity__ = Identity(summary=lambda archive: archive.digest, name="")
 
     def unpacked(self) -> Path:
         """It is named by its content, so that a run keeps its FMU if the file is replaced."""
@@ -52,7 +55,7 @@ class Archive:
         return folder
 
 
-def read_archive(file: Path) -> tuple[Archive, Description]:
+def read_archive(file: Path) -> tuple[Archive, FmuDescription]:
     """Return the archive and the description of its model, after checking both."""
     try:
         with zipfile.ZipFile(file) as archive:
@@ -74,7 +77,7 @@ def read_archive(file: Path) -> tuple[Archive, Description]:
     return Archive(file, _digest(file), libraries), description
 
 
-def _read_description(file: Path, archive: zipfile.ZipFile) -> Description:
+def _read_description(file: Path, archive: zipfile.ZipFile) -> FmuDescription:
     name = "modelDescription.xml"
     if name not in archive.namelist():
         raise _corrupt(file, f"it has no {name}")

@@ -60,7 +60,7 @@ class Declaration:
 
 
 @dataclass(frozen=True)
-class Offer:
+class RunMode:
     """One way of running the FMU: co-simulation or model exchange."""
 
     identifier: str
@@ -71,7 +71,7 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Description:
+class FmuDescription:
     """Times are in the unit of the FMU's independent variable.
 
     Attributes:
@@ -82,7 +82,7 @@ class Description:
 
     version: int
     token: str
-    offers: Mapping[str, Offer]
+    offers: Mapping[str, RunMode]
     variables: Mapping[str, Declaration]
     units: Mapping[str, BaseUnit]
     start_time: float
@@ -97,14 +97,14 @@ class Description:
         return next((v for v in self.variables.values() if v.causality == "independent"), None)
 
 
-def read_description(root: Element, version: int) -> Description:
+def read_description(root: Element, version: int) -> FmuDescription:
     """Return what `root` says. Raises `InputError`, with the element, for a malformed attribute."""
     by_reference = {
         _integer(each, "valueReference"): each for each in root.iterfind("ModelVariables/*")
     }
     experiment = next(root.iterfind("DefaultExperiment"), Element("DefaultExperiment"))
     offered = {kind: root.find(tag) for kind, tag in _TAGS.items()}
-    return Description(
+    return FmuDescription(
         version=version,
         token=root.get("guid" if version == 2 else "instantiationToken", ""),
         offers={kind: _offer(each) for kind, each in offered.items() if each is not None},
@@ -126,8 +126,8 @@ def read_description(root: Element, version: int) -> Description:
     )
 
 
-def _offer(element: Element) -> Offer:
-    return Offer(
+def _offer(element: Element) -> RunMode:
+    return RunMode(
         identifier=element.get("modelIdentifier", ""),
         needs_tool=_flag(element, "needsExecutionTool"),
         once_per_process=_flag(element, "canBeInstantiatedOnlyOncePerProcess"),

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Literal
 
 from simduct.core.errors import InputError, require_extra, suggest
+from simduct.core.identity import Identity
 from simduct.core.model import Interface, Simulator
 from simduct.core.signal import Signal
 from simduct.core.values import as_mapping, require_seconds
-from simduct.models.fmu.description import CO_SIMULATION, MODEL_EXCHANGE, Description, Offer
+from simduct.models.fmu.description import CO_SIMULATION, MODEL_EXCHANGE, FmuDescription, RunMode
 
 _KINDS = (CO_SIMULATION, MODEL_EXCHANGE)
 _RESETS = ("reset", "reinstantiate")
@@ -42,6 +43,8 @@ class Fmu:
         reset: How an episode begins. By default, a trial tells if the quicker "reset" is safe.
     """
 
+    __identity__ = Identity(revision=2)
+
     def __init__(
         self,
         file: str | os.PathLike[str],
@@ -56,7 +59,7 @@ class Fmu:
     ) -> None:
         require_extra("fmpy", "fmu", "Fmu")
         from simduct.models.fmu.archive import read_archive
-        from simduct.models.fmu.simulator import Plan
+        from simduct.models.fmu.simulator import FmuPlan
         from simduct.models.fmu.timing import choose_timing
         from simduct.models.fmu.variables import choose_variables
 
@@ -92,7 +95,7 @@ class Fmu:
             shares_process=len(archive.libraries) == 1
             and not (offer.once_per_process or offer.needs_tool),
         )
-        self._plan = Plan(
+        self._plan = FmuPlan(
             archive=archive,
             version=description.version,
             identifier=offer.identifier,
@@ -123,7 +126,9 @@ class Fmu:
         return finer, step
 
 
-def _choose_offer(file: Path, description: Description, kind: str | None) -> tuple[bool, Offer]:
+def _choose_offer(
+    file: Path, description: FmuDescription, kind: str | None
+) -> tuple[bool, RunMode]:
     """Return whether the FMU is run as model exchange, and what it declares for that kind."""
     chosen = kind or next(iter(description.offers), None)
     if chosen is None or chosen not in description.offers:
@@ -139,7 +144,7 @@ def _choose_offer(file: Path, description: Description, kind: str | None) -> tup
     return chosen == MODEL_EXCHANGE, description.offers[chosen]
 
 
-def _default_tolerance(description: Description, *, exchange: bool) -> float | None:
+def _default_tolerance(description: FmuDescription, *, exchange: bool) -> float | None:
     if exchange:
         return min(description.tolerance or math.inf, _LOOSEST_TOLERANCE)
     return description.tolerance

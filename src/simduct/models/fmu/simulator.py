@@ -12,6 +12,7 @@ import numpy as np
 from fmpy import fmi2, fmi3
 
 from simduct.core.errors import InputError
+from simduct.core.identity import Identity
 from simduct.core.values import Value
 from simduct.models.fmu.access import Access
 from simduct.models.fmu.archive import Archive
@@ -34,7 +35,7 @@ _verdicts: dict[tuple[str, bool], bool] = {}
 
 
 @dataclass(frozen=True)
-class Plan:
+class FmuPlan:
     """What a worker needs to know of an FMU.
 
     Attributes:
@@ -53,6 +54,8 @@ class Plan:
     tolerance: float | None
     reset: str | None
 
+    __identity__ = Identity(name="Plan")
+
 
 class FmuSimulator:
     _used: bool
@@ -61,7 +64,7 @@ class FmuSimulator:
     _outputs: Access
     _stepper: CoSimulation | ModelExchange
 
-    def __init__(self, plan: Plan, period: float) -> None:
+    def __init__(self, plan: FmuPlan, period: float) -> None:
         self._plan, self._period = plan, period
         self._fmu = _load(plan)
         self._instantiate()
@@ -162,7 +165,7 @@ def _bytes(episode: list[Outputs]) -> list[bytes]:
     return [np.asarray(value).tobytes() for outputs in episode for value in outputs.values()]
 
 
-def _load(plan: Plan) -> Any:
+def _load(plan: FmuPlan) -> Any:
     """Many FMUs keep parameters in globals, whatever they declare. A copy has its own."""
     folder = plan.archive.unpacked()
     libraries = [path for path in plan.archive.libraries if path.stem == plan.identifier]

@@ -7,7 +7,7 @@ from simduct.core.errors import InputError
 from simduct.core.model import MOST_SUBSTEPS
 from simduct.core.units.conversion import conversion
 from simduct.core.values import whole_steps
-from simduct.models.fmu.description import Declaration, Description, Offer
+from simduct.models.fmu.description import Declaration, FmuDescription, RunMode
 from simduct.models.fmu.units import signal_unit
 
 
@@ -53,7 +53,7 @@ class Timing:
 
 
 def choose_timing(
-    description: Description, offer: Offer, step: float | None, start: float | None
+    description: FmuDescription, offer: RunMode, step: float | None, start: float | None
 ) -> Timing:
     """Return the FMU's timing, in which the user's `step` and `start` replace its own."""
     unit = _seconds_in_unit(description)
@@ -74,7 +74,7 @@ def choose_timing(
     )
 
 
-def _seconds_in_unit(description: Description) -> float:
+def _seconds_in_unit(description: FmuDescription) -> float:
     if not (time := description.time) or time.unit in (None, "s"):
         return 1.0
     assert time.unit

@@ -13,7 +13,7 @@ from simduct.core.errors import InputError, log, suggest
 from simduct.core.signal import MOST_ELEMENTS, Signal
 from simduct.core.units.conversion import Conversion
 from simduct.core.values import Floats, Value
-from simduct.models.fmu.description import BaseUnit, Declaration, Description
+from simduct.models.fmu.description import BaseUnit, Declaration, FmuDescription
 from simduct.models.fmu.units import as_difference, signal_unit
 from simduct.models.naming import is_usable
 
@@ -73,7 +73,7 @@ def dtype_of(kind: str) -> np.dtype[Any]:
 
 
 def choose_variables(
-    description: Description, names: Mapping[str, str], units: Mapping[str, str]
+    description: FmuDescription, names: Mapping[str, str], units: Mapping[str, str]
 ) -> dict[str, Variable]:
     """Return what `names` asks for, the inputs and outputs, and parameters and states if few."""
     known = _without_output_aliases(description.variables)

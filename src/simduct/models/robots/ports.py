@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from simduct.core.errors import InputError, suggest
+from simduct.core.identity import Identity
 from simduct.core.model import Interface
 from simduct.core.signal import Signal
 from simduct.core.values import POSE, Shape, Value
@@ -93,11 +94,13 @@ def gravity_port(gravity: Value) -> dict[str, Port]:
 
 
 @dataclass(frozen=True)
-class Wiring:
+class RobotWiring:
     """Each signal's address; or its addresses, whose values are stacked along a first axis."""
 
     interface: Interface
     addresses: Mapping[str, str | tuple[str, ...]]
+
+    __identity__ = Identity(name="Wiring")
 
     def of(self, name: str) -> tuple[str, ...]:
         return (each,) if isinstance(each := self.addresses[name], str) else each
@@ -119,7 +122,7 @@ class Wiring:
 
 def wire(
     ports: Mapping[str, Port], signals: Addresses | None, pose: int = 0, **abilities: Any
-) -> Wiring:
+) -> RobotWiring:
     """`pose` is the size of the output, at the address `POSE`, from which a camera draws."""
     addresses = _unasked(ports) if signals is None else _asked(ports, signals)
     chosen = {name: _stacked(name, ports, at) for name, at in addresses.items()}
@@ -141,7 +144,7 @@ def wire(
         defaults={name: port.default for name, port in chosen.items() if port.default is not None},
         **abilities,
     )
-    return Wiring(interface, addresses)
+    return RobotWiring(interface, addresses)
 
 
 def _unasked(ports: Mapping[str, Port]) -> dict[str, str | tuple[str, ...]]:

@@ -7,18 +7,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from simduct.core.errors import InputError, suggest
+from simduct.core.identity import Identity
 from simduct.core.model import Interface, Simulator
 from simduct.core.signal import Signal
 from simduct.core.units.conversion import Conversion, conversion
 from simduct.core.values import as_mapping, require_seconds
-from simduct.models.spice.defaults import Analysis, read_defaults
-from simduct.models.spice.netlist import Netlist
+from simduct.models.spice.ngspice.defaults import Analysis, read_defaults
 from simduct.models.spice.ports import Ports, Pwm
+from simduct.models.spice.reading.netlist import Netlist
 
 Port = str | tuple[str, str]
 
 if TYPE_CHECKING:
-    from simduct.models.spice.simulator import Wiring
+    from simduct.models.spice.ngspice.simulator import CircuitWiring
 
 _DIALECTS = ("ngspice", "ltspice", "pspice")
 
@@ -43,6 +44,8 @@ class Spice:
             but at most a twentieth of the period and of a PWM cycle.
         dialect: Whose netlist it is. An export from LTspice is recognised.
     """
+
+    __identity__ = Identity(revision=2)
 
     def __init__(
         self,
@@ -104,7 +107,7 @@ class Spice:
         self._states = {name: self._state(name) for name in states}
 
     def open(self, period: float) -> Simulator:
-        from simduct.models.spice.simulator import CircuitSimulator
+        from simduct.models.spice.ngspice.simulator import CircuitSimulator
 
         return CircuitSimulator(self._wiring, period, self._solver_step(period))
 
@@ -114,11 +117,11 @@ class Spice:
         return finer, step
 
     @property
-    def _wiring(self) -> "Wiring":
-        from simduct.models.spice.simulator import Wiring
+    def _wiring(self) -> "CircuitWiring":
+        from simduct.models.spice.ngspice.simulator import CircuitWiring
 
         parts = self._sources, self._parameters, self._probes, self._states
-        return Wiring(self._netlist, self._ports, self._analysis, *parts)
+        return CircuitWiring(self._netlist, self._ports, self._analysis, *parts)
 
     def _read_defaults(self) -> tuple[dict[str, float], Analysis]:
         held = {name: source.decode() for name, (source, pwm) in self._sources.items() if not pwm}
@@ -129,7 +132,7 @@ class Spice:
         return defaults, own.analysis
 
     def _solver_step(self, period: float) -> float:
-        from simduct.models.spice.simulator import solver_step
+        from simduct.models.spice.ngspice.simulator import solver_step
 
         return solver_step(self._wiring, period, self._step)
 

@@ -7,9 +7,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
 
 from simduct.core.errors import InputError, suggest
-from simduct.models.spice import ltspice, sources
-from simduct.models.spice.cards import Card, normalised
-from simduct.models.spice.netlist import Netlist, with_parameters
+from simduct.core.identity import Identity
+from simduct.models.spice.reading import ltspice, sources
+from simduct.models.spice.reading.cards import Card, normalised
+from simduct.models.spice.reading.netlist import Netlist, with_parameters
 
 _PROBE = re.compile(r"(?:(mean|peak)\()?(-?)([vi])\(([^(),]+)(?:,([^(),]+))?\)(?(1)\))")
 _GROUND = ("0", "gnd")
@@ -32,6 +33,8 @@ class Pwm:
     frequency: float
     low: float = 0.0
     high: float = 1.0
+
+    __identity__ = Identity(revision=2)
 
     def __post_init__(self) -> None:
         parts: list[object] = [self.frequency, self.low, self.high]

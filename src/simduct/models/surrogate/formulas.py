@@ -9,7 +9,7 @@ import numpy as np
 from simduct.core.formula import Formula
 from simduct.core.model import Stepper
 from simduct.core.signal import Signal
-from simduct.core.source_writer import Source
+from simduct.core.source_writer import SourceWriter
 from simduct.core.values import TIME, Shape
 from simduct.models.surrogate.dynamics import MEMORY, Dynamics, Network
 
@@ -26,7 +26,7 @@ def write_stepper(
     )
 
 
-class _Function(Source):
+class _Function(SourceWriter):
     """One function of all signals, which are `s0`, `s1` and so on."""
 
     def __init__(self, signals: Mapping[str, Signal]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from simduct.core.errors import InputError, require_count, require_extra
+from simduct.core.identity import Identity
 from simduct.core.values import Value
 from simduct.models.wires import slip
 from simduct.models.wires.link import Link, Reply, Request
@@ -30,6 +31,8 @@ class Serial(Wire[str]):
 
     The other arguments are those of `Udp`.
     """
+
+    __identity__ = Identity(ignore=("_peers", "_baud", "_timeout", "_stall"), name="")
 
     def __init__(
         self,

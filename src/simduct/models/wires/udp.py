@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from urllib.parse import urlsplit
 
 from simduct.core.errors import InputError, PeerError, require_count
+from simduct.core.identity import Identity
 from simduct.core.values import Value
 from simduct.models.wires.link import REPLIES, Link, Reply, Request
 from simduct.models.wires.wire import SAME_SIGNALS, TIMEOUT, Signals, Wire, one_or_more
@@ -35,6 +36,8 @@ class Udp(Wire[tuple[Endpoint, Endpoint]]):
         stall: On the wall clock, the seconds without an action or a sample after which the peer
             gets the safe action. By default 0.25, or five periods if that is longer.
     """
+
+    __identity__ = Identity(ignore=("_peers", "_timeout", "_stall"), name="")
 
     def __init__(
         self,

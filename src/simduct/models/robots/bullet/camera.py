@@ -19,7 +19,7 @@ _YAW, _PITCH = 20.0, -15.0  # Degrees. From -y, so that x runs to the right.
 _TILE = 2.0  # m, after which the floor's pattern repeats.
 
 
-class Camera:
+class BulletCamera:
     def __init__(self, robot: Robot, size: tuple[int, int]) -> None:
         self._size = width, height = size
         self._world = world = World(robot, _solid(robot.urdf), flags=0)

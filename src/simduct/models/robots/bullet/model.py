@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simduct.core.errors import MissingExtraError, require_extra
+from simduct.core.identity import Identity
 from simduct.core.model import Simulator
 from simduct.core.values import Floats
 from simduct.models.robots.bullet.robot import read_robot
@@ -36,6 +37,8 @@ class Bullet:
         floor: Whether there is ground at z = 0. A free base starts on it, unless told where.
         camera: Whether Bullet draws the robot even for a task that has a scene.
     """
+
+    __identity__ = Identity(revision=2)
 
     def __init__(
         self,
@@ -77,6 +80,6 @@ class Bullet:
         return finer, step
 
     def photographer(self, size: tuple[int, int]) -> Callable[[Floats], NDArray[np.uint8]]:
-        from simduct.models.robots.bullet.camera import Camera
+        from simduct.models.robots.bullet.camera import BulletCamera
 
-        return Camera(self._robot, size)
+        return BulletCamera(self._robot, size)

@@ -9,6 +9,8 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from simduct.core.errors import InputError, suggest
+from simduct.core.identity import Identity
+from simduct.io.fingerprint import xml_pieces
 from simduct.models.robots.description import locate, read_description, read_urdf
 from simduct.models.robots.inertias import MOMENTS
 from simduct.models.robots.ports import IMMOVABLE, Port, body_ports, gravity_port, joint_ports
@@ -39,6 +41,13 @@ class Robot:
     ports: dict[str, Port]
     limits: dict[str, UrdfJoint]
     home: tuple[float, ...]
+
+    def _without_location(self) -> object:
+        """Return the fields and the URDF in a form that does not depend on where the files are."""
+        fields = {n: v for n, v in sorted(vars(self).items()) if n not in ("file", "urdf")}
+        return fields, xml_pieces(self.urdf)
+
+    __identity__ = Identity(summary=_without_location, name="")
 
     @property
     def pose_size(self) -> int:

@@ -13,7 +13,7 @@ from simduct.models.robots.bullet.joints import constrain_joints, set_motors
 from simduct.models.robots.bullet.robot import Robot
 from simduct.models.robots.bullet.world import BASE, World
 from simduct.models.robots.guards import FASTEST, blown_up, require_physical, split
-from simduct.models.robots.ports import Wiring
+from simduct.models.robots.ports import RobotWiring
 
 _UNCLAMPED = 1e3 * FASTEST  # Bullet would silently hold every speed to 100.
 _SHARPEST = math.pi / 4  # rad. Bullet silently turns a base by no more than this in a step.
@@ -21,7 +21,7 @@ _ROUGHEST = 10.0  # Bullet silently holds the friction of a contact to this.
 
 
 class BulletSimulator:
-    def __init__(self, robot: Robot, wiring: Wiring, period: float, substeps: int) -> None:
+    def __init__(self, robot: Robot, wiring: RobotWiring, period: float, substeps: int) -> None:
         self._robot = robot
         self._wiring = wiring
         self._substeps = substeps

@@ -8,12 +8,13 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from simduct.core.errors import InputError
+from simduct.core.identity import Identity
 from simduct.core.model import Simulator
 from simduct.core.values import Floats
-from simduct.models.robots.gazebo.parts import offer_of, require_frictions_count
+from simduct.models.robots.gazebo.parts import prepare_world, require_frictions_count
 from simduct.models.robots.gazebo.process import find_python
 from simduct.models.robots.gazebo.sdf import numbers, physics_of, read_sdf, world_of
-from simduct.models.robots.gazebo.simulator import GazeboSimulator, Plan
+from simduct.models.robots.gazebo.simulator import GazeboPlan, GazeboSimulator
 from simduct.models.robots.ports import Addresses, wire
 
 _STEP = 1e-3  # s, which is SDF's default.
@@ -32,6 +33,8 @@ class Gazebo:
         python: The Python that has Gazebo; by default that in `SIMDUCT_GAZEBO_PYTHON`.
     """
 
+    __identity__ = Identity(revision=2)
+
     def __init__(
         self,
         file: str | os.PathLike[str],
@@ -42,7 +45,7 @@ class Gazebo:
     ) -> None:
         path = Path(file).expanduser().absolute()
         root = read_sdf(path)
-        offer = offer_of(path, root)
+        offer = prepare_world(path, root)
         if step is None:
             (step,) = numbers(path, physics_of(world_of(root)), "max_step_size", _STEP)
         if isinstance(signals, Mapping):
@@ -51,7 +54,7 @@ class Gazebo:
         if step < _SHORTEST:
             raise InputError(f"Gazebo's step must be {_SHORTEST:g} s or more, not {step:g}.")
         self.interface = wiring.interface
-        self._plan = Plan(path, root, offer, wiring, find_python(python))
+        self._plan = GazeboPlan(path, root, offer, wiring, find_python(python))
         for address, uses in Counter(self._plan.addresses(self.interface.settable)).items():
             if uses > 1 and offer.ports[address].role != "output":
                 raise InputError(f'"{address}" is set twice, under its whole and its bare name.')

@@ -9,6 +9,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement
 
 from simduct.core.errors import InputError
+from simduct.core.identity import Identity
 from simduct.models.robots.gazebo.joints import adapt_joint, controlled_joints, limited_force
 from simduct.models.robots.gazebo.noise import Noise, noise_of
 from simduct.models.robots.gazebo.sdf import is_true, numbers, physics_of, put, world_of
@@ -37,7 +38,7 @@ _SENSORS = {  # By what they are part of, and their type.
 
 
 @dataclass(frozen=True)
-class Part:
+class WorldPart:
     """A link or a joint.
 
     Attributes:
@@ -65,7 +66,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Offer:
+class WorldPorts:
     """What can be read and set in a world.
 
     Attributes:
@@ -87,8 +88,10 @@ class Offer:
     surfaces: dict[str, tuple[str, bool, float]]
     replays: bool
 
+    __identity__ = Identity(name="Offer")
 
-def offer_of(file: Path, root: Element) -> Offer:
+
+def prepare_world(file: Path, root: Element) -> WorldPorts:
     """It also fits `root` with what the guest reads: probes in links, and gauges in joints."""
     world = world_of(root)
     parts = [part for holder in _holders(world) for part in _parts(file, holder)]
@@ -140,10 +143,10 @@ def offer_of(file: Path, root: Element) -> Offer:
     }
     replays = not ((tied and len(solids) > 1) or _has_loose_models(links, joints, solids))
     remade = () if tied else tuple(solids)
-    return Offer(*_with_bare_names(ports), gauges, noises, remade, surfaces, replays)
+    return WorldPorts(*_with_bare_names(ports), gauges, noises, remade, surfaces, replays)
 
 
-def require_frictions_count(offer: Offer, changes: Mapping[str, float]) -> None:
+def require_frictions_count(offer: WorldPorts, changes: Mapping[str, float]) -> None:
     """Raise if a friction can be above that of all that it touches, and none of that is set too.
 
     `changes` has the highest value of each parameter that the user sets.
@@ -209,7 +212,7 @@ def _parts(
     scope: str = "",
     static: bool = False,
     controlled: Mapping[str, str] | None = None,
-) -> Iterator[Part]:
+) -> Iterator[WorldPart]:
     """`controlled` has the joints that plugins of the enclosing models command, by whole name."""
     model = _model(holder)
     if not is_true(holder.get("merge")):
@@ -221,12 +224,12 @@ def _parts(
     controlled = {**(controlled or {}), **{f"{scope}::{name}": by for name, by in own.items()}}
     for each in model:
         if each.tag in _KINDS:
-            yield Part(scope, each, static, controlled.get(f"{scope}::{each.get('name')}"))
+            yield WorldPart(scope, each, static, controlled.get(f"{scope}::{each.get('name')}"))
     for inner in _holders(model):
         yield from _parts(file, inner, scope, static, controlled)
 
 
-def _free_links(links: Mapping[str, Part], joints: list[Part]) -> set[str]:
+def _free_links(links: Mapping[str, WorldPart], joints: list[WorldPart]) -> set[str]:
     """The base of each model that is all one piece, and not fastened to the world."""
     children = {joint.end("child") for joint in joints}
     held = {joint.top for joint in joints if joint.end("parent") == "world"}
@@ -236,7 +239,9 @@ def _free_links(links: Mapping[str, Part], joints: list[Part]) -> set[str]:
     return {link.name for link in bases if pieces[link.top] == 1}
 
 
-def _has_loose_models(links: Mapping[str, Part], joints: list[Part], tops: Collection[str]) -> bool:
+def _has_loose_models(
+    links: Mapping[str, WorldPart], joints: list[WorldPart], tops: Collection[str]
+) -> bool:
     """Return whether one of the models `tops` has nested models that no joint ties together."""
     children = {joint.end("child") for joint in joints}
     bases = (link for link in links.values() if link.name not in children and not link.static)
@@ -244,7 +249,7 @@ def _has_loose_models(links: Mapping[str, Part], joints: list[Part], tops: Colle
     return any(pieces[top] > 1 for top in tops)
 
 
-def _welded_to_world(joints: list[Part]) -> set[str]:
+def _welded_to_world(joints: list[WorldPart]) -> set[str]:
     """Return the links that only fixed joints part from the world."""
     welds = [joint for joint in joints if joint.element.get("type") == "fixed"]
     held = {"world"}
@@ -262,7 +267,7 @@ def _frictions(file: Path, link: Element) -> list[float]:
     ]
 
 
-def _link_ports(file: Path, link: Part, *, free: bool) -> dict[str, Port]:
+def _link_ports(file: Path, link: WorldPart, *, free: bool) -> dict[str, Port]:
     element, frictions = link.element, _frictions(file, link.element)
     computed = any(is_true(each.get("auto")) for each in element.findall("inertial"))
     ports = body_ports(

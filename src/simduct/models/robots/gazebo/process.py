@@ -19,7 +19,7 @@ INSTALL = (
     f"Then set {VARIABLE}=~/gazebo/bin/python, or pass that path as python=."
 )
 
-_GUEST = "import sys; sys.path.append(sys.argv[1]); from guest.pipe import main; main()"
+_START_DRIVER = "import sys; sys.path.append(sys.argv[1]); from driver.main import main; main()"
 _RESOURCES = "GZ_SIM_RESOURCE_PATH"
 _NOTICE = 2.0  # Seconds for it to end by itself.
 
@@ -32,7 +32,7 @@ def find_python(python: str | os.PathLike[str] | None) -> str:
     return str(Path(found).absolute())
 
 
-class Guest:
+class DriverProcess:
     """It ends when its input closes, and so with this process. What it prints is passed on."""
 
     def __init__(self, python: str, folder: Path) -> None:
@@ -40,7 +40,7 @@ class Guest:
         resources = os.pathsep.join(filter(None, (str(folder), os.environ.get(_RESOURCES))))
         private = {"GZ_IP": "127.0.0.1", "GZ_PARTITION": f"simduct-{uuid.uuid4().hex}"}
         self._process = subprocess.Popen(
-            [python, "-I", "-c", _GUEST, Path(__file__).parent],
+            [python, "-I", "-c", _START_DRIVER, Path(__file__).parent],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=private | dict(os.environ) | {_RESOURCES: resources},

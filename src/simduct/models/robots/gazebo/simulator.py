@@ -10,24 +10,27 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from simduct.core.errors import SimductError
+from simduct.core.identity import Identity
 from simduct.core.values import Value
 from simduct.models.robots.gazebo.noise import NoiseProcess
-from simduct.models.robots.gazebo.parts import PROBE, Offer, altered
-from simduct.models.robots.gazebo.process import Guest
+from simduct.models.robots.gazebo.parts import PROBE, WorldPorts, altered
+from simduct.models.robots.gazebo.process import DriverProcess
 from simduct.models.robots.gazebo.sdf import staged, write
 from simduct.models.robots.guards import FASTEST, blown_up, require_physical, split
-from simduct.models.robots.ports import Wiring
+from simduct.models.robots.ports import RobotWiring
 
 _GRAVITY = "world.gravity"
 
 
 @dataclass(frozen=True)
-class Plan:
+class GazeboPlan:
     file: Path
     root: Element
-    offer: Offer
-    wiring: Wiring
+    offer: WorldPorts
+    wiring: RobotWiring
     python: str
+
+    __identity__ = Identity(ignore=("file", "python"), name="")
 
     def addresses(self, signals: Iterable[str]) -> list[str]:
         """With whole names."""
@@ -35,7 +38,7 @@ class Plan:
 
 
 class GazeboSimulator:
-    def __init__(self, plan: Plan, period: float, substeps: int) -> None:
+    def __init__(self, plan: GazeboPlan, period: float, substeps: int) -> None:
         self._plan = plan
         self._period, self._step = period, period / substeps
         self._noises: dict[str, NoiseProcess] = {}
@@ -54,10 +57,10 @@ class GazeboSimulator:
         systems = ["ForceTorque"] * bool(gauges) + ["UserCommands"] * bool(tunable or self._solids)
         # Gazebo cuts its step off at whole nanoseconds, and 0.0003 is a little below 300,000.
         step = (round(self._step * 1e9) + 0.25) / 1e9
-        self._guest = Guest(plan.python, plan.file.parent)
+        self._driver = DriverProcess(plan.python, plan.file.parent)
         try:
             with tempfile.TemporaryDirectory(prefix="simduct-") as folder:
-                self._guest.ask(
+                self._driver.ask(
                     file=str(write(staged(plan.root, step, systems), Path(folder))),
                     step=step,
                     substeps=substeps,
@@ -93,7 +96,7 @@ class GazeboSimulator:
             if ports[address].role == "parameter" and value != ports[address].default
         }
         if not changes:
-            return self._outputs(self._guest.ask(states=states, gravity=gravity, models={}))
+            return self._outputs(self._driver.ask(states=states, gravity=gravity, models={}))
         # Gazebo cannot change a body once it is made, so a changed copy takes the model's place.
         changed = _models(changes)
         behind = list(itertools.dropwhile(lambda name: name not in changed, self._solids))
@@ -102,16 +105,16 @@ class GazeboSimulator:
                 model: str(write(altered(plan.file, plan.root, model, changes), Path(folder)))
                 for model in (*sorted(changed.difference(behind)), *behind)
             }
-            return self._outputs(self._guest.ask(states=states, gravity=gravity, models=models))
+            return self._outputs(self._driver.ask(states=states, gravity=gravity, models=models))
 
     def advance(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
         wiring = self._plan.wiring
         ordered = {name: inputs[name] for name in wiring.interface.inputs}
         forces = [np.asarray(value).tolist() for _, value in wiring.scatter(ordered)]
-        return self._outputs(self._guest.ask(forces=forces))
+        return self._outputs(self._driver.ask(forces=forces))
 
     def close(self) -> None:
-        self._guest.close()
+        self._driver.close()
 
     def _outputs(self, readings: list[Value]) -> Mapping[str, Value]:
         wiring, whole = self._plan.wiring, self._plan.offer.whole

@@ -24,7 +24,7 @@ _MOST_GEOMS = 10_000
 _LARGEST_SHADOW = 2048  # Pixels. The default takes software a quarter of a second a frame.
 
 
-class Camera:
+class MujocoCamera:
     """Without a `name`, it frames the bodies that can move, at the sizes that the file gives."""
 
     def __init__(self, model: Any, layout: Layout, size: tuple[int, int], name: str | None) -> None:

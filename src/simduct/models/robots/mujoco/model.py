@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simduct.core.errors import InputError, require_extra, suggest
+from simduct.core.identity import Identity
 from simduct.core.model import Simulator
 from simduct.core.values import POSE, Floats, require_seconds
 from simduct.models.robots.guards import require_flags
@@ -30,6 +31,8 @@ class Mujoco:
         floor: Adds a plane at z = 0.
         camera: Draws it even for a task that has a scene. A name chooses one of the file's cameras.
     """
+
+    __identity__ = Identity(revision=2)
 
     def __init__(
         self,
@@ -109,7 +112,7 @@ class Mujoco:
         return finer, step
 
     def photographer(self, size: tuple[int, int]) -> Callable[[Floats], NDArray[np.uint8]]:
-        from simduct.models.robots.mujoco.camera import Camera
+        from simduct.models.robots.mujoco.camera import MujocoCamera
 
         name = self.camera if isinstance(self.camera, str) else None
-        return Camera(self._model, self._layout, size, name)
+        return MujocoCamera(self._model, self._layout, size, name)

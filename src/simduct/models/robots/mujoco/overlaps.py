@@ -8,10 +8,10 @@ import numpy as np
 from simduct.core.errors import InputError
 from simduct.core.values import Floats, Value
 from simduct.models.robots.mujoco.fields import Place
-from simduct.models.robots.ports import Wiring
+from simduct.models.robots.ports import RobotWiring
 
 
-def require_separate(wiring: Wiring, places: Mapping[str, Place]) -> None:
+def require_separate(wiring: RobotWiring, places: Mapping[str, Place]) -> None:
     """Raise if two inputs or parameters overlap, as one of them would be lost in every episode."""
     owners: dict[tuple[str, int], tuple[str, str]] = {}
     for name in (*wiring.interface.inputs, *wiring.interface.parameters):

@@ -17,7 +17,7 @@ from simduct.models.robots.mujoco.fields import Place, pose_of
 from simduct.models.robots.mujoco.motors import Motors
 from simduct.models.robots.mujoco.overlaps import require_agreement, require_one_mocap_pose
 from simduct.models.robots.mujoco.parameters import Unstated, with_parameters
-from simduct.models.robots.ports import Wiring
+from simduct.models.robots.ports import RobotWiring
 from simduct.models.robots.urdf_joints import UrdfJoint
 
 _Warning = mujoco.mjtWarning
@@ -42,7 +42,7 @@ class Layout:
         joints: The joints of a URDF.
     """
 
-    wiring: Wiring
+    wiring: RobotWiring
     places: Mapping[str, Place]
     visible: tuple[str, ...]
     unstated: Unstated

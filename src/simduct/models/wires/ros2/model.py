@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 
 from simduct.core.errors import InputError, require_count, require_extra
+from simduct.core.identity import Identity
 from simduct.core.signal import Signal
 from simduct.core.values import Value, as_mapping
 from simduct.models.wires.link import Link
@@ -45,6 +46,10 @@ class Ros2(Wire[str]):
 
     The other arguments are those of `Udp`.
     """
+
+    __identity__ = Identity(
+        ignore=("_peers", "_domain", "_network", "_timeout", "_stall"), revision=2, name=""
+    )
 
     def __init__(
         self,

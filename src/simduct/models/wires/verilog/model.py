@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from simduct.core.errors import InputError, require_count, suggest
+from simduct.core.identity import Identity
 from simduct.core.model import MOST_SUBSTEPS, Interface, Simulator
 from simduct.core.signal import Signal
 from simduct.core.values import Value, as_mapping, require_seconds
@@ -44,6 +45,8 @@ class Verilog:
         constants: Values for the module's own `parameter`s.
         timeout: The seconds that a step may take.
     """
+
+    __identity__ = Identity(ignore=("_timeout",), name="")
 
     def __init__(
         self,

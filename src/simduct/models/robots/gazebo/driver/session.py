@@ -17,8 +17,8 @@ from gz.msgs.entity_pb2 import Entity
 from gz.msgs.physics_pb2 import Physics
 from gz.msgs.world_control_pb2 import WorldControl
 
-from .bodies import Bodies, Gauges, listed
-from .pipe import Pipe, Refusal
+from .bodies import Bodies, WrenchSubscriber, listed
+from .pipe import GazeboError, Pipe
 
 Loop = Generator[None, None, None]  # It yields to let one iteration pass.
 
@@ -27,7 +27,7 @@ _ERRORS, _WARNINGS = 1, 2
 _INSTANT = 1.25e-9  # s. Gazebo cuts this off to its shortest step.
 
 
-class Session:
+class WorldRunner:
     def __init__(self, pipe: Pipe) -> None:
         self._pipe = pipe
         self._load = load = pipe.request()
@@ -35,7 +35,7 @@ class Session:
         try:  # Gazebo itself runs on, with nothing in it, if the file is bad.
             root.load(load["file"])
         except sdformat.SDFErrorsException as error:
-            raise Refusal(str(error).strip()) from None
+            raise GazeboError(str(error).strip()) from None
         world = root.world_by_index(0)
         self._name = world.name()
         models = map(world.model_by_index, range(world.model_count()))
@@ -43,7 +43,7 @@ class Session:
         self._unordered = load["solids"]  # Those that the physics will meet all in one step.
         self._resets = 0
         self._node = transport.Node()
-        self._gauges = Gauges(self._node, load["gauges"])
+        self._gauges = WrenchSubscriber(self._node, load["gauges"])
         self._loop = self._serve()
 
     def run(self) -> None:
@@ -53,7 +53,7 @@ class Session:
         fixture.on_reset(self._on_reset)
         fixture.finalize()
         fixture.server().run(True, 0, True)
-        raise Refusal("Gazebo has stopped.")
+        raise GazeboError("Gazebo has stopped.")
 
     def _on_iteration(self, info: Any, ecm: Any) -> None:
         self._info, self._ecm = info, ecm
@@ -81,14 +81,14 @@ class Session:
         for _ in range(self._load["substeps"]):
             self._iterations += 1
             if self._info.paused or self._info.iterations != self._iterations:
-                raise Refusal("Something else has paused or reset the world.")
+                raise GazeboError("Something else has paused or reset the world.")
             for push, force in pushes:  # A force lasts for one iteration.
                 push(force)
             yield
         self._bodies.moved = True
         self._clock += self._load["substeps"] * round(self._load["step"] * 1e9)
         if abs(self._info.sim_time.total_seconds() - self._clock / 1e9 - self._load["step"]) > 2e-6:
-            raise Refusal("Something else has changed the world's step.")
+            raise GazeboError("Something else has changed the world's step.")
         self._gauges.collect(self._clock)
 
     def _reset(
@@ -187,11 +187,11 @@ class Session:
         topic = f"/world/{self._name}/{service}"
         answered, reply = self._node.request(topic, message, type(message), Boolean, 10_000)
         if not (answered and reply.data):
-            raise Refusal(f"Gazebo does not serve {topic}.")
+            raise GazeboError(f"Gazebo does not serve {topic}.")
 
     def _until(self, done: Callable[[], bool], what: str) -> Loop:
         for _ in range(_PATIENCE):
             yield
             if done():
                 return
-        raise Refusal(f"Gazebo did not {what}. What it printed may say why.")
+        raise GazeboError(f"Gazebo did not {what}. What it printed may say why.")

@@ -7,7 +7,7 @@ It ignores whatever follows a number's prefix: 4k7 would be 4k, and 1,5k would b
 import re
 from decimal import Decimal
 
-from simduct.models.spice.cards import Card
+from simduct.models.spice.reading.cards import Card
 
 _PREFIXES = {"t": 12, "g": 9, "meg": 6, "k": 3, "m": -3, "u": -6, "n": -9, "p": -12, "f": -15}
 _NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?)(meg|mil|[tgkmunpf])?[a-z]*")

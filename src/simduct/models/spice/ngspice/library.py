@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from simduct.core.errors import MissingExtraError
-from simduct.models.spice.grammar import is_allowed, is_allowed_command
+from simduct.models.spice.reading.grammar import is_allowed, is_allowed_command
 
 _LOGGED_LINES = 200
 _MODES = {"ngspice": "", "ltspice": "ltpsa", "pspice": "psa"}

@@ -14,7 +14,7 @@ from ctypes import c_double
 import greenlet
 
 from simduct.core.errors import SimulatorError
-from simduct.models.spice.library import Library, cells_of
+from simduct.models.spice.ngspice.library import Library, cells_of
 
 _LOGGED_LINES = 12
 _CORNERS_AHEAD = 16

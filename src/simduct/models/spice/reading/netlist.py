@@ -10,11 +10,11 @@ from functools import cached_property
 from pathlib import Path
 
 from simduct.core.errors import InputError, suggest
-from simduct.models.spice import grammar, ltspice, options, pspice, sources
-from simduct.models.spice.cards import DEEPEST, Card, Reader
-from simduct.models.spice.control import Script
-from simduct.models.spice.datafiles import DataFiles
-from simduct.models.spice.values import number, with_clear_values
+from simduct.models.spice.reading import grammar, ltspice, options, pspice, sources
+from simduct.models.spice.reading.cards import DEEPEST, Card, CardReader
+from simduct.models.spice.reading.control import ControlScript
+from simduct.models.spice.reading.datafiles import DataFiles
+from simduct.models.spice.reading.values import number, with_clear_values
 
 MOST_PARTS = 10**6
 CONDITIONS = (".if", ".elseif", ".else", ".endif")
@@ -71,7 +71,7 @@ class Netlist:
     """
 
     def __init__(self, file: Path, dialect: str | None) -> None:
-        reader = Reader(file, dialect)
+        reader = CardReader(file, dialect)
         self.dialect = reader.dialect
         self.sweeps: list[Card] = []
         self.with_extra_nodes: list[Card] = []
@@ -82,7 +82,9 @@ class Netlist:
         if not self._use(root, 0):
             raise InputError(f"{file} holds no circuit.")
         has_transient = any(card.name == ".tran" for card in root.cards)
-        script = Script(reader.commands, assignments(reader.cards, ".csparam"), has_transient)
+        script = ControlScript(
+            reader.commands, assignments(reader.cards, ".csparam"), has_transient
+        )
         self.alterations, self.late_options = script.alterations, script.options
         files = DataFiles(file.parent)
         top, self.definitions = self._emit(root, files)

@@ -5,8 +5,8 @@ import math
 import re
 from collections.abc import Iterator
 
-from simduct.models.spice.cards import Card
-from simduct.models.spice.values import number
+from simduct.models.spice.reading.cards import Card
+from simduct.models.spice.reading.values import number
 
 _COPIES = re.compile(r"(?:^| )m=(?:\{[^{}]*\}|'[^']*'|\S+)")
 _KEYWORD = re.compile(

@@ -8,12 +8,12 @@ from typing import Any
 from gz import math, sim
 from gz.msgs.wrench_pb2 import Wrench
 
-from .pipe import Refusal
+from .pipe import GazeboError
 
 _PATIENCE = 30.0  # s
 
 
-class Gauges:
+class WrenchSubscriber:
     """What each joint last transmitted. It is heard, as the bindings cannot return a wrench."""
 
     def __init__(self, node: Any, mounts: dict[str, Any]) -> None:
@@ -33,7 +33,7 @@ class Gauges:
 
         with self._news:
             if self.mounts and not self._news.wait_for(lambda: not late(), _PATIENCE):
-                raise Refusal(f"Gazebo tells nothing of {late()}. What it printed may say why.")
+                raise GazeboError(f"Gazebo tells nothing of {late()}. What it printed may say why.")
 
     def forget(self) -> None:
         with self._news:
@@ -48,7 +48,7 @@ class Gauges:
 class Bodies:
     """Those of one episode. `moved` tells whether it has had a step."""
 
-    def __init__(self, ecm: Any, gauges: Gauges, probe: str) -> None:
+    def __init__(self, ecm: Any, gauges: WrenchSubscriber, probe: str) -> None:
         self._ecm = ecm
         self._world = sim.World(sim.world_entity(ecm))
         self._gauges = gauges
@@ -182,13 +182,13 @@ class Bodies:
 
 def _found(name: str, entity: Any) -> Any:
     if not entity:
-        raise Refusal(f'Gazebo has no "{name}". What it printed may say why.')
+        raise GazeboError(f'Gazebo has no "{name}". What it printed may say why.')
     return entity
 
 
 def _first(joint: str, values: list[float] | None) -> float:
     if not values:
-        raise Refusal(f'The physics has not made "{joint}". What Gazebo printed may say why.')
+        raise GazeboError(f'The physics has not made "{joint}". What Gazebo printed may say why.')
     return values[0]
 
 

@@ -13,8 +13,9 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from simduct.core.errors import InputError
+from simduct.core.identity import Identity
 from simduct.io.files import read_text
-from simduct.models.spice.grammar import in_alphabet
+from simduct.models.spice.reading.grammar import in_alphabet
 
 MOST_BYTES = 50 * 10**6
 MOST_FILES = 500
@@ -43,6 +44,8 @@ class Card:
     file: Path
     line: int
     written: str
+
+    __identity__ = Identity(summary=lambda card: card.text, name="")
 
     @cached_property
     def words(self) -> list[str]:
@@ -81,7 +84,7 @@ def normalised(text: str) -> str:
     return in_alphabet(re.sub(r" ?= ?", "=", plain))
 
 
-class Reader:
+class CardReader:
     """Reads a netlist and all that it includes.
 
     Attributes:

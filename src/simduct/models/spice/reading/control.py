@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from simduct.models.spice import options
-from simduct.models.spice.cards import Card
-from simduct.models.spice.values import number, with_clear_values
+from simduct.models.spice.reading import options
+from simduct.models.spice.reading.cards import Card
+from simduct.models.spice.reading.values import number, with_clear_values
 
 _BLOCKS = ("foreach", "while", "dowhile", "repeat", "if")
 _RUNS = ("tran", "run", "resume", "step")
@@ -33,7 +33,7 @@ class Alteration:
     values: tuple[float, ...]
 
 
-class Script:
+class ControlScript:
     """The effect of a netlist's commands up to their first transient.
 
     Args:

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simduct.core.errors import InputError
-from simduct.models.spice.complaints import MISREAD, require_understood
-from simduct.models.spice.library import cells_of, find_library, library
-from simduct.models.spice.netlist import CONDITIONS, Netlist, with_conditions
-from simduct.models.spice.values import number
+from simduct.models.spice.ngspice.errors import MISREAD, require_understood
+from simduct.models.spice.ngspice.library import cells_of, find_library, library
+from simduct.models.spice.reading.netlist import CONDITIONS, Netlist, with_conditions
+from simduct.models.spice.reading.values import number
 
 _CONTEXT = (".param", ".func", ".temp", ".options", *CONDITIONS)
 _LONGEST = 60  # s
@@ -72,7 +72,7 @@ def _braced(text: str) -> str:
 
 @functools.lru_cache(64)
 def _ask(path: str, dialect: str, lines: tuple[str, ...]) -> _Answer:
-    roots = str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")
+    roots = str(Path(__file__).parents[4]), os.environ.get("PYTHONPATH")
     variables = {"SIMDUCT_NGSPICE": path, "PYTHONPATH": os.pathsep.join(filter(None, roots))}
     try:
         done = subprocess.run(

@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from simduct.models.spice import sources
-from simduct.models.spice.cards import Card
-from simduct.models.spice.evaluation import Question, evaluate
-from simduct.models.spice.netlist import Netlist, with_conditions
+from simduct.models.spice.ngspice.evaluation import Question, evaluate
+from simduct.models.spice.reading import sources
+from simduct.models.spice.reading.cards import Card
+from simduct.models.spice.reading.netlist import Netlist, with_conditions
 
 _FLAGS = ("uic", "startup", "steady", "nodiscard", "step")
 

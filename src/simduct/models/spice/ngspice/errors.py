@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from simduct.core.errors import InputError
-from simduct.models.spice.cards import Card
+from simduct.models.spice.reading.cards import Card
 
 MISREAD = re.compile(
     r"(?i)(unrecognized|unknown|too many|too few) param|undefined|can't find|error"

@@ -6,8 +6,8 @@ or is unknown to it.
 
 import re
 
-from simduct.models.spice.cards import Card
-from simduct.models.spice.values import with_clear_values
+from simduct.models.spice.reading.cards import Card
+from simduct.models.spice.reading.values import with_clear_values
 
 OF_THE_SOLVER = re.compile(
     r"(abs|chg|piv|rel|tr|vn|lteabs|lterel|ltetr)tol|(abs|rel)dv|[gr]shunt|def(ad|as|l|m|w)"

@@ -2,7 +2,7 @@
 
 import re
 
-from simduct.models.spice.cards import Card
+from simduct.models.spice.reading.cards import Card
 
 REMEDY = 'If it was written for PSpice or LTspice, give Spice dialect="pspice" or "ltspice".'
 

@@ -4,8 +4,8 @@ import itertools
 import re
 from collections.abc import Collection, Sequence
 
-from simduct.models.spice.cards import Card
-from simduct.models.spice.values import number
+from simduct.models.spice.reading.cards import Card
+from simduct.models.spice.reading.values import number
 
 _VALUE = r"""(\{[^{}]*\}|"[^"]*"|[^ ()]+)"""
 _PARASITIC = re.compile(rf" (rser|lser|rpar|cpar)={_VALUE}")

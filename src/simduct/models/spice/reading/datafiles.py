@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from simduct.core.errors import suggest
-from simduct.models.spice.cards import MOST_BYTES, MOST_FILES, Card
-from simduct.models.spice.grammar import FILE_PARAMETERS
+from simduct.models.spice.reading.cards import MOST_BYTES, MOST_FILES, Card
+from simduct.models.spice.reading.grammar import FILE_PARAMETERS
 
 
 class DataFiles:

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from simduct.core.errors import InputError
-from simduct.models.spice.cards import Card
-from simduct.models.spice.grammar import is_plain_name
-from simduct.models.spice.library import Library
+from simduct.models.spice.ngspice.library import Library
+from simduct.models.spice.reading.cards import Card
+from simduct.models.spice.reading.grammar import is_plain_name
 
 _WITHOUT_MEMORY = "rkviefghbsw."
 _OWN_START = re.compile(r" ic=(?:\{.*?\}|'.*?'|\S+)")

@@ -10,14 +10,19 @@ import numpy as np
 
 from simduct.core.errors import InputError, suggest
 from simduct.core.values import Value, whole_steps
-from simduct.models.spice import sources
-from simduct.models.spice.cards import Card
-from simduct.models.spice.defaults import Analysis
-from simduct.models.spice.netlist import Netlist
+from simduct.models.spice.ngspice.defaults import Analysis
+from simduct.models.spice.ngspice.session import LoadedCircuit
+from simduct.models.spice.ngspice.start import (
+    Chosen,
+    OperatingPoint,
+    has_own_start,
+    initial_voltages,
+)
+from simduct.models.spice.ngspice.transient import SolverError, Transient
 from simduct.models.spice.ports import Ports, Probe, Pwm
-from simduct.models.spice.session import Session
-from simduct.models.spice.start import Chosen, OperatingPoint, has_own_start, initial_voltages
-from simduct.models.spice.transient import SolverError, Transient
+from simduct.models.spice.reading import sources
+from simduct.models.spice.reading.cards import Card
+from simduct.models.spice.reading.netlist import Netlist
 
 MOST_CYCLES = 100_000  # Of a PWM input, in a period.
 MOST_POINTS = 10**7  # Solver steps in a period.
@@ -30,7 +35,7 @@ _ZERO = c_double()
 
 
 @dataclass(frozen=True)
-class Wiring:
+class CircuitWiring:
     """What each of a model's signals is in the netlist."""
 
     netlist: Netlist
@@ -42,7 +47,7 @@ class Wiring:
     states: Mapping[str, str]
 
 
-def solver_step(wiring: Wiring, period: float, chosen: float | None) -> float:
+def solver_step(wiring: CircuitWiring, period: float, chosen: float | None) -> float:
     """The longest step that ngspice may take. It takes shorter ones where it must."""
     spans = [period]
     for name, (_, pwm) in wiring.sources.items():
@@ -59,8 +64,8 @@ def solver_step(wiring: Wiring, period: float, chosen: float | None) -> float:
 
 
 class CircuitSimulator:
-    def __init__(self, wiring: Wiring, period: float, step: float) -> None:
-        self._session = Session(wiring.netlist)
+    def __init__(self, wiring: CircuitWiring, period: float, step: float) -> None:
+        self._session = LoadedCircuit(wiring.netlist)
         self._spice = self._session.spice
         self._wiring, self._period, self._step = wiring, period, step
         self._tolerance = _SAME_TIME * step

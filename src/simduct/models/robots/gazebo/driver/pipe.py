@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 
-class Refusal(Exception):
+class GazeboError(Exception):
     """Gazebo did not do what it was asked."""
 
 
@@ -30,7 +30,7 @@ class Pipe:
         """An exception that reached Gazebo would abort the process without a word."""
         try:
             work()
-        except Refusal as error:
+        except GazeboError as error:
             self.give_up(error=str(error))
         except BaseException:
             self.give_up(error=traceback.format_exc())
@@ -40,12 +40,3 @@ class Pipe:
             self.answer(**reply)
         finally:
             os._exit(1)
-
-
-def main() -> None:
-    pipe = Pipe()
-    try:
-        from .session import Session
-    except ImportError as error:
-        pipe.give_up(missing=f"{sys.executable} lacks Gazebo 10: {error}")
-    pipe.guard(lambda: Session(pipe).run())

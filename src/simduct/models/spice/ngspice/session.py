@@ -6,17 +6,17 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from simduct.models.spice.cards import Card
-from simduct.models.spice.complaints import MISCONNECTED, MISREAD, require_understood
-from simduct.models.spice.control import Alteration
-from simduct.models.spice.library import library
-from simduct.models.spice.netlist import Netlist
-from simduct.models.spice.transient import Transient
+from simduct.models.spice.ngspice.errors import MISCONNECTED, MISREAD, require_understood
+from simduct.models.spice.ngspice.library import library
+from simduct.models.spice.ngspice.transient import Transient
+from simduct.models.spice.reading.cards import Card
+from simduct.models.spice.reading.control import Alteration
+from simduct.models.spice.reading.netlist import Netlist
 
 _LARGEST_SEED = 2**31 - 1
 
 
-class Session:
+class LoadedCircuit:
     """Takes ngspice for one netlist.
 
     ngspice works in a private folder. Code models find their data files there, and the logs that
