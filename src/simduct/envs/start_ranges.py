@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from simduct.core.distributions import Choice, Normal, Uniform
 from simduct.core.formula import Formula
 from simduct.core.values import Floats
-from simduct.kernel.binding import Binding, Start
+from simduct.kernel.binding import Binding, StartValue
 
 
 @runtime_checkable
@@ -32,7 +32,7 @@ def require_effective_starts(binding: Binding, choices: Mapping[str, Floats]) ->
         if name in choices:
             values = choices[name]
         elif name in binding.task.start:
-            values = _reach(binding.starts[name], binding.slots[name].shape)
+            values = _spanning_values(binding.starts[name], binding.slots[name].shape)
         else:
             continue
         values = values.reshape(-1, *binding.slots[name].shape)
@@ -41,7 +41,7 @@ def require_effective_starts(binding: Binding, choices: Mapping[str, Floats]) ->
     binding.model.require_effective(ranges)
 
 
-def _reach(start: Start, shape: tuple[int, ...]) -> Floats:
+def _spanning_values(start: StartValue, shape: tuple[int, ...]) -> Floats:
     """Return values that span a start, which for a `Normal` is three standard deviations."""
     values: list[ArrayLike]
     match source := start.source:

@@ -1,4 +1,4 @@
-"""A task bound to a model: where each signal is stored, and in which order all is computed."""
+"""Binds a task to a model: decides where each signal is stored, and the order of computation."""
 
 import graphlib
 import math
@@ -31,7 +31,7 @@ LONGEST_DELAY = 1000  # Periods.
 
 @dataclass(frozen=True)
 class Slot(Quantity):
-    """A signal and the first of its rows."""
+    """A signal's unit and shape, and the first of its rows in the state."""
 
     row: int
 
@@ -45,18 +45,18 @@ class Slot(Quantity):
 
 
 @dataclass(frozen=True)
-class Start:
-    """Where a signal's first value comes from. One that changes again has `every` periods."""
+class StartValue:
+    """The source of a signal's first value. It is drawn again each `every` periods, if not 0."""
 
     source: Floats | Distribution | Formula
     to_stored: Conversion
     every: int = 0
-    held_row: int = 0  # Says that `reset` chose this value, so it stays.
+    held_row: int = 0  # Not 0 in the state if `reset` chose the value, which then stays.
 
 
 @dataclass(frozen=True)
-class Actuator:
-    """An action: the rows of the agent's request, and of the commands that are under way."""
+class BoundAction:
+    """An action, with the rows of the policy's request and of the commands that are delayed."""
 
     signal: Signal
     request_row: int
@@ -65,8 +65,8 @@ class Actuator:
 
 
 @dataclass(frozen=True)
-class Term:
-    """A reward term. It has a `discount` if its formula is a potential.
+class RewardTerm:
+    """A reward term and its row. It has a `discount` if its formula is a shaping potential.
 
     With agents, `row` holds their sum, and the rows after it the part of each.
     """
@@ -77,15 +77,15 @@ class Term:
 
 
 class Binding:
-    """Everything about a task on a model that can be settled, or refused, before the first step.
+    """A task bound to a model, with all that can be decided or refused before the first step.
 
     Attributes:
         slots: Every signal by name, with the `previous_` ones that the task reads.
         starts: What a reset sets, in the order in which it must do so.
         derived: The derived signals, each after those that it reads.
-        first: What a reset computes once the model has answered, in order.
-        finished_row: For each agent from there on, the bits of the ends that it has met.
-        outside_row: Counts from 1 the signal that was outside the model's region in this step.
+        first: The signals that a reset computes after the model has been reset, in order.
+        finished_row: The first of one row for each agent, with a bit for each end that it has met.
+        outside_row: The row that numbers, from 1, the signal that is outside the model's region.
     """
 
     def __init__(self, task: Task, model: Model) -> None:
@@ -143,7 +143,7 @@ class Binding:
 
     @property
     def settable(self) -> list[str]:
-        """What the options of `reset` may choose."""
+        """The signals whose start values the options of `reset` may choose."""
         return list(dict.fromkeys([*self.starts, *self.interface.settable]))
 
     @property
@@ -157,11 +157,12 @@ class Binding:
         return [name for name in self.derived if name in self.interface.inputs]
 
     def rows_of(self, names: Iterable[str]) -> NDArray[np.uintp]:
+        """Return the row of each element of the named signals."""
         slots = [self.slots[name] for name in names]
         return np.array([slot.row + k for slot in slots for k in range(slot.size)], np.uintp)
 
     def affected_by(self, names: Iterable[str]) -> list[str]:
-        """The derived signals, drives apart, that change when `names` do; in order."""
+        """Return, in order, the derived signals that depend on `names`, apart from `drives`."""
         changed, affected = set(names), []
         for name, formula in self.derived.items():
             if name not in self.interface.inputs and changed.intersection(formula.reads):
@@ -178,7 +179,7 @@ class Binding:
             )
         return self.rows - count
 
-    def _terms(self) -> dict[str, Term]:
+    def _terms(self) -> dict[str, RewardTerm]:
         terms = {}
         for name, term in by_name("rewards", self.task.rewards).items():
             shaping = isinstance(term, Shaping)
@@ -190,7 +191,7 @@ class Binding:
                     "simduct itself compares it before and after the step."
                 )
             discount = term.discount if isinstance(term, Shaping) else None
-            terms[name] = Term(formula, discount, self._allocate(1 + self.agents))
+            terms[name] = RewardTerm(formula, discount, self._allocate(1 + self.agents))
         return terms
 
     def _read_names(self) -> set[str]:
@@ -227,30 +228,30 @@ class Binding:
             for name, each in {**settled, **earlier}.items()
         }
 
-    def _actuators(self) -> dict[str, Actuator]:
+    def _actuators(self) -> dict[str, BoundAction]:
         actuators = {}
         request_row = self._allocate(self.action_size)
         for name, signal in self.task.actions.items():
             what = f'The delay of "{name}"'
             delay = whole_steps(what, signal.delay, "periods", self.task.period, LONGEST_DELAY)
             queue_row = self._allocate(delay * signal.size)
-            actuators[name] = Actuator(signal, request_row, queue_row, delay)
+            actuators[name] = BoundAction(signal, request_row, queue_row, delay)
             request_row += signal.size
         return actuators
 
-    def _starts(self, formulas: Mapping[str, Formula]) -> dict[str, Start]:
+    def _starts(self, formulas: Mapping[str, Formula]) -> dict[str, StartValue]:
         starts = {}
         for name, value in self.interface.defaults.items():
-            starts[name] = Start(value, Conversion())
+            starts[name] = StartValue(value, Conversion())
         for name in self.interface.inputs:
             if name in self.task.derived and name not in starts:
                 slot = self.slots[name]
-                starts[name] = Start(np.zeros(slot.shape), slot.to_task.inverse())
+                starts[name] = StartValue(np.zeros(slot.shape), slot.to_task.inverse())
         for name, signal in self.task.actions.items():
             slot = self.slots[name]
             slot.require_clear(f'action "{name}"', name, signal.flat("high"), None)
             to_stored = slot.to_task.inverse()
-            starts[name] = Start(signal.rest.reshape(signal.shape), to_stored)
+            starts[name] = StartValue(signal.rest.reshape(signal.shape), to_stored)
         for name, given in self.task.start.items():
             starts[name] = self._start(name, formulas.get(name, given))
         for formula in formulas.values():
@@ -258,25 +259,28 @@ class Binding:
         reads = {name: formulas[name].reads if name in formulas else () for name in starts}
         return {name: starts[name] for name in _ordered(reads, "Give one a distribution.")}
 
-    def _start(self, name: str, given: object) -> Start:
+    def _start(self, name: str, given: object) -> StartValue:
         what, slot = f'The start of "{name}"', self.slots[name]
         if isinstance(given, Formula):
-            return Start(given, slot.stored_from(what, None))
+            return StartValue(given, slot.stored_from(what, None))
         if not isinstance(given, Distribution):
             value, unit = split_quantity(what, given)
             slot.require_clear(what, name, value, unit)
-            return Start(fit_shape(what, value, slot.shape), slot.stored_from(what, unit))
+            return StartValue(fit_shape(what, value, slot.shape), slot.stored_from(what, unit))
         fit_shape(what, np.empty(given.shape), slot.shape)
         slot.require_clear(what, name, given.extremes, given.unit)
         to_stored = slot.stored_from(what, given.unit)
         if given.every is None:
-            return Start(given, to_stored)
+            return StartValue(given, to_stored)
         what = f'The time between changes of "{name}"'
         every = whole_steps(what, given.every, "periods", self.task.period, LONGEST_HORIZON)
-        return Start(given, to_stored, every, self._allocate(1))
+        return StartValue(given, to_stored, every, self._allocate(1))
 
     def _first(self) -> list[str]:
-        """At a reset `previous_NAME` equals NAME, so a signal with memory needs a start."""
+        """Return the signals that a reset computes after the model has been reset, in order.
+
+        At a reset `previous_NAME` equals NAME, so a signal with memory needs a start value.
+        """
         reads = {n: f.reads for n, f in self.derived.items() if n not in self.starts}
         reads |= {n: (n.removeprefix(PREVIOUS),) for n in self.slots if n.startswith(PREVIOUS)}
         return _ordered(reads, "Give the derived signal its first value in start.")
@@ -286,7 +290,7 @@ class Binding:
 
 
 def _ordered(reads: Mapping[str, Iterable[str]], remedy: str) -> list[str]:
-    """The names in `reads`, each after those that it reads."""
+    """Return the names in `reads`, each after those that it reads."""
     try:
         return [name for name in graphlib.TopologicalSorter(reads).static_order() if name in reads]
     except graphlib.CycleError as error:

@@ -1,15 +1,18 @@
-"""Random numbers without a generator's state.
+"""A counter-based random number generator, which has no state to store.
 
-A draw is a hash of the seed, the episode, the step and a stream that is named after its signal.
-So it cannot depend on the batch, the threads, or any other draw.
+In the loop, a draw is a hash of the seed, the episode, the step and a stream that is named after
+its signal. So it cannot depend on the batch, the threads, or any other draw. Live tasks use
+`uniform_array`. Stored seeds rely on these exact numbers.
 """
 
 import hashlib
 import math
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from simduct.core.values import Floats
+from simduct.core.values import Array, Floats
 from simduct.kernel import rows
 from simduct.kernel.primitives import cosine
 
@@ -20,21 +23,24 @@ _SECOND = np.uint64(0x94D049BB133111EB)
 _PER_EPISODE = np.uint64(0xC2B2AE3D27D4EB4F)
 _PER_STEP = np.uint64(0xD1B54A32D192ED03)
 
+_Words = TypeVar("_Words", np.uint64, Array)
+
 
 def stream_of(purpose: str, name: str) -> int:
-    """The stream of a signal's first element. Its other elements count up from there."""
+    """Return the stream of a signal's first element. Its other elements count up from there."""
     digest = hashlib.blake2b(f"{purpose} {name}".encode(), digest_size=7).digest()
     return int.from_bytes(digest, "little")
 
 
-def _mix(z: np.uint64) -> np.uint64:
+def _mix(z: _Words) -> _Words:
+    """Return SplitMix64's output function of a 64-bit word, or of each word in an array."""
     z = (z ^ (z >> np.uint64(30))) * _FIRST
     z = (z ^ (z >> np.uint64(27))) * _SECOND
     return z ^ (z >> np.uint64(31))
 
 
 def key_of(x: Floats, i: int) -> np.uint64:
-    """The key for all draws of lane `i` in its present step."""
+    """Return the key for all draws of lane `i` of the block `x` in its present step."""
     seed = np.uint64(int(x[rows.SEED_HIGH, i])) << np.uint64(32) | np.uint64(
         int(x[rows.SEED_LOW, i])
     )
@@ -43,11 +49,19 @@ def key_of(x: Floats, i: int) -> np.uint64:
 
 
 def uniform(key: np.uint64, stream: int) -> float:
-    """From 0 up to, but never, 1."""
+    """Return a draw that is uniform on [0, 1)."""
     return float(np.int64(_mix(key + np.uint64(stream) * _GOLDEN) >> np.uint64(11))) * 2.0**-53
 
 
 def normal(key: np.uint64, stream: int) -> float:
-    """A standard Gaussian, by the Box-Muller transform."""
+    """Return a draw from the standard normal distribution, by the Box-Muller transform."""
     radius = math.sqrt(-2.0 * math.log(1.0 - uniform(key, stream)))
     return radius * cosine(math.tau * uniform(key, ~stream))
+
+
+def uniform_array(seeds: ArrayLike, *counters: ArrayLike) -> Floats:
+    """Return draws on [0, 1) that depend only on `seeds` and `counters`, which broadcast."""
+    words = _mix(np.array(seeds, np.uint64, ndmin=1) + _GOLDEN)
+    for counter in counters:
+        words = _mix((words ^ np.asarray(counter).astype(np.uint64)) + _GOLDEN)
+    return np.asarray((words >> 11) * 2.0**-53)

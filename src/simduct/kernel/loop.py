@@ -52,9 +52,11 @@ def plain_loop(binding: Binding) -> Entries:
 
 
 def write_loop(binding: Binding, program: Program) -> Entries:
-    """The functions that a batch calls, for a fused model or for one that is stepped outside.
+    """Return the functions that a batch calls, by name.
 
-    Actions come flat. Each function that can meet faults returns how many it met.
+    A model inside the loop gets `step`. One that is advanced outside gets `act` and `conclude`.
+    Actions come as one flat array, and are copied to `recorded`. Each function that can meet faults
+    returns how many it met.
     """
     substeps = binding.substeps
     request_row, action_size = binding.request_row, binding.action_size
@@ -67,10 +69,10 @@ def write_loop(binding: Binding, program: Program) -> Entries:
         [np.full(s.size, len(s.levels) - 1 if s.levels else largest) for s in signals]
     )
 
-    def act_on(state: Floats, block: int, count: int, actions: Array, taped: Array) -> None:
+    def act_on(state: Floats, block: int, count: int, actions: Array, recorded: Array) -> None:
         x, first = block_of(state, block), block * LANES
         for k in range(count * action_size):
-            taped[unsigned(first * action_size + k)] = actions[unsigned(first * action_size + k)]
+            recorded[unsigned(first * action_size + k)] = actions[unsigned(first * action_size + k)]
         for i in lanes(count):
             x[STEP, i] += 1.0
             for k in range(action_size):
@@ -82,9 +84,10 @@ def write_loop(binding: Binding, program: Program) -> Entries:
         x[RESETS, i] += 1.0
         x[STEP, i] = x[ENDED, i] = x[FAULT, i] = x[ENDS, i] = x[REWARD, i] = 0.0
 
-    def show(state: Floats, block: int, count: int, observations: Array) -> int:
-        """Check and observe every lane. Those with a fault keep their last observation, and get
-        a bit in the result.
+    def check_and_observe(state: Floats, block: int, count: int, observations: Array) -> int:
+        """Mark the lanes that have diverged, and write the observations of a block.
+
+        Lanes with a fault keep their last observation. The result has a bit for each of them.
         """
         x, first = block_of(state, block), block * LANES
         faulted = 0
@@ -105,7 +108,7 @@ def write_loop(binding: Binding, program: Program) -> Entries:
                 out[unsigned(first + i), k] = x[observation_row + k, i]
         return faulted
 
-    def report(
+    def write_outcomes(
         state: Floats,
         block: int,
         count: int,
@@ -115,7 +118,10 @@ def write_loop(binding: Binding, program: Program) -> Entries:
         truncated: Flags,
         horizon: float,
     ) -> int:
-        """A loop for each array is quicker than one for all, as their widths differ."""
+        """Write a block's rewards and endings, and return its number of faults.
+
+        A loop for each array is quicker than one for all, as their element sizes differ.
+        """
         x, first = block_of(state, block), block * LANES
         for i in lanes(count):
             rewards[unsigned(first + i)] = x[REWARD, i]
@@ -136,7 +142,7 @@ def write_loop(binding: Binding, program: Program) -> Entries:
         return faults
 
     def check(actions: Array) -> bool:
-        """Whether every action is finite, or one of its signal's levels."""
+        """Return whether every action is finite, or the index of one of its signal's levels."""
         good = True
         for i in range(len(actions) // action_size):
             for k in range(action_size):
@@ -147,7 +153,7 @@ def write_loop(binding: Binding, program: Program) -> Entries:
     def step(
         state: Floats,
         actions: Array,
-        taped: Array,
+        recorded: Array,
         observations: Array,
         rewards: Floats,
         terminated: Flags,
@@ -160,11 +166,11 @@ def write_loop(binding: Binding, program: Program) -> Entries:
         faults = 0
         for block in range(start, stop):
             x, count = block_of(state, block), min(LANES, len(rewards) - block * LANES)
-            act_on(state, block, count, actions, taped)
+            act_on(state, block, count, actions, recorded)
             for n in range(substeps):
                 sweep(program.substep, x, count, n)
-            sweep(program.judge, x, count)
-            sweep(program.vary, x, count)
+            sweep(program.score, x, count)
+            sweep(program.redraw, x, count)
             ended = marked(x, ENDED)  # A test of each lane would be mispredicted at each reset.
             while ended:
                 i = lowest(ended)
@@ -173,12 +179,14 @@ def write_loop(binding: Binding, program: Program) -> Entries:
                 begin(x, i)
                 attempt(program.draw, x, i)
                 attempt(program.settle, x, i)
-            faulted = show(state, block, count, observations)
-            faults += report(state, block, count, faulted, rewards, terminated, truncated, horizon)
+            faulted = check_and_observe(state, block, count, observations)
+            faults += write_outcomes(
+                state, block, count, faulted, rewards, terminated, truncated, horizon
+            )
         return faults
 
     def draw(state: Floats, mask: Flags, cleared: bool) -> None:
-        """Begin new episodes. If `cleared`, the caller has already chosen some start values."""
+        """Draw the masked instances' start values. If `cleared`, the caller has chosen some."""
         for block in range(len(state)):
             x, count = block_of(state, block), min(LANES, len(mask) - block * LANES)
             for i in lanes(count):
@@ -189,23 +197,23 @@ def write_loop(binding: Binding, program: Program) -> Entries:
                     attempt(program.draw, x, i)
 
     def settle(state: Floats, mask: Flags, observations: Array) -> int:
-        """Finish what `draw` began, and give the observations of all instances."""
+        """Complete the reset that `draw` began, and write the observations of all instances."""
         faults = 0
         for block in range(len(state)):
             x, count = block_of(state, block), min(LANES, len(mask) - block * LANES)
             for i in lanes(count):
                 if mask[block * LANES + i]:
                     attempt(program.settle, x, i)
-            show(state, block, count, observations)
+            check_and_observe(state, block, count, observations)
             for i in lanes(count):
                 faults += mask[block * LANES + i] & (x[FAULT, i] != 0.0)
         return faults
 
-    def act(state: Floats, actions: Array, taped: Array) -> None:
-        """The part of `step` before the model advances."""
+    def act(state: Floats, actions: Array, recorded: Array) -> None:
+        """Do the part of `step` that comes before the model advances."""
         for block in range(len(state)):
             count = min(LANES, len(actions) // action_size - block * LANES)
-            act_on(state, block, count, actions, taped)
+            act_on(state, block, count, actions, recorded)
 
     def conclude(
         state: Floats,
@@ -215,14 +223,16 @@ def write_loop(binding: Binding, program: Program) -> Entries:
         truncated: Flags,
         horizon: float,
     ) -> int:
-        """The part of `step` after the model has advanced, without the resets."""
+        """Do the part of `step` that comes after the model has advanced, without the resets."""
         faults = 0
         for block in range(len(state)):
             x, count = block_of(state, block), min(LANES, len(rewards) - block * LANES)
-            sweep(program.judge, x, count)
-            sweep(program.vary, x, count)
-            faulted = show(state, block, count, observations)
-            faults += report(state, block, count, faulted, rewards, terminated, truncated, horizon)
+            sweep(program.score, x, count)
+            sweep(program.redraw, x, count)
+            faulted = check_and_observe(state, block, count, observations)
+            faults += write_outcomes(
+                state, block, count, faulted, rewards, terminated, truncated, horizon
+            )
         return faults
 
     stepping: Entries = {"step": step} if binding.stepper else {"act": act, "conclude": conclude}

@@ -31,7 +31,7 @@ _COLDEST = 70  # Kelvins. Fewer, given for a signal in degrees Celsius, are rath
 
 @dataclass(frozen=True)
 class Quantity:
-    """A signal as both sides see it. It is stored in the model's unit, if the model knows it.
+    """A signal's shape and its units in the task and the model. It is stored in the model's unit.
 
     Attributes:
         unit: The task's unit, or None for a plain number.
@@ -59,7 +59,7 @@ class Quantity:
             )
 
     def require_clear(self, what: str, name: str, values: Floats, unit: str | None) -> None:
-        """Refuse start values that may be meant in another sense than they would be taken in."""
+        """Refuse start values whose unit, or whose meaning as a temperature, is ambiguous."""
         if unit is None and (np.any(values) or self.to_task.offset):
             self.require_unit(what, name)
         given = parse_unit(what, (self.unit if unit is None else unit) or "")
@@ -78,21 +78,21 @@ class Quantity:
             )
 
     def stored_from(self, what: str, unit: str | None) -> Conversion:
-        """How to store a value that is given in `unit`; None means the task's."""
+        """Return the conversion to the stored value from `unit`. None means the task's unit."""
         given = Conversion() if unit is None else conversion(what, unit, self.unit or "")
         back = self.to_task.inverse()
         return Conversion(given.scale * back.scale, back(given.offset))
 
 
 def provided_names(task: Task, interface: Interface) -> list[str]:
-    """Every signal that has a value, apart from the `previous_` ones."""
+    """Return the name of every signal that has a value, apart from the `previous_` ones."""
     return list(
         dict.fromkeys([*interface.signals, *task.actions, *task.start, *task.derived, TIME])
     )
 
 
 def check_names(task: Task, interface: Interface, formulas: Iterable[Formula]) -> set[str]:
-    """Raise unless each name has one source and a use. Returns all that the task reads."""
+    """Raise unless each name has one source and a use. Return the names that the task reads."""
     provided = provided_names(task, interface)
     readable = [*provided, *(PREVIOUS + name for name in provided)]
     read = set(task.observations)
@@ -151,7 +151,7 @@ def _check_start(task: Task, interface: Interface, used: set[str]) -> None:
 
 
 def quantities(task: Task, interface: Interface) -> dict[str, Quantity]:
-    """Settle every signal. One that is a copy of another takes that one's unit by default."""
+    """Return every signal's `Quantity`. A copy of another signal takes its unit by default."""
     names = provided_names(task, interface)
     require_count("The number of signals", len(names), MOST_SIGNALS)
     found = {name: quantity(name, task, interface) for name in names}
@@ -182,7 +182,7 @@ def _copied(name: str, task: Task, found: Mapping[str, Quantity]) -> str | None:
 
 
 def quantity(name: str, task: Task, interface: Interface, copied: str | None = None) -> Quantity:
-    """Settle what the task and the model say about one signal.
+    """Return the `Quantity` that follows from what the task and the model say about one signal.
 
     Args:
         copied: The unit of the signal that it is a copy of.

@@ -17,22 +17,22 @@ from simduct.kernel.stops import plain_fault
 
 
 def block_of(state: Floats, block: int) -> Floats:
-    """One block. Compiled, its width is a constant and it has no reference count to keep."""
+    """Return one block of the state. Compiled, it has a constant width and no reference count."""
     return state[block]  # type: ignore[no-any-return]
 
 
 def with_width(table: NDArray[Any], width: int) -> NDArray[Any]:
-    """`table` itself. Compiled, the length of its rows is then a constant."""
+    """Return `table` unchanged. Compiled, this makes the length of its rows a constant."""
     return table
 
 
 def unsigned(index: int) -> int:
-    """`index` itself. Compiled, it is spared the test for counting from the end."""
+    """Return `index` unchanged. Compiled, this drops the test for a negative index."""
     return index
 
 
 def marked(x: Floats, row: int) -> int:
-    """A bit for each lane in which that row is not 0. Compiled, a few vector instructions."""
+    """Return a bit for each lane in which `row` is not 0. Compiled, this is vectorised."""
     return sum(1 << int(i) for i in np.flatnonzero(x[row]))
 
 
@@ -41,6 +41,7 @@ def bit(i: int) -> int:
 
 
 def lowest(bits: int) -> int:
+    """Return the position of the lowest bit that is set."""
     return (bits & -bits).bit_length() - 1
 
 
@@ -49,7 +50,7 @@ def lanes(count: int) -> Iterable[int]:
 
 
 def scratch(size: int) -> Floats:
-    """Room for one array argument. Compiled, it is on the caller's stack."""
+    """Return uninitialised room for an array argument. Compiled, it is on the caller's stack."""
     return np.empty(size)
 
 
@@ -58,15 +59,15 @@ def shaped(flat: Floats, shape: Shape) -> Floats:
 
 
 def cosine(angle: float) -> float:
-    """Compiled, this is a polynomial, which can be vectorised."""
+    """Return the cosine. Compiled, this is a polynomial, which can be vectorised."""
     return math.cos(angle)
 
 
 def attempt(stage: Callable[..., None], x: Floats, i: int, *more: int) -> None:
-    """Run a stage that calls users' functions, on one lane.
+    """Run a stage that calls users' functions on one lane, and record an exception as its fault.
 
     An arithmetic error is a `diverged` fault. Any other exception is an `error` fault in compiled
-    code, while here it goes on to the debugger.
+    code, while here it propagates, so that a debugger can catch it.
     """
     try:
         if not (x[rows.ENDED, i] or x[rows.FAULT, i]):

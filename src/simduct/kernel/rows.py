@@ -1,4 +1,4 @@
-"""How a batch lies in memory.
+"""The memory layout of a batch's state.
 
 All state is one float64 array of shape (blocks, rows, LANES). An instance is one lane of one
 block, and each of its numbers has a row. As a block's rows lie at distances known when compiling,

@@ -19,7 +19,7 @@ MOST_BYTES = 16 << 30
 
 
 class Table:
-    """All numbers of all instances, laid out as `rows` describes."""
+    """The state array of a batch, laid out as `rows` describes, with access by instance and row."""
 
     def __init__(self, binding: Binding, count: int) -> None:
         self.count = require_count("num_envs", count, MOST_INSTANCES)
@@ -36,7 +36,7 @@ class Table:
         self.state: Floats = room[skip : skip + math.prod(shape)].reshape(shape)
 
     def row(self, row: int) -> Floats:
-        """A copy of one row, with a value for each instance."""
+        """Return a copy of one row, with a value for each instance."""
         return self.state[:, row].flatten()[: self.count]
 
     def get(self, indices: Indices | int, where: int | slice) -> Any:
@@ -46,18 +46,18 @@ class Table:
         self.state[indices // LANES, where, indices % LANES] = values
 
     def places(self, where: NDArray[np.uintp]) -> Indices:
-        """Where some rows lie in the flattened state, with a line for each instance."""
+        """Return the indices of the rows `where` in the flattened state, by instance and row."""
         blocks, lanes = np.divmod(np.arange(self.count)[:, None], LANES)
         return np.asarray((blocks * self.state.shape[1] + where.astype(np.intp)) * LANES + lanes)
 
     def signal(self, name: str) -> Floats:
-        """A signal of every instance, in the task's unit."""
+        """Return a signal's value for every instance, in the task's unit."""
         slot = self._slots[name]
         stored = self.state[:, slot.rows].transpose(0, 2, 1).reshape(-1, *slot.shape)
         return slot.to_task(stored[: self.count])  # type: ignore[no-any-return]
 
     def seed(self, indices: Indices, seeds: NDArray[np.uint64]) -> None:
-        """Make the next episode of these instances the first of their seeds."""
+        """Seed these instances, so that the next episode of each is its episode 0."""
         self.set(indices, rows.SEED_LOW, (seeds & np.uint64(0xFFFFFFFF)).astype(np.float64))
         self.set(indices, rows.SEED_HIGH, (seeds >> np.uint64(32)).astype(np.float64))
         self.set(indices, rows.EPISODE, -1.0)

@@ -1,4 +1,4 @@
-"""Why, and at which line, a user's function stopped before it had a result.
+"""Records why, and at which line, a user's function stopped before it had a result.
 
 A stop is a fault of one instance. Its code travels in the fraction of the instance's FAULT row,
 whose whole part is the kind of fault, so that a batch needs no further row for it.
@@ -17,7 +17,7 @@ FIRST_ERROR = 8  # A reason below this is a fault of the kind "diverged", and th
 
 
 class Reason(enum.IntEnum):
-    """A stop's code is the number of its line, times `REASONS_PER_LINE`, plus one of these."""
+    """The reason for a stop. Its code is this plus `REASONS_PER_LINE` times its line's rank."""
 
     ZERO_DIVISION = 0
     DOMAIN = 1
@@ -57,7 +57,7 @@ _PHRASES = {
 
 
 @dataclass(frozen=True)
-class Line:
+class SourceLine:
     """A line of a user's function."""
 
     function: str
@@ -71,7 +71,7 @@ class Line:
 _plain_causes: dict[str, int] = {}  # Plain Python numbers its stops as it meets them.
 
 
-def compiled_cause(lines: Sequence[Line], fault: float) -> str | None:
+def compiled_cause(lines: Sequence[SourceLine], fault: float) -> str | None:
     """Return the sentence for the stop in a FAULT row, or None if it holds no stop.
 
     `lines` are those that the compiler numbered, from 1.
@@ -83,7 +83,7 @@ def compiled_cause(lines: Sequence[Line], fault: float) -> str | None:
 def plain_fault(error: Exception) -> float:
     """Return the value of the FAULT row for an arithmetic error of plain Python."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    line = Line(frame.name, frame.filename, frame.lineno)
+    line = SourceLine(frame.name, frame.filename, frame.lineno)
     ours = type(error).__module__.startswith("simduct.")  # Its message has the user's line.
     cause = str(error) if ours else line.sentence(f"raises {type(error).__name__}")
     return rows.DIVERGED + FRACTION * _plain_causes.setdefault(cause, len(_plain_causes) + 1)

@@ -48,7 +48,7 @@ def require_stated_limits(name: str, task: Task, quantity: Quantity) -> None:
 
 
 class FunctionChecker:
-    """Follows the signals through a task's functions, each after those whose results it reads."""
+    """Checks the units in a task's functions. Give it each after those whose results it reads."""
 
     def __init__(self, quantities: Mapping[str, Quantity], interface: Interface) -> None:
         self._quantities, self._interface = quantities, interface
@@ -57,7 +57,7 @@ class FunctionChecker:
             self._set(name, traced_signal(name, each.unit, is_array=bool(each.shape)))
 
     def fix(self, name: str, value: float) -> None:
-        """Note that a signal is constant. A plain number can then be followed as a factor."""
+        """Declare a signal constant. If it has no dimension, it is traced as a known factor."""
         if not parse_unit(name, self._quantities[name].unit or "").dimensions:
             self._signals[name] = self._signals[PREVIOUS + name] = Known(value)
 
@@ -129,7 +129,7 @@ class FunctionChecker:
 
 
 def _depends_on_unit(number: float, quantity: Quantity, notes: Notes) -> bool:
-    """Whether a limit or set point for a signal could be in SI as well as in the model's unit."""
+    """Return whether a limit or set point for a signal could be in SI or in the model's unit."""
     if not quantity.to_task.offset:
         return number != 0
     # A function that has a number such as 273.15 or 353.15 is written for kelvins.

@@ -10,7 +10,7 @@ from simduct.spaces.nesting import leaves, name_of, numbers_in
 
 
 def elements(values: Mapping[str, Any], largest: float = np.inf) -> dict[str, float]:
-    """Arrays with more than `largest` elements, such as images, are left out."""
+    """Return each number in `values` by name, leaving out arrays of over `largest` elements."""
     return {
         name_of(name, place): float(number)
         for root, value in values.items()
@@ -23,7 +23,7 @@ def elements(values: Mapping[str, Any], largest: float = np.inf) -> dict[str, fl
 def bounds(
     root: str, space: spaces.Space[Any], largest: float = np.inf
 ) -> dict[str, tuple[float, float]]:
-    """Those of the elements of each `Box`."""
+    """Return the limits of each element of each `Box` of up to `largest` elements, by name."""
     return {
         name_of(root, keys + place): (float(leaf.low[place]), float(leaf.high[place]))
         for keys, leaf in leaves(space)
@@ -33,7 +33,10 @@ def bounds(
 
 
 def extremes(space: spaces.Space[Any], far: float = 1.0) -> tuple[Any, Any] | None:
-    """The lowest and the highest action of a space of arrays. `far` stands in for no limit."""
+    """Return the lowest and highest action, or None unless `space` is a space of arrays.
+
+    An end without a limit lies `far` from zero, or from the other end if that is beyond zero.
+    """
     match space:
         case spaces.Box():
             low = np.where(space.bounded_below, space.low, np.minimum(space.high, 0) - far)

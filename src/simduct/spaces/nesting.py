@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 
 Space: TypeAlias = spaces.Space[Any]
 Keys: TypeAlias = tuple[Any, ...]
-"""The way from a nested space or value to one of its parts."""
+"""The keys and indices that lead from a nested space or value to one of its parts."""
 
 
 def parts_of(space: Any) -> dict[Any, Space]:
-    """Those of a Dict or a Tuple."""
+    """Return the subspaces of a Dict or a Tuple, by key or index."""
     return dict(space.items() if isinstance(space, spaces.Dict) else enumerate(space))
 
 
 def leaves(space: Space, keys: Keys = ()) -> Iterator[tuple[Keys, Space]]:
-    """The spaces that are neither, in the order of Gymnasium's `flatten`."""
+    """Yield each subspace that is no Dict or Tuple, with its keys, in the order of `flatten`."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in parts_of(space).items():
             yield from leaves(part, (*keys, key))
@@ -30,7 +30,7 @@ def leaves(space: Space, keys: Keys = ()) -> Iterator[tuple[Keys, Space]]:
 
 
 def nested(space: Space, value_of: Callable[[Keys, Any], Any], keys: Keys = ()) -> Any:
-    """A value of `space`, from a function that is called with each of its `leaves` in turn."""
+    """Build a value of `space` by calling `value_of` with each of its `leaves` in turn."""
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         return value_of(keys, space)
     values = {key: nested(part, value_of, (*keys, key)) for key, part in parts_of(space).items()}
@@ -51,12 +51,12 @@ def part_at(value: Any, keys: Keys) -> Any:
 
 
 def name_of(root: str, keys: Sequence[Any]) -> str:
-    """As in `action['arm'][2]`."""
+    """Return the name of a part of a nested value, such as `action['arm'][2]`."""
     return root + "".join(f"[{key!r}]" for key in keys)
 
 
 def numbers_in(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
-    """Each number or array within nested mappings and sequences, with its name."""
+    """Yield each number or array within nested mappings and sequences, with its name."""
     if isinstance(value, dict | tuple | list):
         for key, part in value.items() if isinstance(value, dict) else enumerate(value):
             yield from numbers_in(name_of(name, [key]), part)
@@ -65,7 +65,7 @@ def numbers_in(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
 
 
 def first_non_finite(name: str, value: Any) -> tuple[str, float] | None:
-    """The name of the first such number within `value`, and that number."""
+    """Return the name and value of the first NaN or infinity within `value`, if there is one."""
     for part, array in numbers_in(name, value):
         if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
             place = np.argwhere(~finite)[0].tolist()

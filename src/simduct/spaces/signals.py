@@ -10,10 +10,11 @@ from simduct.core.errors import InputError
 from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.core.values import Array, Floats, Shape, as_array
+from simduct.spaces.scaling import to_scaled
 
 
 def observation_space(task: Task) -> spaces.Box:
-    """One flat vector: the observed signals in their order, each array row by row."""
+    """Return the flat `Box` of a task's observed signals, in their order, each array row by row."""
     return _box(
         task.dtype,
         (
@@ -40,7 +41,7 @@ def _box(dtype: str, ranges: Iterable[tuple[Floats, Floats]]) -> spaces.Box:
 
 
 def flat_actions(actions: object, shape: Shape, dtype: type[np.generic]) -> Array:
-    """`actions` as the loop takes them: flat, contiguous, and of exactly `dtype`."""
+    """Return `actions` flat, contiguous and of exactly `dtype`. Raise unless they have `shape`."""
     array = as_array(actions)
     if array.dtype.type is not dtype:
         if array.dtype.kind not in "biuf":
@@ -57,7 +58,7 @@ def _is_whole(array: Array) -> bool:
 
 
 def explain_actions(task: Task, actions: Array) -> InputError:
-    """Name the first of the flat `actions` that the loop's check refused."""
+    """Return the error that names the first of the flat `actions` that is not allowed."""
     elements = [(n, s) for n, s in task.actions.items() for _ in range(s.size)]
     table = actions.reshape(-1, len(elements))
     bad = np.column_stack([_is_bad(table[:, k], s) for k, (_, s) in enumerate(elements)])
@@ -72,7 +73,7 @@ def explain_actions(task: Task, actions: Array) -> InputError:
 
 
 def require_allowed(task: Task, actions: Array) -> None:
-    """The loop's check, for one instance."""
+    """Raise unless each action of one instance is finite, or the index of one of its levels."""
     signals = [signal for signal in task.actions.values() for _ in range(signal.size)]
     if any(map(_is_bad, actions, signals)):
         raise explain_actions(task, actions)
@@ -85,16 +86,15 @@ def _is_bad(values: Array, signal: Signal) -> Array:
 
 
 def resting_action(task: Task) -> Array:
-    """The one that comes closest to each signal's safe command."""
+    """Return the action that comes closest to each signal's safe command."""
     space = action_space(task)
     actions = np.hstack([closest_action(signal, signal.rest) for signal in task.actions.values()])
     return actions.reshape(space.shape or ()).astype(space.dtype)
 
 
 def closest_action(signal: Signal, commands: Floats) -> Array:
-    """The actions that come closest to `commands`."""
+    """Return the actions that come closest to `commands`, which are in the signal's unit."""
     commands = np.clip(commands, signal.flat("low"), signal.flat("high"))
     if signal.levels:
         return np.abs(commands[..., None] - np.array(signal.levels)).argmin(axis=-1)  # type: ignore[no-any-return]
-    middle, half = signal.scaling
-    return (commands - middle) / half
+    return to_scaled(commands, *signal.scaling)

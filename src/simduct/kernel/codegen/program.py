@@ -13,24 +13,25 @@ from simduct.core.formula import Formula
 from simduct.core.units.conversion import Conversion
 from simduct.core.values import PREVIOUS, TIME, Floats
 from simduct.kernel import rows
-from simduct.kernel.binding import Actuator, Binding, Start
+from simduct.kernel.binding import Binding, BoundAction, StartValue
 from simduct.kernel.codegen.scoring import write_scores
 from simduct.kernel.codegen.writer import Writer
 from simduct.kernel.draws import stream_of
+from simduct.spaces.scaling import Pair, slew_per_step, write_command, write_observation, write_slew
 
 
 @dataclass(frozen=True)
 class Program:
-    """Functions of a block and a lane, in the order in which an episode meets them.
+    """The generated stages of one instance, as functions of a block and a lane, in their order.
 
     Attributes:
         clear: Marks every start value as not chosen, which is NaN.
-        draw: Gives each start value that was not chosen.
+        draw: Draws each start value that was not chosen.
         settle: Completes the signals once the model has been reset.
         act: Turns the agent's request into the model's inputs.
         substep: Advances a fused model by its n-th solver step.
-        judge: Computes derived signals, end conditions and rewards.
-        vary: Draws anew what is due, after the reward and before the observation.
+        score: Computes derived signals, end conditions and rewards.
+        redraw: Draws again the start values that are due, between the reward and the observation.
         sane: Whether all signals and rewards are finite and within their sanity bounds.
         observe: Writes the observation.
     """
@@ -40,15 +41,16 @@ class Program:
     settle: Callable[[Floats, int], None]
     act: Callable[[Floats, int], None]
     substep: Callable[[Floats, int, int], None]
-    judge: Callable[[Floats, int], None]
-    vary: Callable[[Floats, int], None]
+    score: Callable[[Floats, int], None]
+    redraw: Callable[[Floats, int], None]
     sane: Callable[[Floats, int], bool]
     observe: Callable[[Floats, int], None]
 
 
 def write_program(binding: Binding) -> Program:
+    """Generate the stages of a task on a model, as plain Python functions."""
     code = Writer(binding.slots)
-    for write in (_clear, _draw, _settle, _act, _substep, _judge, _vary, _sane, _observe):
+    for write in (_clear, _draw, _settle, _act, _substep, _score, _redraw, _sane, _observe):
         write(code, binding)
     names = code.run()
     return Program(**{name: names[name] for name in Program.__annotations__})
@@ -61,7 +63,7 @@ def _clear(code: Writer, binding: Binding) -> None:
 
 
 def _draw(code: Writer, binding: Binding) -> None:
-    """A model may have hundreds of constants, so they come from a table, not a line each."""
+    """Write `draw`. Constants come from a table, as a model may have hundreds of them."""
     constants = {
         name: start.to_stored(start.source).ravel()
         for name, start in binding.starts.items()
@@ -85,15 +87,13 @@ def _draw(code: Writer, binding: Binding) -> None:
                 _start_value(code, binding, name, start)
             if actuator := binding.actuators.get(name):
                 with code.elements(slot.size):
-                    code.line(f"command = {code.read(name)}")
-                    _hold_in_range(code, actuator)
-                    _apply(code, binding, name)
+                    _apply(code, binding, name, code.clip(code.read(name), *_range(actuator)))
         _check(code, binding, others, "0.0")
         with code.block("if not sane:"):
             code.line(f"{code.cell(rows.FAULT)} = {rows.DIVERGED}")
 
 
-def _start_value(code: Writer, binding: Binding, name: str, start: Start) -> None:
+def _start_value(code: Writer, binding: Binding, name: str, start: StartValue) -> None:
     slot, source, stream = binding.slots[name], start.source, stream_of("start", name)
     if isinstance(source, Formula):
         code.store(name, code.call(source)[0], start.to_stored)
@@ -132,7 +132,7 @@ def _settle(code: Writer, binding: Binding) -> None:
             if name in binding.derived:
                 _derive(code, binding, [name])
             else:
-                _remember(code, binding, name)
+                _copy_to_previous(code, binding, name)
         for name, actuator in binding.actuators.items():
             size = actuator.signal.size
             if actuator.delay:
@@ -145,7 +145,7 @@ def _act(code: Writer, binding: Binding) -> None:
     with code.function("act"):
         for name in binding.slots:
             if name.startswith(PREVIOUS):
-                _remember(code, binding, name)
+                _copy_to_previous(code, binding, name)
         for name, actuator in binding.actuators.items():
             with code.elements(actuator.signal.size):
                 _command(code, binding, name, actuator)
@@ -162,13 +162,11 @@ def _act(code: Writer, binding: Binding) -> None:
             code.line(f"{code.cell(binding.outside_row)} = outside")
 
 
-def _command(code: Writer, binding: Binding, name: str, actuator: Actuator) -> None:
-    """Scale, clip, delay and slew. The last two give the same result in either order."""
+def _command(code: Writer, binding: Binding, name: str, actuator: BoundAction) -> None:
+    """Write an action's scaling, clipping, delay and slew limit. The last two commute."""
     signal, request = actuator.signal, code.at(actuator.request_row)
     if signal.levels is None:
-        middle, half = signal.scaling
-        code.line(f"command = {code.affine(request, half, middle)}")
-        _hold_in_range(code, actuator)
+        code.line(f"command = {write_command(code, request, signal.scaling, _range(actuator))}")
     elif len(signal.levels) == 2:  # A select is vectorised where a look-up is not.
         code.line(f"command = {signal.levels[1]!r} if {request} > 0.0 else {signal.levels[0]!r}")
     else:
@@ -181,21 +179,20 @@ def _command(code: Writer, binding: Binding, name: str, actuator: Actuator) -> N
         with code.block(f"for j in range({actuator.delay}):"):
             waiting = f"x[j * {signal.size} + {code.index(actuator.queue_row)}, i]"
             code.line(f"command, {waiting} = {waiting}, command")
+    command = "command"
     if signal.slew is not None:
-        most = code.number(signal.flat("slew") * binding.task.period)
         code.line(f"last = {code.read(name)}")
-        code.clip("command", f"last - {most}", f"last + {most}")
-    _apply(code, binding, name)
+        command = write_slew(code, command, "last", slew_per_step(signal, binding.task.period))
+    _apply(code, binding, name, command)
 
 
-def _hold_in_range(code: Writer, actuator: Actuator) -> None:
-    low, high = actuator.signal.flat("low"), actuator.signal.flat("high")
-    code.clip("command", code.number(low), code.number(high))
+def _range(actuator: BoundAction) -> Pair:
+    return actuator.signal.flat("low"), actuator.signal.flat("high")
 
 
-def _apply(code: Writer, binding: Binding, name: str) -> None:
+def _apply(code: Writer, binding: Binding, name: str, command: str) -> None:
     slot = binding.slots[name]
-    code.line(f"{code.at(slot.row)} = {code.converted('command', slot.to_task.inverse())}")
+    code.line(f"{code.at(slot.row)} = {code.converted(command, slot.to_task.inverse())}")
 
 
 def _substep(code: Writer, binding: Binding) -> None:
@@ -217,16 +214,16 @@ def _call_model(code: Writer, formula: Formula, time: str) -> None:
         code.store(name, result, Conversion())
 
 
-def _judge(code: Writer, binding: Binding) -> None:
-    with code.function("judge"):
+def _score(code: Writer, binding: Binding) -> None:
+    with code.function("score"):
         _measure(code, binding)
         _derive(code, binding, [name for name in binding.derived if name not in binding.drives])
         write_scores(code, binding)
 
 
-def _vary(code: Writer, binding: Binding) -> None:
+def _redraw(code: Writer, binding: Binding) -> None:
     changing = {name: start for name, start in binding.starts.items() if start.every}
-    with code.function("vary"):
+    with code.function("redraw"):
         for name, start in changing.items():
             due = f"int({code.cell(rows.STEP)}) % {start.every} == 0"
             with code.block(f"if {due} and {code.cell(start.held_row)} == 0.0:"):
@@ -236,7 +233,10 @@ def _vary(code: Writer, binding: Binding) -> None:
 
 
 def _sane(code: Writer, binding: Binding) -> None:
-    """Start values that never change were checked when drawn. A bad term spoils the reward."""
+    """Write `sane`, which checks the signals that can change, and the sum of the reward terms.
+
+    Start values that never change were checked when they were drawn.
+    """
     changing = [name for name, start in binding.starts.items() if start.every]
     loose = [n for n, signal in binding.task.actions.items() if signal.sane or not signal.bounded]
     names = [*binding.interface.outputs, *binding.derived, *changing, *loose]
@@ -246,7 +246,7 @@ def _sane(code: Writer, binding: Binding) -> None:
 
 
 def _check(code: Writer, binding: Binding, names: Iterable[str], total: str) -> None:
-    """Set `sane`. Signals without a bound of their own share one test, of their sum."""
+    """Write the tests that set `sane`. Signals without a bound share one test, of their sum."""
     code.line(f"sane, total = True, {total}")
     for name in names:
         low, high = binding.slots[name].sane
@@ -270,11 +270,9 @@ def _observe(code: Writer, binding: Binding) -> None:
                 if np.any(signal.noise):
                     draw = f"normal(key, {code.index(stream_of('noise', name))})"
                     code.line(f"seen += {code.number(signal.flat('noise'))} * {draw}")
-                middle, half = signal.scaling
-                code.line(f"seen = {code.affine(code.affine('seen', 1.0, -middle), 1 / half, 0.0)}")
-                if signal.clipped:
-                    code.clip("seen", *map(code.number, signal.seen_range))
-                code.line(f"{code.at(row)} = seen")
+                ends = signal.seen_range if signal.clipped else None
+                seen = write_observation(code, "seen", signal.scaling, ends)
+                code.line(f"{code.at(row)} = {seen}")
             row += signal.size
 
 
@@ -283,7 +281,7 @@ def _derive(code: Writer, binding: Binding, names: Iterable[str]) -> None:
         code.store(name, code.call(binding.derived[name])[0], binding.slots[name].to_task.inverse())
 
 
-def _remember(code: Writer, binding: Binding, previous: str) -> None:
+def _copy_to_previous(code: Writer, binding: Binding, previous: str) -> None:
     with code.elements(binding.slots[previous].size):
         now = code.read(previous.removeprefix(PREVIOUS), stored=True)
         code.line(f"{code.read(previous, stored=True)} = {now}")

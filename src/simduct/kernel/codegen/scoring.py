@@ -2,11 +2,12 @@
 
 from simduct.core.values import PREVIOUS
 from simduct.kernel import rows
-from simduct.kernel.binding import Binding, Term
+from simduct.kernel.binding import Binding, RewardTerm
 from simduct.kernel.codegen.writer import Writer
 
 
 def write_scores(code: Writer, binding: Binding) -> None:
+    """Write the lines that set the ENDS row, each reward term's row, and the REWARD row."""
     (_for_agents if binding.agents else _for_one)(code, binding)
     total = " + ".join(code.cell(term.row) for term in binding.terms.values())
     code.line(f"{code.cell(rows.REWARD)} = {total}")
@@ -16,11 +17,14 @@ def _for_one(code: Writer, binding: Binding) -> None:
     _add_ends(code, [code.call(formula)[0] for formula in binding.ends.values()])
     code.line(f"{code.cell(rows.ENDS)} = ends")
     for term in binding.terms.values():
-        code.line(f"{code.cell(term.row)} = {_worth(term, _evaluate(code, term))}")
+        code.line(f"{code.cell(term.row)} = {_reward(term, _evaluate(code, term))}")
 
 
 def _for_agents(code: Writer, binding: Binding) -> None:
-    """One that has finished keeps its ends, and earns nothing. The episode ends with the last."""
+    """Write each agent's end conditions and rewards.
+
+    An agent that has finished keeps its ends and earns nothing. The episode ends with the last.
+    """
     holds = [code.call(formula)[0] for formula in binding.ends.values()]
     values = [_evaluate(code, term) for term in binding.terms.values()]
     for result in (*holds, *(value for each in values for value in each)):
@@ -32,8 +36,8 @@ def _for_agents(code: Writer, binding: Binding) -> None:
         own, finished = f"[{code.element}]", code.at(binding.finished_row)
         _add_ends(code, [each + own for each in holds])
         for term, value in zip(binding.terms.values(), values, strict=True):
-            worth = _worth(term, [each + own for each in value])
-            code.line(f"{code.at(term.row + 1)} = part = {worth} if {finished} == 0.0 else 0.0")
+            reward = _reward(term, [each + own for each in value])
+            code.line(f"{code.at(term.row + 1)} = part = {reward} if {finished} == 0.0 else 0.0")
             code.line(f"{code.cell(term.row)} += part")
         code.line(f"{finished} = ends = ends if {finished} == 0.0 else {finished}")
         code.line("everyone, met = everyone and ends != 0.0, met | int(ends)")
@@ -46,15 +50,15 @@ def _add_ends(code: Writer, conditions: list[str]) -> None:
         code.line(f"ends += {float(1 << bit)} if {holds} else 0.0")
 
 
-def _evaluate(code: Writer, term: Term) -> list[str]:
-    """Its value, and that of a potential before the step too."""
+def _evaluate(code: Writer, term: RewardTerm) -> list[str]:
+    """Write a term's call. Return its value, and for a potential also that before the step."""
     now = code.call(term.formula)
     if term.discount is None:
         return now
     return now + code.call(term.formula, [code.argument(PREVIOUS + n) for n in term.formula.reads])
 
 
-def _worth(term: Term, values: list[str]) -> str:
+def _reward(term: RewardTerm, values: list[str]) -> str:
     if term.discount is None:
         return values[0]
     return f"({float(term.discount)!r} * {values[0]} if ends == 0.0 else 0.0) - {values[1]}"

@@ -1,4 +1,4 @@
-"""The small moves from which `program` writes a task's code: read, call, convert, store."""
+"""The building blocks from which `program` writes a task's code: read, call, convert and store."""
 
 import itertools
 import math
@@ -48,7 +48,7 @@ class Writer(SourceWriter):
         return "k" if self._looping else "0"
 
     def whole(self, number: int) -> str:
-        """A name for a row or a stream. Numba would type the code anew for each literal."""
+        """Return a variable that holds an integer. Numba would type the code anew for a literal."""
         return self.define(f"_{number}", np.int64(number))
 
     def index(self, first: int) -> str:
@@ -58,18 +58,18 @@ class Writer(SourceWriter):
         return f"x[{self.whole(row)}, i]"
 
     def at(self, row: int) -> str:
-        """The present element of what starts at `row`."""
+        """Return the expression for the present element of the signal that starts at `row`."""
         return f"x[{self.index(row)}, i]"
 
     def number(self, values: Floats | float) -> str:
-        """The present element of a constant."""
+        """Return the expression for the present element of a constant."""
         flat = np.ravel(values).astype(np.float64)
         if (flat == flat[0]).all():
             return repr(float(flat[0]))
         return f"{self.refer('table', flat)}[k]"
 
     def affine(self, value: str, scale: Floats | float, offset: Floats | float) -> str:
-        """`value * scale + offset`, without the operations that would change nothing."""
+        """Return `value * scale + offset`, without the operations that would change nothing."""
         if np.any(scale != 1):
             value = f"({value}) * {self.number(scale)}"
         return f"{value} + {self.number(offset)}" if np.any(offset != 0) else value
@@ -78,18 +78,21 @@ class Writer(SourceWriter):
         return self.affine(value, conversion.scale, conversion.offset)
 
     def read(self, name: str, *, stored: bool = False) -> str:
-        """The present element of a signal, in the task's unit unless `stored`."""
+        """Return the expression for a signal's present element, in task units unless `stored`."""
         slot = self._slots[name]
         return self.at(slot.row) if stored else self.converted(self.at(slot.row), slot.to_task)
 
-    def clip(self, variable: str, low: str, high: str) -> None:
-        if low != "-inf":
-            self.line(f"{variable} = {low} if {variable} < {low} else {variable}")
-        if high != "inf":
-            self.line(f"{variable} = {high} if {variable} > {high} else {variable}")
+    def clip(self, value: str, low: str | Floats, high: str | Floats) -> str:
+        """Write the lines that hold `value` between two limits, and return their variable."""
+        variable = next(self._variables)
+        self.line(f"{variable} = {value}")
+        for limit, beyond, unlimited in ((low, "<", "-inf"), (high, ">", "inf")):
+            if (text := limit if isinstance(limit, str) else self.number(limit)) != unlimited:
+                self.line(f"{variable} = {text} if {variable} {beyond} {text} else {variable}")
+        return variable
 
     def argument(self, name: str, *, stored: bool = False) -> str:
-        """A whole signal as a function takes it. An array is a copy, which it may change."""
+        """Return a whole signal as a function's argument. An array is a copy, free to change."""
         slot = self._slots[name]
         if not slot.shape:
             return self.read(name, stored=stored)
@@ -100,7 +103,7 @@ class Writer(SourceWriter):
         return f"shaped({variable}, {slot.shape})"
 
     def call(self, formula: Formula, arguments: Sequence[str] | None = None) -> list[str]:
-        """Call `formula`, by default on the signals that it reads. Returns its results' names."""
+        """Write a call, by default on the signals that it reads, and return its results' names."""
         if arguments is None:
             arguments = [self.argument(name) for name in formula.reads]
         results = [next(self._variables) for _ in formula.returns]

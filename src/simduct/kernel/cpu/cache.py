@@ -14,9 +14,9 @@ MOST_KERNELS = 300
 
 
 def kernel_file(fingerprint: str, text: str) -> Path | None:
-    """A source file that holds `text`, beside which Numba keeps its machine code.
+    """Return a source file that holds `text`, beside which Numba keeps its machine code.
 
-    Returns None, with a warning, if the cache cannot be written or is another user's.
+    Return None, with a warning, if the cache cannot be written or is another user's.
     """
     root = cache_folder()
     folder = root / "kernels" / fingerprint
@@ -39,13 +39,13 @@ def kernel_file(fingerprint: str, text: str) -> Path | None:
     return file
 
 
-def forget(file: Path) -> None:
+def delete_machine_code(file: Path) -> None:
     """Drop the machine code that was made from `file`."""
     shutil.rmtree(file.parent / "__pycache__", ignore_errors=True)
 
 
 def _make_private(kernels: Path) -> None:
-    """Loading a kernel runs its code, so no other user may be able to put one there."""
+    """Create the folder, and keep other users out of it, since loading a kernel runs its code."""
     kernels.mkdir(mode=0o700, parents=True, exist_ok=True)
     if sys.platform != "win32":
         if (status := kernels.stat()).st_uid != os.geteuid():

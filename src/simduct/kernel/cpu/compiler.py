@@ -5,7 +5,7 @@ import functools
 import inspect
 import pickle
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,60 +34,79 @@ class _Kernel(dict[str, Callable[..., Any]]):
 
 def compile_loop(binding: Binding) -> Entries:
     """Return the loop as machine code, which releases the GIL and does not check its types."""
-    formulas = [*binding.formulas, *(binding.stepper.formulas if binding.stepper else ())]
-    loop, walk = write_loop(binding, write_program(binding)), Freezer()
+    loop, freezer = write_loop(binding, write_program(binding)), Freezer()
     signatures = {name: _signature(binding, function) for name, function in loop.items()}
-    walk.note(_toolchain(), str(signatures))
-    frozen = {name: walk.freeze(function) for name, function in loop.items()}
-    fingerprint = walk.finish()
-    if not (walk.cacheable and (entries := _loaded.get(fingerprint))):
-        # Numba caches only functions that stand in a file and are no closures: each gets a front.
-        text = "".join(_front(name, function, fingerprint) for name, function in loop.items())
-        file = cache.kernel_file(fingerprint, text) if walk.cacheable else None
-        inlined = {name: numba.njit(inline="always")(f.py_func) for name, f in frozen.items()}
-        fronts = {"__name__": __name__, **inlined}
-        exec(compile(text, str(file or "<simduct kernel>"), "exec"), fronts)
-        try:
-            entries = {
-                name: _compile(fronts[f"{name}_{fingerprint}"], signature, file)
-                for name, signature in signatures.items()
-            }
-        except Exception as error:  # Numba raises many types, not all of them its own.
-            refuse_uncompilable(walk, binding, formulas)
-            _try_in_python(binding, formulas)
-            raise explain_unstorable(error) from None
-        try:
-            _try_in_python(binding, formulas)
-            _require_results(walk)
-        except InputError:
-            if file:
-                cache.forget(file)
-            raise
-    if walk.cacheable and fingerprint not in _loaded:
-        if len(_loaded) >= _MOST_LOADED:
-            del _loaded[next(iter(_loaded))]
-        _loaded[fingerprint] = entries
-    kernel = _Kernel(entries, cause=functools.partial(compiled_cause, walk.translation.lines))
+    freezer.add_to_hash(_toolchain(), str(signatures))
+    frozen = {name: freezer.freeze(function) for name, function in loop.items()}
+    fingerprint = freezer.finish()
+    if not (freezer.cacheable and (entries := _loaded.get(fingerprint))):
+        wrappers, file = _define_wrappers(frozen, fingerprint, cacheable=freezer.cacheable)
+        with _explaining_mistakes(binding, freezer, file):
+            entries = {name: _compile(wrappers[name], signatures[name], file) for name in loop}
+        if freezer.cacheable:
+            _keep_loaded(fingerprint, entries)
+    kernel = _Kernel(entries, cause=functools.partial(compiled_cause, freezer.translation.lines))
     kernel.frozen = frozen
     return kernel
 
 
-def _front(name: str, function: Callable[..., Any], fingerprint: str) -> str:
-    arguments = ", ".join(inspect.signature(function).parameters)
-    return f"def {name}_{fingerprint}({arguments}):\n    return {name}({arguments})\n"
+def _keep_loaded(fingerprint: str, entries: Entries) -> None:
+    if len(_loaded) >= _MOST_LOADED:
+        del _loaded[next(iter(_loaded))]
+    _loaded[fingerprint] = entries
 
 
-def _compile(front: Callable[..., Any], signature: tuple[Any, ...], file: Path | None) -> Any:
+def _define_wrappers(
+    frozen: Mapping[str, Any], fingerprint: str, *, cacheable: bool
+) -> tuple[Entries, Path | None]:
+    """Return a wrapper for each frozen function, and the cache file that defines them, if any.
+
+    Numba caches only functions that are defined in a file and are not closures.
+    """
+    text = ""
+    for name, dispatcher in frozen.items():
+        arguments = ", ".join(inspect.signature(dispatcher.py_func).parameters)
+        text += f"def {name}_{fingerprint}({arguments}):\n    return {name}({arguments})\n"
+    file = cache.kernel_file(fingerprint, text) if cacheable else None
+    inlined = {name: numba.njit(inline="always")(f.py_func) for name, f in frozen.items()}
+    scope = {"__name__": __name__, **inlined}
+    exec(compile(text, str(file or "<simduct kernel>"), "exec"), scope)
+    return {name: scope[f"{name}_{fingerprint}"] for name in frozen}, file
+
+
+@contextlib.contextmanager
+def _explaining_mistakes(binding: Binding, freezer: Freezer, file: Path | None) -> Iterator[None]:
+    """Turn a failed compilation into an `InputError`, and check the results of one that succeeds.
+
+    Machine code that fails those checks is removed from the cache.
+    """
+    formulas = [*binding.formulas, *(binding.stepper.formulas if binding.stepper else ())]
+    try:
+        yield
+    except Exception as error:  # Numba raises many types, not all of them its own.
+        refuse_uncompilable(freezer, binding, formulas)
+        _try_in_python(binding, formulas)
+        raise explain_unstorable(error) from None
+    try:
+        _try_in_python(binding, formulas)
+        _require_results(freezer)
+    except InputError:
+        if file:
+            cache.delete_machine_code(file)
+        raise
+
+
+def _compile(wrapper: Callable[..., Any], signature: tuple[Any, ...], file: Path | None) -> Any:
     def attempt() -> Any:
         options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        return numba.njit(cache=file is not None, **options)(front).compile(signature)
+        return numba.njit(cache=file is not None, **options)(wrapper).compile(signature)
 
     try:
         return attempt()
     except (EOFError, OSError, pickle.UnpicklingError):  # The cache is damaged, or the disk full.
         if file is None:
             raise
-        cache.forget(file)
+        cache.delete_machine_code(file)
         file = None
         return attempt()
 
@@ -97,7 +116,7 @@ def _signature(binding: Binding, function: Callable[..., Any]) -> tuple[Any, ...
     by_name = {
         "state": types.float64[:, :, ::1],
         "actions": (types.int64 if binding.task.discrete else types.float64)[::1],
-        "taped": numba.from_dtype(tape_type(binding.task))[::1],
+        "recorded": numba.from_dtype(tape_type(binding.task))[::1],
         "observations": numba.from_dtype(np.dtype(binding.task.dtype))[:, ::1],
         "rewards": types.float64[::1],
         "terminated": flags,
@@ -128,8 +147,8 @@ def _try_in_python(binding: Binding, formulas: Iterable[Formula]) -> None:
             formula.checked(result)
 
 
-def _require_results(walk: Freezer) -> None:
-    for formula, dispatcher in walk.formulas.items():
+def _require_results(freezer: Freezer) -> None:
+    for formula, dispatcher in freezer.formulas.items():
         results = [signature.return_type for signature in dispatcher.nopython_signatures]
         if any(isinstance(result, types.Optional | types.NoneType) for result in results):
             raise InputError(
@@ -139,6 +158,6 @@ def _require_results(walk: Freezer) -> None:
 
 @functools.cache
 def _toolchain() -> tuple[object, ...]:
-    """What shapes a kernel besides the functions that the freezer walks."""
+    """Return the versions and source files that affect a kernel, besides its frozen functions."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
     return sys.version, np.__version__, numba.__version__, *(file.read_bytes() for file in files)

@@ -1,4 +1,4 @@
-"""Boils Numba's account of a failed compilation down to the user's line and one reason."""
+"""Reduces Numba's message for a failed compilation to the user's line and one reason."""
 
 import linecache
 import re
@@ -17,7 +17,7 @@ _REMEDY = (
     "Compiled functions can use numbers, NumPy arrays, math, and helpers written the same way. "
     "To run any Python, far more slowly, give compile=False to make, make_vec or Problem."
 )
-_NO_ACCOUNT = "Numba gives no reason, as when a list holds rows of integers and rows of floats"
+_NO_REASON = "Numba gives no reason, as when a list holds rows of integers and rows of floats"
 _PLACE = re.compile(r'File "([^"]+)", line (\d+)|(?:at|from) (\S+) \((\d+)')
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _REASONS = {
@@ -45,16 +45,16 @@ _REASONS = {
 }
 
 
-def refuse_uncompilable(walk: Freezer, binding: Binding, formulas: Iterable[Formula]) -> None:
+def refuse_uncompilable(freezer: Freezer, binding: Binding, formulas: Iterable[Formula]) -> None:
     """Compile the user's functions one by one, and raise for the first that fails."""
     for formula in formulas:
         shapes = binding.argument_shapes(formula)
         kinds = [types.Array(types.float64, len(s), "C") if s else types.float64 for s in shapes]
-        dispatcher = walk.formulas[formula]
+        dispatcher = freezer.formulas[formula]
         try:
             dispatcher.compile(tuple(kinds))
         except Exception as own:
-            raise _describe(formula, _COLOUR.sub("", str(own)), walk.files) from None
+            raise _describe(formula, _COLOUR.sub("", str(own)), freezer.files) from None
 
 
 def explain_unstorable(error: Exception) -> InputError:
@@ -66,21 +66,21 @@ def explain_unstorable(error: Exception) -> InputError:
     )
 
 
-def _describe(formula: Formula, account: str, files: Collection[str]) -> InputError:
+def _describe(formula: Formula, message: str, files: Collection[str]) -> InputError:
     where = formula.place
     own = {Path(file).resolve(): file for file in files}
-    for match in _PLACE.finditer(account):  # The innermost place comes first.
+    for match in _PLACE.finditer(message):  # The innermost place comes first.
         if file := own.get(Path(match[1] or match[3]).resolve()):
             number = int(match[2] or match[4])
             where = f"\n  {file}, line {number}\n    {linecache.getline(file, number).strip()}"
             break
-    return InputError(f"{formula.label} cannot be compiled: {_reason(account)}.{where}\n{_REMEDY}")
+    return InputError(f"{formula.label} cannot be compiled: {_reason(message)}.{where}\n{_REMEDY}")
 
 
-def _reason(account: str) -> str:
+def _reason(message: str) -> str:
     for pattern, reason in _REASONS.items():
-        if match := re.search(pattern, account):
+        if match := re.search(pattern, message):
             return reason.format(*match.groups())
-    lines = (line.strip() for line in account.splitlines())
+    lines = (line.strip() for line in message.splitlines())
     first = next((line for line in lines if line and not line.startswith("Failed in")), "")
-    return first.partition(" Raised from")[0][:200].rstrip(".") or _NO_ACCOUNT
+    return first.partition(" Raised from")[0][:200].rstrip(".") or _NO_REASON

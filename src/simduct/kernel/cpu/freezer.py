@@ -53,7 +53,10 @@ class _Use:
 
 
 class Freezer:
-    """Walks functions. Those of users are compiled by `translation`, with Python's meaning."""
+    """Copies functions for Numba, with the present values of all that they read, and hashes both.
+
+    Users' functions are compiled through `translation`, which gives them Python's meaning.
+    """
 
     def __init__(self) -> None:
         self.cacheable = True
@@ -64,21 +67,24 @@ class Freezer:
         self._hash = hashlib.sha256()
         self._seen: dict[FunctionType, tuple[int, Any]] = {}
 
-    def note(self, *facts: object) -> None:
+    def add_to_hash(self, *facts: object) -> None:
         self._hash.update(repr(facts).encode())
 
     def finish(self) -> str:
-        """The fingerprint. It also goes into the copies' names, which become symbols in machine
-        code, so that kernels that were cached by different processes cannot be confused."""
+        """Return the fingerprint, and append it to the name of each copied function.
+
+        The names become symbols in machine code, where kernels that were cached by different
+        processes must not be confused.
+        """
         fingerprint = self._hash.hexdigest()[:32]
         for _, dispatcher in self._seen.values():
             dispatcher.py_func.__qualname__ += f"_{fingerprint}"
         return fingerprint
 
     def freeze(self, value: Any, uses: Collection[_Use] = ()) -> Any:
-        """What compiled code should see in place of `value`."""
+        """Return what compiled code should see in place of `value`, which is read at `uses`."""
         if replacement := _REPLACEMENTS.get(id(value)):
-            self.note("replaced", replacement[0])
+            self.add_to_hash("replaced", replacement[0])
             return replacement[1]
         if isinstance(value, Formula):
             return self._formula(value)
@@ -87,16 +93,16 @@ class Freezer:
         value = substitute(value, [use.code for use in uses])
         if is_jitted(value):
             value = value.py_func
-        home = _home(value)
-        if uses and f"{home}.".startswith(_STATEFUL):
+        module = _module_of(value)
+        if uses and f"{module}.".startswith(_STATEFUL):
             raise next(iter(uses)).refuse(
                 "draws random numbers of its own, which no seed could reproduce. Declare a "
                 "distribution in the task's start instead, with every= to draw it again."
             )
         if uses and all(use.attributes for use in uses):
             return self._namespace(value, uses)
-        if home.partition(".")[0] in _LIBRARIES and hasattr(value, "__name__"):
-            self.note("library", home, value.__name__)
+        if module.partition(".")[0] in _LIBRARIES and hasattr(value, "__name__"):
+            self.add_to_hash("library", module, value.__name__)
             return value
         if isinstance(value, FunctionType):
             return self._function(value)
@@ -109,12 +115,12 @@ class Freezer:
         if isinstance(value, np.ndarray | np.generic):
             return self._array(value, uses)
         if not isinstance(value, dict | tuple | list):
-            self.note(value)
+            self.add_to_hash(value)
             return value
         items = list(value.values() if isinstance(value, dict) else value)
         kinds = [type(item) for item in items]
         type_names = [kind.__name__ for kind in (type(value), *kinds)]
-        self.note("container", type_names, getattr(value, "_fields", None))
+        self.add_to_hash("container", type_names, getattr(value, "_fields", None))
         # Among floats, an integer is held as one.
         bits = 53 if float in kinds and not isinstance(value, dict) else 63
         if any(type(item) is int and abs(item) >= 2**bits for item in items):
@@ -126,7 +132,7 @@ class Freezer:
         elif len(items) > _LONGEST_TUPLE and all(map(_is_number, items)):
             frozen = self._array(np.array(items))
         elif set(kinds) == {int, float}:  # Only a tuple of one type can be indexed by a variable.
-            self.note(items)
+            self.add_to_hash(items)
             frozen = tuple(map(float, items))
         else:
             frozen = tuple(self._item(item, uses) for item in items)
@@ -144,7 +150,7 @@ class Freezer:
                 f"reads a {type(array).__name__}, whose operators differ from those of an array. "
                 "Convert it with np.asarray, and write a matrix product with @.",
             )
-        self.note(array.dtype, array.shape)
+        self.add_to_hash(array.dtype, array.shape)
         self.cacheable &= array.nbytes <= _LARGEST_EMBEDDED
         self._hash.update(array.tobytes())
         if isinstance(array, np.generic):
@@ -154,7 +160,7 @@ class Freezer:
         return frozen
 
     def _namespace(self, value: Any, uses: Collection[_Use]) -> ModuleType:
-        """A module, class or object, reduced to the attributes that are read from it."""
+        """Return a stand-in for a module, class or object, with only the attributes in use."""
         frozen = ModuleType(getattr(value, "__name__", type(value).__name__))
         by_attribute = defaultdict(list)
         for use in uses:
@@ -162,12 +168,12 @@ class Freezer:
         for attribute, deeper in by_attribute.items():
             if not hasattr(value, attribute):
                 raise deeper[0].refuse(f'reads "{attribute}", which {frozen.__name__} lacks.')
-            self.note("attribute", attribute)
+            self.add_to_hash("attribute", attribute)
             setattr(frozen, attribute, self.freeze(getattr(value, attribute), deeper))
         return frozen
 
     def _formula(self, formula: Formula) -> Any:
-        """Its function with the constants filled in, taking and returning what a call does."""
+        """Return the dispatcher for a formula's function, with its constants filled in."""
         if formula not in self.formulas:
             function = formula.function
             if formula.constants:
@@ -185,22 +191,22 @@ class Freezer:
                     "can be compiled. Call it from one, or pass compile=False."
                 )
             shapes = list(formula.returns.values())
-            self.note("results", shapes)
+            self.add_to_hash("results", shapes)
             dimensions = len(shapes[0]) if len(shapes) == 1 else None
             try:
                 frozen = self.freeze(function)
             except _UnplacedError as error:
                 raise InputError(f"{formula.label} {error}{formula.place}") from None
             self.formulas[formula] = self.translation.entry(frozen, dimensions)
-        self.note("formula", list(self.formulas).index(formula))
+        self.add_to_hash("formula", list(self.formulas).index(formula))
         return self.formulas[formula]
 
     def _function(self, function: FunctionType) -> Any:
         if function in self._seen:
-            self.note("again", self._seen[function][0])
+            self.add_to_hash("again", self._seen[function][0])
             return self._seen[function][1]
         code = function.__code__
-        self.note("function", *_facts(code))
+        self.add_to_hash("function", *_behaviour(code))
         names: dict[str, Any] = {"__name__": __name__, "__builtins__": builtins}
         cells = {name: CellType() for name in code.co_freevars}
         # Numba mishandles keyword-only arguments, so in the copy they are ordinary ones.
@@ -219,10 +225,10 @@ class Freezer:
             dispatcher = numba.njit(**INLINED, error_model="numpy", boundscheck=False)(copy)
         else:
             _refuse_assignments(code, code.co_freevars)
-            if _home(function) != _SUBSTITUTES:
+            if _module_of(function) != _SUBSTITUTES:
                 self.files.add(code.co_filename)
             numbers = list(line_numbers(code))  # A stop's code tells its line by its rank.
-            self.note("lines", np.unique(numbers, return_inverse=True)[1].tolist())
+            self.add_to_hash("lines", np.unique(numbers, return_inverse=True)[1].tolist())
             dispatcher = self.translation.adopt(copy)
         self._seen[function] = len(self._seen), dispatcher
 
@@ -231,7 +237,7 @@ class Freezer:
             uses[name].append(use)
         enclosed = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         for name, places in uses.items():
-            self.note("name", name)
+            self.add_to_hash("name", name)
             if name in cells:
                 cells[name].cell_contents = self.freeze(enclosed[name].cell_contents, places)
             elif name in function.__globals__:
@@ -266,10 +272,11 @@ def _refuse_assignments(code: CodeType, enclosed: Collection[str]) -> None:
 
 
 def _is_ours(function: FunctionType) -> bool:
-    """Return whether it is a part of the loop, which is written for Numba's own semantics."""
-    home = _home(function)
+    """Return whether a function is part of the loop, and so written for Numba's own semantics."""
+    module = _module_of(function)
     return (
-        home.startswith(("simduct.kernel.", "simduct.core.source_writer")) and home != _SUBSTITUTES
+        module.startswith(("simduct.kernel.", "simduct.core.source_writer"))
+        and module != _SUBSTITUTES
     )
 
 
@@ -286,25 +293,25 @@ def _is_number(value: object) -> bool:
     return type(value) in (bool, int, float, complex) or isinstance(value, np.number | np.bool_)
 
 
-def _home(value: object) -> str:
-    """The module that `value` is or comes from."""
+def _module_of(value: object) -> str:
+    """Return the name of the module that `value` is or comes from."""
     if isinstance(value, ModuleType):
         return value.__name__
     if inspect.isroutine(value) and (owner := getattr(value, "__self__", None)) is not None:
-        return _home(owner)
+        return _module_of(owner)
     return getattr(value, "__module__", None) or ""
 
 
-def _facts(code: CodeType) -> Iterator[object]:
-    """What determines a function's behaviour: not its file, comments or line numbers."""
+def _behaviour(code: CodeType) -> Iterator[object]:
+    """Yield what determines a function's behaviour: not its file, comments or line numbers."""
     yield code.co_code, code.co_exceptiontable, code.co_names, code.co_varnames, code.co_freevars
     yield code.co_argcount, code.co_kwonlyargcount
     for constant in code.co_consts:
-        yield tuple(_facts(constant)) if isinstance(constant, CodeType) else constant
+        yield tuple(_behaviour(constant)) if isinstance(constant, CodeType) else constant
 
 
 def _uses(code: CodeType, enclosed: Collection[str]) -> Iterator[tuple[str, _Use]]:
-    """Each global or `enclosed` name that `code` reads, in nested functions too."""
+    """Yield each global or `enclosed` name that `code` reads, in nested functions too."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for index, step in enumerate(steps):
         if step.opname == "LOAD_GLOBAL" or (

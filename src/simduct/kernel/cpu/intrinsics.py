@@ -1,4 +1,4 @@
-"""What the compiled loop uses in place of `primitives`."""
+"""The compiled versions of the functions in `primitives`."""
 
 from collections.abc import Callable
 from types import FunctionType
@@ -87,7 +87,7 @@ def _sweep(typing: Any, stage: Any, x: Any, count: Any, *more: Any) -> Any:
 
 
 def _guarded_call(typing: Any, stage: Any, kinds: tuple[Any, ...]) -> Callable[..., None]:
-    """What emits a call of `stage` whose exception is a fault of the lane.
+    """Return a function that emits a call of `stage`, whose exception becomes the lane's fault.
 
     A `try` statement would do the same, but takes Numba ten times as long to compile.
     """
@@ -136,7 +136,7 @@ def _interleave(module: Any, back_edge: Any) -> None:
 
 @intrinsic
 def _multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """`a * b + c`, as one instruction where the processor has it."""
+    """Return `a * b + c`, as one instruction where the processor has it."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         double = arguments[0].type

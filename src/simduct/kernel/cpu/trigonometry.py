@@ -23,7 +23,7 @@ _C3, _C4, _C5 = -2.7557317270560326e-07, 2.0876146024689743e-09, -1.138261486855
 
 
 def fma(a: float, b: float, c: float) -> float:
-    """Compiled, this is one instruction and one rounding, where the processor has it."""
+    """Return `a * b + c`. Compiled, it is rounded once, if the processor has that instruction."""
     return a * b + c
 
 

@@ -1,4 +1,4 @@
-"""What a rule knows of an operand, and how it refuses an operation."""
+"""The description of an operand that rules read, and the error by which they refuse one."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ _PYTHONS_TYPES = (types.boolean, types.int64, types.float64, types.complex128)
 
 
 class RefusalError(errors.TypingError):  # type: ignore[misc]
-    """Compiled code would not mean what the function means in Python.
+    """An error for code that, once compiled, would not mean what it means in Python.
 
     It is one of Numba's typing errors, so that Numba adds the line, and so that it does not count
     when it arises for a type that a loop's variable has only on its way to its final one.
@@ -39,7 +39,7 @@ def mixed_integers(narrow: object) -> str:
 
 @dataclass(frozen=True)
 class Operand:
-    """An operand of an operation.
+    """The type and origin of an operand, and what is known of its value while compiling.
 
     Attributes:
         constant: Its value, if it is a number that is known while compiling.

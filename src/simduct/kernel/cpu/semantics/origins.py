@@ -20,7 +20,7 @@ from simduct.kernel.cpu.semantics.statements import is_expression
 
 
 class Origin(enum.Flag):
-    """What a value can be. For a container, it says that of every item."""
+    """The kinds of value that a variable, or any item of a container, may hold in Python."""
 
     PYTHON = enum.auto()
     NUMPY = enum.auto()
@@ -42,8 +42,8 @@ _PYTHON_ATTRIBUTES = {"item", "itemsize", "nbytes", "ndim", "shape", "size", "st
 _MEMBERSHIP = {operator.contains, operator.is_, operator.is_not, operator.not_}
 
 
-class Surroundings(Protocol):
-    """What the analysis asks about all that lies outside the function."""
+class OuterScope(Protocol):
+    """The source of origins for constants and for calls of other functions."""
 
     def origin_of(self, constant: object) -> Origins: ...
 
@@ -72,7 +72,7 @@ def any_item(origins: Origins) -> Origins:
     return functools.reduce(join, origins) if isinstance(origins, tuple) and origins else origins
 
 
-class Analysis:
+class OriginAnalysis:
     """The origin of each variable of a function in static single-assignment form."""
 
     def __init__(
@@ -80,9 +80,9 @@ class Analysis:
         function: ir.FunctionIR,
         arguments: Sequence[Origins],
         constants: Mapping[str, Any],
-        surroundings: Surroundings,
+        outer: OuterScope,
     ) -> None:
-        self._arguments, self._constants, self._surroundings = arguments, constants, surroundings
+        self._arguments, self._constants, self._outer = arguments, constants, outer
         self._known: dict[str, Origins] = {}
         self._stores_numpy = False  # Whether it may put one of NumPy's values in a local container.
         statements = [each for block in function.blocks.values() for each in block.body]
@@ -115,7 +115,7 @@ class Analysis:
     def _update(self, statement: ir.Assign) -> None:
         name, value = statement.target.name, statement.value
         if name in self._constants:
-            found = self._surroundings.origin_of(self._constants[name])
+            found = self._outer.origin_of(self._constants[name])
         elif isinstance(value, ir.Arg):
             found = self._arguments[value.index]
         elif isinstance(value, ir.Expr) and value.op == "phi":
@@ -138,7 +138,10 @@ class Analysis:
         self._known[name] = join(self._known.get(name, found), found)
 
     def _may_store_numpy(self, statement: ir.Stmt) -> bool:
-        """Which container a statement changes is not followed, as it may have several names."""
+        """Return whether a statement may put a NumPy value in a local container.
+
+        Which container it changes is not tracked, as that may have several names.
+        """
         value: Any = statement.value if isinstance(statement, ir.Assign) else None
         if isinstance(statement, ir.SetItem | ir.StaticSetItem):
             involved = statement.list_vars()
@@ -195,13 +198,13 @@ class Analysis:
             method = flat(self[call.func])
             return method if method in (Origin.NUMPY, Origin.PYTHON) else method | flat(everything)
         function = self._constants[call.func.name]
-        if (found := self._surroundings.result_origin(function, given, named)) is not None:
+        if (found := self._outer.result_origin(function, given, named)) is not None:
             return found
         return _of_library_call(function, everything)
 
 
 def _of_arithmetic(operands: tuple[Origins, ...]) -> Origin:
-    """NumPy takes over an operation as soon as one operand is NumPy's."""
+    """Return the origin of an arithmetic result, which is NumPy's if one operand is."""
     if all(isinstance(each, Origin) for each in operands) and Origin.NUMPY in operands:
         return Origin.NUMPY
     return flat(operands)

@@ -50,11 +50,12 @@ class Rewrite:
         return variable
 
     def constant(self, value: Any, place: ir.Loc) -> ir.Var:
+        """Append the assignment of a constant to a new variable, and return that variable."""
         return self.assign(ir.Global("simduct", value, place), place)
 
 
 def fold_constants(function: ir.FunctionIR, originals: Mapping[int, Any]) -> dict[str, Any]:
-    """Have Python itself work out all arithmetic on constants. Returns each constant variable.
+    """Evaluate all arithmetic on constants in Python, and return each constant variable's value.
 
     `originals` maps the id of a frozen container to the user's own, whose items still have their
     own types.

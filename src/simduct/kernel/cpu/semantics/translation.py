@@ -1,4 +1,4 @@
-"""The user's functions of one kernel, each compiled anew for the origins of its arguments."""
+"""Compiles the user's functions of one kernel, once for each combination of argument origins."""
 
 import functools
 import inspect
@@ -13,18 +13,18 @@ from numba.core import compiler, ir, ssa, types
 from numba.extending import is_jitted
 
 from simduct.kernel.cpu.intrinsics import INLINED
-from simduct.kernel.cpu.semantics.origins import Analysis, Origin, Origins, flat
+from simduct.kernel.cpu.semantics.origins import Origin, OriginAnalysis, Origins, flat
 from simduct.kernel.cpu.semantics.passes.comparisons import refuse_lists_compared_with_tuples
-from simduct.kernel.cpu.semantics.passes.operations import Marker
+from simduct.kernel.cpu.semantics.passes.operations import OperationMarker
 from simduct.kernel.cpu.semantics.passes.pipeline import PythonCompiler
 from simduct.kernel.cpu.semantics.rules.selection import Result
 from simduct.kernel.cpu.semantics.statements import assignments, fold_constants
-from simduct.kernel.stops import REASONS_PER_LINE, Line
+from simduct.kernel.stops import REASONS_PER_LINE, SourceLine
 
 
 @dataclass(eq=False)
 class _Function:
-    """A frozen copy of a user's function, and the code of each of its lines."""
+    """A frozen copy of a user's function, and the stop code of each of its lines."""
 
     copy: FunctionType
     codes: Mapping[int, int]
@@ -41,7 +41,7 @@ class Translation:
     """
 
     def __init__(self) -> None:
-        self.lines: list[Line] = []
+        self.lines: list[SourceLine] = []
         self.originals: dict[int, Any] = {}
         self._functions: dict[Any, _Function] = {}
 
@@ -49,7 +49,7 @@ class Translation:
         """Return the dispatcher for a frozen function whose callers are not known."""
         code, codes = copy.__code__, {}
         for number in sorted(set(line_numbers(code))):
-            self.lines.append(Line(code.co_name, code.co_filename, number))
+            self.lines.append(SourceLine(code.co_name, code.co_filename, number))
             codes[number] = len(self.lines) * REASONS_PER_LINE
         return self._register(_Function(copy, codes))
 
@@ -85,7 +85,7 @@ class Translation:
             known.results[arguments] = Origin.EITHER  # What a recursive call gets.
             body = ssa.reconstruct_ssa(compiler.run_frontend(known.copy, inline_closures=True))
             constants = fold_constants(body, self.originals)
-            known.results[arguments] = Analysis(body, arguments, constants, self).result
+            known.results[arguments] = OriginAnalysis(body, arguments, constants, self).result
         return known.results[arguments]
 
     def helper(
@@ -139,7 +139,7 @@ class Translation:
 
 @dataclass(frozen=True)
 class _Variant:
-    """A function with the origins of its arguments; None if the loop itself calls it."""
+    """A function with the origins of its arguments, which are None if the loop calls it."""
 
     translation: Translation
     function: _Function
@@ -158,8 +158,8 @@ class _Variant:
         ]
         constants = fold_constants(function, translation.originals)
         refuse_lists_compared_with_tuples(function, constants, translation.originals)
-        analysis = Analysis(function, origins, constants, translation)
-        Marker(function, constants, analysis, self.result, translation.helper).run()
+        analysis = OriginAnalysis(function, origins, constants, translation)
+        OperationMarker(function, constants, analysis, self.result, translation.helper).run()
 
 
 def line_numbers(code: CodeType) -> Iterator[int]:

@@ -19,7 +19,7 @@ _COMPARISONS = (operator.eq, operator.ne, operator.contains)
 def refuse_lists_compared_with_tuples(
     function: ir.FunctionIR, constants: Mapping[str, Any], originals: Mapping[int, Any]
 ) -> None:
-    """`originals` maps the id of a frozen container to the user's own."""
+    """Raise at such a comparison. `originals` maps a frozen container's id to the user's own."""
     values = {each.target.name: each.value for each in assignments(function)}
 
     def sample(variable: ir.Var) -> Any:

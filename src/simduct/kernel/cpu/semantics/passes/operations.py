@@ -11,7 +11,7 @@ from numba.core import errors, ir, types, typing
 from numba.extending import typeof_impl
 
 from simduct.kernel.cpu.semantics.operands import Operand
-from simduct.kernel.cpu.semantics.origins import Analysis, Origin, flat
+from simduct.kernel.cpu.semantics.origins import Origin, OriginAnalysis, flat
 from simduct.kernel.cpu.semantics.rules import selection
 from simduct.kernel.cpu.semantics.rules.scalars import Implementation
 from simduct.kernel.cpu.semantics.statements import (
@@ -95,7 +95,7 @@ def signature_of(context: Any, implementation: Implementation, kinds: Sequence[t
     return types.Dispatcher(implementation).get_call_type(context, given, {})
 
 
-class Marker:
+class OperationMarker:
     """Rewrites a function in static single-assignment form, before Numba infers its types.
 
     Args:
@@ -107,7 +107,7 @@ class Marker:
         self,
         function: ir.FunctionIR,
         constants: Mapping[str, Any],
-        origins: Analysis,
+        origins: OriginAnalysis,
         result: selection.Result | None,
         variant: Callable[..., Any],
     ) -> None:
@@ -201,7 +201,7 @@ class Marker:
 
 
 def _pretend_call(rewrite: Rewrite, items: ir.Var, name: str, argument: ir.Var) -> None:
-    """Append a call of a list's method that never runs. Numba widens the list's type for it."""
+    """Append a call of a list's method that never runs, but makes Numba widen the list's type."""
     place = argument.loc
     method, result = (items.scope.redefine(TYPING_ONLY, place) for _ in range(2))
     rewrite.keep(ir.Assign(ir.Expr.getattr(items, name, place), method, place))
@@ -209,7 +209,7 @@ def _pretend_call(rewrite: Rewrite, items: ir.Var, name: str, argument: ir.Var) 
 
 
 def _make_positional(function: Callable[..., Any], call: ir.Expr) -> bool:
-    """Pass a call's keyword arguments by position. Returns False if that is not possible."""
+    """Pass a call's keyword arguments by position. Return False if that is not possible."""
     if not call.kws:
         return True
     try:

@@ -11,22 +11,22 @@ from simduct.kernel.cpu.semantics.passes.unbound import guard_unbound_variables
 from simduct.kernel.cpu.semantics.passes.widening import guard_widened_arithmetic
 
 
-class Subject(Protocol):
-    """What the passes need to know of the function that is being compiled."""
+class FunctionVariant(Protocol):
+    """The function that is being compiled, as the passes see it."""
 
     def code_of(self, place: ir.Loc) -> int:
         """Return the code of the line at `place`, to which a stop adds its reason."""
 
     def mark(self, function: ir.FunctionIR, arguments: tuple[types.Type, ...]) -> None:
-        """Replace the operations that have a rule, as `operations.Marker` does."""
+        """Replace the operations that have a rule, as `operations.OperationMarker` does."""
 
 
 class PythonCompiler(compiler.CompilerBase):  # type: ignore[misc]
-    """Numba's usual pipeline, and our passes. Bind `subject` before giving it to `njit`."""
+    """Numba's pipeline with simduct's passes added. Bind `variant` before giving it to `njit`."""
 
-    def __init__(self, subject: Subject, *arguments: Any) -> None:
+    def __init__(self, variant: FunctionVariant, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.state.subject = subject
+        self.state.variant = variant
 
     def define_pipelines(self) -> list[Any]:
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
@@ -54,21 +54,21 @@ class _GuardUnbound(_Pass):
     _name = "simduct_guard_unbound_variables"
 
     def rewrite(self, state: Any) -> None:
-        guard_unbound_variables(state.func_ir, state.subject.code_of)
+        guard_unbound_variables(state.func_ir, state.variant.code_of)
 
 
 class _Mark(_Pass):
     _name = "simduct_mark_operations"
 
     def rewrite(self, state: Any) -> None:
-        state.subject.mark(state.func_ir, state.args)
+        state.variant.mark(state.func_ir, state.args)
 
 
 class _Resolve(_Pass):
     _name = "simduct_resolve_operations"
 
     def rewrite(self, state: Any) -> None:
-        function = TypedFunction(state, state.subject.code_of)
+        function = TypedFunction(state, state.variant.code_of)
         guard_widened_arithmetic(function)
         resolve(function)
         check_storage(function)

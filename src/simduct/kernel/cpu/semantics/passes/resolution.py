@@ -27,7 +27,7 @@ class TypedFunction:
     """A function whose variables have types, with the means to add typed calls to it.
 
     Args:
-        state: That of Numba's compiler.
+        state: The state of Numba's compiler.
         code_of: Returns the code of the line at a place, to which a stop adds its reason.
     """
 
@@ -83,6 +83,7 @@ class TypedFunction:
 
 
 def resolve(function: TypedFunction) -> None:
+    """Replace each marked operation by its implementation, or restore it if Numba's is right."""
     as_floats = _integers_used_as_floats(function)
     for name in as_floats:
         function.retype(name, types.float64)

@@ -64,7 +64,7 @@ def _refuse_lossy_conversion(function: TypedFunction, statement: ir.Assign) -> N
 
 
 def _refuse_lossy_clip(function: TypedFunction, call: ir.Expr) -> None:
-    """The method `clip` has the fault that `arrays.clip_as_floats` corrects for `np.clip`."""
+    """Refuse `array.clip` of integers between floats, whose bounds Numba would truncate."""
     method = function.types[call.func.name]
     if isinstance(method, types.BoundFunction) and method.typing_key == (types.Array, "clip"):
         bounds = [*function.argument_types(call), *(function.types[v.name] for _, v in call.kws)]
@@ -102,7 +102,7 @@ def _guard_access(function: TypedFunction, rewrite: Rewrite, access: Any, of: ir
 
 
 def _guard_stored_number(function: TypedFunction, rewrite: Rewrite, write: Any) -> None:
-    """NumPy refuses to store in an array of integers a number that is beyond their range."""
+    """Append the test that a number fits the integer array that it is stored in, as NumPy does."""
     container = function.types[write.target.name]
     value = types.unliteral(function.types[write.value.name])
     integers = isinstance(container, types.Array) and isinstance(container.dtype, types.Integer)

@@ -22,7 +22,7 @@ _NARROW_RESULTS = "simduct_narrow_results"  # A key of the metadata of a compile
 
 
 def guard_widened_arithmetic(function: TypedFunction) -> None:
-    """Call this while the operations are still marked."""
+    """Test that integer results fit the narrow types they may have. Call this before `resolve`."""
     widened = _widened_variables(function)
     ends = (block.terminator for block in function.ir.blocks.values())
     results = [end.value for end in ends if isinstance(end, ir.Return)]

@@ -83,7 +83,7 @@ def binary(
 
     @implementation(*particulars)
     def floor_quotient(line: int, a: Any, b: Any) -> Any:
-        """Numba's ufunc rounds `a / b` down, so that 1 // 0.1 would be 10 and not 9."""
+        """Return `a // b`. Numba's ufunc rounds `a / b` down, so 1 // 0.1 would be 10, not 9."""
         return first(line, a) // second(line, b)
 
     @implementation(*particulars)
@@ -131,13 +131,13 @@ def with_output(operation: Implementation, inputs: int) -> Implementation:
 
 @implementation()
 def clip_as_floats(line: int, integers: Array, low: Any, high: Any) -> Any:
-    """`np.clip` of integers between floats. Numba would cut the bounds down to integers."""
+    """Return `np.clip` of integers between floats. Numba would truncate the bounds."""
     return np.clip(integers.astype(np.float64), low, high)
 
 
 @implementation()
 def clip(line: int, value: Any, low: Any, high: Any) -> Any:
-    """`np.clip` of single numbers, which Numba has for arrays only."""
+    """Return `np.clip` of single numbers, which Numba has for arrays only."""
     raised = low if (value < low) | (low != low) else value
     return high if (raised > high) | (high != high) else raised
 
@@ -156,7 +156,7 @@ def kron(dtype: np.dtype[Any]) -> Implementation:
 
 @implementation()
 def select(line: int, conditions: Any, choices: Any, default: Any = 0) -> Any:
-    """`np.select` of single numbers, which is how SymPy writes a piecewise function."""
+    """Return `np.select` of single numbers, which is how SymPy writes a piecewise function."""
     stop_if(len(conditions) != len(choices), line, Reason.SHAPE)
     for index in range(len(conditions)):
         if conditions[index]:

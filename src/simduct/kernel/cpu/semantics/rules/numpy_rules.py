@@ -55,7 +55,10 @@ _WRONG_ON_INTEGERS = {np.power, np.left_shift, np.right_shift}
 def operation(
     function: object, plain: object, operands: Sequence[Operand]
 ) -> Implementation | None:
-    """Choose for an operator. `plain` is `function` itself, or `add` if that is `iadd`."""
+    """Return the implementation of an operator on NumPy's values, or None to keep Numba's.
+
+    `plain` is `function` without its assignment, such as `add` for `iadd`.
+    """
     if plain is divmod:
         if any(each.is_narrow for each in operands):
             raise RefusalError("it takes divmod of a narrow type; convert that with int(...)")
@@ -72,7 +75,7 @@ def operation(
 
 
 def ufunc(function: np.ufunc, operands: Sequence[Operand]) -> Implementation | None:
-    """Choose for a call of a ufunc."""
+    """Return the implementation of a call of a ufunc, or None to keep Numba's."""
     simple = function.signature is None and function.nout == 1 and len(operands) >= function.nin
     if not (simple and all(each.is_number or each.is_array for each in operands)):
         return None

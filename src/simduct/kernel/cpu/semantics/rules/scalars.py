@@ -1,6 +1,7 @@
 """Python's arithmetic on single numbers, written for Numba to compile.
 
-Each implementation takes the code of its line first, and stops where Python would raise.
+Each implementation takes the stop code of its line first (see `kernel.stops`), and stops where
+Python would raise.
 """
 
 import cmath
@@ -42,7 +43,7 @@ def implementation(*particulars: object) -> Callable[[Callable[..., Any]], Imple
 
 @intrinsic
 def stop_if(_: Any, condition: Any, line: Any, reason: Any) -> Any:
-    """Raise, if `condition` holds. The status that the callers hand up is the stop's code."""
+    """Raise if `condition` holds, with the stop's code as the status that callers pass up."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         with cgutils.if_unlikely(builder, arguments[0]):
@@ -55,7 +56,7 @@ def stop_if(_: Any, condition: Any, line: Any, reason: Any) -> Any:
 
 @intrinsic
 def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """`a * b + c` with one rounding, on any processor."""
+    """Return `a * b + c` with one rounding, on any processor."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.fma(*arguments)
@@ -230,7 +231,7 @@ def complex_function(function: Callable[[complex], complex]) -> Implementation:
 
 
 @functools.cache
-def wave(quarters: int, *, numpy: bool) -> Implementation:
+def sinusoid(quarters: int, *, numpy: bool) -> Implementation:
     """Return the sine, shifted by some quarter turns. NumPy's gives NaN for an infinite angle."""
 
     @implementation(quarters, numpy)
@@ -251,7 +252,7 @@ def to_integer(line: int, x: float) -> Any:
 
 @implementation()
 def widen_integer(line: int, n: int) -> Any:
-    """`int` of any integer type. Numba's own keeps the type, and with it its narrow range."""
+    """Return `int(n)` in 64 bits. Numba's `int` keeps the type, and with it its narrow range."""
     stop_if((n > 0) & (np.int64(n) < 0), line, Reason.INTEGER_RANGE)
     return np.int64(n)
 
@@ -283,7 +284,7 @@ def _rounding_as_float(to_whole: np.ufunc) -> Implementation:
 
 @implementation()
 def round_to_digits(line: int, x: float, digits: int) -> Any:
-    """Python rounds the exact value, so 0.15, which is a little less than that, becomes 0.1."""
+    """Round the exact value, as Python does: 0.15 is a little less than that, and becomes 0.1."""
     stop_if(abs(digits) >= len(_EXACT_POWERS_OF_TEN), line, Reason.ROUNDING)
     scale = _EXACT_POWERS_OF_TEN[abs(digits)]
     scaled = x * scale if digits >= 0 else x / scale
@@ -316,7 +317,7 @@ def round_integer(line: int, n: int, digits: int) -> Any:
 
 @implementation()
 def contains(line: int, items: Any, value: float) -> bool:
-    """Numba's own test of a set would first cut a float down to the set's integers."""
+    """Return `value in items`. Numba would first truncate a float to a set's integer type."""
     for item in items:  # noqa: SIM110
         if item == value:
             return True

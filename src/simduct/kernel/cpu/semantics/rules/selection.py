@@ -83,7 +83,7 @@ def choose(function: Any, operands: Sequence[Operand]) -> Implementation | None:
         return _operator(function, operation, operands)
     if isinstance(function, np.ufunc):
         if function in _QUARTER_TURNS and operands[0].is_real and not operands[0].is_narrow:
-            return scalars.wave(_QUARTER_TURNS[function], numpy=True)
+            return scalars.sinusoid(_QUARTER_TURNS[function], numpy=True)
         return numpy_rules.ufunc(function, operands)
     if operands and all(each.is_number for each in operands):
         return _function_of_numbers(function, operands)
@@ -97,7 +97,7 @@ def _operator(
         return _list_operator(function, operands)
     if not all(each.is_number or each.is_array for each in operands):
         return None
-    if all(each.is_boolean for each in operands) and _is_trap(operation, operands):
+    if all(each.is_boolean for each in operands) and _differs_for_booleans(operation, operands):
         raise RefusalError(
             "it computes with comparisons of NumPy's numbers, for which + means or, and - is an "
             "error; put int(...) around one of them"
@@ -115,12 +115,18 @@ def _operator(
 
 
 def _is_numpys_float(operand: Operand) -> bool:
-    """With such an operand, NumPy turns a list into an array. An integer would repeat the list."""
+    """Return whether NumPy would turn a list beside this operand into an array.
+
+    An integer would repeat the list instead.
+    """
     return operand.is_numpys and (operand.is_array or not operand.is_integer)
 
 
-def _is_trap(operation: Function, booleans: Sequence[Operand]) -> bool:
-    """Python's booleans are 0 and 1 to these operators, and NumPy's are truth values."""
+def _differs_for_booleans(operation: Function, booleans: Sequence[Operand]) -> bool:
+    """Return whether an operator on booleans must be refused.
+
+    To `+`, `-` and `~`, Python's booleans are 0 and 1, while NumPy's are truth values.
+    """
     if operation is operator.invert:
         return not booleans[0].is_numpys
     counting = operation in (operator.add, operator.sub, operator.neg, operator.pos)
@@ -147,7 +153,7 @@ def _python_operator(operation: Function, operands: Sequence[Operand]) -> Implem
 
 
 def _list_operator(function: Function, operands: Sequence[Operand]) -> Implementation:
-    """A long list is held as an array, whose operators mean something else."""
+    """Return a list's `+` or `*` for a long list that is held as an array, and refuse the rest."""
     if all(Origin.NUMPY not in each.origin for each in operands):
         sequences = [each.is_list or isinstance(each.type, types.Sequence) for each in operands]
         if function is operator.add and all(sequences):
@@ -177,7 +183,7 @@ def _function_of_numbers(function: Any, operands: Sequence[Operand]) -> Implemen
     if count > 1:
         return None
     if function in _QUARTER_TURNS:
-        return scalars.wave(_QUARTER_TURNS[function], numpy=False)
+        return scalars.sinusoid(_QUARTER_TURNS[function], numpy=False)
     if function in _INTEGER_TYPES and not first.is_numpys:  # NumPy's own numbers wrap around.
         return arrays.cast_to_integer(np.dtype(function), real=not first.is_integer)
     if function is float:
