@@ -2,7 +2,7 @@
 
 from simduct.cli.output import Json, answering, table
 from simduct.core.catalogue import LIVE_TASKS, PROBLEMS
-from simduct.live.scenario import as_task
+from simduct.live.definition.task import as_task
 
 
 def command(as_json: Json = False) -> None:

@@ -8,7 +8,7 @@ from simduct.cli.output import Answer, table
 from simduct.core.errors import InputError
 from simduct.io.times.text import as_text
 from simduct.learn.evaluation.intervals import FEWEST_BLOCKS
-from simduct.live.policies.logged import Judged, judge_by_log
+from simduct.live.policies.logged import LogEvaluation, evaluate_on_log
 from simduct.live.scenario import Scenario
 from simduct.targets.target import Target
 
@@ -28,7 +28,7 @@ def estimate_from(
         raise InputError(f"{target.name} is no live task, so it has no --ledger.")
     if len(runs) > 1:
         raise InputError("--ledger judges one run at a time.")
-    judged = judge_by_log(
+    judged = evaluate_on_log(
         target.source.task, ledger, runs[0] if runs else None, allow_seen=allow_seen
     )
     found = {name: getattr(judged.estimates, name) for name in _NAMES}
@@ -58,7 +58,7 @@ def estimate_from(
     ]
 
 
-def _period(judged: Judged) -> Iterator[str]:
+def _period(judged: LogEvaluation) -> Iterator[str]:
     span = f"from {as_text(judged.start)} to {as_text(judged.end)}"
     if judged.held_out is False:
         yield (

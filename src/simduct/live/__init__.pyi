@@ -1,5 +1,4 @@
 # The public names. `__init__.py` reads this, and imports each when it is first used.
-from .credit.fitting import fit_shapley as fit_shapley
 from .definition.acting import Executor as Executor
 from .definition.acting import Order as Order
 from .definition.acting import Paper as Paper
@@ -23,6 +22,7 @@ from .definition.stream import Stream as Stream
 from .definition.task import Task as Task
 from .learning.process import Learning as Learning
 from .ledger.exporting import export as export
+from .ledger.shapley_fitting import fit_shapley as fit_shapley
 from .loop.running import run as run
 from .monitoring.failsafe import Failsafe as Failsafe
 from .policies.estimates import estimate as estimate

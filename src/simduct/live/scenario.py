@@ -12,22 +12,22 @@ import gymnasium
 from gymnasium.vector import AutoresetMode
 
 from simduct.core.catalogue import LIVE_TASKS
-from simduct.core.errors import InputError, log, quietly, suggest
+from simduct.core.errors import InputError, log, quietly
 from simduct.core.preset import Preset
 from simduct.draw.stage import MODES, Stage
 from simduct.envs.episodes import Play
 from simduct.learn.evaluation.blocks import ScoredPeriod
-from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.layout import signal_limits
-from simduct.live.definition.task import Task, deciding_stream
+from simduct.live.definition.task import Task, as_task, deciding_stream
 from simduct.live.lookahead.search import find_look_ahead
 from simduct.live.monitoring.reference import reference_of
-from simduct.live.policies.players import scripted
+from simduct.live.policies.calling import scripted
 from simduct.live.replay.blocks import block_edges
 from simduct.live.replay.envs import ReplayEnv, StreamEnv, stage_of
-from simduct.live.replay.history import History
+from simduct.live.replay.history import ReplayHistory
 from simduct.live.replay.periods import HELD_OUT, SPLIT, TRAIN, Period
-from simduct.live.replay.vector import Replay
+from simduct.live.replay.vector import ReplayVectorEnv
 from simduct.live.sources.data import Data, kind_of_events, open_intake, sources_of, zone_of
 from simduct.live.sources.source import Source, is_topic
 from simduct.live.times import as_text
@@ -54,12 +54,12 @@ def make(
     If the data is a topic that is being followed, this is no replay: each step waits for the next
     event, and is truncated with `info["fault"] = "timeout"` if none comes in `timeout` seconds.
     """
-    desk = Desk(task := as_task(task))
+    logic = TaskLogic(task := as_task(task))
     if _is_running(task, data) and not unseen_by:
-        return StreamEnv(desk, open_intake(task, data), timeout, render_mode, zone_of(task, data))
+        return StreamEnv(logic, open_intake(task, data), timeout, render_mode, zone_of(task, data))
     options: dict[str, Any] = {"period": period, "split": split, "data_seed": data_seed}
     options["unseen_by"] = unseen_by
-    env = ReplayEnv(desk, replay := make_vec(task, data, 1, **options), render_mode)
+    env = ReplayEnv(logic, replay := make_vec(task, data, 1, **options), render_mode)
     env.metadata["data"] = replay.metadata["data"]
     return env
 
@@ -74,7 +74,7 @@ def make_vec(
     data_seed: int = 0,
     unseen_by: Trained | Sequence[Trained] = (),
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
-) -> Replay:
+) -> ReplayVectorEnv:
     """A batch of episodes from history. Each plays one key from a random moment on.
 
     Args:
@@ -87,8 +87,8 @@ def make_vec(
         unseen_by: Runs or loaded policies. The held-out period then begins after all that they and
             their ancestors have seen, if that is later than `split`.
     """
-    desk = Desk(task := as_task(task))
-    history, chosen = _past(desk, data, data_seed, period, split)
+    logic = TaskLogic(task := as_task(task))
+    history, chosen = _past(logic, data, data_seed, period, split)
     generated = not sources_of(task, data)
     if unseen_by:
         until = _seen_until(unseen_by, period, kind_of_events(generated, data_seed))
@@ -98,7 +98,7 @@ def make_vec(
                 f"the data ends at {as_text(history.times.max())}. Give later data."
             )
         chosen = unseen
-    replay = Replay(desk, history, chosen, num_envs, autoreset_mode)
+    replay = ReplayVectorEnv(logic, history, chosen, num_envs, autoreset_mode)
     replay.metadata["data"] = "generated" if generated else "recorded"
     return replay
 
@@ -119,7 +119,7 @@ def _seen_until(trained: Trained | Sequence[Trained], period: str, events: str) 
     return new_from(latest(*seen), events)
 
 
-def _unseen(task: Task, history: History, held_out: Period, until: float) -> Period | None:
+def _unseen(task: Task, history: ReplayHistory, held_out: Period, until: float) -> Period | None:
     """Return the part of the `held_out` period from `until` on; None if it has no episode."""
     if until <= held_out.split:
         return held_out
@@ -133,23 +133,16 @@ def _as_split(time: float) -> float:
     return 1.0 if 0 < time < 1 else time
 
 
-def _past(desk: Desk, data: Data, seed: int, period: str, split: object) -> tuple[History, Period]:
-    if _is_running(task := desk.task, data):
+def _past(
+    logic: TaskLogic, data: Data, seed: int, period: str, split: object
+) -> tuple[ReplayHistory, Period]:
+    if _is_running(task := logic.task, data):
         raise InputError(
             "A batch replays history, and this topic has no end. Give Source(address, "
             "follow=False) or --no-follow to replay what it holds now."
         )
-    history = History(desk, data, seed)
+    history = ReplayHistory(logic, data, seed)
     return history, Period(history, period, split, task.warmup, task.horizon)
-
-
-def as_task(task: Task | str) -> Task:
-    if isinstance(task, str) and task in LIVE_TASKS:
-        task = LIVE_TASKS[task]()
-    if not isinstance(task, Task):
-        hint = f" {suggest(task, LIVE_TASKS)}" if isinstance(task, str) else ""
-        raise InputError(f"Expected a simduct.live.Task or the ID of one, not {task!r:.80}.{hint}")
-    return task
 
 
 def _is_running(task: Task, data: Data) -> bool:
@@ -183,18 +176,18 @@ class Scenario:
 
     def read(self) -> None:
         if self.data and not self.is_running:
-            _past(Desk(self.task), self.data, 0, TRAIN, self.split)
+            _past(TaskLogic(self.task), self.data, 0, TRAIN, self.split)
 
-    def batch(self, num_envs: int, *, held_out: bool, credited: bool = False) -> Replay:
-        desk = Desk(self.task)
-        past = _past(desk, self.data, 0, HELD_OUT if held_out else TRAIN, self.split)
-        return Replay(desk, *past, num_envs, AutoresetMode.NEXT_STEP, credited=credited)
+    def batch(self, num_envs: int, *, held_out: bool, credited: bool = False) -> ReplayVectorEnv:
+        logic = TaskLogic(self.task)
+        past = _past(logic, self.data, 0, HELD_OUT if held_out else TRAIN, self.split)
+        return ReplayVectorEnv(logic, *past, num_envs, AutoresetMode.NEXT_STEP, credited=credited)
 
     def seen_until(self) -> dict[str, float]:
         return {kind_of_events(not self.data, 0): self.batch(1, held_out=False).split}
 
     def scored(self, seen: Seen) -> tuple["Scenario", ScoredPeriod]:
-        history, period = _past(Desk(self.task), self.data, 0, HELD_OUT, self.split)
+        history, period = _past(TaskLogic(self.task), self.data, 0, HELD_OUT, self.split)
         events = kind_of_events(not self.data, 0)
         period = _unseen(self.task, history, period, new_from(seen, events)) or period
         return dataclasses.replace(self, split=_as_split(period.split)), ScoredPeriod(
@@ -206,17 +199,17 @@ class Scenario:
         )
 
     def look_ahead(self) -> tuple[dict[str, str], dict[str, str]]:
-        return find_look_ahead(Desk(self.task), self.data)
+        return find_look_ahead(TaskLogic(self.task), self.data)
 
     def reference(self, policy: Policy) -> dict[str, Any]:
-        desk = Desk(self.task)
-        return reference_of(desk, *_past(desk, self.data, 0, TRAIN, self.split), policy)
+        logic = TaskLogic(self.task)
+        return reference_of(logic, *_past(logic, self.data, 0, TRAIN, self.split), policy)
 
     def scripted(self) -> Play | None:
-        return scripted(Desk(self.task)) if self.task.scripted else None
+        return scripted(TaskLogic(self.task)) if self.task.scripted else None
 
     def idle(self) -> Any:
-        controls = Desk(self.task).controls
+        controls = TaskLogic(self.task).controls
         return controls.actions(controls.safe).astype(controls.space.dtype)[0]
 
     def tallies(self) -> list[str]:
@@ -231,7 +224,7 @@ class Scenario:
         return stage_of(self.task)
 
     def observed(self) -> list[tuple[str, str, float, float, list[int]]]:
-        return Desk(self.task).observer.present()
+        return TaskLogic(self.task).observer.present()
 
     def wiring(self) -> dict[str, Any]:
         return {"live": signal_limits(self.task)}
@@ -255,7 +248,7 @@ def registered_env(task: str, **options: Any) -> gymnasium.Env[Any, Any]:
 registered_env.metadata = {"render_modes": list(MODES)}  # type: ignore[attr-defined]
 
 
-def registered_vector(task: str, **options: Any) -> Replay:
+def registered_vector(task: str, **options: Any) -> ReplayVectorEnv:
     options.pop("threads", None)  # It has only one.
     return make_vec(*_built(task, options), **options)
 

@@ -16,20 +16,20 @@ from simduct.core.errors import InputError
 from simduct.core.values import Array, Floats
 from simduct.io import formats
 from simduct.io.files import write_atomically
-from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.logic import TaskLogic
 
 
-class Terms:
+class ShapleyTerms:
     """What the model reads of a decision: its departure, a one, and the newest observed row."""
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk, controls = desk, desk.controls
+    def __init__(self, logic: TaskLogic) -> None:
+        self._logic, controls = logic, logic.controls
         self.departures = sum(map(len, controls.levels)) or len(controls.names)
-        self.width = self.departures + 1 + desk.observer.width
-        self.names = [[*desk.task.actions], [*desk.task.observations], self.width]
+        self.width = self.departures + 1 + logic.observer.width
+        self.names = [[*logic.task.actions], [*logic.task.observations], self.width]
 
     def __call__(self, observations: Array, commands: Floats) -> Array:
-        observer, controls = self._desk.observer, self._desk.controls
+        observer, controls = self._logic.observer, self._logic.controls
         if controls.levels:
             parts = zip(commands, controls.levels, controls.safe, strict=True)
             moved = np.hstack(
@@ -54,7 +54,7 @@ class ShapleyModel:
     pairs: Floats
 
     def values(self, rows: Array) -> Floats:
-        """Each decision's Shapley value, from rows of `Terms`."""
+        """Each decision's Shapley value, from rows of `ShapleyTerms`."""
         count, departures = min(len(rows), len(self.own)), self.own.shape[1]
         moved, seen = rows[:count, :departures].astype(np.float64), rows[:count, departures:]
         values = np.zeros(len(rows))
@@ -67,11 +67,11 @@ class ShapleyModel:
         values = self.values(rows)
         return np.asarray(values + (reward - values.sum()) / len(values))
 
-    def save(self, file: Path, terms: Terms) -> None:
+    def save(self, file: Path, terms: ShapleyTerms) -> None:
         write_atomically(file, formats.SHAPLEY.as_safetensors({"terms": terms.names}, vars(self)))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], terms: Terms) -> "ShapleyModel":
+    def load(cls, path: str | os.PathLike[str], terms: ShapleyTerms) -> "ShapleyModel":
         if not (file := Path(path).expanduser()).is_file():
             raise InputError(f"There is no file {file}. `simduct.live.fit_shapley` writes one.")
         with formats.reading(file, "Fit it again."):

@@ -7,7 +7,7 @@ import numpy as np
 from simduct.core.task import by_name
 from simduct.core.values import TIME, Array, Flags
 from simduct.live.deciding.controls import Controls
-from simduct.live.deciding.functions import Call, Signals
+from simduct.live.deciding.functions import BatchFunction, Signals
 from simduct.live.definition.task import Task
 
 END = "end"  # As an event of the journal, and in a step's info.
@@ -20,17 +20,19 @@ class EndConditions:
     """Tests the conditions, and remembers in the keys' signals which was met first.
 
     Args:
-        call: Makes a `Call` from a label and a function that reads an event.
+        call: Makes a `BatchFunction` from a label and a function that reads an event.
 
     Attributes:
         names: None, and then each condition's.
         fresh: The signals that it needs kept for each key, with their first values.
     """
 
-    def __init__(self, task: Task, controls: Controls, call: Callable[[str, object], Call]) -> None:
+    def __init__(
+        self, task: Task, controls: Controls, call: Callable[[str, object], BatchFunction]
+    ) -> None:
         ends, self._controls = dict(by_name("ends", task.ends)), controls
         self._calls = [call(f'end "{name}"', function) for name, function in ends.items()]
-        self.names, self.fresh = [None, *ends], {_MET: 0.0} if ends else {}
+        self.names, self.initial = [None, *ends], {_MET: 0.0} if ends else {}
 
     def __bool__(self) -> bool:
         return bool(self._calls)

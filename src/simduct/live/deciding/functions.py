@@ -20,7 +20,7 @@ def every(flags: Array) -> bool:
     return bool(np.count_nonzero(flags) == flags.size)
 
 
-class Call:
+class BatchFunction:
     """A user's function of the signals in `provided`, and of those that `aliases` names anew."""
 
     def __init__(

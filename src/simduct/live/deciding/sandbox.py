@@ -7,14 +7,14 @@ import numpy as np
 
 from simduct.core.values import PREVIOUS, TIME, Array, Floats
 from simduct.live.deciding.controls import Controls
-from simduct.live.deciding.functions import Call, Signals, every
+from simduct.live.deciding.functions import BatchFunction, Signals, every
 from simduct.live.deciding.slew import DECIDED, SlewLimit
 from simduct.live.definition.task import Task
 
 _ROUNDING = 1e-6  # Of an action's range: a float32 at the slew limit must pass.
 
 
-class Verdict(NamedTuple):
+class SandboxResult(NamedTuple):
     """`refusals` has an index into `SandboxChecks.reasons` for each key, and 0 for none."""
 
     proposed: Floats
@@ -29,14 +29,16 @@ class SandboxChecks:
     their safe values in the same way, whatever the rules say of the commands in between.
 
     Args:
-        call: Makes a `Call` from a label and a function that reads a proposal.
+        call: Makes a `BatchFunction` from a label and a function that reads a proposal.
 
     Attributes:
         reasons: None, and then each reason for a refusal.
         fresh: The signals that it needs kept for each key, with their first values.
     """
 
-    def __init__(self, task: Task, controls: Controls, call: Callable[[str, object], Call]) -> None:
+    def __init__(
+        self, task: Task, controls: Controls, call: Callable[[str, object], BatchFunction]
+    ) -> None:
         sandbox, self._controls = task.sandbox, controls
         rules: dict[str, object] = dict(sandbox.rules)  # type: ignore[arg-type]
         self._rules = [call(f'rule "{name}"', rule) for name, rule in rules.items()]
@@ -55,11 +57,11 @@ class SandboxChecks:
             *["risk"] * bool(sandbox.risk),
             *(f"slew of {limit.name}" for limit in self._slews.values()),
         ]
-        self.fresh = {DECIDED: -np.inf}
+        self.initial = {DECIDED: -np.inf}
         for limit in self._slews.values():
-            self.fresh |= limit.fresh
+            self.initial |= limit.initial
 
-    def decide(self, signals: Signals, actions: object) -> Verdict:
+    def decide(self, signals: Signals, actions: object) -> SandboxResult:
         """Put the commands that follow from `actions` into `signals`, and the old ones beside."""
         controls, count = self._controls, len(signals[TIME])
         proposed, inside = controls.commands(actions, count)
@@ -76,7 +78,7 @@ class SandboxChecks:
             taken = np.where(refusals, controls.safe, taken)
             signals.update(zip(controls.names, taken, strict=True))
         signals[DECIDED] = signals[TIME]
-        return Verdict(proposed, refusals)
+        return SandboxResult(proposed, refusals)
 
     def _allowed(self, signals: Signals, commands: Floats) -> list[Array]:
         """Put `commands` into `signals`, and return where each rule and the risk allow them."""

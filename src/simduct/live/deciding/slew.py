@@ -34,7 +34,7 @@ class SlewLimit:
         self._levels = np.unique(signal.levels) if signal.levels else None
         self._changed = f"{MOMENT} change of {name}"
         self._tolerance = tolerance
-        self.fresh = {self._changed: -np.inf} if signal.levels else {}
+        self.initial = {self._changed: -np.inf} if signal.levels else {}
 
     def towards(self, targets: Floats, before: Signals) -> Floats:
         """Return the commands nearest to `targets` that the limit allows now."""
@@ -55,8 +55,8 @@ class SlewLimit:
         return targets.clip(levels[lowest], levels[highest])
 
     def kept(self, commands: Floats, before: Signals) -> Signals:
-        """Return the new values of `fresh`, once `commands` are in force."""
-        if not self.fresh:
+        """Return the new values of `initial`, once `commands` are in force."""
+        if not self.initial:
             return {}
         moved = commands != before[self.name]
         return {self._changed: np.where(moved, before[TIME], self._last_changed(before))}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from simduct.core.catalogue import LIVE_TASKS
 from simduct.core.errors import InputError, require_count, suggest
 from simduct.core.formula import Function
 from simduct.core.preset import Preset
@@ -210,6 +211,15 @@ class Task:
             )
         elif outcome.credit.delay > self.wait:
             raise InputError(f'outcome "{name}" has a delay that is longer than the task\'s wait.')
+
+
+def as_task(task: Task | str) -> Task:
+    if isinstance(task, str) and task in LIVE_TASKS:
+        task = LIVE_TASKS[task]()
+    if not isinstance(task, Task):
+        hint = f" {suggest(task, LIVE_TASKS)}" if isinstance(task, str) else ""
+        raise InputError(f"Expected a simduct.live.Task or the ID of one, not {task!r:.80}.{hint}")
+    return task
 
 
 def deciding_stream(task: Task) -> str:

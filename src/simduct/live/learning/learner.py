@@ -22,13 +22,13 @@ from simduct.io.locks import holding
 from simduct.learn.algorithms.listing import PPO
 from simduct.learn.algorithms.ppo.agent import Agent
 from simduct.learn.training.checkpoint import load_checkpoint, save_checkpoint
-from simduct.live.learning.lessons import next_lesson
 from simduct.live.learning.process import DRAIN, MARK, STATE, STOP, preset_for
+from simduct.live.learning.rollouts import next_rollout
 from simduct.live.ledger.seen import seen_by_learners
 from simduct.live.ledger.store import Ledger
 from simduct.live.monitoring.reference import RISING
-from simduct.live.policies.promotion import judge
-from simduct.live.policies.roster import Roster, Snapshot, editing
+from simduct.live.policies.deployment import Deployment, Snapshot, editing
+from simduct.live.policies.promotion import evaluate_trial
 from simduct.policy import runs
 from simduct.policy.devices import one_thread
 from simduct.policy.policy import Policy
@@ -40,7 +40,7 @@ _CRITICS_FIRST = 10  # Updates, where the policy is another algorithm's.
 
 
 @dataclasses.dataclass
-class Course:
+class LearnerProgress:
     """How far a learner has come.
 
     Attributes:
@@ -63,21 +63,21 @@ class StreamLearner:
         kept = load_checkpoint(file) if (file := self._folder / STATE).exists() else {}
         self._mark = ledger.noted(MARK)
         self._kept = kept if kept.get(MARK) == self._mark else {}
-        self._course = Course(**self._kept.get("course", {}))
+        self._course = LearnerProgress(**self._kept.get("course", {}))
         self._agent: Agent | None = None
         self._saved, self._due = time.monotonic(), (0, 0)
 
     def work(self) -> bool:
         """Returns whether there was something to learn. It rests while the loop has failed safe."""
         ledger = self._ledger
-        self._follow(roster := Roster.of(ledger))
+        self._follow(deployment := Deployment.of(ledger))
         if not (agent := self._agent) or (ledger.noted("sentry") or {}).get("cause"):
             return False
-        if roster.candidate:
-            self._judge(roster)
+        if deployment.candidate:
+            self._judge(deployment)
         course, preset = self._course, agent.preset
         count = preset.num_envs * preset.rollout
-        if lesson := next_lesson(ledger, course.reached, count, len(preset.signals)):
+        if lesson := next_rollout(ledger, course.reached, count, len(preset.signals)):
             rollout = lesson.rollout
             seen = agent.see(rollout.observations.reshape(-1, *self._shape))[:, None]
             drawn = rollout.actions.astype(np.int64) if agent.decode.choices else rollout.actions
@@ -100,18 +100,18 @@ class StreamLearner:
         ledger, course = self._ledger, self._course
         if not self._agent or course.updates <= max(course.nominated, self._unripe):
             return
-        if Roster.of(ledger).candidate or (ledger.noted("sentry") or {}).get("cause"):
+        if Deployment.of(ledger).candidate or (ledger.noted("sentry") or {}).get("cause"):
             return
         snapshot = Snapshot.trained(self._folder.name, self._agent.policy(), self._record())
-        self._follow(Roster.of(ledger))
+        self._follow(Deployment.of(ledger))
         course.nominee, course.nominated = snapshot.version, course.updates
         self.save()
-        with editing(ledger) as roster:
-            if roster.incumbent == course.incumbent and course is self._course:
-                roster.nominate(ledger, snapshot, learned=True)
+        with editing(ledger) as deployment:
+            if deployment.incumbent == course.incumbent and course is self._course:
+                deployment.start_trial(ledger, snapshot, learned=True)
 
     def save(self) -> None:
-        self._follow(Roster.of(self._ledger))
+        self._follow(Deployment.of(self._ledger))
         if not self._agent:
             return
         state = {MARK: self._mark, "course": vars(self._course)}
@@ -123,15 +123,19 @@ class StreamLearner:
         runs.save_record(self._folder, record)
         self._saved = time.monotonic()
 
-    def _follow(self, roster: Roster) -> None:
+    def _follow(self, deployment: Deployment) -> None:
         """It goes on past its own promotions, and starts anew from any other incumbent."""
         course, brief = self._course, self._brief
-        if self._agent and roster.incumbent == course.incumbent:
+        if self._agent and deployment.incumbent == course.incumbent:
             return
-        if not (own := roster.incumbent in (course.incumbent, course.nominee)):
-            self._course, self._kept, self._agent = Course(reached=course.reached), {}, None
-        self._course.incumbent = roster.incumbent
-        found = Snapshot.stored(self._ledger, roster.incumbent)
+        if not (own := deployment.incumbent in (course.incumbent, course.nominee)):
+            self._course, self._kept, self._agent = (
+                LearnerProgress(reached=course.reached),
+                {},
+                None,
+            )
+        self._course.incumbent = deployment.incumbent
+        found = Snapshot.stored(self._ledger, deployment.incumbent)
         if not (
             found and isinstance(policy := found.policy, Policy) and "settings" in found.record
         ):
@@ -147,16 +151,16 @@ class StreamLearner:
                 self._agent.restore(self._kept["agent"])
         self._saved = -math.inf
 
-    def _judge(self, roster: Roster) -> None:
+    def _judge(self, deployment: Deployment) -> None:
         """Once for each trial, as soon as it has enough decisions."""
         ledger, wanted = self._ledger, self._brief["trial"]
         query = "SELECT count(*) FROM shadows WHERE trial = ?"
-        (rows,) = ledger.select(query, roster.trial).fetchone()
-        if rows < wanted or (roster.trial, rows) < self._due:
+        (rows,) = ledger.select(query, deployment.trial).fetchone()
+        if rows < wanted or (deployment.trial, rows) < self._due:
             return
-        self._due = roster.trial, rows + max(wanted, rows) // 20
+        self._due = deployment.trial, rows + max(wanted, rows) // 20
         try:
-            verdict = judge(ledger, wanted)
+            verdict = evaluate_trial(ledger, wanted)
         except InputError:  # A command has just ended the trial.
             return
         if verdict.promoted:
@@ -164,7 +168,7 @@ class StreamLearner:
             self.save()
         elif verdict.bound is not None:
             with editing(ledger) as now:
-                if (now.trial, now.candidate) == (roster.trial, verdict.candidate):
+                if (now.trial, now.candidate) == (deployment.trial, verdict.candidate):
                     now.reject(ledger, verdict.reason)
 
     def _record(self) -> dict[str, Any]:

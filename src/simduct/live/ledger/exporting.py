@@ -11,14 +11,13 @@ import numpy as np
 
 from simduct.data.store import LONGEST_EPISODE, Source
 from simduct.data.writing import DatasetWriter
-from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.ends import AFTER_END
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.layout import signal_limits
-from simduct.live.definition.task import Task, patience_of
-from simduct.live.ledger.books import Books
+from simduct.live.definition.task import Task, as_task, patience_of
+from simduct.live.ledger.recording import LedgerRecorder
 from simduct.live.ledger.seen import seen_by_learners
 from simduct.live.ledger.store import Ledger, Row
-from simduct.live.scenario import as_task
 from simduct.policy.seen import SEEN_UNTIL
 
 
@@ -36,23 +35,25 @@ def export(
 
 
 def write_dataset(task: Task, file: Path, name: str, overwrite: bool, target: str | None) -> int:
-    desk = Desk(task)
-    controls = desk.controls
-    with closing(Ledger(file, desk)) as ledger, ledger.snapshot():
+    logic = TaskLogic(task)
+    controls = logic.controls
+    with closing(Ledger(file, logic)) as ledger, ledger.snapshot():
         held = ledger.select("SELECT id FROM decisions WHERE policy = ?", AFTER_END)
         after_end = {number for (number,) in held}
-        unusable = ledger.not_sent().union(after_end, Books(desk, ledger).creditor.waiting)
-        books = ledger.noted("books")
+        unusable = ledger.not_sent().union(
+            after_end, LedgerRecorder(logic, ledger).assigner.waiting
+        )
+        progress = ledger.noted("books")
         source = Source(
             target,
             policy=f"the decisions in {file.name}",
             settings={SEEN_UNTIL: seen_by_learners(ledger)},
             wiring={"live": signal_limits(task)},
         )
-        spaces = desk.observer.space, controls.space
+        spaces = logic.observer.space, controls.space
         with DatasetWriter(name, *spaces, source, overwrite=overwrite) as writer:
             longest = min(task.horizon, LONGEST_EPISODE)
-            for rows in _episodes(ledger.rewarded(), unusable, longest, bool(desk.immediate)):
+            for rows in _episodes(ledger.rewarded(), unusable, longest, bool(logic.immediate)):
                 keys, ids, times, seen, taken, asked, penalties, rewards = zip(*rows, strict=True)
                 # As in a replay, the sandbox is a part of the environment, and its penalty is for
                 # what was proposed. What lies outside the space cannot be stored, so neither is.
@@ -63,7 +64,7 @@ def write_dataset(task: Task, file: Path, name: str, overwrite: bool, target: st
                 )
                 earned = np.add(rewards, np.where(fits, 0, penalties))
                 last = np.arange(len(rows) - 1) == len(rows) - 2
-                left = ids[-1] == ids[-2] and books["clock"] - times[-1] > patience_of(task.wait)
+                left = ids[-1] == ids[-2] and progress["clock"] - times[-1] > patience_of(task.wait)
                 terminated = left or ids[-1] in after_end
                 ends = last & terminated, last & (not terminated)
                 steps = ledger.observations(seen), actions[:-1], earned[:-1], *ends

@@ -17,7 +17,7 @@ from simduct.core.values import Array, Floats
 from simduct.io import formats
 from simduct.io.files import prepare_folder, require_suffix, writing_database
 from simduct.io.ownership import SQLITE_MARK, is_vacant, require_replaceable
-from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.layout import layout_of
 from simduct.live.sources.events import Malformed
 from simduct.live.sources.lines import CAUSES, MALFORMED
@@ -60,12 +60,12 @@ class Ledger:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], desk: Desk | None = None, *, create: bool = False
+        self, path: str | os.PathLike[str], logic: TaskLogic | None = None, *, create: bool = False
     ) -> None:
         file = Path(path).expanduser()
         if not (create or file.is_file()):
             raise InputError(f"There is no ledger {file}.")
-        self.file, self._desk = file, desk
+        self.file, self._logic = file, logic
         try:
             self._db = sqlite3.connect(file, timeout=_PATIENCE, isolation_level=None)
         except sqlite3.Error as error:
@@ -99,11 +99,11 @@ class Ledger:
     def select(self, query: str, *values: object) -> sqlite3.Cursor:
         return self._db.execute(query, values)
 
-    def tell(self, event: str, policy: str, reason: str) -> None:
+    def add_to_journal(self, event: str, policy: str, reason: str) -> None:
         """Add to the journal, as of the last commit."""
-        books = self.noted("books") or {"clock": -math.inf, "decisions": 0}
-        now = books["clock"] if math.isfinite(books["clock"]) else None
-        self.add("journal", [(now, books["decisions"] + 1, event, policy, reason)])
+        progress = self.noted("books") or {"clock": -math.inf, "decisions": 0}
+        now = progress["clock"] if math.isfinite(progress["clock"]) else None
+        self.add("journal", [(now, progress["decisions"] + 1, event, policy, reason)])
 
     def add(self, table: str, rows: Sequence[Row]) -> None:
         """Each row has all of the table's columns, but for `position`."""
@@ -301,14 +301,14 @@ class Ledger:
         return np.array(rows, np.float64).reshape(-1, count).T
 
     def observations(self, stored: Iterable[bytes]) -> Array:
-        assert self._desk
-        return np.frombuffer(b"".join(stored), "<f4").reshape(-1, *self._desk.observer.shape)
+        assert self._logic
+        return np.frombuffer(b"".join(stored), "<f4").reshape(-1, *self._logic.observer.shape)
 
     def close(self) -> None:
         self._db.close()
 
     def _begin(self, create: bool) -> None:
-        layout = layout_of(self._desk.task) if self._desk else {}
+        layout = layout_of(self._logic.task) if self._logic else {}
         about = formats.LEDGER.stamp | {"layout": layout}
         with (
             formats.reading(self.file, "Choose another --ledger.", sqlite3.Error),

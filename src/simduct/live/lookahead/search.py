@@ -9,14 +9,14 @@ import numpy as np
 
 from simduct.core.errors import SimductError
 from simduct.core.values import TIME, Array, Floats
-from simduct.live.deciding.desk import Desk
-from simduct.live.deciding.functions import Call, Signals
+from simduct.live.deciding.functions import BatchFunction, Signals
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.features import Ahead, Category, Feature
 from simduct.live.definition.task import Task, is_shared, number_fields
 from simduct.live.lookahead.series import FEWEST, foreseen_change, shifted_copy
 from simduct.live.sources.data import Data, open_intake
 from simduct.live.sources.intake import POLL
-from simduct.live.tracking.tracker import Tracked, Tracker
+from simduct.live.tracking.tracker import TrackedEvents, Tracker
 
 MIXED, LOOK_AHEAD = "mixed-events", "look-ahead"
 
@@ -31,14 +31,14 @@ _TRAILING = re.compile(
 )
 
 
-def find_look_ahead(desk: Desk, data: Data) -> tuple[dict[str, str], dict[str, str]]:
+def find_look_ahead(logic: TaskLogic, data: Data) -> tuple[dict[str, str], dict[str, str]]:
     """Return the evidence for each finding, and why each skipped check was skipped, by code."""
-    task, batches = desk.task, _first_batches(desk, data)
+    task, batches = logic.task, _first_batches(logic, data)
     signals = {n: np.concatenate([b.signals[n] for b in batches]) for n in batches[0].signals}
     streams = np.concatenate([batch.streams for batch in batches])
     slots = np.concatenate([batch.slots for batch in batches])
     calls = {
-        name: Call(f'feature "{name}"', feature, signals)
+        name: BatchFunction(f'feature "{name}"', feature, signals)
         for name, feature in task.features.items()
         if not isinstance(feature, Feature)
     }
@@ -56,9 +56,9 @@ def find_look_ahead(desk: Desk, data: Data) -> tuple[dict[str, str], dict[str, s
     return found, {}
 
 
-def _first_batches(desk: Desk, data: Data) -> list[Tracked]:
-    tracker, batches = Tracker(desk), list[Tracked]()
-    with closing(open_intake(desk.task, data)) as intake:
+def _first_batches(logic: TaskLogic, data: Data) -> list[TrackedEvents]:
+    tracker, batches = Tracker(logic), list[TrackedEvents]()
+    with closing(open_intake(logic.task, data)) as intake:
         while not intake.ended and sum(map(len, batches)) < _EVENTS:
             if taken := intake.take():
                 batches.append(tracker.add(taken.events, taken.streams))
@@ -67,10 +67,10 @@ def _first_batches(desk: Desk, data: Data) -> list[Tracked]:
     return batches
 
 
-def _mixing_features(calls: dict[str, Call], signals: Signals) -> Iterator[str]:
+def _mixing_features(calls: dict[str, BatchFunction], signals: Signals) -> Iterator[str]:
     """Describe each function whose value for an event changes with the events beside it."""
 
-    def values(call: Call, start: int, stop: int) -> Floats:
+    def values(call: BatchFunction, start: int, stop: int) -> Floats:
         part = {name: signals[name][start:stop].copy() for name in {TIME, *call.reads}}
         try:
             return np.asarray(call(part), np.float64)
@@ -97,7 +97,7 @@ def _mixing_features(calls: dict[str, Call], signals: Signals) -> Iterator[str]:
                 break
 
 
-def _seen_signals(task: Task, calls: dict[str, Call]) -> list[str]:
+def _seen_signals(task: Task, calls: dict[str, BatchFunction]) -> list[str]:
     """Return the numbers that are observed or go into an observation, but for those of `Ahead`."""
     inputs = {
         name: {feature.of} if isinstance(feature, Feature) else set(calls[name].reads)

@@ -9,21 +9,21 @@ import numpy as np
 
 from simduct.core.errors import InputError, log
 from simduct.core.values import Array
-from simduct.live.deciding.dealer import Dealer
-from simduct.live.deciding.desk import Desk, Happened
-from simduct.live.deciding.rounds import Decided
+from simduct.live.deciding.logic import OutcomeGroup, TaskLogic
 from simduct.live.definition.acting import Order
-from simduct.live.ledger.books import Books
+from simduct.live.ledger.recording import LedgerRecorder
 from simduct.live.ledger.store import PENDING, SENT, UNKNOWN, Ledger
+from simduct.live.loop.active_policies import ActivePolicies
 from simduct.live.loop.dispatch import Dispatcher, idempotency_key
-from simduct.live.loop.lineup import Lineup
+from simduct.live.loop.metrics import LoopMetrics
+from simduct.live.monitoring.alarms import JournalEntry
 from simduct.live.monitoring.dropping import DroppingAlarm
-from simduct.live.monitoring.metrics import Metrics
 from simduct.live.monitoring.reference import REWARDS
-from simduct.live.monitoring.sentry import Entry
 from simduct.live.sources.data import RECORDED
 from simduct.live.sources.intake import BATCH, Intake, Taken
-from simduct.live.tracking.tracker import Tracked
+from simduct.live.tracking.rounds import Decisions
+from simduct.live.tracking.states import KeyStates
+from simduct.live.tracking.tracker import TrackedEvents
 
 _ORDERS = 256  # In a batch. A stop waits for them, and a crash leaves them in doubt.
 _WATCHED = 1024  # Events in a batch, where rewards are watched: that is done between batches.
@@ -40,38 +40,38 @@ class Loop:
 
     def __init__(
         self,
-        desk: Desk,
+        logic: TaskLogic,
         intake: Intake,
         ledger: Ledger,
-        lineup: Callable[[Dealer], Lineup],
-        metrics: Metrics | None,
+        active: Callable[[KeyStates], ActivePolicies],
+        metrics: LoopMetrics | None,
         *,
         execute: bool,
         events: str,
     ) -> None:
         self._intake, self._ledger, self._metrics = intake, ledger, metrics
-        self._dealer, self.books = Dealer(desk), Books(desk, ledger)
-        self._keys, executor = self._dealer.tracker.keys, desk.task.executor
+        self._states, self.recorder = KeyStates(logic), LedgerRecorder(logic, ledger)
+        self._keys, executor = self._states.tracker.keys, logic.task.executor
         self._dispatcher = Dispatcher(executor) if execute and executor else None
         self.batch = max(
-            1, min(BATCH, _BATCH_BYTES // (4 * desk.observer.depth * desk.observer.width))
+            1, min(BATCH, _BATCH_BYTES // (4 * logic.observer.depth * logic.observer.width))
         )
         self.batch = min(self.batch, _ORDERS) if execute else self.batch
         converted = False
         if state := ledger.noted("intake"):
             intake.restore(state, ledger.ids(), ledger.malformed)
-            converted = self._dealer.restore(ledger.keys(), ledger.noted("kept"))
+            converted = self._states.restore(ledger.keys(), ledger.noted("kept"))
         switching = self._require_mode(execute, events)
-        self._dropping = DroppingAlarm(desk.task.streams, ledger.noted("dropping"))
-        self.lineup, self._heard = lineup(self._dealer), time.monotonic()
+        self._dropping = DroppingAlarm(logic.task.streams, ledger.noted("dropping"))
+        self.active, self._heard = active(self._states), time.monotonic()
         with ledger.transaction():
             ledger.raise_version()
-            self.books.open()
+            self.recorder.open()
             if switching:
-                self._dealer.renew(self._keys.followed())
+                self._states.reset(self._keys.followed())
             if switching or converted:
                 ledger.keep_keys(self._keys.rows(self._keys.followed()))
-            ledger.note("kept", [*desk.fresh])
+            ledger.note("kept", [*logic.initial])
             ledger.note("mode", {"execute": execute, "events": events})
         self._send(1, again=True)
 
@@ -98,8 +98,8 @@ class Loop:
 
     def advance(self) -> bool:
         """Work off one batch, and commit it. Returns False if there was none."""
-        lineup, metrics = self.lineup, self._metrics
-        most = min(self.batch, _WATCHED) if REWARDS in lineup.sentry.drifts else self.batch
+        active, metrics = self.active, self._metrics
+        most = min(self.batch, _WATCHED) if REWARDS in active.monitor.drifts else self.batch
         # An order may fail, so its key's next event must wait for the answer.
         taken = self._intake.take(most, singly=bool(self._dispatcher))
         entries = self._work_off(taken) if taken else []
@@ -110,18 +110,18 @@ class Loop:
         if metrics:
             metrics.count_entries(entries)
             metrics.show_dropping(self._dropping.alarmed)
-            metrics.show(lineup, len(self.books.creditor.waiting))
+            metrics.show(active, len(self.recorder.assigner.waiting))
         return bool(taken)
 
-    def _work_off(self, taken: Taken) -> list[Entry]:
-        began, first, now = time.perf_counter(), self.books.decisions + 1, self._intake.clock
+    def _work_off(self, taken: Taken) -> list[JournalEntry]:
+        began, first, now = time.perf_counter(), self.recorder.decisions + 1, self._intake.clock
         if taken.leap:
-            self._dealer.postpone(taken.leap)
-        tracked = self._dealer.tracker.add(taken.events, taken.streams)
-        made, happened = self.lineup.play(tracked, first)
+            self._states.shift_times(taken.leap)
+        tracked = self._states.tracker.add(taken.events, taken.streams)
+        made, happened = self.active.play(tracked, first)
         with self._ledger.transaction():
-            settled = self.books.enter(taken.events, made, happened, self.lineup.versions, now)
-            entries = self.lineup.enter(tracked, made, settled, now)
+            settled = self.recorder.enter(taken.events, made, happened, self.active.versions, now)
+            entries = self.active.enter(tracked, made, settled, now)
             self._keep(taken, tracked, now)
             self._report_dropping(taken)
             if self._dispatcher:
@@ -133,21 +133,21 @@ class Loop:
             self._metrics.count_batch(taken, (made, happened), time.perf_counter() - began)
         return entries
 
-    def _without(self, rows: Array, happened: Happened) -> Happened:
+    def _without(self, rows: Array, happened: OutcomeGroup) -> OutcomeGroup:
         """Return `happened` without the rewards of the decisions at these rows."""
-        if not len(rows) or happened.kind not in self._dealer.desk.immediate:
+        if not len(rows) or happened.kind not in self._states.logic.immediate:
             return happened
         kept = ~np.isin(happened.where, rows)
         return happened._replace(where=happened.where[kept], rewards=happened.rewards[kept])
 
-    def _bear_silence(self) -> list[Entry]:
+    def _bear_silence(self) -> list[JournalEntry]:
         seconds = time.monotonic() - self._heard - self._intake.longest_hold
-        if entries := self.lineup.sentry.silence(seconds, self.books.decisions + 1):
+        if entries := self.active.monitor.silence(seconds, self.recorder.decisions + 1):
             with self._ledger.transaction():
-                self.lineup.record(entries, [self._intake.clock] * len(entries))
+                self.active.record(entries, [self._intake.clock] * len(entries))
         return entries
 
-    def _keep(self, taken: Taken, tracked: Tracked, now: float) -> None:
+    def _keep(self, taken: Taken, tracked: TrackedEvents, now: float) -> None:
         ledger, duplicates = self._ledger, self._intake.duplicates
         ledger.add("aside", taken.aside)
         changed = self._keys.followed() if taken.leap else tracked.slots
@@ -165,10 +165,10 @@ class Loop:
     def _report_dropping(self, taken: Taken) -> None:
         for event, reason in self._dropping.follow(taken):
             log.warning("simduct: %s.", reason)
-            self._ledger.tell(event, self.lineup.incumbent.version, reason)
+            self._ledger.add_to_journal(event, self.active.incumbent.version, reason)
         self._ledger.note("dropping", self._dropping.state())
 
-    def _order(self, taken: Taken, tracked: Tracked, made: Decided) -> None:
+    def _order(self, taken: Taken, tracked: TrackedEvents, made: Decisions) -> None:
         """Orders are committed before they are sent, so that none is sent and then forgotten."""
         events, stored = tracked.events[made.rows], self._ledger.stored
         parts = made.ids.tolist(), events.keys, events.times.tolist(), stored(made.commands)
@@ -181,11 +181,11 @@ class Loop:
 
     def _send(self, first: int, *, again: bool = False) -> set[int]:
         """Send the pending orders, and return the decisions that surely were not carried out."""
-        ledger, names = self._ledger, self._dealer.desk.controls.names
+        ledger, names = self._ledger, self._states.logic.controls.names
         if not (self._dispatcher and (pending := ledger.pending_orders(first))):
             return set()
         statuses, slots, delays = [], [], dict(ledger.noted("delays") or ())
-        slewed = [each.slew is not None for each in self._dealer.desk.task.actions.values()]
+        slewed = [each.slew is not None for each in self._states.logic.task.actions.values()]
         for number, token, key, moment, action, previous in pending:
             commands = dict(zip(names, ledger.commands([action])[:, 0].tolist(), strict=True))
             order = Order(token, key, moment - delays.get(number, 0.0), commands)
@@ -196,18 +196,18 @@ class Loop:
                 self._metrics.count_order(status)
             statuses.append((status, error, number))
             if status != SENT:
-                self.books.creditor.withdraw(number)
+                self.recorder.assigner.withdraw(number)
                 if (slot := self._keys.slot_of(key)) is not None:
                     # An order in doubt may have acted. Whatever is within the slew limit of its
                     # command is also within that of the earlier one, but not the other way round.
                     earlier, own = ledger.commands([previous, action]).T
                     doubted = np.logical_and(slewed, status == UNKNOWN)
-                    self._dealer.put_back(slot, np.where(doubted, own, earlier))
+                    self._states.set_commands(slot, np.where(doubted, own, earlier))
                     slots.append(slot)
         unsent = {number for status, _, number in statuses if status not in (SENT, UNKNOWN)}
         with ledger.transaction():
             ledger.set_status(statuses)
             ledger.keep_keys(self._keys.rows(np.array(slots, np.intp)))
             if unsent:
-                self.books.refund(unsent)
+                self.recorder.refund(unsent)
         return unsent

@@ -13,11 +13,10 @@ from simduct.core.errors import InputError, log
 from simduct.core.values import require_seconds
 from simduct.io.locks import locked
 from simduct.learn.interrupts import deferring_interrupts
-from simduct.live.deciding.dealer import Dealer
-from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.ends import END
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.deciding.slew import require_slow_forgetting
-from simduct.live.definition.task import Task
+from simduct.live.definition.task import Task, as_task
 from simduct.live.learning.process import (
     LearnerProcess,
     Learning,
@@ -26,15 +25,15 @@ from simduct.live.learning.process import (
     require_possible,
 )
 from simduct.live.ledger.store import Ledger, prepare_ledger
+from simduct.live.loop.active_policies import ActivePolicies
 from simduct.live.loop.batches import Loop
-from simduct.live.loop.lineup import Lineup
+from simduct.live.loop.metrics import LoopMetrics
 from simduct.live.monitoring.failsafe import Failsafe
-from simduct.live.monitoring.metrics import Metrics
-from simduct.live.policies.players import Chance, Choice, candidate_of, snapshot_of
-from simduct.live.policies.roster import Roster
-from simduct.live.scenario import as_task
+from simduct.live.policies.calling import Exploration, PolicyChoice, candidate_of, snapshot_of
+from simduct.live.policies.deployment import Deployment
 from simduct.live.sources.data import RECORDED, Data, kind_of_events, open_intake, sources_of
 from simduct.live.sources.intake import IDLE, POLL
+from simduct.live.tracking.states import KeyStates
 
 
 def run(
@@ -42,8 +41,8 @@ def run(
     data: Data,
     ledger: str | os.PathLike[str],
     *,
-    policy: Choice = None,
-    shadow: Choice = None,
+    policy: PolicyChoice = None,
+    shadow: PolicyChoice = None,
     learn: Learning | None = None,
     failsafe: Failsafe | None = None,
     explore: float = 0.0,
@@ -76,43 +75,43 @@ def run(
         metrics_port: Serve Prometheus metrics there, on loopback.
         watch: Gets the number of decisions and the newest event's time, several times a second.
     """
-    desk, file = Desk(as_task(task)), Path(ledger).expanduser()
-    given = None if policy is None else snapshot_of(desk, policy)
-    offered = None if shadow is None else candidate_of(desk, shadow)
-    chance, guard = Chance(seed, explore, bool(learn)), failsafe or Failsafe()
+    logic, file = TaskLogic(as_task(task)), Path(ledger).expanduser()
+    given = None if policy is None else snapshot_of(logic, policy)
+    offered = None if shadow is None else candidate_of(logic, shadow)
+    chance, guard = Exploration(seed, explore, bool(learn)), failsafe or Failsafe()
     require_seconds("idle", idle)
-    require_slow_forgetting(desk.task)
-    generated = not sources_of(desk.task, data)
-    _require_sense(desk.task, generated, execute, bool(offered or explore), learn, guard)
+    require_slow_forgetting(logic.task)
+    generated = not sources_of(logic.task, data)
+    _require_sense(logic.task, generated, execute, bool(offered or explore), learn, guard)
     if learn:
         require_possible(learn, policy)
     with ExitStack() as stack:
         metrics = None
         if metrics_port is not None:
-            metrics = stack.enter_context(closing(Metrics(desk, metrics_port)))
+            metrics = stack.enter_context(closing(LoopMetrics(logic, metrics_port)))
         intake = stack.enter_context(
-            closing(open_intake(desk.task, data, seed, idle, growing=growing, execute=execute))
+            closing(open_intake(logic.task, data, seed, idle, growing=growing, execute=execute))
         )
         prepare_ledger(file)
         real = file.resolve()  # Loops that reach one ledger by different links share its lock.
         stack.enter_context(locked(real.with_name(f".{real.name}.lock"), file))
-        book = stack.enter_context(closing(Ledger(file, desk, create=True)))
+        book = stack.enter_context(closing(Ledger(file, logic, create=True)))
         if learn:
             claim_folder(learn, book)
         stop = stack.enter_context(deferring_interrupts())
 
-        def lineup(dealer: Dealer) -> Lineup:
-            return Lineup(dealer, book, given, offered, chance, guard, execute=execute)
+        def active(states: KeyStates) -> ActivePolicies:
+            return ActivePolicies(states, book, given, offered, chance, guard, execute=execute)
 
         events = kind_of_events(generated, seed)
-        loop = Loop(desk, intake, book, lineup, metrics, execute=execute, events=events)
+        loop = Loop(logic, intake, book, active, metrics, execute=execute, events=events)
         learner, failed = None, False
         if learn:
-            preset_for(desk.task.preset, loop.lineup.incumbent.snapshot.record, learn.settings)
+            preset_for(logic.task.preset, loop.active.incumbent.snapshot.record, learn.settings)
             learner = stack.enter_context(
-                closing(LearnerProcess(learn, file, desk.task.preset, seed))
+                closing(LearnerProcess(learn, file, logic.task.preset, seed))
             )
-        while not (watch(loop.books.decisions, intake.clock) or intake.ended or stop.is_set()):
+        while not (watch(loop.recorder.decisions, intake.clock) or intake.ended or stop.is_set()):
             if not loop.advance():
                 time.sleep(POLL)
             if learn and learner:
@@ -125,17 +124,17 @@ def run(
             learner.finish(hurry=stop)
             failed = _has_failed(learner, book)
         learned = {"learner_failed": failed} if learn else {}
-        return _standing(desk, book) | {"ended": intake.ended} | learned
+        return _standing(logic, book) | {"ended": intake.ended} | learned
 
 
 def totals_of(task: Task, file: Path) -> dict[str, Any]:
-    with closing(Ledger(file, desk := Desk(task))) as ledger:
-        return _standing(desk, ledger)
+    with closing(Ledger(file, logic := TaskLogic(task))) as ledger:
+        return _standing(logic, ledger)
 
 
-def _standing(desk: Desk, ledger: Ledger) -> dict[str, Any]:
+def _standing(logic: TaskLogic, ledger: Ledger) -> dict[str, Any]:
     with ledger.snapshot():
-        roster, mode = Roster.of(ledger), ledger.noted("mode")
+        deployment, mode = Deployment.of(ledger), ledger.noted("mode")
         generated = bool(mode) and mode["events"] != RECORDED
         seen, seen_reward = ledger.trained_on(mode["events"]) if mode else (0, 0.0)
         ends = ledger.select("SELECT reason FROM journal WHERE event = ?", END)
@@ -143,19 +142,19 @@ def _standing(desk: Desk, ledger: Ledger) -> dict[str, Any]:
             "ends": dict(Counter(reason.partition(': the key "')[0] for (reason,) in ends)),
             "seen_decisions": seen,
             "seen_reward": seen_reward,
-            "signals": _shown_memory(desk, ledger),
+            "signals": _shown_memory(logic, ledger),
             "generated": generated,
-            "policy": roster.incumbent,
-            "candidate": roster.candidate,
+            "policy": deployment.incumbent,
+            "candidate": deployment.candidate,
         }
 
 
-def _shown_memory(desk: Desk, ledger: Ledger) -> dict[str, float]:
+def _shown_memory(logic: TaskLogic, ledger: Ledger) -> dict[str, float]:
     """Of each of the task's `signals` that its keys keep, the mean over them."""
-    if not (names := [name for name in desk.task.signals if name in desk.memory]):
+    if not (names := [name for name in logic.task.signals if name in logic.memory]):
         return {}
-    (dealer := Dealer(desk)).restore(ledger.keys(), ledger.noted("kept"))
-    kept = dealer.kept()
+    (states := KeyStates(logic)).restore(ledger.keys(), ledger.noted("kept"))
+    kept = states.kept()
     return {name: statistics.fmean(kept[name]) for name in names if len(kept[name])}
 
 
@@ -184,5 +183,5 @@ def _has_failed(learner: LearnerProcess, ledger: Ledger) -> bool:
         reason = f"its process ended with the status {status}"
         log.warning("simduct: nothing more is learned: %s.", reason)
         with ledger.transaction():
-            ledger.tell("learner failure", Roster.of(ledger).incumbent, reason)
+            ledger.add_to_journal("learner failure", Deployment.of(ledger).incumbent, reason)
     return bool(status)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from simduct.core.errors import InputError, require_count
-from simduct.live.policies.players import Choice
-from simduct.live.policies.roster import RANDOM
+from simduct.live.policies.calling import PolicyChoice
+from simduct.live.policies.deployment import RANDOM
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -26,7 +26,7 @@ class Failsafe:
         calm: The incumbent comes back after so many decisions without an alarm.
     """
 
-    policy: Choice = "idle"
+    policy: PolicyChoice = "idle"
     drift: float = 1.0
     stale: float | Mapping[str, float] | None = None
     frozen: float | Mapping[str, float] | None = None

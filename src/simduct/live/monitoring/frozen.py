@@ -10,12 +10,12 @@ import numpy as np
 
 from simduct.core.errors import InputError, suggest
 from simduct.core.values import Array, Flags
-from simduct.live.deciding.dealer import Dealer
 from simduct.live.definition.task import Task, deciding_stream
 from simduct.live.ledger.store import FALLBACK, RECOVERY
+from simduct.live.monitoring.alarms import FROZEN, JournalEntry
 from simduct.live.monitoring.failsafe import Failsafe
-from simduct.live.monitoring.sentry import FROZEN, Entry
-from simduct.live.tracking.tracker import Tracked
+from simduct.live.tracking.states import KeyStates
+from simduct.live.tracking.tracker import TrackedEvents
 
 THAWED = "the values change again"
 
@@ -23,11 +23,11 @@ THAWED = "the values change again"
 class FrozenFeeds:
     """Watches every number field of every key. What it keeps is at the end of the keys' rows."""
 
-    def __init__(self, dealer: Dealer, failsafe: Failsafe) -> None:
+    def __init__(self, states: KeyStates, failsafe: Failsafe) -> None:
         # Importing Numba takes a while.
         from simduct.live.monitoring import frozen_scans
 
-        task, self._keys, self._scans = dealer.desk.task, dealer.tracker.keys, frozen_scans
+        task, self._keys, self._scans = states.logic.task, states.tracker.keys, frozen_scans
         self._streams, self._calm = [*task.streams.items()], failsafe.calm
         self._seconds = _seconds_by_stream(task, failsafe.frozen)
         self._columns: dict[int, int] = {}
@@ -42,7 +42,9 @@ class FrozenFeeds:
         """Return the number of keys that are held now. The shared streams count as one."""
         return int(np.count_nonzero(self._keys.state[:, self._holds + 1] >= 0))
 
-    def follow(self, tracked: Tracked, rows: Array, first: int) -> tuple[Flags, list[Entry]]:
+    def follow(
+        self, tracked: TrackedEvents, rows: Array, first: int
+    ) -> tuple[Flags, list[JournalEntry]]:
         """Return which of a batch's decisions are the safe policy's, and the journal's entries.
 
         Args:
@@ -74,9 +76,9 @@ class FrozenFeeds:
                 name, stream = self._streams[tracked.streams[row]]
                 field, seconds = [*stream.numbers][int(found[1, row])], found[2, row]
                 reason = f'"{field}" of "{name}" has not changed in {seconds:g} s{whose}'
-                entries.append(Entry(decision, FALLBACK, f"{FROZEN}: {reason}"))
+                entries.append(JournalEntry(decision, FALLBACK, f"{FROZEN}: {reason}"))
             entries += [
-                Entry(decision, RECOVERY, f"{THAWED}{about}")
+                JournalEntry(decision, RECOVERY, f"{THAWED}{about}")
                 for bit, about in ((2, whose), (4, ""))
                 if switches[row] & bit
             ]

@@ -8,12 +8,12 @@ from gymnasium.vector import AutoresetMode
 
 from simduct.core.values import Array, Floats
 from simduct.learn.algorithms.ppo.backlog import CREDITS
-from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.monitoring.drift import MEMORY, usual
 from simduct.live.policies.sampling import sample
-from simduct.live.replay.history import History
+from simduct.live.replay.history import ReplayHistory
 from simduct.live.replay.periods import Period
-from simduct.live.replay.vector import Replay, rows_of
+from simduct.live.replay.vector import ReplayVectorEnv, rows_of
 from simduct.policy.policy import Policy
 
 OBSERVATIONS, REWARDS, SAMPLED_REWARDS = "observations", "rewards", "sampled_rewards"
@@ -25,12 +25,16 @@ _MOST_NUMBERS = 10**7
 _INSTANCES, _MOST_STEPS = 128, 1024
 
 
-def reference_of(desk: Desk, history: History, period: Period, policy: Policy) -> dict[str, Any]:
-    observer, times = desk.observer, history.times
-    rows = np.flatnonzero((times < period.split) & (history.before >= desk.task.warmup))
+def reference_of(
+    logic: TaskLogic, history: ReplayHistory, period: Period, policy: Policy
+) -> dict[str, Any]:
+    observer, times = logic.observer, history.times
+    rows = np.flatnonzero((times < period.split) & (history.before >= logic.task.warmup))
     rows = rows[np.argsort(times[rows], kind="stable")][-_MOST_NUMBERS // observer.width :]
-    replay = Replay(desk, history, period, _INSTANCES, AutoresetMode.NEXT_STEP, credited=True)
-    log_std = desk.task.preset.log_std
+    replay = ReplayVectorEnv(
+        logic, history, period, _INSTANCES, AutoresetMode.NEXT_STEP, credited=True
+    )
+    log_std = logic.task.preset.log_std
     values = {
         OBSERVATIONS: history.seen[history.first_seen[rows] + observer.depth - 1][
             :, observer.outer
@@ -46,7 +50,9 @@ def reference_of(desk: Desk, history: History, period: Period, policy: Policy) -
     }
 
 
-def _rewards(replay: Replay, times: Floats, play: Callable[[Array, Array], Array]) -> Floats:
+def _rewards(
+    replay: ReplayVectorEnv, times: Floats, play: Callable[[Array, Array], Array]
+) -> Floats:
     """Credited ones, as a column in the order of their events. No event counts twice."""
     (seen, _), places, settled = replay.reset(seed=0), [], []
     for step in range(min(replay.task.horizon, _MOST_STEPS)):

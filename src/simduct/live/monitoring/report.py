@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.task import Task
 from simduct.live.ledger.store import Ledger
 from simduct.live.monitoring.review import MOST_DECISIONS, TOP, Review, oddities, review_of
@@ -22,10 +22,10 @@ _STEP = "decision of the episode"
 
 
 def sections_of(task: Task, file: Path) -> Sections:
-    desk = Desk(task)
-    with closing(Ledger(file, desk)) as ledger, ledger.snapshot():
+    logic = TaskLogic(task)
+    with closing(Ledger(file, logic)) as ledger, ledger.snapshot():
         sections = {"Policies": _policies(ledger)}
-        if not (review := review_of(desk, ledger)):
+        if not (review := review_of(logic, ledger)):
             return sections
         ranking = review.ranking.tolist()
         whole = [each for each in ranking if review.lengths[each] == review.lengths.max()]
@@ -35,7 +35,7 @@ def sections_of(task: Task, file: Path) -> Sections:
         titles = {each: f"Number {k}" for k, each in enumerate(ranking[:_DRAWN], 1)}
         for episode, title in ({**titles} | {middle: titles.get(middle, "The median")}).items():
             heading = f"{title}: {' '.join(_origin(review, episode))}"
-            sections[heading] = _episode(desk, ledger, review, episode)
+            sections[heading] = _episode(logic, ledger, review, episode)
         return sections
 
 
@@ -100,21 +100,21 @@ def _comparison(review: Review, top: list[int], middle: int) -> list[Part]:
     ]
 
 
-def _episode(desk: Desk, ledger: Ledger, review: Review, episode: int) -> list[Part]:
-    rows, controls = review.rows(episode), desk.controls
+def _episode(logic: TaskLogic, ledger: Ledger, review: Review, episode: int) -> list[Part]:
+    rows, controls = review.rows(episode), logic.controls
     steps = np.arange(1, len(ids := review.ids[rows]) + 1)
     earned = {name: (steps, each[rows].cumsum()) for name, each in _kinds(review)}
     charts: list[Part] = [Chart(_STEP, "credited so far", earned)]
-    for k, (name, signal) in enumerate(itertools.islice(desk.task.actions.items(), _MOST)):
+    for k, (name, signal) in enumerate(itertools.islice(logic.task.actions.items(), _MOST)):
         held = (steps[:, None] + [0, 1]).ravel(), review.commands[k, rows].repeat(2)
         limits = [controls.low[k, 0], controls.high[k, 0]]
         charts.append(Chart(_STEP, signal.unit or "command", {name: held}, limits))
     some = slice(None, None, -(-len(ids) // _LONGEST))
     query = "SELECT observation FROM decisions WHERE id = ?"
     seen = ledger.observations(ledger.select(query, n).fetchone()[0] for n in ids[some].tolist())
-    signals = desk.observer.physical(seen, desk.task.observations)
+    signals = logic.observer.physical(seen, logic.task.observations)
     for name in [name for name in signals if name not in controls.names][:_MOST]:
-        unit = desk.task.observations[name].unit or "observed"
+        unit = logic.task.observations[name].unit or "observed"
         charts.append(Chart(_STEP, unit, {name: (steps[some], signals[name])}))
     return charts
 

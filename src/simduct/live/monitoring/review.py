@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simduct.core.values import Array, Floats
-from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.ledger.store import Ledger
 
 MOST_DECISIONS = 1_000_000
@@ -55,7 +55,7 @@ class Review:
         return slice(*self.bounds[episode : episode + 2])
 
 
-def review_of(desk: Desk, ledger: Ledger) -> Review | None:
+def review_of(logic: TaskLogic, ledger: Ledger) -> Review | None:
     """None if there is no decision."""
     (first,) = ledger.select("SELECT max(id) - ? FROM decisions", MOST_DECISIONS).fetchone()
     if first is None:
@@ -64,7 +64,7 @@ def review_of(desk: Desk, ledger: Ledger) -> Review | None:
     rows = ledger.select(f"{query} ORDER BY key, id", first).fetchall()
     numbers, names, times, stored, penalties, refused = zip(*rows, strict=True)
     ids, keys, commands = np.array(numbers), np.array(names, object), ledger.commands(stored)
-    places, rewards = np.argsort(ids), {name: np.zeros(len(ids)) for name in desk.kinds}
+    places, rewards = np.argsort(ids), {name: np.zeros(len(ids)) for name in logic.kinds}
     for decision, kind, reward in ledger.select(
         "SELECT decision, coalesce(kind, ?), total(credits.reward) FROM credits "
         "LEFT JOIN outcomes ON id = outcome WHERE decision > ? GROUP BY 1, 2",
@@ -75,15 +75,15 @@ def review_of(desk: Desk, ledger: Ledger) -> Review | None:
         rewards[kind][places[decision - max(first, 0) - 1]] = reward
     rewards |= {PENALTIES: 0 - np.array(penalties)} if any(penalties) else {}
     new, each = np.append(True, keys[1:] != keys[:-1]), np.arange(len(ids))
-    begins = (each - np.maximum.accumulate(each * new)) % desk.task.horizon == 0
-    habits = {"are refused": np.array(refused, np.bool_), **_habits(desk, commands, new)}
+    begins = (each - np.maximum.accumulate(each * new)) % logic.task.horizon == 0
+    habits = {"are refused": np.array(refused, np.bool_), **_habits(logic, commands, new)}
     bounds = np.append(np.flatnonzero(begins), len(ids))
     return Review(ids, keys, np.array(times), commands, rewards, habits, bounds)
 
 
-def _habits(desk: Desk, commands: Floats, new: Array) -> dict[str, Array]:
-    habits, controls = {}, desk.controls
-    for row, (name, signal) in enumerate(desk.task.actions.items()):
+def _habits(logic: TaskLogic, commands: Floats, new: Array) -> dict[str, Array]:
+    habits, controls = {}, logic.controls
+    for row, (name, signal) in enumerate(logic.task.actions.items()):
         values, low, high = commands[row], controls.low[row], controls.high[row]
         near = 0 if signal.levels else _NEAR * (high - low)
         habits[f"change {name}"] = (np.abs(np.diff(values, prepend=0)) > near) & ~new

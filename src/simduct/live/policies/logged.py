@@ -9,12 +9,12 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.values import Array
-from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.task import Task
 from simduct.live.ledger.seen import seen_by_incumbents
 from simduct.live.ledger.store import USABLE, Ledger
+from simduct.live.policies.calling import Exploration, PolicyCaller, PolicyChoice, snapshot_of
 from simduct.live.policies.estimates import MOST_CONTEXT, Estimates, estimate
-from simduct.live.policies.players import Chance, Choice, Player, snapshot_of
 from simduct.live.times import as_text
 from simduct.policy.seen import SEEN_UNTIL, is_known, new_from
 
@@ -25,7 +25,7 @@ _AT_ONCE = 10_000  # Decisions.
 
 
 @dataclass(frozen=True)
-class Judged:
+class LogEvaluation:
     """The estimates, and which decisions they rest on.
 
     Attributes:
@@ -48,23 +48,25 @@ def contexts_of(stored: Sequence[bytes]) -> Array:
     return np.frombuffer(b"".join(stored), "<f4").reshape(len(stored), -1)
 
 
-def judge_by_log(task: Task, file: Path, policy: Choice, *, allow_seen: bool = False) -> Judged:
+def evaluate_on_log(
+    task: Task, file: Path, policy: PolicyChoice, *, allow_seen: bool = False
+) -> LogEvaluation:
     """On the newest decisions whose wait is over, and whose action was left to chance.
 
     Unless `allow_seen`, it leaves out time that `policy` or the logged policy has seen.
     """
-    desk = Desk(task)
-    if not (levels := [len(each) for each in desk.controls.levels]):
+    logic = TaskLogic(task)
+    if not (levels := [len(each) for each in logic.controls.levels]):
         raise InputError(
             "Logged rewards can judge only discrete actions. Try it with `simduct live --shadow`."
         )
-    player, parts = Player(desk, snapshot_of(desk, policy), Chance()), []
+    player, parts = PolicyCaller(logic, snapshot_of(logic, policy), Exploration()), []
 
     def numbered(actions: Array) -> Array:
         places = actions.reshape(len(actions), -1).T.astype(np.intp)
         return np.asarray(np.ravel_multi_index(tuple(places), levels))
 
-    with closing(Ledger(file, desk)) as ledger, ledger.snapshot():
+    with closing(Ledger(file, logic)) as ledger, ledger.snapshot():
         found = ledger.select(
             "SELECT id, time, coalesce(proposed, action), propensity, reward, observation, policy "
             f"FROM settled JOIN decisions ON id = decision WHERE propensity < 1 AND {USABLE} "
@@ -79,7 +81,7 @@ def judge_by_log(task: Task, file: Path, policy: Choice, *, allow_seen: bool = F
         while rows := found.fetchmany(_AT_ONCE):
             ids, times, commands, propensities, rewards, stored, versions = zip(*rows, strict=True)
             taken, seen = (
-                desk.controls.actions(ledger.commands(commands)),
+                logic.controls.actions(ledger.commands(commands)),
                 ledger.observations(stored),
             )
             contexts = seen.reshape(len(rows), -1)[:, -MOST_CONTEXT:].copy()
@@ -109,4 +111,4 @@ def judge_by_log(task: Task, file: Path, policy: Choice, *, allow_seen: bool = F
     known = all(map(is_known, [*incumbents.values(), *([record[SEEN_UNTIL]] if record else [])]))
     held_out = False if learned[kept].any() else known or None
     span = float(moments.min()), float(moments.max())
-    return Judged(estimates, len(taken), int(learned.sum()), *span, held_out)
+    return LogEvaluation(estimates, len(taken), int(learned.sum()), *span, held_out)

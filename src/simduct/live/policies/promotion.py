@@ -14,9 +14,9 @@ from simduct.core.values import Floats
 from simduct.learn.algorithms.ppo.budgets import broken
 from simduct.live.ledger.store import USABLE, Ledger
 from simduct.live.policies import gate
+from simduct.live.policies.deployment import Deployment, Snapshot, editing
 from simduct.live.policies.estimates import doubly_robust
 from simduct.live.policies.logged import CONTEXT, MOST_DECISIONS, contexts_of
-from simduct.live.policies.roster import Roster, Snapshot, editing
 from simduct.live.times import as_text
 from simduct.policy.seen import SEEN_UNTIL, is_known, latest, new_from
 
@@ -52,30 +52,30 @@ class _Evidence(NamedTuple):
 def promote(ledger: str | os.PathLike[str]) -> Verdict:
     """Make the candidate the incumbent, if its trial shows beyond chance that it is better."""
     with closing(Ledger(ledger)) as book:
-        return judge(book)
+        return evaluate_trial(book)
 
 
 def rollback(ledger: str | os.PathLike[str]) -> str:
     """Put the incumbent before this one back in office, and return its version."""
-    with closing(Ledger(ledger)) as book, editing(book) as roster:
-        if len(roster.line) < 2:
-            raise InputError(f"{book.file} has had no policy before {roster.incumbent}.")
-        *_, earlier, present = roster.line
-        if not Snapshot.stored(book, earlier) and earlier != roster.given:
+    with closing(Ledger(ledger)) as book, editing(book) as deployment:
+        if len(deployment.line) < 2:
+            raise InputError(f"{book.file} has had no policy before {deployment.incumbent}.")
+        *_, earlier, present = deployment.line
+        if not Snapshot.stored(book, earlier) and earlier != deployment.given:
             raise InputError(
                 f"Before {present}, the policy was the function {earlier}, which a ledger cannot "
                 "keep. Start the loop with it as its policy."
             )
-        roster.line.pop()
-        roster.dismiss()
-        book.tell("rollback", earlier, f"in place of {present}")
+        deployment.line.pop()
+        deployment.end_trial()
+        book.add_to_journal("rollback", earlier, f"in place of {present}")
         return earlier
 
 
-def judge(ledger: Ledger, fewest: int = gate.FEWEST) -> Verdict:
+def evaluate_trial(ledger: Ledger, fewest: int = gate.FEWEST) -> Verdict:
     """The loop is not kept waiting while the evidence is weighed."""
     with ledger.snapshot():
-        if not (version := (trial := Roster.of(ledger)).candidate):
+        if not (version := (trial := Deployment.of(ledger)).candidate):
             raise InputError(
                 f"{ledger.file} has no candidate on trial. Run `simduct live` with --shadow RUN."
             )
@@ -106,16 +106,20 @@ def judge(ledger: Ledger, fewest: int = gate.FEWEST) -> Verdict:
     )
     if not all(map(is_known, seen)):
         reason += "; this may be in-sample, as one of the two does not say all that it has seen"
-    with editing(ledger) as roster:
-        if (roster.trial, roster.candidate, roster.looks) != (trial.trial, version, trial.looks):
+    with editing(ledger) as deployment:
+        if (deployment.trial, deployment.candidate, deployment.looks) != (
+            trial.trial,
+            version,
+            trial.looks,
+        ):
             return replace(verdict, reason="its trial has just been judged, or has ended")
-        roster.looks, roster.judged = looks, judged
+        deployment.looks, deployment.judged = looks, judged
         if promoted := bound > 0 and not found.overspent:
-            roster.appoint(ledger, candidate, "promotion", reason)
+            deployment.deploy(ledger, candidate, "promotion", reason)
     return replace(verdict, promoted=promoted, reason=reason, advantage=advantage, bound=bound)
 
 
-def _on_paper(ledger: Ledger, trial: Roster, candidate: Snapshot, after: float) -> _Evidence:
+def _on_paper(ledger: Ledger, trial: Deployment, candidate: Snapshot, after: float) -> _Evidence:
     where = "FROM shadows WHERE trial = ? AND time > ?", trial.trial, after
     rows = ledger.select(
         f"SELECT time, total(reward - incumbent_reward), count(decision) {where[0]} GROUP BY time",
@@ -131,7 +135,7 @@ def _on_paper(ledger: Ledger, trial: Roster, candidate: Snapshot, after: float) 
     return _Evidence(times, advantages, int(counts.sum()), overspent)
 
 
-def _logged(ledger: Ledger, trial: Roster, _: Snapshot, after: float) -> _Evidence:
+def _logged(ledger: Ledger, trial: Deployment, _: Snapshot, after: float) -> _Evidence:
     """The newest of its decisions whose wait is over."""
     rows = ledger.select(
         "SELECT decisions.time, coalesce(proposed, decisions.action), shadows.action, "

@@ -1,32 +1,17 @@
 """Draws a trained policy's actions as PPO does, so that it can learn from them."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from simduct.core.values import Array, Floats
+from simduct.core.values import Array
 from simduct.live.deciding.draws import uniform
+from simduct.live.tracking.rounds import Proposal
 from simduct.policy.policy import Policy, actor_outputs
 from simduct.spaces.coding import ActionDecoder
 
 
-class Move(NamedTuple):
-    """What a player does.
-
-    Attributes:
-        propensities: Each action's probability; for a random continuous one, its density.
-        plain: What it does when it neither explores nor samples.
-        drawn: If it samples, the network's own values, before any was clipped.
-    """
-
-    actions: Array
-    propensities: Floats
-    plain: Array
-    drawn: Array | None = None
-
-
-def sample(policy: Policy, log_std: float, observations: Array, seed: int, ids: Array) -> Move:
+def sample(policy: Policy, log_std: float, observations: Array, seed: int, ids: Array) -> Proposal:
     """`log_std` is for a policy that has not learned one. The draws depend on the ids alone."""
     decode = ActionDecoder(policy.action_space)
     outputs = actor_outputs(policy, observations.reshape(len(ids), -1))
@@ -42,4 +27,4 @@ def sample(policy: Policy, log_std: float, observations: Array, seed: int, ids: 
         for scores, chosen in zip(decode.scores(outputs), drawn.T, strict=True):
             logs += scores[np.arange(len(ids)), chosen] - np.logaddexp.reduce(scores, axis=1)
     plain = decode.best(outputs) if decode.choices else outputs
-    return Move(decode(drawn), np.exp(logs), decode(plain), drawn)
+    return Proposal(decode(drawn), np.exp(logs), decode(plain), drawn)

@@ -8,28 +8,28 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.values import Array, Flags, Floats
-from simduct.live.deciding.dealer import Dealer
-from simduct.live.deciding.desk import Desk, Happened
-from simduct.live.deciding.rounds import Decided, play_rounds
+from simduct.live.deciding.logic import OutcomeGroup, TaskLogic
 from simduct.live.ledger.store import Ledger, Row
+from simduct.live.policies.calling import Exploration, PolicyCaller
 from simduct.live.policies.deadline import NoAction
-from simduct.live.policies.players import Chance, Player
-from simduct.live.policies.roster import Snapshot
-from simduct.live.tracking.tracker import Tracked
+from simduct.live.policies.deployment import Snapshot
+from simduct.live.tracking.rounds import Decisions, play_rounds
+from simduct.live.tracking.states import KeyStates
+from simduct.live.tracking.tracker import TrackedEvents
 
-Played = tuple[Decided, Sequence[Happened]]
+Played = tuple[Decisions, Sequence[OutcomeGroup]]
 
 
-def judged_by_log(desk: Desk, varied: bool) -> bool:
+def needs_logged_rewards(logic: TaskLogic, varied: bool) -> bool:
     """Whether only logged rewards can tell what other actions are worth. Raises if nothing can.
 
     An outcome from outside is what the world did about the real action, and so is the lack of one
     that brings the default reward. On paper, they would be the same for any candidate.
     """
-    outside = [name for name, own in zip(desk.kinds, desk.acted, strict=True) if not own]
-    if not (outside or desk.task.default_reward):
+    outside = [name for name, own in zip(logic.kinds, logic.acted, strict=True) if not own]
+    if not (outside or logic.task.default_reward):
         return False
-    if not desk.controls.levels:
+    if not logic.controls.levels:
         why = (
             f'the outcome "{outside[0]}" reads neither the paper executor\'s memory nor, on the '
             "stream that is decided on, an action"
@@ -53,22 +53,22 @@ class Shadow:
     """On paper, the candidate has an account of its own. By the log, it only names actions."""
 
     def __init__(
-        self, dealer: Dealer, snapshot: Snapshot, chance: Chance, stall: float, logged: bool
+        self, states: KeyStates, snapshot: Snapshot, chance: Exploration, stall: float, logged: bool
     ) -> None:
-        self._dealer, self._desk, self._logged = dealer, dealer.desk, logged
+        self._states, self._logic, self._logged = states, states.logic, logged
         chance = replace(chance, explore=0.0, sampling=False) if logged else chance
-        self.player = Player(dealer.desk, snapshot, chance, stall)
+        self.player = PolicyCaller(states.logic, snapshot, chance, stall)
         self.costs = [] if logged else [*snapshot.budgets]
-        self._desk.require_signals(self.costs)
+        self._logic.require_signals(self.costs)
 
-    def play(self, tracked: Tracked, first: int, trial: int) -> None:
+    def play(self, tracked: TrackedEvents, first: int, trial: int) -> None:
         """Before the incumbent has the batch."""
         if not self._logged:
-            with self._dealer.forked(tracked, trial) as dealer:
-                self._own: Played = play_rounds(dealer, tracked, self.player, first, self.costs)
+            with self._states.forked(tracked, trial) as states:
+                self._own: Played = play_rounds(states, tracked, self.player, first, self.costs)
 
     def rows(
-        self, ledger: Ledger, tracked: Tracked, real: Played, safe: Flags, plain: Array
+        self, ledger: Ledger, tracked: TrackedEvents, real: Played, safe: Flags, plain: Array
     ) -> list[Row]:
         """Those of the table `shadows`, but for the trial. The safe policy's time has none.
 
@@ -89,16 +89,16 @@ class Shadow:
             table[:, 4:6], wanted = rewards.T, wanted | rewards.any(axis=0)
         table[made.rows, 2], table[made.rows, 3] = map(ledger.stored, commands)
         if self.costs:
-            spent = [[each.gauged[name] for name in self.costs] for each in (self._own[0], made)]
+            spent = [[each.measured[name] for name in self.costs] for each in (self._own[0], made)]
             costs = np.nan_to_num(spent).transpose(2, 0, 1).tolist()
             table[made.rows, 6] = [*map(json.dumps, costs)]
         # `safe` has one more in front, for the outcomes that come before the batch's decisions.
         wanted &= ~safe[np.searchsorted(made.rows, np.arange(count), "right")]
         return list(table[wanted].tolist())
 
-    def _named(self, made: Decided, plain: Array) -> list[Floats]:
+    def _named(self, made: Decisions, plain: Array) -> list[Floats]:
         """Its commands and the incumbent's, as the table `decisions` would have them."""
-        controls, count = self._desk.controls, len(made.ids)
+        controls, count = self._logic.controls, len(made.ids)
         own, inside = controls.commands(
             self.player(made.observations.copy(), made.ids).plain, count
         )
@@ -107,9 +107,9 @@ class Shadow:
         theirs, inside = controls.commands(plain, count)
         return [own, np.where(inside.all(axis=0), theirs, controls.safe)]
 
-    def _arriving(self, count: int, made: Decided, happened: Sequence[Happened]) -> Floats:
+    def _arriving(self, count: int, made: Decisions, happened: Sequence[OutcomeGroup]) -> Floats:
         rewards = np.zeros(count)
-        rewards[made.rows] -= self._desk.penalties(made.refusals)
+        rewards[made.rows] -= self._logic.penalties(made.refusals)
         for each in happened:
             np.add.at(rewards, each.where, each.rewards)
         return rewards

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from simduct.live.replay.history import History
+from simduct.live.replay.history import ReplayHistory
 from simduct.live.replay.periods import Period
 
 _MOST_BLOCKS = 10  # More would narrow the interval little, and shorter ones are more correlated.
 _EPISODES = 10_000  # They are spread evenly over the possible starts, and stand for all of them.
 
 
-def block_edges(history: History, period: Period, horizon: int) -> list[float]:
+def block_edges(history: ReplayHistory, period: Period, horizon: int) -> list[float]:
     """Return the times at which one block ends and the next begins.
 
     There are as many blocks as episodes of the median length fit into the period one after another,

@@ -7,45 +7,45 @@ import numpy as np
 
 from simduct.core.values import Array, Floats
 from simduct.learn.algorithms.ppo.backlog import Credits
-from simduct.live.credit.creditor import Arrived, Creditor, Waiting
-from simduct.live.credit.shapley import Terms
-from simduct.live.deciding.desk import Desk, Happened
+from simduct.live.credit.assignment import ArrivedOutcome, CreditAssigner, WaitingDecision
+from simduct.live.credit.shapley import ShapleyTerms
 from simduct.live.deciding.functions import Signals
-from simduct.live.replay.history import History
+from simduct.live.deciding.logic import OutcomeGroup, TaskLogic
+from simduct.live.replay.history import ReplayHistory
 
 
 class ReplayCredits:
-    """Each instance has a time of its own, and so a `Creditor`. A decision's id is its step."""
+    """Assigns credit in a replay, with a `CreditAssigner` for each instance."""
 
-    def __init__(self, desk: Desk, history: History, count: int) -> None:
-        self._desk, self._history, self._terms = desk, history, Terms(desk)
-        self._fresh = Creditor(desk.task, self._terms)
-        self._creditors, self._step = [self._fresh] * count, 0
+    def __init__(self, logic: TaskLogic, history: ReplayHistory, count: int) -> None:
+        self._logic, self._history, self._terms = logic, history, ShapleyTerms(logic)
+        self._initial = CreditAssigner(logic.task, self._terms)
+        self._assigners, self._step = [self._initial] * count, 0
 
     def restart(self, lanes: Array) -> None:
         """What still waited there is forgotten."""
         for lane in lanes.tolist():
-            self._creditors[lane] = creditor = copy.copy(self._fresh)
-            creditor.clear()
+            self._assigners[lane] = assigner = copy.copy(self._initial)
+            assigner.clear()
 
     def decided(self, rows: Array, signals: Signals, seen: Array, earned: Floats) -> None:
         """Every instance has made a decision at these rows of the history, and `earned` at once."""
-        desk, history, self._step = self._desk, self._history, self._step + 1
+        logic, history, self._step = self._logic, self._history, self._step + 1
         terms: list[bytes | None] = [None] * len(rows)
-        if self._fresh.models:
-            commands = np.array([signals[name] for name in desk.controls.names])
+        if self._initial.models:
+            commands = np.array([signals[name] for name in logic.controls.names])
             terms = [row.tobytes() for row in self._terms(seen, commands)]
         decisions = map(
-            Waiting,
+            WaitingDecision,
             *(itertools.repeat(self._step), history.times[rows].tolist(), itertools.repeat("")),
-            *(history.business_ids[rows].tolist(), desk.significant(signals).tolist()),
+            *(history.business_ids[rows].tolist(), logic.significant(signals).tolist()),
             earned.tolist(),
             terms,
         )
-        for creditor, decision in zip(self._creditors, decisions, strict=True):
-            creditor.decided(decision)
+        for assigner, decision in zip(self._assigners, decisions, strict=True):
+            assigner.decided(decision)
 
-    def arrived(self, found: list[tuple[Array, Array, Happened]], *, deciding: bool) -> None:
+    def arrived(self, found: list[tuple[Array, Array, OutcomeGroup]], *, deciding: bool) -> None:
         """Each kind comes with its outcomes' instances, and their events' places in the history."""
         history, outcomes = self._history, []
         times = history.times if deciding else history.other_times
@@ -55,18 +55,20 @@ class ReplayCredits:
             for event, time, name, reward, first, lane in zip(
                 *(c.tolist() for c in columns), strict=True
             ):
-                outcomes.append((Arrived(event, time, "", name, each.kind, reward, first), lane))
+                outcomes.append(
+                    (ArrivedOutcome(event, time, "", name, each.kind, reward, first), lane)
+                )
         for outcome, lane in sorted(outcomes, key=lambda pair: (pair[0].id, pair[0].kind)):
-            self._creditors[lane].arrived(outcome)
+            self._assigners[lane].arrived(outcome)
 
     def credits(self, now: Floats) -> Credits:
         """Ends a step."""
         settled, oldest = [], self._step + 1
-        for lane, (creditor, time) in enumerate(zip(self._creditors, now.tolist(), strict=True)):
-            creditor.expire(time)
-            for number, reward in creditor.settled:
+        for lane, (assigner, time) in enumerate(zip(self._assigners, now.tolist(), strict=True)):
+            assigner.expire(time)
+            for number, reward in assigner.settled:
                 settled.append((lane, self._step - number, reward))
-            creditor.credits, creditor.settled = [], []
-            oldest = min(oldest, next(iter(creditor.waiting), oldest))
+            assigner.credits, assigner.settled = [], []
+            oldest = min(oldest, next(iter(assigner.waiting), oldest))
         lanes, ages, rewards = np.array(settled).reshape(-1, 3).T
         return Credits(lanes.astype(np.intp), ages.astype(np.intp), rewards, self._step - oldest)

@@ -16,15 +16,15 @@ from simduct.draw.stage import MODES, Stage
 from simduct.envs.copying import PicklesFunctions
 from simduct.envs.options import not_ready
 from simduct.io.forks import Owner, leave_to_parent, notify_after_fork
-from simduct.live.deciding.dealer import Dealer
-from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.ends import END
 from simduct.live.deciding.functions import Signals
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.task import LAST_STEP, Task
-from simduct.live.replay.vector import Replay
+from simduct.live.replay.vector import ReplayVectorEnv
 from simduct.live.sources.intake import POLL, Intake
 from simduct.live.times import as_seconds
-from simduct.live.tracking.tracker import Tracked
+from simduct.live.tracking.states import KeyStates
+from simduct.live.tracking.tracker import TrackedEvents
 
 Info = dict[str, Any]
 Result = tuple[Array, float, bool, bool, Info]
@@ -42,11 +42,11 @@ def stage_of(task: Task) -> Stage:
 class _OneKey(gymnasium.Env[Array, Any]):
     """Draws its signals on an oscilloscope."""
 
-    def __init__(self, desk: Desk, render_mode: str | None) -> None:
-        self.task, self.render_mode = desk.task, render_mode
-        self.observation_space, self.action_space = desk.observer.space, desk.controls.space
+    def __init__(self, logic: TaskLogic, render_mode: str | None) -> None:
+        self.task, self.render_mode = logic.task, render_mode
+        self.observation_space, self.action_space = logic.observer.space, logic.controls.space
         self.metadata = {"render_modes": list(MODES), "render_fps": _FPS}
-        self._renderer = Renderer(stage_of(desk.task), render_mode, 1) if render_mode else None
+        self._renderer = Renderer(stage_of(logic.task), render_mode, 1) if render_mode else None
         self._steps: int | None = None  # None between episodes.
         self._drawn = False
 
@@ -79,8 +79,8 @@ class _OneKey(gymnasium.Env[Array, Any]):
 
 
 class ReplayEnv(PicklesFunctions, _OneKey):
-    def __init__(self, desk: Desk, replay: Replay, render_mode: str | None) -> None:
-        super().__init__(desk, render_mode)
+    def __init__(self, logic: TaskLogic, replay: ReplayVectorEnv, render_mode: str | None) -> None:
+        super().__init__(logic, render_mode)
         self._replay, self.split, self.aside = replay, replay.split, replay.aside
 
     def signals(self) -> dict[str, float]:
@@ -105,23 +105,28 @@ class StreamEnv(_OneKey):
 
     def __init__(
         self,
-        desk: Desk,
+        logic: TaskLogic,
         intake: Intake,
         timeout: float,
         render_mode: str | None,
         zone: str | None = None,
     ) -> None:
-        super().__init__(desk, render_mode)
+        super().__init__(logic, render_mode)
         self._zone = zone
         require_seconds("timeout", timeout)
-        self._desk, self._dealer, self._intake, self._timeout = desk, Dealer(desk), intake, timeout
+        self._logic, self._states, self._intake, self._timeout = (
+            logic,
+            KeyStates(logic),
+            intake,
+            timeout,
+        )
         self.aside: Counter[str] = Counter()
         self._key: str | None = None
-        self._batch: Tracked | None = None
+        self._batch: TrackedEvents | None = None
         self._next = 0  # The first row of the batch that has not been looked at.
         self._signals: Signals = {}
         self._outer: dict[str, float] = {}
-        self._observation = np.zeros(desk.observer.shape, np.float32)
+        self._observation = np.zeros(logic.observer.shape, np.float32)
         self._slots = np.zeros(1, np.intp)
         self._owner = Owner("This environment's stream")
         notify_after_fork(self)
@@ -133,7 +138,7 @@ class StreamEnv(_OneKey):
     def signals(self) -> dict[str, float]:
         if not self._signals:
             raise not_ready(closed=False)
-        return self._outer | {name: float(self._signals[name][0]) for name in self._desk.memory}
+        return self._outer | {name: float(self._signals[name][0]) for name in self._logic.memory}
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
         """Starts at the next event, or the first from `options["time"]` on, with a new account.
@@ -147,7 +152,7 @@ class StreamEnv(_OneKey):
         while (row := self._await(deadline)) is not None:
             assert self._batch
             if self._batch.streams[row[0]] == 0:
-                self._dealer.renew(self._batch.slots[row])
+                self._states.reset(self._batch.slots[row])
                 self._meet(row, last=False)
                 if self._batch.before[row[0]] >= self.task.warmup and self._outer[TIME] >= earliest:
                     self._note(0)
@@ -159,21 +164,21 @@ class StreamEnv(_OneKey):
 
     def step(self, action: Any) -> Result:
         self._owner.require()
-        desk, dealer = self._desk, self._dealer
-        (refusal,) = desk.decide(self._signals, self._batched(action)).refusals
-        dealer.keep(self._slots, self._signals)
-        info: Info = {"refusal": desk.reasons[refusal]} if refusal else {}
+        logic, states = self._logic, self._states
+        (refusal,) = logic.decide(self._signals, self._batched(action)).refusals
+        states.keep(self._slots, self._signals)
+        info: Info = {"refusal": logic.reasons[refusal]} if refusal else {}
         reward, steps = -self.task.sandbox.penalty * bool(refusal), (self._steps or 0) + 1
-        reward += sum(each.rewards[0] for each in desk.rewards(self._signals))
+        reward += sum(each.rewards[0] for each in logic.rewards(self._signals))
         deadline = time.monotonic() + self._timeout
         while (row := self._await(deadline)) is not None:
             assert self._batch
             if self._batch.streams[row[0]] != 0:
-                reward += sum(each.rewards[0] for each in dealer.hear(self._batch, row))
+                reward += sum(each.rewards[0] for each in states.other_outcomes(self._batch, row))
                 continue
             self._meet(row, last=(last := steps == self.task.horizon))
-            reward += sum(h.rewards[0] for h in desk.outcomes(self._desk.deciding, self._signals))
-            end = desk.ends.names[desk.ends.met(self._signals)[0]]
+            reward += sum(h.rewards[0] for h in logic.outcomes(self._logic.deciding, self._signals))
+            end = logic.ends.names[logic.ends.met(self._signals)[0]]
             info |= {END: end} if end else {}
             self._note(steps, ended=last or bool(end))
             return self._observation.copy(), float(reward), bool(end), last and not end, info
@@ -201,11 +206,11 @@ class StreamEnv(_OneKey):
     def _meet(self, row: Array, *, last: bool) -> None:
         assert self._batch
         self._slots = self._batch.slots[row]
-        self._signals = self._dealer.signals(self._batch, row) | {LAST_STEP: np.array([last])}
+        self._signals = self._states.signals(self._batch, row) | {LAST_STEP: np.array([last])}
         self._outer = {name: float(each[row[0]]) for name, each in self._batch.signals.items()}
-        self._desk.execute(self._signals)
-        self._desk.ends.test(self._signals)
-        self._observation = self._dealer.look(self._batch, row, self._signals)[0]
+        self._logic.execute(self._signals)
+        self._logic.ends.test(self._signals)
+        self._observation = self._states.observe(self._batch, row, self._signals)[0]
 
     def _await(self, deadline: float) -> Array | None:
         """The row of the key's next event, as an array of one; None once the time is up."""
@@ -223,7 +228,7 @@ class StreamEnv(_OneKey):
             self._fetch()
 
     def _fetch(self) -> None:
-        tracker = self._dealer.tracker
+        tracker = self._states.tracker
         if not (taken := self._intake.take(_BATCH)):
             time.sleep(POLL)
             return
@@ -234,4 +239,4 @@ class StreamEnv(_OneKey):
         if len(taken.events):
             tracker.keys.sweep(float(taken.events.times[0]))
             self._batch, self._next = tracker.add(taken.events, taken.streams), 0
-            self._dealer.welcome(self._batch)
+            self._states.initialise_new_keys(self._batch)

@@ -9,19 +9,19 @@ import numpy as np
 
 from simduct.core.errors import InputError, log
 from simduct.core.values import TIME, Array
-from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.functions import Signals
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.task import is_shared
 from simduct.live.sources.data import Data, open_intake, sources_of, zone_of
 from simduct.live.sources.intake import POLL
 from simduct.live.sources.lines import Aside
 from simduct.live.sources.opening import place_in
-from simduct.live.tracking.tracker import Tracked, Tracker
+from simduct.live.tracking.tracker import TrackedEvents, Tracker
 
 MOST_BYTES = 8 << 30
 
 
-class History:
+class ReplayHistory:
     """A row is an event to decide on. A key's rows are together, in time order.
 
     Attributes:
@@ -36,25 +36,25 @@ class History:
         first_seen: For each row, where its window begins in `seen`.
     """
 
-    def __init__(self, desk: Desk, data: Data, seed: int) -> None:
-        batches, self.aside, zone = _track(desk, data, seed)
-        self.zone = zone_of(desk.task, data) or zone
+    def __init__(self, logic: TaskLogic, data: Data, seed: int) -> None:
+        batches, self.aside, zone = _track(logic, data, seed)
+        self.zone = zone_of(logic.task, data) or zone
         streams, lives, before, keys = (
             np.concatenate([getattr(batch, name) for batch in batches] or [np.zeros(0, np.intp)])
             for name in ("streams", "slots", "before", "keys")
         )
         order = np.argsort(lives, kind="stable")
         if not len(rows := order[deciding := streams[order] == 0]):
-            raise InputError(f'The stream "{desk.deciding}" has no event that can be used.')
+            raise InputError(f'The stream "{logic.deciding}" has no event that can be used.')
         heard = [
             place
-            for place, name in enumerate(desk.task.streams)
-            if place and name in desk.rewarding and not is_shared(desk.task, name)
+            for place, name in enumerate(logic.task.streams)
+            if place and name in logic.rewarding and not is_shared(logic.task, name)
         ]
         others = order[hearing := np.isin(streams[order], heard)]
         self.lives, self.before, self.keys = lives[rows], before[rows], keys[rows]
         self.first_other, self.other_streams = np.cumsum(hearing)[deciding], streams[others]
-        self.other_lives, self.plays_last = lives[others], bool(desk.immediate)
+        self.other_lives, self.plays_last = lives[others], bool(logic.immediate)
         self.end = max(float(batch.events.times[-1]) for batch in batches if len(batch))
         self.signals: Signals = {}
         self.others: Signals = {}
@@ -62,9 +62,9 @@ class History:
             values = np.concatenate([batch.signals[name] for batch in batches])
             self.signals[name], self.others[name] = values[rows], values[others]
         self.times, self.other_times = self.signals[TIME], self.others[TIME]
-        names = np.concatenate([b.events.text(desk.task.business_id) for b in batches])
+        names = np.concatenate([b.events.text(logic.task.business_id) for b in batches])
         self.business_ids, self.other_business_ids = names[rows], names[others]
-        self._lay_out(np.concatenate([batch.seen for batch in batches])[rows], desk.observer.depth)
+        self._lay_out(np.concatenate([batch.seen for batch in batches])[rows], logic.observer.depth)
 
     def _lay_out(self, seen: Array, depth: int) -> None:
         """Zeros stand before each life, so that any window is one stretch of memory."""
@@ -75,11 +75,13 @@ class History:
         self.seen[ends], self.first_seen = seen, ends - (depth - 1)
 
 
-def _track(desk: Desk, data: Data, seed: int) -> tuple[list[Tracked], Counter[str], str | None]:
+def _track(
+    logic: TaskLogic, data: Data, seed: int
+) -> tuple[list[TrackedEvents], Counter[str], str | None]:
     """No row of the keys is ever freed here, so a row's number stands for a life."""
-    tracker, batches, size = Tracker(desk), [], 0
+    tracker, batches, size = Tracker(logic), [], 0
     aside, first = Counter[str](), list[Aside]()
-    with closing(open_intake(desk.task, data, seed)) as intake:
+    with closing(open_intake(logic.task, data, seed)) as intake:
         while not intake.ended:
             if not (taken := intake.take()):
                 time.sleep(POLL)
@@ -91,7 +93,7 @@ def _track(desk: Desk, data: Data, seed: int) -> tuple[list[Tracked], Counter[st
                 size := size + batch.seen.nbytes + 16 * len(batch) * (len(batch.signals) + 4)
             )
     for each in first:
-        source = sources_of(desk.task, data).get(each.stream)
+        source = sources_of(logic.task, data).get(each.stream)
         generated = f'row {each.place} of the generated "{each.stream}"'
         _warn_once(
             ", ".join(f"{count:,} {cause}" for cause, count in aside.items()),

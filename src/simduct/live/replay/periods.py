@@ -6,7 +6,7 @@ import numpy as np
 
 from simduct.core.errors import InputError, suggest
 from simduct.core.values import Array, Floats
-from simduct.live.replay.history import History
+from simduct.live.replay.history import ReplayHistory
 from simduct.live.times import as_seconds, as_text
 
 PERIODS = TRAIN, HELD_OUT, ALL = "train", "held_out", "all"
@@ -20,7 +20,7 @@ class Period:
     period's last moment.
     """
 
-    def __init__(self, history: History, name: str, split: object, warmup: int, horizon: int):
+    def __init__(self, history: ReplayHistory, name: str, split: object, warmup: int, horizon: int):
         if name not in PERIODS:
             raise InputError(f'There is no period "{name}". {suggest(name, PERIODS)}')
         self._history, self._name, times = history, name, history.times

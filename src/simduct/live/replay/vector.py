@@ -22,19 +22,19 @@ from simduct.envs.options import (
 )
 from simduct.envs.vector import Infos, masked, with_finals
 from simduct.learn.algorithms.ppo.backlog import CREDITS
-from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.draws import uniform
 from simduct.live.deciding.ends import END
 from simduct.live.deciding.functions import Signals
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.task import LAST_STEP, patience_of
 from simduct.live.replay.credits import ReplayCredits
-from simduct.live.replay.history import History
+from simduct.live.replay.history import ReplayHistory
 from simduct.live.replay.periods import Period
 
 _MOST_NUMBERS = 1 << 30  # In a batch's observations.
 
 
-class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
+class ReplayVectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
     """Each instance plays one key from some moment on, with a paper account of its own.
 
     A step's reward is its decision's rewards and what outcomes are worth as they arrive, less a
@@ -47,37 +47,37 @@ class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
 
     def __init__(
         self,
-        desk: Desk,
-        history: History,
+        logic: TaskLogic,
+        history: ReplayHistory,
         period: Period,
         num_envs: int,
         mode: AutoresetMode | str,
         *,
         credited: bool = False,
     ) -> None:
-        most = _MOST_NUMBERS // (desk.observer.depth * desk.observer.width)
+        most = _MOST_NUMBERS // (logic.observer.depth * logic.observer.width)
         self.num_envs = count = require_count("num_envs", num_envs, most)
-        self._desk, self._history, self._period = desk, history, period
-        self.task, self.split, self.aside = desk.task, period.split, history.aside
+        self._logic, self._history, self._period = logic, history, period
+        self.task, self.split, self.aside = logic.task, period.split, history.aside
         self.faults: Counter[str] = Counter()
         self._mode = read_autoreset_mode(mode)
         self.metadata = {"autoreset_mode": self._mode}
-        self.single_observation_space = desk.observer.space
-        self.single_action_space = desk.controls.space
+        self.single_observation_space = logic.observer.space
+        self.single_action_space = logic.controls.space
         self.observation_space = batch_space(self.single_observation_space, count)
         self.action_space = batch_space(self.single_action_space, count)
         self._seeds = np.random.default_rng().integers(2**63, size=count).astype(np.uint64)
         self._episodes, self._rows, self._ends = np.zeros((3, count), np.intp)
         self._ended = np.zeros(count, np.bool_)
         self._signals: Signals = {}
-        self._crediting = ReplayCredits(desk, history, count) if credited else None
+        self._crediting = ReplayCredits(logic, history, count) if credited else None
 
     def signals(self) -> dict[str, Floats]:
         """Every signal's value now, with an element for each instance."""
         if not self._signals:
             raise not_ready(self.closed)
         known = {name: values[self._rows] for name, values in self._history.signals.items()}
-        return known | {name: self._signals[name].copy() for name in self._desk.memory}
+        return known | {name: self._signals[name].copy() for name in self._logic.memory}
 
     def reset(self, *, seed: Seed = None, options: Infos | None = None) -> tuple[Array, Infos]:
         """`options` may have "time" and "key", for all instances or for each; and "reset_mask"."""
@@ -97,15 +97,15 @@ class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
     def step(self, actions: Array) -> tuple[Array, Floats, Flags, Flags, Infos]:
         if self.closed or not self._signals:
             raise not_ready(self.closed)
-        desk, signals, restarting = self._desk, dict(self._signals), self._ended
+        logic, signals, restarting = self._logic, dict(self._signals), self._ended
         if (restarts := restarting.any()) and self._mode is AutoresetMode.DISABLED:
             raise reset_needed()
-        refusals = desk.decide(signals, actions).refusals
+        refusals = logic.decide(signals, actions).refusals
         rewards, rows = np.zeros(self.num_envs), self._rows + ~restarting
-        for happened in desk.rewards(signals, ~restarting if restarts else None):
+        for happened in logic.rewards(signals, ~restarting if restarts else None):
             rewards[happened.where] += happened.rewards
         if crediting := self._crediting:
-            earned = rewards - desk.penalties(refusals)
+            earned = rewards - logic.penalties(refusals)
             crediting.decided(self._rows, signals, self._observe(), earned)
         last_step = truncated = (rows == self._ends) & ~restarting
         terminated, leaving = np.zeros(len(rows), np.bool_), None
@@ -121,24 +121,26 @@ class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
             terminated = leaving & (away > patience_of(self.task.wait))
         if restarts:  # They join this step at their first event, and earn nothing in it.
             rows[restarting] = self._place(np.flatnonzero(restarting), {})
-            signals |= {n: np.where(restarting, new, signals[n]) for n, new in desk.fresh.items()}
+            signals |= {
+                n: np.where(restarting, new, signals[n]) for n, new in logic.initial.items()
+            }
         signals |= self._at(rows) | {LAST_STEP: last_step}
         if leaving is None:
-            desk.execute(signals)
+            logic.execute(signals)
             arriving = ~restarting if restarts else None
         else:
             self._execute_for(signals, ~leaving)
             arriving = ~(restarting | leaving)
-        found = [*desk.outcomes(self._desk.deciding, signals, arriving)]
+        found = [*logic.outcomes(self._logic.deciding, signals, arriving)]
         for happened in found:
             np.add.at(rewards, happened.where, happened.rewards)
         infos: Infos = {}
         met = None
-        if desk.ends:
-            desk.ends.test(signals, True if leaving is None else ~leaving)
-            if (ending := ((ends := desk.ends.met(signals)) != 0) & ~restarting).any():
+        if logic.ends:
+            logic.ends.test(signals, True if leaving is None else ~leaving)
+            if (ending := ((ends := logic.ends.met(signals)) != 0) & ~restarting).any():
                 met, terminated, truncated = ending, terminated | ending, truncated | ending
-                infos = masked({END: np.array(desk.ends.names, object)[ends]}, ending)
+                infos = masked({END: np.array(logic.ends.names, object)[ends]}, ending)
         if crediting:
             crediting.arrived(
                 [(each.where, rows[each.where], each) for each in found], deciding=True
@@ -149,7 +151,7 @@ class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
             infos[CREDITS] = crediting.credits(now if met is None else np.where(met, np.inf, now))
         if (refused := (refusals != 0) & ~restarting).any():
             rewards -= self.task.sandbox.penalty * refused
-            infos |= masked({"refusal": np.array(desk.reasons, object)[refusals]}, refused)
+            infos |= masked({"refusal": np.array(logic.reasons, object)[refusals]}, refused)
         self._signals, self._rows, self._ended = signals, rows, truncated.copy()
         observations = self._observe()
         if self._mode is AutoresetMode.SAME_STEP and truncated.any():
@@ -162,17 +164,17 @@ class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
         """Let the paper executor act for some instances, and leave the others' memory as it is."""
         if not (self.task.paper and among.any()):
             return
-        self._desk.execute(own := {name: values[among] for name, values in signals.items()})
+        self._logic.execute(own := {name: values[among] for name, values in signals.items()})
         for name in self.task.paper.memory:
             signals[name] = signals[name].copy()
             signals[name][among] = own[name]
 
     def _at(self, rows: Array) -> Signals:
-        return {name: self._history.signals[name].take(rows) for name in self._desk.reads}
+        return {name: self._history.signals[name].take(rows) for name in self._logic.reads}
 
     def _observe(self) -> Array:
         history = self._history
-        return self._desk.observer.observe(
+        return self._logic.observer.observe(
             history.seen, history.first_seen.take(self._rows), self._signals
         )
 
@@ -194,9 +196,11 @@ class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
         found = []
         for place, stream in enumerate(self.task.streams):
             if (own := history.other_streams[events] == place).any():
-                known = {name: signals[name][lanes[own]] for name in (*self._desk.fresh, LAST_STEP)}
-                known |= {name: history.others[name][events[own]] for name in self._desk.reads}
-                for happened in self._desk.outcomes(stream, known):
+                known = {
+                    name: signals[name][lanes[own]] for name in (*self._logic.initial, LAST_STEP)
+                }
+                known |= {name: history.others[name][events[own]] for name in self._logic.reads}
+                for happened in self._logic.outcomes(stream, known):
                     np.add.at(rewards, whose := lanes[own][happened.where], happened.rewards)
                     found.append((whose, events[own][happened.where], happened))
         if self._crediting:
@@ -207,10 +211,10 @@ class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
         if not len(lanes := np.flatnonzero(mask)):
             return
         rows = self._place(lanes, chosen)
-        new = {name: np.full(len(lanes), value) for name, value in self._desk.fresh.items()}
+        new = {name: np.full(len(lanes), value) for name, value in self._logic.initial.items()}
         new |= self._at(rows) | {LAST_STEP: np.zeros(len(lanes), np.bool_)}
-        self._desk.execute(new)
-        self._desk.ends.test(new)
+        self._logic.execute(new)
+        self._logic.ends.test(new)
         for name, values in new.items():  # Copies, as a function may return what it was given.
             kept = self._signals.get(name, values).copy()
             kept[lanes], self._signals[name] = values, kept
@@ -239,6 +243,6 @@ class Replay(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
         return np.array([*map(self._period.chosen, *columns, draws)])
 
 
-def rows_of(replay: Replay) -> Array:
+def rows_of(replay: ReplayVectorEnv) -> Array:
     """Where in the history each instance is."""
     return replay._rows.copy()

@@ -14,7 +14,7 @@ EVERYONE = ""  # The key of what is shared. It has row 0, and is never forgotten
 _OVERHEAD = 200  # Bytes for a key, besides its row.
 
 
-class Keys:
+class KeyTable:
     """Column 0 is the time of the key's last event. All of a new row is NaN."""
 
     def __init__(self, width: int, forget: float | None) -> None:

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from simduct.core.values import TIME, Array, Flags, Floats
-from simduct.live.deciding.desk import Desk
-from simduct.live.deciding.functions import Call, Signals
+from simduct.live.deciding.functions import BatchFunction, Signals
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.features import OLDEST, Ahead, Category, Feature
 from simduct.live.definition.stream import text_fields
 from simduct.live.definition.task import is_shared, number_fields
 from simduct.live.sources.events import NO_EVENTS, Events
-from simduct.live.tracking.keys import Keys
+from simduct.live.tracking.keys import KeyTable
 
 
 @dataclass(frozen=True)
-class Tracked:
+class TrackedEvents:
     """Events, and what was known at each.
 
     Attributes:
@@ -70,14 +70,14 @@ class _Scan:
 class Tracker:
     """`spare` columns at the end of each key's row are the caller's, from `first_spare` on."""
 
-    def __init__(self, desk: Desk, spare: int = 0) -> None:
-        task = self._task = desk.task
-        self._observer = desk.observer
-        self._calls: dict[str, Call] = {}
+    def __init__(self, logic: TaskLogic, spare: int = 0) -> None:
+        task = self._task = logic.task
+        self._observer = logic.observer
+        self._calls: dict[str, BatchFunction] = {}
         known = [TIME, *number_fields(task)]
         for name, feature in task.features.items():
             if not isinstance(feature, Feature):
-                self._calls[name] = Call(f'feature "{name}"', feature, known)
+                self._calls[name] = BatchFunction(f'feature "{name}"', feature, known)
             known.append(name)
         self._owners: dict[str, list[int]] = {}
         for place, stream in enumerate(task.streams.values()):
@@ -87,9 +87,9 @@ class Tracker:
         none = np.zeros(0, np.intp)
         self._signals(dry := _Scan(np.zeros((0, 0)), none, NO_EVENTS.times), NO_EVENTS, none)
         self.first_spare = dry.column + 3
-        self.keys = Keys(self.first_spare + spare, task.forget)
+        self.keys = KeyTable(self.first_spare + spare, task.forget)
 
-    def add(self, events: Events, streams: Array) -> Tracked:
+    def add(self, events: Events, streams: Array) -> TrackedEvents:
         slots = self.keys.slots(events.keys, events.times)
         scan = _Scan(self.keys.state, slots, np.ascontiguousarray(events.times))
         with np.errstate(all="ignore"):
@@ -97,7 +97,9 @@ class Tracker:
             scan.slots, deciding = slots, streams == 0
             counts = scan.smooth(np.where(deciding, 0.0, np.nan), 0, averaging=False)[0]
             before = np.nan_to_num(counts).astype(np.int64) - deciding
-            return Tracked(events, streams, slots, before, signals, self._observer.rows(signals))
+            return TrackedEvents(
+                events, streams, slots, before, signals, self._observer.rows(signals)
+            )
 
     def _signals(self, scan: _Scan, events: Events, streams: Array) -> Signals:
         """A signal that only shared streams feed is kept in row 0, where every key finds it."""

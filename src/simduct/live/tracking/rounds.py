@@ -3,19 +3,34 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from simduct.core.values import PREVIOUS, Array, Flags, Floats
-from simduct.live.deciding.dealer import Dealer
-from simduct.live.deciding.desk import Desk, Happened
 from simduct.live.deciding.functions import Signals
-from simduct.live.policies.sampling import Move
-from simduct.live.tracking.tracker import Tracked
+from simduct.live.deciding.logic import OutcomeGroup, TaskLogic
+from simduct.live.tracking.states import KeyStates
+from simduct.live.tracking.tracker import TrackedEvents
+
+
+class Proposal(NamedTuple):
+    """What a player does.
+
+    Attributes:
+        propensities: Each action's probability; for a random continuous one, its density.
+        plain: What it does when it neither explores nor samples.
+        drawn: If it samples, the network's own values, before any was clipped.
+    """
+
+    actions: Array
+    propensities: Floats
+    plain: Array
+    drawn: Array | None = None
 
 
 @dataclass(frozen=True)
-class Decided:
+class Decisions:
     """Decisions in the order of their events. Commands are over (action, decision).
 
     Attributes:
@@ -36,30 +51,30 @@ class Decided:
     significant: Flags
     ends: Array
     ending: Flags
-    gauged: Signals
+    measured: Signals
 
 
-def calling(tracked: Tracked, warmup: int) -> Flags:
+def calling(tracked: TrackedEvents, warmup: int) -> Flags:
     """The events that call for a decision."""
     return np.asarray((tracked.streams == 0) & (tracked.before >= warmup))
 
 
 def play_rounds(
-    dealer: Dealer,
-    tracked: Tracked,
-    player: Callable[[Array, Array], Move],
+    states: KeyStates,
+    tracked: TrackedEvents,
+    player: Callable[[Array, Array], Proposal],
     first_id: int,
-    gauged: Iterable[str] = (),
-) -> tuple[Decided, list[Happened]]:
+    measured: Iterable[str] = (),
+) -> tuple[Decisions, list[OutcomeGroup]]:
     """After the dealer's welcome. The outcomes' places are rows of `tracked`."""
-    desk, names = dealer.desk, dealer.desk.controls.names
-    deciding, wanted = tracked.streams == 0, calling(tracked, desk.task.warmup)
+    logic, names = states.logic, states.logic.controls.names
+    deciding, wanted = tracked.streams == 0, calling(tracked, logic.task.warmup)
     places, count = np.cumsum(wanted) - 1, int(wanted.sum())
     previous, proposed, commands = np.empty((3, len(names), count))
-    made = Decided(
+    made = Decisions(
         ids=first_id + np.arange(count),
         rows=np.flatnonzero(wanted),
-        observations=np.empty((count, *desk.observer.shape), np.float32),
+        observations=np.empty((count, *logic.observer.shape), np.float32),
         previous=previous,
         proposed=proposed,
         commands=commands,
@@ -68,19 +83,19 @@ def play_rounds(
         significant=np.empty(count, np.bool_),
         ends=np.zeros(count, np.intp),
         ending=np.zeros(count, np.bool_),
-        gauged={name: np.empty(count) for name in gauged},
+        measured={name: np.empty(count) for name in measured},
     )
-    kept, happened = np.empty((count, len(desk.fresh))), list[Happened]()
+    kept, happened = np.empty((count, len(logic.initial))), list[OutcomeGroup]()
     for rows in _rounds(tracked):
         if mixed := np.count_nonzero(wanted[rows]) < len(rows):
-            happened += dealer.hear(tracked, rows[~deciding[rows]])
+            happened += states.other_outcomes(tracked, rows[~deciding[rows]])
             if not len(rows := rows[deciding[rows]]):
                 continue
-        signals, slots = dealer.signals(tracked, rows), tracked.slots[rows]
-        desk.execute(signals)
-        observations = dealer.look(tracked, rows, signals)
+        signals, slots = states.signals(tracked, rows), tracked.slots[rows]
+        logic.execute(signals)
+        observations = states.observe(tracked, rows, signals)
         if mixed and not (ready := wanted[rows]).all():
-            dealer.keep(slots, signals)
+            states.keep(slots, signals)
             signals = {name: values[ready] for name, values in signals.items()}
             rows, slots, observations = rows[ready], slots[ready], observations[ready]
             if not len(rows):
@@ -88,65 +103,67 @@ def play_rounds(
         made.observations[own := places[rows]] = observations
         for row, name in enumerate(names):
             previous[row][own] = signals[name]
-        if desk.ends and _note_ends(desk, signals, made, own):
-            move = _move_of_running(desk, player, observations, made.ids[own], made.ends[own] == 0)
+        if logic.ends and _note_ends(logic, signals, made, own):
+            move = _move_of_running(logic, player, observations, made.ids[own], made.ends[own] == 0)
         else:
             move = player(observations, made.ids[own])
         made.propensities[own] = move.propensities
-        proposed[:, own], made.refusals[own] = desk.decide(signals, move.actions)
-        kept[own] = dealer.keep(slots, signals)
+        proposed[:, own], made.refusals[own] = logic.decide(signals, move.actions)
+        kept[own] = states.keep(slots, signals)
     if count:
-        happened += _complete(dealer, tracked, made, kept)
+        happened += _complete(states, tracked, made, kept)
     return made, happened
 
 
-def _note_ends(desk: Desk, signals: Signals, made: Decided, own: Array) -> bool:
+def _note_ends(logic: TaskLogic, signals: Signals, made: Decisions, own: Array) -> bool:
     """Test the end conditions for the decisions `own`, and return whether any key has ended."""
     before = signals.copy()
-    desk.ends.test(signals)
-    if not desk.ends.any_met(signals):
+    logic.ends.test(signals)
+    if not logic.ends.any_met(signals):
         return False
-    made.ends[own] = ends = desk.ends.met(signals)
-    made.ending[own] = ends != desk.ends.met(before)
+    made.ends[own] = ends = logic.ends.met(signals)
+    made.ending[own] = ends != logic.ends.met(before)
     return True
 
 
 def _move_of_running(
-    desk: Desk,
-    player: Callable[[Array, Array], Move],
+    logic: TaskLogic,
+    player: Callable[[Array, Array], Proposal],
     observations: Array,
     ids: Array,
     running: Flags,
-) -> Move:
+) -> Proposal:
     """Ask the player only about the keys that are `running`. The desk overrules the others."""
     actions, propensities = (
-        np.zeros((len(ids), *(desk.controls.space.shape or ()))),
+        np.zeros((len(ids), *(logic.controls.space.shape or ()))),
         np.ones(len(ids)),
     )
     if running.any():
         actions[running], propensities[running], *_ = player(observations[running], ids[running])
-    return Move(actions, propensities, actions)
+    return Proposal(actions, propensities, actions)
 
 
-def _complete(dealer: Dealer, tracked: Tracked, made: Decided, kept: Floats) -> list[Happened]:
+def _complete(
+    states: KeyStates, tracked: TrackedEvents, made: Decisions, kept: Floats
+) -> list[OutcomeGroup]:
     """Fill in the rest of `made`, and return the outcomes and the rewards at its events.
 
     No later decision depends on any of this, so it is done once for all rounds.
     """
-    desk, names = dealer.desk, dealer.desk.controls.names
-    after = dealer.signals(tracked, made.rows, kept)
+    logic, names = states.logic, states.logic.controls.names
+    after = states.signals(tracked, made.rows, kept)
     previous = dict(zip(names, made.previous.copy(), strict=True))
     before = after | previous
     made.commands[:] = [after[name] for name in names]
-    for name, values in made.gauged.items():
-        values[:] = before[name] if name in desk.memory else tracked.signals[name][made.rows]
+    for name, values in made.measured.items():
+        values[:] = before[name] if name in logic.memory else tracked.signals[name][made.rows]
     after |= {PREVIOUS + name: previous[name] for name in names}
-    made.significant[:] = desk.significant(after)
-    found = [*desk.outcomes(desk.deciding, before), *desk.rewards(after)]
+    made.significant[:] = logic.significant(after)
+    found = [*logic.outcomes(logic.deciding, before), *logic.rewards(after)]
     return [each._replace(where=made.rows[each.where]) for each in found]
 
 
-def _rounds(tracked: Tracked) -> Iterator[Array]:
+def _rounds(tracked: TrackedEvents) -> Iterator[Array]:
     """Other events change nothing at the desk, so they join the round of their key's next one."""
     _, firsts, owners = np.unique(tracked.slots, return_index=True, return_inverse=True)
     numbers = tracked.before - tracked.before[firsts][owners]

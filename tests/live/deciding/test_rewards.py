@@ -20,8 +20,8 @@ from shop import dump, events, payment, query, shop, shop_data, traffic
 import simduct as sd
 from simduct import live
 from simduct.learn.algorithms.ppo.backlog import CREDITS
-from simduct.live.deciding.desk import Desk
-from simduct.live.learning.lessons import next_lesson
+from simduct.live.deciding.logic import TaskLogic
+from simduct.live.learning.rollouts import next_rollout
 from simduct.live.ledger.store import Ledger
 from simduct.live.loop import batches
 from simduct.live.monitoring.review import review_of
@@ -78,8 +78,8 @@ def test_each_decision_gets_its_rewards_whatever_else_it_may_collect(tmp_path, m
     assert totals["total_reward"] == pytest.approx(own.sum())
     settled = dict(query(tmp_path / "whole", SETTLED))
     assert [*settled.values()] == pytest.approx([own[number - 1] for number in settled])
-    with closing(Ledger(tmp_path / "whole", desk := Desk(task))) as ledger:
-        review = review_of(desk, ledger)
+    with closing(Ledger(tmp_path / "whole", logic := TaskLogic(task))) as ledger:
+        review = review_of(logic, ledger)
     assert sum(review.rewards[name].sum() for name in REWARDS) == pytest.approx(
         sum(by_hand(orders))
     )
@@ -159,7 +159,7 @@ FEATURES = {
 def test_an_outcome_that_could_mean_another_decisions_command_is_refused(changes):
     outcome = live.Outcome(**{"reward": lambda offer: -offer} | changes)
     with pytest.raises(sd.InputError, match=r'"cost" reads.*rewards=.*"previous_offer"'):
-        Desk(shop(features=FEATURES, outcomes={"cost": outcome}))
+        TaskLogic(shop(features=FEATURES, outcomes={"cost": outcome}))
 
 
 @pytest.mark.parametrize(
@@ -184,7 +184,7 @@ def test_an_outcome_of_the_next_event_has_the_command_that_was_in_force(tmp_path
 def test_a_cost_that_a_paper_function_only_delays_is_refused():
     paper = live.Paper(lambda offer: {"due": offer}, {"due": 0})
     with pytest.raises(sd.InputError, match=r'never returns.*rewards=.*"previous_offer"'):
-        Desk(shop(paper=paper, outcomes={"cost": live.Outcome(lambda due: -due)}))
+        TaskLogic(shop(paper=paper, outcomes={"cost": live.Outcome(lambda due: -due)}))
 
 
 @pytest.mark.parametrize(
@@ -212,7 +212,7 @@ def test_only_an_order_that_surely_was_not_carried_out_costs_nothing(tmp_path, m
         "prometheus_client.start_http_server",
         lambda *given: registries.append(given[2]) or (None, None),
     )
-    monkeypatch.setattr(batches.Metrics, "close", lambda _: None)
+    monkeypatch.setattr(batches.LoopMetrics, "close", lambda _: None)
     task = alone(rewards={"cost": lambda offer: -offer}, executor=live.Executor(print), wait=wait)
     data = orders_of(tmp_path, *((k, f"u{k}", 2.0**-k) for k in range(6)))
     totals = live.run(task, data, tmp_path / "l", execute=True, metrics_port=1)
@@ -285,7 +285,7 @@ def test_keys_of_one_event_are_episodes_of_one_step(tmp_path, mode):
 
 def test_a_step_on_a_running_stream_is_charged_even_if_no_event_follows(tmp_path):
     task, data = alone(), orders_of(tmp_path, (0, "a", 1), (1, "a", 3))
-    with StreamEnv(Desk(task), open_intake(task, data), 60, None) as env:
+    with StreamEnv(TaskLogic(task), open_intake(task, data), 60, None) as env:
         env.reset()
         assert env.step([0.5])[1:4] == (-4, False, False)
         env._timeout = 0.01
@@ -315,7 +315,7 @@ def test_a_lesson_waits_until_it_is_known_whether_a_key_returns(tmp_path):
         live.run(alone(), orders_of(tmp_path, *rows[:count]), tmp_path / "l")
         with closing(Ledger(tmp_path / "l")) as ledger, ledger.transaction():
             ledger.select("REPLACE INTO lessons SELECT id, key, zeroblob(4), x'' FROM decisions")
-            return next_lesson(ledger, 0, 2, 0)
+            return next_rollout(ledger, 0, 2, 0)
 
     assert lesson_after(3) is None
     rollout = lesson_after(4).rollout

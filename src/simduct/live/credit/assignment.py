@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simduct.live.credit.shapley import ShapleyModel, Terms
+from simduct.live.credit.shapley import ShapleyModel, ShapleyTerms
 from simduct.live.definition.outcomes import ById, ByShapley, ByWindow
 from simduct.live.definition.task import Task
 
@@ -22,7 +22,7 @@ Credit = tuple[int | None, int, float]
 
 
 @dataclass(slots=True, eq=False)
-class Waiting:
+class WaitingDecision:
     """A decision that can still collect.
 
     Attributes:
@@ -47,7 +47,7 @@ class _Queue:
     __slots__ = ("all", "first")
 
     def __init__(self) -> None:
-        self.all: list[Waiting] = []
+        self.all: list[WaitingDecision] = []
         self.first = 0
 
     def drop_oldest(self) -> None:
@@ -56,7 +56,7 @@ class _Queue:
             self.all, self.first = self.all[self.first :], 0
 
 
-class Arrived(NamedTuple):
+class ArrivedOutcome(NamedTuple):
     """An outcome. `kind` is its place among the task's."""
 
     id: int
@@ -68,13 +68,13 @@ class Arrived(NamedTuple):
     since: float = -math.inf
 
 
-class Creditor:
+class CreditAssigner:
     """Is told of decisions and outcomes in their order, and adds to `credits`.
 
     When a decision's wait ends, its id and its whole reward are added to `settled`.
     """
 
-    def __init__(self, task: Task, terms: Terms) -> None:
+    def __init__(self, task: Task, terms: ShapleyTerms) -> None:
         self._task, self._outcomes = task, list(task.outcomes.values())
         self._earliest = [
             o.credit.early if isinstance(o.credit, ById) else 0 for o in self._outcomes
@@ -91,14 +91,14 @@ class Creditor:
     def clear(self) -> None:
         self.credits: list[Credit] = []
         self.settled: list[tuple[int, float]] = []
-        self.waiting: OrderedDict[int, Waiting] = OrderedDict()
+        self.waiting: OrderedDict[int, WaitingDecision] = OrderedDict()
         self._by_key: dict[str, _Queue] = {}
-        self._by_business: dict[str, Waiting] = {}
-        self._early: dict[str, list[Arrived]] = {}
-        self._held: deque[Arrived] = deque()
+        self._by_business: dict[str, WaitingDecision] = {}
+        self._early: dict[str, list[ArrivedOutcome]] = {}
+        self._held: deque[ArrivedOutcome] = deque()
         self._due = math.inf
 
-    def decided(self, decision: Waiting) -> None:
+    def decided(self, decision: WaitingDecision) -> None:
         if decision.time > self._due:
             self.expire(decision.time)
         if not self.waiting:
@@ -114,7 +114,7 @@ class Creditor:
             if name in self._early:
                 self._offer_early(name, decision)
 
-    def arrived(self, outcome: Arrived) -> None:
+    def arrived(self, outcome: ArrivedOutcome) -> None:
         if outcome.time > self._due:
             self.expire(outcome.time)
         rule = self._outcomes[outcome.kind].credit
@@ -125,12 +125,12 @@ class Creditor:
             if not (decision and self._share(outcome, [decision])):
                 self.hold(outcome)
 
-    def charge(self, reward_id: int, decision: Waiting, reward: float) -> None:
+    def charge(self, reward_id: int, decision: WaitingDecision, reward: float) -> None:
         """Credit a decision with a reward of its own, which does not count as an outcome."""
         decision.earned += reward
         self.credits.append((reward_id, decision.id, reward))
 
-    def hold(self, outcome: Arrived) -> None:
+    def hold(self, outcome: ArrivedOutcome) -> None:
         """Keep an outcome that nobody has collected, if its decision may be yet to come."""
         if outcome.business_id and self._earliest[outcome.kind]:
             self._early.setdefault(outcome.business_id, []).append(outcome)
@@ -159,7 +159,7 @@ class Creditor:
             name = (outcome := self._held.popleft()).business_id or ""
             self._keep_early(name, [each for each in self._early.get(name, ()) if each != outcome])
 
-    def _settle(self, decision: Waiting) -> None:
+    def _settle(self, decision: WaitingDecision) -> None:
         """It is the oldest of its key."""
         del self.waiting[decision.id]
         (own := self._by_key[decision.key]).drop_oldest()
@@ -172,7 +172,7 @@ class Creditor:
             decision.earned += self._task.default_reward
         self.settled.append((decision.id, decision.earned))
 
-    def _offer_early(self, name: str, decision: Waiting) -> None:
+    def _offer_early(self, name: str, decision: WaitingDecision) -> None:
         left = []
         for outcome in self._early[name]:
             in_time = decision.time <= outcome.time + self._earliest[outcome.kind]
@@ -180,12 +180,12 @@ class Creditor:
                 left.append(outcome)
         self._keep_early(name, left)
 
-    def _keep_early(self, name: str, outcomes: list[Arrived]) -> None:
+    def _keep_early(self, name: str, outcomes: list[ArrivedOutcome]) -> None:
         self._early[name] = outcomes
         if not outcomes:
             del self._early[name]
 
-    def _window(self, outcome: Arrived, rule: ByWindow) -> list[Waiting]:
+    def _window(self, outcome: ArrivedOutcome, rule: ByWindow) -> list[WaitingDecision]:
         """Newest first."""
         if not (own := self._by_key.get(outcome.key)):
             return []
@@ -196,7 +196,7 @@ class Creditor:
             first = bisect.bisect_left(own.all, earliest, first, end, key=_TIME)
         return own.all[first:end][::-1]
 
-    def _share(self, outcome: Arrived, decisions: list[Waiting]) -> bool:
+    def _share(self, outcome: ArrivedOutcome, decisions: list[WaitingDecision]) -> bool:
         """Whether any could collect it."""
         bit = 1 << outcome.kind
         barred = bit * self._outcomes[outcome.kind].once

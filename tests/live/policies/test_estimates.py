@@ -9,7 +9,7 @@ from shop import guessing
 
 import simduct as sd
 from simduct import live
-from simduct.live.policies.logged import judge_by_log
+from simduct.live.policies.logged import evaluate_on_log
 
 METHODS = "ips", "snips", "doubly_robust"
 
@@ -81,9 +81,9 @@ def test_a_ledger_tells_what_another_policy_really_earns(tmp_path):
 
     real = live.run(task, None, tmp_path / "real", policy=nearest)
     with pytest.raises(sd.InputError, match="no decisions that were left to chance"):
-        judge_by_log(task, tmp_path / "real", nearest)
+        evaluate_on_log(task, tmp_path / "real", nearest)
     live.run(task, None, tmp_path / "log", policy="idle", explore=0.6)
-    found = judge_by_log(task, tmp_path / "log", nearest).estimates
+    found = evaluate_on_log(task, tmp_path / "log", nearest).estimates
     for method in METHODS:
         _, low, high = getattr(found, method)
         assert (

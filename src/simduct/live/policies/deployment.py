@@ -58,7 +58,7 @@ class Snapshot:
 
 
 @dataclass
-class Roster:
+class Deployment:
     """It is changed only inside `editing`, by the loop, its learner and the commands alike.
 
     Attributes:
@@ -85,39 +85,41 @@ class Roster:
     judged: list[float] = field(default_factory=list)
 
     @classmethod
-    def of(cls, ledger: Ledger) -> "Roster":
+    def of(cls, ledger: Ledger) -> "Deployment":
         return cls(**ledger.noted("roster") or {})
 
     @property
     def incumbent(self) -> str:
         return self.line[-1] if self.line else SCRIPTED
 
-    def appoint(self, ledger: Ledger, snapshot: Snapshot, event: str, reason: str) -> None:
+    def deploy(self, ledger: Ledger, snapshot: Snapshot, event: str, reason: str) -> None:
         snapshot.store(ledger)
         self.line.append(snapshot.version)
-        self.dismiss()
-        ledger.tell(event, snapshot.version, reason)
+        self.end_trial()
+        ledger.add_to_journal(event, snapshot.version, reason)
 
-    def nominate(self, ledger: Ledger, snapshot: Snapshot, *, learned: bool) -> None:
+    def start_trial(self, ledger: Ledger, snapshot: Snapshot, *, learned: bool) -> None:
         snapshot.store(ledger)
         self.candidate, self.running, self.trial = snapshot.version, True, self.trial + 1
         self.learned, self.looks, self.judged = learned, 0, []
         (self.settled_before,) = ledger.select(
             "SELECT coalesce(max(position), 0) FROM settled"
         ).fetchone()
-        ledger.tell("trial", snapshot.version, f"trial {self.trial}, against {self.incumbent}")
+        ledger.add_to_journal(
+            "trial", snapshot.version, f"trial {self.trial}, against {self.incumbent}"
+        )
 
     def reject(self, ledger: Ledger, reason: str) -> None:
         assert self.candidate
-        ledger.tell("rejection", self.candidate, reason)
-        self.dismiss()
+        ledger.add_to_journal("rejection", self.candidate, reason)
+        self.end_trial()
 
-    def dismiss(self) -> None:
+    def end_trial(self) -> None:
         self.candidate, self.running = None, False
 
 
 @contextmanager
-def editing(ledger: Ledger) -> Iterator[Roster]:
+def editing(ledger: Ledger) -> Iterator[Deployment]:
     with ledger.transaction():
-        yield (roster := Roster.of(ledger))
-        ledger.note("roster", asdict(roster))
+        yield (deployment := Deployment.of(ledger))
+        ledger.note("roster", asdict(deployment))

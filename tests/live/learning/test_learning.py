@@ -12,8 +12,8 @@ from shop import guessing, journal, query, trained
 import simduct as sd
 from simduct import live
 from simduct.live.learning.learner import StreamLearner
-from simduct.live.learning.lessons import next_lesson
 from simduct.live.learning.process import LearnerProcess
+from simduct.live.learning.rollouts import next_rollout
 from simduct.live.ledger.store import Ledger
 from simduct.live.loop import batches
 from simduct.live.policies import promotion
@@ -116,8 +116,8 @@ def test_nothing_is_learned_or_judged_while_the_loop_has_failed_safe(novice, tau
 def test_a_lesson_has_each_keys_decisions_in_order_with_their_densities(novice, taught, tmp_path):
     taught(guessing(500), policy=novice)
     book = Ledger(tmp_path / "ledger")
-    rollout = next_lesson(book, 0, 100, 0).rollout
-    assert next_lesson(book, 0, 1000, 0) is None
+    rollout = next_rollout(book, 0, 100, 0).rollout
+    assert next_rollout(book, 0, 1000, 0) is None
     book.close()
     assert rollout.valid[:, 0].tolist() == ([True] * 5 + [False]) * 20
     rows = query(

@@ -9,7 +9,7 @@ import numpy as np
 
 from simduct.core.errors import InputError, suggest
 from simduct.core.values import Array, Floats
-from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.ledger.store import FALLBACK, RECOVERY
 from simduct.live.monitoring.drift import MEASURES, Drift
 from simduct.live.monitoring.failsafe import Failsafe
@@ -20,8 +20,8 @@ from simduct.live.monitoring.reference import (
     RISING,
     SAMPLED_REWARDS,
 )
-from simduct.live.policies.players import Chance, Player
-from simduct.live.tracking.tracker import Tracked
+from simduct.live.policies.calling import Exploration, PolicyCaller
+from simduct.live.tracking.tracker import TrackedEvents
 
 STALE, FROZEN, POLICY = "stale", "frozen", "policy"
 ALARMS = OBSERVATIONS, REWARDS, STALE, FROZEN, POLICY
@@ -39,7 +39,7 @@ class Alarm(NamedTuple):
     reason: str
 
 
-class Entry(NamedTuple):
+class JournalEntry(NamedTuple):
     """For the journal. The reason of a fallback begins with its cause."""
 
     decision: int
@@ -48,7 +48,7 @@ class Entry(NamedTuple):
 
 
 @dataclass
-class Watch:
+class AlarmState:
     """All that a sentry keeps.
 
     Attributes:
@@ -70,7 +70,7 @@ class Watch:
     means: dict[str, Any] = field(default_factory=dict)
 
 
-class Sentry:
+class FailsafeMonitor:
     """For each batch: `before`, perhaps `fail`, and `after`.
 
     Attributes:
@@ -78,26 +78,30 @@ class Sentry:
     """
 
     def __init__(
-        self, desk: Desk, failsafe: Failsafe, chance: Chance, kept: Mapping[str, Any] | None
+        self,
+        logic: TaskLogic,
+        failsafe: Failsafe,
+        chance: Exploration,
+        kept: Mapping[str, Any] | None,
     ) -> None:
-        self._desk, self._failsafe, self._chance = desk, failsafe, chance
-        self.watch, self._alarms = Watch(**kept or {}), list[Alarm]()
+        self._logic, self._failsafe, self._chance = logic, failsafe, chance
+        self.watch, self._alarms = AlarmState(**kept or {}), list[Alarm]()
         self.drifts: dict[str, Drift] = {}
-        stale, streams = failsafe.stale, desk.task.streams
-        given = stale if isinstance(stale, Mapping) else {desk.deciding: stale}
+        stale, streams = failsafe.stale, logic.task.streams
+        given = stale if isinstance(stale, Mapping) else {logic.deciding: stale}
         self._given = {name: seconds for name, seconds in given.items() if seconds}
         for name in self._given.keys() - streams.keys():
             raise InputError(f'stale: the task has no stream "{name}". {suggest(name, streams)}')
 
-    def guard(self, player: Player, next_id: int) -> None:
+    def guard(self, player: PolicyCaller, next_id: int) -> None:
         """Take the limits of this incumbent. A new one starts with no alarm against it."""
         watch, reference = self.watch, player.snapshot.record.get("reference", {})
         if watch.version != player.version:
             until = watch.until if watch.cause == STALE else next_id
-            self.watch = watch = Watch(
+            self.watch = watch = AlarmState(
                 player.version, cause=watch.cause, until=until, since=next_id, newest=watch.newest
             )
-        self._gaps = {self._desk.deciding: _GAPS * reference.get(LONGEST_GAP, 0) or math.inf}
+        self._gaps = {self._logic.deciding: _GAPS * reference.get(LONGEST_GAP, 0) or math.inf}
         self._gaps |= self._given
         self._rising = player.samples or RISING in reference
         usual = {
@@ -112,11 +116,11 @@ class Sentry:
         for name in self.drifts.keys() & watch.means.keys():
             self.drifts[name].means[:] = watch.means[name]
 
-    def before(self, tracked: Tracked, rows: Array, first: int) -> None:
+    def before(self, tracked: TrackedEvents, rows: Array, first: int) -> None:
         """`rows` are the events that get a decision, with the ids from `first` on."""
         self._first, self._alarms = first, [*self._stale(tracked, rows, first)]
         if drift := self.drifts.get(OBSERVATIONS):
-            observer = self._desk.observer
+            observer = self._logic.observer
             shares = drift.follow(tracked.seen[rows][:, observer.outer])
             for row, until in self._spells(np.flatnonzero((np.abs(shares) > 1).any(axis=(1, 2)))):
                 reason = _strayed(shares[row], [f'"{observer.names[k]}"' for k in observer.outer])
@@ -131,7 +135,7 @@ class Sentry:
         self._alarms.append(Alarm(int(ids.min()), until, POLICY, reason))
         self.safe[: until - self._first] |= undecided[: until - self._first]
 
-    def after(self, settled: Sequence[tuple[int, float]], next_id: int) -> list[Entry]:
+    def after(self, settled: Sequence[tuple[int, float]], next_id: int) -> list[JournalEntry]:
         """`settled` has the incumbent's decisions whose wait has ended, with their rewards."""
         entries = [entry for alarm in sorted(self._alarms) for entry in self._heed(alarm)]
         entries += self._recovery(next_id - 1)
@@ -148,9 +152,9 @@ class Sentry:
         self.watch.means = {name: each.means.tolist() for name, each in self.drifts.items()}
         return entries
 
-    def silence(self, seconds: float, next_id: int) -> list[Entry]:
+    def silence(self, seconds: float, next_id: int) -> list[JournalEntry]:
         """No event to decide on has come for so long, by the wall clock."""
-        name, watch = self._desk.deciding, self.watch
+        name, watch = self._logic.deciding, self.watch
         if seconds <= self._gaps[name] or (watch.cause and watch.until > next_id):
             return []
         reason = f'"{name}" has been silent for over {self._gaps[name]:g} s'
@@ -170,9 +174,9 @@ class Sentry:
         """Of a policy that learns, only a fall of the mean counts."""
         return np.minimum(shares[:, :1], 0) if self._rising else shares
 
-    def _stale(self, tracked: Tracked, rows: Array, first: int) -> Iterator[Alarm]:
+    def _stale(self, tracked: TrackedEvents, rows: Array, first: int) -> Iterator[Alarm]:
         times, kept = tracked.events.times, self.watch.newest
-        for place, name in enumerate(self._desk.task.streams if len(times) else ()):
+        for place, name in enumerate(self._logic.task.streams if len(times) else ()):
             own = np.where(tracked.streams == place, times, -math.inf)
             newest = np.maximum.accumulate(np.append(kept.get(name, times[0]), own))
             kept[name], ages = float(newest[-1]), times - newest[:-1]
@@ -196,21 +200,23 @@ class Sentry:
         watch.hold = least if forgiven else min(max(2 * watch.hold, least), most)
         return watch.hold
 
-    def _heed(self, alarm: Alarm) -> list[Entry]:
+    def _heed(self, alarm: Alarm) -> list[JournalEntry]:
         watch, entries = self.watch, self._recovery(alarm.first - 1)
         if not watch.cause:
             watch.cause = alarm.cause
-            entries.append(Entry(alarm.first, FALLBACK, f"{alarm.cause}: {alarm.reason}"))
+            entries.append(JournalEntry(alarm.first, FALLBACK, f"{alarm.cause}: {alarm.reason}"))
         watch.until = max(watch.until, alarm.until)
         return entries
 
-    def _recovery(self, decided: int) -> list[Entry]:
+    def _recovery(self, decided: int) -> list[JournalEntry]:
         watch = self.watch
         if not watch.cause or decided < watch.until:
             return []
         cause, watch.cause = watch.cause, ""
         tried = cause in (POLICY, REWARDS)
-        return [Entry(watch.until, RECOVERY, "it is tried again" if tried else "all is calm")]
+        return [
+            JournalEntry(watch.until, RECOVERY, "it is tried again" if tried else "all is calm")
+        ]
 
 
 def _strayed(shares: Floats, names: Sequence[str]) -> str:

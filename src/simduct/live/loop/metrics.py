@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from simduct.core.errors import InputError, require_count, require_extra
-from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.ledger.store import FALLBACK, SENT, UNKNOWN
+from simduct.live.loop.active_policies import ActivePolicies
 from simduct.live.loop.dispatch import BLOCKED, FAILED, STALE
-from simduct.live.loop.lineup import Lineup
+from simduct.live.monitoring.alarms import ALARMS, JournalEntry
 from simduct.live.monitoring.drift import MEASURES
 from simduct.live.monitoring.reference import OBSERVATIONS
-from simduct.live.monitoring.sentry import ALARMS, Entry
 from simduct.live.policies.shadow import Played
 from simduct.live.sources.intake import Taken
 from simduct.live.sources.lines import CAUSES
@@ -27,16 +27,16 @@ _MOST_LEVELS = 64  # An action with more is counted in bands.
 _SIGNS = "gain", "loss"  # A counter cannot fall.
 
 
-class Metrics:
+class LoopMetrics:
     """Every series is there from the start, as a rate cannot see one rise from nothing."""
 
-    def __init__(self, desk: Desk, port: int) -> None:
+    def __init__(self, logic: TaskLogic, port: int) -> None:
         require_extra("prometheus_client", "live", "--metrics-port")
         import prometheus_client as prometheus
 
         require_count("The port of the metrics", port, 65_535)
-        self._desk, task, registry = desk, desk.task, prometheus.CollectorRegistry()
-        self._streams, self._kinds = [*task.streams], desk.kinds
+        self._logic, task, registry = logic, logic.task, prometheus.CollectorRegistry()
+        self._streams, self._kinds = [*task.streams], logic.kinds
         self._bands = {
             name: [f"{level:.15g}" for level in signal.levels]
             if signal.levels and len(signal.levels) <= _MOST_LEVELS
@@ -59,7 +59,7 @@ class Metrics:
         self._events = counter("events", "Events that were used.", stream=streams)
         self._aside = counter("events_aside", "Those that were not.", stream=streams, cause=CAUSES)
         self._decisions = counter("decisions", "Decisions that were committed.")
-        self._refusals = counter("refusals", "Refused actions.", reason=desk.reasons[1:])
+        self._refusals = counter("refusals", "Refused actions.", reason=logic.reasons[1:])
         self._penalties = counter("penalties", "What those have cost.")
         self._outcomes = counter("outcomes", "Outcomes, and rewards at decisions.", kind=kinds)
         self._rewards = counter("reward", "What they were worth.", kind=kinds, sign=_SIGNS)
@@ -119,10 +119,10 @@ class Metrics:
         self._decisions.inc(len(made.ids))
         self._ends.inc(int(made.ending.sum()))
         self._latency.observe(seconds)
-        self._penalties.inc(self._desk.penalties(made.refusals).sum())
+        self._penalties.inc(self._logic.penalties(made.refusals).sum())
         for reason, count in enumerate(np.bincount(made.refusals).tolist()[1:], 1):
-            self._refusals.labels(self._desk.reasons[reason]).inc(count)
-        controls = self._desk.controls
+            self._refusals.labels(self._logic.reasons[reason]).inc(count)
+        controls = self._logic.controls
         levels = controls.actions(made.commands).reshape(len(made.ids), -1).T
         shares = (made.commands - controls.low) / np.maximum(controls.high - controls.low, 1e-300)
         for (name, bands), level, share in zip(self._bands.items(), levels, shares, strict=True):
@@ -133,24 +133,24 @@ class Metrics:
     def count_order(self, status: str) -> None:
         self._orders.labels(status).inc()
 
-    def count_entries(self, entries: Sequence[Entry]) -> None:
+    def count_entries(self, entries: Sequence[JournalEntry]) -> None:
         for entry in (entry for entry in entries if entry.event == FALLBACK):
             self._fallbacks.labels(entry.reason.partition(":")[0]).inc()
 
-    def show(self, lineup: Lineup, waiting: int) -> None:
-        self._turned, observer = time.monotonic(), self._desk.observer
+    def show(self, active: ActivePolicies, waiting: int) -> None:
+        self._turned, observer = time.monotonic(), self._logic.observer
         self._pending.set(waiting)
-        self._safe.set(bool(lineup.sentry.watch.cause))
-        self._frozen.set_function(lineup.frozen.held_keys)
-        roles = {"incumbent": lineup.incumbent.version}
-        roles |= {"candidate": lineup.shadow.player.version} if lineup.shadow else {}
+        self._safe.set(bool(active.monitor.watch.cause))
+        self._frozen.set_function(active.frozen.held_keys)
+        roles = {"incumbent": active.incumbent.version}
+        roles |= {"candidate": active.shadow.player.version} if active.shadow else {}
         if roles != self._roles:
             self._roles = roles
             self._drift.clear()
             self._policies.clear()
             for labels in roles.items():
                 self._policies.labels(*labels).set(1)
-        for kind, shares in lineup.sentry.shares().items():
+        for kind, shares in active.monitor.shares().items():
             names = (
                 np.array(observer.names)[observer.outer] if kind == OBSERVATIONS else np.array([""])
             )

@@ -1,5 +1,5 @@
 # For promtool. In each test, the loop "bad" must raise the alert, and the loop "good" must not.
-rule_files: [../../examples/monitoring/alerts.yml]
+rule_files: [../../../examples/monitoring/alerts.yml]
 evaluation_interval: 1m
 tests:
   - interval: 1m

@@ -12,7 +12,7 @@ from shop import bars, dump, events, journal, query
 
 import simduct as sd
 from simduct import live
-from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.replay.envs import StreamEnv
 from simduct.live.sources.data import open_intake
 from simduct.tasks import trading
@@ -43,7 +43,7 @@ def until_the_end(env):
 @pytest.mark.parametrize("kind", ["replay", "at the horizon", "stream"])
 def test_ruin_terminates_and_books_the_loss(squeeze, kind):
     if kind == "stream":
-        env = StreamEnv(Desk(task := trading.build()), open_intake(task, squeeze), 5, None)
+        env = StreamEnv(TaskLogic(task := trading.build()), open_intake(task, squeeze), 5, None)
     else:
         horizon = 24 if kind == "at the horizon" else 99
         env = gymnasium.make(TRADING, data=squeeze, period="all", horizon=horizon).unwrapped

@@ -8,7 +8,7 @@ import pytest
 
 import simduct as sd
 from simduct import live
-from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.lookahead.search import find_look_ahead
 from simduct.tasks import recommend, trading
 
@@ -33,7 +33,7 @@ def task_on(columns, observed, features=None, **timing):
 
 
 def found(task, data=None):
-    findings, skipped = find_look_ahead(Desk(task), data)
+    findings, skipped = find_look_ahead(TaskLogic(task), data)
     assert not skipped
     return findings
 

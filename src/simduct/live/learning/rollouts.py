@@ -19,14 +19,14 @@ _NEXT = "SELECT observation, signals FROM decisions JOIN lessons ON decision = i
 
 
 @dataclass(frozen=True)
-class Lesson:
+class SettledRollout:
     """`reached` is the last row of the table `settled` that it took."""
 
     rollout: Rollout
     reached: int
 
 
-def next_lesson(ledger: Ledger, after: int, count: int, signals: int) -> Lesson | None:
+def next_rollout(ledger: Ledger, after: int, count: int, signals: int) -> SettledRollout | None:
     """None until `count` more decisions have settled.
 
     Each key's decisions in a row are a piece of an episode, and the pieces are laid end to end in
@@ -45,12 +45,12 @@ def next_lesson(ledger: Ledger, after: int, count: int, signals: int) -> Lesson 
     rows.sort(key=lambda row: row[1:3])
     for row, later in zip(rows, [*rows[1:], None], strict=True):
         *_, seen, drawn, propensity, reward, following = row
-        then, gauged = ledger.select(_NEXT, following).fetchone() or (seen, unknown)
-        gauged = gauged if len(gauged) == len(unknown) else unknown
-        steps.append((seen, drawn, gauged, propensity, reward, following is None, True))
+        then, measured = ledger.select(_NEXT, following).fetchone() or (seen, unknown)
+        measured = measured if len(measured) == len(unknown) else unknown
+        steps.append((seen, drawn, measured, propensity, reward, following is None, True))
         if not later or later[2] != following:
             steps.append((then, drawn, unknown, 1.0, 0.0, False, False))
-    seen, drawn, gauged, propensities, rewards, ended, valid = zip(*steps, strict=True)
+    seen, drawn, measured, propensities, rewards, ended, valid = zip(*steps, strict=True)
 
     def unpacked(blobs: tuple[bytes, ...]) -> np.ndarray:
         values = np.frombuffer(b"".join(blobs), "<f4").copy()
@@ -62,7 +62,7 @@ def next_lesson(ledger: Ledger, after: int, count: int, signals: int) -> Lesson 
         np.array(rewards)[:, None],
         np.array(ended)[:, None],
         np.array(valid)[:, None],
-        unpacked(gauged),
+        unpacked(measured),
         np.log(np.maximum(propensities, 1e-300)).astype(np.float32)[:, None],
     )
-    return Lesson(rollout, reached)
+    return SettledRollout(rollout, reached)

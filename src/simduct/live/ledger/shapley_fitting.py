@@ -13,11 +13,10 @@ from simduct.core.errors import InputError, require_count, suggest
 from simduct.core.values import Floats
 from simduct.io.files import prepare_folder, require_suffix
 from simduct.io.ownership import is_vacant, require_replaceable
-from simduct.live.credit.shapley import ShapleyModel, Terms
-from simduct.live.deciding.desk import Desk
-from simduct.live.definition.task import Task
+from simduct.live.credit.shapley import ShapleyModel, ShapleyTerms
+from simduct.live.deciding.logic import TaskLogic
+from simduct.live.definition.task import Task, as_task
 from simduct.live.ledger.store import Ledger
-from simduct.live.scenario import as_task
 
 _MOST_WEIGHTS = 5000
 _FEWEST_OUTCOMES = 20
@@ -45,8 +44,8 @@ def fit_shapley(
     """
     if outcome not in (task := as_task(task)).outcomes:
         raise InputError(f'The task has no outcome "{outcome}". {suggest(outcome, task.outcomes)}')
-    terms = Terms(desk := Desk(task))
-    shape = require_count("decisions", decisions, 64), terms.departures, desk.observer.width + 1
+    terms = ShapleyTerms(logic := TaskLogic(task))
+    shape = require_count("decisions", decisions, 64), terms.departures, logic.observer.width + 1
     upper = np.triu_indices(decisions, 1)
     size = require_count("The model's weights", np.prod(shape) + len(upper[0]), _MOST_WEIGHTS)
     require_replaceable(file := Path(out).expanduser(), "shapley", "choose another out")
@@ -54,7 +53,7 @@ def fit_shapley(
     if not (overwrite or is_vacant(file)):
         raise InputError(f"{file} exists already. Choose another, or pass overwrite=True.")
     prepare_folder(file.parent)
-    with closing(Ledger(ledger, desk)) as book:
+    with closing(Ledger(ledger, logic)) as book:
         if (count := book.count_shared(outcome)) < _FEWEST_OUTCOMES:
             raise InputError(
                 f'{ledger} has {count} credited outcomes "{outcome}", and a model needs '
@@ -74,7 +73,7 @@ def fit_shapley(
     return float(1 - min(errors) / variance) if variance > 0 else 0.0
 
 
-def _examples(ledger: Ledger, outcome: str, terms: Terms, length: int) -> Iterator[Floats]:
+def _examples(ledger: Ledger, outcome: str, terms: ShapleyTerms, length: int) -> Iterator[Floats]:
     """The model's terms; what the newest decision saw, which no action changes; 1; the reward."""
     upper = np.triu_indices(length, 1)
     for (_, reward), shared in itertools.groupby(ledger.shared(outcome), operator.itemgetter(0, 1)):

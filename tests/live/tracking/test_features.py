@@ -9,7 +9,7 @@ from shop import ORDERS, shop
 
 import simduct as sd
 from simduct import live
-from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.sources.events import Events
 from simduct.live.tracking.tracker import Tracker
 
@@ -67,7 +67,7 @@ def tracked(task, rows, cut=0, **texts):
     }
     texts = {name: np.array(each, object) for name, each in texts.items()}
     events = Events(np.cumsum(gaps) + 0.0, keys.astype(object), gaps, numbers, texts)
-    tracker = Tracker(Desk(task))
+    tracker = Tracker(TaskLogic(task))
     parts = [tracker.add(events[part], streams[part]) for part in (slice(cut), slice(cut, None))]
     signals = {n: np.concatenate([p.signals[n] for p in parts]) for n in parts[0].signals}
     return signals | {"seen": np.concatenate([part.seen for part in parts])}
@@ -150,4 +150,4 @@ def test_a_key_that_was_silent_too_long_starts_anew(rows, cut):
 )
 def test_a_wrong_task_is_refused_with_the_cause(changes, message):
     with pytest.raises(sd.InputError, match=message):
-        Tracker(Desk(shop(**changes)))
+        Tracker(TaskLogic(shop(**changes)))

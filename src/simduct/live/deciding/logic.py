@@ -12,9 +12,9 @@ from simduct.core.values import PREVIOUS, TIME, Array, Flags, Floats
 from simduct.live.deciding.attribution import is_known_at_decision
 from simduct.live.deciding.controls import Controls
 from simduct.live.deciding.ends import EndConditions
-from simduct.live.deciding.functions import Call, Signals, every
+from simduct.live.deciding.functions import BatchFunction, Signals, every
 from simduct.live.deciding.observer import Observer
-from simduct.live.deciding.sandbox import SandboxChecks, Verdict
+from simduct.live.deciding.sandbox import SandboxChecks, SandboxResult
 from simduct.live.definition.outcomes import ByWindow
 from simduct.live.definition.task import (
     LAST_STEP,
@@ -28,7 +28,7 @@ from simduct.live.definition.task import (
 _FEW = 128  # Keys. With more, to copy their arrays takes longer than to check each.
 
 
-class Happened(NamedTuple):
+class OutcomeGroup(NamedTuple):
     """The outcomes or rewards of one kind: where they are in the batch, and what they are worth."""
 
     kind: int
@@ -42,7 +42,7 @@ class Happened(NamedTuple):
         return np.full(len(self.where), -math.inf) if self.since is None else self.since
 
 
-class Desk:
+class TaskLogic:
     """It keeps nothing. Its methods read signals, and put new arrays in place of those that change.
 
     Attributes:
@@ -50,7 +50,7 @@ class Desk:
         memory: The paper executor's and the actions in force, with their first values.
         fresh: The signals that are kept for each key between events, with their first values.
         reads: The fields and features that it needs.
-        kinds: The names of the outcomes, and then of the rewards. `Happened.kind` is an index.
+        kinds: The names of the outcomes, and then of the rewards. `OutcomeGroup.kind` is an index.
         immediate: The kinds that are credited to a decision as it is made, by their indices.
         acted: For each kind, whether it can be worked out for an action not taken.
     """
@@ -62,19 +62,19 @@ class Desk:
         known = [*outer, *self.memory, LAST_STEP]
         proposing = [*known, *(PREVIOUS + name for name in task.actions)]
         in_force = {PREVIOUS + name: name for name in task.actions}  # Until the next decision.
-        calls: list[Call] = []
+        calls: list[BatchFunction] = []
 
-        def call(label: str, function: object, provided: list[str] = known) -> Call:
+        def call(label: str, function: object, provided: list[str] = known) -> BatchFunction:
             aliases = in_force if provided is known else None
-            calls.append(Call(label, function, provided, aliases))  # type: ignore[arg-type]
+            calls.append(BatchFunction(label, function, provided, aliases))  # type: ignore[arg-type]
             return calls[-1]
 
         self._paper = task.paper and call("The paper executor", task.paper.function)
         self._sandbox = SandboxChecks(task, self.controls, partial(call, provided=proposing))
         self.ends, self.reasons = EndConditions(task, self.controls, call), self._sandbox.reasons
-        self.fresh = self.memory | self._sandbox.fresh | self.ends.fresh
+        self.initial = self.memory | self._sandbox.initial | self.ends.initial
         self._significant = task.significant and call("significant", task.significant, proposing)
-        self._kinds: list[tuple[str | None, Call, Call | None, str | None]] = []
+        self._kinds: list[tuple[str | None, BatchFunction, BatchFunction | None, str | None]] = []
         for name, outcome in task.outcomes.items():
             since = outcome.credit.since if isinstance(outcome.credit, ByWindow) else None
             if since and since not in known:
@@ -132,13 +132,13 @@ class Desk:
 
     def outcomes(
         self, stream: str | None, signals: Signals, among: Flags | None = None
-    ) -> Iterator[Happened]:
+    ) -> Iterator[OutcomeGroup]:
         """Yield the outcomes at events of a stream. None stands for decisions just made."""
         for kind, own in enumerate(self._kinds):
             if own[0] == stream and (happened := self.evaluate(kind, signals, among)):
                 yield happened
 
-    def evaluate(self, kind: int, signals: Signals, among: Flags | None) -> Happened | None:
+    def evaluate(self, kind: int, signals: Signals, among: Flags | None) -> OutcomeGroup | None:
         """Return the outcomes or rewards of one kind, or None if there are none."""
         _, reward, when, since = self._kinds[kind]
         where = np.flatnonzero(when(signals) != 0) if when else np.arange(len(signals[TIME]))
@@ -146,22 +146,22 @@ class Desk:
             return None
         rewards = reward(signals).take(where).astype(np.float64, copy=False)
         reward.require_finite(rewards, signals[TIME].take(where))
-        return Happened(kind, where, rewards, signals[since].take(where) if since else None)
+        return OutcomeGroup(kind, where, rewards, signals[since].take(where) if since else None)
 
     def reads_of(self, kind: int) -> set[str]:
         """Return the signals that a kind of outcome or reward depends on."""
         _, reward, when, _ = self._kinds[kind]
         return {*reward.reads, *(when.reads if when else ())}
 
-    def decide(self, signals: Signals, actions: object) -> Verdict:
+    def decide(self, signals: Signals, actions: object) -> SandboxResult:
         """Put in force what the sandbox makes of `actions`; of the safe ones, after a key's end."""
         if not self.ends.any_met(signals):
             return self._sandbox.decide(signals, actions)
         ended = self.ends.met(signals) != 0
         proposed, refusals = self._sandbox.decide(signals, self.ends.overruled(actions, ended))
-        return Verdict(proposed, np.where(ended, 0, refusals))
+        return SandboxResult(proposed, np.where(ended, 0, refusals))
 
-    def rewards(self, signals: Signals, among: Flags | None = None) -> list[Happened]:
+    def rewards(self, signals: Signals, among: Flags | None = None) -> list[OutcomeGroup]:
         """Return what is credited at once to the decisions that `decide` has put in `signals`."""
         return [*self.outcomes(None, signals, among)] if self.immediate else []
 

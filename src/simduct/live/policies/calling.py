@@ -12,42 +12,43 @@ from simduct.core.errors import InputError, require_count
 from simduct.core.formula import is_sequence, name_of
 from simduct.core.values import TIME, Array, Flags
 from simduct.envs.episodes import Play
-from simduct.live.deciding.desk import Desk
 from simduct.live.deciding.draws import uniform
-from simduct.live.deciding.functions import Call
+from simduct.live.deciding.functions import BatchFunction
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.layout import signal_limits
 from simduct.live.ledger.store import SAFE
 from simduct.live.policies.deadline import NoAction, WithDeadline
-from simduct.live.policies.roster import BUILT_IN, RANDOM, SCRIPTED, Snapshot
-from simduct.live.policies.sampling import Move, sample
+from simduct.live.policies.deployment import BUILT_IN, RANDOM, SCRIPTED, Snapshot
+from simduct.live.policies.sampling import sample
+from simduct.live.tracking.rounds import Proposal
 from simduct.policy.policy import Policy
 from simduct.policy.runs import folder_of, load_policy, read_record, trained_wiring
 from simduct.policy.seen import SEEN_UNTIL
 from simduct.targets.changes import differences
 
-Choice = str | os.PathLike[str] | Callable[[Array], Array] | None
+PolicyChoice = str | os.PathLike[str] | Callable[[Array], Array] | None
 
 
-def scripted(desk: Desk) -> Play:
+def scripted(logic: TaskLogic) -> Play:
     """It sees what a learned policy sees, and its commands pass the sandbox as any do."""
-    if not desk.task.scripted:
+    if not logic.task.scripted:
         raise InputError("This task has no scripted policy. Give --policy a run, or random.")
-    call = Call("The scripted policy", desk.task.scripted, desk.task.observations)
-    names = desk.controls.names
+    call = BatchFunction("The scripted policy", logic.task.scripted, logic.task.observations)
+    names = logic.controls.names
 
     def play(observations: Array) -> Array:
-        signals = desk.observer.physical(observations, call.reads)
+        signals = logic.observer.physical(observations, call.reads)
         signals[TIME] = np.empty(len(observations))  # For its length.
         result = call.raw(signals)
         if len(names) > 1 and not (is_sequence(result) and len(result) == len(names)):
             raise call.misuse(f"must return {len(names)} commands ({', '.join(names)})")
         commands = result if len(names) > 1 else [result]
-        return desk.controls.actions([call.column(each, signals) for each in commands])
+        return logic.controls.actions([call.column(each, signals) for each in commands])
 
     return play
 
 
-def snapshot_of(desk: Desk, choice: Choice) -> Snapshot:
+def snapshot_of(logic: TaskLogic, choice: PolicyChoice) -> Snapshot:
     """Raises unless it fits the task."""
     if choice is None or choice in BUILT_IN:
         return Snapshot(str(choice or SCRIPTED))
@@ -58,7 +59,7 @@ def snapshot_of(desk: Desk, choice: Choice) -> Snapshot:
         return Snapshot(f"{version}()" if version in (*BUILT_IN, SAFE) else version, choice)
     else:
         record = read_record(run := Path(choice).expanduser())
-        now = {"live": signal_limits(desk.task)}
+        now = {"live": signal_limits(logic.task)}
         if (then := trained_wiring(run)) and (found := differences(then, now)):
             raise InputError(
                 f"{run} was trained with other signals or limits than this task has: {found}. "
@@ -66,17 +67,18 @@ def snapshot_of(desk: Desk, choice: Choice) -> Snapshot:
             )
         name, policy = folder_of(run).resolve().name, load_policy(run)
     theirs = policy.observation_space.shape, policy.action_space
-    if theirs != (desk.observer.shape, desk.controls.space):
+    if theirs != (logic.observer.shape, logic.controls.space):
         raise InputError(
             f"{name} takes observations of the shape {theirs[0]} and acts in {theirs[1]}, but "
-            f"this task has {desk.observer.shape} and {desk.controls.space}. Train it on this task."
+            f"this task has {logic.observer.shape} and {logic.controls.space}. Train it on "
+            "this task."
         )
     return Snapshot.trained(name, policy, record | {SEEN_UNTIL: dict(policy.seen_until)})
 
 
-def candidate_of(desk: Desk, choice: Choice) -> Snapshot:
+def candidate_of(logic: TaskLogic, choice: PolicyChoice) -> Snapshot:
     """Raises unless it can be given a fair trial."""
-    snapshot = snapshot_of(desk, choice)
+    snapshot = snapshot_of(logic, choice)
     if isinstance(choice, Policy):
         raise InputError(
             "A loaded policy does not know the budgets of its training, which its trial must hold "
@@ -88,7 +90,7 @@ def candidate_of(desk: Desk, choice: Choice) -> Snapshot:
 
 
 @dataclass(frozen=True)
-class Chance:
+class Exploration:
     """How actions vary. Each draw depends on the seed and the decision's id alone.
 
     Attributes:
@@ -110,14 +112,14 @@ class Chance:
         return uniform(self.seed, ids, 0) < self.explore
 
 
-class Player:
+class PolicyCaller:
     """`stall` is the seconds that the user's own code may take."""
 
     def __init__(
-        self, desk: Desk, snapshot: Snapshot, chance: Chance, stall: float = math.inf
+        self, logic: TaskLogic, snapshot: Snapshot, chance: Exploration, stall: float = math.inf
     ) -> None:
         self.snapshot, self.version = snapshot, snapshot.version
-        self._controls, self._log_std = desk.controls, desk.task.preset.log_std
+        self._controls, self._log_std = logic.controls, logic.task.preset.log_std
         self._chance = replace(chance, explore=1.0) if self.version == RANDOM else chance
         self._play: Play
         if isinstance(policy := snapshot.policy, Policy):
@@ -125,14 +127,14 @@ class Player:
             exact = {key: each.astype(np.float64) for key, each in policy.weights.items()}
             self._play = Policy(exact, policy.observation_space, policy.action_space, policy.form)
         elif policy or self.version == SCRIPTED:
-            play = policy or scripted(desk)
+            play = policy or scripted(logic)
             self._play = play if stall == math.inf else WithDeadline(play, stall)
         else:
-            idle = desk.controls.actions(desk.controls.safe)
+            idle = logic.controls.actions(logic.controls.safe)
             self._play = lambda seen: idle.repeat(len(seen), axis=0)
         self.samples = chance.sampling and isinstance(policy, Policy)
 
-    def __call__(self, observations: Array, ids: Array) -> Move:
+    def __call__(self, observations: Array, ids: Array) -> Proposal:
         """Raises `NoAction` for NaN, or if it stalls."""
         seed, chance = self._chance.seed, float(self._chance.explore)
         if self.samples and isinstance(self._play, Policy):
@@ -141,7 +143,7 @@ class Player:
             return move
         _require_numbers(plain := self._controls.shaped(self._play(observations), len(ids)))
         if not chance:
-            return Move(plain, np.ones(len(ids)), plain)
+            return Proposal(plain, np.ones(len(ids)), plain)
         places = 1 + np.arange(len(self._controls.names))[:, None]
         others, evenly = self._controls.spread(uniform(seed, ids, places))
         if self.version == RANDOM:  # To be judged by a log, it must not repeat the log's draws.
@@ -149,9 +151,9 @@ class Player:
         exploring = self._chance.explored(ids)
         taken = np.where(exploring.reshape(-1, *[1] * (others.ndim - 1)), others, plain)
         if not self._controls.levels:
-            return Move(taken, np.where(exploring, chance * evenly, 1 - chance), plain)
+            return Proposal(taken, np.where(exploring, chance * evenly, 1 - chance), plain)
         own = (taken == plain).reshape(len(ids), -1).all(axis=1)
-        return Move(taken, chance * evenly + (1 - chance) * own, plain)
+        return Proposal(taken, chance * evenly + (1 - chance) * own, plain)
 
 
 def _require_numbers(*arrays: Array) -> None:

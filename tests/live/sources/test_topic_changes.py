@@ -11,7 +11,7 @@ from broker import Broker
 from shop import dump, events, journal, query, shop
 
 from simduct import InputError, live
-from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.ledger.store import Ledger
 from simduct.live.loop import batches
 from simduct.live.replay.envs import StreamEnv
@@ -186,7 +186,7 @@ def test_an_environment_on_a_topic_pays_the_rewards_of_each_decision(broker):
     broker.produce("rewarded", orders(range(0, 20, 2)))
     broker.produce("rewarded", orders(range(1, 20, 2)), 1)
     offers, rewards = [k % 4 for k in range(19)], []
-    with StreamEnv(Desk(task), open_intake(task, broker.address("rewarded")), 60, None) as env:
+    with StreamEnv(TaskLogic(task), open_intake(task, broker.address("rewarded")), 60, None) as env:
         env.reset()
         for offer in offers:
             rewards.append(env.step([offer / 4])[1])

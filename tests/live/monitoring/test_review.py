@@ -7,7 +7,7 @@ from plants import simduct
 from shop import guessing, query
 
 from simduct import live
-from simduct.live.deciding.desk import Desk
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.ledger.store import Ledger
 from simduct.live.monitoring.review import oddities, review_of
 
@@ -28,9 +28,9 @@ task = guessing(2020, keys, horizon=20, outcomes=outcomes, scripted=lambda hint:
 
 def reviewed(task, ledger):
     live.run(task, None, ledger)
-    book = Ledger(ledger, desk := Desk(task))
+    book = Ledger(ledger, logic := TaskLogic(task))
     try:
-        return review_of(desk, book)
+        return review_of(logic, book)
     finally:
         book.close()
 

@@ -11,7 +11,7 @@ import simduct as sd
 from simduct import live
 from simduct.live.loop import batches
 from simduct.live.policies import gate, promotion
-from simduct.live.policies.logged import judge_by_log
+from simduct.live.policies.logged import evaluate_on_log
 
 TRADING = "simduct/Trading-v0"
 
@@ -182,7 +182,7 @@ def test_by_the_log_random_play_is_worth_the_mean_of_all_actions(
     task, data = bazaar(tmp_path, options, shift=2)
     live.run(task, data, tmp_path / "ledger", shadow=shadow, **options)
     assert promotion.promote(tmp_path / "ledger").advantage == pytest.approx(advantage, abs=0.1)
-    judged = judge_by_log(task, tmp_path / "ledger", "random")
+    judged = evaluate_on_log(task, tmp_path / "ledger", "random")
     assert judged.estimates.doubly_robust.low < 1 < judged.estimates.doubly_robust.high
 
 

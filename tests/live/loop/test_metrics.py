@@ -96,7 +96,7 @@ def test_a_port_that_is_taken_is_refused_before_any_ledger_is_made(tmp_path):
 
 @needs.prometheus
 def test_each_alert_fires_when_it_should_and_only_then():
-    cases = ROOT / "tests/live/alerts_test.yml"
+    cases = ROOT / "tests/live/loop/alerts_test.yml"
     for command in (("check", "config", FOLDER / "prometheus.yml"), ("test", "rules", cases)):
         done = subprocess.run(["promtool", *command], capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stdout + done.stderr

@@ -15,7 +15,7 @@ from simduct import InputError, live
 from simduct.live.sources.growing import LastLine
 from simduct.live.sources.opening import open_readers
 
-EARLIER = Path(__file__).parents[1] / "earlier_rows"
+EARLIER = Path(__file__).parents[2] / "earlier_rows"
 WRITTEN = runpy.run_path(str(EARLIER / "write.py"))
 TASK = WRITTEN["TASK"]
 ROWS = [(1, "é", 412.5), (2, "中\nb", 413.25), (3, "c, é", 1e-3)]

@@ -7,7 +7,7 @@ from shop import events, journal, trained
 
 import simduct as sd
 from simduct import live
-from simduct.live.policies.logged import judge_by_log
+from simduct.live.policies.logged import evaluate_on_log
 
 
 def coupons(**changes):
@@ -38,7 +38,7 @@ def written(file, columns):
 def test_an_estimate_has_the_costs_of_keys_that_never_return(tmp_path):
     columns, ledger = orders(4000, users=4000), tmp_path / "ledger"
     live.run(coupons(), written(tmp_path / "orders.jsonl", columns), ledger, policy="random")
-    judged = judge_by_log(coupons(), ledger, "scripted")
+    judged = evaluate_on_log(coupons(), ledger, "scripted")
     assert judged.decisions == 4000
     truth = np.mean(-np.where(columns["value"] < 0.25, 2, 1) * columns["price"])
     assert judged.estimates.doubly_robust.value == pytest.approx(truth, abs=0.03)

@@ -10,8 +10,8 @@ import simduct as sd
 from simduct import live
 from simduct.learn.algorithms.ppo.backlog import CREDITS
 from simduct.learn.algorithms.ppo.learner import PPO
-from simduct.live.deciding.desk import Desk
-from simduct.live.policies.players import scripted
+from simduct.live.deciding.logic import TaskLogic
+from simduct.live.policies.calling import scripted
 from simduct.policy.policy import actor_outputs
 from simduct.tasks import recommend, trading
 
@@ -47,7 +47,11 @@ def test_a_replay_credits_each_decision_as_the_loop_does(tmp_path, name):
     live.run(task, data, tmp_path / "ledger")
     wanted = dict(query(tmp_path / "ledger", "SELECT decision, reward FROM settled"))
     scenario = task._scenario().on({"": {"address": data}} if data else {}, "0.999")
-    envs, play, found = scenario.batch(2, held_out=False, credited=True), scripted(Desk(task)), {}
+    envs, play, found = (
+        scenario.batch(2, held_out=False, credited=True),
+        scripted(TaskLogic(task)),
+        {},
+    )
     seen, _ = envs.reset(options={"time": 0})
     for step in range(1, 140):
         seen, *_, infos = envs.step(play(seen))
