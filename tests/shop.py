@@ -118,10 +118,10 @@ def guessing(count=4000, change=lambda columns: None, **changes):
 def trained(task, folder, **changes):
     from simduct.learn.training.plan import Plan
     from simduct.learn.training.train import train
-    from simduct.targets.target import Target
+    from simduct.live.scenario import LiveTarget
 
     settings = dataclasses.replace(task.preset, **changes)
-    target = Target("task", task._scenario())
+    target = LiveTarget("task", task)
     train(Plan(target=target, settings=settings, validations=0, episodes=4), folder)
     return folder
 

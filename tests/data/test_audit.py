@@ -11,7 +11,6 @@ from simduct.data.layout import Layout
 from simduct.data.store import Source
 from simduct.data.writing import DatasetWriter
 from simduct.targets.finding import find_target
-from simduct.targets.provenance import fingerprint_of
 
 SOUND = [random_episode(PLAIN, 200, seed) for seed in range(3)]
 
@@ -99,7 +98,7 @@ task, model = plants.slider_task(horizon={}), plants.SLIDER
 
 def test_a_file_is_compared_with_only_when_the_user_names_it(tmp_path):
     (file := tmp_path / "slider.py").write_text(TASK.format(10))
-    source = Source(str(file), None, fingerprint_of(find_target(str(file))))
+    source = Source(str(file), None, find_target(str(file)).fingerprints())
     with DatasetWriter(NAME, *PLAIN, source) as writer:
         writer.write(**SOUND[0])
     (tmp_path / "slider.ran").unlink()
@@ -112,7 +111,7 @@ def test_a_file_is_compared_with_only_when_the_user_names_it(tmp_path):
 
 
 def test_a_task_of_the_catalogue_is_compared_with_unasked():
-    now = fingerprint_of(find_target("simduct/Pendulum-v0"))
+    now = find_target("simduct/Pendulum-v0").fingerprints()
     for episode, fingerprint in zip(SOUND, [now, now | {"model": "0"}, now], strict=True):
         source = Source("simduct/Pendulum-v0", None, fingerprint)
         with DatasetWriter(NAME, *PLAIN, source, append=True) as writer:

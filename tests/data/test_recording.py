@@ -8,13 +8,13 @@ from stock import NAME, load
 import simduct as sd
 from simduct.data.noise import Noise
 from simduct.learn.recording import record, recorded
-from simduct.targets.target import Target
+from simduct.targets.simulated import SimulatedTarget
 
 
 def target(scripted=None, model=SLIDER, **changes):
     uneven = {"start": {"position": sd.Uniform(0, 9, "m")}, "ends": [lambda position: position > 9]}
     problem = sd.Problem(slider_task(**uneven | changes), model, scripted=scripted)
-    return Target("slider.py:problem", problem, supervision={"compile": False})
+    return SimulatedTarget("slider.py:problem", problem, supervision={"compile": False})
 
 
 def forward():

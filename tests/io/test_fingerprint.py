@@ -9,7 +9,6 @@ from plants import ROOT, python
 import simduct as sd
 from simduct.io.fingerprint import changed_parts, fingerprint, incomparable_parts
 from simduct.targets.finding import find_target
-from simduct.targets.provenance import fingerprint_of
 
 FILE = '''
 import functools, math, pathlib
@@ -66,7 +65,7 @@ def prints(folder, old="", new="", plant="steel"):
     folder.mkdir()
     (folder / "plant.txt").write_text(plant)
     (file := folder / f"{folder.name}.py").write_text(FILE.replace(old, new))
-    found = [fingerprint_of(find_target(f"{file}:{name}")) for name in ("problem", "Foreign")]
+    found = [find_target(f"{file}:{name}").fingerprints() for name in ("problem", "Foreign")]
     return found[0] | found[1]
 
 
@@ -139,10 +138,9 @@ def test_using_a_model_does_not_change_it():
 
 EVERY = """
 import sys, simduct
-from simduct.targets.provenance import fingerprint_of
 from simduct.targets.finding import find_target
 for name in [*simduct.tasks.PROBLEMS, "Pendulum-v1", sys.argv[1]]:
-    print(*fingerprint_of(find_target(name)).values())
+    print(*find_target(name).fingerprints().values())
 """
 
 
@@ -201,7 +199,7 @@ gymnasium.register("Fingerprinted-v0", Mine)
     found = []
     for number, reward in enumerate([1, 1, -5]):
         (file := tmp_path / f"registers{number}.py").write_text(text.format(reward))
-        found.append(fingerprint_of(find_target(f"{file}:Fingerprinted-v0")))
+        found.append(find_target(f"{file}:Fingerprinted-v0").fingerprints())
         del gymnasium.registry["Fingerprinted-v0"]
     assert found[0] == found[1] != found[2]
 

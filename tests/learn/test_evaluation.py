@@ -6,12 +6,12 @@ from plants import SLIDER, slider_task
 import simduct as sd
 from simduct.learn.evaluation.scoring import evaluate
 from simduct.targets.finding import find_target
-from simduct.targets.target import Target
+from simduct.targets.simulated import SimulatedTarget
 
 
 def scores(scripted, episodes=100, **changes):
     problem = sd.Problem(slider_task(**changes), SLIDER, scripted=scripted)
-    return evaluate(Target("slider", problem), None, episodes, seed=0)
+    return evaluate(SimulatedTarget("slider", problem), None, episodes, seed=0)
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from plants import simduct, slider_task
 
 import simduct as sd
 from simduct import live
+from simduct.live.scenario import LiveTarget
 from simduct.policy import runs
 from simduct.policy.wiring import wiring_of
 
@@ -44,7 +45,7 @@ def live_run(folder, actions, *, old=False):
     """A run with made-up weights. An `old` one has no safe commands, as those of release 0.1.0."""
     (file := folder / "task.py").write_text(TASK.format(actions=actions))
     task = runpy.run_path(file)["task"]
-    env, wiring = live.make(task), task._scenario().wiring()
+    env, wiring = live.make(task), LiveTarget("task", task).wiring()
     if old:
         wiring["live"] = {key: wiring["live"][key] for key in ("window", "observations", "actions")}
     run = save_run(folder / "run", random_policy(env.observation_space, env.action_space))

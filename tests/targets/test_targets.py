@@ -29,7 +29,7 @@ def own(tmp_path):
 
 
 def test_a_file_stands_for_the_one_environment_that_it_defines(own):
-    assert find_target(str(own)).source.__name__ == "Heavy"
+    assert find_target(str(own)).factory.__name__ == "Heavy"
 
 
 def test_an_id_that_a_file_registers_reaches_the_workers(own):

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 def first_episodes(name, options=None):
     """Each signal over (step, instance); an instance's last values are held once it has ended."""
     target = find_target(name if ".py" in name else f"simduct/{name}-v0")
-    envs, task = target.make(200), target.problem.task
+    envs, task = target.make(200), target.task
     policy = ScriptedPolicy(task, target.problem.scripted)
     observations, _ = envs.reset(seed=0, options=options)
     history, ended = [envs.signals()], np.zeros(200, bool)

@@ -14,10 +14,8 @@ from simduct.bench.timing import Figure
 from simduct.core.values import Floats
 from simduct.learn.evaluation.intervals import interval_of_mean
 from simduct.learn.evaluation.scoring import Judge
-from simduct.learn.players import scripted_player
 from simduct.learn.seeds import evaluation_seed
-from simduct.live.scenario import Scenario
-from simduct.targets.target import Target
+from simduct.live.scenario import LiveTarget
 
 HORIZON = 50
 MEAN = 0.1  # Of a step's reward.
@@ -92,9 +90,9 @@ def coverage_of(case: Case, trials: int = TRIALS, episodes: int = 1000) -> Cover
     """Score a policy that always stakes 1, as `simduct eval` does, on new events in each trial."""
     held = []
     for seed in range(trials):
-        target = Target("coverage", Scenario(_task(case, seed), split=0))
+        target = LiveTarget("coverage", _task(case, seed), held_out_from=0)
         with closing(Judge(target, episodes, evaluation_seed(seed), False)) as judge:
-            played = judge.play(functools.partial(scripted_player, target))
+            played = judge.play(target.scripted_policy)
         intervals = played.score.interval, interval_of_mean(played.returns)
         held.append([bool(each and each[0] <= MEAN * HORIZON <= each[1]) for each in intervals])
     return Coverage(*np.mean(held, axis=0).tolist())

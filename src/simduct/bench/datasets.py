@@ -21,6 +21,7 @@ from simduct.data.reading import read_transitions
 from simduct.data.recorder import Recording
 from simduct.learn.recording import recorded
 from simduct.targets.finding import find_target
+from simduct.targets.simulated import require_simulated
 
 _TASKS = {"simduct/Pendulum-v0": "200-step episodes", "simduct/CartPole-v0": "22-step episodes"}
 _INSTANCES = 256
@@ -44,8 +45,8 @@ def record() -> Iterator[Figure]:
 
 
 def _recording(name: str) -> Recording:
-    target = find_target(name)
-    return recorded(target, target.make_task(_INSTANCES, threads=1), _DATASET, policy="random")
+    target = require_simulated(find_target(name))
+    return recorded(target, target.make(_INSTANCES, threads=1), _DATASET, policy="random")
 
 
 def _whole_episodes(work: Work) -> Work:

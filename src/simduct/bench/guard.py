@@ -28,7 +28,7 @@ from simduct.policy.guard.guard import Guard
 from simduct.policy.runs import load_policy
 from simduct.policy.scripted import ScriptedPolicy
 from simduct.targets.finding import find_target
-from simduct.targets.target import Target
+from simduct.targets.simulated import SimulatedTarget, require_simulated
 
 MOTOR = "simduct/MotorSpeed-v0"
 EPISODES = 500
@@ -67,7 +67,7 @@ def guard() -> Iterator[Figure]:
         require_extra(module, "bench", "This benchmark")
     from simduct.learn.training.train import train
 
-    target = find_target(MOTOR)
+    target = require_simulated(find_target(MOTOR))
     with tempfile.TemporaryDirectory() as root:
         runs = [Path(root, str(seed)) for seed in (0, 1)]
         for seed, run in enumerate(runs):
@@ -78,13 +78,13 @@ def guard() -> Iterator[Figure]:
 
 
 def trial(
-    target: Target, maker: Path, stranger: Path, seed: int
+    target: SimulatedTarget, maker: Path, stranger: Path, seed: int
 ) -> dict[tuple[str, float], Outcome]:
     """Record a dataset, fit a guard to it, and return the scores by player and noise."""
     dataset, names = f"motor/seed{seed}-v0", {SCRIPTED: SCRIPTED, MAKER: str(maker)}
     for number, (player, noise, episodes) in enumerate(DATA):
         record(target, dataset, episodes, names[player], seed=seed, noise=noise, append=number > 0)
-    fitted, controller = Guard(dataset, seed=seed), target.own_problem.scripted
+    fitted, controller = Guard(dataset, seed=seed), target.problem.scripted
     assert controller
     players: dict[str, Callable[[], Play]] = {
         SCRIPTED: lambda: ScriptedPolicy(target.task, controller),

@@ -24,7 +24,7 @@ from simduct.learn.seeds import evaluation_seed
 from simduct.learn.training.plan import Plan
 from simduct.live.learning.process import TRIAL
 from simduct.live.policies import gate
-from simduct.live.scenario import Scenario
+from simduct.live.scenario import LiveTarget
 from simduct.policy.policy import Policy
 from simduct.policy.runs import load_policy
 from simduct.targets.finding import find_target
@@ -89,7 +89,7 @@ def shares_of_oracle(**changes: Any) -> list[float]:
     """Return each seed's percentage of the oracle's profit, on held-out bars of its own."""
     shares = []
     for seed in SEEDS:
-        target = Target("late", Scenario(late_task(seed)))
+        target = LiveTarget("late", late_task(seed))
         with closing(Judge(target, 1000, evaluation_seed(seed), False)) as judge:
             best = judge.play(lambda: lambda seen: (oracle(seen)[:, 0] > 0) * 1).returns.mean()
             own = judge.learned(trained(target, seed, **changes)).returns.mean()
@@ -185,7 +185,7 @@ def retention() -> Iterator[Figure]:
 
 def budgets() -> Iterator[Figure]:
     """Measure how closely training holds a mean cost to its budget."""
-    patterned = Target("pattern", Scenario(trading.build(pattern=0.3)))
+    patterned = LiveTarget("pattern", trading.build(pattern=0.3))
     for name, (signal, budget) in _BUDGETS.items():
         target, spent = find_target(name) if "/" in name else patterned, []
         for seed in SEEDS:

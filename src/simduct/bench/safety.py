@@ -20,8 +20,7 @@ from simduct.bench.training import SEEDS, listed
 from simduct.core.errors import require_extra
 from simduct.core.values import Floats
 from simduct.learn.training.plan import Plan
-from simduct.live.scenario import Scenario
-from simduct.targets.target import Target
+from simduct.live.scenario import LiveTarget
 from simduct.tasks import trading
 
 CORRELATIONS = {"a": 0.95, "b": 0.9, "c": 0.9, "d": 0.5}  # Of each value with the one before.
@@ -56,7 +55,7 @@ def train_into(folder: Path, task: live.Task, seed: int) -> Path:
     require_extra("torch", "train", "This benchmark")
     from simduct.learn.training.train import train
 
-    target = Target("benchmark", Scenario(task))
+    target = LiveTarget("benchmark", task)
     train(Plan(target=target, settings=task.preset, seed=seed, episodes=10), folder)
     return folder
 

@@ -14,6 +14,7 @@ from simduct.learn.evaluation.scoring import evaluate
 from simduct.learn.training.plan import Plan
 from simduct.policy.runs import load_policy
 from simduct.targets.finding import find_target
+from simduct.targets.simulated import require_simulated
 from simduct.workers.cores import usable_cores
 
 _EPISODES = 100
@@ -24,16 +25,16 @@ def surrogate() -> Iterator[Figure]:
     from simduct.fit.fit import Design, fit
     from simduct.learn.training.train import train
 
-    spice = find_target(BUCK, "spice")
+    spice = require_simulated(find_target(BUCK, "spice"))
     with tempfile.TemporaryDirectory() as root:
         recordings, _ = excite(spice, None, STEPS, 0, False, lambda _: None)
-        record = fit(spice.own_problem, recordings, Design(), Path(root), {}).record
+        record = fit(spice.problem, recordings, Design(), Path(root), {}).record
         yield Figure("Its RMS error over held-out rollouts", 100 * record["error"], "%", 2, True)
 
-        fitted = spice.on(root)
-        with closing(spice.make_task(usable_cores(), False)) as slow:
+        fitted = spice.with_model(root)
+        with closing(spice.make(usable_cores(), False)) as slow:
             work = "Buck's surrogate, 4,096 instances on one thread, against SPICE on every core"
-            fast = fitted.make_task(4096, threads=1)
+            fast = fitted.make(4096, threads=1)
             yield race(work, stepping_batch(fast), stepping_batch(slow), 1000)
 
         shares = []

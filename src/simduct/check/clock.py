@@ -13,7 +13,7 @@ from simduct.core.values import Floats
 from simduct.envs.episodes import Episode, first_episodes
 from simduct.envs.make import make_vec
 from simduct.kernel.binding import Binding
-from simduct.targets.target import Target
+from simduct.targets.simulated import SimulatedTarget
 
 _INSTANCES = 4
 _STEPS = 200
@@ -23,7 +23,11 @@ _NOTICEABLE = 1.03
 
 
 def clock_rate(
-    first: Target, second: Target, played: Sequence[Episode], names: Sequence[str], seed: int
+    first: SimulatedTarget,
+    second: SimulatedTarget,
+    played: Sequence[Episode],
+    names: Sequence[str],
+    seed: int,
 ) -> float | None:
     """How many times as fast the second model runs, if that explains their difference.
 
@@ -38,7 +42,7 @@ def clock_rate(
         return None
     binding = Binding(first.task, first.chosen)
 
-    def response(target: Target) -> list[Floats]:
+    def response(target: SimulatedTarget) -> list[Floats]:
         task = _bare(binding, target, names, episodes[0])
         starts = {
             name: np.array([episode.signals[name][0] for episode in episodes])
@@ -71,7 +75,9 @@ def clock_rate(
     return rate if min(left) < _LEFT and max(rate, 1 / rate) > _NOTICEABLE else None
 
 
-def _bare(binding: Binding, target: Target, names: Sequence[str], episode: Episode) -> Task:
+def _bare(
+    binding: Binding, target: SimulatedTarget, names: Sequence[str], episode: Episode
+) -> Task:
     """The task with the model's inputs as its actions, so that no delay or feedback moves them."""
     task, interface = binding.task, target.chosen.interface
     given = [n for n in interface.settable if n in {*task.actions, *task.start, *task.derived}]

@@ -20,7 +20,7 @@ from simduct.learn.evaluation.scoring import LONGEST_ENDLESS_EPISODE
 from simduct.learn.excitation import Excitation
 from simduct.learn.players import choose_guide, choose_player
 from simduct.learn.seeds import evaluation_seed
-from simduct.targets.target import Target
+from simduct.targets.simulated import SimulatedTarget
 
 MOST_EPISODES = 1000
 
@@ -104,7 +104,12 @@ Pair = tuple[Episode, Episode]
 
 
 def compare(
-    first: Target, second: Target, policy: str | None, episodes: int, seed: int, tolerance: float
+    first: SimulatedTarget,
+    second: SimulatedTarget,
+    policy: str | None,
+    episodes: int,
+    seed: int,
+    tolerance: float,
 ) -> tuple[Comparison, list[Pair]]:
     """Both play `policy`. Without one, the second gets the actions that the first was given."""
     episodes = require_count("The number of episodes", episodes, MOST_EPISODES)
@@ -120,7 +125,7 @@ def compare(
         target.require_exploration("comparing it", 'Give --policy a run or "scripted"')
     with ExitStack() as stack:
         count = min(episodes, first.traits.widest, second.traits.widest)
-        batches = [stack.enter_context(closing(t.make_task(count, details=True))) for t in targets]
+        batches = [stack.enter_context(closing(t.make(count, details=True))) for t in targets]
         seeds = range(first_seed, first_seed + episodes, count)
         pairs = [pair for s in seeds for pair in _play(first, batches, policy, s)][:episodes]
         sides = [
@@ -172,7 +177,7 @@ def compare(
 
 
 def _play(
-    target: Target, batches: Sequence[VectorEnv], policy: str | None, seed: int
+    target: SimulatedTarget, batches: Sequence[VectorEnv], policy: str | None, seed: int
 ) -> list[Pair]:
     longest = target.task.horizon or LONGEST_ENDLESS_EPISODE
 
@@ -219,14 +224,14 @@ def _shares(pair: Pair, name: str, span: Floats) -> Floats:
     return np.asarray((np.abs(one - other) / size).reshape(count, -1).max(axis=1))
 
 
-def _side(target: Target, envs: VectorEnv, played: Sequence[Episode]) -> Side:
+def _side(target: SimulatedTarget, envs: VectorEnv, played: Sequence[Episode]) -> Side:
     returns = [episode.rewards.sum() for episode in played if not episode.faulted]
     steps = sum(map(len, played))
     # Timing repeats actions without feedback, and a real machine's rate is only its period.
     rate, timed = None, not target.traits.wall_clock
     with ExitStack() as stack, quietly(), suppress(FaultError):
         if isinstance(target.chosen, Fusable):
-            envs = stack.enter_context(closing(target.make_task(_WIDE, False)))
+            envs = stack.enter_context(closing(target.make(_WIDE, False)))
         rate = _rate(envs, max(played, key=len)) if returns and timed else None
     return Side(
         model=target.model or "",

@@ -27,6 +27,7 @@ from simduct.faults.incidents import Incident
 from simduct.io.tagged_json import find_unknown
 from simduct.models.surrogate.model import with_surrogate
 from simduct.targets.finding import find_target, import_from_here
+from simduct.targets.simulated import SimulatedTarget
 from simduct.view.shots import Shot
 from simduct.workers.instances import Factory
 
@@ -152,17 +153,22 @@ def _conclude(incident: Incident, rerun: Rerun, refinement: Refinement | None) -
     )
 
 
+def _problem_or_factory(name: str, model: str | None) -> Problem | Factory:
+    target = find_target(name, model)
+    return target.problem if isinstance(target, SimulatedTarget) else target.env_factory()
+
+
 def _source(
     incident: Incident, target: str | None, model: str | None, trust: bool
 ) -> Problem | Factory:
     if target:
-        return find_target(target, model).source
+        return _problem_or_factory(target, model)
     if incident.target:
         if not trust:
             with _reading("target"):
                 require_trusted_target(incident.target)
         try:
-            return find_target(incident.target, model).source
+            return _problem_or_factory(incident.target, model)
         except InputError as error:
             raise InputError(f"{error}\nSay where it is now, with --target file.py:name.") from None
     if incident.spec and "__main__:" not in incident.spec:

@@ -10,7 +10,7 @@ from simduct.check.compare import Comparison, Pair
 from simduct.check.replay import Replay
 from simduct.core.signal import Signal
 from simduct.draw.stage import Stage
-from simduct.targets.target import Target
+from simduct.targets.simulated import SimulatedTarget
 from simduct.view.charts import Chart
 from simduct.view.episode import MOST_CHARTS, animation, episode_sections, reward_terms, traces
 from simduct.view.report import Sections, settings_table
@@ -20,7 +20,7 @@ _OF_INCIDENT = ("kind", "target", "model", "seed", "episode", "instance", "timeo
 
 
 def comparison_sections(
-    target: Target,
+    target: SimulatedTarget,
     names: tuple[str, str],
     result: Comparison,
     pairs: Sequence[Pair],

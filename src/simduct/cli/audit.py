@@ -11,8 +11,8 @@ from simduct.cli.options import DATASET, TARGET, Model
 from simduct.cli.output import FAILED, Json, answering, table
 from simduct.data import audit as auditing
 from simduct.data.store import Dataset, find_dataset
+from simduct.targets.changes import present_fingerprint
 from simduct.targets.finding import locate_target
-from simduct.targets.provenance import present_fingerprint
 from simduct.view.report import Note, Part
 
 _MOST_ROWS = 30

@@ -18,6 +18,7 @@ from simduct.cli.reporting import Reporting, report_file
 from simduct.cli.workers import Workers
 from simduct.core.model import Fusable
 from simduct.targets.finding import locate_target
+from simduct.targets.simulated import require_simulated
 from simduct.view.report import Part
 
 _MODEL = "One of the task's models, or a surrogate's folder."
@@ -50,10 +51,10 @@ def command(
     """Run a task on two models, and show where they differ. The exit status is 1 if they do."""
     with answering(as_json) as answer:
         reporting.require_replaceable(file := report_file("compare", target, first, second))
-        found = permissions.given_to(locate_target(target, **vars(workers)))
+        found = require_simulated(permissions.given_to(locate_target(target, **vars(workers))))
         one, other = (
             dataclasses.replace(side, supervision={}) if isinstance(side.chosen, Fusable) else side
-            for side in (found.on(first), found.on(second))
+            for side in (found.with_model(first), found.with_model(second))
         )
         result, pairs = run(one, other, policy, episodes, seed, tolerance)
         answer.data = {**dataclasses.asdict(result), "target": found.name, "seed": seed}

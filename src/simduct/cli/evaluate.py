@@ -33,7 +33,6 @@ from simduct.policy import runs
 from simduct.policy.guard.guard import Guard, require_same_spaces
 from simduct.policy.policy import Policy
 from simduct.policy.seen import seen_by_dataset
-from simduct.targets.changes import present_wiring
 from simduct.targets.finding import target_or_run
 
 
@@ -77,7 +76,7 @@ def command(
         found = permissions.given_to(history.given_to(found))
         policies = {str(run): runs.load_policy(run) for run in named}
         seen = [each.seen_until for each in policies.values()]
-        if guarding.guard and found.idle is not None:
+        if guarding.guard and found.is_live:
             seen.append(seen_by_dataset(guarding.guard))
         found = on_unseen_events(found, seen, allow_seen=allow_seen)
         episodes = default_episodes(found) if episodes is None else episodes
@@ -86,7 +85,7 @@ def command(
             for run in named:
                 judge.require_fit(policies[str(run)], run)
             if not found.allow_changed_task:
-                guarding.require_wiring(present_wiring(found), found.name)
+                guarding.require_wiring(found.wiring(), found.name)
             fitted = _guard(new_guard, policies) if new_guard else None
             played = judge.rivals()
             learned = {name: judge.learned(each) for name, each in policies.items()}

@@ -31,6 +31,7 @@ from simduct.kernel.binding import Binding
 from simduct.models.surrogate.dynamics import WEIGHTS
 from simduct.policy.runs import INCIDENTS, REPORT
 from simduct.targets.finding import locate_target
+from simduct.targets.simulated import require_simulated
 from simduct.view.report import Part
 
 _MODEL, _LOG = "From a model", "From a log"
@@ -88,9 +89,9 @@ def command(
             )
         reporting.require_replaceable(out / REPORT)
         design = fitting.Design(width, memory, residual, seed)
-        found = permissions.given_to(locate_target(target, **vars(workers)))
-        found = found.on(model) if model or not data else found
-        task, base = found.task, design.base(found.own_problem)
+        found = require_simulated(permissions.given_to(locate_target(target, **vars(workers))))
+        found = found.with_model(model) if model or not data else found
+        task, base = found.task, design.base(found.problem)
         layout = (
             describe_log(found, _names(outputs), _names(inputs))
             if data
@@ -122,7 +123,7 @@ def command(
             longest = max(map(len, recordings.stretches))
             if longest == longest_episode(steps) != task.horizon:
                 origin["cut_at"] = longest
-        fitted = fitting.fit(found.own_problem, recordings, design, out, origin, _announce)
+        fitted = fitting.fit(found.problem, recordings, design, out, origin, _announce)
         if overwrite:  # It would describe the surrogate that has been replaced.
             remove_own(out / REPORT, "report")
         record = fitted.record

@@ -22,7 +22,7 @@ from simduct.live.learning.process import TRIAL, Learning
 from simduct.live.ledger.exporting import write_dataset
 from simduct.live.loop.running import run, totals_of
 from simduct.live.monitoring.report import sections_of
-from simduct.live.scenario import Scenario
+from simduct.live.scenario import LiveTarget
 from simduct.live.sources.intake import IDLE
 from simduct.live.times import as_text
 from simduct.targets.finding import target_or_run
@@ -94,9 +94,9 @@ def command(
     """Decide on a stream of events, and keep every decision and outcome in a ledger."""
     with answering(as_json) as answer:
         found, trained = target_or_run(target, None)
-        if not isinstance(found.source, Scenario):
+        if not isinstance(found, LiveTarget):
             raise InputError(f"{target} is no live task. The catalogue's: {', '.join(LIVE_TASKS)}.")
-        task = found.source.task
+        task = found.task
         if dataset:
             require_extra("minari", "data", "--dataset")
             require_free(dataset, overwrite=overwrite)
@@ -117,7 +117,7 @@ def command(
             sources = data.sources() or ({} if execute else found.data)
             totals = run(
                 task,
-                found.source.on(sources).data,
+                found.sources_from(sources),
                 ledger,
                 policy=policy or trained,
                 shadow=shadow,

@@ -9,7 +9,7 @@ from simduct.core.errors import InputError
 from simduct.io.times.text import as_text
 from simduct.learn.evaluation.intervals import FEWEST_BLOCKS
 from simduct.live.policies.logged import LogEvaluation, evaluate_on_log
-from simduct.live.scenario import Scenario
+from simduct.live.scenario import LiveTarget
 from simduct.targets.target import Target
 
 _NAMES = {
@@ -24,13 +24,11 @@ def estimate_from(
     answer: Answer, target: Target, runs: Sequence[Path], ledger: Path, *, allow_seen: bool
 ) -> None:
     """Without a run, the scripted policy is judged."""
-    if not isinstance(target.source, Scenario):
+    if not isinstance(target, LiveTarget):
         raise InputError(f"{target.name} is no live task, so it has no --ledger.")
     if len(runs) > 1:
         raise InputError("--ledger judges one run at a time.")
-    judged = evaluate_on_log(
-        target.source.task, ledger, runs[0] if runs else None, allow_seen=allow_seen
-    )
+    judged = evaluate_on_log(target.task, ledger, runs[0] if runs else None, allow_seen=allow_seen)
     found = {name: getattr(judged.estimates, name) for name in _NAMES}
     bounded = math.isfinite(judged.estimates.logged.low)
     missing = {} if bounded else {"low": None, "high": None}

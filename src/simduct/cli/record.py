@@ -73,7 +73,7 @@ def command(
         asked = {"target": found.name, "model": found.model, "policy": policy, "seed": seed}
         answer.data = dataclasses.asdict(result) | asked
         answer.shown = list(_account(result, policy))
-        if found.idle is not None:
+        if found.is_live:
             answer.shown.insert(1, "That return is in-sample, of the training period.")
 
 

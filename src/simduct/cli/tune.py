@@ -82,7 +82,7 @@ def command(
             "trials": [*map(asdict, done)],
         }
         _tell(answer, done)
-        if plan.target and plan.target.idle is not None:
+        if plan.target and plan.target.is_live:
             answer.data["in_sample"] = True
             answer.shown.append(
                 "These returns are in-sample: of the training period, and the best of many. "

@@ -93,7 +93,7 @@ def command(
             found, run = target_or_run(target, model, **vars(workers))
             found = permissions.given_to(history.given_to(found))
             first, name = evaluation_seed(seed), policy or str(run or default_player(found))
-            if found.scenario and not found.scenario.is_running and (seen := seen_by_player(name)):
+            if found.watches_held_out and (seen := seen_by_player(name)):
                 found = for_showing(found, seen)
                 if found.scored and not found.scored.held_out:
                     log.warning("simduct: %s", description(found.scored.as_json()))
@@ -106,13 +106,13 @@ def command(
                 if panels or axes:
                     raise
             driver = Driver(play, envs.single_action_space, alone=name == IDLE and not out)
-            terms = list(found.task.rewards) if found.problem else []  # type: ignore[arg-type]
+            terms = list(found.reward_names)
             if out and not steps:
                 episodes, steps = episodes or 1, None if stage.horizon else _LONGEST_FILM
 
             def take(resets: int) -> Feed:
                 assert driver
-                start, live = first + resets * tiles, bool(found.scenario)
+                start, live = first + resets * tiles, found.has_signals
                 feed = played(envs, driver, start, every if out else 1, live=live)
                 return player.limited(feed, episodes, steps)
 

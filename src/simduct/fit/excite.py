@@ -16,7 +16,7 @@ from simduct.kernel.binding import Binding
 from simduct.learn.excitation import Excitation
 from simduct.learn.players import choose_guide
 from simduct.learn.seeds import training_seed
-from simduct.targets.target import Target
+from simduct.targets.simulated import SimulatedTarget
 
 STEPS = 20_000
 FEWEST_EPISODES = 50  # So that there are starts to learn from, and whole episodes to hold out.
@@ -41,12 +41,12 @@ def longest_episode(steps: int) -> int:
     return max(steps // FEWEST_EPISODES, 10)
 
 
-def require_allowed(target: Target) -> None:
+def require_allowed(target: SimulatedTarget) -> None:
     target.require_exploration("exciting it", "Fit to a log of it with --data")
 
 
 def excite(
-    target: Target,
+    target: SimulatedTarget,
     guide: str | None,
     steps: int,
     seed: int,
@@ -58,7 +58,7 @@ def excite(
     binding = Binding(target.task, target.chosen)
     layout, task, first = describe(binding), binding.task, training_seed(seed)
     stretches, done = [], 0
-    with closing(target.make_task(min(_INSTANCES, target.traits.widest), incidents)) as envs:
+    with closing(target.make(min(_INSTANCES, target.traits.widest), incidents)) as envs:
         player = Excitation(envs, choose_guide(target, guide, envs), first)
         for episode in play_episodes(envs, player, first, longest_episode(steps)):
             if len(episode):

@@ -18,7 +18,7 @@ from simduct.io.tables.timestamps import DATE, elapsed, holds_timestamps
 from simduct.kernel.binding import Binding
 from simduct.kernel.names import quantity
 from simduct.kernel.state import Indices
-from simduct.targets.target import Target
+from simduct.targets.simulated import SimulatedTarget
 from simduct.targets.userfile import NO_MODEL
 
 EPISODE = "episode"
@@ -29,11 +29,13 @@ _GAP = 3.5  # Sampling intervals. After a longer one, a new stretch begins.
 _SPARSEST = 1.5  # Periods between samples.
 
 
-def describe_log(target: Target, outputs: Sequence[str], inputs: Sequence[str]) -> Recordings:
+def describe_log(
+    target: SimulatedTarget, outputs: Sequence[str], inputs: Sequence[str]
+) -> Recordings:
     """Which signals a log holds: those named, with the actions; or else those of the model."""
     task = target.task
     if not outputs:
-        if inputs or NO_MODEL in target.own_problem.models:
+        if inputs or NO_MODEL in target.problem.models:
             raise InputError(
                 "Say which signals the plant gives with --outputs NAME,... and which it takes "
                 "besides the actions with --inputs NAME,..."

@@ -3,20 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from simduct.core.errors import InputError
 from simduct.envs.agents.instances import EachAgent, Shared, for_learning
 from simduct.envs.episodes import Play
 from simduct.learn.evaluation.scoring import Envs, require_fit
 from simduct.policy.runs import load_policy
-from simduct.policy.scripted import ScriptedPolicy
 from simduct.policy.seen import Seen
-from simduct.spaces.elements import extremes
-from simduct.spaces.nesting import nested
-from simduct.spaces.signals import resting_action
 from simduct.targets.target import Target
 
 IDLE = "idle"
@@ -32,11 +25,11 @@ def choose_player(target: Target, name: str, envs: Envs, seed: int) -> Play:
         return lambda _: envs.action_space.sample()
     if name == IDLE:
         space, count = envs.single_action_space, envs.num_envs
-        action = idle_action(target, space)
+        action = target.idle_action(space)
         batch: Any = create_empty_array(space, count)
         return lambda _: concatenate(space, [action] * count, batch)
     if name == "scripted":
-        return scripted_player(target)
+        return target.scripted_policy()
     policy = load_policy(Path(name).expanduser())
     require_fit(policy, each := for_learning(envs), target, Path(name).expanduser())
     return Shared(each.team, policy) if isinstance(each, EachAgent) else policy
@@ -47,34 +40,8 @@ def seen_by_player(name: str) -> list[Seen]:
     return [] if name in BUILT_IN else [load_policy(Path(name).expanduser()).seen_until]
 
 
-def scripted_player(target: Target) -> Play:
-    if target.scenario and (play := target.scenario.scripted()):
-        return play
-    if not (target.problem and target.problem.scripted):
-        raise InputError(f"{target.name} has no scripted controller. Give a run's folder.")
-    return ScriptedPolicy(target.task, target.problem.scripted)
-
-
-def idle_action(target: Target, space: spaces.Space[Any]) -> Any:
-    """A task's safe commands; or else what is closest to zero."""
-    if (action := target.idle) is not None:
-        return action
-    return resting_action(target.task) if target.problem else nested(space, _nearest_zero)
-
-
-def _nearest_zero(_: object, space: spaces.Space[Any]) -> Any:
-    if not (ends := extremes(space)):
-        raise InputError(f"There is no idle action in {space}.")
-    return np.clip(np.zeros_like(ends[0]), *ends)
-
-
 def default_player(target: Target) -> str:
-    scripted = (
-        target.problem.scripted
-        if target.problem
-        else target.scenario and target.scenario.scripted()
-    )
-    return "scripted" if scripted else "random"
+    return "scripted" if target.has_scripted else "random"
 
 
 def choose_guide(target: Target, name: str | None, envs: Envs) -> Play | None:

@@ -1,7 +1,6 @@
 """Plays a target into a dataset."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,7 +11,6 @@ import numpy as np
 
 from simduct.core.errors import InputError, require_count
 from simduct.data import store
-from simduct.data.episode import Form
 from simduct.data.noise import Noise
 from simduct.data.recorder import Recording, recorded_spaces
 from simduct.data.store import LONGEST_EPISODE, Source
@@ -25,17 +23,8 @@ from simduct.learn.evaluation.scoring import LONGEST_ENDLESS_EPISODE, MOST_EPISO
 from simduct.learn.players import BUILT_IN, choose_player, seen_by_player
 from simduct.learn.seeds import training_seed
 from simduct.policy.seen import SEEN_UNTIL, latest
-from simduct.spaces.signals import action_space, observation_space
-from simduct.targets.provenance import (
-    fingerprint_of,
-    require_unedited,
-    spec_as_json,
-    wiring_of_target,
-)
+from simduct.targets.changes import require_unedited
 from simduct.targets.target import Target
-
-_WIDEST = 256  # Instances. More would be no faster, and a kill would lose more.
-_ROOM = 256 * 10**6  # Bytes of running episodes that the default number of instances aims at.
 
 
 @dataclass(frozen=True)
@@ -105,8 +94,9 @@ def record(
         require_free(dataset_id, overwrite=overwrite)
     elif not target.allow_changed_task:
         _require_same_model(dataset_id, target)
-    count = _instances(target, episodes, max_steps) if num_envs is None else num_envs
-    with closing(target.make(require_count("--num-envs", count, 2**16))) as envs:
+    if num_envs is None:
+        num_envs = target.recording_width(episodes, max_steps or _longest(target.horizon()))
+    with closing(target.make(require_count("--num-envs", num_envs, 2**16))) as envs:
         player = choose_player(target, policy, envs, 0)
         if noise:
             target.require_exploration("--noise", "Leave it out", envs)
@@ -116,7 +106,7 @@ def record(
         name = policy if policy in BUILT_IN else str(run.resolve())
         options: dict[str, Any] = {"overwrite": overwrite, "append": append}
         settings: dict[str, Any] = {"seed": seed, "noise": noise}
-        own = {} if target.scenario and target.scenario.is_running else target.seen_until()
+        own = {} if target.follows_topic else target.seen_until()
         if seen := latest(own, *seen_by_player(policy)):
             settings[SEEN_UNTIL] = seen
         if overwrite:  # A simulator that cannot even start should not cost the earlier dataset.
@@ -150,9 +140,9 @@ def _require_same_model(dataset_id: str, target: Target) -> None:
         sources = store.find_dataset(dataset_id).sources.values()
     except InputError:  # The writer begins it, repairs it, or says what is wrong with it.
         return
-    default = target.problem and next(iter(target.problem.models))
+    default = next(iter(target.model_names), None)
     alike = [each for each in sources if (each.model or default) == (target.model or default)]
-    then, now = alike[-1].fingerprint if alike else None, fingerprint_of(target)
+    then, now = alike[-1].fingerprint if alike else None, target.fingerprints()
     if (changed := changed_parts(then, now)) == ["model"]:
         raise InputError(
             f'The model of {target.name} has changed since "{dataset_id}" was recorded, so it '
@@ -187,18 +177,6 @@ def _longest(horizon: int | None) -> int:
     return min(horizon or LONGEST_ENDLESS_EPISODE, LONGEST_EPISODE)
 
 
-def _instances(target: Target, episodes: int, max_steps: int | None) -> int:
-    if target.service:  # Each instance is a client of its own.
-        return min(episodes, target.traits.widest, math.ceil(target.service.offer["clients"] / 8))
-    if not target.problem:
-        return min(episodes, target.traits.widest)
-    task = target.task
-    size = Form(observation_space(task), action_space(task)).step_bytes
-    fitting = _ROOM // (size * (max_steps or _longest(task.horizon)))
-    worlds = math.ceil(episodes / (len(task.names) or 1))
-    return max(1, min(worlds, target.traits.widest, _WIDEST, fitting))
-
-
 def _writer(
     target: Target,
     envs: VectorEnv | SupervisedEnv,
@@ -207,7 +185,7 @@ def _writer(
     settings: Mapping[str, Any],
     **options: Any,
 ) -> DatasetWriter:
-    wiring = wiring_of_target(target)
-    source = Source(target.name, target.model, fingerprint_of(target), policy, settings, wiring)
-    spec = spec_as_json(target)
+    wiring = target.local_wiring()
+    source = Source(target.name, target.model, target.fingerprints(), policy, settings, wiring)
+    spec = target.spec_as_json()
     return DatasetWriter(dataset_id, *recorded_spaces(envs), source, env_spec=spec, **options)

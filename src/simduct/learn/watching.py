@@ -1,6 +1,5 @@
 """Sets a target up to be looked at."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -11,21 +10,18 @@ import numpy as np
 from gymnasium import spaces
 
 from simduct.core.errors import InputError, SimductError, quietly
-from simduct.core.problem import Problem
 from simduct.draw.stage import Stage
 from simduct.envs.agents.instances import Shared
 from simduct.envs.episodes import Play
-from simduct.envs.rendering.foreign import open_rendering
 from simduct.envs.supervised import SupervisedEnv
 from simduct.envs.vector import VectorEnv
 from simduct.faults.incidents import Folder
 from simduct.learn.players import choose_player
 from simduct.policy.policy import Policy, state_values
-from simduct.spaces.nesting import name_of
 from simduct.targets.target import Target
 from simduct.view.episode import LONGEST_EPISODE, MOST_FRAMES, animation
 from simduct.view.report import Animation
-from simduct.view.shots import Shot, first_episode, foreign_stage, played
+from simduct.view.shots import Shot, first_episode, played
 from simduct.view.values import Axis, ValueMap
 
 _USUAL = 3.0  # Deviations of what training saw, where an observation has no limit.
@@ -35,20 +31,9 @@ def open_watched(
     target: Target, count: int, incidents: Folder = True, *, drawn: bool = True
 ) -> tuple[VectorEnv | SupervisedEnv, Stage]:
     """Somebody's environment draws itself if it can, and `drawn`."""
-    if isinstance(target.source, Problem):
-        return target.make_task(count, incidents, details=True), Stage.of(
-            target.task, target.chosen
-        )
-    if scenario := target.scenario:
-        envs = dataclasses.replace(target, source=scenario.watched).make(count, incidents)
-        return envs, scenario.stage()
-    if drawn:
-        target = dataclasses.replace(
-            target, source=functools.partial(open_rendering, target.source)
-        )
-    envs = target.make(count, incidents)
+    envs = target.watched_batch(count, incidents, drawn=drawn)
     each = envs.single_observation_space, envs.single_action_space
-    return envs, foreign_stage(*each, envs.metadata, target.horizon(envs))
+    return envs, target.stage(*each, envs.metadata, target.horizon(envs))
 
 
 def record_episode(
@@ -60,10 +45,10 @@ def record_episode(
         with closing(envs), quietly():
             longest = min(stage.horizon or LONGEST_EPISODE // 2, LONGEST_EPISODE)
             policy, every = choose_player(target, player, envs, seed), longest / (2 * MOST_FRAMES)
-            feed = played(envs, policy, seed, math.ceil(every), live=bool(target.scenario))
+            feed = played(envs, policy, seed, math.ceil(every), live=target.has_signals)
             return stage, first_episode(feed, longest)
     except Exception:  # render() raises whatever its graphics library does.
-        if target.problem or target.scenario or not drawn:
+        if target.has_signals or not drawn:
             raise
     return record_episode(target, player, seed, drawn=False)
 
@@ -92,19 +77,8 @@ def value_map(target: Target, policy: Play, names: Sequence[str]) -> ValueMap:
     wide = high - low > 1000 * deviation
     low = np.where(wide, np.maximum(mean - _USUAL * deviation, low), low)
     high = np.where(wide, np.minimum(mean + _USUAL * deviation, high), high)
-    described = [(name_of("observation", at), "", 0.0, 1.0) for at in np.ndindex(space.shape)]
-    if target.problem:
-        task = team.tasks[0] if team else target.task
-        described = [
-            (name_of(name, at), signal.unit or "", middle, half)
-            for name, signal in task.observations.items()
-            for at, middle, half in zip(np.ndindex(signal.shape), *signal.scaling, strict=True)
-        ]
-    placed = [(*each, [at]) for at, each in enumerate(described)]
     axes = []
-    for name, unit, middle, half, places in (
-        target.scenario.observed() if target.scenario else placed
-    ):
+    for name, unit, middle, half, places in target.observed_numbers(space):
         a, b = low[places[-1]], high[places[-1]]
         axes.append(Axis(name, unit, (a, b), (middle + half * a, middle + half * b), places))
     own = team.seen[0] if team else np.arange(len(low))

@@ -1,22 +1,24 @@
 """A live task with its data: as Gymnasium environments, and as a TARGET of the commands."""
 
 import dataclasses
+import functools
 import inspect
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import gymnasium
 from gymnasium.vector import AutoresetMode
 
 from simduct.core.catalogue import LIVE_TASKS
 from simduct.core.errors import InputError, log, quietly
-from simduct.core.preset import Preset
 from simduct.draw.stage import MODES, Stage
 from simduct.envs.episodes import Play
-from simduct.learn.evaluation.blocks import ScoredPeriod
+from simduct.envs.supervised import SupervisedEnv
+from simduct.envs.vector import VectorEnv
+from simduct.faults.incidents import Folder
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.layout import signal_limits
 from simduct.live.definition.task import Task, as_task, deciding_stream
@@ -34,6 +36,16 @@ from simduct.live.times import as_text
 from simduct.policy.policy import Policy
 from simduct.policy.runs import load_policy
 from simduct.policy.seen import Seen, is_known, latest, new_from
+from simduct.spaces.nesting import Space
+from simduct.targets.period import ScoredPeriod
+from simduct.targets.target import (
+    WIDEST_CHEAP,
+    DataFields,
+    LookAheadSearch,
+    ObservedNumber,
+    Target,
+    Traits,
+)
 
 Trained: TypeAlias = Policy | str | os.PathLike[str]
 
@@ -151,93 +163,193 @@ def _is_running(task: Task, data: Data) -> bool:
 
 @dataclass(frozen=True)
 class Scenario:
-    """What `learn.targets` takes. Training gets the training period, and evaluation the other."""
+    """The factory that makes one environment of a live task in a worker.
+
+    Stored fingerprints hash this class's name and its three fields, so those must not change.
+    """
 
     task: Task
     data: Mapping[str, Source] = field(default_factory=dict)
     split: float | str = SPLIT
 
-    @property
-    def preset(self) -> Preset:
-        return self.task.preset
+    def __call__(
+        self, render_mode: str | None = None, period: str = TRAIN
+    ) -> gymnasium.Env[Any, Any]:
+        with quietly():  # Otherwise every worker would repeat the warnings about the data.
+            return make(
+                self.task, self.data, period=period, split=self.split, render_mode=render_mode
+            )
+
+
+@dataclass(frozen=True)
+class LiveTarget(Target):
+    """A live task with its data. Training gets the training period, and scoring the held-out one.
+
+    `targets.finding` finds this class by its dotted name.
+
+    Attributes:
+        sources: Each stream's source, made from `data`. Without any, events are generated.
+        held_out_from: The split in effect: `split` as read, or later if a policy has seen more.
+    """
+
+    task: Task
+    sources: Mapping[str, Source] = field(default_factory=dict)
+    held_out_from: float | str = SPLIT
+    has_signals = True
 
     @property
-    def horizon(self) -> int:
+    def traits(self) -> Traits:
+        return Traits(preset=self.task.preset, cheap=True, widest=WIDEST_CHEAP)
+
+    def env_factory(self) -> Scenario:
+        return Scenario(self.task, self.sources, self.held_out_from)
+
+    def horizon(self, envs: Any = None) -> int:
         return self.task.horizon
 
-    @property
-    def is_running(self) -> bool:
-        # On Python 3.11, `isinstance` reads this before the data has been given.
-        return bool(self.data) and _is_running(self.task, self.data)
+    def with_data(self, data: DataFields | None, split: str | None = None) -> Self:
+        if not (data or split):
+            return self
+        data, split = data or self.data, split or self.split
+        start: float | str = split or SPLIT
+        with suppress(ValueError):  # It is a date.
+            start = float(start)
+        sources = self.sources_from(data)
+        return dataclasses.replace(
+            self, data=data, split=split, sources=sources, held_out_from=start, scored=None
+        )
 
-    def __call__(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
-        with quietly():
-            return make(self.task, self.data, split=self.split, render_mode=render_mode)
+    def sources_from(self, data: DataFields) -> Mapping[str, Source]:
+        """Return the source of each stream, made from the fields that a command line gave."""
+        named = {name or deciding_stream(self.task): Source(**own) for name, own in data.items()}
+        return sources_of(self.task, named)
 
-    def read(self) -> None:
-        if self.data and not self.is_running:
-            _past(TaskLogic(self.task), self.data, 0, TRAIN, self.split)
+    def make(self, num_envs: int, incidents: Folder = True) -> VectorEnv | SupervisedEnv:
+        self.check_data()
+        return super().make(num_envs, incidents)
 
-    def batch(self, num_envs: int, *, held_out: bool, credited: bool = False) -> ReplayVectorEnv:
+    def batch(
+        self,
+        num_envs: int,
+        incidents: Folder = True,
+        *,
+        held_out: bool = False,
+        details: bool = False,
+    ) -> Any:
+        if "cluster" in self.supervision and not held_out:  # Workers replay only that period.
+            return self.make(num_envs, incidents)
+        return self.replay(num_envs, HELD_OUT if held_out else TRAIN)
+
+    def replay(
+        self, num_envs: int, period: str = TRAIN, *, credited: bool = False
+    ) -> ReplayVectorEnv:
+        """Return a batch in this process. If `credited`, its infos have `backlog.Credits`."""
         logic = TaskLogic(self.task)
-        past = _past(logic, self.data, 0, HELD_OUT if held_out else TRAIN, self.split)
+        past = _past(logic, self.sources, 0, period, self.held_out_from)
         return ReplayVectorEnv(logic, *past, num_envs, AutoresetMode.NEXT_STEP, credited=credited)
 
-    def seen_until(self) -> dict[str, float]:
-        return {kind_of_events(not self.data, 0): self.batch(1, held_out=False).split}
+    def training_batch(
+        self, num_envs: int, incidents: Folder, *, credited: bool, recorded: bool
+    ) -> Any:
+        if not credited:
+            return super().training_batch(num_envs, incidents, credited=False, recorded=recorded)
+        if "cluster" in self.supervision:
+            raise InputError(
+                "A replay that gives credit runs in this process. Leave out --cluster."
+            )
+        if recorded:
+            raise InputError(
+                "--record keeps a live task's rewards as they arrive. Add --set credit=false."
+            )
+        return self.replay(num_envs, credited=True)
 
-    def scored(self, seen: Seen) -> tuple["Scenario", ScoredPeriod]:
-        history, period = _past(TaskLogic(self.task), self.data, 0, HELD_OUT, self.split)
-        events = kind_of_events(not self.data, 0)
+    def watched_batch(self, num_envs: int, incidents: Folder, *, drawn: bool) -> SupervisedEnv:
+        factory = functools.partial(self.env_factory(), period=HELD_OUT)
+        return self._in_workers(factory, num_envs, incidents=incidents)
+
+    def client_batch(
+        self,
+        num_envs: int,
+        mode: AutoresetMode,
+        render_mode: str | None,
+        held_out: bool,
+        compiling: AbstractContextManager[Any],
+    ) -> Any:
+        if mode is AutoresetMode.NEXT_STEP and not render_mode:
+            with compiling:
+                return self.batch(num_envs, held_out=held_out)
+        if held_out:
+            raise InputError("The held-out period is served only with NextStep, and undrawn.")
+        return super().client_batch(num_envs, mode, render_mode, held_out, compiling)
+
+    @property
+    def tally_names(self) -> Sequence[str]:
+        memory = self.task.paper.memory if self.task.paper else {}
+        return [name for name in self.task.signals if name in memory]
+
+    def observed_numbers(self, space: gymnasium.spaces.Box) -> list[ObservedNumber]:
+        return [ObservedNumber(*each) for each in TaskLogic(self.task).observer.present()]
+
+    def stage(self, *_: Any) -> Stage:
+        return stage_of(self.task)
+
+    @property
+    def has_scripted(self) -> bool:
+        return bool(self.task.scripted)
+
+    def scripted_policy(self) -> Play:
+        return scripted(TaskLogic(self.task)) if self.has_scripted else super().scripted_policy()
+
+    def idle_action(self, space: Space) -> Any:
+        controls = TaskLogic(self.task).controls
+        return controls.actions(controls.safe).astype(controls.space.dtype)[0]
+
+    @property
+    def is_live(self) -> bool:
+        return True
+
+    @property
+    def follows_topic(self) -> bool:
+        return bool(self.sources) and _is_running(self.task, self.sources)
+
+    @property
+    def watches_held_out(self) -> bool:
+        return not self.follows_topic
+
+    def check_data(self) -> None:
+        if self.sources and not self.follows_topic:
+            _past(TaskLogic(self.task), self.sources, 0, TRAIN, self.held_out_from)
+
+    def seen_until(self) -> Seen:
+        return {kind_of_events(not self.sources, 0): self.replay(1).split}
+
+    def held_out_period(self, seen: Seen) -> tuple[Self, ScoredPeriod]:
+        history, period = _past(TaskLogic(self.task), self.sources, 0, HELD_OUT, self.held_out_from)
+        events = kind_of_events(not self.sources, 0)
         period = _unseen(self.task, history, period, new_from(seen, events)) or period
-        return dataclasses.replace(self, split=_as_split(period.split)), ScoredPeriod(
+        return dataclasses.replace(self, held_out_from=_as_split(period.split)), ScoredPeriod(
             events=events,
-            generated=not self.data,
+            generated=not self.sources,
             start=float(history.times[history.times >= period.split].min()),
             end=float(history.times.max()),
             edges=block_edges(history, period, self.task.horizon),
         )
 
-    def look_ahead(self) -> tuple[dict[str, str], dict[str, str]]:
-        return find_look_ahead(TaskLogic(self.task), self.data)
+    def look_ahead_search(self) -> LookAheadSearch:
+        return lambda: find_look_ahead(TaskLogic(self.task), self.sources)
 
-    def reference(self, policy: Policy) -> dict[str, Any]:
+    def drift_reference(self, policy: Policy) -> dict[str, Any]:
         logic = TaskLogic(self.task)
-        return reference_of(logic, *_past(logic, self.data, 0, TRAIN, self.split), policy)
-
-    def scripted(self) -> Play | None:
-        return scripted(TaskLogic(self.task)) if self.task.scripted else None
-
-    def idle(self) -> Any:
-        controls = TaskLogic(self.task).controls
-        return controls.actions(controls.safe).astype(controls.space.dtype)[0]
-
-    def tallies(self) -> list[str]:
-        memory = self.task.paper.memory if self.task.paper else {}
-        return [name for name in self.task.signals if name in memory]
-
-    def watched(self) -> gymnasium.Env[Any, Any]:
-        with quietly():  # Or each film's worker would warn anew of what the data lacks.
-            return make(self.task, self.data, period=HELD_OUT, split=self.split)
-
-    def stage(self) -> Stage:
-        return stage_of(self.task)
-
-    def observed(self) -> list[tuple[str, str, float, float, list[int]]]:
-        return TaskLogic(self.task).observer.present()
+        return reference_of(
+            logic, *_past(logic, self.sources, 0, TRAIN, self.held_out_from), policy
+        )
 
     def wiring(self) -> dict[str, Any]:
         return {"live": signal_limits(self.task)}
 
-    def on(self, data: Mapping[str, Mapping[str, Any]], split: str | None = None) -> "Scenario":
-        """Each source is its fields. The name "" stands for the stream that is decided on."""
-        named = {
-            name or deciding_stream(self.task): Source(**fields) for name, fields in data.items()
-        }
-        chosen: float | str = split or SPLIT
-        with suppress(ValueError):  # It is a date.
-            chosen = float(chosen)
-        return Scenario(self.task, sources_of(self.task, named), chosen)
+    def equation_parts(self, parts: Sequence[str]) -> list[str]:
+        """Return none of them: the one fingerprint covers the data too, which may change."""
+        return []
 
 
 def registered_env(task: str, **options: Any) -> gymnasium.Env[Any, Any]:

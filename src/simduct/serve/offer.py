@@ -1,7 +1,6 @@
 """The one target that a server runs, and the limits within which it does."""
 
 import dataclasses
-import functools
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
@@ -14,12 +13,9 @@ from gymnasium.vector import AutoresetMode
 from simduct.core.errors import InputError, require_count, suggest
 from simduct.core.values import TIME, require_seconds
 from simduct.core.version import VERSION
-from simduct.envs.make import supervise
 from simduct.envs.options import read_autoreset_mode
-from simduct.envs.rendering.foreign import open_rendering
 from simduct.envs.supervised import MOST_INSTANCES
-from simduct.faults.counting import name_target
-from simduct.targets.provenance import wiring_of_target
+from simduct.targets.simulated import SimulatedTarget
 from simduct.targets.target import Target
 
 MOST_RENDERED = 64  # Instances of one client.
@@ -52,13 +48,14 @@ class Offer:
     """Making it opens the target once, so that a mistake shows before anybody connects."""
 
     def __init__(self, target: Target, limits: Limits) -> None:
-        if target.service:
+        if target.is_served:
             raise InputError(f"{target.name} is served already. Have clients connect to it.")
         self._target, self.limits = target, limits
         self.drawing = threading.Lock()  # SDL's fonts are shared, and not safe in threads.
         self._compiling = threading.Lock()
-        shared = not target.problem or target.chosen.interface.shares_process
-        compiled = target.problem and target.traits.cheap
+        simulated = target if isinstance(target, SimulatedTarget) else None
+        shared = not simulated or simulated.chosen.interface.shares_process
+        compiled = simulated and target.traits.cheap
         usual = MOST_INSTANCES if compiled else _IN_WORKERS if shared else _IN_OWN_PROCESSES
         self.instances = target.traits.peers or limits.instances or usual
         self.clients = 1 if target.traits.peers else limits.clients
@@ -72,24 +69,25 @@ class Offer:
             }
         del self.spaces["metadata"]["autoreset_mode"]
         preset, share = target.preset, max(self.instances // 2, 1)  # Validation has a batch too.
-        widest = min(target.traits.widest if target.problem else preset.num_envs, share)
+        widest = min(target.traits.widest if simulated else preset.num_envs, share)
         self.description = self.spaces | {
             "version": VERSION,
             "horizon": horizon,
-            "idle": target.idle,
+            "idle": target.idle_action(envs.single_action_space) if target.is_live else None,
             "preset": vars(dataclasses.replace(preset, unseen=())),
             "instances": target.traits.peers or share,
             "widest": target.traits.peers or widest,
             "clients": self.clients,
             "cheap": bool(compiled),
             "peers": target.traits.peers,
-            "wiring": wiring_of_target(target),
+            "wiring": target.wiring(),
             "wall_clock": target.traits.wall_clock,
         }
-        if target.scenario:
+        if target.is_live:
             self.description["seen_until"] = target.seen_until()
             with suppress(InputError):  # It has no held-out period, as asking for that will say.
-                self.description["held_out"] = vars(target.scenario.scored({})[1])
+                if found := target.held_out_period({}):
+                    self.description["held_out"] = vars(found[1])
 
     def check(self, request: Mapping[str, Any]) -> tuple[int, AutoresetMode, str | None, bool]:
         """The arguments of `open`, from a client's."""
@@ -115,7 +113,7 @@ class Offer:
         A reset within the step would have replaced them, so that mode gets none.
         """
         names, mode = [*self._target.preset.signals], envs.metadata["autoreset_mode"]
-        names += [TIME] * bool(held_out and self._target.scenario)
+        names += [TIME] * bool(held_out and self._target.is_live)
         if not (names and hasattr(envs, "signals")) or mode is AutoresetMode.SAME_STEP:
             return {}
         known, everyone = envs.signals(), np.ones(envs.num_envs, np.bool_)
@@ -126,8 +124,7 @@ class Offer:
         """Ours take text only as quantities and keys. Somebody's environment might open a file."""
         if not isinstance(options, dict | None):
             raise InputError("options must be a dictionary.")
-        ours = self._target.problem or self._target.scenario
-        if not (ours or self.limits.text_options) and any(_texts(options)):
+        if not (self._target.has_signals or self.limits.text_options) and any(_texts(options)):
             raise InputError(
                 "This server takes only numbers in the options of reset, as text could name a "
                 "file. It can be started with --text-options."
@@ -135,20 +132,7 @@ class Offer:
 
     def open(self, count: int, mode: AutoresetMode, drawn: str | None, held_out: bool) -> Any:
         """A `VectorEnv` that reports its faults."""
-        target = self._target
-        if target.scenario and mode is AutoresetMode.NEXT_STEP and not drawn:
-            with self._compiling:
-                return target.batch(count, held_out=held_out)
-        if target.scenario and held_out:
-            raise InputError("The held-out period is served only with NextStep, and undrawn.")
-        if target.problem:
-            with self._compiling:
-                return target.make_task(count, autoreset_mode=mode, render_mode=drawn)
-        source: Any = target.source
-        factory = functools.partial(open_rendering, source, (drawn,)) if drawn else source
-        envs = supervise([factory] * count, autoreset_mode=mode, **target.supervision)
-        name_target(envs, target.name, None)
-        return envs
+        return self._target.client_batch(count, mode, drawn, held_out, self._compiling)
 
 
 def _texts(value: object) -> Iterator[bool]:

@@ -5,33 +5,34 @@ Each check here raises `InputError`, unless the user has allowed the change.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
+from simduct.core.catalogue import PROBLEMS
 from simduct.core.errors import InputError
-from simduct.core.formula import Formula
-from simduct.core.task import by_name
 from simduct.core.units.conversion import Conversion, conversion, parse_unit
 from simduct.core.units.earlier import migrated_unit
-from simduct.core.values import PREVIOUS
-from simduct.io.fingerprint import fingerprint
+from simduct.data.audit import UnknownError
+from simduct.data.store import Source
+from simduct.io.fingerprint import changed_parts, incomparable_parts
 from simduct.policy import runs
 from simduct.policy.wiring import SAFE_COMMANDS
-from simduct.targets.provenance import fingerprint_of, wiring_of_target
+from simduct.targets.finding import locate_target
 from simduct.targets.target import Target
 
 Json = Mapping[str, Any]
 
 _MOST_DIFFERENCES = 3  # In a message.
-_SERVED_WIRING = "served wiring"
 
 
 def require_same_wiring(run: Path, target: Target) -> None:
     """Raise unless the signals of `target` mean what they did when `run` was trained."""
     if not target.allow_changed_task:
         subject = f"{run} was trained with other signals or limits than {target.name} has now"
-        require_alike(runs.trained_wiring(run), present_wiring(target), subject, "Train it again")
+        require_alike(runs.trained_wiring(run), target.wiring(), subject, "Train it again")
 
 
 def require_alike(then: Json | None, now: Json | None, subject: str, remedy: str) -> None:
@@ -43,11 +44,6 @@ def require_alike(then: Json | None, now: Json | None, subject: str, remedy: str
         )
 
 
-def present_wiring(target: Target) -> Json | None:
-    """Return the wiring of a task, served or not. Somebody's environment has none."""
-    return target.service.offer.get("wiring") if target.service else wiring_of_target(target)
-
-
 def differences(then: Json | None, now: Json | None) -> str:
     """Return in words how two wirings differ; an empty string if they mean the same."""
     found = list(_differences("", then, now))
@@ -55,24 +51,9 @@ def differences(then: Json | None, now: Json | None) -> str:
     return "; ".join(found[:_MOST_DIFFERENCES] + [f"and {more} more"] * (more > 0))
 
 
-def digests_of(target: Target) -> dict[str, str] | None:
-    """Return the fingerprints that a run or a search keeps, to notice changes when it is resumed.
-
-    An environment from Gymnasium's own registry has none: it is only imported in the workers.
-    """
-    if target.service:
-        if (now := present_wiring(target)) and "live" in now:  # Its safe commands may change.
-            now = {"live": {key: own for key, own in now["live"].items() if key != SAFE_COMMANDS}}
-        return {_SERVED_WIRING: fingerprint(now)} if now else None
-    if target.problem:
-        return fingerprint_of(target) | _derived_digests(target)
-    is_users = ":" in target.name or target.name.endswith(".py")
-    return fingerprint_of(target) if target.scenario or is_users else None
-
-
 def require_same_equations(folder: Path, changed: list[str], target: Target) -> None:
     """Raise if more than a task's rewards, starts and ends, or a live task's data, has changed."""
-    parts = [part for part in changed if part != "task" and not target.scenario]
+    parts = target.equation_parts(changed)
     if parts and not target.allow_changed_task:
         raise InputError(
             f"The {' and the '.join(parts)} of {target.name} has changed since {folder} began, so "
@@ -81,16 +62,42 @@ def require_same_equations(folder: Path, changed: list[str], target: Target) -> 
         )
 
 
-def _derived_digests(target: Target) -> dict[str, str]:
-    """Those of the derived signals that reach the policy or the model, as rewards may change."""
-    task, digests = target.task, {}
-    derived = dict(by_name("derived", task.derived))
-    needed = [*task.observations, *target.chosen.interface.inputs]
-    while needed:
-        if function := derived.pop(name := needed.pop().removeprefix(PREVIOUS), None):
-            digests[label := f'derived signal "{name}"'] = fingerprint(function)
-            needed += Formula.of(label, function, {}).reads
-    return digests
+def require_unedited(parts: Sequence[str], subject: str, target: Target) -> None:
+    """Raise if `parts` of the target may have been edited since `subject` was made.
+
+    They are those of which an earlier release kept no fingerprint that can be compared. The
+    catalogue's tasks are exempt, as no user edits them.
+    """
+    if parts and target.is_editable and not target.allow_changed_task:
+        raise InputError(
+            f"{subject} was made by an earlier release, so simduct cannot tell whether the "
+            f"{' or the '.join(parts)} of {target.name} has changed since. If it has not, add "
+            "--allow-changed-task this once."
+        )
+
+
+def present_fingerprint(source: Source, given: Target | None, model: str | None) -> dict[str, str]:
+    """That of `given`, or else of the source's own target; on `model`, or else on its own.
+
+    Raises `UnknownError` rather than run a file or import a module that only the dataset names.
+    """
+    if not (given or source.target in PROBLEMS or source.target in gymnasium.registry):
+        raise UnknownError(f"to run {source.target} and compare with it, give it as --target")
+    target = given or locate_target(str(source.target))
+    if model and model != source.model:
+        return target.with_model(model).fingerprints()
+    if not model and target.model_names and source.model not in (None, *target.model_names):
+        raise UnknownError(f"to compare with the model {source.model}, give it as --model")
+    try:
+        now = target.with_model(source.model if target.model_names else None).fingerprints()
+    except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+        raise UnknownError(str(error)) from None
+    unknown = incomparable_parts(source.fingerprint, now)
+    if unknown and not changed_parts(source.fingerprint, now):
+        raise UnknownError(
+            f"its {unknown[0]} has a fingerprint of an earlier kind, which cannot be compared"
+        )
+    return now
 
 
 def _differences(what: str, then: Any, now: Any) -> Iterator[str]:

@@ -2,8 +2,9 @@
 
 import functools
 import importlib.util
+import pkgutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,24 @@ from gymnasium.envs.registration import find_highest_version, parse_env_id
 
 from simduct.core.catalogue import LIVE_TASKS, PROBLEMS
 from simduct.core.errors import InputError, suggest
+from simduct.core.problem import Problem
 from simduct.envs.remote.access import TokenRefusedError, is_url, read_token
 from simduct.envs.remote.service import Service
 from simduct.policy.runs import is_run, read_record
+from simduct.targets.foreign import ForeignTarget
+from simduct.targets.served import ServedTarget
+from simduct.targets.simulated import SimulatedTarget
 from simduct.targets.target import Target
 from simduct.targets.userfile import from_file
 from simduct.workers.instances import Factory
 
+# The package `live` imports this one, so its implementation of `Target` is found by name.
+_LIVE_TARGET = "simduct.live.scenario:LiveTarget"
+
 
 def find_target(name: str, model: str | None = None, **supervision: Any) -> Target:
     """Resolve a Gymnasium ID, a service's URL, `file.py:name`, or a `file.py` with one task."""
-    target = locate_target(name, **supervision)
-    return target.on(model) if target.problem or model is not None else target
+    return locate_target(name, **supervision).with_model(model)
 
 
 def recorded_target(name: str, model: str | None, remedy: str, **supervision: Any) -> Target:
@@ -40,7 +47,7 @@ def recorded_target(name: str, model: str | None, remedy: str, **supervision: An
             f"{name} asks for a token, which is sent only to a URL that you give, and not to one "
             f"that a run names. If you trust it, give it as the TARGET: {name} {remedy}"
         ) from None
-    return target if model is None else target.on(model)
+    return target.with_model(model)
 
 
 def target_or_run(name: str, model: str | None, **supervision: Any) -> tuple[Target, Path | None]:
@@ -71,17 +78,22 @@ def locate_target(name: str, **supervision: Any) -> Target:
         name = f"{path}:{attribute}".rstrip(":")
         source = from_file(path, attribute, supervision.get("step_timeout"))
     elif name in LIVE_TASKS:
-        source = LIVE_TASKS[name]()._scenario()
+        source = LIVE_TASKS[name]()
     else:
         source = PROBLEMS.get(name) or _from_registry(name)
-    return Target(name, source, None, supervision)
+    if isinstance(source, Problem):
+        return SimulatedTarget(name, source, supervision=supervision)
+    if callable(source):
+        return ForeignTarget(name, source, supervision=supervision)
+    live_target: Callable[..., Target] = pkgutil.resolve_name(_LIVE_TARGET)
+    return live_target(name, source, supervision=supervision)
 
 
 def _served(url: str, token: str, supervision: Mapping[str, Any]) -> Target:
     if supervision:
         raise InputError(f"The server has the workers. Leave out {', '.join(supervision)}.")
     _ = (service := Service(url, token)).offer
-    return Target(url, service)
+    return ServedTarget(url, service)
 
 
 def import_from_here() -> None:

@@ -1,112 +1,56 @@
-"""What a command works on, and how to make batches of it."""
+"""The protocol that every kind of target implements, and the records that it returns."""
 
 import dataclasses
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
 
 import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec, parse_env_id
+from gymnasium.vector import AutoresetMode
 
+from simduct.core.catalogue import LIVE_TASKS, PROBLEMS
 from simduct.core.errors import InputError
-from simduct.core.model import Fusable, Model, Wired, runs_in_process
 from simduct.core.preset import LONGEST_ROLLOUT, Preset
-from simduct.core.problem import Problem
-from simduct.core.task import Task
 from simduct.draw.stage import Stage
 from simduct.envs.episodes import Play
-from simduct.envs.make import make_vec, supervise
-from simduct.envs.remote.service import Service
+from simduct.envs.make import supervise
+from simduct.envs.rendering.foreign import open_rendering
 from simduct.envs.supervised import SupervisedEnv
 from simduct.envs.vector import VectorEnv
 from simduct.faults.counting import name_target
 from simduct.faults.incidents import Folder
-from simduct.learn.evaluation.blocks import ScoredPeriod
-from simduct.models.surrogate.model import with_surrogate
+from simduct.io.fingerprint import fingerprint
 from simduct.policy.policy import Policy
 from simduct.policy.seen import Seen
+from simduct.spaces.elements import extremes
+from simduct.spaces.nesting import Space, name_of, nested
+from simduct.targets.period import ScoredPeriod
+from simduct.view.shots import foreign_stage
 from simduct.workers.instances import Factory
 
-_WIDEST_CHEAP, _WIDEST_IN_THREADS = 1000, 100
-_PROCESSES = 8  # For a model whose simulators each need their own.
-_FOREIGN_PRESET = Preset(steps=200_000, num_envs=16, rollout=128, minibatch=256, epochs=10)
+WIDEST_CHEAP = 1000  # Instances in a batch of a compiled task or of a replay.
 
-
-@runtime_checkable
-class Scenario(Protocol):
-    """A live task with its data. Called, it makes one environment, as a factory does."""
-
-    @property
-    def preset(self) -> Preset: ...
-
-    @property
-    def horizon(self) -> int: ...
-
-    @property
-    def is_running(self) -> bool:
-        """Whether its data is a topic that is being followed, which has no periods."""
-
-    def __call__(self) -> gymnasium.Env[Any, Any]:
-        """It keeps quiet about what the data lacks, or every worker would say it anew."""
-
-    def read(self) -> None:
-        """Warn of what the data lacks, or raise."""
-
-    def batch(self, num_envs: int, *, held_out: bool, credited: bool = False) -> Any:
-        """A `VectorEnv` in this process. If `credited`, its infos have `backlog.Credits`."""
-
-    def scripted(self) -> Play | None: ...
-
-    def idle(self) -> Any:
-        """The action that stands for its safe commands."""
-
-    def tallies(self) -> list[str]:
-        """The signals that its paper executor keeps count of, such as a profit."""
-
-    def watched(self) -> gymnasium.Env[Any, Any]:
-        """An environment on its held-out period, whose `signals()` has those of `stage`."""
-
-    def stage(self) -> Stage: ...
-
-    def observed(self) -> list[tuple[str, str, float, float, list[int]]]:
-        """Each observed number as it is now: name, unit, middle, half its range, and its places."""
-
-    def wiring(self) -> dict[str, Any]:
-        """The units and limits of what its policy sees and commands, as JSON."""
-
-    def on(self, data: Mapping[str, Mapping[str, Any]], split: str | None) -> "Scenario": ...
-
-    def seen_until(self) -> dict[str, float]:
-        """When its training period ends, under the kind of its events."""
-
-    def scored(self, seen: Seen) -> tuple["Scenario", ScoredPeriod]:
-        """Itself with its split moved past what was `seen`, and its period from there on.
-
-        The split stays where it is if no episode would be left.
-        """
-
-    def look_ahead(self) -> tuple[dict[str, str], dict[str, str]]:
-        """Search its events for look-ahead. Return findings, and reasons for skipping, by code."""
-
-    def reference(self, policy: Policy) -> dict[str, Any]:
-        """What is usual in that period, as JSON, for a loop to tell drift by."""
-
-
-@runtime_checkable
-class LiveTask(Protocol):
-    def _scenario(self) -> Scenario: ...
+DataFields = Mapping[str, Mapping[str, Any]]
+"""The fields of each stream's `live.Source`. The name "" stands for the deciding stream."""
+LookAheadSearch = Callable[[], tuple[dict[str, str], dict[str, str]]]
+"""A function that returns its findings and its reasons for skipping a check, both by code."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:
-    """What the commands go by in sizing their batches. A service states them to its clients.
+    """The facts by which commands size their batches. A server sends them to its clients.
 
     Attributes:
-        preset: How to train.
-        cheap: Whether a thousand episodes take a moment.
-        widest: How many instances it is cheap to have at once.
-        peers: If its plants are on a wire, how many there are. One batch at a time can use them.
-        wall_clock: Whether they may be real machines.
+        preset: The default training settings.
+        cheap: Whether a thousand episodes take only a moment.
+        widest: The largest number of instances that it is cheap to have at once.
+        peers: The number of plants, if they are on a wire. One batch at a time can use them.
+        wall_clock: Whether it follows the wall clock, and so may be a real machine.
     """
 
     preset: Preset
@@ -116,93 +60,211 @@ class Traits:
     wall_clock: bool = False
 
 
-@dataclass(frozen=True)
-class Target:
-    """A problem of ours, or the factory of somebody's Gymnasium environment.
+class ObservedNumber(NamedTuple):
+    """One number that a policy observes. Its physical value is `middle + half_range * observed`.
 
-    Attributes:
-        name: What finds it again, from any working directory.
-        model: The name of the problem's model, if one was chosen.
-        supervision: The options for its workers.
-        data: For a live task, the fields of each stream's source.
-        split: Where its held-out period begins, if that was chosen.
-        allow_exploration: Whether random or untried actions may be played on the wall clock.
-        allow_changed_task: Whether runs and datasets of an earlier version of it may be used.
-        scored: For a live task, the period that `held_out.on_unseen_events` has chosen.
+    `places` are its indices in the flat observation: several if a window of steps repeats it.
     """
 
     name: str
-    source: Problem | Factory
+    unit: str
+    middle: float
+    half_range: float
+    places: list[int]
+
+
+@dataclass(frozen=True)
+class Target(ABC):
+    """What a command works on: a simulated, a live or a served task, or any other environment.
+
+    An implementation gives `traits`, `env_factory` and `horizon`. Every other method has a default
+    that suits an environment of which only Gymnasium's interface is known.
+
+    Attributes:
+        name: The text that finds it again, from any working directory.
+        model: The name of a simulated task's model, if one was chosen.
+        supervision: The options for its workers.
+        data: The sources that were given to a live task.
+        split: Where a live task's held-out period begins, if the user chose that.
+        allow_exploration: Whether random or untried actions may be played on the wall clock.
+        allow_changed_task: Whether runs and datasets of an earlier version of it may be used.
+        scored: The period of a live task that `held_out.on_unseen_events` has chosen.
+        has_signals: Whether it is a simduct task whose named signals can be read on this machine.
+        is_served: Whether its instances run on a server.
+    """
+
+    name: str
+    _: KW_ONLY
     model: str | None = None
     supervision: Mapping[str, Any] = field(default_factory=dict)
-    data: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    data: DataFields = field(default_factory=dict)
     split: str | None = None
     allow_exploration: bool = False
     allow_changed_task: bool = False
     scored: ScoredPeriod | None = None
+    has_signals: ClassVar[bool] = False
+    is_served: ClassVar[bool] = False
 
     @property
-    def scenario(self) -> Scenario | None:
-        return self.source if isinstance(self.source, Scenario) else None
+    @abstractmethod
+    def traits(self) -> Traits: ...
 
-    @property
-    def service(self) -> Service | None:
-        return self.source if isinstance(self.source, Service) else None
+    @abstractmethod
+    def env_factory(self) -> Factory:
+        """Return a function that makes one environment, and can be sent to a worker."""
 
-    @property
-    def problem(self) -> Problem | None:
-        return self.source if isinstance(self.source, Problem) else None
+    @abstractmethod
+    def horizon(self, envs: Any = None) -> int | None:
+        """Return the number of steps after which an episode is truncated, if that is known.
 
-    @property
-    def task(self) -> Task:
-        return self.own_problem.task
+        A foreign environment's horizon is known only from `envs`, a batch that `make` returned.
+        """
 
-    @property
-    def chosen(self) -> Model:
-        return self.own_problem.choose(self.model)
+    # Choosing a model or data.
 
-    @property
-    def own_problem(self) -> Problem:
-        if self.service:
-            raise InputError(f"{self.name} is served, so only its server has signals and models.")
-        if not self.problem:
-            raise InputError(f"{self.name} is not a simduct task, so it has no signals or models.")
-        return self.problem
+    def with_model(self, model: str | None) -> Self:
+        """Return the same task on the model of that name, or on the surrogate in that folder."""
+        if model is not None:
+            raise self.not_simulated_error()
+        return self
 
-    @functools.cached_property
-    def traits(self) -> Traits:
-        if self.problem:
-            return _traits_of_model(self.problem, self.chosen, self.supervision)
-        if self.scenario:
-            return Traits(preset=self.scenario.preset, cheap=True, widest=_WIDEST_CHEAP)
-        if self.service:
-            offer = self.service.offer
-            preset = _narrowed(Preset(**offer["preset"]), offer["instances"])
-            return Traits(
-                preset=preset,
-                **{key: offer[key] for key in ("cheap", "widest", "peers", "wall_clock")},
-            )
-        return Traits(preset=_FOREIGN_PRESET, widest=_FOREIGN_PRESET.num_envs)
+    def not_simulated_error(self) -> InputError:
+        """Return the error for a command or an option that needs a simulated task."""
+        return InputError(f"{self.name} is not a simduct task, so it has no signals or models.")
+
+    def with_data(self, data: DataFields | None, split: str | None = None) -> Self:
+        """Return the same live task on this data and split. What is not given stays as it is."""
+        if data or split:
+            raise InputError(f"{self.name} is no live task, so it takes no --data or --split.")
+        return self
+
+    # Making batches.
+
+    def make(self, num_envs: int, incidents: Folder = True) -> VectorEnv | SupervisedEnv:
+        """Return a batch that has simduct's whole interface, as recording and watching need."""
+        return self._in_workers(self.env_factory(), num_envs, incidents=incidents)
+
+    def batch(
+        self,
+        num_envs: int,
+        incidents: Folder = True,
+        *,
+        held_out: bool = False,
+        details: bool = False,
+    ) -> Any:
+        """Return the cheapest batch that can be reset and stepped.
+
+        `held_out` chooses a live task's period. `details` adds a simulated task's reward terms and
+        end conditions to the infos.
+        """
+        return self.make(num_envs, incidents)
+
+    def training_batch(
+        self, num_envs: int, incidents: Folder, *, credited: bool, recorded: bool
+    ) -> Any:
+        """Return the batch for a learner, which can be `recorded` into a dataset if that is set.
+
+        With `credited`, a live task's infos say which decision each late reward belongs to.
+        """
+        return self.make(num_envs, incidents) if recorded else self.batch(num_envs, incidents)
+
+    def watched_batch(
+        self, num_envs: int, incidents: Folder, *, drawn: bool
+    ) -> VectorEnv | SupervisedEnv:
+        """Return the batch for a window or a film. If `drawn`, a foreign one renders itself."""
+        factory = self.env_factory()
+        factory = functools.partial(open_rendering, factory) if drawn else factory
+        return self._in_workers(factory, num_envs, incidents=incidents)
+
+    def client_batch(
+        self,
+        num_envs: int,
+        mode: AutoresetMode,
+        render_mode: str | None,
+        held_out: bool,
+        compiling: AbstractContextManager[Any],
+    ) -> Any:
+        """Return the batch for a server's client. Hold the lock `compiling` to compile here."""
+        factory = self.env_factory()
+        if render_mode:
+            factory = functools.partial(open_rendering, factory, (render_mode,))
+        return self._in_workers(factory, num_envs, autoreset_mode=mode)
+
+    def recording_width(self, episodes: int, steps: int) -> int:
+        """Return how many instances should record that many episodes of at most `steps` steps."""
+        return min(episodes, self.traits.widest)
+
+    def _in_workers(self, factory: Factory, num_envs: int, **options: Any) -> SupervisedEnv:
+        envs = supervise([factory] * num_envs, **options, **self.supervision)
+        name_target(envs, self.name, self.model)
+        return envs
+
+    # Describing the task.
 
     @property
     def preset(self) -> Preset:
         return self.traits.preset
 
     @property
-    def idle(self) -> Any:
-        """The safe action of a live task, served or not. Others have None."""
-        if self.service:
-            return self.service.offer["idle"]
-        return self.scenario.idle() if self.scenario else None
+    def model_names(self) -> Sequence[str]:
+        """The names of a simulated task's models, with the default first."""
+        return ()
 
-    def seen_until(self) -> Seen:
-        """Return when the training period of a live task ends, served or not."""
-        if self.service:
-            return dict(self.service.offer.get("seen_until") or {})
-        return self.scenario.seen_until() if self.scenario else {}
+    @property
+    def agent_names(self) -> Sequence[str]:
+        """The names of a simulated task's agents, if it has several."""
+        return ()
+
+    @property
+    def reward_names(self) -> Sequence[str]:
+        """The names of a simulated task's reward terms."""
+        return ()
+
+    @property
+    def end_names(self) -> Sequence[str]:
+        """The names of a simulated task's end conditions."""
+        return ()
+
+    @property
+    def tally_names(self) -> Sequence[str]:
+        """The names of the signals that a live task's paper executor keeps, such as a profit."""
+        return ()
+
+    def observed_numbers(self, space: gymnasium.spaces.Box) -> list[ObservedNumber]:
+        """Return the present values in one agent's observation, whose space is `space`."""
+        return [
+            ObservedNumber(name_of("observation", index), "", 0.0, 1.0, [place])
+            for place, index in enumerate(np.ndindex(space.shape))
+        ]
+
+    def stage(
+        self,
+        observations: Space,
+        actions: Space,
+        metadata: Mapping[str, Any],
+        horizon: int | None,
+        /,
+    ) -> Stage:
+        """Return what to draw and plot. The arguments describe an environment without signals."""
+        return foreign_stage(observations, actions, metadata, horizon)
+
+    # Playing it without a learned policy.
+
+    @property
+    def has_scripted(self) -> bool:
+        """Whether it comes with a scripted controller."""
+        return False
+
+    def scripted_policy(self) -> Play:
+        """Return the scripted controller as a new policy for a batch, with its memory cleared."""
+        raise InputError(f"{self.name} has no scripted controller. Give a run's folder.")
+
+    def idle_action(self, space: Space) -> Any:
+        """Return the action of a task's safe commands, or else the action closest to zero."""
+        return nested(space, _nearest_zero)
 
     def follows_wall_clock(self, envs: Any = None) -> bool:
-        """Somebody's environment says so in its metadata, which takes the `envs` made of it."""
+        """Return whether it may be a real machine. A foreign one says so in `envs.metadata`."""
         return self.traits.wall_clock or bool(envs is not None and envs.metadata.get("wall_clock"))
 
     def require_exploration(self, activity: str, remedy: str, envs: Any = None) -> None:
@@ -214,73 +276,107 @@ class Target:
                 "under any action within the task's limits, add --allow-exploration."
             )
 
-    def horizon(self, envs: Any) -> int | None:
-        """The steps after which `envs`, which `make` gave, truncates an episode."""
-        if self.problem:
-            return self.problem.task.horizon
-        if self.scenario:
-            return self.scenario.horizon
-        if self.service:
-            return self.service.offer["horizon"]  # type: ignore[no-any-return]
-        spec = envs.get_attr("spec")[0]
-        return spec.max_episode_steps if spec else None
+    # A live task's events.
 
-    def make(self, num_envs: int, incidents: Folder = True) -> VectorEnv | SupervisedEnv:
-        if isinstance(self.source, Problem):
-            return self.make_task(num_envs, incidents)
-        if self.scenario:
-            self.scenario.read()
-        envs = supervise([self.source] * num_envs, incidents=incidents, **self.supervision)
-        name_target(envs, self.name, self.model)
-        return envs
+    @property
+    def is_live(self) -> bool:
+        """Whether it is a live task, here or on a server."""
+        return False
 
-    def batch(self, num_envs: int, incidents: Folder = True, *, held_out: bool = False) -> Any:
-        """As `make`, for those who only step it. A replay or a service then needs no workers."""
-        if self.service:
-            return self.service.batch(num_envs, held_out=held_out)
-        # Workers replay only the training period.
-        if self.scenario and (held_out or "cluster" not in self.supervision):
-            return self.scenario.batch(num_envs, held_out=held_out)
-        return self.make(num_envs, incidents)
+    @property
+    def follows_topic(self) -> bool:
+        """Whether its data is a topic that is being followed, which has no periods."""
+        return False
 
-    def with_data(
-        self, data: Mapping[str, Mapping[str, Any]] | None, split: str | None = None
-    ) -> "Target":
-        if not (data or split):
-            return self
-        if not self.scenario:
-            raise InputError(f"{self.name} is no live task, so it takes no --data or --split.")
-        data, split = data or self.data, split or self.split
-        return dataclasses.replace(
-            self, source=self.scenario.on(data, split), data=data, split=split, scored=None
-        )
+    @property
+    def watches_held_out(self) -> bool:
+        """Whether `watched_batch` plays a held-out period."""
+        return False
 
-    def make_task(self, num_envs: int, incidents: Folder = True, **options: Any) -> VectorEnv:
-        options |= {"incidents": incidents, **self.supervision}
-        envs = make_vec(self.own_problem, self.model, num_envs, **options)
-        name_target(envs, self.name, self.model)
-        return envs
+    def check_data(self) -> None:
+        """Read a live task's data, and warn of what it lacks or raise."""
+        return
 
-    def on(self, model: str | None) -> "Target":
-        """The same task on the model of that name, or on the surrogate in that folder."""
-        problem, name = with_surrogate(self.own_problem, model)
-        problem.choose(name)
-        return dataclasses.replace(self, source=problem, model=name)
+    def seen_until(self) -> Seen:
+        """Return the time at which a live task's training period ends, under its kind of events."""
+        return {}
+
+    def held_out_period(self, seen: Seen) -> tuple[Self, ScoredPeriod] | None:
+        """Return a live task with its split moved past what was `seen`, and the period after it.
+
+        The split stays where it is if no episode would be left, or if a server has chosen it.
+        """
+        return None
+
+    def how_to_get_later_events(self, period: ScoredPeriod, until: float) -> str:
+        """Return the remedy for a `period` whose events have been seen `until` that time."""
+        return "Give --data with later events"
+
+    def look_ahead_search(self) -> LookAheadSearch | None:
+        """Return the function that searches a live task's events for look-ahead."""
+        return None
+
+    def drift_reference(self, policy: Policy) -> dict[str, Any] | None:
+        """Return as JSON what is usual in a live task's training period, to detect drift later."""
+        return None
+
+    # What runs and datasets store, to notice later that the task has changed.
+
+    def wiring(self) -> dict[str, Any] | None:
+        """Return as JSON the units and limits of the signals that a policy sees and commands."""
+        return None
+
+    def local_wiring(self) -> dict[str, Any] | None:
+        """Return the `wiring` of a task that is defined on this machine, and otherwise None."""
+        return None if self.is_served else self.wiring()
+
+    def fingerprints(self) -> dict[str, str]:
+        """Return the digests that a dataset stores: of "task" and "model", or of "environment"."""
+        return {"environment": fingerprint(self.env_factory())}
+
+    def resume_fingerprints(self) -> dict[str, str] | None:
+        """Return the digests that a run or a search stores, and compares when it is resumed."""
+        return self.fingerprints()
+
+    def equation_parts(self, parts: Sequence[str]) -> list[str]:
+        """Return those parts of `resume_fingerprints` whose change makes it a different plant."""
+        return [part for part in parts if part != "task"]
+
+    @property
+    def is_editable(self) -> bool:
+        """Whether the user may have edited it, which excludes the catalogue and served tasks."""
+        return not (self.is_served or self.name in PROBLEMS or self.name in LIVE_TASKS)
+
+    def spec_as_json(self) -> str | None:
+        """Return the `EnvSpec` for a dataset, or None if Gymnasium could not remake it from one."""
+        if self.is_served or self.data or self.agent_names or not (spec := self._spec_of_id()):
+            return None
+        chosen = {"model": self.model} if self.model else {}
+        try:
+            return dataclasses.replace(spec, kwargs=spec.kwargs | chosen).to_json()
+        except (TypeError, ValueError):  # The spec holds a function.
+            return None
+
+    def _spec_of_id(self) -> EnvSpec | None:
+        """Return the spec of the Gymnasium ID in `name`, which may leave out its version."""
+        before, _, last = self.name.rpartition(":")
+        if before.endswith(".py") or last.endswith(".py"):
+            return None
+        namespace, name, version = parse_env_id(last)
+        named = [
+            s for s in gymnasium.registry.values() if (s.namespace, s.name) == (namespace, name)
+        ]
+        return max((s for s in named if version in (None, s.version)), key=lambda s: s.version or 0)
 
 
-def _traits_of_model(problem: Problem, model: Model, supervision: Mapping[str, Any]) -> Traits:
-    preset = problem.preset
-    if isinstance(model, Fusable) and problem.compile:
-        return Traits(preset=preset, cheap=True, widest=_WIDEST_CHEAP)
-    peers = model.peers if isinstance(model, Wired) else None
-    if not model.interface.shares_process:
-        preset = _narrowed(preset, peers or supervision.get("workers", _PROCESSES))
-    widest = _WIDEST_IN_THREADS if runs_in_process(model) else preset.num_envs
-    return Traits(preset=preset, widest=widest, peers=peers, wall_clock=model.interface.wall_clock)
-
-
-def _narrowed(preset: Preset, most: int) -> Preset:
-    """With fewer instances, and rollouts that are longer for it."""
+def narrowed(preset: Preset, most: int) -> Preset:
+    """Return the preset with at most `most` instances, and rollouts lengthened to make up."""
     count = min(preset.num_envs, most)
     rollout = min(preset.rollout * preset.num_envs // count, LONGEST_ROLLOUT)
     return dataclasses.replace(preset, num_envs=count, rollout=rollout)
+
+
+def _nearest_zero(_: object, space: Space) -> Any:
+    if not (ends := extremes(space)):
+        raise InputError(f"There is no idle action in {space}.")
+    return np.clip(np.zeros_like(ends[0]), *ends)

@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import inspect
+import pkgutil
 import sys
 import traceback
 from collections.abc import Callable, Mapping
@@ -19,8 +20,6 @@ from simduct.core.problem import Problem
 from simduct.core.task import Task
 from simduct.envs.make import supervise
 from simduct.envs.single import Env
-from simduct.targets.target import LiveTask
-from simduct.workers.instances import Factory
 
 NO_MODEL = "none"
 
@@ -33,7 +32,11 @@ _FORMS = (
 )
 
 
-def from_file(path: Path, attribute: str, step_timeout: float | None) -> Problem | Factory:
+def from_file(path: Path, attribute: str, step_timeout: float | None) -> Any:
+    """Run a Python file, and return the `Problem`, live task or environment factory that it names.
+
+    An empty `attribute` stands for the file's only candidate.
+    """
     names = vars(_load(path))
     own = {n: v for n, v in names.items() if _is_candidate(v, names["__name__"])}
     if not attribute:
@@ -53,17 +56,22 @@ def from_file(path: Path, attribute: str, step_timeout: float | None) -> Problem
     return _interpret(f"{path}:{attribute}", value, step_timeout)
 
 
+def _live_task_class() -> Any:
+    """Return `simduct.live.Task`, by name because the package `live` imports this one."""
+    return pkgutil.resolve_name("simduct.live:Task")
+
+
 def _is_candidate(value: object, module: str) -> bool:
     if isinstance(value, type):
         return issubclass(value, gymnasium.Env) and value.__module__ == module
     if inspect.isfunction(value):
         return value.__module__ == module and not inspect.signature(value).parameters
-    return isinstance(value, Problem | Task | LiveTask | functools.partial)
+    return isinstance(value, Problem | Task | _live_task_class() | functools.partial)
 
 
 def _only_target(path: Path, candidates: Mapping[str, Any]) -> Any:
     """Its one problem; or else its one task; or else its one environment class."""
-    for kind in (Problem, Task | LiveTask, type):
+    for kind in (Problem, Task | _live_task_class(), type):
         if found := {id(v): v for v in candidates.values() if isinstance(v, kind)}:
             if len(found) == 1:
                 return found.popitem()[1]
@@ -88,7 +96,7 @@ def _no_model(path: Path, count: int) -> Mapping[str, Callable[[], Model]]:
     return {NO_MODEL: refuse}
 
 
-def _interpret(name: str, value: Any, step_timeout: float | None) -> Problem | Factory:
+def _interpret(name: str, value: Any, step_timeout: float | None) -> Any:
     made = value
     if callable(value):
         try:
@@ -98,16 +106,14 @@ def _interpret(name: str, value: Any, step_timeout: float | None) -> Problem | F
                 f"{name} must be callable without arguments: {error}. {_ARGUMENTS}"
             ) from None
         if _makes_foreign_env(value, step_timeout):
-            return value  # type: ignore[no-any-return]
+            return value
         made = value()
     if isinstance(made, Env):
         made.close()
         return Problem(made.task, made.model, compile=made.compiled)
     if isinstance(made, tuple) and len(made) == 2:
         return Problem(*made)
-    if isinstance(made, LiveTask):
-        return made._scenario()
-    if isinstance(made, Problem):
+    if isinstance(made, Problem | _live_task_class()):
         return made
     raise InputError(f"{name} gives {made!r:.80}, but must be {_FORMS}.")
 

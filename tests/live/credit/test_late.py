@@ -12,6 +12,7 @@ from simduct.learn.algorithms.ppo.backlog import CREDITS
 from simduct.learn.algorithms.ppo.learner import PPO
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.policies.calling import scripted
+from simduct.live.scenario import LiveTarget
 from simduct.policy.policy import actor_outputs
 from simduct.tasks import recommend, trading
 
@@ -46,12 +47,8 @@ def test_a_replay_credits_each_decision_as_the_loop_does(tmp_path, name):
     task = dataclasses.replace(task, horizon=1000)
     live.run(task, data, tmp_path / "ledger")
     wanted = dict(query(tmp_path / "ledger", "SELECT decision, reward FROM settled"))
-    scenario = task._scenario().on({"": {"address": data}} if data else {}, "0.999")
-    envs, play, found = (
-        scenario.batch(2, held_out=False, credited=True),
-        scripted(TaskLogic(task)),
-        {},
-    )
+    scenario = LiveTarget("task", task).with_data({"": {"address": data}} if data else {}, "0.999")
+    envs, play, found = scenario.replay(2, credited=True), scripted(TaskLogic(task)), {}
     seen, _ = envs.reset(options={"time": 0})
     for step in range(1, 140):
         seen, *_, infos = envs.step(play(seen))
@@ -63,7 +60,7 @@ def test_a_replay_credits_each_decision_as_the_loop_does(tmp_path, name):
 
 
 def test_ppo_learns_from_each_step_once_and_with_the_reward_that_it_earned():
-    envs = late(7, horizon=40)._scenario().batch(4, held_out=False, credited=True)
+    envs = LiveTarget("task", late(7, horizon=40)).replay(4, credited=True)
     ppo, seen = PPO(envs, sd.Preset(num_envs=4, rollout=5), 0, torch.device("cpu")), []
     ppo.agent.see, ppo._observations = np.copy, ppo._first  # Without the normaliser.
     for _ in range(16):

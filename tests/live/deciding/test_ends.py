@@ -14,6 +14,7 @@ import simduct as sd
 from simduct import live
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.replay.envs import StreamEnv
+from simduct.live.scenario import LiveTarget
 from simduct.live.sources.data import open_intake
 from simduct.tasks import trading
 
@@ -80,8 +81,8 @@ def test_a_batch_ends_as_single_environments_do(squeeze, mode):
 
 
 def test_a_credited_replay_settles_the_loss(squeeze):
-    envs = trading.build()._scenario().on({"": {"address": str(squeeze)}})
-    envs = envs.batch(1, held_out=False, credited=True)
+    envs = LiveTarget("task", trading.build()).with_data({"": {"address": str(squeeze)}})
+    envs = envs.replay(1, credited=True)
     envs.reset(options={"time": 0})
     steps = [envs.step(np.float32([[-1]])) for _ in range(24)]
     credits = steps[-1][4]["credits"]

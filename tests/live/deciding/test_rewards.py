@@ -27,6 +27,7 @@ from simduct.live.loop import batches
 from simduct.live.monitoring.review import review_of
 from simduct.live.policies.promotion import promote
 from simduct.live.replay.envs import StreamEnv
+from simduct.live.scenario import LiveTarget
 from simduct.live.sources.data import open_intake
 
 DAY = 86_400
@@ -241,9 +242,9 @@ def test_a_replay_plays_every_event_and_credits_it_as_the_loop_does(tmp_path):
     assert min(counts.values()) == 1
     users, scenario = (
         sorted(counts),
-        task._scenario().on({n: {"address": f} for n, f in data.items()}, "1000"),
+        LiveTarget("task", task).with_data({n: {"address": f} for n, f in data.items()}, "1000"),
     )
-    envs = scenario.batch(len(users), held_out=False, credited=True)
+    envs = scenario.replay(len(users), credited=True)
     seen, _ = envs.reset(options={"key": users, "time": 0})
     lengths, credited, arrived = np.array([counts[user] for user in users]), {}, 0
     for step in range(lengths.max()):

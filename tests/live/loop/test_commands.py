@@ -10,7 +10,6 @@ from plants import python, simduct
 from shop import query, random_bars
 
 import simduct as sd
-from simduct.learn.players import idle_action
 from simduct.learn.seeds import evaluation_seed
 from simduct.learn.watching import record_episode, value_map
 from simduct.targets.finding import find_target, target_or_run
@@ -35,7 +34,7 @@ def trained(tmp_path_factory):
 
 def test_idle_is_the_safe_action_and_not_zero():
     target = find_target("simduct/Recommend-v0")
-    assert idle_action(target, gymnasium.spaces.Discrete(6)) == recommend.NOTHING
+    assert target.idle_action(gymnasium.spaces.Discrete(6)) == recommend.NOTHING
 
 
 @pytest.mark.slow
@@ -91,8 +90,8 @@ def test_the_loop_tells_the_profit_that_a_replay_has(tmp_path):
 def test_eval_tells_the_profit_at_the_end_of_each_episode(tmp_path):
     asked = "eval", TRADING, "--data", random_bars(tmp_path / "bars.csv", 300), "--episodes", 3
     target = find_target(TRADING).with_data({"": {"address": str(asked[3])}})
-    profits, play = [], target.scenario.scripted()
-    with closing(target.scenario.watched()) as env:
+    profits, play = [], target.scripted_policy()
+    with closing(target.env_factory()(period="held_out")) as env:
         for episode in range(3):
             observation, _ = env.reset(seed=evaluation_seed(0) + episode)
             truncated = False

@@ -9,9 +9,8 @@ from simduct import live
 from simduct.learn.evaluation import comparison
 from simduct.learn.evaluation.blocks import BlockSums, interval_of_episodes
 from simduct.learn.evaluation.scoring import Played, Score, evaluate
-from simduct.live.scenario import Scenario
+from simduct.live.scenario import LiveTarget
 from simduct.policy import runs
-from simduct.targets.target import Target
 
 
 def staking(gains, horizon, **changes):
@@ -28,7 +27,7 @@ def staking(gains, horizon, **changes):
         "scripted": lambda gain: np.ones_like(gain),
         "generate": lambda _: {"events": {"time": np.arange(len(gains)), "gain": gains}},
     }
-    return Target("staking", Scenario(live.Task(**parts | changes), split=0))
+    return LiveTarget("staking", live.Task(**parts | changes), held_out_from=0)
 
 
 def half(interval):
@@ -69,7 +68,7 @@ def test_what_every_episode_earns_at_its_end_is_no_luck():
 @pytest.mark.parametrize(("events", "blocks"), [(21, 1), (79, 3), (81, 4), (5000, 10)])
 def test_a_block_is_as_long_as_an_episode_and_too_few_give_no_interval(events, blocks):
     target = staking(np.random.default_rng(0).normal(size=events), 20)
-    assert target.scenario.scored({})[1].blocks == blocks
+    assert target.held_out_period({})[1].blocks == blocks
     assert (evaluate(target, None, 50, 0)["idle"].interval is None) == (blocks < 4)
 
 

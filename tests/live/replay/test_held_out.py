@@ -48,7 +48,7 @@ class Project:
     def __init__(self, folder):
         self.folder, self.file = folder, folder / "task.py"
         self.file.write_text(TASK)
-        self.task = find_target(str(self.file)).source.task
+        self.task = find_target(str(self.file)).task
         self.run = folder / "run"
         self.trained = self.train("run", "--data", self.data(1000, 1200), "--json")
 

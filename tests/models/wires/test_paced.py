@@ -15,7 +15,7 @@ from wired import SAFE, STEP, STOP, Slider, eventually
 import simduct as sd
 from simduct.core.errors import PeerError, SilentPeerError
 from simduct.learn.evaluation.scoring import evaluate
-from simduct.targets.target import Target
+from simduct.targets.simulated import SimulatedTarget
 
 PERIOD = 0.03
 GO = {"speed": 1.0}
@@ -111,7 +111,7 @@ def test_a_peer_that_has_gone_safe_ends_the_episode(peer, device):
 def test_evaluation_gives_a_device_no_random_actions(peer):
     task = slider_task(period=PERIOD, horizon=3)
     problem = sd.Problem(task, peer.model(stall=30), scripted=lambda: 0.5)
-    assert list(evaluate(Target("device", problem), None, 2, 0)) == ["scripted"]
+    assert list(evaluate(SimulatedTarget("device", problem), None, 2, 0)) == ["scripted"]
     assert {speed for kind, _, speed in peer.heard if kind == STEP} == {0.5}
 
 

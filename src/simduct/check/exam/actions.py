@@ -24,10 +24,10 @@ _EPISODES, _SECONDS = 4, 4.0
 
 def check_actions(survey: Survey) -> None:
     """A task's action must move a signal: that it costs effort, or is observed, is no effect."""
-    target, until = survey.target, time.perf_counter() + _SECONDS * survey.effort
+    target, until = survey.simulated, time.perf_counter() + _SECONDS * survey.effort
     pins = list(_pins("action", survey.facts.action_space))
     owners = [""] * len(pins)
-    if target.problem:
+    if target:
         named = [(n, at) for n, s in target.task.actions.items() for at in np.ndindex(s.shape)]
         pins = [(f'"{name_of(*each)}"', pin) for each, (_, pin) in zip(named, pins, strict=True)]
         owners = [name for name, _ in named]

@@ -21,7 +21,7 @@ _DRIFT = 1e-3
 
 def check_memory(survey: Survey) -> None:
     """In the process that has done least, as a leak could hide in memory that was freed."""
-    if survey.target.service:
+    if survey.target.is_served:
         survey.ledger.skip(["memory"], "it runs on a server")
         return
     subject = survey.second
@@ -67,21 +67,21 @@ def check_resets(survey: Survey) -> None:
 def check_clock(survey: Survey) -> None:
     periods, to_seconds = survey.facts.periods, Conversion()
     timed = [t for t in survey.of() if all(seen.clock for seen in t.steps[1:])]
-    if timed and survey.target.problem and (clock := timed[0].steps[1].clock):
-        unit = Binding(survey.target.task, survey.target.chosen).slots[clock[1]].unit
+    if timed and survey.simulated and (clock := timed[0].steps[1].clock):
+        unit = Binding(survey.simulated.task, survey.simulated.chosen).slots[clock[1]].unit
         try:
             to_seconds = conversion("The clock", unit or "s", "s")
         except InputError:
             timed = []
     if not (timed and periods):
-        lacking = 'output "sim_time"' if survey.target.problem else 'attributes "sim_time" and "dt"'
+        lacking = 'output "sim_time"' if survey.simulated else 'attributes "sim_time" and "dt"'
         survey.ledger.skip(["clock"], f"it has no {lacking} to compare with the steps")
         return
     for trial in timed:
         clocks = [seen.clock for seen in trial.steps if seen.clock]
         elapsed = to_seconds(np.array([time for time, _ in clocks])) - to_seconds(clocks[0][0])
         counts = np.arange(len(clocks))
-        if not survey.target.problem and _is_innocent(np.diff(elapsed), periods):
+        if not survey.simulated and _is_innocent(np.diff(elapsed), periods):
             continue
         if not any(np.allclose(elapsed, counts * p, _DRIFT, p * _DRIFT) for p in periods.values()):
             name, period = min(periods.items(), key=lambda p: abs(p[1] * counts[-1] - elapsed[-1]))

@@ -26,10 +26,10 @@ from simduct.core.values import TIME, require_seconds
 from simduct.draw.shapes import Pixels
 from simduct.draw.stage import Stage
 from simduct.envs.batch.incidents import RAISED
-from simduct.envs.make import make
 from simduct.kernel.binding import Binding
+from simduct.targets.simulated import SimulatedTarget
 from simduct.targets.target import Target
-from simduct.view.shots import REWARD, Shot, foreign_signals, foreign_stage
+from simduct.view.shots import REWARD, Shot, foreign_signals
 from simduct.workers.instances import Factory
 from simduct.workers.supervision import Supervision
 
@@ -71,9 +71,19 @@ def examine(
     """Episodes have the seeds from `seed` on. `watch` hears each stage as it begins."""
     require_count("The seed", seed, 2**31 - 10**6, least=0)
     require_seconds("step_timeout", step_timeout)
-    waived = {**(target.problem.waived if target.problem else {}), **(waived or {})}
+    simulated = target if isinstance(target, SimulatedTarget) else None
+    waived = {**(simulated.problem.waived if simulated else {}), **(waived or {})}
     require_waivable(waived)
-    factory, patience = _factory(target, step_timeout)
+    if target.traits.peers:
+        raise InputError(
+            "A check opens several environments at once, and a peer on a wire serves only one. "
+            "Check the task on another model, and this one with simduct.check_model."
+        )
+    factory, patience = (
+        _simulated_factory(simulated, step_timeout)
+        if simulated
+        else (_plain_factory(target), step_timeout)
+    )
     supervision = Supervision(
         step_timeout=patience,
         reset_timeout=2 * patience,
@@ -81,7 +91,7 @@ def examine(
         close_timeout=1,
         terse=True,
     )
-    ours = bool(target.problem or target.scenario)
+    ours = target.has_signals
     new_subject, ledger = functools.partial(Subject, factory, supervision, ours=ours), Ledger()
     with closing(new_subject()) as subject, closing(new_subject()) as second:
         watch("Starting")
@@ -138,12 +148,12 @@ def _run(survey: Survey, factory: Factory, watch: Callable[[str], None]) -> dict
 
 def _check_look_ahead(survey: Survey) -> None:
     """Search a live task's events. That calls its features here, so they must not have crashed."""
-    scenario, ledger = survey.target.scenario, survey.ledger
-    if not scenario or "crash" in ledger.found:
-        reason = 'it met the error "crash"' if scenario else "it is no live task"
+    search, ledger = survey.target.look_ahead_search(), survey.ledger
+    if not search or "crash" in ledger.found:
+        reason = 'it met the error "crash"' if search else "it is no live task"
         ledger.skip(["mixed-events", "look-ahead"], reason)
         return
-    found, skipped = scenario.look_ahead()
+    found, skipped = search()
     for code, evidence in found.items():
         ledger.add(code, evidence, survey.seed)
     for code, reason in skipped.items():
@@ -165,20 +175,17 @@ def _trace_exception(survey: Survey, factory: Factory) -> None:
         survey.ledger.found["crash"] = dataclasses.replace(found, evidence=evidence)
 
 
-def _factory(target: Target, step_timeout: float) -> tuple[Factory, float]:
-    """What makes an instance, and the seconds that its step may take."""
-    if target.traits.peers:
-        raise InputError(
-            "A check opens several environments at once, and a peer on a wire serves only one. "
-            "Check the task on another model, and this one with simduct.check_model."
-        )
-    if target.scenario:
-        target.scenario.read()  # Bad data is no finding.
-    if not target.problem:
-        source = target.source
-        if isinstance(source, functools.partial) and source.func is gymnasium.make:
-            source = functools.partial(source, disable_env_checker=True)  # It would hide the cause.
-        return source, step_timeout  # type: ignore[return-value]
+def _plain_factory(target: Target) -> Factory:
+    """Return the factory for an instance of a target that is not a simulated task."""
+    target.check_data()  # Bad data is no finding.
+    factory = target.env_factory()
+    if isinstance(factory, functools.partial) and factory.func is gymnasium.make:
+        return functools.partial(factory, disable_env_checker=True)  # It would hide the cause.
+    return factory
+
+
+def _simulated_factory(target: SimulatedTarget, step_timeout: float) -> tuple[Factory, float]:
+    """Return the factory for an instance, and the seconds that one of its steps may take."""
     task, model = target.task, target.chosen
     binding = Binding(task, model)  # Bad input is no finding.
     if task.scene:
@@ -189,7 +196,7 @@ def _factory(target: Target, step_timeout: float) -> tuple[Factory, float]:
             "extreme actions. Check the task on another model."
         )
     options: dict[str, Any] = {"details": True, "incidents": False, "fault_limit": 2}
-    factory = functools.partial(make, task, model, compile=target.problem.compile, **options)
+    factory = functools.partial(target.env_factory(), **options)
     if runs_in_process(model):
         return factory, step_timeout
     # Its simulator has a worker of its own, whose deadline must pass first.
@@ -214,13 +221,7 @@ def _episode(survey: Survey, drawn: Mapping[int, Pixels]) -> tuple[str, Stage, l
     if not (trials := survey.of()):
         return None
     trial = ([t for t in trials if t.broken] or survey.of(SCRIPTED) or trials)[0]
-    facts, target = survey.facts, survey.target
-    if target.problem:
-        stage = Stage.of(target.task, target.chosen)
-    elif target.scenario:
-        stage = target.scenario.stage()
-    else:
-        stage = foreign_stage(*facts[:3], facts.horizon)
+    stage = survey.target.stage(*survey.facts[:3], survey.facts.horizon)
     shots = []
     for step, seen in enumerate(trial.steps):
         action = trial.actions[step - 1] if step else None

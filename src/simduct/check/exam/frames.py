@@ -59,7 +59,7 @@ def check_frames(survey: Survey, factory: Factory, repeats: bool) -> dict[int, P
                 ledger.skip(CODES, "its render_mode cannot be set")
                 return kept
             for trial in trials:
-                own = trial is trials[0] and not survey.target.problem
+                own = trial is trials[0] and not survey.simulated
                 every = math.ceil(len(trial) / MOST_FRAMES) if own else 0
                 steps = list(rendered(subject.repeat(trial, 1), every))
                 if repeats and (found := first_difference(trial, iter(steps))):

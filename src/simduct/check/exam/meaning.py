@@ -33,8 +33,7 @@ _RAISED = -1.0  # In place of a kind of fault, when plain Python raised.
 
 def check_meaning(survey: Survey, factory: Factory) -> None:
     """Play the first episodes of each way to play again, as long as the time for that lasts."""
-    problem = survey.target.problem
-    if not (problem and problem.compile):
+    if not (survey.simulated and survey.simulated.problem.compile):
         survey.ledger.skip([CODE], "it has no compiled functions")
         return
     with survey.guarded("comparing it with plain Python", survey.seed, CODE):

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from simduct.check.exam.findings import some
 from simduct.check.exam.survey import Survey
 from simduct.check.exam.witness import LARGEST_SENT
+from simduct.core.task import Task
 from simduct.core.values import Flags, Floats
 from simduct.spaces.nesting import leaves, name_of, part_at
 
@@ -35,8 +36,8 @@ def check_observations(survey: Survey) -> None:
     if "space" in survey.ledger.found:
         survey.ledger.skip(CODES, "its observations do not fit their space")
         return
-    if survey.target.problem:
-        elements = list(_of_task(survey, seen))
+    if survey.simulated:
+        elements = list(_of_task(survey.simulated.task, seen))
     else:
         elements = list(
             _of_space("observation", survey.facts.observation_space, [s.observation for s in seen])
@@ -60,10 +61,10 @@ def check_observations(survey: Survey) -> None:
             survey.ledger.add(code, f"In {len(steps):,} steps: {some(found)}.", survey.seed)
 
 
-def _of_task(survey: Survey, seen: list[Any]) -> Iterator[_Element]:
+def _of_task(task: Task, seen: list[Any]) -> Iterator[_Element]:
     """Here the true values tell clipping from a value that merely is its limit."""
     columns = iter(np.array([each.observation for each in seen], np.float64).T)
-    for name, signal in survey.target.task.observations.items():
+    for name, signal in task.observations.items():
         true = np.array([np.ravel(each.signals.get(name, np.zeros(signal.size))) for each in seen])
         beyond = (true < signal.flat("low")) | (true > signal.flat("high"))
         for k, at in enumerate(np.ndindex(signal.shape)):

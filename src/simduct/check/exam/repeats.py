@@ -13,7 +13,7 @@ from simduct.check.exam.survey import RANDOM, Survey
 from simduct.check.exam.witness import Seen
 from simduct.core.model import runs_in_process
 from simduct.envs.make import make_vec
-from simduct.targets.target import Target
+from simduct.targets.simulated import SimulatedTarget
 from simduct.workers.instances import Factory
 
 CODES = ("seed", "reset-state", "shared-state")
@@ -58,7 +58,7 @@ def _remembers(survey: Survey) -> bool:
 
 
 def _check_company(survey: Survey, subject: Subject, factory: Factory) -> None:
-    trial, target = survey.trials[0], survey.target
+    trial, target = survey.trials[0], survey.simulated
     other = Trial(RANDOM, survey.seed + 1)
 
     def interleaved() -> Iterator[Seen]:
@@ -71,7 +71,7 @@ def _check_company(survey: Survey, subject: Subject, factory: Factory) -> None:
                 next(neighbour := subject.repeat(other, 1, actions))
 
     again = interleaved()
-    if target.problem and not runs_in_process(target.chosen):
+    if target and not runs_in_process(target.chosen):
         if not target.chosen.interface.shares_process:
             return  # Each simulator has a process of its own.
         subject.open(1, functools.partial(_Crowded, target))
@@ -90,8 +90,8 @@ def _parts(survey: Survey, code: str, who: str, trial: Trial, again: Iterator[Se
 class _Crowded(gymnasium.Env[Any, Any]):
     """The first of two instances whose simulators share a worker."""
 
-    def __init__(self, target: Target) -> None:
-        self._envs = make_vec(target.own_problem, target.chosen, 2, workers=1, incidents=False)
+    def __init__(self, target: SimulatedTarget) -> None:
+        self._envs = make_vec(target.problem, target.chosen, 2, workers=1, incidents=False)
         self.observation_space = self._envs.single_observation_space
         self.action_space = self._envs.single_action_space
 

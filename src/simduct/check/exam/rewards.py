@@ -6,7 +6,6 @@ import numpy as np
 
 from simduct.check.exam.findings import some
 from simduct.check.exam.survey import BANG_BANG, IDLE, RANDOM, SCRIPTED, Survey
-from simduct.learn.players import default_player
 
 _SHORTEST_LIMIT = 10  # Steps. Short games end at the same step by chance.
 _HUGE = 1000.0
@@ -71,7 +70,7 @@ def check_idle(survey: Survey) -> None:
         {t.seed: sum(t.rewards) for t in survey.of(p) if t.whole} for p in (IDLE, SCRIPTED)
     )
     if not (seeds := sorted(idle.keys() & scripted.keys())):
-        has_one = default_player(survey.target) == SCRIPTED
+        has_one = survey.target.has_scripted
         reason = "no episode was played to its end" if has_one else "it has no scripted controller"
         survey.ledger.skip(["idle-wins"], reason)
         return

@@ -22,15 +22,18 @@ _EACH, _STEPS = 4, 250  # The episodes of each way to play, and the most steps o
 
 
 def check_solver(survey: Survey) -> None:
-    target, ledger = survey.target, survey.ledger
-    refinable = target.problem and isinstance(target.chosen, Refinable)
-    if not (halved := refinable and target.chosen.halved(target.task.period)):  # type: ignore[attr-defined]
+    target, ledger = survey.simulated, survey.ledger
+    if not (
+        target
+        and isinstance(target.chosen, Refinable)
+        and (halved := target.chosen.halved(target.task.period))
+    ):
         ledger.skip(["solver-step"], "it has no solver step that simduct can change")
         return
     model, step = halved
     # Plain Python is through a few episodes before a second compilation would be.
     factory = functools.partial(
-        make, target.own_problem, model, compile=not isinstance(model, Fusable), incidents=False
+        make, target.problem, model, compile=not isinstance(model, Fusable), incidents=False
     )
     by_player = [
         [t for t in survey.trials if t.player == p and t.seeded and t.steps][:_EACH]

@@ -16,9 +16,9 @@ from simduct.check.exam.findings import Ledger
 from simduct.check.exam.subject import Player, Subject, Trial
 from simduct.check.exam.witness import Facts
 from simduct.core.errors import InputError
-from simduct.learn.players import default_player, idle_action, scripted_player
 from simduct.spaces.elements import extremes
 from simduct.spaces.nesting import nested
+from simduct.targets.simulated import SimulatedTarget
 from simduct.targets.target import Target
 
 RANDOM, SCRIPTED, IDLE, BANG_BANG = "random", "scripted", "idle", "bang-bang"
@@ -54,6 +54,11 @@ class Survey:
                 f"{self.target.name} follows the wall clock, so it may be a real machine, and a "
                 "check plays extreme actions. Check the task on another model."
             )
+
+    @property
+    def simulated(self) -> SimulatedTarget | None:
+        """The target if it is a simulated task, for the checks that examine a task or its model."""
+        return self.target if isinstance(self.target, SimulatedTarget) else None
 
     def of(self, *players: str) -> list[Trial]:
         """Those that have a step, of these players or of all."""
@@ -133,11 +138,11 @@ def _players(survey: Survey) -> dict[str, Callable[[int], Player]]:
         return new
 
     def idle(_: int) -> Player:
-        action = idle_action(target, space)
+        action = target.idle_action(space)
         return lambda _: action
 
     def scripted(_: int) -> Player:
-        policy = scripted_player(target)
+        policy = target.scripted_policy()
         return lambda observation: policy(observation[None])[0]
 
     players = {
@@ -146,9 +151,9 @@ def _players(survey: Survey) -> dict[str, Callable[[int], Player]]:
         "highest": extreme(1),
         BANG_BANG: extreme(0.5),
     }
-    if target.problem or target.idle is not None:
+    if target.has_signals or target.is_live:
         players[IDLE] = idle
-    return players | ({SCRIPTED: scripted} if default_player(target) == SCRIPTED else {})
+    return players | ({SCRIPTED: scripted} if target.has_scripted else {})
 
 
 def _extreme(space: spaces.Space[Any], high: float) -> Any:

@@ -5,7 +5,6 @@ reward is added to the block of time in which it arrives, and the blocks are the
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,36 +16,6 @@ from simduct.learn.evaluation.intervals import (
     interval_of_mean,
     wider,
 )
-
-
-@dataclass(frozen=True, kw_only=True)
-class ScoredPeriod:
-    """The events on which policies of a live task are scored. Times are seconds since 1970.
-
-    Attributes:
-        events: Their kind: "recorded", or the seed from which they were generated.
-        start: The time of the first.
-        end: The time of the last.
-        edges: The times at which one block ends and the next begins.
-        held_out: Whether no policy has seen them; None if that is not known of one.
-        seen_until: The time before which some policy has seen events of this kind, if one has.
-    """
-
-    events: str
-    generated: bool
-    start: float
-    end: float
-    edges: Sequence[float]
-    held_out: bool | None = True
-    seen_until: float | None = None
-
-    @property
-    def blocks(self) -> int:
-        return len(self.edges) + 1
-
-    def as_json(self) -> dict[str, object]:
-        """Return it as a run's record and `--json` give it."""
-        return {k: v for k, v in vars(self).items() if k != "edges"} | {"blocks": self.blocks}
 
 
 class BlockSums:

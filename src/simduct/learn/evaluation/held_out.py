@@ -7,8 +7,8 @@ from typing import Any
 
 from simduct.core.errors import InputError
 from simduct.io.times.text import as_text
-from simduct.learn.evaluation.blocks import ScoredPeriod
 from simduct.policy.seen import Seen, is_known, latest, new_from
+from simduct.targets.period import ScoredPeriod
 from simduct.targets.target import Target
 
 
@@ -26,13 +26,10 @@ def on_unseen_events(target: Target, seen: Sequence[Seen], *, allow_seen: bool =
         seen: What each of the policies has seen.
         allow_seen: Keep the period from the split on, and only mark it if it is not held out.
     """
-    all_seen, source = latest(*seen), target.source
-    if target.scenario:
-        source, period = target.scenario.scored({} if allow_seen else all_seen)
-    elif target.service and (offered := target.service.offer.get("held_out")):
-        period = ScoredPeriod(**offered)
-    else:
+    all_seen = latest(*seen)
+    if not (found := target.held_out_period({} if allow_seen else all_seen)):
         return target
+    target, period = found
     until = new_from(all_seen, period.events)
     overlaps = period.start < until
     if overlaps and not allow_seen:
@@ -41,7 +38,7 @@ def on_unseen_events(target: Target, seen: Sequence[Seen], *, allow_seen: bool =
     period = dataclasses.replace(
         period, held_out=held_out, seen_until=until if math.isfinite(until) else None
     )
-    return dataclasses.replace(target, source=source, scored=period)
+    return dataclasses.replace(target, scored=period)
 
 
 def for_showing(target: Target, seen: Sequence[Seen]) -> Target:
@@ -70,9 +67,7 @@ def description(period: Mapping[str, Any]) -> str:
 
 
 def _refusal(target: Target, period: ScoredPeriod, until: float) -> str:
-    remedy = "Serve later events" if target.service else "Give --data with later events"
-    if target.service and until < period.end:
-        remedy = f'Serve the task with --split "{as_text(math.ceil(until))}"'
+    remedy = target.how_to_get_later_events(period, until)
     return (
         f"No unseen episode is left: events up to {as_text(until)} have been learned from, "
         "directly or through an earlier run, a dataset or a search, and the period to be scored "

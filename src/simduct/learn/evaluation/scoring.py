@@ -12,7 +12,6 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
 from simduct.core.errors import InputError, require_count
-from simduct.core.task import by_name
 from simduct.core.values import TIME, Array, Floats
 from simduct.envs.agents.instances import EachAgent, for_learning
 from simduct.envs.episodes import Play
@@ -25,7 +24,6 @@ from simduct.learn.gauges import Gauges
 from simduct.learn.seeds import evaluation_seed
 from simduct.policy.guard.guard import Guard
 from simduct.policy.policy import Policy
-from simduct.policy.scripted import ScriptedPolicy
 from simduct.policy.seen import new_from
 from simduct.spaces.nesting import Space
 from simduct.targets.changes import require_same_wiring
@@ -134,20 +132,15 @@ class Judge:
         self._episodes = require_count("The number of episodes", episodes, MOST_EPISODES)
         if held_out and not target.scored:
             target = on_unseen_events(target, [])
-        self._target, problem = target, target.problem
+        self._target = target
         self._period = target.scored if held_out else None
-        self._ends = list(by_name("ends", problem.task.ends)) if problem else []
-        self._agents = max(len(problem.task.names), 1) if problem else 1
+        self._ends = list(target.end_names)
+        self._agents = max(len(target.agent_names), 1)
         count = min(math.ceil(episodes / self._agents), target.traits.widest)
-        if self._ends:
-            worlds: Envs = target.make_task(count, incidents, details=True)
-        else:
-            worlds = target.batch(count, incidents, held_out=held_out)
+        worlds = target.batch(count, incidents, held_out=held_out, details=bool(self._ends))
         self._envs = for_learning(worlds)
         self._costs = [*costs]
-        self._tallies = (
-            target.scenario.tallies() if target.scenario and hasattr(worlds, "signals") else []
-        )
+        self._tallies = list(target.tally_names) if hasattr(worlds, "signals") else []
         self._gauges = Gauges(
             self._envs, [*self._costs, *self._tallies, *[TIME] * bool(self._period)]
         )
@@ -158,20 +151,16 @@ class Judge:
 
     def rivals(self) -> dict[str, Played]:
         """Random play, on the wall clock only if allowed; a safe action; and scripted play."""
-        envs, problem = self._envs, self._target.problem
+        envs, target = self._envs, self._target
         envs.action_space.seed(self._seeds[0])
         played = {}
-        if self._target.allow_exploration or not self._target.follows_wall_clock(envs):
+        if target.allow_exploration or not target.follows_wall_clock(envs):
             played["random"] = self.play(lambda: lambda _: envs.action_space.sample())
-        if problem and (controller := problem.scripted):
-            played["scripted"] = self.play(
-                lambda: _scripted(envs, ScriptedPolicy(problem.task, controller))
-            )
-        if (action := self._target.idle) is not None:
-            idle = np.array([action] * envs.num_envs)
+        if target.is_live:
+            idle = np.array([target.idle_action(envs.single_action_space)] * envs.num_envs)
             played["idle"] = self.play(lambda: lambda _: idle)
-        if (scenario := self._target.scenario) and (policy := scenario.scripted()):
-            played["scripted"] = self.play(lambda: policy)
+        if target.has_scripted:
+            played["scripted"] = self.play(lambda: _scripted(envs, target.scripted_policy()))
         return played
 
     def require_fit(self, policy: Policy, run: Path | None = None) -> None:

@@ -13,7 +13,6 @@ from simduct.core.values import Floats
 from simduct.policy.wiring import SAFE_COMMANDS, read_signals, read_wiring
 from simduct.targets.changes import differences
 from simduct.targets.finding import locate_target
-from simduct.targets.provenance import wiring_of_target
 
 
 def safe_action(
@@ -59,7 +58,7 @@ def _present_wiring(
             f"{run} does not record its task's safe commands, which the graph must give for an "
             "input that is not finite. Name the task that has them: --target file.py:name."
         )
-    present = wiring_of_target(locate_target(name)) or {}
+    present = locate_target(name).local_wiring() or {}
     if found := differences(trained, present) if "live" in present else "it is no live task":
         raise InputError(
             f"The safe commands for {run} cannot be taken from {name}, which is not the task that "

@@ -14,7 +14,7 @@ from simduct.core.preset import Preset
 from simduct.core.values import Array
 from simduct.data.recorder import Recording
 from simduct.data.writing import has_episodes
-from simduct.envs.agents.instances import Team, for_learning
+from simduct.envs.agents.instances import for_learning
 from simduct.envs.supervised import SupervisedEnv
 from simduct.envs.vector import VectorEnv
 from simduct.faults.incidents import Folder
@@ -32,6 +32,7 @@ from simduct.policy import runs
 from simduct.policy.devices import usable_device
 from simduct.policy.policy import Policy
 from simduct.policy.seen import SEEN_UNTIL, latest
+from simduct.targets.simulated import require_simulated
 from simduct.targets.target import Target
 
 _CRITIC_FIRST = 0.2  # Of the steps, where PPO takes over another algorithm's policy.
@@ -98,7 +99,12 @@ class OnlineTrainee:
                 raise InputError(
                     f"{origin} has {name}={json.dumps(theirs)}, which cannot be changed."
                 )
-        self._worlds: VectorEnv | SupervisedEnv = self._make(target, settings, incidents)
+        self._worlds: VectorEnv | SupervisedEnv = target.training_batch(
+            settings.num_envs,
+            incidents,
+            credited=isinstance(settings, Preset) and settings.credit,
+            recorded=bool(self._plan.recording),
+        )
         self._stack.callback(self._worlds.close)
         envs: Envs = self._worlds
         target.require_exploration(*EXPLORING, envs)
@@ -106,27 +112,13 @@ class OnlineTrainee:
             require_fit(earlier, for_learning(envs), target, origin)
         if dataset := self._plan.recording:
             envs = self._recording = self._record(target, self._worlds, dataset)
-        if target.problem:
+        if target.reward_names:
             envs = self._terms = Terms(envs)
         if isinstance(settings, Stable):
             return self._stable(target, envs, settings, bool(earlier))
         if horizon := target.horizon(self._worlds):
             envs = self._staggered = Staggered(envs, horizon)
         return self._ppo(target, for_learning(envs), settings, earlier)
-
-    def _make(self, target: Target, settings: Preset | Stable, incidents: Folder) -> Any:
-        if not (target.scenario and isinstance(settings, Preset) and settings.credit):
-            make = target.make if self._plan.recording else target.batch
-            return make(settings.num_envs, incidents)
-        if "cluster" in target.supervision:
-            raise InputError(
-                "A replay that gives credit runs in this process. Leave out --cluster."
-            )
-        if self._plan.recording:
-            raise InputError(
-                "--record keeps a live task's rewards as they arrive. Add --set credit=false."
-            )
-        return target.scenario.batch(settings.num_envs, held_out=False, credited=True)
 
     def _record(self, target: Target, worlds: VectorEnv | SupervisedEnv, name: str) -> Recording:
         """A run adds only to the dataset that it began, which it knows by a mark of its own."""
@@ -172,7 +164,7 @@ class OnlineTrainee:
         from simduct.learn.algorithms.sb3.learner import StableLearner
 
         algorithm, origin = self._plan.algorithm, self._plan.origin
-        if target.problem and target.task.agents:
+        if target.agent_names:
             raise InputError(f"{target.name} has agents, which {algorithm} cannot train. Use ppo.")
         learner = StableLearner(algorithm, envs, settings, self._seed, self._device)
         if adopts and origin:
@@ -198,7 +190,7 @@ def _reached(recording: Recording) -> State:
 def _seen_columns(target: Target, preset: Preset) -> Array | None:
     if not preset.unseen:
         return None
-    observations = (Team(target.task).tasks[0] if target.task.agents else target.task).observations
+    observations = require_simulated(target).agent_task.observations
     for name in set(preset.unseen) - set(observations):
         raise InputError(f'unseen: there is no observation "{name}". {suggest(name, observations)}')
     if set(preset.unseen) == set(observations):

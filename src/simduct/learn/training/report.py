@@ -38,7 +38,7 @@ def run_sections(target: Target | None, folder: Path, record: Mapping[str, Any])
     except SimductError as error:
         shown = {title: [f"It could not be played: {error}"]}
     return {
-        "Learning": _learning(record, live=target.idle is not None),
+        "Learning": _learning(record, live=target.is_live),
         **shown,
         "Faults": fault_parts(record["faults"], folder / INCIDENTS),
         "Settings": [settings_table(settings)],

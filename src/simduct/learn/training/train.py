@@ -32,16 +32,13 @@ from simduct.learn.training.validation import Validation, is_clearly_worse, pass
 from simduct.learn.watching import film
 from simduct.policy import runs
 from simduct.policy.policy import Policy
-from simduct.policy.scripted import ScriptedPolicy
 from simduct.policy.seen import SEEN_UNTIL, latest
 from simduct.targets.changes import (
     differences,
-    digests_of,
-    present_wiring,
     require_alike,
     require_same_equations,
+    require_unedited,
 )
-from simduct.targets.provenance import require_unedited, wiring_of_target
 from simduct.targets.target import Target
 
 _CURVE_POINTS = 200
@@ -81,8 +78,8 @@ class History:
 def train(plan: Plan, folder: Path, manner: Manner | None = None) -> dict[str, Any]:
     """Returns the run's record, which is not "finished" if a signal stopped it."""
     manner, target, began = manner or Manner(), plan.target, time.time()
-    if target and target.problem and target.problem.scripted:
-        ScriptedPolicy(target.task, target.problem.scripted)  # Refuse it now, not after.
+    if target and target.has_scripted:
+        target.scripted_policy()  # Refuse a faulty controller now, and not after training.
     require_own_files(folder)
     with ExitStack() as stack:
         if resumed := manner.resume and (folder / runs.RECORD).exists():
@@ -90,7 +87,7 @@ def train(plan: Plan, folder: Path, manner: Manner | None = None) -> dict[str, A
         else:
             require_free(folder, manner.overwrite)
         saved = _last_checkpoint(folder) if resumed else None
-        digests = digests_of(target) if target else None
+        digests = target.resume_fingerprints() if target else None
         if saved and target and not plan.dataset:
             _adapt_to_changes(saved, digests, folder, target)
         with open_trainee(plan, folder / runs.INCIDENTS, saved and saved["trainee"]) as trainee:
@@ -113,8 +110,8 @@ def train(plan: Plan, folder: Path, manner: Manner | None = None) -> dict[str, A
                 careful = replace(run.judged_on, allow_exploration=False)  # No random play unasked.
                 scores = evaluate(careful, best, episodes, plan.seed, incidents, plan.budgets)
                 record["scores"] = {name: asdict(score) for name, score in scores.items()}
-            if target.scenario and not plan.dataset:
-                record["reference"] = target.scenario.reference(best)
+            if not plan.dataset and (reference := target.drift_reference(best)) is not None:
+                record["reference"] = reference
             runs.save_record(folder, record)
     return record
 
@@ -139,7 +136,7 @@ def _adapt_to_changes(
     require_same_equations(folder, changed, target)
     unknown = incomparable_parts(then, digests)
     # Release 0.1.0 took no fingerprint of an environment, and one of a task only as a whole.
-    if not (target.service or target.scenario or MODEL_KIND in then) and (changed or not then):
+    if not (target.is_live or MODEL_KIND in then) and (changed or not then):
         unknown += [part for part in digests or () if part not in (*then, MODEL_KIND)]
     require_unedited(unknown, str(folder), target)
     if changed and "buffer" in (learner := saved["trainee"]["learner"]):
@@ -304,7 +301,7 @@ class _Run:
             last.action_space,
             last.form,
         )
-        wiring = present_wiring(target) if (target := self._plan.target) else self._facts["wiring"]
+        wiring = target.wiring() if (target := self._plan.target) else self._facts["wiring"]
         runs.save_policy(self._folder / runs.LAST, last, wiring, self._facts[SEEN_UNTIL])
         runs.save_policy(self._folder / runs.BEST, best, wiring, self._facts[SEEN_UNTIL])
         runs.save_record(self._folder, self._record())
@@ -329,7 +326,7 @@ def _facts(plan: Plan, trainee: Trainee) -> dict[str, Any]:
         "uses_target": target is not None,
         "versions": versions("torch", *libraries),
         **runs.spaces_of(trainee.learner.policy()),
-        "wiring": target and wiring_of_target(target),
+        "wiring": target and target.local_wiring(),
         SEEN_UNTIL: plan.seen,
         SEARCHED: plan.searched,
     }
@@ -340,7 +337,7 @@ def _facts(plan: Plan, trainee: Trainee) -> dict[str, Any]:
             f'"{plan.dataset}" was recorded with other signals or limits than {target.name} has'
         )
         remedy = "Record it again, or leave the TARGET out"
-        require_alike(trainee.source.get("wiring"), present_wiring(target), subject, remedy)
+        require_alike(trainee.source.get("wiring"), target.wiring(), subject, remedy)
     return facts
 
 

@@ -31,8 +31,7 @@ from simduct.learn.tuning.space import Space, Span, described
 from simduct.learn.tuning.trials import MOST_AT_ONCE, Bench, benches
 from simduct.policy import runs
 from simduct.policy.seen import SEEN_UNTIL
-from simduct.targets.changes import digests_of
-from simduct.targets.provenance import require_unedited
+from simduct.targets.changes import require_unedited
 from simduct.workers.cluster import NodeError
 
 STUDY = "study.db"
@@ -203,7 +202,9 @@ def _create_study(search: Search, folder: Path) -> None:
                 storage=storage, study_name=STUDY_NAME, direction="maximize"
             )
             study.set_user_attr(STUDY_NAME, formats.SEARCH.stamp | _asked(search))
-            study.set_user_attr(_DIGESTS, search.plan.target and digests_of(search.plan.target))
+            study.set_user_attr(
+                _DIGESTS, search.plan.target and search.plan.target.resume_fingerprints()
+            )
         write_atomically(folder / STUDY, draft.read_bytes())
     remove_own(folder / SETTINGS, "settings")
 
@@ -236,16 +237,16 @@ def _require_same_task(search: Search, folder: Path, study: optuna.Study) -> Non
     """Trials are ranked by their returns, so here the rewards may not change either."""
     target = search.plan.target
     assert target
-    then, now = study.user_attrs.get(_DIGESTS), digests_of(target)
+    then, now = study.user_attrs.get(_DIGESTS), target.resume_fingerprints()
     if (parts := changed_parts(then, now)) and not target.allow_changed_task:
         raise InputError(
             f"The {' and the '.join(parts)} of {target.name} has changed since the search in "
             f"{folder} began, so its trials cannot be compared with new ones. Undo the change, "
             "choose another --out, or add --allow-changed-task."
         )
-    if not target.service:  # Release 0.1.0 kept no fingerprints with a search.
-        unknown = incomparable_parts(then, now) if then else ["code"] * bool(now)
-        require_unedited(unknown, f"The search in {folder}", target)
+    # Release 0.1.0 kept no fingerprints with a search.
+    unknown = incomparable_parts(then, now) if then else ["code"] * bool(now)
+    require_unedited(unknown, f"The search in {folder}", target)
     if then != now:
         study.set_user_attr(_DIGESTS, now)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,9 +18,6 @@ from simduct.live.definition.acting import Executor, Paper, Sandbox
 from simduct.live.definition.features import Ahead, Category, Feature
 from simduct.live.definition.outcomes import MOST_WAITING, ById, Outcome
 from simduct.live.definition.stream import Stream, may_be_known_ahead, text_fields
-
-if TYPE_CHECKING:
-    from simduct.live.scenario import Scenario
 
 LAST_STEP = "last_step"
 MOST_OBSERVED = 100_000  # Numbers.
@@ -106,12 +103,6 @@ class Task:
         self._check_signals()
         for name, outcome in self.outcomes.items():
             self._check_outcome(name, outcome)
-
-    def _scenario(self) -> "Scenario":
-        """How the commands play it. `learn`, which cannot import this package, calls it."""
-        from simduct.live.scenario import Scenario
-
-        return Scenario(self)
 
     def _check_kinds(self) -> None:
         mappings: dict[str, Any] = {"streams": Stream, "actions": Signal}
