@@ -59,7 +59,7 @@ def test_an_orphan_whose_parent_had_a_workers_id_is_not_its_child(monkeypatch):
     )
     monkeypatch.setattr(cleanup, "os", SimpleNamespace(getpgid=lambda pid: pid))
     monkeypatch.setattr(cleanup, "_is_alive", lambda _: True)
-    assert [each.pid for each in cleanup._family("ours", (), 0)] == [2, 3]
+    assert [each.pid for each in cleanup._find_processes("ours", (), 0)] == [2, 3]
 
 
 @pytest.mark.slow

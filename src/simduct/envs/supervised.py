@@ -1,4 +1,4 @@
-"""Anybody's Gymnasium environments in supervised workers, as a `VectorEnv`."""
+"""Runs any Gymnasium environments in supervised workers, as a `VectorEnv`."""
 
 import copy
 import functools
@@ -41,16 +41,21 @@ from simduct.workers.supervision import Supervision
 Step = tuple[Any, Floats, Flags, Flags, Infos]
 
 MOST_INSTANCES = 65_536
-_REFUSALS = 3  # Of a reset's options, the last from another seed, after which they are to blame.
-_LARGEST_KEPT = 8192  # Bytes of an observation in an incident.
-_NEIGHBOURS = (
+_MOST_REFUSALS = 3  # A reset's options are blamed after this many; the last has a new seed.
+_LARGEST_KEPT = 8192  # The most bytes of an observation that an incident keeps.
+_REPLAY_ADVICE = (
     "simduct: the other instances in that worker lose their episodes too, which count as faults. "
     "If the environment repeats from its seed, replay=True or --replay saves them."
 )
 
 
 class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
-    """What `simduct.supervise` returns. Without faults, it gives what `SyncVectorEnv` gives."""
+    """A batch of Gymnasium environments in worker processes, as `simduct.supervise` returns it.
+
+    Without faults, its results are those of Gymnasium's `SyncVectorEnv`. A crash, a hang, an
+    exception or a non-finite value truncates the episode of its instance, and `info["fault"]` names
+    the kind.
+    """
 
     def __init__(
         self,
@@ -70,7 +75,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         self._same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
         self._fault_log = fault_log
         self._timeouts = supervision.timeouts
-        self._advice = None if supervision.replay else _NEIGHBOURS
+        self._advice = None if supervision.replay else _REPLAY_ADVICE
         # The pool must not keep this alive, or a dropped batch would keep its workers for a while.
         report = functools.partial(_report, weakref.ref(self))
         self._pool = Pool(
@@ -84,11 +89,10 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         self.single_action_space = first.action_space
         self.observation_space = batch_space(first.observation_space, self.num_envs)
         self.action_space = batch_space(first.action_space, self.num_envs)
-        self._latest = ResultBuffer(
-            first.observation_space, self.num_envs
-        )  # Valid results, out of reach.
+        # A private copy of the last valid results, which no failing worker can overwrite.
+        self._latest = ResultBuffer(first.observation_space, self.num_envs)
         self._plain_actions = isinstance(first.action_space, ARRAY_SPACES)
-        self._everyone = range(self.num_envs)
+        self._all_indices = range(self.num_envs)
         self._resets = [0] * self.num_envs
         self._waiting: list[int] = []
         self._ready = False
@@ -109,7 +113,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         return self.get_attr("np_random_seed")
 
     def origins(self, indices: Sequence[int]) -> list[Infos]:
-        """What these instances' episodes began from: a seed, or else their generator's state."""
+        """Return what each instance's episode began from: a seed, or else a generator state."""
         starts = (self._pool.episode_log.episodes[index].start for index in indices)
         return [
             {"seed": start.seed} if start.seed is not None else {"rng": start.rng}
@@ -117,12 +121,12 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         ]
 
     def reset(self, *, seed: Seed = None, options: Infos | None = None) -> tuple[Any, Infos]:
-        """Start episodes: of all instances, or of those in `options["reset_mask"]`."""
+        """Start new episodes in all instances, or only in those of `options["reset_mask"]`."""
         self._owner.require()
-        seeds, chosen = list_seeds(seed, self.num_envs), list(self._everyone)
+        seeds, chosen = list_seeds(seed, self.num_envs), list(self._all_indices)
         if options is not None:
             pickled("The options", options)
-            options = copy.deepcopy(dict(options))  # They are kept.
+            options = copy.deepcopy(dict(options))  # The episode log keeps them.
             if "reset_mask" in options:
                 mask = read_mask(options.pop("reset_mask"), self.num_envs)
                 chosen = np.flatnonzero(mask).tolist()
@@ -133,33 +137,39 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         return self._latest.observations(), self._batched(infos.items())
 
     def step(self, actions: Any) -> Step:
+        """Step every instance, and return observations, rewards, both end flags and infos."""
         self._owner.require()
         if not self._ready:
             raise not_ready(self.closed)
         if (waiting := self._waiting) and self.autoreset_mode is AutoresetMode.DISABLED:
             raise reset_needed()
         actions, latest = self._packed(actions), self._latest
-        running = sorted(set(self._everyone).difference(waiting)) if waiting else None
+        running = sorted(set(self._all_indices).difference(waiting)) if waiting else None
         self._ready = False  # In case the step is interrupted, or the faults are too many.
         replies = self._pool.step(running, actions)
         if waiting or replies.answers or replies.failures:  # An episode's end is always an answer.
-            return self._conclude(running, replies)
+            return self._finish_step(running, replies)
         latest.take(self._pool.results, None)
         self._ready = True
         return latest.observations(), *latest.outcomes(), {}
 
     def render(self) -> tuple[Any, ...]:
+        """Return each instance's frame."""
         return self.call("render")
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Each instance's attribute, or what calling it with these arguments returns."""
-        return tuple(self.call_some(self._everyone, name, args, kwargs))
+        """Return each instance's attribute `name`, or the result of calling it if callable."""
+        return tuple(self.call_some(self._all_indices, name, args, kwargs))
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
+        """Return each instance's attribute `name`. As in Gymnasium, a method is called."""
         return self.call(name)
 
     def set_attr(self, name: str, values: Any) -> None:
-        """Set one value on all, or one from a list or tuple on each. It outlasts crashes."""
+        """Set an attribute on every instance, to one value or to its entry of a list or tuple.
+
+        The value is set again whenever an environment is made anew, as after a crash.
+        """
         if not isinstance(values, list | tuple):
             values = [values] * self.num_envs
         if len(values) != self.num_envs:
@@ -172,11 +182,13 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
     def call_some(
         self, indices: Sequence[int], name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> list[Any]:
+        """Do what `call` does, for the instances `indices` only."""
         if self.closed:
             raise not_ready(closed=True)
         return self._pool.call(indices, name, args, kwargs)
 
     def assign_some(self, name: str, values: Mapping[int, Any]) -> None:
+        """Do what `set_attr` does, for the instances whose indices are the keys of `values`."""
         if self.closed:
             raise not_ready(closed=True)
         self._pool.assign(name, values)
@@ -185,12 +197,12 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         self._ready = False
         self._pool.close()
 
-    def _conclude(self, running: list[int] | None, replies: Replies) -> Step:
-        """A step that has infos, endings, resets or faults."""
+    def _finish_step(self, running: list[int] | None, replies: Replies) -> Step:
+        """Build the result of a step that has infos, endings, resets or faults."""
         latest, waiting = self._latest, self._waiting
         infos = {index: outcome.info for index, outcome in replies.answers.items() if outcome.info}
         if replies.failures:
-            running = sorted(set(self._everyone).difference(waiting, replies.failures))
+            running = sorted(set(self._all_indices).difference(waiting, replies.failures))
         latest.take(self._pool.results, running)
         for index, failure in sorted(replies.failures.items()):
             latest.rewards[index], latest.terminated[index], latest.truncated[index] = 0, 0, 1
@@ -205,7 +217,8 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
             for index in ended:
                 info, failed = infos.pop(index, {}), index in replies.failures
                 final = latest.observation(index) if failed else replies.answers[index].final
-                shown = {"fault": info["fault"]} if _tells_of_fault(info) else {}  # Kept in sight.
+                # The fault stays visible at the top level, beside the new episode's info.
+                shown = {"fault": info["fault"]} if _reports_fault(info) else {}
                 entries.append((index, {**shown, "final_obs": final, "final_info": info}))
             infos |= self._start(dict.fromkeys(ended, EpisodeStart()))
         else:
@@ -215,7 +228,10 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         return latest.observations(), rewards, terminated, truncated, batched
 
     def _start(self, starts: Mapping[int, EpisodeStart]) -> dict[int, Infos]:
-        """Reset instances. One that faults gets the same start once more, and then others."""
+        """Reset instances until each succeeds, and return their infos.
+
+        An instance that faults gets the same start once more, and after that new ones.
+        """
         infos: dict[int, Infos] = {}
         attempts, tries = dict(starts), 0
         refusals = Counter[int]()
@@ -229,7 +245,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
             for index, failure in sorted(replies.failures.items()):
                 options = starts[index].options
                 refusals[index] += bool(options) and failure.bad_input
-                if refusals[index] == _REFUSALS:
+                if refusals[index] == _MOST_REFUSALS:
                     raise InputError(
                         f"Instance {index} refuses the options {options!r:.200} of reset:\n"
                         f"{failure.account}"
@@ -242,7 +258,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         return dict(sorted(infos.items()))
 
     def _packed(self, actions: Any) -> Actions:
-        """A copy from which each instance gets just what `SyncVectorEnv` would hand it."""
+        """Return a copy of the actions that gives each instance just what `SyncVectorEnv` would."""
         packed: Actions
         plain = self._plain_actions and type(actions) is np.ndarray
         if plain and actions.ndim and actions.dtype.kind in "biuf":
@@ -258,14 +274,15 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         return packed
 
     def _batched(self, entries: Iterable[tuple[int, Infos]], faults: bool = False) -> Infos:
-        """In the order of the instances, because an entry's first value fixes its type."""
+        """Merge infos in the order of the instances, since a key's first value fixes its type."""
         infos: Infos = {}
         for index, info in sorted(entries, key=lambda entry: entry[0]):
             if info:
-                infos = self._add_info(infos, _making_way(info) if faults else info, index)
+                infos = self._add_info(infos, _without_own_fault(info) if faults else info, index)
         return infos
 
     def _record(self, index: int, failure: Failure, operation: str = "step") -> None:
+        """Count a failure in the fault log, and have the pool prepare the instance to go on."""
         log, episode, step = (
             self._fault_log,
             self._resets[index],
@@ -316,16 +333,24 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
 def _report(
     owner: "weakref.ref[SupervisedEnv]", index: int, operation: str, failure: Failure
 ) -> None:
+    """Pass a fault that the pool reports to the batch, if that still exists."""
     if (envs := owner()) and hasattr(envs, "_pool"):  # While it starts, any failure raises anyway.
         envs._record(index, failure, operation)
 
 
-def _tells_of_fault(info: Infos) -> bool:
-    """Whether it is a worker's fault, or one that a simduct environment in a worker reports."""
+def _reports_fault(info: Infos) -> bool:
+    """Return whether an info names a fault: a worker's, or one of a simduct environment in it."""
     return isinstance(kind := info.get("fault"), str) and kind in FAULTS[1:]
 
 
-def _making_way(info: Infos) -> Infos:
-    """Without an environment's own "fault", whose type would not share an array with ours."""
+def _without_own_fault(info: Infos) -> Infos:
+    """Return an info without the environment's own "fault", unless that is a string.
+
+    A value of another type could not share an array with the kinds of fault.
+    """
     kept = {key: each for key, each in info.items() if key != "fault" or isinstance(each, str)}
-    return kept | {"final_info": _making_way(kept["final_info"])} if "final_info" in kept else kept
+    return (
+        kept | {"final_info": _without_own_fault(kept["final_info"])}
+        if "final_info" in kept
+        else kept
+    )

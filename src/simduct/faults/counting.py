@@ -13,18 +13,24 @@ from simduct.faults.failure import FAULTS, Failure
 from simduct.faults.incidents import Incident, save_incident
 
 FAULT_LIMIT = 20
-MOST_INCIDENTS = 100  # Of each kind, so that a flood of one cannot hide another.
+MOST_INCIDENTS = 100  # Saved for each kind of fault, so that a flood of one cannot hide another.
 LONG_EPISODE = 1000  # Steps. An episode that got this far was mostly sound, however it ended.
 
 _MOST_WARNINGS = 3
 
 
 class FaultLog:
-    """The faults of one batch. It raises once `limit` episodes of an instance fault in a row.
+    """Counts the faults of one batch, logs the first few, and saves incidents in `folder`.
+
+    It raises `FaultError` once `limit` episodes of one instance have faulted in a row.
 
     Attributes:
+        counts: The number of faults of each kind.
+        files: The incident files that have been written.
         target: The TARGET and the name of its model, where a command knows them.
-        last: The last fault that was looked into.
+        last: The latest incident that was built. Only faults that are logged, saved or fatal get
+            one.
+        replayable: Whether messages may suggest `simduct replay`.
     """
 
     def __init__(self, limit: int, folder: Path | None) -> None:
@@ -41,9 +47,10 @@ class FaultLog:
     def add(
         self, index: int, episode: int, step: int, kind: str, investigate: Callable[[], Incident]
     ) -> int:
-        """Record a fault in the `episode`-th episode that an instance has ever begun.
+        """Record a fault, and return how many of the instance's episodes have now faulted in a row.
 
-        Returns how many of its episodes have now faulted in a row.
+        `episode` counts all episodes that the instance has ever begun. `investigate` builds the
+        incident, and is called only if that is needed.
         """
         self.counts[kind] += 1
         self._added[kind] += 1
@@ -73,7 +80,10 @@ class FaultLog:
         return streak
 
     def add_bystander(self, index: int, episode: int, step: int, failure: Failure) -> None:
-        """Record an episode that another's fault cut. If it was short, it breaks no streak."""
+        """Record an episode that was cut short by another instance's fault.
+
+        A short episode proves nothing, so it does not end the instance's own streak of faults.
+        """
         self.counts[failure.kind] += not failure.counted
         last, streak = self._streaks.get(index, (episode, 0))
         if last == episode - 1 and step < LONG_EPISODE // 10:
@@ -97,23 +107,27 @@ class FaultLog:
 
 
 class ReportsFaults:
-    """What every environment of simduct tells of its faults."""
+    """The properties by which every environment of simduct reports its faults."""
 
     _fault_log: FaultLog
 
     @property
     def faults(self) -> Counter[str]:
-        """How many faults of each kind there have been, those of retried resets included."""
+        """The number of faults of each kind so far, including those of resets that were retried."""
         return self._fault_log.counts.copy()
 
     @property
     def incidents(self) -> list[Path]:
-        """The incident files that it has written."""
+        """The incident files that this environment has written."""
         return list(self._fault_log.files)
 
 
 def faulted(infos: Mapping[str, Any]) -> Flags | np.bool_:
-    """Which instances of a batch faulted in a step. Somebody's own key "fault" does not count."""
+    """Return which instances of a batch faulted in a step, given the step's `infos`.
+
+    An environment's own entry "fault" does not count. If no fault is reported, the result may be a
+    single False.
+    """
     kinds = infos.get("fault")
     if not isinstance(kinds, np.ndarray) or kinds.dtype != object:
         return np.False_
@@ -121,13 +135,13 @@ def faulted(infos: Mapping[str, Any]) -> Flags | np.bool_:
 
 
 def outside_region(infos: Mapping[str, Any]) -> Flags | np.bool_:
-    """Which instances of a batch used their model outside its region in a step."""
+    """Return which instances of a batch used a surrogate model outside its region in a step."""
     flags = infos.get("outside")
     return flags if isinstance(flags, np.ndarray) and flags.dtype == np.bool_ else np.False_
 
 
 def last_incident(env: ReportsFaults) -> Incident | None:
-    """Of its first few faults, or of the one that made it give up."""
+    """Return the latest incident that an environment built, as `FaultLog.last` describes."""
     return env._fault_log.last
 
 

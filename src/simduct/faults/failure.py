@@ -8,15 +8,17 @@ FAULTS = ("", "diverged", "error", "crash", "timeout")
 
 @dataclass(frozen=True)
 class Failure:
-    """Why an instance has no answer.
+    """The reason why an instance has no result for a request.
 
     Attributes:
         kind: "crash", "timeout", "error" or "diverged".
-        log: What its worker wrote last.
-        signal: What was not finite.
-        bystander: It did nothing wrong, but shared a worker with one that did.
-        counted: It has been reported already, and only its episode remains to be cut.
-        bad_input: What it raised is for the user to correct; or, in a reset, may be.
+        cause: A sentence or a traceback that says what happened.
+        log: The last lines that the instance's worker printed.
+        signal: The name of the value that was not finite.
+        bystander: Whether the instance did nothing wrong, but shared a worker with one that did.
+        counted: Whether the fault has been reported already, so that only the episode remains to be
+            cut.
+        bad_input: Whether the exception is the user's to correct. In a reset, it only may be.
     """
 
     kind: str
@@ -29,4 +31,5 @@ class Failure:
 
     @property
     def account(self) -> str:
+        """The cause followed by the worker's last output, for use in a message."""
         return self.cause + f"\nThe worker's last output:\n{self.log}" * bool(self.log)

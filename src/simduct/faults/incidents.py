@@ -1,4 +1,4 @@
-"""The file that a fault leaves: JSON that says what happened, and how to make it happen again."""
+"""Writes and reads incidents: JSON files that say what a fault was and how to reproduce it."""
 
 import contextlib
 import dataclasses
@@ -23,6 +23,7 @@ from simduct.io.ownership import remove_own
 from simduct.io.tagged_json import Unknown, from_plain, to_plain
 
 Folder: TypeAlias = str | os.PathLike[str] | bool
+"""The option `incidents`: a folder, True for the default one, or False to keep none."""
 
 MOST_BYTES = 2 * 10**6
 MOST_FILES = 500
@@ -34,24 +35,26 @@ _NAME = re.compile(r"\d{8}-\d{6}-[a-z]+-[0-9a-f]{8}\.json")
 
 @dataclass(kw_only=True)
 class Incident:
-    """A fault. It is of a task on a model, or of somebody's Gymnasium environment.
+    """The record of one fault, in a task on a model or in any Gymnasium environment.
 
     Attributes:
         step: The step of the episode that faulted, counted from 1; or 0 for its reset.
         operation: "step", which includes step 0; or "call" or "close", after that step.
-        signal: The first one that was not finite, or past its sanity bound.
-        target, model: What finds the environment again, as a command's TARGET and --model do.
+        signal: The first signal that was not finite, or was past its sanity bound.
+        target, model: The names that find the environment again, as a command's TARGET and --model
+            do.
         spec: Gymnasium's own recipe for the environment, if that is all that is known.
         seed, episode, rng, options: What the episode began from. A task's options are the start
             values that were chosen, in the model's units.
-        attributes: What `set_attr` had set by then: each value, and how many wrappers deep.
+        attributes: What `set_attr` had set before the episode: each value, and how many wrappers
+            deep.
         events: Later assignments and calls, each as (steps before it, "assign" or "call", what).
         snapshot: The state from which `actions` go on, if they do not begin with the episode.
-        units: The model's unit for each signal in `options` and `snapshot`. Release 0.1.0 left
-            this out.
+        units: The model's unit for each signal in `options` and `snapshot`. Release 0.1.0 left this
+            out.
         actions: What the agent sent, up to and including the step that faulted.
-        signals: A task's at the fault, in its units; or the last valid observation.
-        log: What the simulator printed last.
+        signals: A task's signals at the fault, in its units; or else the last valid observation.
+        log: The last lines that the simulator printed.
     """
 
     kind: str
@@ -80,16 +83,19 @@ class Incident:
 
     @classmethod
     def of(cls, failure: Failure, **rest: Any) -> "Incident":
+        """Return the incident of a failure. `rest` gives the fields that a failure lacks."""
         told = {part: getattr(failure, part) for part in ("kind", "cause", "signal", "log")}
         return cls(**told, **rest)
 
     @property
     def moment(self) -> str:
+        """When the fault happened, as a phrase such as "step 3" or "a call after the reset"."""
         step = f"step {self.step}" if self.step else "the reset"
         return f"a {self.operation} after {step}" if self.operation in ("call", "close") else step
 
     @property
     def account(self) -> str:
+        """The kind, place, cause and last output of the fault, for use in a message."""
         episode = f" of episode {self.episode}" * (self.episode is not None)
         seed = f" of seed {self.seed}" * (self.seed is not None)
         gap = "\n" if self.cause.startswith("Traceback") else " "
@@ -104,7 +110,7 @@ class Incident:
 
 
 def read_folder(incidents: Folder | None) -> Path | None:
-    """The folder that the argument `incidents` means."""
+    """Return the folder that the option `incidents` stands for, or None if none are kept."""
     if incidents is True:
         incidents = os.environ.get("SIMDUCT_INCIDENT_DIR") or "simduct-incidents"
     if not incidents:
@@ -115,7 +121,11 @@ def read_folder(incidents: Folder | None) -> Path | None:
 
 
 def save_incident(folder: Path, incident: Incident) -> Path:
-    """Write a new file, and delete the oldest incidents that are past the folder's limit."""
+    """Write an incident to a new file in `folder`, and return the file.
+
+    An incident that is too large loses its earlier actions, and then all its data. The oldest
+    incidents are deleted once the folder holds more than `MOST_FILES`.
+    """
     now = datetime.datetime.now(datetime.UTC)
     stamp = formats.INCIDENT.stamp | {"time": now.isoformat()}
     full = dataclasses.replace(
@@ -146,6 +156,7 @@ def save_incident(folder: Path, incident: Incident) -> Path:
 
 
 def load_incident(file: Path) -> Incident:
+    """Read an incident file. Raises `InputError` if it is missing or damaged."""
     if not file.is_file():
         problem = f"{file} is a folder" if file.is_dir() else f"There is no file {file}"
         raise InputError(f"{problem}. Give one of the .json files that faults leave.")
@@ -165,5 +176,6 @@ def load_incident(file: Path) -> Incident:
 
 
 def _classes(hint: Any) -> tuple[Any, ...]:
+    """Return the classes that `isinstance` can test for a field's type annotation."""
     options = typing.get_args(hint) if isinstance(hint, type(int | None)) else (hint,)
     return tuple(typing.get_origin(option) or option for option in options)

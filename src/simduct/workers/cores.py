@@ -1,4 +1,4 @@
-"""How much of the machine this process may use, and how much processes do."""
+"""Measures the cores that this process may use, and the memory that processes occupy."""
 
 import contextlib
 from collections.abc import Iterable
@@ -9,14 +9,14 @@ MOST_THREADS = 1024
 
 
 def usable_cores() -> int:
-    """Its physical cores, or as many as this process is confined to."""
+    """Return the number of physical cores, or of the CPUs that this process may use if fewer."""
     process, physical = psutil.Process(), psutil.cpu_count(logical=False) or psutil.cpu_count() or 1
     allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else physical
     return int(min(allowed, physical))
 
 
 def resident_megabytes(processes: Iterable[psutil.Process]) -> float:
-    """One that has ended counts as nothing."""
+    """Return the total resident memory of these processes. One that has ended counts as 0."""
     total = 0
     for process in processes:
         with contextlib.suppress(psutil.Error):

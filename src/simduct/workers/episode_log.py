@@ -1,37 +1,36 @@
-"""What has been done to each instance, so that it can be done again in a new process."""
+"""Records what has been done to each instance, so that it can be repeated in a new process."""
 
 import hashlib
 import itertools
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from simduct.core.values import Array
-from simduct.workers.messages import EpisodeStart, Script
+from simduct.workers.messages import Attributes, EpisodeStart, ReplayScript
 
 Actions = Array | Sequence[bytes]
-Attributes = Mapping[str, tuple[bytes, int]]
-"""By name: the pickled name and value, and how many wrappers deep they were set."""
+"""The actions of one step of the batch: for each instance, a row of an array or a pickle."""
 
 MOST_BYTES = 256 * 10**6
 _MOST_EVENT_BYTES = 10**7  # In one episode.
-_TIDY_EVERY = 64  # Steps.
+_TRIM_EVERY = 64  # Steps.
 
 
 @dataclass
-class Episode:
-    """An instance's present episode.
+class EpisodeRecord:
+    """How an instance's present episode began, and what it has been asked besides steps.
 
     Attributes:
-        start: With the seed or the generator's state that it began from.
-        began: The steps that the batch had taken by then.
-        attributes: The assignments that had been made by then.
-        digest: Of the reset. None if that has not succeeded.
-        sequel: The generator's state at the end, or wherever the next reset will find it, if known.
-        spoilt: It has faulted, or replaying it has failed.
+        start: Its reset, with the seed or the generator state that it began from.
+        began: How many steps the batch had taken at that reset.
+        attributes: The assignments that had been made before that reset.
+        digest: The checksum of the reset's result. It is None unless the reset has succeeded.
+        events: The calls and assignments since the reset, as in `ReplayScript`.
+        overflowed: Whether there were more events than can be kept, which rules out a replay.
     """
 
     start: EpisodeStart
@@ -40,15 +39,19 @@ class Episode:
     digest: int | None = None
     events: list[tuple[int, str, bytes]] = field(default_factory=list)
     event_bytes: int = 0
-    sequel: object = None
-    spoilt: bool = False
+    overflowed: bool = False
 
 
 class EpisodeLog:
-    """All instances share one record of the batch's steps: an episode is the end of that."""
+    """The present episodes of a batch, from which replays and incidents are made.
+
+    All instances share one list of the batch's steps, and each episode is the tail of that list. It
+    keeps at most `most_steps` steps and about `MOST_BYTES` bytes. Episodes can be replayed only if
+    `checked` is true, which means that the steps come with digests.
+    """
 
     def __init__(self, count: int, most_steps: int, attributes: Attributes, checked: bool) -> None:
-        self.episodes = [Episode(EpisodeStart(), 0, attributes) for _ in range(count)]
+        self.episodes = [EpisodeRecord(EpisodeStart(), 0, attributes) for _ in range(count)]
         self.attributes = [attributes] * count
         self._checked = checked
         self._most_steps = most_steps
@@ -56,12 +59,18 @@ class EpisodeLog:
         self._taken = 0
 
     def begin(self, index: int, start: EpisodeStart) -> None:
-        self.episodes[index] = Episode(start, self._taken, self.attributes[index])
+        """Start the record of a new episode for an instance."""
+        self.episodes[index] = EpisodeRecord(start, self._taken, self.attributes[index])
+
+    def confirm_reset(self, index: int, digest: int) -> None:
+        """Record that the reset of an instance's episode succeeded, and its result's digest."""
+        self.episodes[index].digest = digest
 
     def add_step(self, actions: Actions, digests: Array | None) -> None:
+        """Record a step of the batch, and now and then drop the steps that are too old."""
         self._steps.append((actions, digests))
         self._taken += 1
-        if self._taken % _TIDY_EVERY == 0:
+        if self._taken % _TRIM_EVERY == 0:
             size = actions.nbytes if isinstance(actions, np.ndarray) else sum(map(len, actions))
             affordable = MOST_BYTES // (size + 8 * len(actions))
             needed = self._taken - min(episode.began for episode in self.episodes)
@@ -69,43 +78,46 @@ class EpisodeLog:
                 self._steps.popleft()
 
     def add_event(self, index: int, operation: str, argument: bytes) -> None:
+        """Record a call or an assignment at the present step of an instance's episode."""
         episode = self.episodes[index]
         episode.event_bytes += len(argument)
         if len(episode.events) < self._most_steps and episode.event_bytes <= _MOST_EVENT_BYTES:
             episode.events.append((self.length(index), operation, argument))
         else:
-            episode.spoilt = True
+            episode.overflowed = True
 
     def assign(self, index: int, name: str, argument: bytes, depth: int) -> None:
+        """Record an assignment, both as an event and for every later opening of the instance."""
         others = {key: value for key, value in self.attributes[index].items() if key != name}
         self.attributes[index] = {**others, name: (argument, depth)}
         self.add_event(index, "assign", argument)
 
     def length(self, index: int) -> int:
+        """Return how many steps an instance's present episode has taken."""
         return self._taken - self.episodes[index].began
 
     def actions(self, index: int) -> Sequence[Any]:
-        """The episode's actions as `Arguments`; only the last ones if it has grown too long."""
-        return [actions[index] for actions, _ in self._own(index)]
+        """Return the episode's actions, as rows or pickles. A long episode has only its last."""
+        return [actions[index] for actions, _ in self._episode_steps(index)]
 
-    def script(self, index: int) -> Script | None:
-        """The whole episode, if it can be replayed."""
+    def script(self, index: int) -> ReplayScript | None:
+        """Return the request that replays the episode, or None if the record is not complete."""
         episode = self.episodes[index]
-        if not self._checked or episode.spoilt or episode.digest is None:
+        if not self._checked or episode.overflowed or episode.digest is None:
             return None
-        if len(steps := self._own(index)) < self.length(index):
+        if len(steps := self._episode_steps(index)) < self.length(index):
             return None
         digests = [int(digests[index]) for _, digests in steps if digests is not None]
-        return Script(
+        return ReplayScript(
             episode.start, self.actions(index), [episode.digest, *digests], episode.events
         )
 
     def fresh_seed(self, index: int) -> int:
-        """A seed that follows from the episode's start, so that a run with faults repeats too."""
+        """Return a new seed derived from the episode's start, so that a faulty run repeats."""
         start = self.episodes[index].start
         words = repr((start.seed, start.rng)).encode()
         return int.from_bytes(hashlib.blake2b(words, digest_size=4).digest()) >> 1
 
-    def _own(self, index: int) -> list[tuple[Actions, Array | None]]:
+    def _episode_steps(self, index: int) -> list[tuple[Actions, Array | None]]:
         count = min(self.length(index), self._most_steps)
         return list(itertools.islice(reversed(self._steps), count))[::-1]

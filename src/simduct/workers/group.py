@@ -1,181 +1,199 @@
-"""The workers of one batch: which holds which instance, and when one is replaced."""
+"""Decides which worker holds which instance, and when a worker is replaced."""
 
 import bisect
 import weakref
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from time import sleep
 
 from simduct.core.errors import FaultError
 from simduct.io.forks import Owner
+from simduct.workers.instance_state import InstanceState, Worker
 from simduct.workers.messages import Arguments, Replies, write_request
 from simduct.workers.parent_context import ParentContext
 from simduct.workers.process.affinity import allowed_cpus
 from simduct.workers.process.launcher import Launcher
-from simduct.workers.process.worker import Worker as LocalWorker
-from simduct.workers.ray.remote_worker import Outpost, Outposts
+from simduct.workers.process.worker import LocalWorker
+from simduct.workers.ray.remote_worker import RemoteWorkerFactory
 from simduct.workers.supervision import Supervision
 from simduct.workers.transport import mailbox, sharing
-
-Worker = LocalWorker | Outpost
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 1.0  # Seconds.
 
 
 class WorkerGroup:
-    """Instances are dealt into `size` groups, each of which has one worker that takes new ones.
+    """The workers of one batch.
 
-    With `outposts`, the workers are on a cluster.
+    The instances are divided among `size` slots. Each slot has one worker that accepts new
+    instances, and may have retiring ones whose instances are finishing their episodes. With
+    `remote`, the workers are on a cluster.
 
     Attributes:
-        homes: The worker of each instance that is open.
+        results_file: The shared file into which all workers write their results.
     """
 
     def __init__(
-        self, context: ParentContext, size: int, supervision: Supervision, outposts: Outposts | None
+        self,
+        states: Sequence[InstanceState],
+        context: ParentContext,
+        size: int,
+        supervision: Supervision,
+        remote: RemoteWorkerFactory | None,
     ) -> None:
-        self.homes: dict[int, Worker] = {}
+        self._states = states
         self.results_file = sharing.shared_file()
         self._count, self._size = context.count, size
         self._supervision = supervision
-        self._context, self._outposts = context, outposts
+        self._context, self._remote = context, remote
         cpus = allowed_cpus()
         self._cpus = cpus if size > 1 and size == len(cpus) else [None] * size
-        self._eager = mailbox.USABLE and size <= len(cpus)
+        self._spin = mailbox.USABLE and size <= len(cpus)
         self._seen: set[str] | None = set() if supervision.terse else None
         self._launcher = Launcher()
-        self._groups: dict[Worker, int] = {}
-        self._deaths: Counter[int] = Counter()  # In each group, since its last reset or step.
+        self._slots: dict[Worker, int] = {}
+        self._deaths: Counter[int] = Counter()  # In each slot, since its last reset or step.
         self._pause = 0.0
         self._owner = Owner("This batch of workers")
         weakref.finalize(self, self.results_file.close)
-        weakref.finalize(self, _dismiss, self._groups, self._launcher, self._owner)
+        weakref.finalize(self, _stop_workers, self._slots, self._launcher, self._owner)
 
     def ask(self, operation: str, indices: Iterable[int] | None, arguments: Arguments) -> Replies:
-        """Have all workers serve these open instances at once. None stands for all of them."""
+        """Send a request for these open instances to all their workers at once, and await it.
+
+        If `indices` is None, the request is for every open instance.
+        """
         self._owner.require()
         if indices is None:
-            shares = {worker: worker.members for worker in self._groups if worker.members}
+            shares = {worker: worker.members for worker in self._slots if worker.members}
         else:
             shares = {}
             for index in indices:
-                shares.setdefault(self.homes[index], []).append(index)
+                holder = self._states[index].worker
+                assert holder, f"Instance {index} is not open."
+                shares.setdefault(holder, []).append(index)
         replies = Replies()
         try:
             for worker, share in shares.items():
                 worker.send(operation, share, write_request(operation, share, arguments))
             for worker in shares:
                 if not worker.receive(replies):
-                    self._mourn(worker)
+                    self._forget_dead(worker)
                 elif self._deaths and operation in ("reset", "step"):
-                    del self._deaths[self._groups[worker]]
+                    del self._deaths[self._slots[worker]]
         except BaseException:  # Ctrl-C. Answers that are under way would meet the next request.
             self.stop()
             raise
         return replies
 
-    def house(self, indices: Collection[int]) -> None:
-        """Give each of these instances a worker to be opened in, after the back-off that is due."""
+    def place(self, indices: Collection[int]) -> None:
+        """Give each of these instances a worker to be opened in, after any back-off that is due."""
         self._owner.require()
         if self._pause:
             sleep(self._pause)
         self._pause = 0.0
-        takers = {group: worker for worker, group in self._groups.items() if not worker.retiring}
+        accepting = {slot: worker for worker, slot in self._slots.items() if not worker.retiring}
         for index in indices:
-            if (group := self._group(index)) not in takers:
-                takers[group] = self._hire(group)
-                self._groups[takers[group]] = group
-            self.homes[index] = takers[group]
-            bisect.insort(takers[group].members, index)
+            if (slot := self._slot_of(index)) not in accepting:
+                accepting[slot] = self._start_worker(slot)
+                self._slots[accepting[slot]] = slot
+            self._states[index].open(accepting[slot])
+            bisect.insort(accepting[slot].members, index)
 
-    def evict(self, indices: Iterable[int]) -> None:
-        """Forget instances that have been closed, and let go of retiring workers that are empty."""
+    def release(self, indices: Iterable[int]) -> None:
+        """Take closed instances off their workers, and end the retiring workers that are empty."""
         self._owner.require()
         for index in indices:
-            if worker := self.homes.pop(index, None):
+            if worker := self._states[index].worker:
                 worker.members.remove(index)
-                del worker.episodes[index]
-        leaving = [worker for worker in self._groups if worker.retiring and not worker.members]
+                self._states[index].close()
+        leaving = [worker for worker in self._slots if worker.retiring and not worker.members]
         for worker in leaving:
-            worker.hang_up()
+            worker.request_exit()
         for worker in leaving:
             worker.await_exit()
-            del self._groups[worker]
-            worker.bury()
+            del self._slots[worker]
+            worker.dispose()
 
-    def movers(self, indices: Collection[int]) -> list[int]:
-        """Those of these instances, which are about to be reset, that must change workers first."""
-        supervision = self._supervision
-        homes = {index: self.homes[index] for index in indices if index in self.homes}
+    def due_to_move(self, indices: Collection[int]) -> list[int]:
+        """Return those of these instances that must change workers before their coming reset.
+
+        This is also where a worker begins to retire, once it passes its limit of episodes or
+        memory.
+        """
+        supervision, states = self._supervision, self._states
+        workers = {index: worker for index in indices if (worker := states[index].worker)}
         if episodes := supervision.recycle_episodes:
-            for index, worker in homes.items():
-                worker.retiring |= worker.episodes[index] >= episodes
-        if supervision.weighs:
-            for worker in {worker for index, worker in homes.items() if worker.episodes[index]}:
+            for index, worker in workers.items():
+                worker.retiring |= states[index].episodes_on_worker >= episodes
+        if supervision.watches_memory:
+            for worker in {each for i, each in workers.items() if states[i].episodes_on_worker}:
                 now = worker.megabytes()
-                worker.first_weight = worker.first_weight or now
-                worker.retiring |= supervision.outgrown(worker.first_weight, now)
-        return [index for index, worker in homes.items() if worker.retiring]
-
-    def count_episode(self, index: int) -> None:
-        if home := self.homes.get(index):
-            home.episodes[index] += 1
+                worker.first_megabytes = worker.first_megabytes or now
+                worker.retiring |= supervision.exceeds_memory(worker.first_megabytes, now)
+        return [index for index, worker in workers.items() if worker.retiring]
 
     def retire(self, index: int) -> None:
-        """Replace the workers of an instance's group, without cutting any episode short."""
-        for worker, group in self._groups.items():
-            worker.retiring |= group == self._group(index)
-        self.evict(())
+        """Replace the workers of an instance's slot, without cutting any episode short."""
+        for worker, slot in self._slots.items():
+            worker.retiring |= slot == self._slot_of(index)
+        self.release(())
 
     def back_off(self, streak: int) -> None:
-        """Wait before the next opening: not after one failure, and twice as long for each more."""
+        """Delay the next opening after `streak` failures in a row.
+
+        There is no delay after one failure. From the second on, it doubles with each.
+        """
         if streak > 1:
             pause = min(_FIRST_PAUSE * 2 ** min(streak - 2, 30), _LONGEST_PAUSE)
             self._pause = max(self._pause, pause)
 
     def stop(self) -> None:
-        """End every process. The crew can be used again afterwards."""
-        self.homes.clear()
-        _dismiss(self._groups, self._launcher, self._owner)
+        """End every process. The group can be used again afterwards."""
+        for state in self._states:
+            if state.worker:
+                state.close()
+        _stop_workers(self._slots, self._launcher, self._owner)
 
-    def _group(self, index: int) -> int:
+    def _slot_of(self, index: int) -> int:
         return index * self._size // self._count
 
-    def _hire(self, group: int) -> Worker:
-        if self._outposts:
-            return self._outposts.hire(self.results_file, self._seen)
+    def _start_worker(self, slot: int) -> Worker:
+        if self._remote:
+            return self._remote.start_worker(self.results_file, self._seen)
         try:
             return LocalWorker(
                 self._launcher,
                 self._context,
                 self.results_file,
-                self._cpus[group],
-                self._eager,
+                self._cpus[slot],
+                self._spin,
                 self._seen,
             )
         except OSError as error:
             self.stop()
             raise FaultError(f"A worker cannot be started: {error}. Try fewer workers.") from None
 
-    def _mourn(self, worker: Worker) -> None:
-        group = self._groups.pop(worker)
+    def _forget_dead(self, worker: Worker) -> None:
+        """Record that a worker has died, which closes all its instances."""
+        slot = self._slots.pop(worker)
         for index in worker.members:
-            del self.homes[index]
-        self._deaths[group] += 1
-        self.back_off(self._deaths[group])
+            self._states[index].close()
+        self._deaths[slot] += 1
+        self.back_off(self._deaths[slot])
 
 
-def _dismiss(workers: dict[Worker, int], launcher: Launcher, owner: Owner) -> None:
+def _stop_workers(workers: dict[Worker, int], launcher: Launcher, owner: Owner) -> None:
+    """Ask all workers to exit, wait for them, and then end whatever is left of their processes."""
     if not owner.is_here:  # A forked child leaves the workers to its parent.
         return
     leaving = list(workers)
     workers.clear()
     try:
         for worker in leaving:
-            worker.hang_up()
+            worker.request_exit()
         for worker in leaving:
             worker.await_exit()
     finally:  # A second Ctrl-C skips the waiting.
         launcher.close([worker.pid for worker in leaving])
         for worker in leaving:
-            worker.bury(sweep=False)
+            worker.dispose(end_descendants=False)

@@ -1,49 +1,51 @@
-"""Makes instances, moves them to new workers, and brings back those that are lost."""
+"""Opens and closes a pool's instances, and restores those that are lost by replaying them."""
 
 import pickle
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 
 from simduct.core.errors import FaultError, InputError, log
 from simduct.faults.failure import Failure
-from simduct.workers.episode_log import Attributes, EpisodeLog
+from simduct.workers.episode_log import EpisodeLog
 from simduct.workers.group import WorkerGroup
-from simduct.workers.messages import Arguments, Description, Replies
+from simduct.workers.instance_state import InstanceStates
+from simduct.workers.messages import Arguments, Attributes, EnvDescription, Replies
 from simduct.workers.pickling import pickled
 
 Factory = Callable[[], gymnasium.Env[Any, Any]]
+"""A function that makes one environment. It is pickled, and called in a worker."""
+
 Report = Callable[[int, str, Failure], None]
-"""Is told of an instance's fault in an operation that returns no failures. It may raise."""
+"""A callback for a fault that cannot be returned: index, operation and failure. It may raise."""
 
 _NOTHING = pickle.dumps(None)
 _RAISED = ("error", "timeout")  # A simulator on a wire raises its own timeouts.
 _INTERRUPTED = Failure("crash", "its worker was stopped by an interruption.", bystander=True)
 
 
-class Roster:
-    """An instance can be in two kinds of trouble, which are independent of whether it is open.
+class Instances:
+    """The instances of one pool, with the operations that open, close and restore them.
 
     Attributes:
-        lost: Its episode is gone, and its next step must fail, unless a replay brings that back.
-        adrift: Its generator is not where its next reset needs it: it is new, or has faulted.
+        descriptions: What each environment said about itself when it was last opened.
     """
 
     def __init__(
         self,
         factories: Sequence[Factory],
-        crew: WorkerGroup,
+        states: InstanceStates,
+        workers: WorkerGroup,
         episode_log: EpisodeLog,
         report: Report,
     ) -> None:
         distinct = {id(factory): factory for factory in factories}
         contents = {key: pickled("The environment", each) for key, each in distinct.items()}
         self._factories = [contents[id(factory)] for factory in factories]
-        self._workers, self._episode_log, self._report = crew, episode_log, report
-        self.lost: dict[int, Failure] = {}
-        self.adrift: set[int] = set()
-        self.descriptions: dict[int, Description] = {}
+        self._episode_log, self._report = episode_log, report
+        self._states, self._workers = states, workers
+        self.descriptions: dict[int, EnvDescription] = {}
 
     def start(self) -> None:
         """Open every instance for the first time, or raise."""
@@ -51,31 +53,50 @@ class Roster:
             index, failure = min(failures.items())
             kind = InputError if failure.bad_input else FaultError
             raise kind(f"Instance {index} could not be started: {failure.account}")
-        self.adrift.clear()
         for index, description in self.descriptions.items():
-            self._episode_log.episodes[index].sequel = description.rng
+            self._states[index].start(description.rng)
 
     def ask(self, operation: str, indices: Iterable[int] | None, arguments: Arguments) -> Replies:
+        """Send a request to the workers, and mark the bystanders of any that dies as lost."""
         try:
             replies = self._workers.ask(operation, indices, arguments)
         except BaseException:
-            self.lost = dict.fromkeys(range(len(self._factories)), _INTERRUPTED)
+            self.lose(dict.fromkeys(range(len(self._states)), _INTERRUPTED))
             raise
-        if replies.orphans:
-            self.lost = replies.orphans | self.lost
+        if replies.bystanders:
+            self.lose(
+                {i: each for i, each in replies.bystanders.items() if i not in self._states.lost}
+            )
         return replies
 
+    def lose(self, failures: Mapping[int, Failure]) -> None:
+        """Mark these instances as lost, each with the failure that its next step will return."""
+        for index, failure in failures.items():
+            self._states[index].lose(failure)
+
+    def take_losses(self, indices: Iterable[int]) -> dict[int, Failure]:
+        """Return the failure of each of these instances that is lost, which then no longer is."""
+        return {
+            index: self._states[index].take_loss()
+            for index in indices
+            if index in self._states.lost
+        }
+
     def opened(self, indices: Iterable[int]) -> list[int]:
-        return [index for index in indices if index in self._workers.homes]
+        """Return those of these instances that a worker holds."""
+        return [index for index in indices if self._states[index].worker]
 
     def open(
         self, indices: Iterable[int], attributes: Mapping[int, Attributes] | None = None
     ) -> dict[int, Failure]:
-        """Open those that are not open. One whose neighbour kills their worker stays closed."""
-        if not (closed := [index for index in indices if index not in self._workers.homes]):
+        """Open those of these instances that are closed, and return the failures.
+
+        An instance stays closed, with no failure here, if another one kills their worker.
+        Each gets its `attributes`, or by default all that have been assigned to it so far.
+        """
+        if not (closed := [index for index in indices if not self._states[index].worker]):
             return {}
-        self._workers.house(closed)
-        self.adrift.update(closed)
+        self._workers.place(closed)
         own = self._episode_log.attributes if attributes is None else attributes
         requests = {index: pickle.dumps((self._factories[index], own[index])) for index in closed}
         replies = self.ask("open", closed, requests)
@@ -88,55 +109,56 @@ class Roster:
         return replies.failures
 
     def close(self, indices: Iterable[int]) -> None:
+        """Close those of these instances that are open, and report any fault in doing so."""
         if closing := self.opened(indices):
             failures = self.ask("close", closing, dict.fromkeys(closing, _NOTHING)).failures
-            self._workers.evict(closing)
+            self._workers.release(closing)
             for index, failure in failures.items():
                 self._report(index, "close", failure)
 
-    def recall(self, indices: Iterable[int]) -> None:
-        """Note where these instances' generators stand, so that a successor could go on there."""
-        if sound := [index for index in self.opened(indices) if index not in self.adrift]:
-            replies = self.ask("recall", sound, dict.fromkeys(sound, _NOTHING))
+    def save_rngs(self, indices: Iterable[int]) -> None:
+        """Fetch these instances' generator states, from which new environments can go on."""
+        if chosen := [index for index in indices if self._states[index].rng_in_place]:
+            replies = self.ask("get_rng", chosen, dict.fromkeys(chosen, _NOTHING))
             for index, rng in replies.answers.items():
-                self._episode_log.episodes[index].sequel = rng
-            self.lost |= replies.failures
+                self._states[index].note_rng(rng)
+            self.lose(replies.failures)
 
-    def spoil(self, failures: Mapping[int, Failure]) -> None:
+    def fail(self, failures: Mapping[int, Failure]) -> None:
         """End these instances' episodes. One that raised is closed, as anything may be wrong."""
         for index in failures:
-            episode = self._episode_log.episodes[index]
-            episode.spoilt, episode.sequel = True, None
-            self.adrift.add(index)
-            self.lost.pop(index, None)
+            self._states[index].fail()
         self.close(index for index, failure in failures.items() if failure.kind in _RAISED)
 
     def restore(self, indices: Iterable[int]) -> None:
-        """Replay the episodes of lost bystanders. Those that come out the same are lost no more."""
-        episodes = self._episode_log.episodes
-        scripts = {i: self._episode_log.script(i) for i in indices if self.lost[i].bystander}
-        requests = {i: pickled("The episode", script) for i, script in scripts.items() if script}
+        """Replay the episodes of the lost bystanders among these instances, where that is possible.
+
+        An instance whose replay gives the recorded results again is no longer lost.
+        """
+        states, episodes = self._states, self._episode_log.episodes
+        requests = {
+            index: pickled("The episode", script)
+            for index in indices
+            if (loss := states[index].loss) and loss.bystander and states[index].replayable
+            if (script := self._episode_log.script(index))
+        }
         while requests:
             failures = self.open(requests, {i: episodes[i].attributes for i in requests})
             replies = self.ask("replay", ready := self.opened(requests), requests)
             failures |= replies.failures
-            self.lost |= failures
-            for index in {*ready, *failures} - replies.orphans.keys():
+            self.lose(failures)
+            for index in {*ready, *failures} - replies.bystanders.keys():
                 del requests[index]
                 if index in replies.answers:
                     _warn_of_mismatch(index, replies.answers[index])
                 if index in failures or index in replies.answers:
-                    episodes[index].spoilt = True
+                    states[index].fail_replay()
                 else:
-                    del self.lost[index]
-                    self.adrift.discard(index)
-
-    def move(self, indices: Collection[int]) -> None:
-        """Close those instances whose workers are retiring, before a reset opens them elsewhere."""
-        self.close(self._workers.movers(indices))
+                    states[index].restore()
 
 
-def _mismatch(first: Description, other: Description) -> str | None:
+def _mismatch(first: EnvDescription, other: EnvDescription) -> str | None:
+    """Return how an environment's spaces differ from those of the first one, if they do."""
     for kind in ("observation_space", "action_space"):
         ours, theirs = getattr(first, kind), getattr(other, kind)
         # A space of the user's own need not define equality.

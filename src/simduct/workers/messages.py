@@ -1,4 +1,4 @@
-"""What the parent and a worker say to each other.
+"""The requests that the parent sends to a worker, and the replies that come back.
 
 A request is an operation, the instances that it is for, and an argument for each. The worker sends
 a message at once for each instance that fails, so that a later crash cannot hide it, and then one
@@ -24,20 +24,26 @@ DEADLINES = {
     "replay": "reset",
     "call": "reset",
     "assign": "reset",
-    "recall": "step",
+    "get_rng": "step",
     "close": "close",
 }
 """Each operation, and the timeout that it falls under."""
 
-_HEADING = 8  # Bytes that give its length.
+_HEADER_SIZE = 8  # The bytes that give the length of a request's header.
 _SENT_WHOLE = 1 << 15  # Bytes. A smaller array is quicker to send to every worker than to divide.
 
 Arguments: TypeAlias = Array | Sequence[bytes] | Mapping[int, bytes]
-"""For each instance, a row of an array or a pickle."""
+"""The arguments of a request: for each instance, a row of an array or a pickle."""
+
+Attributes: TypeAlias = Mapping[str, tuple[bytes, int]]
+"""Assignments by attribute name: the pickled name and value, and how many wrappers deep it went."""
 
 
-class Description(NamedTuple):
-    """The answer to "open". `spec` is JSON from which Gymnasium can make the environment again."""
+class EnvDescription(NamedTuple):
+    """The answer to "open": an environment's spaces, metadata and generator state.
+
+    `spec` is JSON from which Gymnasium can make the environment again, if there is such a recipe.
+    """
 
     observation_space: gymnasium.Space[Any]
     action_space: gymnasium.Space[Any]
@@ -48,20 +54,22 @@ class Description(NamedTuple):
 
 
 class EpisodeStart(NamedTuple):
-    """The argument of "reset". If there is an `rng`, the environment's is first set to it."""
+    """The argument of "reset". If `rng` is given, the generator is first set to that state."""
 
     seed: int | None = None
     options: dict[str, Any] | None = None
     rng: Any = None
 
 
-class Outcome(NamedTuple):
-    """What the board cannot hold of a reset or a step. Most steps have none.
+class StepExtras(NamedTuple):
+    """The parts of a reset's or step's result that do not fit the `ResultBuffer`.
+
+    Most steps have none, and then send no answer.
 
     Attributes:
         objects: The parts of the observation that are not arrays.
         rng: The generator's state after an episode's last step.
-        final: That step's observation, as the environment returned it.
+        final: The observation of an episode's last step, as the environment returned it.
     """
 
     info: dict[str, Any]
@@ -70,11 +78,11 @@ class Outcome(NamedTuple):
     final: Any = None
 
 
-class Script(NamedTuple):
-    """The argument of "replay": an episode so far.
+class ReplayScript(NamedTuple):
+    """The argument of "replay": everything that has been done in an episode so far.
 
     Attributes:
-        digests: Of the reset, and then of each step.
+        digests: The checksums of the results of the reset and of each step.
         events: Each call and assignment, as (steps before it, operation, pickled argument).
     """
 
@@ -91,14 +99,21 @@ class Raised(NamedTuple):
 
 
 class Replies:
-    """What came of a request. `orphans` are all other instances of the workers that died."""
+    """The results of one request, by the index of the instance.
+
+    Attributes:
+        answers: What the instances that succeeded returned, unless that was None.
+        failures: Why the instances that faulted have no answer.
+        bystanders: A failure for each other instance of the workers that died, asked or not.
+    """
 
     def __init__(self) -> None:
         self.answers: dict[int, Any] = {}
         self.failures: dict[int, Failure] = {}
-        self.orphans: dict[int, Failure] = {}
+        self.bystanders: dict[int, Failure] = {}
 
     def take(self, answers: Mapping[int, bytes]) -> None:
+        """Unpickle a worker's answers. One that cannot be unpickled becomes a failure."""
         for index, content in answers.items():
             try:
                 self.answers[index] = unpickled(content)
@@ -106,41 +121,46 @@ class Replies:
                 cause = f"what the environment returned cannot be unpickled: {error!r}"
                 self.failures[index] = Failure("error", cause)
 
-    def blame(self, culprit: int, failure: Failure, members: Sequence[int]) -> None:
-        """For the death of the worker that held `members`."""
+    def record_death(self, culprit: int, failure: Failure, members: Sequence[int]) -> None:
+        """Record that the worker which held `members` died while it was serving `culprit`."""
         self.failures.setdefault(culprit, failure)
         cause = f"it shared a worker with instance {culprit}: {failure.cause}"
         for index in set(members) - set(self.failures):
-            self.orphans[index] = Failure(failure.kind, cause, bystander=True)
+            self.bystanders[index] = Failure(failure.kind, cause, bystander=True)
 
-    def absorb(self, other: "Replies") -> None:
+    def merge(self, other: "Replies") -> None:
+        """Add the answers and failures of another request, but not its bystanders."""
         self.answers |= other.answers
         self.failures |= other.failures
 
 
 def write_request(operation: str, indices: Sequence[int], arguments: Arguments) -> bytes:
-    """A heading, and then the arguments. From step to step, only those change."""
+    """Encode a request as a header followed by the arguments.
+
+    Only the arguments change from step to step, so the header is cached.
+    """
     if not isinstance(arguments, np.ndarray):
         own = pickle.dumps([arguments[index] for index in indices])
-        return _write_heading(operation, tuple(indices), None, None) + own
+        return _write_header(operation, tuple(indices), None, None) + own
     if arguments.nbytes > _SENT_WHOLE:
         return write_request(operation, indices, {i: pickle.dumps(arguments[i]) for i in indices})
-    heading = _write_heading(operation, tuple(indices), arguments.shape, arguments.dtype)
-    return heading + arguments.tobytes()
+    header = _write_header(operation, tuple(indices), arguments.shape, arguments.dtype)
+    return header + arguments.tobytes()
 
 
 def read_request(message: bytes) -> tuple[str, Sequence[int], Array | dict[int, bytes]]:
-    end = _HEADING + int.from_bytes(message[:_HEADING])
-    operation, indices, shape, dtype = _read_heading(message[_HEADING:end])
+    """Decode a request into its operation, its instances and their arguments."""
+    end = _HEADER_SIZE + int.from_bytes(message[:_HEADER_SIZE])
+    operation, indices, shape, dtype = _read_header(message[_HEADER_SIZE:end])
     if shape is None:
         return operation, indices, dict(zip(indices, pickle.loads(message[end:]), strict=True))
     return operation, indices, np.ndarray(shape, dtype, bytearray(message[end:]))
 
 
 @functools.lru_cache(256)
-def _write_heading(*parts: Any) -> bytes:
+def _write_header(*parts: Any) -> bytes:
     content = pickle.dumps(parts)
-    return len(content).to_bytes(_HEADING) + content
+    return len(content).to_bytes(_HEADER_SIZE) + content
 
 
-_read_heading = functools.lru_cache(16)(pickle.loads)
+_read_header = functools.lru_cache(16)(pickle.loads)

@@ -1,4 +1,4 @@
-"""What a new process needs in order to make environments as its parent would."""
+"""Captures what a new process needs in order to make environments as its parent would."""
 
 import contextlib
 import dataclasses
@@ -24,7 +24,7 @@ from simduct.workers.pickling import pickled
 
 
 def user_modules() -> dict[str, str]:
-    """The file of each loaded module that is not installed."""
+    """Return the file of each loaded module that is not installed, by the module's name."""
     files = {
         name: object.__getattribute__(module, "__dict__").get("__file__")  # Wakes no lazy module.
         for name, module in sys.modules.copy().items()
@@ -36,7 +36,7 @@ def user_modules() -> dict[str, str]:
 
 
 def user_sources() -> dict[str, bytes]:
-    """The present text of each loaded module that is neither installed nor simduct's own."""
+    """Return the present text of each loaded module that is neither installed nor simduct's."""
     files = {n: f for n, f in user_modules().items() if n.partition(".")[0] != "simduct"}
     return {name: text for name, file in files.items() if (text := _read(file)) is not None}
 
@@ -50,19 +50,19 @@ def _read(file: str) -> bytes | None:
 
 @functools.cache  # Each incident asks it of thousands of modules.
 def is_users_file(file: str) -> bool:
-    """Whether it is a Python file that is neither Python's own nor an installed library's."""
+    """Return whether this is a Python file outside the standard library and installed packages."""
     standard = os.path.normcase(sysconfig.get_path("stdlib"))
     is_library = os.path.normcase(file).startswith(standard) or is_installed(file)
     return file.endswith(".py") and not is_library
 
 
 def registry(pack: Callable[[EnvSpec], object] = lambda spec: spec) -> list[bytes]:
-    """Gymnasium's. `pack` gives what to pickle in place of an entry."""
+    """Return the entries of Gymnasium's registry, each pickled after `pack` is applied to it."""
     return [content for spec in gymnasium.registry.values() for content in _portable(spec, pack)]
 
 
 def _portable(spec: EnvSpec, pack: Callable[[EnvSpec], object]) -> Iterator[bytes]:
-    """Nothing for an entry that cannot be pickled: it is probably not the one that is needed."""
+    """Yield a registry entry's pickle, or nothing if it has none: it is probably not needed."""
     with contextlib.suppress(Exception):
         if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
             creator: Any = load_env_creator(spec.entry_point)  # A worker has another main module.
@@ -72,12 +72,13 @@ def _portable(spec: EnvSpec, pack: Callable[[EnvSpec], object]) -> Iterator[byte
 
 @dataclass(frozen=True)
 class ParentContext:
-    """The batch's settings, and the parent's surroundings at the time when it was made.
+    """A batch's settings, and the parent's modules and registry when the batch was made.
 
     Attributes:
-        count: The instances in the whole batch.
-        checked: Whether steps get a digest.
-        finals: Whether an episode's last observation is also sent as it is.
+        count: The number of instances in the whole batch.
+        timeouts: The seconds that one instance may take for each kind of work.
+        checked: Whether each result gets a digest, by which a replay is verified.
+        finals: Whether an episode's last observation is also sent as the environment returned it.
         sources: The text of the user's modules, so that a later edit reaches no worker.
     """
 
@@ -91,9 +92,10 @@ class ParentContext:
     registry: list[bytes] = field(default_factory=registry)
 
     def unpack(self) -> None:
+        """Give this process the parent's arguments, importable modules and Gymnasium registry."""
         sys.argv[:] = self.argv
-        sys.meta_path.insert(0, _EditedFiles(self.modules, self.sources))
-        sys.meta_path.append(_KnownFiles(self.modules))
+        sys.meta_path.insert(0, _EditedModuleFinder(self.modules, self.sources))
+        sys.meta_path.append(_PathModuleFinder(self.modules))
         # A package registers its environments again when it is imported here.
         warnings.filterwarnings("ignore", ".*Overriding environment")
         for content in self.registry:
@@ -102,7 +104,7 @@ class ParentContext:
                 gymnasium.registry[spec.id] = spec
 
 
-class _EditedFiles:
+class _EditedModuleFinder:
     """Finds modules whose files have changed since the batch was made, and loads the earlier text.
 
     Otherwise a worker that replaces a crashed one would run other code than the rest of its batch.
@@ -115,11 +117,11 @@ class _EditedFiles:
         file, source = self._files.get(name), self._sources.get(name)
         if file is None or source is None or _read(file) == source:
             return None
-        loader = _EarlierText(name, file, source)
+        loader = _SavedSourceLoader(name, file, source)
         return importlib.util.spec_from_file_location(name, file, loader=loader)
 
 
-class _EarlierText(SourceFileLoader):
+class _SavedSourceLoader(SourceFileLoader):
     def __init__(self, name: str, file: str, source: bytes) -> None:
         super().__init__(name, file)
         self._source = source
@@ -128,7 +130,7 @@ class _EarlierText(SourceFileLoader):
         return self.source_to_code(self._source, self.path)
 
 
-class _KnownFiles:
+class _PathModuleFinder:
     """Finds modules that the parent loaded by their path, as it does a command's TARGET."""
 
     def __init__(self, files: Mapping[str, str]) -> None:

@@ -14,7 +14,7 @@ _FILLS_CLASS = "_class_setstate"  # The function by which cloudpickle fills in a
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """cloudpickle leaves out the file that a script's code is from, which a traceback needs."""
+    """A cloudpickle pickler that keeps the file name of a script's code, for tracebacks."""
 
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, types.CodeType):
@@ -23,6 +23,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def pickled(what: str, value: object) -> bytes:
+    """Pickle `value` for another process, or raise an `InputError` that calls it `what`."""
     try:
         _Pickler(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
         return stream.getvalue()
@@ -36,8 +37,11 @@ def pickled(what: str, value: object) -> bytes:
 
 
 def pickled_answer(answer: object) -> bytes:
-    """Plain pickle is several times as quick. Only in a worker does it refuse all that it must:
-    in the parent, it would send a class of the main script by its name."""
+    """Pickle a worker's answer, with plain pickle where that works, as it is much faster.
+
+    Use this only in a worker. In the parent, plain pickle would not refuse a class of the main
+    script, but send it by a name that no worker can import.
+    """
     try:
         return pickle.dumps(answer, pickle.HIGHEST_PROTOCOL)
     except Exception:
@@ -45,7 +49,7 @@ def pickled_answer(answer: object) -> bytes:
 
 
 def unpickled(argument: Any) -> Any:
-    """One of `Arguments`, or anything else that was `pickled`, as it was given."""
+    """Return the value of a pickle. Anything else, such as an array's row, is passed through."""
     if type(argument) is not bytes:
         return argument
     if _FILLS_CLASS.encode() in argument:
@@ -54,7 +58,7 @@ def unpickled(argument: Any) -> Any:
 
 
 class Unpickler(pickle.Unpickler):
-    """Keeps cloudpickle from overwriting a script's class with the copy that it brings."""
+    """An unpickler that keeps cloudpickle from overwriting a script's class with a copy of it."""
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)

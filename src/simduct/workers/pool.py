@@ -1,39 +1,43 @@
-"""Resets, steps and calls environments in workers, whatever happens to those."""
+"""Resets, steps and calls a batch of environments in workers, and recovers when a worker dies."""
 
-import dataclasses
 import pickle
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from simduct.core.errors import FaultError
 from simduct.core.values import Array
 from simduct.workers.cores import usable_cores
-from simduct.workers.episode_log import Actions, Attributes, EpisodeLog
+from simduct.workers.episode_log import Actions, EpisodeLog
 from simduct.workers.group import WorkerGroup
-from simduct.workers.instances import Factory, Report, Roster
-from simduct.workers.messages import EpisodeStart, Outcome, Raised, Replies
+from simduct.workers.instance_state import InstanceStates
+from simduct.workers.instances import Factory, Instances, Report
+from simduct.workers.messages import Attributes, EpisodeStart, Raised, Replies, StepExtras
 from simduct.workers.parent_context import ParentContext
 from simduct.workers.pickling import pickled, unpickled
 from simduct.workers.ray.driver import join
-from simduct.workers.ray.remote_worker import Outposts
+from simduct.workers.ray.remote_worker import RemoteWorkerFactory
 from simduct.workers.results import ResultBuffer
 from simduct.workers.supervision import Supervision
 
-_NEW_WORKER_EVERY = 5  # Faults of one instance in a row.
+_NEW_WORKER_EVERY = 5  # An instance gets a new worker after this many faults in a row.
 
 
 class Pool:
-    """Opens every instance, or raises. Failures of resets and steps are returned; others reported.
+    """A batch of environments in supervised workers. Making one opens every instance, or raises.
 
-    An instance whose worker dies is lost until it is next needed. It is then restored if it can
-    be, and otherwise fails its step as a bystander.
+    The failures of resets and steps are returned, and those of other operations go to `report`.
+    When a worker dies, its other instances are lost until they are next needed. Each is then
+    restored by a replay if possible, and otherwise fails its step as a bystander.
 
     Args:
-        finals: Whether an episode's last `Outcome` has its observation.
+        fault_limit: How often workers may die during one reset.
+        finals: Whether the `StepExtras` of an episode's last step hold its observation.
         attributes: What to set on every instance when it is made.
 
     Attributes:
-        board: Right after a reset or a step, the results of the instances that did not fail.
+        results: Right after a reset or a step, the results of the instances that did not fail.
+        episode_log: The start and the actions of each instance's present episode.
+        descriptions: The spaces and metadata of each environment.
     """
 
     def __init__(
@@ -48,23 +52,26 @@ class Pool:
     ) -> None:
         count = len(factories)
         self._replay, self._limit, self._report = bool(supervision.replay), fault_limit, report
-        self._everyone = range(count)
+        self._all_indices = range(count)
         context = ParentContext(count, supervision.timeouts, self._replay, finals)
         if supervision.cluster:
-            cores, outposts = join(supervision.cluster), Outposts(context, factories)
-            factories = outposts.factories
+            cores, remote = join(supervision.cluster), RemoteWorkerFactory(context, factories)
+            factories = remote.factories
         else:
-            cores, outposts = usable_cores(), None
+            cores, remote = usable_cores(), None
+        self._states = InstanceStates(count)
         self._workers = WorkerGroup(
-            context, min(count, supervision.workers or cores), supervision, outposts
+            self._states, context, min(count, supervision.workers or cores), supervision, remote
         )
         self.episode_log = EpisodeLog(
             count, supervision.replay_steps, attributes or {}, self._replay
         )
         try:
-            self._roster = Roster(factories, self._workers, self.episode_log, report)
-            self._roster.start()
-            self.descriptions = self._roster.descriptions
+            self._instances = Instances(
+                factories, self._states, self._workers, self.episode_log, report
+            )
+            self._instances.start()
+            self.descriptions = self._instances.descriptions
             self.results = ResultBuffer(
                 self.descriptions[0].observation_space, count, self._workers.results_file
             )
@@ -74,94 +81,113 @@ class Pool:
 
     @property
     def outputs(self) -> Array:
-        """The board's observations, for instances whose observation is one array."""
+        """The batch's latest observations, for environments whose observation is one array."""
         return self.results.columns[()]
 
     def reset(self, starts: Mapping[int, EpisodeStart]) -> Replies:
-        """Each answer is an `Outcome`. A failed instance must be reset again."""
-        roster, episodes, done = self._roster, self.episode_log.episodes, Replies()
+        """Reset these instances. Each answer is a `StepExtras`.
+
+        An instance that fails must be reset again. Raises `FaultError` if workers die more often
+        than the fault limit allows.
+        """
+        instances, states, done = self._instances, self._states, Replies()
         due: dict[int, EpisodeStart] = {}
-        drawing = [i for i, start in starts.items() if start.seed is None and start.rng is None]
-        if cut_short := [index for index in drawing if episodes[index].sequel is None]:
-            roster.recall(cut_short)
-            roster.restore(i for i in cut_short if i in roster.lost and episodes[i].sequel is None)
-            roster.recall(index for index in cut_short if episodes[index].sequel is None)
-        roster.move(starts)
+        self._find_next_rngs(i for i, s in starts.items() if s.seed is None and s.rng is None)
+        instances.close(self._workers.due_to_move(starts))
         todo = list(starts)
         for _ in range(self._limit + 1):  # Each further round is due to a worker's death.
-            lost = {index: roster.lost.pop(index) for index in todo if index in roster.lost}
+            lost = instances.take_losses(todo)
             done.failures |= {index: each for index, each in lost.items() if not each.bystander}
-            done.failures |= roster.open(index for index in todo if index not in done.failures)
-            due |= {index: self._aimed(index, starts[index]) for index in todo}
-            ready = roster.opened(index for index in todo if index not in done.failures)
+            done.failures |= instances.open(index for index in todo if index not in done.failures)
+            due |= {index: self._reset_request(index, starts[index]) for index in todo}
+            ready = instances.opened(index for index in todo if index not in done.failures)
             requests = {index: pickled("The options", (*due[index],)) for index in ready}
-            done.absorb(roster.ask("reset", ready, requests))
+            done.merge(instances.ask("reset", ready, requests))
             if not (todo := [i for i in todo if i not in done.answers and i not in done.failures]):
                 break
         for index, start in due.items():
-            known = episodes[index].sequel if start.seed is None else None
-            self.episode_log.begin(
-                index, EpisodeStart(start.seed, start.options, start.rng or known)
-            )
-        for index, outcome in self._outcomes(done).items():
-            episodes[index].digest = int(self.results.digests[index])
-            roster.adrift.discard(index)
-            self._workers.count_episode(index)
-            self.results.objects[index] = outcome.objects
-        roster.spoil(done.failures)
+            known = states[index].next_rng if start.seed is None else None
+            self.episode_log.begin(index, start._replace(rng=start.rng or known))
+            states[index].begin_episode(succeeded=index in done.answers)
+        for index, extras in self._unpack_answers(done).items():
+            self.episode_log.confirm_reset(index, int(self.results.digests[index]))
+            self.results.objects[index] = extras.objects
+        instances.fail(done.failures)
         if todo:
-            raise self._giving_up(done)
+            raise self._too_many_deaths(done)
         return done
 
     def step(self, indices: Collection[int] | None, actions: Actions) -> Replies:
-        """Step these instances, or all. `actions` has one for each of the batch, and is kept."""
-        asked = self._everyone if indices is None else indices
-        if self._roster.lost:
-            done = self._step_anew(Replies(), asked, actions)
-        elif (done := self._roster.ask("step", indices, actions)).orphans:
-            self._step_anew(done, [index for index in asked if index in done.orphans], actions)
+        """Step these instances, or all of them if `indices` is None.
+
+        `actions` has an entry for every instance of the batch. It goes into the episode log without
+        being copied, so the caller must not change it afterwards.
+        """
+        asked = self._all_indices if indices is None else indices
+        if self._states.lost:
+            done = self._step_with_recovery(Replies(), asked, actions)
+        elif (done := self._instances.ask("step", indices, actions)).bystanders:
+            self._step_with_recovery(
+                done, [index for index in asked if index in done.bystanders], actions
+            )
         self.episode_log.add_step(actions, self.results.digests.copy() if self._replay else None)
         if done.answers:
-            for index, outcome in self._outcomes(done).items():
-                self.results.objects[index] = outcome.objects
-                self.episode_log.episodes[index].sequel = outcome.rng
+            for index, extras in self._unpack_answers(done).items():
+                self.results.objects[index] = extras.objects
+                self._states[index].note_rng(extras.rng)
         if done.failures:
-            self._roster.spoil(done.failures)
+            self._instances.fail(done.failures)
         return done
 
     def call(self, indices: Sequence[int], name: str, *request: Any) -> list[Any]:
-        """`request` is the arguments and the keywords. An exception is raised here again."""
+        """Return each instance's attribute `name`, or the result of calling it if it is a method.
+
+        `request` is the positional arguments and the keywords. An exception that the method raises
+        is raised again here.
+        """
         argument, rendering = pickled("The arguments", (name, *request)), name == "render"
-        answers = self._insist("call", dict.fromkeys(indices, argument), rendering=rendering)
+        answers = self._ask_until_answered(
+            "call", dict.fromkeys(indices, argument), rendering=rendering
+        )
         called = [i for i, each in answers.items() if not isinstance(each, Raised) and each[1]]
         for index in () if rendering else called:
             self.episode_log.add_event(index, "call", argument)
-        self._keep_up(called)
+        self._refresh_rngs(called)
         _raise_first(answers)
         return [unpickled(answers[index][0]) for index in indices]
 
     def assign(self, name: str, values: Mapping[int, Any]) -> None:
-        """Set an attribute, now and whenever the instance is opened anew."""
+        """Set an attribute on these instances, now and whenever one is opened again."""
         arguments = {index: pickled("The value", (name, each)) for index, each in values.items()}
-        answers = self._insist("assign", arguments, rendering=False)
+        answers = self._ask_until_answered("assign", arguments, rendering=False)
         for index, depth in answers.items():
             if not isinstance(depth, Raised):
                 self.episode_log.assign(index, name, arguments[index], depth)
-        self._keep_up(answers)
+        self._refresh_rngs(answers)
         _raise_first(answers)
 
     def notify(self, indices: Sequence[int], name: str) -> None:
-        """Call a method of those that are open, once and whatever comes of it."""
-        if ready := self._roster.opened(indices):
+        """Call a method once on those of these instances that are open, and ignore its result.
+
+        A fault is not retried. It makes the instance lost, and so shows at its next reset or step.
+        """
+        if ready := self._instances.opened(indices):
             request = dict.fromkeys(ready, pickle.dumps((name, (), {})))
-            self._roster.lost |= self._roster.ask("call", ready, request).failures
+            self._instances.lose(self._instances.ask("call", ready, request).failures)
 
     def reopen(self, indices: Sequence[int]) -> None:
-        """Now, and not at their next reset, which will also be the one to report a failure."""
-        self._roster.open(indices)
+        """Open closed instances now, instead of at their next reset.
+
+        A failure is not reported here; it is left for that reset to meet.
+        """
+        self._instances.open(indices)
 
     def recover(self, index: int, streak: int) -> None:
-        """Take stronger measures the more episodes of an instance have faulted in a row."""
+        """Prepare an instance to go on after `streak` of its episodes have faulted in a row.
+
+        From the second fault on, its environment is made anew after a growing pause. After every
+        fifth, its worker is replaced too.
+        """
         self._workers.back_off(streak)
         if streak > 1:
             self.close_instance(index)
@@ -170,43 +196,58 @@ class Pool:
 
     def close_instance(self, index: int) -> None:
         """Close an instance whose episode is over. Its next reset makes it anew."""
-        self._roster.close([index])
+        self._instances.close([index])
 
     def last_output(self, index: int) -> str:
-        return home.output.tail() if (home := self._workers.homes.get(index)) else ""
+        """Return the last lines that an instance's worker printed, or "" if it has no worker."""
+        return worker.output.tail() if (worker := self._states[index].worker) else ""
 
     def close(self) -> None:
+        """End every worker, and release the shared memory."""
         self._workers.stop()
         self._workers.results_file.close()
-        vars(self).pop("board", None)
+        vars(self).pop("results", None)
 
-    def _outcomes(self, done: Replies) -> dict[int, Outcome]:
-        """They travel as plain tuples, which take a third of the time to pickle."""
-        done.answers = {index: Outcome(*answer) for index, answer in done.answers.items()}
+    def _unpack_answers(self, done: Replies) -> dict[int, StepExtras]:
+        """Turn the answers into `StepExtras`, in place, and return them.
+
+        They travel as plain tuples, which take a third of the time to pickle.
+        """
+        done.answers = {index: StepExtras(*answer) for index, answer in done.answers.items()}
         return done.answers
 
-    def _step_anew(self, done: Replies, todo: Collection[int], actions: Actions) -> Replies:
-        """Step instances of which some are lost, again and again while workers die over it."""
-        roster = self._roster
+    def _step_with_recovery(
+        self, done: Replies, todo: Collection[int], actions: Actions
+    ) -> Replies:
+        """Restore the lost instances of `todo` and step them all, again whenever a worker dies."""
+        instances = self._instances
         while todo:
-            roster.restore([index for index in todo if index in roster.lost])
-            done.failures |= {i: roster.lost.pop(i) for i in todo if i in roster.lost}
+            instances.restore(todo)
+            done.failures |= instances.take_losses(todo)
             todo = [index for index in todo if index not in done.failures]
-            done.absorb(replies := roster.ask("step", todo, actions))
-            todo = [index for index in todo if index in replies.orphans]
+            done.merge(replies := instances.ask("step", todo, actions))
+            todo = [index for index in todo if index in replies.bystanders]
         return done
 
-    def _aimed(self, index: int, start: EpisodeStart) -> EpisodeStart:
-        """What makes an instance that is adrift begin the episode that is due, or a new one."""
-        adrift = index in self._roster.adrift or index not in self._workers.homes
-        if not adrift or start.seed is not None or start.rng is not None:
+    def _reset_request(self, index: int, start: EpisodeStart) -> EpisodeStart:
+        """Return the request that resets an instance, given what the caller asked for.
+
+        A reset without a seed continues the environment's generator. If the environment is new or
+        has faulted, the request carries the saved generator state instead, or else a fresh seed.
+        """
+        state = self._states[index]
+        if state.rng_in_place or start.seed is not None or start.rng is not None:
             return start
-        if (sequel := self.episode_log.episodes[index].sequel) is not None:
-            return start._replace(rng=sequel)
+        if state.next_rng is not None:
+            return start._replace(rng=state.next_rng)
         return start._replace(seed=self.episode_log.fresh_seed(index))
 
-    def _giving_up(self, done: Replies) -> FaultError:
-        """Each instance has a budget of its own, but a hundred of them would take too long."""
+    def _too_many_deaths(self, done: Replies) -> FaultError:
+        """Report the failures of a reset that is being given up, and return the error to raise.
+
+        Each instance has a fault limit of its own, but waiting for a hundred instances to reach
+        theirs would take too long.
+        """
         for index, failure in done.failures.items():
             self._report(index, "reset", failure)
         return FaultError(
@@ -214,37 +255,54 @@ class Pool:
             f"The last time, {[*done.failures.values()][-1].account}"
         )
 
-    def _keep_up(self, indices: Collection[int]) -> None:
-        """Between two episodes, a call or an assignment may have moved the generator."""
-        self._roster.recall(i for i in indices if self.episode_log.episodes[i].sequel is not None)
+    def _refresh_rngs(self, indices: Collection[int]) -> None:
+        """Save generator states again, as a call or assignment between episodes may move them."""
+        self._instances.save_rngs(i for i in indices if self._states[i].next_rng is not None)
 
-    def _insist(
+    def _find_next_rngs(self, indices: Iterable[int]) -> None:
+        """Learn the generator states of instances that are reset without a seed in mid-episode.
+
+        A lost instance is restored first, since only its replayed episode leads to that state.
+        """
+
+        def unknown(among: Iterable[int]) -> list[int]:
+            return [index for index in among if self._states[index].next_rng is None]
+
+        if cut_short := unknown(indices):
+            self._instances.save_rngs(cut_short)
+            self._instances.restore(unknown(cut_short))
+            self._instances.save_rngs(unknown(cut_short))
+
+    def _ask_until_answered(
         self, operation: str, arguments: Mapping[int, bytes], *, rendering: bool
     ) -> dict[int, Any]:
-        """Ask instances that may be closed or lost, and again if that kills their worker.
+        """Send a call or an assignment until every instance has answered, and return the answers.
 
-        One that is not restored gets an episode of no consequence, to have something to show.
+        An instance that is closed, or lost and not restored, is first opened and given a throwaway
+        episode, so that it has something to show. A fault is reported, and the request is repeated.
         """
-        roster, todo = self._roster, list(arguments)
+        instances, todo = self._instances, list(arguments)
         answers: dict[int, Any] = {}
         while todo:
-            roster.restore([index for index in todo if index in roster.lost])
-            fit = {i for i in roster.opened(todo) if not (rendering and i in roster.adrift)}
-            blank = [index for index in todo if index not in fit]
-            failures = roster.open(blank)
-            seeds = {i: pickle.dumps((self.episode_log.fresh_seed(i), None, None)) for i in blank}
-            failures |= roster.ask("reset", roster.opened(blank), seeds).failures
-            ready = roster.opened(index for index in todo if index not in failures)
-            replies = roster.ask(operation, ready, arguments)
+            instances.restore(todo)
+            usable = {
+                i for i in instances.opened(todo) if self._states[i].rng_in_place or not rendering
+            }
+            unusable = [index for index in todo if index not in usable]
+            failures = instances.open(unusable)
+            seeds = {
+                i: pickle.dumps((self.episode_log.fresh_seed(i), None, None)) for i in unusable
+            }
+            failures |= instances.ask("reset", instances.opened(unusable), seeds).failures
+            ready = instances.opened(index for index in todo if index not in failures)
+            replies = instances.ask(operation, ready, arguments)
             answers |= replies.answers
             for index in replies.failures:
                 self.episode_log.add_event(index, operation, arguments[index])
             for index, failure in (failures := failures | replies.failures).items():
-                self.episode_log.episodes[index].spoilt = True
-                roster.lost[index] = dataclasses.replace(failure, bystander=True, counted=True)
-                roster.adrift.add(index)
+                self._states[index].fail_call(failure)
                 self._report(index, "call", failure)
-            roster.close(failures)
+            instances.close(failures)
             todo = [index for index in todo if index not in answers]
         return answers
 

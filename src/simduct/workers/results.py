@@ -1,4 +1,4 @@
-"""The results of a batch in one buffer, with a record for each instance."""
+"""Holds the results of a batch in one buffer, with a record for each instance."""
 
 import copy
 import functools
@@ -17,25 +17,26 @@ from simduct.workers.pickling import pickled
 from simduct.workers.transport.sharing import mapped
 
 _Cell = tuple[Keys, Array, np.dtype[Any], tuple[int, ...], Any]
-"""An array of a record. The last is a view of its floats, if Python had better add them up."""
+"""One array of a record: its keys, the array, its dtype and shape, and `_few_floats` of it."""
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 MOST_BYTES = 16 << 30
 
 _DIGEST_SIZE = 8
-_QUICKER_IN_PYTHON = 100  # Numbers. A NumPy call has the fixed cost of adding about so many.
+_QUICKER_IN_PYTHON = 100  # A NumPy call costs as much as adding this many numbers in Python.
 
 
-class NonFiniteError(Exception):
-    """Its arguments are the name of a number, and its value."""
+class NonFiniteResultError(Exception):
+    """An observation or reward is not finite. The arguments are the number's name and its value."""
 
 
 class ResultBuffer:
-    """Lies in `file`, where other processes see it, or else in private memory.
+    """The latest observation, reward and end flags of every instance of a batch.
 
-    A record holds the reward, both flags, and each array of the observation. Parts such as text
-    and graphs have no fixed size, so they travel as objects, and are kept in `objects`.
-    While `sealing`, each record also gets the digest by which a replay is checked.
+    The buffer lies in `file`, where other processes see it, or else in private memory. Parts of an
+    observation that have no fixed size, such as text and graphs, travel by message and are kept in
+    `objects`. While `with_digests` is true, each record also gets the checksum by which a replay is
+    verified.
     """
 
     def __init__(self, space: Space, count: int, file: IO[bytes] | None = None) -> None:
@@ -67,21 +68,27 @@ class ResultBuffer:
         self.objects: list[tuple[Any, ...]] = [()] * count
         self._object_keys = [keys for keys, _ in ordered if keys not in arrays]
         self._cells: dict[int, list[_Cell]] = {}
-        self._pays: Any = self.rewards.data  # Python gets at one item faster than NumPy does.
-        self._ends: Any = self.terminated.data
-        self._cuts: Any = self.truncated.data
-        self.sealing = False
+        self._reward_items: Any = (
+            self.rewards.data
+        )  # Python gets at one item faster than NumPy does.
+        self._terminated_items: Any = self.terminated.data
+        self._truncated_items: Any = self.truncated.data
+        self.with_digests = False
 
     def write(
         self, index: int, observation: Any, reward: Any, terminated: bool, truncated: bool
     ) -> tuple[Any, ...]:
-        """Store these as Gymnasium would stack them, and return the parts that are objects.
+        """Store one result as Gymnasium would stack it, and return the parts that are not arrays.
 
-        Raises `NonFiniteError` once all is stored, if a number is not finite.
+        If a number is not finite, this raises `NonFiniteResultError` after storing everything.
         """
-        self.rewards[index], self._ends[index], self._cuts[index] = reward, terminated, truncated
-        total = self._pays[index]  # It stays finite unless a part is not, or is huge.
-        for keys, cell, dtype, shape, floats in self._cells.get(index) or self._lay_out(index):
+        self.rewards[index], self._terminated_items[index], self._truncated_items[index] = (
+            reward,
+            terminated,
+            truncated,
+        )
+        total = self._reward_items[index]  # The sum is finite unless a number is not, or is huge.
+        for keys, cell, dtype, shape, floats in self._cells.get(index) or self._make_cells(index):
             part = part_at(observation, keys) if keys else observation
             if type(part) is np.ndarray and part.dtype == dtype and part.shape == shape:
                 cell[...] = part
@@ -93,23 +100,23 @@ class ResultBuffer:
                 total = math.nan
         finite = math.isfinite(total)
         objects = self._inspect(index, observation) if self._object_keys or not finite else ()
-        if self.sealing:
+        if self.with_digests:
             digest = zlib.crc32(self.bytes[index, _DIGEST_SIZE:].data)
             self.digests[index] = zlib.crc32(pickled("", objects), digest) if objects else digest
         return objects
 
     def observations(self) -> Any:
-        """A copy of all observations, batched as Gymnasium does."""
+        """Return a copy of all observations, batched as Gymnasium batches them."""
         if (only := self.columns.get(())) is not None:
             return only.copy()
         return nested(self.space, self._gather)
 
     def outcomes(self) -> tuple[Array, Array, Array]:
-        """Copies of the rewards, and of both flags."""
+        """Return copies of the rewards, the terminated flags and the truncated flags."""
         return self.rewards.copy(), self.terminated.copy(), self.truncated.copy()
 
     def take(self, other: "ResultBuffer", indices: list[int] | None) -> None:
-        """Copy the results of these instances, or of all."""
+        """Copy the results of these instances from `other`, or all if `indices` is None."""
         if indices is None:
             self._memory[:] = other._memory
         else:
@@ -119,9 +126,10 @@ class ResultBuffer:
                 self.objects[index] = other.objects[index]
 
     def observation(self, index: int) -> Any:
+        """Return a copy of one instance's observation."""
         return nested(self.space, functools.partial(self._gather, index=index))
 
-    def _lay_out(self, index: int) -> list[_Cell]:
+    def _make_cells(self, index: int) -> list[_Cell]:
         cells = {keys: column[index, ...] for keys, column in self.columns.items()}
         self._cells[index] = [
             (keys, cell, cell.dtype, cell.shape, _few_floats(cell)) for keys, cell in cells.items()
@@ -129,7 +137,7 @@ class ResultBuffer:
         return self._cells[index]
 
     def _inspect(self, index: int, observation: Any) -> tuple[Any, ...]:
-        """Look at every number of a record and of its objects, and return those."""
+        """Require every number of a result to be finite, and return its parts that are objects."""
         objects = {keys: part_at(observation, keys) for keys in self._object_keys}
         arrays = {keys: column[index] for keys, column in self.columns.items()}
         for keys, part in (arrays | objects).items():
@@ -138,6 +146,7 @@ class ResultBuffer:
         return tuple(objects.values())
 
     def _gather(self, keys: Keys, space: Space, index: int | None = None) -> Any:
+        """Return a copy of one part of the observation, of one instance or batched over all."""
         if (column := self.columns.get(keys)) is not None:
             return column.copy() if index is None else column[index].copy()
         place = self._object_keys.index(keys)
@@ -145,11 +154,12 @@ class ResultBuffer:
         items = copy.deepcopy([objects[place] for objects in chosen])
         if index is not None:
             return items[0]
-        room: Any = create_empty_array(space, len(items))
-        return concatenate(space, items, room)
+        batch: Any = create_empty_array(space, len(items))
+        return concatenate(space, items, batch)
 
 
 def _few_floats(cell: Array) -> memoryview | None:
+    """Return a flat view of a float array, if it is so small that Python sums it faster."""
     few = cell.dtype in (np.float32, np.float64) and cell.size <= _QUICKER_IN_PYTHON
     return cell.reshape(-1).data if few else None
 
@@ -165,4 +175,4 @@ def _cast(keys: Keys, part: Array, cell: Array) -> None:
 
 def _require_finite(name: str, value: Any) -> None:
     if found := first_non_finite(name, value):
-        raise NonFiniteError(*found)
+        raise NonFiniteResultError(*found)

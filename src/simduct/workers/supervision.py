@@ -21,7 +21,15 @@ _NO_OPTION = {"option": False}
 
 @dataclass(frozen=True, kw_only=True)
 class Supervision:
-    """`supervise` describes the fields. None stands for a default that depends on others."""
+    """The options for a batch's workers, which `simduct.supervise` describes.
+
+    None stands for a default that depends on other fields. The last two fields are not options, but
+    come from what is known of a model's simulators.
+
+    Attributes:
+        growth: The megabytes that a worker may gain before it is recycled.
+        terse: Whether a line that the workers print repeatedly is passed on only once.
+    """
 
     workers: int | None = None
     step_timeout: float = 60.0
@@ -33,8 +41,6 @@ class Supervision:
     recycle_episodes: int | None = None
     recycle_megabytes: float | None = None
     cluster: str | None = None
-    # What is known of a model's simulators, and is no option: the megabytes that a worker may gain
-    # before it is recycled, and whether a line that workers print again is passed on only once.
     growth: float | None = field(default=None, metadata=_NO_OPTION)
     terse: bool = field(default=False, metadata=_NO_OPTION)
 
@@ -57,19 +63,20 @@ class Supervision:
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Supervision":
-        """From a caller's keyword arguments, of which those that are None keep their defaults."""
+        """Return the options for a caller's keywords. One that is None keeps its default."""
         names = [each.name for each in dataclasses.fields(cls) if not each.metadata]
         for name in options:
             if name not in names:
                 raise InputError(f'There is no option "{name}". {suggest(name, names)}')
         return cls(**{name: value for name, value in options.items() if value is not None})
 
-    def outgrown(self, first: float, now: float) -> bool:
-        """Whether a worker is too large, given its megabytes when first weighed and now."""
+    def exceeds_memory(self, first: float, now: float) -> bool:
+        """Return whether a worker is too large, given its megabytes when first measured and now."""
         return now > (self.recycle_megabytes or first + (self.growth or math.inf))
 
     @property
-    def weighs(self) -> bool:
+    def watches_memory(self) -> bool:
+        """Whether workers are recycled by their size, so that it must be measured."""
         return bool(self.recycle_megabytes or self.growth)
 
     @property

@@ -158,7 +158,7 @@ def test_a_crashed_worker_is_replaced_at_once_to_make_it_safe(peer):
     with closing(sd.make(task, peer.model(stall=30), compile=False)) as env:
         env.reset(seed=0)
         env.step([1])
-        os.kill(env._batch._runner._pool._workers.homes[0].pid, signal.SIGKILL)
+        os.kill(env._batch._runner._pool._states[0].worker.pid, signal.SIGKILL)
         assert (env.step([1])[4], peer.speed) == ({"fault": "crash"}, -0.5)
 
 

@@ -60,14 +60,14 @@ def test_what_is_named_is_shipped_and_paths_lead_to_the_copies(project, tmp_path
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     own, mesh = shipment(project), project / "mesh.stl"
     value = functools.partial(list, [project, f'<mesh filename="{mesh}"/>', "/", sys.executable])
-    packed, crate = own.pack(value), own.crate()
-    assert {Path(name).name for name in crate.files} == {
+    packed, bundle = own.pack(value), own.bundle()
+    assert {Path(name).name for name in bundle.files} == {
         *("env.py", "helper.py", "env.v", "defs.vh", "rom.hex", "a table.csv", "mesh.stl"),
         *("t.bin", "fast.cpython-311.so", "registered.dat"),
     }
     monkeypatch.setenv("SIMDUCT_SHIPPED", "")
     monkeypatch.setattr(sys, "path", [*sys.path])
-    context = crate.unpack(tmp_path / "node")
+    context = bundle.unpack(tmp_path / "node")
     there = tmp_path / "node" / project.relative_to("/")
     assert (Path.cwd(), context.modules) == (there, {"env": str(there / "env.py")})
     assert packed() == [there, f'<mesh filename="{there}/mesh.stl"/>', "/", sys.executable]
@@ -78,8 +78,8 @@ def test_what_is_named_is_shipped_and_paths_lead_to_the_copies(project, tmp_path
 def test_no_part_of_simduct_is_shipped(project):
     (project / "env.py").write_text(f'open("{os.path.relpath(sd.__file__)}")')
     modules = {"env": str(project / "env.py"), "simduct_command": simduct_command.__file__}
-    crate = shipping.Shipment(ParentContext(1, {}, False, False, modules=modules)).crate()
-    assert [Path(name).name for name in crate.files] == ["env.py"]
+    bundle = shipping.Shipment(ParentContext(1, {}, False, False, modules=modules)).bundle()
+    assert [Path(name).name for name in bundle.files] == ["env.py"]
 
 
 def test_too_much_is_refused(project, monkeypatch):

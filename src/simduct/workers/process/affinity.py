@@ -10,34 +10,36 @@ _QUICK = 2e-3  # Seconds for a request. After a longer one, two system calls do 
 
 
 def allowed_cpus() -> list[int]:
-    """Empty where a process cannot choose."""
+    """Return the CPUs that this process may run on, or none where the system does not say."""
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 
 
-class Seat:
-    """A worker waits on its own CPU, if it has one, and stays there only for quick steps.
+class CpuAffinity:
+    """Pins a worker to its own CPU, if it has one, while it waits and during quick steps.
 
     Threads and processes inherit the restriction, so it is lifted for whatever may start any.
     """
 
     def __init__(self, cpu: int | None) -> None:
         self._cpu = cpu
-        self._anywhere = allowed_cpus()
-        self._seated = self._quick = False
+        self._allowed_cpus = allowed_cpus()
+        self._pinned = self._quick = False
 
     def before(self, operation: str) -> None:
-        if self._seated and not (self._quick and operation == "step"):
-            self._move(self._anywhere)
+        """Unpin the worker before an operation, unless it is a step and the last one was quick."""
+        if self._pinned and not (self._quick and operation == "step"):
+            self._move(self._allowed_cpus)
 
     def after(self, operation: str, seconds: float) -> None:
+        """Pin the worker again after an operation that took `seconds`."""
         if operation == "step":
             self._quick = seconds < _QUICK
-        if not self._seated and self._cpu is not None:
-            self._anywhere = allowed_cpus()
+        if not self._pinned and self._cpu is not None:
+            self._allowed_cpus = allowed_cpus()
             self._move([self._cpu])
 
     def _move(self, cpus: list[int]) -> None:
-        self._seated = not self._seated
+        self._pinned = not self._pinned
         if hasattr(os, "sched_setaffinity"):
             with contextlib.suppress(OSError):  # The CPU may have been taken away.
                 os.sched_setaffinity(0, cpus)

@@ -20,19 +20,22 @@ MARKS = "SIMDUCT_WORKER"
 
 _GRACE = 2.0  # Seconds for orphaned workers to close their environments.
 _NOTICE = 0.5  # Seconds between asking a process to end and killing it.
-_WATCH = 0.2  # Seconds between looks at the parent.
+_POLL_INTERVAL = 0.2  # Seconds between looks at the parent.
 _ROUNDS = 3  # A process may start another while it is being ended.
 
 
-def sweep(mark: str, leaders: Collection[int], since: float) -> None:
-    """End the processes whose mark begins so, the groups of `leaders`, and their descendants."""
+def end_marked(mark: str, leaders: Collection[int], since: float) -> None:
+    """End the processes with this mark, the process groups of `leaders`, and their descendants.
+
+    A mark matches if it begins with `mark`. Only processes created after the time `since` count.
+    """
     for _ in range(_ROUNDS):
-        if not (found := _family(mark, leaders, since)):
+        if not (found := _find_processes(mark, leaders, since)):
             return
         _end(found)
 
 
-def _family(mark: str, leaders: Collection[int], since: float) -> list[psutil.Process]:
+def _find_processes(mark: str, leaders: Collection[int], since: float) -> list[psutil.Process]:
     parents: dict[psutil.Process, int] = {}
     found: dict[int, psutil.Process] = {}
     for pid in psutil.pids():
@@ -58,20 +61,26 @@ def _group(pid: int) -> int | None:
 
 
 def _is_younger(child: psutil.Process, parent: psutil.Process) -> bool:
-    """On Windows an orphan keeps its dead parent's ID, which a worker may have been given since."""
+    """Return whether `child` started after `parent`, and so can really be its child.
+
+    On Windows an orphan keeps its dead parent's ID, which a worker may have been given since.
+    """
     return bool(child.create_time() >= parent.create_time())
 
 
 def _end(processes: list[psutil.Process]) -> None:
-    for blow in (psutil.Process.terminate, psutil.Process.kill):
+    for stop in (psutil.Process.terminate, psutil.Process.kill):
         for process in processes:
             with contextlib.suppress(psutil.Error):
-                blow(process)
+                stop(process)
         processes = _survivors(processes, _NOTICE)
 
 
 def _survivors(processes: list[psutil.Process], seconds: float) -> list[psutil.Process]:
-    """Unlike `psutil.wait_procs`, this takes no exit status away, and waits for no zombie."""
+    """Wait up to `seconds` for these processes to end, and return those that are still alive.
+
+    Unlike `psutil.wait_procs`, this takes no exit status away, and waits for no zombie.
+    """
     deadline = time.monotonic() + seconds
     while (processes := list(filter(_is_alive, processes))) and time.monotonic() < deadline:
         time.sleep(0.005)
@@ -86,13 +95,14 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 def _watch(parent: int, mark: str, since: float) -> None:
+    """Wait for the process `parent` to die, and then end the workers that it left behind."""
     with contextlib.suppress(psutil.NoSuchProcess):
         process = psutil.Process(parent)
         while _is_alive(process):
-            time.sleep(_WATCH)
-    orphans = _family(mark, (), since)
+            time.sleep(_POLL_INTERVAL)
+    orphans = _find_processes(mark, (), since)
     _end(_survivors(orphans, _GRACE))
-    sweep(mark, [orphan.pid for orphan in orphans], since)
+    end_marked(mark, [orphan.pid for orphan in orphans], since)
 
 
 if __name__ == "__main__":

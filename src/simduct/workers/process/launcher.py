@@ -1,4 +1,4 @@
-"""Starts worker processes, and sees to it that nothing of them remains."""
+"""Starts worker processes, and makes sure that none of them or their children remains."""
 
 import json
 import os
@@ -27,7 +27,11 @@ _CLOCK_SLACK = 3600.0  # Seconds. The start times of processes move when the clo
 
 
 class Launcher:
-    """Every worker gets the path, folder and variables that the parent had when this was made."""
+    """Starts the workers of one batch, and the process that ends them if the parent dies.
+
+    Every worker gets the module path, working folder and environment variables that the parent had
+    when the launcher was made.
+    """
 
     def __init__(self) -> None:
         self._variables = dict(os.environ)
@@ -43,33 +47,33 @@ class Launcher:
         self._folder = Path.cwd()
         self._mark = uuid.uuid4().hex
         self._since = psutil.Process().create_time() - _CLOCK_SLACK
-        self._janitor: subprocess.Popen[bytes] | None = None
+        self._cleanup_process: subprocess.Popen[bytes] | None = None
 
     def launch(
         self, name: int, arguments: Sequence[object], options: dict[str, Any]
     ) -> "subprocess.Popen[bytes]":
-        """`arguments` are for `host.main`, and `options` for `Popen`."""
-        if not self._janitor or self._janitor.poll() is not None:
-            watch = cleanup.__file__, os.getpid(), self._mark, self._since
-            self._janitor = self._python(
-                watch, subprocess.DEVNULL, self._variables, stdin=subprocess.DEVNULL
+        """Start a worker. `arguments` are for `main.main`, and `options` are for `Popen`."""
+        if not self._cleanup_process or self._cleanup_process.poll() is not None:
+            program = cleanup.__file__, os.getpid(), self._mark, self._since
+            self._cleanup_process = self._python(
+                program, subprocess.DEVNULL, self._variables, stdin=subprocess.DEVNULL
             )
         marked = {**self._variables, cleanup.MARKS: f"{self._marks} {self._mark}-{name}."}
         # With -u even C's printf is unbuffered, so that a crash does not swallow the last lines.
         command = "-u", "-c", _WORKER, self._path, json.dumps(arguments)
         return self._python(command, subprocess.PIPE, marked, **options)
 
-    def sweep(self, name: int, pid: int) -> None:
+    def end_worker(self, name: int, pid: int) -> None:
         """End one worker and all that it started."""
-        cleanup.sweep(f"{self._mark}-{name}.", [pid], self._since)
+        cleanup.end_marked(f"{self._mark}-{name}.", [pid], self._since)
 
     def close(self, pids: Collection[int]) -> None:
-        """End all workers, of which `pids` have not been swept yet, and all that they started."""
-        if self._janitor:
-            cleanup.sweep(self._mark, pids, self._since)
-            self._janitor.kill()
-            self._janitor.wait()
-            self._janitor = None
+        """End all workers and all that they started. `pids` are the workers not yet cleaned up."""
+        if self._cleanup_process:
+            cleanup.end_marked(self._mark, pids, self._since)
+            self._cleanup_process.kill()
+            self._cleanup_process.wait()
+            self._cleanup_process = None
 
     def _python(
         self, arguments: Sequence[object], output: int, variables: dict[str, str], **options: Any

@@ -1,4 +1,4 @@
-"""The worker's side: it holds environments, and serves requests until the parent hangs up."""
+"""The program that a worker runs: it holds environments and serves the parent's requests."""
 
 import contextlib
 import dataclasses
@@ -15,22 +15,22 @@ import gymnasium
 import psutil
 
 from simduct.core.errors import InputError, SilentPeerError, SimulatorError
+from simduct.faults.failure import Failure
 from simduct.io.forks import Owner
-from simduct.workers.episode_log import Attributes
 from simduct.workers.messages import (
     DEADLINES,
-    Description,
+    Attributes,
+    EnvDescription,
     EpisodeStart,
-    Failure,
     Raised,
-    Script,
+    ReplayScript,
     read_request,
 )
 from simduct.workers.parent_context import ParentContext
 from simduct.workers.pickling import pickled, pickled_answer, unpickled
-from simduct.workers.process.affinity import Seat
+from simduct.workers.process.affinity import CpuAffinity
 from simduct.workers.process.randomness import read_rng, set_rng
-from simduct.workers.results import NonFiniteError, ResultBuffer
+from simduct.workers.results import NonFiniteResultError, ResultBuffer
 from simduct.workers.transport import sharing
 from simduct.workers.transport.channel import Channel
 from simduct.workers.transport.status import CLOSING, DEADLINE, INSTANCE, WorkerStatus
@@ -39,28 +39,32 @@ _BAD_INPUT = (InputError, gymnasium.error.DependencyNotInstalled)
 _BAD_ARGUMENT = (ValueError, TypeError, LookupError, AssertionError)
 
 
-class Host:
-    """Has a method for each operation, which takes an instance's index and its argument.
+class EnvHost:
+    """The environments of one worker, with a method for each operation of a request.
 
-    `reset` and `step` answer with the fields of an `Outcome`.
+    Each such method takes an instance's index and its argument. `reset` and `step` answer with the
+    fields of a `StepExtras`, and write the rest into the result buffer.
     """
 
-    def __init__(self, context: ParentContext, box: WorkerStatus, results_file: IO[bytes]) -> None:
+    def __init__(
+        self, context: ParentContext, status: WorkerStatus, results_file: IO[bytes]
+    ) -> None:
         self.envs: dict[int, gymnasium.Env[Any, Any]] = {}
         self._context = context
-        self._notes = box.notes
+        self._fields = status.fields
         self._results_file = results_file
         self._results: ResultBuffer
         self._owner = Owner("This worker")
 
-    def serve(self, channel: Channel, seat: Seat) -> None:
+    def serve(self, channel: Channel, affinity: CpuAffinity) -> None:
+        """Receive one request, carry it out for each of its instances, and send the reply."""
         operation, indices, arguments = read_request(channel.receive())
-        seat.before(operation)
+        affinity.before(operation)
         work, seconds = getattr(self, operation), self._context.timeouts[DEADLINES[operation]]
-        notes, answers, now = self._notes, {}, time.monotonic
+        fields, answers, now = self._fields, {}, time.monotonic
         packed, began = isinstance(arguments, dict), now()
         for index in indices:
-            notes[INSTANCE], notes[DEADLINE] = index, now() + seconds
+            fields[INSTANCE], fields[DEADLINE] = index, now() + seconds
             try:
                 argument = unpickled(arguments[index]) if packed else arguments[index]
                 if (answer := work(index, argument)) is not None:
@@ -72,9 +76,10 @@ class Host:
                     raise
                 channel.send(pickle.dumps((index, _failure(error, operation))))
         channel.send(pickle.dumps(answers) if answers else b"")
-        seat.after(operation, now() - began)
+        affinity.after(operation, now() - began)
 
-    def open(self, index: int, argument: tuple[bytes, Attributes]) -> Description:
+    def open(self, index: int, argument: tuple[bytes, Attributes]) -> EnvDescription:
+        """Make an environment from its pickled factory, set its attributes, and describe it."""
         factory, attributes = argument
         env = unpickled(factory)()
         if not isinstance(env, gymnasium.Env):
@@ -87,15 +92,15 @@ class Host:
         for assignment, depth in attributes.values():
             setattr(_layers(env)[depth], *unpickled(assignment))
         spaces = env.observation_space, env.action_space
-        return Description(*spaces, env.metadata, env.render_mode, _spec(env), read_rng(env))
+        return EnvDescription(*spaces, env.metadata, env.render_mode, _spec(env), read_rng(env))
 
     def reset(self, index: int, argument: Sequence[Any]) -> tuple[Any, ...]:
         env, start = self.envs[index], EpisodeStart(*argument)
-        if not hasattr(self, "_board"):
+        if not hasattr(self, "_results"):
             self._results = ResultBuffer(
                 env.observation_space, self._context.count, self._results_file
             )
-            self._results.sealing = self._context.checked
+            self._results.with_digests = self._context.checked
         if start.rng is not None:
             set_rng(env, start.rng)
         observation, info = env.reset(seed=start.seed, options=start.options)
@@ -110,26 +115,26 @@ class Host:
             return _as_info(info), objects, read_rng(env), final
         return (_as_info(info), objects) if objects or info != {} else None
 
-    def replay(self, index: int, script: Script) -> int | None:
-        """Run an episode again. Returns the first step that comes out otherwise, if one does."""
+    def replay(self, index: int, script: ReplayScript) -> int | None:
+        """Run an episode again, and return the first step whose result differs, if one does."""
         events, timeouts = list(reversed(script.events)), self._context.timeouts
         self.reset(index, script.start)
         for step, digest in enumerate(script.digests):
             if step:
-                self._notes[DEADLINE] = time.monotonic() + timeouts["step"]
+                self._fields[DEADLINE] = time.monotonic() + timeouts["step"]
                 self.step(index, unpickled(script.actions[step - 1]))
             if self._results.digests[index] != digest:
                 return step
             while events and events[-1][0] == step:
                 _, operation, argument = events.pop()
-                self._notes[DEADLINE] = time.monotonic() + timeouts[DEADLINES[operation]]
+                self._fields[DEADLINE] = time.monotonic() + timeouts[DEADLINES[operation]]
                 getattr(self, operation)(index, unpickled(argument))
         return None
 
     def call(
         self, index: int, argument: tuple[str, Sequence[Any], Mapping[str, Any]]
     ) -> tuple[bytes, bool] | Raised:
-        """An attribute or what calling it gives, and whether it was called."""
+        """Return an attribute or the result of calling it, pickled, and whether it was called."""
         name, arguments, keywords = argument
         try:
             found = self.envs[index].get_wrapper_attr(name)
@@ -139,7 +144,7 @@ class Host:
             return Raised(_portable(error))
 
     def assign(self, index: int, argument: tuple[str, Any]) -> int | Raised:
-        """Returns how many wrappers deep the value went."""
+        """Set an attribute, and return how many wrappers deep the value went."""
         try:
             self.envs[index].set_wrapper_attr(*argument)
             layers = enumerate(_layers(self.envs[index]))
@@ -147,54 +152,56 @@ class Host:
         except Exception as error:
             return Raised(_portable(error))
 
-    def recall(self, index: int, _: None) -> Any:
+    def get_rng(self, index: int, _: None) -> Any:
         return read_rng(self.envs[index])
 
     def close(self, index: int, _: None = None) -> None:
         if (env := self.envs.pop(index, None)) is not None:
             try:
                 env.close()
-            except Exception:  # Nothing is left to protect, so it only needs to be seen.
+            except Exception:  # The environment is gone anyway, so the error is only printed.
                 traceback.print_exc()
 
 
-def main(numbers: Sequence[int], cpu: int | None, eager: bool) -> None:
-    stream, (box_file, results_file) = sharing.inherit(numbers)
+def main(numbers: Sequence[int], cpu: int | None, spin: bool) -> None:
+    """Serve requests until the parent disconnects. `LocalWorker` passes the arguments."""
+    stream, (status_file, results_file) = sharing.inherit(numbers)
     for output in (sys.stdout, sys.stderr):
         if isinstance(output, io.TextIOWrapper):  # On Windows, a pipe would refuse most of Unicode.
             output.reconfigure(encoding="utf-8", errors="backslashreplace")
-    box = WorkerStatus(box_file)
-    channel = Channel(stream, (box.requests, box.replies) if eager else None)
-    box.record_stacks()
+    status = WorkerStatus(status_file)
+    channel = Channel(stream, (status.requests, status.replies) if spin else None)
+    status.record_stacks()
     try:
         context: ParentContext = pickle.loads(channel.receive())
     except (EOFError, OSError):
         return
     context.unpack()
-    host, seat = Host(context, box, results_file), Seat(cpu)
+    host, affinity = EnvHost(context, status, results_file), CpuAffinity(cpu)
     try:
         while True:
-            host.serve(channel, seat)
+            host.serve(channel, affinity)
     except (EOFError, OSError):
-        _wind_up(host, box, context.timeouts["close"])
+        _shut_down(host, status, context.timeouts["close"])
     except BaseException as error:  # A normal exit would wait for the simulator's threads.
-        _exit_with(error, box.file)
+        _exit_with(error, status.file)
 
 
 def _exit_with(error: BaseException, log: IO[bytes] | None) -> NoReturn:
     """End this process at once, with the status that Python would give for `error`."""
     if log:
-        log.write(_account(error).encode(errors="replace"))
+        log.write(_format_error(error).encode(errors="replace"))
     code = error.code if isinstance(error, SystemExit) else 1
     os._exit(code if isinstance(code, int) else int(code is not None))
 
 
-def _wind_up(host: Host, box: WorkerStatus, seconds: float) -> None:
-    if not box.notes[CLOSING]:  # The parent is dead, and printing to it would raise.
+def _shut_down(host: EnvHost, status: WorkerStatus, seconds: float) -> None:
+    """Close every environment, each under a deadline, and terminate the child processes."""
+    if not status.fields[CLOSING]:  # The parent is dead, and printing to it would raise.
         for stream in (sys.stdout, sys.stderr):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     for index in list(host.envs):
-        box.notes[CLOSING] = time.monotonic() + seconds
+        status.fields[CLOSING] = time.monotonic() + seconds
         host.close(index)
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
@@ -211,8 +218,8 @@ def _as_info(info: object) -> dict[str, Any]:
     return dict(info)
 
 
-def _by_name(creator: Any) -> Any:
-    """A class that was registered as itself can be imported all the same."""
+def _entry_point(creator: Any) -> Any:
+    """Return "module:name" for a registered class that can be imported, or else the class."""
     module, name = getattr(creator, "__module__", ""), getattr(creator, "__qualname__", "")
     return (
         f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is creator else creator
@@ -220,11 +227,14 @@ def _by_name(creator: Any) -> Any:
 
 
 def _spec(env: gymnasium.Env[Any, Any]) -> str | None:
-    """Only if it is complete: a wrapper need not record its arguments, nor need they be JSON."""
+    """Return the environment's spec as JSON, or None if that would not make it again.
+
+    A wrapper need not record its arguments, and the arguments need not be JSON.
+    """
     try:
         if env.spec and all(each.kwargs is not None for each in env.spec.additional_wrappers):
             return dataclasses.replace(
-                env.spec, entry_point=_by_name(env.spec.entry_point)
+                env.spec, entry_point=_entry_point(env.spec.entry_point)
             ).to_json()
     except (AttributeError, TypeError, ValueError):
         pass
@@ -232,16 +242,17 @@ def _spec(env: gymnasium.Env[Any, Any]) -> str | None:
 
 
 def _failure(error: Exception, operation: str) -> Failure:
-    if isinstance(error, NonFiniteError):
+    """Return the failure that describes an exception raised during `operation`."""
+    if isinstance(error, NonFiniteResultError):
         signal, value = error.args
         return Failure("diverged", f"{signal} is {value}.", signal=signal)
     kind = "timeout" if isinstance(error, SilentPeerError) else "error"
     refusals = _BAD_ARGUMENT if operation == "reset" else _BAD_INPUT
-    return Failure(kind, _account(error), bad_input=isinstance(error, refusals))
+    return Failure(kind, _format_error(error), bad_input=isinstance(error, refusals))
 
 
-def _account(error: BaseException) -> str:
-    """The traceback, from the first frame that is not the worker's own."""
+def _format_error(error: BaseException) -> str:
+    """Return a known error's message, or else the traceback without the worker's own frames."""
     if isinstance(error, (*_BAD_INPUT, SimulatorError)):
         return str(error)
     frames = error.__traceback__
@@ -251,8 +262,8 @@ def _account(error: BaseException) -> str:
 
 
 def _portable(error: Exception) -> Exception:
-    """The same exception with its traceback as a note, if it survives pickling."""
-    note = f"In the worker:\n{_account(error)}"
+    """Return a copy of an exception that survives pickling, with its traceback as a note."""
+    note = f"In the worker:\n{_format_error(error)}"
     try:
         copy: Exception = unpickled(pickled("", error))
     except Exception:

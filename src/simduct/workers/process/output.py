@@ -1,4 +1,4 @@
-"""Passes on what a worker prints, and remembers the end of it."""
+"""Passes on what a worker prints, and keeps the last lines for reports of faults."""
 
 import contextlib
 import functools
@@ -13,13 +13,14 @@ from typing import IO
 _LINES = 40
 _MOST_SEEN = 1000
 _LONGEST_LINE = 400
-_SETTLING = 0.01  # Seconds for what was just written to come through.
+_RELAY_DELAY = 0.01  # Seconds for what was just written to come through.
 
 
 class Output:
-    """`pipes` maps "stdout" and "stderr" to the worker's.
+    """Threads that copy a worker's output to this process's own streams.
 
-    If there is a set `seen`, a line that is in it is only remembered, and not passed on again.
+    `pipes` maps "stdout" and "stderr" to the worker's pipes. If `seen` is a set, it collects the
+    lines that were passed on, and a repeated line is only kept for `tail`.
     """
 
     def __init__(self, pipes: Mapping[str, IO[bytes] | None], seen: set[str] | None) -> None:
@@ -33,11 +34,12 @@ class Output:
             thread.start()
 
     def tail(self) -> str:
-        time.sleep(_SETTLING)
+        """Return the last lines that the worker printed."""
+        time.sleep(_RELAY_DELAY)
         return "".join(self._lines.copy()).rstrip()
 
     def finish(self) -> None:
-        """Wait for the last words of a worker that has ended."""
+        """Wait for the remaining output of a worker that has ended."""
         for thread in self._threads:
             if thread is not threading.current_thread():  # Garbage is collected in any thread.
                 thread.join(timeout=1)

@@ -1,4 +1,4 @@
-"""Reads and sets where an environment stands in its stream of random numbers.
+"""Reads and sets the state of an environment's random generators.
 
 An automatic reset passes no seed, so this state is all that tells one episode from the next.
 """
@@ -10,6 +10,7 @@ import numpy as np
 
 
 def read_rng(env: gymnasium.Env[Any, Any]) -> dict[str, Any]:
+    """Return the state of the environment's generators, from which `set_rng` can continue."""
     base: Any = env.unwrapped
     state = {"seed": base.np_random_seed, "np_random": _state_of(base.np_random)}
     if hasattr(type(base), "draws"):  # simduct's own, whose draws are keyed by seed and episode.
@@ -20,6 +21,7 @@ def read_rng(env: gymnasium.Env[Any, Any]) -> dict[str, Any]:
 
 
 def set_rng(env: gymnasium.Env[Any, Any], state: dict[str, Any]) -> None:
+    """Put the environment's generators into a state that `read_rng` returned."""
     base: Any = env.unwrapped
     _set_state(base, state["np_random"])
     base._np_random_seed = state["seed"]
@@ -30,7 +32,7 @@ def set_rng(env: gymnasium.Env[Any, Any], state: dict[str, Any]) -> None:
 
 
 def _legacy(base: Any) -> Any:
-    """Shimmy leaves an old Gym environment to draw from a generator of its own."""
+    """Return the old Gym environment inside a Shimmy wrapper, which has its own generator."""
     inner = vars(base).get("gym_env")
     return getattr(inner, "unwrapped", inner)
 
@@ -42,7 +44,10 @@ def _state_of(generator: Any) -> Any:
 
 
 def _bit_generator(name: str) -> Any:
-    """The name may come from an incident file, so it must not reach NumPy's other functions."""
+    """Return a new NumPy bit generator of the class `name`.
+
+    The name may come from an incident file, so it must not reach NumPy's other functions.
+    """
     kind = getattr(np.random, name, None)
     if not (isinstance(kind, type) and issubclass(kind, np.random.BitGenerator)):
         raise ValueError(f'NumPy has no bit generator "{name}".')
@@ -50,7 +55,10 @@ def _bit_generator(name: str) -> Any:
 
 
 def _set_state(owner: Any, state: Any) -> None:
-    """In place if it is of the same kind, as the environment may hold it under another name too."""
+    """Set the state of `owner.np_random`, replacing the generator only if it is of another kind.
+
+    The environment may hold the same generator under another name too.
+    """
     generator, legacy = getattr(owner, "np_random", None), "has_gauss" in state
     now = {} if generator is None else _state_of(generator)
     if (now.get("bit_generator"), "has_gauss" in now) != (state["bit_generator"], legacy):

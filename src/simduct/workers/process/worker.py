@@ -1,4 +1,4 @@
-"""The parent's hold on one worker process."""
+"""The parent's side of one local worker: it sends requests, and enforces their deadlines."""
 
 import contextlib
 import dataclasses
@@ -9,7 +9,6 @@ import socket
 import subprocess
 import sys
 import time
-from collections import Counter
 from collections.abc import Sequence
 from typing import IO
 
@@ -25,27 +24,33 @@ from simduct.workers.transport import sharing
 from simduct.workers.transport.channel import Channel
 from simduct.workers.transport.status import CLOSING, DEADLINE, INSTANCE, WorkerStatus
 
-_TICK = 0.05  # Seconds between looks at a worker that is silent.
-_CENSUS = 1.0  # Seconds between searches for its descendants, which take milliseconds.
+_POLL_INTERVAL = 0.05  # Seconds between looks at a worker that is silent.
+_DESCENDANTS_INTERVAL = (
+    1.0  # Seconds between searches for its descendants, which take milliseconds.
+)
 
 _names = itertools.count()
 
 
-class _LateError(Exception):
+class _DeadlineError(Exception):
     pass
 
 
-class Worker:
-    """Takes one request at a time. If it dies over one, the instance that it served is blamed.
+class LocalWorker:
+    """A worker process on this machine, which takes one request at a time.
 
-    It keeps to `cpu` if that is given. If `eager`, both sides stay awake between quick steps.
-    `seen` is for its `Output`.
+    If it dies or hangs during a request, the fault belongs to the instance that it was serving.
+
+    Args:
+        results: The shared file into which it writes its results.
+        cpu: The CPU that it keeps to, if any.
+        spin: Whether both sides busy-wait between quick steps instead of sleeping.
+        seen: The lines of output that are not passed on again, as in `Output`.
 
     Attributes:
         members: The instances that it holds, in order.
-        episodes: How many each has begun here.
-        retiring: It takes no more instances, and loses each at its next reset.
-        first_weight: Its megabytes after its first episode, if they are watched.
+        retiring: Whether it accepts no more instances, and gives up each at its next reset.
+        first_megabytes: Its memory after its first episode, if memory is watched.
     """
 
     def __init__(
@@ -54,50 +59,49 @@ class Worker:
         context: ParentContext,
         results: IO[bytes],
         cpu: int | None,
-        eager: bool,
+        spin: bool,
         seen: set[str] | None,
     ) -> None:
         self.members: list[int] = []
-        self.episodes: Counter[int] = Counter()
         self.retiring = False
-        self.first_weight = 0.0
+        self.first_megabytes = 0.0
         self._launcher, self._name = launcher, next(_names)
         self._timeouts = context.timeouts
         self._allowed = {name: context.timeouts[kind] for name, kind in DEADLINES.items()}
         self._operation, self._seconds = "open", self._allowed["open"]
         self._unsent: bytes | None = pickle.dumps(context)
-        self._trouble: Exception | None = None
-        self._descendants: tuple[float, list[psutil.Process]] = (-_CENSUS, [])
-        self._box = WorkerStatus(sharing.shared_file())
+        self._send_error: Exception | None = None
+        self._descendants: tuple[float, list[psutil.Process]] = (-_DESCENDANTS_INTERVAL, [])
+        self._status = WorkerStatus(sharing.shared_file())
         self._stream, theirs = sharing.socket_pair()
         with theirs:
-            numbers, options = sharing.bequeath(theirs, self._box.file, results)
-            self._process = launcher.launch(self._name, [numbers, cpu, eager], options)
-            sharing.hand_over(theirs, self._process)
+            numbers, options = sharing.prepare_inheritance(theirs, self._status.file, results)
+            self._process = launcher.launch(self._name, [numbers, cpu, spin], options)
+            sharing.share_socket(theirs, self._process)
         self.pid = self._process.pid
         self.output = Output({"stdout": self._process.stdout, "stderr": self._process.stderr}, seen)
-        self._stream.settimeout(_TICK)
-        mailboxes = (self._box.replies, self._box.requests) if eager else None
-        self._channel = Channel(self._stream, mailboxes, self._look)
+        self._stream.settimeout(_POLL_INTERVAL)
+        mailboxes = (self._status.replies, self._status.requests) if spin else None
+        self._channel = Channel(self._stream, mailboxes, self._require_alive)
 
     def send(self, operation: str, share: Sequence[int], request: bytes) -> None:
-        """`share` are the instances that the request is for."""
+        """Send a request for the instances in `share`. An error is left for `receive` to report."""
         self._operation, self._seconds = operation, self._allowed[operation]
-        notes = self._box.notes
-        notes[INSTANCE], notes[DEADLINE] = share[0], time.monotonic() + self._seconds
+        fields = self._status.fields
+        fields[INSTANCE], fields[DEADLINE] = share[0], time.monotonic() + self._seconds
         try:
             if self._unsent:
                 self._channel.send(self._unsent)
                 self._unsent = None
             self._channel.send(request)
-        except (OSError, EOFError, _LateError) as error:
-            self._trouble = error
+        except (OSError, EOFError, _DeadlineError) as error:
+            self._send_error = error
 
     def receive(self, replies: Replies) -> bool:
-        """Add to `replies`. Returns whether the worker is still alive."""
+        """Add the worker's reply to `replies`, and return whether the worker is still alive."""
         try:
-            if self._trouble:
-                raise self._trouble
+            if self._send_error:
+                raise self._send_error
             while True:
                 if not (content := self._channel.receive()):
                     return True
@@ -105,53 +109,60 @@ class Worker:
                     break
                 index, failure = message
                 replies.failures[index] = dataclasses.replace(failure, log=self.output.tail())
-        except (OSError, EOFError, _LateError) as error:
-            culprit = int(self._box.notes[INSTANCE])
-            failure = self._post_mortem(late=isinstance(error, _LateError))
-            replies.blame(culprit, failure, self.members)
+        except (OSError, EOFError, _DeadlineError) as error:
+            culprit = int(self._status.fields[INSTANCE])
+            failure = self._diagnose(late=isinstance(error, _DeadlineError))
+            replies.record_death(culprit, failure, self.members)
             return False
         replies.take(message)
         return True
 
     def megabytes(self) -> float:
-        """The resident memory of the worker and its descendants."""
+        """Return the resident memory of the worker and its descendants."""
         try:
             process = psutil.Process(self.pid)
-            if time.monotonic() - self._descendants[0] > _CENSUS:
+            if time.monotonic() - self._descendants[0] > _DESCENDANTS_INTERVAL:
                 self._descendants = time.monotonic(), process.children(recursive=True)
         except psutil.Error:
             return 0.0
         return resident_megabytes([process, *self._descendants[1]])
 
-    def hang_up(self) -> None:
-        """Have the worker close its environments and exit, once it has done what it is doing."""
-        self._box.notes[CLOSING] = time.monotonic() + self._timeouts["close"]
+    def request_exit(self) -> None:
+        """Ask the worker to close its environments and exit after its present request."""
+        self._status.fields[CLOSING] = time.monotonic() + self._timeouts["close"]
         with contextlib.suppress(OSError):
             self._stream.shutdown(socket.SHUT_RDWR)
 
     def await_exit(self) -> None:
-        while self._process.poll() is None and time.monotonic() < self._box.notes[CLOSING]:
+        """Wait until the process has exited, or its deadline for closing has passed."""
+        while self._process.poll() is None and time.monotonic() < self._status.fields[CLOSING]:
             time.sleep(0.005)
 
-    def bury(self, *, sweep: bool = True) -> None:
-        """End what is left of the worker, and release what it used."""
-        if sweep:
-            self._launcher.sweep(self._name, self.pid)
+    def dispose(self, *, end_descendants: bool = True) -> None:
+        """Kill the process, by default with all that it started, and release its resources."""
+        if end_descendants:
+            self._launcher.end_worker(self._name, self.pid)
         self._process.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):  # It may be stuck in a driver.
             self._process.wait(timeout=1)
         self._stream.close()
-        self._box.close()
+        self._status.close()
         self.output.finish()
 
-    def _look(self, moved: float | None) -> None:
+    def _require_alive(self, moved: float | None) -> None:
+        """Raise if the process has ended or passed its deadline.
+
+        If a message is partly through, `moved` is when it last advanced, and the deadline counts
+        from then.
+        """
         if self._process.poll() is not None:  # A child of its own may hold the socket open.
             raise EOFError
-        deadline = self._box.notes[DEADLINE] if moved is None else moved + self._seconds
+        deadline = self._status.fields[DEADLINE] if moved is None else moved + self._seconds
         if time.monotonic() > deadline:
-            raise _LateError
+            raise _DeadlineError
 
-    def _post_mortem(self, *, late: bool) -> Failure:
+    def _diagnose(self, *, late: bool) -> Failure:
+        """Dispose of a worker that has died or hung, and return the failure with its stacks."""
         if late:
             self._ask_for_stacks()
             limit = f"{DEADLINES[self._operation]}_timeout of {self._seconds:g} s"
@@ -159,19 +170,19 @@ class Worker:
         else:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(timeout=1)
-            cause = _ending(self._process.returncode)
-        stacks = self._box.stacks()
-        self.bury()
+            cause = _describe_exit(self._process.returncode)
+        stacks = self._status.stacks()
+        self.dispose()
         kind = "timeout" if late else "crash"
         return Failure(kind, f"{cause}.\n{stacks}".rstrip(), self.output.tail())
 
     def _ask_for_stacks(self) -> None:
         if sys.platform != "win32":
             self._process.send_signal(signal.SIGUSR1)
-            time.sleep(_TICK)
+            time.sleep(_POLL_INTERVAL)
 
 
-def _ending(code: int | None) -> str:
+def _describe_exit(code: int | None) -> str:
     if code is None:
         return "its worker closed the connection"
     if code >= 0:

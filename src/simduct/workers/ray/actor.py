@@ -1,4 +1,4 @@
-"""The actor on a node: it unpacks a crate, and then holds one object that does the work."""
+"""The Ray actor that runs on a node: it unpacks the user's files, and hosts one object."""
 
 import contextlib
 import os
@@ -14,16 +14,17 @@ import psutil
 
 from simduct.core.errors import InputError
 from simduct.core.version import VERSION
-from simduct.workers.ray.shipping import Crate, Packed
+from simduct.workers.ray.shipping import Bundle, Packed
 
 _PREFIX = "simduct-shipped-"
-_MOST_PIECES = 1000  # Between two calls.
+_MOST_PIECES = 1000  # The most writes of output that are kept between two calls.
 
 
 class NodeActor:
-    """Each method gives its result, and what has been printed here since the last.
+    """An actor that forwards calls to one object, which does the work.
 
-    Calls and replies are pickled here, as Ray passes bytes on much faster than other objects.
+    Each method returns its result together with what has been printed since the last call. Calls
+    and replies are pickled here, as Ray passes bytes on much faster than other objects.
     """
 
     def __init__(self) -> None:
@@ -31,21 +32,25 @@ class NodeActor:
         self._printed: deque[tuple[str, str]] = deque(maxlen=_MOST_PIECES)
         self._work: Any = None
 
-    def settle(self, version: str, crate: Crate, make: Packed) -> bytes:
-        """`make` takes the parcel."""
+    def initialize(self, version: str, bundle: Bundle, make: Packed) -> bytes:
+        """Unpack the files, and make the object by calling `make` with the `ParentContext`."""
         if version != VERSION:
             raise InputError(f"A node has simduct {VERSION}, and this is {version}. Install one.")
-        sys.stdout, sys.stderr = (_Kept(name, self._printed) for name in ("stdout", "stderr"))
-        root = self._stack.enter_context(_own_folder())
-        (context := crate.unpack(Path(root))).unpack()
+        sys.stdout, sys.stderr = (
+            _RecordingStream(name, self._printed) for name in ("stdout", "stderr")
+        )
+        root = self._stack.enter_context(_temporary_folder())
+        (context := bundle.unpack(Path(root))).unpack()
         self._work = self._stack.enter_context(contextlib.closing(make.load()(context)))
         return self._reply(None)
 
     def do(self, call: bytes) -> bytes:
+        """Call a method of the object. `call` is the pickled name and arguments."""
         method, *arguments = pickle.loads(call)
         return self._reply(getattr(self._work, method)(*arguments))
 
     def leave(self) -> bytes:
+        """Close the object, and remove the unpacked files."""
         self._stack.close()
         return self._reply(None)
 
@@ -53,8 +58,8 @@ class NodeActor:
         return pickle.dumps((result, [self._printed.popleft() for _ in range(len(self._printed))]))
 
 
-def _own_folder() -> "tempfile.TemporaryDirectory[str]":
-    """An actor that is killed cannot remove its own, so the next one does."""
+def _temporary_folder() -> "tempfile.TemporaryDirectory[str]":
+    """Return a folder for this actor's files, after removing those that killed actors left."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}[0-9]*-*"):
         owner = folder.name.removeprefix(_PREFIX).partition("-")[0]
         if owner.isdecimal() and not psutil.pid_exists(int(owner)):
@@ -62,7 +67,9 @@ def _own_folder() -> "tempfile.TemporaryDirectory[str]":
     return tempfile.TemporaryDirectory(prefix=f"{_PREFIX}{os.getpid()}-")
 
 
-class _Kept:
+class _RecordingStream:
+    """A stand-in for `sys.stdout` or `sys.stderr` that keeps the text for the next reply."""
+
     def __init__(self, name: str, pieces: deque[tuple[str, str]]) -> None:
         self._name, self._pieces, self._stream = name, pieces, getattr(sys, name)
 

@@ -1,4 +1,4 @@
-"""The driver's side: its connection to Ray, and its hold on each actor."""
+"""The driver's side of a cluster: it connects to Ray, starts actors and calls them."""
 
 import contextlib
 import logging
@@ -15,29 +15,31 @@ from simduct.workers.ray.shipping import Packed, Shipment
 
 AUTO = "auto"
 
-# Of a CPU. It keeps actors off nodes that offer none. With a whole one, there would be no place for
-# those of a node that has died, nor for validation's while training's wait.
-_SHARE = 0.01
-_PLACINGS = 3
-_KNOCK = 5.0  # Seconds for a head node to take a connection. Ray itself would try for minutes.
+# An actor reserves this share of a CPU, which keeps it off nodes that offer none. With a whole CPU,
+# there would be no room for the actors of a dead node, nor for validation's beside training's.
+_CPU_SHARE = 0.01
+_PLACEMENT_ATTEMPTS = 3
+_CONNECT_TIMEOUT = (
+    5.0  # Seconds for a head node to take a connection. Ray itself would try for minutes.
+)
 
 
 class NodeError(FaultError):
     """An actor, or its node, has died or has not answered."""
 
 
-class _DeathError(NodeError):
+class _ActorDiedError(NodeError):
     pass
 
 
 def join(address: str) -> int:
-    """Connect, unless this process already is. Returns the cluster's processors."""
+    """Connect to a Ray cluster unless already connected, and return its number of CPUs."""
     require_extra("ray", "ray", "A cluster")
     import ray
 
     if not ray.is_initialized():
         if address != AUTO:
-            _knock(address)
+            _require_reachable(address)
         try:
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except (ConnectionError, RuntimeError, ValueError) as error:
@@ -47,7 +49,8 @@ def join(address: str) -> int:
     return processors
 
 
-def _knock(address: str) -> None:
+def _require_reachable(address: str) -> None:
+    """Raise `InputError` unless `address` is a host and port that accept a connection."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if not (parts.hostname and parts.port):
@@ -58,76 +61,82 @@ def _knock(address: str) -> None:
             "simduct starts none: see `ray start`."
         ) from None
     try:
-        socket.create_connection((parts.hostname, parts.port), _KNOCK).close()
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_TIMEOUT).close()
     except OSError as error:
         raise InputError(f"No Ray cluster answers at {address}: {error}.") from None
 
 
 class ActorFactory:
-    """Starts actors that all get one shipment. Pack everything into that first."""
+    """Starts actors that all get the files of one shipment, and each make an object with `make`.
+
+    Pack every value into the shipment first, because its files are collected here.
+    """
 
     def __init__(self, shipment: Shipment, make: Packed) -> None:
         import ray
 
-        self._crate, self._make = ray.put(shipment.crate()), make
+        self._bundle, self._make = ray.put(shipment.bundle()), make
         self._kind = ray.remote(
-            num_cpus=_SHARE, scheduling_strategy="SPREAD", enable_task_events=False
+            num_cpus=_CPU_SHARE, scheduling_strategy="SPREAD", enable_task_events=False
         )(NodeActor)
 
     def place(self) -> tuple[Any, Any]:
-        """A new actor, and its call to settle in."""
+        """Start an actor, and return Ray's handle and the pending call that initializes it."""
         import ray
 
         if not ray.is_initialized():  # Ray would start a cluster of its own.
             raise InputError("Ray has been shut down. Make the environment again.")
         handle = self._kind.remote()
-        return handle, handle.settle.remote(VERSION, self._crate, self._make)
+        return handle, handle.initialize.remote(VERSION, self._bundle, self._make)
 
 
 class ActorHandle:
-    """Takes one call at a time.
+    """A new actor, whose object takes one call at a time: `begin` sends it and `finish` awaits it.
 
     Args:
-        seconds: What it may take to settle in.
-        show: Gets the name of a stream, and what was printed to it.
+        seconds: How long the actor may take to be placed and initialized.
+        show: A callback that gets a stream's name, and text that the actor printed to it.
     """
 
     def __init__(
         self, actors: ActorFactory, seconds: float, show: Callable[[str, str], object]
     ) -> None:
         self._actors, self._seconds, self._show = actors, seconds, show
-        self._handle, self._settling = actors.place()
+        self._handle, self._initializing = actors.place()
         self._call: tuple[Any, ...] = ()
         self._pending: Any = None
 
     def begin(self, *call: Any) -> None:
-        """Of a method's name and its arguments."""
+        """Start a call on the actor's object. `call` is the method's name and its arguments."""
         self._call = call
         self._pending = self._handle.do.remote(pickle.dumps(call)) if self._usable() else None
 
     def finish(self, seconds: float | None) -> Any:
-        """Raises `NodeError`, or `TimeoutError` after so many seconds."""
-        if self._settling:
-            self._settle()
+        """Return the result of the call. Raises `NodeError`, or `TimeoutError` after `seconds`."""
+        if self._initializing:
+            self._await_initialized()
         result, self._pending = self._result(self._pending, seconds), None
         return result
 
-    def _settle(self) -> None:
-        """For a while Ray goes on placing actors on a node that has died. They do no work."""
-        for left in reversed(range(_PLACINGS)):
+    def _await_initialized(self) -> None:
+        """Wait for the actor to initialize, and place it again if it dies first.
+
+        For a while, Ray goes on placing actors on a node that has died. Those never do any work.
+        """
+        for left in reversed(range(_PLACEMENT_ATTEMPTS)):
             try:
-                self._result(self._settling, self._seconds)
-                self._settling = None
+                self._result(self._initializing, self._seconds)
+                self._initializing = None
                 return
             except TimeoutError:
                 raise NodeError(
                     f"Ray found it no place within {self._seconds:g} s. See `ray status`."
                 ) from None
-            except _DeathError:
+            except _ActorDiedError:
                 if not left:
                     raise
                 self.kill()
-                self._handle, self._settling = self._actors.place()
+                self._handle, self._initializing = self._actors.place()
                 self.begin(*self._call)
 
     @property
@@ -135,11 +144,11 @@ class ActorHandle:
         return self._pending is not None
 
     def leave(self) -> None:
-        """Have it clean up, once it has done what it is doing."""
+        """Ask the actor to clean up after its present call."""
         self._pending = self._handle.leave.remote() if self._usable() else None
 
     def kill(self, seconds: float = 0) -> None:
-        """After waiting so long for it to `leave`."""
+        """Kill the actor, after waiting up to `seconds` for it to finish `leave`."""
         import ray
 
         if self._usable():
@@ -168,7 +177,7 @@ class ActorHandle:
                 raise error.cause from None
             raise NodeError(f"it failed on its node:\n{error.traceback_str}") from None
         except ray.exceptions.RayError as error:
-            raise _DeathError(f"its node, or Ray's process there, has died:\n{error}") from None
+            raise _ActorDiedError(f"its node, or Ray's process there, has died:\n{error}") from None
         for name, text in printed:
             self._show(name, text)
         return result

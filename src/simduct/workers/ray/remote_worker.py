@@ -1,9 +1,8 @@
-"""A worker on a node. Its deadlines are kept there, by the same code that keeps a local one's."""
+"""A worker on a node of a cluster, where a `LocalWorker` inside an actor enforces its deadlines."""
 
 import contextlib
 import functools
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
@@ -16,7 +15,7 @@ from simduct.workers.messages import DEADLINES, Replies
 from simduct.workers.parent_context import ParentContext
 from simduct.workers.process.launcher import Launcher
 from simduct.workers.process.output import Output
-from simduct.workers.process.worker import Worker
+from simduct.workers.process.worker import LocalWorker
 from simduct.workers.ray.driver import ActorFactory, ActorHandle
 from simduct.workers.ray.shipping import Shipment
 from simduct.workers.transport import sharing
@@ -25,22 +24,31 @@ _GRACE = 30.0  # Seconds beyond its own deadlines, after which a node counts as 
 _WRITING = ("reset", "step", "replay")
 
 
-class Outposts:
-    """Hires the workers of one batch. `factories` are what to send them in place of the given."""
+class RemoteWorkerFactory:
+    """Starts the remote workers of one batch.
+
+    Attributes:
+        factories: The environment factories to send in place of the given ones. Their paths lead to
+            the copies of the user's files on a node.
+    """
 
     def __init__(self, context: ParentContext, factories: Sequence[Any]) -> None:
         shipment, distinct = Shipment(context), {id(each): each for each in factories}
         packed = {key: shipment.pack(each) for key, each in distinct.items()}
         self.factories = [packed[id(each)] for each in factories]
-        self._actors = ActorFactory(shipment, shipment.pack(_Keeper))
+        self._actors = ActorFactory(shipment, shipment.pack(_NodeWorker))
         self._context = context
 
-    def hire(self, results: IO[bytes], seen: set[str] | None) -> "Outpost":
-        return Outpost(self._actors, self._context, results, seen)
+    def start_worker(self, results: IO[bytes], seen: set[str] | None) -> "RemoteWorker":
+        return RemoteWorker(self._actors, self._context, results, seen)
 
 
-class Outpost:
-    """It answers as a `Worker` does. The records of the board come with each reply."""
+class RemoteWorker:
+    """A worker on a node, with the interface of `LocalWorker`.
+
+    There is no shared memory between machines, so the results' records come with each reply and are
+    copied into the driver's buffer.
+    """
 
     pid = 0
 
@@ -52,9 +60,8 @@ class Outpost:
         seen: set[str] | None,
     ) -> None:
         self.members: list[int] = []
-        self.episodes: Counter[int] = Counter()
         self.retiring = False
-        self.first_weight = 0.0
+        self.first_megabytes = 0.0
         self._timeouts, self._results = context.timeouts, _Records(results, context.count)
         pipes = {name: os.pipe() for name in ("stdout", "stderr")}
         self._pipes = {name: os.fdopen(end, "wb", 0) for name, (_, end) in pipes.items()}
@@ -71,25 +78,27 @@ class Outpost:
     def receive(self, replies: Replies) -> bool:
         seconds = len(self._share) * self._timeouts[DEADLINES[self._operation]] + _GRACE
         try:
-            alive, failures, orphans, answers, records = self._actor.finish(
+            alive, failures, bystanders, answers, records = self._actor.finish(
                 None if self._operation == "replay" else seconds
             )
         except (SimductError, TimeoutError) as error:
             kind, cause = "crash", str(error)
             if isinstance(error, TimeoutError):
                 kind, cause = "timeout", f"its node did not answer within {seconds:g} s."
-            replies.blame(self._share[0], Failure(kind, cause, self.output.tail()), self.members)
-            self.bury()
+            replies.record_death(
+                self._share[0], Failure(kind, cause, self.output.tail()), self.members
+            )
+            self.dispose()
             return False
         if records is not None:
             self._results.view(records.shape[1])[self._share] = records
         replies.failures |= failures
-        replies.orphans |= orphans
+        replies.bystanders |= bystanders
         replies.take(answers)
         if not alive:
-            self.hang_up()
+            self.request_exit()
             self.await_exit()
-            self.bury()
+            self.dispose()
         return bool(alive)
 
     def megabytes(self) -> float:
@@ -99,13 +108,13 @@ class Outpost:
         except (SimductError, TimeoutError):  # The next request will find out.
             return 0.0
 
-    def hang_up(self) -> None:
+    def request_exit(self) -> None:
         self._actor.leave()
 
     def await_exit(self) -> None:
         self._actor.kill(self._timeouts["close"] * max(len(self.members), 1) + 1)
 
-    def bury(self, *, sweep: bool = True) -> None:
+    def dispose(self, *, end_descendants: bool = True) -> None:
         self._actor.kill()
         for pipe in self._pipes.values():
             pipe.close()
@@ -117,7 +126,7 @@ def _show(pipes: Mapping[str, IO[bytes]], name: str, text: str) -> None:
 
 
 class _Records:
-    """A board's file as bytes, with a row for each instance."""
+    """The file of a `ResultBuffer`, seen as a row of bytes for each instance."""
 
     def __init__(self, file: IO[bytes], count: int) -> None:
         self.file, self._count = file, count
@@ -133,19 +142,19 @@ class _Records:
         return self._view
 
 
-class _Sealed(Replies):
-    """Answers stay pickled, as only the driver need know their classes."""
+class _PickledReplies(Replies):
+    """Replies whose answers stay pickled, as only the driver needs to know their classes."""
 
     def take(self, answers: Mapping[int, bytes]) -> None:
         self.answers |= answers
 
 
-class _Keeper:
-    """What the actor holds."""
+class _NodeWorker:
+    """The object that an actor hosts: it passes requests to a local worker on that node."""
 
     def __init__(self, context: ParentContext) -> None:
         self._launcher, self._results = Launcher(), _Records(sharing.shared_file(), context.count)
-        self._worker = Worker(self._launcher, context, self._results.file, None, False, None)
+        self._worker = LocalWorker(self._launcher, context, self._results.file, None, False, None)
         self._alive = True
 
     def serve(
@@ -153,10 +162,10 @@ class _Keeper:
     ) -> tuple[Any, ...]:
         self._worker.members = members
         self._worker.send(operation, share, request)
-        self._alive = self._worker.receive(replies := _Sealed())
+        self._alive = self._worker.receive(replies := _PickledReplies())
         width = self._results.width() if operation in _WRITING else 0
         records = self._results.view(width)[share] if width else None
-        return self._alive, replies.failures, replies.orphans, replies.answers, records
+        return self._alive, replies.failures, replies.bystanders, replies.answers, records
 
     def megabytes(self) -> float:
         return self._worker.megabytes()
@@ -165,6 +174,6 @@ class _Keeper:
         with contextlib.ExitStack() as stack:
             stack.callback(self._launcher.close, [])
             if self._alive:
-                stack.callback(self._worker.bury)
-                self._worker.hang_up()
+                stack.callback(self._worker.dispose)
+                self._worker.request_exit()
                 self._worker.await_exit()

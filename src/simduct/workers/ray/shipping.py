@@ -26,13 +26,21 @@ _WORDS = re.compile(r"[\w.+/-]{1,200}")
 _QUOTED = re.compile(r"""(?<=["'])[^"'\n]{1,200}(?=["'])""")
 _HIDDEN = re.compile(r"(?:^|/)\.(?!\.?(?:/|$))")
 _IMPORTED = ".py", ".so", ".pyd"
-_DEEPEST = 3  # Folders within folders, each named apart.
+_DEEPEST = 3  # The most nested folders that are followed when each is named separately.
 _MARKUP = re.compile(r'([<>"]|file://)')
 
 
 @dataclass(frozen=True)
-class Crate:
-    """Each path is absolute, less its root. `files` have their content and their mode."""
+class Bundle:
+    """The files that are sent to every node, and the process settings that go with them.
+
+    Each path is an absolute one without its root.
+
+    Attributes:
+        files: The content and the mode of each file.
+        folder, path, argv: The driver's working folder, module path and arguments.
+        context: The packed `ParentContext`.
+    """
 
     files: dict[str, tuple[bytes, int]]
     folder: str
@@ -56,18 +64,19 @@ class Crate:
 
 @dataclass(frozen=True)
 class Packed:
-    """A value for a node. If it is a factory, so is this."""
+    """A value pickled for a node. If the value is a factory, this can be called in its place."""
 
     content: bytes
 
     def load(self) -> Any:
-        return _Moving(io.BytesIO(self.content)).load()
+        """Unpickle the value on a node, with its paths leading to the copies there."""
+        return _RelocatingUnpickler(io.BytesIO(self.content)).load()
 
     def __call__(self) -> Any:
         return self.load()()
 
 
-class _Moving(Unpickler):
+class _RelocatingUnpickler(Unpickler):
     def persistent_load(self, marked: tuple[bool, list[str]]) -> Any:
         is_path, pieces = marked
         pieces[1::2] = (os.path.join(os.environ[_ROOT], name) for name in pieces[1::2])  # noqa: PTH118
@@ -75,8 +84,10 @@ class _Moving(Unpickler):
 
 
 class Shipment:
-    """It has the user's loaded modules, the files that packed values name, and those that any of
-    these names by a relative path: includes, meshes, tables and neighbouring modules.
+    """Collects the files that the nodes need.
+
+    These are the user's loaded modules, the files that packed values name, and the files that any
+    of those name by a relative path: includes, meshes, tables and neighbouring modules.
     """
 
     def __init__(self, context: ParentContext) -> None:
@@ -86,38 +97,49 @@ class Shipment:
         self._bytes, self._argv = 0, context.argv
         own = {name: file for name, file in context.modules.items() if not _is_own_code(Path(file))}
         self.pack(own)  # First, so that the folders of the modules are known to have moved.
-        entries = registry(lambda spec: _Unpacking(self.pack(spec)))
+        entries = registry(lambda spec: _LoadedOnUnpickling(self.pack(spec)))
         self._context = self.pack(replace(context, modules=own, argv=[], registry=entries)).content
 
     def pack(self, value: object) -> Packed:
-        pickled("The environment", value)  # For its message.
-        pickler = _Marking(content := io.BytesIO())
-        pickler.mark = self._marked
+        """Pickle a value for a node, and add the files that it names to the shipment."""
+        pickled("The environment", value)  # This raises a clear error if it cannot be pickled.
+        pickler = _PathMarkingPickler(content := io.BytesIO())
+        pickler.mark = self._mark_paths
         pickler.dump(value)
         return Packed(content.getvalue())
 
-    def crate(self) -> Crate:
-        files = {_inner(file): (file.read_bytes(), file.stat().st_mode) for file in self._files}
+    def bundle(self) -> Bundle:
+        """Read the collected files, and return them ready to be sent."""
+        files = {
+            _without_root(file): (file.read_bytes(), file.stat().st_mode) for file in self._files
+        }
         entries = (Path(entry).absolute() for entry in sys.path)
-        path = [_inner(entry) for entry in entries if entry in self._folders]
-        return Crate(files, _inner(Path.cwd()), path, self._argv, self._context)
+        path = [_without_root(entry) for entry in entries if entry in self._folders]
+        return Bundle(files, _without_root(Path.cwd()), path, self._argv, self._context)
 
-    def _marked(self, value: object) -> tuple[bool, list[str]] | None:
-        """Its text in pieces, of which every second is a path that has moved."""
-        if isinstance(value, Path) and self._takes(value):
-            return True, ["", _inner(value)]
+    def _mark_paths(self, value: object) -> tuple[bool, list[str]] | None:
+        """Split a path or string that names shipped files into pieces, or else return None.
+
+        Every second piece is a shipped path. The flag says whether the value was a `Path`.
+        """
+        if isinstance(value, Path) and self._ship(value):
+            return True, ["", _without_root(value)]
         if type(value) is not str or os.sep not in value:
             return None
         pieces = [""]
         for piece in _MARKUP.split(value):
-            if len(Path(piece).parts) > 2 and self._takes(Path(piece)):
-                pieces += [_inner(Path(piece)) + os.sep * piece.endswith(os.sep), ""]
+            if len(Path(piece).parts) > 2 and self._ship(Path(piece)):
+                pieces += [_without_root(Path(piece)) + os.sep * piece.endswith(os.sep), ""]
             else:
                 pieces[-1] += piece
         return (False, pieces) if len(pieces) > 1 else None
 
-    def _takes(self, path: Path) -> bool:
-        """An interpreter, such as Gazebo's, works only where it is installed."""
+    def _ship(self, path: Path) -> bool:
+        """Add a file and those that it names, and return whether `path` has a copy on the nodes.
+
+        A Python interpreter, such as Gazebo's, is never shipped: it works only where it is
+        installed.
+        """
         if not path.is_absolute() or path.name.startswith("python"):
             return False
         if not os.path.isfile(path := Path(os.path.normpath(path))):  # noqa: PTH113
@@ -141,6 +163,7 @@ class Shipment:
             )
 
     def _named_in(self, file: Path) -> Iterator[Path]:
+        """Yield the existing files that a small text file names by a relative path or imports."""
         if file.stat().st_size > _LARGEST_READ or b"\0" in (content := file.read_bytes()):
             return
         text = content.decode(errors="replace")
@@ -150,7 +173,7 @@ class Shipment:
             names |= {file.stem + name for name in names if name.startswith(".")}
         modules = {name.partition(".")[0] for name in names} if is_code else set()
         folders = [(file.parent, 0), *[(Path.cwd(), 0)] * is_code]
-        for folder, depth in folders:  # It grows, as in `Path("data") / "a.csv"`.
+        for folder, depth in folders:  # The list grows, for `Path("data") / "a.csv"`.
             listed = self._listing(folder)
             own = {name for name in names if name.partition("/")[0] in listed}
             own |= {n for n in listed if n.partition(".")[0] in modules and n.endswith(_IMPORTED)}
@@ -167,8 +190,8 @@ class Shipment:
         return self._listings[folder]
 
 
-class _Unpacking:
-    """It is unpickled as what it holds."""
+class _LoadedOnUnpickling:
+    """A wrapper that unpickles as the value of the `Packed` that it holds."""
 
     def __init__(self, packed: Packed) -> None:
         self._packed = packed
@@ -177,7 +200,7 @@ class _Unpacking:
         return Packed.load, (self._packed,)
 
 
-class _Marking(cloudpickle.Pickler):  # type: ignore[misc]
+class _PathMarkingPickler(cloudpickle.Pickler):  # type: ignore[misc]
     mark: Any
 
     def persistent_id(self, value: object) -> Any:
@@ -185,10 +208,13 @@ class _Marking(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _is_own_code(file: Path) -> bool:
-    """Nodes have simduct installed, and a copy of a part of it would hide the whole."""
+    """Return whether this is a Python file of simduct, which is never shipped.
+
+    Nodes have simduct installed, and a copy of a part of it would hide the whole.
+    """
     ours = _OWN in file.parents or file == _OWN.with_name("simduct_command.py")
     return ours and file.suffix == ".py"
 
 
-def _inner(path: PurePath) -> str:
+def _without_root(path: PurePath) -> str:
     return "/".join(PurePath(os.path.normpath(path)).parts[1:])

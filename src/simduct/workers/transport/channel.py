@@ -1,4 +1,4 @@
-"""Whole messages, in order, over a stream socket or through mailboxes beside it.
+"""Sends whole messages, in order, over a stream socket or through mailboxes beside it.
 
 `multiprocessing`'s connections would block for ever on a worker that stops in mid-message.
 """
@@ -14,9 +14,10 @@ _CHUNK = 1 << 16
 
 
 class Channel:
-    """`stalled` is called whenever the socket's timeout passes, and may raise.
+    """One end of a two-way connection. `mailboxes` are its inbox and its outbox, if it has any.
 
-    It is told when part of the present message last went through, if any has.
+    `stalled` is called whenever the socket's timeout passes, and may raise to give up. It gets the
+    time at which part of the present message last went through, or None if no part has.
     """
 
     def __init__(
@@ -38,9 +39,10 @@ class Channel:
             self._write(bytes(_HEADER))
 
     def receive(self) -> bytes:
+        """Wait for the next message and return it. Raises `EOFError` if the peer has gone."""
         if not (inbox := self._inbox):
             return self._read()
-        inbox.watch()
+        inbox.spin_wait()
         if (message := inbox.take()) is None:
             inbox.set_asleep(True)
             message = self._read()
@@ -64,7 +66,7 @@ class Channel:
                 del received[:end]
                 if number:
                     if inbox:
-                        inbox.pass_over()
+                        inbox.count_socket_message()
                     break
                 continue
             try:

@@ -1,4 +1,4 @@
-"""Small messages through shared memory, which take no system call while the receiver is awake.
+"""Passes small messages through shared memory, with no system call while the receiver is awake.
 
 Sleeping, waking and a socket's reads and writes together cost more than a cheap simulator's step.
 """
@@ -17,21 +17,24 @@ USABLE = sys.platform == "linux" and platform.machine() == "x86_64"
 _WORDS = 64  # Bytes.
 _SENT, _MAILED, _LENGTH, _TAKEN, _ASLEEP = range(5)
 _SPIN = 2e-3  # Seconds.
-_LONGEST_REST = 256  # Messages.
+_MOST_SKIPS = 256  # Messages.
 
 
 class Mailbox:
-    """One direction. It counts all messages, also those that go by socket, to keep their order."""
+    """Shared memory for one message at a time, in one direction.
+
+    It counts all messages, including those that go by socket, so that their order is kept.
+    """
 
     def __init__(self, memory: memoryview) -> None:
         self._words = memory[:_WORDS].cast("q")
         self._content = memory[_WORDS:]
         # Even x86 lets a load overtake a store. Taking a lock is an instruction that stops that.
         self._fence = threading.Lock()
-        self._rest = self._penalty = 0
+        self._skips_left = self._next_skips = 0
 
     def offer(self, message: bytes) -> bool:
-        """Count a message as sent. Returns whether it is in the box, or else must go by socket."""
+        """Count a message as sent, and store it here. Return False if it needs the socket."""
         words, size = self._words, len(message)
         number = words[_SENT] + 1
         if fits := size <= SIZE - _WORDS and words[_TAKEN] == number - 1:
@@ -42,30 +45,31 @@ class Mailbox:
         return fits
 
     def needs_waking(self) -> bool:
+        """Return whether the receiver is blocked on the socket, and so will not see the mailbox."""
         with self._fence:
             return bool(self._words[_ASLEEP])
 
-    def watch(self) -> None:
-        """Stay awake for a moment until something has been sent, giving way to any other work.
+    def spin_wait(self) -> None:
+        """Busy-wait briefly until something has been sent, yielding the CPU to any other work.
 
-        Each time that this is in vain, it is skipped for twice as many messages.
+        Each time that nothing comes, the wait is skipped for twice as many messages.
         """
-        if self._rest:
-            self._rest -= 1
+        if self._skips_left:
+            self._skips_left -= 1
             return
         words, end = self._words, time.monotonic() + _SPIN
         while words[_SENT] == words[_TAKEN]:
             if sys.platform == "linux":
                 os.sched_yield()
             if time.monotonic() > end:
-                self._rest = self._penalty
-                self._penalty = min(2 * self._penalty + 1, _LONGEST_REST)
+                self._skips_left = self._next_skips
+                self._next_skips = min(2 * self._next_skips + 1, _MOST_SKIPS)
                 return
-        if self._penalty:
-            self._penalty -= 1
+        if self._next_skips:
+            self._next_skips -= 1
 
     def take(self) -> bytes | None:
-        """The next message, if it is in the box."""
+        """Return the next message if it is in the mailbox, and otherwise None."""
         words = self._words
         if words[_MAILED] != words[_TAKEN] + 1:
             return None
@@ -73,11 +77,12 @@ class Mailbox:
         words[_TAKEN] += 1
         return message
 
-    def pass_over(self) -> None:
+    def count_socket_message(self) -> None:
         """Count a message that came by socket as taken."""
         self._words[_TAKEN] += 1
 
     def set_asleep(self, asleep: bool) -> None:
+        """Tell the sender whether the receiver is blocked on the socket."""
         with self._fence:
             self._words[_ASLEEP] = asleep
 

@@ -1,6 +1,6 @@
-"""How a worker is started and gets its memory and socket, which each system does in its own way.
+"""Starts a worker and passes it shared memory and a socket, as each operating system requires.
 
-None of those has a name that could be left behind.
+Neither the memory nor the socket has a name that could be left behind.
 """
 
 import contextlib
@@ -20,14 +20,14 @@ if sys.platform == "win32":
 
 
 def shared_file() -> IO[bytes]:
-    """An empty file to map, which is gone once the last process has closed it."""
+    """Return an empty file to map, which disappears once the last process has closed it."""
     if hasattr(os, "memfd_create"):
         return os.fdopen(os.memfd_create("simduct"), "r+b", buffering=0)
     return tempfile.TemporaryFile(buffering=0)
 
 
 def mapped(file: IO[bytes], size: int) -> mmap.mmap:
-    """The file's first bytes, as memory. The first process to ask makes it that long."""
+    """Map the first `size` bytes of a file into memory, and lengthen the file if it is shorter."""
     if os.fstat(file.fileno()).st_size < size:
         file.truncate(size)
     return mmap.mmap(file.fileno(), size)
@@ -44,7 +44,7 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
 def start_python(
     arguments: Sequence[str], variables: Mapping[str, str], **options: Any
 ) -> "subprocess.Popen[bytes]":
-    """This Python again, `detached`."""
+    """Start this Python interpreter again with these arguments, in a process group of its own."""
     program = sys.executable
     if sys.platform == "win32":
         # A virtual environment's python.exe only starts the real one, under another process ID.
@@ -54,10 +54,12 @@ def start_python(
     return subprocess.Popen([program, *arguments], env=variables, **detached(), **options)
 
 
-def bequeath(stream: socket.socket, *files: IO[bytes]) -> tuple[list[int], dict[str, Any]]:
-    """The numbers for `inherit`, and the options of `Popen` that make them valid in the child.
+def prepare_inheritance(
+    stream: socket.socket, *files: IO[bytes]
+) -> tuple[list[int], dict[str, Any]]:
+    """Return the numbers for a child to pass to `inherit`, and the `Popen` options they need.
 
-    `hand_over` must follow, once that has started.
+    Call `share_socket` once the child has started.
     """
     if sys.platform == "win32":
         handles = [msvcrt.get_osfhandle(file.fileno()) for file in files]
@@ -69,8 +71,11 @@ def bequeath(stream: socket.socket, *files: IO[bytes]) -> tuple[list[int], dict[
     return descriptors, {"pass_fds": descriptors, "stdin": subprocess.DEVNULL}
 
 
-def hand_over(stream: socket.socket, child: "subprocess.Popen[bytes]") -> None:
-    """Under some firewalls, Windows lets a socket only be shared with a process that exists."""
+def share_socket(stream: socket.socket, child: "subprocess.Popen[bytes]") -> None:
+    """On Windows, send the socket to a child that has started. Elsewhere the child inherits it.
+
+    Under some firewalls, Windows lets a socket be shared only with a process that exists.
+    """
     if sys.platform == "win32":
         assert child.stdin
         with contextlib.suppress(OSError), child.stdin:  # The first request finds a dead child.
@@ -78,7 +83,10 @@ def hand_over(stream: socket.socket, child: "subprocess.Popen[bytes]") -> None:
 
 
 def inherit(numbers: Sequence[int]) -> tuple[socket.socket, list[IO[bytes]]]:
-    """What was bequeathed. It is not passed on to programs that the simulator starts."""
+    """In the child, return the socket and the files that the parent passed on.
+
+    Programs that the simulator starts do not inherit them.
+    """
     if sys.platform == "win32":
         stream = socket.fromshare(sys.stdin.buffer.read())
         descriptors = [msvcrt.open_osfhandle(handle, 0) for handle in numbers]
