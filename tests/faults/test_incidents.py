@@ -98,10 +98,10 @@ def test_a_folder_that_cannot_be_written_ends_no_run(tmp_path, caplog):
 
 
 @pytest.mark.parametrize(("budget", "whole"), [(20_000, True), (5_000, False)])
-def test_the_tape_keeps_to_its_budget(tmp_path, monkeypatch, budget, whole):
+def test_the_action_history_keeps_to_its_budget(tmp_path, monkeypatch, budget, whole):
     monkeypatch.setattr(history, "MOST_BYTES", budget)
     envs = faulty(2, steps=700, incidents=tmp_path)
-    kept = vars(envs._batch._tape)
+    kept = vars(envs._batch._history)
     assert kept["_actions"].nbytes + sum(each.nbytes for each in kept["_copies"]) <= budget
     assert load_incident(envs.incidents[0]).whole == whole
 

@@ -157,7 +157,7 @@ def test_a_client_that_vanishes_or_is_dropped_is_reaped(url):
     before = metrics(url)
     vanishing, dropped = sd.connect(url, 3), sd.connect(url, 4)
     assert metrics(url)["instances"] == 7
-    vanishing._line._connection.socket.shutdown(socket.SHUT_RDWR)
+    vanishing._client._connection.socket.shutdown(socket.SHUT_RDWR)
     del dropped
     eventually(lambda: not metrics(url)["clients"], 30)
     assert metrics(url)["endings_total vanished"] == before["endings_total vanished"] + 1
@@ -182,7 +182,7 @@ def test_so_is_an_idle_one_with_its_workers_and_a_stop_leaves_nothing(opened):
 
 def test_closing_after_ctrl_c_frees_the_session(url):
     envs, before = sd.connect(url), metrics(url)["endings_total closed"]
-    envs._line._drop()
+    envs._client._drop()
     envs.close()
     assert metrics(url)["endings_total closed"] == before + 1
 

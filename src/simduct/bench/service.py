@@ -94,6 +94,6 @@ def _client(url: str, number: int, live: dict[int, Any], done: threading.Event) 
 def _cut(envs: Any) -> bool:
     """Cut a client's connection at any point of a request. Return whether it had one."""
     with contextlib.suppress(AttributeError, OSError):
-        envs._line._connection.socket.shutdown(socket.SHUT_RDWR)
+        envs._client._connection.socket.shutdown(socket.SHUT_RDWR)
         return True
     return False

@@ -19,5 +19,5 @@ class _Attributes(dict[str, Any]):
         return pickle.loads, (pickled("This environment", dict(self)),)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> dict[str, Any]:
-        """A copy within one process shares the functions, and needs no pickling."""
+        """Copy without pickling, since a copy within one process can share the functions."""
         return copy.deepcopy(dict(self), memo)

@@ -17,7 +17,7 @@ Play = Callable[[Any], Any]
 
 @runtime_checkable
 class Remembers(Protocol):
-    """A policy with a memory for each instance."""
+    """A policy with a memory for each instance, which `forget` clears when an episode starts."""
 
     def forget(self, restarted: Flags) -> None: ...
 
@@ -58,7 +58,7 @@ def play_episodes(
     longest: ArrayLike,
     options: Mapping[str, Any] | None = None,
 ) -> Iterator[Episode]:
-    """Episodes as they end, without end.
+    """Play `policy` indefinitely, and yield each episode as it ends.
 
     `longest` limits their steps, for all instances or for each. `options` choose the first starts.
     """
@@ -112,7 +112,7 @@ def first_episodes(
     longest: ArrayLike,
     options: Mapping[str, Any] | None = None,
 ) -> list[Episode]:
-    """The episodes of the seeds from `seed` on, one for each instance."""
+    """Return the first episode of each instance, where instance `i` has the seed `seed + i`."""
     found = {}
     for episode in play_episodes(envs, policy, seed, longest, options):
         if episode.number == 0:
@@ -123,6 +123,7 @@ def first_episodes(
 
 
 def _column(rows: Sequence[Mapping[str, Floats]], index: int) -> dict[str, Floats]:
+    """Return one instance's values over time, by name."""
     return {
         name: np.array([row[name][index] for row in rows]) for name in (rows[0] if rows else ())
     }

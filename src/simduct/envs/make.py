@@ -39,7 +39,7 @@ def make(
     incidents: Folder = True,
     **supervision: Any,
 ) -> Env:
-    """One instance of a task on a model. The arguments are those of `make_vec`."""
+    """Return a Gymnasium `Env` of a task on a model. The arguments are those of `make_vec`."""
     setup = _set_up(task, model, supervision, compile, 1, fault_limit, read_folder(incidents))
     return Env(setup, details=details, render_mode=render_mode)
 
@@ -59,16 +59,16 @@ def make_vec(
     incidents: Folder = True,
     **supervision: Any,
 ) -> VectorEnv:
-    """A batch of instances of a task on a model.
+    """Return a Gymnasium `VectorEnv` with `num_envs` instances of a task on a model.
 
     Args:
         task: A `Task`, a `Problem`, or an ID from the catalogue.
         model: What the task runs on. For a problem or an ID it may be a name or a
             surrogate's folder, or be left out.
         num_envs: The number of instances.
-        autoreset_mode: One of Gymnasium's three.
+        autoreset_mode: When an ended episode is reset: one of Gymnasium's `AutoresetMode`s.
         render_mode: "human", "rgb_array" or "ansi".
-        threads: The threads that step the batch. By default, as many as its size pays for.
+        threads: The threads that step the batch. By default, more for a larger batch.
         copy: If false, each step overwrites the arrays that the last one returned.
         compile: If false, the same loop runs as plain Python, where a debugger can follow it.
         details: Report each reward term in `info["rewards"]`, and each end condition in
@@ -93,7 +93,7 @@ def make_vec(
 def make_parallel(
     task: Task | Problem | str, model: Model | str | None = None, **options: Any
 ) -> "ParallelEnv":
-    """A task that has agents, as a PettingZoo `ParallelEnv`. The options are those of `make`."""
+    """Return a task with agents as a PettingZoo `ParallelEnv`. The options are those of `make`."""
     require_extra("pettingzoo", "agents", "make_parallel")
     from simduct.envs.agents.parallel import ParallelEnv
 
@@ -113,7 +113,7 @@ def supervise(
     incidents: Folder = True,
     **supervision: Any,
 ) -> SupervisedEnv:
-    """Any Gymnasium environments as a batch, in worker processes that may crash or hang.
+    """Return a batch of any Gymnasium environments, in worker processes that may crash or hang.
 
     Args:
         env_fns: A function for each instance that makes it, as `AsyncVectorEnv` takes.
@@ -122,7 +122,7 @@ def supervise(
         replay: Restore the instances that shared a dead worker by running their episodes again.
             Turn it on only if the environment depends on nothing but its seed, `np_random` and
             actions, and if repeating its steps does no harm.
-        autoreset_mode: One of Gymnasium's three.
+        autoreset_mode: When an ended episode is reset: one of Gymnasium's `AutoresetMode`s.
         fault_limit: Raise `FaultError` once this many episodes of one instance fault in a row.
         incidents: The folder for the files that faults leave, or False for none.
         supervision: `start_timeout`, `reset_timeout` and `close_timeout` in seconds;
@@ -136,7 +136,7 @@ def supervise(
 
 
 def to_sb3(envs: gymnasium.vector.VectorEnv[Any, Any, Any]) -> "VecEnv":
-    """A vector environment as a `VecEnv` for Stable-Baselines3."""
+    """Return a Gymnasium vector environment as a `VecEnv` for Stable-Baselines3."""
     require_extra("stable_baselines3", "sb3", "to_sb3")
     if not isinstance(envs, gymnasium.vector.VectorEnv):
         raise InputError(
@@ -149,6 +149,7 @@ def to_sb3(envs: gymnasium.vector.VectorEnv[Any, Any, Any]) -> "VecEnv":
 
 
 def as_problem(task: Task | Problem | str, model: Any) -> Problem:
+    """Return the `Problem` that a task with its model, a problem or a catalogue ID stands for."""
     if isinstance(task, str):
         if task not in PROBLEMS:
             known = "Use gymnasium.make for it, or simduct.supervise for a batch."

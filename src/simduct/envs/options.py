@@ -19,7 +19,7 @@ Seed = int | Sequence[int | None] | None
 
 
 def list_seeds(seed: Seed, count: int) -> list[int | None]:
-    """A seed or None for each instance. A single `s` gives instance `i` the seed s + i."""
+    """Return a seed or None for each instance. A single `s` gives instance `i` the seed s + i."""
     if not isinstance(seed, Sequence | np.ndarray):
         return [None] * count if seed is None else [*range(_whole(seed), _whole(seed) + count)]
     if len(seed) != count:
@@ -28,7 +28,7 @@ def list_seeds(seed: Seed, count: int) -> list[int | None]:
 
 
 def read_seeds(seed: Seed, count: int) -> tuple[Flags, NDArray[np.uint64]]:
-    """The same for a batch of any size: which instances get a seed, and the seeds in 64 bits."""
+    """Return `list_seeds` as arrays: which instances get a seed, and the seeds in 64 bits."""
     if not isinstance(seed, Sequence | np.ndarray):
         first = np.uint64(0 if seed is None else _whole(seed) % 2**64)
         return np.full(count, seed is not None), np.arange(count, dtype=np.uint64) + first
@@ -61,6 +61,7 @@ def reset_needed() -> ResetNeeded:
 
 
 def not_ready(closed: bool) -> Exception:
+    """Return the error for using an environment that is closed or has not been reset."""
     if closed:
         return ClosedEnvironmentError("This environment has been closed. Make a new one.")
     return ResetNeeded("Call reset() first, for all instances.")
@@ -73,7 +74,7 @@ def read_mask(mask: object, count: int) -> Flags:
 
 
 def read_choices(binding: Binding, options: Mapping[str, Any], count: int) -> dict[str, Floats]:
-    """The start values that `options` chooses, as they are stored: one row an instance."""
+    """Return the start values in `options`, in their stored units, with one row an instance."""
     choices = {}
     for name, given in options.items():
         if name not in binding.settable:

@@ -1,4 +1,4 @@
-"""Resets some instances of anybody's vector environment, and checks that it reset no others.
+"""Resets some instances of any vector environment, and checks that it reset no others.
 
 Gymnasium's `reset_mask` option is a convention that many native vector environments do not know.
 They reset every instance, and say nothing.
@@ -27,7 +27,7 @@ def reset_some(envs: VectorEnv[Any, Any, Any], mask: Flags, before: Any) -> Any:
         return envs.reset()[0]
     options = _Options({_MASK: mask.copy()})
     after, _ = envs.reset(options=options)
-    if not options.was_read or not (_is_known(envs) or _are_same(envs, ~mask, before, after)):
+    if not options.was_read or not (_honours_mask(envs) or _are_same(envs, ~mask, before, after)):
         raise InputError(
             f'{envs} ignores options["{_MASK}"]: asked to reset the instances whose episodes had '
             "ended, it reset the others too. Stable-Baselines3 needs them reset one by one. Use "
@@ -38,7 +38,7 @@ def reset_some(envs: VectorEnv[Any, Any, Any], mask: Flags, before: Any) -> Any:
 
 
 class _Options(dict[str, Any]):
-    """Notes whether the mask was read or copied. Equal observations alone would not prove that."""
+    """Options that record whether the mask was read, which equal observations would not prove."""
 
     was_read = False
 
@@ -47,7 +47,7 @@ class _Options(dict[str, Any]):
         return super().__getitem__(key)
 
     def __iter__(self) -> Iterator[str]:
-        """With this overridden, `dict(options)` and `**options` go through `__getitem__`."""
+        """Iterate as usual. Overriding this makes `dict(options)` and `**` call `__getitem__`."""
         return super().__iter__()
 
     def get(self, key: str, *default: Any) -> Any:
@@ -63,15 +63,15 @@ class _Options(dict[str, Any]):
         return super().items()
 
 
-def _is_known(envs: VectorEnv[Any, Any, Any]) -> bool:
-    """Whether it honours a mask that reaches it. Its wrappers may still vary the observations."""
+def _honours_mask(envs: VectorEnv[Any, Any, Any]) -> bool:
+    """Return whether the class is known to honour a mask. Wrappers may still vary observations."""
     base = envs.unwrapped
     ours = type(base).__module__.startswith("simduct.")
     return ours or isinstance(base, SyncVectorEnv | AsyncVectorEnv)
 
 
 def _are_same(envs: VectorEnv[Any, Any, Any], chosen: Flags, before: Any, after: Any) -> bool:
-    """Whether the chosen instances have the same numbers in both batches of observations."""
+    """Return whether the chosen instances have equal numbers in both batches of observations."""
     rows = (iterate(envs.observation_space, each) for each in (before, after))
     return all(
         np.array_equal(old, new, equal_nan=old.dtype.kind == "f")

@@ -1,4 +1,4 @@
-"""A Gymnasium vector environment, as Stable-Baselines3 wants it."""
+"""Adapts a Gymnasium vector environment to Stable-Baselines3."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +19,7 @@ from simduct.envs.supervised import SupervisedEnv
 
 
 class Sb3Env(VecEnv):
-    """Resets ended instances within the step, whichever autoreset mode `envs` has."""
+    """A `VecEnv` that resets ended instances within the step, whichever mode `envs` has."""
 
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
         self.envs = envs
@@ -107,7 +107,7 @@ class Sb3Env(VecEnv):
         return super().has_attr(attr_name)
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        """Of supervised instances; or else an attribute of the batch, repeated for each."""
+        """Return an attribute of each supervised instance, or else the batch's once for each."""
         if self._supervised:
             return self.env_method(attr_name, indices=indices)
         return [getattr(self.envs.unwrapped, attr_name) for _ in self._get_indices(indices)]
@@ -135,18 +135,18 @@ class Sb3Env(VecEnv):
         wrapper_class: type[gymnasium.Wrapper[Any, Any, Any, Any]],
         indices: VecEnvIndices = None,
     ) -> list[bool]:
-        """Only as far as `Monitor` goes, whose episode statistics this class gives."""
+        """Return true only for `Monitor`, whose episode statistics this class gives."""
         return [wrapper_class.__name__ == "Monitor" for _ in self._get_indices(indices)]
 
 
 def _autoreset_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:
-    """The attribute comes first, as Gymnasium's batches of one class may share their metadata."""
+    """Return a batch's mode, from its attribute if it can: batches may share their metadata."""
     declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
     return read_autoreset_mode(getattr(envs.unwrapped, "autoreset_mode", declared))
 
 
 def _copied(observations: Any) -> Any:
-    """Stable-Baselines3 keeps the last observation, so it must not be a reused buffer."""
+    """Return a copy. Stable-Baselines3 keeps observations, so they cannot be a reused buffer."""
     if isinstance(observations, dict):
         return {key: _copied(value) for key, value in observations.items()}
     if isinstance(observations, tuple):

@@ -10,13 +10,13 @@ from simduct.draw.stage import MODES, frame_rate
 from simduct.envs.batch.batch import Batch
 from simduct.envs.batch.setup import Setup
 from simduct.envs.copying import PicklesFunctions
-from simduct.envs.rendering.batch import Footage
+from simduct.envs.rendering.batch import BatchRenderer
 from simduct.faults.counting import ReportsFaults
 from simduct.spaces.signals import action_space, observation_space
 
 
 class Env(PicklesFunctions, gymnasium.Env[Array, Any], ReportsFaults):
-    """What `simduct.make` returns."""
+    """One instance of a task on a model, as a Gymnasium `Env`. `simduct.make` makes it."""
 
     def __init__(self, setup: Setup, *, details: bool, render_mode: str | None) -> None:
         self.task = setup.task
@@ -29,7 +29,7 @@ class Env(PicklesFunctions, gymnasium.Env[Array, Any], ReportsFaults):
         self._batch = Batch(setup, 1)
         self.metadata |= self._batch.metadata
         self._fault_log = self._batch.faults
-        self._footage = Footage(self._batch, render_mode) if render_mode else None
+        self._renderer = BatchRenderer(self._batch, render_mode) if render_mode else None
         self._details = details
         self._has_region = bool(self._batch.binding.outside_row)
         self._action_shape = self.action_space.shape or ()
@@ -46,7 +46,7 @@ class Env(PicklesFunctions, gymnasium.Env[Array, Any], ReportsFaults):
         self._batch.draws = position
 
     def signals(self) -> dict[str, Value]:
-        """Every signal's true value now, in the task's units."""
+        """Return every signal's present value without noise, in the task's units."""
         return {name: values[0] for name, values in self._batch.signals().items()}
 
     def reset(
@@ -57,8 +57,8 @@ class Env(PicklesFunctions, gymnasium.Env[Array, Any], ReportsFaults):
         if seed is not None:
             super().reset(seed=int(seed))
         self._ended = False
-        if self._footage:
-            self._footage.note()
+        if self._renderer:
+            self._renderer.record()
         return observation, {}
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
@@ -76,16 +76,16 @@ class Env(PicklesFunctions, gymnasium.Env[Array, Any], ReportsFaults):
                 info[part] = {name: values.item() for name, values in named.items()}
         ends, cut = terminated.item(), truncated.item()
         self._ended = ends or cut
-        if self._footage:
-            self._footage.note()
+        if self._renderer:
+            self._renderer.record()
         return observations[0], rewards.item(), ends, cut, info
 
     def render(self) -> Any:
-        return self._footage.frames()[0] if self._footage else None
+        return self._renderer.frames()[0] if self._renderer else None
 
     def close(self) -> None:
-        if self._footage:
-            self._footage.close()
+        if self._renderer:
+            self._renderer.close()
         self._batch.close()
 
 

@@ -24,7 +24,7 @@ class ChecksRanges(Protocol):
 
 
 def require_effective_starts(binding: Binding, choices: Mapping[str, Floats]) -> None:
-    """Have the model check the task's start, with a reset's `choices` in their places."""
+    """Have the model check the task's start values, with a reset's `choices` replacing them."""
     if not isinstance(binding.model, ChecksRanges):
         return
     ranges = {}

@@ -10,20 +10,23 @@ from gymnasium.vector.utils import batch_space
 
 from simduct.core.values import Array, Flags, Floats
 from simduct.draw.stage import MODES, frame_rate
+from simduct.envs.autoreset import Autoreset
 from simduct.envs.batch.batch import Batch
 from simduct.envs.batch.setup import Setup
 from simduct.envs.copying import PicklesFunctions
-from simduct.envs.options import Seed, read_autoreset_mode, read_mask, reset_needed
-from simduct.envs.rendering.batch import Footage
+from simduct.envs.infos import Infos, masked, with_finals
+from simduct.envs.options import Seed, read_mask
+from simduct.envs.rendering.batch import BatchRenderer
 from simduct.faults.counting import ReportsFaults
 from simduct.kernel import rows
 from simduct.spaces.signals import action_space, observation_space
 
-Infos = dict[str, Any]
-
 
 class VectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array], ReportsFaults):
-    """What `simduct.make_vec` returns. Its infos are those that `SyncVectorEnv` would build."""
+    """A batch of a task on a model, as a Gymnasium `VectorEnv`. `simduct.make_vec` makes it.
+
+    Its infos are those that `SyncVectorEnv` would build.
+    """
 
     def __init__(
         self,
@@ -37,7 +40,8 @@ class VectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array], Reports
     ) -> None:
         self.task = setup.task
         self.model = setup.model
-        self.autoreset_mode = read_autoreset_mode(autoreset_mode)
+        self._autoreset = Autoreset(autoreset_mode)
+        self.autoreset_mode = self._autoreset.mode
         self.metadata = {
             "autoreset_mode": self.autoreset_mode,
             "render_modes": list(MODES),
@@ -51,22 +55,21 @@ class VectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array], Reports
         self.single_observation_space = observation_space(setup.task)
         self.single_action_space = action_space(setup.task)
         self._action_shape = (self.num_envs, *(self.single_action_space.shape or ()))
-        self._footage = Footage(self._batch, render_mode) if render_mode else None
+        self._renderer = BatchRenderer(self._batch, render_mode) if render_mode else None
         self._details = details
-        self._informs = details or bool(self._batch.binding.outside_row)
+        self._has_infos = details or bool(self._batch.binding.outside_row)
         self._buffers = None if copy else self._batch.new_results()
-        self._next_step = self.autoreset_mode is AutoresetMode.NEXT_STEP
-        self._waiting = False
+        self._loop_resets = self.autoreset_mode is AutoresetMode.NEXT_STEP  # It needs no tracking.
 
     def __getattr__(self, name: str) -> Any:
-        """The batched spaces hold their bounds once for each instance, so they are made late."""
+        """Make a batched space on first use, since it repeats its bounds for each instance."""
         if name not in ("observation_space", "action_space"):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         setattr(self, name, batch_space(getattr(self, f"single_{name}"), self.num_envs))
         return getattr(self, name)
 
     def signals(self) -> dict[str, Floats]:
-        """Every signal's true value now, in the task's units, with one row an instance."""
+        """Return every signal's value without noise, in task units, with one row an instance."""
         return self._batch.signals()
 
     @property
@@ -75,20 +78,23 @@ class VectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array], Reports
         return self._batch.binding.settable
 
     def details_by_agent(self) -> dict[str, dict[str, Array]]:
-        """The last step's "rewards", and the "ends" that have been met, with one row an agent."""
+        """Return the last step's "rewards", and the "ends" met so far, with one row an agent."""
         return self._batch.details(by_agent=True)
 
     def earned(self) -> tuple[int, dict[str, float]]:
+        """Return how many instances made a transition in the last step, and each term's sum."""
         return self._batch.earned()
 
     def snapshot(self) -> dict[str, Any] | None:
+        """Return views of the running episodes' state, or None if a simulator holds part of it."""
         return self._batch.snapshot()
 
     def restore(self, snapshot: Mapping[str, Any]) -> bool:
+        """Go on from a `snapshot`, after a reset. Return False if it does not fit this batch."""
         return self._batch.restore(snapshot)
 
     def origins(self, indices: Sequence[int]) -> list[Infos]:
-        """What the draws of these instances' episodes depend on: a seed, and the resets since."""
+        """Return the seed and the episode number, which decide the draws, of these instances."""
         table = self._batch.table
         return [
             {"seed": table.seed_of(i), "episode": int(table.get(i, rows.EPISODE))} for i in indices
@@ -105,35 +111,32 @@ class VectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array], Reports
         observations = self._batch.reset(seed, mask, choices)
         if isinstance(seed, int | np.integer):
             super().reset(seed=int(seed))
-        self._waiting = self._waiting and bool(self._batch.table.row(rows.ENDED).any())
-        if self._footage:
-            self._footage.note()
+        self._autoreset.after_reset(mask)
+        if self._renderer:
+            self._renderer.record()
         return observations, {}
 
     def step(self, actions: Array) -> tuple[Array, Floats, Flags, Flags, Infos]:
-        if self._waiting:
-            raise reset_needed()
+        if not self._loop_resets:
+            self._autoreset.before_step()
         results = self._buffers or self._batch.new_results()
         faults = self._batch.step(actions, self._action_shape, results)
         observations, rewards, terminated, truncated = results
-        infos = self._infos(faults or {}) if faults or self._informs else {}
-        if not self._next_step and (ended := terminated | truncated).any():
-            if self.autoreset_mode is AutoresetMode.DISABLED:
-                self._waiting = True
-            else:
-                infos = with_finals(infos, observations, ended)
-                observations[...] = self._batch.reset(None, ended)
-        if self._footage:
-            self._footage.note()
+        infos = self._infos(faults or {}) if faults or self._has_infos else {}
+        if not self._loop_resets and self._autoreset.after_step(ended := terminated | truncated):
+            infos = with_finals(infos, observations, ended)
+            observations[...] = self._batch.reset(None, ended)
+        if self._renderer:
+            self._renderer.record()
         return observations, rewards, terminated, truncated, infos
 
     def render(self) -> Any:
-        """A frame for each instance. A window shows the first 16."""
-        return tuple(self._footage.frames()) if self._footage else None
+        """Return a frame for each instance. A window shows the first 16."""
+        return tuple(self._renderer.frames()) if self._renderer else None
 
     def close_extras(self, **kwargs: Any) -> None:
-        if self._footage:
-            self._footage.close()
+        if self._renderer:
+            self._renderer.close()
         self._batch.close()
 
     def _infos(self, faults: Mapping[int, str]) -> Infos:
@@ -147,33 +150,3 @@ class VectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array], Reports
         if self._details:
             infos |= masked(self._batch.details(), self._batch.table.row(rows.STEP) != 0)
         return infos
-
-
-def masked(infos: Mapping[str, Any], mask: Flags) -> Infos:
-    """The entries of the masked instances, each with the mask that Gymnasium wants beside it."""
-    kept: Infos = {}
-    for key, value in infos.items():
-        if key.startswith("_") and key[1:] in infos:
-            continue
-        if (present := mask & infos.get(f"_{key}", True)).any():
-            if isinstance(value, dict):
-                kept[key] = masked(value, present)
-            else:
-                kept[key] = np.where(present, value, None if value.dtype == object else False)
-            kept[f"_{key}"] = present
-    return kept
-
-
-def with_finals(infos: Infos, observations: Array, ended: Flags) -> Infos:
-    """Move what belongs to ended episodes under "final_info". A fault stays in sight as well."""
-    final = np.full(len(ended), None, object)
-    final[ended] = np.fromiter(observations[ended], object)
-    faults: Infos = {key: infos[key] for key in ("fault", "_fault") if key in infos}
-    return {
-        **masked(infos, ~ended),
-        **faults,
-        "final_obs": final,
-        "_final_obs": ended.copy(),
-        "final_info": masked(infos, ended),
-        "_final_info": ended.copy(),
-    }

@@ -1,4 +1,4 @@
-"""The recent past of a batch, from which an incident is made when an instance faults."""
+"""Records a batch's recent actions, from which an incident is made when an instance faults."""
 
 import math
 from collections.abc import Mapping
@@ -10,31 +10,32 @@ from simduct.core.task import Task
 from simduct.core.values import Array, Floats
 from simduct.kernel import rows
 from simduct.kernel.binding import Binding
-from simduct.kernel.state import Indices, Table
+from simduct.kernel.state import Indices, StateTable
 
 MOST_BYTES = 128 * 10**6
 
-_DEEPEST = 1024  # Steps, where a snapshot can stand for those before.
+_DEEPEST = 1024  # Steps, where a copy of the state can replace the earlier ones.
 _DEEPEST_HOSTED = 10_000
 _SHALLOWEST = 64
 
 
-def tape_type(task: Task) -> np.dtype[Any]:
+def history_dtype(task: Task) -> np.dtype[Any]:
+    """Return the type in which actions are recorded: for discrete ones, the smallest that fits."""
     levels = [len(signal.levels or ()) for signal in task.actions.values()]
     return np.min_scalar_type(max(levels) - 1) if task.discrete else np.dtype(np.float64)
 
 
-class Tape:
-    """A ring of the last actions. The loop fills it, as each action passes through it anyway.
+class ActionHistory:
+    """A ring buffer of the last actions, which the loop fills as it reads them.
 
     A seed and the actions since the reset give a whole episode. Where episodes can outlast the
     ring, the batch is also copied twice in each turn of it; the older copy then lies far enough
     back for a divergence not to have begun.
     """
 
-    def __init__(self, binding: Binding, table: Table, *, wanted: bool) -> None:
+    def __init__(self, binding: Binding, table: StateTable, *, wanted: bool) -> None:
         self._size = binding.action_size
-        step = np.zeros(table.count * self._size, tape_type(binding.task))
+        step = np.zeros(table.count * self._size, history_dtype(binding.task))
         depth, copies = _plan(binding, step.nbytes, table.state.nbytes) if wanted else (1, 0)
         self._depth = depth
         self._actions = np.tile(step, (depth, 1))  # Filled now, so that memory stays flat.
@@ -44,8 +45,8 @@ class Tape:
         self._choices: dict[str, Floats] = {}
         self._chosen_for = np.zeros(0)
 
-    def next(self, table: Table) -> Array:
-        """The place for the actions of the step that is about to be taken."""
+    def next_row(self, table: StateTable) -> Array:
+        """Return the buffer for the actions of the step that is about to be taken."""
         steps = self._steps
         self._steps = steps + 1
         if steps == self._copy_due:
@@ -55,14 +56,16 @@ class Tape:
         return self._actions[steps % self._depth]  # type: ignore[no-any-return]
 
     def state(self) -> list[Any]:
-        """Without chosen starts, which training has none of."""
+        """Return what a checkpoint stores. It omits chosen starts, as training has none."""
         return [self._actions, self._copies, self._steps, self._copy_due]
 
     def restore(self, state: list[Any]) -> None:
         self._actions, self._copies, self._steps, self._copy_due = state
         self._depth = len(self._actions)
 
-    def note_choices(self, table: Table, indices: Indices, choices: Mapping[str, Floats]) -> None:
+    def record_choices(
+        self, table: StateTable, indices: Indices, choices: Mapping[str, Floats]
+    ) -> None:
         """Remember the start values that were chosen for the episodes that have just begun."""
         if not self._choices:
             self._chosen_for = np.zeros(table.count)
@@ -72,14 +75,15 @@ class Tape:
         for name, kept in self._choices.items():
             kept[indices] = choices[name][indices] if name in choices else math.nan
 
-    def choices(self, table: Table, index: int) -> dict[str, Floats]:
+    def choices(self, table: StateTable, index: int) -> dict[str, Floats]:
+        """Return the start values that `reset` chose for an instance's present episode."""
         if not self._choices or self._chosen_for[index] != table.get(index, rows.RESETS):
             return {}
         own = {name: kept[index].copy() for name, kept in self._choices.items()}
         return {name: value for name, value in own.items() if not np.isnan(value).any()}
 
-    def history(self, table: Table, index: int) -> tuple[Floats | None, Array]:
-        """An instance's rows at an earlier step, or None for its reset, and the actions since.
+    def of_instance(self, table: StateTable, index: int) -> tuple[Floats | None, Array]:
+        """Return an instance's rows at an earlier step, or None for its reset, and later actions.
 
         If neither reaches back far enough, these are just the last actions.
         """
@@ -92,7 +96,7 @@ class Tape:
 
 
 def _plan(binding: Binding, step_bytes: int, state_bytes: int) -> tuple[int, int]:
-    """The steps in the ring, and the number of copies."""
+    """Return the number of steps in the ring buffer, and the number of copies of the state."""
     horizon = binding.task.horizon or math.inf
     affordable = max(1, MOST_BYTES // step_bytes)
     if not binding.stepper:  # A simulator's state is not in the table.

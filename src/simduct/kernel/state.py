@@ -18,7 +18,7 @@ MOST_INSTANCES = 1 << 24
 MOST_BYTES = 16 << 30
 
 
-class Table:
+class StateTable:
     """The state array of a batch, laid out as `rows` describes, with access by instance and row."""
 
     def __init__(self, binding: Binding, count: int) -> None:

@@ -1,0 +1,1 @@
+"""Tasks with several agents. Start at `instances`; `parallel` is the PettingZoo environment."""

@@ -1,4 +1,4 @@
-"""Between a world with several agents, and each of those agents as an instance of its own."""
+"""Presents each agent of a world, which is one instance of a task, as an instance of its own."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -12,16 +12,17 @@ from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.core.values import Array
 from simduct.envs.episodes import Play
-from simduct.envs.vector import Infos, VectorEnv
+from simduct.envs.infos import Infos
+from simduct.envs.vector import VectorEnv
 from simduct.spaces.signals import action_space, observation_space
 
 
 class Team:
-    """Rows for worlds become rows for agents, world by world, and back."""
+    """Converts between arrays with a row for each world and arrays with a row for each agent."""
 
     def __init__(self, task: Task) -> None:
         self.size = len(task.names)
-        self.tasks = [_alone(task, number) for number in range(self.size)]
+        self.tasks = [_task_of_agent(task, number) for number in range(self.size)]
         self.seen = _columns(task.observations, self.size)
         self._commanded = _columns(task.actions, self.size)
         self._shapes = action_space(task).shape or (), action_space(self.tasks[0]).shape or ()
@@ -39,13 +40,13 @@ class Team:
         return _joined(agents, self._commanded).reshape(-1, *self._shapes[0])
 
     def for_agents(self, policy: Play) -> Play:
-        """From a policy for whole worlds."""
+        """Return a policy on agents' rows that does what `policy` does for whole worlds."""
         return lambda agents: self.split_actions(policy(self.join_observations(agents)))
 
 
 @dataclasses.dataclass(frozen=True)
 class Shared:
-    """A policy for worlds, from one that each agent follows."""
+    """A policy for whole worlds, in which every agent follows the same single-agent `policy`."""
 
     team: Team
     policy: Play
@@ -55,7 +56,10 @@ class Shared:
 
 
 class EachAgent(vector.VectorEnv[Array, Array, Array]):
-    """An agent that has finished stays terminated, with no reward, until its world starts anew."""
+    """A vector environment with an instance for each agent of each world.
+
+    An agent that has finished stays terminated, with no reward, until its world is reset.
+    """
 
     def __init__(self, worlds: vector.VectorEnv[Any, Any, Any]) -> None:
         inner = worlds.unwrapped
@@ -87,7 +91,7 @@ class EachAgent(vector.VectorEnv[Array, Array, Array]):
 
 
 def agents_outcome(details: Mapping[str, Mapping[str, Array]]) -> tuple[Array, Array]:
-    """Each agent's reward and whether it has terminated, from a batch's `details_by_agent`."""
+    """Return each agent's reward and whether it has terminated, from `details_by_agent`."""
     rewards = np.sum([*details["rewards"].values()], axis=0)
     terminated = np.zeros(len(rewards), np.bool_)
     for ended in details["ends"].values():
@@ -96,13 +100,13 @@ def agents_outcome(details: Mapping[str, Mapping[str, Array]]) -> tuple[Array, A
 
 
 def for_learning(envs: vector.VectorEnv[Any, Any, Any]) -> vector.VectorEnv[Any, Any, Any]:
-    """The instances that one policy plays: agents, if the task has some."""
+    """Return `envs` with an instance for each agent if the task has agents, and else unchanged."""
     inner = envs.unwrapped
     return EachAgent(envs) if isinstance(inner, VectorEnv) and inner.task.agents else envs
 
 
 def _columns(signals: Mapping[str, Signal], count: int) -> Array:
-    """For each agent, where its elements lie in the world's vector. A single number is for all."""
+    """Return each agent's indices into the world's vector. All agents share a scalar signal."""
     parts, first = [], 0
     for signal in signals.values():
         own = np.arange(first, first := first + signal.size)
@@ -117,8 +121,8 @@ def _joined(agents: Array, columns: Array) -> Array:
     return worlds
 
 
-def _alone(task: Task, number: int) -> Task:
-    """One agent's part of the actions and observations, from which its spaces follow."""
+def _task_of_agent(task: Task, number: int) -> Task:
+    """Return the task with only one agent's actions and observations, which give its spaces."""
 
     def part(signal: Signal) -> Signal:
         if not signal.shape:

@@ -16,7 +16,8 @@ from simduct.core.values import Array, Value
 from simduct.envs.agents.instances import EachAgent
 from simduct.envs.agents.turns import Gate
 from simduct.envs.copying import PicklesFunctions
-from simduct.envs.vector import Infos, VectorEnv
+from simduct.envs.infos import Infos
+from simduct.envs.vector import VectorEnv
 from simduct.spaces.signals import (
     action_space,
     flat_actions,
@@ -27,7 +28,7 @@ from simduct.spaces.signals import (
 
 
 class ParallelEnv(PicklesFunctions, pettingzoo.ParallelEnv):  # type: ignore[misc]
-    """What `simduct.make_parallel` returns."""
+    """A task with several agents as a PettingZoo environment. `simduct.make_parallel` makes it."""
 
     def __init__(self, world: VectorEnv) -> None:
         self.task, self.model, self.render_mode = world.task, world.model, world.render_mode
@@ -58,23 +59,26 @@ class ParallelEnv(PicklesFunctions, pettingzoo.ParallelEnv):  # type: ignore[mis
         return self._world.incidents
 
     def signals(self) -> dict[str, Value]:
-        """Every signal's true value now, in the task's units."""
+        """Return every signal's present value without noise, in the task's units."""
         return {name: values[0] for name, values in self._world.signals().items()}
 
     def state(self) -> Array:
-        """The observations of all agents, as `simduct.make` would give them."""
+        """Return the observations of all agents in one vector, as `simduct.make` would."""
         if self._seen is None:
             raise ResetNeeded("Call reset() first.")
         return self._each.team.join_observations(self._seen)[0]  # type: ignore[no-any-return]
 
     def gate(self, deadline: float | None = None) -> Gate:
-        """For agents in threads of their own, who have `deadline` seconds after the first."""
+        """Return a `Gate`, through which agents in threads of their own step this world.
+
+        A step waits for all agents, but at most `deadline` seconds after the first action.
+        """
         return Gate(self, deadline)
 
     def reset(
         self, seed: int | None = None, options: Infos | None = None
     ) -> tuple[dict[str, Array], dict[str, Infos]]:
-        """`options` maps signals to start values.
+        """Start an episode. `options` maps signals to start values.
 
         PettingZoo wants unknown options to be tolerated, so only a misspelt signal is refused.
         """
@@ -91,13 +95,13 @@ class ParallelEnv(PicklesFunctions, pettingzoo.ParallelEnv):  # type: ignore[mis
         return dict(zip(self.agents, self._seen.copy(), strict=True)), infos
 
     def step(self, actions: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
-        """An agent without an action gets its safe one, and `info["late"]`."""
+        """Advance the world. An agent without an action gets its safe one, and `info["late"]`."""
         if not isinstance(actions, Mapping):
             raise InputError(f"step takes a mapping from agents to actions, not {actions!r:.80}.")
         return self.advance({agent: self.checked(agent, each) for agent, each in actions.items()})
 
     def advance(self, actions: Mapping[str, Array]) -> tuple[dict[str, Any], ...]:
-        """`step`, for actions that have been `checked`."""
+        """Do what `step` does, for actions that `checked` has returned."""
         if not self.agents:
             raise ResetNeeded("No agent is left in this episode. Call reset().")
         given = {**self._safe, **actions}
@@ -109,12 +113,15 @@ class ParallelEnv(PicklesFunctions, pettingzoo.ParallelEnv):  # type: ignore[mis
         )
         self.agents = [agent for agent in numbers if not (terminated[agent] or truncated[agent])]
         clock = {"time": self._steps * self.task.period}
-        told = {a: clock | {"late": a not in actions} | _own(infos, k) for a, k in numbers.items()}
+        agent_infos = {
+            a: clock | {"late": a not in actions} | _agent_info(infos, k)
+            for a, k in numbers.items()
+        }
         seen = {agent: self._seen[k].copy() for agent, k in numbers.items()}
-        return seen, rewards, terminated, truncated, told
+        return seen, rewards, terminated, truncated, agent_infos
 
     def checked(self, agent: str, action: Any) -> Array:
-        """`action` as an array. Raises unless the agent could take it."""
+        """Return `action` as an array. Raise `InputError` unless the agent could take it."""
         if agent not in self._tasks:
             raise InputError(f'There is no agent "{agent}". {suggest(agent, self._tasks)}')
         task, shape = self._tasks[agent], self._safe[agent].shape
@@ -132,9 +139,9 @@ class ParallelEnv(PicklesFunctions, pettingzoo.ParallelEnv):  # type: ignore[mis
         self._world.close()
 
 
-def _own(infos: Infos, number: int) -> Infos:
+def _agent_info(infos: Infos, number: int) -> Infos:
     return {
-        key: _own(value, number) if isinstance(value, dict) else value.tolist()[number]
+        key: _agent_info(value, number) if isinstance(value, dict) else value.tolist()[number]
         for key, value in infos.items()
         if not (key.startswith("_") and key[1:] in infos)
     }

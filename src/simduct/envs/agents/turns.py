@@ -3,22 +3,29 @@
 import threading
 import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from gymnasium.error import ResetNeeded
 
 from simduct.core.errors import InputError
 from simduct.core.values import require_seconds
 
-if TYPE_CHECKING:
-    from simduct.envs.agents.parallel import ParallelEnv
-
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
+
+
+class World(Protocol):
+    """The part of `ParallelEnv` that a gate uses."""
+
+    agents: list[str]
+
+    def reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, Any]: ...
+    def checked(self, agent: str, action: Any) -> Any: ...
+    def advance(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]: ...
 
 
 @dataclass
 class _Round:
-    """One step: the actions that are in, and then what came of it."""
+    """The actions that have arrived for one step, and then its outcome."""
 
     actions: dict[str, Any] = field(default_factory=dict)
     due: float = 0.0
@@ -26,12 +33,13 @@ class _Round:
 
 
 class Gate:
-    """Advances the world once all actions are in, or `deadline` seconds after the first is.
+    """Steps a world for agents that run in threads of their own.
 
-    It has no thread: whoever finds the step due takes it for all.
+    The world advances once all actions have arrived, or `deadline` seconds after the first. The
+    gate has no thread: the agent that finds the step due takes it for all.
     """
 
-    def __init__(self, env: "ParallelEnv", deadline: float | None) -> None:
+    def __init__(self, env: World, deadline: float | None) -> None:
         if deadline is not None:
             require_seconds("deadline", deadline)
         self._env, self._deadline = env, deadline or threading.TIMEOUT_MAX / 2
@@ -42,9 +50,9 @@ class Gate:
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """As the environment's. An agent that is waiting in `step` gets `ResetNeeded`.
+        """Reset the world. An agent that is waiting in `step` gets `ResetNeeded`.
 
-        One that has missed the end of its episode still learns of it, from its next call.
+        An agent that has missed the end of its episode still gets that end from its next call.
         """
         with self._changed:
             self._missed = {agent: each for agent, each in self._missed.items() if _is_last(each)}
@@ -52,7 +60,7 @@ class Gate:
             return self._env.reset(seed, options)
 
     def step(self, agent: str, action: Any) -> Step:
-        """Waits for the step, and returns this agent's part of it, as Gymnasium's `step` does.
+        """Wait for the world's step, and return this agent's part of it, as Gymnasium does.
 
         If the world has gone on without the agent, its action is out of date and is dropped. It
         gets the newest observation at once, with `info["late"]` and all reward since its last.

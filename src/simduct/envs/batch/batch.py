@@ -1,4 +1,4 @@
-"""Many instances of a task on a model. The Gymnasium faces are thin shells around this."""
+"""Many instances of a task on a model. `Env` and `VectorEnv` adapt this to Gymnasium."""
 
 import functools
 import math
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from simduct.core.errors import InputError, log
-from simduct.core.model import Wired
 from simduct.core.values import Array, Flags, Floats, Shape
+from simduct.envs.batch.copies import CopyCheck
 from simduct.envs.batch.fused import FusedRunner
 from simduct.envs.batch.hosted import HostedRunner
 from simduct.envs.batch.incidents import task_incident
@@ -18,20 +18,13 @@ from simduct.envs.batch.setup import Setup
 from simduct.envs.options import Seed, not_ready, read_choices, read_seeds
 from simduct.envs.target_names import task_target
 from simduct.faults.counting import FaultLog
-from simduct.faults.failure import FAULTS, Failure
-from simduct.faults.incidents import Incident
-from simduct.io.fingerprint import fingerprint
-from simduct.io.forks import leave_to_parent, notify_after_fork
+from simduct.faults.failure import FAULTS
 from simduct.kernel import rows
 from simduct.kernel.binding import Binding
-from simduct.kernel.history import Tape
+from simduct.kernel.history import ActionHistory
 from simduct.kernel.loop import Entries, plain_loop
-from simduct.kernel.state import Table
+from simduct.kernel.state import StateTable
 from simduct.spaces.signals import explain_actions, flat_actions
-
-_FORKED = (
-    "This process is a forked child, and the simulators of this environment stay with its parent. "
-)
 
 
 class Batch:
@@ -40,39 +33,45 @@ class Batch:
     def __init__(self, setup: Setup, count: int) -> None:
         self.setup = setup
         self.binding = Binding(setup.task, setup.model)
-        self.table = Table(self.binding, count)
+        self.table = StateTable(self.binding, count)
         self.count = self.table.count
         self.faults = FaultLog(setup.fault_limit, setup.incidents)
         self.faults.replayable = not self.binding.interface.wall_clock
         self._loop = _build_loop(self.binding, setup.compile)
-        self._compiled_from = self._describe_code()
+        self._copy_check = CopyCheck(setup, fused=bool(self.binding.stepper))
         self._runner = self._new_runner()
-        self._tape = Tape(self.binding, self.table, wanted=setup.incidents is not None)
+        self._history = ActionHistory(self.binding, self.table, wanted=setup.incidents is not None)
         self._horizon = float(setup.task.horizon or math.inf)
         self._action_type = np.int64 if setup.task.discrete else np.float64
-        self._shown = (self.count, self.binding.observation_size), np.dtype(setup.task.dtype)
+        self._observation_layout = (
+            (self.count, self.binding.observation_size),
+            np.dtype(setup.task.dtype),
+        )
         self._everyone = np.ones(self.count, np.bool_)
         self._seeded = self._ready = self._closed = self._warned = False
-        self._forked = False  # Whether the simulators of the running episodes are a parent's.
-        notify_after_fork(self)
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """Entries for Gymnasium's metadata, by which a real device is known through wrappers."""
+        """Entries for Gymnasium's metadata, which reveal a real device even through wrappers."""
         return {"wall_clock": True} if self.binding.interface.wall_clock else {}
 
     def new_observations(self) -> Array:
-        return np.empty(*self._shown)
+        return np.empty(*self._observation_layout)
 
     def new_results(self) -> Results:
         count, empty = self.count, np.empty
-        return empty(*self._shown), empty(count), empty(count, np.bool_), empty(count, np.bool_)
+        return (
+            empty(*self._observation_layout),
+            empty(count),
+            empty(count, np.bool_),
+            empty(count, np.bool_),
+        )
 
     def reset(
         self, seed: Seed, mask: Flags | None = None, options: Mapping[str, Any] | None = None
     ) -> Array:
-        """Start new episodes, by default of every instance. Returns the observations of all."""
-        if self._closed or (not self._ready and mask is not None and not mask.all()):
+        """Start new episodes, by default of every instance, and return the observations of all."""
+        if self._closed or (not self._is_running() and mask is not None and not mask.all()):
             raise self._not_ready()
         mask = self._everyone if mask is None else mask
         choices = read_choices(self.binding, options, self.count) if options else {}
@@ -81,11 +80,9 @@ class Batch:
         return self.restart(mask, choices)
 
     def restart(self, mask: Flags, choices: Mapping[str, Floats]) -> Array:
-        """`reset`, for seeded instances and with choices that have been read."""
-        if self._forked and isinstance(self.binding.model, Wired):
-            raise self._not_ready()
+        """Reset instances that are already seeded, with `choices` as `read_choices` gives them."""
         observations = self.new_observations()
-        self._ready = self._forked = False
+        self._ready = False
         self._start(mask, choices, observations)
         self._ready = True
         return observations
@@ -103,15 +100,15 @@ class Batch:
         self.table.set(0, rows.EPISODE, position[1] - 1)
 
     def step(self, actions: object, shape: Shape, results: Results) -> dict[int, str] | None:
-        """Fill `results`. Returns the kind of each fault by instance, if there were any."""
-        if not self._ready:
+        """Take a step into `results`. Return the kind of each fault by instance, if any occur."""
+        if not self._ready or self._runner.refusal:
             raise self._not_ready()
         flat = flat_actions(actions, shape, self._action_type)
         if not self._loop["check"](flat):
             raise explain_actions(self.setup.task, flat)
-        if not self._runner.step(flat, self._tape.next(self.table), results, self._horizon):
+        if not self._runner.step(flat, self._history.next_row(self.table), results, self._horizon):
             return None
-        self._ready = False  # In case the faults are too many.
+        self._ready = False  # It stays so if recording the faults raises FaultError.
         faulted = self.table.row(rows.FAULT) != 0
         kinds = self._record(faulted)
         if (unstarted := faulted & (self.table.row(rows.STEP) == 0)).any():
@@ -122,7 +119,7 @@ class Batch:
         return {index: kind for index, kind in kinds.items() if not unstarted[index]}
 
     def outside(self) -> Flags | None:
-        """Which instances the last step used outside the model's region, if it did any."""
+        """Return which instances were outside the model's region in the last step, or None."""
         if not (row := self.binding.outside_row) or not (marks := self.table.row(row)).any():
             return None
         if not self._warned:
@@ -139,12 +136,12 @@ class Batch:
         return np.not_equal(marks, 0)
 
     def signals(self) -> dict[str, Floats]:
-        if not self._ready:
+        if not self._is_running():
             raise self._not_ready()
         return {name: self.table.signal(name) for name in self.binding.slots}
 
     def details(self, *, by_agent: bool = False) -> dict[str, dict[str, Array]]:
-        """Each reward term and end condition of the last step; nothing for a reset or a fault."""
+        """Return the last step's reward terms and end conditions; zero after a reset or fault."""
         table, agents = self.table, self.binding.agents * by_agent
         stepped = (table.row(rows.STEP) != 0) & (table.row(rows.FAULT) == 0)
 
@@ -161,24 +158,24 @@ class Batch:
         }
 
     def earned(self) -> tuple[int, dict[str, float]]:
-        """How many instances made a transition in the last step, and the sum of each term."""
+        """Return how many instances made a transition in the last step, and each term's sum."""
         row = self.table.row
         stepped = (row(rows.STEP) != 0) & (row(rows.FAULT) == 0)
         sums = {name: row(term.row) for name, term in self.binding.terms.items()}
         return int(stepped.sum()), {n: float(v[stepped].sum()) for n, v in sums.items()}
 
     def snapshot(self) -> dict[str, Any] | None:
-        """Views of all that the running episodes depend on; None if a simulator holds some."""
+        """Return views of the running episodes' state, or None if a simulator holds part of it."""
         if not self.binding.stepper:
             return None
-        return {"layout": self._layout(), "table": self.table.state, "tape": self._tape.state()}
+        return {"layout": self._layout(), "table": self.table.state, "tape": self._history.state()}
 
     def restore(self, snapshot: Mapping[str, Any]) -> bool:
-        """After a reset. Returns False, and changes nothing, if it is of other signals."""
+        """Go on from a `snapshot`, after a reset. If its layout differs, only return False."""
         if not self.binding.stepper or snapshot["layout"] != self._layout():
             return False
         self.table.state[...] = snapshot["table"]
-        self._tape.restore(snapshot["tape"])
+        self._history.restore(snapshot["tape"])
         return True
 
     def _layout(self) -> dict[str, Any]:
@@ -193,34 +190,27 @@ class Batch:
         self._runner.close()
 
     def wrap_loop(self, wrap: Callable[[Binding, Entries], Entries]) -> None:
-        """Run what `wrap` makes of the loop in its place. Call this before the first reset."""
+        """Replace the loop by what `wrap` returns for it. Call this before the first reset."""
         self._runner.close()
         self._loop = wrap(self.binding, self._loop)
         self._runner = self._new_runner()
 
-    def after_fork(self) -> None:
-        """Give a forked child its own runner, as threads and workers do not follow a fork."""
-        leave_to_parent(self._runner)
-        if isinstance(self._runner, HostedRunner) and self._runner.started:
-            self._ready, self._forked = False, True
-        self._runner = self._new_runner()
-
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy is built anew, as machine code and threads cannot be pickled, and then filled."""
-        if self._ready and not self.binding.stepper:
-            raise InputError("An environment cannot be copied while its simulators are running.")
-        if self._describe_code() != self._compiled_from:
-            raise InputError(
-                "A variable that the task or its equations read has changed since this environment "
-                "was compiled, so a copy would behave differently. Restore the variable, or bind "
-                "its value to the function with functools.partial."
-            )
+        """Pickle the setup and the state. Machine code and threads are made anew in the copy."""
+        self._copy_check.require_copyable(running=self._is_running())
         target = task_target(self.setup.task, self.setup.model)
-        kept = self.table.state, self.faults, self._tape, self._seeded, self._ready, target
+        kept = (
+            self.table.state,
+            self.faults,
+            self._history,
+            self._seeded,
+            self._is_running(),
+            target,
+        )
         return Batch, (self.setup, self.count), kept
 
     def __setstate__(self, kept: tuple[Any, ...]) -> None:
-        self.table.state[...], self.faults, self._tape, self._seeded, self._ready, target = kept
+        self.table.state[...], self.faults, self._history, self._seeded, self._ready, target = kept
         if target[0] and not self.faults.target:  # A copied task has no name to be found by.
             self.faults.target = target
         self._runner = self._new_runner()  # The first one reports to the log that was replaced.
@@ -230,18 +220,12 @@ class Batch:
             return FusedRunner(self.binding, self.table, self._loop, self.setup.threads)
         return HostedRunner(self.binding, self.table, self._loop, self.setup, self.faults)
 
-    def _describe_code(self) -> str | None:
-        """A digest of the compiled functions, with the present values of the variables they use."""
-        if not self.setup.compile:
-            return None
-        return fingerprint((self.setup.task, self.setup.model if self.binding.stepper else None))
+    def _is_running(self) -> bool:
+        return self._ready and not self._runner.refusal
 
     def _not_ready(self) -> Exception:
-        if self._closed or not self._forked:
-            return not_ready(self._closed)
-        if isinstance(self.binding.model, Wired):
-            return InputError(f"{_FORKED}Its peers can serve only one of the two.")
-        return InputError(f"{_FORKED}Call reset() for all instances, to start the child's own.")
+        refusal = self._runner.refusal
+        return InputError(refusal) if refusal and not self._closed else not_ready(self._closed)
 
     def _seed(self, seed: Seed, mask: Flags) -> None:
         given, seeds = read_seeds(seed, self.count)
@@ -261,7 +245,7 @@ class Batch:
                     self.table.set(indices, self.binding.slots[name].rows, chosen)
             self._loop["draw"](self.table.state, mask, bool(choices))
             if choices:
-                self._tape.note_choices(self.table, indices, choices)
+                self._history.record_choices(self.table, indices, choices)
             self._runner.start(mask)
             if not self._loop["settle"](self.table.state, mask, observations):
                 return
@@ -269,6 +253,7 @@ class Batch:
             self._record(mask)
 
     def _record(self, faulted: Flags) -> dict[int, str]:
+        """Log the fault of each faulted instance, and return its kind by instance."""
         kinds = {}
         for index in np.flatnonzero(faulted).tolist():
             kinds[index] = FAULTS[int(self.table.get(index, rows.FAULT))]
@@ -277,17 +262,12 @@ class Batch:
             if failure and failure.bystander:
                 self.faults.add_bystander(index, episode, step, failure)
                 continue
-            incident = functools.partial(self._incident, index, failure)
+            evidence = self.setup, self.binding, self.table, self._history, index, failure
+            incident = functools.partial(task_incident, *evidence, self._loop["cause"])
             self._runner.recover(
                 index, self.faults.add(index, episode, step, kinds[index], incident)
             )
         return kinds
-
-    def _incident(self, index: int, failure: Failure | None) -> Incident:
-        evidence = self.setup, self.binding, self.table, self._tape, index, failure
-        incident = task_incident(*evidence, self._loop["cause"])
-        incident.units = self.binding.model_units
-        return incident
 
 
 def _build_loop(binding: Binding, compiled: bool) -> Entries:

@@ -7,9 +7,10 @@ from simduct.core.errors import require_count
 from simduct.core.values import Array, Flags
 from simduct.envs.batch.runner import Results
 from simduct.faults.failure import Failure
+from simduct.io.forks import leave_to_parent, notify_after_fork
 from simduct.kernel.binding import Binding
 from simduct.kernel.loop import Entries
-from simduct.kernel.state import Table
+from simduct.kernel.state import StateTable
 from simduct.workers.cores import MOST_THREADS, usable_cores
 
 _WORK_PER_THREAD = 32_768  # Solver steps. With less, waking a thread costs more than it saves.
@@ -18,7 +19,9 @@ _WORK_PER_THREAD = 32_768  # Solver steps. With less, waking a thread costs more
 class FusedRunner:
     """Runs the loop that has the model inside it, in several threads if the batch is large."""
 
-    def __init__(self, binding: Binding, table: Table, loop: Entries, threads: int | None) -> None:
+    def __init__(
+        self, binding: Binding, table: StateTable, loop: Entries, threads: int | None
+    ) -> None:
         self._state = table.state
         self._step = loop["step"]
         blocks = len(table.state)
@@ -28,15 +31,22 @@ class FusedRunner:
         threads = min(require_count("threads", threads, MOST_THREADS), blocks)
         cuts = [blocks * thread // threads for thread in range(threads + 1)]
         self._own, *self._others = itertools.pairwise(cuts)
-        self._pool = ThreadPoolExecutor(threads - 1, "simduct") if self._others else None
+        self._pool = self._new_pool()
+        self.refusal: str | None = None
+        notify_after_fork(self)
+
+    def after_fork(self) -> None:
+        """Give a forked child its own threads, as the parent's do not follow a fork."""
+        leave_to_parent(self._pool)
+        self._pool = self._new_pool()
 
     def start(self, mask: Flags) -> None:
-        """A fused model has no state but its signals."""
+        """Do nothing, since a fused model has no state besides its signals."""
 
-    def step(self, actions: Array, taped: Array, results: Results, horizon: float) -> int:
+    def step(self, actions: Array, recorded: Array, results: Results, horizon: float) -> int:
         if self._pool is None:
-            return self._step(self._state, actions, taped, *results, horizon, *self._own)  # type: ignore[no-any-return]
-        arguments = (self._state, actions, taped, *results, horizon)
+            return self._step(self._state, actions, recorded, *results, horizon, *self._own)  # type: ignore[no-any-return]
+        arguments = (self._state, actions, recorded, *results, horizon)
         others = [self._pool.submit(self._step, *arguments, *span) for span in self._others]
         faults: int = self._step(*arguments, *self._own)
         return faults + sum(other.result() for other in others)
@@ -45,8 +55,11 @@ class FusedRunner:
         return None
 
     def recover(self, index: int, streak: int) -> None:
-        """A reset leaves nothing of a fault."""
+        """Do nothing, since a reset removes every trace of a fault."""
 
     def close(self) -> None:
         if self._pool:
             self._pool.shutdown()
+
+    def _new_pool(self) -> ThreadPoolExecutor | None:
+        return ThreadPoolExecutor(len(self._others), "simduct") if self._others else None

@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 
-from simduct.core.errors import InputError
+from simduct.core.errors import InputError, require_count
 from simduct.core.model import Interface, Model, Wired
 from simduct.core.units.conversion import si_unit
 from simduct.core.values import Array, Flags, Value
@@ -17,78 +17,95 @@ from simduct.envs.start_ranges import require_effective_starts
 from simduct.faults.counting import FaultLog
 from simduct.faults.failure import FAULTS, Failure
 from simduct.faults.incidents import Incident
+from simduct.io.forks import leave_to_parent, notify_after_fork
 from simduct.kernel import draws, rows
 from simduct.kernel.binding import Binding
 from simduct.kernel.loop import Entries
-from simduct.kernel.state import Indices, Table
+from simduct.kernel.state import Indices, StateTable
+from simduct.workers.cores import MOST_THREADS
 from simduct.workers.messages import EpisodeStart, Replies
 from simduct.workers.pool import Pool
 from simduct.workers.supervision import MOST_WORKERS, Supervision
 
-_LEAKED = 250.0  # MB
+_FORKED = (
+    "This process is a forked child, and the simulators of this environment stay with its parent. "
+)
+_RECYCLE_GROWTH = 250.0  # MB of memory that a worker may gain before it is replaced.
 _SET_POINT_UNITS = "m", "K"
-_HELD_UP = Failure("timeout", "another device of its batch was late.", bystander=True)
+_OTHER_DEVICE_LATE = Failure("timeout", "another device of its batch was late.", bystander=True)
 _SEED_STREAM = draws.stream_of("seed", "simulator")
 
 
 class HostedRunner:
-    """The task stays in this process; workers or threads only advance simulators."""
+    """Runs the task's part of the loop in this process, and simulators in workers or threads."""
 
     def __init__(
-        self, binding: Binding, table: Table, loop: Entries, setup: Setup, log: FaultLog
+        self, binding: Binding, table: StateTable, loop: Entries, setup: Setup, log: FaultLog
     ) -> None:
         self._binding = binding
         self._table = table
         self._loop = loop
         self._log = log
-        self._supervision = _fitted(setup.supervision, binding.interface, table.count)
+        self._supervision = _supervision_for(setup.supervision, binding.interface, table.count)
         if setup.supervision.cluster and isinstance(binding.model, Wired):
             raise InputError("A peer on a wire is reached from here. Leave out cluster.")
         require_effective_starts(binding, {})
-        self._models = _instances(binding, table.count)
-        self._threads = None
-        if binding.interface.thread_safe and setup.supervision == Supervision():
-            self._threads = Threads(binding.model, binding.task.period, table.count, setup.threads)
+        self._models = _instance_models(binding, table.count)
+        self._in_threads = binding.interface.thread_safe and setup.supervision == Supervision()
+        self._threads = setup.threads
+        if self._in_threads and setup.threads is not None:
+            require_count("threads", setup.threads, MOST_THREADS)
         self._inputs = table.places(binding.rows_of(binding.interface.inputs))
         self._outputs = table.places(binding.rows_of(binding.interface.outputs))
         self._halts = table.places(np.array([rows.ENDED, rows.FAULT], np.uintp))
         self._wall_clock = binding.interface.wall_clock
         self._failures: dict[int, Failure] = {}
+        self.refusal: str | None = None
+        notify_after_fork(self)
 
     @functools.cached_property
     def _pool(self) -> Pool | Threads:
-        """Workers start at the first reset."""
-        if self._threads:
-            return self._threads
+        """The workers or threads, which start at the first reset."""
         period = self._binding.task.period
+        if self._in_threads:
+            return Threads(self._binding.model, period, self._table.count, self._threads)
         made = {id(each): functools.partial(SimulatorEnv, each, period) for each in self._models}
         factories = [made[id(each)] for each in self._models]
         report = functools.partial(_report, self._log, self._table)
         return Pool(factories, self._supervision, self._log.limit, report)
 
-    @property
-    def started(self) -> bool:
-        """Whether simulators have been opened."""
-        return "_pool" in vars(self)
+    def after_fork(self) -> None:
+        """Leave the open simulators to the parent process, and refuse to go on with them."""
+        if "_pool" in vars(self):
+            leave_to_parent(vars(self).pop("_pool"))
+            self._failures.clear()
+            self.refusal = _FORKED + (
+                "Its peers can serve only one of the two."
+                if isinstance(self._binding.model, Wired)
+                else "Call reset() for all instances, to start the child's own."
+            )
 
     def start(self, mask: Flags) -> None:
+        if self.refusal and isinstance(self._binding.model, Wired):
+            raise InputError(self.refusal)
+        self.refusal = None
         indices = np.flatnonzero(mask & (self._table.row(rows.FAULT) == 0))
         starts = {i: EpisodeStart(self._seed(i), self._start_values(i)) for i in indices.tolist()}
-        self._take(indices, self._pool.reset(starts))
+        self._store_outputs(indices, self._pool.reset(starts))
 
-    def step(self, actions: Array, taped: Array, results: Results, horizon: float) -> int:
+    def step(self, actions: Array, recorded: Array, results: Results, horizon: float) -> int:
         table, state = self._table, self._table.state
-        self._loop["act"](state, actions, taped)
+        self._loop["act"](state, actions, recorded)
         inputs = state.take(self._inputs)
         usable, halts = np.isfinite(inputs), state.take(self._halts)
         if np.count_nonzero(usable) == usable.size and not np.count_nonzero(halts):
-            self._take(None, self._pool.step(None, inputs))
+            self._store_outputs(None, self._pool.step(None, inputs))
             return self._conclude(results, horizon)
         # A simulator may be hardware, so it never gets an input that is not finite.
         table.set(np.flatnonzero(~usable.all(axis=1)), rows.FAULT, rows.DIVERGED)
         waiting = table.row(rows.ENDED) != 0
         indices = np.flatnonzero(~waiting & (table.row(rows.FAULT) == 0))
-        self._take(indices, self._pool.step(indices.tolist(), inputs))
+        self._store_outputs(indices, self._pool.step(indices.tolist(), inputs))
         faults = self._conclude(results, horizon)
         if waiting.any():
             observations, rewards, terminated, truncated = results
@@ -108,22 +125,24 @@ class HostedRunner:
         self._pool.recover(index, streak)
 
     def close(self) -> None:
-        if self.started:
+        if "_pool" in vars(self):
             self._pool.close()
 
     def _conclude(self, results: Results, horizon: float) -> int:
-        """A device is not left with its last action while its ending is dealt with."""
+        """Finish the step, and at once halt each real device whose episode has ended."""
         table, pool = self._table, self._pool
         if not (self._wall_clock and isinstance(pool, Pool)):
             return self._loop["conclude"](table.state, *results, horizon)  # type: ignore[no-any-return]
         kinds = {index: failure.kind for index, failure in self._failures.items()}
-        if "timeout" in kinds.values():  # Or each one's reset might stall the next, for ever.
+        if "timeout" in kinds.values():  # End all, or each reset might make another device late.
             running = (table.row(rows.FAULT) == 0) & (table.row(rows.ENDED) == 0)
             table.set(others := np.flatnonzero(running), rows.FAULT, FAULTS.index("timeout"))
-            self._failures |= dict.fromkeys(others.tolist(), _HELD_UP)
+            self._failures |= dict.fromkeys(others.tolist(), _OTHER_DEVICE_LATE)
         faults: int = self._loop["conclude"](table.state, *results, horizon)
         pool.notify(np.flatnonzero(table.row(rows.ENDED)).tolist(), "halt")
-        pool.reopen([index for index, kind in kinds.items() if kind == "crash"])  # To be greeted.
+        pool.reopen(
+            [index for index, kind in kinds.items() if kind == "crash"]
+        )  # They get safe actions.
         return faults
 
     def _seed(self, index: int) -> int:
@@ -132,7 +151,7 @@ class HostedRunner:
             return int(draws.uniform(key, _SEED_STREAM) * 2**31)
 
     def _start_values(self, index: int) -> dict[str, Value]:
-        """A state that is NaN was not chosen, and is left to the simulator."""
+        """Return an instance's start values, except those that are NaN and so left to the model."""
         slots = {name: self._binding.slots[name] for name in self._binding.interface.settable}
         values = {name: self._table.get(index, slot.rows) for name, slot in slots.items()}
         return {
@@ -141,8 +160,8 @@ class HostedRunner:
             if not np.isnan(value).any()
         }
 
-    def _take(self, indices: Indices | None, replies: Replies) -> None:
-        """Copy outputs to the table: of these instances, or of all. Even those that diverged."""
+    def _store_outputs(self, indices: Indices | None, replies: Replies) -> None:
+        """Copy the outputs of these instances, or of all, to the table, even if they diverged."""
         state, outputs = self._table.state, self._pool.outputs
         if indices is None and not replies.failures:
             state.put(self._outputs, outputs)
@@ -156,7 +175,7 @@ class HostedRunner:
         state.put(self._outputs[indices], outputs[indices])
 
 
-def _instances(binding: Binding, count: int) -> list[Model]:
+def _instance_models(binding: Binding, count: int) -> list[Model]:
     if not isinstance(model := binding.model, Wired):
         return [model] * count
     if count > model.peers:
@@ -174,7 +193,7 @@ def _instances(binding: Binding, count: int) -> list[Model]:
 
 
 def _require_safe_actions(binding: Binding) -> None:
-    """A device gets its safe action on connecting. For a set-point, 0 is a move like any other."""
+    """Raise if a device's safe action is not stated, and 0 may move it like any set-point."""
     for name, action in binding.task.actions.items():
         wired = binding.interface.signals[name] if name in binding.interface.inputs else None
         if wired is None or wired.safe is not None or action.safe is not None:
@@ -188,14 +207,14 @@ def _require_safe_actions(binding: Binding) -> None:
             )
 
 
-def _report(log: FaultLog, table: Table, index: int, operation: str, failure: Failure) -> None:
-    """A fault that belongs to no step of the table's, so that there is nothing to replay."""
-    told = Incident.of(failure, instance=index, step=0, operation=operation)
-    log.add(index, int(table.get(index, rows.RESETS)), 0, failure.kind, lambda: told)
+def _report(log: FaultLog, table: StateTable, index: int, operation: str, failure: Failure) -> None:
+    """Log a fault that happened outside a step, and so has nothing to replay."""
+    incident = Incident.of(failure, instance=index, step=0, operation=operation)
+    log.add(index, int(table.get(index, rows.RESETS)), 0, failure.kind, lambda: incident)
 
 
-def _fitted(supervision: Supervision, interface: Interface, count: int) -> Supervision:
-    """Fill in what the model declares, and refuse what goes beyond that."""
+def _supervision_for(supervision: Supervision, interface: Interface, count: int) -> Supervision:
+    """Return the options completed from the model's interface. Refuse any that it rules out."""
     if supervision.replay and not interface.replays:
         raise InputError("This model does not declare that it replays. Leave out replay.")
     workers = supervision.workers
@@ -208,7 +227,7 @@ def _fitted(supervision: Supervision, interface: Interface, count: int) -> Super
         workers = count
     replay = interface.replays if supervision.replay is None else supervision.replay
     # One that replays keeps nothing between episodes, so recycling it is always safe.
-    growth = _LEAKED if interface.replays else None
+    growth = _RECYCLE_GROWTH if interface.replays else None
     return dataclasses.replace(
         supervision, workers=workers, replay=replay, growth=growth, terse=True
     )

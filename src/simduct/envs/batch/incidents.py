@@ -12,8 +12,8 @@ from simduct.faults.failure import FAULTS, Failure
 from simduct.faults.incidents import Incident
 from simduct.kernel import rows
 from simduct.kernel.binding import MOST_ROWS, Binding
-from simduct.kernel.history import Tape
-from simduct.kernel.state import Table
+from simduct.kernel.history import ActionHistory
+from simduct.kernel.state import StateTable
 
 RAISED = "a compiled function raised an exception, which a replay or compile=False shows."
 
@@ -23,13 +23,16 @@ _HUGE = rows.LARGEST / MOST_ROWS  # The loop tests a sum, of which one part is t
 def task_incident(
     setup: Setup,
     binding: Binding,
-    table: Table,
-    tape: Tape,
+    table: StateTable,
+    history: ActionHistory,
     index: int,
     failure: Failure | None,
     cause_of: Callable[[float], str | None],
 ) -> Incident:
-    """`cause_of` tells from the FAULT row at which line a function stopped, if one did."""
+    """Return the incident that describes, and can replay, the fault of instance `index`.
+
+    `cause_of` tells from the FAULT row at which line a function stopped, if one did.
+    """
     kind = FAULTS[int(fault := table.get(index, rows.FAULT))]
     signal, cause = None, failure.cause if failure and failure.kind == kind else RAISED
     if stop := cause_of(float(fault)):
@@ -39,7 +42,7 @@ def task_incident(
         signal = signal if signal in binding.interface.outputs else None
     elif kind == "diverged":
         signal, cause = _first_bad_value(binding, table, index)
-    column, actions = tape.history(table, index)
+    column, actions = history.of_instance(table, index)
     target, model = task_target(setup.task, setup.model)
     return Incident(
         kind=kind,
@@ -52,20 +55,21 @@ def task_incident(
         compiled=setup.compile,
         seed=table.seed_of(index),
         episode=int(table.get(index, rows.EPISODE)),
-        options=tape.choices(table, index),
+        options=history.choices(table, index),
         snapshot=None if column is None else _snapshot(binding, column),
         actions=actions,
         signals={
             name: slot.to_task(table.get(index, slot.rows).reshape(slot.shape)).tolist()
             for name, slot in binding.slots.items()
         },
+        units=binding.model_units,
         log=failure.log if failure else "",
         timeouts={} if binding.stepper else setup.supervision.timeouts,
     )
 
 
-def restore_snapshot(binding: Binding, table: Table, snapshot: Mapping[str, Any]) -> None:
-    """Put instance 0 there. What the task has gained since keeps the value from its reset."""
+def restore_snapshot(binding: Binding, table: StateTable, snapshot: Mapping[str, Any]) -> None:
+    """Put instance 0 into a snapshot's state. Signals that it lacks keep their start values."""
     table.set(0, rows.STEP, snapshot["step"])
     for part, name, where in _places(binding):
         if name in snapshot.get(part, ()):
@@ -73,7 +77,7 @@ def restore_snapshot(binding: Binding, table: Table, snapshot: Mapping[str, Any]
 
 
 def _snapshot(binding: Binding, column: Floats) -> dict[str, Any]:
-    """By name and not by row, so that it outlasts changes to the task and to the layout."""
+    """Return an instance's state by name, not row, so that it survives changes to the task."""
     snapshot: dict[str, Any] = {"step": int(column[rows.STEP])}
     snapshot |= {"signals": {}, "delayed": {}, "held": {}, "agents": {}}
     for part, name, where in _places(binding):
@@ -94,7 +98,7 @@ def _places(binding: Binding) -> Iterator[tuple[str, str, slice]]:
         yield "agents", "ends", slice(binding.finished_row, binding.finished_row + binding.agents)
 
 
-def _first_bad_value(binding: Binding, table: Table, index: int) -> tuple[str | None, str]:
+def _first_bad_value(binding: Binding, table: StateTable, index: int) -> tuple[str | None, str]:
     for name in dict.fromkeys([*binding.starts, *binding.interface.outputs, *binding.derived]):
         slot = binding.slots[name]
         values = table.get(index, slot.rows)

@@ -1,4 +1,4 @@
-"""What a batch needs from whoever advances its model."""
+"""The protocol of the objects that advance a batch's model."""
 
 from typing import Protocol, TypeAlias
 
@@ -10,17 +10,21 @@ Results: TypeAlias = tuple[Array, Floats, Flags, Flags]
 
 
 class Runner(Protocol):
+    """Advances a batch's model. `refusal` says why it cannot until a reset, as after a fork."""
+
+    refusal: str | None
+
     def start(self, mask: Flags) -> None:
         """Reset the model of the masked instances, to the start values that were drawn."""
 
-    def step(self, actions: Array, taped: Array, results: Results, horizon: float) -> int:
-        """Step or restart every instance, and copy the actions to `taped`.
+    def step(self, actions: Array, recorded: Array, results: Results, horizon: float) -> int:
+        """Step or restart every instance, and copy the actions to `recorded`.
 
         Returns how many faults there may have been.
         """
 
     def explain(self, index: int) -> Failure | None:
-        """What is known of an instance's fault besides its signals."""
+        """Return what is known of an instance's fault besides its signals."""
 
     def recover(self, index: int, streak: int) -> None:
         """Learn that this many episodes of an instance have now faulted in a row."""

@@ -1,4 +1,4 @@
-"""How to run a task."""
+"""The settings from which a batch is built."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from simduct.workers.supervision import Supervision
 
 @dataclass(frozen=True)
 class Setup:
-    """`make_vec` describes the fields."""
+    """A task, its model and the options for running them, which `make_vec` describes."""
 
     task: Task
     model: Model

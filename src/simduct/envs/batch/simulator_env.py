@@ -11,7 +11,7 @@ from simduct.core.values import Floats, Value
 
 
 class SimulatorEnv(gymnasium.Env[Floats, Floats]):
-    """Its action is all inputs and its observation all outputs, each as one flat vector."""
+    """A simulator as an `Env`, with flat vectors of all inputs as action and outputs as result."""
 
     def __init__(self, model: Model, period: float) -> None:
         interface = model.interface
@@ -59,7 +59,7 @@ class SimulatorEnv(gymnasium.Env[Floats, Floats]):
 
 
 def _layout(signals: Mapping[str, Any]) -> tuple[list[tuple[str, slice, tuple[int, ...]]], int]:
-    """Where each signal lies in the vector, and the vector's length."""
+    """Return where each signal lies in a flat vector, and the vector's length."""
     places, end = [], 0
     for name, signal in signals.items():
         places.append((name, slice(end, end + signal.size), signal.shape))

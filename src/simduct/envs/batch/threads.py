@@ -1,4 +1,4 @@
-"""Advances simulators that are safe in this process, in threads."""
+"""Advances thread-safe simulators in threads of this process."""
 
 import time
 import traceback
@@ -7,32 +7,33 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 
-from simduct.core.errors import InputError, require_count
+from simduct.core.errors import InputError
 from simduct.core.model import Model
 from simduct.core.values import Floats
 from simduct.envs.batch.simulator_env import SimulatorEnv
 from simduct.faults.failure import Failure
-from simduct.workers.cores import MOST_THREADS, usable_cores
+from simduct.workers.cores import usable_cores
 from simduct.workers.messages import EpisodeStart, Replies
 
-_WORTH_A_THREAD = 2e-5  # Seconds of one instance's step. Quicker ones would only queue for the GIL.
-_TRIAL = 3  # Steps, which are timed to choose the number of threads.
+_SHORTEST_THREADED_STEP = 2e-5  # Seconds. Quicker steps would only queue for the GIL.
+_TIMED_STEPS = 3  # The first steps are timed, to choose the number of threads.
 
 
 class Threads:
-    """It answers as a `Pool` does. A thread takes whichever instance is next, as costs vary."""
+    """Simulators in threads, with the methods of `Pool`.
+
+    Each thread takes whichever instance is next, because the cost of a step varies.
+    """
 
     def __init__(self, model: Model, period: float, count: int, threads: int | None) -> None:
         self._model, self._period = model, period
         self._envs: dict[int, SimulatorEnv] = {}
         signals = model.interface.signals
         self.outputs = np.zeros((count, sum(signals[n].size for n in model.interface.outputs)))
-        most = (
-            usable_cores() if threads is None else require_count("threads", threads, MOST_THREADS)
-        )
+        most = usable_cores() if threads is None else threads
         self._most_helpers = min(most, count) - 1
         self._helpers = 0 if threads is None else self._most_helpers
-        self._trials: list[float] | None = [] if threads is None else None
+        self._timings: list[float] | None = [] if threads is None else None
         self._executor = ThreadPoolExecutor(max(self._most_helpers, 1), "simduct")
 
     def reset(self, starts: Mapping[int, EpisodeStart]) -> Replies:
@@ -57,11 +58,13 @@ class Threads:
             self._advance(*work)
         finally:
             wait(helpers)
-        if self._trials is not None and chosen:
-            self._trials.append((time.perf_counter() - began) / len(chosen))
-            if len(self._trials) == _TRIAL:
-                self._helpers = self._most_helpers if min(self._trials) > _WORTH_A_THREAD else 0
-                self._trials = None
+        if self._timings is not None and chosen:
+            self._timings.append((time.perf_counter() - began) / len(chosen))
+            if len(self._timings) == _TIMED_STEPS:
+                self._helpers = (
+                    self._most_helpers if min(self._timings) > _SHORTEST_THREADED_STEP else 0
+                )
+                self._timings = None
         return replies
 
     def last_output(self, index: int) -> str:

@@ -1,1 +1,1 @@
-"""The client of `simduct serve`, and the encoding that both sides use."""
+"""The client of `simduct serve`, and the encoding that both sides use. Start at `service`."""

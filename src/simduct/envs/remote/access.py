@@ -12,7 +12,7 @@ VARIABLE = TOKEN_VARIABLE
 WITHOUT_TLS = "SIMDUCT_TOKEN_WITHOUT_TLS"
 
 UNLOGGED = logging.Logger("simduct.websockets", logging.CRITICAL + 1)
-"""For the library, which would write each header, and so the token, at the level of debugging."""
+"""A silent logger for `websockets`, whose debug log would show each header, and so the token."""
 
 
 class TokenRefusedError(InputError):
@@ -24,17 +24,18 @@ def is_url(name: str) -> bool:
 
 
 def is_loopback(address: str) -> bool:
-    """Whether a numeric IP address stays on this machine. Resolve a name first."""
+    """Return whether a numeric IP address stays on this machine. Resolve a name first."""
     parsed = ipaddress.ip_address(address)
     return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback
 
 
 def allows_token_without_tls() -> bool:
-    """Whether the user has agreed that the token may cross a network unencrypted."""
+    """Return whether the user has agreed that the token may cross a network unencrypted."""
     return os.environ.get(WITHOUT_TLS) == "1"
 
 
 def read_token(given: str | None = None) -> str | None:
+    """Return the given token, or else that in `SIMDUCT_TOKEN`. An empty one gives None."""
     token = (os.environ.get(VARIABLE, "") if given is None else given).strip()
     if token and not re.fullmatch("[!-~]{1,512}", token):
         raise InputError(

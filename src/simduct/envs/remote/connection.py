@@ -33,7 +33,7 @@ from simduct.io.forks import Owner
 LARGEST_REPLY = 1 << 30  # Bytes.
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 1.0  # s
-_HANDSHAKE, _PARTING = 10.0, 1.0  # s
+_HANDSHAKE, _CLOSING = 10.0, 1.0  # s
 _ERRORS: dict[str, type[Exception]] = {
     "input": InputError,
     "fault": FaultError,
@@ -43,11 +43,13 @@ _ERRORS: dict[str, type[Exception]] = {
 
 
 class SessionLostError(SimductError):
-    """The server has restarted, or has reaped the session."""
+    """The server has restarted, or has closed the session as idle."""
 
 
-class Line:
-    """The server keeps a session's last reply, so a request can simply be sent again.
+class SessionClient:
+    """Sends the requests of one session, and reconnects when the connection drops.
+
+    The server keeps a session's last reply, so a request can simply be sent again.
 
     Args:
         timeout: The seconds for which it tries to connect again. The first time, it tries once.
@@ -74,36 +76,36 @@ class Line:
         weakref.finalize(self, _close_if_owned, self._stack, self._owner)
         self._connection: ClientConnection | None = None
         self._answered = False
-        self.renew()
+        self.new_session()
 
-    def renew(self) -> None:
-        """The next request is the first of another session."""
+    def new_session(self) -> None:
+        """Make the next request the first of a new session."""
         self._session, self._number = secrets.token_bytes(16), 0
-        self.hang_up()
+        self.disconnect()
 
-    def ask(self, operation: str, **arguments: Any) -> tuple[dict[str, Any], bytes]:
-        """The reply, and the bytes from which it can be read again."""
+    def request(self, operation: str, **arguments: Any) -> tuple[dict[str, Any], bytes]:
+        """Send a request. Return the reply, and the bytes from which it can be decoded again."""
         self._owner.require()
         self._number += 1
-        request = encode(
+        message = encode(
             {"session": self._session, "id": self._number, "op": operation, **arguments}
         )
-        reply = decode(content := self._exchange(request))
+        reply = decode(content := self._exchange(message))
         self._answered = True
         if kind := reply.get("error"):
             error = SessionLostError if kind == "lost" else _ERRORS.get(kind, SimductError)
             raise error(f"{self.url}: {reply['message']}")
         return reply, content
 
-    def part(self) -> None:
-        """End the session, if the server can be told at once. If not, it will reap it."""
+    def close_session(self) -> None:
+        """End the session, if the server can be reached at once. If not, the session expires."""
         if self._answered and self._owner.is_here:
-            self._timeout, self._answered = _PARTING, False
+            self._timeout, self._answered = _CLOSING, False
             with contextlib.suppress(SimductError):
-                self.ask("close")
-        self.hang_up()
+                self.request("close")
+        self.disconnect()
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         _close_if_owned(self._stack, self._owner)
         self._connection = None
 
@@ -116,7 +118,7 @@ class Line:
                 return connection.recv(decode=False)
             except (OSError, EOFError, WebSocketException) as error:
                 self._drop()
-                self._require_passing(error)
+                self._require_transient(error)
                 until = until or time.monotonic() + self._timeout
                 if not self._answered or time.monotonic() + pause > until:
                     waited = f" for {self._timeout:g} s" * self._answered
@@ -126,28 +128,28 @@ class Line:
                     ) from None
                 time.sleep(pause)
                 pause = min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)
-            except BaseException:  # After Ctrl-C, the reply would meet the next request.
+            except BaseException:  # After Ctrl-C, this reply would be taken for the next one.
                 self._drop()
                 raise
 
     def _drop(self) -> None:
-        """Without a closing handshake, which would tell the server that the session is over."""
+        """Close the socket without the handshake, which would end the session on the server."""
         if self._connection:
             self._connection.close_socket()
-        self.hang_up()
+        self.disconnect()
 
     def _connect(self) -> ClientConnection:
-        """Given a socket, the library uses no proxy and follows no redirect to another place."""
-        patience = min(self._timeout, _HANDSHAKE)
+        """Connect on a socket of our own, so that the library follows no proxy or redirect."""
+        timeout = min(self._timeout, _HANDSHAKE)
         try:
             opening = connect(
                 self.url,
-                sock=self._open_socket(patience),
+                sock=self._open_socket(timeout),
                 subprotocols=[Subprotocol(PROTOCOL)],
                 additional_headers=self._headers,
                 compression=None,
                 proxy=None,
-                open_timeout=patience,
+                open_timeout=timeout,
                 close_timeout=1,
                 max_size=LARGEST_REPLY,
                 logger=UNLOGGED,
@@ -159,15 +161,15 @@ class Line:
             raise InputError(f'"{self.url}" is no URL of a service: {error}') from None
         return self._connection
 
-    def _open_socket(self, patience: float) -> socket.socket:
+    def _open_socket(self, timeout: float) -> socket.socket:
         *others, last = self._hosts
         for host in others:
             with contextlib.suppress(OSError):
-                return _blocking_socket(host, self._port, patience)
-        return _blocking_socket(last, self._port, patience)
+                return _blocking_socket(host, self._port, timeout)
+        return _blocking_socket(last, self._port, timeout)
 
-    def _require_passing(self, error: Exception) -> None:
-        """Raise for what trying again would not mend."""
+    def _require_transient(self, error: Exception) -> None:
+        """Raise for an error that trying again would not fix."""
         if isinstance(error, ssl.SSLCertVerificationError):
             raise InputError(
                 f"The certificate of {self.url} is not trusted: {error.verify_message}. For one of "
@@ -186,7 +188,7 @@ class Line:
 
 
 def _loopback_addresses(url: str, host: str) -> list[str]:
-    """The addresses of `host`. Raises unless all are loopback, whatever the name looks like."""
+    """Return the addresses of `host`. Raise unless all are loopback, whatever its name is."""
     try:
         found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
@@ -201,14 +203,14 @@ def _loopback_addresses(url: str, host: str) -> list[str]:
     return addresses
 
 
-def _blocking_socket(host: str, port: int, patience: float) -> socket.socket:
-    """Only connecting has a timeout, because a reply takes as long as the simulator does."""
-    stream = socket.create_connection((host, port), patience)
+def _blocking_socket(host: str, port: int, timeout: float) -> socket.socket:
+    """Connect within `timeout`. Reads have none, as a reply takes as long as the simulator."""
+    stream = socket.create_connection((host, port), timeout)
     stream.settimeout(None)
     return stream
 
 
 def _close_if_owned(stack: contextlib.ExitStack, owner: Owner) -> None:
-    """A closing handshake from a forked child would end its parent's session."""
+    """Close the connection, except in a forked child, which would end its parent's session."""
     if owner.is_here:
         stack.close()

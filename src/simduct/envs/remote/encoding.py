@@ -1,6 +1,7 @@
-"""Messages as MessagePack. Nothing in one can name a class or a function.
+"""Encodes messages as MessagePack. Nothing in a message can name a class or a function.
 
-What MessagePack lacks is an array that begins with an empty extension, whose code says what it is.
+A value of a type that MessagePack lacks is sent as a list. Its first item is an empty extension,
+whose code says what the type is.
 """
 
 import math
@@ -36,14 +37,14 @@ _SPACES: dict[str, tuple[str, ...]] = {
     "Sequence": ("space", "stack"),
     "Graph": ("node_space", "edge_space"),
 }
-"""The arguments of each."""
+"""The constructor arguments of each kind of space that can be sent."""
 
 
 def encode(message: Any, *, lenient: bool = False) -> bytes:
-    """If `lenient`, an object of any other class travels as its `repr`."""
+    """Return a message as bytes. If `lenient`, an object of an unknown class becomes its `repr`."""
 
     def default(value: Any) -> Any:
-        if (plain := _plain(value)) is not None:
+        if (plain := _to_packable(value)) is not None:
             return plain
         if lenient and not isinstance(value, spaces.Space):
             return repr(value)
@@ -60,7 +61,7 @@ def encode(message: Any, *, lenient: bool = False) -> bytes:
         raise InputError(f"The message cannot be sent: {error}") from None
 
 
-def _plain(value: Any) -> Any:
+def _to_packable(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         if _DTYPE.fullmatch(value.dtype.str):
             return [_TAGS[_ARRAY], value.dtype.str, [*value.shape], value.tobytes()]
@@ -94,12 +95,12 @@ def _argument(space: Any, name: str) -> Any:
 
 
 def decode(content: bytes) -> Any:
-    """A reply. Its arrays belong to the caller."""
-    return _unpacked(content, list_hook=_rich)
+    """Return the reply that `content` encodes. Its arrays are copies, which the caller owns."""
+    return _unpacked(content, list_hook=_from_tagged)
 
 
 def decode_request(content: bytes) -> Any:
-    """The same within limits, so that its size in memory is near to that on the wire."""
+    """Return the request in `content`, within limits that keep it near that size in memory."""
     items, depths = 0, dict[int, tuple[int, Any]]()
 
     def counted(made: Any, parts: Any) -> Any:
@@ -113,7 +114,7 @@ def decode_request(content: bytes) -> Any:
     def listed(parts: list[Any]) -> Any:
         if parts[:1] and parts[0] is _TAGS[_SPACE]:
             raise ValueError("a request holds no space")
-        return counted(_rich(parts), parts)
+        return counted(_from_tagged(parts), parts)
 
     return _unpacked(
         content,
@@ -138,7 +139,7 @@ def _tag(code: int, content: bytes) -> Any:
     return _TAGS[code]
 
 
-def _rich(parts: list[Any]) -> Any:
+def _from_tagged(parts: list[Any]) -> Any:
     if parts and type(parts[0]) is msgpack.ExtType:
         return _READERS[parts[0].code](*parts[1:])
     return parts

@@ -1,4 +1,4 @@
-"""A server's environment as a command's TARGET."""
+"""Connects to a server, as a batch for programs or as the TARGET of a command."""
 
 import functools
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from simduct.spaces.nesting import unbatched
 
 if TYPE_CHECKING:
     from simduct.envs.remote.client import ServedEnv
-    from simduct.envs.remote.connection import Line
+    from simduct.envs.remote.connection import SessionClient
 
 TIMEOUT = 60.0  # s
 
@@ -31,36 +31,37 @@ def connect(
     render_mode: str | None = None,
     timeout: float = TIMEOUT,
 ) -> "ServedEnv":
-    """A batch of the environment that `simduct serve` offers.
+    """Return a Gymnasium `VectorEnv` of the environment that `simduct serve` offers.
 
     Args:
-        url: Such as "ws://127.0.0.1:8000", or "wss://..." for TLS.
+        url: The server's address, such as "ws://127.0.0.1:8000", or "wss://..." for TLS.
         num_envs: The number of instances.
-        token: By default that in `SIMDUCT_TOKEN`.
-        autoreset_mode: One of Gymnasium's three.
+        token: The secret that the server asks for. By default, the value of `SIMDUCT_TOKEN`.
+        autoreset_mode: When an ended episode is reset: one of Gymnasium's `AutoresetMode`s.
         render_mode: "rgb_array" or "ansi".
-        timeout: The seconds for which it keeps trying, once a connection has dropped.
+        timeout: The seconds for which the client tries to reconnect after a dropped connection.
     """
-    count, line = require_count("num_envs", num_envs, MOST_INSTANCES), _line(url, token, timeout)
+    count = require_count("num_envs", num_envs, MOST_INSTANCES)
+    client = _open_client(url, token, timeout)
     from simduct.envs.remote.client import ServedEnv
 
-    return ServedEnv(line, count, autoreset_mode, render_mode, held_out=False)
+    return ServedEnv(client, count, autoreset_mode, render_mode, held_out=False)
 
 
-def _line(url: str, token: str | None = None, timeout: float = TIMEOUT) -> "Line":
+def _open_client(url: str, token: str | None = None, timeout: float = TIMEOUT) -> "SessionClient":
     require_seconds("timeout", timeout)
     for module in ("websockets", "msgpack"):
         require_extra(module, "serve", "A served environment")
-    from simduct.envs.remote.connection import Line
+    from simduct.envs.remote.connection import SessionClient
 
-    return Line(url, token, timeout)
+    return SessionClient(url, token, timeout)
 
 
 @dataclass(frozen=True)
 class Service:
-    """Called, it makes one environment, as a factory does.
+    """A server's address and token. Calling it makes one environment, as a factory does.
 
-    It carries its `token` to the workers, which do not inherit the variable. An empty one is none.
+    It carries its `token` to the workers, which do not inherit the variable. Empty means no token.
     """
 
     url: str
@@ -68,19 +69,19 @@ class Service:
 
     @functools.cached_property
     def offer(self) -> dict[str, Any]:
-        """What the server says of its target."""
-        line = _line(self.url, self.token)
+        """The server's description of its target."""
+        client = _open_client(self.url, self.token)
         try:
-            return line.ask("describe")[0]
+            return client.request("describe")[0]
         finally:
-            line.hang_up()
+            client.disconnect()
 
     def batch(self, num_envs: int, *, held_out: bool) -> "ServedEnv":
-        """`held_out` chooses the period of a live task."""
-        line = _line(self.url, self.token)
+        """Return a batch on the server. For a live task, `held_out` chooses the held-out period."""
+        client = _open_client(self.url, self.token)
         from simduct.envs.remote.client import ServedEnv
 
-        return ServedEnv(line, num_envs, AutoresetMode.NEXT_STEP, None, held_out)
+        return ServedEnv(client, num_envs, AutoresetMode.NEXT_STEP, None, held_out)
 
     def __call__(self, render_mode: str | None = None) -> "OneServed":
         mode = AutoresetMode.DISABLED
@@ -89,7 +90,7 @@ class Service:
 
 
 class OneServed(gymnasium.Env[Any, Any]):
-    """A batch of one, for the commands that play single environments in workers."""
+    """A served batch of one as an `Env`, for commands that play single environments in workers."""
 
     def __init__(self, envs: "ServedEnv", horizon: int | None) -> None:
         self._envs, self.render_mode = envs, envs.render_mode
@@ -103,14 +104,14 @@ class OneServed(gymnasium.Env[Any, Any]):
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         observations, infos = self._envs.reset(seed=seed, options=options)
-        return self._first(observations), _own(infos)
+        return self._first(observations), _first_info(infos)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        room: Any = create_empty_array(self.action_space, 1)
+        empty: Any = create_empty_array(self.action_space, 1)
         seen, rewards, ends, cuts, infos = self._envs.step(
-            concatenate(self.action_space, [action], room)
+            concatenate(self.action_space, [action], empty)
         )
-        return self._first(seen), rewards.item(), ends.item(), cuts.item(), _own(infos)
+        return self._first(seen), rewards.item(), ends.item(), cuts.item(), _first_info(infos)
 
     def render(self) -> Any:
         return self._envs.render()[0] if self.render_mode else None
@@ -122,6 +123,6 @@ class OneServed(gymnasium.Env[Any, Any]):
         return unbatched(self.observation_space, self._envs.observation_space, observations, 1)[0]
 
 
-def _own(infos: dict[str, Any]) -> dict[str, Any]:
+def _first_info(infos: dict[str, Any]) -> dict[str, Any]:
     present = {key: each for key, each in infos.items() if np.any(infos.get(f"_{key}"))}
-    return {key: _own(each) if isinstance(each, dict) else each[0] for key, each in present.items()}
+    return {key: _first_info(v) if isinstance(v, dict) else v[0] for key, v in present.items()}

@@ -16,8 +16,11 @@ from simduct.kernel.binding import Binding
 _MOST_BYTES = 64 << 20
 
 
-class Footage:
-    """Keeps the steps since the last frame, for trails and traces, of the first 64 instances."""
+class BatchRenderer:
+    """Renders each instance of a batch.
+
+    For the first 64 instances it keeps the steps since the last frame, for trails and traces.
+    """
 
     def __init__(self, batch: Batch, mode: str) -> None:
         self._batch = batch
@@ -25,47 +28,53 @@ class Footage:
         if scene := batch.setup.task.scene:
             scene.reads([*batch.binding.slots, TIME])
         size = self._first_block().nbytes
-        self._unseen: deque[Floats] = deque(maxlen=max(min(HISTORY + 1, _MOST_BYTES // size), 1))
-        self._seen: list[tuple[float, float] | None] = [None] * self._renderer.count
+        self._undrawn: deque[Floats] = deque(maxlen=max(min(HISTORY + 1, _MOST_BYTES // size), 1))
+        self._drawn: list[tuple[float, float] | None] = [None] * self._renderer.count
 
-    def note(self) -> None:
-        """After each reset and step."""
-        self._unseen.append(self._first_block().copy())
+    def record(self) -> None:
+        """Keep the present state for the next frame. Call this after each reset and step."""
+        self._undrawn.append(self._first_block().copy())
         if self._renderer.mode == "human":
             self.frames()
 
     def frames(self) -> list[Any]:
-        if not (self._unseen or self._seen[0]):
+        if not (self._undrawn or self._drawn[0]):
             raise not_ready(closed=False)
         table, binding = self._batch.table, self._batch.binding
         for index, picture in enumerate(self._renderer.pictures):
             if index < rows.LANES:
-                columns = (block[:, index] for block in self._unseen)
+                columns = (block[:, index] for block in self._undrawn)
             else:
                 columns = (each.copy() for each in [table.get(index, slice(None))])
-            for moment, alike in itertools.groupby(columns, _moment):
-                if moment != self._seen[index]:  # Another instance's reset is no step of this one.
-                    picture.add(int(moment[1]), _Signals(binding, next(alike)))
-                self._seen[index] = moment
-        self._unseen.clear()
+            for position, alike in itertools.groupby(columns, _position):
+                if (
+                    position != self._drawn[index]
+                ):  # Another instance's reset is no step of this one.
+                    picture.add(int(position[1]), _Signals(binding, next(alike)))
+                self._drawn[index] = position
+        self._undrawn.clear()
         return self._renderer.frames()
 
     def close(self) -> None:
         self._renderer.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy begins at the present."""
-        return Footage, (self._batch, self._renderer.mode), bool(self._unseen or self._seen[0])
+        """Pickle the renderer without its past steps, so that a copy starts at the present."""
+        return (
+            BatchRenderer,
+            (self._batch, self._renderer.mode),
+            bool(self._undrawn or self._drawn[0]),
+        )
 
     def __setstate__(self, begun: bool) -> None:
-        self._unseen.extend([self._first_block().copy()] * begun)
+        self._undrawn.extend([self._first_block().copy()] * begun)
 
     def _first_block(self) -> Floats:
         return self._batch.table.state[0, :, : self._batch.count]
 
 
 class _Signals(Mapping[str, Any]):
-    """One instance's, in the task's units. Only those that are read are converted."""
+    """One instance's signals in the task's units, each converted only when it is read."""
 
     def __init__(self, binding: Binding, column: Floats) -> None:
         self._binding, self._column = binding, column
@@ -89,5 +98,5 @@ class _Signals(Mapping[str, Any]):
         return len(self._binding.slots) + 1
 
 
-def _moment(column: Floats) -> tuple[float, float]:
+def _position(column: Floats) -> tuple[float, float]:
     return column[rows.RESETS], column[rows.STEP]

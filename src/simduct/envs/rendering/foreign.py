@@ -1,4 +1,4 @@
-"""Has somebody's Gymnasium environment draw itself."""
+"""Makes a Gymnasium environment that is not simduct's in a mode in which it renders itself."""
 
 import contextlib
 import functools
@@ -13,7 +13,10 @@ from simduct.workers.instances import Factory
 
 
 def open_rendering(factory: Factory, modes: tuple[str, ...] = ("rgb_array",)) -> Any:
-    """For a worker: an instance in the first of `modes` that it has, or else as it comes."""
+    """Return an environment in the first of `modes` that it offers, or else in its default.
+
+    Call this in a worker, because it sets environment variables for rendering without a display.
+    """
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame would look for devices, loudly.
         os.environ.setdefault(driver, "dummy")
     with contextlib.suppress(OSError):

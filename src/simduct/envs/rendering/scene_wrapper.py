@@ -1,4 +1,4 @@
-"""Draws a scene for anybody's Gymnasium environment."""
+"""Draws a scene for any Gymnasium environment."""
 
 import copy
 from collections.abc import Mapping
@@ -22,20 +22,21 @@ def with_scene(
     render_mode: str = "rgb_array",
     signals: Mapping[str, Function] | None = None,
 ) -> gymnasium.Env[Any, Any]:
-    """`env`, drawn by `scene`.
+    """Return `env` in a wrapper that renders it with `scene`.
 
     The scene's function can read `observation`, `action` (None after a reset), `reward`, `info`,
     the keys of a Dict observation and of the info, and the environment's attributes.
 
     Args:
-        signals: More that it can read: each is a function of those.
+        render_mode: "human", "rgb_array" or "ansi".
+        signals: Further values for the scene to read, by name. Each is a function of those above.
     """
     if not (isinstance(env, gymnasium.Env) and isinstance(scene, Scene)):
         raise InputError(f"with_scene takes an Env and a Scene, not {env!r:.80} and {scene!r:.80}.")
-    return _Staged(env, scene, render_mode, signals or {})
+    return _SceneWrapper(env, scene, render_mode, signals or {})
 
 
-class _Staged(PicklesFunctions, gymnasium.Wrapper[Any, Any, Any, Any]):
+class _SceneWrapper(PicklesFunctions, gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(
         self, env: gymnasium.Env[Any, Any], scene: Scene, mode: str, signals: Mapping[str, Function]
     ) -> None:
@@ -55,13 +56,13 @@ class _Staged(PicklesFunctions, gymnasium.Wrapper[Any, Any, Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._note(0, observation=observation, action=None, reward=0.0, info=info)
+        self._record(0, observation=observation, action=None, reward=0.0, info=info)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, _, _, info = results = self.env.step(action)
         steps = (self._steps or 0) + 1
-        self._note(steps, observation=observation, action=action, reward=reward, info=info)
+        self._record(steps, observation=observation, action=action, reward=reward, info=info)
         return results
 
     def render(self) -> Any:
@@ -73,7 +74,7 @@ class _Staged(PicklesFunctions, gymnasium.Wrapper[Any, Any, Any, Any]):
         self._renderer.close()
         super().close()
 
-    def _note(self, step: int, **given: Any) -> None:
+    def _record(self, step: int, **given: Any) -> None:
         parts = given["observation"] if isinstance(given["observation"], Mapping) else {}
         known = {**given["info"], **parts, **given}
 

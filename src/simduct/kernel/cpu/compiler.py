@@ -20,7 +20,7 @@ from simduct.kernel.codegen.program import write_program
 from simduct.kernel.cpu import cache
 from simduct.kernel.cpu.diagnosis import explain_unstorable, refuse_uncompilable
 from simduct.kernel.cpu.freezer import Freezer
-from simduct.kernel.history import tape_type
+from simduct.kernel.history import history_dtype
 from simduct.kernel.loop import Entries, write_loop
 from simduct.kernel.stops import compiled_cause
 
@@ -116,7 +116,7 @@ def _signature(binding: Binding, function: Callable[..., Any]) -> tuple[Any, ...
     by_name = {
         "state": types.float64[:, :, ::1],
         "actions": (types.int64 if binding.task.discrete else types.float64)[::1],
-        "recorded": numba.from_dtype(tape_type(binding.task))[::1],
+        "recorded": numba.from_dtype(history_dtype(binding.task))[::1],
         "observations": numba.from_dtype(np.dtype(binding.task.dtype))[:, ::1],
         "rewards": types.float64[::1],
         "terminated": flags,
