@@ -27,8 +27,8 @@ class Autoreset:
     def after_step(self, ended: Flags) -> bool:
         """Record which episodes a step has ended, and return whether to reset them at once."""
         if self.mode is AutoresetMode.SAME_STEP:
-            return bool(ended.any())
-        self._ended = ended.copy() if ended.any() else None
+            return bool(np.count_nonzero(ended))
+        self._ended = ended.copy() if np.count_nonzero(ended) else None
         return False
 
     def after_reset(self, which: Flags | list[int] | None = None) -> None:
@@ -36,4 +36,4 @@ class Autoreset:
         if self._ended is not None:
             left = self._ended.copy()
             left[np.s_[:] if which is None else which] = False
-            self._ended = left if left.any() else None
+            self._ended = left if np.count_nonzero(left) else None
