@@ -18,16 +18,16 @@ from simduct.live.definition.task import Task
 _TIME = operator.attrgetter("time")
 
 Credit = tuple[int | None, int, float]
-"""An outcome, or None for the default; a decision; and its share."""
+"""An outcome's id (None for the default reward), a decision's id, and the decision's share."""
 
 
 @dataclass(slots=True, eq=False)
 class WaitingDecision:
-    """A decision that can still collect.
+    """A decision that can still collect outcomes.
 
     Attributes:
         earned: Its credits so far, less its penalty.
-        terms: For `shapley`.
+        terms: Its row of `ShapleyTerms`, if the task has a Shapley model.
         collected: A bit for each kind of outcome that it has had.
     """
 
@@ -42,7 +42,7 @@ class WaitingDecision:
 
 
 class _Queue:
-    """A key's waiting decisions are `all` from `first` on: a list can be bisected."""
+    """A key's waiting decisions, which are `all[first:]`. Unlike a deque, it bisects quickly."""
 
     __slots__ = ("all", "first")
 
@@ -57,7 +57,7 @@ class _Queue:
 
 
 class ArrivedOutcome(NamedTuple):
-    """An outcome. `kind` is its place among the task's."""
+    """An outcome to assign. `kind` indexes the task's outcomes, and `since` is `ByWindow`'s."""
 
     id: int
     time: float
@@ -69,9 +69,10 @@ class ArrivedOutcome(NamedTuple):
 
 
 class CreditAssigner:
-    """Is told of decisions and outcomes in their order, and adds to `credits`.
+    """Assigns outcomes to waiting decisions. It must be given both in the order of their events.
 
-    When a decision's wait ends, its id and its whole reward are added to `settled`.
+    Each share is appended to `credits`. When a decision's wait ends, its id and its whole reward
+    are appended to `settled`. The caller empties both lists.
     """
 
     def __init__(self, task: Task, terms: ShapleyTerms) -> None:
@@ -80,7 +81,7 @@ class CreditAssigner:
             o.credit.early if isinstance(o.credit, ById) else 0 for o in self._outcomes
         ]
         self.patience = max(self._earliest, default=0)
-        self._wait = task.wait or -math.inf  # Without one, a decision does not outlast its moment.
+        self._wait = task.wait or -math.inf  # Without a wait, a decision settles at once.
         self.models = {
             kind: ShapleyModel.load(outcome.credit.model, terms)
             for kind, outcome in enumerate(self._outcomes)
@@ -99,6 +100,7 @@ class CreditAssigner:
         self._due = math.inf
 
     def decided(self, decision: WaitingDecision) -> None:
+        """Let a new decision wait, and offer it the outcomes that arrived before it."""
         if decision.time > self._due:
             self.expire(decision.time)
         if not self.waiting:
@@ -115,6 +117,7 @@ class CreditAssigner:
                 self._offer_early(name, decision)
 
     def arrived(self, outcome: ArrivedOutcome) -> None:
+        """Share an outcome among the waiting decisions, by the rule of its kind."""
         if outcome.time > self._due:
             self.expire(outcome.time)
         rule = self._outcomes[outcome.kind].credit
@@ -131,7 +134,7 @@ class CreditAssigner:
         self.credits.append((reward_id, decision.id, reward))
 
     def hold(self, outcome: ArrivedOutcome) -> None:
-        """Keep an outcome that nobody has collected, if its decision may be yet to come."""
+        """Keep an outcome that no decision has collected, if its decision may be yet to come."""
         if outcome.business_id and self._earliest[outcome.kind]:
             self._early.setdefault(outcome.business_id, []).append(outcome)
             self._held.append(outcome)
@@ -160,7 +163,7 @@ class CreditAssigner:
             self._keep_early(name, [each for each in self._early.get(name, ()) if each != outcome])
 
     def _settle(self, decision: WaitingDecision) -> None:
-        """It is the oldest of its key."""
+        """End the wait of a decision, which must be the oldest of its key."""
         del self.waiting[decision.id]
         (own := self._by_key[decision.key]).drop_oldest()
         if not own.all:
@@ -186,7 +189,7 @@ class CreditAssigner:
             del self._early[name]
 
     def _window(self, outcome: ArrivedOutcome, rule: ByWindow) -> list[WaitingDecision]:
-        """Newest first."""
+        """Return the waiting decisions within the rule's bounds, newest first."""
         if not (own := self._by_key.get(outcome.key)):
             return []
         latest = outcome.time - rule.delay
@@ -197,16 +200,16 @@ class CreditAssigner:
         return own.all[first:end][::-1]
 
     def _share(self, outcome: ArrivedOutcome, decisions: list[WaitingDecision]) -> bool:
-        """Whether any could collect it."""
+        """Share an outcome among those decisions that may collect it, and return whether any may."""
         bit = 1 << outcome.kind
         barred = bit * self._outcomes[outcome.kind].once
-        if not (takers := [d for d in decisions if d.significant and not d.collected & barred]):
+        if not (eligible := [d for d in decisions if d.significant and not d.collected & barred]):
             return False
-        shares: Iterable[float] = itertools.repeat(outcome.reward / len(takers))
+        shares: Iterable[float] = itertools.repeat(outcome.reward / len(eligible))
         if model := self.models.get(outcome.kind):
-            rows = np.frombuffer(b"".join(d.terms or b"" for d in takers), np.float32)
-            shares = model.shares(rows.reshape(len(takers), -1), outcome.reward).tolist()
-        for decision, share in zip(takers, shares, strict=False):
+            rows = np.frombuffer(b"".join(d.terms or b"" for d in eligible), np.float32)
+            shares = model.shares(rows.reshape(len(eligible), -1), outcome.reward).tolist()
+        for decision, share in zip(eligible, shares, strict=False):
             decision.collected |= bit
             decision.earned += share
             self.credits.append((outcome.id, decision.id, share))

@@ -20,7 +20,7 @@ from simduct.live.deciding.logic import TaskLogic
 
 
 class ShapleyTerms:
-    """What the model reads of a decision: its departure, a one, and the newest observed row."""
+    """Computes the model's inputs: a decision's departure, a one, and its newest observed row."""
 
     def __init__(self, logic: TaskLogic) -> None:
         self._logic, controls = logic, logic.controls
@@ -43,18 +43,18 @@ class ShapleyTerms:
 
 @dataclass(frozen=True)
 class ShapleyModel:
-    """Decisions count from the newest. Those beyond its length have no term.
+    """The model's weights. Decisions count from the newest; those beyond its length have no term.
 
     Attributes:
-        own: Over (decision, departure, one and observation).
-        pairs: Over two decisions; symmetric, with a diagonal of zeros.
+        own: Each decision's own weights, over (decision, departure, one and observation).
+        pairs: The weight of each pair of decisions; symmetric, with a diagonal of zeros.
     """
 
     own: Floats
     pairs: Floats
 
     def values(self, rows: Array) -> Floats:
-        """Each decision's Shapley value, from rows of `ShapleyTerms`."""
+        """Return each decision's Shapley value, from rows of `ShapleyTerms`."""
         count, departures = min(len(rows), len(self.own)), self.own.shape[1]
         moved, seen = rows[:count, :departures].astype(np.float64), rows[:count, departures:]
         values = np.zeros(len(rows))
@@ -63,7 +63,7 @@ class ShapleyModel:
         return values
 
     def shares(self, rows: Array, reward: float) -> Floats:
-        """They add up to the reward, as what the model does not explain is shared equally."""
+        """Return shares that add up to `reward`. What the model leaves over is shared equally."""
         values = self.values(rows)
         return np.asarray(values + (reward - values.sum()) / len(values))
 

@@ -1,4 +1,4 @@
-"""What stands between a policy and the world: the checks, and who carries an action out."""
+"""Declares the sandbox that checks a policy's actions, and the executors that carry them out."""
 
 import inspect
 import math
@@ -22,10 +22,10 @@ class Sandbox:
     that fails only a slew is approached instead, if that step passes the rules and the risk.
 
     Args:
-        rules: Each says whether the action is allowed. Its name is the reason for a refusal.
-        risk: How much would be at stake.
-        risk_limit: The most that may be. An unknown risk is refused as well.
-        penalty: What a refusal takes from the reward.
+        rules: Functions that say whether the action is allowed. A refusal names the failed one.
+        risk: A function that says how much would be at stake.
+        risk_limit: The highest risk that is allowed. An unknown risk is refused as well.
+        penalty: The amount that a refusal subtracts from the reward.
     """
 
     rules: Sequence[Function] | Mapping[str, Function] = ()
@@ -47,7 +47,7 @@ class Sandbox:
 
 @dataclass(frozen=True, eq=False)
 class Paper:
-    """Carries actions out on paper: an account, or a simulated user.
+    """A simulated executor, such as a trading account or a model of a user.
 
     Args:
         function: Called at each event that is decided on, before the decision. It reads the
@@ -69,11 +69,14 @@ class Paper:
 
 @dataclass(frozen=True)
 class Order:
-    """A decision for a real executor.
+    """A decision that is sent to a real executor.
 
     Attributes:
-        idempotency_key: The same whenever this order is sent again, which must then do nothing.
-        commands: By the actions' names, in their units.
+        idempotency_key: It is the same whenever this order is sent again. The executor must ignore
+            an order whose key it has already acted on.
+        key: Whom the decision is about, such as a user or a symbol.
+        time: The time of the decision's event, in seconds since 1970.
+        commands: Each action's command by its name, in the action's unit.
     """
 
     idempotency_key: str
@@ -87,7 +90,7 @@ class Executor:
     """Carries actions out for real, if the loop is run with `--execute`.
 
     Args:
-        send: Takes an `Order`, and raises if it failed.
+        send: A function that carries out an `Order`, and raises if that failed.
         timeout: The seconds after which a call counts as failed.
         attempts: How often one order is tried.
         failures: After so many failed calls in a row, the circuit breaker opens.

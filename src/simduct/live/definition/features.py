@@ -1,4 +1,4 @@
-"""What can be computed from a key's past events. A value that is not yet known is NaN."""
+"""Features, which are computed from a key's past events. One that is not yet known is NaN."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ SUM, MEAN, DEVIATION, OLDEST = range(4)
 
 
 class Scan(Protocol):
-    """The passes of `scans`, over a batch of events. Each call has its own state for each key."""
+    """The passes of `tracking.scans` over a batch. Each call has its own state for each key."""
 
     def recent(self, values: Floats, count: int, kind: int, within: float = math.inf) -> Floats: ...
 
@@ -25,12 +25,12 @@ class Scan(Protocol):
 
 @dataclass(frozen=True)
 class Feature:
-    """Of the field or the earlier feature that `of` names."""
+    """A value that is computed from the field, or the earlier feature, that `of` names."""
 
     of: str
 
     def _compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
-        """Its value at each event. `new` is NaN where an event leaves `latest` as it was."""
+        """Return its value at each event. `new` is NaN where an event leaves `latest` unchanged."""
         raise NotImplementedError
 
 
@@ -43,7 +43,7 @@ class _Counted(Feature):
 
 
 class Lag(_Counted):
-    """The value `count` values before the latest."""
+    """The value that `of` had `count` values before its latest."""
 
     def _compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
         return scan.recent(new, self.count + 1, OLDEST)
@@ -68,21 +68,21 @@ class _Windowed(Feature):
 
 
 class Sum(_Windowed):
-    """Of the last `count` values, as far as they are younger than `within` seconds."""
+    """The sum of the last `count` values, leaving out those `within` seconds old or older."""
 
     def _compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
         return scan.recent(new, self.count, SUM, self.within)
 
 
 class Mean(_Windowed):
-    """Of the last `count` values, as far as they are younger than `within` seconds."""
+    """The mean of the last `count` values, leaving out those `within` seconds old or older."""
 
     def _compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
         return scan.recent(new, self.count, MEAN, self.within)
 
 
 class Deviation(_Windowed):
-    """The sample standard deviation, of the values that `Mean` would take."""
+    """The sample standard deviation of the values that `Mean` would take."""
 
     def _compute(self, scan: Scan, new: Floats, latest: Floats) -> Floats:
         return scan.recent(new, self.count, DEVIATION, self.within)
@@ -110,7 +110,7 @@ class Rsi(_Counted):
 
 @dataclass(frozen=True)
 class Normalised(Feature):
-    """How many deviations the latest value is from the mean: of all so far, or of about `count`."""
+    """The latest value's z-score among all values so far, or among about the last `count`."""
 
     count: int | None = None
 
@@ -128,7 +128,7 @@ class Normalised(Feature):
 class Ahead(Feature):
     """The value that will apply `seconds` from now, or NaN while it is not yet published.
 
-    It is of a number field whose stream says, by `known_at`, that its events are known ahead.
+    `of` names a number field whose stream says, by `known_at`, that its events are known ahead.
     """
 
     seconds: float
@@ -140,9 +140,9 @@ class Ahead(Feature):
 
 @dataclass(frozen=True)
 class Category(Feature):
-    """The place of a text among `choices`, whatever its case; for any other, their number.
+    """The index of a text field among `choices`, ignoring case.
 
-    It is observed as a one for that place, among zeros.
+    Any other text has the index `len(choices)`. A policy observes the index as a one-hot vector.
     """
 
     choices: Sequence[str]

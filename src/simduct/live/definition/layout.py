@@ -1,4 +1,4 @@
-"""What gives a live task's stored numbers their meaning, as JSON."""
+"""Describes, as JSON, the parts of a live task that give its stored numbers their meaning."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from simduct.policy.wiring import SAFE_COMMANDS, as_json
 
 
 def layout_of(task: Task) -> dict[str, Any]:
-    """A ledger can go on with other functions, but with nothing else than this."""
+    """Return what must not change for a ledger to go on. The task's functions may change."""
     return {
         "streams": [
             {"name": name, "key": each.key, "numbers": [*each.numbers]}
@@ -40,7 +40,7 @@ def _spaces(task: Task) -> dict[str, Any]:
 
 
 def _described(feature: object) -> dict[str, Any]:
-    """A function may change, so nothing is said of it."""
+    """Return a feature's kind and arguments. A function may change, so it is not described."""
     if not isinstance(feature, Feature):
         return {"kind": "function"}
     return {"kind": type(feature).__name__, **vars(feature)}

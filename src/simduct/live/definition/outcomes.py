@@ -1,4 +1,4 @@
-"""What an outcome is worth, and which decisions it goes to."""
+"""Declares what an outcome is worth, and which decisions are credited with it."""
 
 import math
 import os
@@ -15,10 +15,10 @@ MOST_WAITING = 10**9
 
 @dataclass(frozen=True, kw_only=True)
 class ById:
-    """To the latest waiting decision that has the outcome's business id.
+    """Credits an outcome to the latest waiting decision that has the same business id.
 
     Args:
-        early: The seconds for which an outcome that finds none is held, in case it came first.
+        early: The seconds for which an outcome is held if its decision has not been made yet.
     """
 
     early: float = 0.0
@@ -30,13 +30,13 @@ class ById:
 
 @dataclass(frozen=True, kw_only=True)
 class ByWindow:
-    """In equal shares, to its key's waiting decisions that meet all of these bounds.
+    """Credits an outcome in equal shares to its key's waiting decisions within all these bounds.
 
     Args:
-        delay: They are at least so many seconds older than the outcome.
+        delay: The decisions are at least so many seconds older than the outcome.
         seconds: They are at most so many seconds older than that.
         since: They were made at or after the time that this signal holds.
-        decisions: They are the latest so many of those.
+        decisions: Of those that remain, only so many of the latest count.
     """
 
     delay: float = 0.0
@@ -54,7 +54,11 @@ class ByWindow:
 
 @dataclass(frozen=True)
 class ByShapley(ByWindow):
-    """To the decisions of a window, by their Shapley values in a model from `fit_shapley`."""
+    """Credits an outcome to the decisions of a `ByWindow`, by their Shapley values.
+
+    Args:
+        model: The file that `fit_shapley` has written.
+    """
 
     model: str | os.PathLike[str]
 
@@ -70,7 +74,7 @@ class Outcome:
         reward: What it is worth: a function of signals, or a number.
         stream: The stream whose events are such outcomes. By default the one that is decided on,
             where the paper executor has just acted, and the next decision is yet to be made.
-        when: Which of its events are; by default all.
+        when: A function that says which of that stream's events count. By default all do.
         credit: Which decisions get the reward. By default its key's latest.
         once: Whether a decision that has had an outcome of this kind is passed over.
     """

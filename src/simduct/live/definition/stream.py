@@ -1,4 +1,4 @@
-"""What the events of one kind hold, wherever they come from."""
+"""Declares the fields of one kind of event, whatever source the events come from."""
 
 import math
 import numbers
@@ -15,12 +15,12 @@ MOST_FIELDS = 1000
 
 @dataclass(frozen=True, eq=False)
 class Stream:
-    """Events that each have a time, and these fields. A source's other columns are ignored.
+    """One kind of event, with a time and these fields. A source's other columns are ignored.
 
     Args:
-        numbers: Their names; or each name with a `Signal` or a unit. An event is malformed if one
-            is missing, not finite, or outside its signal's range.
-        texts: The names of fields such as a category or a business id. They may be empty.
+        numbers: The names of the number fields; or each name with a `Signal` or a unit. An event
+            is malformed if one is missing, not finite, or outside its signal's range.
+        texts: The names of text fields such as a category or a business id. They may be empty.
         key: The field that says whom an event is about, such as "user". Without one, or in a file
             without that column if `key_optional`, all events are about the key "".
         id: A field that is unique to an event. Another with the same id is a duplicate.
@@ -84,7 +84,7 @@ class Stream:
 
 
 def declares_timing(stream: Stream) -> bool:
-    """Whether the stream says when its events become known."""
+    """Return whether the stream says when its events become known."""
     return stream.delay is not None or stream.known_at is not None
 
 
@@ -94,7 +94,7 @@ def known_column(stream: Stream) -> str | None:
 
 
 def may_be_known_ahead(stream: Stream) -> bool:
-    """Whether an event may become known before its time."""
+    """Return whether an event may become known before its time."""
     return stream.known_at is not None or (stream.delay or 0) < 0
 
 
@@ -105,7 +105,7 @@ def number_signals(stream: Stream) -> dict[str, Signal]:
 
 
 def text_fields(stream: Stream) -> list[str]:
-    """With the id, which must not be empty."""
+    """Return the names of the text fields, including the id, which must not be empty."""
     return [*dict.fromkeys([*stream.texts, *filter(None, [stream.id])])]
 
 

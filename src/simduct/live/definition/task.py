@@ -1,4 +1,4 @@
-"""What an agent is asked to do on a stream of events, apart from where those come from."""
+"""Declares what an agent is asked to do on streams of events, whatever their sources are."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ _DAY = 86_400.0  # s
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Task:
-    """What is read, observed, decided and rewarded, for each key.
+    """A live task: what is read, observed, decided and rewarded, for each key of a stream.
 
     Its functions name the signals that they read as arguments, and get NumPy arrays with an
     element for each event of a batch. The signals are `time`, the streams' numbers as they last
@@ -34,13 +34,16 @@ class Task:
     paper executor's memory, and `last_step`, which is true where a replay's episode ends.
 
     Args:
-        streams: By name. Each event of the first calls for a decision.
+        streams: Each `Stream` by its name. Each event of the first calls for a decision.
         features: Each a `Feature`, or a function of fields and earlier features.
-        observations: What the policy sees of those, of the memory and of its actions.
-        window: If given, it sees a row of them for each of so many last events, oldest first.
+        observations: The fields, features, paper memory and actions that the policy sees.
+        window: If given, the policy sees a row for each of so many last events, oldest first.
         actions: Each is one number. Its range, `slew` and `safe` command are the sandbox's.
-        signals: Others for films and reports to show, such as a price. Of those that are paper
-            memory, such as a profit, the loop's totals also give the present value.
+        signals: Further signals for films and reports to show, such as a price. Of those that are
+            paper memory, such as a profit, the loop's totals also give the present value.
+        sandbox: The checks that every proposed action must pass.
+        paper: The simulated executor, if the task has one.
+        executor: The real executor, which is used only with `--execute`.
         rewards: Terms that are credited to a decision as it is made, such as a cost. Each reads
             the decision's own event, the commands that the sandbox has put in force, and those
             before them as `previous_NAME`. A list of functions, or each by its name.
@@ -48,17 +51,17 @@ class Task:
         ends: Conditions that are tested at each event to decide on, after the paper executor. Any
             of them terminates a replay's episode, and in the loop leaves the key at its safe
             commands for good. A list of functions, or each by its name.
-        wait: The seconds for which a decision can collect outcomes. Without those it needs none.
+        wait: The seconds for which a decision can collect outcomes. Only outcomes need it.
         most_waiting: A decision also stops waiting once its key has so many newer ones.
-        default_reward: For a decision that has collected no outcome by then.
-        significant: Says of a decision just made whether it may collect any. By default all may.
+        default_reward: The reward of a decision whose wait ends without any outcome.
+        significant: Says whether a decision just made may collect outcomes. By default all may.
         business_id: The text field by which `ById` joins outcomes to decisions.
         warmup: How many of a key's first events get no decision.
-        forget: The seconds of silence after which a key starts anew, and takes no memory.
+        forget: The seconds without an event after which a key's state is freed, and starts anew.
         horizon: The steps of an episode, in a replay and in an exported dataset.
-        scripted: A policy: from observed signals, as they last were, to commands.
+        scripted: A hand-written policy: a function from the latest observed signals to commands.
         preset: How to train on a replay.
-        generate: Stands in for data. From a seed, it gives each stream's columns, with "time".
+        generate: Makes synthetic data. From a seed, it gives each stream's columns, with "time".
     """
 
     streams: Mapping[str, Stream]
@@ -205,6 +208,7 @@ class Task:
 
 
 def as_task(task: Task | str) -> Task:
+    """Return the given task, or build the one that the catalogue has under the given ID."""
     if isinstance(task, str) and task in LIVE_TASKS:
         task = LIVE_TASKS[task]()
     if not isinstance(task, Task):
@@ -214,7 +218,7 @@ def as_task(task: Task | str) -> Task:
 
 
 def deciding_stream(task: Task) -> str:
-    """The name of the stream that is decided on."""
+    """Return the name of the stream whose events call for decisions, which is the first."""
     return next(iter(task.streams))
 
 
@@ -223,7 +227,7 @@ def number_fields(task: Task) -> list[str]:
 
 
 def memory_of(task: Task) -> dict[str, float]:
-    """What acting keeps for each key, with its first value."""
+    """Return the initial values of each key's paper memory and commands in force."""
     kept = {name: float(value) for name, value in task.paper.memory.items()} if task.paper else {}
     return kept | {name: float(signal.rest[0]) for name, signal in task.actions.items()}
 
@@ -242,5 +246,5 @@ def patience_of(wait: float) -> float:
 
 
 def is_shared(task: Task, stream: str) -> bool:
-    """Whether its events are about every key."""
+    """Return whether the stream's events are about every key, as it has no key of its own."""
     return not task.streams[stream].key and bool(task.streams[deciding_stream(task)].key)

@@ -24,17 +24,24 @@ from simduct.policy.seen import SEEN_UNTIL
 def export(
     task: Task | str, ledger: str | os.PathLike[str], dataset_id: str, *, overwrite: bool = False
 ) -> int:
-    """Write each decision whose wait is over, with its credit, and return how many those are.
+    """Write a ledger's settled decisions as a Minari dataset, and return how many they are.
 
-    A key's decisions make episodes of the task's horizon. One that was never carried out taught
-    nothing, and is left out. So is a key's last, which has no observation after it, unless
-    decisions have rewards of their own: its observation is then repeated. A key's end terminates
-    its episode, and what follows is left out.
+    A key's decisions make episodes of the task's horizon. A decision that was never carried out is
+    left out. So is a key's last, which has no observation after it, unless decisions have rewards
+    of their own: its observation is then repeated. A key's end terminates its episode, and what
+    follows is left out.
+
+    Args:
+        task: A live `Task`, or an ID from the catalogue.
+        ledger: The SQLite file.
+        dataset_id: The dataset's name, such as "shop/past-v0".
+        overwrite: Whether to replace a dataset of that name.
     """
     return write_dataset(as_task(task), Path(ledger), dataset_id, overwrite, None)
 
 
 def write_dataset(task: Task, file: Path, name: str, overwrite: bool, target: str | None) -> int:
+    """Do what `export` does, and record `target` as the dataset's origin."""
     logic = TaskLogic(task)
     controls = logic.controls
     with closing(Ledger(file, logic)) as ledger, ledger.snapshot():
@@ -75,7 +82,7 @@ def write_dataset(task: Task, file: Path, name: str, overwrite: bool, target: st
 def _episodes(
     decisions: Iterable[Row], unusable: set[int], longest: int, with_last: bool
 ) -> Iterator[list[Row]]:
-    """Usable decisions in a row, and then the one that has their last observation.
+    """Yield runs of usable decisions, each followed by the one that has its last observation.
 
     If `with_last`, a key's last decision stands in for the one after it.
     """

@@ -19,7 +19,7 @@ from simduct.live.sources.events import Events
 from simduct.live.tracking.states import KeyStates
 
 Owed = tuple[int, float, str, str | None, int, float]
-"""A decision's id, time, key and business id; the kind of a reward, and its value."""
+"""A decision's id, time, key and business id, and the kind and value of a reward it is owed."""
 
 _LAST_DECISIONS = f"""
 SELECT id, time, key, business_id, action, coalesce(previous, iif(gap <= ?1, earlier, NULL), ?2)

@@ -1,4 +1,4 @@
-"""Turns a batch's decisions and outcomes into the ledger's rows, and settles them."""
+"""Writes a batch's decisions, outcomes and credits to the ledger."""
 
 import itertools
 import math
@@ -16,18 +16,22 @@ from simduct.live.ledger.store import Ledger
 from simduct.live.sources.events import Events
 from simduct.live.tracking.rounds import Decisions
 
-_AT_ONCE = 10_000  # Rows.
+_CHUNK = 10_000  # Rows.
 
 
 class LedgerRecorder:
-    """The waiting decisions are not stored apart: a restart finds them in the ledger's tables."""
+    """Records batches in a ledger, and assigns their outcomes to the waiting decisions.
+
+    The waiting decisions are not stored apart: a restart finds them in the ledger's tables. The
+    counts and the clock are in the note "books".
+    """
 
     def __init__(self, logic: TaskLogic, ledger: Ledger) -> None:
         self._logic, self._ledger, self._terms = logic, ledger, ShapleyTerms(logic)
         self._kinds = logic.kinds
         self.assigner = CreditAssigner(logic.task, self._terms)
         self.decisions = self.outcomes = 0
-        self._entered: tuple[list[ArrivedOutcome], list[Credit], int] = [], [], 0
+        self._last_batch: tuple[list[ArrivedOutcome], list[Credit], int] = [], [], 0
         # A reward that the task has since lost or renamed must not be taken for an outcome.
         self._rewards = {*(ledger.noted("kinds") or {}).get("rewards", ())} - {*logic.kinds}
         self._rewards |= {logic.kinds[kind] for kind in logic.immediate}
@@ -43,7 +47,7 @@ class LedgerRecorder:
         policies: Array,
         now: float,
     ) -> int:
-        """Within a transaction. Returns how many decisions' waits have ended."""
+        """Record a batch within the caller's transaction, and return how many decisions settled."""
         ledger, assigner = self._ledger, self.assigner
         own = made.ids.tolist(), *self._origins(events, made.rows)
         significant = made.significant.tolist()
@@ -73,7 +77,7 @@ class LedgerRecorder:
         assigner.expire(now)
         ledger.add("credits", assigner.credits)
         ledger.add("settled", settled := assigner.settled)
-        self._entered = outcomes, assigner.credits, len(settled)
+        self._last_batch = outcomes, assigner.credits, len(settled)
         assigner.credits, assigner.settled = [], []
 
         self.decisions, self.outcomes = self.decisions + len(decisions), self.outcomes + len(rows)
@@ -108,7 +112,7 @@ class LedgerRecorder:
 
         Call it within the transaction that gives their orders a status.
         """
-        outcomes, credits, settled = self._entered
+        outcomes, credits, settled = self._last_batch
         rewards = {each.id for each in outcomes if each.kind in self._logic.immediate}
         void = [each for each in credits if each[1] in decision_ids and each[0] in rewards]
         self._ledger.take_back(void, len(credits), settled)
@@ -117,12 +121,13 @@ class LedgerRecorder:
                 decision.earned -= reward
 
     def _origins(self, events: Events, rows: Array) -> tuple[list[Any], list[Any], list[Any]]:
-        """The times, keys and business ids."""
+        """Return the times, keys and business ids of the events at these rows."""
         names = events.texts.get(self._logic.task.business_id or "")
         ids = [None] * len(rows) if names is None else [each or None for each in names[rows]]
         return events.times[rows].tolist(), events.keys[rows].tolist(), ids
 
     def _details(self, made: Decisions) -> list[Any]:
+        """Return the columns `observation`, `action`, `proposed` and `refusal`."""
         ledger, changed = self._ledger, (made.proposed != made.commands).any(axis=0)
         stored = np.flatnonzero(changed | (made.refusals != 0))
         proposed = np.full(len(made.ids), None, object)
@@ -137,7 +142,7 @@ class LedgerRecorder:
     def _arrivals(
         self, events: Events, happened: Sequence[OutcomeGroup]
     ) -> tuple[Array, list[ArrivedOutcome]]:
-        """In the order of their events, whose rows come first. At one, rewards follow outcomes."""
+        """Return the events' rows and their outcomes, in order. At one event, rewards come last."""
         if not happened:
             return np.zeros(0, np.intp), []
         rows = np.concatenate([each.where for each in happened])
@@ -157,14 +162,15 @@ class LedgerRecorder:
         return blobs(self._terms(observations, commands))
 
     def _restore(self, first: int, now: float) -> None:
+        """Give the assigner the decisions from the id `first` on, and the outcomes still held."""
         ledger, assigner = self._ledger, self.assigner
         stored = iter(ledger.decisions_from(first))
-        while rows := [*itertools.islice(stored, _AT_ONCE)]:
+        while rows := [*itertools.islice(stored, _CHUNK)]:
             *own, observations, commands = zip(*rows, strict=True)
             terms = self._packed(ledger.observations(observations), ledger.commands(commands))
             for decision in map(WaitingDecision, *own, terms):
                 assigner.decided(decision)
-        assigner.credits, assigner.settled = [], []  # Of those that a full key has pushed out.
+        assigner.credits, assigner.settled = [], []  # `most_waiting` settled these before.
         bits = {name: 1 << kind for kind, name in enumerate(self._kinds)}
         bits |= dict.fromkeys(self._rewards, 0)
         for number, kind, share in ledger.collected_from(first):
@@ -181,5 +187,6 @@ class LedgerRecorder:
 
 
 def blobs(rows: Array) -> list[bytes]:
+    """Return each row as little-endian float32 bytes."""
     flat = np.ascontiguousarray(rows, "<f4").reshape(len(rows), math.prod(rows.shape[1:]))
     return list(flat.view(f"V{4 * flat.shape[1]}")[:, 0].tolist())

@@ -1,4 +1,4 @@
-"""What a ledger's policies have seen, and what is seen by whoever learns from the ledger."""
+"""Finds up to which time a ledger's policies, and those that learn from it, have seen events."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""Fits the model of `shapley` to a ledger."""
+"""Fits the model of `credit.shapley` to a ledger."""
 
 import itertools
 import operator
@@ -21,7 +21,7 @@ from simduct.live.ledger.store import Ledger
 _MOST_WEIGHTS = 5000
 _FEWEST_OUTCOMES = 20
 _RIDGES = 10.0 ** np.arange(-4, 6)
-_AT_ONCE = 2000  # Outcomes.
+_CHUNK = 2000  # Outcomes.
 
 
 def fit_shapley(
@@ -39,8 +39,12 @@ def fit_shapley(
     20%'s variance that it explains; near 0, the shares are little better than equal ones.
 
     Args:
-        outcome: The name of the kind.
+        task: A live `Task`, or an ID from the catalogue.
+        ledger: The SQLite file.
+        outcome: The name of one of the task's outcomes.
+        out: The file to write.
         decisions: How many of an outcome's newest decisions get a term.
+        overwrite: Whether to replace a model that is there.
     """
     if outcome not in (task := as_task(task)).outcomes:
         raise InputError(f'The task has no outcome "{outcome}". {suggest(outcome, task.outcomes)}')
@@ -53,17 +57,17 @@ def fit_shapley(
     if not (overwrite or is_vacant(file)):
         raise InputError(f"{file} exists already. Choose another, or pass overwrite=True.")
     prepare_folder(file.parent)
-    with closing(Ledger(ledger, logic)) as book:
-        if (count := book.count_shared(outcome)) < _FEWEST_OUTCOMES:
+    with closing(Ledger(ledger, logic)) as opened:
+        if (count := opened.count_shared(outcome)) < _FEWEST_OUTCOMES:
             raise InputError(
                 f'{ledger} has {count} credited outcomes "{outcome}", and a model needs '
                 f"{_FEWEST_OUTCOMES} at the very least."
             )
-        examples = _examples(book, outcome, terms, decisions)
+        examples = _examples(opened, outcome, terms, decisions)
         known, held_out = _moments(examples, count * 4 // 5), _moments(examples, count)
-    # The last column is the reward, and the one before it is constant and goes unpunished.
-    punished = np.diag([*np.ones(len(known) - 2), 0])
-    fits = [np.linalg.solve(known[:-1, :-1] + r * punished, known[:-1, -1]) for r in _RIDGES]
+    # The last column is the reward, and the one before it is a constant, which has no penalty.
+    penalised = np.diag([*np.ones(len(known) - 2), 0])
+    fits = [np.linalg.solve(known[:-1, :-1] + r * penalised, known[:-1, -1]) for r in _RIDGES]
     errors = [np.append(each, -1) @ held_out @ np.append(each, -1) for each in fits]
     own, paired = np.split(fits[int(np.argmin(errors))][:size], [np.prod(shape)])
     pairs = np.zeros((decisions, decisions))
@@ -74,7 +78,10 @@ def fit_shapley(
 
 
 def _examples(ledger: Ledger, outcome: str, terms: ShapleyTerms, length: int) -> Iterator[Floats]:
-    """The model's terms; what the newest decision saw, which no action changes; 1; the reward."""
+    """Yield a row for each outcome: the terms, the newest observation, a one, and the reward.
+
+    That observation is there to explain the part of the reward that no action changes.
+    """
     upper = np.triu_indices(length, 1)
     for (_, reward), shared in itertools.groupby(ledger.shared(outcome), operator.itemgetter(0, 1)):
         *_, observations, commands = zip(*itertools.islice(shared, length), strict=True)
@@ -86,8 +93,8 @@ def _examples(ledger: Ledger, outcome: str, terms: ShapleyTerms, length: int) ->
 
 
 def _moments(examples: Iterator[Floats], count: int) -> Floats:
-    """The sums of products of the next examples, so that a ledger of any length fits in memory."""
+    """Return the Gram matrix of the next `count` examples, summed in chunks to bound the memory."""
     wanted, total = itertools.islice(examples, count), np.zeros(())
-    while len(rows := np.array([*itertools.islice(wanted, _AT_ONCE)])):
+    while len(rows := np.array([*itertools.islice(wanted, _CHUNK)])):
         total = total + rows.T @ rows
     return total

@@ -1,4 +1,4 @@
-"""The SQLite file in which a loop keeps all that it decided, heard, and needs in order to go on."""
+"""Opens, reads and writes the SQLite file in which a loop keeps its history and its state."""
 
 import json
 import math
@@ -23,24 +23,24 @@ from simduct.live.sources.events import Malformed
 from simduct.live.sources.lines import CAUSES, MALFORMED
 
 PENDING, SENT, UNKNOWN = "pending", "sent", "unknown"
-SAFE = "safe"  # As the version of a policy.
+SAFE = "safe"  # The version that the safe policy's decisions are recorded under.
 FALLBACK, RECOVERY = "fallback", "recovery"
 
 Row = Sequence[Any]
 
-_PATIENCE = 60  # s, for somebody else's write lock.
+_LOCK_TIMEOUT = 60  # s, to wait for another process's write lock.
 _SUFFIXES = ".db", ".db3", ".sqlite", ".sqlite3", ".ledger", ""
-# SQLite deletes the files of these names beside a database. Its own begin like this.
-_COMPANIONS = {"-journal": (b"\xd9\xd5\x05\xf9", bytes(4)), "-wal": (b"\x37\x7f\x06",)}
+# SQLite deletes files with these endings beside a database. Those that it wrote begin like this.
+_SIDE_FILES = {"-journal": (b"\xd9\xd5\x05\xf9", bytes(4)), "-wal": (b"\x37\x7f\x06",)}
 _NOT_SENT = f"SELECT decision FROM orders WHERE status NOT IN ('{PENDING}', '{SENT}')"
-USABLE = f"NOT EXISTS ({_NOT_SENT} AND orders.decision = id)"  # Of a decision, in a query.
+USABLE = f"NOT EXISTS ({_NOT_SENT} AND orders.decision = id)"  # True unless its order failed.
 
 
 def prepare_ledger(file: Path) -> None:
     """Raise unless SQLite can open or create `file` without harm to a user's files."""
     if is_vacant(real := file.resolve()):
         require_suffix(file, "an SQLite database", _SUFFIXES)
-    beginnings = {"": (SQLITE_MARK,), **_COMPANIONS}  # It would take a file of one byte for empty.
+    beginnings = {"": (SQLITE_MARK,), **_SIDE_FILES}  # SQLite takes a one-byte file for empty.
     for ending, expected in beginnings.items():
         if not is_vacant(path := Path(f"{real}{ending}")) and not _begins_with(path, expected):
             require_replaceable(path, None, "choose another --ledger")
@@ -54,9 +54,9 @@ def _begins_with(file: Path, beginnings: tuple[bytes, ...]) -> bool:
 
 
 class Ledger:
-    """Opens a ledger: of this desk's task, if one is given.
+    """An open ledger. If `logic` is given, the ledger must have the layout of its task.
 
-    With `create`, it makes one if the file holds nothing.
+    With `create`, a new ledger is made if the file is missing or empty.
     """
 
     def __init__(
@@ -67,18 +67,18 @@ class Ledger:
             raise InputError(f"There is no ledger {file}.")
         self.file, self._logic = file, logic
         try:
-            self._db = sqlite3.connect(file, timeout=_PATIENCE, isolation_level=None)
+            self._db = sqlite3.connect(file, timeout=_LOCK_TIMEOUT, isolation_level=None)
         except sqlite3.Error as error:
             raise InputError(f"{file} cannot be opened as a ledger: {error}.") from None
         try:
-            self._begin(create)
+            self._open_or_create(create)
         except BaseException:
             self.close()
             raise
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """All that is written inside is on the disk at its end, or none of it is."""
+        """Commit all that is written inside the block at its end, or none of it."""
         try:
             with self._db:
                 self._db.execute("BEGIN IMMEDIATE")
@@ -91,7 +91,7 @@ class Ledger:
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
-        """All that is read inside is of one moment, while a loop may go on writing."""
+        """Read one consistent state inside the block, while a loop may go on writing."""
         with self._db:
             self._db.execute("BEGIN")
             yield
@@ -100,13 +100,13 @@ class Ledger:
         return self._db.execute(query, values)
 
     def add_to_journal(self, event: str, policy: str, reason: str) -> None:
-        """Add to the journal, as of the last commit."""
+        """Add an entry with the clock and the next decision's id of the last recorded batch."""
         progress = self.noted("books") or {"clock": -math.inf, "decisions": 0}
         now = progress["clock"] if math.isfinite(progress["clock"]) else None
         self.add("journal", [(now, progress["decisions"] + 1, event, policy, reason)])
 
     def add(self, table: str, rows: Sequence[Row]) -> None:
-        """Each row has all of the table's columns, but for `position`."""
+        """Insert rows, each of which has all of the table's columns except `position`."""
         if rows:
             columns = written_columns(self._db, table)
             marks = ", ".join("?" * len(columns))
@@ -115,6 +115,7 @@ class Ledger:
             )
 
     def keep_keys(self, rows: Sequence[tuple[str, bytes]], forgotten: Iterable[str] = ()) -> None:
+        """Store the keys' state, and delete that of the forgotten keys."""
         statement = (
             "INSERT INTO keys VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET state = excluded.state"
         )
@@ -122,6 +123,7 @@ class Ledger:
         self._db.executemany("DELETE FROM keys WHERE key = ?", zip(forgotten))
 
     def keep_ids(self, rows: Sequence[tuple[str, float, str]], now: float) -> None:
+        """Store the ids by which duplicates are recognised, and delete the expired ones."""
         self.add("ids", rows)
         self._db.execute("DELETE FROM ids WHERE until < ?", [now])
 
@@ -148,6 +150,7 @@ class Ledger:
             )
 
     def note(self, name: str, value: object) -> None:
+        """Store a value as JSON in the table `notes`."""
         self._db.execute("REPLACE INTO notes VALUES (?, ?)", [name, _json(value)])
 
     def raise_version(self) -> None:
@@ -155,6 +158,7 @@ class Ledger:
         self.note("about", self.noted("about") | formats.LEDGER.stamp)
 
     def noted(self, name: str) -> Any:
+        """Return the value that `note` stored under this name, or None."""
         row = self._db.execute("SELECT json FROM notes WHERE name = ?", [name]).fetchone()
         return row and json.loads(row[0])
 
@@ -166,7 +170,7 @@ class Ledger:
             yield stream, tuple(json.loads(batch))
 
     def malformed(self, stream: str, reader: str) -> Iterator[Malformed]:
-        """Give the rows of one reader that were set aside as malformed, in that order."""
+        """Yield the rows of one reader that were set aside as malformed, oldest first."""
         yield from map(
             Malformed._make,
             self._db.execute(
@@ -184,7 +188,7 @@ class Ledger:
         )
 
     def collected_from(self, first: int) -> Iterable[tuple[int, str, float]]:
-        """Each decision from the id `first` on, with the kind and share of each of its outcomes."""
+        """Return the decision, kind and share of each credit, from the decision `first` on."""
         return self._db.execute(
             "SELECT decision, kind, credits.reward FROM credits JOIN outcomes ON id = outcome "
             "WHERE decision >= ? ORDER BY credits.position",
@@ -192,7 +196,7 @@ class Ledger:
         )
 
     def last_settled(self, count: int, policy: str) -> list[tuple[int, float]]:
-        """Of the last `count`, the ids and rewards of this policy's that were carried out."""
+        """Return the ids and rewards of this policy's executed decisions among the last settled."""
         return self._db.execute(
             "SELECT id, reward FROM settled CROSS JOIN decisions ON id = decision "
             "WHERE settled.position > (SELECT max(position) FROM settled) - ? AND policy = ? "
@@ -201,6 +205,7 @@ class Ledger:
         ).fetchall()
 
     def not_sent(self) -> set[int]:
+        """Return the ids of the decisions whose order is neither sent nor pending."""
         return {decision for (decision,) in self._db.execute(_NOT_SENT)}
 
     def unclaimed_since(self, time: float) -> Iterable[Row]:
@@ -225,7 +230,7 @@ class Ledger:
         return int(self._db.execute(query, [kind]).fetchone()[0])
 
     def shared(self, kind: str) -> Iterable[Row]:
-        """Each credited outcome's id and reward, beside each of its decisions from the newest."""
+        """Return each credited outcome's id and reward beside each of its decisions, newest first."""
         return self._db.execute(
             "SELECT outcome, outcomes.reward, observation, action FROM credits "
             "JOIN outcomes ON outcomes.id = outcome JOIN decisions ON decisions.id = decision "
@@ -234,7 +239,7 @@ class Ledger:
         )
 
     def rewarded(self) -> Iterable[Row]:
-        """Every decision with its reward, key by key."""
+        """Return every decision with its reward, key by key."""
         return self._db.execute(
             "SELECT key, id, time, observation, action, proposed, penalty, reward "
             "FROM decisions JOIN rewards ON decision = id ORDER BY key, id"
@@ -270,7 +275,7 @@ class Ledger:
         }
 
     def trained_on(self, events: str) -> tuple[int, float]:
-        """How many decisions lie before the end of their policy's training, and their reward."""
+        """Return the count and total reward of the decisions within their policy's training time."""
         ends = {
             version: until
             for version, record in self._db.execute("SELECT version, record FROM policies")
@@ -280,7 +285,7 @@ class Ledger:
         }
         if not ends:
             return 0, 0.0
-        count, reward = self._db.execute(  # The limit has the JSON read only once.
+        count, reward = self._db.execute(  # The LIMIT makes SQLite parse the JSON only once.
             "WITH ends(version, until) AS (SELECT key, value FROM json_each(?) LIMIT -1) "
             "SELECT count(*), total(reward) FROM decisions JOIN rewards ON decision = id "
             "JOIN ends ON version = policy WHERE time < until",
@@ -289,13 +294,13 @@ class Ledger:
         return count, reward
 
     def stored(self, commands: Floats) -> list[Any]:
-        """For the columns that hold commands."""
+        """Encode commands over (action, row) for a column: as a number, or as JSON for several."""
         return list(
             commands[0].tolist() if len(commands) == 1 else map(json.dumps, commands.T.tolist())
         )
 
     def commands(self, stored: Iterable[Any]) -> Floats:
-        """Over (action, row). NULL is NaN."""
+        """Decode a column of commands into an array over (action, row). NULL becomes NaN."""
         count = len(self.layout["actions"])
         rows = [json.loads(each) if isinstance(each, str) else [each] * count for each in stored]
         return np.array(rows, np.float64).reshape(-1, count).T
@@ -307,7 +312,7 @@ class Ledger:
     def close(self) -> None:
         self._db.close()
 
-    def _begin(self, create: bool) -> None:
+    def _open_or_create(self, create: bool) -> None:
         layout = layout_of(self._logic.task) if self._logic else {}
         about = formats.LEDGER.stamp | {"layout": layout}
         with (
@@ -336,5 +341,5 @@ def _json(value: object) -> str:
 
 
 def written_columns(db: sqlite3.Connection, table: str) -> list[str]:
-    """SQLite fills in `position`."""
+    """Return the columns that an insert must give: all but `position`, which SQLite fills in."""
     return [name for _, name, *_ in db.execute(f"PRAGMA table_info({table})") if name != "position"]

@@ -1,4 +1,4 @@
-"""Who decides in the loop, and how likely each of its actions was."""
+"""Loads the policies that a user names, and calls them with exploration and a deadline."""
 
 import math
 import os
@@ -30,7 +30,10 @@ PolicyChoice = str | os.PathLike[str] | Callable[[Array], Array] | None
 
 
 def scripted(logic: TaskLogic) -> Play:
-    """It sees what a learned policy sees, and its commands pass the sandbox as any do."""
+    """Return the task's scripted policy as a function from observations to actions.
+
+    It sees what a learned policy sees, and its commands pass through the sandbox too.
+    """
     if not logic.task.scripted:
         raise InputError("This task has no scripted policy. Give --policy a run, or random.")
     call = BatchFunction("The scripted policy", logic.task.scripted, logic.task.observations)
@@ -38,7 +41,7 @@ def scripted(logic: TaskLogic) -> Play:
 
     def play(observations: Array) -> Array:
         signals = logic.observer.physical(observations, call.reads)
-        signals[TIME] = np.empty(len(observations))  # For its length.
+        signals[TIME] = np.empty(len(observations))  # Only its length is read.
         result = call.raw(signals)
         if len(names) > 1 and not (is_sequence(result) and len(result) == len(names)):
             raise call.misuse(f"must return {len(names)} commands ({', '.join(names)})")
@@ -49,7 +52,7 @@ def scripted(logic: TaskLogic) -> Play:
 
 
 def snapshot_of(logic: TaskLogic, choice: PolicyChoice) -> Snapshot:
-    """Raises unless it fits the task."""
+    """Load the policy that a user has named, and raise unless it fits the task."""
     if choice is None or choice in BUILT_IN:
         return Snapshot(str(choice or SCRIPTED))
     if isinstance(choice, Policy):
@@ -77,7 +80,7 @@ def snapshot_of(logic: TaskLogic, choice: PolicyChoice) -> Snapshot:
 
 
 def candidate_of(logic: TaskLogic, choice: PolicyChoice) -> Snapshot:
-    """Raises unless it can be given a fair trial."""
+    """Load a policy as `snapshot_of` does, and raise unless it can be put on trial."""
     snapshot = snapshot_of(logic, choice)
     if isinstance(choice, Policy):
         raise InputError(
@@ -91,10 +94,10 @@ def candidate_of(logic: TaskLogic, choice: PolicyChoice) -> Snapshot:
 
 @dataclass(frozen=True)
 class Exploration:
-    """How actions vary. Each draw depends on the seed and the decision's id alone.
+    """How a policy's actions are randomised. A draw depends only on the seed and the decision's id.
 
     Attributes:
-        explore: The chance that an action is drawn evenly from all.
+        explore: The probability that an action is drawn uniformly from all actions.
         sampling: Whether a trained policy plays with its own noise, as in training.
     """
 
@@ -109,11 +112,15 @@ class Exploration:
             raise InputError(f"explore is a chance from 0 to 1, not {explore!r}.")
 
     def explored(self, ids: Array) -> Flags:
+        """Return which of these decisions get a uniformly random action."""
         return uniform(self.seed, ids, 0) < self.explore
 
 
 class PolicyCaller:
-    """`stall` is the seconds that the user's own code may take."""
+    """Calls a policy, adds exploration, and works out each action's propensity.
+
+    `stall` is the seconds that a call of the user's own code may take.
+    """
 
     def __init__(
         self, logic: TaskLogic, snapshot: Snapshot, chance: Exploration, stall: float = math.inf
@@ -135,7 +142,7 @@ class PolicyCaller:
         self.samples = chance.sampling and isinstance(policy, Policy)
 
     def __call__(self, observations: Array, ids: Array) -> Proposal:
-        """Raises `NoAction` for NaN, or if it stalls."""
+        """Return the actions for these decisions. Raises `NoAction` for NaN or a timeout."""
         seed, chance = self._chance.seed, float(self._chance.explore)
         if self.samples and isinstance(self._play, Policy):
             move = sample(self._play, self._log_std, observations, seed, ids)
@@ -145,15 +152,17 @@ class PolicyCaller:
         if not chance:
             return Proposal(plain, np.ones(len(ids)), plain)
         places = 1 + np.arange(len(self._controls.names))[:, None]
-        others, evenly = self._controls.spread(uniform(seed, ids, places))
-        if self.version == RANDOM:  # To be judged by a log, it must not repeat the log's draws.
+        others, uniform_chance = self._controls.spread(uniform(seed, ids, places))
+        if (
+            self.version == RANDOM
+        ):  # When it is evaluated on a log, it must not repeat the log's draws.
             plain = self._controls.spread(uniform(seed, ids, places + len(places)))[0]
         exploring = self._chance.explored(ids)
         taken = np.where(exploring.reshape(-1, *[1] * (others.ndim - 1)), others, plain)
         if not self._controls.levels:
-            return Proposal(taken, np.where(exploring, chance * evenly, 1 - chance), plain)
+            return Proposal(taken, np.where(exploring, chance * uniform_chance, 1 - chance), plain)
         own = (taken == plain).reshape(len(ids), -1).all(axis=1)
-        return Proposal(taken, chance * evenly + (1 - chance) * own, plain)
+        return Proposal(taken, chance * uniform_chance + (1 - chance) * own, plain)
 
 
 def _require_numbers(*arrays: Array) -> None:

@@ -10,41 +10,44 @@ from simduct.core.errors import FaultError
 from simduct.core.values import Array
 from simduct.envs.episodes import Play
 
-Mail = queue.SimpleQueue[Any]
+_Queue = queue.SimpleQueue[Any]
 
 
 class NoAction(FaultError):
-    """A policy has stalled, or returned what is no action."""
+    """Raised when a policy has timed out, or has returned something that is not an action."""
 
 
 class WithDeadline:
-    """A call that was given up is left to end. Until it has, the policy is not called again."""
+    """Wraps a policy so that a call raises `NoAction` after `seconds`.
+
+    A call that timed out is left to finish. Until it has, the policy is not called again.
+    """
 
     def __init__(self, play: Play, seconds: float) -> None:
-        self._seconds, self._owed = seconds, False
-        self._questions, self._answers = Mail(), Mail()
-        given = _serve, play, self._questions, self._answers
+        self._seconds, self._outstanding = seconds, False
+        self._requests, self._responses = _Queue(), _Queue()
+        given = _serve, play, self._requests, self._responses
         threading.Thread(target=contextvars.copy_context().run, args=given, daemon=True).start()
-        weakref.finalize(self, self._questions.put, None)
+        weakref.finalize(self, self._requests.put, None)
 
     def __call__(self, observations: Array) -> Any:
         try:
-            if self._owed:
-                self._answers.get_nowait()
-            self._owed = True
-            self._questions.put(observations)
-            actions, error = self._answers.get(timeout=self._seconds)
+            if self._outstanding:
+                self._responses.get_nowait()
+            self._outstanding = True
+            self._requests.put(observations)
+            actions, error = self._responses.get(timeout=self._seconds)
         except queue.Empty:
             raise NoAction(f"it gave no answer in {self._seconds:g} s") from None
-        self._owed = False
+        self._outstanding = False
         if error:
             raise error
         return actions
 
 
-def _serve(play: Play, questions: Mail, answers: Mail) -> None:
-    while (observations := questions.get()) is not None:
+def _serve(play: Play, requests: _Queue, responses: _Queue) -> None:
+    while (observations := requests.get()) is not None:
         try:
-            answers.put((play(observations), None))
+            responses.put((play(observations), None))
         except BaseException as error:  # It is raised in the loop's thread.
-            answers.put((None, error))
+            responses.put((None, error))

@@ -1,4 +1,4 @@
-"""Which policy a ledger's loop plays, which ones it played before, and which is on trial."""
+"""Records in a ledger which policy decides, which did so before, and which is on trial."""
 
 import hashlib
 import json
@@ -21,11 +21,11 @@ _CURVES = "curve", "validation"
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A policy under the version that a ledger knows it by.
+    """A policy, with the version by which a ledger knows it.
 
     Attributes:
-        policy: None for one of `BUILT_IN`. A function cannot be stored.
-        record: That of the run that it is from.
+        policy: It is None for one of `BUILT_IN`. A plain function cannot be stored.
+        record: The record of the run that trained it.
     """
 
     version: str
@@ -39,6 +39,7 @@ class Snapshot:
 
     @classmethod
     def stored(cls, ledger: Ledger, version: str) -> "Snapshot | None":
+        """Return the ledger's or the built-in policy of this version, or None if there is none."""
         for weights, text in ledger.select(
             "SELECT weights, record FROM policies WHERE version = ?", version
         ).fetchall():
@@ -59,18 +60,20 @@ class Snapshot:
 
 @dataclass
 class Deployment:
-    """It is changed only inside `editing`, by the loop, its learner and the commands alike.
+    """A ledger's incumbents and its candidate, which are stored in the note "roster".
+
+    The loop, its learner and the commands all change it, and only inside `editing`.
 
     Attributes:
-        line: The incumbents, of which the last is in office.
+        line: The versions of the incumbents so far. The last is the present one.
         given: What the loop was last given as its policy.
         learned: Whether the candidate is the learner's.
-        running: Whether the candidate has met every event since its trial began.
+        running: Whether the candidate has had every event since its trial began.
         trial: The number of the newest trial.
-        logged: Whether that is judged by logged rewards, and not on paper.
-        settled_before: How many decisions had settled when it began.
-        looks: How often it has been judged.
-        judged: The number of decisions that it had then, and the time of the last.
+        logged: Whether that trial is evaluated by logged rewards, and not on paper.
+        settled_before: How many decisions had settled when the trial began.
+        looks: How often the trial has been evaluated.
+        judged: The number of decisions at its last evaluation, and the time of the last of them.
     """
 
     line: list[str] = field(default_factory=list)
@@ -93,6 +96,7 @@ class Deployment:
         return self.line[-1] if self.line else SCRIPTED
 
     def deploy(self, ledger: Ledger, snapshot: Snapshot, event: str, reason: str) -> None:
+        """Make a policy the incumbent, which ends any trial, and write `event` to the journal."""
         snapshot.store(ledger)
         self.line.append(snapshot.version)
         self.end_trial()
@@ -120,6 +124,7 @@ class Deployment:
 
 @contextmanager
 def editing(ledger: Ledger) -> Iterator[Deployment]:
+    """Yield the ledger's deployment within a transaction, and store it at the end."""
     with ledger.transaction():
         yield (deployment := Deployment.of(ledger))
         ledger.note("roster", asdict(deployment))

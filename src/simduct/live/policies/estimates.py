@@ -1,4 +1,4 @@
-"""What another policy would have earned, from logged discrete decisions (Dudik et al., 2011)."""
+"""Off-policy estimates of a policy's reward from logged discrete actions (Dudik et al., 2011)."""
 
 import math
 from dataclasses import dataclass
@@ -33,13 +33,15 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Estimates:
-    """
+    """Several estimates of a new policy's mean reward, beside that of the logging policy.
+
     Attributes:
         logged: What the logging policy itself earned.
-        ips: Each reward, weighted by how much likelier the new policy makes its action.
-        snips: That, divided by the weights' mean.
+        ips: Inverse propensity scoring: each reward, weighted by how much likelier the new policy
+            makes its action.
+        snips: Self-normalised IPS, which is divided by the weights' mean.
         doubly_robust: A fitted model's prediction, corrected by its weighted errors.
-        effective: How many decisions of the new policy's own would tell as much.
+        effective: The effective sample size, in decisions of the new policy's own.
     """
 
     logged: Estimate
@@ -57,13 +59,14 @@ def estimate(
     contexts: ArrayLike | None = None,
     times: ArrayLike | None = None,
 ) -> Estimates:
-    """The mean reward of a new policy, where each reward is due to one decision alone.
+    """Estimate a new policy's mean reward from a log in which each reward is due to one decision.
 
     The logging policy must give some chance to every action that the new one takes.
 
     Args:
-        actions: Those that were logged, numbered from 0.
-        propensities: The probability that each had.
+        actions: The logged actions, numbered from 0.
+        propensities: The probability that the logging policy gave each of them.
+        rewards: The reward of each.
         chances: The new policy's probability of every action: a row for each decision, or one row.
         contexts: A row of up to 256 numbers for each decision, for the model of the reward.
         times: When each decision was made, as a number. By default, one after another as they are
@@ -106,7 +109,7 @@ def estimate(
 def doubly_robust(
     actions: Array, propensities: Floats, rewards: Floats, chances: Array, contexts: Array
 ) -> Floats:
-    """A term for each decision. They are linear in `chances`, so that may be a difference.
+    """Return each decision's doubly robust term. `chances` may be a difference of two policies'.
 
     The model is a ridge regression for all actions, plus one for each. No reward is predicted by a
     model that was fitted to it, as that would hide the model's errors.
@@ -131,7 +134,7 @@ def doubly_robust(
 
 
 def _ridges(inputs: Floats, wanted: Floats, folds: Array, groups: list[Array]) -> Floats:
-    """Weights over (group, the fold that is left out, input), at the penalty that does best."""
+    """Return ridge weights over (group, left-out fold, input), at the best-scoring penalty."""
     weights = np.zeros((len(_PENALTIES), len(groups), _FOLDS, inputs.shape[1]))
     errors = np.zeros(len(_PENALTIES))
     for group, rows in enumerate(groups):
@@ -147,7 +150,7 @@ def _ridges(inputs: Floats, wanted: Floats, folds: Array, groups: list[Array]) -
 
 
 def _mean(terms: Floats, times: Floats) -> Estimate:
-    """The interval is over blocks of time, and never narrower than over independent terms."""
+    """Return the mean, with the wider of the intervals over blocks of time and over single terms."""
     mean, count = float(terms.mean()), len(terms)
     if len(deviations := block_sums(times, terms - mean) / count) < FEWEST_BLOCKS:
         return Estimate(mean, -math.inf, math.inf)

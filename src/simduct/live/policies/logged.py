@@ -1,4 +1,4 @@
-"""What a policy would have earned on the discrete decisions in a ledger."""
+"""Estimates what a policy would have earned on the discrete decisions in a ledger."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -21,19 +21,19 @@ from simduct.policy.seen import SEEN_UNTIL, is_known, new_from
 MOST_DECISIONS = 500_000
 CONTEXT = f"substr(observation, -{4 * MOST_CONTEXT})"  # The newest rows of a window.
 
-_AT_ONCE = 10_000  # Decisions.
+_CHUNK = 10_000  # Decisions.
 
 
 @dataclass(frozen=True)
 class LogEvaluation:
-    """The estimates, and which decisions they rest on.
+    """A policy's off-policy estimates, and which decisions they rest on.
 
     Attributes:
-        learned: How many lie in time that the judged policy, or the one that made them, has seen.
-            They are among the `decisions` only if that was allowed.
-        start: The time of the first.
-        end: The time of the last.
-        held_out: Whether no policy has seen them; None if that is not known of one.
+        learned: How many decisions lie in time that the evaluated policy, or the one that made
+            them, was trained on. They are among the `decisions` only if that was allowed.
+        start: The time of the first decision.
+        end: The time of the last decision.
+        held_out: Whether no policy was trained on their time; None if that is not known of one.
     """
 
     estimates: Estimates
@@ -51,7 +51,7 @@ def contexts_of(stored: Sequence[bytes]) -> Array:
 def evaluate_on_log(
     task: Task, file: Path, policy: PolicyChoice, *, allow_seen: bool = False
 ) -> LogEvaluation:
-    """On the newest decisions whose wait is over, and whose action was left to chance.
+    """Estimate a policy's reward from the newest settled decisions whose action was random.
 
     Unless `allow_seen`, it leaves out time that `policy` or the logged policy has seen.
     """
@@ -60,7 +60,7 @@ def evaluate_on_log(
         raise InputError(
             "Logged rewards can judge only discrete actions. Try it with `simduct live --shadow`."
         )
-    player, parts = PolicyCaller(logic, snapshot_of(logic, policy), Exploration()), []
+    caller, parts = PolicyCaller(logic, snapshot_of(logic, policy), Exploration()), []
 
     def numbered(actions: Array) -> Array:
         places = actions.reshape(len(actions), -1).T.astype(np.intp)
@@ -78,14 +78,14 @@ def evaluate_on_log(
             (ledger.noted("mode") or {}).get("events", ""),
             seen_by_incumbents(ledger),
         )
-        while rows := found.fetchmany(_AT_ONCE):
+        while rows := found.fetchmany(_CHUNK):
             ids, times, commands, propensities, rewards, stored, versions = zip(*rows, strict=True)
             taken, seen = (
                 logic.controls.actions(ledger.commands(commands)),
                 ledger.observations(stored),
             )
             contexts = seen.reshape(len(rows), -1)[:, -MOST_CONTEXT:].copy()
-            own = numbered(player(seen, np.array(ids)).plain)
+            own = numbered(caller(seen, np.array(ids)).plain)
             ends = [new_from(incumbents.get(version, {}), kind) for version in versions]
             parts.append((times, ends, numbered(taken), propensities, rewards, own, contexts))
     if sum(len(part[0]) for part in parts) < 2:
@@ -94,7 +94,7 @@ def evaluate_on_log(
             "`simduct live` with --explore 0.1."
         )
     moments, logged_until, *columns = map(np.concatenate, zip(*parts, strict=True))
-    record = player.snapshot.record
+    record = caller.snapshot.record
     until = np.maximum(logged_until, new_from(record.get(SEEN_UNTIL, {}), kind))
     learned = moments < until
     if (kept := ~learned | allow_seen).sum() < 2:

@@ -1,4 +1,4 @@
-"""Judges a ledger's trial, and changes its incumbent. A running loop follows at its next batch."""
+"""Evaluates a ledger's trial and changes its incumbent. A running loop follows at its next batch."""
 
 import json
 import math
@@ -23,11 +23,12 @@ from simduct.policy.seen import SEEN_UNTIL, is_known, latest, new_from
 
 @dataclass(frozen=True)
 class Verdict:
-    """
+    """The result of evaluating a candidate's trial.
+
     Attributes:
         evidence: "paper" for the candidate's own paper account, or "logged" for a doubly robust
             estimate from the incumbent's decisions.
-        decisions: Those on held-out time that could be compared.
+        decisions: How many decisions on held-out time could be compared.
         advantage: The candidate's mean reward for a decision, less the incumbent's.
         bound: Its lower confidence bound. Both are None while there are too few decisions.
     """
@@ -51,29 +52,32 @@ class _Evidence(NamedTuple):
 
 def promote(ledger: str | os.PathLike[str]) -> Verdict:
     """Make the candidate the incumbent, if its trial shows beyond chance that it is better."""
-    with closing(Ledger(ledger)) as book:
-        return evaluate_trial(book)
+    with closing(Ledger(ledger)) as opened:
+        return evaluate_trial(opened)
 
 
 def rollback(ledger: str | os.PathLike[str]) -> str:
-    """Put the incumbent before this one back in office, and return its version."""
-    with closing(Ledger(ledger)) as book, editing(book) as deployment:
+    """Make the previous incumbent the incumbent again, and return its version."""
+    with closing(Ledger(ledger)) as opened, editing(opened) as deployment:
         if len(deployment.line) < 2:
-            raise InputError(f"{book.file} has had no policy before {deployment.incumbent}.")
+            raise InputError(f"{opened.file} has had no policy before {deployment.incumbent}.")
         *_, earlier, present = deployment.line
-        if not Snapshot.stored(book, earlier) and earlier != deployment.given:
+        if not Snapshot.stored(opened, earlier) and earlier != deployment.given:
             raise InputError(
                 f"Before {present}, the policy was the function {earlier}, which a ledger cannot "
                 "keep. Start the loop with it as its policy."
             )
         deployment.line.pop()
         deployment.end_trial()
-        book.add_to_journal("rollback", earlier, f"in place of {present}")
+        opened.add_to_journal("rollback", earlier, f"in place of {present}")
         return earlier
 
 
 def evaluate_trial(ledger: Ledger, fewest: int = gate.FEWEST) -> Verdict:
-    """The loop is not kept waiting while the evidence is weighed."""
+    """Test the candidate's advantage, and promote it if that is significant and within budgets.
+
+    The computation holds no write lock, so a running loop does not wait for it.
+    """
     with ledger.snapshot():
         if not (version := (trial := Deployment.of(ledger)).candidate):
             raise InputError(
@@ -120,6 +124,7 @@ def evaluate_trial(ledger: Ledger, fewest: int = gate.FEWEST) -> Verdict:
 
 
 def _on_paper(ledger: Ledger, trial: Deployment, candidate: Snapshot, after: float) -> _Evidence:
+    """Return the advantages of the candidate's paper account, and any budget that it exceeds."""
     where = "FROM shadows WHERE trial = ? AND time > ?", trial.trial, after
     rows = ledger.select(
         f"SELECT time, total(reward - incumbent_reward), count(decision) {where[0]} GROUP BY time",
@@ -136,7 +141,7 @@ def _on_paper(ledger: Ledger, trial: Deployment, candidate: Snapshot, after: flo
 
 
 def _logged(ledger: Ledger, trial: Deployment, _: Snapshot, after: float) -> _Evidence:
-    """The newest of its decisions whose wait is over."""
+    """Return doubly robust advantages for the trial's newest settled decisions."""
     rows = ledger.select(
         "SELECT decisions.time, coalesce(proposed, decisions.action), shadows.action, "
         f"incumbent_action, propensity, settled.reward, {CONTEXT} FROM shadows "

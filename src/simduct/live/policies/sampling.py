@@ -12,19 +12,24 @@ from simduct.spaces.coding import ActionDecoder
 
 
 def sample(policy: Policy, log_std: float, observations: Array, seed: int, ids: Array) -> Proposal:
-    """`log_std` is for a policy that has not learned one. The draws depend on the ids alone."""
+    """Draw actions that depend only on `seed` and `ids`. `log_std` is for a policy without one."""
     decode = ActionDecoder(policy.action_space)
     outputs = actor_outputs(policy, observations.reshape(len(ids), -1))
     first, second = uniform(seed, ids[:, None], np.arange(decode.outputs), [[[0]], [[1]]])
-    waits = -np.log1p(-first)  # Exponential.
+    exponential = -np.log1p(-first)
     if not decode.choices:
-        noise = np.sqrt(2 * waits) * np.cos(math.tau * second)
-        sizes = np.broadcast_to(policy.weights.get("log_std", log_std), decode.outputs)
-        drawn = outputs + np.exp(sizes) * noise
-        logs = -(noise**2 / 2 + sizes + math.log(math.tau) / 2).sum(axis=1)
+        noise = np.sqrt(2 * exponential) * np.cos(math.tau * second)
+        log_stds = np.broadcast_to(policy.weights.get("log_std", log_std), decode.outputs)
+        drawn = outputs + np.exp(log_stds) * noise
+        log_probabilities = -(noise**2 / 2 + log_stds + math.log(math.tau) / 2).sum(axis=1)
     else:
-        drawn, logs = decode.best(outputs - np.log(waits + 1e-300)), np.zeros(len(ids))
+        drawn, log_probabilities = (
+            decode.best(outputs - np.log(exponential + 1e-300)),
+            np.zeros(len(ids)),
+        )
         for scores, chosen in zip(decode.scores(outputs), drawn.T, strict=True):
-            logs += scores[np.arange(len(ids)), chosen] - np.logaddexp.reduce(scores, axis=1)
+            log_probabilities += scores[np.arange(len(ids)), chosen] - np.logaddexp.reduce(
+                scores, axis=1
+            )
     plain = decode.best(outputs) if decode.choices else outputs
-    return Proposal(decode(drawn), np.exp(logs), decode(plain), drawn)
+    return Proposal(decode(drawn), np.exp(log_probabilities), decode(plain), drawn)

@@ -21,7 +21,7 @@ Played = tuple[Decisions, Sequence[OutcomeGroup]]
 
 
 def needs_logged_rewards(logic: TaskLogic, varied: bool) -> bool:
-    """Whether only logged rewards can tell what other actions are worth. Raises if nothing can.
+    """Return whether a candidate can be evaluated only by logged rewards. Raise if not at all.
 
     An outcome from outside is what the world did about the real action, and so is the lack of one
     that brings the default reward. On paper, they would be the same for any candidate.
@@ -50,7 +50,11 @@ def needs_logged_rewards(logic: TaskLogic, varied: bool) -> bool:
 
 
 class Shadow:
-    """On paper, the candidate has an account of its own. By the log, it only names actions."""
+    """A candidate on trial, which gets the incumbent's events.
+
+    On paper, it has an account of its own. If it is evaluated by `logged` rewards, it only says
+    which actions it would take.
+    """
 
     def __init__(
         self, states: KeyStates, snapshot: Snapshot, chance: Exploration, stall: float, logged: bool
@@ -62,7 +66,7 @@ class Shadow:
         self._logic.require_signals(self.costs)
 
     def play(self, tracked: TrackedEvents, first: int, trial: int) -> None:
-        """Before the incumbent has the batch."""
+        """Decide on a batch on paper. Call it before the incumbent decides on that batch."""
         if not self._logged:
             with self._states.forked(tracked, trial) as states:
                 self._own: Played = play_rounds(states, tracked, self.player, first, self.costs)
@@ -70,10 +74,12 @@ class Shadow:
     def rows(
         self, ledger: Ledger, tracked: TrackedEvents, real: Played, safe: Flags, plain: Array
     ) -> list[Row]:
-        """Those of the table `shadows`, but for the trial. The safe policy's time has none.
+        """Return the batch's rows of the table `shadows`, without the column `trial`.
+
+        There are none for the time in which the safe policy decides.
 
         Args:
-            plain: What the incumbent would have done without chance.
+            plain: The incumbent's actions without exploration.
         """
         made, times, count = real[0], tracked.events.times, len(tracked)
         if self._logged and not len(made.ids):
@@ -82,7 +88,7 @@ class Shadow:
         table[:, 0], table[made.rows, 1] = times, made.ids.tolist()
         wanted = np.isin(np.arange(count), made.rows)
         if self._logged:
-            commands = self._named(made, plain)
+            commands = self._commands(made, plain)
         else:
             commands = [self._own[0].commands, made.commands]
             rewards = np.array([self._arriving(count, *each) for each in (self._own, real)])
@@ -96,8 +102,8 @@ class Shadow:
         wanted &= ~safe[np.searchsorted(made.rows, np.arange(count), "right")]
         return list(table[wanted].tolist())
 
-    def _named(self, made: Decisions, plain: Array) -> list[Floats]:
-        """Its commands and the incumbent's, as the table `decisions` would have them."""
+    def _commands(self, made: Decisions, plain: Array) -> list[Floats]:
+        """Return its commands and the incumbent's, as the table `decisions` would have them."""
         controls, count = self._logic.controls, len(made.ids)
         own, inside = controls.commands(
             self.player(made.observations.copy(), made.ids).plain, count
@@ -108,6 +114,7 @@ class Shadow:
         return [own, np.where(inside.all(axis=0), theirs, controls.safe)]
 
     def _arriving(self, count: int, made: Decisions, happened: Sequence[OutcomeGroup]) -> Floats:
+        """Return the reward that arrives at each of the batch's events, less the penalties."""
         rewards = np.zeros(count)
         rewards[made.rows] -= self._logic.penalties(made.refusals)
         for each in happened:

@@ -1,4 +1,4 @@
-"""A row of numbers for each key that is being followed."""
+"""The table that holds a row of numbers for each key that is being followed."""
 
 import math
 from collections.abc import Iterable
@@ -9,18 +9,21 @@ from simduct.core.errors import FaultError
 from simduct.core.values import Array, Floats
 
 MOST_BYTES = 8 << 30
-EVERYONE = ""  # The key of what is shared. It has row 0, and is never forgotten.
+SHARED_KEY = ""  # The key of the shared streams. It has row 0, and is never forgotten.
 
 _OVERHEAD = 200  # Bytes for a key, besides its row.
 
 
 class KeyTable:
-    """Column 0 is the time of the key's last event. All of a new row is NaN."""
+    """A row of `state` for each key. A row's index is called its slot.
+
+    Column 0 is the time of the key's last event. A new row is all NaN.
+    """
 
     def __init__(self, width: int, forget: float | None) -> None:
         self.state: Floats = np.full((64, width), np.nan)
         self._forget, self._reserved = forget or math.inf, width
-        self._slots, self._names = {EVERYONE: 0}, [EVERYONE]
+        self._slots, self._names = {SHARED_KEY: 0}, [SHARED_KEY]
         self._free: list[int] = []
         self._retired: list[int] = []
 
@@ -34,7 +37,7 @@ class KeyTable:
         return self._reserved - count
 
     def slots(self, keys: Array, times: Floats) -> Array:
-        """The row for each event. A key that comes back after it was forgotten gets another."""
+        """Return each event's slot. A key that comes back after it was forgotten gets a new one."""
         known = self._slots
         if self._forget == math.inf:
             slots = [known[key] if key in known else self._add(key) for key in keys.tolist()]
@@ -46,26 +49,27 @@ class KeyTable:
         return rows
 
     def rows(self, slots: Array) -> list[tuple[str, bytes]]:
-        """Those of the keys that are still followed, and the shared one, to be stored."""
+        """Return the keys and bytes to store for these slots and the shared one, if still in use."""
         current = np.setdiff1d(np.append(slots, 0), self._retired)
         stored = map(bytes, self.state[current].astype("<f8", copy=False))
         return [*zip(map(self._names.__getitem__, current.tolist()), stored, strict=True)]
 
     def restore(self, rows: Iterable[tuple[str, bytes]]) -> None:
+        """Load what `rows` has returned."""
         for key, row in rows:
-            slot = self._slots[key] if key == EVERYONE else self._add(key)
+            slot = self._slots[key] if key == SHARED_KEY else self._add(key)
             self._widen(len(values := np.frombuffer(row, "<f8")))
             self.state[slot, : len(values)] = values
 
     def followed(self) -> Array:
-        """The rows of all keys that have had an event."""
+        """Return the slots of all keys that have had an event."""
         return np.flatnonzero(~np.isnan(self.state[:, 0]))
 
     def slot_of(self, key: str) -> int | None:
         return self._slots.get(key)
 
     def sweep(self, now: float) -> list[str]:
-        """Between batches: free the rows of the keys that are forgotten, and name those."""
+        """Free the rows of forgotten keys, and return those keys. Call it between batches."""
         if self._forget == math.inf:
             return []
         silent = np.flatnonzero(now - self.state[1:, 0] > self._forget) + 1

@@ -15,12 +15,12 @@ from simduct.live.tracking.tracker import TrackedEvents
 
 
 class Proposal(NamedTuple):
-    """What a player does.
+    """The actions that a policy proposes for a batch, before the sandbox checks them.
 
     Attributes:
         propensities: Each action's probability; for a random continuous one, its density.
-        plain: What it does when it neither explores nor samples.
-        drawn: If it samples, the network's own values, before any was clipped.
+        plain: The actions that the policy takes when it neither explores nor samples.
+        drawn: If the policy samples, the network's own values, before any was clipped.
     """
 
     actions: Array
@@ -34,7 +34,7 @@ class Decisions:
     """Decisions in the order of their events. Commands are over (action, decision).
 
     Attributes:
-        rows: Their events' places in the batch.
+        rows: The indices of their events in the batch.
         ends: For each, the index into `EndConditions.names` of the end that its key has met, or 0.
         ending: Whether its key met that at this very event.
         gauged: The signals that were asked for, just before each decision.
@@ -55,18 +55,21 @@ class Decisions:
 
 
 def calling(tracked: TrackedEvents, warmup: int) -> Flags:
-    """The events that call for a decision."""
+    """Return which events call for a decision: those of the first stream, after the warmup."""
     return np.asarray((tracked.streams == 0) & (tracked.before >= warmup))
 
 
 def play_rounds(
     states: KeyStates,
     tracked: TrackedEvents,
-    player: Callable[[Array, Array], Proposal],
+    policy: Callable[[Array, Array], Proposal],
     first_id: int,
     measured: Iterable[str] = (),
 ) -> tuple[Decisions, list[OutcomeGroup]]:
-    """After the dealer's welcome. The outcomes' places are rows of `tracked`."""
+    """Decide on a batch, and return the decisions and the outcomes by their rows of `tracked`.
+
+    Call `states.initialise_new_keys` first. The decisions get the ids from `first_id` on.
+    """
     logic, names = states.logic, states.logic.controls.names
     deciding, wanted = tracked.streams == 0, calling(tracked, logic.task.warmup)
     places, count = np.cumsum(wanted) - 1, int(wanted.sum())
@@ -104,11 +107,13 @@ def play_rounds(
         for row, name in enumerate(names):
             previous[row][own] = signals[name]
         if logic.ends and _note_ends(logic, signals, made, own):
-            move = _move_of_running(logic, player, observations, made.ids[own], made.ends[own] == 0)
+            proposal = _propose_for_running(
+                logic, policy, observations, made.ids[own], made.ends[own] == 0
+            )
         else:
-            move = player(observations, made.ids[own])
-        made.propensities[own] = move.propensities
-        proposed[:, own], made.refusals[own] = logic.decide(signals, move.actions)
+            proposal = policy(observations, made.ids[own])
+        made.propensities[own] = proposal.propensities
+        proposed[:, own], made.refusals[own] = logic.decide(signals, proposal.actions)
         kept[own] = states.keep(slots, signals)
     if count:
         happened += _complete(states, tracked, made, kept)
@@ -126,20 +131,20 @@ def _note_ends(logic: TaskLogic, signals: Signals, made: Decisions, own: Array) 
     return True
 
 
-def _move_of_running(
+def _propose_for_running(
     logic: TaskLogic,
-    player: Callable[[Array, Array], Proposal],
+    policy: Callable[[Array, Array], Proposal],
     observations: Array,
     ids: Array,
     running: Flags,
 ) -> Proposal:
-    """Ask the player only about the keys that are `running`. The desk overrules the others."""
+    """Ask the policy only about the keys that are `running`. The others get the safe action."""
     actions, propensities = (
         np.zeros((len(ids), *(logic.controls.space.shape or ()))),
         np.ones(len(ids)),
     )
     if running.any():
-        actions[running], propensities[running], *_ = player(observations[running], ids[running])
+        actions[running], propensities[running], *_ = policy(observations[running], ids[running])
     return Proposal(actions, propensities, actions)
 
 
@@ -164,7 +169,7 @@ def _complete(
 
 
 def _rounds(tracked: TrackedEvents) -> Iterator[Array]:
-    """Other events change nothing at the desk, so they join the round of their key's next one."""
+    """Yield each round's rows. Events of other streams join the round of their key's next one."""
     _, firsts, owners = np.unique(tracked.slots, return_index=True, return_inverse=True)
     numbers = tracked.before - tracked.before[firsts][owners]
     order = np.argsort(numbers, kind="stable")

@@ -1,8 +1,8 @@
 """The compiled passes over events, from which every feature is built.
 
 Each goes through the events in order, with a row of `state` for each key, from the column `at` on.
-A new key's row is NaN. So is the value of an event that does not bring one. Each event gets a
-result all the same, from what its key has had so far: nothing later can reach it.
+A new key's row is NaN, and so is the value of an event that lacks the field. Every event gets a
+result, which depends only on what its key has had so far.
 """
 
 import math
@@ -25,9 +25,10 @@ def recent(
     within: float,
     kind: int,
 ) -> Floats:
-    """A statistic of the last `count` values. They are added up anew, so no error can gather.
+    """Return, at each event, a statistic of its key's last `count` values.
 
-    The columns are the ring's next place, its values, and their times if `within` is finite.
+    They are summed anew each time, so that no rounding error accumulates. The state's columns are a
+    ring buffer's next index, its values, and their times if `within` is finite.
     """
     results, timed = np.empty(len(slots)), within < math.inf
     for event in range(len(slots)):
@@ -65,9 +66,9 @@ def recent(
 def smooth(
     slots: Array, values: Floats, state: Floats, at: int, rate: float, averaging: bool
 ) -> Floats:
-    """The count, and the exponential mean and variance, as three rows. Those are its columns too.
+    """Return three rows: the count, and the exponential mean and variance, at each event.
 
-    With `averaging`, the first 1 / `rate` values weigh alike.
+    The state's columns are those three. With `averaging`, the first 1 / `rate` values weigh alike.
     """
     results = np.empty((3, len(slots)))
     for event in range(len(slots)):
@@ -86,7 +87,7 @@ def smooth(
 
 @numba.njit(cache=True)  # type: ignore[untyped-decorator]
 def running_means(values: Floats, means: Floats, rate: float) -> None:
-    """For all keys together. Each row is replaced by the `means` after it."""
+    """Update exponential `means` over all keys, and replace each row by the means after it."""
     for row in range(len(values)):
         for column in range(len(means)):
             means[column] += rate * (values[row, column] - means[column])

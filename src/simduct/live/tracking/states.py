@@ -1,4 +1,4 @@
-"""Brings tracked events to the desk, with what their keys have kept since their last ones."""
+"""Stores, for each key, the signals that the stateless `TaskLogic` needs at its next event."""
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,9 +15,10 @@ from simduct.live.tracking.tracker import TrackedEvents, Tracker
 
 
 class KeyStates:
-    """After its features, a key's row has the desk's signals, and the past rows of its window.
+    """The state of every key between its events, in the rows of a `Tracker`'s table.
 
-    Between those two are a candidate's own signals, and the number of the trial that they are of.
+    After the features, a row has the signals that `TaskLogic.initial` names, a candidate's own copy
+    of them, the number of the trial that this copy belongs to, and the past rows of the window.
     """
 
     def __init__(self, logic: TaskLogic) -> None:
@@ -57,23 +58,24 @@ class KeyStates:
         return True
 
     def initialise_new_keys(self, tracked: TrackedEvents) -> None:
-        """Before anything else is done with a batch."""
+        """Give the batch's new keys their initial state. Call it before any other use of a batch."""
         slots = tracked.slots[np.isnan(self.tracker.keys.state[tracked.slots, self._own.start])]
         self.reset(slots)
         self.tracker.keys.state[slots, self._past] = 0
 
     def reset(self, slots: Array) -> None:
+        """Set the memory and the commands of these keys back to their initial values."""
         self.tracker.keys.state[slots, self._own] = self._initial
         self.tracker.keys.state[slots, self._trial] = 0
 
     def shift_times(self, seconds: float) -> None:
-        """Date every key's earlier commands so much later, for the slew limits."""
+        """Move the times of every key's earlier commands later by `seconds`, for the slew limits."""
         moments = np.flatnonzero([name.startswith(MOMENT) for name in self.logic.initial])
         for part in (self._own, self._forked):
             self.tracker.keys.state[:, part.start + moments] += seconds
 
     def kept(self) -> Signals:
-        """What each key that has had a decision keeps now."""
+        """Return the stored signals of the keys that have had a decision."""
         signals = dict(
             zip(self.logic.initial, self.tracker.keys.state[:, self._own].T, strict=True)
         )
@@ -81,7 +83,10 @@ class KeyStates:
 
     @contextmanager
     def forked(self, tracked: TrackedEvents, trial: int) -> Iterator["KeyStates"]:
-        """A candidate's dealer, before this one has the batch. A trial starts from its signals."""
+        """Yield a candidate's view of the states. Call it before the incumbent plays the batch.
+
+        At a key's first event in a trial, the candidate gets a copy of the incumbent's signals.
+        """
         state, slots, fork = self.tracker.keys.state, np.unique(tracked.slots), copy.copy(self)
         new, fork._own = slots[state[slots, self._trial] != trial], self._forked
         state[new, self._forked], state[new, self._trial] = state[new, self._own], trial
@@ -92,7 +97,7 @@ class KeyStates:
             state[slots, self._past] = past
 
     def signals(self, tracked: TrackedEvents, rows: Array, kept: Floats | None = None) -> Signals:
-        """With what their keys keep now; or with `kept`, as `keep` returned it."""
+        """Return the signals at these events, with the keys' stored ones or else with `kept`."""
         if kept is None:
             kept = self.tracker.keys.state[:, self._own][tracked.slots[rows]]
         signals = dict(zip(self.logic.initial, list(np.ascontiguousarray(kept.T)), strict=True))
@@ -102,14 +107,14 @@ class KeyStates:
         return signals
 
     def other_outcomes(self, tracked: TrackedEvents, rows: Array) -> Iterator[OutcomeGroup]:
-        """The outcomes among events that are not decided on, by their rows of `tracked`."""
+        """Yield the outcomes among events that are not decided on, by their rows of `tracked`."""
         for place, stream in enumerate(self.logic.task.streams):
             if stream in self.logic.rewarding and len(own := rows[tracked.streams[rows] == place]):
                 for each in self.logic.outcomes(stream, self.signals(tracked, own)):
                     yield each._replace(where=own[each.where])
 
     def observe(self, tracked: TrackedEvents, rows: Array, signals: Signals) -> Array:
-        """The observations at events to decide on, of different keys, whose windows move on."""
+        """Return the observations at these events, one for each key, and advance the windows."""
         observer, slots = self.logic.observer, tracked.slots[rows]
         past = self.tracker.keys.state[:, self._past]
         windows = np.concatenate([past[slots], tracked.seen.take(rows, 0)], 1, dtype=np.float32)
@@ -118,7 +123,7 @@ class KeyStates:
         return observer.observe(windows.reshape(-1, observer.width), firsts, signals)
 
     def keep(self, slots: Array, signals: Signals) -> Floats:
-        """Returns what is kept, over (key, signal)."""
+        """Store the keys' signals, and return them over (key, signal), as `signals` takes them."""
         kept = np.array([signals[name] for name in self.logic.initial]).T
         self.tracker.keys.state[slots, self._own] = kept
         return kept

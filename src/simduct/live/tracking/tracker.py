@@ -17,13 +17,14 @@ from simduct.live.tracking.keys import KeyTable
 
 @dataclass(frozen=True)
 class TrackedEvents:
-    """Events, and what was known at each.
+    """A batch of events, with what was known at each.
 
     Attributes:
-        streams: The place of each event's stream in the task. That which is decided on is 0.
-        slots: Its key's row.
-        before: How many events to decide on its key had before it.
-        seen: Its row of an observation.
+        streams: The index of each event's stream in the task. The one that is decided on is 0.
+        slots: The row of each event's key in the `KeyTable`.
+        before: How many events of the stream that is decided on its key had before it.
+        signals: The fields' latest values and the features, at each event.
+        seen: Each event's row of an observation.
     """
 
     events: Events
@@ -42,7 +43,7 @@ class TrackedEvents:
 
 
 class _Scan:
-    """Hands out the columns of the keys' state, in the order in which they are asked for."""
+    """Runs the compiled passes, and gives each call the next free columns of the keys' state."""
 
     def __init__(self, state: Floats, slots: Array, times: Floats) -> None:
         self.slots, self.column = slots, 1
@@ -68,7 +69,10 @@ class _Scan:
 
 
 class Tracker:
-    """`spare` columns at the end of each key's row are the caller's, from `first_spare` on."""
+    """Computes the signals at each event, and keeps the features' state in `keys`.
+
+    `spare` columns at the end of each key's row are left to the caller, from `first_spare` on.
+    """
 
     def __init__(self, logic: TaskLogic, spare: int = 0) -> None:
         task = self._task = logic.task
@@ -90,6 +94,7 @@ class Tracker:
         self.keys = KeyTable(self.first_spare + spare, task.forget)
 
     def add(self, events: Events, streams: Array) -> TrackedEvents:
+        """Update the keys' state with a batch, given the index of each event's stream."""
         slots = self.keys.slots(events.keys, events.times)
         scan = _Scan(self.keys.state, slots, np.ascontiguousarray(events.times))
         with np.errstate(all="ignore"):
@@ -102,8 +107,8 @@ class Tracker:
             )
 
     def _signals(self, scan: _Scan, events: Events, streams: Array) -> Signals:
-        """A signal that only shared streams feed is kept in row 0, where every key finds it."""
-        own, nobodys = scan.slots, np.zeros_like(scan.slots)
+        """Return the fields and features. One that only shared streams feed is kept in row 0."""
+        own, shared_slots = scan.slots, np.zeros_like(scan.slots)
         signals: Signals = {TIME: events.times}
         renewed: dict[str, Flags] = {}
         shared: set[str] = set()
@@ -111,7 +116,7 @@ class Tracker:
         def from_streams(name: str, field: str) -> None:
             renewed[name] = np.isin(streams, self._owners[field])
             shared.update([name] if self._shared.issuperset(self._owners[field]) else [])
-            scan.slots = nobodys if name in shared else own
+            scan.slots = shared_slots if name in shared else own
 
         for name in number_fields(self._task):
             from_streams(name, name)
@@ -123,13 +128,13 @@ class Tracker:
                 texts = events.text(feature.of)
                 new = np.where(renewed[name], feature._places(texts.tolist()), np.nan)
                 values = feature._compute(scan, new, new)
-            elif isinstance(feature, Ahead):  # The intake, which holds what is to come, gives it.
+            elif isinstance(feature, Ahead):  # The intake, which holds future events, supplies it.
                 renewed[name] = streams == 0
                 values = events.numbers.get(name, np.full(len(events), np.nan))
             elif isinstance(feature, Feature):
                 renewed[name], latest = renewed[feature.of], signals[feature.of]
                 shared.update([name] if feature.of in shared else [])
-                scan.slots = nobodys if name in shared else own
+                scan.slots = shared_slots if name in shared else own
                 values = feature._compute(scan, np.where(renewed[name], latest, np.nan), latest)
             else:
                 reads = set(self._calls[name].reads) - {TIME}
