@@ -9,7 +9,7 @@ from shop import guessing, query
 from simduct import live
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.ledger.store import Ledger
-from simduct.live.monitoring.review import oddities, review_of
+from simduct.live.monitoring.review import find_anomalies, review_of
 
 LEAKY = """
 import numpy as np
@@ -43,7 +43,7 @@ def test_episodes_earn_what_the_ledger_says_and_honest_ones_raise_no_flag(tmp_pa
         "GROUP BY key, (time - 1 - (time - 1) % 50) ORDER BY key, min(id)",
     )
     assert review.returns == pytest.approx(np.ravel(wanted))
-    assert [*oddities(review)] == []
+    assert [*find_anomalies(review)] == []
 
 
 def test_the_report_shows_a_loophole_and_keeps_keys_as_text(tmp_path):

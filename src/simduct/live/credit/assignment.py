@@ -200,7 +200,7 @@ class CreditAssigner:
         return own.all[first:end][::-1]
 
     def _share(self, outcome: ArrivedOutcome, decisions: list[WaitingDecision]) -> bool:
-        """Share an outcome among those decisions that may collect it, and return whether any may."""
+        """Share an outcome among the decisions that may collect it. Return whether any may."""
         bit = 1 << outcome.kind
         barred = bit * self._outcomes[outcome.kind].once
         if not (eligible := [d for d in decisions if d.significant and not d.collected & barred]):

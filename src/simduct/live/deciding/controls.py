@@ -1,4 +1,4 @@
-"""Between a policy's actions and the commands that they stand for."""
+"""Converts between a policy's actions and the commands that they stand for."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +11,7 @@ from simduct.spaces.signals import space_of_actions
 
 
 class Controls:
-    """Commands are arrays over (action, key), in the actions' units."""
+    """A task's action space and its conversions. Commands are over (action, key), in their units."""
 
     def __init__(self, actions: Mapping[str, Signal]) -> None:
         self.names, signals = list(actions), list(actions.values())
@@ -27,6 +27,7 @@ class Controls:
         self._grain = 10.0 ** np.floor(14 - np.log10(np.maximum(abs(self.low), abs(self.high))))
 
     def shaped(self, actions: object, count: int) -> Array:
+        """Return `actions` as an array, and raise unless they are numbers for `count` keys."""
         shape = (count, *(self.space.shape or ()))
         given = as_array(actions)
         if given.dtype.kind not in "biuf" or given.shape != shape:
@@ -34,7 +35,7 @@ class Controls:
         return given
 
     def commands(self, actions: object, count: int) -> tuple[Floats, Array]:
-        """Also which are within their range. The others are infinite or NaN, or lie beyond it."""
+        """Return the commands, and which are in range. The others are NaN or lie beyond it."""
         rows = self.shaped(actions, count).reshape(count, -1).T.astype(np.float64)
         if self.levels:
             counts = np.array([[len(each)] for each in self.levels])
@@ -52,7 +53,7 @@ class Controls:
         return np.where(inside, held, commands), inside
 
     def actions(self, commands: Floats | Sequence[Array]) -> Array:
-        """The closest, in 64 bits. A command beyond its range gives an action beyond the space."""
+        """Return the nearest actions, in 64 bits. A command out of range gives one out of the space."""
         commands = np.asarray(commands, np.float64)
         if self.levels:
             places = np.array(
@@ -69,7 +70,7 @@ class Controls:
         return rows.T.reshape(-1, *(self.space.shape or ()))
 
     def spread(self, draws: Floats) -> tuple[Array, float]:
-        """Actions for draws on [0, 1) over (action, key); and each one's probability or density."""
+        """Return uniform actions for draws over (action, key), and their probability or density."""
         if self.levels:
             chosen = [
                 levels[(row * len(levels)).astype(np.intp)]

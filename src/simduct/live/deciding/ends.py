@@ -10,8 +10,8 @@ from simduct.live.deciding.controls import Controls
 from simduct.live.deciding.functions import BatchFunction, Signals
 from simduct.live.definition.task import Task
 
-END = "end"  # As an event of the journal, and in a step's info.
-AFTER_END = "after the end"  # As the version of a policy. No function or run has this name.
+END = "end"  # The name of an event in the journal, and of a key in a step's info.
+AFTER_END = "after the end"  # The version of decisions after an end. No policy has this name.
 
 _MET = "end condition that was met"  # An index into `EndConditions.names`, kept for each key.
 
@@ -24,7 +24,7 @@ class EndConditions:
 
     Attributes:
         names: None, and then each condition's.
-        fresh: The signals that it needs kept for each key, with their first values.
+        initial: The signals that it needs kept for each key, with their first values.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class EndConditions:
         return bool(self._calls)
 
     def test(self, signals: Signals, among: Flags | bool = True) -> None:
-        """Note which keys end at this event. Call it after the paper executor has met the event."""
+        """Note which keys end at this event. Call it after the paper executor has run."""
         for number, condition in enumerate(self._calls, 1):
             if np.count_nonzero(values := condition(signals)):
                 # NaN, as of a feature that lacks values, ends nothing.

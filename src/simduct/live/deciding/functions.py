@@ -16,12 +16,15 @@ Signals = dict[str, Array]
 
 
 def every(flags: Array) -> bool:
-    """As `flags.all()`, which takes several times as long for a few."""
+    """Return `flags.all()`, several times faster for small arrays."""
     return bool(np.count_nonzero(flags) == flags.size)
 
 
 class BatchFunction:
-    """A user's function of the signals in `provided`, and of those that `aliases` names anew."""
+    """A user's function, called with arrays of the signals that its arguments name.
+
+    It may read the signals in `provided`, and `aliases` gives some of those a second name.
+    """
 
     def __init__(
         self,
@@ -41,7 +44,7 @@ class BatchFunction:
 
     @np.errstate(all="ignore")
     def raw(self, signals: Mapping[str, Array]) -> Any:
-        """Whatever it returns. Both arms of an `np.where` are computed, so warnings are off."""
+        """Return the unchecked result. Warnings are off, as both arms of `np.where` are computed."""
         try:
             return self._function(*map(signals.__getitem__, self.reads))
         except (ValueError, TypeError) as error:
@@ -51,6 +54,7 @@ class BatchFunction:
             ) from error
 
     def column(self, value: Any, signals: Mapping[str, Array]) -> Array:
+        """Return a result as one number for each event, or raise if it is not that."""
         array, count = np.asarray(value), len(signals[TIME])
         if array.shape == (count,) and array.dtype.kind in "biuf":
             return array
@@ -68,11 +72,12 @@ class BatchFunction:
             )
 
     def misuse(self, how: str) -> SimductError:
+        """Return an error that names the function, where it is defined, and `how` it is wrong."""
         return InputError(f"{self._formula.label} {how}.{self._formula.place}")
 
 
 def _positional(formula: Formula) -> Function:
-    """Return the quickest equal of `formula.unchecked`, which would name every argument."""
+    """Return the fastest equivalent of `formula.unchecked`, which passes arguments by name."""
     first = [*inspect.signature(formula.function).parameters][: len(formula.reads)]
     if formula.constants and first == [*formula.reads]:
         return functools.partial(formula.function, **formula.constants)

@@ -1,4 +1,4 @@
-"""What happens to a batch of keys at an event. The loop and the replay both do it here."""
+"""Applies a task's functions to a batch of keys at an event, for the loop and the replay alike."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -38,21 +38,24 @@ class OutcomeGroup(NamedTuple):
 
     @property
     def earliest(self) -> Floats:
-        """The time of the first decision that each may go to."""
+        """The time of the earliest decision that each outcome may be credited to."""
         return np.full(len(self.where), -math.inf) if self.since is None else self.since
 
 
 class TaskLogic:
-    """It keeps nothing. Its methods read signals, and put new arrays in place of those that change.
+    """A task's paper executor, sandbox, rewards and outcomes, ready to be applied to signals.
+
+    It keeps no state. Its methods read a dict of signals, and replace the arrays that change.
 
     Attributes:
         deciding: The name of the stream that is decided on.
-        memory: The paper executor's and the actions in force, with their first values.
-        fresh: The signals that are kept for each key between events, with their first values.
-        reads: The fields and features that it needs.
+        memory: The initial values of the paper executor's memory and of the commands in force.
+        initial: The initial values of all signals that the caller must keep for each key.
+        reads: The fields and features that the task's functions read.
         kinds: The names of the outcomes, and then of the rewards. `OutcomeGroup.kind` is an index.
         immediate: The kinds that are credited to a decision as it is made, by their indices.
-        acted: For each kind, whether it can be worked out for an action not taken.
+        acted: For each kind, whether it can be computed for an action that was not taken.
+        rewarding: The names of the streams whose events can be outcomes.
     """
 
     def __init__(self, task: Task) -> None:
@@ -112,7 +115,7 @@ class TaskLogic:
             )
 
     def execute(self, signals: Signals) -> None:
-        """Let the paper executor meet an event of the stream that is decided on."""
+        """Run the paper executor at an event of the stream that is decided on."""
         if not (paper := self._paper):
             return
         assert self.task.paper
@@ -154,7 +157,7 @@ class TaskLogic:
         return {*reward.reads, *(when.reads if when else ())}
 
     def decide(self, signals: Signals, actions: object) -> SandboxResult:
-        """Put in force what the sandbox makes of `actions`; of the safe ones, after a key's end."""
+        """Put in force what the sandbox makes of `actions`. A key that has ended gets safe ones."""
         if not self.ends.any_met(signals):
             return self._sandbox.decide(signals, actions)
         ended = self.ends.met(signals) != 0
@@ -169,14 +172,14 @@ class TaskLogic:
         return np.where(refusals, float(self.task.sandbox.penalty), 0.0)
 
     def significant(self, signals: Signals) -> Flags:
-        """After `decide`."""
+        """Return which decisions may collect outcomes. Call it after `decide`."""
         if not self._significant:
             return np.ones(len(signals[TIME]), np.bool_)
         return self._significant(signals).astype(np.bool_)
 
 
 def _stacked(values: list[object], count: int) -> Floats | None:
-    """All as rows of one array, if they are few and each is `count` finite numbers."""
+    """Return the values as rows of one array, if each is a few finite numbers; or else None."""
     if count > _FEW:
         return None
     try:

@@ -1,4 +1,4 @@
-"""From signals to what a policy sees, and back for a scripted one."""
+"""Builds a policy's observations from signals, and turns them back for a scripted policy."""
 
 import functools
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ from simduct.live.definition.task import MOST_OBSERVED, Task, memory_of
 
 
 class Observer:
-    """A row has the observed signals in their order. What is not yet known is seen as 0.
+    """Builds observations. A row has the observed signals in order, with 0 for unknown values.
 
     Only what comes from events has a history. The memory and the actions are seen as they are now,
     in every row of a window.
@@ -58,7 +58,7 @@ class Observer:
         self._own_scales = np.array([self._scales[name] for name in self._own]).reshape(-1, 4)
 
     def rows(self, signals: Signals) -> Array:
-        """One for each event, with zeros in place of the memory and the actions."""
+        """Return a row for each event, with zeros in place of the memory and the actions."""
         rows = np.zeros((len(signals[TIME]), self.width), np.float32)
         for name, (column, part) in self._parts.items():
             if isinstance(part, Category):
@@ -70,7 +70,7 @@ class Observer:
         return rows
 
     def observe(self, rows: Array, firsts: Array, signals: Signals) -> Array:
-        """New observations, each from the rows that begin at one of `firsts`."""
+        """Return an observation for each of `firsts`, from the window of `rows` that begins there."""
         values = np.array([signals[n] for n in self._own], np.float64).reshape(-1, len(firsts))
         made = _compiled().windows(
             rows, firsts, self.depth, self._own_columns, values, self._own_scales
@@ -78,7 +78,7 @@ class Observer:
         return np.asarray(made.reshape(-1, *self.shape))
 
     def physical(self, observations: Array, names: Iterable[str]) -> Signals:
-        """The newest row of each, in the signals' units."""
+        """Return the named signals from each observation's newest row, in their own units."""
         rows = (
             np.asarray(observations).reshape(-1, self.depth, self.width)[:, -1].astype(np.float64)
         )
@@ -94,7 +94,7 @@ class Observer:
         return signals
 
     def present(self) -> list[tuple[str, str, float, float, list[int]]]:
-        """Each column's name, unit, middle and half range, and where its present value is seen."""
+        """Return each column's name, unit, middle, half range, and the indices of its newest value."""
         columns, size = [], self.depth * self.width
         for name, (first, part) in self._parts.items():
             newest = size - self.width + first
@@ -110,7 +110,7 @@ class Observer:
 
 @functools.cache
 def _compiled() -> ModuleType:
-    """Importing Numba takes a while, and even an import that is done takes too long for a step."""
+    """Return the module `windows`. It imports Numba, so it is loaded late, and only once."""
     from simduct.live.deciding import windows
 
     return windows

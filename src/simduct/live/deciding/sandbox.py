@@ -15,7 +15,7 @@ _ROUNDING = 1e-6  # Of an action's range: a float32 at the slew limit must pass.
 
 
 class SandboxResult(NamedTuple):
-    """`refusals` has an index into `SandboxChecks.reasons` for each key, and 0 for none."""
+    """The proposed commands, and for each key an index into `SandboxChecks.reasons`, or 0."""
 
     proposed: Floats
     refusals: Array
@@ -33,7 +33,7 @@ class SandboxChecks:
 
     Attributes:
         reasons: None, and then each reason for a refusal.
-        fresh: The signals that it needs kept for each key, with their first values.
+        initial: The signals that it needs kept for each key, with their first values.
     """
 
     def __init__(

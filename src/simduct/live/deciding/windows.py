@@ -1,4 +1,4 @@
-"""Copies windows out of rows, in one compiled pass: NumPy would take three, and most of a step."""
+"""Copies windows out of rows in one compiled pass. NumPy's three would be most of a step's time."""
 
 import numba
 import numpy as np
@@ -10,7 +10,7 @@ from simduct.core.values import Array, Floats
 def windows(
     rows: Array, firsts: Array, depth: int, columns: Array, values: Floats, scales: Floats
 ) -> Array:
-    """Flat, each of `depth` rows from one of `firsts` on.
+    """Return flat windows, each of the `depth` rows from one of `firsts` on.
 
     `columns` get `values`, which are over (column, window), after each is scaled and clipped by its
     middle, half, low and high in `scales`.

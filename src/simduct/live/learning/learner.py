@@ -34,19 +34,20 @@ from simduct.policy.devices import one_thread
 from simduct.policy.policy import Policy
 from simduct.policy.seen import SEEN_UNTIL
 
-_REST = 0.2  # s
+_PAUSE = 0.2  # s
 _SAVE_EVERY = 10  # s
-_CRITICS_FIRST = 10  # Updates, where the policy is another algorithm's.
+_CRITICS_FIRST = 10  # Updates of the critics alone, if PPO did not train the policy.
 
 
 @dataclasses.dataclass
 class LearnerProgress:
-    """How far a learner has come.
+    """How far a learner has come. It is stored in its checkpoint.
 
     Attributes:
-        incumbent: With `nominee`, the versions that its weights descend from.
-        reached: The last row of the ledger's table `settled` that it has had.
-        nominated: The updates that its latest candidate had.
+        incumbent: The version of the incumbent that the learner last saw.
+        nominee: The version of its latest candidate. Its weights descend from these two.
+        reached: The last row of the ledger's table `settled` that it has learned from.
+        nominated: The number of updates that its latest candidate had.
     """
 
     incumbent: str = ""
@@ -58,63 +59,65 @@ class LearnerProgress:
 
 
 class StreamLearner:
-    def __init__(self, ledger: Ledger, brief: Mapping[str, Any]) -> None:
-        self._ledger, self._brief, self._folder = ledger, brief, Path(brief["folder"])
+    """Updates a PPO agent from settled decisions, and starts and evaluates its trials."""
+
+    def __init__(self, ledger: Ledger, config: Mapping[str, Any]) -> None:
+        self._ledger, self._config, self._folder = ledger, config, Path(config["folder"])
         kept = load_checkpoint(file) if (file := self._folder / STATE).exists() else {}
         self._mark = ledger.noted(MARK)
         self._kept = kept if kept.get(MARK) == self._mark else {}
-        self._course = LearnerProgress(**self._kept.get("course", {}))
+        self._progress = LearnerProgress(**self._kept.get("course", {}))
         self._agent: Agent | None = None
         self._saved, self._due = time.monotonic(), (0, 0)
 
     def work(self) -> bool:
-        """Returns whether there was something to learn. It rests while the loop has failed safe."""
+        """Make one update, and return whether there was data for it. A fallback pauses learning."""
         ledger = self._ledger
         self._follow(deployment := Deployment.of(ledger))
         if not (agent := self._agent) or (ledger.noted("sentry") or {}).get("cause"):
             return False
         if deployment.candidate:
-            self._judge(deployment)
-        course, preset = self._course, agent.preset
+            self._evaluate(deployment)
+        progress, preset = self._progress, agent.preset
         count = preset.num_envs * preset.rollout
-        if lesson := next_rollout(ledger, course.reached, count, len(preset.signals)):
-            rollout = lesson.rollout
+        if settled := next_rollout(ledger, progress.reached, count, len(preset.signals)):
+            rollout = settled.rollout
             seen = agent.see(rollout.observations.reshape(-1, *self._shape))[:, None]
             drawn = rollout.actions.astype(np.int64) if agent.decode.choices else rollout.actions
-            size = math.sqrt(max(1 - preset.discount**2, 1e-3))  # Of a reward against a return.
+            size = math.sqrt(max(1 - preset.discount**2, 1e-3))  # A reward's scale, for a return.
             agent.return_moments.update(rollout.rewards[rollout.valid][:, None] / size)
             agent.update(
                 dataclasses.replace(rollout, observations=seen, actions=drawn),
                 preset.learning_rate,
-                course.steps,
-                critics_only=course.updates < self._unripe,
+                progress.steps,
+                critics_only=progress.updates < self._critic_updates,
             )
-            course.reached, course.updates = lesson.reached, course.updates + 1
-            course.steps += count
+            progress.reached, progress.updates = settled.reached, progress.updates + 1
+            progress.steps += count
             if time.monotonic() > self._saved + _SAVE_EVERY:
                 self.save()
-        return bool(lesson)
+        return bool(settled)
 
     def nominate(self) -> None:
-        """If it has learned something new, and no other candidate is on trial."""
-        ledger, course = self._ledger, self._course
-        if not self._agent or course.updates <= max(course.nominated, self._unripe):
+        """Put the present weights on trial, if they are new and no other candidate is on trial."""
+        ledger, progress = self._ledger, self._progress
+        if not self._agent or progress.updates <= max(progress.nominated, self._critic_updates):
             return
         if Deployment.of(ledger).candidate or (ledger.noted("sentry") or {}).get("cause"):
             return
         snapshot = Snapshot.trained(self._folder.name, self._agent.policy(), self._record())
         self._follow(Deployment.of(ledger))
-        course.nominee, course.nominated = snapshot.version, course.updates
+        progress.nominee, progress.nominated = snapshot.version, progress.updates
         self.save()
         with editing(ledger) as deployment:
-            if deployment.incumbent == course.incumbent and course is self._course:
+            if deployment.incumbent == progress.incumbent and progress is self._progress:
                 deployment.start_trial(ledger, snapshot, learned=True)
 
     def save(self) -> None:
         self._follow(Deployment.of(self._ledger))
         if not self._agent:
             return
-        state = {MARK: self._mark, "course": vars(self._course)}
+        state = {MARK: self._mark, "course": vars(self._progress)}
         save_checkpoint(self._folder / STATE, state | {"agent": self._agent.state()})
         assert isinstance(self._origin.policy, Policy)
         record = self._record()
@@ -124,36 +127,36 @@ class StreamLearner:
         self._saved = time.monotonic()
 
     def _follow(self, deployment: Deployment) -> None:
-        """It goes on past its own promotions, and starts anew from any other incumbent."""
-        course, brief = self._course, self._brief
-        if self._agent and deployment.incumbent == course.incumbent:
+        """Start anew from the incumbent, unless that is one of this learner's own candidates."""
+        progress, config = self._progress, self._config
+        if self._agent and deployment.incumbent == progress.incumbent:
             return
-        if not (own := deployment.incumbent in (course.incumbent, course.nominee)):
-            self._course, self._kept, self._agent = (
-                LearnerProgress(reached=course.reached),
+        if not (own := deployment.incumbent in (progress.incumbent, progress.nominee)):
+            self._progress, self._kept, self._agent = (
+                LearnerProgress(reached=progress.reached),
                 {},
                 None,
             )
-        self._course.incumbent = deployment.incumbent
+        self._progress.incumbent = deployment.incumbent
         found = Snapshot.stored(self._ledger, deployment.incumbent)
         if not (
             found and isinstance(policy := found.policy, Policy) and "settings" in found.record
         ):
             return
         self._origin, self._shape = found, policy.observation_space.shape or ()
-        self._unripe = _CRITICS_FIRST * (found.record["algorithm"] != PPO)
+        self._critic_updates = _CRITICS_FIRST * (found.record["algorithm"] != PPO)
         if not self._agent:
-            preset = preset_for(Preset(**brief["usual"]), found.record, brief["changes"])
+            preset = preset_for(Preset(**config["usual"]), found.record, config["changes"])
             spaces = policy.observation_space, policy.action_space
-            self._agent = Agent(*spaces, preset, brief["seed"] % 2**62, torch.device("cpu"))
+            self._agent = Agent(*spaces, preset, config["seed"] % 2**62, torch.device("cpu"))
             self._agent.adopt(policy)
             if own and self._kept:
                 self._agent.restore(self._kept["agent"])
         self._saved = -math.inf
 
-    def _judge(self, deployment: Deployment) -> None:
-        """Once for each trial, as soon as it has enough decisions."""
-        ledger, wanted = self._ledger, self._brief["trial"]
+    def _evaluate(self, deployment: Deployment) -> None:
+        """Evaluate the trial as soon as it has enough decisions, and promote or reject."""
+        ledger, wanted = self._ledger, self._config["trial"]
         query = "SELECT count(*) FROM shadows WHERE trial = ?"
         (rows,) = ledger.select(query, deployment.trial).fetchone()
         if rows < wanted or (deployment.trial, rows) < self._due:
@@ -181,7 +184,7 @@ class StreamLearner:
             "from": None,
             "dataset": None,
             MARK: self._mark,
-            "steps": self._course.steps,
+            "steps": self._progress.steps,
             "finished": True,
             "scores": {},
             "period": None,
@@ -190,23 +193,23 @@ class StreamLearner:
         }
 
 
-def _listen(orders: queue.SimpleQueue[bytes]) -> None:
-    """The pipe's end means that the loop has died."""
-    while order := os.read(0, 1):
-        orders.put(order)
+def _listen(commands: queue.SimpleQueue[bytes]) -> None:
+    """Pass on the loop's commands. The end of the pipe means that the loop has died."""
+    while command := os.read(0, 1):
+        commands.put(command)
     os._exit(1)
 
 
 def main() -> None:
-    brief, orders, order = json.loads(sys.argv[1]), queue.SimpleQueue[bytes](), b""
-    threading.Thread(target=_listen, args=[orders], daemon=True).start()
-    with closing(Ledger(Path(brief["ledger"]))) as ledger, holding(Path(brief["folder"])):
-        learner, busy = StreamLearner(ledger, brief), True
-        while order != STOP and (busy or order != DRAIN):
+    config, commands, command = json.loads(sys.argv[1]), queue.SimpleQueue[bytes](), b""
+    threading.Thread(target=_listen, args=[commands], daemon=True).start()
+    with closing(Ledger(Path(config["ledger"]))) as ledger, holding(Path(config["folder"])):
+        learner, busy = StreamLearner(ledger, config), True
+        while command != STOP and (busy or command != DRAIN):
             with suppress(queue.Empty):
-                order = orders.get(timeout=0 if busy else _REST)
+                command = commands.get(timeout=0 if busy else _PAUSE)
             busy = learner.work()
-            if not (busy and order):  # At the end, the candidate is to know all that there was.
+            if not (busy and command):  # At the end, the candidate waits for the last update.
                 learner.nominate()
         learner.save()
 

@@ -1,4 +1,4 @@
-"""What it means to learn from a running stream, and the process that does it beside the loop."""
+"""Declares online learning, and starts and stops the learner's process beside the loop."""
 
 import dataclasses
 import json
@@ -25,7 +25,7 @@ from simduct.live.policies.gate import FEWEST
 from simduct.policy import runs
 
 STATE = "learner.safetensors"
-MARK = "learner"  # Names what a ledger and its learner's folder have in common, wherever they move.
+MARK = "learner"  # The key of the token that ties a ledger to its learner's folder, if they move.
 DRAIN, STOP = b"d", b"s"
 TRIAL = 5000  # Decisions.
 
@@ -34,17 +34,17 @@ _POLL = 0.1  # s
 _FIXED = {"hidden", "attention", "forecast", "budgets", "log_std", "unseen"}
 _UNUSED = {"steps", "anneal", "credit"}
 _STREAMING = {"num_envs": 8, "rollout": 128, "minibatch": 256, "epochs": 4}
-_RATE = 0.3  # Of the task's usual one.
+_RATE = 0.3  # Times the task's usual learning rate.
 
 
 @dataclass(frozen=True, eq=False)
 class Learning:
-    """PPO learns from the loop's own decisions, and puts what it has learned on trial.
+    """Online learning: PPO learns from the loop's own decisions, and its policies go on trial.
 
     Args:
         folder: A run's folder, for the incumbent, the newest policy and the learner's state.
-        trial: The decisions on which each candidate is judged.
-        settings: Changes to PPO's. An update takes `num_envs * rollout` decisions.
+        trial: The number of decisions on which each candidate is evaluated.
+        settings: Changes to PPO's settings. An update takes `num_envs * rollout` decisions.
     """
 
     folder: str | os.PathLike[str]
@@ -62,7 +62,7 @@ class Learning:
 
 
 def signals_of(record: Mapping[str, Any]) -> list[str]:
-    """Those that its learner needs besides the reward."""
+    """Return the signals that a run's budgets and forecast need besides the reward."""
     settings = record.get("settings", {})
     return [
         *dict.fromkeys([*settings.get("budgets", ()), *filter(None, [settings.get("forecast")])])
@@ -70,6 +70,7 @@ def signals_of(record: Mapping[str, Any]) -> list[str]:
 
 
 def preset_for(usual: Preset, record: Mapping[str, Any], changes: Mapping[str, Any]) -> Preset:
+    """Return PPO's settings for learning on from the run of `record`, with the user's changes."""
     own = {**_STREAMING, "learning_rate": _RATE * usual.learning_rate}
     kept = for_fine_tuning(dataclasses.replace(usual, budgets={}), PPO, record)
     own["rollout"] = max(own["rollout"], 2 * vars(kept)["forecast_steps"])
@@ -79,6 +80,7 @@ def preset_for(usual: Preset, record: Mapping[str, Any], changes: Mapping[str, A
 
 
 def require_possible(learning: Learning, policy: object) -> None:
+    """Raise unless PyTorch is installed and the learner may write to its folder."""
     require_extra("torch", "train", "Learning from a stream")
     folder = Path(learning.folder).expanduser().resolve()
     given = isinstance(policy, str | os.PathLike) and Path(policy).expanduser().resolve()
@@ -93,7 +95,7 @@ def require_possible(learning: Learning, policy: object) -> None:
 
 
 def claim_folder(learning: Learning, ledger: Ledger) -> None:
-    """Raises if it holds anything but what was learned from this ledger."""
+    """Tie the learner's folder to this ledger. Raise if it holds a run from anywhere else."""
     folder, mark = Path(learning.folder).expanduser(), ledger.noted(MARK) or uuid.uuid4().hex
     if (folder / runs.RECORD).exists():
         taken = runs.read_record(folder).get(MARK) != mark
@@ -109,12 +111,12 @@ def claim_folder(learning: Learning, ledger: Ledger) -> None:
 
 
 class LearnerProcess:
-    """Keeps the learner's process. They share the ledger, and never wait for each other."""
+    """The learner's process. It shares only the ledger with the loop, which never waits for it."""
 
     def __init__(self, learning: Learning, ledger: Path, usual: Preset, seed: int) -> None:
         import psutil
 
-        brief = {
+        config = {
             "ledger": str(ledger.resolve()),
             "folder": str(Path(learning.folder).expanduser().resolve()),
             "trial": int(learning.trial),
@@ -128,7 +130,7 @@ class LearnerProcess:
                 "-P",
                 "-m",
                 "simduct.live.learning.learner",
-                json.dumps(brief, default=float),
+                json.dumps(config, default=float),
             ],
             stdin=subprocess.PIPE,
             stdout=2,
@@ -141,17 +143,17 @@ class LearnerProcess:
 
     @property
     def status(self) -> int | None:
-        """None while it runs."""
+        """The exit status, or None while the process runs."""
         return self._process.poll()
 
     def finish(self, hurry: threading.Event) -> None:
-        """Wait until it has saved its state. In a hurry, what is left is learned the next time."""
+        """Wait until it has learned the rest and saved. Once `hurry` is set, it only saves."""
         assert self._process.stdin
         sent = b""
         while self.status is None:
-            with suppress(OSError, subprocess.TimeoutExpired):  # The first, if it has just ended.
-                if sent != (order := STOP if hurry.is_set() else DRAIN):
-                    self._process.stdin.write(sent := order)
+            with suppress(OSError, subprocess.TimeoutExpired):  # OSError, if it has just ended.
+                if sent != (command := STOP if hurry.is_set() else DRAIN):
+                    self._process.stdin.write(sent := command)
                 self._process.wait(_POLL)
 
     def close(self) -> None:

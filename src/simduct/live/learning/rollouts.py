@@ -20,19 +20,19 @@ _NEXT = "SELECT observation, signals FROM decisions JOIN lessons ON decision = i
 
 @dataclass(frozen=True)
 class SettledRollout:
-    """`reached` is the last row of the table `settled` that it took."""
+    """A rollout of settled decisions, and the last row of the table `settled` that it used."""
 
     rollout: Rollout
     reached: int
 
 
 def next_rollout(ledger: Ledger, after: int, count: int, signals: int) -> SettledRollout | None:
-    """None until `count` more decisions have settled.
+    """Return the `count` decisions that settled after the row `after`, or None if fewer have.
 
     Each key's decisions in a row are a piece of an episode, and the pieces are laid end to end in
     one instance. After each comes an invalid step, whose observation is the key's next. A key that
     has had none by the end of a decision's wait has left, which ends its episode. Where
-    decisions do not wait, the lesson is held back until that is known.
+    decisions do not wait, the rollout is held back until that is known.
     """
     rows = ledger.select(_QUERY, after, 4 * signals, count).fetchall()
     if len(rows) < count:

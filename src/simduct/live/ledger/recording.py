@@ -39,7 +39,7 @@ class LedgerRecorder:
             self.decisions, self.outcomes = kept["decisions"], kept["outcomes"]
             self._restore(kept["first_waiting"], kept["clock"])
 
-    def enter(
+    def record_batch(
         self,
         events: Events,
         made: Decisions,

@@ -230,7 +230,7 @@ class Ledger:
         return int(self._db.execute(query, [kind]).fetchone()[0])
 
     def shared(self, kind: str) -> Iterable[Row]:
-        """Return each credited outcome's id and reward beside each of its decisions, newest first."""
+        """Return each credited outcome's id and reward with each of its decisions, newest first."""
         return self._db.execute(
             "SELECT outcome, outcomes.reward, observation, action FROM credits "
             "JOIN outcomes ON outcomes.id = outcome JOIN decisions ON decisions.id = decision "
@@ -275,7 +275,7 @@ class Ledger:
         }
 
     def trained_on(self, events: str) -> tuple[int, float]:
-        """Return the count and total reward of the decisions within their policy's training time."""
+        """Return the count and total reward of the decisions in their policy's training time."""
         ends = {
             version: until
             for version, record in self._db.execute("SELECT version, record FROM policies")

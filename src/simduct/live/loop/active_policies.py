@@ -1,4 +1,4 @@
-"""Who plays in a loop: the incumbent, the safe policy in its place, and a candidate beside it."""
+"""Calls a loop's policies: the incumbent, the safe policy in its place, and a candidate."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,22 +15,24 @@ from simduct.live.ledger.recording import blobs
 from simduct.live.ledger.store import FALLBACK, RECOVERY, SAFE, Ledger, Row
 from simduct.live.monitoring.alarms import FailsafeMonitor, JournalEntry
 from simduct.live.monitoring.failsafe import Failsafe
-from simduct.live.monitoring.frozen import THAWED, FrozenFeeds
+from simduct.live.monitoring.frozen import UNFROZEN, FrozenFeeds
 from simduct.live.monitoring.reference import REWARDS
 from simduct.live.policies.calling import Exploration, PolicyCaller, snapshot_of
 from simduct.live.policies.deadline import NoAction
 from simduct.live.policies.deployment import IDLE, RANDOM, Deployment, Snapshot, editing
 from simduct.live.policies.shadow import Played, Shadow, needs_logged_rewards
-from simduct.live.tracking.rounds import Decisions, Proposal, calling, play_rounds
+from simduct.live.tracking.rounds import Decisions, Proposal, needs_decision, play_rounds
 from simduct.live.tracking.states import KeyStates
 from simduct.live.tracking.tracker import TrackedEvents
 
 
 class ActivePolicies:
-    """Follows the ledger's roster from batch to batch. If `chance` samples, a learner is at work.
+    """The policies that a loop runs. It rereads the ledger's `Deployment` before each batch.
+
+    If `chance.sampling` is set, a learner is running, and supplies the candidates.
 
     Args:
-        given: The loop's policy. It takes office, unless it was given the last time too.
+        given: The loop's policy. It becomes the incumbent, unless it was given the last time too.
         offered: The candidate that the loop was given.
         execute: Whether orders are sent. The random policy then decides only if it is `given`.
     """
@@ -71,7 +73,7 @@ class ActivePolicies:
                     "give it as --shadow and promote it, or use `simduct rollback`.",
                     *(given.version, deployment.incumbent),
                 )
-            self._install(deployment.incumbent)  # If it is refused, the roster stays as it was.
+            self._install(deployment.incumbent)  # If it is refused, the deployment stays as it was.
             if deployment.incumbent == self._barred:
                 raise InputError(
                     f"The incumbent of {ledger.file} is the random policy, so --execute would send "
@@ -85,22 +87,23 @@ class ActivePolicies:
                 varied = bool(chance.explore or chance.sampling or deployment.incumbent == RANDOM)
                 self._logged = needs_logged_rewards(logic, varied)
 
-    def play(self, tracked: TrackedEvents, first: int) -> Played:
+    def decide(self, tracked: TrackedEvents, first: int) -> Played:
+        """Decide on a batch, from the id `first` on, and let the candidate do so too."""
         self._follow_deployment()
         self._states.initialise_new_keys(tracked)
-        rows = np.flatnonzero(calling(tracked, self._states.logic.task.warmup))
-        self._was_safe = bool(self.monitor.watch.cause)
-        self.monitor.before(tracked, rows, first)
+        rows = np.flatnonzero(needs_decision(tracked, self._states.logic.task.warmup))
+        self._was_safe = bool(self.monitor.state.cause)
+        self.monitor.check_events(tracked, rows, first)
         held, self._entries = self.frozen.follow(tracked, rows, first)
         self.monitor.safe |= held
         self._first, self._undecided = first, np.ones(len(rows), np.bool_)
         self._drawn = np.full(len(rows), None, object)
         self._plain = np.zeros((len(rows), *(self._states.logic.controls.space.shape or ())))
-        with self._trying():
+        with self._isolating_candidate():
             if self.shadow:
                 self.shadow.play(tracked, first, self._trial)
         measured = [*self._signals, *(self.shadow.costs if self.shadow else ())]
-        played = play_rounds(self._states, tracked, self._move, first, measured)
+        played = play_rounds(self._states, tracked, self._propose, first, measured)
         self._ended = (made := played[0]).ends != 0
         for place in np.flatnonzero(made.ending).tolist():
             name, key = (
@@ -110,7 +113,7 @@ class ActivePolicies:
             whose = f': the key "{key}"' * bool(key)
             self._entries.append(JournalEntry(first + place, END, f"{name}{whose}"))
         self._shadowed: list[Row] = []
-        with self._trying():
+        with self._isolating_candidate():
             if self.shadow:
                 safe = np.append(self._was_safe, self.monitor.safe | self._ended & self._logged)
                 self._shadowed = self.shadow.rows(self._ledger, tracked, played, safe, self._plain)
@@ -118,104 +121,106 @@ class ActivePolicies:
 
     @property
     def versions(self) -> Array:
-        """Of the batch's decisions."""
+        """The version of the policy that made each of the batch's decisions."""
         versions = np.array([self.incumbent.version, SAFE, AFTER_END], object)
         return versions[np.where(self._ended, 2, self.monitor.safe)]
 
-    def enter(
+    def record_batch(
         self, tracked: TrackedEvents, made: Decisions, settled: int, now: float
     ) -> list[JournalEntry]:
-        """Within the batch's transaction."""
+        """Write the batch's shadow, learning and journal rows, within the caller's transaction."""
         ledger = self._ledger
         ledger.add("shadows", [(self._trial, *row) for row in self._shadowed])
         if self._chance.sampling and len(made.ids):
             signals = np.array([made.measured[name] for name in self._signals]).T
             packed = blobs(signals) if self._signals else [b""] * len(made.ids)
             own = made.ids.tolist(), tracked.keys[made.rows].tolist(), self._drawn.tolist(), packed
-            # A key without a later lesson has ended its episode.
+            # A key without a later row there has ended its episode.
             ledger.add("lessons", [*itertools.compress(zip(*own, strict=True), ~self._ended)])
         watched = settled and REWARDS in self.monitor.drifts
         rewards = ledger.last_settled(settled, self.incumbent.version) if watched else []
-        entries = self.monitor.after(rewards, self._first + len(made.ids))
+        entries = self.monitor.check_rewards(rewards, self._first + len(made.ids))
         entries = sorted(entries + self._entries, key=lambda entry: entry.decision)
         times = dict(enumerate(tracked.events.times[made.rows], self._first)) if entries else {}
-        self.record(entries, [times.get(entry.decision, now) for entry in entries])
+        self.write_journal(entries, [times.get(entry.decision, now) for entry in entries])
         return entries
 
-    def record(self, entries: Sequence[JournalEntry], times: Sequence[float]) -> None:
-        """Within a transaction."""
+    def write_journal(self, entries: Sequence[JournalEntry], times: Sequence[float]) -> None:
+        """Write and log journal entries, and store the alarms, within the caller's transaction."""
         version = self.incumbent.version
         for (decision, event, reason), time in zip(entries, times, strict=True):
             moment = float(time) if np.isfinite(time) else None
             self._ledger.add("journal", [(moment, decision, event, version, reason)])
             what = {FALLBACK: "the safe policy takes over", RECOVERY: f"{version} is back"}
             said = what.get(event, "the task ends, and the safe commands are held")
-            if reason.startswith(THAWED):  # Another alarm may still keep the incumbent out.
+            if reason.startswith(UNFROZEN):  # Another alarm may still keep the incumbent out.
                 said = "the hold for a frozen feed ends"
             log.warning("simduct: at decision %d, %s (%s).", decision, said, reason)
-        self._ledger.note("sentry", self.monitor.state())
+        self._ledger.note("sentry", self.monitor.as_json())
 
-    def _move(self, observations: Array, ids: Array) -> Proposal:
+    def _propose(self, observations: Array, ids: Array) -> Proposal:
+        """Ask the incumbent for the actions, and the safe policy for those under an alarm."""
         own = ~self.monitor.safe[places := ids - self._first]
         if every(own):  # A copy, as the safe policy may yet need what the incumbent has changed.
-            move = self._attempt(observations.copy(), ids)
+            proposal = self._call_incumbent(observations.copy(), ids)
         else:
-            move = self._attempt(observations[own], ids[own]) if own.any() else None
+            proposal = self._call_incumbent(observations[own], ids[own]) if own.any() else None
         self._undecided[places] = False
-        if move and move.drawn is not None:
-            self._drawn[places[own]] = blobs(move.drawn)
-        if move and self._logged:
-            self._plain[places[own]] = move.plain
-        if move and len(move.propensities) == len(ids):
-            return move
-        actions, propensities, *_ = self._move_safely(observations, ids)
-        if move:
-            actions = actions.astype(np.result_type(actions, move.actions))
-            actions[own], propensities[own] = move.actions, move.propensities
+        if proposal and proposal.drawn is not None:
+            self._drawn[places[own]] = blobs(proposal.drawn)
+        if proposal and self._logged:
+            self._plain[places[own]] = proposal.plain
+        if proposal and len(proposal.propensities) == len(ids):
+            return proposal
+        actions, propensities, *_ = self._propose_safely(observations, ids)
+        if proposal:
+            actions = actions.astype(np.result_type(actions, proposal.actions))
+            actions[own], propensities[own] = proposal.actions, proposal.propensities
         return Proposal(actions, propensities, actions)
 
-    def _move_safely(self, observations: Array, ids: Array) -> Proposal:
+    def _propose_safely(self, observations: Array, ids: Array) -> Proposal:
         try:
             return self._safe(observations, ids)
         except Exception as error:
-            reason = f"{_told(error)}; {IDLE} takes its place"
+            reason = f"{_describe(error)}; {IDLE} takes its place"
         log.warning("simduct: the safe policy has failed: %s.", reason)
         with self._ledger.transaction():
             self._ledger.add_to_journal("safe policy failure", self._safe.version, reason)
         self._safe = PolicyCaller(self._states.logic, Snapshot(IDLE), Exploration())
         return self._safe(observations, ids)
 
-    def _attempt(self, observations: Array, ids: Array) -> Proposal | None:
+    def _call_incumbent(self, observations: Array, ids: Array) -> Proposal | None:
+        """Call the incumbent. If it fails, raise an alarm and return None."""
         try:
             if self.incumbent.version == self._barred:  # A rollback or a promotion brought it in.
                 raise NoAction("it would send random orders, which needs --policy random")
-            move = self.incumbent(observations, ids)
+            proposal = self.incumbent(observations, ids)
         except Exception as error:  # The user's code raises what it likes.
-            if not (self.monitor.watch.worked or isinstance(error, NoAction)):
-                raise  # A mistake, and no mishap.
-            reason = _told(error)
+            if not (self.monitor.state.worked or isinstance(error, NoAction)):
+                raise  # A policy that has never worked has a bug, which the user must see.
+            reason = _describe(error)
         else:
-            self.monitor.watch.worked = True
-            return move
-        self.monitor.fail(ids, self._undecided, reason)
+            self.monitor.state.worked = True
+            return proposal
+        self.monitor.report_failure(ids, self._undecided, reason)
         return None
 
     @contextmanager
-    def _trying(self) -> Iterator[None]:
-        """Nothing that a candidate does stops the loop."""
+    def _isolating_candidate(self) -> Iterator[None]:
+        """End the trial if the block raises, so that a candidate cannot stop the loop."""
         try:
             yield
         except Exception as error:
             assert self.shadow
-            self._dropped, self.shadow = self.shadow.player.version, None
-            log.warning("simduct: the trial of %s has ended: %s.", self._dropped, _told(error))
+            self._dropped, self.shadow = self.shadow.caller.version, None
+            log.warning("simduct: the trial of %s has ended: %s.", self._dropped, _describe(error))
             with editing(self._ledger) as deployment:
                 if deployment.candidate == self._dropped:
-                    deployment.reject(self._ledger, _told(error))
+                    deployment.reject(self._ledger, _describe(error))
 
     def _follow_deployment(self) -> None:
         ledger = self._ledger
-        if not self._is_in_order(deployment := Deployment.of(ledger)):
+        if not self._is_up_to_date(deployment := Deployment.of(ledger)):
             with editing(ledger) as deployment:
                 if not (wanted := self._wanted(deployment)):
                     deployment.running = False
@@ -232,7 +237,7 @@ class ActivePolicies:
             candidate, self._trial = self._snapshot(deployment.candidate), deployment.trial
             self.shadow = Shadow(self._states, candidate, self._chance, self._stall, self._logged)
 
-    def _is_in_order(self, deployment: Deployment) -> bool:
+    def _is_up_to_date(self, deployment: Deployment) -> bool:
         if not (wanted := self._wanted(deployment)):
             return not deployment.running
         return (deployment.running, deployment.candidate, deployment.logged) == (
@@ -242,6 +247,7 @@ class ActivePolicies:
         )
 
     def _wanted(self, deployment: Deployment) -> str | None:
+        """Return the version that should be on trial in this loop, if any."""
         offered = self._offered.version if self._offered else None
         version = deployment.candidate if self._chance.sampling else offered
         return None if version in (deployment.incumbent, self._dropped) else version
@@ -252,7 +258,7 @@ class ActivePolicies:
         self._signals = signals_of(snapshot.record) if self._chance.sampling else []
         logic.require_signals(self._signals)
         decided = (self._ledger.noted("books") or {}).get("decisions", 0)
-        self.monitor.guard(self.incumbent, decided + 1)
+        self.monitor.set_incumbent(self.incumbent, decided + 1)
 
     def _snapshot(self, version: str) -> Snapshot:
         if found := self._known.get(version) or Snapshot.stored(self._ledger, version):
@@ -271,6 +277,6 @@ def _require_distinct(offered: Snapshot | None, given: str | None) -> None:
         )
 
 
-def _told(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     raised = f"it raised {type(error).__name__}: " * (not isinstance(error, NoAction))
     return f"{raised}{error}"[:1000]

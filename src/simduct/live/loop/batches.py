@@ -1,4 +1,4 @@
-"""The durable loop: events, features, policy, sandbox, outcomes and credit, a batch to a commit."""
+"""Takes each batch through features, policy, sandbox, outcomes and credit, in one commit."""
 
 import json
 import math
@@ -26,16 +26,18 @@ from simduct.live.tracking.states import KeyStates
 from simduct.live.tracking.tracker import TrackedEvents
 
 _ORDERS = 256  # In a batch. A stop waits for them, and a crash leaves them in doubt.
-_WATCHED = 1024  # Events in a batch, where rewards are watched: that is done between batches.
+_WATCHED = (
+    1024  # Events in a batch if rewards are checked for drift, which happens between batches.
+)
 _BATCH_BYTES = 64 << 20  # Of observations.
 
 
 class Loop:
-    """Goes on from where the ledger stands. After an exception it must be made anew.
+    """The loop, which resumes from the state in its ledger. After an exception, make a new one.
 
     Args:
-        events: Their kind.
-        lineup: Called once the ledger is known to fit.
+        active: Makes the `ActivePolicies`. It is called once the ledger is known to fit.
+        events: The kind of the events, from `kind_of_events`.
     """
 
     def __init__(
@@ -63,7 +65,7 @@ class Loop:
             converted = self._states.restore(ledger.keys(), ledger.noted("kept"))
         switching = self._require_mode(execute, events)
         self._dropping = DroppingAlarm(logic.task.streams, ledger.noted("dropping"))
-        self.active, self._heard = active(self._states), time.monotonic()
+        self.active, self._last_event_at = active(self._states), time.monotonic()
         with ledger.transaction():
             ledger.raise_version()
             self.recorder.open()
@@ -76,7 +78,7 @@ class Loop:
         self._send(1, again=True)
 
     def _require_mode(self, execute: bool, events: str) -> bool:
-        """Made-up events must never mix with real ones, nor a paper position with a real one.
+        """Raise if generated events would mix with real ones, or a paper position with a real one.
 
         Returns whether real execution begins now.
         """
@@ -97,35 +99,35 @@ class Loop:
         return execute and not before["execute"]
 
     def advance(self) -> bool:
-        """Work off one batch, and commit it. Returns False if there was none."""
+        """Process and commit one batch, and return whether there was one."""
         active, metrics = self.active, self._metrics
         most = min(self.batch, _WATCHED) if REWARDS in active.monitor.drifts else self.batch
         # An order may fail, so its key's next event must wait for the answer.
         taken = self._intake.take(most, singly=bool(self._dispatcher))
-        entries = self._work_off(taken) if taken else []
+        entries = self._process(taken) if taken else []
         if taken and (taken.streams == 0).any():
-            self._heard = time.monotonic()
+            self._last_event_at = time.monotonic()
         elif not taken or not len(taken.events):
-            entries += self._bear_silence()
+            entries += self._check_silence()
         if metrics:
             metrics.count_entries(entries)
             metrics.show_dropping(self._dropping.alarmed)
             metrics.show(active, len(self.recorder.assigner.waiting))
         return bool(taken)
 
-    def _work_off(self, taken: Taken) -> list[JournalEntry]:
+    def _process(self, taken: Taken) -> list[JournalEntry]:
         began, first, now = time.perf_counter(), self.recorder.decisions + 1, self._intake.clock
         if taken.leap:
             self._states.shift_times(taken.leap)
         tracked = self._states.tracker.add(taken.events, taken.streams)
-        made, happened = self.active.play(tracked, first)
+        made, happened = self.active.decide(tracked, first)
         with self._ledger.transaction():
-            settled = self.recorder.enter(taken.events, made, happened, self.active.versions, now)
-            entries = self.active.enter(tracked, made, settled, now)
-            self._keep(taken, tracked, now)
+            settled = self.recorder.record_batch(taken.events, made, happened, self.active.versions, now)
+            entries = self.active.record_batch(tracked, made, settled, now)
+            self._save_state(taken, tracked, now)
             self._report_dropping(taken)
             if self._dispatcher:
-                self._order(taken, tracked, made)
+                self._record_orders(taken, tracked, made)
         unsent = self._send(first)
         if self._metrics:
             void = made.rows[np.isin(made.ids, [*unsent])]
@@ -140,14 +142,14 @@ class Loop:
         kept = ~np.isin(happened.where, rows)
         return happened._replace(where=happened.where[kept], rewards=happened.rewards[kept])
 
-    def _bear_silence(self) -> list[JournalEntry]:
-        seconds = time.monotonic() - self._heard - self._intake.longest_hold
-        if entries := self.active.monitor.silence(seconds, self.recorder.decisions + 1):
+    def _check_silence(self) -> list[JournalEntry]:
+        seconds = time.monotonic() - self._last_event_at - self._intake.longest_hold
+        if entries := self.active.monitor.check_silence(seconds, self.recorder.decisions + 1):
             with self._ledger.transaction():
-                self.active.record(entries, [self._intake.clock] * len(entries))
+                self.active.write_journal(entries, [self._intake.clock] * len(entries))
         return entries
 
-    def _keep(self, taken: Taken, tracked: TrackedEvents, now: float) -> None:
+    def _save_state(self, taken: Taken, tracked: TrackedEvents, now: float) -> None:
         ledger, duplicates = self._ledger, self._intake.duplicates
         ledger.add("aside", taken.aside)
         changed = self._keys.followed() if taken.leap else tracked.slots
@@ -168,8 +170,8 @@ class Loop:
             self._ledger.add_to_journal(event, self.active.incumbent.version, reason)
         self._ledger.note("dropping", self._dropping.state())
 
-    def _order(self, taken: Taken, tracked: TrackedEvents, made: Decisions) -> None:
-        """Orders are committed before they are sent, so that none is sent and then forgotten."""
+    def _record_orders(self, taken: Taken, tracked: TrackedEvents, made: Decisions) -> None:
+        """Record the orders as pending. They are committed first, so that none is sent unrecorded."""
         events, stored = tracked.events[made.rows], self._ledger.stored
         parts = made.ids.tolist(), events.keys, events.times.tolist(), stored(made.commands)
         rows = zip(parts[0], map(idempotency_key, *parts), stored(made.previous), strict=True)

@@ -18,18 +18,20 @@ _KEY_LENGTH = 32  # Hexadecimal digits.
 
 
 def idempotency_key(decision_id: int, key: str, moment: float, commands: object) -> str:
-    """The same decision on the same event has the same key, even in a ledger that was made anew."""
+    """Return a key that is equal for the same decision on the same event, even in a new ledger."""
     decision = json.dumps([decision_id, key, moment, commands])
     return hashlib.sha256(decision.encode()).hexdigest()[:_KEY_LENGTH]
 
 
 class Dispatcher:
+    """Calls an `Executor` with its timeout, its retries and its circuit breaker."""
+
     def __init__(self, executor: Executor, clock: Callable[[], float] = time.monotonic) -> None:
         self._executor, self._clock = executor, clock
         self._failures, self._closes = 0, -float("inf")
 
     def send(self, order: Order) -> tuple[str, str | None]:
-        """Its status, and the error if there was one. A call that timed out may yet have acted."""
+        """Send an order, and return its status and any error. A timeout's status is `UNKNOWN`."""
         executor = self._executor
         if executor.oldest is not None and time.time() - order.time > executor.oldest:
             return STALE, None

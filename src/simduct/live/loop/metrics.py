@@ -28,7 +28,7 @@ _SIGNS = "gain", "loss"  # A counter cannot fall.
 
 
 class LoopMetrics:
-    """Every series is there from the start, as a rate cannot see one rise from nothing."""
+    """The metrics' server. Every series exists from the start, so that `rate` sees its first rise."""
 
     def __init__(self, logic: TaskLogic, port: int) -> None:
         require_extra("prometheus_client", "live", "--metrics-port")
@@ -84,16 +84,21 @@ class LoopMetrics:
         self._policies = gauge("policy_info", "The policies that play.", "role", "version")
         self._learner = gauge("learner_up", "1 while the learner runs.", "folder")
         self._newest = dict.fromkeys(streams, math.nan)
-        self._heard, self._turned = dict.fromkeys(streams, time.monotonic()), time.monotonic()
+        self._last_event_at, self._last_poll_at = (
+            dict.fromkeys(streams, time.monotonic()),
+            time.monotonic(),
+        )
         self._roles: dict[str, str] = {}
         lag = gauge("source_lag_seconds", "The age of the newest event that was used.", "stream")
         silence = gauge("source_silence_seconds", "Since an event was last used.", "stream")
         for name in streams:
             self._dropping.labels(name)
             lag.labels(name).set_function(lambda n=name: time.time() - self._newest[n])
-            silence.labels(name).set_function(lambda n=name: time.monotonic() - self._heard[n])
+            silence.labels(name).set_function(
+                lambda n=name: time.monotonic() - self._last_event_at[n]
+            )
         busy = gauge("loop_busy_seconds", "Since the loop last looked for events.")
-        busy.set_function(lambda: time.monotonic() - self._turned)
+        busy.set_function(lambda: time.monotonic() - self._last_poll_at)
         try:
             self._server, _ = prometheus.start_http_server(port, "127.0.0.1", registry)
         except OSError as error:
@@ -106,7 +111,7 @@ class LoopMetrics:
         for place, name in enumerate(self._streams):
             if len(times := taken.events.times[taken.streams == place]):
                 self._events.labels(name).inc(len(times))
-                self._newest[name], self._heard[name] = float(times[-1]), time.monotonic()
+                self._newest[name], self._last_event_at[name] = float(times[-1]), time.monotonic()
         for labels, count in Counter((each.stream, each.cause) for each in taken.aside).items():
             self._aside.labels(*labels).inc(count)
         for kind, name in enumerate(self._kinds):
@@ -138,12 +143,12 @@ class LoopMetrics:
             self._fallbacks.labels(entry.reason.partition(":")[0]).inc()
 
     def show(self, active: ActivePolicies, waiting: int) -> None:
-        self._turned, observer = time.monotonic(), self._logic.observer
+        self._last_poll_at, observer = time.monotonic(), self._logic.observer
         self._pending.set(waiting)
-        self._safe.set(bool(active.monitor.watch.cause))
+        self._safe.set(bool(active.monitor.state.cause))
         self._frozen.set_function(active.frozen.held_keys)
         roles = {"incumbent": active.incumbent.version}
-        roles |= {"candidate": active.shadow.player.version} if active.shadow else {}
+        roles |= {"candidate": active.shadow.caller.version} if active.shadow else {}
         if roles != self._roles:
             self._roles = roles
             self._drift.clear()

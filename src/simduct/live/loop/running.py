@@ -1,4 +1,4 @@
-"""Runs the loop, with all that stands around it: the lock, the metrics and the learner."""
+"""Runs the loop, together with the ledger's lock, the metrics and the learner."""
 
 import os
 import statistics
@@ -63,15 +63,15 @@ def run(
         ledger: The SQLite file, which is made if it is not there.
         policy: A run, "scripted", "random", "idle", or a function of a batch of observations. By
             default the ledger's incumbent, which at first is the scripted one.
-        shadow: Another, as a candidate for `simduct promote`. None of its actions is carried out.
-        learn: Learn on from the decisions, in another process.
-        failsafe: By default `Failsafe()`.
+        shadow: A candidate policy for `simduct promote`. None of its actions is carried out.
+        learn: A `Learning`, to go on learning from the decisions in another process.
+        failsafe: When the safe policy takes over; by default `Failsafe()`.
         explore: The chance of a random action in the policy's place.
-        seed: For those, and for generated events.
+        seed: The seed of random actions and of generated events.
         execute: Send the actions to the task's real executor.
         idle: The seconds after which a silent partition no longer holds the others back.
-        growing: The files will get more events, so leave those that one may yet come before,
-            and a last line that no line break has ended.
+        growing: Whether the files are still being written. Events that a new one may yet precede
+            are then left for the next run, and so is a last line without a line break.
         metrics_port: Serve Prometheus metrics there, on loopback.
         watch: Gets the number of decisions and the newest event's time, several times a second.
     """
@@ -82,7 +82,7 @@ def run(
     require_seconds("idle", idle)
     require_slow_forgetting(logic.task)
     generated = not sources_of(logic.task, data)
-    _require_sense(logic.task, generated, execute, bool(offered or explore), learn, guard)
+    _require_compatible(logic.task, generated, execute, bool(offered or explore), learn, guard)
     if learn:
         require_possible(learn, policy)
     with ExitStack() as stack:
@@ -95,16 +95,16 @@ def run(
         prepare_ledger(file)
         real = file.resolve()  # Loops that reach one ledger by different links share its lock.
         stack.enter_context(locked(real.with_name(f".{real.name}.lock"), file))
-        book = stack.enter_context(closing(Ledger(file, logic, create=True)))
+        opened = stack.enter_context(closing(Ledger(file, logic, create=True)))
         if learn:
-            claim_folder(learn, book)
+            claim_folder(learn, opened)
         stop = stack.enter_context(deferring_interrupts())
 
         def active(states: KeyStates) -> ActivePolicies:
-            return ActivePolicies(states, book, given, offered, chance, guard, execute=execute)
+            return ActivePolicies(states, opened, given, offered, chance, guard, execute=execute)
 
         events = kind_of_events(generated, seed)
-        loop = Loop(logic, intake, book, active, metrics, execute=execute, events=events)
+        loop = Loop(logic, intake, opened, active, metrics, execute=execute, events=events)
         learner, failed = None, False
         if learn:
             preset_for(logic.task.preset, loop.active.incumbent.snapshot.record, learn.settings)
@@ -115,24 +115,24 @@ def run(
             if not loop.advance():
                 time.sleep(POLL)
             if learn and learner:
-                failed = failed or _has_failed(learner, book)
+                failed = failed or _has_failed(learner, opened)
                 if metrics:
                     metrics.show_learner(Path(learn.folder).name, not failed)
         if learner and not failed:
             if not intake.ended:
                 stop.set()
             learner.finish(hurry=stop)
-            failed = _has_failed(learner, book)
+            failed = _has_failed(learner, opened)
         learned = {"learner_failed": failed} if learn else {}
-        return _standing(logic, book) | {"ended": intake.ended} | learned
+        return _totals(logic, opened) | {"ended": intake.ended} | learned
 
 
 def totals_of(task: Task, file: Path) -> dict[str, Any]:
     with closing(Ledger(file, logic := TaskLogic(task))) as ledger:
-        return _standing(logic, ledger)
+        return _totals(logic, ledger)
 
 
-def _standing(logic: TaskLogic, ledger: Ledger) -> dict[str, Any]:
+def _totals(logic: TaskLogic, ledger: Ledger) -> dict[str, Any]:
     with ledger.snapshot():
         deployment, mode = Deployment.of(ledger), ledger.noted("mode")
         generated = bool(mode) and mode["events"] != RECORDED
@@ -150,7 +150,7 @@ def _standing(logic: TaskLogic, ledger: Ledger) -> dict[str, Any]:
 
 
 def _shown_memory(logic: TaskLogic, ledger: Ledger) -> dict[str, float]:
-    """Of each of the task's `signals` that its keys keep, the mean over them."""
+    """Return the mean over the keys of each of the task's `signals` that is memory."""
     if not (names := [name for name in logic.task.signals if name in logic.memory]):
         return {}
     (states := KeyStates(logic)).restore(ledger.keys(), ledger.noted("kept"))
@@ -158,7 +158,7 @@ def _shown_memory(logic: TaskLogic, ledger: Ledger) -> dict[str, float]:
     return {name: statistics.fmean(kept[name]) for name in names if len(kept[name])}
 
 
-def _require_sense(
+def _require_compatible(
     task: Task, generated: bool, execute: bool, trying: bool, learn: object, failsafe: object
 ) -> None:
     if execute and not task.executor:

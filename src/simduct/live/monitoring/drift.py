@@ -1,8 +1,8 @@
-"""Tells when values stop being what they were in training.
+"""Detects when values have drifted from what they were in training.
 
 Each value is standardised and clipped. Running means follow it and its size, so that a shift and a
 change of spread both show. Their limits come from how far those means strayed in training, which
-allows for however the values hang together in time.
+allows for the values' correlation over time.
 """
 
 from collections.abc import Mapping
@@ -16,13 +16,13 @@ MEMORY = 200  # Events.
 MEASURES = "mean", "spread"
 
 _CLIP = 4.0  # Deviations.
-_FLOORS = np.array([[1.0], [0.6]])  # Deviations. Less is no reason to stop.
-_RARE = np.array([[4.8], [8.0]])  # Deviations of the running means. A size has a longer tail.
-_MARGIN = 1.2  # Beyond the farthest that they went.
+_FLOORS = np.array([[1.0], [0.6]])  # Standard deviations. No limit is lower.
+_RARE = np.array([[4.8], [8.0]])  # Deviations of the running means. The spread's tail is longer.
+_MARGIN = 1.2  # Times the farthest that the running means went in training.
 
 
 def usual(values: Array) -> dict[str, Any]:
-    """Of columns over events in their order, as JSON."""
+    """Return, as JSON, the statistics and limits of training `values` over (event, column)."""
     values = values.astype(np.float64)
     mean, deviation = values.mean(axis=0), values.std(axis=0)
     deviation = np.maximum(deviation, 1e-6 * np.maximum(np.abs(mean), 1))
@@ -35,20 +35,23 @@ def usual(values: Array) -> dict[str, Any]:
 
 
 class Drift:
-    """`means` is all that it keeps, over (measure, column). `patience` multiplies the limits."""
+    """A drift detector with the statistics from `usual`, whose limits `tolerance` multiplies.
 
-    def __init__(self, usual: Mapping[str, Any], patience: float = 1.0) -> None:
+    Its only state is `means`, the running means over (measure, column).
+    """
+
+    def __init__(self, usual: Mapping[str, Any], tolerance: float = 1.0) -> None:
         self._mean, self._deviation, self._centres, limits = (
             np.array(usual[name], np.float64) for name in ("mean", "deviation", "centres", "limits")
         )
-        self._limits, self.means = patience * limits, np.zeros_like(limits)
+        self._limits, self.means = tolerance * limits, np.zeros_like(limits)
 
     @property
     def shares(self) -> Floats:
         return np.asarray(self.means / self._limits)
 
     def follow(self, values: Array) -> Floats:
-        """The running means after each row, as signed shares of their limits."""
+        """Take in rows, and return the running means after each as signed shares of their limits."""
         from simduct.live.tracking.scans import running_means  # Importing Numba takes a while.
 
         measures = _measures(values, self._mean, self._deviation) - self._centres

@@ -32,12 +32,12 @@ class Notice(NamedTuple):
 
 @dataclass
 class _Record:
-    """What is kept of one stream.
+    """The alarm's state for one stream.
 
     Attributes:
         ages: For each late or malformed row in the window, the number of rows after it.
         duplicates: How many have come since an event was last used.
-        heavy: Whether the window has held an alarming number of those since it was last calm.
+        heavy: Whether the window has held an alarming number of drops since it was last calm.
         behind: Whether the last event that was used was of a backlog that the clock had passed.
     """
 
@@ -57,7 +57,7 @@ class _Record:
 
 
 class DroppingAlarm:
-    """Follows each stream's dropped rows. `kept` is its `state` from before a restart."""
+    """Counts each stream's dropped rows. `kept` is what `state` returned before a restart."""
 
     def __init__(self, streams: Iterable[str], kept: Mapping[str, Any] | None) -> None:
         self._records = {name: _Record(**(kept or {}).get(name, {})) for name in streams}

@@ -1,4 +1,4 @@
-"""When the safe policy takes over from the incumbent, and when it hands back."""
+"""Declares when the safe policy takes over from the incumbent, and when it hands back."""
 
 import math
 from collections.abc import Mapping
@@ -16,12 +16,12 @@ class Failsafe:
     """The limits beyond which the loop stops trusting its policy. `math.inf` turns one off.
 
     Args:
-        policy: What decides meanwhile. "idle" gives every action's safe command.
+        policy: The safe policy, which decides during an alarm. "idle" gives the safe commands.
         drift: Multiplies how far observations and rewards may stray from those of training.
         stale: The seconds that the stream that is decided on may go without an event; or those of
             each stream by name. By default, ten times the longest gap that a run was trained on.
         frozen: The seconds for which all numbers of a key's events may stay the same, in every
-            stream; or those of each stream by name. By default each field is judged by its past.
+            stream; or those of each stream by name. By default each field is compared with its past.
         stall: The seconds that a scripted policy or a function may take for an answer.
         calm: The incumbent comes back after so many decisions without an alarm.
     """

@@ -1,4 +1,4 @@
-"""Gives a key's decisions to the safe policy while a feed of its is frozen.
+"""Hands a key's decisions to the safe policy while one of its feeds is frozen.
 
 A frozen feed brings events with fresh times, but with values that no longer change.
 """
@@ -17,11 +17,11 @@ from simduct.live.monitoring.failsafe import Failsafe
 from simduct.live.tracking.states import KeyStates
 from simduct.live.tracking.tracker import TrackedEvents
 
-THAWED = "the values change again"
+UNFROZEN = "the values change again"
 
 
 class FrozenFeeds:
-    """Watches every number field of every key. What it keeps is at the end of the keys' rows."""
+    """Detects frozen number fields of every key. Its state is at the end of the keys' rows."""
 
     def __init__(self, states: KeyStates, failsafe: Failsafe) -> None:
         # Importing Numba takes a while.
@@ -78,7 +78,7 @@ class FrozenFeeds:
                 reason = f'"{field}" of "{name}" has not changed in {seconds:g} s{whose}'
                 entries.append(JournalEntry(decision, FALLBACK, f"{FROZEN}: {reason}"))
             entries += [
-                JournalEntry(decision, RECOVERY, f"{THAWED}{about}")
+                JournalEntry(decision, RECOVERY, f"{UNFROZEN}{about}")
                 for bit, about in ((2, whose), (4, ""))
                 if switches[row] & bit
             ]

@@ -1,8 +1,8 @@
 """The compiled passes over events that tell when a feed has frozen.
 
 A *spell* is a stretch of a key's events, at fresh times, in which one field keeps its value. Each
-field of each key is judged by its own earlier spells. As in `tracking.scans`, `state` has a row for
-each key, in which all is NaN at first.
+field of each key is compared with its own earlier spells. As in `tracking.scans`, `state` has a row
+for each key, which is all NaN at first.
 """
 
 import math
@@ -32,11 +32,13 @@ _HASH_BITS = 53  # A prime, and as many as a float64 holds exactly.
 def find_frozen(
     slots: Array, times: Floats, values: Floats, seconds: float, state: Floats, at: int
 ) -> Floats:
-    """Follow one stream's events. Its columns are the time of the last one, and then each field's.
+    """Find where one stream's fields freeze and where they change again.
+
+    The state's columns are the time of the key's last event, and then each field's columns.
 
     Args:
         values: Over (field, event).
-        seconds: For how long all fields together may stand still; NaN to judge by earlier spells.
+        seconds: For how long all fields together may stand still; NaN to go by earlier spells.
 
     Returns:
         Three rows. At each event: the change in the number of its key's frozen fields; and of a
@@ -75,7 +77,7 @@ def find_frozen(
 def hold_keys(
     slots: Array, deciding: Flags, changes: Floats, calm: int, state: Floats, at: int
 ) -> tuple[Flags, Array]:
-    """Hold each key from when a field freezes until `calm` decisions after the last has thawed.
+    """Hold each key from when a field freezes until `calm` decisions after the last one changes.
 
     The columns are the key's number of frozen fields, and the decisions for which it is still held,
     which is NaN if it is not. Row 0 is that of the shared streams, and holds every key.
@@ -112,7 +114,7 @@ def _is_at_rest(own: Floats) -> int:
 
 @numba.njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
 def _begin_spell(own: Floats, value: float, time: float) -> None:
-    """Learn from the spell that ends. A frozen one counts only if the last such was as long."""
+    """Record the spell that ends. A frozen one counts as normal if the last such was as long."""
     length, longest = own[REPEATS], LONGEST + _is_at_rest(own)
     if not own[FROZEN] or abs(length - own[LAST_FROZEN]) <= ALIKE * length:
         own[longest] = max(own[longest], length + 1)
@@ -136,6 +138,7 @@ def _is_measured(own: Floats) -> bool:
 
 @numba.njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
 def _is_unusual(own: Floats, time: float, all_repeats: float) -> bool:
+    """Return whether the present spell is too long, in events and in time, to be normal."""
     at_rest = _is_at_rest(own)
     repeats = max(FEWEST_REPEATS, MARGIN * max(own[LONGEST], own[LONGEST + at_rest]))
     alone = all_repeats < repeats

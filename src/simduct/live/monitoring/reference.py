@@ -1,4 +1,4 @@
-"""What was usual in a policy's training period, for the loop to tell drift by."""
+"""Measures what was usual in a policy's training period, so that the loop can detect drift."""
 
 from collections.abc import Callable
 from typing import Any
@@ -28,6 +28,7 @@ _INSTANCES, _MOST_STEPS = 128, 1024
 def reference_of(
     logic: TaskLogic, history: ReplayHistory, period: Period, policy: Policy
 ) -> dict[str, Any]:
+    """Return, as JSON, the training period's longest gap and its `drift.usual` statistics."""
     observer, times = logic.observer, history.times
     rows = np.flatnonzero((times < period.split) & (history.before >= logic.task.warmup))
     rows = rows[np.argsort(times[rows], kind="stable")][-_MOST_NUMBERS // observer.width :]
@@ -53,7 +54,7 @@ def reference_of(
 def _rewards(
     replay: ReplayVectorEnv, times: Floats, play: Callable[[Array, Array], Array]
 ) -> Floats:
-    """Credited ones, as a column in the order of their events. No event counts twice."""
+    """Return the credited rewards of a replay as a column in time order, each event once."""
     (seen, _), places, settled = replay.reset(seed=0), [], []
     for step in range(min(replay.task.horizon, _MOST_STEPS)):
         places.append(rows_of(replay))
@@ -61,8 +62,8 @@ def _rewards(
         settled.append(
             (infos[CREDITS].instances, step - infos[CREDITS].ages, infos[CREDITS].rewards)
         )
-    lanes, steps, rewards = map(np.concatenate, zip(*settled, strict=True))
-    rows = np.array(places)[steps, lanes]
-    order = np.argsort(lanes, kind="stable")  # So that an episode's rewards stay together.
+    instances, steps, rewards = map(np.concatenate, zip(*settled, strict=True))
+    rows = np.array(places)[steps, instances]
+    order = np.argsort(instances, kind="stable")  # So that an episode's rewards stay together.
     rows, firsts = np.unique(rows[order], return_index=True)
     return np.asarray(rewards[order][firsts][np.argsort(times[rows], kind="stable"), None])

@@ -1,4 +1,4 @@
-"""The sections of a ledger's report."""
+"""Builds the sections of a ledger's report."""
 
 import itertools
 from contextlib import closing
@@ -9,7 +9,7 @@ import numpy as np
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.task import Task
 from simduct.live.ledger.store import Ledger
-from simduct.live.monitoring.review import MOST_DECISIONS, TOP, Review, oddities, review_of
+from simduct.live.monitoring.review import MOST_DECISIONS, TOP, Review, find_anomalies, review_of
 from simduct.live.times import as_text
 from simduct.view.charts import Chart
 from simduct.view.report import Note, Part, Sections, Table
@@ -45,7 +45,7 @@ def _policies(ledger: Ledger) -> list[Part]:
         "JOIN rewards ON decision = id GROUP BY 1 ORDER BY max(id) DESC LIMIT ?",
         _LINES,
     )
-    told = ledger.select(
+    entries = ledger.select(
         "SELECT time, decision, event, policy, reason FROM journal ORDER BY position DESC LIMIT ?",
         _LINES,
     ).fetchall()
@@ -55,10 +55,10 @@ def _policies(ledger: Ledger) -> list[Part]:
             {"Version": "left"} | numbers,
             [[name, f"{count:,}", f"{no:.1%}", f"{mean:.4g}"] for name, count, no, mean in played],
         ),
-        f"The journal's last {_LINES} entries:" if len(told) == _LINES else "The journal:",
+        f"The journal's last {_LINES} entries:" if len(entries) == _LINES else "The journal:",
         Table(
             dict.fromkeys(["Time", "Decision", "Event", "Policy", "Reason"], "left"),
-            [["" if t is None else as_text(t), f"{n:,}", *rest] for t, n, *rest in told[::-1]],
+            [["" if t is None else as_text(t), f"{n:,}", *rest] for t, n, *rest in entries[::-1]],
         ),
     ]
 
@@ -87,11 +87,11 @@ def _comparison(review: Review, top: list[int], middle: int) -> list[Part]:
     rows.append(["Reward", *(f"{value:.4g}" for value in review.returns[shown])])
     for name, each in review.rewards.items():
         rows.append([f"from {name}", *(f"{value:.4g}" for value in review.sums(each)[shown])])
-    for name, does in review.habits.items():
+    for name, does in review.behaviours.items():
         shares = (review.sums(does) / lengths)[shown]
         rows += [[f"Decisions that {name}", *(f"{s:.0%}" for s in shares)]] * bool(shares.any())
     heads = [*(f"Number {k + 1}" for k in range(len(top))), "The median"]
-    found = {str(k): text for k, text in enumerate(oddities(review), 1)}
+    found = {str(k): text for k, text in enumerate(find_anomalies(review), 1)}
     return [
         f"An episode is up to {lengths.max():,} decisions of one key, and there are "
         f"{len(lengths):,}. Check that the best earn their reward in a way that you want.",
@@ -120,7 +120,7 @@ def _episode(logic: TaskLogic, ledger: Ledger, review: Review, episode: int) -> 
 
 
 def _kinds(review: Review) -> list[tuple[str, np.ndarray]]:
-    """Those that weigh most."""
+    """Return the kinds of reward with the largest absolute totals."""
     return sorted(review.rewards.items(), key=lambda pair: -np.abs(pair[1]).sum())[:_MOST]
 
 

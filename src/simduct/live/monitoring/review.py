@@ -15,16 +15,16 @@ TOP = 5
 
 _NEAR = 0.02  # Of an action's range.
 _APART = 0.3  # Of the decisions, or of the reward.
-_FAR = 6 * 1.48  # Deviations, in median absolute ones.
+_FAR = 6 * 1.48  # Median absolute deviations, which make six standard ones.
 
 
 @dataclass(frozen=True)
 class Review:
-    """The newest decisions, key by key. An episode is up to a horizon of one key's.
+    """A ledger's newest decisions, key by key, cut into episodes of at most the task's horizon.
 
     Attributes:
         rewards: What each decision has been credited so far, by kind.
-        habits: Whether each decision does such a thing.
+        behaviours: For each description, such as "are refused", which decisions it fits.
         bounds: Where each episode begins, and where the last one ends.
     """
 
@@ -33,7 +33,7 @@ class Review:
     times: Floats
     commands: Floats
     rewards: dict[str, Floats]
-    habits: dict[str, Array]
+    behaviours: dict[str, Array]
     bounds: Array
 
     @property
@@ -56,7 +56,7 @@ class Review:
 
 
 def review_of(logic: TaskLogic, ledger: Ledger) -> Review | None:
-    """None if there is no decision."""
+    """Read a ledger's newest decisions, or return None if it has none."""
     (first,) = ledger.select("SELECT max(id) - ? FROM decisions", MOST_DECISIONS).fetchone()
     if first is None:
         return None
@@ -76,28 +76,31 @@ def review_of(logic: TaskLogic, ledger: Ledger) -> Review | None:
     rewards |= {PENALTIES: 0 - np.array(penalties)} if any(penalties) else {}
     new, each = np.append(True, keys[1:] != keys[:-1]), np.arange(len(ids))
     begins = (each - np.maximum.accumulate(each * new)) % logic.task.horizon == 0
-    habits = {"are refused": np.array(refused, np.bool_), **_habits(logic, commands, new)}
+    behaviours = {"are refused": np.array(refused, np.bool_), **_behaviours(logic, commands, new)}
     bounds = np.append(np.flatnonzero(begins), len(ids))
-    return Review(ids, keys, np.array(times), commands, rewards, habits, bounds)
+    return Review(ids, keys, np.array(times), commands, rewards, behaviours, bounds)
 
 
-def _habits(logic: TaskLogic, commands: Floats, new: Array) -> dict[str, Array]:
-    habits, controls = {}, logic.controls
+def _behaviours(logic: TaskLogic, commands: Floats, new: Array) -> dict[str, Array]:
+    behaviours, controls = {}, logic.controls
     for row, (name, signal) in enumerate(logic.task.actions.items()):
         values, low, high = commands[row], controls.low[row], controls.high[row]
         near = 0 if signal.levels else _NEAR * (high - low)
-        habits[f"change {name}"] = (np.abs(np.diff(values, prepend=0)) > near) & ~new
+        behaviours[f"change {name}"] = (np.abs(np.diff(values, prepend=0)) > near) & ~new
         if signal.levels:
             levels, counts = np.unique(values, return_counts=True)
             for level in np.sort(levels[np.argsort(-counts)[:32]]):
-                habits[f"have {name} at {level:g}"] = values == level
+                behaviours[f"have {name} at {level:g}"] = values == level
         else:
-            habits[f"have {name} at a limit"] = (values <= low + near) | (values >= high - near)
-    return habits
+            behaviours[f"have {name} at a limit"] = (values <= low + near) | (values >= high - near)
+    return behaviours
 
 
-def oddities(review: Review) -> Iterator[str]:
-    """A loophole is a way to earn that the other episodes have not found."""
+def find_anomalies(review: Review) -> Iterator[str]:
+    """Yield a sentence for each way in which the best episodes differ from the others.
+
+    Such a difference may be a loophole in the reward, which the other episodes have not found.
+    """
     returns, ranking = review.returns, review.ranking
     count = min(TOP, len(ranking) // 4)
     if not count or returns[ranking[count - 1]] <= np.median(returns):
@@ -107,7 +110,7 @@ def oddities(review: Review) -> Iterator[str]:
     middle = np.median(whole)
     if len(whole) >= 2 * TOP and returns[top[0]] > middle + _FAR * np.median(abs(whole - middle)):
         yield f"The best earns {returns[top[0]]:.4g}, far beyond the median of {middle:.4g}."
-    for name, does in review.habits.items():
+    for name, does in review.behaviours.items():
         own, theirs = (review.sums(does)[e].sum() / review.lengths[e].sum() for e in (top, rest))
         if abs(own - theirs) > _APART:
             yield f"{own:.0%} of their decisions {name}, against {theirs:.0%} in the others."

@@ -150,7 +150,7 @@ def _ridges(inputs: Floats, wanted: Floats, folds: Array, groups: list[Array]) -
 
 
 def _mean(terms: Floats, times: Floats) -> Estimate:
-    """Return the mean, with the wider of the intervals over blocks of time and over single terms."""
+    """Return the mean, with the wider of two intervals: over blocks of time, or single terms."""
     mean, count = float(terms.mean()), len(terms)
     if len(deviations := block_sums(times, terms - mean) / count) < FEWEST_BLOCKS:
         return Estimate(mean, -math.inf, math.inf)

@@ -1,4 +1,4 @@
-"""The statistical test of whether a candidate's advantage over the incumbent is more than chance."""
+"""The statistical test of whether a candidate's advantage over the incumbent is significant."""
 
 from simduct.core.values import Floats
 from simduct.learn.evaluation.intervals import MOST_BLOCKS, block_sums, interval_of_blocks

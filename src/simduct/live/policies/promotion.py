@@ -1,4 +1,4 @@
-"""Evaluates a ledger's trial and changes its incumbent. A running loop follows at its next batch."""
+"""Evaluates a trial and changes the incumbent. A running loop follows at its next batch."""
 
 import json
 import math

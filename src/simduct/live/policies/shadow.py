@@ -61,7 +61,7 @@ class Shadow:
     ) -> None:
         self._states, self._logic, self._logged = states, states.logic, logged
         chance = replace(chance, explore=0.0, sampling=False) if logged else chance
-        self.player = PolicyCaller(states.logic, snapshot, chance, stall)
+        self.caller = PolicyCaller(states.logic, snapshot, chance, stall)
         self.costs = [] if logged else [*snapshot.budgets]
         self._logic.require_signals(self.costs)
 
@@ -69,7 +69,7 @@ class Shadow:
         """Decide on a batch on paper. Call it before the incumbent decides on that batch."""
         if not self._logged:
             with self._states.forked(tracked, trial) as states:
-                self._own: Played = play_rounds(states, tracked, self.player, first, self.costs)
+                self._own: Played = play_rounds(states, tracked, self.caller, first, self.costs)
 
     def rows(
         self, ledger: Ledger, tracked: TrackedEvents, real: Played, safe: Flags, plain: Array
@@ -106,7 +106,7 @@ class Shadow:
         """Return its commands and the incumbent's, as the table `decisions` would have them."""
         controls, count = self._logic.controls, len(made.ids)
         own, inside = controls.commands(
-            self.player(made.observations.copy(), made.ids).plain, count
+            self.caller(made.observations.copy(), made.ids).plain, count
         )
         if not inside.all():
             raise NoAction("it chose an action that the task does not have")

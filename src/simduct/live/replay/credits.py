@@ -15,21 +15,24 @@ from simduct.live.replay.history import ReplayHistory
 
 
 class ReplayCredits:
-    """Assigns credit in a replay, with a `CreditAssigner` for each instance."""
+    """Assigns credit in a replay.
+
+    Each instance has its own clock, and so its own `CreditAssigner`. A decision's id is its step.
+    """
 
     def __init__(self, logic: TaskLogic, history: ReplayHistory, count: int) -> None:
         self._logic, self._history, self._terms = logic, history, ShapleyTerms(logic)
         self._initial = CreditAssigner(logic.task, self._terms)
         self._assigners, self._step = [self._initial] * count, 0
 
-    def restart(self, lanes: Array) -> None:
-        """What still waited there is forgotten."""
-        for lane in lanes.tolist():
-            self._assigners[lane] = assigner = copy.copy(self._initial)
+    def restart(self, instances: Array) -> None:
+        """Forget the waiting decisions of instances that begin a new episode."""
+        for instance in instances.tolist():
+            self._assigners[instance] = assigner = copy.copy(self._initial)
             assigner.clear()
 
     def decided(self, rows: Array, signals: Signals, seen: Array, earned: Floats) -> None:
-        """Every instance has made a decision at these rows of the history, and `earned` at once."""
+        """Add each instance's decision at these rows of the history, and what it `earned` at once."""
         logic, history, self._step = self._logic, self._history, self._step + 1
         terms: list[bytes | None] = [None] * len(rows)
         if self._initial.models:
@@ -46,29 +49,33 @@ class ReplayCredits:
             assigner.decided(decision)
 
     def arrived(self, found: list[tuple[Array, Array, OutcomeGroup]], *, deciding: bool) -> None:
-        """Each kind comes with its outcomes' instances, and their events' places in the history."""
+        """Assign outcomes. Each group comes after its instances and its events' rows in the history."""
         history, outcomes = self._history, []
         times = history.times if deciding else history.other_times
         names = history.business_ids if deciding else history.other_business_ids
-        for lanes, events, each in found:
-            columns = events, times[events], names[events], each.rewards, each.earliest, lanes
-            for event, time, name, reward, first, lane in zip(
+        for instances, events, each in found:
+            columns = events, times[events], names[events], each.rewards, each.earliest, instances
+            for event, time, name, reward, first, instance in zip(
                 *(c.tolist() for c in columns), strict=True
             ):
                 outcomes.append(
-                    (ArrivedOutcome(event, time, "", name, each.kind, reward, first), lane)
+                    (ArrivedOutcome(event, time, "", name, each.kind, reward, first), instance)
                 )
-        for outcome, lane in sorted(outcomes, key=lambda pair: (pair[0].id, pair[0].kind)):
-            self._assigners[lane].arrived(outcome)
+        for outcome, instance in sorted(outcomes, key=lambda pair: (pair[0].id, pair[0].kind)):
+            self._assigners[instance].arrived(outcome)
 
     def credits(self, now: Floats) -> Credits:
-        """Ends a step."""
+        """End a step, and return the rewards of the decisions that have settled by `now`."""
         settled, oldest = [], self._step + 1
-        for lane, (assigner, time) in enumerate(zip(self._assigners, now.tolist(), strict=True)):
+        for instance, (assigner, time) in enumerate(
+            zip(self._assigners, now.tolist(), strict=True)
+        ):
             assigner.expire(time)
             for number, reward in assigner.settled:
-                settled.append((lane, self._step - number, reward))
+                settled.append((instance, self._step - number, reward))
             assigner.credits, assigner.settled = [], []
             oldest = min(oldest, next(iter(assigner.waiting), oldest))
-        lanes, ages, rewards = np.array(settled).reshape(-1, 3).T
-        return Credits(lanes.astype(np.intp), ages.astype(np.intp), rewards, self._step - oldest)
+        instances, ages, rewards = np.array(settled).reshape(-1, 3).T
+        return Credits(
+            instances.astype(np.intp), ages.astype(np.intp), rewards, self._step - oldest
+        )

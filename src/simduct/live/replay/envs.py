@@ -40,7 +40,7 @@ def stage_of(task: Task) -> Stage:
 
 
 class _OneKey(gymnasium.Env[Array, Any]):
-    """Draws its signals on an oscilloscope."""
+    """The base of both environments, which draws the signals on an oscilloscope."""
 
     def __init__(self, logic: TaskLogic, render_mode: str | None) -> None:
         self.task, self.render_mode = logic.task, render_mode
@@ -51,7 +51,7 @@ class _OneKey(gymnasium.Env[Array, Any]):
         self._drawn = False
 
     def signals(self) -> dict[str, float]:
-        """Every signal's value now."""
+        """Return every signal's present value."""
         raise NotImplementedError
 
     def render(self) -> Any:
@@ -79,6 +79,8 @@ class _OneKey(gymnasium.Env[Array, Any]):
 
 
 class ReplayEnv(PicklesFunctions, _OneKey):
+    """Replays episodes of recorded or generated events, one key at a time."""
+
     def __init__(self, logic: TaskLogic, replay: ReplayVectorEnv, render_mode: str | None) -> None:
         super().__init__(logic, render_mode)
         self._replay, self.split, self.aside = replay, replay.split, replay.aside
@@ -87,7 +89,7 @@ class ReplayEnv(PicklesFunctions, _OneKey):
         return {name: float(values[0]) for name, values in self._replay.signals().items()}
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
-        """`options` may choose the "key", and the "time" from which it starts."""
+        """Begin an episode. `options` may choose the "key", and the "time" from which it starts."""
         observations, infos = self._replay.reset(seed=seed, options=options)
         super().reset(seed=None if seed is None else int(seed))
         self._note(0)
@@ -101,7 +103,10 @@ class ReplayEnv(PicklesFunctions, _OneKey):
 
 
 class StreamEnv(_OneKey):
-    """Each step waits for its key's next event, for at most `timeout` seconds. It acts on paper."""
+    """Follows one key of a running stream, and acts on paper.
+
+    Each step waits for the key's next event, for at most `timeout` seconds.
+    """
 
     def __init__(
         self,
@@ -125,23 +130,25 @@ class StreamEnv(_OneKey):
         self._batch: TrackedEvents | None = None
         self._next = 0  # The first row of the batch that has not been looked at.
         self._signals: Signals = {}
-        self._outer: dict[str, float] = {}
+        self._event_signals: dict[str, float] = {}
         self._observation = np.zeros(logic.observer.shape, np.float32)
         self._slots = np.zeros(1, np.intp)
         self._owner = Owner("This environment's stream")
         notify_after_fork(self)
 
     def after_fork(self) -> None:
-        """Kafka's client would wait for its threads, which a child lacks, if it were collected."""
+        """Keep the intake alive in a child, where Kafka's client would hang if it were collected."""
         leave_to_parent(self._intake)
 
     def signals(self) -> dict[str, float]:
         if not self._signals:
             raise not_ready(closed=False)
-        return self._outer | {name: float(self._signals[name][0]) for name in self._logic.memory}
+        return self._event_signals | {
+            name: float(self._signals[name][0]) for name in self._logic.memory
+        }
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
-        """Starts at the next event, or the first from `options["time"]` on, with a new account.
+        """Begin at the next event, or the first from `options["time"]` on, with a new account.
 
         The first reset settles the key: `options["key"]`, or else the first that the stream has.
         """
@@ -149,14 +156,20 @@ class StreamEnv(_OneKey):
         super().reset(seed=seed)
         self._steps, earliest = None, self._choose(options or {})
         deadline = time.monotonic() + self._timeout
-        while (row := self._await(deadline)) is not None:
+        while (row := self._next_row(deadline)) is not None:
             assert self._batch
             if self._batch.streams[row[0]] == 0:
                 self._states.reset(self._batch.slots[row])
-                self._meet(row, last=False)
-                if self._batch.before[row[0]] >= self.task.warmup and self._outer[TIME] >= earliest:
+                self._take_event(row, last=False)
+                if (
+                    self._batch.before[row[0]] >= self.task.warmup
+                    and self._event_signals[TIME] >= earliest
+                ):
                     self._note(0)
-                    return self._observation.copy(), {"key": self._key, TIME: self._outer[TIME]}
+                    return self._observation.copy(), {
+                        "key": self._key,
+                        TIME: self._event_signals[TIME],
+                    }
         raise FaultError(
             f"No event to start from has come in {self._timeout:g} s. Check the stream, or raise "
             "timeout=. Another reset goes on from here."
@@ -171,12 +184,12 @@ class StreamEnv(_OneKey):
         reward, steps = -self.task.sandbox.penalty * bool(refusal), (self._steps or 0) + 1
         reward += sum(each.rewards[0] for each in logic.rewards(self._signals))
         deadline = time.monotonic() + self._timeout
-        while (row := self._await(deadline)) is not None:
+        while (row := self._next_row(deadline)) is not None:
             assert self._batch
             if self._batch.streams[row[0]] != 0:
                 reward += sum(each.rewards[0] for each in states.other_outcomes(self._batch, row))
                 continue
-            self._meet(row, last=(last := steps == self.task.horizon))
+            self._take_event(row, last=(last := steps == self.task.horizon))
             reward += sum(h.rewards[0] for h in logic.outcomes(self._logic.deciding, self._signals))
             end = logic.ends.names[logic.ends.met(self._signals)[0]]
             info |= {END: end} if end else {}
@@ -203,17 +216,19 @@ class StreamEnv(_OneKey):
             else -np.inf
         )
 
-    def _meet(self, row: Array, *, last: bool) -> None:
+    def _take_event(self, row: Array, *, last: bool) -> None:
         assert self._batch
         self._slots = self._batch.slots[row]
         self._signals = self._states.signals(self._batch, row) | {LAST_STEP: np.array([last])}
-        self._outer = {name: float(each[row[0]]) for name, each in self._batch.signals.items()}
+        self._event_signals = {
+            name: float(each[row[0]]) for name, each in self._batch.signals.items()
+        }
         self._logic.execute(self._signals)
         self._logic.ends.test(self._signals)
         self._observation = self._states.observe(self._batch, row, self._signals)[0]
 
-    def _await(self, deadline: float) -> Array | None:
-        """The row of the key's next event, as an array of one; None once the time is up."""
+    def _next_row(self, deadline: float) -> Array | None:
+        """Wait for the key's next event, and return its row as an array; None after `deadline`."""
         while True:
             if batch := self._batch:
                 keys, deciding = batch.keys[self._next :], batch.streams[self._next :] == 0

@@ -1,4 +1,4 @@
-"""All of some data's events with their features, laid out key by key for a replay."""
+"""Computes the features of all events once, and lays them out key by key for a replay."""
 
 import functools
 import time
@@ -22,17 +22,17 @@ MOST_BYTES = 8 << 30
 
 
 class ReplayHistory:
-    """A row is an event to decide on. A key's rows are together, in time order.
+    """All events to decide on, with their signals. A key's rows are together, in time order.
 
     Attributes:
-        lives: For each row, a number that its key has until it is forgotten.
+        lives: For each row, the number of its key's *life*, which lasts until the key is forgotten.
         before: How many rows of the same life come before it.
         others: The signals at the outcomes of the other streams, in the same order.
         first_other: For each row, the first of those that comes after it.
         plays_last: Whether a life's last row is decided on too. It is where a decision has rewards
             of its own; otherwise only a next event could tell what it was worth.
         end: The time of the last event, of any stream.
-        zone: That of dates which say where in the history to split or start.
+        zone: The time zone of dates that say where in the history to split or start.
         first_seen: For each row, where its window begins in `seen`.
     """
 
@@ -46,14 +46,14 @@ class ReplayHistory:
         order = np.argsort(lives, kind="stable")
         if not len(rows := order[deciding := streams[order] == 0]):
             raise InputError(f'The stream "{logic.deciding}" has no event that can be used.')
-        heard = [
+        outcome_streams = [
             place
             for place, name in enumerate(logic.task.streams)
             if place and name in logic.rewarding and not is_shared(logic.task, name)
         ]
-        others = order[hearing := np.isin(streams[order], heard)]
+        others = order[is_outcome := np.isin(streams[order], outcome_streams)]
         self.lives, self.before, self.keys = lives[rows], before[rows], keys[rows]
-        self.first_other, self.other_streams = np.cumsum(hearing)[deciding], streams[others]
+        self.first_other, self.other_streams = np.cumsum(is_outcome)[deciding], streams[others]
         self.other_lives, self.plays_last = lives[others], bool(logic.immediate)
         self.end = max(float(batch.events.times[-1]) for batch in batches if len(batch))
         self.signals: Signals = {}
@@ -67,7 +67,7 @@ class ReplayHistory:
         self._lay_out(np.concatenate([batch.seen for batch in batches])[rows], logic.observer.depth)
 
     def _lay_out(self, seen: Array, depth: int) -> None:
-        """Zeros stand before each life, so that any window is one stretch of memory."""
+        """Store the observed rows with zeros before each life, so that every window is contiguous."""
         gaps = np.cumsum(self.before == 0) * (depth - 1)
         width, ends = seen.shape[1], np.arange(len(seen)) + gaps
         _require_room((ends[-1] + 1) * seen[0].nbytes)
@@ -78,7 +78,7 @@ class ReplayHistory:
 def _track(
     logic: TaskLogic, data: Data, seed: int
 ) -> tuple[list[TrackedEvents], Counter[str], str | None]:
-    """No row of the keys is ever freed here, so a row's number stands for a life."""
+    """Compute all batches' features. No slot is freed here, so a slot identifies a key's life."""
     tracker, batches, size = Tracker(logic), [], 0
     aside, first = Counter[str](), list[Aside]()
     with closing(open_intake(logic.task, data, seed)) as intake:
@@ -105,7 +105,7 @@ def _track(
 
 @functools.lru_cache
 def _warn_once(*parts: str) -> None:
-    """One command replays its data several times: to train, to validate and to judge."""
+    """Warn only once, as a command replays its data to train, to validate and to evaluate."""
     log.warning("simduct: the replay leaves out events: %s. The first is at %s: %s.", *parts)
 
 

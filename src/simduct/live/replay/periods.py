@@ -14,10 +14,14 @@ SPLIT = 0.8
 
 
 class Period:
-    """Training has the events before the split, and not one after it.
+    """One part of a history, "train", "held_out" or "all", and the episodes that fit into it.
 
-    `split` is the share of the events that comes before it, or else its time. `end` is the
-    period's last moment.
+    The training period has only events before the split. The argument `split` is the share of the
+    events that comes before it, or else its time.
+
+    Attributes:
+        end: The period's last moment.
+        last: For each row, the last row of the same life within the period.
     """
 
     def __init__(self, history: ReplayHistory, name: str, split: object, warmup: int, horizon: int):
@@ -45,11 +49,11 @@ class Period:
             )
 
     def drawn(self, draws: Floats) -> Array:
-        """Starts that leave room for a whole episode; in a key that has none, its first."""
+        """Return a start for each draw on [0, 1): one with room for a whole episode, or a key's first."""
         return np.asarray(self._starts[(draws * len(self._starts)).astype(np.intp)])
 
     def chosen(self, key: str | None, moment: object, draw: Floats) -> int:
-        """The first start at or after a moment. Without one, any of the key's."""
+        """Return the key's first start at or after `moment`, or without one a start by `draw`."""
         history, rows = self._history, self._starts if moment is None else self._possible
         if key is not None and not len(rows := rows[history.keys[rows] == str(key)]):
             known = set(history.keys[self._possible[:100_000]])

@@ -35,7 +35,7 @@ _MOST_NUMBERS = 1 << 30  # In a batch's observations.
 
 
 class ReplayVectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
-    """Each instance plays one key from some moment on, with a paper account of its own.
+    """A batch of replayed episodes. Each instance plays one key, with its own paper account.
 
     A step's reward is its decision's rewards and what outcomes are worth as they arrive, less a
     refusal's penalty. If a task has such rewards, a key's last event is decided on too. That step
@@ -73,14 +73,14 @@ class ReplayVectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
         self._crediting = ReplayCredits(logic, history, count) if credited else None
 
     def signals(self) -> dict[str, Floats]:
-        """Every signal's value now, with an element for each instance."""
+        """Return every signal's present value, with an element for each instance."""
         if not self._signals:
             raise not_ready(self.closed)
         known = {name: values[self._rows] for name, values in self._history.signals.items()}
         return known | {name: self._signals[name].copy() for name in self._logic.memory}
 
     def reset(self, *, seed: Seed = None, options: Infos | None = None) -> tuple[Array, Infos]:
-        """`options` may have "time" and "key", for all instances or for each; and "reset_mask"."""
+        """Begin episodes. `options` may have "reset_mask", and "time" and "key" for all or each."""
         chosen, count = dict(options or {}), self.num_envs
         mask = read_mask(chosen.pop("reset_mask", np.ones(count, np.bool_)), count)
         if self.closed or not (self._signals or mask.all()):
@@ -114,7 +114,7 @@ class ReplayVectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
             last_step = truncated | (rows == lasts) & ~restarting
             leaving = past if (past := rows > lasts).any() else None
         if len(self._history.other_streams):
-            rewards += self._heard(signals, rows, leaving)
+            rewards += self._other_rewards(signals, rows, leaving)
         if leaving is not None:
             rows -= leaving
             away = self._period.end - self._history.times[rows]
@@ -178,8 +178,8 @@ class ReplayVectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
             history.seen, history.first_seen.take(self._rows), self._signals
         )
 
-    def _heard(self, signals: Signals, rows: Array, leaving: Flags | None) -> Floats:
-        """The rewards of the other streams' events, from each instance's row up to `rows`.
+    def _other_rewards(self, signals: Signals, rows: Array, leaving: Flags | None) -> Floats:
+        """Return the rewards of the other streams' events, from each instance's row up to `rows`.
 
         An instance that is `leaving` its key's last row gets all that the period has after it.
         """
@@ -188,50 +188,51 @@ class ReplayVectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
         if leaving is not None:
             lives = history.lives[self._rows[leaving]]
             ends[leaving] = np.searchsorted(history.other_lives, lives, "right")
-        lanes = np.repeat(np.arange(len(rows)), ends - firsts)
-        events = np.arange(len(lanes)) + (ends - np.cumsum(ends - firsts))[lanes]
+        instances = np.repeat(np.arange(len(rows)), ends - firsts)
+        events = np.arange(len(instances)) + (ends - np.cumsum(ends - firsts))[instances]
         if leaving is not None:
             inside = history.other_times[events] <= self._period.end
-            lanes, events = lanes[inside], events[inside]
+            instances, events = instances[inside], events[inside]
         found = []
         for place, stream in enumerate(self.task.streams):
             if (own := history.other_streams[events] == place).any():
                 known = {
-                    name: signals[name][lanes[own]] for name in (*self._logic.initial, LAST_STEP)
+                    name: signals[name][instances[own]]
+                    for name in (*self._logic.initial, LAST_STEP)
                 }
                 known |= {name: history.others[name][events[own]] for name in self._logic.reads}
                 for happened in self._logic.outcomes(stream, known):
-                    np.add.at(rewards, whose := lanes[own][happened.where], happened.rewards)
+                    np.add.at(rewards, whose := instances[own][happened.where], happened.rewards)
                     found.append((whose, events[own][happened.where], happened))
         if self._crediting:
             self._crediting.arrived(found, deciding=False)
         return rewards
 
     def _start(self, mask: Flags, chosen: Mapping[str, Any]) -> None:
-        if not len(lanes := np.flatnonzero(mask)):
+        if not len(instances := np.flatnonzero(mask)):
             return
-        rows = self._place(lanes, chosen)
-        new = {name: np.full(len(lanes), value) for name, value in self._logic.initial.items()}
-        new |= self._at(rows) | {LAST_STEP: np.zeros(len(lanes), np.bool_)}
+        rows = self._place(instances, chosen)
+        new = {name: np.full(len(instances), value) for name, value in self._logic.initial.items()}
+        new |= self._at(rows) | {LAST_STEP: np.zeros(len(instances), np.bool_)}
         self._logic.execute(new)
         self._logic.ends.test(new)
         for name, values in new.items():  # Copies, as a function may return what it was given.
             kept = self._signals.get(name, values).copy()
-            kept[lanes], self._signals[name] = values, kept
-        self._rows[lanes], self._ended[lanes] = rows, False
+            kept[instances], self._signals[name] = values, kept
+        self._rows[instances], self._ended[instances] = rows, False
 
-    def _place(self, lanes: Array, chosen: Mapping[str, Any]) -> Array:
-        """Settle where the next episodes end, and return where they start."""
-        draws = uniform(self._seeds[lanes], self._episodes[lanes])
-        rows = self._chosen(lanes, chosen, draws) if chosen else self._period.drawn(draws)
-        self._episodes[lanes] += 1
+    def _place(self, instances: Array, chosen: Mapping[str, Any]) -> Array:
+        """Choose where the next episodes start and end, and return the rows where they start."""
+        draws = uniform(self._seeds[instances], self._episodes[instances])
+        rows = self._chosen(instances, chosen, draws) if chosen else self._period.drawn(draws)
+        self._episodes[instances] += 1
         if self._crediting:
-            self._crediting.restart(lanes)
+            self._crediting.restart(instances)
         lasts = self._period.last[rows] + self._history.plays_last
-        self._ends[lanes] = np.minimum(rows + self.task.horizon, lasts)
+        self._ends[instances] = np.minimum(rows + self.task.horizon, lasts)
         return rows
 
-    def _chosen(self, lanes: Array, chosen: Mapping[str, Any], draws: Floats) -> Array:
+    def _chosen(self, instances: Array, chosen: Mapping[str, Any], draws: Floats) -> Array:
         for name in chosen.keys() - {"key", TIME}:
             raise InputError(f'A replay\'s reset takes the options "time" and "key", not "{name}".')
         columns = []
@@ -239,10 +240,10 @@ class ReplayVectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
             given: Any = chosen.get(name)
             if np.shape(given) not in ((), (self.num_envs,)):
                 raise InputError(f'The option "{name}" needs one value, or {self.num_envs}.')
-            columns.append([given[k] if np.ndim(given) else given for k in lanes])
+            columns.append([given[k] if np.ndim(given) else given for k in instances])
         return np.array([*map(self._period.chosen, *columns, draws)])
 
 
 def rows_of(replay: ReplayVectorEnv) -> Array:
-    """Where in the history each instance is."""
+    """Return the row of the history at which each instance is."""
     return replay._rows.copy()

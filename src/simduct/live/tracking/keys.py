@@ -49,7 +49,7 @@ class KeyTable:
         return rows
 
     def rows(self, slots: Array) -> list[tuple[str, bytes]]:
-        """Return the keys and bytes to store for these slots and the shared one, if still in use."""
+        """Return the keys and bytes to store for these slots and the shared one, if in use."""
         current = np.setdiff1d(np.append(slots, 0), self._retired)
         stored = map(bytes, self.state[current].astype("<f8", copy=False))
         return [*zip(map(self._names.__getitem__, current.tolist()), stored, strict=True)]

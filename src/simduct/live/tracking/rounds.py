@@ -37,7 +37,7 @@ class Decisions:
         rows: The indices of their events in the batch.
         ends: For each, the index into `EndConditions.names` of the end that its key has met, or 0.
         ending: Whether its key met that at this very event.
-        gauged: The signals that were asked for, just before each decision.
+        measured: The signals that the caller asked for, just before each decision.
     """
 
     ids: Array
@@ -54,7 +54,7 @@ class Decisions:
     measured: Signals
 
 
-def calling(tracked: TrackedEvents, warmup: int) -> Flags:
+def needs_decision(tracked: TrackedEvents, warmup: int) -> Flags:
     """Return which events call for a decision: those of the first stream, after the warmup."""
     return np.asarray((tracked.streams == 0) & (tracked.before >= warmup))
 
@@ -71,7 +71,7 @@ def play_rounds(
     Call `states.initialise_new_keys` first. The decisions get the ids from `first_id` on.
     """
     logic, names = states.logic, states.logic.controls.names
-    deciding, wanted = tracked.streams == 0, calling(tracked, logic.task.warmup)
+    deciding, wanted = tracked.streams == 0, needs_decision(tracked, logic.task.warmup)
     places, count = np.cumsum(wanted) - 1, int(wanted.sum())
     previous, proposed, commands = np.empty((3, len(names), count))
     made = Decisions(

@@ -58,7 +58,7 @@ class KeyStates:
         return True
 
     def initialise_new_keys(self, tracked: TrackedEvents) -> None:
-        """Give the batch's new keys their initial state. Call it before any other use of a batch."""
+        """Give the batch's new keys their initial state. Call it first for each batch."""
         slots = tracked.slots[np.isnan(self.tracker.keys.state[tracked.slots, self._own.start])]
         self.reset(slots)
         self.tracker.keys.state[slots, self._past] = 0
@@ -69,7 +69,7 @@ class KeyStates:
         self.tracker.keys.state[slots, self._trial] = 0
 
     def shift_times(self, seconds: float) -> None:
-        """Move the times of every key's earlier commands later by `seconds`, for the slew limits."""
+        """Add `seconds` to the times of every key's earlier commands, for the slew limits."""
         moments = np.flatnonzero([name.startswith(MOMENT) for name in self.logic.initial])
         for part in (self._own, self._forked):
             self.tracker.keys.state[:, part.start + moments] += seconds
