@@ -11,7 +11,7 @@ from simduct.spaces.signals import space_of_actions
 
 
 class Controls:
-    """A task's action space and its conversions. Commands are over (action, key), in their units."""
+    """A task's action space and its conversions. Commands are over (action, key), in units."""
 
     def __init__(self, actions: Mapping[str, Signal]) -> None:
         self.names, signals = list(actions), list(actions.values())
@@ -53,7 +53,7 @@ class Controls:
         return np.where(inside, held, commands), inside
 
     def actions(self, commands: Floats | Sequence[Array]) -> Array:
-        """Return the nearest actions, in 64 bits. A command out of range gives one out of the space."""
+        """Return the nearest actions, in 64 bits. A command out of range gives an invalid one."""
         commands = np.asarray(commands, np.float64)
         if self.levels:
             places = np.array(
@@ -69,7 +69,7 @@ class Controls:
             rows = (commands - self._middle) / self._half
         return rows.T.reshape(-1, *(self.space.shape or ()))
 
-    def spread(self, draws: Floats) -> tuple[Array, float]:
+    def uniform_actions(self, draws: Floats) -> tuple[Array, float]:
         """Return uniform actions for draws over (action, key), and their probability or density."""
         if self.levels:
             chosen = [

@@ -44,7 +44,7 @@ class BatchFunction:
 
     @np.errstate(all="ignore")
     def raw(self, signals: Mapping[str, Array]) -> Any:
-        """Return the unchecked result. Warnings are off, as both arms of `np.where` are computed."""
+        """Return the unchecked result. Warnings are off, as `np.where` computes both arms."""
         try:
             return self._function(*map(signals.__getitem__, self.reads))
         except (ValueError, TypeError) as error:

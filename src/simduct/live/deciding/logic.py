@@ -54,15 +54,15 @@ class TaskLogic:
         reads: The fields and features that the task's functions read.
         kinds: The names of the outcomes, and then of the rewards. `OutcomeGroup.kind` is an index.
         immediate: The kinds that are credited to a decision as it is made, by their indices.
-        acted: For each kind, whether it can be computed for an action that was not taken.
-        rewarding: The names of the streams whose events can be outcomes.
+        known_on_paper: For each kind, whether it can be computed for an action that was not taken.
+        outcome_streams: The names of the streams whose events can be outcomes.
     """
 
     def __init__(self, task: Task) -> None:
         self.task, self.observer, self.controls = task, Observer(task), Controls(task.actions)
         self.deciding, self.memory = deciding_stream(task), memory_of(task)
-        outer = [TIME, *number_fields(task), *task.features]
-        known = [*outer, *self.memory, LAST_STEP]
+        from_events = [TIME, *number_fields(task), *task.features]
+        known = [*from_events, *self.memory, LAST_STEP]
         proposing = [*known, *(PREVIOUS + name for name in task.actions)]
         in_force = {PREVIOUS + name: name for name in task.actions}  # Until the next decision.
         calls: list[BatchFunction] = []
@@ -96,15 +96,15 @@ class TaskLogic:
         self.kinds = [*task.outcomes, *rewards_of(task)]
         self.immediate = [kind for kind, own in enumerate(self._kinds) if own[0] is None]
         needed = {TIME, *(n for c in calls for n in c.reads), *(kind[3] for kind in self._kinds)}
-        self.reads = [name for name in outer if name in needed]
+        self.reads = [name for name in from_events if name in needed]
         # Another stream's event may be an answer to the real action.
         papers = {*task.paper.memory} if task.paper else set()
-        self.acted = [
+        self.known_on_paper = [
             stream is None
             or bool(self.reads_of(kind) & ({*self.memory} if stream == self.deciding else papers))
             for kind, (stream, *_) in enumerate(self._kinds)
         ]
-        self.rewarding = {kind[0] for kind in self._kinds}
+        self.outcome_streams = {kind[0] for kind in self._kinds}
 
     def require_signals(self, names: Iterable[str]) -> None:
         known = [TIME, *number_fields(self.task), *self.task.features, *self.memory]

@@ -23,7 +23,7 @@ class Observer:
 
     Attributes:
         names: The signal of each column.
-        outer: The columns that come from events.
+        event_columns: The columns that come from events.
     """
 
     def __init__(self, task: Task) -> None:
@@ -53,7 +53,7 @@ class Observer:
         }
         firsts = [first for first, _ in self._parts.values()]
         self.names = np.repeat([*self._parts], np.diff([*firsts, self.width])).tolist()
-        self.outer = np.flatnonzero([name not in self._own for name in self.names])
+        self.event_columns = np.flatnonzero([name not in self._own for name in self.names])
         self._own_columns = np.array([self._parts[name][0] for name in self._own], np.intp)
         self._own_scales = np.array([self._scales[name] for name in self._own]).reshape(-1, 4)
 
@@ -70,7 +70,7 @@ class Observer:
         return rows
 
     def observe(self, rows: Array, firsts: Array, signals: Signals) -> Array:
-        """Return an observation for each of `firsts`, from the window of `rows` that begins there."""
+        """Return an observation for each of `firsts`, from the `rows` that begin there."""
         values = np.array([signals[n] for n in self._own], np.float64).reshape(-1, len(firsts))
         made = _compiled().windows(
             rows, firsts, self.depth, self._own_columns, values, self._own_scales
@@ -94,7 +94,7 @@ class Observer:
         return signals
 
     def present(self) -> list[tuple[str, str, float, float, list[int]]]:
-        """Return each column's name, unit, middle, half range, and the indices of its newest value."""
+        """Return each column's name, unit, middle, half range, and where its newest value is."""
         columns, size = [], self.depth * self.width
         for name, (first, part) in self._parts.items():
             newest = size - self.width + first

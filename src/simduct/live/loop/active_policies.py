@@ -29,7 +29,7 @@ from simduct.live.tracking.tracker import TrackedEvents
 class ActivePolicies:
     """The policies that a loop runs. It rereads the ledger's `Deployment` before each batch.
 
-    If `chance.sampling` is set, a learner is running, and supplies the candidates.
+    If `exploration.sampling` is set, a learner is running, and supplies the candidates.
 
     Args:
         given: The loop's policy. It becomes the incumbent, unless it was given the last time too.
@@ -43,20 +43,20 @@ class ActivePolicies:
         ledger: Ledger,
         given: Snapshot | None,
         offered: Snapshot | None,
-        chance: Exploration,
+        exploration: Exploration,
         failsafe: Failsafe,
         *,
         execute: bool,
     ) -> None:
         logic = states.logic
         self._states, self._ledger, self._offered = states, ledger, offered
-        self._chance, self._stall = chance, failsafe.stall
+        self._exploration, self._stall = exploration, failsafe.stall
         self._barred = RANDOM if execute and not (given and given.version == RANDOM) else None
         self._known: Mapping[str, Snapshot] = {s.version: s for s in (given, offered) if s}
         self._safe = PolicyCaller(
-            logic, snapshot_of(logic, failsafe.policy), Exploration(chance.seed), self._stall
+            logic, snapshot_of(logic, failsafe.policy), Exploration(exploration.seed), self._stall
         )
-        self.monitor = FailsafeMonitor(logic, failsafe, chance, ledger.noted("sentry"))
+        self.monitor = FailsafeMonitor(logic, failsafe, exploration, ledger.noted("sentry"))
         self.frozen = FrozenFeeds(states, failsafe)
         self.shadow: Shadow | None = None
         self._dropped, self._trial, self._logged = "", 0, False
@@ -79,12 +79,14 @@ class ActivePolicies:
                     f"The incumbent of {ledger.file} is the random policy, so --execute would send "
                     "random orders. Give another --policy; or, if you mean that, --policy random."
                 )
-            if chance.sampling and "settings" not in self.incumbent.snapshot.record:
+            if exploration.sampling and "settings" not in self.incumbent.snapshot.record:
                 raise InputError(f"{deployment.incumbent} cannot learn. Give --policy a run.")
-            if chance.sampling and deployment.candidate and not deployment.learned:
+            if exploration.sampling and deployment.candidate and not deployment.learned:
                 deployment.reject(ledger, "the learner brings its own candidates")
-            if offered or chance.sampling:
-                varied = bool(chance.explore or chance.sampling or deployment.incumbent == RANDOM)
+            if offered or exploration.sampling:
+                varied = bool(
+                    exploration.explore or exploration.sampling or deployment.incumbent == RANDOM
+                )
                 self._logged = needs_logged_rewards(logic, varied)
 
     def decide(self, tracked: TrackedEvents, first: int) -> Played:
@@ -131,7 +133,7 @@ class ActivePolicies:
         """Write the batch's shadow, learning and journal rows, within the caller's transaction."""
         ledger = self._ledger
         ledger.add("shadows", [(self._trial, *row) for row in self._shadowed])
-        if self._chance.sampling and len(made.ids):
+        if self._exploration.sampling and len(made.ids):
             signals = np.array([made.measured[name] for name in self._signals]).T
             packed = blobs(signals) if self._signals else [b""] * len(made.ids)
             own = made.ids.tolist(), tracked.keys[made.rows].tolist(), self._drawn.tolist(), packed
@@ -226,7 +228,7 @@ class ActivePolicies:
                     deployment.running = False
                 elif not (deployment.running and deployment.candidate == wanted):
                     deployment.start_trial(
-                        ledger, self._snapshot(wanted), learned=self._chance.sampling
+                        ledger, self._snapshot(wanted), learned=self._exploration.sampling
                     )
                 deployment.logged = self._logged if wanted else deployment.logged
         if deployment.incumbent != self.incumbent.version:
@@ -235,7 +237,9 @@ class ActivePolicies:
             self.shadow = None
         elif not self.shadow or self._trial != deployment.trial:
             candidate, self._trial = self._snapshot(deployment.candidate), deployment.trial
-            self.shadow = Shadow(self._states, candidate, self._chance, self._stall, self._logged)
+            self.shadow = Shadow(
+                self._states, candidate, self._exploration, self._stall, self._logged
+            )
 
     def _is_up_to_date(self, deployment: Deployment) -> bool:
         if not (wanted := self._wanted(deployment)):
@@ -249,13 +253,13 @@ class ActivePolicies:
     def _wanted(self, deployment: Deployment) -> str | None:
         """Return the version that should be on trial in this loop, if any."""
         offered = self._offered.version if self._offered else None
-        version = deployment.candidate if self._chance.sampling else offered
+        version = deployment.candidate if self._exploration.sampling else offered
         return None if version in (deployment.incumbent, self._dropped) else version
 
     def _install(self, version: str) -> None:
         logic, snapshot = self._states.logic, self._snapshot(version)
-        self.incumbent = PolicyCaller(logic, snapshot, self._chance, self._stall)
-        self._signals = signals_of(snapshot.record) if self._chance.sampling else []
+        self.incumbent = PolicyCaller(logic, snapshot, self._exploration, self._stall)
+        self._signals = signals_of(snapshot.record) if self._exploration.sampling else []
         logic.require_signals(self._signals)
         decided = (self._ledger.noted("books") or {}).get("decisions", 0)
         self.monitor.set_incumbent(self.incumbent, decided + 1)

@@ -122,7 +122,9 @@ class Loop:
         tracked = self._states.tracker.add(taken.events, taken.streams)
         made, happened = self.active.decide(tracked, first)
         with self._ledger.transaction():
-            settled = self.recorder.record_batch(taken.events, made, happened, self.active.versions, now)
+            settled = self.recorder.record_batch(
+                taken.events, made, happened, self.active.versions, now
+            )
             entries = self.active.record_batch(tracked, made, settled, now)
             self._save_state(taken, tracked, now)
             self._report_dropping(taken)
@@ -171,7 +173,7 @@ class Loop:
         self._ledger.note("dropping", self._dropping.state())
 
     def _record_orders(self, taken: Taken, tracked: TrackedEvents, made: Decisions) -> None:
-        """Record the orders as pending. They are committed first, so that none is sent unrecorded."""
+        """Record the orders as pending, so that they are committed before any is sent."""
         events, stored = tracked.events[made.rows], self._ledger.stored
         parts = made.ids.tolist(), events.keys, events.times.tolist(), stored(made.commands)
         rows = zip(parts[0], map(idempotency_key, *parts), stored(made.previous), strict=True)

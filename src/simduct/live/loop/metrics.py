@@ -28,7 +28,7 @@ _SIGNS = "gain", "loss"  # A counter cannot fall.
 
 
 class LoopMetrics:
-    """The metrics' server. Every series exists from the start, so that `rate` sees its first rise."""
+    """The metrics' server. Every series exists from the start, so `rate` sees its first rise."""
 
     def __init__(self, logic: TaskLogic, port: int) -> None:
         require_extra("prometheus_client", "live", "--metrics-port")
@@ -157,7 +157,9 @@ class LoopMetrics:
                 self._policies.labels(*labels).set(1)
         for kind, shares in active.monitor.shares().items():
             names = (
-                np.array(observer.names)[observer.outer] if kind == OBSERVATIONS else np.array([""])
+                np.array(observer.names)[observer.event_columns]
+                if kind == OBSERVATIONS
+                else np.array([""])
             )
             for name in set(names.tolist()):
                 for measure, share in zip(MEASURES, shares[:, names == name], strict=False):

@@ -78,7 +78,7 @@ def run(
     logic, file = TaskLogic(as_task(task)), Path(ledger).expanduser()
     given = None if policy is None else snapshot_of(logic, policy)
     offered = None if shadow is None else candidate_of(logic, shadow)
-    chance, guard = Exploration(seed, explore, bool(learn)), failsafe or Failsafe()
+    exploration, guard = Exploration(seed, explore, bool(learn)), failsafe or Failsafe()
     require_seconds("idle", idle)
     require_slow_forgetting(logic.task)
     generated = not sources_of(logic.task, data)
@@ -101,7 +101,9 @@ def run(
         stop = stack.enter_context(deferring_interrupts())
 
         def active(states: KeyStates) -> ActivePolicies:
-            return ActivePolicies(states, opened, given, offered, chance, guard, execute=execute)
+            return ActivePolicies(
+                states, opened, given, offered, exploration, guard, execute=execute
+            )
 
         events = kind_of_events(generated, seed)
         loop = Loop(logic, intake, opened, active, metrics, execute=execute, events=events)

@@ -75,7 +75,8 @@ class AlarmState:
 class FailsafeMonitor:
     """Raises alarms for drift, stale streams and a failing policy.
 
-    For each batch, call `check_events`, then `report_failure` if the policy fails, and then `check_rewards`.
+    For each batch, call `check_events`, then `report_failure` if the policy fails, and then
+    `check_rewards`.
 
     Attributes:
         safe: Which of the batch's decisions are the safe policy's.
@@ -85,10 +86,10 @@ class FailsafeMonitor:
         self,
         logic: TaskLogic,
         failsafe: Failsafe,
-        chance: Exploration,
+        exploration: Exploration,
         kept: Mapping[str, Any] | None,
     ) -> None:
-        self._logic, self._failsafe, self._chance = logic, failsafe, chance
+        self._logic, self._failsafe, self._exploration = logic, failsafe, exploration
         self.state, self._alarms = AlarmState(**kept or {}), list[Alarm]()
         self.drifts: dict[str, Drift] = {}
         stale, streams = failsafe.stale, logic.task.streams
@@ -125,12 +126,12 @@ class FailsafeMonitor:
         self._first, self._alarms = first, [*self._stale(tracked, rows, first)]
         if drift := self.drifts.get(OBSERVATIONS):
             observer = self._logic.observer
-            shares = drift.follow(tracked.seen[rows][:, observer.outer])
+            shares = drift.follow(tracked.seen[rows][:, observer.event_columns])
             for row, until in self._alarm_ranges(
                 np.flatnonzero((np.abs(shares) > 1).any(axis=(1, 2)))
             ):
                 reason = _describe_drift(
-                    shares[row], [f'"{observer.names[k]}"' for k in observer.outer]
+                    shares[row], [f'"{observer.names[k]}"' for k in observer.event_columns]
                 )
                 self._alarms.append(Alarm(first + row, first + until, OBSERVATIONS, reason))
         self.safe = first + np.arange(len(rows)) < self.state.until
@@ -154,7 +155,7 @@ class FailsafeMonitor:
         entries += self._recovery(next_id - 1)
         if (drift := self.drifts.get(REWARDS)) and settled:
             ids, rewards = np.array(settled).T
-            own = (ids >= self.state.since) & ~self._chance.explored(ids)
+            own = (ids >= self.state.since) & ~self._exploration.explored(ids)
             shares = self._of_rewards(drift.follow(rewards[own, None]))
             for row in np.flatnonzero((np.abs(shares) > 1).any(axis=(1, 2)))[:1]:
                 # Each try lasts until its rewards come, so a shorter hold would spare little.
@@ -207,7 +208,7 @@ class FailsafeMonitor:
         return [(int(each[0]), int(each[-1]) + 1 + calm) for each in spells]
 
     def _hold(self, first: int, least: int) -> int:
-        """Return a fallback's length. It doubles, as only a retry shows if a policy has recovered."""
+        """Return a fallback's length. It doubles, as only a retry shows if a policy recovered."""
         state, most = self.state, _LONGEST_HOLD * least
         expired = first - state.until > most
         state.hold = least if expired else min(max(2 * state.hold, least), most)
@@ -223,7 +224,7 @@ class FailsafeMonitor:
         return entries
 
     def _recovery(self, decided: int) -> list[JournalEntry]:
-        """End the fallback if it is over by the decision `decided`, and return the entry for that."""
+        """End the fallback if it is over by the decision `decided`, and return its entry."""
         state = self.state
         if not state.cause or decided < state.until:
             return []

@@ -51,7 +51,7 @@ class Drift:
         return np.asarray(self.means / self._limits)
 
     def follow(self, values: Array) -> Floats:
-        """Take in rows, and return the running means after each as signed shares of their limits."""
+        """Take in rows. Return the running means after each, as signed shares of their limits."""
         from simduct.live.tracking.scans import running_means  # Importing Numba takes a while.
 
         measures = _measures(values, self._mean, self._deviation) - self._centres

@@ -21,7 +21,7 @@ class Failsafe:
         stale: The seconds that the stream that is decided on may go without an event; or those of
             each stream by name. By default, ten times the longest gap that a run was trained on.
         frozen: The seconds for which all numbers of a key's events may stay the same, in every
-            stream; or those of each stream by name. By default each field is compared with its past.
+            stream; or those of each stream by name. By default a field's own past sets its limit.
         stall: The seconds that a scripted policy or a function may take for an answer.
         calm: The incumbent comes back after so many decisions without an alarm.
     """

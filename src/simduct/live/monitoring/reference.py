@@ -38,7 +38,7 @@ def reference_of(
     log_std = logic.task.preset.log_std
     values = {
         OBSERVATIONS: history.seen[history.first_seen[rows] + observer.depth - 1][
-            :, observer.outer
+            :, observer.event_columns
         ],
         REWARDS: _rewards(replay, times, lambda seen, _: policy(seen)),
         SAMPLED_REWARDS: _rewards(

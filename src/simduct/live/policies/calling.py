@@ -123,11 +123,17 @@ class PolicyCaller:
     """
 
     def __init__(
-        self, logic: TaskLogic, snapshot: Snapshot, chance: Exploration, stall: float = math.inf
+        self,
+        logic: TaskLogic,
+        snapshot: Snapshot,
+        exploration: Exploration,
+        stall: float = math.inf,
     ) -> None:
         self.snapshot, self.version = snapshot, snapshot.version
         self._controls, self._log_std = logic.controls, logic.task.preset.log_std
-        self._chance = replace(chance, explore=1.0) if self.version == RANDOM else chance
+        self._exploration = (
+            replace(exploration, explore=1.0) if self.version == RANDOM else exploration
+        )
         self._play: Play
         if isinstance(policy := snapshot.policy, Policy):
             # In float32, the last bits of an action would depend on which others share its batch.
@@ -139,25 +145,25 @@ class PolicyCaller:
         else:
             idle = logic.controls.actions(logic.controls.safe)
             self._play = lambda seen: idle.repeat(len(seen), axis=0)
-        self.samples = chance.sampling and isinstance(policy, Policy)
+        self.samples = exploration.sampling and isinstance(policy, Policy)
 
     def __call__(self, observations: Array, ids: Array) -> Proposal:
         """Return the actions for these decisions. Raises `NoAction` for NaN or a timeout."""
-        seed, chance = self._chance.seed, float(self._chance.explore)
+        seed, chance = self._exploration.seed, float(self._exploration.explore)
         if self.samples and isinstance(self._play, Policy):
-            move = sample(self._play, self._log_std, observations, seed, ids)
-            _require_numbers(move.actions, move.propensities)
-            return move
+            proposal = sample(self._play, self._log_std, observations, seed, ids)
+            _require_numbers(proposal.actions, proposal.propensities)
+            return proposal
         _require_numbers(plain := self._controls.shaped(self._play(observations), len(ids)))
         if not chance:
             return Proposal(plain, np.ones(len(ids)), plain)
         places = 1 + np.arange(len(self._controls.names))[:, None]
-        others, uniform_chance = self._controls.spread(uniform(seed, ids, places))
+        others, uniform_chance = self._controls.uniform_actions(uniform(seed, ids, places))
         if (
             self.version == RANDOM
         ):  # When it is evaluated on a log, it must not repeat the log's draws.
-            plain = self._controls.spread(uniform(seed, ids, places + len(places)))[0]
-        exploring = self._chance.explored(ids)
+            plain = self._controls.uniform_actions(uniform(seed, ids, places + len(places)))[0]
+        exploring = self._exploration.explored(ids)
         taken = np.where(exploring.reshape(-1, *[1] * (others.ndim - 1)), others, plain)
         if not self._controls.levels:
             return Proposal(taken, np.where(exploring, chance * uniform_chance, 1 - chance), plain)

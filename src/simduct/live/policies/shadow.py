@@ -26,7 +26,7 @@ def needs_logged_rewards(logic: TaskLogic, varied: bool) -> bool:
     An outcome from outside is what the world did about the real action, and so is the lack of one
     that brings the default reward. On paper, they would be the same for any candidate.
     """
-    outside = [name for name, own in zip(logic.kinds, logic.acted, strict=True) if not own]
+    outside = [name for name, own in zip(logic.kinds, logic.known_on_paper, strict=True) if not own]
     if not (outside or logic.task.default_reward):
         return False
     if not logic.controls.levels:
@@ -57,11 +57,16 @@ class Shadow:
     """
 
     def __init__(
-        self, states: KeyStates, snapshot: Snapshot, chance: Exploration, stall: float, logged: bool
+        self,
+        states: KeyStates,
+        snapshot: Snapshot,
+        exploration: Exploration,
+        stall: float,
+        logged: bool,
     ) -> None:
         self._states, self._logic, self._logged = states, states.logic, logged
-        chance = replace(chance, explore=0.0, sampling=False) if logged else chance
-        self.caller = PolicyCaller(states.logic, snapshot, chance, stall)
+        exploration = replace(exploration, explore=0.0, sampling=False) if logged else exploration
+        self.caller = PolicyCaller(states.logic, snapshot, exploration, stall)
         self.costs = [] if logged else [*snapshot.budgets]
         self._logic.require_signals(self.costs)
 

@@ -32,7 +32,7 @@ class ReplayCredits:
             assigner.clear()
 
     def decided(self, rows: Array, signals: Signals, seen: Array, earned: Floats) -> None:
-        """Add each instance's decision at these rows of the history, and what it `earned` at once."""
+        """Add each instance's decision at these rows of the history, with what it has `earned`."""
         logic, history, self._step = self._logic, self._history, self._step + 1
         terms: list[bytes | None] = [None] * len(rows)
         if self._initial.models:
@@ -49,7 +49,7 @@ class ReplayCredits:
             assigner.decided(decision)
 
     def arrived(self, found: list[tuple[Array, Array, OutcomeGroup]], *, deciding: bool) -> None:
-        """Assign outcomes. Each group comes after its instances and its events' rows in the history."""
+        """Assign outcomes, given as their instances, their rows of the history, and the group."""
         history, outcomes = self._history, []
         times = history.times if deciding else history.other_times
         names = history.business_ids if deciding else history.other_business_ids

@@ -137,7 +137,7 @@ class StreamEnv(_OneKey):
         notify_after_fork(self)
 
     def after_fork(self) -> None:
-        """Keep the intake alive in a child, where Kafka's client would hang if it were collected."""
+        """Keep the intake alive in a child, where Kafka's client would hang if collected."""
         leave_to_parent(self._intake)
 
     def signals(self) -> dict[str, float]:

@@ -49,7 +49,7 @@ class ReplayHistory:
         outcome_streams = [
             place
             for place, name in enumerate(logic.task.streams)
-            if place and name in logic.rewarding and not is_shared(logic.task, name)
+            if place and name in logic.outcome_streams and not is_shared(logic.task, name)
         ]
         others = order[is_outcome := np.isin(streams[order], outcome_streams)]
         self.lives, self.before, self.keys = lives[rows], before[rows], keys[rows]
@@ -67,7 +67,7 @@ class ReplayHistory:
         self._lay_out(np.concatenate([batch.seen for batch in batches])[rows], logic.observer.depth)
 
     def _lay_out(self, seen: Array, depth: int) -> None:
-        """Store the observed rows with zeros before each life, so that every window is contiguous."""
+        """Store the observed rows, with zeros before each life so that windows are contiguous."""
         gaps = np.cumsum(self.before == 0) * (depth - 1)
         width, ends = seen.shape[1], np.arange(len(seen)) + gaps
         _require_room((ends[-1] + 1) * seen[0].nbytes)

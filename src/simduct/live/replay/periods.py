@@ -49,7 +49,7 @@ class Period:
             )
 
     def drawn(self, draws: Floats) -> Array:
-        """Return a start for each draw on [0, 1): one with room for a whole episode, or a key's first."""
+        """Return a start for each draw: one with room for an episode, or a short key's first."""
         return np.asarray(self._starts[(draws * len(self._starts)).astype(np.intp)])
 
     def chosen(self, key: str | None, moment: object, draw: Floats) -> int:

@@ -109,7 +109,9 @@ class KeyStates:
     def other_outcomes(self, tracked: TrackedEvents, rows: Array) -> Iterator[OutcomeGroup]:
         """Yield the outcomes among events that are not decided on, by their rows of `tracked`."""
         for place, stream in enumerate(self.logic.task.streams):
-            if stream in self.logic.rewarding and len(own := rows[tracked.streams[rows] == place]):
+            if stream in self.logic.outcome_streams and len(
+                own := rows[tracked.streams[rows] == place]
+            ):
                 for each in self.logic.outcomes(stream, self.signals(tracked, own)):
                     yield each._replace(where=own[each.where])
 
