@@ -15,16 +15,10 @@ from gymnasium.vector.utils import batch_space, iterate
 from simduct.core import errors
 from simduct.core.errors import InputError, require_count
 from simduct.core.values import Flags, Floats
-from simduct.envs.options import (
-    Seed,
-    list_seeds,
-    not_ready,
-    read_autoreset_mode,
-    read_mask,
-    reset_needed,
-)
+from simduct.envs.autoreset import Autoreset
+from simduct.envs.infos import Infos
+from simduct.envs.options import Seed, list_seeds, not_ready, read_mask
 from simduct.envs.target_names import factory_target
-from simduct.envs.vector import Infos
 from simduct.faults.counting import FaultLog, ReportsFaults
 from simduct.faults.failure import FAULTS, Failure
 from simduct.faults.incidents import Incident
@@ -71,16 +65,15 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
                 f'[lambda: gymnasium.make("Pendulum-v1")] * 8, not {env_fns!r:.80}.'
             )
         self.num_envs = require_count("The number of instances", len(self.env_fns), MOST_INSTANCES)
-        self.autoreset_mode = read_autoreset_mode(autoreset_mode)
-        self._same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
+        self._autoreset = Autoreset(autoreset_mode)
+        self.autoreset_mode = self._autoreset.mode
+        same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
         self._fault_log = fault_log
         self._timeouts = supervision.timeouts
         self._advice = None if supervision.replay else _REPLAY_ADVICE
         # The pool must not keep this alive, or a dropped batch would keep its workers for a while.
         report = functools.partial(_report, weakref.ref(self))
-        self._pool = Pool(
-            self.env_fns, supervision, fault_log.limit, report, finals=self._same_step
-        )
+        self._pool = Pool(self.env_fns, supervision, fault_log.limit, report, finals=same_step)
 
         first = self._pool.descriptions[0]
         self.metadata = {**first.metadata, "autoreset_mode": self.autoreset_mode}
@@ -94,7 +87,6 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         self._plain_actions = isinstance(first.action_space, ARRAY_SPACES)
         self._all_indices = range(self.num_envs)
         self._resets = [0] * self.num_envs
-        self._waiting: list[int] = []
         self._ready = False
         self._owner = Owner("This supervised batch")
 
@@ -141,14 +133,14 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         self._owner.require()
         if not self._ready:
             raise not_ready(self.closed)
-        if (waiting := self._waiting) and self.autoreset_mode is AutoresetMode.DISABLED:
-            raise reset_needed()
+        due = self._autoreset.before_step()
+        waiting: list[int] = [] if due is None else np.flatnonzero(due).tolist()
         actions, latest = self._packed(actions), self._latest
         running = sorted(set(self._all_indices).difference(waiting)) if waiting else None
         self._ready = False  # In case the step is interrupted, or the faults are too many.
         replies = self._pool.step(running, actions)
         if waiting or replies.answers or replies.failures:  # An episode's end is always an answer.
-            return self._finish_step(running, replies)
+            return self._finish_step(running, waiting, replies)
         latest.take(self._pool.results, None)
         self._ready = True
         return latest.observations(), *latest.outcomes(), {}
@@ -197,9 +189,9 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         self._ready = False
         self._pool.close()
 
-    def _finish_step(self, running: list[int] | None, replies: Replies) -> Step:
+    def _finish_step(self, running: list[int] | None, waiting: list[int], replies: Replies) -> Step:
         """Build the result of a step that has infos, endings, resets or faults."""
-        latest, waiting = self._latest, self._waiting
+        latest = self._latest
         infos = {index: outcome.info for index, outcome in replies.answers.items() if outcome.info}
         if replies.failures:
             running = sorted(set(self._all_indices).difference(waiting, replies.failures))
@@ -211,9 +203,9 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         if waiting:
             infos |= self._start(dict.fromkeys(waiting, EpisodeStart()))
         rewards, terminated, truncated = latest.outcomes()
-        ended = (terminated | truncated).nonzero()[0].tolist()
         entries = []
-        if self._same_step and ended:
+        if self._autoreset.after_step(terminated | truncated):
+            ended = np.flatnonzero(terminated | truncated).tolist()
             for index in ended:
                 info, failed = infos.pop(index, {}), index in replies.failures
                 final = latest.observation(index) if failed else replies.answers[index].final
@@ -221,8 +213,6 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
                 shown = {"fault": info["fault"]} if _reports_fault(info) else {}
                 entries.append((index, {**shown, "final_obs": final, "final_info": info}))
             infos |= self._start(dict.fromkeys(ended, EpisodeStart()))
-        else:
-            self._waiting = ended
         self._ready = True
         batched = self._batched([*entries, *infos.items()], bool(replies.failures)) if infos else {}
         return latest.observations(), rewards, terminated, truncated, batched
@@ -253,7 +243,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
                 self._record(index, failure)
                 attempts[index] = EpisodeStart(options=options) if tries else episodes[index].start
             tries += 1
-        self._waiting = [index for index in self._waiting if index not in starts]
+        self._autoreset.after_reset(list(starts))
         self._ready = True
         return dict(sorted(infos.items()))
 
