@@ -12,7 +12,7 @@ from simduct.core.errors import InputError, require_count
 from simduct.core.formula import is_sequence, name_of
 from simduct.core.values import TIME, Array, Flags
 from simduct.envs.episodes import Play
-from simduct.live.deciding.draws import uniform
+from simduct.kernel.draws import uniform_array
 from simduct.live.deciding.functions import BatchFunction
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.layout import signal_limits
@@ -113,7 +113,7 @@ class Exploration:
 
     def explored(self, ids: Array) -> Flags:
         """Return which of these decisions get a uniformly random action."""
-        return uniform(self.seed, ids, 0) < self.explore
+        return uniform_array(self.seed, ids, 0) < self.explore
 
 
 class PolicyCaller:
@@ -158,11 +158,13 @@ class PolicyCaller:
         if not chance:
             return Proposal(plain, np.ones(len(ids)), plain)
         places = 1 + np.arange(len(self._controls.names))[:, None]
-        others, uniform_chance = self._controls.uniform_actions(uniform(seed, ids, places))
+        others, uniform_chance = self._controls.uniform_actions(uniform_array(seed, ids, places))
         if (
             self.version == RANDOM
         ):  # When it is evaluated on a log, it must not repeat the log's draws.
-            plain = self._controls.uniform_actions(uniform(seed, ids, places + len(places)))[0]
+            plain = self._controls.uniform_actions(uniform_array(seed, ids, places + len(places)))[
+                0
+            ]
         exploring = self._exploration.explored(ids)
         taken = np.where(exploring.reshape(-1, *[1] * (others.ndim - 1)), others, plain)
         if not self._controls.levels:

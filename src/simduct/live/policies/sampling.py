@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from simduct.core.values import Array
-from simduct.live.deciding.draws import uniform
+from simduct.kernel.draws import uniform_array
 from simduct.live.tracking.rounds import Proposal
 from simduct.policy.policy import Policy, actor_outputs
 from simduct.spaces.coding import ActionDecoder
@@ -15,7 +15,7 @@ def sample(policy: Policy, log_std: float, observations: Array, seed: int, ids: 
     """Draw actions that depend only on `seed` and `ids`. `log_std` is for a policy without one."""
     decode = ActionDecoder(policy.action_space)
     outputs = actor_outputs(policy, observations.reshape(len(ids), -1))
-    first, second = uniform(seed, ids[:, None], np.arange(decode.outputs), [[[0]], [[1]]])
+    first, second = uniform_array(seed, ids[:, None], np.arange(decode.outputs), [[[0]], [[1]]])
     exponential = -np.log1p(-first)
     if not decode.choices:
         noise = np.sqrt(2 * exponential) * np.cos(math.tau * second)

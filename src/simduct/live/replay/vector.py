@@ -21,8 +21,8 @@ from simduct.envs.options import (
     reset_needed,
 )
 from simduct.envs.vector import Infos, masked, with_finals
+from simduct.kernel.draws import uniform_array
 from simduct.learn.algorithms.ppo.backlog import CREDITS
-from simduct.live.deciding.draws import uniform
 from simduct.live.deciding.ends import END
 from simduct.live.deciding.functions import Signals
 from simduct.live.deciding.logic import TaskLogic
@@ -223,7 +223,7 @@ class ReplayVectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
 
     def _place(self, instances: Array, chosen: Mapping[str, Any]) -> Array:
         """Choose where the next episodes start and end, and return the rows where they start."""
-        draws = uniform(self._seeds[instances], self._episodes[instances])
+        draws = uniform_array(self._seeds[instances], self._episodes[instances])
         rows = self._chosen(instances, chosen, draws) if chosen else self._period.drawn(draws)
         self._episodes[instances] += 1
         if self._crediting:
