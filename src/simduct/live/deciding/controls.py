@@ -7,6 +7,7 @@ import numpy as np
 from simduct.core.errors import InputError
 from simduct.core.signal import Signal
 from simduct.core.values import Array, Floats, as_array
+from simduct.spaces.scaling import to_physical, to_scaled
 from simduct.spaces.signals import space_of_actions
 
 
@@ -47,7 +48,7 @@ class Controls:
         if self._as_they_are:
             return rows, inside
         # Rounded to 14 digits, so that a scripted 30 comes back as just 30.
-        commands = np.rint((self._middle + self._half * rows) * self._grain) / self._grain
+        commands = np.rint(to_physical(rows, self._middle, self._half) * self._grain) / self._grain
         # Rounding must not carry an action at its limit past the command's.
         held = commands.clip(self.low, self.high)
         return np.where(inside, held, commands), inside
@@ -66,7 +67,7 @@ class Controls:
             if (unknown := np.isnan(commands)).any():
                 rows = np.where(unknown, np.nan, rows)
         else:
-            rows = (commands - self._middle) / self._half
+            rows = to_scaled(commands, self._middle, self._half)
         return rows.T.reshape(-1, *(self.space.shape or ()))
 
     def uniform_actions(self, draws: Floats) -> tuple[Array, float]:

@@ -13,6 +13,7 @@ from simduct.core.values import TIME, Array
 from simduct.live.deciding.functions import Signals
 from simduct.live.definition.features import Category
 from simduct.live.definition.task import MOST_OBSERVED, Task, memory_of
+from simduct.spaces.scaling import to_physical, to_scaled
 
 
 class Observer:
@@ -66,7 +67,9 @@ class Observer:
                 rows[known, column + signals[name][known].astype(np.intp)] = 1
             elif name not in self._own:
                 middle, half, low, high = self._scales[name]
-                rows[:, column] = np.nan_to_num(((signals[name] - middle) / half).clip(low, high))
+                rows[:, column] = np.nan_to_num(
+                    to_scaled(signals[name], middle, half).clip(low, high)
+                )
         return rows
 
     def observe(self, rows: Array, firsts: Array, signals: Signals) -> Array:
@@ -90,7 +93,7 @@ class Observer:
                 signals[name] = np.where(ones.any(axis=1), ones.argmax(axis=1), np.nan)
             else:
                 middle, half, *_ = self._scales[name]
-                signals[name] = middle + half * rows[:, column]
+                signals[name] = to_physical(rows[:, column], middle, half)
         return signals
 
     def present(self) -> list[tuple[str, str, float, float, list[int]]]:
