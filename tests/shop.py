@@ -116,13 +116,13 @@ def guessing(count=4000, change=lambda columns: None, **changes):
 
 
 def trained(task, folder, **changes):
-    from simduct.learn.training.plan import Plan
+    from simduct.learn.training.plan import RunPlan
     from simduct.learn.training.train import train
     from simduct.live.scenario import LiveTarget
 
     settings = dataclasses.replace(task.preset, **changes)
     target = LiveTarget("task", task)
-    train(Plan(target=target, settings=settings, validations=0, episodes=4), folder)
+    train(RunPlan(target=target, settings=settings, validations=0, episodes=4), folder)
     return folder
 
 

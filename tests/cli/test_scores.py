@@ -3,7 +3,7 @@ from dataclasses import asdict
 import pytest
 
 from simduct.cli.scores import score_parts
-from simduct.learn.evaluation.scoring import Lead, Score
+from simduct.learn.evaluation.scoring import ReturnLead, Score
 
 DOUBTS = "does not beat doing nothing", "only by chance", "no better than random", "of the way"
 
@@ -27,7 +27,7 @@ def test_a_policy_of_no_use_is_not_praised(means, said):
     }
     if "idle" in means and "learned" in means:
         lead = means["learned"] - means["idle"]
-        scores["learned"]["leads"] = {"idle": asdict(Lead(lead, (lead - 0.1, lead + 0.1)))}
+        scores["learned"]["leads"] = {"idle": asdict(ReturnLead(lead, (lead - 0.1, lead + 0.1)))}
     text = " ".join(part for part in score_parts(scores) if isinstance(part, str))
     assert said in text
     assert [each for each in DOUBTS if each in text] == [each for each in DOUBTS if each in said]

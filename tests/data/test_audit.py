@@ -7,8 +7,8 @@ from plants import simduct
 from stock import NAME, NESTED, PLAIN, create, random_episode
 
 from simduct.data.coverage import Histogram
-from simduct.data.layout import Layout
-from simduct.data.store import Source
+from simduct.data.layout import LeafLayout
+from simduct.data.store import Provenance
 from simduct.data.writing import DatasetWriter
 from simduct.targets.finding import find_target
 
@@ -98,7 +98,7 @@ task, model = plants.slider_task(horizon={}), plants.SLIDER
 
 def test_a_file_is_compared_with_only_when_the_user_names_it(tmp_path):
     (file := tmp_path / "slider.py").write_text(TASK.format(10))
-    source = Source(str(file), None, find_target(str(file)).fingerprints())
+    source = Provenance(str(file), None, find_target(str(file)).fingerprints())
     with DatasetWriter(NAME, *PLAIN, source) as writer:
         writer.write(**SOUND[0])
     (tmp_path / "slider.ran").unlink()
@@ -113,7 +113,7 @@ def test_a_file_is_compared_with_only_when_the_user_names_it(tmp_path):
 def test_a_task_of_the_catalogue_is_compared_with_unasked():
     now = find_target("simduct/Pendulum-v0").fingerprints()
     for episode, fingerprint in zip(SOUND, [now, now | {"model": "0"}, now], strict=True):
-        source = Source("simduct/Pendulum-v0", None, fingerprint)
+        source = Provenance("simduct/Pendulum-v0", None, fingerprint)
         with DatasetWriter(NAME, *PLAIN, source, append=True) as writer:
             writer.write(**episode)
     evidence = findings(status=1)[0]["changed"]["evidence"]
@@ -121,7 +121,7 @@ def test_a_task_of_the_catalogue_is_compared_with_unasked():
 
 
 def coverage(space, *chunks):
-    (leaf,) = Layout("action", space).leaves
+    (leaf,) = LeafLayout("action", space).leaves
     histogram = Histogram(leaf)
     for chunk in chunks:
         histogram.add(np.array(chunk, leaf.dtype).reshape(-1, *leaf.shape))

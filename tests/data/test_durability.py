@@ -23,7 +23,7 @@ def seeds():
 @pytest.fixture
 def hurried(monkeypatch):
     """After its first commit, a writer never finds the time to sync."""
-    monkeypatch.setattr(durability, "_PATIENCE", 1e12)
+    monkeypatch.setattr(durability, "_DELAY_FACTOR", 1e12)
     monkeypatch.setattr(durability, "_LONGEST_DELAY", 1e12)
 
 
@@ -53,7 +53,7 @@ def unsynced(monkeypatch, datasets):
 
 
 def test_an_unhurried_writer_syncs_every_file_and_folder_of_each_episode(monkeypatch, unsynced):
-    monkeypatch.setattr(durability, "_PATIENCE", 0)
+    monkeypatch.setattr(durability, "_DELAY_FACTOR", 0)
     with DatasetWriter(NAME, *PLAIN) as writer:
         for seed in range(2):
             add(writer, [seed])

@@ -12,7 +12,7 @@ from stock import NAME, NESTED, PLAIN, batch, create, load, random_episode
 import simduct as sd
 from simduct.data import reading
 from simduct.data.reading import read_transitions
-from simduct.data.store import Source
+from simduct.data.store import Provenance
 from simduct.data.writing import DatasetWriter
 
 
@@ -50,7 +50,7 @@ def test_transitions_are_minaris_episodes_step_by_step(kind, jpeg):
 
 def test_it_names_the_last_target():
     for model in (None, "spice"):
-        with DatasetWriter(NAME, *PLAIN, Source("motor.py:task", model), append=True) as writer:
+        with DatasetWriter(NAME, *PLAIN, Provenance("motor.py:task", model), append=True) as writer:
             writer.write(**random_episode(PLAIN, 3, 0))
     found = read_transitions(NAME)
     assert (len(found), found.target, found.model) == (6, "motor.py:task", "spice")

@@ -6,7 +6,7 @@ from plants import SLIDER, python, simduct, slider_task
 from stock import NAME, load
 
 import simduct as sd
-from simduct.data.noise import Noise
+from simduct.data.noise import ActionNoise
 from simduct.learn.recording import record, recorded
 from simduct.targets.simulated import SimulatedTarget
 
@@ -99,7 +99,7 @@ def test_a_resumed_run_drops_what_came_after_its_checkpoint():
 
 def test_noise_has_the_size_that_was_asked():
     space = spaces.Tuple([spaces.Box(np.float32([0, -np.inf]), 10), spaces.Discrete(4, start=1)])
-    noise = Noise(space, 20_000, 0.2)
+    noise = ActionNoise(space, 20_000, 0.2)
     noise.seed(0)
     pushed, chosen = noise((np.full((20_000, 2), 5), np.ones(20_000, int)))
     np.testing.assert_allclose([pushed.mean(0), pushed.std(0)], [[5, 5], [1, 0.2]], rtol=0.02)

@@ -15,7 +15,7 @@ from plants import ROOT
 from stock import NAME, NESTED, PLAIN, create, fields, load, random_episode
 
 import simduct as sd
-from simduct.data.store import LONGEST_EPISODE, Source
+from simduct.data.store import LONGEST_EPISODE, Provenance
 from simduct.data.writing import DatasetWriter
 
 
@@ -75,11 +75,11 @@ def test_it_is_replaced_or_added_to_only_when_asked(datasets):
 
 
 def test_another_model_may_be_added_and_another_task_not(caplog):
-    write([1], source=Source("t", None, {"task": "a", "model": "b"}))
-    write([2], source=Source("t", "spice", {"task": "a", "model": "c"}), append=True)
+    write([1], source=Provenance("t", None, {"task": "a", "model": "b"}))
+    write([2], source=Provenance("t", "spice", {"task": "a", "model": "c"}), append=True)
     assert "more than one model" in caplog.text
     with pytest.raises(sd.InputError, match="another task"):
-        write([3], source=Source("t", None, {"task": "z", "model": "c"}), append=True)
+        write([3], source=Provenance("t", None, {"task": "z", "model": "c"}), append=True)
     assert seeds() == [1, 2]
 
 
@@ -95,7 +95,7 @@ def test_another_model_may_be_added_and_another_task_not(caplog):
 )
 def test_a_refusal_leaves_the_dataset_as_it_was(options, message):
     write([1])
-    write([2], source=Source(policy="expert"), append=True)
+    write([2], source=Provenance(policy="expert"), append=True)
     with pytest.raises(sd.InputError, match=message):
         write([9], **options)
     write([3], append=True)

@@ -15,6 +15,7 @@ from plants import EVERYTHING, SLIDER, SWING, python, slider_task
 import simduct as sd
 from simduct import draw
 from simduct.core.catalogue import PROBLEMS
+from simduct.draw.renderer import new_picture
 from simduct.draw.shapes import Shape
 from simduct.draw.stage import Stage
 
@@ -24,7 +25,7 @@ RED, GREEN, BLUE, WHITE = [255, 0, 0], [0, 255, 0], [0, 0, 255], [255, 255, 255]
 def frame(*shapes, size=(200, 100)):
     """Of a world from -2 to 2 by -1 to 1."""
     scene = sd.Scene(lambda: shapes, x=(-2, 2), y=(-1, 1), size=size)
-    (picture := Stage(scene, {}, None, None, 30).picture()).add(0, {})
+    (picture := new_picture(Stage(scene, {}, None, None, 30))).add(0, {})
     return picture.pixels()
 
 

@@ -13,7 +13,7 @@ from scipy import signal
 
 import simduct as sd
 from simduct.fit.recordings import Recordings, Stretch
-from simduct.fit.rollouts import misses
+from simduct.fit.rollouts import output_errors
 from simduct.targets.finding import find_target
 
 pytestmark = pytest.mark.slow
@@ -197,7 +197,7 @@ def test_one_outlier_does_not_shrink_the_error():
     level = np.linspace(0, 1, 200)
     level[100] = 9999
     held = Recordings(1, {"level": sd.Signal()}, {}, {}, (), [Stretch({"level": level})])
-    miss = misses(held, held, [{"level": level + 0.25}])["level"]
+    miss = output_errors(held, held, [{"level": level + 0.25}])["level"]
     assert (miss.range, miss.rms) == pytest.approx((1, 0.25))
 
 

@@ -19,7 +19,7 @@ def test_it_steps_as_pytorchs_optimiser_does_after_clipping(longest):
         return sum(each(inputs[step]).square().mean() for each in networks[: 1 + (step >= 10)])
 
     for step in range(20):
-        size = adam.descend(loss(ours, step), 0.01, longest)
+        size = adam.step(loss(ours, step), 0.01, longest)
         reference.zero_grad()
         loss(theirs, step).backward()
         torch.testing.assert_close(

@@ -10,7 +10,7 @@ import simduct as sd
 from simduct import live
 from simduct.learn.algorithms.ppo.agent import Agent
 from simduct.learn.algorithms.ppo.network import Attention
-from simduct.learn.algorithms.ppo.rollouts import ahead
+from simduct.learn.algorithms.ppo.rollouts import signal_ahead
 from simduct.policy.policy import HEADS
 
 
@@ -56,7 +56,9 @@ def test_it_is_pytorchs_attention():
 
 def test_no_forecast_reaches_across_an_episodes_end():
     values, valid = np.arange(7.0)[:, None], np.array([1, 1, 1, 0, 1, 1, 1], bool)[:, None]
-    np.testing.assert_equal(ahead(values, valid, 2)[:, 0], [1, 2, np.nan, np.nan, 5, 6, np.nan])
+    np.testing.assert_equal(
+        signal_ahead(values, valid, 2)[:, 0], [1, 2, np.nan, np.nan, 5, 6, np.nan]
+    )
 
 
 def test_misuse_is_explained(tmp_path):

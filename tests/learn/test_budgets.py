@@ -77,7 +77,7 @@ def test_a_search_keeps_no_trial_that_ends_over_its_budget(file, tmp_path):
 def test_a_multiplier_rises_over_its_budget_and_falls_to_zero_under_it():
     multipliers, values = Multipliers({"heat": 2.0}), []
     for cost in [3.0] * 20 + [1.0] * 60:
-        multipliers.note(np.array([cost]), 0.1)
+        multipliers.update(np.array([cost]), 0.1)
         values.append(multipliers.values[0])
     assert (np.diff(values[:20]) > 0).all()
     assert min(values) == values[-1] == 0

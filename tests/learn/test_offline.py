@@ -12,7 +12,7 @@ from plants import python, simduct
 from simduct.core.errors import InputError
 from simduct.data.reading import Transitions
 from simduct.learn.algorithms.learner import NonFiniteError
-from simduct.learn.algorithms.offline.examples import Rewards, action_rows
+from simduct.learn.algorithms.offline.examples import ScaledRewards, action_rows
 from simduct.learn.algorithms.offline.learner import OfflineLearner
 from simduct.learn.algorithms.offline.settings import SETTINGS
 from simduct.learn.training.checkpoint import load_checkpoint, save_checkpoint
@@ -91,7 +91,7 @@ def test_scaled_rewards_give_every_state_its_own_value(seed, discount, offset):
     data = dataset(count=8, rewards=offset + random.normal(size=8))
     moves = np.eye(8)[random.integers(8, size=8)] * ~data.terminated[:, None]
     values = np.linalg.inv(np.eye(8) - discount * moves)
-    rewards = Rewards.of(data, discount)
+    rewards = ScaledRewards.of(data, discount)
     assert rewards.baseline + rewards.unit * values @ rewards.scaled == pytest.approx(
         values @ data.rewards
     )
@@ -100,7 +100,7 @@ def test_scaled_rewards_give_every_state_its_own_value(seed, discount, offset):
 
 def test_rewards_that_are_all_the_same_favour_nothing():
     data = dataset(rewards=np.full(64, 0.1), terminated=np.zeros(64, bool))
-    assert Rewards.of(data, 0.99).scaled == pytest.approx(0, abs=1e-6)
+    assert ScaledRewards.of(data, 0.99).scaled == pytest.approx(0, abs=1e-6)
 
 
 @given(st.integers(0, 999), st.floats(-1e4, 1e4), st.floats(0.01, 1e4))

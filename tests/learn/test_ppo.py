@@ -14,7 +14,7 @@ from plants import SLIDER, slider_task
 import simduct as sd
 from simduct.learn.algorithms.ppo.learner import PPO
 from simduct.learn.algorithms.ppo.network import ActorCritic
-from simduct.learn.algorithms.ppo.rollouts import Rollout, advantages
+from simduct.learn.algorithms.ppo.rollouts import Rollout, estimate_advantages
 from simduct.policy.devices import one_thread
 from simduct.policy.normaliser import Moments
 from simduct.policy.policy import Form, Policy
@@ -30,7 +30,7 @@ def estimates(rewards, terminated, valid, values, gae_lambda=1.0):
     columns = (np.array(each)[:, None] for each in (rewards, terminated, valid, values))
     rewards, terminated, valid, values = columns
     rollout = Rollout(None, None, rewards, terminated.astype(bool), valid.astype(bool))
-    return advantages(rollout, values, 0.5, gae_lambda)[:, 0].tolist()
+    return estimate_advantages(rollout, values, 0.5, gae_lambda)[:, 0].tolist()
 
 
 def test_advantages_bootstrap_on_truncation_and_not_on_termination():
@@ -76,7 +76,7 @@ def test_probabilities_equal_pytorchs_distributions(choices):
         laws = [torch.distributions.Categorical(logits=part) for part in outputs.split(choices, -1)]
     else:
         laws = [torch.distributions.Normal(mean, np.exp(-0.7)) for mean in outputs.T]
-    log_probabilities, entropy = network.judge(observations, actions)
+    log_probabilities, entropy = network.log_probability_and_entropy(observations, actions)
     expected = sum(law.log_prob(column) for law, column in zip(laws, actions.T, strict=True))
     assert torch.allclose(log_probabilities, expected, atol=1e-5)
     assert entropy.item() == pytest.approx(sum(law.entropy()[0].item() for law in laws), 1e-5)
@@ -114,7 +114,7 @@ def test_it_takes_over_a_policy_of_another_form_and_first_teaches_the_critic():
     }
     weights |= {"normaliser.mean": np.ones(1), "normaliser.deviation": np.full(1, 2.0)}
     given = Policy(weights, own.observation_space, own.action_space, Form("relu", squashed=True))
-    ppo.adopt(given, critic_first=400)
+    ppo.adopt(given, critic_only_steps=400)
     rows, updates = random.normal(size=(50, 1)), ppo.learn()
     ppo.agent.network.log_std.data[:] = -20
     sampled = ppo.agent.network.sample(

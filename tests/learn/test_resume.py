@@ -17,8 +17,8 @@ from plants import simduct
 import simduct as sd
 from simduct.io.locks import holding
 from simduct.learn.training.checkpoint import load_checkpoint, save_checkpoint
-from simduct.learn.training.request import Request, new_plan
-from simduct.learn.training.train import Manner, train
+from simduct.learn.training.request import TrainingRequest, new_plan
+from simduct.learn.training.train import RunOptions, train
 from simduct.policy.runs import read_record
 
 PENDULUM = "simduct/Pendulum-v0"
@@ -43,7 +43,7 @@ def plan_for(algorithm, *more, **options):
     target, steps, *settings = SMALL[algorithm]
     options = {"target": target, "steps": steps, "episodes": 4, "validations": 3} | options
     assignments = [*settings, "hidden=[8]", *more]
-    return new_plan(Request(algorithm=algorithm, assignments=assignments, **options))
+    return new_plan(TrainingRequest(algorithm=algorithm, assignments=assignments, **options))
 
 
 def outcome(folder):
@@ -65,7 +65,7 @@ def pressing_ctrl_c(after):
 def test_a_run_that_is_stopped_after_every_update_ends_as_one_that_is_not(algorithm, tmp_path):
     plan, stops = plan_for(algorithm), 0
     train(plan, tmp_path / "whole")
-    manner = Manner(resume=True, watch=pressing_ctrl_c(plan.settings.steps // 3))
+    manner = RunOptions(resume=True, watch=pressing_ctrl_c(plan.settings.steps // 3))
     while not train(plan, tmp_path / "pieces", manner)["finished"]:
         stops += 1
         torch.rand(stops), np.random.rand(stops)  # noqa: NPY002
@@ -103,9 +103,9 @@ def test_a_run_survives_being_killed_at_any_moment(tmp_path):
 @pytest.mark.parametrize("algorithm", ["ppo", "a2c"])
 def test_an_environment_in_workers_goes_on_with_new_episodes(algorithm, tmp_path):
     plan = plan_for(algorithm, "num_envs=2", target="Pendulum-v1", steps=1500, validations=0)
-    stopped = train(plan, tmp_path, Manner(watch=pressing_ctrl_c(600)))
+    stopped = train(plan, tmp_path, RunOptions(watch=pressing_ctrl_c(600)))
     seen = []
-    record = train(plan, tmp_path, Manner(resume=True, watch=seen.append))
+    record = train(plan, tmp_path, RunOptions(resume=True, watch=seen.append))
     assert 600 <= stopped["steps"] < seen[0].steps
     assert record["finished"]
     assert record["curve"][: len(stopped["curve"])] == stopped["curve"]
@@ -126,8 +126,8 @@ def test_a_resumed_recording_has_each_episode_once(algorithm, tmp_path):
     train(plan_for(algorithm, recording=whole, **options), tmp_path / "whole")
     plan = plan_for(algorithm, recording=cut, **options)
     with pytest.raises(KeyboardInterrupt):
-        train(plan, tmp_path / "cut", Manner(watch=dying))
-    train(plan, tmp_path / "cut", Manner(resume=True))
+        train(plan, tmp_path / "cut", RunOptions(watch=dying))
+    train(plan, tmp_path / "cut", RunOptions(resume=True))
     expected, found = episodes(whole), episodes(cut)
     assert found == [each for each in expected if each in found]
     assert 0 < len(expected) - len(found) <= plan.settings.num_envs
@@ -161,9 +161,9 @@ def test_a_run_takes_no_episode_from_a_dataset_that_is_not_its_own(tmp_path):
 def test_an_offline_run_goes_on_exactly_and_only_with_the_same_data(tmp_path):
     recording = "record", PENDULUM, "--dataset", "resumed-v0", "--episodes", 2
     simduct(*recording)
-    plan = new_plan(Request(target=None, dataset="resumed-v0", algorithm="bc", steps=100))
+    plan = new_plan(TrainingRequest(target=None, dataset="resumed-v0", algorithm="bc", steps=100))
     train(plan, tmp_path / "whole")
-    assert not train(plan, tmp_path / "cut", Manner(watch=pressing_ctrl_c(1)))["finished"]
+    assert not train(plan, tmp_path / "cut", RunOptions(watch=pressing_ctrl_c(1)))["finished"]
     simduct("train", "--resume", tmp_path / "cut")
     simduct(*recording, "--append")
     assert "has changed since" in simduct("train", "--resume", tmp_path / "cut", status=2)

@@ -9,10 +9,10 @@ from gymnasium import spaces
 from plants import python
 
 import simduct as sd
-from simduct.learn.evaluation.scoring import Played, Score
+from simduct.learn.evaluation.scoring import Score, ScoredEpisodes
 from simduct.learn.seeds import evaluation_seed, training_seed, validation_seed
-from simduct.learn.training.plan import Plan
-from simduct.learn.training.train import Manner, train
+from simduct.learn.training.plan import RunPlan
+from simduct.learn.training.train import RunOptions, train
 from simduct.learn.training.validation import Validation
 from simduct.policy.runs import read_record
 from simduct.spaces.coding import space_from_json, space_to_json
@@ -22,7 +22,11 @@ from simduct.targets.finding import find_target
 def trained(folder, seed=0, steps=5000, **options):
     target = find_target("simduct/CartPole-v0")
     preset = dataclasses.replace(target.preset, steps=steps)
-    train(Plan(target=target, settings=preset, seed=seed, episodes=20), folder, Manner(**options))
+    train(
+        RunPlan(target=target, settings=preset, seed=seed, episodes=20),
+        folder,
+        RunOptions(**options),
+    )
     return folder
 
 
@@ -76,12 +80,12 @@ def test_the_best_policy_is_the_latest_that_is_not_clearly_worse(
         policies.append(policy)
         mean = means[len(policies) - 1]
         spread = noise * (mean < max(means))
-        return Played(Score(mean, 0, 1, 0, 16, 0, 0), mean + spread)
+        return ScoredEpisodes(Score(mean, 0, 1, 0, 16, 0, 0), mean + spread)
 
     monkeypatch.setattr(Validation, "played", played)
     target = find_target("simduct/CartPole-v0")
     preset = dataclasses.replace(target.preset, steps=2000, num_envs=8, epochs=1)
-    record = train(Plan(target=target, settings=preset, episodes=1, validations=4), tmp_path)
+    record = train(RunPlan(target=target, settings=preset, episodes=1, validations=4), tmp_path)
     assert record["best_steps"] == record["validation"][best][0]
     for file, policy in ((tmp_path, policies[best]), (tmp_path / "last.safetensors", policies[3])):
         np.testing.assert_equal(sd.load_policy(file).weights, policy.weights)

@@ -9,8 +9,8 @@ from served import BUDGETED, HERE, serving
 
 import simduct as sd
 from simduct.learn.algorithms.settings import changed
-from simduct.learn.training.plan import Plan
-from simduct.learn.training.train import Manner, train
+from simduct.learn.training.plan import RunPlan
+from simduct.learn.training.train import RunOptions, train
 from simduct.policy import runs
 from simduct.targets.finding import find_target
 
@@ -89,8 +89,10 @@ def test_training_goes_on_through_a_restart(tmp_path):
                 port = servers[0].url.rpartition(":")[2]
                 servers.append(stack.enter_context(serving(CARTPOLE, f"--port={port}")))
 
-        plan = Plan(target=target, settings=changed(target.preset, {"steps": 60_000}), episodes=50)
-        record = train(plan, tmp_path, Manner(watch=restart))
+        plan = RunPlan(
+            target=target, settings=changed(target.preset, {"steps": 60_000}), episodes=50
+        )
+        record = train(plan, tmp_path, RunOptions(watch=restart))
     assert (record["finished"], record["faults"]) == (True, target.preset.num_envs)
     assert record["scores"]["learned"]["mean_return"] > 100
 

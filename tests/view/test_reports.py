@@ -16,7 +16,7 @@ from simduct.cli.reporting import report_file
 from simduct.draw.stage import Stage
 from simduct.targets.finding import find_target
 from simduct.view.episode import animation
-from simduct.view.shots import Shot
+from simduct.view.snapshots import StepSnapshot
 
 NAME = "<b>转速<img src=x onerror=alert(1)> $x^$ {{7*7}}"
 PLANT = f"""
@@ -122,6 +122,6 @@ def test_a_name_cannot_leave_the_folder_of_reports():
 @pytest.mark.parametrize(("ending", "steps"), [("truncated", "0 to 120"), ("crash", "180 to 300")])
 def test_a_long_episode_in_real_time_is_cut_and_not_thinned(ending, steps):
     scene = sd.Scene(lambda: [sd.draw.Grid(1)], x=(0, 1), y=(0, 1), size=(20, 20))
-    shots = [Shot(step, {}, ending=ending * (step == 300)) for step in range(301)]
+    shots = [StepSnapshot(step, {}, ending=ending * (step == 300)) for step in range(301)]
     _, caption = animation(Stage(scene, {}, 0.05, 300, 20), shots)
     assert caption == f"It shows steps {steps} of 300."

@@ -15,7 +15,7 @@ from simduct.core.preset import Preset
 from simduct.io.files import write_atomically
 from simduct.learn.evaluation.intervals import interval_of_mean
 from simduct.learn.evaluation.scoring import evaluate
-from simduct.learn.training.plan import Plan
+from simduct.learn.training.plan import RunPlan
 from simduct.policy.runs import load_policy
 from simduct.targets.finding import find_target
 
@@ -46,12 +46,12 @@ Versions: {versions}.
 def trained(name: str, root: Path, episodes: int | None = None) -> list[dict[str, Any]]:
     """Train a task with each seed, in folders named after the seeds; return the runs' records."""
     require_extra("torch", "train", "This benchmark")
-    from simduct.learn.training.train import Manner, train
+    from simduct.learn.training.train import RunOptions, train
 
     target, records = find_target(name), []
     for seed in SEEDS:
-        plan = Plan(target=target, settings=target.preset, seed=seed, episodes=episodes)
-        if not (record := train(plan, root / str(seed), Manner(resume=True)))["finished"]:
+        plan = RunPlan(target=target, settings=target.preset, seed=seed, episodes=episodes)
+        if not (record := train(plan, root / str(seed), RunOptions(resume=True)))["finished"]:
             raise KeyboardInterrupt
         records.append(record)
     return records

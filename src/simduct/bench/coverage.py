@@ -13,7 +13,7 @@ from simduct import live
 from simduct.bench.timing import Figure
 from simduct.core.values import Floats
 from simduct.learn.evaluation.intervals import interval_of_mean
-from simduct.learn.evaluation.scoring import Judge
+from simduct.learn.evaluation.scoring import Evaluator
 from simduct.learn.seeds import evaluation_seed
 from simduct.live.scenario import LiveTarget
 
@@ -91,8 +91,8 @@ def coverage_of(case: Case, trials: int = TRIALS, episodes: int = 1000) -> Cover
     held = []
     for seed in range(trials):
         target = LiveTarget("coverage", _task(case, seed), held_out_from=0)
-        with closing(Judge(target, episodes, evaluation_seed(seed), False)) as judge:
-            played = judge.play(target.scripted_policy)
+        with closing(Evaluator(target, episodes, evaluation_seed(seed), False)) as evaluator:
+            played = evaluator.play(target.scripted_policy)
         intervals = played.score.interval, interval_of_mean(played.returns)
         held.append([bool(each and each[0] <= MEAN * HORIZON <= each[1]) for each in intervals])
     return Coverage(*np.mean(held, axis=0).tolist())

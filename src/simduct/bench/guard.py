@@ -20,10 +20,10 @@ from simduct.bench.timing import Figure
 from simduct.bench.training import SEEDS, listed
 from simduct.core.errors import require_extra
 from simduct.envs.episodes import Play
-from simduct.learn.evaluation.scoring import Judge, Score
+from simduct.learn.evaluation.scoring import Evaluator, Score
 from simduct.learn.recording import record
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.training.plan import Plan
+from simduct.learn.training.plan import RunPlan
 from simduct.policy.guard.guard import Guard
 from simduct.policy.runs import load_policy
 from simduct.policy.scripted import ScriptedPolicy
@@ -71,7 +71,7 @@ def guard() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as root:
         runs = [Path(root, str(seed)) for seed in (0, 1)]
         for seed, run in enumerate(runs):
-            train(Plan(target=target, settings=target.preset, seed=seed, episodes=1), run)
+            train(RunPlan(target=target, settings=target.preset, seed=seed, episodes=1), run)
         with mock.patch.dict(os.environ, MINARI_DATASETS_PATH=f"{root}/datasets"):
             trials = [trial(target, runs[seed % 2], runs[1 - seed % 2], seed) for seed in SEEDS]
     yield from figures(trials)
@@ -91,15 +91,15 @@ def trial(
         MAKER: lambda: load_policy(maker),
         STRANGER: lambda: load_policy(stranger),
     }
-    with closing(Judge(target, EPISODES, evaluation_seed(seed), False)) as judge:
+    with closing(Evaluator(target, EPISODES, evaluation_seed(seed), False)) as evaluator:
         return {
-            (player, noise): _outcome(judge, players[player], noise, fitted, seed)
+            (player, noise): _outcome(evaluator, players[player], noise, fitted, seed)
             for player, noise in [*_NOISY.items(), *((player, 0.0) for player in players)]
         }
 
 
 def _outcome(
-    judge: Judge, new_policy: Callable[[], Play], noise: float, fitted: Guard, seed: int
+    evaluator: Evaluator, new_policy: Callable[[], Play], noise: float, fitted: Guard, seed: int
 ) -> Outcome:
     def player(guarded: bool) -> Play:
         policy, random = new_policy(), np.random.default_rng(seed)
@@ -112,7 +112,7 @@ def _outcome(
         return play
 
     fitted.seen = fitted.changed = 0
-    bare, guarded = judge.play(lambda: player(False)), judge.play(lambda: player(True))
+    bare, guarded = evaluator.play(lambda: player(False)), evaluator.play(lambda: player(True))
     return Outcome(bare.score, guarded.score, fitted.changed / fitted.seen)
 
 

@@ -19,9 +19,9 @@ from simduct.core.errors import require_extra
 from simduct.core.values import Array, Floats
 from simduct.envs.episodes import Play
 from simduct.learn.evaluation.intervals import interval_of_mean
-from simduct.learn.evaluation.scoring import Judge
+from simduct.learn.evaluation.scoring import Evaluator
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.training.plan import Plan
+from simduct.learn.training.plan import RunPlan
 from simduct.live.learning.process import TRIAL
 from simduct.live.policies import gate
 from simduct.live.scenario import LiveTarget
@@ -80,7 +80,7 @@ def trained(target: Target, seed: int, **changes: Any) -> Policy:
     from simduct.learn.training.train import train
 
     with tempfile.TemporaryDirectory() as folder:
-        plan = Plan(target=target, settings=replace(target.preset, **changes), seed=seed)
+        plan = RunPlan(target=target, settings=replace(target.preset, **changes), seed=seed)
         train(plan, Path(folder))
         return load_policy(folder)
 
@@ -90,9 +90,9 @@ def shares_of_oracle(**changes: Any) -> list[float]:
     shares = []
     for seed in SEEDS:
         target = LiveTarget("late", late_task(seed))
-        with closing(Judge(target, 1000, evaluation_seed(seed), False)) as judge:
-            best = judge.play(lambda: lambda seen: (oracle(seen)[:, 0] > 0) * 1).returns.mean()
-            own = judge.learned(trained(target, seed, **changes)).returns.mean()
+        with closing(Evaluator(target, 1000, evaluation_seed(seed), False)) as evaluator:
+            best = evaluator.play(lambda: lambda seen: (oracle(seen)[:, 0] > 0) * 1).returns.mean()
+            own = evaluator.learned(trained(target, seed, **changes)).returns.mean()
         shares.append(float(100 * own / best))
     return shares
 
@@ -191,9 +191,9 @@ def budgets() -> Iterator[Figure]:
         for seed in SEEDS:
             both = [trained(target, seed, budgets=b) for b in ({signal: budget}, {})]
             with closing(
-                Judge(target, 1000, evaluation_seed(seed), False, costs=[signal])
-            ) as judge:
-                spent.append([judge.learned(each).score for each in both])
+                Evaluator(target, 1000, evaluation_seed(seed), False, costs=[signal])
+            ) as evaluator:
+                spent.append([evaluator.learned(each).score for each in both])
         held, free = ([score.costs[signal] for score in side] for side in zip(*spent, strict=True))
         returns = np.mean([[score.mean_return or 0 for score in pair] for pair in spent], axis=0)
         detail = (

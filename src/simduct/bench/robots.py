@@ -18,7 +18,7 @@ from simduct.core.errors import require_extra
 from simduct.envs.make import make_vec
 from simduct.envs.vector import VectorEnv
 from simduct.learn.evaluation.scoring import evaluate
-from simduct.learn.training.plan import Plan
+from simduct.learn.training.plan import RunPlan
 from simduct.targets.finding import find_target
 from simduct.tasks import ant
 
@@ -112,11 +112,11 @@ def ant_preset() -> Iterator[Figure]:
 
 
 def _ant_returns(seed: int) -> list[float]:
-    from simduct.learn.training.trainee import open_trainee
+    from simduct.learn.training.session import open_session
 
     target, theirs, policies = find_target(ANT), find_target("Ant-v5"), []
     rollout = target.preset.num_envs * target.preset.rollout
-    with open_trainee(Plan(target=target, settings=target.preset, seed=seed), False) as trainee:
+    with open_session(RunPlan(target=target, settings=target.preset, seed=seed), False) as trainee:
         updates = trainee.learner.learn()
         for steps in _MILESTONES:
             next(progress for progress in updates if progress.steps + rollout > steps)

@@ -19,7 +19,7 @@ from simduct.bench.timing import Figure
 from simduct.bench.training import SEEDS, listed
 from simduct.core.errors import require_extra
 from simduct.core.values import Floats
-from simduct.learn.training.plan import Plan
+from simduct.learn.training.plan import RunPlan
 from simduct.live.scenario import LiveTarget
 from simduct.tasks import trading
 
@@ -56,7 +56,7 @@ def train_into(folder: Path, task: live.Task, seed: int) -> Path:
     from simduct.learn.training.train import train
 
     target = LiveTarget("benchmark", task)
-    train(Plan(target=target, settings=task.preset, seed=seed, episodes=10), folder)
+    train(RunPlan(target=target, settings=task.preset, seed=seed, episodes=10), folder)
     return folder
 
 

@@ -19,7 +19,7 @@ from simduct.bench.timing import Figure
 from simduct.bench.training import PENDULUM, SEEDS, listed
 from simduct.core.errors import SimductError, require_extra
 from simduct.envs.episodes import Play
-from simduct.learn.evaluation.scoring import Judge
+from simduct.learn.evaluation.scoring import Evaluator
 from simduct.learn.seeds import evaluation_seed
 from simduct.policy import runs
 from simduct.targets.finding import find_target
@@ -51,14 +51,16 @@ while model.num_timesteps < 100_000:
 def solved() -> Iterator[Figure]:
     """Compare the time to a solved Pendulum with that of Stable-Baselines3."""
     require_extra("stable_baselines3", "bench", "This benchmark")
-    judge = Judge(find_target(PENDULUM), _EPISODES, evaluation_seed(0), False)  # It compiles.
+    evaluator = Evaluator(
+        find_target(PENDULUM), _EPISODES, evaluation_seed(0), False
+    )  # It compiles.
     ours, theirs = [], []
-    with closing(judge), tempfile.TemporaryDirectory() as root:
+    with closing(evaluator), tempfile.TemporaryDirectory() as root:
         for seed in map(str, SEEDS):
             run, file = Path(root, seed), Path(root, f"{seed}.pt")
             command = "-m", "simduct", "train", PENDULUM, "--out", str(run), "--seed", seed
-            ours.append(_timed(command, run / runs.BEST, runs.load_policy, judge))
-            theirs.append(_timed(("-c", _ZOO, str(file), seed), file, _their_policy, judge))
+            ours.append(_timed(command, run / runs.BEST, runs.load_policy, evaluator))
+            theirs.append(_timed(("-c", _ZOO, str(file), seed), file, _their_policy, evaluator))
     for work in ours[0]:
         own, other = ([each[work] for each in side] for side in (ours, theirs))
         ratio = statistics.median(other) / statistics.median(own)
@@ -67,7 +69,7 @@ def solved() -> Iterator[Figure]:
 
 
 def _timed(
-    arguments: tuple[str, ...], file: Path, load: Callable[[Path], Play], judge: Judge
+    arguments: tuple[str, ...], file: Path, load: Callable[[Path], Play], evaluator: Evaluator
 ) -> Mapping[str, float]:
     began, saved = time.perf_counter(), dict[bytes, float]()
     quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -80,7 +82,7 @@ def _timed(
     whole = time.perf_counter() - began
     for content, seconds in saved.items() if not process.returncode else ():
         file.write_bytes(content)
-        mean = judge.play(functools.partial(load, file)).score.mean_return
+        mean = evaluator.play(functools.partial(load, file)).score.mean_return
         if mean is not None and mean >= SOLVED:
             return {"until it is solved": seconds, "the whole command": whole}
     raise SimductError(f"Training ended with status {process.returncode}, and solved nothing.")

@@ -11,7 +11,7 @@ from simduct.bench.training import SEEDS, share_of
 from simduct.core.errors import require_extra
 from simduct.fit.excite import STEPS, excite
 from simduct.learn.evaluation.scoring import evaluate
-from simduct.learn.training.plan import Plan
+from simduct.learn.training.plan import RunPlan
 from simduct.policy.runs import load_policy
 from simduct.targets.finding import find_target
 from simduct.targets.simulated import require_simulated
@@ -22,13 +22,13 @@ _EPISODES = 100
 
 def surrogate() -> Iterator[Figure]:
     require_extra("torch", "train", "This benchmark")
-    from simduct.fit.fit import Design, fit
+    from simduct.fit.fit import FitSettings, fit
     from simduct.learn.training.train import train
 
     spice = require_simulated(find_target(BUCK, "spice"))
     with tempfile.TemporaryDirectory() as root:
         recordings, _ = excite(spice, None, STEPS, 0, False, lambda _: None)
-        record = fit(spice.problem, recordings, Design(), Path(root), {}).record
+        record = fit(spice.problem, recordings, FitSettings(), Path(root), {}).record
         yield Figure("Its RMS error over held-out rollouts", 100 * record["error"], "%", 2, True)
 
         fitted = spice.with_model(root)
@@ -39,7 +39,7 @@ def surrogate() -> Iterator[Figure]:
 
         shares = []
         for seed in SEEDS:
-            plan = Plan(target=fitted, settings=fitted.preset, seed=seed, episodes=1)
+            plan = RunPlan(target=fitted, settings=fitted.preset, seed=seed, episodes=1)
             train(plan, run := Path(root, str(seed)))
             scores = evaluate(spice, load_policy(run), _EPISODES, seed)
             shares.append(100 * share_of({name: vars(score) for name, score in scores.items()}))

@@ -10,7 +10,7 @@ from simduct.bench.timing import Figure, Work, race
 from simduct.core.errors import require_extra
 from simduct.core.preset import Preset
 from simduct.learn.evaluation.scoring import share_of_scripted
-from simduct.learn.training.plan import Plan
+from simduct.learn.training.plan import RunPlan
 from simduct.targets.finding import find_target
 from simduct.targets.target import Target
 
@@ -33,10 +33,10 @@ def ppo() -> Iterator[Figure]:
 @contextmanager
 def learning(target: Target) -> Iterator[Work]:
     """Yield work that does one rollout and its update, with the target's preset."""
-    from simduct.learn.training.trainee import open_trainee
+    from simduct.learn.training.session import open_session
 
-    plan = Plan(target=target, settings=dataclasses.replace(target.preset, steps=10**9))
-    with open_trainee(plan, False) as trainee:
+    plan = RunPlan(target=target, settings=dataclasses.replace(target.preset, steps=10**9))
+    with open_session(plan, False) as trainee:
         totals = itertools.chain([0], (progress.steps for progress in trainee.learner.learn()))
         taken = (after - before for before, after in itertools.pairwise(totals))
         yield lambda: next(taken)

@@ -28,7 +28,7 @@ from simduct.io.tagged_json import find_unknown
 from simduct.models.surrogate.model import with_surrogate
 from simduct.targets.finding import find_target, import_from_here
 from simduct.targets.simulated import SimulatedTarget
-from simduct.view.shots import Shot
+from simduct.view.snapshots import StepSnapshot
 from simduct.workers.instances import Factory
 
 SHOWN_STEPS = 10
@@ -55,7 +55,7 @@ class Replay:
     reproduced: bool
     steps: int
     moments: list[Moment]
-    episode: tuple[Stage, list[Shot]] | None
+    episode: tuple[Stage, list[StepSnapshot]] | None
     refinement: Refinement | None = None
     changed: dict[str, tuple[str, str]] = field(default_factory=dict)
 
@@ -79,7 +79,7 @@ def replay(
 
 def incident_shots(
     incident: Incident, target: str | None = None, model: str | None = None, *, trust: bool = False
-) -> tuple[Stage, list[Shot]]:
+) -> tuple[Stage, list[StepSnapshot]]:
     """The steps that led to the fault, to be looked at. The arguments are those of `replay`."""
     subject = _subject(incident, target, model, trust)
     if isinstance(subject, Problem):
@@ -106,7 +106,7 @@ def _unless_on_wall_clock(factory: Factory) -> gymnasium.Env[Any, Any]:
     return env
 
 
-def _episode(rerun: Rerun) -> tuple[Stage, list[Shot]] | None:
+def _episode(rerun: Rerun) -> tuple[Stage, list[StepSnapshot]] | None:
     if not (rerun.stage and rerun.shots):
         return None
     shots = list(rerun.shots)

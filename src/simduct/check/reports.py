@@ -14,7 +14,7 @@ from simduct.targets.simulated import SimulatedTarget
 from simduct.view.charts import Chart
 from simduct.view.episode import MOST_CHARTS, animation, episode_sections, reward_terms, traces
 from simduct.view.report import Sections, settings_table
-from simduct.view.shots import shots_of
+from simduct.view.snapshots import snapshots_of
 
 _OF_INCIDENT = ("kind", "target", "model", "seed", "episode", "instance", "timeouts", "versions")
 
@@ -38,7 +38,9 @@ def comparison_sections(
         )
 
     stage, worst = Stage.of(target.task, target.chosen), max(pairs, key=gap)
-    shots = {name: shots_of(e, target.task.period) for name, e in zip(names, worst, strict=True)}
+    shots = {
+        name: snapshots_of(e, target.task.period) for name, e in zip(names, worst, strict=True)
+    }
     # Each signal gets a chart of its own: there are two curves for it already.
     outputs = {
         name: Signal(g.unit, shape=worst[0].signals[name].shape[1:])

@@ -27,7 +27,7 @@ from simduct.io.tagged_json import find_unknown
 from simduct.kernel.binding import Binding
 from simduct.spaces.elements import bounds, elements
 from simduct.spaces.nesting import name_of
-from simduct.view.shots import REWARD, Shot, foreign_signals, foreign_stage
+from simduct.view.snapshots import REWARD, StepSnapshot, foreign_signals, foreign_stage
 from simduct.workers.instances import Factory
 from simduct.workers.messages import EpisodeStart
 from simduct.workers.pickling import pickled
@@ -58,7 +58,7 @@ class Rerun:
     """`shots` are the last steps, to be looked at on `stage`."""
 
     stage: Stage | None = None
-    shots: deque[Shot] = field(default_factory=lambda: deque(maxlen=HISTORY + 1))
+    shots: deque[StepSnapshot] = field(default_factory=lambda: deque(maxlen=HISTORY + 1))
     moments: list[Moment] = field(default_factory=list)
     fault: Incident | None = None
 
@@ -132,7 +132,7 @@ def _play_env(pool: Pool, incident: Incident, rerun: Rerun, drawn: bool) -> Fail
                 moments[-1].signals.update(foreign_signals(observation, None))
             terms = {REWARD: float(pool.results.rewards[0])} if step else {}
             frame = pool.call([0], "render", (), {})[0] if drawn else None
-            rerun.shots.append(Shot(step, signals, terms, frame=frame))
+            rerun.shots.append(StepSnapshot(step, signals, terms, frame=frame))
         for after, operation, argument in incident.events:
             if after == step and not find_unknown(argument):
                 _repeat(pool, operation, argument)
@@ -210,10 +210,10 @@ def _play(batch: Batch, incident: Incident, rerun: Rerun) -> None:
             return
 
 
-def _shot(batch: Batch, step: int) -> Shot:
+def _shot(batch: Batch, step: int) -> StepSnapshot:
     signals = {name: batch.table.signal(name)[0] for name in batch.binding.slots}
     terms = {name: each.item() for name, each in batch.details()["rewards"].items() if step}
-    return Shot(step, signals | {TIME: step * batch.binding.task.period}, terms)
+    return StepSnapshot(step, signals | {TIME: step * batch.binding.task.period}, terms)
 
 
 def _limits(

@@ -27,7 +27,7 @@ from simduct.core.errors import InputError
 from simduct.learn.algorithms.settings import read_budgets
 from simduct.learn.evaluation import comparison
 from simduct.learn.evaluation.held_out import on_unseen_events
-from simduct.learn.evaluation.scoring import Judge, Played, default_episodes, scores_of
+from simduct.learn.evaluation.scoring import Evaluator, ScoredEpisodes, default_episodes, scores_of
 from simduct.learn.seeds import evaluation_seed
 from simduct.policy import runs
 from simduct.policy.guard.guard import Guard, require_same_spaces
@@ -81,21 +81,23 @@ def command(
         found = on_unseen_events(found, seen, allow_seen=allow_seen)
         episodes = default_episodes(found) if episodes is None else episodes
         limits = _budgets(named, budgets or ())
-        with closing(Judge(found, episodes, evaluation_seed(seed), True, costs=limits)) as judge:
+        with closing(
+            Evaluator(found, episodes, evaluation_seed(seed), True, costs=limits)
+        ) as evaluator:
             for run in named:
-                judge.require_fit(policies[str(run)], run)
+                evaluator.require_fit(policies[str(run)], run)
             if not found.allow_changed_task:
                 guarding.require_wiring(found.wiring(), found.name)
             fitted = _guard(new_guard, policies) if new_guard else None
-            played = judge.rivals()
-            learned = {name: judge.learned(each) for name, each in policies.items()}
+            played = evaluator.rivals()
+            learned = {name: evaluator.learned(each) for name, each in policies.items()}
             labels = {name: "learned" if len(learned) == 1 else name for name in learned}
             played |= {labels[name]: each for name, each in learned.items()}
             changed = {}
             for name, each in policies.items():
                 if fitted:
                     label = "guarded" if len(learned) == 1 else f"{name}+guard"
-                    played[label], changed[label] = judge.guarded(each, fitted)
+                    played[label], changed[label] = evaluator.guarded(each, fitted)
         if not played:
             raise InputError(
                 f"{found.name} follows the wall clock, so it gets no random play, and it has no "
@@ -144,7 +146,7 @@ def _guard(new_guard: Callable[[], Guard], policies: Mapping[str, Policy]) -> Gu
     return guard
 
 
-def _compare(answer: Answer, learned: Mapping[str, Played]) -> None:
+def _compare(answer: Answer, learned: Mapping[str, ScoredEpisodes]) -> None:
     groups = comparison.group_runs(learned)
     differences = comparison.differences(learned, groups)
     answer.data |= {"groups": [*map(asdict, groups)], "differences": [*map(asdict, differences)]}

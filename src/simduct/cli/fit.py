@@ -88,7 +88,7 @@ def command(
                 "--outputs, --inputs and --columns go with --data; --steps and --policy without."
             )
         reporting.require_replaceable(out / REPORT)
-        design = fitting.Design(width, memory, residual, seed)
+        design = fitting.FitSettings(width, memory, residual, seed)
         found = require_simulated(permissions.given_to(locate_target(target, **vars(workers))))
         found = found.with_model(model) if model or not data else found
         task, base = found.task, design.base(found.problem)

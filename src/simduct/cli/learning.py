@@ -10,12 +10,12 @@ from simduct.cli.data import History
 from simduct.cli.options import Budgets, Model
 from simduct.cli.permissions import Permissions
 from simduct.cli.workers import Cluster
-from simduct.learn.training.request import Request
+from simduct.learn.training.request import TrainingRequest
 
 
 @dataclass(frozen=True)
 class Learning:
-    """Its fields are those of a `Request`."""
+    """Its fields are those of a `TrainingRequest`."""
 
     steps: Annotated[
         int | None, typer.Option(help="Transitions to learn from; with --dataset, gradient steps.")
@@ -45,8 +45,8 @@ class Learning:
 
     def request(
         self, target: str | None, history: History, workers: Cluster, permissions: Permissions
-    ) -> Request:
-        return Request(
+    ) -> TrainingRequest:
+        return TrainingRequest(
             target=target,
             supervision=vars(workers),
             data=history.sources(),

@@ -96,11 +96,11 @@ def command(
         )
         begun = resume and (out / runs.RECORD).exists()
         plan = resumed_plan(request, out) if begun else new_plan(request)
-        from simduct.learn.training.train import Manner
+        from simduct.learn.training.train import RunOptions
         from simduct.learn.training.train import train as run
 
         with progress_bar(plan.settings.steps) as show:
-            manner = Manner(
+            manner = RunOptions(
                 resume=resume,
                 overwrite=overwrite,
                 checkpoint_every=checkpoint_every,

@@ -23,7 +23,7 @@ from simduct.learn.training.request import new_plan
 from simduct.learn.tuning.space import described, read_space, usual_space
 
 if TYPE_CHECKING:
-    from simduct.learn.tuning.study import Trial
+    from simduct.learn.tuning.study import TrialResult
 
 _SHOWN = 5  # Trials.
 
@@ -67,7 +67,7 @@ def command(
 
         with progress_bar(max(trials, 1)) as show:
 
-            def watch(done: list[tuning.Trial]) -> None:
+            def watch(done: list[tuning.TrialResult]) -> None:
                 best = tuning.best_of(done)
                 text = f", best return {best.mean_return:.5g}" if best else ""
                 show(len(done), f"{len(done)} trials{text}")
@@ -95,7 +95,7 @@ def command(
         answer.status = 0 if best else FAILED
 
 
-def _tell(answer: Answer, trials: list["Trial"]) -> None:
+def _tell(answer: Answer, trials: list["TrialResult"]) -> None:
     complete = [trial for trial in trials if trial.state == "complete"]
     shown = sorted(complete, key=lambda trial: -(trial.mean_return or 0))[:_SHOWN]
     shown += [trial for trial in complete[:1] if not trial.number and trial not in shown]

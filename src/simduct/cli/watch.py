@@ -25,7 +25,7 @@ from simduct.learn.seeds import evaluation_seed
 from simduct.learn.watching import open_watched, value_map
 from simduct.targets.finding import target_or_run
 from simduct.view.keyboard import Driver
-from simduct.view.shots import Feed, played
+from simduct.view.snapshots import Feed, played
 
 MOST_TILES = 64
 

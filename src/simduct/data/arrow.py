@@ -1,4 +1,6 @@
-"""An episode in Minari's Arrow or Parquet format: a table whose last row has only an observation.
+"""Converts episodes to and from Minari's Arrow and Parquet files.
+
+An episode is a table whose last row has only an observation.
 
 Minari's own writer walks the whole dataset after each episode, and its reader opens each one as a
 dataset of its own. Both take milliseconds. Here, several short episodes are converted at once.
@@ -17,7 +19,7 @@ from pyarrow import parquet
 
 from simduct.core.errors import InputError
 from simduct.core.values import Array
-from simduct.data.episode import Episode, Form
+from simduct.data.episode import DatasetSpaces, StoredEpisode
 from simduct.data.pictures import decode_pictures
 from simduct.spaces.nesting import Space, parts_of
 
@@ -25,14 +27,14 @@ _COLUMNS = ["observations", "actions", "rewards", "terminations", "truncations"]
 _GROUP_BYTES = 200_000
 
 
-def encode(form: Form, episodes: Sequence[Episode]) -> Iterator[Any]:
-    """The content of each one's file, as a buffer."""
-    seen = zip(*(each.observations for each in episodes), strict=True)
+def encode(layouts: DatasetSpaces, episodes: Sequence[StoredEpisode]) -> Iterator[Any]:
+    """Yield the content of each episode's file, as a buffer."""
+    observed = zip(*(each.observations for each in episodes), strict=True)
     taken = zip(*(each.actions for each in episodes), strict=True)
     rest = zip(*((e.rewards, e.terminated, e.truncated) for e in episodes), strict=True)
     columns = [
-        _column(form.observations.space, map(np.concatenate, seen)),
-        _column(form.actions.space, map(_padded, taken)),
+        _column(layouts.observations.space, map(np.concatenate, observed)),
+        _column(layouts.actions.space, map(_padded, taken)),
         *(pa.array(_padded(arrays)) for arrays in rest),
     ]
     batch, first = pa.RecordBatch.from_arrays(columns, _COLUMNS), 0
@@ -44,19 +46,23 @@ def encode(form: Form, episodes: Sequence[Episode]) -> Iterator[Any]:
         yield sink.getvalue()
 
 
-def decode(form: Form, files: Iterable[str], *, ordered: bool) -> Iterator[Episode]:
-    """If a file cannot be read, the episodes before it come first, and then the exception.
+def decode(
+    layouts: DatasetSpaces, files: Iterable[str], *, ordered: bool
+) -> Iterator[StoredEpisode]:
+    """Yield the episode in each file. An unreadable file raises after those before it are yielded.
 
     `ordered` says whether the writer kept the parts of a long episode in their order.
     """
-    stored = *form.observations.leaves, *form.actions.leaves
+    stored = *layouts.observations.leaves, *layouts.actions.leaves
     # A damaged picture shows only when it is converted, and must not spoil other episodes.
     pictured = any(leaf.dtype == np.uint8 and len(leaf.shape) > 1 for leaf in stored)
     for batches in _groups(files, 0 if pictured else _GROUP_BYTES, ordered):
         observations, actions, *rest = map(pa.concat_batches(batches).column, _COLUMNS)
         rows = len(observations)
-        seen = form.observations.split(_values(form.observations.space, observations), rows)
-        taken = form.actions.split(_values(form.actions.space, actions), rows)
+        observed = layouts.observations.split(
+            _values(layouts.observations.space, observations), rows
+        )
+        taken = layouts.actions.split(_values(layouts.actions.space, actions), rows)
         rewards, *flags = (column.to_numpy(zero_copy_only=False) for column in rest)
         rewards = rewards.astype(np.float64)
         terminated, truncated = (each.astype(np.bool_) for each in flags)
@@ -64,12 +70,12 @@ def decode(form: Form, files: Iterable[str], *, ordered: bool) -> Iterator[Episo
             if stop - first < 2:
                 raise InputError("It has no steps.")
             steps = slice(first, stop - 1)
-            leaves = [leaf[first:stop] for leaf in seen], [leaf[steps] for leaf in taken]
-            yield Episode(*leaves, rewards[steps], terminated[steps], truncated[steps])
+            leaves = [leaf[first:stop] for leaf in observed], [leaf[steps] for leaf in taken]
+            yield StoredEpisode(*leaves, rewards[steps], terminated[steps], truncated[steps])
 
 
 def _groups(files: Iterable[str], most_bytes: int, ordered: bool) -> Iterator[list[Any]]:
-    """Each file's batch, in runs of one schema."""
+    """Yield the files' record batches in groups that share a schema, of about `most_bytes` each."""
     group: list[Any] = []
     size, schema = 0, None
     options = pa.ipc.IpcReadOptions(use_threads=False)  # Making them takes as long as opening.
@@ -105,7 +111,7 @@ def _row_groups(content: Any) -> list[Any]:
 
 
 def _joined(parts: list[Any], ordered: bool) -> Any:
-    """One batch of an episode that Minari has cut into parts of 32,768 rows."""
+    """Join the parts of 32,768 rows into which Minari has cut a long episode."""
     if not parts:
         raise InputError("It has no steps.")
     if len(parts) == 1:
@@ -127,7 +133,7 @@ def _has_end(part: Any) -> bool:
 
 
 def _padded(arrays: Sequence[Array]) -> Array:
-    """End to end, with a row after each."""
+    """Concatenate the arrays, with a row of padding after each."""
     like = arrays[0]
     row = np.full((1, *like.shape[1:]), None if like.dtype.hasobject else 0, like.dtype)
     return np.concatenate([part for array in arrays for part in (array, row)])

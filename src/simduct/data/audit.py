@@ -1,4 +1,4 @@
-"""Finds what would mislead a learner in a dataset. Of the data, it holds only the rewards."""
+"""Finds what would mislead a learner in a dataset. It keeps only the rewards in memory."""
 
 import hashlib
 from collections import Counter
@@ -9,10 +9,10 @@ import numpy as np
 
 from simduct.core.errors import SimductError
 from simduct.core.values import Array, Floats
-from simduct.data.coverage import EDGE, Coverage, Histogram
-from simduct.data.episode import Episode
+from simduct.data.coverage import EDGE, ActionCoverage, Histogram
+from simduct.data.episode import StoredEpisode
 from simduct.data.reading import Steps, read_episodes
-from simduct.data.store import Dataset, Source
+from simduct.data.store import Dataset, Provenance
 from simduct.io.fingerprint import MODEL_KIND
 
 ERRORS = {
@@ -38,17 +38,17 @@ _CHUNK_BYTES = 8 * 10**6
 _CHUNK_EPISODES = 1000
 _EXAMPLES = 3
 
-Present = Callable[[Source], Mapping[str, str]]
-"""The fingerprint that a source's target has now. It may raise `UnknownError`."""
+CurrentFingerprint = Callable[[Provenance], Mapping[str, str]]
+"""Returns the fingerprint that a recording's target has now, or raises `UnknownError`."""
 
 
 class UnknownError(SimductError):
-    """What a target is like now cannot be told."""
+    """The current fingerprint of a recording's target cannot be computed."""
 
 
 @dataclass(frozen=True)
-class Finding:
-    """`count` is that of the episodes, transitions, elements or recordings that show it."""
+class AuditFinding:
+    """One problem of a dataset. `count` episodes, transitions, elements or recordings show it."""
 
     code: str
     severity: str
@@ -58,8 +58,8 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Rewards:
-    """Of the finite rewards. A jump is a change from one step of an episode to the next."""
+class RewardSummary:
+    """Statistics of the finite rewards. A jump is a change from one step to the next."""
 
     lowest: float
     highest: float
@@ -69,19 +69,19 @@ class Rewards:
 
 @dataclass(frozen=True)
 class Audit:
-    """`skipped` has the reason for each code that could not be checked in full."""
+    """The result of an audit. `skipped` says why each incomplete check was not done in full."""
 
     episodes: int
     steps: int
     terminated: int
-    actions: list[Coverage]
-    rewards: Rewards | None
-    findings: list[Finding]
+    actions: list[ActionCoverage]
+    rewards: RewardSummary | None
+    findings: list[AuditFinding]
     skipped: dict[str, str]
 
 
 @dataclass
-class _Notes:
+class _Evidence:
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
@@ -91,23 +91,26 @@ class _Notes:
         if len(examples := self.examples.setdefault(code, [])) <= _EXAMPLES:
             examples.append(example if len(examples) < _EXAMPLES else "...")
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[AuditFinding]:
         for severity, remedies in (("error", ERRORS), ("warning", WARNINGS)):
             for code in filter(self.examples.__contains__, remedies):
                 evidence = "; ".join(self.examples[code])
-                yield Finding(code, severity, self.counts[code], evidence, remedies[code])
+                yield AuditFinding(code, severity, self.counts[code], evidence, remedies[code])
 
 
-def audit(dataset: Dataset, present: Present) -> Audit:
-    notes, form = _Notes(), dataset.form
+def audit(dataset: Dataset, current_fingerprint: CurrentFingerprint) -> Audit:
+    """Read a whole dataset once, and return its statistics and its problems."""
+    notes, layouts = _Evidence(), dataset.layouts
     histograms = {
-        k: Histogram(leaf) for k, leaf in enumerate(form.actions.leaves) if not leaf.dtype.hasobject
+        k: Histogram(leaf)
+        for k, leaf in enumerate(layouts.actions.leaves)
+        if not leaf.dtype.hasobject
     }
     kept = [(np.empty(0), np.empty(0, np.int32), np.empty(0, np.bool_))]
     for steps in _chunks(dataset, notes):
-        if spoilt := list(steps.non_finite(form)):
-            count = np.count_nonzero(np.any([flags for flags, _ in spoilt], axis=0))
-            notes.add("non-finite", spoilt[0][1], int(count))
+        if non_finite := list(steps.non_finite(layouts)):
+            count = np.count_nonzero(np.any([flags for flags, _ in non_finite], axis=0))
+            notes.add("non-finite", non_finite[0][1], int(count))
         for k, histogram in histograms.items():
             histogram.add(steps.actions[k])
         kept.append((steps.rewards, steps.episodes.astype(np.int32), steps.terminated))
@@ -115,20 +118,20 @@ def audit(dataset: Dataset, present: Present) -> Audit:
     if not dataset.episodes:
         notes.add("broken-episode", "the dataset has no episodes", 0)
     elif len(rewards) != dataset.steps and "broken-episode" not in notes.counts:
-        told = f"its metadata counts {dataset.steps:,} steps, but it has {len(rewards):,}"
-        notes.add("broken-episode", told, 0)
+        mismatch = f"its metadata counts {dataset.steps:,} steps, but it has {len(rewards):,}"
+        notes.add("broken-episode", mismatch, 0)
     actions = [each for histogram in histograms.values() for each in histogram.coverage()]
     for each in actions:
-        _judge_actions(each, notes)
-    summary = _judge_rewards(rewards, episodes, terminated, notes)
-    _judge_sources(dataset, present, notes)
+        _check_actions(each, notes)
+    summary = _check_rewards(rewards, episodes, terminated, notes)
+    _check_sources(dataset, current_fingerprint, notes)
     ends, findings = int(np.count_nonzero(terminated)), list(notes.findings())
     return Audit(dataset.episodes, len(rewards), ends, actions, summary, findings, notes.skipped)
 
 
-def _chunks(dataset: Dataset, notes: _Notes) -> Iterator[Steps]:
-    """The episodes that can be read, several at a time."""
-    chunk: dict[int, Episode] = {}
+def _chunks(dataset: Dataset, notes: _Evidence) -> Iterator[Steps]:
+    """Yield the readable episodes, several at a time. Note those that are broken or repeated."""
+    chunk: dict[int, StoredEpisode] = {}
     firsts: dict[bytes, int] = {}
     size = 0
     for number, episode in read_episodes(dataset):
@@ -139,7 +142,7 @@ def _chunks(dataset: Dataset, notes: _Notes) -> Iterator[Steps]:
         if (first := firsts.setdefault(_digest(episode), number)) != number:
             notes.add("repeated-episodes", f"episode {number} equals episode {first}")
         chunk[number] = episode
-        size += len(episode) * dataset.form.step_bytes
+        size += len(episode) * dataset.layouts.step_bytes
         if size >= _CHUNK_BYTES or len(chunk) == _CHUNK_EPISODES:
             yield Steps.of(chunk)
             chunk, size = {}, 0
@@ -147,41 +150,43 @@ def _chunks(dataset: Dataset, notes: _Notes) -> Iterator[Steps]:
         yield Steps.of(chunk)
 
 
-def _digest(episode: Episode) -> bytes:
+def _digest(episode: StoredEpisode) -> bytes:
     digest = hashlib.blake2b(digest_size=16)
     for array in (*episode.observations, *episode.actions, episode.rewards):
         digest.update(repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes())
     return digest.digest()
 
 
-def _judge_actions(each: Coverage, notes: _Notes) -> None:
-    if each.outside:
-        span = f"{each.name} runs from {each.lowest:.4g} to {each.highest:.4g}"
-        notes.add("outside-space", f"{span}, past its limits", each.outside)
-    if each.covered is None or each.at_low is None or each.at_high is None:
+def _check_actions(element: ActionCoverage, notes: _Evidence) -> None:
+    if element.outside:
+        span = f"{element.name} runs from {element.lowest:.4g} to {element.highest:.4g}"
+        notes.add("outside-space", f"{span}, past its limits", element.outside)
+    if element.covered is None or element.at_low is None or element.at_high is None:
         return
-    if each.covered < (_LEAST_COVERED if each.continuous else 1):
-        whole = "range" if each.continuous else "values"
-        notes.add("narrow-actions", f"{each.name} covers {each.covered:.0%} of its {whole}")
-    if not each.continuous:
+    if element.covered < (_LEAST_COVERED if element.continuous else 1):
+        whole = "range" if element.continuous else "values"
+        notes.add("narrow-actions", f"{element.name} covers {element.covered:.0%} of its {whole}")
+    if not element.continuous:
         return
-    shares = {"lower": each.at_low, "upper": each.at_high}
+    shares = {"lower": element.at_low, "upper": element.at_high}
     if untried := " or ".join(side for side, share in shares.items() if not share):
-        notes.add("untried-edge", f"{each.name} is never within {EDGE:.0%} of its {untried} limit")
-    if (share := each.at_low + each.at_high) > _MOST_SATURATED:
-        notes.add("saturated-actions", f"{each.name} is at a limit in {share:.0%} of the steps")
+        notes.add(
+            "untried-edge", f"{element.name} is never within {EDGE:.0%} of its {untried} limit"
+        )
+    if (share := element.at_low + element.at_high) > _MOST_SATURATED:
+        notes.add("saturated-actions", f"{element.name} is at a limit in {share:.0%} of the steps")
 
 
-def _judge_rewards(
-    rewards: Floats, episodes: Array, terminated: Array, notes: _Notes
-) -> Rewards | None:
-    """A step that terminates is no jump: a task is free to pay or charge for its ending."""
+def _check_rewards(
+    rewards: Floats, episodes: Array, terminated: Array, notes: _Evidence
+) -> RewardSummary | None:
+    """Note large jumps and summarise the rewards. A terminal reward never counts as a jump."""
     if not (finite := np.isfinite(rewards)).any():
         return None
-    sound = rewards[finite]
+    finite_rewards = rewards[finite]
     with np.errstate(invalid="ignore", over="ignore"):
         jumps = np.abs(np.diff(rewards))
-        mean_return = np.nan_to_num(sound.sum() / len(np.unique(episodes)))
+        mean_return = np.nan_to_num(finite_rewards.sum() / len(np.unique(episodes)))
     jumps[(episodes[1:] != episodes[:-1]) | terminated[1:] | ~finite[1:] | ~finite[:-1]] = 0
     limit = JUMP * _usual_size(rewards[finite & ~terminated])
     rows = np.flatnonzero(jumps > limit)
@@ -191,19 +196,23 @@ def _judge_rewards(
         notes.add("reward-jump", f"from {rewards[row]:.4g} to {rewards[row + 1]:.4g} in {place}")
     notes.counts["reward-jump"] = len(rows)
     largest = np.nan_to_num(jumps.max(initial=0))
-    return Rewards(*map(float, (sound.min(), sound.max(), mean_return, largest)))
+    return RewardSummary(
+        *map(float, (finite_rewards.min(), finite_rewards.max(), mean_return, largest))
+    )
 
 
 def _usual_size(rewards: Floats) -> float:
-    """The spread of all but the outermost; or, of constant or sparse rewards, their magnitude."""
-    if not len(paid := rewards[rewards != 0]):
+    """Return the spread between the 1st and 99th percentiles or, if none, the median magnitude."""
+    if not len(nonzero := rewards[rewards != 0]):
         return np.inf
     low = np.quantile(rewards, 0.01, method="higher")
     high = np.quantile(rewards, 0.99, method="lower")
-    return float(high - low if high > low else np.median(np.abs(paid)))
+    return float(high - low if high > low else np.median(np.abs(nonzero)))
 
 
-def _judge_sources(dataset: Dataset, present: Present, notes: _Notes) -> None:
+def _check_sources(
+    dataset: Dataset, current_fingerprint: CurrentFingerprint, notes: _Evidence
+) -> None:
     if not dataset.sources:
         notes.skipped["changed"] = "simduct did not record it, so it has no fingerprint"
     firsts = [*dataset.sources, dataset.episodes]
@@ -211,7 +220,7 @@ def _judge_sources(dataset: Dataset, present: Present, notes: _Notes) -> None:
         try:
             if not source.fingerprint:
                 raise UnknownError(f"the episodes from {first} on have no fingerprint")
-            now = present(source)
+            now = current_fingerprint(source)
         except UnknownError as error:
             notes.skipped["changed"] = str(error).rstrip(".")
             continue

@@ -12,14 +12,14 @@ from simduct.spaces.elements import extremes
 from simduct.spaces.nesting import name_of
 
 BINS = 20
-EDGE = 0.01  # Of the range.
+EDGE = 0.01  # The share of a range that counts as being at its limit.
 
-_MOST_LEVELS = 1000  # Whole numbers that each get a bin.
+_MOST_LEVELS = 1000  # Up to this many integer values each get a bin of their own.
 
 
 @dataclass(frozen=True)
-class Coverage:
-    """One element of the actions. What needs a range is None without one.
+class ActionCoverage:
+    """How one element of the actions covers its range. Without a range, the shares are None.
 
     Attributes:
         covered: The share of its levels, or of `BINS` equal parts of its range, that was taken.
@@ -38,7 +38,7 @@ class Coverage:
 
 
 class Histogram:
-    """Counts the actions of a leaf of numbers. Those that are not finite count nowhere."""
+    """Counts the actions of one numeric leaf of the action space, ignoring non-finite ones."""
 
     def __init__(self, leaf: Leaf) -> None:
         self._leaf = leaf
@@ -72,12 +72,12 @@ class Histogram:
         along = (values[rows, columns] - self._low[columns]) * bins / np.where(width, width, 1)
         self._taken[self._first[columns] + np.minimum(along.astype(np.intp), bins - 1)] = True
 
-    def coverage(self) -> Iterator[Coverage]:
+    def coverage(self) -> Iterator[ActionCoverage]:
         covered = np.add.reduceat(self._taken.astype(np.intp), self._first) / self._bins
         for k, place in enumerate(np.ndindex(self._leaf.shape)):
             count, outside, at_low, at_high = self._counts[:, k].tolist()
             ranged = count and self._bounded[k]
-            yield Coverage(
+            yield ActionCoverage(
                 name=name_of(self._leaf.name, place),
                 continuous=self._leaf.continuous,
                 lowest=float(self._lowest[k]) if count else None,

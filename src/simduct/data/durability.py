@@ -18,7 +18,7 @@ from simduct.data.store import EPISODE_FILE, LAST_SYNCED, METADATA, episode_deta
 from simduct.io.files import sync, write_atomically
 from simduct.io.ownership import kind_of, remove_own
 
-_PATIENCE = 20  # Recording gets this many times the time that the last sync took,
+_DELAY_FACTOR = 20  # Recording gets this many times the time that the last sync took,
 _LONGEST_DELAY = 10.0  # but at most these seconds, before the next.
 _MANY = 200  # Episodes, for which syncing the whole file system is quicker than syncing each.
 
@@ -31,7 +31,7 @@ class Committer:
         self._due = 0.0
 
     def commit(self, metadata: bytes, episodes: int) -> None:
-        """Replace the dataset's metadata by one that counts so many `episodes`."""
+        """Replace the dataset's metadata by `metadata`, which counts `episodes` episodes."""
         folder, began = self._folder, time.monotonic()
         if began < self._due:
             if self._synced == self._committed:
@@ -42,7 +42,7 @@ class Committer:
             write_atomically(folder / METADATA, metadata)
             self._note_synced(episodes)
             now = time.monotonic()
-            self._due = now + min(_PATIENCE * (now - began), _LONGEST_DELAY)
+            self._due = now + min(_DELAY_FACTOR * (now - began), _LONGEST_DELAY)
         self._committed = episodes
 
     def sync(self) -> None:
@@ -58,7 +58,7 @@ class Committer:
 
 
 def recover(folder: Path) -> None:
-    """If a writer died between two syncs, count the episodes up to the first damaged one."""
+    """Repair a dataset whose writer died between syncs: keep the episodes before any damage."""
     if kind_of(folder / LAST_SYNCED) != "dataset":
         return
     synced = json.loads((folder / LAST_SYNCED).read_bytes())

@@ -1,4 +1,4 @@
-"""One episode as arrays, and the form that it must have."""
+"""An episode as arrays, and the spaces that it must fit."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,13 +8,16 @@ from numpy.typing import ArrayLike
 
 from simduct.core.errors import InputError
 from simduct.core.values import Array, Flags, Floats
-from simduct.data.layout import Layout
+from simduct.data.layout import LeafLayout
 from simduct.spaces.nesting import Space
 
 
 @dataclass(frozen=True)
-class Episode:
-    """Observations and actions are an array for each leaf. There is one more observation."""
+class StoredEpisode:
+    """An episode's arrays over its steps, with one more observation than actions.
+
+    Observations and actions are lists, with an array for each leaf of their space.
+    """
 
     observations: list[Array]
     actions: list[Array]
@@ -26,7 +29,7 @@ class Episode:
         return len(self.rewards)
 
     def misplaced_end(self) -> str | None:
-        """What is wrong with the flags, unless they are set on the last step and no other."""
+        """Say what is wrong with the end flags; None if they are set on the last step alone."""
         ends = (self.terminated | self.truncated).nonzero()[0]
         if not len(ends):
             return "it is neither terminated nor truncated"
@@ -35,12 +38,12 @@ class Episode:
         return None
 
 
-class Form:
-    """The spaces of a dataset."""
+class DatasetSpaces:
+    """The layouts of a dataset's observations and actions."""
 
     def __init__(self, observation_space: Space, action_space: Space) -> None:
-        self.observations = Layout("observation", observation_space)
-        self.actions = Layout("action", action_space)
+        self.observations = LeafLayout("observation", observation_space)
+        self.actions = LeafLayout("action", action_space)
         self.step_bytes = self.observations.bytes + self.actions.bytes + 8  # With the reward.
 
     def episode(
@@ -50,8 +53,8 @@ class Form:
         rewards: ArrayLike,
         terminated: ArrayLike,
         truncated: ArrayLike,
-    ) -> Episode:
-        """From values that are batched over the steps. Raises unless they fit together."""
+    ) -> StoredEpisode:
+        """Build an episode from values batched over its steps. Raise if they do not fit."""
         rewards = np.asarray(rewards, np.float64).ravel()
         flags = np.asarray(terminated, np.bool_).ravel(), np.asarray(truncated, np.bool_).ravel()
         if not (count := len(rewards)):
@@ -62,4 +65,4 @@ class Form:
                 f"{len(flags[1]):,} for truncation."
             )
         seen = self.observations.split(observations, count + 1)
-        return Episode(seen, self.actions.split(actions, count), rewards, *flags)
+        return StoredEpisode(seen, self.actions.split(actions, count), rewards, *flags)

@@ -11,20 +11,20 @@ import h5py
 import numpy as np
 from gymnasium import spaces
 
-from simduct.data.episode import Episode, Form
+from simduct.data.episode import DatasetSpaces, StoredEpisode
 from simduct.data.pictures import decode_pictures
 from simduct.spaces.nesting import Space
 
 _FILE = "main_data.hdf5"
 
 
-def decode(form: Form, folder: Path, numbers: Iterable[int]) -> Iterator[Episode]:
+def decode(layouts: DatasetSpaces, folder: Path, numbers: Iterable[int]) -> Iterator[StoredEpisode]:
     with h5py.File(folder / _FILE, "r") as file:
         for number in numbers:
             group = file[f"episode_{number}"]
-            yield form.episode(
-                _values(form.observations.space, group["observations"]),
-                _values(form.actions.space, group["actions"]),
+            yield layouts.episode(
+                _values(layouts.observations.space, group["observations"]),
+                _values(layouts.actions.space, group["actions"]),
                 *(group[name][()] for name in ("rewards", "terminations", "truncations")),
             )
 

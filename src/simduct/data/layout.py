@@ -1,4 +1,4 @@
-"""Nested observations and actions as a list of plain arrays, and back."""
+"""Converts nested observations and actions to a list of plain arrays, and back."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ _STORABLE = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinar
 
 @dataclass(frozen=True)
 class Leaf:
-    """A space that holds no others. Texts are held in arrays of objects."""
+    """A part of a space that holds no other spaces. Text is held in arrays of objects."""
 
     name: str
     keys: tuple[str | int, ...]
@@ -33,7 +33,7 @@ class Leaf:
         return part_at(value, self.keys)
 
 
-class Layout:
+class LeafLayout:
     """The leaves of a space that Minari can store. `root` is what messages call its values."""
 
     def __init__(self, root: str, space: Space) -> None:
@@ -42,7 +42,7 @@ class Layout:
         self.bytes = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in self.leaves)
 
     def split(self, values: Any, count: int) -> list[Array]:
-        """An array for each leaf, of its type, from a batch of `count` values."""
+        """Split a batch of `count` values into an array for each leaf, of that leaf's type."""
         arrays = []
         for leaf in self.leaves:
             try:
@@ -58,7 +58,7 @@ class Layout:
         return arrays
 
     def join(self, arrays: Sequence[Array]) -> Any:
-        """The batch, as Gymnasium builds it."""
+        """Nest the leaves' arrays into a batch, as Gymnasium builds it."""
         remaining = iter(arrays)
         return nested(self.space, lambda _, leaf: _batched(leaf, next(remaining)))
 

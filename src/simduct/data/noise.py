@@ -8,19 +8,19 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from simduct.core.errors import InputError
-from simduct.data.layout import Layout
+from simduct.data.layout import LeafLayout
 from simduct.spaces.nesting import Space
 
 
-class Noise:
-    """For batches of `count` actions.
+class ActionNoise:
+    """Adds noise to batches of `count` actions.
 
     A continuous element gets Gaussian noise of `amount` times half its range, or times 1 if it
     has none, and is not clipped. Any other is replaced by a random one with that chance.
     """
 
     def __init__(self, space: Space, count: int, amount: float) -> None:
-        self._layout, self._count, self._amount = Layout("action", space), count, amount
+        self._layout, self._count, self._amount = LeafLayout("action", space), count, amount
         self._batched = batch_space(space, count)
         chance = not all(leaf.continuous for leaf in self._layout.leaves)
         if not (isinstance(amount, numbers.Real) and 0 <= amount <= (1 if chance else 1000)):

@@ -12,7 +12,7 @@ from simduct.spaces.nesting import Space
 
 
 def decode_pictures(space: Space, contents: Iterable[bytes]) -> Array:
-    """One array of all pictures. Each one's size is checked before it is unpacked."""
+    """Decode JPEG pictures into one array, checking each one's size before unpacking it."""
     frames = []
     for content in contents:
         with Image.open(io.BytesIO(content), formats=["JPEG"]) as picture:

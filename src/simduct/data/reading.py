@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from simduct.core.errors import InputError
 from simduct.core.values import Array, Flags, Floats
-from simduct.data.episode import Episode, Form
-from simduct.data.store import Dataset, Source, find_dataset
+from simduct.data.episode import DatasetSpaces, StoredEpisode
+from simduct.data.store import Dataset, Provenance, find_dataset
 from simduct.spaces.nesting import Space, name_of
 
 MOST_BYTES = 4 * 10**9  # Of the transitions. Reading needs up to twice as much.
@@ -22,7 +22,7 @@ _OUR_ENTRY = re.compile(r'"entry_point": "simduct\.')
 
 @dataclass(frozen=True)
 class Transitions:
-    """Arrays over transitions, in the order of their episodes and steps.
+    """A dataset's transitions as arrays, in the order of their episodes and steps.
 
     Observations and actions are batched as Gymnasium batches their spaces.
 
@@ -53,7 +53,7 @@ class Transitions:
 
 @dataclass(frozen=True)
 class Steps:
-    """Some episodes end to end, with an array for each leaf of the spaces."""
+    """Several episodes concatenated, with an array for each leaf of the spaces."""
 
     observations: list[Array]
     actions: list[Array]
@@ -64,15 +64,15 @@ class Steps:
     episodes: NDArray[np.int64]
 
     @classmethod
-    def of(cls, numbered: Mapping[int, Episode]) -> "Steps":
+    def of(cls, numbered: Mapping[int, StoredEpisode]) -> "Steps":
         episodes = numbered.values()
-        seen = [*zip(*(each.observations for each in episodes), strict=True)]
+        observed = [*zip(*(each.observations for each in episodes), strict=True)]
         taken = zip(*(each.actions for each in episodes), strict=True)
         return cls(
-            [np.concatenate([array[:-1] for array in leaf]) for leaf in seen],
+            [np.concatenate([array[:-1] for array in leaf]) for leaf in observed],
             [np.concatenate(leaf) for leaf in taken],
             np.concatenate([each.rewards for each in episodes]),
-            [np.concatenate([array[1:] for array in leaf]) for leaf in seen],
+            [np.concatenate([array[1:] for array in leaf]) for leaf in observed],
             np.concatenate([each.terminated for each in episodes]),
             np.concatenate([each.truncated for each in episodes]),
             np.repeat(np.array([*numbered], np.int64), [len(each) for each in episodes]),
@@ -82,11 +82,11 @@ class Steps:
         episode = self.episodes[row]
         return f"episode {episode}, step {row - np.searchsorted(self.episodes, episode)}"
 
-    def non_finite(self, form: Form) -> Iterator[tuple[Flags, str]]:
-        """For each array that has such values: their transitions, and the first in words."""
-        seen, taken = form.observations.leaves, form.actions.leaves
-        names = [*(leaf.name for leaf in (*seen, *taken)), "reward"]
-        names += [f"next {leaf.name}" for leaf in seen]
+    def non_finite(self, layouts: DatasetSpaces) -> Iterator[tuple[Flags, str]]:
+        """Yield a mask of the non-finite transitions of each array, with the first in words."""
+        observed, taken = layouts.observations.leaves, layouts.actions.leaves
+        names = [*(leaf.name for leaf in (*observed, *taken)), "reward"]
+        names += [f"next {leaf.name}" for leaf in observed]
         arrays = *self.observations, *self.actions, self.rewards, *self.next_observations
         for name, array in zip(names, arrays, strict=True):
             if array.dtype.kind == "f" and (bad := ~np.isfinite(array)).any():
@@ -96,13 +96,16 @@ class Steps:
 
 
 def read_transitions(dataset_id: str) -> Transitions:
-    """All of a local dataset. Nothing is downloaded, and nothing that it names is imported.
+    """Read all of a local dataset. Nothing is downloaded, and nothing that it names is imported.
 
     Raises:
         InputError: If it is missing, empty, broken, not finite, or larger than `MOST_BYTES`.
     """
     dataset = find_dataset(dataset_id)
-    form, audit = dataset.form, f"`simduct audit {dataset_id}` shows all that is wrong with it."
+    layouts, audit = (
+        dataset.layouts,
+        f"`simduct audit {dataset_id}` shows all that is wrong with it.",
+    )
     _require_room(dataset, dataset.steps)
     episodes, count, screened = {}, 0, _may_hold_faults(dataset)
     for number, episode in read_episodes(dataset):
@@ -114,30 +117,30 @@ def read_transitions(dataset_id: str) -> Transitions:
     if not episodes:
         raise InputError(f'"{dataset_id}" has no episodes. Add some: simduct record --append')
     steps = Steps.of(episodes)
-    for _, account in steps.non_finite(form):
+    for _, account in steps.non_finite(layouts):
         raise InputError(f'In "{dataset_id}", {account}, and nothing can learn from that. {audit}')
-    source = [Source(), *dataset.sources.values()][-1]
+    source = [Provenance(), *dataset.sources.values()][-1]
     return Transitions(
-        form.observations.join(steps.observations),
-        form.actions.join(steps.actions),
+        layouts.observations.join(steps.observations),
+        layouts.actions.join(steps.actions),
         steps.rewards,
-        form.observations.join(steps.next_observations),
+        layouts.observations.join(steps.next_observations),
         steps.terminated,
         steps.truncated,
         steps.episodes,
-        form.observations.space,
-        form.actions.space,
+        layouts.observations.space,
+        layouts.actions.space,
         source.target,
         source.model,
         source.wiring,
     )
 
 
-def read_episodes(dataset: Dataset) -> Iterator[tuple[int, Episode | str]]:
-    """Each episode with its number; or, in its place, why it cannot be read."""
+def read_episodes(dataset: Dataset) -> Iterator[tuple[int, StoredEpisode | str]]:
+    """Yield each episode with its number or, in its place, the reason why it cannot be read."""
     episodes = None
     for number in range(dataset.episodes):
-        found: Episode | str
+        found: StoredEpisode | str
         try:
             episodes = episodes or _decoded(dataset, range(number, dataset.episodes))
             found = next(episodes)
@@ -147,28 +150,28 @@ def read_episodes(dataset: Dataset) -> Iterator[tuple[int, Episode | str]]:
         yield number, found
 
 
-def _decoded(dataset: Dataset, numbers: range) -> Iterator[Episode]:
+def _decoded(dataset: Dataset, numbers: range) -> Iterator[StoredEpisode]:
     from simduct.data import arrow, hdf5
 
     if (kind := dataset.metadata["data_format"]) == "hdf5":
-        return hdf5.decode(dataset.form, dataset.folder, numbers)
+        return hdf5.decode(dataset.layouts, dataset.folder, numbers)
     version = re.findall(r"\d+", str(dataset.metadata.get("minari_version")))
     files = (f"{dataset.folder}/{number}/part-0.{kind}" for number in numbers)
-    return arrow.decode(dataset.form, files, ordered=tuple(map(int, version)) >= _KEEPS_ORDER)
+    return arrow.decode(dataset.layouts, files, ordered=tuple(map(int, version)) >= _KEEPS_ORDER)
 
 
 def _may_hold_faults(dataset: Dataset) -> bool:
-    """Whether Minari's own collector recorded a simduct task. simduct's recorder drops faults."""
+    """Return whether Minari's collector, which keeps faulted steps, recorded a simduct task."""
     return not dataset.sources and bool(_OUR_ENTRY.search(str(dataset.metadata.get("env_spec"))))
 
 
-def _without_fault(episode: Episode) -> Episode:
-    """Drop a last step that looks like a fault: truncated, unpaid, and with nothing new seen."""
+def _without_fault(episode: StoredEpisode) -> StoredEpisode:
+    """Drop a last step that looks like a fault: truncated, reward 0, observation unchanged."""
     if episode.terminated[-1] or not episode.truncated[-1] or episode.rewards[-1]:
         return episode
     if not all(np.array_equal(leaf[-2], leaf[-1]) for leaf in episode.observations):
         return episode
-    return Episode(
+    return StoredEpisode(
         [leaf[:-1] for leaf in episode.observations],
         [leaf[:-1] for leaf in episode.actions],
         episode.rewards[:-1],
@@ -178,8 +181,8 @@ def _without_fault(episode: Episode) -> Episode:
 
 
 def _require_room(dataset: Dataset, steps: int) -> None:
-    form = dataset.form
-    each = form.step_bytes + form.observations.bytes + 10  # With both flags and the episode.
+    layouts = dataset.layouts
+    each = layouts.step_bytes + layouts.observations.bytes + 10  # With both flags and the episode.
     if steps * each > MOST_BYTES:
         raise InputError(
             f'"{dataset.name}" is too large to read at once: the limit is {MOST_BYTES / 1e9:g} GB, '

@@ -1,4 +1,4 @@
-"""Records a batch's episodes while somebody else plays it."""
+"""Records a batch's episodes into a dataset while the caller steps it."""
 
 from collections import Counter
 from typing import Any
@@ -9,8 +9,8 @@ from gymnasium.vector import AutoresetMode
 
 from simduct.core.errors import InputError, require_count
 from simduct.core.values import Array, Flags, Floats
-from simduct.data.lanes import Lanes
-from simduct.data.layout import Layout, Leaf
+from simduct.data.buffers import EpisodeBuffers
+from simduct.data.layout import Leaf, LeafLayout
 from simduct.data.store import LONGEST_EPISODE
 from simduct.data.writing import DatasetWriter
 from simduct.envs.agents.instances import EachAgent, agents_outcome, for_learning
@@ -24,7 +24,7 @@ MOST_BYTES = 2 * 10**9  # Of the running episodes.
 
 
 class Recording(vector.VectorWrapper[Any, Any, Any, Any, Any]):
-    """By the time a step returns, the episodes that it ended are in the dataset.
+    """A wrapper that writes a batch's episodes to a dataset, in the step that ends them.
 
     An episode that a reset cuts is dropped. One that faults is kept without that step, as
     truncated. Each agent of a task has episodes of its own. Continuous actions are cast and
@@ -32,7 +32,7 @@ class Recording(vector.VectorWrapper[Any, Any, Any, Any, Any]):
 
     Args:
         envs: What `make_vec` or `supervise` gave, without wrappers.
-        writer: For `recorded_spaces(envs)`. It is closed with the batch.
+        writer: A writer with the spaces `recorded_spaces(envs)`. It is closed with the batch.
         most: How many episodes to write. They are the first to begin, not the first to end.
         longest: The steps after which an episode is cut, and written as truncated. Without it,
             one that outgrows the format or `MOST_BYTES` is written in parts.
@@ -40,7 +40,7 @@ class Recording(vector.VectorWrapper[Any, Any, Any, Any, Any]):
     Attributes:
         longest: The limit in force.
         endings: How many of its episodes were "terminated", "truncated", "cut" or "faulted".
-        total_reward: Of all those episodes.
+        total_reward: The sum of the rewards of all those episodes.
     """
 
     def __init__(
@@ -57,28 +57,28 @@ class Recording(vector.VectorWrapper[Any, Any, Any, Any, Any]):
         each = for_learning(envs)
         self._team = each.team if isinstance(each, EachAgent) else None
         self._names = envs.task.names if isinstance(envs, VectorEnv) else ()
-        self._size = len(self._names) or 1  # Lanes for an instance.
-        self._commands = Layout("action", envs.single_action_space)
+        self._rows_per_instance = len(self._names) or 1
+        self._commands = LeafLayout("action", envs.single_action_space)
         self._most, self._in_parts = most, longest is None
         if longest is not None:
             require_count("The longest episode", longest, LONGEST_EPISODE)
-        affordable = MOST_BYTES // (each.num_envs * writer.form.step_bytes)
+        affordable = MOST_BYTES // (each.num_envs * writer.layouts.step_bytes)
         self.longest = max(1, min(longest or LONGEST_EPISODE, affordable))
         self.endings: Counter[str] = Counter()
         self.total_reward = 0.0
-        self._lanes = Lanes(writer.form, each.num_envs, self.longest)
+        self._buffers = EpisodeBuffers(writer.layouts, each.num_envs, self.longest)
         self._details: list[Infos] = [{}] * each.num_envs
         self._waiting = np.zeros(envs.num_envs, np.bool_)  # To be reset by the next step.
 
     @property
     def busy(self) -> Flags:
         """Which instances are in an episode that is being recorded."""
-        return np.asarray(self._lanes.running.reshape(-1, self._size).any(axis=1))
+        return np.asarray(self._buffers.running.reshape(-1, self._rows_per_instance).any(axis=1))
 
     @property
     def wanted(self) -> int:
         """How many more instances could begin an episode that would be recorded."""
-        return -(-self._room // self._size)
+        return -(-self._episodes_left // self._rows_per_instance)
 
     def flush(self) -> int:
         """Sync the dataset to the disk, and return its number of episodes."""
@@ -87,7 +87,7 @@ class Recording(vector.VectorWrapper[Any, Any, Any, Any, Any]):
 
     def abandon(self) -> None:
         """Drop the running episodes, as after the batch has been put into another state."""
-        self._lanes.drop(slice(None))
+        self._buffers.drop(slice(None))
         self._waiting[:] = False
 
     def reset(self, *, seed: Any = None, options: Infos | None = None) -> tuple[Any, Infos]:
@@ -95,31 +95,43 @@ class Recording(vector.VectorWrapper[Any, Any, Any, Any, Any]):
         chosen = dict(options or {})
         mask = chosen.pop("reset_mask", np.ones(self.num_envs, np.bool_))
         self._waiting &= ~mask
-        self._lanes.drop(mask.repeat(self._size))
-        self._begin(mask, self._seen(observations), {"options": to_plain(chosen)} if chosen else {})
+        self._buffers.drop(mask.repeat(self._rows_per_instance))
+        self._begin(
+            mask,
+            self._split_observations(observations),
+            {"options": to_plain(chosen)} if chosen else {},
+        )
         return observations, infos
 
     def step(self, actions: Any) -> tuple[Any, Floats, Flags, Flags, Infos]:
-        actions = self._held(actions)
+        actions = self._clipped_actions(actions)
         results = observations, rewards, terminated, truncated, infos = self.env.step(actions)
         ended, mode = terminated | truncated, self._batch.autoreset_mode
-        taken, seen = self._commands.split(actions, self.num_envs), self._seen(observations)
-        faults = np.broadcast_to(faulted(infos), self.num_envs).repeat(self._size)
+        taken, observed = (
+            self._commands.split(actions, self.num_envs),
+            self._split_observations(observations),
+        )
+        faults = np.broadcast_to(faulted(infos), self.num_envs).repeat(self._rows_per_instance)
         if self._team:
             assert isinstance(self._batch, VectorEnv)
             rewards, terminated = agents_outcome(self._batch.details_by_agent())
-            taken, truncated = [self._team.split_actions(taken[0])], truncated.repeat(self._size)
-        self._lanes.add(taken, rewards, seen, ~faults)
+            taken, truncated = (
+                [self._team.split_actions(taken[0])],
+                truncated.repeat(self._rows_per_instance),
+            )
+        self._buffers.add(taken, rewards, observed, ~faults)
         if mode is AutoresetMode.NEXT_STEP:
-            self._begin(self._waiting, seen, {})
+            self._begin(self._waiting, observed, {})
             self._waiting = ended
         elif mode is AutoresetMode.SAME_STEP:
-            leaves = self.writer.form.observations.leaves
-            for lane in np.flatnonzero(ended & ~faults).tolist():
-                self._lanes.amend(lane, [leaf.pick(infos["final_obs"][lane]) for leaf in leaves])
-        self._finish(terminated, truncated, faults, infos, seen)
+            leaves = self.writer.layouts.observations.leaves
+            for row in np.flatnonzero(ended & ~faults).tolist():
+                self._buffers.replace_observation(
+                    row, [leaf.pick(infos["final_obs"][row]) for leaf in leaves]
+                )
+        self._finish(terminated, truncated, faults, infos, observed)
         if mode is AutoresetMode.SAME_STEP:
-            self._begin(ended, seen, {})
+            self._begin(ended, observed, {})
         return results
 
     def close(self, **kwargs: Any) -> None:
@@ -127,67 +139,74 @@ class Recording(vector.VectorWrapper[Any, Any, Any, Any, Any]):
             super().close(**kwargs)
 
     @property
-    def _room(self) -> int:
-        running = self._lanes.running
+    def _episodes_left(self) -> int:
+        running = self._buffers.running
         if self._most is None:
             return len(running)
         return self._most - self.endings.total() - int(np.count_nonzero(running))
 
-    def _held(self, actions: Any) -> Any:
-        """Other actions pass as they are, for the batch to judge."""
+    def _clipped_actions(self, actions: Any) -> Any:
+        """Clip the continuous actions. Others pass unchanged, for the batch to check."""
         leaves = self._commands.leaves
         if not any(leaf.continuous for leaf in leaves):
             return actions
         arrays = zip(leaves, self._commands.split(actions, self.num_envs), strict=True)
-        held = [_clipped(leaf, a) if leaf.continuous else leaf.pick(actions) for leaf, a in arrays]
-        return self._commands.join(held)
+        clipped = [
+            _clipped(leaf, a) if leaf.continuous else leaf.pick(actions) for leaf, a in arrays
+        ]
+        return self._commands.join(clipped)
 
-    def _seen(self, observations: Any) -> list[Array]:
+    def _split_observations(self, observations: Any) -> list[Array]:
         if self._team:
             observations = self._team.split_observations(observations)
-        return self.writer.form.observations.split(observations, len(self._details))
+        return self.writer.layouts.observations.split(observations, len(self._details))
 
-    def _begin(self, mask: Flags, seen: list[Array], more: Infos) -> None:
+    def _begin(self, mask: Flags, observed: list[Array], more: Infos) -> None:
         if not mask.any():
             return
-        lanes = np.flatnonzero(mask.repeat(self._size))[: self._room]
-        instances = (lanes // self._size).tolist()
+        rows = np.flatnonzero(mask.repeat(self._rows_per_instance))[: self._episodes_left]
+        instances = (rows // self._rows_per_instance).tolist()
         origins = self._batch.origins(instances)
-        for lane, instance, origin in zip(lanes.tolist(), instances, origins, strict=True):
-            agent = {"agent": self._names[lane % self._size]} if self._names else {}
-            self._details[lane] = {**to_plain(origin), "instance": instance, **agent, **more}
-        self._lanes.begin(lanes, seen)
+        for row, instance, origin in zip(rows.tolist(), instances, origins, strict=True):
+            agent = {"agent": self._names[row % self._rows_per_instance]} if self._names else {}
+            self._details[row] = {**to_plain(origin), "instance": instance, **agent, **more}
+        self._buffers.begin(rows, observed)
 
     def _finish(
-        self, terminated: Flags, truncated: Flags, faults: Flags, infos: Infos, seen: list[Array]
+        self,
+        terminated: Flags,
+        truncated: Flags,
+        faults: Flags,
+        infos: Infos,
+        observed: list[Array],
     ) -> None:
-        lanes, ended = self._lanes, terminated | truncated
-        if not (over := lanes.running & (ended | (lanes.lengths == self.longest))).any():
+        buffers, ended = self._buffers, terminated | truncated
+        if not (over := buffers.running & (ended | (buffers.lengths == self.longest))).any():
             return
         episodes, described, endings = [], [], []
-        for lane in np.flatnonzero(over & (lanes.lengths > 0)).tolist():
-            details, ending = self._details[lane], "terminated" if terminated[lane] else "truncated"
-            if faults[lane]:
-                kind = infos["fault"][lane // self._size]
+        for row in np.flatnonzero(over & (buffers.lengths > 0)).tolist():
+            details, ending = self._details[row], "terminated" if terminated[row] else "truncated"
+            if faults[row]:
+                kind = infos["fault"][row // self._rows_per_instance]
                 details, ending = {**details, "fault": kind}, "faulted"
-            elif not ended[lane]:
-                self._details[lane] = _next_part(details, self.longest)
+            elif not ended[row]:
+                self._details[row] = _next_part(details, self.longest)
                 details, ending = {**details, "cut": True}, "cut"
-            flags = terminated[lane], truncated[lane] or not ended[lane]
-            episodes.append(lanes.episode(lane, *flags))
+            flags = terminated[row], truncated[row] or not ended[row]
+            episodes.append(buffers.episode(row, *flags))
             described.append(details)
             endings.append(ending)
         if episodes:
             self.writer.add(episodes, described)
         self.endings.update(endings)
         self.total_reward += sum(float(episode.rewards.sum()) for episode in episodes)
-        lanes.drop(over)
+        buffers.drop(over)
         if self._in_parts:
-            lanes.begin(np.flatnonzero(over & ~ended)[: self._room], seen)
+            buffers.begin(np.flatnonzero(over & ~ended)[: self._episodes_left], observed)
 
 
 def recorded_spaces(envs: VectorEnv | SupervisedEnv) -> tuple[Space, Space]:
-    """Those of the observations and actions that a policy sees. Raises if it cannot be recorded."""
+    """Return one policy's observation and action spaces. Raise if `envs` cannot be recorded."""
     if not isinstance(envs, VectorEnv | SupervisedEnv):
         raise InputError(
             f"Only what make_vec or supervise returns can be recorded, not {envs!r:.80}. "
@@ -203,7 +222,7 @@ def recorded_spaces(envs: VectorEnv | SupervisedEnv) -> tuple[Space, Space]:
 
 
 def _clipped(leaf: Leaf, actions: Array) -> Array:
-    """What is not finite is a policy's mistake, and must stay in sight."""
+    """Clip finite actions. A non-finite one is the policy's mistake, and must not be hidden."""
     assert isinstance(leaf.space, spaces.Box)
     return np.where(np.isfinite(actions), actions.clip(leaf.space.low, leaf.space.high), actions)
 

@@ -1,4 +1,4 @@
-"""Where a local Minari dataset lies, and what its metadata says."""
+"""Finds a local Minari dataset, and reads its metadata."""
 
 import json
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from typing import Any
 from gymnasium import spaces
 
 from simduct.core.errors import InputError, require_count, require_extra, suggest
-from simduct.data.episode import Form
+from simduct.data.episode import DatasetSpaces
 from simduct.io import formats
 from simduct.spaces.nesting import Space
 
@@ -25,12 +25,12 @@ _LONGEST_ID = 200
 
 
 @dataclass(frozen=True)
-class Source:
-    """What some of a dataset's episodes came from.
+class Provenance:
+    """The target and the policy with which a stretch of a dataset's episodes was recorded.
 
     Attributes:
         target: What `find_target` takes. It may name a Python file, and finding it runs that.
-        fingerprint: Of the "task" and the "model", or of a foreign "environment".
+        fingerprint: The digests of the "task" and "model", or of a foreign "environment".
         policy: Who chose the actions, in words.
         settings: Whatever else is worth keeping, as JSON.
         wiring: The units and limits of its task's signals, for exporting a policy learned from it.
@@ -49,20 +49,23 @@ class Dataset:
     """A dataset as its metadata describes it.
 
     Attributes:
-        sources: Each under the number of its first episode. Empty unless simduct wrote it.
+        sources: The provenance of each recording, by its first episode; none for foreign data.
     """
 
     name: str
     folder: Path
     metadata: Mapping[str, Any]
-    form: Form
+    layouts: DatasetSpaces
     episodes: int
     steps: int
-    sources: Mapping[int, Source]
+    sources: Mapping[int, Provenance]
 
 
 def data_folder(dataset_id: str) -> Path:
-    """Under MINARI_DATASETS_PATH, or else ~/.minari/datasets. It need not exist."""
+    """Return a dataset's folder, which need not exist.
+
+    It is under MINARI_DATASETS_PATH, or else under ~/.minari/datasets.
+    """
     for module in ("minari", "pyarrow", "h5py", "PIL", "filelock"):
         require_extra(module, "data", "A dataset")
     from minari.dataset.minari_dataset import DATASET_ID_RE
@@ -84,7 +87,7 @@ def data_folder(dataset_id: str) -> Path:
 
 
 def find_dataset(dataset_id: str) -> Dataset:
-    """Unlike `minari.load_dataset`, this never makes the environment that a dataset names."""
+    """Read a dataset's metadata. Unlike `minari.load_dataset`, it never makes its environment."""
     folder = data_folder(dataset_id)
     if not folder.is_dir():
         root = folder.parents[dataset_id.count("/") + 1]
@@ -106,7 +109,7 @@ def find_dataset(dataset_id: str) -> Dataset:
 
 
 def episode_details(folder: Path, number: int) -> dict[str, Any]:
-    """The metadata of an episode that simduct wrote."""
+    """Return the metadata of an episode that simduct wrote."""
     file = folder / str(number) / METADATA
     try:
         details = json.loads(file.read_bytes())
@@ -132,26 +135,28 @@ def _described(name: str, folder: Path, metadata: Mapping[str, Any]) -> Dataset:
             "It does not state its spaces, and finding them would run the environment that it "
             "names. If you trust it, copy it with `minari combine`."
         )
-    form = Form(stored_space(metadata["observation_space"]), stored_space(metadata["action_space"]))
+    layouts = DatasetSpaces(
+        stored_space(metadata["observation_space"]), stored_space(metadata["action_space"])
+    )
     episodes = require_count("total_episodes", metadata["total_episodes"], MOST_EPISODES, least=0)
     steps = require_count("total_steps", metadata["total_steps"], 2**63, least=0)
     sources = {}
     if own := metadata.get("simduct"):
         formats.DATASET.require(folder / METADATA, own)
         sources = {int(each["first_episode"]): _source(each) for each in own["sources"]}
-    return Dataset(name, folder, metadata, form, episodes, steps, sources)
+    return Dataset(name, folder, metadata, layouts, episodes, steps, sources)
 
 
-def _source(entry: Mapping[str, Any]) -> Source:
+def _source(entry: Mapping[str, Any]) -> Provenance:
     target, model, policy = (
         None if entry[key] is None else str(entry[key]) for key in ("target", "model", "policy")
     )
     fingerprint, settings = dict(entry["fingerprint"]), dict(entry["settings"])
-    return Source(target, model, fingerprint, policy, settings, entry.get("wiring"))
+    return Provenance(target, model, fingerprint, policy, settings, entry.get("wiring"))
 
 
 def _in_order(space: Space, described: Mapping[str, Any]) -> Space:
-    """Minari sorts the keys of a Dict, and their order is that of a flattened observation."""
+    """Restore the stored order of a Dict's keys, which Minari sorts and flattening depends on."""
     parts = described.get("subspaces", ())
     if isinstance(space, spaces.Dict):
         return spaces.Dict([(key, _in_order(space[key], parts[key])) for key in parts])

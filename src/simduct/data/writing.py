@@ -20,8 +20,8 @@ from simduct.core.errors import DISK_FULL, FaultError, InputError, log, require_
 from simduct.core.version import versions
 from simduct.data import store
 from simduct.data.durability import Committer, recover
-from simduct.data.episode import Episode, Form
-from simduct.data.store import EPISODE_FILE, LONGEST_EPISODE, METADATA, Dataset, Source
+from simduct.data.episode import DatasetSpaces, StoredEpisode
+from simduct.data.store import EPISODE_FILE, LONGEST_EPISODE, METADATA, Dataset, Provenance
 from simduct.io import formats
 from simduct.io.files import prepare_folder, remove_drafts, sync, write_atomically
 from simduct.io.fingerprint import MODEL_KIND, changed_parts
@@ -30,7 +30,7 @@ from simduct.io.locks import locked
 from simduct.io.ownership import is_vacant, kind_of, require_replaceable
 from simduct.spaces.nesting import Space
 
-_MINARI_VERSION = "0.5.4"  # Whose format this is.
+_MINARI_VERSION = "0.5.4"  # The version of Minari whose format is written.
 
 
 class _Totals(NamedTuple):
@@ -40,10 +40,10 @@ class _Totals(NamedTuple):
 
 
 class DatasetWriter:
-    """Adds episodes to a new dataset, or to one that simduct wrote. It is the only one to do so.
+    """Adds episodes to a new dataset, or to one that simduct wrote, and locks out other writers.
 
     Args:
-        env_spec: Gymnasium's, as JSON, for `recover_environment`.
+        env_spec: The environment's `EnvSpec` as JSON, for Minari's `recover_environment`.
         overwrite: Replace a dataset that exists, if simduct wrote it.
         append: Add to a dataset that exists, and has the same spaces and task.
         keep: Append, after dropping all but this many episodes.
@@ -54,7 +54,7 @@ class DatasetWriter:
         dataset_id: str,
         observation_space: Space,
         action_space: Space,
-        source: Source | None = None,
+        source: Provenance | None = None,
         *,
         env_spec: str | None = None,
         overwrite: bool = False,
@@ -65,9 +65,9 @@ class DatasetWriter:
         self._owner = Owner(f'The writer of "{dataset_id}"')
         self._metadata = _new_metadata(dataset_id, observation_space, action_space, env_spec)
         stored = (self._metadata[f"{kind}_space"] for kind in ("observation", "action"))
-        self.form = Form(*map(store.stored_space, stored))
-        self.source = source = source or Source()
-        self._sources: dict[int, Source] = {}
+        self.layouts = DatasetSpaces(*map(store.stored_space, stored))
+        self.source = source = source or Provenance()
+        self._sources: dict[int, Provenance] = {}
         self._totals = _Totals()
         if overwrite and (append or keep is not None):
             raise InputError("A dataset can be overwritten or appended to, but not both.")
@@ -108,7 +108,7 @@ class DatasetWriter:
         It has one more observation than steps. `details`, such as `seed`, are its metadata.
         """
         try:
-            episode = self.form.episode(observations, actions, rewards, terminated, truncated)
+            episode = self.layouts.episode(observations, actions, rewards, terminated, truncated)
             if problem := episode.misplaced_end():
                 raise InputError(f"{problem.capitalize()}. Set a flag on its last step alone.")
             require_count("Its number of steps", len(episode), LONGEST_EPISODE)
@@ -117,15 +117,15 @@ class DatasetWriter:
             raise InputError(f'An episode cannot be added to "{self.name}". {error}') from None
         self.add([episode], [details])
 
-    def add(self, episodes: Sequence[Episode], details: Sequence[Mapping[str, Any]]) -> None:
-        """Write and commit episodes that are known to be sound, each with its metadata."""
+    def add(self, episodes: Sequence[StoredEpisode], details: Sequence[Mapping[str, Any]]) -> None:
+        """Write and commit episodes that have been checked already, each with its metadata."""
         from simduct.data.arrow import encode
 
         self._owner.require()
         if self._closed:
             raise InputError(f'The writer of "{self.name}" has been closed.')
         number, steps, size = self._totals
-        contents = encode(self.form, episodes)
+        contents = encode(self.layouts, episodes)
         with self._explained(FaultError):
             for episode, content, own in zip(episodes, contents, details, strict=True):
                 known = {"id": number, "total_steps": len(episode)}
@@ -142,7 +142,7 @@ class DatasetWriter:
             self._committer.sync()
 
     def close(self) -> None:
-        """Sync the dataset, and let another writer have it. In a forked child it does nothing."""
+        """Sync the dataset and release its lock. In a forked child, do nothing."""
         if not self._owner.is_here:
             return
         with self._held:
@@ -161,8 +161,8 @@ class DatasetWriter:
         return locked(self.folder.with_name(".lock"), f'the dataset "{self.name}"')
 
     def _adopt(self, dataset: Dataset, keep: int | None) -> None:
-        """Go on where `dataset` ends, or after its first `keep` episodes."""
-        _require_match(dataset, self.form, self.source)
+        """Prepare to append where `dataset` ends, or after its first `keep` episodes."""
+        _require_match(dataset, self.layouts, self.source)
         if keep is not None:
             _require_droppable(dataset, keep, self.source)
         keep = dataset.episodes if keep is None else keep
@@ -270,7 +270,7 @@ def _remove_episode(path: Path) -> None:
 
 
 def has_episodes(name: str) -> bool:
-    """One that was begun by a command that then failed need not stand in the way of the next."""
+    """Return whether a dataset holds episodes. An empty one, left by a failure, may be replaced."""
     return store.data_folder(name).exists() and store.find_dataset(name).episodes > 0
 
 
@@ -279,7 +279,7 @@ def _new_metadata(
 ) -> dict[str, Any]:
     from minari.serialization import serialize_space
 
-    Form(observation_space, action_space)  # It names a space that cannot be stored.
+    DatasetSpaces(observation_space, action_space)  # Raises for a space that cannot be stored.
     return {
         "dataset_id": name,
         "minari_version": _MINARI_VERSION,
@@ -292,11 +292,11 @@ def _new_metadata(
     }
 
 
-def _require_match(dataset: Dataset, form: Form, source: Source) -> None:
-    """A task may run on several models, but rewards of different tasks must not be mixed."""
+def _require_match(dataset: Dataset, layouts: DatasetSpaces, source: Provenance) -> None:
+    """Raise unless the spaces and the task are the dataset's. Another model only gets a warning."""
     refusal = f'Nothing can be added to "{dataset.name}"'
     for kind in ("observations", "actions"):
-        old, new = getattr(dataset.form, kind).space, getattr(form, kind).space
+        old, new = getattr(dataset.layouts, kind).space, getattr(layouts, kind).space
         if old != new:
             raise InputError(f"{refusal}: its {kind} are {old}, not {new}. Choose another ID.")
     last = [*dataset.sources.values()][-1]
@@ -310,7 +310,7 @@ def _require_match(dataset: Dataset, form: Form, source: Source) -> None:
         log.warning('simduct: "%s" will hold episodes of more than one model.', dataset.name)
 
 
-def _require_droppable(dataset: Dataset, keep: int, source: Source) -> None:
+def _require_droppable(dataset: Dataset, keep: int, source: Provenance) -> None:
     if require_count("keep", keep, store.MOST_EPISODES, least=0) > dataset.episodes:
         raise InputError(
             f'"{dataset.name}" should have {keep:,} episodes or more, but has {dataset.episodes:,}.'

@@ -15,7 +15,7 @@ from simduct.draw.fonts import lettering
 from simduct.draw.shapes import Color, Pixels, Shape, place
 
 Span = tuple[float, float]
-Spot = tuple[float, float]
+PixelPoint = tuple[float, float]
 
 _FAR = 20_000.0  # Pixels. pygame takes time in proportion, even for what is out of view.
 _DIVERGED = 1e15  # Pixels.
@@ -24,14 +24,14 @@ _ANCHORS = {"left": "midleft", "center": "center", "right": "midright"}
 
 
 def blank(size: tuple[int, int], color: Color) -> Pixels:
-    """Over (row from the top, column, RGB)."""
+    """Return an image of one color, as an array over (row from the top, column, RGB)."""
     pixels = np.empty((size[1], size[0], 3), np.uint8)
     surface_of(pixels).fill(parse_color(color))
     return pixels
 
 
 def surface_of(pixels: Pixels) -> pygame.Surface:
-    """One that shares the array's memory: reading a surface out would cost more than drawing."""
+    """Return a surface that shares the array's memory, as copying costs more than drawing."""
     return pygame.image.frombuffer(pixels.data, (pixels.shape[1], pixels.shape[0]), "RGB")
 
 
@@ -60,7 +60,9 @@ def _parsed(color: Color) -> pygame.Color:
 
 
 class Canvas:
-    """Shows at least the world's `x` by `y`, by default in pixels. `zoom` scales all widths.
+    """Draws shapes into `pixels`, which show at least the ranges `x` and `y` of the world.
+
+    Without those ranges, the world's unit is a pixel. `zoom` scales all widths.
 
     A shape with a number that is not finite is left out, so that a fault can still be watched.
     """
@@ -77,8 +79,8 @@ class Canvas:
         self._left = (width - 1 - self._scale * (x[0] + x[1])) / 2
         self._top = (height - 1 + self._scale * (y[0] + y[1])) / 2
 
-    def spot(self, point: complex) -> Spot:
-        """Its column and row."""
+    def to_pixel(self, point: complex) -> PixelPoint:
+        """Return the column and row at which a point of the world appears."""
         return self._left + self._scale * point.real, self._top - self._scale * point.imag
 
     def draw(self, drawn: Iterable[Shape]) -> None:
@@ -91,10 +93,10 @@ class Canvas:
                 elif (color := parse_color(shape.color)).a == 255:
                     self._opaque(self._surface, shape, color)
                 else:
-                    sheet = self._surface.copy()
-                    self._opaque(sheet, shape, pygame.Color(*color.rgb))
-                    sheet.set_alpha(color.a)
-                    self._surface.blit(sheet)
+                    layer = self._surface.copy()
+                    self._opaque(layer, shape, pygame.Color(*color.rgb))
+                    layer.set_alpha(color.a)
+                    self._surface.blit(layer)
             except InputError:
                 raise
             except (TypeError, ValueError, LookupError) as error:
@@ -104,68 +106,86 @@ class Canvas:
         match shape:
             case shapes.Circle():
                 radius = abs(shape.radius) * self._scale
-                if radius < _FAR and (spots := self._spots([shape.center])):
+                if radius < _FAR and (pixel_points := self._to_pixels([shape.center])):
                     width = self._width(shape.outline) if shape.outline else 0
-                    pygame.draw.aacircle(surface, color, _whole(spots[0]), round(radius), width)
+                    pygame.draw.aacircle(
+                        surface, color, _rounded(pixel_points[0]), round(radius), width
+                    )
             case shapes.Box():
                 half, turn = place(shape.size) / 2, cmath.exp(1j * shape.angle)
                 corners = half, -half.conjugate(), -half, half.conjugate()
                 points = [place(shape.center) + turn * corner for corner in corners]
-                self._polygon(surface, color, self._spots(points, closed=True), shape.outline)
+                self._polygon(surface, color, self._to_pixels(points, closed=True), shape.outline)
             case shapes.Polygon():
-                self._polygon(surface, color, self._spots(shape.points, closed=True), shape.outline)
+                self._polygon(
+                    surface, color, self._to_pixels(shape.points, closed=True), shape.outline
+                )
             case shapes.Line():
-                self._line(surface, color, self._spots(shape.points), shape.width)
+                self._line(surface, color, self._to_pixels(shape.points), shape.width)
             case shapes.Arrow():
                 self._arrow(surface, color, shape)
             case shapes.Grid():
                 self._grid(surface, color, shape.spacing * self._scale)
             case shapes.Text():
-                if spots := self._spots([shape.position]):
+                if pixel_points := self._to_pixels([shape.position]):
                     text = lettering(str(shape.text), self._width(shape.size), tuple(color))
-                    surface.blit(text, text.get_rect(**{_ANCHORS[shape.align]: _whole(spots[0])}))
+                    surface.blit(
+                        text, text.get_rect(**{_ANCHORS[shape.align]: _rounded(pixel_points[0])})
+                    )
 
-    def _spots(self, points: Iterable[shapes.Point], *, closed: bool = False) -> list[Spot]:
-        spots = [self.spot(place(point)) for point in points]
-        sizes = [abs(x) + abs(y) for x, y in spots]
+    def _to_pixels(
+        self, points: Iterable[shapes.Point], *, closed: bool = False
+    ) -> list[PixelPoint]:
+        pixel_points = [self.to_pixel(place(point)) for point in points]
+        sizes = [abs(x) + abs(y) for x, y in pixel_points]
         if all(size < _FAR for size in sizes):
-            return spots
+            return pixel_points
         return (
-            _clipped(spots + spots[:1] * closed) if all(size < _DIVERGED for size in sizes) else []
+            _clipped(pixel_points + pixel_points[:1] * closed)
+            if all(size < _DIVERGED for size in sizes)
+            else []
         )
 
     def _width(self, pixels: float) -> int:
         return max(1, round(min(pixels * self._zoom, 1000)))
 
     def _polygon(
-        self, surface: pygame.Surface, color: pygame.Color, spots: list[Spot], outline: float
+        self,
+        surface: pygame.Surface,
+        color: pygame.Color,
+        pixel_points: list[PixelPoint],
+        outline: float,
     ) -> None:
-        if outline or len(spots) < 3:
-            self._line(surface, color, spots + spots[:1], outline)
+        if outline or len(pixel_points) < 3:
+            self._line(surface, color, pixel_points + pixel_points[:1], outline)
             return
-        corners = [_whole(spot) for spot in spots]
+        corners = [_rounded(point) for point in pixel_points]
         pygame.draw.polygon(surface, color, corners)
         pygame.draw.aalines(surface, color, True, corners)
 
     def _line(
-        self, surface: pygame.Surface, color: pygame.Color, spots: Sequence[Spot], pixels: float
+        self,
+        surface: pygame.Surface,
+        color: pygame.Color,
+        pixel_points: Sequence[PixelPoint],
+        pixels: float,
     ) -> None:
         width = self._width(pixels)
-        if len(spots) > 1 and width == 1:
-            pygame.draw.aalines(surface, color, False, spots)
-        elif spots:
-            for start, end in itertools.pairwise(spots):
+        if len(pixel_points) > 1 and width == 1:
+            pygame.draw.aalines(surface, color, False, pixel_points)
+        elif pixel_points:
+            for start, end in itertools.pairwise(pixel_points):
                 pygame.draw.aaline(surface, color, start, end, width)
-            for spot in spots if width > 3 else ():
-                pygame.draw.aacircle(surface, color, _whole(spot), (width - 1) // 2)
+            for point in pixel_points if width > 3 else ():
+                pygame.draw.aacircle(surface, color, _rounded(point), (width - 1) // 2)
 
     def _arrow(self, surface: pygame.Surface, color: pygame.Color, arrow: shapes.Arrow) -> None:
         start, end = place(arrow.start), place(arrow.end)
         if (length := abs(end - start) * self._scale) >= 1:
             back = (start - end) * min((2.5 * arrow.width + 5) * self._zoom / length, 1)
-            self._line(surface, color, self._spots([start, end + 0.9 * back]), arrow.width)
+            self._line(surface, color, self._to_pixels([start, end + 0.9 * back]), arrow.width)
             head = end, end + back * (1 + 0.45j), end + back * (1 - 0.45j)
-            self._polygon(surface, color, self._spots(head), 0)
+            self._polygon(surface, color, self._to_pixels(head), 0)
 
     def _grid(self, surface: pygame.Surface, color: pygame.Color, apart: float) -> None:
         if _CLOSEST_GRID <= apart < math.inf:
@@ -200,7 +220,7 @@ class Canvas:
         np.copyto(*self._stretched(pixels[::-1], image.x, image.y))
 
     def _stretched(self, cells: np.ndarray, x: Span, y: Span) -> tuple[Pixels, np.ndarray]:
-        """The pixels within a rectangle, and the cell of each. Row 0 of `cells` is the lowest."""
+        """Return the pixels in a rectangle, and the cell for each. Row 0 of `cells` is lowest."""
         height, width = self.pixels.shape[:2]
         rows, row_cells = _cells((self._top - np.arange(height)) / self._scale, y, len(cells))
         across = (np.arange(width) - self._left) / self._scale
@@ -209,18 +229,18 @@ class Canvas:
 
 
 def _cells(places: np.ndarray, span: Span, count: int) -> tuple[slice, np.ndarray]:
-    """The pixels that lie within `span`, and the cell of each."""
+    """Return the slice of pixels that lie within `span`, and the index of each one's cell."""
     shares = (places - span[0]) / (span[1] - span[0])
     inside = np.flatnonzero((shares >= 0) & (shares < 1))
     first = inside[0] if len(inside) else 0
     return slice(first, first + len(inside)), (shares[inside] * count).astype(np.intp)
 
 
-def _clipped(spots: list[Spot]) -> list[Spot]:
-    """The same path where it can be seen. What was beyond `_FAR` now runs along that edge."""
+def _clipped(pixel_points: list[PixelPoint]) -> list[PixelPoint]:
+    """Return the path with its parts beyond `_FAR` moved onto that edge, out of sight."""
     for axis, side in itertools.product((0, 1), (-1, 1)):
-        kept = [spot for spot in spots[:1] if side * spot[axis] <= _FAR]
-        for start, end in itertools.pairwise(spots):
+        kept = [point for point in pixel_points[:1] if side * point[axis] <= _FAR]
+        for start, end in itertools.pairwise(pixel_points):
             before, after = side * start[axis] - _FAR, side * end[axis] - _FAR
             if (before > 0) != (after > 0):
                 x, y = (
@@ -229,9 +249,11 @@ def _clipped(spots: list[Spot]) -> list[Spot]:
                 kept.append((x, y))
             kept += [end] * (after <= 0)
         # A closed path that began beyond the edge must close along it.
-        spots = kept + kept[:1] * (spots[:1] == spots[-1:] and kept[:1] != kept[-1:])
-    return spots
+        pixel_points = kept + kept[:1] * (
+            pixel_points[:1] == pixel_points[-1:] and kept[:1] != kept[-1:]
+        )
+    return pixel_points
 
 
-def _whole(spot: Spot) -> tuple[int, int]:
+def _rounded(spot: PixelPoint) -> tuple[int, int]:
     return round(spot[0]), round(spot[1])

@@ -18,11 +18,12 @@ _CHINESE = ("notosanscjksc", "microsoftyahei", "pingfangsc", "wenquanyimicrohei"
 
 @functools.lru_cache(512)
 def lettering(text: str, size: int, color: tuple[int, ...]) -> pygame.Surface:
+    """Render a line of text in a font that has all of its characters."""
     text = printable(text[:_LONGEST])
     file = _font_with(frozenset(each for each in text if not each.isascii()))
     try:
         return _opened(file, size).render(text, True, color)
-    except pygame.error:  # Fonts die with pygame.quit(), which Gymnasium's close() calls.
+    except pygame.error:  # pygame.quit(), which Gymnasium's close() calls, invalidates fonts.
         _opened.cache_clear()
         return _opened(file, size).render(text, True, color)
 
@@ -51,7 +52,7 @@ def _font_with(characters: frozenset[str]) -> str:
 
 
 def _files() -> Iterator[str]:
-    """The user's, then the DejaVu Sans that comes with Matplotlib, then the system's."""
+    """Yield the font files to try: the user's, Matplotlib's DejaVu Sans, and the system's."""
     if chosen := os.environ.get("SIMDUCT_FONT"):
         yield chosen
     if (spec := importlib.util.find_spec("matplotlib")) and spec.origin:

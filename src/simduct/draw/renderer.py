@@ -1,25 +1,49 @@
-"""Gymnasium's render modes, for pictures."""
+"""Implements Gymnasium's render modes, with one picture for each instance."""
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from simduct.core.errors import InputError, log
 from simduct.draw.shapes import Pixels
-from simduct.draw.stage import Picture, Stage, require_mode
+from simduct.draw.stage import Stage, require_mode, require_view
 
 if TYPE_CHECKING:
     from simduct.draw.window import Window
 
 MOST_IN_WINDOW = 16
 
-_WIDEST = 1.5  # Of one picture's width, for all tiles together.
+_WIDEST = 1.5  # The width of all tiles together, in widths of one full picture.
+
+
+class Picture(Protocol):
+    """A drawing of one instance, which keeps the history of the current episode."""
+
+    size: tuple[int, int]
+
+    def add(self, step: int, signals: Mapping[str, Any]) -> None:
+        """Take the signals of a step. A step that is not later than the last begins an episode."""
+
+    def pixels(self) -> Pixels: ...
+
+    def text(self) -> str: ...
+
+
+def new_picture(stage: Stage, zoom: float = 1.0) -> Picture:
+    """Return a picture of the stage's scene or, if it has none, an oscilloscope of its signals."""
+    require_view("Drawing")
+    from simduct.draw.scenery import Scenery
+    from simduct.draw.scope import Scope
+
+    if stage.scene:
+        return Scenery(stage.scene, zoom)
+    return Scope(stage, (round(600 * zoom), round(400 * zoom)))
 
 
 class Renderer:
-    """Holds a picture for each instance, made when it is first needed."""
+    """Renders a batch in one of Gymnasium's modes. It makes the pictures when first needed."""
 
     def __init__(self, stage: Stage, mode: str, count: int) -> None:
         require_mode(mode)
@@ -34,11 +58,11 @@ class Renderer:
     def pictures(self) -> list[Picture]:
         if not self._pictures:
             zoom = tile_zoom(self.count) if self.mode == "human" else 1.0
-            self._pictures = [self._stage.picture(zoom) for _ in range(self.count)]
+            self._pictures = [new_picture(self._stage, zoom) for _ in range(self.count)]
         return self._pictures
 
     def frames(self) -> list[Any]:
-        """What `render` gives for each instance."""
+        """Return the result of `render` for each instance. In the mode "human", show the window."""
         if self.mode != "human":
             return [each.text() if self.mode == "ansi" else each.pixels() for each in self.pictures]
         if not self._dismissed:
@@ -46,7 +70,7 @@ class Renderer:
         return [None] * self.count
 
     def _show(self, frame: Pixels) -> bool:
-        """Whether there is still a window."""
+        """Show a frame, and return whether the window is still open."""
         from simduct.draw.window import CLOSE, Window
 
         try:
@@ -68,11 +92,12 @@ class Renderer:
 
 
 def tile_zoom(count: int) -> float:
+    """Return the scale at which each of `count` tiled pictures is drawn."""
     return min(1.0, _WIDEST / math.ceil(math.sqrt(count)))
 
 
 def tiled(frames: Sequence[Pixels]) -> Pixels:
-    """Frames of one size, row by row in a square."""
+    """Arrange frames of one size in a square grid, row by row."""
     if len(frames) == 1:
         return frames[0]
     columns, (height, width) = math.ceil(math.sqrt(len(frames))), frames[0].shape[:2]

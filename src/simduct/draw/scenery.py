@@ -1,4 +1,4 @@
-"""Pictures a scene: its layers, and the trails that it leaves."""
+"""Draws a task's scene, layer by layer, with its trails."""
 
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -16,12 +16,14 @@ from simduct.draw.terminal import as_blocks
 
 MOST_SHAPES = 100_000
 
-_COLUMNS, _ROWS = 80, 48  # Of a terminal's half characters.
+_COLUMNS, _ROWS = 80, 48  # The size in a terminal, where a character holds two rows.
 _DIVERGED = 1e30
 _SMALLEST_TEXT = 7  # Pixels.
 
 
 class Scenery:
+    """A `Picture` of a task's scene. Set `trails` to False to hide them."""
+
     def __init__(self, scene: Scene, zoom: float = 1.0) -> None:
         width, height = scene.pixels
         self.size = max(round(width * zoom), 2), max(round(height * zoom), 2)
@@ -41,8 +43,8 @@ class Scenery:
         self._pending.append(signals)
 
     def pixels(self) -> Pixels:
-        canvas = Canvas(self._ground.copy(), self._scene.x, self._scene.y, self._zoom)
-        canvas.draw(self._legible(self._latest()))
+        canvas = Canvas(self._background.copy(), self._scene.x, self._scene.y, self._zoom)
+        canvas.draw(self._without_tiny_text(self._latest()))
         return canvas.pixels
 
     def text(self) -> str:
@@ -55,13 +57,13 @@ class Scenery:
         return as_blocks(canvas, [shape for shape in shapes if isinstance(shape, Text)])
 
     @cached_property
-    def _ground(self) -> Pixels:
+    def _background(self) -> Pixels:
         scene = self._scene
         canvas = Canvas(blank(self.size, scene.color), scene.x, scene.y, self._zoom)
-        canvas.draw(self._legible(self._checked(scene.background)))
+        canvas.draw(self._without_tiny_text(self._checked(scene.background)))
         return canvas.pixels
 
-    def _legible(self, shapes: list[Shape]) -> list[Shape]:
+    def _without_tiny_text(self, shapes: list[Shape]) -> list[Shape]:
         if self._zoom >= 1:
             return shapes
         return [
@@ -69,7 +71,7 @@ class Scenery:
         ]
 
     def _latest(self) -> list[Shape]:
-        """Steps that were never drawn are looked at only for their trails."""
+        """Return the latest step's shapes. Skipped steps are evaluated only for their trails."""
         if self._pending:
             self._shapes = self._evaluate(self._pending.pop())
             if any(isinstance(shape, Trail) for shape in self._shapes):
@@ -105,7 +107,7 @@ class Scenery:
             return self._shapes  # A scene need not cope with a fault's values.
 
     def _checked(self, given: Any) -> list[Shape]:
-        """In the order in which they are drawn."""
+        """Check the shapes that the scene returned, and sort them by layer."""
         label, shapes = self._formula.label, []
         for shape in given if isinstance(given, Iterable) else [given]:
             if not isinstance(shape, Shape):

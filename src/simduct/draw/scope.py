@@ -22,7 +22,7 @@ _BARS, _COLUMNS = "▁▂▃▄▅▆▇█", 40
 
 
 class Scope:
-    """`strips` are the stage's, unless they are given."""
+    """A `Picture` that plots signals over time. `strips` default to the stage's signals."""
 
     def __init__(
         self, stage: Stage, size: tuple[int, int], strips: list[Strip] | None = None
@@ -90,7 +90,7 @@ class Scope:
 
 
 def _heading(strip: Strip, now: Floats, y: float, width: int) -> Iterator[Shape]:
-    """Values are left out if they would push a name over the edge."""
+    """Yield a strip's labels, with their current values unless those would not fit."""
 
     def room(text: str) -> int:
         return lettering(text, 11, (0, 0, 0)).width + 12

@@ -1,4 +1,4 @@
-"""What a scene is made of. Shapes are only descriptions, so making them needs no pygame."""
+"""The shapes that a scene is made of. They are only descriptions, and need no pygame."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeAlias
@@ -20,7 +20,7 @@ LAYERS = ("background", "entity", "overlay")
 
 @dataclass(frozen=True)
 class Circle:
-    """Filled, unless it has an `outline` of some width."""
+    """A circle. It is filled, unless `outline` gives its edge a width."""
 
     center: Point
     radius: float
@@ -56,7 +56,7 @@ class Polygon:
 
 @dataclass(frozen=True)
 class Line:
-    """Through two or more points, with round ends."""
+    """A line with round ends through two or more `points`."""
 
     points: Any
     color: Color = "gray25"
@@ -79,7 +79,7 @@ class Arrow:
 
 @dataclass(frozen=True)
 class Grid:
-    """Lines at each multiple of `spacing`, over the whole view."""
+    """A grid over the whole view, with a line at each multiple of `spacing`."""
 
     spacing: float
     color: Color = "gray93"
@@ -89,7 +89,7 @@ class Grid:
 
 @dataclass(frozen=True)
 class Trail:
-    """Where `point` has been in the episode's last `length` steps, up to 1,000.
+    """The path that `point` has taken in the episode's last `length` steps, up to 1,000.
 
     Trails are told apart by their order in the scene.
     """
@@ -104,7 +104,7 @@ class Trail:
 
 @dataclass(frozen=True)
 class Text:
-    """One line of `size` pixels, whose middle, left or right end is at `position`."""
+    """A line of text, `size` pixels high. `align` says which part of it is at `position`."""
 
     position: Point
     text: object
@@ -117,7 +117,7 @@ class Text:
 
 @dataclass(frozen=True)
 class HeatMap:
-    """`values[row, column]` over the rectangle `x` by `y`, with row 0 at the bottom.
+    """A heat map of `values[row, column]` over the rectangle `x` by `y`, with row 0 lowest.
 
     `limits` are the values at either end of Matplotlib's `colormap`; by default the least and the
     greatest. A NaN is left clear.
@@ -134,7 +134,10 @@ class HeatMap:
 
 @dataclass(frozen=True)
 class Image:
-    """uint8 RGB over (row from the top, column), stretched over the rectangle `x` by `y`."""
+    """An image that is stretched over the rectangle `x` by `y`.
+
+    `pixels` is an array of uint8 over (row from the top, column, RGB).
+    """
 
     pixels: Any
     _: KW_ONLY
@@ -147,6 +150,7 @@ Shape: TypeAlias = Circle | Box | Polygon | Line | Arrow | Grid | Trail | Text |
 
 
 def place(point: Point) -> complex:
+    """Return a point as a complex number."""
     if isinstance(point, complex):
         return point
     x, y = point
@@ -154,5 +158,5 @@ def place(point: Point) -> complex:
 
 
 def printable(text: object) -> str:
-    """Without control characters, which a terminal would obey, and fonts and XML cannot hold."""
+    """Return text with spaces for control characters, which upset terminals, fonts and XML."""
     return "".join(each if each.isprintable() else " " for each in str(text))

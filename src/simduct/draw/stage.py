@@ -1,10 +1,10 @@
-"""What is needed to picture an environment, without loading pygame."""
+"""Describes what there is to draw of an environment, without loading pygame."""
 
 import functools
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -20,26 +20,13 @@ MODES = ("human", "rgb_array", "ansi")
 HISTORY = 1000  # Steps that a picture can look back.
 
 _REAL_TIME = (4, 60)  # Steps a second that can be watched as they are.
-_FILM = (560, 420)  # Pixels.
+_CAMERA_SIZE = (560, 420)  # Pixels.
 _FAR = 1e10
-
-
-class Picture(Protocol):
-    """One instance, as it is now and as it has been in this episode."""
-
-    size: tuple[int, int]
-
-    def add(self, step: int, signals: Mapping[str, Any]) -> None:
-        """A step that is not later than the last begins an episode."""
-
-    def pixels(self) -> Pixels: ...
-
-    def text(self) -> str: ...
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A scene if there is one, and the signals that an oscilloscope shows."""
+    """What to draw of an environment: its scene, if any, and the signals for an oscilloscope."""
 
     scene: Scene | None
     signals: Mapping[str, Signal]
@@ -51,24 +38,20 @@ class Stage:
     def of(cls, task: Task, model: Model) -> "Stage":
         scene = task.scene
         if isinstance(model, Filmed) and (model.camera or not scene):
-            scene = Scene(_Film(model), x=(0, _FILM[0]), y=(0, _FILM[1]), size=_FILM)
+            scene = Scene(
+                _CameraScene(model),
+                x=(0, _CAMERA_SIZE[0]),
+                y=(0, _CAMERA_SIZE[1]),
+                size=_CAMERA_SIZE,
+            )
         signals = {**task.observations, **task.actions}
         signals |= {
             n: s for n, s in as_signals("signals", task.signals).items() if n not in signals
         }
         return cls(scene, signals, task.period, task.horizon, frame_rate(task))
 
-    def picture(self, zoom: float = 1.0) -> Picture:
-        require_view("Drawing")
-        from simduct.draw.scenery import Scenery
-        from simduct.draw.scope import Scope
 
-        if self.scene:
-            return Scenery(self.scene, zoom)
-        return Scope(self, (round(600 * zoom), round(400 * zoom)))
-
-
-class _Film:
+class _CameraScene:
     """The scene of a model that draws itself. Its camera is set up for the first frame."""
 
     def __init__(self, model: Filmed) -> None:
@@ -77,22 +60,23 @@ class _Film:
     def __call__(self, robot_pose: Floats) -> list[Image]:
         if not (np.abs(robot_pose) < _FAR).all():
             return []
-        return [Image(self._photograph(robot_pose), x=(0, _FILM[0]), y=(0, _FILM[1]))]
+        return [Image(self._photograph(robot_pose), x=(0, _CAMERA_SIZE[0]), y=(0, _CAMERA_SIZE[1]))]
 
     @functools.cached_property
     def _photograph(self) -> Callable[[Floats], Pixels]:
-        return self._model.photographer(_FILM)
+        return self._model.photographer(_CAMERA_SIZE)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Film, (self._model,)
+        return _CameraScene, (self._model,)
 
 
 def frame_rate(task: Task) -> float:
+    """Return the frames a second to play a task at: in real time if watchable, and else 30."""
     return 1 / task.period if _REAL_TIME[0] <= 1 / task.period <= _REAL_TIME[1] else 30
 
 
 def require_view(purpose: str) -> None:
-    """Call it before importing a module that draws."""
+    """Raise unless the `view` extra is installed. Call this before importing pygame."""
     for module in ("pygame", "matplotlib", "PIL", "jinja2"):
         require_extra(module, "view", purpose)
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")

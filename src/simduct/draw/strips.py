@@ -1,4 +1,4 @@
-"""Sorts signals into strips, each of which has one scale."""
+"""Groups signals into strips. A strip is one plot, whose signals share a scale."""
 
 import math
 from collections.abc import Mapping
@@ -17,27 +17,31 @@ _NO_LIMIT = 1e12  # Gymnasium's spaces give the largest float for none.
 
 @dataclass
 class Strip:
-    """`traces` maps each label to its signal and element: of an array, the first six."""
+    """One plot of signals that share a unit and limits.
+
+    `traces` maps each label to a signal's name and element. An array shows its first six elements.
+    """
 
     unit: str
     limits: tuple[float, ...]
     traces: dict[str, tuple[str, int]] = field(default_factory=dict)
 
     def read(self, signals: Mapping[str, Any]) -> list[float]:
+        """Return the current value of each trace, or NaN where its signal is missing."""
         return [
             float(np.ravel(signals[name])[k]) if name in signals else math.nan
             for name, k in self.traces.values()
         ]
 
     def span(self, values: Floats) -> tuple[float, float]:
-        """The range that holds the limits and the values."""
+        """Return the range of the vertical axis, which holds both the limits and the values."""
         known = [*self.limits, *values[np.abs(values) < 1e300].tolist()] or [0.0]
         low, high = min(known), max(known)
         return (low, high) if low < high else (low - (abs(low) or 1), high + (abs(high) or 1))
 
 
 def sort_into_strips(signals: Mapping[str, Signal]) -> list[Strip]:
-    """Those of one unit and range share a strip, as a speed and its target do."""
+    """Group signals by unit and range, so that a speed and its target share a strip."""
     strips: dict[object, Strip] = {}
     for name, signal in signals.items():
         ends = float(signal.flat("low").min()), float(signal.flat("high").max())

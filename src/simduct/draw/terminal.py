@@ -1,4 +1,4 @@
-"""A canvas as coloured characters, each of which holds two pixels."""
+"""Prints a canvas as coloured characters, each of which holds two pixels."""
 
 import math
 from collections.abc import Iterable
@@ -14,15 +14,16 @@ _BEFORE = {"left": 0.0, "center": 0.5, "right": 1.0}  # The share of a text left
 
 
 def ink(color: Iterable[int], *, behind: bool = False) -> str:
+    """Return the ANSI code that sets the color of text or, with `behind`, of its background."""
     return f"\x1b[{48 if behind else 38};2;{';'.join(map(str, color))}m"
 
 
 def as_blocks(canvas: Canvas, labels: Iterable[Text]) -> str:
-    """Labels stay text."""
+    """Return the canvas as rows of half-block characters, with the labels as ordinary text."""
     upper, lower = canvas.pixels[::2].tolist(), canvas.pixels[1::2].tolist()
     cells = [["▀"] * len(row) for row in upper]
     for label in labels:
-        text, (x, y) = printable(label.text), canvas.spot(place(label.position))
+        text, (x, y) = printable(label.text), canvas.to_pixel(place(label.position))
         if not (math.isfinite(x + y) and 0 <= (row := round(y) // 2) < len(cells)):
             continue
         column = round(x - _BEFORE[label.align] * cell_len(text))

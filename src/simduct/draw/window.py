@@ -18,12 +18,12 @@ _SCREENS = {"DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"}
 
 @functools.cache
 def _display_owner() -> Owner:
-    """SDL has one connection to the display for all windows, made when the first one opens."""
+    """Return the process that owns SDL's one display connection: the first to open a window."""
     return Owner("The connection to the display")
 
 
 class Window:
-    """It opens with the first frame.
+    """A window that opens with its first frame. `remedy` is the advice if there is no display.
 
     Attributes:
         held: The names of the keys that are down.
@@ -45,12 +45,12 @@ class Window:
         notify_after_fork(self)
 
     def after_fork(self) -> None:
-        """Closing or collecting the window in a child would take it off the parent's screen."""
+        """Let go of the window in a forked child, where closing it would close the parent's."""
         leave_to_parent(self._window)
         self._window = None
 
     def show(self, pixels: Pixels, title: str, fps: float) -> None:
-        """Then wait until the next frame is due."""
+        """Show a frame, and wait until the next one is due."""
         _display_owner().require()
         frame = surface_of(pixels)
         if self._window is None:
@@ -64,7 +64,7 @@ class Window:
         self._clock.tick(fps)
 
     def presses(self) -> list[str]:
-        """The keys that went down since the last call, and `CLOSE` for the window's button."""
+        """Return the keys pressed since the last call, with `CLOSE` for the close button."""
         pressed = []
         for event in pygame.event.get():
             if event.type in (pygame.QUIT, pygame.WINDOWCLOSE):

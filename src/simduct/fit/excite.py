@@ -1,4 +1,4 @@
-"""Records a slow model while its task is played with exciting actions."""
+"""Records a slow model under exciting actions, which are varied enough to reveal its dynamics."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -25,7 +25,7 @@ _INSTANCES = 32
 
 
 def describe(binding: Binding) -> Recordings:
-    """The signals of a model that matter to its task, in the task's units."""
+    """Return empty recordings that list the model's signals that the task uses, in its units."""
     task, interface = binding.task, binding.interface
     read = [*task.observations, *task.signals, *(n for f in binding.formulas for n in f.reads)]
     used = {name.removeprefix(PREVIOUS) for name in read}
@@ -53,7 +53,7 @@ def excite(
     incidents: Folder,
     watch: Callable[[int], None],
 ) -> tuple[Recordings, int]:
-    """At least `steps` steps, and how many faults cut an episode short."""
+    """Record at least `steps` steps. Return them, and how many faults cut an episode short."""
     require_allowed(target)
     binding = Binding(target.task, target.chosen)
     layout, task, first = describe(binding), binding.task, training_seed(seed)
@@ -84,7 +84,7 @@ def excite(
 
 
 def _applied(episode: Episode, name: str, task: Task, layout: Recordings) -> Floats:
-    """An input that is drawn anew changes after a step, and so belongs to the next."""
+    """Return a signal by step. A redrawn input changes after a step, so it moves to the next."""
     values = episode.signals[name]
     if name in layout.outputs or name in task.actions or name in task.derived:
         return values

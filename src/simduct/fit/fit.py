@@ -1,4 +1,4 @@
-"""One fit, from recordings to a saved and judged surrogate."""
+"""Fits a surrogate to recordings, measures its error on held-out ones, and saves it."""
 
 import functools
 import tempfile
@@ -16,7 +16,7 @@ from simduct.core.version import versions
 from simduct.fit import prior
 from simduct.fit.identify import identify_start, identify_step
 from simduct.fit.recordings import Recordings
-from simduct.fit.rollouts import misses, roll_out
+from simduct.fit.rollouts import output_errors, roll_out
 from simduct.io import formats
 from simduct.io.files import write_together
 from simduct.learn.seeds import training_seed
@@ -28,12 +28,12 @@ from simduct.policy.devices import one_thread
 RECORD = "fit.json"
 MOST_STEPS = 2_000_000
 
-_MARGIN = 0.02  # Of a signal's range: so far past what was seen is still inside.
+_MARGIN = 0.02  # The share of a signal's recorded range by which the valid region exceeds it.
 
 
 @dataclass(frozen=True)
-class Design:
-    """The shape of a surrogate. `residual` names the equations that it corrects."""
+class FitSettings:
+    """The settings of a fit. `residual` names the equations that the surrogate corrects, if any."""
 
     width: int = 32
     memory: int | None = None
@@ -46,6 +46,7 @@ class Design:
         training_seed(self.seed)
 
     def base(self, problem: Problem) -> Equations | None:
+        """Return the equations that `residual` names, or None for a surrogate on its own."""
         if self.residual is None:
             return None
         if not isinstance(model := problem.choose(self.residual), Equations):
@@ -55,7 +56,7 @@ class Design:
 
 @dataclass(frozen=True)
 class Fit:
-    """What `fit.json` holds, and the held-out stretches with the surrogate's rollouts of them."""
+    """The result of a fit: `fit.json`, the held-out recordings and the surrogate's rollouts."""
 
     record: dict[str, Any]
     held: Recordings
@@ -65,30 +66,34 @@ class Fit:
 def fit(
     problem: Problem,
     recordings: Recordings,
-    design: Design,
+    settings: FitSettings,
     folder: Path,
     origin: Mapping[str, Any],
-    watch: Callable[[int], None] = lambda _: None,
+    on_memory: Callable[[int], None] = lambda _: None,
 ) -> Fit:
-    """`origin` says where the recordings came from. `watch` hears each memory that is tried."""
+    """Fit a surrogate, write it to `folder`, and return its record.
+
+    `origin` says where the recordings came from, for that record. `on_memory` is called with each
+    length of memory as it is tried.
+    """
     require_count("The number of recorded steps", recordings.steps, MOST_STEPS, least=0)
-    base = design.base(problem)
+    base = settings.base(problem)
     everything = prior.in_terms_of(base, recordings) if base else recordings
     left_out = [name for name in recordings.outputs if name not in everything.outputs]
-    # A residual moves only states. Its equations measure the other outputs, which are judged too.
+    # A residual moves only states. Its equations measure the other outputs, which count too.
     moved = {n: s for n, s in everything.outputs.items() if not base or n in base.states}
     recordings = replace(everything, outputs=moved)
-    fitted, chosen, held = recordings.split()
+    training, validation, held = recordings.split()
     held = replace(held, outputs=everything.outputs)
-    if not any(np.ptp(fitted.values(name), axis=0).any() for name in fitted.outputs):
+    if not any(np.ptp(training.values(name), axis=0).any() for name in training.outputs):
         raise InputError("No output ever changes, so there is nothing to fit.")
-    seed = training_seed(design.seed)
+    seed = training_seed(settings.seed)
     with one_thread():
         known = functools.partial(prior.predict, base, compile=problem.compile) if base else None
         step, memory = identify_step(
-            fitted, chosen, known, design.memory, design.width, seed, watch
+            training, validation, known, settings.memory, settings.width, seed, on_memory
         )
-        start = identify_start(fitted, chosen, design.width, seed)
+        start = identify_start(training, validation, settings.width, seed)
     usual = {
         name: np.median([stretch.signals[name][0] for stretch in recordings.stretches], axis=0)
         for name in recordings.signals
@@ -100,31 +105,33 @@ def fit(
         parameters=recordings.parameters,
         states={name: usual[name] for name in recordings.states},
         defaults={name: usual[name] for name in (*recordings.inputs, *recordings.parameters)},
-        region={name: _span(fitted.values(name)) for name in recordings.signals},
+        region={name: _span(training.values(name)) for name in recordings.signals},
         memory=memory,
         step=step,
         start=start,
-        base=design.residual,
-        probes=prior.probes(base, fitted) if base else (),
+        base=settings.residual,
+        probes=prior.probes(base, training) if base else (),
     )
     with tempfile.TemporaryDirectory() as scratch:  # An earlier surrogate stays until the end.
         save_dynamics(Path(scratch), dynamics)
         surrogate, weights = Surrogate(scratch, base=base), Path(scratch, WEIGHTS).read_bytes()
 
-    def judged(model: Surrogate | Equations) -> tuple[list[dict[str, Floats]], dict[str, Any]]:
+    def evaluated(model: Surrogate | Equations) -> tuple[list[dict[str, Floats]], dict[str, Any]]:
         rollouts = [roll_out(model, held, stretch, moved) for stretch in held.stretches]
-        return rollouts, {n: asdict(m) for n, m in misses(everything, held, rollouts).items()}
+        return rollouts, {
+            n: asdict(m) for n, m in output_errors(everything, held, rollouts).items()
+        }
 
-    rollouts, errors = judged(surrogate)
+    rollouts, errors = evaluated(surrogate)
     record = {
         **origin,
-        "settings": asdict(design) | {"memory": memory},
+        "settings": asdict(settings) | {"memory": memory},
         "versions": versions("torch"),
         "steps": recordings.steps,
         "held_out": {"rollouts": len(held.stretches), "steps": held.steps},
         "error": max(each["rms"] for each in errors.values()),
         "errors": errors,
-        "base_errors": judged(base)[1] if base else None,
+        "base_errors": evaluated(base)[1] if base else None,
         "uncorrected": [name for name in everything.outputs if name not in moved],
         "left_out": left_out,
         "region": {name: np.array(span).tolist() for name, span in dynamics.region.items()},

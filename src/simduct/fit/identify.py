@@ -1,4 +1,4 @@
-"""Finds the dynamics in recordings: first over single steps, then over rollouts."""
+"""Trains a surrogate's networks on recordings: first over single steps, then over rollouts."""
 
 import functools
 import itertools
@@ -18,14 +18,14 @@ from simduct.models.surrogate.dynamics import Network, size
 MOST_FEATURES = 256
 MEMORIES = (0, 1, 2, 4)
 
-_STAGES = {1: 400, 8: 200, 64: 300}  # The steps of a rollout, and the iterations spent on it.
-_GOOD = 0.01  # An error, in standard deviations, that needs no more memory.
-_WORTH = 0.7  # More memory must bring the error down to this share.
+_STAGES = {1: 400, 8: 200, 64: 300}  # The iterations for each length of rollout, in order.
+_GOOD_ENOUGH = 0.01  # An error, in standard deviations, that needs no more memory.
+_REQUIRED_GAIN = 0.7  # More memory must bring the error down to this share.
 _FAR = 100.0  # Standard deviations. A rollout is held within them, so that its gradient is finite.
 
 
-class _Steps:
-    """Recorded steps, ready to be rolled out from any of them."""
+class _RolloutData:
+    """Recorded steps as tensors, from any of which a rollout can start."""
 
     def __init__(self, recordings: Recordings, base: Prior | None, depth: int) -> None:
         stretches, outputs = recordings.stretches, recordings.outputs
@@ -51,7 +51,7 @@ class _Steps:
     def error(
         self, network: Regression, memory: int, spread: Tensor, length: int
     ) -> Callable[[], Tensor]:
-        """What gives the mean squared error of rollouts that cover all steps once.
+        """Return a function for the mean squared error of rollouts that cover each step once.
 
         Equations cannot be differentiated, so they are linearised about each recorded step.
         """
@@ -77,10 +77,12 @@ class _Steps:
             ):
                 now, past = now[: len(after)], [each[: len(after)] for each in past]
                 past.insert(0, torch.cat([now, inputs], dim=1))
-                off = now - before if slope is None else (slope @ (now - before)[..., None])[..., 0]
-                miss = (expected + off + network(self.features(past, parameters)) - after) / spread
-                miss = miss.clamp(-_FAR, _FAR)
-                total, now = total + miss.square().sum(), after + miss * spread
+                drift = (
+                    now - before if slope is None else (slope @ (now - before)[..., None])[..., 0]
+                )
+                gap = (expected + drift + network(self.features(past, parameters)) - after) / spread
+                gap = gap.clamp(-_FAR, _FAR)
+                total, now = total + gap.square().sum(), after + gap * spread
                 past.pop()
             return total / self.after.numel()
 
@@ -94,9 +96,13 @@ def identify_step(
     memory: int | None,
     width: int,
     seed: int,
-    watch: Callable[[int], None],
+    on_memory: Callable[[int], None],
 ) -> tuple[Network, int]:
-    """The network, and its memory: by default, the least with which it does about its best."""
+    """Train the network that predicts one step, and return it with its length of memory.
+
+    If `memory` is None, the shortest is chosen that is about as accurate as any longer one.
+    `fitted` are the recordings to train on, and `chosen` those to validate on.
+    """
     moving = size(fitted.outputs) + size(fitted.inputs)
     tried = MEMORIES if memory is None else (memory,)
     memories = [m for m in tried if moving * (m + 1) + size(fitted.parameters) <= MOST_FEATURES]
@@ -105,12 +111,12 @@ def identify_step(
             f"A surrogate can read {MOST_FEATURES} numbers, memory included. This one has "
             f"{moving + size(fitted.parameters):,} in each step."
         )
-    training, validation = (_Steps(part, base, memories[-1]) for part in (fitted, chosen))
+    training, validation = (_RolloutData(part, base, memories[-1]) for part in (fitted, chosen))
     spread = training.after.std(dim=0)
     spread = torch.where(spread > 0, spread, 1.0)
     best: tuple[float, Network, int] | None = None
     for depth in memories:
-        watch(depth)
+        on_memory(depth)
         features = training.features(
             list(training.history[:, : depth + 1].unbind(1)), training.parameters
         )
@@ -119,29 +125,31 @@ def identify_step(
         for length, iterations in _STAGES.items():
             # A single step's error is weighed against what there is to learn in one.
             unit = network.scale if length == 1 else spread
-            loss, judge = (s.error(network, depth, unit, length) for s in (training, validation))
-            error = network.optimise(loss, judge, iterations) ** 0.5
-        if best and not error < _WORTH * best[0]:
+            loss, validation_loss = (
+                s.error(network, depth, unit, length) for s in (training, validation)
+            )
+            error = network.optimise(loss, validation_loss, iterations) ** 0.5
+        if best and not error < _REQUIRED_GAIN * best[0]:
             if depth > best[2] + 1:
                 break
             continue
         best = error, network.frozen(), depth
-        if error < _GOOD:
+        if error < _GOOD_ENOUGH:
             break
     assert best
     return best[1:]
 
 
-def identify_start(fitted: Recordings, chosen: Recordings, width: int, seed: int) -> Network:
-    """The first values of the outputs that a start cannot choose."""
-    given = [*fitted.states, *fitted.inputs, *fitted.parameters]
-    others = [name for name in fitted.outputs if name not in fitted.states]
+def identify_start(training: Recordings, validation: Recordings, width: int, seed: int) -> Network:
+    """Train the network that predicts the first values of the outputs that are not states."""
+    given = [*training.states, *training.inputs, *training.parameters]
+    others = [name for name in training.outputs if name not in training.states]
 
     def starts(recordings: Recordings, names: list[str]) -> Floats:
         return np.array([stretch.table(names)[0] for stretch in recordings.stretches])
 
     network = Regression(
-        starts(fitted, given), starts(fitted, others), width if others else 1, seed
+        starts(training, given), starts(training, others), width if others else 1, seed
     )
 
     def error(recordings: Recordings) -> Tensor:
@@ -149,6 +157,6 @@ def identify_start(fitted: Recordings, chosen: Recordings, width: int, seed: int
         return ((network(features) - targets) / network.scale).square().mean()  # type: ignore[no-any-return]
 
     if others:
-        loss, judge = (functools.partial(error, part) for part in (fitted, chosen))
-        network.optimise(loss, judge, _STAGES[1])
+        loss, validation_loss = (functools.partial(error, part) for part in (training, validation))
+        network.optimise(loss, validation_loss, _STAGES[1])
     return network.frozen()

@@ -32,7 +32,10 @@ _SPARSEST = 1.5  # Periods between samples.
 def describe_log(
     target: SimulatedTarget, outputs: Sequence[str], inputs: Sequence[str]
 ) -> Recordings:
-    """Which signals a log holds: those named, with the actions; or else those of the model."""
+    """Return empty recordings that list a log's signals.
+
+    They are the named ones and the actions or, if no outputs are named, those of the model.
+    """
     task = target.task
     if not outputs:
         if inputs or NO_MODEL in target.problem.models:
@@ -53,7 +56,7 @@ def describe_log(
 
 
 def read_log(file: Path, layout: Recordings, headings: Mapping[str, str]) -> Recordings:
-    """A row holds the outputs at its time, and the inputs from then on.
+    """Read a CSV file whose rows hold the outputs at their time, and the inputs from then on.
 
     `headings` names the columns that do not go by their signal's name.
     """
@@ -102,7 +105,7 @@ def read_log(file: Path, layout: Recordings, headings: Mapping[str, str]) -> Rec
 
 
 def _elements(heading: str, signal: Signal) -> list[str]:
-    """An array has a column for each element, as in "position_0"."""
+    """Return a signal's column headings: one for each element of an array, as "position_0"."""
     return ["_".join([heading, *map(str, place)]) for place in np.ndindex(signal.shape)]
 
 
@@ -126,7 +129,7 @@ def _times(sheet: Sheet, name: str) -> Floats:
 
 
 def _by_episode(rows: Indices, labels: Array) -> Indices:
-    """Episodes that ran side by side take turns. Put each one's rows together."""
+    """Group the rows by episode, if episodes that ran side by side take turns in the file."""
     if (labels[rows][1:] != labels[rows][:-1]).sum() <= len(rows) / 2:
         return rows
     _, first, label = np.unique(labels[rows], return_index=True, return_inverse=True)
@@ -136,7 +139,7 @@ def _by_episode(rows: Indices, labels: Array) -> Indices:
 def _parts(
     file: Path, rows: Indices, times: Floats, labels: Array, period: float
 ) -> Iterator[Indices]:
-    """The rows of each unbroken recording. Of two with one time, the later counts."""
+    """Yield the rows of each unbroken recording. Of two rows with one time, the later is kept."""
     steps, other = np.diff(times[rows]), labels[rows][1:] != labels[rows][:-1]
     within = steps[~other]
     mixed = " If recordings take turns in it, name their labels with --columns episode=HEADING."
@@ -158,7 +161,7 @@ def _parts(
 
 
 def _resampled(times: Floats, signals: Mapping[str, Floats], layout: Recordings) -> Stretch:
-    """Outputs are interpolated, and inputs averaged over each period."""
+    """Resample to the period: interpolate the outputs, and average the inputs."""
     times = (times - times[0]) / layout.period
     # Times are rounded, and a clock jitters: if there is a sample for each period, take it as is.
     if np.abs(times - np.arange(len(times))).max() < 0.25:

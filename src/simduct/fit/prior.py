@@ -1,4 +1,4 @@
-"""What equations predict for each recorded step, so that a residual learns only the rest."""
+"""Computes what known equations predict for each step, so that a residual learns only the rest."""
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -22,13 +22,13 @@ from simduct.workers.supervision import Supervision
 
 Prior = Callable[[Recordings], tuple[Floats, Floats]]  # `predict`, for given equations.
 
-_NUDGE = 1e-6  # Of a state's range, for a finite difference.
+_PERTURBATION = 1e-6  # Of a state's range, for a finite difference.
 _MOST_PLAIN_WORK = 50_000  # Solver steps. With fewer, plain Python beats a compilation.
 _PROBES = 5
 
 
 def in_terms_of(base: Equations, recordings: Recordings) -> Recordings:
-    """The same recordings in the units of the equations, with the outputs that those have."""
+    """Return the recordings in the units of the equations, with only those equations' outputs."""
     known, recorded = base.interface.signals, recordings.signals
     for name in base.interface.settable:
         needed = name in base.states or name not in base.interface.defaults
@@ -72,7 +72,7 @@ def require_runs(task: Task, base: Equations, layout: Recordings) -> None:
 
 
 def predict(base: Equations, recordings: Recordings, *, compile: bool) -> tuple[Floats, Floats]:
-    """For each step, the states after it, and their derivatives by the states before it."""
+    """Return the states after each recorded step, and their Jacobian by the states before it."""
     stretches, count = recordings.stretches, recordings.steps
     choices = {
         name: np.vstack(
@@ -85,7 +85,9 @@ def predict(base: Equations, recordings: Recordings, *, compile: bool) -> tuple[
     states = sum(signal.size for signal in recordings.outputs.values())
     work = count * (states + 1) * base.interface.substeps(recordings.period)
     compiled = compile and work > _MOST_PLAIN_WORK
-    setup = Setup(_idle(base, recordings.period), base, compiled, None, 1, None, Supervision())
+    setup = Setup(
+        _passive_task(base, recordings.period), base, compiled, None, 1, None, Supervision()
+    )
     with closing(Batch(setup, count)) as batch:
         everyone, where = np.arange(count), batch.binding.rows_of(base.states)
 
@@ -100,14 +102,14 @@ def predict(base: Equations, recordings: Recordings, *, compile: bool) -> tuple[
 
         after, slopes = advance(choices), []
         for name in base.states:
-            for nudge in np.diag(_NUDGE * (np.ptp(choices[name], axis=0) + 1e-9)):
-                moved = advance(choices | {name: choices[name] + nudge})
-                slopes.append((moved - after) / nudge.sum())
+            for perturbation in np.diag(_PERTURBATION * (np.ptp(choices[name], axis=0) + 1e-9)):
+                moved = advance(choices | {name: choices[name] + perturbation})
+                slopes.append((moved - after) / perturbation.sum())
     return after, np.stack(slopes, axis=2)
 
 
 def probes(base: Equations, recordings: Recordings) -> tuple[Any, ...]:
-    """A few steps of the equations, by which to notice that they have changed."""
+    """Return a few inputs and results of the equations, to detect later that they have changed."""
     simulator, found = base.open(recordings.period), []
     recorded = {n: recordings.values(n) for n in recordings.signals if n in base.interface.settable}
     for row in np.linspace(0, recordings.steps - 1, _PROBES, dtype=int):
@@ -118,8 +120,8 @@ def probes(base: Equations, recordings: Recordings) -> tuple[Any, ...]:
     return tuple(found)
 
 
-def _idle(base: Equations, period: float) -> Task:
-    """A task that leaves the equations to themselves."""
+def _passive_task(base: Equations, period: float) -> Task:
+    """Return a task that runs the equations without acting on them."""
     free = [name for name in base.interface.inputs if name not in base.interface.defaults]
     idle = {"simduct_idle": Signal("", -1, 1)}
     units = {name: base.interface.signals[name].unit for name in free}
@@ -130,16 +132,16 @@ def _idle(base: Equations, period: float) -> Task:
         actions=idle,
         observations=idle,
         start=start,
-        rewards=[_nothing],
+        rewards=[_no_reward],
     )
 
 
-def _nothing() -> float:
+def _no_reward() -> float:
     return 0.0
 
 
 def _conversion(name: str, recorded: str | None, wanted: str | None) -> Conversion:
-    """A signal without a unit is in SI."""
+    """Return the conversion from the recorded unit to the wanted one. No unit means SI."""
     what = f'signal "{name}"'
     if recorded is None:
         return Conversion() if wanted is None else conversion(what, si_unit(what, wanted), wanted)

@@ -1,4 +1,4 @@
-"""What a surrogate is fitted to: stretches of signals, a period apart."""
+"""The data that a surrogate is fitted to: stretches of signals, sampled once a period."""
 
 import dataclasses
 import itertools
@@ -12,13 +12,13 @@ from simduct.core.model import Interface, Simulator
 from simduct.core.signal import Signal
 from simduct.core.values import Floats
 
-_SHARES = (0.7, 0.8)  # Where the steps for fitting end, and those for choosing among fits.
+_SHARES = (0.7, 0.8)  # The shares of the steps at which training and validation data end.
 _FEWEST_STEPS = 100
 
 
 @dataclass(frozen=True)
 class Unfitted:
-    """Stands for the surrogate, to find out before the fit whether the task can run on it."""
+    """A placeholder for the surrogate, to check before the fit that the task can run on it."""
 
     interface: Interface
 
@@ -28,10 +28,12 @@ class Unfitted:
 
 @dataclass(frozen=True)
 class Stretch:
-    """Row 0 is a start. Row `k` has the inputs of step `k`, and the outputs that it led to.
+    """An unbroken recording of signals.
+
+    Row 0 is the start. Row `k` has the inputs of step `k`, and the outputs that it led to.
 
     Attributes:
-        first: The row at which it takes over from another stretch, which has the rows before.
+        first: The row at which its own steps begin. Earlier rows belong to another stretch.
     """
 
     signals: Mapping[str, Floats]
@@ -41,12 +43,12 @@ class Stretch:
         return len(next(iter(self.signals.values()))) - 1 - self.first
 
     def table(self, names: Iterable[str]) -> Floats:
-        """All rows of these signals, with a column for each element."""
+        """Return all rows of these signals, with a column for each element."""
         rows = self.first + len(self) + 1
         return np.hstack([np.empty((rows, 0)), *(self.signals[n].reshape(rows, -1) for n in names)])
 
     def history(self, outputs: Iterable[str], inputs: Iterable[str], depth: int) -> Floats:
-        """Over (step, steps back, element): the outputs before a step, and its inputs."""
+        """Return each step's prior outputs and its inputs, over (step, steps back, element)."""
         steps = np.arange(self.first, self.first + len(self))[:, None] - np.arange(depth + 1)
         before, given = self.table(outputs), self.table(inputs)
         return np.concatenate([before[steps.clip(0)], given[(steps + 1).clip(0)]], axis=2)
@@ -54,7 +56,7 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Recordings:
-    """Stretches, and what their signals are. `states` are the outputs that a start can choose."""
+    """Stretches of signals, with their roles. `states` are the outputs that a start can set."""
 
     period: float
     outputs: Mapping[str, Signal]
@@ -72,14 +74,15 @@ class Recordings:
         return sum(map(len, self.stretches))
 
     def values(self, name: str) -> Floats:
-        """All that a step was given or led to."""
+        """Return every recorded value of a signal, without an input's unused starting row."""
         skipped = name not in self.outputs
         return np.concatenate([s.signals[name][s.first + skipped :] for s in self.stretches])
 
     def split(self) -> tuple["Recordings", "Recordings", "Recordings"]:
-        """For fitting, for choosing among fits, and held out: in order, as neighbours are alike.
+        """Split into training, validation and held-out recordings.
 
-        A stretch is cut only if it is long enough to upset the shares.
+        They are split in order, because neighbouring steps are alike. A stretch is cut in two only
+        if it is long enough to upset the shares.
         """
         if (total := self.steps) < _FEWEST_STEPS:
             raise InputError(f"A fit needs at least {_FEWEST_STEPS} steps, and there are {total}.")
@@ -92,5 +95,5 @@ class Recordings:
                 rows = {name: each[: last + 1] for name, each in stretch.signals.items()}
                 parts[sum(done + first >= edge for edge in edges)].append(Stretch(rows, first))
             done += len(stretch)
-        fitted, chosen, held = (dataclasses.replace(self, stretches=part) for part in parts)
-        return fitted, chosen, held
+        training, validation, held = (dataclasses.replace(self, stretches=part) for part in parts)
+        return training, validation, held

@@ -18,7 +18,10 @@ _EXACT = 1e-12  # A squared error below which nothing is left to learn.
 
 
 class Regression(nn.Module):
-    """`Network` in PyTorch. It starts as the best linear map, so a linear plant stays linear."""
+    """A trainable PyTorch version of a surrogate's `Network`.
+
+    It starts as the least-squares linear map, so the fit of a linear plant stays linear.
+    """
 
     def __init__(self, features: Floats, targets: Floats, width: int, seed: int) -> None:
         super().__init__()
@@ -44,6 +47,7 @@ class Regression(nn.Module):
         return torch.addmm(z @ self.linear.T, squashed, self.output.T) * self.scale
 
     def frozen(self) -> Network:
+        """Return the current weights as a NumPy `Network`."""
         scale = self.scale[:, None]
         parts = self.centre, self.gain, self.linear * scale, self.hidden, self.output * scale
         return Network(*(part.detach().numpy().copy() for part in parts))
@@ -51,14 +55,14 @@ class Regression(nn.Module):
     def optimise(
         self, error: Callable[[], Tensor], validation: Callable[[], Tensor], iterations: int
     ) -> float:
-        """Lower `error` by L-BFGS. Keeps the weights with the least `validation`, and gives it."""
+        """Minimise `error` by L-BFGS, keep the weights best on `validation`, and return that."""
         optimiser = torch.optim.LBFGS(
             self.parameters(), max_iter=_ROUND, history_size=50, line_search_fn="strong_wolfe"
         )
 
         def attempt() -> Tensor:
             optimiser.zero_grad()
-            # The logarithm is alike at every scale, and tame where a rollout is not.
+            # The logarithm has the same slope at every scale, and damps a diverging rollout.
             loss = (error() + _EXACT).log()
             loss.backward()
             return loss

@@ -1,4 +1,4 @@
-"""What the report of a fit shows."""
+"""The sections of a fit's HTML report."""
 
 from typing import Any
 
@@ -8,18 +8,19 @@ from simduct.draw.stage import Stage
 from simduct.fit.fit import Fit
 from simduct.view.episode import animation, traces
 from simduct.view.report import Sections, Table, settings_table
-from simduct.view.shots import Shot
+from simduct.view.snapshots import StepSnapshot
 
 
 def fit_sections(fit: Fit) -> Sections:
-    """The longest held-out rollout: what was recorded, and the surrogate's own answer."""
+    """Return the report's sections, which compare the longest held-out stretch with its rollout."""
     held, record = fit.held, fit.record
     stretch, rollout = max(zip(held.stretches, fit.rollouts, strict=True), key=lambda p: len(p[0]))
     steps = range(1, len(stretch) + 1)
     recorded = [
-        Shot(k, {n: v[stretch.first + k] for n, v in stretch.signals.items()}) for k in steps
+        StepSnapshot(k, {n: v[stretch.first + k] for n, v in stretch.signals.items()})
+        for k in steps
     ]
-    fitted = [Shot(k, {name: each[k - 1] for name, each in rollout.items()}) for k in steps]
+    fitted = [StepSnapshot(k, {name: each[k - 1] for name, each in rollout.items()}) for k in steps]
     stage = Stage(None, {**held.outputs, **held.inputs}, held.period, len(stretch), 30)
     region = [
         [name, *(_listed(end) for end in ends), held.signals[name].unit or ""]
@@ -31,7 +32,7 @@ def fit_sections(fit: Fit) -> Sections:
         "The same rollout, as the surrogate plays it": animation(
             stage,
             [
-                Shot(a.step, {**a.signals, **b.signals})
+                StepSnapshot(a.step, {**a.signals, **b.signals})
                 for a, b in zip(recorded, fitted, strict=True)
             ],
         ),

@@ -1,4 +1,4 @@
-"""Judges a saved surrogate by whole rollouts that its fit never saw."""
+"""Measures a surrogate's error over whole rollouts of held-out recordings."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,13 +10,13 @@ from simduct.core.values import Floats
 from simduct.fit.recordings import Recordings, Stretch
 from simduct.models.surrogate.dynamics import MEMORY
 
-_LOST = 10.0  # Ranges. A rollout that has diverged counts as this far off.
+_DIVERGED = 10.0  # Ranges. A rollout that has diverged counts as this far off.
 _TAIL = 0.01  # The share of values at either end among which outliers are sought.
 
 
 @dataclass(frozen=True)
-class Miss:
-    """How far one output is off, as shares of the range that it covers in all recordings.
+class OutputError:
+    """The error of one output, as shares of the range that it covers in all recordings.
 
     Outliers, such as a logger's 9999, are no part of that range.
     """
@@ -30,7 +30,7 @@ class Miss:
 def roll_out(
     model: Model, recordings: Recordings, stretch: Stretch, remembered: Iterable[str]
 ) -> dict[str, Floats]:
-    """The outputs that `model` gives from the stretch's start, and then from its inputs alone.
+    """Return the outputs that `model` gives from a stretch's start and its inputs alone.
 
     `remembered` are the outputs that its memory holds.
     """
@@ -52,21 +52,24 @@ def roll_out(
     return {name: np.array([row[name] for row in rows]) for name in recordings.outputs}
 
 
-def misses(
+def output_errors(
     everything: Recordings, held: Recordings, rollouts: Sequence[Mapping[str, Floats]]
-) -> dict[str, Miss]:
+) -> dict[str, OutputError]:
+    """Return each output's error between the `held` recordings and their rollouts."""
     found = {}
     for name, signal in held.outputs.items():
         span = np.apply_along_axis(_range, 0, everything.values(name))
         gaps = np.concatenate([rollout[name] for rollout in rollouts]) - held.values(name)
-        shares = np.nan_to_num(np.abs(gaps) / np.where(span > 0, span, 1), nan=_LOST).clip(0, _LOST)
+        shares = np.nan_to_num(np.abs(gaps) / np.where(span > 0, span, 1), nan=_DIVERGED).clip(
+            0, _DIVERGED
+        )
         rms = float(np.sqrt(np.mean(shares**2, axis=0)).max())
-        found[name] = Miss(rms, float(shares.max()), float(span.max()), signal.unit)
+        found[name] = OutputError(rms, float(shares.max()), float(span.max()), signal.unit)
     return found
 
 
 def _range(values: Floats) -> float:
-    """Without the few values that a leap of more than the whole bulk parts from it."""
+    """Return the range without outliers: values beyond a gap wider than the central 98%."""
     ordered = np.sort(values)
     bulk = np.ptp(np.quantile(ordered, [_TAIL, 1 - _TAIL], method="nearest")) or np.inf
     groups = np.split(ordered, np.flatnonzero(np.diff(ordered) > bulk) + 1)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from simduct.core.trees import encode_tree
+
 
 @dataclass(frozen=True)
 class Unknown:
@@ -16,27 +18,29 @@ class Unknown:
 
 
 def to_plain(value: Any) -> Any:
-    """Whatever is not JSON already becomes an object whose first key begins with "$"."""
+    """Return `value` as JSON. What JSON lacks becomes an object whose first key begins with "$"."""
+    return encode_tree(value, _tagged)
+
+
+def _tagged(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         key = "$array" if isinstance(value, np.ndarray) else "$scalar"
-        return {key: to_plain(value.tolist()), "dtype": value.dtype.name}
+        return {key: value.tolist(), "dtype": value.dtype.name}
     if isinstance(value, float):
         return value if math.isfinite(value) else {"$float": str(value)}
-    if value is None or type(value) in (bool, int, str):
+    if value is None or type(value) in (bool, int, str, list):
         return value
-    if type(value) is list:
-        return [to_plain(each) for each in value]
     if type(value) is tuple:
-        return {"$tuple": to_plain(list(value))}
+        return {"$tuple": list(value)}
     if isinstance(value, Mapping):
         if all(type(key) is str and not key.startswith("$") for key in value):
-            return {key: to_plain(each) for key, each in value.items()}
-        return {"$items": [to_plain(list(item)) for item in value.items()]}
+            return dict(value)
+        return {"$items": [list(item) for item in value.items()]}
     return {"$unknown": value.description if isinstance(value, Unknown) else type(value).__name__}
 
 
 def from_plain(plain: dict[str, Any]) -> Any:
-    """The `object_hook` for `json.loads`."""
+    """Restore one object that `to_plain` wrote. Pass this to `json.loads` as `object_hook`."""
     match plain:
         case {"$array": value, "dtype": dtype} | {"$scalar": value, "dtype": dtype}:
             if np.dtype(dtype).kind not in "biuf":
@@ -54,6 +58,7 @@ def from_plain(plain: dict[str, Any]) -> Any:
 
 
 def find_unknown(value: Any) -> Unknown | None:
+    """Return the first `Unknown` within nested dicts, lists and tuples, if there is one."""
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""Actions that show how a model behaves: slow and quick, gentle and violent."""
+"""Random actions, from slow and gentle to quick and violent, that reveal a model's dynamics."""
 
 from typing import Any
 
@@ -10,12 +10,12 @@ from simduct.core.values import Array, Flags
 from simduct.envs.episodes import Play, Remembers
 
 _UNGUIDED = 0.25  # The share of episodes that ignore the guide.
-_LOUDNESS = (0.03, 1.0)  # Of half the range.
-_HOLD = (1.0, 30.0)  # Steps, on average.
+_AMPLITUDE = (0.03, 1.0)  # The least and the most, as shares of half an action's range.
+_HOLD_STEPS = (1.0, 30.0)  # The least and the most that a random step lasts on average.
 
 
 class Excitation:
-    """A policy that adds random steps to a guide's actions, or to zero.
+    """A policy that adds random step changes to a guide's actions, or to the middle of the range.
 
     Each episode draws its own size and pace of steps. A guide, such as the task's scripted
     controller, keeps episodes going, and takes them to where a trained policy will be.
@@ -27,7 +27,7 @@ class Excitation:
         self._space.seed(seed)
         self._noise = np.zeros(self._space.shape or ())
         each = (envs.num_envs, *[1] * (self._noise.ndim - 1))
-        self._loudness, self._hold, self._guided = np.zeros((3, *each))
+        self._amplitude, self._hold, self._guided = np.zeros((3, *each))
         self._swapped = np.zeros(self._noise.shape, np.bool_)
         self._fresh = np.ones(each, np.bool_)
 
@@ -38,7 +38,7 @@ class Excitation:
 
     def __call__(self, observations: Any) -> Array:
         random, fresh, shape = self._random, self._fresh, self._noise.shape
-        for kept, (least, most) in ((self._loudness, _LOUDNESS), (self._hold, _HOLD)):
+        for kept, (least, most) in ((self._amplitude, _AMPLITUDE), (self._hold, _HOLD_STEPS)):
             kept[fresh] = np.exp(random.uniform(np.log(least), np.log(most), fresh.sum()))
         self._guided[fresh] = (random.random(fresh.sum()) >= _UNGUIDED) & bool(self._guide)
         due = fresh | (random.random(shape) * self._hold < 1)
@@ -47,7 +47,7 @@ class Excitation:
 
         if not isinstance(space := self._space, spaces.Box):
             self._noise[due] = space.sample()[due]
-            self._swapped[due] = (random.random(shape) < self._loudness)[due]
+            self._swapped[due] = (random.random(shape) < self._amplitude)[due]
             return np.where(self._swapped | (self._guided == 0), self._noise, guided).astype(
                 np.int64
             )
@@ -55,7 +55,7 @@ class Excitation:
         bounded = space.bounded_below & space.bounded_above
         low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
         # Without a guide it has to find the ends of the range by itself.
-        loudness = np.where(self._guided, self._loudness, np.minimum(3 * self._loudness, 1.1))
+        amplitude = np.where(self._guided, self._amplitude, np.minimum(3 * self._amplitude, 1.1))
         middle = np.where(self._guided, guided, (low + high) / 2)
-        actions = middle + self._noise * loudness * (high - low) / 2
+        actions = middle + self._noise * amplitude * (high - low) / 2
         return np.asarray(actions.clip(space.low, space.high), space.dtype)

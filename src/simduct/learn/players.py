@@ -1,4 +1,4 @@
-"""Who plays a target when a command is given `--policy`."""
+"""Turns a command's `--policy` into a function that chooses actions."""
 
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ BUILT_IN = "random", IDLE, "scripted"
 
 
 def choose_player(target: Target, name: str, envs: Envs, seed: int) -> Play:
-    """`name` is "random", "idle", "scripted", or a run's folder."""
+    """Return the policy that `name` means: "random", "idle", "scripted", or a run's folder."""
     if name == "random":
         remedy = 'Give --policy a run, "scripted" or "idle"'
         target.require_exploration("random play", remedy, envs)
@@ -36,7 +36,7 @@ def choose_player(target: Target, name: str, envs: Envs, seed: int) -> Play:
 
 
 def seen_by_player(name: str) -> list[Seen]:
-    """Return what the run of this name has seen; and nothing for a player that is built in."""
+    """Return the events that the run of this name has seen; nothing for a built-in policy."""
     return [] if name in BUILT_IN else [load_policy(Path(name).expanduser()).seen_until]
 
 
@@ -45,6 +45,6 @@ def default_player(target: Target) -> str:
 
 
 def choose_guide(target: Target, name: str | None, envs: Envs) -> Play | None:
-    """Whom an excitation follows: by default the scripted controller, if there is one."""
+    """Return the policy that an `Excitation` follows: by default the scripted one, if any."""
     name = name or default_player(target)
     return None if name == "random" else choose_player(target, name, envs, 0)

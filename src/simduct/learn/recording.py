@@ -1,4 +1,4 @@
-"""Plays a target into a dataset."""
+"""Records episodes of a target into a dataset."""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
@@ -11,9 +11,9 @@ import numpy as np
 
 from simduct.core.errors import InputError, require_count
 from simduct.data import store
-from simduct.data.noise import Noise
+from simduct.data.noise import ActionNoise
 from simduct.data.recorder import Recording, recorded_spaces
-from simduct.data.store import LONGEST_EPISODE, Source
+from simduct.data.store import LONGEST_EPISODE, Provenance
 from simduct.data.writing import DatasetWriter, require_free
 from simduct.envs.episodes import Play, Remembers
 from simduct.envs.supervised import SupervisedEnv
@@ -29,7 +29,7 @@ from simduct.targets.target import Target
 
 @dataclass(frozen=True)
 class Recorded:
-    """What `record` added, and the dataset's totals after that.
+    """A summary of what `record` added, and the dataset's totals after that.
 
     Attributes:
         endings: How many episodes were "terminated", "truncated", "cut" or "faulted".
@@ -59,9 +59,10 @@ def recorded(
     append: bool = False,
     keep: int | None = None,
 ) -> Recording:
-    """`envs`, which `target` has made, recording into a dataset. `DatasetWriter` has the options.
+    """Wrap `envs`, which `target` has made, so that its episodes are written to a dataset.
 
-    `policy` says in words who plays. Closing the result closes `envs` too.
+    `policy` says in words who plays, and `DatasetWriter` describes the other options. Closing the
+    result closes `envs` too.
     """
     options: dict[str, Any] = {"overwrite": overwrite, "append": append, "keep": keep}
     return Recording(envs, _writer(target, envs, dataset_id, policy, settings or {}, **options))
@@ -81,9 +82,9 @@ def record(
     append: bool = False,
     watch: Callable[[int], None] = lambda _: None,
 ) -> Recorded:
-    """Add just `episodes`, each from a seed that the dataset does not hold yet.
+    """Add exactly `episodes` episodes to a dataset, each from a seed that it does not hold yet.
 
-    `policy` is what `choose_player` takes. `watch` is told how many episodes are done.
+    `policy` is what `choose_player` takes. `watch` is called with the episodes done so far.
     """
     episodes = require_count("The number of episodes", episodes, MOST_EPISODES)
     if max_steps is not None:
@@ -100,7 +101,7 @@ def record(
         player = choose_player(target, policy, envs, 0)
         if noise:
             target.require_exploration("--noise", "Leave it out", envs)
-        disturbed = Noise(envs.single_action_space, envs.num_envs, noise)
+        action_noise = ActionNoise(envs.single_action_space, envs.num_envs, noise)
         longest = max_steps or _longest(target.horizon(envs))
         run = Path(policy).expanduser()
         name = policy if policy in BUILT_IN else str(run.resolve())
@@ -115,10 +116,10 @@ def record(
             # Keyed by what is there too, so that an appended recording draws other actions.
             draws = np.random.SeedSequence([seed, writer.episodes]).generate_state(2).tolist()
             envs.action_space.seed(draws[0])
-            disturbed.seed(draws[1])
+            action_noise.seed(draws[1])
             recording = Recording(envs, writer, most=episodes, longest=longest)
             steps = writer.steps
-            for _ in _play(recording, player, disturbed, _unused_seeds(writer, first_seed)):
+            for _ in _play(recording, player, action_noise, _unused_seeds(writer, first_seed)):
                 watch(recording.endings.total())
     return Recorded(
         dataset=dataset_id,
@@ -135,7 +136,7 @@ def record(
 
 
 def _require_same_model(dataset_id: str, target: Target) -> None:
-    """Another --model is the user's choice, but one that was edited since may be an oversight."""
+    """Raise if the model was edited since the dataset was recorded. Another --model is allowed."""
     try:
         sources = store.find_dataset(dataset_id).sources.values()
     except InputError:  # The writer begins it, repairs it, or says what is wrong with it.
@@ -152,7 +153,9 @@ def _require_same_model(dataset_id: str, target: Target) -> None:
         require_unedited(incomparable_parts(then, now), f'"{dataset_id}"', target)
 
 
-def _play(recording: Recording, player: Play, noise: Noise, seeds: Iterator[int]) -> Iterator[None]:
+def _play(
+    recording: Recording, player: Play, noise: ActionNoise, seeds: Iterator[int]
+) -> Iterator[None]:
     """Step until every episode that was begun has ended, and no more are wanted."""
     first = [next(seeds) for _ in range(recording.num_envs)]
     observations, _ = recording.reset(seed=first)
@@ -186,6 +189,6 @@ def _writer(
     **options: Any,
 ) -> DatasetWriter:
     wiring = target.local_wiring()
-    source = Source(target.name, target.model, target.fingerprints(), policy, settings, wiring)
+    source = Provenance(target.name, target.model, target.fingerprints(), policy, settings, wiring)
     spec = target.spec_as_json()
     return DatasetWriter(dataset_id, *recorded_spaces(envs), source, env_spec=spec, **options)

@@ -1,4 +1,4 @@
-"""Seeds for training, validation and evaluation that never meet.
+"""Derives seeds for training, validation and evaluation from ranges that never overlap.
 
 Instance `i` of a batch has the seed `s + i`, so the seeds 0 and 1 would share all instances but
 one. Each is therefore spread out over a range of its purpose's own. All stay below 2^32, which is
@@ -14,16 +14,17 @@ _ROOM = 2**24  # For the instances and episodes that count up from a first seed.
 
 
 def training_seed(seed: int, restarts: int = 0) -> int:
-    """A run whose episodes cannot be restored goes on with new ones after each restart."""
+    """Return the first seed of training. Each restart that loses its episodes gets another."""
     return _spread(seed, [0, restarts] if restarts else [0]) % (_HALF - _ROOM)
 
 
 def evaluation_seed(seed: int) -> int:
+    """Return the first seed of the final evaluation, from the upper half of all seeds."""
     return _HALF + _spread(seed, [1]) % (_HALF - _ROOM)
 
 
 def validation_seed(seed: int) -> int:
-    """Within the room that the highest training seed leaves unused."""
+    """Return the first seed of validation, from a range that training leaves unused."""
     return _HALF - _ROOM // 2 + _spread(seed, [2]) % (_ROOM // 4)
 
 

@@ -1,4 +1,4 @@
-"""Sets a target up to be looked at."""
+"""Plays a target for display: in the player, in a report or in TensorBoard."""
 
 import functools
 import math
@@ -21,7 +21,7 @@ from simduct.policy.policy import Policy, state_values
 from simduct.targets.target import Target
 from simduct.view.episode import LONGEST_EPISODE, MOST_FRAMES, animation
 from simduct.view.report import Animation
-from simduct.view.shots import Shot, first_episode, played
+from simduct.view.snapshots import StepSnapshot, first_episode, played
 from simduct.view.values import Axis, ValueMap
 
 _USUAL = 3.0  # Deviations of what training saw, where an observation has no limit.
@@ -30,7 +30,7 @@ _USUAL = 3.0  # Deviations of what training saw, where an observation has no lim
 def open_watched(
     target: Target, count: int, incidents: Folder = True, *, drawn: bool = True
 ) -> tuple[VectorEnv | SupervisedEnv, Stage]:
-    """Somebody's environment draws itself if it can, and `drawn`."""
+    """Return a batch to watch and its stage. If `drawn`, a foreign environment renders itself."""
     envs = target.watched_batch(count, incidents, drawn=drawn)
     each = envs.single_observation_space, envs.single_action_space
     return envs, target.stage(*each, envs.metadata, target.horizon(envs))
@@ -38,8 +38,8 @@ def open_watched(
 
 def record_episode(
     target: Target, player: str, seed: int, *, drawn: bool = True
-) -> tuple[Stage, list[Shot]]:
-    """For a report. An environment that fails to draw itself gets an oscilloscope."""
+) -> tuple[Stage, list[StepSnapshot]]:
+    """Play one episode for a report. If an environment cannot render, plot its signals instead."""
     try:
         envs, stage = open_watched(target, 1, False, drawn=drawn)
         with closing(envs), quietly():
@@ -54,7 +54,7 @@ def record_episode(
 
 
 def film(target: Target, run: Path, seed: int) -> bytes | None:
-    """An episode of a run's policy as a GIF, unless it cannot be played or drawn."""
+    """Return an episode of a run's policy as a GIF, or None if it cannot be played or drawn."""
     try:
         parts = animation(*record_episode(target, str(run.resolve()), seed))
         return next((part.gif for part in parts if isinstance(part, Animation)), None)
@@ -63,6 +63,7 @@ def film(target: Target, run: Path, seed: int) -> bytes | None:
 
 
 def value_map(target: Target, policy: Play, names: Sequence[str]) -> ValueMap:
+    """Return a heat map of the policy's critic over the two observations in `names`."""
     team = policy.team if isinstance(policy, Shared) else None
     policy = policy.policy if isinstance(policy, Shared) else policy
     if not isinstance(policy, Policy):

@@ -1,0 +1,7 @@
+"""A trained policy, and what is needed to store, guard and export it.
+
+Start with `policy`, which runs a network in NumPy, and `runs`, which saves and loads it. `wiring`
+and `seen` are the records that go with it, and `scripted` plays a hand-written controller in its
+place. Other packages may use every module. None of them needs a learner, and only `devices` and
+`guard.fitting` import PyTorch.
+"""

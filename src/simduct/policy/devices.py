@@ -1,4 +1,4 @@
-"""Where PyTorch computes."""
+"""Chooses the device and the number of threads that PyTorch computes with."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +11,10 @@ from simduct.core.errors import InputError
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Sums then come out the same on any number of cores, and small networks lose nothing.
+    """Limit PyTorch and NumPy's matrix products to one thread within the block.
 
-    NumPy's matrix products are held too: their threads wait milliseconds for a core that is busy.
+    Sums then come out the same on any number of cores, and small networks are no slower. NumPy's
+    threads would also wait milliseconds for a core that is busy.
     """
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -25,6 +26,7 @@ def one_thread() -> Iterator[None]:
 
 
 def usable_device(name: str) -> torch.device:
+    """Return the device of that name, or raise `InputError` if it cannot compute here."""
     try:
         device = torch.device(name)
         torch.zeros(1, device=device).item()

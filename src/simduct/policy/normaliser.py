@@ -35,4 +35,5 @@ class Moments:
 
 
 def normalise(rows: Array, mean: Floats, deviation: Floats) -> Array:
+    """Return the rows in deviations from the mean, clipped to `LIMIT`, as float32."""
     return np.clip((rows - mean) / deviation, -LIMIT, LIMIT).astype(np.float32)

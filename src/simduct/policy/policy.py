@@ -22,12 +22,12 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 @dataclass(frozen=True)
 class Form:
-    """What a network's weights do not say of it.
+    """The properties of a policy's networks that their weights do not show.
 
     Attributes:
-        activation: What lies between its layers.
+        activation: The function between layers: "tanh" or "relu".
         squashed: Whether the actor's output passes through tanh. It is clipped in any case.
-        forecast: The signal that it forecasts, if any.
+        forecast: The name of the signal that the policy forecasts, if any.
     """
 
     activation: str = "tanh"
@@ -43,11 +43,11 @@ PLAIN = Form()
 
 
 class Policy:
-    """Maps an observation, or a batch of them, to the deterministic action.
+    """A trained policy. Call it with an observation, or a batch, for the deterministic action.
 
     Attributes:
-        seen_until: For a loaded policy of a live task, and by the kind of events, the time from
-            which they are new to it and to all that it descends from.
+        seen_until: For a loaded policy of a live task, the time from which each kind of events is
+            new to it and to all the policies and datasets that it descends from.
     """
 
     seen_until: Mapping[str, float]
@@ -76,10 +76,12 @@ class Policy:
 
     @property
     def hidden(self) -> tuple[int, ...]:
+        """The widths of the actor's hidden layers."""
         return tuple(len(bias) for _, bias in self._layers[:-1])
 
     @property
     def attention(self) -> int:
+        """The width of the attention's embedding, or 0 if there is no attention."""
         return len(self.weights.get("attention.embedding.bias", ()))
 
     def __call__(self, observation: Any) -> Any:
@@ -88,7 +90,7 @@ class Policy:
         return actions if batched else actions[0]
 
     def forecast(self, observation: Any) -> Any:
-        """What it expects of the signal that it was trained to forecast, in the task's unit."""
+        """Return the forecast of the signal that it was trained to predict, in the task's unit."""
         if not self.form.forecast:
             raise InputError("This policy forecasts nothing. Train it with --set forecast=SIGNAL.")
         rows, batched = self._rows(observation)
@@ -104,17 +106,18 @@ class Policy:
 
 
 def actor_outputs(policy: Policy, rows: Array) -> Array:
-    """For flat observations: the mean actions on [-1, 1], or the score of every choice."""
+    """Return the mean actions on [-1, 1], or the score of every choice, for flat observations."""
     values = _run(policy._layers, policy.form, _features(policy, rows))
     return np.tanh(values) if policy.form.squashed else values
 
 
 def state_values(policy: Policy, rows: Array) -> Array:
-    """The discounted return that the critic expects after each of these flat observations."""
+    """Return the discounted return that the critic expects after each flat observation."""
     return np.asarray(_head(policy, "critic", rows) * policy.weights["normaliser.return_deviation"])
 
 
 def layers_of(weights: Mapping[str, Array], network: str) -> list[tuple[Array, Array]]:
+    """Return the weight and bias of each layer of the named network, for `x @ weight + bias`."""
     depth = sum(name.startswith(f"{network}.") for name in weights) // 2
     return [
         (weights[f"{network}.{n}.weight"].T.copy(), weights[f"{network}.{n}.bias"])
@@ -127,7 +130,7 @@ def _head(policy: Policy, name: str, rows: Array) -> Array:
 
 
 def _features(policy: Policy, rows: Array) -> Array:
-    """As `network.Attention` reads a window, if the policy has that."""
+    """Normalise flat observations, and apply attention as PPO's `Attention` does, if any."""
     seen, width = normalise(rows, policy._mean, policy._deviation), policy.attention
     if not width:
         return seen
@@ -153,7 +156,7 @@ def _run(layers: list[tuple[Array, Array]], form: Form, values: Array) -> Array:
 
 
 def _is_batch(space: Space, observation: Any) -> bool:
-    """Whether `observation` has a leading axis. Raises if it fits neither way."""
+    """Return whether `observation` has a leading batch axis. Raise if it fits neither way."""
     try:
         if isinstance(space, spaces.Dict):
             (batched,) = {_is_batch(part, observation[key]) for key, part in space.items()}

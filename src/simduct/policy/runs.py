@@ -1,4 +1,4 @@
-"""A run folder: the weights in safetensors, and everything else in JSON."""
+"""Reads and writes a run's folder: the weights in safetensors, and everything else in JSON."""
 
 import json
 import os
@@ -29,12 +29,12 @@ FILES = {CHECKPOINT: "checkpoint", BEST: "run", LAST: "run", RECORD: "run"}
 
 _SPACES = ("observation_space", "action_space")
 _NEEDED = ("target", "model", "algorithm", "settings", "seed", "steps", "finished")
-_MOST_ANCESTORS = 20  # That are looked up. An overwritten run may name itself.
+_MOST_ANCESTORS = 20  # An overwritten run may name itself as its own ancestor.
 REMEDY = "Restore it from a copy, or train again."
 
 
 def is_run(path: Path) -> bool:
-    """Whether a command's argument means a run: as its folder, or as one of its policies."""
+    """Return whether a command's argument names a run, by its folder or by one of its policies."""
     return path.is_dir() or path.suffix == ".safetensors"
 
 
@@ -47,7 +47,7 @@ def save_record(folder: Path, record: Mapping[str, Any]) -> None:
 
 
 def read_record(run: Path) -> dict[str, Any]:
-    """A run's target, settings, seed, versions and results."""
+    """Return a run's `run.json`: its target, settings, seed, versions and results."""
     file = _existing(folder_of(run) / RECORD)
     with formats.reading(file, REMEDY):
         formats.RUN.require(file, record := json.loads(file.read_bytes()))
@@ -60,7 +60,7 @@ def spaces_of(policy: Policy) -> dict[str, Any]:
 
 
 def header_of(policy: Policy) -> dict[str, Any]:
-    """All that it is besides its weights, as JSON."""
+    """Return everything about a policy except its weights, as JSON."""
     return formats.RUN.stamp | spaces_of(policy) | {"form": asdict(policy.form)}
 
 
@@ -70,14 +70,14 @@ def policy_of(weights: Mapping[str, Array], header: Mapping[str, Any]) -> Policy
 
 
 def serialised(policy: Policy) -> bytes:
-    """The weights carry their header, so the file is whole without the record."""
+    """Return a policy as the bytes of a safetensors file, which can be loaded without a record."""
     return formats.RUN.as_safetensors(header_of(policy), policy.weights)
 
 
 def save_policy(
     file: Path, policy: Policy, wiring: Mapping[str, Any] | None = None, seen: Seen | None = None
 ) -> None:
-    """Its task's `wiring` and what it has `seen` go with it, so that a copy can be checked too."""
+    """Write a policy with its `wiring` and `seen` events, so that a copy can be checked as well."""
     header = header_of(policy) | {"wiring": wiring, SEEN_UNTIL: dict(seen or {})}
     write_atomically(file, formats.RUN.as_safetensors(header, policy.weights))
 
@@ -95,7 +95,7 @@ def trained_wiring(run: Path) -> Mapping[str, Any] | None:
 
 
 def load_policy(run_dir: str | os.PathLike[str]) -> Policy:
-    """The best policy that `simduct train` saved in `run_dir`. It runs without PyTorch.
+    """Load the best policy that `simduct train` saved in `run_dir`. It runs without PyTorch.
 
     Call it with an observation, or a batch of them, for the deterministic action. For the policy
     as training left it, give the path of the run's `last.safetensors`.

@@ -13,7 +13,7 @@ from simduct.spaces.signals import action_space, closest_action
 
 
 class ScriptedPolicy:
-    """A controller as a policy for a batch. It must be told when an episode starts anew."""
+    """A hand-written controller as a policy for a batch. Call `forget` when episodes restart."""
 
     def __init__(self, task: Task, controller: Controller | Function) -> None:
         controller = controller if isinstance(controller, Controller) else Controller(controller)
@@ -36,6 +36,7 @@ class ScriptedPolicy:
         self._checked = False
 
     def forget(self, restarted: Array) -> None:
+        """Reset the controller's memory to zero for the instances that `restarted` marks."""
         self._memory = {name: np.where(restarted, 0.0, kept) for name, kept in self._memory.items()}
 
     def __call__(self, observations: Array) -> Array:
@@ -64,6 +65,7 @@ class ScriptedPolicy:
         return actions.reshape(count, *(self._space.shape or ())).astype(self._space.dtype)
 
     def _physical(self, observations: Array) -> dict[str, Floats]:
+        """Return each observed signal in its own unit, undoing the scaling."""
         signals, first = {}, 0
         for name, signal in self._task.observations.items():
             middle, half = signal.scaling

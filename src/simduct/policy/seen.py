@@ -1,7 +1,8 @@
-"""What a policy has seen of a live task's events, through everything that it descends from.
+"""Tracks which of a live task's events a policy, or anything it descends from, was trained on.
 
-For each kind of events it is one time, before which everything counts as seen: of every key, since
-keys are correlated, and however long ago, since a policy that knows what came later has hindsight.
+The record is one time for each kind of events, and everything before it counts as seen. That holds
+for every key, because keys are correlated, and for events of any age, because a policy that knows
+what came later has hindsight.
 """
 
 import math

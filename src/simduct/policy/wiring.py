@@ -27,8 +27,8 @@ _UNLIMITED = {"low": -math.inf, "high": math.inf, "slew": math.inf}
 
 
 @dataclass(frozen=True)
-class Wiring:
-    """What a task was when a policy learned it; one agent's part, if it has agents.
+class TaskWiring:
+    """The signals and period of a task when a policy was trained; of one agent, if it has agents.
 
     Attributes:
         derived: For each derived signal that is observed, the signals that it is computed from.
@@ -41,7 +41,7 @@ class Wiring:
 
 
 def wiring_of(task: Task) -> dict[str, Any]:
-    """All that exporting needs of a task. Agents that are unlike the first have their own entry."""
+    """Return what exporting needs of a task, as JSON. Agents unlike the first get an entry."""
     first, *others = [_part(task, each) for each in (Team(task).tasks if task.agents else [task])]
     observed = {name.removeprefix(PREVIOUS) for name in task.observations}
     return {
@@ -57,8 +57,8 @@ def wiring_of(task: Task) -> dict[str, Any]:
     }
 
 
-def read_wiring(stored: Mapping[str, Any], agent: str | None = None) -> Wiring:
-    """From what `wiring_of` gave. `agent` may be left out if all agents are alike."""
+def read_wiring(stored: Mapping[str, Any], agent: str | None = None) -> TaskWiring:
+    """Parse what `wiring_of` returned. `agent` may be left out if all agents are alike."""
     if agent is None and stored["unlike"]:
         raise InputError(
             "The agents have different limits, so each needs its own graph. "
@@ -68,7 +68,7 @@ def read_wiring(stored: Mapping[str, Any], agent: str | None = None) -> Wiring:
         raise InputError(f'The task has no agent "{agent}". {suggest(agent, stored["agents"])}')
     part = stored["unlike"].get(agent, stored)
     observations, actions = (read_signals(part[kind]) for kind in ("observations", "actions"))
-    return Wiring(stored["period"], observations, actions, stored["derived"])
+    return TaskWiring(stored["period"], observations, actions, stored["derived"])
 
 
 def read_signals(stored: Iterable[Mapping[str, Any]]) -> dict[str, Signal]:
@@ -77,7 +77,7 @@ def read_signals(stored: Iterable[Mapping[str, Any]]) -> dict[str, Signal]:
 
 
 def as_json(values: Floats, shape: Shape) -> Any:
-    """A value for each element, in that shape. JSON has no infinity, so that is null."""
+    """Return flat values as nested lists of that shape, with None in place of infinity."""
     elements = np.array([each if math.isfinite(each) else None for each in values.tolist()], object)
     return elements.reshape(shape).tolist()
 

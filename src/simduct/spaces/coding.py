@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from simduct.core.errors import InputError
+from simduct.core.trees import decode_tree, encode_tree
 from simduct.core.values import Array
 from simduct.spaces.nesting import Keys, Space, leaves, name_of, part_at
 
@@ -109,6 +110,12 @@ class ActionDecoder:
 
 
 def space_to_json(space: Space) -> dict[str, Any]:
+    return dict(encode_tree(space, _space_node))
+
+
+def _space_node(space: Any) -> Any:
+    if not isinstance(space, spaces.Space):
+        return space
     kind = {"kind": type(space).__name__}
     if isinstance(space, spaces.Box):
         low, high = (_bound_to_json(bound) for bound in (space.low, space.high))
@@ -120,9 +127,9 @@ def space_to_json(space: Space) -> dict[str, Any]:
     if isinstance(space, spaces.MultiBinary):
         return kind | {"n": space.n}
     if isinstance(space, spaces.Tuple):
-        return kind | {"spaces": [space_to_json(part) for part in space]}
+        return kind | {"spaces": list(space)}
     if isinstance(space, spaces.Dict):
-        return kind | {"spaces": [[key, space_to_json(part)] for key, part in space.items()]}
+        return kind | {"spaces": [list(item) for item in space.items()]}
     raise InputError(
         f"A policy cannot take {space}. It needs Box, Discrete, MultiDiscrete or MultiBinary, "
         "or a Dict or Tuple of those."
@@ -130,6 +137,16 @@ def space_to_json(space: Space) -> dict[str, Any]:
 
 
 def space_from_json(data: dict[str, Any]) -> Space:
+    return _require_space(decode_tree(data, _space_of_node))
+
+
+def _require_space(part: object) -> Space:
+    if not isinstance(part, spaces.Space):
+        raise TypeError(f"{part!r:.80} is no space")
+    return part
+
+
+def _space_of_node(data: dict[str, Any]) -> Space:
     match data["kind"]:
         case "Box":
             shape, dtype = tuple(data["shape"]), np.dtype(data["dtype"]).type
@@ -142,9 +159,9 @@ def space_from_json(data: dict[str, Any]) -> Space:
         case "MultiBinary":
             return spaces.MultiBinary(data["n"])
         case "Tuple":
-            return spaces.Tuple(map(space_from_json, data["spaces"]))
+            return spaces.Tuple(map(_require_space, data["spaces"]))
         case "Dict":
-            return spaces.Dict([(key, space_from_json(part)) for key, part in data["spaces"]])
+            return spaces.Dict([(key, _require_space(part)) for key, part in data["spaces"]])
     raise ValueError(f"unknown kind of space {data['kind']!r}")
 
 

@@ -16,7 +16,7 @@ from simduct.core.errors import InputError
 from simduct.core.units.conversion import Conversion, conversion, parse_unit
 from simduct.core.units.earlier import migrated_unit
 from simduct.data.audit import UnknownError
-from simduct.data.store import Source
+from simduct.data.store import Provenance
 from simduct.io.fingerprint import changed_parts, incomparable_parts
 from simduct.policy import runs
 from simduct.policy.wiring import SAFE_COMMANDS
@@ -76,7 +76,9 @@ def require_unedited(parts: Sequence[str], subject: str, target: Target) -> None
         )
 
 
-def present_fingerprint(source: Source, given: Target | None, model: str | None) -> dict[str, str]:
+def present_fingerprint(
+    source: Provenance, given: Target | None, model: str | None
+) -> dict[str, str]:
     """That of `given`, or else of the source's own target; on `model`, or else on its own.
 
     Raises `UnknownError` rather than run a file or import a module that only the dataset names.

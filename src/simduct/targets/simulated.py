@@ -17,7 +17,7 @@ from simduct.core.model import Fusable, Model, Wired, runs_in_process
 from simduct.core.problem import Problem
 from simduct.core.task import Task, by_name
 from simduct.core.values import PREVIOUS
-from simduct.data.episode import Form
+from simduct.data.episode import DatasetSpaces
 from simduct.draw.stage import Stage
 from simduct.envs.agents.instances import Team
 from simduct.envs.episodes import Play
@@ -115,7 +115,7 @@ class SimulatedTarget(Target):
             return self.make(num_envs, autoreset_mode=mode, render_mode=render_mode)
 
     def recording_width(self, episodes: int, steps: int) -> int:
-        step_bytes = Form(observation_space(self.task), action_space(self.task)).step_bytes
+        step_bytes = DatasetSpaces(observation_space(self.task), action_space(self.task)).step_bytes
         fitting = _RECORDING_BYTES // (step_bytes * steps)
         wanted = math.ceil(episodes / (len(self.agent_names) or 1))
         return max(1, min(wanted, self.traits.widest, _WIDEST_RECORDING, fitting))

@@ -30,7 +30,7 @@ from simduct.policy.seen import Seen
 from simduct.spaces.elements import extremes
 from simduct.spaces.nesting import Space, name_of, nested
 from simduct.targets.period import ScoredPeriod
-from simduct.view.shots import foreign_stage
+from simduct.view.snapshots import foreign_stage
 from simduct.workers.instances import Factory
 
 WIDEST_CHEAP = 1000  # Instances in a batch of a compiled task or of a replay.

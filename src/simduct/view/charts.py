@@ -1,4 +1,4 @@
-"""Line charts as SVG, by Matplotlib."""
+"""Draws line charts as SVG, with Matplotlib."""
 
 import io
 import math
@@ -31,7 +31,11 @@ _STYLE = {
 
 @dataclass(frozen=True)
 class Chart:
-    """`curves` maps each label to its x and y. `levels` are labelled lines, `limits` bare ones."""
+    """A line chart, whose axes are labelled `x` and `y`.
+
+    `curves` maps each label to its x and y values. `levels` are horizontal lines with labels, and
+    `limits` are such lines without.
+    """
 
     x: str
     y: str

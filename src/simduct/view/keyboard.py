@@ -15,11 +15,13 @@ _DIGITS = "0123456789"
 
 
 class Driver:
-    """A policy. Each pair of keys sends one element of the action to its low or its high.
+    """A policy that lets the keyboard override the first instance's action.
+
+    Each pair of keys sets one element of the action to its low or its high limit.
 
     Attributes:
-        keys: Those that count for the next step.
-        waits: Whether there is no step without a key, as a board game wants.
+        keys: The names of the keys that count for the next step.
+        waits: Whether each step waits for a key, as suits a board game.
     """
 
     def __init__(self, policy: Play, space: spaces.Space[Any], *, alone: bool) -> None:

@@ -1,4 +1,4 @@
-"""Plays a feed: in a window that takes keys, or into frames for a film."""
+"""Plays a feed of snapshots, in a window that takes keys or into frames for a video."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from simduct.draw.shapes import Pixels
 from simduct.draw.window import CLOSE, Window
 from simduct.view.keyboard import Driver
 from simduct.view.screen import Screen
-from simduct.view.shots import Feed
+from simduct.view.snapshots import Feed
 
 _HINT = "Space pause   N step   R reset   T trails   + − speed   arrows drive   Q quit"  # noqa: RUF001
 _IDLE_FPS = 30
@@ -18,20 +18,20 @@ _SPEEDS = {"+": 2, "=": 2, "[+]": 2, "-": 0.5, "[-]": 0.5}
 
 
 def limited(feed: Feed, episodes: int | None, steps: int | None) -> Feed:
-    """Until each instance has finished so many episodes, or for so many steps."""
+    """Cut a feed once each instance has finished `episodes` episodes, or after `steps` steps."""
     finished = np.zeros(1)
-    for shots in itertools.islice(feed, None if steps is None else steps + 1):
-        yield shots
-        finished = finished + [bool(shot.ending) for shot in shots]
+    for snapshots in itertools.islice(feed, None if steps is None else steps + 1):
+        yield snapshots
+        finished = finished + [bool(snapshot.ending) for snapshot in snapshots]
         if episodes and finished.min() >= episodes:
             return
 
 
 def frames_of(screen: Screen, feed: Feed, every: int) -> Iterator[Pixels]:
-    """Every so many, and the last."""
+    """Yield a frame for every `every`-th step, and for the last."""
     tick = 0
-    for tick, shots in enumerate(feed):
-        screen.add(shots)
+    for tick, snapshots in enumerate(feed):
+        screen.add(snapshots)
         if tick % every == 0:
             yield screen.pixels()
     if tick % every:
@@ -41,7 +41,9 @@ def frames_of(screen: Screen, feed: Feed, every: int) -> Iterator[Pixels]:
 def show(
     screen: Screen, take: Callable[[int], Feed], fps: float, every: int, driver: Driver | None
 ) -> int:
-    """`take` gives the feed after so many resets. Returns the number of steps that were shown.
+    """Play in a window until the user quits, and return the number of steps that were shown.
+
+    `take(n)` returns the feed to play after the user has pressed reset `n` times.
 
     With a driver, the window closes when the feed ends. A recording stays on its last frame.
     """
@@ -67,8 +69,8 @@ def show(
                 waiting = driver.waits and not driver.driven
             due = presses.count("n") if paused else 0 if waiting else every
             taken = list(itertools.islice(feed, due))
-            for shots in taken:
-                screen.add(shots)
+            for snapshots in taken:
+                screen.add(snapshots)
             steps += len(taken)
             if len(taken) < due:
                 if driver:

@@ -1,4 +1,4 @@
-"""One self-contained HTML page: no script, and nothing that it would have to fetch."""
+"""Writes a report as one self-contained HTML page, without scripts or anything to fetch."""
 
 import base64
 import datetime
@@ -15,7 +15,7 @@ from simduct.view.charts import Chart
 
 @dataclass(frozen=True)
 class Table:
-    """`columns` maps each heading to "left" or "right"."""
+    """A table of text. `columns` maps each heading to its alignment, "left" or "right"."""
 
     columns: Mapping[str, str]
     rows: Sequence[Sequence[str]]
@@ -29,7 +29,7 @@ class Animation:
 
 @dataclass(frozen=True)
 class Note:
-    """A box that stands out. Its `tone` is "error" or "warning"."""
+    """A highlighted box in a report. Its `tone` is "error" or "warning"."""
 
     tone: str
     title: str
@@ -41,7 +41,7 @@ Sections: TypeAlias = Mapping[str, Iterable[Part]]
 
 
 def settings_table(settings: Mapping[str, Any]) -> Table:
-    """Nested mappings are flattened, and what is None is left out."""
+    """Return a table of settings, with nested mappings flattened and None left out."""
     rows: list[Sequence[str]] = []
     for name, value in settings.items():
         if isinstance(value, Mapping):
@@ -52,6 +52,7 @@ def settings_table(settings: Mapping[str, Any]) -> Table:
 
 
 def write_report(file: Path, title: str, subject: str, sections: Sections) -> None:
+    """Write the page, with a heading for each section that has any parts."""
     import jinja2
 
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)

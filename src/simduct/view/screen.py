@@ -6,13 +6,13 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.draw.canvas import Canvas, blank, resized
-from simduct.draw.renderer import tile_zoom, tiled
+from simduct.draw.renderer import new_picture, tile_zoom, tiled
 from simduct.draw.scenery import Scenery
 from simduct.draw.scope import Scope
 from simduct.draw.shapes import Pixels, Text
 from simduct.draw.stage import Stage
 from simduct.draw.strips import COLORS, Strip
-from simduct.view.shots import REWARD, Shot
+from simduct.view.snapshots import REWARD, StepSnapshot
 from simduct.view.values import ValueMap
 
 _PANEL = 330  # Pixels across.
@@ -23,7 +23,7 @@ _RULE = 215  # The grey between two parts.
 
 
 class Screen:
-    """The panels and the status are those of the first instance."""
+    """Composes the player's frames. The panels and the status line show the first instance."""
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class Screen:
         values: ValueMap | None = None,
     ) -> None:
         self._stage, self._zoom = stage, tile_zoom(count)
-        self._pictures = [stage.picture(self._zoom) for _ in range(count)]
+        self._pictures = [new_picture(stage, self._zoom) for _ in range(count)]
         self._frames: list[Pixels | None] = [None] * count
         self._values = values
         self._signals = Scope(stage, (0, 0)) if "signals" in panels and stage.signals else None
@@ -43,15 +43,15 @@ class Screen:
             traces = {name: (name, 0) for name in terms[: len(COLORS)]}
             strips = [Strip("", (), traces)]
         self._rewards = Scope(stage, (0, 0), strips) if "rewards" in panels else None
-        self._earned = 0.0
+        self._return = 0.0
 
-    def add(self, shots: Sequence[Shot]) -> None:
-        for index, shot in enumerate(shots):
-            self._pictures[index].add(shot.step, shot.signals)
-            if shot.frame is not None:
-                self._frames[index] = shot.frame
-        self.latest = first = shots[0]
-        self._earned = sum(first.terms.values(), self._earned if first.step else 0.0)
+    def add(self, snapshots: Sequence[StepSnapshot]) -> None:
+        for index, snapshot in enumerate(snapshots):
+            self._pictures[index].add(snapshot.step, snapshot.signals)
+            if snapshot.frame is not None:
+                self._frames[index] = snapshot.frame
+        self.latest = first = snapshots[0]
+        self._return = sum(first.terms.values(), self._return if first.step else 0.0)
         for scope, shown in ((self._signals, first.signals), (self._rewards, first.terms)):
             if scope:
                 scope.add(first.step, shown)
@@ -63,9 +63,9 @@ class Screen:
 
     @property
     def status(self) -> str:
-        shot, period = self.latest, self._stage.period
-        parts = [f"step {shot.step:,}", f"{shot.step * period:.6g} s" if period else ""]
-        parts += [f"return {self._earned:.5g}" * bool(shot.terms), shot.ending]
+        snapshot, period = self.latest, self._stage.period
+        parts = [f"step {snapshot.step:,}", f"{snapshot.step * period:.6g} s" if period else ""]
+        parts += [f"return {self._return:.5g}" * bool(snapshot.terms), snapshot.ending]
         return "   ".join(filter(None, parts))
 
     def pixels(self, hint: str = "") -> Pixels:
@@ -78,23 +78,23 @@ class Screen:
         columns = [column for column in columns if column]
         height = max(len(scene), _LOWEST if columns else 0)
         left = scene.shape[1]
-        sheet = blank((left + len(columns) * (_PANEL + 1), height + _STATUS), "white")
-        sheet[(height - len(scene)) // 2 :][: len(scene), :left] = scene
+        frame_pixels = blank((left + len(columns) * (_PANEL + 1), height + _STATUS), "white")
+        frame_pixels[(height - len(scene)) // 2 :][: len(scene), :left] = scene
         for column in columns:
-            sheet[:height, left] = _RULE
+            frame_pixels[:height, left] = _RULE
             each = height // len(column)
             for number, panel in enumerate(column):
-                part = sheet[number * each :][:each, left + 1 :][:, :_PANEL]
+                part = frame_pixels[number * each :][:each, left + 1 :][:, :_PANEL]
                 part[...] = self._panel(panel, (_PANEL, each))
             left += _PANEL + 1
-        sheet[height:] = 243
+        frame_pixels[height:] = 243
         texts = [Text((8, _STATUS / 2), self.status, size=12, align="left")]
         if left > 2 * _PANEL:
             texts.append(
                 Text((left - 8, _STATUS / 2), hint, color="gray45", size=11, align="right")
             )
-        Canvas(sheet).draw(texts)
-        return sheet
+        Canvas(frame_pixels).draw(texts)
+        return frame_pixels
 
     def _panel(self, panel: Scope | ValueMap, size: tuple[int, int]) -> Pixels:
         if isinstance(panel, Scope):

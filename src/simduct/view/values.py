@@ -1,4 +1,4 @@
-"""A policy's value over two of its observations, with the others held as they are now."""
+"""Draws a policy's value over two observations, with the others held at their current values."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,13 @@ _LEFT, _RIGHT, _FOOT, _HEAD = 54, 10, 20, 22  # Margins, in pixels.
 
 @dataclass(frozen=True)
 class Axis:
-    """An observed number: its range as the policy sees it and in its unit, and its elements."""
+    """An observed number that a value map can vary.
+
+    Attributes:
+        seen: Its range as the policy sees it.
+        physical: Its range in its unit.
+        places: Its indices in the flat observation.
+    """
 
     name: str
     unit: str
@@ -27,9 +33,12 @@ class Axis:
 
 
 class ValueMap:
-    """`value` takes rows of observations. By default `names` are the two that move it most.
+    """A heat map of the critic's value over two observations.
 
-    `own` are the elements of an observation that the policy sees: the first agent's, of several.
+    Args:
+        value: Returns the values of rows of observations.
+        names: The two axes to vary. By default they are the two that change the value most.
+        own: The elements of an observation that the policy sees: the first agent's, of several.
     """
 
     def __init__(
@@ -51,7 +60,7 @@ class ValueMap:
         self._chosen = [known.index(name) for name in names]
 
     def shapes(self, observation: Floats, size: tuple[int, int]) -> Iterator[Shape]:
-        """In pixels."""
+        """Yield the map around the current observation, as shapes whose unit is a pixel."""
         now = np.ravel(observation)[self._own].astype(np.float64)
         if not self._chosen:
             tried = range(min(len(self._axes), _MOST_TRIED))
@@ -87,5 +96,5 @@ class ValueMap:
 
 
 def _decimals(span: float) -> int:
-    """Enough to give `span` three digits."""
+    """Return the number of decimals that gives `span` three significant digits."""
     return 2 - int(np.floor(np.log10(span))) if 0 < span < np.inf else 3

@@ -8,7 +8,7 @@ import simduct as sd
 from simduct import live
 from simduct.learn.evaluation import comparison
 from simduct.learn.evaluation.blocks import BlockSums, interval_of_episodes
-from simduct.learn.evaluation.scoring import Played, Score, evaluate
+from simduct.learn.evaluation.scoring import Score, ScoredEpisodes, evaluate
 from simduct.live.scenario import LiveTarget
 from simduct.policy import runs
 
@@ -78,7 +78,9 @@ def test_seeds_that_agree_do_not_hide_the_luck_of_their_period(tmp_path):
         (run := tmp_path / f"{name}{seed}").mkdir()
         record = dict.fromkeys(["target", "model", "settings", "steps", "finished", "from"])
         runs.save_record(run, record | {"algorithm": name, "seed": seed})
-        played[str(run)] = Played(Score(mean, 0, 1, 0, 9, 0, 0), np.full(9, mean), mean * luck)
+        played[str(run)] = ScoredEpisodes(
+            Score(mean, 0, 1, 0, 9, 0, 0), np.full(9, mean), mean * luck
+        )
     groups = comparison.group_runs(played)
     (difference,) = comparison.differences(played, groups)
     expected = stats.ttest_1samp(1 + 10 * luck, 0).confidence_interval()

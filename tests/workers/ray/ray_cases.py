@@ -14,8 +14,8 @@ from troubled import Rich, Walk, assert_same, one_doomed, survivors
 
 import simduct as sd
 from simduct.learn.algorithms.settings import changed
-from simduct.learn.training.plan import Plan
-from simduct.learn.training.train import Manner, train
+from simduct.learn.training.plan import RunPlan
+from simduct.learn.training.train import RunOptions, train
 from simduct.learn.tuning import study as tuning
 from simduct.learn.tuning.space import read_space
 from simduct.targets.finding import find_target
@@ -139,8 +139,8 @@ def test_training_goes_on_when_a_node_is_killed(cluster, dial, tmp_path):
     def trained(name, watch, **options):
         target = find_target(dial, workers=2, replay=True, **options)
         settings = changed(target.preset, {"steps": 4096, "num_envs": 8, "rollout": 32})
-        plan = Plan(target=target, settings=settings, validations=0, episodes=16)
-        return train(plan, tmp_path / name, Manner(watch=watch))
+        plan = RunPlan(target=target, settings=settings, validations=0, episodes=16)
+        return train(plan, tmp_path / name, RunOptions(watch=watch))
 
     def strike(progress):
         if progress.steps > 1000 and cluster.worker_nodes:
@@ -164,7 +164,7 @@ def test_trials_give_what_they_do_here_even_if_a_node_dies(cluster, dial, tmp_pa
         target = find_target(dial, workers=1, **options)
         settings = changed(target.preset, {"steps": 1024, "num_envs": 4, "rollout": 64})
         space = read_space(settings, ["learning_rate=0.0001..0.01"])
-        search = tuning.Search(Plan(target=target, settings=settings, validations=2), space)
+        search = tuning.Search(RunPlan(target=target, settings=settings, validations=2), space)
         return tuning.tune(search, tmp_path / name, 3, watch=watch)
 
     def strike(trials):

@@ -29,7 +29,7 @@ from simduct.envs.batch.incidents import RAISED
 from simduct.kernel.binding import Binding
 from simduct.targets.simulated import SimulatedTarget
 from simduct.targets.target import Target
-from simduct.view.shots import REWARD, Shot, foreign_signals
+from simduct.view.snapshots import REWARD, StepSnapshot, foreign_signals
 from simduct.workers.instances import Factory
 from simduct.workers.supervision import Supervision
 
@@ -57,7 +57,7 @@ class Examination:
     step_seconds: float | None = None
     reset_seconds: float | None = None
     returns: Mapping[str, float | None] | None = None
-    episode: tuple[str, Stage, list[Shot]] | None = None
+    episode: tuple[str, Stage, list[StepSnapshot]] | None = None
 
 
 def examine(
@@ -216,7 +216,9 @@ def _sorted(
     )
 
 
-def _episode(survey: Survey, drawn: Mapping[int, Pixels]) -> tuple[str, Stage, list[Shot]] | None:
+def _episode(
+    survey: Survey, drawn: Mapping[int, Pixels]
+) -> tuple[str, Stage, list[StepSnapshot]] | None:
     """One that broke, or else the scripted controller's, or else a random one."""
     if not (trials := survey.of()):
         return None
@@ -227,7 +229,7 @@ def _episode(survey: Survey, drawn: Mapping[int, Pixels]) -> tuple[str, Stage, l
         action = trial.actions[step - 1] if step else None
         signals = seen.signals | {TIME: step * (stage.period or 1)}
         shots.append(
-            Shot(
+            StepSnapshot(
                 step,
                 signals if seen.signals else foreign_signals(seen.observation, action),
                 (seen.terms or {REWARD: seen.reward}) if step else {},

@@ -1,4 +1,4 @@
-"""What a run needs of an algorithm, whoever implements it."""
+"""The protocol that every learning algorithm implements, so that a run can drive any of them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,10 +13,10 @@ State = dict[str, Any]
 
 @dataclass(frozen=True)
 class Progress:
-    """The totals so far, and what was seen since the last pause.
+    """A learner's report at a pause: the totals so far, and measurements since the last pause.
 
     Attributes:
-        mean_return: That of the episodes that ended, if any did.
+        mean_return: The mean return of the episodes that ended, or None if none did.
         measures: Numbers for TensorBoard by their tag, such as "losses/critic".
     """
 
@@ -32,6 +32,8 @@ class NonFiniteError(FaultError):
 
 
 class Learner(Protocol):
+    """A learning algorithm that pauses between updates, to be validated or saved."""
+
     def learn(self) -> Iterator[Progress]:
         """Train until the settings' steps are done, and pause several times a second.
 
@@ -40,13 +42,13 @@ class Learner(Protocol):
         """
 
     def policy(self) -> Policy:
-        """A copy, which further training leaves as it is."""
+        """Return a copy of the current policy, which further training does not change."""
 
     def state(self) -> State:
-        """All of its own that decides how training goes on. It may share memory with it."""
+        """Return everything that training needs to resume. It may share the learner's memory."""
 
     def restore(self, state: State) -> None:
-        """Go on from `state`, before `learn` is called, as if there had been no stop.
+        """Load a saved state before `learn` is called, to resume as if there had been no stop.
 
-        What belongs to running episodes is under "playing". That is None if they start anew.
+        The key "playing" holds the state of the running episodes, or None if they start anew.
         """

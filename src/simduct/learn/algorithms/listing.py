@@ -11,7 +11,7 @@ from simduct.targets.target import Target
 
 
 class Settings(Protocol):
-    """A frozen dataclass, with these fields among others."""
+    """The settings of any algorithm: a frozen dataclass with at least these fields."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
@@ -25,7 +25,7 @@ class Settings(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Stable:
-    """What Stable-Baselines3's algorithms share. A name means what it means in a `Preset`."""
+    """The settings that Stable-Baselines3's algorithms share. Their meanings are a `Preset`'s."""
 
     steps: int = 50_000
     num_envs: int = 4
@@ -41,12 +41,12 @@ class Stable:
 
 @dataclass(frozen=True, kw_only=True)
 class Replaying(Stable):
-    """Learning from a buffer of past transitions.
+    """The settings of an algorithm that learns from a replay buffer.
 
     Args:
         updates: The gradient steps after each rollout.
         buffer: The transitions that are kept.
-        warmup: Those that are gathered before the first update.
+        warmup: The transitions that are gathered before the first update.
     """
 
     minibatch: int = 256
@@ -57,22 +57,23 @@ class Replaying(Stable):
 
 @dataclass(frozen=True, kw_only=True)
 class Sac(Replaying):
-    """`target_rate` is the share of the way that the target networks move in an update."""
+    """The settings of SAC. `target_rate` is how far the target networks move in an update."""
 
     target_rate: float = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
 class Td3(Sac):
-    """`noise` is the deviation of what is added to the actions, on [-1, 1]."""
+    """The settings of TD3. `noise` is the deviation of the exploration noise, on [-1, 1]."""
 
     noise: float = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dqn(Replaying):
-    """Random actions fall from all to `epsilon` of them, over the share `exploring` of the steps.
+    """The settings of DQN.
 
+    The share of random actions falls from 1 to `epsilon`, over the share `exploring` of the steps.
     The target network is renewed after each `target_every` transitions.
     """
 
@@ -107,13 +108,13 @@ ALGORITHMS = (PPO, *STABLE, *OFFLINE)
 
 
 def extra_of(algorithm: str | None) -> str:
-    """The one that has all that it needs."""
+    """Return the name of the package extra that installs what an algorithm needs."""
     name = (algorithm or PPO).lower()
     return "sb3" if name in STABLE else "offline" if name in OFFLINE else "train"
 
 
 def default_settings(algorithm: str, target: Target | None) -> Settings:
-    """Raises unless the algorithm is known and installed, and has a target if it needs one."""
+    """Return an algorithm's defaults. Raise if it is unknown, not installed or lacks a target."""
     if algorithm not in ALGORITHMS:
         raise InputError(f'There is no algorithm "{algorithm}". {suggest(algorithm, ALGORITHMS)}')
     if algorithm in OFFLINE:

@@ -15,7 +15,7 @@ from simduct.policy import runs
 from simduct.policy.seen import SEEN_UNTIL, Seen
 
 SETTINGS = "settings.json"
-SEARCHED = "searched_until"  # In a run's record: what the search for its settings has seen.
+SEARCHED = "searched_until"  # A run's key for the events seen in tuning its settings.
 
 _FORMATS = {each.name: each for each in (formats.SETTINGS, formats.RUN)}
 _LARGEST_FILE = 10 * 10**6
@@ -23,6 +23,7 @@ _FINE_TUNING = 0.1  # Of the usual steps and learning rate.
 
 
 def setting_named(settings: Settings, name: str) -> str:
+    """Return the field of `settings` that a user's spelling means, or raise `InputError`."""
     name, names = name.strip().lower().replace("-", "_"), vars(settings)
     if name not in names:
         raise InputError(f'There is no setting "{name}". {suggest(name, names)}')
@@ -30,7 +31,7 @@ def setting_named(settings: Settings, name: str) -> str:
 
 
 def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
-    """JSON has one kind of number, so 1e6 is as good a count as 1000000."""
+    """Return a copy of `settings` with these changes. A whole float such as 1e6 becomes an int."""
     whole = {
         setting_named(settings, name): int(v) if isinstance(v, float) and v.is_integer() else v
         for name, v in changes.items()
@@ -39,12 +40,12 @@ def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
 
 
 def read_value(text: str) -> Any:
-    """JSON, in which "True" is as good as "true"."""
+    """Parse a setting's value as JSON, accepting "True" as well as "true"."""
     return json.loads(text if '"' in text else text.lower())
 
 
 def read_assignments(settings: Settings, assignments: Iterable[str]) -> dict[str, Any]:
-    """Each is NAME=VALUE, with the value in JSON."""
+    """Parse the NAME=VALUE pairs of `--set`, whose values are JSON."""
     changes = {}
     for assignment in assignments:
         name, _, text = assignment.partition("=")
@@ -61,7 +62,7 @@ def read_assignments(settings: Settings, assignments: Iterable[str]) -> dict[str
 
 
 def read_budgets(assignments: Iterable[str]) -> dict[str, float]:
-    """Each is SIGNAL=NUMBER."""
+    """Parse the SIGNAL=NUMBER pairs of `--budget`."""
     budgets = {}
     for assignment in assignments:
         name, _, text = assignment.partition("=")
@@ -78,7 +79,7 @@ def write_settings(file: Path, algorithm: str, settings: Settings, **notes: Any)
 
 
 def read_settings(path: Path) -> tuple[str | None, dict[str, Any]]:
-    """The algorithm, if one is named, and the settings: of a search, a run or a plain object."""
+    """Return the algorithm, if named, and the settings in a search, a run or a JSON object."""
     try:
         content = json.loads(text := read_text(path := _settings_file(path), _LARGEST_FILE))
     except (json.JSONDecodeError, RecursionError) as error:
@@ -97,7 +98,7 @@ def read_settings(path: Path) -> tuple[str | None, dict[str, Any]]:
 
 
 def seen_by_search(path: Path) -> Seen | None:
-    """Return what the search has seen that chose these settings; None if none did.
+    """Return the events that were used in tuning these settings; None if they were not tuned.
 
     `path` is one that `read_settings` has accepted.
     """
@@ -114,7 +115,11 @@ def _settings_file(path: Path) -> Path:
 
 
 def for_fine_tuning(usual: Settings, algorithm: str, earlier: Mapping[str, Any]) -> Settings:
-    """The settings in an earlier run's record, but for those that say how much is done."""
+    """Return the settings for fine-tuning the run whose record is `earlier`.
+
+    They are that run's, or only its `hidden` and `discount` if it used another algorithm. The batch
+    and rollout are the `usual` ones, and the steps and learning rate a tenth of those.
+    """
     names = vars(usual).keys() - {"steps", "learning_rate", "num_envs", "rollout"}
     if earlier["algorithm"] != algorithm:
         names &= {"hidden", "discount"}

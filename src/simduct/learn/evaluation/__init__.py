@@ -1,0 +1,6 @@
+"""Scores policies on the same episodes, with confidence intervals.
+
+Start with `scoring`, which plays the episodes. `held_out` chooses a live task's unseen period,
+`comparison` compares runs, and `intervals` and `blocks` hold the statistics. Other packages may use
+every module.
+"""

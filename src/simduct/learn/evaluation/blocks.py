@@ -19,24 +19,24 @@ from simduct.learn.evaluation.intervals import (
 
 
 class BlockSums:
-    """Adds up what each step earns, by its block of time and by its number in the episode."""
+    """Sums of rewards and tallies, by block of time and by the step's number in its episode."""
 
     def __init__(self, edges: Sequence[float]) -> None:
         self._edges = np.array(edges)
         self._sums: dict[int, Floats] = {}  # Over (quantity, block). The first counts the steps.
 
-    def add(self, step: int, times: Floats, earned: Floats, counted: Flags) -> None:
-        """Add one step of a batch. `earned` is over (instance, quantity)."""
+    def add(self, step: int, times: Floats, amounts: Floats, counted: Flags) -> None:
+        """Add one step of a batch. `amounts` is over (instance, quantity)."""
         blocks = np.searchsorted(self._edges, times[counted], "right")
-        columns = [np.ones(len(blocks)), *earned[counted].T]
+        columns = [np.ones(len(blocks)), *amounts[counted].T]
         sums = np.array([np.bincount(blocks, each, len(self._edges) + 1) for each in columns])
         self._sums[step] = self._sums.get(step, 0.0) + sums
 
     def deviations(self, episodes: int) -> Floats:
-        """Return over (quantity, block) how much each block adds to an episode's mean, or takes.
+        """Return each block's contribution to the mean episode, over (quantity, block).
 
         A step is compared with all steps of its number. Otherwise what every episode earns at its
-        start or its end would pass for luck of the first or the last block.
+        start or its end would be taken for noise in the first or the last block.
         """
         stacked = np.array([*self._sums.values()])
         counts, sums = stacked[:, :1], stacked[:, 1:]

@@ -16,7 +16,7 @@ from simduct.learn.evaluation.intervals import (
     interval_of_mean,
     with_error_of,
 )
-from simduct.learn.evaluation.scoring import Played
+from simduct.learn.evaluation.scoring import ScoredEpisodes
 from simduct.policy import runs
 
 _ALIKE = (
@@ -34,10 +34,10 @@ _ALIKE = (
 
 @dataclass(frozen=True)
 class Group:
-    """Runs that were trained alike, but with different seeds.
+    """Runs that differ only in their seed, with their mean return.
 
-    The interval is over those. For a live task it is over blocks of time too, since all seeds are
-    scored on the same events.
+    The interval is over the seeds. For a live task it is over blocks of time too, since all seeds
+    are scored on the same events.
     """
 
     runs: list[str]
@@ -47,7 +47,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Difference:
-    """How much more the runs `of` return than the runs `against`.
+    """The difference in mean return between the runs `of` and the runs `against`.
 
     Attributes:
         over: "seeds" of training if both have several, and else "episodes", in pairs. For a live
@@ -71,8 +71,12 @@ def require_one_target(named: Sequence[Path]) -> None:
             )
 
 
-def group_runs(played: Mapping[str, Played]) -> list[Group]:
-    """`played` is by the runs' paths. The same seed twice says nothing about seeds."""
+def group_runs(played: Mapping[str, ScoredEpisodes]) -> list[Group]:
+    """Group the runs, which `played` lists by path, that differ only in their seed.
+
+    A run that repeats a seed goes into a group of its own, since it says nothing about the spread
+    over seeds.
+    """
     groups: dict[tuple[str, int], list[str]] = {}
     seen: list[tuple[str, int]] = []
     for name in played:
@@ -90,8 +94,8 @@ def group_runs(played: Mapping[str, Played]) -> list[Group]:
     return found
 
 
-def differences(played: Mapping[str, Played], groups: Sequence[Group]) -> list[Difference]:
-    """Of each group against the first."""
+def differences(played: Mapping[str, ScoredEpisodes], groups: Sequence[Group]) -> list[Difference]:
+    """Return the difference of each later group from the first."""
     first, found = groups[0].runs, []
     for names in (group.runs for group in groups[1:]):
         ours, theirs = _means(played, names), _means(played, first)
@@ -111,7 +115,7 @@ def differences(played: Mapping[str, Played], groups: Sequence[Group]) -> list[D
 
 
 def _kind(run: Path, depth: int = 10) -> Any:
-    """All but the seed. Fine-tuned runs are alike if their origins are, or are the same."""
+    """Return a run's configuration without its seed, and likewise that of any origin."""
     if not (depth and (runs.folder_of(run) / runs.RECORD).exists()):
         return str(run)
     record = runs.read_record(run)
@@ -119,14 +123,14 @@ def _kind(run: Path, depth: int = 10) -> Any:
     return [record.get(key) for key in _ALIKE], origin, run.name == runs.LAST
 
 
-def _pooled(played: Mapping[str, Played], names: Sequence[str]) -> tuple[Any, Any]:
+def _pooled(played: Mapping[str, ScoredEpisodes], names: Sequence[str]) -> tuple[Any, Any]:
     """Return the mean over runs of each episode's return, and of each block's deviation or None."""
     blocks = [each for name in names if (each := played[name].deviations) is not None]
     returns = np.mean([played[name].returns for name in names], axis=0)
     return returns, np.mean(blocks, axis=0) if blocks else None
 
 
-def _means(played: Mapping[str, Played], names: Sequence[str]) -> Any:
+def _means(played: Mapping[str, ScoredEpisodes], names: Sequence[str]) -> Any:
     return np.array([played[name].score.mean_return for name in names], np.float64)
 
 

@@ -9,19 +9,19 @@ from simduct.core.values import Floats
 
 Interval = tuple[float, float]
 
-FEWEST_BLOCKS, MOST_BLOCKS = 4, 20  # Of time, for an interval.
+FEWEST_BLOCKS, MOST_BLOCKS = 4, 20  # The blocks of time that an interval is computed from.
 
 _MOST_CORRELATION = 0.8  # Between neighbouring blocks.
 
 
 def interval_of_mean(values: ArrayLike) -> Interval | None:
-    """None for fewer than two values. NaN stands for a value that is missing."""
+    """Return the interval of the mean, ignoring NaN; None for fewer than two values."""
     count, mean, variance = _moments(values)
     return around(mean, variance, count - 1) if count > 1 else None
 
 
 def interval_of_difference(values: ArrayLike, others: ArrayLike) -> Interval | None:
-    """Between the means of two independent samples, whose variances may differ (Welch)."""
+    """Return Welch's interval for the difference between two independent samples' means."""
     (n, mean, variance), (m, other_mean, other_variance) = _moments(values), _moments(others)
     if min(n, m) < 2:
         return None
@@ -64,7 +64,7 @@ def with_error_of(interval: Interval | None, other: Interval | None) -> Interval
 
 
 def _moments(values: ArrayLike) -> tuple[int, float, float]:
-    """The count, the mean, and the variance of that mean."""
+    """Return the count, the mean, and the variance of that mean, ignoring NaN."""
     known = np.asarray(values, np.float64)
     if len(known := known[~np.isnan(known)]) < 2:
         return len(known), math.nan, math.nan
@@ -72,7 +72,7 @@ def _moments(values: ArrayLike) -> tuple[int, float, float]:
 
 
 def around(mean: float, variance: float, freedom: float, level: float = 0.95) -> Interval:
-    """`variance` is that of the mean."""
+    """Return Student's interval, given a mean, its variance and the degrees of freedom."""
     # With t = sqrt(freedom) * tan(angle), the density of the angle is a power of its cosine.
     angles = np.linspace(0, min(math.pi / 2, 8 / math.sqrt(freedom)), 10_001)
     mass = np.cumsum(np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1))

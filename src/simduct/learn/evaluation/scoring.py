@@ -20,8 +20,8 @@ from simduct.faults.incidents import Folder
 from simduct.learn.evaluation.blocks import BlockSums, interval_of_episodes
 from simduct.learn.evaluation.held_out import on_unseen_events
 from simduct.learn.evaluation.intervals import Interval
-from simduct.learn.gauges import Gauges
 from simduct.learn.seeds import evaluation_seed
+from simduct.learn.signal_reader import SignalReader
 from simduct.policy.guard.guard import Guard
 from simduct.policy.policy import Policy
 from simduct.policy.seen import new_from
@@ -39,8 +39,8 @@ Envs = VectorEnv[Any, Any, Any]
 
 
 @dataclass(frozen=True)
-class Lead:
-    """How much more one policy returns than another on the same episodes."""
+class ReturnLead:
+    """The mean by which one policy's return exceeds another's on the same episodes."""
 
     mean: float
     interval: Interval | None
@@ -48,7 +48,7 @@ class Lead:
 
 @dataclass(frozen=True)
 class Score:
-    """How a policy did. Episodes that faulted are counted in `faults`, and in nothing else.
+    """The statistics of a policy's episodes. Those that faulted count only in `faults`.
 
     Attributes:
         terminated: The share of episodes that met an end condition.
@@ -76,12 +76,12 @@ class Score:
     costs: dict[str, float] = field(default_factory=dict)
     tallies: dict[str, float] = field(default_factory=dict)
     tally_intervals: dict[str, Interval | None] = field(default_factory=dict)
-    leads: dict[str, Lead] = field(default_factory=dict)
+    leads: dict[str, ReturnLead] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Played:
-    """A score with what it takes to compare it with another on the same episodes.
+class ScoredEpisodes:
+    """A policy's score with its episodes' returns, for a paired comparison with another policy.
 
     Attributes:
         returns: One for each seed, NaN after a fault; with agents, the mean of theirs.
@@ -92,10 +92,12 @@ class Played:
     returns: Array
     deviations: Floats | None = None
 
-    def lead_over(self, other: "Played") -> Lead:
-        gains, own, theirs = self.returns - other.returns, self.deviations, other.deviations
+    def lead_over(self, other: "ScoredEpisodes") -> ReturnLead:
+        differences, own, theirs = self.returns - other.returns, self.deviations, other.deviations
         deviations = None if own is None or theirs is None else own - theirs
-        return Lead(float(np.nanmean(gains)), interval_of_episodes(gains, deviations))
+        return ReturnLead(
+            float(np.nanmean(differences)), interval_of_episodes(differences, deviations)
+        )
 
 
 class _Episodes(NamedTuple):
@@ -112,11 +114,12 @@ class _Episodes(NamedTuple):
     tallies: Floats
 
 
-class Judge:
-    """Has one policy after another play the same episodes. Each agent counts as an episode.
+class Evaluator:
+    """Scores one policy after another on the same episodes. Each agent counts as an episode.
 
-    `held_out` chooses a live task's period: its `scored` one, or else the one that it trains on.
-    `costs` are signals to measure.
+    Args:
+        held_out: For a live task, use its `scored` period, and not the one that it trains on.
+        costs: The names of signals whose means are to be measured.
     """
 
     def __init__(
@@ -137,20 +140,23 @@ class Judge:
         self._ends = list(target.end_names)
         self._agents = max(len(target.agent_names), 1)
         count = min(math.ceil(episodes / self._agents), target.traits.widest)
-        worlds = target.batch(count, incidents, held_out=held_out, details=bool(self._ends))
-        self._envs = for_learning(worlds)
+        batch = target.batch(count, incidents, held_out=held_out, details=bool(self._ends))
+        self._envs = for_learning(batch)
         self._costs = [*costs]
-        self._tallies = list(target.tally_names) if hasattr(worlds, "signals") else []
-        self._gauges = Gauges(
+        self._tallies = list(target.tally_names) if hasattr(batch, "signals") else []
+        self._read_signals = SignalReader(
             self._envs, [*self._costs, *self._tallies, *[TIME] * bool(self._period)]
         )
-        self._longest = target.horizon(worlds) or LONGEST_ENDLESS_EPISODE
+        self._longest = target.horizon(batch) or LONGEST_ENDLESS_EPISODE
         rounds = math.ceil(episodes / self._envs.num_envs)
-        self._running = np.zeros(0)
+        self._is_running = np.zeros(0)
         self._seeds = [first_seed + number * count for number in range(rounds)]
 
-    def rivals(self) -> dict[str, Played]:
-        """Random play, on the wall clock only if allowed; a safe action; and scripted play."""
+    def rivals(self) -> dict[str, ScoredEpisodes]:
+        """Score the baselines that apply: random, idle (for a live task) and scripted play.
+
+        Random play is left out on the wall clock, unless exploration is allowed.
+        """
         envs, target = self._envs, self._target
         envs.action_space.seed(self._seeds[0])
         played = {}
@@ -169,52 +175,52 @@ class Judge:
     def require_exploration(self, activity: str, remedy: str) -> None:
         self._target.require_exploration(activity, remedy, self._envs)
 
-    def learned(self, policy: Policy) -> Played:
+    def learned(self, policy: Policy) -> ScoredEpisodes:
+        """Score a trained policy, after checking that it fits the target."""
         self.require_fit(policy)
         if (period := self._period) and period.held_out:
             assert new_from(policy.seen_until, period.events) <= period.start, "it is not held out"
         return self.play(lambda: policy)
 
-    def guarded(self, policy: Policy, guard: Guard) -> tuple[Played, float]:
-        """Also the share of those episodes' actions that the guard changed."""
+    def guarded(self, policy: Policy, guard: Guard) -> tuple[ScoredEpisodes, float]:
+        """Score a policy behind a guard, and return the share of actions that it changed too."""
         counts = np.zeros(2)
 
         def play(observations: Any) -> Any:
-            taken = guard(observations, asked := policy(observations))
-            changed = (taken != asked).reshape(len(taken), -1).any(axis=1)
-            counts[:] += changed @ self._running, self._running.sum()
+            taken = guard(observations, proposed := policy(observations))
+            changed = (taken != proposed).reshape(len(taken), -1).any(axis=1)
+            counts[:] += changed @ self._is_running, self._is_running.sum()
             return taken
 
         return self.play(lambda: play), float(counts[0] / counts[1])
 
-    def play(self, new_policy: Callable[[], Play]) -> Played:
-        """A policy may have a memory, so each round of episodes gets a new one."""
+    def play(self, new_policy: Callable[[], Play]) -> ScoredEpisodes:
+        """Score the policy that `new_policy` makes anew for each round, with a fresh memory."""
         blocks = BlockSums(self._period.edges) if self._period else None
         rounds = [self._first_episodes(new_policy(), seed, blocks) for seed in self._seeds]
         played = _Episodes(*map(np.concatenate, zip(*rounds, strict=True)))
         returns = np.where(played.faults, np.nan, played.returns)
         returns = returns.reshape(-1, self._agents).mean(axis=1)
         returns = returns[: math.ceil(self._episodes / self._agents)]
-        sound = np.flatnonzero(played.faults[: self._episodes] == 0)
+        unfaulted = np.flatnonzero(played.faults[: self._episodes] == 0)
         deviations = blocks.deviations(self._episodes) if blocks else None
-        score = self._score(_Episodes(*(each[sound] for each in played)), returns, deviations)
-        return Played(score, returns, None if deviations is None else deviations[0])
+        score = self._score(_Episodes(*(each[unfaulted] for each in played)), returns, deviations)
+        return ScoredEpisodes(score, returns, None if deviations is None else deviations[0])
 
     def close(self) -> None:
         self._envs.close()
 
     def _first_episodes(self, policy: Play, seed: int, blocks: BlockSums | None) -> _Episodes:
-        """Each instance's first episode: taking the first that finish would favour short ones."""
+        """Play each instance's first episode, as the first to finish would be the short ones."""
         envs, count = self._envs, self._envs.num_envs
         observations, _ = envs.reset(seed=seed)
         returns, lengths, ended, faults, outside = np.zeros((5, count))
-        met, spent, tallies = (
+        met, costs, tallies = (
             np.zeros((count, len(names))) for names in (self._ends, self._costs, self._tallies)
         )
-        running = self._running = np.ones(count)
-        wanted = (
-            seed - self._seeds[0] + np.arange(count) < self._episodes
-        )  # Not a last round's rest.
+        running = self._is_running = np.ones(count)
+        # The last round may have more instances than there are episodes left.
+        wanted = seed - self._seeds[0] + np.arange(count) < self._episodes
         for step in range(self._longest):
             observations, rewards, terminated, truncated, infos = envs.step(policy(observations))
             returns += np.where(running, rewards, 0.0)
@@ -225,8 +231,8 @@ class Judge:
             faults += running * faulted(infos)
             outside += running * outside_region(infos)
             if self._costs or self._tallies or blocks:
-                read = np.nan_to_num(self._gauges(infos, live := running > 0))
-                spent += read[:, : len(self._costs)]
+                read = np.nan_to_num(self._read_signals(infos, live := running > 0))
+                costs += read[:, : len(self._costs)]
                 now = read[:, len(self._costs) :][:, : len(self._tallies)]
                 if blocks:
                     blocks.add(step, read[:, -1], np.c_[rewards, now - tallies], live & wanted)
@@ -234,14 +240,14 @@ class Judge:
             running *= ~(terminated | truncated)
             if not running.any():
                 break
-        return _Episodes(returns, lengths, ended, faults, running, outside, met, spent, tallies)
+        return _Episodes(returns, lengths, ended, faults, running, outside, met, costs, tallies)
 
-    def _score(self, sound: _Episodes, by_seed: Array, deviations: Floats | None) -> Score:
-        """`deviations` are over (the return and then each tally, block)."""
-        faults = self._episodes - len(sound.returns)
-        if not len(sound.returns):
+    def _score(self, unfaulted: _Episodes, by_seed: Array, deviations: Floats | None) -> Score:
+        """Summarise the episodes. `deviations` have a row for the return and one for each tally."""
+        faults = self._episodes - len(unfaulted.returns)
+        if not len(unfaulted.returns):
             return Score(None, None, None, None, 0, faults, 0)
-        length = float(sound.lengths.mean())
+        length = float(unfaulted.lengths.mean())
 
         def means(names: list[str], columns: Floats) -> dict[str, float]:
             return dict(zip(names, columns.mean(axis=0).tolist(), strict=True))
@@ -250,20 +256,20 @@ class Judge:
             return interval_of_episodes(values, None if deviations is None else deviations[row])
 
         return Score(
-            mean_return=float(sound.returns.mean()),
-            std_return=float(sound.returns.std()),
+            mean_return=float(unfaulted.returns.mean()),
+            std_return=float(unfaulted.returns.std()),
             mean_length=length,
-            terminated=float(sound.terminated.mean()),
-            episodes=len(sound.returns),
+            terminated=float(unfaulted.terminated.mean()),
+            episodes=len(unfaulted.returns),
             faults=faults,
-            unfinished=int(sound.unfinished.sum()),
-            outside=float(sound.outside.mean() / length),
-            ends=means(self._ends, sound.ends),
+            unfinished=int(unfaulted.unfinished.sum()),
+            outside=float(unfaulted.outside.mean() / length),
+            ends=means(self._ends, unfaulted.ends),
             interval=interval(by_seed, 0),
-            costs=means(self._costs, sound.costs / length),
-            tallies=means(self._tallies, sound.tallies),
+            costs=means(self._costs, unfaulted.costs / length),
+            tallies=means(self._tallies, unfaulted.tallies),
             tally_intervals={
-                name: interval(sound.tallies[:, column], 1 + column)
+                name: interval(unfaulted.tallies[:, column], 1 + column)
                 for column, name in enumerate(self._tallies)
             },
         )
@@ -281,19 +287,21 @@ def evaluate(
     incidents: Folder = True,
     costs: Collection[str] = (),
 ) -> dict[str, Score]:
-    """The scores of `Judge.rivals` and of `policy`, where those exist."""
+    """Return the scores of `Evaluator.rivals` and, as "learned", of `policy`."""
     if not target.scored:
         target = on_unseen_events(target, [policy.seen_until] if policy else [])
-    with closing(Judge(target, episodes, evaluation_seed(seed), incidents, costs=costs)) as judge:
+    with closing(
+        Evaluator(target, episodes, evaluation_seed(seed), incidents, costs=costs)
+    ) as evaluator:
         if policy:
-            judge.require_fit(policy)
-        played = judge.rivals() | ({"learned": judge.learned(policy)} if policy else {})
+            evaluator.require_fit(policy)
+        played = evaluator.rivals() | ({"learned": evaluator.learned(policy)} if policy else {})
     return scores_of(played)
 
 
-def scores_of(played: Mapping[str, Played]) -> dict[str, Score]:
+def scores_of(played: Mapping[str, ScoredEpisodes]) -> dict[str, Score]:
     """Return the scores; those of a live task with their leads over the rivals before them."""
-    scores, rivals = {}, dict[str, Played]()
+    scores, rivals = {}, dict[str, ScoredEpisodes]()
     for name, each in played.items():
         scores[name] = each.score
         if each.deviations is not None and each.score.episodes:
@@ -306,7 +314,7 @@ def scores_of(played: Mapping[str, Played]) -> dict[str, Score]:
 def share_of_scripted(
     learned: float | None, random: float | None, scripted: float | None
 ) -> float | None:
-    """How far a return is on the way from random play (0) to the scripted controller (1)."""
+    """Return where a return lies between random play (0) and the scripted controller (1)."""
     if learned is None or random is None or scripted is None or scripted <= random:
         return None
     return (learned - random) / (scripted - random)
@@ -317,7 +325,7 @@ def _scripted(envs: Envs, policy: Play) -> Play:
 
 
 def require_fit(policy: Policy, envs: Envs, target: Target, run: Path | None = None) -> None:
-    """Raise unless the numbers of `envs` mean what they did to the policy, which is of `run`."""
+    """Raise unless `envs` has the spaces, signals and limits that the policy learned on."""
     pairs = {
         kind: (getattr(policy, f"{kind}_space"), getattr(envs, f"single_{kind}_space"))
         for kind in ("observation", "action")
@@ -341,7 +349,7 @@ def require_fit(policy: Policy, envs: Envs, target: Target, run: Path | None = N
 
 
 def _have_same_limits(own: Space, other: Space) -> bool:
-    """An open end says nothing of scale, so only the limits that both state are compared."""
+    """Compare only the limits that both spaces state, since an open end says nothing of scale."""
     if not (isinstance(own, spaces.Box) and isinstance(other, spaces.Box)):
         return True
     ours, theirs = (np.array([box.low, box.high], np.float64) for box in (own, other))

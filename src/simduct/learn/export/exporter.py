@@ -1,4 +1,4 @@
-"""From a run's folder to a verified ONNX file."""
+"""Writes the policy of a run to an ONNX file, and verifies that file."""
 
 import json
 from pathlib import Path
@@ -15,8 +15,8 @@ from simduct.learn.export.safe import safe_action
 from simduct.policy import runs
 from simduct.policy.export.graph import write_graph
 from simduct.policy.export.nodes import Nodes
-from simduct.policy.export.ports import FLAGS, FORECAST, Ports, ports_of_spaces, ports_of_task
-from simduct.policy.export.verification import trial_of
+from simduct.policy.export.ports import FLAGS, FORECAST, GraphPorts, ports_of_spaces, ports_of_task
+from simduct.policy.export.verification import reference_cases
 from simduct.policy.guard.guard import Guard, require_same_spaces
 from simduct.policy.policy import Policy
 from simduct.policy.wiring import read_wiring
@@ -28,7 +28,7 @@ _GUARD_SETTINGS = "dataset_id", "threshold", "avoid_ends"
 
 
 class Exporter:
-    """Reads the run's folder, so the task and its simulator need not be there.
+    """Exports a run from its folder alone, so the task and its simulator need not be there.
 
     Args:
         task: A live task's TARGET, whose safe commands replace those that the run has recorded.
@@ -44,11 +44,11 @@ class Exporter:
                 f"{run} was trained with other signals or limits than the {runs.RECORD} beside it "
                 f"states: {found}. Export it from its own run's folder."
             )
-        self._ports, period = _wired(run, record, self.policy, agent, task)
+        self._ports, period = _ports_and_period(run, record, self.policy, agent, task)
         target = record["target"] and Path(record["target"])
         self._about = {
             **formats.EXPORT.stamp,
-            # The file is passed on, and the folders of this machine are nobody's business.
+            # The file is passed on, so it must not reveal this machine's folders.
             "target": target.name if target and target.is_absolute() else record["target"],
             "agent": agent,
             "period": period,
@@ -67,10 +67,10 @@ class Exporter:
         if guard:
             both = self.policy.observation_space, self.policy.action_space
             require_same_spaces(guard, *both, "the policy")
-        trial = trial_of(self._ports, self.policy, guard)
+        cases = reference_cases(self._ports, self.policy, guard)
         for each in [dtype] if dtype else DTYPES:
             model, metadata = self._model(each, guard)
-            if (error := trial.error(model.SerializeToString(), each)) <= tolerance:
+            if (error := cases.error(model.SerializeToString(), each)) <= tolerance:
                 break
         else:
             remedy = "Add --dtype float64, or accept" if each == "float32" else "Accept"
@@ -79,7 +79,7 @@ class Exporter:
                 f"action's range, and {tolerance:g} is allowed, so nothing was written. "
                 f"{remedy} that with a larger --tolerance."
             )
-        metadata["verified"] = {"error": error, "tolerance": tolerance, "rows": trial.rows}
+        metadata["verified"] = {"error": error, "tolerance": tolerance, "rows": cases.rows}
         onnx.helper.set_model_props(model, {"simduct": json.dumps(metadata, allow_nan=False)})
         onnx.checker.check_model(model, full_check=True)
         write_atomically(file, model.SerializeToString())
@@ -98,9 +98,9 @@ class Exporter:
         return nodes.model("policy", producer_name="simduct", producer_version=VERSION), metadata
 
 
-def _wired(
+def _ports_and_period(
     run: Path, record: dict[str, Any], policy: Policy, agent: str | None, task: str | None
-) -> tuple[Ports, float | None]:
+) -> tuple[GraphPorts, float | None]:
     if "wiring" not in record:
         raise InputError(
             f"{run} does not record the limits of the signals that it learned with, so its "

@@ -16,10 +16,10 @@ from simduct.io.files import writing
 
 
 class Curves:
-    """Averages what it is told until the next point is written.
+    """A TensorBoard event file. Each point is the mean of the values noted since the last one.
 
-    `steps` is where the run goes on. TensorBoard then hides what a killed run wrote beyond that.
-    TensorBoard's own writer works in a thread, which a full disk ends with a traceback.
+    `steps` is where the run resumes. TensorBoard then hides what a killed run wrote beyond that.
+    TensorBoard's own writer is not used, as a full disk ends its thread with a traceback.
     """
 
     def __init__(self, folder: Path, steps: int) -> None:
@@ -27,22 +27,22 @@ class Curves:
         self._file = folder / f"events.out.tfevents.{seconds}.{rest:09}.{uuid.uuid4().hex[:8]}"
         with writing(self._file):
             folder.mkdir(parents=True, exist_ok=True)
-        self._waiting: defaultdict[str, list[float]] = defaultdict(list)
+        self._pending: defaultdict[str, list[float]] = defaultdict(list)
         self._add(0, file_version="brain.Event:2")
         self._add(steps + 1, session_log=SessionLog(status=SessionLog.START))
 
     def note(self, measures: Mapping[str, float | None]) -> None:
         for tag, value in measures.items():
             if value is not None:
-                self._waiting[tag].append(value)
+                self._pending[tag].append(value)
 
     def write(self, steps: int) -> None:
-        values = [Summary.Value(tag=t, simple_value=fmean(v)) for t, v in self._waiting.items()]
-        self._waiting.clear()
+        values = [Summary.Value(tag=t, simple_value=fmean(v)) for t, v in self._pending.items()]
+        self._pending.clear()
         self._add(steps, summary=Summary(value=values))
 
     def film(self, steps: int, gif: bytes) -> None:
-        """TensorBoard plays a GIF among its images."""
+        """Add a GIF of an episode, which TensorBoard plays among its images."""
         value = Summary.Value(tag="episode", image=Summary.Image(encoded_image_string=gif))
         self._add(steps, summary=Summary(value=[value]))
 

@@ -1,4 +1,4 @@
-"""Makes way for a run in a folder that may hold an earlier run, or the user's own files."""
+"""Prepares a run's folder, which may hold an earlier run or the user's own files."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""A learner together with its dataset."""
+"""The training session of a learner that learns from a dataset."""
 
 import hashlib
 from collections import Counter
@@ -9,13 +9,13 @@ from simduct.data.reading import Transitions, read_transitions
 from simduct.learn.algorithms.learner import State
 from simduct.learn.algorithms.offline.learner import OfflineLearner
 from simduct.learn.seeds import training_seed
-from simduct.learn.training.plan import Plan
+from simduct.learn.training.plan import RunPlan
 from simduct.policy.devices import usable_device
 from simduct.spaces.coding import choices, flatten
 
 
-class OfflineTrainee:
-    def __init__(self, plan: Plan, state: State | None) -> None:
+class OfflineSession:
+    def __init__(self, plan: RunPlan, state: State | None) -> None:
         assert plan.dataset
         device, data = usable_device(plan.device), read_transitions(plan.dataset)
         choices(data.action_space)  # This refuses a space that no policy can act in.

@@ -1,4 +1,4 @@
-"""A learner together with the batch of environments that it plays."""
+"""The training session of a learner that plays a batch of environments."""
 
 import json
 import uuid
@@ -26,8 +26,8 @@ from simduct.learn.evaluation.scoring import Envs, require_fit
 from simduct.learn.recording import recorded
 from simduct.learn.seeds import training_seed
 from simduct.learn.training.checkpoint import load_checkpoint
-from simduct.learn.training.plan import EXPLORING, Plan
-from simduct.learn.training.terms import Terms
+from simduct.learn.training.plan import EXPLORING, RunPlan
+from simduct.learn.training.terms import RewardTermTotals
 from simduct.policy import runs
 from simduct.policy.devices import usable_device
 from simduct.policy.policy import Policy
@@ -35,20 +35,20 @@ from simduct.policy.seen import SEEN_UNTIL, latest
 from simduct.targets.simulated import require_simulated
 from simduct.targets.target import Target
 
-_CRITIC_FIRST = 0.2  # Of the steps, where PPO takes over another algorithm's policy.
+_CRITIC_ONLY_SHARE = 0.2  # Of the steps, when PPO takes over another algorithm's policy.
 
 
-class OnlineTrainee:
-    """`stack` closes what it opens."""
+class OnlineSession:
+    """Opens a plan's batch and learner, and resumes both from `state`. `stack` closes them."""
 
-    def __init__(self, plan: Plan, incidents: Folder, state: State | None, stack: ExitStack):
+    def __init__(self, plan: RunPlan, incidents: Folder, state: State | None, stack: ExitStack):
         target = plan.target
         assert target
         self._plan, self._saved, self._stack = plan, state or {}, stack
         self._device = usable_device(plan.device)
         self._faults_before = Counter[str](self._saved.get("faults", {}))
         self._recording: Recording | None = None
-        self._terms: Terms | None = None
+        self._terms: RewardTermTotals | None = None
         self._staggered: Staggered | None = None
         # Episodes that cannot go on start anew, and must not be the run's first ones again.
         self._starts = self._saved.get("starts", 0) + 1
@@ -60,8 +60,8 @@ class OnlineTrainee:
 
     @property
     def faults(self) -> Counter[str]:
-        """With those of resets, which a learner never sees."""
-        return self._faults_before + self._worlds.faults
+        """All faults of the run by kind, including those in resets, which a learner never sees."""
+        return self._faults_before + self._batch.faults
 
     def terms(self) -> dict[str, float]:
         return self._terms.take() if self._terms else {}
@@ -71,14 +71,14 @@ class OnlineTrainee:
             "learner": self.learner.state(),
             "faults": dict(self.faults),
             "starts": self._starts,
-            "recording": self._recording and _reached(self._recording),
-            "batch": self._worlds.snapshot() if isinstance(self._worlds, VectorEnv) else None,
+            "recording": self._recording and _recording_state(self._recording),
+            "batch": self._batch.snapshot() if isinstance(self._batch, VectorEnv) else None,
             "stagger": self._staggered and self._staggered.state(),
         }
 
     def _restore(self, state: State) -> None:
         own, batch = state["learner"], state["batch"]
-        if batch and isinstance(self._worlds, VectorEnv) and self._worlds.restore(batch):
+        if batch and isinstance(self._batch, VectorEnv) and self._batch.restore(batch):
             if self._recording:
                 self._recording.abandon()
             if self._staggered and state["stagger"]:
@@ -99,29 +99,29 @@ class OnlineTrainee:
                 raise InputError(
                     f"{origin} has {name}={json.dumps(theirs)}, which cannot be changed."
                 )
-        self._worlds: VectorEnv | SupervisedEnv = target.training_batch(
+        self._batch: VectorEnv | SupervisedEnv = target.training_batch(
             settings.num_envs,
             incidents,
             credited=isinstance(settings, Preset) and settings.credit,
             recorded=bool(self._plan.recording),
         )
-        self._stack.callback(self._worlds.close)
-        envs: Envs = self._worlds
+        self._stack.callback(self._batch.close)
+        envs: Envs = self._batch
         target.require_exploration(*EXPLORING, envs)
         if earlier:
             require_fit(earlier, for_learning(envs), target, origin)
         if dataset := self._plan.recording:
-            envs = self._recording = self._record(target, self._worlds, dataset)
+            envs = self._recording = self._record(target, self._batch, dataset)
         if target.reward_names:
-            envs = self._terms = Terms(envs)
+            envs = self._terms = RewardTermTotals(envs)
         if isinstance(settings, Stable):
             return self._stable(target, envs, settings, bool(earlier))
-        if horizon := target.horizon(self._worlds):
+        if horizon := target.horizon(self._batch):
             envs = self._staggered = Staggered(envs, horizon)
         return self._ppo(target, for_learning(envs), settings, earlier)
 
-    def _record(self, target: Target, worlds: VectorEnv | SupervisedEnv, name: str) -> Recording:
-        """A run adds only to the dataset that it began, which it knows by a mark of its own."""
+    def _record(self, target: Target, batch: VectorEnv | SupervisedEnv, name: str) -> Recording:
+        """Begin or resume recording. A run appends only to the dataset that bears its random ID."""
         reached = self._saved.get("recording")
         if not (reached and reached["dataset"] == name):
             if has_episodes(name):
@@ -137,7 +137,7 @@ class OnlineTrainee:
         try:
             recording = recorded(
                 target,
-                worlds,
+                batch,
                 name,
                 policy=player,
                 settings=settings,
@@ -155,9 +155,9 @@ class OnlineTrainee:
             record = runs.read_record(self._plan.origin)
             foreign = record["algorithm"] != PPO
             usual = target.preset.log_std if foreign else record["settings"]["log_std"]
-            if preset.log_std != usual:  # It was asked for, so the learned one gives way.
+            if preset.log_std != usual:  # It was asked for, so it replaces the learned one.
                 earlier.weights = {n: w for n, w in earlier.weights.items() if n != "log_std"}
-            ppo.adopt(earlier, int(foreign * _CRITIC_FIRST * preset.steps))
+            ppo.adopt(earlier, int(foreign * _CRITIC_ONLY_SHARE * preset.steps))
         return ppo
 
     def _stable(self, target: Target, envs: Envs, settings: Stable, adopts: bool) -> Learner:
@@ -178,7 +178,7 @@ class OnlineTrainee:
         return learner
 
 
-def _reached(recording: Recording) -> State:
+def _recording_state(recording: Recording) -> State:
     writer = recording.writer
     return {
         "dataset": writer.name,
@@ -188,6 +188,7 @@ def _reached(recording: Recording) -> State:
 
 
 def _seen_columns(target: Target, preset: Preset) -> Array | None:
+    """Return the observation's elements that are not `unseen`; None if it is all of them."""
     if not preset.unseen:
         return None
     observations = require_simulated(target).agent_task.observations

@@ -1,4 +1,4 @@
-"""What a run is asked to do. Its record holds all of it, so that it can be taken up again."""
+"""The plan of a training run. The run's record holds all of it, so that it can be resumed."""
 
 import functools
 from collections.abc import Mapping
@@ -20,16 +20,17 @@ EXPLORING = "training", "Train on another --model, or from a --dataset with no T
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
-    """The target is None for a learner that has a dataset, and nothing to be judged on.
+class RunPlan:
+    """Everything that determines the result of a training run.
 
     Attributes:
+        target: What it trains and is scored on; None if it only has a dataset.
         origin: A run whose networks it starts from.
         dataset: What an offline learner learns from.
         recording: The dataset that gets the episodes of training.
         validations: How often the policy is tried during training, to find the best.
-        episodes: Those of the evaluation at the end; None for the target's usual number.
-        searched: What the search has seen that chose the settings, if one did.
+        episodes: How many the final evaluation plays; None for the target's usual number.
+        searched: The events that were used in tuning the settings, if they were tuned.
     """
 
     target: Target | None
@@ -68,13 +69,13 @@ class Plan:
 
     @functools.cached_property
     def seen(self) -> dict[str, float]:
-        """What its policy will have seen of a live task's events, with all of its ancestors."""
+        """The events of a live task that the policy will have seen, through all its ancestors."""
         ancestors = [] if self.searched is None else [self.searched]
         if self.dataset:
             ancestors.append(seen_by_dataset(self.dataset))
         if self.target and (self.validations or not self.dataset):  # Validation chooses a policy.
             ancestors.append(self.target.seen_until())
-        # A run that is resumed has its origin's share in its checkpoint, and may outlive it.
+        # A resumed run has its origin's part in its checkpoint, so the origin may be gone.
         if self.origin and (self.origin.is_file() or (self.origin / runs.BEST).is_file()):
             ancestors.append(runs.load_policy(self.origin).seen_until)
         return latest(*ancestors)

@@ -1,4 +1,4 @@
-"""What the report of a training run shows."""
+"""The sections of a training run's HTML report."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -25,6 +25,7 @@ _MOST_INCIDENTS = 20
 
 
 def run_sections(target: Target | None, folder: Path, record: Mapping[str, Any]) -> Sections:
+    """Return the learning curves, an episode of the policy, the faults and the settings."""
     settings = {name: record[name] for name in (*_SETTINGS, "supervision", "versions")}
     if not target:
         return {"Settings": [settings_table(settings)]}
@@ -46,6 +47,7 @@ def run_sections(target: Target | None, folder: Path, record: Mapping[str, Any])
 
 
 def fault_parts(count: int, folder: Path) -> Iterator[Part]:
+    """Yield a count of the faults, and a table of the latest incidents in `folder`."""
     if not count:
         yield "There were none."
         return
@@ -66,7 +68,7 @@ def fault_parts(count: int, folder: Path) -> Iterator[Part]:
 
 
 def _learning(record: Mapping[str, Any], *, live: bool) -> Iterator[Part]:
-    """A live task's rivals are scored on another period, and would mislead here."""
+    """Yield the learning curves. A live task's baselines are left out, being of another period."""
     validation = "validation, in-sample" if live else "validation"
     kinds = {"training, with noise": record["curve"], validation: record["validation"]}
     lines = {name: tuple(np.transpose(points)) for name, points in kinds.items() if points}

@@ -1,4 +1,4 @@
-"""From what a command was given to the plan of a run."""
+"""Turns the options of a command into the plan of a training run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +17,7 @@ from simduct.learn.algorithms.settings import (
     read_settings,
     seen_by_search,
 )
-from simduct.learn.training.plan import Plan
+from simduct.learn.training.plan import RunPlan
 from simduct.policy import runs
 from simduct.policy.seen import Seen, latest
 from simduct.targets.finding import find_target, recorded_target
@@ -28,13 +28,15 @@ _FIXED = ("num_envs", "hidden", "unseen", "buffer", "log_std", "attention", "for
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
-    """None is what was not given. The fields are a `Plan`'s, but for these.
+class TrainingRequest:
+    """The options of a training command, with None for what was not given.
+
+    The fields that are not listed here are those of a `RunPlan`.
 
     Attributes:
         permissions: What the user allows, as fields of a `Target`.
-        file: Settings, over the algorithm's usual ones.
-        assignments: NAME=VALUE, over those. `steps` comes last.
+        file: A file of settings, which override the algorithm's defaults.
+        assignments: NAME=VALUE pairs, which override the file. `steps` overrides both.
         budgets: SIGNAL=NUMBER, besides those of the settings.
     """
 
@@ -58,7 +60,8 @@ class Request:
     episodes: int | None = None
 
 
-def new_plan(request: Request) -> Plan:
+def new_plan(request: TrainingRequest) -> RunPlan:
+    """Return the plan of a new run, with defaults for whatever the request leaves out."""
     if not request.target and not request.dataset:
         raise InputError("Give a TARGET to train on, or a --dataset to learn from.")
     if not request.target and (request.model or request.data or request.split):
@@ -72,7 +75,7 @@ def new_plan(request: Request) -> Plan:
     settings = default_settings(algorithm, target)
     if earlier:
         settings = for_fine_tuning(settings, algorithm, earlier)
-    return Plan(
+    return RunPlan(
         target=target,
         algorithm=algorithm,
         settings=_settings(request, changed(settings, stored)),
@@ -82,8 +85,8 @@ def new_plan(request: Request) -> Plan:
     )
 
 
-def resumed_plan(request: Request, folder: Path) -> Plan:
-    """The plan in a run's record. The request may repeat it, and change what can be changed."""
+def resumed_plan(request: TrainingRequest, folder: Path) -> RunPlan:
+    """Return the plan in a run's record, with the request's changes. Raise for a fixed option."""
     record = runs.read_record(folder)
     supervision = record["supervision"] | _given(request.supervision)
     target = _found(request, model := request.model or record["model"], supervision)
@@ -96,7 +99,7 @@ def resumed_plan(request: Request, folder: Path) -> Plan:
     algorithm, stored = _algorithm(request)
     usual = changed(default_settings(record["algorithm"], target), record["settings"])
     _require_same(folder, "algorithm", record["algorithm"], algorithm)
-    plan = Plan(
+    plan = RunPlan(
         target=target,
         algorithm=record["algorithm"],
         settings=_settings(request, changed(usual, stored)),
@@ -115,14 +118,16 @@ def resumed_plan(request: Request, folder: Path) -> Plan:
     return plan
 
 
-def _found(request: Request, model: str | None, supervision: Mapping[str, Any]) -> Target | None:
+def _found(
+    request: TrainingRequest, model: str | None, supervision: Mapping[str, Any]
+) -> Target | None:
     if not request.target:
         return None
     return replace(find_target(request.target, model, **supervision), **request.permissions)
 
 
-def _algorithm(request: Request) -> tuple[str | None, dict[str, Any]]:
-    """The one that is asked for, and the settings in the file."""
+def _algorithm(request: TrainingRequest) -> tuple[str | None, dict[str, Any]]:
+    """Return the algorithm that the request or its file names, and the settings in that file."""
     named, stored = read_settings(request.file) if request.file else (None, {})
     asked = request.algorithm and request.algorithm.lower()
     if named and asked and named != asked:
@@ -130,13 +135,13 @@ def _algorithm(request: Request) -> tuple[str | None, dict[str, Any]]:
     return asked or named, stored
 
 
-def _searched(request: Request, earlier: Seen | None = None) -> Seen | None:
+def _searched(request: TrainingRequest, earlier: Seen | None = None) -> Seen | None:
     given = seen_by_search(request.file) if request.file else None
     searches = [seen for seen in (earlier, given) if seen is not None]
     return latest(*searches) if searches else None
 
 
-def _settings(request: Request, usual: Settings) -> Settings:
+def _settings(request: TrainingRequest, usual: Settings) -> Settings:
     changes = read_assignments(usual, request.assignments) | _given({"steps": request.steps})
     settings = changed(usual, changes)
     if not request.budgets:

@@ -8,8 +8,8 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from simduct.envs import vector
 
 
-class Terms(VectorWrapper):
-    """Around a batch of a task whose autoreset mode is NEXT_STEP."""
+class RewardTermTotals(VectorWrapper):
+    """A wrapper that sums the reward terms of a task's batch, in the autoreset mode NEXT_STEP."""
 
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
         super().__init__(envs)
@@ -27,7 +27,7 @@ class Terms(VectorWrapper):
         return results
 
     def take(self) -> dict[str, float]:
-        """Each term's mean for a step, since the last call."""
+        """Return each term's mean per step since the last call."""
         totals, steps = self._totals, self._steps
         self._totals, self._steps = Counter(), 0
         return {name: total / steps for name, total in totals.items() if steps}

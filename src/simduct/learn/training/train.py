@@ -1,4 +1,4 @@
-"""One training run, from a plan to a saved and evaluated policy. It may be stopped at any time."""
+"""Runs one training, from a plan to a saved and evaluated policy. It may be stopped at any time."""
 
 import json
 import math
@@ -26,8 +26,8 @@ from simduct.learn.seeds import validation_seed
 from simduct.learn.training.checkpoint import load_checkpoint, save_checkpoint
 from simduct.learn.training.curves import Curves
 from simduct.learn.training.folders import clear_run, require_free, require_own_files
-from simduct.learn.training.plan import CHECKPOINT_EVERY, Plan
-from simduct.learn.training.trainee import Trainee, open_trainee
+from simduct.learn.training.plan import CHECKPOINT_EVERY, RunPlan
+from simduct.learn.training.session import TrainingSession, open_session
 from simduct.learn.training.validation import Validation, is_clearly_worse, passes_mark
 from simduct.learn.watching import film
 from simduct.policy import runs
@@ -43,17 +43,19 @@ from simduct.targets.target import Target
 
 _CURVE_POINTS = 200
 _TENSORBOARD_POINTS = 1000
-_PATIENCE = 20  # Training gets this many times the time that a checkpoint or a film takes.
+_DELAY_FACTOR = 20  # Training gets this many times the time that a checkpoint or a film takes.
 _FIRST_FILM = 30  # s
 
 
 @dataclass(frozen=True, kw_only=True)
-class Manner:
-    """What makes no difference to the result.
+class RunOptions:
+    """The options of a run that make no difference to its result.
 
     Attributes:
         resume: Whether to go on with the run that is there, if there is one.
-        checkpoint_every: Seconds.
+        checkpoint_every: The seconds between checkpoints.
+        films: Whether to add films of episodes to TensorBoard.
+        watch: A function that is called with the progress at each pause.
     """
 
     resume: bool = False
@@ -64,8 +66,8 @@ class Manner:
 
 
 @dataclass
-class History:
-    """How a run has gone so far, as its record and its checkpoint hold it."""
+class RunHistory:
+    """The progress of a run so far, as its record and its checkpoint hold it."""
 
     steps: int = 0
     seconds: float = 0.0
@@ -75,27 +77,27 @@ class History:
     best_steps: int = 0
 
 
-def train(plan: Plan, folder: Path, manner: Manner | None = None) -> dict[str, Any]:
-    """Returns the run's record, which is not "finished" if a signal stopped it."""
-    manner, target, began = manner or Manner(), plan.target, time.time()
+def train(plan: RunPlan, folder: Path, options: RunOptions | None = None) -> dict[str, Any]:
+    """Train in `folder` and return the record, which is not "finished" if a signal stopped it."""
+    options, target, began = options or RunOptions(), plan.target, time.time()
     if target and target.has_scripted:
         target.scripted_policy()  # Refuse a faulty controller now, and not after training.
     require_own_files(folder)
     with ExitStack() as stack:
-        if resumed := manner.resume and (folder / runs.RECORD).exists():
+        if resumed := options.resume and (folder / runs.RECORD).exists():
             stack.enter_context(holding(folder))
         else:
-            require_free(folder, manner.overwrite)
+            require_free(folder, options.overwrite)
         saved = _last_checkpoint(folder) if resumed else None
         digests = target.resume_fingerprints() if target else None
         if saved and target and not plan.dataset:
             _adapt_to_changes(saved, digests, folder, target)
-        with open_trainee(plan, folder / runs.INCIDENTS, saved and saved["trainee"]) as trainee:
-            run = _Run(plan, folder, manner, trainee, saved, digests)
+        with open_session(plan, folder / runs.INCIDENTS, saved and saved["trainee"]) as session:
+            run = _Run(plan, folder, options, session, saved, digests)
             if not resumed:
                 prepare_folder(folder)
                 stack.enter_context(holding(folder))
-                require_free(folder, manner.overwrite)  # Another may have come in between.
+                require_free(folder, options.overwrite)  # Another may have come in between.
                 clear_run(folder, began)
             try:
                 record = run.learn()
@@ -105,10 +107,12 @@ def train(plan: Plan, folder: Path, manner: Manner | None = None) -> dict[str, A
                 raise
         if record["finished"] and target:
             episodes, best = plan.episodes or default_episodes(target), runs.load_policy(folder)
-            if run.judged_on:
+            if run.scored_on:
                 incidents = folder / runs.INCIDENTS
-                careful = replace(run.judged_on, allow_exploration=False)  # No random play unasked.
-                scores = evaluate(careful, best, episodes, plan.seed, incidents, plan.budgets)
+                without_exploration = replace(run.scored_on, allow_exploration=False)
+                scores = evaluate(
+                    without_exploration, best, episodes, plan.seed, incidents, plan.budgets
+                )
                 record["scores"] = {name: asdict(score) for name, score in scores.items()}
             if not plan.dataset and (reference := target.drift_reference(best)) is not None:
                 record["reference"] = reference
@@ -130,7 +134,7 @@ def _last_checkpoint(folder: Path) -> State | None:
 def _adapt_to_changes(
     saved: State, digests: Mapping[str, str] | None, folder: Path, target: Target
 ) -> None:
-    """Raise for a change that needs the user's word, and drop what any change has made wrong."""
+    """Raise for a change that the user must allow, and drop the state that a change invalidates."""
     then = saved["facts"]["fingerprint"] or {}
     changed = changed_parts(then, digests)
     require_same_equations(folder, changed, target)
@@ -144,7 +148,7 @@ def _adapt_to_changes(
 
 
 def _require_same_signals(before: State, now: State, folder: Path) -> None:
-    """A checkpoint's normalisers and buffers hold scaled numbers, so no option lifts this."""
+    """Raise if signals or spaces changed. No option allows it: checkpoints hold scaled data."""
     found = differences(before["wiring"], now["wiring"])
     spaces = ("observation_space", "action_space")
     if found or any(json.dumps(before[key]) != json.dumps(now[key]) for key in spaces):
@@ -154,46 +158,51 @@ def _require_same_signals(before: State, now: State, folder: Path) -> None:
         )
 
 
-class _Chore:
-    """Comes due after so many seconds, or later if it would otherwise slow training down."""
+class _PeriodicJob:
+    """Work that is due every so many seconds, or less often if it would slow training down."""
 
     def __init__(self, seconds: float, work: Callable[[], None]) -> None:
         self._seconds, self._work, self._due = seconds, work, time.monotonic() + seconds
 
-    def do(self, *, now: bool = False) -> None:
+    def run_if_due(self, *, now: bool = False) -> None:
         if now or time.monotonic() >= self._due:
             began = time.monotonic()
             self._work()
-            rest = _PATIENCE * (time.monotonic() - began) if self._seconds else 0
+            rest = _DELAY_FACTOR * (time.monotonic() - began) if self._seconds else 0
             self._due = time.monotonic() + max(self._seconds, rest)
 
 
 class _Run:
-    """`judged_on` is the target for the final scores; None if there is nothing to take them on."""
+    """The loop of one training run, which validates, saves and films at the learner's pauses.
+
+    `scored_on` is the target for the final scores, or None if there is nothing to score on.
+    """
 
     def __init__(
         self,
-        plan: Plan,
+        plan: RunPlan,
         folder: Path,
-        manner: Manner,
-        trainee: Trainee,
+        options: RunOptions,
+        session: TrainingSession,
         saved: State | None,
         digests: Mapping[str, str] | None,
     ) -> None:
-        self._plan, self._folder, self._manner, self._trainee = plan, folder, manner, trainee
-        self._history = History(**saved["history"]) if saved else History()
+        self._plan, self._folder, self._options, self._session = plan, folder, options, session
+        self._history = RunHistory(**saved["history"]) if saved else RunHistory()
         self._best: State | None = saved["best"] if saved else None
-        self._facts: dict[str, Any] = _facts(plan, trainee) | {"fingerprint": digests}
+        self._facts: dict[str, Any] = _facts(plan, session) | {"fingerprint": digests}
         if saved:
             self._facts[SEEN_UNTIL] = latest(self._facts[SEEN_UNTIL], saved["facts"][SEEN_UNTIL])
-        if saved and (not plan.validations or _judged_otherwise(saved["facts"], self._facts)):
+        if saved and (
+            not plan.validations or _invalidates_validations(saved["facts"], self._facts)
+        ):
             self._best, self._history.validation = None, []
         self._saved_steps = self._history.steps
         self._validation = Validation(plan, folder / runs.INCIDENTS)
-        self._validation.require_fit(trainee.learner.policy())
+        self._validation.require_fit(session.learner.policy())
         if saved:
             _require_same_signals(saved["facts"], self._facts, folder)
-        self.judged_on = plan.target and self._unseen(plan.target)
+        self.scored_on = plan.target and self._unseen(plan.target)
 
     def _unseen(self, target: Target) -> Target | None:
         """Return the target on events that the policy will not have seen, or warn that none are."""
@@ -209,10 +218,10 @@ class _Run:
     def learn(self) -> dict[str, Any]:
         runs.save_record(self._folder, self._record())
         self._curves = Curves(self._folder / runs.CURVES, self._history.steps)
-        saving = _Chore(self._manner.checkpoint_every, self._save)
-        filming = _Chore(_FIRST_FILM, self._film)
+        saving = _PeriodicJob(self._options.checkpoint_every, self._save)
+        filming = _PeriodicJob(_FIRST_FILM, self._film)
         with closing(self._validation), deferring_interrupts() as stop:
-            saving.do(now=True)
+            saving.run_if_due(now=True)
             for progress, seconds in self._updates():
                 before, ending = self._history.steps, progress.steps >= self._plan.settings.steps
                 self._note(progress, seconds)
@@ -222,20 +231,20 @@ class _Run:
                     before, progress.steps, self._plan, _TENSORBOARD_POINTS
                 ):
                     self._curves.write(progress.steps)
-                self._manner.watch(progress)
+                self._options.watch(progress)
                 stopping = stop.is_set()
-                saving.do(now=validated or ending or stopping)
+                saving.run_if_due(now=validated or ending or stopping)
                 if stopping:
                     break
                 if validated or ending:
-                    filming.do(now=ending)
+                    filming.run_if_due(now=ending)
         return self._record()
 
     def _updates(self) -> Iterator[tuple[Progress, float]]:
-        """With the seconds that each took."""
+        """Yield the learner's progress at each pause, with the seconds that it took."""
         began = time.perf_counter()
         try:
-            for progress in self._trainee.learner.learn():
+            for progress in self._session.learner.learn():
                 yield progress, time.perf_counter() - began
                 began = time.perf_counter()
         except NonFiniteError as error:
@@ -245,13 +254,13 @@ class _Run:
             ) from None
 
     def _note(self, progress: Progress, seconds: float) -> None:
-        history, faults = self._history, self._trainee.faults
+        history, faults = self._history, self._session.faults
         self._curves.note(
             {
                 "returns/training": progress.mean_return,
                 "speed/steps_per_second": (progress.steps - history.steps) / seconds,
                 **progress.measures,
-                **{f"reward_terms/{name}": mean for name, mean in self._trainee.terms().items()},
+                **{f"reward_terms/{name}": mean for name, mean in self._session.terms().items()},
                 **{f"faults/{kind}": faults[kind] for kind in FAULTS[1:] if not self._plan.dataset},
             }
         )
@@ -264,13 +273,14 @@ class _Run:
             curve.append([progress.steps, progress.mean_return])
 
     def _validate(self, ending: bool) -> None:
-        """The best policy is the latest that was not clearly worse than the highest score.
+        """Validate the current policy, and keep it if it is the best so far.
 
-        One that breaks a budget takes no part.
+        The best is the latest that was not clearly worse than the highest score. A policy that
+        breaks a budget is never the best.
         """
         if ending and not self._best:
             return
-        history, policy = self._history, self._trainee.learner.policy()
+        history, policy = self._history, self._session.learner.policy()
         played = self._validation.played(policy)
         self._curves.note(_measures_of(played.score))
         if (mean := played.score.mean_return) is None or broken(
@@ -285,16 +295,16 @@ class _Run:
         history.validation.append([history.steps, mean])
 
     def _film(self) -> None:
-        if self._manner.films and (target := self.judged_on) and not target.traits.peers:
+        if self._options.films and (target := self.scored_on) and not target.traits.peers:
             gif = film(target, self._folder / runs.LAST, validation_seed(self._plan.seed))
             if gif:
                 self._curves.film(self._history.steps, gif)
 
     def _save(self) -> None:
-        """The checkpoint alone counts. The other files are written again when it is taken up."""
+        """Write the checkpoint, and then the policies and record, which can be rebuilt from it."""
         state = {"history": vars(self._history), "best": self._best, "facts": self._facts}
-        save_checkpoint(self._folder / runs.CHECKPOINT, state | {"trainee": self._trainee.state()})
-        self._saved_steps, last = self._history.steps, self._trainee.learner.policy()
+        save_checkpoint(self._folder / runs.CHECKPOINT, state | {"trainee": self._session.state()})
+        self._saved_steps, last = self._history.steps, self._session.learner.policy()
         best = Policy(
             self._best["weights"] if self._best else last.weights,
             last.observation_space,
@@ -312,37 +322,37 @@ class _Run:
             **self._facts,
             **vars(history),
             "best_steps": history.best_steps if self._best else history.steps,
-            "faults": self._trainee.faults.total(),
+            "faults": self._session.faults.total(),
             "finished": history.steps >= self._plan.settings.steps,
             "scores": {},
         }
 
 
-def _facts(plan: Plan, trainee: Trainee) -> dict[str, Any]:
-    """The part of the record that training does not change."""
+def _facts(plan: RunPlan, session: TrainingSession) -> dict[str, Any]:
+    """Return the part of the run's record that training does not change."""
     target, algorithm = plan.target, plan.algorithm
     libraries = ["stable-baselines3"] * (algorithm in STABLE) + ["torchrl"] * (algorithm in OFFLINE)
     facts = plan.as_record() | {
         "uses_target": target is not None,
         "versions": versions("torch", *libraries),
-        **runs.spaces_of(trainee.learner.policy()),
+        **runs.spaces_of(session.learner.policy()),
         "wiring": target and target.local_wiring(),
         SEEN_UNTIL: plan.seen,
         SEARCHED: plan.searched,
     }
     if not target:
-        return {**facts, **trainee.source}
+        return {**facts, **session.source}
     if not target.allow_changed_task:
         subject = (
             f'"{plan.dataset}" was recorded with other signals or limits than {target.name} has'
         )
         remedy = "Record it again, or leave the TARGET out"
-        require_alike(trainee.source.get("wiring"), target.wiring(), subject, remedy)
+        require_alike(session.source.get("wiring"), target.wiring(), subject, remedy)
     return facts
 
 
-def _judged_otherwise(before: State, now: State) -> bool:
-    """Whether earlier validations no longer say which policy is the best."""
+def _invalidates_validations(before: State, now: State) -> bool:
+    """Return whether a change means that earlier validations no longer rank the policies."""
     budgets = [facts["settings"].get("budgets") for facts in (before, now)]
     return (
         budgets[0] != budgets[1]

@@ -1,55 +1,55 @@
-"""Tries a policy during training, on episodes that neither training nor evaluation has."""
+"""Scores a policy during training, on episodes that neither training nor evaluation uses."""
 
 import dataclasses
 
 from simduct.core.values import Array
 from simduct.faults.incidents import Folder
 from simduct.learn.evaluation.intervals import interval_of_mean
-from simduct.learn.evaluation.scoring import Judge, Played
+from simduct.learn.evaluation.scoring import Evaluator, ScoredEpisodes
 from simduct.learn.seeds import validation_seed
-from simduct.learn.training.plan import EXPLORING, Plan
+from simduct.learn.training.plan import EXPLORING, RunPlan
 from simduct.policy.policy import Policy
 
-_MOST_FAULTS = 0.25  # Of the episodes.
-_CHEAP, _DEAR = 256, 16  # Episodes, of a cheap target and of any other.
+_MOST_FAULTS = 0.25  # The share of faulted episodes above which a validation has no mean.
+_CHEAP_EPISODES, _COSTLY_EPISODES = 256, 16
 
 
 class Validation:
-    """Its environments are made when they are first needed, and then kept."""
+    """Validates a run's policies. It opens its environments when first needed, and keeps them."""
 
-    def __init__(self, plan: Plan, incidents: Folder) -> None:
+    def __init__(self, plan: RunPlan, incidents: Folder) -> None:
         self._plan, self._incidents = plan, incidents
-        self._judge: Judge | None = None
+        self._evaluator: Evaluator | None = None
 
     def is_due(self, before: int, steps: int) -> bool:
         plan = self._plan
-        if not plan.target or (plan.target.traits.peers and not plan.dataset):  # Training has them.
+        if not plan.target or (plan.target.traits.peers and not plan.dataset):  # Peers are busy.
             return False
         return passes_mark(before, steps, plan, plan.validations)
 
     def require_fit(self, policy: Policy) -> None:
-        """A policy that learns from a dataset may be for another task, and is untried."""
+        """Raise if a policy that learns from a dataset does not fit the plan's target."""
         if self._plan.target and self._plan.dataset:
             self._opened().require_exploration(*EXPLORING)
             self._opened().require_fit(policy)
 
-    def played(self, policy: Policy) -> Played:
-        """A mean leaves out what faulted, so there is none if that is too much of it."""
+    def played(self, policy: Policy) -> ScoredEpisodes:
+        """Score a policy. The mean is None if too many episodes faulted to trust the rest."""
         score = (played := self._opened().learned(policy)).score
         if score.faults > _MOST_FAULTS * (score.faults + score.episodes):
-            return Played(dataclasses.replace(score, mean_return=None), played.returns)
+            return ScoredEpisodes(dataclasses.replace(score, mean_return=None), played.returns)
         return played
 
     def close(self) -> None:
-        if self._judge:
-            self._judge.close()
+        if self._evaluator:
+            self._evaluator.close()
 
-    def _opened(self) -> Judge:
-        if not self._judge:
+    def _opened(self) -> Evaluator:
+        if not self._evaluator:
             target = self._plan.target
             assert target
-            episodes = _CHEAP if target.traits.cheap else _DEAR
-            self._judge = Judge(
+            episodes = _CHEAP_EPISODES if target.traits.cheap else _COSTLY_EPISODES
+            self._evaluator = Evaluator(
                 target,
                 episodes,
                 validation_seed(self._plan.seed),
@@ -57,18 +57,20 @@ class Validation:
                 held_out=False,
                 costs=self._plan.budgets,
             )
-        return self._judge
+        return self._evaluator
 
 
 def is_clearly_worse(returns: Array, others: Array) -> bool:
-    """On the same episodes. The highest of ten noisy means is mostly the luckiest, and a policy
-    that has trained longer is mostly the better; so it takes more than chance to prefer that one.
+    """Return whether `returns` are significantly lower than `others` on the same episodes.
+
+    The highest of ten noisy means is mostly the luckiest, and a policy that has trained longer is
+    mostly the better. So an earlier policy must win by more than chance to be preferred.
     """
     interval = interval_of_mean(returns - others)
     return interval is not None and interval[1] < 0
 
 
-def passes_mark(before: float, steps: int, plan: Plan, marks: int) -> bool:
-    """Whether training has passed one of so many marks, spread evenly up to its end."""
+def passes_mark(before: float, steps: int, plan: RunPlan, marks: int) -> bool:
+    """Return whether the steps since `before` passed one of `marks` evenly spaced points."""
     total = plan.settings.steps
     return steps * marks // total > before * marks // total

@@ -1,4 +1,4 @@
-"""Which settings a search varies, and over what."""
+"""The search space: which settings a search varies, and over which values."""
 
 import json
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ _DOUBLED = ("minibatch", "epochs", "updates", "target_every")
 
 @dataclass(frozen=True)
 class Span:
-    """Of whole numbers, if both ends are. It is searched by ratio if that is at least ten."""
+    """A range of a setting, of integers if both ends are. From a ratio of ten it is logarithmic."""
 
     low: float
     high: float
@@ -36,7 +36,7 @@ Space = dict[str, Span | list[Any]]
 
 
 def usual_space(settings: Settings, fixed: Iterable[str]) -> Space:
-    """Around `settings`, and with them inside it."""
+    """Return the default search space, which surrounds `settings` and leaves out the `fixed`."""
     space: Space = {}
     for name, value in vars(settings).items():
         if name in _SHARES:
@@ -53,7 +53,7 @@ def usual_space(settings: Settings, fixed: Iterable[str]) -> Space:
 
 
 def read_space(settings: Settings, texts: Iterable[str]) -> Space:
-    """Each text is NAME=LOW..HIGH, or NAME=[A,B,...] with the values to choose from."""
+    """Parse `--vary`: each text is NAME=LOW..HIGH, or NAME=[A,B,...] with the choices."""
     space: Space = {}
     for text in texts:
         name, _, values = text.partition("=")
@@ -72,5 +72,5 @@ def read_space(settings: Settings, texts: Iterable[str]) -> Space:
 
 
 def described(space: Space) -> dict[str, str]:
-    """As `read_space` takes it."""
+    """Return each setting's values as the text that `read_space` takes."""
     return {n: str(v) if isinstance(v, Span) else json.dumps(v) for n, v in space.items()}

@@ -25,10 +25,10 @@ from simduct.io.locks import holding
 from simduct.io.ownership import STUDY_NAME, is_vacant, kind_of, remove_own, require_replaceable
 from simduct.learn.algorithms.settings import SETTINGS, changed, write_settings
 from simduct.learn.seeds import training_seed
-from simduct.learn.training.plan import Plan
-from simduct.learn.training.trainee import open_trainee
+from simduct.learn.training.plan import RunPlan
+from simduct.learn.training.session import open_session
 from simduct.learn.tuning.space import Space, Span, described
-from simduct.learn.tuning.trials import MOST_AT_ONCE, Bench, benches
+from simduct.learn.tuning.trials import MOST_AT_ONCE, TrialRunner, trial_runners
 from simduct.policy import runs
 from simduct.policy.seen import SEEN_UNTIL
 from simduct.targets.changes import require_unedited
@@ -38,14 +38,14 @@ STUDY = "study.db"
 
 _FILES = {SETTINGS: "settings", STUDY: "search"}
 _DIGESTS = "fingerprint"  # The name of an attribute of the study.
-_UNPRUNED = 4  # Trials that run to their end, so that the others have something to fall behind.
-_GRACE = 0.3  # Of its steps, before a trial may be pruned.
-_RANDOM = 8  # Trials, before the sampler has enough to go by.
+_UNPRUNED = 4  # Trials that run to their end, as the baseline for pruning the others.
+_GRACE = 0.3  # The share of its steps before which no trial is pruned.
+_RANDOM = 8  # Trials with random settings, before the sampler has enough to go by.
 
 
 @dataclass(frozen=True)
-class Trial:
-    """`state` is "complete", "pruned" or "failed"; the return is its last validation's."""
+class TrialResult:
+    """A trial that is "complete", "pruned" or "failed", with its last validation's return."""
 
     number: int
     state: str
@@ -56,14 +56,14 @@ class Trial:
 
 @dataclass(frozen=True)
 class Search:
-    """The first trial has the plan's own settings, as far as they lie in the space.
+    """What to search. The first trial has the plan's own settings, where they lie in the space.
 
     Attributes:
         seeds: How many runs each trial makes, from the plan's seed on. Their mean counts.
         parallel: On a cluster, the most trials at once.
     """
 
-    plan: Plan
+    plan: RunPlan
     space: Space
     seeds: int = 1
     parallel: int | None = None
@@ -91,8 +91,8 @@ def tune(
     *,
     resume: bool = False,
     overwrite: bool = False,
-    watch: Callable[[list[Trial]], None] = lambda _: None,
-) -> list[Trial]:
+    watch: Callable[[list[TrialResult]], None] = lambda _: None,
+) -> list[TrialResult]:
     """Run trials until the study has `count`. The best settings so far are always on disk."""
     require_count("The number of trials", count, 100_000)
     if (target := search.plan.target) and target.traits.peers and not search.plan.dataset:
@@ -111,9 +111,9 @@ def tune(
         raise InputError(f"{folder} holds a run. Choose another --out.")
     prepare_folder(folder)
     with holding(folder), _writing_study(folder), ExitStack() as stack:
-        free = benches(search.plan, search.seeds, folder / runs.INCIDENTS, search.parallel)
-        for bench in free:
-            stack.callback(bench.close)
+        free = trial_runners(search.plan, search.seeds, folder / runs.INCIDENTS, search.parallel)
+        for runner in free:
+            stack.callback(runner.close)
         if overwrite and _has_begun(folder / STUDY):
             _require_trainable(search.plan)
         if overwrite or not _has_begun(folder / STUDY):
@@ -121,7 +121,7 @@ def tune(
             stack.enter_context(_removed_if_refused(folder))
         study = _resumed_study(search, folder, stack.enter_context(_storage(folder / STUDY)))
         seen = search.plan.seen
-        running: deque[tuple[Bench, optuna.Trial]] = deque()
+        running: deque[tuple[TrialRunner, optuna.Trial]] = deque()
         while True:
             watch(trials := _trials(study))
             if best := best_of(trials):
@@ -131,22 +131,22 @@ def tune(
             if len(trials) >= count:
                 return trials
             while free and len(trials) + len(running) < count:
-                running.append((bench := free.pop(), _begin(search, study, bench)))
+                running.append((runner := free.pop(), _begin(search, study, runner)))
             # Trials report in a fixed turn, so that the search does not depend on who is quickest.
-            while _goes_on(search, study, *running[0]):
+            while _advance_trial(search, study, *running[0]):
                 running.rotate(-1)
             free.append(running.popleft()[0])
 
 
-def best_of(trials: list[Trial]) -> Trial | None:
+def best_of(trials: list[TrialResult]) -> TrialResult | None:
     complete = (trial for trial in trials if trial.state == "complete")
     return max(complete, key=lambda trial: trial.mean_return or 0.0, default=None)
 
 
-def _require_trainable(plan: Plan) -> None:
-    """Raise what the first trial would be refused for, before that costs the earlier search."""
+def _require_trainable(plan: RunPlan) -> None:
+    """Raise if the first trial would be refused, before the earlier search is overwritten."""
     if plan.target and "cluster" not in plan.target.supervision:  # Its simulator may be only there.
-        with suppress(FaultError), open_trainee(plan, False):
+        with suppress(FaultError), open_session(plan, False):
             pass
 
 
@@ -183,7 +183,7 @@ def _storage(file: Path) -> Iterator[RDBStorage]:
 
 
 def _has_begun(file: Path) -> bool:
-    """Whether the study says what it searches. One that does not has no trials either."""
+    """Return whether the study records what it searches. One that does not has no trials."""
     if is_vacant(file):
         return False
     with closing(sqlite3.connect(file)) as database:
@@ -195,13 +195,13 @@ def _has_begun(file: Path) -> bool:
 
 
 def _create_study(search: Search, folder: Path) -> None:
-    """Optuna sets a database up in many transactions, so it does that out of a kill's way."""
+    """Build the study elsewhere and copy it in atomically, as Optuna takes many transactions."""
     with tempfile.TemporaryDirectory() as scratch:
         with _storage(draft := Path(scratch, STUDY)) as storage:
             study = optuna.create_study(
                 storage=storage, study_name=STUDY_NAME, direction="maximize"
             )
-            study.set_user_attr(STUDY_NAME, formats.SEARCH.stamp | _asked(search))
+            study.set_user_attr(STUDY_NAME, formats.SEARCH.stamp | _definition(search))
             study.set_user_attr(
                 _DIGESTS, search.plan.target and search.plan.target.resume_fingerprints()
             )
@@ -209,11 +209,11 @@ def _create_study(search: Search, folder: Path) -> None:
     remove_own(folder / SETTINGS, "settings")
 
 
-def _asked(search: Search) -> dict[str, Any]:
-    """What a search must keep to when it is resumed, as JSON gives it back."""
-    asked = search.plan.as_record() | {"space": described(search.space), "seeds": search.seeds}
-    del asked["supervision"], asked["device"]
-    return dict(json.loads(json.dumps(asked)))
+def _definition(search: Search) -> dict[str, Any]:
+    """Return what must stay the same when a search is resumed, in the form that JSON gives back."""
+    definition = search.plan.as_record() | {"space": described(search.space), "seeds": search.seeds}
+    del definition["supervision"], definition["device"]
+    return dict(json.loads(json.dumps(definition)))
 
 
 def _resumed_study(search: Search, folder: Path, storage: RDBStorage) -> optuna.Study:
@@ -221,7 +221,7 @@ def _resumed_study(search: Search, folder: Path, storage: RDBStorage) -> optuna.
     pruner = optuna.pruners.MedianPruner(_UNPRUNED, n_warmup_steps=grace)
     study = optuna.load_study(study_name=STUDY_NAME, storage=storage, pruner=pruner)
     formats.SEARCH.require(folder / STUDY, began := study.user_attrs[STUDY_NAME])
-    for key, value in _asked(search).items():
+    for key, value in _definition(search).items():
         if began[key] != value:
             raise InputError(
                 f"The search in {folder} began with {key} {began[key]}, and cannot go on with "
@@ -234,7 +234,7 @@ def _resumed_study(search: Search, folder: Path, storage: RDBStorage) -> optuna.
 
 
 def _require_same_task(search: Search, folder: Path, study: optuna.Study) -> None:
-    """Trials are ranked by their returns, so here the rewards may not change either."""
+    """Raise if the task or model has changed, rewards included, as trials are ranked by return."""
     target = search.plan.target
     assert target
     then, now = study.user_attrs.get(_DIGESTS), target.resume_fingerprints()
@@ -251,8 +251,12 @@ def _require_same_task(search: Search, folder: Path, study: optuna.Study) -> Non
         study.set_user_attr(_DIGESTS, now)
 
 
-def _begin(search: Search, study: optuna.Study, bench: Bench) -> optuna.Trial:
-    """A sampler's generator is not stored, so each trial has its own; a cut one's is reused."""
+def _begin(search: Search, study: optuna.Study, runner: TrialRunner) -> optuna.Trial:
+    """Sample the settings of a new trial, and start it on `runner`.
+
+    Optuna does not store a sampler's generator, so each trial gets its own seed. That of an
+    interrupted trial is used again.
+    """
     lasting = (t for t in study.trials if t.state != TrialState.FAIL or "reason" in t.user_attrs)
     taken = {each.user_attrs.get("sampler") for each in lasting}
     number = next(each for each in itertools.count() if each not in taken)
@@ -271,27 +275,29 @@ def _begin(search: Search, study: optuna.Study, bench: Bench) -> optuna.Trial:
     trial.set_user_attr("sampler", number)
     chosen = {name: _suggest(trial, name, values) for name, values in search.space.items()}
     trial.set_user_attr("settings", chosen)
-    bench.begin(changed(search.plan.settings, chosen))
+    runner.begin(changed(search.plan.settings, chosen))
     return trial
 
 
-def _goes_on(search: Search, study: optuna.Study, bench: Bench, trial: optuna.Trial) -> bool:
-    """Take a trial's next validation, and end it if that is due."""
+def _advance_trial(
+    search: Search, study: optuna.Study, runner: TrialRunner, trial: optuna.Trial
+) -> bool:
+    """Report a trial's next validation, end the trial if due, and return whether it goes on."""
     try:
-        mark = bench.next_mark()
+        result = runner.next_result()
     except NodeError:
         raise
     except FaultError as error:
         trial.set_user_attr("reason", str(error).splitlines()[0])
         study.tell(trial, state=TrialState.FAIL)
         return False
-    trial.report(mark.mean_return, mark.number)
-    if mark.number == search.seeds * search.plan.validations:
-        study.tell(trial, mark.mean_return)
+    trial.report(result.mean_return, result.number)
+    if result.number == search.seeds * search.plan.validations:
+        study.tell(trial, result.mean_return)
     elif trial.should_prune():
         study.tell(trial, state=TrialState.PRUNED)
     else:
-        bench.go_on()
+        runner.request_next()
         return True
     return False
 
@@ -304,12 +310,12 @@ def _suggest(trial: optuna.Trial, name: str, values: Span | list[Any]) -> Any:
     return trial.suggest_float(name, values.low, values.high, log=values.by_ratio)
 
 
-def _trials(study: optuna.Study) -> list[Trial]:
-    """Without those that were interrupted, which are tried again."""
+def _trials(study: optuna.Study) -> list[TrialResult]:
+    """Return the ended trials, without the interrupted ones, which are tried again."""
     states = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned"}
     ended = [t for t in study.trials if t.state in states or "reason" in t.user_attrs]
     return [
-        Trial(
+        TrialResult(
             number,
             states.get(trial.state, "failed"),
             trial.value,

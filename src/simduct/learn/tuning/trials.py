@@ -1,4 +1,4 @@
-"""Runs a search's trials, here or on a cluster. Each gives the returns of its validations."""
+"""Runs a search's trials, here or on a cluster. Each reports the returns of its validations."""
 
 import dataclasses
 import functools
@@ -15,8 +15,8 @@ from simduct.core.errors import FaultError, log
 from simduct.io.files import write_atomically
 from simduct.learn.algorithms.listing import Settings
 from simduct.learn.algorithms.ppo.budgets import broken
-from simduct.learn.training.plan import Plan
-from simduct.learn.training.trainee import open_trainee
+from simduct.learn.training.plan import RunPlan
+from simduct.learn.training.session import open_session
 from simduct.learn.training.validation import Validation, passes_mark
 from simduct.workers.cluster import ActorFactory, ActorHandle, NodeError, Shipment, join
 from simduct.workers.parent_context import ParentContext
@@ -24,62 +24,69 @@ from simduct.workers.parent_context import ParentContext
 MOST_AT_ONCE = 256
 
 _USUAL_AT_ONCE = 8  # With more, the sampler would choose most trials blindly.
-_PLACING = 600.0  # Seconds for Ray to start a trial's actor.
+_START_TIMEOUT = 600.0  # Seconds for Ray to start a trial's actor.
 _ATTEMPTS = 3  # Of a trial whose nodes die.
 
 
-class Mark(NamedTuple):
-    """A validation, counted through all of a trial's runs, and the mean of those runs' returns."""
+class ValidationResult(NamedTuple):
+    """A validation's number, counted over all runs of a trial, and those runs' mean return."""
 
     number: int
     mean_return: float
 
 
-class Bench(Protocol):
-    """A place for one trial after another."""
+class TrialRunner(Protocol):
+    """Runs one trial after another, and reports each validation by validation."""
 
     def begin(self, settings: Settings) -> None: ...
 
-    def next_mark(self) -> Mark:
-        """Raises `FaultError` if the trial has failed."""
+    def next_result(self) -> ValidationResult:
+        """Wait for the trial's next validation. Raise `FaultError` if the trial has failed."""
 
-    def go_on(self) -> None:
-        """The trial's next mark will be wanted."""
+    def request_next(self) -> None:
+        """Say that the next result will be wanted, so that work on it can begin."""
 
     def close(self) -> None: ...
 
 
-def benches(plan: Plan, seeds: int, incidents: Path, count: int | None) -> list[Bench]:
+def trial_runners(
+    plan: RunPlan, seeds: int, incidents: Path, count: int | None
+) -> list[TrialRunner]:
+    """Return one local runner or, if the plan names a cluster, up to `count` remote ones."""
     assert plan.target
     supervision = dict(plan.target.supervision)
     if not (address := supervision.pop("cluster", None)):
-        return [LocalBench(plan, seeds, incidents)]
+        return [LocalRunner(plan, seeds, incidents)]
     processors = join(address)
     shipment = Shipment(ParentContext(0, {}, checked=False, finals=False))
     there = dataclasses.replace(
         plan, target=dataclasses.replace(plan.target, supervision=supervision)
     )
     name = plan.target.name.encode()  # As bytes, it is no path to be moved.
-    actors = ActorFactory(shipment, shipment.pack(functools.partial(_Visitor, there, seeds, name)))
+    actors = ActorFactory(
+        shipment, shipment.pack(functools.partial(_TrialActor, there, seeds, name))
+    )
     count = min(count or _USUAL_AT_ONCE, processors)
-    return [RemoteBench(actors, incidents) for _ in range(count)]
+    return [RemoteRunner(actors, incidents) for _ in range(count)]
 
 
-class LocalBench:
-    def __init__(self, plan: Plan, seeds: int, incidents: Path) -> None:
+class LocalRunner:
+    """A runner that trains in this process, while `next_result` is being called."""
+
+    def __init__(self, plan: RunPlan, seeds: int, incidents: Path) -> None:
         self._plan, self._seeds, self._incidents = plan, seeds, incidents
         self._validation = Validation(plan, incidents)
-        self._marks: Generator[Mark] | None = None
+        self._results: Generator[ValidationResult] | None = None
 
     def begin(self, settings: Settings) -> None:
         self._stop()
-        self._marks = self._run(dataclasses.replace(self._plan, settings=settings))
+        self._results = self._run(dataclasses.replace(self._plan, settings=settings))
 
-    def next_mark(self) -> Mark:
-        assert self._marks
-        return next(self._marks)
+    def next_result(self) -> ValidationResult:
+        assert self._results
+        return next(self._results)
 
-    def go_on(self) -> None:
+    def request_next(self) -> None:
         pass
 
     def close(self) -> None:
@@ -87,20 +94,22 @@ class LocalBench:
             self._stop()
 
     def _stop(self) -> None:
-        if self._marks:
-            self._marks.close()
+        if self._results:
+            self._results.close()
 
-    def _run(self, plan: Plan) -> Generator[Mark]:
+    def _run(self, plan: RunPlan) -> Generator[ValidationResult]:
         ends: list[float] = []
         for run in range(self._seeds):
             with closing(self._validations(dataclasses.replace(plan, seed=plan.seed + run))) as own:
                 for number, mean in own:
-                    yield Mark(run * plan.validations + number, statistics.fmean([*ends, mean]))
+                    yield ValidationResult(
+                        run * plan.validations + number, statistics.fmean([*ends, mean])
+                    )
             ends.append(mean)
 
-    def _validations(self, plan: Plan) -> Generator[tuple[int, float]]:
+    def _validations(self, plan: RunPlan) -> Generator[tuple[int, float]]:
         before, total = 0, plan.settings.steps
-        with open_trainee(plan, self._incidents) as trainee:
+        with open_session(plan, self._incidents) as trainee:
             for progress in trainee.learner.learn():
                 if passes_mark(before, progress.steps, plan, plan.validations):
                     score = self._validation.played(trainee.learner.policy()).score
@@ -112,26 +121,27 @@ class LocalBench:
                 before = progress.steps
 
 
-class RemoteBench:
-    """It works towards its next mark while the others are asked. A trial whose node dies
-    begins again on another.
+class RemoteRunner:
+    """A runner that trains in a Ray actor, in parallel with the other runners.
+
+    A trial whose node dies begins again on another.
     """
 
     def __init__(self, actors: ActorFactory, incidents: Path) -> None:
         self._actors, self._incidents = actors, incidents
         self._actor: ActorHandle | None = None
         self._settings: Settings | None = None
-        self._given = 0  # The number of the last mark.
+        self._last_number = 0  # The number of the last result that was returned.
 
     def begin(self, settings: Settings) -> None:
-        self._settings, self._given = settings, 0
-        self._ask(settings)
+        self._settings, self._last_number = settings, 0
+        self._request(settings)
 
-    def next_mark(self) -> Mark:
+    def next_result(self) -> ValidationResult:
         for attempt in itertools.count(1):
             assert self._actor
             try:
-                mark, files = self._actor.finish(None)
+                result, files = self._actor.finish(None)
                 break
             except NodeError as error:
                 self._actor.kill()
@@ -139,17 +149,17 @@ class RemoteBench:
                 if attempt == _ATTEMPTS:
                     raise
                 log.warning("simduct: a trial begins again, because %s", error)
-                self._ask(self._settings)
+                self._request(self._settings)
         for name, content in files.items():
             self._incidents.mkdir(parents=True, exist_ok=True)
             write_atomically(self._incidents / name, content)
-        if isinstance(mark, str):
-            raise FaultError(mark)
-        self._given = mark.number
-        return mark  # type: ignore[no-any-return]
+        if isinstance(result, str):
+            raise FaultError(result)
+        self._last_number = result.number
+        return result  # type: ignore[no-any-return]
 
-    def go_on(self) -> None:
-        self._ask(None)
+    def request_next(self) -> None:
+        self._request(None)
 
     def close(self) -> None:
         if self._actor and self._actor.busy:
@@ -158,42 +168,45 @@ class RemoteBench:
             self._actor.leave()
             self._actor.kill(5)
 
-    def _ask(self, settings: Settings | None) -> None:
-        self._actor = self._actor or ActorHandle(self._actors, _PLACING, _show)
-        self._actor.begin("mark_after", self._given, settings)
+    def _request(self, settings: Settings | None) -> None:
+        self._actor = self._actor or ActorHandle(self._actors, _START_TIMEOUT, _show)
+        self._actor.begin("result_after", self._last_number, settings)
 
 
 def _show(name: str, text: str) -> None:
     getattr(sys, name).write(text)
 
 
-class _Visitor:
-    """A bench on a node. Its incidents travel with its marks."""
+class _TrialActor:
+    """The Ray actor behind a `RemoteRunner`. It sends its incident files back with its results."""
 
-    def __init__(self, plan: Plan, seeds: int, name: bytes, _: ParentContext) -> None:
+    def __init__(self, plan: RunPlan, seeds: int, name: bytes, _: ParentContext) -> None:
         assert plan.target
         plan = dataclasses.replace(
             plan, target=dataclasses.replace(plan.target, name=name.decode())
         )
         self._incidents = Path(tempfile.mkdtemp(dir=Path.cwd()))
-        self._bench = LocalBench(plan, seeds, self._incidents)
+        self._runner = LocalRunner(plan, seeds, self._incidents)
 
-    def mark_after(
+    def result_after(
         self, number: int, settings: Settings | None
-    ) -> tuple[Mark | str, dict[str, bytes]]:
-        """With `settings`, of a new trial. Gives the reason in place of a mark if it fails."""
+    ) -> tuple[ValidationResult | str, dict[str, bytes]]:
+        """Return the first result after `number`, or why the trial failed, and new incidents.
+
+        With `settings`, a new trial is begun first.
+        """
         if settings:
-            self._bench.begin(settings)
-        mark: Mark | str
+            self._runner.begin(settings)
+        result: ValidationResult | str
         try:
-            while (mark := self._bench.next_mark()).number <= number:
+            while (result := self._runner.next_result()).number <= number:
                 pass
         except FaultError as error:
-            mark = str(error)
+            result = str(error)
         files = {file: file.read_bytes() for file in self._incidents.glob("*.json")}
         for file in files:
             file.unlink()
-        return mark, {file.name: content for file, content in files.items()}
+        return result, {file.name: content for file, content in files.items()}
 
     def close(self) -> None:
-        self._bench.close()
+        self._runner.close()

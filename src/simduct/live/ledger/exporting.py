@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from simduct.data.store import LONGEST_EPISODE, Source
+from simduct.data.store import LONGEST_EPISODE, Provenance
 from simduct.data.writing import DatasetWriter
 from simduct.live.deciding.ends import AFTER_END
 from simduct.live.deciding.logic import TaskLogic
@@ -51,7 +51,7 @@ def write_dataset(task: Task, file: Path, name: str, overwrite: bool, target: st
             after_end, LedgerRecorder(logic, ledger).assigner.waiting
         )
         progress = ledger.noted("books")
-        source = Source(
+        source = Provenance(
             target,
             policy=f"the decisions in {file.name}",
             settings={SEEN_UNTIL: seen_by_learners(ledger)},

@@ -1,4 +1,4 @@
-"""The graph, stage by stage as training has them.
+"""Writes the exported graph, with the same stages in the same order as in training.
 
     check, scale, clip -> normalise -> actor -> guard -> scale, clip, slew
 
@@ -11,25 +11,27 @@ import numpy as np
 from simduct.policy.export.guarding import write_guard
 from simduct.policy.export.networks import one_hot, write_features, write_forecast, write_policy
 from simduct.policy.export.nodes import Nodes
-from simduct.policy.export.ports import FORECAST, Actuator, Port, Ports, Sensor
+from simduct.policy.export.ports import FORECAST, ActuatorPort, GraphPort, GraphPorts, SensorPort
 from simduct.policy.guard.guard import Guard
 from simduct.policy.policy import Policy
 
 
-def write_graph(node: Nodes, ports: Ports, policy: Policy, guard: Guard | None) -> list[str]:
-    """Returns the flags that follow the commands as outputs."""
-    rests = {each.previous.name: each.safe for each in ports.actuators if each.previous}
+def write_graph(node: Nodes, ports: GraphPorts, policy: Policy, guard: Guard | None) -> list[str]:
+    """Write the whole graph, and return the names of the flags that follow its commands."""
+    safe_commands = {each.previous.name: each.safe for each in ports.actuators if each.previous}
     values, checks = {}, []
     for port in ports.inputs:
         raw = node.input(port.name, port.shape, port.whole)
         checks.append(usable := _usable(node, port, raw))
-        values[port.name] = node("Where", usable, raw, rests.get(port.name, 0.0))
+        values[port.name] = node("Where", usable, raw, safe_commands.get(port.name, 0.0))
     flags = {"valid": (valid := node.all(checks))}
 
-    seen = node.join([_seen(node, sensor, values[sensor.name]) for sensor in ports.sensors])
-    action = write_policy(node, policy, features := write_features(node, policy, seen))
+    observation = node.join(
+        [_observation(node, sensor, values[sensor.name]) for sensor in ports.sensors]
+    )
+    action = write_policy(node, policy, features := write_features(node, policy, observation))
     if guard:
-        action, changed, familiar = write_guard(node, guard, seen, action)
+        action, changed, familiar = write_guard(node, guard, observation, action)
         flags |= {"guarded": node("And", changed, valid), "familiar": node("And", familiar, valid)}
 
     parts = node.split(action, [actuator.size for actuator in ports.actuators])
@@ -48,14 +50,14 @@ def write_graph(node: Nodes, ports: Ports, policy: Policy, guard: Guard | None) 
     return list(flags)
 
 
-def _usable(node: Nodes, port: Port, raw: str) -> str:
-    """By comparisons, which NaN fails on every runtime. What Min and Max make of it varies."""
+def _usable(node: Nodes, port: GraphPort, raw: str) -> str:
+    """Write the check of an input by comparisons, as runtimes differ on Min and Max of NaN."""
     if port.whole:
         return node("And", node("Greater", raw, port.low - 1), node("Less", raw, port.high + 1))
     return node("Less", node("Abs", raw), np.inf)
 
 
-def _seen(node: Nodes, sensor: Sensor, value: str) -> str:
+def _observation(node: Nodes, sensor: SensorPort, value: str) -> str:
     if sensor.choices:
         return one_hot(node, node.affine(value, 1.0, -sensor.low), sensor.choices)
     if sensor.scaling:
@@ -66,7 +68,7 @@ def _seen(node: Nodes, sensor: Sensor, value: str) -> str:
     return node.rounded(value, sensor.dtype)
 
 
-def _command(node: Nodes, actuator: Actuator, action: str) -> str:
+def _command(node: Nodes, actuator: ActuatorPort, action: str) -> str:
     if actuator.levels is not None:
         return node("Gather", actuator.levels, node.cast(action, np.int64))
     if actuator.whole:

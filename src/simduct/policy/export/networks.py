@@ -1,4 +1,4 @@
-"""A `Policy` as ONNX nodes. Between nodes, a choice is a number that counts from 0."""
+"""Writes a `Policy` as ONNX nodes. Between nodes, a choice is a number that counts from 0."""
 
 from collections.abc import Iterable, Sequence
 
@@ -14,9 +14,9 @@ from simduct.spaces.coding import ActionDecoder
 _OPERATORS = {"tanh": "Tanh", "relu": "Relu"}
 
 
-def write_features(node: Nodes, policy: Policy, seen: str) -> str:
-    """From flat observations to what the actor and the forecaster get."""
-    value, width = normalised(node, policy, seen), policy.attention
+def write_features(node: Nodes, policy: Policy, observation: str) -> str:
+    """Write the normaliser and any attention. Return the input of the actor and the forecaster."""
+    value, width = normalised(node, policy, observation), policy.attention
     if not width:
         return value
     own = {name.removeprefix("attention."): each for name, each in policy.weights.items()}
@@ -40,19 +40,21 @@ def write_forecast(node: Nodes, policy: Policy, features: str) -> str:
 
 
 def write_policy(node: Nodes, policy: Policy, features: str) -> str:
-    """To the flat action."""
+    """Write the actor, and return its flat deterministic action."""
     layers, space = layers_of(policy.weights, "actor"), policy.action_space
     outputs = write_layers(node, layers, policy.form.activation, features)
     outputs = node("Tanh", outputs) if policy.form.squashed else outputs
     decoder = ActionDecoder(space)
     if isinstance(space, spaces.Box):
-        return held(node, space, node.affine(outputs, decoder.half.ravel(), decoder.middle.ravel()))
+        return clip_to_space(
+            node, space, node.affine(outputs, decoder.half.ravel(), decoder.middle.ravel())
+        )
     scores = node.split(outputs, decoder.choices)
     return node.join([node.cast(node("ArgMax", each, axis=1)) for each in scores])
 
 
-def normalised(node: Nodes, policy: Policy, seen: str) -> str:
-    centred = node("Sub", seen, policy.weights["normaliser.mean"])
+def normalised(node: Nodes, policy: Policy, observation: str) -> str:
+    centred = node("Sub", observation, policy.weights["normaliser.mean"])
     return node.clip(node("Div", centred, policy.weights["normaliser.deviation"]), -LIMIT, LIMIT)
 
 
@@ -64,8 +66,8 @@ def write_layers(
     return value
 
 
-def held(node: Nodes, space: spaces.Box, action: str) -> str:
-    """Within the limits of the space, and rounded to its type."""
+def clip_to_space(node: Nodes, space: spaces.Box, action: str) -> str:
+    """Clip an action to the limits of its space, and round it to the space's type."""
     return node.rounded(node.clip(action, space.low.ravel(), space.high.ravel()), space.dtype)
 
 

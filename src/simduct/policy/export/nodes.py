@@ -15,7 +15,7 @@ BATCH = "batch"
 
 
 class Nodes:
-    """A graph in the making, whose numbers are all of the type `dtype`."""
+    """A builder of one ONNX graph, whose numbers all have the type `dtype`."""
 
     def __init__(self, dtype: DTypeLike) -> None:
         self.dtype = np.dtype(dtype)
@@ -25,21 +25,21 @@ class Nodes:
         self._outputs: list[onnx.ValueInfoProto] = []
 
     def __call__(self, operator: str, *operands: str | ArrayLike, **attributes: Any) -> str:
-        """An operand that is no value becomes a constant."""
+        """Add a node and return its value. An operand that is not a name becomes a constant."""
         names = [each if isinstance(each, str) else self.constant(each) for each in operands]
         result = f"{operator}/{len(self._nodes)}"  # No signal's name has a slash.
         self._nodes.append(helper.make_node(operator, names, [result], result, **attributes))
         return result
 
     def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> str:
-        """Equal ones are stored once."""
+        """Add a constant and return its name. Equal constants are stored once."""
         with np.errstate(over="ignore"):  # A limit beyond float32 is as good as none.
             array = np.asarray(value).astype(dtype or self.dtype)
         tensor = numpy_helper.from_array(array, f"constant/{len(self._constants)}")
         return self._constants.setdefault((array.dtype, array.shape, array.tobytes()), tensor).name
 
     def input(self, name: str, shape: Shape, whole: bool) -> str:
-        """Flattened, and as numbers of the graph's type."""
+        """Declare an input, and return it flattened and cast to the graph's type."""
         self._inputs.append(_declared(name, np.int64 if whole else self.dtype, shape))
         rows = self.reshape(name, (int(np.prod(shape)),))
         return self.cast(rows) if whole else rows
@@ -56,7 +56,7 @@ class Nodes:
         return self("Cast", value, to=_element(dtype or self.dtype))
 
     def rounded(self, value: str, dtype: np.dtype[Any]) -> str:
-        """As if it had been stored in `dtype`."""
+        """Round a value as if it had been stored in `dtype`."""
         narrower = dtype.kind == "f" and dtype.itemsize < self.dtype.itemsize
         return self.cast(self.cast(value, dtype)) if narrower else value
 
@@ -71,7 +71,7 @@ class Nodes:
         return [self("Slice", value, *marks[k : k + 2], axis) for k in range(len(sizes))]
 
     def clip(self, value: str, low: str | ArrayLike, high: str | ArrayLike) -> str:
-        """ONNX's own Clip takes only one pair of limits for all elements."""
+        """Clip each element to its own limits. ONNX's Clip takes only one pair for all."""
         for operator, limit in (("Max", low), ("Min", high)):
             if isinstance(limit, str) or np.isfinite(limit).any():
                 value = self(operator, value, limit)
@@ -82,7 +82,7 @@ class Nodes:
         return self("Add", value, offset) if np.any(offset) else value
 
     def all(self, conditions: Sequence[str]) -> str:
-        """One column, which is true where every column of `conditions` is."""
+        """Return one column, which is true where every column of `conditions` is."""
         least = self("ReduceMin", self.cast(self.join(conditions)), axes=[1])
         return self("Greater", least, 0.0)
 

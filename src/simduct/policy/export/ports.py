@@ -1,4 +1,4 @@
-"""What goes into an exported graph and what comes out, for a task or for bare Gymnasium spaces."""
+"""The inputs and outputs of an exported graph, for a task or for bare Gymnasium spaces."""
 
 import math
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from simduct.core.signal import Signal
 from simduct.core.values import PREVIOUS, TIME, Floats, Shape
-from simduct.policy.wiring import Wiring, as_json
+from simduct.policy.wiring import TaskWiring, as_json
 from simduct.spaces.coding import choices
 from simduct.spaces.nesting import Space, leaves
 
@@ -22,7 +22,7 @@ FLAGS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Port:
+class GraphPort:
     """An input or output, without its batch axis. Its arrays have a value for each element.
 
     Attributes:
@@ -48,8 +48,8 @@ class Port:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sensor(Port):
-    """An input that the policy sees.
+class SensorPort(GraphPort):
+    """An input that is part of the policy's observation.
 
     Attributes:
         dtype: The type that it had in training, whose rounding the policy has learned with.
@@ -65,8 +65,8 @@ class Sensor(Port):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Actuator(Port):
-    """An output.
+class ActuatorPort(GraphPort):
+    """An output that carries a command.
 
     Attributes:
         safe: The command when an input is not valid.
@@ -78,29 +78,29 @@ class Actuator(Port):
     safe: Floats
     scaling: tuple[Floats, Floats] | None = None
     levels: Floats | None = None
-    previous: Port | None = None
+    previous: GraphPort | None = None
     stride: Floats = field(default_factory=lambda: np.array(math.inf))
 
 
 @dataclass(frozen=True)
-class Ports:
-    """Sensors are in the order of the policy's inputs, and actuators in that of its outputs.
+class GraphPorts:
+    """All inputs and outputs of a graph, in the order of the policy's own inputs and outputs.
 
     Attributes:
         flags: The name in the graph of each of `FLAGS`.
     """
 
-    sensors: list[Sensor]
-    actuators: list[Actuator]
+    sensors: list[SensorPort]
+    actuators: list[ActuatorPort]
     flags: dict[str, str]
 
     @property
-    def inputs(self) -> list[Port]:
+    def inputs(self) -> list[GraphPort]:
         return [*self.sensors, *(each.previous for each in self.actuators if each.previous)]
 
 
 class _Names:
-    """In ONNX no two inputs or outputs have the same name."""
+    """Hands out unique names, because no two inputs or outputs of an ONNX graph may share one."""
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
@@ -115,13 +115,14 @@ class _Names:
         return {flag: self.claim(flag, "is_") for flag in FLAGS}
 
 
-def ports_of_task(wiring: Wiring, observation_space: Space) -> Ports:
+def ports_of_task(wiring: TaskWiring, observation_space: Space) -> GraphPorts:
+    """Return the ports of a graph that takes and gives a task's signals, in their units."""
     names = _Names()
     for name in wiring.observations:
         names.claim(name)
     outputs = {name: names.claim(name, "next_") for name in wiring.actions}
     sensors = [
-        Sensor(
+        SensorPort(
             **_of_signal(name, signal, _source(name, wiring, outputs)),
             dtype=np.dtype(observation_space.dtype),
             scaling=signal.scaling,
@@ -130,7 +131,7 @@ def ports_of_task(wiring: Wiring, observation_space: Space) -> Ports:
         for name, signal in wiring.observations.items()
     ]
     actuators = [_actuator(name, wiring, outputs[name], names) for name in wiring.actions]
-    return Ports(sensors, actuators, names.flags())
+    return GraphPorts(sensors, actuators, names.flags())
 
 
 def _of_signal(name: str, signal: Signal, about: dict[str, Any]) -> dict[str, Any]:
@@ -138,8 +139,8 @@ def _of_signal(name: str, signal: Signal, about: dict[str, Any]) -> dict[str, An
     return {"name": name, "shape": signal.shape, **ends, "about": {"unit": signal.unit, **about}}
 
 
-def _source(name: str, wiring: Wiring, outputs: dict[str, str]) -> dict[str, Any]:
-    """Where the caller gets an observed signal from, and from how many calls ago."""
+def _source(name: str, wiring: TaskWiring, outputs: dict[str, str]) -> dict[str, Any]:
+    """Describe where the caller gets an observed signal from, and from how many calls ago."""
     base = name.removeprefix(PREVIOUS)
     age = int(base != name)
     if action := wiring.actions.get(base):
@@ -150,7 +151,7 @@ def _source(name: str, wiring: Wiring, outputs: dict[str, str]) -> dict[str, Any
     return {"source": "clock" if base == TIME else "signal", "of": base, "age": age}
 
 
-def _actuator(name: str, wiring: Wiring, output: str, names: _Names) -> Actuator:
+def _actuator(name: str, wiring: TaskWiring, output: str, names: _Names) -> ActuatorPort:
     signal = wiring.actions[name]
     about = {
         "action": name,
@@ -164,9 +165,9 @@ def _actuator(name: str, wiring: Wiring, output: str, names: _Names) -> Actuator
         # An observed previous_NAME is older: the command before the one that is in force.
         back = PREVIOUS + name if PREVIOUS + name not in wiring.observations else f"last_{name}"
         source = {"source": "output", "of": output, "age": 1}
-        slewed["previous"] = Port(**_of_signal(names.claim(back, "last_"), signal, source))
+        slewed["previous"] = GraphPort(**_of_signal(names.claim(back, "last_"), signal, source))
         slewed["stride"] = signal.flat("slew") * wiring.period
-    return Actuator(
+    return ActuatorPort(
         **_of_signal(output, signal, about),
         safe=signal.rest,
         scaling=None if signal.levels else signal.scaling,
@@ -175,15 +176,17 @@ def _actuator(name: str, wiring: Wiring, output: str, names: _Names) -> Actuator
     )
 
 
-def ports_of_spaces(observation_space: Space, action_space: Space, safe: Floats | None) -> Ports:
-    """Without signals, the graph takes and gives what the environment does.
+def ports_of_spaces(
+    observation_space: Space, action_space: Space, safe: Floats | None
+) -> GraphPorts:
+    """Return the ports of a graph that takes and gives the values of an environment's spaces.
 
     Args:
         safe: The flat action for an input that is not valid. None takes the one closest to zero.
     """
     names = _Names()
     sensors = [
-        Sensor(
+        SensorPort(
             **_of_space(names.claim("_".join(["observation", *map(str, path)])), leaf),
             about={"source": "observation", "path": [*path]},
             dtype=np.dtype(leaf.dtype),
@@ -196,7 +199,7 @@ def ports_of_spaces(observation_space: Space, action_space: Space, safe: Floats 
     fields = _of_space(names.claim("action"), action_space)
     safe = np.clip(0.0 if safe is None else safe, fields["low"], fields["high"])
     about = {"safe": as_json(safe, fields["shape"])}
-    return Ports(sensors, [Actuator(**fields, about=about, safe=safe)], names.flags())
+    return GraphPorts(sensors, [ActuatorPort(**fields, about=about, safe=safe)], names.flags())
 
 
 def _of_space(name: str, space: Space) -> dict[str, Any]:

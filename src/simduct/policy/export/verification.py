@@ -9,7 +9,7 @@ import onnxruntime
 from gymnasium import spaces
 
 from simduct.core.values import Array, Floats
-from simduct.policy.export.ports import FORECAST, Actuator, Port, Ports, Sensor
+from simduct.policy.export.ports import FORECAST, ActuatorPort, GraphPort, GraphPorts, SensorPort
 from simduct.policy.guard.guard import Guard
 from simduct.policy.policy import Policy
 from simduct.spaces.nesting import Space, nested
@@ -20,10 +20,10 @@ _TIES = 0.002  # The share of rows in which rounding may tip a choice or a flag.
 
 
 @dataclass(frozen=True)
-class Trial:
-    """Inputs in float64, and the outputs that the training path gives for them."""
+class ReferenceCases:
+    """Test inputs in float64, with the outputs that the policy gives for them in NumPy."""
 
-    ports: Ports
+    ports: GraphPorts
     inputs: Mapping[str, Array]
     outputs: Mapping[str, Array]
 
@@ -32,7 +32,10 @@ class Trial:
         return len(next(iter(self.inputs.values())))
 
     def error(self, model: bytes, dtype: str) -> float:
-        """The largest difference in a command, as a share of its range; 1 for a wrong flag."""
+        """Run a graph on the inputs, and return the largest error of its outputs.
+
+        A command's error is a share of its range, and a wrong flag counts as 1.
+        """
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
@@ -56,8 +59,8 @@ class Trial:
         return float(np.max(errors))
 
 
-def trial_of(ports: Ports, policy: Policy, guard: Guard | None) -> Trial:
-    """Half of the rows are like those of training, and half reach past every limit."""
+def reference_cases(ports: GraphPorts, policy: Policy, guard: Guard | None) -> ReferenceCases:
+    """Make test cases, of which half are like the training data and half reach past every limit."""
     random = np.random.default_rng(0)
     rows = int(np.clip(_NUMBERS // spaces.flatdim(policy.observation_space), *_ROWS))
     ends = np.cumsum([sum(each.choices) or each.size for each in ports.sensors])[:-1]
@@ -66,14 +69,14 @@ def trial_of(ports: Ports, policy: Policy, guard: Guard | None) -> Trial:
         sensor.name: _readings(sensor, mean, deviation, rows, random)
         for sensor, mean, deviation in zip(ports.sensors, *moments, strict=True)
     }
-    seen = [_seen(sensor, inputs[sensor.name]) for sensor in ports.sensors]
-    observations = _assembled(policy.observation_space, seen)
+    observed = [_observation(sensor, inputs[sensor.name]) for sensor in ports.sensors]
+    observations = _assembled(policy.observation_space, observed)
     actions = policy(observations)
     flags = {"valid": np.ones(rows, np.bool_)}
     if guard:
-        asked, actions = actions, copy.copy(guard)(observations, actions)  # Not to be counted.
-        flags["guarded"] = (asked != actions).reshape(rows, -1).any(axis=1)
-        flags["familiar"] = ~np.isnan(guard.risk(observations, asked))
+        proposed, actions = actions, copy.copy(guard)(observations, actions)  # Not to be counted.
+        flags["guarded"] = (proposed != actions).reshape(rows, -1).any(axis=1)
+        flags["familiar"] = ~np.isnan(guard.risk(observations, proposed))
 
     outputs: dict[str, Array] = {ports.flags[flag]: value[:, None] for flag, value in flags.items()}
     ends = np.cumsum([each.size for each in ports.actuators])[:-1]
@@ -89,11 +92,11 @@ def trial_of(ports: Ports, policy: Policy, guard: Guard | None) -> Trial:
         outputs[actuator.name] = command
     if policy.form.forecast:
         outputs[FORECAST] = policy.forecast(observations)[:, None]
-    return Trial(ports, inputs, outputs)
+    return ReferenceCases(ports, inputs, outputs)
 
 
 def _readings(
-    sensor: Sensor, mean: Floats, deviation: Floats, rows: int, random: np.random.Generator
+    sensor: SensorPort, mean: Floats, deviation: Floats, rows: int, random: np.random.Generator
 ) -> Floats:
     size = rows, sensor.size
     if sensor.whole:
@@ -112,7 +115,7 @@ def _readings(
     return readings.clip(sensor.low, sensor.high).astype(sensor.dtype).astype(np.float64)
 
 
-def _seen(sensor: Sensor, readings: Floats) -> Array:
+def _observation(sensor: SensorPort, readings: Floats) -> Array:
     if sensor.scaling:
         middle, half = sensor.scaling
         readings = (readings - middle) * (1 / half)
@@ -120,7 +123,7 @@ def _seen(sensor: Sensor, readings: Floats) -> Array:
 
 
 def _assembled(space: Space, parts: list[Array]) -> object:
-    """A batch of observations. It takes from `parts` one for each space; a task's Box, several."""
+    """Return a batch of observations. Each leaf takes one of `parts`; a task's Box, several."""
     return nested(space, lambda _, leaf: _taken(leaf, parts))
 
 
@@ -131,14 +134,14 @@ def _taken(space: Space, parts: list[Array]) -> Array:
     return np.hstack(taken).reshape(-1, *shape)
 
 
-def _command(actuator: Actuator, actions: Array) -> Floats:
+def _command(actuator: ActuatorPort, actions: Array) -> Floats:
     if actuator.levels is not None:
         return np.asarray(actuator.levels[actions])
     middle, half = actuator.scaling or (0.0, 1.0)
     return np.clip(middle + half * actions.astype(np.float64), actuator.low, actuator.high)
 
 
-def _width(port: Port, commands: Array) -> Floats:
-    """Without limits, the range is that of the commands; at least the -1 to 1 of a network."""
+def _width(port: GraphPort, commands: Array) -> Floats:
+    """Return a port's range or, without limits, that of the commands, but at least 2."""
     width = port.high - port.low
     return np.where(np.isfinite(width) & (width > 0), width, np.ptp(commands, axis=0).clip(min=2))

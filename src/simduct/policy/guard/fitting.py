@@ -20,7 +20,7 @@ from torch.nn.functional import cross_entropy, softplus
 from simduct.core.values import Array, Floats
 from simduct.data.reading import Transitions
 from simduct.policy.devices import one_thread
-from simduct.policy.guard.support import Support, held
+from simduct.policy.guard.support import Support, clip_to_space
 from simduct.policy.normaliser import Moments, normalise
 from simduct.policy.policy import Form, Policy
 from simduct.spaces.coding import ActionDecoder, choices, flatten
@@ -31,19 +31,19 @@ _BATCH = 256  # Of each kind of example.
 _UPDATES = 300, 12_000  # With a third of that, the edge is too blurred to drive along.
 _PASSES = 30
 _DECAY = 0.1  # With less, the edge of a risk frays between its few examples.
-_CALM = -5.0  # The log-odds that the usual action should stay below.
+_SAFE_LOG_ODDS = -5.0  # The log-odds that the usual action should stay below.
 _RARE = 0.01  # An action that the data has this often, compared with chance, has even odds.
 _LANDMARKS = 256
 _FINEST = 0.25  # Deviations. Landmarks need be no closer.
-_SURVEYED = 50_000  # Rows, among which landmarks are chosen and inputs whitened.
+_SUBSAMPLE_ROWS = 50_000  # Rows, among which landmarks are chosen and inputs whitened.
 
 Layers = list[tuple[Floats, Floats]]
 
 
 def fit_support(data: Transitions, ends: Array, seed: int) -> Support:
-    """`ends` marks the transitions that are to be avoided."""
+    """Fit a `Support` to a dataset. `ends` marks the transitions that are to be avoided."""
     random, space = np.random.default_rng(seed), data.action_space
-    data = dataclasses.replace(data, actions=held(space, data.actions))
+    data = dataclasses.replace(data, actions=clip_to_space(space, data.actions))
     rows = flatten(data.observation_space, data.observations).astype(np.float64)
     (moments := Moments(rows.shape[1])).update(rows)
     situations = normalise(rows, moments.mean, moments.deviation)
@@ -60,32 +60,32 @@ def fit_support(data: Transitions, ends: Array, seed: int) -> Support:
     for depth, (weight, bias) in enumerate(actor):
         weights |= {f"actor.{depth}.weight": weight.T, f"actor.{depth}.bias": bias}
     usual = Policy(weights, data.observation_space, space, Form("relu"))
-    return Support(usual, layers, *_landmarks(_survey(situations).astype(np.float64)))
+    return Support(usual, layers, *_landmarks(_subsample(situations).astype(np.float64)))
 
 
 def _fit_risks(
     data: Transitions, situations: Array, ends: Array, updates: int, random: np.random.Generator
 ) -> Layers:
-    """Each kind of example has the same weight, however few episodes ended."""
-    space, strays = data.action_space, _Strays(data.action_space, data.actions, random)
+    """Train the risk classifier, with equal weight on each kind of example, however rare."""
+    space, randomise = data.action_space, _RandomActions(data.action_space, data.actions, random)
 
     def inputs(rows: Array, actions: Array) -> Array:
         return np.hstack([situations[rows], flatten(space, actions)])
 
     went_on, ended = np.flatnonzero(~ends), np.flatnonzero(ends)
-    surveyed = _survey(np.arange(len(data)))
-    actions = data.actions[surveyed]
-    # With some strays, so that an action which the data never varies still has a direction.
-    actions = np.concatenate([strays(actions[: len(actions) // 20 + 1]), actions])
-    surveyed = np.concatenate([surveyed[: len(surveyed) // 20 + 1], surveyed])
-    network = _Network(inputs(surveyed, actions), outputs=1 + bool(len(ended)))
+    sampled = _subsample(np.arange(len(data)))
+    actions = data.actions[sampled]
+    # Some random actions are added, so that an element the data never varies can be whitened.
+    actions = np.concatenate([randomise(actions[: len(actions) // 20 + 1]), actions])
+    sampled = np.concatenate([sampled[: len(sampled) // 20 + 1], sampled])
+    network = _WhitenedNetwork(inputs(sampled, actions), outputs=1 + bool(len(ended)))
 
     def loss() -> Tensor:
         fine, last = random.choice(went_on, _BATCH), random.choice(ended, _BATCH * bool(len(ended)))
-        taken = data.actions[fine], strays(data.actions[fine]), data.actions[last]
+        taken = data.actions[fine], randomise(data.actions[fine]), data.actions[last]
         odds = network(inputs(np.concatenate([fine, fine, last]), np.concatenate(taken)))
-        kept, strayed, failed = odds.split([_BATCH, _BATCH, len(last)])
-        wrong = softplus(kept).sum() + softplus(-strayed[:, 0]).sum()
+        kept, randomised, failed = odds.split([_BATCH, _BATCH, len(last)])
+        wrong = softplus(kept).sum() + softplus(-randomised[:, 0]).sum()
         return (wrong + softplus(-failed[:, 1:]).sum()) / _BATCH
 
     _minimise(loss, network.parameters(), updates)
@@ -95,11 +95,11 @@ def _fit_risks(
 
 
 def _fit_choices(space: Space, situations: Array, actions: Array, updates: int) -> Layers:
-    """A score for each choice, which is highest for the commonest."""
+    """Train a network that scores each discrete choice, the commonest one highest."""
     counts = choices(space)
     offsets = (actions - getattr(space, "start", 0)).reshape(len(actions), -1)
     wanted = torch.as_tensor(offsets.astype(np.int64))
-    network = _Network(_survey(situations), sum(counts))
+    network = _WhitenedNetwork(_subsample(situations), sum(counts))
 
     def loss() -> Tensor:
         picked = torch.randint(len(wanted), (_BATCH,))
@@ -114,11 +114,14 @@ def _fit_choices(space: Space, situations: Array, actions: Array, updates: int) 
 def _fit_mean(
     space: Space, situations: Array, actions: Array, risks: Layers, updates: int
 ) -> Layers:
-    """On [-1, 1], as a `Policy` has it. It is kept clear of `risks`, for a retreat ends there."""
+    """Train a network that gives the data's mean action, on [-1, 1] as for a `Policy`.
+
+    High `risks` are penalised, because this is the action that the guard falls back to.
+    """
     rows = actions.reshape(len(actions), -1).astype(np.float64)
     mean, deviation = rows.mean(axis=0), rows.std(axis=0)
-    network = _Network(_survey(situations), len(mean))
-    judge = [(torch.as_tensor(weight), torch.as_tensor(bias)) for weight, bias in risks]
+    network = _WhitenedNetwork(_subsample(situations), len(mean))
+    risk_layers = [(torch.as_tensor(weight), torch.as_tensor(bias)) for weight, bias in risks]
     shift, scale = torch.as_tensor(mean), torch.as_tensor(deviation)
     wanted = torch.as_tensor((rows - mean) / np.where(deviation > 0, deviation, 1))
 
@@ -126,9 +129,9 @@ def _fit_mean(
         picked = torch.randint(len(rows), (_BATCH,))
         outputs = network(seen := situations[picked.numpy()])
         odds = torch.cat([torch.as_tensor(seen), shift + scale * outputs], 1)
-        for depth, (weight, bias) in enumerate(judge):
+        for depth, (weight, bias) in enumerate(risk_layers):
             odds = torch.addmm(bias, odds.relu() if depth else odds, weight)
-        caution = softplus(odds.amax(1) - _CALM).mean()
+        caution = softplus(odds.amax(1) - _SAFE_LOG_ODDS).mean()
         return torch.square(outputs - wanted[picked]).mean() + caution
 
     _minimise(loss, network.parameters(), updates)
@@ -138,8 +141,8 @@ def _fit_mean(
     return [*hidden, (weight * deviation / half, (bias * deviation + mean - middle) / half)]
 
 
-class _Strays:
-    """Draws some elements of each action anew, so that one stray element among many shows."""
+class _RandomActions:
+    """Redraws some elements of each action, so that one unusual element among many is learned."""
 
     def __init__(self, space: Space, actions: Array, random: np.random.Generator) -> None:
         self._random, self._whole = random, not isinstance(space, spaces.Box)
@@ -160,8 +163,8 @@ class _Strays:
         return np.where(anew, np.floor(drawn) if self._whole else drawn, actions)
 
 
-class _Network(nn.Module):
-    """It whitens its inputs like `sample`: a risk often lies in a small difference of two."""
+class _WhitenedNetwork(nn.Module):
+    """A ReLU network that whitens its inputs, as a risk often lies in a small difference of two."""
 
     def __init__(self, sample: Array, outputs: int) -> None:
         super().__init__()
@@ -180,7 +183,7 @@ class _Network(nn.Module):
         return self.stack(torch.as_tensor(white, dtype=torch.float32))  # type: ignore[no-any-return]
 
     def layers(self) -> Layers:
-        """The whitening is part of the first."""
+        """Return the weights and biases, with the whitening folded into the first layer."""
         (weight, bias), *others = (
             (each.weight.detach().double().numpy().T, each.bias.detach().double().numpy())
             for each in self._linear
@@ -199,12 +202,12 @@ def _minimise(loss: Callable[[], Tensor], parameters: Iterable[Tensor], updates:
         schedule.step()
 
 
-def _survey(rows: Array) -> Array:
-    return rows[np.unique(np.linspace(0, len(rows) - 1, _SURVEYED).astype(np.int64))]
+def _subsample(rows: Array) -> Array:
+    return rows[np.unique(np.linspace(0, len(rows) - 1, _SUBSAMPLE_ROWS).astype(np.int64))]
 
 
 def _landmarks(situations: Floats) -> tuple[Floats, float]:
-    """Each is the situation farthest from those before. The reach is twice the gap that is left."""
+    """Choose landmarks by farthest-point sampling. Return them, and twice the largest gap left."""
     chosen: list[int] = []
     squared = np.full(len(situations), np.inf)
     lengths = np.square(situations).sum(axis=1)

@@ -71,42 +71,44 @@ class Guard:
         self.support = fit_support(data, ends, seed)
 
     def __call__(self, observations: Any, actions: Any) -> Any:
-        """The actions to take instead. Those that it does not change keep their exact values."""
+        """Return the actions to take instead. Unchanged ones keep their exact values."""
         support, limit = self.support, log_odds_of(self.threshold)
-        batched, asked, usual = self._batch(observations, actions)
+        batched, proposed, usual = self._batch(observations, actions)
         situations = support.situations(observations)
         familiar = support.familiar(situations)
-        own, other = (support.log_odds(situations, each)[:, 0] for each in (asked, usual))
-        risky = familiar & (own > np.maximum(limit, other))
-        taken = asked.copy()
+        proposed_odds, usual_odds = (
+            support.log_odds(situations, each)[:, 0] for each in (proposed, usual)
+        )
+        risky = familiar & (proposed_odds > np.maximum(limit, usual_odds))
+        taken = proposed.copy()
         if risky.any():
-            taken[risky] = support.retreat(situations[risky], asked[risky], usual[risky], limit)
-        self.seen += len(asked)
-        self.changed += int((taken != asked).any(axis=tuple(range(1, asked.ndim))).sum())
+            taken[risky] = support.retreat(situations[risky], proposed[risky], usual[risky], limit)
+        self.seen += len(proposed)
+        self.changed += int((taken != proposed).any(axis=tuple(range(1, proposed.ndim))).sum())
         self.unfamiliar += int(np.sum(~familiar))
         return taken if batched else taken[0]
 
     def risk(self, observations: Any, actions: Any) -> Any:
-        """From 0 to 1, for each action. It is NaN where the observation is far from all data."""
-        batched, asked, _ = self._batch(observations, actions)
+        """Return each action's risk from 0 to 1; NaN where the observation is far from all data."""
+        batched, proposed, _ = self._batch(observations, actions)
         situations = self.support.situations(observations)
-        risks = (1 + np.tanh(self.support.log_odds(situations, asked)[:, 0] / 2)) / 2
+        risks = (1 + np.tanh(self.support.log_odds(situations, proposed)[:, 0] / 2)) / 2
         risks[~self.support.familiar(situations)] = np.nan
         return risks if batched else float(risks[0])
 
     def _batch(self, observations: Any, actions: Any) -> tuple[bool, Array, Array]:
-        """Whether they are a batch; and as one, the actions and the usual ones."""
+        """Return whether the input is a batch, and as batches the given and the usual actions."""
         space, usual = self.action_space, np.asarray(self.support.usual(observations))
-        asked = as_array(actions)
-        if asked.dtype.kind not in "biuf" or asked.shape != usual.shape:
+        proposed = as_array(actions)
+        if proposed.dtype.kind not in "biuf" or proposed.shape != usual.shape:
             raise InputError(
                 f"For these observations the guard takes actions of the shape {usual.shape}, "
                 f"not {actions!r:.200}."
             )
-        rows = asked.reshape(-1, *(space.shape or ()))
+        rows = proposed.reshape(-1, *(space.shape or ()))
         if not _allowed(space, rows):
             raise InputError(f"The guard takes finite actions from {space}, not {actions!r:.200}.")
-        dtype = asked.dtype if asked.dtype.kind == "f" == usual.dtype.kind else usual.dtype
+        dtype = proposed.dtype if proposed.dtype.kind == "f" == usual.dtype.kind else usual.dtype
         return usual.shape != space.shape, rows.astype(dtype), usual.reshape(rows.shape)
 
     def _require_usable(self, transitions: int) -> None:

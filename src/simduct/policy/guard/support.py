@@ -1,4 +1,4 @@
-"""What a dataset says of an action in a situation: how risky it is, and what is usual there."""
+"""A guard's fitted model: how risky an action is for an observation, and which is usual there."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,9 @@ TINY = 1e-30  # Keeps a share defined where both of its parts are zero.
 
 @dataclass(frozen=True)
 class Support:
-    """A situation is a row of flat observations, normalised as `usual` does it.
+    """The networks and landmarks that a guard has fitted to a dataset.
+
+    A situation is a flat observation, normalised in the way that `usual` does it.
 
     Attributes:
         usual: Gives the data's mean action, or its commonest choice.
@@ -38,19 +40,20 @@ class Support:
         return seen.astype(np.float64)
 
     def familiar(self, situations: Floats) -> Array:
+        """Return which situations lie within `reach` of a landmark."""
         partial = np.square(self.landmarks).sum(axis=1) - 2 * situations @ self.landmarks.T
         return np.asarray(partial.min(axis=1) + np.square(situations).sum(axis=1) < self.reach**2)
 
     def log_odds(self, situations: Floats, actions: Array) -> Floats:
-        """Of the greater risk, as a column. An action beyond its limits counts as at them."""
+        """Return the log-odds of the greater risk, as a column. Actions are clipped first."""
         space = self.usual.action_space
-        values = np.hstack([situations, flatten(space, held(space, actions))])
+        values = np.hstack([situations, flatten(space, clip_to_space(space, actions))])
         for depth, (weight, bias) in enumerate(self.layers):
             values = (np.maximum(values, 0) if depth else values) @ weight + bias
         return np.asarray(values.max(axis=1, keepdims=True))
 
     def retreat(self, situations: Floats, actions: Array, usual: Array, limit: float) -> Array:
-        """On the line from each action to the usual one, where the log-odds fall to `limit`.
+        """Move each action straight toward the usual one, until its log-odds fall to `limit`.
 
         A last interpolation makes the result continuous, so that rounding cannot make it jump.
         """
@@ -60,15 +63,17 @@ class Support:
         def with_excess(rows: Array) -> Floats:
             return np.hstack([rows, self.log_odds(situations, rows.reshape(usual.shape)) - limit])
 
-        inner, outer = (with_excess(a.reshape(len(a), -1)) for a in (usual, held(space, actions)))
+        inner, outer = (
+            with_excess(a.reshape(len(a), -1)) for a in (usual, clip_to_space(space, actions))
+        )
         for _ in range(HALVINGS):
             middle = with_excess((inner + outer)[:, :-1] / 2)
             risky = middle[:, -1:] > 0
             inner, outer = np.where(risky, inner, middle), np.where(risky, middle, outer)
         spare, excess = np.maximum(-inner[:, -1:], 0), np.maximum(outer[:, -1:], 0)
         moved = inner + (outer - inner) * spare / (spare + excess + TINY)
-        return held(space, moved[:, :-1].reshape(usual.shape))
+        return clip_to_space(space, moved[:, :-1].reshape(usual.shape))
 
 
-def held(space: Space, actions: Array) -> Array:
+def clip_to_space(space: Space, actions: Array) -> Array:
     return actions.clip(space.low, space.high) if isinstance(space, spaces.Box) else actions

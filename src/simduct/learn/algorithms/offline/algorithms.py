@@ -11,7 +11,7 @@ from torch import Tensor
 from torchrl.modules import IndependentNormal, ProbabilisticActor, QValueActor, TanhNormal
 from torchrl.objectives import BCLoss, CQLLoss, DiscreteCQLLoss, IQLLoss, LossModule, SoftUpdate
 
-from simduct.learn.algorithms.offline.networks import Choices, Gaussian, Network
+from simduct.learn.algorithms.offline.networks import Choices, Gaussian, Mlp
 from simduct.learn.algorithms.offline.settings import Conservative, Implicit, Offline, Valuing
 
 _SAMPLED_ACTIONS = 2  # Of each of CQL's three kinds. They take most of its time.
@@ -19,11 +19,11 @@ _SAMPLED_ACTIONS = 2  # Of each of CQL's three kinds. They take most of its time
 
 @dataclass(frozen=True)
 class Sizes:
-    """What the networks take from the dataset.
+    """The sizes of the networks' inputs and outputs, as the dataset determines them.
 
     Attributes:
         choices: The alternatives of each discrete element of an action; none for a `Box`.
-        spread: How widely values vary.
+        spread: The standard deviation of the returns, which scales the critics' outputs.
     """
 
     inputs: int
@@ -34,11 +34,11 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Algorithm:
-    """What a learner trains.
+    """The networks and losses of one offline algorithm.
 
     Attributes:
         module: Holds every parameter, those of target networks included.
-        losses: Those of a minibatch, by name. Their sum is what is lowered.
+        losses: Returns the losses of a minibatch by name. Training minimises their sum.
         actor: Gives the action, or a score for each alternative.
         log_std: The noise of continuous actions.
         critic: Gives the value of a state.
@@ -47,33 +47,35 @@ class Algorithm:
 
     module: LossModule
     losses: Callable[[TensorDict], dict[str, Tensor]]
-    actor: Network
+    actor: Mlp
     log_std: Tensor | None = None
-    critic: Network | None = None
+    critic: Mlp | None = None
     targets: SoftUpdate | None = None
 
 
 def cloning(sizes: Sizes, settings: Offline) -> Algorithm:
-    """Makes the data's actions likely, whatever they earned."""
-    actor = Network([sizes.inputs, *settings.hidden, sizes.outputs])
-    player, log_std = _stochastic(actor, sizes, IndependentNormal)
+    """Build behaviour cloning, which maximises the likelihood of the dataset's actions."""
+    actor = Mlp([sizes.inputs, *settings.hidden, sizes.outputs])
+    policy, log_std = _stochastic(actor, sizes, IndependentNormal)
     with warnings.catch_warnings():  # Of a flaw in TorchRL's own annotations.
         warnings.filterwarnings("ignore", "The name target_actor_network_params")
-        loss = BCLoss(player)
+        loss = BCLoss(policy)
     return Algorithm(loss, lambda batch: {"actor": loss(batch)["loss_bc"]}, actor, log_std)
 
 
 def implicit(sizes: Sizes, settings: Implicit) -> Algorithm:
-    """Imitates the data's better actions, and never values others (Kostrikov et al., 2022).
+    """Build implicit Q-learning (Kostrikov et al., 2022).
+
+    It imitates the dataset's better actions, and never evaluates an action outside the dataset.
 
     A discrete action enters the critics as its one-hot row. `DiscreteIQLLoss` has an output for
     each alternative instead, and so cannot take an action that is several choices.
     """
-    actor = Network([sizes.inputs, *settings.hidden, sizes.outputs])
-    critic = Network([sizes.inputs, *settings.hidden, 1], sizes.spread)
-    player, log_std = _stochastic(actor, sizes, IndependentNormal)
+    actor = Mlp([sizes.inputs, *settings.hidden, sizes.outputs])
+    critic = Mlp([sizes.inputs, *settings.hidden, 1], sizes.spread)
+    policy, log_std = _stochastic(actor, sizes, IndependentNormal)
     loss = IQLLoss(
-        player,
+        policy,
         _twin_critics(sizes, settings),
         TensorDictModule(critic, ["observation"], ["state_value"]),
         loss_function="l2",
@@ -92,11 +94,14 @@ def implicit(sizes: Sizes, settings: Implicit) -> Algorithm:
 
 
 def conservative(sizes: Sizes, settings: Conservative) -> Algorithm:
-    """Soft actor-critic that devalues the actions that the data lacks (Kumar et al., 2020)."""
-    actor = Network([sizes.inputs, *settings.hidden, sizes.outputs])
-    player, log_std = _stochastic(actor, sizes, TanhNormal)
+    """Build conservative Q-learning for continuous actions (Kumar et al., 2020).
+
+    It is soft actor-critic with a penalty on the values of actions that the dataset lacks.
+    """
+    actor = Mlp([sizes.inputs, *settings.hidden, sizes.outputs])
+    policy, log_std = _stochastic(actor, sizes, TanhNormal)
     loss = CQLLoss(
-        player,
+        policy,
         _twin_critics(sizes, settings),
         loss_function="l2",
         target_entropy=-float(sizes.outputs),
@@ -106,22 +111,22 @@ def conservative(sizes: Sizes, settings: Conservative) -> Algorithm:
 
     def losses(batch: TensorDict) -> dict[str, Tensor]:
         # Calling the module would add a cloning loss, which is meant only for a warm-up.
-        gain, drawn = loss.actor_loss(batch)
+        actor_loss, sampled = loss.actor_loss(batch)
         return {
-            "actor": gain,
+            "actor": actor_loss,
             "critic": loss.q_loss(batch)[0],
             "conservatism": loss.cql_loss(batch)[0],
-            "entropy_weight": loss.alpha_loss(drawn)[0],
+            "entropy_weight": loss.alpha_loss(sampled)[0],
         }
 
     return Algorithm(loss, losses, actor, log_std, targets=_bootstrapping(loss, settings))
 
 
 def conservative_discrete(sizes: Sizes, settings: Conservative) -> Algorithm:
-    """The same penalty on deep Q-learning. The values of the alternatives are their scores."""
-    actor = Network([sizes.inputs, *settings.hidden, sizes.outputs], sizes.spread)
-    player = QValueActor(actor, in_keys=["observation"], action_space="one_hot")
-    loss = DiscreteCQLLoss(player, action_space="one_hot")
+    """Build conservative Q-learning for one discrete action, whose Q-values serve as scores."""
+    actor = Mlp([sizes.inputs, *settings.hidden, sizes.outputs], sizes.spread)
+    policy = QValueActor(actor, in_keys=["observation"], action_space="one_hot")
+    loss = DiscreteCQLLoss(policy, action_space="one_hot")
     targets = _bootstrapping(loss, settings)
     # This loss keeps a target network, but left alone it bootstraps from the one that it trains.
     loss.target_value_network_params.to_module(loss.value_estimator.value_network)
@@ -136,6 +141,7 @@ def conservative_discrete(sizes: Sizes, settings: Conservative) -> Algorithm:
 
 
 def _bootstrapping(loss: LossModule, settings: Valuing) -> SoftUpdate:
+    """Set the loss's discount, and return the updater of its target networks."""
     with warnings.catch_warnings():  # It takes a rate above 0.5 for a mistake.
         warnings.filterwarnings("ignore", "Found an eps value")
         targets = SoftUpdate(loss, tau=settings.target_rate)
@@ -143,20 +149,20 @@ def _bootstrapping(loss: LossModule, settings: Valuing) -> SoftUpdate:
     return targets
 
 
-def _stochastic(actor: Network, sizes: Sizes, continuous: type) -> tuple[Any, Tensor | None]:
-    """The actor as a distribution of actions, and its noise if they are continuous."""
+def _stochastic(actor: Mlp, sizes: Sizes, continuous: type) -> tuple[Any, Tensor | None]:
+    """Return the actor as a distribution of actions, and `log_std` if they are continuous."""
     if sizes.choices:
-        scores = TensorDictModule(actor, ["observation"], ["logits"])
+        logits = TensorDictModule(actor, ["observation"], ["logits"])
         options = {"distribution_class": Choices, "distribution_kwargs": {"choices": sizes.choices}}
-        return ProbabilisticActor(scores, ["logits"], **options), None
+        return ProbabilisticActor(logits, ["logits"], **options), None
     gaussian = Gaussian(actor, sizes.outputs)
     moments = TensorDictModule(gaussian, ["observation"], ["loc", "scale"])
-    player = ProbabilisticActor(moments, ["loc", "scale"], distribution_class=continuous)
-    return player, gaussian.log_std
+    policy = ProbabilisticActor(moments, ["loc", "scale"], distribution_class=continuous)
+    return policy, gaussian.log_std
 
 
 def _twin_critics(sizes: Sizes, settings: Offline) -> list[TensorDictModule]:
-    """Given only one, TorchRL would draw both anew, from the range of its weights."""
+    """Build two Q-networks. Given one, TorchRL would redraw both from the range of its weights."""
     widths = [sizes.inputs + sizes.outputs, *settings.hidden, 1]
     keys = ["observation", "action"], ["state_action_value"]
-    return [TensorDictModule(Network(widths, sizes.spread), *keys) for _ in range(2)]
+    return [TensorDictModule(Mlp(widths, sizes.spread), *keys) for _ in range(2)]

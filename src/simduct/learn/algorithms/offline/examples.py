@@ -1,4 +1,4 @@
-"""A dataset's transitions as numbers near unit size, so that no setting depends on their units."""
+"""Scales a dataset's rewards and actions to unit size, so that no setting depends on units."""
 
 import itertools
 from dataclasses import dataclass
@@ -14,14 +14,14 @@ from simduct.spaces.coding import ActionDecoder, flatten
 
 
 @dataclass(frozen=True)
-class Rewards:
-    """Rewards with mean 0 and deviation 1, for which the same policy is best.
+class ScaledRewards:
+    """A dataset's rewards, moved to mean 0 and deviation 1 without changing the optimal policy.
 
     A value in the dataset's units is `baseline + unit * value`.
 
     Attributes:
         spread: The deviation of the discounted returns of these rewards.
-        return_deviation: That of the dataset's own, by which PPO scales rewards.
+        return_deviation: The same for the original rewards. PPO divides rewards by it.
     """
 
     scaled: Array
@@ -31,7 +31,7 @@ class Rewards:
     return_deviation: float
 
     @classmethod
-    def of(cls, transitions: Transitions, discount: float) -> "Rewards":
+    def of(cls, transitions: Transitions, discount: float) -> "ScaledRewards":
         rewards = transitions.rewards
         # A plain shift would change what it is worth to end an episode. Lowering every value by a
         # constant does not (Ng et al., 1999), and spares the critics a slow climb to their level.
@@ -51,7 +51,7 @@ class Rewards:
 
 
 def _return_deviation(rewards: Array, transitions: Transitions, discount: float) -> float:
-    """That of the discounted sum of an episode's rewards so far."""
+    """Return the standard deviation of the running discounted sum of each episode's rewards."""
     ended = transitions.terminated | transitions.truncated
     steps = zip(rewards.tolist(), (discount * ~np.roll(ended, 1)).tolist(), strict=True)
     sums = itertools.accumulate(steps, lambda total, step: step[0] + step[1] * total, initial=0.0)
@@ -65,7 +65,7 @@ def moments_of(rows: Array) -> Moments:
 
 
 def action_rows(transitions: Transitions) -> Array:
-    """What an `ActionDecoder` would turn into the actions, but with choices as one-hot rows."""
+    """Return the actions as a network's targets: continuous ones on [-1, 1], others one-hot."""
     space, actions = transitions.action_space, transitions.actions
     decoder = ActionDecoder(space)
     if isinstance(space, spaces.Box):

@@ -14,7 +14,7 @@ from simduct.core.values import Array
 from simduct.data.reading import Transitions
 from simduct.learn.algorithms.learner import NonFiniteError, Progress, State
 from simduct.learn.algorithms.offline import algorithms
-from simduct.learn.algorithms.offline.examples import Rewards, action_rows, moments_of
+from simduct.learn.algorithms.offline.examples import ScaledRewards, action_rows, moments_of
 from simduct.learn.algorithms.offline.settings import (
     SETTINGS,
     Conservative,
@@ -27,12 +27,12 @@ from simduct.policy.policy import Form, Policy
 from simduct.spaces.coding import choices, flatten
 from simduct.spaces.nesting import Space
 
-_STRETCH = 20  # Gradient steps between pauses.
+_STEPS_BETWEEN_PAUSES = 20
 _LOG_STD = (-2.0, -0.5)  # For fine-tuning: enough noise to explore, too little to drown the policy.
 
 
 class OfflineLearner:
-    """A `Learner` whose steps are gradient steps."""
+    """A `Learner` that trains on a dataset's transitions. It counts gradient steps as its steps."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class OfflineLearner:
         seed: int,
         device: torch.device,
     ) -> None:
-        _require_able(algorithm, settings, transitions.action_space)
+        _require_supported(algorithm, settings, transitions.action_space)
         self.settings, self.device, self.steps = settings, device, 0
         self._seed = seed
         self._spaces = transitions.observation_space, transitions.action_space
@@ -50,25 +50,25 @@ class OfflineLearner:
         self._form = Form(squashed=isinstance(settings, Conservative) and not alternatives)
 
         before = flatten(transitions.observation_space, transitions.observations)
-        self._seen = seen = moments_of(before)
+        self._observation_moments = moments = moments_of(before)
         actions = action_rows(transitions)
         self._action_mean, self._action_deviation = np.zeros(1), np.ones(1)
         if not (alternatives or self._form.squashed):
             acted = moments_of(actions)
             self._action_mean, self._action_deviation = acted.mean, acted.deviation
         self._columns = {
-            "observation": self._tensor(normalise(before, seen.mean, seen.deviation)),
+            "observation": self._tensor(normalise(before, moments.mean, moments.deviation)),
             "action": self._tensor((actions - self._action_mean) / self._action_deviation),
         }
         self._next_columns: dict[str, Tensor] = {}
         self._rewards = None
         if isinstance(settings, Valuing):
-            self._rewards = Rewards.of(transitions, settings.discount)
+            self._rewards = ScaledRewards.of(transitions, settings.discount)
             after = flatten(transitions.observation_space, transitions.next_observations)
-            # Only termination makes the future worthless, so TorchRL hears of no other end.
+            # A truncated episode must still bootstrap, so TorchRL is told only of termination.
             terminated = torch.tensor(transitions.terminated[:, None], device=device)
             self._next_columns = {
-                "observation": self._tensor(normalise(after, seen.mean, seen.deviation)),
+                "observation": self._tensor(normalise(after, moments.mean, moments.deviation)),
                 "reward": self._tensor(self._rewards.scaled[:, None]),
                 "terminated": terminated,
                 "done": terminated,
@@ -76,14 +76,14 @@ class OfflineLearner:
 
         spread = self._rewards.spread if self._rewards else 1.0
         sizes = algorithms.Sizes(before.shape[1], actions.shape[1], alternatives, spread)
-        with self._own_generator(), device:
+        with self._seeded_generator(), device:
             self.algorithm = _build(sizes, settings)
         self._optimiser = torch.optim.Adam(self.algorithm.module.parameters(), fused=True)
 
     def learn(self) -> Iterator[Progress]:
         while (left := self.settings.steps - self.steps) > 0:
-            with self._own_generator():
-                losses = [self._update() for _ in range(min(left, _STRETCH))]
+            with self._seeded_generator():
+                losses = [self._update() for _ in range(min(left, _STEPS_BETWEEN_PAUSES))]
             self._require_finite(self._tensors(), "weight")
             means = {name: sum(each[name] for each in losses) / len(losses) for name in losses[0]}
             yield Progress(self.steps, measures={f"losses/{k}": mean for k, mean in means.items()})
@@ -91,8 +91,8 @@ class OfflineLearner:
     def policy(self) -> Policy:
         algorithm, rewards = self.algorithm, self._rewards
         weights = algorithm.actor.weights("actor", self._action_deviation, self._action_mean)
-        weights["normaliser.mean"] = self._seen.mean.copy()
-        weights["normaliser.deviation"] = self._seen.deviation
+        weights["normaliser.mean"] = self._observation_moments.mean.copy()
+        weights["normaliser.deviation"] = self._observation_moments.deviation
         if algorithm.log_std is not None:
             log_std = algorithm.log_std.detach().cpu().numpy() + np.log(self._action_deviation)
             weights["log_std"] = log_std.clip(*_LOG_STD).astype(np.float32)
@@ -150,7 +150,7 @@ class OfflineLearner:
         return TensorDict(now | {"next": later}, size)
 
     def _tensors(self) -> dict[str, Tensor]:
-        """All that is learned. The rest of TorchRL's `state_dict` is shapes and settings."""
+        """Return all learned tensors, without the shapes and settings in TorchRL's `state_dict`."""
         return {
             name: value
             for name, value in self.algorithm.module.state_dict().items()
@@ -158,10 +158,10 @@ class OfflineLearner:
         }
 
     @contextlib.contextmanager
-    def _own_generator(self) -> Iterator[None]:
-        """Borrow PyTorch's global generator, as TorchRL takes no other.
+    def _seeded_generator(self) -> Iterator[None]:
+        """Seed PyTorch's global generator within the block, because TorchRL takes no other.
 
-        Its seed follows from the steps so far, so there is no state of it to keep.
+        The seed follows from the number of steps so far, so a checkpoint needs no generator state.
         """
         (seed,) = np.random.SeedSequence(self._seed, spawn_key=[self.steps]).generate_state(1)
         with torch.random.fork_rng([] if self.device.type == "cpu" else [self.device]):
@@ -181,7 +181,7 @@ def _build(sizes: algorithms.Sizes, settings: Offline) -> algorithms.Algorithm:
     return algorithms.cloning(sizes, settings)
 
 
-def _require_able(algorithm: str, settings: Offline, space: Space) -> None:
+def _require_supported(algorithm: str, settings: Offline, space: Space) -> None:
     if algorithm not in SETTINGS:
         raise InputError(
             f'No algorithm "{algorithm}" learns from a dataset. {suggest(algorithm, SETTINGS)}'

@@ -10,8 +10,8 @@ from torch.distributions import Distribution
 from simduct.core.values import Array
 
 
-class Network(nn.Module):
-    """Tanh layers over its inputs side by side. `gain` is the size that its outputs should have.
+class Mlp(nn.Module):
+    """A tanh network over its concatenated inputs, whose outputs are multiplied by `gain`.
 
     With ReLU, values grow without bound beyond the data, and bootstrapping feeds on that.
     """
@@ -33,7 +33,7 @@ class Network(nn.Module):
         return values * self.gain
 
     def weights(self, name: str, scale: Array | float, shift: Array | float) -> dict[str, Array]:
-        """A copy, as a `Policy` holds it, whose outputs are `shift + scale * outputs`."""
+        """Return the weights for a `Policy`, changed to give `shift + scale * outputs`."""
         found = {key: tensor.cpu().numpy() for key, tensor in self.layers.state_dict().items()}
         weight, bias = (f"{len(self.layers) - 1}.{part}" for part in ("weight", "bias"))
         found[weight] = (found[weight].T * scale * self.gain).T
@@ -42,11 +42,11 @@ class Network(nn.Module):
 
 
 class Gaussian(nn.Module):
-    """The mean of each action, and a learned noise that is the same in every state, as in PPO."""
+    """A Gaussian actor whose learned deviation is the same in every state, as in PPO."""
 
     _LEAST_LOG_STD = -5.0  # The likelihood of a deterministic controller's data has no bound.
 
-    def __init__(self, network: Network, outputs: int) -> None:
+    def __init__(self, network: Mlp, outputs: int) -> None:
         super().__init__()
         self.network = network
         self.log_std = nn.Parameter(torch.zeros(outputs))
@@ -57,7 +57,7 @@ class Gaussian(nn.Module):
 
 
 class Choices(Distribution):
-    """Independent choices, whose one-hot rows stand side by side."""
+    """A distribution of independent discrete choices, given as concatenated one-hot rows."""
 
     def __init__(self, logits: Tensor, choices: Sequence[int]) -> None:
         super().__init__(logits.shape[:-1], logits.shape[-1:], validate_args=False)

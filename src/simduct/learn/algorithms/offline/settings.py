@@ -7,7 +7,7 @@ from simduct.core.preset import check_settings
 
 @dataclass(frozen=True, kw_only=True)
 class Offline:
-    """How behaviour cloning trains, and the others as well.
+    """The settings of behaviour cloning, which the other offline algorithms share.
 
     Args:
         steps: The gradient steps.
@@ -27,7 +27,7 @@ class Offline:
 
 @dataclass(frozen=True, kw_only=True)
 class Valuing(Offline):
-    """The settings of an algorithm that learns what actions are worth.
+    """The settings that the algorithms with a critic share.
 
     Args:
         discount: What a reward one step later is worth.
@@ -40,7 +40,7 @@ class Valuing(Offline):
 
 @dataclass(frozen=True, kw_only=True)
 class Implicit(Valuing):
-    """How implicit Q-learning trains.
+    """The settings of implicit Q-learning.
 
     Args:
         expectile: Whether a state is worth its actions' mean (0.5) or nearly their best (0.99).
@@ -53,7 +53,7 @@ class Implicit(Valuing):
 
 @dataclass(frozen=True, kw_only=True)
 class Conservative(Valuing):
-    """How conservative Q-learning trains.
+    """The settings of conservative Q-learning.
 
     Args:
         conservatism: The weight of the penalty for valuing actions that the data lacks.

@@ -14,24 +14,28 @@ from simduct.learn.algorithms.learner import State
 
 
 class Adam:
+    """The Adam optimiser, with a learning rate that is given in each step."""
+
     def __init__(self, parameters: Iterable[Tensor]) -> None:
         self._parameters = list(parameters)
         self._means = [torch.zeros_like(each) for each in self._parameters]
         self._squares = [torch.zeros_like(each) for each in self._parameters]
         self._steps = [each.new_zeros(()) for each in self._parameters]
 
-    def descend(self, loss: Tensor, rate: float, longest: float) -> Tensor:
-        """Step the parameters that `loss` depends on. Returns the norm before clipping."""
-        slopes = torch.autograd.grad(loss, self._parameters, allow_unused=True)
-        rows = zip(self._parameters, slopes, self._means, self._squares, self._steps, strict=True)
+    def step(self, loss: Tensor, rate: float, max_norm: float) -> Tensor:
+        """Take one gradient step on `loss`, and return the gradient's norm before clipping."""
+        all_gradients = torch.autograd.grad(loss, self._parameters, allow_unused=True)
+        rows = zip(
+            self._parameters, all_gradients, self._means, self._squares, self._steps, strict=True
+        )
         used = [
-            (weights, slope.contiguous(), *rest)
-            for weights, slope, *rest in rows
-            if slope is not None
+            (weights, gradient.contiguous(), *rest)
+            for weights, gradient, *rest in rows
+            if gradient is not None
         ]
         parameters, gradients, means, squares, steps = map(list, zip(*used, strict=True))
         with torch.no_grad():
-            size: Tensor = torch.cat([each.view(-1) for each in gradients]).norm()
+            norm: Tensor = torch.cat([each.view(-1) for each in gradients]).norm()
             adam(
                 parameters,
                 gradients,
@@ -40,7 +44,7 @@ class Adam:
                 [],
                 steps,
                 fused=True,
-                grad_scale=(size / longest).clamp(min=1),  # The kernel divides by it.
+                grad_scale=(norm / max_norm).clamp(min=1),  # The kernel divides by it.
                 lr=rate,
                 beta1=0.9,
                 beta2=0.999,
@@ -49,7 +53,7 @@ class Adam:
                 amsgrad=False,
                 maximize=False,
             )
-        return size
+        return norm
 
     def state(self) -> State:
         return {"means": self._means, "squares": self._squares, "steps": self._steps}

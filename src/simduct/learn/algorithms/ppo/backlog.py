@@ -10,11 +10,11 @@ from simduct.learn.algorithms.ppo.rollouts import Rollout
 
 CREDITS = "credits"
 
-_PATIENCE = 256  # Steps.
+_GRACE_STEPS = 256  # Added to the wait after which a task without any reward is refused.
 
 
 class Credits(NamedTuple):
-    """What a batch's `info["credits"]` says in each step.
+    """The delayed rewards that became known in one step, as `info["credits"]` reports them.
 
     Attributes:
         instances: With `ages` and `rewards`, the decisions whose wait has just ended. The action
@@ -29,23 +29,25 @@ class Credits(NamedTuple):
 
 
 class Backlog:
-    """A step is learned from once, in the rollout in which its wait ends. If its episode ends
-    first, it never is: its reward would lack what was still to come.
+    """The steps whose delayed rewards are not yet known.
+
+    A step is learned from once, in the rollout in which its wait for outcomes ends. If its episode
+    ends first, it is never learned from, because its reward would be incomplete.
     """
 
     def __init__(self) -> None:
         self._kept: Rollout | None = None
-        self._barren = 0  # Steps since a wait last ended.
+        self._steps_without_reward = 0
 
-    def settled(self, new: Rollout, credits: list[Credits]) -> Rollout:
-        """The steps that were kept and the new ones. Those that have just settled are valid."""
+    def take_rewarded(self, new: Rollout, credits: list[Credits]) -> Rollout:
+        """Return the kept steps and the new ones, of which only the newly rewarded are valid."""
         whole = _joined(self._kept, new) if self._kept else new
         rewards, known = np.zeros(whole.valid.shape), np.zeros_like(whole.valid)
         for step, each in enumerate(credits, len(rewards) - len(credits)):
             rewards[step - each.ages, each.instances] = each.rewards
             known[step - each.ages, each.instances] = True
-        self._barren = 0 if known.any() else self._barren + len(credits)
-        if self._barren > 2 * len(rewards) + _PATIENCE:
+        self._steps_without_reward = 0 if known.any() else self._steps_without_reward + len(credits)
+        if self._steps_without_reward > 2 * len(rewards) + _GRACE_STEPS:
             raise InputError(
                 "No decision's wait for outcomes ends within an episode, so none has a reward to "
                 "learn from. Give the task a shorter wait, most_waiting=N or a longer horizon; or "

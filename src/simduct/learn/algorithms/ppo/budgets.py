@@ -9,7 +9,7 @@ import numpy as np
 
 from simduct.core.values import Floats
 
-SLACK = 0.1  # Of a budget. A policy that spends more than that beyond it has broken it.
+SLACK = 0.1  # The share by which a mean cost may exceed its budget without breaking it.
 
 _PROPORTIONAL = 1.5
 _SMOOTHING = 0.3
@@ -17,12 +17,14 @@ _SMALL, _LARGEST = 0.1, 1000.0
 
 
 def broken(budgets: Mapping[str, float], costs: Mapping[str, float]) -> list[str]:
+    """Return the names of the budgets that the mean costs exceed by more than `SLACK`."""
     return [name for name, budget in budgets.items() if costs[name] > (1 + SLACK) * budget]
 
 
 class Multipliers:
-    """Each weighs a cost's advantages against the reward's. They move by ratio, as what it takes
-    differs by orders of magnitude from task to task.
+    """The Lagrange multipliers, each of which weighs a cost's advantage against the reward's.
+
+    They change by ratio, because the right value differs by orders of magnitude between tasks.
     """
 
     def __init__(self, budgets: Mapping[str, float]) -> None:
@@ -31,15 +33,15 @@ class Multipliers:
 
     @property
     def values(self) -> Floats:
-        return self._moved(_PROPORTIONAL)
+        return self._after_control(_PROPORTIONAL)
 
-    def note(self, costs: Floats, rate: float) -> None:
-        """`costs` are means for a step."""
+    def update(self, costs: Floats, rate: float) -> None:
+        """Move the multipliers, given each cost's mean per step and the integral gain `rate`."""
         # Limited only after smoothing, or a cost that comes in bursts would be underrated.
         self.excess = self.excess + _SMOOTHING * (costs / self.budgets - 1 - self.excess)
         self.excess = self.excess.clip(-3, 3)
-        self.integral = self._moved(rate)
+        self.integral = self._after_control(rate)
 
-    def _moved(self, gain: float) -> Floats:
+    def _after_control(self, gain: float) -> Floats:
         change = (_SMALL + self.integral) * np.expm1(gain * self.excess.clip(-1, 1))
         return np.asarray((self.integral + change).clip(0, _LARGEST))

@@ -22,19 +22,20 @@ from simduct.learn.algorithms.learner import Progress, State
 from simduct.learn.algorithms.ppo.agent import Agent
 from simduct.learn.algorithms.ppo.backlog import CREDITS, Backlog
 from simduct.learn.algorithms.ppo.rollouts import Rollout
-from simduct.learn.gauges import Gauges
+from simduct.learn.signal_reader import SignalReader
 from simduct.policy.policy import Policy
 
-_CALM_EVERY = 4  # Instances.
-_MULTIPLIER_TRAVEL = 50  # The sum of its rates over a run, before annealing.
-_FASTEST = 0.2
+_DETERMINISTIC_EVERY = 4  # Instances.
+_MULTIPLIER_RATE_SUM = 50  # The sum of the multipliers' rates over a run, before annealing.
+_MAX_MULTIPLIER_RATE = 0.2
 
 
 class PPO:
-    """Plays, and has its `agent` learn from that.
+    """A `Learner` that alternates between collecting a rollout and updating its `agent`.
 
-    Noise costs something too, and the policy that is kept has none. So with budgets, some instances
-    play without it. Their costs steer the multipliers, and nothing else is learned from them.
+    Exploration noise adds to a cost, but the saved policy has no noise. With budgets, some
+    instances therefore act deterministically. Their costs steer the multipliers, and nothing else
+    is learned from them.
     """
 
     def __init__(
@@ -43,44 +44,46 @@ class PPO:
         preset: Preset,
         seed: int,
         device: torch.device,
-        seen: Array | None = None,
+        columns: Array | None = None,
     ) -> None:
         if envs.metadata.get("autoreset_mode") is not AutoresetMode.NEXT_STEP:
             raise InputError("PPO needs environments whose autoreset mode is NEXT_STEP.")
         self.envs, self.preset = envs, preset
         spaces = envs.single_observation_space, envs.single_action_space
-        self.agent = Agent(*spaces, preset, seed, device, seen)
+        self.agent = Agent(*spaces, preset, seed, device, columns)
         self._agents = envs.team.size if isinstance(envs, EachAgent) else 1
         worlds = np.arange(envs.num_envs) // self._agents
-        self._calm = (worlds % _CALM_EVERY == 1) & bool(preset.budgets)
-        self._gauges, self._backlog = Gauges(envs, preset.signals), Backlog()
-        self.steps = self.faults = self.outside = self._critic_first = 0
-        self._first = envs.reset(seed=seed)[0]
-        self._gauges.require_known()
-        self._observations = self.agent.see(self._first)
+        self._deterministic = (worlds % _DETERMINISTIC_EVERY == 1) & bool(preset.budgets)
+        self._read_signals, self._backlog = SignalReader(envs, preset.signals), Backlog()
+        self.steps = self.faults = self.outside = self._critic_only_steps = 0
+        self._first_observations = envs.reset(seed=seed)[0]
+        self._read_signals.require_known()
+        self._observations = self.agent.see(self._first_observations)
         self._ended = np.zeros(envs.num_envs, np.bool_)
-        self._earned = np.zeros(envs.num_envs)
-        self._discounted = np.zeros(envs.num_envs)
+        self._returns = np.zeros(envs.num_envs)
+        self._discounted_returns = np.zeros(envs.num_envs)
 
     def learn(self) -> Iterator[Progress]:
         """Train for the preset's steps, pausing after each update."""
         preset = self.preset
         while self.steps < preset.steps:
-            rate = preset.learning_rate * self._pace
+            rate = preset.learning_rate * self._annealing
             rollout, returns, measures = self.collect()
             if rollout.valid.sum() > 1:
-                critics_only = self.steps < self._critic_first
+                critics_only = self.steps < self._critic_only_steps
                 measures |= self.agent.update(rollout, rate, self.steps, critics_only=critics_only)
             self.steps += int(rollout.valid.sum())
             mean = float(np.mean(returns)) if returns else None
             yield Progress(self.steps, self.faults, self.outside, mean, measures)
 
     def collect(self) -> tuple[Rollout, list[float], dict[str, float]]:
-        """Also gives the returns of the episodes that ended without a fault, and the mean costs."""
+        """Return a new rollout, the returns of episodes that ended without a fault, and costs."""
         agent, steps, returns, discounted, credits = self.agent, [], [], [], []
-        calm = torch.from_numpy(self._calm).to(agent.device) if self.preset.budgets else None
+        deterministic = (
+            torch.from_numpy(self._deterministic).to(agent.device) if self.preset.budgets else None
+        )
         for _ in range(self.preset.rollout):
-            actions = agent.act(seen := self._observations, calm)
+            actions = agent.act(inputs := self._observations, deterministic)
             observations, rewards, terminated, truncated, infos = self.envs.step(
                 agent.decode(actions)
             )
@@ -92,35 +95,45 @@ class PPO:
                 self.faults += int(faults.sum()) // self._agents
             self.outside += int((outside_region(infos) & valid).sum())
             self._ended = terminated | truncated
-            self._earned = np.where(valid, self._earned + rewards, 0.0)
-            self._discounted = np.where(valid, self._discounted * self.preset.discount + rewards, 0)
-            whole = self._ended & valid & ~(self._calm | infos.get("_cut", np.False_))
-            returns += self._earned[whole].tolist()
-            discounted.append(self._discounted[valid])
+            self._returns = np.where(valid, self._returns + rewards, 0.0)
+            self._discounted_returns = np.where(
+                valid, self._discounted_returns * self.preset.discount + rewards, 0
+            )
+            complete = self._ended & valid & ~(self._deterministic | infos.get("_cut", np.False_))
+            returns += self._returns[complete].tolist()
+            discounted.append(self._discounted_returns[valid])
             credits += [infos[CREDITS]] if CREDITS in infos else []
-            earned, signals = np.where(valid, rewards, 0.0), self._gauges(infos, valid)
-            steps.append((seen, actions, earned, terminated.copy(), valid, signals))
+            valid_rewards, signals = np.where(valid, rewards, 0.0), self._read_signals(infos, valid)
+            steps.append((inputs, actions, valid_rewards, terminated.copy(), valid, signals))
 
-        seen, actions, rewards, terminated, valid, signals = map(np.stack, zip(*steps, strict=True))
+        inputs, actions, rewards, terminated, valid, signals = map(
+            np.stack, zip(*steps, strict=True)
+        )
         agent.return_moments.update(np.concatenate(discounted)[:, None])
-        costs = self._steer(signals[valid & self._calm])
-        observations = np.concatenate([seen, self._observations[None]])
-        rollout = Rollout(observations, actions, rewards, terminated, valid & ~self._calm, signals)
+        costs = self._update_multipliers(signals[valid & self._deterministic])
+        observations = np.concatenate([inputs, self._observations[None]])
+        rollout = Rollout(
+            observations, actions, rewards, terminated, valid & ~self._deterministic, signals
+        )
         if credits:
-            rollout = dataclasses.replace(rollout, behaviour=agent.log_probabilities(seen, actions))
-            rollout = self._backlog.settled(rollout, credits)
+            rollout = dataclasses.replace(
+                rollout, behaviour=agent.log_probabilities(inputs, actions)
+            )
+            rollout = self._backlog.take_rewarded(rollout, credits)
         return rollout, returns, costs
 
     @property
-    def _pace(self) -> float:
+    def _annealing(self) -> float:
         return 1 - self.steps / self.preset.steps if self.preset.anneal else 1.0
 
-    def _steer(self, signals: Array) -> dict[str, float]:
-        if not len(signals) or self.steps < self._critic_first:
+    def _update_multipliers(self, signals: Array) -> dict[str, float]:
+        if not len(signals) or self.steps < self._critic_only_steps:
             return {}
         preset, costs = self.preset, np.nan_to_num(signals[:, : len(self.preset.budgets)]).mean(0)
-        share = preset.rollout * np.count_nonzero(~self._calm) / preset.steps
-        self.agent.multipliers.note(costs, min(_MULTIPLIER_TRAVEL * share, _FASTEST) * self._pace)
+        share = preset.rollout * np.count_nonzero(~self._deterministic) / preset.steps
+        self.agent.multipliers.update(
+            costs, min(_MULTIPLIER_RATE_SUM * share, _MAX_MULTIPLIER_RATE) * self._annealing
+        )
         return {
             f"costs/{name}": float(cost) for name, cost in zip(preset.budgets, costs, strict=True)
         }
@@ -128,21 +141,26 @@ class PPO:
     def policy(self) -> Policy:
         return self.agent.policy()
 
-    def adopt(self, policy: Policy, critic_first: int = 0) -> None:
-        """Start from what a policy has. For `critic_first` steps, only the critic learns."""
+    def adopt(self, policy: Policy, critic_only_steps: int = 0) -> None:
+        """Start from a trained policy, and train only the critics for `critic_only_steps`."""
         self.agent.adopt(policy)
-        self._critic_first, self._observations = critic_first, self.agent.see(self._first)
+        self._critic_only_steps, self._observations = (
+            critic_only_steps,
+            self.agent.see(self._first_observations),
+        )
 
     def state(self) -> State:
         return self.agent.state() | {
-            "totals": [self.steps, self.faults, self.outside, self._critic_first],
-            "playing": [self._observations, self._ended, self._earned, self._discounted],
+            "totals": [self.steps, self.faults, self.outside, self._critic_only_steps],
+            "playing": [self._observations, self._ended, self._returns, self._discounted_returns],
         }
 
     def restore(self, state: State) -> None:
         self.agent.restore(state)
-        self.steps, self.faults, self.outside, self._critic_first = state["totals"]
+        self.steps, self.faults, self.outside, self._critic_only_steps = state["totals"]
         if state["playing"]:
-            self._observations, self._ended, self._earned, self._discounted = state["playing"]
+            self._observations, self._ended, self._returns, self._discounted_returns = state[
+                "playing"
+            ]
         else:
-            self._observations = self.agent.see(self._first)
+            self._observations = self.agent.see(self._first_observations)

@@ -13,7 +13,9 @@ _ACTIVATIONS = {"tanh": torch.tanh, "relu": torch.relu}
 
 
 class Attention(nn.Module):
-    """Reads a window of rows: each is embedded with its place, and the newest asks about all.
+    """Attention over a window of rows, in which the newest row queries all of them.
+
+    Each row is embedded together with its position.
 
     Each head's query is as wide as an embedding, so projections of keys and values would add
     nothing: the query's and the next layer's weights take them in.
@@ -38,9 +40,12 @@ class Attention(nn.Module):
 
 
 class ActorCritic(nn.Module):
-    """Gaussian actions with a learned, fixed noise; or, given `choices`, categorical ones.
+    """The actor, a critic for the reward and for each cost, and optionally a forecaster.
 
-    Its methods take what `read` makes of observations.
+    Actions are Gaussian with a learned deviation that is the same in every state or, given
+    `choices`, categorical.
+
+    The other methods take the result of `features`.
 
     Args:
         costs: The names of the signals that get a critic of their own.
@@ -73,36 +78,38 @@ class ActorCritic(nn.Module):
         if not choices:
             self.log_std = nn.Parameter(torch.full((outputs,), log_std))
 
-    def read(self, observations: Tensor) -> Tensor:
+    def features(self, observations: Tensor) -> Tensor:
         return self.attention.forward(observations) if self.attention else observations
 
     def values(self, features: Tensor) -> list[Tensor]:
-        """Of the reward, and then of each cost."""
+        """Return the state values: first that of the reward, and then that of each cost."""
         return [self._run(critic, features).squeeze(-1) for critic in self._critics]
 
     def forecast(self, features: Tensor) -> Tensor:
         return self._run(self.forecaster, features).squeeze(-1)
 
     def sample(
-        self, features: Tensor, generator: torch.Generator, calm: Tensor | None = None
+        self, features: Tensor, generator: torch.Generator, deterministic: Tensor | None = None
     ) -> Tensor:
-        """The rows that `calm` marks get no noise."""
-        outputs = self._act(features)
+        """Draw an action for each row. Those that `deterministic` marks get the likeliest one."""
+        outputs = self._actor_outputs(features)
         noise = torch.empty_like(outputs)
         if self.choices:  # The Gumbel-max trick.
             noise.exponential_(generator=generator).log_()
         else:
             noise.normal_(generator=generator)
-        if calm is not None:
-            noise[calm] = 0
+        if deterministic is not None:
+            noise[deterministic] = 0
         if not self.choices:
             return torch.addcmul(outputs, noise, self.log_std.exp())
         parts = (outputs - noise).split(self.choices, -1)
         return torch.stack([part.argmax(-1) for part in parts], -1)
 
-    def judge(self, features: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """The log-probability of each action, and the policy's mean entropy."""
-        outputs = self._act(features)
+    def log_probability_and_entropy(
+        self, features: Tensor, actions: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the log-probability of each action, and the policy's mean entropy."""
+        outputs = self._actor_outputs(features)
         if not self.choices:
             scale = self.log_std.sum() + len(self.log_std) * math.log(math.tau) / 2
             distance = ((actions - outputs) / self.log_std.exp()).square().sum(-1)
@@ -112,7 +119,7 @@ class ActorCritic(nn.Module):
         everything = torch.cat(parts, -1)
         return torch.cat(chosen, -1).sum(-1), -(everything.exp() * everything).sum(-1).mean()
 
-    def _act(self, features: Tensor) -> Tensor:
+    def _actor_outputs(self, features: Tensor) -> Tensor:
         outputs = self._run(self.actor, features)
         return outputs.tanh() if self.form.squashed else outputs
 
@@ -124,7 +131,7 @@ class ActorCritic(nn.Module):
 
 
 def _layers(widths: Sequence[int], last_gain: float, generator: torch.Generator) -> nn.ModuleList:
-    with torch.random.fork_rng(devices=[]):  # A layer is born with draws from the global generator.
+    with torch.random.fork_rng(devices=[]):  # A new layer draws from the global generator.
         layers = [nn.Linear(*pair) for pair in itertools.pairwise(widths)]
     for layer in layers:
         gain = last_gain if layer is layers[-1] else math.sqrt(2)

@@ -1,4 +1,4 @@
-"""What PPO learns from, and how much better than expected each of its steps went."""
+"""A rollout of transitions, and the estimate of their advantages."""
 
 from dataclasses import dataclass
 
@@ -9,10 +9,13 @@ from simduct.core.values import Array
 
 @dataclass(frozen=True)
 class Rollout:
-    """Arrays over (step, instance). `observations` has one more step: the one after the last.
+    """Consecutive steps of a batch, as arrays over (step, instance).
+
+    `observations` has one more step than the others: the observation after the last action.
 
     Attributes:
-        signals: After each step, those that the settings give a budget or ask a forecast of.
+        valid: False where a step is no transition, because it reset an instance or faulted.
+        signals: The values after each step of the signals that have a budget or a forecast.
         behaviour: The log-probabilities of the actions, if earlier weights chose some of them.
     """
 
@@ -25,24 +28,28 @@ class Rollout:
     behaviour: Array | None = None
 
 
-def advantages(rollout: Rollout, values: Array, discount: float, gae_lambda: float) -> Array:
-    """Generalised advantage estimates (Schulman et al., 2016), 0 where no transition was made.
+def estimate_advantages(
+    rollout: Rollout, values: Array, discount: float, gae_lambda: float
+) -> Array:
+    """Return generalised advantage estimates (Schulman et al., 2016), 0 for invalid steps.
 
-    Only termination makes the future worthless: at a truncation, and before a fault, the value of
-    the last observation stands in for it. An invalid step follows every end, so no estimate
-    reaches back into an earlier episode.
+    Only termination sets the next value to zero. At a truncation, and before a fault, the estimate
+    bootstraps from the last observation's value. An invalid step follows the end of every episode,
+    so no estimate reaches into an earlier episode.
     """
-    errors = rollout.rewards + discount * values[1:] * ~rollout.terminated - values[:-1]
-    estimates = np.zeros(errors.shape, np.float32)
-    later = np.zeros(errors.shape[1])
-    for step in reversed(range(len(errors))):
-        later = np.where(rollout.valid[step], errors[step] + discount * gae_lambda * later, 0.0)
-        estimates[step] = later
-    return estimates
+    td_errors = rollout.rewards + discount * values[1:] * ~rollout.terminated - values[:-1]
+    advantages = np.zeros(td_errors.shape, np.float32)
+    advantage = np.zeros(td_errors.shape[1])
+    for step in reversed(range(len(td_errors))):
+        advantage = np.where(
+            rollout.valid[step], td_errors[step] + discount * gae_lambda * advantage, 0.0
+        )
+        advantages[step] = advantage
+    return advantages
 
 
-def ahead(values: Array, valid: Array, steps: int) -> Array:
-    """What `values` are after so many steps, counting each step itself; NaN past an invalid one."""
+def signal_ahead(values: Array, valid: Array, steps: int) -> Array:
+    """Return a signal's value `steps` steps on, counting the current; NaN past an invalid step."""
     found, known = np.full(values.shape, np.nan), max(len(values) - steps + 1, 0)
     breaks = np.cumsum(np.concatenate([np.zeros_like(valid[:1]), ~valid]), axis=0)
     found[:known] = np.where(breaks[steps:] == breaks[:known], values[steps - 1 :], np.nan)

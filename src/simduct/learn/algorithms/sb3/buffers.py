@@ -18,7 +18,10 @@ from simduct.core.values import Array, Flags
 
 
 class FaultlessReplayBuffer(ReplayBuffer):
-    """A row holds one transition of every instance, so sound ones take the faulted ones' places."""
+    """A replay buffer that stores other instances' transitions in place of the faulted ones.
+
+    A row must hold one transition for every instance, so a faulted one cannot just be left out.
+    """
 
     def __init__(self, *arguments: Any, faulted: Callable[[], Flags], **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -39,25 +42,25 @@ class FaultlessReplayBuffer(ReplayBuffer):
     ) -> None:
         if not (faulted := self._faulted()).any():
             super().add(obs, next_obs, action, reward, done, infos)
-        elif len(sound := np.flatnonzero(~faulted)):
+        elif len(unfaulted := np.flatnonzero(~faulted)):
             # They take turns, so that no one instance gains weight.
             rows = np.arange(self.n_envs)
-            rows[faulted] = np.resize(np.roll(sound, self.pos), np.count_nonzero(faulted))
+            rows[faulted] = np.resize(np.roll(unfaulted, self.pos), np.count_nonzero(faulted))
             infos = [infos[row] for row in rows]
             super().add(obs[rows], next_obs[rows], action[rows], reward[rows], done[rows], infos)
 
 
 class FaultlessRolloutBuffer(RolloutBuffer):
-    """A faulted step is in no sample. The step before it bootstraps, as at a truncation."""
+    """A rollout buffer that samples no faulted step, and bootstraps the step before it."""
 
     def __init__(self, *arguments: Any, faulted: Callable[[], Flags], **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._faulted = faulted
-        self._sound = np.zeros((self.buffer_size, self.n_envs), np.bool_)
+        self._unfaulted = np.zeros((self.buffer_size, self.n_envs), np.bool_)
 
     @property
     def has_samples(self) -> bool:
-        return bool(self._sound.any())
+        return bool(self._unfaulted.any())
 
     def add(
         self,
@@ -70,17 +73,17 @@ class FaultlessRolloutBuffer(RolloutBuffer):
     ) -> None:
         step, faulted = self.pos, self._faulted()
         super().add(obs, action, reward, episode_start, value, log_prob)
-        self._sound[step] = ~faulted
+        self._unfaulted[step] = ~faulted
         # The episode ends here, so the TD error becomes 0, and adds to no earlier advantage.
         self.rewards[step, faulted] = self.values[step, faulted]
 
     def _get_samples(self, batch_inds: Array, env: Any = None) -> RolloutBufferSamples:
-        sound = self.swap_and_flatten(self._sound).ravel()
-        return super()._get_samples(batch_inds[sound[batch_inds]], env)
+        unfaulted = self.swap_and_flatten(self._unfaulted).ravel()
+        return super()._get_samples(batch_inds[unfaulted[batch_inds]], env)
 
 
 def skipping_empty_buffers(algorithm: type[Any]) -> type[Any]:
-    """A subclass of `algorithm` that makes no update while every collected step is a fault."""
+    """Return a subclass of `algorithm` that makes no update while all its steps are faults."""
 
     class Skipping(algorithm):  # type: ignore[misc]
         def train(self, *arguments: Any, **options: Any) -> None:

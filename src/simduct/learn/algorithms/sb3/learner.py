@@ -30,11 +30,11 @@ from simduct.policy.normaliser import LIMIT
 from simduct.policy.policy import PLAIN, Form, Policy
 from simduct.spaces.coding import ActionDecoder, flat_size, flatten
 
-_UPDATES = 32  # Between pauses.
+_UPDATES_BETWEEN_PAUSES = 32
 _LARGEST_BUFFER = 8 << 30  # Bytes.
-_SETTLED = 10**9  # Samples.
+_FROZEN_COUNT = 10**9  # A normaliser that counts this many samples no longer moves.
 _COUNTERS = ("num_timesteps", "_n_updates", "_n_calls", "exploration_rate")
-_PLAYING = ("_last_obs", "_last_original_obs", "_last_episode_starts")
+_EPISODE_STATE = ("_last_obs", "_last_original_obs", "_last_episode_starts")
 _COLUMNS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
 _TAGS = {
     "train/actor_loss": "losses/actor",
@@ -49,10 +49,10 @@ _TAGS = {
 }
 
 
-class _Flat(VectorWrapper):
-    """Spaces as a `Policy`'s network has them: flat, with continuous actions on [-1, 1].
+class _FlatEnvs(VectorWrapper):
+    """A batch with the spaces of a `Policy`'s network: flat, and continuous actions on [-1, 1].
 
-    It also counts what Stable-Baselines3 does not.
+    It also counts faults, steps outside a surrogate's region, and the episodes' returns.
 
     Attributes:
         faulted: Which instances faulted in the last step.
@@ -74,7 +74,7 @@ class _Flat(VectorWrapper):
         self.action_space = batch_space(self.single_action_space, envs.num_envs)
         self.faults = self.outside = 0
         self.faulted = np.zeros(envs.num_envs, np.bool_)
-        self.earned, self.returns = np.zeros(envs.num_envs), list[float]()
+        self.running_returns, self.returns = np.zeros(envs.num_envs), list[float]()
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         return self._rows(self.env.reset(seed=seed, options=options)[0]), {}
@@ -87,9 +87,9 @@ class _Flat(VectorWrapper):
         ended = terminated | truncated
         self.faults += int(faults.sum())
         self.outside += int(outside_region(infos).sum())
-        self.earned += rewards
-        self.returns += self.earned[ended & ~faults].tolist()
-        self.earned[ended] = 0
+        self.running_returns += rewards
+        self.returns += self.running_returns[ended & ~faults].tolist()
+        self.running_returns[ended] = 0
         return self._rows(observations), rewards, terminated, truncated, {}
 
     def _rows(self, observations: Any) -> Array:
@@ -97,23 +97,26 @@ class _Flat(VectorWrapper):
 
 
 class StableLearner:
-    """Stable-Baselines3's own files hold pickles, so its state is taken part by part."""
+    """A `Learner` that drives one of Stable-Baselines3's algorithms.
+
+    That library's own files hold pickles, so `state` collects its state part by part.
+    """
 
     def __init__(
         self, algorithm: str, envs: Envs, settings: Stable, seed: int, device: torch.device
     ) -> None:
-        self._algorithm, self._settings, self._flat = algorithm, settings, _Flat(envs)
+        self._algorithm, self._settings, self._flat = algorithm, settings, _FlatEnvs(envs)
         self._spaces = envs.single_observation_space, envs.single_action_space
         self._require_suited()
         self._adopted = False
-        self._scaled: Any = VecNormalize(
+        self._normalised: Any = VecNormalize(
             Sb3Env(self._flat),
             norm_reward=isinstance(settings, A2c),
             clip_obs=LIMIT,
             gamma=settings.discount,
         )
         self._random = self._random_state()
-        with self._own_random():
+        with self._private_generators():
             self.model = self._build(seed, device)
             self.model.set_logger(Logger(None, []))
             self.model.learn(0)  # This resets the environments.
@@ -167,19 +170,19 @@ class StableLearner:
         if isinstance(settings, Dqn):
             options["target_update_interval"] = settings.target_every
         kind = skipping_empty_buffers(getattr(sb3, self._algorithm.upper()))
-        return kind("MlpPolicy", self._scaled, policy_kwargs=network, **options)
+        return kind("MlpPolicy", self._normalised, policy_kwargs=network, **options)
 
     def learn(self) -> Iterator[Progress]:
         settings, model, flat = self._settings, self.model, self._flat
-        rollouts = max(_UPDATES // getattr(settings, "updates", 1), 1)
+        rollouts = max(_UPDATES_BETWEEN_PAUSES // getattr(settings, "updates", 1), 1)
         while model.num_timesteps < settings.steps:
             self._schedule()
             stretch = rollouts * settings.rollout * settings.num_envs
-            with self._own_random():
+            with self._private_generators():
                 try:
                     left = settings.steps - model.num_timesteps
                     model.learn(min(stretch, left), log_interval=None, reset_num_timesteps=False)
-                except (ValueError, FloatingPointError):  # As PyTorch's distributions refuse NaN.
+                except (ValueError, FloatingPointError):  # PyTorch's distributions refuse NaN.
                     self._require_finite()
                     raise
             self._require_finite()
@@ -188,7 +191,7 @@ class StableLearner:
             yield Progress(model.num_timesteps, flat.faults, flat.outside, mean, self._measures())
 
     def _schedule(self) -> None:
-        """Its own schedules would start again with each call of `learn`."""
+        """Set the scheduled values, as the library's schedules restart with each `learn`."""
         settings, model = self._settings, self.model
         done = model.num_timesteps / settings.steps
         model.lr_schedule = lambda _: settings.learning_rate * (1 - done * settings.anneal)
@@ -204,30 +207,32 @@ class StableLearner:
         return {tag: float(logged[name]) for name, tag in _TAGS.items() if name in logged}
 
     def _require_finite(self) -> None:
-        """Adam can hold the weights still under an infinite loss, so both are looked at."""
+        """Raise if a loss or weight is not finite. Under Adam, a loss can be so on its own."""
         losses = {tag: each for tag, each in self._measures().items() if tag.startswith("losses")}
         named = self.model.policy.named_parameters()
-        spoiled = [tag for tag, each in losses.items() if not np.isfinite(each)] + sorted(
+        non_finite = [tag for tag, each in losses.items() if not np.isfinite(each)] + sorted(
             {f"the {name.split('.')[0]}" for name, each in named if not each.isfinite().all()}
         )
-        if spoiled:
+        if non_finite:
             raise NonFiniteError(
                 f"{self._algorithm} became non-finite by step {self.model.num_timesteps:,}, in "
-                f"{', '.join(spoiled)}. It last saw rewards of up to "
-                f"{np.abs(self._scaled.get_original_reward()).max():.3g}. Lower the learning_rate, "
-                "or scale the rewards to about 1."
+                f"{', '.join(non_finite)}. It last saw rewards of up to "
+                f"{np.abs(self._normalised.get_original_reward()).max():.3g}. Lower the "
+                "learning_rate, or scale the rewards to about 1."
             )
 
     def policy(self) -> Policy:
-        net, scaled, settings = self.model.policy, self._scaled, self._settings
+        net, normalised, settings = self.model.policy, self._normalised, self._settings
         weights = {
-            "normaliser.mean": scaled.obs_rms.mean.copy(),
-            "normaliser.deviation": np.sqrt(scaled.obs_rms.var + scaled.epsilon),
+            "normaliser.mean": normalised.obs_rms.mean.copy(),
+            "normaliser.deviation": np.sqrt(normalised.obs_rms.var + normalised.epsilon),
         }
         if isinstance(settings, A2c):
             form, actor = PLAIN, [*net.mlp_extractor.policy_net, net.action_net]
             weights |= _linear("critic", [*net.mlp_extractor.value_net, net.value_net])
-            weights["normaliser.return_deviation"] = np.sqrt([scaled.ret_rms.var + scaled.epsilon])
+            weights["normaliser.return_deviation"] = np.sqrt(
+                [normalised.ret_rms.var + normalised.epsilon]
+            )
             if not self._flat.decode.choices:
                 weights["log_std"] = _array(net.log_std)
         elif isinstance(settings, Dqn):
@@ -239,17 +244,21 @@ class StableLearner:
         return Policy(weights | _linear("actor", actor), *self._spaces, form)
 
     def state(self) -> State:
-        model, flat, scaled = self.model, self._flat, self._scaled
+        model, flat, normalised = self.model, self._flat, self._normalised
         buffer = getattr(model, "replay_buffer", None)
         return {
             "parameters": model.get_parameters(),
             "temperature": getattr(model, "log_ent_coef", None),
-            "moments": [vars(scaled.obs_rms), vars(scaled.ret_rms)],
+            "moments": [vars(normalised.obs_rms), vars(normalised.ret_rms)],
             "counters": {name: getattr(model, name) for name in _COUNTERS if hasattr(model, name)},
             "totals": [flat.faults, flat.outside, self._adopted],
             "random": [self._random, model.action_space.np_random.bit_generator.state],
             "buffer": buffer and _filled(buffer),
-            "playing": [{n: getattr(model, n) for n in _PLAYING}, flat.earned, scaled.returns],
+            "playing": [
+                {n: getattr(model, n) for n in _EPISODE_STATE},
+                flat.running_returns,
+                normalised.returns,
+            ],
         }
 
     def restore(self, state: State) -> None:
@@ -264,31 +273,31 @@ class StableLearner:
             for name in _COLUMNS:
                 getattr(buffer, name)[: len(kept[name])] = kept[name]
         if state["playing"]:
-            last, flat.earned, self._scaled.returns = state["playing"]
+            last, flat.running_returns, self._normalised.returns = state["playing"]
             vars(model).update(last)
         else:
-            self._see_again()
+            self._renormalise_observations()
 
     def adopt(self, state: State) -> None:
         """Start from another run's networks, which also play while the buffer fills."""
         self._load(state, {"policy": state["parameters"]["policy"]})
-        self._scaled.obs_rms.count = self._scaled.ret_rms.count = _SETTLED
+        self._normalised.obs_rms.count = self._normalised.ret_rms.count = _FROZEN_COUNT
         self._adopted = True
-        self._see_again()
+        self._renormalise_observations()
 
     def _load(self, state: State, parameters: State) -> None:
         self.model.set_parameters(parameters, exact_match=False, device=self.model.device)
         if state["temperature"] is not None:
             self.model.log_ent_coef.data.copy_(state["temperature"])
-        vars(self._scaled.obs_rms).update(state["moments"][0])
-        vars(self._scaled.ret_rms).update(state["moments"][1])
+        vars(self._normalised.obs_rms).update(state["moments"][0])
+        vars(self._normalised.ret_rms).update(state["moments"][1])
 
-    def _see_again(self) -> None:
-        self.model._last_obs = self._scaled.normalize_obs(self._scaled.get_original_obs())
+    def _renormalise_observations(self) -> None:
+        self.model._last_obs = self._normalised.normalize_obs(self._normalised.get_original_obs())
 
     @contextmanager
-    def _own_random(self) -> Iterator[None]:
-        """Stable-Baselines3 draws from the global generators, and so may others between pauses."""
+    def _private_generators(self) -> Iterator[None]:
+        """Give the library its own state of the global generators, which others use too."""
         theirs = self._random_state()
         self._set_random_state(self._random)
         try:

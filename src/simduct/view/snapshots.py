@@ -1,4 +1,4 @@
-"""What the player and the reports are fed: a stream of moments of each instance."""
+"""Snapshots of each instance after each step, from which the player and reports are drawn."""
 
 import itertools
 import math
@@ -26,13 +26,13 @@ REWARD = "reward"
 
 
 @dataclass(frozen=True)
-class Shot:
-    """One instance after a step, or at its start if `step` is 0.
+class StepSnapshot:
+    """The state of one instance after a step, or at the start of its episode if `step` is 0.
 
     Attributes:
         terms: The step's reward, by its parts.
         ending: "terminated", "truncated", or the kind of a fault.
-        frame: What somebody's environment drew of itself, if it was asked to.
+        frame: The image that a foreign environment rendered, if it was asked to.
     """
 
     step: int
@@ -43,7 +43,7 @@ class Shot:
     frame: Pixels | None = None
 
 
-Feed = Iterator[Sequence[Shot]]
+Feed = Iterator[Sequence[StepSnapshot]]
 
 
 def foreign_stage(
@@ -52,7 +52,7 @@ def foreign_stage(
     metadata: Mapping[str, Any],
     horizon: int | None,
 ) -> Stage:
-    """Each number of the spaces is a signal."""
+    """Return the stage of a foreign environment, with a signal for each number in its spaces."""
     signals = {}
     for root, space in (("observation", observations), ("action", actions)):
         limits = bounds(root, space, LARGEST_TRACED)
@@ -72,9 +72,10 @@ def foreign_signals(observation: Any, action: Any) -> dict[str, float]:
 def played(
     envs: VectorEnv | SupervisedEnv, policy: Play, seed: int, every: int = 1, *, live: bool = False
 ) -> Feed:
-    """Without end. Somebody's environment draws itself `every` so many steps, and at its ends.
+    """Play `policy` without end, and yield the snapshots of all instances after each step.
 
-    Those of a `live` task are asked for their signals.
+    A foreign environment renders a frame every `every` steps and at the end of each episode. The
+    instances of a `live` task are asked for their signals.
     """
     observations, _ = envs.reset(seed=seed)
     count, infos, actions = envs.num_envs, dict[str, Any](), None
@@ -82,20 +83,24 @@ def played(
     terminated = ended = np.zeros(count, np.bool_)
     names = by_name("rewards", envs.task.rewards) if isinstance(envs, VectorEnv) else {}
     for tick in itertools.count():
-        seen = unbatched(envs.single_observation_space, envs.observation_space, observations, count)
+        observed = unbatched(
+            envs.single_observation_space, envs.observation_space, observations, count
+        )
         frames: Sequence[Any] = [None] * count
         if isinstance(envs, VectorEnv):
             now = envs.signals() | {TIME: steps * envs.task.period}
             signals = [{name: each[k] for name, each in now.items()} for k in range(count)]
         elif live:
-            sound = np.flatnonzero(~np.broadcast_to(faulted(infos), count)).tolist()
-            told = dict(zip(sound, envs.call_some(sound, "signals", (), {}), strict=True))
-            signals = [told.get(k, {}) for k in range(count)]
+            unfaulted = np.flatnonzero(~np.broadcast_to(faulted(infos), count)).tolist()
+            reported = dict(
+                zip(unfaulted, envs.call_some(unfaulted, "signals", (), {}), strict=True)
+            )
+            signals = [reported.get(k, {}) for k in range(count)]
         else:
             batched = envs.single_action_space, envs.action_space, actions
             taken = unbatched(*batched, count) if tick else [None] * count
             signals = [
-                foreign_signals(seen[k], taken[k] if steps[k] else None) for k in range(count)
+                foreign_signals(observed[k], taken[k] if steps[k] else None) for k in range(count)
             ]
             if envs.render_mode == "rgb_array" and (tick % every == 0 or ended.any()):
                 frames = envs.render()
@@ -103,12 +108,12 @@ def played(
         endings = np.where(terminated, "terminated", np.where(ended, "truncated", ""))
         endings = np.where(faulted(infos), infos.get("fault", ""), endings)
         yield [
-            Shot(
+            StepSnapshot(
                 int(steps[k]),
                 signals[k],
                 {n: float(each[k]) for n, each in (parts or {REWARD: rewards}).items() if steps[k]},
                 str(endings[k]),
-                seen[k],
+                observed[k],
                 frames[k],
             )
             for k in range(count)
@@ -121,19 +126,19 @@ def played(
         steps, ended = np.where(ended, 0, steps + 1), terminated | truncated
 
 
-def first_episode(feed: Feed, longest: int) -> list[Shot]:
-    """That of the first instance."""
-    shots = []
-    for shot, *_ in itertools.islice(feed, longest + 1):
-        shots.append(shot)
-        if shot.ending:
+def first_episode(feed: Feed, longest: int) -> list[StepSnapshot]:
+    """Return the snapshots of the first instance's first episode, up to `longest` steps."""
+    snapshots = []
+    for snapshot, *_ in itertools.islice(feed, longest + 1):
+        snapshots.append(snapshot)
+        if snapshot.ending:
             break
-    return shots
+    return snapshots
 
 
-def shots_of(episode: Episode, period: float) -> list[Shot]:
+def snapshots_of(episode: Episode, period: float) -> list[StepSnapshot]:
     return [
-        Shot(
+        StepSnapshot(
             step,
             {name: each[step] for name, each in episode.signals.items()} | {TIME: step * period},
             {name: float(each[step - 1]) for name, each in episode.terms.items() if step},

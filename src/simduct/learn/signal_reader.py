@@ -1,4 +1,4 @@
-"""Reads named signals off a batch after each step: costs, and what is to be forecast."""
+"""Reads named signals from a batch after each step, such as costs and what is to be forecast."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,23 +11,23 @@ from simduct.core.values import Floats
 from simduct.envs.agents.instances import EachAgent
 
 
-class Gauges:
-    """A task's signals are in its units. Somebody's environment gives them in `info`."""
+class SignalReader:
+    """Reads signals by name: from a task in their units, or from a foreign environment's `info`."""
 
     def __init__(self, envs: VectorEnv[Any, Any, Any], names: Sequence[str]) -> None:
         self._names, self._count = names, envs.num_envs
-        self._worlds = (envs.worlds if isinstance(envs, EachAgent) else envs).unwrapped
+        self._batch = (envs.worlds if isinstance(envs, EachAgent) else envs).unwrapped
 
     def require_known(self) -> None:
-        """After a reset. An `info` shows what it has only at a step."""
-        if hasattr(self._worlds, "signals"):
+        """Raise if a task lacks a name. Call it after a reset; an `info` is checked at a step."""
+        if hasattr(self._batch, "signals"):
             self({}, True)
 
     def __call__(self, infos: Mapping[str, Any], stepped: Any) -> Floats:
-        """Over (instance, name); 0 for the instances that have not `stepped`."""
+        """Return the values over (instance, name), with 0 for instances that have not `stepped`."""
         values = np.zeros((self._count, len(self._names)))
         if self._names and np.any(stepped):
-            known = self._worlds.signals() if hasattr(self._worlds, "signals") else infos
+            known = self._batch.signals() if hasattr(self._batch, "signals") else infos
             for column, name in enumerate(self._names):
                 values[:, column] = np.where(stepped, self._column(known, name), 0.0)
         return values

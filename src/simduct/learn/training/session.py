@@ -1,0 +1,45 @@
+"""A training session: a learner together with its batch of environments or its dataset."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, Protocol
+
+from simduct.faults.incidents import Folder
+from simduct.learn.algorithms.learner import Learner, State
+from simduct.learn.training.online import OnlineSession
+from simduct.learn.training.plan import RunPlan
+from simduct.policy.devices import one_thread
+
+
+class TrainingSession(Protocol):
+    """A learner and what it learns from, whose state a checkpoint saves as a whole."""
+
+    @property
+    def learner(self) -> Learner: ...
+
+    @property
+    def source(self) -> Mapping[str, Any]:
+        """The target, model and wiring that a dataset says it was recorded with."""
+
+    @property
+    def faults(self) -> Counter[str]: ...
+
+    def terms(self) -> dict[str, float]:
+        """Return the mean of each reward term since the last call."""
+
+    def state(self) -> State: ...
+
+
+@contextmanager
+def open_session(
+    plan: RunPlan, incidents: Folder, state: State | None = None
+) -> Iterator[TrainingSession]:
+    """Open the plan's session, at the start of training or where `state` was saved."""
+    with ExitStack() as stack, one_thread():
+        if plan.dataset:
+            from simduct.learn.training.offline import OfflineSession  # It needs another extra.
+
+            yield OfflineSession(plan, state)
+        else:
+            yield OnlineSession(plan, incidents, state, stack)
