@@ -1,4 +1,4 @@
-"""Between a Gymnasium space and the flat vectors of a network; and spaces as JSON."""
+"""Converts between a Gymnasium space and a network's flat vectors, and stores spaces as JSON."""
 
 import math
 from typing import Any
@@ -10,18 +10,19 @@ from simduct.core.errors import InputError
 from simduct.core.trees import decode_tree, encode_tree
 from simduct.core.values import Array
 from simduct.spaces.nesting import Keys, Space, leaves, name_of, part_at
+from simduct.spaces.scaling import to_physical
 
 _ARRAYS = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
 def flat_size(space: Space) -> int:
-    """The length of the rows that `flatten` gives. Raises if a network cannot take the space."""
+    """Return the length of the rows of `flatten`. Raise if a network cannot take the space."""
     _array_leaves(space)
     return spaces.flatdim(space)
 
 
 def flatten(space: Space, batch: Any) -> Array:
-    """A batch of observations as one row each, in the order of Gymnasium's `flatten`."""
+    """Return a batch of observations as one row each, in the order of Gymnasium's `flatten`."""
     if not isinstance(space, _ARRAYS):
         parts = _array_leaves(space)
         return np.hstack([flatten(leaf, part_at(batch, keys)) for keys, leaf in parts])
@@ -33,7 +34,7 @@ def flatten(space: Space, batch: Any) -> Array:
 
 
 def _array_leaves(space: Space) -> list[tuple[Keys, Space]]:
-    """The leaves of an observation space. Raises unless there are some, and all are arrays."""
+    """Return the leaves of an observation space. Raise unless it has some, and all are arrays."""
     if not (parts := list(leaves(space))):
         raise InputError(f"A policy has nothing to observe in {space}. Add an observation.")
     for keys, leaf in parts:
@@ -48,7 +49,7 @@ def _array_leaves(space: Space) -> list[tuple[Keys, Space]]:
 
 
 def _remedy(space: Space) -> str:
-    """Leaving a part out is the user's choice, because the task may depend on it."""
+    """Return advice for a space that no policy can take. Only the user may leave a part out."""
     remedy = "Turn it into an array with gymnasium.wrappers.TransformObservation"
     parts = space.items() if isinstance(space, spaces.Dict) else ()
     usable = [key for key, part in parts if all(isinstance(s, _ARRAYS) for _, s in leaves(part))]
@@ -61,7 +62,7 @@ def _remedy(space: Space) -> str:
 
 
 def choices(space: Space) -> list[int]:
-    """The number of alternatives of each discrete element; none for a `Box`."""
+    """Return the number of alternatives of each discrete element, or an empty list for a `Box`."""
     if isinstance(space, spaces.Discrete):
         return [int(space.n)]
     if isinstance(space, spaces.MultiDiscrete):
@@ -90,11 +91,11 @@ class ActionDecoder:
             self.middle, self.half = high / 2 + low / 2, high / 2 - low / 2
 
     def scores(self, outputs: Array) -> list[Array]:
-        """Those of each discrete element's alternatives."""
+        """Split a network's outputs into the scores of each discrete element's alternatives."""
         return np.split(outputs, np.cumsum(self.choices)[:-1], axis=1)
 
     def best(self, outputs: Array) -> Array:
-        """The choices with the highest scores. Continuous values stay as they are."""
+        """Return the choices with the highest scores. Continuous values stay as they are."""
         if not self.choices:
             return outputs
         return np.column_stack([each.argmax(axis=1) for each in self.scores(outputs)])
@@ -103,7 +104,8 @@ class ActionDecoder:
         space = self._space
         batch = rows.reshape(-1, *(space.shape or ()))
         if isinstance(space, spaces.Box):
-            batch = np.minimum(np.maximum(self.middle + self.half * batch, space.low), space.high)
+            batch = to_physical(batch, self.middle, self.half)
+            batch = np.minimum(np.maximum(batch, space.low), space.high)
         else:
             batch = batch + getattr(space, "start", 0)
         return batch.astype(space.dtype)
@@ -166,6 +168,6 @@ def _space_of_node(data: dict[str, Any]) -> Space:
 
 
 def _bound_to_json(bound: Array) -> list[Any]:
-    """One value if all are the same. JSON has no infinity, so that is written as text."""
+    """Return a bound's values, or just one if all are equal. Infinity is written as text."""
     values = bound.ravel()[: 1 if (bound == bound.flat[0]).all() else None].tolist()
     return [value if math.isfinite(value) else str(value) for value in values]
