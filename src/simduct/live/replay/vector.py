@@ -11,16 +11,10 @@ from gymnasium.vector.utils import batch_space
 
 from simduct.core.errors import InputError, require_count
 from simduct.core.values import TIME, Array, Flags, Floats
+from simduct.envs.autoreset import Autoreset
 from simduct.envs.copying import PicklesFunctions
-from simduct.envs.options import (
-    Seed,
-    not_ready,
-    read_autoreset_mode,
-    read_mask,
-    read_seeds,
-    reset_needed,
-)
-from simduct.envs.vector import Infos, masked, with_finals
+from simduct.envs.infos import Infos, masked, with_finals
+from simduct.envs.options import Seed, not_ready, read_mask, read_seeds
 from simduct.kernel.draws import uniform_array
 from simduct.learn.algorithms.ppo.backlog import CREDITS
 from simduct.live.deciding.ends import END
@@ -60,15 +54,15 @@ class ReplayVectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
         self._logic, self._history, self._period = logic, history, period
         self.task, self.split, self.aside = logic.task, period.split, history.aside
         self.faults: Counter[str] = Counter()
-        self._mode = read_autoreset_mode(mode)
-        self.metadata = {"autoreset_mode": self._mode}
+        self._autoreset = Autoreset(mode)
+        self.metadata = {"autoreset_mode": self._autoreset.mode}
         self.single_observation_space = logic.observer.space
         self.single_action_space = logic.controls.space
         self.observation_space = batch_space(self.single_observation_space, count)
         self.action_space = batch_space(self.single_action_space, count)
         self._seeds = np.random.default_rng().integers(2**63, size=count).astype(np.uint64)
         self._episodes, self._rows, self._ends = np.zeros((3, count), np.intp)
-        self._ended = np.zeros(count, np.bool_)
+        self._no_instances = np.zeros(count, np.bool_)
         self._signals: Signals = {}
         self._crediting = ReplayCredits(logic, history, count) if credited else None
 
@@ -97,9 +91,8 @@ class ReplayVectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
     def step(self, actions: Array) -> tuple[Array, Floats, Flags, Flags, Infos]:
         if self.closed or not self._signals:
             raise not_ready(self.closed)
-        logic, signals, restarting = self._logic, dict(self._signals), self._ended
-        if (restarts := restarting.any()) and self._mode is AutoresetMode.DISABLED:
-            raise reset_needed()
+        logic, signals, due = self._logic, dict(self._signals), self._autoreset.before_step()
+        restarts, restarting = due is not None, self._no_instances if due is None else due
         refusals = logic.decide(signals, actions).refusals
         rewards, rows = np.zeros(self.num_envs), self._rows + ~restarting
         for happened in logic.rewards(signals, ~restarting if restarts else None):
@@ -152,9 +145,9 @@ class ReplayVectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
         if (refused := (refusals != 0) & ~restarting).any():
             rewards -= self.task.sandbox.penalty * refused
             infos |= masked({"refusal": np.array(logic.reasons, object)[refusals]}, refused)
-        self._signals, self._rows, self._ended = signals, rows, truncated.copy()
+        self._signals, self._rows = signals, rows
         observations = self._observe()
-        if self._mode is AutoresetMode.SAME_STEP and truncated.any():
+        if self._autoreset.after_step(truncated):
             infos = with_finals(infos, observations, truncated)
             self._start(truncated, {})
             observations = self._observe()
@@ -219,7 +212,8 @@ class ReplayVectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
         for name, values in new.items():  # Copies, as a function may return what it was given.
             kept = self._signals.get(name, values).copy()
             kept[instances], self._signals[name] = values, kept
-        self._rows[instances], self._ended[instances] = rows, False
+        self._rows[instances] = rows
+        self._autoreset.after_reset(mask)
 
     def _place(self, instances: Array, chosen: Mapping[str, Any]) -> Array:
         """Choose where the next episodes start and end, and return the rows where they start."""
