@@ -14,6 +14,7 @@ from simduct.policy.export.nodes import Nodes
 from simduct.policy.export.ports import FORECAST, ActuatorPort, GraphPort, GraphPorts, SensorPort
 from simduct.policy.guard.guard import Guard
 from simduct.policy.policy import Policy
+from simduct.spaces.scaling import write_command, write_observation, write_slew
 
 
 def write_graph(node: Nodes, ports: GraphPorts, policy: Policy, guard: Guard | None) -> list[str]:
@@ -39,8 +40,7 @@ def write_graph(node: Nodes, ports: GraphPorts, policy: Policy, guard: Guard | N
         command = node("Where", valid, _command(node, actuator, part), actuator.safe)
         if actuator.previous:
             last = node.clip(values[actuator.previous.name], actuator.low, actuator.high)
-            ends = (node(move, last, actuator.stride) for move in ("Sub", "Add"))
-            command = node.clip(command, *ends)
+            command = write_slew(node, command, last, actuator.stride)
         dtype = np.dtype(np.int64) if actuator.whole else node.dtype
         node.output(actuator.name, command, actuator.shape, dtype)
     for flag, value in flags.items():
@@ -60,11 +60,7 @@ def _usable(node: Nodes, port: GraphPort, raw: str) -> str:
 def _observation(node: Nodes, sensor: SensorPort, value: str) -> str:
     if sensor.choices:
         return one_hot(node, node.affine(value, 1.0, -sensor.low), sensor.choices)
-    if sensor.scaling:
-        middle, half = sensor.scaling
-        value = node.affine(node.affine(value, 1.0, -middle), 1 / half, 0.0)
-    if sensor.limits:
-        value = node.clip(value, *sensor.limits)
+    value = write_observation(node, value, sensor.scaling, sensor.limits)
     return node.rounded(value, sensor.dtype)
 
 
@@ -74,6 +70,5 @@ def _command(node: Nodes, actuator: ActuatorPort, action: str) -> str:
     if actuator.whole:
         return node.affine(action, 1.0, actuator.low)
     if actuator.scaling:
-        middle, half = actuator.scaling
-        action = node.clip(node.affine(action, half, middle), actuator.low, actuator.high)
+        return write_command(node, action, actuator.scaling, (actuator.low, actuator.high))
     return action

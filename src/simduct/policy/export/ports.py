@@ -12,6 +12,7 @@ from simduct.core.values import PREVIOUS, TIME, Floats, Shape
 from simduct.policy.wiring import TaskWiring, as_json
 from simduct.spaces.coding import choices
 from simduct.spaces.nesting import Space, leaves
+from simduct.spaces.scaling import slew_per_step
 
 FORECAST = "forecast"  # Only a graph without named signals has one.
 FLAGS = {
@@ -166,7 +167,7 @@ def _actuator(name: str, wiring: TaskWiring, output: str, names: _Names) -> Actu
         back = PREVIOUS + name if PREVIOUS + name not in wiring.observations else f"last_{name}"
         source = {"source": "output", "of": output, "age": 1}
         slewed["previous"] = GraphPort(**_of_signal(names.claim(back, "last_"), signal, source))
-        slewed["stride"] = signal.flat("slew") * wiring.period
+        slewed["stride"] = slew_per_step(signal, wiring.period)
     return ActuatorPort(
         **_of_signal(output, signal, about),
         safe=signal.rest,
