@@ -9,6 +9,7 @@ from simduct.core.task import Task
 from simduct.core.tracing.checks import trace
 from simduct.core.tracing.values import traced_signal
 from simduct.core.values import Array, Floats
+from simduct.spaces.scaling import to_physical
 from simduct.spaces.signals import action_space, closest_action
 
 
@@ -68,8 +69,7 @@ class ScriptedPolicy:
         """Return each observed signal in its own unit, undoing the scaling."""
         signals, first = {}, 0
         for name, signal in self._task.observations.items():
-            middle, half = signal.scaling
             seen = observations[:, first : first + signal.size]
-            signals[name] = (middle + half * seen).reshape(-1, *signal.shape)
+            signals[name] = to_physical(seen, *signal.scaling).reshape(-1, *signal.shape)
             first += signal.size
         return signals

@@ -11,6 +11,7 @@ from simduct.core.errors import InputError
 from simduct.core.signal import Signal
 from simduct.core.values import Floats
 from simduct.policy.wiring import SAFE_COMMANDS, read_signals, read_wiring
+from simduct.spaces.scaling import to_scaled
 from simduct.targets.changes import differences
 from simduct.targets.finding import locate_target
 
@@ -39,8 +40,7 @@ def safe_action(
 
 def _as_action(run: Path, name: str, signal: Signal, commands: Floats) -> Floats:
     if not signal.levels:
-        middle, half = signal.scaling
-        return (commands - middle) / half
+        return to_scaled(commands, *signal.scaling)
     if not np.isin(commands, signal.levels).all():
         raise InputError(
             f'The graph of {run} can give only the levels of "{name}", and its safe command is '
