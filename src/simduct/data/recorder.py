@@ -14,8 +14,9 @@ from simduct.data.layout import Leaf, LeafLayout
 from simduct.data.store import LONGEST_EPISODE
 from simduct.data.writing import DatasetWriter
 from simduct.envs.agents.instances import EachAgent, agents_outcome, for_learning
+from simduct.envs.infos import Infos
 from simduct.envs.supervised import SupervisedEnv
-from simduct.envs.vector import Infos, VectorEnv
+from simduct.envs.vector import VectorEnv
 from simduct.faults.counting import faulted
 from simduct.io.tagged_json import to_plain
 from simduct.spaces.nesting import Space
