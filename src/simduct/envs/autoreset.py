@@ -1,10 +1,11 @@
 """Decides when a batch resets the instances whose episodes have ended."""
 
 import numpy as np
+from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode
 
 from simduct.core.values import Flags
-from simduct.envs.options import read_autoreset_mode, reset_needed
+from simduct.envs.options import read_autoreset_mode
 
 
 class Autoreset:
@@ -21,7 +22,10 @@ class Autoreset:
     def before_step(self) -> Flags | None:
         """Return the instances that this step must reset, if any. Raise if the caller had to."""
         if self._ended is not None and self.mode is AutoresetMode.DISABLED:
-            raise reset_needed()
+            raise ResetNeeded(
+                "An episode has ended, and autoreset is disabled. First call "
+                'reset(options={"reset_mask": terminated | truncated}).'
+            )
         return self._ended
 
     def after_step(self, ended: Flags) -> bool:

@@ -53,13 +53,6 @@ def read_autoreset_mode(mode: AutoresetMode | str) -> AutoresetMode:
         ) from None
 
 
-def reset_needed() -> ResetNeeded:
-    return ResetNeeded(
-        "An episode has ended, and autoreset is disabled. First call "
-        'reset(options={"reset_mask": terminated | truncated}).'
-    )
-
-
 def not_ready(closed: bool) -> Exception:
     """Return the error for using an environment that is closed or has not been reset."""
     if closed:
