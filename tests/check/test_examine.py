@@ -5,7 +5,7 @@ import needs
 import pytest
 from plants import ROOT, simduct
 
-from simduct.check.exam.findings import ERRORS, REMEDIES
+from simduct.check.environment.findings import ERRORS, REMEDIES
 from simduct.core.catalogue import PROBLEMS
 
 FLAWED = ROOT / "tests/flawed.py"

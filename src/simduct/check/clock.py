@@ -18,7 +18,7 @@ from simduct.targets.simulated import SimulatedTarget
 _INSTANCES = 4
 _STEPS = 200
 _RATES = np.geomspace(1 / _STEPS, _STEPS, 2001)  # Half a percent apart.
-_LEFT = 0.02  # The share of the squared gap that a rate may leave unexplained.
+_MOST_UNEXPLAINED = 0.02  # The share of the squared gap that a rate may leave unexplained.
 _NOTICEABLE = 1.03
 
 
@@ -29,11 +29,12 @@ def clock_rate(
     names: Sequence[str],
     seed: int,
 ) -> float | None:
-    """How many times as fast the second model runs, if that explains their difference.
+    """Return how many times as fast the second model runs, if that explains their difference.
 
-    Both start alike with every input held, at values that `played` had. The second's signals at a
-    time t are then the first's at that rate times t. As the task's ends and slew limits are lifted
-    for this, it is never tried on a model that may be a real device.
+    Both models start alike, and every input is held at a value that occurred in `played`. If only
+    their clocks differ, the second's signals at a time t are the first's at the rate times t. The
+    task's end conditions and slew limits are lifted for this, so it is never tried on a model that
+    may be a real device.
     """
     if any(target.chosen.interface.wall_clock for target in (first, second)):
         return None
@@ -43,7 +44,7 @@ def clock_rate(
     binding = Binding(first.task, first.chosen)
 
     def response(target: SimulatedTarget) -> list[Floats]:
-        task = _bare(binding, target, names, episodes[0])
+        task = _open_loop_task(binding, target, names, episodes[0])
         starts = {
             name: np.array([episode.signals[name][0] for episode in episodes])
             for name in (*task.actions, *task.start)
@@ -70,15 +71,17 @@ def clock_rate(
         return None
     spread = np.ptp(np.vstack(ones), axis=0)
     ones, others = ([e / np.where(spread > 0, spread, np.inf) for e in r] for r in (ones, others))
-    left = [_unexplained(ones, others, rate) for rate in _RATES.tolist()]
-    rate = float(_RATES[np.argmin(left)])
-    return rate if min(left) < _LEFT and max(rate, 1 / rate) > _NOTICEABLE else None
+    unexplained = [_unexplained(ones, others, rate) for rate in _RATES.tolist()]
+    rate = float(_RATES[np.argmin(unexplained)])
+    return (
+        rate if min(unexplained) < _MOST_UNEXPLAINED and max(rate, 1 / rate) > _NOTICEABLE else None
+    )
 
 
-def _bare(
+def _open_loop_task(
     binding: Binding, target: SimulatedTarget, names: Sequence[str], episode: Episode
 ) -> Task:
-    """The task with the model's inputs as its actions, so that no delay or feedback moves them."""
+    """Return a task whose actions are the model's inputs, with no delay or feedback between."""
     task, interface = binding.task, target.chosen.interface
     given = [n for n in interface.settable if n in {*task.actions, *task.start, *task.derived}]
     slots = Binding(task, target.chosen).slots
@@ -108,7 +111,7 @@ def _bare(
 
 
 def _unexplained(ones: Sequence[Floats], others: Sequence[Floats], rate: float) -> float:
-    """The squared gap with the slower one's time rescaled, as a share of that without."""
+    """Return the squared gap after rescaling time by `rate`, as a share of the gap without."""
     with_rate = without = 0.0
     for slow, quick in zip(*((ones, others) if rate >= 1 else (others, ones)), strict=True):
         times = np.arange(len(quick)) * max(rate, 1 / rate)

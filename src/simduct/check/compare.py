@@ -24,19 +24,21 @@ from simduct.targets.simulated import SimulatedTarget
 
 MOST_EPISODES = 1000
 
-_WIDE = 4096  # Instances, at which a compiled model is timed.
-_TIMED = 0.5  # s
+_TIMED_INSTANCES = 4096  # The size of the batch in which a compiled model is timed.
+_TIMED_SECONDS = 0.5  # s
 _LATE = 0.1  # The share of an episode by which its end may come later on the other model.
 _LEAST_LATE = 2  # Steps.
 
 
 @dataclass(frozen=True)
 class Gap:
-    """One signal's difference, as shares of the range that the first model covered.
+    """How far one signal differs between the two models.
 
     Attributes:
-        parted: The episodes in which it passed the tolerance.
-        parts_at: The median time at which it did so in those, in seconds.
+        rms, worst: The RMS and the largest difference, as shares of `range`.
+        range: The range that the signal covered on the first model, in `unit`.
+        parted: The number of episodes in which the difference passed the tolerance.
+        parts_at: The median time at which it did so in those episodes, in seconds.
     """
 
     rms: float
@@ -48,7 +50,7 @@ class Gap:
 
 
 @dataclass(frozen=True)
-class Parting:
+class Divergence:
     """The earliest step at which a signal passed the tolerance, and its two values there."""
 
     signal: str
@@ -68,10 +70,13 @@ class Endings:
 
 
 @dataclass(frozen=True)
-class Side:
-    """How one model did. `outside` is the share of steps outside its region.
+class ModelSummary:
+    """How one of the two models did.
 
-    It has no `steps_per_second` if it faults too often to be timed, or follows the wall clock.
+    Attributes:
+        outside: The share of its steps that were outside its region.
+        steps_per_second: Its speed with `instances` instances. It is None if the model faults too
+            often to be timed, or follows the wall clock.
     """
 
     model: str
@@ -85,19 +90,22 @@ class Side:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`return_gap` is the second's mean return less the first's, over the same episodes.
+    """The result of running one task on two models.
 
-    They agree if they fault in the same episodes, and neither a signal's RMS gap nor the share
-    of episodes in `endings` passes the tolerance.
+    Attributes:
+        agree: Whether they fault in the same episodes, and neither a signal's RMS gap nor the share
+            of episodes in `endings` passes the tolerance.
+        return_gap: The second's mean return minus the first's, over the same episodes.
+        clock_rate: How many times as fast the second runs, if that explains their difference.
     """
 
     agree: bool
     gaps: dict[str, Gap]
-    parting: Parting | None
+    parting: Divergence | None
     endings: list[Endings]
     return_gap: float | None
     clock_rate: float | None
-    sides: tuple[Side, Side]
+    sides: tuple[ModelSummary, ModelSummary]
 
 
 Pair = tuple[Episode, Episode]
@@ -111,7 +119,10 @@ def compare(
     seed: int,
     tolerance: float,
 ) -> tuple[Comparison, list[Pair]]:
-    """Both play `policy`. Without one, the second gets the actions that the first was given."""
+    """Play the same seeds on both models, and return the comparison and the pairs of episodes.
+
+    Both play `policy`. Without one, the second gets the actions that the first was given.
+    """
     episodes = require_count("The number of episodes", episodes, MOST_EPISODES)
     targets, first_seed, task = (first, second), evaluation_seed(seed), first.task
     one, other = (Binding(task, target.chosen) for target in targets)
@@ -129,14 +140,14 @@ def compare(
         seeds = range(first_seed, first_seed + episodes, count)
         pairs = [pair for s in seeds for pair in _play(first, batches, policy, s)][:episodes]
         sides = [
-            _side(target, envs, played)
+            _summarize(target, envs, played)
             for target, envs, played in zip(targets, batches, zip(*pairs, strict=True), strict=True)
         ]
 
-    gaps, partings = {}, []
+    gaps, divergences = {}, []
     for name in names:
         span = np.ptp(np.concatenate([played.signals[name] for played, _ in pairs]), axis=0)
-        shares = [_shares(pair, name, span) for pair in pairs]
+        shares = [_relative_gaps(pair, name, span) for pair in pairs]
         steps = {
             k: int(np.argmax(s > tolerance)) for k, s in enumerate(shares) if s.max() > tolerance
         }
@@ -150,7 +161,7 @@ def compare(
             a, b = (np.ravel(played.signals[name][step]) for played in pairs[k])
             element = np.abs(a - b).argmax()
             values = float(a[element]), float(b[element])
-            partings.append(Parting(name, first_seed + k, step, step * task.period, values))
+            divergences.append(Divergence(name, first_seed + k, step, step * task.period, values))
 
     endings = [
         Endings(first_seed + k, (a.ending, b.ending), (len(a), len(b)))
@@ -158,18 +169,20 @@ def compare(
         if not _end_alike(a, b)
     ]
     close = max(len(endings) / episodes, *(gap.rms for gap in gaps.values())) <= tolerance
-    sound = [(a, b) for a, b in pairs if not (a.faulted or b.faulted)]
+    faultless = [(a, b) for a, b in pairs if not (a.faulted or b.faulted)]
     # With the same actions, those of the first run out where its episode ends.
-    returns = [b.rewards[: len(b) if policy else len(a)].sum() - a.rewards.sum() for a, b in sound]
+    returns = [
+        b.rewards[: len(b) if policy else len(a)].sum() - a.rewards.sum() for a, b in faultless
+    ]
     played = [episode for episode, _ in pairs]
     comparison = Comparison(
         agree=close and all(a.faulted == b.faulted for a, b in pairs),
         gaps=gaps,
-        parting=min(partings, key=lambda parting: parting.step, default=None),
+        parting=min(divergences, key=lambda parting: parting.step, default=None),
         endings=endings,
-        return_gap=float(np.mean(returns)) if sound else None,
+        return_gap=float(np.mean(returns)) if faultless else None,
         clock_rate=clock_rate(first, second, played, names, first_seed)
-        if partings or endings
+        if divergences or endings
         else None,
         sides=(sides[0], sides[1]),
     )
@@ -179,6 +192,7 @@ def compare(
 def _play(
     target: SimulatedTarget, batches: Sequence[VectorEnv], policy: str | None, seed: int
 ) -> list[Pair]:
+    """Play one batch of episodes on each model, and return them in pairs."""
     longest = target.task.horizon or LONGEST_ENDLESS_EPISODE
 
     def run(envs: VectorEnv, player: Play) -> list[Episode]:
@@ -192,7 +206,10 @@ def _play(
     steps, spare = itertools.count(), batches[0].action_space.sample()
 
     def action(index: int, step: int) -> Any:
-        """Past an end condition the last is held, as the second may be just about to meet it."""
+        """Return the first model's action. After its termination, the last one is held.
+
+        The second model may be just about to meet the same end condition.
+        """
         one = ones[index]
         if step < len(one) or one.ending == "terminated":
             return one.actions[min(step, len(one) - 1)]
@@ -208,6 +225,7 @@ def _play(
 
 
 def _leeway(episode: Episode) -> int:
+    """Return by how many steps the other model's episode may end earlier or later."""
     return max(round(_LATE * len(episode)), _LEAST_LATE)
 
 
@@ -216,24 +234,24 @@ def _end_alike(one: Episode, other: Episode) -> bool:
     return same and abs(len(one) - len(other)) <= _leeway(one)
 
 
-def _shares(pair: Pair, name: str, span: Floats) -> Floats:
-    """The largest gap of any element, at each step that both took."""
+def _relative_gaps(pair: Pair, name: str, span: Floats) -> Floats:
+    """Return, for each step that both took, the largest gap of an element as a share of `span`."""
     count = min(map(len, pair)) + 1
     one, other = (episode.signals[name][:count] for episode in pair)
     size = np.where(span > 0, span, np.maximum(np.abs(one[0]), 1e-12))
     return np.asarray((np.abs(one - other) / size).reshape(count, -1).max(axis=1))
 
 
-def _side(target: SimulatedTarget, envs: VectorEnv, played: Sequence[Episode]) -> Side:
+def _summarize(target: SimulatedTarget, envs: VectorEnv, played: Sequence[Episode]) -> ModelSummary:
     returns = [episode.rewards.sum() for episode in played if not episode.faulted]
     steps = sum(map(len, played))
     # Timing repeats actions without feedback, and a real machine's rate is only its period.
     rate, timed = None, not target.traits.wall_clock
     with ExitStack() as stack, quietly(), suppress(FaultError):
         if isinstance(target.chosen, Fusable):
-            envs = stack.enter_context(closing(target.make(_WIDE, False)))
+            envs = stack.enter_context(closing(target.make(_TIMED_INSTANCES, False)))
         rate = _rate(envs, max(played, key=len)) if returns and timed else None
-    return Side(
+    return ModelSummary(
         model=target.model or "",
         mean_return=float(np.mean(returns)) if returns else None,
         mean_length=steps / len(played),
@@ -245,12 +263,12 @@ def _side(target: SimulatedTarget, envs: VectorEnv, played: Sequence[Episode]) -
 
 
 def _rate(envs: VectorEnv, episode: Episode) -> float:
-    """Steps a second with the actions of `episode`, and without the cost of keeping signals."""
+    """Measure the steps per second with the actions of `episode`, without keeping signals."""
     envs.reset(seed=0)
     actions = episode.actions if len(episode) else envs.action_space.sample()
     batches = [np.repeat(action[None], envs.num_envs, axis=0) for action in actions[:64]]
     steps, began = 0, time.perf_counter()
-    while (seconds := time.perf_counter() - began) < _TIMED:
+    while (seconds := time.perf_counter() - began) < _TIMED_SECONDS:
         envs.step(batches[steps % len(batches)])
         steps += 1
     return steps * envs.num_envs / seconds

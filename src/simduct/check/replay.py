@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from simduct.check.rerun import Moment, Rerun, rerun_env, rerun_task
+from simduct.check.rerun import Rerun, RerunStep, rerun_env, rerun_task
 from simduct.check.solver import Refinement, refine
 from simduct.check.trust import (
     require_trusted_episode,
@@ -34,27 +34,36 @@ from simduct.workers.instances import Factory
 SHOWN_STEPS = 10
 
 _WALL_CLOCK = "its model follows the wall clock, and may be a real device"
-_DAMAGE = ValueError, LookupError, TypeError, AttributeError, RecursionError, gymnasium.error.Error
+_DAMAGE_ERRORS = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RecursionError,
+    gymnasium.error.Error,
+)
 
 
 @dataclass(frozen=True)
-class Replay:
-    """What came of it.
+class ReplayResult:
+    """The result of running an incident again.
 
     Attributes:
-        fault: The one that was met this time, if any.
-        reproduced: It is of the recorded kind, and at the recorded step.
-        moments: The last steps that were taken.
-        episode: Those to be looked at, if there were any.
-        refinement: What a smaller solver step does, if there is one to make smaller.
-        changed: The packages whose version is not the recorded one: then, and now.
+        recorded: The incident that was run.
+        fault: The fault that happened this time, if any.
+        reproduced: Whether that fault is of the recorded kind, and at the recorded step.
+        steps: The number of the last step that was taken.
+        moments: The last few steps.
+        episode: The stage and shots that show the steps before the fault, if there were any.
+        refinement: What a shorter solver step does, if the model has a step that can be changed.
+        changed: The recorded and the present version of each package whose version differs.
     """
 
     recorded: Incident
     fault: Incident | None
     reproduced: bool
     steps: int
-    moments: list[Moment]
+    moments: list[RerunStep]
     episode: tuple[Stage, list[StepSnapshot]] | None
     refinement: Refinement | None = None
     changed: dict[str, tuple[str, str]] = field(default_factory=dict)
@@ -62,33 +71,38 @@ class Replay:
 
 def replay(
     incident: Incident, target: str | None = None, model: str | None = None, *, trust: bool = False
-) -> Replay:
+) -> ReplayResult:
     """Run an incident again.
 
     `target` and `model` take the place of those that the incident names. Unless `trust` is set, it
     may name only registered IDs and files under the working folder.
     """
-    subject = _subject(incident, target, model, trust)
-    if not isinstance(subject, Problem):
-        return _conclude(incident, _rerun_env(subject, incident), None)
-    task, chosen = subject.task, subject.choose(None)
+    runnable = _find_runnable(incident, target, model, trust)
+    if not isinstance(runnable, Problem):
+        return _result(incident, _rerun_env(runnable, incident), None)
+    task, chosen = runnable.task, runnable.choose(None)
     rerun = rerun_task(task, chosen, incident, compiled=incident.compiled)
     diverged = rerun.fault and rerun.fault.kind == "diverged" and rerun.fault.step
-    return _conclude(incident, rerun, refine(task, chosen, incident) if diverged else None)
+    return _result(incident, rerun, refine(task, chosen, incident) if diverged else None)
 
 
 def incident_shots(
     incident: Incident, target: str | None = None, model: str | None = None, *, trust: bool = False
 ) -> tuple[Stage, list[StepSnapshot]]:
-    """The steps that led to the fault, to be looked at. The arguments are those of `replay`."""
-    subject = _subject(incident, target, model, trust)
-    if isinstance(subject, Problem):
-        rerun = rerun_task(subject.task, subject.choose(None), incident, compiled=incident.compiled)
+    """Run an incident again, and return the stage and shots that show the steps to its fault.
+
+    The arguments are those of `replay`.
+    """
+    runnable = _find_runnable(incident, target, model, trust)
+    if isinstance(runnable, Problem):
+        rerun = rerun_task(
+            runnable.task, runnable.choose(None), incident, compiled=incident.compiled
+        )
     else:
         try:
-            rerun = _rerun_env(functools.partial(open_rendering, subject), incident, drawn=True)
+            rerun = _rerun_env(functools.partial(open_rendering, runnable), incident, drawn=True)
         except Exception:  # render() raises whatever its graphics library does.
-            rerun = _rerun_env(subject, incident)
+            rerun = _rerun_env(runnable, incident)
     if not (episode := _episode(rerun)):
         raise InputError(f"There is nothing to see: the fault is at {incident.moment}.")
     return episode
@@ -107,6 +121,7 @@ def _unless_on_wall_clock(factory: Factory) -> gymnasium.Env[Any, Any]:
 
 
 def _episode(rerun: Rerun) -> tuple[Stage, list[StepSnapshot]] | None:
+    """Return the stage and shots of a rerun, with the fault as the last shot's ending."""
     if not (rerun.stage and rerun.shots):
         return None
     shots = list(rerun.shots)
@@ -114,10 +129,13 @@ def _episode(rerun: Rerun) -> tuple[Stage, list[StepSnapshot]] | None:
     return dataclasses.replace(rerun.stage, horizon=max(shots[-1].step - shots[0].step, 1)), shots
 
 
-def _subject(
+def _find_runnable(
     incident: Incident, target: str | None, model: str | None, trust: bool
 ) -> Problem | Factory:
-    """What to run: a task with just its model, or an environment."""
+    """Return what to run: a task with only the incident's model, or an environment's factory.
+
+    This refuses an incident that is incomplete, is not trusted, or may drive a real device.
+    """
     _require_complete(incident)
     if not trust:
         with _reading("events"):
@@ -136,12 +154,12 @@ def _subject(
     return Problem(source.task, chosen)
 
 
-def _conclude(incident: Incident, rerun: Rerun, refinement: Refinement | None) -> Replay:
+def _result(incident: Incident, rerun: Rerun, refinement: Refinement | None) -> ReplayResult:
     fault, now = rerun.fault, versions()
     same = fault is not None and (fault.kind, fault.moment) == (incident.kind, incident.moment)
     changed = {n: (old, now[n]) for n, old in incident.versions.items() if now.get(n, old) != old}
     steps = rerun.moments[-1].step if rerun.moments else 0
-    return Replay(
+    return ReplayResult(
         incident,
         fault,
         same,
@@ -161,6 +179,7 @@ def _problem_or_factory(name: str, model: str | None) -> Problem | Factory:
 def _source(
     incident: Incident, target: str | None, model: str | None, trust: bool
 ) -> Problem | Factory:
+    """Find the incident's environment by `target`, or else by its own target or Gymnasium spec."""
     if target:
         return _problem_or_factory(target, model)
     if incident.target:
@@ -191,11 +210,12 @@ def _reading(part: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except _DAMAGE as error:
+    except _DAMAGE_ERRORS as error:
         raise InputError(f'The incident\'s "{part}" is damaged: {error}') from None
 
 
 def _require_complete(incident: Incident) -> None:
+    """Raise unless the incident holds everything that its episode needs to run again."""
     if incident.seed is None and incident.rng is None:
         raise _refusal(incident, "it does not belong to any one episode")
     if not incident.whole:

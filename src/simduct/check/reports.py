@@ -1,4 +1,4 @@
-"""What the reports of a comparison and of a replay show."""
+"""Builds the sections of the HTML reports of `simduct compare` and `simduct replay`."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from simduct.check.compare import Comparison, Pair
-from simduct.check.replay import Replay
+from simduct.check.replay import ReplayResult
 from simduct.core.signal import Signal
 from simduct.draw.stage import Stage
 from simduct.targets.simulated import SimulatedTarget
@@ -26,7 +26,7 @@ def comparison_sections(
     pairs: Sequence[Pair],
     settings: Mapping[str, Any],
 ) -> Sections:
-    """Of the episode in which they differ most."""
+    """Return a comparison's report: the episode that differs most, the returns and the settings."""
     names = (names[0], f"{names[1]} again") if names[0] == names[1] else names
 
     def gap(pair: Pair) -> float:
@@ -66,7 +66,8 @@ def comparison_sections(
     }
 
 
-def replay_sections(result: Replay) -> Sections:
+def replay_sections(result: ReplayResult) -> Sections:
+    """Return a replay's report: the steps that led to the fault, and what was recorded."""
     recorded = {name: getattr(result.recorded, name) for name in _OF_INCIDENT}
     return {
         **(episode_sections("What led to it", *result.episode) if result.episode else {}),

@@ -38,13 +38,13 @@ _MOST_FRAMES = 200
 
 
 @dataclass(frozen=True)
-class Moment:
-    """One step, with each element of an array under its own name.
+class RerunStep:
+    """One step of a rerun, with each element of an array under its own name.
 
     Attributes:
-        actions: For a task, the commands that were applied, in its units.
-        limits: Which actions were at a limit: "low", "high" or "slew".
-        signals: The model's outputs after the step, or the observation of somebody's environment.
+        actions: The action's elements. For a task, they are the applied commands in its units.
+        limits: The limit that each action was at, if any: "low", "high" or "slew".
+        signals: The model's outputs after the step, or the observation of a Gymnasium environment.
     """
 
     step: int
@@ -55,15 +55,25 @@ class Moment:
 
 @dataclass
 class Rerun:
-    """`shots` are the last steps, to be looked at on `stage`."""
+    """What happened when an incident's actions were played again.
+
+    Attributes:
+        stage, shots: The last steps, in the form that the player and the reports draw.
+        moments: Every step that was taken.
+        fault: The fault that ended the run, if any.
+    """
 
     stage: Stage | None = None
     shots: deque[StepSnapshot] = field(default_factory=lambda: deque(maxlen=HISTORY + 1))
-    moments: list[Moment] = field(default_factory=list)
+    moments: list[RerunStep] = field(default_factory=list)
     fault: Incident | None = None
 
 
 def rerun_task(task: Task, model: Model, incident: Incident, *, compiled: bool) -> Rerun:
+    """Play an incident into one instance of a task on a model, with the horizon lifted.
+
+    If compiled code raises, the run is repeated as plain Python to get the traceback.
+    """
     supervision = Supervision() if isinstance(model, Fusable) else _supervision(incident)
     endless = dataclasses.replace(task, horizon=None)
     rerun = Rerun(Stage.of(task, model))
@@ -88,7 +98,11 @@ def rerun_task(task: Task, model: Model, incident: Incident, *, compiled: bool) 
 
 
 def rerun_env(factory: Factory, incident: Incident, *, drawn: bool = False) -> Rerun:
-    """If `drawn`, the last steps are rendered too, which the episode itself may not have been."""
+    """Play an incident into one Gymnasium environment, in a worker.
+
+    If `drawn` is true, the last steps are rendered too, although the original episode may not have
+    been.
+    """
     rerun = Rerun()
 
     def report(_: int, operation: str, failure: Failure) -> None:
@@ -96,7 +110,7 @@ def rerun_env(factory: Factory, incident: Incident, *, drawn: bool = False) -> R
         rerun.fault = rerun.fault or Incident.of(
             failure, instance=0, step=step, operation=operation
         )
-        if operation == "call":  # It would be made again.
+        if operation == "call":  # The pool would otherwise repeat the call.
             raise FaultError
 
     attributes = {
@@ -116,11 +130,12 @@ def rerun_env(factory: Factory, incident: Incident, *, drawn: bool = False) -> R
 
 
 def _play_env(pool: Pool, incident: Incident, rerun: Rerun, drawn: bool) -> Failure | None:
-    told, moments = pool.descriptions[0], rerun.moments
-    kept = _MOST_FRAMES if (drawn := drawn and told.render_mode == "rgb_array") else HISTORY
-    each = told.observation_space, told.action_space
-    rerun.stage = foreign_stage(*each, told.metadata, min(max(incident.step, 1), kept))
-    ranges = bounds("action", told.action_space)
+    """Take the incident's steps and events, fill in `rerun`, and return the failure, if any."""
+    description, moments = pool.descriptions[0], rerun.moments
+    kept = _MOST_FRAMES if (drawn := drawn and description.render_mode == "rgb_array") else HISTORY
+    each = description.observation_space, description.action_space
+    rerun.stage = foreign_stage(*each, description.metadata, min(max(incident.step, 1), kept))
+    ranges = bounds("action", description.action_space)
     replies = pool.reset({0: EpisodeStart(incident.seed, incident.options, incident.rng)})
     for step in range(len(incident.actions) + 1):
         if replies.failures:
@@ -144,12 +159,13 @@ def _play_env(pool: Pool, incident: Incident, rerun: Rerun, drawn: bool) -> Fail
             for name, value in taken.items()
             if name in ranges and not ranges[name][0] < value < ranges[name][1]
         }
-        moments.append(Moment(step + 1, taken, limits))
+        moments.append(RerunStep(step + 1, taken, limits))
         replies = pool.step(None, [pickled("An action", incident.actions[step])])
     return replies.failures.get(0)
 
 
 def _repeat(pool: Pool, operation: str, argument: Sequence[Any]) -> None:
+    """Repeat a recorded assignment or call on the instance."""
     try:
         if operation == "assign":
             pool.assign(argument[0], {0: argument[1]})
@@ -179,6 +195,7 @@ def _in_present_units(
 
 
 def _play(batch: Batch, incident: Incident, rerun: Rerun) -> None:
+    """Restore the incident's start in a batch of one, take its actions, and fill in `rerun`."""
     binding, table, snapshot = batch.binding, batch.table, incident.snapshot
     batch.draws = incident.seed or 0, incident.episode or 0
     options = incident.options or {}
@@ -203,7 +220,7 @@ def _play(batch: Batch, incident: Incident, rerun: Rerun) -> None:
             for name, signal in actuators.items():
                 limits |= _limits(name, signal, before[name], commands[name], binding.task.period)
             outputs = {name: table.signal(name)[0] for name in binding.interface.measured}
-            rerun.moments.append(Moment(step, elements(commands), limits, elements(outputs)))
+            rerun.moments.append(RerunStep(step, elements(commands), limits, elements(outputs)))
             if step >= incident.step - HISTORY:
                 rerun.shots.append(_shot(batch, step))
         if results[2][0]:
@@ -219,6 +236,7 @@ def _shot(batch: Batch, step: int) -> StepSnapshot:
 def _limits(
     name: str, signal: Signal, before: Floats, now: Floats, period: float
 ) -> dict[str, str]:
+    """Return the limit, "low", "high" or "slew", of each element of a command that is at one."""
     low, high = signal.flat("low"), signal.flat("high")
     if signal.levels:
         low, high = np.array([min(signal.levels)]), np.array([max(signal.levels)])

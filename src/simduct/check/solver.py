@@ -19,7 +19,13 @@ _AGREEMENT = 2.0
 
 @dataclass(frozen=True)
 class Refinement:
-    """`step` is the longest of those tried that cures the fault, or else the shortest."""
+    """What a shorter solver step does to a divergence.
+
+    Attributes:
+        step: The longest step tried that cures the fault, or the shortest if none does, in seconds.
+        divisor: The model's own step divided by `step`.
+        cures: Whether the recorded actions run without a fault at that step.
+    """
 
     step: float
     divisor: int
@@ -27,10 +33,11 @@ class Refinement:
 
 
 def refine(task: Task, model: Model, incident: Incident) -> Refinement | None:
-    """Run the incident with smaller steps. None if the model has no step that can be changed.
+    """Run the incident with shorter solver steps. Return None if the step cannot be changed.
 
     An unstable step may merely grow more slowly than the original one, and so get through the
-    recorded actions. It therefore counts only if its states peak about where the finest step's do.
+    recorded actions. A step therefore counts as a cure only if its states peak about where those of
+    the finest step do.
     """
     if not isinstance(model, Equations) or model.method == "discrete":
         return None
@@ -54,6 +61,7 @@ def refine(task: Task, model: Model, incident: Incident) -> Refinement | None:
 
 
 def _agree(coarse: Rerun, fine: Rerun) -> bool:
+    """Return whether the coarse run has no fault, and no signal that peaks far above the fine's."""
     if coarse.fault:
         return False
     own, true = (np.abs([[*m.signals.values()] for m in r.moments]).max(0) for r in (coarse, fine))

@@ -67,7 +67,10 @@ def require_trusted_episode(incident: Incident) -> None:
 
 
 def _require_plain(arguments: object) -> None:
-    """An environment may import or load what an argument names, as Shimmy's `env_id` does."""
+    """Raise if a string among these arguments names code that is not trusted.
+
+    An environment may import or load what an argument names, as Shimmy does with `env_id`.
+    """
     for key, text in _texts("", arguments):
         if key in _FORBIDDEN:
             raise _refusal(f'{_FORBIDDEN[key]}, "{text}"')
@@ -76,7 +79,7 @@ def _require_plain(arguments: object) -> None:
 
 
 def _texts(key: str, value: object) -> Iterator[tuple[str, str]]:
-    """Each string in `value`, with the key of the innermost mapping that holds it."""
+    """Yield each string in `value`, with the key of the innermost mapping that holds it."""
     if isinstance(value, str):
         yield key, value
     elif isinstance(value, Mapping):
@@ -88,7 +91,7 @@ def _texts(key: str, value: object) -> Iterator[tuple[str, str]]:
 
 
 def _names_other_code(text: str) -> bool:
-    """Whether `text` is a URL, or a path or an installed module outside the working folder."""
+    """Return whether `text` is a URL, or a path or module outside the working folder."""
     if "://" in text:
         return True
     head = text.partition(":")[0]
@@ -110,7 +113,10 @@ def _is_gymnasium_wrapper(entry: str) -> bool:
 
 
 def _is_local_creator(entry: Any) -> bool:
-    """A local module also holds what it has imported, such as `os.system`. That does not count."""
+    """Return whether an entry point is both found and defined under the working folder.
+
+    A local module also holds what it has imported, such as `os.system`. That does not count.
+    """
     if not (isinstance(entry, str) and _is_local_module(entry.partition(":")[0])):
         return False
     try:
@@ -121,7 +127,7 @@ def _is_local_creator(entry: Any) -> bool:
 
 
 def _is_local_module(name: str) -> bool:
-    """Whether the module and its parent packages all lie under the working folder."""
+    """Return whether the module and its parent packages all lie under the working folder."""
     if not _DOTTED_NAME.fullmatch(name):
         return False
     import_from_here()
@@ -143,7 +149,10 @@ def _is_local_module(name: str) -> bool:
 
 
 def _is_local_file(file: str) -> bool:
-    """A virtual environment may lie under the working folder, but its libraries are not local."""
+    """Return whether this is one of the user's Python files under the working folder.
+
+    A virtual environment may lie under the working folder too, but its libraries are not local.
+    """
     return _is_under_working_folder(file) and is_users_file(os.path.realpath(file))
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from simduct.check.exam.examine import STEP_TIMEOUT, Examination, examine
+from simduct.check.environment.examine import STEP_TIMEOUT, Examination, examine
 from simduct.cli.data import History
 from simduct.cli.groups import with_groups
 from simduct.cli.options import Model, Target

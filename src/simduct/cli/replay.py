@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from simduct.check.replay import Replay
+from simduct.check.replay import ReplayResult
 from simduct.check.replay import replay as run_again
 from simduct.check.reports import replay_sections
-from simduct.check.rerun import Moment
+from simduct.check.rerun import RerunStep
 from simduct.cli.groups import with_groups
 from simduct.cli.options import Model
 from simduct.cli.output import FAILED, Json, answering, table
@@ -67,7 +67,7 @@ def command(
         reporting.add(answer, report, "Replay", str(file), shown)
 
 
-def _story(result: Replay) -> Iterator[Part]:
+def _story(result: ReplayResult) -> Iterator[Part]:
     fault, recorded = result.fault, result.recorded
     if result.reproduced:
         yield f'The fault reproduces: "{recorded.kind}" at {recorded.moment}.'
@@ -96,7 +96,7 @@ def _story(result: Replay) -> Iterator[Part]:
         )
 
 
-def _steps(moments: list[Moment], bad: str | None) -> Part:
+def _steps(moments: list[RerunStep], bad: str | None) -> Part:
     last = moments[-1]
     actions = sorted(last.actions, key=lambda name: name not in last.limits)[:_MOST_COLUMNS]
     seen = dict.fromkeys(name for moment in moments for name in moment.signals)
@@ -112,7 +112,7 @@ def _steps(moments: list[Moment], bad: str | None) -> Part:
     return table(dict.fromkeys(["Step", *actions, *signals], "right"), rows)
 
 
-def _command(moment: Moment, name: str) -> str:
+def _command(moment: RerunStep, name: str) -> str:
     limit = f"({moment.limits[name]}) " if name in moment.limits else ""
     return f"{limit}{moment.actions[name]:.5g}" if name in moment.actions else "-"
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from expressions import make, task_with
 
-from simduct.check.exam.contract import FlawError
-from simduct.check.exam.meaning import _compared_env
+from simduct.check.environment.compiled import _compared_env
+from simduct.check.environment.contract import FlawError
 
 TENTHS, PRIZES = np.full(10, 0.1), np.array([1.0, 2.0, 3.0])
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from simduct.check.exam.contract import FlawError
-from simduct.check.exam.survey import Survey
+from simduct.check.environment.context import CheckContext
+from simduct.check.environment.contract import FlawError
 from simduct.core.values import Floats
 from simduct.envs.single import batch_of
 from simduct.kernel import rows
@@ -22,40 +22,44 @@ from simduct.workers.instances import Factory
 
 CODE = "compiled"
 
-_SECONDS = 2.0  # For all ways to play together.
-_TOLERANCE = 1e-6  # Of the largest size that a value has had.
-_NUDGE, _NUDGES = (
-    1e-13,
-    16,
-)  # A relative change that stands for rounding, and how often it is tried.
-_RAISED = -1.0  # In place of a kind of fault, when plain Python raised.
+_SECONDS = 2.0  # The time for all ways to play together.
+_TOLERANCE = 1e-6  # As a share of the largest size that a value has had.
+_NUDGE = 1e-13  # A relative change of the size of a rounding error.
+_NUDGES = 16  # How many such changes are tried.
+_RAISED = -1.0  # Stored in place of a kind of fault when plain Python raised.
 
 
-def check_meaning(survey: Survey, factory: Factory) -> None:
-    """Play the first episodes of each way to play again, as long as the time for that lasts."""
-    if not (survey.simulated and survey.simulated.problem.compile):
-        survey.ledger.skip([CODE], "it has no compiled functions")
+def check_compiled(context: CheckContext, factory: Factory) -> None:
+    """Report "compiled" if the compiled loop and plain Python give different results.
+
+    This repeats the first episodes of each way to play, for as long as its time lasts.
+    """
+    if not (context.simulated and context.simulated.problem.compile):
+        context.findings.skip([CODE], "it has no compiled functions")
         return
-    with survey.guarded("comparing it with plain Python", survey.seed, CODE):
-        survey.subject.open(1, functools.partial(_compared_env, factory))
-        for player in survey.players:
-            until = time.perf_counter() + _SECONDS * survey.effort / len(survey.players)
-            for trial in (each for each in survey.of(player) if each.seeded):
+    with context.guarded("comparing it with plain Python", context.seed, CODE):
+        context.probe.open(1, functools.partial(_compared_env, factory))
+        for player in context.players:
+            until = time.perf_counter() + _SECONDS * context.effort / len(context.players)
+            for episode in (each for each in context.played(player) if each.seeded):
                 step = 0
                 try:
-                    for _ in survey.subject.repeat(trial, 1):
+                    for _ in context.probe.repeat(episode, 1):
                         step += 1
                         if step > 1 and time.perf_counter() > until:
                             break
                 except FlawError as flaw:
                     code, evidence = flaw.args
-                    survey.ledger.add(code, f"At {trial.moment(step)}: {evidence}", trial.seed)
+                    context.findings.add(
+                        code, f"At {episode.moment(step)}: {evidence}", episode.seed
+                    )
                     return
                 if time.perf_counter() > until:
                     break
 
 
 def _compared_env(factory: Callable[[], Any]) -> Any:
+    """Make the environment, with a loop that compares each of its calls with plain Python."""
     env = factory()
     batch_of(env).wrap_loop(lambda binding, loop: _Comparison(binding).around(loop))
     return env
@@ -100,7 +104,7 @@ class _Comparison:
         return result
 
     def _in_python(self, name: str, arguments: Sequence[Any]) -> tuple[Floats, str]:
-        """Make that call on copies. Returns the instance's rows after it, and any exception."""
+        """Make a call on copies, and return the instance's rows after it and any exception."""
         state, *more = _copies(arguments)
         try:
             self._plain[name](state, *more)

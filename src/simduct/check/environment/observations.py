@@ -1,4 +1,4 @@
-"""Checks of what the agent gets to see."""
+"""Checks of the observation: for elements that are constant, clipped or badly scaled."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,22 +7,26 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from simduct.check.exam.findings import some
-from simduct.check.exam.survey import Survey
-from simduct.check.exam.witness import LARGEST_SENT
+from simduct.check.environment.context import CheckContext
+from simduct.check.environment.findings import abridged
+from simduct.check.environment.probe_env import LARGEST_SENT
 from simduct.core.task import Task
 from simduct.core.values import Flags, Floats
 from simduct.spaces.nesting import leaves, name_of, part_at
 
 CODES = ("dead-observation", "clipped-observation", "observation-scale")
 
-_ALWAYS = 0.9  # Of the steps, under every way to play.
+_ALWAYS = 0.9  # The share of steps that counts as always, under every way to play.
 _LARGE, _SMALL = 100.0, 1e-3
 
 
 @dataclass(frozen=True)
 class _Element:
-    """`values` and `clipped` are over all steps. Only a `real` one has a scale."""
+    """One number of the observation, over all steps that were played.
+
+    `clipped` says in which steps it was at a limit. Its scale is checked only if it is `real`,
+    which means a float.
+    """
 
     name: str
     values: Floats
@@ -30,23 +34,28 @@ class _Element:
     real: bool
 
 
-def check_observations(survey: Survey) -> None:
-    steps = [(trial.player, seen) for trial in survey.of() for seen in trial.steps]
-    players, seen = np.array([player for player, _ in steps]), [each for _, each in steps]
-    if "space" in survey.ledger.found:
-        survey.ledger.skip(CODES, "its observations do not fit their space")
+def check_observations(context: CheckContext) -> None:
+    """Report "dead-observation", "clipped-observation" and "observation-scale"."""
+    steps = [(episode.player, record) for episode in context.played() for record in episode.steps]
+    players, records = np.array([player for player, _ in steps]), [each for _, each in steps]
+    if "space" in context.findings.found:
+        context.findings.skip(CODES, "its observations do not fit their space")
         return
-    if survey.simulated:
-        elements = list(_of_task(survey.simulated.task, seen))
+    if context.simulated:
+        elements = list(_of_task(context.simulated.task, records))
     else:
         elements = list(
-            _of_space("observation", survey.facts.observation_space, [s.observation for s in seen])
+            _of_space(
+                "observation",
+                context.properties.observation_space,
+                [s.observation for s in records],
+            )
         )
     if not elements:
-        survey.ledger.skip(CODES, "its observations are images, or no arrays")
+        context.findings.skip(CODES, "its observations are images, or no arrays")
     dead, clipped, unscaled = [], [], []
     for each in elements:
-        share = min(each.clipped[players == player].mean() for player in survey.players)
+        share = min(each.clipped[players == player].mean() for player in context.players)
         size = float(np.quantile(np.abs(each.values), 0.95))
         if share >= _ALWAYS:
             clipped.append(f"{each.name} is at a limit in {each.clipped.mean():.0%} of the steps")
@@ -58,17 +67,19 @@ def check_observations(survey: Survey) -> None:
             )
     for code, found in zip(CODES, (dead, clipped, unscaled), strict=True):
         if found:
-            survey.ledger.add(code, f"In {len(steps):,} steps: {some(found)}.", survey.seed)
+            context.findings.add(code, f"In {len(steps):,} steps: {abridged(found)}.", context.seed)
 
 
-def _of_task(task: Task, seen: list[Any]) -> Iterator[_Element]:
-    """Here the true values tell clipping from a value that merely is its limit."""
-    columns = iter(np.array([each.observation for each in seen], np.float64).T)
+def _of_task(task: Task, records: list[Any]) -> Iterator[_Element]:
+    """Yield a task's observed elements. True values tell clipping from merely being at a limit."""
+    columns = iter(np.array([each.observation for each in records], np.float64).T)
     for name, signal in task.observations.items():
-        true = np.array([np.ravel(each.signals.get(name, np.zeros(signal.size))) for each in seen])
+        true = np.array(
+            [np.ravel(each.signals.get(name, np.zeros(signal.size))) for each in records]
+        )
         beyond = (true < signal.flat("low")) | (true > signal.flat("high"))
         for k, at in enumerate(np.ndindex(signal.shape)):
-            clipped = beyond[:, k] & signal.clipped & (name in seen[0].signals)
+            clipped = beyond[:, k] & signal.clipped & (name in records[0].signals)
             yield _Element(f'"{name_of(name, at)}"', next(columns), clipped, True)
 
 

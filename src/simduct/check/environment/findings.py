@@ -1,4 +1,4 @@
-"""Everything that a check can find, and what to do about each."""
+"""Lists everything that a check can find, with the remedy for each."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -52,8 +52,11 @@ REMEDIES = ERRORS | WARNINGS
 
 
 @dataclass(frozen=True)
-class Finding:
-    """`seed` is that of the episode in which it showed, and of that episode's random actions."""
+class CheckFinding:
+    """One error or warning, with its evidence and remedy.
+
+    `seed` is the seed of the episode in which it showed, and of that episode's random actions.
+    """
 
     code: str
     severity: str
@@ -63,22 +66,25 @@ class Finding:
 
 
 @dataclass
-class Ledger:
-    """What came of each check: the first finding of its code, or why it could not be made."""
+class Findings:
+    """The results of the checks so far: by code, the first finding or the reason for skipping."""
 
-    found: dict[str, Finding] = field(default_factory=dict)
+    found: dict[str, CheckFinding] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
 
     def add(self, code: str, evidence: str, seed: int) -> None:
+        """Record a finding, unless its code has one already."""
         severity = "error" if code in ERRORS else "warning"
-        self.found.setdefault(code, Finding(code, severity, evidence, seed, REMEDIES[code]))
+        self.found.setdefault(code, CheckFinding(code, severity, evidence, seed, REMEDIES[code]))
         self.skipped.pop(code, None)
 
     def skip(self, codes: Iterable[str], reason: str) -> None:
+        """Record why these checks could not be made, unless they have a finding or a reason."""
         self.skipped |= {c: reason for c in codes if c not in self.found and c not in self.skipped}
 
 
 def require_waivable(waived: Mapping[str, str]) -> None:
+    """Raise unless every waived code is that of a warning."""
     for code in waived:
         if code in ERRORS:
             raise InputError(f'"{code}" is an error, and only warnings can be waived.')
@@ -86,6 +92,7 @@ def require_waivable(waived: Mapping[str, str]) -> None:
             raise InputError(f'There is no warning "{code}". {suggest(code, WARNINGS)}')
 
 
-def some(names: Iterable[str], most: int = 5) -> str:
+def abridged(names: Iterable[str], most: int = 5) -> str:
+    """Join the first `most` names, and say how many more there are."""
     names = list(names)
     return "; ".join(names[:most]) + f"; and {len(names) - most:,} more" * (len(names) > most)

@@ -1,4 +1,4 @@
-"""Gymnasium's contract, held against what one reset or step returned."""
+"""Checks an environment, and what its resets and steps return, against Gymnasium's API."""
 
 import hashlib
 import inspect
@@ -14,10 +14,11 @@ from simduct.spaces.nesting import first_non_finite, name_of
 
 
 class FlawError(Exception):
-    """Its arguments are a finding's code and evidence. The episode cannot go on."""
+    """A flaw after which the episode cannot go on. The arguments are a code and its evidence."""
 
 
 def require_env(env: Any) -> None:
+    """Raise `FlawError` unless this is a Gymnasium environment with spaces and a seeded reset."""
     if not isinstance(env, gymnasium.Env):
         raise FlawError("api", f"It is {env!r:.80}, which is no gymnasium.Env.")
     for name in ("observation_space", "action_space"):
@@ -30,7 +31,11 @@ def require_env(env: Any) -> None:
 
 
 def unpacked(method: str, returned: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-    """A reset's result is filled up to a step's."""
+    """Check what a reset or step returned, and return it as a step's five values.
+
+    A reset gets a reward of 0 and false flags. Raises `FlawError` for a wrong type or a number that
+    is not finite.
+    """
     count = 2 if method == "reset" else 5
     if not isinstance(returned, tuple) or len(returned) != count:
         found = f"{len(returned)} values" if isinstance(returned, tuple) else f"{returned!r:.80}"
@@ -55,8 +60,8 @@ def _is_scalar(value: object, kinds: str) -> bool:
     return known and np.ndim(value) == 0 and np.asarray(value).dtype.kind in kinds  # type: ignore[arg-type]
 
 
-def misfit(name: str, space: spaces.Space[Any], value: Any) -> str | None:
-    """Why `value` is not in `space`, if it is not."""
+def space_mismatch(name: str, space: spaces.Space[Any], value: Any) -> str | None:
+    """Return a sentence on why `value` is not in `space`, or None if it is."""
     if isinstance(space, spaces.Box) and not isinstance(value, np.ndarray | np.generic):
         return f"{name} is a {type(value).__name__}, but a Box holds arrays."
     if space.contains(value):
@@ -69,7 +74,7 @@ def misfit(name: str, space: spaces.Space[Any], value: Any) -> str | None:
         at = tuple(np.argwhere((value < space.low) | (value > space.high))[0].tolist())
         limits = f"{space.low[at]:g} to {space.high[at]:g}"
         return f"{name_of(name, at)} is {value[at]:g}, outside its space's {limits}."
-    causes = (misfit(name_of(name, [key]), *pair) for key, pair in _parts(space, value))
+    causes = (space_mismatch(name_of(name, [key]), *pair) for key, pair in _parts(space, value))
     return next(filter(None, causes), f"{name} is {value!r:.80}, which is not in {space!r:.200}.")
 
 
@@ -81,7 +86,7 @@ def _parts(space: spaces.Space[Any], value: Any) -> Iterator[tuple[Any, tuple[An
 
 
 def digest(value: Any) -> bytes:
-    """Equal for equal numbers and texts, however they are nested."""
+    """Return a hash that is equal for equal numbers and texts, however they are nested."""
     if isinstance(value, dict):
         content = b"".join(digest(value[key]) for key in sorted(value, key=str))
     elif isinstance(value, tuple | list):

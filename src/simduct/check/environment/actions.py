@@ -8,60 +8,70 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from simduct.check.exam.contract import digest
-from simduct.check.exam.findings import some
-from simduct.check.exam.survey import RANDOM, Survey
-from simduct.check.exam.witness import Seen
+from simduct.check.environment.context import RANDOM, CheckContext
+from simduct.check.environment.contract import digest
+from simduct.check.environment.findings import abridged
+from simduct.check.environment.probe_env import StepRecord
 from simduct.core.values import PREVIOUS
 from simduct.spaces.elements import extremes
 from simduct.spaces.nesting import Keys, leaves, name_of, nested, part_at
 
 Pin = Callable[[Any, int], Any]
-"""Gives an action with one element at its low (0) or its high (1)."""
+"""A function that returns an action with one element at its low (0) or its high (1)."""
 
 _EPISODES, _SECONDS = 4, 4.0
 
 
-def check_actions(survey: Survey) -> None:
-    """A task's action must move a signal: that it costs effort, or is observed, is no effect."""
-    target, until = survey.simulated, time.perf_counter() + _SECONDS * survey.effort
-    pins = list(_pins("action", survey.facts.action_space))
+def check_actions(context: CheckContext) -> None:
+    """Report "dead-action" for the elements that change nothing when held at either limit.
+
+    A task's action must move another signal. That it costs effort, or is observed, is no effect.
+    """
+    target, until = context.simulated, time.perf_counter() + _SECONDS * context.effort
+    pins = list(_pins("action", context.properties.action_space))
     owners = [""] * len(pins)
     if target:
         named = [(n, at) for n, s in target.task.actions.items() for at in np.ndindex(s.shape)]
         pins = [(f'"{name_of(*each)}"', pin) for each, (_, pin) in zip(named, pins, strict=True)]
         owners = [name for name, _ in named]
-    trials = survey.affordable([t for t in survey.of(RANDOM) if t.seeded][:_EPISODES], 1)
+    episodes = context.affordable([t for t in context.played(RANDOM) if t.seeded][:_EPISODES], 1)
 
-    def effect(seen: Seen, owner: str) -> bytes:
-        others = {n: each for n, each in seen.signals.items() if n.removeprefix(PREVIOUS) != owner}
-        return digest(others) if owner else seen.outcome
+    def effect(record: StepRecord, owner: str) -> bytes:
+        others = {
+            n: each for n, each in record.signals.items() if n.removeprefix(PREVIOUS) != owner
+        }
+        return digest(others) if owner else record.outcome
 
     def matters(pin: Pin, owner: str) -> bool:
-        for trial, end in ((trial, end) for trial in trials for end in (0, 1)):
-            again = survey.subject.repeat(trial, 0, [pin(action, end) for action in trial.actions])
+        for episode, end in ((episode, end) for episode in episodes for end in (0, 1)):
+            again = context.probe.repeat(
+                episode, 0, [pin(action, end) for action in episode.actions]
+            )
             if any(
                 effect(a, owner) != effect(b, owner)
-                for a, b in zip(trial.steps, again, strict=False)
+                for a, b in zip(episode.steps, again, strict=False)
             ):
                 return True
         return False
 
     dead = []
-    with survey.guarded("holding an action at a limit", survey.seed, "dead-action"):
+    with context.guarded("holding an action at a limit", context.seed, "dead-action"):
         for (name, pin), owner in zip(pins, owners, strict=True):
             if not matters(pin, owner):
                 dead.append(name)
             if dead and time.perf_counter() > until:
                 break
     if dead:
-        held = f"Held at either limit over {len(trials)} episodes,"
-        survey.ledger.add("dead-action", f"{held} these did nothing: {some(dead)}.", survey.seed)
+        held = f"Held at either limit over {len(episodes)} episodes,"
+        context.findings.add(
+            "dead-action", f"{held} these did nothing: {abridged(dead)}.", context.seed
+        )
     if not pins:
-        survey.ledger.skip(["dead-action"], "its actions are no arrays")
+        context.findings.skip(["dead-action"], "its actions are no arrays")
 
 
 def _pins(name: str, space: spaces.Space[Any]) -> Iterator[tuple[str, Pin]]:
+    """Yield the name of each element of the action, and the function that holds it at a limit."""
     for keys, leaf in leaves(space):
         if not (ends := extremes(leaf)):
             continue

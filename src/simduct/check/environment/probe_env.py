@@ -1,4 +1,4 @@
-"""The worker's side of a check: it holds the instances, and sees what only their process can."""
+"""The worker's side of a check: it holds the instances, and observes them from inside."""
 
 import gc
 import numbers
@@ -11,7 +11,13 @@ import gymnasium
 import numpy as np
 import psutil
 
-from simduct.check.exam.contract import FlawError, digest, misfit, require_env, unpacked
+from simduct.check.environment.contract import (
+    FlawError,
+    digest,
+    require_env,
+    space_mismatch,
+    unpacked,
+)
 from simduct.core.errors import quietly
 from simduct.envs.remote.service import OneServed
 from simduct.envs.single import Env
@@ -22,22 +28,24 @@ from simduct.workers.cores import resident_megabytes
 from simduct.workers.instances import Factory
 
 CLOCKS = ("sim_time", "simulated_time", "simulation_time", "time", "clock", "t")
-LARGEST_SENT = 4096  # Elements of an array.
+LARGEST_SENT = 4096  # The most elements of an array that is sent to the parent.
 
 _PERIODS = ("period", "control_period", "control_dt", "dt", "Ts", "timestep", "time_step")
 _REPEATS = ("frame_skip", "substeps", "n_substeps", "action_repeat", "decimation")
 _CODES = {"timeout": "hang", "diverged": "non-finite"}
 
 
-class Seen(NamedTuple):
-    """A reset or a step.
+class StepRecord(NamedTuple):
+    """What a check observed of one reset or step.
 
     Attributes:
-        outcome: A digest of the observation, the reward and both flags.
-        observation: Without somebody's large arrays.
-        signals: A task's true values.
-        clock: The simulated time and its name, if it shows.
-        flaws: The evidence for each finding that does not stop the episode.
+        outcome: A digest of the observation, the reward and both end flags.
+        observation: The observation. A Gymnasium environment's large arrays are replaced by None.
+        terms: The named terms of the reward, if the environment reports any.
+        signals: The true values of a task's signals.
+        clock: The simulated time and the name under which it was found, if it was.
+        seconds: How long the environment took.
+        flaws: The evidence for each finding that does not stop the episode, by its code.
     """
 
     outcome: bytes
@@ -52,8 +60,8 @@ class Seen(NamedTuple):
     flaws: dict[str, str]
 
 
-class Facts(NamedTuple):
-    """`periods` are all that the environment may mean by its step."""
+class EnvProperties(NamedTuple):
+    """What an environment declares. `periods` has every value that may be its step's length."""
 
     observation_space: gymnasium.Space[Any]
     action_space: gymnasium.Space[Any]
@@ -64,16 +72,20 @@ class Facts(NamedTuple):
     nondeterministic: bool
 
 
-class Witness(gymnasium.Env[Any, Any]):
-    """Workers host environments, so a request comes as an action or an option, and goes as info."""
+class ProbeEnv(gymnasium.Env[Any, Any]):
+    """Holds instances of the checked environment, and serves a `ProbeClient`'s requests.
 
-    def __init__(self, factory: Factory, ours: bool) -> None:
-        """Those that are `ours`, of a task or a live task, tell their signals."""
-        self._ours = ours
+    A worker hosts only Gymnasium environments, so this poses as one: a request arrives as an action
+    or a reset's option, and the answer leaves in the info.
+    """
+
+    def __init__(self, factory: Factory, has_signals: bool) -> None:
+        """Make instance 0. `has_signals` is true for a task or live task, which has `signals()`."""
+        self._has_signals = has_signals
         self.observation_space = self.action_space = gymnasium.spaces.Discrete(1)
         self._envs: dict[int, Any] = {0: factory()}
         self._returned: deque[tuple[str, Any, bytes]] = deque(maxlen=64)
-        self._seeds: dict[int | None, int] = {}  # From what np_random got, to what was asked.
+        self._seeds: dict[int | None, int] = {}  # The seed asked for, by the one np_random got.
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
         return 0, self._serve(*options["request"])
@@ -92,7 +104,8 @@ class Witness(gymnasium.Env[Any, Any]):
         except FlawError as flaw:
             return {"flaw": flaw.args}
 
-    def open(self, index: int, factory: Factory | None) -> Facts:
+    def open(self, index: int, factory: Factory | None) -> EnvProperties:
+        """Return an instance's properties, after making it anew if there is a `factory`."""
         if factory:
             if index in self._envs:
                 self._envs.pop(index).close()
@@ -100,24 +113,28 @@ class Witness(gymnasium.Env[Any, Any]):
         require_env(env := self._envs[index])
         spec, spaces = env.spec, (env.observation_space, env.action_space)
         horizon = env.task.horizon if isinstance(env, Env) else spec and spec.max_episode_steps
-        chancy = bool(spec and spec.nondeterministic)
-        return Facts(*spaces, dict(env.metadata), env.render_mode, horizon, _periods(env), chancy)
+        nondeterministic = bool(spec and spec.nondeterministic)
+        return EnvProperties(
+            *spaces, dict(env.metadata), env.render_mode, horizon, _periods(env), nondeterministic
+        )
 
-    def start(self, index: int, seed: int | None) -> Seen:
+    def start(self, index: int, seed: int | None) -> StepRecord:
+        """Reset an instance, and note a flaw if two different seeds seed it alike."""
         own = vars((env := self._envs[index]).unwrapped)
         before = own.get("_np_random")
-        seen = self._look(env, "reset", lambda env: env.reset(seed=seed))
+        record = self._record(env, "reset", lambda env: env.reset(seed=seed))
         if seed is not None and own.get("_np_random") is not before:
             first = self._seeds.setdefault(used := own.get("_np_random_seed"), seed)
             if first != seed and used not in (None, -1):
-                seen.flaws["seed"] = f"np_random got the seed {used}, as it did for seed {first}."
-        return seen
+                record.flaws["seed"] = f"np_random got the seed {used}, as it did for seed {first}."
+        return record
 
-    def advance(self, index: int, action: Any) -> Seen:
-        return self._look(self._envs[index], "step", lambda env: env.step(action))
+    def advance(self, index: int, action: Any) -> StepRecord:
+        """Step an instance."""
+        return self._record(self._envs[index], "step", lambda env: env.step(action))
 
     def draw(self, index: int, wanted: bool) -> tuple[bytes, bool, Any]:
-        """A digest of the frame, whether it is blank, and the frame itself if it is `wanted`."""
+        """Render, and return the frame's digest, whether it is blank, and the frame if `wanted`."""
         env = self._envs[index]
         frame = env.render()
         if env.render_mode == "ansi":
@@ -132,14 +149,14 @@ class Witness(gymnasium.Env[Any, Any]):
         return digest(frame), blank, frame if wanted else None
 
     def exercise(self, index: int, seed: int, seconds: float) -> tuple[int, float]:
-        """Play at random for a while. Returns the steps, and the megabytes after a last reset."""
+        """Play at random for `seconds`, and return the steps and the megabytes after a reset."""
         env, steps, until = self._envs[index], 0, time.perf_counter() + seconds
         env.action_space.seed(seed)
         actions = [env.action_space.sample() for _ in range(101)]
         env.reset(seed=seed)
         while time.perf_counter() < until:
             _, _, terminated, truncated, info = env.step(actions[steps % len(actions)])
-            _require_sound(env, info)
+            _require_no_fault(env, info)
             steps += 1
             if terminated or truncated:
                 env.reset()
@@ -148,13 +165,14 @@ class Witness(gymnasium.Env[Any, Any]):
         family = psutil.Process(), *psutil.Process().children(recursive=True)
         return steps, resident_megabytes(family)
 
-    def _look(self, env: Any, method: str, call: Callable[[Any], Any]) -> Seen:
+    def _record(self, env: Any, method: str, call: Callable[[Any], Any]) -> StepRecord:
+        """Make a reset or a step with `call`, check what it returns, and describe it."""
         began = time.perf_counter()
         returned = call(env)
         seconds = time.perf_counter() - began
         observation, reward, terminated, truncated, info = unpacked(method, returned)
-        _require_sound(env, info)
-        flaws = {"space": misfit("observation", env.observation_space, observation)}
+        _require_no_fault(env, info)
+        flaws = {"space": space_mismatch("observation", env.observation_space, observation)}
         changed = (name for name, array, was in self._returned if digest(array) != was)
         flaws["aliasing"] = next(
             (f"{name}, once returned, was changed later." for name in changed), None
@@ -164,11 +182,11 @@ class Witness(gymnasium.Env[Any, Any]):
             if array.ndim:
                 self._returned.append((name, array, digest(array)))
         # The pair of instances that tests for shared state has no signals, and needs none.
-        true = env.signals() if self._ours and hasattr(env, "signals") else {}
+        true = env.signals() if self._has_signals and hasattr(env, "signals") else {}
         signals = {name: each if np.ndim(each) else float(each) for name, each in true.items()}
-        return Seen(
+        return StepRecord(
             digest((observation, reward, terminated, truncated)),
-            observation if signals else _small(observation),
+            observation if signals else _without_large_arrays(observation),
             reward,
             terminated,
             truncated,
@@ -180,8 +198,8 @@ class Witness(gymnasium.Env[Any, Any]):
         )
 
 
-def _require_sound(env: Any, info: Mapping[str, Any]) -> None:
-    """Our own environments carry on after a fault, but here it is a finding."""
+def _require_no_fault(env: Any, info: Mapping[str, Any]) -> None:
+    """Raise `FlawError` if a simduct environment reports a fault, which it would survive."""
     if "fault" in info and isinstance(env, Env) and (incident := last_incident(env)):
         log = f"\nIts last output:\n{incident.log}" * bool(incident.log)
         raise FlawError(_CODES.get(incident.kind, "crash"), f"{incident.cause}{log}")
@@ -190,16 +208,16 @@ def _require_sound(env: Any, info: Mapping[str, Any]) -> None:
         raise FlawError(_CODES.get(kind, "crash"), evidence)
 
 
-def _small(value: Any) -> Any:
+def _without_large_arrays(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _small(part) for key, part in value.items()}
+        return {key: _without_large_arrays(part) for key, part in value.items()}
     if isinstance(value, tuple):
-        return tuple(map(_small, value))
+        return tuple(map(_without_large_arrays, value))
     return None if isinstance(value, np.ndarray) and value.size > LARGEST_SENT else value
 
 
 def _terms(info: Mapping[str, Any]) -> dict[str, float]:
-    """Ours, or those that Gymnasium's MuJoCo environments report as "reward_ctrl" and so on."""
+    """Return the reward's terms: simduct's, or "reward_ctrl" and the like of Gymnasium's MuJoCo."""
     named = info.get("rewards")
     if not isinstance(named, dict):
         named = {key: each for key, each in info.items() if str(key).startswith("reward_")}
@@ -209,7 +227,10 @@ def _terms(info: Mapping[str, Any]) -> dict[str, float]:
 def _clock(
     env: Any, info: Mapping[str, Any], signals: Mapping[str, Any]
 ) -> tuple[float, str] | None:
-    """A whole number under such a name counts steps, and is no clock."""
+    """Return the simulated time and its name, if the environment shows it under a usual name.
+
+    An integer under such a name counts steps, and is not taken for a clock.
+    """
     if isinstance(env, Env):
         name = next((name for name in CLOCKS if name in env.model.interface.outputs), None)
         return (float(signals[name]), name) if name and np.ndim(signals[name]) == 0 else None
@@ -227,6 +248,7 @@ def _clock(
 
 
 def _periods(env: Any) -> dict[str, float]:
+    """Return each value that may be the length of the environment's step, by its name."""
     if isinstance(env, Env):
         return {"the period": env.task.period}
 

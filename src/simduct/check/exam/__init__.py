@@ -1,1 +1,0 @@
-"""`simduct check`: what is wrong with an environment, found before training."""
