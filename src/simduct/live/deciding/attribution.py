@@ -57,7 +57,7 @@ def is_known_at_decision(task: Task, name: str) -> bool:
 def _require_no_cost_on_paper(task: Task, name: str, reads: set[str]) -> None:
     """Refuse an outcome that only passes on what a paper function has made of an action alone.
 
-    Such a function learns nothing from the next event, and yet books nothing until one comes.
+    Such a function learns nothing from the next event, and yet records nothing until one comes.
     """
     if not (task.paper and task.streams[deciding_stream(task)].key):
         return

@@ -107,6 +107,7 @@ class TaskLogic:
         self.outcome_streams = {kind[0] for kind in self._kinds}
 
     def require_signals(self, names: Iterable[str]) -> None:
+        """Raise unless the task has these signals, which a policy's budgets or forecast name."""
         known = [TIME, *number_fields(self.task), *self.task.features, *self.memory]
         for name in (name for name in names if name not in known):
             raise InputError(

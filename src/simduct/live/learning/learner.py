@@ -114,6 +114,7 @@ class StreamLearner:
                 deployment.start_trial(ledger, snapshot, learned=True)
 
     def save(self) -> None:
+        """Write the checkpoint, the incumbent and the newest policy to the learner's folder."""
         self._follow(Deployment.of(self._ledger))
         if not self._agent:
             return
@@ -132,11 +133,8 @@ class StreamLearner:
         if self._agent and deployment.incumbent == progress.incumbent:
             return
         if not (own := deployment.incumbent in (progress.incumbent, progress.nominee)):
-            self._progress, self._kept, self._agent = (
-                LearnerProgress(reached=progress.reached),
-                {},
-                None,
-            )
+            self._progress = LearnerProgress(reached=progress.reached)
+            self._kept, self._agent = {}, None
         self._progress.incumbent = deployment.incumbent
         found = Snapshot.stored(self._ledger, deployment.incumbent)
         if not (

@@ -1,6 +1,5 @@
 """Writes a batch's decisions, outcomes and credits to the ledger."""
 
-import itertools
 import math
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -164,8 +163,12 @@ class LedgerRecorder:
     def _restore(self, first: int, now: float) -> None:
         """Give the assigner the decisions from the id `first` on, and the outcomes still held."""
         ledger, assigner = self._ledger, self.assigner
-        stored = iter(ledger.decisions_from(first))
-        while rows := [*itertools.islice(stored, _CHUNK)]:
+        stored = ledger.select(
+            "SELECT id, time, key, business_id, significant, 0 - penalty, observation, action "
+            "FROM decisions WHERE id >= ? ORDER BY id",
+            first,
+        )
+        while rows := stored.fetchmany(_CHUNK):
             *own, observations, commands = zip(*rows, strict=True)
             terms = self._packed(ledger.observations(observations), ledger.commands(commands))
             for decision in map(WaitingDecision, *own, terms):
@@ -173,13 +176,22 @@ class LedgerRecorder:
         assigner.credits, assigner.settled = [], []  # `most_waiting` settled these before.
         bits = {name: 1 << kind for kind, name in enumerate(self._kinds)}
         bits |= dict.fromkeys(self._rewards, 0)
-        for number, kind, share in ledger.collected_from(first):
+        for number, kind, share in ledger.select(
+            "SELECT decision, kind, credits.reward FROM credits JOIN outcomes ON id = outcome "
+            "WHERE decision >= ? ORDER BY credits.position",
+            first,
+        ):
             if number in assigner.waiting:
                 assigner.waiting[number].collected |= bits.get(kind, 1 << len(bits))
                 assigner.waiting[number].earned += share
         for number in ledger.not_sent():
             assigner.withdraw(number)
-        for *own, kind, reward in ledger.unclaimed_since(now - assigner.patience):
+        for *own, kind, reward in ledger.select(
+            "SELECT id, time, key, business_id, kind, reward FROM outcomes "
+            "WHERE time >= ? AND business_id NOT NULL "
+            "AND id NOT IN (SELECT outcome FROM credits WHERE outcome NOT NULL) ORDER BY id",
+            now - assigner.patience,
+        ):
             if bits.get(kind):
                 assigner.hold(
                     ArrivedOutcome._make([*own, self._kinds.index(kind), reward, -math.inf])

@@ -22,6 +22,12 @@ _MOST_WEIGHTS = 5000
 _FEWEST_OUTCOMES = 20
 _RIDGES = 10.0 ** np.arange(-4, 6)
 _CHUNK = 2000  # Outcomes.
+_COUNT = "SELECT count(DISTINCT id) FROM credits JOIN outcomes ON id = outcome WHERE kind = ?"
+_SHARES = (  # Each outcome beside each of its decisions, newest first.
+    "SELECT outcome, outcomes.reward, observation, action FROM credits "
+    "JOIN outcomes ON outcomes.id = outcome JOIN decisions ON decisions.id = decision "
+    "WHERE kind = ? ORDER BY credits.position"
+)
 
 
 def fit_shapley(
@@ -58,7 +64,8 @@ def fit_shapley(
         raise InputError(f"{file} exists already. Choose another, or pass overwrite=True.")
     prepare_folder(file.parent)
     with closing(Ledger(ledger, logic)) as opened:
-        if (count := opened.count_shared(outcome)) < _FEWEST_OUTCOMES:
+        (count,) = opened.select(_COUNT, outcome).fetchone()
+        if count < _FEWEST_OUTCOMES:
             raise InputError(
                 f'{ledger} has {count} credited outcomes "{outcome}", and a model needs '
                 f"{_FEWEST_OUTCOMES} at the very least."
@@ -82,8 +89,8 @@ def _examples(ledger: Ledger, outcome: str, terms: ShapleyTerms, length: int) ->
 
     That observation is there to explain the part of the reward that no action changes.
     """
-    upper = np.triu_indices(length, 1)
-    for (_, reward), shared in itertools.groupby(ledger.shared(outcome), operator.itemgetter(0, 1)):
+    upper, shares = np.triu_indices(length, 1), ledger.select(_SHARES, outcome)
+    for (_, reward), shared in itertools.groupby(shares, operator.itemgetter(0, 1)):
         *_, observations, commands = zip(*itertools.islice(shared, length), strict=True)
         rows = np.zeros((length, terms.width))
         rows[: len(commands)] = terms(ledger.observations(observations), ledger.commands(commands))

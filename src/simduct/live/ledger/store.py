@@ -180,21 +180,6 @@ class Ledger:
             ),
         )
 
-    def decisions_from(self, first: int) -> Iterable[Row]:
-        return self._db.execute(
-            "SELECT id, time, key, business_id, significant, 0 - penalty, observation, action "
-            "FROM decisions WHERE id >= ? ORDER BY id",
-            [first],
-        )
-
-    def collected_from(self, first: int) -> Iterable[tuple[int, str, float]]:
-        """Return the decision, kind and share of each credit, from the decision `first` on."""
-        return self._db.execute(
-            "SELECT decision, kind, credits.reward FROM credits JOIN outcomes ON id = outcome "
-            "WHERE decision >= ? ORDER BY credits.position",
-            [first],
-        )
-
     def last_settled(self, count: int, policy: str) -> list[tuple[int, float]]:
         """Return the ids and rewards of this policy's executed decisions among the last settled."""
         return self._db.execute(
@@ -208,35 +193,12 @@ class Ledger:
         """Return the ids of the decisions whose order is neither sent nor pending."""
         return {decision for (decision,) in self._db.execute(_NOT_SENT)}
 
-    def unclaimed_since(self, time: float) -> Iterable[Row]:
-        return self._db.execute(
-            "SELECT id, time, key, business_id, kind, reward FROM outcomes "
-            "WHERE time >= ? AND business_id NOT NULL "
-            "AND id NOT IN (SELECT outcome FROM credits WHERE outcome NOT NULL) ORDER BY id",
-            [time],
-        )
-
     def pending_orders(self, first: int) -> list[Row]:
         return self._db.execute(
             "SELECT id, idempotency_key, key, time, action, previous FROM orders JOIN decisions "
             "ON id = decision WHERE decision >= ? AND status = ? ORDER BY decision",
             [first, PENDING],
         ).fetchall()
-
-    def count_shared(self, kind: str) -> int:
-        query = (
-            "SELECT count(DISTINCT id) FROM credits JOIN outcomes ON id = outcome WHERE kind = ?"
-        )
-        return int(self._db.execute(query, [kind]).fetchone()[0])
-
-    def shared(self, kind: str) -> Iterable[Row]:
-        """Return each credited outcome's id and reward with each of its decisions, newest first."""
-        return self._db.execute(
-            "SELECT outcome, outcomes.reward, observation, action FROM credits "
-            "JOIN outcomes ON outcomes.id = outcome JOIN decisions ON decisions.id = decision "
-            "WHERE kind = ? ORDER BY credits.position",
-            [kind],
-        )
 
     def rewarded(self) -> Iterable[Row]:
         """Return every decision with its reward, key by key."""
@@ -246,6 +208,8 @@ class Ledger:
         )
 
     def totals(self) -> dict[str, Any]:
+        """Return the counts and sums that `simduct live` reports."""
+
         def one(query: str) -> Any:
             return self._db.execute(f"SELECT {query}").fetchone()
 
@@ -306,6 +270,7 @@ class Ledger:
         return np.array(rows, np.float64).reshape(-1, count).T
 
     def observations(self, stored: Iterable[bytes]) -> Array:
+        """Decode a column of observations. It needs the ledger to be opened with a task."""
         assert self._logic
         return np.frombuffer(b"".join(stored), "<f4").reshape(-1, *self._logic.observer.shape)
 

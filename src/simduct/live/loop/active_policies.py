@@ -48,7 +48,7 @@ class ActivePolicies:
         *,
         execute: bool,
     ) -> None:
-        logic = states.logic
+        logic = self._logic = states.logic
         self._states, self._ledger, self._offered = states, ledger, offered
         self._exploration, self._stall = exploration, failsafe.stall
         self._barred = RANDOM if execute and not (given and given.version == RANDOM) else None
@@ -93,14 +93,14 @@ class ActivePolicies:
         """Decide on a batch, from the id `first` on, and let the candidate do so too."""
         self._follow_deployment()
         self._states.initialise_new_keys(tracked)
-        rows = np.flatnonzero(needs_decision(tracked, self._states.logic.task.warmup))
+        rows = np.flatnonzero(needs_decision(tracked, self._logic.task.warmup))
         self._was_safe = bool(self.monitor.state.cause)
         self.monitor.check_events(tracked, rows, first)
         held, self._entries = self.frozen.follow(tracked, rows, first)
         self.monitor.safe |= held
         self._first, self._undecided = first, np.ones(len(rows), np.bool_)
         self._drawn = np.full(len(rows), None, object)
-        self._plain = np.zeros((len(rows), *(self._states.logic.controls.space.shape or ())))
+        self._plain = np.zeros((len(rows), *(self._logic.controls.space.shape or ())))
         with self._isolating_candidate():
             if self.shadow:
                 self.shadow.play(tracked, first, self._trial)
@@ -108,10 +108,7 @@ class ActivePolicies:
         played = play_rounds(self._states, tracked, self._propose, first, measured)
         self._ended = (made := played[0]).ends != 0
         for place in np.flatnonzero(made.ending).tolist():
-            name, key = (
-                self._states.logic.ends.names[made.ends[place]],
-                tracked.keys[made.rows[place]],
-            )
+            name, key = self._logic.ends.names[made.ends[place]], tracked.keys[made.rows[place]]
             whose = f': the key "{key}"' * bool(key)
             self._entries.append(JournalEntry(first + place, END, f"{name}{whose}"))
         self._shadowed: list[Row] = []
@@ -139,8 +136,9 @@ class ActivePolicies:
             own = made.ids.tolist(), tracked.keys[made.rows].tolist(), self._drawn.tolist(), packed
             # A key without a later row there has ended its episode.
             ledger.add("lessons", [*itertools.compress(zip(*own, strict=True), ~self._ended)])
-        watched = settled and REWARDS in self.monitor.drifts
-        rewards = ledger.last_settled(settled, self.incumbent.version) if watched else []
+        rewards = []
+        if settled and REWARDS in self.monitor.drifts:
+            rewards = ledger.last_settled(settled, self.incumbent.version)
         entries = self.monitor.check_rewards(rewards, self._first + len(made.ids))
         entries = sorted(entries + self._entries, key=lambda entry: entry.decision)
         times = dict(enumerate(tracked.events.times[made.rows], self._first)) if entries else {}
@@ -188,7 +186,7 @@ class ActivePolicies:
         log.warning("simduct: the safe policy has failed: %s.", reason)
         with self._ledger.transaction():
             self._ledger.add_to_journal("safe policy failure", self._safe.version, reason)
-        self._safe = PolicyCaller(self._states.logic, Snapshot(IDLE), Exploration())
+        self._safe = PolicyCaller(self._logic, Snapshot(IDLE), Exploration())
         return self._safe(observations, ids)
 
     def _call_incumbent(self, observations: Array, ids: Array) -> Proposal | None:
@@ -257,7 +255,7 @@ class ActivePolicies:
         return None if version in (deployment.incumbent, self._dropped) else version
 
     def _install(self, version: str) -> None:
-        logic, snapshot = self._states.logic, self._snapshot(version)
+        logic, snapshot = self._logic, self._snapshot(version)
         self.incumbent = PolicyCaller(logic, snapshot, self._exploration, self._stall)
         self._signals = signals_of(snapshot.record) if self._exploration.sampling else []
         logic.require_signals(self._signals)

@@ -84,10 +84,8 @@ class LoopMetrics:
         self._policies = gauge("policy_info", "The policies that play.", "role", "version")
         self._learner = gauge("learner_up", "1 while the learner runs.", "folder")
         self._newest = dict.fromkeys(streams, math.nan)
-        self._last_event_at, self._last_poll_at = (
-            dict.fromkeys(streams, time.monotonic()),
-            time.monotonic(),
-        )
+        self._last_poll_at = time.monotonic()
+        self._last_event_at = dict.fromkeys(streams, self._last_poll_at)
         self._roles: dict[str, str] = {}
         lag = gauge("source_lag_seconds", "The age of the newest event that was used.", "stream")
         silence = gauge("source_silence_seconds", "Since an event was last used.", "stream")
@@ -143,6 +141,7 @@ class LoopMetrics:
             self._fallbacks.labels(entry.reason.partition(":")[0]).inc()
 
     def show(self, active: ActivePolicies, waiting: int) -> None:
+        """Set the gauges of the policies, their drift and the number of waiting decisions."""
         self._last_poll_at, observer = time.monotonic(), self._logic.observer
         self._pending.set(waiting)
         self._safe.set(bool(active.monitor.state.cause))

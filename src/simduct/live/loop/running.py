@@ -130,6 +130,7 @@ def run(
 
 
 def totals_of(task: Task, file: Path) -> dict[str, Any]:
+    """Return the totals that `run` returns, from a ledger, without running the loop."""
     with closing(Ledger(file, logic := TaskLogic(task))) as ledger:
         return _totals(logic, ledger)
 

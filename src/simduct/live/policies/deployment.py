@@ -34,6 +34,7 @@ class Snapshot:
 
     @classmethod
     def trained(cls, name: str, policy: Policy, record: Mapping[str, Any]) -> "Snapshot":
+        """Return a trained policy under a version made of `name` and a hash of its weights."""
         weights = b"".join(each.tobytes() for _, each in sorted(policy.weights.items()))
         return cls(f"{name}@{hashlib.sha256(weights).hexdigest()[:12]}", policy, record)
 
@@ -103,6 +104,7 @@ class Deployment:
         ledger.add_to_journal(event, snapshot.version, reason)
 
     def start_trial(self, ledger: Ledger, snapshot: Snapshot, *, learned: bool) -> None:
+        """Make a policy the candidate. `learned` says whether it is the learner's."""
         snapshot.store(ledger)
         self.candidate, self.running, self.trial = snapshot.version, True, self.trial + 1
         self.learned, self.looks, self.judged = learned, 0, []

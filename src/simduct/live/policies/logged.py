@@ -1,6 +1,5 @@
 """Estimates what a policy would have earned on the discrete decisions in a ledger."""
 
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +18,6 @@ from simduct.live.times import as_text
 from simduct.policy.seen import SEEN_UNTIL, is_known, new_from
 
 MOST_DECISIONS = 500_000
-CONTEXT = f"substr(observation, -{4 * MOST_CONTEXT})"  # The newest rows of a window.
 
 _CHUNK = 10_000  # Decisions.
 
@@ -42,10 +40,6 @@ class LogEvaluation:
     start: float
     end: float
     held_out: bool | None
-
-
-def contexts_of(stored: Sequence[bytes]) -> Array:
-    return np.frombuffer(b"".join(stored), "<f4").reshape(len(stored), -1)
 
 
 def evaluate_on_log(
@@ -74,16 +68,12 @@ def evaluate_on_log(
             "ORDER BY settled.position DESC LIMIT ?",
             MOST_DECISIONS,
         )
-        kind, incumbents = (
-            (ledger.noted("mode") or {}).get("events", ""),
-            seen_by_incumbents(ledger),
-        )
+        kind = (ledger.noted("mode") or {}).get("events", "")
+        incumbents = seen_by_incumbents(ledger)
         while rows := found.fetchmany(_CHUNK):
             ids, times, commands, propensities, rewards, stored, versions = zip(*rows, strict=True)
-            taken, seen = (
-                logic.controls.actions(ledger.commands(commands)),
-                ledger.observations(stored),
-            )
+            taken = logic.controls.actions(ledger.commands(commands))
+            seen = ledger.observations(stored)
             contexts = seen.reshape(len(rows), -1)[:, -MOST_CONTEXT:].copy()
             own = numbered(caller(seen, np.array(ids)).plain)
             ends = [new_from(incumbents.get(version, {}), kind) for version in versions]

@@ -15,8 +15,8 @@ from simduct.learn.algorithms.ppo.budgets import broken
 from simduct.live.ledger.store import USABLE, Ledger
 from simduct.live.policies import gate
 from simduct.live.policies.deployment import Deployment, Snapshot, editing
-from simduct.live.policies.estimates import doubly_robust
-from simduct.live.policies.logged import CONTEXT, MOST_DECISIONS, contexts_of
+from simduct.live.policies.estimates import MOST_CONTEXT, doubly_robust
+from simduct.live.policies.logged import MOST_DECISIONS
 from simduct.live.times import as_text
 from simduct.policy.seen import SEEN_UNTIL, is_known, latest, new_from
 
@@ -142,9 +142,10 @@ def _on_paper(ledger: Ledger, trial: Deployment, candidate: Snapshot, after: flo
 
 def _logged(ledger: Ledger, trial: Deployment, _: Snapshot, after: float) -> _Evidence:
     """Return doubly robust advantages for the trial's newest settled decisions."""
+    context = f"substr(observation, -{4 * MOST_CONTEXT})"  # The newest rows of a window.
     rows = ledger.select(
         "SELECT decisions.time, coalesce(proposed, decisions.action), shadows.action, "
-        f"incumbent_action, propensity, settled.reward, {CONTEXT} FROM shadows "
+        f"incumbent_action, propensity, settled.reward, {context} FROM shadows "
         "JOIN settled USING (decision) JOIN decisions ON id = decision "
         f"WHERE trial = ? AND settled.position > ? AND shadows.time > ? AND {USABLE} "
         "ORDER BY id DESC LIMIT ?",
@@ -158,5 +159,6 @@ def _logged(ledger: Ledger, trial: Deployment, _: Snapshot, after: float) -> _Ev
     chances, each = np.zeros((len(rows), len(names)), np.int8), np.arange(len(rows))
     chances[each, own] += 1
     chances[each, theirs] -= 1
+    contexts = np.frombuffer(b"".join(seen), "<f4").reshape(len(rows), -1)
     logged = taken, np.array(propensities), np.array(rewards)
-    return _Evidence(np.array(times), doubly_robust(*logged, chances, contexts_of(seen)), len(rows))
+    return _Evidence(np.array(times), doubly_robust(*logged, chances, contexts), len(rows))

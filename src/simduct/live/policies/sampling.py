@@ -18,15 +18,13 @@ def sample(policy: Policy, log_std: float, observations: Array, seed: int, ids: 
     first, second = uniform_array(seed, ids[:, None], np.arange(decode.outputs), [[[0]], [[1]]])
     exponential = -np.log1p(-first)
     if not decode.choices:
-        noise = np.sqrt(2 * exponential) * np.cos(math.tau * second)
+        noise = np.sqrt(2 * exponential) * np.cos(math.tau * second)  # Box-Muller.
         log_stds = np.broadcast_to(policy.weights.get("log_std", log_std), decode.outputs)
         drawn = outputs + np.exp(log_stds) * noise
         log_probabilities = -(noise**2 / 2 + log_stds + math.log(math.tau) / 2).sum(axis=1)
     else:
-        drawn, log_probabilities = (
-            decode.best(outputs - np.log(exponential + 1e-300)),
-            np.zeros(len(ids)),
-        )
+        drawn = decode.best(outputs - np.log(exponential + 1e-300))  # The Gumbel-max trick.
+        log_probabilities = np.zeros(len(ids))
         for scores, chosen in zip(decode.scores(outputs), drawn.T, strict=True):
             log_probabilities += scores[np.arange(len(ids)), chosen] - np.logaddexp.reduce(
                 scores, axis=1

@@ -34,6 +34,7 @@ _BATCH = 1024  # Events.
 
 
 def stage_of(task: Task) -> Stage:
+    """Return what a film of the task shows: its signals, observations and actions."""
     return Stage(
         None, {**task.signals, **task.observations, **task.actions}, None, task.horizon, _FPS
     )
@@ -119,12 +120,8 @@ class StreamEnv(_OneKey):
         super().__init__(logic, render_mode)
         self._zone = zone
         require_seconds("timeout", timeout)
-        self._logic, self._states, self._intake, self._timeout = (
-            logic,
-            KeyStates(logic),
-            intake,
-            timeout,
-        )
+        self._logic, self._states = logic, KeyStates(logic)
+        self._intake, self._timeout = intake, timeout
         self.aside: Counter[str] = Counter()
         self._key: str | None = None
         self._batch: TrackedEvents | None = None

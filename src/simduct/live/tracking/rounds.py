@@ -139,10 +139,8 @@ def _propose_for_running(
     running: Flags,
 ) -> Proposal:
     """Ask the policy only about the keys that are `running`. The others get the safe action."""
-    actions, propensities = (
-        np.zeros((len(ids), *(logic.controls.space.shape or ()))),
-        np.ones(len(ids)),
-    )
+    actions = np.zeros((len(ids), *(logic.controls.space.shape or ())))
+    propensities = np.ones(len(ids))
     if running.any():
         actions[running], propensities[running], *_ = policy(observations[running], ids[running])
     return Proposal(actions, propensities, actions)
