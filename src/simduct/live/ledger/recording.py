@@ -60,9 +60,8 @@ class LedgerRecorder:
 
         # At one event, the outcome comes first: it cannot be due to the decision made there.
         done, immediate = 0, self._logic.immediate
-        for outcome, before in zip(
-            outcomes, np.searchsorted(made.rows, rows).tolist(), strict=True
-        ):
+        places = np.searchsorted(made.rows, rows).tolist()
+        for outcome, before in zip(outcomes, places, strict=True):
             at_decision = outcome.kind in immediate
             for decision in decisions[done : before + at_decision]:
                 assigner.decided(decision)
@@ -151,9 +150,8 @@ class LedgerRecorder:
         order = np.lexsort((kinds, np.isin(kinds, self._logic.immediate), rows))
         ids = range(self.outcomes + 1, self.outcomes + 1 + len(order))
         values = (column[order].tolist() for column in (kinds, rewards, since))
-        return rows[order], [
-            *map(ArrivedOutcome, ids, *self._origins(events, rows[order]), *values)
-        ]
+        rows = rows[order]
+        return rows, [*map(ArrivedOutcome, ids, *self._origins(events, rows), *values)]
 
     def _packed(self, observations: Array, commands: Array) -> Sequence[bytes | None]:
         if not self.assigner.models:

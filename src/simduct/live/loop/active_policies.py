@@ -53,9 +53,8 @@ class ActivePolicies:
         self._exploration, self._stall = exploration, failsafe.stall
         self._barred = RANDOM if execute and not (given and given.version == RANDOM) else None
         self._known: Mapping[str, Snapshot] = {s.version: s for s in (given, offered) if s}
-        self._safe = PolicyCaller(
-            logic, snapshot_of(logic, failsafe.policy), Exploration(exploration.seed), self._stall
-        )
+        safe = snapshot_of(logic, failsafe.policy)
+        self._safe = PolicyCaller(logic, safe, Exploration(exploration.seed), self._stall)
         self.monitor = FailsafeMonitor(logic, failsafe, exploration, ledger.noted("sentry"))
         self.frozen = FrozenFeeds(states, failsafe)
         self.shadow: Shadow | None = None
@@ -242,11 +241,8 @@ class ActivePolicies:
     def _is_up_to_date(self, deployment: Deployment) -> bool:
         if not (wanted := self._wanted(deployment)):
             return not deployment.running
-        return (deployment.running, deployment.candidate, deployment.logged) == (
-            True,
-            wanted,
-            self._logged,
-        )
+        on_trial = deployment.running and deployment.candidate == wanted
+        return on_trial and deployment.logged == self._logged
 
     def _wanted(self, deployment: Deployment) -> str | None:
         """Return the version that should be on trial in this loop, if any."""

@@ -26,9 +26,7 @@ from simduct.live.tracking.states import KeyStates
 from simduct.live.tracking.tracker import TrackedEvents
 
 _ORDERS = 256  # In a batch. A stop waits for them, and a crash leaves them in doubt.
-_WATCHED = (
-    1024  # Events in a batch if rewards are checked for drift, which happens between batches.
-)
+_WATCHED = 1024  # Events in a batch if rewards may drift, which is checked between batches.
 _BATCH_BYTES = 64 << 20  # Of observations.
 
 
@@ -55,10 +53,8 @@ class Loop:
         self._states, self.recorder = KeyStates(logic), LedgerRecorder(logic, ledger)
         self._keys, executor = self._states.tracker.keys, logic.task.executor
         self._dispatcher = Dispatcher(executor) if execute and executor else None
-        self.batch = max(
-            1, min(BATCH, _BATCH_BYTES // (4 * logic.observer.depth * logic.observer.width))
-        )
-        self.batch = min(self.batch, _ORDERS) if execute else self.batch
+        fitting = max(1, _BATCH_BYTES // (4 * logic.observer.depth * logic.observer.width))
+        self.batch = min(BATCH, fitting, _ORDERS if execute else BATCH)
         converted = False
         if state := ledger.noted("intake"):
             intake.restore(state, ledger.ids(), ledger.malformed)

@@ -127,12 +127,9 @@ class FailsafeMonitor:
         if drift := self.drifts.get(OBSERVATIONS):
             observer = self._logic.observer
             shares = drift.follow(tracked.seen[rows][:, observer.event_columns])
-            for row, until in self._alarm_ranges(
-                np.flatnonzero((np.abs(shares) > 1).any(axis=(1, 2)))
-            ):
-                reason = _describe_drift(
-                    shares[row], [f'"{observer.names[k]}"' for k in observer.event_columns]
-                )
+            for row, until in self._alarm_ranges(_beyond_limits(shares)):
+                names = [f'"{observer.names[k]}"' for k in observer.event_columns]
+                reason = _describe_drift(shares[row], names)
                 self._alarms.append(Alarm(first + row, first + until, OBSERVATIONS, reason))
         self.safe = first + np.arange(len(rows)) < self.state.until
         for alarm in self._alarms:
@@ -157,7 +154,7 @@ class FailsafeMonitor:
             ids, rewards = np.array(settled).T
             own = (ids >= self.state.since) & ~self._exploration.explored(ids)
             shares = self._of_rewards(drift.follow(rewards[own, None]))
-            for row in np.flatnonzero((np.abs(shares) > 1).any(axis=(1, 2)))[:1]:
+            for row in _beyond_limits(shares)[:1]:
                 # Each try lasts until its rewards come, so a shorter hold would spare little.
                 drifted, reason = int(ids[own][row]), _describe_drift(shares[row], ["the reward"])
                 hold = self._hold(drifted, max(self._failsafe.calm, next_id - drifted))
@@ -233,6 +230,10 @@ class FailsafeMonitor:
         return [
             JournalEntry(state.until, RECOVERY, "it is tried again" if tried else "all is calm")
         ]
+
+
+def _beyond_limits(shares: Floats) -> Array:
+    return np.flatnonzero((np.abs(shares) > 1).any(axis=(1, 2)))
 
 
 def _describe_drift(shares: Floats, names: Sequence[str]) -> str:

@@ -36,10 +36,9 @@ def reference_of(
         logic, history, period, _INSTANCES, AutoresetMode.NEXT_STEP, credited=True
     )
     log_std = logic.task.preset.log_std
+    newest = history.seen[history.first_seen[rows] + observer.depth - 1]
     values = {
-        OBSERVATIONS: history.seen[history.first_seen[rows] + observer.depth - 1][
-            :, observer.event_columns
-        ],
+        OBSERVATIONS: newest[:, observer.event_columns],
         REWARDS: _rewards(replay, times, lambda seen, _: policy(seen)),
         SAMPLED_REWARDS: _rewards(
             replay, times, lambda seen, ids: sample(policy, log_std, seen, 0, ids).actions

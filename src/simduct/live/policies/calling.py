@@ -131,9 +131,8 @@ class PolicyCaller:
     ) -> None:
         self.snapshot, self.version = snapshot, snapshot.version
         self._controls, self._log_std = logic.controls, logic.task.preset.log_std
-        self._exploration = (
-            replace(exploration, explore=1.0) if self.version == RANDOM else exploration
-        )
+        is_random = self.version == RANDOM
+        self._exploration = replace(exploration, explore=1.0) if is_random else exploration
         self._play: Play
         if isinstance(policy := snapshot.policy, Policy):
             # In float32, the last bits of an action would depend on which others share its batch.
@@ -159,12 +158,9 @@ class PolicyCaller:
             return Proposal(plain, np.ones(len(ids)), plain)
         places = 1 + np.arange(len(self._controls.names))[:, None]
         others, uniform_chance = self._controls.uniform_actions(uniform_array(seed, ids, places))
-        if (
-            self.version == RANDOM
-        ):  # When it is evaluated on a log, it must not repeat the log's draws.
-            plain = self._controls.uniform_actions(uniform_array(seed, ids, places + len(places)))[
-                0
-            ]
+        if self.version == RANDOM:  # To be evaluated on a log, it must not repeat the log's draws.
+            draws = uniform_array(seed, ids, places + len(places))
+            plain, _ = self._controls.uniform_actions(draws)
         exploring = self._exploration.explored(ids)
         taken = np.where(exploring.reshape(-1, *[1] * (others.ndim - 1)), others, plain)
         if not self._controls.levels:

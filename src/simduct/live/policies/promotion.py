@@ -111,11 +111,8 @@ def evaluate_trial(ledger: Ledger, fewest: int = gate.FEWEST) -> Verdict:
     if not all(map(is_known, seen)):
         reason += "; this may be in-sample, as one of the two does not say all that it has seen"
     with editing(ledger) as deployment:
-        if (deployment.trial, deployment.candidate, deployment.looks) != (
-            trial.trial,
-            version,
-            trial.looks,
-        ):
+        evaluated = trial.trial, version, trial.looks
+        if (deployment.trial, deployment.candidate, deployment.looks) != evaluated:
             return replace(verdict, reason="its trial has just been judged, or has ended")
         deployment.looks, deployment.judged = looks, judged
         if promoted := bound > 0 and not found.overspent:

@@ -26,8 +26,7 @@ def sample(policy: Policy, log_std: float, observations: Array, seed: int, ids: 
         drawn = decode.best(outputs - np.log(exponential + 1e-300))  # The Gumbel-max trick.
         log_probabilities = np.zeros(len(ids))
         for scores, chosen in zip(decode.scores(outputs), drawn.T, strict=True):
-            log_probabilities += scores[np.arange(len(ids)), chosen] - np.logaddexp.reduce(
-                scores, axis=1
-            )
+            normaliser = np.logaddexp.reduce(scores, axis=1)
+            log_probabilities += scores[np.arange(len(ids)), chosen] - normaliser
     plain = decode.best(outputs) if decode.choices else outputs
     return Proposal(decode(drawn), np.exp(log_probabilities), decode(plain), drawn)

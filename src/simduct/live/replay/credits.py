@@ -58,19 +58,16 @@ class ReplayCredits:
             for event, time, name, reward, first, instance in zip(
                 *(c.tolist() for c in columns), strict=True
             ):
-                outcomes.append(
-                    (ArrivedOutcome(event, time, "", name, each.kind, reward, first), instance)
-                )
+                outcome = ArrivedOutcome(event, time, "", name, each.kind, reward, first)
+                outcomes.append((outcome, instance))
         for outcome, instance in sorted(outcomes, key=lambda pair: (pair[0].id, pair[0].kind)):
             self._assigners[instance].arrived(outcome)
 
     def credits(self, now: Floats) -> Credits:
         """End a step, and return the rewards of the decisions that have settled by `now`."""
         settled, oldest = [], self._step + 1
-        for instance, (assigner, time) in enumerate(
-            zip(self._assigners, now.tolist(), strict=True)
-        ):
-            assigner.expire(time)
+        for instance, time in enumerate(now.tolist()):
+            (assigner := self._assigners[instance]).expire(time)
             for number, reward in assigner.settled:
                 settled.append((instance, self._step - number, reward))
             assigner.credits, assigner.settled = [], []

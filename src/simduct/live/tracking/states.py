@@ -76,9 +76,8 @@ class KeyStates:
 
     def kept(self) -> Signals:
         """Return the stored signals of the keys that have had a decision."""
-        signals = dict(
-            zip(self.logic.initial, self.tracker.keys.state[:, self._own].T, strict=True)
-        )
+        columns = self.tracker.keys.state[:, self._own].T
+        signals = dict(zip(self.logic.initial, columns, strict=True))
         return {name: values[np.isfinite(signals[DECIDED])] for name, values in signals.items()}
 
     @contextmanager
@@ -108,11 +107,10 @@ class KeyStates:
 
     def other_outcomes(self, tracked: TrackedEvents, rows: Array) -> Iterator[OutcomeGroup]:
         """Yield the outcomes among events that are not decided on, by their rows of `tracked`."""
-        for place, stream in enumerate(self.logic.task.streams):
-            if stream in self.logic.outcome_streams and len(
-                own := rows[tracked.streams[rows] == place]
-            ):
-                for each in self.logic.outcomes(stream, self.signals(tracked, own)):
+        logic = self.logic
+        for place, stream in enumerate(logic.task.streams):
+            if stream in logic.outcome_streams and len(own := rows[tracked.streams[rows] == place]):
+                for each in logic.outcomes(stream, self.signals(tracked, own)):
                     yield each._replace(where=own[each.where])
 
     def observe(self, tracked: TrackedEvents, rows: Array, signals: Signals) -> Array:
