@@ -16,7 +16,7 @@ from plants import simduct
 from served import metrics, page, serving
 
 import simduct as sd
-from simduct.serve.door import Door
+from simduct.serve.endpoint import Endpoint
 from simduct.testing.isolation import isolated
 
 CARTPOLE, TOKEN = "simduct/CartPole-v0", "open-sesame"
@@ -136,14 +136,14 @@ def test_a_client_follows_no_redirect_and_uses_no_proxy(monkeypatch):
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.1", "localhost"])
 def test_a_server_accepts_no_token_in_the_clear(host, names, monkeypatch):
-    """Making a `Door` does not listen yet."""
+    """Making an `Endpoint` does not listen yet."""
     names["localhost"] = ["192.0.2.1"]
     with pytest.raises(sd.InputError, match=r"--certificate.*SIMDUCT_TOKEN_WITHOUT_TLS=1"):
-        Door(host=host, token=TOKEN)
+        Endpoint(host=host, token=TOKEN)
     monkeypatch.setenv("SIMDUCT_TOKEN_WITHOUT_TLS", "1")
-    assert Door(host=host, token=TOKEN).admits([f"Bearer {TOKEN}"])
+    assert Endpoint(host=host, token=TOKEN).admits([f"Bearer {TOKEN}"])
     with pytest.raises(sd.InputError, match="needs a token"):
-        Door(host=host, token=None)
+        Endpoint(host=host, token=None)
 
 
 ACROSS_A_NETWORK = """

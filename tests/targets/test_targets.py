@@ -57,3 +57,12 @@ def test_a_relative_path_in_a_file_elsewhere_is_explained(tmp_path):
     (file := tmp_path / "far.py").write_text("open('table.csv')")
     with pytest.raises(sd.InputError, match=r"line 1.*\n.*Path\(__file__\)"):
         find_target(str(file))
+
+
+def test_a_file_with_several_problems_is_refused_and_suggests_the_usual_name(tmp_path):
+    (file := tmp_path / "two.py").write_text(
+        "from simduct.tasks import cartpole, pendulum\n"
+        "other, problem = cartpole.problem, pendulum.problem\n"
+    )
+    with pytest.raises(sd.InputError, match=r"as in two\.py:problem\. It has: other, problem"):
+        find_target(str(file))

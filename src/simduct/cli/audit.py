@@ -1,4 +1,4 @@
-"""`simduct audit`."""
+"""The command `simduct audit`."""
 
 import dataclasses
 from collections import Counter
@@ -21,7 +21,8 @@ _MOST_ROWS = 30
 def command(
     dataset: Annotated[str, typer.Argument(help=DATASET)],
     target: Annotated[
-        str | None, typer.Option(help=f"What the dataset should have been made with. {TARGET}")
+        str | None,
+        typer.Option(help=f"Check that the dataset was recorded with this target. {TARGET}"),
     ] = None,
     model: Model = None,
     as_json: Json = False,
@@ -33,11 +34,11 @@ def command(
         result = auditing.audit(found, lambda source: present_fingerprint(source, given, model))
         sources = [{"first_episode": n, **vars(source)} for n, source in found.sources.items()]
         answer.data = {"dataset": dataset, **dataclasses.asdict(result), "sources": sources}
-        answer.shown = list(_story(found, result))
+        answer.shown = list(_summary(found, result))
         answer.status = FAILED if any(f.severity == "error" for f in result.findings) else 0
 
 
-def _story(dataset: Dataset, result: auditing.Audit) -> Iterator[Part]:
+def _summary(dataset: Dataset, result: auditing.Audit) -> Iterator[Part]:
     for each in result.findings:
         count = f" ({each.count:,})" * (each.count > 1)
         title = f"{each.severity.capitalize()}: {each.code}{count}"

@@ -1,4 +1,4 @@
-"""`simduct bench`."""
+"""The command `simduct bench`."""
 
 import dataclasses
 import sys
@@ -12,12 +12,14 @@ from simduct.cli.output import FAILED, Json, answering, table
 from simduct.core.errors import InputError, MissingExtraError, suggest
 from simduct.core.version import versions
 
-_NAMES = f"Any of: {', '.join(BENCHMARKS)}. By default, all but {', '.join(SLOW)}."
+_NAMES = (
+    f"The benchmarks to run: {', '.join(BENCHMARKS)}. The default is all but {', '.join(SLOW)}."
+)
 
 
 def command(
     names: Annotated[list[str] | None, typer.Argument(help=_NAMES, show_default=False)] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Run the slow ones too.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Run the slow benchmarks too.")] = False,
     as_json: Json = False,
 ) -> None:
     """Measure simduct against its targets. Run it on an otherwise idle machine."""

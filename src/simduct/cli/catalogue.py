@@ -1,4 +1,4 @@
-"""`simduct list`."""
+"""The command `simduct list`."""
 
 from simduct.cli.output import Json, answering, table
 from simduct.core.catalogue import LIVE_TASKS, PROBLEMS

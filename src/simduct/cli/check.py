@@ -1,4 +1,4 @@
-"""`simduct check`."""
+"""The command `simduct check`."""
 
 import dataclasses
 import sys
@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 
 from simduct.check.environment.examine import STEP_TIMEOUT, Examination, examine
-from simduct.cli.data import History
+from simduct.cli.data import HistoryOptions
 from simduct.cli.groups import with_groups
-from simduct.cli.options import Model, Target
+from simduct.cli.options import Model, TargetName
 from simduct.cli.output import FAILED, Json, answering, table
-from simduct.cli.reporting import Reporting, report_file
+from simduct.cli.reporting import ReportOptions, report_file
 from simduct.targets.finding import find_target
 from simduct.view.episode import episode_sections
 from simduct.view.report import Note, Part, Sections, settings_table
@@ -21,26 +21,37 @@ from simduct.view.report import Note, Part, Sections, settings_table
 @with_groups
 def command(
     *,
-    target: Target,
+    target: TargetName,
     model: Model = None,
-    seed: Annotated[int, typer.Option(help="That of the first episode.")] = 0,
+    seed: Annotated[
+        int, typer.Option(help="The seed of the first episode. Later episodes count up from it.")
+    ] = 0,
     effort: Annotated[
-        float, typer.Option(min=0.05, max=1000, help="Scales the episodes and time of each check.")
+        float,
+        typer.Option(
+            min=0.05,
+            max=1000,
+            help="A factor on the number of episodes and the time that each check takes.",
+        ),
     ] = 1.0,
     waive: Annotated[
-        list[str] | None, typer.Option(metavar="CODE", help="A warning that is intended.")
+        list[str] | None,
+        typer.Option(
+            metavar="CODE",
+            help="Accept the warning with this code as intended. Repeat it for more.",
+        ),
     ] = None,
     step_timeout: Annotated[
-        float, typer.Option(help="Seconds after which a step counts as hung.")
+        float, typer.Option(help="The seconds after which a step counts as hung.")
     ] = STEP_TIMEOUT,
-    reporting: Reporting,
-    history: History,
+    reporting: ReportOptions,
+    history: HistoryOptions,
     as_json: Json = False,
 ) -> None:
     """Find what is wrong with an environment before training. An error gives exit status 1."""
     with answering(as_json) as answer:
         reporting.require_replaceable(report := report_file("check", target))
-        found = history.given_to(find_target(target, model))
+        found = history.apply_to(find_target(target, model))
         waived = dict.fromkeys(waive or (), "by --waive")
         result = examine(
             found, seed, effort, step_timeout, waived, lambda s: print(s, file=sys.stderr)
@@ -59,7 +70,7 @@ def command(
             "random_return": returns.get("random"),
             "scripted_return": returns.get("scripted"),
         }
-        answer.shown = list(_story(result))
+        answer.shown = list(_summary(result))
         answer.status = FAILED if any(f.severity == "error" for f in result.findings) else 0
 
         def sections() -> Sections:
@@ -74,7 +85,7 @@ def command(
         reporting.add(answer, report, "Check", target, sections)
 
 
-def _story(result: Examination) -> Iterator[Part]:
+def _summary(result: Examination) -> Iterator[Part]:
     for each in result.findings:
         parts = {"Evidence": each.evidence, "Seed": str(each.seed), "Remedy": each.remedy}
         yield Note(each.severity, f"{each.severity.capitalize()}: {each.code}", parts)
@@ -82,8 +93,8 @@ def _story(result: Examination) -> Iterator[Part]:
         rows = ([p, "-" if mean is None else f"{mean:.2f}"] for p, mean in result.returns.items())
         yield from (table({"Play": "left", "Mean return": "right"}, rows), "")
     times = {"A step takes": result.step_seconds, "a reset": result.reset_seconds}
-    if told := [f"{what} {_duration(seconds)}" for what, seconds in times.items() if seconds]:
-        yield f"{', and '.join(told)}."
+    if durations := [f"{what} {_duration(seconds)}" for what, seconds in times.items() if seconds]:
+        yield f"{', and '.join(durations)}."
     for finding, reason in result.waived:
         yield f"Waived: {finding.code} ({reason})."
     for reason in dict.fromkeys(result.skipped.values()):

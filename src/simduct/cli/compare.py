@@ -1,4 +1,4 @@
-"""`simduct compare`."""
+"""The command `simduct compare`."""
 
 import dataclasses
 import functools
@@ -11,17 +11,17 @@ from simduct.check.compare import Comparison
 from simduct.check.compare import compare as run
 from simduct.check.reports import comparison_sections
 from simduct.cli.groups import with_groups
-from simduct.cli.options import Seed, Target
+from simduct.cli.options import Seed, TargetName
 from simduct.cli.output import FAILED, Json, answering, table
 from simduct.cli.permissions import Permissions
-from simduct.cli.reporting import Reporting, report_file
-from simduct.cli.workers import Workers
+from simduct.cli.reporting import ReportOptions, report_file
+from simduct.cli.workers import WorkerOptions
 from simduct.core.model import Fusable
 from simduct.targets.finding import locate_target
 from simduct.targets.simulated import require_simulated
 from simduct.view.report import Part
 
-_MODEL = "One of the task's models, or a surrogate's folder."
+_MODEL = "Name one of the task's models, or a surrogate's folder."
 
 _UNSTABLE = "An unstable plant parts from any model without feedback. For one, add --policy."
 
@@ -29,36 +29,40 @@ _UNSTABLE = "An unstable plant parts from any model without feedback. For one, a
 @with_groups
 def command(
     *,
-    target: Target,
-    first: Annotated[str, typer.Argument(help=f"The reference. {_MODEL}")],
-    second: Annotated[str, typer.Argument(help=_MODEL)],
+    target: TargetName,
+    first: Annotated[str, typer.Argument(help=f"The reference model. {_MODEL}")],
+    second: Annotated[str, typer.Argument(help=f"The model to compare with it. {_MODEL}")],
     policy: Annotated[
         str | None,
         typer.Option(
-            help='A run, or "scripted", to play both. By default both get the same actions.'
+            help='The policy that controls each model: a run, or "scripted". By default both '
+            "models get the same actions."
         ),
     ] = None,
-    episodes: Annotated[int, typer.Option(help="Episodes to compare.")] = 24,
+    episodes: Annotated[int, typer.Option(help="The number of episodes to compare.")] = 24,
     tolerance: Annotated[
-        float, typer.Option(min=0, help="The gap at which they part, as a share of range.")
+        float,
+        typer.Option(
+            min=0, help="The gap beyond which a signal has diverged, as a share of its range."
+        ),
     ] = 0.05,
     seed: Seed = 0,
     permissions: Permissions,
-    workers: Workers,
-    reporting: Reporting,
+    workers: WorkerOptions,
+    reporting: ReportOptions,
     as_json: Json = False,
 ) -> None:
     """Run a task on two models, and show where they differ. The exit status is 1 if they do."""
     with answering(as_json) as answer:
         reporting.require_replaceable(file := report_file("compare", target, first, second))
-        found = require_simulated(permissions.given_to(locate_target(target, **vars(workers))))
+        found = require_simulated(permissions.apply_to(locate_target(target, **vars(workers))))
         one, other = (
             dataclasses.replace(side, supervision={}) if isinstance(side.chosen, Fusable) else side
             for side in (found.with_model(first), found.with_model(second))
         )
         result, pairs = run(one, other, policy, episodes, seed, tolerance)
         answer.data = {**dataclasses.asdict(result), "target": found.name, "seed": seed}
-        answer.shown = list(_story(result, (first, second), episodes, tolerance))
+        answer.shown = list(_summary(result, (first, second), episodes, tolerance))
         answer.shown += [_UNSTABLE] * (bool(result.endings) and not policy)
         answer.status = 0 if result.agree else FAILED
         settings = {
@@ -74,7 +78,7 @@ def command(
         reporting.add(answer, file, "Comparison", f"{target}: {first} and {second}", shown)
 
 
-def _story(
+def _summary(
     result: Comparison, names: tuple[str, str], episodes: int, tolerance: float
 ) -> Iterator[Part]:
     signals = (
@@ -88,7 +92,9 @@ def _story(
         ]
         for name, gap in result.gaps.items()
     )
-    headings = dict.fromkeys(["Range", "RMS gap", "Worst gap", "Parts in", "Parts at"], "right")
+    headings = dict.fromkeys(
+        ["Range", "RMS gap", "Worst gap", "Diverged episodes", "Diverged after"], "right"
+    )
     yield from (table({"Signal": "left"} | headings, signals), "")
     sides = (
         [

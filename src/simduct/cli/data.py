@@ -17,38 +17,49 @@ def _option(*flags: str, **more: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class Data:
+class DataOptions:
+    """The options that name a live task's sources, and say how to read them."""
+
     data: Annotated[
         list[str] | None,
         _option(
             metavar="[STREAM=]SOURCE",
-            help="A CSV, Parquet or JSON Lines file, or kafka://HOST:PORT/TOPIC.",
+            help="A stream's events: a CSV, Parquet or JSON Lines file, or "
+            "kafka://HOST:PORT/TOPIC. Repeat it for each stream.",
         ),
     ] = None
     columns: Annotated[
         list[str] | None,
         _option(
             metavar="[STREAM:]NAMES",
-            help="time,open,... for a file without a header; or FIELD=HEADING,... for other names.",
+            help="The columns of a file without a header, as in time,open,close; or the headings "
+            "of fields that the file names otherwise, as in FIELD=HEADING,...",
         ),
     ] = None
     day_first: Annotated[
-        bool | None, _option("--day-first/--month-first", help="How to read 01/02/2024.")
+        bool | None,
+        _option(
+            "--day-first/--month-first",
+            help="Whether a date such as 01/02/2024 begins with the day or the month.",
+        ),
     ] = None
     zone: Annotated[
         list[str] | None,
         _option(
             metavar="[STREAM:]ZONE",
-            help="The zone of times that state none, such as Europe/Berlin, UTC or +10:00.",
+            help="The time zone of times that state none, such as Europe/Berlin, UTC or +10:00.",
         ),
     ] = None
-    sort: Annotated[bool, _option("--sort", help="Put the files in time order.")] = False
-    no_follow: Annotated[bool, _option("--no-follow", help="End at what a topic holds now.")] = (
-        False
-    )
+    sort: Annotated[bool, _option("--sort", help="Sort the files' events by time.")] = False
+    no_follow: Annotated[
+        bool,
+        _option(
+            "--no-follow", help="Read only what a topic holds now, and wait for no new events."
+        ),
+    ] = False
 
     def sources(self) -> dict[str, dict[str, Any]]:
-        """The fields of each stream's `Source`. A source that names no stream is under ""."""
+        """Return the fields of each stream's `Source`. One that names no stream is under ""."""
         addresses = _by_stream("--data", self.data, "=")
         headings = _by_stream("--columns", self.columns, ":")
         zones = _by_stream("--zone", self.zone, ":")
@@ -83,8 +94,8 @@ class Data:
 
 
 @dataclasses.dataclass(frozen=True)
-class History(Data):
-    """For the commands that replay it."""
+class HistoryOptions(DataOptions):
+    """The data options and `--split`, for the commands that replay a live task's history."""
 
     split: Annotated[
         str | None,
@@ -94,11 +105,12 @@ class History(Data):
         ),
     ] = None
 
-    def given_to(self, target: Target) -> Target:
+    def apply_to(self, target: Target) -> Target:
         return target.with_data(self.sources(), self.split)
 
 
 def _by_stream(option: str, texts: list[str] | None, mark: str) -> dict[str, str]:
+    """Return an option's values by the stream named before `mark`, or under "" if none is."""
     named = {}
     for text in texts or ():
         match = re.fullmatch(rf"(\w+){mark}(.+)", text)

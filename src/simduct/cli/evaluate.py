@@ -1,4 +1,4 @@
-"""`simduct eval`."""
+"""The command `simduct eval`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from simduct.cli.data import History
+from simduct.cli.data import HistoryOptions
 from simduct.cli.groups import with_groups
-from simduct.cli.guard import Guarding
+from simduct.cli.guard import GuardOptions
 from simduct.cli.logged import estimate_from
 from simduct.cli.options import (
     TARGET,
@@ -21,8 +21,8 @@ from simduct.cli.options import (
 )
 from simduct.cli.output import FAILED, Answer, Json, answering, table
 from simduct.cli.permissions import PANEL, Permissions
-from simduct.cli.scores import returns_of, score_parts, spending, verdict_of, with_margin
-from simduct.cli.workers import Workers
+from simduct.cli.scores import budget_notes, returns_of, score_parts, verdict_of, with_margin
+from simduct.cli.workers import WorkerOptions
 from simduct.core.errors import InputError
 from simduct.learn.algorithms.settings import read_budgets
 from simduct.learn.evaluation import comparison
@@ -40,20 +40,27 @@ from simduct.targets.finding import target_or_run
 def command(
     *,
     targets: Annotated[
-        list[str], typer.Argument(metavar="RUN...", help=f"Runs. Or a target: {TARGET}")
+        list[str],
+        typer.Argument(
+            metavar="RUN...", help=f"The runs to evaluate, or a target in their place. {TARGET}"
+        ),
     ],
     policy: Annotated[
         list[Path] | None, typer.Option(help="A run to evaluate on the target. Repeat for more.")
     ] = None,
     ledger: Annotated[
-        Path | None, typer.Option(help="Play nothing, and estimate from this ledger's decisions.")
+        Path | None,
+        typer.Option(
+            help="Estimate a live policy's reward from this ledger's decisions, and play no "
+            "episodes."
+        ),
     ] = None,
-    guarding: Guarding,
+    guard_options: GuardOptions,
     budgets: Budgets = None,
     seed: Seed = 0,
     model: Model = None,
     episodes: Episodes = None,
-    history: History,
+    history: HistoryOptions,
     permissions: Permissions,
     allow_seen: Annotated[
         bool,
@@ -63,21 +70,21 @@ def command(
             rich_help_panel=PANEL,
         ),
     ] = False,
-    workers: Workers,
+    workers: WorkerOptions,
     as_json: Json = False,
 ) -> None:
     """Compare runs with each other and with random and scripted play, on unseen episodes."""
     with answering(as_json) as answer:
-        named, new_guard = _runs(targets, policy or []), guarding.maker()
+        named, new_guard = _runs(targets, policy or []), guard_options.factory()
         found, _ = target_or_run(targets[0], model, **vars(workers))
         if ledger:
             estimate_from(answer, found, named, ledger, allow_seen=allow_seen)
             return
-        found = permissions.given_to(history.given_to(found))
+        found = permissions.apply_to(history.apply_to(found))
         policies = {str(run): runs.load_policy(run) for run in named}
         seen = [each.seen_until for each in policies.values()]
-        if guarding.guard and found.is_live:
-            seen.append(seen_by_dataset(guarding.guard))
+        if guard_options.guard and found.is_live:
+            seen.append(seen_by_dataset(guard_options.guard))
         found = on_unseen_events(found, seen, allow_seen=allow_seen)
         episodes = default_episodes(found) if episodes is None else episodes
         limits = _budgets(named, budgets or ())
@@ -87,7 +94,7 @@ def command(
             for run in named:
                 evaluator.require_fit(policies[str(run)], run)
             if not found.allow_changed_task:
-                guarding.require_wiring(found.wiring(), found.name)
+                guard_options.require_wiring(found.wiring(), found.name)
             fitted = _guard(new_guard, policies) if new_guard else None
             played = evaluator.rivals()
             learned = {name: evaluator.learned(each) for name, each in policies.items()}
@@ -106,7 +113,7 @@ def command(
         scores = {name: asdict(score) for name, score in scores_of(played).items()}
         period = found.scored.as_json() if found.scored else None
         answer.data = {**returns_of(scores), "target": found.name, "seed": seed, "period": period}
-        answer.shown = [*score_parts(scores, period), *spending(scores, limits)]
+        answer.shown = [*score_parts(scores, period), *budget_notes(scores, limits)]
         for label, share in changed.items():
             answer.data["scores"][label]["changed"] = share
             answer.shown.append(
@@ -114,11 +121,12 @@ def command(
             )
         if len(learned) > 1:
             _compare(answer, learned)
-        judged = list(learned.values()) or list(played.values())[-1:]
-        answer.status = 0 if all(each.score.episodes for each in judged) else FAILED
+        decisive = list(learned.values()) or list(played.values())[-1:]
+        answer.status = 0 if all(each.score.episodes for each in decisive) else FAILED
 
 
 def _runs(targets: Sequence[str], policies: Sequence[Path]) -> list[Path]:
+    """Return the runs to evaluate, from the arguments and `--policy`."""
     first, *others = map(Path, targets)
     if not runs.is_run(first):
         return [*others, *policies]
@@ -129,7 +137,7 @@ def _runs(targets: Sequence[str], policies: Sequence[Path]) -> list[Path]:
 
 
 def _budgets(named: Sequence[Path], given: Sequence[str]) -> dict[str, float]:
-    """Those that the runs were trained with, and then the given ones."""
+    """Return the budgets that the runs were trained with, overridden by the given ones."""
     records = [
         runs.read_record(run) for run in named if (runs.folder_of(run) / runs.RECORD).exists()
     ]
@@ -167,4 +175,4 @@ def _compare(answer: Answer, learned: Mapping[str, ScoredEpisodes]) -> None:
 
 
 def _named(group: Sequence[str]) -> str:
-    return group[0] + f" and {len(group) - 1} alike" * (len(group) > 1)
+    return group[0] + f" (mean of {len(group)} seeds)" * (len(group) > 1)

@@ -1,4 +1,4 @@
-"""`simduct export`."""
+"""The command `simduct export`."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -9,10 +9,8 @@ import numpy as np
 import typer
 
 from simduct.cli.groups import with_groups
-from simduct.cli.guard import Guarding
-from simduct.cli.options import (
-    Overwrite,
-)
+from simduct.cli.guard import GuardOptions
+from simduct.cli.options import Overwrite
 from simduct.cli.output import Json, answering, table
 from simduct.cli.permissions import AllowChangedTask
 from simduct.core.errors import InputError, require_extra
@@ -24,21 +22,32 @@ from simduct.view.report import Part
 @with_groups
 def command(
     *,
-    run: Annotated[Path, typer.Argument(help="A run's folder, or its last.safetensors.")],
+    run: Annotated[
+        Path, typer.Argument(help="The policy to export: a run's folder, or its last.safetensors.")
+    ],
     out: Annotated[Path, typer.Option(help="The ONNX file to write.")],
-    agent: Annotated[str | None, typer.Option(help="Whose limits, if the agents differ.")] = None,
+    agent: Annotated[
+        str | None,
+        typer.Option(help="The agent whose limits the graph uses, if the agents' limits differ."),
+    ] = None,
     target: Annotated[
         str | None,
         typer.Option(help="A live task to take the safe commands from.", show_default="the run's"),
     ] = None,
     dtype: Annotated[
         Literal["float32", "float64"] | None,
-        typer.Option(help="By default float32, unless only float64 is within the tolerance."),
+        typer.Option(
+            help="The graph's number type. The default is float32, unless only float64 is within "
+            "the tolerance."
+        ),
     ] = None,
     tolerance: Annotated[
-        float, typer.Option(help="The error allowed, as a share of each action's range.")
+        float,
+        typer.Option(
+            help="How far the graph may differ from the policy, as a share of each action's range."
+        ),
     ] = 1e-5,
-    guarding: Guarding,
+    guard_options: GuardOptions,
     allow_changed_task: AllowChangedTask = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -51,7 +60,7 @@ def command(
             raise InputError(
                 f"--tolerance must be a positive share, such as 1e-4, not {tolerance}."
             )
-        new_guard = guarding.maker()
+        new_guard = guard_options.factory()
         if out.is_dir():
             raise InputError(
                 f"{out} is a folder. Give --out a file, such as {out / 'policy.onnx'}."
@@ -61,15 +70,15 @@ def command(
 
         exporter = Exporter(run, agent, target)
         if not allow_changed_task:
-            guarding.require_wiring(read_record(run)["wiring"], str(run))
+            guard_options.require_wiring(read_record(run)["wiring"], str(run))
         prepare_output(out, "export", overwrite=overwrite)
         fitted = new_guard() if new_guard else None
         metadata = exporter.write(out, tolerance, dtype, fitted)
         answer.data = {"file": str(out), **metadata}
-        answer.shown = list(_account(out, metadata, chosen=dtype is None))
+        answer.shown = list(_summary(out, metadata, chosen=dtype is None))
 
 
-def _account(out: Path, metadata: Mapping[str, Any], chosen: bool) -> Iterator[Part]:
+def _summary(out: Path, metadata: Mapping[str, Any], chosen: bool) -> Iterator[Part]:
     columns = {"Unit": "left", "Shape": "left", "Range": "right"}
     inputs = ([*_cells(port), _origin(port)] for port in metadata["inputs"])
     yield from (table({"Input": "left", **columns, "Is": "left"}, inputs), "")

@@ -16,24 +16,43 @@ def _option(text: str, **more: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class FailingSafe:
-    safe_policy: Annotated[str, _option("What takes over: idle, scripted or a run.")] = "idle"
-    drift: Annotated[float, _option("Multiplies how far things may stray from training.")] = (
-        Failsafe.drift
-    )
+class FailsafeOptions:
+    """The command line's form of `live.Failsafe`."""
+
+    safe_policy: Annotated[
+        str, _option("The policy that takes over after an alarm: idle, scripted or a run.")
+    ] = "idle"
+    drift: Annotated[
+        float,
+        _option("A factor on how far observations and rewards may drift from those of training."),
+    ] = Failsafe.drift
     stale: Annotated[
         list[str] | None,
-        _option("How long a stream may go without an event.", metavar="[STREAM=]SECONDS"),
+        _option("The seconds that a stream may go without an event.", metavar="[STREAM=]SECONDS"),
     ] = None
     frozen: Annotated[
         list[str] | None,
-        _option("How long a key's values may all stay the same.", metavar="[STREAM=]SECONDS"),
+        _option(
+            "The seconds for which all values of a key may stay the same.",
+            metavar="[STREAM=]SECONDS",
+        ),
     ] = None
-    stall: Annotated[float, _option("Seconds that a scripted policy may take.")] = Failsafe.stall
-    calm: Annotated[int, _option("Decisions without an alarm, to come back.")] = Failsafe.calm
+    stall: Annotated[
+        float, _option("The seconds that a scripted policy may take for a decision.")
+    ] = Failsafe.stall
+    calm: Annotated[
+        int,
+        _option(
+            "The number of decisions without an alarm after which the incumbent policy returns."
+        ),
+    ] = Failsafe.calm
 
     def failsafe(self, task: Task) -> Failsafe:
-        """Without a name, --stale means the stream that is decided on, and --frozen all."""
+        """Return the `Failsafe` for a task.
+
+        Without a stream's name, --stale applies to the deciding stream and --frozen to every
+        stream.
+        """
         return Failsafe(
             policy=self.safe_policy,
             drift=self.drift,
@@ -45,7 +64,11 @@ class FailingSafe:
 
 
 def _read_seconds(option: str, texts: Sequence[str], unnamed: list[str]) -> dict[str, float]:
-    """Return the seconds by stream. Those that name none go to `unnamed`, and the others win."""
+    """Return an option's seconds by stream.
+
+    A value that names no stream applies to the streams in `unnamed`, unless another value names
+    them.
+    """
     limits: dict[str, float] = {}
     for text in sorted(texts, key=lambda text: "=" in text):
         name, _, seconds = text.rpartition("=")

@@ -1,4 +1,4 @@
-"""`simduct fit`."""
+"""The command `simduct fit`."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -8,11 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from simduct.cli.groups import with_groups
-from simduct.cli.options import Overwrite, Seed, Target
+from simduct.cli.options import Overwrite, Seed, TargetName
 from simduct.cli.output import FAILED, Json, answering, progress_bar, table
 from simduct.cli.permissions import Permissions
-from simduct.cli.reporting import Reporting
-from simduct.cli.workers import Workers
+from simduct.cli.reporting import ReportOptions
+from simduct.cli.workers import WorkerOptions
 from simduct.core.errors import InputError, require_count, require_extra
 from simduct.fit.excite import (
     FEWEST_EPISODES,
@@ -37,44 +37,70 @@ from simduct.view.report import Part
 _MODEL, _LOG = "From a model", "From a log"
 
 
-def _of_log(metavar: str, text: str) -> Any:
+def _log_option(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, rich_help_panel=_LOG)
 
 
 @with_groups
 def command(
     *,
-    target: Target,
-    out: Annotated[Path, typer.Option(help="The folder for the surrogate.")],
-    model: Annotated[str | None, typer.Option(help="The model to stand in for.")] = None,
+    target: TargetName,
+    out: Annotated[Path, typer.Option(help="The folder to write the surrogate to.")],
+    model: Annotated[
+        str | None, typer.Option(help="The model that the surrogate imitates.")
+    ] = None,
     steps: Annotated[
-        int | None, typer.Option(help="Steps to record; 20,000 by default.", rich_help_panel=_MODEL)
+        int | None,
+        typer.Option(
+            help="The number of steps to record. The default is 20,000.", rich_help_panel=_MODEL
+        ),
     ] = None,
     policy: Annotated[
         str | None,
-        typer.Option(help='Excite around a run, "scripted" or "random".', rich_help_panel=_MODEL),
+        typer.Option(
+            help='The policy around whose actions the model is excited: a run, "scripted" or '
+            '"random".',
+            rich_help_panel=_MODEL,
+        ),
     ] = None,
-    data: Annotated[Path | None, _of_log("FILE", "A CSV recording of the plant.")] = None,
-    outputs: Annotated[list[str] | None, _of_log("NAME,...", "The signals that it gives.")] = None,
-    inputs: Annotated[list[str] | None, _of_log("NAME,...", "Those that it takes.")] = None,
+    data: Annotated[Path | None, _log_option("FILE", "A CSV recording of the plant.")] = None,
+    outputs: Annotated[
+        list[str] | None, _log_option("NAME,...", "The signals in the log that the plant gives.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None, _log_option("NAME,...", "The signals in the log that the plant takes.")
+    ] = None,
     columns: Annotated[
-        list[str] | None, _of_log("NAME=HEADING,...", "The columns of signals, or of time.")
+        list[str] | None,
+        _log_option(
+            "NAME=HEADING,...",
+            "The log's headings for signals, or for the time, that it names otherwise.",
+        ),
     ] = None,
     residual: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="Fit only what these equations miss.")
+        str | None,
+        typer.Option(metavar="MODEL", help="Fit only a correction to this model's equations."),
     ] = None,
-    width: Annotated[int, typer.Option(help="The units in the hidden layer.")] = 32,
+    width: Annotated[int, typer.Option(help="The number of units in the hidden layer.")] = 32,
     memory: Annotated[
-        int | None, typer.Option(help="Earlier steps that it reads; by default as it needs.")
+        int | None,
+        typer.Option(
+            help="The number of earlier steps that the surrogate reads. By default it is chosen "
+            "by fitting."
+        ),
     ] = None,
     tolerance: Annotated[
-        float, typer.Option(min=0, help="The held-out error that fails, as a share of range.")
+        float,
+        typer.Option(
+            min=0,
+            help="The held-out error above which the fit fails, as a share of a signal's range.",
+        ),
     ] = 0.05,
     seed: Seed = 0,
     overwrite: Overwrite = False,
     permissions: Permissions,
-    workers: Workers,
-    reporting: Reporting,
+    workers: WorkerOptions,
+    reporting: ReportOptions,
     as_json: Json = False,
 ) -> None:
     """Fit a fast surrogate to a slow model or to a log, and judge it on held-out rollouts."""
@@ -89,7 +115,7 @@ def command(
             )
         reporting.require_replaceable(out / REPORT)
         design = fitting.FitSettings(width, memory, residual, seed)
-        found = require_simulated(permissions.given_to(locate_target(target, **vars(workers))))
+        found = require_simulated(permissions.apply_to(locate_target(target, **vars(workers))))
         found = found.with_model(model) if model or not data else found
         task, base = found.task, design.base(found.problem)
         layout = (
@@ -123,12 +149,12 @@ def command(
             longest = max(map(len, recordings.stretches))
             if longest == longest_episode(steps) != task.horizon:
                 origin["cut_at"] = longest
-        fitted = fitting.fit(found.problem, recordings, design, out, origin, _announce)
+        fitted = fitting.fit(found.problem, recordings, design, out, origin, _print_memory)
         if overwrite:  # It would describe the surrogate that has been replaced.
             remove_own(out / REPORT, "report")
         record = fitted.record
         answer.data = {**record, "surrogate": str(out)}
-        answer.shown = [*_story(record, tolerance, task.horizon), f"Use it with --model {out}"]
+        answer.shown = [*_summary(record, tolerance, task.horizon), f"Use it with --model {out}"]
         answer.status = FAILED if record["error"] > tolerance else 0
         reporting.add(answer, out / REPORT, "Fit", target, lambda: fit_sections(fitted))
 
@@ -151,11 +177,11 @@ def _headings(given: list[str] | None) -> dict[str, str]:
     return headings
 
 
-def _announce(memory: int) -> None:
+def _print_memory(memory: int) -> None:
     print(f"Fitting with a memory of {memory}", file=sys.stderr)
 
 
-def _story(record: Mapping[str, Any], tolerance: float, horizon: int | None) -> Iterator[Part]:
+def _summary(record: Mapping[str, Any], tolerance: float, horizon: int | None) -> Iterator[Part]:
     held, base = record["held_out"], record["base_errors"]
     yield (
         f"Fitted to {record['steps']:,} steps, with a memory of {record['settings']['memory']}. "

@@ -8,7 +8,10 @@ from typing import Any
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """A parameter whose type is a dataclass stands for that class's fields."""
+    """Return the command with each dataclass parameter expanded into one option for each field.
+
+    Typer sees the fields, and the command gets the dataclass made of their values.
+    """
     parameters = inspect.signature(command).parameters
     groups = {n: p.annotation for n, p in parameters.items() if _is_group(p.annotation)}
 

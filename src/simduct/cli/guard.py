@@ -17,32 +17,46 @@ _PANEL = "The guard"
 
 
 @dataclass(frozen=True)
-class Guarding:
+class GuardOptions:
+    """The options that choose a guard's dataset and say when the guard acts."""
+
     guard: Annotated[
-        str | None, typer.Option(help="A dataset to fit a guard to.", rich_help_panel=_PANEL)
+        str | None,
+        typer.Option(
+            help="Fit a guard to this dataset, and let it correct the policy's risky actions.",
+            rich_help_panel=_PANEL,
+        ),
     ] = None
     threshold: Annotated[
         float | None,
         typer.Option(
-            help="The risk above which it acts.",
+            help="The risk above which the guard changes an action.",
             show_default=str(THRESHOLD),
             rich_help_panel=_PANEL,
         ),
     ] = None
     allow_ends: Annotated[
-        bool, typer.Option("--allow-ends", help="Terminating is no risk.", rich_help_panel=_PANEL)
+        bool,
+        typer.Option(
+            "--allow-ends",
+            help="Do not count the termination of an episode as a risk.",
+            rich_help_panel=_PANEL,
+        ),
     ] = False
 
     def require_wiring(self, wiring: Mapping[str, Any] | None, whose: str) -> None:
         """Raise if the guard's dataset was recorded with other signals or limits than these."""
-        if self.guard is None or not has_episodes(self.guard):  # The guard says what is missing.
+        if self.guard is None or not has_episodes(self.guard):  # Fitting reports a missing one.
             return
         for source in find_dataset(self.guard).sources.values():
             subject = f'"{self.guard}" was recorded with other signals or limits than {whose} has'
             require_alike(source.wiring, wiring, subject, "Record it again")
 
-    def maker(self) -> Callable[[], Guard] | None:
-        """Fitting takes a while, so it waits until the command's other input has been checked."""
+    def factory(self) -> Callable[[], Guard] | None:
+        """Check the options, and return a function that fits the guard; None without --guard.
+
+        Fitting takes a while, so a command calls the function after it has checked its other input.
+        """
         if self.guard is not None:
             threshold = THRESHOLD if self.threshold is None else self.threshold
             return functools.partial(

@@ -1,4 +1,4 @@
-"""`simduct live`."""
+"""The command `simduct live`."""
 
 import sys
 import time
@@ -8,12 +8,12 @@ from typing import Annotated, Any
 
 import typer
 
-from simduct.cli.data import Data
-from simduct.cli.failsafe import FailingSafe
+from simduct.cli.data import DataOptions
+from simduct.cli.failsafe import FailsafeOptions
 from simduct.cli.groups import with_groups
 from simduct.cli.options import Seed
 from simduct.cli.output import FAILED, INTERRUPTED, Json, answering
-from simduct.cli.reporting import Reporting
+from simduct.cli.reporting import ReportOptions
 from simduct.core.catalogue import LIVE_TASKS
 from simduct.core.errors import InputError, require_extra
 from simduct.data.writing import require_free
@@ -27,7 +27,7 @@ from simduct.live.sources.intake import IDLE
 from simduct.live.times import as_text
 from simduct.targets.finding import target_or_run
 
-_TELL_EVERY = 5  # s
+_PRINT_EVERY = 5  # s
 _NEW = "New policies"
 _NOTHING_NEW = (
     "No new decision was made: the ledger has had all of these events, and what follows is of its "
@@ -38,56 +38,91 @@ _NOTHING_NEW = (
 @with_groups
 def command(
     *,
-    target: Annotated[str, typer.Argument(help="A live task's ID, file.py:name, or a run of one.")],
-    ledger: Annotated[Path, typer.Option(help="The SQLite file. The loop goes on from it.")],
-    data: Data,
+    target: Annotated[
+        str,
+        typer.Argument(
+            help="The live task: its ID, file.py:name, or a run that was trained on it."
+        ),
+    ],
+    ledger: Annotated[
+        Path,
+        typer.Option(
+            help="The SQLite file that records the decisions. If it exists, the loop continues "
+            "from it."
+        ),
+    ],
+    data: DataOptions,
     policy: Annotated[
         str | None,
         typer.Option(
-            help="A run's folder; or scripted, random or idle.",
+            help="The policy that decides: a run's folder, scripted, random or idle.",
             show_default="the run; or the ledger's incumbent, at first scripted",
         ),
     ] = None,
-    explore: Annotated[float, typer.Option(help="The chance of a random action instead.")] = 0.0,
+    explore: Annotated[
+        float,
+        typer.Option(help="The probability of taking a random action in place of the policy's."),
+    ] = 0.0,
     seed: Seed = 0,
     execute: Annotated[
         bool, typer.Option("--execute", help="Send the actions to the task's real executor.")
     ] = False,
     metrics_port: Annotated[
-        int | None, typer.Option(help="Serve Prometheus metrics there, on loopback.")
+        int | None, typer.Option(help="Serve Prometheus metrics on this port, on loopback.")
     ] = None,
-    report: Annotated[Path | None, typer.Option(help="Write an HTML report there.")] = None,
+    report: Annotated[Path | None, typer.Option(help="Write an HTML report to this file.")] = None,
     dataset: Annotated[
         str | None, typer.Option(help="At the end, write the credited decisions to this dataset.")
     ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that dataset.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the dataset that --dataset names.")
+    ] = False,
     no_run: Annotated[
         bool, typer.Option("--no-run", help="Only read the ledger, even while a loop runs on it.")
     ] = False,
     shadow: Annotated[
         str | None,
-        typer.Option(help="A candidate to try beside the incumbent.", rich_help_panel=_NEW),
+        typer.Option(
+            help="A candidate policy to run in shadow, beside the incumbent.", rich_help_panel=_NEW
+        ),
     ] = None,
     learn: Annotated[
         Path | None,
-        typer.Option(help="Learn on in the background, into this folder.", rich_help_panel=_NEW),
+        typer.Option(
+            help="Keep training in the background, and write the new policies to this folder.",
+            rich_help_panel=_NEW,
+        ),
     ] = None,
     trial: Annotated[
         int,
-        typer.Option(help="Decisions on which the learner judges each one.", rich_help_panel=_NEW),
+        typer.Option(
+            help="The number of decisions on which the learner tests each new policy.",
+            rich_help_panel=_NEW,
+        ),
     ] = TRIAL,
     assignments: Annotated[
         list[str] | None,
         typer.Option(
-            "--set", metavar="NAME=VALUE", help="A setting of the learner.", rich_help_panel=_NEW
+            "--set",
+            metavar="NAME=VALUE",
+            help="Change one of the learner's settings.",
+            rich_help_panel=_NEW,
         ),
     ] = None,
-    failing_safe: FailingSafe,
+    failsafe_options: FailsafeOptions,
     idle: Annotated[
-        float, typer.Option(help="Seconds after which a silent partition is not waited for.")
+        float,
+        typer.Option(
+            help="The seconds after which the loop stops waiting for a topic's silent partition."
+        ),
     ] = IDLE,
     growing: Annotated[
-        bool, typer.Option("--growing", help="Leave what later lines of the files may precede.")
+        bool,
+        typer.Option(
+            "--growing",
+            help="The files are still being written: leave for a later run the events that new "
+            "lines could precede.",
+        ),
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -101,14 +136,14 @@ def command(
             require_extra("minari", "data", "--dataset")
             require_free(dataset, overwrite=overwrite)
         if report:
-            Reporting().require_replaceable(report)
+            ReportOptions().require_replaceable(report)
         if not learn and (assignments or trial != TRIAL):
             raise InputError("--set and --trial go with --learn.")
         if no_run and (policy or shadow or learn or execute or metrics_port):
             raise InputError(
                 "--no-run decides nothing. It goes with --report, --dataset or --json."
             )
-        teller = _Teller()
+        progress = _ProgressPrinter()
         if no_run:
             totals = totals_of(task, ledger)
         else:
@@ -122,48 +157,55 @@ def command(
                 policy=policy or trained,
                 shadow=shadow,
                 learn=Learning(learn, trial=trial, settings=settings) if learn else None,
-                failsafe=failing_safe.failsafe(task),
+                failsafe=failsafe_options.failsafe(task),
                 explore=explore,
                 seed=seed,
                 execute=execute,
                 idle=idle,
                 growing=growing,
                 metrics_port=metrics_port,
-                watch=teller,
+                watch=progress,
             )
         answer.data = totals | {"ledger": str(ledger)}
-        answer.shown = [*_sentences(answer.data)]
-        if teller.at_first and teller.at_first == totals["decisions"] and totals["ended"]:
+        answer.shown = [*_summary(answer.data)]
+        if (
+            progress.initial_decisions
+            and progress.initial_decisions == totals["decisions"]
+            and totals["ended"]
+        ):
             answer.shown.insert(0, _NOTHING_NEW)
         if dataset:
             steps = write_dataset(task, ledger, dataset, overwrite, found.name)
             answer.data |= {"dataset": dataset, "transitions": steps}
             answer.shown.append(f'Wrote {steps:,} transitions to the dataset "{dataset}".')
         if report:
-            Reporting().add(
+            ReportOptions().add(
                 answer, report, "Ledger", str(ledger), lambda: sections_of(task, ledger)
             )
         answer.status = FAILED * totals.get("learner_failed", False)
         answer.status = answer.status if totals.get("ended", True) else INTERRUPTED
 
 
-class _Teller:
-    """Tells how far the loop has come. `at_first` is how many decisions it found in the ledger."""
+class _ProgressPrinter:
+    """A callback for the live loop that prints its progress every few seconds.
+
+    `initial_decisions` is the number of decisions that the ledger held when the loop began.
+    """
 
     def __init__(self) -> None:
-        self.at_first: int | None = None
-        self._due, self._told = time.monotonic() + _TELL_EVERY, -1
+        self.initial_decisions: int | None = None
+        self._due, self._printed = time.monotonic() + _PRINT_EVERY, -1
 
     def __call__(self, decisions: int, moment: float) -> None:
-        if self.at_first is None:
-            self.at_first = decisions
-        if time.monotonic() > self._due and decisions != self._told:
-            self._due, self._told = time.monotonic() + _TELL_EVERY, decisions
+        if self.initial_decisions is None:
+            self.initial_decisions = decisions
+        if time.monotonic() > self._due and decisions != self._printed:
+            self._due, self._printed = time.monotonic() + _PRINT_EVERY, decisions
             reached = f", up to {as_text(moment)}" if decisions else ""
             print(f"{decisions:,} decisions{reached}", file=sys.stderr)
 
 
-def _sentences(totals: Mapping[str, Any]) -> Iterator[str]:
+def _summary(totals: Mapping[str, Any]) -> Iterator[str]:
     def listed(counts: Mapping[str, int]) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
 

@@ -29,7 +29,7 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 @dataclass
 class Answer:
-    """A command's result, once for programs and once for people."""
+    """A command's result: `data` for --json, `shown` for people, and the exit status."""
 
     data: dict[str, Any] = field(default_factory=dict)
     shown: list[Part] = field(default_factory=list)
@@ -52,7 +52,7 @@ def answering(as_json: bool) -> Iterator[Answer]:
         if as_json:
             print(json.dumps({"error": f"{type(error).__name__}: {error}"}))
         if not (frames := _from_users_code(error.__traceback__)):
-            raise  # A bug of ours, so all of its traceback counts.
+            raise  # It is a bug in simduct, so the whole traceback is shown.
         traceback.print_exception(type(error), error, frames)
         raise typer.Exit(FAILED) from None
     if as_json:
@@ -65,7 +65,7 @@ def answering(as_json: bool) -> Iterator[Answer]:
 
 @contextmanager
 def _explaining_full_disk() -> Iterator[None]:
-    """Libraries write too, to caches and temporary files, and a full disk is no bug of theirs."""
+    """Raise `WriteError` if a library's cache or temporary file meets a full disk."""
     try:
         yield
     except OSError as error:
@@ -77,6 +77,7 @@ def _explaining_full_disk() -> Iterator[None]:
 
 
 def _from_users_code(frames: TracebackType | None) -> TracebackType | None:
+    """Return the traceback from its first frame in a user's file on; None if it has none."""
     theirs = {file for name, file in user_modules().items() if not name.startswith("simduct.")}
     while frames and frames.tb_frame.f_code.co_filename not in theirs:
         frames = frames.tb_next
@@ -100,7 +101,10 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 @contextmanager
 def progress_bar(total: int) -> Iterator[Callable[[int, str], None]]:
-    """Gives a function of what is done and a text: a bar on a terminal, in a log each tenth."""
+    """Yield a function that shows progress, given the amount done and a text.
+
+    A terminal gets a bar. A log gets the text once for each tenth of `total`.
+    """
     console = Console(stderr=True)
     columns = (
         progress.BarColumn(),
@@ -123,7 +127,7 @@ def progress_bar(total: int) -> Iterator[Callable[[int, str], None]]:
 
 
 def table(columns: Mapping[str, str], rows: Iterable[Sequence[str]]) -> Table:
-    """`columns` maps each heading to "left" or "right"."""
+    """Return a table whose `columns` map each heading to its alignment, "left" or "right"."""
     return Table(columns, list(rows))
 
 
@@ -132,7 +136,8 @@ def _print(part: Part) -> None:
     if isinstance(part, Table):
         drawn = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for number, (heading, side) in enumerate(part.columns.items()):
-            whole = not number and all(" " not in row[0] for row in part.rows)  # To be copied.
+            # A first column of names is never wrapped, so that they can be copied.
+            whole = not number and all(" " not in row[0] for row in part.rows)
             drawn.add_column(Text(heading), justify=cast(Any, side), overflow="fold", no_wrap=whole)
         for row in part.rows:
             drawn.add_row(*map(Text, row))

@@ -21,7 +21,7 @@ AllowChangedTask = Annotated[
 
 @dataclasses.dataclass(frozen=True)
 class Permissions:
-    """Its fields are those of a `Target`. A run does not store them."""
+    """The options that lift a safety check. Each is a field of `Target`, and no run stores them."""
 
     allow_exploration: Annotated[
         bool,
@@ -33,5 +33,5 @@ class Permissions:
     ] = False
     allow_changed_task: AllowChangedTask = False
 
-    def given_to(self, target: Target) -> Target:
+    def apply_to(self, target: Target) -> Target:
         return dataclasses.replace(target, **vars(self))

@@ -1,4 +1,4 @@
-"""`simduct promote`."""
+"""The command `simduct promote`."""
 
 from dataclasses import asdict
 

@@ -1,4 +1,4 @@
-"""`simduct record`."""
+"""The command `simduct record`."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from simduct.cli.data import History
+from simduct.cli.data import HistoryOptions
 from simduct.cli.groups import with_groups
 from simduct.cli.options import DATASET, TARGET_OR_RUN, Model, Seed
 from simduct.cli.output import Json, answering, progress_bar
 from simduct.cli.permissions import Permissions
-from simduct.cli.workers import Workers
+from simduct.cli.workers import WorkerOptions
 from simduct.learn import recording
 from simduct.learn.players import default_player
 from simduct.targets.finding import target_or_run
@@ -23,12 +23,12 @@ def command(
     *,
     target: Annotated[str, typer.Argument(help=TARGET_OR_RUN)],
     dataset: Annotated[str, typer.Option(help=DATASET)],
-    episodes: Annotated[int, typer.Option(help="How many to record.")] = 100,
+    episodes: Annotated[int, typer.Option(help="The number of episodes to record.")] = 100,
     policy: Annotated[
         str | None,
         typer.Option(
-            help="random, idle, scripted, or a run's folder. By default the run, or else the "
-            "scripted controller if there is one, or else random."
+            help="The policy that plays: random, idle, scripted, or a run's folder. The default "
+            "is the run given as the target, or else the scripted controller, or else random."
         ),
     ] = None,
     noise: Annotated[
@@ -40,21 +40,29 @@ def command(
     ] = 0.0,
     seed: Seed = 0,
     model: Model = None,
-    append: Annotated[bool, typer.Option("--append", help="Add to the dataset.")] = False,
+    append: Annotated[
+        bool, typer.Option("--append", help="Add the episodes to an existing dataset.")
+    ] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the dataset.")] = False,
     max_steps: Annotated[
-        int | None, typer.Option(help="Cut an episode here. By default the horizon, or 10,000.")
+        int | None,
+        typer.Option(
+            help="Cut each episode after this many steps. The default is the horizon, or 10,000 "
+            "if there is none."
+        ),
     ] = None,
-    num_envs: Annotated[int | None, typer.Option(help="Instances to play at once.")] = None,
+    num_envs: Annotated[
+        int | None, typer.Option(help="The number of instances that play at once.")
+    ] = None,
     permissions: Permissions,
-    workers: Workers,
-    history: History,
+    workers: WorkerOptions,
+    history: HistoryOptions,
     as_json: Json = False,
 ) -> None:
     """Play whole episodes into a Minari dataset."""
     with answering(as_json) as answer:
         found, run = target_or_run(target, model, **vars(workers))
-        found = permissions.given_to(history.given_to(found))
+        found = permissions.apply_to(history.apply_to(found))
         policy = policy or (str(run) if run else default_player(found))
         with progress_bar(episodes) as show:
             result = recording.record(
@@ -72,12 +80,12 @@ def command(
             )
         asked = {"target": found.name, "model": found.model, "policy": policy, "seed": seed}
         answer.data = dataclasses.asdict(result) | asked
-        answer.shown = list(_account(result, policy))
+        answer.shown = list(_summary(result, policy))
         if found.is_live:
             answer.shown.insert(1, "That return is in-sample, of the training period.")
 
 
-def _account(result: recording.Recorded, policy: str) -> Iterator[Part]:
+def _summary(result: recording.Recorded, policy: str) -> Iterator[Part]:
     yield (
         f"Recorded {result.episodes:,} episodes and {result.steps:,} transitions, played by "
         f"{policy}. Their mean return is {result.mean_return:.5g}."

@@ -1,4 +1,4 @@
-"""`simduct replay`."""
+"""The command `simduct replay`."""
 
 import dataclasses
 import functools
@@ -16,7 +16,7 @@ from simduct.check.rerun import RerunStep
 from simduct.cli.groups import with_groups
 from simduct.cli.options import Model
 from simduct.cli.output import FAILED, Json, answering, table
-from simduct.cli.reporting import Reporting, report_file
+from simduct.cli.reporting import ReportOptions, report_file
 from simduct.faults.incidents import load_incident
 from simduct.view.report import Part
 
@@ -27,7 +27,7 @@ Trust = Annotated[
     ),
 ]
 
-_MOST_COLUMNS = 4  # Of actions, and of signals.
+_MOST_COLUMNS = 4  # A table has at most this many actions, and as many signals.
 _UNREPEATED = (
     "If you have not mended it, this environment has other arguments, or does not repeat from its "
     "seed. `simduct check` tests that."
@@ -37,14 +37,17 @@ _UNREPEATED = (
 @with_groups
 def command(
     *,
-    file: Annotated[Path, typer.Argument(help="An incident: the file that a fault left.")],
+    file: Annotated[Path, typer.Argument(help="The incident file that a fault left.")],
     target: Annotated[
         str | None,
-        typer.Option(help="A Gymnasium ID or file.py:name, in place of the one in the file."),
+        typer.Option(
+            help="Replay on this Gymnasium ID or file.py:name, in place of the one that the "
+            "incident names."
+        ),
     ] = None,
     model: Model = None,
     trust: Trust = False,
-    reporting: Reporting,
+    reporting: ReportOptions,
     as_json: Json = False,
 ) -> None:
     """Run a fault again, and show what led to it. The exit status is 1 if it does not recur."""
@@ -61,13 +64,13 @@ def command(
             "smaller_step": result.refinement and dataclasses.asdict(result.refinement),
             "changed_versions": result.changed,
         }
-        answer.shown = list(_story(result))
+        answer.shown = list(_summary(result))
         answer.status = 0 if result.reproduced else FAILED
         shown = functools.partial(replay_sections, result)
         reporting.add(answer, report, "Replay", str(file), shown)
 
 
-def _story(result: ReplayResult) -> Iterator[Part]:
+def _summary(result: ReplayResult) -> Iterator[Part]:
     fault, recorded = result.fault, result.recorded
     if result.reproduced:
         yield f'The fault reproduces: "{recorded.kind}" at {recorded.moment}.'
@@ -97,6 +100,7 @@ def _story(result: ReplayResult) -> Iterator[Part]:
 
 
 def _steps(moments: list[RerunStep], bad: str | None) -> Part:
+    """Return a table of the last steps, with the signal `bad` and the limited actions first."""
     last = moments[-1]
     actions = sorted(last.actions, key=lambda name: name not in last.limits)[:_MOST_COLUMNS]
     seen = dict.fromkeys(name for moment in moments for name in moment.signals)
@@ -118,7 +122,7 @@ def _command(moment: RerunStep, name: str) -> str:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become text."""
+    """Return the value with NaN and infinity as text, because JSON has neither."""
     if isinstance(value, dict):
         return {key: _finite(each) for key, each in value.items()}
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,4 +1,4 @@
-"""Ends a command with its HTML report."""
+"""The options for a command's HTML report, and the writing of it."""
 
 import os
 import re
@@ -18,14 +18,16 @@ from simduct.view.report import Sections, write_report
 
 
 def report_file(*names: str) -> Path:
-    """For a command that has no folder of its own."""
+    """Return the default path of the report for a command that has no output folder."""
     words = (re.sub(r"\W+", "-", Path(name).name.replace(".py", "")).strip("-") for name in names)
     folder = os.environ.get("SIMDUCT_REPORT_DIR") or "simduct-reports"
     return Path(folder, f"{'-'.join(words)[:60]}.html")
 
 
 @dataclass(frozen=True)
-class Reporting:
+class ReportOptions:
+    """The options --report and --no-report. A method's `usual` is the report's default path."""
+
     report: Annotated[Path | None, typer.Option(help="Where to write the HTML report.")] = None
     no_report: Annotated[bool, typer.Option("--no-report", help="Write no report.")] = False
 
@@ -44,7 +46,10 @@ class Reporting:
         subject: str,
         sections: Callable[[], Sections],
     ) -> None:
-        """It opens with what the command prints. If it cannot be written, the answer stands."""
+        """Write the report, which opens with what the command prints, and name it in the answer.
+
+        If it cannot be written, the answer says so and the command still succeeds.
+        """
         if self.no_report:
             return
         file = self.report or usual

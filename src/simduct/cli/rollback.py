@@ -1,4 +1,4 @@
-"""`simduct rollback`."""
+"""The command `simduct rollback`."""
 
 from simduct.cli.options import Ledger
 from simduct.cli.output import Json, answering
@@ -6,7 +6,7 @@ from simduct.live.policies import promotion
 
 
 def command(ledger: Ledger, as_json: Json = False) -> None:
-    """Put the incumbent before this one back in office."""
+    """Make the previous incumbent policy of a ledger the incumbent again."""
     with answering(as_json) as answer:
         answer.data = {"policy": (version := promotion.rollback(ledger))}
         answer.shown = [f"{version} is the incumbent again."]

@@ -1,4 +1,4 @@
-"""Scores, as `train` and `eval` give them."""
+"""Formats the scores that `train` and `eval` print."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,16 +12,18 @@ from simduct.view.report import Part
 
 Scores = Mapping[str, Mapping[str, Any]]
 
-_SHORT = 12  # Characters of a name beside which all columns fit a terminal.
+_SHORT = 12  # The longest policy name with which all columns still fit a terminal.
 _KEYS = {"mean_return": "learned", "random_return": "random", "scripted_return": "scripted"}
 
 
 def returns_of(scores: Scores) -> dict[str, Any]:
+    """Return the scores for --json, with the three main mean returns at the top level."""
     means = {key: scores.get(player, {}).get("mean_return") for key, player in _KEYS.items()}
     return {**means, "scores": scores}
 
 
 def with_margin(mean: float | None, interval: Sequence[float] | None, sign: str = "") -> str:
+    """Return a mean with half the width of its interval, as in "12.30 ± 0.45"."""
     if mean is None:
         return "-"
     return f"{mean:{sign}.2f}" + (f" ± {(interval[1] - interval[0]) / 2:.2f}" if interval else "")
@@ -55,7 +57,7 @@ def score_parts(scores: Scores, period: Mapping[str, Any] | None = None) -> list
         for name, score in scores.items()
     )
     columns = {"Policy": "left"} | dict.fromkeys(["Mean return", *formats], "right")
-    shown: list[Part] = [table(columns, rows), "", *_basis(period)]
+    shown: list[Part] = [table(columns, rows), "", *_interval_notes(period)]
     judged = [name for name in scores if name not in RIVALS]
     for name in judged or [*scores][-1:]:
         if any((ends := scores[name]["ends"]).values()):
@@ -67,16 +69,19 @@ def score_parts(scores: Scores, period: Mapping[str, Any] | None = None) -> list
             f"{unfinished:,} episodes had not ended after {LONGEST_ENDLESS_EPISODE:,} steps, "
             "and were cut."
         )
-    shown += (doubts := [each for name in judged for each in _doubts(name, scores)])
+    shown += (warnings := [each for name in judged for each in _warnings(name, scores)])
     shown += [sentence for name in judged for sentence in _leads(name, scores[name])]
     share = share_of_scripted(*(returns_of(scores)[key] for key in _KEYS))
-    if share is not None and not doubts and not period:  # A live task's would be mostly chance.
+    if share is not None and not warnings and not period:  # A live task's would be mostly chance.
         shown.append(f"The learned policy gets {share:.1%} of the way from random to scripted.")
-    return [*shown, *strayed("The learned policy", scores.get("learned", {}).get("outside", 0))]
+    return [
+        *shown,
+        *outside_region_notes("The learned policy", scores.get("learned", {}).get("outside", 0)),
+    ]
 
 
-def _basis(period: Mapping[str, Any] | None) -> list[str]:
-    """Return what the episodes and their intervals are of."""
+def _interval_notes(period: Mapping[str, Any] | None) -> list[str]:
+    """Return sentences that say where the episodes come from, and what the intervals are over."""
     if not period:
         return ["± is the 95% interval over the episodes."]
     if (blocks := period["blocks"]) >= FEWEST_BLOCKS:
@@ -100,7 +105,7 @@ def _leads(name: str, score: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _tallies(scores: Scores) -> Iterator[str]:
-    """A return is a reward's, which need not be in the units that the user counts in."""
+    """Yield a sentence for each tally, such as a profit, whose units a return need not have."""
     for name in dict.fromkeys(name for score in scores.values() for name in score["tallies"]):
         means = (f"{who} {_tally(each, name)}" for who, each in scores.items() if each["tallies"])
         yield f'The mean of "{name}" at the end of an episode: {", ".join(means)}.'
@@ -111,8 +116,8 @@ def _tally(score: Mapping[str, Any], name: str) -> str:
     return f"{score['tallies'][name]:.4g}" + f" ± {(high - low) / 2:.2g}" * (high > low)
 
 
-def _doubts(name: str, scores: Scores) -> Iterator[str]:
-    """What a table of returns does not say by itself: that a policy is of no use."""
+def _warnings(name: str, scores: Scores) -> Iterator[str]:
+    """Yield a warning for each of idle and random play that the policy does not clearly beat."""
     mean, random, idle = (scores.get(n, {}).get("mean_return") for n in (name, "random", "idle"))
     if mean is None:
         return
@@ -125,7 +130,8 @@ def _doubts(name: str, scores: Scores) -> Iterator[str]:
         yield f'{who} is no better than random play. See "Training" in docs/troubleshooting.md.'
 
 
-def spending(scores: Scores, budgets: Mapping[str, float]) -> list[str]:
+def budget_notes(scores: Scores, budgets: Mapping[str, float]) -> list[str]:
+    """Return a sentence for each budget, with every policy's mean cost."""
     sentences = []
     for name, budget in budgets.items():
         spent = {who: each["costs"][name] for who, each in scores.items() if each["costs"]}
@@ -137,6 +143,7 @@ def spending(scores: Scores, budgets: Mapping[str, float]) -> list[str]:
     return sentences
 
 
-def strayed(who: str, share: float) -> list[str]:
+def outside_region_notes(who: str, share: float) -> list[str]:
+    """Return a sentence on the `share` of steps outside the model's valid region, if any."""
     sentence = f"{who} used the model outside its region in {100 * share:.2g}% of the steps."
     return [sentence] if share else []

@@ -1,4 +1,4 @@
-"""`simduct serve`."""
+"""The command `simduct serve`."""
 
 import sys
 from pathlib import Path
@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
-from simduct.cli.data import History
+from simduct.cli.data import HistoryOptions
 from simduct.cli.groups import with_groups
 from simduct.cli.options import Model
 from simduct.cli.output import Json, answering
-from simduct.cli.workers import Workers
+from simduct.cli.workers import WorkerOptions
 from simduct.core.errors import require_extra
-from simduct.serve.door import Door
-from simduct.serve.offer import Limits, Offer
+from simduct.serve.endpoint import Endpoint
+from simduct.serve.hosting import HostedTarget, Limits
 from simduct.targets.finding import find_target
 
 _ACCESS, _LIMITS = "Access", "Limits"
@@ -22,47 +22,76 @@ _ACCESS, _LIMITS = "Access", "Limits"
 @with_groups
 def command(
     *,
-    target: Annotated[str, typer.Argument(help="A Gymnasium ID, or file.py:name.")],
-    port: Annotated[int, typer.Option(help="0 takes any that is free.")] = 8000,
+    target: Annotated[
+        str, typer.Argument(help="The environment to serve: a Gymnasium ID, or file.py:name.")
+    ],
+    port: Annotated[int, typer.Option(help="The port to listen on. 0 takes any free port.")] = 8000,
     model: Model = None,
     host: Annotated[
         str,
-        typer.Option(help="Any but loopback needs SIMDUCT_TOKEN and TLS.", rich_help_panel=_ACCESS),
-    ] = Door.host,
+        typer.Option(
+            help="The address to listen on. Any but loopback needs SIMDUCT_TOKEN and TLS.",
+            rich_help_panel=_ACCESS,
+        ),
+    ] = Endpoint.host,
     certificate: Annotated[
-        Path | None, typer.Option(help="A PEM file, for TLS.", rich_help_panel=_ACCESS)
+        Path | None,
+        typer.Option(help="The TLS certificate, as a PEM file.", rich_help_panel=_ACCESS),
     ] = None,
     key: Annotated[
-        Path | None, typer.Option(help="Its key, if that is apart.", rich_help_panel=_ACCESS)
+        Path | None,
+        typer.Option(
+            help="The certificate's private key, if it is in a separate file.",
+            rich_help_panel=_ACCESS,
+        ),
     ] = None,
     origins: Annotated[
         list[str] | None,
-        typer.Option("--allow-origin", help="A web page's, to let it in.", rich_help_panel=_ACCESS),
+        typer.Option(
+            "--allow-origin",
+            help="Let web pages from this origin connect. Repeat it for more.",
+            rich_help_panel=_ACCESS,
+        ),
     ] = None,
     text_options: Annotated[
         bool,
         typer.Option(
-            "--text-options", help="Pass text in reset's options on.", rich_help_panel=_ACCESS
+            "--text-options",
+            help="Let clients pass text in the options of reset to an environment that is not a "
+            "simduct task.",
+            rich_help_panel=_ACCESS,
         ),
     ] = False,
     max_clients: Annotated[
-        int, typer.Option(help="Batches at once.", rich_help_panel=_LIMITS)
+        int,
+        typer.Option(help="The most batches that may be open at once.", rich_help_panel=_LIMITS),
     ] = Limits.clients,
     max_instances: Annotated[
-        int | None, typer.Option(help="In all batches together.", rich_help_panel=_LIMITS)
+        int | None,
+        typer.Option(help="The most instances in all batches together.", rich_help_panel=_LIMITS),
     ] = None,
     max_megabytes: Annotated[
-        float, typer.Option(help="Of one request.", rich_help_panel=_LIMITS)
+        float,
+        typer.Option(
+            help="The largest size of one request, in megabytes.", rich_help_panel=_LIMITS
+        ),
     ] = Limits.megabytes,
     idle: Annotated[
         float,
-        typer.Option(help="Seconds until a silent client is reaped.", rich_help_panel=_LIMITS),
+        typer.Option(
+            help="The seconds without a request after which a client's batch is closed.",
+            rich_help_panel=_LIMITS,
+        ),
     ] = Limits.idle,
     linger: Annotated[
-        float, typer.Option(help="Seconds for a client to reconnect.", rich_help_panel=_LIMITS)
+        float,
+        typer.Option(
+            help="The seconds for which a disconnected client's batch is kept for it.",
+            rich_help_panel=_LIMITS,
+        ),
     ] = Limits.linger,
-    workers: Workers,
-    history: History,
+    workers: WorkerOptions,
+    history: HistoryOptions,
     as_json: Json = False,
 ) -> None:
     """Serve batches of an environment to `simduct.connect`, until Ctrl-C."""
@@ -71,7 +100,9 @@ def command(
             require_extra(module, "serve", "Serving")
         from simduct.serve.server import serve as run
 
-        door = Door(host=host, port=port, certificate=certificate, key=key, origins=origins or ())
+        endpoint = Endpoint(
+            host=host, port=port, certificate=certificate, key=key, origins=origins or ()
+        )
         limits = Limits(
             clients=max_clients,
             instances=max_instances,
@@ -80,10 +111,10 @@ def command(
             linger=linger,
             text_options=text_options,
         )
-        found = history.given_to(find_target(target, model, **vars(workers)))
+        found = history.apply_to(find_target(target, model, **vars(workers)))
         answer.data = run(
-            Offer(found, limits),
-            door,
+            HostedTarget(found, limits),
+            endpoint,
             lambda url: print(f"Serving {target} at {url}", file=sys.stderr, flush=True),
         )
         answer.shown = [

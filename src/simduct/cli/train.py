@@ -1,4 +1,4 @@
-"""`simduct train`."""
+"""The command `simduct train`."""
 
 import dataclasses
 import functools
@@ -8,19 +8,15 @@ from typing import Annotated, Any
 
 import typer
 
-from simduct.cli.data import History
+from simduct.cli.data import HistoryOptions
 from simduct.cli.groups import with_groups
-from simduct.cli.learning import Learning
-from simduct.cli.options import (
-    TARGET,
-    Episodes,
-    Overwrite,
-)
+from simduct.cli.learning import LearningOptions
+from simduct.cli.options import TARGET, Episodes, Overwrite
 from simduct.cli.output import FAILED, INTERRUPTED, Answer, Json, answering, progress_bar
 from simduct.cli.permissions import Permissions
-from simduct.cli.reporting import Reporting
-from simduct.cli.scores import returns_of, score_parts, spending, strayed
-from simduct.cli.workers import Cluster
+from simduct.cli.reporting import ReportOptions
+from simduct.cli.scores import budget_notes, outside_region_notes, returns_of, score_parts
+from simduct.cli.workers import ClusterOptions
 from simduct.core.errors import InputError, require_extra
 from simduct.learn.algorithms.learner import Progress
 from simduct.learn.algorithms.listing import extra_of
@@ -29,49 +25,58 @@ from simduct.learn.training.report import run_sections
 from simduct.learn.training.request import new_plan, resumed_plan
 from simduct.policy import runs
 
-_LASTING = "Long runs"
+_LONG_RUNS = "Long runs"
 _TOTALS = ("algorithm", "steps", "best_steps", "seconds", "faults", "outside", "seed", "finished")
 
 
 @with_groups
 def command(
     *,
-    target: Annotated[str | None, typer.Argument(help=f"{TARGET} With --resume, a run.")] = None,
-    out: Annotated[Path | None, typer.Option(help="The folder for the run.")] = None,
-    seed: Annotated[
-        int | None, typer.Option(help="The same seed gives the same run.", show_default="0")
+    target: Annotated[
+        str | None, typer.Argument(help=f"{TARGET} With --resume, it may be a run's folder.")
     ] = None,
-    learning: Learning,
-    origin: Annotated[Path | None, typer.Option("--from", help="A run to fine-tune.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The folder to write the run to.")] = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(help="The random seed. The same seed gives the same run.", show_default="0"),
+    ] = None,
+    learning: LearningOptions,
+    origin: Annotated[
+        Path | None, typer.Option("--from", help="Start from this run's policy, to fine-tune it.")
+    ] = None,
     recording: Annotated[
-        str | None, typer.Option("--record", help="A Minari dataset for training's episodes.")
+        str | None,
+        typer.Option("--record", help="Record the training episodes into this Minari dataset."),
     ] = None,
     episodes: Episodes = None,
     overwrite: Overwrite = False,
     resume: Annotated[
         bool,
         typer.Option(
-            "--resume", help="Go on with the run, if it has begun.", rich_help_panel=_LASTING
+            "--resume",
+            help="Continue the run from its checkpoint, or start it if it does not exist.",
+            rich_help_panel=_LONG_RUNS,
         ),
     ] = False,
     checkpoint_every: Annotated[
-        float, typer.Option(help="Seconds between checkpoints.", min=0, rich_help_panel=_LASTING)
+        float,
+        typer.Option(help="The seconds between checkpoints.", min=0, rich_help_panel=_LONG_RUNS),
     ] = CHECKPOINT_EVERY,
     validations: Annotated[
         int | None,
         typer.Option(
-            help="How often to try the policy, to keep the best.",
+            help="How many times the policy is scored during training, to keep the best one.",
             show_default=str(VALIDATIONS),
-            rich_help_panel=_LASTING,
+            rich_help_panel=_LONG_RUNS,
         ),
     ] = None,
     no_videos: Annotated[
-        bool, typer.Option("--no-videos", help="Film nothing for TensorBoard.")
+        bool, typer.Option("--no-videos", help="Record no videos for TensorBoard.")
     ] = False,
     permissions: Permissions,
-    history: History,
-    workers: Cluster,
-    reporting: Reporting,
+    history: HistoryOptions,
+    workers: ClusterOptions,
+    reporting: ReportOptions,
     as_json: Json = False,
 ) -> None:
     """Train a policy, and compare it with random and scripted play."""
@@ -105,17 +110,17 @@ def command(
                 overwrite=overwrite,
                 checkpoint_every=checkpoint_every,
                 films=not no_videos,
-                watch=_narrator(show),
+                watch=_progress_callback(show),
             )
             record = run(plan, out, manner)
-        _tell(answer, record, out)
+        _add_summary(answer, record, out)
         if record["finished"]:
             sections = functools.partial(run_sections, plan.target, out, record)
             subject = target or record["target"] or record["dataset"]
             reporting.add(answer, out / runs.REPORT, "Training", subject, sections)
 
 
-def _tell(answer: Answer, record: Mapping[str, Any], out: Path) -> None:
+def _add_summary(answer: Answer, record: Mapping[str, Any], out: Path) -> None:
     totals = {key: record[key] for key in _TOTALS}
     answer.data = {**returns_of(record["scores"]), **totals, "run": str(out)}
     period = answer.data["period"] = record.get("period") if record["scores"] else None
@@ -132,15 +137,15 @@ def _tell(answer: Answer, record: Mapping[str, Any], out: Path) -> None:
         + "\n",
         *score_parts(record["scores"], period),
         *([f"There are no final scores. {record['unscored']}"] if "unscored" in record else []),
-        *spending(record["scores"], record["settings"].get("budgets", {})),
-        *strayed("Training", record["outside"]),
+        *budget_notes(record["scores"], record["settings"].get("budgets", {})),
+        *outside_region_notes("Training", record["outside"]),
         f"The run is in {out}. For its curves: tensorboard --logdir {out}",
         *[f"Its incidents are in {out / runs.INCIDENTS}"] * bool(record["faults"]),
     ]
     answer.status = FAILED if record["scores"] and answer.data["mean_return"] is None else 0
 
 
-def _narrator(show: Callable[[int, str], None]) -> Callable[[Progress], None]:
+def _progress_callback(show: Callable[[int, str], None]) -> Callable[[Progress], None]:
     latest = ""
 
     def watch(now: Progress) -> None:

@@ -1,4 +1,4 @@
-"""`simduct tune`."""
+"""The command `simduct tune`."""
 
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -6,17 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from simduct.cli.data import History
+from simduct.cli.data import HistoryOptions
 from simduct.cli.groups import with_groups
-from simduct.cli.learning import Learning
-from simduct.cli.options import (
-    Overwrite,
-    Seed,
-    Target,
-)
+from simduct.cli.learning import LearningOptions
+from simduct.cli.options import Overwrite, Seed, TargetName
 from simduct.cli.output import FAILED, Answer, Json, answering, progress_bar, table
 from simduct.cli.permissions import Permissions
-from simduct.cli.workers import Cluster
+from simduct.cli.workers import ClusterOptions
 from simduct.core.errors import InputError, require_extra
 from simduct.learn.algorithms.settings import SETTINGS, read_assignments
 from simduct.learn.training.request import new_plan
@@ -25,31 +21,42 @@ from simduct.learn.tuning.space import described, read_space, usual_space
 if TYPE_CHECKING:
     from simduct.learn.tuning.study import TrialResult
 
-_SHOWN = 5  # Trials.
+_SHOWN = 5  # The number of best trials in the table.
 
 
 @with_groups
 def command(
     *,
-    target: Target,
-    out: Annotated[Path, typer.Option(help="The folder for the search.")],
-    trials: Annotated[int, typer.Option(help="How many sets of settings to try, in all.")] = 30,
+    target: TargetName,
+    out: Annotated[Path, typer.Option(help="The folder to write the search to.")],
+    trials: Annotated[
+        int, typer.Option(help="The total number of trials, each with other settings.")
+    ] = 30,
     vary: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=VALUES", help="Search just this: LOW..HIGH, or [A,B,C]."),
+        typer.Option(
+            metavar="NAME=VALUES",
+            help="Search only the named settings, each over a range LOW..HIGH or a list [A,B,C].",
+        ),
     ] = None,
-    seeds: Annotated[int, typer.Option(help="Runs for each trial, whose mean counts.")] = 1,
+    seeds: Annotated[
+        int, typer.Option(help="The number of runs in each trial. Their mean return is its score.")
+    ] = 1,
     seed: Seed = 0,
-    learning: Learning,
+    learning: LearningOptions,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Go on with the search, if it has begun.")
+        bool,
+        typer.Option("--resume", help="Continue the search, or start it if it does not exist."),
     ] = False,
     overwrite: Overwrite = False,
     permissions: Permissions,
-    history: History,
-    workers: Cluster,
+    history: HistoryOptions,
+    workers: ClusterOptions,
     parallel: Annotated[
-        int | None, typer.Option(help="With --cluster, trials at once.", show_default="8")
+        int | None,
+        typer.Option(
+            help="With --cluster, the number of trials that run at once.", show_default="8"
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -81,7 +88,7 @@ def command(
             "space": described(space),
             "trials": [*map(asdict, done)],
         }
-        _tell(answer, done)
+        _add_summary(answer, done)
         if plan.target and plan.target.is_live:
             answer.data["in_sample"] = True
             answer.shown.append(
@@ -95,7 +102,7 @@ def command(
         answer.status = 0 if best else FAILED
 
 
-def _tell(answer: Answer, trials: list["TrialResult"]) -> None:
+def _add_summary(answer: Answer, trials: list["TrialResult"]) -> None:
     complete = [trial for trial in trials if trial.state == "complete"]
     shown = sorted(complete, key=lambda trial: -(trial.mean_return or 0))[:_SHOWN]
     shown += [trial for trial in complete[:1] if not trial.number and trial not in shown]

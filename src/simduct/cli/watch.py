@@ -1,4 +1,4 @@
-"""`simduct watch`."""
+"""The command `simduct watch`."""
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -8,13 +8,13 @@ from typing import Annotated
 import typer
 
 from simduct.check.replay import incident_shots
-from simduct.cli.data import History
+from simduct.cli.data import HistoryOptions
 from simduct.cli.groups import with_groups
 from simduct.cli.options import TARGET_OR_RUN, Model, Overwrite, Seed
 from simduct.cli.output import Json, answering
 from simduct.cli.permissions import Permissions
 from simduct.cli.replay import Trust
-from simduct.cli.workers import Workers
+from simduct.cli.workers import WorkerOptions
 from simduct.core.errors import InputError, log, require_count, suggest
 from simduct.draw.stage import require_view
 from simduct.faults.incidents import load_incident
@@ -36,32 +36,49 @@ _LONGEST_FILM = 10_000  # Steps, unless more are asked for.
 @with_groups
 def command(
     *,
-    target: Annotated[str, typer.Argument(help=f"{TARGET_OR_RUN} Or an incident.")],
+    target: Annotated[
+        str, typer.Argument(help=f"{TARGET_OR_RUN} It may also be an incident file.")
+    ],
     policy: Annotated[
-        str | None, typer.Option(help='A run, "scripted", "random", or "idle" to drive alone.')
+        str | None,
+        typer.Option(
+            help='The policy that plays: a run, "scripted" or "random"; or "idle", to control it '
+            "by keyboard alone."
+        ),
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="A .gif or .mp4, in place of a window.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Write a .gif or .mp4 file, and open no window.")
+    ] = None,
     every: Annotated[int, typer.Option(min=1, help="Show only every n-th step.")] = 1,
     episodes: Annotated[
-        int | None, typer.Option(min=1, help="Stop after so many; for a file, by default 1.")
+        int | None,
+        typer.Option(min=1, help="Stop after this many episodes. With --out, the default is 1."),
     ] = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="Stop after so many steps.")] = None,
-    fps: Annotated[float | None, typer.Option(min=0.25, max=1000, help="Frames a second.")] = None,
-    tiles: Annotated[int, typer.Option(help="Instances side by side.")] = 1,
+    steps: Annotated[int | None, typer.Option(min=1, help="Stop after this many steps.")] = None,
+    fps: Annotated[
+        float | None, typer.Option(min=0.25, max=1000, help="The number of frames a second.")
+    ] = None,
+    tiles: Annotated[int, typer.Option(help="The number of instances to show side by side.")] = 1,
     panels: Annotated[
-        str | None, typer.Option(help='Some of "signals,rewards,value", or "none".')
+        str | None,
+        typer.Option(help='The panels to show: some of "signals,rewards,value", or "none".'),
     ] = None,
-    axes: Annotated[str, typer.Option(metavar="X,Y", help="Those of the value map.")] = "",
+    axes: Annotated[
+        str, typer.Option(metavar="X,Y", help="The two observations on the axes of the value map.")
+    ] = "",
     seed: Seed = 0,
     model: Model = None,
     source: Annotated[
-        str | None, typer.Option("--target", help="For an incident, in place of its own.")
+        str | None,
+        typer.Option(
+            "--target", help="Play an incident on this target, in place of the one that it names."
+        ),
     ] = None,
     trust: Trust = False,
     overwrite: Overwrite = False,
     permissions: Permissions,
-    workers: Workers,
-    history: History,
+    workers: WorkerOptions,
+    history: HistoryOptions,
     as_json: Json = False,
 ) -> None:
     """Watch a task, a policy or an incident: in a window, or as a film."""
@@ -91,7 +108,7 @@ def command(
             if source:
                 raise InputError("--target goes with an incident.")
             found, run = target_or_run(target, model, **vars(workers))
-            found = permissions.given_to(history.given_to(found))
+            found = permissions.apply_to(history.apply_to(found))
             first, name = evaluation_seed(seed), policy or str(run or default_player(found))
             if found.watches_held_out and (seen := seen_by_player(name)):
                 found = for_showing(found, seen)

@@ -11,18 +11,31 @@ def _option(text: str, **more: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Workers:
-    """Its fields are options of `supervise`."""
+class WorkerOptions:
+    """The options for worker processes. Each is an argument of `simduct.supervise`."""
 
-    workers: Annotated[int | None, _option("Processes for the simulators.")] = None
-    step_timeout: Annotated[float | None, _option("Seconds after which a step has hung.")] = None
-    replay: Annotated[bool | None, _option("Restore a dead worker's other instances.")] = None
-    recycle_episodes: Annotated[int | None, _option("Replace a worker after so many.")] = None
-    recycle_megabytes: Annotated[float | None, _option("Replace one that is so large.")] = None
+    workers: Annotated[int | None, _option("The number of processes that run the simulators.")] = (
+        None
+    )
+    step_timeout: Annotated[
+        float | None, _option("The seconds after which a step counts as hung.")
+    ] = None
+    replay: Annotated[
+        bool | None,
+        _option("When a worker dies, restore its other instances by replaying their actions."),
+    ] = None
+    recycle_episodes: Annotated[
+        int | None, _option("Replace a worker after this many episodes.")
+    ] = None
+    recycle_megabytes: Annotated[
+        float | None, _option("Replace a worker whose memory exceeds this many megabytes.")
+    ] = None
 
 
 @dataclass(frozen=True)
-class Cluster(Workers):
+class ClusterOptions(WorkerOptions):
+    """The options for workers and `--cluster`, for the commands that can run on Ray."""
+
     cluster: Annotated[
-        str | None, _option('A Ray cluster to run on, or "auto".', metavar="ADDRESS")
+        str | None, _option('The address of a Ray cluster to run on, or "auto".', metavar="ADDRESS")
     ] = None

@@ -1,4 +1,13 @@
-"""Finds the TARGET that names something, so that an incident can be replayed without being told."""
+"""Finds the TARGET that names a task or a factory, so that an incident can say how to replay it.
+
+An environment that a command or a Gymnasium ID made is told its name. One made in Python, as by
+`simduct.make(task, model)`, gets only objects, yet its incident must name a top-level variable in
+the user's files that holds them. Python objects do not know their names, so this module searches
+the user's loaded modules for them. Noting the caller's frame at construction would not replace the
+search: the variable is assigned only afterwards, and often in another file. The search runs only
+when an incident is written or a batch is pickled, and a name that it misses costs the user only a
+`--target`.
+"""
 
 import ast
 import linecache
@@ -16,7 +25,10 @@ _GUARD = "__name__ == '__main__'"
 
 
 def task_target(task: Task, model: Model) -> tuple[str | None, str | None]:
-    """The TARGET, and the name of its model."""
+    """Return the TARGET that names this task on this model, and the model's name in it.
+
+    Either is None if it is not found.
+    """
     for name, problem in [*PROBLEMS.in_use().items(), *_named_values()]:
         if isinstance(problem, Problem) and _same(problem.task, task):
             for label, each in problem.made.items():
@@ -29,11 +41,12 @@ def task_target(task: Task, model: Model) -> tuple[str | None, str | None]:
 
 
 def factory_target(factory: object) -> str | None:
+    """Return the TARGET that names this environment factory, if a user's file has one."""
     return next((name for name, value in _named_values() if value is factory), None)
 
 
 def _same(one: Task, other: Task) -> bool:
-    """But for the horizon, which an environment from Gymnasium's registry has changed."""
+    """Return whether two tasks are the same but for the horizon, which the registry changes."""
     return _identities(one) == _identities(other)
 
 
@@ -43,7 +56,7 @@ def _identities(task: Task) -> list[object]:
 
 
 def _lone_task(task: Task, model: Model) -> str | None:
-    """A task is a TARGET by itself only in a file whose one model this is."""
+    """Return the TARGET that names the task alone, in a file whose only model is `model`."""
     for prefix, names in _namespaces():
         if name := next((name for name, value in names.items() if value is task), None):
             models = (m for m in names.values() if not isinstance(m, type) and isinstance(m, Model))
@@ -59,17 +72,24 @@ def _named_values() -> Iterator[tuple[str, object]]:
 
 
 def _namespaces() -> Iterator[tuple[str, dict[str, object]]]:
-    """Those of the user's files that can be loaded by their path, without running a program."""
+    """Yield the path and the variables of each user's file that loads without side effects.
+
+    That excludes a package's modules, which cannot be loaded by path, and what a script defines
+    under its main guard.
+    """
     for name, file in user_modules().items():
         if (names := dict(vars(sys.modules[name]))).get("__package__"):
             continue
-        if sys.modules[name] is sys.modules.get("__main__"):  # It may have other names too.
+        if sys.modules[name] is sys.modules.get("__main__"):  # Also under an alias.
             names = {each: names[each] for each in _set_on_import(file) if each in names}
         yield file, names
 
 
 def _set_on_import(script: str) -> list[str]:
-    """The names outside its guard. Without one there are none, as loading would run it."""
+    """Return the names that a script defines outside its `if __name__ == "__main__"` guard.
+
+    A script without a guard gives none, because loading it would run the program.
+    """
     try:
         statements = ast.parse("".join(linecache.getlines(script))).body
     except SyntaxError:  # It is being edited.

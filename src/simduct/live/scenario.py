@@ -1,4 +1,4 @@
-"""A live task with its data: as Gymnasium environments, and as a TARGET of the commands."""
+"""A live task with its data, as Gymnasium environments and as a target for the commands."""
 
 import dataclasses
 import functools
@@ -61,13 +61,15 @@ def make(
     timeout: float = 60.0,
     render_mode: str | None = None,
 ) -> ReplayEnv | StreamEnv:
-    """One key at a time, as a Gymnasium `Env`. The arguments are those of `make_vec`.
+    """Return a Gymnasium `Env` that replays a live task's history, one key in each episode.
+
+    `render_mode` is Gymnasium's, and the other arguments but `timeout` are those of `make_vec`.
 
     If the data is a topic that is being followed, this is no replay: each step waits for the next
     event, and is truncated with `info["fault"] = "timeout"` if none comes in `timeout` seconds.
     """
     logic = TaskLogic(task := as_task(task))
-    if _is_running(task, data) and not unseen_by:
+    if _follows_topic(task, data) and not unseen_by:
         return StreamEnv(logic, open_intake(task, data), timeout, render_mode, zone_of(task, data))
     options: dict[str, Any] = {"period": period, "split": split, "data_seed": data_seed}
     options["unseen_by"] = unseen_by
@@ -87,20 +89,22 @@ def make_vec(
     unseen_by: Trained | Sequence[Trained] = (),
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
 ) -> ReplayVectorEnv:
-    """A batch of episodes from history. Each plays one key from a random moment on.
+    """Return a batch that replays a live task. Each episode plays one key from a random moment on.
 
     Args:
         task: A live `Task`, or an ID from the catalogue.
         data: A path, an address or a `Source`; or one for each stream by name. Without it the
             task's generated events stand in, and `metadata["data"]` is "generated".
+        num_envs: The number of instances.
         period: "train", "held_out" or "all".
         split: Where the held-out period begins: after this share of the events, or at this time.
-        data_seed: For generated events.
+        data_seed: The seed of the generated events.
         unseen_by: Runs or loaded policies. The held-out period then begins after all that they and
             their ancestors have seen, if that is later than `split`.
+        autoreset_mode: One of Gymnasium's three autoreset modes.
     """
     logic = TaskLogic(task := as_task(task))
-    history, chosen = _past(logic, data, data_seed, period, split)
+    history, chosen = _read_history(logic, data, data_seed, period, split)
     generated = not sources_of(task, data)
     if unseen_by:
         until = _seen_until(unseen_by, period, kind_of_events(generated, data_seed))
@@ -141,14 +145,14 @@ def _unseen(task: Task, history: ReplayHistory, held_out: Period, until: float) 
 
 
 def _as_split(time: float) -> float:
-    """Return a time as a split, which would be taken for a share between 0 and 1."""
+    """Return a time as a split. One between 0 and 1 would be read as a share, so it becomes 1."""
     return 1.0 if 0 < time < 1 else time
 
 
-def _past(
+def _read_history(
     logic: TaskLogic, data: Data, seed: int, period: str, split: object
 ) -> tuple[ReplayHistory, Period]:
-    if _is_running(task := logic.task, data):
+    if _follows_topic(task := logic.task, data):
         raise InputError(
             "A batch replays history, and this topic has no end. Give Source(address, "
             "follow=False) or --no-follow to replay what it holds now."
@@ -157,7 +161,7 @@ def _past(
     return history, Period(history, period, split, task.warmup, task.horizon)
 
 
-def _is_running(task: Task, data: Data) -> bool:
+def _follows_topic(task: Task, data: Data) -> bool:
     return any(is_topic(source) and source.follow for source in sources_of(task, data).values())
 
 
@@ -245,7 +249,7 @@ class LiveTarget(Target):
     ) -> ReplayVectorEnv:
         """Return a batch in this process. If `credited`, its infos have `backlog.Credits`."""
         logic = TaskLogic(self.task)
-        past = _past(logic, self.sources, 0, period, self.held_out_from)
+        past = _read_history(logic, self.sources, 0, period, self.held_out_from)
         return ReplayVectorEnv(logic, *past, num_envs, AutoresetMode.NEXT_STEP, credited=credited)
 
     def training_batch(
@@ -310,7 +314,7 @@ class LiveTarget(Target):
 
     @property
     def follows_topic(self) -> bool:
-        return bool(self.sources) and _is_running(self.task, self.sources)
+        return bool(self.sources) and _follows_topic(self.task, self.sources)
 
     @property
     def watches_held_out(self) -> bool:
@@ -318,13 +322,15 @@ class LiveTarget(Target):
 
     def check_data(self) -> None:
         if self.sources and not self.follows_topic:
-            _past(TaskLogic(self.task), self.sources, 0, TRAIN, self.held_out_from)
+            _read_history(TaskLogic(self.task), self.sources, 0, TRAIN, self.held_out_from)
 
     def seen_until(self) -> Seen:
         return {kind_of_events(not self.sources, 0): self.replay(1).split}
 
     def held_out_period(self, seen: Seen) -> tuple[Self, ScoredPeriod]:
-        history, period = _past(TaskLogic(self.task), self.sources, 0, HELD_OUT, self.held_out_from)
+        history, period = _read_history(
+            TaskLogic(self.task), self.sources, 0, HELD_OUT, self.held_out_from
+        )
         events = kind_of_events(not self.sources, 0)
         period = _unseen(self.task, history, period, new_from(seen, events)) or period
         return dataclasses.replace(self, held_out_from=_as_split(period.split)), ScoredPeriod(
@@ -341,7 +347,7 @@ class LiveTarget(Target):
     def drift_reference(self, policy: Policy) -> dict[str, Any]:
         logic = TaskLogic(self.task)
         return reference_of(
-            logic, *_past(logic, self.sources, 0, TRAIN, self.held_out_from), policy
+            logic, *_read_history(logic, self.sources, 0, TRAIN, self.held_out_from), policy
         )
 
     def wiring(self) -> dict[str, Any]:
@@ -353,20 +359,24 @@ class LiveTarget(Target):
 
 
 def registered_env(task: str, **options: Any) -> gymnasium.Env[Any, Any]:
-    """It takes the options of the task's `build`, besides those of `make`."""
-    return make(*_built(task, options), **options)
+    """Make the environment of a catalogue ID, as Gymnasium's entry point.
+
+    `options` are those of `make`, of the task's `build` and of a `Source`, and `horizon`.
+    """
+    return make(*_build_from_catalogue(task, options), **options)
 
 
 registered_env.metadata = {"render_modes": list(MODES)}  # type: ignore[attr-defined]
 
 
 def registered_vector(task: str, **options: Any) -> ReplayVectorEnv:
-    options.pop("threads", None)  # It has only one.
-    return make_vec(*_built(task, options), **options)
+    """Make the batch of a catalogue ID, as Gymnasium's vector entry point."""
+    options.pop("threads", None)  # A replay runs in one thread.
+    return make_vec(*_build_from_catalogue(task, options), **options)
 
 
-def _built(name: str, options: dict[str, Any]) -> tuple[Task, Data]:
-    """Takes from `options` those that are the task's, and those that say how to read a file."""
+def _build_from_catalogue(name: str, options: dict[str, Any]) -> tuple[Task, Data]:
+    """Return a catalogue task and its data, and remove from `options` what they have used."""
 
     def taken(names: Any) -> dict[str, Any]:
         return {key: options.pop(key) for key in [*options] if key in names}

@@ -12,8 +12,12 @@ _ENDINGS = "closed", "idle", "vanished", "failed"
 _SECONDS = [10.0 ** (half / 2) for half in range(-8, 5)]
 
 
-class Metrics:
-    """Every series is there from the start, as a rate cannot see one rise from nothing."""
+class ServerMetrics:
+    """The counters and gauges that a server publishes at /metrics.
+
+    Every labelled series exists from the start, because Prometheus's `rate` misses the first
+    increase of a series that was absent before.
+    """
 
     def __init__(self) -> None:
         self._registry = prometheus.CollectorRegistry()
@@ -39,9 +43,11 @@ class Metrics:
             self._faults.labels(kind).inc(count)
 
     def text(self) -> str:
+        """Return the metrics in Prometheus's text format."""
         return prometheus.generate_latest(self._registry).decode()
 
     def totals(self) -> dict[str, int]:
+        """Return the numbers of steps, faults and ended sessions so far."""
         counters = {"steps": self.steps, "faults": self._faults, "sessions": self.endings}
         return {
             name: int(sum(s.value for m in each.collect() for s in m.samples if "_total" in s.name))

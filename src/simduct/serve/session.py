@@ -1,4 +1,4 @@
-"""One client's batch. It outlasts connections, and carries out each request once."""
+"""One client's session, which outlasts its connections and executes each request only once."""
 
 import asyncio
 import time
@@ -15,8 +15,8 @@ from simduct.core.errors import FaultError, InputError, log
 from simduct.envs.remote.encoding import encode
 from simduct.envs.supervised import SupervisedEnv
 from simduct.envs.vector import VectorEnv
-from simduct.serve.metrics import Metrics
-from simduct.serve.offer import Offer
+from simduct.serve.hosting import HostedTarget
+from simduct.serve.metrics import ServerMetrics
 
 Request = Mapping[str, Any]
 
@@ -24,23 +24,25 @@ _KINDS = {InputError: "input", FaultError: "fault", ResetNeeded: "reset"}
 
 
 def refusal(kind: str, message: object) -> bytes:
+    """Return the encoded reply that reports an error of this kind to a client."""
     return encode({"error": kind, "message": str(message)[:20_000]})
 
 
-class Session:
-    """Its batch lives in a thread of its own, so a slow one keeps nobody else waiting.
+class ClientSession:
+    """One client's batch, which runs in its own thread so that a slow one delays no other client.
 
     Attributes:
-        connections: For each that speaks for it, what hangs that up.
-        touched: When a request last ended, or a connection did.
-        failed: Its batch could not be made.
+        count: The number of instances in the batch.
+        disconnects: For each of the session's connections, the function that closes it.
+        last_active: The monotonic time at which a request or a connection last ended.
+        failed: Whether the batch could not be made.
     """
 
-    def __init__(self, offer: Offer, metrics: Metrics, opening: Request) -> None:
-        self._offer, self._metrics = offer, metrics
-        self._arguments = offer.check(opening)
-        self.count, self.touched = self._arguments[0], time.monotonic()
-        self.connections: list[Callable[[], Awaitable[None]]] = []
+    def __init__(self, hosted: HostedTarget, metrics: ServerMetrics, opening: Request) -> None:
+        self._hosted, self._metrics = hosted, metrics
+        self._arguments = hosted.read_open_request(opening)
+        self.count, self.last_active = self._arguments[0], time.monotonic()
+        self.disconnects: list[Callable[[], Awaitable[None]]] = []
         self.failed = False
         self._thread = ThreadPoolExecutor(1, "simduct-session")
         self._envs: Any = None
@@ -50,7 +52,7 @@ class Session:
         self._closing: asyncio.Future[None] | None = None
 
     @property
-    def over(self) -> bool:
+    def is_closed(self) -> bool:
         return bool(self._closing)
 
     @property
@@ -58,7 +60,11 @@ class Session:
         return bool(self._reply and not self._reply.done())
 
     async def answer(self, request: Request) -> bytes:
-        """The request with the last one's number gets its reply, even if that is still to come."""
+        """Execute a request, and return the encoded reply.
+
+        A client that reconnects repeats its last request. That is not executed again: it gets the
+        first reply, even if that is still being computed.
+        """
         while request["id"] > self._number and self._reply and not self._reply.done():
             await asyncio.wait([self._reply])
         if self._closing:
@@ -67,12 +73,13 @@ class Session:
             return refusal("input", f"Request {request['id']} is older than the last.")
         if request["id"] > self._number or not self._reply:
             self._number, loop = request["id"], asyncio.get_running_loop()
-            self._reply = loop.run_in_executor(self._thread, self._carry_out, request)
+            self._reply = loop.run_in_executor(self._thread, self._execute, request)
         else:
             self._metrics.repeats.inc()
         return await self._reply
 
     def close(self) -> asyncio.Future[None]:
+        """Begin to close the batch, and return a future that is done when it is closed."""
         if not self._closing:
             self._closing = asyncio.get_running_loop().run_in_executor(self._thread, self._close)
             self._thread.shutdown(wait=False)
@@ -83,7 +90,7 @@ class Session:
         if envs:
             envs.close()
 
-    def _carry_out(self, request: Request) -> bytes:
+    def _execute(self, request: Request) -> bytes:
         began = time.perf_counter()
         try:
             reply = self._run(request)
@@ -102,28 +109,28 @@ class Session:
             return refusal(kind, f"{type(error).__name__}: {error}" if kind == "other" else error)
         finally:
             self._metrics.seconds.observe(time.perf_counter() - began)
-            self.touched = time.monotonic()
+            self.last_active = time.monotonic()
 
     def _run(self, request: Request) -> dict[str, Any]:
         match request["op"], self._envs:
             case "open", None:
-                self._envs = self._offer.open(*self._arguments)
-                return dict(self._offer.spaces)
+                self._envs = self._hosted.open(*self._arguments)
+                return dict(self._hosted.spaces)
             case "step", vector.VectorEnv() as envs:
                 names = "observations", "rewards", "terminated", "truncated", "infos"
                 reply: dict[str, Any] = dict(zip(names, envs.step(request["actions"]), strict=True))
-                signals = self._offer.training_signals(envs, held_out=self._arguments[-1])
+                signals = self._hosted.training_signals(envs, held_out=self._arguments[-1])
                 reply["infos"] = signals | reply["infos"]
                 self._metrics.steps.inc(self.count)
                 return reply
             case "reset", vector.VectorEnv() as envs:
-                self._offer.require_harmless(options := request.get("options"))
+                self._hosted.require_safe_options(options := request.get("options"))
                 observations, infos = envs.reset(seed=request.get("seed"), options=options)
                 return {"observations": observations, "infos": infos}
             case "render", vector.VectorEnv() as envs if not self._arguments[2]:
                 return {"frames": None}
             case "render", VectorEnv() as envs:
-                with self._offer.drawing:
+                with self._hosted.render_lock:
                     return {"frames": envs.render()}
             case "render", SupervisedEnv() as envs:
                 return {"frames": envs.render()}

@@ -1,6 +1,7 @@
 """Notices that a task is no longer the one that a policy, a dataset or a checkpoint was made for.
 
-A policy's spaces are scaled, so they do not show that a limit, a unit or an order has changed.
+A policy's spaces are scaled, so they do not show that a limit, a unit or an order has changed. A
+wiring does: it is the JSON that lists a task's signals with their units and limits.
 Each check here raises `InputError`, unless the user has allowed the change.
 """
 
@@ -65,8 +66,8 @@ def require_same_equations(folder: Path, changed: list[str], target: Target) -> 
 def require_unedited(parts: Sequence[str], subject: str, target: Target) -> None:
     """Raise if `parts` of the target may have been edited since `subject` was made.
 
-    They are those of which an earlier release kept no fingerprint that can be compared. The
-    catalogue's tasks are exempt, as no user edits them.
+    `parts` are those for which an earlier release stored no comparable fingerprint. A target that
+    the user cannot edit is exempt.
     """
     if parts and target.is_editable and not target.allow_changed_task:
         raise InputError(
@@ -79,9 +80,11 @@ def require_unedited(parts: Sequence[str], subject: str, target: Target) -> None
 def present_fingerprint(
     source: Provenance, given: Target | None, model: str | None
 ) -> dict[str, str]:
-    """That of `given`, or else of the source's own target; on `model`, or else on its own.
+    """Return the fingerprints that the target of a dataset's `source` has today.
 
-    Raises `UnknownError` rather than run a file or import a module that only the dataset names.
+    `given` and `model` replace the target and the model that the source names. Raises
+    `UnknownError` if they cannot be compared, and rather than run a file or import a module that
+    only the dataset names.
     """
     if not (given or source.target in PROBLEMS or source.target in gymnasium.registry):
         raise UnknownError(f"to run {source.target} and compare with it, give it as --target")
@@ -130,7 +133,7 @@ def _is_signals(value: object) -> bool:
 
 
 def _is_same_unit(then: str | None, now: str | None) -> bool:
-    """Another spelling of a unit changes nothing. Nor does stating SI, which is the default."""
+    """Return whether two spellings mean one unit. None stands for SI, which is the default."""
     known, change = migrated_unit(then or "")
     try:
         if then is None or now is None:

@@ -1,4 +1,4 @@
-"""Finds what a command's TARGET names."""
+"""Turns the TARGET on a command line, or the one that a run records, into a `Target`."""
 
 import functools
 import importlib.util
@@ -29,14 +29,19 @@ _LIVE_TARGET = "simduct.live.scenario:LiveTarget"
 
 
 def find_target(name: str, model: str | None = None, **supervision: Any) -> Target:
-    """Resolve a Gymnasium ID, a service's URL, `file.py:name`, or a `file.py` with one task."""
+    """Return the target for a Gymnasium ID, a service's URL, `file.py:name` or `file.py`.
+
+    `model` chooses a simulated task's model. `supervision` holds the options for its workers, where
+    None stands for the default.
+    """
     return locate_target(name, **supervision).with_model(model)
 
 
 def recorded_target(name: str, model: str | None, remedy: str, **supervision: Any) -> Target:
-    """`find_target` for a name that only a run's record gives. `remedy` follows it as options.
+    """Return the target for a name that comes from a run's record, and not from the user.
 
-    Anybody may have written the record, so a service that it names is not sent the user's token.
+    Anybody may have written the record, so a service that it names is not sent the user's token. If
+    the service needs one, the error suggests a command line that ends with the options `remedy`.
     """
     if not is_url(name):
         return find_target(name, model, **supervision)
@@ -51,7 +56,10 @@ def recorded_target(name: str, model: str | None, remedy: str, **supervision: An
 
 
 def target_or_run(name: str, model: str | None, **supervision: Any) -> tuple[Target, Path | None]:
-    """A run stands for the target that it was trained on, and is returned too."""
+    """Return the target that `name` stands for, and the run's path if it names a run.
+
+    A run stands for the target that it was trained on, with the same data and workers' options.
+    """
     if not is_run(run := Path(name)):
         return find_target(name, model, **supervision), None
     record = read_record(run)
@@ -60,7 +68,7 @@ def target_or_run(name: str, model: str | None, **supervision: Any) -> tuple[Tar
             f"{run} learned from a dataset that names no target. Give one: TARGET --policy {run}"
         )
     kept = record.get("supervision", {}) if model in (None, record["model"]) else {}
-    kept.pop("cluster", None)  # It may be long gone.
+    kept.pop("cluster", None)  # The cluster may no longer exist.
     given = {key: value for key, value in supervision.items() if value is not None}
     remedy = f"--policy {run}"
     target = recorded_target(record["target"], model or record["model"], remedy, **kept | given)
@@ -68,7 +76,7 @@ def target_or_run(name: str, model: str | None, **supervision: Any) -> tuple[Tar
 
 
 def locate_target(name: str, **supervision: Any) -> Target:
-    """`find_target` without choosing a model, so that the task need not have one."""
+    """Return the target as `find_target` does, but choose no model, so the task needs none."""
     supervision = {key: value for key, value in supervision.items() if value is not None}
     if is_url(name):
         return _served(name, read_token() or "", supervision)
@@ -92,18 +100,18 @@ def locate_target(name: str, **supervision: Any) -> Target:
 def _served(url: str, token: str, supervision: Mapping[str, Any]) -> Target:
     if supervision:
         raise InputError(f"The server has the workers. Leave out {', '.join(supervision)}.")
-    _ = (service := Service(url, token)).offer
+    _ = (service := Service(url, token)).offer  # An unreachable server fails now.
     return ServedTarget(url, service)
 
 
 def import_from_here() -> None:
-    """Find modules in the working folder too, as `python -m` does and a command does not."""
+    """Let imports find modules in the working folder, as they do under `python -m`."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
 
 
 def _from_registry(name: str) -> Factory:
-    """Only looks the ID up: making the environment is for the workers."""
+    """Return the factory for a Gymnasium ID. It makes no environment, as only workers do that."""
     package, _, short = name.rpartition(":")
     if short.rstrip("/").isdecimal():
         raise InputError(f'"{name}" is no TARGET. A service\'s is like ws://127.0.0.1:8000.')

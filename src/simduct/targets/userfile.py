@@ -1,4 +1,4 @@
-"""Takes a TARGET from a user's Python file."""
+"""Loads a user's Python file, and finds the task or environment in it that a TARGET names."""
 
 import functools
 import importlib.util
@@ -70,7 +70,7 @@ def _is_candidate(value: object, module: str) -> bool:
 
 
 def _only_target(path: Path, candidates: Mapping[str, Any]) -> Any:
-    """Its one problem; or else its one task; or else its one environment class."""
+    """Return the file's only problem, or else its only task, or else its only environment class."""
     for kind in (Problem, Task | _live_task_class(), type):
         if found := {id(v): v for v in candidates.values() if isinstance(v, kind)}:
             if len(found) == 1:
@@ -78,14 +78,18 @@ def _only_target(path: Path, candidates: Mapping[str, Any]) -> Any:
             break
     if not candidates:
         raise InputError(f"{path} defines no TARGET. That is {_FORMS}.")
+    example = "problem" if "problem" in candidates else next(iter(candidates))
     raise InputError(
-        f"Say which name to take from the file, as in {path.name}:{next(iter(candidates))}. "
+        f"Say which name to take from the file, as in {path.name}:{example}. "
         f"It has: {', '.join(candidates)}."
     )
 
 
 def _no_model(path: Path, count: int) -> Mapping[str, Callable[[], Model]]:
-    """A task alone is enough to fit a surrogate to a log, and then to run on that."""
+    """Return a placeholder for a task's model, which raises only when it is chosen.
+
+    A task without a model is enough to fit a surrogate to a log, and then to run on that.
+    """
 
     def refuse() -> Model:
         raise InputError(
@@ -97,6 +101,7 @@ def _no_model(path: Path, count: int) -> Mapping[str, Callable[[], Model]]:
 
 
 def _interpret(name: str, value: Any, step_timeout: float | None) -> Any:
+    """Return the `Problem`, live task or environment factory that a file's value stands for."""
     made = value
     if callable(value):
         try:
@@ -119,15 +124,20 @@ def _interpret(name: str, value: Any, step_timeout: float | None) -> Any:
 
 
 def _makes_foreign_env(function: Any, step_timeout: float | None) -> bool:
-    """A function may open a simulator, so it is tried in a worker."""
+    """Return whether a class or function makes an environment that is not a simduct task.
+
+    A function may open a simulator, so it is called in a worker.
+    """
     if isinstance(function, type):
         return issubclass(function, gymnasium.Env)
-    trial = functools.partial(_Trial, function)
-    with closing(supervise([trial], step_timeout=step_timeout, incidents=False)) as envs:
+    probe = functools.partial(_ProbeEnv, function)
+    with closing(supervise([probe], step_timeout=step_timeout, incidents=False)) as envs:
         return bool(envs.get_attr("foreign")[0])
 
 
-class _Trial(gymnasium.Env[Any, Any]):
+class _ProbeEnv(gymnasium.Env[Any, Any]):
+    """An environment that only calls a function in a worker, and notes what kind it returned."""
+
     def __init__(self, function: Any) -> None:
         self.observation_space = self.action_space = gymnasium.spaces.Discrete(1)
         made = function()
@@ -137,7 +147,7 @@ class _Trial(gymnasium.Env[Any, Any]):
 
 
 def _load(path: Path) -> ModuleType:
-    """Run a file as a module, able to import its neighbours as a script is."""
+    """Run a file as a module, which can import the files beside it as a script can."""
     name = f"simduct_target_{path.stem}"
     spec = importlib.util.spec_from_file_location(name, path)
     if not path.is_file() or spec is None:

@@ -12,7 +12,7 @@ from broker import Broker
 
 import simduct as sd
 from simduct import live
-from simduct.cli.data import Data
+from simduct.cli.data import DataOptions
 
 BERLIN = "Europe/Berlin"
 CHANGE = dt.datetime(2024, 10, 27, 1, tzinfo=dt.UTC).timestamp()
@@ -77,10 +77,10 @@ def test_a_split_is_in_the_zone_of_a_heading(tmp_path):
 
 
 def test_the_option_is_for_all_streams_or_for_one():
-    sources = Data(data=["a=a.csv", "b=b.csv"], zone=["+10:00", f"b:{BERLIN}"]).sources()
+    sources = DataOptions(data=["a=a.csv", "b=b.csv"], zone=["+10:00", f"b:{BERLIN}"]).sources()
     assert [live.Source(**fields).zone for fields in sources.values()] == ["+10:00", BERLIN]
     with pytest.raises(sd.InputError, match='the stream "c"'):
-        Data(data=["a=a.csv"], zone=["c:UTC"]).sources()
+        DataOptions(data=["a=a.csv"], zone=["c:UTC"]).sources()
 
 
 @pytest.mark.slow

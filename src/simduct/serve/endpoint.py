@@ -1,4 +1,4 @@
-"""Where a server listens, and what it asks of a request before that becomes a WebSocket."""
+"""The address at which a server listens, with its TLS certificate and its access token."""
 
 import functools
 import hmac
@@ -19,8 +19,12 @@ from simduct.envs.remote.access import (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Door:
-    """`origins` are those of the web pages that may connect."""
+class Endpoint:
+    """Where a server listens, and who may connect.
+
+    An address that others can reach is refused without a token, and by default without TLS.
+    `origins` are the origins of the web pages that may connect.
+    """
 
     host: str = "127.0.0.1"
     port: int = 0
@@ -33,7 +37,7 @@ class Door:
         require_count("--port", self.port, 65_535, least=0)
         if self.key and not self.certificate:
             raise InputError("--key goes with --certificate.")
-        self.context()
+        self.tls_context()
         if not is_loopback(self._resolved[1][0]):
             if not self.token:
                 raise InputError(
@@ -49,6 +53,7 @@ class Door:
                 )
 
     def listen(self) -> socket.socket:
+        """Return a socket that listens at the address."""
         family, address = self._resolved
         try:
             return socket.create_server(address, family=family)
@@ -58,10 +63,12 @@ class Door:
             ) from None
 
     def url(self, port: int) -> str:
+        """Return the URL for clients, given the port that was bound."""
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{'wss' if self.certificate else 'ws'}://{host}:{port}"
 
-    def context(self) -> ssl.SSLContext | None:
+    def tls_context(self) -> ssl.SSLContext | None:
+        """Return the server's TLS context, or None if it has no certificate."""
         if not self.certificate:
             return None
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -75,12 +82,16 @@ class Door:
         return context
 
     def admits(self, authorizations: Sequence[str]) -> bool:
+        """Return whether a request's Authorization headers carry the token, if one is needed."""
         given = " ".join(authorizations).encode(errors="replace")
         return not self.token or hmac.compare_digest(given, f"Bearer {self.token}".encode())
 
     @functools.cached_property
     def _resolved(self) -> tuple[socket.AddressFamily, tuple[str, int]]:
-        """Resolved once, so that the address that was checked is the one that is listened on."""
+        """The address family and the socket address of the host.
+
+        It is resolved once, so that the server listens on the same address that was checked.
+        """
         family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
         try:
             found = socket.getaddrinfo(self.host, self.port, family, socket.SOCK_STREAM)

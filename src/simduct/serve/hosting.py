@@ -18,15 +18,18 @@ from simduct.envs.supervised import MOST_INSTANCES
 from simduct.targets.simulated import SimulatedTarget
 from simduct.targets.target import Target
 
-MOST_RENDERED = 64  # Instances of one client.
+MOST_RENDERED = 64  # Instances in one client's batch, if it has a render mode.
 
 _RENDER_MODES = ("rgb_array", "ansi")
-_IN_WORKERS, _IN_OWN_PROCESSES = 1024, 64  # Instances, by default.
+_IN_WORKERS, _IN_OWN_PROCESSES = 1024, 64  # The default limits on instances.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """`simduct serve --help` describes them. Times are seconds."""
+    """The limits on a server's clients, which `simduct serve --help` describes in full.
+
+    Times are in seconds.
+    """
 
     clients: int = 64
     instances: int | None = None
@@ -44,14 +47,23 @@ class Limits:
         require_seconds("--linger", self.linger)
 
 
-class Offer:
-    """Making it opens the target once, so that a mistake shows before anybody connects."""
+class HostedTarget:
+    """The target that a server runs: it checks clients' requests and opens their batches.
+
+    The constructor opens the target once, so that a mistake shows before any client connects.
+
+    Attributes:
+        instances: The most instances that all clients together may have.
+        clients: The most sessions that may be open at once.
+        spaces: The reply to a request to open a batch.
+        description: The reply to a request to describe the target.
+    """
 
     def __init__(self, target: Target, limits: Limits) -> None:
         if target.is_served:
             raise InputError(f"{target.name} is served already. Have clients connect to it.")
         self._target, self.limits = target, limits
-        self.drawing = threading.Lock()  # SDL's fonts are shared, and not safe in threads.
+        self.render_lock = threading.Lock()  # SDL's fonts are shared, and not safe in threads.
         self._compiling = threading.Lock()
         simulated = target if isinstance(target, SimulatedTarget) else None
         shared = not simulated or simulated.chosen.interface.shares_process
@@ -85,43 +97,49 @@ class Offer:
         }
         if target.is_live:
             self.description["seen_until"] = target.seen_until()
-            with suppress(InputError):  # It has no held-out period, as asking for that will say.
+            with suppress(InputError):  # Without a held-out period, a request for it fails.
                 if found := target.held_out_period({}):
                     self.description["held_out"] = vars(found[1])
 
-    def check(self, request: Mapping[str, Any]) -> tuple[int, AutoresetMode, str | None, bool]:
-        """The arguments of `open`, from a client's."""
+    def read_open_request(
+        self, request: Mapping[str, Any]
+    ) -> tuple[int, AutoresetMode, str | None, bool]:
+        """Check a client's request for a batch, and return it as the arguments of `open`."""
         count = require_count(
             "num_envs", request.get("num_envs"), min(self.instances, MOST_INSTANCES)
         )
-        mode, drawn = (request.get(key) for key in ("autoreset_mode", "render_mode"))
-        if not (isinstance(mode, str | None) and isinstance(drawn, str | None)):
+        mode, render_mode = (request.get(key) for key in ("autoreset_mode", "render_mode"))
+        if not (isinstance(mode, str | None) and isinstance(render_mode, str | None)):
             raise InputError("autoreset_mode and render_mode must be text.")
-        if drawn is not None:
-            if drawn not in self._modes:
+        if render_mode is not None:
+            if render_mode not in self._modes:
                 raise InputError(
-                    f"There is no render mode {drawn!r:.40}. {suggest('', self._modes)}"
+                    f"There is no render mode {render_mode!r:.40}. {suggest('', self._modes)}"
                 )
             require_count("With a render_mode, num_envs", count, MOST_RENDERED)
         held_out = request.get("held_out") is True
-        return count, read_autoreset_mode((mode or "NextStep")[:40]), drawn, held_out
+        return count, read_autoreset_mode((mode or "NextStep")[:40]), render_mode, held_out
 
     def training_signals(self, envs: Any, *, held_out: bool) -> dict[str, Any]:
-        """The signals that the preset's budgets and forecast read, as entries for a step's infos.
+        """Return the signals that the preset's budgets and forecast read, for a step's infos.
 
-        A held-out period adds the time, by which scores are divided into blocks.
-        A reset within the step would have replaced them, so that mode gets none.
+        A held-out period adds the time, by which scores are divided into blocks. The autoreset mode
+        SameStep gets no signals, because a reset within the step would have replaced them.
         """
         names, mode = [*self._target.preset.signals], envs.metadata["autoreset_mode"]
         names += [TIME] * bool(held_out and self._target.is_live)
         if not (names and hasattr(envs, "signals")) or mode is AutoresetMode.SAME_STEP:
             return {}
-        known, everyone = envs.signals(), np.ones(envs.num_envs, np.bool_)
+        known, mask = envs.signals(), np.ones(envs.num_envs, np.bool_)
         entries = {name: known[name] for name in names if name in known}
-        return entries | {f"_{name}": everyone for name in entries}
+        return entries | {f"_{name}": mask for name in entries}
 
-    def require_harmless(self, options: object) -> None:
-        """Ours take text only as quantities and keys. Somebody's environment might open a file."""
+    def require_safe_options(self, options: object) -> None:
+        """Raise if a client's options for `reset` hold text that could name a file.
+
+        A simduct task reads text only as quantities and keys, but a foreign environment might open
+        it as a path.
+        """
         if not isinstance(options, dict | None):
             raise InputError("options must be a dictionary.")
         if not (self._target.has_signals or self.limits.text_options) and any(_texts(options)):
@@ -130,12 +148,13 @@ class Offer:
                 "file. It can be started with --text-options."
             )
 
-    def open(self, count: int, mode: AutoresetMode, drawn: str | None, held_out: bool) -> Any:
-        """A `VectorEnv` that reports its faults."""
-        return self._target.client_batch(count, mode, drawn, held_out, self._compiling)
+    def open(self, count: int, mode: AutoresetMode, render_mode: str | None, held_out: bool) -> Any:
+        """Return a new batch for a client, which counts its faults in `faults`."""
+        return self._target.client_batch(count, mode, render_mode, held_out, self._compiling)
 
 
 def _texts(value: object) -> Iterator[bool]:
+    """Yield for each value within a nested one whether it is text."""
     if isinstance(value, np.ndarray) and value.dtype.kind != "O":
         yield value.dtype.kind in "SU"
     elif isinstance(value, dict | list | tuple | np.ndarray):
