@@ -36,7 +36,8 @@ def _mix(z: _Words) -> _Words:
     """Return SplitMix64's output function of a 64-bit word, or of each word in an array."""
     z = (z ^ (z >> np.uint64(30))) * _FIRST
     z = (z ^ (z >> np.uint64(27))) * _SECOND
-    return z ^ (z >> np.uint64(31))
+    mixed: _Words = z ^ (z >> np.uint64(31))
+    return mixed
 
 
 def key_of(x: Floats, i: int) -> np.uint64:
