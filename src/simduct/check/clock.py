@@ -10,7 +10,7 @@ from simduct.core.errors import FaultError, quietly
 from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.core.values import Floats
-from simduct.envs.episodes import Episode, first_episodes
+from simduct.envs.episodes import PlayedEpisode, first_episodes
 from simduct.envs.make import make_vec
 from simduct.kernel.binding import Binding
 from simduct.targets.simulated import SimulatedTarget
@@ -25,7 +25,7 @@ _NOTICEABLE = 1.03
 def clock_rate(
     first: SimulatedTarget,
     second: SimulatedTarget,
-    played: Sequence[Episode],
+    played: Sequence[PlayedEpisode],
     names: Sequence[str],
     seed: int,
 ) -> float | None:
@@ -79,7 +79,7 @@ def clock_rate(
 
 
 def _open_loop_task(
-    binding: Binding, target: SimulatedTarget, names: Sequence[str], episode: Episode
+    binding: Binding, target: SimulatedTarget, names: Sequence[str], episode: PlayedEpisode
 ) -> Task:
     """Return a task whose actions are the model's inputs, with no delay or feedback between."""
     task, interface = binding.task, target.chosen.interface

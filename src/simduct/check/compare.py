@@ -13,7 +13,7 @@ from simduct.check.clock import clock_rate
 from simduct.core.errors import FaultError, InputError, quietly, require_count
 from simduct.core.model import Fusable
 from simduct.core.values import Floats
-from simduct.envs.episodes import Episode, Play, first_episodes
+from simduct.envs.episodes import Play, PlayedEpisode, first_episodes
 from simduct.envs.vector import VectorEnv
 from simduct.kernel.binding import Binding
 from simduct.learn.evaluation.scoring import LONGEST_ENDLESS_EPISODE
@@ -108,7 +108,7 @@ class Comparison:
     sides: tuple[ModelSummary, ModelSummary]
 
 
-Pair = tuple[Episode, Episode]
+Pair = tuple[PlayedEpisode, PlayedEpisode]
 
 
 def compare(
@@ -195,7 +195,7 @@ def _play(
     """Play one batch of episodes on each model, and return them in pairs."""
     longest = target.task.horizon or LONGEST_ENDLESS_EPISODE
 
-    def run(envs: VectorEnv, player: Play) -> list[Episode]:
+    def run(envs: VectorEnv, player: Play) -> list[PlayedEpisode]:
         return first_episodes(envs, player, seed, longest)
 
     if policy:
@@ -224,12 +224,12 @@ def _play(
     return list(zip(ones, others, strict=True))
 
 
-def _leeway(episode: Episode) -> int:
+def _leeway(episode: PlayedEpisode) -> int:
     """Return by how many steps the other model's episode may end earlier or later."""
     return max(round(_LATE * len(episode)), _LEAST_LATE)
 
 
-def _end_alike(one: Episode, other: Episode) -> bool:
+def _end_alike(one: PlayedEpisode, other: PlayedEpisode) -> bool:
     same = one.ending == other.ending or (one.faulted and other.faulted)
     return same and abs(len(one) - len(other)) <= _leeway(one)
 
@@ -242,7 +242,9 @@ def _relative_gaps(pair: Pair, name: str, span: Floats) -> Floats:
     return np.asarray((np.abs(one - other) / size).reshape(count, -1).max(axis=1))
 
 
-def _summarize(target: SimulatedTarget, envs: VectorEnv, played: Sequence[Episode]) -> ModelSummary:
+def _summarize(
+    target: SimulatedTarget, envs: VectorEnv, played: Sequence[PlayedEpisode]
+) -> ModelSummary:
     returns = [episode.rewards.sum() for episode in played if not episode.faulted]
     steps = sum(map(len, played))
     # Timing repeats actions without feedback, and a real machine's rate is only its period.
@@ -262,7 +264,7 @@ def _summarize(target: SimulatedTarget, envs: VectorEnv, played: Sequence[Episod
     )
 
 
-def _rate(envs: VectorEnv, episode: Episode) -> float:
+def _rate(envs: VectorEnv, episode: PlayedEpisode) -> float:
     """Measure the steps per second with the actions of `episode`, without keeping signals."""
     envs.reset(seed=0)
     actions = episode.actions if len(episode) else envs.action_space.sample()

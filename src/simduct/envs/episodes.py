@@ -23,7 +23,7 @@ class Remembers(Protocol):
 
 
 @dataclass(frozen=True)
-class Episode:
+class PlayedEpisode:
     """One episode, without the step that faulted, if one did.
 
     Attributes:
@@ -57,7 +57,7 @@ def play_episodes(
     seed: int,
     longest: ArrayLike,
     options: Mapping[str, Any] | None = None,
-) -> Iterator[Episode]:
+) -> Iterator[PlayedEpisode]:
     """Play `policy` indefinitely, and yield each episode as it ends.
 
     `longest` limits their steps, for all instances or for each. `options` choose the first starts.
@@ -84,7 +84,7 @@ def play_episodes(
                 np.array([step[part][index] for step in steps[first:]])[: last - first]
                 for part in range(3)
             )
-            yield Episode(
+            yield PlayedEpisode(
                 index,
                 int(numbers[index]),
                 _column(frames[first : last + 1], index),
@@ -111,7 +111,7 @@ def first_episodes(
     seed: int,
     longest: ArrayLike,
     options: Mapping[str, Any] | None = None,
-) -> list[Episode]:
+) -> list[PlayedEpisode]:
     """Return the first episode of each instance, where instance `i` has the seed `seed + i`."""
     found = {}
     for episode in play_episodes(envs, policy, seed, longest, options):

@@ -9,7 +9,7 @@ from simduct.core.errors import FaultError
 from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.core.values import PREVIOUS, Floats
-from simduct.envs.episodes import Episode, play_episodes
+from simduct.envs.episodes import PlayedEpisode, play_episodes
 from simduct.faults.incidents import Folder
 from simduct.fit.recordings import Recordings, Stretch
 from simduct.kernel.binding import Binding
@@ -83,7 +83,7 @@ def excite(
     return Recordings(*parts, states, [stretches[k] for k in order]), faults
 
 
-def _applied(episode: Episode, name: str, task: Task, layout: Recordings) -> Floats:
+def _applied(episode: PlayedEpisode, name: str, task: Task, layout: Recordings) -> Floats:
     """Return a signal by step. A redrawn input changes after a step, so it moves to the next."""
     values = episode.signals[name]
     if name in layout.outputs or name in task.actions or name in task.derived:

@@ -14,7 +14,7 @@ from simduct.core.task import by_name
 from simduct.core.values import TIME
 from simduct.draw.shapes import Pixels
 from simduct.draw.stage import Stage
-from simduct.envs.episodes import Episode, Play, Remembers
+from simduct.envs.episodes import Play, PlayedEpisode, Remembers
 from simduct.envs.supervised import SupervisedEnv
 from simduct.envs.vector import VectorEnv
 from simduct.faults.counting import faulted
@@ -136,7 +136,7 @@ def first_episode(feed: Feed, longest: int) -> list[StepSnapshot]:
     return snapshots
 
 
-def snapshots_of(episode: Episode, period: float) -> list[StepSnapshot]:
+def snapshots_of(episode: PlayedEpisode, period: float) -> list[StepSnapshot]:
     return [
         StepSnapshot(
             step,
