@@ -19,12 +19,13 @@ from simduct.core.units.conversion import conversion
 from simduct.core.values import PREVIOUS, TIME, Floats
 from simduct.draw.stage import HISTORY, Stage
 from simduct.envs.batch.batch import Batch
-from simduct.envs.batch.incidents import RAISED, restore_snapshot
+from simduct.envs.batch.incidents import restore_snapshot
 from simduct.envs.batch.setup import Setup
 from simduct.faults.failure import Failure
 from simduct.faults.incidents import Incident
 from simduct.io.tagged_json import find_unknown
 from simduct.kernel.binding import Binding
+from simduct.kernel.stops import RAISED
 from simduct.spaces.elements import bounds, elements
 from simduct.spaces.nesting import name_of
 from simduct.view.snapshots import REWARD, StepSnapshot, foreign_signals, foreign_stage

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 from simduct.kernel import rows
 
+RAISED = "a compiled function raised an exception, which a replay or compile=False shows."
+
 FRACTION = 2.0**-32  # What one unit of a code adds to the FAULT row.
 REASONS_PER_LINE = 16
 FIRST_ERROR = 8  # A reason below this is a fault of the kind "diverged", and the rest "error".

@@ -25,8 +25,8 @@ from simduct.core.model import runs_in_process
 from simduct.core.values import TIME, require_seconds
 from simduct.draw.shapes import Pixels
 from simduct.draw.stage import Stage
-from simduct.envs.batch.incidents import RAISED
 from simduct.kernel.binding import Binding
+from simduct.kernel.stops import RAISED
 from simduct.targets.simulated import SimulatedTarget
 from simduct.targets.target import Target
 from simduct.view.snapshots import REWARD, StepSnapshot, foreign_signals

@@ -14,8 +14,7 @@ from simduct.kernel import rows
 from simduct.kernel.binding import MOST_ROWS, Binding
 from simduct.kernel.history import ActionHistory
 from simduct.kernel.state import StateTable
-
-RAISED = "a compiled function raised an exception, which a replay or compile=False shows."
+from simduct.kernel.stops import RAISED
 
 _HUGE = rows.LARGEST / MOST_ROWS  # The loop tests a sum, of which one part is then this large.
 
