@@ -1,4 +1,4 @@
-"""How the cells of a table spell numbers, names, comments and what is missing."""
+"""Reads numbers, names, comments and missing values from the cells of a table."""
 
 import re
 
@@ -33,12 +33,12 @@ def is_comment(cell: str) -> bool:
 
 
 def is_missing(cell: str) -> bool:
-    """Return whether a cell says that it has no number, also in the words of a historian."""
+    """Return whether a cell holds no value, such as "", "NaN" or a process historian's "Bad"."""
     return cell.lower() in MISSING or _STATUS.fullmatch(cell) is not None
 
 
 def decimal_mark(cell: str) -> str | None:
-    """Its point or comma, if that stands where it cannot be grouping thousands."""
+    """Return a cell's point or comma if it can only be a decimal mark, and otherwise None."""
     if not (number := _FRACTION.match(cell.strip("$\u20ac\u00a3 "))) or ":" in cell:
         return None
     mark = number["mark"]
@@ -46,7 +46,7 @@ def decimal_mark(cell: str) -> str | None:
 
 
 def with_point(cell: str, mark: str | None) -> str:
-    """Return a number whose decimals follow `mark` as Python spells it, and what follows it.
+    """Rewrite a number whose decimal mark is `mark` in Python's notation, keeping any suffix.
 
     Where the mark is not known, a lone comma stays, so that the number cannot be read.
     """
@@ -71,11 +71,21 @@ def numbers_of(cells: Cells, mark: str | None) -> Floats:
 
 
 def texts_of(cells: Cells) -> list[str]:
-    """A whole number is spelled alike, whether it came as 17850, 17850.0 or "17850.0"."""
+    """Return the cells as text. 17850, 17850.0 and "17850.0" all become "17850"."""
     if not isinstance(cells, list):
         cells = (cells.astype(str) if cells.dtype.kind in "MS" else cells).tolist()
     texts = {cell: text_of(cell) for cell in set(cells)}
     return list(map(texts.__getitem__, cells))
+
+
+def is_datetime64(cells: Cells) -> bool:
+    return not isinstance(cells, list) and cells.dtype.kind == "M"
+
+
+def codes_of(keys: Array) -> Array:
+    """Return a number for each key, which counts from 0 in the order of first appearance."""
+    codes: dict[object, int] = {}
+    return np.array([codes.setdefault(key, len(codes)) for key in keys.tolist()], np.intp)
 
 
 def _number(cell: str, mark: str | None) -> float:
@@ -88,7 +98,7 @@ def _number(cell: str, mark: str | None) -> float:
 
 
 def text_of(cell: object) -> str:
-    """Return one cell as `texts_of` spells it."""
+    """Return one cell as text, by the rules of `texts_of`."""
     if cell is None or cell != cell:
         return ""
     text = str(cell).lower() if isinstance(cell, bool) else str(cell).strip()

@@ -1,4 +1,4 @@
-"""Files: atomic writes that keep the rule of `ownership`, users' text, and the cache."""
+"""Writes files atomically under the rule of `ownership`, reads users' text, and keeps the cache."""
 
 import contextlib
 import errno
@@ -41,7 +41,7 @@ def write_together(contents: Mapping[Path, bytes]) -> None:
 
 @contextlib.contextmanager
 def replacing(file: Path, *, synced: bool = True) -> Iterator[Path]:
-    """Give the path of a draft to write, which takes the place of `file` at the end.
+    """Yield the path of a temporary file, the draft, which replaces `file` when the block ends.
 
     A crash leaves the old content or the new, and never half of either. That holds for a power cut
     too if it is `synced`, which waits for the disk. Raises `InputError` unless an existing file is
@@ -64,7 +64,7 @@ def replacing(file: Path, *, synced: bool = True) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def writing(file: Path) -> Iterator[None]:
-    """Turn an `OSError` inside into a `WriteError` that names `file`."""
+    """Turn an `OSError` in the block into a `WriteError` that names `file`."""
     try:
         yield
     except WriteError:
@@ -82,7 +82,7 @@ def writing_database(file: Path) -> Iterator[None]:
         cause: BaseException | None = error
         while cause and not isinstance(cause, sqlite3.Error):
             cause = cause.__cause__
-        code = getattr(cause, "sqlite_errorcode", 0) & 0xFF  # Without its extension.
+        code = getattr(cause, "sqlite_errorcode", 0) & 0xFF  # The primary result code.
         if code not in _SQLITE_ERRORS:
             raise
         raise WriteError(_SQLITE_ERRORS[code], str(cause), str(file)) from None
@@ -110,7 +110,7 @@ def remove_drafts(folder: Path) -> None:
 
 
 def _replace(draft: Path, file: Path) -> None:
-    """Windows refuses while anybody has the file open, as a reader or a virus scanner may."""
+    """Rename `draft` to `file`, retrying as Windows refuses while any process has `file` open."""
     for _ in range(_TRIES_TO_REPLACE):
         with contextlib.suppress(PermissionError):
             draft.replace(file)
@@ -129,7 +129,7 @@ def require_suffix(file: Path, content: str, suffixes: Sequence[str]) -> None:
 
 
 def prepare_output(file: Path, kind: str, *, overwrite: bool) -> None:
-    """Find out before the work, not after it, whether its result can be saved as `file`.
+    """Raise `InputError` unless a result can be saved as `file`. Call this before the work.
 
     `kind` is what `ownership.kind_of` calls that result.
     """
@@ -155,7 +155,7 @@ def prepare_folder(folder: Path) -> None:
 
 
 def read_text(file: Path, most_bytes: int) -> str:
-    """A user's text file, as editors and Windows programs save them."""
+    """Return the text of a user's file, in an encoding that `decode_text` accepts."""
     return decode_text(read_bytes(file, most_bytes), file)
 
 
@@ -170,7 +170,7 @@ def read_bytes(file: Path, most_bytes: int) -> bytes:
 
 
 def decode_text(content: bytes, file: Path) -> str:
-    """Return the text that `content` spells in UTF-8, UTF-16 or Latin-1."""
+    """Decode the content of `file` from UTF-8, UTF-16 or Latin-1, or raise `InputError`."""
     import charset_normalizer
 
     matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=9)
@@ -189,7 +189,7 @@ def cache_folder() -> Path:
 
 
 def prune(cache: Path, most: int) -> None:
-    """Keep only the entries of `cache` that were used last. Users' folders there do not count."""
+    """Delete all but the `most` entries of `cache` that were used last. Users' folders stay."""
     used = {}
     for folder in cache.iterdir():
         with contextlib.suppress(OSError):  # Another process may be pruning too.
@@ -200,5 +200,5 @@ def prune(cache: Path, most: int) -> None:
 
 
 def is_installed(file: str) -> bool:
-    """Whether it is part of a library, for whichever Python or user that was installed."""
+    """Return whether a file belongs to an installed package, of any Python or user."""
     return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)

@@ -17,12 +17,12 @@ class Owner:
 
     @property
     def is_here(self) -> bool:
-        """Whether this is still that process, and not a forked child of it."""
+        """Whether the current process is the one that made the object, and not a forked child."""
         return os.getpid() == self._pid
 
     def require(self) -> None:
-        """Raise in a forked child."""
-        if os.getpid() != self._pid:
+        """Raise `InputError` if called in a forked child."""
+        if not self.is_here:
             raise InputError(
                 f"{self._what} belongs to process {self._pid}, and this process is a forked child "
                 "of it. Create it in the child, or start the child with the method spawn."
@@ -31,11 +31,11 @@ class Owner:
 
 class ForkAware(Protocol):
     def after_fork(self) -> None:
-        """Called in a forked child, before any other code runs there."""
+        """Give up what belongs to the parent. A forked child calls this before any other code."""
 
 
 _listeners: "weakref.WeakSet[ForkAware]" = weakref.WeakSet()
-_parents_own: list[object] = []
+_inherited: list[object] = []
 
 
 def notify_after_fork(listener: ForkAware) -> None:
@@ -45,7 +45,7 @@ def notify_after_fork(listener: ForkAware) -> None:
 
 def leave_to_parent(resource: object) -> None:
     """Keep an inherited object from being collected, since its destructor would close it."""
-    _parents_own.append(resource)
+    _inherited.append(resource)
 
 
 def detached() -> dict[str, Any]:

@@ -1,7 +1,7 @@
-"""Every kind of file that simduct stores. Each states its name and its version.
+"""The names and versions of the kinds of file that simduct stores.
 
-A change to what one holds raises its version. Its reader must go on opening the earlier ones, of
-which `tests/formats` keeps samples.
+Raise a format's version whenever its content changes. Its reader must still open the earlier
+versions, of which `tests/formats` keeps samples.
 """
 
 import json
@@ -34,6 +34,8 @@ _DAMAGE: tuple[type[Exception], ...] = (
 
 @dataclass(frozen=True)
 class Format:
+    """A kind of stored file, with the version that this release writes."""
+
     name: str
     version: int
 
@@ -42,7 +44,7 @@ class Format:
         return {"format": self.name, "format_version": self.version}
 
     def require(self, file: Path, content: Mapping[str, Any]) -> None:
-        """Raise `InputError` for a newer version, and what `reading` explains for another file."""
+        """Raise `InputError` for a newer version, and `ValueError` for another kind of file."""
         if content["format"] != self.name:
             raise ValueError(f'its format is "{content["format"]}"')
         if content["format_version"] > self.version:
@@ -79,7 +81,10 @@ SHAPLEY = Format("simduct shapley", 1)
 
 @contextmanager
 def reading(file: Path, remedy: str, *kinds: type[Exception]) -> Iterator[None]:
-    """Blame `file` for what goes wrong inside. `kinds` are the exceptions of its own library."""
+    """Report a failure to parse in the block as an `InputError` that says that `file` is damaged.
+
+    `kinds` are further exception types to catch, such as those of the library that reads the file.
+    """
     caught = _DAMAGE + kinds
     try:
         yield

@@ -1,4 +1,4 @@
-"""Keeps a second process away from what one is writing."""
+"""File locks, which keep two simduct processes from writing to one place at once."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -10,8 +10,11 @@ from simduct.io.ownership import require_replaceable
 
 
 def locked(lock: Path, what: Path | str) -> AbstractContextManager[object]:
-    """The system lets go of it when the process ends, however that happens."""
-    import filelock  # It takes a tenth of a second.
+    """Take the file lock `lock`, or raise `InputError` naming `what` if another process has it.
+
+    The operating system releases the lock when the process ends, even in a crash.
+    """
+    import filelock  # The import takes a tenth of a second.
 
     require_replaceable(lock, None)  # Ours are empty, and filelock may truncate or delete one.
     with writing(lock):
@@ -23,7 +26,7 @@ def locked(lock: Path, what: Path | str) -> AbstractContextManager[object]:
 
 @contextmanager
 def holding(folder: Path) -> Iterator[None]:
-    """Lock `folder`, and clear away the drafts of `write_atomically` that a killed process left."""
+    """Lock `folder`, and delete the temporary files that a killed process left in it."""
     with locked(folder / ".lock", folder):
         remove_drafts(folder)
         yield

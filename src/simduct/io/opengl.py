@@ -6,7 +6,7 @@ import sys
 
 
 def headless_backend() -> str | None:
-    """A value for MUJOCO_GL, or None if MuJoCo's own choice stands. Raises if there is none."""
+    """Return a value for MUJOCO_GL, or None to let MuJoCo choose. Raise if no back end exists."""
     displayed = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     if os.environ.get("MUJOCO_GL") or displayed or sys.platform != "linux":
         return None

@@ -14,11 +14,11 @@ from pathlib import Path
 
 from simduct.core.errors import InputError
 
-STUDY_NAME = "simduct"  # Of the Optuna study in a search's database.
+STUDY_NAME = "simduct"  # The name of the Optuna study in a search's database.
 SQLITE_MARK = b"SQLite format 3\0"
 FILM_ENCODER = "simduct film"  # The name of the encoder that an MP4 states.
 
-_READ_BYTES = 2**16  # Of each end of a file.
+_READ_BYTES = 2**16  # How much is read at each end of a file.
 
 # The stored formats state their kind first: in JSON, and in the JSON header of a safetensors file.
 _STAMP = re.compile(
@@ -98,8 +98,8 @@ def remove_own(file: Path, kind: str) -> None:
 
 
 def _holds_only_our_study(file: Path) -> bool:
-    """A database of Optuna's with no study at all counts too: it holds nothing to lose."""
-    try:  # It is opened for writing, as only then can SQLite roll back what a kill left.
+    """Return whether an Optuna database holds no study but simduct's. An empty one counts too."""
+    try:  # Only a connection for writing can roll back a killed process's transaction.
         with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=rw", uri=True)) as database:
             names = {name for (name,) in database.execute("SELECT study_name FROM studies")}
     except sqlite3.Error:

@@ -8,12 +8,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from simduct.io.cells import NUMERIC, decimal_mark, is_comment, is_missing
-from simduct.io.tables.header import Header, is_data
+from simduct.io.tables.header import TableHeader, is_data
 from simduct.io.tables.headings import Column, bare, is_unit, labels_of
 from simduct.io.tables.records import records
 
-_SAMPLE = 500  # Cells of a column of events that vote for the decimal mark.
-_OTHER_LINES = 100  # If none of those shows it, all cells of so many lines vote.
+_SAMPLE = 500  # How many cells of a column of events are searched for the decimal mark.
+_OTHER_LINES = 100  # If none of those shows it, all cells of this many lines are searched.
 
 
 @dataclass
@@ -21,9 +21,9 @@ class Body:
     """The rows of a table.
 
     Attributes:
-        cells: Those of each column that was asked for, by its position, without outer blanks.
+        cells: The stripped cells of each requested column, by the column's position.
         lines: The line on which each row starts.
-        bad: By line, what is wrong with each other row, or its number of cells if that is wrong.
+        bad: For each unreadable row, by line, the reason, or its number of cells if that is wrong.
         units: The units that a row under the header states, by position.
         mark: The decimal mark, or None if the file's numbers do not show it.
     """
@@ -42,7 +42,7 @@ class Body:
 
 def read_body(
     lines: list[str],
-    header: Header,
+    header: TableHeader,
     numbers: Collection[int],
     texts: Collection[int] = (),
     *,
@@ -53,16 +53,16 @@ def read_body(
     Empty rows, comments and repetitions of the header are passed over.
 
     Args:
-        events: Whether each row stands alone. It then needs all of its cells, may start with an id
-            such as "#1001", and cannot unsettle the decimal mark of the others. Otherwise a row
-            may lack its last cells, and any row of words under the header holds units.
+        events: Whether the rows are independent events. A row then needs all of its cells and may
+            start with an id such as "#1001", and the majority decides the decimal mark. Otherwise
+            a row may lack its last cells, and any row of words under the header holds units.
     """
     separator, top, bottom = header.separator, header.lines.start, header.lines.stop
     width, full = header.width, len(header.headings)
     body = Body({position: [] for position in (*numbers, *texts)})
     takers = [(cells.append, position) for position, cells in body.cells.items()]
     probe = next(iter(body.cells), 0) if events else 0
-    heads = [[_plain(heading) for heading in header.headings[:width]]]
+    header_rows = [[_folded(heading) for heading in header.headings[:width]]]
     for line, row in records(lines, separator, width if events else None):
         if line < bottom:
             if line < top and isinstance(row, list) and len(row) == width and is_data(row):
@@ -77,10 +77,10 @@ def read_body(
             if not any(row := [cell.strip() for cell in row]):
                 continue
             labels = row if is_data(row) else labels_of(row, separator, width)
-            if any(_repeats(labels, head) for head in heads):
+            if any(_repeats_header(labels, head) for head in header_rows):
                 continue
             if not body.lines and _holds_units(labels, row, width, numbers, events):
-                heads.append([_plain(label) for label in labels[:width]])
+                header_rows.append([_folded(label) for label in labels[:width]])
                 body.units |= {k: unit for k, each in enumerate(labels) if (unit := _unit(each))}
                 continue
             if is_comment(row[0]) and not (events and _may_be_event(row, width)):
@@ -95,23 +95,23 @@ def read_body(
         for take, position in takers:
             take(row[position])
     body.cells = {position: [*map(str.strip, cells)] for position, cells in body.cells.items()}
-    voters = [body.cells[position] for position in numbers]
-    body.mark = _decimal_mark(voters, lines, header, events)
+    numeric = [body.cells[position] for position in numbers]
+    body.mark = _decimal_mark(numeric, lines, header, events)
     return body
 
 
-def _plain(cell: str) -> str:
+def _folded(cell: str) -> str:
     return bare(cell).casefold()
 
 
-def _repeats(labels: list[str], head: list[str]) -> bool:
-    """Return whether a row is one of the header's again, as in files that were joined."""
-    alike = (_plain(label) == name for label, name in zip(labels, head, strict=False))
+def _repeats_header(labels: list[str], head: list[str]) -> bool:
+    """Return whether a row repeats a row of the header, as in files that were concatenated."""
+    alike = (_folded(label) == name for label, name in zip(labels, head, strict=False))
     return len(labels) >= len(head) and all(alike) and any(head)
 
 
 def _may_be_event(row: list[str], width: int) -> bool:
-    """A row that starts with "#1001" is an order, even if it lacks cells."""
+    """Return whether a row that starts like a comment may be an event, such as order "#1001"."""
     whole = len(row) >= width and not any(row[width:])
     return whole or (len(row) > 1 and row[0][1:2].isalnum())
 
@@ -119,7 +119,10 @@ def _may_be_event(row: list[str], width: int) -> bool:
 def _holds_units(
     labels: list[str], row: list[str], width: int, numbers: Collection[int], events: bool
 ) -> bool:
-    """A row that may be something else, or has the unit "1", must name units that are known."""
+    """Return whether a row under the header states units.
+
+    If the row could also be data or a comment, at least half of its units must be known ones.
+    """
     figures = {label for label in labels if NUMERIC.match(label)}
     if figures - {"1"} or any(labels[width:]):
         return False
@@ -138,9 +141,9 @@ def _unit(cell: str) -> str | None:
 
 
 def _decimal_mark(
-    columns: list[list[str]], lines: list[str], header: Header, events: bool
+    columns: list[list[str]], lines: list[str], header: TableHeader, events: bool
 ) -> str | None:
-    """Return the mark of the numbers in `columns`, or else of any others in the table."""
+    """Return the decimal mark of the numbers in `columns`, or else of the table's other numbers."""
     start = max(header.lines.stop - 1, 0)
     rest = records(lines[start : start + _OTHER_LINES if events else None], header.separator)
     rows = (row for _, row in rest if isinstance(row, list) and row and not is_comment(row[0]))

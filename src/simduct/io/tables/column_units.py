@@ -1,4 +1,4 @@
-"""Settles which unit a heading states, where its bracket is in capitals or may be no unit."""
+"""Decides which unit a heading states, when it is in capitals or may be part of the name."""
 
 import itertools
 import re
@@ -9,7 +9,7 @@ from simduct.core.units.conversion import conversion, is_ambiguous, parse_unit, 
 from simduct.core.units.table import lookalikes, spellings_in_any_case
 from simduct.io.tables.headings import Column, is_unit
 
-_MOST_WORDS = 4  # Of a unit in capitals, each of which has several readings.
+_MOST_WORDS = 4  # In a unit in capitals. Each word multiplies the number of readings.
 _MEGA = {"MW", "MJ", "MN", "MVA"}  # These are ordinary as they stand, unlike "MA" and "MV".
 _FACTOR = re.compile(
     r"[x\u00d7*/] ?10+\b|\b10 ?(?:\^|\*\*)|\b\d+(?:\.\d+)?e[-+]?\d|\b0+s?\b'?s?$(?<=000)|000s"
@@ -22,8 +22,8 @@ _QUALIFIER = re.compile(r"_?(?:rms|pk|pp|peak|abs|[ad]c)$", re.IGNORECASE)
 def stated_unit(what: str, column: Column, wanted: str | None) -> str | None:
     """Return the unit of a column's numbers, or None if it states none.
 
-    What may be a part of the name counts as a unit if it can be converted to `wanted`, which is
-    None for SI. It is refused if it cannot, and yet looks like a unit.
+    A bracket that may be part of the name counts as a unit if it converts to `wanted` (None means
+    SI). If it does not convert but still looks like a unit, this raises `InputError`.
     """
     if not column.unit:
         return None

@@ -14,18 +14,18 @@ from simduct.io.tables.records import records
 MOST_COLUMNS = 20_000
 
 _SEPARATORS = ",;\t| "
-_HEAD = 200  # Rows among which the header is. As many empty lines may stand between them.
+_HEAD = 200  # How many rows are searched for the header. As many empty lines are allowed.
 
-_Head = dict[int, list[str]]
+_FirstRows = dict[int, list[str]]
 """The first rows that are not empty, by their lines."""
 
 
 @dataclass(frozen=True)
-class Header:
-    """What the top of a file says about its columns.
+class TableHeader:
+    """The separator and the column headings of a file.
 
     Attributes:
-        lines: The lines that it takes. There are none if the user has named the columns.
+        lines: The header's line numbers. The range is empty if the user has named the columns.
         groups: Under a header of two levels, what each column belongs to, such as a ticker.
     """
 
@@ -41,43 +41,43 @@ class Header:
         return len(self.headings) - (blank if self.lines else 0)
 
 
-class _Merit(NamedTuple):
-    """How good a header a row would be. The first field in which two rows differ decides."""
+class _Score(NamedTuple):
+    """A row's fitness as the header. The first field in which two scores differ decides."""
 
-    names: int  # Those that it holds, of the names that are looked for.
-    has_separator: bool  # One other than spaces.
-    fits_data: bool  # It is as wide as the data below it.
-    likely: bool  # It has mostly words, and stands above the third row of data.
-    place: tuple[int, int, int]
+    names: int  # How many of the wanted names the row holds.
+    has_separator: bool  # The row has a separator other than spaces.
+    fits_data: bool  # The row is as wide as the data below it.
+    likely: bool  # The row has mostly words, and stands above the third row of data.
+    place: tuple[int, int, int]  # Breaks ties. A row that is not a comment wins.
 
 
 def find_header(
     lines: list[str], count: Callable[[list[str]], int], needed: int, where: str
-) -> Header:
+) -> TableHeader:
     """Return the header: the row that holds the most of the names that a caller looks for.
 
     Args:
         count: Returns how many of those names a row holds.
         needed: How many of them a table must have. An unlikely row gets no credit for more.
     """
-    best: tuple[_Merit, str, int, _Head] | None = None
+    best: tuple[_Score, str, int, _FirstRows] | None = None
     for separator in _SEPARATORS:
-        head = _head(lines, separator)
-        for line, row, merit in _candidates(head, separator, needed):
+        head = _first_rows(lines, separator)
+        for line, row, score in _candidates(head, separator, needed):
             head[line] = row
-            if row and (not best or merit > best[0]):  # Counting is slow, so it comes last.
-                names = min(count(row), merit.names) if len(row) <= MOST_COLUMNS else 0
-                merit = merit._replace(names=names)
-                best = (merit, separator, line, head) if not best or merit > best[0] else best
+            if row and (not best or score > best[0]):  # Counting is slow, so it comes last.
+                names = min(count(row), score.names) if len(row) <= MOST_COLUMNS else 0
+                score = score._replace(names=names)
+                best = (score, separator, line, head) if not best or score > best[0] else best
     if not best:
         raise InputError(f"{where} holds no table.")
     return _with_levels(*best[1:], count)
 
 
 def _candidates(
-    head: _Head, separator: str, needed: int
-) -> Iterator[tuple[int, list[str], _Merit]]:
-    """Give each row's line, its headings, and its merit if all of those were names."""
+    head: _FirstRows, separator: str, needed: int
+) -> Iterator[tuple[int, list[str], _Score]]:
+    """Yield each row's line, its headings, and its score if every heading were a wanted name."""
     usual = statistics.mode([len(row) for row in head.values()] or [0])
     data = {line: len(row) for line, row in head.items() if is_data(row)}
     third = [line for line, width in data.items() if width == usual][2:3]
@@ -93,19 +93,19 @@ def _candidates(
         above = sum(other < line for other in data)
         place = (0, -above, line) if is_comment(cells[0]) else (1, words, -line)
         form = separator != " " and len(row) > 1, len(row) == width > 1
-        yield line, row, _Merit(names, *form, likely, place)
+        yield line, row, _Score(names, *form, likely, place)
 
 
-def given_header(lines: list[str], headings: list[str], where: str) -> Header:
+def given_header(lines: list[str], headings: list[str], where: str) -> TableHeader:
     """Return the header of a file that has none, with the separator that fits `headings`."""
-    heads = {separator: [*_head(lines, separator).values()] for separator in _SEPARATORS}
+    heads = {separator: [*_first_rows(lines, separator).values()] for separator in _SEPARATORS}
     width = len(headings)
     fitting = {
         separator: sum(len(row) >= width and not any(row[width:]) for row in rows)
         for separator, rows in heads.items()
     }
     if max(fitting.values()):
-        return Header(max(reversed(fitting), key=lambda s: (fitting[s], s != " ")), headings)
+        return TableHeader(max(reversed(fitting), key=lambda s: (fitting[s], s != " ")), headings)
     most = max((len(rows[len(rows) // 2]) for rows in heads.values() if rows), default=0)
     raise InputError(
         f"{where} has {most} cells in a row, but columns names {width}. Name each in its order, "
@@ -119,7 +119,7 @@ def is_data(row: list[str]) -> bool:
     return filled and any(map(NUMERIC.match, row)) and not is_comment(row[0])
 
 
-def _head(lines: list[str], separator: str) -> _Head:
+def _first_rows(lines: list[str], separator: str) -> _FirstRows:
     rows = (
         (line, [cell.strip() for cell in row])
         for line, row in records(lines[: 2 * _HEAD], separator)
@@ -129,9 +129,9 @@ def _head(lines: list[str], separator: str) -> _Head:
 
 
 def _with_levels(
-    separator: str, line: int, head: _Head, count: Callable[[list[str]], int]
-) -> Header:
-    """Add the further rows of a header that pandas has written, as it does for yfinance.
+    separator: str, line: int, head: _FirstRows, count: Callable[[list[str]], int]
+) -> TableHeader:
+    """Return the header at `line`, with the further rows that pandas writes, as for yfinance.
 
     Those are "Price,Close,Close" and "Ticker,AAPL,MSFT" in either order, and then "Date,,".
     """
@@ -152,8 +152,8 @@ def _with_levels(
             # A column with a label on one level only, such as "Date", belongs to no group.
             groups = ["", *(name and group for name, group in pairs[1:])]
             lines = range(min(k, line), max(k, last) + 1)
-            return Header(separator, [name or group for name, group in pairs], lines, groups)
-    return Header(separator, headings, range(line, last + 1))
+            return TableHeader(separator, [name or group for name, group in pairs], lines, groups)
+    return TableHeader(separator, headings, range(line, last + 1))
 
 
 def _repeats_for_each(pairs: list[tuple[str, str]]) -> bool:

@@ -13,16 +13,17 @@ _HEADING = re.compile(
 _ROUND_UNIT = re.compile(r"(?P<name>.+?)(?P<space>\s*)\((?P<unit>[^()]*)\)")
 _INNER_UNIT = re.compile(r".*(?:\[([^\[\]]*[^\d\[\]][^\[\]]*)\].+|(?: / |, | in )([^\s,]+))", re.S)
 _OWNER = re.compile(r"[\w\s.]*\.")
-_PUNCTUATION = re.compile(r"(?<=\w)[-/](?=\w)|_|[^-\w+\u2212*/^|%]")  # Arithmetic is none.
+_PUNCTUATION = re.compile(r"(?<=\w)[-/](?=\w)|_|[^-\w+\u2212*/^|%]")  # Operators are kept.
 
 
 @dataclass(frozen=True)
 class Column:
-    """One column. Maxwell heads each of a family as in `Force [newton] - Current='2A'`.
+    """A column of a table, with the parts of its heading.
 
     Attributes:
+        family: A sweep's parameters, from an Ansys Maxwell heading such as `Force - Current='2A'`.
         doubtful: Whether `unit` may be a part of the name, as in "Flux(A)".
-        in_capitals: Whether it is written without small letters, so that "MA" may be "mA".
+        in_capitals: Whether the heading has no small letters, so that "MA" may be "mA".
     """
 
     heading: str
@@ -35,12 +36,12 @@ class Column:
 
 
 def bare(name: str) -> str:
-    """A name without its punctuation."""
+    """Return a name without its punctuation."""
     return _PUNCTUATION.sub("", name)
 
 
 def pairs_in(text: str) -> list[tuple[str, str]]:
-    """Of "NAME=HEADING,...". A heading may hold a comma, as "v(a,b)" does."""
+    """Split "NAME=HEADING,..." into pairs. A heading may hold a comma, as "v(a,b)" does."""
     parts = (part.partition("=") for part in re.split(r",(?=\s*\w+\s*=)", text))
     return [(name.strip(), heading.strip()) for name, _, heading in parts]
 
@@ -54,7 +55,11 @@ def is_unit(text: str) -> bool:
 
 
 def labels_of(cells: list[str], separator: str, width: int) -> list[str]:
-    """Names or units for rows of `width` cells. A lone "#" or "%" is one only if it is needed."""
+    """Return the names or units in a header row, for data rows of `width` cells.
+
+    A bracket that spaces have split off is rejoined. A leading "#" or "%" is dropped unless the row
+    needs it to be `width` cells wide.
+    """
     labels = cells[:1]
     for cell in cells[1:]:
         last = labels[-1]
@@ -71,12 +76,16 @@ def _is_name(cell: str) -> bool:
 
 
 def parse_heading(heading: str) -> dict[str, str]:
+    """Return the "name", "unit" and "family" of a heading, each empty if it has none."""
     match = _HEADING.fullmatch(heading[:1000])
     return match.groupdict("") if match else {}
 
 
 def columns_of(headings: list[str], wanted: str) -> dict[int, Column]:
-    """By position. "Force_z" also finds "Force1.Force_z", and "Flux" "Flux(Coil) [Wb]"."""
+    """Return the columns that best match the name `wanted`, by position.
+
+    "Force_z" also finds "Force1.Force_z", and "Flux" finds "Flux(Coil) [Wb]".
+    """
     ranked: dict[tuple[bool, bool], dict[int, Column]] = {}
     key = bare(wanted)
     for position, heading in enumerate(headings):
@@ -89,8 +98,8 @@ def columns_of(headings: list[str], wanted: str) -> dict[int, Column]:
                 same = ranked.setdefault((spelling == key, whole), {})
                 column = _column(heading, whole=whole)
                 # A symbol, as in "P [MW]", is a capital anywhere.
-                judged = stem if len(stem) > 2 else "".join(headings)
-                same[position] = replace(column, in_capitals=judged.isupper(), position=position)
+                sample = stem if len(stem) > 2 else "".join(headings)
+                same[position] = replace(column, in_capitals=sample.isupper(), position=position)
                 break
     return ranked[max(ranked)] if ranked else {}
 
@@ -100,7 +109,7 @@ def _end_of_owner(name: str) -> int:
 
 
 def _column(heading: str, *, whole: bool) -> Column:
-    """Round brackets hold a unit or a part of the name. `whole`: it was asked for with them."""
+    """Parse a heading. With `whole`, the wanted name includes the heading's round brackets."""
     parts = parse_heading(heading)
     name, unit = parts["name"], parts["unit"].strip("[] ") or None
     family = dict(re.findall(r"(\S+?)='(.*?)'", parts["family"]))

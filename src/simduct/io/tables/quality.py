@@ -1,4 +1,4 @@
-"""Finds the columns in which a historian says whether its values can be trusted, and reads them."""
+"""Finds and reads the quality columns, in which a process historian marks bad values."""
 
 import re
 from collections.abc import Collection
@@ -11,10 +11,10 @@ _OPC_GOOD = 192  # The lowest of OPC DA's good codes, which end at 255.
 
 
 def quality_positions(headings: list[str], values: Collection[int]) -> dict[int, int]:
-    """Return the position of the quality of each column in `values` that has one.
+    """Return the position of the quality column for each column in `values` that has one.
 
-    "Flow Quality" is that of "Flow". A plain "Quality" is that of all columns if it is the only
-    one, and otherwise of the column to its left.
+    "Flow Quality" belongs to "Flow". A plain "Quality" belongs to all columns if it is the only
+    one, and otherwise to the column on its left.
     """
     names = [bare(parse_heading(heading).get("name", "")).casefold() for heading in headings]
     owners = {k: m[1] for k, name in enumerate(names) if (m := _QUALITY.fullmatch(name))}

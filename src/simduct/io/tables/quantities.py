@@ -76,7 +76,7 @@ def read_quantities(
 
 
 def has_unclear_comma(cell: str) -> bool:
-    """Return whether a cell, such as "1,234", is another number under each decimal mark."""
+    """Return whether a cell's comma may mark either decimals or thousands, as in "1,234"."""
     is_pair = re.fullmatch(r"[-+]?\d+,\d+[kKMB%]?", cell) is not None
     return is_pair and not decimal_mark(cell)
 

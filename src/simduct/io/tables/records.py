@@ -1,4 +1,4 @@
-"""Parts lines into cells with the standard `csv` module, so that no bad row spoils another."""
+"""Splits lines into cells with the `csv` module, so that a bad row never spoils the next one."""
 
 import csv
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ def split_lines(text: str) -> list[str]:
 def records(
     lines: list[str], separator: str, width: int | None = None
 ) -> Iterator[tuple[int, list[str] | str]]:
-    """Give the number of each record's first line, and its cells or else what is wrong with it.
+    """Yield each record's first line number, with its cells or the reason why it is unreadable.
 
     A stray quote would swallow the lines after it. So a record that spans lines must be quoted
     correctly and have `width` cells, or else reading starts again at its second line.

@@ -1,4 +1,4 @@
-"""A table of numbers that is read whole or refused, such as a solver's sweep or a plant's log."""
+"""Reads a whole table of numbers or refuses it, such as a solver's sweep or a plant's log."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -19,9 +19,9 @@ MOST_BYTES = 200 * 10**6
 
 
 class Sheet:
-    """The columns of `file` that go by one of `names`, whatever their case and punctuation.
+    """The columns of `file` that match one of `names`, ignoring case and punctuation.
 
-    Of two that differ only in case, such as "t" and "T", each goes by its own.
+    If two headings differ only in case, such as "t" and "T", each matches only its own spelling.
 
     Args:
         spare: Further names, of columns that the file need not have and that hold no numbers.
@@ -60,7 +60,7 @@ class Sheet:
         return self._columns[name]
 
     def family(self, name: str) -> list[Column]:
-        """Return the curves of one quantity, or else its one column."""
+        """Return the columns of a quantity that was swept over a parameter, or its one column."""
         found = self.columns(name)
         distinct = {column.name: column for column in found}
         if len(distinct) > 1:
@@ -68,6 +68,7 @@ class Sheet:
         return found if found and all(column.family for column in found) else [self.column(name)]
 
     def column(self, name: str) -> Column:
+        """Return the one column that a name means, or raise `InputError`."""
         if not (found := self.columns(name)):
             raise self.lacks(name)
         if len(found) > 1:
@@ -75,6 +76,7 @@ class Sheet:
         return found[0]
 
     def lacks(self, name: str) -> InputError:
+        """Return the error for a column that the file does not have."""
         known = {parse_heading(heading)["name"] for heading in self._headings} - {""}
         return InputError(f'{self.file} has no column "{name}". {suggest(name, known)}')
 
@@ -99,7 +101,7 @@ class Sheet:
         return self._read(cells, column.heading, stated, unit, self.lines)
 
     def number(self, cell: str, heading: str, unit: str) -> float:
-        """Return a quantity that stands in a heading, as "2A" does in that of a curve."""
+        """Return the value in `unit` of a quantity from a heading, such as the "2A" of a sweep."""
         return float(self._read([cell], heading, None, unit, [])[0])
 
     def _read(

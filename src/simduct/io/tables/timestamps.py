@@ -11,11 +11,12 @@ from simduct.io.cells import MISSING
 from simduct.io.tables.headings import Column
 from simduct.io.tables.sheet import Sheet
 from simduct.io.times.column import read_times
+from simduct.io.times.zones import DAY, HOUR
 
 DATE = "date"
-"""A sheet must be asked for this name, if a time of day is to be joined to its date."""
+"""Give this name to `Sheet` as well, so that `elapsed` can join a time of day to its date."""
 
-_HOUR, _DAY, _ANY_YEAR = 3600, 86_400, 2000
+_ANY_YEAR = 2000
 _STAMP = re.compile(
     r"\d:\d|\d([-/.])\w+\1\d\d(?:\d\d)?$|^\d{4}[-/.\u5e74]\d+[-/.\u6708]\d|[a-z]{3}.*\d{4}$", re.I
 )
@@ -57,7 +58,7 @@ def elapsed(
 ) -> Floats:
     """Return the seconds from a column's earliest timestamp to each, or NaN where it has none.
 
-    Whether the day stands first need not be known if that makes no difference to them.
+    `day_first` is not needed if both orders of day and month give the same result.
 
     Args:
         as_shown: Take the times as their clock showed them, whatever zone it was in.
@@ -86,7 +87,7 @@ def elapsed(
                     f'"{sheet.cells(column)[row][:80]}", {times.why(row, cell)}.'
                 )
         wraps = dateless and dates is None
-        return _from_earliest(_unwrapped(times.seconds, _DAY) if wraps else times.seconds)
+        return _from_earliest(_unwrapped(times.seconds, DAY) if wraps else times.seconds)
 
     try:
         return read(day_first)
@@ -102,12 +103,12 @@ def _with_year(date: re.Match[str]) -> str:
 
 
 def _from_earliest(times: Floats) -> Floats:
-    """A time since 1970 is exact only to about a microsecond."""
+    """Subtract the earliest time, and round: a time since 1970 is exact only to a microsecond."""
     return np.round(times - np.nanmin(times), 6 if np.nanmax(times) > 1e8 else 12)
 
 
 def _stopwatch(sheet: Sheet, column: Column, cells: list[str]) -> Floats:
-    """Two fields are minutes and seconds if the heading or a fraction says so."""
+    """Return readings such as "1:02:03" in seconds. A heading or fraction must explain "1:02"."""
     fields = [[float(f) for f in c.replace(",", ".").split(":") if f] for c in cells]
     short = [cell for cell in cells if cell.count(":") == 1]
     said = f"{column.heading} {column.unit}".lower()
@@ -120,11 +121,11 @@ def _stopwatch(sheet: Sheet, column: Column, cells: list[str]) -> Floats:
         )
     times = np.array([np.polyval(each, 60) if each else np.nan for each in fields])
     times *= [60 if hours and len(each) == 2 else 1 for each in fields]
-    return _unwrapped(times, _DAY if hours or max(map(len, fields)) == 3 else _HOUR)
+    return _unwrapped(times, DAY if hours or max(map(len, fields)) == 3 else HOUR)
 
 
 def _unwrapped(times: Floats, turn: int) -> Floats:
-    """A clock that never shows more than `turn` starts again there."""
+    """Make times run on where a clock that shows less than `turn` seconds starts again at 0."""
     given = np.isfinite(times)
     if np.ptp(times[given]) < turn:
         times[given] = np.unwrap(times[given], period=turn)

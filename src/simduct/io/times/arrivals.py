@@ -15,17 +15,17 @@ from simduct.io.times.zones import GIVE_ZONE, Repeat, repeats_near, wall_text
 
 
 class _State(NamedTuple):
-    """What the messages so far have shown of their clock.
+    """The recent wall times of a sequence of messages.
 
     Attributes:
         newest: The wall time of the last message; in a repeated hour, that of the newest.
         before: What `newest` was before.
-        turned: The start of the last repeated hour in which the clock was seen to go back.
+        set_back: The start of the last repeated hour in which the clock was seen to go back.
     """
 
     newest: float = -math.inf
     before: float = -math.inf
-    turned: float = -math.inf
+    set_back: float = -math.inf
 
 
 class Arrivals:
@@ -33,28 +33,30 @@ class Arrivals:
 
     Args:
         lateness: The seconds by which a message may lag the newest before it.
-        kept: What `kept_before` returned in an earlier run.
+        state: What `state_before` returned in an earlier run.
 
     Attributes:
-        places: Those of the messages that are given next, such as their offsets.
+        places: The offsets of the messages for the next call of `moments`. The caller sets them.
     """
 
-    def __init__(self, lateness: float = 0.0, kept: Sequence[Any] | None = None) -> None:
+    def __init__(self, lateness: float = 0.0, state: Sequence[Any] | None = None) -> None:
         self._lateness = lateness
-        self._state = _State(*kept[:3]) if kept else _State()
-        self._keys: dict[str, None] = dict.fromkeys(kept[3] if kept else ())  # Those at `newest`.
-        self._trail = deque([(-1, self._state, self._keys, len(self._keys))])
+        self._state = _State(*state[:3]) if state else _State()
+        self._keys: dict[str, None] = dict.fromkeys(
+            state[3] if state else ()
+        )  # The keys at `newest`.
+        self._history = deque([(-1, self._state, self._keys, len(self._keys))])
         self.places: Array | None = None
 
     def forget_before(self, place: int) -> None:
-        """Take note that the messages before `place` have been read."""
-        while len(self._trail) > 1 and self._trail[1][0] < place:
-            self._trail.popleft()
+        """Drop the states that are not needed to resume at the offset `place` or later."""
+        while len(self._history) > 1 and self._history[1][0] < place:
+            self._history.popleft()
 
-    def kept_before(self, place: int) -> list[Any] | None:
-        """Return JSON with which a later run reads on from `place`."""
+    def state_before(self, place: int) -> list[Any] | None:
+        """Return the state, as JSON, with which a later run resumes at the offset `place`."""
         self.forget_before(place)
-        _, state, keys, count = self._trail[0]
+        _, state, keys, count = self._history[0]
         return None if state == _State() else [*state, list(keys)[:count]]
 
     def moments(
@@ -71,7 +73,7 @@ class Arrivals:
             walls: NaN for the rows that have no wall time.
             readings: Each row's moment in the first pass, and in the second.
             marks: For each row, 0 or 1 if its cell says which pass it lies in, and else -1.
-            zone: Without one, a second pass is not placed but named.
+            zone: With None, a row in a second pass gets a reason that asks for the zone.
         """
         if not len(rows := np.flatnonzero(np.isfinite(walls))):
             return {}, {}
@@ -84,7 +86,7 @@ class Arrivals:
             if zone and (ended := self._ended_by(wall, repeats)):
                 moments[row] = readings[0][row] - ended.length
                 self._advance(math.nextafter(wall, 0), key)
-            elif not (repeat := _holding(wall, repeats)):
+            elif not (repeat := _repeat_at(wall, repeats)):
                 self._leave(wall, repeats, zone)
             elif (later := self._enter(wall, key, int(marks[row]), repeat, zone)) is None:
                 reasons[row] = f"which occurs twice in {zone}, in no telling order. {MARK_THEM}"
@@ -93,24 +95,24 @@ class Arrivals:
             else:
                 moments[row] = readings[later][row]
             if self.places is not None:
-                self._trail.append((self.places[row], self._state, self._keys, len(self._keys)))
+                self._history.append((self.places[row], self._state, self._keys, len(self._keys)))
         return moments, reasons
 
     def _ended_by(self, wall: float, repeats: list[Repeat]) -> Repeat | None:
         """Return the hour whose first pass `wall` ends, as with periods stamped at their end."""
-        newest, _, turned = self._state
-        repeat = _holding(newest, repeats)
-        ends = repeat and wall == repeat.end and newest > repeat.start != turned
+        newest, _, set_back = self._state
+        repeat = _repeat_at(newest, repeats)
+        ends = repeat and wall == repeat.end and newest > repeat.start != set_back
         return repeat if ends else None
 
     def _leave(self, wall: float, repeats: list[Repeat], zone: datetime.tzinfo | None) -> None:
-        """Take note of a wall time that occurs once."""
-        newest, before, turned = self._state
-        if (left := _holding(newest, repeats)) and 0 < newest - wall <= self._lateness:
+        """Update the state with a wall time that occurs only once."""
+        newest, before, set_back = self._state
+        if (left := _repeat_at(newest, repeats)) and 0 < newest - wall <= self._lateness:
             return
         if -math.inf < before <= wall < newest:  # The last message had a wrong clock.
-            self._state = _State(before, -math.inf, turned)
-        if left and zone and wall >= left.end and turned != left.start:
+            self._state = _State(before, -math.inf, set_back)
+        if left and zone and wall >= left.end and set_back != left.start:
             log.warning(
                 "simduct: Times from %s on occur twice in %s. The order of the messages showed "
                 "only one of the two hours, which was taken for the first.",
@@ -122,29 +124,29 @@ class Arrivals:
         self, wall: float, key: str, mark: int, repeat: Repeat, zone: datetime.tzinfo | None
     ) -> bool | None:
         """Return whether a wall time lies in the second pass, or None if its order cannot tell."""
-        newest, before, turned = self._state
+        newest, before, set_back = self._state
         if not repeat.start <= newest < repeat.end and not 0 < newest - wall <= self._lateness:
             # A single message with a wrong clock must not change how the others are read.
             inside = repeat.start <= before < repeat.end
-            self._state = _State(before if inside else min(newest, wall), -math.inf, turned)
+            self._state = _State(before if inside else min(newest, wall), -math.inf, set_back)
         if (later := bool(mark) if mark >= 0 else self._is_later(wall, key, repeat, zone)) is None:
             return None
-        if later and turned != repeat.start:
-            self._state = self._state._replace(turned=repeat.start)
+        if later and set_back != repeat.start:
+            self._state = self._state._replace(set_back=repeat.start)
             if zone:
                 self._advance(wall, key)
-        elif wall >= self._state.newest and (later or turned != repeat.start or not zone):
+        elif wall >= self._state.newest and (later or set_back != repeat.start or not zone):
             self._advance(wall, key)
         return later
 
     def _is_later(
         self, wall: float, key: str, repeat: Repeat, zone: datetime.tzinfo | None
     ) -> bool | None:
-        newest, before, turned = self._state
+        newest, before, set_back = self._state
         back, half = newest - wall, repeat.length / 2
         if newest >= repeat.end:  # It is a little late.
             return zone is not None
-        if turned == repeat.start:
+        if set_back == repeat.start:
             if zone is None:  # One stray message must not cost the rest of the hour.
                 return back > self._lateness or (back == 0 and key in self._keys)
             return back + repeat.length > min(self._lateness, half)
@@ -158,10 +160,10 @@ class Arrivals:
 
     def _advance(self, wall: float, key: str | None) -> None:
         if wall != self._state.newest:
-            self._state, self._keys = _State(wall, self._state.newest, self._state.turned), {}
+            self._state, self._keys = _State(wall, self._state.newest, self._state.set_back), {}
         if key is not None:
             self._keys[key] = None
 
 
-def _holding(wall: float, repeats: list[Repeat]) -> Repeat | None:
+def _repeat_at(wall: float, repeats: list[Repeat]) -> Repeat | None:
     return next((each for each in repeats if each.start <= wall < each.end), None)

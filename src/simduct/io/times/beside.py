@@ -11,7 +11,7 @@ import numpy as np
 
 from simduct.core.values import Array, Floats
 from simduct.io.cells import numbers_of, texts_of
-from simduct.io.times.parts import Part
+from simduct.io.times.parts import TimePart
 from simduct.io.times.repeats import MissingZoneError
 from simduct.io.times.zones import HOUR, repeats_near
 
@@ -22,12 +22,12 @@ _ZONE = re.compile(r"(?:UTC|GMT)? ?[-+]\d\d:?\d\d|[A-Z]{2,4}T|MES?Z|[A-Z][A-Za-z
 _NUMERIC_OFFSET = re.compile(r"(?:UTC|GMT)? ?[-+]?\d[\d:.]*")
 
 
-def is_sure(milliseconds: Part) -> bool:
-    """Return whether a column holds a time's milliseconds, whatever the order of its rows."""
+def is_sure(milliseconds: TimePart) -> bool:
+    """Return whether a column surely holds milliseconds, by its heading or the user's choice."""
     return milliseconds.chosen or milliseconds.heading.lower() in _SURELY_MILLISECONDS
 
 
-def fractions(seconds: Floats, column: Part) -> Floats | float:
+def fractions(seconds: Floats, column: TimePart) -> Floats | float:
     """Return what a column of milliseconds adds to each time, or 0 if it holds something else."""
     numbers = numbers_of(column.cells, None)
     fitting = (numbers >= 0) & (numbers < 1000) & (numbers % 1 == 0) & (seconds % 1 == 0)
@@ -40,7 +40,7 @@ def fractions(seconds: Floats, column: Part) -> Floats | float:
     return np.where(fitting, numbers / 1000, 0)
 
 
-def require_no_zone(column: Part, walls: Floats, where: str | None) -> None:
+def require_no_zone(column: TimePart, walls: Floats, where: str | None) -> None:
     """Refuse to read times as UTC beside a column that names another zone.
 
     That may be the zone of the times, or of a customer or a site whose times are in UTC.
@@ -62,7 +62,7 @@ def require_no_zone(column: Part, walls: Floats, where: str | None) -> None:
         )
 
 
-def flagged_passes(walls: Floats, column: Part, zone: datetime.tzinfo) -> Array:
+def flagged_passes(walls: Floats, column: TimePart, zone: datetime.tzinfo) -> Array:
     """Return 0 or 1 for each row whose flag shows its pass through a repeated hour, and else -1.
 
     Some flags mark the second pass, as ERCOT's do, and others all of summer. Either way, the first
@@ -72,7 +72,7 @@ def flagged_passes(walls: Floats, column: Part, zone: datetime.tzinfo) -> Array:
     for repeat in repeats_near(walls, zone):
         flags = np.array(texts_of(column.cells))
         before = np.unique(flags[(walls < repeat.start) & (walls >= repeat.start - 12 * HOUR)])
-        inside = (walls >= repeat.start) & (walls < repeat.end)
+        inside = repeat.holds(walls)
         if len(before) == 1 and len({*before, *flags[inside]}) == 2:
             marks[inside] = flags[inside] != before[0]
     return marks

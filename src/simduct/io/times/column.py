@@ -1,22 +1,22 @@
-"""Reads a column of times. What one cell leaves open is settled by the others, or refused."""
+"""Reads a column of times. The other cells resolve an ambiguous cell, or the column is refused."""
 
 import datetime
 import functools
 import re
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.values import TIME, Array, Floats
-from simduct.io.cells import Cells, numbers_of, text_of, texts_of
+from simduct.io.cells import Cells, is_datetime64, numbers_of, text_of, texts_of
 from simduct.io.times import beside, spellings, zones
 from simduct.io.times.arrivals import Arrivals
 from simduct.io.times.intervals import AMBIGUOUS, intervals_in
-from simduct.io.times.parts import DATE, Part, joined, period_starts
+from simduct.io.times.parts import DATE, TimePart, joined, period_starts
 from simduct.io.times.repeats import FileOrder, MissingZoneError, suspected_repeats
-from simduct.io.times.spellings import FIRST, SECOND, Spelled
+from simduct.io.times.spellings import FIRST, SECOND, ParsedTimes
 from simduct.io.times.zones import DAY, GIVE_ZONE
 
 
@@ -42,22 +42,22 @@ class Times:
 
 
 @dataclass
-class _Column:
-    """A column on its way from cells to moments.
+class _ParsedColumn:
+    """A column whose cells have been parsed, but whose local times are not yet in UTC.
 
     Attributes:
-        ends: Those of the rows' intervals, if any row is one.
+        ends: The ends of the rows' intervals, if any row is an interval.
         undated: The rows whose end had no date of its own.
         reasons: Why some rows have no time.
         texts: The rows that were read as text, each as it was given to `spellings`.
     """
 
-    starts: Spelled
-    ends: Spelled | None
-    undated: list[int]
-    reasons: dict[int, str]
-    texts: dict[int, str]
+    starts: ParsedTimes
     day_first: bool | None
+    texts: dict[int, str] = field(default_factory=dict)
+    ends: ParsedTimes | None = None
+    undated: list[int] = field(default_factory=list)
+    reasons: dict[int, str] = field(default_factory=dict)
 
 
 def read_times(
@@ -65,7 +65,7 @@ def read_times(
     heading: str = TIME,
     *,
     dates: Cells | None = None,
-    parts: Mapping[str, Part] | None = None,
+    parts: Mapping[str, TimePart] | None = None,
     mark: str | None = None,
     day_first: bool | None = None,
     zone: str | None = None,
@@ -83,20 +83,20 @@ def read_times(
         mark: The decimal mark of numbers in text, if it is known.
         day_first: Whether 01/02/2024 is in February, where the column cannot tell.
         zone: The zone of times that state none. Without one they are in UTC.
-        keys: Whom each row is about, since each key passes through a repeated hour.
+        keys: Each row's key, since each key passes through a repeated hour on its own.
         content: Returns something that is equal for rows that are copies of each other.
-        where: The file that holds the whole column. With None, each cell is judged alone.
-        arrivals: For cells that are judged alone, what came before them.
+        where: The file that holds the whole column. With None, each cell is read on its own.
+        arrivals: For cells that are read on their own, the times of the messages before them.
 
     Raises:
         InputError: A whole column can be read in more than one way.
     """
-    parts = {**(parts or {}), **({} if dates is None else {DATE: Part(DATE, dates)})}
+    parts = {**(parts or {}), **({} if dates is None else {DATE: TimePart(DATE, dates)})}
     if DATE in parts and parts[DATE].cells is cells:
         del parts[DATE]
     if isinstance(cells, list) and where and (zone_after := _zone_after_each(cells)):
         cells, heading = [cell.removesuffix(zone_after) for cell in cells], heading + zone_after
-    whole, numbered = joined(Part(heading, cells), parts, where)
+    whole, numbered = joined(TimePart(heading, cells), parts, where)
     headings = [
         parts[name].heading for name in (DATE, "hour") if name in parts and whole is not cells
     ]
@@ -106,21 +106,20 @@ def read_times(
         stated = (zones.zone_of_heading(each, zone, where) for each in (heading, *headings))
         return next(filter(None, stated), None if zone is None else zones.zone_named(zone))
 
-    column = _spelled(whole, DATE if numbered else heading, mark, day_first, clock, where)
+    column = _parsed(whole, DATE if numbered else heading, mark, day_first, clock, where)
     if numbered:
         walls, local, reasons = period_starts(column.starts.seconds, numbered, clock(), where)
-        column.starts, column.reasons = Spelled(walls, local, {}), reasons | column.reasons
+        column.starts, column.reasons = ParsedTimes(walls, local, {}), reasons | column.reasons
     seconds, local, _ = column.starts
     used_zone, by_clock = clock() if local.any() else None, False
     if local.any():
-        walls, marks = np.where(local, seconds, np.nan), np.full(len(seconds), -1)
+        walls, marks = column.starts.walls, np.full(len(seconds), -1)
         if used_zone is None and "time zone" in parts:
             beside.require_no_zone(parts["time zone"], walls, where)
         if used_zone and where is not None and "dst flag" in parts:
             marks = beside.flagged_passes(walls, parts["dst flag"], used_zone)
         names = functools.cache(lambda: None if keys is None else np.array(texts_of(keys), object))
-        order = None if where is None else lambda walls: FileOrder(walls, names, content, where)
-        seconds = _placed(column, marks, used_zone, order, arrivals or Arrivals(), names, where)
+        seconds = _in_utc(column, marks, used_zone, arrivals or Arrivals(), names, content, where)
         by_clock = bool((marks == 1).any() and not (np.diff(walls[local]) < 0).any())
     if "millisecond" in parts and (where is not None or beside.is_sure(parts["millisecond"])):
         seconds = seconds + beside.fractions(seconds, parts["millisecond"])
@@ -142,25 +141,25 @@ def read_times(
     return Times(seconds, ends, why, str(used_zone) if used_zone else None, by_clock)
 
 
-def _spelled(
+def _parsed(
     cells: Cells,
     heading: str,
     mark: str | None,
     day_first: bool | None,
     clock: Callable[[], datetime.tzinfo | None],
     where: str | None,
-) -> _Column:
-    """Read what the cells say, with the quickest reader that fits each."""
+) -> _ParsedColumn:
+    """Parse the cells, each with the quickest parser that accepts it."""
     alone = where is None
-    if not isinstance(cells, list) and cells.dtype.kind == "M":
-        moments = Spelled(spellings.from_moments(cells), ~np.isnat(cells), {})
-        return _Column(moments, None, [], {}, {}, day_first)
+    if is_datetime64(cells):
+        seconds = spellings.from_moments(np.asarray(cells))
+        return _ParsedColumn(ParsedTimes(seconds, ~np.isnan(seconds), {}), day_first)
     texts = cells if isinstance(cells, list) else []
     try:
         numbers, rest = np.array(cells, np.float64), np.arange(len(cells))
         if mark == "," and "." in "".join(texts):
             raise ValueError(mark)
-        starts = Spelled(np.full(len(cells), np.nan), np.zeros(len(cells), bool), {})
+        starts = ParsedTimes.missing(len(cells))
     except ValueError:
         starts = spellings.from_iso(texts)
         rest = np.flatnonzero(np.isnan(starts.seconds))
@@ -168,28 +167,25 @@ def _spelled(
         numbers = numbers_of(texts, mark)
     worded = np.flatnonzero(np.isnan(numbers)).tolist() if texts else []
     if where is not None and (2 * len(rest) > len(cells)):
-        spellings.require_unspoiled(texts, numbers, heading, where)
+        spellings.require_unambiguous_numbers(texts, numbers, heading, where)
     starts.seconds[rest], starts.local[rest], _ = spellings.from_numbers(
         numbers, texts, heading, alone=alone
     )
     words = {int(rest[k]): texts[k] for k in worded}
-    column = _Column(starts, None, [], {}, words, day_first)
+    column = _ParsedColumn(starts, day_first, words)
     if words:
         _read_words(column, clock, where)
-    if (
-        not alone
-        and np.isfinite(starts.seconds).sum() - np.isfinite(numbers).sum() > len(cells) / 2
-    ):
-        scraps = rest[np.abs(numbers) < 1e8]  # A small number among dates is no time.
-        starts.seconds[scraps] = np.nan
+    dates = np.isfinite(starts.seconds).sum() - np.isfinite(numbers).sum()
+    if not alone and dates > len(cells) / 2:  # A small number among dates is no time.
+        starts.seconds[rest[np.abs(numbers) < 1e8]] = np.nan
     starts.local[np.isnan(starts.seconds)] = False
     return column
 
 
 def _read_words(
-    column: _Column, clock: Callable[[], datetime.tzinfo | None], where: str | None
+    column: _ParsedColumn, clock: Callable[[], datetime.tzinfo | None], where: str | None
 ) -> None:
-    """Fill in the rows of `column.texts`, which may be intervals."""
+    """Parse the rows of `column.texts` into `column`. They may be intervals."""
     words = list(column.texts.values())
     if where is not None:
         column.day_first = spellings.settle_day_first(words, column.day_first, where)
@@ -205,8 +201,7 @@ def _read_words(
             column.reasons[row] = AMBIGUOUS
     _fill(column.starts, column.texts, column.day_first)
     if ends:
-        count = len(column.starts.seconds)
-        column.ends = Spelled(np.full(count, np.nan), np.zeros(count, bool), {})
+        column.ends = ParsedTimes.missing(len(column.starts.seconds))
         _fill(column.ends, ends, column.day_first)
         for row in ends:
             if np.isnan(column.ends.seconds[row]) and np.isfinite(column.starts.seconds[row]):
@@ -214,20 +209,20 @@ def _read_words(
     column.starts.seconds[list(column.reasons)] = np.nan
 
 
-def _fill(into: Spelled, texts: dict[int, str], day_first: bool | None) -> None:
+def _fill(into: ParsedTimes, texts: dict[int, str], day_first: bool | None) -> None:
     rows = list(texts)
     read = spellings.from_texts(list(texts.values()), day_first)
     into.seconds[rows], into.local[rows] = read.seconds, read.local
     into.labels.update({rows[k]: label for k, label in read.labels.items()})
 
 
-def _placed(
-    column: _Column,
+def _in_utc(
+    column: _ParsedColumn,
     marks: Array,
     zone: datetime.tzinfo | None,
-    order: Callable[[Floats], FileOrder] | None,
     arrivals: Arrivals,
     keys: Callable[[], Array | None],
+    content: Callable[[int], Hashable],
     where: str | None,
 ) -> Floats:
     """Return the moments of the column's starts, and note why some wall times have none.
@@ -235,8 +230,7 @@ def _placed(
     Args:
         marks: Each row's pass through a repeated hour, or -1. The cells' own labels are added.
     """
-    seconds, local, labels = column.starts
-    walls = np.where(local, seconds, np.nan)
+    (seconds, local, labels), walls = column.starts, column.starts.walls
     if zone is None:
         why = f"which is a local time whose zone is not given. {GIVE_ZONE}"
         if where is not None and (len(labels) > 1 or {FIRST, SECOND} & {*labels.values()}):
@@ -244,25 +238,26 @@ def _placed(
             raise MissingZoneError(f'{where} holds "{column.texts[row]}", {why}.', list(labels))
         column.reasons |= dict.fromkeys(labels, why)
         walls[list(labels)] = np.nan
-        if order is None:
+        if where is None:
             column.reasons |= arrivals.moments(walls, (walls, walls), marks, keys, None)[1]
         elif repeats := suspected_repeats(walls):
-            order(walls).require_none_of(repeats)
+            FileOrder(walls, keys, content, where).require_none_of(repeats)
         return seconds
     first, second = zones.readings(walls, zone)
     for row, (passed, why) in _labelled(labels, first, second, zone).items():
         marks[row] = passed
         column.reasons |= {row: why} if why else {}
-    for row in _skipped(walls, first > second, zone, lenient=bool(order) and not column.ends):
+    lenient = where is not None and not column.ends
+    for row in _skipped(walls, first > second, zone, lenient=lenient):
         column.reasons[row] = f"which does not exist in {zone}, as the clock skips it"
     walls[list(column.reasons)] = np.nan
     moments = np.where(local, np.where(marks == 1, second, first), seconds)
-    if order is None:
+    if where is None:
         placed, reasons = arrivals.moments(walls, (first, second), marks, keys, zone)
         moments[list(placed)] = list(placed.values())
         column.reasons |= reasons
     elif zones.repeats_near(walls, zone):
-        rows, ending = order(walls).second_pass(zone, marks)
+        rows, ending = FileOrder(walls, keys, content, where).second_pass(zone, marks)
         moments[rows] = second[rows]
         moments[ending] = zones.readings(walls[ending] - 1, zone)[0] + 1
     return moments
@@ -302,7 +297,7 @@ def _skipped(walls: Floats, skipped: Array, zone: datetime.tzinfo, *, lenient: b
     return list(np.flatnonzero(skipped).tolist())
 
 
-def _ends(column: _Column, starts: Floats, zone: datetime.tzinfo | None) -> Floats:
+def _ends(column: _ParsedColumn, starts: Floats, zone: datetime.tzinfo | None) -> Floats:
     """Return the first moment after each start at which the clock shows the interval's end."""
     assert column.ends
     walls, local, _ = column.ends
@@ -315,9 +310,7 @@ def _ends(column: _Column, starts: Floats, zone: datetime.tzinfo | None) -> Floa
         if zone is not None:
             # An interval inside the first pass may end at the time from which the clock goes back.
             just_before = zones.readings(shown - 1, zone)[0] + 1
-            first, second = zones.readings(
-                np.where(column.starts.local, column.starts.seconds, np.nan), zone
-            )
+            first, second = zones.readings(column.starts.walls, zone)
             inside = (first < second) & (starts == first)
             options = [np.where(inside, just_before, np.nan), *zones.readings(shown, zone)]
             options = [np.where(local, option, shown) for option in options]

@@ -1,4 +1,4 @@
-"""Parts cells such as "2024-01-13 09:00-10:00" into a start and an end.
+"""Splits cells such as "2024-01-13 09:00-10:00" into a start and an end.
 
 The same characters can spell a time and its offset from UTC, so the whole column decides.
 """
@@ -38,7 +38,7 @@ _OFFSETS = {HOUR * hours for hours in (*range(12), 2.5, 3.5, 4.5, 9.5)}
 
 
 class Interval(NamedTuple):
-    """The two ends of a cell, each with a date.
+    """The start and the end of an interval, each as text with a date.
 
     Attributes:
         dated: Whether the end had a date of its own. If not, it may lie on the next day.
@@ -56,9 +56,9 @@ def intervals_in(
     *,
     alone: bool,
 ) -> dict[str, Interval | None]:
-    """Return the cells that are intervals, and with None those that may or may not be."""
+    """Return the interval of each cell that is one, and None for each cell that is ambiguous."""
     found: dict[str, Interval | None] = {}
-    doubtful: dict[str, re.Match[str]] = {}
+    ambiguous: dict[str, re.Match[str]] = {}
     for cell in filter(_MAY_HOLD.search, dict.fromkeys(c for c in cells if len(c) < _LONGEST)):
         if (match := _ONE_DATE.fullmatch(cell)) and not _TWO_DATES.fullmatch(match["date"]):
             start, end = match["start"], match["end"]
@@ -70,13 +70,13 @@ def intervals_in(
             if match["dash"] == "-" and _DIGITS.fullmatch(end):
                 if not _DIGITS.fullmatch(start) or abs(len(start) - len(end)) > 1:
                     continue  # An interval's ends are spelled alike, so this is an offset.
-                doubtful[cell] = match
+                ambiguous[cell] = match
             found[cell] = Interval(
                 match["date"] + _padded(start), match["date"] + _padded(end), False
             )
         elif match := _TWO_DATES.fullmatch(cell):
             found[cell] = Interval(match[1], match[2], dated=True)
-    for group in [[match] for match in doubtful.values()] if alone else [[*doubtful.values()]]:
+    for group in [[match] for match in ambiguous.values()] if alone else [[*ambiguous.values()]]:
         if group and not (verdict := _are_intervals(group, zone(), day_first)):
             for match in group:
                 if verdict is None:

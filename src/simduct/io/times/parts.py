@@ -10,7 +10,7 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.values import Array, Flags, Floats
-from simduct.io.cells import Cells, numbers_of, texts_of
+from simduct.io.cells import Cells, is_datetime64, numbers_of, texts_of
 from simduct.io.times.spellings import normalised
 from simduct.io.times.zones import DAY, GIVE_ZONE, HOUR, changes_near, readings, wall_text
 
@@ -47,7 +47,7 @@ _ENDING = re.compile(r"end|\bhe\b", re.I)
 _BEGINNING = re.compile(r"begin|start", re.I)
 
 
-class Part(NamedTuple):
+class TimePart(NamedTuple):
     """A column that holds a part of the time.
 
     Attributes:
@@ -59,11 +59,11 @@ class Part(NamedTuple):
     chosen: bool = False
 
 
-class Numbered(NamedTuple):
+class NumberedPeriods(NamedTuple):
     """The periods of a day, numbered from 1.
 
     Attributes:
-        numbers: Of each row's period, or NaN.
+        numbers: The number of each row's period, or NaN.
         period: A period's length in seconds.
         quarters: Which quarter of its period each row is about, from 1, if the table says so.
         flagged: Whether a flag marks the hour that repeats, so that hours follow the clock.
@@ -76,13 +76,13 @@ class Numbered(NamedTuple):
 
 
 def joined(
-    time: Part, parts: Mapping[str, Part], where: str | None
-) -> tuple[Cells, Numbered | None]:
+    time: TimePart, parts: Mapping[str, TimePart], where: str | None
+) -> tuple[Cells, NumberedPeriods | None]:
     """Return cells that hold the whole time, or else dates and the number of each row's period.
 
     Args:
-        parts: By their names in `PARTS`, and `DATE`. They are used only if `time` lacks them.
-        where: The file that holds the whole column, or None if each row is judged alone.
+        parts: Columns by their names in `PARTS`, or `DATE`. They are used if `time` lacks them.
+        where: The file that holds the whole column, or None if each row is read on its own.
     """
     dates = _texts(parts[DATE].cells) if DATE in parts else None
     if dates is None and parts.keys() >= {"year", "month", "day"}:
@@ -94,22 +94,22 @@ def joined(
     if dates is not None and time.heading not in {
         parts[name].heading for name in (DATE, "day") if name in parts
     }:
-        if not _is_moments(time.cells):
+        if not is_datetime64(time.cells):
             return _on_dates(dates, time, parts, where)
     elif dates is not None and DATE not in parts:
-        time = Part(time.heading, dates)
+        time = TimePart(time.heading, dates)
     if "hour" in parts and parts["hour"].heading != time.heading and _are_dates(time.cells):
         dates, hours = _texts(time.cells), parts["hour"]
         certain = hours.chosen or _plain(hours.heading) in map(_plain, (*_HOURS, *_HALF_HOURS))
         if where is None:  # A message at midnight may be among others that have their hour.
             certain &= DATE in parts or not any(":" in date for date in dates)
-        if certain or (where is not None and _steps(dates, hours.cells)):
+        if certain or (where is not None and _steps_like_clock(dates, hours.cells)):
             return _on_dates(dates, hours, parts, where, named=True)
     return time.cells, None
 
 
 def period_starts(
-    midnights: Floats, numbered: Numbered, zone: datetime.tzinfo | None, where: str | None
+    midnights: Floats, numbered: NumberedPeriods, zone: datetime.tzinfo | None, where: str | None
 ) -> tuple[Floats, Flags, dict[int, str]]:
     """Return each period's start, whether that is a wall time, and why some rows have none.
 
@@ -185,9 +185,13 @@ def _are_counted(hours: Array, changed: int, extra: int, *, last: bool) -> bool 
 
 
 def _on_dates(
-    dates: list[str], time: Part, parts: Mapping[str, Part], where: str | None, named: bool = False
-) -> tuple[Cells, Numbered | None]:
-    """Put each time of day after its date. `named` says that the column is one of hours."""
+    dates: list[str],
+    time: TimePart,
+    parts: Mapping[str, TimePart],
+    where: str | None,
+    named: bool = False,
+) -> tuple[Cells, NumberedPeriods | None]:
+    """Join each time of day to its date. `named` says that the column is known to hold hours."""
     cells, heading = _texts(time.cells), time.heading.replace("_", " ")
     if cells and _NO_DATE.match(cells[0]):  # A spreadsheet gives a time of day its first date.
         cells = [_NO_DATE.sub("", cell) for cell in cells]
@@ -196,16 +200,21 @@ def _on_dates(
         named = _are_hours(dates, cells, f'In {where}, "{time.heading}"')
     if not named or (hours := _hour_numbers(cells, heading, parts)) is None:
         return with_dates(cells, dates, alone=where is None, named=named), None
-    days, finer = [_MIDNIGHT.sub("", date) for date in dates], _finer(parts, alone=where is None)
+    days, finer = (
+        [_MIDNIGHT.sub("", date) for date in dates],
+        _minutes_and_seconds(parts, alone=where is None),
+    )
     if _plain(heading) in map(_plain, _HALF_HOURS):
-        return days, Numbered(hours, HOUR // 2)
+        return days, NumberedPeriods(hours, HOUR // 2)
     flagged = "dst flag" in parts and "flag" in parts["dst flag"].heading.lower()
     if "quarter" in parts:
-        return days, Numbered(hours, HOUR, numbers_of(parts["quarter"].cells, None), flagged)
+        return days, NumberedPeriods(hours, HOUR, numbers_of(parts["quarter"].cells, None), flagged)
     may_count = where is not None and not _BEGINNING.search(heading)
-    if 0 not in hours and (_ENDING.search(heading) or (may_count and _from_one(hours, dates))):
+    if 0 not in hours and (
+        _ENDING.search(heading) or (may_count and _count_from_one(hours, dates))
+    ):
         if not finer:
-            return days, Numbered(hours, HOUR, flagged=flagged)
+            return days, NumberedPeriods(hours, HOUR, flagged=flagged)
         if 24 in hours or _ENDING.search(heading):
             raise InputError(
                 f'In {where or "the source"}, "{time.heading}" counts from 1 to 24 beside a column '
@@ -248,7 +257,7 @@ def _are_hours(dates: list[str], cells: list[str], column: str) -> bool:
     return False
 
 
-def _hour_numbers(cells: list[str], heading: str, parts: Mapping[str, Part]) -> Floats | None:
+def _hour_numbers(cells: list[str], heading: str, parts: Mapping[str, TimePart]) -> Floats | None:
     """Return the numbers of a column of whole hours, or None if it holds other times of day."""
     matches = {cell: _HOUR_NUMBER.fullmatch(cell) for cell in set(cells)}
     clocks = [
@@ -262,8 +271,8 @@ def _hour_numbers(cells: list[str], heading: str, parts: Mapping[str, Part]) -> 
     return np.array([numbers[cell] for cell in cells])
 
 
-def _finer(parts: Mapping[str, Part], *, alone: bool) -> list[list[str]]:
-    """Return the minutes and the seconds, as far as there are any."""
+def _minutes_and_seconds(parts: Mapping[str, TimePart], *, alone: bool) -> list[list[str]]:
+    """Return the columns of minutes and of seconds, as far as the table has them."""
     finer = [_texts(parts[name].cells) for name in ("minute", "second") if name in parts]
     if "minute" not in parts or not finer[0]:
         return []
@@ -274,7 +283,7 @@ def _finer(parts: Mapping[str, Part], *, alone: bool) -> list[list[str]]:
     return [] if len(finer) == 1 and set(finer[0]) <= {"0", "00", "60"} else finer
 
 
-def _from_one(hours: Floats, dates: list[str]) -> bool:
+def _count_from_one(hours: Floats, dates: list[str]) -> bool:
     """Return whether hours without a 0 reach 24, or are one day's 1, 2, 3 and so on."""
     given, counts = np.unique(hours[np.isfinite(hours)], return_counts=True)
     first_day = len(set(dates)) == 1 and given[-1] == len(given) and counts.max() == counts[0]
@@ -298,7 +307,7 @@ def with_dates(
     return list(map(whole, times, dates))
 
 
-def _steps(dates: list[str], cells: Cells) -> bool:
+def _steps_like_clock(dates: list[str], cells: Cells) -> bool:
     """Return whether a column moves through each date as a clock does."""
     minutes = []
     for cell in _texts(cells[:1000]):
@@ -321,7 +330,7 @@ def _steps(dates: list[str], cells: Cells) -> bool:
 
 def _are_dates(cells: Cells) -> bool:
     """Return whether cells are dates without a time of day, or all at midnight."""
-    if _is_moments(cells):
+    if is_datetime64(cells):
         moments = np.asarray(cells)
         return bool(np.all((moments == moments.astype("M8[D]")) | np.isnat(moments)))
     for some in (cells[:100], cells):  # The first hundred usually show that they are not.
@@ -336,10 +345,6 @@ def _are_dates(cells: Cells) -> bool:
 def _mostly(pattern: re.Pattern[str], cells: Cells) -> bool:
     sample = _texts(cells[:100])
     return 2 * sum(bool(pattern.match(cell)) for cell in sample) > len(sample)
-
-
-def _is_moments(cells: Cells) -> bool:
-    return not isinstance(cells, list) and cells.dtype.kind == "M"
 
 
 def _texts(cells: Cells) -> list[str]:

@@ -8,19 +8,20 @@ import numpy as np
 
 from simduct.core.errors import InputError, log
 from simduct.core.values import Array, Flags, Floats
+from simduct.io.cells import codes_of
 from simduct.io.times.zones import DAY, GIVE_ZONE, HOUR, Repeat, repeats_near, wall_text
 
 MARK_THEM = "Write its times with their offsets, as in 02:00+02:00, or as 2A:00 and 2B:00"
 
 _AROUND = 1000  # The rows before a repeated hour that show how well the file keeps its order.
-_SILENCE = 10  # How many times the longest pause before it a pause at the change may last.
+_PAUSE_FACTOR = 10  # A pause at the change may be this many times the longest earlier pause.
 
 
 class MissingZoneError(InputError):
-    """A source whose zone is not given shows that its times may not be in UTC.
+    """Raised when no zone is given, and a source shows that its times may not be in UTC.
 
     Attributes:
-        rows: The indices of the rows that a ledger must be past, to go on in UTC.
+        rows: The indices of the affected rows. A ledger that is past them all may go on in UTC.
     """
 
     def __init__(self, message: str, rows: Sequence[int] = ()) -> None:
@@ -29,7 +30,7 @@ class MissingZoneError(InputError):
 
 
 class _UndecidedError(Exception):
-    """The rows hold both passes, and the message says why their order does not part them."""
+    """Raised when the order of the rows does not separate the two passes. The message says why."""
 
 
 class FileOrder:
@@ -55,12 +56,12 @@ class FileOrder:
         self._content, self._where = content, where
         rows = np.flatnonzero(np.isfinite(walls))
         given = keys()
-        codes = np.zeros(len(walls), np.intp) if given is None else _numbered(given)
+        codes = np.zeros(len(walls), np.intp) if given is None else codes_of(given)
         steps, changes = np.diff(walls[rows]), np.diff(codes[rows]) != 0
         runs = int(changes.sum()) + 1
         together = runs == len(np.unique(codes[rows])) and 2 * runs <= len(rows)
         within = steps[~changes] if 2 * runs <= len(rows) else steps
-        if (within < 0).sum() > 3 * (within > 0).sum() or _falls(walls[rows], within):
+        if mostly_fall(within) or _is_short_and_falling(walls[rows], within):
             rows, steps, changes = rows[::-1], -steps[::-1], changes[::-1]
         self._by_key = together or 4 * (steps[changes] <= -HOUR).sum() > changes.sum()
         if self._by_key:
@@ -87,14 +88,14 @@ class FileOrder:
         for repeat in repeats_near(self._walls, zone):
             name = f"{wall_text(repeat.start)} to {wall_text(repeat.end)[11:]}"
             guessed = False
-            for visit in self._visits(repeat):
-                walls, rows = self._walls[visit], self._rows[visit]
-                inside = (walls >= repeat.start) & (walls < repeat.end)
+            for stretch in self._stretches_near(repeat):
+                walls, rows = self._walls[stretch], self._rows[stretch]
+                inside = repeat.holds(walls)
                 unmarked = inside & (marks[rows] < 0)
                 try:
                     if self._shuffled and unmarked.any():
                         raise _UndecidedError("the rows are not in time order")
-                    later = self._passes(visit, repeat, marks[rows])
+                    later = self._passes(stretch, repeat, marks[rows])
                 except _UndecidedError as error:
                     raise InputError(
                         f"{self._where} has times from {name}, which occur twice in {zone}, and "
@@ -117,17 +118,17 @@ class FileOrder:
         rows: list[int] = []
         hour = np.inf
         for repeat in repeats:
-            for visit in self._visits(repeat):
-                walls = self._walls[visit]
-                inside = (walls >= repeat.start) & (walls < repeat.end)
+            for stretch in self._stretches_near(repeat):
+                walls = self._walls[stretch]
+                inside = repeat.holds(walls)
                 try:
-                    later = self._passes(visit, repeat, np.full(len(visit), -1), known=False)
+                    later = self._passes(stretch, repeat, np.full(len(stretch), -1), known=False)
                     twice = bool((~later[:-1] & (later & inside)[1:] & (np.diff(walls) <= 0)).any())
                 except _UndecidedError:
                     twice = True
                 if twice:
                     hour = min(hour, repeat.start)
-                    rows += self._rows[visit][inside].tolist()
+                    rows += self._rows[stretch][inside].tolist()
         if rows:
             raise MissingZoneError(
                 f"In {self._where}, the hour from {wall_text(hour)} repeats, as it does when "
@@ -135,7 +136,7 @@ class FileOrder:
                 rows,
             )
 
-    def _visits(self, repeat: Repeat) -> list[Array]:
+    def _stretches_near(self, repeat: Repeat) -> list[Array]:
         """Return each run of positions that lie in or near the repeated hour."""
         margin = repeat.length / 2
         near = (self._walls > repeat.start - margin) & (self._walls < repeat.end + margin)
@@ -144,35 +145,35 @@ class FileOrder:
         apart |= np.diff(self._keys[positions] * self._by_key) != 0
         return np.split(positions, np.flatnonzero(apart) + 1) if len(positions) else []
 
-    def _passes(self, visit: Array, repeat: Repeat, marks: Array, known: bool = True) -> Flags:
-        """Return which rows of a visit come after the clock went back.
+    def _passes(self, stretch: Array, repeat: Repeat, marks: Array, known: bool = True) -> Flags:
+        """Return which rows of a stretch come after the clock went back.
 
         Args:
             known: Whether the file's clock is known to change then.
         """
-        walls = self._walls[visit]
+        walls = self._walls[stretch]
         first = np.where((walls > repeat.end) | (marks == 1), np.nan, walls)
         second = np.where((walls < repeat.start) | (marks == 0), np.nan, walls + repeat.length)
         later = walls >= repeat.end
         if (np.diff(walls) < 0).any() or (marks >= 0).any():
-            later = _least_disorder(first, second, later, self._usual_disorder(visit, repeat))
-        inside = (walls >= repeat.start) & (walls < repeat.end)
+            later = _least_disorder(first, second, later, self._usual_disorder(stretch, repeat))
+        inside = repeat.holds(walls)
         if (marks >= 0).any() or (later & inside).any():
             return later
         for wall in np.unique(walls[inside])[:1].tolist() + [repeat.end] * known:
             tied = np.flatnonzero(walls == wall)
-            if len(tied) > 1 and self._is_hourly(visit[tied], repeat):
-                parted = self._by_count(visit[tied], repeat, known)
+            if len(tied) > 1 and self._is_hourly(stretch[tied], repeat):
+                parted = self._by_count(stretch[tied], repeat, known)
                 if parted.any():
                     later[tied] = parted
                     return later
-        if self._is_doubled(visit[inside]):
+        if self._is_doubled(stretch[inside]):
             raise _UndecidedError("the rows are sorted by what the clock showed")
         return later
 
-    def _usual_disorder(self, visit: Array, repeat: Repeat) -> float:
+    def _usual_disorder(self, stretch: Array, repeat: Repeat) -> float:
         """Return the longest step back that is likelier to be a late row than the clock's."""
-        span = slice(max(visit[0] - _AROUND, 0), visit[-1] + 1)
+        span = slice(max(stretch[0] - _AROUND, 0), stretch[-1] + 1)
         walls, steps = self._walls[span], np.diff(self._walls[span])
         own = np.diff(self._keys[span] * self._by_key) == 0
         before = own & (np.maximum(walls[1:], walls[:-1]) < repeat.start)
@@ -180,7 +181,7 @@ class FileOrder:
         half = repeat.length / 2
         usual = 1.5 * np.quantile(back, 0.9) if len(back) > 2 else back[back < half].max(initial=0)
         pause = steps[own].max(initial=0) or repeat.length
-        return float(max(usual, min(half, repeat.length - _SILENCE * pause)))
+        return float(max(usual, min(half, repeat.length - _PAUSE_FACTOR * pause)))
 
     def _neighbours(self, positions: Array) -> list[Array]:
         """Return the positions of the three wall times before some rows, and of the one after."""
@@ -205,7 +206,7 @@ class FileOrder:
         return bool(np.abs(gaps).min() == repeat.length)
 
     def _by_count(self, tied: Array, repeat: Repeat, known: bool) -> Flags:
-        """Part rows of one wall time by how many rows each key has at the times around it."""
+        """Return which rows of one wall time are in the second pass, by each key's usual count."""
         wall, keys = self._walls[tied[0]], self._keys[tied].tolist()
         around = self._neighbours(tied)
         before = [run for run in around if run[0] < tied[0] and self._walls[run[0]] < wall]
@@ -245,6 +246,11 @@ class FileOrder:
         return bool(around) and not np.ptp(steps) and all(2 * len(r) == counts[0] for r in around)
 
 
+def mostly_fall(steps: Floats) -> bool:
+    """Return whether the steps from row to row show that a file has its newest row first."""
+    return bool((steps < 0).sum() > 3 * (steps > 0).sum())
+
+
 def suspected_repeats(walls: Floats) -> list[Repeat]:
     """Return the repeated hours of any zone in which some wall time is met twice or goes back."""
     walls = walls[np.isfinite(walls)]
@@ -254,15 +260,10 @@ def suspected_repeats(walls: Floats) -> list[Repeat]:
     return repeats_near(walls[walls % DAY != 0] if (walls % DAY == 0).all() else walls, None)
 
 
-def _falls(walls: Floats, steps: Floats) -> bool:
+def _is_short_and_falling(walls: Floats, steps: Floats) -> bool:
     """Return whether a short file is newest first, where the clock change is one of few steps."""
     rising = steps[steps > 0]
     return bool(len(rising) == 1 and rising[0] <= HOUR and walls[0] - walls[-1] >= HOUR)
-
-
-def _numbered(keys: Array) -> Array:
-    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys.tolist()))}
-    return np.fromiter(map(numbers.__getitem__, keys.tolist()), np.intp, len(keys))
 
 
 def _least_disorder(first: Floats, second: Floats, usual: Flags, penalty: float) -> Flags:

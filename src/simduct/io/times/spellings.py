@@ -76,11 +76,11 @@ _EAST_ASIAN = [
         (r" +", " "),
     )
 ]
-_SETTLE = "Say which with --day-first or --month-first, or with day_first=."
+_GIVE_ORDER = "Say which with --day-first or --month-first, or with day_first=."
 
 
-class Spelled(NamedTuple):
-    """What cells say, before a zone is applied.
+class ParsedTimes(NamedTuple):
+    """The times that cells state, before a zone is applied.
 
     Attributes:
         seconds: Since 1970, or NaN. Where `local`, this is a wall time.
@@ -90,6 +90,14 @@ class Spelled(NamedTuple):
     seconds: Floats
     local: Flags
     labels: dict[int, str]
+
+    @property
+    def walls(self) -> Floats:
+        return np.where(self.local, self.seconds, np.nan)
+
+    @classmethod
+    def missing(cls, count: int) -> "ParsedTimes":
+        return cls(np.full(count, np.nan), np.zeros(count, bool), {})
 
 
 def normalised(cell: str) -> str:
@@ -107,7 +115,7 @@ def from_moments(moments: Array) -> Floats:
     return np.where(np.isnat(moments), np.nan, moments.astype("M8[us]").astype(np.int64) / 1e6)
 
 
-def from_iso(cells: list[str]) -> Spelled:
+def from_iso(cells: list[str]) -> ParsedTimes:
     """Read the cells that are plainly ISO 8601, which is quick, and leave NaN for the others."""
     seconds = np.full(len(cells), np.nan)
     local = np.fromiter(map(bool, map(_ISO_LOCAL.fullmatch, cells)), bool, len(cells))
@@ -120,20 +128,22 @@ def from_iso(cells: list[str]) -> Spelled:
             except ValueError:
                 continue
             seconds[row], local[row] = _since_epoch(moment), not moment.tzinfo
-    return Spelled(seconds, local, {})
+    return ParsedTimes(seconds, local, {})
 
 
-def from_numbers(numbers: Floats, texts: Sequence[str], heading: str, *, alone: bool) -> Spelled:
+def from_numbers(
+    numbers: Floats, texts: Sequence[str], heading: str, *, alone: bool
+) -> ParsedTimes:
     """Read Unix times, in the heading's unit or the one that their size shows, and yyyymmdd[HH...].
 
-    Numbers that look like dates are dates if most do, or if each is to be judged `alone`.
+    Numbers that look like dates are dates if most do, or always if each is read `alone`.
 
     Args:
         texts: The numbers as they were written, if they were text.
     """
     size, local = np.abs(numbers), np.zeros(len(numbers), bool)
     if unit := _UNIT.search(heading.lower()):
-        return Spelled(numbers / _PER_SECOND[unit[1]], local, {})
+        return ParsedTimes(numbers / _PER_SECOND[unit[1]], local, {})
     seconds: Floats = numbers / np.select(
         [size < 1e11, size < 1e14, size < 1e17], [1, 1e3, 1e6], 1e9
     )
@@ -142,13 +152,10 @@ def from_numbers(numbers: Floats, texts: Sequence[str], heading: str, *, alone: 
         likely |= (numbers > 19e6 * scale) & (numbers < 21e6 * scale)
     if alone:  # yyyymmddHH looks like a Unix time of the 2030s, which is one when it has come.
         likely &= (numbers < 1e9) | (numbers > time.time() + DAY)
-    spelled = [f"{value:.17g}" for value in numbers[likely].tolist()]
-    if texts:  # A float cannot hold 17 digits.
-        rows = np.flatnonzero(likely).tolist()
-        spelled = [
-            texts[row] if numbers[row] > 1e13 else text
-            for row, text in zip(rows, spelled, strict=True)
-        ]
+    spelled = [  # A float cannot hold 17 digits, so long numbers are taken from their text.
+        texts[row] if texts and value > 1e13 else f"{value:.17g}"
+        for row, value in zip(np.flatnonzero(likely), numbers[likely].tolist(), strict=True)
+    ]
     dates = {text: _compact(text) for text in set(spelled)}
     dated = np.array([dates[text] for text in spelled])
     if alone:
@@ -157,11 +164,11 @@ def from_numbers(numbers: Floats, texts: Sequence[str], heading: str, *, alone: 
     elif np.isfinite(dated).sum() > 0.75 * np.isfinite(numbers).sum():
         seconds[size < 1e8] = np.nan
         seconds[likely], local = dated, likely
-    return Spelled(seconds, local, {})
+    return ParsedTimes(seconds, local, {})
 
 
-def from_texts(cells: Sequence[str], day_first: bool | None) -> Spelled:
-    """Read any spelling. A date that is not known to have its day or its month first is NaN."""
+def from_texts(cells: Sequence[str], day_first: bool | None) -> ParsedTimes:
+    """Read times in any notation. A date whose order of day and month is unknown gives NaN."""
 
     @functools.cache
     def midnight(date: str) -> float:
@@ -173,13 +180,13 @@ def from_texts(cells: Sequence[str], day_first: bool | None) -> Spelled:
         return _read(f"1970-01-01 {clock}", None)[0] if _PLAIN_CLOCK.fullmatch(clock) else math.nan
 
     def one(cell: str) -> tuple[float, bool, str]:
-        """Dates and times of day recur, so each is read once where the two can simply be added."""
+        """Read a cell. Dates and times of day recur, so their sum is taken from two caches."""
         date, _, clock = cell.partition(" ")
         wall = midnight(date) + since_midnight(clock)
         return _read(cell, day_first) if math.isnan(wall) else (wall, True, "")
 
     read = list(map(functools.cache(one), cells))
-    return Spelled(
+    return ParsedTimes(
         np.array([each[0] for each in read], np.float64),
         np.array([each[1] for each in read], bool),
         {row: each[2] for row, each in enumerate(read) if each[2]},
@@ -187,10 +194,10 @@ def from_texts(cells: Sequence[str], day_first: bool | None) -> Spelled:
 
 
 def why_no_time(cell: str, day_first: bool | None) -> str:
-    """Return the end of a sentence about `cell`."""
+    """Return a clause that says why `cell` is unreadable, such as "which has no date"."""
     readings = [math.isfinite(_read(cell, order)[0]) for order in (True, False)]
     if day_first is None and all(readings):
-        return f"which may have its day or its month first. {_SETTLE[:-1]}"
+        return f"which may have its day or its month first. {_GIVE_ORDER[:-1]}"
     if _TIME_OF_DAY.match(cell):
         return "which has no date"
     stem, _, zone = cell.rpartition(" ")
@@ -200,11 +207,9 @@ def why_no_time(cell: str, day_first: bool | None) -> str:
 
 
 def settle_day_first(cells: Sequence[str], day_first: bool | None, where: str) -> bool | None:
-    """Whether the day stands first, as a column's own dates or else `day_first` say."""
-    dates = {
-        match[0]: (int(match[1]), int(match[3]), match[4])
-        for match in filter(None, map(_YEAR_LAST.match, cells))
-    }
+    """Return whether the day stands first, by the dates or `day_first`. Raise if ambiguous."""
+    matches = [*filter(None, map(_YEAR_LAST.match, cells))]
+    dates = {match[0]: (int(match[1]), int(match[3]), match[4]) for match in matches}
     short = [date for date in dates.values() if len(date[2]) == 2]
     if sum(a[:2] == b[:2] for a, b in itertools.pairwise(short)) > len(dates) / 2:
         raise InputError(
@@ -217,15 +222,17 @@ def settle_day_first(cells: Sequence[str], day_first: bool | None, where: str) -
         said = "day" if day_first else "month"
         raise InputError(f'In {where}, "{proof}" cannot have its {said} first, as was said.')
     if day_first is None and shown is None:
-        for text, (a, b, _) in dates.items():
-            if a != b and max(a, b) <= 12 and 2 * sum(map(_is_year_last, cells)) >= len(cells):
-                raise InputError(
-                    f'In {where}, "{text}" may have its day or its month first. {_SETTLE}'
-                )
+        either = next((t for t, (a, b, _) in dates.items() if a != b and max(a, b) <= 12), None)
+        if either and 2 * len(matches) >= len(cells):
+            raise InputError(
+                f'In {where}, "{either}" may have its day or its month first. {_GIVE_ORDER}'
+            )
     return shown if day_first is None else day_first
 
 
-def require_unspoiled(cells: Sequence[str], numbers: Floats, heading: str, where: str) -> None:
+def require_unambiguous_numbers(
+    cells: Sequence[str], numbers: Floats, heading: str, where: str
+) -> None:
     """Refuse numbers that would pass for other times, such as what a spreadsheet makes of them."""
     rounded = [cell for cell in cells[:100] if _ROUNDED.fullmatch(cell)]
     if len(rounded) > len(cells[:100]) / 2:
@@ -262,14 +269,10 @@ def _are_days(numbers: Floats) -> bool:
     return bool(whole and uneven and numbers.min() > 29_000 and numbers.max() < 55_000)
 
 
-def _is_year_last(cell: str) -> bool:
-    return _YEAR_LAST.match(cell) is not None
-
-
 def _compact(digits: str) -> float:
-    if not (
-        match := _COMPACT.fullmatch(f"{digits[:14]}.{digits[14:]}" if len(digits) == 17 else digits)
-    ):
+    """Return the wall time that digits such as yyyymmddHHMM spell, or NaN."""
+    dotted = f"{digits[:14]}.{digits[14:]}" if len(digits) == 17 else digits
+    if not (match := _COMPACT.fullmatch(dotted)):
         return math.nan
     text = f"{match[1]}T{match[2] or '00'}"
     try:
@@ -301,7 +304,7 @@ def _read(cell: str, day_first: bool | None) -> tuple[float, bool, str]:
 
 
 def _moment(cell: str, day_first: bool | None) -> datetime.datetime:
-    """The order of day and month is settled here, as dateutil would guess it for each cell."""
+    """Parse a cell. The order of day and month is fixed here, as dateutil would guess per cell."""
     if date := _YEAR_FIRST.match(cell):
         year, month, day = map(int, date.group(1, 3, 4))
     elif date := _YEAR_LAST.match(cell):
@@ -323,11 +326,10 @@ def _moment(cell: str, day_first: bool | None) -> datetime.datetime:
     if "." in tail or "h" in tail:
         tail = _DOTTED.sub(lambda clock: ":".join(filter(None, clock.groups())), tail, 1)
     days = 0
-    if "24" in tail and (date or ":" in tail or head.isdigit()):
-        late = _END_OF_DAY.search(tail)
-        if late and ":" not in tail[: late.start()] + (
-            "" if tail[late.end() :][:1] == ":" else tail
-        ):
+    may_be_24 = "24" in tail and (date or ":" in tail or head.isdigit())
+    if may_be_24 and (late := _END_OF_DAY.search(tail)):
+        context = tail[: late.start()] if tail[late.end() :].startswith(":") else tail
+        if ":" not in context:  # Otherwise the 24 is minutes or seconds.
             tail, days = _END_OF_DAY.sub("00", tail, 1), 1
     try:
         moment = datetime.datetime.fromisoformat(head + tail)
@@ -339,7 +341,7 @@ def _moment(cell: str, day_first: bool | None) -> datetime.datetime:
 
 
 def _zone(name: str | None, offset: int | None) -> datetime.tzinfo | None:
-    """A name such as CST stands for several zones."""
+    """Return the zone of an offset, for dateutil. Refuse a name: "CST" means several zones."""
     if name and offset is None:
         raise ValueError(name)
     return None if offset is None else datetime.timezone(datetime.timedelta(seconds=offset))

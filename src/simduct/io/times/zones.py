@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.core.values import Array, Floats
+from simduct.core.values import Array, Flags, Floats
 
 HOUR, DAY = 3600, 86_400
 GIVE_ZONE = (
@@ -28,7 +28,7 @@ _ABBREVIATION = re.compile(
     r"|HKT|SGT|MSK))(?![A-Za-z])"
 )
 # A single name, such as CET or EST, is used both for a clock that changes and for one that doesn't.
-_STATED = {
+_ZONES_BY_ABBREVIATION = {
     "Europe/Berlin": ("CET/CEST", "MEZ/MESZ"),
     "Europe/Athens": ("EET/EEST",),
     "Europe/Lisbon": ("WET/WEST",),
@@ -41,7 +41,7 @@ _STATED = {
     "Asia/Seoul": ("KST",),
 }
 # Most other zones put their clocks back at the same wall time as one of these.
-_CHANGING = (
+_TYPICAL_ZONES = (
     *(f"Europe/{city}" for city in ("Berlin", "London", "Athens", "Chisinau", "Istanbul")),
     *(f"America/{city}" for city in ("New_York", "Havana", "Mexico_City", "Nuuk", "Santiago")),
     *(f"Asia/{city}" for city in ("Jerusalem", "Beirut", "Amman", "Damascus", "Gaza", "Tehran")),
@@ -50,7 +50,7 @@ _CHANGING = (
     *("Australia/Sydney", "Australia/Lord_Howe", "Atlantic/Azores", "Europe/Moscow"),
 )
 _YEAR = 365 * DAY
-_PROBES = 5 * DAY  # No zone has changed its clocks twice within this time.
+_PROBE_STEP = 5 * DAY  # No zone has changed its clocks twice within this time.
 _FIRST, _LAST = -70 * _YEAR, 230 * _YEAR  # Outside these, the clocks are taken not to change.
 
 
@@ -71,6 +71,9 @@ class Repeat(NamedTuple):
     @property
     def length(self) -> float:
         return self.end - self.start
+
+    def holds(self, walls: Floats) -> Flags:
+        return (walls >= self.start) & (walls < self.end)
 
 
 def zone_named(name: object) -> datetime.tzinfo:
@@ -114,7 +117,7 @@ def zone_of_heading(heading: str, given: str | None, where: str | None) -> datet
     found = "/".join(_ABBREVIATION.findall(heading)).upper()
     if not found and (universal := _UNIVERSAL.search(heading)):
         return zone_named(universal[1] or "UTC")
-    if stated := [name for name, spellings in _STATED.items() if found in spellings]:
+    if stated := [name for name, spellings in _ZONES_BY_ABBREVIATION.items() if found in spellings]:
         return zone_named(stated[0])
     if found and given is None:
         raise InputError(
@@ -126,7 +129,7 @@ def zone_of_heading(heading: str, given: str | None, where: str | None) -> datet
 
 
 def readings(walls: Floats, zone: datetime.tzinfo) -> tuple[Floats, Floats]:
-    """Return the moment of each wall time by the clock before, and after, a change near it.
+    """Return each wall time's moment by the offset before, and after, a clock change near it.
 
     The two are equal where the time occurs once. The first is the earlier where the time occurs
     twice, and the later where the clock skips it.
@@ -159,8 +162,8 @@ def changes_near(times: Floats, zone: datetime.tzinfo) -> list[Change]:
 
 
 def repeats_near(walls: Floats, zone: datetime.tzinfo | None) -> list[Repeat]:
-    """Return the repeated hours that hold one of `walls`, or end at it. None means any zone's."""
-    zones = map(zoneinfo.ZoneInfo, _CHANGING) if zone is None else [zone]
+    """Return the repeated hours that hold or end at one of `walls`, in `zone` or in any zone."""
+    zones = map(zoneinfo.ZoneInfo, _TYPICAL_ZONES) if zone is None else [zone]
     walls = np.unique(walls[(walls > _FIRST) & (walls < _LAST)])
     years = np.unique([(walls - DAY) // _YEAR, (walls + DAY) // _YEAR]).astype(int).tolist()
     return [
@@ -188,12 +191,12 @@ def _repeats_in(zones: Iterable[datetime.tzinfo], years: Iterable[int]) -> list[
 
 @functools.lru_cache(4096)
 def _changes_in(zone: datetime.tzinfo, year: int) -> list[Change]:
-    """Search a span of 365 days, counted from 1970, since `zoneinfo` does not list changes."""
-    probes = range(year * _YEAR, (year + 1) * _YEAR + 1, _PROBES)
+    """Return the clock changes in one span of 365 days since 1970. `zoneinfo` cannot list them."""
+    probes = range(year * _YEAR, (year + 1) * _YEAR + 1, _PROBE_STEP)
     offsets, changes = [_offset(zone, probe) for probe in probes], []
     for probe, (before, after) in zip(probes, itertools.pairwise(offsets), strict=False):
         if before != after:
-            seconds = range(probe, probe + _PROBES + 1)
+            seconds = range(probe, probe + _PROBE_STEP + 1)
             past = bisect.bisect(seconds, False, key=lambda at: _offset(zone, at) != before)
             changes.append(Change(seconds[past], before, after))
     return changes

@@ -8,7 +8,7 @@ import numpy as np
 from simduct.core.errors import InputError
 from simduct.core.values import TIME
 from simduct.io.tables.body import Body, read_body
-from simduct.io.tables.header import Header, find_header, given_header, is_data
+from simduct.io.tables.header import TableHeader, find_header, given_header, is_data
 from simduct.io.tables.headings import Column, columns_of
 from simduct.io.tables.quantities import UNCLEAR_COMMA, has_unclear_comma
 from simduct.live.sources.fields import DATE, Fields
@@ -51,7 +51,7 @@ def read_delimited(
     return one_row_for_each_ticker(rows, body, tables, fields.stream) if any(tables) else rows
 
 
-def _header(lines: list[str], source: Source, fields: Fields) -> Header:
+def _header(lines: list[str], source: Source, fields: Fields) -> TableHeader:
     where, given = str(source.address), source.columns
     if isinstance(given, list):
         return given_header(lines, given, where)

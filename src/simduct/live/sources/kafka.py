@@ -301,7 +301,7 @@ class _Partition:
     def position(self) -> dict[str, Any]:
         topic = self._topic
         place = {"cluster": topic.survey.cluster, "topic": topic.name, "offset": self._next}
-        clock = self._arrivals.kept_before(self._next)
+        clock = self._arrivals.state_before(self._next)
         return (
             place
             | {"id": topic.topic_id, "last": self.last, "zone": self._zone}

@@ -15,7 +15,7 @@ from simduct.io.tables.quality import untrusted
 from simduct.io.tables.quantities import read_quantities
 from simduct.io.times.arrivals import Arrivals
 from simduct.io.times.column import Times, read_times
-from simduct.io.times.parts import Part
+from simduct.io.times.parts import TimePart
 from simduct.io.times.zones import zone_of_heading
 from simduct.live.definition.stream import Stream, known_column, number_signals, text_fields
 from simduct.live.sources.events import KNOWN, Events, Malformed
@@ -99,10 +99,10 @@ def times_of(
         key: The field that says whom a row is about.
     """
 
-    def part(name: str) -> Part:
+    def part(name: str) -> TimePart:
         heading = rows.columns[name].heading if name in rows.columns else name
         chosen = isinstance(source.columns, Mapping) and TIME_PARTS.get(name) in source.columns
-        return Part(heading, rows.cells[name], chosen)
+        return TimePart(heading, rows.cells[name], chosen)
 
     others = {DATE: DATE} | (TIME_PARTS if name == TIME else {})
     heading, cells, _ = part(name)

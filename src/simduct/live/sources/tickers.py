@@ -9,7 +9,7 @@ import numpy as np
 from simduct.core.errors import InputError
 from simduct.io.cells import MISSING
 from simduct.io.tables.body import Body
-from simduct.io.tables.header import Header
+from simduct.io.tables.header import TableHeader
 from simduct.io.tables.headings import Column, bare
 from simduct.live.definition.stream import Stream
 from simduct.live.sources.fields import Fields
@@ -17,7 +17,9 @@ from simduct.live.sources.rows import Rows
 from simduct.live.sources.source import Source
 
 
-def columns_by_ticker(header: Header, source: Source, fields: Fields) -> dict[str, dict[int, str]]:
+def columns_by_ticker(
+    header: TableHeader, source: Source, fields: Fields
+) -> dict[str, dict[int, str]]:
     """Return, for each ticker that is read, its headings and the shared ones by their positions.
 
     A table without tickers has the one ticker "". If the source's `columns` name a heading such as
