@@ -9,8 +9,8 @@ from simduct.live.definition.features import Ahead
 from simduct.live.sources.events import KNOWN, STAMP, Events
 
 
-class Published:
-    """A stream's events, sorted by key, then by stamp, then by when they become known.
+class PublishedValues:
+    """A lookup table of a stream's events, sorted by key, stamp and when each is known.
 
     A lookup passes over every event that is not known at its moment. So its result does not depend
     on how far the source has been read.

@@ -1,4 +1,4 @@
-"""Makes Kafka's clients, and asks the brokers about a topic."""
+"""Creates Kafka's clients, and asks the brokers for the state of a topic."""
 
 import os
 import re
@@ -22,7 +22,7 @@ from simduct.core.errors import InputError
 from simduct.io.files import read_text
 
 MOST_PARTITIONS = 1024
-PATIENCE = 5.0  # Seconds for a broker to answer.
+TIMEOUT = 5.0  # Seconds for a broker to answer.
 SETTINGS = "SIMDUCT_KAFKA_CONFIG"
 
 _PROPERTY = re.compile(r"\s*([\w.]+)\s*=\s*(.*?)\s*")
@@ -47,16 +47,16 @@ _FIXED = {
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What the brokers said about a topic.
+class TopicState:
+    """The brokers' answer to a query about a topic.
 
     Attributes:
         asked: When they were asked, by `time.monotonic`.
         cluster: The cluster's id.
         topic_id: None if they give none, as before Kafka 2.8.
-        starts: The first offset of each partition that was not known.
+        starts: The first offset of each partition that the caller did not know yet.
         ends: For each partition, the offset that its next message will get.
-        messages: Those that were asked for and are still there, by partition.
+        messages: The requested messages that still exist, by partition.
     """
 
     asked: float
@@ -68,37 +68,33 @@ class Survey:
 
 
 class Brokers:
-    """The cluster of an address such as kafka://host:port/topic.
-
-    Attributes:
-        topic: The topic's name.
-    """
+    """A connection to the cluster of an address such as kafka://host:port/topic."""
 
     def __init__(self, address: str) -> None:
         self._address = address
         servers, self.topic = address.removeprefix("kafka://").split("/")
         self._settings = _DEFAULTS | _user_settings() | _FIXED | {"bootstrap.servers": servers}
-        self._complaints: list[KafkaError] = []
-        self._admin = self._client(AdminClient, {"error_cb": self._complaints.append})
+        self._errors: list[KafkaError] = []
+        self._admin = self._client(AdminClient, {"error_cb": self._errors.append})
         self._rereader: Consumer | None = None
 
     def consumer(self) -> Consumer:
         consumer: Consumer = self._client(Consumer, {})
         return consumer
 
-    def complaint(self) -> str:
-        """Return the client's last complaint about a broker, or nothing."""
+    def last_error(self) -> str:
+        """Return the client's last error about a broker, or "", and forget the earlier ones."""
         self._admin.poll(0)
-        told = [each for each in self._complaints if each.code() != KafkaError._ALL_BROKERS_DOWN]
-        self._complaints.clear()
-        return told[-1].str() if told else ""
+        errors = [each for each in self._errors if each.code() != KafkaError._ALL_BROKERS_DOWN]
+        self._errors.clear()
+        return errors[-1].str() if errors else ""
 
-    def survey(self, known: Collection[int], wanted: Mapping[int, range]) -> Survey:
-        """Ask about the topic and wait for the answers. Raises `KafkaException` if there are none.
+    def query(self, known: Collection[int], wanted: Mapping[int, range]) -> TopicState:
+        """Return the topic's state. This blocks, and raises `KafkaException` without an answer.
 
         `known` are the partitions whose start is not needed, and `wanted` the offsets to read.
         """
-        asked, cluster = time.monotonic(), self._admin.list_topics(self.topic, PATIENCE)
+        asked, cluster = time.monotonic(), self._admin.list_topics(self.topic, TIMEOUT)
         if (found := cluster.topics[self.topic]).error:
             raise KafkaException(found.error)
         if len(found.partitions) > MOST_PARTITIONS:
@@ -108,14 +104,14 @@ class Brokers:
         topic_id = None
         if cluster.controller_id in cluster.brokers:  # The client asks only the controller.
             topics = TopicCollection([self.topic])
-            answer = self._admin.describe_topics(topics, request_timeout=PATIENCE)[self.topic]
+            answer = self._admin.describe_topics(topics, request_timeout=TIMEOUT)[self.topic]
             uuid = answer.result().topic_id
             if uuid.get_most_significant_bits() or uuid.get_least_significant_bits():
                 topic_id = str(uuid)
         starts = self._offsets(found.partitions.keys() - set(known), OffsetSpec.earliest)
         ends = self._offsets(found.partitions, OffsetSpec.latest)
         messages = self._reread({k: offsets for k, offsets in wanted.items() if k in ends})
-        return Survey(asked, cluster.cluster_id, topic_id, starts, ends, messages)
+        return TopicState(asked, cluster.cluster_id, topic_id, starts, ends, messages)
 
     def close(self) -> None:
         if self._rereader is not None:
@@ -136,7 +132,7 @@ class Brokers:
         answers = self._admin.list_offsets(
             {TopicPartition(self.topic, number): which() for number in sorted(partitions)},
             isolation_level=IsolationLevel.READ_COMMITTED,
-            request_timeout=PATIENCE,
+            request_timeout=TIMEOUT,
         )
         return {key.partition: answer.result().offset for key, answer in answers.items()}
 
@@ -147,11 +143,11 @@ class Brokers:
             return found
         if self._rereader is None:
             self._rereader = self._client(Consumer, {"fetch.wait.max.ms": 10})
-        consumer, left, heard = self._rereader, set(wanted), time.monotonic()
+        consumer, left, last_answer = self._rereader, set(wanted), time.monotonic()
         consumer.assign([TopicPartition(self.topic, k, each.start) for k, each in wanted.items()])
         try:
             while left:
-                if time.monotonic() - heard > PATIENCE:
+                if time.monotonic() - last_answer > TIMEOUT:
                     raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
                 message: Any = consumer.poll(0.1)
                 if message is None or (number := message.partition()) not in left:
@@ -165,14 +161,14 @@ class Brokers:
                 if error or message.offset() >= wanted[number][-1]:
                     left.remove(number)
                     consumer.incremental_unassign([TopicPartition(self.topic, number)])
-                heard = time.monotonic()
+                last_answer = time.monotonic()
         finally:
             consumer.unassign()
         return found
 
 
 def _user_settings() -> dict[str, Any]:
-    """They stay out of the `Source`, which is stored, and their values out of messages."""
+    """Read the user's client settings. They may hold secrets, so no `Source` or error has them."""
     if not (path := os.environ.get(SETTINGS)):
         return {}
     settings = {}

@@ -1,11 +1,11 @@
 """Finds the events that a wrong clock has dated ahead, before they make later events late.
 
-An event is judged by those that follow it in its reader. It is ahead if using it would make more
-of them late than agree with it. After a true jump in time, such as a weekend, they agree.
+An event is checked against its successors in the same reader. It is ahead if using it would make
+more of them late than agree with it. After a true jump in time, such as a weekend, they agree.
 
-Only the newest events of a reader have too few successors to be judged so. They are used at once,
-unless their time is in doubt: then they wait for successors, for a limited time. The last event of
-a finished file can make nothing late, so it never waits.
+A reader's newest events have too few successors for that check. They are used at once, unless their
+time is in doubt: then they wait for successors, for a limited time. The last event of a finished
+file can make nothing late, so it never waits.
 """
 
 import math
@@ -14,21 +14,21 @@ import time
 import numpy as np
 
 from simduct.core.values import Flags, Floats
+from simduct.live.sources.partitions import LOOK_AHEAD
 
-LOOK_AHEAD = 1000  # The number of successors by which an event is judged.
 SKEW = 2.0  # Seconds by which two good clocks may differ.
 
 _STEPS = 8  # The number of recent steps in time that show what is usual.
-_LEAP = 10  # A step is a leap if it is this many times the longest of those.
-_PROMPT = 60.0  # Seconds within which a live event is written to its topic.
+_JUMP = 10  # A step is a jump if it is this many times the longest of those.
+_LIVE_DELAY = 60.0  # Seconds within which a live event is written to its topic.
 _TODAY = 86_400.0  # Seconds within which an event of a growing file counts as new.
 _LONE_WAIT = 10.0  # Seconds that an event in doubt waits, if no successors agree with it.
 _AGREED_WAIT = 1.0  # Seconds that it waits if two do.
-_FUTURE_WAIT = 600.0  # Seconds that events wait which agree on a leap past the wall clock.
+_FUTURE_WAIT = 600.0  # Seconds that events wait which agree on a jump past the wall clock.
 
 
 class ClockCheck:
-    """Judges the events of one reader, in their order.
+    """Checks the times of one reader's events, in the order in which they are read.
 
     Throughout, `times` are those of the reader's next events, and `written` says when each was
     written to its topic. For a file, `written` is NaN.
@@ -51,7 +51,7 @@ class ClockCheck:
     @property
     def is_live(self) -> bool:
         """Whether the newest event was written just after it happened, by the writer's clock."""
-        return bool(self.recent) and -SKEW <= self.recent[-1][1] - self.newest <= _PROMPT
+        return bool(self.recent) and -SKEW <= self.recent[-1][1] - self.newest <= _LIVE_DELAY
 
     def find_ahead(self, times: Floats, written: Floats, count: int) -> Flags:
         """Return which of the first `count` events their successors show to be ahead."""
@@ -62,10 +62,10 @@ class ClockCheck:
             stop = min(start + LOOK_AHEAD, count)
             block = slice(start, stop + LOOK_AHEAD)
             found = self._first_ahead(times[block], written[block], newest, stop - start)
-            sound = stop if found is None else start + found
-            newest = times[start:sound].max(initial=newest)
-            ahead[sound : sound + (found is not None)] = True
-            start = sound + (found is not None)
+            trusted = stop if found is None else start + found
+            newest = times[start:trusted].max(initial=newest)
+            ahead[trusted : trusted + (found is not None)] = True
+            start = trusted + (found is not None)
         return ahead
 
     def newest_was_ahead(self, times: Floats) -> bool:
@@ -75,23 +75,20 @@ class ClockCheck:
         times = np.append(self.newest, times)
         return self._first_ahead(times, np.full(len(times), math.nan), self.recent[-2][0], 1) == 0
 
-    def note(self, times: Floats, written: Floats, ahead: Flags) -> None:
-        """Take note of events that have been read."""
+    def record(self, times: Floats, written: Floats, ahead: Flags) -> None:
+        """Record events that have been read, of which those in `ahead` were found to be ahead."""
         if ahead.any():
-            self.last_ahead, times, written = (
-                float(times[ahead][-1]),
-                times[~ahead],
-                written[~ahead],
-            )
+            self.last_ahead = float(times[ahead][-1])
+            times, written = times[~ahead], written[~ahead]
         rows = np.flatnonzero(times > _newest_before(times, self.newest))[-_STEPS - 1 :]
         pairs = np.column_stack([times[rows], written[rows]]).tolist()
         self.recent = [*self.recent, *pairs][-_STEPS - 1 :]
         self._doubted = {t: since for t, since in self._doubted.items() if t > self.newest}
 
-    def judge_newest(
+    def check_newest(
         self, times: Floats, written: Floats, first: int, reached: float, *, complete: bool
     ) -> tuple[Flags, float]:
-        """Judge all the events that have arrived, although the newest lack successors.
+        """Check all the events that have arrived, although the newest lack successors.
 
         Args:
             times: The times of all those events.
@@ -106,16 +103,16 @@ class ClockCheck:
             if it must wait for successors, or else infinity.
         """
         ahead = self.find_ahead(times, written, len(times))
-        sound = np.where(ahead, -math.inf, times)
-        before = _newest_before(sound, self.newest)
-        rows, known = np.flatnonzero(sound > before), np.reshape(self.recent, (-1, 2))
+        trusted = np.where(ahead, -math.inf, times)
+        before = _newest_before(trusted, self.newest)
+        rows, known = np.flatnonzero(trusted > before), np.reshape(self.recent, (-1, 2))
         pairs = np.concatenate([known, np.column_stack([times[rows], written[rows]])])
         steps = np.diff(pairs[:, 0], prepend=[math.nan] * 2)
-        # This quick test passes over all but the first two, the leaps and those in the future.
-        odd = ~(steps[1:] <= _LEAP * steps[:-1]) | (pairs[:, 0] > time.time() + SKEW)
+        # This quick test passes over all but the first two, the jumps and those in the future.
+        odd = ~(steps[1:] <= _JUMP * steps[:-1]) | (pairs[:, 0] > time.time() + SKEW)
         for place in np.flatnonzero(odd[len(known) :] & (rows >= first)).tolist():
             row, index = int(rows[place]), len(known) + place
-            later = sound[row + 1 :] + self._lateness
+            later = trusted[row + 1 :] + self._lateness
             agreeing = int(np.count_nonzero(later >= times[row]))
             contradicted = not agreeing and bool((later >= before[row]).any())
             # Events that continue a clock which was found to be wrong do not vouch for each other.
@@ -133,7 +130,7 @@ class ClockCheck:
         return ahead, math.inf
 
     def _is_in_doubt(self, history: Floats, agreeing: int, reached: float, complete: bool) -> bool:
-        """Judge the last of `history`, which has rows like those of `recent`."""
+        """Return whether the last row of `history`, which is shaped like `recent`, is in doubt."""
         (moment, written), (steps, pauses) = history[-1], np.diff(history, axis=0).T
         lead = moment - history[:-1, 0].max(initial=reached) - self._lateness
         if lead <= 0:
@@ -142,28 +139,28 @@ class ClockCheck:
         future = moment > max(time.time(), written) + SKEW and not math.isnan(written)
         future = future and not (len(steps) and history[-2, 0] > history[-2, 1] + SKEW)
         if len(steps):
-            usual = _LEAP * max(steps[:-1], default=math.inf)
-            if math.isnan(written):  # In a file, a leap is true if it leads to the present.
+            usual = _JUMP * max(steps[:-1], default=math.inf)
+            if math.isnan(written):  # In a file, a jump is true if it leads to the present.
                 true = -SKEW <= time.time() - moment <= min(lead, _TODAY)
             else:  # In a topic, it is true if about as much time has passed between the messages.
                 true = steps[-1] - pauses[-1] <= max(usual, SKEW)
-            leaps = lead > usual and not true
+            jumps = lead > usual and not true
         else:
-            leaps = not agreeing and written - moment > _PROMPT
+            jumps = not agreeing and written - moment > _LIVE_DELAY
         lone = agreeing < 2
         if complete:
-            return lone and bool((leaps and len(steps) > _STEPS) or (future and len(steps)))
-        if not (future or leaps):
+            return lone and bool((jumps and len(steps) > _STEPS) or (future and len(steps)))
+        if not (future or jumps):
             return False
         if future and lone:
             return True  # It waits for a successor, or until the wall clock has reached it.
-        patience = _FUTURE_WAIT if future and leaps else _LONE_WAIT if lone else _AGREED_WAIT
+        wait = _FUTURE_WAIT if future and jumps else _LONE_WAIT if lone else _AGREED_WAIT
         usual_pause = np.nan_to_num(np.median(pauses[:-1])) if len(pauses) > 1 else 0.0
-        return self._must_wait(float(moment), patience + 3 * float(usual_pause))
+        return self._must_wait(float(moment), wait + 3 * float(usual_pause))
 
-    def _must_wait(self, moment: float, patience: float) -> bool:
+    def _must_wait(self, moment: float, wait: float) -> bool:
         now = time.monotonic()
-        return now - self._doubted.setdefault(moment, now) < patience
+        return now - self._doubted.setdefault(moment, now) < wait
 
     def _first_ahead(self, times: Floats, written: Floats, newest: float, count: int) -> int | None:
         """Return the first of `count` rows that is ahead, if those before it are not."""

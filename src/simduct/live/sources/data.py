@@ -1,16 +1,23 @@
-"""Opens what a live task is given as its data."""
+"""Opens the `data` that a live task is given, as readers and as an intake."""
 
 import os
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
+from pathlib import Path
 from typing import TypeAlias
 
-from simduct.core.errors import InputError, require_count, suggest
+from simduct.core.errors import InputError, require_count, require_extra, suggest
+from simduct.live.definition.stream import Stream
 from simduct.live.definition.task import Task, deciding_stream
-from simduct.live.sources.events import Reader
+from simduct.live.sources.fields import Fields, require_no_list
+from simduct.live.sources.growing import LastLine
 from simduct.live.sources.intake import IDLE, Intake
-from simduct.live.sources.source import Source
+from simduct.live.sources.opening import PARQUET_SUFFIXES, open_file
+from simduct.live.sources.partitions import EventReader
+from simduct.live.sources.rows import events_of
+from simduct.live.sources.source import Source, is_topic
+from simduct.live.sources.table import TableReader
 
 RECORDED = "recorded"
 
@@ -19,7 +26,7 @@ Data: TypeAlias = Address | Mapping[str, Address] | None
 
 
 def sources_of(task: Task, data: Data) -> dict[str, Source]:
-    """One for each stream; or none at all, where the task generates its events."""
+    """Return the source of each stream, or an empty dict if the task generates its events."""
     if data is None or (isinstance(data, Mapping) and not data):
         if not task.generate:
             raise InputError("This task needs data: a file, or kafka://HOST:PORT/TOPIC.")
@@ -42,7 +49,7 @@ def zone_of(task: Task, data: Data) -> str | None:
 
 
 def kind_of_events(generated: bool, seed: int) -> str:
-    """A policy that has learned from events of one kind has seen none of another."""
+    """Return a label for a run's events. A policy trained on one kind has seen no other kind."""
     return f"generated from seed {seed}" if generated else RECORDED
 
 
@@ -55,13 +62,10 @@ def open_intake(
     growing: bool = False,
     execute: bool = False,
 ) -> Intake:
-    """Open the task's sources. `seed` is for generated events, and `execute` for real orders."""
-    from simduct.live.sources.growing import LastLine
-    from simduct.live.sources.opening import open_readers
-
+    """Open the task's sources, or generate its events from `seed`. `Intake` has the options."""
     last_line = LastLine.GROWING if growing else LastLine.IF_WRITTEN
     last_line |= LastLine.EXECUTED if execute else LastLine.USED
-    readers: dict[str, list[Reader]] = {}
+    readers: dict[str, list[EventReader]] = {}
     began = time.time()
     with ExitStack() as opened:
         for name, source in (sources := sources_of(task, data)).items():
@@ -74,9 +78,28 @@ def open_intake(
     return Intake(task, readers, idle, growing=growing, execute=execute, opened=began)
 
 
-def _generated(task: Task, seed: int) -> dict[str, list[Reader]]:
-    from simduct.live.sources.table import TableReader, events_of
+def open_readers(
+    source: Source, stream: Stream, last_line: LastLine = LastLine.IF_WRITTEN
+) -> list[EventReader]:
+    """Return a reader for a file, or for each partition of a topic. The caller closes them."""
+    fields = Fields(source, stream)
+    if not is_topic(source):
+        return [open_file(fields, last_line)]
+    require_no_list(source)
+    require_extra("confluent_kafka", "kafka", "Reading Kafka")
+    from simduct.live.sources.kafka import open_topic
 
+    return open_topic(fields)
+
+
+def place_in(source: Source, place: int) -> str:
+    """Describe a place for a message, as in "line 12 of bars.csv"."""
+    parquet = Path(source.address).suffix.lower() in PARQUET_SUFFIXES
+    unit = "offset" if is_topic(source) else "row" if parquet else "line"
+    return f"{unit} {place} of {source.address}"
+
+
+def _generated(task: Task, seed: int) -> dict[str, list[EventReader]]:
     assert task.generate
     made = task.generate(require_count("The seed", seed, 2**64 - 1, least=0))
     if not isinstance(made, Mapping) or made.keys() != task.streams.keys():

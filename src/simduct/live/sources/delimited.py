@@ -1,4 +1,7 @@
-"""Takes the cells of a stream's fields from a CSV file, and sets its bad rows aside."""
+"""Reads the cells of a stream's fields from a CSV file, and sets its bad rows aside.
+
+A table may repeat its columns for each ticker, as pandas saves the downloads of yfinance.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -7,33 +10,30 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.values import TIME
+from simduct.io.cells import MISSING
 from simduct.io.tables.body import Body, read_body
 from simduct.io.tables.header import TableHeader, find_header, given_header, is_data
-from simduct.io.tables.headings import Column, columns_of
+from simduct.io.tables.headings import Column, bare, columns_of
 from simduct.io.tables.quantities import UNCLEAR_COMMA, has_unclear_comma
+from simduct.live.definition.stream import Stream
 from simduct.live.sources.fields import DATE, Fields
-from simduct.live.sources.rows import Rows, Unclear, flagged_rows, malformed
-from simduct.live.sources.source import Source
-from simduct.live.sources.tickers import columns_by_ticker, one_row_for_each_ticker
+from simduct.live.sources.rows import AmbiguousRows, Rows, flagged_rows, malformed
 
 
-def read_delimited(
-    lines: list[str], source: Source, fields: Fields, *, as_earlier: bool = False
-) -> Rows:
-    """Return a CSV file's rows. `as_earlier` overlooks a row of units, as release 0.1.0 did."""
-    where, header = str(source.address), _header(lines, source, fields)
+def read_delimited(lines: list[str], fields: Fields, *, legacy: bool = False) -> Rows:
+    """Return a CSV file's rows. With `legacy`, ignore a row of units, as release 0.1.0 did."""
+    header = _header(lines, fields)
     tables = {
-        ticker: _find(headings, fields, where, keyed=bool(ticker))
-        for ticker, headings in columns_by_ticker(header, source, fields).items()
+        ticker: _find(headings, fields, keyed=bool(ticker))
+        for ticker, headings in _columns_by_ticker(header, fields).items()
     }
     numeric = [TIME, *fields.stream.numbers]
     numbers = dict.fromkeys(found[name].position for found in tables.values() for name in numeric)
     texts = [column.position for found in tables.values() for column in found.values()]
     found = next(iter(tables.values()))
-    positions = {name: column.position for name, column in found.items()}
-    qualities = {} if any(tables) else fields.qualities(header.headings, positions)
+    qualities = {} if any(tables) else fields.qualities(header.headings, found)
     body = read_body(lines, header, numbers, [*texts, *qualities.values()], events=True)
-    if as_earlier:
+    if legacy:
         body.units.clear()
     broken = []
     for line, wrong in body.bad.items():
@@ -45,14 +45,14 @@ def read_delimited(
     cells = {name: body.cells[column.position] for name, column in found.items()}
     places = np.array(body.lines, np.int64)
     rows = Rows(cells, places, lambda row: lines[places[row] - 1], broken, columns, body.mark)
-    unclear = [] if body.mark else _unclear_commas(body, [*numbers][1:], where)
+    ambiguous = [] if body.mark else _ambiguous_commas(body, [*numbers][1:], fields.where)
     flagged = flagged_rows({heading: body.cells[k] for heading, k in qualities.items()})
-    rows = dataclasses.replace(rows, unclear=unclear, flagged=flagged)
-    return one_row_for_each_ticker(rows, body, tables, fields.stream) if any(tables) else rows
+    rows = dataclasses.replace(rows, ambiguous=ambiguous, flagged=flagged)
+    return _one_row_for_each_ticker(rows, body, tables, fields.stream) if any(tables) else rows
 
 
-def _header(lines: list[str], source: Source, fields: Fields) -> TableHeader:
-    where, given = str(source.address), source.columns
+def _header(lines: list[str], fields: Fields) -> TableHeader:
+    where, given = fields.where, fields.source.columns
     if isinstance(given, list):
         return given_header(lines, given, where)
     # The heading "AAPL.Close" may stand for "Close" in one row and "AAPL" in another.
@@ -72,20 +72,21 @@ def _header(lines: list[str], source: Source, fields: Fields) -> TableHeader:
     return header
 
 
-def _find(
-    headings: Mapping[int, str], fields: Fields, where: str, *, keyed: bool
-) -> dict[str, Column]:
-    """Return the column of each field, among some headings. `keyed`: a ticker gives the key."""
+def _find(headings: Mapping[int, str], fields: Fields, *, keyed: bool) -> dict[str, Column]:
+    """Return each field's column among `headings`. With `keyed`, the ticker supplies the key."""
     positions, row = [*headings], [*headings.values()]
-    found = fields.find(row, where)
-    fields.require(found | {fields.stream.key or "": None} if keyed else found, row, where)
-    if DATE in found and DATE not in fields.needed and found[DATE][0] == found[TIME][0]:
+    found = fields.find(row, fields.where)
+    fields.require([*found, fields.stream.key or ""] if keyed else found, row)
+    if DATE in found and DATE not in fields.needed and found[DATE].position == found[TIME].position:
         del found[DATE]
-    return {n: dataclasses.replace(each, position=positions[k]) for n, (k, each) in found.items()}
+    return {n: dataclasses.replace(c, position=positions[c.position]) for n, c in found.items()}
 
 
-def _unclear_commas(body: Body, positions: list[int], where: str) -> list[Unclear]:
-    """These refuse the file, since setting their rows aside would drop just the large numbers."""
+def _ambiguous_commas(body: Body, positions: list[int], where: str) -> list[AmbiguousRows]:
+    """Return the rows with a number such as "1,234", for which the file is refused.
+
+    To set those rows aside would drop just the large numbers.
+    """
     cells = {
         line: cell
         for position in positions
@@ -96,4 +97,60 @@ def _unclear_commas(body: Body, positions: list[int], where: str) -> list[Unclea
         return []
     line, cell = min(cells.items())
     refusal = f'In {where}, line {line} has "{cell[:80]}", {UNCLEAR_COMMA}.'
-    return [Unclear(np.array([*cells]), refusal)]
+    return [AmbiguousRows(np.array([*cells]), refusal)]
+
+
+def _columns_by_ticker(header: TableHeader, fields: Fields) -> dict[str, dict[int, str]]:
+    """Return, for each ticker that is read, its headings and the shared ones by their positions.
+
+    A table without tickers has the one ticker "". If the source's `columns` name a heading such as
+    "AAPL.Close", only that ticker is read.
+    """
+    headings, source, stream = dict(enumerate(header.headings)), fields.source, fields.stream
+    own: dict[str, dict[int, str]] = {}
+    for position, ticker in enumerate(header.groups):
+        own.setdefault(ticker, {})[position] = headings[position]
+    if not (shared := own.pop("", {})) or not own:
+        return {"": headings}
+    given = source.columns.values() if isinstance(source.columns, Mapping) else ()
+    asked = {bare(heading).casefold() for heading in given}
+    full = {k: f"{header.groups[k]}.{name}" for k, name in headings.items() if k not in shared}
+    if chosen := {k: name for k, name in full.items() if bare(name).casefold() in asked}:
+        ticker, *others = dict.fromkeys(header.groups[k] for k in chosen)
+        return {ticker: shared | ({} if others else own[ticker]) | chosen}
+    if len(own) > 1 and not stream.key:
+        field = next(iter(stream.numbers), "NAME")
+        first = next(iter(own))
+        found = fields.find([*own[first].values()], fields.where)
+        option = f"{field}={first}.{found[field].heading if field in found else 'Close'}"
+        raise InputError(
+            f"{source.address} holds {len(own)} tickers, such as {' and '.join([*own][:2])}, but "
+            f'the stream has no key. Choose one with --columns {option}, or columns="{option}". '
+            'Or give the stream key="ticker" to read them all.'
+        )
+    return {ticker: shared | columns for ticker, columns in own.items()}
+
+
+def _one_row_for_each_ticker(
+    rows: Rows, body: Body, tables: Mapping[str, Mapping[str, Column]], stream: Stream
+) -> Rows:
+    """Return a row for each line and each ticker that has a value in it."""
+    tickers, first = [*tables], next(iter(tables.values()))
+    cells = {}
+    for name in (name for name in first if all(name in table for table in tables.values())):
+        columns = [body.cells[table[name].position] for table in tables.values()]
+        cells[name] = [cell for line in zip(*columns, strict=True) for cell in line]
+    # A key that may be left out stays empty for one ticker, as it does in a file without tickers.
+    if stream.key and stream.key not in cells and (len(tickers) > 1 or not stream.key_optional):
+        cells[stream.key] = tickers * len(body.lines)
+    values = zip(*(cells[name] for name in stream.numbers), strict=True)
+    given = [any(cell.lower() not in MISSING for cell in row) for row in values]
+    kept = np.flatnonzero(given) if stream.numbers else np.arange(len(tickers) * len(body.lines))
+    lines, owners = np.divmod(kept, len(tickers))
+
+    def content(row: int) -> str:
+        return f"{tickers[owners[row]]}: " * (len(tickers) > 1) + rows.content(lines[row])
+
+    picked = kept.tolist()
+    cells = {name: [column[k] for k in picked] for name, column in cells.items()}
+    return dataclasses.replace(rows, cells=cells, places=rows.places[lines], content=content)

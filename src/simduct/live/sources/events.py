@@ -1,26 +1,28 @@
-"""Events as columns, and what reading them from a source gives."""
+"""The batch of events that readers give and the loop uses, held as one array for each field."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from simduct.core.values import Array, Floats
+from simduct.live.definition.schedule import Schedule, scheduled_times
+from simduct.live.definition.stream import Stream, known_column
 
 # Beside their fields, events may carry these numbers. No field can have such a name.
-KNOWN = "@known"  # When it becomes known.
+KNOWN = "@known"  # When the event becomes known.
 STAMP = "@stamp"  # The time that its source gave it, once `times` holds when it is used.
 
 
 @dataclass(frozen=True)
 class Events:
-    """Sound events, with an element of each array for each.
+    """A batch of valid events. Each array has one element for each event.
 
     Attributes:
         times: Seconds since 1970, in UTC.
-        keys: Objects that are `str`, as those of `texts` are.
-        places: Where each stands in its source: a line, a row or an offset.
+        keys: An object array of `str`, as each array in `texts` is.
+        places: Each event's line, row or offset in its source.
     """
 
     times: Floats
@@ -42,12 +44,43 @@ class Events:
         )
 
     def text(self, name: str | None) -> Array:
-        """Empty where they have no such field."""
+        """Return a text field, or empty strings if the events do not have it."""
         return self.texts[name] if name and name in self.texts else np.full(len(self), "", object)
+
+    @property
+    def stamps(self) -> Floats:
+        """The times that the events' source gave them."""
+        stamps = self.numbers.get(STAMP, self.times)
+        return np.where(np.isnan(stamps), self.times, stamps)
+
+    def known_times(self, stream: Stream) -> Floats:
+        """Return when each event becomes known. Where nothing says so, that is its stamp."""
+        stamps = self.stamps
+        if stream.delay is not None:
+            return stamps + float(stream.delay)
+        if isinstance(stream.known_at, Schedule):
+            return scheduled_times(stream.known_at, stamps)
+        known = self.numbers.get(KNOWN, stamps)
+        return np.where(np.isnan(known), stamps, known)
+
+    def as_json(self) -> list[Any]:
+        fields = ({n: v.tolist() for n, v in part.items()} for part in (self.numbers, self.texts))
+        return [self.times.tolist(), self.keys.tolist(), self.places.tolist(), *fields]
+
+    @classmethod
+    def from_json(cls, stored: Sequence[Any]) -> "Events":
+        times, keys, places, numbers, texts = stored
+        return cls(
+            np.array(times, np.float64),
+            np.array(keys, object),
+            np.array(places, np.int64),
+            {name: np.array(values, np.float64) for name, values in numbers.items()},
+            {name: np.array(values, object) for name, values in texts.items()},
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Events"]) -> "Events":
-        """A field that a part lacks is NaN there, or empty."""
+        """Concatenate batches. A field that a batch lacks is filled with NaN or empty strings."""
 
         def merged(kind: str, filler: object, dtype: type) -> dict[str, Array]:
             own = [(getattr(part, kind), len(part)) for part in parts]
@@ -62,70 +95,23 @@ class Events:
             np.concatenate([getattr(part, name) for part in parts])
             for name in ("times", "keys", "places")
         )
-        return cls(
-            times, keys, places, merged("numbers", np.nan, float), merged("texts", "", object)
-        )
+        numbers, texts = merged("numbers", np.nan, float), merged("texts", "", object)
+        return cls(times, keys, places, numbers, texts)
 
 
 NO_EVENTS = Events(np.zeros(0), np.zeros(0, object), np.zeros(0, np.int64), {}, {})
 
 
-def stamps_of(events: Events) -> Floats:
-    """Return the times that the events' source gave them."""
-    stamps = events.numbers.get(STAMP, events.times)
-    return np.where(np.isnan(stamps), events.times, stamps)
-
-
-def as_json(events: Events) -> list[Any]:
-    fields = ({n: v.tolist() for n, v in part.items()} for part in (events.numbers, events.texts))
-    return [events.times.tolist(), events.keys.tolist(), events.places.tolist(), *fields]
-
-
-def from_json(stored: Sequence[Any]) -> Events:
-    times, keys, places, numbers, texts = stored
-    return Events(
-        np.array(times, np.float64),
-        np.array(keys, object),
-        np.array(places, np.int64),
-        {name: np.array(values, np.float64) for name, values in numbers.items()},
-        {name: np.array(values, object) for name, values in texts.items()},
-    )
+def sorted_by_known_at(events: Events, stream: Stream) -> Events:
+    """Sort the events by the stream's `known_at` column, if any: they arrived in that order."""
+    if not known_column(stream):
+        return events
+    return events[np.argsort(events.numbers[KNOWN], kind="stable")]
 
 
 class Malformed(NamedTuple):
-    """What a source held in place of an event, and what is wrong with it."""
+    """A row or message that is not a valid event: its place, what is wrong, and its text."""
 
     place: int
     reason: str
     content: str
-
-
-class Reader(Protocol):
-    """One ordered sequence of a stream's events: a file, or a partition of a topic."""
-
-    @property
-    def name(self) -> str:
-        """Tells it from the stream's other readers, and is the same after a restart."""
-
-    @property
-    def position(self) -> Any:
-        """JSON that says how far `read` has come."""
-
-    @property
-    def ended(self) -> bool:
-        """Whether all has been read, and no more can come in this run."""
-
-    @property
-    def quiet(self) -> float:
-        """For how many seconds it has been known to have nothing new; 0 while it may be behind."""
-
-    def seek(self, position: Any) -> None:
-        """Before the first `read`. Raises `InputError` if another source gave it."""
-
-    def peek(self, most: int) -> Events:
-        """Return the next events that `read` will give, without moving the position."""
-
-    def read(self, most: int) -> tuple[Events, list[Malformed]]:
-        """What has arrived, in its order, without waiting. A file gives `most` unless it ends."""
-
-    def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""Tells the lines of a file that are whole from a last one that may still be being written."""
+"""Decides whether the last line of a file is whole, or may still be being written."""
 
 import codecs
 import contextlib
@@ -16,7 +16,7 @@ from simduct.live.sources.events import Events, Malformed
 
 
 class LastLine(enum.Flag):
-    """The reasons for which a last line waits if no line break ends it."""
+    """The reasons to leave a last line unread if no line break ends it. `USED` is none."""
 
     USED = 0
     IF_WRITTEN = enum.auto()  # It waits if the file is seen to be being written.
@@ -25,10 +25,10 @@ class LastLine(enum.Flag):
 
 
 def lines_of(content: bytes, file: Path, size: int, last_line: LastLine) -> tuple[list[str], str]:
-    """Return the lines to read, and the text of a last one that waits and is left empty in them.
+    """Return the lines to read, and the text of a last line that is left unread, or "".
 
     Args:
-        size: That of the file before `content` was read from it.
+        size: The size of the file before `content` was read from it.
     """
     # Half a character would pass for another encoding, so it is cut off before decoding.
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in content[:2]:
@@ -57,7 +57,7 @@ def start_of_open_quote(bad: Sequence[Malformed], events: Events) -> int | None:
 def _is_being_written(file: Path, size: int) -> bool:
     """Return whether a file no longer has `size` bytes, or a process has it open for writing.
 
-    Only Linux shows the second, and only for the processes that this user may inspect.
+    Only Linux shows open files, and only for the processes that this user may inspect.
     """
     if sys.platform == "linux":
         path = str(file.resolve())
@@ -69,7 +69,7 @@ def _is_being_written(file: Path, size: int) -> bool:
 
 
 def _is_json_object(line: str) -> bool:
-    """A line that is a whole object cannot have been cut short."""
+    """Return whether a line is a whole JSON object, and so cannot have been cut short."""
     try:
         return isinstance(json.loads(line), dict)
     except (ValueError, RecursionError):

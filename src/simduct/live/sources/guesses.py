@@ -1,4 +1,4 @@
-"""Refuses a stream whose timing would be a guess that could let a decision see the future."""
+"""Refuses a stream of bars whose timing is not stated, where a guess could leak the future."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,27 +7,33 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.values import Array, Floats
+from simduct.io.cells import codes_of
 from simduct.io.times.zones import DAY
 from simduct.live.definition.schedule import Schedule, scheduled_times
 from simduct.live.definition.stream import Stream, declares_timing, text_fields
 from simduct.live.definition.task import Task, deciding_stream
-from simduct.live.sources.closing import CALENDAR_MONTHS, commonest, looks_like_bars, nominal
+from simduct.live.sources.closing import (
+    CALENDAR_MONTHS,
+    commonest,
+    looks_like_bars,
+    nominal_lengths,
+)
 from simduct.live.sources.events import KNOWN, NO_EVENTS, Events
 
-SAMPLE = 200_000  # The first events of a stream, by which it is judged.
+SAMPLE = 200_000  # How many of a stream's first events are checked.
 
 _REGULAR = 0.4  # The share of a key's gaps that are one period. Nights and weekends are longer.
 _REGULAR_IF_DECLARED = 0.1  # The same, where the fields are those of bars.
-_ENOUGH = 6  # Equal gaps that are no accident.
-_FINER = 0.9  # Of a period.
+_ENOUGH = 6  # This many equal gaps are no accident.
+_FINER = 0.9  # Gaps below this share of a period are finer than it.
 
 
 @dataclass(frozen=True)
-class _Rhythm:
-    """How a stream's events follow one another.
+class _Spacing:
+    """How a stream's events are spaced in time.
 
     Attributes:
-        stamps: The distinct ones, in order.
+        stamps: The distinct stamps, in order.
         gap: The usual seconds between two events of a key; infinite if no key has two.
         regular: Whether they are bars, with `gap` as their period.
         stated: Whether the task or the source says when they become known.
@@ -39,8 +45,8 @@ class _Rhythm:
     stated: bool
 
 
-class GuessGuard:
-    """Collects the first events of each stream, and raises `InputError` once they show a guess."""
+class TimingCheck:
+    """Samples each stream, and raises `InputError` if an unstated timing of bars would matter."""
 
     def __init__(self, task: Task) -> None:
         self._task, streams = task, task.streams.values()
@@ -49,39 +55,39 @@ class GuessGuard:
         )
         self._samples: dict[str, list[Events]] = {name: [] for name in task.streams}
         self._room = dict.fromkeys(task.streams, SAMPLE * needed)
-        self._rhythms: dict[str, _Rhythm] = {}
-        self._judged = dict.fromkeys(task.streams, 0)
+        self._spacings: dict[str, _Spacing] = {}
+        self._checked = dict.fromkeys(task.streams, 0)
 
     def add_files(self, files: Mapping[str, Events]) -> None:
-        """Judge the streams whose events are all there, before any is used."""
+        """Check the streams that are read from files, before any event is used."""
         for name, events in files.items():
             if self._room[name] and len(events):
                 self._room[name] = 0
-                self._rhythms[name] = self._rhythm(name, events[:SAMPLE], whole=True)
+                self._spacings[name] = self._spacing(name, events[:SAMPLE], whole=True)
         self._require_no_guess()
 
     def add(self, name: str, events: Events) -> None:
-        """Take the events that a topic has just brought, and judge anew if they are many more."""
+        """Add a topic's new events to its sample, and check again if that has grown by a tenth."""
         if not (self._room[name] and len(events)):
             return
         part = events[: self._room[name]]
         known = {KNOWN: part.numbers[KNOWN]} if KNOWN in part.numbers else {}
         self._samples[name].append(Events(part.times, part.keys, part.places, known, {}))
         self._room[name] -= len(part)
-        if (count := SAMPLE - self._room[name]) > 1.1 * self._judged[name]:
+        if (count := SAMPLE - self._room[name]) > 1.1 * self._checked[name]:
             sample = Events.joined([NO_EVENTS, *self._samples[name]])
-            self._samples[name], self._judged[name] = [sample], count
-            self._rhythms[name] = self._rhythm(name, sample, whole=False)
+            self._samples[name], self._checked[name] = [sample], count
+            self._spacings[name] = self._spacing(name, sample, whole=False)
             self._require_no_guess()
 
-    def _rhythm(self, name: str, events: Events, *, whole: bool) -> _Rhythm:
+    def _spacing(self, name: str, events: Events, *, whole: bool) -> _Spacing:
         stream, stamps = self._task.streams[name], np.unique(events.times)
         _require_own_calendar(name, stream, stamps)
         closed = KNOWN in events.numbers and np.isfinite(events.numbers[KNOWN]).mean() > 0.5
         stated = declares_timing(stream) or bool(closed)
         gaps, keys = _gaps(events)
         if not len(gaps):
-            return _Rhythm(stamps, np.inf, False, stated)
+            return _Spacing(stamps, np.inf, False, stated)
         period, count = commonest(gaps)
         if looks_like_bars(stream):
             regular = count >= _REGULAR_IF_DECLARED * len(gaps) and (count > 1 or period % 60 == 0)
@@ -91,11 +97,11 @@ class GuessGuard:
             few = whole and period % 60 == 0 and count == len(gaps) > 1
             regular = few or count >= max(_ENOUGH, _REGULAR * len(gaps))
         gap = max(period, _longest_period(gaps, keys)) if regular else float(np.median(gaps))
-        return _Rhythm(stamps, gap, regular, stated)
+        return _Spacing(stamps, gap, regular, stated)
 
     def _require_no_guess(self) -> None:
         deciding = deciding_stream(self._task)
-        guessed = {n: r for n, r in self._rhythms.items() if r.regular and not r.stated}
+        guessed = {n: r for n, r in self._spacings.items() if r.regular and not r.stated}
         causes = {name: cause for name in guessed if (cause := self._conflict(name))}
         if deciding in causes:  # Once that one is stated, the others must be too.
             causes = dict.fromkeys(guessed, f'are read for decisions on "{deciding}"') | causes
@@ -106,8 +112,8 @@ class GuessGuard:
 
     def _conflict(self, name: str) -> str | None:
         """Return why these bars' timing matters, as the end of a sentence about them."""
-        bars, deciding = self._rhythms[name], deciding_stream(self._task)
-        for other_name, other in self._rhythms.items():
+        bars, deciding = self._spacings[name], deciding_stream(self._task)
+        for other_name, other in self._spacings.items():
             if other_name == name:
                 continue
             if other.gap < _FINER * bars.gap:
@@ -121,12 +127,10 @@ class GuessGuard:
 
 
 def _gaps(events: Events) -> tuple[Floats, Array]:
-    """Return the seconds between the successive distinct stamps of each key, and its number."""
-    keys = events.keys.tolist()
-    numbered = {key: code for code, key in enumerate(dict.fromkeys(keys))}
-    codes = np.array([numbered[key] for key in keys])
+    """Return the seconds between the successive distinct stamps of each key, and each gap's key."""
+    codes = codes_of(events.keys)
     order = np.lexsort((events.times, codes))
-    gaps = nominal(np.diff(events.times[order]))
+    gaps = nominal_lengths(np.diff(events.times[order]))
     kept = (np.diff(codes[order]) == 0) & (gaps > 0)
     return gaps[kept], codes[order[1:]][kept]
 
@@ -139,7 +143,7 @@ def _longest_period(gaps: Floats, keys: Array) -> float:
     return float(least[counts >= np.maximum(_ENOUGH, _REGULAR * totals)].max(initial=0))
 
 
-def _fall_within(stamps: Floats, bars: _Rhythm) -> bool:
+def _fall_within(stamps: Floats, bars: _Spacing) -> bool:
     rows = np.searchsorted(bars.stamps, stamps, "right") - 1
     since = (stamps - bars.stamps[rows])[rows >= 0]
     return bool(((since > 0) & (since < bars.gap)).any())
@@ -161,7 +165,7 @@ def _refusal(name: str, period: float, cause: str) -> str:
 
 
 def _require_own_calendar(name: str, stream: Stream, stamps: Floats) -> None:
-    """A date alone is midnight in UTC, which west of Greenwich is still the day before."""
+    """Refuse dates that were read as midnight in UTC, if that is the day before in a schedule."""
     schedule = stream.known_at
     if isinstance(schedule, Schedule) and len(stamps) > 1 and not (stamps % DAY).any():
         midnights = scheduled_times(Schedule(zone=schedule.zone), stamps[:2])

@@ -1,8 +1,9 @@
 """Puts the events of several readers into one order, which does not depend on when they arrive.
 
-That order is by time; then the stream that is decided on last, so that a decision knows all of
-its moment; then by reader, and by arrival. An event is passed on once no reader can still bring
-one that goes before it. Its time here is the moment from which it may be used: see `timing`.
+Events are ordered by time. At equal times the stream that is decided on comes last, so that a
+decision sees everything of its moment; then the reader and the order of arrival decide. An event is
+passed on once no reader can still bring an earlier one. Its time here is the moment from which it
+may be used: see `timing`.
 """
 
 import dataclasses
@@ -10,6 +11,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,13 +20,12 @@ from simduct.core.errors import InputError, log
 from simduct.core.values import Array, Flags, Floats
 from simduct.live.definition.task import Task, deciding_stream
 from simduct.live.sources.clocks import SKEW
-from simduct.live.sources.duplicates import Batch, Duplicates
-from simduct.live.sources.events import NO_EVENTS, Events, Malformed, Reader
-from simduct.live.sources.guesses import GuessGuard
-from simduct.live.sources.lines import DUPLICATE, Aside, Line, shown
-from simduct.live.sources.partitions import Partition
-from simduct.live.sources.resuming import FileReader
-from simduct.live.sources.timing import Timing
+from simduct.live.sources.duplicates import Duplicates, IdBatch
+from simduct.live.sources.events import NO_EVENTS, Events, Malformed
+from simduct.live.sources.guesses import TimingCheck
+from simduct.live.sources.lines import DUPLICATE, ReaderQueue, SetAside
+from simduct.live.sources.partitions import EventReader
+from simduct.live.sources.timing import StreamTiming
 from simduct.live.times import as_text
 
 BATCH = 16_384  # Events.
@@ -35,40 +36,43 @@ _LEAST_SHARE = 64  # Events that are read from a partition at once, however many
 
 
 @dataclass
-class Taken:
+class OrderedBatch:
     """The events that are next in order, and those that were set aside meanwhile.
 
     Attributes:
-        streams: The place of each event's stream in the task.
-        ids: What `Duplicates` gave.
+        streams: The index of each event's stream in the task.
+        ids: By stream, the ids that the ledger must keep to recognise duplicates after a restart.
         dropped: By stream, whether each row that was read is late or malformed, in their order.
         delays: The seconds by which each event's time was moved up to the clock, if any was.
         leap: The seconds by which earlier decisions were really later than the ledger has them.
-            That is told once, when the stream that is decided on has gained a timing.
+            It is nonzero only once, when the stream that is decided on has gained a timing.
     """
 
     events: Events
     streams: Array
-    aside: list[Aside]
-    ids: dict[str, Batch] = field(default_factory=dict)
+    aside: list[SetAside]
+    ids: dict[str, IdBatch] = field(default_factory=dict)
     dropped: dict[str, Flags] = field(default_factory=dict)
     delays: Floats | None = None
     leap: float = 0.0
 
 
 class Intake:
-    """A reader that has been quiet for `idle` seconds no longer holds the others back.
+    """Merges the events of a task's readers into one order. Call `take` until it has `ended`.
 
-    Nor does one that has ended, unless it is `growing`: then a later run may find more in it.
-    The clock never goes back, so an event that it has passed and that is not late takes its time.
-    With `execute`, no event is passed on before the wall clock has reached it. The files were
-    read at the moment `opened`.
+    The clock never goes back: an event that is behind it but not late gets the clock's time.
+
+    Args:
+        idle: A reader that has been quiet for this many seconds no longer holds the others back.
+        growing: Whether a later run may find more in a file, so that its end holds the others back.
+        execute: Whether to pass on no event before the wall clock has reached its time.
+        opened: When the files were read, in seconds since 1970.
     """
 
     def __init__(
         self,
         task: Task,
-        readers: Mapping[str, Sequence[Reader]],
+        readers: Mapping[str, Sequence[EventReader]],
         idle: float,
         *,
         growing: bool = False,
@@ -76,14 +80,19 @@ class Intake:
         opened: float = math.inf,
     ) -> None:
         self._task, self._idle, self._growing = task, idle, growing
-        self._execute, self._opened = execute, opened
+        self._execute = execute
+        self._queue_of = partial(ReaderQueue, growing=growing, opened=opened, execute=execute)
         self._places = {name: place for place, name in enumerate(task.streams)}
-        self._timings = {name: Timing(task, name) for name in task.streams}
-        self._guard = GuessGuard(task)
-        self._lines = [
-            self._line(name, reader) for name in [*task.streams][::-1] for reader in readers[name]
+        self._timings = {name: StreamTiming(task, name) for name in task.streams}
+        self._timing_check = TimingCheck(task)
+        self._queues = [
+            self._new_queue(name, reader)
+            for name in [*task.streams][::-1]
+            for reader in readers[name]
         ]
-        self._guard.add_files({line.stream: line.whole for line in self._lines if line.whole})
+        self._timing_check.add_files(
+            {queue.stream: queue.all_events for queue in self._queues if queue.all_events}
+        )
         self.duplicates = {
             name: Duplicates(stream, task.wait)
             for name, stream in task.streams.items()
@@ -92,94 +101,96 @@ class Intake:
         self.clock = -math.inf
         self.longest_hold = idle + max(stream.lateness for stream in task.streams.values())  # s
         self._absent: dict[str, Any] = {}
-        self._named: set[str] = set()  # The lines whose last event a warning has named.
+        self._warned_of: set[str] = set()  # The queues whose last event has had a warning.
 
     @property
     def zone(self) -> str | None:
         """The zone in which the local times of the stream that is decided on were read."""
-        last = self._lines[-1].reader if self._lines else None
-        return last.zone if isinstance(last, FileReader | Partition) else None
+        return self._queues[-1].reader.zone if self._queues else None
 
     @property
     def ended(self) -> bool:
-        """Growing files end with the shortest, and the others need not be read further."""
-        if not any(line.ended for line in self._lines):
-            return not self._lines
-        done = [line.complete_until for line in self._lines if line.ended]
+        """Whether no more events will be passed on. Growing files all end with the shortest."""
+        if not any(queue.ended for queue in self._queues):
+            return not self._queues
+        done = [queue.complete_until for queue in self._queues if queue.ended]
         limit = min(done) if self._growing else math.inf
-        passed = (line.ended or line.newest - line.lateness > limit for line in self._lines)
+        passed = (queue.ended or queue.newest - queue.lateness > limit for queue in self._queues)
         if not all(passed) or any(self._due()):
             return False
-        waiting = [line for line in self._lines if line.ended and line.doubted < math.inf]
-        waiting = [line for line in waiting if not line.early]
-        if any(line.reached != self._reached for line in waiting):
-            return False  # The others have gone on since its last event was judged.
-        for line in (line for line in waiting if line.name not in self._named):
-            self._named.add(line.name)
+        waiting = [q for q in self._queues if q.ended and q.doubted < math.inf and not q.early]
+        if any(queue.reached != self._reached for queue in waiting):
+            return False  # The others have gone on since its last event was checked.
+        for queue in (queue for queue in waiting if queue.name not in self._warned_of):
+            self._warned_of.add(queue.name)
             log.warning(
                 "simduct: %s ends with an event dated %s, far ahead of those before it. It is "
                 "left unread until later events show whether its time is right.",
-                *(line.name, as_text(line.doubted)),
+                *(queue.name, as_text(queue.doubted)),
             )
         return True
 
-    def take(self, most: int = BATCH, *, singly: bool = False) -> Taken | None:
-        """The next events, or None if nothing has happened. `singly`: one decision for each key."""
-        taken = Taken(NO_EVENTS, np.zeros(0, np.intp), [])
+    def take(self, most: int = BATCH, *, singly: bool = False) -> OrderedBatch | None:
+        """Return the next events, or None if nothing has happened. This does not wait.
+
+        With `singly`, the batch has at most one decision for each key.
+        """
+        taken = OrderedBatch(NO_EVENTS, np.zeros(0, np.intp), [])
         if not any(due := self._due()):
             self._read(most, taken)
             due = self._due()
         if not any(due):
             return taken if taken.dropped else None
         numbers = np.flatnonzero(due)
-        events = Events.joined([self._lines[k].held[: due[k]] for k in numbers.tolist()])
+        events = Events.joined([self._queues[k].held[: due[k]] for k in numbers.tolist()])
         order = np.argsort(events.times, kind="stable")[:most]
         events, origins = events[order], np.repeat(np.arange(len(due)), due)[order]
-        streams = np.array([self._places[line.stream] for line in self._lines])[origins]
+        streams = np.array([self._places[queue.stream] for queue in self._queues])[origins]
         if singly:
             count = _until_a_key_repeats(events.keys, streams)
             events, origins, streams = events[:count], origins[:count], streams[:count]
-        for line, count in zip(self._lines, np.bincount(origins).tolist(), strict=False):
-            line.held = line.held[count:] if count else line.held
+        for queue, count in zip(self._queues, np.bincount(origins).tolist(), strict=False):
+            queue.held = queue.held[count:] if count else queue.held
         for name, timing in self._timings.items():
             if timing.features:
-                held = [line.held for line in self._lines if line.stream == name]
+                held = [queue.held for queue in self._queues if queue.stream == name]
                 events = timing.with_values_ahead(events, streams == self._places[name], held)
         taken.events, taken.streams = events, streams
-        taken.leap = self._timings[deciding_stream(self._task)].leap(
-            events[np.flatnonzero(streams == 0)[:1]]
-        )
+        first_decision = events[np.flatnonzero(streams == 0)[:1]]
+        taken.leap = self._timings[deciding_stream(self._task)].leap(first_decision)
         before, self.clock = self.clock, max(self.clock, float(events.times[-1]))
-        events = self._without_duplicates(taken, origins).events
-        if len(events) and events.times[0] < before:
+        self._remove_duplicates(taken, origins)
+        if len(events := taken.events) and events.times[0] < before:
             taken.events = dataclasses.replace(events, times=np.maximum(events.times, before))
             taken.delays = taken.events.times - events.times
         return taken
 
     def state(self) -> dict[str, Any]:
-        lines = {line.name: line.state() for line in self._lines}
+        """Return what `restore` needs after a restart, as JSON."""
+        queues = {queue.name: queue.state() for queue in self._queues}
         timings = {name: timing.state() for name, timing in self._timings.items()}
-        return {"clock": self.clock, "readers": self._absent | lines, "timing": timings}
+        return {"clock": self.clock, "readers": self._absent | queues, "timing": timings}
 
     def restore(
         self,
         state: Mapping[str, Any],
-        ids: Iterable[tuple[str, Batch]],
+        ids: Iterable[tuple[str, IdBatch]],
         malformed: Callable[[str, str], Iterable[Malformed]] = lambda stream, reader: (),
     ) -> None:
-        """A reader that is new starts at its beginning. One that is missing keeps its place.
+        """Resume from `state`. A new reader starts at its beginning; a missing one is remembered.
 
         Args:
+            ids: The `ids` of earlier batches, each with its stream.
             malformed: Gives the rows of a stream's reader that were set aside as malformed.
         """
         self.clock, self._absent = state["clock"], dict(state["readers"])
-        known = {line.stream for line in self._lines if line.name in self._absent}
-        for line in self._lines:
-            if kept := self._absent.pop(line.name, None):
-                line.restore(kept, malformed(line.stream, line.reader.name))
-            elif line.stream not in known:  # The stream's earlier source had those events.
-                line.earliest = self.clock
-        for stream in {line.stream for line in self._lines if line.partition}:
+        known = {queue.stream for queue in self._queues if queue.name in self._absent}
+        for queue in self._queues:
+            if kept := self._absent.pop(queue.name, None):
+                queue.restore(kept, malformed(queue.stream, queue.reader.name))
+            elif queue.stream not in known:  # The stream's earlier source had those events.
+                queue.earliest = self.clock
+        for stream in {queue.stream for queue in self._queues if queue.partition}:
             for name in (name for name in self._absent if name.startswith(f"{stream}/partition ")):
                 raise InputError(
                     f"{name} was read before, and is gone: the topic was made anew. "
@@ -189,102 +200,93 @@ class Intake:
             if stream in self.duplicates:
                 self.duplicates[stream].remember(batch)
         for name, timing in self._timings.items():
-            lines = [line for line in self._lines if line.stream == name]
+            queues = [queue for queue in self._queues if queue.stream == name]
             used = self.duplicates[name].seen_at(self.clock) if name in self.duplicates else []
-            newest = max((line.newest for line in lines), default=-math.inf)
+            newest = max((queue.newest for queue in queues), default=-math.inf)
             timing.restore(state.get("timing", {}).get(name), self.clock, newest, used)
-            for line in lines:
-                line.held = timing.place_again(line.held, line.whole)
+            for queue in queues:
+                queue.held = timing.retime_held(queue.held, queue.all_events)
 
     def close(self) -> None:
-        for line in self._lines:
-            line.reader.close()
+        for queue in self._queues:
+            queue.reader.close()
 
-    def _line(self, stream: str, reader: Reader) -> Line:
-        return Line(
-            stream,
-            reader,
-            self._timings[stream],
-            self._guard,
-            growing=self._growing,
-            opened=self._opened,
-            execute=self._execute,
-        )
+    def _new_queue(self, stream: str, reader: EventReader) -> ReaderQueue:
+        return self._queue_of(stream, reader, self._timings[stream], self._timing_check)
 
     @property
     def _reached(self) -> float:
-        return max(line.newest for line in self._lines)
+        return max(queue.newest for queue in self._queues)
 
-    def _read(self, most: int, taken: Taken) -> None:
+    def _read(self, most: int, taken: OrderedBatch) -> None:
         """Read the stream that lags most. That keeps the others' events in their sources."""
-        streams: dict[str, list[Line]] = {}
-        for line in sorted(self._lines, key=lambda line: line.newest - line.lateness):
-            streams.setdefault(line.stream, []).append(line)
-        for name, lines in streams.items():
-            share, reached = max(most // len(lines), min(most, _LEAST_SHARE)), self._reached
-            wanting = [line for line in lines if line.wants(share)]
-            dropped = [line.read(share, self.clock, reached, taken.aside) for line in wanting]
-            self._add_partitions(lines[0])
+        streams: dict[str, list[ReaderQueue]] = {}
+        for queue in sorted(self._queues, key=lambda queue: queue.newest - queue.lateness):
+            streams.setdefault(queue.stream, []).append(queue)
+        for name, queues in streams.items():
+            share, reached = max(most // len(queues), min(most, _LEAST_SHARE)), self._reached
+            wanting = [queue for queue in queues if queue.wants(share)]
+            dropped = [queue.read(share, self.clock, reached, taken.aside) for queue in wanting]
+            self._add_partitions(queues[0])
             if any(map(len, dropped)):
                 taken.dropped[name] = np.concatenate(dropped)
                 return
 
-    def _add_partitions(self, line: Line) -> None:
-        for reader in line.partition.added() if line.partition else ():
-            last = max(k for k, each in enumerate(self._lines) if each.stream == line.stream)
-            self._lines.insert(last + 1, self._line(line.stream, reader))
+    def _add_partitions(self, queue: ReaderQueue) -> None:
+        for reader in queue.partition.added() if queue.partition else ():
+            last = max(k for k, each in enumerate(self._queues) if each.stream == queue.stream)
+            self._queues.insert(last + 1, self._new_queue(queue.stream, reader))
 
     def _due(self) -> list[int]:
-        """How many of each reader's events can be passed on."""
-        lines = self._lines
-        if not any(len(line.held) for line in lines):
-            return [0] * len(lines)
-        quiet = {line: line.quiet for line in lines if self._growing or not line.ended}
+        """Return how many of each queue's events can be passed on."""
+        queues = self._queues
+        if not any(len(queue.held) for queue in queues):
+            return [0] * len(queues)
+        quiet = {queue: queue.quiet for queue in queues if self._growing or not queue.ended}
         # While all are silent, time is taken to go on as the wall clock does.
         now = math.nextafter(self._reached + min(quiet.values(), default=0), math.inf)
-        if any(line.awaits_clock for line in lines):  # Their newest says nothing of the present.
+        if any(queue.awaits_clock for queue in queues):  # Their newest says nothing of the present.
             now = time.time()
-        marks = np.array([self._mark(line, quiet.get(line), now) for line in lines])
+        watermarks = np.array([self._watermark(queue, quiet.get(queue), now) for queue in queues])
         if self._execute:  # A stamp may lead by a clock's error, but a bar must have closed.
-            timed = any(timing.moves for timing in self._timings.values())
-            marks = np.minimum(marks, time.time() + (0 if timed else SKEW))
-        before = np.minimum.accumulate(np.append(math.inf, marks))
-        after = np.minimum.accumulate(marks[::-1])[::-1]
+            timed = any(timing.moved for timing in self._timings.values())
+            watermarks = np.minimum(watermarks, time.time() + (0 if timed else SKEW))
+        before = np.minimum.accumulate(np.append(math.inf, watermarks))
+        after = np.minimum.accumulate(watermarks[::-1])[::-1]
         return [
-            len(line.held)
+            len(queue.held)
             and min(
-                int(line.held.times.searchsorted(before[k], "left")),
-                int(line.held.times.searchsorted(after[k], "right")),
+                int(queue.held.times.searchsorted(before[k], "left")),
+                int(queue.held.times.searchsorted(after[k], "right")),
             )
-            for k, line in enumerate(lines)
+            for k, queue in enumerate(queues)
         ]
 
-    def _mark(self, line: Line, quiet: float | None, now: float) -> float:
-        """Return the time before which a line brings nothing more. At its end `quiet` is None."""
+    def _watermark(self, queue: ReaderQueue, quiet: float | None, now: float) -> float:
+        """Return the time before which a queue gets no more events. `quiet` is None at its end."""
         if quiet is None:
-            return line.doubted - line.lateness
+            return queue.doubted - queue.lateness
         if quiet <= self._idle:
-            return line.complete_until
-        if line.check.is_live:  # Its next event is not in the future, whatever other lines say.
-            now = min(now, max(line.newest, time.time()))
-        return min(now, line.doubted) - line.lateness
+            return queue.complete_until
+        if queue.clock_check.is_live:  # Its next event is not in the future, whatever others say.
+            now = min(now, max(queue.newest, time.time()))
+        return min(now, queue.doubted) - queue.lateness
 
-    def _without_duplicates(self, taken: Taken, origins: Array) -> Taken:
+    def _remove_duplicates(self, taken: OrderedBatch, origins: Array) -> None:
         kept = np.ones(len(taken.events), np.bool_)
         for name, duplicates in self.duplicates.items():
             if len(rows := np.flatnonzero(taken.streams == self._places[name])):
-                kept[rows], taken.ids[name] = duplicates.sift(taken.events[rows])
+                kept[rows], taken.ids[name] = duplicates.find_new(taken.events[rows])
         for row in np.flatnonzero(~kept).tolist():
-            line, place = self._lines[origins[row]], int(taken.events.places[row])
-            same = self._task.streams[line.stream].id or "key and time"
-            told = DUPLICATE, f"an earlier event has the same {same}", shown(taken.events, row)
-            taken.aside.append(Aside(line.stream, line.reader.name, place, *told))
+            queue = self._queues[origins[row]]
+            same = self._task.streams[queue.stream].id or "key and time"
+            why = f"an earlier event has the same {same}"
+            taken.aside.append(queue.set_aside(taken.events, row, DUPLICATE, why))
         taken.events, taken.streams = taken.events[kept], taken.streams[kept]
-        return taken
 
 
 def _until_a_key_repeats(keys: Array, streams: Array) -> int:
-    """The events up to the first that follows a decision: it may be that one's outcome."""
+    """Count the events before the first that could be the outcome of a decision among them."""
     decided = set[str]()
     for row, (key, stream) in enumerate(zip(keys, streams, strict=True)):
         if key in decided or (stream and decided):

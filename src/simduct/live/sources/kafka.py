@@ -3,9 +3,9 @@
 Partitions are read at the pace of their events' times, so each has a bounded buffer, and is paused
 while that is full. No group is joined and nothing is committed: whoever reads keeps the positions.
 
-The client would go on at its old offsets in a topic that was made anew, and would overlook a new
-partition. So a thread surveys the topic, and a message is handed out only after a survey that
-began when the message had arrived.
+The client would go on at its old offsets in a topic that was recreated, and would overlook a new
+partition. So a thread keeps querying the topic's state, and a message is handed out only after a
+query that began once the message had arrived.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ import datetime
 import math
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -24,34 +24,33 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from simduct.core.errors import FaultError, InputError, log
 from simduct.core.values import TIME, Floats
 from simduct.io.times.arrivals import Arrivals
+from simduct.io.times.text import as_text
+from simduct.io.times.zones import readings, zone_named
 from simduct.live.sources import brokers
-from simduct.live.sources.clocks import LOOK_AHEAD
-from simduct.live.sources.events import NO_EVENTS, Events, Malformed, Reader
+from simduct.live.sources.closing import known_times
+from simduct.live.sources.events import NO_EVENTS, Events, Malformed
 from simduct.live.sources.fields import Fields
-from simduct.live.sources.known import known_times
-from simduct.live.sources.partitions import Partition, require_no_step_back
-from simduct.live.sources.records import Record, Records
-from simduct.live.sources.rows import malformed, sift, times_of
-from simduct.live.sources.source import Source
-from simduct.live.sources.timing import earliest, moments_of_knowing
+from simduct.live.sources.partitions import LOOK_AHEAD, EventReader, Partition
+from simduct.live.sources.records import JsonDecoder, JsonRecord
+from simduct.live.sources.rows import malformed, times_of, to_events
 
 _AT_ONCE = 16_384  # Messages that are taken from the client.
 _BUFFERED = 32_768  # Events that the partitions share, beyond the two look-aheads that each has.
 _MOST_MALFORMED = 4096  # In a partition's buffer.
 _AHEAD = 86_400  # Seconds by which an event may lead the wall clock.
 _FETCH_PAUSE = 0.002  # Seconds between looks at the client.
-_SURVEY_PAUSE = 0.03  # Seconds between surveys while messages wait for one.
-_RECHECK = 0.2  # Seconds between surveys otherwise.
-_PAUSE_PER_PARTITION = 0.0005  # Seconds more, as a survey's work grows with the partitions.
-_STALE = 2.0  # Seconds for which a survey's answer holds.
+_QUERY_PAUSE = 0.03  # Seconds between queries while messages wait for one.
+_RECHECK = 0.2  # Seconds between queries otherwise.
+_PAUSE_PER_PARTITION = 0.0005  # Seconds more, as a query's work grows with the partitions.
+_STALE = 2.0  # Seconds for which a query's answer holds.
 _ABSENT = (
     KafkaError.UNKNOWN_TOPIC_OR_PART,
     KafkaError._UNKNOWN_TOPIC,
     KafkaError._UNKNOWN_PARTITION,
     KafkaError.UNKNOWN_TOPIC_ID,
 )
-_PASSING = (
-    *_ABSENT,  # The surveys tell what has become of it.
+_TRANSIENT = (
+    *_ABSENT,  # The queries tell what has become of it.
     KafkaError._TRANSPORT,
     KafkaError._TIMED_OUT,
     KafkaError.LEADER_NOT_AVAILABLE,
@@ -61,37 +60,37 @@ _PASSING = (
 _DENIED = KafkaError.TOPIC_AUTHORIZATION_FAILED
 
 
-def open_topic(source: Source, fields: Fields) -> list[Reader]:
+def open_topic(fields: Fields) -> list[EventReader]:
     """Return a reader for each partition. Closing one of them closes all."""
-    return [*_Topic(source, fields).partitions.values()]
+    return [*_Topic(fields).partitions.values()]
 
 
 class _Topic:
-    """The consumer and the surveys that the partitions share.
+    """The consumer and the queries that the partitions share.
 
     Attributes:
-        survey: The latest that was answered.
+        state: The brokers' latest answer.
         added: The partitions that were found after the start, and have not been handed out.
         outages: How often the brokers have stopped answering.
     """
 
-    def __init__(self, source: Source, fields: Fields) -> None:
-        self.source, self.stream, self._records = source, fields.stream, Records(fields)
-        self.zone: str | None = None  # That of the local times that have been read.
-        self.lateness = fields.stream.lateness
-        self._brokers = brokers.Brokers(str(source.address))
+    def __init__(self, fields: Fields) -> None:
+        self.address, self.follow, self.stream = fields.where, fields.source.follow, fields.stream
+        self._fields, self._decoder = fields, JsonDecoder(fields)
+        self.zone: str | None = None  # The zone of the local times that have been read.
+        self._brokers = brokers.Brokers(self.address)
         self.name = self._brokers.topic
-        self.survey = self._first_survey()
-        self.topic_id = self.survey.topic_id
-        self.partitions = {number: _Partition(self, number) for number in sorted(self.survey.ends)}
+        self.state = self._first_state()
+        self.topic_id = self.state.topic_id
+        self.partitions = {number: _Partition(self, number) for number in sorted(self.state.ends)}
         self.added: list[Partition] = []
-        self.outages, self._away, self._closed = 0, False, False
+        self.outages, self._unreachable, self._closed = 0, False, False
         self._consumer: Consumer | None = None
-        self._surveyor = ThreadPoolExecutor(1, "simduct-kafka")
-        self._asking: Future[brokers.Survey] | None = None
-        self._asked = self._looked = self._unanswered_since = -math.inf
+        self._executor = ThreadPoolExecutor(1, "simduct-kafka")
+        self._query: Future[brokers.TopicState] | None = None
+        self._asked = self._fetched_at = self._unanswered_since = -math.inf
         self._fetched_when_asked: dict[int, int] = {}
-        self._news = True  # Whether something waits for a survey.
+        self._needs_query = True  # Whether something waits for a query.
 
     @property
     def room(self) -> int:
@@ -99,41 +98,42 @@ class _Topic:
         return 2 * LOOK_AHEAD + _BUFFERED // len(self.partitions)
 
     def advance(self) -> None:
-        """Take what the client and the surveyor have, without waiting."""
-        if time.monotonic() - self._looked < _FETCH_PAUSE:
+        """Take what the client and the querying thread have, without waiting."""
+        if time.monotonic() - self._fetched_at < _FETCH_PAUSE:
             return
         if self._consumer is None:
             self._consumer = self._brokers.consumer()
             self._consumer.assign([each.next_to_fetch for each in self.partitions.values()])
-        self._collect_survey()
+        self._collect_query()
         self._fetch(self._consumer)
-        self._begin_survey()
-        self._looked = time.monotonic()
+        self._begin_query()
+        self._fetched_at = time.monotonic()
 
     def pause(self, partition: "_Partition", paused: bool) -> None:
         assert self._consumer is not None
         (self._consumer.pause if paused else self._consumer.resume)([partition.next_to_fetch])
 
     def require_same(self, cluster: object, topic_id: object) -> None:
-        if cluster != self.survey.cluster:
+        """Raise `InputError` unless these ids are those of this cluster and topic."""
+        if cluster != self.state.cluster:
             raise InputError(
-                f"{self.source.address} is not the topic and cluster that were read before "
+                f"{self.address} is not the topic and cluster that were read before "
                 f"({cluster}). Give the same source, or start a new ledger."
             )
         if topic_id and self.topic_id and topic_id != self.topic_id:
-            raise self.made_anew("it has another id")
+            raise self.recreated("it has another id")
 
-    def made_anew(self, evidence: str) -> InputError:
+    def recreated(self, evidence: str) -> InputError:
         return InputError(
-            f"{self.source.address} was made anew since it was last read: {evidence}. The "
+            f"{self.address} was made anew since it was last read: {evidence}. The "
             "ledger's offsets mean nothing in it. Start a new ledger."
         )
 
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._surveyor.shutdown()
-            self._asking = None
+            self._executor.shutdown()
+            self._query = None
             if self._consumer is not None:
                 self._consumer.close()
                 self._consumer = None
@@ -144,25 +144,24 @@ class _Topic:
         if not messages:
             return NO_EVENTS, []
         undecoded: list[Malformed] = []
-        rows = self._records.rows(self._decoded(messages, undecoded))
+        rows = self._decoder.rows(self._decoded(messages, undecoded))
         arrivals.places = rows.places
-        times = times_of(rows, self.source, None, self.stream.key, arrivals=arrivals)
+        times = times_of(rows, self._fields, arrivals=arrivals)
         self.zone = times.zone or self.zone
-        known = known_times(rows, times, self.stream, self.source, None)
-        events, bad = sift(rows, times, self.stream, known)
-        ahead = earliest(events, self.stream) > time.time() + _AHEAD
+        known = known_times(rows, times, self._fields)
+        events, bad = to_events(rows, times, self.stream, known)
+        ahead = np.minimum(events.times, events.known_times(self.stream)) > time.time() + _AHEAD
         for row in np.searchsorted(rows.places, events.places[ahead]).tolist():
             reason = "its time is more than a day ahead of the clock"
             bad.append(malformed(int(rows.places[row]), reason, rows.content(row)))
         return events[~ahead], sorted([*undecoded, *bad])
 
     def times_without_zone(self, messages: list[Any]) -> Floats:
-        """Return the times of their sound events as release 0.1.0 read them: it had no zones."""
-        rows = dataclasses.replace(self._records.rows(self._decoded(messages, [])), flagged={})
-        source = dataclasses.replace(self.source, zone="UTC")
-        return sift(rows, times_of(rows, source, None), self.stream)[0].times
+        """Return the times of their valid events as release 0.1.0 read them: it had no zones."""
+        rows = dataclasses.replace(self._decoder.rows(self._decoded(messages, [])), flagged={})
+        return to_events(rows, times_of(rows, self._fields.in_utc()), self.stream)[0].times
 
-    def _decoded(self, messages: list[Any], undecoded: list[Malformed]) -> Iterator[Record]:
+    def _decoded(self, messages: list[Any], undecoded: list[Malformed]) -> Iterator[JsonRecord]:
         for message in messages:
             value = message.value() or b""
             try:
@@ -171,20 +170,20 @@ class _Topic:
                 shown = value.decode(errors="backslashreplace")
                 undecoded.append(malformed(message.offset(), "it is not UTF-8 text", shown))
                 continue
-            spare = {}
+            defaults = {}
             if self.stream.key and message.key():
-                spare[self.stream.key] = message.key().decode(errors="backslashreplace").strip()
+                defaults[self.stream.key] = message.key().decode(errors="backslashreplace").strip()
             with contextlib.suppress(ValueError, OverflowError):
                 if (stamp := message.timestamp()[1]) > 0:
                     moment = datetime.datetime.fromtimestamp(stamp / 1000, datetime.UTC)
-                    spare[TIME] = moment.isoformat()
-            yield message.offset(), text, spare
+                    defaults[TIME] = moment.isoformat()
+            yield message.offset(), text, defaults
 
-    def _first_survey(self) -> brokers.Survey:
+    def _first_state(self) -> brokers.TopicState:
         try:
-            return self._brokers.survey((), {})
+            return self._brokers.query((), {})
         except KafkaException as failure:
-            error, address = failure.args[0], self.source.address
+            error, address = failure.args[0], self.address
         if error.code() in (*_ABSENT, _DENIED):
             raise InputError(f"{address} cannot be read. {error.str()}.")
         raise InputError(
@@ -202,111 +201,108 @@ class _Topic:
                 raise self.partitions[message.partition()].lost(
                     "no longer holds it: retention has removed events, or the topic was made anew"
                 )
-            elif not error.retriable() and error.code() not in _PASSING:
-                raise FaultError(f"{self.source.address} cannot be read: {error.str()}.")
+            elif not error.retriable() and error.code() not in _TRANSIENT:
+                raise FaultError(f"{self.address} cannot be read: {error.str()}.")
         for number, messages in arrived.items():
-            self._news |= self.partitions[number].receive(messages)
+            self._needs_query |= self.partitions[number].receive(messages)
 
-    def _begin_survey(self) -> None:
-        pause = _SURVEY_PAUSE if self._news and not self._away else _RECHECK
+    def _begin_query(self) -> None:
+        pause = _QUERY_PAUSE if self._needs_query and not self._unreachable else _RECHECK
         pause += _PAUSE_PER_PARTITION * len(self.partitions)
-        if self._asking or (now := time.monotonic()) - self._asked < pause:
+        if self._query or (now := time.monotonic()) - self._asked < pause:
             return
         partitions = self.partitions.values()
         wanted = {each.number: each.unverified for each in partitions if each.unverified}
-        if self._news and not (wanted or self.topic_id):  # One message stands in for the id.
+        if self._needs_query and not (wanted or self.topic_id):  # One message stands in for the id.
             read = [(each.last_read_at, each.number, each.last) for each in partitions if each.last]
             if read:
                 _, number, last = max(read)
                 wanted = {number: self.partitions[number].verify_again(last)}
         self._fetched_when_asked = {each.number: each.fetched for each in partitions}
-        self._asking = self._surveyor.submit(self._brokers.survey, [*self.partitions], wanted)
-        self._asked, self._news = now, False
+        self._query = self._executor.submit(self._brokers.query, [*self.partitions], wanted)
+        self._asked, self._needs_query = now, False
         if self._unanswered_since == -math.inf:
             self._unanswered_since = now
 
-    def _collect_survey(self) -> None:
+    def _collect_query(self) -> None:
         trouble = "does not answer"
-        if self._asking and self._asking.done():
-            asking, self._asking = self._asking, None
+        if self._query and self._query.done():
+            query, self._query = self._query, None
             try:
-                return self._accept(asking.result())
+                return self._accept(query.result())
             except KafkaException as failure:
-                self._news, error = True, failure.args[0]
+                self._needs_query, error = True, failure.args[0]
             if error.code() == _DENIED:
-                raise FaultError(f"{self.source.address} cannot be read: {error.str()}.")
+                raise FaultError(f"{self.address} cannot be read: {error.str()}.")
             trouble = "is gone" if error.code() in _ABSENT else trouble
-            self._brokers.complaint()  # Or they would pile up.
+            self._brokers.last_error()  # This clears the errors, which would pile up.
         waited = time.monotonic() - self._unanswered_since
-        if brokers.PATIENCE < waited < math.inf and not self._away:
-            self._away, self.outages = True, self.outages + 1
-            log.warning("simduct: %s %s. Waiting for it.", self.source.address, trouble)
+        if brokers.TIMEOUT < waited < math.inf and not self._unreachable:
+            self._unreachable, self.outages = True, self.outages + 1
+            log.warning("simduct: %s %s. Waiting for it.", self.address, trouble)
         return None
 
-    def _accept(self, survey: brokers.Survey) -> None:
-        """Release what had arrived before this survey, if it shows the topic to be the same."""
+    def _accept(self, state: brokers.TopicState) -> None:
+        """Release what had arrived before this query, if it shows the topic to be the same."""
         assert self._consumer is not None
-        self.require_same(survey.cluster, survey.topic_id)
-        if self.partitions.keys() - survey.ends.keys():
-            if not survey.topic_id:
-                raise self.made_anew("it has fewer partitions")
-            self._news = True  # This broker has not heard of the newest partitions yet.
+        self.require_same(state.cluster, state.topic_id)
+        if self.partitions.keys() - state.ends.keys():
+            if not state.topic_id:
+                raise self.recreated("it has fewer partitions")
+            self._needs_query = True  # This broker has not heard of the newest partitions yet.
             return
-        for number, messages in survey.messages.items():
-            self.partitions[number].verify(messages, survey.ends[number])
-        self.survey, self.topic_id = survey, self.topic_id or survey.topic_id
+        for number, messages in state.messages.items():
+            self.partitions[number].verify(messages, state.ends[number])
+        self.state, self.topic_id = state, self.topic_id or state.topic_id
         for number, partition in self.partitions.items():
-            partition.release(self._fetched_when_asked[number], after_outage=self._away)
-        self._away, self._unanswered_since = False, -math.inf
-        if self.source.follow and survey.starts:
-            added = {number: _Partition(self, number) for number in sorted(survey.starts)}
+            partition.release(self._fetched_when_asked[number], after_outage=self._unreachable)
+        self._unreachable, self._unanswered_since = False, -math.inf
+        if self.follow and state.starts:
+            added = {number: _Partition(self, number) for number in sorted(state.starts)}
             self.partitions |= added
             self.added += added.values()
             with contextlib.suppress(KafkaException):  # Else it hears of them at its own pace.
-                self._consumer.list_topics(self.name, brokers.PATIENCE)
+                self._consumer.list_topics(self.name, brokers.TIMEOUT)
             self._consumer.incremental_assign([each.next_to_fetch for each in added.values()])
 
 
 class _Partition:
     """A `Partition` of a Kafka topic.
 
-    It counts as quiet only for the time between two surveys in which it has nothing new.
+    It counts as quiet only for the time between two queries in which it has nothing new.
 
     Attributes:
         fetched: The offset that follows the messages that have arrived.
         last: The offset and checksum of the last message that was read, if there is one.
         last_read_at: When that was, by `time.monotonic`.
-        unverified: The offsets that a survey must read again before any message is released.
+        unverified: The offsets that a query must read again before any message is released.
     """
 
     def __init__(self, topic: _Topic, number: int) -> None:
         self.name, self.number, self._topic = f"partition {number}", number, topic
-        self._low, self._high = topic.survey.starts[number], topic.survey.ends[number]
-        self._end = math.inf if topic.source.follow else self._high
+        self._low, self._high = topic.state.starts[number], topic.state.ends[number]
+        self._end = math.inf if topic.follow else self._high
         self._next = self._released = self.fetched = self._low
         self._goal = self._high  # It has caught up once this offset is released.
         self.last: list[int] | None = None
         self.last_read_at, self.unverified = 0.0, range(0)
         self._expected: list[int] | None = None
         self._newest = -math.inf
-        self._zone: str | None = None  # That in which its latest messages were read.
+        self._zone: str | None = None  # The zone in which its latest messages were read.
         self._events, self._malformed = NO_EVENTS, list[Malformed]()
         self._written = np.zeros(0)
         self._checksums = np.zeros((0, 2), np.int64)  # Rows like `last`, for the buffer.
         self._paused = False
-        self._arrivals = Arrivals(topic.lateness)
+        self._arrivals = Arrivals(topic.stream.lateness)
         self._empty_since: float | None = None
 
     @property
     def position(self) -> dict[str, Any]:
         topic = self._topic
-        place = {"cluster": topic.survey.cluster, "topic": topic.name, "offset": self._next}
+        place = {"cluster": topic.state.cluster, "topic": topic.name, "offset": self._next}
+        checks = {"id": topic.topic_id, "last": self.last, "zone": self._zone}
         clock = self._arrivals.state_before(self._next)
-        return (
-            place
-            | {"id": topic.topic_id, "last": self.last, "zone": self._zone}
-            | ({"clock": clock} if clock else {})
-        )
+        return place | checks | ({"clock": clock} if clock else {})
 
     @property
     def next_to_fetch(self) -> TopicPartition:
@@ -322,12 +318,12 @@ class _Partition:
 
     @property
     def caught_up(self) -> bool:
-        """With a buffer full of malformed messages, no more can arrive until some are read."""
+        """Whether all known messages have arrived, or malformed ones have filled the buffer."""
         return self._released >= self._goal or len(self._malformed) >= _MOST_MALFORMED
 
     @property
     def quiet(self) -> float:
-        asked = self._topic.survey.asked
+        asked = self._topic.state.asked
         if self._empty_since is None or self._next < self.fetched:
             return 0.0
         return asked - self._empty_since if time.monotonic() - asked < _STALE else 0.0
@@ -340,7 +336,7 @@ class _Partition:
     def zone(self) -> str | None:
         return self._topic.zone
 
-    def has_news(self) -> bool:
+    def has_messages(self) -> bool:
         self._topic.advance()
         return self._next < self._released
 
@@ -348,14 +344,13 @@ class _Partition:
         added, self._topic.added = self._topic.added, []
         return added
 
-    def seek(self, position: Any) -> None:
-        self.resume(position, -math.inf)
-
-    def resume(self, position: Any, newest: float) -> None:
+    def seek(
+        self, position: Any, set_aside: Iterable[Malformed] = (), newest: float = -math.inf
+    ) -> None:
         topic, kept = self._topic, position if isinstance(position, Mapping) else {}
         if not isinstance(offset := kept.get("offset"), int) or kept.get("topic") != topic.name:
             raise InputError(
-                f"{topic.source.address} is not the topic and cluster that were read before "
+                f"{topic.address} is not the topic and cluster that were read before "
                 f"({position}). Give the same source, or start a new ledger."
             )
         topic.require_same(kept.get("cluster"), kept.get("id"))
@@ -366,7 +361,7 @@ class _Partition:
         if offset > self._high:
             raise self.lost(f"ends at offset {self._high:,}: the topic was made anew or cut short")
         self.last, self._newest, self._zone = kept.get("last"), newest, kept.get("zone")
-        self._arrivals = Arrivals(topic.lateness, kept.get("clock"))
+        self._arrivals = Arrivals(topic.stream.lateness, kept.get("clock"))
         if self.last:
             self.verify_again(self.last)
         else:
@@ -391,7 +386,7 @@ class _Partition:
             self.last, self.last_read_at = self._checksums[done - 1].tolist(), time.monotonic()
             self._checksums = self._checksums[done:]
         self._arrivals.forget_before(self._next)
-        self._pace()
+        self._pause_or_resume()
         return events, bad
 
     def close(self) -> None:
@@ -411,10 +406,7 @@ class _Partition:
         if fresh:
             events, bad = self._topic.events(fresh, self._arrivals)
             if len(events) and self.zone != self._zone:
-                first = moments_of_knowing(events[:1], self._topic.stream)[0]
-                require_no_step_back(
-                    self._zone, self.zone, self._newest, first, str(self._topic.source.address)
-                )
+                self._require_no_step_back(events[:1].known_times(self._topic.stream)[0])
                 self._zone = self.zone
             checksums = np.array([(each.offset(), _checksum(each)) for each in fresh], np.int64)
             stamps = np.array([each.timestamp()[1] for each in fresh]) / 1000
@@ -425,31 +417,31 @@ class _Partition:
             self._checksums = np.concatenate([self._checksums, checksums])
             self._malformed += bad
             self._empty_since = None
-        self._pace()
+        self._pause_or_resume()
         return self.fetched > before
 
     def release(self, offset: int, *, after_outage: bool) -> None:
-        """Let the messages before `offset` be read, and take note of the topic's new survey."""
-        survey = self._topic.survey
+        """Let the messages before `offset` be read, and apply the topic's latest state."""
+        state = self._topic.state
         # The messages up to the new end have had no time to arrive, so the goal is the last one.
         self._released, self._goal = offset, int(min(self._high, self._end))
-        self._high = survey.ends[self.number]
+        self._high = state.ends[self.number]
         if self.fetched < self._high:
             self._empty_since = None
         elif self._empty_since is None or after_outage:
-            self._empty_since = survey.asked
+            self._empty_since = state.asked
 
     def verify_again(self, last: list[int]) -> range:
-        """Have the next survey compare the message that was read last. Return its offset."""
+        """Have the next query compare the message that was read last. Return its offset."""
         self._expected = last
         self.unverified = range(max(last[0], self._low), last[0] + 1)
         return self.unverified
 
     def verify(self, messages: list[Any], end: int) -> None:
-        """Raise unless these are what was read. Those that retention removed prove nothing."""
+        """Raise unless `messages` are those that were read. Deleted messages prove nothing."""
         asked, self.unverified = self.unverified, range(0)
         if end < asked.stop:
-            raise self._topic.made_anew(f"{self.name} ends at offset {end:,}")
+            raise self._topic.recreated(f"{self.name} ends at offset {end:,}")
         if not messages:
             return
         last = [messages[-1].offset(), _checksum(messages[-1])]
@@ -457,22 +449,40 @@ class _Partition:
             same = last == self._expected
         else:  # A position of release 0.1.0 comes with nothing but the newest time that was read.
             times, self.last = self._topic.times_without_zone(messages), last
-            judged = len(times) and math.isfinite(self._newest) and self._newest not in times
-            same = not (judged and (asked.start == 0 or np.median(times) > self._newest))
+            comparable = len(times) and math.isfinite(self._newest) and self._newest not in times
+            same = not (comparable and (asked.start == 0 or np.median(times) > self._newest))
         if not same:
-            raise self._topic.made_anew(f"{self.name} has other messages up to offset {last[0]:,}")
+            raise self._topic.recreated(f"{self.name} has other messages up to offset {last[0]:,}")
 
     def lost(self, how: str) -> InputError:
         return InputError(
-            f"{self._topic.source.address}, {self.name}, was to go on at offset {self.fetched:,}, "
+            f"{self._topic.address}, {self.name}, was to go on at offset {self.fetched:,}, "
             f"but {how}. Start a new ledger to go on without them."
         )
+
+    def _require_no_step_back(self, first: float) -> None:
+        """Refuse a change of zone that would make the next event, at the time `first`, late."""
+        earlier, newest = self._zone or "UTC", self._newest
+        if first > newest:
+            return
+        zones = map(zone_named, (earlier, self.zone or "UTC"))
+        before, now = (readings(np.array([newest]), zone)[0][0] for zone in zones)
+        if now < before:
+            raise InputError(
+                f"The ledger has read the times of {self._topic.address} in {earlier}, up to "
+                f"{as_text(newest)} UTC. In {self.zone} the next event is at {as_text(first)} UTC, "
+                "so it would be late. Start a new ledger, or go on as before with --zone "
+                f"{earlier}."
+            )
 
     def _available(self, most: int) -> int:
         return min(int(self._events.places.searchsorted(self._released)), most)
 
-    def _pace(self) -> None:
-        """Pausing discards what the client has fetched ahead, so it lasts until there is room."""
+    def _pause_or_resume(self) -> None:
+        """Pause fetching while the buffer is full, and resume when it is about half empty.
+
+        Pausing discards what the client has fetched ahead, so it should be rare.
+        """
         room = self._topic.room
         limit = (room + LOOK_AHEAD) // 2 if self._paused else room
         full = len(self._events) >= limit or len(self._malformed) >= _MOST_MALFORMED

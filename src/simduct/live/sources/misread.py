@@ -11,7 +11,7 @@ import numpy as np
 
 from simduct.core.errors import InputError, log
 from simduct.core.values import TIME
-from simduct.io.cells import numbers_of, texts_of
+from simduct.io.cells import is_datetime64, numbers_of, texts_of
 from simduct.io.times import spellings
 from simduct.io.times.column import Times
 from simduct.io.times.parts import DATE, with_dates
@@ -20,7 +20,7 @@ from simduct.live.sources.events import KNOWN, Events
 from simduct.live.sources.rows import Rows
 
 
-def earlier_rows(rows: Rows) -> Rows:
+def legacy_rows(rows: Rows) -> Rows:
     """Return the rows without what release 0.1.0 overlooked in their headings and numbers."""
     columns = {
         name: replace(column, unit=None if column.doubtful else column.unit, in_capitals=False)
@@ -29,11 +29,11 @@ def earlier_rows(rows: Rows) -> Rows:
     return replace(rows, columns=columns, mark=rows.mark or ".", flagged={})
 
 
-def earlier_times(rows: Rows, day_first: bool | None, where: str) -> Times:
+def legacy_times(rows: Rows, day_first: bool | None, where: str) -> Times:
     """Return the times that release 0.1.0 gave the rows that it could read."""
     cells = rows.cells[TIME]
-    if not isinstance(cells, list) and cells.dtype.kind == "M":
-        return Times(spellings.from_moments(cells))
+    if is_datetime64(cells):
+        return Times(spellings.from_moments(np.asarray(cells)))
     if DATE in rows.cells:
         cells = with_dates(texts_of(cells), texts_of(rows.cells[DATE]), alone=False)
     numbers = numbers_of(cells, rows.mark)
@@ -52,7 +52,7 @@ def report_differences(used: Events, unused: Events, today: Events, where: str) 
     """Warn of the events that were used and that have other values `today`.
 
     Raises:
-        InputError: Their times were too late, so that the `unused` would come before them.
+        InputError: The used events were dated too late, so that `unused` ones would precede them.
     """
     _, old, new = np.intersect1d(used.places, today.places, return_indices=True)
     then, now = used[old], today[new]

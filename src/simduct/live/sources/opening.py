@@ -1,4 +1,4 @@
-"""Opens the readers of a source."""
+"""Reads a whole CSV, JSON Lines or Parquet file as events, in the order in which to use them."""
 
 import contextlib
 import dataclasses
@@ -8,94 +8,69 @@ from pathlib import Path
 import numpy as np
 
 from simduct.core.errors import InputError, log, require_extra
+from simduct.core.values import Flags, Floats
 from simduct.io.tables.unpacking import format_suffix, read_unpacked
-from simduct.io.times.repeats import MissingZoneError
-from simduct.live.definition.stream import Stream
+from simduct.io.times.repeats import MissingZoneError, mostly_fall
+from simduct.live.sources.closing import known_times
 from simduct.live.sources.delimited import read_delimited
-from simduct.live.sources.events import Events, Reader
+from simduct.live.sources.events import Events, sorted_by_known_at
 from simduct.live.sources.fields import Fields, require_no_list
 from simduct.live.sources.growing import LastLine, lines_of, start_of_open_quote
-from simduct.live.sources.known import known_times
-from simduct.live.sources.misread import earlier_rows, earlier_times
+from simduct.live.sources.misread import legacy_rows, legacy_times
 from simduct.live.sources.records import read_json_lines
-from simduct.live.sources.resuming import Contents, FileReader
-from simduct.live.sources.rows import Rows, Unclear, malformed, sift, times_of
-from simduct.live.sources.source import Source, is_topic
-from simduct.live.sources.table import in_order, in_order_of_knowing
+from simduct.live.sources.resuming import FileContents, FileReader
+from simduct.live.sources.rows import AmbiguousRows, Rows, excerpt, times_of, to_events
 
 MOST_BYTES = 10**9
 
-_LAST_CELL = 100  # Characters by which a line that was used may have been short.
-_PARQUET = (".parquet", ".parq", ".pq")
+_LAST_CELL = 100  # How many characters a half-written line that was used may have lacked.
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
 
 
-def open_readers(
-    source: Source, stream: Stream, last_line: LastLine = LastLine.IF_WRITTEN
-) -> list[Reader]:
-    """One for a file, or one for each partition of a topic. The caller closes them."""
-    fields = Fields(source, stream)
-    if not is_topic(source):
-        return [_open_file(source, fields, last_line)]
-    require_no_list(source)
-    require_extra("confluent_kafka", "kafka", "Reading Kafka")
-    from simduct.live.sources.kafka import open_topic
-
-    return open_topic(source, fields)
-
-
-def place_in(source: Source, place: int) -> str:
-    """As a message names it."""
-    parquet = Path(source.address).suffix.lower() in _PARQUET
-    unit = "offset" if is_topic(source) else "row" if parquet else "line"
-    return f"{unit} {place} of {source.address}"
-
-
-def _open_file(source: Source, fields: Fields, last_line: LastLine) -> FileReader:
-    file = Path(source.address)
+def open_file(fields: Fields, last_line: LastLine) -> FileReader:
+    """Read the file of `fields.source`, and return a reader of its events."""
+    file = Path(fields.where)
     if not file.is_file():
         raise InputError(f"{file} {'is not a file' if file.exists() else 'does not exist'}.")
 
-    def read(with_open_line: bool, as_earlier: bool) -> Contents:
-        if file.suffix.lower() in _PARQUET:
-            return _read_parquet(file, source, fields, as_earlier)
+    def read(with_open_line: bool, legacy: bool) -> FileContents:
+        if file.suffix.lower() in PARQUET_SUFFIXES:
+            return _read_parquet(file, fields, legacy)
         ending = LastLine.USED if with_open_line else last_line
-        return _read_text(file, source, fields, ending, as_earlier)
+        return _read_text(file, fields, ending, legacy)
 
     return FileReader(read, str(file))
 
 
-def _read_parquet(file: Path, source: Source, fields: Fields, as_earlier: bool) -> Contents:
-    require_no_list(source)
+def _read_parquet(file: Path, fields: Fields, legacy: bool) -> FileContents:
+    require_no_list(fields.source)
     require_extra("pyarrow", "live", "Reading Parquet")
     from simduct.live.sources.parquet import read_parquet
 
     rows = read_parquet(file, fields)
 
     def row_at(place: int) -> str:
-        content = rows.content(place - 1) if place <= len(rows.places) else ""
-        return malformed(place, "", content).content
+        return excerpt(rows.content(place - 1)) if place <= len(rows.places) else ""
 
-    contents = _contents(rows, row_at, source, fields, as_earlier)
+    contents = _contents(rows, row_at, fields, legacy)
     _require_events(contents, file, "row")
     return contents
 
 
-def _read_text(
-    file: Path, source: Source, fields: Fields, last_line: LastLine, as_earlier: bool
-) -> Contents:
+def _read_text(file: Path, fields: Fields, last_line: LastLine, legacy: bool) -> FileContents:
     """Read a CSV or JSON Lines file, and leave out a last row that has to wait."""
     size = file.stat().st_size
     lines, waiting = lines_of(read_unpacked(file, MOST_BYTES), file, size, last_line)
 
     def row_at(place: int) -> str:
-        return malformed(place, "", "".join(lines[place - 1 : place])).content
+        return excerpt("".join(lines[place - 1 : place]))
 
-    def parse(lines: list[str]) -> Contents:
-        rows = _rows_in(lines, file, source, fields, as_earlier)
-        return _contents(rows, row_at, source, fields, as_earlier)
+    def parse(lines: list[str]) -> FileContents:
+        rows = _rows_in(lines, file, fields, legacy)
+        return _contents(rows, row_at, fields, legacy)
 
-    def beginnings(place: int) -> Iterator[tuple[str, Events]]:
+    def prefixes(place: int) -> Iterator[tuple[str, Events]]:
         line = lines[place - 1]
         texts = [line[:size] for size in range(max(len(line) - _LAST_CELL, 1), len(line))]
         texts = [text for text in texts if text.count('"') % 2 == 0]
@@ -106,9 +81,9 @@ def _read_text(
                     yield text, dataclasses.replace(own, places=np.full(len(own), place))
 
     contents = parse(lines)
-    if waiting and LastLine.GROWING in last_line and _is_newest_first(contents.events):
+    if waiting and LastLine.GROWING in last_line and mostly_fall(np.diff(contents.events.places)):
         others = last_line & ~LastLine.GROWING | LastLine.IF_WRITTEN  # It grows at its top.
-        return _read_text(file, source, fields, others, as_earlier)
+        return _read_text(file, fields, others, legacy)
     if LastLine.GROWING in last_line:
         if (start := start_of_open_quote(bad := contents.malformed, contents.events)) is not None:
             contents = dataclasses.replace(contents, malformed=bad[:start])
@@ -122,52 +97,80 @@ def _read_text(
     if contents.malformed or not waiting:
         _require_events(contents, file, "line")
     open_line = len(lines) if lines[-1] else None
-    return dataclasses.replace(contents, open_line=open_line, beginnings=beginnings)
+    return dataclasses.replace(contents, open_line=open_line, prefixes=prefixes)
 
 
-def _rows_in(
-    lines: list[str], file: Path, source: Source, fields: Fields, as_earlier: bool
-) -> Rows:
+def _rows_in(lines: list[str], file: Path, fields: Fields, legacy: bool) -> Rows:
     first = next(filter(None, map(str.strip, lines)), "")
     if not first:
         raise InputError(f"{file} is empty, or has no whole line yet.")
     if format_suffix(file) not in _JSON_LINES and not first.startswith('{"'):
-        return read_delimited(lines, source, fields, as_earlier=as_earlier)
-    require_no_list(source)
+        return read_delimited(lines, fields, legacy=legacy)
+    require_no_list(fields.source)
     if first == "{" or first.startswith("["):
         raise InputError(f"{file} is not JSON Lines. Save it with one whole object on each line.")
-    return read_json_lines(lines, str(file), fields)
+    return read_json_lines(lines, fields)
 
 
 def _contents(
-    rows: Rows, row_at: Callable[[int], str], source: Source, fields: Fields, as_earlier: bool
-) -> Contents:
-    """Return what a file's rows hold, as it is read today or `as_earlier` by release 0.1.0."""
-    stream, where, unclear = fields.stream, str(source.address), rows.unclear
-    if as_earlier:
-        rows = earlier_rows(rows)
-        events, bad = sift(rows, earlier_times(rows, source.day_first, where), stream)
-        return Contents(in_order(events, sort=source.sort, stray_share=0), bad, row_at)
+    rows: Rows, row_at: Callable[[int], str], fields: Fields, legacy: bool
+) -> FileContents:
+    """Return what a file's rows hold, as it is read today, or with `legacy` by release 0.1.0."""
+    source, stream, ambiguous = fields.source, fields.stream, rows.ambiguous
+    if legacy:
+        rows = legacy_rows(rows)
+        events, bad = to_events(rows, legacy_times(rows, source.day_first, fields.where), stream)
+        return FileContents(_in_order(events, sort=source.sort, stray_share=0), bad, row_at)
     try:
-        times = times_of(rows, source, where, stream.key)
+        times = times_of(rows, fields)
     except MissingZoneError as error:
-        source = dataclasses.replace(source, zone="UTC")
-        times = times_of(rows, source, where, stream.key)
+        times = times_of(rows, fields := fields.in_utc())
         if not np.isfinite(times.seconds).any():
             raise
-        unclear = [*unclear, Unclear(rows.places[list(error.rows)], str(error))]
-    events, bad = sift(rows, times, stream, known_times(rows, times, stream, source, where))
-    events = in_order_of_knowing(in_order(events, sort=source.sort or times.by_clock), stream)
-    return Contents(events, bad, row_at, unclear, times.zone)
+        ambiguous = [*ambiguous, AmbiguousRows(rows.places[list(error.rows)], str(error))]
+    events, bad = to_events(rows, times, stream, known_times(rows, times, fields))
+    events = sorted_by_known_at(_in_order(events, sort=source.sort or times.by_clock), stream)
+    return FileContents(events, bad, row_at, ambiguous, times.zone)
 
 
-def _is_newest_first(events: Events) -> bool:
-    steps = np.diff(events.places)
-    return bool((steps < 0).sum() > 3 * (steps > 0).sum())
+def _in_order(events: Events, *, sort: bool, stray_share: float = 0.05) -> Events:
+    """Return the events in file order, reversed if they are newest first, or sorted if `sort`.
+
+    Rows that are grouped by key are merged by time, even if up to `stray_share` are out of order.
+    """
+    steps, same = np.diff(events.times), events.keys[1:] == events.keys[:-1]
+    runs = len(events) - int(same.sum())
+    grouped = 2 * runs <= len(events) and runs == len(set(events.keys))
+    steps = steps[same] if grouped else steps
+    if mostly_fall(steps):
+        events, steps = events[::-1], -steps
+    if sort:
+        return events[np.argsort(events.times, kind="stable")]
+    if grouped and runs > 1 and (steps < 0).mean() <= stray_share:
+        same = events.keys[1:] == events.keys[:-1]
+        times = _without_strays(events.times, same)
+        if (np.diff(times)[same] >= 0).all():
+            return events[np.argsort(times, kind="stable")]
+    return events
 
 
-def _require_events(contents: Contents, where: Path, unit: str) -> None:
-    if len(contents.events) or contents.unclear:
+def _without_strays(times: Floats, same: Flags) -> Floats:
+    """Give each lone time that is out of order its neighbour's, so that its row keeps its place.
+
+    `same` says whether each row has the key of the row after it.
+    """
+    times = times.copy()
+    for row in np.flatnonzero(same & (np.diff(times) < 0)).tolist():
+        if row and same[row - 1]:
+            ahead = times[row - 1] <= times[row + 1]
+        else:
+            ahead = row + 1 < len(same) and times[row] > times[row + 2]
+        times[row : row + 2] = times[row + 1] if ahead else times[row]
+    return times
+
+
+def _require_events(contents: FileContents, where: Path, unit: str) -> None:
+    if len(contents.events) or contents.ambiguous:
         return
     if not contents.malformed:
         raise InputError(f"{where} holds no events.")

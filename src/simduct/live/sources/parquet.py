@@ -24,10 +24,8 @@ def read_parquet(file: Path, fields: Fields) -> Rows:
             if parquet.metadata.num_rows > MOST_ROWS:
                 raise InputError(f"{file} has more than the limit of {MOST_ROWS:,} rows.")
             headings = parquet.schema_arrow.names
-            found = fields.find(headings, str(file))
-            fields.require(found, headings, str(file))
-            columns = {name: column for name, (_, column) in found.items()}
-            qualities = fields.qualities(headings, {name: k for name, (k, _) in found.items()})
+            fields.require(columns := fields.find(headings, str(file)), headings)
+            qualities = fields.qualities(headings, columns)
             table = parquet.read({*qualities, *(column.heading for column in columns.values())})
         flat = (heading for heading in qualities if not pa.types.is_nested(table[heading].type))
         flagged = flagged_rows({h: texts_of(_cells(table[h], as_text=True)) for h in flat})
@@ -61,7 +59,7 @@ def _may_be_times(kind: Any) -> bool:
 
 
 def _cells(values: Any, *, as_text: bool) -> Cells:
-    """Whole numbers that are names do not pass through floats, which would round long ones."""
+    """Return an Arrow column as cells. `as_text` keeps long integer ids from rounding as floats."""
     kind, types = values.type, pa.types
     if types.is_timestamp(kind) and not as_text:
         return np.asarray(values.to_numpy())

@@ -1,18 +1,56 @@
-"""What a partition of a topic offers beyond the reader of a file."""
+"""The interfaces through which the intake reads a file, or a partition of a topic."""
 
+from collections.abc import Iterable
 from typing import Any, Protocol, runtime_checkable
 
-import numpy as np
-
-from simduct.core.errors import InputError
 from simduct.core.values import Floats
-from simduct.io.times.text import as_text
-from simduct.io.times.zones import readings, zone_named
-from simduct.live.sources.events import Reader
+from simduct.live.sources.events import Events, Malformed
+
+LOOK_AHEAD = 1000  # How many following events a reader must offer, to check an event's time.
+
+
+class EventReader(Protocol):
+    """One ordered sequence of a stream's events: a file, or a partition of a topic."""
+
+    @property
+    def name(self) -> str:
+        """A name that is unique among the stream's readers, and the same after a restart."""
+
+    @property
+    def position(self) -> Any:
+        """How far `read` has come, as JSON for `seek`."""
+
+    @property
+    def ended(self) -> bool:
+        """Whether all has been read, and no more can come in this run."""
+
+    @property
+    def quiet(self) -> float:
+        """The seconds for which it has been known to have nothing new; 0 if it may be behind."""
+
+    @property
+    def zone(self) -> str | None:
+        """The zone in which its local times have been read, if there were any."""
+
+    def seek(self, position: Any, set_aside: Iterable[Malformed] = (), newest: float = ...) -> None:
+        """Resume at `position`, before any `read`. Raise `InputError` if the source has changed.
+
+        Args:
+            set_aside: The malformed rows before the position, in order. A file is checked by them.
+            newest: The newest time that was read. A topic is checked by it, for want of an id.
+        """
+
+    def peek(self, most: int) -> Events:
+        """Return the next events that `read` will give, without moving the position."""
+
+    def read(self, most: int) -> tuple[Events, list[Malformed]]:
+        """Return up to `most` events without waiting. A file gives fewer only at its end."""
+
+    def close(self) -> None: ...
 
 
 @runtime_checkable
-class Partition(Reader, Protocol):
+class Partition(EventReader, Protocol):
     """A reader whose events arrive over time. Its `peek` gives those that have arrived."""
 
     @property
@@ -27,38 +65,11 @@ class Partition(Reader, Protocol):
     def outages(self) -> int:
         """How often its broker has stopped answering."""
 
-    @property
-    def zone(self) -> str | None:
-        """The zone in which the topic's local times have been read, if there were any."""
-
-    def has_news(self) -> bool:
+    def has_messages(self) -> bool:
         """Take in what has arrived, and return whether `read` has anything to give."""
 
     def written(self, most: int) -> Floats:
-        """Return when each event of `peek` was written, but no later than it arrived; or NaN."""
-
-    def resume(self, position: Any, newest: float) -> None:
-        """Seek. `newest` is the newest time that was read, to check a position that has no id."""
+        """Return when each event of `peek` was written, capped at its arrival, or else NaN."""
 
     def added(self) -> list["Partition"]:
         """Return the partitions that the topic has gained since any of them was last asked."""
-
-
-def require_no_step_back(
-    earlier: str | None, zone: str | None, newest: float, first: float, where: str
-) -> None:
-    """Refuse a change of zone that would make a partition's next messages late.
-
-    Args:
-        earlier: The zone in which it was read up to the time `newest`. None stands for UTC.
-        first: The time of its next event, read in `zone`.
-    """
-    if first > newest:
-        return
-    before, now = (readings(np.array([newest]), zone_named(z or "UTC"))[0] for z in (earlier, zone))
-    if now[0] < before[0]:
-        raise InputError(
-            f"The ledger has read the times of {where} in {earlier or 'UTC'}, up to "
-            f"{as_text(newest)} UTC. In {zone} the next event is at {as_text(first)} UTC, so it "
-            f"would be late. Start a new ledger, or go on as before with --zone {earlier or 'UTC'}."
-        )

@@ -19,21 +19,21 @@ from simduct.live.sources.rows import Rows, flagged_rows, malformed
 
 MOST_DEPTH = 50
 
-_SHAPES = 1000  # Sets of names whose matches are remembered.
+_SHAPES = 1000  # How many sets of names have their matches cached.
 _WORDS = {None: "", True: "true", False: "false"}
 # Numbers stay text, as in a CSV file, so that a long id loses no digit.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
-Record = tuple[int, str, Mapping[str, str]]
-"""A place, its JSON, and cells for fields that the JSON may lack."""
+JsonRecord = tuple[int, str, Mapping[str, str]]
+"""A line number or offset, the JSON text there, and default cells for fields that it lacks."""
 
 
-class Records:
-    """Each object is matched by its own names, so that none depends on those around it.
+class JsonDecoder:
+    """Turns JSON objects into `Rows`. Each object is matched by its own names alone.
 
     Attributes:
         columns: The first heading that was found for each field.
-        names: Those of the first object.
+        names: The names in the first object.
     """
 
     def __init__(self, fields: Fields) -> None:
@@ -44,12 +44,12 @@ class Records:
         self.names: list[str] = []
         self._qualities: dict[str, str] = {}  # The name under which each such heading is kept.
 
-    def rows(self, records: Iterable[Record]) -> Rows:
+    def rows(self, records: Iterable[JsonRecord]) -> Rows:
         table, places, texts, keyless, broken = [], [], [], [], []
         stream = self._fields.stream
-        for place, text, spare in records:
+        for place, text, defaults in records:
             try:
-                own = {**spare, **self._cells(text)}
+                own = {**defaults, **self._cells(text)}
             except InputError as error:
                 broken.append(malformed(place, str(error), text))
             else:
@@ -75,18 +75,18 @@ class Records:
     def _match(self, names: tuple[str, ...]) -> dict[str, str]:
         self.names = self.names or list(names)
         found = self._fields.find(list(names), "it")
-        self.columns = {name: column for name, (_, column) in found.items()} | self.columns
-        qualities = self._fields.qualities(list(names), {name: k for name, (k, _) in found.items()})
+        self.columns = found | self.columns
+        qualities = self._fields.qualities(list(names), found)
         self._qualities |= {heading: f"@quality {heading}" for heading in qualities}
-        headings = {name: column.heading for name, (_, column) in found.items()}
+        headings = {name: column.heading for name, column in found.items()}
         return headings | {self._qualities[heading]: heading for heading in qualities}
 
 
-def read_json_lines(lines: list[str], where: str, fields: Fields) -> Rows:
-    records = Records(fields)
+def read_json_lines(lines: list[str], fields: Fields) -> Rows:
+    records = JsonDecoder(fields)
     rows = records.rows((k, line, {}) for k, line in enumerate(lines, 1) if line.strip())
     if len(rows.places):
-        fields.require(records.columns, records.names, where)
+        fields.require(records.columns, records.names)
     keyed = fields.stream.key in records.columns
     return dataclasses.replace(rows, keyless=False) if keyed else rows
 
@@ -106,7 +106,7 @@ def _decoded(text: str) -> dict[str, Any]:
 
 
 def _flattened(record: dict[str, Any], owner: str, depth: int) -> Iterator[tuple[str, Any]]:
-    """With names such as "bar.close"."""
+    """Yield the values of nested objects under dotted names, such as "bar.close"."""
     if not depth:
         raise InputError(f"it is nested deeper than the limit of {MOST_DEPTH}")
     for name, value in record.items():

@@ -1,9 +1,10 @@
-"""Goes on reading a file where a ledger stopped, also if the same rows read differently by now.
+"""Resumes a file where a ledger stopped, even if the same rows are now read differently.
 
-One rule covers a newer release, another option and a last line that has grown: the events that the
-ledger used are made again from the file, as it may have read them, and must give the position's
-checksum. They then keep those values, rows that it set aside stay so, and later rows get today's
-reading. The position counts in "misread" the events that keep the reading of release 0.1.0.
+Rows can read differently after a newer release, with another option, or because a last line has
+grown. One rule covers all three. The events that the ledger used are made again from the file, in
+each way that it may have read them, until they give the position's checksum. They keep those
+values, rows that were set aside stay so, and later rows are read as today. The position's "misread"
+counts the events that keep the reading of release 0.1.0.
 """
 
 import itertools
@@ -16,53 +17,59 @@ import numpy as np
 from simduct.core.errors import InputError, log
 from simduct.live.sources.events import Events, Malformed
 from simduct.live.sources.misread import report_differences
-from simduct.live.sources.rows import Unclear, malformed
+from simduct.live.sources.rows import AmbiguousRows, malformed
 from simduct.live.sources.table import TableReader, checksum_of
 
 _GROWN = "it was half written when it was used"
 
 
 @dataclass(frozen=True)
-class Contents:
-    """All that one reading of a file gave.
+class FileContents:
+    """The events and the malformed rows that one reading of a file gave.
 
     Attributes:
-        events: In the order in which they are to be used.
+        events: The events, in the order in which they are to be used.
         row_at: Returns what the file holds at a place, as a malformed row would show it.
         zone: The zone in which its local times were read.
         open_line: The place of a last line that was read although no line break ends it.
-        beginnings: Gives, for a place, each beginning of its line and the events of that text.
+        prefixes: Yields, for a place, each prefix of its line with the events that it would give.
     """
 
     events: Events
     malformed: Sequence[Malformed]
     row_at: Callable[[int], str]
-    unclear: Sequence[Unclear] = ()
+    ambiguous: Sequence[AmbiguousRows] = ()
     zone: str | None = None
     open_line: int | None = None
-    beginnings: Callable[[int], Iterable[tuple[str, Events]]] = lambda place: ()
+    prefixes: Callable[[int], Iterable[tuple[str, Events]]] = lambda place: ()
+
+    @property
+    def places(self) -> list[int]:
+        return [*self.events.places.tolist(), *(row.place for row in self.malformed)]
 
 
 class FileReader(TableReader):
-    """A reader of a file.
+    """A reader of a file's events, which can resume a position that another reading gave.
 
     Args:
         read: Reads the file. Its arguments say whether to include a last line that would otherwise
             wait, and whether to read the rows as release 0.1.0 did.
     """
 
-    def __init__(self, read: Callable[[bool, bool], Contents], where: str) -> None:
+    def __init__(self, read: Callable[[bool, bool], FileContents], where: str) -> None:
         self.name, self._where, self._read_file = "file", where, read
         self._misread: dict[str, int] = {}
         self._unmoved: dict[tuple[int, int], dict[str, Any]] = {}
-        self._take(read(False, False))
+        self._load_contents(read(False, False))
 
     @property
     def position(self) -> dict[str, Any]:
-        return self._unmoved.get((self._read, self._refused)) or super().position | self._misread
+        return (
+            self._unmoved.get((self._read, self._malformed_read))
+            or super().position | self._misread
+        )
 
-    def seek(self, position: Any, set_aside: Iterable[Malformed] = ()) -> None:
-        """Go to a position. `set_aside` are the malformed rows given before it, in their order."""
+    def seek(self, position: Any, set_aside: Iterable[Malformed] = (), newest: float = 0.0) -> None:
         try:
             super().seek(position)
         except InputError:
@@ -71,24 +78,24 @@ class FileReader(TableReader):
                 raise
 
     def read(self, most: int) -> tuple[Events, list[Malformed]]:
-        for places, refusal in self._unclear:
-            bad = [row.place for row in self._malformed[self._refused :]]
-            if np.isin(places, np.append(self._events.places[self._read :], bad)).any():
+        for places, refusal in self._ambiguous:
+            bad = [row.place for row in self._malformed[self._malformed_read :]]
+            if np.isin(places, np.append(self.events.places[self._read :], bad)).any():
                 raise InputError(refusal)
             log.warning("simduct: %s This ledger is past that, and goes on as before.", refusal)
-        self._unclear: Sequence[Unclear] = ()
+        self._ambiguous: Sequence[AmbiguousRows] = ()
         return super().read(most)
 
     def _reconcile(self, position: Mapping[str, Any], set_aside: list[Malformed]) -> bool:
         """Go to the position under the first reading that fits it. Return whether one does."""
         count = position.get("misread", position["events"])
         ways = [True] if "misread" in position else [False, True]
-        for as_earlier, with_open_line in itertools.product(ways, [False, True]):
+        for legacy, with_open_line in itertools.product(ways, [False, True]):
             try:
                 today = self._read_file(with_open_line, False)
                 if with_open_line and not today.open_line:
                     continue
-                earlier = self._read_file(with_open_line, True) if as_earlier else None
+                earlier = self._read_file(with_open_line, True) if legacy else None
             except InputError:
                 continue
             given = _counted(set_aside, position, today)
@@ -96,27 +103,26 @@ class FileReader(TableReader):
             if earlier:
                 contents = _spliced(_without(earlier, given), count, contents)
                 if count == position["events"]:
-                    contents = replace(contents, beginnings=earlier.beginnings)
+                    contents = replace(contents, prefixes=earlier.prefixes)
                 self._misread = {"misread": count}
             stored = {**position, **self._misread}
             if self._fits(contents, given, stored):
                 # A line that should wait may be in the reading only if it has been used.
-                if with_open_line and today.open_line in self._events.places[self._read :]:
+                if with_open_line and today.open_line in self.events.places[self._read :]:
                     continue
             elif not self._pass_half_line(contents, given, stored):
                 continue
             if earlier and self._read <= count:
-                used, unused = self._events[: self._read], self._events[self._read :]
+                used, unused = self.events[: self._read], self.events[self._read :]
                 report_differences(used, unused, today.events, self._where)
             return True
         return False
 
     def _pass_half_line(
-        self, contents: Contents, given: list[Malformed], position: Mapping[str, Any]
+        self, contents: FileContents, given: list[Malformed], position: Mapping[str, Any]
     ) -> bool:
         """Return whether the last line that was used was half written then. If so, go past it."""
-        events = contents.events
-        places = sorted([*events.places.tolist(), *(row.place for row in contents.malformed)])
+        events, places = contents.events, sorted(contents.places)
         if not 0 < position["events"] <= len(places):
             return False
         place = places[position["events"] - 1]
@@ -129,15 +135,15 @@ class FileReader(TableReader):
             used = Events.joined([before[:turn], half, before[turn:]])
             return self._fits(replace(contents, events=used, malformed=()), given, position)
 
-        if not (text := next((t for t, half in contents.beginnings(place) if fits(half)), "")):
+        if not (text := next((t for t, half in contents.prefixes(place) if fits(half)), "")):
             return False
         if place != contents.open_line:  # Otherwise it may grow further, and nothing follows it.
             whole = malformed(place, _GROWN, contents.row_at(place))
             bad = sorted([whole, *(row for row in contents.malformed if row.place != place)])
-            self._take(replace(contents, events=rest, malformed=bad), given)
-            self._read, self._refused = len(before), len(given)
+            self._load_contents(replace(contents, events=rest, malformed=bad), given)
+            self._read, self._malformed_read = len(before), len(given)
             # Until the line has been given as malformed, a restart must still know it as used.
-            self._unmoved = {(self._read, self._refused): dict(position)}
+            self._unmoved = {(self._read, self._malformed_read): dict(position)}
             self._misread = {name: min(n, len(before)) for name, n in self._misread.items()}
             log.warning(
                 'simduct: line %d of %s was used as "%s", and has since become "%s". It is set '
@@ -147,25 +153,29 @@ class FileReader(TableReader):
         return True
 
     def _fits(
-        self, contents: Contents, given: list[Malformed], position: Mapping[str, Any]
+        self, contents: FileContents, given: list[Malformed], position: Mapping[str, Any]
     ) -> bool:
-        """Start on `contents`, go to the position, and return whether its checksum is theirs."""
-        self._take(contents, given)
+        """Load `contents`, go to the position, and return whether the checksum matches."""
+        self._load_contents(contents, given)
         try:
             super().seek(position)
         except InputError:
             return False
         return True
 
-    def _take(self, contents: Contents, given: Sequence[Malformed] = ()) -> None:
-        """Start on `contents`. `given` are malformed rows that come before all others."""
-        bad, self._unclear, self.zone = list(contents.malformed), contents.unclear, contents.zone
+    def _load_contents(self, contents: FileContents, given: Sequence[Malformed] = ()) -> None:
+        """Start again on `contents`. `given` are malformed rows that come before all others."""
+        bad, self._ambiguous, self.zone = (
+            list(contents.malformed),
+            contents.ambiguous,
+            contents.zone,
+        )
         unfinished = bad.pop() if bad and bad[-1].place == contents.open_line else None
         self.load(contents.events, bad, unfinished, given)
 
 
-def _spliced(earlier: Contents, count: int, today: Contents) -> Contents:
-    """Return today's contents, with the first `count` events of the earlier reading for theirs."""
+def _spliced(earlier: FileContents, count: int, today: FileContents) -> FileContents:
+    """Return today's contents, with the first `count` events as the earlier reading gave them."""
     used, places = earlier.events[:count], set(earlier.events.places[:count].tolist())
     events = Events.joined([used, today.events[~np.isin(today.events.places, used.places)]])
     bad = [row for row in today.malformed if row.place not in places]
@@ -173,9 +183,9 @@ def _spliced(earlier: Contents, count: int, today: Contents) -> Contents:
 
 
 def _counted(
-    set_aside: list[Malformed], position: Mapping[str, Any], contents: Contents
+    set_aside: list[Malformed], position: Mapping[str, Any], contents: FileContents
 ) -> list[Malformed]:
-    """Return the rows that a position counts: all but those that were unfinished lines."""
+    """Return the rows of `set_aside` that a position counts, which excludes unfinished lines."""
 
     def unfinished(k: int) -> tuple[bool, bool, int]:
         row = set_aside[k]
@@ -186,16 +196,14 @@ def _counted(
     return [set_aside[k] for k in sorted(kept)]
 
 
-def _without(contents: Contents, given: Sequence[Malformed]) -> Contents:
+def _without(contents: FileContents, given: Sequence[Malformed]) -> FileContents:
     """Return the contents without the rows that `given` stand for."""
     moved = [row for row in given if contents.row_at(row.place) != row.content]
     places = {row.place for row in given} - {row.place for row in moved}
     changed = set()
     if moved:  # As in a file that grows at its top.
         wanted: dict[str, list[int]] = {row.content: [] for row in moved}
-        for place in sorted(
-            {*contents.events.places.tolist(), *(r.place for r in contents.malformed)}
-        ):
+        for place in sorted({*contents.places}):
             if place not in places and (content := contents.row_at(place)) in wanted:
                 wanted[content].append(place)
         for row in moved:

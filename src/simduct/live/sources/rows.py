@@ -1,4 +1,4 @@
-"""Turns a source's cells into sound events, and says what is wrong with the other rows."""
+"""Turns the cells of a source into events, and says what is wrong with the rows that give none."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,9 +6,11 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from simduct.core.errors import InputError, suggest
 from simduct.core.values import TIME, Array, Floats
-from simduct.io.cells import MISSING, Cells, text_of, texts_of
+from simduct.io.cells import MISSING, Cells, is_datetime64, numbers_of, text_of, texts_of
 from simduct.io.tables.column_units import stated_unit
 from simduct.io.tables.headings import Column
 from simduct.io.tables.quality import untrusted
@@ -16,18 +18,25 @@ from simduct.io.tables.quantities import read_quantities
 from simduct.io.times.arrivals import Arrivals
 from simduct.io.times.column import Times, read_times
 from simduct.io.times.parts import TimePart
+from simduct.io.times.spellings import from_moments
 from simduct.io.times.zones import zone_of_heading
-from simduct.live.definition.stream import Stream, known_column, number_signals, text_fields
-from simduct.live.sources.events import KNOWN, Events, Malformed
-from simduct.live.sources.fields import DATE, TIME_PARTS
-from simduct.live.sources.source import Source
+from simduct.live.definition.stream import (
+    Stream,
+    all_fields,
+    known_column,
+    number_signals,
+    text_fields,
+)
+from simduct.live.sources.events import KNOWN, Events, Malformed, sorted_by_known_at
+from simduct.live.sources.fields import DATE, TIME_PARTS, Fields
+from simduct.live.sources.source import is_topic
 
 MOST_CONTENT = 500
 
 _LAST_TIME = 253_402_300_800  # The year 10,000.
 
 
-class Unclear(NamedTuple):
+class AmbiguousRows(NamedTuple):
     """The places of rows that can be read in two ways, and the refusal of their file.
 
     A ledger that is past these rows may go on, so they are refused only when reading begins.
@@ -39,17 +48,17 @@ class Unclear(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
-    """What a source holds, before it is understood.
+    """The cells of a source's rows, before they are read as times, numbers and keys.
 
     Attributes:
         cells: By field, and for "time": text without outer blanks, numbers or `datetime64`.
-        content: Shows a row, given its index.
-        broken: What could not even be parted into cells.
+        content: Returns the text of a row, given its index.
+        broken: The rows that could not be split into cells.
         columns: The headings of the fields, where the source has any.
-        mark: What decimals follow in text; None if that is not known.
-        keyless: Whether each row, or any, may do without a key.
+        mark: The decimal mark of numbers in text, or None if it is not known.
+        keyless: Whether a row may lack its key, for each row or for all.
         in_utc: The fields whose `datetime64` are known to be in UTC.
-        unclear: Rows whose numbers would be a guess.
+        ambiguous: The rows whose numbers can be read in two ways.
         flagged: By index, why the source itself says that a row is not to be trusted.
     """
 
@@ -61,20 +70,21 @@ class Rows:
     mark: str | None = None
     keyless: Array | bool = False
     in_utc: Collection[str] = ()
-    unclear: Sequence[Unclear] = ()
+    ambiguous: Sequence[AmbiguousRows] = ()
     flagged: Mapping[int, str] = field(default_factory=dict)
 
 
+def excerpt(text: str) -> str:
+    """Return the start of a text as valid UTF-8, so that a ledger can store it."""
+    return text[:MOST_CONTENT].encode(errors="backslashreplace").decode()
+
+
 def malformed(place: int, reason: str, content: str) -> Malformed:
-    """With texts that are short, and fit to be stored."""
-    reason, content = (
-        text[:MOST_CONTENT].encode(errors="backslashreplace").decode() for text in (reason, content)
-    )
-    return Malformed(place, reason, content)
+    return Malformed(place, excerpt(reason), excerpt(content))
 
 
 def flagged_rows(qualities: Mapping[str, list[str]], *, codes: bool = True) -> dict[int, str]:
-    """Return, by row, which of these columns marks it as bad: by a word, or also by `codes`."""
+    """Return why a quality column marks a row as bad, by row. `codes` also reads OPC codes."""
     return {
         row: f'"{heading}" is "{cells[row][:80]}", so its value is not trusted'
         for heading, cells in qualities.items()
@@ -83,21 +93,14 @@ def flagged_rows(qualities: Mapping[str, list[str]], *, codes: bool = True) -> d
 
 
 def times_of(
-    rows: Rows,
-    source: Source,
-    where: str | None,
-    key: str | None = None,
-    *,
-    name: str = TIME,
-    arrivals: Arrivals | None = None,
+    rows: Rows, fields: Fields, name: str = TIME, arrivals: Arrivals | None = None
 ) -> Times:
     """Read the rows' times, or their other column of times that is called `name`.
 
-    Args:
-        where: The file that holds the rows, which may settle what one leaves open. With None,
-            each is a message that is judged alone, or by the `arrivals` before it.
-        key: The field that says whom a row is about.
+    In a file, the other rows may resolve an ambiguous time. A topic's message is read on its own,
+    or by the `arrivals` before it.
     """
+    source, where = fields.source, None if is_topic(fields.source) else fields.where
 
     def part(name: str) -> TimePart:
         heading = rows.columns[name].heading if name in rows.columns else name
@@ -115,24 +118,25 @@ def times_of(
         mark=rows.mark,
         day_first=source.day_first,
         zone=source.zone or (str(stated) if stated else None),
-        keys=rows.cells.get(key or ""),
+        keys=rows.cells.get(fields.stream.key or ""),
         content=rows.content,
         where=where,
         arrivals=arrivals,
     )
 
 
-def sift(
+def to_events(
     rows: Rows, read: Times, stream: Stream, known: Times | None = None
 ) -> tuple[Events, list[Malformed]]:
-    """Each row is an event, or else malformed for the first reason that it gives.
+    """Return the valid rows as events, and the others as malformed, each with its first fault.
 
-    `known` says when each becomes known. The events carry that as the number `KNOWN`.
+    `read` has the rows' times. `known` says when each row becomes known, and the events carry that
+    as the number `KNOWN`.
     """
     times = read.seconds
     reasons = dict(rows.flagged)
 
-    def refuse(name: str, bad: Array, why: Callable[[int, str], str] | str) -> None:
+    def reject(name: str, bad: Array, why: Callable[[int, str], str] | str) -> None:
         for row in np.flatnonzero(bad).tolist():
             if row not in reasons:
                 cell = text_of(rows.cells[name][row])[:80]
@@ -141,34 +145,61 @@ def sift(
                 state = "missing" if missing else f'"{cell}", {clause}'
                 reasons[row] = f'"{known_column(stream) if name == KNOWN else name}" is {state}'
 
-    refuse(TIME, ~(np.abs(times) < _LAST_TIME), read.why)
+    reject(TIME, ~(np.abs(times) < _LAST_TIME), read.why)
     texts = {}
-    for name in filter(
-        rows.cells.__contains__, [*filter(None, [stream.key]), *text_fields(stream)]
-    ):
+    for name in [n for n in (stream.key, *text_fields(stream)) if n and n in rows.cells]:
         texts[name] = np.array(words := texts_of(rows.cells[name]), object)
         naming = name in (stream.key, stream.id)
         if naming and (blank := {word for word in set(words) if word.lower() in MISSING}):
             excused = np.logical_and(name == stream.key, rows.keyless)
-            refuse(name, np.array([word in blank for word in words]) & ~excused, "")
+            reject(name, np.array([word in blank for word in words]) & ~excused, "")
     numbers = {}
     for name, signal in number_signals(stream).items():
         values, problems = _in_unit(rows, name, signal.unit)
         numbers[name] = values
         low, high = signal.flat("low")[0], signal.flat("high")[0]
-        refuse(name, ~np.isfinite(values), partial(_why_no_number, problems))
-        refuse(name, values < low, f"which is below {low:g}")
-        refuse(name, values > high, f"which is above {high:g}")
+        reject(name, ~np.isfinite(values), partial(_why_no_number, problems))
+        reject(name, values < low, f"which is below {low:g}")
+        reject(name, values > high, f"which is above {high:g}")
     if known:
         numbers[KNOWN] = known.seconds
         if known_column(stream):
-            refuse(KNOWN, ~(np.abs(known.seconds) < _LAST_TIME), known.why)
+            reject(KNOWN, ~(np.abs(known.seconds) < _LAST_TIME), known.why)
     keys = texts[stream.key] if stream.key in texts else np.full(len(times), "", object)
     events = Events(times, keys, rows.places, numbers, {n: texts[n] for n in text_fields(stream)})
     bad = [malformed(int(rows.places[k]), why, rows.content(k)) for k, why in reasons.items()]
-    sound = np.ones(len(times), bool)
-    sound[list(reasons)] = False
-    return events[sound] if reasons else events, sorted([*rows.broken, *bad])
+    valid = np.ones(len(times), bool)
+    valid[list(reasons)] = False
+    return events[valid] if reasons else events, sorted([*rows.broken, *bad])
+
+
+def events_of(columns: Mapping[str, ArrayLike], stream: Stream) -> tuple[Events, list[Malformed]]:
+    """Make events from a column for each field and "time" in seconds. Places count from 1."""
+    cells = {}
+    for name in (TIME, *all_fields(stream), *filter(None, [known_column(stream)])):
+        if name in columns:
+            cells[name] = np.asarray(columns[name])
+            if cells[name].ndim != 1 or len(cells[name]) != len(cells[TIME]):
+                raise InputError(
+                    f'The column "{name}" must have one value for each time, '
+                    f"not the shape {cells[name].shape}."
+                )
+        elif not (name == stream.key and stream.key_optional):
+            raise InputError(f'The events have no column "{name}". {suggest(name, columns)}')
+    column = known_column(stream)
+    rows = Rows(
+        cells | ({KNOWN: cells[column]} if column else {}),
+        np.arange(1, len(cells[TIME]) + 1),
+        lambda row: ", ".join(f"{name}={values[row]}" for name, values in cells.items()),
+    )
+    events, bad = to_events(
+        rows, _times(cells[TIME]), stream, _times(cells[column]) if column else None
+    )
+    return sorted_by_known_at(events, stream), bad
+
+
+def _times(cells: Array) -> Times:
+    return Times(from_moments(cells) if is_datetime64(cells) else numbers_of(cells, None))
 
 
 def _why_no_number(problems: Mapping[str, str], row: int, cell: str) -> str:

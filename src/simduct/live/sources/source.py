@@ -1,4 +1,4 @@
-"""Where a stream's events are, and what the place itself cannot say about them."""
+"""The description of where a stream's events come from, and of how to read them."""
 
 import os
 import re
@@ -17,7 +17,10 @@ _KAFKA = re.compile(rf"kafka://{_BROKER}(?:,{_BROKER})*/[\w.-]{{1,249}}", re.ASC
 
 @dataclass(frozen=True)
 class Source:
-    """A file or a Kafka topic of events.
+    """A file or a Kafka topic of events, with the options that are needed to read it.
+
+    Give it as `data` to `live.run` or `live.make`. A plain path or address does as well if no
+    option is needed. An invalid address or option raises `InputError`.
 
     Args:
         address: The path of a CSV, Parquet or JSON Lines file, or
@@ -62,7 +65,7 @@ def _address(address: object) -> str:
         raise InputError(f"A source is a file's path or a kafka:// address, not {address!r:.80}.")
     if not _SCHEME.match(text):
         return str(Path(text).expanduser().absolute())
-    if "@" in text or "?" in text:  # It may hold a password, so it is not repeated.
+    if "@" in text or "?" in text:  # It may hold a password, so the error does not quote it.
         raise InputError(
             "An address holds no credentials or settings. Put Kafka's in a properties file, "
             "and its path in SIMDUCT_KAFKA_CONFIG."

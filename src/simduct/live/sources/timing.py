@@ -15,46 +15,27 @@ import numpy as np
 from simduct.core.values import Flags, Floats
 from simduct.io.times.zones import DAY
 from simduct.live.definition.features import Ahead
-from simduct.live.definition.schedule import Schedule, scheduled_times
-from simduct.live.definition.stream import Stream, declares_timing
+from simduct.live.definition.stream import declares_timing
 from simduct.live.definition.task import Task, is_shared
-from simduct.live.sources.ahead import Published
+from simduct.live.sources.ahead import PublishedValues
 from simduct.live.sources.clocks import SKEW
 from simduct.live.sources.events import (
     KNOWN,
     NO_EVENTS,
     STAMP,
     Events,
-    as_json,
-    from_json,
-    stamps_of,
 )
 
 _LONGEST_WAIT = 40 * DAY  # An event that is dated further ahead does not show a live source.
 _LEAST_OFFSET, _MOST_OFFSET = 600, 15 * 3600  # Seconds by which a local time may lead UTC.
 
 
-def moments_of_knowing(events: Events, stream: Stream) -> Floats:
-    """Return when each event becomes known. Where nothing says so, that is its stamp."""
-    stamps = stamps_of(events)
-    if stream.delay is not None:
-        return stamps + float(stream.delay)
-    if isinstance(stream.known_at, Schedule):
-        return scheduled_times(stream.known_at, stamps)
-    known = events.numbers.get(KNOWN, stamps)
-    return np.where(np.isnan(known), stamps, known)
-
-
-def earliest(events: Events, stream: Stream) -> Floats:
-    """Return the time before which each event cannot have been sent, if its clock is right."""
-    return np.minimum(events.times, moments_of_knowing(events, stream))
-
-
-class Timing:
-    """The timing of one of a task's streams, and what a restart needs of it.
+class StreamTiming:
+    """Applies one stream's timing to its events, and keeps what a restart needs of that.
 
     Attributes:
         features: The task's `Ahead` features of this stream.
+        moved: Whether any event has been retimed, as the stream has a timing.
     """
 
     def __init__(self, task: Task, name: str) -> None:
@@ -66,49 +47,44 @@ class Timing:
             for name, feature in task.features.items()
             if isinstance(feature, Ahead) and feature.of in stream.numbers
         }
-        self._recent = NO_EVENTS  # The last that were used, for `Ahead`.
-        self._moved = False  # Whether any event has been given a moment of its own.
+        self._recent = NO_EVENTS  # The last events that were used, for `Ahead`.
+        self.moved = False
         self._keeps_stamps = False  # Whether closing times are ignored.
-        # The stamp up to which events were used before the stream had a timing; and the keys whose
-        # event of that very stamp was, or None for all.
+        # Events up to the stamp `_floor` were used before the stream had a timing. At that very
+        # stamp, this holds only for the keys in `_floor_keys`, or for all keys if that is None.
         self._floor = -math.inf
         self._floor_keys: list[str] | None = None
         self._stamped = False  # Whether the ledger's latest decisions are dated by their stamps.
 
-    @property
-    def moves(self) -> bool:
-        """Whether its events have been found to have moments of their own."""
-        return self._moved
-
-    def marks(self, events: Events) -> Floats:
+    def progress(self, events: Events) -> Floats:
         """Return how far in time each of a reader's events shows its source to have come.
 
         A source is not ahead of the wall clock just because an event is delayed.
         """
         if not (len(events) and self._applies_to(events)):
             return events.times
-        latest = np.maximum(stamps_of(events), time.time())
-        marks = np.minimum(moments_of_knowing(events, self.stream), latest)
+        latest = np.maximum(events.stamps, time.time())
+        progress = np.minimum(events.known_times(self.stream), latest)
         # More that `Ahead` must see may become known at the same moment.
-        return np.nextafter(marks, -math.inf) if self.features else marks
+        return np.nextafter(progress, -math.inf) if self.features else progress
 
-    def place(self, events: Events) -> Events:
+    def retime(self, events: Events) -> Events:
         """Return the events at their moments of use."""
         if not (len(events) and self._applies_to(events)):
             return events
-        self._moved = True
-        stamps, known = stamps_of(events), moments_of_knowing(events, self.stream)
+        self.moved = True
+        stamps, known = events.stamps, events.known_times(self.stream)
         numbers = {**events.numbers, STAMP: stamps, KNOWN: known}
         return dataclasses.replace(events, times=np.maximum(stamps, known), numbers=numbers)
 
     def unknown_at(self, events: Events, moment: float, *, execute: bool) -> Flags:
         """Return which of a file's events were not yet known when it was read, at `moment`.
 
-        On paper only a bar that has begun counts, so that a made-up future can still be played.
+        Without `execute`, only a bar that has begun counts, so that invented future data can run.
         """
         if not self._applies_to(events):
             return (events.times > moment + SKEW) & execute
-        unknown = moments_of_knowing(events, self.stream) > moment
+        unknown = events.known_times(self.stream) > moment
         return unknown & (execute | (events.times <= moment))
 
     def may_be_local(self, events: Events, sent: Floats | float) -> Flags:
@@ -121,14 +97,14 @@ class Timing:
         return (leads > _LEAST_OFFSET) & (leads < _MOST_OFFSET) & (not self._applies_to(events))
 
     def leap(self, passed: Events) -> float:
-        """Return, once, the seconds by which a ledger's clock leaps as it gains this timing."""
-        if not (self._stamped and self._moved and len(passed)):
+        """Return the seconds by which a ledger's clock jumps on gaining this timing, only once."""
+        if not (self._stamped and self.moved and len(passed)):
             return 0.0
         self._stamped = False
-        return float(passed.times[0] - stamps_of(passed)[0])
+        return float(passed.times[0] - passed.stamps[0])
 
-    def repeats(self, events: Events) -> Flags:
-        """Return which placed events lie in the time that was used before the stream had a timing.
+    def already_used(self, events: Events) -> Flags:
+        """Return which retimed events lie in the time that was used before the stream had a timing.
 
         Their new moments are later, so nothing else would keep them from being used twice.
         """
@@ -141,8 +117,8 @@ class Timing:
         return np.asarray(used | (stamps < self._floor))
 
     def awaits_clock(self, held: Events, mark: float) -> bool:
-        """Whether a source that is up to date has given events whose moments are yet to come."""
-        if not self._moved:
+        """Return whether an up-to-date source has given events whose moments are yet to come."""
+        if not self.moved:
             return False
         now = time.time()
         first = held.times.searchsorted(max(mark + 1e-3, now - DAY))
@@ -159,21 +135,21 @@ class Timing:
         if not len(events := Events.joined([self._recent, used, *held])):
             return passed
         keys = np.full(len(passed), "", object) if self._shared else passed.keys
-        values = Published(events, revised=revised).values(self.features, keys, passed.times)
+        values = PublishedValues(events, revised=revised).values(self.features, keys, passed.times)
         if len(used):
             names = [STAMP, KNOWN, *(feature.of for feature in self.features.values())]
             used = dataclasses.replace(used, numbers={n: used.numbers[n] for n in names}, texts={})
             recent = Events.joined([self._recent, used])
-            self._recent = Published(recent, revised=revised).last_two()
+            self._recent = PublishedValues(recent, revised=revised).last_two()
         return dataclasses.replace(passed, numbers={**passed.numbers, **values})
 
     def state(self) -> dict[str, Any]:
         return {
-            "moved": self._moved,
-            "stamped": self._stamped and self._moved,
+            "moved": self.moved,
+            "stamped": self._stamped and self.moved,
             "keeps_stamps": self._keeps_stamps,
-            "floor": [self._floor, self._floor_keys] if self._moved else None,
-            "recent": as_json(self._recent),
+            "floor": [self._floor, self._floor_keys] if self.moved else None,
+            "recent": self._recent.as_json(),
         }
 
     def restore(
@@ -192,30 +168,30 @@ class Timing:
         self._keeps_stamps = state["keeps_stamps"] if state else self._alone
         if state and state["moved"]:
             self._stamped = state["stamped"]
-            self._moved, self._recent = True, from_json(state["recent"])
+            self.moved, self._recent = True, Events.from_json(state["recent"])
             self._floor, self._floor_keys = state["floor"]
         else:
             self._floor, self._floor_keys = min(clock, newest), None if newest < clock else [*used]
             self._stamped = self._floor > -math.inf
 
-    def place_again(self, held: Events, whole: Events | None) -> Events:
+    def retime_held(self, held: Events, whole: Events | None) -> Events:
         """Return the events that a ledger held, at the moments that the stream's timing now gives.
 
         Args:
-            whole: All events of their file, in which those that lack it find when they are known.
+            whole: All events of their file, which supply the known times that held events lack.
         """
         if len(held) and KNOWN not in held.numbers and whole and self._applies_to(whole):
             whole = whole[np.isin(whole.times, held.times)]
-            moments = moments_of_knowing(whole, self.stream).tolist()
-            known = dict(zip(_names(whole), moments, strict=True))
-            found = np.array([known.get(name, math.nan) for name in _names(held)])
+            moments = whole.known_times(self.stream).tolist()
+            known = dict(zip(_keys_and_times(whole), moments, strict=True))
+            found = np.array([known.get(name, math.nan) for name in _keys_and_times(held)])
             held = dataclasses.replace(held, numbers={**held.numbers, KNOWN: found})
-        held = self.place(held)
+        held = self.retime(held)
         return held[np.argsort(held.times, kind="stable")]
 
     def _applies_to(self, events: Events) -> bool:
         return self._declared or (KNOWN in events.numbers and not self._keeps_stamps)
 
 
-def _names(events: Events) -> list[tuple[str, float]]:
+def _keys_and_times(events: Events) -> list[tuple[str, float]]:
     return [*zip(events.keys.tolist(), events.times.tolist(), strict=True)]
