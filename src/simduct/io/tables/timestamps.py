@@ -33,11 +33,8 @@ def holds_timestamps(sheet: Sheet, column: Column) -> bool:
 
 def require_no_day_numbers(sheet: Sheet, column: Column, unit: str) -> None:
     """Refuse the days since 1900 that a spreadsheet makes of dates, unless days are asked for."""
-    if (
-        column.unit
-        or unit in ("d", "day", "days")
-        or not re.search("date|stamp", column.name, re.I)
-    ):
+    in_days = unit in ("d", "day", "days")
+    if column.unit or in_days or not re.search("date|stamp", column.name, re.I):
         return
     numbers = sheet.numbers(column, unit)
     if not ((numbers < 20_000) | (numbers > 80_000) | np.isnan(numbers).all()).any():

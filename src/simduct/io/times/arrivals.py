@@ -42,9 +42,8 @@ class Arrivals:
     def __init__(self, lateness: float = 0.0, state: Sequence[Any] | None = None) -> None:
         self._lateness = lateness
         self._state = _State(*state[:3]) if state else _State()
-        self._keys: dict[str, None] = dict.fromkeys(
-            state[3] if state else ()
-        )  # The keys at `newest`.
+        # The keys that have had a message at the wall time `newest`.
+        self._keys: dict[str, None] = dict.fromkeys(state[3] if state else ())
         self._history = deque([(-1, self._state, self._keys, len(self._keys))])
         self.places: Array | None = None
 

@@ -97,13 +97,12 @@ def read_times(
     if isinstance(cells, list) and where and (zone_after := _zone_after_each(cells)):
         cells, heading = [cell.removesuffix(zone_after) for cell in cells], heading + zone_after
     whole, numbered = joined(TimePart(heading, cells), parts, where)
-    headings = [
-        parts[name].heading for name in (DATE, "hour") if name in parts and whole is not cells
-    ]
+    used = [name for name in (DATE, "hour") if name in parts and whole is not cells]
+    headings = [heading, *(parts[name].heading for name in used)]
 
     @functools.cache
     def clock() -> datetime.tzinfo | None:
-        stated = (zones.zone_of_heading(each, zone, where) for each in (heading, *headings))
+        stated = (zones.zone_of_heading(each, zone, where) for each in headings)
         return next(filter(None, stated), None if zone is None else zones.zone_named(zone))
 
     column = _parsed(whole, DATE if numbered else heading, mark, day_first, clock, where)
@@ -168,9 +167,8 @@ def _parsed(
     worded = np.flatnonzero(np.isnan(numbers)).tolist() if texts else []
     if where is not None and (2 * len(rest) > len(cells)):
         spellings.require_unambiguous_numbers(texts, numbers, heading, where)
-    starts.seconds[rest], starts.local[rest], _ = spellings.from_numbers(
-        numbers, texts, heading, alone=alone
-    )
+    numeric = spellings.from_numbers(numbers, texts, heading, alone=alone)
+    starts.seconds[rest], starts.local[rest] = numeric.seconds, numeric.local
     words = {int(rest[k]): texts[k] for k in worded}
     column = _ParsedColumn(starts, day_first, words)
     if words:

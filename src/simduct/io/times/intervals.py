@@ -71,9 +71,8 @@ def intervals_in(
                 if not _DIGITS.fullmatch(start) or abs(len(start) - len(end)) > 1:
                     continue  # An interval's ends are spelled alike, so this is an offset.
                 ambiguous[cell] = match
-            found[cell] = Interval(
-                match["date"] + _padded(start), match["date"] + _padded(end), False
-            )
+            date = match["date"]
+            found[cell] = Interval(date + _padded(start), date + _padded(end), dated=False)
         elif match := _TWO_DATES.fullmatch(cell):
             found[cell] = Interval(match[1], match[2], dated=True)
     for group in [[match] for match in ambiguous.values()] if alone else [[*ambiguous.values()]]:

@@ -91,9 +91,8 @@ def joined(
         dates = [date if re.search(r"\d{4}", date) else "" for date in dates]
         if time.heading != parts["day"].heading and not _mostly(_TIME_OF_DAY, time.cells):
             dates = None
-    if dates is not None and time.heading not in {
-        parts[name].heading for name in (DATE, "day") if name in parts
-    }:
+    date_headings = {parts[name].heading for name in (DATE, "day") if name in parts}
+    if dates is not None and time.heading not in date_headings:
         if not is_datetime64(time.cells):
             return _on_dates(dates, time, parts, where)
     elif dates is not None and DATE not in parts:
@@ -200,31 +199,26 @@ def _on_dates(
         named = _are_hours(dates, cells, f'In {where}, "{time.heading}"')
     if not named or (hours := _hour_numbers(cells, heading, parts)) is None:
         return with_dates(cells, dates, alone=where is None, named=named), None
-    days, finer = (
-        [_MIDNIGHT.sub("", date) for date in dates],
-        _minutes_and_seconds(parts, alone=where is None),
-    )
+    days = [_MIDNIGHT.sub("", date) for date in dates]
+    finer = _minutes_and_seconds(parts, alone=where is None)
     if _plain(heading) in map(_plain, _HALF_HOURS):
         return days, NumberedPeriods(hours, HOUR // 2)
     flagged = "dst flag" in parts and "flag" in parts["dst flag"].heading.lower()
     if "quarter" in parts:
         return days, NumberedPeriods(hours, HOUR, numbers_of(parts["quarter"].cells, None), flagged)
     may_count = where is not None and not _BEGINNING.search(heading)
-    if 0 not in hours and (
-        _ENDING.search(heading) or (may_count and _count_from_one(hours, dates))
-    ):
+    ending = _ENDING.search(heading)
+    if 0 not in hours and (ending or (may_count and _count_from_one(hours, dates))):
         if not finer:
             return days, NumberedPeriods(hours, HOUR, flagged=flagged)
-        if 24 in hours or _ENDING.search(heading):
+        if 24 in hours or ending:
             raise InputError(
                 f'In {where or "the source"}, "{time.heading}" counts from 1 to 24 beside a column '
                 "of minutes, which leaves the time open. Write the hours from 0 to 23."
             )
-    rows = zip(days, hours.tolist(), *(finer or [["00"] * len(days)]), strict=True)
-    return [
-        f"{day} {hour:02.0f}:{':'.join(each.zfill(2) for each in rest)}"
-        for day, hour, *rest in rows
-    ], None
+    rests = [":".join(each.zfill(2) for each in rest) for rest in zip(*finer, strict=True)]
+    rows = zip(days, hours.tolist(), rests or ["00"] * len(days), strict=True)
+    return [f"{day} {hour:02.0f}:{rest}" for day, hour, rest in rows], None
 
 
 def _are_hours(dates: list[str], cells: list[str], column: str) -> bool:
@@ -260,9 +254,7 @@ def _are_hours(dates: list[str], cells: list[str], column: str) -> bool:
 def _hour_numbers(cells: list[str], heading: str, parts: Mapping[str, TimePart]) -> Floats | None:
     """Return the numbers of a column of whole hours, or None if it holds other times of day."""
     matches = {cell: _HOUR_NUMBER.fullmatch(cell) for cell in set(cells)}
-    clocks = [
-        matches[cell] for cell in matches if ":" in cell or (cell.isdigit() and len(cell) > 2)
-    ]
+    clocks = [m for cell, m in matches.items() if ":" in cell or (cell.isdigit() and len(cell) > 2)]
     if not any(matches.values()) or not all(clocks):
         return None
     if clocks and not (_ENDING.search(heading) or "minute" in parts):

@@ -144,9 +144,8 @@ def from_numbers(
     size, local = np.abs(numbers), np.zeros(len(numbers), bool)
     if unit := _UNIT.search(heading.lower()):
         return ParsedTimes(numbers / _PER_SECOND[unit[1]], local, {})
-    seconds: Floats = numbers / np.select(
-        [size < 1e11, size < 1e14, size < 1e17], [1, 1e3, 1e6], 1e9
-    )
+    per_second = np.select([size < 1e11, size < 1e14, size < 1e17], [1, 1e3, 1e6], 1e9)
+    seconds: Floats = numbers / per_second
     likely = np.zeros(len(numbers), bool)
     for scale in (1, 1e2, 1e4, 1e6, 1e9):
         likely |= (numbers > 19e6 * scale) & (numbers < 21e6 * scale)

@@ -1,1 +1,4 @@
-"""Looks for signals that show a policy the future, for `simduct check`. Start with `search`."""
+"""Looks for signals that show a policy the future, for `simduct check`.
+
+Other packages use `search.find_look_ahead`; start there. `series` has the statistical tests.
+"""

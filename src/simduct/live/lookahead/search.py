@@ -21,10 +21,10 @@ from simduct.live.tracking.tracker import TrackedEvents, Tracker
 MIXED, LOOK_AHEAD = "mixed-events", "look-ahead"
 
 _EVENTS = 100_000
-_KEYS = 3  # Those with the most decisions are tested.
+_KEYS = 3  # How many keys are tested. Those with the most decisions are chosen.
 _FIELDS, _SIGNALS = 16, 64
 _STALE = 0.1  # The age of a field's value, as a share of the time over which its change is judged.
-# A bar's close honestly foretells these of the next bar, as any value does its own lagged copy.
+# A bar's close predicts these fields of the next bar, and any value its lagged copy, with no leak.
 _TRAILING = re.compile(
     r"open|high|low|vwap|twap|prev|lag|yesterday|avg|average|mean|(^|_)([ohl]|vw|min|max)($|_)",
     re.IGNORECASE,
@@ -103,14 +103,14 @@ def _seen_signals(task: Task, calls: dict[str, BatchFunction]) -> list[str]:
         name: {feature.of} if isinstance(feature, Feature) else set(calls[name].reads)
         for name, feature in task.features.items()
     }
-    excused: set[str] = set()
+    exempt: set[str] = set()
     for name, feature in task.features.items():
-        if isinstance(feature, Ahead | Category) or inputs[name] & excused:
-            excused.add(name)
+        if isinstance(feature, Ahead | Category) or inputs[name] & exempt:
+            exempt.add(name)
     seen = set(task.observations)
     for name in reversed(inputs):
         seen |= inputs[name] if name in seen else set()
-    return [n for n in (*number_fields(task), *task.features) if n in seen - excused][:_SIGNALS]
+    return [n for n in (*number_fields(task), *task.features) if n in seen - exempt][:_SIGNALS]
 
 
 def _leads(
@@ -125,7 +125,7 @@ def _leads(
             continue
         times, target = signals[TIME][rows], signals[field][rows]
         table = np.column_stack([_filled(signals[name][rows]) for name in names])
-        # A fresher signal honestly predicts how a stale field will catch up.
+        # A fresher signal predicts how a stale field will catch up, which is no leak.
         updates = signals[TIME][_updates(task, field, streams, own)]
         age = np.median(times - updates[np.searchsorted(updates, times, "right") - 1])
         shortest = age / _STALE / max(np.median(np.diff(times)), 1e-9)

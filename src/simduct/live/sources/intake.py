@@ -90,9 +90,7 @@ class Intake:
             for name in [*task.streams][::-1]
             for reader in readers[name]
         ]
-        self._timing_check.add_files(
-            {queue.stream: queue.all_events for queue in self._queues if queue.all_events}
-        )
+        self._timing_check.add_files({q.stream: q.all_events for q in self._queues if q.all_events})
         self.duplicates = {
             name: Duplicates(stream, task.wait)
             for name, stream in task.streams.items()

@@ -59,15 +59,14 @@ class FileReader(TableReader):
     def __init__(self, read: Callable[[bool, bool], FileContents], where: str) -> None:
         self.name, self._where, self._read_file = "file", where, read
         self._misread: dict[str, int] = {}
+        # The stored position, by the counts of events and malformed rows at which it still holds.
         self._unmoved: dict[tuple[int, int], dict[str, Any]] = {}
         self._load_contents(read(False, False))
 
     @property
     def position(self) -> dict[str, Any]:
-        return (
-            self._unmoved.get((self._read, self._malformed_read))
-            or super().position | self._misread
-        )
+        held = self._unmoved.get((self._read, self._malformed_read))
+        return held or super().position | self._misread
 
     def seek(self, position: Any, set_aside: Iterable[Malformed] = (), newest: float = 0.0) -> None:
         try:
@@ -121,7 +120,7 @@ class FileReader(TableReader):
     def _pass_half_line(
         self, contents: FileContents, given: list[Malformed], position: Mapping[str, Any]
     ) -> bool:
-        """Return whether the last line that was used was half written then. If so, go past it."""
+        """If the last used line was half written at the time, go past it and return True."""
         events, places = contents.events, sorted(contents.places)
         if not 0 < position["events"] <= len(places):
             return False
@@ -165,11 +164,8 @@ class FileReader(TableReader):
 
     def _load_contents(self, contents: FileContents, given: Sequence[Malformed] = ()) -> None:
         """Start again on `contents`. `given` are malformed rows that come before all others."""
-        bad, self._ambiguous, self.zone = (
-            list(contents.malformed),
-            contents.ambiguous,
-            contents.zone,
-        )
+        self._ambiguous, self.zone = contents.ambiguous, contents.zone
+        bad = list(contents.malformed)
         unfinished = bad.pop() if bad and bad[-1].place == contents.open_line else None
         self.load(contents.events, bad, unfinished, given)
 

@@ -192,9 +192,8 @@ def events_of(columns: Mapping[str, ArrayLike], stream: Stream) -> tuple[Events,
         np.arange(1, len(cells[TIME]) + 1),
         lambda row: ", ".join(f"{name}={values[row]}" for name, values in cells.items()),
     )
-    events, bad = to_events(
-        rows, _times(cells[TIME]), stream, _times(cells[column]) if column else None
-    )
+    known = _times(cells[column]) if column else None
+    events, bad = to_events(rows, _times(cells[TIME]), stream, known)
     return sorted_by_known_at(events, stream), bad
 
 
