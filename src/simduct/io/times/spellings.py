@@ -151,9 +151,10 @@ def from_numbers(
         likely |= (numbers > 19e6 * scale) & (numbers < 21e6 * scale)
     if alone:  # yyyymmddHH looks like a Unix time of the 2030s, which is one when it has come.
         likely &= (numbers < 1e9) | (numbers > time.time() + DAY)
+    rows: list[int] = np.flatnonzero(likely).tolist()
     spelled = [  # A float cannot hold 17 digits, so long numbers are taken from their text.
         texts[row] if texts and value > 1e13 else f"{value:.17g}"
-        for row, value in zip(np.flatnonzero(likely), numbers[likely].tolist(), strict=True)
+        for row, value in zip(rows, numbers[likely].tolist(), strict=True)
     ]
     dates = {text: _compact(text) for text in set(spelled)}
     dated = np.array([dates[text] for text in spelled])

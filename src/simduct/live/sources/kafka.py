@@ -187,7 +187,7 @@ class _Topic:
         if error.code() in (*_ABSENT, _DENIED):
             raise InputError(f"{address} cannot be read. {error.str()}.")
         raise InputError(
-            f"No broker answers at {address}: {self._brokers.complaint() or error.str()}. "
+            f"No broker answers at {address}: {self._brokers.last_error() or error.str()}. "
             f"Check the address. If it needs TLS or SASL, name its settings in {brokers.SETTINGS}."
         )
 
