@@ -22,7 +22,7 @@ from simduct import live
 from simduct.bench.timing import Figure, race, stepping_batch
 from simduct.core.errors import require_extra
 from simduct.live.ledger.store import written_columns
-from simduct.live.sources.intake import BATCH
+from simduct.live.sources.intake.merging import BATCH
 from simduct.tasks import recommend, trading
 
 _WINDOW = 16

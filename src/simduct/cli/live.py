@@ -17,14 +17,14 @@ from simduct.cli.reporting import ReportOptions
 from simduct.core.catalogue import LIVE_TASKS
 from simduct.core.errors import InputError, require_extra
 from simduct.data.writing import require_free
+from simduct.io.times.text import as_text
 from simduct.learn.algorithms.settings import read_assignments
 from simduct.live.learning.process import TRIAL, Learning
 from simduct.live.ledger.exporting import write_dataset
 from simduct.live.loop.running import run, totals_of
 from simduct.live.monitoring.report import sections_of
 from simduct.live.scenario import LiveTarget
-from simduct.live.sources.intake import IDLE
-from simduct.live.times import as_text
+from simduct.live.sources.intake.merging import IDLE
 from simduct.targets.finding import target_or_run
 
 _PRINT_EVERY = 5  # s

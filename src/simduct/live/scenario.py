@@ -19,6 +19,7 @@ from simduct.envs.episodes import Play
 from simduct.envs.supervised import SupervisedEnv
 from simduct.envs.vector import VectorEnv
 from simduct.faults.incidents import Folder
+from simduct.io.times.text import as_text
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.layout import signal_limits
 from simduct.live.definition.task import Task, as_task, deciding_stream
@@ -30,9 +31,8 @@ from simduct.live.replay.envs import ReplayEnv, StreamEnv, stage_of
 from simduct.live.replay.history import ReplayHistory
 from simduct.live.replay.periods import HELD_OUT, SPLIT, TRAIN, Period
 from simduct.live.replay.vector import ReplayVectorEnv
-from simduct.live.sources.data import Data, kind_of_events, open_intake, sources_of, zone_of
+from simduct.live.sources.opening import Data, kind_of_events, open_intake, sources_of, zone_of
 from simduct.live.sources.source import Source, is_topic
-from simduct.live.times import as_text
 from simduct.policy.policy import Policy
 from simduct.policy.runs import load_policy
 from simduct.policy.seen import Seen, is_known, latest, new_from

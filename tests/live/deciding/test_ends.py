@@ -15,7 +15,7 @@ from simduct import live
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.replay.envs import StreamEnv
 from simduct.live.scenario import LiveTarget
-from simduct.live.sources.data import open_intake
+from simduct.live.sources.opening import open_intake
 from simduct.tasks import trading
 
 TRADING = "simduct/Trading-v0"

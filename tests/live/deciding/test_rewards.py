@@ -28,7 +28,7 @@ from simduct.live.monitoring.review import review_of
 from simduct.live.policies.promotion import promote
 from simduct.live.replay.envs import StreamEnv
 from simduct.live.scenario import LiveTarget
-from simduct.live.sources.data import open_intake
+from simduct.live.sources.opening import open_intake
 
 DAY = 86_400
 REWARDS = {

@@ -10,8 +10,8 @@ from simduct import live
 from simduct.live.loop import batches
 from simduct.live.monitoring.dropping import DroppingAlarm
 from simduct.live.sources.events import NO_EVENTS
-from simduct.live.sources.intake import Taken
-from simduct.live.sources.lines import Aside
+from simduct.live.sources.intake.merging import OrderedBatch
+from simduct.live.sources.intake.reader_queue import SetAside
 
 TASK = shop(
     streams={"orders": live.Stream(["value"], key="user", one_at_a_time=True)},
@@ -82,8 +82,10 @@ def test_it_begins_in_the_batch_that_brings_the_tenth_dropped_row_of_200():
         first = next((k for k in range(1500) if dropped[max(k - 199, 0) : k + 1].sum() >= 10), None)
         size, kept, found = chance.choice([7, 150, 900]), None, None
         for start in range(0, 1500, size):
-            aside = [Aside("s", "file", 1, "late", "it is", "")]
-            taken = Taken(NO_EVENTS, np.zeros(0), aside, {}, {"s": dropped[start : start + size]})
+            aside = [SetAside("s", "file", 1, "late", "it is", "")]
+            taken = OrderedBatch(
+                NO_EVENTS, np.zeros(0), aside, {}, {"s": dropped[start : start + size]}
+            )
             if (alarm := DroppingAlarm(["s"], kept)).follow(taken):
                 found = start
                 break

@@ -12,7 +12,8 @@ import pytest
 
 from simduct import InputError, Signal
 from simduct.live import Source, Stream
-from simduct.live.sources import opening
+from simduct.live.sources.files import reading
+from simduct.live.sources.opening import open_readers
 
 BARS = Stream(["close", "volume"], key="symbol", key_optional=True)
 TEXT = b"time,close,volume\n1,2,3\n4,5,6"
@@ -22,7 +23,7 @@ TEXT = b"time,close,volume\n1,2,3\n4,5,6"
 def load(tmp_path):
     def load(content, stream=BARS, name="bars.csv", **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        (reader,) = opening.open_readers(Source(tmp_path / name, **options), stream)
+        (reader,) = open_readers(Source(tmp_path / name, **options), stream)
         events, bad = reader.read(10**6)
         return [*zip(events.times, events.keys, *events.numbers.values(), strict=True)], bad
 
@@ -48,7 +49,7 @@ def test_a_compressed_file_is_read_whole_or_refused(load, monkeypatch, suffix, p
     for content in (*(pack(TEXT)[:size] for size in range(1, len(pack(TEXT)), 7)), TEXT):
         with pytest.raises(InputError, match=r"cannot be unpacked.*cut short"):
             load(content, name=name)
-    monkeypatch.setattr(opening, "MOST_BYTES", 10**4)
+    monkeypatch.setattr(reading, "MOST_BYTES", 10**4)
     with pytest.raises(InputError, match="unpacks to more than the limit"):
         load(pack(TEXT * 1000), name=name)
 

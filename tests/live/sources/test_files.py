@@ -17,10 +17,12 @@ from simduct import InputError, Signal
 from simduct.core.errors import MissingExtraError
 from simduct.io.tables import records as csv_records
 from simduct.live.definition.stream import Stream
-from simduct.live.sources import opening, parquet, records
+from simduct.live.sources.decoding import json_objects
+from simduct.live.sources.decoding.rows import events_of
+from simduct.live.sources.files import parquet, reading
 from simduct.live.sources.opening import open_readers
 from simduct.live.sources.source import Source, is_topic
-from simduct.live.sources.table import TableReader, events_of
+from simduct.live.sources.table_reader import TableReader
 
 BARS = Stream({"close": Signal(None, 1e-12)}, key="symbol", key_optional=True)
 ORDERS = Stream(["price"], texts=["note"], key="user", id="order")
@@ -162,11 +164,11 @@ def test_absent_files_extras_and_limits(load, tmp_path, monkeypatch):
     for path, message in [(tmp_path, "not a file"), (tmp_path / "a.csv", "does not exist")]:
         with pytest.raises(InputError, match=message):
             open_readers(Source(path), BARS)
-    for module in (csv_records, records):
+    for module in (csv_records, json_objects):
         monkeypatch.setattr(module, "MOST_LINE", 30)
     for content in (sheet(1, "0" * 40), '{"time": 1, "close": 1}\n' + "{}".center(40)):
         assert "limit of 30" in load(content)[1][0].reason
-    monkeypatch.setattr(opening, "MOST_BYTES", 5)
+    monkeypatch.setattr(reading, "MOST_BYTES", 5)
     monkeypatch.setattr(parquet, "MOST_ROWS", 1)
     for content in (sheet(1), {"time": [1, 2]}):
         with pytest.raises(InputError, match="limit"):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from simduct import InputError, live
-from simduct.live.sources.growing import LastLine
+from simduct.live.sources.files.growing import LastLine
 from simduct.live.sources.opening import open_readers
 
 EARLIER = Path(__file__).parents[2] / "earlier_rows"

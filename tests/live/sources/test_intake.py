@@ -9,7 +9,7 @@ from shop import shop
 
 from simduct import live
 from simduct.live.sources.events import Events
-from simduct.live.sources.intake import Intake
+from simduct.live.sources.intake.merging import Intake
 
 
 class Trickle:
@@ -35,12 +35,12 @@ class Trickle:
     def complete(self):
         return self.final and self.caught_up
 
-    def resume(self, position, newest=None):
+    def seek(self, position, set_aside=(), newest=None):
         self.position = position
 
-    seek = close = resume
+    close = seek
 
-    def has_news(self):
+    def has_messages(self):
         return bool(len(self.peek(1)))
 
     def written(self, most):

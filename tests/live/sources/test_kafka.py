@@ -7,8 +7,8 @@ from broker import PARTITIONS, Broker
 
 from simduct import InputError, Signal
 from simduct.live.definition.stream import Stream
-from simduct.live.sources import brokers, kafka
 from simduct.live.sources.events import Events
+from simduct.live.sources.kafka import brokers, topic
 from simduct.live.sources.opening import open_readers
 from simduct.live.sources.source import Source
 
@@ -129,7 +129,7 @@ def test_a_partition_is_quiet_only_once_it_is_caught_up(broker, opened):
 
 @pytest.mark.slow
 def test_following_loses_and_doubles_nothing(broker, opened, monkeypatch):
-    monkeypatch.setattr(kafka, "_RECHECK", 0)
+    monkeypatch.setattr(topic, "_RECHECK", 0)
     broker.produce("followed", [])
     reader, times = opened(broker.address("followed"))[0], []
     for start in range(0, 15, 3):
@@ -163,7 +163,7 @@ def test_a_broker_that_goes_away_is_waited_for(opened, caplog, capfd, monkeypatc
         address = broker.address("away")
         readers = opened(address)[:2]
         read_on(lambda: all(reader.quiet for reader in readers))
-        monkeypatch.setattr(brokers, "PATIENCE", 2.0)
+        monkeypatch.setattr(brokers, "TIMEOUT", 2.0)
         with broker.frozen():
             read_on(lambda: caplog.messages and not any(reader.quiet for reader in readers))
         assert caplog.messages == [f"simduct: {address} does not answer. Waiting for it."]
@@ -200,6 +200,6 @@ def test_settings_come_from_a_file_and_stay_secret(broker, opened, tmp_path, mon
 def test_a_position_of_0_1_0_goes_on_after_a_message_of_bad_quality(broker, opened):
     broker.produce("quality", bars([1, 2]) + bars([3, 4], quality="Bad") + bars([5]))
     reader = opened(broker.address("quality"), follow=False)[0]
-    reader.resume({"cluster": reader.position["cluster"], "topic": "quality", "offset": 3}, 3.0)
+    reader.seek({"cluster": reader.position["cluster"], "topic": "quality", "offset": 3}, (), 3.0)
     events, bad = read_all(reader)
     assert (events.times.tolist(), [row.place for row in bad]) == ([5], [3])

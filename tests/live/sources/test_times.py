@@ -233,7 +233,7 @@ def test_a_growing_file_and_a_topic_read_as_the_whole_file(step, names):
                 arrivals.places = np.arange(start, len(cells))
                 read = read_times(cells[start:], zone=zone, keys=keys[start:], arrivals=arrivals)
                 got += read.seconds[: end - start].tolist()
-                arrivals = Arrivals(0, json.loads(json.dumps(arrivals.kept_before(end))))
+                arrivals = Arrivals(0, json.loads(json.dumps(arrivals.state_before(end))))
                 lost = np.flatnonzero(np.isnan(read.seconds))
                 assert all("--zone" in read.why(row, "") for row in lost)
             second = [0 <= moment - AUTUMN[BERLIN] < HOUR for moment in moments]

@@ -17,7 +17,7 @@ from shop import dump, query
 
 import simduct as sd
 from simduct import live
-from simduct.live.sources.data import open_intake
+from simduct.live.sources.opening import open_intake
 
 START, HOUR, DAY = 1_704_067_200, 3600, 86_400  # 2024-01-01, a Monday.
 BERLIN = ZoneInfo("Europe/Berlin")

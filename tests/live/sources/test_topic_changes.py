@@ -15,8 +15,10 @@ from simduct.live.deciding.logic import TaskLogic
 from simduct.live.ledger.store import Ledger
 from simduct.live.loop import batches
 from simduct.live.replay.envs import StreamEnv
-from simduct.live.sources import brokers, kafka, lines
-from simduct.live.sources.data import open_intake
+from simduct.live.sources.intake import reader_queue
+from simduct.live.sources.kafka import brokers
+from simduct.live.sources.kafka import topic as kafka
+from simduct.live.sources.opening import open_intake
 
 pytestmark = pytest.mark.slow
 
@@ -68,7 +70,7 @@ def follow(broker, topic, ledger, steps, until, task=TASK, **options):
 @pytest.fixture
 def visible(monkeypatch):
     """The mock cannot add partitions, so surveys show only the first `visible[0]` of them."""
-    count, survey = [2], brokers.Brokers.survey
+    count, survey = [2], brokers.Brokers.query
 
     def partial(*arguments):
         found, shown = survey(*arguments), count[0]
@@ -77,7 +79,7 @@ def visible(monkeypatch):
         )
         return dataclasses.replace(found, starts=starts, ends=ends)
 
-    monkeypatch.setattr(brokers.Brokers, "survey", partial)
+    monkeypatch.setattr(brokers.Brokers, "query", partial)
     return count
 
 
@@ -244,7 +246,7 @@ def test_a_zone_that_is_given_later_does_not_pass_for_a_new_topic(broker, tmp_pa
 
 def test_many_partitions_share_a_few_descriptors_and_are_paced(broker, monkeypatch):
     """Partition 0 has many times its room, and must wait for the others all along."""
-    for module in (kafka, lines):
+    for module in (kafka, reader_queue):
         monkeypatch.setattr(module, "LOOK_AHEAD", 50)
     monkeypatch.setattr(kafka, "_AT_ONCE", 500)
     broker.create("wide", 300)
@@ -260,7 +262,7 @@ def test_many_partitions_share_a_few_descriptors_and_are_paced(broker, monkeypat
     with closing(open_intake(TASK, source)) as intake:
         while not intake.ended:
             times += taken.events.times.tolist() if (taken := intake.take(200)) else []
-            buffered = max(buffered, len(intake._lines[0].reader._events))
+            buffered = max(buffered, len(intake._queues[0].reader._events))
         assert process.num_fds() - before < 40
     assert [t - START for t in times] == sorted(expected)
     assert buffered < 1000

@@ -9,9 +9,9 @@ from shop import dump, events, query, shop
 
 from simduct import live
 from simduct.live.loop import batches
-from simduct.live.sources import clocks, lines
 from simduct.live.sources.events import Events
-from simduct.live.sources.intake import Intake
+from simduct.live.sources.intake import clocks, reader_queue
+from simduct.live.sources.intake.merging import Intake
 
 START, MINUTE, HOUR, YEAR = 1_600_000_000, 60, 3600, 365 * 86_400
 TASK = shop(
@@ -123,7 +123,7 @@ def test_the_check_follows_its_rule(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_neither_batches_nor_restarts_change_what_is_set_aside(tmp_path, monkeypatch, seed):
-    for module in (clocks, lines):
+    for module in (clocks, reader_queue):
         monkeypatch.setattr(module, "LOOK_AHEAD", 20)
     chance = random.Random(seed)
     times = [k + chance.choice([0] * 6 + [3, HOUR, -HOUR, YEAR]) for k in range(120)]
@@ -147,7 +147,7 @@ class Feed:
 
     @property
     def quiet(self):
-        return 0.0 if self.has_news() else time.time() - self.heard
+        return 0.0 if self.has_messages() else time.time() - self.heard
 
     def send(self, lead=0, clock=0):
         """`lead` is in the event's time; `clock` is also in the message's timestamp."""
@@ -167,16 +167,16 @@ class Feed:
         self.position += len(taken := self.peek(most))
         return taken, []
 
-    def resume(self, position, newest=None):
+    def seek(self, position, set_aside=(), newest=None):
         self.position = position
 
-    def has_news(self):
+    def has_messages(self):
         return self.position < len(self.rows)
 
     def added(self):
         return []
 
-    seek = close = resume
+    close = seek
 
 
 class Live:

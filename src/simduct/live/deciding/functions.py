@@ -10,7 +10,7 @@ import numpy as np
 from simduct.core.errors import FaultError, InputError, SimductError
 from simduct.core.formula import Formula, Function
 from simduct.core.values import TIME, Array
-from simduct.live.times import as_text
+from simduct.io.times.text import as_text
 
 Signals = dict[str, Array]
 

@@ -20,7 +20,7 @@ from simduct.io.ownership import SQLITE_MARK, is_vacant, require_replaceable
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.layout import layout_of
 from simduct.live.sources.events import Malformed
-from simduct.live.sources.lines import CAUSES, MALFORMED
+from simduct.live.sources.intake.reader_queue import CAUSES, MALFORMED
 
 PENDING, SENT, UNKNOWN = "pending", "sent", "unknown"
 SAFE = "safe"  # The version that the safe policy's decisions are recorded under.

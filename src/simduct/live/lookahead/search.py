@@ -14,8 +14,8 @@ from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.features import Ahead, Category, Feature
 from simduct.live.definition.task import Task, is_shared, number_fields
 from simduct.live.lookahead.series import FEWEST, foreseen_change, shifted_copy
-from simduct.live.sources.data import Data, open_intake
-from simduct.live.sources.intake import POLL
+from simduct.live.sources.intake.merging import POLL
+from simduct.live.sources.opening import Data, open_intake
 from simduct.live.tracking.tracker import TrackedEvents, Tracker
 
 MIXED, LOOK_AHEAD = "mixed-events", "look-ahead"

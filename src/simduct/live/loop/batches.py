@@ -19,8 +19,8 @@ from simduct.live.loop.metrics import LoopMetrics
 from simduct.live.monitoring.alarms import JournalEntry
 from simduct.live.monitoring.dropping import DroppingAlarm
 from simduct.live.monitoring.reference import REWARDS
-from simduct.live.sources.data import RECORDED
-from simduct.live.sources.intake import BATCH, Intake, Taken
+from simduct.live.sources.intake.merging import BATCH, Intake, OrderedBatch
+from simduct.live.sources.opening import RECORDED
 from simduct.live.tracking.rounds import Decisions
 from simduct.live.tracking.states import KeyStates
 from simduct.live.tracking.tracker import TrackedEvents
@@ -111,7 +111,7 @@ class Loop:
             metrics.show(active, len(self.recorder.assigner.waiting))
         return bool(taken)
 
-    def _process(self, taken: Taken) -> list[JournalEntry]:
+    def _process(self, taken: OrderedBatch) -> list[JournalEntry]:
         began, first, now = time.perf_counter(), self.recorder.decisions + 1, self._intake.clock
         if taken.leap:
             self._states.shift_times(taken.leap)
@@ -147,7 +147,7 @@ class Loop:
                 self.active.write_journal(entries, [self._intake.clock] * len(entries))
         return entries
 
-    def _save_state(self, taken: Taken, tracked: TrackedEvents, now: float) -> None:
+    def _save_state(self, taken: OrderedBatch, tracked: TrackedEvents, now: float) -> None:
         ledger, duplicates = self._ledger, self._intake.duplicates
         ledger.add("aside", taken.aside)
         changed = self._keys.followed() if taken.leap else tracked.slots
@@ -162,13 +162,13 @@ class Loop:
         ledger.keep_ids(ids, now)
         ledger.note("intake", self._intake.state())
 
-    def _report_dropping(self, taken: Taken) -> None:
+    def _report_dropping(self, taken: OrderedBatch) -> None:
         for event, reason in self._dropping.follow(taken):
             log.warning("simduct: %s.", reason)
             self._ledger.add_to_journal(event, self.active.incumbent.version, reason)
         self._ledger.note("dropping", self._dropping.state())
 
-    def _record_orders(self, taken: Taken, tracked: TrackedEvents, made: Decisions) -> None:
+    def _record_orders(self, taken: OrderedBatch, tracked: TrackedEvents, made: Decisions) -> None:
         """Record the orders as pending, so that they are committed before any is sent."""
         events, stored = tracked.events[made.rows], self._ledger.stored
         parts = made.ids.tolist(), events.keys, events.times.tolist(), stored(made.commands)

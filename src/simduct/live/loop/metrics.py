@@ -18,8 +18,8 @@ from simduct.live.monitoring.alarms import ALARMS, JournalEntry
 from simduct.live.monitoring.drift import MEASURES
 from simduct.live.monitoring.reference import OBSERVATIONS
 from simduct.live.policies.shadow import Played
-from simduct.live.sources.intake import Taken
-from simduct.live.sources.lines import CAUSES
+from simduct.live.sources.intake.merging import OrderedBatch
+from simduct.live.sources.intake.reader_queue import CAUSES
 
 _LATENCIES = [step * 10.0**power for power in range(-4, 2) for step in (1, 2.5, 5)]  # s
 _BANDS = "0-20%", "20-40%", "40-60%", "60-80%", "80-100%"
@@ -104,7 +104,7 @@ class LoopMetrics:
                 f"Metrics cannot be served on port {port}: {error.strerror}."
             ) from None
 
-    def count_batch(self, taken: Taken, played: Played, seconds: float) -> None:
+    def count_batch(self, taken: OrderedBatch, played: Played, seconds: float) -> None:
         made, happened = played
         for place, name in enumerate(self._streams):
             if len(times := taken.events.times[taken.streams == place]):

@@ -31,8 +31,8 @@ from simduct.live.loop.metrics import LoopMetrics
 from simduct.live.monitoring.failsafe import Failsafe
 from simduct.live.policies.calling import Exploration, PolicyChoice, candidate_of, snapshot_of
 from simduct.live.policies.deployment import Deployment
-from simduct.live.sources.data import RECORDED, Data, kind_of_events, open_intake, sources_of
-from simduct.live.sources.intake import IDLE, POLL
+from simduct.live.sources.intake.merging import IDLE, POLL
+from simduct.live.sources.opening import RECORDED, Data, kind_of_events, open_intake, sources_of
 from simduct.live.tracking.states import KeyStates
 
 

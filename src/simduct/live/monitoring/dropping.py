@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simduct.core.values import Flags
-from simduct.live.sources.intake import Taken
-from simduct.live.sources.lines import DUPLICATE, GRACE, Aside
+from simduct.live.sources.intake.merging import OrderedBatch
+from simduct.live.sources.intake.reader_queue import DUPLICATE, GRACE, SetAside
 
 DROPPING, DROPPING_ENDED, BACKLOG = "dropping", "dropping ended", "backlog"  # In the journal.
 
@@ -66,7 +66,7 @@ class DroppingAlarm:
     def alarmed(self) -> dict[str, bool]:
         return {name: record.alarmed for name, record in self._records.items()}
 
-    def follow(self, taken: Taken) -> list[Notice]:
+    def follow(self, taken: OrderedBatch) -> list[Notice]:
         """Return the alarms that begin or end with this batch, and the backlogs that begin."""
         notices = []
         for place, (name, record) in enumerate(self._records.items()):
@@ -107,7 +107,7 @@ class DroppingAlarm:
         return {name: asdict(record) for name, record in self._records.items()}
 
 
-def _described(stream: str, amount: str, example: Aside) -> str:
+def _described(stream: str, amount: str, example: SetAside) -> str:
     return (
         f'the events of "{stream}" are being dropped: {amount}. One is at {example.place} in '
         f'{example.reader}: {example.reason.rstrip(".")}. The table "aside" has them all'

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from simduct.io.times.text import as_text
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.task import Task
 from simduct.live.ledger.store import Ledger
 from simduct.live.monitoring.review import MOST_DECISIONS, TOP, Review, find_anomalies, review_of
-from simduct.live.times import as_text
 from simduct.view.charts import Chart
 from simduct.view.report import Note, Part, Sections, Table
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.values import Array
+from simduct.io.times.text import as_text
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.task import Task
 from simduct.live.ledger.seen import seen_by_incumbents
 from simduct.live.ledger.store import USABLE, Ledger
 from simduct.live.policies.calling import Exploration, PolicyCaller, PolicyChoice, snapshot_of
 from simduct.live.policies.estimates import MOST_CONTEXT, Estimates, estimate
-from simduct.live.times import as_text
 from simduct.policy.seen import SEEN_UNTIL, is_known, new_from
 
 MOST_DECISIONS = 500_000

@@ -11,13 +11,13 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.values import Floats
+from simduct.io.times.text import as_text
 from simduct.learn.algorithms.ppo.budgets import broken
 from simduct.live.ledger.store import USABLE, Ledger
 from simduct.live.policies import gate
 from simduct.live.policies.deployment import Deployment, Snapshot, editing
 from simduct.live.policies.estimates import MOST_CONTEXT, doubly_robust
 from simduct.live.policies.logged import MOST_DECISIONS
-from simduct.live.times import as_text
 from simduct.policy.seen import SEEN_UNTIL, is_known, latest, new_from
 
 

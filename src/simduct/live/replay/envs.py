@@ -16,13 +16,13 @@ from simduct.draw.stage import MODES, Stage
 from simduct.envs.copying import PicklesFunctions
 from simduct.envs.options import not_ready
 from simduct.io.forks import Owner, leave_to_parent, notify_after_fork
+from simduct.io.times.text import as_seconds
 from simduct.live.deciding.ends import END
 from simduct.live.deciding.functions import Signals
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.task import LAST_STEP, Task
 from simduct.live.replay.vector import ReplayVectorEnv
-from simduct.live.sources.intake import POLL, Intake
-from simduct.live.times import as_seconds
+from simduct.live.sources.intake.merging import POLL, Intake
 from simduct.live.tracking.states import KeyStates
 from simduct.live.tracking.tracker import TrackedEvents
 

@@ -12,10 +12,9 @@ from simduct.core.values import TIME, Array
 from simduct.live.deciding.functions import Signals
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.task import is_shared
-from simduct.live.sources.data import Data, open_intake, sources_of, zone_of
-from simduct.live.sources.intake import POLL
-from simduct.live.sources.lines import Aside
-from simduct.live.sources.opening import place_in
+from simduct.live.sources.intake.merging import POLL
+from simduct.live.sources.intake.reader_queue import SetAside
+from simduct.live.sources.opening import Data, open_intake, place_in, sources_of, zone_of
 from simduct.live.tracking.tracker import TrackedEvents, Tracker
 
 MOST_BYTES = 8 << 30
@@ -80,7 +79,7 @@ def _track(
 ) -> tuple[list[TrackedEvents], Counter[str], str | None]:
     """Compute all batches' features. No slot is freed here, so a slot identifies a key's life."""
     tracker, batches, size = Tracker(logic), [], 0
-    aside, first = Counter[str](), list[Aside]()
+    aside, first = Counter[str](), list[SetAside]()
     with closing(open_intake(logic.task, data, seed)) as intake:
         while not intake.ended:
             if not (taken := intake.take()):

@@ -6,8 +6,8 @@ import numpy as np
 
 from simduct.core.errors import InputError, suggest
 from simduct.core.values import Array, Floats
+from simduct.io.times.text import as_seconds, as_text
 from simduct.live.replay.history import ReplayHistory
-from simduct.live.times import as_seconds, as_text
 
 PERIODS = TRAIN, HELD_OUT, ALL = "train", "held_out", "all"
 SPLIT = 0.8

@@ -1,178 +1,110 @@
-"""Reads a whole CSV, JSON Lines or Parquet file as events, in the order in which to use them."""
+"""Opens the `data` that a live task is given, as readers and as an intake."""
 
-import contextlib
-import dataclasses
-from collections.abc import Callable, Iterator
+import os
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
+from typing import TypeAlias
 
-import numpy as np
+from simduct.core.errors import InputError, require_count, require_extra, suggest
+from simduct.live.definition.stream import Stream
+from simduct.live.definition.task import Task, deciding_stream
+from simduct.live.sources.decoding.fields import Fields, require_no_list
+from simduct.live.sources.decoding.rows import events_of
+from simduct.live.sources.files.growing import LastLine
+from simduct.live.sources.files.reading import PARQUET_SUFFIXES, open_file
+from simduct.live.sources.intake.merging import IDLE, Intake
+from simduct.live.sources.readers import EventReader
+from simduct.live.sources.source import Source, is_topic
+from simduct.live.sources.table_reader import TableReader
 
-from simduct.core.errors import InputError, log, require_extra
-from simduct.core.values import Flags, Floats
-from simduct.io.tables.unpacking import format_suffix, read_unpacked
-from simduct.io.times.repeats import MissingZoneError, mostly_fall
-from simduct.live.sources.closing import known_times
-from simduct.live.sources.delimited import read_delimited
-from simduct.live.sources.events import Events, sorted_by_known_at
-from simduct.live.sources.fields import Fields, require_no_list
-from simduct.live.sources.growing import LastLine, lines_of, start_of_open_quote
-from simduct.live.sources.misread import legacy_rows, legacy_times
-from simduct.live.sources.records import read_json_lines
-from simduct.live.sources.resuming import FileContents, FileReader
-from simduct.live.sources.rows import AmbiguousRows, Rows, excerpt, times_of, to_events
+RECORDED = "recorded"
 
-MOST_BYTES = 10**9
-
-_LAST_CELL = 100  # How many characters a half-written line that was used may have lacked.
-PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
-_JSON_LINES = (".jsonl", ".ndjson", ".json")
+Address: TypeAlias = Source | str | os.PathLike[str]
+Data: TypeAlias = Address | Mapping[str, Address] | None
 
 
-def open_file(fields: Fields, last_line: LastLine) -> FileReader:
-    """Read the file of `fields.source`, and return a reader of its events."""
-    file = Path(fields.where)
-    if not file.is_file():
-        raise InputError(f"{file} {'is not a file' if file.exists() else 'does not exist'}.")
-
-    def read(with_open_line: bool, legacy: bool) -> FileContents:
-        if file.suffix.lower() in PARQUET_SUFFIXES:
-            return _read_parquet(file, fields, legacy)
-        ending = LastLine.USED if with_open_line else last_line
-        return _read_text(file, fields, ending, legacy)
-
-    return FileReader(read, str(file))
-
-
-def _read_parquet(file: Path, fields: Fields, legacy: bool) -> FileContents:
-    require_no_list(fields.source)
-    require_extra("pyarrow", "live", "Reading Parquet")
-    from simduct.live.sources.parquet import read_parquet
-
-    rows = read_parquet(file, fields)
-
-    def row_at(place: int) -> str:
-        return excerpt(rows.content(place - 1)) if place <= len(rows.places) else ""
-
-    contents = _contents(rows, row_at, fields, legacy)
-    _require_events(contents, file, "row")
-    return contents
-
-
-def _read_text(file: Path, fields: Fields, last_line: LastLine, legacy: bool) -> FileContents:
-    """Read a CSV or JSON Lines file, and leave out a last row that has to wait."""
-    size = file.stat().st_size
-    lines, waiting = lines_of(read_unpacked(file, MOST_BYTES), file, size, last_line)
-
-    def row_at(place: int) -> str:
-        return excerpt("".join(lines[place - 1 : place]))
-
-    def parse(lines: list[str]) -> FileContents:
-        rows = _rows_in(lines, file, fields, legacy)
-        return _contents(rows, row_at, fields, legacy)
-
-    def prefixes(place: int) -> Iterator[tuple[str, Events]]:
-        line = lines[place - 1]
-        texts = [line[:size] for size in range(max(len(line) - _LAST_CELL, 1), len(line))]
-        texts = [text for text in texts if text.count('"') % 2 == 0]
-        with contextlib.suppress(InputError):
-            events = parse([*lines[: place - 1], *texts, ""]).events  # One reading gives them all.
-            for number, text in enumerate(texts, place):
-                if len(own := events[events.places == number]):
-                    yield text, dataclasses.replace(own, places=np.full(len(own), place))
-
-    contents = parse(lines)
-    if waiting and LastLine.GROWING in last_line and mostly_fall(np.diff(contents.events.places)):
-        others = last_line & ~LastLine.GROWING | LastLine.IF_WRITTEN  # It grows at its top.
-        return _read_text(file, fields, others, legacy)
-    if LastLine.GROWING in last_line:
-        if (start := start_of_open_quote(bad := contents.malformed, contents.events)) is not None:
-            contents = dataclasses.replace(contents, malformed=bad[:start])
-            waiting = bad[start].content
-    elif waiting:
-        log.warning(
-            'simduct: line %d of %s, "%s", waits for its line break, as it may be half written. '
-            "If it is whole, end it with one.",
-            *(len(lines), file, waiting[:80]),
+def sources_of(task: Task, data: Data) -> dict[str, Source]:
+    """Return the source of each stream, or an empty dict if the task generates its events."""
+    if data is None or (isinstance(data, Mapping) and not data):
+        if not task.generate:
+            raise InputError("This task needs data: a file, or kafka://HOST:PORT/TOPIC.")
+        return {}
+    named = dict(data) if isinstance(data, Mapping) else {deciding_stream(task): data}
+    for name in named.keys() - task.streams.keys():
+        raise InputError(f'The task has no stream "{name}". {suggest(name, task.streams)}')
+    for name in (name for name in task.streams if name not in named):
+        raise InputError(
+            f'The stream "{name}" has no data. Name each source, as in --data {name}=FILE, or '
+            f'data={{"{name}": FILE, ...}}.'
         )
-    if contents.malformed or not waiting:
-        _require_events(contents, file, "line")
-    open_line = len(lines) if lines[-1] else None
-    return dataclasses.replace(contents, open_line=open_line, prefixes=prefixes)
+    return {n: each if isinstance(each, Source) else Source(each) for n, each in named.items()}
 
 
-def _rows_in(lines: list[str], file: Path, fields: Fields, legacy: bool) -> Rows:
-    first = next(filter(None, map(str.strip, lines)), "")
-    if not first:
-        raise InputError(f"{file} is empty, or has no whole line yet.")
-    if format_suffix(file) not in _JSON_LINES and not first.startswith('{"'):
-        return read_delimited(lines, fields, legacy=legacy)
-    require_no_list(fields.source)
-    if first == "{" or first.startswith("["):
-        raise InputError(f"{file} is not JSON Lines. Save it with one whole object on each line.")
-    return read_json_lines(lines, fields)
+def zone_of(task: Task, data: Data) -> str | None:
+    """Return the zone that was given for the stream that is decided on."""
+    source = sources_of(task, data).get(deciding_stream(task))
+    return source.zone if source else None
 
 
-def _contents(
-    rows: Rows, row_at: Callable[[int], str], fields: Fields, legacy: bool
-) -> FileContents:
-    """Return what a file's rows hold, as it is read today, or with `legacy` by release 0.1.0."""
-    source, stream, ambiguous = fields.source, fields.stream, rows.ambiguous
-    if legacy:
-        rows = legacy_rows(rows)
-        events, bad = to_events(rows, legacy_times(rows, source.day_first, fields.where), stream)
-        return FileContents(_in_order(events, sort=source.sort, stray_share=0), bad, row_at)
-    try:
-        times = times_of(rows, fields)
-    except MissingZoneError as error:
-        times = times_of(rows, fields := fields.in_utc())
-        if not np.isfinite(times.seconds).any():
-            raise
-        ambiguous = [*ambiguous, AmbiguousRows(rows.places[list(error.rows)], str(error))]
-    events, bad = to_events(rows, times, stream, known_times(rows, times, fields))
-    events = sorted_by_known_at(_in_order(events, sort=source.sort or times.by_clock), stream)
-    return FileContents(events, bad, row_at, ambiguous, times.zone)
+def kind_of_events(generated: bool, seed: int) -> str:
+    """Return a label for a run's events. A policy trained on one kind has seen no other kind."""
+    return f"generated from seed {seed}" if generated else RECORDED
 
 
-def _in_order(events: Events, *, sort: bool, stray_share: float = 0.05) -> Events:
-    """Return the events in file order, reversed if they are newest first, or sorted if `sort`.
-
-    Rows that are grouped by key are merged by time, even if up to `stray_share` are out of order.
-    """
-    steps, same = np.diff(events.times), events.keys[1:] == events.keys[:-1]
-    runs = len(events) - int(same.sum())
-    grouped = 2 * runs <= len(events) and runs == len(set(events.keys))
-    steps = steps[same] if grouped else steps
-    if mostly_fall(steps):
-        events, steps = events[::-1], -steps
-    if sort:
-        return events[np.argsort(events.times, kind="stable")]
-    if grouped and runs > 1 and (steps < 0).mean() <= stray_share:
-        same = events.keys[1:] == events.keys[:-1]
-        times = _without_strays(events.times, same)
-        if (np.diff(times)[same] >= 0).all():
-            return events[np.argsort(times, kind="stable")]
-    return events
-
-
-def _without_strays(times: Floats, same: Flags) -> Floats:
-    """Give each lone time that is out of order its neighbour's, so that its row keeps its place.
-
-    `same` says whether each row has the key of the row after it.
-    """
-    times = times.copy()
-    for row in np.flatnonzero(same & (np.diff(times) < 0)).tolist():
-        if row and same[row - 1]:
-            ahead = times[row - 1] <= times[row + 1]
-        else:
-            ahead = row + 1 < len(same) and times[row] > times[row + 2]
-        times[row : row + 2] = times[row + 1] if ahead else times[row]
-    return times
+def open_intake(
+    task: Task,
+    data: Data,
+    seed: int = 0,
+    idle: float = IDLE,
+    *,
+    growing: bool = False,
+    execute: bool = False,
+) -> Intake:
+    """Open the task's sources, or generate its events from `seed`. `Intake` has the options."""
+    last_line = LastLine.GROWING if growing else LastLine.IF_WRITTEN
+    last_line |= LastLine.EXECUTED if execute else LastLine.USED
+    readers: dict[str, list[EventReader]] = {}
+    began = time.time()
+    with ExitStack() as opened:
+        for name, source in (sources := sources_of(task, data)).items():
+            readers[name] = open_readers(source, task.streams[name], last_line)
+            for reader in readers[name]:
+                opened.callback(reader.close)
+        opened.pop_all()
+    if not sources:
+        return Intake(task, _generated(task, seed), idle, growing=growing)
+    return Intake(task, readers, idle, growing=growing, execute=execute, opened=began)
 
 
-def _require_events(contents: FileContents, where: Path, unit: str) -> None:
-    if len(contents.events) or contents.ambiguous:
-        return
-    if not contents.malformed:
-        raise InputError(f"{where} holds no events.")
-    place, reason, _ = contents.malformed[0]
-    raise InputError(f"{where} holds no sound event. In {unit} {place}, {reason.rstrip('.')}.")
+def open_readers(
+    source: Source, stream: Stream, last_line: LastLine = LastLine.IF_WRITTEN
+) -> list[EventReader]:
+    """Return a reader for a file, or for each partition of a topic. The caller closes them."""
+    fields = Fields(source, stream)
+    if not is_topic(source):
+        return [open_file(fields, last_line)]
+    require_no_list(source)
+    require_extra("confluent_kafka", "kafka", "Reading Kafka")
+    from simduct.live.sources.kafka.topic import open_topic
+
+    return open_topic(fields)
+
+
+def place_in(source: Source, place: int) -> str:
+    """Describe a place for a message, as in "line 12 of bars.csv"."""
+    parquet = Path(source.address).suffix.lower() in PARQUET_SUFFIXES
+    unit = "offset" if is_topic(source) else "row" if parquet else "line"
+    return f"{unit} {place} of {source.address}"
+
+
+def _generated(task: Task, seed: int) -> dict[str, list[EventReader]]:
+    assert task.generate
+    made = task.generate(require_count("The seed", seed, 2**64 - 1, least=0))
+    if not isinstance(made, Mapping) or made.keys() != task.streams.keys():
+        raise InputError(f"generate must give a dict of columns for each of {[*task.streams]}.")
+    return {
+        name: [TableReader("generated", *events_of(made[name], stream))]
+        for name, stream in task.streams.items()
+    }

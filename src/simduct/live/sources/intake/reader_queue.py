@@ -10,17 +10,17 @@ import numpy as np
 
 from simduct.core.errors import InputError, log
 from simduct.core.values import Flags, Floats
-from simduct.live.sources.clocks import SKEW, ClockCheck
+from simduct.io.times.text import as_text
 from simduct.live.sources.events import (
     NO_EVENTS,
     Events,
     Malformed,
 )
-from simduct.live.sources.guesses import TimingCheck
-from simduct.live.sources.partitions import LOOK_AHEAD, EventReader, Partition
-from simduct.live.sources.table import TableReader
-from simduct.live.sources.timing import StreamTiming
-from simduct.live.times import as_text
+from simduct.live.sources.intake.clocks import SKEW, ClockCheck
+from simduct.live.sources.intake.timing import StreamTiming
+from simduct.live.sources.intake.unstated_timing import TimingCheck
+from simduct.live.sources.readers import LOOK_AHEAD, EventReader, Partition
+from simduct.live.sources.table_reader import TableReader
 
 CAUSES = LATE, DUPLICATE, MALFORMED = "late", "duplicate", "malformed"
 

@@ -12,7 +12,7 @@ from simduct.io.times.zones import DAY
 from simduct.live.definition.schedule import Schedule, scheduled_times
 from simduct.live.definition.stream import Stream, declares_timing, text_fields
 from simduct.live.definition.task import Task, deciding_stream
-from simduct.live.sources.closing import (
+from simduct.live.sources.decoding.known_times import (
     CALENDAR_MONTHS,
     commonest,
     looks_like_bars,

@@ -26,13 +26,13 @@ from simduct.core.values import TIME, Floats
 from simduct.io.times.arrivals import Arrivals
 from simduct.io.times.text import as_text
 from simduct.io.times.zones import readings, zone_named
-from simduct.live.sources import brokers
-from simduct.live.sources.closing import known_times
+from simduct.live.sources.decoding.fields import Fields
+from simduct.live.sources.decoding.json_objects import JsonDecoder, JsonRecord
+from simduct.live.sources.decoding.known_times import known_times
+from simduct.live.sources.decoding.rows import malformed, times_of, to_events
 from simduct.live.sources.events import NO_EVENTS, Events, Malformed
-from simduct.live.sources.fields import Fields
-from simduct.live.sources.partitions import LOOK_AHEAD, EventReader, Partition
-from simduct.live.sources.records import JsonDecoder, JsonRecord
-from simduct.live.sources.rows import malformed, times_of, to_events
+from simduct.live.sources.kafka import brokers
+from simduct.live.sources.readers import LOOK_AHEAD, EventReader, Partition
 
 _AT_ONCE = 16_384  # Messages that are taken from the client.
 _BUFFERED = 32_768  # Events that the partitions share, beyond the two look-aheads that each has.

@@ -27,8 +27,8 @@ from simduct.live.definition.stream import (
     number_signals,
     text_fields,
 )
+from simduct.live.sources.decoding.fields import DATE, TIME_PARTS, Fields
 from simduct.live.sources.events import KNOWN, Events, Malformed, sorted_by_known_at
-from simduct.live.sources.fields import DATE, TIME_PARTS, Fields
 from simduct.live.sources.source import is_topic
 
 MOST_CONTENT = 500

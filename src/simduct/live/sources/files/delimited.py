@@ -16,8 +16,8 @@ from simduct.io.tables.header import TableHeader, find_header, given_header, is_
 from simduct.io.tables.headings import Column, bare, columns_of
 from simduct.io.tables.quantities import UNCLEAR_COMMA, has_unclear_comma
 from simduct.live.definition.stream import Stream
-from simduct.live.sources.fields import DATE, Fields
-from simduct.live.sources.rows import AmbiguousRows, Rows, flagged_rows, malformed
+from simduct.live.sources.decoding.fields import DATE, Fields
+from simduct.live.sources.decoding.rows import AmbiguousRows, Rows, flagged_rows, malformed
 
 
 def read_delimited(lines: list[str], fields: Fields, *, legacy: bool = False) -> Rows:

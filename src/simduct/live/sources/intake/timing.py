@@ -17,14 +17,14 @@ from simduct.io.times.zones import DAY
 from simduct.live.definition.features import Ahead
 from simduct.live.definition.stream import declares_timing
 from simduct.live.definition.task import Task, is_shared
-from simduct.live.sources.ahead import PublishedValues
-from simduct.live.sources.clocks import SKEW
 from simduct.live.sources.events import (
     KNOWN,
     NO_EVENTS,
     STAMP,
     Events,
 )
+from simduct.live.sources.intake.ahead import PublishedValues
+from simduct.live.sources.intake.clocks import SKEW
 
 _LONGEST_WAIT = 40 * DAY  # An event that is dated further ahead does not show a live source.
 _LEAST_OFFSET, _MOST_OFFSET = 600, 15 * 3600  # Seconds by which a local time may lead UTC.

@@ -16,8 +16,8 @@ from simduct.io.times import spellings
 from simduct.io.times.column import Times
 from simduct.io.times.parts import DATE, with_dates
 from simduct.io.times.zones import wall_text
+from simduct.live.sources.decoding.rows import Rows
 from simduct.live.sources.events import KNOWN, Events
-from simduct.live.sources.rows import Rows
 
 
 def legacy_rows(rows: Rows) -> Rows:

@@ -18,15 +18,15 @@ import numpy as np
 
 from simduct.core.errors import InputError, log
 from simduct.core.values import Array, Flags, Floats
+from simduct.io.times.text import as_text
 from simduct.live.definition.task import Task, deciding_stream
-from simduct.live.sources.clocks import SKEW
-from simduct.live.sources.duplicates import Duplicates, IdBatch
 from simduct.live.sources.events import NO_EVENTS, Events, Malformed
-from simduct.live.sources.guesses import TimingCheck
-from simduct.live.sources.lines import DUPLICATE, ReaderQueue, SetAside
-from simduct.live.sources.partitions import EventReader
-from simduct.live.sources.timing import StreamTiming
-from simduct.live.times import as_text
+from simduct.live.sources.intake.clocks import SKEW
+from simduct.live.sources.intake.duplicates import Duplicates, IdBatch
+from simduct.live.sources.intake.reader_queue import DUPLICATE, ReaderQueue, SetAside
+from simduct.live.sources.intake.timing import StreamTiming
+from simduct.live.sources.intake.unstated_timing import TimingCheck
+from simduct.live.sources.readers import EventReader
 
 BATCH = 16_384  # Events.
 IDLE = 1.0  # s

@@ -13,9 +13,9 @@ from simduct.io.tables.headings import columns_of
 from simduct.io.times.column import Times
 from simduct.io.times.zones import DAY
 from simduct.live.definition.stream import Stream, declares_timing, known_column
+from simduct.live.sources.decoding.fields import CLOSING_HEADINGS, Fields
+from simduct.live.sources.decoding.rows import Rows, times_of
 from simduct.live.sources.events import KNOWN
-from simduct.live.sources.fields import CLOSING_HEADINGS, Fields
-from simduct.live.sources.rows import Rows, times_of
 from simduct.live.sources.source import is_topic
 
 _MONTH, _QUARTER, _YEAR = 30 * DAY, 91 * DAY, 365 * DAY

@@ -14,7 +14,7 @@ import time
 import numpy as np
 
 from simduct.core.values import Flags, Floats
-from simduct.live.sources.partitions import LOOK_AHEAD
+from simduct.live.sources.readers import LOOK_AHEAD
 
 SKEW = 2.0  # Seconds by which two good clocks may differ.
 

@@ -11,9 +11,9 @@ import pyarrow.parquet
 from simduct.core.errors import InputError
 from simduct.core.values import TIME
 from simduct.io.cells import Cells, texts_of
+from simduct.live.sources.decoding.fields import DATE, TIME_PARTS, Fields
+from simduct.live.sources.decoding.rows import Rows, flagged_rows
 from simduct.live.sources.events import KNOWN
-from simduct.live.sources.fields import DATE, TIME_PARTS, Fields
-from simduct.live.sources.rows import Rows, flagged_rows
 
 MOST_ROWS = 100_000_000
 

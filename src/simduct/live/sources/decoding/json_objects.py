@@ -13,9 +13,9 @@ from simduct.core.values import TIME
 from simduct.io.tables.headings import Column
 from simduct.io.tables.records import MOST_LINE
 from simduct.live.definition.stream import all_fields
+from simduct.live.sources.decoding.fields import DATE, TIME_PARTS, Fields
+from simduct.live.sources.decoding.rows import Rows, flagged_rows, malformed
 from simduct.live.sources.events import KNOWN
-from simduct.live.sources.fields import DATE, TIME_PARTS, Fields
-from simduct.live.sources.rows import Rows, flagged_rows, malformed
 
 MOST_DEPTH = 50
 

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from simduct.core.errors import InputError, log
+from simduct.live.sources.decoding.rows import AmbiguousRows, malformed
 from simduct.live.sources.events import Events, Malformed
-from simduct.live.sources.misread import report_differences
-from simduct.live.sources.rows import AmbiguousRows, malformed
-from simduct.live.sources.table import TableReader, checksum_of
+from simduct.live.sources.files.legacy_reading import report_differences
+from simduct.live.sources.table_reader import TableReader, checksum_of
 
 _GROWN = "it was half written when it was used"
 
