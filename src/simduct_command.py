@@ -33,8 +33,8 @@ _PANELS = {
     },
     "Streams of events": {
         "live": ("live", "Decide on a stream, and keep a ledger."),
-        "promote": ("promote", "Put a ledger's candidate in office, if it is better."),
-        "rollback": ("rollback", "Put the policy before it back."),
+        "promote": ("promote", "Make a ledger's candidate the incumbent, if it is better."),
+        "rollback": ("rollback", "Make the previous policy the incumbent again."),
     },
     "More": {
         "serve": ("serve", "Serve an environment to other machines."),

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from simduct.cli.options import DATASET, TARGET, Model
+from simduct.cli.options import DATASET, TARGET, Model, option
 from simduct.cli.output import FAILED, Json, answering, table
 from simduct.data import audit as auditing
 from simduct.data.store import Dataset, find_dataset
@@ -21,8 +21,7 @@ _MOST_ROWS = 30
 def command(
     dataset: Annotated[str, typer.Argument(help=DATASET)],
     target: Annotated[
-        str | None,
-        typer.Option(help=f"Check that the dataset was recorded with this target. {TARGET}"),
+        str | None, option(f"Check that the dataset was recorded with this target. {TARGET}")
     ] = None,
     model: Model = None,
     as_json: Json = False,

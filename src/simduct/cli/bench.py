@@ -8,6 +8,7 @@ import typer
 
 from simduct.bench.listing import BENCHMARKS, SLOW
 from simduct.bench.timing import Figure
+from simduct.cli.options import option
 from simduct.cli.output import FAILED, Json, answering, table
 from simduct.core.errors import InputError, MissingExtraError, suggest
 from simduct.core.version import versions
@@ -19,7 +20,7 @@ _NAMES = (
 
 def command(
     names: Annotated[list[str] | None, typer.Argument(help=_NAMES, show_default=False)] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Run the slow benchmarks too.")] = False,
+    everything: Annotated[bool, option("Run the slow benchmarks too.", "--all")] = False,
     as_json: Json = False,
 ) -> None:
     """Measure simduct against its targets. Run it on an otherwise idle machine."""

@@ -5,12 +5,10 @@ import sys
 from collections.abc import Iterator
 from typing import Annotated
 
-import typer
-
 from simduct.check.environment.examine import STEP_TIMEOUT, Examination, examine
 from simduct.cli.data import HistoryOptions
 from simduct.cli.groups import with_groups
-from simduct.cli.options import Model, TargetName
+from simduct.cli.options import Model, TargetName, option
 from simduct.cli.output import FAILED, Json, answering, table
 from simduct.cli.reporting import ReportOptions, report_file
 from simduct.targets.finding import find_target
@@ -24,25 +22,24 @@ def command(
     target: TargetName,
     model: Model = None,
     seed: Annotated[
-        int, typer.Option(help="The seed of the first episode. Later episodes count up from it.")
+        int, option("The seed of the first episode. Later episodes count up from it.")
     ] = 0,
     effort: Annotated[
         float,
-        typer.Option(
+        option(
+            "A factor on the number of episodes and the time that each check takes.",
             min=0.05,
             max=1000,
-            help="A factor on the number of episodes and the time that each check takes.",
         ),
     ] = 1.0,
     waive: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="CODE",
-            help="Accept the warning with this code as intended. Repeat it for more.",
+        option(
+            "Accept the warning with this code as intended. Repeat it for more.", metavar="CODE"
         ),
     ] = None,
     step_timeout: Annotated[
-        float, typer.Option(help="The seconds after which a step counts as hung.")
+        float, option("The seconds after which a step counts as hung.")
     ] = STEP_TIMEOUT,
     reporting: ReportOptions,
     history: HistoryOptions,

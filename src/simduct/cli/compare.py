@@ -11,7 +11,7 @@ from simduct.check.compare import Comparison
 from simduct.check.compare import compare as run
 from simduct.check.reports import comparison_sections
 from simduct.cli.groups import with_groups
-from simduct.cli.options import Seed, TargetName
+from simduct.cli.options import Seed, TargetName, option
 from simduct.cli.output import FAILED, Json, answering, table
 from simduct.cli.permissions import Permissions
 from simduct.cli.reporting import ReportOptions, report_file
@@ -34,17 +34,14 @@ def command(
     second: Annotated[str, typer.Argument(help=f"The model to compare with it. {_MODEL}")],
     policy: Annotated[
         str | None,
-        typer.Option(
-            help='The policy that controls each model: a run, or "scripted". By default both '
+        option(
+            'The policy that controls each model: a run, or "scripted". By default both '
             "models get the same actions."
         ),
     ] = None,
-    episodes: Annotated[int, typer.Option(help="The number of episodes to compare.")] = 24,
+    episodes: Annotated[int, option("The number of episodes to compare.")] = 24,
     tolerance: Annotated[
-        float,
-        typer.Option(
-            min=0, help="The gap beyond which a signal has diverged, as a share of its range."
-        ),
+        float, option("The gap beyond which a signal has diverged, as a share of its range.", min=0)
     ] = 0.05,
     seed: Seed = 0,
     permissions: Permissions,

@@ -1,19 +1,17 @@
 """The options that give a live task its data."""
 
 import dataclasses
+import functools
 import re
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
+from simduct.cli.options import option
 from simduct.core.errors import InputError
 from simduct.live.sources.source import Source
 from simduct.targets.target import Target
 
-
-def _option(*flags: str, **more: Any) -> Any:
-    return typer.Option(*flags, rich_help_panel="Data, for a live task", **more)
+_option = functools.partial(option, panel="Data, for a live task")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,39 +21,37 @@ class DataOptions:
     data: Annotated[
         list[str] | None,
         _option(
-            metavar="[STREAM=]SOURCE",
-            help="A stream's events: a CSV, Parquet or JSON Lines file, or "
+            "A stream's events: a CSV, Parquet or JSON Lines file, or "
             "kafka://HOST:PORT/TOPIC. Repeat it for each stream.",
+            metavar="[STREAM=]SOURCE",
         ),
     ] = None
     columns: Annotated[
         list[str] | None,
         _option(
-            metavar="[STREAM:]NAMES",
-            help="The columns of a file without a header, as in time,open,close; or the headings "
+            "The columns of a file without a header, as in time,open,close; or the headings "
             "of fields that the file names otherwise, as in FIELD=HEADING,...",
+            metavar="[STREAM:]NAMES",
         ),
     ] = None
     day_first: Annotated[
         bool | None,
         _option(
+            "Whether a date such as 01/02/2024 begins with the day or the month.",
             "--day-first/--month-first",
-            help="Whether a date such as 01/02/2024 begins with the day or the month.",
         ),
     ] = None
     zone: Annotated[
         list[str] | None,
         _option(
+            "The time zone of times that state none, such as Europe/Berlin, UTC or +10:00.",
             metavar="[STREAM:]ZONE",
-            help="The time zone of times that state none, such as Europe/Berlin, UTC or +10:00.",
         ),
     ] = None
-    sort: Annotated[bool, _option("--sort", help="Sort the files' events by time.")] = False
+    sort: Annotated[bool, _option("Sort the files' events by time.", "--sort")] = False
     no_follow: Annotated[
         bool,
-        _option(
-            "--no-follow", help="Read only what a topic holds now, and wait for no new events."
-        ),
+        _option("Read only what a topic holds now, and wait for no new events.", "--no-follow"),
     ] = False
 
     def sources(self) -> dict[str, dict[str, Any]]:
@@ -100,7 +96,7 @@ class HistoryOptions(DataOptions):
     split: Annotated[
         str | None,
         _option(
-            help="Where the held-out period begins: a share of the events, or a time.",
+            "Where the held-out period begins: a share of the events, or a time.",
             show_default="0.8",
         ),
     ] = None

@@ -18,6 +18,7 @@ from simduct.cli.options import (
     Episodes,
     Model,
     Seed,
+    option,
 )
 from simduct.cli.output import FAILED, Answer, Json, answering, table
 from simduct.cli.permissions import PANEL, Permissions
@@ -46,13 +47,12 @@ def command(
         ),
     ],
     policy: Annotated[
-        list[Path] | None, typer.Option(help="A run to evaluate on the target. Repeat for more.")
+        list[Path] | None, option("A run to evaluate on the target. Repeat for more.")
     ] = None,
     ledger: Annotated[
         Path | None,
-        typer.Option(
-            help="Estimate a live policy's reward from this ledger's decisions, and play no "
-            "episodes."
+        option(
+            "Estimate a live policy's reward from this ledger's decisions, and play no episodes."
         ),
     ] = None,
     guard_options: GuardOptions,
@@ -64,10 +64,10 @@ def command(
     permissions: Permissions,
     allow_seen: Annotated[
         bool,
-        typer.Option(
+        option(
+            "Score a live task in-sample, also on events that a policy has learned from.",
             "--allow-seen",
-            help="Score a live task in-sample, also on events that a policy has learned from.",
-            rich_help_panel=PANEL,
+            panel=PANEL,
         ),
     ] = False,
     workers: WorkerOptions,

@@ -10,7 +10,7 @@ import typer
 
 from simduct.cli.groups import with_groups
 from simduct.cli.guard import GuardOptions
-from simduct.cli.options import Overwrite
+from simduct.cli.options import Overwrite, option
 from simduct.cli.output import Json, answering, table
 from simduct.cli.permissions import AllowChangedTask
 from simduct.core.errors import InputError, require_extra
@@ -25,27 +25,23 @@ def command(
     run: Annotated[
         Path, typer.Argument(help="The policy to export: a run's folder, or its last.safetensors.")
     ],
-    out: Annotated[Path, typer.Option(help="The ONNX file to write.")],
+    out: Annotated[Path, option("The ONNX file to write.")],
     agent: Annotated[
-        str | None,
-        typer.Option(help="The agent whose limits the graph uses, if the agents' limits differ."),
+        str | None, option("The agent whose limits the graph uses, if the agents' limits differ.")
     ] = None,
     target: Annotated[
-        str | None,
-        typer.Option(help="A live task to take the safe commands from.", show_default="the run's"),
+        str | None, option("A live task to take the safe commands from.", show_default="the run's")
     ] = None,
     dtype: Annotated[
         Literal["float32", "float64"] | None,
-        typer.Option(
-            help="The graph's number type. The default is float32, unless only float64 is within "
+        option(
+            "The graph's number type. The default is float32, unless only float64 is within "
             "the tolerance."
         ),
     ] = None,
     tolerance: Annotated[
         float,
-        typer.Option(
-            help="How far the graph may differ from the policy, as a share of each action's range."
-        ),
+        option("How far the graph may differ from the policy, as a share of each action's range."),
     ] = 1e-5,
     guard_options: GuardOptions,
     allow_changed_task: AllowChangedTask = False,

@@ -1,18 +1,16 @@
 """The options that say when the live loop falls back on the safe policy."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
-import typer
-
+from simduct.cli.options import option
 from simduct.core.errors import InputError
 from simduct.live.definition.task import Task, deciding_stream
 from simduct.live.monitoring.failsafe import Failsafe
 
-
-def _option(text: str, **more: Any) -> Any:
-    return typer.Option(help=text, rich_help_panel="Failing safe; inf turns a limit off", **more)
+_option = functools.partial(option, panel="Failing safe; inf turns a limit off")
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from simduct.cli.groups import with_groups
-from simduct.cli.options import Overwrite, Seed, TargetName
+from simduct.cli.options import Overwrite, Seed, TargetName, option
 from simduct.cli.output import FAILED, Json, answering, progress_bar, table
 from simduct.cli.permissions import Permissions
 from simduct.cli.reporting import ReportOptions
@@ -37,63 +35,56 @@ from simduct.view.report import Part
 _MODEL, _LOG = "From a model", "From a log"
 
 
-def _log_option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel=_LOG)
-
-
 @with_groups
 def command(
     *,
     target: TargetName,
-    out: Annotated[Path, typer.Option(help="The folder to write the surrogate to.")],
-    model: Annotated[
-        str | None, typer.Option(help="The model that the surrogate imitates.")
-    ] = None,
+    out: Annotated[Path, option("The folder to write the surrogate to.")],
+    model: Annotated[str | None, option("The model that the surrogate imitates.")] = None,
     steps: Annotated[
-        int | None,
-        typer.Option(
-            help="The number of steps to record. The default is 20,000.", rich_help_panel=_MODEL
-        ),
+        int | None, option("The number of steps to record. The default is 20,000.", panel=_MODEL)
     ] = None,
     policy: Annotated[
         str | None,
-        typer.Option(
-            help='The policy around whose actions the model is excited: a run, "scripted" or '
-            '"random".',
-            rich_help_panel=_MODEL,
+        option(
+            'The policy around whose actions the model is excited: a run, "scripted" or "random".',
+            panel=_MODEL,
         ),
     ] = None,
-    data: Annotated[Path | None, _log_option("FILE", "A CSV recording of the plant.")] = None,
+    data: Annotated[
+        Path | None, option("A CSV recording of the plant.", metavar="FILE", panel=_LOG)
+    ] = None,
     outputs: Annotated[
-        list[str] | None, _log_option("NAME,...", "The signals in the log that the plant gives.")
+        list[str] | None,
+        option("The signals in the log that the plant gives.", metavar="NAME,...", panel=_LOG),
     ] = None,
     inputs: Annotated[
-        list[str] | None, _log_option("NAME,...", "The signals in the log that the plant takes.")
+        list[str] | None,
+        option("The signals in the log that the plant takes.", metavar="NAME,...", panel=_LOG),
     ] = None,
     columns: Annotated[
         list[str] | None,
-        _log_option(
-            "NAME=HEADING,...",
+        option(
             "The log's headings for signals, or for the time, that it names otherwise.",
+            metavar="NAME=HEADING,...",
+            panel=_LOG,
         ),
     ] = None,
     residual: Annotated[
-        str | None,
-        typer.Option(metavar="MODEL", help="Fit only a correction to this model's equations."),
+        str | None, option("Fit only a correction to this model's equations.", metavar="MODEL")
     ] = None,
-    width: Annotated[int, typer.Option(help="The number of units in the hidden layer.")] = 32,
+    width: Annotated[int, option("The number of units in the hidden layer.")] = 32,
     memory: Annotated[
         int | None,
-        typer.Option(
-            help="The number of earlier steps that the surrogate reads. By default it is chosen "
+        option(
+            "The number of earlier steps that the surrogate reads. By default it is chosen "
             "by fitting."
         ),
     ] = None,
     tolerance: Annotated[
         float,
-        typer.Option(
-            min=0,
-            help="The held-out error above which the fit fails, as a share of a signal's range.",
+        option(
+            "The held-out error above which the fit fails, as a share of a signal's range.", min=0
         ),
     ] = 0.05,
     seed: Seed = 0,

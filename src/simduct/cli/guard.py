@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-import typer
-
+from simduct.cli.options import option
 from simduct.core.errors import InputError
 from simduct.data.store import find_dataset
 from simduct.data.writing import has_episodes
@@ -22,25 +21,23 @@ class GuardOptions:
 
     guard: Annotated[
         str | None,
-        typer.Option(
-            help="Fit a guard to this dataset, and let it correct the policy's risky actions.",
-            rich_help_panel=_PANEL,
+        option(
+            "Fit a guard to this dataset, and let it correct the policy's risky actions.",
+            panel=_PANEL,
         ),
     ] = None
     threshold: Annotated[
         float | None,
-        typer.Option(
-            help="The risk above which the guard changes an action.",
+        option(
+            "The risk above which the guard changes an action.",
             show_default=str(THRESHOLD),
-            rich_help_panel=_PANEL,
+            panel=_PANEL,
         ),
     ] = None
     allow_ends: Annotated[
         bool,
-        typer.Option(
-            "--allow-ends",
-            help="Do not count the termination of an episode as a risk.",
-            rich_help_panel=_PANEL,
+        option(
+            "Do not count the termination of an episode as a risk.", "--allow-ends", panel=_PANEL
         ),
     ] = False
 

@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from simduct.cli.data import HistoryOptions
-from simduct.cli.options import Budgets, Model
+from simduct.cli.options import Budgets, Model, option
 from simduct.cli.permissions import Permissions
 from simduct.cli.workers import ClusterOptions
 from simduct.learn.training.request import TrainingRequest
@@ -19,42 +17,38 @@ class LearningOptions:
 
     steps: Annotated[
         int | None,
-        typer.Option(
-            help="The number of transitions to learn from; with --dataset, the number of "
-            "gradient steps."
+        option(
+            "The number of transitions to learn from; with --dataset, the number of gradient steps."
         ),
     ] = None
     algorithm: Annotated[
         str | None,
-        typer.Option(
+        option(
+            "The algorithm: ppo, sac, td3, dqn or a2c; with --dataset, bc, iql or cql.",
             "--algo",
-            help="The algorithm: ppo, sac, td3, dqn or a2c; with --dataset, bc, iql or cql.",
             show_default="ppo",
         ),
     ] = None
     file: Annotated[
         Path | None,
-        typer.Option(
+        option(
+            "Take the settings from a folder that `simduct tune` wrote, or from a JSON file.",
             "--settings",
-            help="Take the settings from a folder that `simduct tune` wrote, or from a JSON file.",
         ),
     ] = None
     assignments: Annotated[
         list[str] | None,
-        typer.Option(
+        option(
+            "Change one of the algorithm's settings. Repeat it for more.",
             "--set",
             metavar="NAME=VALUE",
-            help="Change one of the algorithm's settings. Repeat it for more.",
         ),
     ] = None
     budgets: Budgets = None
     model: Model = None
-    dataset: Annotated[
-        str | None, typer.Option(help="A Minari dataset to learn from, offline.")
-    ] = None
+    dataset: Annotated[str | None, option("A Minari dataset to learn from, offline.")] = None
     device: Annotated[
-        str | None,
-        typer.Option(help="The device that PyTorch runs on, such as cuda.", show_default="cpu"),
+        str | None, option("The device that PyTorch runs on, such as cuda.", show_default="cpu")
     ] = None
 
     def request(

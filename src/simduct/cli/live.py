@@ -11,7 +11,7 @@ import typer
 from simduct.cli.data import DataOptions
 from simduct.cli.failsafe import FailsafeOptions
 from simduct.cli.groups import with_groups
-from simduct.cli.options import Seed
+from simduct.cli.options import Seed, option
 from simduct.cli.output import FAILED, INTERRUPTED, Json, answering
 from simduct.cli.reporting import ReportOptions
 from simduct.core.catalogue import LIVE_TASKS
@@ -46,82 +46,67 @@ def command(
     ],
     ledger: Annotated[
         Path,
-        typer.Option(
-            help="The SQLite file that records the decisions. If it exists, the loop continues "
-            "from it."
+        option(
+            "The SQLite file that records the decisions. If it exists, the loop continues from it."
         ),
     ],
     data: DataOptions,
     policy: Annotated[
         str | None,
-        typer.Option(
-            help="The policy that decides: a run's folder, scripted, random or idle.",
+        option(
+            "The policy that decides: a run's folder, scripted, random or idle.",
             show_default="the run; or the ledger's incumbent, at first scripted",
         ),
     ] = None,
     explore: Annotated[
-        float,
-        typer.Option(help="The probability of taking a random action in place of the policy's."),
+        float, option("The probability of taking a random action in place of the policy's.")
     ] = 0.0,
     seed: Seed = 0,
     execute: Annotated[
-        bool, typer.Option("--execute", help="Send the actions to the task's real executor.")
+        bool, option("Send the actions to the task's real executor.", "--execute")
     ] = False,
     metrics_port: Annotated[
-        int | None, typer.Option(help="Serve Prometheus metrics on this port, on loopback.")
+        int | None, option("Serve Prometheus metrics on this port, on loopback.")
     ] = None,
-    report: Annotated[Path | None, typer.Option(help="Write an HTML report to this file.")] = None,
+    report: Annotated[Path | None, option("Write an HTML report to this file.")] = None,
     dataset: Annotated[
-        str | None, typer.Option(help="At the end, write the credited decisions to this dataset.")
+        str | None, option("At the end, write the credited decisions to this dataset.")
     ] = None,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the dataset that --dataset names.")
+        bool, option("Replace the dataset that --dataset names.", "--overwrite")
     ] = False,
     no_run: Annotated[
-        bool, typer.Option("--no-run", help="Only read the ledger, even while a loop runs on it.")
+        bool, option("Only read the ledger, even while a loop runs on it.", "--no-run")
     ] = False,
     shadow: Annotated[
-        str | None,
-        typer.Option(
-            help="A candidate policy to run in shadow, beside the incumbent.", rich_help_panel=_NEW
-        ),
+        str | None, option("A candidate policy to run in shadow, beside the incumbent.", panel=_NEW)
     ] = None,
     learn: Annotated[
         Path | None,
-        typer.Option(
-            help="Keep training in the background, and write the new policies to this folder.",
-            rich_help_panel=_NEW,
+        option(
+            "Keep training in the background, and write the new policies to this folder.",
+            panel=_NEW,
         ),
     ] = None,
     trial: Annotated[
         int,
-        typer.Option(
-            help="The number of decisions on which the learner tests each new policy.",
-            rich_help_panel=_NEW,
-        ),
+        option("The number of decisions on which the learner tests each new policy.", panel=_NEW),
     ] = TRIAL,
     assignments: Annotated[
         list[str] | None,
-        typer.Option(
-            "--set",
-            metavar="NAME=VALUE",
-            help="Change one of the learner's settings.",
-            rich_help_panel=_NEW,
-        ),
+        option("Change one of the learner's settings.", "--set", metavar="NAME=VALUE", panel=_NEW),
     ] = None,
     failsafe_options: FailsafeOptions,
     idle: Annotated[
         float,
-        typer.Option(
-            help="The seconds after which the loop stops waiting for a topic's silent partition."
-        ),
+        option("The seconds after which the loop stops waiting for a topic's silent partition."),
     ] = IDLE,
     growing: Annotated[
         bool,
-        typer.Option(
-            "--growing",
-            help="The files are still being written: leave for a later run the events that new "
+        option(
+            "The files are still being written: leave for a later run the events that new "
             "lines could precede.",
+            "--growing",
         ),
     ] = False,
     as_json: Json = False,

@@ -18,11 +18,12 @@ from rich import box, progress
 from rich.console import Console
 from rich.text import Text
 
+from simduct.cli.options import option
 from simduct.core.errors import DISK_FULL, FaultError, SimductError, WriteError
 from simduct.view.report import Note, Part, Table
 from simduct.workers.parent_context import user_modules
 
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
+Json = Annotated[bool, option("Print one JSON object, and nothing else.", "--json")]
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 

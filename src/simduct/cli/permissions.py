@@ -3,18 +3,17 @@
 import dataclasses
 from typing import Annotated
 
-import typer
-
+from simduct.cli.options import option
 from simduct.targets.target import Target
 
 PANEL = "Refused unless allowed"
 
 AllowChangedTask = Annotated[
     bool,
-    typer.Option(
+    option(
+        "Use a run or a dataset although the task's signals or equations have changed.",
         "--allow-changed-task",
-        help="Use a run or a dataset although the task's signals or equations have changed.",
-        rich_help_panel=PANEL,
+        panel=PANEL,
     ),
 ]
 
@@ -25,10 +24,10 @@ class Permissions:
 
     allow_exploration: Annotated[
         bool,
-        typer.Option(
+        option(
+            "Play random or untried actions on a model that follows the wall clock.",
             "--allow-exploration",
-            help="Play random or untried actions on a model that follows the wall clock.",
-            rich_help_panel=PANEL,
+            panel=PANEL,
         ),
     ] = False
     allow_changed_task: AllowChangedTask = False

@@ -8,7 +8,7 @@ import typer
 
 from simduct.cli.data import HistoryOptions
 from simduct.cli.groups import with_groups
-from simduct.cli.options import DATASET, TARGET_OR_RUN, Model, Seed
+from simduct.cli.options import DATASET, TARGET_OR_RUN, Model, Seed, option
 from simduct.cli.output import Json, answering, progress_bar
 from simduct.cli.permissions import Permissions
 from simduct.cli.workers import WorkerOptions
@@ -22,38 +22,34 @@ from simduct.view.report import Part
 def command(
     *,
     target: Annotated[str, typer.Argument(help=TARGET_OR_RUN)],
-    dataset: Annotated[str, typer.Option(help=DATASET)],
-    episodes: Annotated[int, typer.Option(help="The number of episodes to record.")] = 100,
+    dataset: Annotated[str, option(DATASET)],
+    episodes: Annotated[int, option("The number of episodes to record.")] = 100,
     policy: Annotated[
         str | None,
-        typer.Option(
-            help="The policy that plays: random, idle, scripted, or a run's folder. The default "
+        option(
+            "The policy that plays: random, idle, scripted, or a run's folder. The default "
             "is the run given as the target, or else the scripted controller, or else random."
         ),
     ] = None,
     noise: Annotated[
         float,
-        typer.Option(
-            help="The deviation of Gaussian noise on actions, whose range counts as [-1, 1]. "
+        option(
+            "The deviation of Gaussian noise on actions, whose range counts as [-1, 1]. "
             "For discrete actions, the chance of a random one."
         ),
     ] = 0.0,
     seed: Seed = 0,
     model: Model = None,
-    append: Annotated[
-        bool, typer.Option("--append", help="Add the episodes to an existing dataset.")
-    ] = False,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the dataset.")] = False,
+    append: Annotated[bool, option("Add the episodes to an existing dataset.", "--append")] = False,
+    overwrite: Annotated[bool, option("Replace the dataset.", "--overwrite")] = False,
     max_steps: Annotated[
         int | None,
-        typer.Option(
-            help="Cut each episode after this many steps. The default is the horizon, or 10,000 "
+        option(
+            "Cut each episode after this many steps. The default is the horizon, or 10,000 "
             "if there is none."
         ),
     ] = None,
-    num_envs: Annotated[
-        int | None, typer.Option(help="The number of instances that play at once.")
-    ] = None,
+    num_envs: Annotated[int | None, option("The number of instances that play at once.")] = None,
     permissions: Permissions,
     workers: WorkerOptions,
     history: HistoryOptions,

@@ -14,17 +14,14 @@ from simduct.check.replay import replay as run_again
 from simduct.check.reports import replay_sections
 from simduct.check.rerun import RerunStep
 from simduct.cli.groups import with_groups
-from simduct.cli.options import Model
+from simduct.cli.options import Model, option
 from simduct.cli.output import FAILED, Json, answering, table
 from simduct.cli.reporting import ReportOptions, report_file
 from simduct.faults.incidents import load_incident
 from simduct.view.report import Part
 
 Trust = Annotated[
-    bool,
-    typer.Option(
-        "--trust", help="Run the code that an incident names, even outside the working folder."
-    ),
+    bool, option("Run the code that an incident names, even outside the working folder.", "--trust")
 ]
 
 _MOST_COLUMNS = 4  # A table has at most this many actions, and as many signals.
@@ -40,8 +37,8 @@ def command(
     file: Annotated[Path, typer.Argument(help="The incident file that a fault left.")],
     target: Annotated[
         str | None,
-        typer.Option(
-            help="Replay on this Gymnasium ID or file.py:name, in place of the one that the "
+        option(
+            "Replay on this Gymnasium ID or file.py:name, in place of the one that the "
             "incident names."
         ),
     ] = None,

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
+from simduct.cli.options import option
 from simduct.cli.output import Answer
 from simduct.core.errors import InputError, MissingExtraError
 from simduct.draw.stage import require_view
@@ -28,8 +27,8 @@ def report_file(*names: str) -> Path:
 class ReportOptions:
     """The options --report and --no-report. A method's `usual` is the report's default path."""
 
-    report: Annotated[Path | None, typer.Option(help="Where to write the HTML report.")] = None
-    no_report: Annotated[bool, typer.Option("--no-report", help="Write no report.")] = False
+    report: Annotated[Path | None, option("Where to write the HTML report.")] = None
+    no_report: Annotated[bool, option("Write no report.", "--no-report")] = False
 
     def require_replaceable(self, usual: Path) -> None:
         """Raise before the command's work if its report would take the place of a user's file."""

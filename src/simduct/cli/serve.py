@@ -8,7 +8,7 @@ import typer
 
 from simduct.cli.data import HistoryOptions
 from simduct.cli.groups import with_groups
-from simduct.cli.options import Model
+from simduct.cli.options import Model, option
 from simduct.cli.output import Json, answering
 from simduct.cli.workers import WorkerOptions
 from simduct.core.errors import require_extra
@@ -25,69 +25,57 @@ def command(
     target: Annotated[
         str, typer.Argument(help="The environment to serve: a Gymnasium ID, or file.py:name.")
     ],
-    port: Annotated[int, typer.Option(help="The port to listen on. 0 takes any free port.")] = 8000,
+    port: Annotated[int, option("The port to listen on. 0 takes any free port.")] = 8000,
     model: Model = None,
     host: Annotated[
         str,
-        typer.Option(
-            help="The address to listen on. Any but loopback needs SIMDUCT_TOKEN and TLS.",
-            rich_help_panel=_ACCESS,
+        option(
+            "The address to listen on. Any but loopback needs SIMDUCT_TOKEN and TLS.", panel=_ACCESS
         ),
     ] = Endpoint.host,
     certificate: Annotated[
-        Path | None,
-        typer.Option(help="The TLS certificate, as a PEM file.", rich_help_panel=_ACCESS),
+        Path | None, option("The TLS certificate, as a PEM file.", panel=_ACCESS)
     ] = None,
     key: Annotated[
         Path | None,
-        typer.Option(
-            help="The certificate's private key, if it is in a separate file.",
-            rich_help_panel=_ACCESS,
-        ),
+        option("The certificate's private key, if it is in a separate file.", panel=_ACCESS),
     ] = None,
     origins: Annotated[
         list[str] | None,
-        typer.Option(
+        option(
+            "Let web pages from this origin connect. Repeat it for more.",
             "--allow-origin",
-            help="Let web pages from this origin connect. Repeat it for more.",
-            rich_help_panel=_ACCESS,
+            panel=_ACCESS,
         ),
     ] = None,
     text_options: Annotated[
         bool,
-        typer.Option(
-            "--text-options",
-            help="Let clients pass text in the options of reset to an environment that is not a "
+        option(
+            "Let clients pass text in the options of reset to an environment that is not a "
             "simduct task.",
-            rich_help_panel=_ACCESS,
+            "--text-options",
+            panel=_ACCESS,
         ),
     ] = False,
     max_clients: Annotated[
-        int,
-        typer.Option(help="The most batches that may be open at once.", rich_help_panel=_LIMITS),
+        int, option("The most batches that may be open at once.", panel=_LIMITS)
     ] = Limits.clients,
     max_instances: Annotated[
-        int | None,
-        typer.Option(help="The most instances in all batches together.", rich_help_panel=_LIMITS),
+        int | None, option("The most instances in all batches together.", panel=_LIMITS)
     ] = None,
     max_megabytes: Annotated[
-        float,
-        typer.Option(
-            help="The largest size of one request, in megabytes.", rich_help_panel=_LIMITS
-        ),
+        float, option("The largest size of one request, in megabytes.", panel=_LIMITS)
     ] = Limits.megabytes,
     idle: Annotated[
         float,
-        typer.Option(
-            help="The seconds without a request after which a client's batch is closed.",
-            rich_help_panel=_LIMITS,
+        option(
+            "The seconds without a request after which a client's batch is closed.", panel=_LIMITS
         ),
     ] = Limits.idle,
     linger: Annotated[
         float,
-        typer.Option(
-            help="The seconds for which a disconnected client's batch is kept for it.",
-            rich_help_panel=_LIMITS,
+        option(
+            "The seconds for which a disconnected client's batch is kept for it.", panel=_LIMITS
         ),
     ] = Limits.linger,
     workers: WorkerOptions,

@@ -11,7 +11,7 @@ import typer
 from simduct.cli.data import HistoryOptions
 from simduct.cli.groups import with_groups
 from simduct.cli.learning import LearningOptions
-from simduct.cli.options import TARGET, Episodes, Overwrite
+from simduct.cli.options import TARGET, Episodes, Overwrite, option
 from simduct.cli.output import FAILED, INTERRUPTED, Answer, Json, answering, progress_bar
 from simduct.cli.permissions import Permissions
 from simduct.cli.reporting import ReportOptions
@@ -35,44 +35,39 @@ def command(
     target: Annotated[
         str | None, typer.Argument(help=f"{TARGET} With --resume, it may be a run's folder.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="The folder to write the run to.")] = None,
+    out: Annotated[Path | None, option("The folder to write the run to.")] = None,
     seed: Annotated[
-        int | None,
-        typer.Option(help="The random seed. The same seed gives the same run.", show_default="0"),
+        int | None, option("The random seed. The same seed gives the same run.", show_default="0")
     ] = None,
     learning: LearningOptions,
     origin: Annotated[
-        Path | None, typer.Option("--from", help="Start from this run's policy, to fine-tune it.")
+        Path | None, option("Start from this run's policy, to fine-tune it.", "--from")
     ] = None,
     recording: Annotated[
-        str | None,
-        typer.Option("--record", help="Record the training episodes into this Minari dataset."),
+        str | None, option("Record the training episodes into this Minari dataset.", "--record")
     ] = None,
     episodes: Episodes = None,
     overwrite: Overwrite = False,
     resume: Annotated[
         bool,
-        typer.Option(
+        option(
+            "Continue the run from its checkpoint, or start it if it does not exist.",
             "--resume",
-            help="Continue the run from its checkpoint, or start it if it does not exist.",
-            rich_help_panel=_LONG_RUNS,
+            panel=_LONG_RUNS,
         ),
     ] = False,
     checkpoint_every: Annotated[
-        float,
-        typer.Option(help="The seconds between checkpoints.", min=0, rich_help_panel=_LONG_RUNS),
+        float, option("The seconds between checkpoints.", min=0, panel=_LONG_RUNS)
     ] = CHECKPOINT_EVERY,
     validations: Annotated[
         int | None,
-        typer.Option(
-            help="How many times the policy is scored during training, to keep the best one.",
+        option(
+            "How many times the policy is scored during training, to keep the best one.",
             show_default=str(VALIDATIONS),
-            rich_help_panel=_LONG_RUNS,
+            panel=_LONG_RUNS,
         ),
     ] = None,
-    no_videos: Annotated[
-        bool, typer.Option("--no-videos", help="Record no videos for TensorBoard.")
-    ] = False,
+    no_videos: Annotated[bool, option("Record no videos for TensorBoard.", "--no-videos")] = False,
     permissions: Permissions,
     history: HistoryOptions,
     workers: ClusterOptions,

@@ -4,12 +4,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from simduct.cli.data import HistoryOptions
 from simduct.cli.groups import with_groups
 from simduct.cli.learning import LearningOptions
-from simduct.cli.options import Overwrite, Seed, TargetName
+from simduct.cli.options import Overwrite, Seed, TargetName, option
 from simduct.cli.output import FAILED, Answer, Json, answering, progress_bar, table
 from simduct.cli.permissions import Permissions
 from simduct.cli.workers import ClusterOptions
@@ -28,25 +26,22 @@ _SHOWN = 5  # The number of best trials in the table.
 def command(
     *,
     target: TargetName,
-    out: Annotated[Path, typer.Option(help="The folder to write the search to.")],
-    trials: Annotated[
-        int, typer.Option(help="The total number of trials, each with other settings.")
-    ] = 30,
+    out: Annotated[Path, option("The folder to write the search to.")],
+    trials: Annotated[int, option("The total number of trials, each with other settings.")] = 30,
     vary: Annotated[
         list[str] | None,
-        typer.Option(
+        option(
+            "Search only the named settings, each over a range LOW..HIGH or a list [A,B,C].",
             metavar="NAME=VALUES",
-            help="Search only the named settings, each over a range LOW..HIGH or a list [A,B,C].",
         ),
     ] = None,
     seeds: Annotated[
-        int, typer.Option(help="The number of runs in each trial. Their mean return is its score.")
+        int, option("The number of runs in each trial. Their mean return is its score.")
     ] = 1,
     seed: Seed = 0,
     learning: LearningOptions,
     resume: Annotated[
-        bool,
-        typer.Option("--resume", help="Continue the search, or start it if it does not exist."),
+        bool, option("Continue the search, or start it if it does not exist.", "--resume")
     ] = False,
     overwrite: Overwrite = False,
     permissions: Permissions,
@@ -54,9 +49,7 @@ def command(
     workers: ClusterOptions,
     parallel: Annotated[
         int | None,
-        typer.Option(
-            help="With --cluster, the number of trials that run at once.", show_default="8"
-        ),
+        option("With --cluster, the number of trials that run at once.", show_default="8"),
     ] = None,
     as_json: Json = False,
 ) -> None:

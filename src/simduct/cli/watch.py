@@ -10,7 +10,7 @@ import typer
 from simduct.check.replay import incident_shots
 from simduct.cli.data import HistoryOptions
 from simduct.cli.groups import with_groups
-from simduct.cli.options import TARGET_OR_RUN, Model, Overwrite, Seed
+from simduct.cli.options import TARGET_OR_RUN, Model, Overwrite, Seed, option
 from simduct.cli.output import Json, answering
 from simduct.cli.permissions import Permissions
 from simduct.cli.replay import Trust
@@ -41,38 +41,32 @@ def command(
     ],
     policy: Annotated[
         str | None,
-        typer.Option(
-            help='The policy that plays: a run, "scripted" or "random"; or "idle", to control it '
+        option(
+            'The policy that plays: a run, "scripted" or "random"; or "idle", to control it '
             "by keyboard alone."
         ),
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(help="Write a .gif or .mp4 file, and open no window.")
-    ] = None,
-    every: Annotated[int, typer.Option(min=1, help="Show only every n-th step.")] = 1,
+    out: Annotated[Path | None, option("Write a .gif or .mp4 file, and open no window.")] = None,
+    every: Annotated[int, option("Show only every n-th step.", min=1)] = 1,
     episodes: Annotated[
-        int | None,
-        typer.Option(min=1, help="Stop after this many episodes. With --out, the default is 1."),
+        int | None, option("Stop after this many episodes. With --out, the default is 1.", min=1)
     ] = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="Stop after this many steps.")] = None,
+    steps: Annotated[int | None, option("Stop after this many steps.", min=1)] = None,
     fps: Annotated[
-        float | None, typer.Option(min=0.25, max=1000, help="The number of frames a second.")
+        float | None, option("The number of frames a second.", min=0.25, max=1000)
     ] = None,
-    tiles: Annotated[int, typer.Option(help="The number of instances to show side by side.")] = 1,
+    tiles: Annotated[int, option("The number of instances to show side by side.")] = 1,
     panels: Annotated[
-        str | None,
-        typer.Option(help='The panels to show: some of "signals,rewards,value", or "none".'),
+        str | None, option('The panels to show: some of "signals,rewards,value", or "none".')
     ] = None,
     axes: Annotated[
-        str, typer.Option(metavar="X,Y", help="The two observations on the axes of the value map.")
+        str, option("The two observations on the axes of the value map.", metavar="X,Y")
     ] = "",
     seed: Seed = 0,
     model: Model = None,
     source: Annotated[
         str | None,
-        typer.Option(
-            "--target", help="Play an incident on this target, in place of the one that it names."
-        ),
+        option("Play an incident on this target, in place of the one that it names.", "--target"),
     ] = None,
     trust: Trust = False,
     overwrite: Overwrite = False,

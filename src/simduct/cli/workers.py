@@ -1,13 +1,12 @@
 """The options for the workers that run a target's simulators."""
 
+import functools
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
-import typer
+from simduct.cli.options import option
 
-
-def _option(text: str, **more: Any) -> Any:
-    return typer.Option(help=text, rich_help_panel="Workers, for all that is not compiled", **more)
+_option = functools.partial(option, panel="Workers, for all that is not compiled")
 
 
 @dataclass(frozen=True)
