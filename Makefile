@@ -31,7 +31,7 @@ bench: .venv/bench.installed
 	$(BIN)/simduct bench --all
 
 baselines: .venv/bench.installed
-	$(BIN)/python -c "from simduct.bench.baselines import write; write('runs/baselines', 'docs/baselines.md')"
+	$(BIN)/python -c "from simduct.bench.baselines import write; write('runs/baselines', 'docs/reference/baselines.md')"
 	rm -r runs/baselines
 
 # Records what is installed, without the local suffix (such as +cpu) that only one index knows.

@@ -29,10 +29,10 @@ def run(command, folder):
 @pytest.mark.parametrize("name", [name for name, blocks in BLOCKS.items() if blocks])
 def test_the_code_runs(name, tmp_path, monkeypatch):
     """A block that begins with a file's name is part of that file, and the others of one script."""
-    if name == "docs/runs.md":
+    if name == "docs/reference/runs.md":
         short = "--steps", 1, "--episodes", 1
         simduct("train", "simduct/Pendulum-v0", "--out", tmp_path / "runs/pendulum", *short)
-    if name == "docs/deployment.md":
+    if name == "docs/reference/deployment.md":
         monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
         out, short = tmp_path / "runs/speed", ("--steps", 1, "--episodes", 1, "--validations", 1)
         simduct("train", "simduct/MotorSpeed-v0", "--out", out, *short)
@@ -67,13 +67,15 @@ def test_each_command_that_is_shown_parses(page):
 def test_troubleshooting_quotes_real_messages():
     trees = (ast.parse(file.read_text()) for file in (ROOT / "src").rglob("*.py"))
     texts = [n.value for tree in trees for n in ast.walk(tree) if isinstance(n, ast.Constant)]
-    quotes = re.findall(r"(?m)^\| `([^`:]+)` \|", (ROOT / "docs/troubleshooting.md").read_text())
+    quotes = re.findall(
+        r"(?m)^\| `([^`:]+)` \|", (ROOT / "docs/reference/troubleshooting.md").read_text()
+    )
     assert len(quotes) > 10
     assert [quote for quote in quotes if quote not in str(texts)] == []
 
 
 def test_the_api_page_lists_what_is_exported():
-    cells = re.findall(r"(?m)^\| (`.*?) \|", (ROOT / "docs/api.md").read_text())
+    cells = re.findall(r"(?m)^\| (`.*?) \|", (ROOT / "docs/reference/api.md").read_text())
     live = [f"live.{name}" for name in sd.live.__all__]
     commands = [f"simduct {name}" for name in MODULES]
     assert sorted(re.findall("`(.*?)`", "".join(cells))) == sorted([*sd.__all__, *commands, *live])

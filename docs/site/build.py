@@ -23,9 +23,9 @@ BUILD = ROOT / "build/docs"
 SECTIONS = {
     "Start": ["README.md", "docs/installing.md", "docs/tutorial.md", "docs/quickstart.*.md"],
     "Guides": ["docs/guides/*.md"],
-    "Reference": ["docs/reference/*.md", "docs/*.md"],
+    "Reference": ["docs/glossary.md", "docs/reference/*.md"],
     "API and commands": ["generated/*.md"],
-    "Project": ["*.md"],
+    "Project": ["*.md", "docs/architecture.md"],
 }
 PICTURES = {".gif", ".jpg", ".png", ".svg"}
 

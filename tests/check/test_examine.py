@@ -63,7 +63,7 @@ def codes(answer):
 
 def test_every_finding_has_a_bug_and_a_line_in_the_docs():
     assert {code for code, _ in BUGS.values()} == set(REMEDIES)
-    page = (ROOT / "docs/checking.md").read_text().partition("## As JSON")[0]
+    page = (ROOT / "docs/reference/checking.md").read_text().partition("## As JSON")[0]
     listed = re.findall(r"(?m)^\| `([a-z][a-z-]+)` \|", page)
     assert listed == list(REMEDIES)
 

@@ -58,7 +58,7 @@ def test_what_the_first_release_wrote_is_recognised_under_any_name(name, kind, t
 
 
 def test_the_page_of_baselines_is_recognised():
-    assert kind_of(ROOT / "docs/baselines.md") == "baselines"
+    assert kind_of(ROOT / "docs/reference/baselines.md") == "baselines"
 
 
 def test_the_same_formats_from_other_programs_are_not(tmp_path):

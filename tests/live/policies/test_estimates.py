@@ -112,4 +112,4 @@ def test_the_open_bandit_logs_give_what_the_docs_say():
     clicks, propensities = np.loadtxt(files[1], delimiter=",", skiprows=1, usecols=(4, 5)).T
     assert found[0][0] == f"{100 * np.mean(clicks / propensities / 34):.2f}"
     for value, low, high in found:
-        assert f"{value} ({low} to {high})" in (ROOT / "docs/benchmarks.md").read_text()
+        assert f"{value} ({low} to {high})" in (ROOT / "docs/reference/benchmarks.md").read_text()
