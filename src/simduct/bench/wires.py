@@ -20,7 +20,7 @@ from simduct.bench.timing import ROUNDS, Figure
 from simduct.core.errors import MissingExtraError, SimductError, require_extra
 from simduct.core.model import Flat, Model
 from simduct.models.wires import slip
-from simduct.models.wires.link import STEP, Request
+from simduct.models.wires.link import STEP, PeerRequest
 from simduct.models.wires.verilog.bench import MODULE
 from simduct.models.wires.verilog.design import compile_to
 
@@ -65,7 +65,7 @@ def serial() -> Iterator[Figure]:
     with ExitStack() as stack:
         first, *ports = (stack.enter_context(_peer("serial")) for _ in range(3))
         line = stack.enter_context(Serial(first))
-        frame = slip.pack(Request(STEP, 1, 1, 0, _PERIOD, [1], []))
+        frame = slip.pack(PeerRequest(STEP, 1, 1, 0, _PERIOD, [1], []))
         line.write(frame)
         size = len(line.read(1) + line.read_until(b"\xc0"))
 

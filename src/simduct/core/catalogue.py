@@ -12,7 +12,7 @@ Entry = TypeVar("Entry")
 
 
 class Catalogue(Mapping[str, Entry]):
-    """From an ID to what its module calls `attribute`."""
+    """A lazy mapping from a task's ID to the object named `attribute` in the task's module."""
 
     def __init__(self, attribute: str) -> None:
         self._attribute = attribute
@@ -32,10 +32,11 @@ class Catalogue(Mapping[str, Entry]):
         return len(self.modules)
 
     def in_use(self) -> dict[str, Entry]:
+        """Return the entries whose modules have already been imported."""
         return {name: self[name] for name, module in self.modules.items() if module in sys.modules}
 
     def summary(self, name: str) -> str:
-        """What a task is about, in one line."""
+        """Return the first line of the docstring of a task's module."""
         return (importlib.import_module(self.modules[name]).__doc__ or "").partition("\n")[0]
 
 

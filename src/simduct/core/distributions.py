@@ -13,7 +13,7 @@ from simduct.core.values import Floats, Shape, as_floats, require_seconds
 
 @dataclass(frozen=True, eq=False)
 class Uniform:
-    """Any value from `low` to `high`, with equal chance. Each element is drawn on its own.
+    """A uniform distribution from `low` to `high`. Each element of an array is drawn on its own.
 
     Args:
         unit: The unit of the numbers; by default the signal's.
@@ -37,13 +37,13 @@ class Uniform:
 
     @property
     def extremes(self) -> Floats:
-        """The lowest and the highest value that it gives."""
+        """The lowest and the highest value that can be drawn."""
         return np.array([np.min(self.low), np.max(self.high)], np.float64)
 
 
 @dataclass(frozen=True, eq=False)
 class Normal:
-    """A Gaussian value. `unit` and `every` are as for `Uniform`."""
+    """A normal distribution. `unit` and `every` mean the same as for `Uniform`."""
 
     mean: ArrayLike
     std: ArrayLike
@@ -69,7 +69,10 @@ class Normal:
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """One of `values`, which may be arrays. `unit` and `every` are as for `Uniform`."""
+    """A choice of one of `values`, each with equal chance.
+
+    The values may be arrays. `unit` and `every` mean the same as for `Uniform`.
+    """
 
     values: Sequence[ArrayLike]
     unit: str | None = None
@@ -88,7 +91,7 @@ class Choice:
 
     @property
     def extremes(self) -> Floats:
-        """The lowest and the highest value that it gives."""
+        """The lowest and the highest value that can be drawn."""
         values = as_floats("Choice's values", self.values)
         return np.array([values.min(), values.max()])
 
@@ -97,7 +100,7 @@ Distribution: TypeAlias = Uniform | Normal | Choice
 
 
 def _check(distribution: Distribution) -> None:
-    _ = distribution.shape  # Finding it checks the numbers.
+    _ = distribution.shape  # Computing the shape checks the numbers.
     if not isinstance(distribution.unit, str | None):
         raise InputError(f'A unit is text such as "rpm", not {distribution.unit!r}.')
     if distribution.every is not None:

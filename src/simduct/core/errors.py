@@ -26,15 +26,15 @@ class FaultError(SimductError, RuntimeError):
 
 
 class SimulatorError(SimductError):
-    """A simulator has failed, and the message says all: it needs no traceback."""
+    """A simulator has failed. The message explains the failure, so no traceback is shown."""
 
 
 class PeerError(SimulatorError):
-    """A plant on a wire has answered wrongly."""
+    """A plant that is another program or a board has sent a wrong answer."""
 
 
 class SilentPeerError(PeerError):
-    """A plant on a wire, or the policy that it waits for, is late: a fault of the kind timeout."""
+    """An external plant, or the policy that it waits for, is late. This is a timeout fault."""
 
 
 class WriteError(SimductError, OSError):
@@ -54,7 +54,7 @@ class MissingExtraError(SimductError, ImportError):
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """Without warnings, for a trial whose mishaps are none of the user's."""
+    """Silence simduct's log, for a trial run whose warnings do not concern the user."""
     before, log.disabled = log.disabled, True
     try:
         yield
@@ -63,10 +63,10 @@ def quietly() -> Iterator[None]:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known names closest to `name`, or else lists them."""
+    """Return a sentence that offers the known names closest to `name`, or else lists them."""
     names = sorted(known)
     by_lower_case = {each.lower(): each for each in names}
-    for most, likeness in ((1, 0.8), (3, 0.6)):  # A slip of the finger, or else another word.
+    for most, likeness in ((1, 0.8), (3, 0.6)):  # Try a typo first, and then a similar word.
         if close := difflib.get_close_matches(str(name).lower(), by_lower_case, most, likeness):
             return "Did you mean " + " or ".join(f'"{by_lower_case[each]}"' for each in close) + "?"
     if not names:

@@ -1,4 +1,4 @@
-"""A user's function, understood through its signature."""
+"""Wraps a user's function, whose argument names say which signals it reads."""
 
 import functools
 import inspect
@@ -30,7 +30,7 @@ class Formula:
         label: What messages call it, such as `reward "tracking"`.
         reads: The signals, in the order in which a call passes them.
         constants: Its other arguments: keyword-only, or bound by `functools.partial`.
-        returns: The name and shape of each result. One comes bare, several in a tuple.
+        returns: The name and shape of each result. Several results are returned as a tuple.
     """
 
     label: str
@@ -41,6 +41,7 @@ class Formula:
 
     @classmethod
     def of(cls, label: str, function: Function, returns: Mapping[str, Shape]) -> "Formula":
+        """Return the formula of a function, or raise `InputError` if its signature is unfit."""
         bound = function if isinstance(function, functools.partial) else None
         function = bound.func if bound else function
         try:
@@ -70,7 +71,7 @@ class Formula:
         return cls(label, function, tuple(reads), constants, returns)
 
     def require_reads(self, provided: Collection[str], lack: str = "nothing provides") -> None:
-        """Raise unless everything that it reads is among `provided`."""
+        """Raise `InputError` unless every signal that the function reads is in `provided`."""
         for name in self.reads:
             if name not in provided:
                 parameter = inspect.signature(self.function).parameters[name]
@@ -82,7 +83,7 @@ class Formula:
                 raise InputError(f'{self.label} reads "{name}", which {lack}. {remedy}')
 
     def __call__(self, *values: Value) -> Any:
-        """Call it as plain Python, with floats and arrays, and return floats and arrays of them.
+        """Call the function as plain Python, with floats and arrays, and return the same types.
 
         NumPy's scalars are not passed on, because their arithmetic differs from that of floats.
         """
@@ -90,12 +91,16 @@ class Formula:
         return _as_floats(result) if len(self.returns) == 1 else tuple(map(_as_floats, result))
 
     def unchecked(self, *values: Value) -> Any:
+        """Call the function with its constants, without converting or checking anything."""
         if not self.constants:
             return self.function(*values)
         return self.function(**dict(zip(self.reads, values, strict=True)), **self.constants)
 
     def checked(self, result: Any) -> Any:
-        """`result`, if it is what `returns` describes. A lone value is taken out of its tuple."""
+        """Return `result`, or raise `InputError` if its shapes are not those in `returns`.
+
+        A single value is taken out of its tuple.
+        """
         if len(self.returns) == 1:
             ((name, shape),) = self.returns.items()
             if is_sequence(result) and len(result) == 1:
@@ -128,7 +133,7 @@ class Formula:
 
     @property
     def place(self) -> str:
-        """A sentence that says where it is defined, if that is known."""
+        """A sentence that gives the function's file and line, or "" if they are unknown."""
         code = getattr(self.function, "__code__", None)
         return f" See {code.co_filename}, line {code.co_firstlineno}." if code else ""
 
@@ -149,7 +154,7 @@ def _as_floats(value: Value) -> Value:
 
 
 def name_of(function: object) -> str:
-    """What a function is called, looking through `functools.partial`."""
+    """Return the name of a function, or of the function inside a `functools.partial`."""
     if isinstance(function, functools.partial):
         function = function.func
     return getattr(function, "__name__", type(function).__name__)

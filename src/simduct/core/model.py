@@ -101,7 +101,7 @@ class Interface:
             raise InputError("A model that follows the wall clock cannot also replay.")
 
     def __str__(self) -> str:
-        """A line for each signal, so that it can be printed to see what a model offers."""
+        """Return a table with a line for each signal: its name, role, unit and shape."""
         roles = dict.fromkeys(self.inputs, "input") | dict.fromkeys(self.parameters, "parameter")
         roles |= {name: "state" if name in self.states else "output" for name in self.outputs}
         width = max(map(len, roles), default=0)
@@ -118,11 +118,11 @@ class Interface:
 
     @property
     def measured(self) -> tuple[str, ...]:
-        """The outputs that mean the same in any simulator: all but a camera's `POSE`."""
+        """The outputs that mean the same in every simulator: all except the camera's `POSE`."""
         return tuple(name for name in self.outputs if name != POSE)
 
     def named(self, outputs: Floats) -> dict[str, Value]:
-        """Copies of all outputs, from one vector that holds them in their order."""
+        """Split a vector of all outputs, in their order, into a copy of each by name."""
         named, first = {}, 0
         for name in self.outputs:
             signal = self.signals[name]
@@ -131,7 +131,7 @@ class Interface:
         return named
 
     def substeps(self, period: float) -> int:
-        """The solver steps in `period`."""
+        """Return the number of solver steps in `period`, or raise if it is not a whole number."""
         step = self.step or period
         return whole_steps("The task's period", period, "solver steps", step, MOST_SUBSTEPS)
 
@@ -162,16 +162,16 @@ class Simulator(Protocol):
 
 @runtime_checkable
 class Flat(Protocol):
-    """A simulator that is quicker without names."""
+    """A simulator that can also advance on plain vectors, which is quicker than by names."""
 
     def advance_flat(self, inputs: Floats) -> Floats:
-        """`advance`, from all inputs to all outputs, in the order of the interface."""
+        """Do what `advance` does, with vectors of all inputs and outputs in their order."""
         ...
 
 
 @runtime_checkable
 class Model(Protocol):
-    """A description of a simulator: cheap to make, and possible to pickle."""
+    """A description of a simulator. It must be cheap to make and possible to pickle."""
 
     @property
     def interface(self) -> Interface: ...
@@ -206,7 +206,7 @@ class Fusable(Protocol):
 
 
 def runs_in_process(model: Model) -> bool:
-    """Whether it does without workers."""
+    """Return whether a model can run in the caller's process, without workers."""
     return isinstance(model, Fusable) or model.interface.thread_safe
 
 
@@ -218,7 +218,10 @@ class Wired(Protocol):
     def peers(self) -> int: ...
 
     def instance(self, index: int, safe: Mapping[str, Value]) -> Model:
-        """The model of one of them. `safe` has the safe command of each input that is an action."""
+        """Return the model that talks to the peer with this `index`.
+
+        `safe` has the safe command of each input that is an action.
+        """
         ...
 
 
@@ -227,7 +230,7 @@ class Haltable(Protocol):
     """A simulator that runs on by itself, and so must be told that its episode is over."""
 
     def halt(self) -> None:
-        """Give it the safe action."""
+        """Send the safe action to the plant."""
 
 
 @runtime_checkable
@@ -235,20 +238,24 @@ class Refinable(Protocol):
     """A model whose solver step `simduct check` can change."""
 
     def halved(self, period: float) -> tuple[Model, float] | None:
-        """The same model with half the step, and that step; or None if it has none to halve."""
+        """Return the model with half the solver step, and that step; or None if it has none."""
         ...
 
 
 @runtime_checkable
-class Filmed(Protocol):
+class Renderable(Protocol):
     """A model that can draw itself from its output `POSE` alone, and so in any process.
 
     Attributes:
-        camera: Whether, or through which camera, it does so even for a task that has a scene.
+        camera: Whether it draws itself even for a task that has a scene, or the name of the camera
+            through which it does so.
     """
 
     camera: bool | str
 
-    def photographer(self, size: tuple[int, int]) -> Callable[[Floats], NDArray[np.uint8]]:
-        """Gives RGB over (row from the top, column), of `size` as (width, height)."""
+    def renderer(self, size: tuple[int, int]) -> Callable[[Floats], NDArray[np.uint8]]:
+        """Return a function from a pose to an RGB image of `size`, which is (width, height).
+
+        The image is indexed by the row from the top, and then by the column.
+        """
         ...

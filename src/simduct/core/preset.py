@@ -109,12 +109,15 @@ class Preset:
 
     @property
     def signals(self) -> list[str]:
-        """Those that training reads besides the reward. The costs come first."""
+        """The signals that training reads besides the reward, with the costs first."""
         return [*dict.fromkeys([*self.budgets, *filter(None, [self.forecast])])]
 
 
 def check_settings(settings: Any) -> None:
-    """Check a learner's frozen settings, and settle their types. A name means the same to all."""
+    """Check the fields of a learner's frozen settings, and convert them to their types.
+
+    A setting's name has the same meaning and limits in every learner.
+    """
     for field in dataclasses.fields(settings):
         checked = _checked(field.name, getattr(settings, field.name), field.default)
         object.__setattr__(settings, field.name, checked)

@@ -1,4 +1,4 @@
-"""A task together with all that the commands need to train and judge a policy on it."""
+"""A task together with all that the commands need to train and evaluate a policy on it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -40,8 +40,8 @@ class Problem:
         task: What to learn.
         model: What to learn it on; or several by name, of which the first is the default.
             Each of those may be a function that makes the model when it is first chosen.
-        scripted: The rival of a learned policy: a function from observed signals to commands,
-            or a `Controller`.
+        scripted: A baseline to compare learned policies with: a function from observed signals to
+            commands, or a `Controller`.
         preset: How to train.
         waived: The warnings of `simduct check` that are intended: each code, and the reason.
         compile: If false, its functions always run as plain Python, in the commands too.
@@ -76,7 +76,7 @@ class Problem:
         return {type(self.model).__name__.lower(): self.model}
 
     def choose(self, model: Model | str | None) -> Model:
-        """The model of that name, the default one for None, or else `model` itself."""
+        """Return the model of that name, the default model for None, or else `model` itself."""
         if not isinstance(name := next(iter(self.models)) if model is None else model, str):
             return _require_model(name)
         if name not in self.models:

@@ -10,7 +10,7 @@ _LOG_OF_A_TENTH = math.log(0.1)
 
 
 def tolerance(value: float, low: float = 0.0, high: float = 0.0, *, margin: float = 0.0) -> float:
-    """1 while `value` is between `low` and `high`, falling smoothly toward 0 outside.
+    """Return 1 while `value` is between `low` and `high`, and fall smoothly to 0 outside.
 
     The fall is a Gaussian that is down to 0.1 at `margin` past either bound. With no margin it
     is a step.

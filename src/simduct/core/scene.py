@@ -1,4 +1,4 @@
-"""How a task looks, apart from how it is simulated."""
+"""A scene, which says how a task is drawn and is independent of the simulator."""
 
 import inspect
 from collections.abc import Collection, Iterable
@@ -22,11 +22,11 @@ class Scene:
         function: Names the signals that it reads, as a task's functions do, and yields or returns
             shapes. An argument with a default need not be a signal.
         x: The world's coordinates at the left and the right edge.
-        y: Those at the bottom and the top.
+        y: The world's coordinates at the bottom and the top edge.
         size: The width and height in pixels. By default the longer is 600. If their ratio is not
             the world's, more of the world is shown, so that circles stay round.
         background: Shapes that never change, and are drawn only once.
-        color: What lies behind everything.
+        color: The colour behind all shapes.
     """
 
     function: Function
@@ -65,7 +65,10 @@ class Scene:
         return Formula.of(f'scene "{name_of(self.function)}"', self.function, {})
 
     def reads(self, provided: Collection[str]) -> list[str]:
-        """Those of its arguments that are `provided`. Raises if another has no default."""
+        """Return the names of the function's arguments that are in `provided`.
+
+        Raises `InputError` if any other argument has no default.
+        """
         formula = self.formula
         parameters = inspect.signature(formula.function).parameters
         for name in formula.reads:

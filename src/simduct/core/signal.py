@@ -114,7 +114,7 @@ class Signal:
 
     @property
     def scaling(self) -> tuple[Floats, Floats]:
-        """Each element's middle and half-width: `physical = middle + half * seen`."""
+        """Each element's middle and half-width: `physical = middle + half * scaled`."""
         if not (self.scaled and self.bounded):
             return np.zeros(self.size), np.ones(self.size)
         low, high = self.flat("low"), self.flat("high")
@@ -128,14 +128,14 @@ class Signal:
         return self.flat("low"), self.flat("high")
 
     def flat(self, field: str) -> Floats:
-        """A numeric field, with one value for each element."""
+        """Return a numeric field, such as "low", as a vector with one value for each element."""
         what = f"A Signal's {field}"
         value = as_floats(what, getattr(self, field), finite=False)
         return fit_shape(what, value, self.shape).flatten()
 
 
 def as_signals(what: str, declared: Mapping[str, Signal | str]) -> dict[str, Signal]:
-    """A copy of `declared` in which a bare unit has become a `Signal`."""
+    """Return a copy of `declared` in which each bare unit has become a `Signal`."""
     if not isinstance(declared, Mapping):
         raise InputError(
             f'{what} must map names to signals, as in {{"speed": Signal("rpm", 0, 3000)}}, '

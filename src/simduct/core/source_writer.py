@@ -1,4 +1,4 @@
-"""Writing Python source, for the code that is particular to one task or one model."""
+"""Generates and runs Python source, for code that is particular to one task or one model."""
 
 import hashlib
 import linecache
@@ -8,7 +8,7 @@ from typing import Any
 
 
 class SourceWriter:
-    """The lines of a module, and the objects to which they refer.
+    """Collects the lines of a generated module, and the objects to which they refer.
 
     Only names made here and numbers go into the text; whatever a user gave is passed by `refer`.
     """
@@ -23,7 +23,7 @@ class SourceWriter:
 
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
-        """Indent what is written inside under `header`."""
+        """Write `header`, and indent the lines that are written inside the `with` block."""
         self.line(header)
         before = len(self._lines)
         self._depth += 1
@@ -33,7 +33,7 @@ class SourceWriter:
         self._depth -= 1
 
     def refer(self, kind: str, value: object) -> str:
-        """A name under which the code finds `value`."""
+        """Return a name by which the generated code can refer to `value`."""
         for name, known in self._names.items():
             if known is value:
                 return name

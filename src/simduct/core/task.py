@@ -1,4 +1,4 @@
-"""What an agent is asked to do, apart from any simulator."""
+"""A task, which says what an agent is asked to do and is independent of the simulator."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ _Term = TypeVar("_Term")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Task:
-    """What is observed and actuated, how an episode starts and ends, and what is rewarded.
+    """A control task: its observations, actions, rewards, starts and end conditions.
 
     A task's functions name the signals that they read as arguments, and see them in the task's
     units. They may also read `time`, and `previous_NAME`: a signal as it was before the step.
@@ -45,7 +45,7 @@ class Task:
         agents: The names of several agents, or their number. Each action and each observed array
             then has them along its first axis, and each reward and end gives a value for each.
         dtype: The type of the observations.
-        action_dtype: That of continuous actions, if it is another.
+        action_dtype: The type of continuous actions, if it differs from `dtype`.
     """
 
     period: float
@@ -144,7 +144,7 @@ class Task:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Those of its agents, if it has several."""
+        """The names of the agents. It is empty for a task that declares none."""
         if isinstance(self.agents, int | np.integer):
             return tuple(f"agent_{number}" for number in range(self.agents))
         return tuple(self.agents)
@@ -155,7 +155,7 @@ class Task:
 
 
 def by_name(part: str, terms: Sequence[_Term] | Mapping[str, _Term]) -> dict[str, _Term]:
-    """A task's functions under their names."""
+    """Return a task's functions by name. In a list, each function goes by its own name."""
     if isinstance(terms, Mapping):
         return dict(terms)
     if not isinstance(terms, list | tuple):

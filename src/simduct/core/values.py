@@ -24,7 +24,7 @@ POSE = "robot_pose"  # The output from which a camera draws; its layout is the e
 
 
 def as_array(value: object) -> Array:
-    """Rows of different lengths give the type object, as does all else that is no number."""
+    """Return `value` as an array, with the dtype object if its rows differ in length."""
     try:
         return np.asarray(value)
     except ValueError:
@@ -32,7 +32,10 @@ def as_array(value: object) -> Array:
 
 
 def as_floats(what: str, value: object, *, finite: bool = True) -> Floats:
-    """`value` as a new float array, which has no dimensions if it is a single number."""
+    """Return `value` as a new float array, or raise `InputError` if it is not numeric.
+
+    A single number gives an array of no dimensions. NaN is always refused.
+    """
     array = as_array(value)
     if array.dtype.kind not in "biuf":
         raise InputError(f"{what} must be a number or an array of numbers, not {value!r}.")
@@ -42,7 +45,7 @@ def as_floats(what: str, value: object, *, finite: bool = True) -> Floats:
 
 
 def fit_shape(what: str, value: Floats, shape: Shape) -> Floats:
-    """`value` repeated to fill `shape`."""
+    """Return `value` broadcast to `shape`, or raise `InputError` if it does not fit."""
     try:
         return np.broadcast_to(value, shape)
     except ValueError:
@@ -50,7 +53,7 @@ def fit_shape(what: str, value: Floats, shape: Shape) -> Floats:
 
 
 def as_mapping(what: str, given: object) -> Mapping[str, Any]:
-    """An argument that maps names to something; empty for None."""
+    """Return an argument that must be a mapping from names. None gives an empty mapping."""
     if not isinstance(given, Mapping | None):
         raise InputError(f"{what} must be a dictionary from names, not {given!r:.80}.")
     return given or {}
@@ -63,7 +66,7 @@ def require_seconds(what: str, value: object) -> None:
 
 
 def whole_steps(what: str, duration: float, steps: str, step: float, most: int) -> int:
-    """How many times `step` goes into `duration`, which it must do exactly."""
+    """Return how many times `step` goes into `duration`, or raise if that is not whole."""
     ratio = duration / step
     if ratio > most:
         raise InputError(f"{what} ({duration:g} s) is {ratio:.4g} {steps}; the limit is {most:,}.")

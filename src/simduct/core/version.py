@@ -1,4 +1,4 @@
-"""The version of simduct, and of what a result depends on."""
+"""The version of simduct, and the versions of the packages that a result depends on."""
 
 import platform
 from importlib import metadata
@@ -7,7 +7,7 @@ VERSION = "0.1.0"
 
 
 def versions(*packages: str) -> dict[str, str]:
-    """The versions of simduct, Python, the base install and `packages`, for a stored file."""
+    """Return the versions of simduct, Python, the base install and `packages`, for storing."""
     installed = {
         name: metadata.version(name) for name in ("numpy", "numba", "gymnasium", *packages)
     }

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from simduct.core.errors import InputError, require_extra, suggest
-from simduct.core.model import Filmed, Model
+from simduct.core.model import Model, Renderable
 from simduct.core.scene import Scene
 from simduct.core.signal import Signal, as_signals
 from simduct.core.task import Task
@@ -37,7 +37,7 @@ class Stage:
     @classmethod
     def of(cls, task: Task, model: Model) -> "Stage":
         scene = task.scene
-        if isinstance(model, Filmed) and (model.camera or not scene):
+        if isinstance(model, Renderable) and (model.camera or not scene):
             scene = Scene(
                 _CameraScene(model),
                 x=(0, _CAMERA_SIZE[0]),
@@ -54,7 +54,7 @@ class Stage:
 class _CameraScene:
     """The scene of a model that draws itself. Its camera is set up for the first frame."""
 
-    def __init__(self, model: Filmed) -> None:
+    def __init__(self, model: Renderable) -> None:
         self._model = model
 
     def __call__(self, robot_pose: Floats) -> list[Image]:
@@ -64,7 +64,7 @@ class _CameraScene:
 
     @functools.cached_property
     def _photograph(self) -> Callable[[Floats], Pixels]:
-        return self._model.photographer(_CAMERA_SIZE)
+        return self._model.renderer(_CAMERA_SIZE)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _CameraScene, (self._model,)

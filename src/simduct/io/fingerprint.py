@@ -1,9 +1,12 @@
 """A digest of what a task, a model or an environment does, to tell later whether that has changed.
 
-The freezer's digest keys a cache of machine code, so it follows bytecode and compilable values.
-This one is stored with data, and must come out the same on another machine, at another path and
-after an edit to a comment. It walks values, and from a function to all that it refers to. It stops
-at installed libraries, which count by their version, and at the methods of simduct's own classes.
+A fingerprint is stored with data, so it must come out the same on another machine, at another path
+and after an edit to a comment. In that it differs from the freezer's digest, which keys a cache of
+machine code and follows bytecode.
+
+The walk visits values, and goes from a function to all that it refers to. It stops at installed
+libraries, which count by their version, and at simduct's own classes, which count by their name. A
+class can say what counts of its objects with a `simduct.core.identity.Identity`.
 """
 
 import contextlib
@@ -30,10 +33,12 @@ from simduct.core.values import Array
 from simduct.io.files import is_installed
 from simduct.io.syntax import names_in, wording
 
-_BITS = 40  # Of a float's 53. The last few of a computed constant differ between machines.
-_DEEPEST = 60  # Objects within objects. Python's stack would not hold many more.
+# The bits that count of a float's 53. The last few of a computed constant differ between machines.
+_BITS = 40
+_DEEPEST = 60  # The limit of nested objects. Python's stack would not hold many more.
 _UNVERSIONED = {*sys.stdlib_module_names, "numba", "numpy"}  # Their results do not change.
-_LAZY = ("simduct", "simduct.live", "simduct.tasks")  # They hold only what has been used so far.
+# These packages hold only the names that have been used so far.
+_LAZY = ("simduct", "simduct.live", "simduct.tasks")
 MODEL_KIND = "kind of model"
 """The name of a model's class, kept beside its fingerprint. It is comparable across revisions."""
 _NO_IDENTITY = Identity()
@@ -41,6 +46,7 @@ _MARKUP = re.compile(r'\s*[<>"]\s*')
 
 
 def fingerprint(value: object) -> str:
+    """Return 16 hexadecimal digits that identify `value`, followed by "-REVISION" if it has one."""
     walk = _Walk()
     walk.visit(value)
     return walk.hash.hexdigest()[:16] + (f"-{walk.revision}" if walk.revision else "")
@@ -72,12 +78,12 @@ def _pairs(
 
 
 def xml_pieces(text: str) -> list[str]:
-    """XML in pieces, without its indentation, and with each path as a string of its own."""
+    """Return XML in pieces, without its indentation, and with each path as a string of its own."""
     return _MARKUP.split(text.strip())
 
 
 def _mujoco_model(model: Any) -> object:
-    """Its numbers, into which all of its files have been compiled."""
+    """Return the numbers of a MuJoCo model, into which all of its files have been compiled."""
     return [
         {
             name: each
@@ -95,10 +101,12 @@ _LIBRARY_SUMMARIES: dict[str, Callable[[Any], object]] = {
     "torch.nn.parameter.Parameter": lambda tensor: np.array(tensor.tolist()),
     "xml.etree.ElementTree.Element": lambda root: xml_pieces(ElementTree.tostring(root, "unicode")),
 }
-"""What counts of a type that also holds how it looks or where it was read from, or hides it."""
+"""What counts of the types of other libraries whose attributes do not show their content."""
 
 
 class _Walk:
+    """Feeds a value, and all that it refers to, into one hash."""
+
     def __init__(self) -> None:
         self.hash = hashlib.sha256()
         self._seen: dict[object, tuple[int, object]] = {}  # Holding a value keeps its id unique.
@@ -109,7 +117,11 @@ class _Walk:
         self.hash.update(repr(facts).encode(errors="replace"))
 
     def visit(self, value: Any, attributes: Collection[str] = ()) -> None:
-        """`attributes` are those that the function which refers to `value` reads of anything."""
+        """Add a value to the hash.
+
+        If it is a module, only its `attributes` count: those that the referring function reads of
+        any object.
+        """
         if isinstance(value, PurePath) or (isinstance(value, str) and _names_file(value)):
             self._file(Path(value))
         elif isinstance(value, enum.Enum):
@@ -124,7 +136,8 @@ class _Walk:
             self.note(float(value) if abs(value) < 2**_BITS else value)  # So 2 is the same as 2.0.
         elif isinstance(value, str | bytes | numbers.Number | range | slice):
             self.note(value)
-        elif isinstance(value, tuple | frozenset):  # Python shares equal ones as it sees fit.
+        # These are never recorded as seen, because Python may or may not share equal ones.
+        elif isinstance(value, tuple | frozenset):
             self._collection(value)
         elif isinstance(value, np.dtype) or value is None:
             self.note(str(value))
@@ -200,7 +213,7 @@ class _Walk:
             self.visit(array.tolist())
 
     def _file(self, path: Path) -> None:
-        """Its content counts, and not where it lies."""
+        """Add a file's content to the hash, and not its location."""
         self.note("path")
         with contextlib.suppress(OSError):
             if path.is_file():
@@ -245,7 +258,7 @@ def _rounded(values: Array) -> Array:
 
 
 def _state(value: object) -> dict[str, object]:
-    """Its attributes, without those that it only caches."""
+    """Return an object's attributes, without cached properties and unset options."""
     kind = type(value)
     if dataclasses.is_dataclass(kind):
         names = [field.name for field in dataclasses.fields(kind) if not _is_unset(value, field)]
@@ -261,7 +274,11 @@ def _state(value: object) -> dict[str, object]:
 
 
 def _is_unset(value: object, field: "dataclasses.Field[Any]") -> bool:
-    """A later release of simduct may add options, and what does not use them has not changed."""
+    """Return whether a field of one of simduct's dataclasses is left out of the fingerprint.
+
+    A field at its default is left out, so that a later release can add options without changing the
+    fingerprints of those who do not use them.
+    """
     given, plain = getattr(value, field.name, None), None | bool | int | float | str
     if _package(type(value)) != "simduct":
         return False
@@ -286,7 +303,10 @@ def _is_special(name: str) -> bool:
 
 
 def _is_written(member: object) -> bool:
-    """Unlike the methods that a dataclass is given, which depend on the version of Python."""
+    """Return whether a class member is a function that the class's author wrote.
+
+    The methods that a dataclass generates do not count, as they depend on the version of Python.
+    """
     if not isinstance(member, FunctionType):
         return False
     code = inspect.unwrap(member).__code__

@@ -1,4 +1,4 @@
-"""What a function says and what it refers to, apart from its layout and its version of Python."""
+"""Describes a function's code and the names that it reads, independent of layout and version."""
 
 import ast
 import dis
@@ -14,7 +14,10 @@ _REMARKS = {"annotation", "returns", "type_comment", "kind"}
 
 
 def wording(code: CodeType) -> object:
-    """Its syntax tree without docstrings and annotations; its bytecode if it has no source."""
+    """Return a function's syntax tree without docstrings and annotations.
+
+    A function that has no source gives its bytecode instead.
+    """
     linecache.checkcache(code.co_filename)
     functions = _functions("".join(linecache.getlines(code.co_filename)))
     found = [node for node in functions.get(code.co_firstlineno, ()) if _defines(node, code)]
@@ -27,7 +30,7 @@ def wording(code: CodeType) -> object:
 
 
 def names_in(code: CodeType) -> tuple[set[str], set[str]]:
-    """The globals and the attributes that it reads, in nested functions too."""
+    """Return the global names and the attributes that the code reads, nested functions included."""
     steps = [step for each in _nested(code) for step in dis.get_instructions(each)]
     return (
         {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")},
@@ -44,7 +47,10 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 @functools.lru_cache(maxsize=32)
 def _functions(source: str) -> dict[int, list[_Function]]:
-    """By their first line, which is a decorator's if they have one; outer ones first."""
+    """Return the functions in `source` by their first line, with outer ones first.
+
+    The first line of a decorated function is that of its first decorator.
+    """
     functions: dict[int, list[_Function]] = {}
     try:
         tree = ast.parse(source)
@@ -73,7 +79,7 @@ def _defines(node: _Function, code: CodeType) -> bool:
 
 
 def _tree(node: object) -> object:
-    """Empty fields are left out, as each version of Python adds some."""
+    """Return a syntax tree as tuples, without the empty fields that each Python version adds."""
     if isinstance(node, ast.Constant):
         return repr(node.value)
     if isinstance(node, ast.AST):

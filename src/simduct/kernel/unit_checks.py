@@ -13,7 +13,7 @@ from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.core.tracing.checks import Trace, require_result_in, trace
 from simduct.core.tracing.operations import Notes
-from simduct.core.tracing.values import Known, Sum, Traced, traced_signal
+from simduct.core.tracing.values import Known, TermSum, Traced, traced_signal
 from simduct.core.units.conversion import parse_unit
 from simduct.core.values import PREVIOUS
 from simduct.kernel.names import Quantity
@@ -123,7 +123,7 @@ class FunctionChecker:
         if not terms or (quantity.to_task.offset and not result.signal):
             quantity.require_unit(f"The result of {formula.label}", name)
 
-    def _set(self, name: str, value: Sum) -> None:
+    def _set(self, name: str, value: TermSum) -> None:
         earlier = tuple(replace(term, name=PREVIOUS + term.name) for term in value.terms)
         self._signals |= {name: value, PREVIOUS + name: replace(value, terms=earlier)}
 

@@ -26,7 +26,7 @@ def check_model(
 
     Args:
         model: The model, which is opened and run for real.
-        period: The seconds that one `advance` takes.
+        period: The simulated seconds by which each step advances.
         inputs: The ranges within which to move inputs, in the model's units. Any other input
             stays at its default, or else moves within its own range, or [-1, 1] if it has none.
         steps: The length of each trial episode.
@@ -53,7 +53,7 @@ def check_model(
         again = list(_episode(simulator, interface, first, seed=0))
         if interface.replays:
             _require_same(reference, again, "a reset keeps something of the episode before it")
-        simulator.close()  # And once more on leaving, which must do no harm.
+        simulator.close()  # It is closed again on leaving the block, which must do no harm.
 
     try:
         copy = pickle.loads(pickle.dumps(model))
@@ -74,7 +74,7 @@ def check_model(
 def _script(
     interface: Interface, ranges: Mapping[str, Signal], steps: int, seed: int
 ) -> list[Values]:
-    """The values for a reset, and then the inputs for each step."""
+    """Return the values for a reset, followed by random inputs for each step."""
     random = np.random.default_rng(seed)
 
     def value(name: str) -> Value:
@@ -114,7 +114,7 @@ def _checked(interface: Interface, outputs: Values, call: str) -> Values:
 def _check_chosen_start(
     simulator: Simulator, interface: Interface, start: Values, reached: Values
 ) -> None:
-    """Start from a state that the model itself has reached, so that it is a possible one."""
+    """Check that a reset honours chosen states, using a state that the model has reached."""
     chosen = {name: reached[name] for name in interface.states}
     (outputs,) = _episode(simulator, interface, [{**start, **chosen}], seed=0)
     for name, value in chosen.items():

@@ -75,7 +75,7 @@ class Equations:
         for name in self.positions:
             if name not in self.states:
                 raise InputError(f'position "{name}" is no state. {suggest(name, self.states)}')
-        _ = self.interface  # Making it checks the declarations.
+        _ = self.interface  # Building the interface checks the declarations.
 
     @cached_property
     def interface(self) -> Interface:

@@ -12,7 +12,7 @@ METHODS = ("euler", "semi_implicit_euler", "rk4", "discrete")
 
 
 def solver_step(function: Formula, method: str, step: float, positions: Collection[str]) -> Formula:
-    """The formula for the states one `step` later.
+    """Return the formula that gives the states one solver `step` later.
 
     `function` returns the states' derivatives or, for the method "discrete", their next values.
     """

@@ -1,4 +1,4 @@
-"""The names of signals that a model takes from a simulator's own."""
+"""Checks whether a name from a simulator can be used as the name of a signal."""
 
 import keyword
 
@@ -6,6 +6,6 @@ from simduct.core.values import POSE, PREVIOUS, TIME
 
 
 def is_usable(name: str) -> bool:
-    """Whether a function could read a signal so named, and simduct gives it no other meaning."""
+    """Return whether a name is an identifier that neither Python nor simduct reserves."""
     reserved = name in (TIME, POSE) or name.startswith(PREVIOUS) or keyword.iskeyword(name)
     return name.isidentifier() and not reserved

@@ -1,4 +1,4 @@
-"""Settles the unit in which equations receive each of their parameters."""
+"""Decides the unit in which equations receive each of their parameters."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,9 @@ from simduct.core.tracing.operations import Notes
 from simduct.core.units.conversion import DURATION, Unit, conversion, parse_unit, si_unit
 from simduct.core.values import Floats
 
-_USUAL_KELVINS = 200, 1000  # Below lie differences, and above constants such as a thermistor's B.
+# Values below this range are usually differences, and those above it constants such as a
+# thermistor's B.
+_USUAL_KELVINS = 200, 1000
 _LOOKS_LIKE_DEGREES = {"C": "coulombs", "F": "farads"}
 
 
@@ -65,7 +67,7 @@ def require_single_conversion(
     """Refuse a function that seems to expect a parameter as it was before simduct converted it.
 
     Args:
-        notes: What following `formula` has shown.
+        notes: What tracing `formula` has observed.
         written: The unit in which each converted parameter is written.
         received: The unit in which the equations receive it.
         results: The unit of each result that has one.
@@ -91,7 +93,7 @@ def require_single_conversion(
 
 
 def _share_a_word(first: Unit, second: Unit) -> bool:
-    """Whether both have the same word that is not SI, as "kW" and "kW/K" have."""
+    """Return whether two units share a word that is not SI, as "kW" and "kW/K" do."""
     return any(a.scale != 1 and a.same_as(b) for a in first.parts for b in second.parts)
 
 
@@ -168,7 +170,7 @@ def _as_written(parameter: _Declared, signals: Sequence[_Declared], not_in_si: _
 
 
 def _fits(word: Unit, in_use: Sequence[Unit]) -> bool:
-    """Whether one word of a unit is the one in use for its dimension; or SI, if there is none."""
+    """Return whether a word of a unit is the one in use for its dimension, or SI if none is."""
     if word.dimensions == DURATION and word.is_si:  # Derivatives are always per second.
         return True
     scales = {

@@ -10,7 +10,7 @@ from simduct.core.values import TIME, Value
 
 
 class Stepped:
-    """The same functions as the compiled loop runs."""
+    """A simulator that calls a `Stepper` in plain Python, as the compiled loop would call it."""
 
     def __init__(self, stepper: Stepper, period: float, substeps: int) -> None:
         self._stepper = stepper
@@ -37,22 +37,22 @@ class Stepped:
         self._values = {}
 
     def _outputs(self) -> dict[str, Value]:
-        states = {name: _own(self._values[name]) for name in self._stepper.substep.returns}
+        states = {name: _copy(self._values[name]) for name in self._stepper.substep.returns}
         return states | (self._call(self._stepper.measure, 0.0) if self._stepper.measure else {})
 
     def _call(self, formula: Formula, fraction: float) -> dict[str, Value]:
         self._values[TIME] = (self._steps + fraction) * self._period
         try:
-            result = formula(*(_own(self._values[name]) for name in formula.reads))
+            result = formula(*(_copy(self._values[name]) for name in formula.reads))
         except Exception as error:
             if not is_arithmetic_error(error):
                 raise
             # As in the compiled loop, this is a divergence.
             return {name: np.full(shape, np.nan)[()] for name, shape in formula.returns.items()}
         results = result if len(formula.returns) > 1 else [result]
-        return dict(zip(formula.returns, map(_own, results), strict=True))
+        return dict(zip(formula.returns, map(_copy, results), strict=True))
 
 
-def _own(value: Value) -> Value:
+def _copy(value: Value) -> Value:
     """Return a copy that a function may change."""
     return np.array(value, np.float64)[()]

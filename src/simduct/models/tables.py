@@ -21,8 +21,9 @@ MOST_AXES = 4
 MOST_POINTS = 1_000_000
 
 _BEYOND = ("fault", "extend", "hold")
-_MARGIN = 0.1  # Of an axis's span. A solver's trial steps overshoot the edge a little.
-_DIGITS = 9  # Of an axis's span, to which two of its values count as one.
+# The share of an axis's span by which it is extended, as a solver's trial steps overshoot a little.
+_MARGIN = 0.1
+_DIGITS = 9  # Two values of an axis count as one if they agree to this many digits of its span.
 
 
 def read_table(
@@ -36,9 +37,10 @@ def read_table(
     zone: str | None = None,
     day_first: bool | None = None,
 ) -> Callable[..., float]:
-    """A column of a CSV file as a function of others, which equations and tasks can call.
+    """Return a column of a CSV file as a function of other columns, for equations and tasks.
 
-    It is cubic between the points, with a continuous slope, and does not overshoot a knee.
+    The function is cubic between the points, has a continuous slope, and does not overshoot at a
+    sharp bend.
 
     Args:
         file: One row for each point of a full grid; or, as Maxwell exports a family of curves,
@@ -50,7 +52,7 @@ def read_table(
         derivative: Give the partial derivative along this axis, in `unit` per its unit.
         beyond: Outside the grid, "extend" goes on in a straight line and "hold" stays level.
             "fault" extends by a tenth of the axis, and raises past that.
-        zone: That of timestamps which state none, such as "Europe/Berlin".
+        zone: The time zone of timestamps that state none, such as "Europe/Berlin".
         day_first: Whether the timestamp 01/02/2024 is in February, where the file cannot tell.
     """
     if beyond not in _BEYOND:
@@ -104,7 +106,7 @@ def read_table(
 
 
 def _weigh(axis: Floats, x: float, slope: bool, hold: bool) -> tuple[int, tuple[float, ...]]:
-    """The cell of `x`, and Hermite's weights of the value and the slope at either end of it."""
+    """Return the cell of `x`, and the Hermite weights of the value and slope at its two ends."""
     cell = min(max(int(np.searchsorted(axis, x)) - 1, 0), len(axis) - 2)
     width = axis[cell + 1] - axis[cell]
     along = (x - axis[cell]) / width
@@ -120,7 +122,7 @@ def _weigh(axis: Floats, x: float, slope: bool, hold: bool) -> tuple[int, tuple[
 
 
 def _with_slopes(values: Floats, axis: Floats, index: int) -> Floats:
-    """Put after each value its slope along one axis.
+    """Return the values with each one followed by its slope along one axis.
 
     A slope is the parabola's, but at most twice that of a neighbouring chord. A rising curve then
     rises everywhere, which matters where its derivative is an inductance to divide by.
@@ -160,7 +162,7 @@ def _grid(
             f'{sheet.file}, line {lines[row]}, has a "{name}" but no "{list(over)[which]}". '
             "Fill it in, or remove the line."
         )
-    # A row without a value stays, so that it is a hole even if all along its grid line are.
+    # A row without a value is kept, so that a whole missing grid line is reported as a hole too.
     placed = known.all(axis=0)
     if len(over) == len(times) == 1 and (lacking := placed & ~np.isfinite(values)).any():
         # A recording has no grid to keep to, and its samples may be any distance apart.
@@ -209,7 +211,7 @@ def _grid(
 
 
 def _along(sheet: Sheet, column: Column, axis: str, unit: str) -> Floats:
-    """An axis is a column of its own, or stands in the heading of each of a family."""
+    """Return an axis's value for each row, from its own column or from the heading of `column`."""
     alike = [each for each in column.family if bare(each).casefold() == bare(axis).casefold()]
     exact = [each for each in alike if bare(each) == bare(axis)]
     if exact or (alike and not sheet.columns(axis)):

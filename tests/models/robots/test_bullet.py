@@ -294,7 +294,7 @@ def test_a_task_runs_in_a_worker_and_a_blow_up_costs_one_episode():
 
 
 def test_the_camera_shows_the_pose_and_follows_the_cart():
-    shoot = sd.Bullet(URDF).photographer((200, 120))
+    shoot = sd.Bullet(URDF).renderer((200, 120))
 
     def middles(position, angle):
         """The column and row of the blue cart, and of the orange pole."""

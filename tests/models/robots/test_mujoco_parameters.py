@@ -313,7 +313,7 @@ def test_a_picture_shows_the_parameters_of_its_episode():
 
     arrays = ("cam_fovy", "body_pos", "geom_size", "geom_rgba")
     model = load(STUDIO.format(**USUAL), {a: f"model.{a}" for a in arrays}, camera="front")
-    camera = model.photographer((120, 90))
+    camera = model.renderer((120, 90))
     usual = picture(model, camera)
     for changes in (
         {"geom_size": 0.3, "geom_rgba": "0 0 1"},
@@ -323,5 +323,5 @@ def test_a_picture_shows_the_parameters_of_its_episode():
         compiled = mujoco.MjModel.from_xml_string(text)
         found = picture(model, camera, **{a: getattr(compiled, a) for a in arrays})
         assert np.abs(found - usual).mean() > 1
-        assert np.abs(found - picture(edited, edited.photographer((120, 90)))).max() <= 1
+        assert np.abs(found - picture(edited, edited.renderer((120, 90)))).max() <= 1
     assert (picture(model, camera) == usual).all()

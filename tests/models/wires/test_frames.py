@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from simduct.core.errors import PeerError
 from simduct.models.wires import slip
-from simduct.models.wires.link import RESET, STEP, Request
+from simduct.models.wires.link import RESET, STEP, PeerRequest
 from simduct.models.wires.udp import Datagrams
 
 AWKWARD = st.binary(max_size=40) | st.lists(st.sampled_from(b"\xc0\xdb\xdc\xdd\0")).map(bytes)
@@ -84,17 +84,17 @@ def test_endless_noise_takes_bounded_memory():
     [
         (b"Booting...\r\n", "Booting"),
         (framed(struct.pack("<BIIfI3f", 5, *[0] * 7)), "had 33 bytes"),
-        (slip.pack(Request(STEP, 1, 1, 0, 1, [0], [])), "echoes"),
+        (slip.pack(PeerRequest(STEP, 1, 1, 0, 1, [0], [])), "echoes"),
     ],
 )
 def test_what_came_instead_is_described(stream, words):
     (parser := slip.Parser(2)).feed(stream)
-    assert words in parser.oddity
+    assert words in parser.problem
 
 
 @given(st.sampled_from([RESET, STEP]), WORDS, FLOATS, FLOATS)
 def test_requests_are_as_documented(kind, session, value, state):
-    request = Request(kind, session, 7, 1.5, 0.5, [value], [3, state])
+    request = PeerRequest(kind, session, 7, 1.5, 0.5, [value], [3, state])
     start = [3, state] * (kind == RESET)
     packet = struct.pack(f"<BIIff{1 + len(start)}f", kind, session, 7, 1.5, 0.5, value, *start)
     assert slip.pack(request) == framed(packet)
@@ -104,14 +104,14 @@ def test_requests_are_as_documented(kind, session, value, state):
 
 def test_a_number_that_no_board_can_hold_is_refused():
     with pytest.raises(PeerError, match="1e\\+39 is too large"):
-        slip.pack(Request(RESET, 1, 1, 0, 1, [1e39], [0, math.nan]))
+        slip.pack(PeerRequest(RESET, 1, 1, 0, 1, [1e39], [0, math.nan]))
 
 
 @given(st.binary(max_size=100) | st.binary(min_size=56, max_size=56))
 def test_any_datagram_is_a_reply_or_is_described(datagram):
     frames = Datagrams(1, 2)
     whole = len(datagram) == 56 and struct.unpack_from("<d", datagram)[0] in (5, 6, 7)
-    assert (frames.parse(datagram) is not None, not frames.oddity) == (whole, whole)
+    assert (frames.parse(datagram) is not None, not frames.problem) == (whole, whole)
 
 
 @given(st.lists(st.floats(allow_nan=False), min_size=6, max_size=6))
@@ -120,4 +120,4 @@ def test_a_datagram_keeps_every_bit_and_the_other_byte_order_is_noticed(numbers)
     found = frames.parse(struct.pack("<7d", 5, *numbers))
     assert [*found[1:5], *found.outputs] == numbers
     assert frames.parse(struct.pack(">7d", 5, *numbers)) is None
-    assert "little-endian" in frames.oddity
+    assert "little-endian" in frames.problem

@@ -5,7 +5,7 @@ to be right. Start at `checks`, which is what the rest of simduct calls. `byteco
 function, `operations` says what its operators and calls do, and `values` what they work on.
 
 The method is abstract interpretation: each variable holds a description of its value. For
-`sin(2 * angle)`, the argument `angle` is a `Sum` of one `Term` in degrees. The product with
+`sin(2 * angle)`, the argument `angle` is a `TermSum` of one `Term` in degrees. The product with
 `Known(2)` doubles that term's factor. The call of `sin` then finds a term that is still in degrees,
 and adds a `Mistake` to the `Notes`.
 """

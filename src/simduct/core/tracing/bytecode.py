@@ -23,11 +23,11 @@ from simduct.core.tracing.values import (
     Items,
     Known,
     Marker,
-    Sum,
+    TermSum,
     Traced,
+    as_mutable,
     computed_from,
     either,
-    in_a_list,
 )
 
 MOST_INSTRUCTIONS = 50_000
@@ -61,7 +61,7 @@ Found = list[tuple[Mistake, Place]]
 
 
 class _NotFollowedError(Exception):
-    """The function does something after which nothing that is known can be relied on."""
+    """The function does something that the tracer cannot follow, so its result is unknown."""
 
 
 @dataclass
@@ -96,7 +96,7 @@ class _State:
 
 
 class Tracer:
-    """Follows one call. Afterwards `notes` says what it noticed, apart from the mistakes."""
+    """Traces one call of a function. Afterwards, `notes` holds its other observations."""
 
     def __init__(self) -> None:
         self.notes = Notes()
@@ -132,7 +132,7 @@ class Tracer:
 
 
 class _Walk:
-    """One call of one function. Where paths meet, it goes on with what holds on all of them."""
+    """Traces the body of one function. Where paths meet, it keeps what holds on all of them."""
 
     def __init__(self, tracer: Tracer, closure: Closure) -> None:
         self._tracer, self._notes, self._closure = tracer, tracer.notes, closure
@@ -142,7 +142,7 @@ class _Walk:
         self._found: dict[int, Found] = {}
 
     def run(self, variables: dict[str, Traced]) -> tuple[Traced, Found]:
-        if _defies_tracing(self._closure.code):
+        if _is_untraceable(self._closure.code):
             raise _NotFollowedError
         before, due = {0: _State(variables)}, {0}
         while due:
@@ -179,7 +179,8 @@ class _Walk:
         place = self._closure.code.co_filename, line or self._closure.code.co_firstlineno
         own = [(mistake, place) for mistake in self._notes.mistakes]
         self._notes.mistakes.clear()
-        self._found[k] = [] if state.guesses else [*inner, *own]  # A later visit knows better.
+        # A later visit of the instruction replaces this result.
+        self._found[k] = [] if state.guesses else [*inner, *own]
         return [(k + 1, state)]
 
     def _branch(self, k: int, state: _State) -> list[tuple[int, _State]]:
@@ -201,7 +202,7 @@ class _Walk:
         holds = _is_none(condition) if name.endswith("NONE") else _truth(condition)
         if holds is not None:
             return [paths[holds == ("IF_TRUE" in name or "IF_NONE" in name)]]
-        if not isinstance(condition, Sum):
+        if not isinstance(condition, TermSum):
             for taken, (_, each) in paths.items():
                 each.guesses |= {(k, taken)}
         return list(paths.values())
@@ -272,7 +273,7 @@ class _Walk:
             stack += _beside_null(value) if dis.stack_effect(step.opcode, step.arg) else [value]
         elif name in ("BUILD_TUPLE", "BUILD_LIST") and step.argval:
             items = Items(tuple(state.pop(step.argval)))
-            stack.append(items if name == "BUILD_TUPLE" else in_a_list(items))
+            stack.append(items if name == "BUILD_TUPLE" else as_mutable(items))
         elif name == "UNPACK_SEQUENCE":
             (whole,) = state.pop(1)
             stack += [operations.item(whole, Known(k)) for k in reversed(range(step.argval))]
@@ -305,7 +306,7 @@ class _Walk:
         replaces = not (pushes_only or step.opname in _POP_ONLY)
         awaits_call = state.stack[-1:] == [Marker.NULL] and step.opname != "CALL_FUNCTION_EX"
         if replaces and state.stack and not awaits_call:
-            varies = step.opname.startswith("UNARY_") and isinstance(state.stack[-1], Sum)
+            varies = step.opname.startswith("UNARY_") and isinstance(state.stack[-1], TermSum)
             state.stack[-1] = VARYING if varies else None
         state.stack += [None] * effect
 
@@ -369,11 +370,11 @@ def _reassigned(code: CodeType) -> set[str]:
     return {name for name in code.co_cellvars if names.count(name) > 1}
 
 
-def _defies_tracing(code: CodeType) -> bool:
-    """Whether it, or a function in it, catches exceptions or assigns outside itself."""
+def _is_untraceable(code: CodeType) -> bool:
+    """Return whether the code, nested code included, catches exceptions or assigns nonlocally."""
     for step in _instructions(code):
         if step.opname in ("STORE_GLOBAL", "STORE_ATTR", "PUSH_EXC_INFO"):
             return True
         if step.opname == "STORE_DEREF" and step.argval in code.co_freevars:
             return True
-    return any(_defies_tracing(each) for each in code.co_consts if isinstance(each, CodeType))
+    return any(_is_untraceable(each) for each in code.co_consts if isinstance(each, CodeType))

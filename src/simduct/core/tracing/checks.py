@@ -8,13 +8,13 @@ from simduct.core.errors import InputError
 from simduct.core.formula import Formula
 from simduct.core.tracing.bytecode import Tracer
 from simduct.core.tracing.operations import LOOKS_UP, Mistake, Notes
-from simduct.core.tracing.values import DEGREE, VARYING, Items, Known, Sum, Traced, terms_in
+from simduct.core.tracing.values import DEGREE, VARYING, Items, Known, TermSum, Traced, terms_in
 from simduct.core.units.conversion import parse_unit
 
 
 @dataclass(frozen=True)
 class Trace:
-    """What following a formula has shown.
+    """The result of tracing a formula.
 
     Attributes:
         results: What it returns, by name.
@@ -22,7 +22,7 @@ class Trace:
         notes: What else it does with its signals.
     """
 
-    results: dict[str, Sum]
+    results: dict[str, TermSum]
     mistakes: list[str]
     notes: Notes
 
@@ -46,19 +46,19 @@ def trace(formula: Formula, signals: Mapping[str, Traced]) -> Trace:
 
     return Trace(
         {
-            name: value if isinstance(value, Sum) and is_sure(value) else VARYING
+            name: value if isinstance(value, TermSum) and is_sure(value) else VARYING
             for name, value in zip(formula.returns, values, strict=True)
         },
         [
             f"{formula.label} {_explained(mistake)} See {file}, line {line}."
             for mistake, (file, line) in found
-            if is_sure(Sum(mistake.terms))
+            if is_sure(TermSum(mistake.terms))
         ],
         tracer.notes,
     )
 
 
-def require_result_in(unit: str, formula: Formula, what: str, result: Sum) -> None:
+def require_result_in(unit: str, formula: Formula, what: str, result: TermSum) -> None:
     """Raise `InputError` if a result that is due in `unit` is a signal in another unit."""
     due, term = parse_unit(what, unit), result.uniform
     if term and term.clashes_with(due.dimensions, due.scale):

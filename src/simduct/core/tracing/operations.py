@@ -21,13 +21,13 @@ from simduct.core.tracing.values import (
     Items,
     Known,
     Marker,
-    Sum,
     Term,
+    TermSum,
     Traced,
     angle_from,
+    as_mutable,
     computed_from,
     either,
-    in_a_list,
     number_in,
     terms_in,
     traced_signal,
@@ -36,7 +36,7 @@ from simduct.core.units.conversion import ANGLE, DURATION, parse_unit
 
 LOOKS_UP = "looks up"
 
-_MOST_FACTORS = 6  # Of one product. Earlier ones are forgotten.
+_MOST_FACTORS = 6  # The most factors that are kept of one product. Earlier ones are dropped.
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {"+": operator.add, "-": operator.sub}
 _OPERATORS |= {"*": operator.mul, "/": operator.truediv, "//": operator.floordiv}
 _OPERATORS |= {"%": operator.mod, "**": math.pow, "==": operator.eq, "!=": operator.ne}
@@ -61,7 +61,10 @@ _READING_ATTRIBUTES = {"T", "copy", "shape", "size", "sum", "mean", "min", "max"
 
 @dataclass(frozen=True)
 class Mistake:
-    """A trigonometric function of one term; or a subtraction, comparison or look-up with two."""
+    """A mistake of units: a trigonometric function of one term, or an operation on two terms.
+
+    `action` names the function, or the subtraction, comparison or table look-up.
+    """
 
     action: str
     terms: tuple[Term, ...]
@@ -69,7 +72,7 @@ class Mistake:
 
 @dataclass
 class Notes:
-    """What was noticed on the way.
+    """What the tracer has observed about a function, besides its result.
 
     Attributes:
         writes: An array or a list may have been changed in place.
@@ -85,7 +88,7 @@ class Notes:
     references: set[tuple[str, float]] = field(default_factory=set)
 
     def scales(self, name: str, factors: Iterable[float]) -> bool:
-        """Whether a signal met one of these factors, or its inverse, in a product."""
+        """Return whether a signal was multiplied by one of these factors, or by its inverse."""
         met = [constant for signal, constant in self.scalings if signal == name]
         wanted = [each for factor in factors if factor != 1 for each in (factor, 1 / factor)]
         return any(math.isclose(one, other, rel_tol=5e-3) for one in met for other in wanted)
@@ -96,21 +99,21 @@ def apply_operator(symbol: str, left: Traced, right: Traced, notes: Notes) -> Tr
     notes.writes |= symbol in ("*=", "/=") and not isinstance(left, Known)
     symbol = symbol.removesuffix("=")
     result = computed_from((left, right), _operated(symbol, left, right, notes))
-    if not isinstance(result, Sum | Known):
+    if not isinstance(result, TermSum | Known):
         return result
     if symbol not in ("*", "/"):
         return replace(result, factors=())
     # In `current / capacity / 3600`, both signals meet 1/3600, though neither is a term of it.
     inverted = (factor if symbol == "*" else 1 / factor for factor in _factors(right))
     factors = (*_factors(left), *inverted)[-_MOST_FACTORS:]
-    if isinstance(result, Sum):
+    if isinstance(result, TermSum):
         products = [math.prod(part) for n in (1, 2, 3) for part in combinations(factors, n)]
         notes.scalings |= {(name, product) for name in result.sources for product in products}
     return replace(result, factors=factors)
 
 
 def _factors(value: Traced) -> tuple[float, ...]:
-    if isinstance(value, Sum | Known) and value.factors:
+    if isinstance(value, TermSum | Known) and value.factors:
         return value.factors
     size = abs(number_in(value) or 0)
     return (size,) if 1e-30 < size < 1e30 else ()
@@ -122,34 +125,34 @@ def _operated(symbol: str, left: Traced, right: Traced, notes: Notes) -> Traced:
         notes.shifts_temperature |= any(272.9 < abs(each or 0) < 273.2 for each in (first, second))
     if isinstance(left, Known) and isinstance(right, Known):
         return _computed(symbol, left.value, right.value)
-    if symbol == "*" and isinstance(right, Sum) and not isinstance(left, Sum):
+    if symbol == "*" and isinstance(right, TermSum) and not isinstance(left, TermSum):
         left, right, second = right, left, first
     if symbol in ("+", "-", "*") and all(map(_is_whole, (left, right))):
         return Marker.WHOLE
-    if not (isinstance(left, Sum) or isinstance(right, Sum)):
+    if not (isinstance(left, TermSum) or isinstance(right, TermSum)):
         return None
     if symbol in ("+", "-"):
         return _added(left, right, -1 if symbol == "-" else 1, notes)
-    if not isinstance(left, Sum):
+    if not isinstance(left, TermSum):
         return VARYING
     if symbol == "*":
         return _multiplied(left, right)
     if symbol == "/" and second:
         return _multiplied(left, Known(1 / second))
-    return Sum(left.terms) if symbol == "%" else VARYING
+    return TermSum(left.terms) if symbol == "%" else VARYING
 
 
 def compare(symbol: str, left: Traced, right: Traced, notes: Notes) -> Traced:
     if isinstance(left, Known) and isinstance(right, Known):
         return _computed(symbol, left.value, right.value)
-    if isinstance(left, Sum) and isinstance(right, Sum):
+    if isinstance(left, TermSum) and isinstance(right, TermSum):
         _note_mismatch("compares", left.uniform, right.uniform, notes)
     _note_reference(left, right, notes)
     return _untraced([left, right])
 
 
 def negate(value: Traced) -> Traced:
-    if isinstance(value, Sum):
+    if isinstance(value, TermSum):
         return replace(value, terms=tuple(replace(t, factor=-t.factor) for t in value.terms))
     return _computed("*", value.value, -1) if isinstance(value, Known) else None
 
@@ -181,7 +184,9 @@ def item(container: Traced, index: Traced) -> Traced:
         plain = isinstance(container, Known) and type(container.value) in (dict, list, tuple)
         if plain and isinstance(key, int | str):
             return Known(container.value[key])  # type: ignore[union-attr]
-    if isinstance(container, Sum):  # Two elements of an array must not cancel as one term would.
+    if isinstance(
+        container, TermSum
+    ):  # Two elements of an array must not cancel as one term would.
         terms = (
             replace(t, name=f"{t.name.partition('[')[0]}[{_shown(key)}]") for t in container.terms
         )
@@ -190,10 +195,10 @@ def item(container: Traced, index: Traced) -> Traced:
 
 
 def element(iterable: Traced) -> Traced:
-    """Return what a loop over it gives in any one round."""
+    """Return what is known of the loop variable in any one iteration over `iterable`."""
     if isinstance(iterable, Items) and iterable.values:
         return functools.reduce(either, iterable.values)
-    return iterable if isinstance(iterable, Sum) or iterable is Marker.WHOLE else None
+    return iterable if isinstance(iterable, TermSum) or iterable is Marker.WHOLE else None
 
 
 def call_library(
@@ -202,7 +207,7 @@ def call_library(
     """Return the result of a function whose code is not followed."""
     first, name = next(iter(values), None), getattr(function, "__name__", "")
     notes.writes |= _may_write(function, values, keywords)
-    if _among(function, _TRIGONOMETRIC) or _among(function, [np.exp, cmath.exp]):
+    if _is_one_of(function, _TRIGONOMETRIC) or _is_one_of(function, [np.exp, cmath.exp]):
         angles = [t for t in terms_in(first) if t.dimensions == ANGLE and t.unconverted]
         wrong = [term for term in angles if term.imaginary == (name == "exp")]
         notes.mistakes += [Mistake(name, (term,)) for term in wrong]
@@ -214,24 +219,24 @@ def call_library(
             return apply_operator(symbol, first, values[1], notes)
     if function is range:
         return Marker.WHOLE
-    if _among(function, _COPIES):
-        is_array = _among(function, [np.array, np.asarray, np.copy])
-        return in_a_list(first) if is_array else first
-    if isinstance(first, Sum) and _among(function, _INVERSES):
+    if _is_one_of(function, _COPIES):
+        is_array = _is_one_of(function, [np.array, np.asarray, np.copy])
+        return as_mutable(first) if is_array else first
+    if isinstance(first, TermSum) and _is_one_of(function, _INVERSES):
         return angle_from(name)
-    if isinstance(first, Sum) and _among(function, _KEEP_THE_FIRST):
-        return Sum(first.terms)
+    if isinstance(first, TermSum) and _is_one_of(function, _KEEP_THE_FIRST):
+        return TermSum(first.terms)
     if function is np.where and len(values) == 3:
         return either(values[1], values[2])
-    if _among(function, _KEEP_ANY) and len(sums := [v for v in values if terms_in(v)]) == 1:
-        return Sum(sums[0].terms) if isinstance(sums[0], Sum) else VARYING
+    if _is_one_of(function, _KEEP_ANY) and len(sums := [v for v in values if terms_in(v)]) == 1:
+        return TermSum(sums[0].terms) if isinstance(sums[0], TermSum) else VARYING
     return _untraced(values)
 
 
 def call_table(axes: Mapping[str, str], values: Sequence[Traced], notes: Notes) -> Traced:
     """Return the result of a function from `read_table`, whose axes have these units."""
     for (axis, unit), value in zip(axes.items(), values, strict=False):
-        if isinstance(value, Sum) and (term := value.signal):
+        if isinstance(value, TermSum) and (term := value.signal):
             given, due = parse_unit(term.name, term.unit), parse_unit(axis, unit)
             shifted = given.is_temperature and due.is_temperature and given.offset != due.offset
             if shifted or term.clashes_with(due.dimensions, due.scale):
@@ -239,13 +244,13 @@ def call_table(axes: Mapping[str, str], values: Sequence[Traced], notes: Notes) 
     return VARYING
 
 
-def _among(function: object, functions: Iterable[object]) -> bool:
+def _is_one_of(function: object, functions: Iterable[object]) -> bool:
     return any(function is each for each in functions)
 
 
 def _may_write(function: object, values: Sequence[Traced], keywords: Mapping[str, Traced]) -> bool:
-    """Whether a call could change one of its arguments in place."""
-    if "out" in keywords or _among(function, _WRITERS):
+    """Return whether a call could change one of its arguments in place."""
+    if "out" in keywords or _is_one_of(function, _WRITERS):
         return True
     if isinstance(function, np.ufunc):
         return len(values) > function.nin
@@ -263,7 +268,7 @@ def _shown(key: object) -> str:
 
 
 def _untraced(operands: Sequence[Traced]) -> Traced:
-    return VARYING if any(isinstance(each, Sum) for each in operands) else None
+    return VARYING if any(isinstance(each, TermSum) for each in operands) else None
 
 
 def _computed(symbol: str, left: object, right: object) -> Traced:
@@ -282,13 +287,13 @@ def _note_mismatch(action: str, first: Term | None, second: Term | None, notes: 
 
 def _note_reference(left: Traced, right: Traced, notes: Notes) -> None:
     for one, other in ((left, right), (right, left)):
-        is_one_signal = isinstance(one, Sum) and one.uniform and len(one.terms) == 1
+        is_one_signal = isinstance(one, TermSum) and one.uniform and len(one.terms) == 1
         if is_one_signal and (number := number_in(other)) is not None:
             notes.references.add((terms_in(one)[0].name, number))
 
 
-def _added(left: Traced, right: Traced, sign: int, notes: Notes) -> Sum:
-    first, second = (each if isinstance(each, Sum) else VARYING for each in (left, right))
+def _added(left: Traced, right: Traced, sign: int, notes: Notes) -> TermSum:
+    first, second = (each if isinstance(each, TermSum) else VARYING for each in (left, right))
     if sign < 0:
         _note_mismatch("subtracts", first.signal, second.signal, notes)
         _note_reference(left, right, notes)
@@ -299,20 +304,20 @@ def _added(left: Traced, right: Traced, sign: int, notes: Notes) -> Sum:
         elif (total := same.factor + sign * term.factor) and same.scale == term.scale:
             terms[term.name] = replace(term, factor=total, multiplied=True)
     complete = len(terms) == len(first.terms) + len(second.terms)
-    return Sum(tuple(terms.values()), first.exact and second.exact and complete)
+    return TermSum(tuple(terms.values()), first.exact and second.exact and complete)
 
 
-def _multiplied(left: Sum, right: Traced) -> Sum:
+def _multiplied(left: TermSum, right: Traced) -> TermSum:
     constant = right.value if isinstance(right, Known) else None
     if isinstance(constant, complex) and not constant.real:
         turned = (replace(t, imaginary=not t.imaginary) for t in left.terms)
-        return _multiplied(Sum(tuple(turned)), Known(constant.imag))
+        return _multiplied(TermSum(tuple(turned)), Known(constant.imag))
     if number := 1.0 if right is Marker.WHOLE else number_in(right):
         return replace(left, terms=tuple(term.times(number) for term in left.terms))
-    if isinstance(right, Sum):
+    if isinstance(right, TermSum):
         for rate, span in ((left, right), (right, left)):
             if span.terms and all(term.dimensions == DURATION for term in span.terms):
-                return Sum(tuple(_integrated(term, span.terms[0]) for term in rate.terms))
+                return TermSum(tuple(_integrated(term, span.terms[0]) for term in rate.terms))
     return VARYING
 
 

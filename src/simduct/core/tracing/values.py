@@ -13,8 +13,10 @@ from simduct.core.units.conversion import ANGLE, Dimensions, parse_unit
 
 DEGREE = math.pi / 180
 
-_ROUGH = 0.025  # The error of a constant, such as 6.3, that still counts as the right conversion.
-_CLOSE = 5e-4  # The error of one, such as 57.3, that counts as a conversion where none is due.
+# The relative error of a constant, such as 6.3, that still counts as the right conversion.
+_ROUGH = 0.025
+# The relative error of a constant, such as 57.3, that counts as a conversion where none is due.
+_CLOSE = 5e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,7 @@ class Term:
     """A constant `factor` times a signal.
 
     Attributes:
-        name, unit: Those of the signal, for messages.
+        name, unit: The signal's name and unit, for messages.
         declared: The SI value of 1 in that unit.
         scale: The SI value of 1 in the unit that the term has. Converting an angle changes it.
         multiplied: Whether the function has multiplied it, and so may have converted it.
@@ -62,7 +64,7 @@ class Term:
     mutable: bool = False
 
     def times(self, constant: float) -> "Term":
-        """Return the product. A constant that converts an angle changes the scale instead."""
+        """Return this term times a constant. One that converts an angle changes the scale."""
         product = replace(self, factor=self.factor * constant, multiplied=True)
         if "angle" not in dict(self.dimensions):
             return product
@@ -75,7 +77,7 @@ class Term:
         return product
 
     def clashes_with(self, dimensions: Dimensions, scale: float) -> bool:
-        """Whether a unit is another one of the same quantity.
+        """Return whether a unit measures the same quantity as this term, on another scale.
 
         Plain numbers never clash, as a reward may well subtract one from a percentage.
         """
@@ -84,7 +86,7 @@ class Term:
 
     @property
     def unconverted(self) -> bool:
-        """Whether it is not in SI, and its factor is one such as 2 or 1/3 that converts nothing."""
+        """Whether the term is not in SI, and its factor, such as 2 or 1/3, is no conversion."""
         gain = abs(self.factor / self.scale)
         if self.dimensions == ANGLE:  # The second case is a rounded 2 pi, as in 63 * turns.
             is_right = _is_simple(gain, most_parts=1000) or (self.scale > 1 and gain > 1)
@@ -94,7 +96,7 @@ class Term:
 
 
 @dataclass(frozen=True)
-class Sum:
+class TermSum:
     """A value that depends on signals. Unless it is `exact`, it holds more than its `terms`.
 
     Attributes:
@@ -109,14 +111,14 @@ class Sum:
 
     @property
     def signal(self) -> Term | None:
-        """Its only term, if it is one signal, unchanged."""
+        """The only term, if the value is one signal, unchanged; otherwise None."""
         if self.exact and len(self.terms) == 1 and self.uniform and self.terms[0].factor == 1:
             return self.terms[0]
         return None
 
     @property
     def uniform(self) -> Term | None:
-        """Its first term, if it only adds and subtracts signals that are in one unit."""
+        """The first term, if the value only adds and subtracts signals of one unit."""
         units = {(term.dimensions, term.scale) for term in self.terms}
         plain = len(units) == 1 and not any(term.multiplied for term in self.terms)
         return self.terms[0] if plain else None
@@ -140,31 +142,33 @@ class Closure:
 
 
 class Marker(enum.Enum):
+    """A value on the traced stack that is neither a constant nor a function of signals."""
+
     NULL = enum.auto()  # What Python puts on its stack beside a function that has no `self`.
     WHOLE = enum.auto()  # A whole number that counts a loop.
 
 
-Traced: TypeAlias = Known | Sum | Items | Closure | Marker | None
+Traced: TypeAlias = Known | TermSum | Items | Closure | Marker | None
 
-VARYING = Sum()
+VARYING = TermSum()
 
 
-def traced_signal(name: str, unit: str | None, *, is_array: bool = False) -> Sum:
+def traced_signal(name: str, unit: str | None, *, is_array: bool = False) -> TermSum:
     """Return a signal as a function receives it."""
     if unit is None:
         return VARYING
     parsed = parse_unit(f'signal "{name}"', unit)
     term = Term(name, unit, parsed.dimensions, parsed.scale, parsed.scale, mutable=is_array)
-    return Sum((term,), exact=True, sources=frozenset({name}))
+    return TermSum((term,), exact=True, sources=frozenset({name}))
 
 
-def angle_from(function: str) -> Sum:
+def angle_from(function: str) -> TermSum:
     """Return the result of an inverse trigonometric function."""
-    return Sum((Term(f"{function}(...)", "rad", ANGLE, 1.0, 1.0),), exact=True)
+    return TermSum((Term(f"{function}(...)", "rad", ANGLE, 1.0, 1.0),), exact=True)
 
 
 def number_in(value: Traced) -> float | None:
-    """Return its value if it is a constant real number."""
+    """Return a traced value as a float if it is a constant real number, or else None."""
     if isinstance(value, Known) and isinstance(value.value, numbers.Real):
         return float(value.value) if abs(value.value) < 1e300 else None  # type: ignore[operator]
     return None
@@ -173,22 +177,22 @@ def number_in(value: Traced) -> float | None:
 def terms_in(value: Traced) -> list[Term]:
     if isinstance(value, Items):
         return [term for each in value.values for term in terms_in(each)]
-    return list(value.terms) if isinstance(value, Sum) else []
+    return list(value.terms) if isinstance(value, TermSum) else []
 
 
 def computed_from(operands: Iterable[Traced], result: Traced) -> Traced:
     """Return the result of an operation, with the sources of its operands added to its own."""
-    if not isinstance(result, Sum):
+    if not isinstance(result, TermSum):
         return result
-    sources = (each.sources for each in operands if isinstance(each, Sum))
+    sources = (each.sources for each in operands if isinstance(each, TermSum))
     return replace(result, sources=result.sources.union(*sources))
 
 
-def in_a_list(value: Traced) -> Traced:
-    """Return what is still known of a value once it is where it could be overwritten."""
+def as_mutable(value: Traced) -> Traced:
+    """Return a value marked as mutable, because it has been put into a list or an array."""
     if isinstance(value, Items):
-        return Items(tuple(map(in_a_list, value.values)))
-    if isinstance(value, Sum):
+        return Items(tuple(map(as_mutable, value.values)))
+    if isinstance(value, TermSum):
         return replace(value, terms=tuple(replace(term, mutable=True) for term in value.terms))
     return None
 
@@ -201,11 +205,11 @@ def either(first: Traced, second: Traced) -> Traced:
 def _in_common(first: Traced, second: Traced) -> Traced:
     if first == second:
         return first
-    if isinstance(first, Sum) and isinstance(second, Sum):
-        return Sum(first.terms) if first.terms == second.terms else VARYING
+    if isinstance(first, TermSum) and isinstance(second, TermSum):
+        return TermSum(first.terms) if first.terms == second.terms else VARYING
     for one, other in ((first, second), (second, first)):
-        if isinstance(one, Sum) and number_in(other) is not None:
-            return Sum(one.terms)
+        if isinstance(one, TermSum) and number_in(other) is not None:
+            return TermSum(one.terms)
     if not (isinstance(first, Items) and isinstance(second, Items)):
         return None
     alike = len(first.values) == len(second.values)
@@ -213,7 +217,7 @@ def _in_common(first: Traced, second: Traced) -> Traced:
 
 
 def _is_simple(number: float, most_parts: int = 16) -> bool:
-    """Whether it is a ratio of small whole numbers, as a harmonic or a count of pole pairs is."""
+    """Return whether a number is a ratio of small integers, as a harmonic or a pole count is."""
     if not 0 < abs(number) < 1e6:
         return False
     ratio = Fraction(abs(number)).limit_denominator(most_parts)

@@ -1,7 +1,4 @@
-"""Units. They are resolved once, into a scale and an offset, and never met while stepping.
-
-`unit_table` lists the units, `unit_spelling` reads their text, and pint multiplies them out.
-"""
+"""Parses and converts units. Each becomes a scale and an offset once, before any stepping."""
 
 import functools
 import math
@@ -38,7 +35,7 @@ _HINTS = {
 
 @dataclass(frozen=True)
 class Conversion:
-    """Takes a value from one unit to another."""
+    """A linear conversion from one unit to another. Call it with a value."""
 
     scale: float = 1.0
     offset: float = 0.0
@@ -65,7 +62,7 @@ class Unit:
 
     @property
     def physical(self) -> dict[str, float]:
-        """Its dimensions without the angle."""
+        """The unit's dimensions without the angle."""
         return {name: power for name, power in self.dimensions if name != "angle"}
 
     @property
@@ -95,24 +92,24 @@ class Unit:
 
     @property
     def parts(self) -> list["Unit"]:
-        """Each of its words as a unit of its own, without the exponent."""
+        """Each word of the unit as a unit of its own, without its exponent."""
         return [_multiplied((Factor(each.word, 1),)) for each in self.factors]
 
     def has(self, *names: str) -> bool:
-        """Whether one of its factors, apart from the prefix, has one of these names."""
+        """Return whether a factor of the unit, without its prefix, has one of these names."""
         return any(each.word.name in names for each in self.factors)
 
     def power_of(self, dimension: str) -> float:
         return dict(self.dimensions).get(dimension, 0)
 
     def same_as(self, other: "Unit") -> bool:
-        """Whether both give the same number for the same quantity."""
+        """Return whether both units give the same number for the same quantity."""
         alike = (self.dimensions, self.offset) == (other.dimensions, other.offset)
         return alike and math.isclose(self.scale, other.scale, rel_tol=1e-12)
 
 
 def split_quantity(what: str, quantity: object) -> tuple[Floats, str | None]:
-    """The value and unit of `"0.4 ohm"` or `([1, 2], "kg")`. Bare numbers have no unit."""
+    """Return the value and the unit of `"0.4 ohm"` or `([1, 2], "kg")`. A number has no unit."""
     if isinstance(quantity, str):
         if not (match := _QUANTITY.fullmatch(quantity)):
             raise InputError(
@@ -147,7 +144,7 @@ def parse_unit(what: str, text: str) -> Unit:
 
 
 def is_ambiguous(text: str) -> bool:
-    """Whether a text could be any of several units."""
+    """Return whether a text could be any of several units."""
     try:
         _parsed(text)
     except SpellingError as error:
@@ -166,8 +163,8 @@ def si_unit(what: str, unit: str) -> str:
     for (word, power), part in zip(parsed.factors, parsed.parts, strict=True):
         for symbol, inner in _in_si(word, part):
             powers[symbol] += inner * power
-    above = "*".join(_to_the(symbol, power) for symbol, power in powers.items() if power > 0)
-    below = [_to_the(symbol, -power) for symbol, power in powers.items() if power < 0]
+    above = "*".join(_with_power(symbol, power) for symbol, power in powers.items() if power > 0)
+    below = [_with_power(symbol, -power) for symbol, power in powers.items() if power < 0]
     return "/".join([above or "1", *below]) if below else above
 
 
@@ -179,7 +176,7 @@ def conversion(what: str, source: str, target: str) -> Conversion:
     start, end = parse_unit(what, source), parse_unit(what, target)
     if start.factors == end.factors:
         return Conversion()
-    if reason := _obstacle(start, end):
+    if reason := _why_not_convertible(start, end):
         raise InputError(f'{what} cannot be converted from "{source}" to "{target}"{reason}')
     quotient = (*start.factors, *(Factor(word, -power) for word, power in end.factors))
     relative = start.is_difference or end.is_difference
@@ -187,7 +184,7 @@ def conversion(what: str, source: str, target: str) -> Conversion:
     return Conversion(_multiplied(quotient).scale, offset)
 
 
-def _obstacle(start: Unit, end: Unit) -> str | None:
+def _why_not_convertible(start: Unit, end: Unit) -> str | None:
     """Return the end of a sentence that says why there is no conversion, if there is none."""
     first, second = start.physical, end.physical
     if first != second and (start.is_level or end.is_level):
@@ -220,10 +217,10 @@ def _obstacle(start: Unit, end: Unit) -> str | None:
 
 def _described(unit: Unit) -> str:
     powers = sorted(unit.dimensions, key=lambda each: (-each[1], each[0]))
-    return " * ".join(_to_the(name, power) for name, power in powers) or "a plain number"
+    return " * ".join(_with_power(name, power) for name, power in powers) or "a plain number"
 
 
-def _to_the(symbol: str, power: float) -> str:
+def _with_power(symbol: str, power: float) -> str:
     return symbol if power == 1 else f"{symbol}^{power:.15g}"
 
 

@@ -51,7 +51,7 @@ TEN = Word("", "10")
 
 
 class SpellingError(ValueError):
-    """The text is no unit; or, if there are `choices`, it could be any of those.
+    """The text is not a unit; or, if there are `choices`, it could be any of those.
 
     Attributes:
         word: The word that is not known, if that is the cause.
@@ -86,7 +86,7 @@ def _without_per(name: re.Match[str]) -> str:
 
 
 class _Reader:
-    """A parser by recursive descent. `grouped` chooses the second reading of `read_unit`."""
+    """A recursive-descent parser of a unit. `grouped` chooses the second reading of `read_unit`."""
 
     def __init__(self, text: str, grouped: bool) -> None:
         self._text, self._grouped, self._at = text, grouped, 0
@@ -155,10 +155,10 @@ def _names(factors: list[Factor]) -> set[str]:
 
 
 def _in_context(factors: list[Factor]) -> Factors:
-    """Settle the words whose meaning depends on their neighbours, or refuse them."""
+    """Resolve the words whose meaning depends on their neighbours, or refuse them."""
     names = _names(factors)
     powers = {each.word.prefix + each.word.name: each.power for each in factors}
-    _refuse_doubtful(powers, names)
+    _refuse_ambiguous(powers, names)
     linear = {name for name, power in powers.items() if abs(power) == 1}
     is_momentum = names <= _POUNDS | _FEET | _TIMES and min(powers.values(), default=0) < 0
     is_torque = not is_momentum and any(
@@ -177,7 +177,7 @@ def _in_context(factors: list[Factor]) -> Factors:
     return tuple(settled)
 
 
-def _refuse_doubtful(powers: dict[str, float], names: set[str]) -> None:
+def _refuse_ambiguous(powers: dict[str, float], names: set[str]) -> None:
     """Refuse products in which a symbol is as often used for another unit as for its own."""
     if "coulomb" in powers and names & _HEAT:
         raise SpellingError("degC", "A*s")
@@ -185,12 +185,12 @@ def _refuse_doubtful(powers: dict[str, float], names: set[str]) -> None:
         raise SpellingError("degF", "s/ohm")
     if powers.get("gram") == -1 and "volt" in names:
         raise SpellingError("g_0", "kg")
-    for doubtful, choices in _DOUBTFUL:
-        if powers == doubtful:
+    for product, choices in _AMBIGUOUS_PRODUCTS:
+        if powers == product:
             raise SpellingError(*choices)
 
 
-_DOUBTFUL: tuple[tuple[dict[str, float], tuple[str, str]], ...] = (
+_AMBIGUOUS_PRODUCTS: tuple[tuple[dict[str, float], tuple[str, str]], ...] = (
     ({"kilogram": 1, "centimeter": 1}, ("kgf*cm", "kg*m")),
     ({"gram": 1, "centimeter": 1}, ("gf*cm", "g*mm")),
     ({"gram": 1, "meter": 1}, ("g", "kg*m")),

@@ -29,7 +29,7 @@ _USUAL = "p n u m k M G"
 
 
 class Row(NamedTuple):
-    """One unit.
+    """One unit in the table of known units.
 
     Attributes:
         name: Its name in pint. As a word, it may be capitalised, in capitals or in the plural.

@@ -49,7 +49,7 @@ class Access:
 
 
 class _Group:
-    """The variables of one type, which take one call."""
+    """The variables of one FMI type, which are read or written with one call."""
 
     def __init__(
         self, fmu: Any, version: int, kind: str, variables: Mapping[str, Variable]
@@ -98,5 +98,8 @@ class _Group:
 
 
 def raw(fmu: Any, function: str, *arguments: object) -> Callable[..., int]:
-    """A function of the instance, unchecked: each argument must already be a ctypes object."""
+    """Return an FMI function with the instance and `arguments` bound, which checks nothing.
+
+    Each argument must already be a ctypes object.
+    """
     return functools.partial(fmu.dll[function], ctypes.c_void_p(fmu.component), *arguments)

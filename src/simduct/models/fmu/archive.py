@@ -1,4 +1,4 @@
-"""An FMU's file: checking it, and unpacking it once for all workers."""
+"""Checks an FMU's zip file, and unpacks it once for all workers."""
 
 import contextlib
 import hashlib
@@ -17,7 +17,7 @@ from simduct.core.identity import Identity
 from simduct.io.files import cache_folder, prune
 from simduct.models.fmu.description import FmuDescription, read_description
 
-MOST_BYTES = 4 * 10**9  # Unpacked.
+MOST_BYTES = 4 * 10**9  # The limit of the unpacked size.
 MOST_FILES = 100_000
 MOST_KEPT = 50
 MOST_DESCRIPTION_BYTES = 200 * 10**6
@@ -28,7 +28,7 @@ _SYSTEMS = {"win": "Windows", "darwin": "macOS", "linux": "Linux"}
 
 @dataclass(frozen=True)
 class Archive:
-    """`libraries` are its binaries for this system, as paths within it."""
+    """An FMU's file. `libraries` are its binaries for this system, as paths within the file."""
 
     file: Path
     digest: str
@@ -37,7 +37,11 @@ class Archive:
     __identity__ = Identity(summary=lambda archive: archive.digest, name="")
 
     def unpacked(self) -> Path:
-        """It is named by its content, so that a run keeps its FMU if the file is replaced."""
+        """Return the cache folder that holds the unpacked FMU, and unpack it if necessary.
+
+        The folder is named by the file's digest, so that a run keeps its FMU if the file is
+        replaced.
+        """
         folder = cache_folder() / "fmus" / self.digest
         if not folder.is_dir():
             if _digest(self.file) != self.digest:
@@ -73,7 +77,7 @@ def read_archive(file: Path) -> tuple[Archive, FmuDescription]:
     binaries = [path for path in paths if path.parts[0] == "binaries" and len(path.parts) > 2]
     own = [path for path in binaries if path.parts[1] in (fmpy.platform, fmpy.platform_tuple)]
     if not (libraries := tuple(p for p in own if fmpy.sharedLibraryExtension in p.suffixes)):
-        raise _foreign(file, sorted({path.parts[1] for path in binaries}))
+        raise _wrong_platform(file, sorted({path.parts[1] for path in binaries}))
     return Archive(file, _digest(file), libraries), description
 
 
@@ -104,7 +108,7 @@ def _corrupt(file: Path, reason: object) -> InputError:
     return InputError(f"{file} is corrupt, or no FMU ({reason}). Copy or export it again.")
 
 
-def _foreign(file: Path, platforms: list[str]) -> InputError:
+def _wrong_platform(file: Path, platforms: list[str]) -> InputError:
     def named(platform: str) -> str:
         system = next((key for key in ("darwin", "win", "linux") if key in platform), None)
         return f"{_SYSTEMS[system]} ({platform})" if system else platform

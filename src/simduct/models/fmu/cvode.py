@@ -11,12 +11,14 @@ from fmpy.sundials.nvector_serial import NV_DATA_S
 from simduct.models.fmu.access import DISCARD, WARNING, FmuError, raw
 
 _ONE_STEP = 2  # CV_ONE_STEP, which FMPy does not define.
-_RETRY, _GIVE_UP = 1, -1  # What a callback can tell CVode.
+_RETRY, _ABORT = 1, -1  # What a callback can tell CVode.
 _JUST_NEGATIVE = -1e-150
 
 
 class Integrator(CVodeSolver):  # type: ignore[misc]
-    """FMPy sets CVode up. Its own `step` is not used, since it hides the steps from the FMU.
+    """A CVode solver that FMPy sets up, and that reports every solver step to the FMU.
+
+    FMPy's own `step` is not used, because it hides the steps from the FMU.
 
     CVode calls `f` and `g` from C, where an exception would be printed and then forgotten. So they
     return a status, and keep the error for `take_step` to raise.
@@ -72,7 +74,7 @@ class Integrator(CVodeSolver):  # type: ignore[misc]
         if status <= WARNING:
             return 0
         self._error = FmuError(f"Computing the derivatives at {time:g}", status)
-        return _RETRY if status == DISCARD else _GIVE_UP
+        return _RETRY if status == DISCARD else _ABORT
 
     def g(self, time: float, states: Any, indicators: Any, _: object) -> int:
         """Compute the event indicators."""
@@ -80,7 +82,7 @@ class Integrator(CVodeSolver):  # type: ignore[misc]
             status = self._get_indicators(indicators, self._indicators)
         if status > WARNING:
             self._error = FmuError(f"Computing the event indicators at {time:g}", status)
-            return _GIVE_UP
+            return _ABORT
         # FMI counts 0 among the negative numbers. CVode would miss an indicator that rises from 0.
         for k in range(self.nz):
             indicators[k] = indicators[k] or _JUST_NEGATIVE

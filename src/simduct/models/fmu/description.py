@@ -61,7 +61,7 @@ class Declaration:
 
 @dataclass(frozen=True)
 class RunMode:
-    """One way of running the FMU: co-simulation or model exchange."""
+    """What an FMU declares for one way of running it: co-simulation or model exchange."""
 
     identifier: str
     needs_tool: bool
@@ -72,17 +72,17 @@ class RunMode:
 
 @dataclass(frozen=True)
 class FmuDescription:
-    """Times are in the unit of the FMU's independent variable.
+    """The contents of modelDescription.xml. Times are in the unit of the independent variable.
 
     Attributes:
-        start_time, step, tolerance: Those of the `DefaultExperiment`.
+        start_time, step, tolerance: The values of the `DefaultExperiment`.
         sizes: The numbers of continuous states and of event indicators.
         timed_clocks: The input clocks that the importer is expected to tick.
     """
 
     version: int
     token: str
-    offers: Mapping[str, RunMode]
+    modes: Mapping[str, RunMode]
     variables: Mapping[str, Declaration]
     units: Mapping[str, BaseUnit]
     start_time: float
@@ -107,7 +107,7 @@ def read_description(root: Element, version: int) -> FmuDescription:
     return FmuDescription(
         version=version,
         token=root.get("guid" if version == 2 else "instantiationToken", ""),
-        offers={kind: _offer(each) for kind, each in offered.items() if each is not None},
+        modes={kind: _run_mode(each) for kind, each in offered.items() if each is not None},
         variables={each.name: each for each in _declarations(root, by_reference, version)},
         units={
             unit.get("name", ""): _base_unit(base)
@@ -126,7 +126,7 @@ def read_description(root: Element, version: int) -> FmuDescription:
     )
 
 
-def _offer(element: Element) -> RunMode:
+def _run_mode(element: Element) -> RunMode:
     return RunMode(
         identifier=element.get("modelIdentifier", ""),
         needs_tool=_flag(element, "needsExecutionTool"),

@@ -73,8 +73,8 @@ class Fmu:
         if not (isinstance(start_time, numbers.Real | None) and math.isfinite(start_time or 0)):
             raise InputError(f"start_time must be a number of seconds, not {start_time!r}.")
         archive, description = read_archive(Path(file).expanduser().absolute())
-        exchange, offer = _choose_offer(archive.file, description, kind)
-        timing = choose_timing(description, offer, step, start_time)
+        exchange, mode = _choose_mode(archive.file, description, kind)
+        timing = choose_timing(description, mode, step, start_time)
         names, units = as_mapping("names", names), as_mapping("units", units)
         variables = choose_variables(description, names, units)
 
@@ -90,15 +90,15 @@ class Fmu:
                 name: each.default for name, each in variables.items() if each.default is not None
             },
             step=None if exchange else timing.fixed_call or timing.internal,
-            replays=not offer.needs_tool,
-            # A copy of its library does not separate those that it brings along.
+            replays=not mode.needs_tool,
+            # Copying the FMU's library does not isolate the other libraries that it ships.
             shares_process=len(archive.libraries) == 1
-            and not (offer.once_per_process or offer.needs_tool),
+            and not (mode.once_per_process or mode.needs_tool),
         )
         self._plan = FmuPlan(
             archive=archive,
             version=description.version,
-            identifier=offer.identifier,
+            identifier=mode.identifier,
             token=description.token,
             variables=variables,
             sizes=description.sizes if exchange else None,
@@ -126,12 +126,10 @@ class Fmu:
         return finer, step
 
 
-def _choose_offer(
-    file: Path, description: FmuDescription, kind: str | None
-) -> tuple[bool, RunMode]:
+def _choose_mode(file: Path, description: FmuDescription, kind: str | None) -> tuple[bool, RunMode]:
     """Return whether the FMU is run as model exchange, and what it declares for that kind."""
-    chosen = kind or next(iter(description.offers), None)
-    if chosen is None or chosen not in description.offers:
+    chosen = kind or next(iter(description.modes), None)
+    if chosen is None or chosen not in description.modes:
         raise InputError(
             f"{file} does not offer {kind or ' or '.join(_KINDS)}. Export it as that kind."
         )
@@ -141,7 +139,7 @@ def _choose_offer(
             "tick, so the equations on that clock would never run. Export the FMU with its "
             "clocks inside, or as FMI 2."
         )
-    return chosen == MODEL_EXCHANGE, description.offers[chosen]
+    return chosen == MODEL_EXCHANGE, description.modes[chosen]
 
 
 def _default_tolerance(description: FmuDescription, *, exchange: bool) -> float | None:

@@ -1,4 +1,4 @@
-"""One instance of an FMU, with a copy of its library to itself."""
+"""Runs one instance of an FMU, which has a private copy of the FMU's library."""
 
 import contextlib
 import shutil
@@ -30,8 +30,8 @@ _CLASSES = {
 }
 _TRIAL_STEPS = 3
 
-_verdicts: dict[tuple[str, bool], bool] = {}
-"""For each FMU and way of running it, whether its own reset has proved to be thorough."""
+_safe_resets: dict[tuple[str, bool], bool] = {}
+"""For each FMU and way of running it, whether its own reset has passed the trial."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class FmuPlan:
 
     Attributes:
         sizes: For model exchange, its continuous states and event indicators; otherwise None.
-        tolerance: Model exchange always has one.
+        tolerance: The solver's relative tolerance. Model exchange always has one.
         reset: "reset", "reinstantiate", or None to find out.
     """
 
@@ -58,6 +58,8 @@ class FmuPlan:
 
 
 class FmuSimulator:
+    """One instance of an FMU. Unless told, it tests whether the FMU's own reset can be used."""
+
     _used: bool
     _starts: dict[tuple[str, ...], Access]
     _inputs: Access
@@ -71,9 +73,9 @@ class FmuSimulator:
         self.resets_in_place = plan.reset == "reset"
         if plan.reset is None:
             key = plan.archive.digest, plan.sizes is None
-            if key not in _verdicts:
-                _verdicts[key] = self._reset_is_thorough()
-            self.resets_in_place = _verdicts[key]
+            if key not in _safe_resets:
+                _safe_resets[key] = self._reset_is_complete()
+            self.resets_in_place = _safe_resets[key]
 
     def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
         fmu, plan = self._fmu, self._plan
@@ -127,18 +129,18 @@ class FmuSimulator:
         )
 
     def _free(self) -> None:
-        """Only the instance. FMPy's own method would unload the library too."""
+        """Free the instance and keep the library loaded, which FMPy's own method would not."""
         getattr(self._fmu, f"fmi{self._plan.version}FreeInstance")(self._fmu.component)
 
-    def _reset_is_thorough(self) -> bool:
-        """Whether an episode comes out the same on a new instance and on one that was reset."""
+    def _reset_is_complete(self) -> bool:
+        """Return whether an episode is the same on a new instance as on one that was reset."""
         variables = self._plan.variables.items()
         usual = {
             name: each.signal.rest.reshape(each.signal.shape)
             for name, each in variables
             if each.role == "input"
         } | {name: each.default for name, each in variables if each.default is not None}
-        nudged = usual | {
+        changed = usual | {
             name: np.clip(usual[name] + 1, each.signal.low, each.signal.high)
             for name, each in variables
             if each.role == "input"
@@ -149,16 +151,16 @@ class FmuSimulator:
 
         self.resets_in_place = True
         try:
-            first = episode(usual, nudged)
+            first = episode(usual, changed)
             # Some FMUs take a state that was chosen once for the start of all later episodes.
             states = {name: first[-1][name] for name, each in variables if each.role == "state"}
             episode({**usual, **states}, usual)
-            thorough = _bytes(episode(usual, nudged)) == _bytes(first)
-        except Exception:  # FMPy raises plain ones. Making a new instance is always allowed.
-            thorough = False
+            complete = _bytes(episode(usual, changed)) == _bytes(first)
+        except Exception:  # FMPy raises plain `Exception`. Making a new instance is always safe.
+            complete = False
         self._free()
         self._instantiate()
-        return thorough
+        return complete
 
 
 def _bytes(episode: list[Outputs]) -> list[bytes]:
@@ -166,7 +168,10 @@ def _bytes(episode: list[Outputs]) -> list[bytes]:
 
 
 def _load(plan: FmuPlan) -> Any:
-    """Many FMUs keep parameters in globals, whatever they declare. A copy has its own."""
+    """Load a private copy of the FMU's library, and return FMPy's object for it.
+
+    Many FMUs keep parameters in global variables, whatever they declare. A copy has its own.
+    """
     folder = plan.archive.unpacked()
     libraries = [path for path in plan.archive.libraries if path.stem == plan.identifier]
     if not libraries:

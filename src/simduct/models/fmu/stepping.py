@@ -15,8 +15,9 @@ from simduct.models.fmu.timing import Timing
 if TYPE_CHECKING:
     from simduct.models.fmu.cvode import Integrator
 
-MOST_EVENTS = 100_000  # In one period; and rounds of one event.
-MOST_STEPS = 1_000_000  # In one period, beyond those that the longest step asks for.
+MOST_EVENTS = 100_000  # The limit of events in one period, and of iterations in one event.
+# The limit of solver steps in one period, beyond those that the longest step requires.
+MOST_STEPS = 1_000_000
 
 _LATE = 0.01  # The share of a period by which an FMU's own time may be off.
 _LAST_SUCCESSFUL_TIME, _TERMINATED = 2, 3  # Values of fmi2StatusKind.
@@ -27,7 +28,10 @@ def _ended(time: float) -> RuntimeError:
 
 
 class CoSimulation:
-    """An FMU may end its simulation at the end of a period. Only a further step is a fault."""
+    """Advances a co-simulation FMU by its own solver.
+
+    An FMU may end its simulation at the end of a period. Only a further step is a fault.
+    """
 
     def __init__(
         self, fmu: Any, version: int, inputs: Access, timing: Timing, period: float
@@ -43,7 +47,8 @@ class CoSimulation:
         arguments += map(ctypes.byref, results if version == 3 else ())
         self._step = raw(fmu, f"fmi{version}DoStep", *arguments)
         self._get_time = None
-        # FMI 3 has each step tell the time that it reached. In FMI 2 it takes a variable.
+        # In FMI 3 each step returns the time that it reached. In FMI 2 that is read from a
+        # variable.
         if version == 2 and (time := timing.variable):
             reference = ctypes.byref(ctypes.c_uint32(time.reference))
             one, reached = ctypes.c_size_t(1), ctypes.byref(self._reached)
@@ -103,7 +108,10 @@ class CoSimulation:
 
 
 class ModelExchange:
-    """A change of the inputs is an event, after which the solver starts afresh."""
+    """Advances a model-exchange FMU with CVode.
+
+    A change of the inputs is an event, after which the solver starts afresh.
+    """
 
     def __init__(
         self,
@@ -129,7 +137,7 @@ class ModelExchange:
         from simduct.models.fmu.cvode import Integrator
 
         self._periods, self._now, self._terminated = 0, self._start, False
-        self._settle()
+        self._finish_event()
         self._require_running()
         self._solver = self._solver or Integrator(*self._setup)
 
@@ -140,7 +148,7 @@ class ModelExchange:
         close = max(1e-9 * self._period, 100 * math.ulp(end))
         self._fmu.enterEventMode()
         self._inputs.write(inputs)
-        self._settle()
+        self._finish_event()
         for _ in range(MOST_EVENTS):
             self._require_running()
             # A time event that only rounding puts after the period's end belongs to this period.
@@ -149,7 +157,7 @@ class ModelExchange:
             asked = self._integrate(until, close)
             if not self._terminated and (asked or (timed and self._now == until)):
                 self._fmu.enterEventMode()
-                self._settle()
+                self._finish_event()
             if end - self._now <= close:
                 return
         raise RuntimeError(f"The FMU chatters: it has had {MOST_EVENTS:,} events by {self._now:g}.")
@@ -173,7 +181,7 @@ class ModelExchange:
             f"{self._now:g}. Try a larger tolerance= or a shorter period."
         )
 
-    def _settle(self) -> None:
+    def _finish_event(self) -> None:
         """Finish an event, and go back to continuous time unless the FMU ends its simulation."""
         for _ in range(MOST_EVENTS):
             again, self._terminated, _, _, timed, when = self._update()

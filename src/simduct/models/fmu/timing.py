@@ -13,11 +13,11 @@ from simduct.models.fmu.units import signal_unit
 
 @dataclass(frozen=True)
 class Timing:
-    """Durations are in seconds.
+    """The start time and the step sizes of an FMU. Durations are in seconds.
 
     Attributes:
         start: The FMU's time at a reset.
-        unit: The unit of the FMU's time.
+        unit: The number of seconds in the unit of the FMU's time.
         variable: The FMU's own variable for its time, if it has one.
         step: The step that the user chose.
         preferred: The communication step of the FMU's `DefaultExperiment`.
@@ -53,11 +53,11 @@ class Timing:
 
 
 def choose_timing(
-    description: FmuDescription, offer: RunMode, step: float | None, start: float | None
+    description: FmuDescription, mode: RunMode, step: float | None, start: float | None
 ) -> Timing:
     """Return the FMU's timing, in which the user's `step` and `start` replace its own."""
     unit = _seconds_in_unit(description)
-    internal = offer.internal_step and offer.internal_step * unit
+    internal = mode.internal_step and mode.internal_step * unit
     if step and internal and not math.isclose(step, round(step / internal) * internal):
         raise InputError(
             f"step ({step:g} s) must be a whole number of the FMU's fixed internal steps "
@@ -70,7 +70,7 @@ def choose_timing(
         step=step,
         preferred=description.step and description.step * unit,
         internal=internal,
-        adjustable=offer.variable_step,
+        adjustable=mode.variable_step,
     )
 
 

@@ -25,7 +25,7 @@ def signal_unit(what: str, name: str, base: BaseUnit | None) -> tuple[str, Conve
         named = parse_unit(what, name)
     except InputError:
         return converted
-    alike = _without_angle(named) == _without_angle(parse_unit(what, si))
+    alike = named.physical == parse_unit(what, si).physical
     if alike and _has_same_size(named, base):
         # Exporters disagree on whether to list the radian. But with it, "1/s" means "rad/s".
         spins = si == "s^-1*rad" and not (named.power_of("angle") or named.has("hertz"))
@@ -54,10 +54,6 @@ def _has_same_size(named: Unit, base: BaseUnit) -> bool:
     same_scale = any(math.isclose(named.scale * each, base.factor, rel_tol=1e-5) for each in turns)
     # OpenModelica defines degC and degF without their offsets, and still means temperatures.
     return same_scale and (not base.offset or math.isclose(named.offset, base.offset, abs_tol=1e-3))
-
-
-def _without_angle(unit: Unit) -> dict[str, float]:
-    return {name: power for name, power in unit.dimensions if name != "angle"}
 
 
 def _product(powers: dict[str, int]) -> str:

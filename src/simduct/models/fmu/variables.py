@@ -17,8 +17,9 @@ from simduct.models.fmu.description import BaseUnit, Declaration, FmuDescription
 from simduct.models.fmu.units import as_difference, signal_unit
 from simduct.models.naming import is_usable
 
-MOST_UNASKED = 300  # Parameters and inner states. A larger FMU offers only those that are named.
-LARGEST_DEFAULT = 1e29  # It stands for a larger start value, which would count as diverged.
+# An FMU with more parameters and inner states than this offers only those that the user names.
+MOST_UNNAMED = 300
+LARGEST_DEFAULT = 1e29  # This replaces any larger start value, which would count as diverged.
 
 _ALIAS = re.compile(r"(?:_D_|\$)outputAlias_(.+)")
 _DTYPES = {"Real": "float64", "Integer": "int32", "Boolean": "bool"}
@@ -77,25 +78,25 @@ def choose_variables(
 ) -> dict[str, Variable]:
     """Return what `names` asks for, the inputs and outputs, and parameters and states if few."""
     known = _without_output_aliases(description.variables)
-    for name, foreign in names.items():
-        if foreign not in known:
+    for name, fmu_name in names.items():
+        if fmu_name not in known:
             raise InputError(
-                f'"{name}": the FMU has no number "{foreign}". {suggest(foreign, known)}'
+                f'"{name}": the FMU has no number "{fmu_name}". {suggest(fmu_name, known)}'
             )
     chosen = dict(names)
-    for foreign in _unasked(known):
-        if foreign not in names.values():
-            name = _identifier(foreign)
+    for fmu_name in _default_variables(known):
+        if fmu_name not in names.values():
+            name = _identifier(fmu_name)
             while name in chosen:
                 name += "_"
-            chosen[name] = foreign
+            chosen[name] = fmu_name
     for name in units.keys() - chosen.keys():
         raise InputError(f'units: there is no signal "{name}". {suggest(name, chosen)}')
 
     variables: dict[str, Variable] = {}
     setters: dict[tuple[str, int], str] = {}
-    for name, foreign in chosen.items():
-        declared, role = known[foreign], _role(known[foreign])
+    for name, fmu_name in chosen.items():
+        declared, role = known[fmu_name], _role(known[fmu_name])
         # Aliases share one value. If each were set, the last would overwrite the others.
         key = declared.kind, declared.reference
         if role != "output" and (setter := setters.setdefault(key, name)) != name:
@@ -114,11 +115,15 @@ def choose_variables(
 
 
 def _without_output_aliases(variables: Mapping[str, Declaration]) -> dict[str, Declaration]:
-    """OpenModelica keeps a state that is also an output under another name, which alone is set."""
+    """Return the variables with OpenModelica's output aliases under their outputs' names.
+
+    OpenModelica keeps a state that is also an output under another name, and only that one can be
+    set.
+    """
     known = dict(variables)
-    for foreign in variables:
-        if (alias := _ALIAS.fullmatch(foreign)) and (output := known.get(alias[1])):
-            state = known.pop(foreign)
+    for fmu_name in variables:
+        if (alias := _ALIAS.fullmatch(fmu_name)) and (output := known.get(alias[1])):
+            state = known.pop(fmu_name)
             known[output.name] = replace(
                 state,
                 name=output.name,
@@ -129,12 +134,12 @@ def _without_output_aliases(variables: Mapping[str, Declaration]) -> dict[str, D
     return known
 
 
-def _unasked(known: Mapping[str, Declaration]) -> list[str]:
+def _default_variables(known: Mapping[str, Declaration]) -> list[str]:
     """Return the FMU's names of the variables that are signals without being named."""
     usable = {name: each for name, each in known.items() if _is_offered(each)}
     ports = [name for name, each in usable.items() if each.causality in ("input", "output")]
     inner = [n for n, each in usable.items() if each.causality == "parameter" or each.is_state]
-    return list(dict.fromkeys([*ports, *(inner if len(inner) <= MOST_UNASKED else ())]))
+    return list(dict.fromkeys([*ports, *(inner if len(inner) <= MOST_UNNAMED else ())]))
 
 
 def _is_offered(declared: Declaration) -> bool:
@@ -147,8 +152,8 @@ def _is_offered(declared: Declaration) -> bool:
     return declared.causality == "input" or not huge
 
 
-def _identifier(foreign: str) -> str:
-    name = re.sub(r"\W+", "_", foreign).strip("_")
+def _identifier(fmu_name: str) -> str:
+    name = re.sub(r"\W+", "_", fmu_name).strip("_")
     return name if is_usable(name) else f"fmu_{name}"
 
 

@@ -10,10 +10,10 @@ from xml.parsers import expat
 
 from simduct.core.errors import InputError, log
 from simduct.io.files import read_text
-from simduct.models.robots.inertias import mend_inertias
+from simduct.models.robots.inertias import correct_inertias
 
 MOST_BYTES = 50 * 10**6
-DEEPEST = 500  # Elements within elements.
+DEEPEST = 500  # The limit of nested elements.
 
 _XACRO = re.compile(r"</?xacro:\w+|\$\{[^}\n]*\}|\$\((?:find|arg|env|optenv|eval) [^)\n]*\)")
 _UNREAD = re.compile(r"<!--.*?-->|<\?xml\s[^>]*>", re.DOTALL)
@@ -22,7 +22,7 @@ _SEARCHED = ("ROS_PACKAGE_PATH", "AMENT_PREFIX_PATH", "GZ_SIM_RESOURCE_PATH")
 
 
 def read_description(file: Path, *roots: str) -> Element:
-    """Its root element, which must be one of `roots`."""
+    """Return the root element of an XML file, or raise unless its tag is one of `roots`."""
     text = read_text(file, MOST_BYTES)
     bare = _IGNORED.sub(lambda found: "\n" * found[0].count("\n"), text)
     if found := _XACRO.search(bare):
@@ -47,7 +47,7 @@ def read_description(file: Path, *roots: str) -> Element:
 
 
 def locate(file: Path, references: Iterable[str]) -> dict[str, Path]:
-    """Where each mesh or model that `file` refers to is. Raises, naming all that are missing."""
+    """Return the path of each mesh or model that `file` refers to, or raise naming all missing."""
     found = {
         reference: next((path for path in _places(file, reference) if path.exists()), None)
         for reference in references
@@ -66,8 +66,8 @@ def locate(file: Path, references: Iterable[str]) -> dict[str, Path]:
 
 
 def read_urdf(file: Path, root: Element, *, floating: bool) -> Element:
-    """`root`, with the whole path of each mesh, so that it can be loaded from anywhere."""
-    mend_inertias(file, root, floating=floating)
+    """Return `root` with possible inertias and absolute mesh paths, so that it loads anywhere."""
+    correct_inertias(file, root, floating=floating)
     for joint in root.findall("joint"):
         if joint.get("type") in ("revolute", "prismatic") and joint.find("limit") is None:
             log.warning(
@@ -83,7 +83,10 @@ def read_urdf(file: Path, root: Element, *, floating: bool) -> Element:
 
 
 def _parse(text: str) -> Element:
-    """As the engines do: any comment or declaration passes, and "gz:" is part of a name."""
+    """Parse XML as leniently as the engines do.
+
+    Any comment or declaration is accepted, and a prefix such as "gz:" is part of a name.
+    """
     builder, parser = TreeBuilder(), expat.ParserCreate()
     parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
     parser.CharacterDataHandler = builder.data

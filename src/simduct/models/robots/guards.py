@@ -1,4 +1,4 @@
-"""What stands between a task and an engine that would take any number, and hide a blow-up."""
+"""Checks on the values that go into and come out of an engine, which would accept any number."""
 
 import functools
 from collections.abc import Sequence
@@ -9,14 +9,17 @@ from simduct.core.errors import InputError, log
 from simduct.core.model import Interface
 from simduct.core.values import Floats, Value
 
-FASTEST = 1e6  # m/s or rad/s. No robot moves so; a solver that has lost its hold does.
+# m/s or rad/s. No robot is this fast, so such a speed means that the solver has diverged.
+FASTEST = 1e6
 
-_UNCHOSEN = 2.0**-40  # Far too small to be typed or felt, and large enough not to be rounded away.
+_DEFAULT_OFFSET = (
+    2.0**-40
+)  # Far too small to be typed or felt, and large enough not to be rounded away.
 
 
 @functools.cache
 def split(address: str) -> tuple[str, str, str]:
-    """Its kind, name and part. A name may hold dots, and the world has none."""
+    """Return the kind, name and part of an address. A name may hold dots; the world's is ""."""
     kind, _, rest = address.partition(".")
     name, _, part = rest.rpartition(".")
     return kind, name, part
@@ -29,7 +32,7 @@ def require_flags(**flags: object) -> None:
 
 
 def require_physical(address: str, value: Value) -> Value:
-    """`value` if an episode can start with it; an orientation is scaled to a length of 1."""
+    """Return a start value, or raise if it is impossible. An orientation is normalised."""
     kind, _, part = split(address)
     if kind not in ("body", "joint"):  # An actuator may have any name, such as "mass".
         return value
@@ -51,7 +54,7 @@ def default_friction(frictions: Sequence[float]) -> float:
     just beside the first one's friction, and choosing that very friction sets it on all of them.
     """
     first = float(frictions[0])
-    return first if len(set(frictions)) == 1 else first + _UNCHOSEN * max(first, 1)
+    return first if len(set(frictions)) == 1 else first + _DEFAULT_OFFSET * max(first, 1)
 
 
 def masked_friction(
@@ -65,6 +68,9 @@ def masked_friction(
 
 
 def blown_up(interface: Interface, reason: str, step: float) -> Floats:
-    """All outputs in one vector, as a fault. A worker's warning goes into the incident's log."""
+    """Log why a simulation blew up, and return a vector of NaN outputs, which is a fault.
+
+    In a worker, the warning goes into the incident's log.
+    """
     log.warning("simduct: %s. Try a step below %g s, or weaker forces.", reason, step)
     return np.full(sum(interface.signals[name].size for name in interface.outputs), np.nan)

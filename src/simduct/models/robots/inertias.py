@@ -1,4 +1,4 @@
-"""Mends a URDF's inertias, of which each engine would refuse or drop some in its own way."""
+"""Corrects a URDF's impossible inertias, which each engine would treat in its own way."""
 
 import contextlib
 from collections import defaultdict
@@ -9,22 +9,25 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.models.robots.urdf_joints import MOVING
+from simduct.models.robots.urdf_joints import MOVING, link_of
 
 MOMENTS = {"ixx": (0, 0), "iyy": (1, 1), "izz": (2, 2), "ixy": (0, 1), "ixz": (0, 2), "iyz": (1, 2)}
 
 _LEAST = 1e-12  # kg m^2, for a point mass.
-_MARGIN = 1 + 1e-9  # So that an engine's own rounding leaves it possible.
-_TOLERATED = 0.1  # Of the largest moment. Makers' own files need up to 7%.
+_MARGIN = 1 + 1e-9  # This keeps an inertia possible after an engine's own rounding.
+# The share of the largest moment by which a moment may grow. Makers' own files need up to 7%.
+_TOLERATED = 0.1
 
 
-def mend_inertias(file: Path, root: Element, *, floating: bool) -> None:
-    """No principal moment can pass the sum of the other two. Those grow, and the largest stays.
+def correct_inertias(file: Path, root: Element, *, floating: bool) -> None:
+    """Make each link's inertia physically possible, in place.
+
+    No principal moment can exceed the sum of the other two. If one does, the two smaller ones grow.
 
     Raises:
         InputError: A moment about which a link can turn would grow by much.
     """
-    joints = {_end(joint, "child"): joint for joint in root.findall("joint")}
+    joints = {link_of(joint, "child"): joint for joint in root.findall("joint")}
     links = [link for link in root.findall("link") if link.find("inertial/inertia") is not None]
     inertias = [link.findall("inertial/inertia")[0] for link in links]
     tensors = [_tensor(file, link, each) for link, each in zip(links, inertias, strict=True)]
@@ -39,29 +42,25 @@ def mend_inertias(file: Path, root: Element, *, floating: bool) -> None:
         moments[:2] += max(_MARGIN * moments[2] - moments[:2].sum(), 0) / 2
         if (moments == given).all():
             continue
-        mended = axes * moments @ axes.T
+        corrected = axes * moments @ axes.T
         turns = np.eye(3) if floating and link.get("name") != "world" else _turns(link, chain)
-        growth = np.linalg.eigvalsh(turns @ (mended - tensor) @ turns.T).max(initial=0)
+        growth = np.linalg.eigvalsh(turns @ (corrected - tensor) @ turns.T).max(initial=0)
         if growth > _TOLERATED * largest[next(iter(chain), None)] + 2 * _LEAST:
-            nearest = " ".join(f'{name}="{mended[at]:.4g}"' for name, at in MOMENTS.items())
+            nearest = " ".join(f'{name}="{corrected[at]:.4g}"' for name, at in MOMENTS.items())
             raise InputError(
                 f'{file}: no body has the inertia of the link "{link.get("name")}". Each principal '
                 "moment must be above 0, and at most the sum of the other two. Correct it; a "
                 f"possible one is <inertia {nearest}/>."
             )
-        inertia.attrib |= {name: repr(float(mended[at])) for name, at in MOMENTS.items()}
+        inertia.attrib |= {name: repr(float(corrected[at])) for name, at in MOMENTS.items()}
 
 
-def _end(joint: Element, which: str) -> str | None:
-    return next((each.get("link") for each in joint.findall(which)), None)
-
-
-def _moving_joints(link: Element, joints: Mapping[str | None, Element]) -> list[Element]:
+def _moving_joints(link: Element, joints: Mapping[str, Element]) -> list[Element]:
     """Return the joints from a link to the base that are not fixed. `joints` is by child."""
     chain: dict[Element, None] = {}
-    name = link.get("name")
+    name = link.get("name", "")
     while (joint := joints.get(name)) is not None and joint not in chain:
-        chain[joint], name = None, _end(joint, "parent")
+        chain[joint], name = None, link_of(joint, "parent")
     return [joint for joint in chain if joint.get("type") != "fixed"]
 
 
@@ -71,7 +70,7 @@ def _turns(link: Element, chain: list[Element]) -> np.ndarray:
     if not turning:
         return np.zeros((0, 3))
     hinge, *others = turning
-    own = hinge.get("type") in MOVING and _end(hinge, "child") == link.get("name")
+    own = hinge.get("type") in MOVING and link_of(hinge, "child") == link.get("name")
     with contextlib.suppress(ValueError):  # The engine reports a malformed number.
         axis = _vector(hinge, "axis", "xyz", "1 0 0")
         if own and not others and axis.any() and not _vector(link, "inertial/origin", "rpy").any():

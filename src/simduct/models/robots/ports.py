@@ -17,7 +17,7 @@ from simduct.core.signal import Signal
 from simduct.core.values import POSE, Shape, Value
 from simduct.models.naming import is_usable
 
-MOST_UNASKED = 900  # Signals. A larger robot offers only those that are named.
+MOST_UNNAMED = 900  # A robot with more signals than this offers only those that the user names.
 IMMOVABLE = (
     "the body is fixed to the world, so a force does nothing to it. Push a body that can move, "
     "or free this one."
@@ -54,7 +54,7 @@ class Port:
 
 
 def joint_ports(name: str, *, turns: bool, damping: float) -> dict[str, Port]:
-    """Those of a hinge, which `turns`, or of a slide."""
+    """Return the ports of a hinge if the joint `turns`, or else those of a sliding joint."""
     place, force = ("rad", "N*m") if turns else ("m", "N")
     return {
         f"joint.{name}.position": Port("state", place),
@@ -65,7 +65,11 @@ def joint_ports(name: str, *, turns: bool, damping: float) -> dict[str, Port]:
 
 
 def body_ports(name: str, *, free: bool, mass: float, friction: float | None) -> dict[str, Port]:
-    """Vectors are in the world's frame, and of the body's origin. `force` acts at its centre."""
+    """Return the ports of a body.
+
+    Vectors are in the world's frame, and describe the body's origin. `force` acts at its centre of
+    mass.
+    """
     role: Any = "state" if free else "output"
     ports = {
         "position": Port(role, "m", (3,)),
@@ -95,7 +99,10 @@ def gravity_port(gravity: Value) -> dict[str, Port]:
 
 @dataclass(frozen=True)
 class RobotWiring:
-    """Each signal's address; or its addresses, whose values are stacked along a first axis."""
+    """A model's interface, with the address of each of its signals.
+
+    A signal may have several addresses, whose values are stacked along a first axis.
+    """
 
     interface: Interface
     addresses: Mapping[str, str | tuple[str, ...]]
@@ -103,16 +110,17 @@ class RobotWiring:
     __identity__ = Identity(name="Wiring")
 
     def of(self, name: str) -> tuple[str, ...]:
+        """Return the addresses of a signal."""
         return (each,) if isinstance(each := self.addresses[name], str) else each
 
     def scatter(self, values: Mapping[str, Value]) -> Iterator[tuple[str, Value]]:
-        """The address and the value of each quantity in `values`."""
+        """Yield the address and the value of each quantity in `values`."""
         for name, value in values.items():
             alone = isinstance(self.addresses[name], str)
             yield from zip(self.of(name), [value] if alone else value, strict=True)
 
     def gather(self, read: Callable[[str], Value]) -> dict[str, Value]:
-        """The outputs, given the value at each address."""
+        """Return the outputs by name, given a function that reads the value at an address."""
         outputs = ((name, self.addresses[name]) for name in self.interface.outputs)
         return {
             name: read(at) if isinstance(at, str) else np.array([*map(read, at)])
@@ -123,8 +131,12 @@ class RobotWiring:
 def wire(
     ports: Mapping[str, Port], signals: Addresses | None, pose: int = 0, **abilities: Any
 ) -> RobotWiring:
-    """`pose` is the size of the output, at the address `POSE`, from which a camera draws."""
-    addresses = _unasked(ports) if signals is None else _asked(ports, signals)
+    """Return the wiring of the `signals` that the user names, or of all that `ports` offer.
+
+    `pose` is the size of the output `POSE`, from which a camera draws. `abilities` are passed to
+    `Interface`.
+    """
+    addresses = _default_addresses(ports) if signals is None else _named_addresses(ports, signals)
     chosen = {name: _stacked(name, ports, at) for name, at in addresses.items()}
     if pose:
         addresses[POSE], chosen[POSE] = POSE, Port("output", "", (pose,))
@@ -147,8 +159,8 @@ def wire(
     return RobotWiring(interface, addresses)
 
 
-def _unasked(ports: Mapping[str, Port]) -> dict[str, str | tuple[str, ...]]:
-    """The address "joint.elbow.position" gives `elbow_position`, unless that name is taken.
+def _default_addresses(ports: Mapping[str, Port]) -> dict[str, str | tuple[str, ...]]:
+    """Return the default signals: "joint.elbow.position" is `elbow_position`, if that is free.
 
     A name that two inputs would share goes to neither, as an action could drive the wrong one.
     """
@@ -165,15 +177,17 @@ def _unasked(ports: Mapping[str, Port]) -> dict[str, str | tuple[str, ...]]:
         while name in addresses:
             name += "_"
         addresses[name] = address
-    if len(addresses) > MOST_UNASKED:
+    if len(addresses) > MOST_UNNAMED:
         raise InputError(
-            f"This robot has {len(addresses):,} quantities, and the limit is {MOST_UNASKED}. Name "
+            f"This robot has {len(addresses):,} quantities, and the limit is {MOST_UNNAMED}. Name "
             'those that the task needs, as in signals={"angle": "joint.elbow.position"}.'
         )
     return addresses
 
 
-def _asked(ports: Mapping[str, Port], signals: Addresses) -> dict[str, str | tuple[str, ...]]:
+def _named_addresses(
+    ports: Mapping[str, Port], signals: Addresses
+) -> dict[str, str | tuple[str, ...]]:
     if not isinstance(signals, Mapping):
         raise InputError(
             f'signals must map names to addresses, as in {{"angle": "joint.elbow.position"}}, '
@@ -194,7 +208,10 @@ def _asked(ports: Mapping[str, Port], signals: Addresses) -> dict[str, str | tup
 
 
 def _stacked(name: str, ports: Mapping[str, Port], at: str | tuple[str, ...]) -> Port:
-    """Of mixed units, as of a slide and a hinge, it states none: each is in SI."""
+    """Return the port of a signal that stacks one or more addresses.
+
+    If their units differ, as for a slide and a hinge, it states no unit, and each element is in SI.
+    """
     if isinstance(at, str):
         return ports[at]
     first, *others = parts = [ports[address] for address in at]

@@ -16,7 +16,7 @@ MOVING = ("revolute", "continuous", "prismatic")
 
 @dataclass(frozen=True)
 class Mimic:
-    """A joint's position is `multiplier` times that of `leader`, plus `offset`.
+    """A <mimic>: the joint's position is `multiplier` times that of `leader`, plus `offset`.
 
     A chain of <mimic> has been resolved, so `leader` mimics no other joint.
     """
@@ -56,6 +56,11 @@ def read_joints(file: Path, root: Element) -> dict[str, UrdfJoint]:
         )
         joints[name] = UrdfJoint(effort, velocity, _mimic(file, name, elements))
     return joints
+
+
+def link_of(joint: Element, end: str) -> str:
+    """Return the name of a joint's "parent" or "child" link, or "" if it has none."""
+    return "" if (found := joint.find(end)) is None else found.get("link", "")
 
 
 def constrained_ports(

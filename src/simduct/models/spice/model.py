@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from simduct.core.errors import InputError, suggest
 from simduct.core.identity import Identity
@@ -13,13 +13,11 @@ from simduct.core.signal import Signal
 from simduct.core.units.conversion import Conversion, conversion
 from simduct.core.values import as_mapping, require_seconds
 from simduct.models.spice.ngspice.defaults import Analysis, read_defaults
+from simduct.models.spice.ngspice.simulator import CircuitSimulator, CircuitWiring, solver_step
 from simduct.models.spice.ports import Ports, Pwm
 from simduct.models.spice.reading.netlist import Netlist
 
 Port = str | tuple[str, str]
-
-if TYPE_CHECKING:
-    from simduct.models.spice.ngspice.simulator import CircuitWiring
 
 _DIALECTS = ("ngspice", "ltspice", "pspice")
 
@@ -33,16 +31,17 @@ class Spice:
 
     Args:
         file: The netlist, as it was saved. Its includes are found relative to it.
-        inputs: For each, the name of a source whose level it sets, or a `Pwm`.
-        outputs: For each, "v(node)", "v(a, b)" or "i(part)" at the end of the period; or the
+        inputs: For each input, the name of a source whose level it sets, or a `Pwm`.
+        outputs: For each output, "v(node)", "v(a, b)" or "i(part)" at the period's end; or the
             same within "mean()" or "peak()", over the period.
-        parameters: For each, the name of a `.param`, which is set at every reset.
+        parameters: For each parameter, the name of a `.param`, which is set at every reset.
         states: The outputs that an episode may start from a chosen value: voltages of capacitors
             to ground, and currents of inductors. The rest of the circuit starts at its operating
             point, unless a part has an `ic=` or the transient has `uic`.
         step: The solver's longest step in seconds. By default that of the netlist's transient,
             but at most a twentieth of the period and of a PWM cycle.
-        dialect: Whose netlist it is. An export from LTspice is recognised.
+        dialect: The simulator that the netlist was written for. An export from LTspice is
+            recognised without it.
     """
 
     __identity__ = Identity(revision=2)
@@ -107,8 +106,6 @@ class Spice:
         self._states = {name: self._state(name) for name in states}
 
     def open(self, period: float) -> Simulator:
-        from simduct.models.spice.ngspice.simulator import CircuitSimulator
-
         return CircuitSimulator(self._wiring, period, self._solver_step(period))
 
     def halved(self, period: float) -> tuple["Spice", float]:
@@ -117,9 +114,7 @@ class Spice:
         return finer, step
 
     @property
-    def _wiring(self) -> "CircuitWiring":
-        from simduct.models.spice.ngspice.simulator import CircuitWiring
-
+    def _wiring(self) -> CircuitWiring:
         parts = self._sources, self._parameters, self._probes, self._states
         return CircuitWiring(self._netlist, self._ports, self._analysis, *parts)
 
@@ -132,8 +127,6 @@ class Spice:
         return defaults, own.analysis
 
     def _solver_step(self, period: float) -> float:
-        from simduct.models.spice.ngspice.simulator import solver_step
-
         return solver_step(self._wiring, period, self._step)
 
     def _state(self, name: str) -> str:
@@ -145,7 +138,11 @@ class Spice:
 
 
 def _unit(what: str, natural: str, given: str | None) -> str:
-    """A volt may stand for a unit of anything but voltage, where a conversion could be meant."""
+    """Return a signal's unit: `given`, or else the `natural` unit of the circuit's quantity.
+
+    A volt may stand for any other quantity, such as rad/s. Another unit of voltage is refused,
+    because a conversion could be meant.
+    """
     if given is None:
         return natural
     try:

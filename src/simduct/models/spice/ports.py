@@ -45,10 +45,11 @@ class Pwm:
 
 @dataclass(frozen=True)
 class Probe:
-    """The vector `plus`, less `minus`; None stands for zero. `over` is "last", "mean" or "peak".
+    """An output of the circuit: the vector `plus` minus the vector `minus`, where None is zero.
 
     Attributes:
-        state: The node or the inductor by which it can be started, if it is one.
+        over: How it is reduced over a period: "last", "mean" or "peak".
+        state: The node or the inductor through which it can be given a start, if any.
     """
 
     plus: str | None
@@ -102,6 +103,7 @@ class Ports:
         return [*_UNITS.values(), "s", "Hz", "W", "m"] if prefixed else units
 
     def probe(self, what: str, text: str) -> Probe:
+        """Return the probe for an output such as "mean(v(out))", adding an ammeter if needed."""
         match = _PROBE.fullmatch(normalised(text).replace(" ", ""))
         if not match or (match[3] == "i" and match[5]):
             raise InputError(
@@ -170,7 +172,10 @@ class Ports:
         return key
 
     def _node(self, what: str, name: str) -> str | None:
-        """Only ngspice knows each part's pins, so it has the last word when the circuit starts."""
+        """Return a node's name in the netlist, or None for ground.
+
+        Only ngspice knows each part's pins, so the name is checked again when the circuit starts.
+        """
         if name in _GROUND:
             return None
         words = {word for card in self._top if card.is_part for word in card.words[1:-1]}
@@ -185,7 +190,7 @@ class Ports:
         return name
 
     def _branch(self, what: str, name: str) -> str:
-        """The current into a part's first pin. Most parts have none to read, and get an ammeter."""
+        """Return the vector of the current into a part's first pin, adding an ammeter if needed."""
         name, meter = self._part(what, name, "bcdefghijlmqrsvwxz", "part"), f"v_meter_{name}"
         if all(_has_branch(card) for card in self._top if card.name == name):
             return f"{name}#branch"
@@ -195,7 +200,10 @@ class Ports:
 
 
 def _has_branch(card: Card) -> bool:
-    """ngspice replaces an inductor whose value follows the circuit by other parts."""
+    """Return whether ngspice keeps a vector of the part's current.
+
+    It does for voltage sources, and for inductors unless their value follows the circuit.
+    """
     behavioural = re.search(r"\b(?:[vi] ?\(|time\b|temper\b)", card.text)
     return card.name[0] == "v" or (card.name[0] == "l" and not behavioural)
 

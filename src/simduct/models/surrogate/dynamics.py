@@ -1,4 +1,4 @@
-"""What a fit finds, and the file that holds it."""
+"""The fitted dynamics of a surrogate, and the file that stores them."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -20,7 +20,10 @@ _ROLES = ("outputs", "inputs", "parameters")
 
 @dataclass(frozen=True)
 class Network:
-    """`linear @ z + output @ squash(hidden @ z)`, where `squash(a)` is `a / sqrt(1 + a^2)`.
+    """A network with one hidden layer beside a linear map.
+
+    It computes `linear @ z + output @ squash(hidden @ z)`, where `squash(a)` is `a / sqrt(1 +
+    a^2)`.
 
     `z` is `(features - centre) * gain` and then a 1. A feature that never varied has no gain.
     """
@@ -40,16 +43,16 @@ class Network:
 
 @dataclass(frozen=True)
 class Dynamics:
-    """A discrete-time model. In a vector of signals, each array lies row by row.
+    """A fitted discrete-time model. In a vector of signals, each array is flattened by rows.
 
     Attributes:
         states: The outputs that an episode may start from, with their values by default.
         defaults: The values of inputs and parameters that a task leaves alone.
         region: The lowest and the highest value that the fit saw of each signal.
         memory: The number of earlier steps that it reads.
-        step: Gives the outputs' change over a period. Its features are the outputs, inputs and
+        step: The network for the outputs' change in a period. Its features are outputs, inputs and
             parameters; then, for each step back, the change of the outputs and inputs in it.
-        start: Gives the first value of the other outputs, from states, inputs and parameters.
+        start: The network for the other outputs' first values, from states, inputs and parameters.
         base: The name of the equations to whose step the change is added, if there are any.
         probes: Some values, and the states that `base` made of each in one period.
     """
@@ -75,10 +78,12 @@ class Dynamics:
 
 
 def size(signals: Mapping[str, Signal]) -> int:
+    """Return the total number of elements of the signals."""
     return sum(signal.size for signal in signals.values())
 
 
 def save_dynamics(folder: Path, dynamics: Dynamics) -> None:
+    """Write a surrogate's weights and signals into `folder`."""
     header = dict(vars(dynamics))
     for role in _ROLES:
         header[role] = {n: {"unit": s.unit, "shape": s.shape} for n, s in header[role].items()}
@@ -91,6 +96,7 @@ def save_dynamics(folder: Path, dynamics: Dynamics) -> None:
 
 
 def load_dynamics(folder: Path) -> Dynamics:
+    """Read the surrogate in `folder`, or raise `InputError` if it is missing or damaged."""
     if not (file := folder / WEIGHTS).is_file():
         raise InputError(
             f"{folder} is not a surrogate: it has no {WEIGHTS}. "

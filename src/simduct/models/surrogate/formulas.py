@@ -17,7 +17,11 @@ from simduct.models.surrogate.dynamics import MEMORY, Dynamics, Network
 def write_stepper(
     dynamics: Dynamics, signals: Mapping[str, Signal], base: Stepper | None, substeps: int
 ) -> Stepper:
-    """`base` takes `substeps` steps in the period of `dynamics`."""
+    """Return the stepper of a surrogate.
+
+    For a residual, `base` is the stepper of the equations, which takes `substeps` steps in the
+    period of `dynamics`.
+    """
     return Stepper(
         _Function(signals).step(dynamics, base, substeps),
         base.measure if base else None,
@@ -27,7 +31,7 @@ def write_stepper(
 
 
 class _Function(SourceWriter):
-    """One function of all signals, which are `s0`, `s1` and so on."""
+    """Writes one function, whose arguments are the signals, named `s0`, `s1` and so on."""
 
     def __init__(self, signals: Mapping[str, Signal]) -> None:
         super().__init__(asarray=np.asarray, sqrt=math.sqrt)
@@ -79,7 +83,7 @@ class _Function(SourceWriter):
         ]
 
     def _network(self, network: Network, features: list[str]) -> None:
-        """Leave its results in `y0`, `y1` and so on."""
+        """Write the code of a network, which leaves its results in `y0`, `y1` and so on."""
         used = np.flatnonzero(network.gain).tolist()
         centre, gain = network.centre.tolist(), network.gain.tolist()
         scaled = "".join(f"({features[k]} - {centre[k]!r}) * {gain[k]!r}, " for k in used)
@@ -102,7 +106,7 @@ class _Function(SourceWriter):
                 self.line(f"{result} += {self.refer('weights', network.output)}[{row}, unit] * a")
 
     def _base(self, base: Stepper, substeps: int, period: float) -> dict[str, str]:
-        """Run the equations for a period. Returns the variables that then hold their states."""
+        """Write code that runs the equations for a period. Return the variables of their states."""
         states = {name: f"b{k}" for k, name in enumerate(base.substep.returns)}
         values = self._reads | states
         if TIME in values:

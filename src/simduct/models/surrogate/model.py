@@ -21,7 +21,7 @@ _Choice = TypeVar("_Choice", bound=Model | str | None)
 
 
 class Surrogate:
-    """What `simduct fit` made. It runs inside the compiled loop, and needs no PyTorch.
+    """A model that `simduct fit` has fitted. It runs in the compiled loop, without PyTorch.
 
     Args:
         folder: The folder that `simduct fit` was given as `--out`.
@@ -70,7 +70,11 @@ class Surrogate:
 
 
 def with_surrogate(problem: Problem, model: _Choice) -> tuple[Problem, _Choice | str]:
-    """A model's name may be a surrogate's folder. It then joins the problem, by its full path."""
+    """Return the problem and the model's name, with a surrogate added if `model` is its folder.
+
+    The surrogate's name in the problem is the folder's full path. Any other `model` is returned
+    unchanged.
+    """
     if not isinstance(model, str | os.PathLike) or model in problem.models:
         return problem, model
     if not (folder := Path(model).expanduser().resolve()).is_dir():
@@ -90,6 +94,7 @@ def with_surrogate(problem: Problem, model: _Choice) -> tuple[Problem, _Choice |
 
 
 def _unchanged(base: Equations, dynamics: Dynamics) -> bool:
+    """Return whether the equations still give the states that were stored with the residual."""
     if set(base.states) != set(dynamics.outputs):
         return False
     simulator = base.open(dynamics.period)

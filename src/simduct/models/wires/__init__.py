@@ -1,1 +1,6 @@
-"""Plants that are another program or a board."""
+"""Models whose plant is another program or a board, which is called the peer.
+
+Start at `link`, which defines the messages and the interface of a transport. `lockstep` and `paced`
+step a peer over any link, and `wire` is the base of the models. The transports are `udp`, `serial`
+with its framing `slip`, `ros2/` and `verilog/`.
+"""

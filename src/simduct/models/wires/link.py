@@ -1,21 +1,23 @@
-"""What a host and its peer say to each other, and what a transport must do to carry that."""
+"""The messages between simduct and a peer, and the interface of a transport that carries them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 HELLO, RESET, STEP, STOP = 1, 2, 3, 4
-RUNNING, SAFE, REFUSED = 5, 6, 7  # Apart from those, so that an echo is never taken for a reply.
+# These differ from the kinds of request, so that an echo is never taken for a reply.
+RUNNING, SAFE, REFUSED = 5, 6, 7
 REPLIES = (RUNNING, SAFE, REFUSED)
 
 
-class Request(NamedTuple):
-    """Signals are flat, in the order of the interface.
+class PeerRequest(NamedTuple):
+    """A message to the peer. Signals are flattened, in the order of the interface.
 
     Attributes:
         session: Drawn anew each time that a link is opened.
         sequence: Counts the session's requests from 1. One that is sent again keeps its number.
         time: The seconds of the episode at which the answer is due.
-        start: The seed, the parameters and the states of the last reset. NaN was not chosen.
+        start: The seed, parameters and states of the last reset. A state that was not chosen is
+            NaN.
     """
 
     kind: int
@@ -31,12 +33,12 @@ class Request(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """One sample of the plant.
+    """A message from the peer, with one sample of the plant's outputs.
 
     Attributes:
-        sequence: That of the last request which the peer has carried out.
+        sequence: The sequence number of the last request that the peer has carried out.
         number: Counts the peer's replies, so that a gap shows those that were lost.
-        age: How old it was on arrival, where a transport knows that.
+        age: The sample's age in seconds on arrival, if the transport knows it.
     """
 
     kind: float
@@ -54,17 +56,17 @@ class Link(Protocol):
     @property
     def address(self) -> str: ...
 
-    def send(self, request: Request) -> None: ...
+    def send(self, request: PeerRequest) -> None: ...
 
     def receive(self, seconds: float) -> Reply | None:
-        """Wait no longer than that. It may give up sooner."""
+        """Return the next reply, or None after `seconds`. It may return None sooner."""
 
     def expected(self) -> str:
-        """For a timeout's message: what it has waited for, and what came instead."""
+        """Return, for a timeout's message, what was expected and what came instead."""
 
     def close(self) -> None: ...
 
 
-def own_reply(request: Request, outputs: Sequence[float] = ()) -> Reply:
-    """For a transport whose peer knows nothing of sessions."""
+def reply_to(request: PeerRequest, outputs: Sequence[float] = ()) -> Reply:
+    """Return a reply to `request`, for a transport whose peer knows nothing of sessions."""
     return Reply(RUNNING, request.session, request.sequence, request.time, 0, outputs)

@@ -1,4 +1,4 @@
-"""Steps a peer that waits for its host: each request once, and each with its own answer."""
+"""Steps a peer that waits for each request, carries it out once, and answers it."""
 
 import itertools
 import math
@@ -11,21 +11,24 @@ import numpy as np
 from simduct.core.errors import PeerError, SilentPeerError
 from simduct.core.model import Interface
 from simduct.core.values import Floats, Value
-from simduct.models.wires.link import HELLO, REFUSED, RESET, STEP, STOP, Link, Reply, Request
+from simduct.models.wires.link import HELLO, REFUSED, RESET, STEP, STOP, Link, PeerRequest, Reply
 
-ON_TIME = 0.01  # Of the period.
+ON_TIME = 0.01  # The share of a period by which a peer's time may be off.
 
 _SEEDS = 2**24  # A board's 32-bit float holds these exactly.
 _QUICKEST_REPEAT = 0.01  # s
-_FAREWELL = 0.5  # Seconds for a peer to confirm that it has stopped.
-_ASKED = {HELLO: "the greeting", RESET: "the reset", STOP: "the request to stop"}
+_STOP_TIMEOUT = 0.5  # Seconds for a peer to confirm that it has stopped.
+_REQUEST_NAMES = {HELLO: "the greeting", RESET: "the reset", STOP: "the request to stop"}
 
 
 class Lockstep:
-    """A request is sent until it is answered. The peer tells a repeat by its sequence number.
+    """A simulator that advances a peer by exactly one period for each request.
+
+    A request is sent again until it is answered. The peer recognises a repeat by its sequence
+    number.
 
     Args:
-        link: It is closed with this, or if the peer does not answer the greeting.
+        link: The transport. It is closed with this object, or if the greeting gets no answer.
         timeout: The seconds that an answer may take.
         safe: The inputs that the peer gets while no episode runs; by default, zeros.
     """
@@ -48,14 +51,14 @@ class Lockstep:
         self._repeat_after = _QUICKEST_REPEAT
         self._closed = False
         try:
-            self._insist(HELLO, self._safe, timeout)
+            self._exchange(HELLO, self._safe, timeout)
         except BaseException:
             link.close()
             raise
 
     def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
         reply = self._begin(self._flat(self._interface.inputs, values), values, seed)
-        return self._interface.named(self._punctual(reply))
+        return self._interface.named(self._on_time_outputs(reply))
 
     def advance(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
         flat = np.array(self._flat(self._interface.inputs, inputs))
@@ -63,7 +66,7 @@ class Lockstep:
 
     def advance_flat(self, inputs: Floats) -> Floats:
         self._steps += 1
-        return self._punctual(self._insist(STEP, inputs.tolist(), self._timeout))
+        return self._on_time_outputs(self._exchange(STEP, inputs.tolist(), self._timeout))
 
     def close(self) -> None:
         if not self._closed:
@@ -75,23 +78,29 @@ class Lockstep:
 
     def _begin(self, inputs: Sequence[float], values: Mapping[str, Value], seed: int) -> Reply:
         self._steps, self._start = 0, [seed % _SEEDS, *self._flat(self._started, values)]
-        return self._insist(RESET, inputs, self._timeout)
+        return self._exchange(RESET, inputs, self._timeout)
 
     def _stop(self) -> bool:
-        """Whether the peer has confirmed it."""
+        """Ask the peer to stop, and return whether it has confirmed that."""
         try:
-            self._insist(STOP, self._safe, min(self._timeout, _FAREWELL))
+            self._exchange(STOP, self._safe, min(self._timeout, _STOP_TIMEOUT))
         except PeerError:
             return False
         return True
 
-    def _request(self, kind: int, inputs: Sequence[float]) -> Request:
+    def _request(self, kind: int, inputs: Sequence[float]) -> PeerRequest:
         self._sequence += 1
         time = self._steps * self._period
-        return Request(kind, self._session, self._sequence, time, self._period, inputs, self._start)
+        return PeerRequest(
+            kind, self._session, self._sequence, time, self._period, inputs, self._start
+        )
 
-    def _insist(self, kind: int, inputs: Sequence[float], seconds: float) -> Reply:
-        """Only an answer to a request that was sent once tells how long the peer takes."""
+    def _exchange(self, kind: int, inputs: Sequence[float], seconds: float) -> Reply:
+        """Send a request until it is answered, and return the reply, or raise after `seconds`.
+
+        The interval between repeats is learned only from requests that were sent once, as only
+        their answers show how long the peer takes.
+        """
         request, link = self._request(kind, inputs), self._link
         began = now = monotonic()
         for repeats in itertools.count():
@@ -109,7 +118,7 @@ class Lockstep:
             if now >= began + seconds:
                 break
             self._repeat_after = min(2 * self._repeat_after, seconds)
-        raise self._silence(_ASKED.get(kind) or f"step {self._steps}", seconds)
+        raise self._timeout_error(_REQUEST_NAMES.get(kind) or f"step {self._steps}", seconds)
 
     def _receive(self, seconds: float) -> Reply | None:
         reply = self._link.receive(seconds)
@@ -122,13 +131,14 @@ class Lockstep:
             )
         return reply
 
-    def _silence(self, asked: str, seconds: float) -> SilentPeerError:
+    def _timeout_error(self, asked: str, seconds: float) -> SilentPeerError:
         return SilentPeerError(
             f"The peer at {self._link.address} did not answer {asked} within {seconds:g} s. "
             f"Expected {self._link.expected()}"
         )
 
-    def _punctual(self, reply: Reply) -> Floats:
+    def _on_time_outputs(self, reply: Reply) -> Floats:
+        """Return a reply's outputs, or raise if the peer's time is not that of this step."""
         due = self._steps * self._period
         if not abs(reply.time - due) <= ON_TIME * self._period + 1e-6 * due:
             raise PeerError(

@@ -1,4 +1,4 @@
-"""Steps a peer that cannot be paused, by the wall clock, and leaves it safe."""
+"""Steps a peer by the wall clock, if it cannot be paused, and ends with the safe action."""
 
 import math
 import threading
@@ -14,11 +14,11 @@ from simduct.models.wires.link import SAFE, STEP, Link, Reply
 from simduct.models.wires.lockstep import Lockstep
 
 OUTPUTS = {"sample_age": "s", "overruns": "", "drops": ""}
-"""They follow the peer's own."""
+"""The outputs, with their units, that simduct adds after the peer's own."""
 
 
 class Paced(Lockstep):
-    """Steps end on a grid of periods, which the episode's first action lays down.
+    """A simulator whose steps end on a wall-clock grid of periods, from the first action on.
 
     An action is sent once. Only what carries the safe inputs is sent until it is confirmed.
 
@@ -37,10 +37,10 @@ class Paced(Lockstep):
     ) -> None:
         super().__init__(link, interface, period, timeout, safe)
         self._stall = stall
-        self._lock = threading.Lock()  # Whoever holds it has the link.
+        self._lock = threading.Lock()  # A thread must hold this to use the link.
         self._next_action_by = math.inf
         self._halted = True
-        self._stop_is_owed = False
+        self._stop_unconfirmed = False
         self._tick: float | None = None
         self._newest: Reply | None = None
         self._taken = 0.0
@@ -56,7 +56,7 @@ class Paced(Lockstep):
             self._newest = reply = self._begin(self._safe, values, seed)
             self._taken = monotonic() - reply.age
             self._first_sequence, self._overruns, self._drops = self._sequence, 0, 0
-            self._tick, self._halted, self._stop_is_owed = None, False, False
+            self._tick, self._halted, self._stop_unconfirmed = None, False, False
             return self._interface.named(self._outputs())
 
     def advance_flat(self, inputs: Floats) -> Floats:
@@ -82,7 +82,7 @@ class Paced(Lockstep):
         super().close()
 
     def _step(self, inputs: Floats) -> Floats:
-        self._catch_up()
+        self._read_queued()
         now, period = monotonic(), self._period
         tick = (now if self._tick is None else self._tick) + period
         if late := now > tick:
@@ -92,24 +92,24 @@ class Paced(Lockstep):
         fresh = False
         while (left := tick - monotonic()) > 0:
             fresh |= self._listen(left)
-        fresh |= self._catch_up()
+        fresh |= self._read_queued()
         while not fresh:
             if (left := tick + self._stall - monotonic()) <= 0:
-                raise self._silence(f"step {self._steps}", self._stall)
+                raise self._timeout_error(f"step {self._steps}", self._stall)
             late, fresh = True, self._listen(left)
         missed = max((monotonic() - tick) // period, 0)
         self._tick = tick + missed * period
         assert self._newest
         self._drops += self._newest.sequence != self._sequence
         if late or missed:
-            self._overran()
+            self._count_overrun()
         return self._outputs()
 
-    def _catch_up(self) -> bool:
-        """Read what has queued. Returns whether any of that was news."""
+    def _read_queued(self) -> bool:
+        """Read all queued replies, and return whether any was a new sample."""
         fresh, until = False, monotonic() + self._stall
         while reply := self._receive(0):
-            fresh |= self._note(reply)
+            fresh |= self._keep_if_new(reply)
             if monotonic() > until:
                 raise SilentPeerError(
                     f"The peer at {self._link.address} has sent more than can be read in "
@@ -118,9 +118,10 @@ class Paced(Lockstep):
         return fresh
 
     def _listen(self, seconds: float) -> bool:
-        return (reply := self._receive(seconds)) is not None and self._note(reply)
+        return (reply := self._receive(seconds)) is not None and self._keep_if_new(reply)
 
-    def _note(self, reply: Reply) -> bool:
+    def _keep_if_new(self, reply: Reply) -> bool:
+        """Keep a reply if it is a new sample of this episode, and return whether it is."""
         assert self._newest
         gap = reply.number - self._newest.number
         if not (reply.sequence >= self._first_sequence and 0 < gap < math.inf):
@@ -140,7 +141,7 @@ class Paced(Lockstep):
             [*self._newest.outputs, monotonic() - self._taken, self._overruns, self._drops]
         )
 
-    def _overran(self) -> None:
+    def _count_overrun(self) -> None:
         self._overruns += 1
         if not self._warned:
             self._warned = True
@@ -152,11 +153,11 @@ class Paced(Lockstep):
 
     def _stop(self) -> bool:
         """Send the safe action. Until the peer confirms it, the watchdog sends it again."""
-        if not (confirmed := super()._stop()) and not self._stop_is_owed:
+        if not (confirmed := super()._stop()) and not self._stop_unconfirmed:
             log.warning(
                 "simduct: the peer at %s has not confirmed the safe action.", self._link.address
             )
-        self._stop_is_owed = not confirmed
+        self._stop_unconfirmed = not confirmed
         return confirmed
 
     def _halt(self) -> None:
@@ -170,5 +171,5 @@ class Paced(Lockstep):
             with self._lock:
                 if monotonic() > self._next_action_by:
                     self._halt()
-                elif self._stop_is_owed:
+                elif self._stop_unconfirmed:
                     self._stop()

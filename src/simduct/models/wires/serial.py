@@ -9,14 +9,16 @@ from simduct.core.errors import InputError, require_count, require_extra
 from simduct.core.identity import Identity
 from simduct.core.values import Value
 from simduct.models.wires import slip
-from simduct.models.wires.link import Link, Reply, Request
+from simduct.models.wires.link import Link, PeerRequest, Reply
 from simduct.models.wires.wire import SAME_SIGNALS, TIMEOUT, Signals, Wire, one_or_more
 
 if TYPE_CHECKING:
     import serial
 
 _MOST_NUMBERS = 1000
-_SLICE = 0.002  # Seconds of a read. Changing a port's timeout sets it up anew, which is slow.
+# The timeout of one read in seconds. It is fixed, because changing it reconfigures the port, which
+# is slow.
+_READ_TIMEOUT = 0.002
 _RECONNECT = 0.05  # Seconds between attempts.
 _WRITE_TIMEOUT = 0.5  # s
 
@@ -68,23 +70,24 @@ class Serial(Wire[str]):
         import serial
 
         try:
-            port = serial.serial_for_url(peer, self._baud, timeout=_SLICE, do_not_open=True)
+            port = serial.serial_for_url(peer, self._baud, timeout=_READ_TIMEOUT, do_not_open=True)
         except (ValueError, OSError) as error:
             raise InputError(f'"{peer}" is no port that pyserial knows: {error}.') from None
         port.exclusive = True
-        if not peer.lower().startswith("rfc2217://"):  # Which refuses one, and has its own.
+        # Such a port refuses a write timeout, and has its own.
+        if not peer.lower().startswith("rfc2217://"):
             port.write_timeout = _WRITE_TIMEOUT
         return SerialLink(peer, port, slip.Parser(self.output_size))
 
 
 class SerialLink:
-    """A port that fails is opened again. What was sent or under way meanwhile is lost."""
+    """A link over a serial port, which is reopened if it fails. Messages meanwhile are lost."""
 
     def __init__(self, address: str, port: "serial.Serial", parser: slip.Parser) -> None:
         self.address, self._port, self._parser = address, port, parser
-        self._trouble, self._next_attempt = "", 0.0
+        self._failure, self._next_attempt = "", 0.0
 
-    def send(self, request: Request) -> None:
+    def send(self, request: PeerRequest) -> None:
         try:
             if self._is_open():
                 self._port.write(slip.pack(request))
@@ -95,13 +98,14 @@ class SerialLink:
         port, parser = self._port, self._parser
         try:
             if not parser.replies:
-                if seconds >= _SLICE and self._is_open():
+                if seconds >= _READ_TIMEOUT and self._is_open():
                     parser.feed(port.read(parser.missing))
                 else:
-                    time.sleep(min(seconds, _SLICE))
-            until = time.monotonic() + _SLICE  # Noise may never stop.
+                    time.sleep(min(seconds, _READ_TIMEOUT))
+            until = time.monotonic() + _READ_TIMEOUT  # Noise may never stop.
             while not parser.replies and port.is_open and (waiting := port.in_waiting):
-                parser.feed(port.read(max(waiting, parser.missing)))  # A socket says only 1.
+                # For a socket, `in_waiting` is at most 1.
+                parser.feed(port.read(max(waiting, parser.missing)))
                 if time.monotonic() > until:
                     break
         except OSError as error:
@@ -109,7 +113,7 @@ class SerialLink:
         return parser.replies.popleft() if parser.replies else None
 
     def expected(self) -> str:
-        hint = self._trouble or f"{self._parser.oddity} Is the sketch running, and {SAME_SIGNALS}"
+        hint = self._failure or f"{self._parser.problem} Is the sketch running, and {SAME_SIGNALS}"
         return f"{self._parser.wanted}, at {self._port.baudrate} baud. {hint.strip()}"
 
     def close(self) -> None:
@@ -122,10 +126,10 @@ class SerialLink:
                 self._port.open()
             except ValueError as error:
                 raise InputError(f'The port "{self.address}" cannot be set up: {error}.') from None
-            self._trouble = ""
+            self._failure = ""
         return bool(self._port.is_open)
 
     def _drop(self, error: OSError) -> None:
         self.close()
-        self._trouble = f"The port failed: {error}"
+        self._failure = f"The port failed: {error}"
         self._next_attempt = time.monotonic() + _RECONNECT

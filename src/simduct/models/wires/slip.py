@@ -7,7 +7,7 @@ from collections import deque
 import numpy as np
 
 from simduct.core.errors import PeerError
-from simduct.models.wires.link import REPLIES, RESET, Reply, Request
+from simduct.models.wires.link import REPLIES, RESET, PeerRequest, Reply
 
 _END, _ESCAPE = b"\xc0", b"\xdb"
 _ESCAPED_END, _ESCAPED_ESCAPE = b"\xdb\xdc", b"\xdb\xdd"
@@ -17,18 +17,18 @@ _SHOWN = 60  # Bytes of noise.
 
 
 def enclose(packet: bytes) -> bytes:
-    """The leading END closes whatever noise came before."""
+    """Return a packet as a frame, with its CRC. The leading END ends any noise before it."""
     packet += zlib.crc32(packet).to_bytes(_CRC, "little")
     return _END + packet.replace(_ESCAPE, _ESCAPED_ESCAPE).replace(_END, _ESCAPED_END) + _END
 
 
 def opened(piece: bytes) -> bytes:
-    """What lay between two ENDs, with its checksum."""
+    """Return the packet, with its checksum, that the bytes between two ENDs encode."""
     return piece.replace(_ESCAPED_END, _END).replace(_ESCAPED_ESCAPE, _ESCAPE)
 
 
-def pack(request: Request) -> bytes:
-    """A line is slow, so only a reset carries the start."""
+def pack(request: PeerRequest) -> bytes:
+    """Return a request as a frame. To save time on the line, only a reset carries the start."""
     values = (*request.inputs, *request.start) if request.kind == RESET else request.inputs
     try:
         return enclose(struct.pack(f"<BIIff{len(values)}f", *request[:5], *values))
@@ -38,10 +38,10 @@ def pack(request: Request) -> bytes:
 
 
 class Parser:
-    """Takes bytes as they come, and skips all that is not a whole reply.
+    """Parses replies from a stream of bytes, and skips all that is not a whole reply.
 
     Attributes:
-        replies: Those that have been found.
+        replies: The replies that have been found.
     """
 
     def __init__(self, output_size: int) -> None:
@@ -50,26 +50,26 @@ class Parser:
         self._rest = b""
         self.replies: deque[Reply] = deque()
         self.wanted = f"frames of {self._size} bytes, with {output_size} floats"
-        self._oddity = ""
+        self._problem = ""
 
     @property
     def missing(self) -> int:
-        """A read of this many bytes does not outlast the next reply, unless noise came before."""
+        """The number of bytes to read without passing the next reply's end, if no noise came."""
         return max(self._size + 1 - len(self._rest), 1)
 
     @property
-    def oddity(self) -> str:
-        """What has come since the last reply."""
-        return _noise(self._rest) if self._rest else self._oddity
+    def problem(self) -> str:
+        """A sentence about the unexpected bytes since the last reply, or "" if there are none."""
+        return _noise(self._rest) if self._rest else self._problem
 
     def feed(self, content: bytes) -> None:
         *pieces, rest = (self._rest + content).split(_END)
         self._rest = rest[-_LONGEST:]
         for piece in filter(None, pieces):
-            self._oddity = self._take(piece)
+            self._problem = self._take(piece)
 
     def _take(self, piece: bytes) -> str:
-        """Returns what is wrong with it."""
+        """Parse one frame into `replies`. Return what is wrong with it, or "" if nothing is."""
         packet = opened(piece)
         body, checksum = packet[:-_CRC], int.from_bytes(packet[-_CRC:], "little")
         if not body or zlib.crc32(body) != checksum:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from simduct.core.errors import InputError, PeerError, require_count
 from simduct.core.identity import Identity
 from simduct.core.values import Value
-from simduct.models.wires.link import REPLIES, Link, Reply, Request
+from simduct.models.wires.link import REPLIES, Link, PeerRequest, Reply
 from simduct.models.wires.wire import SAME_SIGNALS, TIMEOUT, Signals, Wire, one_or_more
 
 Endpoint = tuple[str, int]
@@ -25,9 +25,9 @@ class Udp(Wire[tuple[Endpoint, Endpoint]]):
     Args:
         address: Where the peer listens, as "127.0.0.1:25000"; or a list of one for each instance.
         inputs: What the peer is sent, each a `Signal` or its unit.
-        outputs: What it sends.
-        wall_clock: False if it waits for each step; True if it runs on by itself.
-        parameters: What it is told at a reset alone.
+        outputs: What the peer sends, in the same form.
+        wall_clock: False if the peer waits for each step; True if it runs on by itself.
+        parameters: What the peer is sent only at a reset.
         states: The outputs that it can start from a chosen value.
         defaults: The values of inputs, parameters and states that the task leaves alone.
         listen: Where it sends to, in the same form. By default any free port on loopback, which
@@ -82,37 +82,44 @@ class Udp(Wire[tuple[Endpoint, Endpoint]]):
 
 
 class Datagrams:
-    """Packs and parses frames. `oddity` describes the last one that was no reply."""
+    """Packs and parses datagrams. `problem` describes the last one that was not a reply."""
 
     def __init__(self, request_size: int, output_size: int) -> None:
         self._request = struct.Struct(f"<{_HEADER + 2 + request_size}d")  # A count, and the seed.
         self._reply = struct.Struct(f"<{_HEADER + output_size}d")
         self.wanted = f"datagrams of {_HEADER + output_size} doubles, {self._reply.size} bytes"
         self.asked = f"A request has {self._request.size // 8} doubles"
-        self.oddity = ""
+        self.problem = ""
 
-    def pack(self, request: Request) -> bytes:
-        """The count is for peers that, like Simulink, never learn a datagram's length."""
+    def pack(self, request: PeerRequest) -> bytes:
+        """Return a request as a datagram.
+
+        It includes the count of values, for peers such as Simulink that never learn a datagram's
+        length.
+        """
         values = *request.inputs, *request.start
         return self._request.pack(*request[:_HEADER], len(values), *values)
 
     def parse(self, datagram: bytes) -> Reply | None:
         if len(datagram) != self._reply.size:
-            self.oddity = f"One had {len(datagram)} bytes: compare outputs= with what it packs."
+            self.problem = f"One had {len(datagram)} bytes: compare outputs= with what it packs."
             return None
         kind, session, sequence, time, number, *outputs = self._reply.unpack(datagram)
         if kind not in REPLIES:
-            self.oddity = f"One began with {kind:g}, and not 5, 6 or 7. Is it little-endian?"
+            self.problem = f"One began with {kind:g}, and not 5, 6 or 7. Is it little-endian?"
             return None
-        self.oddity = ""
+        self.problem = ""
         return Reply(kind, session, sequence, time, number, outputs)
 
 
 class UdpLink:
-    """The socket is not connected, as Simulink sends from another port than it listens on."""
+    """A link over UDP.
+
+    The socket is not connected, because Simulink sends from another port than it listens on.
+    """
 
     def __init__(self, theirs: Endpoint, ours: Endpoint, frames: Datagrams) -> None:
-        self.address, self._frames, self._trouble = f"udp://{_text(theirs)}", frames, ""
+        self.address, self._frames, self._failure = f"udp://{_text(theirs)}", frames, ""
         family = socket.AF_INET6 if ":" in theirs[0] else socket.AF_INET
         self._peer, own = (_resolved(each, family) for each in (theirs, ours))
         if _is_loopback(own) and not _is_loopback(self._peer):
@@ -131,11 +138,12 @@ class UdpLink:
             ) from None
         self._socket.setblocking(False)
 
-    def send(self, request: Request) -> None:
+    def send(self, request: PeerRequest) -> None:
         try:
             self._socket.sendto(self._frames.pack(request), self._peer)
-        except OSError as error:  # As good as a loss: the network may come back in time.
-            self._trouble = f"Sending failed: {error.strerror}."
+        # This counts as a lost datagram, as the network may come back in time.
+        except OSError as error:
+            self._failure = f"Sending failed: {error.strerror}."
 
     def receive(self, seconds: float) -> Reply | None:
         if not select.select([self._socket], [], [], seconds)[0]:
@@ -149,7 +157,7 @@ class UdpLink:
         usual = (
             f"Is it running, and is listen= where it sends? {self._frames.asked}: {SAME_SIGNALS}"
         )
-        hint = self._frames.oddity or self._trouble or usual
+        hint = self._frames.problem or self._failure or usual
         return f"{self._frames.wanted}, at {_text(self._socket.getsockname()[:2])}. {hint}"
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""What all models have in common whose plant is somewhere else."""
+"""The base class of the models whose plant is another program or a board."""
 
 import abc
 import copy
@@ -13,7 +13,7 @@ from simduct.models.wires import paced
 from simduct.models.wires.link import Link
 from simduct.models.wires.lockstep import Lockstep
 
-TIMEOUT = 5.0  # s. An Arduino restarts when its port is opened, which takes two.
+TIMEOUT = 5.0  # s. An Arduino restarts when its port is opened, which takes two seconds.
 SAME_SIGNALS = "does it have the same inputs, parameters and states?"
 
 Signals = Mapping[str, Signal | str]
@@ -24,11 +24,11 @@ _SHORTEST_STALL, _STALL_PERIODS = 0.25, 5  # The shipped peers wait twice as lon
 
 
 class Wire(abc.ABC, Generic[_Peer]):
-    """A subclass adds the transport. Each instance of a batch has a peer of its own.
+    """A model with one peer for each instance of a batch. A subclass adds the transport.
 
     Attributes:
-        output_size: The numbers in one of the peer's samples.
-        request_size: Those of all inputs, parameters and states.
+        output_size: The count of numbers in one of the peer's samples.
+        request_size: The count of numbers in all inputs, parameters and states.
     """
 
     def __init__(
@@ -96,6 +96,7 @@ class Wire(abc.ABC, Generic[_Peer]):
 
 
 def one_or_more(what: str, given: object) -> list[str]:
+    """Return an argument that is a string or a list of strings as a list."""
     several: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     if not all(isinstance(each, str) for each in several):
         raise InputError(f"{what} must be a string, or a list of one an instance; not {given!r}.")

@@ -20,9 +20,11 @@ _TILE = 2.0  # m, after which the floor's pattern repeats.
 
 
 class BulletCamera:
+    """Draws a robot from its pose, in a Bullet world of its own."""
+
     def __init__(self, robot: Robot, size: tuple[int, int]) -> None:
         self._size = width, height = size
-        self._world = world = World(robot, _solid(robot.urdf), flags=0)
+        self._world = world = World(robot, _with_visual_collisions(robot.urdf), flags=0)
         shapes = world.bullet.getCollisionShapeData
         self._seen = [link for link in world.links.values() if shapes(world.body, link)]
         self._floor = None
@@ -30,8 +32,8 @@ class BulletCamera:
             self._floor = world.bullet.loadURDF(
                 str(Path(pybullet_data.getDataPath(), "plane.urdf"))
             )
-        self._framing = framing = Framing(self._bent, size, floating=robot.floating)
-        self._lens = pybullet.computeProjectionMatrixFOV(
+        self._framing = framing = Framing(self._random_extent, size, floating=robot.floating)
+        self._projection = pybullet.computeProjectionMatrixFOV(
             framing.upright_degrees, width / height, framing.distance / 50, framing.distance * 50
         )
 
@@ -51,7 +53,7 @@ class BulletCamera:
             width,
             height,
             view,
-            self._lens,
+            self._projection,
             lightDirection=(1, -2, 3),
             renderer=pybullet.ER_TINY_RENDERER,
             flags=pybullet.ER_NO_SEGMENTATION_MASK,
@@ -65,13 +67,14 @@ class BulletCamera:
             world.bullet.resetJointState(world.body, joint, value)
 
     def _extent(self) -> Box:
-        """A box about all that can be seen."""
+        """Return a bounding box of all visible links."""
         if not self._seen:
             return np.zeros(3), np.zeros(3)
         boxes = np.array([self._world.bullet.getAABB(self._world.body, i) for i in self._seen])
         return boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)
 
-    def _bent(self, random: np.random.Generator) -> Box:
+    def _random_extent(self, random: np.random.Generator) -> Box:
+        """Turn the hinges to random angles, and return the robot's bounding box."""
         world, ranges = self._world, []
         for joint in world.moving:
             info = world.bullet.getJointInfo(world.body, joint)
@@ -82,8 +85,8 @@ class BulletCamera:
         return self._extent()
 
 
-def _solid(urdf: str) -> str:
-    """With what is seen as what collides, as Bullet measures only that."""
+def _with_visual_collisions(urdf: str) -> str:
+    """Return the URDF with its visual shapes as collision shapes, as Bullet measures only those."""
     root = ElementTree.fromstring(urdf)
     for link in root.findall("link"):
         if visuals := link.findall("visual"):

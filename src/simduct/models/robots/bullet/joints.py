@@ -8,7 +8,7 @@ import pybullet
 from simduct.models.robots.bullet.robot import Robot
 from simduct.models.robots.bullet.world import World
 
-_UNBREAKABLE = 1e30  # N or N m
+_UNLIMITED_FORCE = 1e30  # N or N m
 _NO_RATIO = 1e-30  # PyBullet takes a ratio of exactly 0 as none given, and keeps the ratio 1.
 
 
@@ -28,7 +28,7 @@ def constrain_joints(world: World, robot: Robot) -> None:
                 gearRatio=-mimic.multiplier or _NO_RATIO,
                 relativePositionTarget=mimic.offset,
                 erp=1,  # Without it, Bullet ties only the velocities, and the positions drift.
-                maxForce=_UNBREAKABLE,
+                maxForce=_UNLIMITED_FORCE,
             )
 
 

@@ -79,7 +79,7 @@ class Bullet:
         finer.interface = dataclasses.replace(self.interface, step=step)
         return finer, step
 
-    def photographer(self, size: tuple[int, int]) -> Callable[[Floats], NDArray[np.uint8]]:
+    def renderer(self, size: tuple[int, int]) -> Callable[[Floats], NDArray[np.uint8]]:
         from simduct.models.robots.bullet.camera import BulletCamera
 
         return BulletCamera(self._robot, size)

@@ -1,4 +1,4 @@
-"""Reads a URDF, and mends what Bullet would otherwise take in a way of its own."""
+"""Reads a URDF, and corrects what Bullet would interpret differently from other engines."""
 
 import contextlib
 import math
@@ -14,17 +14,25 @@ from simduct.io.fingerprint import xml_pieces
 from simduct.models.robots.description import locate, read_description, read_urdf
 from simduct.models.robots.inertias import MOMENTS
 from simduct.models.robots.ports import IMMOVABLE, Port, body_ports, gravity_port, joint_ports
-from simduct.models.robots.urdf_joints import MOVING, UrdfJoint, constrained_ports, read_joints
+from simduct.models.robots.urdf_joints import (
+    MOVING,
+    UrdfJoint,
+    constrained_ports,
+    link_of,
+    read_joints,
+)
 
 GRAVITY = (0.0, 0.0, -9.81)  # m/s^2
 
 _FRICTION = 0.5  # Bullet's own default.
-_TRACE = 1e-12  # kg. Bullet fixes a base that weighs nothing.
+_TINY_MASS = (
+    1e-12  # kg. This replaces a mass of 0, because Bullet fixes a base that weighs nothing.
+)
 
 
 @dataclass(frozen=True)
 class Robot:
-    """What a simulator and a camera are made from.
+    """A URDF that has been read and prepared for Bullet's simulator and camera.
 
     Attributes:
         urdf: The text for Bullet, which can be loaded from any folder.
@@ -51,7 +59,7 @@ class Robot:
 
     @property
     def pose_size(self) -> int:
-        """The base's position and orientation, and then each joint's position."""
+        """The size of a pose: the base's position and orientation, and each joint's position."""
         return 7 + len(self.joints)
 
 
@@ -62,7 +70,7 @@ def read_robot(file: Path, *, floating: bool, floor: bool, named: Collection[str
     base = _find_base(file, root)
     home = _origin(file, root.find("joint[@type='floating']"))
     if base.get("name") == "world":
-        base, floating = _leave_world(file, root, base, floating)
+        base, floating = _detach_from_world(file, root, base, floating)
     ports: dict[str, Port] = {}
     joints = {}
     for joint in root.findall("joint"):
@@ -93,7 +101,10 @@ def read_robot(file: Path, *, floating: bool, floor: bool, named: Collection[str
 
 
 def _find_base(file: Path, root: Element) -> Element:
-    """Bullet crashes, or never returns, unless the links make one tree."""
+    """Return the base link, or raise unless the links form one tree.
+
+    On any other structure, Bullet crashes or never returns.
+    """
     for kind in ("link", "joint"):
         names = [each.get("name") for each in root.findall(kind)]
         if not all(names) or len(set(names)) < len(names):
@@ -102,7 +113,7 @@ def _find_base(file: Path, root: Element) -> Element:
     links = {link.attrib["name"]: link for link in root.findall("link")}
     parents: dict[str, str] = {}
     for joint in root.findall("joint"):
-        parent, child = _end(joint, "parent"), _end(joint, "child")
+        parent, child = link_of(joint, "parent"), link_of(joint, "child")
         for name in (parent, child):
             if name not in links:
                 raise InputError(
@@ -123,15 +134,13 @@ def _find_base(file: Path, root: Element) -> Element:
     return links[bases[0]]
 
 
-def _end(joint: Element, which: str) -> str:
-    return "" if (end := joint.find(which)) is None else end.get("link", "")
-
-
 def _welded_to(root: Element, link: str) -> list[str]:
-    """Return `link`, and then all links that only fixed joints part from it."""
+    """Return `link`, followed by all links that are attached to it by fixed joints alone."""
     welds = root.findall("joint[@type='fixed']")
     for parent in (links := [link]):
-        links.extend(_end(joint, "child") for joint in welds if _end(joint, "parent") == parent)
+        links.extend(
+            link_of(joint, "child") for joint in welds if link_of(joint, "parent") == parent
+        )
     return links
 
 
@@ -148,9 +157,14 @@ def _origin(file: Path, joint: Element | None) -> tuple[float, ...]:
     )
 
 
-def _leave_world(file: Path, root: Element, world: Element, floating: bool) -> tuple[Element, bool]:
-    """The base, and whether it floats. Bullet would make a floating joint a fixed one."""
-    joints = [joint for joint in root.findall("joint") if _end(joint, "parent") == "world"]
+def _detach_from_world(
+    file: Path, root: Element, world: Element, floating: bool
+) -> tuple[Element, bool]:
+    """Return the base, and whether it floats, for a URDF whose root is the link "world".
+
+    A floating joint is removed together with that link, because Bullet would make it a fixed one.
+    """
+    joints = [joint for joint in root.findall("joint") if link_of(joint, "parent") == "world"]
     if len(joints) == 1 and joints[0].get("type") == "floating":
         root.remove(world)
         root.remove(joints[0])
@@ -185,7 +199,7 @@ def _link_ports(file: Path, link: Element, *, is_base: bool, floating: bool) -> 
         raise InputError(f'{file}: the <inertial> of "{name}" needs a <mass> and an <inertia>.')
     mass = _number(file, name, weight, "value")
     if is_base and floating and not mass:
-        weight.set("value", repr(_TRACE))
+        weight.set("value", repr(_TINY_MASS))
     friction = _number(file, name, link.find("contact/lateral_friction"), "value", _FRICTION)
     collides = link.find("collision") is not None
     ports = body_ports(
@@ -200,17 +214,17 @@ def _link_ports(file: Path, link: Element, *, is_base: bool, floating: bool) -> 
 
 
 def _require_masses(file: Path, root: Element) -> None:
-    """Bullet holds a joint still, without a word, if nothing beyond it has a mass."""
-    parents = {_end(joint, "child"): _end(joint, "parent") for joint in root.findall("joint")}
-    laden = set[str]()
+    """Raise if a joint moves no mass, because Bullet would silently hold that joint still."""
+    parents = {link_of(joint, "child"): link_of(joint, "parent") for joint in root.findall("joint")}
+    with_mass = set[str]()
     for link in root.findall("link"):
         name: str | None = link.attrib["name"]
         if _number(file, link.attrib["name"], link.find("inertial/mass"), "value"):
-            while name and name not in laden:
-                laden.add(name)
+            while name and name not in with_mass:
+                with_mass.add(name)
                 name = parents.get(name)
     for joint in root.findall("joint"):
-        if joint.get("type") != "fixed" and (child := _end(joint, "child")) not in laden:
+        if joint.get("type") != "fixed" and (child := link_of(joint, "child")) not in with_mass:
             raise InputError(
                 f'{file}: joint "{joint.get("name")}" moves no mass. Give "{child}" an <inertial>, '
                 "or make the joint fixed."

@@ -16,31 +16,33 @@ from simduct.models.robots.guards import FASTEST, blown_up, require_physical, sp
 from simduct.models.robots.ports import RobotWiring
 
 _UNCLAMPED = 1e3 * FASTEST  # Bullet would silently hold every speed to 100.
-_SHARPEST = math.pi / 4  # rad. Bullet silently turns a base by no more than this in a step.
-_ROUGHEST = 10.0  # Bullet silently holds the friction of a contact to this.
+_LARGEST_TURN = math.pi / 4  # rad. Bullet silently turns a base by no more than this in a step.
+_LARGEST_FRICTION = 10.0  # Bullet silently holds the friction of a contact to this.
 
 
 class BulletSimulator:
+    """One running simulation of a robot in Bullet."""
+
     def __init__(self, robot: Robot, wiring: RobotWiring, period: float, substeps: int) -> None:
         self._robot = robot
         self._wiring = wiring
         self._substeps = substeps
         self._step = period / substeps
-        self._spoiled = self._stepped = False
+        self._needs_reload = self._stepped = False
         x, y, z, w = pybullet.getQuaternionFromEuler(robot.home[3:])
         self._gravity: Value = robot.ports["world.gravity"].default
-        self._momenta: loads.Momenta = {}  # Before the last solver step.
+        self._momenta: loads.Momenta = {}  # These are from before the last solver step.
         self._pushes: dict[int, Value] = {}
         self._home = {"position": robot.home[:3], "orientation": (w, x, y, z)}
         self._load()
 
     def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
-        if self._spoiled:
+        if self._needs_reload:
             self.close()
             self._load()
         world, bullet = self._world, self._world.bullet
         bullet.restoreState(self._snapshot)
-        self._spoiled = self._stepped = False
+        self._needs_reload = self._stepped = False
         joints = {joint: {"position": 0.0, "velocity": 0.0} for joint in world.moving}
         base: dict[str, Value] = {}
         for address, given in self._wiring.scatter(values):
@@ -80,7 +82,7 @@ class BulletSimulator:
         # Bullet's own substeps would hold the joints' damping force for the whole period.
         for remaining in range(self._substeps, 0, -1):
             if remaining == 1:
-                self._momenta, self._pushes = loads.momenta(world, self._weighed), pushes
+                self._momenta, self._pushes = loads.momenta(world, self._momentum_links), pushes
             if joints:
                 bullet.setJointMotorControlArray(
                     body, joints, pybullet.TORQUE_CONTROL, forces=forces
@@ -111,15 +113,17 @@ class BulletSimulator:
             for _, name, part in map(split, read)
             if part.startswith("reaction_")
         }
-        self._weighed = {link for links in self._beyond.values() for link in links}
+        self._momentum_links = {link for links in self._beyond.values() for link in links}
         if robot.floor:
             plane = bullet.createCollisionShape(pybullet.GEOM_PLANE)
             self._floor = bullet.createMultiBody(0, plane)
-            bullet.changeDynamics(self._floor, BASE, lateralFriction=1)  # The two are multiplied.
+            # Bullet multiplies the frictions of two bodies.
+            bullet.changeDynamics(self._floor, BASE, lateralFriction=1)
         self._moments = {
             link: np.array(bullet.getDynamicsInfo(body, link)[2]) for link in world.links.values()
         }
-        self._snapshot = bullet.saveState()  # One from after a step would not replay.
+        # A snapshot taken after a step would not replay exactly.
+        self._snapshot = bullet.saveState()
 
     def _set(self, kind: str, name: str, part: str, value: Value) -> None:
         world, change = self._world, self._world.bullet.changeDynamics
@@ -129,10 +133,13 @@ class BulletSimulator:
         elif part == "damping":
             change(world.body, world.joints[name], jointDamping=value)
         elif part == "friction":
-            if value > _ROUGHEST and value != self._robot.ports[f"body.{name}.friction"].default:
+            if (
+                value > _LARGEST_FRICTION
+                and value != self._robot.ports[f"body.{name}.friction"].default
+            ):
                 raise InputError(
                     f'"body.{name}.friction" is {value:g}, but Bullet holds a friction to '
-                    f"{_ROUGHEST:g}. Narrow its start."
+                    f"{_LARGEST_FRICTION:g}. Narrow its start."
                 )
             change(world.body, world.links[name], lateralFriction=value)
         else:  # Given a mass alone, Bullet works out an inertia from the collision shape.
@@ -144,8 +151,8 @@ class BulletSimulator:
         states = world.bullet.getJointStates(world.body, world.moving) or ()
         joints = dict(zip(self._robot.joints, states, strict=True))
         motions = {BASE: world.motion(BASE)}
-        if reason := self._trouble(joints, motions[BASE]):
-            self._spoiled = True  # A snapshot does not clear all that a NaN has reached.
+        if reason := self._blow_up_reason(joints, motions[BASE]):
+            self._needs_reload = True  # A snapshot does not clear all that a NaN has reached.
             interface = self._wiring.interface
             return interface.named(blown_up(interface, f"Bullet blew up: {reason}", self._step))
 
@@ -157,7 +164,7 @@ class BulletSimulator:
                 )
             kind, name, part = split(address)
             if part in ("reaction_force", "reaction_torque", "contact_force"):
-                return self._sense(name, part) if self._stepped else np.zeros(3)
+                return self._force(name, part) if self._stepped else np.zeros(3)
             if kind == "joint":
                 return joints[name][part == "velocity"]
             if (link := world.links[name]) not in motions:
@@ -166,18 +173,20 @@ class BulletSimulator:
 
         return self._wiring.gather(read)
 
-    def _trouble(self, joints: Mapping[str, Value], base: Mapping[str, Floats]) -> str | None:
+    def _blow_up_reason(
+        self, joints: Mapping[str, Value], base: Mapping[str, Floats]
+    ) -> str | None:
         for name, state in joints.items():
             if not abs(state[1]) < FASTEST:
                 return f'the velocity of the joint "{name}" is {state[1]:.3g}'
         if not (speed := math.hypot(*base["velocity"])) < FASTEST:
             return f"the base moves at {speed:.3g} m/s"
-        if not (spin := math.hypot(*base["spin"])) * self._step < _SHARPEST:
+        if not (spin := math.hypot(*base["spin"])) * self._step < _LARGEST_TURN:
             return f"the base turns at {spin:.3g} rad/s, which is faster than a step can follow"
         return None
 
-    def _sense(self, name: str, part: str) -> Floats:
-        """A force in the last solver step, in the world's frame."""
+    def _force(self, name: str, part: str) -> Floats:
+        """Return a contact force or a joint reaction of the last solver step, in world axes."""
         world = self._world
         if part == "contact_force":
             touches = loads.contacts(world, world.links[name])

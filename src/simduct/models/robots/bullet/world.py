@@ -1,4 +1,4 @@
-"""A robot in a Bullet of its own, in simduct's frames.
+"""Loads a robot into a private Bullet engine, and converts motion to simduct's frames.
 
 Bullet places a link by its centre of mass and principal axes, and writes a quaternion's w last. It
 does give the link's own frame too, but only in single precision.
@@ -34,7 +34,10 @@ class Client:
 
 
 class World:
-    """`links` and `joints` give Bullet's numbers. A joint has that of its child."""
+    """A robot in a private Bullet engine.
+
+    `links` and `joints` map names to Bullet's indices. A joint has the index of its child link.
+    """
 
     def __init__(self, robot: Robot, urdf: str, flags: int) -> None:
         self.bullet = bullet = Client()
@@ -57,7 +60,7 @@ class World:
             self.inertial[index] = centre, _from_bullet(axes)
 
     def centre(self, link: int) -> tuple[Value, Value, Value, Value]:
-        """The position, principal axes, velocity and spin of a link's centre of mass."""
+        """Return the position, principal axes, velocity and spin of a link's centre of mass."""
         if link == BASE:
             position, axes = self.bullet.getBasePositionAndOrientation(self.body)
             velocity, spin = self.bullet.getBaseVelocity(self.body)
@@ -66,7 +69,7 @@ class World:
         return position, _from_bullet(axes), velocity, spin
 
     def motion(self, link: int) -> dict[str, Floats]:
-        """That of a link's own frame."""
+        """Return the position, orientation, velocity and spin of a link's own frame."""
         position, axes, velocity, spin = self.centre(link)
         offset, (w, x, y, z) = self.inertial[link]
         orientation = _product(axes, (w, -x, -y, -z))
@@ -94,12 +97,13 @@ class World:
 
 
 def cross(a: Value, b: Value) -> Floats:
-    """NumPy's own takes twenty times as long on one pair."""
+    """Return the cross product of two vectors. NumPy's takes twenty times as long for one pair."""
     (ax, ay, az), (bx, by, bz) = a, b
     return np.array((ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx))
 
 
 def turned(orientation: Value, vector: Value) -> Floats:
+    """Return a vector rotated by a quaternion, which is given as (w, x, y, z)."""
     w, x, y, z = orientation
     matrix: Floats = np.array(pybullet.getMatrixFromQuaternion((x, y, z, w))).reshape(3, 3)
     return matrix @ np.asarray(vector, np.float64)

@@ -1,4 +1,4 @@
-"""What Gazebo's physics does with the joints of a world, where that is not what the SDF says."""
+"""Adapts or refuses the joints that Gazebo's physics would not simulate as the SDF says."""
 
 import dataclasses
 import math

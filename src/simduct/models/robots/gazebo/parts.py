@@ -24,7 +24,7 @@ _DAMPING = "axis/dynamics/damping"
 _FRICTION = "surface/friction/ode/mu"
 _FRAME = "force_torque/frame"
 _DIRECTION = "force_torque/measure_direction"
-_SENSORS = {  # By what they are part of, and their type.
+_SENSORS = {  # The ports of each kind of sensor, by the tag of its owner and its type.
     ("link", "imu"): {
         "acceleration": Port("output", "m/s^2", (3,)),
         "spin": Port("output", "rad/s", (3,)),
@@ -60,7 +60,7 @@ class WorldPart:
         return self.scope.partition("::")[0]
 
     def end(self, which: str) -> str:
-        """The whole name of a joint's "parent" or "child"."""
+        """Return the scoped name of a joint's "parent" or "child"."""
         name = self.element.findtext(which, "").strip()
         return name if name == "world" else f"{self.scope}::{name}"
 
@@ -92,7 +92,10 @@ class WorldPorts:
 
 
 def prepare_world(file: Path, root: Element) -> WorldPorts:
-    """It also fits `root` with what the guest reads: probes in links, and gauges in joints."""
+    """Return what can be read and set in a world, and add to `root` what the driver reads.
+
+    That is a probe in each link, and a plain force-torque sensor beside each of the user's.
+    """
     world = world_of(root)
     parts = [part for holder in _holders(world) for part in _parts(file, holder)]
     names = Counter(f"{part.element.tag} {part.name}" for part in parts)
@@ -127,7 +130,7 @@ def prepare_world(file: Path, root: Element) -> WorldPorts:
                     noises[f"sensor.{name}.{quantity}"] = noise
             if "torque" in offered:
                 gauges[name] = _gauge(owner.element, sensor, len(gauges))
-    if not gauges:  # A gauge would feel the force.
+    if not gauges:  # A force-torque sensor would measure even a force on a fixed body.
         for name in _welded_to_world(joints) & links.keys():
             if (force := f"body.{name}.force") in ports:
                 ports[force] = ports[force].refused(IMMOVABLE)
@@ -166,7 +169,7 @@ def require_frictions_count(offer: WorldPorts, changes: Mapping[str, float]) -> 
 
 
 def altered(file: Path, root: Element, model: str, changes: Mapping[str, float]) -> Element:
-    """An <sdf> of one of the world's models, with no pose, and with other parameters."""
+    """Return an <sdf> of one of the world's models, with changed parameters and no pose."""
     original = next(each for each in _holders(world_of(root)) if _name(each) == model)
     holder = copy.deepcopy(original)
     holder.attrib.pop("placement_frame", None)
@@ -194,7 +197,7 @@ def altered(file: Path, root: Element, model: str, changes: Mapping[str, float])
 
 
 def _holders(owner: Element) -> list[Element]:
-    """Its models, and the includes of models."""
+    """Return the <model> children of an element, and its <include> children that hold a model."""
     return [each for each in owner if each.tag == "model" or each.find("sdf/model") is not None]
 
 
@@ -213,7 +216,10 @@ def _parts(
     static: bool = False,
     controlled: Mapping[str, str] | None = None,
 ) -> Iterator[WorldPart]:
-    """`controlled` has the joints that plugins of the enclosing models command, by whole name."""
+    """Yield the links and joints of a model and of its nested models.
+
+    `controlled` has the joints that plugins of the enclosing models command, by scoped name.
+    """
     model = _model(holder)
     if not is_true(holder.get("merge")):
         scope = f"{scope}::{_name(holder)}".removeprefix("::")
@@ -230,7 +236,7 @@ def _parts(
 
 
 def _free_links(links: Mapping[str, WorldPart], joints: list[WorldPart]) -> set[str]:
-    """The base of each model that is all one piece, and not fastened to the world."""
+    """Return the base of each model that is all one piece, and not fastened to the world."""
     children = {joint.end("child") for joint in joints}
     held = {joint.top for joint in joints if joint.end("parent") == "world"}
     held |= {link.top for link in links.values() if link.static}
@@ -250,7 +256,7 @@ def _has_loose_models(
 
 
 def _welded_to_world(joints: list[WorldPart]) -> set[str]:
-    """Return the links that only fixed joints part from the world."""
+    """Return the links that are attached to the world by fixed joints alone."""
     welds = [joint for joint in joints if joint.element.get("type") == "fixed"]
     held = {"world"}
     while more := {weld.end("child") for weld in welds if weld.end("parent") in held} - held:
@@ -284,7 +290,7 @@ def _link_ports(file: Path, link: WorldPart, *, free: bool) -> dict[str, Port]:
 
 
 def _gauge(joint: Element, sensor: Element, number: int) -> tuple[str, str, int]:
-    """Add a plain sensor at the joint's origin, from which the guest works out the user's.
+    """Add a plain sensor at the joint's origin, from which the driver computes the user's.
 
     Gazebo gets the torque wrong for one that is both moved and turned.
     """
@@ -297,7 +303,11 @@ def _gauge(joint: Element, sensor: Element, number: int) -> tuple[str, str, int]
 
 
 def _with_bare_names(ports: Mapping[str, Port]) -> tuple[dict[str, Port], dict[str, str]]:
-    """A signal that the user does not name is called after the bare name, if that is unique."""
+    """Return the ports with a second address, without the scope, for each unique bare name.
+
+    Also return the scoped address for each address. A signal that the user does not name is called
+    after the bare name.
+    """
     owners = {split(address)[:2] for address in ports}
     uses = Counter((kind, name.rpartition("::")[2]) for kind, name in owners)
     offered, whole = {}, {}

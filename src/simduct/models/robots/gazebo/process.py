@@ -21,10 +21,11 @@ INSTALL = (
 
 _START_DRIVER = "import sys; sys.path.append(sys.argv[1]); from driver.main import main; main()"
 _RESOURCES = "GZ_SIM_RESOURCE_PATH"
-_NOTICE = 2.0  # Seconds for it to end by itself.
+_EXIT_TIMEOUT = 2.0  # Seconds for it to end by itself.
 
 
 def find_python(python: str | os.PathLike[str] | None) -> str:
+    """Return the absolute path of Gazebo's Python, or raise with the command to install it."""
     if not (given := python or os.environ.get(VARIABLE)):
         raise MissingExtraError(f"Gazebo runs under a Python of its own. {INSTALL}")
     if not (found := shutil.which(str(Path(given).expanduser()))):
@@ -33,10 +34,13 @@ def find_python(python: str | os.PathLike[str] | None) -> str:
 
 
 class DriverProcess:
-    """It ends when its input closes, and so with this process. What it prints is passed on."""
+    """The child process that runs Gazebo. What it prints is passed on.
+
+    It ends when its input closes, and therefore whenever this process ends.
+    """
 
     def __init__(self, python: str, folder: Path) -> None:
-        """Gazebo is given a copy of the SDF, but plugins may look for files in its `folder`."""
+        """Start the process. `folder` holds the original SDF, where plugins may look for files."""
         resources = os.pathsep.join(filter(None, (str(folder), os.environ.get(_RESOURCES))))
         private = {"GZ_IP": "127.0.0.1", "GZ_PARTITION": f"simduct-{uuid.uuid4().hex}"}
         self._process = subprocess.Popen(
@@ -47,6 +51,7 @@ class DriverProcess:
         )
 
     def ask(self, **request: object) -> Any:
+        """Send a request and return the values of its answer, or raise its error."""
         process = self._process
         assert process.stdin
         assert process.stdout
@@ -74,7 +79,7 @@ class DriverProcess:
                 assert pipe
                 pipe.close()
         try:
-            process.wait(_NOTICE)
+            process.wait(_EXIT_TIMEOUT)
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()

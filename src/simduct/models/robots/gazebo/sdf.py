@@ -25,11 +25,18 @@ _LIBRARIES = {
     "ForceTorque": "gz-sim-forcetorque-system",
 }
 # These only publish, which takes time, and some need a graphics card.
-_UNHEARD = ("SceneBroadcaster", "Sensors", "Imu", "ForceTorque", "Contact", "JointStatePublisher")
+_PUBLISHERS = (
+    "SceneBroadcaster",
+    "Sensors",
+    "Imu",
+    "ForceTorque",
+    "Contact",
+    "JointStatePublisher",
+)
 
 
 def read_sdf(file: Path) -> Element:
-    """An <sdf> with one <world>. A lone model is given an empty one."""
+    """Return an <sdf> element with one <world>. A lone model is put into an empty world."""
     root = _read(file, (), iter(range(_MOST_INCLUDES)))
     if len(worlds := root.findall("world")) > 1:
         raise InputError(f"{file} has {len(worlds)} worlds. Keep one.")
@@ -51,16 +58,16 @@ def world_of(root: Element) -> Element:
 
 
 def physics_of(world: Element) -> Element:
-    """The profile in use."""
+    """Return the <physics> profile that a world uses."""
     profiles = world.findall("physics") or [Element("physics", type="ignored")]
     return next((each for each in profiles if is_true(each.get("default"))), profiles[0])
 
 
-def staged(root: Element, step: float, systems: Collection[str]) -> Element:
-    """A copy that runs as fast as it can. It has the physics, and these other `systems`."""
+def runnable_copy(root: Element, step: float, systems: Collection[str]) -> Element:
+    """Return a copy of the world that runs as fast as it can, with physics and `systems`."""
     world = world_of(root := copy.deepcopy(root))
     name = world.get("name") or "default"
-    world.set("name", re.sub(r"(?a)[^\w-]", "_", name))  # It names topics.
+    world.set("name", re.sub(r"(?a)[^\w-]", "_", name))  # The name becomes part of topic names.
     physics = physics_of(world)
     for child in list(world):
         if child.tag in ("physics", "gui", "gz:policies"):
@@ -72,7 +79,7 @@ def staged(root: Element, step: float, systems: Collection[str]) -> Element:
     SubElement(policies, "include_server_config_plugins").text = "false"
     for owner in list(root.iter()):
         for plugin in owner.findall("plugin"):
-            if system_of(plugin) in (*_UNHEARD, "UserCommands"):
+            if system_of(plugin) in (*_PUBLISHERS, "UserCommands"):
                 owner.remove(plugin)
     present = {system_of(plugin) for plugin in world.findall("plugin")}
     for system, library in _LIBRARIES.items():
@@ -82,7 +89,10 @@ def staged(root: Element, step: float, systems: Collection[str]) -> Element:
 
 
 def write(root: Element, folder: Path) -> Path:
-    """Write `root`, and what it includes, which is thereby taken out of it."""
+    """Write `root` to a new file in `folder`, and return that file.
+
+    Each included document is taken out of `root`, and written to a file of its own.
+    """
     for include in list(root.iter("include")):
         if (document := include.find("sdf")) is not None:
             include.remove(document)
@@ -100,7 +110,7 @@ def put(element: Element, path: str, value: object) -> None:
 
 
 def numbers(file: Path, element: Element, path: str, *absent: float) -> list[float]:
-    """The numbers at `path`, of which there must be as many as in `absent`."""
+    """Return the numbers at `path`. `absent` gives their defaults, and how many there must be."""
     if not (text := (element.findtext(path) or "").strip()):
         return [float(each) for each in absent]
     with contextlib.suppress(ValueError):
@@ -163,7 +173,7 @@ def _read(file: Path, within: tuple[Path, ...], budget: Iterator[int]) -> Elemen
 
 
 def _model_file(path: Path) -> Path:
-    """A model's folder lists its files in `model.config`; the newest version counts."""
+    """Return a model's SDF file. Of a folder, that is the newest one that `model.config` lists."""
     if not path.is_dir():
         return path
     if not (config := path / "model.config").exists():

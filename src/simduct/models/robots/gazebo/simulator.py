@@ -1,4 +1,4 @@
-"""Translates between a task's signals and the guest's requests."""
+"""Translates between a task's signals and the requests of Gazebo's driver."""
 
 import itertools
 import tempfile
@@ -15,7 +15,7 @@ from simduct.core.values import Value
 from simduct.models.robots.gazebo.noise import NoiseProcess
 from simduct.models.robots.gazebo.parts import PROBE, WorldPorts, altered
 from simduct.models.robots.gazebo.process import DriverProcess
-from simduct.models.robots.gazebo.sdf import staged, write
+from simduct.models.robots.gazebo.sdf import runnable_copy, write
 from simduct.models.robots.guards import FASTEST, blown_up, require_physical, split
 from simduct.models.robots.ports import RobotWiring
 
@@ -24,6 +24,8 @@ _GRAVITY = "world.gravity"
 
 @dataclass(frozen=True)
 class GazeboPlan:
+    """What a worker needs to run a world: its SDF, its ports, and Gazebo's Python."""
+
     file: Path
     root: Element
     offer: WorldPorts
@@ -33,11 +35,13 @@ class GazeboPlan:
     __identity__ = Identity(ignore=("file", "python"), name="")
 
     def addresses(self, signals: Iterable[str]) -> list[str]:
-        """With whole names."""
+        """Return the scoped addresses of these signals."""
         return [self.offer.whole[at] for signal in signals for at in self.wiring.of(signal)]
 
 
 class GazeboSimulator:
+    """One running Gazebo world, which is reset and advanced through its driver process."""
+
     def __init__(self, plan: GazeboPlan, period: float, substeps: int) -> None:
         self._plan = plan
         self._period, self._step = period, period / substeps
@@ -50,7 +54,8 @@ class GazeboSimulator:
         parts = [split(address) for address in self._reads]
         sensors = {name for kind, name, _ in parts if kind == "sensor"}
         gauges = {name: gauge for name, gauge in offer.gauges.items() if name in sensors}
-        # The guest keeps these in order. A change to one costs all behind it, so such ones go last.
+        # The driver keeps these in order. Changing one remakes all after it, so the tunable ones go
+        # last.
         tunable = _models(plan.addresses(interface.parameters))
         self._solids = sorted(offer.solids, key=tunable.__contains__) * (len(offer.solids) > 1)
         # Each system is loaded again at every reset, which takes time.
@@ -61,7 +66,7 @@ class GazeboSimulator:
         try:
             with tempfile.TemporaryDirectory(prefix="simduct-") as folder:
                 self._driver.ask(
-                    file=str(write(staged(plan.root, step, systems), Path(folder))),
+                    file=str(write(runnable_copy(plan.root, step, systems), Path(folder))),
                     step=step,
                     substeps=substeps,
                     reads=parts,

@@ -12,14 +12,8 @@ from simduct.models.robots.mujoco.flags import is_disabled
 _Transmission = mujoco.mjtTrn
 _ON_JOINT = [int(_Transmission.mjTRN_JOINT), int(_Transmission.mjTRN_JOINTINPARENT)]
 _FORCE_ARRAYS = {
-    f"model.{array}"
-    for array in (
-        "actuator_forcerange",
-        "actuator_gainprm",
-        "actuator_gear",
-        "jnt_actfrcrange",
-        "tendon_actfrcrange",
-    )
+    *("model.actuator_forcerange", "model.actuator_gainprm", "model.actuator_gear"),
+    *("model.jnt_actfrcrange", "model.tendon_actfrcrange"),
 }
 
 
@@ -60,10 +54,8 @@ def control_ranges(model: Any, named: Collection[str]) -> Floats:
             limits.append(np.array([0.0, 1.0]))  # A muscle clamps its control by itself.
         for control in controls_of(model, actuator):
             for limit in limits:
-                low, high = (
-                    max(ranges[control, 0], limit.min()),
-                    min(ranges[control, 1], limit.max()),
-                )
+                low = max(ranges[control, 0], limit.min())
+                high = min(ranges[control, 1], limit.max())
                 if low < high:
                     ranges[control] = low, high
     return ranges

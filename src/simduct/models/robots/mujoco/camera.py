@@ -25,7 +25,10 @@ _LARGEST_SHADOW = 2048  # Pixels. The default takes software a quarter of a seco
 
 
 class MujocoCamera:
-    """Without a `name`, it frames the bodies that can move, at the sizes that the file gives."""
+    """Draws a model from its pose, through the file's camera `name`.
+
+    Without a name, it frames the bodies that can move, at the sizes that the file gives.
+    """
 
     def __init__(self, model: Any, layout: Layout, size: tuple[int, int], name: str | None) -> None:
         self._model, self._data = (model := copy.copy(model)), mujoco.MjData(model)
@@ -38,7 +41,7 @@ class MujocoCamera:
         self._view.elevation = max(self._view.elevation, -20)
         self._moving = model.body_weldid[model.geom_bodyid] != 0
         self._free = model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
-        self._framing = Framing(self._bent, size, floating=self._free.size > 0)
+        self._framing = Framing(self._random_extent, size, floating=self._free.size > 0)
         self._view.distance = self._framing.distance
         model.vis.global_.fovy = self._framing.upright_degrees
         if name is not None:
@@ -51,7 +54,7 @@ class MujocoCamera:
     def __call__(self, pose: Floats) -> NDArray[np.uint8]:
         appearance = pose[len(pose) - len(self._appearance) :]
         if not np.array_equal(appearance, self._appearance):
-            self._adopt(appearance.copy())
+            self._set_parameters(appearance.copy())
         model, data, first = self._model, self._data, 0
         for place in pose_of(model):
             getattr(data, place.array).flat = pose[first : (first := first + len(place.indices))]
@@ -73,7 +76,7 @@ class MujocoCamera:
     def _in_file(self, address: str) -> Floats:
         return np.ravel(getattr(self._original, self._layout.places[address].array))
 
-    def _adopt(self, appearance: Floats) -> None:
+    def _set_parameters(self, appearance: Floats) -> None:
         """Draw a model with these values of the visible parameters from now on."""
         layout, before = self._layout, self._model
         ends = np.cumsum([len(layout.places[address].indices) for address in layout.visible])
@@ -104,7 +107,8 @@ class MujocoCamera:
         middle, half = self._data.geom_xpos[self._moving, :, None] + axes @ middle, abs(axes) @ half
         return (middle - half).min(axis=0).ravel(), (middle + half).max(axis=0).ravel()
 
-    def _bent(self, random: np.random.Generator) -> Box:
+    def _random_extent(self, random: np.random.Generator) -> Box:
+        """Turn the hinges and ball joints at random, and return the robot's bounding box."""
         model, data = self._model, self._data
         for joint, first in enumerate(model.jnt_qposadr):
             if model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_HINGE:

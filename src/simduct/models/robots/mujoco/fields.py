@@ -1,4 +1,4 @@
-"""Where in MuJoCo's arrays each address lies."""
+"""Finds the elements of MuJoCo's arrays that each address refers to."""
 
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping
@@ -42,8 +42,8 @@ class Place:
 
     Attributes:
         start: Where a reset sets it, if not where it is read.
-        lags: A step leaves it as it was one solver step earlier.
-        body: Whose quantity it is.
+        lags: Whether it is still one solver step old after a step.
+        body: The index of the body whose quantity it is.
         friction: For a body's friction, the contacts in which it counts.
     """
 
@@ -58,7 +58,7 @@ class Place:
 Found = Iterator[tuple[str, Port, Place]]
 
 
-def survey(
+def find_addresses(
     spec: Any, model: Any, named: Collection[str]
 ) -> tuple[dict[str, Port], dict[str, Place]]:
     """Return the port and the place of every address of `model`, which is `spec` compiled.
@@ -83,7 +83,10 @@ def pose_of(model: Any) -> list[Place]:
 
 
 def with_sensors(spec: Any, model: Any, places: Mapping[str, Place]) -> dict[str, Place]:
-    """MuJoCo keeps no velocities of bodies' origins, so `spec` gets a sensor for each one used."""
+    """Add a sensor to `spec` for each body velocity in `places`, and return the new places.
+
+    MuJoCo does not otherwise keep the velocity of a body's origin.
+    """
     placed, first = dict(places), model.nsensordata
     for address, place in places.items():
         if place.array in _MEASURED:
@@ -124,7 +127,7 @@ def _joints(model: Any) -> Found:
 
 
 def _actuators(model: Any, controls: Port) -> Found:
-    """An actuator with several controls is an array, and each control also has an address."""
+    """Yield the actuators' addresses. One with several controls also has one for each control."""
 
     def part(index: int | slice, *, unasked: bool = True) -> Port:
         default = controls.default[index]
@@ -154,7 +157,8 @@ def _sensors(model: Any) -> Found:
 
 
 def _bodies(model: Any) -> Found:
-    weighs = np.isin(model.sensor_type, _LOAD_CELLS).any()  # It feels a force on a fixed body.
+    # Such a sensor measures a force on a fixed body too.
+    weighs = np.isin(model.sensor_type, _LOAD_CELLS).any()
     for body in map(model.body, range(model.nbody)):
         if not (name := _name(model, "body", body.id)):
             continue
@@ -185,7 +189,7 @@ def _bodies(model: Any) -> Found:
 
 
 def _controls(model: Any, data: Any, named: Collection[str]) -> Port:
-    """All controls as one array. Their default is 0, except in a quaternion."""
+    """Return the port of all controls as one array. Its default is 0, except in a quaternion."""
     low, high = control_ranges(model, named).T
     driven = (each for each in range(model.nactuator) if controls_of(model, each))
     refusal = next(filter(None, (actuator_refusal(model, each) for each in driven)), None)
@@ -193,7 +197,7 @@ def _controls(model: Any, data: Any, named: Collection[str]) -> Port:
 
 
 def _raw(spec: Any, model: Any, data: Any, controls: Port, named: Collection[str]) -> Found:
-    """Whole arrays, under MuJoCo's own names, and as its step leaves them."""
+    """Yield the addresses of whole arrays, under MuJoCo's names and as its step leaves them."""
     for owner, holder in (("model", model), ("data", data)):
         for name in dir(holder):
             array, address = getattr(holder, name, None), f"{owner}.{name}"

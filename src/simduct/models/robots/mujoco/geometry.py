@@ -1,4 +1,4 @@
-"""Renews what MuJoCo's compiler derives from geoms: bounding volumes, and the inertia of bodies.
+"""Recomputes what MuJoCo's compiler derives from geoms: bounding volumes and body inertias.
 
 `mj_setConst` leaves both alone, so that a geom that has grown would pass through others.
 """
@@ -24,7 +24,7 @@ _INERTIAL = ("body_mass", "body_inertia", "body_ipos", "body_iquat")
 
 @dataclass(frozen=True)
 class Materials:
-    """What the file says about the masses of geoms, which the compiled model has forgotten.
+    """What the file says about the masses of geoms, which the compiled model does not keep.
 
     Attributes:
         inferred: For each body, whether its inertia is that of its geoms.
@@ -55,7 +55,7 @@ def materials_of(spec: Any) -> Materials:
 
 
 def reshape_bodies(model: Any, original: Any, materials: Materials) -> None:
-    """Give each body whose geoms differ from those of `original` the bounds and inertia of them."""
+    """Recompute the bounds and the inertia of each body whose geoms differ from `original`."""
     resized = (model.geom_size != original.geom_size).any(axis=1)
     for geom in np.flatnonzero(resized & ~np.isin(model.geom_type, _PRIMITIVES)).tolist():
         if model.geom_type[geom] != _Geom.mjGEOM_PLANE:

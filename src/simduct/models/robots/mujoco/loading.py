@@ -36,7 +36,7 @@ def read_spec(file: Path, *, floating: bool, floor: bool) -> tuple[Any, dict[str
     joints = read_joints(file, root) if root.tag == "robot" else {}
     if floating and root.tag == "mujoco":
         raise InputError(f"floating is for URDF. In {file}, give the body a <freejoint/>.")
-    with _explained(file):
+    with _as_input_error(file):
         if root.tag == "mujoco":
             spec = _read_mjcf(file)
         else:
@@ -47,7 +47,7 @@ def read_spec(file: Path, *, floating: bool, floor: bool) -> tuple[Any, dict[str
         if floor:
             _add_floor(spec)
         if floor and floating:
-            _set_down(spec)
+            _rest_on_floor(spec)
     if all(texture.type != _SKY for texture in spec.textures):  # It would be drawn on black.
         shades = {"rgb1": [0.7, 0.8, 0.92], "rgb2": [1, 1, 1], "width": 32, "height": 32}
         spec.add_texture(type=_SKY, builtin=mujoco.mjtBuiltin.mjBUILTIN_GRADIENT, **shades)
@@ -55,7 +55,8 @@ def read_spec(file: Path, *, floating: bool, floor: bool) -> tuple[Any, dict[str
 
 
 def compiled(file: Path, spec: Any) -> Any:
-    with _explained(file):
+    """Return `spec` compiled, or raise `InputError` with MuJoCo's reason."""
+    with _as_input_error(file):
         return spec.compile()
 
 
@@ -75,7 +76,7 @@ def enable_sensors(model: Any) -> None:
 
 
 @contextlib.contextmanager
-def _explained(file: Path) -> Iterator[None]:
+def _as_input_error(file: Path) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -90,7 +91,10 @@ def _explained(file: Path) -> Iterator[None]:
 
 
 def _read_mjcf(file: Path) -> Any:
-    """MuJoCo goes by the file's ending, and reads only UTF-8: so it gets the text as an asset."""
+    """Return the `MjSpec` of an MJCF file with any ending and encoding.
+
+    MuJoCo goes by the ending and reads only UTF-8, so it is given the text as a virtual file.
+    """
     name = str(file.with_suffix(".xml"))
     with mujoco.MjVfs() as files:
         files[name] = read_text(file, MOST_BYTES).encode()
@@ -98,7 +102,7 @@ def _read_mjcf(file: Path) -> Any:
 
 
 def _for_mujoco(file: Path, root: Element, floating: bool) -> str:
-    """What the file's own <mujoco> element says comes first."""
+    """Return a URDF's text, prepared for MuJoCo. Its own <mujoco> settings take precedence."""
     own = _child(root, "mujoco")
     compiler = _child(own, "compiler")
     if folder := compiler.attrib.pop("meshdir", None):
@@ -150,15 +154,18 @@ def _mount(file: Path, spec: Any, floating: bool) -> None:
 
 
 def _take_frictions(spec: Any, root: Element) -> None:
-    """They are PyBullet's addition to URDF, which MuJoCo does not read."""
+    """Copy each <lateral_friction>, which PyBullet adds to URDF and MuJoCo ignores, to `spec`."""
     for link in root.findall("link"):
         for friction in link.findall("contact/lateral_friction[@value]"):
             for geom in spec.body(link.get("name")).geoms:
                 geom.friction[0] = float(friction.attrib["value"])
 
 
-def _set_down(spec: Any) -> None:
-    """A base at z = 0 usually has legs below the floor, which would throw it into the air."""
+def _rest_on_floor(spec: Any) -> None:
+    """Move a floating base so that the robot rests on the floor.
+
+    A base at z = 0 usually has legs below the floor, which would throw it into the air.
+    """
     data = mujoco.MjData(model := spec.compile())
     mujoco.mj_kinematics(model, data)
     floor = model.geom("simduct_floor").id

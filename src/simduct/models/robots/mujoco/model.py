@@ -22,14 +22,15 @@ class Mujoco:
     """A robot or a world in MJCF or URDF, which MuJoCo advances in threads.
 
     Args:
-        file: The description.
+        file: The MJCF or URDF file.
         signals: Each signal's address, as in `{"angle": "joint.elbow.position"}`, or a list of
             addresses for an array. By default all joints, bodies, sensors and actuators, under
             names such as `elbow_position`.
-        step: The solver's, in seconds. By default the file's, or 1 ms for URDF.
+        step: The solver's step in seconds. By default the file's, or 1 ms for URDF.
         floating: Whether the base of a URDF is free to move.
-        floor: Adds a plane at z = 0.
-        camera: Draws it even for a task that has a scene. A name chooses one of the file's cameras.
+        floor: Whether there is a ground plane at z = 0.
+        camera: Whether MuJoCo draws it even for a task that has a scene. A name chooses one of the
+            file's cameras.
     """
 
     __identity__ = Identity(revision=2)
@@ -62,7 +63,7 @@ class Mujoco:
         if isinstance(camera, str) and camera not in cameras:
             raise InputError(f'{file} has no camera "{camera}". {suggest(camera, cameras)}')
         self.camera = camera
-        ports, places = fields.survey(spec, plain, named)
+        ports, places = fields.find_addresses(spec, plain, named)
         visible = sorted(named & places.keys() & {f"model.{array}" for array in arrays.VISIBLE})
         pose = [*fields.pose_of(plain), *(places[address] for address in visible)]
         wiring = wire(
@@ -111,7 +112,7 @@ class Mujoco:
         finer.interface = dataclasses.replace(self.interface, step=step)
         return finer, step
 
-    def photographer(self, size: tuple[int, int]) -> Callable[[Floats], NDArray[np.uint8]]:
+    def renderer(self, size: tuple[int, int]) -> Callable[[Floats], NDArray[np.uint8]]:
         from simduct.models.robots.mujoco.camera import MujocoCamera
 
         name = self.camera if isinstance(self.camera, str) else None

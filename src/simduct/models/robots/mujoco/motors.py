@@ -54,13 +54,17 @@ class Motors:
     def step(self, model: Any, data: Any, substeps: int) -> None:
         """Advance as `mj_step` does, but within the limits."""
         if self._may_reach_a_limit(self.limit_efforts(), substeps * self._timestep):
-            self._step_watchfully(substeps)
+            self._step_with_limits(substeps)
         else:
             self._reduced.clear()
             mujoco.mj_step(model, data, substeps)
 
     def _may_reach_a_limit(self, forces: list[float], period: float) -> bool:
-        """Estimate generously, as all solver steps in one call are much quicker than one by one."""
+        """Return whether a joint could reach its velocity limit in this period.
+
+        The estimate is generous. It is worth making, as one call for all solver steps is much
+        quicker than one for each.
+        """
         velocities = self._velocities.tolist()
         push = 0.0
         for dof, _, _, mobility in self._joints:
@@ -73,7 +77,7 @@ class Motors:
                 return True
         return False
 
-    def _step_watchfully(self, substeps: int) -> None:
+    def _step_with_limits(self, substeps: int) -> None:
         model, data = self._model, self._data
         driven = (self._applied[self._dofs] != 0) & np.isfinite(self._fastest)
         dofs, fastest = self._dofs[driven], self._fastest[driven]

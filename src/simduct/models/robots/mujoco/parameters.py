@@ -116,7 +116,7 @@ def _set_pair_frictions(
 
 
 def _place_free_bodies(model: Any, original: Any) -> None:
-    """A free body's pose is stored three times, and a reset reads only the one in `qpos0`."""
+    """Copy a free body's changed pose to `qpos0`, the only one of its three that a reset reads."""
     for joint in np.flatnonzero(model.jnt_type == mujoco.mjtJoint.mjJNT_FREE):
         body, first = model.jnt_bodyid[joint], model.jnt_qposadr[joint]
         pose = slice(first, first + 7)

@@ -36,7 +36,7 @@ class Layout:
     """What a simulator and a camera need besides the compiled model.
 
     Attributes:
-        places: Those of the addresses in `wiring`.
+        places: Where each address in `wiring` lies in MuJoCo's arrays.
         visible: The addresses of the parameters that change a picture. Their values follow the
             state in the output `POSE`.
         joints: The joints of a URDF.
@@ -50,10 +50,11 @@ class Layout:
 
 
 class MujocoSimulator:
-    """It shares `model` with all others, until a reset changes a parameter."""
+    """One running MuJoCo simulation. It shares `model` with others until a parameter changes."""
 
     def __init__(self, model: Any, layout: Layout, substeps: int) -> None:
-        if mujoco.get_mju_user_warning() is None:  # It would write MUJOCO_LOG.TXT, wherever we are.
+        # Without a handler, MuJoCo writes MUJOCO_LOG.TXT into the working folder.
+        if mujoco.get_mju_user_warning() is None:
             mujoco.set_mju_user_warning(_warn)
         self._shared = self._model = model
         self._layout, self._wiring, self._places = layout, layout.wiring, layout.places
@@ -74,7 +75,7 @@ class MujocoSimulator:
 
     def reset(self, values: Mapping[str, Value], seed: int) -> Mapping[str, Value]:
         interface, data = self._wiring.interface, self._data
-        self._adopt({name: values[name] for name in interface.parameters})
+        self._set_parameters({name: values[name] for name in interface.parameters})
         mujoco.mj_resetData(self._model, data)
         self._start({n: v for n, v in values.items() if n not in interface.parameters})
         if self._layout.joints and self._driven:
@@ -106,7 +107,7 @@ class MujocoSimulator:
         return self._checked()
 
     def close(self) -> None:
-        """All is freed with the object."""
+        """Do nothing, as MuJoCo's memory is freed with this object."""
 
     def _read(self, link: Link | None) -> None:
         if link:
@@ -120,7 +121,10 @@ class MujocoSimulator:
         self._read(self._lagging)
 
     def _checked(self) -> Floats:
-        """After a blow-up MuJoCo starts anew by itself, and only its count of warnings tells."""
+        """Return the outputs, or NaN after a blow-up. Raise for any other warning of MuJoCo.
+
+        After a blow-up MuJoCo resets itself, and only its count of warnings shows that.
+        """
         if np.count_nonzero(self._warnings):
             if self._warnings[[*map(int, _BLOWN_UP)]].any():
                 reason = "MuJoCo blew up, and has started anew by itself"
@@ -129,7 +133,7 @@ class MujocoSimulator:
             raise RuntimeError(mujoco.mju_warningText(kind, self._data.warning.lastinfo[kind]))
         return self._flat
 
-    def _adopt(self, parameters: Mapping[str, Value]) -> None:
+    def _set_parameters(self, parameters: Mapping[str, Value]) -> None:
         wiring, layout = self._wiring, self._layout
         given = dict(wiring.scatter(parameters))
         defaults = dict(wiring.scatter({n: wiring.interface.defaults[n] for n in parameters}))
@@ -176,7 +180,11 @@ class MujocoSimulator:
         return list(itertools.chain.from_iterable(each))
 
     def _link(self, places: list[Place], *, lagging: bool = False) -> Link | None:
-        """MuJoCo's arrays lie in one buffer. One view over them makes one call of many."""
+        """Return one view of MuJoCo's memory through which all `places` are read or written.
+
+        MuJoCo's arrays lie in one buffer, so a single indexing operation replaces one for each
+        array.
+        """
         wanted = np.repeat([p.lags == lagging for p in places], [len(p.indices) for p in places])
         if not wanted.any():
             return None

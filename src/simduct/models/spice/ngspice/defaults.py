@@ -1,10 +1,10 @@
-"""What the netlist itself says of its inputs, its parameters and its transient."""
+"""Finds the netlist's own values for its inputs, its parameters and its transient analysis."""
 
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from simduct.models.spice.ngspice.evaluation import Question, evaluate
+from simduct.models.spice.ngspice.evaluation import Query, evaluate
 from simduct.models.spice.reading import sources
 from simduct.models.spice.reading.cards import Card
 from simduct.models.spice.reading.netlist import Netlist, with_conditions
@@ -14,12 +14,12 @@ _FLAGS = ("uic", "startup", "steady", "nodiscard", "step")
 
 @dataclass(frozen=True)
 class Analysis:
-    """The netlist's transient.
+    """The settings of the netlist's transient analysis.
 
     Attributes:
         step: The solver's longest step, if it is stated.
-        print_step: Its first number or expression, which is the default edge of a pulse.
-        from_start: It skips the operating point, and starts from the initial conditions.
+        print_step: The first argument of `.tran`, which is the default edge of a pulse.
+        from_start: Whether it skips the operating point, and starts from initial conditions.
     """
 
     step: float | None = None
@@ -44,7 +44,7 @@ def read_defaults(
     A value that is random, or that follows from one of `parameters`, can differ in each episode,
     and so is left out.
     """
-    questions: dict[tuple[str, str, int | None], Question] = {}
+    queries: dict[tuple[str, str, int | None], Query] = {}
     varying = set()
     for place, (card, conditions) in enumerate(with_conditions(netlist.top)):
         if card.name in driven:
@@ -52,15 +52,15 @@ def read_defaults(
             if level is None or netlist.varies([level, *conditions], parameters):
                 varying.add(card.name)
             else:
-                questions["source", card.name, place] = place, level
+                queries["source", card.name, place] = place, level
         elif card.name == ".tran":
             first, longest = _steps(card)
-            questions["tran", "first", place] = place, first
-            questions["tran", "longest", place] = place, longest
+            queries["tran", "first", place] = place, first
+            queries["tran", "longest", place] = place, longest
     for name in parameters:
         if not netlist.varies([netlist.parameters[name]], parameters):
-            questions["parameter", name, None] = None, name
-    answers = zip(questions, evaluate(netlist, list(questions.values())), strict=True)
+            queries["parameter", name, None] = None, name
+    answers = zip(queries, evaluate(netlist, list(queries.values())), strict=True)
     known = {key: value for key, value in answers if value is not None}
     levels = {n: v for (kind, n, _), v in known.items() if kind == "source" and n not in varying}
     for change in netlist.alterations:

@@ -3,52 +3,44 @@
 import difflib
 import re
 from collections.abc import Iterable, Sequence
-from typing import Protocol
 
 from simduct.core.errors import InputError
 from simduct.models.spice.reading.cards import Card
 
-MISREAD = re.compile(
+LOAD_ERROR = re.compile(
     r"(?i)(unrecognized|unknown|too many|too few) param|undefined|can't find|error"
     r"|(could not set|cannot convert|not yet implemented|no such)"
 )
-"""While it loads a circuit. It goes on after much of this, with no more than a warning."""
+"""Matches an error in the log while a circuit loads. ngspice only warns of many of them."""
 
-MISCONNECTED = re.compile(r"(?i)fatal error|error on line|circuits? loaded")
-"""While it starts one, when other errors are only the solver's."""
+START_ERROR = re.compile(r"(?i)fatal error|error on line|circuits? loaded")
+"""Matches an error of the circuit as a transient starts, when all others are the solver's."""
 
 _SHOWN_LINES = 12
 _NAMED = re.compile(r"(?i)(?:parameter [\[(]|function '|fatal error: |instance: x)([\w.]+)")
 
 
-class Report(Protocol):
-    """What ngspice has said, and whether it has given up."""
-
-    @property
-    def log(self) -> Iterable[str]: ...
-
-    @property
-    def ruined(self) -> bool: ...
-
-
-def require_understood(
-    spice: Report, cards: Sequence[Card], complaint: re.Pattern[str], hint: str
+def require_no_errors(
+    lines: Iterable[str], failed: bool, cards: Sequence[Card], pattern: re.Pattern[str], hint: str
 ) -> None:
-    """Raise if the log holds such a complaint. `hint` is added to the message."""
-    log = [line for line in spice.log if line]
-    if spice.ruined or any(map(complaint.search, log)):
+    """Raise `InputError` if `pattern` matches the log `lines`, or if ngspice has `failed`.
+
+    `hint` is added to the message.
+    """
+    log = [line for line in lines if line]
+    if failed or any(map(pattern.search, log)):
         # Its line numbers are not those of the user's files.
-        told = [line for line in log if not line.startswith("Netlist line no.")][:_SHOWN_LINES]
+        shown = [line for line in log if not line.startswith("Netlist line no.")][:_SHOWN_LINES]
         words = re.sub(
-            r" on line \d+ ?(or its substitute)?", "", "\n  ".join(["ngspice says:", *told])
+            r" on line \d+ ?(or its substitute)?", "", "\n  ".join(["ngspice says:", *shown])
         )
         words += hint
-        card = _blame(log, cards)
+        card = _card_at_fault(log, cards)
         raise card.error(words) if card else InputError(words)
 
 
-def _blame(log: Sequence[str], cards: Sequence[Card]) -> Card | None:
-    """The card that the log quotes; or else the first with a name that the log speaks of."""
+def _card_at_fault(log: Sequence[str], cards: Sequence[Card]) -> Card | None:
+    """Return the card that the log quotes, or else the first one with a name that it mentions."""
     by_text = {card.text[:200]: card for card in cards}
     for line in log:
         if close := difflib.get_close_matches(line.lower(), by_text, 1, 0.75):

@@ -10,11 +10,10 @@ import os
 import subprocess
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from simduct.core.errors import InputError
-from simduct.models.spice.ngspice.errors import MISREAD, require_understood
+from simduct.models.spice.ngspice.errors import LOAD_ERROR, require_no_errors
 from simduct.models.spice.ngspice.library import cells_of, find_library, library
 from simduct.models.spice.reading.netlist import CONDITIONS, Netlist, with_conditions
 from simduct.models.spice.reading.values import number
@@ -23,18 +22,11 @@ _CONTEXT = (".param", ".func", ".temp", ".options", *CONDITIONS)
 _LONGEST = 60  # s
 _BRACKETS = str.maketrans("{}", "()")
 
-Question = tuple[int | None, str]
+Query = tuple[int | None, str]
 """A place among the netlist's top cards, or None, and an expression that stands there."""
 
 
-@dataclass(frozen=True)
-class _Answer:
-    log: list[str]
-    ruined: bool
-    vectors: dict[str, float]
-
-
-def evaluate(netlist: Netlist, questions: Sequence[Question]) -> list[float | None]:
+def evaluate(netlist: Netlist, queries: Sequence[Query]) -> list[float | None]:
     """Return each expression's value, or None where `.if` leaves its place out.
 
     Plain numbers outside of `.if` need no ngspice.
@@ -42,11 +34,11 @@ def evaluate(netlist: Netlist, questions: Sequence[Question]) -> list[float | No
     conditional = {
         k for k, (_, conditions) in enumerate(with_conditions(netlist.top)) if conditions
     }
-    values = [None if place in conditional else _plain(netlist, text) for place, text in questions]
+    values = [None if place in conditional else _plain(netlist, text) for place, text in queries]
     if None not in values:
         return values
     sources: dict[int | None, list[str]] = {}
-    for k, (place, text) in enumerate(questions):
+    for k, (place, text) in enumerate(queries):
         if values[k] is None:
             sources.setdefault(place, []).append(f"v{k} n{k} 0 {_braced(text)}")
     cards = []
@@ -54,9 +46,9 @@ def evaluate(netlist: Netlist, questions: Sequence[Question]) -> list[float | No
         cards += [card] * (card.name in _CONTEXT)
         cards += map(card.rewritten, sources.get(place, ()))
     lines = (*(card.text for card in cards), *sources.get(None, ()), "vany any 0 0", ".op")
-    answer = _ask(find_library(), netlist.dialect, lines)
-    require_understood(answer, cards, MISREAD, netlist.dialect_hint)
-    return [answer.vectors.get(f"n{k}", value) for k, value in enumerate(values)]
+    log, failed, vectors = _run_child(find_library(), netlist.dialect, lines)
+    require_no_errors(log, failed, cards, LOAD_ERROR, netlist.dialect_hint)
+    return [vectors.get(f"n{k}", value) for k, value in enumerate(values)]
 
 
 def _plain(netlist: Netlist, text: str) -> float | None:
@@ -71,7 +63,10 @@ def _braced(text: str) -> str:
 
 
 @functools.lru_cache(64)
-def _ask(path: str, dialect: str, lines: tuple[str, ...]) -> _Answer:
+def _run_child(
+    path: str, dialect: str, lines: tuple[str, ...]
+) -> tuple[list[str], bool, dict[str, float]]:
+    """Return the log of a circuit's run, whether ngspice failed, and the vectors' values."""
     roots = str(Path(__file__).parents[4]), os.environ.get("PYTHONPATH")
     variables = {"SIMDUCT_NGSPICE": path, "PYTHONPATH": os.pathsep.join(filter(None, roots))}
     try:
@@ -94,10 +89,10 @@ def _ask(path: str, dialect: str, lines: tuple[str, ...]) -> _Answer:
             "ngspice has crashed on the netlist's parameters. Does a .param or a .func refer to "
             f"itself? {done.stderr[-500:]}"
         )
-    return _Answer(*json.loads(done.stdout.splitlines()[-1]))
+    return tuple(json.loads(done.stdout.splitlines()[-1]))
 
 
-def _answer() -> None:
+def _child_main() -> None:
     dialect, lines = json.load(sys.stdin)
     spice = library()
     vectors: dict[str, float] = {}
@@ -107,12 +102,12 @@ def _answer() -> None:
     spice.use_dialect(dialect)
     spice.log.clear()
     spice.load(lines)
-    if not spice.ruined:
+    if not spice.failed:
         spice.command("run")
     if not vectors:
         spice.log.append("Error: an expression has no finite value.")
-    print("\n" + json.dumps([list(spice.log), spice.ruined, vectors]))
+    print("\n" + json.dumps([list(spice.log), spice.failed, vectors]))
 
 
 if __name__ == "__main__":
-    _answer()
+    _child_main()

@@ -1,4 +1,4 @@
-"""ngspice's shared library. It keeps its circuit in globals, so a process has room for one."""
+"""Wraps ngspice's shared library, which can hold only one circuit in a process."""
 
 import contextlib
 import ctypes
@@ -24,7 +24,8 @@ _INSTALL = (
 
 
 class _Value(ctypes.Structure):
-    _fields_: ClassVar = [("name", c_char_p), ("real", c_double)]  # And more that we don't read.
+    # The C struct has more fields, which are not read.
+    _fields_: ClassVar = [("name", c_char_p), ("real", c_double)]
 
 
 class _Values(ctypes.Structure):
@@ -50,7 +51,7 @@ _Plot = CFUNCTYPE(c_int, c_void_p, c_int, c_void_p)
 
 @functools.cache
 def find_library() -> str:
-    """Where it is, without loading it."""
+    """Return the path or name of ngspice's shared library, without loading it."""
     if found := os.environ.get("SIMDUCT_NGSPICE") or ctypes.util.find_library("ngspice"):
         return found
     raise MissingExtraError(f"Spice needs ngspice's shared library. {_INSTALL}")
@@ -64,16 +65,20 @@ def _load_library() -> ctypes.CDLL:
 
 
 class Library:
-    """Its calls return 0 after most errors, so the log and the clock must be read instead.
+    """The loaded ngspice library.
+
+    Its calls return 0 after most errors, so callers must check the log and the simulated time.
 
     All text reaches ngspice through `command` and `load`, which pass only what `grammar` allows.
 
     Attributes:
         levels: The value of each external source, by its name.
         asked: The names of the external sources that ngspice has asked for.
-        on_point: Is given the address of the results at each accepted time. It must not raise.
+        on_point: A callback that gets the address of the results at each accepted time point. It
+            must not raise.
         log: What ngspice has written to its standard error.
-        ruined: It has asked to be unloaded, and cannot be trusted again in this process.
+        failed: Whether ngspice has asked to be unloaded, and so cannot be used again in this
+            process.
     """
 
     def __init__(self) -> None:
@@ -82,18 +87,18 @@ class Library:
         self._printed: list[str] | None = None
         self.on_point: Callable[[int], None] = lambda _: None
         self.log: deque[str] = deque(maxlen=_LOGGED_LINES)
-        self.ruined = self.taken = False
+        self.failed = self.in_use = False
         self._c = _load_library()
         self._c.ngSpice_SetBkpt.argtypes = [c_double]
         self._c.ngGet_Vec_Info.restype = POINTER(_Vector)
         self.break_at: Callable[[float], object] = self._c.ngSpice_SetBkpt
-        self._callbacks = printed, gave_up, point, plot, source = self._make_callbacks()
-        # It would run a .spiceinit from the working folder, or else from the home folder.
+        self._callbacks = printed, on_exit, point, plot, source = self._make_callbacks()
+        # ngspice would run a .spiceinit from the working folder, or else from the home folder.
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             Path(".spiceinit").write_text("*\n")
-            self._c.ngSpice_Init(printed, None, gave_up, point, plot, None, None)
+            self._c.ngSpice_Init(printed, None, on_exit, point, plot, None, None)
         self._c.ngSpice_Init_Sync(source, source, None, None, None)
-        # It would include a file whose name it makes from a digital part's parameter "family".
+        # ngspice would include a file that is named after a digital part's parameter "family".
         self.command("set no_auto_bridge_family")
 
     def command(self, text: str) -> None:
@@ -150,8 +155,8 @@ class Library:
                 self._printed.append(line.strip())
             return 0
 
-        def gave_up(*_: object) -> int:
-            self.ruined = True
+        def on_exit(*_: object) -> int:
+            self.failed = True
             return 0
 
         def point(results: int) -> None:
@@ -162,14 +167,14 @@ class Library:
             cell_at(address).value = levels.get(name, 0.0)
 
         # Without a callback for new plots, it sends no points.
-        return _Print(printed), _Exit(gave_up), _Point(point), _Plot(lambda *_: 0), _Source(source)
+        return _Print(printed), _Exit(on_exit), _Point(point), _Plot(lambda *_: 0), _Source(source)
 
 
 library = functools.cache(Library)
 
 
 def cells_of(results: int) -> dict[str, c_double]:
-    """Where each vector's newest value will be, for as long as this transient runs."""
+    """Return, by vector name, the memory that holds its newest value while this transient runs."""
     values = _Values.from_address(results)
     found = (values.each[k].contents for k in range(values.count))
     return {

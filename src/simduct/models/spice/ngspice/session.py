@@ -1,4 +1,4 @@
-"""The one circuit that ngspice holds, from its loading to its removal."""
+"""Loads, runs and removes the one circuit that ngspice can hold in a process."""
 
 import contextlib
 import re
@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from simduct.models.spice.ngspice.errors import MISCONNECTED, MISREAD, require_understood
+from simduct.models.spice.ngspice.errors import LOAD_ERROR, START_ERROR, require_no_errors
 from simduct.models.spice.ngspice.library import library
 from simduct.models.spice.ngspice.transient import Transient
 from simduct.models.spice.reading.cards import Card
@@ -17,7 +17,7 @@ _LARGEST_SEED = 2**31 - 1
 
 
 class LoadedCircuit:
-    """Takes ngspice for one netlist.
+    """Reserves ngspice for one netlist, and loads and runs its circuit.
 
     ngspice works in a private folder. Code models find their data files there, and the logs that
     some transistor models write replace no file of the user's.
@@ -25,7 +25,7 @@ class LoadedCircuit:
 
     def __init__(self, netlist: Netlist) -> None:
         self.spice = spice = library()
-        if spice.ruined or spice.taken:
+        if spice.failed or spice.in_use:
             raise RuntimeError("ngspice has given up, or already runs a circuit, in this process.")
         self._netlist = netlist
         self._folder = tempfile.TemporaryDirectory(prefix="simduct-", ignore_cleanup_errors=True)
@@ -33,7 +33,7 @@ class LoadedCircuit:
             Path(self._folder.name, name).write_bytes(content)
         self._cards: Sequence[Card] = ()
         self._transient: Transient | None = None
-        spice.taken = self._open = True
+        spice.in_use = self._open = True
         spice.levels.clear()
         spice.use_dialect(netlist.dialect)
 
@@ -47,16 +47,16 @@ class LoadedCircuit:
         spice.command(f"setseed {seed % _LARGEST_SEED + 1}")
         with contextlib.chdir(self._folder.name):
             spice.load([*(card.text for card in cards), *analysis])
-        require_understood(spice, cards, MISREAD, self._netlist.dialect_hint)
-        for card in self._netlist.with_extra_nodes:  # ngspice 41 drops them without a word.
+        require_no_errors(spice.log, spice.failed, cards, LOAD_ERROR, self._netlist.dialect_hint)
+        for card in self._netlist.with_extra_nodes:  # ngspice 41 silently drops the extra nodes.
             raise card.error("Too many parameters: this has more nodes than the .subckt has pins.")
         for option in self._netlist.late_options:
-            with self._blaming(option):
+            with self._errors_at(option):
                 spice.command(option.text)
 
     def alter(self, change: Alteration) -> None:
         """Make a change that the netlist's commands ask for."""
-        with self._blaming(change.card):
+        with self._errors_at(change.card):
             self.spice.alter(change.name, change.parameter, change.values, model=change.of_model)
 
     def flat_parts(self) -> list[list[str]]:
@@ -66,18 +66,19 @@ class LoadedCircuit:
 
     def run(self, tolerance: float) -> Transient:
         """Run the loaded circuit to its first time point."""
-        self.spice.asked.clear()
+        spice, hint = self.spice, self._netlist.dialect_hint
+        spice.asked.clear()
         try:
-            self._transient = Transient(self.spice, tolerance, self._folder.name)
+            self._transient = Transient(spice, tolerance, self._folder.name)
         finally:
-            require_understood(self.spice, self._cards, MISCONNECTED, self._netlist.dialect_hint)
+            require_no_errors(spice.log, spice.failed, self._cards, START_ERROR, hint)
         return self._transient
 
     def unload(self) -> None:
         if self._transient:
             self._transient.close()
             self._transient = None
-        if self._cards and not self.spice.ruined:
+        if self._cards and not self.spice.failed:
             for command in ("delete all", "destroy all", "remcirc"):
                 self.spice.command(command)
         self._cards = ()
@@ -86,11 +87,11 @@ class LoadedCircuit:
         if self._open:
             self.unload()
             self._folder.cleanup()
-            self.spice.taken = self._open = False
+            self.spice.in_use = self._open = False
 
     @contextlib.contextmanager
-    def _blaming(self, card: Card) -> Iterator[None]:
+    def _errors_at(self, card: Card) -> Iterator[None]:
         self.spice.log.clear()
         yield
-        if any(map(MISREAD.search, self.spice.log)):
+        if any(map(LOAD_ERROR.search, self.spice.log)):
             raise card.error("\n  ".join(["ngspice says:", *self.spice.log]))

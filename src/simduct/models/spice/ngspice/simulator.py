@@ -1,4 +1,4 @@
-"""A circuit that advances period by period."""
+"""Advances a circuit period by period, and reads its outputs."""
 
 import contextlib
 import heapq
@@ -13,7 +13,7 @@ from simduct.core.values import Value, whole_steps
 from simduct.models.spice.ngspice.defaults import Analysis
 from simduct.models.spice.ngspice.session import LoadedCircuit
 from simduct.models.spice.ngspice.start import (
-    Chosen,
+    ChosenStart,
     OperatingPoint,
     has_own_start,
     initial_voltages,
@@ -24,19 +24,20 @@ from simduct.models.spice.reading import sources
 from simduct.models.spice.reading.cards import Card
 from simduct.models.spice.reading.netlist import Netlist
 
-MOST_CYCLES = 100_000  # Of a PWM input, in a period.
+MOST_CYCLES = 100_000  # The limit of a PWM input's cycles in one period.
 MOST_POINTS = 10**7  # Solver steps in a period.
 
 _LONGEST_EPISODE = 1e9  # Periods.
-_SAME_TIME = 1e-6  # Of a solver step. Two breakpoints any closer are one.
-_SAME_CORNER = 1e-10  # The same, in a circuit with waveforms of its own. It is ngspice's default.
-_OFF_START = 0.02  # How far a state may be from its start at the first time point.
+_SAME_TIME = 1e-6  # Two breakpoints that are closer than this share of a solver step count as one.
+# The same share, in a circuit with waveforms of its own. It is ngspice's default.
+_SAME_CORNER = 1e-10
+_START_TOLERANCE = 0.02  # How far a state may be from its start at the first time point.
 _ZERO = c_double()
 
 
 @dataclass(frozen=True)
 class CircuitWiring:
-    """What each of a model's signals is in the netlist."""
+    """The netlist, with the source, parameter, probe or state behind each of a model's signals."""
 
     netlist: Netlist
     ports: Ports
@@ -48,7 +49,7 @@ class CircuitWiring:
 
 
 def solver_step(wiring: CircuitWiring, period: float, chosen: float | None) -> float:
-    """The longest step that ngspice may take. It takes shorter ones where it must."""
+    """Return the longest step that ngspice may take. It takes shorter ones where it must."""
     spans = [period]
     for name, (_, pwm) in wiring.sources.items():
         if pwm:
@@ -64,9 +65,11 @@ def solver_step(wiring: CircuitWiring, period: float, chosen: float | None) -> f
 
 
 class CircuitSimulator:
+    """One running circuit. Each episode is one transient analysis, paused after every period."""
+
     def __init__(self, wiring: CircuitWiring, period: float, step: float) -> None:
-        self._session = LoadedCircuit(wiring.netlist)
-        self._spice = self._session.spice
+        self._circuit = LoadedCircuit(wiring.netlist)
+        self._spice = self._circuit.spice
         self._wiring, self._period, self._step = wiring, period, step
         self._tolerance = _SAME_TIME * step
         self._transient: Transient | None = None
@@ -80,7 +83,7 @@ class CircuitSimulator:
             # A flaw in the netlist shows now. Whether it converges may depend on the task's values.
             with contextlib.suppress(SolverError):
                 self._load(wiring.ports.deck({}), {}, 0, uic=wiring.analysis.from_start)
-                self._bind(self._session.run(self._tolerance))
+                self._bind(self._circuit.run(self._tolerance))
         except InputError:
             self.close()
             raise
@@ -93,10 +96,10 @@ class CircuitSimulator:
         parameters = {key: float(values[name]) for name, key in wiring.parameters.items()}
         for name, (source, pwm) in wiring.sources.items():
             self._spice.levels[source] = pwm.low if pwm else float(values[name])
-        self._load_start(wiring.ports.top(parameters), Chosen(volts, amps), seed)
-        self._bind(self._session.run(self._tolerance))
+        self._load_start(wiring.ports.top(parameters), ChosenStart(volts, amps), seed)
+        self._bind(self._circuit.run(self._tolerance))
         outputs = {name: plus.value - minus.value for name, plus, minus in self._cells}
-        _require_started(chosen, outputs)
+        _require_chosen_start(chosen, outputs)
         return outputs | chosen
 
     def advance(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
@@ -122,15 +125,15 @@ class CircuitSimulator:
         return outputs | self._summarise(transient.trace, events) if self._traced else outputs
 
     def close(self) -> None:
-        self._session.close()
+        self._circuit.close()
 
-    def _load_start(self, top: list[Card], chosen: Chosen, seed: int) -> None:
+    def _load_start(self, top: list[Card], chosen: ChosenStart, seed: int) -> None:
         """Load the circuit so that its transient begins with the chosen states."""
         definitions, analysis = self._wiring.netlist.definitions, self._wiring.analysis
         started = [*chosen.applied(top), *definitions]
         if not (chosen or self._own_starts):
             self._load(started, {}, seed, uic=analysis.from_start)
-        elif analysis.from_start or chosen.leaves_nothing_open(top):
+        elif analysis.from_start or chosen.covers_all_states(top):
             self._load(started, chosen.volts, seed, uic=True)
         else:
             volts, settings = self._operating_point(started, chosen, seed).moved_to(chosen)
@@ -138,13 +141,16 @@ class CircuitSimulator:
             for setting in settings:
                 self._spice.alter(*setting)
 
-    def _operating_point(self, cards: list[Card], chosen: Chosen, seed: int) -> OperatingPoint:
-        """A circuit such as an integrator has none, until its chosen voltages are held."""
+    def _operating_point(self, cards: list[Card], chosen: ChosenStart, seed: int) -> OperatingPoint:
+        """Return the operating point, with the chosen voltages held only if that is necessary.
+
+        A circuit such as an integrator has no operating point without them.
+        """
 
         def find(held: Mapping[str, float]) -> OperatingPoint:
             self._load(cards, held, seed, uic=False)
-            parts = self._session.flat_parts()
-            with contextlib.closing(self._session.run(self._tolerance)) as transient:
+            parts = self._circuit.flat_parts()
+            with contextlib.closing(self._circuit.run(self._tolerance)) as transient:
                 vectors = {name: cell.value for name, cell in transient.cells.items()}
             return OperatingPoint(self._spice, vectors, parts)
 
@@ -162,15 +168,15 @@ class CircuitSimulator:
         analysis = [
             *initial_voltages(volts),
             f".options minbreak={closest!r}",
-            ".save none",  # It then keeps only the newest value of each vector.
+            ".save none",  # ngspice then keeps only the newest value of each vector.
             f".tran {first} {end!r} 0 {self._step!r}" + " uic" * uic,
         ]
         self._transient = None
-        self._session.load(cards, analysis, seed)
-        self._parts = self._session.flat_parts() if self._has_corners else []
+        self._circuit.load(cards, analysis, seed)
+        self._parts = self._circuit.flat_parts() if self._has_corners else []
         for change in wiring.netlist.alterations:
             if change.of_model or change.name not in wiring.ports.driven:
-                self._session.alter(change)
+                self._circuit.alter(change)
 
     def _bind(self, transient: Transient) -> None:
         """Find the inputs and the outputs in a transient that has just begun."""
@@ -205,7 +211,10 @@ class CircuitSimulator:
     def _summarise(
         self, trace: list[float], events: list[tuple[float, dict[bytes, float]]]
     ) -> dict[str, Value]:
-        """Means by trapezoids, except where a signal may jump: there the later value counts."""
+        """Return the means and peaks of the traced outputs over the last period.
+
+        Means use the trapezoid rule, except where a signal may jump. There the later value counts.
+        """
         points = np.reshape(trace, (-1, 1 + 2 * len(self._traced)))
         times, values = points[:, 0], points[:, 1::2] - points[:, 2::2]
         jumps = np.searchsorted(times, [0.0, *(time - self._tolerance for time, _ in events[:-1])])
@@ -217,9 +226,9 @@ class CircuitSimulator:
         return {n: float(results[p.over][k]) for k, (n, p) in enumerate(self._traced.items())}
 
 
-def _require_started(chosen: Mapping[str, float], outputs: Mapping[str, float]) -> None:
+def _require_chosen_start(chosen: Mapping[str, float], outputs: Mapping[str, float]) -> None:
     for name, value in chosen.items():
-        if abs(outputs[name] - value) > _OFF_START * (1 + abs(value)):
+        if abs(outputs[name] - value) > _START_TOLERANCE * (1 + abs(value)):
             raise InputError(
                 f'state "{name}" cannot start at {value:g}: the circuit makes it {outputs[name]:g} '
                 "at once. A state must be an inductor's current, or the voltage of a capacitor to "

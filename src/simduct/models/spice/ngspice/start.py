@@ -25,8 +25,8 @@ Setting = tuple[str, str, Sequence[float]]
 
 
 @dataclass(frozen=True)
-class Chosen:
-    """The first voltage of some nodes, and the first current of some inductors."""
+class ChosenStart:
+    """The chosen start of an episode: some nodes' voltages, and some inductors' currents."""
 
     volts: Mapping[str, float]
     amps: Mapping[str, float]
@@ -47,7 +47,7 @@ class Chosen:
                 changed.append(card)
         return changed
 
-    def leaves_nothing_open(self, cards: Sequence[Card]) -> bool:
+    def covers_all_states(self, cards: Sequence[Card]) -> bool:
         """Return whether all that stores energy has a start, so that no operating point counts."""
         return all(
             card.name[0] in _WITHOUT_MEMORY
@@ -67,6 +67,7 @@ class Chosen:
 
 
 def has_own_start(card: Card) -> bool:
+    """Return whether the card is a capacitor or an inductor with an initial condition."""
     return card.name[0] in "cl" and " ic=" in card.text
 
 
@@ -95,10 +96,10 @@ class OperatingPoint:
             for junction in {"d": ("vd",), "q": ("vbe", "vbc")}.get(name[0], ())
         }
 
-    def moved_to(self, chosen: Chosen) -> tuple[dict[str, float], list[Setting]]:
+    def moved_to(self, chosen: ChosenStart) -> tuple[dict[str, float], list[Setting]]:
         """Return the initial voltages of nodes, and the parts' own initial conditions."""
         wanted = {**self._volts, **chosen.volts}
-        nodes = self._within_diodes(wanted)
+        nodes = self._limit_diode_voltages(wanted)
         moved = {node for node, value in nodes.items() if value != self._volts.get(node)}
         shifted = {node for node, value in nodes.items() if value != wanted.get(node)}
         settings: list[Setting] = []
@@ -149,16 +150,14 @@ class OperatingPoint:
             if name[0] == "m" and fourth in self._volts and "thermal" not in words:
                 yield self._across(fourth, source)
 
-    def _within_diodes(self, wanted: Mapping[str, float]) -> dict[str, float]:
+    def _limit_diode_voltages(self, wanted: Mapping[str, float]) -> dict[str, float]:
         """Lower nodes until no diode conducts more than it does at the operating point.
 
         ngspice ignores a diode's own `ic`, and charges its junction to the voltage between its
         nodes. A volt too much would store an enormous charge. Other parts that store energy get an
         `ic` of their own, so to them these voltages are only the solver's first guess.
         """
-        bounds: list[
-            tuple[str, str, float]
-        ] = []  # The first node may be at most so far above the second.
+        bounds: list[tuple[str, str, float]] = []  # How far one node may be above another.
         for name, anode, cathode in (words[:3] for words in self._parts if words[0][0] == "d"):
             junction = self._junctions[name, "vd"]
             bounds.append((anode, cathode, max(junction, 0.0)))
@@ -166,11 +165,7 @@ class OperatingPoint:
                 bounds.append((cathode, anode, -junction))
         volts = {node: 0.0 for bound in bounds for node in bound[:2]} | dict(wanted)
         for _ in range(len(bounds)):
-            broken = [
-                (up, down, most)
-                for up, down, most in bounds
-                if volts[up] - volts[down] > most + 1e-6
-            ]
+            broken = [(a, b, most) for a, b, most in bounds if volts[a] - volts[b] > most + 1e-6]
             if not broken:
                 break
             for up, down, most in broken:

@@ -1,4 +1,4 @@
-"""One transient of ngspice, which is paused at chosen times.
+"""Runs one transient analysis of ngspice, and pauses it at chosen times.
 
 Stopping and resuming it would let its vectors grow. It therefore runs once, in a greenlet that
 switches away from inside the callback for an accepted time point.
@@ -26,11 +26,13 @@ _JUMPS = (
 
 
 class SolverError(SimulatorError, RuntimeError):
-    """ngspice has stopped before its time. The message is its own."""
+    """ngspice has stopped before the end of a period. The message quotes its log."""
 
 
 class Transient:
-    """Runs the loaded circuit to its first time point. It always runs in `folder`.
+    """A running transient analysis, which is paused at its first time point when it is made.
+
+    ngspice always runs with `folder` as its working folder.
 
     Attributes:
         cells: Each vector's value at the present time.
@@ -54,7 +56,7 @@ class Transient:
     def run_through(self, events: Sequence[tuple[float, Mapping[bytes, float]]]) -> None:
         """Land on each time, and give sources their new levels from there on. Pause at the last."""
         self._events = list(reversed(events))
-        self._aim()
+        self._apply_events()
         self._resume()
 
     def land_on(self, corners: Iterable[float]) -> None:
@@ -109,11 +111,11 @@ class Transient:
         for cell in self.traced:
             self.trace.append(cell.value)
         if self._clock.value >= self._due:
-            self._aim()
+            self._apply_events()
             if not self._events:
                 self._run.parent.switch()
 
-    def _aim(self) -> None:
+    def _apply_events(self) -> None:
         """Apply the events that are due, and set a breakpoint at the next."""
         events, now = self._events, self._clock.value
         while events and events[-1][0] - self._tolerance <= now:

@@ -23,7 +23,8 @@ DEEPEST = 20
 LONGEST_CARD = 10**6
 
 _COMMENT = re.compile(r";.*|(?:^|\s)(?:\$(?:\s.*|$)|//.*)")
-# These could also be part of a file's name. In PSpice and LTspice, $ may begin a node's name.
+# These comments could also be part of a file's name. In PSpice and LTspice, $ may begin a node's
+# name.
 _TIGHT_COMMENT = {"ngspice": re.compile(r"(?://|(?:^|[\s,])\$).*"), "other": re.compile(r"//.*")}
 _SPELLINGS = re.compile(
     r"\.(?:(?P<options>opt|option|opts)\b|(?P<param>params|parameters?)\b|(?P<temp>temp=)) ?"
@@ -38,7 +39,7 @@ _SIGNS = str.maketrans({"\u03bc": "u", "\u03a9": "ohm", "\u2212": "-", "\u00a7":
 
 @dataclass(frozen=True)
 class Card:
-    """A statement, whose `text` is `normalised`. `written` is how the file has it."""
+    """One statement of a netlist. `text` is normalised, and `written` is as the file has it."""
 
     text: str
     file: Path
@@ -49,7 +50,7 @@ class Card:
 
     @cached_property
     def words(self) -> list[str]:
-        """Without brackets and commas. An expression in braces or quotes is one word."""
+        """The words, without brackets and commas. An expression in braces or quotes is one."""
         return _WORD.findall(self.text) or [self.text]
 
     @property
@@ -88,9 +89,9 @@ class CardReader:
     """Reads a netlist and all that it includes.
 
     Attributes:
-        cards: Those of the circuit, with includes in place of the lines that name them.
-        commands: Those of `.control` blocks and `*#` lines, which are never run.
-        dialect: The one that was given, or else the one that the file shows.
+        cards: The circuit's cards, with includes in place of the lines that name them.
+        commands: The cards of `.control` blocks and `*#` lines, which are never run.
+        dialect: The dialect that was given, or else the one that the file shows.
         absent: The lines that name one of LTspice's own libraries, where that was not found.
     """
 
@@ -137,7 +138,10 @@ class CardReader:
                 self.cards.append(card)
 
     def _take_after_end(self, cards: Iterator[Card]) -> None:
-        """ngspice reads on after `.end`. Other SPICEs do not, so only commands are unambiguous."""
+        """Collect the commands after `.end`, and refuse any other statement there.
+
+        ngspice reads on after `.end` and other SPICEs do not, so only commands are unambiguous.
+        """
         for card in cards:
             if card.name == ".control":
                 self.commands += _until(".endc", cards, card)
@@ -231,7 +235,10 @@ def _is_section_name(card: Card) -> bool:
 
 
 def _find(folder: Path, name: str) -> Path | None:
-    """As written; or as Windows would find it; or else by its name alone, beside its includer."""
+    """Return the path of an included file, or None if there is none.
+
+    The name is tried as written, then as Windows would find it, and then without its folders.
+    """
     if (exact := folder / Path(name).expanduser()).is_file():
         return exact
     foreign = PureWindowsPath(name)

@@ -77,9 +77,9 @@ class ControlScript:
                     "change, or make the value a .param and give it to Spice in parameters=."
                 )
             if k <= first:
-                self._heed(command, in_block=blocks > 0)
+                self._apply(command, in_block=blocks > 0)
 
-    def _heed(self, command: Card, *, in_block: bool) -> None:
+    def _apply(self, command: Card, *, in_block: bool) -> None:
         if command.name in ("let", "set"):
             for word in command.words[1:]:
                 self._constants.pop(word.partition("=")[0], None)
@@ -142,7 +142,7 @@ class ControlScript:
 
 
 def _changes_circuit(command: Card) -> bool:
-    """`set` changes an option if the variable has its name."""
+    """Return whether a command changes the circuit. `set` does if it names an option."""
     if command.name in ("set", "option", "options"):
         names = (word.partition("=")[0] for word in command.words[1:])
         known = options.OF_THE_SOLVER, options.OF_THE_PARSER

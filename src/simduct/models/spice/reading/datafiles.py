@@ -20,7 +20,7 @@ class DataFiles:
         self.contents: dict[str, bytes] = {}
         self._folder = folder
 
-    def adopt(self, card: Card) -> Card:
+    def read_model(self, card: Card) -> Card:
         """Read the file that a `.model` names, and return the card with a name for its copy."""
         _, model, kind = card.words[:3]
         parameter = FILE_PARAMETERS[kind]

@@ -69,7 +69,7 @@ _COMMAND = re.compile(r"[a-z0-9_.:+\-/ =@\[\]]+")
 def in_alphabet(text: str) -> str:
     """Return the text with every other character spelled as part of a name: `n#` is `n_x23_`.
 
-    Quotation marks are left for `is_allowed` to judge.
+    Quotation marks are left for `is_allowed` to check.
     """
     return _OUTSIDE_ALPHABET.sub(lambda match: f"_x{ord(match[0]):x}_", text)
 

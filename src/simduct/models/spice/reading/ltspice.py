@@ -1,4 +1,4 @@
-"""What LTspice writes and ngspice does not take, or takes for something else."""
+"""Rewrites or refuses what LTspice writes and ngspice would reject or misread."""
 
 import itertools
 import re
@@ -20,7 +20,7 @@ _INDUCTOR_RESISTANCE = "1m"  # LTspice's default, for one that is not coupled.
 
 
 def without_catalogue_data(card: Card) -> Card:
-    """Makers, part numbers and ratings change no simulation."""
+    """Return the card without makers, part numbers and ratings, which change no simulation."""
     text = card.text
     if card.name == ".model" or card.name[0] in "rcl":
         text = _CATALOGUE_DATA.sub("", text)
@@ -32,7 +32,9 @@ def without_catalogue_data(card: Card) -> Card:
 
 
 def with_parasitics(card: Card, *, lossy: bool) -> list[Card]:
-    """A part with Rser= and the like, as several parts. It keeps its name, value and direction.
+    """Return a part with Rser= and the like as several cards.
+
+    The part keeps its name, value and direction.
 
     If `lossy`, an inductor that states no resistance gets LTspice's.
     """
@@ -91,6 +93,7 @@ def _is_ammeter(card: Card) -> bool:
 
 
 def require_same_meaning(card: Card, *, from_ltspice: bool) -> None:
+    """Raise if ngspice would give this card another meaning than LTspice does."""
     if card.name[0] in "vi" and card.words[3:4] in (["sin"], ["sine"]):
         arguments = itertools.takewhile(lambda word: not word[0].isalpha(), card.words[4:])
         if len(list(arguments)) > _SINE_ARGUMENTS:

@@ -56,16 +56,18 @@ class _Scope:
 
 
 class Netlist:
-    """Reads a file, or raises with the line that is at fault. `grammar` allows all of its cards.
+    """A netlist that has been read and checked. `grammar` allows all of its cards.
+
+    Reading raises `InputError` with the line that is at fault.
 
     Attributes:
         top: The cards of the top level.
-        definitions: Those of the subcircuits that are used, and of the models that are used and
+        definitions: The cards of the subcircuits in use, and of the models that are in use and
             that no `.if` chooses.
         data: The content of each data file, by the name that its model has been given for it.
         parameters: The expression of each `.param` of the top level.
         alterations: What the netlist's commands change once the circuit is loaded.
-        late_options: The options that they set then.
+        late_options: The options that its commands set once the circuit is loaded.
         sweeps: The `.step` cards.
         with_extra_nodes: The calls of subcircuits that give more nodes than those have pins.
     """
@@ -77,7 +79,7 @@ class Netlist:
         self.with_extra_nodes: list[Card] = []
         self._absent = reader.absent
         self._used_words: set[str] = set()
-        _require_title(reader.title)
+        _require_title_line(reader.title)
         root = self._nest(reader.cards)
         if not self._use(root, 0):
             raise InputError(f"{file} holds no circuit.")
@@ -110,7 +112,7 @@ class Netlist:
 
     @cached_property
     def limit_is_random(self) -> bool:
-        """PSpice's `limit` clamps a value, and a netlist may define its own."""
+        """Whether `limit` is ngspice's random function, and not PSpice's or the netlist's own."""
         return self.dialect == "ngspice" and not any(
             card.words[:2] == [".func", "limit"] for card in self.cards
         )
@@ -183,7 +185,7 @@ class Netlist:
         return root
 
     def _use(self, scope: _Scope, depth: int) -> int:
-        """Check a scope and mark what it needs. Returns its parts, its subcircuits' included."""
+        """Check a scope, mark what it uses, and return its number of parts, nested ones too."""
         if scope.parts is not None:
             return scope.parts
         parts = 0
@@ -272,7 +274,7 @@ class Netlist:
                 cards += self._cleaned(card, coupled=card.name in coupled)
             elif (names := _names_of_model(card)) & self._used_words:
                 reads = card.words[2] in grammar.FILE_PARAMETERS
-                model = self._cleaned(files.adopt(card) if reads else card, coupled=False)
+                model = self._cleaned(files.read_model(card) if reads else card, coupled=False)
                 (cards if names & chosen else definitions).extend(model)
         for inner in scope.subcircuits.values():
             if inner.opening and inner.parts is not None:
@@ -372,12 +374,12 @@ def _before_parameters(card: Card) -> list[str]:
 
 
 def _names_of_model(card: Card) -> set[str]:
-    """A part may name a binned model with or without the number of its bin."""
+    """Return the names of a `.model`: with and without the number of its bin."""
     return {card.words[1], re.sub(r"\.\d+$", "", card.words[1])}
 
 
-def _require_title(title: Card | None) -> None:
-    """SPICE takes the first line for a title, and would silently drop a part there."""
+def _require_title_line(title: Card | None) -> None:
+    """Raise if the first line looks like a statement, which SPICE would drop as the title."""
     if not title or title.written.startswith("*"):
         return
     value = title.words[4 if title.words[3:4] == ["dc"] else 3 :][:1]

@@ -15,12 +15,12 @@ OF_THE_SOLVER = re.compile(
     r"|pivrel|temp|tnom|xmu|badmos3|bypass|conv(limit|step|absstep)|autopartial|copynodesets"
     r"|nodedamping|epsmin|oldlimit|ramptime|newtrunc|klu|sparse|xtrtol|dyngmin"
 )
-"""These act when the transient starts."""
+"""Matches the options that act when the transient starts."""
 
 OF_THE_PARSER = re.compile(
     r"cshunt|rseries|scale|seed|wnflag|diode_(cj0|rser)|ng_nomodcheck|auto_bridge"
 )
-"""These act while the circuit is loaded."""
+"""Matches the options that act while the circuit is loaded."""
 
 _UNSUPPORTED = re.compile(r"auto_bridge_.*|no(parse|subckt)|model(card|line)|sub(start|end|invoke)")
 _VALUE = re.compile(r"[\w.+-]*|\{[^{}'\"]*\}|'[^{}'\"]*'")
@@ -29,7 +29,7 @@ _VALUE = re.compile(r"[\w.+-]*|\{[^{}'\"]*\}|'[^{}'\"]*'")
 def settings(card: Card) -> list[tuple[str, str]]:
     """Return the name and value of each option in a card that changes a transient."""
     found = []
-    for word in with_clear_values(card.rewritten(" ".join(_heeded(card)))).words[1:]:
+    for word in with_clear_values(card.rewritten(" ".join(_effective_words(card)))).words[1:]:
         name, _, value = word.partition("=")
         found.append((name, value))
     return found
@@ -41,7 +41,7 @@ def passed_on(card: Card) -> list[Card]:
     return [card.rewritten(" ".join([".options", *words]))] if words else []
 
 
-def _heeded(card: Card) -> list[str]:
+def _effective_words(card: Card) -> list[str]:
     words = [".options"]
     for word in card.words[1:]:
         name, _, value = word.partition("=")

@@ -1,4 +1,4 @@
-"""What simduct must know of an independent source's card."""
+"""Reads and rewrites the cards of independent voltage and current sources."""
 
 import itertools
 import math
@@ -13,7 +13,7 @@ _KEYWORD = re.compile(
     r"ac|dc|am|exp|pulse|pwl|sffm|sine?|trnoise|trrandom|external|distof[12]|portnum|\w+=.*"
 )
 _FREQUENCIES = {"sin": (2,), "sine": (2,), "sffm": (2, 4), "am": (2, 3)}
-"""The places of the arguments that are one over the transient's end time if they are left out."""
+"""For each waveform, the positions of the frequencies, which default to 1 / the end time."""
 
 _SHARP_EDGE = 1e-4  # Of a pulse's width.
 

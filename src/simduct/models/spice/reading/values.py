@@ -27,7 +27,7 @@ _FORMULA = re.compile(r"\{[^{}]*\}|'[^']*'|\([^()]*\)")
 
 
 def number(word: str) -> float | None:
-    """The value of a word such as "4.7uf", unless it is something else."""
+    """Return the value of a word such as "4.7uf", or None if it is not a number."""
     if not (match := _NUMBER.fullmatch(word)):
         return None
     if match[2] == "mil":
@@ -36,7 +36,7 @@ def number(word: str) -> float | None:
 
 
 def with_clear_values(card: Card) -> Card:
-    """The same card with 4k7 as 4.7k. Raises if something that looks like a number is none."""
+    """Return the card with 4k7 as 4.7k and the like. Raise for a malformed number."""
     begin = _values_begin(card)
     head, values = card.text[:begin], card.text[begin:]
     plain = card.name[0] in "rclvi" or card.name == ".param"
@@ -83,7 +83,10 @@ def _amperes_or_atto(card: Card, digits: str, letters: str, *, current: bool, ca
 
 
 def _values_begin(card: Card) -> int:
-    """Before that place stand names, such as a node 3v3 or a model 1n4148."""
+    """Return the index in the card's text at which values begin.
+
+    Only names stand before it, and some look like numbers, as a node 3v3 or a model 1n4148 does.
+    """
     if card.name[0] in "rclvi" or card.name == ".tran":
         names = re.match(r"\S+" if card.name == ".tran" else r"\S+ [^ ,]+[ ,]+\S+", card.text)
         return names.end() if names else len(card.text)

@@ -1,4 +1,4 @@
-"""Which part of which message a signal is, and how it is read and written."""
+"""Maps signals to the fields of ROS 2 messages, and reads and writes those fields."""
 
 import math
 import operator
@@ -17,7 +17,7 @@ _LONGEST_NAME = 200
 
 
 def _vectors(paths: Mapping[str, str], axes: str = "xyz") -> dict[str, tuple[str, ...]]:
-    """Each as a whole, and each of its components."""
+    """Return the message fields behind each vector's address, and behind each component's."""
     whole = {name: tuple(f"{path}.{axis}" for axis in axes) for name, path in paths.items()}
     return whole | {f"{n}.{axis}": (f"{p}.{axis}",) for n, p in paths.items() for axis in axes}
 
@@ -41,7 +41,10 @@ _UNITLESS = ("Float64", "Float64MultiArray")  # ROS defines the numbers of all o
 
 @dataclass(frozen=True)
 class Field:
-    """`part` is what follows the topic in an address, less the `joint` of a JointState."""
+    """A signal's place in the messages of a topic.
+
+    `part` is what follows the topic in its address, without the `joint` of a JointState.
+    """
 
     name: str
     signal: Signal
@@ -51,6 +54,7 @@ class Field:
     joint: str = ""
 
     def reader(self) -> Callable[[Any], Sequence[float]]:
+        """Return a function that takes this signal's numbers from a message."""
         if self.joint:
             return self._of_joint
         if self.kind in _LISTS:
@@ -116,7 +120,7 @@ class Field:
 
 @dataclass(frozen=True)
 class Topics:
-    """Names are still relative to the namespace.
+    """The topics of a model, with names that are still relative to the namespace.
 
     Attributes:
         commands: For each topic, its type and `layout_of_command`.
@@ -136,7 +140,7 @@ def require_topic(what: str, name: object) -> str:
 
 
 def read_type(topic: str, given: object) -> str:
-    """Of "Twist", "geometry_msgs/Twist" or "geometry_msgs/msg/Twist"."""
+    """Return the message type in "Twist", "geometry_msgs/Twist" or "geometry_msgs/msg/Twist"."""
     if (kind := str(given).rpartition("/")[2]) not in TYPES:
         raise InputError(
             f'The topic {topic} cannot have the type "{given}". {suggest(kind, TYPES)}'
@@ -145,6 +149,7 @@ def read_type(topic: str, given: object) -> str:
 
 
 def read_field(name: str, spec: object, topics: Mapping[str, str]) -> Field:
+    """Return the field at the address in `spec`. `topics` has the type of each topic."""
     what = f'signal "{name}"'
     match spec:
         case str():
@@ -203,7 +208,7 @@ def require_safe_positions(commands: Sequence[Field]) -> None:
 
 
 def layout_of_command(fields: Sequence[tuple[Field, int]]) -> dict[Any, int]:
-    """For each number of one topic's message, its place among the inputs.
+    """Return, for each number in one topic's message, its index among the inputs.
 
     `fields` have the place of their first number. What is commanded twice, or missing, is refused.
     """

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from simduct.models.wires.link import HELLO, RESET, STEP, STOP, Reply, Request, own_reply
+from simduct.models.wires.link import HELLO, RESET, STEP, STOP, PeerRequest, Reply, reply_to
 from simduct.models.wires.lockstep import ON_TIME
 from simduct.models.wires.ros2 import messages
 from simduct.models.wires.ros2.fields import Topics, fill
@@ -13,12 +13,12 @@ from simduct.models.wires.ros2.matching import Floors, Matcher, Sample
 from simduct.models.wires.ros2.node import Node, acknowledged, taken
 
 _SECOND = 10**9
-_GLANCE = 0.01  # Seconds between looks at who has been discovered.
-_SETTLED = _SECOND  # After this long, a peer that has found one of our topics has found all.
+_DISCOVERY_POLL = 0.01  # Seconds between looks at who has been discovered.
+_DISCOVERY_TIME = _SECOND  # After this long, a peer that has found one of our topics has found all.
 
 
 class RosLink:
-    """A greeting is answered once every topic has its counterpart."""
+    """A link over ROS 2 topics. It answers a greeting once every topic has a counterpart."""
 
     def __init__(self, topics: Topics, namespace: str, domain: int, network: str | None) -> None:
         self.address = f"ROS domain {domain}" + f", namespace {namespace}" * bool(namespace)
@@ -32,14 +32,10 @@ class RosLink:
             topic: own.reader(self._full(topic), getattr(messages, kind), reliable=reliable)
             for topic, kind in {field.topic: field.kind for field in topics.outputs}.items()
         }
-        self._writers = {
-            topic: (
-                own.writer(self._full(topic), type_ := getattr(messages, kind)),
-                type_(),
-                places,
-            )
-            for topic, (kind, places) in topics.commands.items()
-        }
+        self._writers = {}
+        for topic, (kind, places) in topics.commands.items():
+            type_ = getattr(messages, kind)
+            self._writers[topic] = own.writer(self._full(topic), type_), type_(), places
         self._clock = topics.sim_time and own.reader("/clock", messages.Clock, reliable=False)
         # These come last, so a peer that has found them has nearly always found the others.
         self._done: Any = None
@@ -47,20 +43,21 @@ class RosLink:
         if topics.reset:
             self._done = own.reader(f"{self._full(topics.reset)}_done", array, reliable=True)
             self._reset = own.writer(self._full(topics.reset), array)
-        self._request: Request | None = None
+        self._request: PeerRequest | None = None
         self._confirmed = False
         self._commanded: int | None = None
         self._may_miss = not topics.wall_clock
         self._reset_sent = self._reset_stamp = self._ros_time = self._number = self._asked = 0
 
-    def send(self, request: Request) -> None:
+    def send(self, request: PeerRequest) -> None:
         kind, topics = request.kind, self._topics
         if request is self._request and kind != HELLO:  # DDS repeats what is lost.
             if not (kind == RESET and self._missed()):
                 return
             self._may_miss = False
         if self._node.wait(0):
-            self._take(samples=False)  # Not even a malformed one may hold the safe action back.
+            # Samples are skipped, as a malformed one must not delay the safe action.
+            self._take(samples=False)
         self._request, self._confirmed = request, not (self._reset and kind in (HELLO, RESET))
         if kind == STEP or topics.wall_clock:  # In lockstep, each command is a step.
             self._command(request)
@@ -74,12 +71,12 @@ class RosLink:
         assert request
         if request.kind == STOP:
             writers = (writer for writer, _, _ in self._writers.values())
-            heard = all(acknowledged(writer, seconds) for writer in writers)
-            return own_reply(request) if heard else None
+            confirmed = all(acknowledged(writer, seconds) for writer in writers)
+            return reply_to(request) if confirmed else None
         if request.kind == HELLO:
-            if self._node.wait(min(seconds, _GLANCE)):
+            if self._node.wait(min(seconds, _DISCOVERY_POLL)):
                 self._take()
-            return own_reply(request) if self._confirmed and not self._absent() else None
+            return reply_to(request) if self._confirmed and not self._missing_endpoints() else None
         if not self._node.wait(seconds):
             return None
         self._take()
@@ -87,7 +84,7 @@ class RosLink:
         return self._reply(request, samples) if samples else None
 
     def expected(self) -> str:
-        if absent := self._absent():
+        if absent := self._missing_endpoints():
             twists = {kind for kind, _ in self._topics.commands.values() if "Twist" in kind}
             hint = " A subscriber to TwistStamped hears no Twist, nor the reverse." * bool(twists)
             return f"{', and '.join(absent)}. Check the names, types, domain and network=.{hint}"
@@ -112,11 +109,14 @@ class RosLink:
         return topic if topic.startswith("/") else f"{self._namespace}/{topic}"
 
     def _missed(self) -> bool:
-        """Whether the first samples went out before discovery ended. In lockstep no more come."""
-        return self._may_miss and self._confirmed and time.time_ns() > self._asked + _SETTLED
+        """Return whether the first samples may have been sent before discovery ended.
+
+        In lockstep no more would come, so the reset must then be sent again.
+        """
+        return self._may_miss and self._confirmed and time.time_ns() > self._asked + _DISCOVERY_TIME
 
     def _plan_reading(self) -> None:
-        """A sample holds its feed's fields; `_order` then puts those of all feeds in place."""
+        """Prepare the readers of each feed's fields, and the `_order` of all feeds' values."""
         outputs = self._topics.outputs
         by_feed = [[f for f in outputs if (f.topic, f.joint) == feed] for feed in self._feeds]
         self._reading: dict[str, list[tuple[int, str, list[Any]]]] = {}
@@ -129,22 +129,23 @@ class RosLink:
         }
         self._order = [place for field in outputs for place in places[field.name]]
 
-    def _absent(self) -> list[str]:
+    def _missing_endpoints(self) -> list[str]:
         readers = {self._full(topic): reader for topic, reader in self._readers.items()}
         writers = {self._full(topic): writer for topic, (writer, _, _) in self._writers.items()}
         readers |= {"/clock": self._clock} if self._clock else {}
         writers |= {self._full(self._topics.reset): self._reset} if self._topics.reset else {}
         quality = "" if self._topics.wall_clock else "reliable "
         unsent = [name for name, each in readers.items() if not each.get_matched_publications()]
-        unheard = [name for name, each in writers.items() if not each.get_matched_subscriptions()]
+        unread = [name for name, each in writers.items() if not each.get_matched_subscriptions()]
         return [
             *(f"a {quality}publisher on {name}" for name in unsent),
-            *(f"a subscriber on {name}" for name in unheard),
+            *(f"a subscriber on {name}" for name in unread),
         ]
 
-    def _command(self, request: Request) -> None:
+    def _command(self, request: PeerRequest) -> None:
         topics, now = self._topics, time.time_ns()
-        if topics.sim_time:  # The next word of the clock will tell what is after the command.
+        # The next message on /clock shows which samples are later than the command.
+        if topics.sim_time:
             stamp, self._commanded = self._ros_time, now
             self._matcher.begin(None)
         elif topics.wall_clock:
@@ -189,10 +190,10 @@ class RosLink:
             slack = round(ON_TIME * request.period * _SECOND)
             self._matcher.settle(Floors(sent, self._reset_stamp - slack, sent))
 
-    def _reply(self, request: Request, samples: Sequence[Sample]) -> Reply:
+    def _reply(self, request: PeerRequest, samples: Sequence[Sample]) -> Reply:
         self._may_miss = False
         values = [value for sample in samples for value in sample.values]
-        reply = own_reply(request, [values[place] for place in self._order])
+        reply = reply_to(request, [values[place] for place in self._order])
         stamps = [sample.stamp for sample in samples if sample.stamp is not None]
         if not self._topics.wall_clock:
             if not stamps:

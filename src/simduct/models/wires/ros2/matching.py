@@ -8,7 +8,7 @@ _KEPT = 256  # Samples of each feed.
 
 
 class Sample(NamedTuple):
-    """Times are nanoseconds.
+    """The values of one message of a feed. Times are in nanoseconds.
 
     Attributes:
         sent: When it was published, by its publisher's system clock.
@@ -21,7 +21,11 @@ class Sample(NamedTuple):
 
 
 class Floors(NamedTuple):
-    """A sample from before these is no answer. One without a stamp has only `unstamped` to pass."""
+    """The earliest times at which a sample can answer a request.
+
+    A stamped sample must reach `sent` and `stamp`. One without a stamp must be sent at `unstamped`
+    or later.
+    """
 
     sent: int
     stamp: int
@@ -29,7 +33,9 @@ class Floors(NamedTuple):
 
 
 class Matcher:
-    """A feed is a topic, or one joint of a topic, as joints may come from different nodes.
+    """Collects the samples of each feed that are new enough to answer the current request.
+
+    A feed is a topic, or one joint of a topic, as joints may come from different nodes.
 
     Attributes:
         early: For each feed, the last sample that was refused since the request.
@@ -45,13 +51,14 @@ class Matcher:
         return [feed for feed, samples in enumerate(self._samples) if not samples]
 
     def begin(self, floors: Floors | None) -> None:
-        """Forget all. Without floors, samples are held until `settle` gives some."""
+        """Drop all samples. Without `floors`, new ones are held until `settle` is called."""
         self._floors = floors
         self.early.clear()
         for samples in self._samples:
             samples.clear()
 
     def settle(self, floors: Floors) -> None:
+        """Set the earliest times, and drop the held samples that are older."""
         held = [(feed, each) for feed, samples in enumerate(self._samples) for each in samples]
         self.begin(floors)
         for feed, sample in held:
@@ -68,7 +75,10 @@ class Matcher:
             self._samples[feed].append(sample)
 
     def newest(self) -> list[Sample] | None:
-        """Of each feed, the sample nearest to the newest moment that all feeds have reached."""
+        """Return each feed's sample nearest to the latest time that all feeds have reached.
+
+        Returns None while any feed has no sample.
+        """
         if not (self._floors and all(self._samples)):
             return None
         chosen = [samples[-1] for samples in self._samples]

@@ -1,4 +1,4 @@
-"""ROS 2's standard messages, as DDS knows them. Only the order and types of fields travel."""
+"""ROS 2's standard messages as DDS types. Only the order and types of fields are transmitted."""
 
 from dataclasses import dataclass, field
 

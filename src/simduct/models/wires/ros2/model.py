@@ -33,16 +33,16 @@ class Ros2(Wire[str]):
     with another unit.
 
     Args:
-        topics: The type of each, such as "Twist" or "geometry_msgs/msg/Twist".
+        topics: The type of each topic, such as "Twist" or "geometry_msgs/msg/Twist".
         inputs: The address of each signal that is published.
-        outputs: The address of each that is read.
-        wall_clock: True if it runs on by itself; False if it takes one step for each command.
+        outputs: The address of each signal that is read.
+        wall_clock: True if the robot runs on by itself; False if it takes a step for each command.
         reset: The topic on which it is told to begin an episode. Without one, an episode begins
             wherever the robot is.
         sim_time: Whether, on the wall clock, its stamps follow /clock, as with `use_sim_time`.
-        namespace: What goes before names that lack a leading "/"; or a list, one an instance.
+        namespace: The prefix of names that lack a leading "/"; or a list of one for each instance.
         domain: By default `ROS_DOMAIN_ID`, or 0.
-        network: The network interface on which it is, such as "eth0". By default, loopback.
+        network: The network interface that reaches the robot, such as "eth0". By default, loopback.
 
     The other arguments are those of `Udp`.
     """
@@ -122,7 +122,7 @@ class Ros2(Wire[str]):
 
 
 def _by_topic(fields: Sequence[Field]) -> dict[str, list[tuple[Field, int]]]:
-    """With the place of each among all inputs."""
+    """Return the fields of each topic, each with the index of its first number among the inputs."""
     firsts = itertools.accumulate((field.signal.size for field in fields), initial=0)
     grouped: dict[str, list[tuple[Field, int]]] = {}
     for field, first in zip(fields, firsts, strict=False):

@@ -46,7 +46,10 @@ _domains = weakref.WeakValueDictionary[tuple[int, str], Any]()
 
 
 class Node:
-    """`network` is the name of a network interface. Without one, `CYCLONEDDS_URI` counts."""
+    """A DDS participant on the network interface `network`.
+
+    Without one, it follows `CYCLONEDDS_URI` if that is set, and otherwise stays on loopback.
+    """
 
     def __init__(self, domain: int, network: str | None = None) -> None:
         own = None if os.environ.get("CYCLONEDDS_URI") else _LOOPBACK
@@ -61,7 +64,7 @@ class Node:
         self._waitset = WaitSet(self._participant)
 
     def reader(self, name: str, kind: Any, *, reliable: bool) -> Any:
-        """One that is not reliable hears both kinds of publisher."""
+        """Return a reader of a topic. An unreliable one matches both kinds of publisher."""
         reliability = _RELIABLE if reliable else Policy.Reliability.BestEffort
         qos = Qos(reliability, Policy.History.KeepLast(DEPTH))
         reader = DataReader(self._participant, Topic(self._participant, f"rt{name}", kind), qos)
@@ -69,40 +72,52 @@ class Node:
         return reader
 
     def writer(self, name: str, kind: Any) -> Any:
-        """A reliable one is heard by both kinds of subscriber. Only its newest message is kept."""
+        """Return a reliable writer of a topic, which keeps only its newest message.
+
+        A reliable writer matches both kinds of subscriber.
+        """
         qos = Qos(_RELIABLE, Policy.History.KeepLast(1))
         return DataWriter(self._participant, Topic(self._participant, f"rt{name}", kind), qos)
 
     def wait(self, seconds: float) -> bool:
-        """Until any reader has a sample."""
+        """Wait until any reader has a sample, and return whether one has."""
         return bool(self._waitset.wait(int(seconds * 1e9)))
 
     def close(self) -> None:
-        """Cyclone's Python has no other way to leave at once. Readers and writers go with it."""
+        """Leave the domain at once, and close all readers and writers.
+
+        Cyclone's Python bindings offer no other way to do that than `__del__`.
+        """
         self._participant.__del__()
         self._domain = None
 
 
 def _domain(number: int, settings: str) -> Any:
-    """A process can set a domain up only once. It lasts as long as any of its nodes."""
+    """Return the DDS domain with these settings, which lasts as long as any of its nodes.
+
+    A process can set up a domain only once.
+    """
     if (found := _domains.get((number, settings))) is None:
-        before = _open_to_all()
+        before = _wildcard_sockets()
         found = _domains[number, settings] = Domain(number, settings)
         if sys.platform == "linux" and settings == _LOOPBACK:
-            for descriptor in _open_to_all() - before:
+            for descriptor in _wildcard_sockets() - before:
                 with socket.socket(fileno=os.dup(descriptor)) as own:
                     own.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
     return found
 
 
-def _open_to_all() -> set[int]:
-    """Cyclone listens on every address whatever it is told. Only Linux can mend that afterwards."""
+def _wildcard_sockets() -> set[int]:
+    """Return the descriptors of this process's UDP sockets that listen on every address.
+
+    Cyclone opens such sockets whatever it is told. Only on Linux can they be restricted afterwards.
+    """
     sockets = psutil.Process().net_connections("udp4") if sys.platform == "linux" else []
     return {each.fd for each in sockets if each.laddr.ip == "0.0.0.0"}
 
 
 def acknowledged(writer: Any, seconds: float) -> bool:
-    """Whether every reliable subscriber has its last message."""
+    """Wait until every reliable subscriber has the writer's last message, and return if so."""
     try:
         return bool(writer.wait_for_acks(int(seconds * 1e9)))
     except AttributeError:  # Cyclone 11's Python misspells the constant for a timeout.
@@ -110,5 +125,5 @@ def acknowledged(writer: Any, seconds: float) -> bool:
 
 
 def taken(reader: Any) -> list[Any]:
-    """Without the notices that a publisher has left."""
+    """Take and return a reader's samples, without the notices that a publisher has left."""
     return [each for each in reader.take(DEPTH) if each.sample_info.valid_data]

@@ -10,13 +10,14 @@ from simduct.core.errors import PeerError
 from simduct.models.wires.verilog.design import Design, Port
 
 MODULE = "simduct_bench"
-MARK = b"@simduct"  # What the design itself prints comes by the same pipe.
+# This marks the outputs, as what the design itself prints comes through the same pipe.
+MARK = b"@simduct"
 RESET_CLOCKS = 16
 
 
 @dataclass(frozen=True)
 class Pin:
-    """A port as a signal. `lsb` is the worth of its lowest bit."""
+    """A port that is used as a signal. `lsb` is the signal's value for one count of the port."""
 
     signal: str
     port: Port
@@ -29,11 +30,12 @@ class Pin:
 
     @property
     def limits(self) -> tuple[float, float]:
-        """A fraction goes one count further, as 16 bits of duty are meant to reach 1."""
+        """The signal's range. If `lsb` is not 1, it ends a count higher, so a duty reaches 1."""
         low, high = (-math.inf, math.inf) if self.port.real else self.counts
         return low * self.lsb, (high + (self.lsb != 1)) * self.lsb
 
     def write(self, value: float) -> bytes:
+        """Return a value as the port's hexadecimal digits, or raise if it does not fit."""
         value = 0.0 if math.isnan(value) else value  # A state that was not chosen.
         if self.port.real:
             return struct.pack(">d", value / self.lsb).hex().encode()
@@ -46,7 +48,10 @@ class Pin:
         return b"%x" % (min(max(round(count), lowest), highest) % (1 << self.port.width))
 
     def read(self, digits: bytes) -> float:
-        """Raises `ValueError` for an X or a Z. Python would take "0x1" for a number."""
+        """Return the value of hexadecimal digits, or raise `ValueError` if they hold an X or Z.
+
+        X is checked first, because Python would take "0x1" for a number.
+        """
         if b"x" in digits or b"X" in digits:
             raise ValueError(digits)
         count, width = int(digits, 16), self.port.width
@@ -57,7 +62,7 @@ class Pin:
 
 @dataclass(frozen=True)
 class Bench:
-    """`starts` are the ports that are set at a reset alone."""
+    """A test bench around a design. `starts` are the ports that are set only at a reset."""
 
     design: Design
     clock: str | None
@@ -69,7 +74,10 @@ class Bench:
     outputs: Sequence[Pin]
 
     def source(self, period: float) -> str:
-        """Inputs change, and outputs are read, a quarter of a cycle away from either edge."""
+        """Return the Verilog text of the test bench.
+
+        Inputs change, and outputs are read, a quarter of a clock cycle away from either edge.
+        """
         quarter = 1e9 * period / self.clocks / 4
         driven = {f"in{k}": pin.port for k, pin in enumerate([*self.inputs, *self.starts])}
         ports = dict.fromkeys(pin.port for pin in self.outputs)
@@ -113,12 +121,15 @@ class Bench:
 
 
 def _by_name(connections: Mapping[str, object]) -> str:
-    """An escaped identifier can hold any name."""
+    """Return named connections in Verilog, as escaped identifiers, which can hold any name."""
     return ", ".join(f".\\{name} ({value})" for name, value in connections.items())
 
 
 def _scan(names: Sequence[str]) -> str:
-    """A line begins with a 1, so that there is something to wait for without inputs."""
+    """Return the Verilog statement that reads one line of values into `names`.
+
+    A line begins with a 1, so that there is something to wait for even without inputs.
+    """
     targets = ["go", *names]
     call = f'$fscanf(32\'h8000_0000, "{" %h" * len(targets)}", {", ".join(targets)})'
     return f"if ({call} != {len(targets)}) $finish;"

@@ -14,18 +14,20 @@ from simduct.io.files import read_text
 
 _COMPILE_TIMEOUT = 120  # s
 _LARGEST = 10**8  # Bytes.
-_SHOWN = 2000  # Characters of the compiler's complaints.
+_SHOWN = 2000  # The most characters of the compiler's messages that an error shows.
 
 _ROOT = re.compile(r'(?ms)^S_\w+ \.scope module, "([^"]*)" "[^"]*" \d+ \d+;$(.*?)(?=^S_|\Z)')
 _PORT = re.compile(r'\.port_info \d+ /(INPUT|OUTPUT|INOUT) (\d+) "([^"]*)"')
 _DECLARED = re.compile(r'(?m)^v\w+ \.(?:net8?|var)(?:/(\w+))? "([^"]*)"')
-_ASIDE = re.compile(r'(?s)//[^\n]*|/\*.*?\*/|"[^"\n]*"|\b(function|task)\b.*?\bend\1\b')
+_IGNORED = re.compile(r'(?s)//[^\n]*|/\*.*?\*/|"[^"\n]*"|\b(function|task)\b.*?\bend\1\b')
 _SIGNED = re.compile(r"\b(?:input|output|inout)\s+signed\b\s*(?:\[[^;]*\])?([^;]*);")
 _PARAMETER = re.compile(r'\.param/\w+ "([^"]*)" 0')
 
 
 @dataclass(frozen=True)
 class Port:
+    """A port of the top module of a design."""
+
     name: str
     direction: str
     width: int
@@ -35,7 +37,7 @@ class Port:
 
 @dataclass(frozen=True)
 class Design:
-    """`constants` override parameters of the module `top`."""
+    """A design's files and its top module, whose parameters `constants` override."""
 
     files: tuple[Path, ...]
     top: str
@@ -44,6 +46,7 @@ class Design:
 
 
 def read_design(files: Sequence[Path], top: str | None, constants: Mapping[str, float]) -> Design:
+    """Compile a design to find its top module and its ports."""
     for file in files:
         if not file.is_file():
             raise InputError(f"There is no file {file}.")
@@ -74,7 +77,10 @@ def read_design(files: Sequence[Path], top: str | None, constants: Mapping[str, 
 
 
 def compile_to(program: Path, files: Sequence[Path], options: Sequence[str]) -> None:
-    """Includes are found beside the files. It is SystemVerilog if any of them is a `.sv`."""
+    """Compile `files` to `program`, as SystemVerilog if any of them is a `.sv`.
+
+    Includes are looked for beside the files.
+    """
     if not (shutil.which("iverilog") and shutil.which("vvp")):
         raise MissingExtraError(
             "Verilog needs Icarus. On Debian or Ubuntu: apt install iverilog. "
@@ -91,14 +97,17 @@ def compile_to(program: Path, files: Sequence[Path], options: Sequence[str]) -> 
     except subprocess.TimeoutExpired:
         raise InputError(f"Icarus took over {_COMPILE_TIMEOUT} s for {files[-1]}.") from None
     if done.returncode:
-        complaints = (done.stdout + done.stderr).decode(errors="replace").strip()
-        too_new = "syntax" in complaints and not modern
+        messages = (done.stdout + done.stderr).decode(errors="replace").strip()
+        too_new = "syntax" in messages and not modern
         hint = "\nSystemVerilog needs a file that ends in .sv." if too_new else ""
-        raise InputError(f"Icarus cannot compile the design:\n{complaints[:_SHOWN]}{hint}")
+        raise InputError(f"Icarus cannot compile the design:\n{messages[:_SHOWN]}{hint}")
 
 
 def _readable(file: Path, spare: Path) -> Path:
-    """Icarus finds no module after a byte order mark, with which Windows' editors save."""
+    """Return `file`, or a copy at `spare` without its byte order mark if it has one.
+
+    Editors on Windows write such a mark, and Icarus finds no module after it.
+    """
     with file.open("rb") as stream:
         if not stream.read(3).startswith((codecs.BOM_UTF8, codecs.BOM_LE, codecs.BOM_BE)):
             return file
@@ -107,16 +116,19 @@ def _readable(file: Path, spare: Path) -> Path:
 
 
 def _declared_signed(files: Sequence[Path], top: str) -> set[str]:
-    """Icarus forgets the sign of `output signed y;` if `reg y;` follows."""
+    """Return the ports that the source declares as signed.
+
+    Icarus forgets the sign of `output signed y;` if `reg y;` follows.
+    """
     with tempfile.TemporaryDirectory(prefix="simduct-verilog-") as folder:
         compile_to(source := Path(folder, "design.v"), files, ["-E"])
-        text = _ASIDE.sub(" ", source.read_text(errors="replace"))
+        text = _IGNORED.sub(" ", source.read_text(errors="replace"))
     body = re.search(rf"(?s)\bmodule\s+{re.escape(top)}\b[^;]*;(.*?)\bendmodule\b", text)
     return set(re.findall(r"[\w$]+", " ".join(_SIGNED.findall(body[1] if body else ""))))
 
 
 def _roots(files: Sequence[Path], options: Sequence[str]) -> dict[str, str]:
-    """Icarus has no other way to list ports than its compiled program."""
+    """Return the compiled text of each root module, which is Icarus's only list of its ports."""
     with tempfile.TemporaryDirectory(prefix="simduct-verilog-") as folder:
         compile_to(program := Path(folder, "design.vvp"), files, options)
         return dict(_ROOT.findall(program.read_text(errors="replace")))

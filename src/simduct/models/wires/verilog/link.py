@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from simduct.core.errors import PeerError
-from simduct.models.wires.link import RESET, STEP, Reply, Request, own_reply
+from simduct.models.wires.link import RESET, STEP, PeerRequest, Reply, reply_to
 from simduct.models.wires.verilog.bench import MARK, MODULE, Bench, Pin
 from simduct.models.wires.verilog.design import compile_to
 
@@ -17,7 +17,10 @@ _LONGEST_LINE = 1 << 20  # Bytes.
 
 
 class VerilogLink:
-    """Each episode gets a new simulation, as a reset port need not clear every register."""
+    """A link to a simulation of the test bench in a child process.
+
+    Each episode gets a new simulation, as a reset port need not clear every register.
+    """
 
     def __init__(self, bench: Bench, period: float) -> None:
         self.address = f"the module {bench.design.top} of {bench.design.files[0]}"
@@ -27,10 +30,10 @@ class VerilogLink:
         source.write_text(bench.source(period))
         compile_to(self._program, [source, *bench.design.files], ["-s", MODULE])
         self._process: subprocess.Popen[bytes] | None = None
-        self._request: Request | None = None
+        self._request: PeerRequest | None = None
         self._rest = b""
 
-    def send(self, request: Request) -> None:
+    def send(self, request: PeerRequest) -> None:
         if request is self._request:  # A pipe loses nothing.
             return
         self._request, bench = request, self._bench
@@ -44,14 +47,15 @@ class VerilogLink:
             return
         assert self._process
         assert self._process.stdin
-        with contextlib.suppress(BrokenPipeError):  # `receive` will tell.
+        # `receive` reports that the simulation has ended.
+        with contextlib.suppress(BrokenPipeError):
             self._process.stdin.write(b"1 %b\n" % b" ".join(line))
 
     def receive(self, seconds: float) -> Reply | None:
         request = self._request
         assert request
         if request.kind not in (RESET, STEP):
-            return own_reply(request)
+            return reply_to(request)
         assert self._process
         assert self._process.stdout
         if not select.select([pipe := self._process.stdout.fileno()], [], [], seconds)[0]:
@@ -68,7 +72,7 @@ class VerilogLink:
             if printed or not marked:
                 print(printed.decode(errors="replace"), file=sys.stderr)
             if marked:
-                reply = own_reply(request, self._outputs(request, digits.split()))
+                reply = reply_to(request, self._outputs(request, digits.split()))
         return reply
 
     def expected(self) -> str:
@@ -98,7 +102,7 @@ class VerilogLink:
                 process.kill()
             self._process = None
 
-    def _outputs(self, request: Request, words: list[bytes]) -> list[float]:
+    def _outputs(self, request: PeerRequest, words: list[bytes]) -> list[float]:
         outputs = []
         for pin, digits in zip(self._bench.outputs, words, strict=True):
             try:

@@ -71,7 +71,8 @@ class Verilog:
         if not (listed := [file] if isinstance(file, str | os.PathLike) else list(file)):
             raise InputError("file must name at least one Verilog file.")
         paths = [Path(each).expanduser().absolute() for each in listed]
-        board = _Board(design := read_design(paths, top, as_mapping("constants", constants)))
+        design = read_design(paths, top, as_mapping("constants", constants))
+        assigner = _PortAssigner(design)
         active, reset = int(not (reset or "").startswith("!")), reset and reset.removeprefix("!")
         for what, name in (("clock", clock), ("reset", reset)):
             if name and name not in design.ports:
@@ -79,25 +80,25 @@ class Verilog:
                     f'The module {design.top} has no port "{name}" for its {what}. Name another as '
                     f"{what}=, or None; or another module as top=. {suggest(name, design.ports)}"
                 )
-            if name and board.drive(f"The {what}", name).width != 1:
+            if name and assigner.drive(f"The {what}", name).width != 1:
                 raise InputError(f'The {what} must be a port of one bit, which "{name}" is not.')
         if outputs is None:
-            outputs = board.rest("output")
-        read = board.pins("outputs", outputs, driven=False)
-        held = board.pins("parameters", parameters, driven=True)
+            outputs = assigner.rest("output")
+        read = assigner.pins("outputs", outputs, driven=False)
+        held = assigner.pins("parameters", parameters, driven=True)
         loaded = {}
         for name, port in as_mapping("states", states).items():
             if name not in read:
                 raise InputError(f'state "{name}" is no output. {suggest(name, read)}')
-            loaded[name] = Pin(name, board.drive(f'state "{name}"', port), read[name].lsb)
-        stepped = board.pins("inputs", inputs, driven=True)
-        stepped |= board.pins("inputs", board.rest("input"), driven=True, beside=stepped)
+            loaded[name] = Pin(name, assigner.drive(f'state "{name}"', port), read[name].lsb)
+        stepped = assigner.pins("inputs", inputs, driven=True)
+        stepped |= assigner.pins("inputs", assigner.rest("input"), driven=True, beside=stepped)
         if not read:
             raise InputError(f"The module {design.top} has no outputs.")
         self.interface = Interface(
-            inputs=board.signals(stepped),
-            outputs=board.signals(read),
-            parameters=board.signals(held),
+            inputs=assigner.signals(stepped),
+            outputs=assigner.signals(read),
+            parameters=assigner.signals(held),
             states=tuple(loaded),
             defaults=defaults or {},
             replays=True,
@@ -114,8 +115,8 @@ class Verilog:
         return Lockstep(VerilogLink(self._bench, period), self.interface, period, self._timeout)
 
 
-class _Board:
-    """Hands out a design's ports, each input only once."""
+class _PortAssigner:
+    """Assigns a design's ports to signals, and makes sure that no input is driven twice."""
 
     def __init__(self, design: Design) -> None:
         self._design = design

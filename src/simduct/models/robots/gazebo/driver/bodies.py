@@ -10,43 +10,48 @@ from gz.msgs.wrench_pb2 import Wrench
 
 from .pipe import GazeboError
 
-_PATIENCE = 30.0  # s
+_TIMEOUT = 30.0  # s
 
 
 class WrenchSubscriber:
-    """What each joint last transmitted. It is heard, as the bindings cannot return a wrench."""
+    """Keeps the last wrench that each force-torque sensor has published.
+
+    They are received by subscription, because Gazebo's Python bindings cannot return a wrench.
+    """
 
     def __init__(self, node: Any, mounts: dict[str, Any]) -> None:
         self.mounts = mounts
         self.last: dict[str, Any] = {}
-        self._news = threading.Condition()
+        self._arrival = threading.Condition()
         for name, (topic, _, _) in mounts.items():
-            node.subscribe(Wrench, topic, functools.partial(self._hear, name))
+            node.subscribe(Wrench, topic, functools.partial(self._on_message, name))
 
     def collect(self, nanoseconds: int) -> None:
         """Wait for the messages of this time, which other threads deliver."""
 
         def late() -> list[str]:
             stamps = {name: wrench.header.stamp for name, wrench in self.last.items()}
-            heard = {name for name, at in stamps.items() if at.sec * 10**9 + at.nsec == nanoseconds}
-            return [name for name in self.mounts if name not in heard]
+            received = {
+                name for name, at in stamps.items() if at.sec * 10**9 + at.nsec == nanoseconds
+            }
+            return [name for name in self.mounts if name not in received]
 
-        with self._news:
-            if self.mounts and not self._news.wait_for(lambda: not late(), _PATIENCE):
+        with self._arrival:
+            if self.mounts and not self._arrival.wait_for(lambda: not late(), _TIMEOUT):
                 raise GazeboError(f"Gazebo tells nothing of {late()}. What it printed may say why.")
 
-    def forget(self) -> None:
-        with self._news:
+    def clear(self) -> None:
+        with self._arrival:
             self.last.clear()
 
-    def _hear(self, name: str, wrench: Any) -> None:
-        with self._news:
+    def _on_message(self, name: str, wrench: Any) -> None:
+        with self._arrival:
             self.last[name] = wrench
-            self._news.notify()
+            self._arrival.notify()
 
 
 class Bodies:
-    """Those of one episode. `moved` tells whether it has had a step."""
+    """The links, joints and sensors of one episode. `moved` says if it has had a step."""
 
     def __init__(self, ecm: Any, gauges: WrenchSubscriber, probe: str) -> None:
         self._ecm = ecm
@@ -58,8 +63,11 @@ class Bodies:
     def set_joint(self, name: str, part: str, value: float) -> None:
         getattr(self._joint(name), f"reset_{part}")(self._ecm, [value])
 
-    def launch(self, name: str, state: dict[str, Any]) -> None:
-        """Gazebo takes a velocity in the link's frame, as that was before this iteration."""
+    def set_velocity(self, name: str, state: dict[str, Any]) -> None:
+        """Set the velocity and the spin of a base link, which `state` gives in the world's frame.
+
+        Gazebo takes a velocity in the frame that the link had before this iteration.
+        """
         link = self._link(name)
         inward = link.world_pose(self._ecm).rot().rotate_vector_reverse
         velocity, spin = (state.get(part, (0, 0, 0)) for part in ("velocity", "spin"))
@@ -79,6 +87,7 @@ class Bodies:
             self._model(top).set_world_pose_cmd(self._ecm, pose)
 
     def pusher(self, kind: str, name: str) -> Callable[[Any], object]:
+        """Return a function that applies a force to a joint or a link for one iteration."""
         if kind == "joint":
             joint = self._joint(name)
             return lambda force: joint.set_force(self._ecm, [force])
@@ -92,7 +101,10 @@ class Bodies:
         return push
 
     def reader(self, kind: str, name: str, part: str) -> Callable[[], Any]:
-        """A reset ends all checks, so they are asked for again."""
+        """Return a function that reads one quantity.
+
+        A reset switches off Gazebo's tracking of such quantities, so this switches it on again.
+        """
         if kind == "joint" and part in ("position", "velocity"):
             joint = self._joint(name)
             getattr(joint, f"enable_{part}_check")(self._ecm, True)
@@ -103,14 +115,17 @@ class Bodies:
             return reader(name, part)
         link = self._probe(name)
         return {
-            "position": lambda: listed(link.world_pose(self._ecm).pos()),
+            "position": lambda: as_list(link.world_pose(self._ecm).pos()),
             "orientation": lambda: _quaternion(link.world_pose(self._ecm).rot()),
-            "velocity": lambda: listed(link.world_linear_velocity(self._ecm)),
-            "spin": lambda: listed(link.world_angular_velocity(self._ecm)),
+            "velocity": lambda: as_list(link.world_linear_velocity(self._ecm)),
+            "spin": lambda: as_list(link.world_angular_velocity(self._ecm)),
         }[part]
 
     def _imu_reader(self, name: str, part: str) -> Callable[[], Any]:
-        """From its motion, as Gazebo's own publishes nothing until the world has moved."""
+        """Return a function that computes an IMU's reading from its motion.
+
+        Gazebo's own IMU publishes nothing until the world has moved.
+        """
         link, _, own = name.rpartition("::")
         imu = sim.Link(_found(name, self._link(link).sensor_by_name(self._ecm, own)))
         imu.enable_velocity_checks(self._ecm, True)
@@ -121,11 +136,11 @@ class Bodies:
             if part == "orientation":
                 return _quaternion(axes)
             if part == "spin":
-                return listed(axes.rotate_vector_reverse(imu.world_angular_velocity(self._ecm)))
-            felt = -self._world.gravity(self._ecm)
+                return as_list(axes.rotate_vector_reverse(imu.world_angular_velocity(self._ecm)))
+            measured = -self._world.gravity(self._ecm)
             if self.moved:  # Until then, the acceleration is the last episode's.
-                felt += imu.world_linear_acceleration(self._ecm)
-            return listed(axes.rotate_vector_reverse(felt))
+                measured += imu.world_linear_acceleration(self._ecm)
+            return as_list(axes.rotate_vector_reverse(measured))
 
         return read
 
@@ -151,12 +166,12 @@ class Bodies:
                 vector = child.world_pose(self._ecm).rot().rotate_vector(vector)
             if frame == "parent" and parent:
                 vector = parent.world_pose(self._ecm).rot().rotate_vector_reverse(vector)
-            return listed(vector)
+            return as_list(vector)
 
         return read
 
     def _probe(self, link: str) -> Any:
-        """What to ask for a link's motion.
+        """Return the entity, attached to a link, from which the link's motion is read.
 
         Gazebo updates a link's pose and velocity only once it has moved by a micrometre, counted
         even across a reset. Those of what is fastened to it are updated in every iteration.
@@ -192,7 +207,8 @@ def _first(joint: str, values: list[float] | None) -> float:
     return values[0]
 
 
-def listed(vector: Any) -> list[float]:
+def as_list(vector: Any) -> list[float]:
+    """Return a Gazebo vector as a list."""
     return [vector.x(), vector.y(), vector.z()]
 
 

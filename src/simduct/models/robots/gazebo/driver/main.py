@@ -11,5 +11,5 @@ def main() -> None:
     try:
         from .session import WorldRunner
     except ImportError as error:
-        pipe.give_up(missing=f"{sys.executable} lacks Gazebo 10: {error}")
+        pipe.fail(missing=f"{sys.executable} lacks Gazebo 10: {error}")
     pipe.guard(lambda: WorldRunner(pipe).run())

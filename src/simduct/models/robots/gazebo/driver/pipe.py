@@ -1,4 +1,4 @@
-"""One line of JSON for each request, and one for its answer."""
+"""The driver's end of the pipe, which carries one line of JSON for each request and answer."""
 
 import json
 import os
@@ -13,6 +13,8 @@ class GazeboError(Exception):
 
 
 class Pipe:
+    """Reads requests from the standard input, and writes answers to the standard output."""
+
     def __init__(self) -> None:
         self._answers = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)  # What Gazebo prints must not mix with the answers.
@@ -27,15 +29,18 @@ class Pipe:
         self._answers.flush()
 
     def guard(self, work: Callable[[], object]) -> None:
-        """An exception that reached Gazebo would abort the process without a word."""
+        """Call `work`. If it raises, answer with the error and end the process.
+
+        An exception that reached Gazebo would abort the process without a message.
+        """
         try:
             work()
         except GazeboError as error:
-            self.give_up(error=str(error))
+            self.fail(error=str(error))
         except BaseException:
-            self.give_up(error=traceback.format_exc())
+            self.fail(error=traceback.format_exc())
 
-    def give_up(self, **reply: object) -> NoReturn:
+    def fail(self, **reply: object) -> NoReturn:
         try:
             self.answer(**reply)
         finally:

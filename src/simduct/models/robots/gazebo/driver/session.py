@@ -17,17 +17,19 @@ from gz.msgs.entity_pb2 import Entity
 from gz.msgs.physics_pb2 import Physics
 from gz.msgs.world_control_pb2 import WorldControl
 
-from .bodies import Bodies, WrenchSubscriber, listed
+from .bodies import Bodies, WrenchSubscriber, as_list
 from .pipe import GazeboError, Pipe
 
-Loop = Generator[None, None, None]  # It yields to let one iteration pass.
+Loop = Generator[None, None, None]  # A generator that yields to let one iteration of Gazebo pass.
 
-_PATIENCE = 20  # Iterations.
+_MOST_ITERATIONS = 20  # Iterations.
 _ERRORS, _WARNINGS = 1, 2
-_INSTANT = 1.25e-9  # s. Gazebo cuts this off to its shortest step.
+_INSTANT = 1.25e-9  # s. Gazebo truncates this to its shortest step.
 
 
 class WorldRunner:
+    """Runs one Gazebo world, and serves the requests to reset and advance it."""
+
     def __init__(self, pipe: Pipe) -> None:
         self._pipe = pipe
         self._load = load = pipe.request()
@@ -40,7 +42,7 @@ class WorldRunner:
         self._name = world.name()
         models = map(world.model_by_index, range(world.model_count()))
         self._homes = {model.name(): model.semantic_pose().resolve("world") for model in models}
-        self._unordered = load["solids"]  # Those that the physics will meet all in one step.
+        self._unordered = load["solids"]  # The models that the physics will load all in one step.
         self._resets = 0
         self._node = transport.Node()
         self._gauges = WrenchSubscriber(self._node, load["gauges"])
@@ -94,14 +96,14 @@ class WorldRunner:
     def _reset(
         self, states: list[Any], gravity: list[float] | None, models: dict[str, str]
     ) -> Loop:
-        yield from self._rewind()
-        strays = [name for name in self._unordered if name not in models]
-        usual = listed(self._world.gravity(self._ecm))
-        yield from self._put_in_order(strays)
+        yield from self._reset_world()
+        unordered = [name for name in self._unordered if name not in models]
+        usual = as_list(self._world.gravity(self._ecm))
+        yield from self._load_in_order(unordered)
         self._unordered = [name for name in self._load["solids"] if name in models]
         if models:
             yield from self._replace(models)
-        if strays or models or gravity:
+        if unordered or models or gravity:
             self._set_physics(self._load["step"], gravity or usual)
         self._iterations = self._clock = self._info.iterations  # In ns, as each tick has taken 1.
         self._bodies = bodies = Bodies(self._ecm, self._gauges, self._load["probe"])
@@ -118,42 +120,44 @@ class WorldRunner:
         yield
         if moving := [name for name, state in bases.items() if {"velocity", "spin"} & set(state)]:
             for name in moving:
-                bodies.launch(name, bases[name])
+                bodies.set_velocity(name, bases[name])
             yield
-        self._gauges.forget()
+        self._gauges.clear()
 
-    def _rewind(self) -> Loop:
+    def _reset_world(self) -> Loop:
         before = self._resets
         common.set_verbosity(_ERRORS)  # It warns of each part of a copy that the reset removes.
         self._call("control", WorldControl(pause=True, reset={"all": True}))
         yield from self._until(lambda: self._resets > before, "reset")
         common.set_verbosity(_WARNINGS)
 
-    def _put_in_order(self, models: list[str]) -> Loop:
-        """Have the physics meet these models one by one. A reset brings back what was removed.
+    def _load_in_order(self, models: list[str]) -> Loop:
+        """Make the physics engine load these models one by one, by removing and restoring each.
 
-        Contacts are solved in the order in which it met them. Those that it meets in the same step
-        it takes by their addresses in memory, so that no two processes would agree to the last bit.
+        A reset restores a model that was removed.
+
+        Contacts are solved in the order in which the engine loaded the models. It orders those of
+        one step by their memory addresses, so that no two processes would agree to the last bit.
         """
         for name in models:
             yield from self._remove([name])
-            yield from self._rewind()
-            yield from self._tick()
+            yield from self._reset_world()
+            yield from self._tiny_step()
         if models:
-            yield from self._rewind()
+            yield from self._reset_world()
 
     def _replace(self, models: dict[str, str]) -> Loop:
         yield from self._remove(list(models))
         for name, file in models.items():
             home = self._homes[name]
             pose = {
-                "position": dict(zip("xyz", listed(home.pos()), strict=True)),
+                "position": dict(zip("xyz", as_list(home.pos()), strict=True)),
                 "orientation": {axis: getattr(home.rot(), axis)() for axis in "wxyz"},
             }
             self._call("create", EntityFactory(name=name, sdf_filename=file, pose=pose))
             yield from self._until(functools.partial(self._has, name), "make a changed model")
             if name in self._unordered[:-1]:
-                yield from self._tick()
+                yield from self._tiny_step()
 
     def _remove(self, models: list[str]) -> Loop:
         yield  # Systems fail on a model that is removed before they have seen it.
@@ -161,8 +165,8 @@ class WorldRunner:
             self._call("remove", Entity(name=name, type=Entity.MODEL))
         yield from self._until(lambda: not any(map(self._has, models)), "remove a model")
 
-    def _tick(self) -> Loop:
-        """A step that is too short for anything to move."""
+    def _tiny_step(self) -> Loop:
+        """Take one physics step that is too short for anything to move."""
         self._set_physics(_INSTANT, [0, 0, 0])
         yield
         yield from self._pause(False)
@@ -190,7 +194,7 @@ class WorldRunner:
             raise GazeboError(f"Gazebo does not serve {topic}.")
 
     def _until(self, done: Callable[[], bool], what: str) -> Loop:
-        for _ in range(_PATIENCE):
+        for _ in range(_MOST_ITERATIONS):
             yield
             if done():
                 return
