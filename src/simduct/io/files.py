@@ -185,6 +185,7 @@ def decode_text(content: bytes, file: Path) -> str:
 
 
 def cache_folder() -> Path:
+    """Return the folder of simduct's cache, which SIMDUCT_CACHE_DIR may name."""
     return Path(os.environ.get("SIMDUCT_CACHE_DIR") or platformdirs.user_cache_dir("simduct"))
 
 

@@ -41,6 +41,7 @@ class Format:
 
     @property
     def stamp(self) -> dict[str, Any]:
+        """The keys that state this format. They come first in a file, for `ownership.kind_of`."""
         return {"format": self.name, "format_version": self.version}
 
     def require(self, file: Path, content: Mapping[str, Any]) -> None:
@@ -62,6 +63,7 @@ class Format:
         return safetensors.numpy.save(whole, {_HEADER: text})
 
     def read_safetensors(self, file: Path) -> tuple[dict[str, Any], Arrays]:
+        """Return the header and the arrays that `as_safetensors` stored, after `require`."""
         with safetensors.safe_open(file, "numpy") as stored:
             self.require(file, header := json.loads(stored.metadata()[_HEADER]))
             return header, {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118

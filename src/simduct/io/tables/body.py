@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from simduct.io.cells import NUMERIC, decimal_mark, is_comment, is_missing
 from simduct.io.tables.header import TableHeader, is_data
-from simduct.io.tables.headings import Column, bare, is_unit, labels_of
+from simduct.io.tables.headings import Column, folded, is_unit, labels_of
 from simduct.io.tables.records import records
 
 _SAMPLE = 500  # How many cells of a column of events are searched for the decimal mark.
@@ -62,7 +62,7 @@ def read_body(
     body = Body({position: [] for position in (*numbers, *texts)})
     takers = [(cells.append, position) for position, cells in body.cells.items()]
     probe = next(iter(body.cells), 0) if events else 0
-    header_rows = [[_folded(heading) for heading in header.headings[:width]]]
+    header_rows = [[folded(heading) for heading in header.headings[:width]]]
     for line, row in records(lines, separator, width if events else None):
         if line < bottom:
             if line < top and isinstance(row, list) and len(row) == width and is_data(row):
@@ -80,7 +80,7 @@ def read_body(
             if any(_repeats_header(labels, head) for head in header_rows):
                 continue
             if not body.lines and _holds_units(labels, row, width, numbers, events):
-                header_rows.append([_folded(label) for label in labels[:width]])
+                header_rows.append([folded(label) for label in labels[:width]])
                 body.units |= {k: unit for k, each in enumerate(labels) if (unit := _unit(each))}
                 continue
             if is_comment(row[0]) and not (events and _may_be_event(row, width)):
@@ -100,13 +100,9 @@ def read_body(
     return body
 
 
-def _folded(cell: str) -> str:
-    return bare(cell).casefold()
-
-
 def _repeats_header(labels: list[str], head: list[str]) -> bool:
     """Return whether a row repeats a row of the header, as in files that were concatenated."""
-    alike = (_folded(label) == name for label, name in zip(labels, head, strict=False))
+    alike = (folded(label) == name for label, name in zip(labels, head, strict=False))
     return len(labels) >= len(head) and all(alike) and any(head)
 
 

@@ -12,7 +12,7 @@ _HEADING = re.compile(
 )
 _ROUND_UNIT = re.compile(r"(?P<name>.+?)(?P<space>\s*)\((?P<unit>[^()]*)\)")
 _INNER_UNIT = re.compile(r".*(?:\[([^\[\]]*[^\d\[\]][^\[\]]*)\].+|(?: / |, | in )([^\s,]+))", re.S)
-_OWNER = re.compile(r"[\w\s.]*\.")
+_OWNER = re.compile(r"\A[\w\s.]*\.")  # The "Force1." of "Force1.Force_z".
 _PUNCTUATION = re.compile(r"(?<=\w)[-/](?=\w)|_|[^-\w+\u2212*/^|%]")  # Operators are kept.
 
 
@@ -40,6 +40,11 @@ def bare(name: str) -> str:
     return _PUNCTUATION.sub("", name)
 
 
+def folded(name: str) -> str:
+    """Return a name without its punctuation or case, for comparing it with others."""
+    return bare(name).casefold()
+
+
 def pairs_in(text: str) -> list[tuple[str, str]]:
     """Split "NAME=HEADING,..." into pairs. A heading may hold a comma, as "v(a,b)" does."""
     parts = (part.partition("=") for part in re.split(r",(?=\s*\w+\s*=)", text))
@@ -64,15 +69,12 @@ def labels_of(cells: list[str], separator: str, width: int) -> list[str]:
     for cell in cells[1:]:
         last = labels[-1]
         unclosed = last.count("[") + last.count("(") > last.count("]") + last.count(")")
-        if separator == " " and (unclosed or (cell[:1] in ("[", "(") and _is_name(last))):
+        unit_of_name = cell[:1] in ("[", "(") and last.lstrip("#%")[:1].isalpha()
+        if separator == " " and (unclosed or unit_of_name):
             labels[-1] += f" {cell}"
         else:
             labels.append(cell)
     return labels[1:] if labels[0] in _MARKERS and len(labels) > width else labels
-
-
-def _is_name(cell: str) -> bool:
-    return cell.lstrip("#%")[:1].isalpha()
 
 
 def parse_heading(heading: str) -> dict[str, str]:
@@ -92,7 +94,7 @@ def columns_of(headings: list[str], wanted: str) -> dict[int, Column]:
         parts = parse_heading(heading)
         name = wanted if heading == wanted else parts["name"]
         stem = bracket["name"] if (bracket := _ROUND_UNIT.fullmatch(name)) else name
-        for spelling in map(bare, (name, stem, stem[_end_of_owner(stem) :])):
+        for spelling in map(bare, (name, stem, _OWNER.sub("", stem))):
             if spelling.casefold() == key.casefold():
                 whole = spelling == bare(name)
                 same = ranked.setdefault((spelling == key, whole), {})
@@ -102,10 +104,6 @@ def columns_of(headings: list[str], wanted: str) -> dict[int, Column]:
                 same[position] = replace(column, in_capitals=sample.isupper(), position=position)
                 break
     return ranked[max(ranked)] if ranked else {}
-
-
-def _end_of_owner(name: str) -> int:
-    return owner.end() if (owner := _OWNER.match(name)) else 0
 
 
 def _column(heading: str, *, whole: bool) -> Column:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from simduct.io.cells import MISSING, is_missing
-from simduct.io.tables.headings import bare, parse_heading
+from simduct.io.tables.headings import folded, parse_heading
 
 _QUALITY = re.compile(r"(.*?)(?:opc|data)?(?:quality|status|statuscode)")
 _OPC_GOOD = 192  # The lowest of OPC DA's good codes, which end at 255.
@@ -16,7 +16,7 @@ def quality_positions(headings: list[str], values: Collection[int]) -> dict[int,
     "Flow Quality" belongs to "Flow". A plain "Quality" belongs to all columns if it is the only
     one, and otherwise to the column on its left.
     """
-    names = [bare(parse_heading(heading).get("name", "")).casefold() for heading in headings]
+    names = [folded(parse_heading(heading).get("name", "")) for heading in headings]
     owners = {k: m[1] for k, name in enumerate(names) if (m := _QUALITY.fullmatch(name))}
     plain = [k for k, owner in owners.items() if not owner and k not in values]
     shared = [k for k in plain if "quality" in names[k]] or plain
@@ -35,7 +35,7 @@ def untrusted(heading: str, cells: list[str]) -> list[bool]:
 
     Other systems count 0 as good, so codes are read only in a "quality" that holds a 192.
     """
-    words = set(cells) - {cell for cell in set(cells) if cell.lower() in MISSING}
+    words = {cell for cell in set(cells) if cell.lower() not in MISSING}
     coded = "quality" in heading.lower() and str(_OPC_GOOD) in words
     coded = coded and all(word.isdecimal() and len(word) <= 3 for word in words)
     bad = {word for word in words if is_missing(word) or (coded and int(word) < _OPC_GOOD)}

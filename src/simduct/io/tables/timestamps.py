@@ -23,7 +23,8 @@ _STAMP = re.compile(
 _TIME_OF_DAY = re.compile(r"\d+:[\d:.,]+ ?([AaPp][Mm])?")
 _STOPWATCH = re.compile(r"\d+(:[0-5]?\d){1,2}([.,]\d+)?")
 _ZONE_NAME = re.compile(r" [A-Z]{3,5}$")
-_YEARLESS = re.compile(r"^([A-Za-z]{3,9} +\d\d?|\d\d? [A-Za-z]{3,9}|\d\d?/\d\d?)(?= +\d\d?:)")
+_DIGITS_NO_YEAR = re.compile(r"^\d\d?/\d\d?(?= +\d\d?:)")
+_WORDS_NO_YEAR = re.compile(r"^(?:[A-Za-z]{3,9} +\d\d?|\d\d? [A-Za-z]{3,9})(?= +\d\d?:)")
 
 
 def holds_timestamps(sheet: Sheet, column: Column) -> bool:
@@ -71,7 +72,8 @@ def elapsed(
         return _from_earliest(_stopwatch(sheet, column, cells))
     if dateless and dates is None:
         cells = [cell and f"{_ANY_YEAR}-01-01 {cell}" for cell in cells]
-    cells = [_YEARLESS.sub(_with_year, cell) for cell in cells]
+    cells = [_DIGITS_NO_YEAR.sub(rf"\g<0>/{_ANY_YEAR}", cell) for cell in cells]
+    cells = [_WORDS_NO_YEAR.sub(rf"\g<0> {_ANY_YEAR}", cell) for cell in cells]
 
     def read(order: bool | None) -> Floats:
         where = str(sheet.file)
@@ -93,10 +95,6 @@ def elapsed(
             if day_first is None and np.array_equal(seconds := read(True), read(False), True):
                 return seconds
         raise
-
-
-def _with_year(date: re.Match[str]) -> str:
-    return f"{date[1]}{'/' if '/' in date[1] else ' '}{_ANY_YEAR}"
 
 
 def _from_earliest(times: Floats) -> Floats:

@@ -299,8 +299,7 @@ def _ends(column: _ParsedColumn, starts: Floats, zone: datetime.tzinfo | None) -
     """Return the first moment after each start at which the clock shows the interval's end."""
     assert column.ends
     walls, local, _ = column.ends
-    ends = walls.copy()
-    found = np.zeros(len(walls), bool)
+    ends, found = walls.copy(), np.zeros(len(walls), bool)
     for days in (0, 1):
         shown = walls.copy()
         shown[column.undated] += days * DAY

@@ -233,7 +233,7 @@ def settle_day_first(cells: Sequence[str], day_first: bool | None, where: str) -
 def require_unambiguous_numbers(
     cells: Sequence[str], numbers: Floats, heading: str, where: str
 ) -> None:
-    """Refuse numbers that would pass for other times, such as what a spreadsheet makes of them."""
+    """Refuse numbers that could be misread as times, such as a spreadsheet's serial days."""
     rounded = [cell for cell in cells[:100] if _ROUNDED.fullmatch(cell)]
     if len(rounded) > len(cells[:100]) / 2:
         raise InputError(

@@ -45,6 +45,7 @@ class JsonDecoder:
         self._qualities: dict[str, str] = {}  # The name under which each such heading is kept.
 
     def rows(self, records: Iterable[JsonRecord]) -> Rows:
+        """Decode the records. One that is not a usable JSON object becomes a broken row."""
         table, places, texts, keyless, broken = [], [], [], [], []
         stream = self._fields.stream
         for place, text, defaults in records:

@@ -13,7 +13,7 @@ from simduct.core.values import TIME
 from simduct.io.cells import MISSING
 from simduct.io.tables.body import Body, read_body
 from simduct.io.tables.header import TableHeader, find_header, given_header, is_data
-from simduct.io.tables.headings import Column, bare, columns_of
+from simduct.io.tables.headings import Column, columns_of, folded
 from simduct.io.tables.quantities import UNCLEAR_COMMA, has_unclear_comma
 from simduct.live.definition.stream import Stream
 from simduct.live.sources.decoding.fields import DATE, Fields
@@ -113,9 +113,9 @@ def _columns_by_ticker(header: TableHeader, fields: Fields) -> dict[str, dict[in
     if not (shared := own.pop("", {})) or not own:
         return {"": headings}
     given = source.columns.values() if isinstance(source.columns, Mapping) else ()
-    asked = {bare(heading).casefold() for heading in given}
+    asked = {folded(heading) for heading in given}
     full = {k: f"{header.groups[k]}.{name}" for k, name in headings.items() if k not in shared}
-    if chosen := {k: name for k, name in full.items() if bare(name).casefold() in asked}:
+    if chosen := {k: name for k, name in full.items() if folded(name) in asked}:
         ticker, *others = dict.fromkeys(header.groups[k] for k in chosen)
         return {ticker: shared | ({} if others else own[ticker]) | chosen}
     if len(own) > 1 and not stream.key:

@@ -16,7 +16,7 @@ from simduct.live.sources.events import Events, Malformed
 
 
 class LastLine(enum.Flag):
-    """The reasons to leave a last line unread if no line break ends it. `USED` is none."""
+    """Flags for why a last line without a line break is left unread. With `USED` it is read."""
 
     USED = 0
     IF_WRITTEN = enum.auto()  # It waits if the file is seen to be being written.

@@ -53,8 +53,7 @@ def _read_parquet(file: Path, fields: Fields, legacy: bool) -> FileContents:
     def row_at(place: int) -> str:
         return excerpt(rows.content(place - 1)) if place <= len(rows.places) else ""
 
-    contents = _contents(rows, row_at, fields, legacy)
-    _require_events(contents, file, "row")
+    _require_events(contents := _contents(rows, row_at, fields, legacy), file, "row")
     return contents
 
 
@@ -67,8 +66,7 @@ def _read_text(file: Path, fields: Fields, last_line: LastLine, legacy: bool) ->
         return excerpt("".join(lines[place - 1 : place]))
 
     def parse(lines: list[str]) -> FileContents:
-        rows = _rows_in(lines, file, fields, legacy)
-        return _contents(rows, row_at, fields, legacy)
+        return _contents(_rows_in(lines, file, fields, legacy), row_at, fields, legacy)
 
     def prefixes(place: int) -> Iterator[tuple[str, Events]]:
         line = lines[place - 1]

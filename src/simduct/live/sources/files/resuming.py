@@ -199,7 +199,7 @@ def _without(contents: FileContents, given: Sequence[Malformed]) -> FileContents
     changed = set()
     if moved:  # As in a file that grows at its top.
         wanted: dict[str, list[int]] = {row.content: [] for row in moved}
-        for place in sorted({*contents.places}):
+        for place in sorted(set(contents.places)):
             if place not in places and (content := contents.row_at(place)) in wanted:
                 wanted[content].append(place)
         for row in moved:

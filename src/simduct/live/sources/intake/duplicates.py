@@ -53,5 +53,6 @@ class Duplicates:
         return [] if self._id else [key for key, last in self._times.items() if last == time]
 
     def remember(self, batch: IdBatch) -> None:
+        """Restore the ids that `find_new` returned in an earlier run."""
         self._times.update(zip(*batch, strict=True))
         self._batches.append(batch)

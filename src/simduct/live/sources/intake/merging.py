@@ -85,11 +85,7 @@ class Intake:
         self._places = {name: place for place, name in enumerate(task.streams)}
         self._timings = {name: StreamTiming(task, name) for name in task.streams}
         self._timing_check = TimingCheck(task)
-        self._queues = [
-            self._new_queue(name, reader)
-            for name in [*task.streams][::-1]
-            for reader in readers[name]
-        ]
+        self._queues = [self._new_queue(n, r) for n in [*task.streams][::-1] for r in readers[n]]
         self._timing_check.add_files({q.stream: q.all_events for q in self._queues if q.all_events})
         self.duplicates = {
             name: Duplicates(stream, task.wait)
@@ -252,11 +248,9 @@ class Intake:
         before = np.minimum.accumulate(np.append(math.inf, watermarks))
         after = np.minimum.accumulate(watermarks[::-1])[::-1]
         return [
-            len(queue.held)
-            and min(
-                int(queue.held.times.searchsorted(before[k], "left")),
-                int(queue.held.times.searchsorted(after[k], "right")),
-            )
+            int(min(times.searchsorted(before[k]), times.searchsorted(after[k], "right")))
+            if len(times := queue.held.times)
+            else 0
             for k, queue in enumerate(queues)
         ]
 

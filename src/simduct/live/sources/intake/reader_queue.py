@@ -183,7 +183,7 @@ class ReaderQueue:
         return [self.reader.position, self.newest, self.held.as_json(), more]
 
     def restore(self, state: Sequence[Any], malformed: Iterable[Malformed]) -> None:
-        """Go on from `state`, before which the reader gave the rows in `malformed`."""
+        """Resume from `state`. `malformed` are the rows that were set aside as such before it."""
         position, self.newest, held, *rest = state
         self.reader.seek(position, malformed, self.newest)
         self.held = Events.from_json(held)
@@ -215,7 +215,7 @@ class ReaderQueue:
         return not self.partition or self.partition.complete
 
     def _check_times(self, most: int, reached: float) -> tuple[Flags, Floats]:
-        """For each event that can be read now, return if it is ahead, and when it was written."""
+        """Return whether each event that can be read now is ahead, and when it was written."""
         events, partition = self.reader.peek(most + LOOK_AHEAD), self.partition
         times = self._timing.progress(events)
         written = partition.written(len(times)) if partition else np.full(len(times), math.nan)

@@ -155,7 +155,7 @@ class StreamTiming:
     def restore(
         self, state: Mapping[str, Any] | None, clock: float, newest: float, used: Collection[str]
     ) -> None:
-        """Go on from `state`, which a ledger of release 0.1.0 lacks.
+        """Resume from `state`, which is None in a ledger of release 0.1.0.
 
         With one stream nothing can look ahead, so such a ledger goes on with the stamps that its
         clock and its keys' windows hold, unless the task declares a timing.
@@ -183,15 +183,12 @@ class StreamTiming:
         if len(held) and KNOWN not in held.numbers and whole and self._applies_to(whole):
             whole = whole[np.isin(whole.times, held.times)]
             moments = whole.known_times(self.stream).tolist()
-            known = dict(zip(_keys_and_times(whole), moments, strict=True))
-            found = np.array([known.get(name, math.nan) for name in _keys_and_times(held)])
+            known = dict(zip(zip(whole.keys, whole.times, strict=True), moments, strict=True))
+            pairs = zip(held.keys, held.times, strict=True)
+            found = np.array([known.get(pair, math.nan) for pair in pairs])
             held = dataclasses.replace(held, numbers={**held.numbers, KNOWN: found})
         held = self.retime(held)
         return held[np.argsort(held.times, kind="stable")]
 
     def _applies_to(self, events: Events) -> bool:
         return self._declared or (KNOWN in events.numbers and not self._keeps_stamps)
-
-
-def _keys_and_times(events: Events) -> list[tuple[str, float]]:
-    return [*zip(events.keys.tolist(), events.times.tolist(), strict=True)]

@@ -124,6 +124,7 @@ class _Topic:
             raise self.recreated("it has another id")
 
     def recreated(self, evidence: str) -> InputError:
+        """Return the error for a topic that was deleted and created again."""
         return InputError(
             f"{self.address} was made anew since it was last read: {evidence}. The "
             "ledger's offsets mean nothing in it. Start a new ledger."
@@ -267,7 +268,7 @@ class _Topic:
 
 
 class _Partition:
-    """A `Partition` of a Kafka topic.
+    """The reader of one partition of a Kafka topic. `Partition` describes its interface.
 
     It counts as quiet only for the time between two queries in which it has nothing new.
 
@@ -455,6 +456,7 @@ class _Partition:
             raise self._topic.recreated(f"{self.name} has other messages up to offset {last[0]:,}")
 
     def lost(self, how: str) -> InputError:
+        """Return the error for an offset that the partition no longer has."""
         return InputError(
             f"{self._topic.address}, {self.name}, was to go on at offset {self.fetched:,}, "
             f"but {how}. Start a new ledger to go on without them."
