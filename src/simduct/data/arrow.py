@@ -59,10 +59,8 @@ def decode(
     for batches in _groups(files, 0 if pictured else _GROUP_BYTES, ordered):
         observations, actions, *rest = map(pa.concat_batches(batches).column, _COLUMNS)
         rows = len(observations)
-        observed = layouts.observations.split(
-            _values(layouts.observations.space, observations), rows
-        )
-        taken = layouts.actions.split(_values(layouts.actions.space, actions), rows)
+        pairs = (layouts.observations, observations), (layouts.actions, actions)
+        observed, taken = (each.split(_values(each.space, column), rows) for each, column in pairs)
         rewards, *flags = (column.to_numpy(zero_copy_only=False) for column in rest)
         rewards = rewards.astype(np.float64)
         terminated, truncated = (each.astype(np.bool_) for each in flags)

@@ -82,6 +82,8 @@ class Audit:
 
 @dataclass
 class _Evidence:
+    """The count and the first few examples of each problem found so far, by its code."""
+
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
@@ -101,11 +103,8 @@ class _Evidence:
 def audit(dataset: Dataset, current_fingerprint: CurrentFingerprint) -> Audit:
     """Read a whole dataset once, and return its statistics and its problems."""
     notes, layouts = _Evidence(), dataset.layouts
-    histograms = {
-        k: Histogram(leaf)
-        for k, leaf in enumerate(layouts.actions.leaves)
-        if not leaf.dtype.hasobject
-    }
+    leaves = enumerate(layouts.actions.leaves)
+    histograms = {k: Histogram(leaf) for k, leaf in leaves if not leaf.dtype.hasobject}
     kept = [(np.empty(0), np.empty(0, np.int32), np.empty(0, np.bool_))]
     for steps in _chunks(dataset, notes):
         if non_finite := list(steps.non_finite(layouts)):
@@ -170,9 +169,8 @@ def _check_actions(element: ActionCoverage, notes: _Evidence) -> None:
         return
     shares = {"lower": element.at_low, "upper": element.at_high}
     if untried := " or ".join(side for side, share in shares.items() if not share):
-        notes.add(
-            "untried-edge", f"{element.name} is never within {EDGE:.0%} of its {untried} limit"
-        )
+        evidence = f"{element.name} is never within {EDGE:.0%} of its {untried} limit"
+        notes.add("untried-edge", evidence)
     if (share := element.at_low + element.at_high) > _MOST_SATURATED:
         notes.add("saturated-actions", f"{element.name} is at a limit in {share:.0%} of the steps")
 
@@ -183,10 +181,10 @@ def _check_rewards(
     """Note large jumps and summarise the rewards. A terminal reward never counts as a jump."""
     if not (finite := np.isfinite(rewards)).any():
         return None
-    finite_rewards = rewards[finite]
+    usable = rewards[finite]
     with np.errstate(invalid="ignore", over="ignore"):
         jumps = np.abs(np.diff(rewards))
-        mean_return = np.nan_to_num(finite_rewards.sum() / len(np.unique(episodes)))
+        mean_return = np.nan_to_num(usable.sum() / len(np.unique(episodes)))
     jumps[(episodes[1:] != episodes[:-1]) | terminated[1:] | ~finite[1:] | ~finite[:-1]] = 0
     limit = JUMP * _usual_size(rewards[finite & ~terminated])
     rows = np.flatnonzero(jumps > limit)
@@ -196,9 +194,7 @@ def _check_rewards(
         notes.add("reward-jump", f"from {rewards[row]:.4g} to {rewards[row + 1]:.4g} in {place}")
     notes.counts["reward-jump"] = len(rows)
     largest = np.nan_to_num(jumps.max(initial=0))
-    return RewardSummary(
-        *map(float, (finite_rewards.min(), finite_rewards.max(), mean_return, largest))
-    )
+    return RewardSummary(*map(float, (usable.min(), usable.max(), mean_return, largest)))
 
 
 def _usual_size(rewards: Floats) -> float:
@@ -210,9 +206,7 @@ def _usual_size(rewards: Floats) -> float:
     return float(high - low if high > low else np.median(np.abs(nonzero)))
 
 
-def _check_sources(
-    dataset: Dataset, current_fingerprint: CurrentFingerprint, notes: _Evidence
-) -> None:
+def _check_sources(dataset: Dataset, current: CurrentFingerprint, notes: _Evidence) -> None:
     if not dataset.sources:
         notes.skipped["changed"] = "simduct did not record it, so it has no fingerprint"
     firsts = [*dataset.sources, dataset.episodes]
@@ -220,7 +214,7 @@ def _check_sources(
         try:
             if not source.fingerprint:
                 raise UnknownError(f"the episodes from {first} on have no fingerprint")
-            now = current_fingerprint(source)
+            now = current(source)
         except UnknownError as error:
             notes.skipped["changed"] = str(error).rstrip(".")
             continue

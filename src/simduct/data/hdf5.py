@@ -19,6 +19,7 @@ _FILE = "main_data.hdf5"
 
 
 def decode(layouts: DatasetSpaces, folder: Path, numbers: Iterable[int]) -> Iterator[StoredEpisode]:
+    """Yield the episodes with these numbers, from the dataset in `folder`."""
     with h5py.File(folder / _FILE, "r") as file:
         for number in numbers:
             group = file[f"episode_{number}"]

@@ -102,10 +102,8 @@ def read_transitions(dataset_id: str) -> Transitions:
         InputError: If it is missing, empty, broken, not finite, or larger than `MOST_BYTES`.
     """
     dataset = find_dataset(dataset_id)
-    layouts, audit = (
-        dataset.layouts,
-        f"`simduct audit {dataset_id}` shows all that is wrong with it.",
-    )
+    layouts = dataset.layouts
+    audit = f"`simduct audit {dataset_id}` shows all that is wrong with it."
     _require_room(dataset, dataset.steps)
     episodes, count, screened = {}, 0, _may_hold_faults(dataset)
     for number, episode in read_episodes(dataset):

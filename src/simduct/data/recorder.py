@@ -97,29 +97,22 @@ class Recording(vector.VectorWrapper[Any, Any, Any, Any, Any]):
         mask = chosen.pop("reset_mask", np.ones(self.num_envs, np.bool_))
         self._waiting &= ~mask
         self._buffers.drop(mask.repeat(self._rows_per_instance))
-        self._begin(
-            mask,
-            self._split_observations(observations),
-            {"options": to_plain(chosen)} if chosen else {},
-        )
+        details = {"options": to_plain(chosen)} if chosen else {}
+        self._begin(mask, self._split_observations(observations), details)
         return observations, infos
 
     def step(self, actions: Any) -> tuple[Any, Floats, Flags, Flags, Infos]:
         actions = self._clipped_actions(actions)
         results = observations, rewards, terminated, truncated, infos = self.env.step(actions)
         ended, mode = terminated | truncated, self._batch.autoreset_mode
-        taken, observed = (
-            self._commands.split(actions, self.num_envs),
-            self._split_observations(observations),
-        )
+        taken = self._commands.split(actions, self.num_envs)
+        observed = self._split_observations(observations)
         faults = np.broadcast_to(faulted(infos), self.num_envs).repeat(self._rows_per_instance)
         if self._team:
             assert isinstance(self._batch, VectorEnv)
             rewards, terminated = agents_outcome(self._batch.details_by_agent())
-            taken, truncated = (
-                [self._team.split_actions(taken[0])],
-                truncated.repeat(self._rows_per_instance),
-            )
+            taken = [self._team.split_actions(taken[0])]
+            truncated = truncated.repeat(self._rows_per_instance)
         self._buffers.add(taken, rewards, observed, ~faults)
         if mode is AutoresetMode.NEXT_STEP:
             self._begin(self._waiting, observed, {})
@@ -127,9 +120,8 @@ class Recording(vector.VectorWrapper[Any, Any, Any, Any, Any]):
         elif mode is AutoresetMode.SAME_STEP:
             leaves = self.writer.layouts.observations.leaves
             for row in np.flatnonzero(ended & ~faults).tolist():
-                self._buffers.replace_observation(
-                    row, [leaf.pick(infos["final_obs"][row]) for leaf in leaves]
-                )
+                final = [leaf.pick(infos["final_obs"][row]) for leaf in leaves]
+                self._buffers.replace_observation(row, final)
         self._finish(terminated, truncated, faults, infos, observed)
         if mode is AutoresetMode.SAME_STEP:
             self._begin(ended, observed, {})
@@ -152,10 +144,8 @@ class Recording(vector.VectorWrapper[Any, Any, Any, Any, Any]):
         if not any(leaf.continuous for leaf in leaves):
             return actions
         arrays = zip(leaves, self._commands.split(actions, self.num_envs), strict=True)
-        clipped = [
-            _clipped(leaf, a) if leaf.continuous else leaf.pick(actions) for leaf, a in arrays
-        ]
-        return self._commands.join(clipped)
+        parts = [_clipped(leaf, a) if leaf.continuous else leaf.pick(actions) for leaf, a in arrays]
+        return self._commands.join(parts)
 
     def _split_observations(self, observations: Any) -> list[Array]:
         if self._team:

@@ -121,6 +121,7 @@ def episode_details(folder: Path, number: int) -> dict[str, Any]:
 
 
 def stored_space(text: str) -> Space:
+    """Parse a space from Minari's JSON, with the keys of each Dict in their stored order."""
     from minari.serialization import deserialize_space
 
     described = json.loads(text)
@@ -135,9 +136,8 @@ def _described(name: str, folder: Path, metadata: Mapping[str, Any]) -> Dataset:
             "It does not state its spaces, and finding them would run the environment that it "
             "names. If you trust it, copy it with `minari combine`."
         )
-    layouts = DatasetSpaces(
-        stored_space(metadata["observation_space"]), stored_space(metadata["action_space"])
-    )
+    stored = metadata["observation_space"], metadata["action_space"]
+    layouts = DatasetSpaces(*map(stored_space, stored))
     episodes = require_count("total_episodes", metadata["total_episodes"], MOST_EPISODES, least=0)
     steps = require_count("total_steps", metadata["total_steps"], 2**63, least=0)
     sources = {}

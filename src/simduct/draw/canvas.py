@@ -42,6 +42,7 @@ def resized(pixels: Pixels, size: tuple[int, int]) -> Pixels:
 
 
 def parse_color(color: Color) -> pygame.Color:
+    """Return a `Color` as pygame's, or raise `InputError` with the forms that are allowed."""
     return _parsed(color if isinstance(color, str) else tuple(np.ravel(color).tolist()))
 
 
@@ -106,45 +107,33 @@ class Canvas:
         match shape:
             case shapes.Circle():
                 radius = abs(shape.radius) * self._scale
-                if radius < _FAR and (pixel_points := self._to_pixels([shape.center])):
+                if radius < _FAR and (path := self._path([shape.center])):
                     width = self._width(shape.outline) if shape.outline else 0
-                    pygame.draw.aacircle(
-                        surface, color, _rounded(pixel_points[0]), round(radius), width
-                    )
+                    pygame.draw.aacircle(surface, color, _rounded(path[0]), round(radius), width)
             case shapes.Box():
                 half, turn = place(shape.size) / 2, cmath.exp(1j * shape.angle)
                 corners = half, -half.conjugate(), -half, half.conjugate()
                 points = [place(shape.center) + turn * corner for corner in corners]
-                self._polygon(surface, color, self._to_pixels(points, closed=True), shape.outline)
+                self._polygon(surface, color, self._path(points, closed=True), shape.outline)
             case shapes.Polygon():
-                self._polygon(
-                    surface, color, self._to_pixels(shape.points, closed=True), shape.outline
-                )
+                self._polygon(surface, color, self._path(shape.points, closed=True), shape.outline)
             case shapes.Line():
-                self._line(surface, color, self._to_pixels(shape.points), shape.width)
+                self._line(surface, color, self._path(shape.points), shape.width)
             case shapes.Arrow():
                 self._arrow(surface, color, shape)
             case shapes.Grid():
                 self._grid(surface, color, shape.spacing * self._scale)
             case shapes.Text():
-                if pixel_points := self._to_pixels([shape.position]):
+                if path := self._path([shape.position]):
                     text = lettering(str(shape.text), self._width(shape.size), tuple(color))
-                    surface.blit(
-                        text, text.get_rect(**{_ANCHORS[shape.align]: _rounded(pixel_points[0])})
-                    )
+                    surface.blit(text, text.get_rect(**{_ANCHORS[shape.align]: _rounded(path[0])}))
 
-    def _to_pixels(
-        self, points: Iterable[shapes.Point], *, closed: bool = False
-    ) -> list[PixelPoint]:
-        pixel_points = [self.to_pixel(place(point)) for point in points]
-        sizes = [abs(x) + abs(y) for x, y in pixel_points]
+    def _path(self, points: Iterable[shapes.Point], *, closed: bool = False) -> list[PixelPoint]:
+        path = [self.to_pixel(place(point)) for point in points]
+        sizes = [abs(x) + abs(y) for x, y in path]
         if all(size < _FAR for size in sizes):
-            return pixel_points
-        return (
-            _clipped(pixel_points + pixel_points[:1] * closed)
-            if all(size < _DIVERGED for size in sizes)
-            else []
-        )
+            return path
+        return _clipped(path + path[:1] * closed) if all(size < _DIVERGED for size in sizes) else []
 
     def _width(self, pixels: float) -> int:
         return max(1, round(min(pixels * self._zoom, 1000)))
@@ -153,13 +142,13 @@ class Canvas:
         self,
         surface: pygame.Surface,
         color: pygame.Color,
-        pixel_points: list[PixelPoint],
+        path: list[PixelPoint],
         outline: float,
     ) -> None:
-        if outline or len(pixel_points) < 3:
-            self._line(surface, color, pixel_points + pixel_points[:1], outline)
+        if outline or len(path) < 3:
+            self._line(surface, color, path + path[:1], outline)
             return
-        corners = [_rounded(point) for point in pixel_points]
+        corners = [_rounded(point) for point in path]
         pygame.draw.polygon(surface, color, corners)
         pygame.draw.aalines(surface, color, True, corners)
 
@@ -167,25 +156,25 @@ class Canvas:
         self,
         surface: pygame.Surface,
         color: pygame.Color,
-        pixel_points: Sequence[PixelPoint],
+        path: Sequence[PixelPoint],
         pixels: float,
     ) -> None:
         width = self._width(pixels)
-        if len(pixel_points) > 1 and width == 1:
-            pygame.draw.aalines(surface, color, False, pixel_points)
-        elif pixel_points:
-            for start, end in itertools.pairwise(pixel_points):
+        if len(path) > 1 and width == 1:
+            pygame.draw.aalines(surface, color, False, path)
+        elif path:
+            for start, end in itertools.pairwise(path):
                 pygame.draw.aaline(surface, color, start, end, width)
-            for point in pixel_points if width > 3 else ():
+            for point in path if width > 3 else ():
                 pygame.draw.aacircle(surface, color, _rounded(point), (width - 1) // 2)
 
     def _arrow(self, surface: pygame.Surface, color: pygame.Color, arrow: shapes.Arrow) -> None:
         start, end = place(arrow.start), place(arrow.end)
         if (length := abs(end - start) * self._scale) >= 1:
             back = (start - end) * min((2.5 * arrow.width + 5) * self._zoom / length, 1)
-            self._line(surface, color, self._to_pixels([start, end + 0.9 * back]), arrow.width)
+            self._line(surface, color, self._path([start, end + 0.9 * back]), arrow.width)
             head = end, end + back * (1 + 0.45j), end + back * (1 - 0.45j)
-            self._polygon(surface, color, self._to_pixels(head), 0)
+            self._polygon(surface, color, self._path(head), 0)
 
     def _grid(self, surface: pygame.Surface, color: pygame.Color, apart: float) -> None:
         if _CLOSEST_GRID <= apart < math.inf:
@@ -236,11 +225,11 @@ def _cells(places: np.ndarray, span: Span, count: int) -> tuple[slice, np.ndarra
     return slice(first, first + len(inside)), (shares[inside] * count).astype(np.intp)
 
 
-def _clipped(pixel_points: list[PixelPoint]) -> list[PixelPoint]:
+def _clipped(path: list[PixelPoint]) -> list[PixelPoint]:
     """Return the path with its parts beyond `_FAR` moved onto that edge, out of sight."""
     for axis, side in itertools.product((0, 1), (-1, 1)):
-        kept = [point for point in pixel_points[:1] if side * point[axis] <= _FAR]
-        for start, end in itertools.pairwise(pixel_points):
+        kept = [point for point in path[:1] if side * point[axis] <= _FAR]
+        for start, end in itertools.pairwise(path):
             before, after = side * start[axis] - _FAR, side * end[axis] - _FAR
             if (before > 0) != (after > 0):
                 x, y = (
@@ -249,10 +238,8 @@ def _clipped(pixel_points: list[PixelPoint]) -> list[PixelPoint]:
                 kept.append((x, y))
             kept += [end] * (after <= 0)
         # A closed path that began beyond the edge must close along it.
-        pixel_points = kept + kept[:1] * (
-            pixel_points[:1] == pixel_points[-1:] and kept[:1] != kept[-1:]
-        )
-    return pixel_points
+        path = kept + kept[:1] * (path[:1] == path[-1:] and kept[:1] != kept[-1:])
+    return path
 
 
 def _rounded(spot: PixelPoint) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """An oscilloscope: signals over the episode's time, with their units and limits."""
 
+import functools
 import itertools
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -50,19 +51,10 @@ class Scope:
             canvas.draw(_heading(strip, values[-1], top - _HEAD / 2 - 1, width))
             canvas.draw(_plot(strip, across, values, (top - each + 3, top - _HEAD), width - _RIGHT))
         left_out = f"{self._count - len(traces)} more not shown" * (self._count > len(traces))
-        canvas.draw(
-            [
-                Text((_LEFT, 9), self._time(first), color="gray45", size=10, align="left"),
-                Text(((width + _LEFT) / 2, 9), left_out, color="gray45", size=10),
-                Text(
-                    (width - _RIGHT, 9),
-                    self._time(first + self._window),
-                    color="gray45",
-                    size=10,
-                    align="right",
-                ),
-            ]
-        )
+        label = functools.partial(Text, color="gray45", size=10)
+        start = label((_LEFT, 9), self._time(first), align="left")
+        end = label((width - _RIGHT, 9), self._time(first + self._window), align="right")
+        canvas.draw([start, label(((width + _LEFT) / 2, 9), left_out), end])
         return canvas.pixels
 
     def text(self) -> str:

@@ -38,10 +38,12 @@ def describe(binding: Binding) -> Recordings:
 
 
 def longest_episode(steps: int) -> int:
+    """Return the episode length at which `steps` steps give at least `FEWEST_EPISODES`."""
     return max(steps // FEWEST_EPISODES, 10)
 
 
 def require_allowed(target: SimulatedTarget) -> None:
+    """Raise unless the target may be played with random actions."""
     target.require_exploration("exciting it", "Fit to a log of it with --data")
 
 

@@ -118,9 +118,8 @@ def fit(
 
     def evaluated(model: Surrogate | Equations) -> tuple[list[dict[str, Floats]], dict[str, Any]]:
         rollouts = [roll_out(model, held, stretch, moved) for stretch in held.stretches]
-        return rollouts, {
-            n: asdict(m) for n, m in output_errors(everything, held, rollouts).items()
-        }
+        errors = output_errors(everything, held, rollouts)
+        return rollouts, {name: asdict(error) for name, error in errors.items()}
 
     rollouts, errors = evaluated(surrogate)
     record = {

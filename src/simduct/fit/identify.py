@@ -77,9 +77,8 @@ class _RolloutData:
             ):
                 now, past = now[: len(after)], [each[: len(after)] for each in past]
                 past.insert(0, torch.cat([now, inputs], dim=1))
-                drift = (
-                    now - before if slope is None else (slope @ (now - before)[..., None])[..., 0]
-                )
+                drift = now - before
+                drift = drift if slope is None else (slope @ drift[..., None])[..., 0]
                 gap = (expected + drift + network(self.features(past, parameters)) - after) / spread
                 gap = gap.clamp(-_FAR, _FAR)
                 total, now = total + gap.square().sum(), after + gap * spread
@@ -125,9 +124,8 @@ def identify_step(
         for length, iterations in _STAGES.items():
             # A single step's error is weighed against what there is to learn in one.
             unit = network.scale if length == 1 else spread
-            loss, validation_loss = (
-                s.error(network, depth, unit, length) for s in (training, validation)
-            )
+            loss = training.error(network, depth, unit, length)
+            validation_loss = validation.error(network, depth, unit, length)
             error = network.optimise(loss, validation_loss, iterations) ** 0.5
         if best and not error < _REQUIRED_GAIN * best[0]:
             if depth > best[2] + 1:

@@ -85,9 +85,8 @@ def predict(base: Equations, recordings: Recordings, *, compile: bool) -> tuple[
     states = sum(signal.size for signal in recordings.outputs.values())
     work = count * (states + 1) * base.interface.substeps(recordings.period)
     compiled = compile and work > _MOST_PLAIN_WORK
-    setup = Setup(
-        _passive_task(base, recordings.period), base, compiled, None, 1, None, Supervision()
-    )
+    task = _passive_task(base, recordings.period)
+    setup = Setup(task, base, compiled, None, 1, None, Supervision())
     with closing(Batch(setup, count)) as batch:
         everyone, where = np.arange(count), batch.binding.rows_of(base.states)
 

@@ -21,6 +21,8 @@ def fit_sections(fit: Fit) -> Sections:
         for k in steps
     ]
     fitted = [StepSnapshot(k, {name: each[k - 1] for name, each in rollout.items()}) for k in steps]
+    pairs = zip(recorded, fitted, strict=True)
+    played = [StepSnapshot(a.step, {**a.signals, **b.signals}) for a, b in pairs]
     stage = Stage(None, {**held.outputs, **held.inputs}, held.period, len(stretch), 30)
     region = [
         [name, *(_listed(end) for end in ends), held.signals[name].unit or ""]
@@ -29,13 +31,7 @@ def fit_sections(fit: Fit) -> Sections:
     names = ("target", "model", "data", "steps", "faults", "settings", "versions")
     return {
         "A held-out rollout": traces(stage, {"recorded": recorded, "surrogate": fitted}),
-        "The same rollout, as the surrogate plays it": animation(
-            stage,
-            [
-                StepSnapshot(a.step, {**a.signals, **b.signals})
-                for a, b in zip(recorded, fitted, strict=True)
-            ],
-        ),
+        "The same rollout, as the surrogate plays it": animation(stage, played),
         "Region": [
             Table({"Signal": "left", "Low": "right", "High": "right", "Unit": "left"}, region)
         ],

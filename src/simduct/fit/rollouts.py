@@ -60,9 +60,8 @@ def output_errors(
     for name, signal in held.outputs.items():
         span = np.apply_along_axis(_range, 0, everything.values(name))
         gaps = np.concatenate([rollout[name] for rollout in rollouts]) - held.values(name)
-        shares = np.nan_to_num(np.abs(gaps) / np.where(span > 0, span, 1), nan=_DIVERGED).clip(
-            0, _DIVERGED
-        )
+        shares = np.abs(gaps) / np.where(span > 0, span, 1)
+        shares = np.nan_to_num(shares, nan=_DIVERGED).clip(0, _DIVERGED)
         rms = float(np.sqrt(np.mean(shares**2, axis=0)).max())
         found[name] = OutputError(rms, float(shares.max()), float(span.max()), signal.unit)
     return found

@@ -107,7 +107,7 @@ class Policy:
 
 def actor_outputs(policy: Policy, rows: Array) -> Array:
     """Return the mean actions on [-1, 1], or the score of every choice, for flat observations."""
-    values = _run(policy._layers, policy.form, _features(policy, rows))
+    values = run_layers(policy._layers, policy.form.activation, _features(policy, rows))
     return np.tanh(values) if policy.form.squashed else values
 
 
@@ -126,7 +126,8 @@ def layers_of(weights: Mapping[str, Array], network: str) -> list[tuple[Array, A
 
 
 def _head(policy: Policy, name: str, rows: Array) -> Array:
-    return _run(layers_of(policy.weights, name), policy.form, _features(policy, rows))[:, 0]
+    layers = layers_of(policy.weights, name)
+    return run_layers(layers, policy.form.activation, _features(policy, rows))[:, 0]
 
 
 def _features(policy: Policy, rows: Array) -> Array:
@@ -148,8 +149,9 @@ def _features(policy: Policy, rows: Array) -> Array:
     return np.hstack([newest, read.reshape(-1, HEADS * width)])
 
 
-def _run(layers: list[tuple[Array, Array]], form: Form, values: Array) -> Array:
-    activate = ACTIVATIONS[form.activation]
+def run_layers(layers: list[tuple[Array, Array]], activation: str, values: Array) -> Array:
+    """Apply dense layers to rows of values, with the activation between each two."""
+    activate = ACTIVATIONS[activation]
     for depth, (weight, bias) in enumerate(layers):
         values = (activate(values) if depth else values) @ weight + bias
     return values

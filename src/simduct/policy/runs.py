@@ -39,6 +39,7 @@ def is_run(path: Path) -> bool:
 
 
 def folder_of(run: Path) -> Path:
+    """Return the folder of a run that is named by its folder or by one of its policies."""
     return run.parent if run.suffix == ".safetensors" and not run.is_dir() else run
 
 
@@ -65,6 +66,7 @@ def header_of(policy: Policy) -> dict[str, Any]:
 
 
 def policy_of(weights: Mapping[str, Array], header: Mapping[str, Any]) -> Policy:
+    """Build a policy from its weights and from what `header_of` returned."""
     observations, actions = (space_from_json(header[key]) for key in _SPACES)
     return Policy(weights, observations, actions, Form(**header["form"]))
 

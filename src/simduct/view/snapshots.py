@@ -66,6 +66,7 @@ def foreign_stage(
 
 
 def foreign_signals(observation: Any, action: Any) -> dict[str, float]:
+    """Return each number in a foreign environment's observation and action, by name."""
     return elements({"observation": observation, "action": action}, LARGEST_TRACED)
 
 
@@ -82,19 +83,17 @@ def played(
     steps, rewards = np.zeros(count, np.intp), np.zeros(count)
     terminated = ended = np.zeros(count, np.bool_)
     names = by_name("rewards", envs.task.rewards) if isinstance(envs, VectorEnv) else {}
+    observation_spaces = envs.single_observation_space, envs.observation_space
     for tick in itertools.count():
-        observed = unbatched(
-            envs.single_observation_space, envs.observation_space, observations, count
-        )
+        observed = unbatched(*observation_spaces, observations, count)
         frames: Sequence[Any] = [None] * count
         if isinstance(envs, VectorEnv):
             now = envs.signals() | {TIME: steps * envs.task.period}
             signals = [{name: each[k] for name, each in now.items()} for k in range(count)]
         elif live:
             unfaulted = np.flatnonzero(~np.broadcast_to(faulted(infos), count)).tolist()
-            reported = dict(
-                zip(unfaulted, envs.call_some(unfaulted, "signals", (), {}), strict=True)
-            )
+            answers = envs.call_some(unfaulted, "signals", (), {})
+            reported = dict(zip(unfaulted, answers, strict=True))
             signals = [reported.get(k, {}) for k in range(count)]
         else:
             batched = envs.single_action_space, envs.action_space, actions

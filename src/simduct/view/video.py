@@ -25,6 +25,7 @@ _TRANSPARENT = 255  # The index of a pixel that stays as it was.
 
 
 def require_writable(file: Path) -> None:
+    """Raise unless `file` is a GIF, or an MP4 and ffmpeg is installed."""
     require_suffix(file, "a film", (".gif", ".mp4"))
     if file.suffix.lower() == ".mp4" and not shutil.which("ffmpeg"):
         raise MissingExtraError(

@@ -89,6 +89,8 @@ class Dqn(Replaying):
 
 @dataclass(frozen=True, kw_only=True)
 class A2c(Stable):
+    """The settings of A2C."""
+
     steps: int = 1_000_000
     num_envs: int = 32
     rollout: int = 8

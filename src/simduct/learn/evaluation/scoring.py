@@ -95,9 +95,8 @@ class ScoredEpisodes:
     def lead_over(self, other: "ScoredEpisodes") -> ReturnLead:
         differences, own, theirs = self.returns - other.returns, self.deviations, other.deviations
         deviations = None if own is None or theirs is None else own - theirs
-        return ReturnLead(
-            float(np.nanmean(differences)), interval_of_episodes(differences, deviations)
-        )
+        interval = interval_of_episodes(differences, deviations)
+        return ReturnLead(float(np.nanmean(differences)), interval)
 
 
 class _Episodes(NamedTuple):
@@ -290,9 +289,8 @@ def evaluate(
     """Return the scores of `Evaluator.rivals` and, as "learned", of `policy`."""
     if not target.scored:
         target = on_unseen_events(target, [policy.seen_until] if policy else [])
-    with closing(
-        Evaluator(target, episodes, evaluation_seed(seed), incidents, costs=costs)
-    ) as evaluator:
+    evaluator = Evaluator(target, episodes, evaluation_seed(seed), incidents, costs=costs)
+    with closing(evaluator):
         if policy:
             evaluator.require_fit(policy)
         played = evaluator.rivals() | ({"learned": evaluator.learned(policy)} if policy else {})

@@ -135,14 +135,8 @@ class OnlineSession:
             settings = settings | {SEEN_UNTIL: latest(seen, settings.get(SEEN_UNTIL, seen))}
         player = f"{self._plan.algorithm} in training, seed {self._plan.seed}"
         try:
-            recording = recorded(
-                target,
-                batch,
-                name,
-                policy=player,
-                settings=settings,
-                keep=reached["episodes"],
-            )
+            keep = reached["episodes"]
+            recording = recorded(target, batch, name, policy=player, settings=settings, keep=keep)
         except InputError as error:
             hint = " The run can go on with --record NEW_ID." * bool(self._saved)
             raise InputError(f"{error}{hint}") from None

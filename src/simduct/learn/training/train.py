@@ -109,10 +109,8 @@ def train(plan: RunPlan, folder: Path, options: RunOptions | None = None) -> dic
             episodes, best = plan.episodes or default_episodes(target), runs.load_policy(folder)
             if run.scored_on:
                 incidents = folder / runs.INCIDENTS
-                without_exploration = replace(run.scored_on, allow_exploration=False)
-                scores = evaluate(
-                    without_exploration, best, episodes, plan.seed, incidents, plan.budgets
-                )
+                scored = replace(run.scored_on, allow_exploration=False)  # No unasked random play.
+                scores = evaluate(scored, best, episodes, plan.seed, incidents, plan.budgets)
                 record["scores"] = {name: asdict(score) for name, score in scores.items()}
             if not plan.dataset and (reference := target.drift_reference(best)) is not None:
                 record["reference"] = reference
@@ -193,9 +191,7 @@ class _Run:
         self._facts: dict[str, Any] = _facts(plan, session) | {"fingerprint": digests}
         if saved:
             self._facts[SEEN_UNTIL] = latest(self._facts[SEEN_UNTIL], saved["facts"][SEEN_UNTIL])
-        if saved and (
-            not plan.validations or _invalidates_validations(saved["facts"], self._facts)
-        ):
+        if saved and (not plan.validations or _changes_ranking(saved["facts"], self._facts)):
             self._best, self._history.validation = None, []
         self._saved_steps = self._history.steps
         self._validation = Validation(plan, folder / runs.INCIDENTS)
@@ -305,12 +301,8 @@ class _Run:
         state = {"history": vars(self._history), "best": self._best, "facts": self._facts}
         save_checkpoint(self._folder / runs.CHECKPOINT, state | {"trainee": self._session.state()})
         self._saved_steps, last = self._history.steps, self._session.learner.policy()
-        best = Policy(
-            self._best["weights"] if self._best else last.weights,
-            last.observation_space,
-            last.action_space,
-            last.form,
-        )
+        weights = self._best["weights"] if self._best else last.weights
+        best = Policy(weights, last.observation_space, last.action_space, last.form)
         wiring = target.wiring() if (target := self._plan.target) else self._facts["wiring"]
         runs.save_policy(self._folder / runs.LAST, last, wiring, self._facts[SEEN_UNTIL])
         runs.save_policy(self._folder / runs.BEST, best, wiring, self._facts[SEEN_UNTIL])
@@ -351,7 +343,7 @@ def _facts(plan: RunPlan, session: TrainingSession) -> dict[str, Any]:
     return facts
 
 
-def _invalidates_validations(before: State, now: State) -> bool:
+def _changes_ranking(before: State, now: State) -> bool:
     """Return whether a change means that earlier validations no longer rank the policies."""
     budgets = [facts["settings"].get("budgets") for facts in (before, now)]
     return (

@@ -49,13 +49,9 @@ class Validation:
             target = self._plan.target
             assert target
             episodes = _CHEAP_EPISODES if target.traits.cheap else _COSTLY_EPISODES
+            seed, costs = validation_seed(self._plan.seed), self._plan.budgets
             self._evaluator = Evaluator(
-                target,
-                episodes,
-                validation_seed(self._plan.seed),
-                self._incidents,
-                held_out=False,
-                costs=self._plan.budgets,
+                target, episodes, seed, self._incidents, held_out=False, costs=costs
             )
         return self._evaluator
 

@@ -139,6 +139,7 @@ def tune(
 
 
 def best_of(trials: list[TrialResult]) -> TrialResult | None:
+    """Return the complete trial with the highest return, if there is one."""
     complete = (trial for trial in trials if trial.state == "complete")
     return max(complete, key=lambda trial: trial.mean_return or 0.0, default=None)
 

@@ -63,9 +63,8 @@ def trial_runners(
         plan, target=dataclasses.replace(plan.target, supervision=supervision)
     )
     name = plan.target.name.encode()  # As bytes, it is no path to be moved.
-    actors = ActorFactory(
-        shipment, shipment.pack(functools.partial(_TrialActor, there, seeds, name))
-    )
+    make_actor = functools.partial(_TrialActor, there, seeds, name)
+    actors = ActorFactory(shipment, shipment.pack(make_actor))
     count = min(count or _USUAL_AT_ONCE, processors)
     return [RemoteRunner(actors, incidents) for _ in range(count)]
 
@@ -102,17 +101,16 @@ class LocalRunner:
         for run in range(self._seeds):
             with closing(self._validations(dataclasses.replace(plan, seed=plan.seed + run))) as own:
                 for number, mean in own:
-                    yield ValidationResult(
-                        run * plan.validations + number, statistics.fmean([*ends, mean])
-                    )
+                    overall = statistics.fmean([*ends, mean])
+                    yield ValidationResult(run * plan.validations + number, overall)
             ends.append(mean)
 
     def _validations(self, plan: RunPlan) -> Generator[tuple[int, float]]:
         before, total = 0, plan.settings.steps
-        with open_session(plan, self._incidents) as trainee:
-            for progress in trainee.learner.learn():
+        with open_session(plan, self._incidents) as session:
+            for progress in session.learner.learn():
                 if passes_mark(before, progress.steps, plan, plan.validations):
-                    score = self._validation.played(trainee.learner.policy()).score
+                    score = self._validation.played(session.learner.policy()).score
                     if (mean := score.mean_return) is None:
                         raise FaultError("Too many episodes of a validation ended in a fault.")
                     if progress.steps >= total and (over := broken(plan.budgets, score.costs)):

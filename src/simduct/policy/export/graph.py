@@ -27,9 +27,7 @@ def write_graph(node: Nodes, ports: GraphPorts, policy: Policy, guard: Guard | N
         values[port.name] = node("Where", usable, raw, safe_commands.get(port.name, 0.0))
     flags = {"valid": (valid := node.all(checks))}
 
-    observation = node.join(
-        [_observation(node, sensor, values[sensor.name]) for sensor in ports.sensors]
-    )
+    observation = node.join([_observation(node, each, values[each.name]) for each in ports.sensors])
     action = write_policy(node, policy, features := write_features(node, policy, observation))
     if guard:
         action, changed, familiar = write_guard(node, guard, observation, action)

@@ -45,9 +45,8 @@ def _retreat(
     """Write `Support.retreat`. Each end of the line is an action and its excess log-odds."""
 
     def either(condition: str, one: tuple[str, str], other: tuple[str, str]) -> tuple[str, str]:
-        return node("Where", condition, one[0], other[0]), node(
-            "Where", condition, one[1], other[1]
-        )
+        action = node("Where", condition, one[0], other[0])
+        return action, node("Where", condition, one[1], other[1])
 
     for _ in range(HALVINGS):
         halfway = node("Mul", node("Add", inner[0], outer[0]), 0.5)

@@ -46,9 +46,8 @@ def write_policy(node: Nodes, policy: Policy, features: str) -> str:
     outputs = node("Tanh", outputs) if policy.form.squashed else outputs
     decoder = ActionDecoder(space)
     if isinstance(space, spaces.Box):
-        return clip_to_space(
-            node, space, node.affine(outputs, decoder.half.ravel(), decoder.middle.ravel())
-        )
+        action = node.affine(outputs, decoder.half.ravel(), decoder.middle.ravel())
+        return clip_to_space(node, space, action)
     scores = node.split(outputs, decoder.choices)
     return node.join([node.cast(node("ArgMax", each, axis=1)) for each in scores])
 

@@ -76,9 +76,8 @@ class Guard:
         batched, proposed, usual = self._batch(observations, actions)
         situations = support.situations(observations)
         familiar = support.familiar(situations)
-        proposed_odds, usual_odds = (
-            support.log_odds(situations, each)[:, 0] for each in (proposed, usual)
-        )
+        proposed_odds = support.log_odds(situations, proposed)[:, 0]
+        usual_odds = support.log_odds(situations, usual)[:, 0]
         risky = familiar & (proposed_odds > np.maximum(limit, usual_odds))
         taken = proposed.copy()
         if risky.any():

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from simduct.core.values import Array, Floats
 from simduct.policy.normaliser import normalise
-from simduct.policy.policy import Policy
+from simduct.policy.policy import Policy, run_layers
 from simduct.spaces.coding import flatten
 from simduct.spaces.nesting import Space
 
@@ -48,9 +48,7 @@ class Support:
         """Return the log-odds of the greater risk, as a column. Actions are clipped first."""
         space = self.usual.action_space
         values = np.hstack([situations, flatten(space, clip_to_space(space, actions))])
-        for depth, (weight, bias) in enumerate(self.layers):
-            values = (np.maximum(values, 0) if depth else values) @ weight + bias
-        return np.asarray(values.max(axis=1, keepdims=True))
+        return np.asarray(run_layers(self.layers, "relu", values).max(axis=1, keepdims=True))
 
     def retreat(self, situations: Floats, actions: Array, usual: Array, limit: float) -> Array:
         """Move each action straight toward the usual one, until its log-odds fall to `limit`.
@@ -63,9 +61,8 @@ class Support:
         def with_excess(rows: Array) -> Floats:
             return np.hstack([rows, self.log_odds(situations, rows.reshape(usual.shape)) - limit])
 
-        inner, outer = (
-            with_excess(a.reshape(len(a), -1)) for a in (usual, clip_to_space(space, actions))
-        )
+        ends = usual, clip_to_space(space, actions)
+        inner, outer = (with_excess(end.reshape(len(end), -1)) for end in ends)
         for _ in range(HALVINGS):
             middle = with_excess((inner + outer)[:, :-1] / 2)
             risky = middle[:, -1:] > 0

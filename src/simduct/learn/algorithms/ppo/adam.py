@@ -28,11 +28,7 @@ class Adam:
         rows = zip(
             self._parameters, all_gradients, self._means, self._squares, self._steps, strict=True
         )
-        used = [
-            (weights, gradient.contiguous(), *rest)
-            for weights, gradient, *rest in rows
-            if gradient is not None
-        ]
+        used = [(p, grad.contiguous(), *rest) for p, grad, *rest in rows if grad is not None]
         parameters, gradients, means, squares, steps = map(list, zip(*used, strict=True))
         with torch.no_grad():
             norm: Tensor = torch.cat([each.view(-1) for each in gradients]).norm()

@@ -159,9 +159,8 @@ class Agent:
         total = np.array([1, *-self.multipliers.values], np.float32) @ np.array(by_critic)
         advantages = self._tensor((total - total.mean()) / (total.std() + 1e-8))
         actions = self._tensor(rollout.actions[valid])
-        log_probabilities, _ = self.network.log_probability_and_entropy(
-            features[:-1][self._tensor(valid)], actions
-        )
+        features = features[:-1][self._tensor(valid)]
+        log_probabilities, _ = self.network.log_probability_and_entropy(features, actions)
         if rollout.behaviour is not None:  # The ratio is still clipped about the current policy.
             importance = (log_probabilities - self._tensor(rollout.behaviour[valid])).exp()
             advantages *= importance.clamp(max=_MAX_IMPORTANCE_WEIGHT)
@@ -245,10 +244,8 @@ class Agent:
         frozen = [
             (self.observation_moments, weights["normaliser.mean"], weights["normaliser.deviation"])
         ]
-        if "normaliser.return_deviation" in weights:
-            frozen.append(
-                (self.return_moments, np.zeros(1), weights["normaliser.return_deviation"])
-            )
+        if (deviation := weights.get("normaliser.return_deviation")) is not None:
+            frozen.append((self.return_moments, np.zeros(1), deviation))
         for name, moments in self._signal_moments.items():
             if (pair := weights.get(f"moments.{name}")) is not None:
                 frozen.append((moments, pair[:1], pair[1:]))

@@ -61,7 +61,7 @@ class PPO:
         self._observations = self.agent.see(self._first_observations)
         self._ended = np.zeros(envs.num_envs, np.bool_)
         self._returns = np.zeros(envs.num_envs)
-        self._discounted_returns = np.zeros(envs.num_envs)
+        self._discounted = np.zeros(envs.num_envs)  # The running discounted returns.
 
     def learn(self) -> Iterator[Progress]:
         """Train for the preset's steps, pausing after each update."""
@@ -79,10 +79,9 @@ class PPO:
     def collect(self) -> tuple[Rollout, list[float], dict[str, float]]:
         """Return a new rollout, the returns of episodes that ended without a fault, and costs."""
         agent, steps, returns, discounted, credits = self.agent, [], [], [], []
-        deterministic = (
-            torch.from_numpy(self._deterministic).to(agent.device) if self.preset.budgets else None
-        )
-        for _ in range(self.preset.rollout):
+        preset, noisy = self.preset, ~self._deterministic
+        deterministic = torch.from_numpy(~noisy).to(agent.device) if preset.budgets else None
+        for _ in range(preset.rollout):
             actions = agent.act(inputs := self._observations, deterministic)
             observations, rewards, terminated, truncated, infos = self.envs.step(
                 agent.decode(actions)
@@ -96,29 +95,23 @@ class PPO:
             self.outside += int((outside_region(infos) & valid).sum())
             self._ended = terminated | truncated
             self._returns = np.where(valid, self._returns + rewards, 0.0)
-            self._discounted_returns = np.where(
-                valid, self._discounted_returns * self.preset.discount + rewards, 0
-            )
+            self._discounted = np.where(valid, self._discounted * preset.discount + rewards, 0)
             complete = self._ended & valid & ~(self._deterministic | infos.get("_cut", np.False_))
             returns += self._returns[complete].tolist()
-            discounted.append(self._discounted_returns[valid])
+            discounted.append(self._discounted[valid])
             credits += [infos[CREDITS]] if CREDITS in infos else []
             valid_rewards, signals = np.where(valid, rewards, 0.0), self._read_signals(infos, valid)
             steps.append((inputs, actions, valid_rewards, terminated.copy(), valid, signals))
 
-        inputs, actions, rewards, terminated, valid, signals = map(
-            np.stack, zip(*steps, strict=True)
-        )
+        columns = zip(*steps, strict=True)
+        inputs, actions, rewards, terminated, valid, signals = map(np.stack, columns)
         agent.return_moments.update(np.concatenate(discounted)[:, None])
         costs = self._update_multipliers(signals[valid & self._deterministic])
         observations = np.concatenate([inputs, self._observations[None]])
-        rollout = Rollout(
-            observations, actions, rewards, terminated, valid & ~self._deterministic, signals
-        )
+        rollout = Rollout(observations, actions, rewards, terminated, valid & noisy, signals)
         if credits:
-            rollout = dataclasses.replace(
-                rollout, behaviour=agent.log_probabilities(inputs, actions)
-            )
+            behaviour = agent.log_probabilities(inputs, actions)
+            rollout = dataclasses.replace(rollout, behaviour=behaviour)
             rollout = self._backlog.take_rewarded(rollout, credits)
         return rollout, returns, costs
 
@@ -131,9 +124,8 @@ class PPO:
             return {}
         preset, costs = self.preset, np.nan_to_num(signals[:, : len(self.preset.budgets)]).mean(0)
         share = preset.rollout * np.count_nonzero(~self._deterministic) / preset.steps
-        self.agent.multipliers.update(
-            costs, min(_MULTIPLIER_RATE_SUM * share, _MAX_MULTIPLIER_RATE) * self._annealing
-        )
+        rate = min(_MULTIPLIER_RATE_SUM * share, _MAX_MULTIPLIER_RATE)
+        self.agent.multipliers.update(costs, rate * self._annealing)
         return {
             f"costs/{name}": float(cost) for name, cost in zip(preset.budgets, costs, strict=True)
         }
@@ -144,23 +136,19 @@ class PPO:
     def adopt(self, policy: Policy, critic_only_steps: int = 0) -> None:
         """Start from a trained policy, and train only the critics for `critic_only_steps`."""
         self.agent.adopt(policy)
-        self._critic_only_steps, self._observations = (
-            critic_only_steps,
-            self.agent.see(self._first_observations),
-        )
+        self._critic_only_steps = critic_only_steps
+        self._observations = self.agent.see(self._first_observations)
 
     def state(self) -> State:
         return self.agent.state() | {
             "totals": [self.steps, self.faults, self.outside, self._critic_only_steps],
-            "playing": [self._observations, self._ended, self._returns, self._discounted_returns],
+            "playing": [self._observations, self._ended, self._returns, self._discounted],
         }
 
     def restore(self, state: State) -> None:
         self.agent.restore(state)
         self.steps, self.faults, self.outside, self._critic_only_steps = state["totals"]
         if state["playing"]:
-            self._observations, self._ended, self._returns, self._discounted_returns = state[
-                "playing"
-            ]
+            self._observations, self._ended, self._returns, self._discounted = state["playing"]
         else:
             self._observations = self.agent.see(self._first_observations)

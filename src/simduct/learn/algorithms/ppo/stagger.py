@@ -35,10 +35,5 @@ class Staggered(VectorWrapper):
             rewards[restart] = terminated[restart] = truncated[restart] = 0
         self._cuts[terminated | truncated] = 0
         cut = self._cuts == self._steps
-        return (
-            observations,
-            rewards,
-            terminated,
-            truncated | cut,
-            {**infos, "cut": cut, "_cut": cut},
-        )
+        infos = {**infos, "cut": cut, "_cut": cut}
+        return observations, rewards, terminated, truncated | cut, infos

@@ -230,9 +230,8 @@ class StableLearner:
         if isinstance(settings, A2c):
             form, actor = PLAIN, [*net.mlp_extractor.policy_net, net.action_net]
             weights |= _linear("critic", [*net.mlp_extractor.value_net, net.value_net])
-            weights["normaliser.return_deviation"] = np.sqrt(
-                [normalised.ret_rms.var + normalised.epsilon]
-            )
+            variance = normalised.ret_rms.var + normalised.epsilon
+            weights["normaliser.return_deviation"] = np.sqrt([variance])
             if not self._flat.decode.choices:
                 weights["log_std"] = _array(net.log_std)
         elif isinstance(settings, Dqn):
@@ -246,6 +245,7 @@ class StableLearner:
     def state(self) -> State:
         model, flat, normalised = self.model, self._flat, self._normalised
         buffer = getattr(model, "replay_buffer", None)
+        episodes = {name: getattr(model, name) for name in _EPISODE_STATE}
         return {
             "parameters": model.get_parameters(),
             "temperature": getattr(model, "log_ent_coef", None),
@@ -254,11 +254,7 @@ class StableLearner:
             "totals": [flat.faults, flat.outside, self._adopted],
             "random": [self._random, model.action_space.np_random.bit_generator.state],
             "buffer": buffer and _filled(buffer),
-            "playing": [
-                {n: getattr(model, n) for n in _EPISODE_STATE},
-                flat.running_returns,
-                normalised.returns,
-            ],
+            "playing": [episodes, flat.running_returns, normalised.returns],
         }
 
     def restore(self, state: State) -> None:
