@@ -2,7 +2,8 @@
 
     python examples/gazebo/two_carts.py
 
-The carts face each other, so that one policy suits both. docs/reference/gazebo.md says how to install Gazebo.
+The carts face each other, so that one policy suits both.
+docs/reference/gazebo.md says how to install Gazebo.
 """
 
 from collections import Counter

@@ -127,7 +127,8 @@ def _warnings(name: str, scores: Scores) -> Iterator[str]:
     elif (lead := scores[name]["leads"].get("idle")) and (lead["interval"] or [0])[0] <= 0:
         yield f"{who} may beat doing nothing only by chance."
     if random is not None and mean <= random:
-        yield f'{who} is no better than random play. See "Training" in docs/reference/troubleshooting.md.'
+        advice = 'See "Training" in docs/reference/troubleshooting.md.'
+        yield f"{who} is no better than random play. {advice}"
 
 
 def budget_notes(scores: Scores, budgets: Mapping[str, float]) -> list[str]:
