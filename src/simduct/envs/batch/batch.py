@@ -43,10 +43,7 @@ class Batch:
         self._history = ActionHistory(self.binding, self.table, wanted=setup.incidents is not None)
         self._horizon = float(setup.task.horizon or math.inf)
         self._action_type = np.int64 if setup.task.discrete else np.float64
-        self._observation_layout = (
-            (self.count, self.binding.observation_size),
-            np.dtype(setup.task.dtype),
-        )
+        self._obs_layout = (self.count, self.binding.observation_size), np.dtype(setup.task.dtype)
         self._everyone = np.ones(self.count, np.bool_)
         self._seeded = self._ready = self._closed = self._warned = False
 
@@ -56,16 +53,12 @@ class Batch:
         return {"wall_clock": True} if self.binding.interface.wall_clock else {}
 
     def new_observations(self) -> Array:
-        return np.empty(*self._observation_layout)
+        return np.empty(*self._obs_layout)
 
     def new_results(self) -> Results:
         count, empty = self.count, np.empty
-        return (
-            empty(*self._observation_layout),
-            empty(count),
-            empty(count, np.bool_),
-            empty(count, np.bool_),
-        )
+        observations = empty(*self._obs_layout)
+        return observations, empty(count), empty(count, np.bool_), empty(count, np.bool_)
 
     def reset(
         self, seed: Seed, mask: Flags | None = None, options: Mapping[str, Any] | None = None
@@ -197,16 +190,10 @@ class Batch:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the setup and the state. Machine code and threads are made anew in the copy."""
-        self._copy_check.require_copyable(running=self._is_running())
+        running = self._is_running()
+        self._copy_check.require_copyable(running=running)
         target = task_target(self.setup.task, self.setup.model)
-        kept = (
-            self.table.state,
-            self.faults,
-            self._history,
-            self._seeded,
-            self._is_running(),
-            target,
-        )
+        kept = self.table.state, self.faults, self._history, self._seeded, running, target
         return Batch, (self.setup, self.count), kept
 
     def __setstate__(self, kept: tuple[Any, ...]) -> None:

@@ -140,9 +140,8 @@ class HostedRunner:
             self._failures |= dict.fromkeys(others.tolist(), _OTHER_DEVICE_LATE)
         faults: int = self._loop["conclude"](table.state, *results, horizon)
         pool.notify(np.flatnonzero(table.row(rows.ENDED)).tolist(), "halt")
-        pool.reopen(
-            [index for index, kind in kinds.items() if kind == "crash"]
-        )  # They get safe actions.
+        # A device whose worker crashed gets its safe action once it is connected again.
+        pool.reopen([index for index, kind in kinds.items() if kind == "crash"])
         return faults
 
     def _seed(self, index: int) -> int:

@@ -61,9 +61,8 @@ class Threads:
         if self._timings is not None and chosen:
             self._timings.append((time.perf_counter() - began) / len(chosen))
             if len(self._timings) == _TIMED_STEPS:
-                self._helpers = (
-                    self._most_helpers if min(self._timings) > _SHORTEST_THREADED_STEP else 0
-                )
+                slow = min(self._timings) > _SHORTEST_THREADED_STEP
+                self._helpers = self._most_helpers if slow else 0
                 self._timings = None
         return replies
 

@@ -119,9 +119,8 @@ class ServedEnv(vector.VectorEnv[Any, Any, Any]):
 
     def _open(self) -> dict[str, Any]:
         modes = {"autoreset_mode": self.autoreset_mode.value, "render_mode": self.render_mode}
-        return self._client.request(
-            "open", num_envs=self.num_envs, held_out=self._held_out, **modes
-        )[0]
+        arguments = {"num_envs": self.num_envs, "held_out": self._held_out, **modes}
+        return self._client.request("open", **arguments)[0]
 
     def _request(self, operation: str, *, shown: bool = True, **arguments: Any) -> dict[str, Any]:
         try:

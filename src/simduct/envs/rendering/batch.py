@@ -47,9 +47,7 @@ class BatchRenderer:
             else:
                 columns = (each.copy() for each in [table.get(index, slice(None))])
             for position, alike in itertools.groupby(columns, _position):
-                if (
-                    position != self._drawn[index]
-                ):  # Another instance's reset is no step of this one.
+                if position != self._drawn[index]:  # Not so after another instance's reset.
                     picture.add(int(position[1]), _Signals(binding, next(alike)))
                 self._drawn[index] = position
         self._undrawn.clear()
@@ -60,11 +58,8 @@ class BatchRenderer:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the renderer without its past steps, so that a copy starts at the present."""
-        return (
-            BatchRenderer,
-            (self._batch, self._renderer.mode),
-            bool(self._undrawn or self._drawn[0]),
-        )
+        begun = bool(self._undrawn or self._drawn[0])
+        return BatchRenderer, (self._batch, self._renderer.mode), begun
 
     def __setstate__(self, begun: bool) -> None:
         self._undrawn.extend([self._first_block().copy()] * begun)

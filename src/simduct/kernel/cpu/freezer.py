@@ -273,11 +273,8 @@ def _refuse_assignments(code: CodeType, enclosed: Collection[str]) -> None:
 
 def _is_ours(function: FunctionType) -> bool:
     """Return whether a function is part of the loop, and so written for Numba's own semantics."""
-    module = _module_of(function)
-    return (
-        module.startswith(("simduct.kernel.", "simduct.core.source_writer"))
-        and module != _SUBSTITUTES
-    )
+    module, ours = _module_of(function), ("simduct.kernel.", "simduct.core.source_writer")
+    return module.startswith(ours) and module != _SUBSTITUTES
 
 
 def _is_data(value: object) -> bool:

@@ -35,18 +35,8 @@ _COMPLEX_CAN_RAISE = {
 }
 _INTEGER_TYPES = {np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32}
 _OTHERS = {
-    *(
-        divmod,
-        float,
-        map,
-        sum,
-        operator.contains,
-        math.pow,
-        np.clip,
-        np.kron,
-        np.select,
-        *_INTEGER_TYPES,
-    ),
+    *(divmod, float, map, sum, operator.contains, math.pow),
+    *(np.clip, np.kron, np.select, *_INTEGER_TYPES),
     *(*_ALIASES, *scalars.ROUNDINGS, *_QUARTER_TURNS, *_CAN_RAISE, *_COMPLEX_CAN_RAISE),
 }
 _LONGEST_PRODUCT = 64  # The largest constant exponent that becomes multiplications.
