@@ -216,7 +216,8 @@ def _summary(totals: Mapping[str, Any]) -> Iterator[str]:
     if totals["fallbacks"]:
         yield (
             f"The safe policy made {totals['safe_decisions']:,} of the decisions, in "
-            f'{totals["fallbacks"]:,} fallbacks. The table "journal" says why.'
+            f"{totals['fallbacks']:,} fallback{'s' * (totals['fallbacks'] > 1)}. "
+            'The table "journal" says why.'
         )
     if totals["ends"]:
         yield (
