@@ -53,7 +53,7 @@ _NAMES = {
 
 
 @dataclass(frozen=True)
-class Outcome:
+class GuardScores:
     """A policy's scores without the guard and with it, on the same episodes and noise."""
 
     bare: Score
@@ -79,7 +79,7 @@ def guard() -> Iterator[Figure]:
 
 def trial(
     target: SimulatedTarget, maker: Path, stranger: Path, seed: int
-) -> dict[tuple[str, float], Outcome]:
+) -> dict[tuple[str, float], GuardScores]:
     """Record a dataset, fit a guard to it, and return the scores by player and noise."""
     dataset, names = f"motor/seed{seed}-v0", {SCRIPTED: SCRIPTED, MAKER: str(maker)}
     for number, (player, noise, episodes) in enumerate(DATA):
@@ -100,7 +100,7 @@ def trial(
 
 def _outcome(
     evaluator: Evaluator, new_policy: Callable[[], Play], noise: float, fitted: Guard, seed: int
-) -> Outcome:
+) -> GuardScores:
     def player(guarded: bool) -> Play:
         policy, random = new_policy(), np.random.default_rng(seed)
 
@@ -113,10 +113,10 @@ def _outcome(
 
     fitted.seen = fitted.changed = 0
     bare, guarded = evaluator.play(lambda: player(False)), evaluator.play(lambda: player(True))
-    return Outcome(bare.score, guarded.score, fitted.changed / fitted.seen)
+    return GuardScores(bare.score, guarded.score, fitted.changed / fitted.seen)
 
 
-def figures(trials: Sequence[dict[tuple[str, float], Outcome]]) -> Iterator[Figure]:
+def figures(trials: Sequence[dict[tuple[str, float], GuardScores]]) -> Iterator[Figure]:
     """Yield a figure for each player and noise. Each is that of the worst seed."""
     for player, noise in trials[0]:
         outcomes = [each[player, noise] for each in trials]

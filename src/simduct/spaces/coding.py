@@ -7,10 +7,10 @@ import numpy as np
 from gymnasium import spaces
 
 from simduct.core.errors import InputError
-from simduct.core.trees import decode_tree, encode_tree
 from simduct.core.values import Array
 from simduct.spaces.nesting import Keys, Space, leaves, name_of, part_at
 from simduct.spaces.scaling import to_physical
+from simduct.spaces.trees import decode_tree, encode_tree
 
 _ARRAYS = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 

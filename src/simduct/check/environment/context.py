@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from simduct.check.environment.contract import FlawError
 from simduct.check.environment.findings import Findings
-from simduct.check.environment.probe_client import PlayedEpisode, Player, ProbeClient
+from simduct.check.environment.probe_client import Player, ProbeClient, ProbedEpisode
 from simduct.check.environment.probe_env import EnvProperties
 from simduct.core.errors import InputError
 from simduct.spaces.elements import extremes
@@ -50,7 +50,7 @@ class CheckContext:
     findings: Findings
     seed: int
     effort: float
-    episodes: list[PlayedEpisode] = field(default_factory=list)
+    episodes: list[ProbedEpisode] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         # Only now is this known of a served or a Gymnasium environment.
@@ -65,7 +65,7 @@ class CheckContext:
         """The target if it is a simulated task, for the checks that examine a task or its model."""
         return self.target if isinstance(self.target, SimulatedTarget) else None
 
-    def played(self, *players: str) -> list[PlayedEpisode]:
+    def played(self, *players: str) -> list[ProbedEpisode]:
         """Return the episodes that have a step, of these players or by default of all."""
         return [t for t in self.episodes if len(t) and (not players or t.player in players)]
 
@@ -74,8 +74,8 @@ class CheckContext:
         return list(dict.fromkeys(episode.player for episode in self.played()))
 
     def affordable(
-        self, episodes: list[PlayedEpisode], seconds: float = _SECONDS
-    ) -> list[PlayedEpisode]:
+        self, episodes: list[ProbedEpisode], seconds: float = _SECONDS
+    ) -> list[ProbedEpisode]:
         """Return the first episode, and as many more as can be repeated in `seconds`."""
         spent = itertools.accumulate(episode.seconds for episode in episodes)
         return episodes[: max(sum(each <= seconds * self.effort for each in spent), 1)]
@@ -103,7 +103,7 @@ def play_all(context: CheckContext) -> None:
         starts = ((context.seed + k, True) for k in itertools.count(1))
         firsts = [(context.seed, True), *[(context.seed, False)] * (name == RANDOM)]
         for number, (seed, seeded) in enumerate(itertools.chain(firsts, starts), 1):
-            context.episodes.append(episode := PlayedEpisode(name, seed, seeded))
+            context.episodes.append(episode := ProbedEpisode(name, seed, seeded))
             _play(context, episode, new_player(seed if seeded else 2**31 + seed), longest)
             if {"hang", "api"} & context.findings.found.keys():
                 return
@@ -113,7 +113,7 @@ def play_all(context: CheckContext) -> None:
                 break
 
 
-def _play(context: CheckContext, episode: PlayedEpisode, player: Player, longest: int) -> None:
+def _play(context: CheckContext, episode: ProbedEpisode, player: Player, longest: int) -> None:
     try:
         context.probe.play(episode, player, longest, _EPISODE_SECONDS * max(context.effort, 1))
     except FlawError as flaw:

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 
 from simduct.check.environment.context import RANDOM, CheckContext
-from simduct.check.environment.probe_client import PlayedEpisode, ProbeClient, first_difference
+from simduct.check.environment.probe_client import ProbeClient, ProbedEpisode, first_difference
 from simduct.check.environment.probe_env import StepRecord
 from simduct.core.model import runs_in_process
 from simduct.envs.make import make_vec
@@ -54,7 +54,7 @@ def _depends_on_past(context: CheckContext) -> bool:
         if first_difference(episode, iter(again := list(context.probe.repeat(episode)))):
             # Two new processes show whether it is unseeded randomness that only this episode meets.
             with closing(context.new_probe()) as one, closing(context.new_probe()) as other:
-                anew = PlayedEpisode(
+                anew = ProbedEpisode(
                     episode.player, episode.seed, True, episode.actions, list(one.repeat(episode))
                 )
                 if _report_difference(
@@ -70,7 +70,7 @@ def _depends_on_past(context: CheckContext) -> bool:
 def _check_shared_state(context: CheckContext, probe: ProbeClient, factory: Factory) -> None:
     """Report "shared-state" if a second instance in the same process changes an episode."""
     episode, target = context.episodes[0], context.simulated
-    other = PlayedEpisode(RANDOM, context.seed + 1)
+    other = ProbedEpisode(RANDOM, context.seed + 1)
 
     def interleaved() -> Iterator[StepRecord]:
         actions, neighbour = [*reversed(episode.actions)], iter(list[StepRecord]())
@@ -93,7 +93,7 @@ def _check_shared_state(context: CheckContext, probe: ProbeClient, factory: Fact
 
 
 def _report_difference(
-    context: CheckContext, code: str, who: str, episode: PlayedEpisode, again: Iterator[StepRecord]
+    context: CheckContext, code: str, who: str, episode: ProbedEpisode, again: Iterator[StepRecord]
 ) -> bool:
     """Report `code` if the repeat `again` differs from the episode, and return whether it does."""
     if found := first_difference(episode, again):

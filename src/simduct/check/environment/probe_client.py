@@ -24,7 +24,7 @@ _OWN_FRAMES = re.compile(r'(?m)^  File ".*environment.probe_env\.py", line .*\n(
 
 
 @dataclass
-class PlayedEpisode:
+class ProbedEpisode:
     """One episode that a check has played. `steps[0]` is its reset.
 
     Attributes:
@@ -106,7 +106,7 @@ class ProbeClient:
             raise FlawError(*info["flaw"])
         return info["answer"]
 
-    def play(self, episode: PlayedEpisode, player: Player, longest: int, seconds: float) -> None:
+    def play(self, episode: ProbedEpisode, player: Player, longest: int, seconds: float) -> None:
         """Play an episode on instance 0 and record it, for at most `longest` steps and `seconds`.
 
         If this raises, the last of `episode.actions` is the action that caused it.
@@ -123,7 +123,7 @@ class ProbeClient:
         episode.broken = False
 
     def repeat(
-        self, episode: PlayedEpisode, index: int = 0, actions: Sequence[Any] | None = None
+        self, episode: ProbedEpisode, index: int = 0, actions: Sequence[Any] | None = None
     ) -> Iterator[StepRecord]:
         """Play an episode again from its start, and yield the reset and each step.
 
@@ -151,7 +151,7 @@ class ProbeClient:
         return "hang" if failure.kind == "timeout" else "crash", f"{cause}{log}"
 
 
-def first_difference(episode: PlayedEpisode, again: Iterator[StepRecord]) -> tuple[int, str] | None:
+def first_difference(episode: ProbedEpisode, again: Iterator[StepRecord]) -> tuple[int, str] | None:
     """Return the first step at which a repeat differs from `episode`, and how, if it does."""
     for step, (one, other) in enumerate(zip(episode.steps, again, strict=False)):
         if one.outcome != other.outcome:

@@ -8,7 +8,7 @@ import numpy as np
 
 from simduct.check.environment.context import IDLE, SCRIPTED, CheckContext
 from simduct.check.environment.contract import FlawError
-from simduct.check.environment.probe_client import PlayedEpisode
+from simduct.check.environment.probe_client import ProbedEpisode
 from simduct.check.environment.probe_env import StepRecord
 from simduct.core.model import Fusable, Refinable
 from simduct.envs.make import make
@@ -78,8 +78,8 @@ def check_solver(context: CheckContext) -> None:
 
 
 def _repeat(
-    context: CheckContext, factory: Factory, episodes: list[PlayedEpisode]
-) -> list[tuple[PlayedEpisode, list[StepRecord]]]:
+    context: CheckContext, factory: Factory, episodes: list[ProbedEpisode]
+) -> list[tuple[ProbedEpisode, list[StepRecord]]]:
     """Play the episodes on the finer model, and pair each with its repeat, until time runs out."""
     pairs, until = [], time.perf_counter() + _SECONDS * context.effort
     probe = context.probe
@@ -95,12 +95,12 @@ def _repeat(
     return pairs
 
 
-def _slack(episode: PlayedEpisode) -> int:
+def _slack(episode: ProbedEpisode) -> int:
     """Return by how many steps an episode's termination may move without counting as a change."""
     return 2 + len(episode) // 10
 
 
-def _ends_otherwise(episode: PlayedEpisode, again: list[StepRecord]) -> bool:
+def _ends_otherwise(episode: ProbedEpisode, again: list[StepRecord]) -> bool:
     steps = len(again) - 1
     if episode.broken:
         return steps > len(episode)

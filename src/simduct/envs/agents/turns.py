@@ -13,7 +13,7 @@ from simduct.core.values import require_seconds
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
-class World(Protocol):
+class SharedWorld(Protocol):
     """The part of `ParallelEnv` that a gate uses."""
 
     agents: list[str]
@@ -39,7 +39,7 @@ class Gate:
     gate has no thread: the agent that finds the step due takes it for all.
     """
 
-    def __init__(self, env: World, deadline: float | None) -> None:
+    def __init__(self, env: SharedWorld, deadline: float | None) -> None:
         if deadline is not None:
             require_seconds("deadline", deadline)
         self._env, self._deadline = env, deadline or threading.TIMEOUT_MAX / 2
