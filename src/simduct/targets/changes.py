@@ -71,9 +71,9 @@ def require_unedited(parts: Sequence[str], subject: str, target: Target) -> None
     """
     if parts and target.is_editable and not target.allow_changed_task:
         raise InputError(
-            f"{subject} was made by an earlier release, so simduct cannot tell whether the "
-            f"{' or the '.join(parts)} of {target.name} has changed since. If it has not, add "
-            "--allow-changed-task this once."
+            f"{subject} was made by an earlier release or revision of the model, so simduct cannot "
+            f"tell whether the {' or the '.join(parts)} of {target.name} has changed since. If it "
+            "has not, add --allow-changed-task this once."
         )
 
 
