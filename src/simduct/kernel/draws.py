@@ -27,7 +27,10 @@ _Words = TypeVar("_Words", np.uint64, Array)
 
 
 def stream_of(purpose: str, name: str) -> int:
-    """Return the stream of a signal's first element. Its other elements count up from there."""
+    """Return the number that sets a signal's random draws for one `purpose` apart from others.
+
+    It is a hash of both names, and serves the signal's first element. Further elements count up.
+    """
     digest = hashlib.blake2b(f"{purpose} {name}".encode(), digest_size=7).digest()
     return int.from_bytes(digest, "little")
 

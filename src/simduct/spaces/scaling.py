@@ -51,5 +51,5 @@ def write_command(code: Arithmetic, action: str, scaling: Pair, ends: Pair) -> s
 
 
 def write_slew(code: Arithmetic, command: str, last: str, step: Floats) -> str:
-    """Write the value closest to `command` that lies within `step` of the `last` command."""
+    """Return the expression that clips `command` to within `step` of the `last` command."""
     return code.clip(command, code.affine(last, 1.0, -step), code.affine(last, 1.0, step))

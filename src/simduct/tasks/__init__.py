@@ -1,4 +1,7 @@
-"""The catalogue. Each task is one file that uses only the public API, so it is an example too."""
+"""The catalogue. Each task is one file that uses only the public API, so it is an example too.
+
+Start at `pendulum` for a simulated task, and at `recommend` for a live one.
+"""
 
 from typing import Any
 

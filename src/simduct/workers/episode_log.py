@@ -78,7 +78,10 @@ class EpisodeLog:
                 self._steps.popleft()
 
     def add_event(self, index: int, operation: str, argument: bytes) -> None:
-        """Record a call or an assignment at the present step of an instance's episode."""
+        """Record a call or an assignment at the present step of an instance's episode.
+
+        Past the limits on their number and size it is dropped, and the episode cannot be replayed.
+        """
         episode = self.episodes[index]
         episode.event_bytes += len(argument)
         if len(episode.events) < self._most_steps and episode.event_bytes <= _MOST_EVENT_BYTES:

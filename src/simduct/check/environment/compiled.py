@@ -70,7 +70,7 @@ def _copies(arguments: Sequence[Any]) -> list[Any]:
 
 
 class _Comparison:
-    """Makes each call of the compiled loop of one instance in plain Python too."""
+    """Repeats each call of a compiled loop in plain Python, to compare the results."""
 
     def __init__(self, binding: Binding) -> None:
         self._plain = plain_loop(binding)

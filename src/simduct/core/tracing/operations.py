@@ -234,7 +234,7 @@ def call_library(
 
 
 def call_table(axes: Mapping[str, str], values: Sequence[Traced], notes: Notes) -> Traced:
-    """Return the result of a function from `read_table`, whose axes have these units."""
+    """Trace a call of a `read_table` function, noting each argument whose unit its axis lacks."""
     for (axis, unit), value in zip(axes.items(), values, strict=False):
         if isinstance(value, TermSum) and (term := value.signal):
             given, due = parse_unit(term.name, term.unit), parse_unit(axis, unit)

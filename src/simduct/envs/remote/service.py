@@ -61,7 +61,7 @@ def _open_client(url: str, token: str | None = None, timeout: float = TIMEOUT) -
 class Service:
     """A server's address and token. Calling it makes one environment, as a factory does.
 
-    It carries its `token` to the workers, which do not inherit the variable. Empty means no token.
+    Workers do not inherit `SIMDUCT_TOKEN`, so `token` carries it to them. Empty means no token.
     """
 
     url: str

@@ -124,7 +124,10 @@ def _kind(run: Path, depth: int = 10) -> Any:
 
 
 def _pooled(played: Mapping[str, ScoredEpisodes], names: Sequence[str]) -> tuple[Any, Any]:
-    """Return the mean over runs of each episode's return, and of each block's deviation or None."""
+    """Return each episode's return and each time block's deviation, averaged over these runs.
+
+    The deviations are None unless the task is live.
+    """
     blocks = [each for name in names if (each := played[name].deviations) is not None]
     returns = np.mean([played[name].returns for name in names], axis=0)
     return returns, np.mean(blocks, axis=0) if blocks else None

@@ -242,7 +242,11 @@ class Evaluator:
         return _Episodes(returns, lengths, ended, faults, running, outside, met, costs, tallies)
 
     def _score(self, unfaulted: _Episodes, by_seed: Array, deviations: Floats | None) -> Score:
-        """Summarise the episodes. `deviations` have a row for the return and one for each tally."""
+        """Return the `Score` of the episodes that did not fault.
+
+        For a live task, `deviations` holds each time block's effect on the mean: in one row for
+        the return, and in one for each tally.
+        """
         faults = self._episodes - len(unfaulted.returns)
         if not len(unfaulted.returns):
             return Score(None, None, None, None, 0, faults, 0)

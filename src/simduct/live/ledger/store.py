@@ -54,8 +54,9 @@ def _begins_with(file: Path, beginnings: tuple[bytes, ...]) -> bool:
 
 
 class Ledger:
-    """An open ledger. If `logic` is given, the ledger must have the layout of its task.
+    """A connection to the SQLite file that holds a loop's decisions, outcomes and state.
 
+    If `logic` is given, the file must be of a task with the same fields, features and limits.
     With `create`, a new ledger is made if the file is missing or empty.
     """
 

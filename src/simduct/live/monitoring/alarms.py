@@ -40,7 +40,10 @@ class Alarm(NamedTuple):
 
 
 class JournalEntry(NamedTuple):
-    """An entry for the ledger's journal. The reason of a fallback begins with its cause."""
+    """A fallback, a recovery or an end, as a row for the ledger's journal.
+
+    A fallback's `reason` has the form "cause: details".
+    """
 
     decision: int
     event: str

@@ -57,7 +57,10 @@ class _Record:
 
 
 class DroppingAlarm:
-    """Counts each stream's dropped rows. `kept` is what `state` returned before a restart."""
+    """Raises an alarm while many of a stream's rows are being set aside.
+
+    `kept` is the result of `state`, as it was saved before a restart.
+    """
 
     def __init__(self, streams: Iterable[str], kept: Mapping[str, Any] | None) -> None:
         self._records = {name: _Record(**(kept or {}).get(name, {})) for name in streams}
@@ -67,7 +70,10 @@ class DroppingAlarm:
         return {name: record.alarmed for name, record in self._records.items()}
 
     def follow(self, taken: OrderedBatch) -> list[Notice]:
-        """Return the alarms that begin or end with this batch, and the backlogs that begin."""
+        """Count a batch's dropped rows, and return notices for the journal.
+
+        There is one for each alarm that begins or ends, and for each backlog that begins.
+        """
         notices = []
         for place, (name, record) in enumerate(self._records.items()):
             own = [each for each in taken.aside if each.stream == name]

@@ -54,7 +54,7 @@ class Dynamics:
             parameters; then, for each step back, the change of the outputs and inputs in it.
         start: The network for the other outputs' first values, from states, inputs and parameters.
         base: The name of the equations to whose step the change is added, if there are any.
-        probes: Some values, and the states that `base` made of each in one period.
+        probes: Sample values with the states that `base` gave a period later, to detect its edits.
     """
 
     period: float

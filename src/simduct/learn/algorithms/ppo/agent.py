@@ -190,7 +190,7 @@ class Agent:
         return np.asarray((costs - budget) / size * math.sqrt(max(1 - self.preset.discount, 1e-3)))
 
     def _losses(self, features: Tensor, samples: Samples) -> tuple[Tensor, ...]:
-        """Return the clipped policy loss, the value loss, the entropy and the ratios."""
+        """Return the clipped policy loss, the critics' loss, the entropy and the policy ratios."""
         log_probabilities, entropy = self.network.log_probability_and_entropy(
             features, samples.actions
         )

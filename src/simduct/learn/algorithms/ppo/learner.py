@@ -33,9 +33,9 @@ _MAX_MULTIPLIER_RATE = 0.2
 class PPO:
     """A `Learner` that alternates between collecting a rollout and updating its `agent`.
 
-    Exploration noise adds to a cost, but the saved policy has no noise. With budgets, some
-    instances therefore act deterministically. Their costs steer the multipliers, and nothing else
-    is learned from them.
+    Exploration noise inflates the costs that budgets limit, but the saved policy has no noise. With
+    budgets, some instances therefore act without noise. Their costs update the Lagrange
+    multipliers, and nothing else is learned from them.
     """
 
     def __init__(

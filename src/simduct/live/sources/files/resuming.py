@@ -27,6 +27,8 @@ _GROWN = "it was half written when it was used"
 class FileContents:
     """The events and the malformed rows that one reading of a file gave.
 
+    A place is the number of a line or row in the file.
+
     Attributes:
         events: The events, in the order in which they are to be used.
         row_at: Returns what the file holds at a place, as a malformed row would show it.

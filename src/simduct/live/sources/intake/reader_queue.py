@@ -205,8 +205,8 @@ class ReaderQueue:
         if self._execute and not self._warned:
             self._warned = True
             log.warning(
-                "simduct: %s has an event that is not due until %s UTC. No order is sent for it "
-                "before then.",
+                "simduct: %s has events that are not yet due, such as one at %s UTC. No order is "
+                "sent for an event before its time.",
                 *(self.name, as_text(moment)),
             )
 

@@ -374,7 +374,7 @@ def _before_parameters(card: Card) -> list[str]:
 
 
 def _names_of_model(card: Card) -> set[str]:
-    """Return the names of a `.model`: with and without the number of its bin."""
+    """Return the name of a `.model` with and without its bin's number, as "nch.1" and "nch"."""
     return {card.words[1], re.sub(r"\.\d+$", "", card.words[1])}
 
 
