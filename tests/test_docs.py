@@ -71,7 +71,8 @@ def test_troubleshooting_quotes_real_messages():
         r"(?m)^\| `([^`:]+)` \|", (ROOT / "docs/reference/troubleshooting.md").read_text()
     )
     assert len(quotes) > 10
-    assert [quote for quote in quotes if quote not in str(texts)] == []
+    source = str(texts)
+    assert [quote for quote in quotes if quote not in source] == []
 
 
 def test_the_api_page_lists_what_is_exported():

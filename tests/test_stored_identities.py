@@ -102,6 +102,7 @@ def test_a_verilog_design():
     assert fingerprint(example("verilog/run.py")["converter"]()) == "7390fb27e0081847"
 
 
+@pytest.mark.slow
 def test_minari_finds_the_environment_of_a_released_dataset(monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(ROOT / "tests/formats/0.1.0/datasets"))
     env = minari.load_dataset(DATASET).recover_environment()

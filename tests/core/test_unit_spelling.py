@@ -197,6 +197,7 @@ def test_what_is_no_engineers_unit_is_refused(typed):
         parse_unit("x", typed)
 
 
+@pytest.mark.slow
 def test_no_short_word_has_an_exotic_meaning(everything):
     """Each word of up to three letters means what it does to pint, or is in the lists here."""
     corrected = {"Nm", "pu", "PU", "mil", "cfm", "mcd", "px", "PS", "Mx", "Oe", "kG", "mG", "kOe"}

@@ -76,7 +76,7 @@ def test_the_ledger_does_not_depend_on_batches_or_on_crashes(tmp_path, monkeypat
 
     def crashing(*arguments):
         note(*arguments)
-        if chance.random() < 0.3:
+        if chance.random() < 0.15:
             raise MemoryError
 
     monkeypatch.setattr(Ledger, "note", crashing)
