@@ -22,6 +22,7 @@ def test_a_race_gives_the_ratio_of_rates(monkeypatch):
     assert (figure.met, figure.detail) == (False, "20,000 against 4,000 steps/s")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cartpole", "pmsm", "threads", "ppo"])
 def test_both_contenders_do_work(name, monkeypatch):
     monkeypatch.setattr(timing, "_TURN", 1e-3)

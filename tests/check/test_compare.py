@@ -69,6 +69,7 @@ def compare(plant, model, *options, status=1):
     return simduct("compare", plant, "equations", model, *SHORT, *options, status=status)
 
 
+@pytest.mark.slow
 def test_the_same_plant_in_other_units_agrees(plant):
     result = compare(plant, "same", "--policy", "scripted", "--json", status=0)
     assert result["gaps"]["level"]["worst"] < 1e-6

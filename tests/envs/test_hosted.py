@@ -40,6 +40,7 @@ def make_vec(request):
     return make
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "compile"), [(AutoresetMode.NEXT_STEP, True), (AutoresetMode.SAME_STEP, False)]
 )

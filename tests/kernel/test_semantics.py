@@ -184,7 +184,8 @@ def test_a_function_gives_what_python_gives_and_faults_where_python_raises(cases
             assert agree(found, in_python(function, x, 2.0)), (inspect.getsource(function), x)
 
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1])
 def test_generated_expressions_agree_in_python_uncompiled_and_compiled(seed):
     generator = random.Random(seed)
     texts = [expression(generator, generator.choice("ffib")) for _ in range(20 + 40 * seed)]
@@ -216,6 +217,7 @@ def too_many_grains(y):
     return (2 ** int(y) + 1) % 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compile", [True, False])
 def test_a_fault_names_the_line_and_an_integer_that_outgrows_64_bits_is_one(compile):
     env = make(task_with(rewards=[too_many_grains], ends=[off_limits]), compile=compile)
@@ -366,6 +368,7 @@ def test_a_helper_with_an_argument_after_a_starred_one_is_refused():
     assert f"line {starred.__code__.co_firstlineno}." in refusal(lambda x: starred(x, x))
 
 
+@pytest.mark.slow
 def test_make_leaves_the_users_data_as_it_is():
     before = copy.deepcopy(MEMORY)
     with pytest.raises(sd.InputError, match=r'(?s)lives outside it.*memory\["sum"\] \+= x'):

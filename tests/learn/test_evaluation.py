@@ -39,6 +39,7 @@ def test_random_play_matches_a_plain_loop():
     assert score.mean_return == pytest.approx(np.mean(returns), abs=1.5)
 
 
+@pytest.mark.slow
 def test_a_controller_sees_only_what_is_observed():
     with pytest.raises(sd.InputError, match='reads "gain", which is not observed'):
         scores(lambda gain: gain)

@@ -113,6 +113,7 @@ def test_decoding_undoes_the_coding_of_continuous_actions(seed, low, width):
     assert abs(rows[:, :2]).max() <= 1
 
 
+@pytest.mark.slow
 def test_values_go_on_through_truncation_and_stop_at_termination():
     data = table(LEVER, (0, 0, 2, 0, False), (1, 0, 1, 0, True), (2, 0, 1, 0, False))
     policy = trained("iql", data, steps=160, discount=0.6, target_rate=0.5)

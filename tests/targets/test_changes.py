@@ -139,6 +139,7 @@ def test_a_copy_of_a_policy_knows_its_own_limits_wherever_it_lies(tmp_path):
     simduct("eval", "plant.py", "--policy", copy, "--episodes", 1)
 
 
+@pytest.mark.slow
 def test_a_run_of_the_first_release_plays_on_its_task_and_on_no_other():
     run = ROOT / "tests/formats/0.1.0/ppo"
     edit(OBSERVED[0], f'{OBSERVED[0]}, "u": sd.Signal("m/s", -1, 1)')

@@ -47,6 +47,7 @@ def found(name, kind):
     return target
 
 
+@pytest.mark.slow
 def test_its_batches_and_its_factory_make_the_same_environment(target):
     lock = threading.Lock()
     with closing(cloudpickle.loads(cloudpickle.dumps(target)).env_factory()()) as env:

@@ -10,7 +10,9 @@ import simduct  # noqa: F401
 STATES = {"CartPole": ["position", "velocity", "angle", "spin"], "Pendulum": ["angle", "spin"]}
 
 
-@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "Ant-v5"])
+@pytest.mark.parametrize(
+    "name", ["CartPole-v1", "Pendulum-v1", pytest.param("Ant-v5", marks=pytest.mark.slow)]
+)
 def test_spaces_and_horizon(name):
     ours, theirs = gymnasium.make(f"simduct/{name[:-3]}-v0"), gymnasium.make(name)
     assert ours.observation_space == theirs.observation_space

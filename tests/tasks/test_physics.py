@@ -37,6 +37,7 @@ def test_the_dc_motor_reaches_its_steady_state():
     assert env.signals()["speed"] == pytest.approx((9.6 - 0.365 * current) / 0.123 * 30 / np.pi)
 
 
+@pytest.mark.slow
 def test_full_duty_trips_the_drive():
     env = sd.make("simduct/MotorSpeed-v0")
     env.reset(seed=0)

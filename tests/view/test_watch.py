@@ -59,6 +59,7 @@ def places(frames):
     return [(each.mean() - 99.5) / 50 for each in columns]
 
 
+@pytest.mark.slow
 def test_a_gif_holds_every_nth_step_and_the_last(dot, tmp_path):
     film = "--out", tmp_path / "dot.gif", "--panels", "none"
     assert simduct("watch", dot, *film, "--every", 8, "--json")["frames"] == 4

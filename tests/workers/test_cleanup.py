@@ -39,6 +39,7 @@ def test_close_closes_every_instance_and_leaves_nothing(tmp_path):
     assert holdings() == before
 
 
+@pytest.mark.slow
 def test_so_does_dropping_the_batch_or_failing_to_start(fuse):
     before = holdings()
     family = sd.supervise([Brood]).get_attr("family")[0]
@@ -117,6 +118,7 @@ def test_nothing_outlives_the_parent_even_if_a_worker_hangs(tmp_path, fuse, blow
     assert list(tmp_path.glob("closed*"))
 
 
+@pytest.mark.slow
 def test_a_module_that_starts_workers_when_imported_does_not_do_so_for_ever(tmp_path):
     (tmp_path / "eager.py").write_text("import simduct\ndef make(): ...\nsimduct.supervise([make])")
     assert "Workers are starting workers" in python("-c", "import eager", cwd=tmp_path).stderr

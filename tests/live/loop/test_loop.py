@@ -58,6 +58,7 @@ RICH = shop(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_the_ledger_does_not_depend_on_batches_or_on_crashes(tmp_path, monkeypatch, seed):
     orders, payments = traffic(seed, 150)

@@ -22,7 +22,7 @@ _STEPS = 8  # The number of recent steps in time that show what is usual.
 _JUMP = 10  # A step is a jump if it is this many times the longest of those.
 _LIVE_DELAY = 60.0  # Seconds within which a live event is written to its topic.
 _TODAY = 86_400.0  # Seconds within which an event of a growing file counts as new.
-_LONE_WAIT = 10.0  # Seconds that an event in doubt waits, if no successors agree with it.
+LONE_WAIT = 10.0  # Seconds that an event in doubt waits, if no successors agree with it.
 _AGREED_WAIT = 1.0  # Seconds that it waits if two do.
 _FUTURE_WAIT = 600.0  # Seconds that events wait which agree on a jump past the wall clock.
 
@@ -154,7 +154,7 @@ class ClockCheck:
             return False
         if future and lone:
             return True  # It waits for a successor, or until the wall clock has reached it.
-        wait = _FUTURE_WAIT if future and jumps else _LONE_WAIT if lone else _AGREED_WAIT
+        wait = _FUTURE_WAIT if future and jumps else LONE_WAIT if lone else _AGREED_WAIT
         usual_pause = np.nan_to_num(np.median(pauses[:-1])) if len(pauses) > 1 else 0.0
         return self._must_wait(float(moment), wait + 3 * float(usual_pause))
 

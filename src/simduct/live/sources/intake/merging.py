@@ -21,7 +21,7 @@ from simduct.core.values import Array, Flags, Floats
 from simduct.io.times.text import as_text
 from simduct.live.definition.task import Task, deciding_stream
 from simduct.live.sources.events import NO_EVENTS, Events, Malformed
-from simduct.live.sources.intake.clocks import SKEW
+from simduct.live.sources.intake.clocks import LONE_WAIT, SKEW
 from simduct.live.sources.intake.duplicates import Duplicates, IdBatch
 from simduct.live.sources.intake.reader_queue import DUPLICATE, ReaderQueue, SetAside
 from simduct.live.sources.intake.timing import StreamTiming
@@ -93,9 +93,18 @@ class Intake:
             if stream.id or stream.one_at_a_time
         }
         self.clock = -math.inf
-        self.longest_hold = idle + max(stream.lateness for stream in task.streams.values())  # s
+        self._usual_hold = idle + max(stream.lateness for stream in task.streams.values())  # s
         self._absent: dict[str, Any] = {}
         self._warned_of: set[str] = set()  # The queues whose last event has had a warning.
+
+    @property
+    def longest_hold(self) -> float:
+        """The seconds for which an event that has arrived may wait here, which are no silence.
+
+        An event whose time is in doubt waits for successors first, and then as any other does.
+        """
+        waiting = any(queue.doubted < math.inf or len(queue.held) for queue in self._queues)
+        return self._usual_hold + LONE_WAIT * waiting
 
     @property
     def zone(self) -> str | None:
