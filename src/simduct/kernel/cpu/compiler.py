@@ -20,6 +20,7 @@ from simduct.kernel.codegen.program import write_program
 from simduct.kernel.cpu import cache
 from simduct.kernel.cpu.diagnosis import explain_unstorable, refuse_uncompilable
 from simduct.kernel.cpu.freezer import Freezer
+from simduct.kernel.cpu.routines import binder_of
 from simduct.kernel.history import history_dtype
 from simduct.kernel.loop import Entries, write_loop
 from simduct.kernel.stops import compiled_cause
@@ -33,7 +34,10 @@ class _Kernel(dict[str, Callable[..., Any]]):
 
 
 def compile_loop(binding: Binding) -> Entries:
-    """Return the loop as machine code, which releases the GIL and does not check its types."""
+    """Return the loop as machine code, which releases the GIL and does not check its types.
+
+    Beside `step` it has `bind_step`, which takes the same arguments and returns a `Call`.
+    """
     loop, freezer = write_loop(binding, write_program(binding)), Freezer()
     signatures = {name: _signature(binding, function) for name, function in loop.items()}
     freezer.add_to_hash(_toolchain(), str(signatures))
@@ -42,7 +46,10 @@ def compile_loop(binding: Binding) -> Entries:
     if not (freezer.cacheable and (entries := _loaded.get(fingerprint))):
         wrappers, file = _define_wrappers(frozen, fingerprint, cacheable=freezer.cacheable)
         with _explaining_mistakes(binding, freezer, file):
-            entries = {name: _compile(wrappers[name], signatures[name], file) for name in loop}
+            results = {name: _compile(wrappers[name], signatures[name], file) for name in loop}
+        entries = {name: result.entry_point for name, result in results.items()}
+        if "step" in results:
+            entries["bind_step"] = binder_of(results["step"])
         if freezer.cacheable:
             _keep_loaded(fingerprint, entries)
     kernel = _Kernel(entries, cause=functools.partial(compiled_cause, freezer.translation.lines))
@@ -99,7 +106,9 @@ def _explaining_mistakes(binding: Binding, freezer: Freezer, file: Path | None) 
 def _compile(wrapper: Callable[..., Any], signature: tuple[Any, ...], file: Path | None) -> Any:
     def attempt() -> Any:
         options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        return numba.njit(cache=file is not None, **options)(wrapper).compile(signature)
+        dispatcher = numba.njit(cache=file is not None, **options)(wrapper)
+        dispatcher.compile(signature)
+        return dispatcher.overloads[signature]
 
     try:
         return attempt()

@@ -1,0 +1,268 @@
+"""Small functions that are compiled once for all tasks, and chained into one native loop.
+
+A routine works in place on arrays and numbers, after a first argument `index` that counts the turns
+of the loop. `Routine.bind` fixes its other arguments, and a `Chain` repeats a list of such calls
+without returning to Python. Rollouts and gradient steps are thus composed in plain Python, and no
+combination of task, network and loss needs compiling. Weights and other data are always arguments.
+
+Routines allocate nothing and do not check their indices. Their machine code is cached under a hash
+of the source files in their own folder, so a constant from elsewhere must be passed as an argument.
+"""
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import inspect
+import os
+import pickle
+import struct
+import sys
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, compiler, cpu_options, types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from simduct.core.values import Array
+from simduct.kernel.cpu import cache
+
+Argument: TypeAlias = Array | int | float
+Operation: TypeAlias = Callable[[int], int | None]
+"""A `Call`, or a Python function in its place. A result other than 0 or None stops a `Chain`."""
+
+_WORD = ir.IntType(64)
+_ENTRY = ir.FunctionType(_WORD, [_WORD.as_pointer(), _WORD])
+_FROM_PYTHON = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
+_DIGEST_SIZE = 32
+
+
+class Call:
+    """Machine code together with its arguments, which it keeps alive. It releases the GIL.
+
+    `entry` is the address of a C function `int64 (int64 *words, int64 index)`.
+    """
+
+    def __init__(self, entry: int, arguments: Sequence[Argument]) -> None:
+        self._arguments = arguments
+        words = [word for argument in arguments for word in _words(argument)]
+        self._words = (ctypes.c_int64 * len(words))(*words)
+        self.addresses = entry, ctypes.addressof(self._words)
+
+    def __call__(self, index: int = 0) -> int:
+        entry, words = self.addresses
+        return _callable(entry)(words, index)
+
+
+class Routine:
+    """A function for Numba, compiled for each combination of types that it is bound to.
+
+    Arrays with one axis must be contiguous, and others may have any strides. With `reordered`, the
+    compiler may reorder sums, which lets it vectorise them.
+    """
+
+    def __init__(self, function: Callable[..., int | None], *, reordered: bool = False) -> None:
+        self.function, self._reordered = function, reordered
+        self._entries: dict[tuple[Any, ...], int] = {}
+
+    def bind(self, *arguments: Argument) -> Call:
+        """Return the call of the function with these arguments after its `index`."""
+        key = tuple(map(_kind, arguments))
+        if key not in self._entries:
+            self._entries[key] = self._load([_numba_type(kind) for kind in key])
+        return Call(self._entries[key], arguments)
+
+    @global_compiler_lock  # type: ignore[untyped-decorator]
+    def _load(self, kinds: list[Any]) -> int:
+        """Return the address of the machine code, from the cache if it is there and undamaged."""
+        digest, folder = _cache_of(Path(inspect.getfile(self.function)).parent)
+        name = f"{self.function.__name__}_{_hash(digest, self.function.__module__, kinds)}"
+        try:
+            stored = (folder / name).read_bytes() if folder else b""
+        except OSError:
+            stored = b""
+        checksum, content = stored[:_DIGEST_SIZE], stored[_DIGEST_SIZE:]
+        if hashlib.sha256(content).digest() == checksum:
+            library = _codegen().unserialize_library(pickle.loads(content))
+        else:
+            library = self._compile(name, kinds)
+            if folder:
+                _store(folder / name, pickle.dumps(library.serialize_using_object_code()))
+        return int(library.get_pointer_to_function(name))
+
+    def _compile(self, name: str, kinds: list[Any]) -> Any:
+        flags = compiler.Flags()
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        flags.error_model, flags.nrt = "numpy", False
+        flags.fastmath = cpu_options.FastMathOptions({"reassoc"} if self._reordered else False)
+        library = _codegen().create_library(name)
+        library.enable_object_caching()
+        contexts = cpu_target.typing_context, cpu_target.target_context
+        result = compiler.compile_extra(
+            *contexts, self.function, (types.int64, *kinds), None, flags, {}, library=library
+        )
+        library.add_ir_module(_entry_module(name, result, indexed=True))
+        library.finalize()
+        return library
+
+
+def binder_of(result: Any) -> Callable[..., Call]:
+    """Return the equivalent of `Routine.bind` for a function that Numba has already compiled.
+
+    `result` is one of its dispatcher's overloads. The function takes no `index`.
+    """
+
+    @functools.cache
+    @global_compiler_lock  # type: ignore[untyped-decorator]
+    def entry() -> int:
+        library = _codegen().create_library(name := f"entry_{uuid.uuid4().hex}")
+        address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+        library.add_ir_module(_entry_module(name, result, address=address))
+        return int(library.get_pointer_to_function(name))
+
+    def bind(*arguments: Argument) -> Call:
+        for argument, kind in zip(arguments, result.signature.args, strict=True):
+            if numba.typeof(argument) != kind:
+                raise TypeError(f"Expected {kind}, not {numba.typeof(argument)}.")
+        return Call(entry(), arguments)
+
+    return bind
+
+
+class Stop(NamedTuple):
+    """The index at which a chain ended, and the operation that stopped it early, if one did."""
+
+    turn: int
+    operation: Operation | None
+
+
+class Chain:
+    """A list of operations that run in order. If all are compiled, so is the loop over them."""
+
+    def __init__(self, operations: Iterable[Operation]) -> None:
+        self._operations = list(operations)
+        self._last = np.zeros(1, np.int64)
+        self._loop: Call | None = None
+        addresses = [each.addresses for each in self._operations if isinstance(each, Call)]
+        if len(addresses) == len(self._operations):
+            self._loop = _repeat.bind(np.array(addresses, np.int64), self._last)
+
+    def repeat(self, first: int, last: int) -> Stop:
+        """Run the operations with each index from `first` up to `last`, or until one stops."""
+        if self._loop:
+            self._last[0] = last
+            index, position = divmod(self._loop(first), len(self._operations))
+            return Stop(index, self._operations[position] if index < last else None)
+        for index in range(first, last):
+            for operation in self._operations:
+                if operation(index):
+                    return Stop(index, operation)
+        return Stop(last, None)
+
+
+@intrinsic
+def _call_entry(_: Any, entry: Any, words: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        function = builder.inttoptr(arguments[0], _ENTRY.as_pointer())
+        return builder.call(
+            function, [builder.inttoptr(arguments[1], _ENTRY.args[0]), arguments[2]]
+        )
+
+    return types.int64(types.int64, types.int64, types.int64), generate
+
+
+@Routine
+def _repeat(first: int, addresses: Array, last: Array) -> int:
+    """Make the calls, and return how many a loop from the index 0 would have completed."""
+    for index in range(first, last[0]):
+        for position in range(len(addresses)):
+            if _call_entry(addresses[position, 0], addresses[position, 1], index):
+                return index * len(addresses) + position
+    return last[0] * len(addresses)  # type: ignore[no-any-return]
+
+
+def _kind(argument: Argument) -> Any:
+    if not isinstance(argument, np.ndarray):
+        return float if isinstance(argument, float) else int
+    if argument.ndim == 1 and not argument.flags.c_contiguous:
+        raise TypeError("An array with one axis must be contiguous.")
+    return argument.dtype, argument.ndim
+
+
+def _numba_type(kind: Any) -> Any:
+    if not isinstance(kind, tuple):
+        return types.float64 if kind is float else types.int64
+    dtype, axes = kind
+    return types.Array(numba.from_dtype(dtype), axes, "C" if axes == 1 else "A")
+
+
+def _words(argument: Argument) -> Sequence[int]:
+    """Return a value as Numba lays it out in memory. An array has no owner and no parent."""
+    if isinstance(argument, np.ndarray):
+        head = 0, 0, argument.size, argument.itemsize, argument.ctypes.data
+        return head + argument.shape + argument.strides
+    if isinstance(argument, float):
+        return struct.unpack("q", struct.pack("d", argument))
+    return (int(argument),)
+
+
+def _entry_module(name: str, result: Any, *, indexed: bool = False, address: int = 0) -> Any:
+    """Return a module with the entry of a `Call`, which unpacks the words and calls `result`."""
+    context, signature = result.target_context, result.signature
+    module = context.create_module(name)
+    entry = ir.Function(module, _ENTRY, name)
+    builder = ir.IRBuilder(entry.append_basic_block())
+    layout = types.Tuple(signature.args[indexed:])
+    packed = builder.bitcast(entry.args[0], context.get_data_type(layout).as_pointer())
+    values = cgutils.unpack_tuple(builder, context.unpack_value(builder, layout, packed))
+    kind = context.call_conv.get_function_type(signature.return_type, signature.args)
+    if address:
+        function = builder.inttoptr(_WORD(address), kind.as_pointer())
+    else:
+        function = ir.Function(module, kind, result.fndesc.llvm_func_name)
+    outcome = cgutils.alloca_once(builder, kind.args[0].pointee, zfill=True)
+    exception = cgutils.alloca_once(builder, kind.args[1].pointee)
+    packer = context.get_arg_packer(signature.args)
+    flat = packer.as_arguments(builder, [*entry.args[1:][:indexed], *values])
+    builder.call(function, [outcome, exception, *flat])
+    is_integer = isinstance(signature.return_type, types.Integer)
+    builder.ret(builder.load(outcome) if is_integer else _WORD(0))
+    return module
+
+
+@functools.cache
+def _callable(entry: int) -> Callable[[int, int], int]:
+    return _FROM_PYTHON(entry)
+
+
+def _codegen() -> Any:
+    return cpu_target.target_context.codegen()
+
+
+@functools.cache
+def _cache_of(source: Path) -> tuple[str, Path | None]:
+    """Return the hash of all that decides the routines of a source folder, and their cache."""
+    files = [Path(__file__), *sorted(source.glob("*.py"))]
+    toolchain = sys.version, numba.__version__, _codegen().magic_tuple()
+    digest = _hash(toolchain, *(file.read_bytes() for file in files))
+    file = cache.kernel_file(digest, f"# The routines of simduct's folder {source.name!r}.\n")
+    return digest, file and file.parent
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def _store(file: Path, content: bytes) -> None:
+    """Write a checksum and `content`, all at once. If the disk refuses, the next start compiles."""
+    draft = file.with_name(f"{file.name}.{os.getpid()}")
+    with contextlib.suppress(OSError):
+        draft.write_bytes(hashlib.sha256(content).digest() + content)
+        draft.replace(file)
