@@ -3,7 +3,6 @@ import copy
 import pytest
 import torch
 from plants import python
-
 from simduct.learn.algorithms.ppo.adam import Adam
 
 

@@ -5,11 +5,11 @@ from deployed import Graph
 from gymnasium import spaces
 from plants import simduct
 from shop import guessing, trained
+from simduct.learn.algorithms.ppo.network import Attention
 
 import simduct as sd
 from simduct import live
 from simduct.learn.algorithms.ppo.agent import Agent
-from simduct.learn.algorithms.ppo.network import Attention
 from simduct.learn.algorithms.ppo.rollouts import signal_ahead
 from simduct.policy.policy import HEADS
 

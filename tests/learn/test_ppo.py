@@ -10,10 +10,10 @@ from gymnasium.wrappers.vector import TransformObservation
 from hypothesis import given
 from hypothesis import strategies as st
 from plants import SLIDER, slider_task
+from simduct.learn.algorithms.ppo.network import ActorCritic
 
 import simduct as sd
 from simduct.learn.algorithms.ppo.learner import PPO
-from simduct.learn.algorithms.ppo.network import ActorCritic
 from simduct.learn.algorithms.ppo.rollouts import Rollout, estimate_advantages
 from simduct.policy.devices import one_thread
 from simduct.policy.normaliser import Moments

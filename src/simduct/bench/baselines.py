@@ -45,7 +45,7 @@ Versions: {versions}.
 
 def trained(name: str, root: Path, episodes: int | None = None) -> list[dict[str, Any]]:
     """Train a task with each seed, in folders named after the seeds; return the runs' records."""
-    require_extra("torch", "train", "This benchmark")
+    require_extra("tensorboard", "train", "This benchmark")
     from simduct.learn.training.train import RunOptions, train
 
     target, records = find_target(name), []

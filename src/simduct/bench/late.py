@@ -76,7 +76,7 @@ def late_task(seed: int, bars: int = 200_000, pattern: float = _PATTERN) -> live
 
 def trained(target: Target, seed: int, **changes: Any) -> Policy:
     """Train with the preset and these changes to it, and return the policy."""
-    require_extra("torch", "train", "This benchmark")
+    require_extra("tensorboard", "train", "This benchmark")
     from simduct.learn.training.train import train
 
     with tempfile.TemporaryDirectory() as folder:

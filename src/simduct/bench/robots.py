@@ -104,7 +104,7 @@ def ant_ppo() -> Iterator[Figure]:
 
 def ant_preset() -> Iterator[Figure]:
     """Measure the return of Ant's preset on Gymnasium's Ant-v5, for the worst seed."""
-    require_extra("torch", "train", "This benchmark")
+    require_extra("tensorboard", "train", "This benchmark")
     returns = zip(*map(_ant_returns, SEEDS), strict=True)
     for (steps, due), each in zip(_MILESTONES.items(), returns, strict=True):
         work = f"Ant's preset after {steps:,} steps, on Gymnasium's Ant-v5"

@@ -52,7 +52,7 @@ def watched_task(seed: int, count: int, shifted_from: float = np.inf) -> live.Ta
 
 
 def train_into(folder: Path, task: live.Task, seed: int) -> Path:
-    require_extra("torch", "train", "This benchmark")
+    require_extra("tensorboard", "train", "This benchmark")
     from simduct.learn.training.train import train
 
     target = LiveTarget("benchmark", task)

@@ -85,15 +85,11 @@ def run_soak(learner: Learner, faults: int) -> Soak:
 
 
 def our_ppo(envs: Envs) -> Iterator[list[Any]]:
-    import torch
-
     from simduct.learn.algorithms.ppo.learner import PPO
-    from simduct.policy.devices import one_thread
 
-    with one_thread():
-        ppo = PPO(envs, Preset(steps=10**9, rollout=_ROLLOUT), 0, torch.device("cpu"))
-        for _ in ppo.learn():
-            yield list(ppo.policy().weights.values())
+    ppo = PPO(envs, Preset(steps=10**9, rollout=_ROLLOUT), 0)
+    for _ in ppo.learn():
+        yield list(ppo.policy().weights.values())
 
 
 def their_ppo(envs: Envs) -> Iterator[list[Any]]:

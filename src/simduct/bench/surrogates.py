@@ -21,7 +21,7 @@ _EPISODES = 100
 
 
 def surrogate() -> Iterator[Figure]:
-    require_extra("torch", "train", "This benchmark")
+    require_extra("torch", "torch", "This benchmark")
     from simduct.fit.fit import FitSettings, fit
     from simduct.learn.training.train import train
 

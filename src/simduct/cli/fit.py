@@ -96,7 +96,7 @@ def command(
 ) -> None:
     """Fit a fast surrogate to a slow model or to a log, and judge it on held-out rollouts."""
     with answering(as_json) as answer:
-        require_extra("torch", "train", "Fitting")
+        require_extra("torch", "torch", "Fitting")
         from simduct.fit import fit as fitting
         from simduct.fit.report import fit_sections
 

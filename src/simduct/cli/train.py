@@ -76,8 +76,7 @@ def command(
 ) -> None:
     """Train a policy, and compare it with random and scripted play."""
     with answering(as_json) as answer:
-        for module in ("torch", "tensorboard"):
-            require_extra(module, extra_of(learning.algorithm), "Training")
+        require_extra("tensorboard", extra_of(learning.algorithm), "Training")
         if resume and overwrite:
             raise InputError("--resume keeps the run and --overwrite replaces it. Give one.")
         if resume and target and not out:

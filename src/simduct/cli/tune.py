@@ -55,8 +55,7 @@ def command(
 ) -> None:
     """Search for the settings that train best, and store them for `train --settings`."""
     with answering(as_json) as answer:
-        for module in ("optuna", "torch"):
-            require_extra(module, "tune", "Tuning")
+        require_extra("optuna", "tune", "Tuning")
         if resume and overwrite:
             raise InputError("--resume keeps the search and --overwrite replaces it. Give one.")
         request = replace(learning.request(target, history, workers, permissions), seed=seed)

@@ -17,6 +17,7 @@ from simduct.envs.copying import PicklesFunctions
 from simduct.envs.infos import Infos, masked, with_finals
 from simduct.envs.options import Seed, read_mask
 from simduct.envs.rendering.batch import BatchRenderer
+from simduct.envs.steps import CompiledPolicy, Earned, Steps
 from simduct.faults.counting import ReportsFaults
 from simduct.kernel import rows
 from simduct.spaces.signals import action_space, observation_space
@@ -81,9 +82,15 @@ class VectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array], Reports
         """Return the last step's "rewards", and the "ends" met so far, with one row an agent."""
         return self._batch.details(by_agent=True)
 
-    def earned(self) -> tuple[int, dict[str, float]]:
+    def earned(self) -> Earned:
         """Return how many instances made a transition in the last step, and each term's sum."""
         return self._batch.earned()
+
+    def play_compiled(self, policy: CompiledPolicy, steps: Steps, last: int) -> Earned:
+        """Take as many of the `steps` before `last` as can be taken in one compiled loop."""
+        if self._renderer or not self._loop_resets:
+            return 0, {}
+        return self._batch.play_compiled(policy, steps, last)
 
     def snapshot(self) -> dict[str, Any] | None:
         """Return views of the running episodes' state, or None if a simulator holds part of it."""

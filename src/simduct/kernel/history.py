@@ -1,6 +1,7 @@
 """Records a batch's recent actions, from which an incident is made when an instance faults."""
 
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -50,10 +51,26 @@ class ActionHistory:
         steps = self._steps
         self._steps = steps + 1
         if steps == self._copy_due:
-            self._copy_due += self._depth // 2
-            self._copies.reverse()
-            self._copies[1][...] = table.state
+            self._copy(table)
         return self._actions[steps % self._depth]  # type: ignore[no-any-return]
+
+    def reserve(self, table: StateTable) -> tuple[Array, int, int]:
+        """Return the ring, the next step's row, and how many steps may be written from there on.
+
+        The rows wrap around. Call `advance` with the number of steps that were then taken.
+        """
+        if self._steps == self._copy_due:
+            self._copy(table)
+        room = self._copy_due - self._steps if self._copies else sys.maxsize
+        return self._actions, self._steps % self._depth, room
+
+    def advance(self, steps: int) -> None:
+        self._steps += steps
+
+    def _copy(self, table: StateTable) -> None:
+        self._copy_due += self._depth // 2
+        self._copies.reverse()
+        self._copies[1][...] = table.state
 
     def state(self) -> list[Any]:
         """Return what a checkpoint stores. It omits chosen starts, as training has none."""

@@ -8,7 +8,7 @@ from shop import guessing, query, random_bars, trained
 
 import simduct as sd
 from simduct import live
-from simduct.learn.algorithms.ppo.backlog import CREDITS
+from simduct.envs.steps import CREDITS
 from simduct.learn.algorithms.ppo.learner import PPO
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.policies.calling import scripted

@@ -19,7 +19,7 @@ from shop import dump, events, payment, query, shop, shop_data, traffic
 
 import simduct as sd
 from simduct import live
-from simduct.learn.algorithms.ppo.backlog import CREDITS
+from simduct.envs.steps import CREDITS
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.learning.rollouts import next_rollout
 from simduct.live.ledger.store import Ledger

@@ -16,12 +16,13 @@ from simduct.envs.batch.incidents import task_incident
 from simduct.envs.batch.runner import Results, Runner
 from simduct.envs.batch.setup import Setup
 from simduct.envs.options import Seed, not_ready, read_choices, read_seeds
+from simduct.envs.steps import CompiledPolicy, Earned, Steps
 from simduct.envs.target_names import task_target
 from simduct.faults.counting import FaultLog
 from simduct.faults.failure import FAULTS
 from simduct.kernel import rows
 from simduct.kernel.binding import Binding
-from simduct.kernel.history import ActionHistory
+from simduct.kernel.history import ActionHistory, history_dtype
 from simduct.kernel.loop import Entries, plain_loop
 from simduct.kernel.state import StateTable
 from simduct.spaces.signals import explain_actions, flat_actions
@@ -101,6 +102,42 @@ class Batch:
             raise explain_actions(self.setup.task, flat)
         if not self._runner.step(flat, self._history.next_row(self.table), results, self._horizon):
             return None
+        return self._handle_faults(results)
+
+    def play_compiled(self, policy: CompiledPolicy, steps: Steps, last: int) -> Earned:
+        """Take the `steps` before `last` in one native loop, if the model is compiled into ours.
+
+        A batch that is large enough for threads takes none: a call from Python costs it nothing.
+        """
+        runner, bind_step = self._runner, self._loop.get("bind_step")
+        if not (
+            bind_step and self._ready and isinstance(runner, FusedRunner) and runner.threads == 1
+        ):
+            return 0, {}
+        from simduct.envs.batch.compiled_steps import take_compiled_steps  # It needs Numba.
+
+        policy.observations[...] = steps.observations
+        results, state = (policy.observations, *self.new_results()[1:]), self.table.state
+        unused = np.empty(len(policy.actions), history_dtype(self.setup.task))
+        earned, outside = take_compiled_steps(
+            policy,
+            steps,
+            last,
+            binding=self.binding,
+            table=self.table,
+            history=self._history,
+            results=results,
+            step=bind_step(state, policy.actions, unused, *results, self._horizon, 0, len(state)),
+            handle_faults=functools.partial(self._handle_faults, results),
+        )
+        steps.observations = policy.observations.copy()
+        if outside.any():
+            steps.outside[steps.taken - len(outside) : steps.taken] = outside != 0
+            self._warn_of_leaving(outside[outside.any(axis=1)][0])
+        return earned
+
+    def _handle_faults(self, results: Results) -> dict[int, str]:
+        """Record the faults of a step, and reset again the instances whose reset faulted in it."""
         self._ready = False  # It stays so if recording the faults raises FaultError.
         faulted = self.table.row(rows.FAULT) != 0
         kinds = self._record(faulted)
@@ -115,6 +152,10 @@ class Batch:
         """Return which instances were outside the model's region in the last step, or None."""
         if not (row := self.binding.outside_row) or not (marks := self.table.row(row)).any():
             return None
+        self._warn_of_leaving(marks)
+        return np.not_equal(marks, 0)
+
+    def _warn_of_leaving(self, marks: Floats) -> None:
         if not self._warned:
             self._warned = True
             name, ends = list(self.binding.interface.region.items())[int(marks.max()) - 1]
@@ -126,7 +167,6 @@ class Batch:
                 np.min(slot.to_task(ends[0])),
                 f"{np.max(slot.to_task(ends[1])):.4g} {slot.unit or ''}".rstrip(),
             )
-        return np.not_equal(marks, 0)
 
     def signals(self) -> dict[str, Floats]:
         if not self._is_running():
@@ -150,7 +190,7 @@ class Batch:
             "ends": {name: bits >> bit & 1 != 0 for bit, name in enumerate(self.binding.ends)},
         }
 
-    def earned(self) -> tuple[int, dict[str, float]]:
+    def earned(self) -> Earned:
         """Return how many instances made a transition in the last step, and each term's sum."""
         row = self.table.row
         stepped = (row(rows.STEP) != 0) & (row(rows.FAULT) == 0)

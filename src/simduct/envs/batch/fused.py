@@ -35,6 +35,10 @@ class FusedRunner:
         self.refusal: str | None = None
         notify_after_fork(self)
 
+    @property
+    def threads(self) -> int:
+        return 1 + len(self._others)
+
     def after_fork(self) -> None:
         """Give a forked child its own threads, as the parent's do not follow a fork."""
         leave_to_parent(self._pool)

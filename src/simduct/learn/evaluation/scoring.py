@@ -15,13 +15,12 @@ from simduct.core.errors import InputError, require_count
 from simduct.core.values import TIME, Array, Floats
 from simduct.envs.agents.instances import EachAgent, for_learning
 from simduct.envs.episodes import Play
-from simduct.faults.counting import faulted, outside_region
 from simduct.faults.incidents import Folder
 from simduct.learn.evaluation.blocks import BlockSums, interval_of_episodes
 from simduct.learn.evaluation.held_out import on_unseen_events
 from simduct.learn.evaluation.intervals import Interval
+from simduct.learn.playing import Playing
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.signal_reader import SignalReader
 from simduct.policy.guard.guard import Guard
 from simduct.policy.policy import Policy
 from simduct.policy.seen import new_from
@@ -33,6 +32,7 @@ MOST_EPISODES = 1_000_000
 LONGEST_ENDLESS_EPISODE = 10_000  # Steps, where the environment states no limit of its own.
 RIVALS = "random", "idle", "scripted"
 
+_STEPS_AT_ONCE = 64
 _OPEN_END = 1e30  # Some environments write the largest float32 for a missing limit.
 
 Envs = VectorEnv[Any, Any, Any]
@@ -141,14 +141,12 @@ class Evaluator:
         count = min(math.ceil(episodes / self._agents), target.traits.widest)
         batch = target.batch(count, incidents, held_out=held_out, details=bool(self._ends))
         self._envs = for_learning(batch)
+        self._is_compiled = target.traits.cheap and hasattr(batch, "play_compiled")
         self._costs = [*costs]
         self._tallies = list(target.tally_names) if hasattr(batch, "signals") else []
-        self._read_signals = SignalReader(
-            self._envs, [*self._costs, *self._tallies, *[TIME] * bool(self._period)]
-        )
         self._longest = target.horizon(batch) or LONGEST_ENDLESS_EPISODE
         rounds = math.ceil(episodes / self._envs.num_envs)
-        self._is_running = np.zeros(0)
+        self._is_running = np.zeros(0, np.bool_)
         self._seeds = [first_seed + number * count for number in range(rounds)]
 
     def rivals(self) -> dict[str, ScoredEpisodes]:
@@ -179,7 +177,11 @@ class Evaluator:
         self.require_fit(policy)
         if (period := self._period) and period.held_out:
             assert new_from(policy.seen_until, period.events) <= period.start, "it is not held out"
-        return self.play(lambda: policy)
+        if policy.attention or not self._is_compiled:
+            return self.play(lambda: policy)
+        from simduct.learn.networks.actor import compiled_policy  # It needs Numba.
+
+        return self.play(lambda: compiled_policy(policy, self._envs))
 
     def guarded(self, policy: Policy, guard: Guard) -> tuple[ScoredEpisodes, float]:
         """Score a policy behind a guard, and return the share of actions that it changed too."""
@@ -188,7 +190,7 @@ class Evaluator:
         def play(observations: Any) -> Any:
             taken = guard(observations, proposed := policy(observations))
             changed = (taken != proposed).reshape(len(taken), -1).any(axis=1)
-            counts[:] += changed @ self._is_running, self._is_running.sum()
+            counts[:] += (changed & self._is_running).sum(), self._is_running.sum()
             return taken
 
         return self.play(lambda: play), float(counts[0] / counts[1])
@@ -211,35 +213,38 @@ class Evaluator:
 
     def _first_episodes(self, policy: Play, seed: int, blocks: BlockSums | None) -> _Episodes:
         """Play each instance's first episode, as the first to finish would be the short ones."""
-        envs, count = self._envs, self._envs.num_envs
-        observations, _ = envs.reset(seed=seed)
-        returns, lengths, ended, faults, outside = np.zeros((5, count))
-        met, costs, tallies = (
-            np.zeros((count, len(names))) for names in (self._ends, self._costs, self._tallies)
-        )
-        running = self._is_running = np.ones(count)
+        count, costs = self._envs.num_envs, slice(len(self._costs))
+        names = [*self._costs, *self._tallies, *[TIME] * bool(blocks)]
+        playing = Playing(self._envs, seed, names, self._ends)
+        widths = [()] * 6 + [(len(each),) for each in (self._ends, self._costs, self._tallies)]
+        sums = _Episodes(*(np.zeros((count, *width)) for width in widths))
+        running = self._is_running = np.ones(count, np.bool_)
         # The last round may have more instances than there are episodes left.
         wanted = seed - self._seeds[0] + np.arange(count) < self._episodes
-        for step in range(self._longest):
-            observations, rewards, terminated, truncated, infos = envs.step(policy(observations))
-            returns += np.where(running, rewards, 0.0)
-            lengths += running
-            ended += running * terminated
-            for column, name in enumerate(self._ends) if "ends" in infos else ():
-                met[:, column] += running * infos["ends"][name]
-            faults += running * faulted(infos)
-            outside += running * outside_region(infos)
-            if self._costs or self._tallies or blocks:
-                read = np.nan_to_num(self._read_signals(infos, live := running > 0))
-                costs += read[:, : len(self._costs)]
-                now = read[:, len(self._costs) :][:, : len(self._tallies)]
+        for first in range(0, self._longest, _STEPS_AT_ONCE):
+            before = running.copy()
+            steps = playing.take(policy, min(_STEPS_AT_ONCE, self._longest - first), running)
+            over = np.logical_or.accumulate(steps.terminated | steps.truncated)
+            counted = before & ~np.vstack([np.zeros_like(before), over[:-1]])
+            counted[steps.taken :] = False
+            signals = np.nan_to_num(steps.signals)
+            sums.returns[:] += np.where(counted, steps.rewards, 0.0).sum(axis=0)
+            sums.lengths[:] += counted.sum(axis=0)
+            sums.terminated[:] += (counted & steps.terminated).any(axis=0)
+            sums.faults[:] += (counted & steps.faulted).any(axis=0)
+            sums.outside[:] += (counted & steps.outside).sum(axis=0)
+            sums.ends[:] += (counted[..., None] & steps.ends).any(axis=0)
+            sums.costs[:] += (counted[..., None] * signals[..., costs]).sum(axis=0)
+            for step in range(steps.taken) if self._tallies or blocks else ():
+                now, live = signals[step, :, costs.stop :][:, : len(self._tallies)], counted[step]
                 if blocks:
-                    blocks.add(step, read[:, -1], np.c_[rewards, now - tallies], live & wanted)
-                tallies[live] = now[live]
-            running *= ~(terminated | truncated)
+                    gains = np.c_[steps.rewards[step], now - sums.tallies]
+                    blocks.add(first + step, signals[step, :, -1], gains, live & wanted)
+                sums.tallies[live] = now[live]
             if not running.any():
                 break
-        return _Episodes(returns, lengths, ended, faults, running, outside, met, costs, tallies)
+        sums.unfinished[:] = running
+        return sums
 
     def _score(self, unfaulted: _Episodes, by_seed: Array, deviations: Floats | None) -> Score:
         """Return the `Score` of the episodes that did not fault.

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from simduct.core.values import Array
 from simduct.io import formats
@@ -19,11 +18,12 @@ def save_checkpoint(file: Path, state: State) -> None:
     write_atomically(file, formats.CHECKPOINT.as_safetensors(header, arrays))
 
 
-def load_checkpoint(file: Path) -> State:
+def load_checkpoint(file: Path, *, tensors: bool = True) -> State:
+    """Return the stored tree. Without `tensors` they become arrays, which needs no PyTorch."""
     remedy = f"Restore it from a copy, or start a new run with --from {file.parent}."
     with formats.reading(file, remedy):
         header, arrays = formats.CHECKPOINT.read_safetensors(file)
-        return dict(decode_tree(header["state"], lambda node: _unpacked(node, arrays)))
+        return dict(decode_tree(header["state"], lambda node: _unpacked(node, arrays, tensors)))
 
 
 def _packed(value: Any, arrays: dict[str, Array]) -> Any:
@@ -32,7 +32,7 @@ def _packed(value: Any, arrays: dict[str, Array]) -> Any:
         return {"dict": [list(item) for item in value.items()]}
     if isinstance(value, tuple):
         return {"tuple": list(value)}
-    if isinstance(value, torch.Tensor):
+    if hasattr(value, "detach"):  # A tensor.
         return {"tensor": value.detach().cpu().numpy()}
     if isinstance(value, np.ndarray):
         arrays[name := str(len(arrays))] = value
@@ -40,14 +40,18 @@ def _packed(value: Any, arrays: dict[str, Array]) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _unpacked(node: Any, arrays: formats.Arrays) -> Any:
+def _unpacked(node: Any, arrays: formats.Arrays, tensors: bool) -> Any:
     match node:
         case {"dict": pairs}:
             return dict(pairs)
         case {"tuple": parts}:
             return tuple(parts)
-        case {"tensor": array}:
+        case {"tensor": array} if tensors:
+            import torch
+
             return torch.from_numpy(array)
+        case {"tensor": array}:
+            return array
         case {"array": name}:
             return arrays[name]
     return node

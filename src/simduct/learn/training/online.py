@@ -29,7 +29,6 @@ from simduct.learn.training.checkpoint import load_checkpoint
 from simduct.learn.training.plan import EXPLORING, RunPlan
 from simduct.learn.training.terms import RewardTermTotals
 from simduct.policy import runs
-from simduct.policy.devices import usable_device
 from simduct.policy.policy import Policy
 from simduct.policy.seen import SEEN_UNTIL, latest
 from simduct.targets.simulated import require_simulated
@@ -45,7 +44,6 @@ class OnlineSession:
         target = plan.target
         assert target
         self._plan, self._saved, self._stack = plan, state or {}, stack
-        self._device = usable_device(plan.device)
         self._faults_before = Counter[str](self._saved.get("faults", {}))
         self._recording: Recording | None = None
         self._terms: RewardTermTotals | None = None
@@ -144,7 +142,7 @@ class OnlineSession:
         return recording
 
     def _ppo(self, target: Target, envs: Envs, preset: Preset, earlier: Policy | None) -> Learner:
-        ppo = OurPPO(envs, preset, self._seed, self._device, _seen_columns(target, preset))
+        ppo = OurPPO(envs, preset, self._seed, self._plan.device, _seen_columns(target, preset))
         if earlier and self._plan.origin:
             record = runs.read_record(self._plan.origin)
             foreign = record["algorithm"] != PPO
@@ -156,11 +154,14 @@ class OnlineSession:
 
     def _stable(self, target: Target, envs: Envs, settings: Stable, adopts: bool) -> Learner:
         from simduct.learn.algorithms.sb3.learner import StableLearner
+        from simduct.policy.devices import usable_device
 
         algorithm, origin = self._plan.algorithm, self._plan.origin
         if target.agent_names:
             raise InputError(f"{target.name} has agents, which {algorithm} cannot train. Use ppo.")
-        learner = StableLearner(algorithm, envs, settings, self._seed, self._device)
+        learner = StableLearner(
+            algorithm, envs, settings, self._seed, usable_device(self._plan.device)
+        )
         if adopts and origin:
             if (theirs := runs.read_record(origin)["algorithm"]) != algorithm:
                 raise InputError(

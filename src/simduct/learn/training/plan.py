@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from simduct.core.errors import InputError, require_count
+from simduct.core.errors import InputError, require_count, require_extra
 from simduct.core.preset import Preset
 from simduct.learn.algorithms.listing import OFFLINE, PPO, Settings
 from simduct.learn.evaluation.scoring import MOST_EPISODES
@@ -60,12 +60,20 @@ class RunPlan:
                 f"{self.algorithm} learns from a dataset alone. It needs --dataset, and takes "
                 "neither --from nor --record."
             )
+        if self.uses_torch:
+            require_extra("torch", "torch", "Attention, or a --device other than cpu,")
         if self.target:
             self.target.require_exploration(*EXPLORING)
 
     @property
     def budgets(self) -> Mapping[str, float]:
         return self.settings.budgets if isinstance(self.settings, Preset) else {}
+
+    @property
+    def uses_torch(self) -> bool:
+        """Whether it needs PyTorch: everything does but PPO with plain layers on the CPU."""
+        settings = self.settings
+        return not isinstance(settings, Preset) or bool(settings.attention) or self.device != "cpu"
 
     @functools.cached_property
     def seen(self) -> dict[str, float]:

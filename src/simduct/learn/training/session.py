@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 
+from threadpoolctl import threadpool_limits
+
 from simduct.faults.incidents import Folder
 from simduct.learn.algorithms.learner import Learner, State
 from simduct.learn.training.online import OnlineSession
 from simduct.learn.training.plan import RunPlan
-from simduct.policy.devices import one_thread
 
 
 class TrainingSession(Protocol):
@@ -36,7 +37,12 @@ def open_session(
     plan: RunPlan, incidents: Folder, state: State | None = None
 ) -> Iterator[TrainingSession]:
     """Open the plan's session, at the start of training or where `state` was saved."""
-    with ExitStack() as stack, one_thread():
+    with ExitStack() as stack, threadpool_limits(1, "blas"):
+        if plan.uses_torch:
+            from simduct.policy.devices import one_thread, usable_device
+
+            usable_device(plan.device)
+            stack.enter_context(one_thread())
         if plan.dataset:
             from simduct.learn.training.offline import OfflineSession  # It needs another extra.
 

@@ -6,6 +6,7 @@ from typing import Any
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from simduct.envs import vector
+from simduct.envs.steps import CompiledPolicy, Earned, Steps, play_compiled
 
 
 class RewardTermTotals(VectorWrapper):
@@ -21,10 +22,16 @@ class RewardTermTotals(VectorWrapper):
 
     def step(self, actions: Any) -> Any:
         results = self.env.step(actions)
-        steps, terms = self._earned()
-        self._steps += steps
-        self._totals.update(terms)
+        self._add(self._earned())
         return results
+
+    def play_compiled(self, policy: CompiledPolicy, steps: Steps, last: int) -> Earned:
+        self._add(earned := play_compiled(self.env, policy, steps, last))
+        return earned
+
+    def _add(self, earned: Earned) -> None:
+        self._steps += earned[0]
+        self._totals.update(earned[1])
 
     def take(self) -> dict[str, float]:
         """Return each term's mean per step since the last call."""

@@ -16,7 +16,7 @@ from simduct.io.files import prepare_folder
 from simduct.io.fingerprint import MODEL_KIND, changed_parts, incomparable_parts
 from simduct.io.locks import holding
 from simduct.learn.algorithms.learner import NonFiniteError, Progress, State
-from simduct.learn.algorithms.listing import OFFLINE, STABLE
+from simduct.learn.algorithms.listing import OFFLINE, PPO, STABLE
 from simduct.learn.algorithms.ppo.budgets import broken
 from simduct.learn.algorithms.settings import SEARCHED
 from simduct.learn.evaluation.held_out import on_unseen_events
@@ -88,7 +88,7 @@ def train(plan: RunPlan, folder: Path, options: RunOptions | None = None) -> dic
             stack.enter_context(holding(folder))
         else:
             require_free(folder, options.overwrite)
-        saved = _last_checkpoint(folder) if resumed else None
+        saved = _last_checkpoint(folder, plan) if resumed else None
         digests = target.resume_fingerprints() if target else None
         if saved and target and not plan.dataset:
             _adapt_to_changes(saved, digests, folder, target)
@@ -118,9 +118,9 @@ def train(plan: RunPlan, folder: Path, options: RunOptions | None = None) -> dic
     return record
 
 
-def _last_checkpoint(folder: Path) -> State | None:
+def _last_checkpoint(folder: Path, plan: RunPlan) -> State | None:
     if (folder / runs.CHECKPOINT).exists():
-        return load_checkpoint(folder / runs.CHECKPOINT)
+        return load_checkpoint(folder / runs.CHECKPOINT, tensors=plan.algorithm != PPO)
     if runs.read_record(folder)["steps"]:
         raise InputError(
             f"{folder} has lost its {runs.CHECKPOINT}, so it cannot go on. "
@@ -326,7 +326,7 @@ def _facts(plan: RunPlan, session: TrainingSession) -> dict[str, Any]:
     libraries = ["stable-baselines3"] * (algorithm in STABLE) + ["torchrl"] * (algorithm in OFFLINE)
     facts = plan.as_record() | {
         "uses_target": target is not None,
-        "versions": versions("torch", *libraries),
+        "versions": versions(*["torch"] * plan.uses_torch, *libraries),
         **runs.spaces_of(session.learner.policy()),
         "wiring": target and target.local_wiring(),
         SEEN_UNTIL: plan.seen,

@@ -13,14 +13,12 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
 from simduct.core.errors import InputError, SimductError
 from simduct.core.preset import Preset
 from simduct.io.locks import holding
 from simduct.learn.algorithms.listing import PPO
 from simduct.learn.algorithms.ppo.agent import Agent
+from simduct.learn.algorithms.ppo.learned import Learned
 from simduct.learn.training.checkpoint import load_checkpoint, save_checkpoint
 from simduct.live.learning.process import DRAIN, MARK, STATE, STOP, preset_for
 from simduct.live.learning.rollouts import next_rollout
@@ -30,7 +28,6 @@ from simduct.live.monitoring.reference import RISING
 from simduct.live.policies.deployment import Deployment, Snapshot, editing
 from simduct.live.policies.promotion import evaluate_trial
 from simduct.policy import runs
-from simduct.policy.devices import one_thread
 from simduct.policy.policy import Policy
 from simduct.policy.seen import SEEN_UNTIL
 
@@ -63,7 +60,8 @@ class StreamLearner:
 
     def __init__(self, ledger: Ledger, config: Mapping[str, Any]) -> None:
         self._ledger, self._config, self._folder = ledger, config, Path(config["folder"])
-        kept = load_checkpoint(file) if (file := self._folder / STATE).exists() else {}
+        file = self._folder / STATE
+        kept = load_checkpoint(file, tensors=False) if file.exists() else {}
         self._mark = ledger.noted(MARK)
         self._kept = kept if kept.get(MARK) == self._mark else {}
         self._progress = LearnerProgress(**self._kept.get("course", {}))
@@ -82,12 +80,11 @@ class StreamLearner:
         count = preset.num_envs * preset.rollout
         if settled := next_rollout(ledger, progress.reached, count, len(preset.signals)):
             rollout = settled.rollout
-            seen = agent.see(rollout.observations.reshape(-1, *self._shape))[:, None]
-            drawn = rollout.actions.astype(np.int64) if agent.decode.choices else rollout.actions
+            agent.learned.observe(rollout.observations)
             size = math.sqrt(max(1 - preset.discount**2, 1e-3))  # A reward's scale, for a return.
-            agent.return_moments.update(rollout.rewards[rollout.valid][:, None] / size)
+            agent.learned.return_moments.update(rollout.rewards[rollout.valid][:, None] / size)
             agent.update(
-                dataclasses.replace(rollout, observations=seen, actions=drawn),
+                rollout,
                 preset.learning_rate,
                 progress.steps,
                 critics_only=progress.updates < self._critic_updates,
@@ -105,7 +102,7 @@ class StreamLearner:
             return
         if Deployment.of(ledger).candidate or (ledger.noted("sentry") or {}).get("cause"):
             return
-        snapshot = Snapshot.trained(self._folder.name, self._agent.policy(), self._record())
+        snapshot = Snapshot.trained(self._folder.name, self._agent.learned.policy(), self._record())
         self._follow(Deployment.of(ledger))
         progress.nominee, progress.nominated = snapshot.version, progress.updates
         self.save()
@@ -119,10 +116,13 @@ class StreamLearner:
         if not self._agent:
             return
         state = {MARK: self._mark, "course": vars(self._progress)}
-        save_checkpoint(self._folder / STATE, state | {"agent": self._agent.state()})
+        save_checkpoint(self._folder / STATE, state | {"agent": self._agent.learned.state()})
         assert isinstance(self._origin.policy, Policy)
         record = self._record()
-        for name, policy in ((runs.BEST, self._origin.policy), (runs.LAST, self._agent.policy())):
+        for name, policy in (
+            (runs.BEST, self._origin.policy),
+            (runs.LAST, self._agent.learned.policy()),
+        ):
             runs.save_policy(self._folder / name, policy, record.get("wiring"), record[SEEN_UNTIL])
         runs.save_record(self._folder, record)
         self._saved = time.monotonic()
@@ -141,15 +141,15 @@ class StreamLearner:
             found and isinstance(policy := found.policy, Policy) and "settings" in found.record
         ):
             return
-        self._origin, self._shape = found, policy.observation_space.shape or ()
+        self._origin = found
         self._critic_updates = _CRITICS_FIRST * (found.record["algorithm"] != PPO)
         if not self._agent:
             preset = preset_for(Preset(**config["usual"]), found.record, config["changes"])
             spaces = policy.observation_space, policy.action_space
-            self._agent = Agent(*spaces, preset, config["seed"] % 2**62, torch.device("cpu"))
-            self._agent.adopt(policy)
+            self._agent = Agent(learned := Learned(*spaces, preset, config["seed"] % 2**62))
+            learned.adopt(policy)
             if own and self._kept:
-                self._agent.restore(self._kept["agent"])
+                learned.restore(self._kept["agent"])
         self._saved = -math.inf
 
     def _evaluate(self, deployment: Deployment) -> None:
@@ -214,7 +214,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     try:
-        with one_thread():
-            main()
+        main()
     except SimductError as error:
         sys.exit(f"simduct: the learner has stopped. {error}")

@@ -13,7 +13,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from simduct.core.errors import InputError, require_count, require_extra
+from simduct.core.errors import InputError, require_count
 from simduct.core.preset import Preset
 from simduct.io.files import prepare_folder
 from simduct.io.forks import detached
@@ -30,6 +30,7 @@ DRAIN, STOP = b"d", b"s"
 TRIAL = 5000  # Decisions.
 
 _FILES = {STATE: "checkpoint", runs.BEST: "run", runs.LAST: "run", runs.RECORD: "run"}
+_THREAD_COUNTS = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 _POLL = 0.1  # s
 _FIXED = {"hidden", "attention", "forecast", "budgets", "log_std", "unseen"}
 _UNUSED = {"steps", "anneal", "credit"}
@@ -80,8 +81,7 @@ def preset_for(usual: Preset, record: Mapping[str, Any], changes: Mapping[str, A
 
 
 def require_possible(learning: Learning, policy: object) -> None:
-    """Raise unless PyTorch is installed and the learner may write to its folder."""
-    require_extra("torch", "train", "Learning from a stream")
+    """Raise unless the learner may write to its folder."""
     folder = Path(learning.folder).expanduser().resolve()
     given = isinstance(policy, str | os.PathLike) and Path(policy).expanduser().resolve()
     if given and folder in (given, given.parent if given.is_file() else None):
@@ -135,6 +135,7 @@ class LearnerProcess:
             stdin=subprocess.PIPE,
             stdout=2,
             bufsize=0,
+            env=os.environ | dict.fromkeys(_THREAD_COUNTS, "1"),  # The other cores are the loop's.
             **detached(),  # Ctrl-C is for the loop.
         )
         with suppress(psutil.Error):  # It has ended already.

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from simduct.core.values import Array, Floats
-from simduct.learn.algorithms.ppo.backlog import CREDITS
+from simduct.envs.steps import CREDITS
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.monitoring.drift import MEMORY, usual
 from simduct.live.policies.sampling import sample

@@ -15,8 +15,8 @@ from simduct.envs.autoreset import Autoreset
 from simduct.envs.copying import PicklesFunctions
 from simduct.envs.infos import Infos, masked, with_finals
 from simduct.envs.options import Seed, not_ready, read_mask, read_seeds
+from simduct.envs.steps import CREDITS
 from simduct.kernel.draws import uniform_array
-from simduct.learn.algorithms.ppo.backlog import CREDITS
 from simduct.live.deciding.ends import END
 from simduct.live.deciding.functions import Signals
 from simduct.live.deciding.logic import TaskLogic

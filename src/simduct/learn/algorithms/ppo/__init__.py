@@ -1,5 +1,6 @@
 """Proximal policy optimisation (PPO), the one algorithm that simduct implements itself.
 
-Start with `learner`, which collects rollouts, and go on to `agent`, which updates the networks from
-them. The live loop's learner uses `agent` and `rollouts` without any environment.
+Read `learner`, which collects rollouts, then `agent`, which updates the networks from them with
+`advantages` and `losses`. Three additions stand beside it: `budgets`, `forecasts`, and `backlog`
+for late credit. The live loop's learner uses `agent` without any environment.
 """

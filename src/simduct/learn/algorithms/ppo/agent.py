@@ -1,104 +1,66 @@
-"""PPO's networks and their update from a rollout (Schulman et al., 2017)."""
+"""PPO's update of its networks from a rollout (Schulman et al., 2017)."""
 
 import dataclasses
+import functools
 import math
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-import torch
-from gymnasium import spaces
-from torch import Tensor
 
-from simduct.core.errors import InputError
-from simduct.core.preset import Preset
-from simduct.core.values import Array
-from simduct.learn.algorithms.learner import NonFiniteError, State
-from simduct.learn.algorithms.ppo.adam import Adam
-from simduct.learn.algorithms.ppo.budgets import Multipliers
-from simduct.learn.algorithms.ppo.network import ActorCritic, Attention
-from simduct.learn.algorithms.ppo.rollouts import Rollout, estimate_advantages, signal_ahead
-from simduct.policy.normaliser import LIMIT, Moments, normalise
-from simduct.policy.policy import Form, Policy
-from simduct.spaces.coding import ActionDecoder, flat_size, flatten
-from simduct.spaces.nesting import Space
+from simduct.core.values import Array, Floats
+from simduct.kernel.cpu.routines import Chain, Operation
+from simduct.learn.algorithms.learner import NonFiniteError
+from simduct.learn.algorithms.ppo.advantages import estimate_advantages
+from simduct.learn.algorithms.ppo.budgets import excess_costs
+from simduct.learn.algorithms.ppo.forecasts import forecast_error, signal_ahead
+from simduct.learn.algorithms.ppo.learned import Learned
+from simduct.learn.algorithms.ppo.losses import PolicyLoss, log_probabilities, squared_error
+from simduct.learn.algorithms.ppo.rollouts import Rollout
+from simduct.learn.networks.initial import critic_names
+from simduct.learn.networks.network import ACTOR, FORECASTER, Network, predict, take_rows
+from simduct.policy.normaliser import LIMIT, normalise
 
-_FROZEN_COUNT = 10**9  # A normaliser that counts this many samples no longer moves.
 _MAX_IMPORTANCE_WEIGHT = 2.0  # For an action that an earlier version of the policy chose.
-_MEASURES = ("losses/actor", "losses/critic", "learning/entropy", "learning/gradient")
+_SAMPLES_PER_THREAD = 1024  # With fewer, starting a thread costs more than it saves.
+_MEASURES = {
+    "losses/actor": "the actor's loss",
+    "losses/critic": "the critic's loss",
+    "learning/entropy": "the entropy",
+    "learning/gradient": "the gradient's norm",
+}
+
+_Result = TypeVar("_Result")
 
 
 class Samples(NamedTuple):
-    """The valid transitions of a rollout, one in each row, as the losses need them.
+    """A rollout as the losses need it, with a row for each step of each instance.
 
     Attributes:
+        valid: The rows of the transitions to learn from. All others may hold anything.
         log_probabilities: Those of the actions before the update.
-        returns: The targets of the value losses, with a column for each critic.
-        forecasts: The targets of the forecast, which are NaN where the future is unknown.
+        targets: What each critic, and the forecaster, should predict.
     """
 
-    observations: Tensor
-    actions: Tensor
-    log_probabilities: Tensor
-    advantages: Tensor
-    returns: Tensor
-    forecasts: Tensor
+    valid: Array
+    inputs: Array
+    actions: Array
+    log_probabilities: Floats
+    advantages: Floats
+    targets: dict[str, Array]
 
 
 class Agent:
-    """PPO's actor, critics, optimiser and normalisers. It needs no environment.
+    """Updates what PPO has `learned`. It needs no environment.
 
-    `columns` selects the elements of the flat observation that the networks get; by default all.
+    Separate networks train side by side in up to `threads` threads. Each has its own optimiser and
+    clips its own gradient, so they exchange nothing, and the result is the same with any number.
     """
 
-    def __init__(
-        self,
-        observations: Space,
-        actions: Space,
-        preset: Preset,
-        seed: int,
-        device: torch.device,
-        columns: Array | None = None,
-    ) -> None:
-        self.preset, self.device, self._spaces = preset, device, (observations, actions)
-        self.decode, self._columns = ActionDecoder(actions), columns
-        inputs = flat_size(observations) if columns is None else len(columns)
-        random = torch.Generator().manual_seed(seed)
-        self.network = ActorCritic(
-            Attention(*_window(observations), preset.attention, random)
-            if preset.attention
-            else inputs,
-            preset.hidden,
-            self.decode.outputs,
-            self.decode.choices,
-            preset.log_std,
-            random,
-            [*preset.budgets],
-            bool(preset.forecast),
-        ).to(device)
-        self.generator = torch.Generator(device).manual_seed(seed + 1)
-        self.optimiser = Adam(self.network.parameters())
-        self.multipliers = Multipliers(preset.budgets)
-        self.observation_moments, self.return_moments = Moments(inputs), Moments(1)
-        self._signal_moments = {name: Moments(1) for name in preset.signals}
-
-    def see(self, observations: object) -> Array:
-        """Return a batch of observations flat and normalised, after updating the normaliser."""
-        rows, moments = flatten(self._spaces[0], observations), self.observation_moments
-        moments.update(rows := rows if self._columns is None else rows[:, self._columns])
-        return normalise(rows, moments.mean, moments.deviation)
-
-    @torch.no_grad()
-    def act(self, observations: Array, deterministic: Tensor | None = None) -> Array:
-        """Sample an action for each normalised observation; without noise where `deterministic`."""
-        features = self._features(observations)
-        return self.network.sample(features, self.generator, deterministic).cpu().numpy()
-
-    @torch.no_grad()
-    def log_probabilities(self, observations: Array, actions: Array) -> Array:
-        """Return the log-probability of each action under the current policy."""
-        features = self._features(observations)
-        found, _ = self.network.log_probability_and_entropy(features, self._tensor(actions))
-        return found.cpu().numpy()
+    def __init__(self, learned: Learned, threads: int = 1) -> None:
+        self.learned, self.preset, self._threads = learned, learned.preset, threads
 
     def update(
         self, rollout: Rollout, rate: float, steps: int, *, critics_only: bool = False
@@ -107,213 +69,162 @@ class Agent:
 
         `rate` is the learning rate. `steps` only says in a `NonFiniteError` how far training came.
         """
-        preset, history, forecast_losses = self.preset, [], []
-        samples = self._samples(rollout)
-        count = len(samples.advantages)
-        for _ in range(preset.epochs):
-            order = torch.randperm(count, generator=self.generator, device=self.device)
-            minibatches = math.ceil(count / preset.minibatch)
-            for columns in zip(*(c[order].tensor_split(minibatches) for c in samples), strict=True):
-                features = self.network.features((minibatch := Samples(*columns)).observations)
-                policy_loss, value_loss, entropy, ratios = self._losses(features, minibatch)
-                loss = preset.value_weight * value_loss
-                if not critics_only:
-                    loss = loss + policy_loss - preset.entropy_weight * entropy
-                if preset.forecast:
-                    forecast_losses.append(self._forecast_error(features, minibatch.forecasts))
-                    loss = loss + preset.forecast_weight * forecast_losses[-1]
-                gradient_norm = self.optimiser.step(loss, rate, preset.max_grad_norm)
-                losses = policy_loss.detach(), value_loss.detach()
-                history += [*losses, entropy.detach(), gradient_norm]
-        measured = torch.stack(history).reshape(-1, len(_MEASURES)).cpu().numpy()
-        if not np.isfinite(measured).all():
-            raise NonFiniteError(_explain_non_finite(steps, rollout, measured))
-        last_ratios = ratios.detach().cpu().numpy().clip(1e-30)
-        kl_divergence = np.mean(last_ratios - 1 - np.log(last_ratios))  # Schulman's estimator.
-        measures = dict(zip(_MEASURES, measured.mean(axis=0).tolist(), strict=True)) | {
-            "learning/divergence": float(kl_divergence),
-            "learning/clipped": float(np.mean(np.abs(last_ratios - 1) > preset.clip)),
+        learned, samples = self.learned, self._samples(rollout)
+        seed = int(learned.random.integers(2**63))
+        jobs = [
+            functools.partial(self._train, network, heads, samples, rate, seed)
+            for network in learned.networks
+            if (heads := [head for head in network.heads if head != ACTOR or not critics_only])
+        ]
+        histories: defaultdict[str, list[Floats]] = defaultdict(list)
+        for history in self._in_parallel(jobs, len(samples.valid) * self.preset.epochs):
+            for tag, values in history.items():
+                histories[tag].append(values)
+        measured = {tag: np.sum(parts, axis=0) for tag, parts in histories.items()}
+        measured["learning/gradient"] = np.linalg.norm(histories["learning/gradient"], axis=0)
+        if not all(np.isfinite(measured.get(tag, 0.0)).all() for tag in _MEASURES):
+            raise NonFiniteError(_explain_non_finite(steps, rollout, samples, measured))
+        multipliers = zip(self.preset.budgets, learned.multipliers.values.tolist(), strict=True)
+        return {
+            **{tag: float(values.mean()) for tag, values in measured.items()},
             "learning/rate": rate,
+            **{f"multipliers/{name}": value for name, value in multipliers},
         }
-        if forecast_losses:
-            measures["losses/forecast"] = torch.stack(forecast_losses).mean().item()
-        multipliers = zip(preset.budgets, self.multipliers.values.tolist(), strict=True)
-        return measures | {f"multipliers/{name}": value for name, value in multipliers}
 
-    @torch.no_grad()
+    def log_probabilities(self, inputs: Array, actions: Array) -> Floats:
+        """Return the log-probability of each row of `actions` under the current policy."""
+        outputs = predict(self.learned.network_of(ACTOR), ACTOR, inputs[: len(actions)])
+        rows, found = np.arange(len(actions))[None], np.empty(len(actions))
+        log_probabilities(rows, outputs, self.learned.choices, actions, found)()
+        return found
+
     def _samples(self, rollout: Rollout) -> Samples:
-        """Compute the advantage, return and log-probability of each valid transition."""
-        preset, valid, features = self.preset, rollout.valid, self._features(rollout.observations)
+        """Compute the log-probability, the advantage and the returns of each transition."""
+        preset, learned, valid = self.preset, self.learned, np.flatnonzero(rollout.valid)
+        inputs = learned.normaliser()(np.vstack(rollout.observations))
+        actions = rollout.actions.reshape(rollout.valid.size, -1)
+
         # Rewards are scaled so that returns are near unit size; shifting would change the task.
-        streams = [np.clip(rollout.rewards / self.return_moments.deviation, -LIMIT, LIMIT)]
-        signals = self._signals(rollout)
-        streams += [self._excess_cost(name, signals[name]) for name in preset.budgets]
-        by_critic, returns = [], []
-        for rewards, predicted in zip(streams, self.network.values(features), strict=True):
-            values, stream = predicted.cpu().numpy(), dataclasses.replace(rollout, rewards=rewards)
-            estimates = estimate_advantages(stream, values, preset.discount, preset.gae_lambda)
-            by_critic.append(estimates[valid])
-            returns.append(values[:-1][valid] + by_critic[-1])
+        signals = learned.observe_signals(rollout)
+        streams = [np.clip(rollout.rewards / learned.return_moments.deviation, -LIMIT, LIMIT)]
+        streams += excess_costs(preset, signals, learned.signal_moments)
+
+        def estimate(critic: str, rewards: Floats) -> tuple[Floats, Floats]:
+            values = predict(learned.network_of(critic), critic, inputs)[critic]
+            values = values.reshape(len(rewards) + 1, -1)
+            stream = dataclasses.replace(rollout, rewards=rewards)
+            advantages = estimate_advantages(stream, values, preset.discount, preset.gae_lambda)
+            return advantages.ravel(), (values[:-1] + advantages).ravel()
+
+        critics = critic_names(preset)
+        log_probabilities, estimates = self._in_parallel(
+            [
+                lambda: self.log_probabilities(inputs, actions),
+                lambda: list(map(estimate, critics, streams)),
+            ],
+            len(valid),
+        )
+        by_critic, returns = zip(*estimates, strict=True)
+        targets = dict(zip(critics, returns, strict=True))
+
         # Only the sum is standardised. Standardised on its own, a cost would weigh the same at
         # every level, so no multiplier would have a best policy, and both would oscillate for ever.
-        total = np.array([1, *-self.multipliers.values], np.float32) @ np.array(by_critic)
-        advantages = self._tensor((total - total.mean()) / (total.std() + 1e-8))
-        actions = self._tensor(rollout.actions[valid])
-        features = features[:-1][self._tensor(valid)]
-        log_probabilities, _ = self.network.log_probability_and_entropy(features, actions)
+        total = np.array([1, *-learned.multipliers.values]) @ np.array(by_critic)
+        advantages = (total - total[valid].mean()) / (total[valid].std() + 1e-8)
         if rollout.behaviour is not None:  # The ratio is still clipped about the current policy.
-            importance = (log_probabilities - self._tensor(rollout.behaviour[valid])).exp()
-            advantages *= importance.clamp(max=_MAX_IMPORTANCE_WEIGHT)
-        forecasts = np.zeros(len(actions), np.float32)
+            excess = log_probabilities - rollout.behaviour.ravel()
+            advantages *= np.exp(excess.clip(max=math.log(_MAX_IMPORTANCE_WEIGHT)))
         if name := preset.forecast:
-            moments, steps = self._signal_moments[name], preset.forecast_steps
-            future = signal_ahead(signals[name], valid, steps)[valid]
-            forecasts = normalise(future, moments.mean, moments.deviation)
-        observations = self._tensor(rollout.observations[:-1][valid])
-        targets = self._tensor(np.stack(returns, 1)), self._tensor(forecasts)
-        return Samples(observations, actions, log_probabilities, advantages, *targets)
+            future = signal_ahead(signals[name], rollout.valid, preset.forecast_steps).ravel()
+            moments = learned.signal_moments[name]
+            targets[FORECASTER] = normalise(future, moments.mean, moments.deviation)
+        return Samples(valid, inputs, actions, log_probabilities, advantages, targets)
 
-    def _signals(self, rollout: Rollout) -> dict[str, Array]:
-        """Update and return the budgeted and forecast signals, with their means where unknown."""
-        signals = {}
-        for column, (name, moments) in enumerate(self._signal_moments.items()):
-            assert rollout.signals is not None
-            values = rollout.signals[..., column]
-            moments.update(values[rollout.valid & np.isfinite(values)][:, None])
-            signals[name] = np.where(np.isfinite(values), values, moments.mean)
-        return signals
+    def _train(
+        self, network: Network, heads: Sequence[str], samples: Samples, rate: float, seed: int
+    ) -> dict[str, Floats]:
+        """Take a network's gradient steps of all epochs. Return what each measured, by its tag."""
+        preset, count = self.preset, len(samples.valid)
+        minibatches = math.ceil(count / preset.minibatch)
+        rows = np.zeros((minibatches, math.ceil(count / minibatches)), np.int64)
+        space = network.workspace(rows.shape[1], heads, training=True)
 
-    def _excess_cost(self, name: str, costs: Array) -> Array:
-        """Return the scaled cost above the budget, so that ending an episode saves nothing."""
-        moments, budget = self._signal_moments[name], self.preset.budgets[name]
-        size = np.hypot(moments.deviation, moments.mean - budget)
-        return np.asarray((costs - budget) / size * math.sqrt(max(1 - self.preset.discount, 1e-3)))
+        losses: list[Operation] = []
+        measures: list[tuple[str, Floats]] = [("learning/gradient", norms := np.zeros(minibatches))]
+        for head in heads:
+            if head == ACTOR:
+                taken = samples.actions, samples.log_probabilities, samples.advantages
+                policy = PolicyLoss(rows, space, self.learned.choices, preset, taken)
+                losses += policy.operations
+                measures += [
+                    ("losses/actor", policy.losses),
+                    ("learning/entropy", policy.entropies),
+                ]
+                continue
+            targets, errors = samples.targets[head], np.zeros(minibatches)
+            if head == FORECASTER:
+                losses.append(forecast_error(rows, space, targets, preset.forecast_weight, errors))
+            else:
+                values, gradients = space.outputs[head], space.gradients[head]
+                weight = preset.value_weight
+                losses.append(squared_error.bind(rows, values, targets, weight, gradients, errors))
+            measures.append(("losses/forecast" if head == FORECASTER else "losses/critic", errors))
 
-    def _losses(self, features: Tensor, samples: Samples) -> tuple[Tensor, ...]:
-        """Return the clipped policy loss, the critics' loss, the entropy and the policy ratios."""
-        log_probabilities, entropy = self.network.log_probability_and_entropy(
-            features, samples.actions
+        gradient_step = Chain(
+            [
+                take_rows.bind(rows, samples.inputs, space.inputs),
+                *space.forward,
+                *losses,
+                *space.backward,
+                network.optimiser_step(rate, preset.max_grad_norm, norms),
+            ]
         )
-        ratios = (log_probabilities - samples.log_probabilities).exp()
-        clipped = ratios.clamp(1 - self.preset.clip, 1 + self.preset.clip)
-        objective = torch.minimum(ratios * samples.advantages, clipped * samples.advantages).mean()
-        value_loss, *cost_value_losses = map(
-            torch.nn.functional.mse_loss, self.network.values(features), samples.returns.T
+        random, history = (
+            np.random.default_rng(seed),
+            defaultdict[str, Floats](lambda: np.zeros((preset.epochs, minibatches))),
         )
-        return -objective, sum(cost_value_losses, value_loss), entropy, ratios
+        for epoch in range(preset.epochs):
+            # The last minibatch is filled up with the first samples, so that all have one size.
+            rows[...] = np.resize(random.permutation(samples.valid), rows.shape)
+            gradient_step.repeat(0, minibatches)
+            for tag, values in measures:
+                history[tag][epoch] += values
+        if ACTOR in heads:
+            ratios = policy.ratios.clip(1e-30)
+            history["learning/divergence"] = ratios - 1 - np.log(ratios)  # Schulman's estimator.
+            history["learning/clipped"] = 1.0 * (np.abs(ratios - 1) > preset.clip)
+        return history
 
-    def _forecast_error(self, features: Tensor, wanted: Tensor) -> Tensor:
-        known = ~wanted.isnan()
-        errors = (self.network.forecast(features) - wanted.nan_to_num()) * known
-        return errors.square().sum() / known.sum().clamp(min=1)
-
-    def policy(self) -> Policy:
-        """Return a copy of the policy and critics. Observations left out get weights of zero."""
-        stored = {name: t.cpu().numpy().copy() for name, t in self.network.state_dict().items()}
-        stored |= {
-            "normaliser.mean": self.observation_moments.mean,
-            "normaliser.deviation": self.observation_moments.deviation,
-            "normaliser.return_deviation": self.return_moments.deviation,
-        }
-        for name, moments in self._signal_moments.items():
-            stored[f"moments.{name}"] = np.concatenate([moments.mean, moments.deviation])
-        for name, value in zip(self.preset.budgets, self.multipliers.integral, strict=True):
-            stored[f"multiplier.{name}"] = np.array([value])
-        for name in filter(_has_observation_axis, stored) if self._columns is not None else ():
-            shape = (*stored[name].shape[:-1], spaces.flatdim(self._spaces[0]))
-            whole = np.full(shape, name.endswith("deviation"), stored[name].dtype)
-            whole[..., self._columns], stored[name] = stored[name], whole
-        form = dataclasses.replace(self.network.form, forecast=self.preset.forecast)
-        return Policy(stored, *self._spaces, form)
-
-    def adopt(self, policy: Policy) -> None:
-        """Initialise the networks, normalisers and multipliers from a trained policy.
-
-        The normalisers are frozen, or the first few observations would change what every weight
-        means.
-        """
-        weights = {
-            name: array[..., self._columns]
-            if self._columns is not None and _has_observation_axis(name)
-            else array
-            for name, array in policy.weights.items()
-        }
-        given = weights.keys() & self.network.state_dict().keys()
-        self.network.load_state_dict({n: torch.tensor(weights[n]) for n in given}, strict=False)
-        self.network.form = policy.form
-        frozen = [
-            (self.observation_moments, weights["normaliser.mean"], weights["normaliser.deviation"])
-        ]
-        if (deviation := weights.get("normaliser.return_deviation")) is not None:
-            frozen.append((self.return_moments, np.zeros(1), deviation))
-        for name, moments in self._signal_moments.items():
-            if (pair := weights.get(f"moments.{name}")) is not None:
-                frozen.append((moments, pair[:1], pair[1:]))
-        for moments, mean, deviation in frozen:
-            moments.count, moments.mean, moments.variance = _FROZEN_COUNT, mean, deviation**2
-        integrals = [weights.get(f"multiplier.{name}", [0.0])[0] for name in self.preset.budgets]
-        self.multipliers.integral = np.array(integrals)
-
-    def state(self) -> State:
-        return {
-            "network": self.network.state_dict(),
-            "form": dataclasses.astuple(self.network.form),
-            "optimiser": self.optimiser.state(),
-            "generator": {self.device.type: self.generator.get_state()},
-            "moments": [*map(vars, self._moments())],
-            "multipliers": [self.multipliers.integral, self.multipliers.excess],
-        }
-
-    def restore(self, state: State) -> None:
-        self.network.load_state_dict(state["network"])
-        self.network.form = Form(*state["form"])
-        self.optimiser.restore(state["optimiser"])
-        if self.device.type in state["generator"]:  # Each kind of device has its own algorithm.
-            self.generator.set_state(state["generator"][self.device.type])
-        for moments, saved in zip(self._moments(), state["moments"], strict=True):
-            vars(moments).update(saved)
-        self.multipliers.integral, self.multipliers.excess = state["multipliers"]
-
-    def _moments(self) -> list[Moments]:
-        return [self.observation_moments, self.return_moments, *self._signal_moments.values()]
-
-    def _features(self, observations: Array) -> Tensor:
-        return self.network.features(self._tensor(observations))
-
-    def _tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+    def _in_parallel(self, jobs: Iterable[Callable[[], _Result]], samples: int) -> list[_Result]:
+        first, *others = jobs
+        threads = min(self._threads - 1, len(others)) if samples >= _SAMPLES_PER_THREAD else 0
+        if not threads or len(self.learned.networks) == 1:
+            return [job() for job in (first, *others)]
+        with ThreadPoolExecutor(threads, "simduct") as pool:
+            futures = [pool.submit(job) for job in others]
+            return [first(), *(future.result() for future in futures)]
 
 
-def _window(space: Space) -> tuple[int, int]:
-    match space:
-        case spaces.Box(shape=(rows, columns)):
-            return rows, columns
-    raise InputError(
-        f"attention reads a window of rows, and the observation is {space}. Give a live task "
-        "window=N, or wrap an environment in Gymnasium's FrameStackObservation."
-    )
-
-
-def _has_observation_axis(name: str) -> bool:
-    return name.endswith(".0.weight") or name in ("normaliser.mean", "normaliser.deviation")
-
-
-def _explain_non_finite(steps: int, rollout: Rollout, measured: Array) -> str:
-    """Say where an update first became non-finite. `measured` has `_MEASURES` for each step."""
+def _explain_non_finite(
+    steps: int, rollout: Rollout, samples: Samples, measured: dict[str, Floats]
+) -> str:
+    """Say where an update first became non-finite, given what each gradient step measured."""
     opening = f"Training became non-finite in the update after step {steps:,}"
-    for name, values in (("observation", rollout.observations), ("reward", rollout.rewards)):
+    for name, values in (("observation", samples.inputs), ("reward", rollout.rewards.ravel())):
         if len(places := np.argwhere(~np.isfinite(values))):
-            element = f"element {places[0][2]} of " if values.ndim == 3 else ""
+            element = f"element {places[0][1]} of " if values.ndim == 2 else ""
             return (
                 f"{opening}: {element}the {name} is not finite, or too large to normalise. "
                 "`simduct check` looks for the cause."
             )
-    row, column = np.argwhere(~np.isfinite(measured))[0]
-    names = "the actor's loss", "the critic's loss", "the entropy", "the gradient's norm"
-    values = measured[max(row - 1, 0)]
-    seen = ", ".join(f"{name} {value:.3g}" for name, value in zip(names, values, strict=True))
+    names = [name for tag, name in _MEASURES.items() if tag in measured]
+    table = np.column_stack([measured[tag].ravel() for tag in _MEASURES if tag in measured])
+    row, column = np.argwhere(~np.isfinite(table))[0]
+    before = dict(zip(names, table[max(row - 1, 0)], strict=True))
+    seen = ", ".join(f"{name} {value:.3g}" for name, value in before.items())
+    too_random = before.get("the entropy", 0) > 10 * rollout.actions.shape[-1]
     return (
         f"{opening}: first {names[column]}, in gradient step {row + 1}. The observations and "
         f"rewards were finite. {'Just before' if row else 'Then'}: {seen}. Lower the learning_rate"
-        + (", or the entropy_weight." if values[2] > 10 * rollout.actions.shape[-1] else ".")
+        + (", or the entropy_weight." if too_random else ".")
     )

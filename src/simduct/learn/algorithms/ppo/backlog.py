@@ -8,8 +8,6 @@ from simduct.core.errors import InputError
 from simduct.core.values import Array
 from simduct.learn.algorithms.ppo.rollouts import Rollout
 
-CREDITS = "credits"
-
 _GRACE_STEPS = 256  # Added to the wait after which a task without any reward is refused.
 
 

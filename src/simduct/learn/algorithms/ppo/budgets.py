@@ -3,11 +3,14 @@
 The proportional part damps the swings of plain dual ascent (Stooke et al., 2020).
 """
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
+from simduct.core.preset import Preset
 from simduct.core.values import Floats
+from simduct.policy.normaliser import Moments
 
 SLACK = 0.1  # The share by which a mean cost may exceed its budget without breaking it.
 
@@ -19,6 +22,20 @@ _SMALL, _LARGEST = 0.1, 1000.0
 def broken(budgets: Mapping[str, float], costs: Mapping[str, float]) -> list[str]:
     """Return the names of the budgets that the mean costs exceed by more than `SLACK`."""
     return [name for name, budget in budgets.items() if costs[name] > (1 + SLACK) * budget]
+
+
+def excess_costs(
+    preset: Preset, costs: Mapping[str, Floats], moments: Mapping[str, Moments]
+) -> list[Floats]:
+    """Return each cost less its budget, so that ending an episode saves nothing.
+
+    They are scaled so that their discounted sums are near unit size, as the reward's are.
+    """
+    scale, excesses = math.sqrt(max(1 - preset.discount, 1e-3)), []
+    for name, budget in preset.budgets.items():
+        size = np.hypot(moments[name].deviation, moments[name].mean - budget)
+        excesses.append((costs[name] - budget) / size * scale)
+    return excesses
 
 
 class Multipliers:

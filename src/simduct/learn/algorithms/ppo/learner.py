@@ -10,20 +10,24 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from simduct.core.errors import InputError
 from simduct.core.preset import Preset
 from simduct.core.values import Array
 from simduct.envs.agents.instances import EachAgent
-from simduct.faults.counting import faulted, outside_region
 from simduct.learn.algorithms.learner import Progress, State
+from simduct.learn.algorithms.ppo.advantages import discounted_sums
 from simduct.learn.algorithms.ppo.agent import Agent
-from simduct.learn.algorithms.ppo.backlog import CREDITS, Backlog
+from simduct.learn.algorithms.ppo.backlog import Backlog
+from simduct.learn.algorithms.ppo.learned import Learned
 from simduct.learn.algorithms.ppo.rollouts import Rollout
-from simduct.learn.signal_reader import SignalReader
+from simduct.learn.networks.actor import Actor
+from simduct.learn.networks.network import ACTOR
+from simduct.learn.playing import Playing
 from simduct.policy.policy import Policy
+from simduct.spaces.coding import ActionDecoder, flatten
+from simduct.workers.cores import usable_cores
 
 _DETERMINISTIC_EVERY = 4  # Instances.
 _MULTIPLIER_RATE_SUM = 50  # The sum of the multipliers' rates over a run, before annealing.
@@ -43,23 +47,22 @@ class PPO:
         envs: VectorEnv[Any, Any, Any],
         preset: Preset,
         seed: int,
-        device: torch.device,
+        device: str = "cpu",
         columns: Array | None = None,
     ) -> None:
         if envs.metadata.get("autoreset_mode") is not AutoresetMode.NEXT_STEP:
             raise InputError("PPO needs environments whose autoreset mode is NEXT_STEP.")
         self.envs, self.preset = envs, preset
         spaces = envs.single_observation_space, envs.single_action_space
-        self.agent = Agent(*spaces, preset, seed, device, columns)
+        self.learned = Learned(*spaces, preset, seed, device, columns)
+        self.agent = Agent(self.learned, usable_cores())
+        self._outputs = ActionDecoder(envs.single_action_space).outputs
         self._agents = envs.team.size if isinstance(envs, EachAgent) else 1
         worlds = np.arange(envs.num_envs) // self._agents
         self._deterministic = (worlds % _DETERMINISTIC_EVERY == 1) & bool(preset.budgets)
-        self._read_signals, self._backlog = SignalReader(envs, preset.signals), Backlog()
+        self._playing, self._backlog = Playing(envs, seed, preset.signals), Backlog()
+        self.learned.observe(self._flat_observations())
         self.steps = self.faults = self.outside = self._critic_only_steps = 0
-        self._first_observations = envs.reset(seed=seed)[0]
-        self._read_signals.require_known()
-        self._observations = self.agent.see(self._first_observations)
-        self._ended = np.zeros(envs.num_envs, np.bool_)
         self._returns = np.zeros(envs.num_envs)
         self._discounted = np.zeros(envs.num_envs)  # The running discounted returns.
 
@@ -69,51 +72,56 @@ class PPO:
         while self.steps < preset.steps:
             rate = preset.learning_rate * self._annealing
             rollout, returns, measures = self.collect()
-            if rollout.valid.sum() > 1:
+            if (transitions := int(rollout.valid.sum())) > 1:
                 critics_only = self.steps < self._critic_only_steps
                 measures |= self.agent.update(rollout, rate, self.steps, critics_only=critics_only)
-            self.steps += int(rollout.valid.sum())
+            self.steps += transitions
             mean = float(np.mean(returns)) if returns else None
             yield Progress(self.steps, self.faults, self.outside, mean, measures)
 
     def collect(self) -> tuple[Rollout, list[float], dict[str, float]]:
         """Return a new rollout, the returns of episodes that ended without a fault, and costs."""
-        agent, steps, returns, discounted, credits = self.agent, [], [], [], []
-        preset, noisy = self.preset, ~self._deterministic
-        deterministic = torch.from_numpy(~noisy).to(agent.device) if preset.budgets else None
-        for _ in range(preset.rollout):
-            actions = agent.act(inputs := self._observations, deterministic)
-            observations, rewards, terminated, truncated, infos = self.envs.step(
-                agent.decode(actions)
-            )
-            self._observations = agent.see(observations)
+        preset, learned = self.preset, self.learned
+        normaliser = learned.normaliser()
+        actor = Actor(self.envs, learned.network_of(ACTOR), normaliser, self._noise())
+        steps = self._playing.take(actor, preset.rollout)
+        actor.seen[-1] = self._flat_observations()
+        valid, rewards = steps.valid, np.where(steps.valid, steps.rewards, 0.0)
+        noisy = valid & ~self._deterministic
+        rollout = Rollout(actor.seen, actor.drawn, rewards, steps.terminated, noisy, steps.signals)
 
-            valid = ~self._ended
-            if "fault" in infos:
-                valid &= ~(faults := faulted(infos))
-                self.faults += int(faults.sum()) // self._agents
-            self.outside += int((outside_region(infos) & valid).sum())
-            self._ended = terminated | truncated
-            self._returns = np.where(valid, self._returns + rewards, 0.0)
-            self._discounted = np.where(valid, self._discounted * preset.discount + rewards, 0)
-            complete = self._ended & valid & ~(self._deterministic | infos.get("_cut", np.False_))
-            returns += self._returns[complete].tolist()
-            discounted.append(self._discounted[valid])
-            credits += [infos[CREDITS]] if CREDITS in infos else []
-            valid_rewards, signals = np.where(valid, rewards, 0.0), self._read_signals(infos, valid)
-            steps.append((inputs, actions, valid_rewards, terminated.copy(), valid, signals))
+        self.faults += int(steps.faulted.sum()) // self._agents
+        self.outside += int(steps.outside.sum())
+        returns = discounted_sums(rewards, valid, 1.0, self._returns)
+        discounted = discounted_sums(rewards, valid, preset.discount, self._discounted)
+        self._returns, self._discounted = returns[-1], discounted[-1]
+        complete = (steps.terminated | steps.truncated) & noisy & ~steps.cut
 
-        columns = zip(*steps, strict=True)
-        inputs, actions, rewards, terminated, valid, signals = map(np.stack, columns)
-        agent.return_moments.update(np.concatenate(discounted)[:, None])
-        costs = self._update_multipliers(signals[valid & self._deterministic])
-        observations = np.concatenate([inputs, self._observations[None]])
-        rollout = Rollout(observations, actions, rewards, terminated, valid & noisy, signals)
-        if credits:
-            behaviour = agent.log_probabilities(inputs, actions)
+        if steps.credits:
+            inputs, actions = normaliser(np.vstack(actor.seen)), np.vstack(actor.drawn)
+            behaviour = self.agent.log_probabilities(inputs, actions).reshape(valid.shape)
             rollout = dataclasses.replace(rollout, behaviour=behaviour)
-            rollout = self._backlog.take_rewarded(rollout, credits)
-        return rollout, returns, costs
+            rollout = self._backlog.take_rewarded(rollout, steps.credits)
+        learned.observe(actor.seen[1:])
+        learned.return_moments.update(discounted[valid][:, None])
+        costs = self._update_multipliers(steps.signals[valid & self._deterministic])
+        return rollout, returns[complete].tolist(), costs
+
+    def _noise(self) -> Array:
+        """Draw the exploration noise of a rollout, in the form that `Actor` takes."""
+        random, shape = (
+            self.learned.random,
+            (self.preset.rollout, self.envs.num_envs, self._outputs),
+        )
+        if self.learned.choices:
+            noise = random.gumbel(size=shape).astype(np.float32)
+        else:
+            noise = random.standard_normal(shape, np.float32)
+        noise[:, self._deterministic] = 0
+        return noise
+
+    def _flat_observations(self) -> Array:
+        return flatten(self.envs.single_observation_space, self._playing.observations)
 
     @property
     def _annealing(self) -> float:
@@ -125,30 +133,36 @@ class PPO:
         preset, costs = self.preset, np.nan_to_num(signals[:, : len(self.preset.budgets)]).mean(0)
         share = preset.rollout * np.count_nonzero(~self._deterministic) / preset.steps
         rate = min(_MULTIPLIER_RATE_SUM * share, _MAX_MULTIPLIER_RATE)
-        self.agent.multipliers.update(costs, rate * self._annealing)
+        self.learned.multipliers.update(costs, rate * self._annealing)
         return {
             f"costs/{name}": float(cost) for name, cost in zip(preset.budgets, costs, strict=True)
         }
 
     def policy(self) -> Policy:
-        return self.agent.policy()
+        return self.learned.policy()
 
     def adopt(self, policy: Policy, critic_only_steps: int = 0) -> None:
         """Start from a trained policy, and train only the critics for `critic_only_steps`."""
-        self.agent.adopt(policy)
+        self.learned.adopt(policy)
         self._critic_only_steps = critic_only_steps
-        self._observations = self.agent.see(self._first_observations)
 
     def state(self) -> State:
-        return self.agent.state() | {
+        return self.learned.state() | {
             "totals": [self.steps, self.faults, self.outside, self._critic_only_steps],
-            "playing": [self._observations, self._ended, self._returns, self._discounted],
+            "playing": [self._playing.ended, self._returns, self._discounted],
+            "observations": self._flat_observations(),
         }
 
     def restore(self, state: State) -> None:
-        self.agent.restore(state)
+        self.learned.restore(state)
         self.steps, self.faults, self.outside, self._critic_only_steps = state["totals"]
-        if state["playing"]:
-            self._observations, self._ended, self._returns, self._discounted = state["playing"]
+        if not state["playing"]:
+            return
+        *normalised, self._playing.ended, self._returns, self._discounted = state["playing"]
+        if normalised:  # A checkpoint of version 1 has only the networks' inputs.
+            columns, mean, deviation = self.learned.normaliser()
+            observations = self._flat_observations().copy()
+            observations[:, columns] = mean + deviation * normalised[0]
         else:
-            self._observations = self.agent.see(self._first_observations)
+            observations = state["observations"]
+        self._playing.observations = observations

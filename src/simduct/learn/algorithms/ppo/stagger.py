@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 
+from simduct.envs.steps import CompiledPolicy, Earned, Steps, play_compiled
+
 
 class Staggered(VectorWrapper):
     """Truncates each instance's first episode, at steps that are spread evenly over the horizon.
@@ -24,6 +26,18 @@ class Staggered(VectorWrapper):
 
     def restore(self, state: tuple[Any, int]) -> None:
         self._cuts, self._steps = state
+
+    def play_compiled(self, policy: CompiledPolicy, steps: Steps, last: int) -> Earned:
+        """Take compiled steps, up to the next one that cuts an episode or follows a cut."""
+        first, pending = steps.taken, self._cuts[self._cuts >= max(self._steps, 1)]
+        if len(pending):
+            last = min(last, first + int(pending.min()) - 1 - self._steps)
+        earned = play_compiled(self.env, policy, steps, last)
+        taken = slice(first, steps.taken)
+        if len(pending):
+            self._cuts[(steps.terminated[taken] | steps.truncated[taken]).any(axis=0)] = 0
+        self._steps += steps.taken - first
+        return earned
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         observations, rewards, terminated, truncated, infos = self.env.step(actions)

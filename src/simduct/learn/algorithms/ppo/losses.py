@@ -1,0 +1,198 @@
+"""PPO's losses, with their gradients for the networks' outputs. Both back ends use them.
+
+In each routine `index` is the number of a minibatch, and `rows[index]` lists its samples. Outputs
+and gradients have a row for each of those, while actions, advantages and targets hold all samples.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from simduct.core.preset import Preset
+from simduct.core.values import Array, Floats
+from simduct.kernel.cpu.routines import Call, Routine
+from simduct.learn.networks.network import ACTOR, LOG_STD, Workspace
+
+_HALF_LOG_TAU = math.log(math.tau) / 2
+
+
+def log_probabilities(
+    rows: Array, outputs: Mapping[str, Array], choices: Sequence[int], actions: Array, out: Floats
+) -> Call:
+    """Return the call that writes each action's log-probability under the actor's `outputs`.
+
+    Actions are categorical given `choices`, and otherwise Gaussian with a deviation that is the
+    same in every state. The call turns logits into log-probabilities in place.
+    """
+    if choices:
+        return _categorical.bind(rows, outputs[ACTOR], np.array(choices), actions, out)
+    return _gaussian.bind(rows, outputs[ACTOR], outputs[LOG_STD], actions, out)
+
+
+class PolicyLoss:
+    """The clipped surrogate loss, less the weighted entropy, as `operations` on a workspace.
+
+    Attributes:
+        losses: The surrogate loss of each minibatch, and `entropies` its mean entropy.
+        ratios: For the latest minibatch, each action's probability over that before the update.
+    """
+
+    def __init__(
+        self,
+        rows: Array,
+        space: Workspace,
+        choices: Sequence[int],
+        preset: Preset,
+        samples: tuple[Array, Floats, Floats],
+    ) -> None:
+        actions, old_log_probabilities, advantages = samples
+        self.losses, self.entropies = np.zeros((2, len(rows)))
+        new, self.ratios, slopes = np.zeros((3, rows.shape[1]))
+        outputs, gradients = space.outputs, space.gradients
+        shared = actions, slopes, preset.entropy_weight, self.entropies, gradients[ACTOR]
+        self.operations = [
+            log_probabilities(rows, outputs, choices, actions, new),
+            _clipped_surrogate.bind(
+                rows,
+                new,
+                old_log_probabilities,
+                advantages,
+                preset.clip,
+                self.ratios,
+                slopes,
+                self.losses,
+            ),
+            _categorical_gradients.bind(rows, outputs[ACTOR], np.array(choices), *shared)
+            if choices
+            else _gaussian_gradients.bind(
+                rows, outputs[ACTOR], outputs[LOG_STD], *shared, gradients[LOG_STD]
+            ),
+        ]
+
+
+@Routine
+def _clipped_surrogate(
+    index: int,
+    rows: Array,
+    new: Floats,
+    old: Floats,
+    advantages: Floats,
+    clip: float,
+    ratios: Floats,
+    slopes: Floats,
+    losses: Floats,
+) -> None:
+    """Compute the loss of equation 7 in the paper, and its slope for each new log-probability."""
+    total, share = 0.0, 1 / len(new)
+    for i in range(len(new)):
+        ratios[i] = ratio = math.exp(new[i] - old[rows[index, i]])
+        advantage = advantages[rows[index, i]]
+        unclipped, clipped = ratio * advantage, min(max(ratio, 1 - clip), 1 + clip) * advantage
+        total += clipped if clipped < unclipped else unclipped
+        slopes[i] = 0.0 if clipped < unclipped else -share * unclipped
+    losses[index] = -share * total
+
+
+@Routine
+def squared_error(
+    index: int,
+    rows: Array,
+    values: Array,
+    targets: Floats,
+    weight: float,
+    gradients: Array,
+    losses: Floats,
+) -> None:
+    """Compute a critic's mean squared error, and the gradient of `weight` times that."""
+    total, share = 0.0, 1 / len(values)
+    for i in range(len(values)):
+        error = values[i, 0] - targets[rows[index, i]]
+        total += error * error
+        gradients[i, 0] = 2 * weight * share * error
+    losses[index] = share * total
+
+
+@Routine
+def _gaussian(
+    index: int, rows: Array, means: Array, log_std: Array, actions: Array, out: Floats
+) -> None:
+    for k in range(len(log_std)):
+        precision = math.exp(-log_std[k])
+        for i in range(len(out)):
+            distance = (actions[rows[index, i], k] - means[i, k]) * precision
+            out[i] = (out[i] if k else 0.0) - 0.5 * distance * distance - log_std[k] - _HALF_LOG_TAU
+
+
+@Routine
+def _gaussian_gradients(
+    index: int,
+    rows: Array,
+    means: Array,
+    log_std: Array,
+    actions: Array,
+    slopes: Floats,
+    entropy_weight: float,
+    entropies: Floats,
+    for_means: Array,
+    for_log_std: Array,
+) -> None:
+    entropies[index] = 0.0
+    for k in range(len(log_std)):
+        precision, total = math.exp(-log_std[k]), 0.0
+        for i in range(len(slopes)):
+            distance = (actions[rows[index, i], k] - means[i, k]) * precision
+            for_means[i, k] = slopes[i] * distance * precision
+            total += slopes[i] * (distance * distance - 1)
+        for_log_std[k] = total - entropy_weight
+        entropies[index] += log_std[k] + _HALF_LOG_TAU + 0.5
+
+
+@Routine
+def _categorical(
+    index: int, rows: Array, logits: Array, choices: Array, actions: Array, out: Floats
+) -> None:
+    for i in range(len(out)):
+        first, out[i] = 0, 0.0
+        for k in range(len(choices)):
+            last, highest, total = first + choices[k], logits[i, first], 0.0
+            for j in range(first, last):
+                highest = max(highest, logits[i, j])
+            for j in range(first, last):
+                total += math.exp(logits[i, j] - highest)
+            shift = highest + math.log(total)
+            for j in range(first, last):
+                logits[i, j] -= shift
+            out[i] += logits[
+                i, first + min(max(int(actions[rows[index, i], k]), 0), choices[k] - 1)
+            ]
+            first = last
+
+
+@Routine
+def _categorical_gradients(
+    index: int,
+    rows: Array,
+    logs: Array,
+    choices: Array,
+    actions: Array,
+    slopes: Floats,
+    entropy_weight: float,
+    entropies: Floats,
+    for_logits: Array,
+) -> None:
+    """Compute the gradient for the logits, from the log-probabilities `logs` of all choices."""
+    entropies[index], share = 0.0, 1 / len(slopes)
+    for i in range(len(slopes)):
+        first = 0
+        for k in range(len(choices)):
+            last, entropy = first + choices[k], 0.0
+            for j in range(first, last):
+                for_logits[i, j] = probability = math.exp(logs[i, j])
+                entropy -= probability * logs[i, j]
+            for j in range(first, last):
+                probability, taken = for_logits[i, j], j - first == actions[rows[index, i], k]
+                of_entropy = entropy_weight * share * probability * (logs[i, j] + entropy)
+                for_logits[i, j] = slopes[i] * (taken - probability) + of_entropy
+            entropies[index] += share * entropy
+            first = last

@@ -1,0 +1,173 @@
+"""Chooses the actions of a batch with a network, in a form that can run inside the task's loop."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv
+
+from simduct.core.values import Array, Floats
+from simduct.kernel.cpu.routines import Chain, Routine
+from simduct.learn.networks.compiled import CompiledNetwork
+from simduct.learn.networks.network import ACTOR, LOG_STD, Network, Parameter
+from simduct.policy.normaliser import LIMIT
+from simduct.policy.policy import Policy
+from simduct.spaces.coding import ActionDecoder, flatten
+
+
+class Normaliser(NamedTuple):
+    """The elements of a flat observation that the networks get, with their mean and deviation."""
+
+    columns: Array
+    mean: Floats
+    deviation: Floats
+
+    def __call__(self, rows: Array) -> Array:
+        """Return the networks' inputs for flat observations, as `normalise` computes them."""
+        inputs = np.empty((len(rows), len(self.columns)), np.float32)
+        _normalise.bind(rows.astype(flat_dtype(rows.dtype), copy=False), *self, LIMIT, inputs)()
+        return inputs
+
+
+class Actor:
+    """A `CompiledPolicy` for `envs` that takes the network's outputs plus noise as its actions.
+
+    Args:
+        noise: Over (step, instance, output), in float32: standard normal for continuous actions and
+            Gumbel for discrete ones. Zero gives the likeliest action. It repeats when used up.
+
+    Attributes:
+        seen: The flat observations of each step, and room for one more.
+        drawn: The actions of each step: the indices of choices, or values on [-1, 1] unclipped.
+    """
+
+    def __init__(
+        self, envs: VectorEnv[Any, Any, Any], network: Network, normaliser: Normaliser, noise: Array
+    ) -> None:
+        self._spaces = seen, acted = envs.single_observation_space, envs.single_action_space
+        steps, count, _ = noise.shape
+        decoder, size = ActionDecoder(acted), math.prod(acted.shape or ())
+        self.observations = np.zeros((count, spaces.flatdim(seen)), flat_dtype(seen.dtype))
+        self.actions = np.zeros(count * size, np.int64 if decoder.choices else np.float64)
+        self.seen = np.zeros((steps + 1, *self.observations.shape), self.observations.dtype)
+        self.drawn = np.zeros((steps, count, size), np.float32)
+        space = network.workspace(count, [ACTOR], training=False)
+        outputs, step = space.outputs[ACTOR], np.zeros(1, np.int64)
+        results = self.drawn, self.actions.reshape(count, size), step
+        if isinstance(acted, spaces.Box):
+            log_std = space.outputs.get(LOG_STD, np.zeros(size, np.float32))
+            ranges = np.array([decoder.middle, decoder.half, acted.low, acted.high], np.float64)
+            rounded = np.zeros(1, flat_dtype(acted.dtype))
+            draw = _draw_values.bind(
+                outputs, log_std, noise, ranges.reshape(4, -1), rounded, *results
+            )
+        else:
+            starts = np.resize(getattr(acted, "start", 0), size).astype(np.int64)
+            draw = _draw_choices.bind(outputs, np.array(decoder.choices), noise, starts, *results)
+        self.operations = [
+            _keep.bind(self.observations, self.seen, step),
+            _normalise.bind(self.observations, *normaliser, LIMIT, space.inputs),
+            *space.forward,
+            draw,
+        ]
+        self._chain = Chain(self.operations)
+
+    def __call__(self, observations: Any) -> Array:
+        seen, acted = self._spaces
+        self.observations[...] = flatten(seen, observations)
+        self._chain.repeat(0, 1)
+        return self.actions.reshape(-1, *(acted.shape or ())).astype(acted.dtype)
+
+
+def compiled_policy(policy: Policy, envs: VectorEnv[Any, Any, Any]) -> Actor:
+    """Return an actor for `envs` that does what a policy without attention does."""
+    weights = policy.weights
+    parameters = {name: Parameter.untrained(weights[name]) for name in weights if ACTOR in name}
+    mean, deviation = (weights[f"normaliser.{n}"].astype(np.float64) for n in ("mean", "deviation"))
+    noise = np.zeros((1, envs.num_envs, ActionDecoder(policy.action_space).outputs), np.float32)
+    network = CompiledNetwork(ACTOR, parameters, policy.form)
+    return Actor(envs, network, Normaliser(np.arange(len(mean)), mean, deviation), noise)
+
+
+def flat_dtype(dtype: np.dtype[Any] | None) -> type[np.floating[Any]]:
+    """Return float32 if it holds every value of a space's type, and otherwise float64."""
+    return np.float32 if dtype is not None and np.can_cast(dtype, np.float32) else np.float64
+
+
+@Routine
+def _keep(index: int, observations: Array, seen: Array, step: Array) -> None:
+    now = step[0]
+    for i in range(observations.shape[0]):
+        for k in range(observations.shape[1]):
+            seen[now, i, k] = observations[i, k]
+
+
+@Routine
+def _normalise(
+    index: int,
+    rows: Array,
+    columns: Array,
+    mean: Floats,
+    deviation: Floats,
+    limit: float,
+    inputs: Array,
+) -> None:
+    for i in range(inputs.shape[0]):
+        for k in range(inputs.shape[1]):
+            value = (rows[i, columns[k]] - mean[k]) / deviation[k]
+            inputs[i, k] = limit if value > limit else -limit if value < -limit else value
+
+
+@Routine
+def _draw_values(
+    index: int,
+    means: Array,
+    log_std: Array,
+    noise: Array,
+    ranges: Floats,
+    rounded: Array,
+    drawn: Array,
+    actions: Floats,
+    step: Array,
+) -> int:
+    """Draw Gaussian actions, and decode them as `ActionDecoder` does. Stop if one is not finite."""
+    now, stop = step[0], 0
+    for k in range(actions.shape[1]):
+        deviation = math.exp(log_std[k])
+        middle, half, low, high = ranges[0, k], ranges[1, k], ranges[2, k], ranges[3, k]
+        for i in range(actions.shape[0]):
+            drawn[now, i, k] = means[i, k] + deviation * noise[now, i, k]
+            value = middle + half * drawn[now, i, k]
+            rounded[0] = high if value > high else low if value < low else value
+            actions[i, k] = rounded[0]
+            stop |= not math.isfinite(rounded[0])
+    step[0] = (now + 1) % len(noise)
+    return stop
+
+
+@Routine
+def _draw_choices(
+    index: int,
+    logits: Array,
+    choices: Array,
+    noise: Array,
+    starts: Array,
+    drawn: Array,
+    actions: Array,
+    step: Array,
+) -> None:
+    """Draw categorical actions by the Gumbel-max trick."""
+    now = step[0]
+    for i in range(actions.shape[0]):
+        first = 0
+        for k in range(len(choices)):
+            best, highest = 0, -math.inf
+            for choice in range(choices[k]):
+                score = logits[i, first + choice] + noise[now, i, first + choice]
+                if score > highest:
+                    best = choice
+                    highest = score
+            drawn[now, i, k], actions[i, k] = best, starts[k] + best
+            first += choices[k]
+    step[0] = (now + 1) % len(noise)
