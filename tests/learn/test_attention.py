@@ -5,12 +5,11 @@ from deployed import Graph
 from gymnasium import spaces
 from plants import simduct
 from shop import guessing, trained
-from simduct.learn.algorithms.ppo.network import Attention
 
 import simduct as sd
 from simduct import live
-from simduct.learn.algorithms.ppo.agent import Agent
-from simduct.learn.algorithms.ppo.rollouts import signal_ahead
+from simduct.learn.algorithms.ppo.forecasts import signal_ahead
+from simduct.learn.algorithms.ppo.learned import Learned
 from simduct.policy.policy import HEADS
 
 
@@ -47,11 +46,15 @@ def test_it_is_exported_with_its_forecast(run, tmp_path):
 
 
 def test_it_is_pytorchs_attention():
-    layer = Attention(6, 1, 8, torch.Generator().manual_seed(0)).requires_grad_(False)
-    rows = torch.tanh(layer.embedding(torch.from_numpy(WINDOWS)) + layer.places)
-    queries = layer.query(rows[:, -1]).reshape(-1, HEADS, 8)
+    learned = Learned(spaces.Box(-1, 1, (6, 1)), spaces.Discrete(2), sd.Preset(attention=8), 0)
+    weights = {name: torch.tensor(each) for name, each in learned.policy().weights.items()}
+    windows, (network,) = torch.from_numpy(WINDOWS), learned.networks
+    rows = torch.tanh(
+        windows @ weights["attention.embedding.weight"].T + weights["attention.places"]
+    )
+    queries = (rows[:, -1] @ weights["attention.query.weight"].T).reshape(-1, HEADS, 8)
     wanted = torch.nn.functional.scaled_dot_product_attention(queries, rows, rows).flatten(1)
-    assert torch.allclose(layer(torch.from_numpy(WINDOWS).flatten(1))[:, 8:], wanted, atol=1e-5)
+    assert torch.allclose(network.features(windows.flatten(1))[:, 8:], wanted, atol=1e-5)
 
 
 def test_no_forecast_reaches_across_an_episodes_end():
@@ -66,8 +69,8 @@ def test_misuse_is_explained(tmp_path):
         sd.Preset(forecast="echo")
     given = spaces.Box(-1, 1, (3,)), spaces.Discrete(2)
     with pytest.raises(sd.InputError, match="window of rows"):
-        Agent(*given, sd.Preset(attention=8), 0, torch.device("cpu"))
+        Learned(*given, sd.Preset(attention=8), 0)
     with pytest.raises(sd.InputError, match="forecasts nothing"):
-        Agent(*given, sd.Preset(), 0, torch.device("cpu")).policy().forecast(np.zeros(3))
+        Learned(*given, sd.Preset(), 0).policy().forecast(np.zeros(3))
     with pytest.raises(sd.InputError, match='Did you mean "hint"'):
         trained(guessing(window=2), tmp_path, attention=8, forecast="hnt")

@@ -1,29 +1,30 @@
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
-import torch
 from echo import Echo
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers.vector import TransformObservation
 from hypothesis import given
 from hypothesis import strategies as st
-from plants import SLIDER, slider_task
-from simduct.learn.algorithms.ppo.network import ActorCritic
+from plants import EVERYTHING, SLIDER, SWING, slider_task
+from scipy import special, stats
 
 import simduct as sd
+from simduct.learn.algorithms.ppo.advantages import estimate_advantages
+from simduct.learn.algorithms.ppo.agent import Agent
 from simduct.learn.algorithms.ppo.learner import PPO
-from simduct.learn.algorithms.ppo.rollouts import Rollout, estimate_advantages
-from simduct.policy.devices import one_thread
+from simduct.learn.algorithms.ppo.rollouts import Rollout
 from simduct.policy.normaliser import Moments
 from simduct.policy.policy import Form, Policy
 
 SMALL = sd.Preset(steps=6000, num_envs=8, rollout=32, minibatch=128, learning_rate=1e-2)
 
 
-def learner(envs, preset=SMALL):
-    return PPO(envs, preset, 0, torch.device("cpu"))
+def learner(envs, preset=SMALL, device="cpu"):
+    return PPO(envs, preset, 0, device)
 
 
 def estimates(rewards, terminated, valid, values, gae_lambda=1.0):
@@ -65,22 +66,50 @@ def test_running_moments_equal_those_of_all_rows(sizes, centre):
     assert moments.variance == pytest.approx(np.vstack(pieces).var(axis=0))
 
 
-@pytest.mark.parametrize("choices", [[], [2, 3]])
-def test_probabilities_equal_pytorchs_distributions(choices):
-    generator = torch.Generator().manual_seed(0)
-    network = ActorCritic(3, [], 5, choices, -0.7, generator).requires_grad_(False)
-    network.actor[0].bias += torch.tensor([0.5, -0.5, 1.0, 0.0, -1.0])
-    observations = torch.zeros(20_000, 3)
-    outputs, actions = network.actor[0](observations), network.sample(observations, generator)
-    if choices:
-        laws = [torch.distributions.Categorical(logits=part) for part in outputs.split(choices, -1)]
+@pytest.mark.parametrize("space", [spaces.Box(-1, 1, (5,)), spaces.MultiDiscrete([2, 3])])
+def test_actions_are_drawn_with_the_probabilities_that_the_update_assumes(space):
+    envs = SyncVectorEnv([lambda: Echo(space, np.zeros((2, *space.shape)))] * 8)
+    ppo = learner(envs, sd.Preset(num_envs=8, rollout=400, hidden=(), log_std=-0.7))
+    policy, outputs = ppo.policy(), np.array([0.5, -0.5, 1.0, 0.0, -1.0])
+    policy.weights["actor.0.weight"][:], policy.weights["actor.0.bias"][:] = 0, outputs
+    ppo.adopt(policy)
+    rollout = ppo.collect()[0]
+    actions, inputs = np.vstack(rollout.actions), np.vstack(rollout.observations).astype("f")
+    if isinstance(space, spaces.Box):
+        law = stats.norm(outputs, np.exp(-0.7))
+        wanted = law.logpdf(actions).sum(axis=1)
+        assert stats.kstest(law.cdf(actions).ravel(), "uniform").pvalue > 0.01
     else:
-        laws = [torch.distributions.Normal(mean, np.exp(-0.7)) for mean in outputs.T]
-    log_probabilities, entropy = network.log_probability_and_entropy(observations, actions)
-    expected = sum(law.log_prob(column) for law, column in zip(laws, actions.T, strict=True))
-    assert torch.allclose(log_probabilities, expected, atol=1e-5)
-    assert entropy.item() == pytest.approx(sum(law.entropy()[0].item() for law in laws), 1e-5)
-    assert -log_probabilities.mean().item() == pytest.approx(entropy.item(), abs=0.03)
+        joint = np.outer(special.softmax(outputs[:2]), special.softmax(outputs[2:])).ravel()
+        pairs = (actions @ [3, 1]).astype(int)
+        wanted = np.log(joint[pairs])
+        assert stats.chisquare(np.bincount(pairs), joint * len(pairs)).pvalue > 0.01
+    np.testing.assert_allclose(ppo.agent.log_probabilities(inputs, actions), wanted, atol=1e-5)
+
+
+def trained(threads=1, device="cpu", state=None, updates=3):
+    preset = sd.Preset(num_envs=64, rollout=24, minibatch=300, budgets={"travel": 1.0})
+    ppo = learner(sd.make_vec(EVERYTHING, SWING, num_envs=64), preset, device)
+    ppo.agent = Agent(ppo.learned, threads)
+    if state:
+        ppo.restore(state | {"playing": None})
+    *_, last = itertools.islice(ppo.learn(), updates)
+    return ppo.state(), last.measures
+
+
+def test_the_result_does_not_depend_on_the_number_of_threads():
+    for threads in (2, 3):
+        np.testing.assert_equal(trained(threads), trained(1))
+
+
+def test_both_back_ends_make_the_same_update_and_resume_each_other():
+    """PyTorch runs on "cpu:0", as it would on "cuda"."""
+    state = trained(device="cpu:0", updates=1)[0]
+    (ours, measures), (theirs, wanted) = (trained(2, d, state, 1) for d in ("cpu", "cpu:0"))
+    assert measures == pytest.approx(wanted, rel=1e-3)
+    for name, weights in theirs["network"].items():
+        np.testing.assert_allclose(ours["network"][name], weights, atol=1e-4)
+        assert np.abs(weights - state["network"][name]).max() > 1e-3
 
 
 @pytest.mark.parametrize(
@@ -113,15 +142,13 @@ def test_it_takes_over_a_policy_of_another_form_and_first_teaches_the_critic():
         if "actor" in n
     }
     weights |= {"normaliser.mean": np.ones(1), "normaliser.deviation": np.full(1, 2.0)}
+    weights |= {"log_std": np.full(1, -4.0)}
     given = Policy(weights, own.observation_space, own.action_space, Form("relu", squashed=True))
     ppo.adopt(given, critic_only_steps=400)
     rows, updates = random.normal(size=(50, 1)), ppo.learn()
-    ppo.agent.network.log_std.data[:] = -20
-    sampled = ppo.agent.network.sample(
-        torch.tensor((rows - 1) / 2).float(), ppo.agent.generator
-    ).detach()
-    np.testing.assert_allclose(sampled, given(rows), atol=1e-6)
-    ppo.agent.network.log_std.data[:] = -1
+    rollout = ppo.collect()[0]
+    noise = np.vstack(rollout.actions) - given(np.vstack(rollout.observations[:-1]))
+    assert (noise.mean(), noise.std()) == pytest.approx((0, np.exp(-4)), abs=3e-3)
     for same in (True, True, False):
         next(updates)
         assert np.allclose(ppo.policy()(rows), given(rows), atol=1e-5) == same
@@ -140,9 +167,8 @@ def test_it_takes_over_a_policy_of_another_form_and_first_teaches_the_critic():
     ],
 )
 def test_it_learns_in_every_kind_of_space(space, answers):
-    with one_thread():
-        ppo = learner(SyncVectorEnv([lambda: Echo(space, answers)] * 8))
-        *_, last = ppo.learn()
+    ppo = learner(SyncVectorEnv([lambda: Echo(space, answers)] * 8))
+    *_, last = ppo.learn()
     assert last.steps >= 6000
     policy = ppo.policy()
     batch = {"cue": np.array([5, 6]), "idle": np.zeros((2, 2, 2))}

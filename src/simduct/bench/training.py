@@ -17,25 +17,32 @@ from simduct.targets.target import Target
 PENDULUM = "simduct/Pendulum-v0"
 SEEDS = (0, 1, 2)
 
+# The sizes in the Pendulum example of RLtools, a C++ library that compiles both task and learner.
+_RLTOOLS = Preset(num_envs=4, rollout=1024, minibatch=256, epochs=2, hidden=(64, 64))
+
 
 def ppo() -> Iterator[Figure]:
-    """Compare PPO's steps per second with Stable-Baselines3's."""
+    """Compare PPO's steps per second with Stable-Baselines3's, at two sets of sizes."""
     require_extra("stable_baselines3", "bench", "This benchmark")
-    target, work = (
-        find_target(PENDULUM),
-        "PPO on Pendulum, against Stable-Baselines3 on Gymnasium's",
-    )
-    with learning(target) as ours:
-        figure = race(work, ours, _stable_baselines(target.preset), 2)
-    yield figure
+    target = find_target(PENDULUM)
+    for sizes, preset, least in (
+        ("its preset", target.preset, 15),
+        ("RLtools' sizes", _RLTOOLS, 60),
+    ):
+        work = f"PPO on Pendulum with {sizes}, against Stable-Baselines3 on Gymnasium's"
+        with learning(target, preset) as ours:
+            figure = race(work, ours, _stable_baselines(preset), least)
+        yield figure
 
 
 @contextmanager
-def learning(target: Target) -> Iterator[Work]:
-    """Yield work that does one rollout and its update, with the target's preset."""
+def learning(target: Target, preset: Preset | None = None) -> Iterator[Work]:
+    """Yield work that does one rollout and its update, by default with the target's preset."""
     from simduct.learn.training.session import open_session
 
-    plan = RunPlan(target=target, settings=dataclasses.replace(target.preset, steps=10**9))
+    plan = RunPlan(
+        target=target, settings=dataclasses.replace(preset or target.preset, steps=10**9)
+    )
     with open_session(plan, False) as trainee:
         totals = itertools.chain([0], (progress.steps for progress in trainee.learner.learn()))
         taken = (after - before for before, after in itertools.pairwise(totals))
@@ -46,6 +53,8 @@ def _stable_baselines(preset: Preset) -> Work:
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.vec_env import VecNormalize
+
+    from simduct.policy.devices import one_thread
 
     envs = make_vec_env("Pendulum-v1", preset.num_envs, 0, env_kwargs={"render_mode": None})
     learner = PPO(
@@ -62,7 +71,8 @@ def _stable_baselines(preset: Preset) -> Work:
     steps = preset.num_envs * preset.rollout
 
     def work() -> int:
-        learner.learn(steps, reset_num_timesteps=False)
+        with one_thread():  # More threads make it slower, with networks this small.
+            learner.learn(steps, reset_num_timesteps=False)
         return steps
 
     return work

@@ -2,7 +2,6 @@ import dataclasses
 
 import numpy as np
 import pytest
-import torch
 from scipy import special
 from shop import guessing, query, random_bars, trained
 
@@ -61,8 +60,7 @@ def test_a_replay_credits_each_decision_as_the_loop_does(tmp_path, name):
 
 def test_ppo_learns_from_each_step_once_and_with_the_reward_that_it_earned():
     envs = LiveTarget("task", late(7, horizon=40)).replay(4, credited=True)
-    ppo, seen = PPO(envs, sd.Preset(num_envs=4, rollout=5), 0, torch.device("cpu")), []
-    ppo.agent.see, ppo._observations = np.copy, ppo._first_observations  # Not normalised.
+    ppo, seen = PPO(envs, sd.Preset(num_envs=4, rollout=5), 0), []
     for _ in range(16):
         rollout = ppo.collect()[0]
         hints, guesses = (

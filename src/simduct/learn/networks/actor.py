@@ -23,8 +23,9 @@ class Normaliser(NamedTuple):
     mean: Floats
     deviation: Floats
 
-    def __call__(self, rows: Array) -> Array:
-        """Return the networks' inputs for flat observations, as `normalise` computes them."""
+    def __call__(self, observations: Array) -> Array:
+        """Return a row of inputs, as `normalise` would, for each of a rollout's observations."""
+        rows = observations.reshape(-1, observations.shape[-1])
         inputs = np.empty((len(rows), len(self.columns)), np.float32)
         _normalise.bind(rows.astype(flat_dtype(rows.dtype), copy=False), *self, LIMIT, inputs)()
         return inputs

@@ -11,7 +11,7 @@ import numpy as np
 from simduct.core.values import Array
 from simduct.kernel.cpu.routines import Operation, Routine
 from simduct.learn.networks.network import ACTOR, BETAS, EPSILON, LOG_STD, Parameter, Workspace
-from simduct.learn.networks.products import Finish, aligned_zeros, padded, product
+from simduct.learn.networks.products import COLUMNS, TERMS, Finish, aligned_zeros, padded, product
 from simduct.policy.policy import Form
 
 _ACTIVATIONS = {"tanh": Finish.TANH, "relu": Finish.RELU}
@@ -63,7 +63,11 @@ class CompiledNetwork:
         widths, head = self._widths, self._head
         activations = [aligned_zeros(rows, widths[0])]
         activations += [aligned_zeros(rows, padded(width)) for width in widths[1:]]
-        deltas = [aligned_zeros(rows * training, padded(width)) for width in widths[1:]]
+        # A hidden layer's deltas take the place of its activations where they can, to stay in cache.
+        deltas = [
+            own if above <= TERMS else aligned_zeros(rows * training, own.shape[1])
+            for own, above in zip(activations[1:], [*widths[2:], math.inf], strict=True)
+        ]
         outputs = {head: activations[-1][:, : widths[-1]]}
         gradients = {head: deltas[-1][:, : widths[-1]]}
         if self._has_log_std:
@@ -93,7 +97,12 @@ class CompiledNetwork:
             yield _through_tanh.bind(deltas[-1], activations[-1])
         for n in reversed(range(len(layers))):
             inputs, outputs = self._widths[n : n + 2]
-            yield product(activations[n][:, :inputs].T, deltas[n], gradients[n].weight)
+            if n and outputs < COLUMNS:  # Transposed, the product wastes no work on the padding.
+                flipped = aligned_zeros(outputs, padded(inputs))
+                yield product(deltas[n][:, :outputs].T, activations[n], flipped)
+                yield _copy.bind(flipped[:, :inputs].T, gradients[n].weight)
+            else:
+                yield product(activations[n][:, :inputs].T, deltas[n], gradients[n].weight)
             yield product(ones, deltas[n], gradients[n].bias)
             if n:
                 transposed = aligned_zeros(outputs, padded(inputs))

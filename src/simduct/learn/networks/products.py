@@ -20,7 +20,7 @@ from simduct.kernel.cpu.routines import Call, Routine
 
 COLUMNS = 16  # The columns of a result come in multiples of this, which fill a cache line.
 
-_TERMS = 64  # Summed in one pass, so that their part of the right matrix stays in the cache.
+TERMS = 64  # Summed in one pass, so that their part of the right matrix stays in the cache.
 
 # The rows and columns of the results that the vector registers hold at once.
 _HAS_AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
@@ -68,6 +68,7 @@ def product(
 
     `left` may have any strides. The others have contiguous rows of a `padded` length. A derivative
     is taken where the activation's results were `activations`, which has the shape of `out`.
+    It may be `out` itself only if the sums have at most `TERMS` terms.
     """
     start = np.broadcast_to(aligned_zeros(out.shape[1]) if bias is None else bias, out.shape)
     activations = out if activations is None else activations
@@ -126,8 +127,8 @@ def _multiply(
 ) -> None:
     (rows, terms), columns = left.shape, out.shape[1]
     wide = columns - columns % _WIDE_TILE[1]
-    for first in range(0, terms, _TERMS):
-        last = min(first + _TERMS, terms)
+    for first in range(0, terms, TERMS):
+        last = min(first + TERMS, terms)
         matrices = left, right, (out if first else start), out, activations
         now = finish if last == terms else 0
         for column in range(0, wide, _WIDE_TILE[1]):

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from simduct.core.values import Array, Floats
-from simduct.kernel.cpu.routines import Chain, Operation
+from simduct.kernel.cpu.routines import Chain, Operation, Routine
 from simduct.learn.algorithms.learner import NonFiniteError
 from simduct.learn.algorithms.ppo.advantages import estimate_advantages
 from simduct.learn.algorithms.ppo.budgets import excess_costs
@@ -101,7 +101,7 @@ class Agent:
     def _samples(self, rollout: Rollout) -> Samples:
         """Compute the log-probability, the advantage and the returns of each transition."""
         preset, learned, valid = self.preset, self.learned, np.flatnonzero(rollout.valid)
-        inputs = learned.normaliser()(np.vstack(rollout.observations))
+        inputs = learned.normaliser()(rollout.observations)
         actions = rollout.actions.reshape(rollout.valid.size, -1)
 
         # Rewards are scaled so that returns are near unit size; shifting would change the task.
@@ -179,13 +179,14 @@ class Agent:
                 network.optimiser_step(rate, preset.max_grad_norm, norms),
             ]
         )
-        random, history = (
-            np.random.default_rng(seed),
-            defaultdict[str, Floats](lambda: np.zeros((preset.epochs, minibatches))),
-        )
+        random, draws = np.random.default_rng(seed), np.empty(count)
+        shuffle = _shuffle.bind(samples.valid, draws, rows.reshape(-1))
+        history: dict[str, Floats] = {
+            tag: np.zeros((preset.epochs, minibatches)) for tag, _ in measures
+        }
         for epoch in range(preset.epochs):
-            # The last minibatch is filled up with the first samples, so that all have one size.
-            rows[...] = np.resize(random.permutation(samples.valid), rows.shape)
+            random.random(out=draws)
+            shuffle()
             gradient_step.repeat(0, minibatches)
             for tag, values in measures:
                 history[tag][epoch] += values
@@ -203,6 +204,20 @@ class Agent:
         with ThreadPoolExecutor(threads, "simduct") as pool:
             futures = [pool.submit(job) for job in others]
             return [first(), *(future.result() for future in futures)]
+
+
+@Routine
+def _shuffle(index: int, valid: Array, draws: Floats, rows: Array) -> None:
+    """Put the `valid` rows into `rows` in a random order, given uniform `draws` (Fisher-Yates).
+
+    The last minibatch is filled up with the first rows, so that all minibatches have one size.
+    """
+    for i in range(len(valid)):
+        other = int(draws[i] * (i + 1))
+        rows[i] = rows[other]
+        rows[other] = valid[i]
+    for i in range(len(valid), len(rows)):
+        rows[i] = rows[i - len(valid)]
 
 
 def _explain_non_finite(

@@ -98,7 +98,7 @@ class PPO:
         complete = (steps.terminated | steps.truncated) & noisy & ~steps.cut
 
         if steps.credits:
-            inputs, actions = normaliser(np.vstack(actor.seen)), np.vstack(actor.drawn)
+            inputs, actions = normaliser(actor.seen), actor.drawn.reshape(valid.size, -1)
             behaviour = self.agent.log_probabilities(inputs, actions).reshape(valid.shape)
             rollout = dataclasses.replace(rollout, behaviour=behaviour)
             rollout = self._backlog.take_rewarded(rollout, steps.credits)
