@@ -22,10 +22,7 @@ COLUMNS = 16  # The columns of a result come in multiples of this, which fill a 
 
 TERMS = 64  # Summed in one pass, so that their part of the right matrix stays in the cache.
 
-# The rows and columns of the results that the vector registers hold at once.
 _HAS_AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
-_NARROW_TILE = (8 if _HAS_AVX512 else 6), COLUMNS
-_WIDE_TILE = (4, 4 * COLUMNS) if _HAS_AVX512 else _NARROW_TILE
 
 # tanh(x) is x P(x^2) / Q(x^2) within 4e-7, by a minimax fit up to where float32 rounds it to 1.
 _TANH_LIMIT = 9.0
@@ -79,64 +76,74 @@ def product(
     return _multiply.bind(left, right, start, out, activations, finish)
 
 
-def _tile_function(height: int, width: int) -> Any:
-    """Return an intrinsic that adds the terms from `first` to `last` to one tile of the result.
+def _strip_function(height: int, width: int) -> Any:
+    """Return an intrinsic that adds the terms from `first` to `last` to `width` columns of `out`.
 
-    Rows past the end repeat the last row, which spares the code for a partial tile.
+    It works down them in tiles of `height` rows, whose sums stay in the vector registers. Rows past
+    the end repeat the last row, which spares the code for a partial tile.
     """
 
     @intrinsic
-    def tile(_: Any, matrices: Any, *numbers: Any) -> Any:
+    def strip(_: Any, matrices: Any, *numbers: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            values, (column, first, last, finish) = (
+                cgutils.unpack_tuple(builder, each) for each in arguments
+            )
             left, right, start, out, activations = (
                 context.make_array(kind)(context, builder, value)
-                for kind, value in zip(
-                    matrices, cgutils.unpack_tuple(builder, arguments[0]), strict=True
-                )
+                for kind, value in zip(matrices, values, strict=True)
             )
-            top, column, first, last, finish = cgutils.unpack_tuple(builder, arguments[1])
-            code, one = _Vectors(builder, width), top.type(1)
-            bottom = builder.sub(builder.extract_value(out.shape, 0), one)
-            rows = [code.least(builder.add(top, top.type(n)), bottom) for n in range(height)]
-            sums = [cgutils.alloca_once_value(builder, code.load(start, r, column)) for r in rows]
-            with cgutils.for_range_slice(builder, first, last, one) as (term, _):
-                factors = code.load(right, term, column)
-                for row, total in zip(rows, sums, strict=True):
-                    scale = code.broadcast(left, row, term)
-                    builder.store(code.multiply_add(scale, factors, builder.load(total)), total)
-            for kind in list(Finish)[1:]:
-                with builder.if_then(builder.icmp_signed("==", finish, finish.type(int(kind)))):
+            code, whole = _Vectors(builder, width), column.type
+            count = builder.extract_value(out.shape, 0)
+            with cgutils.for_range_slice(builder, whole(0), count, whole(height)) as (top, _):
+                bottom = builder.sub(count, whole(1))
+                rows = [code.least(builder.add(top, whole(n)), bottom) for n in range(height)]
+                sums = [
+                    cgutils.alloca_once_value(builder, code.load(start, r, column)) for r in rows
+                ]
+                with cgutils.for_range_slice(builder, first, last, whole(1)) as (term, _):
+                    factors = code.load(right, term, column)
                     for row, total in zip(rows, sums, strict=True):
-                        results = code.load(activations, row, column)
-                        builder.store(code.finished(kind, builder.load(total), results), total)
-            for row, total in zip(rows, sums, strict=True):
-                code.store(builder.load(total), out, row, column)
+                        scale = code.broadcast(left, row, term)
+                        builder.store(code.multiply_add(scale, factors, builder.load(total)), total)
+                for kind in list(Finish)[1:]:
+                    with builder.if_then(builder.icmp_signed("==", finish, whole(int(kind)))):
+                        for row, total in zip(rows, sums, strict=True):
+                            results = code.load(activations, row, column)
+                            builder.store(code.finished(kind, builder.load(total), results), total)
+                for row, total in zip(rows, sums, strict=True):
+                    code.store(builder.load(total), out, row, column)
             return context.get_dummy_value()
 
-        return types.none(matrices, types.StarArgTuple.from_types([types.intp] * 5)), generate
+        return types.none(matrices, types.StarArgTuple.from_types([types.intp] * 4)), generate
 
-    return tile
+    return strip
 
 
-_narrow_tile, _wide_tile = _tile_function(*_NARROW_TILE), _tile_function(*_WIDE_TILE)
+# AVX-512 has room for 16 vectors of sums beside the factors. AVX2 has room for 12 of half the size.
+_strip_of_64, _strip_of_32 = _strip_function(4, 64), _strip_function(8, 32)
+_strip_of_16 = _strip_function(8 if _HAS_AVX512 else 6, COLUMNS)
 
 
 @Routine
 def _multiply(
     index: int, left: Array, right: Array, start: Array, out: Array, activations: Array, finish: int
 ) -> None:
-    (rows, terms), columns = left.shape, out.shape[1]
-    wide = columns - columns % _WIDE_TILE[1]
+    terms, columns = right.shape
     for first in range(0, terms, TERMS):
         last = min(first + TERMS, terms)
         matrices = left, right, (out if first else start), out, activations
-        now = finish if last == terms else 0
-        for column in range(0, wide, _WIDE_TILE[1]):
-            for row in range(0, rows, _WIDE_TILE[0]):
-                _wide_tile(matrices, row, column, first, last, now)
-        for column in range(wide, columns, _NARROW_TILE[1]):
-            for row in range(0, rows, _NARROW_TILE[0]):
-                _narrow_tile(matrices, row, column, first, last, now)
+        column, now = 0, finish if last == terms else 0
+        while column < columns:
+            if _HAS_AVX512 and columns - column >= 64:
+                _strip_of_64(matrices, column, first, last, now)
+                column += 64
+            elif _HAS_AVX512 and columns - column >= 32:
+                _strip_of_32(matrices, column, first, last, now)
+                column += 32
+            else:
+                _strip_of_16(matrices, column, first, last, now)
+                column += 16
 
 
 class _Vectors:
