@@ -62,7 +62,7 @@ class Preset:
         clip: How far an action's probability ratio may move in one update.
         entropy_weight: The bonus for keeping actions random.
         value_weight: The critic's share of the loss.
-        max_grad_norm: Longer gradients are scaled down to this.
+        max_grad_norm: A network's gradient is scaled down to this norm, if it is longer.
         hidden: The widths of the tanh layers, of the actor and of the critic.
         log_std: The logarithm of a continuous action's initial noise, on [-1, 1].
         unseen: The task's observations that the networks do not get.

@@ -79,7 +79,7 @@ class Routine:
             self._entries[key] = self._load([_numba_type(kind) for kind in key])
         return Call(self._entries[key], arguments)
 
-    @global_compiler_lock  # type: ignore[untyped-decorator]
+    @global_compiler_lock
     def _load(self, kinds: list[Any]) -> int:
         """Return the address of the machine code, from the cache if it is there and undamaged."""
         digest, folder = _cache_of(Path(inspect.getfile(self.function)).parent)
@@ -120,7 +120,7 @@ def binder_of(result: Any) -> Callable[..., Call]:
     """
 
     @functools.cache
-    @global_compiler_lock  # type: ignore[untyped-decorator]
+    @global_compiler_lock
     def entry() -> int:
         library = _codegen().create_library(name := f"entry_{uuid.uuid4().hex}")
         address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)

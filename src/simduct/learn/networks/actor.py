@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
 from simduct.core.values import Array, Floats
-from simduct.kernel.cpu.routines import Chain, Routine
+from simduct.kernel.cpu.routines import Chain, Operation, Routine
 from simduct.learn.networks.compiled import CompiledNetwork
 from simduct.learn.networks.network import ACTOR, LOG_STD, Network, Parameter
 from simduct.policy.normaliser import LIMIT
@@ -66,7 +66,7 @@ class Actor:
         else:
             starts = np.resize(getattr(acted, "start", 0), size).astype(np.int64)
             draw = _draw_choices.bind(outputs, np.array(decoder.choices), noise, starts, *results)
-        self.operations = [
+        self.operations: list[Operation] = [
             _keep.bind(self.observations, self.seen, step),
             _normalise.bind(self.observations, *normaliser, LIMIT, space.inputs),
             *space.forward,

@@ -63,7 +63,7 @@ class CompiledNetwork:
         widths, head = self._widths, self._head
         activations = [aligned_zeros(rows, widths[0])]
         activations += [aligned_zeros(rows, padded(width)) for width in widths[1:]]
-        # A hidden layer's deltas take the place of its activations where they can, to stay in cache.
+        # A hidden layer's deltas replace its activations where they can, to stay in the cache.
         deltas = [
             own if above <= TERMS else aligned_zeros(rows * training, own.shape[1])
             for own, above in zip(activations[1:], [*widths[2:], math.inf], strict=True)

@@ -60,7 +60,7 @@ def _attention(observations: Space, width: int, random: np.random.Generator) -> 
 def _layers(
     head: str, widths: Sequence[int], last_gain: float, random: np.random.Generator
 ) -> dict[str, Array]:
-    weights = {}
+    weights: dict[str, Array] = {}
     for depth, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
         gain = last_gain if depth == len(widths) - 2 else math.sqrt(2)
         weights |= _layer(f"{head}.{depth}", inputs, outputs, gain, random)

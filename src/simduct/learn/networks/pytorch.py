@@ -48,7 +48,9 @@ class TorchNetwork:
         shapes = {
             head: (rows, len(self._values[f"{self._layers(head)[-1]}.bias"])) for head in heads
         }
-        outputs = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+        outputs: dict[str, Array] = {
+            name: np.zeros(shape, np.float32) for name, shape in shapes.items()
+        }
         if ACTOR in heads and LOG_STD in self._values:
             outputs[LOG_STD] = np.zeros(shapes[ACTOR][1], np.float32)
         gradients = {name: np.zeros_like(array) for name, array in outputs.items()}

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,8 +31,6 @@ _MEASURES = {
     "learning/entropy": "the entropy",
     "learning/gradient": "the gradient's norm",
 }
-
-_Result = TypeVar("_Result")
 
 
 class Samples(NamedTuple):
@@ -196,7 +194,7 @@ class Agent:
             history["learning/clipped"] = 1.0 * (np.abs(ratios - 1) > preset.clip)
         return history
 
-    def _in_parallel(self, jobs: Iterable[Callable[[], _Result]], samples: int) -> list[_Result]:
+    def _in_parallel(self, jobs: Iterable[Callable[[], Any]], samples: int) -> list[Any]:
         first, *others = jobs
         threads = min(self._threads - 1, len(others)) if samples >= _SAMPLES_PER_THREAD else 0
         if not threads or len(self.learned.networks) == 1:

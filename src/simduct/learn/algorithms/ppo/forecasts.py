@@ -23,7 +23,7 @@ def forecast_error(
     def operation(index: int) -> None:
         known = ~np.isnan(wanted := targets[rows[index]])
         errors = np.where(known, space.outputs[FORECASTER][:, 0] - wanted, 0.0)
-        count = max(np.count_nonzero(known), 1)
+        count = max(int(known.sum()), 1)
         losses[index] = errors @ errors / count
         space.gradients[FORECASTER][:, 0] = 2 * weight * errors / count
 
