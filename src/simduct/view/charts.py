@@ -1,32 +1,32 @@
-"""Draws line charts as SVG, with Matplotlib."""
+"""Draws line charts as SVG. Loading a plotting library would take longer than a short training."""
 
-import io
+import html
 import math
-import warnings
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from simduct.core.values import Floats
 from simduct.draw.shapes import printable
 from simduct.draw.strips import COLORS
+from simduct.view.scales import Scale
 
 _MOST_POINTS = 2000
-_STYLE = {
-    "svg.fonttype": "none",  # The browser then finds a font for every script.
-    "svg.hashsalt": "simduct",
-    "text.parse_math": False,
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#999999",
-    "axes.formatter.limits": (-4, 5),
-    "axes.formatter.useoffset": False,
-    "legend.borderaxespad": 0,
-    "legend.columnspacing": 1,
-    "legend.frameon": False,
-}
+_WIDTH, _HEIGHT = 403, 180  # Points, as are all lengths here.
+_LEFT, _RIGHT, _TOP, _BOTTOM = 50, 395, 29, 148  # The edges of the plot.
+_FONT_SIZE, _TICK, _SAMPLE, _LEGEND_ROW = 9, 3.5, 18, 12
+_DASHED, _DOTTED = ' stroke-dasharray="4.8 2.1"', ' stroke-dasharray="1.3 2.1"'
+
+
+class _Line(NamedTuple):
+    label: str
+    x: Floats
+    y: Floats
+    dashes: str
 
 
 @dataclass(frozen=True)
@@ -49,36 +49,113 @@ class Chart:
         return f"{', '.join(self.curves)} over {self.x}"
 
     def svg(self) -> bytes:
-        import matplotlib.style
-        from matplotlib.figure import Figure
+        """Return the chart. Its labels stay text, so the browser finds a font for every script."""
+        lines = [
+            _Line(label, *_thinned(x, y), _DASHED * (label in self.dashed))
+            for label, (x, y) in self.curves.items()
+        ]
+        across = Scale.around([line.x for line in lines], _LEFT, _RIGHT)
+        ends = across.low, across.high
+        for label, level in self.levels.items():
+            lines.append(_Line(label, *_thinned(ends, (level, level)), _DOTTED))
+        up = Scale.around(heights := [line.y for line in lines], _BOTTOM, _TOP)
+        reach = 2 * (up.high - up.low)  # A limit that is further off would flatten the curves.
+        limits = [each for each in self.limits if up.low - reach <= each <= up.high + reach]
+        up = Scale.around([*heights, np.array(limits)], _BOTTOM, _TOP)
 
-        with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure = Figure((5.6, 2.5))
-            axes = figure.add_axes((0.125, 0.18, 0.855, 0.66))
-            lines = []
-            for k, (label, (x, y)) in enumerate(self.curves.items()):
-                style = "--" if label in self.dashed else "-"
-                lines += axes.plot(*_thinned(x, y), style, color=COLORS[k % len(COLORS)], lw=1.3)
-            for k, level in enumerate(self.levels.values(), len(lines)):
-                lines.append(axes.axhline(level, color=COLORS[k % len(COLORS)], ls=":", lw=1.3))
-            low, high = axes.get_ylim()
-            for limit in self.limits:  # One that is far off would flatten the curves.
-                if low - 2 * (high - low) <= limit <= high + 2 * (high - low):
-                    axes.axhline(limit, color="#eab0a8", lw=1, zorder=0)
-            axes.set(xlabel=_plain(self.x), ylabel=_plain(self.y))
-            axes.grid(color="#eeeeee")
-            labels = [_plain(label) for label in (*self.curves, *self.levels)]
-            columns = len(labels) if sum(map(len, labels)) < 50 else math.ceil(len(labels) / 2)
-            axes.legend(lines, labels, ncols=columns, loc="lower right", bbox_to_anchor=(1, 1))
-            figure.savefig(stream := io.BytesIO(), format="svg", metadata={"Date": None})
-        return stream.getvalue()
+        parts = [*_axes(across, up, self.x, self.y)]
+        parts += [_path(f"M{_LEFT} {up.place(y):.1f}H{_RIGHT}", "#eab0a8", 1) for y in limits]
+        for number, line in enumerate(lines):
+            parts.append(_curve(_route(across.place(line.x), up.place(line.y)), number, line))
+        return (
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}pt" height="{_HEIGHT}pt" '
+            f'viewBox="0 0 {_WIDTH} {_HEIGHT}" font-family="DejaVu Sans, Verdana, sans-serif" '
+            f'font-size="{_FONT_SIZE}" stroke-linejoin="round">'
+            f'<rect width="100%" height="100%" fill="white"/>'
+            f"{''.join([*parts, *_legend(lines)])}</svg>"
+        ).encode()
 
 
-def _thinned(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    x, y = np.asarray(x, np.float64), np.asarray(y, np.float64)
-    kept = np.unique(np.linspace(0, len(x) - 1, min(len(x), _MOST_POINTS)).round().astype(int))
-    return x[kept], np.where(np.abs(y[kept]) < 1e100, y[kept], np.nan)
+def _axes(across: Scale, up: Scale, x_label: str, y_label: str) -> Iterator[str]:
+    """Yield the grid, and both axes with their ticks and labels."""
+    columns, x_factor = across.ticks(9)
+    if sum(_width(label) + _FONT_SIZE for _, label in columns) > _RIGHT - _LEFT:
+        columns, x_factor = across.ticks(4)
+    for x, label in columns:
+        yield _path(f"M{x:.1f} {_TOP}V{_BOTTOM}", "#eeeeee")
+        yield _path(f"M{x:.1f} {_BOTTOM}v{_TICK}", "black")
+        yield _text(label, x, _BOTTOM + 14, "middle")
+    rows, y_factor = up.ticks(6)
+    for y, label in rows:
+        yield _path(f"M{_LEFT} {y:.1f}H{_RIGHT}", "#eeeeee")
+        yield _path(f"M{_LEFT} {y:.1f}h{-_TICK}", "black")
+        yield _text(label, _LEFT - 2 * _TICK, y + 3.3, "end")
+    yield _path(f"M{_LEFT} {_TOP}V{_BOTTOM}H{_RIGHT}", "#999999")
+    yield _text(x_label, (_LEFT + _RIGHT) / 2, _BOTTOM + 27, "middle")
+    yield _text(x_factor, _RIGHT, _BOTTOM + 26, "end")
+    yield _text(y_factor, _LEFT - 2 * _TICK, _TOP - 7, "end")
+    beside = max(_LEFT - 13 - max(_width(label) for _, label in rows), _FONT_SIZE - 1)
+    turned = _text(y_label, -(_TOP + _BOTTOM) / 2, beside, "middle")
+    yield f'<g transform="rotate(-90)">{turned}</g>'
+
+
+def _legend(lines: Sequence[_Line]) -> Iterator[str]:
+    """Yield a sample and the label of each line, above the plot, in one row or else in two."""
+    widths = [_SAMPLE + 14 + _width(_plain(line.label)) for line in lines]
+    rows = 1 if sum(widths) <= _RIGHT - _LEFT else 2
+    columns = [max(widths[first : first + rows]) for first in range(0, len(lines), rows)]
+    shrink = min(1, _RIGHT / max(sum(columns), 1))
+    yield f'<g transform="translate({_RIGHT + 5} {_TOP - 8}) scale({shrink:.3f})">'
+    for number, line in enumerate(lines):
+        column, row = divmod(number, rows)
+        x, y = -sum(columns[column:]), (row + 1 - rows) * _LEGEND_ROW
+        yield _curve(f"M{x:.1f} {y}h{_SAMPLE}", number, line)
+        yield _text(line.label, x + _SAMPLE + 6, y + 3.2, "start")
+    yield "</g>"
+
+
+def _route(x: Floats, y: Floats) -> str:
+    """Return the path through the points, with a gap at each NaN. A lone point is a dot."""
+    commands, joined = [], False
+    for column, row in zip(x.tolist(), y.tolist(), strict=True):
+        if known := not math.isnan(column + row):
+            commands.append(f"L{column:.2f} {row:.2f}" if joined else f"M{column:.2f} {row:.2f}h0")
+        joined = known
+    return "".join(commands)
+
+
+def _curve(route: str, number: int, line: _Line) -> str:
+    style = line.dashes or ' stroke-linecap="round"'
+    return _path(route, COLORS[number % len(COLORS)], 1.3, style)
+
+
+def _path(route: str, color: str, width: float = 0.8, style: str = "") -> str:
+    return f'<path d="{route}" fill="none" stroke="{color}" stroke-width="{width}"{style}/>'
+
+
+def _text(text: str, x: float, y: float, anchor: str) -> str:
+    content = html.escape(_plain(text))
+    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{content}</text>' * bool(text)
+
+
+def _width(text: str) -> float:
+    """Return an estimate of a text's width, as only the browser knows the font."""
+
+    def share(character: str) -> float:
+        if character in "mwMW%@" or unicodedata.east_asian_width(character) in "WF":
+            return 1.0
+        return 0.36 if character in " .,:;'()[]/-fijlrtI" else 0.7 if character.isupper() else 0.63
+
+    return _FONT_SIZE * sum(map(share, text))
+
+
+def _thinned(x: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
+    """Return at most `_MOST_POINTS` of the points, with NaN for any number that has diverged."""
+    points = np.array([x, y], np.float64)
+    count = points.shape[1]
+    points = points[:, np.linspace(0, count - 1, min(count, _MOST_POINTS)).round().astype(int)]
+    points[~(np.abs(points) < 1e100)] = np.nan
+    return points[0], points[1]
 
 
 def _plain(text: str) -> str:
