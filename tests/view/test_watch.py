@@ -87,6 +87,19 @@ def test_a_gif_of_few_colours_comes_back_exactly():
     np.testing.assert_equal(frames_in(stream), [*frames, frames[-1]])
 
 
+@pytest.mark.parametrize(("colors", "error"), [(600, 15), (6400, 60)])
+def test_a_gif_of_many_colours_comes_back_nearly(colors, error):
+    random, frame = np.random.default_rng(0), np.full((100, 80, 3), 255, np.uint8)
+    shades = np.linspace([0, 60, 120], [250, 250, 250], colors)
+    frame.reshape(-1, 3)[:colors] = (shades + random.normal(0, colors / 300, (colors, 3))).clip(
+        0, 255
+    )
+    write_gif(stream := io.BytesIO(), [frame], 10)
+    (back,) = frames_in(stream)
+    assert np.abs(back.astype(int) - frame).max() <= error
+    assert np.abs(back.astype(int) - frame).mean() <= error / 10
+
+
 def test_a_gif_rests_on_its_last_frame():
     write_gif(stream := io.BytesIO(), [np.full((4, 4, 3), k, np.uint8) for k in range(3)], 10)
     frames = ImageSequence.Iterator(Image.open(stream))

@@ -1,7 +1,6 @@
 """Writes frames as they come, so that a video of any length needs the memory of only a few."""
 
 import errno
-import functools
 import itertools
 import os
 import shutil
@@ -15,6 +14,7 @@ import numpy as np
 from PIL import GifImagePlugin, Image
 
 from simduct.core.errors import InputError, MissingExtraError
+from simduct.core.values import Array
 from simduct.draw.shapes import Pixels
 from simduct.io.files import replacing, require_suffix
 from simduct.io.ownership import FILM_ENCODER
@@ -22,6 +22,8 @@ from simduct.io.ownership import FILM_ENCODER
 _QUICKEST_GIF = 2  # Hundredths of a second. Browsers slow down anything quicker.
 _LAST_FRAME = 1000  # Milliseconds, so that the end is seen before the film starts again.
 _TRANSPARENT = 255  # The index of a pixel that stays as it was.
+_EXACT_COLORS = 64  # The commonest of a frame, which backgrounds are among.
+_MOST_DROPPED_BITS = 4  # Of each channel of the other colors.
 
 
 def require_writable(file: Path) -> None:
@@ -61,17 +63,40 @@ def write_gif(stream: IO[bytes], frames: Iterable[Pixels], fps: float) -> int:
 
 def _patch(last: Pixels | None, frame: Pixels) -> tuple[Image.Image, tuple[int, int]]:
     """Return an image of the pixels that changed, with its own palette, and its position."""
-    changed = np.ones(frame.shape[:2], np.bool_)
-    if last is not None:
-        changed = functools.reduce(np.logical_or, np.moveaxis(last != frame, 2, 0))
-        changed[0, 0] |= not changed.any()
-    rows, columns = (np.flatnonzero(changed.any(axis=axis)) for axis in (1, 0))
-    box = slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
-    colors = Image.fromarray(frame[box][changed[box]][None]).quantize(_TRANSPARENT)
-    indices = np.full(changed[box].shape, _TRANSPARENT, np.uint8)
-    indices[changed[box]] = np.asarray(colors)[0]
-    (image := Image.fromarray(indices)).putpalette(bytes(colors.getpalette() or ()).ljust(768))
-    return image, (int(columns[0]), int(rows[0]))
+    if last is None:
+        changed = np.arange(frame.size // 3)
+    else:
+        channels = np.flatnonzero(last != frame) // 3
+        changed = channels[np.diff(channels, prepend=-1) > 0] if len(channels) else np.array([0])
+    rows, columns = np.divmod(changed, frame.shape[1])
+    top, left = int(rows[0]), int(columns.min())
+    indices = np.full((rows[-1] + 1 - top, columns.max() + 1 - left), _TRANSPARENT, np.uint8)
+    palette, indices[rows - top, columns - left] = _quantized(frame.reshape(-1, 3).take(changed, 0))
+    (image := Image.fromarray(indices)).putpalette(palette.ljust(768))
+    return image, (left, top)
+
+
+def _quantized(pixels: Array) -> tuple[bytes, Array]:
+    """Return a palette for a list of pixels, which leaves one index free, and each one's index.
+
+    A drawing has few colors, which fit once similar ones are merged. That is ten times as fast as
+    the median cut, which is left for photographs.
+    """
+    red, green, blue = pixels.T.astype(np.int32)
+    colors, of_pixel, counts = np.unique(
+        red << 16 | green << 8 | blue, return_inverse=True, return_counts=True
+    )
+    common = np.argsort(counts, kind="stable")[-_EXACT_COLORS:]
+    for bits in range(_MOST_DROPPED_BITS + 1):
+        keys = colors & ~(0x010101 * (2**bits - 1))
+        keys[common] = ~colors[common]  # These are negative, and so merge with nothing.
+        groups, of_color = np.unique(keys, return_inverse=True)
+        if len(groups) <= _TRANSPARENT:
+            sums = [np.bincount(of_color, counts * (colors >> k & 255)) for k in (16, 8, 0)]
+            means = np.transpose(sums / np.bincount(of_color, counts))
+            return means.round().astype(np.uint8).tobytes(), of_color[of_pixel]
+    image = Image.fromarray(pixels[None]).quantize(_TRANSPARENT)
+    return bytes(image.getpalette() or ()), np.asarray(image)[0]
 
 
 def _write_mp4(file: Path, frames: Iterable[Pixels], fps: float) -> int:
