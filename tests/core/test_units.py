@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simduct import InputError
-from simduct.core.units.conversion import conversion, si_unit, split_quantity
+from simduct.core.units.coherent import coherent_dimensions
+from simduct.core.units.conversion import _registry, conversion, si_unit, split_quantity
+from simduct.core.units.table import ROWS
 
 
 @pytest.mark.parametrize(
@@ -107,3 +109,13 @@ def test_quantities(given, value, unit):
 def test_an_ambiguous_quantity_is_never_misread(given):
     with pytest.raises(InputError):
         split_quantity("x", given)
+
+
+def test_units_that_are_resolved_without_pint_are_what_pint_makes_of_them():
+    found = {row.name: coherent_dimensions([(row.name, 1)]) for row in ROWS}
+    coherent = {name: dimensions for name, dimensions in found.items() if dimensions is not None}
+    assert {"newton", "farad", "hertz", "radian"} < set(coherent)
+    for name, dimensions in coherent.items():
+        root = _registry().Quantity(1, name).to_root_units()
+        assert {key.strip("[]"): n for key, n in root.dimensionality.items()} == dimensions
+        assert root.magnitude == pytest.approx(1000 ** dimensions.get("mass", 0), rel=1e-15)

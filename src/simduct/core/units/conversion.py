@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from simduct.core.errors import InputError
+from simduct.core.units.coherent import coherent_dimensions
 from simduct.core.units.spelling import LONGEST_UNIT, TEN, Factor, Factors, SpellingError, read_unit
 from simduct.core.units.table import OFFSETS, Word, definitions, lookalikes, symbol_of
 from simduct.core.values import Floats, Value, as_floats
@@ -247,8 +248,11 @@ def _parsed(text: str) -> Unit:
 
 @functools.lru_cache(maxsize=4096)
 def _multiplied(factors: Factors) -> Unit:
-    if factors in ((), (Factor(Word("", "second"), 1),)):  # These need not wait for pint to load.
-        return Unit(factors, DURATION if factors else frozenset(), 1.0)
+    alone = len(factors) == 1 and factors[0].power == 1
+    offset = OFFSETS.get(factors[0].word.name, 0.0) if alone else 0.0
+    coherent = coherent_dimensions((word.prefix + word.name, power) for word, power in factors)
+    if coherent is not None:  # These need not wait for pint to load.
+        return Unit(factors, frozenset(coherent.items()), 1.0, offset)
     powers: dict[str, float] = defaultdict(float)
     for word, power in factors:
         powers["ten" if word == TEN else word.prefix + word.name] += power
@@ -262,12 +266,11 @@ def _multiplied(factors: Factors) -> Unit:
         scale = math.inf
     if not 1e-100 < scale < 1e100:
         raise SpellingError
-    alone = len(factors) == 1 and factors[0].power == 1
     return Unit(
         factors,
         frozenset((name.strip("[]"), power) for name, power in dimensions.items()),
         1.0 if math.isclose(scale, 1, rel_tol=1e-14) else scale,
-        OFFSETS.get(factors[0].word.name, 0.0) if alone else 0.0,
+        offset,
     )
 
 
