@@ -4,8 +4,10 @@ It stands outside the package because importing that loads Gymnasium, which alon
 than `simduct --help` should.
 """
 
+import atexit
 import gc
 import importlib
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -100,7 +102,13 @@ def _common(
         print(ctx.get_help())
 
 
+def _hasten_exit() -> None:
+    if "numba" in sys.modules:
+        importlib.import_module("simduct.cli.exiting").skip_last_collection()
+
+
 def main() -> None:
+    atexit.register(_hasten_exit)  # The first to be registered is the last to run.
     # PyTorch and Numba make a million lasting objects. The collector would walk over them again
     # and again while they are imported. Freezing them would leave users' open files unflushed.
     gc.set_threshold(100_000)
