@@ -1,4 +1,6 @@
+import shutil
 import signal
+import sys
 import threading
 import time
 
@@ -17,7 +19,7 @@ from simduct.live.learning.rollouts import next_rollout
 from simduct.live.ledger.store import Ledger
 from simduct.live.loop import batches
 from simduct.live.policies import promotion
-from simduct.policy.runs import read_record
+from simduct.policy.runs import read_record, save_record
 
 SETTINGS = {"num_envs": 4, "learning_rate": 3e-3}
 
@@ -232,3 +234,13 @@ def test_misuse_is_explained(novice, tmp_path):
     for settings, message in (({"hidden": [8]}, "stays as"), ({"steps": 5}, "no meaning")):
         with pytest.raises(sd.InputError, match=message):
             live.Learning(tmp_path, settings=settings)
+
+
+def test_attention_without_pytorch_is_refused_before_the_learner_starts(
+    novice, tmp_path, monkeypatch
+):
+    record = read_record(run := shutil.copytree(novice, tmp_path / "run"))
+    save_record(run, record | {"settings": record["settings"] | {"attention": 8}})
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(sd.SimductError, match=r"attention needs torch.*simduct\[torch\]"):
+        live.run(guessing(), None, tmp_path / "l", policy=run, learn=live.Learning(tmp_path / "a"))

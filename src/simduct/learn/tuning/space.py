@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from simduct.core.errors import InputError
+from simduct.core.errors import InputError, require_extra
 from simduct.learn.algorithms.listing import Settings
 from simduct.learn.algorithms.settings import changed, read_value, setting_named
 
@@ -67,6 +67,8 @@ def read_space(settings: Settings, texts: Iterable[str]) -> Space:
         taken = [getattr(changed(settings, {name: each}), name) for each in given]
         if dots and not (type(taken[0]) in (int, float) and taken[0] < taken[1]):
             raise InputError(f"--vary {text}: a range needs two numbers, the lower one first.")
+        if name == "attention" and any(taken):
+            require_extra("torch", "torch", "Attention")
         space[name] = Span(*taken) if dots else taken
     return space
 

@@ -13,7 +13,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from simduct.core.errors import InputError, require_count
+from simduct.core.errors import InputError, require_count, require_extra
 from simduct.core.preset import Preset
 from simduct.io.files import prepare_folder
 from simduct.io.forks import detached
@@ -72,6 +72,8 @@ def signals_of(record: Mapping[str, Any]) -> list[str]:
 
 def preset_for(usual: Preset, record: Mapping[str, Any], changes: Mapping[str, Any]) -> Preset:
     """Return PPO's settings for learning on from the run of `record`, with the user's changes."""
+    if record.get("settings", {}).get("attention"):
+        require_extra("torch", "torch", "Learning with attention")
     own = {**_STREAMING, "learning_rate": _RATE * usual.learning_rate}
     kept = for_fine_tuning(dataclasses.replace(usual, budgets={}), PPO, record)
     own["rollout"] = max(own["rollout"], 2 * vars(kept)["forecast_steps"])
