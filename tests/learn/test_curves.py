@@ -1,6 +1,8 @@
+import base64
 import io
 
 import pytest
+from disks import BRIEFLY, PLANT
 from PIL import Image
 from plants import simduct
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -37,3 +39,24 @@ def test_what_a_killed_run_wrote_past_its_checkpoint_is_hidden(tmp_path):
         max(tmp_path.iterdir()).rename(tmp_path / f"events.out.tfevents.0{start}")
     points = EventAccumulator(str(tmp_path)).Reload().Scalars("a")
     assert [(point.step, point.value) for point in points] == [(10, 1), (20, 1), (25, 2)]
+
+
+def test_the_scores_are_printed_before_anything_is_filmed(tmp_path, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("simduct.cli.train.final_episode", interrupted)
+    (plant := tmp_path / "plant.py").write_text(PLANT)
+    said = simduct("train", plant, "--out", tmp_path / "run", *BRIEFLY, status=130, report=True)
+    assert said.count("Mean return") == 1
+    assert read_record(tmp_path / "run")["scores"]["learned"]["episodes"] == 1
+
+
+def test_a_long_run_is_filmed_as_it_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr("simduct.learn.training.train._FIRST_FILM", 0)
+    (plant := tmp_path / "plant.py").write_text(PLANT)
+    given = "--steps", 32, "--episodes", 1, "--validations", 2
+    simduct("train", plant, "--out", run := tmp_path / "run", *given, report=True)
+    early, last = EventAccumulator(str(run / "tensorboard")).Reload().Images("episode")
+    assert 16 <= early.step < last.step == read_record(run)["steps"]
+    assert base64.b64encode(last.encoded_image_string) in (run / "report.html").read_bytes()

@@ -7,7 +7,7 @@ import sys
 import textwrap
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Annotated, Any, cast
@@ -30,19 +30,35 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 @dataclass
 class Answer:
-    """A command's result: `data` for --json, `shown` for people, and the exit status."""
+    """A command's result: `data` for --json, `shown` for people, and the exit status.
+
+    `print_so_far` prints what is in `shown` at once, unless the answer is to be JSON.
+    """
 
     data: dict[str, Any] = field(default_factory=dict)
     shown: list[Part] = field(default_factory=list)
     status: int = 0
+    print_so_far: Callable[[], None] = lambda: None
 
 
 @contextmanager
 def answering(as_json: bool) -> Iterator[Answer]:
     """Run a command's body, print the answer that it fills in, and exit with the right status."""
-    answer = Answer()
+    answer, printed = Answer(), 0
+
+    def print_so_far() -> None:
+        nonlocal printed
+        if not as_json:
+            redirection.close()
+            for part in answer.shown[printed:]:
+                _print(part)
+            printed = len(answer.shown)
+            redirection.enter_context(_stdout_to_stderr())
+
+    answer.print_so_far = print_so_far
     try:
-        with _stdout_to_stderr(), _explaining_full_disk():
+        with ExitStack() as redirection, _explaining_full_disk():
+            redirection.enter_context(_stdout_to_stderr())
             yield answer
     except SimductError as error:
         message = "\n".join([str(error), *getattr(error, "__notes__", ())])
@@ -59,7 +75,7 @@ def answering(as_json: bool) -> Iterator[Answer]:
     if as_json:
         print(json.dumps(answer.data, allow_nan=False))
     else:
-        for part in answer.shown:
+        for part in answer.shown[printed:]:
             _print(part)
     raise typer.Exit(answer.status)
 

@@ -21,9 +21,10 @@ from simduct.core.errors import InputError, require_extra
 from simduct.learn.algorithms.learner import Progress
 from simduct.learn.algorithms.listing import extra_of
 from simduct.learn.training.plan import CHECKPOINT_EVERY, VALIDATIONS
-from simduct.learn.training.report import run_sections
+from simduct.learn.training.report import final_episode, run_sections
 from simduct.learn.training.request import new_plan, resumed_plan
 from simduct.policy import runs
+from simduct.view.report import Sections, first_gif
 
 _LONG_RUNS = "Long runs"
 _TOTALS = ("algorithm", "steps", "best_steps", "seconds", "faults", "outside", "seed", "finished")
@@ -95,8 +96,7 @@ def command(
         )
         begun = resume and (out / runs.RECORD).exists()
         plan = resumed_plan(request, out) if begun else new_plan(request)
-        from simduct.learn.training.train import RunOptions
-        from simduct.learn.training.train import train as run
+        from simduct.learn.training.train import RunOptions, run_training
 
         with progress_bar(plan.settings.steps) as show:
             manner = RunOptions(
@@ -106,12 +106,23 @@ def command(
                 films=not no_videos,
                 watch=_progress_callback(show),
             )
-            record = run(plan, out, manner)
+            record, add_film = run_training(plan, out, manner)
         _add_summary(answer, record, out)
-        if record["finished"]:
-            sections = functools.partial(run_sections, plan.target, out, record)
-            subject = target or record["target"] or record["dataset"]
-            reporting.add(answer, out / runs.REPORT, "Training", subject, sections)
+        if not record["finished"]:
+            return
+        answer.print_so_far()
+
+        @functools.cache
+        def episode() -> Sections:
+            return final_episode(plan.target, out, record) if plan.target else {}
+
+        def sections() -> Sections:
+            return run_sections(plan.target, out, record, episode())
+
+        if add_film and (gif := first_gif(part for each in episode().values() for part in each)):
+            add_film(gif)
+        subject = target or record["target"] or record["dataset"]
+        reporting.add(answer, out / runs.REPORT, "Training", subject, sections)
 
 
 def _add_summary(answer: Answer, record: Mapping[str, Any], out: Path) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from simduct.core.errors import InputError, SimductError, quietly
-from simduct.draw.stage import Stage
+from simduct.draw.stage import Stage, require_view
 from simduct.envs.agents.instances import Shared
 from simduct.envs.episodes import Play
 from simduct.envs.supervised import SupervisedEnv
@@ -20,7 +20,7 @@ from simduct.learn.players import choose_player
 from simduct.policy.policy import Policy, state_values
 from simduct.targets.target import Target
 from simduct.view.episode import LONGEST_EPISODE, MOST_FRAMES, animation
-from simduct.view.report import Animation
+from simduct.view.report import first_gif
 from simduct.view.snapshots import StepSnapshot, first_episode, played
 from simduct.view.values import Axis, ValueMap
 
@@ -40,6 +40,7 @@ def record_episode(
     target: Target, player: str, seed: int, *, drawn: bool = True
 ) -> tuple[Stage, list[StepSnapshot]]:
     """Play one episode for a report. If an environment cannot render, plot its signals instead."""
+    require_view("A film")
     try:
         envs, stage = open_watched(target, 1, False, drawn=drawn)
         with closing(envs), quietly():
@@ -56,8 +57,7 @@ def record_episode(
 def film(target: Target, run: Path, seed: int) -> bytes | None:
     """Return an episode of a run's policy as a GIF, or None if it cannot be played or drawn."""
     try:
-        parts = animation(*record_episode(target, str(run.resolve()), seed))
-        return next((part.gif for part in parts if isinstance(part, Animation)), None)
+        return first_gif(animation(*record_episode(target, str(run.resolve()), seed)))
     except SimductError:
         return None
 

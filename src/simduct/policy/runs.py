@@ -80,8 +80,13 @@ def save_policy(
     file: Path, policy: Policy, wiring: Mapping[str, Any] | None = None, seen: Seen | None = None
 ) -> None:
     """Write a policy with its `wiring` and `seen` events, so that a copy can be checked as well."""
+    write_atomically(file, policy_content(policy, wiring, seen))
+
+
+def policy_content(policy: Policy, wiring: Mapping[str, Any] | None, seen: Seen | None) -> bytes:
+    """Return the bytes that `save_policy` writes."""
     header = header_of(policy) | {"wiring": wiring, SEEN_UNTIL: dict(seen or {})}
-    write_atomically(file, formats.RUN.as_safetensors(header, policy.weights))
+    return formats.RUN.as_safetensors(header, policy.weights)
 
 
 def trained_wiring(run: Path) -> Mapping[str, Any] | None:

@@ -51,6 +51,11 @@ def settings_table(settings: Mapping[str, Any]) -> Table:
     return Table({"Setting": "left", "Value": "left"}, rows)
 
 
+def first_gif(parts: Iterable[Part]) -> bytes | None:
+    """Return the GIF of the first animation among `parts`, if there is one."""
+    return next((part.gif for part in parts if isinstance(part, Animation)), None)
+
+
 def write_report(file: Path, title: str, subject: str, sections: Sections) -> None:
     """Write the page, with a heading for each section that has any parts."""
     import jinja2

@@ -13,9 +13,13 @@ from simduct.spaces.trees import decode_tree, encode_tree
 
 
 def save_checkpoint(file: Path, state: State) -> None:
+    write_atomically(file, checkpoint_content(state))
+
+
+def checkpoint_content(state: State) -> bytes:
     arrays: dict[str, Array] = {}
     header = {"state": encode_tree(state, lambda value: _packed(value, arrays))}
-    write_atomically(file, formats.CHECKPOINT.as_safetensors(header, arrays))
+    return formats.CHECKPOINT.as_safetensors(header, arrays)
 
 
 def load_checkpoint(file: Path, *, tensors: bool = True) -> State:

@@ -1,6 +1,7 @@
 """Writes a run's curves and films for TensorBoard."""
 
-import io
+import functools
+import struct
 import time
 import uuid
 from collections import defaultdict
@@ -10,16 +11,18 @@ from statistics import fmean
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
 
 from simduct.io.files import writing
+
+_CRC_POLYNOMIAL, _CRC_MASK = 0x82F63B78, 0xA282EAD8
 
 
 class Curves:
     """A TensorBoard event file. Each point is the mean of the values noted since the last one.
 
     `steps` is where the run resumes. TensorBoard then hides what a killed run wrote beyond that.
-    TensorBoard's own writer is not used, as a full disk ends its thread with a traceback.
+    TensorBoard's own writer is not used: a full disk ends its thread with a traceback, and it is
+    slow to import.
     """
 
     def __init__(self, folder: Path, steps: int) -> None:
@@ -48,6 +51,24 @@ class Curves:
 
     def _add(self, steps: int, **content: object) -> None:
         event = Event(wall_time=time.time(), step=steps, **content)
-        RecordWriter(record := io.BytesIO()).write(event.SerializeToString())
+        encoded = event.SerializeToString()
+        record = _with_checksum(struct.pack("<Q", len(encoded))) + _with_checksum(encoded)
         with writing(self._file), self._file.open("ab") as stream:
-            stream.write(record.getvalue())
+            stream.write(record)
+
+
+def _with_checksum(content: bytes) -> bytes:
+    """Return `content` followed by its CRC-32C, masked as the TFRecord format requires."""
+    table, crc = _crc_table(), 0xFFFFFFFF
+    for byte in content:
+        crc = table[crc & 255 ^ byte] ^ crc >> 8
+    crc ^= 0xFFFFFFFF
+    return content + struct.pack("<I", (crc >> 15 | crc << 17) + _CRC_MASK & 0xFFFFFFFF)
+
+
+@functools.cache
+def _crc_table() -> list[int]:
+    table = list(range(256))
+    for _ in range(8):
+        table = [crc >> 1 ^ _CRC_POLYNOMIAL * (crc & 1) for crc in table]
+    return table

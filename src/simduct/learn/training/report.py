@@ -24,23 +24,29 @@ _SETTINGS = ("target", "model", "algorithm", "from", "dataset", "seed", "device"
 _MOST_INCIDENTS = 20
 
 
-def run_sections(target: Target | None, folder: Path, record: Mapping[str, Any]) -> Sections:
-    """Return the learning curves, an episode of the policy, the faults and the settings."""
-    settings = {name: record[name] for name in (*_SETTINGS, "supervision", "versions")}
-    if not target:
-        return {"Settings": [settings_table(settings)]}
+def final_episode(target: Target, folder: Path, record: Mapping[str, Any]) -> dict[str, list[Part]]:
+    """Return the sections on an episode of the run's best policy: its film, and its charts."""
     title = "An episode of the learned policy"
     try:
         filmed = for_showing(target, [record[SEEN_UNTIL]])
         if filmed.scored and filmed.scored.held_out is False:
             title += ", in-sample: on events that it has seen"
         episode = record_episode(filmed, str(folder.resolve()), evaluation_seed(record["seed"]))
-        shown: Sections = episode_sections(title, *episode)
     except SimductError as error:
-        shown = {title: [f"It could not be played: {error}"]}
+        return {title: [f"It could not be played: {error}"]}
+    return {heading: list(parts) for heading, parts in episode_sections(title, *episode).items()}
+
+
+def run_sections(
+    target: Target | None, folder: Path, record: Mapping[str, Any], episode: Sections
+) -> Sections:
+    """Return the learning curves, the `final_episode`, the faults and the settings."""
+    settings = {name: record[name] for name in (*_SETTINGS, "supervision", "versions")}
+    if not target:
+        return {"Settings": [settings_table(settings)]}
     return {
         "Learning": _learning(record, live=target.is_live),
-        **shown,
+        **episode,
         "Faults": fault_parts(record["faults"], folder / INCIDENTS),
         "Settings": [settings_table(settings)],
     }

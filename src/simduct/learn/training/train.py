@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from simduct.core.errors import InputError, WriteError, log
 from simduct.core.version import versions
 from simduct.faults.failure import FAULTS
+from simduct.io import formats
 from simduct.io.files import prepare_folder
 from simduct.io.fingerprint import MODEL_KIND, changed_parts, incomparable_parts
 from simduct.io.locks import holding
@@ -23,10 +24,11 @@ from simduct.learn.evaluation.held_out import on_unseen_events
 from simduct.learn.evaluation.scoring import Score, default_episodes, evaluate
 from simduct.learn.interrupts import deferring_interrupts
 from simduct.learn.seeds import validation_seed
-from simduct.learn.training.checkpoint import load_checkpoint, save_checkpoint
+from simduct.learn.training.checkpoint import checkpoint_content, load_checkpoint
 from simduct.learn.training.curves import Curves
 from simduct.learn.training.folders import clear_run, require_free, require_own_files
 from simduct.learn.training.plan import CHECKPOINT_EVERY, RunPlan
+from simduct.learn.training.saving import BackgroundWriter
 from simduct.learn.training.session import TrainingSession, open_session
 from simduct.learn.training.validation import Validation, is_clearly_worse, passes_mark
 from simduct.learn.watching import film
@@ -54,7 +56,7 @@ class RunOptions:
     Attributes:
         resume: Whether to go on with the run that is there, if there is one.
         checkpoint_every: The seconds between checkpoints.
-        films: Whether to add films of episodes to TensorBoard.
+        films: Whether to add films of episodes to TensorBoard while a long run goes on.
         watch: A function that is called with the progress at each pause.
     """
 
@@ -77,9 +79,26 @@ class RunHistory:
     best_steps: int = 0
 
 
+class Outcome(NamedTuple):
+    """What a training leaves.
+
+    Attributes:
+        record: The run's record, which is not "finished" if a signal stopped it.
+        add_film: A function that adds the GIF of the final policy to TensorBoard, if one is due.
+    """
+
+    record: dict[str, Any]
+    add_film: Callable[[bytes], None] | None
+
+
 def train(plan: RunPlan, folder: Path, options: RunOptions | None = None) -> dict[str, Any]:
     """Train in `folder` and return the record, which is not "finished" if a signal stopped it."""
-    options, target, began = options or RunOptions(), plan.target, time.time()
+    return run_training(plan, folder, options or RunOptions()).record
+
+
+def run_training(plan: RunPlan, folder: Path, options: RunOptions) -> Outcome:
+    """Train in `folder`. The last film is left to the caller, who can show the scores first."""
+    target, began = plan.target, time.time()
     if target and target.has_scripted:
         target.scripted_policy()  # Refuse a faulty controller now, and not after training.
     require_own_files(folder)
@@ -115,7 +134,7 @@ def train(plan: RunPlan, folder: Path, options: RunOptions | None = None) -> dic
             if not plan.dataset and (reference := target.drift_reference(best)) is not None:
                 record["reference"] = reference
             runs.save_record(folder, record)
-    return record
+    return Outcome(record, run.add_film if run.has_ended and run.filmed_on else None)
 
 
 def _last_checkpoint(folder: Path, plan: RunPlan) -> State | None:
@@ -173,7 +192,10 @@ class _PeriodicJob:
 class _Run:
     """The loop of one training run, which validates, saves and films at the learner's pauses.
 
-    `scored_on` is the target for the final scores, or None if there is nothing to score on.
+    Attributes:
+        scored_on: The target for the final scores, or None if there is nothing to score on.
+        filmed_on: The target for TensorBoard's films, or None if there are to be none.
+        has_ended: Whether this loop took the run's last step.
     """
 
     def __init__(
@@ -193,12 +215,14 @@ class _Run:
             self._facts[SEEN_UNTIL] = latest(self._facts[SEEN_UNTIL], saved["facts"][SEEN_UNTIL])
         if saved and (not plan.validations or _changes_ranking(saved["facts"], self._facts)):
             self._best, self._history.validation = None, []
-        self._saved_steps = self._history.steps
+        self._saved_steps, self._writer = self._history.steps, BackgroundWriter()
         self._validation = Validation(plan, folder / runs.INCIDENTS)
         self._validation.require_fit(session.learner.policy())
         if saved:
             _require_same_signals(saved["facts"], self._facts, folder)
         self.scored_on = plan.target and self._unseen(plan.target)
+        films = options.films and self.scored_on and not self.scored_on.traits.peers
+        self.filmed_on, self.has_ended = self.scored_on if films else None, False
 
     def _unseen(self, target: Target) -> Target | None:
         """Return the target on events that the policy will not have seen, or warn that none are."""
@@ -216,10 +240,11 @@ class _Run:
         self._curves = Curves(self._folder / runs.CURVES, self._history.steps)
         saving = _PeriodicJob(self._options.checkpoint_every, self._save)
         filming = _PeriodicJob(_FIRST_FILM, self._film)
-        with closing(self._validation), deferring_interrupts() as stop:
+        with closing(self._validation), deferring_interrupts() as stop, closing(self._writer):
             saving.run_if_due(now=True)
             for progress, seconds in self._updates():
                 before, ending = self._history.steps, progress.steps >= self._plan.settings.steps
+                self._writer.raise_if_failed()
                 self._note(progress, seconds)
                 if validated := self._validation.is_due(before, progress.steps):
                     self._validate(ending)
@@ -232,8 +257,9 @@ class _Run:
                 saving.run_if_due(now=validated or ending or stopping)
                 if stopping:
                     break
-                if validated or ending:
-                    filming.run_if_due(now=ending)
+                self.has_ended = ending
+                if validated and not ending:
+                    filming.run_if_due()
         return self._record()
 
     def _updates(self) -> Iterator[tuple[Progress, float]]:
@@ -291,22 +317,30 @@ class _Run:
         history.validation.append([history.steps, mean])
 
     def _film(self) -> None:
-        if self._options.films and (target := self.scored_on) and not target.traits.peers:
-            gif = film(target, self._folder / runs.LAST, validation_seed(self._plan.seed))
-            if gif:
-                self._curves.film(self._history.steps, gif)
+        self._writer.wait()
+        seed = validation_seed(self._plan.seed)
+        if self.filmed_on and (gif := film(self.filmed_on, self._folder / runs.LAST, seed)):
+            self.add_film(gif)
+
+    def add_film(self, gif: bytes) -> None:
+        self._curves.film(self._history.steps, gif)
 
     def _save(self) -> None:
         """Write the checkpoint, and then the policies and record, which can be rebuilt from it."""
         state = {"history": vars(self._history), "best": self._best, "facts": self._facts}
-        save_checkpoint(self._folder / runs.CHECKPOINT, state | {"trainee": self._session.state()})
+        self._writer.wait()  # A checkpoint may be too large to hold two in memory.
+        checkpoint = checkpoint_content(state | {"trainee": self._session.state()})
         self._saved_steps, last = self._history.steps, self._session.learner.policy()
         weights = self._best["weights"] if self._best else last.weights
         best = Policy(weights, last.observation_space, last.action_space, last.form)
         wiring = target.wiring() if (target := self._plan.target) else self._facts["wiring"]
-        runs.save_policy(self._folder / runs.LAST, last, wiring, self._facts[SEEN_UNTIL])
-        runs.save_policy(self._folder / runs.BEST, best, wiring, self._facts[SEEN_UNTIL])
-        runs.save_record(self._folder, self._record())
+        contents = {
+            runs.CHECKPOINT: checkpoint,
+            runs.LAST: runs.policy_content(last, wiring, self._facts[SEEN_UNTIL]),
+            runs.BEST: runs.policy_content(best, wiring, self._facts[SEEN_UNTIL]),
+            runs.RECORD: formats.RUN.as_json(self._record()),
+        }
+        self._writer.write({self._folder / name: each for name, each in contents.items()})
 
     def _record(self) -> dict[str, Any]:
         history = self._history
