@@ -45,7 +45,7 @@ MODULES = {name: module for panel in _PANELS.values() for name, (module, _) in p
 
 
 class _Subcommands(TyperGroup):
-    """It holds stand-ins, which are enough to find the name that was meant."""
+    """The group of subcommands, each of which is an empty stand-in until it is asked for."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -53,7 +53,7 @@ class _Subcommands(TyperGroup):
             self.add_command(TyperCommand(name))
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
-        """Plainly, as loading Rich would double the time."""
+        """Write the help as plain text, because loading Rich would double the time."""
         self.format_usage(ctx, formatter)
         self.format_help_text(ctx, formatter)
         for title, panel in _PANELS.items():
@@ -66,8 +66,11 @@ class _Subcommands(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         name, _, rest = super().resolve_command(ctx, args)
         assert name
+        from simduct.cli.groups import with_groups
+
+        module = importlib.import_module(f"simduct.cli.{MODULES[name]}")
         alone = typer.Typer(add_completion=False)
-        alone.command(name)(importlib.import_module(f"simduct.cli.{MODULES[name]}").command)
+        alone.command(name)(with_groups(module.command))
         command = typer.main.get_command(alone)
         for option in command.get_params(ctx):
             if getattr(option, "is_flag", False):  # Typer would show <bool>, as if it took a value.

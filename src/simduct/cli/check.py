@@ -7,7 +7,6 @@ from typing import Annotated
 
 from simduct.check.environment.examine import STEP_TIMEOUT, Examination, examine
 from simduct.cli.data import HistoryOptions
-from simduct.cli.groups import with_groups
 from simduct.cli.options import Model, TargetName, option
 from simduct.cli.output import FAILED, Json, answering, table
 from simduct.cli.reporting import ReportOptions, report_file
@@ -16,7 +15,6 @@ from simduct.view.episode import episode_sections
 from simduct.view.report import Note, Part, Sections, settings_table
 
 
-@with_groups
 def command(
     *,
     target: TargetName,

@@ -10,7 +10,6 @@ import typer
 from simduct.check.compare import Comparison
 from simduct.check.compare import compare as run
 from simduct.check.reports import comparison_sections
-from simduct.cli.groups import with_groups
 from simduct.cli.options import Seed, TargetName, option
 from simduct.cli.output import FAILED, Json, answering, table
 from simduct.cli.permissions import Permissions
@@ -26,7 +25,6 @@ _MODEL = "Name one of the task's models, or a surrogate's folder."
 _UNSTABLE = "An unstable plant parts from any model without feedback. For one, add --policy."
 
 
-@with_groups
 def command(
     *,
     target: TargetName,

@@ -9,7 +9,6 @@ from typing import Annotated
 import typer
 
 from simduct.cli.data import HistoryOptions
-from simduct.cli.groups import with_groups
 from simduct.cli.guard import GuardOptions
 from simduct.cli.logged import estimate_from
 from simduct.cli.options import (
@@ -37,7 +36,6 @@ from simduct.policy.seen import seen_by_dataset
 from simduct.targets.finding import target_or_run
 
 
-@with_groups
 def command(
     *,
     targets: Annotated[

@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import typer
 
-from simduct.cli.groups import with_groups
 from simduct.cli.guard import GuardOptions
 from simduct.cli.options import Overwrite, option
 from simduct.cli.output import Json, answering, table
@@ -19,7 +18,6 @@ from simduct.policy.runs import read_record
 from simduct.view.report import Part
 
 
-@with_groups
 def command(
     *,
     run: Annotated[

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from simduct.cli.groups import with_groups
 from simduct.cli.options import Overwrite, Seed, TargetName, option
 from simduct.cli.output import FAILED, Json, answering, progress_bar, table
 from simduct.cli.permissions import Permissions
@@ -35,7 +34,6 @@ from simduct.view.report import Part
 _MODEL, _LOG = "From a model", "From a log"
 
 
-@with_groups
 def command(
     *,
     target: TargetName,

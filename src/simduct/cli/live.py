@@ -10,7 +10,6 @@ import typer
 
 from simduct.cli.data import DataOptions
 from simduct.cli.failsafe import FailsafeOptions
-from simduct.cli.groups import with_groups
 from simduct.cli.options import Seed, option
 from simduct.cli.output import FAILED, INTERRUPTED, Json, answering
 from simduct.cli.reporting import ReportOptions
@@ -35,7 +34,6 @@ _NOTHING_NEW = (
 )
 
 
-@with_groups
 def command(
     *,
     target: Annotated[

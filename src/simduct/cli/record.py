@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from simduct.cli.data import HistoryOptions
-from simduct.cli.groups import with_groups
 from simduct.cli.options import DATASET, TARGET_OR_RUN, Model, Seed, option
 from simduct.cli.output import Json, answering, progress_bar
 from simduct.cli.permissions import Permissions
@@ -18,7 +17,6 @@ from simduct.targets.finding import target_or_run
 from simduct.view.report import Part
 
 
-@with_groups
 def command(
     *,
     target: Annotated[str, typer.Argument(help=TARGET_OR_RUN)],

@@ -13,7 +13,6 @@ from simduct.check.replay import ReplayResult
 from simduct.check.replay import replay as run_again
 from simduct.check.reports import replay_sections
 from simduct.check.rerun import RerunStep
-from simduct.cli.groups import with_groups
 from simduct.cli.options import Model, option
 from simduct.cli.output import FAILED, Json, answering, table
 from simduct.cli.reporting import ReportOptions, report_file
@@ -31,7 +30,6 @@ _UNREPEATED = (
 )
 
 
-@with_groups
 def command(
     *,
     file: Annotated[Path, typer.Argument(help="The incident file that a fault left.")],

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from simduct.cli.data import HistoryOptions
-from simduct.cli.groups import with_groups
 from simduct.cli.options import Model, option
 from simduct.cli.output import Json, answering
 from simduct.cli.workers import WorkerOptions
@@ -19,7 +18,6 @@ from simduct.targets.finding import find_target
 _ACCESS, _LIMITS = "Access", "Limits"
 
 
-@with_groups
 def command(
     *,
     target: Annotated[

@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import typer
 
 from simduct.cli.data import HistoryOptions
-from simduct.cli.groups import with_groups
 from simduct.cli.learning import LearningOptions
 from simduct.cli.options import TARGET, Episodes, Overwrite, option
 from simduct.cli.output import FAILED, INTERRUPTED, Answer, Json, answering, progress_bar
@@ -29,7 +28,6 @@ _LONG_RUNS = "Long runs"
 _TOTALS = ("algorithm", "steps", "best_steps", "seconds", "faults", "outside", "seed", "finished")
 
 
-@with_groups
 def command(
     *,
     target: Annotated[

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from simduct.cli.data import HistoryOptions
-from simduct.cli.groups import with_groups
 from simduct.cli.learning import LearningOptions
 from simduct.cli.options import Overwrite, Seed, TargetName, option
 from simduct.cli.output import FAILED, Answer, Json, answering, progress_bar, table
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
 _SHOWN = 5  # The number of best trials in the table.
 
 
-@with_groups
 def command(
     *,
     target: TargetName,

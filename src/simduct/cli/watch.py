@@ -9,7 +9,6 @@ import typer
 
 from simduct.check.replay import incident_shots
 from simduct.cli.data import HistoryOptions
-from simduct.cli.groups import with_groups
 from simduct.cli.options import TARGET_OR_RUN, Model, Overwrite, Seed, option
 from simduct.cli.output import Json, answering
 from simduct.cli.permissions import Permissions
@@ -33,7 +32,6 @@ _PANELS = ("signals", "rewards", "value")
 _LONGEST_FILM = 10_000  # Steps, unless more are asked for.
 
 
-@with_groups
 def command(
     *,
     target: Annotated[
