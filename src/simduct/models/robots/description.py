@@ -48,13 +48,11 @@ def read_description(file: Path, *roots: str) -> Element:
 
 def locate(file: Path, references: Iterable[str]) -> dict[str, Path]:
     """Return the path of each mesh or model that `file` refers to, or raise naming all missing."""
-    found = {
+    by_name = {
         reference: next((path for path in _places(file, reference) if path.exists()), None)
         for reference in references
     }
-    by_name = dict(found)
-    for reference in [reference for reference, path in by_name.items() if path is None]:
-        found[reference] = _in_renamed_folder(file, reference, by_name)
+    found = {at: path or _in_renamed_folder(file, at, by_name) for at, path in by_name.items()}
     if missing := [reference for reference, path in found.items() if path is None]:
         more = f" and {len(missing) - 10} more" * (len(missing) > 10)
         raise InputError(
@@ -106,10 +104,11 @@ def _places(file: Path, reference: str) -> Iterator[Path]:
 
 
 def _in_renamed_folder(file: Path, reference: str, found: Mapping[str, Path | None]) -> Path | None:
-    """Look near `file` without the package's name, as a download's folder seldom has that name.
+    """Return the path of `reference` in a folder near `file` that is not named after its package.
 
-    The file of another package would be a wrong mesh. So the folder may not declare another name.
-    If it declares none, no other package in `found` may have, or need, that same file.
+    A download's folder seldom has that name. But the file of another package would be a wrong mesh,
+    so the folder's package.xml must not declare another name. If it declares none, no other package
+    in `found` may have, or need, that same file.
     """
     package, within = _in_package(reference)
     folder = next((each for each in file.parents[:3] if within and (each / within).exists()), None)

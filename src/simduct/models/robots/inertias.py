@@ -2,19 +2,18 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Mapping
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from simduct.core.errors import InputError
-from simduct.models.robots.urdf_joints import MOVING, link_of
+from simduct.models.robots.urdf_joints import MOVING, joint_chains, link_of, read_number
 
 MOMENTS = {"ixx": (0, 0), "iyy": (1, 1), "izz": (2, 2), "ixy": (0, 1), "ixz": (0, 2), "iyz": (1, 2)}
 
 _LEAST = 1e-12  # kg m^2, for a point mass.
-_MARGIN = 1 + 1e-9  # This keeps an inertia possible after an engine's own rounding.
+_MARGIN = 1 + 1e-9  # Keeps an inertia possible after an engine's own rounding.
 # The share of the largest moment by which a moment may grow. Makers' own files need up to 7%.
 _TOLERATED = 0.1
 
@@ -27,16 +26,15 @@ def correct_inertias(file: Path, root: Element, *, floating: bool) -> None:
     Raises:
         InputError: A moment about which a link can turn would grow by much.
     """
-    joints = {link_of(joint, "child"): joint for joint in root.findall("joint")}
-    links = [link for link in root.findall("link") if link.find("inertial/inertia") is not None]
-    inertias = [link.findall("inertial/inertia")[0] for link in links]
-    tensors = [_tensor(file, link, each) for link, each in zip(links, inertias, strict=True)]
-    chains = [_moving_joints(link, joints) for link in links]
+    chains = joint_chains(root)
+    inertias = {link: at for link in chains if (at := link.find("inertial/inertia")) is not None}
+    tensors = {link: _tensor(file, link, inertia) for link, inertia in inertias.items()}
     # Links that are fixed to each other turn as one, so a small one's error is lost in the rest.
     largest: defaultdict[Element | None, float] = defaultdict(float)
-    for chain, tensor in zip(chains, tensors, strict=True):
-        largest[next(iter(chain), None)] += np.linalg.eigvalsh(tensor)[2]
-    for link, inertia, tensor, chain in zip(links, inertias, tensors, chains, strict=True):
+    for link, tensor in tensors.items():
+        largest[next(iter(chains[link]), None)] += np.linalg.eigvalsh(tensor)[2]
+    for link, tensor in tensors.items():
+        inertia, chain = inertias[link], chains[link]
         given, axes = np.linalg.eigh(tensor)
         moments = np.maximum(given, _LEAST)
         moments[:2] += max(_MARGIN * moments[2] - moments[:2].sum(), 0) / 2
@@ -53,15 +51,6 @@ def correct_inertias(file: Path, root: Element, *, floating: bool) -> None:
                 f"possible one is <inertia {nearest}/>."
             )
         inertia.attrib |= {name: repr(float(corrected[at])) for name, at in MOMENTS.items()}
-
-
-def _moving_joints(link: Element, joints: Mapping[str, Element]) -> list[Element]:
-    """Return the joints from a link to the base that are not fixed. `joints` is by child."""
-    chain: dict[Element, None] = {}
-    name = link.get("name", "")
-    while (joint := joints.get(name)) is not None and joint not in chain:
-        chain[joint], name = None, link_of(joint, "parent")
-    return [joint for joint in chain if joint.get("type") != "fixed"]
 
 
 def _turns(link: Element, chain: list[Element]) -> np.ndarray:
@@ -86,11 +75,5 @@ def _vector(owner: Element, path: str, key: str, absent: str = "0 0 0") -> np.nd
 def _tensor(file: Path, link: Element, inertia: Element) -> np.ndarray:
     tensor = np.zeros((3, 3))
     for name, at in MOMENTS.items():
-        try:
-            tensor[at] = tensor[at[::-1]] = np.asarray_chkfinite(inertia.get(name, 0), np.float64)
-        except ValueError:
-            raise InputError(
-                f'{file}: <inertia {name}="{inertia.get(name)}"> of "{link.get("name")}" must be '
-                "a number."
-            ) from None
+        tensor[at] = tensor[at[::-1]] = read_number(file, link.get("name", ""), inertia, name)
     return tensor

@@ -1,4 +1,4 @@
-"""Reads the limits and the <mimic> of a URDF's joints, which mean the same on every engine."""
+"""Reads what a URDF's joints mean on every engine: their limits, <mimic> and chains."""
 
 import contextlib
 import dataclasses
@@ -51,7 +51,7 @@ def read_joints(file: Path, root: Element) -> dict[str, UrdfJoint]:
     for name, joint in elements.items():
         # CAD exporters write 0 for a limit that nobody has entered.
         effort, velocity = (
-            abs(_number(file, name, joint.find("limit"), key, 0)) or math.inf
+            abs(read_number(file, name, joint.find("limit"), key)) or math.inf
             for key in ("effort", "velocity")
         )
         joints[name] = UrdfJoint(effort, velocity, _mimic(file, name, elements))
@@ -61,6 +61,43 @@ def read_joints(file: Path, root: Element) -> dict[str, UrdfJoint]:
 def link_of(joint: Element, end: str) -> str:
     """Return the name of a joint's "parent" or "child" link, or "" if it has none."""
     return "" if (found := joint.find(end)) is None else found.get("link", "")
+
+
+def joint_chains(root: Element) -> dict[Element, list[Element]]:
+    """Return for each link the joints that move it, from the nearest one to that at the base."""
+    above = {link_of(joint, "child"): joint for joint in root.findall("joint")}
+    chains = {}
+    for link in root.findall("link"):
+        chain: dict[Element, None] = {}
+        name = link.get("name", "")
+        while (joint := above.get(name)) is not None and joint not in chain:
+            chain[joint], name = None, link_of(joint, "parent")
+        chains[link] = [joint for joint in chain if joint.get("type") != "fixed"]
+    return chains
+
+
+def read_number(
+    file: Path,
+    owner: str,
+    element: Element | None,
+    key: str,
+    absent: float = 0,
+    *,
+    signed: bool = True,
+) -> float:
+    """Return the attribute `key` of an element in the link or joint `owner`, or else `absent`.
+
+    It must be finite, except in a <limit>. It may be negative only if it is `signed`.
+    """
+    if element is None or (text := element.get(key)) is None:
+        return float(absent)
+    with contextlib.suppress(ValueError):
+        number = float(text)
+        possible = math.isfinite(number) or (element.tag == "limit" and math.isinf(number))
+        if possible and (signed or number >= 0):
+            return number
+    expected = "a number" if signed else "a number, and not negative"
+    raise InputError(f'{file}: <{element.tag} {key}="{text}"> of "{owner}" must be {expected}.')
 
 
 def constrained_ports(
@@ -89,16 +126,7 @@ def _mimic(file: Path, name: str, elements: Mapping[str, Element]) -> Mimic | No
         if leader in chain:
             circle = " mimics ".join(f'"{each}"' for each in (*chain, leader))
             raise InputError(f"{file}: joint {circle}. Remove one <mimic>.")
-        offset += multiplier * _number(file, follower, element, "offset", 0)
-        multiplier *= _number(file, follower, element, "multiplier", 1)
+        offset += multiplier * read_number(file, follower, element, "offset")
+        multiplier *= read_number(file, follower, element, "multiplier", 1)
         chain.append(leader)
     return Mimic(chain[-1], multiplier, offset) if len(chain) > 1 else None
-
-
-def _number(file: Path, joint: str, element: Element | None, key: str, absent: float) -> float:
-    if element is None or (text := element.get(key)) is None:
-        return float(absent)
-    with contextlib.suppress(ValueError):
-        if math.isfinite(number := float(text)) or (element.tag == "limit" and math.isinf(number)):
-            return number
-    raise InputError(f'{file}: <{element.tag} {key}="{text}"> of "{joint}" must be a number.')

@@ -1,8 +1,7 @@
 """Reads a URDF, and corrects what Bullet would interpret differently from other engines."""
 
 import contextlib
-import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
@@ -18,16 +17,16 @@ from simduct.models.robots.urdf_joints import (
     MOVING,
     UrdfJoint,
     constrained_ports,
+    joint_chains,
     link_of,
     read_joints,
+    read_number,
 )
 
 GRAVITY = (0.0, 0.0, -9.81)  # m/s^2
 
 _FRICTION = 0.5  # Bullet's own default.
-_TINY_MASS = (
-    1e-12  # kg. This replaces a mass of 0, because Bullet fixes a base that weighs nothing.
-)
+_TINY_MASS = 1e-12  # kg. It replaces a mass of 0, as Bullet fixes a base that weighs nothing.
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Robot:
     Attributes:
         urdf: The text for Bullet, which can be loaded from any folder.
         joints: The dry friction of each joint that moves.
-        limits: The effort, velocity and <mimic> of each of those.
+        limits: The effort, velocity and <mimic> of each joint that moves.
         home: Where a floating base starts: its position, and its roll, pitch and yaw.
     """
 
@@ -76,24 +75,25 @@ def read_robot(file: Path, *, floating: bool, floor: bool, named: Collection[str
     for joint in root.findall("joint"):
         if _moves(file, joint):
             name, dynamics = joint.attrib["name"], joint.find("dynamics")
-            damping = _number(file, name, dynamics, "damping")
-            joints[name] = _number(file, name, dynamics, "friction")
+            damping = read_number(file, name, dynamics, "damping", signed=False)
+            joints[name] = read_number(file, name, dynamics, "friction", signed=False)
             ports |= joint_ports(name, turns=joint.get("type") != "prismatic", damping=damping)
     limits = read_joints(file, root)
     ports = constrained_ports(ports, limits)
-    for link in root.findall("link"):
+    chains = joint_chains(root)
+    reactions = any(".reaction_" in at for at in named)
+    for link, chain in chains.items():
         ports |= _link_ports(file, link, is_base=link is base, floating=floating)
-    if not floating:
-        fixed = _welded_to(root, base.attrib["name"])
         # A joint's reaction shows a force on any link but the base.
-        for name in fixed[:1] if any(".reaction_" in at for at in named) else fixed:
-            ports[f"body.{name}.force"] = ports[f"body.{name}.force"].refused(IMMOVABLE)
-    _require_masses(file, root)
+        if not (floating or chain) and (link is base or not reactions):
+            force = f"body.{link.get('name')}.force"
+            ports[force] = ports[force].refused(IMMOVABLE)
+    _require_masses(file, root, chains)
     for joint in root.findall("joint"):
         for part, unit in (("reaction_force", "N"), ("reaction_torque", "N*m")):
             ports[f"joint.{joint.get('name')}.{part}"] = Port("output", unit, (3,), unasked=False)
     for texture in root.iter("texture"):
-        with contextlib.suppress(InputError):  # It only makes the picture plainer.
+        with contextlib.suppress(InputError):  # A missing one only makes the picture plainer.
             (path,) = locate(file, [texture.get("filename", "")]).values()
             texture.set("filename", str(path))
     urdf = ElementTree.tostring(root, encoding="unicode")
@@ -134,16 +134,6 @@ def _find_base(file: Path, root: Element) -> Element:
     return links[bases[0]]
 
 
-def _welded_to(root: Element, link: str) -> list[str]:
-    """Return `link`, followed by all links that are attached to it by fixed joints alone."""
-    welds = root.findall("joint[@type='fixed']")
-    for parent in (links := [link]):
-        links.extend(
-            link_of(joint, "child") for joint in welds if link_of(joint, "parent") == parent
-        )
-    return links
-
-
 def _origin(file: Path, joint: Element | None) -> tuple[float, ...]:
     """Return the position and the roll, pitch and yaw of a joint's <origin>."""
     if joint is None or (origin := joint.find("origin")) is None:
@@ -178,6 +168,7 @@ def _detach_from_world(
 
 
 def _moves(file: Path, joint: Element) -> bool:
+    """Return whether a joint is not a fixed one, or raise if Bullet cannot simulate it."""
     name, kind = joint.get("name"), joint.get("type")
     if kind not in (*MOVING, "fixed"):
         raise InputError(
@@ -197,10 +188,11 @@ def _link_ports(file: Path, link: Element, *, is_base: bool, floating: bool) -> 
         SubElement(inertial, "inertia", dict.fromkeys(MOMENTS, "0"))
     if (weight := link.find("inertial/mass")) is None or link.find("inertial/inertia") is None:
         raise InputError(f'{file}: the <inertial> of "{name}" needs a <mass> and an <inertia>.')
-    mass = _number(file, name, weight, "value")
+    mass = read_number(file, name, weight, "value", signed=False)
     if is_base and floating and not mass:
         weight.set("value", repr(_TINY_MASS))
-    friction = _number(file, name, link.find("contact/lateral_friction"), "value", _FRICTION)
+    contact = link.find("contact/lateral_friction")
+    friction = read_number(file, name, contact, "value", _FRICTION, signed=False)
     collides = link.find("collision") is not None
     ports = body_ports(
         name,
@@ -213,30 +205,16 @@ def _link_ports(file: Path, link: Element, *, is_base: bool, floating: bool) -> 
     return ports
 
 
-def _require_masses(file: Path, root: Element) -> None:
+def _require_masses(file: Path, root: Element, chains: Mapping[Element, list[Element]]) -> None:
     """Raise if a joint moves no mass, because Bullet would silently hold that joint still."""
-    parents = {link_of(joint, "child"): link_of(joint, "parent") for joint in root.findall("joint")}
-    with_mass = set[str]()
-    for link in root.findall("link"):
-        name: str | None = link.attrib["name"]
-        if _number(file, link.attrib["name"], link.find("inertial/mass"), "value"):
-            while name and name not in with_mass:
-                with_mass.add(name)
-                name = parents.get(name)
+    loaded = set()
+    for link, chain in chains.items():
+        if read_number(file, link.attrib["name"], link.find("inertial/mass"), "value"):
+            loaded.update(chain)
     for joint in root.findall("joint"):
-        if joint.get("type") != "fixed" and (child := link_of(joint, "child")) not in with_mass:
+        if joint.get("type") != "fixed" and joint not in loaded:
+            child = link_of(joint, "child")
             raise InputError(
                 f'{file}: joint "{joint.get("name")}" moves no mass. Give "{child}" an <inertial>, '
                 "or make the joint fixed."
             )
-
-
-def _number(file: Path, owner: str, element: Element | None, key: str, absent: float = 0) -> float:
-    if element is None or (text := element.get(key)) is None:
-        return float(absent)
-    with contextlib.suppress(ValueError):
-        if 0 <= (number := float(text)) < math.inf:
-            return number
-    raise InputError(
-        f'{file}: <{element.tag} {key}="{text}"> of "{owner}" must be a number, and not negative.'
-    )
