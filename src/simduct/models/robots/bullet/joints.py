@@ -33,7 +33,7 @@ def constrain_joints(world: World, robot: Robot) -> None:
 
 
 def set_motors(world: World, robot: Robot, asked: Mapping[str, float]) -> dict[int, float]:
-    """Set the motors for one period. Return the forces to apply besides, in each solver step.
+    """Set the motors for one period, and return the further forces to apply in each solver step.
 
     A joint with a velocity limit gets half of its force directly. A motor that aims for the limit
     adds the other half below it, and takes up to as much away at it. So the whole force acts below

@@ -8,9 +8,9 @@ import pybullet
 
 from simduct.core.errors import InputError
 from simduct.core.values import POSE, Floats, Value
-from simduct.models.robots.bullet import loads
 from simduct.models.robots.bullet.joints import constrain_joints, set_motors
-from simduct.models.robots.bullet.robot import Robot
+from simduct.models.robots.bullet.loads import Reactions, contacts
+from simduct.models.robots.bullet.robot import GRAVITY, Robot
 from simduct.models.robots.bullet.world import BASE, World
 from simduct.models.robots.guards import FASTEST, blown_up, require_physical, split
 from simduct.models.robots.ports import RobotWiring
@@ -30,9 +30,7 @@ class BulletSimulator:
         self._step = period / substeps
         self._needs_reload = self._stepped = False
         x, y, z, w = pybullet.getQuaternionFromEuler(robot.home[3:])
-        self._gravity: Value = robot.ports["world.gravity"].default
-        self._momenta: loads.Momenta = {}  # These are from before the last solver step.
-        self._pushes: dict[int, Value] = {}
+        self._gravity: Value = GRAVITY
         self._home = {"position": robot.home[:3], "orientation": (w, x, y, z)}
         self._load()
 
@@ -49,7 +47,7 @@ class BulletSimulator:
             kind, name, part = split(address)
             value = require_physical(address, given)
             if (role := self._robot.ports[address].role) == "parameter":
-                self._set(kind, name, part, value)
+                self._set_parameter(address, value)
             elif role == "state":
                 (base if kind == "body" else joints[world.joints[name]])[part] = value
         for name, limits in self._robot.limits.items():
@@ -79,10 +77,10 @@ class BulletSimulator:
                 pushes[world.links[name]] = value
         direct = set_motors(world, self._robot, asked)
         joints, forces = list(direct), list(direct.values())
-        # Bullet's own substeps would hold the joints' damping force for the whole period.
+        # Bullet's own substeps would keep the joints' damping force constant over the period.
         for remaining in range(self._substeps, 0, -1):
             if remaining == 1:
-                self._momenta, self._pushes = loads.momenta(world, self._momentum_links), pushes
+                self._reactions.before_last_step(pushes)
             if joints:
                 bullet.setJointMotorControlArray(
                     body, joints, pybullet.TORQUE_CONTROL, forces=forces
@@ -102,18 +100,14 @@ class BulletSimulator:
         self._world = world = World(robot, robot.urdf, pybullet.URDF_IGNORE_VISUAL_SHAPES)
         bullet, body = world.bullet, world.body
         bullet.setPhysicsEngineParameter(fixedTimeStep=self._step, deterministicOverlappingPairs=1)
-        bullet.setGravity(*robot.ports["world.gravity"].default)
+        bullet.setGravity(*GRAVITY)
         bullet.changeDynamics(
             body, BASE, linearDamping=0, angularDamping=0, maxJointVelocity=_UNCLAMPED
         )
         constrain_joints(world, robot)
         read = (at for name in self._wiring.interface.measured for at in self._wiring.of(name))
-        self._beyond = {
-            name: loads.links_beyond(world, world.joints[name])
-            for _, name, part in map(split, read)
-            if part.startswith("reaction_")
-        }
-        self._momentum_links = {link for links in self._beyond.values() for link in links}
+        measured = [name for _, name, part in map(split, read) if part.startswith("reaction_")]
+        self._reactions = Reactions(world, measured, self._step)
         if robot.floor:
             plane = bullet.createCollisionShape(pybullet.GEOM_PLANE)
             self._floor = bullet.createMultiBody(0, plane)
@@ -125,25 +119,23 @@ class BulletSimulator:
         # A snapshot taken after a step would not replay exactly.
         self._snapshot = bullet.saveState()
 
-    def _set(self, kind: str, name: str, part: str, value: Value) -> None:
+    def _set_parameter(self, address: str, value: Value) -> None:
         world, change = self._world, self._world.bullet.changeDynamics
-        if kind == "world":
+        (_, name, part), in_file = split(address), self._robot.ports[address].default
+        if part == "gravity":
             world.bullet.setGravity(*value)
             self._gravity = np.array(value)
         elif part == "damping":
             change(world.body, world.joints[name], jointDamping=value)
         elif part == "friction":
-            if (
-                value > _LARGEST_FRICTION
-                and value != self._robot.ports[f"body.{name}.friction"].default
-            ):
+            if value > _LARGEST_FRICTION and value != in_file:
                 raise InputError(
-                    f'"body.{name}.friction" is {value:g}, but Bullet holds a friction to '
+                    f'"{address}" is {value:g}, but Bullet holds a friction to '
                     f"{_LARGEST_FRICTION:g}. Narrow its start."
                 )
             change(world.body, world.links[name], lateralFriction=value)
         else:  # Given a mass alone, Bullet works out an inertia from the collision shape.
-            link, scale = world.links[name], value / self._robot.ports[f"body.{name}.mass"].default
+            link, scale = world.links[name], value / in_file
             change(world.body, link, mass=value, localInertiaDiagonal=self._moments[link] * scale)
 
     def _outputs(self) -> Mapping[str, Value]:
@@ -187,9 +179,7 @@ class BulletSimulator:
 
     def _force(self, name: str, part: str) -> Floats:
         """Return a contact force or a joint reaction of the last solver step, in world axes."""
-        world = self._world
         if part == "contact_force":
-            touches = loads.contacts(world, world.links[name])
+            touches = contacts(self._world, self._world.links[name])
             return sum((force for _, force in touches), np.zeros(3))
-        links, before = self._beyond[name], self._momenta
-        return loads.reaction(world, links, before, self._step, self._gravity, self._pushes)[part]
+        return self._reactions.of(name, self._gravity)[part]
