@@ -1,4 +1,4 @@
-"""The controls of MuJoCo's actuators, and the range within which each one acts unclamped."""
+"""Finds the controls of MuJoCo's actuators, and the range within which each one acts unclamped."""
 
 from collections.abc import Collection
 from typing import Any
@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from simduct.core.values import Floats
-from simduct.models.robots.mujoco.flags import is_disabled
+from simduct.models.robots.mujoco.arrays import is_disabled
 
 _Transmission = mujoco.mjtTrn
 _ON_JOINT = [int(_Transmission.mjTRN_JOINT), int(_Transmission.mjTRN_JOINTINPARENT)]

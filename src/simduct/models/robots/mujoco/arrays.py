@@ -1,4 +1,4 @@
-"""Which whole arrays of MuJoCo's model and data can be addresses, and why the others cannot.
+"""Tells which arrays of MuJoCo's model and data can be addresses, and why the others cannot.
 
 The lists name what is known to work, so an array that a later MuJoCo adds is refused.
 """
@@ -10,8 +10,9 @@ import mujoco
 
 STATES = ("qpos", "qvel", "act")
 INPUTS = ("ctrl", "qfrc_applied", "xfrc_applied", "mocap_pos", "mocap_quat")
+ROLES = dict.fromkeys(STATES, "state") | dict.fromkeys(INPUTS, "input")
 
-# A step computes these only if a sensor needs them.
+# MuJoCo's step computes these arrays only if a sensor needs them.
 AFTER_CONSTRAINTS = ("cacc", "cfrc_int", "cfrc_ext")
 SUBTREE_VELOCITIES = ("subtree_linvel", "subtree_angmom")
 INVERSE = "qfrc_inverse"
@@ -77,6 +78,26 @@ _LENGTHS = _KINEMATICS | GEOMETRY | _names("jnt_range tendon_range wrap_prm actu
 _DERIVED = "*0 body_subtreemass body_margin dof_length *_aabb geom_rbound"
 _UNUSED = "*_user numeric_data tuple_objprm key_* cam_ipd"
 
+_CONTACT = "geom_friction geom_sol* geom_margin geom_gap geom_adhesion geom_surfacevel pair_*"
+_CONTACT += " flex_friction flex_sol* flex_margin flex_gap flex_adhesion"
+_LIMIT = "jnt_range jnt_margin jnt_sol* tendon_range tendon_margin tendon_sol*_lim"
+_FRICTION_LOSS = "*_frictionloss dof_sol* tendon_sol*_fri wrap_capstan"
+_DISABLED = {  # For each flag, the arrays of the model and of the data that it leaves unused.
+    "constraint": f"{_CONTACT} {_LIMIT} {_FRICTION_LOSS} eq_*",
+    "equality": "eq_*",
+    "frictionloss": _FRICTION_LOSS,
+    "limit": _LIMIT,
+    "contact": _CONTACT,
+    "spring": "*stiffness *stiffnesspoly *_springyield qpos_spring tendon_lengthspring",
+    "damper": "*damping *dampingpoly",
+    "gravity": "gravity body_gravcomp",
+    "clampctrl": "actuator_ctrlrange",
+    "actuation": "ctrl *_actfrcrange actuator_*prm actuator_*range actuator_delay "
+    "actuator_velocity",
+}
+_OVERRIDDEN = "geom_friction geom_sol* geom_margin pair_friction pair_sol* pair_margin"
+_OVERRIDDEN += " flex_friction flex_sol* flex_margin"
+
 
 def data_refusal(array: str) -> str | None:
     """Return why an array of `MjData` cannot be a signal, or None if it can."""
@@ -93,15 +114,36 @@ def model_refusal(spec: Any, model: Any, array: str) -> str | None:
         return _dependent_refusal(spec, model, array)
     if array == "sensor_noise":
         return "MuJoCo adds no noise to its sensors. Give the task's Signal noise= instead."
-    if any(fnmatchcase(array, pattern) for pattern in _DERIVED.split()):
+    if _matches(array, _DERIVED):
         return "MuJoCo computes it from masses, sizes and positions. Change those instead."
-    if any(fnmatchcase(array, pattern) for pattern in _UNUSED.split()):
+    if _matches(array, _UNUSED):
         return "the simulation does not read it. Give the value a name of its own in start."
     return "it is settled when the file is loaded. Make a file for each value instead."
 
 
+def flag_refusal(model: Any, array: str) -> str | None:
+    """Return why MuJoCo does not use `array` under the file's <flag> element, if so."""
+    message = "MuJoCo does not use it under the file's <flag {}/>. Remove that flag."
+    for flag, patterns in _DISABLED.items():
+        if is_disabled(model, flag) and _matches(array, patterns):
+            return message.format(f'{flag}="disable"')
+    overrides = model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_OVERRIDE
+    if overrides and _matches(array, _OVERRIDDEN):
+        return message.format('override="enable"')
+    return None
+
+
+def is_disabled(model: Any, flag: str) -> bool:
+    """Return whether the file has <flag FLAG="disable"/>."""
+    return bool(model.opt.disableflags & getattr(mujoco.mjtDisableBit, f"mjDSBL_{flag.upper()}"))
+
+
+def _matches(array: str, patterns: str) -> bool:
+    return any(fnmatchcase(array, pattern) for pattern in patterns.split())
+
+
 def _dependent_refusal(spec: Any, model: Any, array: str) -> str | None:
-    """Refuse an array from which the compiler has computed something that cannot be renewed."""
+    """Return a refusal if the compiler has derived from `array` what cannot be computed again."""
     if model.nflex and array in ("qpos0", "body_pos", "body_quat"):
         return "the stiffness of the file's flexes is computed from it. Make a file for each value."
     for actuator in spec.actuators:

@@ -48,7 +48,8 @@ class MujocoCamera:
             self._view.type = mujoco.mjtCamera.mjCAMERA_FIXED
             self._view.fixedcamid = model.camera(name).id
         self._original, self._layout = model, layout
-        self._appearance = np.concatenate([[], *(self._in_file(at) for at in layout.visible)])
+        visible = (getattr(model, layout.places[at].array).ravel() for at in layout.visible)
+        self._appearance = np.concatenate([[], *visible])
         self._upload()
 
     def __call__(self, pose: Floats) -> NDArray[np.uint8]:
@@ -72,9 +73,6 @@ class MujocoCamera:
         mujoco.mjr_render(area, self._scene, self._context)
         mujoco.mjr_readPixels(frame, None, area, self._context)
         return frame[::-1].copy()
-
-    def _in_file(self, address: str) -> Floats:
-        return np.ravel(getattr(self._original, self._layout.places[address].array))
 
     def _set_parameters(self, appearance: Floats) -> None:
         """Draw a model with these values of the visible parameters from now on."""
@@ -131,7 +129,7 @@ def _make_current() -> None:
 def _opengl() -> tuple[Any, str | None, Owner]:
     """Return the one context of all cameras, its backend, and the process that made it.
 
-    MuJoCo's own choice of backend was made when it was imported.
+    The backend is chosen here, because MuJoCo made its own choice when it was imported.
     """
     try:
         chosen = os.environ.get("MUJOCO_GL", "").lower()
@@ -145,5 +143,5 @@ def _opengl() -> tuple[Any, str | None, Owner]:
             "`apt install libosmesa6`; or set MUJOCO_GL=egl to use a GPU."
         ) from None
     owner = Owner("The OpenGL context")
-    atexit.register(lambda: owner.is_here and context.free())  # Later, PyOpenGL is gone.
+    atexit.register(lambda: owner.is_here and context.free())  # Before PyOpenGL unloads.
     return context, backend, owner

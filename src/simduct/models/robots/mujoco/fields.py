@@ -12,8 +12,13 @@ from numpy.typing import NDArray
 from simduct.core.signal import MOST_ELEMENTS
 from simduct.models.robots.guards import split
 from simduct.models.robots.mujoco.actuators import actuator_refusal, control_ranges, controls_of
-from simduct.models.robots.mujoco.arrays import INPUTS, INVERSE, STATES, data_refusal, model_refusal
-from simduct.models.robots.mujoco.flags import flag_refusal
+from simduct.models.robots.mujoco.arrays import (
+    INVERSE,
+    ROLES,
+    data_refusal,
+    flag_refusal,
+    model_refusal,
+)
 from simduct.models.robots.mujoco.friction import Friction, friction_of
 from simduct.models.robots.ports import IMMOVABLE, Port, body_ports, gravity_port, joint_ports
 
@@ -38,12 +43,12 @@ _SENSOR_UNITS = {
 
 @dataclass(frozen=True)
 class Place:
-    """Some elements of a flattened array: of the model for a parameter, else of the data.
+    """Some elements of a flattened array, which is in `MjModel` for a parameter, else in `MjData`.
 
     Attributes:
-        start: Where a reset sets it, if not where it is read.
-        lags: Whether it is still one solver step old after a step.
-        body: The index of the body whose quantity it is.
+        start: Where a reset sets the quantity, if that is not where it is read.
+        lags: Whether `mj_step` leaves the quantity one solver step out of date.
+        body: The index of the body to which the quantity belongs.
         friction: For a body's friction, the contacts in which it counts.
     """
 
@@ -69,8 +74,7 @@ def find_addresses(
     controls = _controls(model, data, named)
     found = [*_joints(model), *_actuators(model, controls), *_sensors(model), *_bodies(model)]
     found += _raw(spec, model, data, controls, named)
-    ((address, port),) = gravity_port(model.opt.gravity).items()
-    found.append((address, port, _span("gravity", 0, 3)))
+    found += [(*each, _span("gravity", 0, 3)) for each in gravity_port(model.opt.gravity).items()]
     flagged = {array: flag_refusal(model, array) for array in {place.array for *_, place in found}}
     ports = {at: port.refused(flagged[place.array]) for at, port, place in found}
     return ports, {at: place for at, _, place in found}
@@ -157,7 +161,7 @@ def _sensors(model: Any) -> Found:
 
 
 def _bodies(model: Any) -> Found:
-    # Such a sensor measures a force on a fixed body too.
+    # A force or torque sensor measures a force on a fixed body too.
     weighs = np.isin(model.sensor_type, _LOAD_CELLS).any()
     for body in map(model.body, range(model.nbody)):
         if not (name := _name(model, "body", body.id)):
@@ -197,7 +201,7 @@ def _controls(model: Any, data: Any, named: Collection[str]) -> Port:
 
 
 def _raw(spec: Any, model: Any, data: Any, controls: Port, named: Collection[str]) -> Found:
-    """Yield the addresses of whole arrays, under MuJoCo's names and as its step leaves them."""
+    """Yield the addresses of whole arrays, such as "data.qpos". They are read after `mj_step`."""
     for owner, holder in (("model", model), ("data", data)):
         for name in dir(holder):
             array, address = getattr(holder, name, None), f"{owner}.{name}"
@@ -213,8 +217,7 @@ def _raw(spec: Any, model: Any, data: Any, controls: Port, named: Collection[str
             if refusal:
                 yield address, Port("output", None, refusal=refusal), _span(name, 0, 0)
                 continue
-            role: Any = "input" if name in INPUTS else "state" if name in STATES else "output"
-            role = "parameter" if holder is model else role
+            role: Any = "parameter" if holder is model else ROLES.get(name, "output")
             default = array.astype(np.float64) if role in ("input", "parameter") else None
             port = Port(role, None, array.shape, default, unasked=False)
             place = _span(name, 0, array.size, lags=name == INVERSE)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simduct.models.robots.guards import default_friction, masked_friction
-from simduct.models.robots.mujoco.flags import is_disabled
+from simduct.models.robots.mujoco.arrays import is_disabled
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def friction_of(model: Any, body: int) -> Friction | None:
     if overriding.size:
         refusal = (
             f"{describe_geom(model, overriding[0])} has a higher priority, so that only its "
-            f'friction counts where the two touch. Set "{friction_address(model, overriding[0])}" '
+            f'friction counts where the two touch. Set "{_friction_address(model, overriding[0])}" '
             "instead, or give both the same priority in the file."
         )
     elif (sliding[:, 0] != sliding[:, 1]).any():
@@ -70,8 +70,9 @@ def friction_of(model: Any, body: int) -> Friction | None:
 
 
 def require_frictions_count(model: Any, lowest: Mapping[str, tuple[Friction, float]]) -> None:
-    """Raise if a friction can be below that of all that it touches, and none of that is set too.
+    """Raise if a body's friction can be below that of every geom that it touches.
 
+    That is allowed if the user also sets the friction of one of those geoms.
     `lowest` has, by address, each friction that the user sets and its lowest value.
     """
     chosen = [geom for friction, _ in lowest.values() for geom in friction.geoms]
@@ -84,7 +85,7 @@ def require_frictions_count(model: Any, lowest: Mapping[str, tuple[Friction, flo
                 value,
                 f"MuJoCo takes the greater of two frictions, and {describe_geom(model, rival)} has "
                 f"{rivals.min():g}",
-                friction_address(model, rival),
+                _friction_address(model, rival),
                 ', or give this body\'s geoms priority="1" in the file',
             )
 
@@ -96,7 +97,7 @@ def describe_geom(model: Any, geom: int) -> str:
     return f'{which} of the body "{body.name or body.id}"'
 
 
-def friction_address(model: Any, geom: int) -> str:
+def _friction_address(model: Any, geom: int) -> str:
     """Return the address that sets the friction of a geom."""
     body = model.body(model.geom_bodyid[geom])
     return f"body.{body.name or body.id}.friction"

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from simduct.core.errors import InputError
 from simduct.core.values import Floats
 from simduct.models.robots.mujoco.friction import describe_geom
+from simduct.models.robots.mujoco.validity import changed_rows
 
 _Geom = mujoco.mjtGeom
 _PRIMITIVES = [
@@ -56,15 +57,14 @@ def materials_of(spec: Any) -> Materials:
 
 def reshape_bodies(model: Any, original: Any, materials: Materials) -> None:
     """Recompute the bounds and the inertia of each body whose geoms differ from `original`."""
-    resized = (model.geom_size != original.geom_size).any(axis=1)
+    resized = changed_rows(model, original, "geom_size")
     for geom in np.flatnonzero(resized & ~np.isin(model.geom_type, _PRIMITIVES)).tolist():
         if model.geom_type[geom] != _Geom.mjGEOM_PLANE:
             raise InputError(
                 f'"model.geom_size" changes {describe_geom(model, geom)}, whose size is that of '
                 "its mesh or height field. Leave that row as it is."
             )
-    moved = (model.geom_pos != original.geom_pos).any(axis=1)
-    moved |= (model.geom_quat != original.geom_quat).any(axis=1)
+    moved = changed_rows(model, original, "geom_pos", "geom_quat")
     for body in np.unique(model.geom_bodyid[resized | moved]):
         geoms = np.flatnonzero((model.geom_bodyid == body) & np.isin(model.geom_type, _PRIMITIVES))
         alone = _compile_body(model, geoms, materials)
@@ -92,18 +92,12 @@ def refit_bounds(model: Any, original: Any) -> None:
 
     The tree is stored in the body's inertial frame, so that it also changes with that frame.
     """
-
-    def differing(*arrays: str) -> NDArray[np.bool_]:
-        rows = [(getattr(model, each) != getattr(original, each)).any(axis=1) for each in arrays]
-        return np.asarray(np.any(rows, axis=0))
-
-    bodies = differing("body_ipos", "body_iquat")
-    bodies[model.geom_bodyid[differing("geom_aabb", "geom_pos", "geom_quat")]] = True
+    bodies = changed_rows(model, original, "body_ipos", "body_iquat")
+    geoms = changed_rows(model, original, "geom_aabb", "geom_pos", "geom_quat")
+    bodies[model.geom_bodyid[geoms]] = True
     for body in np.flatnonzero(bodies & (model.body_bvhadr >= 0)).tolist():
         _refit(model, body, 0)
-    if (model.geom_margin != original.geom_margin).any() or (
-        model.geom_gap != original.geom_gap
-    ).any():
+    if changed_rows(model, original, "geom_margin", "geom_gap").any():
         model.body_margin[:] = 0
         np.maximum.at(model.body_margin, model.geom_bodyid, model.geom_margin + model.geom_gap)
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from simduct.core.values import Floats
 from simduct.models.robots.urdf_joints import UrdfJoint
 
-_MARGIN = 8  # How much lighter a joint may be to move than it is in the reference pose.
+_MARGIN = 8  # The factor by which a joint's inertia may fall below that of the reference pose.
 
 
 class Motors:
@@ -41,7 +41,7 @@ class Motors:
         ]
         self._dofs = np.array(list(joints), np.intp)
         self._fastest = np.array([joint.velocity for joint in joints.values()])
-        self._reduced: dict[int, float] = {}  # The last forces that a velocity has held back.
+        self._reduced: dict[int, float] = {}  # By dof, the last force that a velocity limit cut.
 
     def limit_efforts(self) -> list[float]:
         """Clamp the applied forces in place, and return them all."""

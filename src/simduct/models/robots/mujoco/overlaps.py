@@ -8,6 +8,7 @@ import numpy as np
 from simduct.core.errors import InputError
 from simduct.core.values import Floats, Value
 from simduct.models.robots.mujoco.fields import Place
+from simduct.models.robots.mujoco.validity import changed_rows
 from simduct.models.robots.ports import RobotWiring
 
 
@@ -48,8 +49,7 @@ def require_one_mocap_pose(model: Any, original: Any, starts: Collection[str]) -
     mocap = model.body_mocapid >= 0
     for part in ("pos", "quat"):
         array = f"body_{part}"
-        moved = (getattr(model, array) != getattr(original, array))[mocap].any()
-        if moved and f"data.mocap_{part}" in starts:
+        if f"data.mocap_{part}" in starts and changed_rows(model, original, array)[mocap].any():
             raise InputError(
                 f'"model.{array}" changes the row of a mocap body, but "data.mocap_{part}" '
                 "replaces it. Place that body with the input alone."

@@ -14,7 +14,11 @@ from simduct.core.values import Floats
 from simduct.models.robots.mujoco import geometry
 from simduct.models.robots.mujoco.arrays import GEOMETRY
 from simduct.models.robots.mujoco.fields import Place
-from simduct.models.robots.mujoco.validity import complete_rows, require_simple_sliders
+from simduct.models.robots.mujoco.validity import (
+    changed_rows,
+    complete_rows,
+    require_simple_sliders,
+)
 
 _RELATIVE_POSE = slice(3, 10)  # Of a weld's row of `eq_data`.
 
@@ -24,7 +28,7 @@ class Unstated:
     """What the file leaves for the compiler to compute, and the compiled model shows as numbers.
 
     Attributes:
-        materials: From which the inertias of bodies are computed.
+        materials: The masses and densities from which the inertias of bodies are computed.
         damped_servos: The actuators whose `kv` comes from `dampratio`.
         spring_dampers: The joints whose stiffness and damping come from `springdamper`.
         slack_tendons: The tendons whose spring length is their length in the reference pose.
@@ -116,14 +120,12 @@ def _set_pair_frictions(
 
 
 def _place_free_bodies(model: Any, original: Any) -> None:
-    """Copy a free body's changed pose to `qpos0`, the only one of its three that a reset reads."""
-    for joint in np.flatnonzero(model.jnt_type == mujoco.mjtJoint.mjJNT_FREE):
+    """Copy a free body's changed `body_pos` and `body_quat` to `qpos0`, which a reset reads."""
+    moved = changed_rows(model, original, "body_pos", "body_quat")[model.jnt_bodyid]
+    for joint in np.flatnonzero(moved & (model.jnt_type == mujoco.mjtJoint.mjJNT_FREE)):
         body, first = model.jnt_bodyid[joint], model.jnt_qposadr[joint]
         pose = slice(first, first + 7)
         stated = np.concatenate([model.body_pos[body], model.body_quat[body]])
-        usual = np.concatenate([original.body_pos[body], original.body_quat[body]])
-        if (stated == usual).all():
-            continue
         if (model.qpos0[pose] != original.qpos0[pose]).any():
             raise InputError(
                 f'"model.qpos0" and "model.body_pos" or "model.body_quat" both place the free '

@@ -1,6 +1,5 @@
-"""One running MuJoCo simulation."""
+"""Resets and steps a compiled MuJoCo model."""
 
-import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -28,7 +27,7 @@ _ON_DEMAND = {
 }
 
 Link = tuple[Floats, Any, Any]
-"""MuJoCo's memory, some of its elements, and where those lie in a vector of signals."""
+"""A view of MuJoCo's memory, indices into it, and the matching indices in a vector of signals."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +114,7 @@ class MujocoSimulator:
             self._flat[where] = memory[elements]
 
     def _read_lagging(self) -> None:
-        """Read what is up to date only after `mj_forward`, which must just have been called."""
+        """Read the outputs that `mj_step` leaves out of date. Call `mj_forward` first."""
         if self._needs_inverse:
             mujoco.mj_inverse(self._model, self._data)
         self._read(self._lagging)
@@ -143,12 +142,11 @@ class MujocoSimulator:
             if np.any(value != defaults[address])
         }
         if changes != self._changes:
-            arrays = {address: np.array(value, np.float64) for address, value in changes.items()}
-            self._model = self._shared
-            self._changes = {}
+            model = self._shared
             if changes:
-                self._model = with_parameters(self._shared, layout.unstated, self._places, arrays)
-                self._changes = changes
+                arrays = {at: np.array(value, np.float64) for at, value in changes.items()}
+                model = with_parameters(model, layout.unstated, self._places, arrays)
+            self._model, self._changes = model, changes
         if layout.visible:
             self._appearance[:] = np.concatenate([np.ravel(given[at]) for at in layout.visible])
 
@@ -177,7 +175,7 @@ class MujocoSimulator:
     def _places_of(self, names: Iterable[str]) -> list[Place]:
         addresses = (address for name in names for address in self._wiring.of(name))
         each = (pose_of(self._shared) if at == POSE else [self._places[at]] for at in addresses)
-        return list(itertools.chain.from_iterable(each))
+        return [place for places in each for place in places]
 
     def _link(self, places: list[Place], *, lagging: bool = False) -> Link | None:
         """Return one view of MuJoCo's memory through which all `places` are read or written.

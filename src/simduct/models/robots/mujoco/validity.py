@@ -8,15 +8,6 @@ from numpy.typing import NDArray
 
 from simduct.core.errors import InputError
 
-_DIRECTIONS = (
-    "body_quat",
-    "body_iquat",
-    "geom_quat",
-    "site_quat",
-    "cam_quat",
-    "jnt_axis",
-    "light_dir",
-)
 _RANGES = {  # The flag without which MuJoCo ignores each range.
     "jnt_range": "jnt_limited",
     "jnt_actfrcrange": "jnt_actfrclimited",
@@ -43,6 +34,12 @@ _WRAP_OWNERS = {
 }
 
 
+def changed_rows(model: Any, original: Any, *arrays: str) -> NDArray[np.bool_]:
+    """Return for each row whether `model` differs from `original` there in one of the `arrays`."""
+    differences = [getattr(model, each) != getattr(original, each) for each in arrays]
+    return np.asarray(np.column_stack(differences).any(axis=1))
+
+
 def complete_rows(model: Any, original: Any, name: str, changed: NDArray[np.bool_]) -> None:
     """Normalise directions and switch on ranges in the `changed` rows of the array `name`.
 
@@ -55,7 +52,7 @@ def complete_rows(model: Any, original: Any, name: str, changed: NDArray[np.bool
         for row in np.flatnonzero(rows & changed)[:1]:
             raise InputError(f'Row {row} of "model.{name}" cannot be {array[row]}: {reason}')
 
-    if name in _DIRECTIONS:
+    if name.endswith("quat") or name in ("jnt_axis", "light_dir"):
         lengths = np.linalg.norm(array, axis=1)
         refuse(lengths == 0, "it has no direction. Narrow its start.")
         array[changed] /= lengths[changed, None]
@@ -72,9 +69,8 @@ def complete_rows(model: Any, original: Any, name: str, changed: NDArray[np.bool
     elif name == "body_mass":
         refuse(array <= 0, "a mass must be above 0. Narrow its start.")
     elif name == "body_inertia":
-        impossible = (array.min(axis=1) <= 0) | (
-            2 * array.max(axis=1) > array.sum(axis=1) * (1 + 1e-9)
-        )
+        lopsided = 2 * array.max(axis=1) > array.sum(axis=1) * (1 + 1e-9)
+        impossible = lopsided | (array.min(axis=1) <= 0)
         refuse(impossible, "each moment must be above 0, and at most the sum of the other two.")
     elif name == "wrap_prm":
         refuse(~np.isin(model.wrap_type, _WRAPS_WITH_FACTOR), "it is no coefficient or divisor.")
@@ -89,10 +85,9 @@ def complete_rows(model: Any, original: Any, name: str, changed: NDArray[np.bool
 
 
 def require_simple_sliders(model: Any, original: Any) -> None:
-    """Raise if a body that was compiled as "simple", with a diagonal inertia, is so no more."""
+    """Raise if a body that was compiled as "simple", with a diagonal inertia, no longer is."""
     broken = model.body_ipos.any(axis=1) | ~np.isclose(abs(model.body_iquat[:, 0]), 1, 0, 1e-14)
-    moved = (model.jnt_axis != original.jnt_axis) | (model.jnt_pos != original.jnt_pos)
-    broken[model.jnt_bodyid[moved.any(axis=1)]] = True
+    broken[model.jnt_bodyid[changed_rows(model, original, "jnt_axis", "jnt_pos")]] = True
     for tendon in np.flatnonzero(model.tendon_armature != original.tendon_armature):
         wraps = slice(first := model.tendon_adr[tendon], first + model.tendon_num[tendon])
         parts = zip(model.wrap_type[wraps], model.wrap_objid[wraps], strict=True)
