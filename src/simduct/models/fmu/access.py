@@ -1,7 +1,7 @@
 """Moves signals in and out of an FMU.
 
 FMPy's own getters and setters build new C arrays at each call, which takes longer than a small
-model's step. These call the same functions with arrays that are made once.
+model's step. `Access` calls the same FMI functions with arrays that are made once.
 """
 
 import ctypes

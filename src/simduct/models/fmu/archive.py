@@ -19,11 +19,11 @@ from simduct.models.fmu.description import FmuDescription, read_description
 
 MOST_BYTES = 4 * 10**9  # The limit of the unpacked size.
 MOST_FILES = 100_000
-MOST_KEPT = 50
+MOST_KEPT = 50  # The limit of unpacked FMUs in the cache.
 MOST_DESCRIPTION_BYTES = 200 * 10**6
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
-_SYSTEMS = {"win": "Windows", "darwin": "macOS", "linux": "Linux"}
+_SYSTEMS = {"darwin": "macOS", "win": "Windows", "linux": "Linux"}  # "darwin" contains "win".
 
 
 @dataclass(frozen=True)
@@ -110,8 +110,8 @@ def _corrupt(file: Path, reason: object) -> InputError:
 
 def _wrong_platform(file: Path, platforms: list[str]) -> InputError:
     def named(platform: str) -> str:
-        system = next((key for key in ("darwin", "win", "linux") if key in platform), None)
-        return f"{_SYSTEMS[system]} ({platform})" if system else platform
+        system = next((name for key, name in _SYSTEMS.items() if key in platform), None)
+        return f"{system} ({platform})" if system else platform
 
     held = f"binaries only for {', '.join(map(named, platforms))}" if platforms else "no binaries"
     return InputError(

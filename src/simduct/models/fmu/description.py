@@ -37,7 +37,7 @@ class Declaration:
 
     Attributes:
         kind: The type in the names of the functions that get and set it, such as "Float64".
-        exact: Whether the FMU begins with the value that it is given.
+        exact: Whether the FMU starts from the value that is set, and does not compute its own.
         start: One number for all elements, one for each, or none.
         relative: Whether it is a difference, to which a unit's offset does not apply.
         items: The values of an enumeration.

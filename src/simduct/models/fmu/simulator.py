@@ -58,7 +58,7 @@ class FmuPlan:
 
 
 class FmuSimulator:
-    """One instance of an FMU. Unless told, it tests whether the FMU's own reset can be used."""
+    """One instance of an FMU. By default, a trial tells if the FMU's own reset can be used."""
 
     _used: bool
     _starts: dict[tuple[str, ...], Access]
@@ -170,7 +170,8 @@ def _bytes(episode: list[Outputs]) -> list[bytes]:
 def _load(plan: FmuPlan) -> Any:
     """Load a private copy of the FMU's library, and return FMPy's object for it.
 
-    Many FMUs keep parameters in global variables, whatever they declare. A copy has its own.
+    Many FMUs keep parameters in global variables, whatever they declare. Each copy of the library
+    has its own globals.
     """
     folder = plan.archive.unpacked()
     libraries = [path for path in plan.archive.libraries if path.stem == plan.identifier]

@@ -1,4 +1,4 @@
-"""The two ways to advance an FMU: by its own solver, or by CVode.
+"""Advances an FMU by one period, either by its own solver or by CVode.
 
 Times are in the FMU's own unit, which is nearly always the second.
 """
@@ -47,8 +47,7 @@ class CoSimulation:
         arguments += map(ctypes.byref, results if version == 3 else ())
         self._step = raw(fmu, f"fmi{version}DoStep", *arguments)
         self._get_time = None
-        # In FMI 3 each step returns the time that it reached. In FMI 2 that is read from a
-        # variable.
+        # In FMI 3 a step returns the time that it reached. In FMI 2 a variable holds that time.
         if version == 2 and (time := timing.variable):
             reference = ctypes.byref(ctypes.c_uint32(time.reference))
             one, reached = ctypes.c_size_t(1), ctypes.byref(self._reached)
@@ -92,8 +91,8 @@ class CoSimulation:
     def _require_on_time(self) -> None:
         """Raise if the FMU's outputs are from before the period's end.
 
-        Some FMUs never update their time, and some give that of the last call's beginning. One
-        that is ahead interpolates its outputs.
+        Three cases are no fault: an FMU that never updates its time, one that gives the time at
+        which the last call began, and one that is ahead, which interpolates its outputs.
         """
         reached, due = self._reached.value, self._now.value + self._length
         if self._start < reached < due and self._is_off(self._now.value):
@@ -163,7 +162,7 @@ class ModelExchange:
         raise RuntimeError(f"The FMU chatters: it has had {MOST_EVENTS:,} events by {self._now:g}.")
 
     def _integrate(self, until: float, close: float) -> bool:
-        """Advance to `until`, or to an earlier state event or step event. Return if one is due."""
+        """Advance to `until` or to an earlier event. Return whether the FMU has an event due."""
         assert self._solver
         if until - self._now <= close:  # CVode refuses so short a step.
             self._now = until

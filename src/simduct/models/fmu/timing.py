@@ -1,4 +1,4 @@
-"""When an FMU's time begins, and how a period is divided into its steps."""
+"""Decides when an FMU's time begins, and how a period is divided into its steps."""
 
 import math
 from dataclasses import dataclass
@@ -75,9 +75,8 @@ def choose_timing(
 
 
 def _seconds_in_unit(description: FmuDescription) -> float:
-    if not (time := description.time) or time.unit in (None, "s"):
+    if not (time := description.time) or not time.unit or time.unit == "s":
         return 1.0
-    assert time.unit
     what = f'The FMU\'s independent variable "{time.name}", which must be a time,'
     unit, to_signal = signal_unit(what, time.unit, description.units.get(time.unit))
     return to_signal.scale * conversion(what, unit, "s").scale

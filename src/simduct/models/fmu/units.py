@@ -27,7 +27,7 @@ def signal_unit(what: str, name: str, base: BaseUnit | None) -> tuple[str, Conve
         return converted
     alike = named.physical == parse_unit(what, si).physical
     if alike and _has_same_size(named, base):
-        # Exporters disagree on whether to list the radian. But with it, "1/s" means "rad/s".
+        # Exporters disagree on whether to list the radian. If it is listed, "1/s" means "rad/s".
         spins = si == "s^-1*rad" and not (named.power_of("angle") or named.has("hertz"))
         return converted if spins else (name, Conversion())
     if (base.factor, base.offset) == (1, 0) and (alike or not si):

@@ -76,7 +76,10 @@ def dtype_of(kind: str) -> np.dtype[Any]:
 def choose_variables(
     description: FmuDescription, names: Mapping[str, str], units: Mapping[str, str]
 ) -> dict[str, Variable]:
-    """Return what `names` asks for, the inputs and outputs, and parameters and states if few."""
+    """Return the variables that become signals, by the names of the signals.
+
+    They are those in `names`, all inputs and outputs, and the parameters and states if few.
+    """
     known = _without_output_aliases(description.variables)
     for name, fmu_name in names.items():
         if fmu_name not in known:

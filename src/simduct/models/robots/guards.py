@@ -12,9 +12,7 @@ from simduct.core.values import Floats, Value
 # m/s or rad/s. No robot is this fast, so such a speed means that the solver has diverged.
 FASTEST = 1e6
 
-_DEFAULT_OFFSET = (
-    2.0**-40
-)  # Far too small to be typed or felt, and large enough not to be rounded away.
+_DEFAULT_OFFSET = 2.0**-40  # Too small to be typed or to matter, but not rounded away.
 
 
 @functools.cache

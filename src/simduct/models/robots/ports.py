@@ -33,8 +33,7 @@ class Port:
     Attributes:
         default: The file's value; a state without one is left to the engine.
         unasked: Whether it is a signal when the user names none.
-        low: For an input, the value below which the engine clamps it.
-        high: The value above which the engine clamps it.
+        low, high: For an input, the range beyond which the engine clamps it.
         refusal: Why the address would not do what it says in this robot, and the remedy. It is
             then no signal, and naming it is an error.
     """
@@ -85,12 +84,15 @@ def body_ports(name: str, *, free: bool, mass: float, friction: float | None) ->
     return {f"body.{name}.{part}": port for part, port in ports.items()}
 
 
+def listed(given: object) -> Sequence[Any]:
+    """Return the one or several addresses that the user has given for a signal, unchecked."""
+    return given if isinstance(given, list | tuple) and given else [given]
+
+
 def named_in(signals: Addresses | None) -> set[str]:
-    """Return the addresses that `signals` names. It is `wire` that refuses a malformed one."""
+    """Return the addresses that `signals` names. Malformed ones are left for `wire` to refuse."""
     given = signals.values() if isinstance(signals, Mapping) else ()
-    return {
-        str(at) for each in given for at in (each if isinstance(each, list | tuple) else [each])
-    }
+    return {str(at) for each in given for at in listed(each)}
 
 
 def gravity_port(gravity: Value) -> dict[str, Port]:
@@ -195,7 +197,7 @@ def _named_addresses(
         )
     owners: dict[str, str] = {}
     for name, given in signals.items():
-        for address in given if isinstance(given, list | tuple) and given else [given]:
+        for address in listed(given):
             if not isinstance(address, str) or address not in ports:
                 hint = suggest(str(address), (at for at in ports if not ports[at].refusal))
                 raise InputError(f'signal "{name}": the robot has no "{address}". {hint}')
@@ -215,10 +217,8 @@ def _stacked(name: str, ports: Mapping[str, Port], at: str | tuple[str, ...]) ->
     if isinstance(at, str):
         return ports[at]
     first, *others = parts = [ports[address] for address in at]
-    roles = {part.role for part in parts}
-    if (len(roles) > 1 and roles != {"state", "output"}) or any(
-        other.shape != first.shape for other in others
-    ):
+    roles, shapes = {part.role for part in parts}, {part.shape for part in parts}
+    if len(shapes) > 1 or (len(roles) > 1 and roles != {"state", "output"}):
         raise InputError(f'signal "{name}" stacks {", ".join(at)}, which differ in role or shape.')
     low = np.array([np.broadcast_to(part.low, part.shape) for part in parts])
     high = np.array([np.broadcast_to(part.high, part.shape) for part in parts])

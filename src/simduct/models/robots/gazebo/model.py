@@ -15,7 +15,7 @@ from simduct.models.robots.gazebo.parts import prepare_world, require_frictions_
 from simduct.models.robots.gazebo.process import find_python
 from simduct.models.robots.gazebo.sdf import numbers, physics_of, read_sdf, world_of
 from simduct.models.robots.gazebo.simulator import GazeboPlan, GazeboSimulator
-from simduct.models.robots.ports import Addresses, wire
+from simduct.models.robots.ports import Addresses, listed, wire
 
 _STEP = 1e-3  # s, which is SDF's default.
 _SHORTEST = 1e-6  # s. Gazebo's clock counts whole nanoseconds.
@@ -77,8 +77,9 @@ class Gazebo:
 
 
 def _require_unique(signals: Addresses, known: Collection[str]) -> None:
+    """Raise if an address lacks part of the scope that it needs, and list its whole forms."""
     for name, given in signals.items():
-        for address in map(str, given if isinstance(given, list | tuple) else [given]):
+        for address in map(str, listed(given)):
             kind, _, rest = address.partition(".")
             meant = [at for at in known if at.startswith(f"{kind}.") and at.endswith(f"::{rest}")]
             if meant and address not in known:

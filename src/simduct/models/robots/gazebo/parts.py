@@ -1,9 +1,9 @@
-"""The links, joints and sensors of a world, and the ports that they offer."""
+"""Finds the links, joints and sensors of a world, and the ports that they offer."""
 
 import copy
 import dataclasses
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement
@@ -70,8 +70,9 @@ class WorldPorts:
     """What can be read and set in a world.
 
     Attributes:
-        ports: By address, with whole names and with the bare ones that are unique.
-        whole: For each address, the one with the whole name.
+        ports: By address. A whole name has its scope, as "arm::elbow" does. A bare name, such as
+            "elbow", is offered too if it is unique.
+        whole: For each address, its form with the whole name.
         gauges: For each force-torque sensor, a topic, its frame, and its sign.
         noises: The noise of each sensor's quantity that has any, by its whole address.
         solids: The models that collide and can be made anew, with the static ones first.
@@ -94,7 +95,8 @@ class WorldPorts:
 def prepare_world(file: Path, root: Element) -> WorldPorts:
     """Return what can be read and set in a world, and add to `root` what the driver reads.
 
-    That is a probe in each link, and a plain force-torque sensor beside each of the user's.
+    Each link gets a probe, which is an empty visual from which its motion is read. Each
+    force-torque sensor gets a gauge, which is a plain sensor at the origin of its joint.
     """
     world = world_of(root)
     parts = [part for holder in _holders(world) for part in _parts(file, holder)]
@@ -103,10 +105,12 @@ def prepare_world(file: Path, root: Element) -> WorldPorts:
         raise InputError(f"{file} has the {twice[0]} twice. Give each model a name of its own.")
     links = {part.name: part for part in parts if part.element.tag == "link"}
     joints = [part for part in parts if part.element.tag == "joint" and not part.static]
-    tied = world.find("joint") is not None  # Such a joint would not survive a change to a model.
+    tied = world.find("joint") is not None  # Remaking a model would break a joint of the world.
     for element in world.findall("joint"):
         adapt_joint(file, element)
-    free = set() if tied else _free_links(links, joints)
+    children = {joint.end("child") for joint in joints}
+    bases = [link for link in links.values() if link.name not in children]
+    free = set() if tied else _free_links(bases, links.values(), joints)
     ports: dict[str, Port] = {}
     for joint in joints:
         adapt_joint(file, joint.element)
@@ -144,14 +148,17 @@ def prepare_world(file: Path, root: Element) -> WorldPorts:
         f"body.{link.name}.friction": (link.top, link.static, max(_frictions(file, link.element)))
         for link in solid
     }
-    replays = not ((tied and len(solids) > 1) or _has_loose_models(links, joints, solids))
+    # The driver cannot order the contacts of nested models that no joint ties together.
+    pieces = Counter(top for top, _ in {(b.top, b.scope) for b in bases if not b.static})
+    replays = not ((tied and len(solids) > 1) or any(pieces[top] > 1 for top in solids))
     remade = () if tied else tuple(solids)
     return WorldPorts(*_with_bare_names(ports), gauges, noises, remade, surfaces, replays)
 
 
 def require_frictions_count(offer: WorldPorts, changes: Mapping[str, float]) -> None:
-    """Raise if a friction can be above that of all that it touches, and none of that is set too.
+    """Raise if a link's friction can be above that of every link that it can touch.
 
+    That is allowed if the user also sets the friction of one of those links.
     `changes` has the highest value of each parameter that the user sets.
     """
     for address in sorted(changes.keys() & offer.surfaces.keys()):
@@ -235,24 +242,14 @@ def _parts(
         yield from _parts(file, inner, scope, static, controlled)
 
 
-def _free_links(links: Mapping[str, WorldPart], joints: list[WorldPart]) -> set[str]:
+def _free_links(
+    bases: list[WorldPart], links: Iterable[WorldPart], joints: list[WorldPart]
+) -> set[str]:
     """Return the base of each model that is all one piece, and not fastened to the world."""
-    children = {joint.end("child") for joint in joints}
     held = {joint.top for joint in joints if joint.end("parent") == "world"}
-    held |= {link.top for link in links.values() if link.static}
-    bases = [link for link in links.values() if link.name not in children and link.top not in held]
+    held |= {link.top for link in links if link.static}
     pieces = Counter(link.top for link in bases)
-    return {link.name for link in bases if pieces[link.top] == 1}
-
-
-def _has_loose_models(
-    links: Mapping[str, WorldPart], joints: list[WorldPart], tops: Collection[str]
-) -> bool:
-    """Return whether one of the models `tops` has nested models that no joint ties together."""
-    children = {joint.end("child") for joint in joints}
-    bases = (link for link in links.values() if link.name not in children and not link.static)
-    pieces = Counter(top for top, _ in {(link.top, link.scope) for link in bases})
-    return any(pieces[top] > 1 for top in tops)
+    return {link.name for link in bases if link.top not in held and pieces[link.top] == 1}
 
 
 def _welded_to_world(joints: list[WorldPart]) -> set[str]:

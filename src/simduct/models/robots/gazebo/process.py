@@ -21,7 +21,7 @@ INSTALL = (
 
 _START_DRIVER = "import sys; sys.path.append(sys.argv[1]); from driver.main import main; main()"
 _RESOURCES = "GZ_SIM_RESOURCE_PATH"
-_EXIT_TIMEOUT = 2.0  # Seconds for it to end by itself.
+_EXIT_TIMEOUT = 2.0  # Seconds for the driver to end by itself.
 
 
 def find_python(python: str | os.PathLike[str] | None) -> str:

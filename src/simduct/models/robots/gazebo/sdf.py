@@ -24,7 +24,7 @@ _LIBRARIES = {
     "UserCommands": "gz-sim-user-commands-system",
     "ForceTorque": "gz-sim-forcetorque-system",
 }
-# These only publish, which takes time, and some need a graphics card.
+# Systems that are removed. They only publish, which takes time, and some need a graphics card.
 _PUBLISHERS = (
     "SceneBroadcaster",
     "Sensors",

@@ -54,8 +54,8 @@ class GazeboSimulator:
         parts = [split(address) for address in self._reads]
         sensors = {name for kind, name, _ in parts if kind == "sensor"}
         gauges = {name: gauge for name, gauge in offer.gauges.items() if name in sensors}
-        # The driver keeps these in order. Changing one remakes all after it, so the tunable ones go
-        # last.
+        # The driver loads the colliding models in this order. A change of parameters remakes a
+        # model and all after it, so the tunable ones go last.
         tunable = _models(plan.addresses(interface.parameters))
         self._solids = sorted(offer.solids, key=tunable.__contains__) * (len(offer.solids) > 1)
         # Each system is loaded again at every reset, which takes time.

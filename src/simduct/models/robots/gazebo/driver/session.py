@@ -1,8 +1,8 @@
 """Loads a world, and then resets or advances it on request.
 
-Gazebo's loop runs all the while, and this waits for the next request inside its callback. So no
-iteration passes uncounted, however busy the machine is. Services that are called from there are
-answered in the same thread, and have taken effect an iteration or two later.
+Gazebo's loop never stops, and the driver waits for the next request inside the loop's callback. So
+no iteration passes uncounted, however busy the machine is. Services that the callback calls are
+answered in the same thread, and take effect an iteration or two later.
 """
 
 import functools
@@ -22,7 +22,7 @@ from .pipe import GazeboError, Pipe
 
 Loop = Generator[None, None, None]  # A generator that yields to let one iteration of Gazebo pass.
 
-_MOST_ITERATIONS = 20  # Iterations.
+_MOST_ITERATIONS = 20  # How long a service may need to take effect.
 _ERRORS, _WARNINGS = 1, 2
 _INSTANT = 1.25e-9  # s. Gazebo truncates this to its shortest step.
 
@@ -105,7 +105,7 @@ class WorldRunner:
             yield from self._replace(models)
         if unordered or models or gravity:
             self._set_physics(self._load["step"], gravity or usual)
-        self._iterations = self._clock = self._info.iterations  # In ns, as each tick has taken 1.
+        self._iterations = self._clock = self._info.iterations  # Each step so far has taken 1 ns.
         self._bodies = bodies = Bodies(self._ecm, self._gauges, self._load["probe"])
         self._readers = [bodies.reader(*address) for address in self._load["reads"]]
         self._pushers = [bodies.pusher(kind, name) for kind, name, _ in self._load["inputs"]]
