@@ -1,7 +1,7 @@
 """Reads a Kafka topic with one consumer, and offers each of its partitions as a reader.
 
 Partitions are read at the pace of their events' times, so each has a bounded buffer, and is paused
-while that is full. No group is joined and nothing is committed: whoever reads keeps the positions.
+while that is full. No group is joined and nothing is committed: the ledger keeps the positions.
 
 The client would go on at its old offsets in a topic that was recreated, and would overlook a new
 partition. So a thread keeps querying the topic's state, and a message is handed out only after a
@@ -9,12 +9,9 @@ query that began once the message had arrived.
 """
 
 import contextlib
-import dataclasses
-import datetime
 import math
 import time
-import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -22,22 +19,18 @@ import numpy as np
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from simduct.core.errors import FaultError, InputError, log
-from simduct.core.values import TIME, Floats
+from simduct.core.values import Floats
 from simduct.io.times.arrivals import Arrivals
-from simduct.io.times.text import as_text
-from simduct.io.times.zones import readings, zone_named
 from simduct.live.sources.decoding.fields import Fields
-from simduct.live.sources.decoding.json_objects import JsonDecoder, JsonRecord
-from simduct.live.sources.decoding.known_times import known_times
-from simduct.live.sources.decoding.rows import malformed, times_of, to_events
 from simduct.live.sources.events import NO_EVENTS, Events, Malformed
 from simduct.live.sources.kafka import brokers
+from simduct.live.sources.kafka.identity import MessageCheck, another_topic, recreated
+from simduct.live.sources.kafka.messages import MessageDecoder, written_times
 from simduct.live.sources.readers import LOOK_AHEAD, EventReader, Partition
 
 _AT_ONCE = 16_384  # Messages that are taken from the client.
 _BUFFERED = 32_768  # Events that the partitions share, beyond the two look-aheads that each has.
 _MOST_MALFORMED = 4096  # In a partition's buffer.
-_AHEAD = 86_400  # Seconds by which an event may lead the wall clock.
 _FETCH_PAUSE = 0.002  # Seconds between looks at the client.
 _QUERY_PAUSE = 0.03  # Seconds between queries while messages wait for one.
 _RECHECK = 0.2  # Seconds between queries otherwise.
@@ -50,7 +43,7 @@ _ABSENT = (
     KafkaError.UNKNOWN_TOPIC_ID,
 )
 _TRANSIENT = (
-    *_ABSENT,  # The queries tell what has become of it.
+    *_ABSENT,  # The queries tell what has become of the topic.
     KafkaError._TRANSPORT,
     KafkaError._TIMED_OUT,
     KafkaError.LEADER_NOT_AVAILABLE,
@@ -76,8 +69,7 @@ class _Topic:
 
     def __init__(self, fields: Fields) -> None:
         self.address, self.follow, self.stream = fields.where, fields.source.follow, fields.stream
-        self._fields, self._decoder = fields, JsonDecoder(fields)
-        self.zone: str | None = None  # The zone of the local times that have been read.
+        self.decoder = MessageDecoder(fields)
         self._brokers = brokers.Brokers(self.address)
         self.name = self._brokers.topic
         self.state = self._first_state()
@@ -116,19 +108,9 @@ class _Topic:
     def require_same(self, cluster: object, topic_id: object) -> None:
         """Raise `InputError` unless these ids are those of this cluster and topic."""
         if cluster != self.state.cluster:
-            raise InputError(
-                f"{self.address} is not the topic and cluster that were read before "
-                f"({cluster}). Give the same source, or start a new ledger."
-            )
+            raise another_topic(self.address, cluster)
         if topic_id and self.topic_id and topic_id != self.topic_id:
-            raise self.recreated("it has another id")
-
-    def recreated(self, evidence: str) -> InputError:
-        """Return the error for a topic that was deleted and created again."""
-        return InputError(
-            f"{self.address} was made anew since it was last read: {evidence}. The "
-            "ledger's offsets mean nothing in it. Start a new ledger."
-        )
+            raise recreated(self.address, "it has another id")
 
     def close(self) -> None:
         if not self._closed:
@@ -139,46 +121,6 @@ class _Topic:
                 self._consumer.close()
                 self._consumer = None
             self._brokers.close()
-
-    def events(self, messages: list[Any], arrivals: Arrivals) -> tuple[Events, list[Malformed]]:
-        """Decode a partition's next messages. How they are batched does not change the result."""
-        if not messages:
-            return NO_EVENTS, []
-        undecoded: list[Malformed] = []
-        rows = self._decoder.rows(self._decoded(messages, undecoded))
-        arrivals.places = rows.places
-        times = times_of(rows, self._fields, arrivals=arrivals)
-        self.zone = times.zone or self.zone
-        known = known_times(rows, times, self._fields)
-        events, bad = to_events(rows, times, self.stream, known)
-        ahead = np.minimum(events.times, events.known_times(self.stream)) > time.time() + _AHEAD
-        for row in np.searchsorted(rows.places, events.places[ahead]).tolist():
-            reason = "its time is more than a day ahead of the clock"
-            bad.append(malformed(int(rows.places[row]), reason, rows.content(row)))
-        return events[~ahead], sorted([*undecoded, *bad])
-
-    def times_without_zone(self, messages: list[Any]) -> Floats:
-        """Return the times of their valid events as release 0.1.0 read them: it had no zones."""
-        rows = dataclasses.replace(self._decoder.rows(self._decoded(messages, [])), flagged={})
-        return to_events(rows, times_of(rows, self._fields.in_utc()), self.stream)[0].times
-
-    def _decoded(self, messages: list[Any], undecoded: list[Malformed]) -> Iterator[JsonRecord]:
-        for message in messages:
-            value = message.value() or b""
-            try:
-                text = value.decode("utf-8-sig")
-            except UnicodeDecodeError:
-                shown = value.decode(errors="backslashreplace")
-                undecoded.append(malformed(message.offset(), "it is not UTF-8 text", shown))
-                continue
-            defaults = {}
-            if self.stream.key and message.key():
-                defaults[self.stream.key] = message.key().decode(errors="backslashreplace").strip()
-            with contextlib.suppress(ValueError, OverflowError):
-                if (stamp := message.timestamp()[1]) > 0:
-                    moment = datetime.datetime.fromtimestamp(stamp / 1000, datetime.UTC)
-                    defaults[TIME] = moment.isoformat()
-            yield message.offset(), text, defaults
 
     def _first_state(self) -> brokers.TopicState:
         try:
@@ -212,14 +154,14 @@ class _Topic:
         pause += _PAUSE_PER_PARTITION * len(self.partitions)
         if self._query or (now := time.monotonic()) - self._asked < pause:
             return
-        partitions = self.partitions.values()
-        wanted = {each.number: each.unverified for each in partitions if each.unverified}
+        checks = {number: each.check for number, each in self.partitions.items()}
+        wanted = {number: each.unverified for number, each in checks.items() if each.unverified}
         if self._needs_query and not (wanted or self.topic_id):  # One message stands in for the id.
-            read = [(each.last_read_at, each.number, each.last) for each in partitions if each.last]
+            read = [(each.last_read_at, number) for number, each in checks.items() if each.last]
             if read:
-                _, number, last = max(read)
-                wanted = {number: self.partitions[number].verify_again(last)}
-        self._fetched_when_asked = {each.number: each.fetched for each in partitions}
+                _, number = max(read)
+                wanted = {number: checks[number].request()}
+        self._fetched_when_asked = {k: each.fetched for k, each in self.partitions.items()}
         self._query = self._executor.submit(self._brokers.query, [*self.partitions], wanted)
         self._asked, self._needs_query = now, False
         if self._unanswered_since == -math.inf:
@@ -249,11 +191,12 @@ class _Topic:
         self.require_same(state.cluster, state.topic_id)
         if self.partitions.keys() - state.ends.keys():
             if not state.topic_id:
-                raise self.recreated("it has fewer partitions")
+                raise recreated(self.address, "it has fewer partitions")
             self._needs_query = True  # This broker has not heard of the newest partitions yet.
             return
         for number, messages in state.messages.items():
-            self.partitions[number].verify(messages, state.ends[number])
+            if how := self.partitions[number].check.difference(messages, state.ends[number]):
+                raise recreated(self.address, f"partition {number} {how}")
         self.state, self.topic_id = state, self.topic_id or state.topic_id
         for number, partition in self.partitions.items():
             partition.release(self._fetched_when_asked[number], after_outage=self._unreachable)
@@ -262,7 +205,7 @@ class _Topic:
             added = {number: _Partition(self, number) for number in sorted(state.starts)}
             self.partitions |= added
             self.added += added.values()
-            with contextlib.suppress(KafkaException):  # Else it hears of them at its own pace.
+            with contextlib.suppress(KafkaException):  # Else the consumer finds them later.
                 self._consumer.list_topics(self.name, brokers.TIMEOUT)
             self._consumer.incremental_assign([each.next_to_fetch for each in added.values()])
 
@@ -274,9 +217,6 @@ class _Partition:
 
     Attributes:
         fetched: The offset that follows the messages that have arrived.
-        last: The offset and checksum of the last message that was read, if there is one.
-        last_read_at: When that was, by `time.monotonic`.
-        unverified: The offsets that a query must read again before any message is released.
     """
 
     def __init__(self, topic: _Topic, number: int) -> None:
@@ -285,14 +225,10 @@ class _Partition:
         self._end = math.inf if topic.follow else self._high
         self._next = self._released = self.fetched = self._low
         self._goal = self._high  # It has caught up once this offset is released.
-        self.last: list[int] | None = None
-        self.last_read_at, self.unverified = 0.0, range(0)
-        self._expected: list[int] | None = None
-        self._newest = -math.inf
+        self.check = MessageCheck(topic.decoder, self._low)
         self._zone: str | None = None  # The zone in which its latest messages were read.
         self._events, self._malformed = NO_EVENTS, list[Malformed]()
         self._written = np.zeros(0)
-        self._checksums = np.zeros((0, 2), np.int64)  # Rows like `last`, for the buffer.
         self._paused = False
         self._arrivals = Arrivals(topic.stream.lateness)
         self._empty_since: float | None = None
@@ -301,7 +237,7 @@ class _Partition:
     def position(self) -> dict[str, Any]:
         topic = self._topic
         place = {"cluster": topic.state.cluster, "topic": topic.name, "offset": self._next}
-        checks = {"id": topic.topic_id, "last": self.last, "zone": self._zone}
+        checks = {"id": topic.topic_id, "last": self.check.last, "zone": self._zone}
         clock = self._arrivals.state_before(self._next)
         return place | checks | ({"clock": clock} if clock else {})
 
@@ -311,7 +247,7 @@ class _Partition:
 
     @property
     def ended(self) -> bool:
-        return self._next >= self._end and not self.unverified
+        return self._next >= self._end and not self.check.unverified
 
     @property
     def complete(self) -> bool:
@@ -335,7 +271,7 @@ class _Partition:
 
     @property
     def zone(self) -> str | None:
-        return self._topic.zone
+        return self._topic.decoder.zone
 
     def has_messages(self) -> bool:
         self._topic.advance()
@@ -350,10 +286,7 @@ class _Partition:
     ) -> None:
         topic, kept = self._topic, position if isinstance(position, Mapping) else {}
         if not isinstance(offset := kept.get("offset"), int) or kept.get("topic") != topic.name:
-            raise InputError(
-                f"{topic.address} is not the topic and cluster that were read before "
-                f"({position}). Give the same source, or start a new ledger."
-            )
+            raise another_topic(topic.address, position)
         topic.require_same(kept.get("cluster"), kept.get("id"))
         topic.topic_id = topic.topic_id or kept.get("id")
         self._next = self._released = self.fetched = offset
@@ -361,12 +294,9 @@ class _Partition:
             raise self.lost(f"now starts at offset {self._low:,}: retention has removed events")
         if offset > self._high:
             raise self.lost(f"ends at offset {self._high:,}: the topic was made anew or cut short")
-        self.last, self._newest, self._zone = kept.get("last"), newest, kept.get("zone")
+        self._zone = kept.get("zone")
         self._arrivals = Arrivals(topic.stream.lateness, kept.get("clock"))
-        if self.last:
-            self.verify_again(self.last)
-        else:
-            self.unverified = range(max(self._low, offset - LOOK_AHEAD), offset)
+        self.check.resume(offset, kept.get("last"), newest)
 
     def peek(self, most: int) -> Events:
         return self._events[: self._available(most)]
@@ -383,9 +313,7 @@ class _Partition:
         self._next = int(self._events.places[:1].min(initial=self._released))
         bad = [each for each in self._malformed if each.place < self._next]
         self._malformed = self._malformed[len(bad) :]
-        if done := int(self._checksums[:, 0].searchsorted(self._next)):
-            self.last, self.last_read_at = self._checksums[done - 1].tolist(), time.monotonic()
-            self._checksums = self._checksums[done:]
+        self.check.mark_read(self._next)
         self._arrivals.forget_before(self._next)
         self._pause_or_resume()
         return events, bad
@@ -405,17 +333,14 @@ class _Partition:
                     fresh.append(message)
         self.fetched = int(min(self.fetched, self._end))
         if fresh:
-            events, bad = self._topic.events(fresh, self._arrivals)
+            decoder = self._topic.decoder
+            events, bad = decoder.events(fresh, self._arrivals)
             if len(events) and self.zone != self._zone:
-                self._require_no_step_back(events[:1].known_times(self._topic.stream)[0])
+                decoder.require_no_step_back(events, self._zone or "UTC", self.check.newest)
                 self._zone = self.zone
-            checksums = np.array([(each.offset(), _checksum(each)) for each in fresh], np.int64)
-            stamps = np.array([each.timestamp()[1] for each in fresh]) / 1000
-            stamps = stamps[checksums[:, 0].searchsorted(events.places)]
-            written = np.where(stamps > 0, np.minimum(stamps, time.time()), math.nan)
+            self.check.add(fresh)
             self._events = Events.joined([self._events, events])
-            self._written = np.append(self._written, written)
-            self._checksums = np.concatenate([self._checksums, checksums])
+            self._written = np.append(self._written, written_times(fresh, events.places))
             self._malformed += bad
             self._empty_since = None
         self._pause_or_resume()
@@ -424,7 +349,7 @@ class _Partition:
     def release(self, offset: int, *, after_outage: bool) -> None:
         """Let the messages before `offset` be read, and apply the topic's latest state."""
         state = self._topic.state
-        # The messages up to the new end have had no time to arrive, so the goal is the last one.
+        # The messages up to the new end have had no time to arrive, so the goal is the old end.
         self._released, self._goal = offset, int(min(self._high, self._end))
         self._high = state.ends[self.number]
         if self.fetched < self._high:
@@ -432,50 +357,12 @@ class _Partition:
         elif self._empty_since is None or after_outage:
             self._empty_since = state.asked
 
-    def verify_again(self, last: list[int]) -> range:
-        """Have the next query compare the message that was read last. Return its offset."""
-        self._expected = last
-        self.unverified = range(max(last[0], self._low), last[0] + 1)
-        return self.unverified
-
-    def verify(self, messages: list[Any], end: int) -> None:
-        """Raise unless `messages` are those that were read. Deleted messages prove nothing."""
-        asked, self.unverified = self.unverified, range(0)
-        if end < asked.stop:
-            raise self._topic.recreated(f"{self.name} ends at offset {end:,}")
-        if not messages:
-            return
-        last = [messages[-1].offset(), _checksum(messages[-1])]
-        if self._expected:
-            same = last == self._expected
-        else:  # A position of release 0.1.0 comes with nothing but the newest time that was read.
-            times, self.last = self._topic.times_without_zone(messages), last
-            comparable = len(times) and math.isfinite(self._newest) and self._newest not in times
-            same = not (comparable and (asked.start == 0 or np.median(times) > self._newest))
-        if not same:
-            raise self._topic.recreated(f"{self.name} has other messages up to offset {last[0]:,}")
-
     def lost(self, how: str) -> InputError:
         """Return the error for an offset that the partition no longer has."""
         return InputError(
             f"{self._topic.address}, {self.name}, was to go on at offset {self.fetched:,}, "
             f"but {how}. Start a new ledger to go on without them."
         )
-
-    def _require_no_step_back(self, first: float) -> None:
-        """Refuse a change of zone that would make the next event, at the time `first`, late."""
-        earlier, newest = self._zone or "UTC", self._newest
-        if first > newest:
-            return
-        zones = map(zone_named, (earlier, self.zone or "UTC"))
-        before, now = (readings(np.array([newest]), zone)[0][0] for zone in zones)
-        if now < before:
-            raise InputError(
-                f"The ledger has read the times of {self._topic.address} in {earlier}, up to "
-                f"{as_text(newest)} UTC. In {self.zone} the next event is at {as_text(first)} UTC, "
-                "so it would be late. Start a new ledger, or go on as before with --zone "
-                f"{earlier}."
-            )
 
     def _available(self, most: int) -> int:
         return min(int(self._events.places.searchsorted(self._released)), most)
@@ -491,7 +378,3 @@ class _Partition:
         if (paused := full or self.fetched >= self._end) != self._paused:
             self._paused = paused
             self._topic.pause(self, paused)
-
-
-def _checksum(message: Any) -> int:
-    return zlib.crc32(message.value() or b"", message.timestamp()[1] & 0xFFFFFFFF)
