@@ -119,3 +119,9 @@ def test_a_row_at_24_that_was_set_aside_stays_so(resume):
 def test_a_ledger_goes_on_beside_a_column_of_zones(resume):
     lines = [f"{time},Europe/Berlin" for time in night("05:00", "06:00", "07:00")]
     assert resume("time,timezone", lines, stored(2, 2074016444))[0] == ["27 07:00"]
+
+
+def test_a_changed_file_is_named_as_such_after_a_position_of_the_earlier_reading(resume):
+    position = stored(2, 2074016444) | {"misread": 2}
+    with pytest.raises(InputError, match="its first 2 rows are not those that were read"):
+        resume("time", night("05:00", "06:30", "07:00"), position)

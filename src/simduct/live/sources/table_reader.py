@@ -68,16 +68,13 @@ class TableReader:
         return not (left or self._unfinished)
 
     def seek(self, position: Any, set_aside: Iterable[Malformed] = (), newest: float = 0.0) -> None:
-        if not (isinstance(position, Mapping) and position.keys() == self.position.keys()):
-            raise self._changed("it is another kind of source")
-        read, bad_rows = position["events"], position["malformed"]
-        if read > len(self.events):
-            raise self._changed(f"it has {len(self.events):,} events, and {read:,} were read")
-        self._read, self._malformed_read = read, min(bad_rows, len(self._malformed))
-        self._unfinished_given = position["unfinished"]
-        if self.position != position:
-            raise self._changed(f"its first {read + bad_rows:,} rows are not those that were read")
-        self._unfinished = [r for r in self._unfinished if checksum_of(r) != self._unfinished_given]
+        is_own = isinstance(position, Mapping) and "checksum" in position
+        how = self._go_to(position) if is_own else "it is another kind of source"
+        if how and not (is_own and self._reconcile(position, set_aside)):
+            raise InputError(
+                f"{self._where} is not what was read before: {how}. To go on, give the same data "
+                "and options, with new events only after the old ones. Or start a new ledger."
+            )
 
     def peek(self, most: int) -> Events:
         return self.events[self._read : self._read + most]
@@ -89,7 +86,7 @@ class TableReader:
         bad = []
         for row in self._malformed[self._malformed_read : due]:
             if self._unfinished_given is not None and checksum_of(row) == self._unfinished_given:
-                self._unfinished_given = None  # Its line was ended as it stood.
+                self._unfinished_given = None  # It was given before its line break came.
             else:
                 bad.append(row)
         self._malformed_read = max(self._malformed_read, due)
@@ -101,11 +98,21 @@ class TableReader:
     def close(self) -> None:
         """Do nothing, since the reader holds no file open."""
 
-    def _changed(self, how: str) -> InputError:
-        return InputError(
-            f"{self._where} is not what was read before: {how}. To go on, give the same data and "
-            "options, with new events only after the old ones. Or start a new ledger."
-        )
+    def _go_to(self, position: Mapping[str, Any]) -> str | None:
+        """Go to a position. If these rows do not give it, return how the source differs."""
+        read, bad_rows = position["events"], position["malformed"]
+        if read > len(self.events):
+            return f"it has {len(self.events):,} events, and {read:,} were read"
+        self._read, self._malformed_read = read, min(bad_rows, len(self._malformed))
+        self._unfinished_given = position["unfinished"]
+        if self.position != position:
+            return f"its first {read + bad_rows:,} rows are not those that were read"
+        self._unfinished = [r for r in self._unfinished if checksum_of(r) != self._unfinished_given]
+        return None
+
+    def _reconcile(self, position: Mapping[str, Any], set_aside: Iterable[Malformed]) -> bool:
+        """Return whether another reading of the source gives the position. Only a file has one."""
+        return False
 
 
 def _scheduled(malformed: Sequence[Malformed], places: Array) -> tuple[list[Malformed], Array]:

@@ -61,7 +61,7 @@ class FileReader(TableReader):
     def __init__(self, read: Callable[[bool, bool], FileContents], where: str) -> None:
         self.name, self._where, self._read_file = "file", where, read
         self._misread: dict[str, int] = {}
-        # The stored position, by the counts of events and malformed rows at which it still holds.
+        # A stored position stays in use until the counts of events and malformed rows change.
         self._unmoved: dict[tuple[int, int], dict[str, Any]] = {}
         self._load_contents(read(False, False))
 
@@ -69,14 +69,6 @@ class FileReader(TableReader):
     def position(self) -> dict[str, Any]:
         held = self._unmoved.get((self._read, self._malformed_read))
         return held or super().position | self._misread
-
-    def seek(self, position: Any, set_aside: Iterable[Malformed] = (), newest: float = 0.0) -> None:
-        try:
-            super().seek(position)
-        except InputError:
-            is_own = isinstance(position, Mapping) and "checksum" in position
-            if not (is_own and self._reconcile(position, list(set_aside))):
-                raise
 
     def read(self, most: int) -> tuple[Events, list[Malformed]]:
         for places, refusal in self._ambiguous:
@@ -87,9 +79,9 @@ class FileReader(TableReader):
         self._ambiguous: Sequence[AmbiguousRows] = ()
         return super().read(most)
 
-    def _reconcile(self, position: Mapping[str, Any], set_aside: list[Malformed]) -> bool:
+    def _reconcile(self, position: Mapping[str, Any], set_aside: Iterable[Malformed]) -> bool:
         """Go to the position under the first reading that fits it. Return whether one does."""
-        count = position.get("misread", position["events"])
+        count, aside = position.get("misread", position["events"]), list(set_aside)
         ways = [True] if "misread" in position else [False, True]
         for legacy, with_open_line in itertools.product(ways, [False, True]):
             try:
@@ -99,7 +91,7 @@ class FileReader(TableReader):
                 earlier = self._read_file(with_open_line, True) if legacy else None
             except InputError:
                 continue
-            given = _counted(set_aside, position, today)
+            given = _counted(aside, position, today)
             contents = _without(today, given)
             if earlier:
                 contents = _spliced(_without(earlier, given), count, contents)
@@ -138,7 +130,7 @@ class FileReader(TableReader):
 
         if not (text := next((t for t, half in contents.prefixes(place) if fits(half)), "")):
             return False
-        if place != contents.open_line:  # Otherwise it may grow further, and nothing follows it.
+        if place != contents.open_line:  # An open line may grow further, and nothing follows it.
             whole = malformed(place, _GROWN, contents.row_at(place))
             bad = sorted([whole, *(row for row in contents.malformed if row.place != place)])
             self._load_contents(replace(contents, events=rest, malformed=bad), given)
@@ -158,11 +150,7 @@ class FileReader(TableReader):
     ) -> bool:
         """Load `contents`, go to the position, and return whether the checksum matches."""
         self._load_contents(contents, given)
-        try:
-            super().seek(position)
-        except InputError:
-            return False
-        return True
+        return not self._go_to(position)
 
     def _load_contents(self, contents: FileContents, given: Sequence[Malformed] = ()) -> None:
         """Start again on `contents`. `given` are malformed rows that come before all others."""
@@ -195,7 +183,7 @@ def _counted(
 
 
 def _without(contents: FileContents, given: Sequence[Malformed]) -> FileContents:
-    """Return the contents without the rows that `given` stand for."""
+    """Return the contents without the `given` rows, which may have moved or changed since."""
     moved = [row for row in given if contents.row_at(row.place) != row.content]
     places = {row.place for row in given} - {row.place for row in moved}
     changed = set()
