@@ -1,16 +1,14 @@
-"""Works out which decision's command an outcome means where it reads an action.
+"""Works out which decision's command is meant when an outcome's function reads an action.
 
 An outcome is computed at an event, before that event is decided on. The command in force is then
 that of the key's previous decision. That is right for a position that is held while a price moves,
 and wrong for a cost, which belongs to the decision's own event and is due even if no other follows.
 """
 
-from collections.abc import Collection
-
 from simduct.core.errors import InputError
 from simduct.core.formula import Formula
 from simduct.core.values import PREVIOUS
-from simduct.live.definition.features import Feature, Lag
+from simduct.live.definition.features import Lag, inputs_of
 from simduct.live.definition.outcomes import ById, ByWindow
 from simduct.live.definition.task import LAST_STEP, Task, deciding_stream, memory_of
 
@@ -22,10 +20,8 @@ def is_known_at_decision(task: Task, name: str) -> bool:
         InputError: It could get the command of another decision than its author means.
     """
     outcome, credit = task.outcomes[name], task.outcomes[name].credit
-    reads = {
-        *_reads(f'The reward of outcome "{name}"', outcome.reward),
-        *_reads(f'The condition of outcome "{name}"', outcome.when),
-    }
+    reads = _reads(f'The reward of outcome "{name}"', outcome.reward)
+    reads |= _reads(f'The condition of outcome "{name}"', outcome.when)
     on_deciding_stream = outcome.stream in (None, deciding_stream(task))
     if on_deciding_stream and _goes_to_latest(credit):
         _require_no_cost_on_paper(task, name, reads)
@@ -61,7 +57,7 @@ def _require_no_cost_on_paper(task: Task, name: str, reads: set[str]) -> None:
     """
     if not (task.paper and task.streams[deciding_stream(task)].key):
         return
-    booked = {*_reads("The paper executor", task.paper.function)}
+    booked = _reads("The paper executor", task.paper.function)
     actions = sorted(booked & {*task.actions})
     if actions and reads & {*task.paper.memory} and booked | reads <= {*memory_of(task)}:
         raise InputError(
@@ -77,7 +73,7 @@ def _goes_to_latest(credit: ById | ByWindow) -> bool:
     return isinstance(credit, ByWindow) and credit.decisions == 1 and not credit.delay
 
 
-def _look_back(task: Task, signals: Collection[str]) -> bool:
+def _look_back(task: Task, signals: set[str]) -> bool:
     """Return whether `signals` compare the event with earlier ones, and do nothing else.
 
     `Lag` and `Returns` do, and so does a function that meets this same condition. Beside one of
@@ -86,23 +82,19 @@ def _look_back(task: Task, signals: Collection[str]) -> bool:
     comparing: set[str] = set()
     statistics: set[str] = set()
 
-    def compare(names: Collection[str]) -> bool:
+    def compare(names: set[str]) -> bool:
         lags = (task.features.get(name) for name in names)
         lagged = {each.of for each in lags if type(each) is Lag and each.count == 1}
-        return bool(comparing & {*names}) and {*names} <= comparing | statistics | lagged
+        return bool(comparing & names) and names <= comparing | statistics | lagged
 
     for name, feature in task.features.items():
-        if isinstance(feature, Feature):
-            reads: Collection[str] = [feature.of]
-            compares = isinstance(feature, Lag)
-        else:
-            compares = compare(reads := _reads(f'feature "{name}"', feature))
-        if compares:
+        inputs = inputs_of(name, feature)
+        if isinstance(feature, Lag) or (callable(feature) and compare(inputs)):
             comparing.add(name)
-        elif reads and {*reads} <= comparing | statistics:
+        elif inputs and inputs <= comparing | statistics:
             statistics.add(name)
     return compare(signals)
 
 
-def _reads(label: str, function: object) -> tuple[str, ...]:
-    return Formula.of(label, function, {}).reads if callable(function) else ()
+def _reads(label: str, function: object) -> set[str]:
+    return set(Formula.of(label, function, {}).reads) if callable(function) else set()

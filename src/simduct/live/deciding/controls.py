@@ -54,7 +54,7 @@ class Controls:
         return np.where(inside, held, commands), inside
 
     def actions(self, commands: Floats | Sequence[Array]) -> Array:
-        """Return the nearest actions, in 64 bits. A command out of range gives an invalid one."""
+        """Return the nearest actions in 64 bits. A command out of range gives an invalid action."""
         commands = np.asarray(commands, np.float64)
         if self.levels:
             places = np.array(

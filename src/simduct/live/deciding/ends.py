@@ -23,8 +23,8 @@ class EndConditions:
         call: Makes a `BatchFunction` from a label and a function that reads an event.
 
     Attributes:
-        names: None, and then each condition's.
-        initial: The signals that it needs kept for each key, with their first values.
+        names: None, and then the name of each condition.
+        initial: The signals that the caller must keep for each key, with their first values.
     """
 
     def __init__(

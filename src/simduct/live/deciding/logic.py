@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simduct.core.errors import InputError, suggest
+from simduct.core.task import by_name
 from simduct.core.values import PREVIOUS, TIME, Array, Flags, Floats
 from simduct.live.deciding.attribution import is_known_at_decision
 from simduct.live.deciding.controls import Controls
@@ -16,16 +17,9 @@ from simduct.live.deciding.functions import BatchFunction, Signals, every
 from simduct.live.deciding.observer import Observer
 from simduct.live.deciding.sandbox import SandboxChecks, SandboxResult
 from simduct.live.definition.outcomes import ByWindow
-from simduct.live.definition.task import (
-    LAST_STEP,
-    Task,
-    deciding_stream,
-    memory_of,
-    number_fields,
-    rewards_of,
-)
+from simduct.live.definition.task import LAST_STEP, Task, deciding_stream, memory_of, number_fields
 
-_FEW = 128  # Keys. With more, to copy their arrays takes longer than to check each.
+_FEW = 128  # Keys. For more, stacking the paper executor's results is slower than checking each.
 
 
 class OutcomeGroup(NamedTuple):
@@ -40,6 +34,15 @@ class OutcomeGroup(NamedTuple):
     def earliest(self) -> Floats:
         """The time of the earliest decision that each outcome may be credited to."""
         return np.full(len(self.where), -math.inf) if self.since is None else self.since
+
+
+class _Kind(NamedTuple):
+    """The functions of one outcome or reward. `stream` is None if it is due at the decision."""
+
+    stream: str | None
+    reward: BatchFunction
+    when: BatchFunction | None = None
+    since: str | None = None
 
 
 class TaskLogic:
@@ -62,7 +65,8 @@ class TaskLogic:
         self.task, self.observer, self.controls = task, Observer(task), Controls(task.actions)
         self.deciding, self.memory = deciding_stream(task), memory_of(task)
         from_events = [TIME, *number_fields(task), *task.features]
-        known = [*from_events, *self.memory, LAST_STEP]
+        self._signals = [*from_events, *self.memory]
+        known = [*self._signals, LAST_STEP]
         proposing = [*known, *(PREVIOUS + name for name in task.actions)]
         in_force = {PREVIOUS + name: name for name in task.actions}  # Until the next decision.
         calls: list[BatchFunction] = []
@@ -77,7 +81,7 @@ class TaskLogic:
         self.ends, self.reasons = EndConditions(task, self.controls, call), self._sandbox.reasons
         self.initial = self.memory | self._sandbox.initial | self.ends.initial
         self._significant = task.significant and call("significant", task.significant, proposing)
-        self._kinds: list[tuple[str | None, BatchFunction, BatchFunction | None, str | None]] = []
+        self._kinds: list[_Kind] = []
         for name, outcome in task.outcomes.items():
             since = outcome.credit.since if isinstance(outcome.credit, ByWindow) else None
             if since and since not in known:
@@ -87,32 +91,32 @@ class TaskLogic:
             if is_known_at_decision(task, name):
                 reward = call(f'The reward of outcome "{name}"', outcome.reward, proposing)
                 when = when and call(f'The condition of outcome "{name}"', outcome.when, proposing)
-                self._kinds.append((None, reward, when, None))
+                self._kinds.append(_Kind(None, reward, when))
             else:
-                self._kinds.append((outcome.stream or self.deciding, reward, when, since))
-        for name, function in rewards_of(task).items():
+                self._kinds.append(_Kind(outcome.stream or self.deciding, reward, when, since))
+        rewards = by_name("rewards", task.rewards)
+        for name, function in rewards.items():
             reward = call(f'reward "{name}"', function, [n for n in proposing if n != LAST_STEP])
-            self._kinds.append((None, reward, None, None))
-        self.kinds = [*task.outcomes, *rewards_of(task)]
-        self.immediate = [kind for kind, own in enumerate(self._kinds) if own[0] is None]
-        needed = {TIME, *(n for c in calls for n in c.reads), *(kind[3] for kind in self._kinds)}
+            self._kinds.append(_Kind(None, reward))
+        self.kinds = [*task.outcomes, *rewards]
+        self.immediate = [kind for kind, own in enumerate(self._kinds) if own.stream is None]
+        needed = {TIME, *(n for c in calls for n in c.reads), *(own.since for own in self._kinds)}
         self.reads = [name for name in from_events if name in needed]
-        # Another stream's event may be an answer to the real action.
+        # Another stream's event may answer the real action, so there only paper memory counts.
         papers = {*task.paper.memory} if task.paper else set()
         self.known_on_paper = [
             stream is None
             or bool(self.reads_of(kind) & ({*self.memory} if stream == self.deciding else papers))
             for kind, (stream, *_) in enumerate(self._kinds)
         ]
-        self.outcome_streams = {kind[0] for kind in self._kinds}
+        self.outcome_streams = {own.stream for own in self._kinds}
 
     def require_signals(self, names: Iterable[str]) -> None:
         """Raise unless the task has these signals, which a policy's budgets or forecast name."""
-        known = [TIME, *number_fields(self.task), *self.task.features, *self.memory]
-        for name in (name for name in names if name not in known):
+        for name in (name for name in names if name not in self._signals):
             raise InputError(
                 f'The policy has a budget or a forecast for "{name}", which is no signal of this '
-                f"task. {suggest(name, known)}"
+                f"task. {suggest(name, self._signals)}"
             )
 
     def execute(self, signals: Signals) -> None:
@@ -139,7 +143,7 @@ class TaskLogic:
     ) -> Iterator[OutcomeGroup]:
         """Yield the outcomes at events of a stream. None stands for decisions just made."""
         for kind, own in enumerate(self._kinds):
-            if own[0] == stream and (happened := self.evaluate(kind, signals, among)):
+            if own.stream == stream and (happened := self.evaluate(kind, signals, among)):
                 yield happened
 
     def evaluate(self, kind: int, signals: Signals, among: Flags | None) -> OutcomeGroup | None:
@@ -158,7 +162,7 @@ class TaskLogic:
         return {*reward.reads, *(when.reads if when else ())}
 
     def decide(self, signals: Signals, actions: object) -> SandboxResult:
-        """Put in force what the sandbox makes of `actions`. A key that has ended gets safe ones."""
+        """Check `actions` and put the commands in force. A key that has ended gets safe ones."""
         if not self.ends.any_met(signals):
             return self._sandbox.decide(signals, actions)
         ended = self.ends.met(signals) != 0

@@ -29,31 +29,24 @@ class Observer:
 
     def __init__(self, task: Task) -> None:
         self._parts: dict[str, tuple[int, Signal | Category]] = {}
-        low, high = list[float](), list[float]()
+        self._scales: dict[str, tuple[float, ...]] = {}
+        columns: list[tuple[str, float, float]] = []  # The signal and the bounds of each.
         for name, signal in task.observations.items():
             if isinstance(category := task.features.get(name), Category):
-                self._parts[name] = len(low), category
-                low += [0] * (len(category.choices) + 1)
-                high += [1] * (len(category.choices) + 1)
+                self._parts[name] = len(columns), category
+                columns += [(name, 0, 1)] * (len(category.choices) + 1)
             else:
-                self._parts[name] = len(low), signal
+                self._parts[name], self._scales[name] = (len(columns), signal), _scale(signal)
                 ends = signal.seen_range if signal.clipped else ([-np.inf], [np.inf])
-                low.append(min(ends[0][0], 0))
-                high.append(max(ends[1][0], 0))
-        self.width, self.depth = len(low), task.window or 1
+                columns.append((name, min(ends[0][0], 0), max(ends[1][0], 0)))
+        names, low, high = zip(*columns, strict=True)
+        self.names, self.width, self.depth = list(names), len(columns), task.window or 1
         require_count("The size of an observation", self.width * self.depth, MOST_OBSERVED)
         self.shape = (self.depth, self.width) if task.window else (self.width,)
-        low_row, high_row = (np.broadcast_to(np.float32(ends), self.shape) for ends in (low, high))  # type: ignore[arg-type]
+        low_row, high_row = (np.full(self.shape, ends, np.float32) for ends in (low, high))
         self.space = spaces.Box(low_row, high_row)
         memory = memory_of(task)
         self._own = [name for name in self._parts if name in memory]
-        self._scales = {
-            name: _scale(part)
-            for name, (_, part) in self._parts.items()
-            if isinstance(part, Signal)
-        }
-        firsts = [first for first, _ in self._parts.values()]
-        self.names = np.repeat([*self._parts], np.diff([*firsts, self.width])).tolist()
         self.event_columns = np.flatnonzero([name not in self._own for name in self.names])
         self._own_columns = np.array([self._parts[name][0] for name in self._own], np.intp)
         self._own_scales = np.array([self._scales[name] for name in self._own]).reshape(-1, 4)

@@ -33,7 +33,7 @@ class SandboxChecks:
 
     Attributes:
         reasons: None, and then each reason for a refusal.
-        initial: The signals that it needs kept for each key, with their first values.
+        initial: The signals that the caller must keep for each key, with their first values.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class SandboxChecks:
             self.initial |= limit.initial
 
     def decide(self, signals: Signals, actions: object) -> SandboxResult:
-        """Put the commands that follow from `actions` into `signals`, and the old ones beside."""
+        """Put the new commands into `signals`, and keep the old ones as `previous_NAME`."""
         controls, count = self._controls, len(signals[TIME])
         proposed, inside = controls.commands(actions, count)
         before = dict(signals) if self._slews else signals

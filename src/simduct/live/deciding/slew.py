@@ -25,7 +25,7 @@ class SlewLimit:
     stood still for as long as the ramp would take.
 
     Attributes:
-        initial: The signals that it needs kept for each key, with their first values.
+        initial: The signals that the caller must keep for each key, with their first values.
     """
 
     def __init__(self, name: str, signal: Signal, tolerance: float) -> None:

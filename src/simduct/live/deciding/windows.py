@@ -1,4 +1,4 @@
-"""Copies windows out of rows in one compiled pass. NumPy's three would be most of a step's time."""
+"""Copies observation windows out of rows in one compiled pass, as NumPy's would slow each step."""
 
 import numba
 import numpy as np

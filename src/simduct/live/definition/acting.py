@@ -114,8 +114,9 @@ class Executor:
                 "An Executor's function must have sent the order when it returns. Wrap an async "
                 "one: lambda order: asyncio.run(send(order))."
             )
-        for name in ("timeout", "pause", "oldest"):
-            if name != "oldest" or self.oldest is not None:
-                require_seconds(name, getattr(self, name))
-        for name in ("attempts", "failures"):
-            require_count(name, getattr(self, name), 1000)
+        require_seconds("timeout", self.timeout)
+        require_seconds("pause", self.pause)
+        if self.oldest is not None:
+            require_seconds("oldest", self.oldest)
+        require_count("attempts", self.attempts, 1000)
+        require_count("failures", self.failures, 1000)

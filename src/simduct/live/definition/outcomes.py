@@ -65,7 +65,7 @@ class ByShapley(ByWindow):
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """One kind of thing that happens after a decision.
+    """One kind of event that follows a decision and rewards it, such as a click or a payment.
 
     Its functions read the command that was in force when the event came as `previous_NAME`. What
     an action costs or earns at the decision's own event belongs in the task's `rewards`.

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -108,8 +107,7 @@ class Task:
             self._check_outcome(name, outcome)
 
     def _check_kinds(self) -> None:
-        mappings: dict[str, Any] = {"streams": Stream, "actions": Signal}
-        for part, kind in (mappings | {"observations": Signal}).items():
+        for part, kind in (("streams", Stream), ("actions", Signal), ("observations", Signal)):
             given = getattr(self, part)
             if not (isinstance(given, Mapping) and given) or not all(
                 isinstance(each, kind) for each in given.values()
@@ -131,7 +129,7 @@ class Task:
             raise InputError("outcomes must map names to an Outcome each.")
         if not (self.rewards or self.outcomes):
             raise InputError("A task needs rewards, outcomes or both.")
-        for name in self.outcomes.keys() & rewards_of(self).keys():
+        for name in self.outcomes.keys() & self.rewards:
             raise InputError(f'"{name}" is the name of a reward and of an outcome. Rename one.')
         if self.outcomes or self.wait != 0:
             require_seconds("wait, for which a decision can collect outcomes,", self.wait)
@@ -142,10 +140,9 @@ class Task:
             require_name("The signal", name)
             if names.count(name) > 1:
                 raise InputError(f'"{name}" is the name of two signals. Rename one.')
-        for name in self.observations.keys() - names[1:]:
-            raise InputError(f'Nothing provides the observation "{name}". {suggest(name, names)}')
-        for name in self.signals.keys() - names[1:]:
-            raise InputError(f'Nothing provides the signal "{name}". {suggest(name, names)}')
+        for what, declared in (("observation", self.observations), ("signal", self.signals)):
+            for name in declared.keys() - names[1:]:
+                raise InputError(f'Nothing provides the {what} "{name}". {suggest(name, names)}')
         texts = [name for stream in self.streams.values() for name in text_fields(stream)]
         known = number_fields(self)
         for name, feature in self.features.items():
@@ -170,11 +167,8 @@ class Task:
             )
 
     def _check_signals(self) -> None:
-        for name, signal in (
-            *self.actions.items(),
-            *self.observations.items(),
-            *self.signals.items(),
-        ):
+        declared = [*self.actions.items(), *self.observations.items(), *self.signals.items()]
+        for name, signal in declared:
             if signal.shape or signal.delay or np.any(signal.noise):
                 raise InputError(f'"{name}" must be one number, without noise or delay.')
         if len({signal.levels is None for signal in self.actions.values()}) > 1:
@@ -230,11 +224,6 @@ def memory_of(task: Task) -> dict[str, float]:
     """Return the initial values of each key's paper memory and commands in force."""
     kept = {name: float(value) for name, value in task.paper.memory.items()} if task.paper else {}
     return kept | {name: float(signal.rest[0]) for name, signal in task.actions.items()}
-
-
-def rewards_of(task: Task) -> dict[str, Function]:
-    """Return a task's `rewards` by their names."""
-    return by_name("rewards", task.rewards)
 
 
 def patience_of(wait: float) -> float:

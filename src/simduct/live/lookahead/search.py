@@ -1,7 +1,6 @@
 """Searches the first events of a task's data for look-ahead."""
 
 import re
-import time
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -11,10 +10,9 @@ from simduct.core.errors import SimductError
 from simduct.core.values import TIME, Array, Floats
 from simduct.live.deciding.functions import BatchFunction, Signals
 from simduct.live.deciding.logic import TaskLogic
-from simduct.live.definition.features import Ahead, Category, Feature
+from simduct.live.definition.features import Ahead, Category, inputs_of
 from simduct.live.definition.task import Task, is_shared, number_fields
 from simduct.live.lookahead.series import FEWEST, foreseen_change, shifted_copy
-from simduct.live.sources.intake.merging import POLL
 from simduct.live.sources.opening import Data, open_intake
 from simduct.live.tracking.tracker import TrackedEvents, Tracker
 
@@ -33,37 +31,32 @@ _TRAILING = re.compile(
 
 def find_look_ahead(logic: TaskLogic, data: Data) -> tuple[dict[str, str], dict[str, str]]:
     """Return the evidence for each finding, and why each skipped check was skipped, by code."""
-    task, batches = logic.task, _first_batches(logic, data)
+    task, tracker = logic.task, Tracker(logic)
+    batches = _first_batches(task, tracker, data)
     signals = {n: np.concatenate([b.signals[n] for b in batches]) for n in batches[0].signals}
     streams = np.concatenate([batch.streams for batch in batches])
     slots = np.concatenate([batch.slots for batch in batches])
-    calls = {
-        name: BatchFunction(f'feature "{name}"', feature, signals)
-        for name, feature in task.features.items()
-        if not isinstance(feature, Feature)
-    }
     found = {}
-    if evidence := next(_mixing_features(calls, signals), None):
+    if evidence := next(_mixing_features(tracker.functions, signals), None):
         found[MIXED] = evidence
     counts = np.bincount(slots[streams == 0], minlength=1)
     busiest = [s for s in np.argsort(-counts)[:_KEYS] if counts[s] > FEWEST + task.warmup + 1]
     if not busiest:
         return found, {LOOK_AHEAD: f"no key has over {FEWEST} decisions in the first events"}
-    seen = _seen_signals(task, calls)
+    seen = _seen_signals(task)
     leads = (e for slot in busiest for e in _leads(task, signals, seen, streams, slots == slot))
     if evidence := next(leads, None):
         found[LOOK_AHEAD] = evidence
     return found, {}
 
 
-def _first_batches(logic: TaskLogic, data: Data) -> list[TrackedEvents]:
-    tracker, batches = Tracker(logic), list[TrackedEvents]()
-    with closing(open_intake(logic.task, data)) as intake:
-        while not intake.ended and sum(map(len, batches)) < _EVENTS:
-            if taken := intake.take():
-                batches.append(tracker.add(taken.events, taken.streams))
-            else:
-                time.sleep(POLL)
+def _first_batches(task: Task, tracker: Tracker, data: Data) -> list[TrackedEvents]:
+    batches = []
+    with closing(open_intake(task, data)) as intake:
+        for taken in intake.batches():
+            batches.append(tracker.add(taken.events, taken.streams))
+            if sum(map(len, batches)) >= _EVENTS:
+                break
     return batches
 
 
@@ -97,12 +90,12 @@ def _mixing_features(calls: dict[str, BatchFunction], signals: Signals) -> Itera
                 break
 
 
-def _seen_signals(task: Task, calls: dict[str, BatchFunction]) -> list[str]:
-    """Return the numbers that are observed or go into an observation, but for those of `Ahead`."""
-    inputs = {
-        name: {feature.of} if isinstance(feature, Feature) else set(calls[name].reads)
-        for name, feature in task.features.items()
-    }
+def _seen_signals(task: Task) -> list[str]:
+    """Return the signals that are observed or go into an observation, and could leak the future.
+
+    Categories, `Ahead` features and whatever is computed from them are left out.
+    """
+    inputs = {name: inputs_of(name, feature) for name, feature in task.features.items()}
     exempt: set[str] = set()
     for name, feature in task.features.items():
         if isinstance(feature, Ahead | Category) or inputs[name] & exempt:

@@ -62,20 +62,20 @@ def open_intake(
     growing: bool = False,
     execute: bool = False,
 ) -> Intake:
-    """Open the task's sources, or generate its events from `seed`. `Intake` has the options."""
+    """Open the task's sources, or generate its events from `seed`. `Intake` lists the options."""
+    if not (sources := sources_of(task, data)):
+        return Intake(task, _generated(task, seed), idle, growing=growing)
     last_line = LastLine.GROWING if growing else LastLine.IF_WRITTEN
     last_line |= LastLine.EXECUTED if execute else LastLine.USED
-    readers: dict[str, list[EventReader]] = {}
-    began = time.time()
+    readers, began = {}, time.time()
     with ExitStack() as opened:
-        for name, source in (sources := sources_of(task, data)).items():
+        for name, source in sources.items():
             readers[name] = open_readers(source, task.streams[name], last_line)
             for reader in readers[name]:
                 opened.callback(reader.close)
+        intake = Intake(task, readers, idle, growing=growing, execute=execute, opened=began)
         opened.pop_all()
-    if not sources:
-        return Intake(task, _generated(task, seed), idle, growing=growing)
-    return Intake(task, readers, idle, growing=growing, execute=execute, opened=began)
+    return intake
 
 
 def open_readers(

@@ -22,7 +22,7 @@ class EventReader(Protocol):
 
     @property
     def ended(self) -> bool:
-        """Whether all has been read, and no more can come in this run."""
+        """Whether every event has been read, and no more can come in this run."""
 
     @property
     def quiet(self) -> float:
@@ -37,7 +37,7 @@ class EventReader(Protocol):
 
         Args:
             set_aside: The malformed rows before the position, in order. A file is checked by them.
-            newest: The newest time that was read. A topic is checked by it, for want of an id.
+            newest: The newest time that was read. A topic without an id is checked by it.
         """
 
     def peek(self, most: int) -> Events:
@@ -55,11 +55,11 @@ class Partition(EventReader, Protocol):
 
     @property
     def caught_up(self) -> bool:
-        """Whether all that the broker lately held has arrived."""
+        """Whether every message that the broker held at a recent query has arrived."""
 
     @property
     def complete(self) -> bool:
-        """Whether all has arrived that will in this run."""
+        """Whether no more messages will arrive in this run."""
 
     @property
     def outages(self) -> int:

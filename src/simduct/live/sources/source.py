@@ -19,7 +19,7 @@ _KAFKA = re.compile(rf"kafka://{_BROKER}(?:,{_BROKER})*/[\w.-]{{1,249}}", re.ASC
 class Source:
     """A file or a Kafka topic of events, with the options that are needed to read it.
 
-    Give it as `data` to `live.run` or `live.make`. A plain path or address does as well if no
+    Give it as `data` to `live.run` or `live.make`. A plain path or address is enough if no
     option is needed. An invalid address or option raises `InputError`.
 
     Args:

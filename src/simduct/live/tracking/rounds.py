@@ -1,4 +1,4 @@
-"""Decides on a batch of events in rounds. Each has one event of every key that has one left."""
+"""Decides on a batch of events in rounds. A round takes the next event of every key."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator

@@ -1,7 +1,7 @@
-"""The compiled passes over events, from which every feature is built.
+"""Computes each kind of feature from two compiled passes over a batch of events.
 
-Each goes through the events in order, with a row of `state` for each key, from the column `at` on.
-A new key's row is NaN, and so is the value of an event that lacks the field. Every event gets a
+A pass goes through the events in order, with a row of `state` for each key, from the column `at`
+on. A new key's row is NaN, and so is the value of an event that lacks the field. Every event gets a
 result, which depends only on what its key has had so far.
 """
 
@@ -11,11 +11,68 @@ import numba
 import numpy as np
 
 from simduct.core.values import Array, Floats
-from simduct.live.definition.features import DEVIATION, MEAN, OLDEST, SUM
+from simduct.live.definition import features
+
+SUM, MEAN, DEVIATION, OLDEST = range(4)  # The statistics that `_recent` computes.
+
+
+class Scan:
+    """Runs the passes over one batch, and gives each the next free columns of the keys' state.
+
+    Ledgers store that state, so the order and the widths of the passes must not change.
+
+    Attributes:
+        slots: The row of the state that each event uses in the next pass. The caller sets them.
+        column: The first column that no pass has used yet.
+    """
+
+    def __init__(self, state: Floats, slots: Array, times: Floats) -> None:
+        self.slots, self.column = slots, 1
+        self._state, self._times = state, np.ascontiguousarray(times)
+
+    def feature(self, feature: features.Feature, new: Floats, latest: Floats) -> Floats:
+        """Return a feature at each event. `new` is NaN where an event leaves `latest` unchanged."""
+        match feature:
+            case features.Returns(count=count):
+                return latest / self.recent(new, count + 1, OLDEST) - 1
+            case features.Lag(count=count):
+                return self.recent(new, count + 1, OLDEST)
+            case features.Sum(count=count, within=within):
+                return self.recent(new, count, SUM, within)
+            case features.Mean(count=count, within=within):
+                return self.recent(new, count, MEAN, within)
+            case features.Deviation(count=count, within=within):
+                return self.recent(new, count, DEVIATION, within)
+            case features.Ema(count=count):
+                return np.asarray(self.smooth(new, 2 / (count + 1), averaging=False)[1])
+            case features.Rsi(count=count):
+                change = new - self.recent(new, 2, OLDEST)
+                seen, gain, _ = self.smooth(np.maximum(change, 0), 1 / count, averaging=True)
+                _, size, _ = self.smooth(np.abs(change), 1 / count, averaging=True)
+                return np.where(seen >= count, np.where(size > 0, 100 * gain / size, 50), np.nan)
+            case features.Normalised(count=count):
+                rate = 2 / (count + 1) if count else 0.0
+                _, mean, variance = self.smooth(new, rate, averaging=True)
+                return np.where(variance == 0, 0.0, (latest - mean) / np.sqrt(variance))
+        raise NotImplementedError(feature)
+
+    def latest(self, new: Floats) -> Floats:
+        """Return, at each event, its key's last value that was not NaN."""
+        return self.recent(new, 1, OLDEST)
+
+    def recent(self, values: Floats, count: int, kind: int, within: float = math.inf) -> Floats:
+        at, self.column = self.column, self.column + 1 + count * (1 + (within < math.inf))
+        given = self.slots, self._times, np.ascontiguousarray(values), self._state
+        return np.asarray(_recent(*given, at, int(count), float(within), kind))
+
+    def smooth(self, values: Floats, rate: float, *, averaging: bool) -> Floats:
+        at, self.column = self.column, self.column + 3
+        given = self.slots, np.ascontiguousarray(values), self._state
+        return np.asarray(_smooth(*given, at, float(rate), averaging))
 
 
 @numba.njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
-def recent(
+def _recent(
     slots: Array,
     times: Floats,
     values: Floats,
@@ -63,7 +120,7 @@ def recent(
 
 
 @numba.njit(cache=True)  # type: ignore[untyped-decorator]
-def smooth(
+def _smooth(
     slots: Array, values: Floats, state: Floats, at: int, rate: float, averaging: bool
 ) -> Floats:
     """Return three rows: the count, and the exponential mean and variance, at each event.

@@ -23,11 +23,11 @@ class KeyStates:
 
     def __init__(self, logic: TaskLogic) -> None:
         self.logic, observer, count = logic, logic.observer, len(logic.initial)
-        self.tracker = Tracker(logic, 2 * count + 1 + (observer.depth - 1) * observer.width)
-        first = self.tracker.first_spare
-        self._own, self._forked = (slice(at, at + count) for at in (first, first + count))
-        self._trial = first + 2 * count
-        self._past = slice(self._trial + 1, self.tracker.keys.state.shape[1])
+        self.tracker = Tracker(logic)
+        self._keys = self.tracker.keys
+        self._own, self._forked = self._reserve(count), self._reserve(count)
+        self._trial = self._keys.reserve(1)
+        self._past = self._reserve((observer.depth - 1) * observer.width)
         self._initial = np.array([*logic.initial.values()])
 
     def restore(self, rows: Iterable[tuple[str, bytes]], names: Sequence[str] | None) -> bool:
@@ -39,7 +39,7 @@ class KeyStates:
         """
         names, initial = [*(names or (*self.logic.memory, DECIDED))], self.logic.initial
         if names == [*initial]:
-            self.tracker.keys.restore(rows)
+            self._keys.restore(rows)
             return False
         first, count = self._own.start, len(names)
 
@@ -54,29 +54,29 @@ class KeyStates:
             ]
             return np.concatenate([head, kept, tail], dtype="<f8").tobytes()
 
-        self.tracker.keys.restore((key, converted(stored)) for key, stored in rows)
+        self._keys.restore((key, converted(stored)) for key, stored in rows)
         return True
 
     def initialise_new_keys(self, tracked: TrackedEvents) -> None:
         """Give the batch's new keys their initial state. Call it first for each batch."""
-        slots = tracked.slots[np.isnan(self.tracker.keys.state[tracked.slots, self._own.start])]
+        slots = tracked.slots[np.isnan(self._keys.state[tracked.slots, self._own.start])]
         self.reset(slots)
-        self.tracker.keys.state[slots, self._past] = 0
+        self._keys.state[slots, self._past] = 0
 
     def reset(self, slots: Array) -> None:
         """Set the memory and the commands of these keys back to their initial values."""
-        self.tracker.keys.state[slots, self._own] = self._initial
-        self.tracker.keys.state[slots, self._trial] = 0
+        self._keys.state[slots, self._own] = self._initial
+        self._keys.state[slots, self._trial] = 0
 
     def shift_times(self, seconds: float) -> None:
         """Add `seconds` to the times of every key's earlier commands, for the slew limits."""
         moments = np.flatnonzero([name.startswith(MOMENT) for name in self.logic.initial])
         for part in (self._own, self._forked):
-            self.tracker.keys.state[:, part.start + moments] += seconds
+            self._keys.state[:, part.start + moments] += seconds
 
     def kept(self) -> Signals:
         """Return the stored signals of the keys that have had a decision."""
-        columns = self.tracker.keys.state[:, self._own].T
+        columns = self._keys.state[:, self._own].T
         signals = dict(zip(self.logic.initial, columns, strict=True))
         return {name: values[np.isfinite(signals[DECIDED])] for name, values in signals.items()}
 
@@ -86,7 +86,7 @@ class KeyStates:
 
         At a key's first event in a trial, the candidate gets a copy of the incumbent's signals.
         """
-        state, slots, fork = self.tracker.keys.state, np.unique(tracked.slots), copy.copy(self)
+        state, slots, fork = self._keys.state, np.unique(tracked.slots), copy.copy(self)
         new, fork._own = slots[state[slots, self._trial] != trial], self._forked
         state[new, self._forked], state[new, self._trial] = state[new, self._own], trial
         past = state[slots, self._past]
@@ -96,9 +96,9 @@ class KeyStates:
             state[slots, self._past] = past
 
     def signals(self, tracked: TrackedEvents, rows: Array, kept: Floats | None = None) -> Signals:
-        """Return the signals at these events, with the keys' stored ones or else with `kept`."""
+        """Return the signals at these events. `kept`, if given, replaces the keys' stored ones."""
         if kept is None:
-            kept = self.tracker.keys.state[:, self._own][tracked.slots[rows]]
+            kept = self._keys.state[:, self._own][tracked.slots[rows]]
         signals = dict(zip(self.logic.initial, list(np.ascontiguousarray(kept.T)), strict=True))
         for name in self.logic.reads:
             signals[name] = tracked.signals[name][rows]
@@ -116,7 +116,7 @@ class KeyStates:
     def observe(self, tracked: TrackedEvents, rows: Array, signals: Signals) -> Array:
         """Return the observations at these events, one for each key, and advance the windows."""
         observer, slots = self.logic.observer, tracked.slots[rows]
-        past = self.tracker.keys.state[:, self._past]
+        past = self._keys.state[:, self._past]
         windows = np.concatenate([past[slots], tracked.seen.take(rows, 0)], 1, dtype=np.float32)
         past[slots] = windows[:, observer.width :]
         firsts = np.arange(0, observer.depth * len(rows), observer.depth)
@@ -125,11 +125,15 @@ class KeyStates:
     def keep(self, slots: Array, signals: Signals) -> Floats:
         """Store the keys' signals, and return them over (key, signal), as `signals` takes them."""
         kept = np.array([signals[name] for name in self.logic.initial]).T
-        self.tracker.keys.state[slots, self._own] = kept
+        self._keys.state[slots, self._own] = kept
         return kept
 
     def set_commands(self, slot: int, commands: Array) -> None:
         """Set the commands that are in force for a key."""
         names = [*self.logic.initial]
         columns = [self._own.start + names.index(name) for name in self.logic.controls.names]
-        self.tracker.keys.state[slot, columns] = commands
+        self._keys.state[slot, columns] = commands
+
+    def _reserve(self, count: int) -> slice:
+        first = self._keys.reserve(count)
+        return slice(first, first + count)

@@ -1,6 +1,5 @@
 """Computes the fields' latest values and the features, for a batch of events in time order."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from simduct.core.values import TIME, Array, Flags, Floats
 from simduct.live.deciding.functions import BatchFunction, Signals
 from simduct.live.deciding.logic import TaskLogic
-from simduct.live.definition.features import OLDEST, Ahead, Category, Feature
+from simduct.live.definition.features import Ahead, Category, Feature
 from simduct.live.definition.stream import text_fields
 from simduct.live.definition.task import is_shared, number_fields
 from simduct.live.sources.events import NO_EVENTS, Events
@@ -42,105 +41,85 @@ class TrackedEvents:
         return self.events.keys
 
 
-class _Scan:
-    """Runs the compiled passes, and gives each call the next free columns of the keys' state."""
-
-    def __init__(self, state: Floats, slots: Array, times: Floats) -> None:
-        self.slots, self.column = slots, 1
-        self._state, self._times = state, times
-
-    def recent(self, values: Floats, count: int, kind: int, within: float = math.inf) -> Floats:
-        at, self.column = self.column, self.column + 1 + count * (1 + (within < math.inf))
-        if not len(values):
-            return values
-        from simduct.live.tracking.scans import recent  # Importing Numba takes a while.
-
-        given = self.slots, self._times, np.ascontiguousarray(values), self._state
-        return np.asarray(recent(*given, at, int(count), float(within), kind))
-
-    def smooth(self, values: Floats, rate: float, *, averaging: bool) -> Floats:
-        at, self.column = self.column, self.column + 3
-        if not len(values):
-            return np.zeros((3, 0))
-        from simduct.live.tracking.scans import smooth
-
-        given = self.slots, np.ascontiguousarray(values), self._state
-        return np.asarray(smooth(*given, at, float(rate), averaging))
-
-
 class Tracker:
     """Computes the signals at each event, and keeps the features' state in `keys`.
 
-    `spare` columns at the end of each key's row are left to the caller, from `first_spare` on.
+    Attributes:
+        functions: The features that are functions, by name.
     """
 
-    def __init__(self, logic: TaskLogic, spare: int = 0) -> None:
+    def __init__(self, logic: TaskLogic) -> None:
         task = self._task = logic.task
         self._observer = logic.observer
-        self._calls: dict[str, BatchFunction] = {}
+        self.functions: dict[str, BatchFunction] = {}
         known = [TIME, *number_fields(task)]
         for name, feature in task.features.items():
             if not isinstance(feature, Feature):
-                self._calls[name] = BatchFunction(f'feature "{name}"', feature, known)
+                self.functions[name] = BatchFunction(f'feature "{name}"', feature, known)
             known.append(name)
-        self._owners: dict[str, list[int]] = {}
+        self._owners: dict[str, list[int]] = {}  # The streams that have each field.
         for place, stream in enumerate(task.streams.values()):
             for name in (*stream.numbers, *text_fields(stream)):
                 self._owners.setdefault(name, []).append(place)
         self._shared = {place for place, name in enumerate(task.streams) if is_shared(task, name)}
-        none = np.zeros(0, np.intp)
-        self._signals(dry := _Scan(np.zeros((0, 0)), none, NO_EVENTS.times), NO_EVENTS, none)
-        self.first_spare = dry.column + 3
-        self.keys = KeyTable(self.first_spare + spare, task.forget)
+        none = np.zeros(0, np.intp)  # An empty batch shows how many columns the passes need.
+        _, _, width = self._scan(np.zeros((0, 0)), none, NO_EVENTS, none)
+        self.keys = KeyTable(width, task.forget)
 
     def add(self, events: Events, streams: Array) -> TrackedEvents:
         """Update the keys' state with a batch, given the index of each event's stream."""
         slots = self.keys.slots(events.keys, events.times)
-        scan = _Scan(self.keys.state, slots, np.ascontiguousarray(events.times))
         with np.errstate(all="ignore"):
-            signals = self._signals(scan, events, streams)
-            scan.slots, deciding = slots, streams == 0
-            counts = scan.smooth(np.where(deciding, 0.0, np.nan), 0, averaging=False)[0]
-            before = np.nan_to_num(counts).astype(np.int64) - deciding
-            return TrackedEvents(
-                events, streams, slots, before, signals, self._observer.rows(signals)
-            )
+            signals, before, _ = self._scan(self.keys.state, slots, events, streams)
+            seen = self._observer.rows(signals)
+        return TrackedEvents(events, streams, slots, before, signals, seen)
 
-    def _signals(self, scan: _Scan, events: Events, streams: Array) -> Signals:
-        """Return the fields and features. One that only shared streams feed is kept in row 0."""
-        own, shared_slots = scan.slots, np.zeros_like(scan.slots)
+    def _scan(
+        self, state: Floats, slots: Array, events: Events, streams: Array
+    ) -> tuple[Signals, Array, int]:
+        """Return the `signals` and `before` of `TrackedEvents`, and the columns of state used."""
+        from simduct.live.tracking.scans import Scan  # Importing Numba takes a while.
+
+        scan, deciding = Scan(state, slots, events.times), streams == 0
         signals: Signals = {TIME: events.times}
-        renewed: dict[str, Flags] = {}
-        shared: set[str] = set()
+        renewed: dict[str, Flags] = {}  # Which events give each signal a new value.
+        shared: dict[str, bool] = {}  # Whether only shared streams feed it. Then row 0 keeps it.
+        shared_slots, unknown = np.zeros_like(slots), np.full(len(events), np.nan)
 
-        def from_streams(name: str, field: str) -> None:
+        def follow_field(name: str, field: str) -> None:
             renewed[name] = np.isin(streams, self._owners[field])
-            shared.update([name] if self._shared.issuperset(self._owners[field]) else [])
-            scan.slots = shared_slots if name in shared else own
+            shared[name] = self._shared.issuperset(self._owners[field])
+            scan.slots = shared_slots if shared[name] else slots
 
         for name in number_fields(self._task):
-            from_streams(name, name)
-            new = events.numbers.get(name, np.full(len(events), np.nan))
-            signals[name] = scan.recent(new, 1, OLDEST)
+            follow_field(name, name)
+            signals[name] = scan.latest(events.numbers.get(name, unknown))
         for name, feature in self._task.features.items():
             if isinstance(feature, Category):
-                from_streams(name, feature.of)
-                texts = events.text(feature.of)
-                new = np.where(renewed[name], feature._places(texts.tolist()), np.nan)
-                values = feature._compute(scan, new, new)
+                follow_field(name, feature.of)
+                indices = _indices(feature, events.text(feature.of))
+                values = scan.latest(np.where(renewed[name], indices, np.nan))
             elif isinstance(feature, Ahead):  # The intake, which holds future events, supplies it.
-                renewed[name] = streams == 0
-                values = events.numbers.get(name, np.full(len(events), np.nan))
+                renewed[name], shared[name] = deciding, False
+                values = events.numbers.get(name, unknown)
             elif isinstance(feature, Feature):
-                renewed[name], latest = renewed[feature.of], signals[feature.of]
-                shared.update([name] if feature.of in shared else [])
-                scan.slots = shared_slots if name in shared else own
-                values = feature._compute(scan, np.where(renewed[name], latest, np.nan), latest)
+                renewed[name], shared[name] = renewed[feature.of], shared[feature.of]
+                scan.slots, latest = shared_slots if shared[name] else slots, signals[feature.of]
+                values = scan.feature(feature, np.where(renewed[name], latest, np.nan), latest)
             else:
-                reads = set(self._calls[name].reads) - {TIME}
-                shared.update([name] if reads and reads <= shared else [])
-                marks = [renewed[each] for each in reads - shared or reads] or [streams == 0]
+                reads = set(self.functions[name].reads) - {TIME}
+                own = [each for each in reads if not shared[each]]
+                shared[name] = bool(reads) and not own
+                marks = [renewed[each] for each in own or reads] or [deciding]
                 renewed[name] = np.logical_or.reduce(marks)
-                values = self._calls[name](signals) if len(events) else events.times
+                values = self.functions[name](signals) if len(events) else unknown
             signals[name] = np.where(np.isfinite(values), values, np.nan)
-        return signals
+        scan.slots = slots
+        counts = scan.smooth(np.where(deciding, 0.0, np.nan), 0, averaging=False)[0]
+        return signals, np.nan_to_num(counts).astype(np.int64) - deciding, scan.column
+
+
+def _indices(category: Category, texts: Array) -> Floats:
+    """Return each text's index among the choices, or their number if it is none of them."""
+    known = {choice.casefold(): index for index, choice in enumerate(category.choices)}
+    return np.array([known.get(text.casefold(), len(known)) for text in texts.tolist()], np.float64)

@@ -33,12 +33,12 @@ CLOSING_HEADINGS = (
     *("period end", "time period end", "interval end", "bar end", "window end", "delivery end"),
 )
 _END_HEADINGS = ("end time", "end timestamp", "end datetime", "datetime end", "end", "end date")
-# Not every "A/B" is an A, as "Price/Earnings" shows.
+# These are listed, as a heading "A/B" need not mean A: "Price/Earnings" is no price.
 _ALIASES = {"close": ["close/last"]}
 _CALENDAR = {"@year", "@month", "@day"}
 _MARKET_DATES = ("delivery date", "settlement date")  # They count only beside an hour.
 _TIME_WORD = re.compile("time(?! ?zone)|hour", re.I)  # Its column may complete a date.
-_QUALITY = re.compile("quality|status.?code", re.I)  # An order has a "Status" too.
+_QUALITY = re.compile("quality|status.?code", re.I)  # A plain "Status" may be an order's.
 _TYPO = 0.8  # How similar to a name a heading must be to be suggested for it.
 _MOST_LISTED = 20
 

@@ -29,7 +29,7 @@ JsonRecord = tuple[int, str, Mapping[str, str]]
 
 
 class JsonDecoder:
-    """Turns JSON objects into `Rows`. Each object is matched by its own names alone.
+    """Turns JSON objects into `Rows`. Each object's fields are found among its own names.
 
     Attributes:
         columns: The first heading that was found for each field.
@@ -42,7 +42,7 @@ class JsonDecoder:
         self._headings = functools.lru_cache(_SHAPES)(self._match)
         self.columns: dict[str, Column] = {}
         self.names: list[str] = []
-        self._qualities: dict[str, str] = {}  # The name under which each such heading is kept.
+        self._qualities: dict[str, str] = {}  # For each heading of a quality, its cell's name.
 
     def rows(self, records: Iterable[JsonRecord]) -> Rows:
         """Decode the records. One that is not a usable JSON object becomes a broken row."""
@@ -63,7 +63,7 @@ class JsonDecoder:
         numbered, excused = np.array(places, np.int64), np.array(keyless, bool)
         rows = Rows(cells, numbered, texts.__getitem__, broken, self.columns, keyless=excused)
         qualities = {h: [row.get(n, "") for row in table] for h, n in self._qualities.items()}
-        # What a numeric code means shows only in a whole column.
+        # Numeric codes of quality are ignored, as only a whole column shows what they mean.
         return dataclasses.replace(rows, flagged=flagged_rows(qualities, codes=False))
 
     def _cells(self, text: str) -> dict[str, str]:
@@ -118,7 +118,7 @@ def _flattened(record: dict[str, Any], owner: str, depth: int) -> Iterator[tuple
 
 
 def _cell(name: str, value: object) -> str:
-    if name[0] == "@":  # What only seems to be a time or a quality must not spoil the row.
+    if name[0] == "@":  # A column that was guessed to be a time or a quality spoils no row.
         return value.strip() if isinstance(value, str) else ""
     if isinstance(value, str):
         if not value.isascii() and any("\ud800" <= letter <= "\udfff" for letter in value):

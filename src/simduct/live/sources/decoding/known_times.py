@@ -96,9 +96,9 @@ def _closing_times_of_file(stamps: Floats, ends: Floats, *, named: bool) -> Floa
         timed = (stamps % 3600).any() or (np.diff(starts) < DAY - 3600).any()
         return stamps if named and timed and count == len(starts) else None
     if usual % DAY == 0 and not (ends == following).any() and (ends + DAY <= following).all():
-        ends = ends + DAY * (len(starts) > 1)  # It is the last day within the bar.
+        ends = ends + DAY * (len(starts) > 1)  # The column names a bar's last day.
     valid = (stamps < ends) & (ends <= following + 1e-3)
-    if np.isin(ends[ends > following], starts).any():  # Longer bars are among them.
+    if np.isin(ends[ends > following], starts).any():  # Some bars span several others.
         return None
     meeting = np.count_nonzero(np.abs(ends - following)[firsts] <= 1e-3)
     adjoining = meeting >= max((len(starts) - 1) / 2, 1)

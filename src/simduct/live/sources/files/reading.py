@@ -37,8 +37,7 @@ def open_file(fields: Fields, last_line: LastLine) -> FileReader:
     def read(with_open_line: bool, legacy: bool) -> FileContents:
         if file.suffix.lower() in PARQUET_SUFFIXES:
             return _read_parquet(file, fields, legacy)
-        ending = LastLine.USED if with_open_line else last_line
-        return _read_text(file, fields, ending, legacy)
+        return _read_text(file, fields, LastLine.USED if with_open_line else last_line, legacy)
 
     return FileReader(read, str(file))
 
@@ -80,7 +79,7 @@ def _read_text(file: Path, fields: Fields, last_line: LastLine, legacy: bool) ->
 
     contents = parse(lines)
     if waiting and LastLine.GROWING in last_line and mostly_fall(np.diff(contents.events.places)):
-        others = last_line & ~LastLine.GROWING | LastLine.IF_WRITTEN  # It grows at its top.
+        others = last_line & ~LastLine.GROWING | LastLine.IF_WRITTEN  # New rows come at its top.
         return _read_text(file, fields, others, legacy)
     if LastLine.GROWING in last_line:
         if (start := start_of_open_quote(bad := contents.malformed, contents.events)) is not None:

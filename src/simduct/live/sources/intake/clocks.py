@@ -156,11 +156,8 @@ class ClockCheck:
             return True  # It waits for a successor, or until the wall clock has reached it.
         wait = _FUTURE_WAIT if future and jumps else LONE_WAIT if lone else _AGREED_WAIT
         usual_pause = np.nan_to_num(np.median(pauses[:-1])) if len(pauses) > 1 else 0.0
-        return self._must_wait(float(moment), wait + 3 * float(usual_pause))
-
-    def _must_wait(self, moment: float, wait: float) -> bool:
         now = time.monotonic()
-        return now - self._doubted.setdefault(moment, now) < wait
+        return now - self._doubted.setdefault(float(moment), now) < wait + 3 * float(usual_pause)
 
     def _first_ahead(self, times: Floats, written: Floats, newest: float, count: int) -> int | None:
         """Return the first of `count` rows that is ahead, if those before it are not."""

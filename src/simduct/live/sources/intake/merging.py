@@ -9,7 +9,7 @@ may be used: see `timing`.
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -99,7 +99,7 @@ class Intake:
 
     @property
     def longest_hold(self) -> float:
-        """The seconds for which an event that has arrived may wait here, which are no silence.
+        """The seconds for which an event that has arrived may wait here, and seem to be missing.
 
         An event whose time is in doubt waits for successors first, and then as any other does.
         """
@@ -113,7 +113,7 @@ class Intake:
 
     @property
     def ended(self) -> bool:
-        """Whether no more events will be passed on. Growing files all end with the shortest."""
+        """Whether no more events will be passed on. Growing files end where the shortest does."""
         if not any(queue.ended for queue in self._queues):
             return not self._queues
         done = [queue.complete_until for queue in self._queues if queue.ended]
@@ -168,6 +168,14 @@ class Intake:
             taken.delays = taken.events.times - events.times
         return taken
 
+    def batches(self) -> Iterator[OrderedBatch]:
+        """Yield every batch up to the end, and wait for sources that have nothing yet."""
+        while not self.ended:
+            if taken := self.take():
+                yield taken
+            else:
+                time.sleep(POLL)
+
     def state(self) -> dict[str, Any]:
         """Return what `restore` needs after a restart, as JSON."""
         queues = {queue.name: queue.state() for queue in self._queues}
@@ -191,7 +199,7 @@ class Intake:
         for queue in self._queues:
             if kept := self._absent.pop(queue.name, None):
                 queue.restore(kept, malformed(queue.stream, queue.reader.name))
-            elif queue.stream not in known:  # The stream's earlier source had those events.
+            elif queue.stream not in known:  # The stream has changed to this source.
                 queue.earliest = self.clock
         for stream in {queue.stream for queue in self._queues if queue.partition}:
             for name in (name for name in self._absent if name.startswith(f"{stream}/partition ")):
@@ -222,7 +230,7 @@ class Intake:
         return max(queue.newest for queue in self._queues)
 
     def _read(self, most: int, taken: OrderedBatch) -> None:
-        """Read the stream that lags most. That keeps the others' events in their sources."""
+        """Read only the stream that lags most, so that the others' events do not fill memory."""
         streams: dict[str, list[ReaderQueue]] = {}
         for queue in sorted(self._queues, key=lambda queue: queue.newest - queue.lateness):
             streams.setdefault(queue.stream, []).append(queue)
@@ -248,7 +256,7 @@ class Intake:
         quiet = {queue: queue.quiet for queue in queues if self._growing or not queue.ended}
         # While all are silent, time is taken to go on as the wall clock does.
         now = math.nextafter(self._reached + min(quiet.values(), default=0), math.inf)
-        if any(queue.awaits_clock for queue in queues):  # Their newest says nothing of the present.
+        if any(queue.awaits_clock for queue in queues):  # Its events are ahead of the present.
             now = time.time()
         watermarks = np.array([self._watermark(queue, quiet.get(queue), now) for queue in queues])
         if self._execute:  # A stamp may lead by a clock's error, but a bar must have closed.

@@ -11,11 +11,7 @@ import numpy as np
 from simduct.core.errors import InputError, log
 from simduct.core.values import Flags, Floats
 from simduct.io.times.text import as_text
-from simduct.live.sources.events import (
-    NO_EVENTS,
-    Events,
-    Malformed,
-)
+from simduct.live.sources.events import NO_EVENTS, Events, Malformed
 from simduct.live.sources.intake.clocks import SKEW, ClockCheck
 from simduct.live.sources.intake.timing import StreamTiming
 from simduct.live.sources.intake.unstated_timing import TimingCheck
@@ -49,13 +45,13 @@ class ReaderQueue:
 
     Attributes:
         newest: How far the events that were read and not set aside show the source to have come.
-        doubted: The time of the reader's next event while that may be wrong, and else infinity.
+        doubted: The time of the reader's next event while it may be misdated, and else infinity.
         early: Whether that event of a file waits because it was not yet known when the file was
             opened. It stays unread, since a bar that has not closed will still change.
         reached: The newest time of any queue when this one was last read.
         joining: Whether this is a partition that the intake could not have waited for, as it was
-            new, empty or out of reach. Until it has caught up with the clock, the clock makes
-            none of its events late.
+            new, empty or out of reach. Until it has caught up with the intake's clock, that
+            clock makes none of its events late.
         earliest: The clock when the stream changed to this source. Earlier events are late.
     """
 
@@ -215,7 +211,7 @@ class ReaderQueue:
         return not self.partition or self.partition.complete
 
     def _check_times(self, most: int, reached: float) -> tuple[Flags, Floats]:
-        """Return whether each event that can be read now is ahead, and when it was written."""
+        """Return which events that can be read now are dated ahead, and when each was written."""
         events, partition = self.reader.peek(most + LOOK_AHEAD), self.partition
         times = self._timing.progress(events)
         written = partition.written(len(times)) if partition else np.full(len(times), math.nan)

@@ -17,12 +17,7 @@ from simduct.io.times.zones import DAY
 from simduct.live.definition.features import Ahead
 from simduct.live.definition.stream import declares_timing
 from simduct.live.definition.task import Task, is_shared
-from simduct.live.sources.events import (
-    KNOWN,
-    NO_EVENTS,
-    STAMP,
-    Events,
-)
+from simduct.live.sources.events import KNOWN, NO_EVENTS, STAMP, Events
 from simduct.live.sources.intake.ahead import PublishedValues
 from simduct.live.sources.intake.clocks import SKEW
 
@@ -65,7 +60,7 @@ class StreamTiming:
             return events.times
         latest = np.maximum(events.stamps, time.time())
         progress = np.minimum(events.known_times(self.stream), latest)
-        # More that `Ahead` must see may become known at the same moment.
+        # Further events that `Ahead` must see may become known at the same moment.
         return np.nextafter(progress, -math.inf) if self.features else progress
 
     def retime(self, events: Events) -> Events:
@@ -97,7 +92,7 @@ class StreamTiming:
         return (leads > _LEAST_OFFSET) & (leads < _MOST_OFFSET) & (not self._applies_to(events))
 
     def leap(self, passed: Events) -> float:
-        """Return the seconds by which a ledger's clock jumps on gaining this timing, only once."""
+        """Return by how many seconds a ledger's clock jumps as it gains a timing; later, 0."""
         if not (self._stamped and self.moved and len(passed)):
             return 0.0
         self._stamped = False
@@ -116,12 +111,12 @@ class StreamTiming:
             used[used] = np.isin(events.keys[used], self._floor_keys)
         return np.asarray(used | (stamps < self._floor))
 
-    def awaits_clock(self, held: Events, mark: float) -> bool:
-        """Return whether an up-to-date source has given events whose moments are yet to come."""
+    def awaits_clock(self, held: Events, newest: float) -> bool:
+        """Return whether a source that is read up to `newest` has given events that are not due."""
         if not self.moved:
             return False
         now = time.time()
-        first = held.times.searchsorted(max(mark + 1e-3, now - DAY))
+        first = held.times.searchsorted(max(newest + 1e-3, now - DAY))
         return bool(first < len(held) and held.times[first] < now + _LONGEST_WAIT)
 
     def with_values_ahead(self, passed: Events, own: Flags, held: Sequence[Events]) -> Events:

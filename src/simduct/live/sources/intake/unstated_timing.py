@@ -103,7 +103,7 @@ class TimingCheck:
         deciding = deciding_stream(self._task)
         guessed = {n: r for n, r in self._spacings.items() if r.regular and not r.stated}
         causes = {name: cause for name in guessed if (cause := self._conflict(name))}
-        if deciding in causes:  # Once that one is stated, the others must be too.
+        if deciding in causes:  # Once its timing is stated, that of the others must be too.
             causes = dict.fromkeys(guessed, f'are read for decisions on "{deciding}"') | causes
         if causes:
             raise InputError(
