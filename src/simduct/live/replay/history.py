@@ -1,7 +1,6 @@
 """Computes the features of all events once, and lays them out key by key for a replay."""
 
 import functools
-import time
 from collections import Counter
 from contextlib import closing
 
@@ -12,7 +11,6 @@ from simduct.core.values import TIME, Array
 from simduct.live.deciding.functions import Signals
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.task import is_shared
-from simduct.live.sources.intake.merging import POLL
 from simduct.live.sources.intake.reader_queue import SetAside
 from simduct.live.sources.opening import Data, open_intake, place_in, sources_of, zone_of
 from simduct.live.tracking.tracker import TrackedEvents, Tracker
@@ -81,10 +79,7 @@ def _track(
     tracker, batches, size = Tracker(logic), [], 0
     aside, first = Counter[str](), list[SetAside]()
     with closing(open_intake(logic.task, data, seed)) as intake:
-        while not intake.ended:
-            if not (taken := intake.take()):
-                time.sleep(POLL)
-                continue
+        for taken in intake.batches():
             aside.update(each.cause for each in taken.aside)
             first = first or taken.aside[:1]
             batches.append(batch := tracker.add(taken.events, taken.streams))
