@@ -11,15 +11,17 @@ from simduct.core.identity import Identity
 from simduct.core.model import Interface, Simulator
 from simduct.core.signal import Signal
 from simduct.core.units.conversion import Conversion, conversion
-from simduct.core.values import as_mapping, require_seconds
-from simduct.models.spice.ngspice.defaults import Analysis, read_defaults
-from simduct.models.spice.ngspice.simulator import CircuitSimulator, CircuitWiring, solver_step
+from simduct.core.values import as_mapping, require_seconds, whole_steps
+from simduct.models.spice.ngspice.defaults import read_defaults
+from simduct.models.spice.ngspice.simulator import CircuitSimulator, CircuitWiring
 from simduct.models.spice.ports import Ports, Pwm
 from simduct.models.spice.reading.netlist import Netlist
 
 Port = str | tuple[str, str]
 
 _DIALECTS = ("ngspice", "ltspice", "pspice")
+_MOST_CYCLES = 100_000  # Of a PWM input, in one period.
+_MOST_STEPS = 10**7  # Of the solver, in one period.
 
 
 class Spice:
@@ -77,57 +79,57 @@ class Spice:
 
         self._probes = {}
         for name, port in as_mapping("outputs", outputs).items():
-            text, unit = _split(f'output "{name}"', port)
-            self._probes[name] = ports.probe(f'output "{name}"', text)
-            units["outputs"][name] = _unit(f'output "{name}"', self._probes[name].unit, unit)
+            text, unit = _split(what := f'output "{name}"', port)
+            self._probes[name] = ports.probe(what, text)
+            units["outputs"][name] = _unit(what, self._probes[name].unit, unit)
 
         self._parameters: dict[str, str] = {}
         for name, port in as_mapping("parameters", parameters).items():
-            text, unit = _split(f'parameter "{name}"', port)
-            key = ports.parameter(f'parameter "{name}"', text)
+            text, unit = _split(what := f'parameter "{name}"', port)
+            key = ports.parameter(what, text)
             if key in self._parameters.values():
-                raise InputError(f'parameter "{name}" sets "{text}", as another parameter does.')
+                raise InputError(f'{what} sets "{text}", as another parameter does.')
             self._parameters[name] = key
             for natural in ports.natural_units(key):
-                _unit(f'parameter "{name}"', natural, unit)
+                _unit(what, natural, unit)
             units["parameters"][name] = Signal(unit)
 
         ports.require_one_circuit(self._parameters.values())
-        replays = not self._netlist.is_random(ports.deck({}))
-        defaults, self._analysis = self._read_defaults()
+        held = {name: source.decode() for name, (source, pwm) in self._sources.items() if not pwm}
+        defaults, self._analysis = read_defaults(self._netlist, held, self._parameters)
         self.interface = Interface(
             inputs=units["inputs"],
             outputs=units["outputs"],
             parameters=units["parameters"],
             states=states,
-            defaults=defaults,
-            replays=replays,
+            defaults={name: 0.0 for name in self._sources if name not in held} | defaults,
+            replays=not self._netlist.is_random(ports.deck()),
         )
         self._states = {name: self._state(name) for name in states}
 
     def open(self, period: float) -> Simulator:
-        return CircuitSimulator(self._wiring, period, self._solver_step(period))
+        signals = self._sources, self._parameters, self._probes, self._states
+        wiring = CircuitWiring(self._netlist, self._ports, self._analysis, *signals)
+        return CircuitSimulator(wiring, period, self._solver_step(period))
 
     def halved(self, period: float) -> tuple["Spice", float]:
         finer = copy.copy(self)
         finer._step = step = self._solver_step(period) / 2
         return finer, step
 
-    @property
-    def _wiring(self) -> CircuitWiring:
-        parts = self._sources, self._parameters, self._probes, self._states
-        return CircuitWiring(self._netlist, self._ports, self._analysis, *parts)
-
-    def _read_defaults(self) -> tuple[dict[str, float], Analysis]:
-        held = {name: source.decode() for name, (source, pwm) in self._sources.items() if not pwm}
-        own = read_defaults(self._netlist, held.values(), self._parameters.values())
-        defaults = {name: 0.0 for name in self._sources if name not in held}
-        for keys, values in ((held, own.levels), (self._parameters, own.parameters)):
-            defaults |= {name: values[key] for name, key in keys.items() if key in values}
-        return defaults, own.analysis
-
     def _solver_step(self, period: float) -> float:
-        return solver_step(self._wiring, period, self._step)
+        """Return the longest step that ngspice may take. It takes shorter ones where it must."""
+        cycles = {name: 1 / pwm.frequency for name, (_, pwm) in self._sources.items() if pwm}
+        for name, cycle in cycles.items():
+            whole_steps("The task's period", period, f'cycles of "{name}"', cycle, _MOST_CYCLES)
+        usual = min(self._analysis.step or period, min([period, *cycles.values()]) / 20)
+        step = min(self._step or usual, period)
+        if period / step > _MOST_STEPS:
+            raise InputError(
+                f"A period of {period:g} s is more than the limit of {_MOST_STEPS:,} solver steps "
+                f"of {step:g} s. Give Spice a longer step=."
+            )
+        return step
 
     def _state(self, name: str) -> str:
         if (state := self._probes[name].state) is None:

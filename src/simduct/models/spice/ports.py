@@ -9,11 +9,10 @@ from dataclasses import KW_ONLY, dataclass
 from simduct.core.errors import InputError, suggest
 from simduct.core.identity import Identity
 from simduct.models.spice.reading import ltspice, sources
-from simduct.models.spice.reading.cards import Card, normalised
+from simduct.models.spice.reading.cards import GROUND, Card, normalised
 from simduct.models.spice.reading.netlist import Netlist, with_parameters
 
 _PROBE = re.compile(r"(?:(mean|peak)\()?(-?)([vi])\(([^(),]+)(?:,([^(),]+))?\)(?(1)\))")
-_GROUND = ("0", "gnd")
 _UNITS = {"r": "ohm", "c": "F", "l": "H", "v": "V", "i": "A"}
 
 
@@ -142,7 +141,7 @@ class Ports:
                 raise change.card.error(
                     f'this could hide the parameter "{min(hidden)}". Remove the command.'
                 )
-        for card in self.deck({}):
+        for card in self.deck():
             if card.name[0] in "vi":
                 sources.require_own_frequency(card)
             if netlist.dialect == "ltspice" and sources.has_zero_edge(card):
@@ -158,9 +157,9 @@ class Ports:
             return ltspice.with_startup_ramp(top, self.driven)
         return top
 
-    def deck(self, parameters: Mapping[str, float]) -> list[Card]:
-        """Return `top` and the definitions that it needs."""
-        return [*self.top(parameters), *self._netlist.definitions]
+    def deck(self) -> list[Card]:
+        """Return the whole circuit, with the netlist's own values for its parameters."""
+        return [*self.top({}), *self._netlist.definitions]
 
     def _part(self, what: str, name: str, letters: str, kind: str) -> str:
         known = {card.name for card in self._top if card.name[0] in letters}
@@ -176,7 +175,7 @@ class Ports:
 
         Only ngspice knows each part's pins, so the name is checked again when the circuit starts.
         """
-        if name in _GROUND:
+        if name in GROUND:
             return None
         words = {word for card in self._top if card.is_part for word in card.words[1:-1]}
         words |= {
@@ -209,6 +208,7 @@ def _has_branch(card: Card) -> bool:
 
 
 def _metered(card: Card, name: str, meter: str) -> list[Card]:
+    """Return the card, with the ammeter `meter` in series if it is the part `name`."""
     if card.name != name:
         return [card]
     _, pin, rest = card.split(1)

@@ -1,7 +1,7 @@
 """Finds the netlist's own values for its inputs, its parameters and its transient analysis."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from simduct.models.spice.ngspice.evaluation import Query, evaluate
@@ -27,53 +27,45 @@ class Analysis:
     from_start: bool = False
 
 
-@dataclass(frozen=True)
-class Defaults:
-    """The level of each source and the value of each parameter that has a fixed one."""
-
-    levels: Mapping[str, float]
-    parameters: Mapping[str, float]
-    analysis: Analysis
-
-
 def read_defaults(
-    netlist: Netlist, driven: Collection[str], parameters: Collection[str]
-) -> Defaults:
-    """Return the netlist's own values for these sources and parameters, and its transient.
+    netlist: Netlist, inputs: Mapping[str, str], parameters: Mapping[str, str]
+) -> tuple[dict[str, float], Analysis]:
+    """Return the netlist's own values for a model's inputs and parameters, and its transient.
 
-    A value that is random, or that follows from one of `parameters`, can differ in each episode,
-    and so is left out.
+    `inputs` has the source that each input sets, and `parameters` the `.param` of each parameter.
+    A value that is random, or that follows from one of those parameters, can differ in each
+    episode, and so is left out.
     """
-    queries: dict[tuple[str, str, int | None], Query] = {}
+    driven, keys = inputs.values(), parameters.values()
+    queries: list[Query] = []
     varying = set()
     for place, (card, conditions) in enumerate(with_conditions(netlist.top)):
         if card.name in driven:
             level = sources.level(card)
-            if level is None or netlist.varies([level, *conditions], parameters):
+            if level is None or netlist.varies([level, *conditions], keys):
                 varying.add(card.name)
             else:
-                queries["source", card.name, place] = place, level
+                queries.append((place, level))
         elif card.name == ".tran":
-            first, longest = _steps(card)
-            queries["tran", "first", place] = place, first
-            queries["tran", "longest", place] = place, longest
-    for name in parameters:
-        if not netlist.varies([netlist.parameters[name]], parameters):
-            queries["parameter", name, None] = None, name
-    answers = zip(queries, evaluate(netlist, list(queries.values())), strict=True)
-    known = {key: value for key, value in answers if value is not None}
-    levels = {n: v for (kind, n, _), v in known.items() if kind == "source" and n not in varying}
-    for change in netlist.alterations:
-        if change.name in driven and not change.of_model:
-            levels[change.name] = change.values[0]
-    values = {name: value for (kind, name, _), value in known.items() if kind == "parameter"}
+            queries += [(place, step) for step in _steps(card)]
+    queries += [(None, key) for key in keys if not netlist.varies([netlist.parameters[key]], keys)]
+    known = evaluate(netlist, queries)
+    placed = ((netlist.top[k].name, value) for (k, _), value in known.items() if k is not None)
+    levels = {name: value for name, value in placed if name not in varying}
+    levels |= {each.name: each.values[0] for each in netlist.alterations if not each.of_model}
+    defaults = {name: levels[source] for name, source in inputs.items() if source in levels}
+    defaults |= {name: known[None, key] for name, key in parameters.items() if (None, key) in known}
+    return defaults, _analysis(netlist, known)
+
+
+def _analysis(netlist: Netlist, known: Mapping[Query, float]) -> Analysis:
+    """Return the settings of the first `.tran` that no `.if` leaves out."""
     for place, card in enumerate(netlist.top):
-        if (first_step := known.get(("tran", "first", place))) is not None:
-            step = known["tran", "longest", place] or first_step or None
+        if card.name == ".tran" and (place, (steps := _steps(card))[0]) in known:
+            first, longest = (known[place, step] for step in steps)
             from_start = bool({"uic", "startup"} & set(card.words))
-            analysis = Analysis(step, _steps(card)[0] if first_step else None, from_start)
-            return Defaults(levels, values, analysis)
-    return Defaults(levels, values, Analysis())
+            return Analysis(longest or first or None, steps[0] if first else None, from_start)
+    return Analysis()
 
 
 def _steps(card: Card) -> tuple[str, str]:

@@ -14,7 +14,7 @@ LOAD_ERROR = re.compile(
 """Matches an error in the log while a circuit loads. ngspice only warns of many of them."""
 
 START_ERROR = re.compile(r"(?i)fatal error|error on line|circuits? loaded")
-"""Matches an error of the circuit as a transient starts, when all others are the solver's."""
+"""Matches a flaw of the circuit in the log of a transient. Other errors are the solver's."""
 
 _SHOWN_LINES = 12
 _NAMED = re.compile(r"(?i)(?:parameter [\[(]|function '|fatal error: |instance: x)([\w.]+)")
@@ -29,7 +29,7 @@ def require_no_errors(
     """
     log = [line for line in lines if line]
     if failed or any(map(pattern.search, log)):
-        # Its line numbers are not those of the user's files.
+        # The line numbers in the log are not those of the user's files.
         shown = [line for line in log if not line.startswith("Netlist line no.")][:_SHOWN_LINES]
         words = re.sub(
             r" on line \d+ ?(or its substitute)?", "", "\n  ".join(["ngspice says:", *shown])

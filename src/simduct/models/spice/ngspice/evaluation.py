@@ -9,7 +9,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from simduct.core.errors import InputError
@@ -26,21 +26,27 @@ Query = tuple[int | None, str]
 """A place among the netlist's top cards, or None, and an expression that stands there."""
 
 
-def evaluate(netlist: Netlist, queries: Sequence[Query]) -> list[float | None]:
-    """Return each expression's value, or None where `.if` leaves its place out.
+def evaluate(netlist: Netlist, queries: Sequence[Query]) -> dict[Query, float]:
+    """Return the value of each query, except those whose place an `.if` leaves out.
 
     Plain numbers outside of `.if` need no ngspice.
     """
     conditional = {
         k for k, (_, conditions) in enumerate(with_conditions(netlist.top)) if conditions
     }
-    values = [None if place in conditional else _plain(netlist, text) for place, text in queries]
-    if None not in values:
-        return values
+    plain: dict[str, float] = {}  # By the name of the node that would otherwise give the value.
     sources: dict[int | None, list[str]] = {}
     for k, (place, text) in enumerate(queries):
-        if values[k] is None:
+        if place not in conditional and (value := netlist.value(text)) is not None:
+            plain[f"n{k}"] = value
+        else:
             sources.setdefault(place, []).append(f"v{k} n{k} 0 {_braced(text)}")
+    values = plain | (_node_voltages(netlist, sources) if sources else {})
+    return {query: values[f"n{k}"] for k, query in enumerate(queries) if f"n{k}" in values}
+
+
+def _node_voltages(netlist: Netlist, sources: Mapping[int | None, list[str]]) -> dict[str, float]:
+    """Solve a circuit of these sources, each at its place among the parameters and conditions."""
     cards = []
     for place, card in enumerate(netlist.top):
         cards += [card] * (card.name in _CONTEXT)
@@ -48,12 +54,7 @@ def evaluate(netlist: Netlist, queries: Sequence[Query]) -> list[float | None]:
     lines = (*(card.text for card in cards), *sources.get(None, ()), "vany any 0 0", ".op")
     log, failed, vectors = _run_child(find_library(), netlist.dialect, lines)
     require_no_errors(log, failed, cards, LOAD_ERROR, netlist.dialect_hint)
-    return [vectors.get(f"n{k}", value) for k, value in enumerate(values)]
-
-
-def _plain(netlist: Netlist, text: str) -> float | None:
-    value = number(text)
-    return netlist.value(text) if value is None else value
+    return vectors
 
 
 def _braced(text: str) -> str:

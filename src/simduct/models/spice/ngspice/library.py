@@ -77,6 +77,7 @@ class Library:
         on_point: A callback that gets the address of the results at each accepted time point. It
             must not raise.
         log: What ngspice has written to its standard error.
+        in_use: Whether a `LoadedCircuit` has reserved the library.
         failed: Whether ngspice has asked to be unloaded, and so cannot be used again in this
             process.
     """
@@ -166,7 +167,7 @@ class Library:
             asked.add(name)
             cell_at(address).value = levels.get(name, 0.0)
 
-        # Without a callback for new plots, it sends no points.
+        # Without a callback for new plots, ngspice sends no points.
         return _Print(printed), _Exit(on_exit), _Point(point), _Plot(lambda *_: 0), _Source(source)
 
 

@@ -20,14 +20,15 @@ class LoadedCircuit:
     """Reserves ngspice for one netlist, and loads and runs its circuit.
 
     ngspice works in a private folder. Code models find their data files there, and the logs that
-    some transistor models write replace no file of the user's.
+    some transistor models write replace no file of the user's. Times that are closer than
+    `tolerance` count as one.
     """
 
-    def __init__(self, netlist: Netlist) -> None:
+    def __init__(self, netlist: Netlist, tolerance: float) -> None:
         self.spice = spice = library()
         if spice.failed or spice.in_use:
             raise RuntimeError("ngspice has given up, or already runs a circuit, in this process.")
-        self._netlist = netlist
+        self._netlist, self._tolerance = netlist, tolerance
         self._folder = tempfile.TemporaryDirectory(prefix="simduct-", ignore_cleanup_errors=True)
         for name, content in netlist.data.items():
             Path(self._folder.name, name).write_bytes(content)
@@ -64,12 +65,12 @@ class LoadedCircuit:
         lines = self.spice.output_of("listing runnable")[1:]  # The first is the title.
         return [re.findall(r"[^ (),]+", line) for line in lines if line[:1].isalpha()]
 
-    def run(self, tolerance: float) -> Transient:
+    def run(self) -> Transient:
         """Run the loaded circuit to its first time point."""
         spice, hint = self.spice, self._netlist.dialect_hint
         spice.asked.clear()
         try:
-            self._transient = Transient(spice, tolerance, self._folder.name)
+            self._transient = Transient(spice, self._tolerance, self._folder.name)
         finally:
             require_no_errors(spice.log, spice.failed, self._cards, START_ERROR, hint)
         return self._transient

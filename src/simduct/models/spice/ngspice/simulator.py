@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simduct.core.errors import InputError, suggest
-from simduct.core.values import Value, whole_steps
+from simduct.core.values import Value
 from simduct.models.spice.ngspice.defaults import Analysis
 from simduct.models.spice.ngspice.session import LoadedCircuit
 from simduct.models.spice.ngspice.start import (
@@ -18,14 +18,11 @@ from simduct.models.spice.ngspice.start import (
     has_own_start,
     initial_voltages,
 )
-from simduct.models.spice.ngspice.transient import SolverError, Transient
+from simduct.models.spice.ngspice.transient import SolverError
 from simduct.models.spice.ports import Ports, Probe, Pwm
 from simduct.models.spice.reading import sources
 from simduct.models.spice.reading.cards import Card
 from simduct.models.spice.reading.netlist import Netlist
-
-MOST_CYCLES = 100_000  # The limit of a PWM input's cycles in one period.
-MOST_POINTS = 10**7  # Solver steps in a period.
 
 _LONGEST_EPISODE = 1e9  # Periods.
 _SAME_TIME = 1e-6  # Two breakpoints that are closer than this share of a solver step count as one.
@@ -48,42 +45,22 @@ class CircuitWiring:
     states: Mapping[str, str]
 
 
-def solver_step(wiring: CircuitWiring, period: float, chosen: float | None) -> float:
-    """Return the longest step that ngspice may take. It takes shorter ones where it must."""
-    spans = [period]
-    for name, (_, pwm) in wiring.sources.items():
-        if pwm:
-            spans.append(1 / pwm.frequency)
-            whole_steps("The task's period", period, f'cycles of "{name}"', spans[-1], MOST_CYCLES)
-    step = min(chosen, period) if chosen else min(wiring.analysis.step or period, min(spans) / 20)
-    if period / step > MOST_POINTS:
-        raise InputError(
-            f"A period of {period:g} s is more than the limit of {MOST_POINTS:,} solver steps of "
-            f"{step:g} s. Give Spice a longer step=."
-        )
-    return step
-
-
 class CircuitSimulator:
     """One running circuit. Each episode is one transient analysis, paused after every period."""
 
     def __init__(self, wiring: CircuitWiring, period: float, step: float) -> None:
-        self._circuit = LoadedCircuit(wiring.netlist)
-        self._spice = self._circuit.spice
         self._wiring, self._period, self._step = wiring, period, step
         self._tolerance = _SAME_TIME * step
-        self._transient: Transient | None = None
-        self._steps = 0
-        self._cells: list[tuple[str, c_double, c_double]] = []
+        self._circuit = LoadedCircuit(wiring.netlist, self._tolerance)
+        self._spice = self._circuit.spice
         self._traced = {n: p for n, p in wiring.probes.items() if p.over != "last"}
         self._own_starts = bool(wiring.states) and any(map(has_own_start, wiring.netlist.cards))
-        self._parts: list[list[str]] = []
-        self._has_corners = any(map(sources.has_corners, wiring.ports.deck({})))
+        self._has_corners = any(map(sources.has_corners, wiring.ports.deck()))
         try:
             # A flaw in the netlist shows now. Whether it converges may depend on the task's values.
             with contextlib.suppress(SolverError):
-                self._load(wiring.ports.deck({}), {}, 0, uic=wiring.analysis.from_start)
-                self._bind(self._circuit.run(self._tolerance))
+                self._load(wiring.ports.deck(), {}, 0, uic=wiring.analysis.from_start)
+                self._start()
         except InputError:
             self.close()
             raise
@@ -97,13 +74,12 @@ class CircuitSimulator:
         for name, (source, pwm) in wiring.sources.items():
             self._spice.levels[source] = pwm.low if pwm else float(values[name])
         self._load_start(wiring.ports.top(parameters), ChosenStart(volts, amps), seed)
-        self._bind(self._circuit.run(self._tolerance))
+        self._start()
         outputs = {name: plus.value - minus.value for name, plus, minus in self._cells}
         _require_chosen_start(chosen, outputs)
         return outputs | chosen
 
     def advance(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
-        assert self._transient
         transient, begin = self._transient, self._steps * self._period
         self._steps += 1
         events: list[tuple[float, dict[bytes, float]]] = []
@@ -150,7 +126,7 @@ class CircuitSimulator:
         def find(held: Mapping[str, float]) -> OperatingPoint:
             self._load(cards, held, seed, uic=False)
             parts = self._circuit.flat_parts()
-            with contextlib.closing(self._circuit.run(self._tolerance)) as transient:
+            with contextlib.closing(self._circuit.run()) as transient:
                 vectors = {name: cell.value for name, cell in transient.cells.items()}
             return OperatingPoint(self._spice, vectors, parts)
 
@@ -171,16 +147,16 @@ class CircuitSimulator:
             ".save none",  # ngspice then keeps only the newest value of each vector.
             f".tran {first} {end!r} 0 {self._step!r}" + " uic" * uic,
         ]
-        self._transient = None
         self._circuit.load(cards, analysis, seed)
         self._parts = self._circuit.flat_parts() if self._has_corners else []
         for change in wiring.netlist.alterations:
             if change.of_model or change.name not in wiring.ports.driven:
                 self._circuit.alter(change)
 
-    def _bind(self, transient: Transient) -> None:
-        """Find the inputs and the outputs in a transient that has just begun."""
-        self._transient, self._steps = transient, 0
+    def _start(self) -> None:
+        """Begin the loaded circuit's transient, and find the inputs and the outputs in it."""
+        self._transient = transient = self._circuit.run()
+        self._steps = 0
         if self._parts:
             transient.land_on(heapq.merge(*map(sources.corner_times, self._parts)))
         for name, (source, _) in self._wiring.sources.items():
@@ -197,7 +173,7 @@ class CircuitSimulator:
         transient.traced = [transient.cells["time"], *pairs] if pairs else ()
 
     def _cell(self, output: str, vector: str | None) -> c_double:
-        assert self._transient
+        """Return the memory that holds a vector's present value. None stands for ground."""
         cells = self._transient.cells
         if vector is not None and vector not in cells:
             if vector.endswith("#branch"):

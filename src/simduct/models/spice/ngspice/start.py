@@ -12,13 +12,12 @@ from dataclasses import dataclass
 
 from simduct.core.errors import InputError
 from simduct.models.spice.ngspice.library import Library
-from simduct.models.spice.reading.cards import Card
+from simduct.models.spice.reading.cards import GROUND, Card
 from simduct.models.spice.reading.grammar import is_plain_name
 
-_WITHOUT_MEMORY = "rkviefghbsw."
+_WITHOUT_MEMORY = "rkviefghbsw."  # The first letters of the cards that store no energy.
 _OWN_START = re.compile(r" ic=(?:\{.*?\}|'.*?'|\S+)")
 _CONDUCTING = 1e-4  # V across the series resistance of a diode in breakdown.
-_GROUND = ("0", "gnd")
 
 Setting = tuple[str, str, Sequence[float]]
 """A part, one of its parameters, and the values for it."""
@@ -38,17 +37,14 @@ class ChosenStart:
         """Return the cards with these values as initial conditions, in place of their own."""
         changed = []
         for card in cards:
-            if card.name in self.amps:
-                text = f"{_OWN_START.sub('', card.text)} ic={self.amps[card.name]!r}"
-                changed.append(card.rewritten(text))
-            elif self._sets_capacitor(card):
-                changed.append(card.rewritten(_OWN_START.sub("", card.text)))
-            else:
-                changed.append(card)
+            if card.name in self.amps or self._sets_capacitor(card):
+                current = f" ic={self.amps[card.name]!r}" if card.name in self.amps else ""
+                card = card.rewritten(_OWN_START.sub("", card.text) + current)
+            changed.append(card)
         return changed
 
     def covers_all_states(self, cards: Sequence[Card]) -> bool:
-        """Return whether all that stores energy has a start, so that no operating point counts."""
+        """Return whether each part that stores energy has a start, and so needs no solving."""
         return all(
             card.name[0] in _WITHOUT_MEMORY
             or card.name in self.amps
@@ -59,7 +55,7 @@ class ChosenStart:
 
     def sets_voltage(self, pins: Sequence[str]) -> bool:
         """Return whether the voltage between two nodes is chosen."""
-        nodes = set(pins).difference(_GROUND)
+        nodes = set(pins).difference(GROUND)
         return bool(nodes) and nodes <= self.volts.keys()
 
     def _sets_capacitor(self, card: Card) -> bool:

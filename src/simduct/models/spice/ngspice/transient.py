@@ -18,7 +18,7 @@ from simduct.models.spice.ngspice.library import Library, cells_of
 
 _LOGGED_LINES = 12
 _CORNERS_AHEAD = 16
-_SHORTEST_EDGE = 0.01  # Of the tolerance.
+_SHORTEST_EDGE = 0.01  # As a share of the tolerance.
 _JUMPS = (
     "\nAn input jumps at the start of each period. If it fails just then, feed that source's node "
     "through a small RC."
@@ -32,7 +32,7 @@ class SolverError(SimulatorError, RuntimeError):
 class Transient:
     """A running transient analysis, which is paused at its first time point when it is made.
 
-    ngspice always runs with `folder` as its working folder.
+    Times that are closer than `tolerance` count as one. ngspice works in `folder`.
 
     Attributes:
         cells: Each vector's value at the present time.
@@ -54,7 +54,7 @@ class Transient:
         self._resume()
 
     def run_through(self, events: Sequence[tuple[float, Mapping[bytes, float]]]) -> None:
-        """Land on each time, and give sources their new levels from there on. Pause at the last."""
+        """Run to each event's time, and there set its sources' levels. Pause at the last event."""
         self._events = list(reversed(events))
         self._apply_events()
         self._resume()

@@ -21,6 +21,7 @@ MOST_BYTES = 50 * 10**6
 MOST_FILES = 500
 DEEPEST = 20
 LONGEST_CARD = 10**6
+GROUND = ("0", "gnd")
 
 _COMMENT = re.compile(r";.*|(?:^|\s)(?:\$(?:\s.*|$)|//.*)")
 # These comments could also be part of a file's name. In PSpice and LTspice, $ may begin a node's
@@ -119,39 +120,29 @@ class CardReader:
         return text
 
     def _take(self, cards: list[Card], within: tuple[Path, ...]) -> None:
-        remaining = iter(cards)
+        """Sort a file's cards into statements and commands. `within` is the chain of includes.
+
+        ngspice reads on after `.end` and other SPICEs do not, so only commands may stand there.
+        """
+        remaining, ended = iter(cards), False
         has_sections = any(card.name == ".endl" for card in cards)
         for card in remaining:
-            if card.name == ".end" and len(within) == 1:
-                if self.dialect == "ngspice":
-                    self._take_after_end(remaining)
-                return
             if card.written.startswith("*#"):
                 self.commands.append(card)
             elif card.name == ".control":
                 self.commands += _until(".endc", remaining, card)
+            elif card.name == ".end":
+                ended = len(within) == 1
+                if ended and self.dialect != "ngspice":
+                    return
+            elif ended:
+                _require_note(card)
             elif card.name == ".lib" and has_sections and _is_section_name(card):
                 _until(".endl", remaining, card)
             elif card.name in (".lib", ".inc", ".include"):
                 self._include(card, within)
-            elif card.name != ".end":
+            else:
                 self.cards.append(card)
-
-    def _take_after_end(self, cards: Iterator[Card]) -> None:
-        """Collect the commands after `.end`, and refuse any other statement there.
-
-        ngspice reads on after `.end` and other SPICEs do not, so only commands are unambiguous.
-        """
-        for card in cards:
-            if card.name == ".control":
-                self.commands += _until(".endc", cards, card)
-            elif card.written.startswith("*#"):
-                self.commands.append(card)
-            elif _is_statement(card):
-                raise card.error(
-                    "this stands after .end, where ngspice reads it and other simulators do not. "
-                    "Move it above .end, or delete it."
-                )
 
     def _include(self, card: Card, within: tuple[Path, ...]) -> None:
         if not (match := _INCLUDE.fullmatch(card.written)):
@@ -215,13 +206,18 @@ def _cards(file: Path, text: str, dialect: str) -> list[Card]:
     return cards
 
 
-def _is_statement(card: Card) -> bool:
-    """Return whether a card after `.end` is more than a note."""
+def _require_note(card: Card) -> None:
+    """Raise if a card after `.end` is a part or a statement, and not just a note."""
     part = len(card.words) > 3 and re.match(r"[a-z]\S* .* [-+{']?[\d{']|[a-z]\S*\d ", card.text)
-    return bool(part or (re.match(r"\.[a-z]", card.name) and card.name != ".end"))
+    if part or re.match(r"\.[a-z]", card.name):
+        raise card.error(
+            "this stands after .end, where ngspice reads it and other simulators do not. "
+            "Move it above .end, or delete it."
+        )
 
 
 def _until(end: str, cards: Iterator[Card], opening: Card) -> list[Card]:
+    """Consume the cards of a block, and return those before its `end`."""
     inside: list[Card] = []
     for card in cards:
         if card.name == end:

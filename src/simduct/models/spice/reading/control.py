@@ -10,7 +10,6 @@ from simduct.models.spice.reading.values import number, with_clear_values
 
 _BLOCKS = ("foreach", "while", "dowhile", "repeat", "if")
 _RUNS = ("tran", "run", "resume", "step")
-_CHANGES = ("alter", "altermod", "alterparam", "option", "options")
 _UNSUPPORTED = re.compile(
     r"alias|circbyline|goto|mc_source|optran|remcirc|setcirc|snload|source|\.(inc|lib).*"
 )
@@ -103,7 +102,9 @@ class ControlScript:
 
     def _number(self, command: Card, word: str) -> float:
         bare = self._constants.get(word, word)
-        clear = with_clear_values(command.rewritten(f".param {_quantity(command)}={bare}"))
+        # For a current source, 2a is two amperes.
+        quantity = "i" if re.match(r"alter @?i", command.text) else "value"
+        clear = with_clear_values(command.rewritten(f".param {quantity}={bare}"))
         if (value := number(clear.text.partition("=")[2])) is None:
             raise command.error(
                 f'simduct runs no commands, so it cannot work out "{word}". Write a plain number, '
@@ -142,14 +143,7 @@ class ControlScript:
 
 
 def _changes_circuit(command: Card) -> bool:
-    """Return whether a command changes the circuit. `set` does if it names an option."""
+    """Return whether a command changes the circuit. `set` does only if it names an option."""
     if command.name in ("set", "option", "options"):
-        names = (word.partition("=")[0] for word in command.words[1:])
-        known = options.OF_THE_SOLVER, options.OF_THE_PARSER
-        return any(kind.fullmatch(name) for name in names for kind in known)
-    return command.name in _CHANGES
-
-
-def _quantity(command: Card) -> str:
-    """Return "i" if the command alters a current source, whose 2a is two amperes."""
-    return "i" if re.match(r"alter @?i", command.text) else "value"
+        return any(options.changes_transient(word.partition("=")[0]) for word in command.words[1:])
+    return command.name in ("alter", "altermod", "alterparam")

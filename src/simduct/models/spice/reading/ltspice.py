@@ -1,9 +1,9 @@
 """Rewrites or refuses what LTspice writes and ngspice would reject or misread."""
 
-import itertools
 import re
 from collections.abc import Collection, Sequence
 
+from simduct.models.spice.reading import sources
 from simduct.models.spice.reading.cards import Card
 from simduct.models.spice.reading.values import number
 
@@ -34,9 +34,8 @@ def without_catalogue_data(card: Card) -> Card:
 def with_parasitics(card: Card, *, lossy: bool) -> list[Card]:
     """Return a part with Rser= and the like as several cards.
 
-    The part keeps its name, value and direction.
-
-    If `lossy`, an inductor that states no resistance gets LTspice's.
+    The part keeps its name, value and direction. If `lossy`, an inductor that states no resistance
+    gets LTspice's default.
     """
     if card.name[0] not in "lcv" or len(card.words) < 4:
         return [card]
@@ -60,7 +59,7 @@ def with_parasitics(card: Card, *, lossy: bool) -> list[Card]:
 
 
 def with_startup_ramp(cards: Sequence[Card], inputs: Collection[str]) -> list[Card]:
-    """Return a top level whose sources, `inputs` apart, come on in 20 us, as under `startup`.
+    """Return the cards with all sources but `inputs` ramped up in 20 us, as `startup` does.
 
     Each source keeps its name and its waveform. A B source cancels the share that is still off.
     """
@@ -94,9 +93,8 @@ def _is_ammeter(card: Card) -> bool:
 
 def require_same_meaning(card: Card, *, from_ltspice: bool) -> None:
     """Raise if ngspice would give this card another meaning than LTspice does."""
-    if card.name[0] in "vi" and card.words[3:4] in (["sin"], ["sine"]):
-        arguments = itertools.takewhile(lambda word: not word[0].isalpha(), card.words[4:])
-        if len(list(arguments)) > _SINE_ARGUMENTS:
-            raise card.error("ngspice cannot stop a sine after some cycles. Use a B source.")
+    is_sine = card.name[0] in "vi" and card.words[3:4] in (["sin"], ["sine"])
+    if is_sine and len(sources.arguments(card.words[4:])) > _SINE_ARGUMENTS:
+        raise card.error("ngspice cannot stop a sine after some cycles. Use a B source.")
     if from_ltspice and "^" in card.text:
         raise card.error("^ is exclusive or in LTspice, but a power in ngspice. Use ** or !=.")

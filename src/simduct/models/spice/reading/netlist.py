@@ -4,6 +4,7 @@ Expressions and `.if` conditions are left for ngspice to evaluate, so cards keep
 """
 
 import re
+from collections import ChainMap
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -49,10 +50,9 @@ class _Scope:
     subcircuits: dict[str, "_Scope"] = field(default_factory=dict)
     parts: int | None = None  # Counted once it is known to be used.
 
-    def outwards(self) -> Iterator["_Scope"]:
-        yield self
-        if self.parent:
-            yield from self.parent.outwards()
+    def outwards(self) -> list["_Scope"]:
+        """Return this scope and those around it, in the order in which names are looked up."""
+        return [self, *self.parent.outwards()] if self.parent else [self]
 
 
 class Netlist:
@@ -128,6 +128,8 @@ class Netlist:
 
     def value(self, word: str) -> float | None:
         """Return a plain number, or that of a parameter which is set to one; or else None."""
+        if (plain := number(word)) is not None:
+            return plain
         bare = word.strip("{}' ")
         text = self.parameters.get(bare, bare).strip("{}' ")
         return None if "mil" in text else number(text)  # In an expression, ngspice reads milli.
@@ -158,21 +160,20 @@ class Netlist:
         return f"\n{pspice.REMEDY}" * (self.dialect == "ngspice")
 
     def _nest(self, cards: list[Card]) -> _Scope:
+        """Sort the cards into scopes, and return the top level."""
         scope = root = _Scope()
-        depth = 0
         for card in cards:
             if card.name in (".subckt", ".model") and len(card.words) < 3:
                 raise card.error("this is incomplete.")
             if card.name == ".subckt":
-                if (depth := depth + 1) > DEEPEST:
+                if len(scope.outwards()) > DEEPEST:
                     raise card.error(f"subcircuits are defined more than {DEEPEST} deep.")
-                scope = scope.subcircuits.setdefault(card.words[1], _Scope(scope, card))
-                if scope.opening is not card:  # As in ngspice, the first one counts.
-                    scope = _Scope(scope.parent, card)
+                outer, scope = scope, _Scope(scope, card)
+                outer.subcircuits.setdefault(card.words[1], scope)  # As in ngspice, the first wins.
             elif card.name == ".ends":
                 if not scope.parent:
                     raise card.error("no .subckt is open here.")
-                scope, depth = scope.parent, depth - 1
+                scope = scope.parent
             elif card.name == ".step":
                 self.sweeps.append(card)
             elif card.name != ".csparam" and not _UNUSED.fullmatch(card.name):
@@ -218,15 +219,14 @@ class Netlist:
         names = [word for word in card.words[1:] if "=" not in word]
         names = names[-1:] if card.name[0] == "a" else names[2:]
         self._used_words.update(names)
-        models = [
-            m for name in names for each in scope.outwards() for m in each.models.get(name, ())
-        ]
+        visible = [each.models for each in scope.outwards()]
+        models = [model for name in names for each in visible for model in each.get(name, ())]
         while models:  # A PSpice model may be "a kind of" another.
             base = re.match(r"\S+ \S+ ako: ?([^ (]+)", models.pop().text)
             required = False
             if base and base[1] not in self._used_words:
                 self._used_words.add(base[1])
-                models += [m for each in scope.outwards() for m in each.models.get(base[1], ())]
+                models += [model for each in visible for model in each.get(base[1], ())]
         if required and card.name[0] == "a":
             raise card.error(
                 "this device has no .model. LTspice's special functions are unsupported."
@@ -235,21 +235,21 @@ class Netlist:
             name = next(
                 (n for n in reversed(names) if n not in ("on", "off") and number(n) is None), ""
             )
-            known = [name for each in scope.outwards() for name in each.models]
-            raise card.error(self._missing("model", name, known))
+            raise card.error(self._missing("model", name, visible))
 
     def _subcircuit(self, scope: _Scope, card: Card) -> _Scope:
         *nodes, name = _before_parameters(card)
-        for each in scope.outwards():
-            if (found := each.subcircuits.get(name)) and found.opening:
-                pins = _before_parameters(found.opening)[1:]
-                if len(nodes) > len(pins) and "optional:" not in pins:
-                    self.with_extra_nodes.append(card)
-                return found
-        known = [name for each in scope.outwards() for name in each.subcircuits]
-        raise card.error(self._missing("subcircuit", name, known))
+        visible = [each.subcircuits for each in scope.outwards()]
+        if not (found := ChainMap(*visible).get(name)):
+            raise card.error(self._missing("subcircuit", name, visible))
+        assert found.opening
+        pins = _before_parameters(found.opening)[1:]
+        if len(nodes) > len(pins) and "optional:" not in pins:
+            self.with_extra_nodes.append(card)
+        return found
 
-    def _missing(self, kind: str, name: str, known: list[str]) -> str:
+    def _missing(self, kind: str, name: str, visible: Iterable[Iterable[str]]) -> str:
+        known = [each for names in visible for each in names]
         remedy = f"{suggest(name, known)} " * bool(known) + "Define it, or include its library."
         if self._absent:
             places = "; ".join(card.place for card in self._absent)
@@ -257,7 +257,7 @@ class Netlist:
         return f'there is no {kind} "{name}". {remedy}'
 
     def _emit(self, scope: _Scope, files: DataFiles) -> tuple[list[Card], list[Card]]:
-        """Return a scope's cards, and apart from them its definitions."""
+        """Return a scope's own cards, and the definitions of the models and subcircuits in use."""
         cards: list[Card] = []
         definitions: list[Card] = []
         coupled = {word for card in scope.cards if card.name[0] == "k" for word in card.words}
@@ -285,6 +285,7 @@ class Netlist:
         return cards, definitions
 
     def _cleaned(self, card: Card, *, coupled: bool) -> list[Card]:
+        """Return the cards with which every version of ngspice does what this one means."""
         from_ltspice = self.dialect == "ltspice"
         ltspice.require_same_meaning(card, from_ltspice=from_ltspice)
         if card.name in (".else", ".endif"):
@@ -300,6 +301,7 @@ class Netlist:
         return ltspice.with_parasitics(clear, lossy=from_ltspice and not coupled)
 
     def _require_allowed(self, card: Card) -> None:
+        """Raise, with the likeliest reason, if the dialect or `grammar` does not allow a card."""
         kind = card.words[2] if card.name == ".model" and len(card.words) > 2 else ""
         if self.dialect == "ngspice" and (
             kind in grammar.PSPICE_TYPES

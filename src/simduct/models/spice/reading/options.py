@@ -17,7 +17,7 @@ OF_THE_SOLVER = re.compile(
 )
 """Matches the options that act when the transient starts."""
 
-OF_THE_PARSER = re.compile(
+_OF_THE_PARSER = re.compile(
     r"cshunt|rseries|scale|seed|wnflag|diode_(cj0|rser)|ng_nomodcheck|auto_bridge"
 )
 """Matches the options that act while the circuit is loaded."""
@@ -26,33 +26,29 @@ _UNSUPPORTED = re.compile(r"auto_bridge_.*|no(parse|subckt)|model(card|line)|sub
 _VALUE = re.compile(r"[\w.+-]*|\{[^{}'\"]*\}|'[^{}'\"]*'")
 
 
-def settings(card: Card) -> list[tuple[str, str]]:
-    """Return the name and value of each option in a card that changes a transient."""
-    found = []
-    for word in with_clear_values(card.rewritten(" ".join(_effective_words(card)))).words[1:]:
-        name, _, value = word.partition("=")
-        found.append((name, value))
-    return found
-
-
 def passed_on(card: Card) -> list[Card]:
     """Return an `.options` card with only the options that change a transient, if it has any."""
     words = [f"{name}={value}" if value else name for name, value in settings(card)]
     return [card.rewritten(" ".join([".options", *words]))] if words else []
 
 
-def _effective_words(card: Card) -> list[str]:
+def settings(card: Card) -> list[tuple[str, str]]:
+    """Return the name and value of each option in a card that changes a transient."""
     words = [".options"]
     for word in card.words[1:]:
         name, _, value = word.partition("=")
         if _UNSUPPORTED.fullmatch(name):
             raise card.error(f"simduct does not support the option {name}. Remove it.")
-        if word == "seed=random":  # The episode's seed takes the place of the clock.
-            continue
-        if OF_THE_SOLVER.fullmatch(name) or OF_THE_PARSER.fullmatch(name):
+        # The episode's seed takes the place of the clock, from which "random" would draw.
+        if changes_transient(name) and word != "seed=random":
             if not _VALUE.fullmatch(value) or "_x" in value.partition("{")[0]:
                 raise card.error(
                     f"the option {name} must be a plain number or word, or an expression in braces."
                 )
             words.append(word)
-    return words
+    clear = with_clear_values(card.rewritten(" ".join(words)))
+    return [word.partition("=")[::2] for word in clear.words[1:]]
+
+
+def changes_transient(name: str) -> bool:
+    return bool(OF_THE_SOLVER.fullmatch(name) or _OF_THE_PARSER.fullmatch(name))

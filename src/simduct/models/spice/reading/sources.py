@@ -15,7 +15,7 @@ _KEYWORD = re.compile(
 _FREQUENCIES = {"sin": (2,), "sine": (2,), "sffm": (2, 4), "am": (2, 3)}
 """For each waveform, the positions of the frequencies, which default to 1 / the end time."""
 
-_SHARP_EDGE = 1e-4  # Of a pulse's width.
+_SHARP_EDGE = 1e-4  # As a share of a pulse's width.
 
 
 def level(card: Card) -> str | None:
@@ -29,7 +29,7 @@ def level(card: Card) -> str | None:
     if "dc" in words[:-1] and not _KEYWORD.fullmatch(value := words[words.index("dc") + 1]):
         return value
     for k, word in enumerate(words, 1):
-        given = _arguments(words[k:])
+        given = arguments(words[k:])
         if word in ("sin", "sine") and len(given) > 5 and number(given[5]) != 0:
             return f"({given[0]})+({given[1]})*sin(({given[5]})*{math.pi / 180!r})"
         if word in ("pulse", "exp", "sin", "sine"):
@@ -55,7 +55,7 @@ def require_own_frequency(card: Card) -> None:
     """Raise if a waveform's frequency depends on the end time, which an episode does not have."""
     for k, word in enumerate(card.words[3:], 4):
         if places := _FREQUENCIES.get(word.removesuffix("=")):
-            given = _arguments(card.words[k:])
+            given = arguments(card.words[k:])
             silent = word.startswith("sin") and (len(given) < 2 or number(given[1]) == 0)
             if not silent and any(n >= len(given) or number(given[n]) == 0 for n in places):
                 raise card.error(
@@ -66,7 +66,7 @@ def require_own_frequency(card: Card) -> None:
 
 def has_zero_edge(card: Card) -> bool:
     """Return whether the card is a source of pulses of a stated width, with an edge of 0 s."""
-    times = _pulse(card.words)[3:6]
+    times = _waveform(card.words, "pulse")[3:6]
     return len(times) == 3 and number(times[2]) != 0 and 0 in map(number, times[:2])
 
 
@@ -78,7 +78,7 @@ def with_sharp_edges(card: Card) -> Card:
     """
     if not has_zero_edge(card):
         return card
-    given = _pulse(card.words)
+    given = _waveform(card.words, "pulse")
     width = given[5].strip("{}'")
     for k in (3, 4):
         if number(given[k]) == 0:
@@ -101,16 +101,15 @@ def corner_times(words: list[str]) -> Iterator[float]:
     `words` are those of a part in the expanded circuit, whose expressions have become numbers.
     """
     first, repeated, period = list[float](), list[float](), 0.0
-    if len(pulse := _numbers(_pulse(words))) > 5 and all(pulse[3:6]):
+    if len(pulse := _numbers(_waveform(words, "pulse"))) > 5 and all(pulse[3:6]):
         delay, rise, fall, width, period = [*pulse, 0.0][2:7]
         first = repeated = list(itertools.accumulate([delay, rise, width, fall]))
-        if len(pulse) > 7 or period < rise + width + fall:  # A count, a phase or a cut.
+        if len(pulse) > 7 or period < rise + width + fall:  # It does not simply repeat.
             period = 0.0
-    elif words[0][0] in "vi" and "pwl" in words[3:]:
+    elif times := _numbers(_waveform(words, "pwl"))[::2]:
         given = dict(re.findall(r" (r|td) ?= ?(\S+)", " ".join(words)))
         delay = number(given.get("td", "0")) or 0.0
-        times = _numbers(_arguments(words[words.index("pwl", 3) + 1 :]))[::2]
-        if times and (again := number(given.get("r", ""))) is not None and 0 <= again < times[-1]:
+        if (again := number(given.get("r", ""))) is not None and 0 <= again < times[-1]:
             period = times[-1] - again
             # The level may jump where the waveform begins again, so that is treated as an edge.
             times = sorted([*times, times[-1] - _SHARP_EDGE * period])
@@ -127,12 +126,13 @@ def _numbers(words: list[str]) -> list[float]:
     return values if len(values) == len(words) else []
 
 
-def _pulse(words: list[str]) -> list[str]:
-    """Return the arguments of a source's pulse, or none for the words of any other card."""
-    if words[0][0] not in "vi" or "pulse" not in words[3:]:
+def _waveform(words: list[str], kind: str) -> list[str]:
+    """Return the arguments of a source's waveform of this kind, or none for any other card."""
+    if words[0][0] not in "vi" or kind not in words[3:]:
         return []
-    return _arguments(words[words.index("pulse", 3) + 1 :])
+    return arguments(words[words.index(kind, 3) + 1 :])
 
 
-def _arguments(words: list[str]) -> list[str]:
+def arguments(words: list[str]) -> list[str]:
+    """Return the numbers and expressions with which `words` begin, up to the next keyword."""
     return list(itertools.takewhile(lambda word: not word[0].isalpha(), words))
