@@ -66,7 +66,7 @@ def test_messages_have_the_names_and_bytes_that_rosbags_gives_them(kind):
 
 
 def read(kind, spec, message):
-    return list(read_field("x", spec, {"/t": kind}).reader()(message))
+    return list(read_field("x", spec, {"/t": kind}).read(message))
 
 
 def test_fields_are_read_by_their_address():
@@ -137,7 +137,7 @@ def test_no_sample_from_before_the_floors_is_chosen_and_stamps_are_matched(sampl
     matcher, floors = Matcher(3), Floors(sent=4, stamp=8, unstamped=6)
     matcher.begin(None if settled_late else floors)
     for feed, sent, stamp in samples:
-        matcher.add(feed, Sample(sent, stamp if feed else None, []))
+        matcher.add(feed, Sample(sent, stamp if feed else None, {}))
     if settled_late:
         assert matcher.newest() is None
         matcher.settle(floors)

@@ -22,10 +22,8 @@ _ROLES = ("outputs", "inputs", "parameters")
 class Network:
     """A network with one hidden layer beside a linear map.
 
-    It computes `linear @ z + output @ squash(hidden @ z)`, where `squash(a)` is `a / sqrt(1 +
-    a^2)`.
-
-    `z` is `(features - centre) * gain` and then a 1. A feature that never varied has no gain.
+    It computes `linear @ z + output @ squash(hidden @ z)`. Here `squash(a)` is `a / sqrt(1 + a^2)`,
+    and `z` is `(features - centre) * gain` followed by a 1. A constant feature has a gain of 0.
     """
 
     centre: Floats

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from itertools import islice
 
 import numpy as np
 
@@ -63,11 +64,9 @@ class _Function(SourceWriter):
             self._network(dynamics.start, self._elements(given))
             results = [f"y{k}" for k in range(len(dynamics.start.linear))]
             found = iter(results)
-            now = [
-                next(found) if name in others else element
-                for name in (*dynamics.outputs, *dynamics.inputs)
-                for element in self._elements([name], {name: self._reads.get(name, "")})
-            ]
+            now: list[str] = []  # The memory starts as if the signals had always had these values.
+            for name, signal in {**dynamics.outputs, **dynamics.inputs}.items():
+                now += islice(found, signal.size) if name in others else self._elements([name])
             kept = [MEMORY] * bool(dynamics.memory)
             return self._finish([*others, *kept], results + now * dynamics.memory)
 
@@ -76,6 +75,7 @@ class _Function(SourceWriter):
         return self.block(f"def surrogate({', '.join(self._reads.values())}):")
 
     def _elements(self, names: Iterable[str], held: Mapping[str, str] | None = None) -> list[str]:
+        """Return the code for each number of these signals, from `held` or else the arguments."""
         return [
             (held or self._reads)[name] + "".join(f"[{k}]" for k in place)
             for name in names

@@ -1,4 +1,4 @@
-"""Expresses a stored surrogate in the units that are in use today."""
+"""Converts a stored surrogate to other units, by rescaling its weights."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""Steps a peer by the wall clock, if it cannot be paused, and ends with the safe action."""
+"""Steps a peer that runs on in real time, and ends each episode with the safe action."""
 
 import math
 import threading
@@ -20,7 +20,8 @@ OUTPUTS = {"sample_age": "s", "overruns": "", "drops": ""}
 class Paced(Lockstep):
     """A simulator whose steps end on a wall-clock grid of periods, from the first action on.
 
-    An action is sent once. Only what carries the safe inputs is sent until it is confirmed.
+    An action is sent only once. The greeting, a reset and a stop carry the safe inputs, and are
+    repeated until the peer confirms them.
 
     Args:
         stall: The seconds that the policy, or the peer, may keep the loop waiting.
@@ -41,10 +42,7 @@ class Paced(Lockstep):
         self._next_action_by = math.inf
         self._halted = True
         self._stop_unconfirmed = False
-        self._tick: float | None = None
-        self._newest: Reply | None = None
-        self._taken = 0.0
-        self._first_sequence = self._overruns = self._drops = 0
+        self._tick: float | None = None  # The grid's last time, once the episode has an action.
         self._warned = False
         self._closing = threading.Event()
         self._watchdog = threading.Thread(target=self._watch, name="simduct-stall", daemon=True)
@@ -99,7 +97,6 @@ class Paced(Lockstep):
             late, fresh = True, self._listen(left)
         missed = max((monotonic() - tick) // period, 0)
         self._tick = tick + missed * period
-        assert self._newest
         self._drops += self._newest.sequence != self._sequence
         if late or missed:
             self._count_overrun()
@@ -118,11 +115,11 @@ class Paced(Lockstep):
         return fresh
 
     def _listen(self, seconds: float) -> bool:
+        """Wait for one reply, and return whether it was a new sample."""
         return (reply := self._receive(seconds)) is not None and self._keep_if_new(reply)
 
     def _keep_if_new(self, reply: Reply) -> bool:
         """Keep a reply if it is a new sample of this episode, and return whether it is."""
-        assert self._newest
         gap = reply.number - self._newest.number
         if not (reply.sequence >= self._first_sequence and 0 < gap < math.inf):
             return False
@@ -136,7 +133,6 @@ class Paced(Lockstep):
         return True
 
     def _outputs(self) -> Floats:
-        assert self._newest
         return np.array(
             [*self._newest.outputs, monotonic() - self._taken, self._overruns, self._drops]
         )

@@ -74,7 +74,7 @@ class Serial(Wire[str]):
         except (ValueError, OSError) as error:
             raise InputError(f'"{peer}" is no port that pyserial knows: {error}.') from None
         port.exclusive = True
-        # Such a port refuses a write timeout, and has its own.
+        # An RFC 2217 port refuses a write timeout, and has its own.
         if not peer.lower().startswith("rfc2217://"):
             port.write_timeout = _WRITE_TIMEOUT
         return SerialLink(peer, port, slip.Parser(self.output_size))

@@ -85,7 +85,7 @@ class Datagrams:
     """Packs and parses datagrams. `problem` describes the last one that was not a reply."""
 
     def __init__(self, request_size: int, output_size: int) -> None:
-        self._request = struct.Struct(f"<{_HEADER + 2 + request_size}d")  # A count, and the seed.
+        self._request = struct.Struct(f"<{_HEADER + 2 + request_size}d")  # 2: a count and the seed.
         self._reply = struct.Struct(f"<{_HEADER + output_size}d")
         self.wanted = f"datagrams of {_HEADER + output_size} doubles, {self._reply.size} bytes"
         self.asked = f"A request has {self._request.size // 8} doubles"
@@ -150,7 +150,7 @@ class UdpLink:
             return None
         try:
             return self._frames.parse(self._socket.recv(65536))
-        except (BlockingIOError, ConnectionError):  # Windows reports a closed port so.
+        except (BlockingIOError, ConnectionError):  # The second is Windows's for a closed port.
             return None
 
     def expected(self) -> str:

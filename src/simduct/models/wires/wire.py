@@ -20,7 +20,7 @@ Signals = Mapping[str, Signal | str]
 _Peer = TypeVar("_Peer")
 
 _MOST_PEERS = 1024
-_SHORTEST_STALL, _STALL_PERIODS = 0.25, 5  # The shipped peers wait twice as long.
+_SHORTEST_STALL, _STALL_PERIODS = 0.25, 5  # The example peers wait twice as long.
 
 
 class Wire(abc.ABC, Generic[_Peer]):

@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,16 +53,15 @@ class Field:
     part: str
     joint: str = ""
 
-    def reader(self) -> Callable[[Any], Sequence[float]]:
-        """Return a function that takes this signal's numbers from a message."""
+    def read(self, message: Any) -> Sequence[float]:
+        """Return this signal's numbers from a message."""
         if self.joint:
-            return self._of_joint
+            return self._of_joint(message)
         if self.kind in _LISTS:
-            return self._of_list
+            return self._of_list(message)
         if self.part == "yaw":
-            return self._yaw
-        getters = [operator.attrgetter(path) for path in _FIXED[self.kind][self.part]]
-        return lambda message: [get(message) for get in getters]
+            return self._yaw(message)
+        return [operator.attrgetter(path)(message) for path in _FIXED[self.kind][self.part]]
 
     def _of_joint(self, message: Any) -> Sequence[float]:
         if len(column := getattr(message, self.part)) != len(message.name):
@@ -123,7 +122,8 @@ class Topics:
     """The topics of a model, with names that are still relative to the namespace.
 
     Attributes:
-        commands: For each topic, its type and `layout_of_command`.
+        commands: For each topic that is published, its type and its `layout_of_command`.
+        reset: The topic on which the robot is told to begin an episode, if any.
     """
 
     commands: Mapping[str, tuple[str, Mapping[Any, int]]]
@@ -210,7 +210,8 @@ def require_safe_positions(commands: Sequence[Field]) -> None:
 def layout_of_command(fields: Sequence[tuple[Field, int]]) -> dict[Any, int]:
     """Return, for each number in one topic's message, its index among the inputs.
 
-    `fields` have the place of their first number. What is commanded twice, or missing, is refused.
+    Each of `fields` comes with the index of its first number. A number that is commanded twice, or
+    that is missing, is refused.
     """
     places: dict[Any, int] = {}
     topic, kind = fields[0][0].topic, fields[0][0].kind
@@ -237,7 +238,7 @@ def layout_of_command(fields: Sequence[tuple[Field, int]]) -> dict[Any, int]:
 
 
 def fill(message: Any, places: Mapping[Any, int], inputs: Sequence[float]) -> None:
-    """Set the fields that `layout_of_command` has placed."""
+    """Copy `inputs` into a message, to the `places` that `layout_of_command` has returned."""
     match next(iter(places)):
         case int():
             message.data = [inputs[places[k]] for k in range(len(places))]

@@ -1,6 +1,5 @@
 """Turns requests into messages on topics, and samples of topics into replies."""
 
-import itertools
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from simduct.models.wires.link import HELLO, RESET, STEP, STOP, PeerRequest, Reply, reply_to
 from simduct.models.wires.lockstep import ON_TIME
 from simduct.models.wires.ros2 import messages
-from simduct.models.wires.ros2.fields import Topics, fill
+from simduct.models.wires.ros2.fields import Field, Topics, fill
 from simduct.models.wires.ros2.matching import Floors, Matcher, Sample
 from simduct.models.wires.ros2.node import Node, acknowledged, taken
 
@@ -24,9 +23,10 @@ class RosLink:
         self.address = f"ROS domain {domain}" + f", namespace {namespace}" * bool(namespace)
         self._topics, self._namespace = topics, namespace
         self._node = own = Node(domain, network)
-        self._feeds = list(dict.fromkeys((field.topic, field.joint) for field in topics.outputs))
+        self._feeds: dict[tuple[str, str], list[Field]] = {}
+        for field in topics.outputs:
+            self._feeds.setdefault((field.topic, field.joint), []).append(field)
         self._matcher = Matcher(len(self._feeds))
-        self._plan_reading()
         reliable, array = not topics.wall_clock, messages.Float64MultiArray
         self._readers = {
             topic: own.reader(self._full(topic), getattr(messages, kind), reliable=reliable)
@@ -94,7 +94,7 @@ class RosLink:
             return "the time on /clock. Is the simulation paused?"
         wanted = []
         for feed in self._matcher.lacking:
-            topic, joint = self._feeds[feed]
+            topic, joint = list(self._feeds)[feed]
             text = f"a newer sample on {self._full(topic)}" + f' with "{joint}"' * bool(joint)
             if early := self._matcher.early.get(feed):
                 stamp = early.sent if early.stamp is None else early.stamp
@@ -114,20 +114,6 @@ class RosLink:
         In lockstep no more would come, so the reset must then be sent again.
         """
         return self._may_miss and self._confirmed and time.time_ns() > self._asked + _DISCOVERY_TIME
-
-    def _plan_reading(self) -> None:
-        """Prepare the readers of each feed's fields, and the `_order` of all feeds' values."""
-        outputs = self._topics.outputs
-        by_feed = [[f for f in outputs if (f.topic, f.joint) == feed] for feed in self._feeds]
-        self._reading: dict[str, list[tuple[int, str, list[Any]]]] = {}
-        for feed, ((topic, joint), fields) in enumerate(zip(self._feeds, by_feed, strict=True)):
-            self._reading.setdefault(topic, []).append((feed, joint, [f.reader() for f in fields]))
-        read = list(itertools.chain(*by_feed))
-        ends = itertools.accumulate(field.signal.size for field in read)
-        places = {
-            f.name: range(end - f.signal.size, end) for f, end in zip(read, ends, strict=True)
-        }
-        self._order = [place for field in outputs for place in places[field.name]]
 
     def _missing_endpoints(self) -> list[str]:
         readers = {self._full(topic): reader for topic, reader in self._readers.items()}
@@ -161,6 +147,7 @@ class RosLink:
             writer.write(message)
 
     def _take(self, *, samples: bool = True) -> None:
+        """Process the messages that have arrived. Without `samples`, discard those of outputs."""
         for message in taken(self._done) if self._done else ():
             self._confirm(message)
         for message in taken(self._clock) if self._clock else ():
@@ -172,10 +159,10 @@ class RosLink:
         for topic, reader in self._readers.items():
             for message in taken(reader) * samples:
                 stamp = _nanoseconds(message.header.stamp) if hasattr(message, "header") else None
-                stamp = None if by_system_clock and not stamp else stamp  # It was left empty.
-                for feed, joint, readers in self._reading[topic]:
-                    if not joint or joint in message.name:
-                        values = [value for read in readers for value in read(message)]
+                stamp = None if by_system_clock and not stamp else stamp  # 0 is an unset stamp.
+                for feed, ((source, joint), fields) in enumerate(self._feeds.items()):
+                    if source == topic and (not joint or joint in message.name):
+                        values = {field.name: field.read(message) for field in fields}
                         sample = Sample(message.sample_info.source_timestamp, stamp, values)
                         self._matcher.add(feed, sample)
 
@@ -192,8 +179,8 @@ class RosLink:
 
     def _reply(self, request: PeerRequest, samples: Sequence[Sample]) -> Reply:
         self._may_miss = False
-        values = [value for sample in samples for value in sample.values]
-        reply = reply_to(request, [values[place] for place in self._order])
+        values = {name: each for sample in samples for name, each in sample.values.items()}
+        reply = reply_to(request, [x for field in self._topics.outputs for x in values[field.name]])
         stamps = [sample.stamp for sample in samples if sample.stamp is not None]
         if not self._topics.wall_clock:
             if not stamps:

@@ -1,14 +1,14 @@
 """Chooses, among the samples of several feeds, those that answer a request."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 _KEPT = 256  # Samples of each feed.
 
 
 class Sample(NamedTuple):
-    """The values of one message of a feed. Times are in nanoseconds.
+    """The values of the signals in one message of a feed. Times are in nanoseconds.
 
     Attributes:
         sent: When it was published, by its publisher's system clock.
@@ -17,7 +17,7 @@ class Sample(NamedTuple):
 
     sent: int
     stamp: int | None
-    values: Sequence[float]
+    values: Mapping[str, Sequence[float]]
 
 
 class Floors(NamedTuple):

@@ -62,7 +62,13 @@ class Pin:
 
 @dataclass(frozen=True)
 class Bench:
-    """A test bench around a design. `starts` are the ports that are set only at a reset."""
+    """A test bench around a design.
+
+    Attributes:
+        active: The level, 0 or 1, at which the reset port resets.
+        clocks: The clock's cycles in one period.
+        starts: The ports that are set only at a reset.
+    """
 
     design: Design
     clock: str | None

@@ -50,7 +50,8 @@ def read_design(files: Sequence[Path], top: str | None, constants: Mapping[str, 
     for file in files:
         if not file.is_file():
             raise InputError(f"There is no file {file}.")
-    roots = _roots(files, ["-s", top] if top else [])
+    # The compiled text of a root module is Icarus's only list of its ports.
+    roots = dict(_ROOT.findall(_compiled(files, ["-s", top] if top else [])))
     if len(roots) != 1:
         raise InputError(f"Say which module to run, as top=. {suggest('', roots)}")
     top, scope = roots.popitem()
@@ -60,7 +61,8 @@ def read_design(files: Sequence[Path], top: str | None, constants: Mapping[str, 
         if type(value) not in (int, float) or not abs(value) < 2**63:
             raise InputError(f'The constant "{name}" must be a number, not {value!r}.')
     if constants:
-        scope = _roots(files, ["-s", top, *(f"-P{top}.{n}={v}" for n, v in constants.items())])[top]
+        overrides = [f"-P{top}.{name}={value}" for name, value in constants.items()]
+        scope = dict(_ROOT.findall(_compiled(files, ["-s", top, *overrides])))[top]
     kinds = {name: kind for kind, name in _DECLARED.findall(scope)}
     signed = _declared_signed(files, top)
     ports = {
@@ -120,15 +122,13 @@ def _declared_signed(files: Sequence[Path], top: str) -> set[str]:
 
     Icarus forgets the sign of `output signed y;` if `reg y;` follows.
     """
-    with tempfile.TemporaryDirectory(prefix="simduct-verilog-") as folder:
-        compile_to(source := Path(folder, "design.v"), files, ["-E"])
-        text = _IGNORED.sub(" ", source.read_text(errors="replace"))
+    text = _IGNORED.sub(" ", _compiled(files, ["-E"]))
     body = re.search(rf"(?s)\bmodule\s+{re.escape(top)}\b[^;]*;(.*?)\bendmodule\b", text)
     return set(re.findall(r"[\w$]+", " ".join(_SIGNED.findall(body[1] if body else ""))))
 
 
-def _roots(files: Sequence[Path], options: Sequence[str]) -> dict[str, str]:
-    """Return the compiled text of each root module, which is Icarus's only list of its ports."""
+def _compiled(files: Sequence[Path], options: Sequence[str]) -> str:
+    """Return the text that Icarus writes for these files."""
     with tempfile.TemporaryDirectory(prefix="simduct-verilog-") as folder:
         compile_to(program := Path(folder, "design.vvp"), files, options)
-        return dict(_ROOT.findall(program.read_text(errors="replace")))
+        return program.read_text(errors="replace")

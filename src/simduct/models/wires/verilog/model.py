@@ -28,7 +28,7 @@ _SHORTEST_CLOCK = 1e-10  # s. The bench counts picoseconds.
 class Verilog:
     """A design that Icarus Verilog simulates. Its ports are the signals.
 
-    A port is given by its name; or with its unit and the worth of its lowest bit, as in
+    A port is given by its name; or with its unit and the value of its lowest bit, as in
     `("adc", "V", 2**-12)`. It is signed if it is declared so.
 
     Args:
@@ -64,7 +64,7 @@ class Verilog:
         constants: Mapping[str, float] | None = None,
         timeout: float = 30.0,
     ) -> None:
-        if platform.system() == "Windows":  # It cannot wait on a pipe with a timeout.
+        if platform.system() == "Windows":  # Windows cannot wait on a pipe with a timeout.
             raise InputError("Verilog runs on Linux and macOS. On Windows, use it inside WSL.")
         require_count("clocks", clocks, MOST_SUBSTEPS)
         require_seconds("timeout", timeout)
@@ -131,6 +131,7 @@ class _PortAssigner:
         return port
 
     def rest(self, direction: str) -> dict[str, str]:
+        """Return the ports of a direction that nothing drives yet, by their signals' names."""
         ports = (p for p in self._design.ports.values() if p.direction == direction)
         return {_identifier(p.name): p.name for p in ports if p.name not in self._driven}
 
