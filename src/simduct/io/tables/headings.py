@@ -80,7 +80,8 @@ def labels_of(cells: list[str], separator: str, width: int) -> list[str]:
 def parse_heading(heading: str) -> dict[str, str]:
     """Return the "name", "unit" and "family" of a heading, each empty if it has none."""
     match = _HEADING.fullmatch(heading[:1000])
-    return match.groupdict("") if match else {}
+    assert match  # Any text can be a name.
+    return match.groupdict("")
 
 
 def columns_of(headings: list[str], wanted: str) -> dict[int, Column]:

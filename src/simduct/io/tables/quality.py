@@ -16,7 +16,7 @@ def quality_positions(headings: list[str], values: Collection[int]) -> dict[int,
     "Flow Quality" belongs to "Flow". A plain "Quality" belongs to all columns if it is the only
     one, and otherwise to the column on its left.
     """
-    names = [folded(parse_heading(heading).get("name", "")) for heading in headings]
+    names = [folded(parse_heading(heading)["name"]) for heading in headings]
     owners = {k: m[1] for k, name in enumerate(names) if (m := _QUALITY.fullmatch(name))}
     plain = [k for k, owner in owners.items() if not owner and k not in values]
     shared = [k for k in plain if "quality" in names[k]] or plain

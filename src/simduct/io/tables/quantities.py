@@ -82,7 +82,7 @@ def has_unclear_comma(cell: str) -> bool:
 
 
 def _is_factor(suffix: str, heading: str, stated: str | None, wanted: str | None, si: bool) -> bool:
-    """Return whether the "K" of "300K" multiplies a plain number. Otherwise it is a unit."""
+    """Return whether a suffix, such as the K of "300K", is a factor and not a unit."""
     if suffix == "%":
         return not wanted
     if wanted not in (None, "", "count") or (stated and is_unit(stated)):

@@ -11,10 +11,8 @@ from simduct.io.cells import MISSING
 from simduct.io.tables.headings import Column
 from simduct.io.tables.sheet import Sheet
 from simduct.io.times.column import read_times
+from simduct.io.times.parts import DATE, TimePart
 from simduct.io.times.zones import DAY, HOUR
-
-DATE = "date"
-"""Give this name to `Sheet` as well, so that `elapsed` can join a time of day to its date."""
 
 _ANY_YEAR = 2000
 _STAMP = re.compile(
@@ -76,8 +74,8 @@ def elapsed(
     cells = [_WORDS_NO_YEAR.sub(rf"\g<0> {_ANY_YEAR}", cell) for cell in cells]
 
     def read(order: bool | None) -> Floats:
-        where = str(sheet.file)
-        times = read_times(cells, heading, dates=dates, day_first=order, zone=zone, where=where)
+        where, parts = str(sheet.file), {} if dates is None else {DATE: TimePart(DATE, dates)}
+        times = read_times(cells, heading, parts=parts, day_first=order, zone=zone, where=where)
         rows = np.flatnonzero(np.isnan(times.seconds)).tolist()
         for row in sorted(rows, key=lambda row: bool(_STAMP.search(cells[row]))):  # Words first.
             if cell := cells[row]:

@@ -3,14 +3,15 @@
 import datetime
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from simduct.core.errors import log
 from simduct.core.values import Array, Floats
-from simduct.io.times.repeats import MARK_THEM
+from simduct.io.cells import Cells, texts_of
+from simduct.io.times.repeats import MARK_THEM, Passes
 from simduct.io.times.zones import GIVE_ZONE, Repeat, repeats_near, wall_text
 
 
@@ -36,7 +37,7 @@ class Arrivals:
         state: What `state_before` returned in an earlier run.
 
     Attributes:
-        places: The offsets of the messages for the next call of `moments`. The caller sets them.
+        places: The offsets of the messages for the next call of `passes`. The caller sets them.
     """
 
     def __init__(self, lateness: float = 0.0, state: Sequence[Any] | None = None) -> None:
@@ -58,51 +59,47 @@ class Arrivals:
         _, state, keys, count = self._history[0]
         return None if state == _State() else [*state, list(keys)[:count]]
 
-    def moments(
-        self,
-        walls: Floats,
-        readings: tuple[Floats, Floats],
-        marks: Array,
-        keys: Callable[[], Array | None],
-        zone: datetime.tzinfo | None,
-    ) -> tuple[dict[int, float], dict[int, str]]:
-        """Return the moments of the rows in repeated hours, and why some cannot be placed.
+    def passes(
+        self, walls: Floats, keys: Cells | None, zone: datetime.tzinfo | None, stated: Array
+    ) -> Passes:
+        """Place the next messages in the passes of the repeated hours.
 
         Args:
             walls: NaN for the rows that have no wall time.
-            readings: Each row's moment in the first pass, and in the second.
-            marks: For each row, 0 or 1 if its cell says which pass it lies in, and else -1.
+            stated: For each row, 0 or 1 if its cell says which pass it lies in, and else -1.
             zone: With None, a row in a second pass gets a reason that asks for the zone.
         """
+        passes = Passes()
         if not len(rows := np.flatnonzero(np.isfinite(walls))):
-            return {}, {}
+            return passes
         if not (repeats := repeats_near(np.append(walls[rows], self._state.newest), zone)):
             # Only the last two wall times bear on later messages.
             rows = np.append(rows[walls[rows] != walls[rows[-1]]][-1:], rows[-1])
-        names, moments, reasons = keys() if repeats else None, {}, {}
+        names = texts_of(keys) if repeats and keys is not None else None
         for row in rows.tolist():
-            wall, key = float(walls[row]), "" if names is None else str(names[row])
-            if zone and (ended := self._ended_by(wall, repeats)):
-                moments[row] = readings[0][row] - ended.length
+            wall, key = float(walls[row]), names[row] if names else ""
+            if zone and self._ends_first_pass(wall, repeats):
+                passes.ending.append(row)
                 self._advance(math.nextafter(wall, 0), key)
             elif not (repeat := _repeat_at(wall, repeats)):
                 self._leave(wall, repeats, zone)
-            elif (later := self._enter(wall, key, int(marks[row]), repeat, zone)) is None:
-                reasons[row] = f"which occurs twice in {zone}, in no telling order. {MARK_THEM}"
+            elif (later := self._enter(wall, key, int(stated[row]), repeat, zone)) is None:
+                why = f"which occurs twice in {zone}, in no telling order. {MARK_THEM}"
+                passes.reasons[row] = why
             elif later and zone is None:
-                reasons[row] = f"which repeats, as when daylight saving time ends. {GIVE_ZONE}"
-            else:
-                moments[row] = readings[later][row]
+                why = f"which repeats, as when daylight saving time ends. {GIVE_ZONE}"
+                passes.reasons[row] = why
+            elif later:
+                passes.second.append(row)
             if self.places is not None:
                 self._history.append((self.places[row], self._state, self._keys, len(self._keys)))
-        return moments, reasons
+        return passes
 
-    def _ended_by(self, wall: float, repeats: list[Repeat]) -> Repeat | None:
-        """Return the hour whose first pass `wall` ends, as with periods stamped at their end."""
+    def _ends_first_pass(self, wall: float, repeats: list[Repeat]) -> bool:
+        """Return whether `wall` ends a first pass, as with periods that are stamped at the end."""
         newest, _, set_back = self._state
         repeat = _repeat_at(newest, repeats)
-        ends = repeat and wall == repeat.end and newest > repeat.start != set_back
-        return repeat if ends else None
+        return bool(repeat and wall == repeat.end and newest > repeat.start != set_back)
 
     def _leave(self, wall: float, repeats: list[Repeat], zone: datetime.tzinfo | None) -> None:
         """Update the state with a wall time that occurs only once."""
@@ -120,7 +117,7 @@ class Arrivals:
         self._advance(wall, None)
 
     def _enter(
-        self, wall: float, key: str, mark: int, repeat: Repeat, zone: datetime.tzinfo | None
+        self, wall: float, key: str, stated: int, repeat: Repeat, zone: datetime.tzinfo | None
     ) -> bool | None:
         """Return whether a wall time lies in the second pass, or None if its order cannot tell."""
         newest, before, set_back = self._state
@@ -128,7 +125,8 @@ class Arrivals:
             # A single message with a wrong clock must not change how the others are read.
             inside = repeat.start <= before < repeat.end
             self._state = _State(before if inside else min(newest, wall), -math.inf, set_back)
-        if (later := bool(mark) if mark >= 0 else self._is_later(wall, key, repeat, zone)) is None:
+        later = bool(stated) if stated >= 0 else self._is_later(wall, key, repeat, zone)
+        if later is None:
             return None
         if later and set_back != repeat.start:
             self._state = self._state._replace(set_back=repeat.start)

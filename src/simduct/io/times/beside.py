@@ -22,16 +22,18 @@ _ZONE = re.compile(r"(?:UTC|GMT)? ?[-+]\d\d:?\d\d|[A-Z]{2,4}T|MES?Z|[A-Z][A-Za-z
 _NUMERIC_OFFSET = re.compile(r"(?:UTC|GMT)? ?[-+]?\d[\d:.]*")
 
 
-def is_sure(milliseconds: TimePart) -> bool:
-    """Return whether a column surely holds milliseconds, by its heading or the user's choice."""
-    return milliseconds.chosen or milliseconds.heading.lower() in _SURELY_MILLISECONDS
+def fractions(seconds: Floats, column: TimePart, *, alone: bool) -> Floats | float:
+    """Return what a column of milliseconds adds to each time, or 0 if it holds something else.
 
-
-def fractions(seconds: Floats, column: TimePart) -> Floats | float:
-    """Return what a column of milliseconds adds to each time, or 0 if it holds something else."""
+    Unless its heading or the user's choice settles that, the order of the rows must show it, which
+    rows that are read `alone` cannot.
+    """
+    sure = column.chosen or column.heading.lower() in _SURELY_MILLISECONDS
+    if alone and not sure:
+        return 0.0
     numbers = numbers_of(column.cells, None)
     fitting = (numbers >= 0) & (numbers < 1000) & (numbers % 1 == 0) & (seconds % 1 == 0)
-    if not is_sure(column):
+    if not sure:
         steps = np.diff(numbers)[np.diff(seconds) == 0]
         rising, falling = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
         ordered = abs(rising - falling) >= max(_FEWEST_TIES, 0.9 * (rising + falling))
@@ -68,11 +70,11 @@ def flagged_passes(walls: Floats, column: TimePart, zone: datetime.tzinfo) -> Ar
     Some flags mark the second pass, as ERCOT's do, and others all of summer. Either way, the first
     pass has the flag of the hours before it.
     """
-    marks = np.full(len(walls), -1)
+    stated = np.full(len(walls), -1)
     for repeat in repeats_near(walls, zone):
         flags = np.array(texts_of(column.cells))
         before = np.unique(flags[(walls < repeat.start) & (walls >= repeat.start - 12 * HOUR)])
         inside = repeat.holds(walls)
         if len(before) == 1 and len({*before, *flags[inside]}) == 2:
-            marks[inside] = flags[inside] != before[0]
-    return marks
+            stated[inside] = flags[inside] != before[0]
+    return stated

@@ -41,12 +41,12 @@ class Interval(NamedTuple):
     """The start and the end of an interval, each as text with a date.
 
     Attributes:
-        dated: Whether the end had a date of its own. If not, it may lie on the next day.
+        undated: Whether the end had no date of its own, so that it may lie on the next day.
     """
 
     start: str
     end: str
-    dated: bool
+    undated: bool
 
 
 def intervals_in(
@@ -72,9 +72,9 @@ def intervals_in(
                     continue  # An interval's ends are spelled alike, so this is an offset.
                 ambiguous[cell] = match
             date = match["date"]
-            found[cell] = Interval(date + _padded(start), date + _padded(end), dated=False)
+            found[cell] = Interval(date + _padded(start), date + _padded(end), undated=True)
         elif match := _TWO_DATES.fullmatch(cell):
-            found[cell] = Interval(match[1], match[2], dated=True)
+            found[cell] = Interval(match[1], match[2], undated=False)
     for group in [[match] for match in ambiguous.values()] if alone else [[*ambiguous.values()]]:
         if group and not (verdict := _are_intervals(group, zone(), day_first)):
             for match in group:

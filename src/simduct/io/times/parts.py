@@ -36,11 +36,12 @@ PARTS = {
 }
 """The parts of a time besides its date, each with the headings that it goes by."""
 
+# Such as 09:30, 9-10 and 9 PM.
 _TIME_OF_DAY = re.compile(r"(\d\d?)(?:[AB]?:(\d\d)| ?[-~\u2013] ?\d\d?$| ?[APap][Mm]$)")
 _WITH_HOUR = re.compile(r"\d:\d|^\d[\d./-]{5,}[T ]\d|^\d{9}")
 _MIDNIGHT = re.compile(r"[ T](?:0?0:00[:.0]*|12:00[:.0]* AM)$")
 _NO_DATE = re.compile(r"^(?:1899-12-3[01]|1900-01-01|\d\d?[./]\d\d?[./](?:1899|1900))[ T]")
-_HOUR_NUMBER = re.compile(r"(?:HE?|h) ?(\d\d?)|(\d\d?)(?:[Xx*]|:00(?::00)?)?")
+_HOUR_NUMBER = re.compile(r"(?:HE?|h) ?(\d\d?)|(\d\d?)(?:[Xx*]|:00(?::00)?)?")  # HE 2, 2X, 2:00.
 _SMALL_NUMBER = re.compile(r"\d{1,6}(?:[.,]\d+)?")
 _NAMES_HOURS = re.compile(r"hour|period|stunde|hora|heure|\b(?:hr|he|ora)\b", re.I)
 _ENDING = re.compile(r"end|\bhe\b", re.I)
@@ -73,6 +74,11 @@ class NumberedPeriods(NamedTuple):
     period: int
     quarters: Floats | None = None
     flagged: bool = False
+
+    @property
+    def row_length(self) -> float:
+        """The seconds that each row is about."""
+        return self.period / (1 if self.quarters is None else 4)
 
 
 def joined(
@@ -152,7 +158,7 @@ def period_starts(
         elif extra > 0:
             starts[rows[own > usual]] = midnight + (changed - 1) * period
     if numbered.quarters is not None:
-        starts += (numbered.quarters - 1) * period / 4
+        starts += (numbered.quarters - 1) * numbered.row_length
     for row in np.flatnonzero(~((numbers >= 1) & (numbers <= most)) & np.isfinite(midnights)):
         why = f"whose hour or period is not a number from 1 to {most[row]}"
         if zone is None and usual < numbers[row] <= usual + HOUR // period:
@@ -192,7 +198,7 @@ def _on_dates(
 ) -> tuple[Cells, NumberedPeriods | None]:
     """Join each time of day to its date. `named` says that the column is known to hold hours."""
     cells, heading = _texts(time.cells), time.heading.replace("_", " ")
-    if cells and _NO_DATE.match(cells[0]):  # A spreadsheet gives a time of day its first date.
+    if cells and _NO_DATE.match(cells[0]):  # A spreadsheet dates a bare time of day to 1900.
         cells = [_NO_DATE.sub("", cell) for cell in cells]
     named = named or bool(_NAMES_HOURS.search(heading))
     if where is not None and not named:
@@ -268,7 +274,9 @@ def _minutes_and_seconds(parts: Mapping[str, TimePart], *, alone: bool) -> list[
     finer = [_texts(parts[name].cells) for name in ("minute", "second") if name in parts]
     if "minute" not in parts or not finer[0]:
         return []
-    if _plain(parts["minute"].heading) == "min" and not parts["minute"].chosen:  # Or a minimum.
+    if (
+        _plain(parts["minute"].heading) == "min" and not parts["minute"].chosen
+    ):  # It may be a minimum.
         given = sorted(int(cell) if cell.isdigit() else -1 for cell in set(finer[0]))
         even = 60 % len(given) == 0 and given == [*range(0, 60, 60 // len(given))]
         return finer if even and not alone else []
@@ -285,7 +293,12 @@ def _count_from_one(hours: Floats, dates: list[str]) -> bool:
 def with_dates(
     times: Sequence[str], dates: Sequence[str], *, alone: bool, named: bool = False
 ) -> list[str]:
-    """Return each time of day after its date. Other times stay as they are, unless `named`."""
+    """Return each time of day after its date.
+
+    Args:
+        alone: Whether each row is read on its own, so that no other shows if 930 lacks seconds.
+        named: Whether every cell is meant as a time of day. If not, the others stay as they are.
+    """
     width = 6 if any(len(time) in (5, 6) and time.isdigit() for time in times) else 4
 
     def whole(time: str, date: str) -> str:
@@ -344,4 +357,5 @@ def _texts(cells: Cells) -> list[str]:
 
 
 def _plain(heading: str) -> str:
+    """Return a heading without its brackets, punctuation and case."""
     return re.sub(r"[(\[].*|[\W_]", "", heading).lower()

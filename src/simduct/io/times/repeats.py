@@ -3,12 +3,13 @@
 import datetime
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from simduct.core.errors import InputError, log
 from simduct.core.values import Array, Flags, Floats
-from simduct.io.cells import codes_of
+from simduct.io.cells import Cells, codes_of, texts_of
 from simduct.io.times.zones import DAY, GIVE_ZONE, HOUR, Repeat, repeats_near, wall_text
 
 MARK_THEM = "Write its times with their offsets, as in 02:00+02:00, or as 2A:00 and 2B:00"
@@ -33,30 +34,43 @@ class _UndecidedError(Exception):
     """Raised when the order of the rows does not separate the two passes. The message says why."""
 
 
+@dataclass
+class Passes:
+    """What the order of some rows shows about their repeated hours. Other rows are in a first pass.
+
+    Attributes:
+        second: The rows that lie in a second pass.
+        ending: The rows that end a first pass. A table that stamps each period at its end shows
+            03:00 when the clock goes back to 02:00.
+        reasons: Why some rows cannot be placed.
+    """
+
+    second: list[int] = field(default_factory=list)
+    ending: list[int] = field(default_factory=list)
+    reasons: dict[int, str] = field(default_factory=dict)
+
+
 class FileOrder:
     """A file's wall times in the order in which they happened.
 
     That is the file's order, or its reverse if it is newest first, and key by key if each key's
-    rows stand together.
+    rows stand together. A "position" is an index into this order, and a "stretch" is a run of
+    positions near one repeated hour.
 
     Args:
         walls: NaN for the rows that have no wall time.
-        keys: Returns each row's key. It is called only if a repeated hour is in question.
         content: Returns something that is equal for rows that are copies of each other.
         where: What messages call the file.
     """
 
     def __init__(
-        self,
-        walls: Floats,
-        keys: Callable[[], Array | None],
-        content: Callable[[int], Hashable],
-        where: str,
+        self, walls: Floats, keys: Cells | None, content: Callable[[int], Hashable], where: str
     ) -> None:
         self._content, self._where = content, where
         rows = np.flatnonzero(np.isfinite(walls))
-        given = keys()
-        codes = np.zeros(len(walls), np.intp) if given is None else codes_of(given)
+        codes = np.zeros(len(walls), np.intp)
+        if keys is not None:
+            codes = codes_of(np.array(texts_of(keys), object))
         steps, changes = np.diff(walls[rows]), np.diff(codes[rows]) != 0
         runs = int(changes.sum()) + 1
         together = runs == len(np.unique(codes[rows])) and 2 * runs <= len(rows)
@@ -73,37 +87,36 @@ class FileOrder:
             self._by_key = False
         self._rows, self._walls, self._keys = rows, walls[rows], codes[rows]
 
-    def second_pass(self, zone: datetime.tzinfo, marks: Array) -> tuple[Array, Array]:
-        """Return the rows that lie in a second pass, and those that end a first one.
-
-        A table that stamps each period at its end shows 03:00 when the clock goes back to 02:00.
+    def passes(self, zone: datetime.tzinfo, stated: Array) -> Passes:
+        """Place the rows in the passes of the zone's repeated hours.
 
         Args:
-            marks: For each row, 0 or 1 if its cell says which pass it lies in, and else -1.
+            stated: For each row, 0 or 1 if its cell says which pass it lies in, and else -1.
 
         Raises:
             InputError: The order of the rows does not settle it.
         """
-        second, ending = [np.zeros(0, np.intp)], [np.zeros(0, np.intp)]
+        passes = Passes()
         for repeat in repeats_near(self._walls, zone):
             name = f"{wall_text(repeat.start)} to {wall_text(repeat.end)[11:]}"
             guessed = False
             for stretch in self._stretches_near(repeat):
                 walls, rows = self._walls[stretch], self._rows[stretch]
                 inside = repeat.holds(walls)
-                unmarked = inside & (marks[rows] < 0)
+                unmarked = inside & (stated[rows] < 0)
                 try:
                     if self._shuffled and unmarked.any():
                         raise _UndecidedError("the rows are not in time order")
-                    later = self._passes(stretch, repeat, marks[rows])
+                    later = self._later(stretch, repeat, stated[rows])
                 except _UndecidedError as error:
                     raise InputError(
                         f"{self._where} has times from {name}, which occur twice in {zone}, and "
                         f"cannot be told apart, because {error}. {MARK_THEM}."
                     ) from None
-                second.append(rows[later & inside])
-                ending.append(rows[~later & (walls == repeat.end)])
-                shown = len(second[-1]) or len(ending[-1]) or self._walls.max() < repeat.end
+                second, ending = rows[later & inside], rows[~later & (walls == repeat.end)]
+                passes.second += second.tolist()
+                passes.ending += ending.tolist()
+                shown = len(second) or len(ending) or self._walls.max() < repeat.end
                 guessed |= bool(unmarked.any() and not shown)
             if guessed:
                 log.warning(
@@ -111,7 +124,7 @@ class FileOrder:
                     "the rows shows only one of the two, it is taken for the first.",
                     *(self._where, name, zone),
                 )
-        return np.concatenate(second), np.concatenate(ending)
+        return passes
 
     def require_none_of(self, repeats: list[Repeat]) -> None:
         """Raise `MissingZoneError` if the rows pass twice through one of these hours."""
@@ -122,7 +135,7 @@ class FileOrder:
                 walls = self._walls[stretch]
                 inside = repeat.holds(walls)
                 try:
-                    later = self._passes(stretch, repeat, np.full(len(stretch), -1), known=False)
+                    later = self._later(stretch, repeat, np.full(len(stretch), -1), known=False)
                     twice = bool((~later[:-1] & (later & inside)[1:] & (np.diff(walls) <= 0)).any())
                 except _UndecidedError:
                     twice = True
@@ -145,20 +158,20 @@ class FileOrder:
         apart |= np.diff(self._keys[positions] * self._by_key) != 0
         return np.split(positions, np.flatnonzero(apart) + 1) if len(positions) else []
 
-    def _passes(self, stretch: Array, repeat: Repeat, marks: Array, known: bool = True) -> Flags:
+    def _later(self, stretch: Array, repeat: Repeat, stated: Array, known: bool = True) -> Flags:
         """Return which rows of a stretch come after the clock went back.
 
         Args:
             known: Whether the file's clock is known to change then.
         """
         walls = self._walls[stretch]
-        first = np.where((walls > repeat.end) | (marks == 1), np.nan, walls)
-        second = np.where((walls < repeat.start) | (marks == 0), np.nan, walls + repeat.length)
+        first = np.where((walls > repeat.end) | (stated == 1), np.nan, walls)
+        second = np.where((walls < repeat.start) | (stated == 0), np.nan, walls + repeat.length)
         later = walls >= repeat.end
-        if (np.diff(walls) < 0).any() or (marks >= 0).any():
+        if (np.diff(walls) < 0).any() or (stated >= 0).any():
             later = _least_disorder(first, second, later, self._usual_disorder(stretch, repeat))
         inside = repeat.holds(walls)
-        if (marks >= 0).any() or (later & inside).any():
+        if (stated >= 0).any() or (later & inside).any():
             return later
         for wall in np.unique(walls[inside])[:1].tolist() + [repeat.end] * known:
             tied = np.flatnonzero(walls == wall)
@@ -184,7 +197,7 @@ class FileOrder:
         return float(max(usual, min(half, repeat.length - _PAUSE_FACTOR * pause)))
 
     def _neighbours(self, positions: Array) -> list[Array]:
-        """Return the positions of the three wall times before some rows, and of the one after."""
+        """Return the positions at each of the three wall times before some rows, and one after."""
         found = []
         for side, count in (
             (np.arange(positions[0])[::-1], 3),
@@ -255,9 +268,9 @@ def suspected_repeats(walls: Floats) -> list[Repeat]:
     """Return the repeated hours of any zone in which some wall time is met twice or goes back."""
     walls = walls[np.isfinite(walls)]
     steps = np.diff(walls)
-    if (steps > 0).all() or (steps < 0).all():
+    if (steps > 0).all() or (steps < 0).all() or (walls % DAY == 0).all():
         return []
-    return repeats_near(walls[walls % DAY != 0] if (walls % DAY == 0).all() else walls, None)
+    return repeats_near(walls, None)
 
 
 def _is_short_and_falling(walls: Floats, steps: Floats) -> bool:

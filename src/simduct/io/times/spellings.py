@@ -99,6 +99,12 @@ class ParsedTimes(NamedTuple):
     def missing(cls, count: int) -> "ParsedTimes":
         return cls(np.full(count, np.nan), np.zeros(count, bool), {})
 
+    def fill(self, texts: dict[int, str], day_first: bool | None) -> None:
+        """Parse `texts` into the rows that are their keys."""
+        rows, read = list(texts), from_texts(list(texts.values()), day_first)
+        self.seconds[rows], self.local[rows] = read.seconds, read.local
+        self.labels.update({rows[k]: label for k, label in read.labels.items()})
+
 
 def normalised(cell: str) -> str:
     """Return a cell with ASCII digits and blanks, and with Chinese, Japanese or Korean as ISO."""

@@ -145,6 +145,11 @@ def readings(walls: Floats, zone: datetime.tzinfo) -> tuple[Floats, Floats]:
     return walls - first, walls - second
 
 
+def period_ends(walls: Floats, zone: datetime.tzinfo) -> Floats:
+    """Return the moments at which periods end, by the offset that held during those periods."""
+    return readings(walls - 1, zone)[0] + 1
+
+
 def abbreviations(moments: Floats, zone: datetime.tzinfo) -> Array:
     """Return what the zone's time is called at each moment, such as "CEST"."""
     quarters, which = np.unique(np.nan_to_num(moments) // 900, return_inverse=True)
