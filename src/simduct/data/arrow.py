@@ -10,6 +10,7 @@ Minari's reader before 0.6 also returns only the first part of a long episode.
 import io
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from simduct.core.errors import InputError
 from simduct.core.values import Array
 from simduct.data.episode import DatasetSpaces, StoredEpisode
 from simduct.data.pictures import decode_pictures
-from simduct.spaces.nesting import Space, parts_of
+from simduct.spaces.nesting import Keys, Space, nested, parts_of
 
 _COLUMNS = ["observations", "actions", "rewards", "terminations", "truncations"]
 _GROUP_BYTES = 200_000
@@ -58,9 +59,10 @@ def decode(
     pictured = any(leaf.dtype == np.uint8 and len(leaf.shape) > 1 for leaf in stored)
     for batches in _groups(files, 0 if pictured else _GROUP_BYTES, ordered):
         observations, actions, *rest = map(pa.concat_batches(batches).column, _COLUMNS)
-        rows = len(observations)
-        pairs = (layouts.observations, observations), (layouts.actions, actions)
-        observed, taken = (each.split(_values(each.space, column), rows) for each, column in pairs)
+        observed, taken = (
+            layout.split(nested(layout.space, partial(_leaf_values, column)), len(column))
+            for layout, column in ((layouts.observations, observations), (layouts.actions, actions))
+        )
         rewards, *flags = (column.to_numpy(zero_copy_only=False) for column in rest)
         rewards = rewards.astype(np.float64)
         terminated, truncated = (each.astype(np.bool_) for each in flags)
@@ -139,25 +141,20 @@ def _padded(arrays: Sequence[Array]) -> Array:
 
 def _column(space: Space, leaves: Iterator[Array]) -> Any:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = _parts(space)
-        columns = [_column(part, leaves) for part in parts.values()]
-        return pa.StructArray.from_arrays(columns, list(parts))
+        columns = {str(key): _column(part, leaves) for key, part in parts_of(space).items()}
+        return pa.StructArray.from_arrays(list(columns.values()), list(columns))
     array = next(leaves)
     if isinstance(space, spaces.Discrete | spaces.Text):
         return pa.array(array)
     return pa.FixedSizeListArray.from_arrays(pa.array(array.ravel()), array[0].size)
 
 
-def _values(space: Space, column: Any) -> Any:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        values = {name: _values(part, column.field(name)) for name, part in _parts(space).items()}
-        return values if isinstance(space, spaces.Dict) else tuple(values.values())
+def _leaf_values(column: Any, keys: Keys, space: Space) -> Array:
+    """Return the values of the leaf `space`, which `keys` lead to within a column."""
+    for key in keys:
+        column = column.field(str(key))
     if isinstance(space, spaces.Discrete | spaces.Text):
-        return column.to_numpy(zero_copy_only=False)
+        return np.asarray(column.to_numpy(zero_copy_only=False))
     if pa.types.is_binary(column.type):
         return decode_pictures(space, column.to_pylist())
-    return column.flatten().to_numpy(zero_copy_only=False).reshape(-1, *(space.shape or ()))
-
-
-def _parts(space: Any) -> dict[str, Space]:
-    return {str(key): part for key, part in parts_of(space).items()}
+    return np.reshape(column.flatten().to_numpy(zero_copy_only=False), (-1, *(space.shape or ())))

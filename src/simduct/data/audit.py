@@ -11,7 +11,7 @@ from simduct.core.errors import SimductError
 from simduct.core.values import Array, Floats
 from simduct.data.coverage import EDGE, ActionCoverage, Histogram
 from simduct.data.episode import StoredEpisode
-from simduct.data.reading import Steps, read_episodes
+from simduct.data.reading import Transitions, place_of, read_episodes
 from simduct.data.store import Dataset, Provenance
 from simduct.io.fingerprint import MODEL_KIND
 
@@ -30,7 +30,7 @@ WARNINGS = {
     "repeated-episodes": "Record with other seeds, or with --noise if every start is the same.",
 }
 
-JUMP = 10  # Times the rewards' usual size.
+JUMP = 10  # A reward jumps if it changes by over this many times the rewards' usual size.
 
 _LEAST_COVERED = 0.8
 _MOST_SATURATED = 0.5
@@ -102,16 +102,16 @@ class _Evidence:
 
 def audit(dataset: Dataset, current_fingerprint: CurrentFingerprint) -> Audit:
     """Read a whole dataset once, and return its statistics and its problems."""
-    notes, layouts = _Evidence(), dataset.layouts
-    leaves = enumerate(layouts.actions.leaves)
-    histograms = {k: Histogram(leaf) for k, leaf in leaves if not leaf.dtype.hasobject}
+    notes = _Evidence()
+    leaves = dataset.layouts.actions.leaves
+    histograms = [Histogram(leaf) for leaf in leaves if not leaf.dtype.hasobject]
     kept = [(np.empty(0), np.empty(0, np.int32), np.empty(0, np.bool_))]
     for steps in _chunks(dataset, notes):
-        if non_finite := list(steps.non_finite(layouts)):
+        if non_finite := list(steps.non_finite()):
             count = np.count_nonzero(np.any([flags for flags, _ in non_finite], axis=0))
             notes.add("non-finite", non_finite[0][1], int(count))
-        for k, histogram in histograms.items():
-            histogram.add(steps.actions[k])
+        for histogram in histograms:
+            histogram.add(histogram.leaf.pick(steps.actions))
         kept.append((steps.rewards, steps.episodes.astype(np.int32), steps.terminated))
     rewards, episodes, terminated = map(np.concatenate, zip(*kept, strict=True))
     if not dataset.episodes:
@@ -119,7 +119,7 @@ def audit(dataset: Dataset, current_fingerprint: CurrentFingerprint) -> Audit:
     elif len(rewards) != dataset.steps and "broken-episode" not in notes.counts:
         mismatch = f"its metadata counts {dataset.steps:,} steps, but it has {len(rewards):,}"
         notes.add("broken-episode", mismatch, 0)
-    actions = [each for histogram in histograms.values() for each in histogram.coverage()]
+    actions = [each for histogram in histograms for each in histogram.coverage()]
     for each in actions:
         _check_actions(each, notes)
     summary = _check_rewards(rewards, episodes, terminated, notes)
@@ -128,7 +128,7 @@ def audit(dataset: Dataset, current_fingerprint: CurrentFingerprint) -> Audit:
     return Audit(dataset.episodes, len(rewards), ends, actions, summary, findings, notes.skipped)
 
 
-def _chunks(dataset: Dataset, notes: _Evidence) -> Iterator[Steps]:
+def _chunks(dataset: Dataset, notes: _Evidence) -> Iterator[Transitions]:
     """Yield the readable episodes, several at a time. Note those that are broken or repeated."""
     chunk: dict[int, StoredEpisode] = {}
     firsts: dict[bytes, int] = {}
@@ -143,10 +143,10 @@ def _chunks(dataset: Dataset, notes: _Evidence) -> Iterator[Steps]:
         chunk[number] = episode
         size += len(episode) * dataset.layouts.step_bytes
         if size >= _CHUNK_BYTES or len(chunk) == _CHUNK_EPISODES:
-            yield Steps.of(chunk)
+            yield Transitions.of(dataset, chunk)
             chunk, size = {}, 0
     if chunk:
-        yield Steps.of(chunk)
+        yield Transitions.of(dataset, chunk)
 
 
 def _digest(episode: StoredEpisode) -> bytes:
@@ -189,8 +189,7 @@ def _check_rewards(
     limit = JUMP * _usual_size(rewards[finite & ~terminated])
     rows = np.flatnonzero(jumps > limit)
     for row in rows[np.argsort(-jumps[rows], kind="stable")[: _EXAMPLES + 1]].tolist():
-        number = episodes[row]
-        place = f"episode {number}, step {row + 1 - np.searchsorted(episodes, number)}"
+        place = place_of(episodes, row + 1)
         notes.add("reward-jump", f"from {rewards[row]:.4g} to {rewards[row + 1]:.4g} in {place}")
     notes.counts["reward-jump"] = len(rows)
     largest = np.nan_to_num(jumps.max(initial=0))
@@ -209,8 +208,8 @@ def _usual_size(rewards: Floats) -> float:
 def _check_sources(dataset: Dataset, current: CurrentFingerprint, notes: _Evidence) -> None:
     if not dataset.sources:
         notes.skipped["changed"] = "simduct did not record it, so it has no fingerprint"
-    firsts = [*dataset.sources, dataset.episodes]
-    for (first, source), stop in zip(dataset.sources.items(), firsts[1:], strict=True):
+    for episodes, source in dataset.recordings():
+        first, last = episodes.start, episodes.stop - 1
         try:
             if not source.fingerprint:
                 raise UnknownError(f"the episodes from {first} on have no fingerprint")
@@ -220,5 +219,5 @@ def _check_sources(dataset: Dataset, current: CurrentFingerprint, notes: _Eviden
             continue
         parts = [part for part, was in source.fingerprint.items() if now.get(part) != was]
         if parts := [part for part in parts if part != MODEL_KIND]:
-            made = f"episodes {first} to {stop - 1} were made with another {' and '.join(parts)}"
+            made = f"episodes {first} to {last} were made with another {' and '.join(parts)}"
             notes.add("changed", f"{made}, or another version of it")

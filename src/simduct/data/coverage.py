@@ -41,8 +41,7 @@ class Histogram:
     """Counts the actions of one numeric leaf of the action space, ignoring non-finite ones."""
 
     def __init__(self, leaf: Leaf) -> None:
-        self._leaf = leaf
-        space = leaf.space
+        self.leaf, space = leaf, leaf.space
         limits = (space.low, space.high) if isinstance(space, spaces.Box) else extremes(space)
         assert limits
         self._low, self._high = (np.ravel(end).astype(np.float64) for end in limits)
@@ -74,12 +73,12 @@ class Histogram:
 
     def coverage(self) -> Iterator[ActionCoverage]:
         covered = np.add.reduceat(self._taken.astype(np.intp), self._first) / self._bins
-        for k, place in enumerate(np.ndindex(self._leaf.shape)):
+        for k, place in enumerate(np.ndindex(self.leaf.shape)):
             count, outside, at_low, at_high = self._counts[:, k].tolist()
             ranged = count and self._bounded[k]
             yield ActionCoverage(
-                name=name_of(self._leaf.name, place),
-                continuous=self._leaf.continuous,
+                name=name_of(self.leaf.name, place),
+                continuous=self.leaf.continuous,
                 lowest=float(self._lowest[k]) if count else None,
                 highest=float(self._highest[k]) if count else None,
                 covered=float(covered[k]) if ranged else None,

@@ -18,9 +18,9 @@ from simduct.data.store import EPISODE_FILE, LAST_SYNCED, METADATA, episode_deta
 from simduct.io.files import sync, write_atomically
 from simduct.io.ownership import kind_of, remove_own
 
-_DELAY_FACTOR = 20  # Recording gets this many times the time that the last sync took,
-_LONGEST_DELAY = 10.0  # but at most these seconds, before the next.
-_MANY = 200  # Episodes, for which syncing the whole file system is quicker than syncing each.
+_DELAY_FACTOR = 20  # The next sync is due after this many times the duration of the last.
+_LONGEST_DELAY = 10.0  # Seconds.
+_MANY = 200  # From this many episodes on, it is quicker to sync the whole file system.
 
 
 class Committer:

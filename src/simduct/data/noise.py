@@ -16,7 +16,8 @@ class ActionNoise:
     """Adds noise to batches of `count` actions.
 
     A continuous element gets Gaussian noise of `amount` times half its range, or times 1 if it
-    has none, and is not clipped. Any other is replaced by a random one with that chance.
+    has none, and is not clipped. A discrete one is replaced by a random one with the chance
+    `amount`.
     """
 
     def __init__(self, space: Space, count: int, amount: float) -> None:

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from simduct.core.errors import InputError
 from simduct.core.values import Array, Flags, Floats
-from simduct.data.episode import DatasetSpaces, StoredEpisode
+from simduct.data.episode import StoredEpisode
+from simduct.data.layout import LeafLayout
 from simduct.data.store import Dataset, Provenance, find_dataset
 from simduct.spaces.nesting import Space, name_of
 
-MOST_BYTES = 4 * 10**9  # Of the transitions. Reading needs up to twice as much.
+MOST_BYTES = 4 * 10**9  # The limit on the transitions' memory. Reading needs up to twice as much.
 
 _KEEPS_ORDER = 0, 6  # The first version of Minari that writes the parts of an episode in order.
 _OUR_ENTRY = re.compile(r'"entry_point": "simduct\.')
@@ -47,52 +48,58 @@ class Transitions:
     model: str | None
     wiring: Mapping[str, Any] | None = None
 
-    def __len__(self) -> int:
-        return len(self.rewards)
-
-
-@dataclass(frozen=True)
-class Steps:
-    """Several episodes concatenated, with an array for each leaf of the spaces."""
-
-    observations: list[Array]
-    actions: list[Array]
-    rewards: Floats
-    next_observations: list[Array]
-    terminated: Flags
-    truncated: Flags
-    episodes: NDArray[np.int64]
-
     @classmethod
-    def of(cls, numbered: Mapping[int, StoredEpisode]) -> "Steps":
+    def of(cls, dataset: Dataset, numbered: Mapping[int, StoredEpisode]) -> "Transitions":
+        """Concatenate some of a dataset's episodes, which are given by their numbers."""
         episodes = numbered.values()
+        seen, taken = dataset.layouts.observations, dataset.layouts.actions
         observed = [*zip(*(each.observations for each in episodes), strict=True)]
-        taken = zip(*(each.actions for each in episodes), strict=True)
+        actions = zip(*(each.actions for each in episodes), strict=True)
+        source = [Provenance(), *dataset.sources.values()][-1]
         return cls(
-            [np.concatenate([array[:-1] for array in leaf]) for leaf in observed],
-            [np.concatenate(leaf) for leaf in taken],
+            seen.join([np.concatenate([array[:-1] for array in leaf]) for leaf in observed]),
+            taken.join([np.concatenate(leaf) for leaf in actions]),
             np.concatenate([each.rewards for each in episodes]),
-            [np.concatenate([array[1:] for array in leaf]) for leaf in observed],
+            seen.join([np.concatenate([array[1:] for array in leaf]) for leaf in observed]),
             np.concatenate([each.terminated for each in episodes]),
             np.concatenate([each.truncated for each in episodes]),
             np.repeat(np.array([*numbered], np.int64), [len(each) for each in episodes]),
+            seen.space,
+            taken.space,
+            source.target,
+            source.model,
+            source.wiring,
         )
 
-    def place(self, row: int) -> str:
-        episode = self.episodes[row]
-        return f"episode {episode}, step {row - np.searchsorted(self.episodes, episode)}"
+    def __len__(self) -> int:
+        return len(self.rewards)
 
-    def non_finite(self, layouts: DatasetSpaces) -> Iterator[tuple[Flags, str]]:
+    def non_finite(self) -> Iterator[tuple[Flags, str]]:
         """Yield a mask of the non-finite transitions of each array, with the first in words."""
-        observed, taken = layouts.observations.leaves, layouts.actions.leaves
-        names = [*(leaf.name for leaf in (*observed, *taken)), "reward"]
-        names += [f"next {leaf.name}" for leaf in observed]
-        arrays = *self.observations, *self.actions, self.rewards, *self.next_observations
-        for name, array in zip(names, arrays, strict=True):
-            if array.dtype.kind == "f" and (bad := ~np.isfinite(array)).any():
+        arrays = {
+            **_continuous("observation", self.observation_space, self.observations),
+            **_continuous("action", self.action_space, self.actions),
+            "reward": self.rewards,
+            **_continuous("next observation", self.observation_space, self.next_observations),
+        }
+        for name, array in arrays.items():
+            if (bad := ~np.isfinite(array)).any():
                 row, *element = first = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
-                account = f"{name_of(name, element)} is {array[first]} in {self.place(row)}"
-                yield bad.reshape(len(bad), -1).any(axis=1), account
+                value = f"{name_of(name, element)} is {array[first]}"
+                rows = bad.reshape(len(bad), -1).any(axis=1)
+                yield rows, f"{value} in {place_of(self.episodes, row)}"
+
+
+def _continuous(root: str, space: Space, values: Any) -> dict[str, Array]:
+    """Return the arrays of floats within a batch of values, by name."""
+    return {
+        leaf.name: leaf.pick(values) for leaf in LeafLayout(root, space).leaves if leaf.continuous
+    }
+
+
+def place_of(episodes: Array, row: int) -> str:
+    """Name a transition, given each transition's episode, as in "episode 3, step 0"."""
+    return f"episode {episodes[row]}, step {row - np.searchsorted(episodes, episodes[row])}"
 
 
 def read_transitions(dataset_id: str) -> Transitions:
@@ -102,7 +109,6 @@ def read_transitions(dataset_id: str) -> Transitions:
         InputError: If it is missing, empty, broken, not finite, or larger than `MOST_BYTES`.
     """
     dataset = find_dataset(dataset_id)
-    layouts = dataset.layouts
     audit = f"`simduct audit {dataset_id}` shows all that is wrong with it."
     _require_room(dataset, dataset.steps)
     episodes, count, screened = {}, 0, _may_hold_faults(dataset)
@@ -114,24 +120,10 @@ def read_transitions(dataset_id: str) -> Transitions:
         _require_room(dataset, count := count + len(episode))
     if not episodes:
         raise InputError(f'"{dataset_id}" has no episodes. Add some: simduct record --append')
-    steps = Steps.of(episodes)
-    for _, account in steps.non_finite(layouts):
+    transitions = Transitions.of(dataset, episodes)
+    for _, account in transitions.non_finite():
         raise InputError(f'In "{dataset_id}", {account}, and nothing can learn from that. {audit}')
-    source = [Provenance(), *dataset.sources.values()][-1]
-    return Transitions(
-        layouts.observations.join(steps.observations),
-        layouts.actions.join(steps.actions),
-        steps.rewards,
-        layouts.observations.join(steps.next_observations),
-        steps.terminated,
-        steps.truncated,
-        steps.episodes,
-        layouts.observations.space,
-        layouts.actions.space,
-        source.target,
-        source.model,
-        source.wiring,
-    )
+    return transitions
 
 
 def read_episodes(dataset: Dataset) -> Iterator[tuple[int, StoredEpisode | str]]:
@@ -142,7 +134,7 @@ def read_episodes(dataset: Dataset) -> Iterator[tuple[int, StoredEpisode | str]]
         try:
             episodes = episodes or _decoded(dataset, range(number, dataset.episodes))
             found = next(episodes)
-        except Exception as error:  # Each format has its own, and Minari asserts.
+        except Exception as error:  # Each format's library raises its own types.
             kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
             episodes, found = None, f"{kind}{error}".rstrip(". ")
         yield number, found

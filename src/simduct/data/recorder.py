@@ -21,7 +21,7 @@ from simduct.faults.counting import faulted
 from simduct.io.tagged_json import to_plain
 from simduct.spaces.nesting import Space
 
-MOST_BYTES = 2 * 10**9  # Of the running episodes.
+MOST_BYTES = 2 * 10**9  # The limit on the memory of the running episodes.
 
 
 class Recording(vector.VectorWrapper[Any, Any, Any, Any, Any]):
@@ -39,7 +39,7 @@ class Recording(vector.VectorWrapper[Any, Any, Any, Any, Any]):
             one that outgrows the format or `MOST_BYTES` is written in parts.
 
     Attributes:
-        longest: The limit in force.
+        longest: The steps after which an episode is cut, which memory may have lowered.
         endings: How many of its episodes were "terminated", "truncated", "cut" or "faulted".
         total_reward: The sum of the rewards of all those episodes.
     """
@@ -69,7 +69,7 @@ class Recording(vector.VectorWrapper[Any, Any, Any, Any, Any]):
         self.total_reward = 0.0
         self._buffers = EpisodeBuffers(writer.layouts, each.num_envs, self.longest)
         self._details: list[Infos] = [{}] * each.num_envs
-        self._waiting = np.zeros(envs.num_envs, np.bool_)  # To be reset by the next step.
+        self._waiting = np.zeros(envs.num_envs, np.bool_)  # The next step resets these.
 
     @property
     def busy(self) -> Flags:

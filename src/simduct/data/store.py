@@ -1,7 +1,8 @@
 """Finds a local Minari dataset, and reads its metadata."""
 
+import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ EPISODE_FILE = "part-0.arrow"
 LAST_SYNCED = ".last-synced.json"  # See `durability`.
 
 MOST_EPISODES = 10**8
-LONGEST_EPISODE = 2**17 - 1  # Steps. Minari would read the rest as if it were the next episode.
+LONGEST_EPISODE = 2**17 - 1  # Steps. Minari would take any further ones for the next episode.
 
 _FORMATS = "arrow", "hdf5", "parquet"
 _LONGEST_ID = 200
@@ -59,6 +60,11 @@ class Dataset:
     episodes: int
     steps: int
     sources: Mapping[int, Provenance]
+
+    def recordings(self) -> Iterator[tuple[range, Provenance]]:
+        """Yield the numbers of each recording's episodes, with its provenance."""
+        for first, stop in itertools.pairwise([*self.sources, self.episodes]):
+            yield range(first, stop), self.sources[first]
 
 
 def data_folder(dataset_id: str) -> Path:

@@ -2,8 +2,8 @@
 
 Minari's Arrow format has a folder for each episode, and reads as many of them as `metadata.json`
 counts. So episodes are written first, and then counted by replacing that one file. Whatever a kill
-leaves beyond the count is never read. Its HDF5 format is one file, which a kill can ruin.
-`durability` extends that to a power cut.
+leaves beyond the count is never read. `durability` extends this guarantee to a power cut. Minari's
+HDF5 format is not written, because it is one file, which a kill can ruin.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ import shutil
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
@@ -33,12 +33,6 @@ from simduct.spaces.nesting import Space
 _MINARI_VERSION = "0.5.4"  # The version of Minari whose format is written.
 
 
-class _Totals(NamedTuple):
-    episodes: int = 0
-    steps: int = 0
-    bytes: int = 0
-
-
 class DatasetWriter:
     """Adds episodes to a new dataset, or to one that simduct wrote, and locks out other writers.
 
@@ -47,6 +41,9 @@ class DatasetWriter:
         overwrite: Replace a dataset that exists, if simduct wrote it.
         append: Add to a dataset that exists, and has the same spaces and task.
         keep: Append, after dropping all but this many episodes.
+
+    Attributes:
+        episodes, steps: How many the dataset holds.
     """
 
     def __init__(
@@ -68,12 +65,13 @@ class DatasetWriter:
         self.layouts = DatasetSpaces(*map(store.stored_space, stored))
         self.source = source = source or Provenance()
         self._sources: dict[int, Provenance] = {}
-        self._totals = _Totals()
+        self.episodes = self.steps = self._bytes = 0
         if overwrite and (append or keep is not None):
             raise InputError("A dataset can be overwritten or appended to, but not both.")
         with contextlib.ExitStack() as held, self._explained(InputError):
             _require_own(dataset_id)
-            held.enter_context(self._locked())
+            prepare_folder(self.folder.parent)
+            held.enter_context(locked(self.folder.with_name(".lock"), f'the dataset "{self.name}"'))
             recover(self.folder)
             if not append and keep is None:
                 require_free(dataset_id, overwrite=overwrite)
@@ -85,14 +83,6 @@ class DatasetWriter:
             self._committer = Committer(self.folder, self.episodes)
             self._held = held.pop_all()
         self._closed = False
-
-    @property
-    def episodes(self) -> int:
-        return self._totals.episodes
-
-    @property
-    def steps(self) -> int:
-        return self._totals.steps
 
     def write(
         self,
@@ -124,7 +114,7 @@ class DatasetWriter:
         self._owner.require()
         if self._closed:
             raise InputError(f'The writer of "{self.name}" has been closed.')
-        number, steps, size = self._totals
+        number, steps, size = self.episodes, self.steps, self._bytes
         contents = encode(self.layouts, episodes)
         with self._explained(FaultError):
             for episode, content, own in zip(episodes, contents, details, strict=True):
@@ -133,8 +123,8 @@ class DatasetWriter:
                 (folder / EPISODE_FILE).write_bytes(content)
                 (folder / METADATA).write_bytes(json.dumps({**own, **known}).encode())
                 number, steps, size = number + 1, steps + len(episode), size + len(content)
-            self._committer.commit(self._described(totals := _Totals(number, steps, size)), number)
-        self._totals = totals
+            self._committer.commit(self._described(number, steps, size), number)
+        self.episodes, self.steps, self._bytes = number, steps, size
 
     def sync(self) -> None:
         """Wait until every episode is on the disk, where a power cut cannot reach it."""
@@ -156,23 +146,16 @@ class DatasetWriter:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _locked(self) -> contextlib.AbstractContextManager[object]:
-        prepare_folder(self.folder.parent)
-        return locked(self.folder.with_name(".lock"), f'the dataset "{self.name}"')
-
     def _adopt(self, dataset: Dataset, keep: int | None) -> None:
         """Prepare to append where `dataset` ends, or after its first `keep` episodes."""
         _require_match(dataset, self.layouts, self.source)
         if keep is not None:
             _require_droppable(dataset, keep, self.source)
-        keep = dataset.episodes if keep is None else keep
-        dropped = range(keep, dataset.episodes)
-        steps = dataset.steps - sum(
-            store.episode_details(self.folder, number)["total_steps"] for number in dropped
-        )
+        self.episodes = keep = dataset.episodes if keep is None else keep
+        dropped = (store.episode_details(self.folder, n) for n in range(keep, dataset.episodes))
+        self.steps = dataset.steps - sum(details["total_steps"] for details in dropped)
         files = (self.folder / f"{number}/{EPISODE_FILE}" for number in range(keep))
-        size = sum(file.stat().st_size for file in files if file.exists())
-        self._totals = _Totals(keep, steps, size)
+        self._bytes = sum(file.stat().st_size for file in files if file.exists())
         self._sources = {first: each for first, each in dataset.sources.items() if first < keep}
         self._metadata = dict(dataset.metadata)
 
@@ -181,7 +164,7 @@ class DatasetWriter:
         for namespace in self.folder.parents[1 : self.name.count("/") + 1]:
             if not (marker := namespace / "namespace_metadata.json").exists():
                 write_atomically(marker, b"{}")
-        metadata = self._described(self._totals)
+        metadata = self._described(self.episodes, self.steps, self._bytes)
         if not self.folder.exists():
             (draft := self.folder.with_name(f".draft-{uuid.uuid4().hex}")).mkdir()
             try:
@@ -203,14 +186,14 @@ class DatasetWriter:
         for path in surplus:
             _remove_episode(path)
 
-    def _described(self, totals: _Totals) -> bytes:
-        """Return the content of `metadata.json` for these totals."""
+    def _described(self, episodes: int, steps: int, size: int) -> bytes:
+        """Return the content of `metadata.json` for these totals. `size` is in bytes."""
         sources = [{"first_episode": n, **vars(source)} for n, source in self._sources.items()]
         policies = dict.fromkeys(each.policy for each in self._sources.values() if each.policy)
         self._metadata |= {
-            "total_episodes": totals.episodes,
-            "total_steps": totals.steps,
-            "dataset_size": round(totals.bytes / 1e6, 1),
+            "total_episodes": episodes,
+            "total_steps": steps,
+            "dataset_size": round(size / 1e6, 1),
             "algorithm_name": ", ".join(policies),
             "simduct": {**self._metadata["simduct"], "sources": sources},
         }
@@ -316,10 +299,9 @@ def _require_droppable(dataset: Dataset, keep: int, source: Provenance) -> None:
             f'"{dataset.name}" should have {keep:,} episodes or more, but has {dataset.episodes:,}.'
             " It has been replaced since; record to another ID."
         )
-    firsts = [*dataset.sources, dataset.episodes]
-    for (first, other), end in zip(dataset.sources.items(), firsts[1:], strict=True):
+    for episodes, other in dataset.recordings():
         theirs = (other.policy, other.settings) != (source.policy, source.settings)
-        if theirs and max(first, keep) < end:
+        if theirs and max(episodes.start, keep) < episodes.stop:
             raise InputError(
                 f'Going on after episode {keep:,} of "{dataset.name}" would drop what another '
                 f"policy ({other.policy}) has added since. Record to another ID."
