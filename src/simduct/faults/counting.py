@@ -62,8 +62,7 @@ class FaultLog:
         saved = self._folder and (fatal or self._added[kind] <= MOST_INCIDENTS)
         if not (fatal or saved or total <= _MOST_WARNINGS):
             return streak
-        incident = investigate()
-        self.last = incident
+        self.last = incident = investigate()
         account = incident.account
         if saved and (file := self._save(incident)):
             lead = "To run it again: simduct replay" if self.replayable else "Its incident is"

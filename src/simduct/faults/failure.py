@@ -18,7 +18,7 @@ class Failure:
         bystander: Whether the instance did nothing wrong, but shared a worker with one that did.
         counted: Whether the fault has been reported already, so that only the episode remains to be
             cut.
-        bad_input: Whether the exception is the user's to correct. In a reset, it only may be.
+        bad_input: Whether the user's input caused the exception. For a reset, this is uncertain.
     """
 
     kind: str

@@ -99,9 +99,9 @@ class Incident:
         episode = f" of episode {self.episode}" * (self.episode is not None)
         seed = f" of seed {self.seed}" * (self.seed is not None)
         gap = "\n" if self.cause.startswith("Traceback") else " "
-        log = f"\nThe worker's last output:\n{self.log}" * bool(self.log)
+        told = Failure(self.kind, self.cause, self.log).account
         when = f"at {self.moment}{episode}{seed}"
-        return f'"{self.kind}" in instance {self.instance}, {when}:{gap}{self.cause}{log}'
+        return f'"{self.kind}" in instance {self.instance}, {when}:{gap}{told}'
 
     @property
     def whole(self) -> bool:
@@ -166,12 +166,12 @@ def load_incident(file: Path) -> Incident:
         content = json.loads(file.read_bytes(), object_hook=from_plain)
         formats.INCIDENT.require(file, content)
         content.setdefault("units", None)
-        parts = {each.name: content[each.name] for each in dataclasses.fields(Incident)}
-        for each in dataclasses.fields(Incident):
-            if not isinstance(parts[each.name], _classes(each.type)):
-                raise TypeError(f'"{each.name}" is {parts[each.name]!r:.40}')
-        incident = Incident(**parts)
-        _ = incident.whole
+        fields = dataclasses.fields(Incident)
+        for each in fields:
+            if not isinstance(content[each.name], _classes(each.type)):
+                raise TypeError(f'"{each.name}" is {content[each.name]!r:.40}')
+        incident = Incident(**{each.name: content[each.name] for each in fields})
+        _ = incident.whole  # This raises if the snapshot is damaged.
     return incident
 
 

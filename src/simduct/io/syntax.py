@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 _Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
-_REMARKS = {"annotation", "returns", "type_comment", "kind"}
+_REMARKS = {"annotation", "returns", "type_comment", "kind"}  # These change no result.
 
 
 def wording(code: CodeType) -> object:

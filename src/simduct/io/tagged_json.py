@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from simduct.spaces.trees import encode_tree
+from simduct.io.trees import encode_tree
 
 
 @dataclass(frozen=True)

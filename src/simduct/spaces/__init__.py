@@ -2,5 +2,5 @@
 
 Start at `signals`, which makes a task's spaces, and `scaling`, which holds the formulas between
 physical and scaled values. `nesting` and `elements` walk Dict and Tuple spaces. `coding` converts
-to and from a network's vectors and JSON. `trees` is the walk by which nested values become JSON.
+to and from a network's vectors and JSON.
 """

@@ -10,7 +10,6 @@ from simduct.core.errors import InputError
 from simduct.core.values import Array
 from simduct.spaces.nesting import Keys, Space, leaves, name_of, part_at
 from simduct.spaces.scaling import to_physical
-from simduct.spaces.trees import decode_tree, encode_tree
 
 _ARRAYS = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
@@ -112,13 +111,7 @@ class ActionDecoder:
 
 
 def space_to_json(space: Space) -> dict[str, Any]:
-    return dict(encode_tree(space, _space_node))
-
-
-def _space_node(space: Any) -> Any:
-    if not isinstance(space, spaces.Space):
-        return space
-    kind = {"kind": type(space).__name__}
+    kind: dict[str, Any] = {"kind": type(space).__name__}
     if isinstance(space, spaces.Box):
         low, high = (_bound_to_json(bound) for bound in (space.low, space.high))
         return kind | {"shape": space.shape, "dtype": space.dtype.name, "low": low, "high": high}
@@ -129,9 +122,9 @@ def _space_node(space: Any) -> Any:
     if isinstance(space, spaces.MultiBinary):
         return kind | {"n": space.n}
     if isinstance(space, spaces.Tuple):
-        return kind | {"spaces": list(space)}
+        return kind | {"spaces": [space_to_json(part) for part in space]}
     if isinstance(space, spaces.Dict):
-        return kind | {"spaces": [list(item) for item in space.items()]}
+        return kind | {"spaces": [[key, space_to_json(part)] for key, part in space.items()]}
     raise InputError(
         f"A policy cannot take {space}. It needs Box, Discrete, MultiDiscrete or MultiBinary, "
         "or a Dict or Tuple of those."
@@ -139,16 +132,6 @@ def _space_node(space: Any) -> Any:
 
 
 def space_from_json(data: dict[str, Any]) -> Space:
-    return _require_space(decode_tree(data, _space_of_node))
-
-
-def _require_space(part: object) -> Space:
-    if not isinstance(part, spaces.Space):
-        raise TypeError(f"{part!r:.80} is no space")
-    return part
-
-
-def _space_of_node(data: dict[str, Any]) -> Space:
     match data["kind"]:
         case "Box":
             shape, dtype = tuple(data["shape"]), np.dtype(data["dtype"]).type
@@ -161,9 +144,9 @@ def _space_of_node(data: dict[str, Any]) -> Space:
         case "MultiBinary":
             return spaces.MultiBinary(data["n"])
         case "Tuple":
-            return spaces.Tuple(map(_require_space, data["spaces"]))
+            return spaces.Tuple(map(space_from_json, data["spaces"]))
         case "Dict":
-            return spaces.Dict([(key, _require_space(part)) for key, part in data["spaces"]])
+            return spaces.Dict([(key, space_from_json(part)) for key, part in data["spaces"]])
     raise ValueError(f"unknown kind of space {data['kind']!r}")
 
 

@@ -9,8 +9,8 @@ import torch
 from simduct.core.values import Array
 from simduct.io import formats
 from simduct.io.files import write_atomically
+from simduct.io.trees import decode_tree, encode_tree
 from simduct.learn.algorithms.learner import State
-from simduct.spaces.trees import decode_tree, encode_tree
 
 
 def save_checkpoint(file: Path, state: State) -> None:
