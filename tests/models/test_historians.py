@@ -47,6 +47,31 @@ def test_dates_that_could_be_read_two_ways_are_refused(save):
     assert read_table(file, "x", "", over={"Day": "day"}, day_first=True)(14.5) == 0.5
 
 
+@pytest.mark.parametrize(
+    ("stamps", "hours"),
+    [
+        (["02/28  23:00:00", "02/28  24:00:00", "03/01  01:00:00"], [0, 1, 2]),
+        (["Feb 28 23:00", "Feb 29 00:00", "Mar 1 00:00"], [0, 1, 25]),
+        (["31 Dec 22:00", "31 Dec 23:00", "1 Jan 00:00"], [0, 1, 2]),
+        (["Jan 1 01:00", "Jan 1 00:00", "Dec 31 23:00"], [2, 1, 0]),
+        (["Dec 31 00:00", "Jan 1 00:00", "Feb 29 00:00"], [0, 24, 60 * 24]),
+        (["Jan 1 00:00", "Jan 2 00:00", "Dec 31 00:00"], [0, 24, 364 * 24]),
+    ],
+)
+def test_timestamps_without_a_year_gain_no_leap_day_and_pass_new_year(save, stamps, hours):
+    file = save("time,x", *(f"{stamp},{hour}" for stamp, hour in zip(stamps, hours, strict=True)))
+    table = read_table(file, "x", "", over={"time": "h"})
+    assert [table(hour) for hour in hours] == pytest.approx(hours)
+
+
+def test_timestamps_without_a_year_are_refused_near_a_clock_change(save):
+    file = save("time,x", "Mar 31 01:00,0", "Mar 31 03:00,1")
+    with pytest.raises(InputError, match="has no years"):
+        read_table(file, "x", "", over={"time": "h"}, zone="Europe/Berlin")
+    file = save("time,x", "May 31 01:00,0", "May 31 03:00,1")
+    assert read_table(file, "x", "", over={"time": "h"}, zone="Europe/Berlin")(2) == 1
+
+
 def test_a_spreadsheets_days_are_not_taken_for_seconds(save):
     with pytest.raises(InputError, match="spreadsheet's days"):
         read_table(save("Timestamp,x", "45365.5,0", "45366,1"), "x", "", over={"Timestamp": "s"})

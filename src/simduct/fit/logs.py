@@ -14,7 +14,8 @@ from simduct.core.values import TIME, Array, Floats
 from simduct.fit.excite import describe
 from simduct.fit.recordings import Recordings, Stretch, Unfitted
 from simduct.io.tables.sheet import Sheet
-from simduct.io.tables.timestamps import DATE, elapsed, holds_timestamps
+from simduct.io.tables.timestamps import elapsed, holds_timestamps
+from simduct.io.times.parts import DATE
 from simduct.kernel.binding import Binding
 from simduct.kernel.names import quantity
 from simduct.kernel.state import Indices

@@ -15,7 +15,8 @@ from simduct.core.units.conversion import conversion, si_unit
 from simduct.core.values import Floats
 from simduct.io.tables.headings import Column, bare
 from simduct.io.tables.sheet import Sheet
-from simduct.io.tables.timestamps import DATE, elapsed, holds_timestamps, require_no_day_numbers
+from simduct.io.tables.timestamps import elapsed, holds_timestamps, require_no_day_numbers
+from simduct.io.times.parts import DATE
 
 MOST_AXES = 4
 MOST_POINTS = 1_000_000

@@ -10,11 +10,11 @@ from simduct.core.values import TIME, Floats
 from simduct.io.cells import MISSING
 from simduct.io.tables.headings import Column
 from simduct.io.tables.sheet import Sheet
-from simduct.io.times.column import read_times
+from simduct.io.times.column import Times, read_times
 from simduct.io.times.parts import DATE, TimePart
-from simduct.io.times.zones import DAY, HOUR
+from simduct.io.times.zones import DAY, HOUR, changes_near, zone_named
 
-_ANY_YEAR = 2000
+_COMMON_YEAR, _LEAP_YEAR = 2023, 2024  # These stand in where timestamps have no year.
 _STAMP = re.compile(
     r"\d:\d|\d([-/.])\w+\1\d\d(?:\d\d)?$|^\d{4}[-/.\u5e74]\d+[-/.\u6708]\d|[a-z]{3}.*\d{4}$", re.I
 )
@@ -23,6 +23,7 @@ _STOPWATCH = re.compile(r"\d+(:[0-5]?\d){1,2}([.,]\d+)?")
 _ZONE_NAME = re.compile(r" [A-Z]{3,5}$")
 _DIGITS_NO_YEAR = re.compile(r"^\d\d?/\d\d?(?= +\d\d?:)")
 _WORDS_NO_YEAR = re.compile(r"^(?:[A-Za-z]{3,9} +\d\d?|\d\d? [A-Za-z]{3,9})(?= +\d\d?:)")
+_LEAP_DAY = re.compile(r"(?:0?2/29|29/0?2|feb[a-z]* +29|29 feb[a-z]*) ", re.I)
 
 
 def holds_timestamps(sheet: Sheet, column: Column) -> bool:
@@ -55,6 +56,7 @@ def elapsed(
     """Return the seconds from a column's earliest timestamp to each, or NaN where it has none.
 
     `day_first` is not needed if both orders of day and month give the same result.
+    A time of day is joined to its date if `DATE` is among the sheet's spare names.
 
     Args:
         as_shown: Take the times as their clock showed them, whatever zone it was in.
@@ -69,9 +71,12 @@ def elapsed(
     if dates is None and all(_STOPWATCH.fullmatch(cell) for cell in cells if cell):
         return _from_earliest(_stopwatch(sheet, column, cells))
     if dateless and dates is None:
-        cells = [cell and f"{_ANY_YEAR}-01-01 {cell}" for cell in cells]
-    cells = [_DIGITS_NO_YEAR.sub(rf"\g<0>/{_ANY_YEAR}", cell) for cell in cells]
-    cells = [_WORDS_NO_YEAR.sub(rf"\g<0> {_ANY_YEAR}", cell) for cell in cells]
+        cells = [cell and f"{_COMMON_YEAR}-01-01 {cell}" for cell in cells]
+    yearless = any(_DIGITS_NO_YEAR.match(cell) or _WORDS_NO_YEAR.match(cell) for cell in cells)
+    year, days = (_LEAP_YEAR, 366) if any(map(_LEAP_DAY.match, cells)) else (_COMMON_YEAR, 365)
+    if yearless:
+        cells = [_DIGITS_NO_YEAR.sub(rf"\g<0>/{year}", cell) for cell in cells]
+        cells = [_WORDS_NO_YEAR.sub(rf"\g<0> {year}", cell) for cell in cells]
 
     def read(order: bool | None) -> Floats:
         where, parts = str(sheet.file), {} if dates is None else {DATE: TimePart(DATE, dates)}
@@ -83,6 +88,9 @@ def elapsed(
                     f'In {where}, line {sheet.lines[row]} of "{column.heading}" is '
                     f'"{sheet.cells(column)[row][:80]}", {times.why(row, cell)}.'
                 )
+        if yearless:
+            _require_no_clock_change(times, f'In {where}, "{column.heading}"')
+            return _from_earliest(_through_new_year(times.seconds, days * DAY))
         wraps = dateless and dates is None
         return _from_earliest(_unwrapped(times.seconds, DAY) if wraps else times.seconds)
 
@@ -98,6 +106,28 @@ def elapsed(
 def _from_earliest(times: Floats) -> Floats:
     """Subtract the earliest time, and round: a time since 1970 is exact only to a microsecond."""
     return np.round(times - np.nanmin(times), 6 if np.nanmax(times) > 1e8 else 12)
+
+
+def _require_no_clock_change(times: Times, what: str) -> None:
+    """Refuse times without a year within a week of a clock change, whose date the year decides."""
+    for change in changes_near(times.seconds, zone_named(times.zone or "UTC")):
+        if np.nanmin(np.abs(times.seconds - change.moment)) < 8 * DAY:
+            raise InputError(
+                f"{what} has no years, so the day on which the clock changes in {times.zone} is "
+                'unknown. Add the years, or give zone="UTC" if the clock did not change.'
+            )
+
+
+def _through_new_year(times: Floats, year: int) -> Floats:
+    """Make times without a year run on into the next, if only that puts the rows in order."""
+
+    def in_order(seconds: Floats) -> bool:
+        steps = np.diff(seconds[np.isfinite(seconds)])
+        return bool((steps >= 0).all() or (steps <= 0).all())
+
+    onward = _unwrapped(times.copy(), year)
+    fits = in_order(onward) and np.nanmax(onward) - np.nanmin(onward) < year
+    return onward if fits and not in_order(times) else times
 
 
 def _stopwatch(sheet: Sheet, column: Column, cells: list[str]) -> Floats:
