@@ -107,7 +107,8 @@ class Task:
             self._check_outcome(name, outcome)
 
     def _check_kinds(self) -> None:
-        for part, kind in (("streams", Stream), ("actions", Signal), ("observations", Signal)):
+        mappings: dict[str, type] = {"streams": Stream, "actions": Signal, "observations": Signal}
+        for part, kind in mappings.items():
             given = getattr(self, part)
             if not (isinstance(given, Mapping) and given) or not all(
                 isinstance(each, kind) for each in given.values()
