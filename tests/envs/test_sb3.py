@@ -37,6 +37,16 @@ def test_it_equals_stable_baselines_own_batch(mode):
         assert np.array_equal(*pair)
 
 
+def test_episodes_have_statistics_under_gymnasiums_recorder():
+    makers = [lambda n=n: gymnasium.make("CartPole-v1", max_episode_steps=n) for n in (2, 3)]
+    batch = gymnasium.vector.SyncVectorEnv(makers)
+    envs = sd.to_sb3(gymnasium.wrappers.vector.RecordEpisodeStatistics(batch))
+    envs.reset()
+    infos = [info for _ in range(4) for info in envs.step(np.zeros(2, int))[3]]
+    episodes = [info["episode"] for info in infos if "episode" in info]
+    assert episodes == [{"r": n, "l": n} for n in (2, 3, 2)]
+
+
 @pytest.mark.slow
 def test_stable_baselines_learns_on_it():
     envs = VecNormalize(sd.to_sb3(sd.make_vec("simduct/CartPole-v0", num_envs=32)))

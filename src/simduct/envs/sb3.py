@@ -82,8 +82,10 @@ class Sb3Env(VecEnv):
             info.pop("final_obs", None)
             info["terminal_observation"] = finals[index]
             info |= info.pop("final_info", {})
-            # Stable-Baselines3 logs its episode statistics from this key.
-            info.setdefault("episode", {"r": self._returns[index], "l": self._lengths[index]})
+            # Stable-Baselines3 logs its episode statistics from this key. Gymnasium's vector
+            # `RecordEpisodeStatistics` leaves it empty, because its entries have no masks.
+            if data_equivalence(info.get("episode", {}), {}):
+                info["episode"] = {"r": self._returns[index], "l": self._lengths[index]}
         self._returns[done] = self._lengths[done] = 0
         if restarted:
             return observations
