@@ -1,7 +1,7 @@
 """What other packages need in order to run work of their own on a Ray cluster.
 
-Call `join`, pack a function that makes the remote object into a `Shipment`, and give both to an
-`ActorFactory`. Each `ActorHandle` then calls the methods of one such object on some node.
+Call `join`, and give an `ActorFactory` a `Shipment` and a function that makes the remote object.
+Each `ActorHandle` then calls the methods of one such object on some node.
 """
 
 from simduct.workers.ray.driver import ActorFactory, ActorHandle, NodeError, join

@@ -3,22 +3,25 @@
 import bisect
 import weakref
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from time import sleep
 
 from simduct.core.errors import FaultError
+from simduct.faults.failure import Failure
 from simduct.io.forks import Owner
-from simduct.workers.instance_state import InstanceState, Worker
+from simduct.workers.instance_state import InstanceStates, Worker
 from simduct.workers.messages import Arguments, Replies, write_request
 from simduct.workers.parent_context import ParentContext
 from simduct.workers.process.affinity import allowed_cpus
 from simduct.workers.process.launcher import Launcher
 from simduct.workers.process.worker import LocalWorker
-from simduct.workers.ray.remote_worker import RemoteWorkerFactory
+from simduct.workers.ray.driver import ActorFactory
+from simduct.workers.ray.remote_worker import RemoteWorker
 from simduct.workers.supervision import Supervision
 from simduct.workers.transport import mailbox, sharing
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 1.0  # Seconds.
+_INTERRUPTED = Failure("crash", "its worker was stopped by an interruption.", bystander=True)
 
 
 class WorkerGroup:
@@ -26,25 +29,24 @@ class WorkerGroup:
 
     The instances are divided among `size` slots. Each slot has one worker that accepts new
     instances, and may have retiring ones whose instances are finishing their episodes. With
-    `remote`, the workers are on a cluster.
+    `actors`, the workers are on a cluster.
 
     Attributes:
+        states: The state of each instance.
         results_file: The shared file into which all workers write their results.
     """
 
     def __init__(
         self,
-        states: Sequence[InstanceState],
         context: ParentContext,
         size: int,
         supervision: Supervision,
-        remote: RemoteWorkerFactory | None,
+        actors: ActorFactory | None,
     ) -> None:
-        self._states = states
+        self.states = InstanceStates(context.count)
         self.results_file = sharing.shared_file()
-        self._count, self._size = context.count, size
-        self._supervision = supervision
-        self._context, self._remote = context, remote
+        self._size, self._supervision = size, supervision
+        self._context, self._actors = context, actors
         cpus = allowed_cpus()
         self._cpus = cpus if size > 1 and size == len(cpus) else [None] * size
         self._spin = mailbox.USABLE and size <= len(cpus)
@@ -60,7 +62,8 @@ class WorkerGroup:
     def ask(self, operation: str, indices: Iterable[int] | None, arguments: Arguments) -> Replies:
         """Send a request for these open instances to all their workers at once, and await it.
 
-        If `indices` is None, the request is for every open instance.
+        If `indices` is None, the request is for every open instance. If a worker dies, its
+        bystanders become lost.
         """
         self._owner.require()
         if indices is None:
@@ -68,7 +71,7 @@ class WorkerGroup:
         else:
             shares = {}
             for index in indices:
-                holder = self._states[index].worker
+                holder = self.states[index].worker
                 assert holder, f"Instance {index} is not open."
                 shares.setdefault(holder, []).append(index)
         replies = Replies()
@@ -81,8 +84,11 @@ class WorkerGroup:
                 elif self._deaths and operation in ("reset", "step"):
                     del self._deaths[self._slots[worker]]
         except BaseException:  # Ctrl-C. Answers that are under way would meet the next request.
+            self.states.lose(dict.fromkeys(range(len(self.states)), _INTERRUPTED))
             self.stop()
             raise
+        if bystanders := replies.bystanders:
+            self.states.lose({i: bystanders[i] for i in bystanders.keys() - self.states.lost})
         return replies
 
     def place(self, indices: Collection[int]) -> None:
@@ -96,16 +102,16 @@ class WorkerGroup:
             if (slot := self._slot_of(index)) not in accepting:
                 accepting[slot] = self._start_worker(slot)
                 self._slots[accepting[slot]] = slot
-            self._states[index].open(accepting[slot])
+            self.states[index].open(accepting[slot])
             bisect.insort(accepting[slot].members, index)
 
     def release(self, indices: Iterable[int]) -> None:
         """Take closed instances off their workers, and end the retiring workers that are empty."""
         self._owner.require()
         for index in indices:
-            if worker := self._states[index].worker:
+            if worker := self.states[index].worker:
                 worker.members.remove(index)
-                self._states[index].close()
+                self.states[index].close()
         leaving = [worker for worker in self._slots if worker.retiring and not worker.members]
         for worker in leaving:
             worker.request_exit()
@@ -120,16 +126,17 @@ class WorkerGroup:
         This is also where a worker begins to retire, once it passes its limit of episodes or
         memory.
         """
-        supervision, states = self._supervision, self._states
+        supervision, states = self._supervision, self.states
         workers = {index: worker for index in indices if (worker := states[index].worker)}
         if episodes := supervision.recycle_episodes:
             for index, worker in workers.items():
                 worker.retiring |= states[index].episodes_on_worker >= episodes
-        if supervision.watches_memory:
+        most, growth = supervision.recycle_megabytes, supervision.growth or 0
+        if most or growth:
             for worker in {each for i, each in workers.items() if states[i].episodes_on_worker}:
                 now = worker.megabytes()
                 worker.first_megabytes = worker.first_megabytes or now
-                worker.retiring |= supervision.exceeds_memory(worker.first_megabytes, now)
+                worker.retiring |= now > (most or worker.first_megabytes + growth)
         return [index for index, worker in workers.items() if worker.retiring]
 
     def retire(self, index: int) -> None:
@@ -149,17 +156,17 @@ class WorkerGroup:
 
     def stop(self) -> None:
         """End every process. The group can be used again afterwards."""
-        for state in self._states:
+        for state in self.states:
             if state.worker:
                 state.close()
         _stop_workers(self._slots, self._launcher, self._owner)
 
     def _slot_of(self, index: int) -> int:
-        return index * self._size // self._count
+        return index * self._size // self._context.count
 
     def _start_worker(self, slot: int) -> Worker:
-        if self._remote:
-            return self._remote.start_worker(self.results_file, self._seen)
+        if self._actors:
+            return RemoteWorker(self._actors, self._context, self.results_file, self._seen)
         try:
             return LocalWorker(
                 self._launcher,
@@ -177,7 +184,7 @@ class WorkerGroup:
         """Record that a worker has died, which closes all its instances."""
         slot = self._slots.pop(worker)
         for index in worker.members:
-            self._states[index].close()
+            self.states[index].close()
         self._deaths[slot] += 1
         self.back_off(self._deaths[slot])
 

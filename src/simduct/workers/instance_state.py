@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+from collections.abc import Iterable, Mapping
 from typing import NoReturn
 
 from simduct.faults.failure import Failure
@@ -144,3 +145,16 @@ class InstanceStates(list[InstanceState]):
     def __init__(self, count: int) -> None:
         self.lost: set[int] = set()
         super().__init__(InstanceState(index, self.lost) for index in range(count))
+
+    def opened(self, indices: Iterable[int]) -> list[int]:
+        """Return those of these instances that a worker holds."""
+        return [index for index in indices if self[index].worker]
+
+    def lose(self, failures: Mapping[int, Failure]) -> None:
+        """Mark these instances as lost, each with the failure that its next step will return."""
+        for index, failure in failures.items():
+            self[index].lose(failure)
+
+    def take_losses(self, indices: Iterable[int]) -> dict[int, Failure]:
+        """Return the failure of each of these instances that is lost, which then no longer is."""
+        return {index: self[index].take_loss() for index in indices if index in self.lost}

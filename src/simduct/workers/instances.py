@@ -10,8 +10,7 @@ from simduct.core.errors import FaultError, InputError, log
 from simduct.faults.failure import Failure
 from simduct.workers.episode_log import EpisodeLog
 from simduct.workers.group import WorkerGroup
-from simduct.workers.instance_state import InstanceStates
-from simduct.workers.messages import Arguments, Attributes, EnvDescription, Replies
+from simduct.workers.messages import Attributes, EnvDescription
 from simduct.workers.pickling import pickled
 
 Factory = Callable[[], gymnasium.Env[Any, Any]]
@@ -20,31 +19,24 @@ Factory = Callable[[], gymnasium.Env[Any, Any]]
 Report = Callable[[int, str, Failure], None]
 """A callback for a fault that cannot be returned: index, operation and failure. It may raise."""
 
-_NOTHING = pickle.dumps(None)
 _RAISED = ("error", "timeout")  # A simulator on a wire raises its own timeouts.
-_INTERRUPTED = Failure("crash", "its worker was stopped by an interruption.", bystander=True)
 
 
 class Instances:
     """The instances of one pool, with the operations that open, close and restore them.
+
+    `factories` has the pickled `Factory` of each instance.
 
     Attributes:
         descriptions: What each environment said about itself when it was last opened.
     """
 
     def __init__(
-        self,
-        factories: Sequence[Factory],
-        states: InstanceStates,
-        workers: WorkerGroup,
-        episode_log: EpisodeLog,
-        report: Report,
+        self, factories: Sequence[bytes], group: WorkerGroup, episodes: EpisodeLog, report: Report
     ) -> None:
-        distinct = {id(factory): factory for factory in factories}
-        contents = {key: pickled("The environment", each) for key, each in distinct.items()}
-        self._factories = [contents[id(factory)] for factory in factories]
-        self._episode_log, self._report = episode_log, report
-        self._states, self._workers = states, workers
+        self._factories, self._episode_log, self._report = factories, episodes, report
+        self._states, self._workers = group.states, group
+        self._no_arguments = [pickle.dumps(None)] * len(factories)
         self.descriptions: dict[int, EnvDescription] = {}
 
     def start(self) -> None:
@@ -55,36 +47,6 @@ class Instances:
             raise kind(f"Instance {index} could not be started: {failure.account}")
         for index, description in self.descriptions.items():
             self._states[index].start(description.rng)
-
-    def ask(self, operation: str, indices: Iterable[int] | None, arguments: Arguments) -> Replies:
-        """Send a request to the workers, and mark the bystanders of any that dies as lost."""
-        try:
-            replies = self._workers.ask(operation, indices, arguments)
-        except BaseException:
-            self.lose(dict.fromkeys(range(len(self._states)), _INTERRUPTED))
-            raise
-        if replies.bystanders:
-            self.lose(
-                {i: each for i, each in replies.bystanders.items() if i not in self._states.lost}
-            )
-        return replies
-
-    def lose(self, failures: Mapping[int, Failure]) -> None:
-        """Mark these instances as lost, each with the failure that its next step will return."""
-        for index, failure in failures.items():
-            self._states[index].lose(failure)
-
-    def take_losses(self, indices: Iterable[int]) -> dict[int, Failure]:
-        """Return the failure of each of these instances that is lost, which then no longer is."""
-        return {
-            index: self._states[index].take_loss()
-            for index in indices
-            if index in self._states.lost
-        }
-
-    def opened(self, indices: Iterable[int]) -> list[int]:
-        """Return those of these instances that a worker holds."""
-        return [index for index in indices if self._states[index].worker]
 
     def open(
         self, indices: Iterable[int], attributes: Mapping[int, Attributes] | None = None
@@ -99,7 +61,7 @@ class Instances:
         self._workers.place(closed)
         own = self._episode_log.attributes if attributes is None else attributes
         requests = {index: pickle.dumps((self._factories[index], own[index])) for index in closed}
-        replies = self.ask("open", closed, requests)
+        replies = self._workers.ask("open", closed, requests)
         for index, description in sorted(replies.answers.items()):
             if cause := _mismatch(self.descriptions.get(0, description), description):
                 replies.failures[index] = Failure("error", cause, bad_input=True)
@@ -110,8 +72,8 @@ class Instances:
 
     def close(self, indices: Iterable[int]) -> None:
         """Close those of these instances that are open, and report any fault in doing so."""
-        if closing := self.opened(indices):
-            failures = self.ask("close", closing, dict.fromkeys(closing, _NOTHING)).failures
+        if closing := self._states.opened(indices):
+            failures = self._workers.ask("close", closing, self._no_arguments).failures
             self._workers.release(closing)
             for index, failure in failures.items():
                 self._report(index, "close", failure)
@@ -119,13 +81,13 @@ class Instances:
     def save_rngs(self, indices: Iterable[int]) -> None:
         """Fetch these instances' generator states, from which new environments can go on."""
         if chosen := [index for index in indices if self._states[index].rng_in_place]:
-            replies = self.ask("get_rng", chosen, dict.fromkeys(chosen, _NOTHING))
+            replies = self._workers.ask("get_rng", chosen, self._no_arguments)
             for index, rng in replies.answers.items():
                 self._states[index].note_rng(rng)
-            self.lose(replies.failures)
+            self._states.lose(replies.failures)
 
     def fail(self, failures: Mapping[int, Failure]) -> None:
-        """End these instances' episodes. One that raised is closed, as anything may be wrong."""
+        """End these instances' episodes. One that raised may be corrupt, and so is closed."""
         for index in failures:
             self._states[index].fail()
         self.close(index for index, failure in failures.items() if failure.kind in _RAISED)
@@ -144,9 +106,9 @@ class Instances:
         }
         while requests:
             failures = self.open(requests, {i: episodes[i].attributes for i in requests})
-            replies = self.ask("replay", ready := self.opened(requests), requests)
+            replies = self._workers.ask("replay", ready := states.opened(requests), requests)
             failures |= replies.failures
-            self.lose(failures)
+            states.lose(failures)
             for index in {*ready, *failures} - replies.bystanders.keys():
                 del requests[index]
                 if index in replies.answers:

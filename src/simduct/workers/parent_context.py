@@ -9,7 +9,7 @@ import pickle
 import sys
 import sysconfig
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
@@ -17,10 +17,10 @@ from types import CodeType, ModuleType
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import load_env_creator
 
 from simduct.io.files import is_installed
-from simduct.workers.pickling import pickled
+from simduct.workers.pickling import pickled_environment
 
 
 def user_modules() -> dict[str, str]:
@@ -56,18 +56,16 @@ def is_users_file(file: str) -> bool:
     return file.endswith(".py") and not is_library
 
 
-def registry(pack: Callable[[EnvSpec], object] = lambda spec: spec) -> list[bytes]:
-    """Return the entries of Gymnasium's registry, each pickled after `pack` is applied to it."""
-    return [content for spec in gymnasium.registry.values() for content in _portable(spec, pack)]
-
-
-def _portable(spec: EnvSpec, pack: Callable[[EnvSpec], object]) -> Iterator[bytes]:
-    """Yield a registry entry's pickle, or nothing if it has none: it is probably not needed."""
-    with contextlib.suppress(Exception):
-        if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-            creator: Any = load_env_creator(spec.entry_point)  # A worker has another main module.
-            spec = dataclasses.replace(spec, entry_point=creator)
-        yield pickled(spec.id, pack(spec))
+def registry(pack: Callable[[object], bytes] = pickled_environment) -> list[bytes]:
+    """Return the entries of Gymnasium's registry, each pickled by `pack`."""
+    entries = []
+    for spec in gymnasium.registry.values():
+        with contextlib.suppress(Exception):  # One that cannot be pickled is probably not needed.
+            if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+                creator: Any = load_env_creator(spec.entry_point)  # Workers have another main.
+                spec = dataclasses.replace(spec, entry_point=creator)
+            entries.append(pack(spec))
+    return entries
 
 
 @dataclass(frozen=True)
@@ -94,8 +92,8 @@ class ParentContext:
     def unpack(self) -> None:
         """Give this process the parent's arguments, importable modules and Gymnasium registry."""
         sys.argv[:] = self.argv
-        sys.meta_path.insert(0, _EditedModuleFinder(self.modules, self.sources))
-        sys.meta_path.append(_PathModuleFinder(self.modules))
+        sys.meta_path.insert(0, _Finder(self._find_edited))
+        sys.meta_path.append(_Finder(self._find_by_path))
         # A package registers its environments again when it is imported here.
         warnings.filterwarnings("ignore", ".*Overriding environment")
         for content in self.registry:
@@ -103,22 +101,29 @@ class ParentContext:
                 spec = pickle.loads(content)
                 gymnasium.registry[spec.id] = spec
 
+    def _find_edited(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        """Find a module whose file has changed since the batch was made, with its earlier text.
 
-class _EditedModuleFinder:
-    """Finds modules whose files have changed since the batch was made, and loads the earlier text.
-
-    Otherwise a worker that replaces a crashed one would run other code than the rest of its batch.
-    """
-
-    def __init__(self, files: Mapping[str, str], sources: Mapping[str, bytes]) -> None:
-        self._files, self._sources = files, sources
-
-    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        file, source = self._files.get(name), self._sources.get(name)
+        Otherwise a worker that replaces a crashed one would run other code than its batch does.
+        """
+        file, source = self.modules.get(name), self.sources.get(name)
         if file is None or source is None or _read(file) == source:
             return None
         loader = _SavedSourceLoader(name, file, source)
         return importlib.util.spec_from_file_location(name, file, loader=loader)
+
+    def _find_by_path(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        """Find a module that the parent loaded by its path, as it does a command's TARGET."""
+        if name in self.modules:
+            return importlib.util.spec_from_file_location(name, self.modules[name])
+        if any(known.startswith(f"{name}.") for known in self.modules):
+            return ModuleSpec(name, None, is_package=True)
+        return None
+
+
+@dataclass(eq=False)
+class _Finder:
+    find_spec: Callable[..., ModuleSpec | None]
 
 
 class _SavedSourceLoader(SourceFileLoader):
@@ -128,17 +133,3 @@ class _SavedSourceLoader(SourceFileLoader):
 
     def get_code(self, fullname: str) -> CodeType:
         return self.source_to_code(self._source, self.path)
-
-
-class _PathModuleFinder:
-    """Finds modules that the parent loaded by their path, as it does a command's TARGET."""
-
-    def __init__(self, files: Mapping[str, str]) -> None:
-        self._files = files
-
-    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        if name in self._files:
-            return importlib.util.spec_from_file_location(name, self._files[name])
-        if any(known.startswith(f"{name}.") for known in self._files):
-            return ModuleSpec(name, None, is_package=True)
-        return None

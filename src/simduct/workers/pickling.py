@@ -1,5 +1,6 @@
 """Pickles the values that pass between a parent process and its workers."""
 
+import functools
 import io
 import marshal
 import pickle
@@ -36,6 +37,9 @@ def pickled(what: str, value: object) -> bytes:
         ) from None
 
 
+pickled_environment = functools.partial(pickled, "The environment")
+
+
 def pickled_answer(answer: object) -> bytes:
     """Pickle a worker's answer, with plain pickle where that works, as it is much faster.
 
@@ -53,12 +57,16 @@ def unpickled(argument: Any) -> Any:
     if type(argument) is not bytes:
         return argument
     if _FILLS_CLASS.encode() in argument:
-        return Unpickler(io.BytesIO(argument)).load()
+        return Unpickler.loads(argument)
     return pickle.loads(argument)
 
 
 class Unpickler(pickle.Unpickler):
     """An unpickler that keeps cloudpickle from overwriting a script's class with a copy of it."""
+
+    @classmethod
+    def loads(cls, content: bytes) -> Any:
+        return cls(io.BytesIO(content)).load()
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)

@@ -1,7 +1,7 @@
 """Resets, steps and calls a batch of environments in workers, and recovers when a worker dies."""
 
 import pickle
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from simduct.core.errors import FaultError
@@ -9,13 +9,13 @@ from simduct.core.values import Array
 from simduct.workers.cores import usable_cores
 from simduct.workers.episode_log import Actions, EpisodeLog
 from simduct.workers.group import WorkerGroup
-from simduct.workers.instance_state import InstanceStates
 from simduct.workers.instances import Factory, Instances, Report
 from simduct.workers.messages import Attributes, EpisodeStart, Raised, Replies, StepExtras
 from simduct.workers.parent_context import ParentContext
-from simduct.workers.pickling import pickled, unpickled
-from simduct.workers.ray.driver import join
-from simduct.workers.ray.remote_worker import RemoteWorkerFactory
+from simduct.workers.pickling import pickled, pickled_environment, unpickled
+from simduct.workers.ray.driver import ActorFactory, join
+from simduct.workers.ray.remote_worker import NodeWorker
+from simduct.workers.ray.shipping import Shipment
 from simduct.workers.results import ResultBuffer
 from simduct.workers.supervision import Supervision
 
@@ -55,23 +55,22 @@ class Pool:
         self._all_indices = range(count)
         context = ParentContext(count, supervision.timeouts, self._replay, finals)
         if supervision.cluster:
-            cores, remote = join(supervision.cluster), RemoteWorkerFactory(context, factories)
-            factories = remote.factories
+            cores, shipment = join(supervision.cluster), Shipment(context)
+            pickles = _pickle_each(factories, shipment.pack)
+            actors = ActorFactory(shipment, NodeWorker)
         else:
-            cores, remote = usable_cores(), None
-        self._states = InstanceStates(count)
-        self._workers = WorkerGroup(
-            self._states, context, min(count, supervision.workers or cores), supervision, remote
-        )
+            cores, actors = usable_cores(), None
+            pickles = _pickle_each(factories, pickled_environment)
+        size = min(count, supervision.workers or cores)
+        self._workers = WorkerGroup(context, size, supervision, actors)
+        self._states = self._workers.states
         self.episode_log = EpisodeLog(
             count, supervision.replay_steps, attributes or {}, self._replay
         )
+        self._instances = Instances(pickles, self._workers, self.episode_log, report)
+        self.descriptions = self._instances.descriptions
         try:
-            self._instances = Instances(
-                factories, self._states, self._workers, self.episode_log, report
-            )
             self._instances.start()
-            self.descriptions = self._instances.descriptions
             self.results = ResultBuffer(
                 self.descriptions[0].observation_space, count, self._workers.results_file
             )
@@ -96,22 +95,21 @@ class Pool:
         instances.close(self._workers.due_to_move(starts))
         todo = list(starts)
         for _ in range(self._limit + 1):  # Each further round is due to a worker's death.
-            lost = instances.take_losses(todo)
+            lost = states.take_losses(todo)
             done.failures |= {index: each for index, each in lost.items() if not each.bystander}
             done.failures |= instances.open(index for index in todo if index not in done.failures)
             due |= {index: self._reset_request(index, starts[index]) for index in todo}
-            ready = instances.opened(index for index in todo if index not in done.failures)
+            ready = states.opened(index for index in todo if index not in done.failures)
             requests = {index: pickled("The options", (*due[index],)) for index in ready}
-            done.merge(instances.ask("reset", ready, requests))
+            done.merge(self._workers.ask("reset", ready, requests))
             if not (todo := [i for i in todo if i not in done.answers and i not in done.failures]):
                 break
         for index, start in due.items():
             known = states[index].next_rng if start.seed is None else None
             self.episode_log.begin(index, start._replace(rng=start.rng or known))
             states[index].begin_episode(succeeded=index in done.answers)
-        for index, extras in self._unpack_answers(done).items():
+        for index in self._unpack_answers(done):
             self.episode_log.confirm_reset(index, int(self.results.digests[index]))
-            self.results.objects[index] = extras.objects
         instances.fail(done.failures)
         if todo:
             raise self._too_many_deaths(done)
@@ -126,14 +124,13 @@ class Pool:
         asked = self._all_indices if indices is None else indices
         if self._states.lost:
             done = self._step_with_recovery(Replies(), asked, actions)
-        elif (done := self._instances.ask("step", indices, actions)).bystanders:
+        elif (done := self._workers.ask("step", indices, actions)).bystanders:
             self._step_with_recovery(
                 done, [index for index in asked if index in done.bystanders], actions
             )
         self.episode_log.add_step(actions, self.results.digests.copy() if self._replay else None)
         if done.answers:
             for index, extras in self._unpack_answers(done).items():
-                self.results.objects[index] = extras.objects
                 self._states[index].note_rng(extras.rng)
         if done.failures:
             self._instances.fail(done.failures)
@@ -171,9 +168,9 @@ class Pool:
 
         A fault is not retried. It makes the instance lost, and so shows at its next reset or step.
         """
-        if ready := self._instances.opened(indices):
+        if ready := self._states.opened(indices):
             request = dict.fromkeys(ready, pickle.dumps((name, (), {})))
-            self._instances.lose(self._instances.ask("call", ready, request).failures)
+            self._states.lose(self._workers.ask("call", ready, request).failures)
 
     def reopen(self, indices: Sequence[int]) -> None:
         """Open closed instances now, instead of at their next reset.
@@ -209,23 +206,24 @@ class Pool:
         vars(self).pop("results", None)
 
     def _unpack_answers(self, done: Replies) -> dict[int, StepExtras]:
-        """Turn the answers into `StepExtras`, in place, and return them.
+        """Turn the answers into `StepExtras`, in place, keep their objects, and return them.
 
         They travel as plain tuples, which take a third of the time to pickle.
         """
-        done.answers = {index: StepExtras(*answer) for index, answer in done.answers.items()}
+        for index, answer in done.answers.items():
+            done.answers[index] = extras = StepExtras(*answer)
+            self.results.objects[index] = extras.objects
         return done.answers
 
     def _step_with_recovery(
         self, done: Replies, todo: Collection[int], actions: Actions
     ) -> Replies:
         """Restore the lost instances of `todo` and step them all, again whenever a worker dies."""
-        instances = self._instances
         while todo:
-            instances.restore(todo)
-            done.failures |= instances.take_losses(todo)
+            self._instances.restore(todo)
+            done.failures |= self._states.take_losses(todo)
             todo = [index for index in todo if index not in done.failures]
-            done.merge(replies := instances.ask("step", todo, actions))
+            done.merge(replies := self._workers.ask("step", todo, actions))
             todo = [index for index in todo if index in replies.bystanders]
         return done
 
@@ -281,30 +279,35 @@ class Pool:
         An instance that is closed, or lost and not restored, is first opened and given a throwaway
         episode, so that it has something to show. A fault is reported, and the request is repeated.
         """
-        instances, todo = self._instances, list(arguments)
+        instances, states, todo = self._instances, self._states, list(arguments)
         answers: dict[int, Any] = {}
         while todo:
             instances.restore(todo)
-            usable = {
-                i for i in instances.opened(todo) if self._states[i].rng_in_place or not rendering
-            }
+            usable = {i for i in states.opened(todo) if states[i].rng_in_place or not rendering}
             unusable = [index for index in todo if index not in usable]
             failures = instances.open(unusable)
             seeds = {
                 i: pickle.dumps((self.episode_log.fresh_seed(i), None, None)) for i in unusable
             }
-            failures |= instances.ask("reset", instances.opened(unusable), seeds).failures
-            ready = instances.opened(index for index in todo if index not in failures)
-            replies = instances.ask(operation, ready, arguments)
+            failures |= self._workers.ask("reset", states.opened(unusable), seeds).failures
+            ready = states.opened(index for index in todo if index not in failures)
+            replies = self._workers.ask(operation, ready, arguments)
             answers |= replies.answers
             for index in replies.failures:
                 self.episode_log.add_event(index, operation, arguments[index])
             for index, failure in (failures := failures | replies.failures).items():
-                self._states[index].fail_call(failure)
+                states[index].fail_call(failure)
                 self._report(index, "call", failure)
             instances.close(failures)
             todo = [index for index in todo if index not in answers]
         return answers
+
+
+def _pickle_each(factories: Sequence[Factory], pack: Callable[[object], bytes]) -> list[bytes]:
+    """Return the pickle of each factory. One that several instances share is pickled once."""
+    distinct = {id(factory): factory for factory in factories}
+    pickles = {key: pack(factory) for key, factory in distinct.items()}
+    return [pickles[id(factory)] for factory in factories]
 
 
 def _raise_first(answers: Mapping[int, Any]) -> None:

@@ -68,9 +68,8 @@ class ResultBuffer:
         self.objects: list[tuple[Any, ...]] = [()] * count
         self._object_keys = [keys for keys, _ in ordered if keys not in arrays]
         self._cells: dict[int, list[_Cell]] = {}
-        self._reward_items: Any = (
-            self.rewards.data
-        )  # Python gets at one item faster than NumPy does.
+        # Python gets at one item of a memoryview faster than NumPy does at one of an array.
+        self._reward_items: Any = self.rewards.data
         self._terminated_items: Any = self.terminated.data
         self._truncated_items: Any = self.truncated.data
         self.with_digests = False
@@ -82,11 +81,9 @@ class ResultBuffer:
 
         If a number is not finite, this raises `NonFiniteResultError` after storing everything.
         """
-        self.rewards[index], self._terminated_items[index], self._truncated_items[index] = (
-            reward,
-            terminated,
-            truncated,
-        )
+        self.rewards[index] = reward
+        self._terminated_items[index] = terminated
+        self._truncated_items[index] = truncated
         total = self._reward_items[index]  # The sum is finite unless a number is not, or is huge.
         for keys, cell, dtype, shape, floats in self._cells.get(index) or self._make_cells(index):
             part = part_at(observation, keys) if keys else observation
@@ -140,9 +137,10 @@ class ResultBuffer:
         """Require every number of a result to be finite, and return its parts that are objects."""
         objects = {keys: part_at(observation, keys) for keys in self._object_keys}
         arrays = {keys: column[index] for keys, column in self.columns.items()}
-        for keys, part in (arrays | objects).items():
-            _require_finite(name_of("observation", keys), part)
-        _require_finite("reward", self.rewards[index])
+        named = [(name_of("observation", keys), part) for keys, part in (arrays | objects).items()]
+        for name, part in [*named, ("reward", self.rewards[index])]:
+            if found := first_non_finite(name, part):
+                raise NonFiniteResultError(*found)
         return tuple(objects.values())
 
     def _gather(self, keys: Keys, space: Space, index: int | None = None) -> Any:
@@ -171,8 +169,3 @@ def _cast(keys: Keys, part: Array, cell: Array) -> None:
             f"but its space has {cell.shape}."
         )
     np.copyto(cell, part)
-
-
-def _require_finite(name: str, value: Any) -> None:
-    if found := first_non_finite(name, value):
-        raise NonFiniteResultError(*found)

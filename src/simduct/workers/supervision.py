@@ -1,7 +1,6 @@
 """The deadlines and limits under which workers run."""
 
 import dataclasses
-import math
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -69,15 +68,6 @@ class Supervision:
             if name not in names:
                 raise InputError(f'There is no option "{name}". {suggest(name, names)}')
         return cls(**{name: value for name, value in options.items() if value is not None})
-
-    def exceeds_memory(self, first: float, now: float) -> bool:
-        """Return whether a worker is too large, given its megabytes when first measured and now."""
-        return now > (self.recycle_megabytes or first + (self.growth or math.inf))
-
-    @property
-    def watches_memory(self) -> bool:
-        """Whether workers are recycled by their size, so that it must be measured."""
-        return bool(self.recycle_megabytes or self.growth)
 
     @property
     def timeouts(self) -> dict[str, float]:

@@ -70,7 +70,8 @@ def test_what_is_named_is_shipped_and_paths_lead_to_the_copies(project, tmp_path
     context = bundle.unpack(tmp_path / "node")
     there = tmp_path / "node" / project.relative_to("/")
     assert (Path.cwd(), context.modules) == (there, {"env": str(there / "env.py")})
-    assert packed() == [there, f'<mesh filename="{there}/mesh.stl"/>', "/", sys.executable]
+    loaded = pickle.loads(packed)
+    assert loaded() == [there, f'<mesh filename="{there}/mesh.stl"/>', "/", sys.executable]
     assert pickle.loads(context.registry[-1]).kwargs == {"file": str(there / "registered.dat")}
     assert Path("../common/rom.hex").read_text() == "00"
 

@@ -64,7 +64,7 @@ def trial_runners(
     )
     name = plan.target.name.encode()  # As bytes, it is no path to be moved.
     make_actor = functools.partial(_TrialActor, there, seeds, name)
-    actors = ActorFactory(shipment, shipment.pack(make_actor))
+    actors = ActorFactory(shipment, make_actor)
     count = min(count or _USUAL_AT_ONCE, processors)
     return [RemoteRunner(actors, incidents) for _ in range(count)]
 

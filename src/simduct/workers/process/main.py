@@ -218,26 +218,18 @@ def _as_info(info: object) -> dict[str, Any]:
     return dict(info)
 
 
-def _entry_point(creator: Any) -> Any:
-    """Return "module:name" for a registered class that can be imported, or else the class."""
-    module, name = getattr(creator, "__module__", ""), getattr(creator, "__qualname__", "")
-    return (
-        f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is creator else creator
-    )
-
-
 def _spec(env: gymnasium.Env[Any, Any]) -> str | None:
     """Return the environment's spec as JSON, or None if that would not make it again.
 
     A wrapper need not record its arguments, and the arguments need not be JSON.
     """
-    try:
-        if env.spec and all(each.kwargs is not None for each in env.spec.additional_wrappers):
-            return dataclasses.replace(
-                env.spec, entry_point=_entry_point(env.spec.entry_point)
-            ).to_json()
-    except (AttributeError, TypeError, ValueError):
-        pass
+    with contextlib.suppress(AttributeError, TypeError, ValueError):
+        if (spec := env.spec) and all(each.kwargs is not None for each in spec.additional_wrappers):
+            module = getattr(creator := spec.entry_point, "__module__", "")
+            name = getattr(creator, "__qualname__", "")
+            if getattr(sys.modules.get(module), name, None) is creator:  # An importable class.
+                spec = dataclasses.replace(spec, entry_point=f"{module}:{name}")
+            return spec.to_json()
     return None
 
 

@@ -17,10 +17,11 @@ _RELAY_DELAY = 0.01  # Seconds for what was just written to come through.
 
 
 class Output:
-    """Threads that copy a worker's output to this process's own streams.
+    """Copies a worker's output to this process's own streams.
 
-    `pipes` maps "stdout" and "stderr" to the worker's pipes. If `seen` is a set, it collects the
-    lines that were passed on, and a repeated line is only kept for `tail`.
+    `pipes` maps "stdout" and "stderr" to a local worker's pipes, each of which a thread reads. If
+    `seen` is a set, it collects the lines that were passed on, and a repeated line is only kept for
+    `tail`.
     """
 
     def __init__(self, pipes: Mapping[str, IO[bytes] | None], seen: set[str] | None) -> None:
@@ -32,6 +33,10 @@ class Output:
         ]
         for thread in self._threads:
             thread.start()
+
+    def show(self, name: str, text: str) -> None:
+        """Pass on what the worker printed to the stream `name`."""
+        self._relay(name, io.BytesIO(text.encode(errors="replace")))
 
     def tail(self) -> str:
         """Return the last lines that the worker printed."""

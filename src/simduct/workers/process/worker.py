@@ -25,9 +25,7 @@ from simduct.workers.transport.channel import Channel
 from simduct.workers.transport.status import CLOSING, DEADLINE, INSTANCE, WorkerStatus
 
 _POLL_INTERVAL = 0.05  # Seconds between looks at a worker that is silent.
-_DESCENDANTS_INTERVAL = (
-    1.0  # Seconds between searches for its descendants, which take milliseconds.
-)
+_DESCENDANTS_INTERVAL = 1.0  # Seconds between searches for its descendants, which are slow.
 
 _names = itertools.count()
 
@@ -164,7 +162,9 @@ class LocalWorker:
     def _diagnose(self, *, late: bool) -> Failure:
         """Dispose of a worker that has died or hung, and return the failure with its stacks."""
         if late:
-            self._ask_for_stacks()
+            if sys.platform != "win32":  # The signal makes it write its stacks.
+                self._process.send_signal(signal.SIGUSR1)
+                time.sleep(_POLL_INTERVAL)
             limit = f"{DEADLINES[self._operation]}_timeout of {self._seconds:g} s"
             cause = "it hung" if self._operation == "replay" else f"it passed the {limit}"
         else:
@@ -175,11 +175,6 @@ class LocalWorker:
         self.dispose()
         kind = "timeout" if late else "crash"
         return Failure(kind, f"{cause}.\n{stacks}".rstrip(), self.output.tail())
-
-    def _ask_for_stacks(self) -> None:
-        if sys.platform != "win32":
-            self._process.send_signal(signal.SIGUSR1)
-            time.sleep(_POLL_INTERVAL)
 
 
 def _describe_exit(code: int | None) -> str:

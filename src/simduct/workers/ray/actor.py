@@ -14,7 +14,7 @@ import psutil
 
 from simduct.core.errors import InputError
 from simduct.core.version import VERSION
-from simduct.workers.ray.shipping import Bundle, Packed
+from simduct.workers.ray.shipping import Bundle
 
 _PREFIX = "simduct-shipped-"
 _MOST_PIECES = 1000  # The most writes of output that are kept between two calls.
@@ -32,8 +32,8 @@ class NodeActor:
         self._printed: deque[tuple[str, str]] = deque(maxlen=_MOST_PIECES)
         self._work: Any = None
 
-    def initialize(self, version: str, bundle: Bundle, make: Packed) -> bytes:
-        """Unpack the files, and make the object by calling `make` with the `ParentContext`."""
+    def initialize(self, version: str, bundle: Bundle, make: bytes) -> bytes:
+        """Unpack the files, and make the object by giving the pickled `make` the context."""
         if version != VERSION:
             raise InputError(f"A node has simduct {VERSION}, and this is {version}. Install one.")
         sys.stdout, sys.stderr = (
@@ -41,7 +41,7 @@ class NodeActor:
         )
         root = self._stack.enter_context(_temporary_folder())
         (context := bundle.unpack(Path(root))).unpack()
-        self._work = self._stack.enter_context(contextlib.closing(make.load()(context)))
+        self._work = self._stack.enter_context(contextlib.closing(pickle.loads(make)(context)))
         return self._reply(None)
 
     def do(self, call: bytes) -> bytes:

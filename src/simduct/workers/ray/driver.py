@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from simduct.core.errors import FaultError, InputError, SimductError, require_extra
 from simduct.core.version import VERSION
 from simduct.workers.ray.actor import NodeActor
-from simduct.workers.ray.shipping import Packed, Shipment
+from simduct.workers.ray.shipping import Shipment
 
 AUTO = "auto"
 
@@ -19,9 +19,7 @@ AUTO = "auto"
 # there would be no room for the actors of a dead node, nor for validation's beside training's.
 _CPU_SHARE = 0.01
 _PLACEMENT_ATTEMPTS = 3
-_CONNECT_TIMEOUT = (
-    5.0  # Seconds for a head node to take a connection. Ray itself would try for minutes.
-)
+_CONNECT_TIMEOUT = 5.0  # Seconds for a head node to answer. Ray itself would try for minutes.
 
 
 class NodeError(FaultError):
@@ -69,13 +67,15 @@ def _require_reachable(address: str) -> None:
 class ActorFactory:
     """Starts actors that all get the files of one shipment, and each make an object with `make`.
 
-    Pack every value into the shipment first, because its files are collected here.
+    `make` takes the `ParentContext`, and returns an object with a `close` method. Pack every other
+    value into the shipment first, because its files are collected here.
     """
 
-    def __init__(self, shipment: Shipment, make: Packed) -> None:
+    def __init__(self, shipment: Shipment, make: Callable[[Any], object]) -> None:
         import ray
 
-        self._bundle, self._make = ray.put(shipment.bundle()), make
+        self._make = shipment.pack(make)
+        self._bundle = ray.put(shipment.bundle())
         self._kind = ray.remote(
             num_cpus=_CPU_SHARE, scheduling_strategy="SPREAD", enable_task_events=False
         )(NodeActor)

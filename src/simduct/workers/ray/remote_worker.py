@@ -1,7 +1,6 @@
 """A worker on a node of a cluster, where a `LocalWorker` inside an actor enforces its deadlines."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
@@ -17,37 +16,17 @@ from simduct.workers.process.launcher import Launcher
 from simduct.workers.process.output import Output
 from simduct.workers.process.worker import LocalWorker
 from simduct.workers.ray.driver import ActorFactory, ActorHandle
-from simduct.workers.ray.shipping import Shipment
 from simduct.workers.transport import sharing
 
 _GRACE = 30.0  # Seconds beyond its own deadlines, after which a node counts as hung.
 _WRITING = ("reset", "step", "replay")
 
 
-class RemoteWorkerFactory:
-    """Starts the remote workers of one batch.
-
-    Attributes:
-        factories: The environment factories to send in place of the given ones. Their paths lead to
-            the copies of the user's files on a node.
-    """
-
-    def __init__(self, context: ParentContext, factories: Sequence[Any]) -> None:
-        shipment, distinct = Shipment(context), {id(each): each for each in factories}
-        packed = {key: shipment.pack(each) for key, each in distinct.items()}
-        self.factories = [packed[id(each)] for each in factories]
-        self._actors = ActorFactory(shipment, shipment.pack(_NodeWorker))
-        self._context = context
-
-    def start_worker(self, results: IO[bytes], seen: set[str] | None) -> "RemoteWorker":
-        return RemoteWorker(self._actors, self._context, results, seen)
-
-
 class RemoteWorker:
     """A worker on a node, with the interface of `LocalWorker`.
 
     There is no shared memory between machines, so the results' records come with each reply and are
-    copied into the driver's buffer.
+    copied into the driver's buffer. The `actors` must each host a `NodeWorker`.
     """
 
     pid = 0
@@ -63,12 +42,8 @@ class RemoteWorker:
         self.retiring = False
         self.first_megabytes = 0.0
         self._timeouts, self._results = context.timeouts, _Records(results, context.count)
-        pipes = {name: os.pipe() for name in ("stdout", "stderr")}
-        self._pipes = {name: os.fdopen(end, "wb", 0) for name, (_, end) in pipes.items()}
-        self.output = Output({name: os.fdopen(end, "rb") for name, (end, _) in pipes.items()}, seen)
-        self._actor = ActorHandle(
-            actors, self._timeouts["start"], functools.partial(_show, self._pipes)
-        )
+        self.output = Output({}, seen)
+        self._actor = ActorHandle(actors, self._timeouts["start"], self.output.show)
         self._operation, self._share = "open", [0]
 
     def send(self, operation: str, share: Sequence[int], request: bytes) -> None:
@@ -98,7 +73,6 @@ class RemoteWorker:
         if not alive:
             self.request_exit()
             self.await_exit()
-            self.dispose()
         return bool(alive)
 
     def megabytes(self) -> float:
@@ -116,13 +90,6 @@ class RemoteWorker:
 
     def dispose(self, *, end_descendants: bool = True) -> None:
         self._actor.kill()
-        for pipe in self._pipes.values():
-            pipe.close()
-        self.output.finish()
-
-
-def _show(pipes: Mapping[str, IO[bytes]], name: str, text: str) -> None:
-    pipes[name].write(text.encode(errors="replace"))
 
 
 class _Records:
@@ -149,7 +116,7 @@ class _PickledReplies(Replies):
         self.answers |= answers
 
 
-class _NodeWorker:
+class NodeWorker:
     """The object that an actor hosts: it passes requests to a local worker on that node."""
 
     def __init__(self, context: ParentContext) -> None:

@@ -3,9 +3,10 @@
 import io
 import itertools
 import os
+import pickle
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
@@ -14,7 +15,7 @@ import cloudpickle
 
 from simduct.core.errors import InputError
 from simduct.workers.parent_context import ParentContext, registry
-from simduct.workers.pickling import Unpickler, pickled
+from simduct.workers.pickling import Unpickler, pickled_environment
 
 MOST_BYTES = 10**9
 MOST_FILES = 10_000
@@ -58,29 +59,8 @@ class Bundle:
         os.chdir(root / self.folder)
         os.environ[_ROOT] = str(root)
         sys.path[:0] = [str(root / entry) for entry in self.path]
-        context: ParentContext = Packed(self.context).load()
+        context: ParentContext = pickle.loads(self.context)
         return replace(context, argv=self.argv)
-
-
-@dataclass(frozen=True)
-class Packed:
-    """A value pickled for a node. If the value is a factory, this can be called in its place."""
-
-    content: bytes
-
-    def load(self) -> Any:
-        """Unpickle the value on a node, with its paths leading to the copies there."""
-        return _RelocatingUnpickler(io.BytesIO(self.content)).load()
-
-    def __call__(self) -> Any:
-        return self.load()()
-
-
-class _RelocatingUnpickler(Unpickler):
-    def persistent_load(self, marked: tuple[bool, list[str]]) -> Any:
-        is_path, pieces = marked
-        pieces[1::2] = (os.path.join(os.environ[_ROOT], name) for name in pieces[1::2])  # noqa: PTH118
-        return Path(pieces[1]) if is_path else "".join(pieces)
 
 
 class Shipment:
@@ -97,16 +77,20 @@ class Shipment:
         self._bytes, self._argv = 0, context.argv
         own = {name: file for name, file in context.modules.items() if not _is_own_code(Path(file))}
         self.pack(own)  # First, so that the folders of the modules are known to have moved.
-        entries = registry(lambda spec: _LoadedOnUnpickling(self.pack(spec)))
-        self._context = self.pack(replace(context, modules=own, argv=[], registry=entries)).content
+        self._context = self.pack(
+            replace(context, modules=own, argv=[], registry=registry(self.pack))
+        )
 
-    def pack(self, value: object) -> Packed:
-        """Pickle a value for a node, and add the files that it names to the shipment."""
-        pickled("The environment", value)  # This raises a clear error if it cannot be pickled.
+    def pack(self, value: object) -> bytes:
+        """Pickle a value for a node, and add the files that it names to the shipment.
+
+        When the pickle is loaded there, its paths lead to the copies of those files.
+        """
+        pickled_environment(value)  # This raises a clear error if it cannot be pickled.
         pickler = _PathMarkingPickler(content := io.BytesIO())
         pickler.mark = self._mark_paths
         pickler.dump(value)
-        return Packed(content.getvalue())
+        return pickle.dumps(_MarkedPickle(content.getvalue()))
 
     def bundle(self) -> Bundle:
         """Read the collected files, and return them ready to be sent."""
@@ -190,21 +174,25 @@ class Shipment:
         return self._listings[folder]
 
 
-class _LoadedOnUnpickling:
-    """A wrapper that unpickles as the value of the `Packed` that it holds."""
-
-    def __init__(self, packed: Packed) -> None:
-        self._packed = packed
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Packed.load, (self._packed,)
-
-
 class _PathMarkingPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    mark: Any
+    mark: Callable[[object], object]
 
     def persistent_id(self, value: object) -> Any:
         return self.mark(value)
+
+
+class _MarkedPickle(bytes):
+    """A pickle with marked paths. Pickled in turn, it loads as its value with the paths moved."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _RelocatingUnpickler.loads, (bytes(self),)
+
+
+class _RelocatingUnpickler(Unpickler):
+    def persistent_load(self, marked: tuple[bool, list[str]]) -> Any:
+        is_path, pieces = marked
+        pieces[1::2] = (os.path.join(os.environ[_ROOT], name) for name in pieces[1::2])  # noqa: PTH118
+        return Path(pieces[1]) if is_path else "".join(pieces)
 
 
 def _is_own_code(file: Path) -> bool:
