@@ -124,8 +124,8 @@ class Formula:
         array = np.asarray(value)
         if array.dtype.kind not in "biuf" or array.shape != shape:
             expected = f"an array of shape {shape}" if shape else "a number"
-            found = f"one of shape {array.shape}" if array.ndim else repr(value)
-            found = found if shape else found.replace("one of", "an array of")
+            noun = "one" if shape else "an array"
+            found = f"{noun} of shape {array.shape}" if array.ndim else repr(value)
             raise (ComplexResultError if array.dtype.kind == "c" else InputError)(
                 f'{self.label} must return {expected} for "{name}", '
                 f"but returns {found}.{self.place}"

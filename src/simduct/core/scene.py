@@ -2,10 +2,10 @@
 
 import inspect
 from collections.abc import Collection, Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
-from simduct.core.errors import InputError, require_count, suggest
+from simduct.core.errors import InputError, require_count
 from simduct.core.formula import Formula, Function, name_of
 from simduct.core.values import as_floats
 
@@ -71,10 +71,6 @@ class Scene:
         """
         formula = self.formula
         parameters = inspect.signature(formula.function).parameters
-        for name in formula.reads:
-            if name not in provided and parameters[name].default is inspect.Parameter.empty:
-                raise InputError(
-                    f'{formula.label} reads "{name}", which nothing provides. '
-                    f"{suggest(name, provided)}"
-                )
+        required = (n for n in formula.reads if parameters[n].default is inspect.Parameter.empty)
+        replace(formula, reads=tuple(required)).require_reads(provided)
         return [name for name in formula.reads if name in provided]

@@ -126,7 +126,7 @@ def supervise(
         fault_limit: Raise `FaultError` once this many episodes of one instance fault in a row.
         incidents: The folder for the files that faults leave, or False for none.
         supervision: `start_timeout`, `reset_timeout` and `close_timeout` in seconds;
-            `replay_steps`, the longest episode that is replayed; and `recycle_episodes` or
+            `replay_steps`, the longest episode that is replayed; `recycle_episodes` or
             `recycle_megabytes`, after which a worker is replaced between episodes; and
             `cluster`, the address of a Ray cluster to put the workers on, or "auto".
     """

@@ -85,7 +85,6 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         # A private copy of the last valid results, which no failing worker can overwrite.
         self._latest = ResultBuffer(first.observation_space, self.num_envs)
         self._plain_actions = isinstance(first.action_space, ARRAY_SPACES)
-        self._all_indices = range(self.num_envs)
         self._resets = [0] * self.num_envs
         self._ready = False
         self._owner = Owner("This supervised batch")
@@ -115,7 +114,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
     def reset(self, *, seed: Seed = None, options: Infos | None = None) -> tuple[Any, Infos]:
         """Start new episodes in all instances, or only in those of `options["reset_mask"]`."""
         self._owner.require()
-        seeds, chosen = list_seeds(seed, self.num_envs), list(self._all_indices)
+        seeds, chosen = list_seeds(seed, self.num_envs), list(range(self.num_envs))
         if options is not None:
             pickled("The options", options)
             options = copy.deepcopy(dict(options))  # The episode log keeps them.
@@ -136,7 +135,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         due = self._autoreset.before_step()
         waiting: list[int] = [] if due is None else np.flatnonzero(due).tolist()
         actions, latest = self._packed(actions), self._latest
-        running = sorted(set(self._all_indices).difference(waiting)) if waiting else None
+        running = sorted(set(range(self.num_envs)).difference(waiting)) if waiting else None
         self._ready = False  # In case the step is interrupted, or the faults are too many.
         replies = self._pool.step(running, actions)
         if waiting or replies.answers or replies.failures:  # An episode's end is always an answer.
@@ -151,7 +150,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Return each instance's attribute `name`, or the result of calling it if callable."""
-        return tuple(self.call_some(self._all_indices, name, args, kwargs))
+        return tuple(self.call_some(range(self.num_envs), name, args, kwargs))
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         """Return each instance's attribute `name`. As in Gymnasium, a method is called."""
@@ -194,7 +193,7 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
         latest = self._latest
         infos = {index: outcome.info for index, outcome in replies.answers.items() if outcome.info}
         if replies.failures:
-            running = sorted(set(self._all_indices).difference(waiting, replies.failures))
+            running = sorted(set(range(self.num_envs)).difference(waiting, replies.failures))
         latest.take(self._pool.results, running)
         for index, failure in sorted(replies.failures.items()):
             latest.rewards[index], latest.terminated[index], latest.truncated[index] = 0, 0, 1
@@ -273,11 +272,8 @@ class SupervisedEnv(vector.VectorEnv[Any, Any, Any], ReportsFaults):
 
     def _record(self, index: int, failure: Failure, operation: str = "step") -> None:
         """Count a failure in the fault log, and have the pool prepare the instance to go on."""
-        log, episode, step = (
-            self._fault_log,
-            self._resets[index],
-            self._pool.episode_log.length(index),
-        )
+        log = self._fault_log
+        episode, step = self._resets[index], self._pool.episode_log.length(index)
         if failure.bystander:
             log.add_bystander(index, episode, step, failure)
             if advice := self._advice:
@@ -339,8 +335,6 @@ def _without_own_fault(info: Infos) -> Infos:
     A value of another type could not share an array with the kinds of fault.
     """
     kept = {key: each for key, each in info.items() if key != "fault" or isinstance(each, str)}
-    return (
-        kept | {"final_info": _without_own_fault(kept["final_info"])}
-        if "final_info" in kept
-        else kept
-    )
+    if "final_info" in kept:
+        kept["final_info"] = _without_own_fault(kept["final_info"])
+    return kept

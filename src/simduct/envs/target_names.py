@@ -30,7 +30,7 @@ def task_target(task: Task, model: Model) -> tuple[str | None, str | None]:
     Either is None if it is not found.
     """
     for name, problem in [*PROBLEMS.in_use().items(), *_named_values()]:
-        if isinstance(problem, Problem) and _same(problem.task, task):
+        if isinstance(problem, Problem) and _identities(problem.task) == _identities(task):
             for label, each in problem.made.items():
                 if each is model:
                     return name, label
@@ -45,12 +45,8 @@ def factory_target(factory: object) -> str | None:
     return next((name for name, value in _named_values() if value is factory), None)
 
 
-def _same(one: Task, other: Task) -> bool:
-    """Return whether two tasks are the same but for the horizon, which the registry changes."""
-    return _identities(one) == _identities(other)
-
-
 def _identities(task: Task) -> list[object]:
+    """Return what tells a task from others. The horizon does not, as the registry changes it."""
     parts = [part for part in vars(task).values() if isinstance(part, dict)]
     return [task.period, task.dtype, *({k: id(each) for k, each in p.items()} for p in parts)]
 

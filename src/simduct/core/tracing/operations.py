@@ -184,12 +184,10 @@ def item(container: Traced, index: Traced) -> Traced:
         plain = isinstance(container, Known) and type(container.value) in (dict, list, tuple)
         if plain and isinstance(key, int | str):
             return Known(container.value[key])  # type: ignore[union-attr]
-    if isinstance(
-        container, TermSum
-    ):  # Two elements of an array must not cancel as one term would.
-        terms = (
-            replace(t, name=f"{t.name.partition('[')[0]}[{_shown(key)}]") for t in container.terms
-        )
+    if isinstance(container, TermSum):
+        # Each element gets its own name, so that two of them do not cancel as one term would.
+        shown = key if isinstance(key, int | tuple) else "..."
+        terms = (replace(t, name=f"{t.name.partition('[')[0]}[{shown}]") for t in container.terms)
         return replace(container, terms=tuple(terms))
     return None
 
@@ -261,10 +259,6 @@ def _may_write(function: object, values: Sequence[Traced], keywords: Mapping[str
 
 def _is_whole(value: Traced) -> bool:
     return value is Marker.WHOLE or (isinstance(value, Known) and isinstance(value.value, int))
-
-
-def _shown(key: object) -> str:
-    return str(key) if isinstance(key, int | tuple) else "..."
 
 
 def _untraced(operands: Sequence[Traced]) -> Traced:

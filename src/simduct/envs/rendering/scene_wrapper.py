@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat
 
 import gymnasium
 
-from simduct.core.errors import InputError, suggest
+from simduct.core.errors import InputError
 from simduct.core.formula import Formula, Function
 from simduct.core.scene import Scene
 from simduct.draw.renderer import Renderer
@@ -86,17 +86,14 @@ class _SceneWrapper(PicklesFunctions, gymnasium.Wrapper[Any, Any, Any, Any]):
             }
 
         for name, formula in self._derived.items():
-            if missing := set(formula.reads) - (read := look_up(formula.reads)).keys():
-                hint = suggest(lacking := missing.pop(), [*known, *vars(self.unwrapped)])
-                raise InputError(
-                    f'{formula.label} reads "{lacking}", which nothing provides. {hint}'
-                )
+            if len(read := look_up(formula.reads)) < len(formula.reads):
+                formula.require_reads({*read, *known, *vars(self.unwrapped)})
             known[name] = formula.unchecked(*read.values())
         signals = look_up(self._reads)
         if self._steps is None:
             self._scene.reads([*signals, *known, *vars(self.unwrapped)])
         self._steps = step
-        # They are drawn later, by when the environment may have changed them in place.
+        # The signals are drawn later, and the environment may change them in place before that.
         self._renderer.pictures[0].add(step, {n: copy.copy(each) for n, each in signals.items()})
         if self.render_mode == "human":
             self.render()
