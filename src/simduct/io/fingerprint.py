@@ -25,6 +25,7 @@ from pathlib import Path, PurePath
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 from xml.etree import ElementTree
+from xml.sax.saxutils import unescape
 
 import numpy as np
 
@@ -79,7 +80,8 @@ def _pairs(
 
 def xml_pieces(text: str) -> list[str]:
     """Return XML in pieces, without its indentation, and with each path as a string of its own."""
-    return _MARKUP.split(text.strip())
+    pieces = _MARKUP.split(text.strip())
+    return [path if _names_file(path := unescape(each)) else each for each in pieces]
 
 
 def _mujoco_model(model: Any) -> object:

@@ -13,7 +13,7 @@ from simduct.core.model import Simulator
 from simduct.core.values import Floats
 from simduct.models.robots.gazebo.parts import prepare_world, require_frictions_count
 from simduct.models.robots.gazebo.process import find_python
-from simduct.models.robots.gazebo.sdf import numbers, physics_of, read_sdf, world_of
+from simduct.models.robots.gazebo.sdf import gltf_parts, numbers, physics_of, read_sdf, world_of
 from simduct.models.robots.gazebo.simulator import GazeboPlan, GazeboSimulator
 from simduct.models.robots.ports import Addresses, listed, wire
 
@@ -54,7 +54,7 @@ class Gazebo:
         if step < _SHORTEST:
             raise InputError(f"Gazebo's step must be {_SHORTEST:g} s or more, not {step:g}.")
         self.interface = wiring.interface
-        self._plan = GazeboPlan(path, root, offer, wiring, find_python(python))
+        self._plan = GazeboPlan(path, root, offer, wiring, find_python(python), gltf_parts(root))
         for address, uses in Counter(self._plan.addresses(self.interface.settable)).items():
             if uses > 1 and offer.ports[address].role != "output":
                 raise InputError(f'"{address}" is set twice, under its whole and its bare name.')

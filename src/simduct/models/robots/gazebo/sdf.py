@@ -11,6 +11,7 @@ import re
 import uuid
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from urllib.parse import unquote
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
@@ -61,6 +62,17 @@ def physics_of(world: Element) -> Element:
     """Return the <physics> profile that a world uses."""
     profiles = world.findall("physics") or [Element("physics", type="ignored")]
     return next((each for each in profiles if is_true(each.get("default"))), profiles[0])
+
+
+def gltf_parts(root: Element) -> tuple[Path, ...]:
+    """Return the files in which a world's glTF meshes keep their vertices and textures."""
+    meshes = [Path(uri.text or "") for uri in root.iterfind(".//geometry/mesh/uri")]
+    return tuple(
+        mesh.parent / unquote(name)
+        for mesh in meshes
+        if mesh.suffix.lower() == ".gltf"
+        for name in re.findall(r'"uri"\s*:\s*"([^":]+)"', mesh.read_text("utf-8", "replace"))
+    )
 
 
 def runnable_copy(root: Element, step: float, systems: Collection[str]) -> Element:

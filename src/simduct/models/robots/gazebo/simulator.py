@@ -31,6 +31,7 @@ class GazeboPlan:
     offer: WorldPorts
     wiring: RobotWiring
     python: str
+    mesh_parts: tuple[Path, ...] = ()  # They are kept only for the fingerprint.
 
     __identity__ = Identity(ignore=("file", "python"), name="")
 

@@ -1,6 +1,7 @@
 """Compiles Verilog with Icarus, and reads the ports of the result."""
 
 import codecs
+import os
 import re
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from simduct.core.errors import InputError, MissingExtraError, suggest
 from simduct.io.files import read_text
+from simduct.models.wires.verilog.dependencies import Dependencies, data_files
 
 _COMPILE_TIMEOUT = 120  # s
 _LARGEST = 10**8  # Bytes.
@@ -43,15 +45,16 @@ class Design:
     top: str
     constants: Mapping[str, float]
     ports: Mapping[str, Port]
+    dependencies: Dependencies | None = None
 
 
 def read_design(files: Sequence[Path], top: str | None, constants: Mapping[str, float]) -> Design:
-    """Compile a design to find its top module and its ports."""
+    """Compile a design to find its top module, its ports and the other files that it reads."""
     for file in files:
         if not file.is_file():
             raise InputError(f"There is no file {file}.")
     # The compiled text of a root module is Icarus's only list of its ports.
-    roots = dict(_ROOT.findall(_compiled(files, ["-s", top] if top else [])))
+    roots = dict(_ROOT.findall(compiled := _compiled(files, ["-s", top] if top else [])))
     if len(roots) != 1:
         raise InputError(f"Say which module to run, as top=. {suggest('', roots)}")
     top, scope = roots.popitem()
@@ -62,9 +65,10 @@ def read_design(files: Sequence[Path], top: str | None, constants: Mapping[str, 
             raise InputError(f'The constant "{name}" must be a number, not {value!r}.')
     if constants:
         overrides = [f"-P{top}.{name}={value}" for name, value in constants.items()]
-        scope = dict(_ROOT.findall(_compiled(files, ["-s", top, *overrides])))[top]
+        scope = dict(_ROOT.findall(compiled := _compiled(files, ["-s", top, *overrides])))[top]
     kinds = {name: kind for kind, name in _DECLARED.findall(scope)}
-    signed = _declared_signed(files, top)
+    source, includes = _preprocessed(files)
+    signed = _declared_signed(source, top)
     ports = {
         name: Port(
             name,
@@ -75,7 +79,10 @@ def read_design(files: Sequence[Path], top: str | None, constants: Mapping[str, 
         )
         for direction, width, name in _PORT.findall(scope)
     }
-    return Design(tuple(files), top, dict(constants), ports)
+    needed = dict.fromkeys([*includes, *data_files(compiled, source, files[0].parent)])
+    others = tuple(file for file in needed if file not in files)
+    dependencies = Dependencies(others) if others else None
+    return Design(tuple(files), top, dict(constants), ports, dependencies)
 
 
 def compile_to(program: Path, files: Sequence[Path], options: Sequence[str]) -> None:
@@ -117,12 +124,20 @@ def _readable(file: Path, spare: Path) -> Path:
     return spare
 
 
-def _declared_signed(files: Sequence[Path], top: str) -> set[str]:
+def _preprocessed(files: Sequence[Path]) -> tuple[str, list[Path]]:
+    """Return the source with its macros and includes expanded, and the files that it includes."""
+    with tempfile.NamedTemporaryFile(prefix="simduct-verilog-") as listing:
+        source = _compiled(files, ["-E", f"-Minclude={listing.name}"])
+        names = Path(listing.name).read_bytes().splitlines()
+    return source, [Path(os.fsdecode(name)).absolute() for name in names]
+
+
+def _declared_signed(source: str, top: str) -> set[str]:
     """Return the ports that the source declares as signed.
 
     Icarus forgets the sign of `output signed y;` if `reg y;` follows.
     """
-    text = _IGNORED.sub(" ", _compiled(files, ["-E"]))
+    text = _IGNORED.sub(" ", source)
     body = re.search(rf"(?s)\bmodule\s+{re.escape(top)}\b[^;]*;(.*?)\bendmodule\b", text)
     return set(re.findall(r"[\w$]+", " ".join(_SIGNED.findall(body[1] if body else ""))))
 
