@@ -3,8 +3,6 @@
 import ctypes
 import functools
 import multiprocessing
-import statistics
-import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
@@ -12,7 +10,7 @@ from ctypes import CFUNCTYPE, POINTER, c_char_p, c_double, c_int, c_void_p
 from importlib import resources
 from typing import Any
 
-from simduct.bench.timing import Figure, race
+from simduct.bench.timing import Figure, hot_reset, race
 from simduct.envs.make import make
 from simduct.models.spice.ngspice.library import find_library
 
@@ -24,7 +22,7 @@ _STEPS = 200
 
 
 def spice() -> Iterator[Figure]:
-    """Each side runs whole episodes in a process of its own, and drives both inputs."""
+    """Compare Buck on SPICE with a bare ngspice loop, each in a process of its own."""
     find_library()
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn) as bare, closing(make(BUCK, "spice")) as env:
@@ -39,26 +37,6 @@ def spice() -> Iterator[Figure]:
         speed = race(work, ours, lambda: bare.submit(_bare_episode).result(), 1)
     yield Figure(work, 1 / speed.value, "x", 1.3, at_most=True, detail=speed.detail)
     yield hot_reset("Buck on SPICE", functools.partial(make, BUCK, "spice"))
-
-
-def hot_reset(name: str, make_env: Any) -> Figure:
-    """A cold start is a new worker with its simulator. Compiling the task is left out."""
-    cold, hot = [], []
-    for _ in range(3):
-        with closing(make_env()) as env:
-            cold.append(_seconds(env.reset))
-            hot += [_seconds(env.reset) for _ in range(20)]
-    slow, quick = statistics.median(cold), statistics.median(hot)
-    detail = f"{1e3 * quick:.2f} ms against {1e3 * slow:.0f} ms"
-    return Figure(
-        f"A hot reset of {name}, against a cold start", slow / quick, "x", 20, False, detail
-    )
-
-
-def _seconds(call: Any) -> float:
-    began = time.perf_counter()
-    call()
-    return time.perf_counter() - began
 
 
 @functools.cache
@@ -87,7 +65,7 @@ def _bare_library() -> tuple[ctypes.CDLL, object]:
 
 
 def _bare_episode() -> int:
-    """The usual way to step ngspice: stop at the period's end, and resume."""
+    """Play an episode as ngspice is usually stepped: stop at each period's end, and resume."""
     library, _ = _bare_library()
     for command in (b"delete all", b"destroy all", b"reset"):
         library.ngSpice_Command(command)

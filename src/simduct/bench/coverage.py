@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +21,7 @@ MEAN = 0.1  # Of a step's reward.
 TRIALS = 400
 
 Noise = Callable[[np.random.Generator, int], Floats]
-"""Gives so many moments of noise whose mean is 0: one number for each, or one for each key."""
+"""A function that draws noise of mean 0 for so many steps: one number a step, or one a key."""
 
 
 def _independent(random: np.random.Generator, count: int) -> Floats:
@@ -39,9 +38,8 @@ def _shared(random: np.random.Generator, count: int) -> Floats:
     return random.normal(size=(count, 1)) + random.normal(size=(count, 20))
 
 
-@dataclass(frozen=True)
-class Case:
-    """Rewards of a known mean, on a held-out period that is as long as so many `episodes`."""
+class Case(NamedTuple):
+    """The noise on a reward of known mean, and the held-out period's length in episodes."""
 
     noise: Noise
     episodes: int

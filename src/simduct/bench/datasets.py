@@ -1,20 +1,17 @@
 """Recording: its rate against Minari's `DataCollector`, and its memory."""
 
 import contextlib
-import multiprocessing
-import os
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import gymnasium
 import psutil
 
+from simduct.bench.isolation import in_new_process
+from simduct.bench.scratch import scratch_folder
 from simduct.bench.timing import Figure, Work, race, stepping_batch, stepping_one
 from simduct.core.errors import require_extra
 from simduct.data.reading import read_transitions
@@ -27,7 +24,7 @@ _TASKS = {"simduct/Pendulum-v0": "200-step episodes", "simduct/CartPole-v0": "22
 _INSTANCES = 256
 _DATASET = "bench-v0"
 _MILLION = 10**6
-_WARM_UP = 100_000  # Transitions, in which the lanes grow to their size.
+_WARM_UP = 100_000  # Transitions, in which the recorder's buffers grow to their size.
 _BATCHES = 13  # Of 16 steps. So each turn holds the end of an episode, and pays for writing it.
 
 
@@ -35,13 +32,17 @@ def record() -> Iterator[Figure]:
     """Compare recording a dataset with Minari's DataCollector."""
     require_extra("minari", "data", "This benchmark")
     for name, episodes in _TASKS.items():
-        with _scratch(), contextlib.closing(_recording(name)) as ours, _collector(name) as peer:
+        with (
+            scratch_folder(),
+            contextlib.closing(_recording(name)) as ours,
+            _collector(name) as peer,
+        ):
             work = f"Recording {name}, {episodes}, against DataCollector"
             yield race(work, _whole_episodes(stepping_batch(ours)), stepping_one(peer), 10)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as new:
-        for name, (growth, seconds) in zip(_TASKS, new.map(_million, _TASKS), strict=True):
-            yield Figure(f"Memory gained recording 1e6 steps of {name}", growth, "MB", 20, True)
-            yield Figure("Reading them", seconds, "s", 10, at_most=True)
+    for name in _TASKS:
+        growth, seconds = in_new_process(_million, name)
+        yield Figure(f"Memory gained recording 1e6 steps of {name}", growth, "MB", 20, True)
+        yield Figure("Reading them", seconds, "s", 10, at_most=True)
 
 
 def _recording(name: str) -> Recording:
@@ -56,7 +57,7 @@ def _whole_episodes(work: Work) -> Work:
 def _million(name: str) -> tuple[float, float]:
     """Record a million steps. Return the most MB gained after the warm-up, and the time to read."""
     process = psutil.Process()
-    with _scratch():
+    with scratch_folder():
         with contextlib.closing(_recording(name)) as envs:
             work = stepping_batch(envs)
             while envs.writer.steps < _WARM_UP:
@@ -71,21 +72,11 @@ def _million(name: str) -> tuple[float, float]:
 
 
 @contextlib.contextmanager
-def _scratch() -> Iterator[None]:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        mock.patch.dict(os.environ, MINARI_DATASETS_PATH=folder),
-    ):
-        yield
-
-
-@contextlib.contextmanager
 def _collector(name: str) -> Iterator[gymnasium.Env[Any, Any]]:
-    """Return Minari's DataCollector with its defaults, on the same compiled task.
+    """Yield Minari's DataCollector with its defaults, on the same compiled task.
 
-    Its final `create_dataset` is not timed.
-
-    It imports JAX for `tree_map` alone. It gets `_tree_map` instead, which checks nothing.
+    Its final `create_dataset` is not timed. It would import JAX for `tree_map` alone, and gets
+    `_tree_map` instead, which checks nothing.
     """
     import minari
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from simduct.bench.circuits import hot_reset
-from simduct.bench.timing import Figure, Work, race, stepping_batch
+from simduct.bench.timing import Figure, Work, hot_reset, race, stepping_batch
 from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.envs.make import make, make_vec

@@ -1,15 +1,13 @@
 """What a hot reset of Gazebo saves, and whether it leaves anything behind."""
 
-import dataclasses
 import functools
 from collections.abc import Iterator
 from contextlib import closing
 
 import numpy as np
 
-from simduct.bench.circuits import hot_reset
 from simduct.bench.isolation import measured_in_isolation
-from simduct.bench.timing import Figure
+from simduct.bench.timing import Figure, hot_reset
 from simduct.core.errors import SimductError
 from simduct.envs.make import make
 from simduct.models.robots.gazebo.process import find_python
@@ -48,5 +46,5 @@ def _replays() -> Figure:
 
 
 def _figures() -> Iterator[Figure]:
-    yield dataclasses.replace(hot_reset("CartPoleContinuous on Gazebo", _make), target=100)
+    yield hot_reset("CartPoleContinuous on Gazebo", _make, 100)
     yield _replays()

@@ -1,21 +1,19 @@
 """What a guard does for noisy policies on MotorSpeed, and what it costs good ones.
 
-Two policies are trained. For each seed one of them helps to make the data, and the other is a
-stranger to it. Recorded episodes have training seeds and played ones evaluation seeds, which never
-meet.
+Two policies are trained. For each seed, one of them (the maker) plays part of the guard's dataset,
+and the other (the stranger) plays none of it. Recorded episodes have training seeds, and scored
+ones have evaluation seeds, so that no episode is in both.
 """
 
-import os
 import statistics
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
+from simduct.bench.scratch import scratch_folder, train_into
 from simduct.bench.timing import Figure
 from simduct.bench.training import SEEDS, listed
 from simduct.core.errors import require_extra
@@ -23,12 +21,10 @@ from simduct.envs.episodes import Play
 from simduct.learn.evaluation.scoring import Evaluator, Score
 from simduct.learn.recording import record
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.training.plan import RunPlan
 from simduct.policy.guard.guard import Guard
 from simduct.policy.runs import load_policy
-from simduct.policy.scripted import ScriptedPolicy
 from simduct.targets.finding import find_target
-from simduct.targets.simulated import SimulatedTarget, require_simulated
+from simduct.targets.target import Target
 
 MOTOR = "simduct/MotorSpeed-v0"
 EPISODES = 500
@@ -65,29 +61,23 @@ def guard() -> Iterator[Figure]:
     """Measure the trips that a guard prevents, and the share of good actions that it changes."""
     for module in ("torch", "minari"):
         require_extra(module, "bench", "This benchmark")
-    from simduct.learn.training.train import train
-
-    target = require_simulated(find_target(MOTOR))
-    with tempfile.TemporaryDirectory() as root:
-        runs = [Path(root, str(seed)) for seed in (0, 1)]
-        for seed, run in enumerate(runs):
-            train(RunPlan(target=target, settings=target.preset, seed=seed, episodes=1), run)
-        with mock.patch.dict(os.environ, MINARI_DATASETS_PATH=f"{root}/datasets"):
-            trials = [trial(target, runs[seed % 2], runs[1 - seed % 2], seed) for seed in SEEDS]
+    target = find_target(MOTOR)
+    with scratch_folder() as root:
+        runs = [train_into(root / str(seed), target, seed) for seed in (0, 1)]
+        trials = [trial(target, runs[seed % 2], runs[1 - seed % 2], seed) for seed in SEEDS]
     yield from figures(trials)
 
 
 def trial(
-    target: SimulatedTarget, maker: Path, stranger: Path, seed: int
+    target: Target, maker: Path, stranger: Path, seed: int
 ) -> dict[tuple[str, float], GuardScores]:
     """Record a dataset, fit a guard to it, and return the scores by player and noise."""
     dataset, names = f"motor/seed{seed}-v0", {SCRIPTED: SCRIPTED, MAKER: str(maker)}
     for number, (player, noise, episodes) in enumerate(DATA):
         record(target, dataset, episodes, names[player], seed=seed, noise=noise, append=number > 0)
-    fitted, controller = Guard(dataset, seed=seed), target.problem.scripted
-    assert controller
+    fitted = Guard(dataset, seed=seed)
     players: dict[str, Callable[[], Play]] = {
-        SCRIPTED: lambda: ScriptedPolicy(target.task, controller),
+        SCRIPTED: target.scripted_policy,
         MAKER: lambda: load_policy(maker),
         STRANGER: lambda: load_policy(stranger),
     }

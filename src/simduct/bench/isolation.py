@@ -1,14 +1,23 @@
-"""Runs a benchmark in a loopback-only network namespace, and returns its figures."""
+"""Runs a benchmark in a new process, or in a loopback-only network namespace."""
 
 import dataclasses
 import json
+import multiprocessing
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 from simduct.bench.timing import Figure
 from simduct.core.errors import MissingExtraError, SimductError
 from simduct.testing.isolation import can_isolate, is_isolated, isolated
+
+
+def in_new_process(function: Callable[..., Any], *arguments: object) -> Any:
+    """Return the result of a call in a new interpreter, whose memory holds nothing else."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def measured_in_isolation(benchmark: Callable[[], Iterator[Figure]]) -> Iterator[Figure]:

@@ -1,11 +1,9 @@
 """What PPO learns from late rewards and under budgets, and what the gate then lets through."""
 
 import functools
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,15 +11,14 @@ import numpy as np
 import simduct as sd
 from simduct import live
 from simduct.bench.live import market
+from simduct.bench.scratch import scratch_folder, train_into
 from simduct.bench.timing import Figure
 from simduct.bench.training import SEEDS, listed
-from simduct.core.errors import require_extra
 from simduct.core.values import Array, Floats
 from simduct.envs.episodes import Play
 from simduct.learn.evaluation.intervals import interval_of_mean
 from simduct.learn.evaluation.scoring import Evaluator
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.training.plan import RunPlan
 from simduct.live.learning.process import TRIAL
 from simduct.live.policies import gate
 from simduct.live.scenario import LiveTarget
@@ -76,13 +73,8 @@ def late_task(seed: int, bars: int = 200_000, pattern: float = _PATTERN) -> live
 
 def trained(target: Target, seed: int, **changes: Any) -> Policy:
     """Train with the preset and these changes to it, and return the policy."""
-    require_extra("torch", "train", "This benchmark")
-    from simduct.learn.training.train import train
-
-    with tempfile.TemporaryDirectory() as folder:
-        plan = RunPlan(target=target, settings=replace(target.preset, **changes), seed=seed)
-        train(plan, Path(folder))
-        return load_policy(folder)
+    with scratch_folder() as root:
+        return load_policy(train_into(root / "run", target, seed, **changes))
 
 
 def shares_of_oracle(**changes: Any) -> list[float]:
@@ -190,9 +182,8 @@ def budgets() -> Iterator[Figure]:
         target, spent = find_target(name) if "/" in name else patterned, []
         for seed in SEEDS:
             both = [trained(target, seed, budgets=b) for b in ({signal: budget}, {})]
-            with closing(
-                Evaluator(target, 1000, evaluation_seed(seed), False, costs=[signal])
-            ) as evaluator:
+            evaluator = Evaluator(target, 1000, evaluation_seed(seed), False, costs=[signal])
+            with closing(evaluator):
                 spent.append([evaluator.learned(each).score for each in both])
         held, free = ([score.costs[signal] for score in side] for side in zip(*spent, strict=True))
         returns = np.mean([[score.mean_return or 0 for score in pair] for pair in spent], axis=0)
@@ -202,6 +193,5 @@ def budgets() -> Iterator[Figure]:
             f"{returns[1]:.1f}"
         )
         work = f"{name}: how far its {signal} ends from a budget of {budget:g}"
-        yield Figure(
-            work, 100 * max(abs(each / budget - 1) for each in held), "%", 10, True, detail
-        )
+        miss = max(abs(each / budget - 1) for each in held)
+        yield Figure(work, 100 * miss, "%", 10, True, detail)

@@ -1,10 +1,6 @@
 """How fast a replay and the durable loop run, and how the loop bears many waiting decisions."""
 
-import json
 import sqlite3
-import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -19,7 +15,8 @@ import psutil
 from gymnasium.vector import SyncVectorEnv
 
 from simduct import live
-from simduct.bench.timing import Figure, race, stepping_batch
+from simduct.bench.isolation import in_new_process
+from simduct.bench.timing import Figure, race, ratio_of, stepping_batch
 from simduct.core.errors import require_extra
 from simduct.live.ledger.store import written_columns
 from simduct.live.sources.intake.merging import BATCH
@@ -51,19 +48,13 @@ def ledger() -> Iterator[Figure]:
     }
     for name, task in tasks.items():
         rates = [_both_rates(task) for _ in range(_ROUNDS)]
-        own, bare = (statistics.median(column) for column in zip(*rates, strict=True))
         work = f"The loop on {name}, against bare inserts of its rows"
-        ratio = statistics.median(a / b for a, b in rates)
-        yield Figure(work, ratio, "x", 0.25, detail=f"{own:,.0f} against {bare:,.0f} decisions/s")
+        yield ratio_of(work, rates, 0.25, "decisions/s")
 
 
 def pending() -> Iterator[Figure]:
     """Measure the memory that waiting decisions take. Each size runs in a process of its own."""
-    code = f"import sys, {__name__} as bench; bench.print_waiting(int(sys.argv[1]))"
-    few, many = (
-        json.loads(subprocess.check_output([sys.executable, "-c", code, days]))
-        for days in ("1", "10")
-    )
+    few, many = (in_new_process(_waiting, days) for days in (1, 10))
     work = f"Memory, with {many['waiting']:,} decisions waiting over {_KEYS:,} keys"
     yield Figure(work, many["megabytes"], "MB", 1000, True)
     work, detail = "Ten times the events", f"{many['seconds']:.1f} s against {few['seconds']:.1f} s"
@@ -117,10 +108,11 @@ def _inserting(source: Path, file: Path, decisions: int) -> float:
         return time.perf_counter() - began
 
 
-def print_waiting(days: int) -> None:
+def _waiting(days: int) -> dict[str, Any]:
+    """Time a loop in which the decisions of so many days are all still waiting."""
     with tempfile.TemporaryDirectory() as root:
         live.run(recommend.build(2, 2), None, Path(root, "warm"))  # This loads the compiled scans.
         # Recommend's own outcomes begin only after some days, so longer runs would do more.
         each = {"visit": live.Outcome(1)}
         waiting = replace(recommend.build(_KEYS, days), wait=30 * recommend.DAY, outcomes=each)
-        print(json.dumps(_timed(waiting, Path(root, "ledger"))))
+        return _timed(waiting, Path(root, "ledger"))

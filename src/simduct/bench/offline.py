@@ -1,10 +1,8 @@
 """How well BC, IQL and CQL learn from recorded play, with their default settings."""
 
-import os
-import tempfile
 from collections.abc import Iterator, Sequence
-from unittest import mock
 
+from simduct.bench.scratch import scratch_folder
 from simduct.bench.timing import Figure
 from simduct.bench.training import PENDULUM, SEEDS, listed
 from simduct.core.errors import require_extra
@@ -56,8 +54,7 @@ def _clumsy_cartpole() -> Iterator[Figure]:
 
 def _recorded(target: Target, players: Sequence[str], seed: int, noise: float = 0.0) -> Transitions:
     name = "bench/offline-v0"
-    with tempfile.TemporaryDirectory() as root, mock.patch.dict(os.environ):
-        os.environ["MINARI_DATASETS_PATH"] = root
+    with scratch_folder():
         for earlier, player in enumerate(players):
             record(target, name, _RECORDED, player, seed=seed, noise=noise, append=earlier > 0)
         return read_transitions(name)

@@ -1,6 +1,6 @@
 """The quickest peers that `wires` can have: each gives back its one input.
 
-As a program, it takes the name of one, prints its address, and serves until it is stopped.
+Run as a program with a peer's name, it prints the peer's address and serves until it is stopped.
 """
 
 import os

@@ -1,8 +1,7 @@
-"""How soon the loop notices drift, how rarely it imagines it, and what a learner costs it."""
+"""How soon and how reliably the loop notices drift, and what a learner costs it."""
 
 import sqlite3
 import statistics
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -15,11 +14,10 @@ import numpy as np
 import simduct as sd
 from simduct import live
 from simduct.bench.live import market
+from simduct.bench.scratch import scratch_folder, train_into
 from simduct.bench.timing import Figure
 from simduct.bench.training import SEEDS, listed
-from simduct.core.errors import require_extra
 from simduct.core.values import Floats
-from simduct.learn.training.plan import RunPlan
 from simduct.live.scenario import LiveTarget
 from simduct.tasks import trading
 
@@ -51,15 +49,6 @@ def watched_task(seed: int, count: int, shifted_from: float = np.inf) -> live.Ta
     )
 
 
-def train_into(folder: Path, task: live.Task, seed: int) -> Path:
-    require_extra("torch", "train", "This benchmark")
-    from simduct.learn.training.train import train
-
-    target = LiveTarget("benchmark", task)
-    train(RunPlan(target=target, settings=task.preset, seed=seed, episodes=10), folder)
-    return folder
-
-
 def drift() -> Iterator[Figure]:
     """Measure the drift alarm's delay and false alarms, in a loop that watches rewards too.
 
@@ -67,8 +56,8 @@ def drift() -> Iterator[Figure]:
     """
     delays, mistakes = [], []
     for seed in SEEDS:
-        with tempfile.TemporaryDirectory() as root:
-            run = train_into(Path(root, "run"), watched_task(seed, 20_000), seed)
+        with scratch_folder() as root:
+            run = train_into(root / "run", LiveTarget("drift", watched_task(seed, 20_000)), seed)
             task, file = watched_task(100 + seed, STEADY + 2000, STEADY), Path(root, "ledger")
             live.run(task, None, file, policy=run)
             with closing(sqlite3.connect(file)) as ledger:
@@ -90,9 +79,8 @@ def learner() -> Iterator[Figure]:
     task = trading.build()
     bars = market(256, 1500)
     streaming = replace(task, generate=lambda _: bars)
-    with tempfile.TemporaryDirectory() as root:
-        short = replace(task, preset=replace(task.preset, steps=50_000))
-        run, ratios = train_into(Path(root, "run"), short, 0), []
+    with scratch_folder() as root:
+        run, ratios = train_into(root / "run", LiveTarget("learner", task), 0, steps=50_000), []
         for turn in SEEDS:
             learning = live.Learning(Path(root, f"learned{turn}"), trial=10**9)
             alone = _batch_seconds(streaming, Path(root, f"alone{turn}"), policy=run)

@@ -1,4 +1,4 @@
-"""What serving costs, on loopback, and whether it lasts."""
+"""What serving costs on loopback, and whether a server stays right under many clients."""
 
 import contextlib
 import random

@@ -1,4 +1,4 @@
-"""Trains through hundreds of faults, and checks that none is felt, lost or leaves anything."""
+"""Trains through hundreds of faults, and checks that each is counted and does no harm."""
 
 import functools
 import gc
@@ -24,10 +24,10 @@ from simduct.testing.faults import KINDS, Sabotaged
 
 Envs = VectorEnv[Any, Any, Any]
 Learner = Callable[[Envs], Iterator[list[Any]]]
-"""Trains without end, and gives the network's weights after each update."""
+"""A function that trains without end, and yields the network's weights after each update."""
 
 FAULTS = 200
-_RATE = 0.004  # Of mishaps, in each reset and step.
+_RATE = 0.004  # The probability of a failure in each reset and step.
 _ROLLOUT = 32
 
 
@@ -52,9 +52,8 @@ def soak() -> Iterator[Figure]:
         result = run_soak(learner, FAULTS)
         kinds = ", ".join(f"{count} {kind}" for kind, count in result.injected.most_common())
         detail = f"{kinds}; {time.perf_counter() - began:.0f} s"
-        yield Figure(
-            f"Faults survived by {name}", result.injected.total(), "", FAULTS, detail=detail
-        )
+        survived = result.injected.total()
+        yield Figure(f"Faults survived by {name}", survived, "", FAULTS, detail=detail)
         miscounted = (result.injected - result.counted) + (result.counted - result.injected)
         for work, number in (
             ("Faults miscounted", miscounted.total()),
@@ -71,16 +70,16 @@ def run_soak(learner: Learner, faults: int) -> Soak:
     """
     before = _resources()
     with tempfile.TemporaryDirectory() as folder:
-        ledger = Path(folder, "mishaps")
-        ledger.touch()
-        factories = [functools.partial(Sabotaged, ledger, _RATE)] * 16
+        log = Path(folder, "failures")
+        log.touch()
+        factories = [functools.partial(Sabotaged, log, _RATE)] * 16
         envs = supervise(factories, workers=2, step_timeout=1, replay=True, incidents=folder)
         with closing(_Watched(envs)) as watched:
             for weights in learner(watched):
                 watched.look(*weights)
-                if len(mishaps := ledger.read_text().splitlines()) >= faults:
+                if len(failures := log.read_text().splitlines()) >= faults:
                     break
-    injected = Counter(KINDS[mishap] for mishap in mishaps)
+    injected = Counter(KINDS[failure] for failure in failures)
     return Soak(injected, envs.faults, watched.non_finite, max(0, _resources() - before))
 
 
@@ -109,6 +108,8 @@ def their_ppo(envs: Envs) -> Iterator[list[Any]]:
 
 
 class _Watched(VectorWrapper):
+    """A batch that counts the non-finite values that it returns, or that `look` is given."""
+
     non_finite = 0
 
     def look(self, *arrays: Any) -> None:

@@ -1,9 +1,12 @@
-"""Races two contenders, and holds what a benchmark found."""
+"""Times simduct against a peer, and defines the `Figure` that a benchmark yields."""
 
+import gc
 import itertools
 import statistics
 import time
-from collections.abc import Callable
+import timeit
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,10 +43,37 @@ def race(work: str, ours: Work, peer: Work, target: float, turn: float = _TURN) 
     The two take short turns, so that a busy moment slows both.
     """
     ours(), peer()
-    rates = [(rate(ours, turn), rate(peer, turn)) for _ in range(ROUNDS)]
+    return ratio_of(work, [(rate(ours, turn), rate(peer, turn)) for _ in range(ROUNDS)], target)
+
+
+def ratio_of(
+    work: str, rates: Sequence[tuple[float, float]], target: float, unit: str = "steps/s"
+) -> Figure:
+    """Return the median ratio within pairs of our rate and the peer's."""
     own, other = (statistics.median(column) for column in zip(*rates, strict=True))
     ratio = statistics.median(a / b for a, b in rates)
-    return Figure(work, ratio, "x", target, detail=f"{own:,.0f} against {other:,.0f} steps/s")
+    return Figure(work, ratio, "x", target, detail=f"{own:,.0f} against {other:,.0f} {unit}")
+
+
+def hot_reset(name: str, make_env: Callable[[], Any], target: float = 20) -> Figure:
+    """Compare a later reset with the first, which starts a worker and its simulator.
+
+    Compiling the task is not timed.
+    """
+    cold, hot = [], []
+    for _ in range(3):
+        with closing(make_env()) as env:
+            cold.append(seconds_of(env.reset))
+            hot += [seconds_of(env.reset) for _ in range(20)]
+    slow, quick = statistics.median(cold), statistics.median(hot)
+    work = f"A hot reset of {name}, against a cold start"
+    detail = f"{1e3 * quick:.2f} ms against {1e3 * slow:.0f} ms"
+    return Figure(work, slow / quick, "x", target, detail=detail)
+
+
+def seconds_of(call: Callable[[], object], count: int = 1) -> float:
+    """Return the mean time of `count` calls, with the garbage collector running as usual."""
+    return timeit.timeit(call, gc.enable, number=count) / count
 
 
 def rate(work: Work, turn: float = _TURN) -> float:

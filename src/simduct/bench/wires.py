@@ -7,7 +7,6 @@ import struct
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -16,7 +15,7 @@ import numpy as np
 
 import simduct as sd
 from simduct.bench.isolation import measured_in_isolation
-from simduct.bench.timing import ROUNDS, Figure
+from simduct.bench.timing import ROUNDS, Figure, seconds_of
 from simduct.core.errors import MissingExtraError, SimductError, require_extra
 from simduct.core.model import Flat, Model
 from simduct.models.wires import slip
@@ -163,7 +162,7 @@ def _added(name: str, bare: Trip, linked: Model, whole: Model) -> Iterator[Figur
         simulator.reset({"given": 0.0}, 0)
         env.reset(seed=0)
         trips = bare, lambda: simulator.advance_flat(inputs), lambda: env.step(inputs)
-        turns = [[_microseconds(trip) for trip in trips] for _ in range(ROUNDS)]
+        turns = [[1e6 * seconds_of(trip, _TRIPS) for trip in trips] for _ in range(ROUNDS)]
         if env.faults:
             raise SimductError(f"{name} faulted: {env.faults}.")
     usual = statistics.median(turn[0] for turn in turns)
@@ -171,10 +170,3 @@ def _added(name: str, bare: Trip, linked: Model, whole: Model) -> Iterator[Figur
     detail = f"that takes {usual:.0f} us; with a worker and the task, {in_all:.0f} us more"
     allowed = max(_ALLOWED, round(_ALLOWED_SHARE * usual))
     yield Figure(f"What {name} adds to a bare round trip", added, "us", allowed, True, detail)
-
-
-def _microseconds(trip: Trip) -> float:
-    began = time.perf_counter()
-    for _ in range(_TRIPS):
-        trip()
-    return 1e6 * (time.perf_counter() - began) / _TRIPS
