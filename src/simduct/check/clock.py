@@ -43,24 +43,18 @@ def clock_rate(
         return None
     binding = Binding(first.task, first.chosen)
 
+    def held(episode: PlayedEpisode, task: Task) -> Floats:
+        return np.hstack([episode.signals[n][len(episode) // 2 + 1].ravel() for n in task.actions])
+
     def response(target: SimulatedTarget) -> list[Floats]:
         task = _open_loop_task(binding, target, names, episodes[0])
         starts = {
             name: np.array([episode.signals[name][0] for episode in episodes])
             for name in (*task.actions, *task.start)
         }
-        actions = np.array(
-            [
-                np.hstack([e.signals[n][len(e) // 2 + 1].ravel() for n in task.actions])
-                for e in episodes
-            ]
-        )
-        options = {
-            "compile": False,
-            "incidents": False,
-            "fault_limit": _STEPS,
-            **target.supervision,
-        }
+        actions = np.array([held(episode, task) for episode in episodes])
+        options: dict[str, Any] = {"compile": False, "incidents": False, "fault_limit": _STEPS}
+        options |= target.supervision
         with closing(make_vec(task, target.chosen, len(episodes), **options)) as envs, quietly():
             runs = first_episodes(envs, lambda _: actions, seed, _STEPS, starts)
         return [np.hstack([r.signals[n].reshape(len(r) + 1, -1) for n in names]) for r in runs]
@@ -73,9 +67,8 @@ def clock_rate(
     ones, others = ([e / np.where(spread > 0, spread, np.inf) for e in r] for r in (ones, others))
     unexplained = [_unexplained(ones, others, rate) for rate in _RATES.tolist()]
     rate = float(_RATES[np.argmin(unexplained)])
-    return (
-        rate if min(unexplained) < _MOST_UNEXPLAINED and max(rate, 1 / rate) > _NOTICEABLE else None
-    )
+    explains = min(unexplained) < _MOST_UNEXPLAINED
+    return rate if explains and max(rate, 1 / rate) > _NOTICEABLE else None
 
 
 def _open_loop_task(

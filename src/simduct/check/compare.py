@@ -13,7 +13,7 @@ from simduct.check.clock import clock_rate
 from simduct.core.errors import FaultError, InputError, quietly, require_count
 from simduct.core.model import Fusable
 from simduct.core.values import Floats
-from simduct.envs.episodes import Play, PlayedEpisode, first_episodes
+from simduct.envs.episodes import PlayedEpisode, first_episodes
 from simduct.envs.vector import VectorEnv
 from simduct.kernel.binding import Binding
 from simduct.learn.evaluation.scoring import LONGEST_ENDLESS_EPISODE
@@ -174,16 +174,14 @@ def compare(
     returns = [
         b.rewards[: len(b) if policy else len(a)].sum() - a.rewards.sum() for a, b in faultless
     ]
-    played = [episode for episode, _ in pairs]
+    played, differ = [episode for episode, _ in pairs], divergences or endings
     comparison = Comparison(
         agree=close and all(a.faulted == b.faulted for a, b in pairs),
         gaps=gaps,
         parting=min(divergences, key=lambda parting: parting.step, default=None),
         endings=endings,
         return_gap=float(np.mean(returns)) if faultless else None,
-        clock_rate=clock_rate(first, second, played, names, first_seed)
-        if divergences or endings
-        else None,
+        clock_rate=clock_rate(first, second, played, names, first_seed) if differ else None,
         sides=(sides[0], sides[1]),
     )
     return comparison, pairs
@@ -194,15 +192,14 @@ def _play(
 ) -> list[Pair]:
     """Play one batch of episodes on each model, and return them in pairs."""
     longest = target.task.horizon or LONGEST_ENDLESS_EPISODE
-
-    def run(envs: VectorEnv, player: Play) -> list[PlayedEpisode]:
-        return first_episodes(envs, player, seed, longest)
-
     if policy:
-        ones, others = (run(envs, choose_player(target, policy, envs, seed)) for envs in batches)
+        ones, others = (
+            first_episodes(envs, choose_player(target, policy, envs, seed), seed, longest)
+            for envs in batches
+        )
         return list(zip(ones, others, strict=True))
     excitation = Excitation(batches[0], choose_guide(target, None, batches[0]), seed)
-    ones = run(batches[0], excitation)
+    ones = first_episodes(batches[0], excitation, seed, longest)
     steps, spare = itertools.count(), batches[0].action_space.sample()
 
     def action(index: int, step: int) -> Any:

@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
@@ -52,7 +52,6 @@ class ReplayResult:
         recorded: The incident that was run.
         fault: The fault that happened this time, if any.
         reproduced: Whether that fault is of the recorded kind, and at the recorded step.
-        steps: The number of the last step that was taken.
         moments: The last few steps.
         episode: The stage and shots that show the steps before the fault, if there were any.
         refinement: What a shorter solver step does, if the model has a step that can be changed.
@@ -62,11 +61,15 @@ class ReplayResult:
     recorded: Incident
     fault: Incident | None
     reproduced: bool
-    steps: int
     moments: list[RerunStep]
     episode: tuple[Stage, list[StepSnapshot]] | None
-    refinement: Refinement | None = None
-    changed: dict[str, tuple[str, str]] = field(default_factory=dict)
+    refinement: Refinement | None
+    changed: dict[str, tuple[str, str]]
+
+    @property
+    def steps(self) -> int:
+        """The number of the last step that was taken."""
+        return self.moments[-1].step if self.moments else 0
 
 
 def replay(
@@ -78,12 +81,14 @@ def replay(
     may name only registered IDs and files under the working folder.
     """
     runnable = _find_runnable(incident, target, model, trust)
-    if not isinstance(runnable, Problem):
-        return _result(incident, _rerun_env(runnable, incident), None)
-    task, chosen = runnable.task, runnable.choose(None)
-    rerun = rerun_task(task, chosen, incident, compiled=incident.compiled)
-    diverged = rerun.fault and rerun.fault.kind == "diverged" and rerun.fault.step
-    return _result(incident, rerun, refine(task, chosen, incident) if diverged else None)
+    rerun, refinement = _rerun(runnable, incident), None
+    fault, now = rerun.fault, versions()
+    if isinstance(runnable, Problem) and fault and fault.kind == "diverged" and fault.step:
+        refinement = refine(runnable.task, runnable.choose(None), incident)
+    same = fault is not None and (fault.kind, fault.moment) == (incident.kind, incident.moment)
+    changed = {n: (old, now[n]) for n, old in incident.versions.items() if now.get(n, old) != old}
+    last = rerun.moments[-SHOWN_STEPS:]
+    return ReplayResult(incident, fault, same, last, _episode(rerun), refinement, changed)
 
 
 def incident_shots(
@@ -94,22 +99,21 @@ def incident_shots(
     The arguments are those of `replay`.
     """
     runnable = _find_runnable(incident, target, model, trust)
-    if isinstance(runnable, Problem):
-        rerun = rerun_task(
-            runnable.task, runnable.choose(None), incident, compiled=incident.compiled
-        )
-    else:
-        try:
-            rerun = _rerun_env(functools.partial(open_rendering, runnable), incident, drawn=True)
-        except Exception:  # render() raises whatever its graphics library does.
-            rerun = _rerun_env(runnable, incident)
-    if not (episode := _episode(rerun)):
+    if not (episode := _episode(_rerun(runnable, incident, drawn=True))):
         raise InputError(f"There is nothing to see: the fault is at {incident.moment}.")
     return episode
 
 
-def _rerun_env(factory: Factory, incident: Incident, *, drawn: bool = False) -> Rerun:
-    return rerun_env(functools.partial(_unless_on_wall_clock, factory), incident, drawn=drawn)
+def _rerun(runnable: Problem | Factory, incident: Incident, *, drawn: bool = False) -> Rerun:
+    """Play the incident. If `drawn`, a Gymnasium environment renders its last steps if it can."""
+    if isinstance(runnable, Problem):
+        model = runnable.choose(None)
+        return rerun_task(runnable.task, model, incident, compiled=incident.compiled)
+    if drawn:
+        rendering = functools.partial(open_rendering, runnable)
+        with suppress(Exception):  # render() raises whatever its graphics library does.
+            return rerun_env(functools.partial(_unless_on_wall_clock, rendering), incident, True)
+    return rerun_env(functools.partial(_unless_on_wall_clock, runnable), incident, False)
 
 
 def _unless_on_wall_clock(factory: Factory) -> gymnasium.Env[Any, Any]:
@@ -152,23 +156,6 @@ def _find_runnable(
     if incident.episode is None:
         return functools.partial(make, source, model)
     return Problem(source.task, chosen)
-
-
-def _result(incident: Incident, rerun: Rerun, refinement: Refinement | None) -> ReplayResult:
-    fault, now = rerun.fault, versions()
-    same = fault is not None and (fault.kind, fault.moment) == (incident.kind, incident.moment)
-    changed = {n: (old, now[n]) for n, old in incident.versions.items() if now.get(n, old) != old}
-    steps = rerun.moments[-1].step if rerun.moments else 0
-    return ReplayResult(
-        incident,
-        fault,
-        same,
-        steps,
-        rerun.moments[-SHOWN_STEPS:],
-        _episode(rerun),
-        refinement,
-        changed,
-    )
 
 
 def _problem_or_factory(name: str, model: str | None) -> Problem | Factory:

@@ -98,7 +98,7 @@ def rerun_task(task: Task, model: Model, incident: Incident, *, compiled: bool) 
     return rerun
 
 
-def rerun_env(factory: Factory, incident: Incident, *, drawn: bool = False) -> Rerun:
+def rerun_env(factory: Factory, incident: Incident, drawn: bool) -> Rerun:
     """Play an incident into one Gymnasium environment, in a worker.
 
     If `drawn` is true, the last steps are rendered too, although the original episode may not have
@@ -107,10 +107,9 @@ def rerun_env(factory: Factory, incident: Incident, *, drawn: bool = False) -> R
     rerun = Rerun()
 
     def report(_: int, operation: str, failure: Failure) -> None:
-        step = len(rerun.moments)
-        rerun.fault = rerun.fault or Incident.of(
-            failure, instance=0, step=step, operation=operation
-        )
+        if not rerun.fault:
+            step = len(rerun.moments)
+            rerun.fault = Incident.of(failure, instance=0, step=step, operation=operation)
         if operation == "call":  # The pool would otherwise repeat the call.
             raise FaultError
 
@@ -244,11 +243,10 @@ def _limits(
     fastest = math.inf if signal.slew is None else signal.flat("slew") * period
     tests = {"slew": (np.abs(now - before), fastest), "low": (now, low), "high": (now, high)}
     return {
-        element: limit
+        name_of(name, place): limit
         for limit, (values, bound) in tests.items()
-        for element in _named(name, np.isclose(np.ravel(values), bound, 1e-9, 0), signal.shape)
+        for place, at_limit in zip(
+            np.ndindex(signal.shape), np.isclose(np.ravel(values), bound, 1e-9, 0), strict=True
+        )
+        if at_limit
     }
-
-
-def _named(name: str, chosen: Any, shape: tuple[int, ...]) -> list[str]:
-    return [name_of(name, place) for place in np.argwhere(np.reshape(chosen, shape)).tolist()]

@@ -51,7 +51,6 @@ def command(
         result = examine(
             found, seed, effort, step_timeout, waived, lambda s: print(s, file=sys.stderr)
         )
-        returns = result.returns or {}
         answer.data = {
             "target": found.name,
             "model": found.model,
@@ -62,8 +61,8 @@ def command(
             "passed": result.passed,
             "step_seconds": result.step_seconds,
             "reset_seconds": result.reset_seconds,
-            "random_return": returns.get("random"),
-            "scripted_return": returns.get("scripted"),
+            "random_return": result.returns.get("random"),
+            "scripted_return": result.returns.get("scripted"),
         }
         answer.shown = list(_summary(result))
         answer.status = FAILED if any(f.severity == "error" for f in result.findings) else 0
@@ -96,12 +95,8 @@ def _summary(result: Examination) -> Iterator[Part]:
         codes = [code for code, why in result.skipped.items() if why == reason]
         yield f"Skipped: {', '.join(codes)} ({reason})."
     errors = sum(finding.severity == "error" for finding in result.findings)
-    counts = {
-        "Errors": errors,
-        "Warnings": len(result.findings) - errors,
-        "Passed": len(result.passed),
-    }
-    yield " ".join(f"{name}: {count}." for name, count in counts.items())
+    warnings = len(result.findings) - errors
+    yield f"Errors: {errors}. Warnings: {warnings}. Passed: {len(result.passed)}."
 
 
 def _duration(seconds: float) -> str:

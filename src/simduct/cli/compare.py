@@ -87,10 +87,8 @@ def _summary(
         ]
         for name, gap in result.gaps.items()
     )
-    headings = dict.fromkeys(
-        ["Range", "RMS gap", "Worst gap", "Diverged episodes", "Diverged after"], "right"
-    )
-    yield from (table({"Signal": "left"} | headings, signals), "")
+    columns = ["Range", "RMS gap", "Worst gap", "Diverged episodes", "Diverged after"]
+    yield from (table({"Signal": "left"} | dict.fromkeys(columns, "right"), signals), "")
     sides = (
         [
             name,

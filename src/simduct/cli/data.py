@@ -59,9 +59,8 @@ class DataOptions:
         addresses = _by_stream("--data", self.data, "=")
         headings = _by_stream("--columns", self.columns, ":")
         zones = _by_stream("--zone", self.zone, ":")
-        if not addresses and (
-            headings or zones or self.day_first is not None or self.sort or self.no_follow
-        ):
+        reading = headings or zones or self.day_first is not None or self.sort or self.no_follow
+        if reading and not addresses:
             raise InputError("The options that say how to read data go with --data.")
         if len(addresses) == 1 and "" in headings:
             headings[next(iter(addresses))] = headings.pop("")
@@ -71,19 +70,12 @@ class DataOptions:
             )
         for name in zones.keys() - {"", *addresses}:
             raise InputError(f'--zone names the stream "{name}", which --data does not.')
-        common: dict[str, Any] = {
-            "day_first": self.day_first,
-            "sort": self.sort,
-            "follow": not self.no_follow,
-        }
+        source = functools.partial(
+            Source, day_first=self.day_first, sort=self.sort, follow=not self.no_follow
+        )
         return {
             name: dataclasses.asdict(
-                Source(
-                    address,
-                    columns=headings.get(name),
-                    zone=zones.get(name, zones.get("")),
-                    **common,
-                )
+                source(address, columns=headings.get(name), zone=zones.get(name, zones.get("")))
             )
             for name, address in addresses.items()
         }

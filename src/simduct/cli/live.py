@@ -151,11 +151,8 @@ def command(
             )
         answer.data = totals | {"ledger": str(ledger)}
         answer.shown = [*_summary(answer.data)]
-        if (
-            progress.initial_decisions
-            and progress.initial_decisions == totals["decisions"]
-            and totals["ended"]
-        ):
+        before = progress.initial_decisions
+        if before and before == totals["decisions"] and totals["ended"]:
             answer.shown.insert(0, _NOTHING_NEW)
         if dataset:
             steps = write_dataset(task, ledger, dataset, overwrite, found.name)
@@ -165,8 +162,8 @@ def command(
             ReportOptions().add(
                 answer, report, "Ledger", str(ledger), lambda: sections_of(task, ledger)
             )
-        answer.status = FAILED * totals.get("learner_failed", False)
-        answer.status = answer.status if totals.get("ended", True) else INTERRUPTED
+        failed = FAILED if totals.get("learner_failed") else 0
+        answer.status = failed if totals.get("ended", True) else INTERRUPTED
 
 
 class _ProgressPrinter:

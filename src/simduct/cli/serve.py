@@ -103,8 +103,5 @@ def command(
             endpoint,
             lambda url: print(f"Serving {target} at {url}", file=sys.stderr, flush=True),
         )
-        answer.shown = [
-            "Served {sessions:,} clients {steps:,} steps, with {faults:,} faults.".format(
-                **answer.data
-            )
-        ]
+        summary = "Served {sessions:,} clients {steps:,} steps, with {faults:,} faults."
+        answer.shown = [summary.format(**answer.data)]

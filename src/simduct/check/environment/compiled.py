@@ -5,7 +5,6 @@ is unstable or chaotic.
 """
 
 import functools
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,7 +17,6 @@ from simduct.envs.single import batch_of
 from simduct.kernel import rows
 from simduct.kernel.binding import Binding
 from simduct.kernel.loop import Entries, plain_loop
-from simduct.workers.instances import Factory
 
 CODE = "compiled"
 
@@ -29,7 +27,7 @@ _NUDGES = 16  # How many such changes are tried.
 _RAISED = -1.0  # Stored in place of a kind of fault when plain Python raised.
 
 
-def check_compiled(context: CheckContext, factory: Factory) -> None:
+def check_compiled(context: CheckContext) -> None:
     """Report "compiled" if the compiled loop and plain Python give different results.
 
     This repeats the first episodes of each way to play, for as long as its time lasts.
@@ -37,24 +35,21 @@ def check_compiled(context: CheckContext, factory: Factory) -> None:
     if not (context.simulated and context.simulated.problem.compile):
         context.findings.skip([CODE], "it has no compiled functions")
         return
-    with context.guarded("comparing it with plain Python", context.seed, CODE):
-        context.probe.open(1, functools.partial(_compared_env, factory))
+    with context.guarded("comparing it with plain Python", CODE):
+        context.probe.open(1, functools.partial(_compared_env, context.factory))
         for player in context.players:
-            until = time.perf_counter() + _SECONDS * context.effort / len(context.players)
+            expired = context.timer(_SECONDS / len(context.players))
             for episode in (each for each in context.played(player) if each.seeded):
                 step = 0
                 try:
                     for _ in context.probe.repeat(episode, 1):
                         step += 1
-                        if step > 1 and time.perf_counter() > until:
+                        if step > 1 and expired():
                             break
                 except FlawError as flaw:
-                    code, evidence = flaw.args
-                    context.findings.add(
-                        code, f"At {episode.moment(step)}: {evidence}", episode.seed
-                    )
+                    context.report_at(episode, step, *flaw.args)
                     return
-                if time.perf_counter() > until:
+                if expired():
                     break
 
 

@@ -1,6 +1,7 @@
 """Plays the episodes that all checks use: at random, at the extremes, idle and scripted."""
 
 import copy
+import functools
 import itertools
 import time
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ from simduct.spaces.elements import extremes
 from simduct.spaces.nesting import nested
 from simduct.targets.simulated import SimulatedTarget
 from simduct.targets.target import Target
+from simduct.workers.instances import Factory
 
 RANDOM, SCRIPTED, IDLE, BANG_BANG = "random", "scripted", "idle", "bang-bang"
 
@@ -36,6 +38,7 @@ class CheckContext:
     """What the checks share: the target, its workers, the played episodes and the findings.
 
     Attributes:
+        factory: Makes one instance of the environment, in a worker.
         new_probe: Makes a client with a new process of its own.
         probe: The client that plays the episodes.
         second: A client for another process, which starts when it is first asked.
@@ -43,6 +46,7 @@ class CheckContext:
     """
 
     target: Target
+    factory: Factory
     properties: EnvProperties
     new_probe: Callable[[], ProbeClient]
     probe: ProbeClient
@@ -53,7 +57,7 @@ class CheckContext:
     episodes: list[ProbedEpisode] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        # Only now is this known of a served or a Gymnasium environment.
+        # A served or a Gymnasium environment says this only once it has been opened.
         if self.target.follows_wall_clock(self.properties):
             raise InputError(
                 f"{self.target.name} follows the wall clock, so it may be a real machine, and a "
@@ -71,6 +75,7 @@ class CheckContext:
 
     @property
     def players(self) -> list[str]:
+        """The ways to play that took a step, in the order in which they were played."""
         return list(dict.fromkeys(episode.player for episode in self.played()))
 
     def affordable(
@@ -80,14 +85,23 @@ class CheckContext:
         spent = itertools.accumulate(episode.seconds for episode in episodes)
         return episodes[: max(sum(each <= seconds * self.effort for each in spent), 1)]
 
+    def timer(self, seconds: float) -> Callable[[], bool]:
+        """Return a function that says whether `seconds`, scaled by the effort, have passed."""
+        until = time.perf_counter() + seconds * self.effort
+        return lambda: time.perf_counter() > until
+
+    def report_at(self, episode: ProbedEpisode, step: int, code: str, evidence: str) -> None:
+        """Record a finding that showed at one step of an episode."""
+        self.findings.add(code, f"At {episode.moment(step)}: {evidence}", episode.seed)
+
     @contextmanager
-    def guarded(self, doing: str, seed: int, *codes: str) -> Iterator[None]:
+    def guarded(self, doing: str, *codes: str) -> Iterator[None]:
         """Turn a `FlawError` in the block into a finding, and skip the checks `codes`."""
         try:
             yield
         except FlawError as flaw:
             code, evidence = flaw.args
-            self.findings.add(code, f"While {doing}: {evidence}", seed)
+            self.findings.add(code, f"While {doing}: {evidence}")
             self.findings.skip(codes, f'it met the error "{code}"')
 
 
@@ -98,8 +112,8 @@ def play_all(context: CheckContext) -> None:
     """
     longest = min(context.properties.horizon or 10**12, round(_LONGEST * max(context.effort, 1)))
     for name, new_player in _players(context).items():
-        scale = context.effort * _SHARES.get(name, _EXTREME_SHARE)
-        began, steps = time.perf_counter(), 0
+        share, steps = _SHARES.get(name, _EXTREME_SHARE), 0
+        scale, expired = context.effort * share, context.timer(_SECONDS * share)
         starts = ((context.seed + k, True) for k in itertools.count(1))
         firsts = [(context.seed, True), *[(context.seed, False)] * (name == RANDOM)]
         for number, (seed, seeded) in enumerate(itertools.chain(firsts, starts), 1):
@@ -109,7 +123,7 @@ def play_all(context: CheckContext) -> None:
                 return
             steps += len(episode)
             enough = number >= _EPISODES * scale or (steps >= _STEPS * scale and number >= _FEWEST)
-            if episode.broken or enough or time.perf_counter() - began > _SECONDS * scale:
+            if episode.broken or enough or expired():
                 break
 
 
@@ -125,7 +139,7 @@ def _play(context: CheckContext, episode: ProbedEpisode, player: Player, longest
         )
     for step, record in enumerate(episode.steps):
         for code, evidence in record.flaws.items():
-            context.findings.add(code, f"At {episode.moment(step)}: {evidence}", episode.seed)
+            context.report_at(episode, step, code, evidence)
 
 
 def _shown(action: Any) -> str:
@@ -136,14 +150,10 @@ def _players(context: CheckContext) -> dict[str, Callable[[int], Player]]:
     """Return, for each way to play, a function that makes an episode's player from its seed."""
     target, space = context.target, context.properties.action_space
 
-    def random(seed: int) -> Player:
-        (own := copy.deepcopy(space)).seed(seed)
-        return lambda _: own.sample()
-
-    def extreme(high: float) -> Callable[[int], Player]:
+    def drawing(draw: Callable[[spaces.Space[Any]], Any]) -> Callable[[int], Player]:
         def new(seed: int) -> Player:
             (own := copy.deepcopy(space)).seed(seed)
-            return lambda _: _extreme(own, high)
+            return lambda _: draw(own)
 
         return new
 
@@ -155,12 +165,9 @@ def _players(context: CheckContext) -> dict[str, Callable[[int], Player]]:
         policy = target.scripted_policy()
         return lambda observation: policy(observation[None])[0]
 
-    players = {
-        RANDOM: random,
-        "lowest": extreme(0),
-        "highest": extreme(1),
-        BANG_BANG: extreme(0.5),
-    }
+    players = {RANDOM: drawing(lambda own: own.sample())}
+    for name, high in {"lowest": 0, "highest": 1, BANG_BANG: 0.5}.items():
+        players[name] = drawing(functools.partial(_extreme, high=high))
     if target.has_signals or target.is_live:
         players[IDLE] = idle
     return players | ({SCRIPTED: scripted} if target.has_scripted else {})
@@ -168,11 +175,11 @@ def _players(context: CheckContext) -> dict[str, Callable[[int], Player]]:
 
 def _extreme(space: spaces.Space[Any], high: float) -> Any:
     """Return an action in which each element is at its high with probability `high`, else low."""
-    return nested(space, lambda _, leaf: _extreme_part(leaf, high))
 
+    def part(_: object, leaf: spaces.Space[Any]) -> Any:
+        if not (ends := extremes(leaf, _FAR)):
+            return leaf.sample()
+        action = np.where(leaf.np_random.random(leaf.shape) < high, ends[1], ends[0])
+        return action[()] if isinstance(leaf, spaces.Discrete) else action
 
-def _extreme_part(space: spaces.Space[Any], high: float) -> Any:
-    if not (ends := extremes(space, _FAR)):
-        return space.sample()
-    action = np.where(space.np_random.random(space.shape) < high, ends[1], ends[0])
-    return action[()] if isinstance(space, spaces.Discrete) else action
+    return nested(space, part)

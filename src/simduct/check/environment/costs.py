@@ -27,12 +27,10 @@ def check_memory(context: CheckContext) -> None:
     if context.target.is_served:
         context.findings.skip(["memory"], "it runs on a server")
         return
-    probe = context.second
-    with context.guarded("playing at random", context.seed, "memory"):
-        sizes, steps = list[float](), 0
+    sizes, steps, seconds = list[float](), 0, min(_ROUND * context.effort, _LONGEST_ROUND)
+    with context.guarded("playing at random", "memory"):
         for number in range(_ROUNDS + 2):
-            seconds = min(_ROUND * context.effort, _LONGEST_ROUND)
-            taken, size = probe.ask("exercise", 0, context.seed + number, seconds, slow=True)
+            taken, size = context.second.ask("exercise", context.seed + number, seconds, slow=True)
             if number == 0:  # The first round only fills caches.
                 continue
             steps += taken if sizes else 0
@@ -44,7 +42,7 @@ def check_memory(context: CheckContext) -> None:
                 f"Its process grew steadily by {grown:,.1f} MB in {steps:,} random steps, "
                 f"resets included: {1e6 * grown / max(steps, 1):,.0f} bytes a step."
             )
-            context.findings.add("memory", evidence, context.seed)
+            context.findings.add("memory", evidence)
 
 
 def timings(context: CheckContext) -> tuple[float | None, float | None]:
@@ -65,7 +63,7 @@ def check_resets(context: CheckContext) -> None:
     if reset > max(_SLOW, episode / 3):
         share = reset / (reset + episode)
         evidence = f"A reset takes {1e3 * reset:,.0f} ms, which is {share:.0%} of a random episode."
-        context.findings.add("slow-reset", evidence, context.seed)
+        context.findings.add("slow-reset", evidence)
 
 
 def check_clock(context: CheckContext) -> None:

@@ -62,7 +62,7 @@ class Examination:
     passed: list[str]
     step_seconds: float | None = None
     reset_seconds: float | None = None
-    returns: Mapping[str, float | None] | None = None
+    returns: Mapping[str, float | None] = dataclasses.field(default_factory=dict)
     episode: tuple[str, Stage, list[StepSnapshot]] | None = None
 
 
@@ -101,33 +101,31 @@ def examine(
         close_timeout=1,
         terse=True,
     )
-    new_probe, findings = (
-        functools.partial(ProbeClient, factory, supervision, has_signals=target.has_signals),
-        Findings(),
-    )
+    new_probe = functools.partial(ProbeClient, factory, supervision, has_signals=target.has_signals)
+    findings = Findings(seed)
     with closing(new_probe()) as probe, closing(new_probe()) as second:
         on_stage("Starting")
         try:
             properties = probe.open()
         except FlawError as flaw:
-            findings.add(flaw.args[0], flaw.args[1], seed)
+            findings.add(*flaw.args)
             findings.skip(REMEDIES, "it cannot be made")
             return Examination(*_classify(findings, waived))
-        context = CheckContext(target, properties, new_probe, probe, second, findings, seed, effort)
-        drawn = _run(context, factory, on_stage)
+        context = CheckContext(
+            target, factory, properties, new_probe, probe, second, findings, seed, effort
+        )
+        drawn = _run(context, on_stage)
     returns = {player: rewards.mean_return(context, player) for player in context.players}
     timings = costs.timings(context)
     return Examination(*_classify(findings, waived), *timings, returns, _episode(context, drawn))
 
 
-def _run(
-    context: CheckContext, factory: Factory, on_stage: Callable[[str], None]
-) -> dict[int, Pixels]:
+def _run(context: CheckContext, on_stage: Callable[[str], None]) -> dict[int, Pixels]:
     """Play the episodes and run the checks in order. Return the frames drawn, by step."""
     findings = context.findings
     on_stage("Playing episodes")
     play_all(context)
-    _trace_exception(context, factory)
+    _trace_exception(context)
     fatal = {"hang", "api"} & findings.found.keys()
     if fatal or not context.played(RANDOM):
         if not fatal:
@@ -135,27 +133,24 @@ def _run(
         reason = f'it met the error "{min(fatal)}"' if fatal else "no random step succeeds"
         findings.skip(set(REMEDIES) - set(() if fatal else _WHILE_PLAYING), reason)
         return {}
-    for check in (
-        costs.check_clock,
-        costs.check_resets,
-        observations.check_observations,
-        rewards.check_time_limit,
-        rewards.check_early_end,
-        rewards.check_idle,
-        rewards.check_sizes,
-        rewards.check_terms,
-    ):
-        check(context)
+    costs.check_clock(context)
+    costs.check_resets(context)
+    observations.check_observations(context)
+    rewards.check_time_limit(context)
+    rewards.check_early_end(context)
+    rewards.check_idle(context)
+    rewards.check_sizes(context)
+    rewards.check_terms(context)
     _check_look_ahead(context)
     on_stage("Repeating them")
-    if repeatable := determinism.check_determinism(context, factory):
+    if repeatable := determinism.check_determinism(context):
         check_actions(context)
         check_solver(context)
     else:
         findings.skip(["dead-action", "solver-step"], "it does not repeat its episodes")
-    check_compiled(context, factory)
+    check_compiled(context)
     on_stage("Rendering")
-    drawn = frames.check_frames(context, factory, repeatable)
+    drawn = frames.check_frames(context, repeatable)
     on_stage("Weighing its memory")
     costs.check_memory(context)
     return drawn
@@ -173,19 +168,19 @@ def _check_look_ahead(context: CheckContext) -> None:
         return
     found, skipped = search()
     for code, evidence in found.items():
-        findings.add(code, evidence, context.seed)
+        findings.add(code, evidence)
     for code, reason in skipped.items():
         findings.skip([code], reason)
 
 
-def _trace_exception(context: CheckContext, factory: Factory) -> None:
+def _trace_exception(context: CheckContext) -> None:
     """Add a traceback to an exception of compiled code, by playing its episode as plain Python."""
     if not (found := context.findings.found.get("crash")) or RAISED not in found.evidence:
         return
     episode = next((t for t in context.episodes if t.broken and t.seeded), None)
     try:
         with closing(context.probe) as probe:
-            probe.open(1, functools.partial(factory, compile=False))  # type: ignore[call-arg]
+            probe.open(1, functools.partial(context.factory, compile=False))  # type: ignore[call-arg]
             for _ in probe.repeat(episode, 1, episode.actions) if episode else ():
                 pass
     except FlawError as flaw:
@@ -195,17 +190,18 @@ def _trace_exception(context: CheckContext, factory: Factory) -> None:
 
 def _plain_factory(target: Target) -> Factory:
     """Return the factory for an instance of a target that is not a simulated task."""
-    target.check_data()  # Bad data is no finding.
+    target.check_data()  # Bad data raises here, and does not become a finding.
     factory = target.env_factory()
     if isinstance(factory, functools.partial) and factory.func is gymnasium.make:
-        return functools.partial(factory, disable_env_checker=True)  # It would hide the cause.
+        # Gymnasium's own checker would raise first, and hide the cause.
+        return functools.partial(factory, disable_env_checker=True)
     return factory
 
 
 def _simulated_factory(target: SimulatedTarget, step_timeout: float) -> tuple[Factory, float]:
     """Return the factory for an instance, and the seconds that one of its steps may take."""
     task, model = target.task, target.chosen
-    binding = Binding(task, model)  # Bad input is no finding.
+    binding = Binding(task, model)  # Bad input raises here, and does not become a finding.
     if task.scene:
         task.scene.reads([*binding.slots, TIME])
     if model.interface.wall_clock:

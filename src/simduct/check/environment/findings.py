@@ -67,14 +67,19 @@ class CheckFinding:
 
 @dataclass
 class Findings:
-    """The results of the checks so far: by code, the first finding or the reason for skipping."""
+    """The results of the checks so far: by code, the first finding or the reason for skipping.
 
+    `seed` is that of the first episode, and stands for a finding that no one episode showed.
+    """
+
+    seed: int
     found: dict[str, CheckFinding] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
 
-    def add(self, code: str, evidence: str, seed: int) -> None:
+    def add(self, code: str, evidence: str, seed: int | None = None) -> None:
         """Record a finding, unless its code has one already."""
         severity = "error" if code in ERRORS else "warning"
+        seed = self.seed if seed is None else seed
         self.found.setdefault(code, CheckFinding(code, severity, evidence, seed, REMEDIES[code]))
         self.skipped.pop(code, None)
 

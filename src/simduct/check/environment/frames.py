@@ -3,7 +3,6 @@
 import functools
 import math
 import re
-import time
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -14,7 +13,6 @@ from simduct.check.environment.probe_env import StepRecord
 from simduct.draw.shapes import Pixels
 from simduct.envs.rendering.foreign import open_rendering
 from simduct.view.episode import MOST_FRAMES
-from simduct.workers.instances import Factory
 
 CODES = ("render-effect", "blank-frames", "frozen-frames")
 
@@ -28,7 +26,7 @@ _LACKING = re.compile(
 )
 
 
-def check_frames(context: CheckContext, factory: Factory, repeats: bool) -> dict[int, Pixels]:
+def check_frames(context: CheckContext, repeats: bool) -> dict[int, Pixels]:
     """Report "render-effect", "blank-frames" and "frozen-frames".
 
     Returns some frames of the first episode, by step, if the environment draws itself. `repeats`
@@ -42,7 +40,7 @@ def check_frames(context: CheckContext, factory: Factory, repeats: bool) -> dict
         findings.skip(CODES[:1], "it does not repeat its episodes")
     drawn: list[tuple[bytes, bool, bytes]] = []
     episodes, probe = [t for t in context.played(RANDOM) if t.seeded], context.probe
-    until = time.perf_counter() + _SECONDS * context.effort
+    expired = context.timer(_SECONDS)
 
     def rendered(steps: Iterator[StepRecord], every: int) -> Iterator[StepRecord]:
         for step, record in enumerate(steps):
@@ -53,12 +51,12 @@ def check_frames(context: CheckContext, factory: Factory, repeats: bool) -> dict
             if frame is not None:
                 kept[step] = frame
             yield record
-            if time.perf_counter() > until and len(drawn) >= _FEWEST:
+            if expired() and len(drawn) >= _FEWEST:
                 return
 
-    with context.guarded("rendering", context.seed, *CODES), closing(probe):
+    with context.guarded("rendering", *CODES), closing(probe):
         try:
-            properties = probe.open(1, functools.partial(open_rendering, factory, _MODES))
+            properties = probe.open(1, functools.partial(open_rendering, context.factory, _MODES))
             if properties.render_mode not in _MODES:
                 findings.skip(CODES, "its render_mode cannot be set")
                 return kept
@@ -66,12 +64,11 @@ def check_frames(context: CheckContext, factory: Factory, repeats: bool) -> dict
                 own = episode is episodes[0] and not context.simulated
                 every = math.ceil(len(episode) / MOST_FRAMES) if own else 0
                 steps = list(rendered(probe.repeat(episode, 1), every))
-                if repeats and (found := first_difference(episode, iter(steps))):
-                    evidence = (
-                        f"With render() after each step, at {episode.moment(found[0])}, {found[1]}."
-                    )
+                if repeats and (found := first_difference(episode, steps)):
+                    step, how = found
+                    evidence = f"With render() after each step, at {episode.moment(step)}, {how}."
                     findings.add("render-effect", evidence, episode.seed)
-                if len(drawn) >= _ENOUGH * context.effort or time.perf_counter() > until:
+                if len(drawn) >= _ENOUGH * context.effort or expired():
                     break
         except FlawError as flaw:
             if drawn or not _LACKING.search(cause := flaw.args[1]):
@@ -82,10 +79,8 @@ def check_frames(context: CheckContext, factory: Factory, repeats: bool) -> dict
             return kept
         marks, blanks, observations = zip(*drawn, strict=True)
         if all(blanks):
-            findings.add(
-                "blank-frames", f"All {len(drawn):,} frames are of one color.", context.seed
-            )
+            findings.add("blank-frames", f"All {len(drawn):,} frames are of one color.")
         elif len(set(marks)) == 1 and len(set(observations)) > 1:
             evidence = f"All {len(drawn):,} frames are the same, though the observation changes."
-            findings.add("frozen-frames", evidence, context.seed)
+            findings.add("frozen-frames", evidence)
     return kept

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from simduct.check.environment.context import CheckContext
 from simduct.check.environment.findings import abridged
-from simduct.check.environment.probe_env import LARGEST_SENT
+from simduct.check.environment.probe_env import LARGEST_SENT, StepRecord
 from simduct.core.task import Task
 from simduct.core.values import Flags, Floats
 from simduct.spaces.nesting import leaves, name_of, part_at
@@ -41,36 +41,35 @@ def check_observations(context: CheckContext) -> None:
     if "space" in context.findings.found:
         context.findings.skip(CODES, "its observations do not fit their space")
         return
-    if context.simulated:
-        elements = list(_of_task(context.simulated.task, records))
-    else:
-        elements = list(
-            _of_space(
-                "observation",
-                context.properties.observation_space,
-                [s.observation for s in records],
-            )
-        )
+    elements = list(_elements(context, records))
     if not elements:
         context.findings.skip(CODES, "its observations are images, or no arrays")
     dead, clipped, unscaled = [], [], []
     for each in elements:
         share = min(each.clipped[players == player].mean() for player in context.players)
         size = float(np.quantile(np.abs(each.values), 0.95))
+        least, most = each.values.min(), each.values.max()
         if share >= _ALWAYS:
             clipped.append(f"{each.name} is at a limit in {each.clipped.mean():.0%} of the steps")
-        elif np.ptp(each.values) == 0:
+        elif least == most:
             dead.append(f"the agent always sees {each.name} as {each.values[0]:g}")
-        elif each.real and (size > _LARGE or np.ptp(each.values) < _SMALL):
-            unscaled.append(
-                f"{each.name} goes from {each.values.min():.4g} to {each.values.max():.4g}"
-            )
+        elif each.real and (size > _LARGE or most - least < _SMALL):
+            unscaled.append(f"{each.name} goes from {least:.4g} to {most:.4g}")
     for code, found in zip(CODES, (dead, clipped, unscaled), strict=True):
         if found:
-            context.findings.add(code, f"In {len(steps):,} steps: {abridged(found)}.", context.seed)
+            context.findings.add(code, f"In {len(steps):,} steps: {abridged(found)}.")
 
 
-def _of_task(task: Task, records: list[Any]) -> Iterator[_Element]:
+def _elements(context: CheckContext, records: list[StepRecord]) -> Iterator[_Element]:
+    if context.simulated:
+        yield from _of_task(context.simulated.task, records)
+        return
+    for keys, leaf in leaves(context.properties.observation_space):
+        values = [part_at(record.observation, keys) for record in records]
+        yield from _of_leaf(name_of("observation", keys), leaf, values)
+
+
+def _of_task(task: Task, records: list[StepRecord]) -> Iterator[_Element]:
     """Yield a task's observed elements. True values tell clipping from merely being at a limit."""
     columns = iter(np.array([each.observation for each in records], np.float64).T)
     for name, signal in task.observations.items():
@@ -81,11 +80,6 @@ def _of_task(task: Task, records: list[Any]) -> Iterator[_Element]:
         for k, at in enumerate(np.ndindex(signal.shape)):
             clipped = beyond[:, k] & signal.clipped & (name in records[0].signals)
             yield _Element(f'"{name_of(name, at)}"', next(columns), clipped, True)
-
-
-def _of_space(root: str, space: spaces.Space[Any], values: list[Any]) -> Iterator[_Element]:
-    for keys, leaf in leaves(space):
-        yield from _of_leaf(name_of(root, keys), leaf, [part_at(value, keys) for value in values])
 
 
 def _of_leaf(root: str, space: spaces.Space[Any], values: list[Any]) -> Iterator[_Element]:

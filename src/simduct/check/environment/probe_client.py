@@ -3,7 +3,7 @@
 import functools
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -69,10 +69,8 @@ class ProbeClient:
     """
 
     def __init__(self, factory: Factory, supervision: Supervision, *, has_signals: bool) -> None:
-        self._make_probe, self._supervision = (
-            functools.partial(ProbeEnv, factory, has_signals),
-            supervision,
-        )
+        self._make_probe = functools.partial(ProbeEnv, factory, has_signals)
+        self._supervision = supervision
         self._pool: Pool | None = None
 
     def open(self, index: int = 0, factory: Factory | None = None) -> EnvProperties:
@@ -96,11 +94,8 @@ class ProbeClient:
             replies = self._pool.reset({0: EpisodeStart(0, {"request": (method, arguments)})})
         else:
             replies = self._pool.step(None, [pickled("An action", (method, arguments))])
-        info = (
-            {"flaw": self._flaw(replies.failures[0])}
-            if replies.failures
-            else replies.answers[0].info
-        )
+        failure = replies.failures.get(0)
+        info = {"flaw": _flaw_of(failure)} if failure else replies.answers[0].info
         if "flaw" in info:
             self.close()
             raise FlawError(*info["flaw"])
@@ -112,9 +107,7 @@ class ProbeClient:
         If this raises, the last of `episode.actions` is the action that caused it.
         """
         began, episode.broken = time.perf_counter(), True
-        episode.steps.append(
-            self.ask("start", 0, episode.seed if episode.seeded else None, slow=True)
-        )
+        episode.steps.extend(self.repeat(episode, actions=()))  # Only the reset.
         while not episode.whole and episode.seconds < seconds:
             episode.actions.append(player(episode.steps[-1].observation))
             episode.steps.append(record := self.ask("advance", 0, episode.actions[-1]))
@@ -140,18 +133,19 @@ class ProbeClient:
             self._pool.close()
         self._pool = None
 
-    def _flaw(self, failure: Failure) -> tuple[str, str]:
-        """Return the code and the evidence of the finding that a worker's failure amounts to."""
-        log = f"\nIts last output:\n{failure.log}" * bool(failure.log)
-        frames = [line for line in failure.cause.splitlines() if line.startswith('  File "')]
-        # A Gymnasium wrapper fails to unpack a wrong tuple before the probe can see it.
-        if frames and "gymnasium" in frames[-1] and "values to unpack" in failure.cause:
-            return "api", failure.cause
-        cause = _OWN_FRAMES.sub("", failure.cause)
-        return "hang" if failure.kind == "timeout" else "crash", f"{cause}{log}"
+
+def _flaw_of(failure: Failure) -> tuple[str, str]:
+    """Return the code and the evidence of the finding that a worker's failure amounts to."""
+    log = f"\nIts last output:\n{failure.log}" * bool(failure.log)
+    frames = [line for line in failure.cause.splitlines() if line.startswith('  File "')]
+    # A Gymnasium wrapper fails to unpack a wrong tuple before the probe can see it.
+    if frames and "gymnasium" in frames[-1] and "values to unpack" in failure.cause:
+        return "api", failure.cause
+    cause = _OWN_FRAMES.sub("", failure.cause)
+    return "hang" if failure.kind == "timeout" else "crash", f"{cause}{log}"
 
 
-def first_difference(episode: ProbedEpisode, again: Iterator[StepRecord]) -> tuple[int, str] | None:
+def first_difference(episode: ProbedEpisode, again: Iterable[StepRecord]) -> tuple[int, str] | None:
     """Return the first step at which a repeat differs from `episode`, and how, if it does."""
     for step, (one, other) in enumerate(zip(episode.steps, again, strict=False)):
         if one.outcome != other.outcome:

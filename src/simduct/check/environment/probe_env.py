@@ -4,7 +4,7 @@ import gc
 import numbers
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -85,7 +85,7 @@ class ProbeEnv(gymnasium.Env[Any, Any]):
         self.observation_space = self.action_space = gymnasium.spaces.Discrete(1)
         self._envs: dict[int, Any] = {0: factory()}
         self._returned: deque[tuple[str, Any, bytes]] = deque(maxlen=64)
-        self._seeds: dict[int | None, int] = {}  # The seed asked for, by the one np_random got.
+        self._seeds: dict[int | None, int] = {}  # From np_random's seed to the one requested.
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
         return 0, self._serve(*options["request"])
@@ -122,7 +122,7 @@ class ProbeEnv(gymnasium.Env[Any, Any]):
         """Reset an instance, and note a flaw if two different seeds seed it alike."""
         own = vars((env := self._envs[index]).unwrapped)
         before = own.get("_np_random")
-        record = self._record(env, "reset", lambda env: env.reset(seed=seed))
+        record = self._record(env, "reset", seed=seed)
         if seed is not None and own.get("_np_random") is not before:
             first = self._seeds.setdefault(used := own.get("_np_random_seed"), seed)
             if first != seed and used not in (None, -1):
@@ -131,7 +131,7 @@ class ProbeEnv(gymnasium.Env[Any, Any]):
 
     def advance(self, index: int, action: Any) -> StepRecord:
         """Step an instance."""
-        return self._record(self._envs[index], "step", lambda env: env.step(action))
+        return self._record(self._envs[index], "step", action)
 
     def draw(self, index: int, wanted: bool) -> tuple[bytes, bool, Any]:
         """Render, and return the frame's digest, whether it is blank, and the frame if `wanted`."""
@@ -148,9 +148,9 @@ class ProbeEnv(gymnasium.Env[Any, Any]):
         blank = not frame.size or all(np.ptp(frame[..., k]) == 0 for k in range(frame.shape[2]))
         return digest(frame), blank, frame if wanted else None
 
-    def exercise(self, index: int, seed: int, seconds: float) -> tuple[int, float]:
+    def exercise(self, seed: int, seconds: float) -> tuple[int, float]:
         """Play at random for `seconds`, and return the steps and the megabytes after a reset."""
-        env, steps, until = self._envs[index], 0, time.perf_counter() + seconds
+        env, steps, until = self._envs[0], 0, time.perf_counter() + seconds
         env.action_space.seed(seed)
         actions = [env.action_space.sample() for _ in range(101)]
         env.reset(seed=seed)
@@ -165,18 +165,18 @@ class ProbeEnv(gymnasium.Env[Any, Any]):
         family = psutil.Process(), *psutil.Process().children(recursive=True)
         return steps, resident_megabytes(family)
 
-    def _record(self, env: Any, method: str, call: Callable[[Any], Any]) -> StepRecord:
-        """Make a reset or a step with `call`, check what it returns, and describe it."""
+    def _record(self, env: Any, method: str, *arguments: Any, **keywords: Any) -> StepRecord:
+        """Call an instance's reset or step, check what it returns, and describe it."""
         began = time.perf_counter()
-        returned = call(env)
+        returned = getattr(env, method)(*arguments, **keywords)
         seconds = time.perf_counter() - began
         observation, reward, terminated, truncated, info = unpacked(method, returned)
         _require_no_fault(env, info)
-        flaws = {"space": space_mismatch("observation", env.observation_space, observation)}
-        changed = (name for name, array, was in self._returned if digest(array) != was)
-        flaws["aliasing"] = next(
-            (f"{name}, once returned, was changed later." for name in changed), None
-        )
+        flaws = {}
+        if mismatch := space_mismatch("observation", env.observation_space, observation):
+            flaws["space"] = mismatch
+        if changed := [name for name, array, was in self._returned if digest(array) != was]:
+            flaws["aliasing"] = f"{changed[0]}, once returned, was changed later."
         self._returned.clear()
         for name, array in (*numbers_in("observation", observation), *numbers_in("info", info)):
             if array.ndim:
@@ -194,7 +194,7 @@ class ProbeEnv(gymnasium.Env[Any, Any]):
             signals,
             _clock(env, info, signals),
             seconds,
-            {code: evidence for code, evidence in flaws.items() if evidence},
+            flaws,
         )
 
 

@@ -21,9 +21,7 @@ def mean_return(context: CheckContext, player: str) -> float | None:
 def check_time_limit(context: CheckContext) -> None:
     """Report "time-limit" if many episodes terminate at one step, which none gets past."""
     longest = max(map(len, context.played()))
-    if not any(
-        episode.terminated or episode.steps[-1].truncated for episode in context.played(RANDOM)
-    ):
+    if not any(t.terminated or t.steps[-1].truncated for t in context.played(RANDOM)):
         context.findings.skip(["time-limit"], f"no random episode ended within {longest:,} steps")
         return
     reached = [episode for episode in context.played() if len(episode) == longest and episode.whole]
@@ -42,15 +40,11 @@ def check_early_end(context: CheckContext) -> None:
     observation can terminate the episode, with no positive reward for doing so.
     """
     longest = context.properties.horizon or max(map(len, context.played()))
-    rates = [
-        statistics.fmean(rewards)
+    ongoing = (  # Each player's rewards, without those of the steps that terminate.
+        [reward for t in context.played(player) for reward in t.rewards[: len(t) - t.terminated]]
         for player in context.players
-        if (
-            rewards := [
-                r for t in context.played(player) for r in t.rewards[: len(t) - t.terminated]
-            ]
-        )
-    ]
+    )
+    rates = [statistics.fmean(rewards) for rewards in ongoing if rewards]
     if not rates or (rate := max(rates)) >= 0 or _ends_regardless(context):
         return
     for player in (player for player in context.players if player != SCRIPTED):
@@ -105,7 +99,7 @@ def check_sizes(context: CheckContext) -> None:
         evidence = (
             f"It was {rewards[0]:g} in all {len(rewards):,} steps of {len(episodes)} episodes."
         )
-        context.findings.add("constant-reward", evidence, context.seed)
+        context.findings.add("constant-reward", evidence)
     worst = max(episodes, key=lambda episode: np.abs(episode.rewards).max())
     if abs(worst.rewards[step := int(np.abs(worst.rewards).argmax())]) > _HUGE:
         evidence = f"It is {worst.rewards[step]:.4g} at {worst.moment(step + 1)}."
@@ -131,4 +125,4 @@ def check_terms(context: CheckContext) -> None:
     if (usual := sum(sizes[top]) / steps) > _DOMINANT * sum(others.values()):
         rest = abridged(f'"{name}" {size:.3g}' for name, size in others.items())
         evidence = f'"{top}" is {usual:.3g} a step, and the others seldom pass: {rest}.'
-        context.findings.add("dominant-term", evidence, context.seed)
+        context.findings.add("dominant-term", evidence)

@@ -1,7 +1,6 @@
 """Checks that the solver's step is short enough for halving it to change nothing."""
 
 import functools
-import time
 from contextlib import suppress
 
 import numpy as np
@@ -24,11 +23,9 @@ _EACH, _STEPS = 4, 250  # The episodes of each way to play, and the most steps o
 def check_solver(context: CheckContext) -> None:
     """Report "solver-step" if halving the step changes the early signals or how episodes end."""
     target, findings = context.simulated, context.findings
-    if not (
-        target
-        and isinstance(target.chosen, Refinable)
-        and (halved := target.chosen.halved(target.task.period))
-    ):
+    refinable = target.chosen if target else None
+    halved = target and isinstance(refinable, Refinable) and refinable.halved(target.task.period)
+    if not (target and halved):
         findings.skip(["solver-step"], "it has no solver step that simduct can change")
         return
     model, step = halved
@@ -46,9 +43,7 @@ def check_solver(context: CheckContext) -> None:
         findings.skip(["solver-step"], "it fails with half the step too")
         return
     half = f"With a solver step of {step:g} s, half the model's,"
-    open_loop = [
-        (episode, again) for episode, again in pairs if episode.player not in (SCRIPTED, IDLE)
-    ]
+    open_loop = [pair for pair in pairs if pair[0].player not in (SCRIPTED, IDLE)]
     changed = [episode for episode, again in open_loop if _ends_otherwise(episode, again)]
     if changed and (len(changed) >= _CHANGED * len(open_loop) or any(t.broken for t in changed)):
         evidence = (
@@ -56,41 +51,29 @@ def check_solver(context: CheckContext) -> None:
             "under the same actions."
         )
         findings.add("solver-step", evidence, changed[0].seed)
+    early = [both for t, again in pairs for both in zip(t.steps[:_EARLY], again, strict=False)]
     for name in model.interface.measured:
-        coarse, fine = (
-            np.concatenate(
-                [
-                    [s.signals[name] for s in pair[side][: min(_EARLY, *map(len, pair))]]
-                    for pair in ((t.steps, again) for t, again in pairs)
-                ]
-            )
-            for side in (0, 1)
-        )
-        span = np.ptp(fine, axis=0)
-        gap = np.max(
-            np.sqrt(np.mean((coarse - fine) ** 2, axis=0)) / np.where(span > 0, span, np.inf)
-        )
-        if gap > _GAP:
+        coarse, fine = (np.array([both[side].signals[name] for both in early]) for side in (0, 1))
+        rms, span = np.sqrt(np.mean((coarse - fine) ** 2, axis=0)), np.ptp(fine, axis=0)
+        if (gap := np.max(rms / np.where(span > 0, span, np.inf))) > _GAP:
             evidence = (
                 f'{half} "{name}" differs by {gap:.1%} of its range in the first {_EARLY} steps.'
             )
-            findings.add("solver-step", evidence, context.seed)
+            findings.add("solver-step", evidence)
 
 
 def _repeat(
     context: CheckContext, factory: Factory, episodes: list[ProbedEpisode]
 ) -> list[tuple[ProbedEpisode, list[StepRecord]]]:
     """Play the episodes on the finer model, and pair each with its repeat, until time runs out."""
-    pairs, until = [], time.perf_counter() + _SECONDS * context.effort
-    probe = context.probe
+    pairs, expired = [], context.timer(_SECONDS)
     with suppress(FlawError):
-        probe.open(1, factory)
+        context.probe.open(1, factory)
         for episode in episodes:
             spare = episode.actions[-1:] * _slack(episode) * episode.terminated
-            pairs.append(
-                (episode, list(probe.repeat(episode, 1, [*episode.actions, *spare][:_STEPS])))
-            )
-            if time.perf_counter() > until:
+            actions = [*episode.actions, *spare][:_STEPS]
+            pairs.append((episode, list(context.probe.repeat(episode, 1, actions))))
+            if expired():
                 break
     return pairs
 
