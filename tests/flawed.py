@@ -206,6 +206,13 @@ class SeesNothing(Sound):
         return super().observe() * np.float32([1, 0])
 
 
+class SeesAGoal(Sound):
+    """No bug: an element is drawn at the reset, and then stays."""
+
+    def move(self, action):
+        super().move(np.array([action.mean(), 0]))
+
+
 class SeesItsLimit(Sound):
     def observe(self):
         return np.clip(super().observe() * np.float32([1, 1e9]), -10, 10)
@@ -272,6 +279,31 @@ wrong_sign = dataclasses.replace(sound, scripted=sd.Controller(lambda: -0.5))
 means_otherwise = sd.Problem(dataclasses.replace(_FILL, rewards=[_tells_types_apart]), _TANK)
 long_step = sd.Problem(_FILL, dataclasses.replace(_TANK, step=0.15))
 waives = sd.Problem(_FILL, long_step.choose(None), waived={"solver-step": "The board steps so."})
+
+
+_GOAL = {"goal": sd.Signal("m", -1, 1)}
+diverges = sd.Problem(
+    dataclasses.replace(
+        _FILL,
+        observations={**_FILL.observations, **_GOAL},
+        start={"level": 0.1, "goal": 0.5},
+        rewards={"alive": lambda: 1.0},
+    ),
+    sd.Equations(
+        lambda level, valve: 1e3 * level**3 + 1e-3 * valve,
+        states={"level": "m"},
+        inputs={"valve": "m"},
+        method="euler",
+        step=0.15,
+    ),
+)
+
+
+def _inverts_zeros(level):
+    return float(np.linalg.inv(np.zeros((2, 2)) * level)[0, 0])
+
+
+raises_at_once = sd.Problem(dataclasses.replace(_FILL, rewards=[_inverts_zeros]), _TANK)
 
 
 def _prices(seed):

@@ -5,6 +5,7 @@ import needs
 import pytest
 from plants import ROOT, simduct
 
+from simduct.check.environment import context
 from simduct.check.environment.findings import ERRORS, REMEDIES
 from simduct.core.catalogue import PROBLEMS
 
@@ -110,6 +111,28 @@ def test_a_task_gives_both_returns_and_can_waive_a_warning():
     assert [(w["code"], w["reason"]) for w in answer["waived"]] == [
         ("solver-step", "The board steps so.")
     ]
+
+
+@pytest.mark.slow
+def test_nothing_is_called_constant_when_every_episode_diverges():
+    answer = simduct("check", f"{FLAWED}:diverges", *QUICK, status=1)
+    assert codes(answer) == ["non-finite"]
+    reasons = {each["code"]: each["reason"] for each in answer["skipped"]}
+    assert "stopped every episode" in reasons["dead-observation"] == reasons["constant-reward"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "dead"), [("SeesAGoal", False), ("SeesNothing", True)])
+def test_one_episode_is_enough_to_tell_a_goal_from_a_dead_observation(name, dead, monkeypatch):
+    monkeypatch.setattr(context, "_EPISODES", 1)
+    answer = simduct("check", f"{FLAWED}:{name}", *QUICK)
+    assert codes(answer) == ["dead-observation"] * dead
+
+
+@pytest.mark.slow
+def test_an_exception_in_the_first_compiled_step_has_its_traceback():
+    (finding,) = simduct("check", f"{FLAWED}:raises_at_once", *QUICK, status=1)["findings"]
+    assert re.search(r"At step 1 (.|\n)*in _inverts_zeros(.|\n)*LinAlgError", finding["evidence"])
 
 
 def test_only_warnings_can_be_waived():

@@ -55,7 +55,7 @@ def check_actions(context: CheckContext) -> None:
                 break
     if dead:
         held = f"Held at either limit over {len(episodes)} episodes,"
-        context.findings.add("dead-action", f"{held} these did nothing: {abridged(dead)}.")
+        context.report_unchanging("dead-action", f"{held} these did nothing: {abridged(dead)}.")
     if not places:
         context.findings.skip(["dead-action"], "its actions are no arrays")
 

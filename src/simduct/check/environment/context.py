@@ -94,6 +94,13 @@ class CheckContext:
         """Record a finding that showed at one step of an episode."""
         self.findings.add(code, f"At {episode.moment(step)}: {evidence}", episode.seed)
 
+    def report_unchanging(self, code: str, evidence: str) -> None:
+        """Record that something never changed, unless no episode lasted long enough to tell."""
+        if all(episode.broken for episode in self.played()):
+            self.findings.skip([code], "an error stopped every episode")
+        else:
+            self.findings.add(code, evidence)
+
     @contextmanager
     def guarded(self, doing: str, *codes: str) -> Iterator[None]:
         """Turn a `FlawError` in the block into a finding, and skip the checks `codes`."""

@@ -177,11 +177,12 @@ def _trace_exception(context: CheckContext) -> None:
     """Add a traceback to an exception of compiled code, by playing its episode as plain Python."""
     if not (found := context.findings.found.get("crash")) or RAISED not in found.evidence:
         return
-    episode = next((t for t in context.episodes if t.broken and t.seeded), None)
+    if (episode := next((t for t in context.episodes if t.broken and t.seeded), None)) is None:
+        return
     try:
         with closing(context.probe) as probe:
             probe.open(1, functools.partial(context.factory, compile=False))  # type: ignore[call-arg]
-            for _ in probe.repeat(episode, 1, episode.actions) if episode else ():
+            for _ in probe.repeat(episode, 1, episode.actions):
                 pass
     except FlawError as flaw:
         evidence = found.evidence.replace(RAISED, _OUR_FRAMES.sub("", flaw.args[1]))

@@ -18,6 +18,7 @@ CODES = ("dead-observation", "clipped-observation", "observation-scale")
 
 _ALWAYS = 0.9  # The share of steps that counts as always, under every way to play.
 _LARGE, _SMALL = 100.0, 1e-3
+_STARTS = 4  # An element must be the same at this many starts to count as constant.
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def check_observations(context: CheckContext) -> None:
     elements = list(_elements(context, records))
     if not elements:
         context.findings.skip(CODES, "its observations are images, or no arrays")
-    dead, clipped, unscaled = [], [], []
+    constant, clipped, unscaled = {}, [], []
     for each in elements:
         share = min(each.clipped[players == player].mean() for player in context.players)
         size = float(np.quantile(np.abs(each.values), 0.95))
@@ -52,12 +53,30 @@ def check_observations(context: CheckContext) -> None:
         if share >= _ALWAYS:
             clipped.append(f"{each.name} is at a limit in {each.clipped.mean():.0%} of the steps")
         elif least == most:
-            dead.append(f"the agent always sees {each.name} as {each.values[0]:g}")
+            constant[each.name] = each.values[0]
         elif each.real and (size > _LARGE or most - least < _SMALL):
             unscaled.append(f"{each.name} goes from {least:.4g} to {most:.4g}")
-    for code, found in zip(CODES, (dead, clipped, unscaled), strict=True):
+    varying = _set_by_start(context, records[0]) if constant else set()
+    dead = [f"the agent always sees {n} as {v:g}" for n, v in constant.items() if n not in varying]
+    during = f"In {len(steps):,} steps"
+    if dead:
+        context.report_unchanging("dead-observation", f"{during}: {abridged(dead)}.")
+    for code, found in zip(CODES[1:], (clipped, unscaled), strict=True):
         if found:
-            context.findings.add(code, f"In {len(steps):,} steps: {abridged(found)}.")
+            context.findings.add(code, f"{during}: {abridged(found)}.")
+
+
+def _set_by_start(context: CheckContext, first: StepRecord) -> set[str]:
+    """Return the names of the elements that differ from `first` after resets with new seeds.
+
+    A slow environment has time for few episodes, in which a goal may happen to be the same.
+    """
+    starts, played = [first], {episode.seed for episode in context.played()}
+    with context.guarded("trying other starts", "dead-observation"):
+        for seed in sorted({*range(context.seed, context.seed + _STARTS)} - played):
+            starts.append(context.probe.ask("start", 0, seed, slow=True))
+    fitting = [record for record in starts if "space" not in record.flaws]
+    return {each.name for each in _elements(context, fitting) if np.ptp(each.values) > 0}
 
 
 def _elements(context: CheckContext, records: list[StepRecord]) -> Iterator[_Element]:

@@ -99,7 +99,7 @@ def check_sizes(context: CheckContext) -> None:
         evidence = (
             f"It was {rewards[0]:g} in all {len(rewards):,} steps of {len(episodes)} episodes."
         )
-        context.findings.add("constant-reward", evidence)
+        context.report_unchanging("constant-reward", evidence)
     worst = max(episodes, key=lambda episode: np.abs(episode.rewards).max())
     if abs(worst.rewards[step := int(np.abs(worst.rewards).argmax())]) > _HUGE:
         evidence = f"It is {worst.rewards[step]:.4g} at {worst.moment(step + 1)}."
