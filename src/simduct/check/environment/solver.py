@@ -23,9 +23,11 @@ _EACH, _STEPS = 4, 250  # The episodes of each way to play, and the most steps o
 def check_solver(context: CheckContext) -> None:
     """Report "solver-step" if halving the step changes the early signals or how episodes end."""
     target, findings = context.simulated, context.findings
-    refinable = target.chosen if target else None
-    halved = target and isinstance(refinable, Refinable) and refinable.halved(target.task.period)
-    if not (target and halved):
+    if not (
+        target
+        and isinstance(target.chosen, Refinable)
+        and (halved := target.chosen.halved(target.task.period))
+    ):
         findings.skip(["solver-step"], "it has no solver step that simduct can change")
         return
     model, step = halved
