@@ -26,10 +26,9 @@ from simduct.live.definition.task import Task, as_task, deciding_stream
 from simduct.live.lookahead.search import find_look_ahead
 from simduct.live.monitoring.reference import reference_of
 from simduct.live.policies.calling import scripted
-from simduct.live.replay.blocks import block_edges
 from simduct.live.replay.envs import ReplayEnv, StreamEnv, stage_of
 from simduct.live.replay.history import ReplayHistory
-from simduct.live.replay.periods import HELD_OUT, SPLIT, TRAIN, Period
+from simduct.live.replay.periods import HELD_OUT, SPLIT, TRAIN, Period, as_split
 from simduct.live.replay.vector import ReplayVectorEnv
 from simduct.live.sources.opening import Data, kind_of_events, open_intake, sources_of, zone_of
 from simduct.live.sources.source import Source, is_topic
@@ -65,15 +64,16 @@ def make(
 
     `render_mode` is Gymnasium's, and the other arguments but `timeout` are those of `make_vec`.
 
-    If the data is a topic that is being followed, this is no replay: each step waits for the next
+    If the data is a topic that is being followed, nothing is replayed: each step waits for the next
     event, and is truncated with `info["fault"] = "timeout"` if none comes in `timeout` seconds.
     """
     logic = TaskLogic(task := as_task(task))
     if _follows_topic(task, data) and not unseen_by:
         return StreamEnv(logic, open_intake(task, data), timeout, render_mode, zone_of(task, data))
-    options: dict[str, Any] = {"period": period, "split": split, "data_seed": data_seed}
-    options["unseen_by"] = unseen_by
-    env = ReplayEnv(logic, replay := make_vec(task, data, 1, **options), render_mode)
+    replay = make_vec(
+        task, data, period=period, split=split, data_seed=data_seed, unseen_by=unseen_by
+    )
+    env = ReplayEnv(logic, replay, render_mode)
     env.metadata["data"] = replay.metadata["data"]
     return env
 
@@ -103,18 +103,17 @@ def make_vec(
             their ancestors have seen, if that is later than `split`.
         autoreset_mode: One of Gymnasium's three autoreset modes.
     """
-    logic = TaskLogic(task := as_task(task))
-    history, chosen = _read_history(logic, data, data_seed, period, split)
+    chosen = _read_period(task := as_task(task), data, data_seed, period, split)
     generated = not sources_of(task, data)
     if unseen_by:
         until = _seen_until(unseen_by, period, kind_of_events(generated, data_seed))
-        if not (unseen := _unseen(task, history, chosen, until)):
+        if not (unseen := chosen.since(until)):
             raise InputError(
                 f"No unseen episode is left: unseen_by has seen events up to {as_text(until)}, and "
-                f"the data ends at {as_text(history.times.max())}. Give later data."
+                f"the data ends at {as_text(chosen.history.times.max())}. Give later data."
             )
         chosen = unseen
-    replay = ReplayVectorEnv(logic, history, chosen, num_envs, autoreset_mode)
+    replay = ReplayVectorEnv(chosen, num_envs, autoreset_mode)
     replay.metadata["data"] = "generated" if generated else "recorded"
     return replay
 
@@ -135,30 +134,15 @@ def _seen_until(trained: Trained | Sequence[Trained], period: str, events: str) 
     return new_from(latest(*seen), events)
 
 
-def _unseen(task: Task, history: ReplayHistory, held_out: Period, until: float) -> Period | None:
-    """Return the part of the `held_out` period from `until` on; None if it has no episode."""
-    if until <= held_out.split:
-        return held_out
-    with suppress(InputError):
-        return Period(history, HELD_OUT, _as_split(until), task.warmup, task.horizon)
-    return None
-
-
-def _as_split(time: float) -> float:
-    """Return a time as a split. One between 0 and 1 would be read as a share, so it becomes 1."""
-    return 1.0 if 0 < time < 1 else time
-
-
-def _read_history(
-    logic: TaskLogic, data: Data, seed: int, period: str, split: object
-) -> tuple[ReplayHistory, Period]:
-    if _follows_topic(task := logic.task, data):
+def _read_period(task: Task, data: Data, seed: int, name: str, split: object) -> Period:
+    """Read all of the data, and return its period of this name."""
+    logic = TaskLogic(task)
+    if _follows_topic(task, data):
         raise InputError(
             "A batch replays history, and this topic has no end. Give Source(address, "
             "follow=False) or --no-follow to replay what it holds now."
         )
-    history = ReplayHistory(logic, data, seed)
-    return history, Period(history, period, split, task.warmup, task.horizon)
+    return Period(ReplayHistory(logic, data, seed), name, split)
 
 
 def _follows_topic(task: Task, data: Data) -> bool:
@@ -248,9 +232,10 @@ class LiveTarget(Target):
         self, num_envs: int, period: str = TRAIN, *, credited: bool = False
     ) -> ReplayVectorEnv:
         """Return a batch in this process. If `credited`, its infos have `backlog.Credits`."""
-        logic = TaskLogic(self.task)
-        past = _read_history(logic, self.sources, 0, period, self.held_out_from)
-        return ReplayVectorEnv(logic, *past, num_envs, AutoresetMode.NEXT_STEP, credited=credited)
+        return ReplayVectorEnv(self._period(period), num_envs, credited=credited)
+
+    def _period(self, name: str) -> Period:
+        return _read_period(self.task, self.sources, 0, name, self.held_out_from)
 
     def training_batch(
         self, num_envs: int, incidents: Folder, *, credited: bool, recorded: bool
@@ -322,39 +307,33 @@ class LiveTarget(Target):
 
     def check_data(self) -> None:
         if self.sources and not self.follows_topic:
-            _read_history(TaskLogic(self.task), self.sources, 0, TRAIN, self.held_out_from)
+            self._period(TRAIN)
 
     def seen_until(self) -> Seen:
-        return {kind_of_events(not self.sources, 0): self.replay(1).split}
+        return {kind_of_events(not self.sources, 0): self._period(TRAIN).split}
 
     def held_out_period(self, seen: Seen) -> tuple[Self, ScoredPeriod]:
-        history, period = _read_history(
-            TaskLogic(self.task), self.sources, 0, HELD_OUT, self.held_out_from
-        )
-        events = kind_of_events(not self.sources, 0)
-        period = _unseen(self.task, history, period, new_from(seen, events)) or period
-        return dataclasses.replace(self, held_out_from=_as_split(period.split)), ScoredPeriod(
+        period, events = self._period(HELD_OUT), kind_of_events(not self.sources, 0)
+        period, times = period.since(new_from(seen, events)) or period, period.history.times
+        return dataclasses.replace(self, held_out_from=as_split(period.split)), ScoredPeriod(
             events=events,
             generated=not self.sources,
-            start=float(history.times[history.times >= period.split].min()),
-            end=float(history.times.max()),
-            edges=block_edges(history, period, self.task.horizon),
+            start=float(times[times >= period.split].min()),
+            end=float(times.max()),
+            edges=period.block_edges(),
         )
 
     def look_ahead_search(self) -> LookAheadSearch:
         return lambda: find_look_ahead(TaskLogic(self.task), self.sources)
 
     def drift_reference(self, policy: Policy) -> dict[str, Any]:
-        logic = TaskLogic(self.task)
-        return reference_of(
-            logic, *_read_history(logic, self.sources, 0, TRAIN, self.held_out_from), policy
-        )
+        return reference_of(self._period(TRAIN), policy)
 
     def wiring(self) -> dict[str, Any]:
         return {"live": signal_limits(self.task)}
 
     def equation_parts(self, parts: Sequence[str]) -> list[str]:
-        """Return none of them: the one fingerprint covers the data too, which may change."""
+        """Return no part, because the only fingerprint covers the data too, which may change."""
         return []
 
 

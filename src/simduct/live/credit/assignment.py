@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simduct.core.values import Array, Floats
 from simduct.live.credit.shapley import ShapleyModel, ShapleyTerms
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.outcomes import ById, ByShapley, ByWindow
-from simduct.live.definition.task import Task
 
 _TIME = operator.attrgetter("time")
 
@@ -57,7 +58,7 @@ class _Queue:
 
 
 class ArrivedOutcome(NamedTuple):
-    """An outcome to assign. `kind` indexes the task's outcomes, and `since` is `ByWindow`'s."""
+    """An outcome of the task's `kind`-th kind, which no decision before `since` may collect."""
 
     id: int
     time: float
@@ -69,35 +70,43 @@ class ArrivedOutcome(NamedTuple):
 
 
 class CreditAssigner:
-    """Assigns outcomes to waiting decisions. It must be given both in the order of their events.
+    """Assigns outcomes to waiting decisions. It must be given both in the order of their events."""
 
-    Each share is appended to `credits`. When a decision's wait ends, its id and its whole reward
-    are appended to `settled`. The caller empties both lists.
-    """
-
-    def __init__(self, task: Task, terms: ShapleyTerms) -> None:
-        self._task, self._outcomes = task, list(task.outcomes.values())
+    def __init__(self, logic: TaskLogic) -> None:
+        self._task = task = logic.task
+        self._outcomes, self._terms = list(task.outcomes.values()), ShapleyTerms(logic)
         self._earliest = [
             o.credit.early if isinstance(o.credit, ById) else 0 for o in self._outcomes
         ]
         self.patience = max(self._earliest, default=0)
         self._wait = task.wait or -math.inf  # Without a wait, a decision settles at once.
-        self.models = {
-            kind: ShapleyModel.load(outcome.credit.model, terms)
+        self._models = {
+            kind: ShapleyModel.load(outcome.credit.model, self._terms)
             for kind, outcome in enumerate(self._outcomes)
             if isinstance(outcome.credit, ByShapley)
         }
         self.clear()
 
     def clear(self) -> None:
-        self.credits: list[Credit] = []
-        self.settled: list[tuple[int, float]] = []
+        self._credits: list[Credit] = []
+        self._settled: list[tuple[int, float]] = []
         self.waiting: OrderedDict[int, WaitingDecision] = OrderedDict()
         self._by_key: dict[str, _Queue] = {}
         self._by_business: dict[str, WaitingDecision] = {}
         self._early: dict[str, list[ArrivedOutcome]] = {}
         self._held: deque[ArrivedOutcome] = deque()
         self._due = math.inf
+
+    def take(self) -> tuple[list[Credit], list[tuple[int, float]]]:
+        """Return the credits since the last call, and each settled decision's id and reward."""
+        taken, self._credits, self._settled = (self._credits, self._settled), [], []
+        return taken
+
+    def terms(self, observations: Array, commands: Floats) -> list[bytes | None]:
+        """Return `WaitingDecision.terms` for each of these decisions."""
+        if not self._models:
+            return [None] * len(observations)
+        return [row.tobytes() for row in self._terms(observations, commands)]
 
     def decided(self, decision: WaitingDecision) -> None:
         """Let a new decision wait, and offer it the outcomes that arrived before it."""
@@ -113,8 +122,10 @@ class CreditAssigner:
             self._settle(own.all[own.first])
         if name := decision.business_id:
             self._by_business[name] = decision
-            if name in self._early:
-                self._offer_early(name, decision)
+            for outcome in self._early.pop(name, ()):
+                in_time = decision.time <= outcome.time + self._earliest[outcome.kind]
+                if not (in_time and self._share(outcome, [decision])):
+                    self._early.setdefault(name, []).append(outcome)
 
     def arrived(self, outcome: ArrivedOutcome) -> None:
         """Share an outcome among the waiting decisions, by the rule of its kind."""
@@ -131,7 +142,7 @@ class CreditAssigner:
     def charge(self, reward_id: int, decision: WaitingDecision, reward: float) -> None:
         """Credit a decision with a reward of its own, which does not count as an outcome."""
         decision.earned += reward
-        self.credits.append((reward_id, decision.id, reward))
+        self._credits.append((reward_id, decision.id, reward))
 
     def hold(self, outcome: ArrivedOutcome) -> None:
         """Keep an outcome that no decision has collected, if its decision may be yet to come."""
@@ -160,7 +171,8 @@ class CreditAssigner:
                 self._due = min(self._due, end)
                 break
             name = (outcome := self._held.popleft()).business_id or ""
-            self._keep_early(name, [each for each in self._early.get(name, ()) if each != outcome])
+            if others := [each for each in self._early.pop(name, ()) if each != outcome]:
+                self._early[name] = others
 
     def _settle(self, decision: WaitingDecision) -> None:
         """End the wait of a decision, which must be the oldest of its key."""
@@ -171,22 +183,9 @@ class CreditAssigner:
         if (name := decision.business_id) and self._by_business.get(name) is decision:
             del self._by_business[name]
         if not decision.collected and self._task.default_reward:
-            self.credits.append((None, decision.id, float(self._task.default_reward)))
+            self._credits.append((None, decision.id, float(self._task.default_reward)))
             decision.earned += self._task.default_reward
-        self.settled.append((decision.id, decision.earned))
-
-    def _offer_early(self, name: str, decision: WaitingDecision) -> None:
-        left = []
-        for outcome in self._early[name]:
-            in_time = decision.time <= outcome.time + self._earliest[outcome.kind]
-            if not (in_time and self._share(outcome, [decision])):
-                left.append(outcome)
-        self._keep_early(name, left)
-
-    def _keep_early(self, name: str, outcomes: list[ArrivedOutcome]) -> None:
-        self._early[name] = outcomes
-        if not outcomes:
-            del self._early[name]
+        self._settled.append((decision.id, decision.earned))
 
     def _window(self, outcome: ArrivedOutcome, rule: ByWindow) -> list[WaitingDecision]:
         """Return the waiting decisions within the rule's bounds, newest first."""
@@ -206,11 +205,11 @@ class CreditAssigner:
         if not (eligible := [d for d in decisions if d.significant and not d.collected & barred]):
             return False
         shares: Iterable[float] = itertools.repeat(outcome.reward / len(eligible))
-        if model := self.models.get(outcome.kind):
+        if model := self._models.get(outcome.kind):
             rows = np.frombuffer(b"".join(d.terms or b"" for d in eligible), np.float32)
             shares = model.shares(rows.reshape(len(eligible), -1), outcome.reward).tolist()
         for decision, share in zip(eligible, shares, strict=False):
             decision.collected |= bit
             decision.earned += share
-            self.credits.append((outcome.id, decision.id, share))
+            self._credits.append((outcome.id, decision.id, share))
         return True

@@ -15,10 +15,11 @@ from simduct.live.deciding.ends import AFTER_END
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.layout import signal_limits
 from simduct.live.definition.task import Task, as_task, patience_of
-from simduct.live.ledger.recording import LedgerRecorder
 from simduct.live.ledger.seen import seen_by_learners
-from simduct.live.ledger.store import Ledger, Row
+from simduct.live.ledger.store import NOT_SENT, Ledger, Row
 from simduct.policy.seen import SEEN_UNTIL
+
+_WAITING = "SELECT id FROM decisions EXCEPT SELECT decision FROM settled"
 
 
 def export(
@@ -47,10 +48,8 @@ def write_dataset(task: Task, file: Path, name: str, overwrite: bool, target: st
     with closing(Ledger(file, logic)) as ledger, ledger.snapshot():
         held = ledger.select("SELECT id FROM decisions WHERE policy = ?", AFTER_END)
         after_end = {number for (number,) in held}
-        unusable = ledger.not_sent().union(
-            after_end, LedgerRecorder(logic, ledger).assigner.waiting
-        )
-        progress = ledger.noted("books")
+        unusable = after_end | {n for (n,) in ledger.select(f"{_WAITING} UNION {NOT_SENT}")}
+        clock = ledger.progress().clock
         source = Provenance(
             target,
             policy=f"the decisions in {file.name}",
@@ -63,15 +62,14 @@ def write_dataset(task: Task, file: Path, name: str, overwrite: bool, target: st
             for rows in _episodes(ledger.rewarded(), unusable, longest, bool(logic.immediate)):
                 keys, ids, times, seen, taken, asked, penalties, rewards = zip(*rows, strict=True)
                 # As in a replay, the sandbox is a part of the environment, and its penalty is for
-                # what was proposed. What lies outside the space cannot be stored, so neither is.
+                # what was proposed. A proposal outside the space is left out, with its penalty.
                 proposed = ledger.commands(asked)
                 fits = ((proposed >= controls.low) & (proposed <= controls.high)).all(axis=0)
-                actions = controls.actions(np.where(fits, proposed, ledger.commands(taken))).astype(
-                    controls.space.dtype
-                )
+                commands = np.where(fits, proposed, ledger.commands(taken))
+                actions = controls.actions(commands).astype(controls.space.dtype)
                 earned = np.add(rewards, np.where(fits, 0, penalties))
                 last = np.arange(len(rows) - 1) == len(rows) - 2
-                left = ids[-1] == ids[-2] and progress["clock"] - times[-1] > patience_of(task.wait)
+                left = ids[-1] == ids[-2] and clock - times[-1] > patience_of(task.wait)
                 terminated = left or ids[-1] in after_end
                 ends = last & terminated, last & (not terminated)
                 steps = ledger.observations(seen), actions[:-1], earned[:-1], *ends

@@ -1,7 +1,7 @@
 """Finds what a ledger's decisions are still owed when an outcome becomes a reward at the decision.
 
-As an outcome, it was worked out at the key's next event. So every decision has had it, but for
-the last of each key, and the last before a key was forgotten.
+An outcome is worked out at the key's next event. Every decision has therefore had it, except the
+last of each key, and the last before a key was forgotten.
 """
 
 import math

@@ -8,10 +8,9 @@ import numpy as np
 
 from simduct.core.values import Array
 from simduct.live.credit.assignment import ArrivedOutcome, Credit, CreditAssigner, WaitingDecision
-from simduct.live.credit.shapley import ShapleyTerms
 from simduct.live.deciding.logic import OutcomeGroup, TaskLogic
 from simduct.live.ledger.owed import owed_rewards
-from simduct.live.ledger.store import Ledger
+from simduct.live.ledger.store import NOT_SENT, Ledger, Progress
 from simduct.live.sources.events import Events
 from simduct.live.tracking.rounds import Decisions
 
@@ -21,22 +20,17 @@ _CHUNK = 10_000  # Rows.
 class LedgerRecorder:
     """Records batches in a ledger, and assigns their outcomes to the waiting decisions.
 
-    The waiting decisions are not stored apart: a restart finds them in the ledger's tables. The
-    counts and the clock are in the note "books".
+    The waiting decisions are not stored apart: a restart finds them in the ledger's tables.
     """
 
     def __init__(self, logic: TaskLogic, ledger: Ledger) -> None:
-        self._logic, self._ledger, self._terms = logic, ledger, ShapleyTerms(logic)
-        self._kinds = logic.kinds
-        self.assigner = CreditAssigner(logic.task, self._terms)
-        self.decisions = self.outcomes = 0
+        self._logic, self._ledger, self.assigner = logic, ledger, CreditAssigner(logic)
+        self.decisions, self.outcomes, clock, first_waiting = ledger.progress()
         self._last_batch: tuple[list[ArrivedOutcome], list[Credit], int] = [], [], 0
         # A reward that the task has since lost or renamed must not be taken for an outcome.
         self._rewards = {*(ledger.noted("kinds") or {}).get("rewards", ())} - {*logic.kinds}
         self._rewards |= {logic.kinds[kind] for kind in logic.immediate}
-        if kept := ledger.noted("books"):
-            self.decisions, self.outcomes = kept["decisions"], kept["outcomes"]
-            self._restore(kept["first_waiting"], kept["clock"])
+        self._restore(first_waiting, clock)
 
     def record_batch(
         self,
@@ -53,10 +47,10 @@ class LedgerRecorder:
         penalties = self._logic.penalties(made.refusals)
         details = *self._details(made), penalties.tolist(), made.propensities.tolist()
         ledger.add("decisions", [*zip(*own, *details, policies.tolist(), significant, strict=True)])
-        terms = self._packed(made.observations, made.commands)
+        terms = assigner.terms(made.observations, made.commands)
         decisions = [*map(WaitingDecision, *own, significant, (0 - penalties).tolist(), terms)]
         rows, outcomes = self._arrivals(events, happened)
-        ledger.add("outcomes", [(*o[:4], self._kinds[o.kind], o.reward) for o in outcomes])
+        ledger.add("outcomes", [(*o[:4], self._logic.kinds[o.kind], o.reward) for o in outcomes])
 
         # At one event, the outcome comes first: it cannot be due to the decision made there.
         done, immediate = 0, self._logic.immediate
@@ -73,19 +67,18 @@ class LedgerRecorder:
         for decision in decisions[done:]:
             assigner.decided(decision)
         assigner.expire(now)
-        ledger.add("credits", assigner.credits)
-        ledger.add("settled", settled := assigner.settled)
-        self._last_batch = outcomes, assigner.credits, len(settled)
-        assigner.credits, assigner.settled = [], []
+        credits, settled = assigner.take()
+        ledger.add("credits", credits)
+        ledger.add("settled", settled)
+        self._last_batch = outcomes, credits, len(settled)
 
         self.decisions, self.outcomes = self.decisions + len(decisions), self.outcomes + len(rows)
-        counts = {"decisions": self.decisions, "outcomes": self.outcomes, "clock": now}
         first = next(iter(assigner.waiting), self.decisions + 1)
-        ledger.note("books", counts | {"first_waiting": first})
+        ledger.note("books", Progress(self.decisions, self.outcomes, now, first)._asdict())
         return len(settled)
 
     def open(self) -> None:
-        """Note the task's rewards and outcomes, and charge what is owed for those that have moved.
+        """Note the task's kinds, and credit what is owed for outcomes that have become rewards.
 
         Call it within a transaction, before anything else is written.
         """
@@ -101,8 +94,7 @@ class LedgerRecorder:
             ledger.add("outcomes", [(self.outcomes, *origin, logic.kinds[kind], reward)])
             if decision := self.assigner.waiting.get(number):  # A settled one never changes.
                 self.assigner.charge(self.outcomes, decision, reward)
-        ledger.add("credits", self.assigner.credits)
-        self.assigner.credits = []
+        ledger.add("credits", self.assigner.take()[0])
         ledger.note("books", ledger.noted("books") | {"outcomes": self.outcomes})
 
     def refund(self, decision_ids: Collection[int]) -> None:
@@ -153,14 +145,9 @@ class LedgerRecorder:
         rows = rows[order]
         return rows, [*map(ArrivedOutcome, ids, *self._origins(events, rows), *values)]
 
-    def _packed(self, observations: Array, commands: Array) -> Sequence[bytes | None]:
-        if not self.assigner.models:
-            return [None] * len(observations)
-        return blobs(self._terms(observations, commands))
-
     def _restore(self, first: int, now: float) -> None:
         """Give the assigner the decisions from the id `first` on, and the outcomes still held."""
-        ledger, assigner = self._ledger, self.assigner
+        ledger, assigner, kinds = self._ledger, self.assigner, self._logic.kinds
         stored = ledger.select(
             "SELECT id, time, key, business_id, significant, 0 - penalty, observation, action "
             "FROM decisions WHERE id >= ? ORDER BY id",
@@ -168,11 +155,11 @@ class LedgerRecorder:
         )
         while rows := stored.fetchmany(_CHUNK):
             *own, observations, commands = zip(*rows, strict=True)
-            terms = self._packed(ledger.observations(observations), ledger.commands(commands))
+            terms = assigner.terms(ledger.observations(observations), ledger.commands(commands))
             for decision in map(WaitingDecision, *own, terms):
                 assigner.decided(decision)
-        assigner.credits, assigner.settled = [], []  # `most_waiting` settled these before.
-        bits = {name: 1 << kind for kind, name in enumerate(self._kinds)}
+        assigner.take()  # What `most_waiting` has just settled is in the ledger already.
+        bits = {name: 1 << kind for kind, name in enumerate(kinds)}
         bits |= dict.fromkeys(self._rewards, 0)
         for number, kind, share in ledger.select(
             "SELECT decision, kind, credits.reward FROM credits JOIN outcomes ON id = outcome "
@@ -182,7 +169,7 @@ class LedgerRecorder:
             if number in assigner.waiting:
                 assigner.waiting[number].collected |= bits.get(kind, 1 << len(bits))
                 assigner.waiting[number].earned += share
-        for number in ledger.not_sent():
+        for (number,) in ledger.select(NOT_SENT):
             assigner.withdraw(number)
         for *own, kind, reward in ledger.select(
             "SELECT id, time, key, business_id, kind, reward FROM outcomes "
@@ -191,9 +178,7 @@ class LedgerRecorder:
             now - assigner.patience,
         ):
             if bits.get(kind):
-                assigner.hold(
-                    ArrivedOutcome._make([*own, self._kinds.index(kind), reward, -math.inf])
-                )
+                assigner.hold(ArrivedOutcome._make([*own, kinds.index(kind), reward, -math.inf]))
 
 
 def blobs(rows: Array) -> list[bytes]:

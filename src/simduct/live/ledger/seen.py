@@ -18,8 +18,7 @@ def seen_by_incumbents(ledger: Ledger) -> dict[str, Seen]:
 
 def seen_by_learners(ledger: Ledger) -> dict[str, float]:
     """Return the ledger's own events, and all that the policies which decided on them had seen."""
-    progress = ledger.noted("books")
-    if not (progress and progress["decisions"]):
+    if not (progress := ledger.progress()).decisions:
         return {}
-    own = {ledger.noted("mode")["events"]: math.nextafter(progress["clock"], math.inf)}
+    own = {ledger.kind_of_events(): math.nextafter(progress.clock, math.inf)}
     return latest(own, *seen_by_incumbents(ledger).values())

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.layout import layout_of
 from simduct.live.sources.events import Malformed
 from simduct.live.sources.intake.reader_queue import CAUSES, MALFORMED
+from simduct.policy.seen import SEEN_UNTIL, new_from
 
 PENDING, SENT, UNKNOWN = "pending", "sent", "unknown"
 SAFE = "safe"  # The version that the safe policy's decisions are recorded under.
@@ -32,8 +33,17 @@ _LOCK_TIMEOUT = 60  # s, to wait for another process's write lock.
 _SUFFIXES = ".db", ".db3", ".sqlite", ".sqlite3", ".ledger", ""
 # SQLite deletes files with these endings beside a database. Those that it wrote begin like this.
 _SIDE_FILES = {"-journal": (b"\xd9\xd5\x05\xf9", bytes(4)), "-wal": (b"\x37\x7f\x06",)}
-_NOT_SENT = f"SELECT decision FROM orders WHERE status NOT IN ('{PENDING}', '{SENT}')"
-USABLE = f"NOT EXISTS ({_NOT_SENT} AND orders.decision = id)"  # True unless its order failed.
+NOT_SENT = f"SELECT decision FROM orders WHERE status NOT IN ('{PENDING}', '{SENT}')"
+USABLE = f"NOT EXISTS ({NOT_SENT} AND orders.decision = id)"  # True unless its order failed.
+
+
+class Progress(NamedTuple):
+    """The counts and the clock after the last recorded batch. They are in the note "books"."""
+
+    decisions: int = 0
+    outcomes: int = 0
+    clock: float = -math.inf
+    first_waiting: int = 1  # The id of the oldest decision that has not settled.
 
 
 def prepare_ledger(file: Path) -> None:
@@ -102,9 +112,9 @@ class Ledger:
 
     def add_to_journal(self, event: str, policy: str, reason: str) -> None:
         """Add an entry with the clock and the next decision's id of the last recorded batch."""
-        progress = self.noted("books") or {"clock": -math.inf, "decisions": 0}
-        now = progress["clock"] if math.isfinite(progress["clock"]) else None
-        self.add("journal", [(now, progress["decisions"] + 1, event, policy, reason)])
+        progress = self.progress()
+        now = progress.clock if math.isfinite(progress.clock) else None
+        self.add("journal", [(now, progress.decisions + 1, event, policy, reason)])
 
     def add(self, table: str, rows: Sequence[Row]) -> None:
         """Insert rows, each of which has all of the table's columns except `position`."""
@@ -132,9 +142,10 @@ class Ledger:
         self._db.executemany("UPDATE orders SET status = ?, error = ? WHERE decision = ?", rows)
 
     def take_back(self, void: Iterable[Row], credits: int, settled: int) -> None:
-        """Delete some of the last `credits` credits, each with its outcome.
+        """Delete the `void` credits with their outcomes, and correct the settled rewards.
 
-        Their decisions have not settled, or are among the last `settled` that have.
+        They must be among the last `credits` credits. Their decisions must be waiting, or be among
+        the last `settled` that have settled.
         """
 
         def last(table: str, count: int) -> str:
@@ -163,6 +174,13 @@ class Ledger:
         row = self._db.execute("SELECT json FROM notes WHERE name = ?", [name]).fetchone()
         return row and json.loads(row[0])
 
+    def progress(self) -> Progress:
+        return Progress(**self.noted("books") or {})
+
+    def kind_of_events(self) -> str:
+        """Return the `opening.kind_of_events` of the last loop, or "" if none has run."""
+        return str((self.noted("mode") or {}).get("events", ""))
+
     def keys(self) -> Iterable[tuple[str, bytes]]:
         return self._db.execute("SELECT key, state FROM keys")
 
@@ -172,14 +190,9 @@ class Ledger:
 
     def malformed(self, stream: str, reader: str) -> Iterator[Malformed]:
         """Yield the rows of one reader that were set aside as malformed, oldest first."""
-        yield from map(
-            Malformed._make,
-            self._db.execute(
-                "SELECT place, reason, content FROM aside "
-                "WHERE stream = ? AND reader = ? AND cause = ? ORDER BY rowid",
-                [stream, reader, MALFORMED],
-            ),
-        )
+        query = "SELECT place, reason, content FROM aside WHERE (stream, reader, cause) = (?, ?, ?)"
+        rows = self.select(f"{query} ORDER BY rowid", stream, reader, MALFORMED)
+        yield from map(Malformed._make, rows)
 
     def last_settled(self, count: int, policy: str) -> list[tuple[int, float]]:
         """Return the ids and rewards of this policy's executed decisions among the last settled."""
@@ -189,10 +202,6 @@ class Ledger:
             f"AND {USABLE} ORDER BY settled.position",
             [count, policy],
         ).fetchall()
-
-    def not_sent(self) -> set[int]:
-        """Return the ids of the decisions whose order is neither sent nor pending."""
-        return {decision for (decision,) in self._db.execute(_NOT_SENT)}
 
     def pending_orders(self, first: int) -> list[Row]:
         return self._db.execute(
@@ -239,15 +248,12 @@ class Ledger:
             "fallbacks": one(f"count(*) FROM journal WHERE event = '{FALLBACK}'")[0],
         }
 
-    def trained_on(self, events: str) -> tuple[int, float]:
+    def trained_on(self) -> tuple[int, float]:
         """Return the count and total reward of the decisions in their policy's training time."""
-        ends = {
-            version: until
-            for version, record in self._db.execute("SELECT version, record FROM policies")
-            if math.isfinite(
-                until := json.loads(record).get("seen_until", {}).get(events, math.nan)
-            )
-        }
+        events, ends = self.kind_of_events(), {}
+        for version, record in self._db.execute("SELECT version, record FROM policies"):
+            if math.isfinite(until := new_from(json.loads(record).get(SEEN_UNTIL, {}), events)):
+                ends[version] = until
         if not ends:
             return 0, 0.0
         count, reward = self._db.execute(  # The LIMIT makes SQLite parse the JSON only once.

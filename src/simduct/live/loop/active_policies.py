@@ -39,13 +39,12 @@ class ActivePolicies:
 
     def __init__(
         self,
-        states: KeyStates,
         ledger: Ledger,
         given: Snapshot | None,
         offered: Snapshot | None,
         exploration: Exploration,
         failsafe: Failsafe,
-        *,
+        states: KeyStates,
         execute: bool,
     ) -> None:
         logic = self._logic = states.logic
@@ -72,28 +71,27 @@ class ActivePolicies:
                     "give it as --shadow and promote it, or use `simduct rollback`.",
                     *(given.version, deployment.incumbent),
                 )
-            self._install(deployment.incumbent)  # If it is refused, the deployment stays as it was.
-            if deployment.incumbent == self._barred:
+            # If the incumbent is refused, the transaction leaves the deployment as it was.
+            self._install(incumbent := deployment.incumbent)
+            if incumbent == self._barred:
                 raise InputError(
                     f"The incumbent of {ledger.file} is the random policy, so --execute would send "
                     "random orders. Give another --policy; or, if you mean that, --policy random."
                 )
             if exploration.sampling and "settings" not in self.incumbent.snapshot.record:
-                raise InputError(f"{deployment.incumbent} cannot learn. Give --policy a run.")
+                raise InputError(f"{incumbent} cannot learn. Give --policy a run.")
             if exploration.sampling and deployment.candidate and not deployment.learned:
                 deployment.reject(ledger, "the learner brings its own candidates")
             if offered or exploration.sampling:
-                varied = bool(
-                    exploration.explore or exploration.sampling or deployment.incumbent == RANDOM
-                )
-                self._logged = needs_logged_rewards(logic, varied)
+                varied = exploration.explore or exploration.sampling
+                self._logged = needs_logged_rewards(logic, bool(varied) or incumbent == RANDOM)
 
     def decide(self, tracked: TrackedEvents, first: int) -> Played:
         """Decide on a batch, from the id `first` on, and let the candidate do so too."""
         self._follow_deployment()
         self._states.initialise_new_keys(tracked)
         rows = np.flatnonzero(needs_decision(tracked, self._logic.task.warmup))
-        self._was_safe = bool(self.monitor.state.cause)
+        was_safe = bool(self.monitor.state.cause)
         self.monitor.check_events(tracked, rows, first)
         held, self._entries = self.frozen.follow(tracked, rows, first)
         self.monitor.safe |= held
@@ -113,7 +111,7 @@ class ActivePolicies:
         self._shadowed: list[Row] = []
         with self._isolating_candidate():
             if self.shadow:
-                safe = np.append(self._was_safe, self.monitor.safe | self._ended & self._logged)
+                safe = np.append(was_safe, self.monitor.safe | self._ended & self._logged)
                 self._shadowed = self.shadow.rows(self._ledger, tracked, played, safe, self._plain)
         return played
 
@@ -133,7 +131,7 @@ class ActivePolicies:
             signals = np.array([made.measured[name] for name in self._signals]).T
             packed = blobs(signals) if self._signals else [b""] * len(made.ids)
             own = made.ids.tolist(), tracked.keys[made.rows].tolist(), self._drawn.tolist(), packed
-            # A key without a later row there has ended its episode.
+            # Decisions after an end get no row, which tells the learner that the episode is over.
             ledger.add("lessons", [*itertools.compress(zip(*own, strict=True), ~self._ended)])
         rewards = []
         if settled and REWARDS in self.monitor.drifts:
@@ -160,7 +158,7 @@ class ActivePolicies:
     def _propose(self, observations: Array, ids: Array) -> Proposal:
         """Ask the incumbent for the actions, and the safe policy for those under an alarm."""
         own = ~self.monitor.safe[places := ids - self._first]
-        if every(own):  # A copy, as the safe policy may yet need what the incumbent has changed.
+        if every(own):  # The incumbent gets a copy, as it may change its argument and then fail.
             proposal = self._call_incumbent(observations.copy(), ids)
         else:
             proposal = self._call_incumbent(observations[own], ids[own]) if own.any() else None
@@ -255,8 +253,7 @@ class ActivePolicies:
         self.incumbent = PolicyCaller(logic, snapshot, self._exploration, self._stall)
         self._signals = signals_of(snapshot.record) if self._exploration.sampling else []
         logic.require_signals(self._signals)
-        decided = (self._ledger.noted("books") or {}).get("decisions", 0)
-        self.monitor.set_incumbent(self.incumbent, decided + 1)
+        self.monitor.set_incumbent(self.incumbent, self._ledger.progress().decisions + 1)
 
     def _snapshot(self, version: str) -> Snapshot:
         if found := self._known.get(version) or Snapshot.stored(self._ledger, version):

@@ -8,8 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from simduct.core.errors import InputError, log
-from simduct.core.values import Array
-from simduct.live.deciding.logic import OutcomeGroup, TaskLogic
+from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.acting import Order
 from simduct.live.ledger.recording import LedgerRecorder
 from simduct.live.ledger.store import PENDING, SENT, UNKNOWN, Ledger
@@ -25,7 +24,9 @@ from simduct.live.tracking.rounds import Decisions
 from simduct.live.tracking.states import KeyStates
 from simduct.live.tracking.tracker import TrackedEvents
 
-_ORDERS = 256  # In a batch. A stop waits for them, and a crash leaves them in doubt.
+_ORDERS = (
+    256  # In a batch. They are few, as a stop waits for them and a crash leaves them in doubt.
+)
 _WATCHED = 1024  # Events in a batch if rewards may drift, which is checked between batches.
 _BATCH_BYTES = 64 << 20  # Of observations.
 
@@ -34,7 +35,8 @@ class Loop:
     """The loop, which resumes from the state in its ledger. After an exception, make a new one.
 
     Args:
-        active: Makes the `ActivePolicies`. It is called once the ledger is known to fit.
+        active: Makes the `ActivePolicies` from the keys' states and `execute`. That writes to the
+            ledger, so it is called only once the ledger is known to fit.
         events: The kind of the events, from `kind_of_events`.
     """
 
@@ -43,7 +45,7 @@ class Loop:
         logic: TaskLogic,
         intake: Intake,
         ledger: Ledger,
-        active: Callable[[KeyStates], ActivePolicies],
+        active: Callable[[KeyStates, bool], ActivePolicies],
         metrics: LoopMetrics | None,
         *,
         execute: bool,
@@ -61,7 +63,7 @@ class Loop:
             converted = self._states.restore(ledger.keys(), ledger.noted("kept"))
         switching = self._require_mode(execute, events)
         self._dropping = DroppingAlarm(logic.task.streams, ledger.noted("dropping"))
-        self.active, self._last_event_at = active(self._states), time.monotonic()
+        self.active, self._last_event_at = active(self._states, execute), time.monotonic()
         with ledger.transaction():
             ledger.raise_version()
             self.recorder.open()
@@ -107,8 +109,7 @@ class Loop:
             entries += self._check_silence()
         if metrics:
             metrics.count_entries(entries)
-            metrics.show_dropping(self._dropping.alarmed)
-            metrics.show(active, len(self.recorder.assigner.waiting))
+            metrics.show(active, len(self.recorder.assigner.waiting), self._dropping.alarmed)
         return bool(taken)
 
     def _process(self, taken: OrderedBatch) -> list[JournalEntry]:
@@ -128,17 +129,8 @@ class Loop:
                 self._record_orders(taken, tracked, made)
         unsent = self._send(first)
         if self._metrics:
-            void = made.rows[np.isin(made.ids, [*unsent])]
-            happened = [self._without(void, each) for each in happened]
-            self._metrics.count_batch(taken, (made, happened), time.perf_counter() - began)
+            self._metrics.count_batch(taken, (made, happened), unsent, time.perf_counter() - began)
         return entries
-
-    def _without(self, rows: Array, happened: OutcomeGroup) -> OutcomeGroup:
-        """Return `happened` without the rewards of the decisions at these rows."""
-        if not len(rows) or happened.kind not in self._states.logic.immediate:
-            return happened
-        kept = ~np.isin(happened.where, rows)
-        return happened._replace(where=happened.where[kept], rewards=happened.rewards[kept])
 
     def _check_silence(self) -> list[JournalEntry]:
         seconds = time.monotonic() - self._last_event_at - self._intake.longest_hold
@@ -174,13 +166,16 @@ class Loop:
         parts = made.ids.tolist(), events.keys, events.times.tolist(), stored(made.commands)
         rows = zip(parts[0], map(idempotency_key, *parts), stored(made.previous), strict=True)
         self._ledger.add("orders", [(*row, PENDING, None) for row in rows])
-        # By decision, how much older its event is than its time in the ledger. An order that is
-        # sent after a crash needs that too, or an old event of a backlog would pass for a new one.
+        # A delay is how much older a decision's event is than its time in the ledger. It is stored
+        # so that, after a crash too, an order for an old event of a backlog does not pass for new.
         delays = [] if taken.delays is None else taken.delays[made.rows].tolist()
         self._ledger.note("delays", [*zip(parts[0], delays, strict=False)])
 
     def _send(self, first: int, *, again: bool = False) -> set[int]:
-        """Send the pending orders, and return the decisions that surely were not carried out."""
+        """Send the pending orders, and return the decisions that surely were not carried out.
+
+        It begins at the decision `first`. `again` says that a crash may have interrupted sending.
+        """
         ledger, names = self._ledger, self._states.logic.controls.names
         if not (self._dispatcher and (pending := ledger.pending_orders(first))):
             return set()

@@ -24,11 +24,11 @@ from simduct.live.sources.intake.reader_queue import CAUSES
 _LATENCIES = [step * 10.0**power for power in range(-4, 2) for step in (1, 2.5, 5)]  # s
 _BANDS = "0-20%", "20-40%", "40-60%", "60-80%", "80-100%"
 _MOST_LEVELS = 64  # An action with more is counted in bands.
-_SIGNS = "gain", "loss"  # A counter cannot fall.
+_SIGNS = "gain", "loss"  # They are counted apart, because a counter cannot fall.
 
 
 class LoopMetrics:
-    """The metrics' server. Every series exists from the start, so `rate` sees its first rise."""
+    """Serves the metrics. Each counter exists from the start, so `rate` sees its first rise."""
 
     def __init__(self, logic: TaskLogic, port: int) -> None:
         require_extra("prometheus_client", "live", "--metrics-port")
@@ -66,9 +66,8 @@ class LoopMetrics:
         self._fallbacks = counter("fallbacks", "Switches to the safe policy.", cause=ALARMS)
         self._ends = counter("ends", "Keys that have met an end condition.")
         self._orders = counter("orders", "Orders for the real executor.", status=statuses)
-        self._actions = prometheus.Counter(
-            "actions", "Commands, by level or by fifth of the range.", ["action", "band"], **options
-        )
+        text = "Commands, by level or by fifth of the range."
+        self._actions = counter("actions", text, action=(), band=())
         for name, bands in self._bands.items():
             for band in bands:
                 self._actions.labels(name, band)
@@ -104,8 +103,12 @@ class LoopMetrics:
                 f"Metrics cannot be served on port {port}: {error.strerror}."
             ) from None
 
-    def count_batch(self, taken: OrderedBatch, played: Played, seconds: float) -> None:
+    def count_batch(
+        self, taken: OrderedBatch, played: Played, unsent: set[int], seconds: float
+    ) -> None:
+        """Count a batch. The `unsent` decisions were not carried out, so their rewards are void."""
         made, happened = played
+        void = made.rows[np.isin(made.ids, [*unsent])]
         for place, name in enumerate(self._streams):
             if len(times := taken.events.times[taken.streams == place]):
                 self._events.labels(name).inc(len(times))
@@ -113,7 +116,10 @@ class LoopMetrics:
         for labels, count in Counter((each.stream, each.cause) for each in taken.aside).items():
             self._aside.labels(*labels).inc(count)
         for kind, name in enumerate(self._kinds):
-            rewards = np.concatenate([[], *(h.rewards for h in happened if h.kind == kind)])
+            own = [each for each in happened if each.kind == kind]
+            rewards = np.concatenate([[], *(each.rewards for each in own)])
+            if own and unsent and kind in self._logic.immediate:
+                rewards = rewards[~np.isin(np.concatenate([each.where for each in own]), void)]
             self._outcomes.labels(name).inc(len(rewards))
             for sign, part in zip(_SIGNS, (rewards, -rewards), strict=True):
                 self._rewards.labels(name, sign).inc(part.clip(0).sum())
@@ -140,10 +146,12 @@ class LoopMetrics:
         for entry in (entry for entry in entries if entry.event == FALLBACK):
             self._fallbacks.labels(entry.reason.partition(":")[0]).inc()
 
-    def show(self, active: ActivePolicies, waiting: int) -> None:
-        """Set the gauges of the policies, their drift and the number of waiting decisions."""
+    def show(self, active: ActivePolicies, waiting: int, dropping: Mapping[str, bool]) -> None:
+        """Set the gauges of the policies, the alarms and the number of waiting decisions."""
         self._last_poll_at, observer = time.monotonic(), self._logic.observer
         self._pending.set(waiting)
+        for stream, is_alarmed in dropping.items():
+            self._dropping.labels(stream).set(is_alarmed)
         self._safe.set(bool(active.monitor.state.cause))
         self._frozen.set_function(active.frozen.held_keys)
         roles = {"incumbent": active.incumbent.version}
@@ -155,18 +163,11 @@ class LoopMetrics:
             for labels in roles.items():
                 self._policies.labels(*labels).set(1)
         for kind, shares in active.monitor.shares().items():
-            names = (
-                np.array(observer.names)[observer.event_columns]
-                if kind == OBSERVATIONS
-                else np.array([""])
-            )
+            observed = np.array(observer.names)[observer.event_columns]
+            names = observed if kind == OBSERVATIONS else np.array(["(reward)"])
             for name in set(names.tolist()):
                 for measure, share in zip(MEASURES, shares[:, names == name], strict=False):
-                    self._drift.labels(name or "(reward)", measure).set(np.abs(share).max())
-
-    def show_dropping(self, alarmed: Mapping[str, bool]) -> None:
-        for stream, is_alarmed in alarmed.items():
-            self._dropping.labels(stream).set(is_alarmed)
+                    self._drift.labels(name, measure).set(np.abs(share).max())
 
     def show_learner(self, folder: str, up: bool) -> None:
         self._learner.labels(folder).set(up)

@@ -1,5 +1,6 @@
 """Runs the loop, together with the ledger's lock, the metrics and the learner."""
 
+import functools
 import os
 import statistics
 import time
@@ -99,12 +100,7 @@ def run(
         if learn:
             claim_folder(learn, opened)
         stop = stack.enter_context(deferring_interrupts())
-
-        def active(states: KeyStates) -> ActivePolicies:
-            return ActivePolicies(
-                states, opened, given, offered, exploration, guard, execute=execute
-            )
-
+        active = functools.partial(ActivePolicies, opened, given, offered, exploration, guard)
         events = kind_of_events(generated, seed)
         loop = Loop(logic, intake, opened, active, metrics, execute=execute, events=events)
         learner, failed = None, False
@@ -137,23 +133,21 @@ def totals_of(task: Task, file: Path) -> dict[str, Any]:
 
 def _totals(logic: TaskLogic, ledger: Ledger) -> dict[str, Any]:
     with ledger.snapshot():
-        deployment, mode = Deployment.of(ledger), ledger.noted("mode")
-        generated = bool(mode) and mode["events"] != RECORDED
-        seen, seen_reward = ledger.trained_on(mode["events"]) if mode else (0, 0.0)
+        deployment, (seen, seen_reward) = Deployment.of(ledger), ledger.trained_on()
         ends = ledger.select("SELECT reason FROM journal WHERE event = ?", END)
         return ledger.totals() | {
             "ends": dict(Counter(reason.partition(': the key "')[0] for (reason,) in ends)),
             "seen_decisions": seen,
             "seen_reward": seen_reward,
             "signals": _shown_memory(logic, ledger),
-            "generated": generated,
+            "generated": ledger.kind_of_events() not in ("", RECORDED),
             "policy": deployment.incumbent,
             "candidate": deployment.candidate,
         }
 
 
 def _shown_memory(logic: TaskLogic, ledger: Ledger) -> dict[str, float]:
-    """Return the mean over the keys of each of the task's `signals` that is memory."""
+    """Return the mean over the keys of each of the task's `signals` that the keys store."""
     if not (names := [name for name in logic.task.signals if name in logic.memory]):
         return {}
     (states := KeyStates(logic)).restore(ledger.keys(), ledger.noted("kept"))

@@ -26,8 +26,8 @@ from simduct.live.tracking.tracker import TrackedEvents
 STALE, FROZEN, POLICY = "stale", "frozen", "policy"
 ALARMS = OBSERVATIONS, REWARDS, STALE, FROZEN, POLICY
 
-_LONGEST_HOLD = 64  # Times the first.
-_GAPS = 10
+_LONGEST_HOLD = 64  # Times the length of the first fallback.
+_GAPS = 10  # Times the longest gap in training, after which a stream is stale by default.
 
 
 class Alarm(NamedTuple):
@@ -58,7 +58,7 @@ class AlarmState:
         version: The version of the incumbent.
         worked: Whether that policy has ever returned an action.
         cause: The cause of the fallback that is in force, or "".
-        until: The first decision after the latest fallback, or else of this version.
+        until: The first decision after the latest fallback, or else this version's first.
         since: The first decision whose reward is checked for drift.
         hold: The length of the latest fallback for a failed policy or for drifting rewards.
         newest: The time of each stream's last event.
@@ -112,13 +112,10 @@ class FailsafeMonitor:
         self._gaps = {self._logic.deciding: _GAPS * reference.get(LONGEST_GAP, 0) or math.inf}
         self._gaps |= self._given
         self._rising = caller.samples or RISING in reference
-        usual = {
-            OBSERVATIONS: OBSERVATIONS,
-            REWARDS: SAMPLED_REWARDS if caller.samples else REWARDS,
-        }
+        rewards = SAMPLED_REWARDS if caller.samples else REWARDS
         self.drifts = {
             name: Drift(reference[key], self._failsafe.drift)
-            for name, key in usual.items()
+            for name, key in ((OBSERVATIONS, OBSERVATIONS), (REWARDS, rewards))
             if key in reference and self._failsafe.drift < math.inf
         }
         for name in self.drifts.keys() & state.means.keys():
@@ -158,7 +155,7 @@ class FailsafeMonitor:
             own = (ids >= self.state.since) & ~self._exploration.explored(ids)
             shares = self._of_rewards(drift.follow(rewards[own, None]))
             for row in _beyond_limits(shares)[:1]:
-                # Each try lasts until its rewards come, so a shorter hold would spare little.
+                # The policy plays until its rewards come, so a fallback lasts at least as long.
                 drifted, reason = int(ids[own][row]), _describe_drift(shares[row], ["the reward"])
                 hold = self._hold(drifted, max(self._failsafe.calm, next_id - drifted))
                 entries += self._apply(Alarm(next_id, next_id + hold, REWARDS, reason))
@@ -229,10 +226,8 @@ class FailsafeMonitor:
         if not state.cause or decided < state.until:
             return []
         cause, state.cause = state.cause, ""
-        tried = cause in (POLICY, REWARDS)
-        return [
-            JournalEntry(state.until, RECOVERY, "it is tried again" if tried else "all is calm")
-        ]
+        reason = "it is tried again" if cause in (POLICY, REWARDS) else "all is calm"
+        return [JournalEntry(state.until, RECOVERY, reason)]
 
 
 def _beyond_limits(shares: Floats) -> Array:

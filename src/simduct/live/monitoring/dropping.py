@@ -20,7 +20,7 @@ _WINDOW = 200  # Rows of a stream.
 _ALARMING = 10  # Late or malformed rows in a window.
 _CALM = 2  # The alarm ends when a window has no more.
 _UNBROKEN = 3  # If so many of the newest rows were all dropped, the stream is bringing nothing.
-_DUPLICATES = 1000  # In a row. Fewer are common, as producers send again what they are unsure of.
+_DUPLICATES = 1000  # In a row. Shorter runs are common, because producers retry.
 
 
 class Notice(NamedTuple):
@@ -36,7 +36,7 @@ class _Record:
 
     Attributes:
         ages: For each late or malformed row in the window, the number of rows after it.
-        duplicates: How many have come since an event was last used.
+        duplicates: How many duplicates have come since an event was last used.
         heavy: Whether the window has held an alarming number of drops since it was last calm.
         behind: Whether the last event that was used was of a backlog that the clock had passed.
     """
@@ -48,7 +48,7 @@ class _Record:
     behind: bool = False
 
     def count(self, dropped: Flags) -> int:
-        """Move the window over these rows. Return the most dropped rows that it held at one."""
+        """Move the window over these rows, and return the most dropped rows that it ever held."""
         rows = np.append(-1 - np.array(self.ages, np.int64), np.flatnonzero(dropped))
         held = np.arange(1, len(rows) + 1) - np.searchsorted(rows, rows - _WINDOW, "right")
         ages = len(dropped) - 1 - rows

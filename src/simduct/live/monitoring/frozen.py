@@ -33,7 +33,7 @@ class FrozenFeeds:
         self._columns: dict[int, int] = {}
         self._holds = self._keys.reserve(2)
         for place, (_, stream) in enumerate(self._streams):
-            # Where the decisions have no key, another stream's keys are none of theirs.
+            # If the decisions have no key, a frozen key of another stream concerns none of them.
             if stream.numbers and (task.streams[deciding_stream(task)].key or not stream.key):
                 width = 1 + len(stream.numbers) * frozen_scans.FIELD_COLUMNS
                 self._columns[place] = self._keys.reserve(width)
@@ -55,14 +55,8 @@ class FrozenFeeds:
             if len(own := np.flatnonzero(tracked.streams == place)):
                 name, stream = self._streams[place]
                 values = np.array([events.numbers[field][own] for field in stream.numbers])
-                found[:, own] = self._scans.find_frozen(
-                    tracked.slots[own],
-                    events.times[own],
-                    values,
-                    self._seconds[name],
-                    state,
-                    column,
-                )
+                slots, times, limit = tracked.slots[own], events.times[own], self._seconds[name]
+                found[:, own] = self._scans.find_frozen(slots, times, values, limit, state, column)
         deciding = np.zeros(len(tracked), np.bool_)
         deciding[rows] = True
         held, switches = self._scans.hold_keys(

@@ -4,37 +4,31 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
 
 from simduct.core.values import Array, Floats
 from simduct.learn.algorithms.ppo.backlog import CREDITS
-from simduct.live.deciding.logic import TaskLogic
 from simduct.live.monitoring.drift import MEMORY, usual
 from simduct.live.policies.sampling import sample
-from simduct.live.replay.history import ReplayHistory
 from simduct.live.replay.periods import Period
 from simduct.live.replay.vector import ReplayVectorEnv, rows_of
 from simduct.policy.policy import Policy
 
 OBSERVATIONS, REWARDS, SAMPLED_REWARDS = "observations", "rewards", "sampled_rewards"
 LONGEST_GAP = "longest_gap"  # s, between events to decide on.
-RISING = "rising"  # The policy has learned on since, so its rewards may well be higher.
+RISING = "rising"  # Set if the policy has learned since, so that its rewards may be higher.
 
 _FEWEST = 5 * MEMORY  # Events. Fewer do not show how far a running mean strays.
 _MOST_NUMBERS = 10**7
 _INSTANCES, _MOST_STEPS = 128, 1024
 
 
-def reference_of(
-    logic: TaskLogic, history: ReplayHistory, period: Period, policy: Policy
-) -> dict[str, Any]:
+def reference_of(period: Period, policy: Policy) -> dict[str, Any]:
     """Return, as JSON, the training period's longest gap and its `drift.usual` statistics."""
+    history, logic = period.history, period.history.logic
     observer, times = logic.observer, history.times
     rows = np.flatnonzero((times < period.split) & (history.before >= logic.task.warmup))
     rows = rows[np.argsort(times[rows], kind="stable")][-_MOST_NUMBERS // observer.width :]
-    replay = ReplayVectorEnv(
-        logic, history, period, _INSTANCES, AutoresetMode.NEXT_STEP, credited=True
-    )
+    replay = ReplayVectorEnv(period, _INSTANCES, credited=True)
     log_std = logic.task.preset.log_std
     newest = history.seen[history.first_seen[rows] + observer.depth - 1]
     values = {
@@ -58,9 +52,8 @@ def _rewards(
     for step in range(min(replay.task.horizon, _MOST_STEPS)):
         places.append(rows_of(replay))
         seen, *_, infos = replay.step(play(seen, step * len(seen) + np.arange(len(seen))))
-        settled.append(
-            (infos[CREDITS].instances, step - infos[CREDITS].ages, infos[CREDITS].rewards)
-        )
+        credits = infos[CREDITS]
+        settled.append((credits.instances, step - credits.ages, credits.rewards))
     instances, steps, rewards = map(np.concatenate, zip(*settled, strict=True))
     rows = np.array(places)[steps, instances]
     order = np.argsort(instances, kind="stable")  # So that an episode's rewards stay together.

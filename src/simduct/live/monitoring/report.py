@@ -33,7 +33,8 @@ def sections_of(task: Task, file: Path) -> Sections:
         sections["Rewards"] = _overview(review)
         sections["The highest-reward episodes"] = _comparison(review, ranking[:TOP], middle)
         titles = {each: f"Number {k}" for k, each in enumerate(ranking[:_DRAWN], 1)}
-        for episode, title in ({**titles} | {middle: titles.get(middle, "The median")}).items():
+        titles.setdefault(middle, "The median")
+        for episode, title in titles.items():
             heading = f"{title}: {' '.join(_origin(review, episode))}"
             sections[heading] = _episode(logic, ledger, review, episode)
         return sections
@@ -77,12 +78,8 @@ def _overview(review: Review) -> list[Part]:
 
 def _comparison(review: Review, top: list[int], middle: int) -> list[Part]:
     shown, lengths = [*top, middle], review.lengths
-    rows = [
-        [label, *values]
-        for label, values in zip(
-            ("Key", "Begins"), zip(*(_origin(review, e) for e in shown), strict=True), strict=True
-        )
-    ]
+    keys, begins = zip(*(_origin(review, episode) for episode in shown), strict=True)
+    rows = [["Key", *keys], ["Begins", *begins]]
     rows.append(["Decisions", *(f"{count:,}" for count in lengths[shown])])
     rows.append(["Reward", *(f"{value:.4g}" for value in review.returns[shown])])
     for name, each in review.rewards.items():
@@ -125,5 +122,6 @@ def _kinds(review: Review) -> list[tuple[str, np.ndarray]]:
 
 
 def _origin(review: Review, episode: int) -> tuple[str, str]:
+    """Return an episode's key and the time at which it begins, both cut short for a heading."""
     first = review.bounds[episode]
     return review.keys[first][:60], as_text(review.times[first])[:19]

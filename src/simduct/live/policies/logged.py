@@ -68,8 +68,7 @@ def evaluate_on_log(
             "ORDER BY settled.position DESC LIMIT ?",
             MOST_DECISIONS,
         )
-        kind = (ledger.noted("mode") or {}).get("events", "")
-        incumbents = seen_by_incumbents(ledger)
+        kind, incumbents = ledger.kind_of_events(), seen_by_incumbents(ledger)
         while rows := found.fetchmany(_CHUNK):
             ids, times, commands, propensities, rewards, stored, versions = zip(*rows, strict=True)
             taken = logic.controls.actions(ledger.commands(commands))

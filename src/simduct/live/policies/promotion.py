@@ -30,7 +30,7 @@ class Verdict:
             estimate from the incumbent's decisions.
         decisions: How many decisions on held-out time could be compared.
         advantage: The candidate's mean reward for a decision, less the incumbent's.
-        bound: Its lower confidence bound. Both are None while there are too few decisions.
+        bound: The advantage's lower confidence bound. Both are None if decisions are too few.
     """
 
     promoted: bool
@@ -86,20 +86,16 @@ def evaluate_trial(ledger: Ledger, fewest: int = gate.FEWEST) -> Verdict:
         candidate = Snapshot.stored(ledger, version) or Snapshot(version)
         trained = [candidate, Snapshot.stored(ledger, trial.incumbent)]
         seen = [each.record.get(SEEN_UNTIL, {}) for each in trained if each and each.record]
-        after = new_from(latest(*seen), ledger.noted("mode")["events"])
+        after = new_from(latest(*seen), ledger.kind_of_events())
         found = (_logged if trial.logged else _on_paper)(ledger, trial, candidate, after)
     kind = "logged" if trial.logged else "paper"
     verdict = Verdict(False, "", version, trial.incumbent, kind, found.decisions)
-    if found.decisions < fewest or len(np.unique(found.times)) < gate.BLOCKS:
-        whose = (
-            "its" if after in candidate.record.get(SEEN_UNTIL, {}).values() else "the incumbent's"
-        )
+    if (moments := len(np.unique(found.times))) < gate.BLOCKS or found.decisions < fewest:
+        own = after in candidate.record.get(SEEN_UNTIL, {}).values()
+        whose = "its" if own else "the incumbent's"
         unseen = f" after {as_text(after)}, where {whose} training ended" * (after > -math.inf)
-        return replace(
-            verdict,
-            reason=f"it needs {fewest:,} decisions at {gate.BLOCKS} different times{unseen}, and "
-            f"has {found.decisions:,} at {len(np.unique(found.times)):,}",
-        )
+        needed = f"it needs {fewest:,} decisions at {gate.BLOCKS} different times{unseen}"
+        return replace(verdict, reason=f"{needed}, and has {found.decisions:,} at {moments:,}")
     judged = [found.decisions, float(found.times[-1])]
     looks = trial.looks + (trial.judged != judged)
     advantage, risk = float(found.advantages.sum()) / found.decisions, gate.risk_at(looks)
@@ -122,16 +118,14 @@ def evaluate_trial(ledger: Ledger, fewest: int = gate.FEWEST) -> Verdict:
 
 def _on_paper(ledger: Ledger, trial: Deployment, candidate: Snapshot, after: float) -> _Evidence:
     """Return the advantages of the candidate's paper account, and any budget that it exceeds."""
-    where = "FROM shadows WHERE trial = ? AND time > ?", trial.trial, after
-    rows = ledger.select(
-        f"SELECT time, total(reward - incumbent_reward), count(decision) {where[0]} GROUP BY time",
-        *where[1:],
-    ).fetchall()
+    where, bounds = "FROM shadows WHERE trial = ? AND time > ?", (trial.trial, after)
+    query = f"SELECT time, total(reward - incumbent_reward), count(decision) {where} GROUP BY time"
+    rows = ledger.select(query, *bounds).fetchall()
     times, advantages, counts = np.array(rows).reshape(-1, 3).T
     overspent = ""
     for place, (name, budget) in enumerate(candidate.budgets.items() if counts.any() else ()):
         means = ", ".join(f"avg(json_extract(costs, '$[{who}][{place}]'))" for who in (0, 1))
-        own, theirs = ledger.select(f"SELECT {means} {where[0]}", *where[1:]).fetchone()
+        own, theirs = ledger.select(f"SELECT {means} {where}", *bounds).fetchone()
         if broken({name: budget}, {name: own}) and own > theirs:
             overspent += f'; but its mean "{name}" is {own:.4g}, over its budget of {budget:g}'
     return _Evidence(times, advantages, int(counts.sum()), overspent)

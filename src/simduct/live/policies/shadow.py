@@ -84,6 +84,8 @@ class Shadow:
         There are none for the time in which the safe policy decides.
 
         Args:
+            real: What the incumbent has played.
+            safe: Whether the safe policy decided before the batch, and then at each decision.
             plain: The incumbent's actions without exploration.
         """
         made, times, count = real[0], tracked.events.times, len(tracked)
@@ -103,12 +105,11 @@ class Shadow:
             spent = [[each.measured[name] for name in self.costs] for each in (self._own[0], made)]
             costs = np.nan_to_num(spent).transpose(2, 0, 1).tolist()
             table[made.rows, 6] = [*map(json.dumps, costs)]
-        # `safe` has one more in front, for the outcomes that come before the batch's decisions.
         wanted &= ~safe[np.searchsorted(made.rows, np.arange(count), "right")]
         return list(table[wanted].tolist())
 
     def _commands(self, made: Decisions, plain: Array) -> list[Floats]:
-        """Return its commands and the incumbent's, as the table `decisions` would have them."""
+        """Return the candidate's and the incumbent's commands, as `decisions` would store them."""
         controls, count = self._logic.controls, len(made.ids)
         own, inside = controls.commands(
             self.caller(made.observations.copy(), made.ids).plain, count

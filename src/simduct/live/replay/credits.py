@@ -8,9 +8,8 @@ import numpy as np
 from simduct.core.values import Array, Floats
 from simduct.learn.algorithms.ppo.backlog import Credits
 from simduct.live.credit.assignment import ArrivedOutcome, CreditAssigner, WaitingDecision
-from simduct.live.credit.shapley import ShapleyTerms
 from simduct.live.deciding.functions import Signals
-from simduct.live.deciding.logic import OutcomeGroup, TaskLogic
+from simduct.live.deciding.logic import OutcomeGroup
 from simduct.live.replay.history import ReplayHistory
 
 
@@ -20,9 +19,8 @@ class ReplayCredits:
     Each instance has its own clock, and so its own `CreditAssigner`. A decision's id is its step.
     """
 
-    def __init__(self, logic: TaskLogic, history: ReplayHistory, count: int) -> None:
-        self._logic, self._history, self._terms = logic, history, ShapleyTerms(logic)
-        self._initial = CreditAssigner(logic.task, self._terms)
+    def __init__(self, history: ReplayHistory, count: int) -> None:
+        self._history, self._initial = history, CreditAssigner(history.logic)
         self._assigners, self._step = [self._initial] * count, 0
 
     def restart(self, instances: Array) -> None:
@@ -33,17 +31,14 @@ class ReplayCredits:
 
     def decided(self, rows: Array, signals: Signals, seen: Array, earned: Floats) -> None:
         """Add each instance's decision at these rows of the history, with what it has `earned`."""
-        logic, history, self._step = self._logic, self._history, self._step + 1
-        terms: list[bytes | None] = [None] * len(rows)
-        if self._initial.models:
-            commands = np.array([signals[name] for name in logic.controls.names])
-            terms = [row.tobytes() for row in self._terms(seen, commands)]
+        logic, history, self._step = self._history.logic, self._history, self._step + 1
+        commands = np.array([signals[name] for name in logic.controls.names])
         decisions = map(
             WaitingDecision,
             *(itertools.repeat(self._step), history.times[rows].tolist(), itertools.repeat("")),
             *(history.business_ids[rows].tolist(), logic.significant(signals).tolist()),
             earned.tolist(),
-            terms,
+            self._initial.terms(seen, commands),
         )
         for assigner, decision in zip(self._assigners, decisions, strict=True):
             assigner.decided(decision)
@@ -68,9 +63,8 @@ class ReplayCredits:
         settled, oldest = [], self._step + 1
         for instance, time in enumerate(now.tolist()):
             (assigner := self._assigners[instance]).expire(time)
-            for number, reward in assigner.settled:
+            for number, reward in assigner.take()[1]:
                 settled.append((instance, self._step - number, reward))
-            assigner.credits, assigner.settled = [], []
             oldest = min(oldest, next(iter(assigner.waiting), oldest))
         instances, ages, rewards = np.array(settled).reshape(-1, 3).T
         return Credits(

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -72,6 +72,7 @@ class _OneKey(gymnasium.Env[Array, Any]):
         return np.asarray(action)[None]
 
     def _note(self, steps: int, *, ended: bool = False) -> None:
+        """Record the number of steps that the episode has had, and draw the present signals."""
         self._steps, self._drawn = None if ended else steps, True
         if self._renderer:
             self._renderer.pictures[0].add(steps, self.signals())
@@ -118,10 +119,9 @@ class StreamEnv(_OneKey):
         zone: str | None = None,
     ) -> None:
         super().__init__(logic, render_mode)
-        self._zone = zone
         require_seconds("timeout", timeout)
         self._logic, self._states = logic, KeyStates(logic)
-        self._intake, self._timeout = intake, timeout
+        self._intake, self._timeout, self._zone = intake, timeout, zone
         self.aside: Counter[str] = Counter()
         self._key: str | None = None
         self._batch: TrackedEvents | None = None
@@ -152,21 +152,14 @@ class StreamEnv(_OneKey):
         self._owner.require()
         super().reset(seed=seed)
         self._steps, earliest = None, self._choose(options or {})
-        deadline = time.monotonic() + self._timeout
-        while (row := self._next_row(deadline)) is not None:
-            assert self._batch
-            if self._batch.streams[row[0]] == 0:
-                self._states.reset(self._batch.slots[row])
-                self._take_event(row, last=False)
-                if (
-                    self._batch.before[row[0]] >= self.task.warmup
-                    and self._event_signals[TIME] >= earliest
-                ):
+        for batch, row in self._events():
+            if batch.streams[row[0]] == 0:
+                self._states.reset(batch.slots[row])
+                self._take_event(batch, row, last=False)
+                now = self._event_signals[TIME]
+                if batch.before[row[0]] >= self.task.warmup and now >= earliest:
                     self._note(0)
-                    return self._observation.copy(), {
-                        "key": self._key,
-                        TIME: self._event_signals[TIME],
-                    }
+                    return self._observation.copy(), {"key": self._key, TIME: now}
         raise FaultError(
             f"No event to start from has come in {self._timeout:g} s. Check the stream, or raise "
             "timeout=. Another reset goes on from here."
@@ -180,14 +173,12 @@ class StreamEnv(_OneKey):
         info: Info = {"refusal": logic.reasons[refusal]} if refusal else {}
         reward, steps = -self.task.sandbox.penalty * bool(refusal), (self._steps or 0) + 1
         reward += sum(each.rewards[0] for each in logic.rewards(self._signals))
-        deadline = time.monotonic() + self._timeout
-        while (row := self._next_row(deadline)) is not None:
-            assert self._batch
-            if self._batch.streams[row[0]] != 0:
-                reward += sum(each.rewards[0] for each in states.other_outcomes(self._batch, row))
+        for batch, row in self._events():
+            if batch.streams[row[0]] != 0:
+                reward += sum(each.rewards[0] for each in states.other_outcomes(batch, row))
                 continue
-            self._take_event(row, last=(last := steps == self.task.horizon))
-            reward += sum(h.rewards[0] for h in logic.outcomes(self._logic.deciding, self._signals))
+            self._take_event(batch, row, last=(last := steps == self.task.horizon))
+            reward += sum(each.rewards[0] for each in logic.outcomes(logic.deciding, self._signals))
             end = logic.ends.names[logic.ends.met(self._signals)[0]]
             info |= {END: end} if end else {}
             self._note(steps, ended=last or bool(end))
@@ -201,31 +192,28 @@ class StreamEnv(_OneKey):
         super().close()
 
     def _choose(self, options: Mapping[str, Any]) -> float:
+        """Settle the key if `options` name one, and return the earliest time to start at."""
         for name in options.keys() - {"key", TIME}:
             raise InputError(f'reset takes the options "time" and "key", not "{name}".')
         if "key" in options:
             if self._key not in (None, key := str(options["key"])):
                 raise InputError(f'This environment follows "{self._key}". Make one for "{key}".')
             self._key = key
-        return (
-            as_seconds('The option "time"', options[TIME], self._zone)
-            if TIME in options
-            else -np.inf
-        )
+        if TIME not in options:
+            return -np.inf
+        return as_seconds('The option "time"', options[TIME], self._zone)
 
-    def _take_event(self, row: Array, *, last: bool) -> None:
-        assert self._batch
-        self._slots = self._batch.slots[row]
-        self._signals = self._states.signals(self._batch, row) | {LAST_STEP: np.array([last])}
-        self._event_signals = {
-            name: float(each[row[0]]) for name, each in self._batch.signals.items()
-        }
+    def _take_event(self, batch: TrackedEvents, row: Array, *, last: bool) -> None:
+        self._slots = batch.slots[row]
+        self._signals = self._states.signals(batch, row) | {LAST_STEP: np.array([last])}
+        self._event_signals = {name: float(each[row[0]]) for name, each in batch.signals.items()}
         self._logic.execute(self._signals)
         self._logic.ends.test(self._signals)
-        self._observation = self._states.observe(self._batch, row, self._signals)[0]
+        self._observation = self._states.observe(batch, row, self._signals)[0]
 
-    def _next_row(self, deadline: float) -> Array | None:
-        """Wait for the key's next event, and return its row as an array; None after `deadline`."""
+    def _events(self) -> Iterator[tuple[TrackedEvents, Array]]:
+        """Yield the key's next events until the timeout, as a batch and an array of one row."""
+        deadline = time.monotonic() + self._timeout
         while True:
             if batch := self._batch:
                 keys, deciding = batch.keys[self._next :], batch.streams[self._next :] == 0
@@ -233,10 +221,11 @@ class StreamEnv(_OneKey):
                     self._key = keys[deciding.argmax()]
                 if (own := keys == self._key).any():
                     self._next += int(own.argmax()) + 1
-                    return np.array([self._next - 1])
+                    yield batch, np.array([self._next - 1])
+                    continue
                 self._batch = None
             if time.monotonic() > deadline:
-                return None
+                return
             self._fetch()
 
     def _fetch(self) -> None:

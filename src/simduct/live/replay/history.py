@@ -26,8 +26,8 @@ class ReplayHistory:
         before: How many rows of the same life come before it.
         others: The signals at the outcomes of the other streams, in the same order.
         first_other: For each row, the first of those that comes after it.
-        plays_last: Whether a life's last row is decided on too. It is where a decision has rewards
-            of its own; otherwise only a next event could tell what it was worth.
+        plays_last: Whether a life's last row is decided on too. That needs a task whose decisions
+            have rewards of their own; otherwise only a next event could tell what it was worth.
         end: The time of the last event, of any stream.
         zone: The time zone of dates that say where in the history to split or start.
         first_seen: For each row, where its window begins in `seen`.
@@ -35,7 +35,7 @@ class ReplayHistory:
 
     def __init__(self, logic: TaskLogic, data: Data, seed: int) -> None:
         batches, self.aside, zone = _track(logic, data, seed)
-        self.zone = zone_of(logic.task, data) or zone
+        self.logic, self.zone = logic, zone_of(logic.task, data) or zone
         streams, lives, before, keys = (
             np.concatenate([getattr(batch, name) for batch in batches] or [np.zeros(0, np.intp)])
             for name in ("streams", "slots", "before", "keys")

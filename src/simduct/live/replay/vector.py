@@ -19,10 +19,8 @@ from simduct.kernel.draws import uniform_array
 from simduct.learn.algorithms.ppo.backlog import CREDITS
 from simduct.live.deciding.ends import END
 from simduct.live.deciding.functions import Signals
-from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.task import LAST_STEP, patience_of
 from simduct.live.replay.credits import ReplayCredits
-from simduct.live.replay.history import ReplayHistory
 from simduct.live.replay.periods import Period
 
 _MOST_NUMBERS = 1 << 30  # In a batch's observations.
@@ -32,23 +30,22 @@ class ReplayVectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
     """A batch of replayed episodes. Each instance plays one key, with its own paper account.
 
     A step's reward is its decision's rewards and what outcomes are worth as they arrive, less a
-    refusal's penalty. If a task has such rewards, a key's last event is decided on too. That step
-    has the key's remaining outcomes, and is terminated if the key stays away for a whole wait.
-    Any of the task's `ends` terminates an episode too, and `info["end"]` names it.
+    refusal's penalty. If decisions have rewards of their own, a key's last event is decided on too.
+    That step has the key's remaining outcomes, and is terminated if the key stays away for a whole
+    wait. Any of the task's `ends` terminates an episode too, and `info["end"]` names it.
 
     If `credited`, `info["credits"]` also says what each decision has earned, once its wait is over.
     """
 
     def __init__(
         self,
-        logic: TaskLogic,
-        history: ReplayHistory,
         period: Period,
         num_envs: int,
-        mode: AutoresetMode | str,
+        mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         *,
         credited: bool = False,
     ) -> None:
+        history, logic = period.history, period.history.logic
         most = _MOST_NUMBERS // (logic.observer.depth * logic.observer.width)
         self.num_envs = count = require_count("num_envs", num_envs, most)
         self._logic, self._history, self._period = logic, history, period
@@ -64,7 +61,7 @@ class ReplayVectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
         self._episodes, self._rows, self._ends = np.zeros((3, count), np.intp)
         self._no_instances = np.zeros(count, np.bool_)
         self._signals: Signals = {}
-        self._crediting = ReplayCredits(logic, history, count) if credited else None
+        self._crediting = ReplayCredits(history, count) if credited else None
 
     def signals(self) -> dict[str, Floats]:
         """Return every signal's present value, with an element for each instance."""
@@ -92,19 +89,19 @@ class ReplayVectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
         if self.closed or not self._signals:
             raise not_ready(self.closed)
         logic, signals, due = self._logic, dict(self._signals), self._autoreset.before_step()
-        restarts, restarting = due is not None, self._no_instances if due is None else due
+        restarting, playing = (self._no_instances, None) if due is None else (due, ~due)
         refusals = logic.decide(signals, actions).refusals
         rewards, rows = np.zeros(self.num_envs), self._rows + ~restarting
-        for happened in logic.rewards(signals, ~restarting if restarts else None):
+        for happened in logic.rewards(signals, playing):
             rewards[happened.where] += happened.rewards
         if crediting := self._crediting:
             earned = rewards - logic.penalties(refusals)
             crediting.decided(self._rows, signals, self._observe(), earned)
-        last_step = truncated = (rows == self._ends) & ~restarting
+        last_step = ended = (rows == self._ends) & ~restarting
         terminated, leaving = np.zeros(len(rows), np.bool_), None
         if self._history.plays_last:
             lasts = self._period.last[self._rows]
-            last_step = truncated | (rows == lasts) & ~restarting
+            last_step = ended | (rows == lasts) & ~restarting
             leaving = past if (past := rows > lasts).any() else None
         if len(self._history.other_streams):
             rewards += self._other_rewards(signals, rows, leaving)
@@ -112,46 +109,41 @@ class ReplayVectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array]):
             rows -= leaving
             away = self._period.end - self._history.times[rows]
             terminated = leaving & (away > patience_of(self.task.wait))
-        if restarts:  # They join this step at their first event, and earn nothing in it.
-            rows[restarting] = self._place(np.flatnonzero(restarting), {})
-            signals |= {
-                n: np.where(restarting, new, signals[n]) for n, new in logic.initial.items()
-            }
+        if due is not None:  # They join this step at their first event, and earn nothing in it.
+            rows[due] = self._place(np.flatnonzero(due), {})
+            signals |= {n: np.where(due, new, signals[n]) for n, new in logic.initial.items()}
         signals |= self._at(rows) | {LAST_STEP: last_step}
         if leaving is None:
             logic.execute(signals)
-            arriving = ~restarting if restarts else None
         else:
             self._execute_for(signals, ~leaving)
-            arriving = ~(restarting | leaving)
-        found = [*logic.outcomes(self._logic.deciding, signals, arriving)]
+            playing = ~(restarting | leaving)
+        found = [*logic.outcomes(logic.deciding, signals, playing)]
         for happened in found:
             np.add.at(rewards, happened.where, happened.rewards)
         infos: Infos = {}
-        met = None
+        ending = self._no_instances
         if logic.ends:
             logic.ends.test(signals, True if leaving is None else ~leaving)
             if (ending := ((ends := logic.ends.met(signals)) != 0) & ~restarting).any():
-                met, terminated, truncated = ending, terminated | ending, truncated | ending
+                terminated, ended = terminated | ending, ended | ending
                 infos = masked({END: np.array(logic.ends.names, object)[ends]}, ending)
         if crediting:
-            crediting.arrived(
-                [(each.where, rows[each.where], each) for each in found], deciding=True
-            )
+            crediting.arrived([(o.where, rows[o.where], o) for o in found], deciding=True)
             now = signals[TIME]
             now = now if leaving is None else np.where(leaving, self._period.end, now)
             # An end settles all that still waits, or its loss would never be learned from.
-            infos[CREDITS] = crediting.credits(now if met is None else np.where(met, np.inf, now))
+            infos[CREDITS] = crediting.credits(np.where(ending, np.inf, now))
         if (refused := (refusals != 0) & ~restarting).any():
             rewards -= self.task.sandbox.penalty * refused
             infos |= masked({"refusal": np.array(logic.reasons, object)[refusals]}, refused)
         self._signals, self._rows = signals, rows
         observations = self._observe()
-        if self._autoreset.after_step(truncated):
-            infos = with_finals(infos, observations, truncated)
-            self._start(truncated, {})
+        if self._autoreset.after_step(ended):
+            infos = with_finals(infos, observations, ended)
+            self._start(ended, {})
             observations = self._observe()
-        return observations, rewards, terminated, truncated & ~terminated, infos
+        return observations, rewards, terminated, ended & ~terminated, infos
 
     def _execute_for(self, signals: Signals, among: Flags) -> None:
         """Let the paper executor act for some instances, and leave the others' memory as it is."""
