@@ -1,5 +1,6 @@
 """Records a slow model under exciting actions, which are varied enough to reveal its dynamics."""
 
+import dataclasses
 from collections.abc import Callable
 from contextlib import closing
 
@@ -64,9 +65,8 @@ def excite(
         player = Excitation(envs, choose_guide(target, guide, envs), first)
         for episode in play_episodes(envs, player, first, longest_episode(steps)):
             if len(episode):
-                stretches.append(
-                    Stretch({n: _applied(episode, n, task, layout) for n in layout.signals})
-                )
+                signals = {name: _applied(episode, name, task, layout) for name in layout.signals}
+                stretches.append(Stretch(signals))
                 watch(done := done + len(episode))
             if done >= steps:
                 break
@@ -78,11 +78,11 @@ def excite(
         starts = np.array([stretch.signals[name][0] for stretch in stretches])
         return name in task.start or bool((starts == starts[0]).all())
 
-    # Short episodes end first, so in this order the held-out ones would not be typical.
+    # Short episodes end first, so without a shuffle the held-out ones would not be typical.
     order = np.random.default_rng(first).permutation(len(stretches))
-    parts = layout.period, layout.outputs, layout.inputs, layout.parameters
     states = [name for name in layout.states if has_start(name)]
-    return Recordings(*parts, states, [stretches[k] for k in order]), faults
+    shuffled = [stretches[k] for k in order]
+    return dataclasses.replace(layout, states=states, stretches=shuffled), faults
 
 
 def _applied(episode: PlayedEpisode, name: str, task: Task, layout: Recordings) -> Floats:

@@ -112,7 +112,7 @@ def fit(
         base=settings.residual,
         probes=prior.probes(base, training) if base else (),
     )
-    with tempfile.TemporaryDirectory() as scratch:  # An earlier surrogate stays until the end.
+    with tempfile.TemporaryDirectory() as scratch:  # So that a failure spares an earlier fit.
         save_dynamics(Path(scratch), dynamics)
         surrogate, weights = Surrogate(scratch, base=base), Path(scratch, WEIGHTS).read_bytes()
 

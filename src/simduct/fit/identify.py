@@ -1,8 +1,7 @@
 """Trains a surrogate's networks on recordings: first over single steps, then over rollouts."""
 
-import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -22,6 +21,12 @@ _STAGES = {1: 400, 8: 200, 64: 300}  # The iterations for each length of rollout
 _GOOD_ENOUGH = 0.01  # An error, in standard deviations, that needs no more memory.
 _REQUIRED_GAIN = 0.7  # More memory must bring the error down to this share.
 _FAR = 100.0  # Standard deviations. A rollout is held within them, so that its gradient is finite.
+
+
+def _features(past: Sequence[Tensor], parameters: Tensor) -> Tensor:
+    """Return the network's inputs: the newest row, the parameters, and the changes before it."""
+    changes = (new - old for new, old in itertools.pairwise(past))
+    return torch.cat([past[0], parameters, *changes], dim=1)
 
 
 class _RolloutData:
@@ -44,10 +49,6 @@ class _RolloutData:
         self.taken = np.concatenate([np.arange(len(s)) for s in stretches])
         self.left = np.concatenate([np.arange(len(s), 0, -1) for s in stretches])
 
-    def features(self, past: list[Tensor], parameters: Tensor) -> Tensor:
-        changes = (new - old for new, old in itertools.pairwise(past))
-        return torch.cat([past[0], parameters, *changes], dim=1)
-
     def error(
         self, network: Regression, memory: int, spread: Tensor, length: int
     ) -> Callable[[], Tensor]:
@@ -57,16 +58,11 @@ class _RolloutData:
         """
         firsts = np.flatnonzero(self.taken % length == 0)
         rows = [(firsts + k)[self.left[firsts] > k] for k in range(min(length, self.left.max()))]
-        # With the longest first, those that go on are always the first few.
+        # With the longest rollouts first, those that go on are always the first few.
         rows = [row[np.argsort(-self.left[row], kind="stable")] for row in rows]
         start = list(self.history[rows[0], : memory + 1].unbind(1))
-        columns = (
-            self.history[:, 0, self.outputs :],
-            self.parameters,
-            self.before,
-            self.expected,
-            self.after,
-        )
+        given = self.history[:, 0, self.outputs :]
+        columns = given, self.parameters, self.before, self.expected, self.after
         steps = [[column[row] for column in columns] for row in rows]
         slopes = [None if self.slopes is None else self.slopes[row] for row in rows]
 
@@ -79,7 +75,7 @@ class _RolloutData:
                 past.insert(0, torch.cat([now, inputs], dim=1))
                 drift = now - before
                 drift = drift if slope is None else (slope @ drift[..., None])[..., 0]
-                gap = (expected + drift + network(self.features(past, parameters)) - after) / spread
+                gap = (expected + drift + network(_features(past, parameters)) - after) / spread
                 gap = gap.clamp(-_FAR, _FAR)
                 total, now = total + gap.square().sum(), after + gap * spread
                 past.pop()
@@ -116,9 +112,7 @@ def identify_step(
     best: tuple[float, Network, int] | None = None
     for depth in memories:
         on_memory(depth)
-        features = training.features(
-            list(training.history[:, : depth + 1].unbind(1)), training.parameters
-        )
+        features = _features(training.history[:, : depth + 1].unbind(1), training.parameters)
         changes = (training.after - training.expected).numpy()
         network = Regression(features.numpy(), changes, width, seed)
         for length, iterations in _STAGES.items():
@@ -143,18 +137,18 @@ def identify_start(training: Recordings, validation: Recordings, width: int, see
     given = [*training.states, *training.inputs, *training.parameters]
     others = [name for name in training.outputs if name not in training.states]
 
-    def starts(recordings: Recordings, names: list[str]) -> Floats:
-        return np.array([stretch.table(names)[0] for stretch in recordings.stretches])
+    def starts(recordings: Recordings) -> list[Floats]:
+        """Return the features and the targets, with a row for each stretch."""
+        stretches = recordings.stretches
+        return [np.array([s.table(names)[0] for s in stretches]) for names in (given, others)]
 
-    network = Regression(
-        starts(training, given), starts(training, others), width if others else 1, seed
-    )
+    def error(features: Floats, targets: Floats) -> Tensor:
+        gaps: Tensor = network(torch.from_numpy(features)) - torch.from_numpy(targets)
+        return (gaps / network.scale).square().mean()
 
-    def error(recordings: Recordings) -> Tensor:
-        features, targets = (torch.from_numpy(starts(recordings, n)) for n in (given, others))
-        return ((network(features) - targets) / network.scale).square().mean()  # type: ignore[no-any-return]
-
+    features, targets = starts(training)
+    network = Regression(features, targets, width if others else 1, seed)
     if others:
-        loss, validation_loss = (functools.partial(error, part) for part in (training, validation))
-        network.optimise(loss, validation_loss, _STAGES[1])
+        held = starts(validation)
+        network.optimise(lambda: error(features, targets), lambda: error(*held), _STAGES[1])
     return network.frozen()

@@ -55,7 +55,7 @@ class Regression(nn.Module):
     def optimise(
         self, error: Callable[[], Tensor], validation: Callable[[], Tensor], iterations: int
     ) -> float:
-        """Minimise `error` by L-BFGS, keep the weights best on `validation`, and return that."""
+        """Minimise `error` by L-BFGS. Return the least `validation` error, and keep its weights."""
         optimiser = torch.optim.LBFGS(
             self.parameters(), max_iter=_ROUND, history_size=50, line_search_fn="strong_wolfe"
         )

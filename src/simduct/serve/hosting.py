@@ -2,7 +2,7 @@
 
 import dataclasses
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -105,9 +105,8 @@ class HostedTarget:
         self, request: Mapping[str, Any]
     ) -> tuple[int, AutoresetMode, str | None, bool]:
         """Check a client's request for a batch, and return it as the arguments of `open`."""
-        count = require_count(
-            "num_envs", request.get("num_envs"), min(self.instances, MOST_INSTANCES)
-        )
+        most = min(self.instances, MOST_INSTANCES)
+        count = require_count("num_envs", request.get("num_envs"), most)
         mode, render_mode = (request.get(key) for key in ("autoreset_mode", "render_mode"))
         if not (isinstance(mode, str | None) and isinstance(render_mode, str | None)):
             raise InputError("autoreset_mode and render_mode must be text.")
@@ -142,7 +141,7 @@ class HostedTarget:
         """
         if not isinstance(options, dict | None):
             raise InputError("options must be a dictionary.")
-        if not (self._target.has_signals or self.limits.text_options) and any(_texts(options)):
+        if not (self._target.has_signals or self.limits.text_options) and _holds_text(options):
             raise InputError(
                 "This server takes only numbers in the options of reset, as text could name a "
                 "file. It can be started with --text-options."
@@ -153,13 +152,10 @@ class HostedTarget:
         return self._target.client_batch(count, mode, render_mode, held_out, self._compiling)
 
 
-def _texts(value: object) -> Iterator[bool]:
-    """Yield for each value within a nested one whether it is text."""
-    if isinstance(value, np.ndarray) and value.dtype.kind != "O":
-        yield value.dtype.kind in "SU"
-    elif isinstance(value, dict | list | tuple | np.ndarray):
-        parts = value.flat if isinstance(value, np.ndarray) else value
-        for part in value.values() if isinstance(value, dict) else parts:
-            yield from _texts(part)
-    else:
-        yield isinstance(value, str | bytes)
+def _holds_text(value: object) -> bool:
+    """Return whether a value, or anything that is nested in it, is text."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "SU" or (value.dtype == object and _holds_text([*value.flat]))
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_text, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str | bytes)

@@ -25,7 +25,7 @@ from simduct.serve.session import refusal
 from simduct.serve.sessions import SessionTable, read_request
 
 _FIRST_REQUEST = 10.0  # Seconds within which a new connection must send a request.
-_SPARE = 16  # Connections beyond two a client, whose first may have dropped unnoticed.
+_SPARE = 16  # Connections beyond two for each client, who may reconnect before a drop is noticed.
 
 
 def serve(hosted: HostedTarget, endpoint: Endpoint, ready: Callable[[str], None]) -> dict[str, int]:

@@ -9,18 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from gymnasium import vector
-from gymnasium.error import ResetNeeded
 
-from simduct.core.errors import FaultError, InputError, log
-from simduct.envs.remote.encoding import encode
+from simduct.core.errors import InputError, log
+from simduct.envs.remote.encoding import ERRORS, encode
 from simduct.envs.supervised import SupervisedEnv
 from simduct.envs.vector import VectorEnv
 from simduct.serve.hosting import HostedTarget
 from simduct.serve.metrics import ServerMetrics
 
 Request = Mapping[str, Any]
-
-_KINDS = {InputError: "input", FaultError: "fault", ResetNeeded: "reset"}
 
 
 def refusal(kind: str, message: object) -> bytes:
@@ -40,8 +37,9 @@ class ClientSession:
 
     def __init__(self, hosted: HostedTarget, metrics: ServerMetrics, opening: Request) -> None:
         self._hosted, self._metrics = hosted, metrics
-        self._arguments = hosted.read_open_request(opening)
-        self.count, self.last_active = self._arguments[0], time.monotonic()
+        asked = hosted.read_open_request(opening)
+        self.count, self._mode, self._render_mode, self._held_out = asked
+        self.last_active = time.monotonic()
         self.disconnects: list[Callable[[], Awaitable[None]]] = []
         self.failed = False
         self._thread = ThreadPoolExecutor(1, "simduct-session")
@@ -100,9 +98,7 @@ class ClientSession:
             return encode(reply, lenient=True)
         except Exception as error:  # Whatever a client sends, only its own request fails.
             self.failed = not self._envs
-            kind = next(
-                (name for known, name in _KINDS.items() if isinstance(error, known)), "other"
-            )
+            kind = next((name for name in ERRORS if isinstance(error, ERRORS[name])), "other")
             if kind == "other":
                 log.warning("simduct: a request failed.\n%s", traceback.format_exc(-3))
             self._metrics.refusals.labels(kind).inc()
@@ -112,25 +108,26 @@ class ClientSession:
             self.last_active = time.monotonic()
 
     def _run(self, request: Request) -> dict[str, Any]:
+        hosted = self._hosted
         match request["op"], self._envs:
             case "open", None:
-                self._envs = self._hosted.open(*self._arguments)
-                return dict(self._hosted.spaces)
+                self._envs = hosted.open(self.count, self._mode, self._render_mode, self._held_out)
+                return dict(hosted.spaces)
             case "step", vector.VectorEnv() as envs:
                 names = "observations", "rewards", "terminated", "truncated", "infos"
                 reply: dict[str, Any] = dict(zip(names, envs.step(request["actions"]), strict=True))
-                signals = self._hosted.training_signals(envs, held_out=self._arguments[-1])
+                signals = hosted.training_signals(envs, held_out=self._held_out)
                 reply["infos"] = signals | reply["infos"]
                 self._metrics.steps.inc(self.count)
                 return reply
             case "reset", vector.VectorEnv() as envs:
-                self._hosted.require_safe_options(options := request.get("options"))
+                hosted.require_safe_options(options := request.get("options"))
                 observations, infos = envs.reset(seed=request.get("seed"), options=options)
                 return {"observations": observations, "infos": infos}
-            case "render", vector.VectorEnv() as envs if not self._arguments[2]:
+            case "render", vector.VectorEnv() as envs if not self._render_mode:
                 return {"frames": None}
             case "render", VectorEnv() as envs:
-                with self._hosted.render_lock:
+                with hosted.render_lock:
                     return {"frames": envs.render()}
             case "render", SupervisedEnv() as envs:
                 return {"frames": envs.render()}

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -82,12 +83,7 @@ class ServedEnv(vector.VectorEnv[Any, Any, Any]):
             raise not_ready(self.closed)
         if seed is not None:
             list_seeds(seed, self.num_envs if isinstance(seed, Sequence | np.ndarray) else 1)
-        while True:
-            try:
-                reply = self._request("reset", seed=seed, options=options)
-                break
-            except SessionLostError:
-                self._reopen(seeded=whole and seed is not None)
+        reply = self._insist("reset", whole and seed is not None, seed=seed, options=options)
         if seed is not None:
             self._seed = np.ravel(np.array(seed, object)).tolist()
         self._lost &= not whole
@@ -108,11 +104,7 @@ class ServedEnv(vector.VectorEnv[Any, Any, Any]):
     def render(self) -> Any:
         if self.closed:
             raise not_ready(closed=True)
-        while True:
-            try:
-                return self._request("render")["frames"]
-            except SessionLostError:
-                self._reopen(seeded=False)
+        return self._insist("render", seeded=False)["frames"]
 
     def close_extras(self, **kwargs: Any) -> None:
         self._client.close_session()
@@ -134,6 +126,13 @@ class ServedEnv(vector.VectorEnv[Any, Any, Any]):
         if "faults" in reply:
             self._session_faults = Counter(reply["faults"])
         return reply
+
+    def _insist(self, operation: str, seeded: bool, **arguments: Any) -> dict[str, Any]:
+        """Send a request, and repeat it in a new session if the server has lost this one."""
+        while True:
+            with suppress(SessionLostError):
+                return self._request(operation, **arguments)
+            self._reopen(seeded=seeded)
 
     def _step(self, actions: Any) -> Step:
         reply = self._request("step", actions=actions)
@@ -201,9 +200,7 @@ class ServedEnv(vector.VectorEnv[Any, Any, Any]):
             self._autoreset.after_reset()
             digest = hashlib.blake2b(repr((self._seed, self._losses)).encode(), digest_size=4)
             seed = None if self._seed is None else int.from_bytes(digest.digest()) >> 2
-            try:
+            with suppress(SessionLostError):
                 if not seeded:
                     self._request("reset", shown=False, seed=seed, options=None)
                 return
-            except SessionLostError:
-                continue

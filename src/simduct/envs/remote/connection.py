@@ -9,7 +9,6 @@ import weakref
 from http import HTTPStatus
 from typing import Any
 
-from gymnasium.error import ResetNeeded
 from websockets.exceptions import ConnectionClosed, InvalidStatus, InvalidURI, WebSocketException
 from websockets.frames import CloseCode
 from websockets.sync.client import ClientConnection, connect
@@ -27,23 +26,20 @@ from simduct.envs.remote.access import (
     is_url,
     read_token,
 )
-from simduct.envs.remote.encoding import PROTOCOL, decode, encode
+from simduct.envs.remote.encoding import ERRORS, PROTOCOL, decode, encode
 from simduct.io.forks import Owner
 
 LARGEST_REPLY = 1 << 30  # Bytes.
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 1.0  # s
 _HANDSHAKE, _CLOSING = 10.0, 1.0  # s
-_ERRORS: dict[str, type[Exception]] = {
-    "input": InputError,
-    "fault": FaultError,
-    "reset": ResetNeeded,
-    "full": FaultError,
-}
 
 
 class SessionLostError(SimductError):
     """The server has restarted, or has closed the session as idle."""
+
+
+_ERRORS = ERRORS | {"full": FaultError, "lost": SessionLostError}
 
 
 class SessionClient:
@@ -52,7 +48,7 @@ class SessionClient:
     The server keeps a session's last reply, so a request can simply be sent again.
 
     Args:
-        timeout: The seconds for which it tries to connect again. The first time, it tries once.
+        timeout: The seconds for which it tries to reconnect. The first connection gets one try.
     """
 
     def __init__(self, url: str, token: str | None, timeout: float) -> None:
@@ -93,8 +89,7 @@ class SessionClient:
         reply = decode(content := self._exchange(message))
         self._answered = True
         if kind := reply.get("error"):
-            error = SessionLostError if kind == "lost" else _ERRORS.get(kind, SimductError)
-            raise error(f"{self.url}: {reply['message']}")
+            raise _ERRORS.get(kind, SimductError)(f"{self.url}: {reply['message']}")
         return reply, content
 
     def close_session(self) -> None:

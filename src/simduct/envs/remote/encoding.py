@@ -12,13 +12,15 @@ from typing import Any
 import msgpack
 import numpy as np
 from gymnasium import spaces
+from gymnasium.error import ResetNeeded
 
-from simduct.core.errors import InputError
+from simduct.core.errors import FaultError, InputError
 
 PROTOCOL = "simduct.v1"
 DEEPEST = 32
 MOST_ITEMS = 1 << 17  # In all lists of a request. One for each instance of the largest batch fits.
 MOST_KEYS = 1024  # In one of its maps.
+ERRORS = {"input": InputError, "fault": FaultError, "reset": ResetNeeded}  # By a reply's "error".
 
 _ARRAY, _SCALAR, _TUPLE, _OBJECTS, _INTEGER, _GRAPH, _SPACE = range(1, 8)
 _TAGS = {code: msgpack.ExtType(code, b"") for code in range(1, 8)}
