@@ -285,6 +285,24 @@ def test_only_what_was_carried_out_stays_in_force_and_collects(tmp_path):
     assert (old["orders"], len(sent)) == ({"stale": 4}, 3)
 
 
+@pytest.mark.parametrize("crashing", [False, True])
+def test_an_unsent_order_has_no_default_reward_though_its_wait_ends_in_its_batch(
+    tmp_path, monkeypatch, crashing
+):
+    orders = [(20 * k, f"u{k}", f"o{k}", k) for k in range(4)]
+    data, ledger = shop_data(tmp_path, orders, [(99, "z", "none", 0)]), tmp_path / "ledger"
+    task = executing(lambda order: 1 / (order.commands["offer"] - 1))
+    if crashing:
+        with monkeypatch.context() as patch:
+            patch.setattr(Ledger, "set_status", None)
+            with pytest.raises(TypeError):
+                live.run(task, data, ledger, execute=True)
+    totals = live.run(task, data, ledger, execute=True)
+    assert totals["orders"] == {"sent": 3, "unknown" if crashing else "failed": 1}
+    for table in ("rewards", "settled"):
+        assert query(ledger, f"SELECT reward FROM {table}") == [(-1,), (0,), (-1,), (-1,)]
+
+
 def test_after_a_crash_an_order_is_sent_again_under_the_same_key(tmp_path, monkeypatch):
     keys, data = [], shop_data(tmp_path, [(1, "u", "a", 1), (2, "u", "b", 1)], [(9, "u", "a", 1)])
     task = executing(lambda order: keys.append(order.idempotency_key))

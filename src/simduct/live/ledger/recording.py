@@ -1,20 +1,25 @@
 """Writes a batch's decisions, outcomes and credits to the ledger."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from simduct.core.values import Array
-from simduct.live.credit.assignment import ArrivedOutcome, Credit, CreditAssigner, WaitingDecision
+from simduct.live.credit.assignment import ArrivedOutcome, CreditAssigner, WaitingDecision
 from simduct.live.deciding.logic import OutcomeGroup, TaskLogic
 from simduct.live.ledger.owed import owed_rewards
-from simduct.live.ledger.store import NOT_SENT, Ledger, Progress
+from simduct.live.ledger.store import NOT_SENT, SENT, UNKNOWN, Ledger, Progress
 from simduct.live.sources.events import Events
 from simduct.live.tracking.rounds import Decisions
 
 _CHUNK = 10_000  # Rows.
+_UNSENT_CREDITS = f"""
+SELECT position, outcome, decision, credits.reward, kind, status
+FROM credits CROSS JOIN orders USING (decision) LEFT JOIN outcomes ON id = outcome
+WHERE position > ? AND decision >= ? AND status != '{SENT}' ORDER BY position
+"""
 
 
 class LedgerRecorder:
@@ -26,7 +31,7 @@ class LedgerRecorder:
     def __init__(self, logic: TaskLogic, ledger: Ledger) -> None:
         self._logic, self._ledger, self.assigner = logic, ledger, CreditAssigner(logic)
         self.decisions, self.outcomes, clock, first_waiting = ledger.progress()
-        self._last_batch: tuple[list[ArrivedOutcome], list[Credit], int] = [], [], 0
+        self._before_batch = 0, 0  # The last positions in `credits` and `settled` at its start.
         # A reward that the task has since lost or renamed must not be taken for an outcome.
         self._rewards = {*(ledger.noted("kinds") or {}).get("rewards", ())} - {*logic.kinds}
         self._rewards |= {logic.kinds[kind] for kind in logic.immediate}
@@ -68,9 +73,9 @@ class LedgerRecorder:
             assigner.decided(decision)
         assigner.expire(now)
         credits, settled = assigner.take()
+        self._before_batch = ledger.last_position("credits"), ledger.last_position("settled")
         ledger.add("credits", credits)
         ledger.add("settled", settled)
-        self._last_batch = outcomes, credits, len(settled)
 
         self.decisions, self.outcomes = self.decisions + len(decisions), self.outcomes + len(rows)
         first = next(iter(assigner.waiting), self.decisions + 1)
@@ -97,18 +102,27 @@ class LedgerRecorder:
         ledger.add("credits", self.assigner.take()[0])
         ledger.note("books", ledger.noted("books") | {"outcomes": self.outcomes})
 
-    def refund(self, decision_ids: Collection[int]) -> None:
-        """Take back the rewards of the last batch's decisions that were never carried out.
+    def refund(self, first: int) -> None:
+        """Take back credits of the last batch's decisions, from `first` on, with no order sent.
 
-        Call it within the transaction that gives their orders a status.
+        Each loses the default reward, which it got if its wait ended within that batch. It loses
+        its own rewards too, unless the order may have acted. Call this within the transaction that
+        has given the orders their status.
         """
-        outcomes, credits, settled = self._last_batch
-        rewards = {each.id for each in outcomes if each.kind in self._logic.immediate}
-        void = [each for each in credits if each[1] in decision_ids and each[0] in rewards]
-        self._ledger.take_back(void, len(credits), settled)
-        for _, number, reward in void:
-            if decision := self.assigner.waiting.get(number):
-                decision.earned -= reward
+        ledger, (credited, settled) = self._ledger, self._before_batch
+        if not (credits := ledger.select(_UNSENT_CREDITS, credited, first).fetchall()):
+            return
+        query = "SELECT decision, position FROM settled WHERE position > ? AND decision >= ?"
+        places = dict(ledger.select(query, settled, first))
+        for position, outcome, number, reward, kind, status in credits:
+            if outcome is None or (kind in self._rewards and status != UNKNOWN):
+                ledger.select("DELETE FROM credits WHERE position = ?", position)
+                ledger.select("DELETE FROM outcomes WHERE id = ?", outcome)
+                if decision := self.assigner.waiting.get(number):
+                    decision.earned -= reward
+                else:
+                    update = "UPDATE settled SET reward = reward - ? WHERE position = ?"
+                    ledger.select(update, reward, places[number])
 
     def _origins(self, events: Events, rows: Array) -> tuple[list[Any], list[Any], list[Any]]:
         """Return the times, keys and business ids of the events at these rows."""

@@ -141,25 +141,8 @@ class Ledger:
     def set_status(self, rows: Iterable[tuple[str, str | None, int]]) -> None:
         self._db.executemany("UPDATE orders SET status = ?, error = ? WHERE decision = ?", rows)
 
-    def take_back(self, void: Iterable[Row], credits: int, settled: int) -> None:
-        """Delete the `void` credits with their outcomes, and correct the settled rewards.
-
-        They must be among the last `credits` credits. Their decisions must be waiting, or be among
-        the last `settled` that have settled.
-        """
-
-        def last(table: str, count: int) -> str:
-            (newest,) = self.select(f"SELECT coalesce(max(position), 0) FROM {table}").fetchone()
-            return f"position > {newest - count}"
-
-        new_credit, newly_settled = last("credits", credits), last("settled", settled)
-        for outcome, decision, reward in void:
-            self._db.execute("DELETE FROM outcomes WHERE id = ?", [outcome])
-            self._db.execute(f"DELETE FROM credits WHERE {new_credit} AND outcome = ?", [outcome])
-            self._db.execute(
-                f"UPDATE settled SET reward = reward - ? WHERE {newly_settled} AND decision = ?",
-                [reward, decision],
-            )
+    def last_position(self, table: str) -> int:
+        return int(self.select(f"SELECT coalesce(max(position), 0) FROM {table}").fetchone()[0])
 
     def note(self, name: str, value: object) -> None:
         """Store a value as JSON in the table `notes`."""

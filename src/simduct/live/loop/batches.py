@@ -199,10 +199,8 @@ class Loop:
                     doubted = np.logical_and(slewed, status == UNKNOWN)
                     self._states.set_commands(slot, np.where(doubted, own, earlier))
                     slots.append(slot)
-        unsent = {number for status, _, number in statuses if status not in (SENT, UNKNOWN)}
         with ledger.transaction():
             ledger.set_status(statuses)
             ledger.keep_keys(self._keys.rows(np.array(slots, np.intp)))
-            if unsent:
-                self.recorder.refund(unsent)
-        return unsent
+            self.recorder.refund(pending[0][0])
+        return {number for status, _, number in statuses if status not in (SENT, UNKNOWN)}

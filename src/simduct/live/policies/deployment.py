@@ -108,9 +108,7 @@ class Deployment:
         snapshot.store(ledger)
         self.candidate, self.running, self.trial = snapshot.version, True, self.trial + 1
         self.learned, self.looks, self.judged = learned, 0, []
-        (self.settled_before,) = ledger.select(
-            "SELECT coalesce(max(position), 0) FROM settled"
-        ).fetchone()
+        self.settled_before = ledger.last_position("settled")
         ledger.add_to_journal(
             "trial", snapshot.version, f"trial {self.trial}, against {self.incumbent}"
         )
