@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from simduct.check.environment.context import CheckContext
 from simduct.check.environment.findings import abridged
-from simduct.check.environment.probe_env import LARGEST_SENT
+from simduct.check.environment.probe_env import LARGEST_SENT, StepRecord
 from simduct.core.task import Task
 from simduct.core.values import Flags, Floats
 from simduct.spaces.nesting import leaves, name_of, part_at
@@ -18,6 +18,7 @@ CODES = ("dead-observation", "clipped-observation", "observation-scale")
 
 _ALWAYS = 0.9  # The share of steps that counts as always, under every way to play.
 _LARGE, _SMALL = 100.0, 1e-3
+_STARTS = 4  # An element must be the same at this many starts to count as constant.
 
 
 @dataclass(frozen=True)
@@ -41,36 +42,53 @@ def check_observations(context: CheckContext) -> None:
     if "space" in context.findings.found:
         context.findings.skip(CODES, "its observations do not fit their space")
         return
-    if context.simulated:
-        elements = list(_of_task(context.simulated.task, records))
-    else:
-        elements = list(
-            _of_space(
-                "observation",
-                context.properties.observation_space,
-                [s.observation for s in records],
-            )
-        )
+    elements = list(_elements(context, records))
     if not elements:
         context.findings.skip(CODES, "its observations are images, or no arrays")
-    dead, clipped, unscaled = [], [], []
+    constant, clipped, unscaled = {}, [], []
     for each in elements:
         share = min(each.clipped[players == player].mean() for player in context.players)
         size = float(np.quantile(np.abs(each.values), 0.95))
+        least, most = each.values.min(), each.values.max()
         if share >= _ALWAYS:
             clipped.append(f"{each.name} is at a limit in {each.clipped.mean():.0%} of the steps")
-        elif np.ptp(each.values) == 0:
-            dead.append(f"the agent always sees {each.name} as {each.values[0]:g}")
-        elif each.real and (size > _LARGE or np.ptp(each.values) < _SMALL):
-            unscaled.append(
-                f"{each.name} goes from {each.values.min():.4g} to {each.values.max():.4g}"
-            )
-    for code, found in zip(CODES, (dead, clipped, unscaled), strict=True):
+        elif least == most:
+            constant[each.name] = each.values[0]
+        elif each.real and (size > _LARGE or most - least < _SMALL):
+            unscaled.append(f"{each.name} goes from {least:.4g} to {most:.4g}")
+    varying = _set_by_start(context, records[0]) if constant else set()
+    dead = [f"the agent always sees {n} as {v:g}" for n, v in constant.items() if n not in varying]
+    during = f"In {len(steps):,} steps"
+    if dead:
+        context.report_unchanging("dead-observation", f"{during}: {abridged(dead)}.")
+    for code, found in zip(CODES[1:], (clipped, unscaled), strict=True):
         if found:
-            context.findings.add(code, f"In {len(steps):,} steps: {abridged(found)}.", context.seed)
+            context.findings.add(code, f"{during}: {abridged(found)}.")
 
 
-def _of_task(task: Task, records: list[Any]) -> Iterator[_Element]:
+def _set_by_start(context: CheckContext, first: StepRecord) -> set[str]:
+    """Return the names of the elements that differ from `first` after resets with new seeds.
+
+    A slow environment has time for few episodes, in which a goal may happen to be the same.
+    """
+    starts, played = [first], {episode.seed for episode in context.played()}
+    with context.guarded("trying other starts", "dead-observation"):
+        for seed in sorted({*range(context.seed, context.seed + _STARTS)} - played):
+            starts.append(context.probe.ask("start", 0, seed, slow=True))
+    fitting = [record for record in starts if "space" not in record.flaws]
+    return {each.name for each in _elements(context, fitting) if np.ptp(each.values) > 0}
+
+
+def _elements(context: CheckContext, records: list[StepRecord]) -> Iterator[_Element]:
+    if context.simulated:
+        yield from _of_task(context.simulated.task, records)
+        return
+    for keys, leaf in leaves(context.properties.observation_space):
+        values = [part_at(record.observation, keys) for record in records]
+        yield from _of_leaf(name_of("observation", keys), leaf, values)
+
+
+def _of_task(task: Task, records: list[StepRecord]) -> Iterator[_Element]:
     """Yield a task's observed elements. True values tell clipping from merely being at a limit."""
     columns = iter(np.array([each.observation for each in records], np.float64).T)
     for name, signal in task.observations.items():
@@ -81,11 +99,6 @@ def _of_task(task: Task, records: list[Any]) -> Iterator[_Element]:
         for k, at in enumerate(np.ndindex(signal.shape)):
             clipped = beyond[:, k] & signal.clipped & (name in records[0].signals)
             yield _Element(f'"{name_of(name, at)}"', next(columns), clipped, True)
-
-
-def _of_space(root: str, space: spaces.Space[Any], values: list[Any]) -> Iterator[_Element]:
-    for keys, leaf in leaves(space):
-        yield from _of_leaf(name_of(root, keys), leaf, [part_at(value, keys) for value in values])
 
 
 def _of_leaf(root: str, space: spaces.Space[Any], values: list[Any]) -> Iterator[_Element]:

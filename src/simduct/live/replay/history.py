@@ -1,7 +1,6 @@
 """Computes the features of all events once, and lays them out key by key for a replay."""
 
 import functools
-import time
 from collections import Counter
 from contextlib import closing
 
@@ -12,7 +11,6 @@ from simduct.core.values import TIME, Array
 from simduct.live.deciding.functions import Signals
 from simduct.live.deciding.logic import TaskLogic
 from simduct.live.definition.task import is_shared
-from simduct.live.sources.intake.merging import POLL
 from simduct.live.sources.intake.reader_queue import SetAside
 from simduct.live.sources.opening import Data, open_intake, place_in, sources_of, zone_of
 from simduct.live.tracking.tracker import TrackedEvents, Tracker
@@ -28,8 +26,8 @@ class ReplayHistory:
         before: How many rows of the same life come before it.
         others: The signals at the outcomes of the other streams, in the same order.
         first_other: For each row, the first of those that comes after it.
-        plays_last: Whether a life's last row is decided on too. It is where a decision has rewards
-            of its own; otherwise only a next event could tell what it was worth.
+        plays_last: Whether a life's last row is decided on too. That needs a task whose decisions
+            have rewards of their own; otherwise only a next event could tell what it was worth.
         end: The time of the last event, of any stream.
         zone: The time zone of dates that say where in the history to split or start.
         first_seen: For each row, where its window begins in `seen`.
@@ -37,7 +35,7 @@ class ReplayHistory:
 
     def __init__(self, logic: TaskLogic, data: Data, seed: int) -> None:
         batches, self.aside, zone = _track(logic, data, seed)
-        self.zone = zone_of(logic.task, data) or zone
+        self.logic, self.zone = logic, zone_of(logic.task, data) or zone
         streams, lives, before, keys = (
             np.concatenate([getattr(batch, name) for batch in batches] or [np.zeros(0, np.intp)])
             for name in ("streams", "slots", "before", "keys")
@@ -81,10 +79,7 @@ def _track(
     tracker, batches, size = Tracker(logic), [], 0
     aside, first = Counter[str](), list[SetAside]()
     with closing(open_intake(logic.task, data, seed)) as intake:
-        while not intake.ended:
-            if not (taken := intake.take()):
-                time.sleep(POLL)
-                continue
+        for taken in intake.batches():
             aside.update(each.cause for each in taken.aside)
             first = first or taken.aside[:1]
             batches.append(batch := tracker.add(taken.events, taken.streams))
