@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from typing import cast
 
 import numpy as np
 import pygame
@@ -129,6 +130,12 @@ class Canvas:
                     surface.blit(text, text.get_rect(**{_ANCHORS[shape.align]: _rounded(path[0])}))
 
     def _path(self, points: Iterable[shapes.Point], *, closed: bool = False) -> list[PixelPoint]:
+        if isinstance(points, np.ndarray) and points.dtype.kind == "c":  # A trace, of many points.
+            with np.errstate(all="ignore"):
+                pixels = np.column_stack(self.to_pixel(cast(complex, points)))
+                if (np.abs(pixels).sum(axis=1) < _FAR).all():
+                    return list(zip(*pixels.T.tolist(), strict=True))
+            points = points.tolist()
         path = [self.to_pixel(place(point)) for point in points]
         sizes = [abs(x) + abs(y) for x, y in path]
         if all(size < _FAR for size in sizes):

@@ -121,4 +121,4 @@ def _plot(
         yield Text((_LEFT - 5, height(value)), label, color="gray45", size=9, align="right")
     for column, color in zip(values.T, COLORS, strict=False):
         known = np.abs(column) < 1e300
-        yield Line((across[known] + 1j * height(column[known])).tolist(), color=color, width=1)
+        yield Line(across[known] + 1j * height(column[known]), color=color, width=1)
