@@ -41,7 +41,9 @@ lock: .venv/dev.installed .venv/bench.installed
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
+# pip writes the bytecode of every package except an editable one.
 .PRECIOUS: .venv/%.installed
 .venv/%.installed: pyproject.toml requirements.lock | $(BIN)/python
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[$*]"
+	$(BIN)/python -m compileall -q src
 	touch $@
