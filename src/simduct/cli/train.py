@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -94,9 +95,11 @@ def command(
         )
         begun = resume and (out / runs.RECORD).exists()
         plan = resumed_plan(request, out) if begun else new_plan(request)
+        from simduct.learn.training.precompiling import precompiling
         from simduct.learn.training.train import RunOptions, run_training
 
-        with progress_bar(plan.settings.steps) as show:
+        helper = nullcontext() if plan.uses_torch else precompiling()
+        with helper, progress_bar(plan.settings.steps) as show:
             manner = RunOptions(
                 resume=resume,
                 overwrite=overwrite,

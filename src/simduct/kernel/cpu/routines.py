@@ -79,6 +79,11 @@ class Routine:
             self._entries[key] = self._load([_numba_type(kind) for kind in key])
         return Call(self._entries[key], arguments)
 
+    def is_missing_from_cache(self) -> bool:
+        """Return whether there is a usable cache that holds no machine code of this function."""
+        _, folder = _cache_of(Path(inspect.getfile(self.function)).parent)
+        return folder is not None and not any(folder.glob(f"{self.function.__name__}_*"))
+
     @global_compiler_lock
     def _load(self, kinds: list[Any]) -> int:
         """Return the address of the machine code, from the cache if it is there and undamaged."""
