@@ -6,12 +6,13 @@ import textwrap
 import types
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 from plants import EVERYTHING, SLIDER, SWING, python, slider_task, trajectory
 
 import simduct as sd
-from simduct.kernel.cpu import intrinsics
+from simduct.kernel.cpu import compiler, formulas, intrinsics
 from simduct.kernel.cpu.freezer import Freezer
 
 
@@ -53,7 +54,7 @@ def test_ordinary_python_compiles():
 
 def test_the_sine_is_as_good_as_libms():
     angles = np.random.default_rng(0).uniform(-1, 1, 4000) * np.logspace(-8, 6, 4000)
-    kernel = intrinsics.numba.njit(lambda angle, quarters: sine(angle, quarters))
+    kernel = numba.njit(lambda angle, quarters: sine(angle, quarters))
     for quarters, exact in ((0, np.sin), (1, np.cos)):
         found = [kernel(angle, quarters) for angle in angles]
         np.testing.assert_allclose(found, exact(angles), rtol=5e-16, atol=1e-20)
@@ -150,19 +151,93 @@ def test_comments_and_unused_names_do_not():
 @pytest.mark.slow
 def test_the_cache_serves_a_new_process_until_a_helper_in_another_file_changes(tmp_path):
     script = """
-        import helpers, simduct as sd
+        import helpers, sys, simduct as sd
         from plants import SLIDER, slider_task
         env = sd.make(slider_task(rewards=[lambda position: helpers.scale(position)]), SLIDER)
         env.reset()
-        print("reward", env.step([1])[1])
+        print(env.step([1])[1], "numba.np.arraymath" in sys.modules)
     """
     (tmp_path / "main.py").write_text(textwrap.dedent(script))
-    variables = {"SIMDUCT_CACHE_DIR": str(tmp_path / "cache"), "NUMBA_DEBUG_CACHE": "1"}
-    variables["PYTHONPATH"] = str(Path(__file__).parent.parent)
+    variables = {"SIMDUCT_CACHE_DIR": str(tmp_path / "cache")}
+    variables["PYTHONPATH"] = os.pathsep.join(
+        str(Path(f).parents[1]) for f in (__file__, sd.__file__)
+    )
 
     def run(gain):
         (tmp_path / "helpers.py").write_text(f"GAIN = {gain}\ndef scale(x):\n    return GAIN * x")
         done = python("-B", tmp_path / "main.py", env=os.environ | variables)
-        return done.stdout.rpartition("reward ")[2].strip(), "data loaded" in done.stdout
+        reward, compiled = done.stdout.split()  # Numba imports that module before it compiles.
+        return reward, compiled == "False"
 
     assert [run(2), run(2), run(3)] == [("2.0", False), ("2.0", True), ("3.0", False)]
+
+
+@pytest.fixture
+def started(tmp_path, monkeypatch):
+    """Step a task as a new process would. Return its reward, and how many parts were compiled."""
+    monkeypatch.setenv("SIMDUCT_CACHE_DIR", str(tmp_path))
+    compile_, link, parts = formulas.FrozenFormula.compile, compiler.link, []
+    monkeypatch.setattr(formulas.FrozenFormula, "compile", lambda f: parts.append(f) or compile_(f))
+    monkeypatch.setattr(compiler, "link", lambda *given: parts.append(given) or link(*given))
+
+    def start(reward):
+        monkeypatch.setattr(compiler, "_loaded", {})
+        parts.clear()
+        env = sd.make(slider_task(rewards=[reward]), SLIDER)
+        env.reset()
+        return env.step([1])[1], len(parts)
+
+    return start
+
+
+def test_only_the_parts_that_were_edited_or_damaged_are_compiled_again(started, tmp_path):
+    reward, everything = started(lambda position: 2 * position)
+    assert (reward, started(lambda position: 2 * position)) == (2, (2, 0))
+    assert started(lambda position: 3 * position) == (3, 2)  # The function, and its stage.
+    for file in tmp_path.glob("kernels/*/code"):
+        file.write_bytes(file.read_bytes()[:-9])
+    assert started(lambda position: 2 * position) == (2, everything)
+
+
+def is_even(count):
+    if count == 0:
+        return 1.0
+    return is_odd(count - 1)
+
+
+def is_odd(count):
+    if count == 0:
+        return 0.0
+    return is_even(count - 1)
+
+
+def talks_and_recurses(position):
+    print("at", TABLE * position)
+    return is_odd(int(position) + 2)
+
+
+@pytest.mark.slow
+def test_a_cached_function_can_print_and_recurse(started, capsys):
+    assert started(talks_and_recurses)[0] == 1
+    assert started(talks_and_recurses) == (1, 0)
+    assert capsys.readouterr().out.count("at [0. 1. 4.]") == 2
+
+
+@pytest.mark.slow
+def test_an_array_that_is_read_by_its_address_is_not_cached(started):
+    large = np.arange(200_000.0)
+    assert started(lambda position: large[int(position) + 6])[0] == 7
+    assert started(lambda position: large[int(position) + 6]) == (7, 2)
+
+
+@pytest.mark.parametrize("size", [3, pytest.param(300, marks=pytest.mark.slow)])
+def test_a_solver_step_on_arrays_is_exactly_that_of_plain_python(size):
+    model = sd.Equations(
+        lambda position, heat, speed: (speed + heat[1, 0], heat[::-1]),
+        states={"position": "m", "heat": sd.Signal(shape=(2, size))},
+        inputs={"speed": "m/s"},
+    )
+    task = slider_task(start={"heat": sd.Uniform(np.zeros((2, size)), 1)})
+    compiled, plain = (sd.make_vec(task, model, 2, compile=each) for each in (True, False))
+    for fast, slow in zip(trajectory(compiled, 3), trajectory(plain, 3), strict=True):
+        np.testing.assert_array_equal(fast, slow)

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from simduct.kernel.cpu import routines
 from simduct.kernel.cpu.routines import Chain, Routine
 
 
@@ -32,7 +31,7 @@ def test_a_strided_vector_is_refused():
 
 
 def test_machine_code_is_loaded_from_the_cache_unless_it_is_damaged(tmp_path, monkeypatch):
-    monkeypatch.setattr(routines, "_cache_of", lambda _: ("digest", tmp_path))
+    monkeypatch.setenv("SIMDUCT_CACHE_DIR", str(tmp_path))
     compiled, compile_ = [], Routine._compile
     monkeypatch.setattr(Routine, "_compile", lambda *a: compiled.append(1) or compile_(*a))
 
@@ -41,6 +40,6 @@ def test_machine_code_is_loaded_from_the_cache_unless_it_is_damaged(tmp_path, mo
         return target.item(), len(compiled)
 
     assert [result(), result()] == [(3, 1), (3, 1)]
-    (file,) = tmp_path.iterdir()
+    (file,) = tmp_path.glob("kernels/*/fill_*")
     file.write_bytes(file.read_bytes()[:-9])
     assert [result(), result()] == [(3, 2), (3, 2)]

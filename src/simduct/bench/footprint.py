@@ -1,5 +1,6 @@
 """Memory and start-up time. Each is measured in a new process, which nothing else has used."""
 
+import importlib.resources
 import multiprocessing
 import os
 import statistics
@@ -9,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -18,8 +20,9 @@ from simduct.bench.timing import ROUNDS, Figure, stepping_batch
 from simduct.core.catalogue import PROBLEMS
 
 _FIRST_STEP = """
-import os, sys, simduct
-envs = simduct.make_vec(sys.argv[1], num_envs=64)
+import os, runpy, sys, simduct
+task = runpy.run_path(sys.argv[1])["problem"] if sys.argv[1].endswith(".py") else sys.argv[1]
+envs = simduct.make_vec(task, num_envs=64)
 envs.reset(seed=0)
 envs.step(envs.action_space.sample())
 os._exit(0)
@@ -60,15 +63,41 @@ def _held(count: int) -> float:
 
 
 def start() -> Iterator[Figure]:
-    """Measure the time from starting Python to the end of the first step, for each task."""
-    with tempfile.TemporaryDirectory() as cache:
-        for work, target in (("First start, compiling", 10), ("Cached start", 2)):
-            seconds = {
-                name: _seconds(_FIRST_STEP, name, SIMDUCT_CACHE_DIR=cache) for name in PROBLEMS
-            }
-            slowest = max(seconds, key=seconds.__getitem__)
-            detail = f"{slowest}; the quickest takes {min(seconds.values()):.1f} s"
-            yield Figure(f"{work}, slowest task", seconds[slowest], "s", target, True, detail)
+    """Measure the time from starting Python to the end of the first step.
+
+    Each task starts with an empty cache and then from its cache. MotorSpeed also does after edits.
+    """
+    first: dict[str, float] = {}
+    cached: dict[str, float] = {}
+    for name in PROBLEMS:
+        with tempfile.TemporaryDirectory() as cache:
+            for seconds in (first, cached):
+                seconds[name] = _seconds(_FIRST_STEP, name, SIMDUCT_CACHE_DIR=cache)
+    for work, seconds, target in (("First start", first, 10), ("Cached start", cached, 2)):
+        slowest = max(seconds, key=seconds.__getitem__)
+        detail = f"{slowest}; the quickest takes {min(seconds.values()):.1f} s"
+        yield Figure(f"{work}, slowest task", seconds[slowest], "s", target, True, detail)
+    fleet, again = first["simduct/Fleet-v0"], cached["simduct/Fleet-v0"]
+    detail = f"{fleet:.1f} against {again:.1f} s"
+    yield Figure("Fleet's first start, against a cached one", fleet / again, "x", 8, True, detail)
+    yield _after_edits()
+
+
+def _after_edits() -> Figure:
+    """Return the median ratio of a start after an edit of the equations to one from the cache."""
+    source = importlib.resources.files("simduct.tasks").joinpath("motor_speed.py").read_text()
+    times = []
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "motor.py")
+        for number in range(1 + ROUNDS):
+            file.write_text(source.replace("current - load", f"current - 1.{number} * load"))
+            times.append(
+                [_seconds(_FIRST_STEP, str(file), SIMDUCT_CACHE_DIR=folder) for _ in range(2)]
+            )
+    edited, cached = np.array(times[1:]).T  # The first round filled the cache.
+    detail = f"{np.median(edited):.2f} against {np.median(cached):.2f} s"
+    ratio = float(np.median(edited / cached))
+    return Figure("Start after an edit, against a cached one", ratio, "x", 2.2, True, detail)
 
 
 def answer() -> Iterator[Figure]:

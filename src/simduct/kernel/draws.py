@@ -54,7 +54,8 @@ def key_of(x: Floats, i: int) -> np.uint64:
 
 def uniform(key: np.uint64, stream: int) -> float:
     """Return a draw that is uniform on [0, 1)."""
-    return float(np.int64(_mix(key + np.uint64(stream) * _GOLDEN) >> np.uint64(11))) * 2.0**-53
+    word = _mix(key + np.uint64(np.int64(stream)) * _GOLDEN)
+    return float(np.int64(word >> np.uint64(11))) * 2.0**-53
 
 
 def normal(key: np.uint64, stream: int) -> float:

@@ -1,9 +1,8 @@
 """The loop over a batch: the one implementation of everything around a model's step.
 
-It is plain Python that Numba can compile. Each stage runs over a whole block before the next
-begins, so that it is vectorised on its own, and one stage that cannot be does not slow the rest.
-Numba optimises each function before inlining it, so one that loops over lanes calls `block_of`
-itself: only then does it know the distance between rows.
+It is plain Python, of the kind that `cpu.lowering.functions` translates. Each stage runs over a
+whole block before the next begins, so that it is vectorised on its own, and one stage that cannot
+be does not slow the rest.
 """
 
 from collections.abc import Callable
@@ -14,17 +13,7 @@ import numpy as np
 from simduct.core.values import Array, Flags, Floats
 from simduct.kernel.binding import Binding
 from simduct.kernel.codegen.program import Program, write_program
-from simduct.kernel.primitives import (
-    attempt,
-    bit,
-    block_of,
-    lanes,
-    lowest,
-    marked,
-    sweep,
-    unsigned,
-    with_width,
-)
+from simduct.kernel.primitives import attempt, lanes, lowest, marked, sweep, vectorised
 from simduct.kernel.rows import (
     DIVERGED,
     ENDED,
@@ -70,13 +59,13 @@ def write_loop(binding: Binding, program: Program) -> Entries:
     )
 
     def act_on(state: Floats, block: int, count: int, actions: Array, recorded: Array) -> None:
-        x, first = block_of(state, block), block * LANES
-        for k in range(count * action_size):
-            recorded[unsigned(first * action_size + k)] = actions[unsigned(first * action_size + k)]
+        x, first = state[block], block * LANES
+        for k in vectorised(count * action_size):
+            recorded[first * action_size + k] = actions[first * action_size + k]
         for i in lanes(count):
             x[STEP, i] += 1.0
             for k in range(action_size):
-                x[request_row + k, i] = narrow(actions[unsigned((first + i) * action_size + k)])
+                x[request_row + k, i] = narrow(actions[(first + i) * action_size + k])
         sweep(program.act, x, count)
 
     def begin(x: Floats, i: int) -> None:
@@ -89,23 +78,22 @@ def write_loop(binding: Binding, program: Program) -> Entries:
 
         Lanes with a fault keep their last observation. The result has a bit for each of them.
         """
-        x, first = block_of(state, block), block * LANES
+        x, first = state[block], block * LANES
         faulted = 0
         for i in lanes(count):
-            faulted |= bit(i) if (x[FAULT, i] != 0.0) | (not program.sane(x, i)) else 0
+            faulted |= 1 << i if (x[FAULT, i] != 0.0) | (not program.sane(x, i)) else 0
         if not faulted:  # Without a test in it, the loop is vectorised.
             for i in lanes(count):
                 program.observe(x, i)
         else:
-            for i in lanes(count):
-                if faulted & bit(i):
+            for i in range(count):
+                if faulted >> i & 1:
                     x[FAULT, i] = max(x[FAULT, i], float(DIVERGED))
                 else:
                     program.observe(x, i)
-        out = with_width(observations, observation_size)
         for i in lanes(count):
             for k in range(observation_size):
-                out[unsigned(first + i), k] = x[observation_row + k, i]
+                observations[first + i, k] = x[observation_row + k, i]
         return faulted
 
     def write_outcomes(
@@ -122,20 +110,20 @@ def write_loop(binding: Binding, program: Program) -> Entries:
 
         A loop for each array is quicker than one for all, as their element sizes differ.
         """
-        x, first = block_of(state, block), block * LANES
+        x, first = state[block], block * LANES
         for i in lanes(count):
-            rewards[unsigned(first + i)] = x[REWARD, i]
+            rewards[first + i] = x[REWARD, i]
         for i in lanes(count):
-            terminated[unsigned(first + i)] = x[ENDS, i] != 0.0
+            terminated[first + i] = x[ENDS, i] != 0.0
         for i in lanes(count):
-            truncated[unsigned(first + i)] = x[STEP, i] >= horizon
+            truncated[first + i] = x[STEP, i] >= horizon
         for i in lanes(count):
             x[ENDED, i] = 1.0 if x[STEP, i] >= horizon else x[ENDS, i]
         faults = 0
         while faulted:
             i = lowest(faulted)
             faulted &= faulted - 1
-            place = unsigned(first + i)
+            place = first + i
             rewards[place], terminated[place], truncated[place] = 0.0, False, True
             x[ENDED, i] = 1.0
             faults += 1
@@ -144,9 +132,9 @@ def write_loop(binding: Binding, program: Program) -> Entries:
     def check(actions: Array) -> bool:
         """Return whether every action is finite, or the index of one of its signal's levels."""
         good = True
-        for i in range(len(actions) // action_size):
+        for i in vectorised(len(actions) // action_size):
             for k in range(action_size):
-                action = actions[unsigned(i * action_size + k)]
+                action = actions[i * action_size + k]
                 good &= (action >= least) & (action <= highest[k])
         return good
 
@@ -165,7 +153,7 @@ def write_loop(binding: Binding, program: Program) -> Entries:
         """Step the blocks from `start` to `stop`. An instance that had ended is reset instead."""
         faults = 0
         for block in range(start, stop):
-            x, count = block_of(state, block), min(LANES, len(rewards) - block * LANES)
+            x, count = state[block], min(LANES, len(rewards) - block * LANES)
             act_on(state, block, count, actions, recorded)
             for n in range(substeps):
                 sweep(program.substep, x, count, n)
@@ -188,8 +176,8 @@ def write_loop(binding: Binding, program: Program) -> Entries:
     def draw(state: Floats, mask: Flags, cleared: bool) -> None:
         """Draw the masked instances' start values. If `cleared`, the caller has chosen some."""
         for block in range(len(state)):
-            x, count = block_of(state, block), min(LANES, len(mask) - block * LANES)
-            for i in lanes(count):
+            x, count = state[block], min(LANES, len(mask) - block * LANES)
+            for i in range(count):
                 if mask[block * LANES + i]:
                     if not cleared:
                         program.clear(x, i)
@@ -200,12 +188,12 @@ def write_loop(binding: Binding, program: Program) -> Entries:
         """Complete the reset that `draw` began, and write the observations of all instances."""
         faults = 0
         for block in range(len(state)):
-            x, count = block_of(state, block), min(LANES, len(mask) - block * LANES)
-            for i in lanes(count):
+            x, count = state[block], min(LANES, len(mask) - block * LANES)
+            for i in range(count):
                 if mask[block * LANES + i]:
                     attempt(program.settle, x, i)
             check_and_observe(state, block, count, observations)
-            for i in lanes(count):
+            for i in range(count):
                 faults += mask[block * LANES + i] & (x[FAULT, i] != 0.0)
         return faults
 
@@ -226,7 +214,7 @@ def write_loop(binding: Binding, program: Program) -> Entries:
         """Do the part of `step` that comes after the model has advanced, without the resets."""
         faults = 0
         for block in range(len(state)):
-            x, count = block_of(state, block), min(LANES, len(rewards) - block * LANES)
+            x, count = state[block], min(LANES, len(rewards) - block * LANES)
             sweep(program.score, x, count)
             sweep(program.redraw, x, count)
             faulted = check_and_observe(state, block, count, observations)

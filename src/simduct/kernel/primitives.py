@@ -1,14 +1,12 @@
 """The few operations that differ between the compiled loop and the same loop in plain Python.
 
-These are the plain versions. `intrinsics.REPLACEMENTS` holds the compiled ones.
+These are the plain versions. `cpu.lowering.library` holds the compiled ones.
 """
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from simduct.core.formula import is_arithmetic_error
 from simduct.core.values import Floats, Shape
@@ -16,28 +14,9 @@ from simduct.kernel import rows
 from simduct.kernel.stops import plain_fault
 
 
-def block_of(state: Floats, block: int) -> Floats:
-    """Return one block of the state. Compiled, it has a constant width and no reference count."""
-    return state[block]  # type: ignore[no-any-return]
-
-
-def with_width(table: NDArray[Any], width: int) -> NDArray[Any]:
-    """Return `table` unchanged. Compiled, this makes the length of its rows a constant."""
-    return table
-
-
-def unsigned(index: int) -> int:
-    """Return `index` unchanged. Compiled, this drops the test for a negative index."""
-    return index
-
-
 def marked(x: Floats, row: int) -> int:
     """Return a bit for each lane in which `row` is not 0. Compiled, this is vectorised."""
     return sum(1 << int(i) for i in np.flatnonzero(x[row]))
-
-
-def bit(i: int) -> int:
-    return 1 << i
 
 
 def lowest(bits: int) -> int:
@@ -45,7 +24,13 @@ def lowest(bits: int) -> int:
     return (bits & -bits).bit_length() - 1
 
 
+def vectorised(count: int) -> Iterable[int]:
+    """Return `range(count)`. Compiled, the loop over it is vectorised, which no other is."""
+    return range(count)
+
+
 def lanes(count: int) -> Iterable[int]:
+    """Return `vectorised(count)` for the first lanes of a block."""
     return range(count)
 
 

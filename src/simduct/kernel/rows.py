@@ -6,27 +6,20 @@ LLVM can prove that they don't overlap, and vectorises loops over lanes. A block
 first-level cache, and is the unit of work for a thread.
 """
 
-from collections.abc import Callable
-from typing import Any
-
-import numpy as np
-
 from simduct.faults.failure import FAULTS
 
 LANES = 64  # As many as an integer has bits.
 
-_row: Callable[[int], Any] = np.int64
-
-# The rows that every task has; its signals follow. Numba would type code anew for each plain int.
-SEED_LOW = _row(0)  # A float holds only 53 bits, so the seed is kept in halves.
-SEED_HIGH = _row(1)
-EPISODE = _row(2)  # Episodes since the seed was set.
-RESETS = _row(3)  # Episodes since the instance was made.
-STEP = _row(4)  # Steps begun in this episode.
-ENDED = _row(5)  # Not 0 while the instance waits for its reset.
-FAULT = _row(6)  # An index into FAULTS.
-ENDS = _row(7)  # One bit for each end condition that holds.
-REWARD = _row(8)
+# The rows that every task has; its signals follow.
+SEED_LOW = 0  # A float holds only 53 bits, so the seed is kept in halves.
+SEED_HIGH = 1
+EPISODE = 2  # Episodes since the seed was set.
+RESETS = 3  # Episodes since the instance was made.
+STEP = 4  # Steps begun in this episode.
+ENDED = 5  # Not 0 while the instance waits for its reset.
+FAULT = 6  # An index into FAULTS.
+ENDS = 7  # One bit for each end condition that holds.
+REWARD = 8
 FIRST_FREE = 9
 
 DIVERGED = FAULTS.index("diverged")

@@ -1,4 +1,4 @@
-"""Writes one solver step for a given set of states, as a plain function that Numba can inline."""
+"""Writes one solver step for a given set of states, as a plain function that can be compiled."""
 
 from collections.abc import Collection, Mapping
 
@@ -9,6 +9,13 @@ from simduct.core.source_writer import SourceWriter
 from simduct.core.values import TIME
 
 METHODS = ("euler", "semi_implicit_euler", "rk4", "discrete")
+
+
+class SolverStep(Formula):
+    """A formula that only calls another, and adds and scales its results.
+
+    The kernel can therefore compile it as part of its loop, more quickly than Numba would.
+    """
 
 
 def solver_step(function: Formula, method: str, step: float, positions: Collection[str]) -> Formula:
@@ -53,4 +60,4 @@ def solver_step(function: Formula, method: str, step: float, positions: Collecti
             total = {n: f"({k1[n]} + 2.0 * ({k2[n]} + {k3[n]}) + {k4[n]})" for n in states}
             after = moved(total, step / 6)
         source.line(f"return {', '.join(after.values())}")
-    return Formula(function.label, source.run()["substep"], reads, {}, function.returns)
+    return SolverStep(function.label, source.run()["substep"], reads, {}, function.returns)

@@ -111,7 +111,7 @@ def _start_value(code: Writer, binding: Binding, name: str, start: StartValue) -
             value = code.affine(draw, each(source.std), each(source.mean))
         elif isinstance(source, Choice):
             table = np.array([each(value).ravel() for value in source.values])
-            pick = f"int(uniform(key, {code.whole(stream)}) * {len(table)})"
+            pick = f"int(uniform(key, {stream}) * {len(table)})"
             value = f"{code.refer('table', table)}[{pick}, {code.element}]"
         else:
             value = code.number(source)
@@ -173,7 +173,7 @@ def _command(code: Writer, binding: Binding, name: str, actuator: BoundAction) -
         code.line(f"command = {code.refer('table', np.array(signal.levels))}[int({request})]")
     if binding.agents:
         agent = f"{code.element} // {signal.size // binding.agents}"
-        finished = f"x[{code.whole(binding.finished_row)} + {agent}, i]"
+        finished = f"x[{binding.finished_row} + {agent}, i]"
         code.line(f"command = command if {finished} == 0.0 else {code.number(signal.rest)}")
     if actuator.delay:
         with code.block(f"for j in range({actuator.delay}):"):

@@ -27,8 +27,6 @@ def _for_agents(code: Writer, binding: Binding) -> None:
     """
     holds = [code.call(formula)[0] for formula in binding.ends.values()]
     values = [_evaluate(code, term) for term in binding.terms.values()]
-    for result in (*holds, *(value for each in values for value in each)):
-        code.require_length(result, binding.agents)
     code.line("everyone, met = True, 0")
     for term in binding.terms.values():
         code.line(f"{code.cell(term.row)} = 0.0")

@@ -47,15 +47,11 @@ class Writer(SourceWriter):
     def element(self) -> str:
         return "k" if self._looping else "0"
 
-    def whole(self, number: int) -> str:
-        """Return a variable that holds an integer. Numba would type the code anew for a literal."""
-        return self.define(f"_{number}", np.int64(number))
-
     def index(self, first: int) -> str:
-        return f"{self.whole(first)} + k" if self._looping else self.whole(first)
+        return f"{first} + k" if self._looping else str(first)
 
     def cell(self, row: int) -> str:
-        return f"x[{self.whole(row)}, i]"
+        return f"x[{row}, i]"
 
     def at(self, row: int) -> str:
         """Return the expression for the present element of the signal that starts at `row`."""
@@ -113,18 +109,13 @@ class Writer(SourceWriter):
     def store(self, name: str, result: str, conversion: Conversion) -> None:
         """Store a function's result in a signal's rows."""
         slot = self._slots[name]
-        self._store(result, self.whole(slot.row), slot.shape, conversion)
-
-    def require_length(self, value: str, length: int) -> None:
-        self.line(f"if len({value}) != {length}:")
-        self.line("    raise IndexError")
+        self._store(result, str(slot.row), slot.shape, conversion)
 
     def _store(self, value: str, row: str, shape: Shape, conversion: Conversion) -> None:
         if not shape:
             self.line(f"x[{row}, i] = {self.converted(value, conversion)}")
             return
         k = next(self._variables)
-        self.require_length(value, shape[0])
         with self.block(f"for {k} in range({shape[0]}):"):
             inner = f"{row} + {k} * {math.prod(shape[1:])}"
             self._store(f"{value}[{k}]", inner, shape[1:], conversion)

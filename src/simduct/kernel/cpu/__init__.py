@@ -1,1 +1,1 @@
-"""Compiles the loop for the CPU with Numba. Start at `compiler.compile_loop`, its interface."""
+"""Compiles a kernel for this machine's processor. Start at `compiler`."""

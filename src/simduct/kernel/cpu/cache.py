@@ -1,20 +1,48 @@
 """The folder in which compiled kernels are kept between processes."""
 
+import contextlib
 import errno
+import hashlib
 import os
-import shutil
+import pickle
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from simduct.core.errors import log
 from simduct.io.files import cache_folder, prune
 
-MOST_KERNELS = 300
+MOST_ENTRIES = 2000  # A kernel has one for each of its functions and stages.
+_SLACK = 100  # Entries beyond that limit, so that pruning is rare.
+_CHECKSUM_SIZE = 32
+
+
+def load(fingerprint: str, name: str = "code") -> Any:
+    """Return what `store` kept, or None if that is missing or damaged."""
+    kernels = cache_folder() / "kernels"
+    with contextlib.suppress(Exception):  # A user's class in it may be gone, too.
+        _make_private(kernels)
+        stored = (kernels / fingerprint / name).read_bytes()
+        os.utime(kernels / fingerprint)
+        checksum, content = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
+        if hashlib.sha256(content).digest() == checksum:
+            return pickle.loads(content)
+    return None
+
+
+def store(fingerprint: str, value: object, name: str = "code") -> None:
+    """Keep a value, all at once. If the disk refuses, the next start compiles again."""
+    if marker := kernel_file(fingerprint, "# simduct keeps compiled code in this folder.\n"):
+        draft = marker.with_name(f"{name}.{os.getpid()}")
+        with contextlib.suppress(OSError, AttributeError, TypeError, pickle.PicklingError):
+            content = pickle.dumps(value)
+            draft.write_bytes(hashlib.sha256(content).digest() + content)
+            draft.replace(marker.with_name(name))
 
 
 def kernel_file(fingerprint: str, text: str) -> Path | None:
-    """Return a source file that holds `text`, beside which Numba keeps its machine code.
+    """Return a source file that holds `text`, which marks its folder as an entry of the cache.
 
     Return None, with a warning, if the cache cannot be written or is another user's.
     """
@@ -25,7 +53,8 @@ def kernel_file(fingerprint: str, text: str) -> Path | None:
         _make_private(folder.parent)
         if not folder.exists():
             _create(file, text)
-            prune(folder.parent, MOST_KERNELS)
+            if len(os.listdir(folder.parent)) > MOST_ENTRIES + _SLACK:  # noqa: PTH208
+                prune(folder.parent, MOST_ENTRIES)
         os.utime(folder)
         if not file.exists():
             file.write_text(text)
@@ -37,11 +66,6 @@ def kernel_file(fingerprint: str, text: str) -> Path | None:
         )
         return None
     return file
-
-
-def delete_machine_code(file: Path) -> None:
-    """Drop the machine code that was made from `file`."""
-    shutil.rmtree(file.parent / "__pycache__", ignore_errors=True)
 
 
 def _make_private(kernels: Path) -> None:

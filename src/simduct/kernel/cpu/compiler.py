@@ -1,17 +1,24 @@
-"""Compiles a task's loop with Numba, or fetches it from the cache."""
+"""Compiles a task's loop, or fetches it from the cache.
+
+`lowering` translates the loop and the generated stages to LLVM's IR, `formulas` has Numba do that
+for the users' functions, and `machine_code` optimises them together and loads the result.
+"""
 
 import contextlib
 import functools
+import gc
+import hashlib
 import inspect
-import pickle
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
 import numpy as np
-from numba.core import types
+from numba.core import registry, types
+from numba.core.compiler_lock import global_compiler_lock
 
 from simduct.core.errors import InputError
 from simduct.core.formula import ComplexResultError, Formula
@@ -19,124 +26,142 @@ from simduct.kernel.binding import Binding
 from simduct.kernel.codegen.program import write_program
 from simduct.kernel.cpu import cache
 from simduct.kernel.cpu.diagnosis import explain_unstorable, refuse_uncompilable
+from simduct.kernel.cpu.formulas import FrozenFormula
 from simduct.kernel.cpu.freezer import Freezer
-from simduct.kernel.cpu.routines import binder_of
+from simduct.kernel.cpu.lowering.entries import Parameter, builtin_function, write_entries
+from simduct.kernel.cpu.lowering.functions import Linked, Module
+from simduct.kernel.cpu.lowering.instructions import BOOL, FLOAT, INT
+from simduct.kernel.cpu.machine_code import Code, LoadedCode, link
+from simduct.kernel.cpu.routines import Call
 from simduct.kernel.history import history_dtype
 from simduct.kernel.loop import Entries, write_loop
-from simduct.kernel.stops import compiled_cause
+from simduct.kernel.rows import LANES
+from simduct.kernel.stops import REASONS_PER_LINE, SourceLine, compiled_cause
 
 _MOST_LOADED = 100
-_loaded: dict[str, Entries] = {}
-
-
-class _Kernel(dict[str, Callable[..., Any]]):
-    frozen: object  # Machine code refers to large constants by address, so they must stay alive.
+_loaded: dict[tuple[str, ...], LoadedCode] = {}
 
 
 def compile_loop(binding: Binding) -> Entries:
-    """Return the loop as machine code, which releases the GIL and does not check its types.
+    """Return the loop as machine code, which releases the GIL and does not check shapes.
 
     Beside `step` it has `bind_step`, which takes the same arguments and returns a `Call`.
     """
-    loop, freezer = write_loop(binding, write_program(binding)), Freezer()
-    signatures = {name: _signature(binding, function) for name, function in loop.items()}
-    freezer.add_to_hash(_toolchain(), str(signatures))
-    frozen = {name: freezer.freeze(function) for name, function in loop.items()}
-    fingerprint = freezer.finish()
-    if not (freezer.cacheable and (entries := _loaded.get(fingerprint))):
-        wrappers, file = _define_wrappers(frozen, fingerprint, cacheable=freezer.cacheable)
-        with _explaining_mistakes(binding, freezer, file):
-            results = {name: _compile(wrappers[name], signatures[name], file) for name in loop}
-        entries = {name: result.entry_point for name, result in results.items()}
-        if "step" in results:
-            entries["bind_step"] = binder_of(results["step"])
-        if freezer.cacheable:
-            _keep_loaded(fingerprint, entries)
-    kernel = _Kernel(entries, cause=functools.partial(compiled_cause, freezer.translation.lines))
-    kernel.frozen = frozen
-    return kernel
+    loop, formulas = write_loop(binding, write_program(binding)), _Formulas(binding)
+    module = Module(formulas.link)
+    parameters = {name: _parameters(binding, function) for name, function in loop.items()}
+    for name, function in loop.items():
+        write_entries(module, function, parameters[name])
+    with global_compiler_lock, _without_collecting():
+        code = _load([module, *module.stages.values()], formulas)
+    entries: Entries = {n: builtin_function(n, code.address(f"{n}.python"), code) for n in loop}
+    if "step" in loop:
+        entries["bind_step"] = functools.partial(_bind_step, code, parameters["step"])
+    return entries | {"cause": functools.partial(compiled_cause, formulas.lines)}
 
 
-def _keep_loaded(fingerprint: str, entries: Entries) -> None:
+class _Formulas:
+    """The formulas that a loop calls, and the lines of all their functions."""
+
+    def __init__(self, binding: Binding) -> None:
+        self.lines: list[SourceLine] = []
+        self._binding = binding
+        self._frozen: dict[Formula, FrozenFormula] = {}
+        self._linked: dict[Formula, Linked] = {}
+
+    def link(self, formula: Formula) -> Linked:
+        if formula not in self._linked:
+            frozen = FrozenFormula(formula, self._binding.argument_shapes(formula), _toolchain())
+            self._frozen[formula] = frozen
+            self._linked[formula] = Linked(frozen.symbol, len(self.lines) * REASONS_PER_LINE)
+            self.lines += frozen.freezer.translation.lines
+        return self._linked[formula]
+
+    def compile(self) -> dict[str, Code]:
+        """Return each formula's code by its symbol, or raise `InputError` for a user's mistake."""
+        unique = {each.symbol: each for each in self._frozen.values()}
+        cached = {symbol: cache.load(each.fingerprint) for symbol, each in unique.items()}
+        with self._explaining_mistakes():
+            codes = {symbol: cached[symbol] or each.compile() for symbol, each in unique.items()}
+        for symbol, each in unique.items():
+            if not cached[symbol] and codes[symbol].portable:
+                cache.store(each.fingerprint, codes[symbol])
+        return codes
+
+    @contextlib.contextmanager
+    def _explaining_mistakes(self) -> Iterator[None]:
+        """Turn a failed compilation into an `InputError`, and check the results of any other."""
+        binding = self._binding
+        formulas = [*binding.formulas, *(binding.stepper.formulas if binding.stepper else ())]
+        freezers = {
+            f: each.freezer for each in self._frozen.values() for f in each.freezer.formulas
+        }
+        try:
+            yield
+        except Exception as error:  # Numba raises many types, not all of them its own.
+            for formula in formulas:
+                refuse_uncompilable(freezers[formula], binding, [formula])
+            _try_in_python(binding, formulas)
+            raise explain_unstorable(error) from None
+        _try_in_python(binding, formulas)
+        for each in self._frozen.values():
+            _require_results(each.freezer)
+
+
+def _load(modules: Sequence[Module], formulas: _Formulas) -> LoadedCode:
+    """Return the kernel that the modules make up, after compiling the parts that are not cached."""
+    # A formula's symbol is its fingerprint, so a module's text says all that it depends on.
+    hashes = (hashlib.sha256(f"{_toolchain()}{module}".encode()) for module in modules)
+    fingerprints = tuple(each.hexdigest()[:32] for each in hashes)
+    if fingerprints in _loaded:
+        return _loaded[fingerprints]
+    codes = formulas.compile()
+    files = [code for code in codes.values() if not code.inlined]
+    for module, fingerprint in zip(modules, fingerprints, strict=True):
+        if not (file := cache.load(fingerprint)):
+            file = link(str(module), {symbol: codes[symbol] for symbol in module.formulas})
+            if file.portable:
+                cache.store(fingerprint, file)
+        files.append(file)
+    if not all(file.portable for file in files):
+        return LoadedCode(files, formulas)
     if len(_loaded) >= _MOST_LOADED:
         del _loaded[next(iter(_loaded))]
-    _loaded[fingerprint] = entries
-
-
-def _define_wrappers(
-    frozen: Mapping[str, Any], fingerprint: str, *, cacheable: bool
-) -> tuple[Entries, Path | None]:
-    """Return a wrapper for each frozen function, and the cache file that defines them, if any.
-
-    Numba caches only functions that are defined in a file and are not closures.
-    """
-    text = ""
-    for name, dispatcher in frozen.items():
-        arguments = ", ".join(inspect.signature(dispatcher.py_func).parameters)
-        text += f"def {name}_{fingerprint}({arguments}):\n    return {name}({arguments})\n"
-    file = cache.kernel_file(fingerprint, text) if cacheable else None
-    inlined = {name: numba.njit(inline="always")(f.py_func) for name, f in frozen.items()}
-    scope = {"__name__": __name__, **inlined}
-    exec(compile(text, str(file or "<simduct kernel>"), "exec"), scope)
-    return {name: scope[f"{name}_{fingerprint}"] for name in frozen}, file
+    return _loaded.setdefault(fingerprints, LoadedCode(files, None))
 
 
 @contextlib.contextmanager
-def _explaining_mistakes(binding: Binding, freezer: Freezer, file: Path | None) -> Iterator[None]:
-    """Turn a failed compilation into an `InputError`, and check the results of one that succeeds.
-
-    Machine code that fails those checks is removed from the cache.
-    """
-    formulas = [*binding.formulas, *(binding.stepper.formulas if binding.stepper else ())]
+def _without_collecting() -> Iterator[None]:
+    """Pause the garbage collector, which Numba's many small objects would keep busy."""
+    was_enabled = gc.isenabled()
+    gc.disable()
     try:
         yield
-    except Exception as error:  # Numba raises many types, not all of them its own.
-        refuse_uncompilable(freezer, binding, formulas)
-        _try_in_python(binding, formulas)
-        raise explain_unstorable(error) from None
-    try:
-        _try_in_python(binding, formulas)
-        _require_results(freezer)
-    except InputError:
-        if file:
-            cache.delete_machine_code(file)
-        raise
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
-def _compile(wrapper: Callable[..., Any], signature: tuple[Any, ...], file: Path | None) -> Any:
-    def attempt() -> Any:
-        options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        dispatcher = numba.njit(cache=file is not None, **options)(wrapper)
-        dispatcher.compile(signature)
-        return dispatcher.overloads[signature]
-
-    try:
-        return attempt()
-    except (EOFError, OSError, pickle.UnpicklingError):  # The cache is damaged, or the disk full.
-        if file is None:
-            raise
-        cache.delete_machine_code(file)
-        file = None
-        return attempt()
+def _bind_step(code: LoadedCode, parameters: Sequence[Parameter], *arguments: Any) -> Call:
+    for argument, parameter in zip(arguments, parameters, strict=True):
+        if not parameter.accepts(argument):
+            raise TypeError(f"Expected {parameter}, not {numba.typeof(argument)}.")
+    return Call(code.address("step.native"), arguments, code)
 
 
-def _signature(binding: Binding, function: Callable[..., Any]) -> tuple[Any, ...]:
-    flags = types.boolean[::1]
+def _parameters(binding: Binding, function: Callable[..., Any]) -> list[Parameter]:
+    task = binding.task
     by_name = {
-        "state": types.float64[:, :, ::1],
-        "actions": (types.int64 if binding.task.discrete else types.float64)[::1],
-        "recorded": numba.from_dtype(history_dtype(binding.task))[::1],
-        "observations": numba.from_dtype(np.dtype(binding.task.dtype))[:, ::1],
-        "rewards": types.float64[::1],
-        "terminated": flags,
-        "truncated": flags,
-        "mask": flags,
-        "cleared": types.boolean,
-        "horizon": types.float64,
-        "start": types.intp,
-        "stop": types.intp,
+        "state": Parameter(FLOAT, (binding.rows, LANES)),
+        "actions": Parameter(INT if task.discrete else FLOAT, ()),
+        "recorded": Parameter(history_dtype(task), ()),
+        "observations": Parameter(np.dtype(task.dtype), (binding.observation_size,)),
+        "rewards": Parameter(FLOAT, ()),
+        **dict.fromkeys(["terminated", "truncated", "mask"], Parameter(BOOL, ())),
+        "horizon": Parameter(FLOAT),
+        **dict.fromkeys(["cleared", "start", "stop"], Parameter(INT)),
     }
-    return tuple(by_name[name] for name in inspect.signature(function).parameters)
+    return [by_name[name] for name in inspect.signature(function).parameters]
 
 
 def _try_in_python(binding: Binding, formulas: Iterable[Formula]) -> None:
@@ -166,7 +191,11 @@ def _require_results(freezer: Freezer) -> None:
 
 
 @functools.cache
-def _toolchain() -> tuple[object, ...]:
-    """Return the versions and source files that affect a kernel, besides its frozen functions."""
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return sys.version, np.__version__, numba.__version__, *(file.read_bytes() for file in files)
+def _toolchain() -> str:
+    """Return a hash of the versions, processor and source files that affect compiled code."""
+    versions = sys.version, np.__version__, numba.__version__, llvmlite.__version__
+    processor = registry.cpu_target.target_context.codegen().magic_tuple()
+    digest = hashlib.sha256(repr((versions, processor)).encode())
+    for file in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()

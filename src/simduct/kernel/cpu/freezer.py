@@ -16,14 +16,13 @@ from dataclasses import dataclass, is_dataclass
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-import numba
 import numpy as np
 from numba.extending import is_jitted
 
 from simduct.core.errors import InputError
 from simduct.core.formula import Formula
 from simduct.core.source_writer import SourceWriter
-from simduct.kernel.cpu.intrinsics import INLINED, REPLACEMENTS
+from simduct.kernel.cpu.intermediate import inlined
 from simduct.kernel.cpu.semantics.operands import GLOBAL_WRITE
 from simduct.kernel.cpu.semantics.substitutes import substitute
 from simduct.kernel.cpu.semantics.translation import Translation, line_numbers
@@ -33,7 +32,6 @@ _SUBSTITUTES = substitute.__module__
 _STATEFUL = ("random.", "numpy.random.")
 _LONGEST_TUPLE = 100
 _LARGEST_EMBEDDED = 10**6  # Bytes. Numba refers to a larger array by its address.
-_REPLACEMENTS = {id(plain): (n, fast) for n, (plain, fast) in enumerate(REPLACEMENTS.items())}
 
 
 @dataclass(frozen=True)
@@ -71,21 +69,11 @@ class Freezer:
         self._hash.update(repr(facts).encode())
 
     def finish(self) -> str:
-        """Return the fingerprint, and append it to the name of each copied function.
-
-        The names become symbols in machine code, where kernels that were cached by different
-        processes must not be confused.
-        """
-        fingerprint = self._hash.hexdigest()[:32]
-        for _, dispatcher in self._seen.values():
-            dispatcher.py_func.__qualname__ += f"_{fingerprint}"
-        return fingerprint
+        """Return the fingerprint of all that was frozen."""
+        return self._hash.hexdigest()[:32]
 
     def freeze(self, value: Any, uses: Collection[_Use] = ()) -> Any:
         """Return what compiled code should see in place of `value`, which is read at `uses`."""
-        if replacement := _REPLACEMENTS.get(id(value)):
-            self.add_to_hash("replaced", replacement[0])
-            return replacement[1]
         if isinstance(value, Formula):
             return self._formula(value)
         if _is_data(value):
@@ -222,7 +210,7 @@ class Freezer:
         copy.__defaults__ = tuple(map(self.freeze, [*(function.__defaults__ or ()), *defaults]))
 
         if _is_ours(function):
-            dispatcher = numba.njit(**INLINED, error_model="numpy", boundscheck=False)(copy)
+            dispatcher = inlined(copy)
         else:
             _refuse_assignments(code, code.co_freevars)
             if _module_of(function) != _SUBSTITUTES:
@@ -272,7 +260,7 @@ def _refuse_assignments(code: CodeType, enclosed: Collection[str]) -> None:
 
 
 def _is_ours(function: FunctionType) -> bool:
-    """Return whether a function is part of the loop, and so written for Numba's own semantics."""
+    """Return whether a function was generated or is the kernel's, and so has Numba's semantics."""
     module, ours = _module_of(function), ("simduct.kernel.", "simduct.core.source_writer")
     return module.startswith(ours) and module != _SUBSTITUTES
 

@@ -9,16 +9,12 @@ Routines allocate nothing and do not check their indices. Their machine code is 
 of the source files in their own folder, so a constant from elsewhere must be passed as an argument.
 """
 
-import contextlib
 import ctypes
 import functools
 import hashlib
 import inspect
-import os
-import pickle
 import struct
 import sys
-import uuid
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -47,11 +43,12 @@ _DIGEST_SIZE = 32
 class Call:
     """Machine code together with its arguments, which it keeps alive. It releases the GIL.
 
-    `entry` is the address of a C function `int64 (int64 *words, int64 index)`.
+    `entry` is the address of a C function `int64 (int64 *words, int64 index)`, which lies in
+    the memory of `owner`, if it has one.
     """
 
-    def __init__(self, entry: int, arguments: Sequence[Argument]) -> None:
-        self._arguments = arguments
+    def __init__(self, entry: int, arguments: Sequence[Argument], owner: object = None) -> None:
+        self._kept = arguments, owner
         words = [word for argument in arguments for word in _words(argument)]
         self._words = (ctypes.c_int64 * len(words))(*words)
         self.addresses = entry, ctypes.addressof(self._words)
@@ -87,19 +84,13 @@ class Routine:
     @global_compiler_lock
     def _load(self, kinds: list[Any]) -> int:
         """Return the address of the machine code, from the cache if it is there and undamaged."""
-        digest, folder = _cache_of(Path(inspect.getfile(self.function)).parent)
+        digest = _hash_of(Path(inspect.getfile(self.function)).parent)
         name = f"{self.function.__name__}_{_hash(digest, self.function.__module__, kinds)}"
-        try:
-            stored = (folder / name).read_bytes() if folder else b""
-        except OSError:
-            stored = b""
-        checksum, content = stored[:_DIGEST_SIZE], stored[_DIGEST_SIZE:]
-        if hashlib.sha256(content).digest() == checksum:
-            library = _codegen().unserialize_library(pickle.loads(content))
+        if stored := cache.load(digest, name):
+            library = _codegen().unserialize_library(stored)
         else:
             library = self._compile(name, kinds)
-            if folder:
-                _store(folder / name, pickle.dumps(library.serialize_using_object_code()))
+            cache.store(digest, library.serialize_using_object_code(), name)
         return int(library.get_pointer_to_function(name))
 
     def _compile(self, name: str, kinds: list[Any]) -> Any:
@@ -113,32 +104,9 @@ class Routine:
         result = compiler.compile_extra(
             *contexts, self.function, (types.int64, *kinds), None, flags, {}, library=library
         )
-        library.add_ir_module(_entry_module(name, result, indexed=True))
+        library.add_ir_module(_entry_module(name, result))
         library.finalize()
         return library
-
-
-def binder_of(result: Any) -> Callable[..., Call]:
-    """Return the equivalent of `Routine.bind` for a function that Numba has already compiled.
-
-    `result` is one of its dispatcher's overloads. The function takes no `index`.
-    """
-
-    @functools.cache
-    @global_compiler_lock
-    def entry() -> int:
-        library = _codegen().create_library(name := f"entry_{uuid.uuid4().hex}")
-        address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
-        library.add_ir_module(_entry_module(name, result, address=address))
-        return int(library.get_pointer_to_function(name))
-
-    def bind(*arguments: Argument) -> Call:
-        for argument, kind in zip(arguments, result.signature.args, strict=True):
-            if numba.typeof(argument) != kind:
-                raise TypeError(f"Expected {kind}, not {numba.typeof(argument)}.")
-        return Call(entry(), arguments)
-
-    return bind
 
 
 class Stop(NamedTuple):
@@ -218,24 +186,21 @@ def _words(argument: Argument) -> Sequence[int]:
     return (int(argument),)
 
 
-def _entry_module(name: str, result: Any, *, indexed: bool = False, address: int = 0) -> Any:
+def _entry_module(name: str, result: Any) -> Any:
     """Return a module with the entry of a `Call`, which unpacks the words and calls `result`."""
     context, signature = result.target_context, result.signature
     module = context.create_module(name)
     entry = ir.Function(module, _ENTRY, name)
     builder = ir.IRBuilder(entry.append_basic_block())
-    layout = types.Tuple(signature.args[indexed:])
+    layout = types.Tuple(signature.args[1:])
     packed = builder.bitcast(entry.args[0], context.get_data_type(layout).as_pointer())
     values = cgutils.unpack_tuple(builder, context.unpack_value(builder, layout, packed))
     kind = context.call_conv.get_function_type(signature.return_type, signature.args)
-    if address:
-        function = builder.inttoptr(_WORD(address), kind.as_pointer())
-    else:
-        function = ir.Function(module, kind, result.fndesc.llvm_func_name)
+    function = ir.Function(module, kind, result.fndesc.llvm_func_name)
     outcome = cgutils.alloca_once(builder, kind.args[0].pointee, zfill=True)
     exception = cgutils.alloca_once(builder, kind.args[1].pointee)
     packer = context.get_arg_packer(signature.args)
-    flat = packer.as_arguments(builder, [*entry.args[1:][:indexed], *values])
+    flat = packer.as_arguments(builder, [entry.args[1], *values])
     builder.call(function, [outcome, exception, *flat])
     is_integer = isinstance(signature.return_type, types.Integer)
     builder.ret(builder.load(outcome) if is_integer else _WORD(0))
@@ -252,22 +217,12 @@ def _codegen() -> Any:
 
 
 @functools.cache
-def _cache_of(source: Path) -> tuple[str, Path | None]:
-    """Return the hash of all that decides the routines of a source folder, and their cache."""
+def _hash_of(source: Path) -> str:
+    """Return the hash of all that decides the routines of a source folder."""
     files = [Path(__file__), *sorted(source.glob("*.py"))]
     toolchain = sys.version, numba.__version__, _codegen().magic_tuple()
-    digest = _hash(toolchain, *(file.read_bytes() for file in files))
-    file = cache.kernel_file(digest, f"# The routines of simduct's folder {source.name!r}.\n")
-    return digest, file and file.parent
+    return _hash(toolchain, *(file.read_bytes() for file in files))
 
 
 def _hash(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
-
-
-def _store(file: Path, content: bytes) -> None:
-    """Write a checksum and `content`, all at once. If the disk refuses, the next start compiles."""
-    draft = file.with_name(f"{file.name}.{os.getpid()}")
-    with contextlib.suppress(OSError):
-        draft.write_bytes(hashlib.sha256(content).digest() + content)
-        draft.replace(file)

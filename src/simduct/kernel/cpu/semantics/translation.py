@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any
 
-import numba
 import numpy as np
 from numba.core import compiler, ir, ssa, types
 from numba.extending import is_jitted
 
-from simduct.kernel.cpu.intrinsics import INLINED
+from simduct.kernel.cpu.intermediate import inlined
 from simduct.kernel.cpu.semantics.origins import Origin, OriginAnalysis, Origins, flat
 from simduct.kernel.cpu.semantics.passes.comparisons import refuse_lists_compared_with_tuples
 from simduct.kernel.cpu.semantics.passes.operations import OperationMarker
@@ -133,8 +132,7 @@ class Translation:
     @staticmethod
     def _compile(variant: "_Variant") -> Any:
         pipeline = functools.partial(PythonCompiler, variant)
-        options = {**INLINED, "error_model": "numpy", "boundscheck": True}
-        return numba.njit(pipeline_class=pipeline, **options)(variant.function.copy)
+        return inlined(variant.function.copy, pipeline, boundscheck=True)
 
 
 @dataclass(frozen=True)

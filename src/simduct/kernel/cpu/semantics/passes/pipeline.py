@@ -5,6 +5,7 @@ from typing import Any, Protocol
 from numba.core import compiler, ir, ir_utils, postproc, typed_passes, types, untyped_passes
 from numba.core.compiler_machinery import FunctionPass, register_pass
 
+from simduct.kernel.cpu import intermediate
 from simduct.kernel.cpu.semantics.passes.resolution import TypedFunction, resolve
 from simduct.kernel.cpu.semantics.passes.storage import check_storage
 from simduct.kernel.cpu.semantics.passes.unbound import guard_unbound_variables
@@ -21,7 +22,7 @@ class FunctionVariant(Protocol):
         """Replace the operations that have a rule, as `operations.OperationMarker` does."""
 
 
-class PythonCompiler(compiler.CompilerBase):  # type: ignore[misc]
+class PythonCompiler(intermediate.Compiler):
     """Numba's pipeline with simduct's passes added. Bind `variant` before giving it to `njit`."""
 
     def __init__(self, variant: FunctionVariant, *arguments: Any) -> None:

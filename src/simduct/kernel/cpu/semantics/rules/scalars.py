@@ -11,12 +11,12 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import numba
 import numpy as np
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from simduct.kernel.cpu.intrinsics import INLINED, shifted_sine
+from simduct.kernel.cpu.intermediate import inlined
+from simduct.kernel.cpu.intrinsics import shifted_sine
 from simduct.kernel.cpu.trigonometry import LARGEST_ANGLE
 from simduct.kernel.stops import Reason
 
@@ -36,7 +36,7 @@ def implementation(*particulars: object) -> Callable[[Callable[..., Any]], Imple
     def decorate(function: Callable[..., Any]) -> Implementation:
         words = (str(getattr(each, "__name__", each)) for each in particulars)
         function.__qualname__ = "_".join([function.__name__, *words]).replace(".", "_")
-        return numba.njit(error_model="numpy", **INLINED)(function)
+        return inlined(function)
 
     return decorate
 

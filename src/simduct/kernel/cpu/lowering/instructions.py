@@ -1,0 +1,191 @@
+"""Writes the instructions of one LLVM function as text, from typed numbers and arrays."""
+
+import itertools
+import operator
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+BOOL, INT, UINT, FLOAT = map(np.dtype, (np.bool_, np.int64, np.uint64, np.float64))
+
+_INSTRUCTIONS: dict[object, tuple[str, str, str]] = {  # For floats, signed and unsigned integers.
+    operator.add: ("fadd", "add", "add"),
+    operator.sub: ("fsub", "sub", "sub"),
+    operator.mul: ("fmul", "mul", "mul"),
+    operator.truediv: ("fdiv", "", ""),
+    operator.floordiv: ("", "sdiv", "udiv"),
+    operator.mod: ("", "srem", "urem"),
+    operator.lshift: ("", "shl", "shl"),
+    operator.rshift: ("", "ashr", "lshr"),
+    operator.and_: ("", "and", "and"),
+    operator.or_: ("", "or", "or"),
+    operator.xor: ("", "xor", "xor"),
+    operator.eq: ("fcmp oeq", "icmp eq", "icmp eq"),
+    operator.ne: ("fcmp une", "icmp ne", "icmp ne"),
+    operator.lt: ("fcmp olt", "icmp slt", "icmp ult"),
+    operator.le: ("fcmp ole", "icmp sle", "icmp ule"),
+    operator.gt: ("fcmp ogt", "icmp sgt", "icmp ugt"),
+    operator.ge: ("fcmp oge", "icmp sge", "icmp uge"),
+}
+
+
+def llvm_type(dtype: np.dtype[Any], *, in_memory: bool = False) -> str:
+    if dtype.kind == "f":
+        return "double" if dtype == FLOAT else "float"
+    return "i1" if dtype == BOOL and not in_memory else f"i{8 * dtype.itemsize}"
+
+
+@dataclass(frozen=True)
+class Number:
+    """A number in compiled code: its type, and its register or literal. It prints as an operand."""
+
+    dtype: np.dtype[Any]
+    text: str
+
+    def __str__(self) -> str:
+        return f"{llvm_type(self.dtype)} {self.text}"
+
+
+@dataclass(frozen=True)
+class View:
+    """A contiguous array in compiled code. All axes but the first have a constant length."""
+
+    dtype: np.dtype[Any]
+    address: str
+    length: Number | int
+    inner: tuple[int, ...] = ()
+
+
+def as_number(value: Any) -> Number:
+    """Return a `Number` as it is, and a constant of Python or NumPy as a literal."""
+    if isinstance(value, Number):
+        return value
+    if isinstance(value, float):
+        return Number(FLOAT, f"0x{struct.pack('>d', value).hex()}")
+    return Number(np.asarray(value).dtype, str(int(value)))
+
+
+def _common_type(*numbers: Number) -> np.dtype[Any]:
+    dtypes = {number.dtype for number in numbers}
+    if any(dtype.kind == "f" for dtype in dtypes):
+        return FLOAT
+    return UINT if UINT in dtypes else BOOL if dtypes == {BOOL} else INT
+
+
+class Builder:
+    """Collects the body of one function. Operands are `Number`s, `View`s or constants."""
+
+    def __init__(self) -> None:
+        self._slots: list[str] = []
+        self._lines: list[str] = []
+        self._names = (f"t{count}" for count in itertools.count())
+
+    def definition(self, header: str) -> str:
+        return "\n".join([f"define {header} {{", *self._slots, *self._lines, "}"])
+
+    def emit(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def register(self, instruction: str) -> str:
+        """Write an instruction that has a result, and return the register that holds it."""
+        name = f"%{next(self._names)}"
+        self.emit(f"{name} = {instruction}")
+        return name
+
+    def number(self, dtype: np.dtype[Any], instruction: str) -> Number:
+        return Number(dtype, self.register(instruction))
+
+    def allocate(self, dtype: np.dtype[Any], size: int = 1) -> View:
+        """Return uninitialised room on the stack."""
+        name = f"%{next(self._names)}"
+        self._slots.append(f"{name} = alloca [{size} x {llvm_type(dtype, in_memory=True)}]")
+        return View(dtype, name, size)
+
+    def cast(self, value: Any, dtype: np.dtype[Any]) -> Number:
+        number = as_number(value)
+        source = number.dtype
+        if dtype == BOOL and source != BOOL:
+            return self.binary(operator.ne, number, 0)
+        if llvm_type(source) == llvm_type(dtype):
+            return Number(dtype, number.text)
+        narrower, signed = dtype.itemsize < source.itemsize, source.kind == "i"
+        if source.kind == "f":
+            conversion = "fptosi" if dtype.kind != "f" else "fptrunc" if narrower else "fpext"
+        elif dtype.kind == "f":
+            conversion = "sitofp" if signed else "uitofp"
+        else:
+            conversion = "trunc" if narrower else "sext" if signed else "zext"
+        return self.number(dtype, f"{conversion} {number} to {llvm_type(dtype)}")
+
+    def reinterpret(self, number: Number, kind: type) -> Number:
+        """Return the number of another type that has the same bits."""
+        return self.number(np.dtype(kind), f"bitcast {number} to {llvm_type(np.dtype(kind))}")
+
+    def binary(self, operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Number:
+        """Return an operator's result, which is computed in 64 bits. Integers wrap around."""
+        left, right = as_number(left), as_number(right)
+        dtype = FLOAT if operation is operator.truediv else _common_type(left, right)
+        instruction = _INSTRUCTIONS[operation][{"f": 0, "i": 1}.get(dtype.kind, 2)]
+        operands = f"{self.cast(left, dtype)}, {self.cast(right, dtype).text}"
+        return self.number(BOOL if "cmp" in instruction else dtype, f"{instruction} {operands}")
+
+    def select(self, condition: Any, chosen: Any, otherwise: Any) -> Number:
+        dtype = _common_type(as_number(chosen), as_number(otherwise))
+        choices = f"{self.cast(chosen, dtype)}, {self.cast(otherwise, dtype)}"
+        return self.number(dtype, f"select {self.cast(condition, BOOL)}, {choices}")
+
+    def address(self, array: View, indices: Sequence[Any]) -> str:
+        """Return the address of an element, or of the part that the first indices select."""
+        item = llvm_type(array.dtype, in_memory=True)
+        for length in reversed(array.inner):
+            item = f"[{length} x {item}]"
+        steps = ", ".join(str(self.cast(index, INT)) for index in indices)
+        return self.register(f"getelementptr inbounds {item}, ptr {array.address}, {steps}")
+
+    def load(self, array: View, *indices: Any) -> Any:
+        """Return an element or, for fewer indices than axes, a `View`."""
+        address = self.address(array, indices) if indices else array.address
+        if indices and (rest := array.inner[len(indices) - 1 :]):
+            return View(array.dtype, address, rest[0], rest[1:])
+        stored = np.dtype(np.uint8) if array.dtype == BOOL else array.dtype
+        element = self.number(stored, f"load {llvm_type(stored)}, ptr {address}")
+        return self.cast(element, array.dtype)
+
+    def store(self, value: Any, array: View, *indices: Any) -> None:
+        element = self.cast(value, array.dtype)
+        element = self.cast(element, np.dtype(np.uint8)) if array.dtype == BOOL else element
+        address = self.address(array, indices) if indices else array.address
+        self.emit(f"store {element}, ptr {address}")
+
+    @contextmanager
+    def when(self, condition: Any) -> Iterator[None]:
+        """Run what is written inside only if `condition` holds."""
+        inside, after = next(self._names), next(self._names)
+        self.emit(f"br {self.cast(condition, BOOL)}, label %{inside}, label %{after}\n{inside}:")
+        yield
+        self.emit(f"br label %{after}\n{after}:")
+
+    @contextmanager
+    def repeating(self, condition: Callable[[], Any], hints: str) -> Iterator[None]:
+        """Repeat what is written inside while `condition` holds. `hints` names loop metadata."""
+        test, inside, after = (next(self._names) for _ in range(3))
+        self.emit(f"br label %{test}\n{test}:")
+        self.emit(f"br {self.cast(condition(), BOOL)}, label %{inside}, label %{after}\n{inside}:")
+        yield
+        self.emit(f"br label %{test}, !llvm.loop {hints}\n{after}:")
+
+    @contextmanager
+    def counting(self, start: Any, stop: Any, hints: str) -> Iterator[Number]:
+        """Repeat what is written inside for each index in a range, which this yields."""
+        self.store(start, counter := self.allocate(INT))
+        with self.repeating(lambda: self.binary(operator.lt, self.load(counter), stop), hints):
+            yield (index := self.load(counter))
+            self.store(self.number(INT, f"add nsw {index}, 1"), counter)
+
+    def leave(self, result: object) -> None:
+        """Return `result` from the function, in the middle of its body."""
+        self.emit(f"ret {result}\n{next(self._names)}:")

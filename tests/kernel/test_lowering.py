@@ -1,0 +1,77 @@
+"""A translated function gives what Python gives, and its entry refuses unfit arguments."""
+
+import numpy as np
+import pytest
+
+from simduct.kernel.cpu.lowering.entries import Parameter, builtin_function, write_entries
+from simduct.kernel.cpu.lowering.functions import Module
+from simduct.kernel.cpu.lowering.instructions import FLOAT, INT
+from simduct.kernel.cpu.machine_code import LoadedCode, link
+
+WEIGHTS = np.array([[1.5, -2.0], [0.25, 8.0]])
+
+
+def mixed(table, count, limit):
+    found = 0
+    for i in range(len(table)):
+        value, whole = table[i, 0], np.uint64(i + count) * np.uint64(2**40)
+        if value != value:
+            table[i, 1] = i / 4 + WEIGHTS[i % 2, i // 2 % 2]
+        else:
+            table[i, 1] = min(abs(value), limit) if value < 0 and not i & 1 else int(value)
+        found += (value >= limit) + np.int64(whole >> np.uint64(39)) + (~i >> 1)
+    while count:
+        count &= count - 1
+        found += 1 << 50
+    return found
+
+
+def translated(function, *parameters):
+    write_entries(module := Module(), function, parameters)
+    code = LoadedCode([link(str(module), {})], None)
+    return builtin_function(function.__name__, code.address(f"{function.__name__}.python"), code)
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    return translated(mixed, Parameter(FLOAT, (2,)), Parameter(INT), Parameter(FLOAT))
+
+
+def test_it_computes_what_python_computes(compiled):
+    values = [-7.5, -2.5, np.nan, np.nan, -0.5, 3.0, 1e9]
+    fast, slow = (np.column_stack([values, np.zeros(7)]) for _ in range(2))
+    assert compiled(fast, 11, 3.0) == mixed(slow, 11, 3.0)
+    np.testing.assert_array_equal(fast, slow)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (np.zeros((1, 2)), 1),
+        ([[0.0, 0.0]], 1, 1.0),
+        (np.zeros((1, 2), np.float32), 1, 1.0),
+        (np.zeros((1, 2)), None, 1.0),
+    ],
+)
+def test_unfit_arguments_raise(compiled, arguments):
+    with pytest.raises(TypeError):
+        compiled(*arguments)
+
+
+def changes_a_type(count):
+    count = count / 2
+    return count  # noqa: RET504
+
+
+def returns_early(count):
+    if count:
+        return 1
+    return 0
+
+
+@pytest.mark.parametrize(
+    ("function", "message"), [(changes_a_type, "changes its type"), (returns_early, "return 1")]
+)
+def test_what_it_cannot_translate_is_refused(function, message):
+    with pytest.raises((TypeError, NotImplementedError), match=message):
+        translated(function, Parameter(INT))
