@@ -34,6 +34,11 @@ def test_a_curve_has_gaps_where_it_diverged():
     assert [len(piece) for piece in pieces] == [2, 1, 2]
 
 
+def test_long_labels_get_room():
+    texts, _ = drawn(Chart("t", "y", {"a": ([0, 1], [10132.501, 10132.502])}))
+    assert float(texts["10132.5020"]["x"]) > 5.5 * len("10132.5020") + 9
+
+
 def test_only_a_near_limit_widens_the_scale():
     curve = {"a": ([0, 1], [10, 20])}
     assert "30" in drawn(Chart("t", "y", curve, limits=[30]))[0]

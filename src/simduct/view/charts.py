@@ -17,7 +17,8 @@ from simduct.view.scales import Scale
 
 _MOST_POINTS = 2000
 _WIDTH, _HEIGHT = 403, 180  # Points, as are all lengths here.
-_LEFT, _RIGHT, _TOP, _BOTTOM = 50, 395, 29, 148  # The edges of the plot.
+_LEFT, _RIGHT, _TOP, _BOTTOM = 50, 395, 29, 148  # The edges of the plot, if its labels fit.
+_ROWS = 6  # The most between the ticks of the vertical axis.
 _FONT_SIZE, _TICK, _SAMPLE, _LEGEND_ROW = 9, 3.5, 18, 12
 _DASHED, _DOTTED = ' stroke-dasharray="4.8 2.1"', ' stroke-dasharray="1.3 2.1"'
 
@@ -54,17 +55,18 @@ class Chart:
             _Line(label, *_thinned(x, y), _DASHED * (label in self.dashed))
             for label, (x, y) in self.curves.items()
         ]
-        across = Scale.around([line.x for line in lines], _LEFT, _RIGHT)
-        ends = across.low, across.high
-        for label, level in self.levels.items():
-            lines.append(_Line(label, *_thinned(ends, (level, level)), _DOTTED))
-        up = Scale.around(heights := [line.y for line in lines], _BOTTOM, _TOP)
+        levels = [_thinned((0, 1), (level, level))[1] for level in self.levels.values()]
+        up = Scale.around(heights := [*(line.y for line in lines), *levels], _BOTTOM, _TOP)
         reach = 2 * (up.high - up.low)  # A limit that is further off would flatten the curves.
         limits = [each for each in self.limits if up.low - reach <= each <= up.high + reach]
         up = Scale.around([*heights, np.array(limits)], _BOTTOM, _TOP)
+        left = max(_LEFT, math.ceil(_label_room(up)) + _FONT_SIZE)
+        across = Scale.around([line.x for line in lines], left, _RIGHT)
+        for label, level in zip(self.levels, levels, strict=True):
+            lines.append(_Line(label, np.array([across.low, across.high]), level, _DOTTED))
 
         parts = [*_axes(across, up, self.x, self.y)]
-        parts += [_path(f"M{_LEFT} {up.place(y):.1f}H{_RIGHT}", "#eab0a8", 1) for y in limits]
+        parts += [_path(f"M{left} {up.place(y):.1f}H{_RIGHT}", "#eab0a8", 1) for y in limits]
         for number, line in enumerate(lines):
             parts.append(_curve(_route(across.place(line.x), up.place(line.y)), number, line))
         return (
@@ -72,39 +74,43 @@ class Chart:
             f'viewBox="0 0 {_WIDTH} {_HEIGHT}" font-family="DejaVu Sans, Verdana, sans-serif" '
             f'font-size="{_FONT_SIZE}" stroke-linejoin="round">'
             f'<rect width="100%" height="100%" fill="white"/>'
-            f"{''.join([*parts, *_legend(lines)])}</svg>"
+            f"{''.join([*parts, *_legend(lines, _RIGHT - left)])}</svg>"
         ).encode()
 
 
 def _axes(across: Scale, up: Scale, x_label: str, y_label: str) -> Iterator[str]:
     """Yield the grid, and both axes with their ticks and labels."""
-    columns, x_factor = across.ticks(9)
-    if sum(_width(label) + _FONT_SIZE for _, label in columns) > _RIGHT - _LEFT:
+    left, (columns, x_factor) = across.start, across.ticks(9)
+    if sum(_width(label) + _FONT_SIZE for _, label in columns) > _RIGHT - left:
         columns, x_factor = across.ticks(4)
     for x, label in columns:
         yield _path(f"M{x:.1f} {_TOP}V{_BOTTOM}", "#eeeeee")
         yield _path(f"M{x:.1f} {_BOTTOM}v{_TICK}", "black")
         yield _text(label, x, _BOTTOM + 14, "middle")
-    rows, y_factor = up.ticks(6)
+    rows, y_factor = up.ticks(_ROWS)
     for y, label in rows:
-        yield _path(f"M{_LEFT} {y:.1f}H{_RIGHT}", "#eeeeee")
-        yield _path(f"M{_LEFT} {y:.1f}h{-_TICK}", "black")
-        yield _text(label, _LEFT - 2 * _TICK, y + 3.3, "end")
-    yield _path(f"M{_LEFT} {_TOP}V{_BOTTOM}H{_RIGHT}", "#999999")
-    yield _text(x_label, (_LEFT + _RIGHT) / 2, _BOTTOM + 27, "middle")
+        yield _path(f"M{left} {y:.1f}H{_RIGHT}", "#eeeeee")
+        yield _path(f"M{left} {y:.1f}h{-_TICK}", "black")
+        yield _text(label, left - 2 * _TICK, y + 3.3, "end")
+    yield _path(f"M{left} {_TOP}V{_BOTTOM}H{_RIGHT}", "#999999")
+    yield _text(x_label, (left + _RIGHT) / 2, _BOTTOM + 27, "middle")
     yield _text(x_factor, _RIGHT, _BOTTOM + 26, "end")
-    yield _text(y_factor, _LEFT - 2 * _TICK, _TOP - 7, "end")
-    beside = max(_LEFT - 13 - max(_width(label) for _, label in rows), _FONT_SIZE - 1)
-    turned = _text(y_label, -(_TOP + _BOTTOM) / 2, beside, "middle")
+    yield _text(y_factor, left - 2 * _TICK, _TOP - 7, "end")
+    turned = _text(y_label, -(_TOP + _BOTTOM) / 2, left - _label_room(up), "middle")
     yield f'<g transform="rotate(-90)">{turned}</g>'
 
 
-def _legend(lines: Sequence[_Line]) -> Iterator[str]:
+def _label_room(up: Scale) -> float:
+    """Return the width that the ticks of the vertical axis and their labels take."""
+    return 12 + max(_width(label) for _, label in up.ticks(_ROWS)[0])
+
+
+def _legend(lines: Sequence[_Line], room: float) -> Iterator[str]:
     """Yield a sample and the label of each line, above the plot, in one row or else in two."""
     widths = [_SAMPLE + 14 + _width(_plain(line.label)) for line in lines]
-    rows = 1 if sum(widths) <= _RIGHT - _LEFT else 2
+    rows = 1 if sum(widths) <= room else 2
     columns = [max(widths[first : first + rows]) for first in range(0, len(lines), rows)]
-    shrink = min(1, _RIGHT / max(sum(columns), 1))
+    shrink = min(1, (room + 5) / max(sum(columns), 1))
     yield f'<g transform="translate({_RIGHT + 5} {_TOP - 8}) scale({shrink:.3f})">'
     for number, line in enumerate(lines):
         column, row = divmod(number, rows)
