@@ -16,6 +16,7 @@ from simduct.io.files import cache_folder, prune
 MOST_ENTRIES = 2000  # A kernel has one for each of its functions and stages.
 _SLACK = 100  # Entries beyond that limit, so that pruning is rare.
 _CHECKSUM_SIZE = 32
+_MARKER = "# simduct keeps compiled code in this folder.\n"
 
 
 def load(fingerprint: str, name: str = "code") -> Any:
@@ -33,12 +34,18 @@ def load(fingerprint: str, name: str = "code") -> Any:
 
 def store(fingerprint: str, value: object, name: str = "code") -> None:
     """Keep a value, all at once. If the disk refuses, the next start compiles again."""
-    if marker := kernel_file(fingerprint, "# simduct keeps compiled code in this folder.\n"):
+    if marker := kernel_file(fingerprint, _MARKER):
         draft = marker.with_name(f"{name}.{os.getpid()}")
         with contextlib.suppress(OSError, AttributeError, TypeError, pickle.PicklingError):
             content = pickle.dumps(value)
             draft.write_bytes(hashlib.sha256(content).digest() + content)
             draft.replace(marker.with_name(name))
+
+
+def lacks(fingerprint: str, pattern: str) -> bool:
+    """Return whether the cache is usable, and holds nothing under a name that matches `pattern`."""
+    marker = kernel_file(fingerprint, _MARKER)
+    return marker is not None and not any(marker.parent.glob(pattern))
 
 
 def kernel_file(fingerprint: str, text: str) -> Path | None:

@@ -78,8 +78,8 @@ class Routine:
 
     def is_missing_from_cache(self) -> bool:
         """Return whether there is a usable cache that holds no machine code of this function."""
-        _, folder = _cache_of(Path(inspect.getfile(self.function)).parent)
-        return folder is not None and not any(folder.glob(f"{self.function.__name__}_*"))
+        digest = _hash_of(Path(inspect.getfile(self.function)).parent)
+        return cache.lacks(digest, f"{self.function.__name__}_*")
 
     @global_compiler_lock
     def _load(self, kinds: list[Any]) -> int:
