@@ -13,17 +13,20 @@ from simduct.core.values import require_name
 
 @dataclass(frozen=True)
 class Controller:
-    """A scripted controller that remembers something, such as a PI controller's integral.
+    """A scripted controller with options, such as a memory for a PI controller's integral.
 
     Args:
         function: Reads observed signals and its memory by name, in the task's units. It returns
             the command for each action, and then the new value of each memory.
         memory: The names of the numbers that it keeps. Each is 0 when an episode starts.
+        compile: If False, the function always runs as plain Python. Otherwise it is compiled for
+            scoring on a compiled model, if it can be.
     """
 
     function: Function
     _: KW_ONLY
     memory: Sequence[str] = ()
+    compile: bool = True
 
     def __post_init__(self) -> None:
         if isinstance(self.memory, str):

@@ -2,6 +2,6 @@
 
 Start with `policy`, which runs a network in NumPy, and `runs`, which saves and loads it. `wiring`
 and `seen` are the records that go with it, and `scripted` plays a hand-written controller in its
-place. Other packages may use every module. None of them needs a learner, and only `devices` and
-`guard.fitting` import PyTorch.
+place, as `compiled_scripted` does in machine code. Other packages may use every module. None of
+them needs a learner, and only `devices` and `guard.fitting` import PyTorch.
 """

@@ -8,13 +8,19 @@ from simduct.core.problem import Controller
 from simduct.core.task import Task
 from simduct.core.tracing.checks import trace
 from simduct.core.tracing.values import traced_signal
-from simduct.core.values import Array, Floats
+from simduct.core.values import Array, Flags, Floats
 from simduct.spaces.scaling import to_physical
 from simduct.spaces.signals import action_space, closest_action
 
 
 class ScriptedPolicy:
-    """A hand-written controller as a policy for a batch. Call `forget` when episodes restart."""
+    """A hand-written controller as a policy for a batch. Call `forget` when episodes restart.
+
+    Attributes:
+        formula: The controller's function. Its results are the commands, and then the memory.
+        space: The action space of one instance.
+        may_compile: Whether the user allows the function to be compiled.
+    """
 
     def __init__(self, task: Task, controller: Controller | Function) -> None:
         controller = controller if isinstance(controller, Controller) else Controller(controller)
@@ -22,53 +28,62 @@ class ScriptedPolicy:
             raise InputError(f'The controller\'s memory "{clash.pop()}" is a signal. Rename it.')
         returns = {name: signal.shape for name, signal in task.actions.items()}
         label = f'controller "{name_of(controller.function)}"'
-        self._formula = Formula.of(
+        self.formula = Formula.of(
             label, controller.function, returns | dict.fromkeys(controller.memory, ())
         )
-        self._formula.require_reads([*task.observations, *controller.memory], "is not observed")
+        self.formula.require_reads([*task.observations, *controller.memory], "is not observed")
         seen = {
             name: traced_signal(name, signal.unit, is_array=bool(signal.shape))
             for name, signal in task.observations.items()
         }
-        trace(self._formula, seen).require_no_mistake()
-        self._task = task
-        self._space = action_space(task)
-        self._memory = dict.fromkeys(controller.memory, np.zeros(1))
-        self._checked = False
+        trace(self.formula, seen).require_no_mistake()
+        self.task, self.space, self.may_compile = task, action_space(task), controller.compile
+        self.memory_names = list(dict.fromkeys(controller.memory))
+        self._memory = np.zeros((1, len(self.memory_names)))
+        self._is_first = True
 
-    def forget(self, restarted: Array) -> None:
+    def forget(self, restarted: Flags) -> None:
         """Reset the controller's memory to zero for the instances that `restarted` marks."""
-        self._memory = {name: np.where(restarted, 0.0, kept) for name, kept in self._memory.items()}
+        if self.memory_names:
+            self._memory = np.where(np.reshape(restarted, (-1, 1)), 0.0, self._memory)
 
     def __call__(self, observations: Array) -> Array:
-        count = len(observations)
-        known = {name: np.broadcast_to(kept, count) for name, kept in self._memory.items()}
-        known |= self._physical(observations)
-        read = (known[name] for name in self._formula.reads)
+        count, width = len(observations), len(self.memory_names)
+        memory = np.broadcast_to(self._memory, (count, width)) if width else np.zeros((count, 0))
+        actions, self._memory = self.decide(observations, memory, is_first=self._is_first)
+        self._is_first = False
+        return actions.reshape(count, *(self.space.shape or ()))
+
+    def decide(
+        self, observations: Array, memory: Floats, *, is_first: bool
+    ) -> tuple[Array, Floats]:
+        """Return the flat actions and the next memory. Each array has a row for each instance.
+
+        The shapes of the function's results are checked only in the first step, as that is slow.
+        """
+        count, formula, signals = len(observations), self.formula, self.task.actions
+        known = dict(zip(self.memory_names, memory.T, strict=True)) | self._physical(observations)
+        read = (known[name] for name in formula.reads)
         columns = [column.tolist() if column.ndim == 1 else column for column in read]
         rows = zip(*columns, strict=True) if columns else [()] * count
-        call = self._formula.unchecked if self._checked else self._formula
+        call = formula if is_first else formula.unchecked
         results = [call(*row) for row in rows]
-        self._checked = True
-        several = len(self._formula.returns) > 1
-        returned = zip(*results, strict=True) if several else [results]
+        returned = zip(*results, strict=True) if len(formula.returns) > 1 else [results]
         values = {
             name: np.array(column, np.float64).reshape(count, -1)
-            for name, column in zip(self._formula.returns, returned, strict=True)
+            for name, column in zip(formula.returns, returned, strict=True)
         }
-        self._memory = {name: values[name][:, 0] for name in self._memory}
-        for name in self._task.actions:
+        for name in signals:
             if np.isnan(values[name]).any():
-                raise InputError(f'{self._formula.label} gives NaN or None for "{name}".')
-        actions = np.hstack(
-            [closest_action(s, values[name]) for name, s in self._task.actions.items()]
-        )
-        return actions.reshape(count, *(self._space.shape or ())).astype(self._space.dtype)
+                raise InputError(f'{formula.label} gives NaN or None for "{name}".')
+        actions = np.hstack([closest_action(s, values[name]) for name, s in signals.items()])
+        kept = np.array([values[name][:, 0] for name in self.memory_names])
+        return actions.astype(self.space.dtype), kept.reshape(-1, count).T
 
     def _physical(self, observations: Array) -> dict[str, Floats]:
         """Return each observed signal in its own unit, undoing the scaling."""
         signals, first = {}, 0
-        for name, signal in self._task.observations.items():
+        for name, signal in self.task.observations.items():
             seen = observations[:, first : first + signal.size]
             signals[name] = to_physical(seen, *signal.scaling).reshape(-1, *signal.shape)
             first += signal.size

@@ -155,6 +155,14 @@ class SimulatedTarget(Target):
         controller = self.problem.scripted
         return ScriptedPolicy(self.task, controller) if controller else super().scripted_policy()
 
+    def scripted_policy_for(self, num_envs: int) -> Play:
+        plain = self.scripted_policy()
+        if not (self.traits.cheap and isinstance(plain, ScriptedPolicy) and plain.may_compile):
+            return plain
+        from simduct.policy.compiled_scripted import compiled_if_possible  # It needs Numba.
+
+        return compiled_if_possible(plain, num_envs)
+
     def idle_action(self, space: Space) -> Any:
         return resting_action(self.task)
 

@@ -259,6 +259,10 @@ class Target(ABC):
         """Return the scripted controller as a new policy for a batch, with its memory cleared."""
         raise InputError(f"{self.name} has no scripted controller. Give a run's folder.")
 
+    def scripted_policy_for(self, num_envs: int) -> Play:
+        """Return `scripted_policy` for a batch of this size, compiled if the model is too."""
+        return self.scripted_policy()
+
     def idle_action(self, space: Space) -> Any:
         """Return the action of a task's safe commands, or else the action closest to zero."""
         return nested(space, _nearest_zero)

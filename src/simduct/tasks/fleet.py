@@ -195,7 +195,7 @@ task = sd.Task(
 problem = sd.Problem(
     task,
     equations,
-    scripted=take_the_gap,
+    scripted=sd.Controller(take_the_gap, compile=False),  # Numba has no minimum along an axis.
     preset=sd.Preset(
         steps=2_000_000, num_envs=128, rollout=48, minibatch=1024, epochs=4, learning_rate=2e-3
     ),

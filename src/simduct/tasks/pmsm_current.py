@@ -12,6 +12,7 @@ VOLTAGE = 120.0  # V on each axis: together, just what a 300 V inverter can give
 
 # The default motor of gym-electric-motor, in SI units.
 MOTOR = {"pole_pairs": 3.0, "resistance": 18e-3, "l_d": 0.37e-3, "l_q": 1.2e-3, "flux": 66e-3}
+CONSTANTS = tuple(MOTOR.values())  # In the order in which `pmsm` takes them.
 
 
 def pmsm(
@@ -47,7 +48,7 @@ def decoupled(
     i_d: float, i_q: float, error_d: float, error_q: float, speed: float
 ) -> tuple[float, float]:
     """Cancel the motor's own voltages, and remove 80% of each error in a period."""
-    drift_d, drift_q = pmsm(i_d, i_q, 0, 0, speed, **MOTOR)
+    drift_d, drift_q = pmsm(i_d, i_q, 0, 0, speed, *CONSTANTS)
     return (
         MOTOR["l_d"] * (0.8 * error_d / PERIOD - drift_d),
         MOTOR["l_q"] * (0.8 * error_q / PERIOD - drift_q),

@@ -15,6 +15,7 @@ OBSTACLES = 3
 RADIUS = 0.7  # m, of an obstacle
 REACH = 0.3  # m, from the goal
 WALL = 6.0  # m, from the middle
+TURNS = [1j ** (step / 9) for step in sorted(range(-12, 13), key=abs)]  # In steps of 10 degrees.
 
 
 def point_mass(velocity: Array, thrust: Array, mass: float, drag: float) -> tuple[Array, Array]:
@@ -58,14 +59,15 @@ def outcome(position: Array, to_goal: Array, to_obstacles: Array) -> float:
 
 def steer_around(velocity: Array, to_goal: Array, to_obstacles: Array) -> tuple[float, float]:
     """Fly along the clear heading that is closest to the goal's. Vectors are complex numbers."""
-    goal = complex(*to_goal)
-    centres = [complex(*way) for way in to_obstacles]
-    for turn in sorted(range(-12, 13), key=abs):
-        heading = goal / abs(goal) * 1j ** (turn / 9)
-        seen = [centre / heading for centre in centres]
-        if not any(0 < c.real < abs(goal) and abs(c.imag) < RADIUS + 0.2 for c in seen):
+    goal, moving = complex(to_goal[0], to_goal[1]), complex(velocity[0], velocity[1])
+    for turn in TURNS:
+        heading, blocked = goal / abs(goal) * turn, False
+        for k in range(OBSTACLES):
+            seen = complex(to_obstacles[k, 0], to_obstacles[k, 1]) / heading
+            blocked |= 0 < seen.real < abs(goal) and abs(seen.imag) < RADIUS + 0.2
+        if not blocked:
             break
-    thrust = 5 * (1.8 * heading - complex(*velocity)) + complex(*velocity)
+    thrust = 5 * (1.8 * heading - moving) + moving
     thrust /= max(1, abs(thrust.real) / 2, abs(thrust.imag) / 2)
     return thrust.real, thrust.imag
 

@@ -71,7 +71,7 @@ def inverse_kinematics(
     goal = math.copysign(math.acos(min(max(bend, -1), 1)), sin)
     turn = math.atan2(y, x) - math.atan2(LOWER * math.sin(goal), UPPER + LOWER * math.cos(goal))
     return (
-        18 * math.remainder(turn, math.tau) - 4.5 * shoulder_speed,
+        18 * (turn - math.tau * round(turn / math.tau)) - 4.5 * shoulder_speed,
         8 * (goal - math.atan2(sin, cos)) - 1.0 * elbow_speed,
     )
 

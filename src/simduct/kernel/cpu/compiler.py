@@ -12,7 +12,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import llvmlite
 import numba
@@ -52,12 +52,23 @@ def compile_loop(binding: Binding) -> Entries:
     parameters = {name: _parameters(binding, function) for name, function in loop.items()}
     for name, function in loop.items():
         write_entries(module, function, parameters[name])
-    with global_compiler_lock, _without_collecting():
-        code = _load([module, *module.stages.values()], formulas)
+    code = load_kernel(module, formulas)
     entries: Entries = {n: builtin_function(n, code.address(f"{n}.python"), code) for n in loop}
     if "step" in loop:
         entries["bind_step"] = functools.partial(_bind_step, code, parameters["step"])
     return entries | {"cause": functools.partial(compiled_cause, formulas.lines)}
+
+
+class Formulas(Protocol):
+    """The formulas that a kernel calls. `compile` returns the code of each by its symbol."""
+
+    def compile(self) -> dict[str, Code]: ...
+
+
+def load_kernel(module: Module, formulas: Formulas) -> LoadedCode:
+    """Return a module as machine code, together with its stages and its formulas."""
+    with global_compiler_lock, _without_collecting():
+        return _load([module, *module.stages.values()], formulas)
 
 
 class _Formulas:
@@ -71,7 +82,7 @@ class _Formulas:
 
     def link(self, formula: Formula) -> Linked:
         if formula not in self._linked:
-            frozen = FrozenFormula(formula, self._binding.argument_shapes(formula), _toolchain())
+            frozen = FrozenFormula(formula, self._binding.argument_shapes(formula), toolchain())
             self._frozen[formula] = frozen
             self._linked[formula] = Linked(frozen.symbol, len(self.lines) * REASONS_PER_LINE)
             self.lines += frozen.freezer.translation.lines
@@ -108,10 +119,10 @@ class _Formulas:
             _require_results(each.freezer)
 
 
-def _load(modules: Sequence[Module], formulas: _Formulas) -> LoadedCode:
+def _load(modules: Sequence[Module], formulas: Formulas) -> LoadedCode:
     """Return the kernel that the modules make up, after compiling the parts that are not cached."""
     # A formula's symbol is its fingerprint, so a module's text says all that it depends on.
-    hashes = (hashlib.sha256(f"{_toolchain()}{module}".encode()) for module in modules)
+    hashes = (hashlib.sha256(f"{toolchain()}{module}".encode()) for module in modules)
     fingerprints = tuple(each.hexdigest()[:32] for each in hashes)
     if fingerprints in _loaded:
         return _loaded[fingerprints]
@@ -191,7 +202,7 @@ def _require_results(freezer: Freezer) -> None:
 
 
 @functools.cache
-def _toolchain() -> str:
+def toolchain() -> str:
     """Return a hash of the versions, processor and source files that affect compiled code."""
     versions = sys.version, np.__version__, numba.__version__, llvmlite.__version__
     processor = registry.cpu_target.target_context.codegen().magic_tuple()

@@ -59,11 +59,16 @@ def refuse_uncompilable(freezer: Freezer, binding: Binding, formulas: Iterable[F
 
 def explain_unstorable(error: Exception) -> InputError:
     """Return the error for a loop that does not compile although each of its functions does."""
-    reason = _reason(_COLOUR.sub("", str(error)))
+    reason = reason_of(error)
     return InputError(
         f"A function's result cannot be stored: {reason}. Return floats, and for a signal with "
         "a shape an array, or a tuple of nothing but floats."
     )
+
+
+def reason_of(error: Exception) -> str:
+    """Return the reason in one of Numba's errors, as a clause."""
+    return _reason(_COLOUR.sub("", str(error)))
 
 
 def _describe(formula: Formula, message: str, files: Collection[str]) -> InputError:

@@ -28,8 +28,14 @@ _RAISED = cgutils.int32_t(1)  # Numba's status for an exception.
 class FrozenFormula:
     """A formula with the present values of all that it reads, for arguments of given shapes."""
 
-    def __init__(self, formula: Formula, shapes: Sequence[Shape], toolchain: str) -> None:
-        self.freezer = Freezer()
+    def __init__(
+        self,
+        formula: Formula,
+        shapes: Sequence[Shape],
+        toolchain: str,
+        freezer: Freezer | None = None,
+    ) -> None:
+        self.freezer = freezer or Freezer()
         self.freezer.add_to_hash(toolchain, shapes)
         self._dispatcher = self.freezer.freeze(formula)
         self._shapes, self._returns = shapes, list(formula.returns.values())

@@ -163,7 +163,7 @@ class Evaluator:
             idle = np.array([target.idle_action(envs.single_action_space)] * envs.num_envs)
             played["idle"] = self.play(lambda: lambda _: idle)
         if target.has_scripted:
-            played["scripted"] = self.play(lambda: _scripted(envs, target.scripted_policy()))
+            played["scripted"] = self.play(lambda: _scripted(envs, target))
         return played
 
     def require_fit(self, policy: Policy, run: Path | None = None) -> None:
@@ -327,8 +327,10 @@ def share_of_scripted(
     return (learned - random) / (scripted - random)
 
 
-def _scripted(envs: Envs, policy: Play) -> Play:
-    return envs.team.for_agents(policy) if isinstance(envs, EachAgent) else policy
+def _scripted(envs: Envs, target: Target) -> Play:
+    if isinstance(envs, EachAgent):
+        return envs.team.for_agents(target.scripted_policy_for(envs.worlds.num_envs))
+    return target.scripted_policy_for(envs.num_envs)
 
 
 def require_fit(policy: Policy, envs: Envs, target: Target, run: Path | None = None) -> None:
