@@ -12,7 +12,8 @@ from plants import python
 
 import simduct as sd
 from simduct.kernel.cpu.routines import Chain
-from simduct.learn.algorithms.ppo.losses import PolicyLoss, squared_error
+from simduct.learn.algorithms.ppo.losses import policy_loss, value_loss
+from simduct.learn.algorithms.ppo.rollouts import Samples
 from simduct.learn.networks.initial import initial_weights
 from simduct.learn.networks.network import Parameter, predict, take_rows
 from simduct.learn.networks.opening import open_networks
@@ -138,8 +139,14 @@ def test_gradient_steps_equal_pytorchs(back_end, hidden, choices, form, max_norm
         laws, gains = actor.laws(inputs[taken], choices), torch.tensor(advantages[taken])
         ratios = (log_probabilities(laws, actions[taken]) - torch.tensor(old[taken])).exp()
         surrogate = -torch.minimum(ratios * gains, ratios.clamp(0.8, 1.2) * gains).mean()
+        divergence, clipped = (
+            (ratios - 1 - ratios.log()).mean(),
+            ((ratios - 1).abs() > 0.2).float().mean(),
+        )
         entropy = sum(law.entropy().mean() for law in laws)
-        return surrogate - 0.3 * entropy, [surrogate.item(), entropy.item()]
+        return surrogate - 0.3 * entropy, [
+            x.item() for x in (surrogate, divergence, clipped, entropy)
+        ]
 
     def critic_loss(taken):
         error = (critic(inputs[taken])[:, 0] - torch.tensor(returns[taken])).square().mean()
@@ -152,13 +159,12 @@ def test_gradient_steps_equal_pytorchs(back_end, hidden, choices, form, max_norm
         found = predict(network, head, inputs)[head]
         np.testing.assert_allclose(found, reference(inputs).detach(), atol=1e-5)
         work = network.workspace(75, [head], training=True)
+        samples = Samples(None, inputs, actions.numpy(), old, advantages, {"critic": returns})
         if head == "actor":
-            policy = PolicyLoss(rows, work, choices, preset, (actions.numpy(), old, advantages))
-            losses, measures = policy.operations, [policy.losses, policy.entropies]
+            losses, measures = policy_loss(preset, rows, work, samples, choices)
         else:
-            measures = [np.zeros(4)]
-            values, gradients = work.outputs[head], work.gradients[head]
-            losses = [squared_error.bind(rows, values, returns, 0.5, gradients, *measures)]
+            losses, measures = value_loss(preset, rows, work, samples, head)
+        measures = [values for _, values in measures]
         take, step = (
             take_rows.bind(rows, inputs, work.inputs),
             network.optimiser_step(0.01, max_norm, norms),

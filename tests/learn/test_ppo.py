@@ -174,3 +174,40 @@ def test_it_learns_in_every_kind_of_space(space, answers):
     batch = {"cue": np.array([5, 6]), "idle": np.zeros((2, 2, 2))}
     np.testing.assert_allclose(policy(batch), answers, atol=0.5)
     assert policy({"cue": 6, "idle": np.zeros((2, 2))}) in space
+
+
+def test_the_update_sees_the_inputs_on_which_the_policy_acted():
+    ppo = learner(sd.make_vec(slider_task(), SLIDER, 8, compile=False))
+    means, act, update = [], ppo.collect, ppo.agent.update
+    ppo.collect = lambda: means.append(ppo.learned.normaliser().mean.item()) or act()
+    ppo.agent.update = lambda *a, **k: (
+        means.append(ppo.learned.normaliser().mean.item()) or update(*a, **k)
+    )
+    list(itertools.islice(ppo.learn(), 3))
+    assert means[::2] == means[1::2]
+    assert len(set(means)) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("normaliser.deviation", (2,)),
+        ("normaliser.mean", (1, 1)),
+        ("actor.1.weight", (64, 65)),
+        ("critic.0.weight", (64, 300_000)),
+        ("log_std", (3,)),
+    ],
+)
+def test_weights_of_the_wrong_shape_never_reach_compiled_code(name, shape):
+    ppo = learner(sd.make_vec(slider_task(), SLIDER, 8, compile=False))
+    own = ppo.policy()
+    weights = own.weights | {name: np.ones(shape, np.float32)}
+    with pytest.raises((ValueError, sd.InputError), match=f"do not fit|{name}.* has the shape"):
+        ppo.adopt(Policy(weights, own.observation_space, own.action_space))
+
+
+def test_a_checkpoint_with_other_observations_is_refused():
+    more = slider_task(observations={"position": sd.Signal("m"), "time": sd.Signal("s")})
+    one, two = (learner(sd.make_vec(t, SLIDER, 8, compile=False)) for t in (slider_task(), more))
+    with pytest.raises(sd.InputError, match="What the policy sees or commands has changed"):
+        two.restore(one.state())

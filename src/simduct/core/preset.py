@@ -61,7 +61,7 @@ class Preset:
         gae_lambda: Trades the advantages' bias (0) against their variance (1).
         clip: How far an action's probability ratio may move in one update.
         entropy_weight: The bonus for keeping actions random.
-        value_weight: The critic's share of the loss.
+        value_weight: The weight of the critics' loss. It matters mainly with attention.
         max_grad_norm: A network's gradient is scaled down to this norm, if it is longer.
         hidden: The widths of the tanh layers, of the actor and of the critic.
         log_std: The logarithm of a continuous action's initial noise, on [-1, 1].

@@ -1,5 +1,6 @@
 """A trained policy, which needs nothing but NumPy to run."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -68,10 +69,10 @@ class Policy:
         self._mean, self._deviation = weights["normaliser.mean"], weights["normaliser.deviation"]
         self._layers = layers_of(weights, "actor")
         inputs = (HEADS + 1) * self.attention or spaces.flatdim(observation_space)
-        sizes = inputs, spaces.flatdim(observation_space), self._decode.outputs
-        if not self._layers or sizes != tuple(
-            map(len, (self._layers[0][0], self._mean, self._layers[-1][1]))
-        ):
+        widths = itertools.pairwise([inputs, *self.hidden, self._decode.outputs])
+        wanted = [(pair, pair[1:]) for pair in widths], {(spaces.flatdim(observation_space),)}
+        shapes = [(weight.shape, bias.shape) for weight, bias in self._layers]
+        if (shapes, {self._mean.shape, self._deviation.shape}) != wanted:
             raise ValueError("the weights do not fit the spaces")
 
     @property
@@ -131,7 +132,7 @@ def _head(policy: Policy, name: str, rows: Array) -> Array:
 
 
 def _features(policy: Policy, rows: Array) -> Array:
-    """Normalise flat observations, and apply attention as PPO's `Attention` does, if any."""
+    """Normalise flat observations, and apply attention as `TorchNetwork.features` does, if any."""
     seen, width = normalise(rows, policy._mean, policy._deviation), policy.attention
     if not width:
         return seen

@@ -84,11 +84,11 @@ problem = sd.Problem(
     equations,
     scripted=pump_and_catch,
     preset=sd.Preset(
-        steps=150_000,
+        steps=300_000,
         num_envs=256,
         rollout=16,
         epochs=4,
-        learning_rate=0.01,
+        learning_rate=0.005,
         discount=0.97,
         gae_lambda=0.9,
         hidden=(32, 32),

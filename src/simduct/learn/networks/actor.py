@@ -34,6 +34,8 @@ class Normaliser(NamedTuple):
 class Actor:
     """A `CompiledPolicy` for `envs` that takes the network's outputs plus noise as its actions.
 
+    It serves one rollout, and counts and records the steps of that.
+
     Args:
         noise: Over (step, instance, output), in float32: standard normal for continuous actions and
             Gumbel for discrete ones. Zero gives the likeliest action. It repeats when used up.
@@ -46,18 +48,18 @@ class Actor:
     def __init__(
         self, envs: VectorEnv[Any, Any, Any], network: Network, normaliser: Normaliser, noise: Array
     ) -> None:
-        self._spaces = seen, acted = envs.single_observation_space, envs.single_action_space
+        self._spaces = observed, acted = envs.single_observation_space, envs.single_action_space
         steps, count, _ = noise.shape
         decoder, size = ActionDecoder(acted), math.prod(acted.shape or ())
-        self.observations = np.zeros((count, spaces.flatdim(seen)), flat_dtype(seen.dtype))
+        self.observations = np.zeros((count, spaces.flatdim(observed)), flat_dtype(observed.dtype))
         self.actions = np.zeros(count * size, np.int64 if decoder.choices else np.float64)
         self.seen = np.zeros((steps + 1, *self.observations.shape), self.observations.dtype)
         self.drawn = np.zeros((steps, count, size), np.float32)
-        space = network.workspace(count, [ACTOR], training=False)
-        outputs, step = space.outputs[ACTOR], np.zeros(1, np.int64)
+        workspace = network.workspace(count, [ACTOR], training=False)
+        outputs, step = workspace.outputs[ACTOR], np.zeros(1, np.int64)
         results = self.drawn, self.actions.reshape(count, size), step
         if isinstance(acted, spaces.Box):
-            log_std = space.outputs.get(LOG_STD, np.zeros(size, np.float32))
+            log_std = workspace.outputs.get(LOG_STD, np.zeros(size, np.float32))
             ranges = np.array([decoder.middle, decoder.half, acted.low, acted.high], np.float64)
             rounded = np.zeros(1, flat_dtype(acted.dtype))
             draw = _draw_values.bind(
@@ -68,15 +70,15 @@ class Actor:
             draw = _draw_choices.bind(outputs, np.array(decoder.choices), noise, starts, *results)
         self.operations: list[Operation] = [
             _keep.bind(self.observations, self.seen, step),
-            _normalise.bind(self.observations, *normaliser, LIMIT, space.inputs),
-            *space.forward,
+            _normalise.bind(self.observations, *normaliser, LIMIT, workspace.inputs),
+            *workspace.forward,
             draw,
         ]
         self._chain = Chain(self.operations)
 
     def __call__(self, observations: Any) -> Array:
-        seen, acted = self._spaces
-        self.observations[...] = flatten(seen, observations)
+        observed, acted = self._spaces
+        self.observations[...] = flatten(observed, observations)
         self._chain.repeat(0, 1)
         return self.actions.reshape(-1, *(acted.shape or ())).astype(acted.dtype)
 
@@ -143,7 +145,7 @@ def _draw_values(
             rounded[0] = high if value > high else low if value < low else value
             actions[i, k] = rounded[0]
             stop |= not math.isfinite(rounded[0])
-    step[0] = (now + 1) % len(noise)
+    step[0] = now if stop else (now + 1) % len(noise)
     return stop
 
 

@@ -17,7 +17,6 @@ from simduct.policy.policy import Form
 _ACTIVATIONS = {"tanh": Finish.TANH, "relu": Finish.RELU}
 _DERIVATIVES = {Finish.TANH: Finish.TANH_DERIVATIVE, Finish.RELU: Finish.RELU_DERIVATIVE}
 _NEGLIGIBLE = 1e-30  # Averages that decayed below this would be denormal, and slow, for ever.
-_MOST_WORKSPACES = 8
 
 
 class _Layer(NamedTuple):
@@ -45,10 +44,12 @@ class CompiledNetwork:
             for name, view in self._stored_views(array).items():
                 view[...] = parameters[name][field]
         self._steps = np.array([parameters[f"{head}.0.weight"].steps], np.int64)
-        self._workspace = functools.lru_cache(_MOST_WORKSPACES)(self._new_workspace)
+        # Rollouts and predictions each keep their number of rows, while that of training varies.
+        self._for_inference = functools.lru_cache(2)(self._new_workspace)
+        self._for_training = functools.lru_cache(1)(self._new_workspace)
 
     def workspace(self, rows: int, heads: Sequence[str], *, training: bool) -> Workspace:
-        return self._workspace(rows, training)
+        return (self._for_training if training else self._for_inference)(rows, training)
 
     def optimiser_step(self, rate: float, max_norm: float, norms: Array) -> Operation:
         state = self._values, self._gradient, self._means, self._squares, self._steps

@@ -90,11 +90,11 @@ def _put_rows(index: int, rows: Array, source: Array, target: Array) -> None:
 
 def predict(network: Network, head: str, inputs: Array) -> dict[str, Array]:
     """Return a head's outputs for any number of rows, in pieces that fit the processor's cache."""
-    space = network.workspace(_ROWS_TO_PREDICT, [head], training=False)
+    workspace = network.workspace(_ROWS_TO_PREDICT, [head], training=False)
     pieces = -(-len(inputs) // _ROWS_TO_PREDICT)
     rows = np.arange(pieces * _ROWS_TO_PREDICT).clip(max=len(inputs) - 1).reshape(pieces, -1)
-    results = np.empty((len(inputs), space.outputs[head].shape[1]), np.float32)
-    take = take_rows.bind(rows, inputs, space.inputs)
-    put = _put_rows.bind(rows, space.outputs[head], results)
-    Chain([take, *space.forward, put]).repeat(0, pieces)
-    return space.outputs | {head: results}
+    results = np.empty((len(inputs), workspace.outputs[head].shape[1]), np.float32)
+    take = take_rows.bind(rows, inputs, workspace.inputs)
+    put = _put_rows.bind(rows, workspace.outputs[head], results)
+    Chain([take, *workspace.forward, put]).repeat(0, pieces)
+    return workspace.outputs | {head: results}

@@ -2,7 +2,7 @@
 
 A general BLAS spends most of its time on packing and dispatch at these sizes, and its last bits
 depend on its threads. Here each element is one sum in the order of its terms, so a row's result
-depends neither on the other rows nor on the width of the processor's vectors.
+depends neither on the other rows nor, among processors with fused multiply-add, on the processor.
 """
 
 import enum

@@ -1,10 +1,16 @@
 """The targets and the loss of the head that forecasts a signal, which trains the attention too."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from simduct.core.values import Array, Floats
-from simduct.kernel.cpu.routines import Operation
+from simduct.core.preset import Preset
+from simduct.core.values import Array
+from simduct.learn.algorithms.ppo.losses import Loss
+from simduct.learn.algorithms.ppo.measures import FORECAST_LOSS
+from simduct.learn.algorithms.ppo.rollouts import Rollout, Samples
 from simduct.learn.networks.network import FORECASTER, Workspace
+from simduct.policy.normaliser import Moments, normalise
 
 
 def signal_ahead(values: Array, valid: Array, steps: int) -> Array:
@@ -15,16 +21,24 @@ def signal_ahead(values: Array, valid: Array, steps: int) -> Array:
     return found
 
 
-def forecast_error(
-    rows: Array, space: Workspace, targets: Array, weight: float, losses: Floats
-) -> Operation:
-    """Return the equivalent of `losses.squared_error` over the targets that are not NaN."""
+def forecast_targets(
+    preset: Preset, signals: Mapping[str, Array], moments: Mapping[str, Moments], rollout: Rollout
+) -> Array:
+    """Return the normalised future of the forecast signal for each sample; NaN if unknown."""
+    future = signal_ahead(signals[preset.forecast], rollout.valid, preset.forecast_steps)
+    own = moments[preset.forecast]
+    return normalise(future.ravel(), own.mean, own.deviation)
 
-    def operation(index: int) -> None:
-        known = ~np.isnan(wanted := targets[rows[index]])
-        errors = np.where(known, space.outputs[FORECASTER][:, 0] - wanted, 0.0)
+
+def forecast_loss(preset: Preset, rows: Array, workspace: Workspace, samples: Samples) -> Loss:
+    """Return the weighted mean squared error of the forecasts whose targets are known."""
+    losses = np.zeros(len(rows))
+
+    def error(index: int) -> None:
+        known = ~np.isnan(wanted := samples.targets[FORECASTER][rows[index]])
+        errors = np.where(known, workspace.outputs[FORECASTER][:, 0] - wanted, 0.0)
         count = max(int(known.sum()), 1)
         losses[index] = errors @ errors / count
-        space.gradients[FORECASTER][:, 0] = 2 * weight * errors / count
+        workspace.gradients[FORECASTER][:, 0] = 2 * preset.forecast_weight * errors / count
 
-    return operation
+    return Loss([error], [(FORECAST_LOSS, losses)])

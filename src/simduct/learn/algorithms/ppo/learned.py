@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from simduct.core.errors import InputError
 from simduct.core.preset import Preset
 from simduct.core.values import Array
 from simduct.learn.algorithms.learner import State
@@ -20,6 +21,8 @@ from simduct.spaces.coding import choices, flat_size
 from simduct.spaces.nesting import Space
 
 _FROZEN_COUNT = 10**9  # A normaliser that counts this many samples no longer moves.
+_CHANGED = "What the policy sees or commands has changed since the checkpoint, so it cannot go on"
+_REMEDY = "Undo the change, or start a new run."
 
 
 class Learned:
@@ -101,6 +104,7 @@ class Learned:
         }
         own = self._parameters()
         given = {name: Parameter.untrained(weights[name]) for name in own if name in weights}
+        self._require_shapes(given, "The policy to start from is damaged", "Use another.")
         self._open(own | given, policy.form)
         frozen = [
             (self.observation_moments, weights["normaliser.mean"], weights["normaliser.deviation"])
@@ -136,12 +140,28 @@ class Learned:
                 state["network"].items(), *adam, strict=True
             )
         }
+        if parameters.keys() != set(self._names):
+            raise InputError(f"{_CHANGED}: it has the networks {sorted(parameters)}. {_REMEDY}")
+        self._require_shapes(parameters, _CHANGED, _REMEDY)
         self._open(parameters, Form(*state["form"]))
         if "numpy" in state["generator"]:  # A checkpoint of version 1 has PyTorch's generator.
             self.random.bit_generator.state = state["generator"]["numpy"]
         for moments, saved in zip(self._moments(), state["moments"], strict=True):
-            vars(moments).update(saved)
+            moments.count = saved["count"]
+            moments.mean, moments.variance = (
+                saved[n].reshape(len(moments.mean)) for n in ("mean", "variance")
+            )
         self.multipliers.integral, self.multipliers.excess = state["multipliers"]
+
+    def _require_shapes(self, given: Mapping[str, Parameter], problem: str, remedy: str) -> None:
+        """Raise unless `given` fits the spaces and settings. Compiled code would not notice."""
+        own = self._parameters()
+        for name, parameter in given.items():
+            for shape in {array.shape for array in parameter[:3]} - {own[name].value.shape}:
+                raise InputError(
+                    f'{problem}: "{name}" has the shape {shape}, and not {own[name].value.shape}. '
+                    + remedy
+                )
 
     def _open(self, parameters: Mapping[str, Parameter], form: Form) -> None:
         self.networks, self._form = open_networks(parameters, form, self._device), form

@@ -75,6 +75,8 @@ class PPO:
             if (transitions := int(rollout.valid.sum())) > 1:
                 critics_only = self.steps < self._critic_only_steps
                 measures |= self.agent.update(rollout, rate, self.steps, critics_only=critics_only)
+            # Only now, so that the update has seen the inputs on which the policy acted.
+            self.learned.observe(rollout.observations[-preset.rollout :])
             self.steps += transitions
             mean = float(np.mean(returns)) if returns else None
             yield Progress(self.steps, self.faults, self.outside, mean, measures)
@@ -102,7 +104,6 @@ class PPO:
             behaviour = self.agent.log_probabilities(inputs, actions).reshape(valid.shape)
             rollout = dataclasses.replace(rollout, behaviour=behaviour)
             rollout = self._backlog.take_rewarded(rollout, steps.credits)
-        learned.observe(actor.seen[1:])
         learned.return_moments.update(discounted[valid][:, None])
         costs = self._update_multipliers(steps.signals[valid & self._deterministic])
         return rollout, returns[complete].tolist(), costs

@@ -6,15 +6,32 @@ and gradients have a row for each of those, while actions, advantages and target
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from simduct.core.preset import Preset
 from simduct.core.values import Array, Floats
-from simduct.kernel.cpu.routines import Call, Routine
+from simduct.kernel.cpu.routines import Call, Operation, Routine
+from simduct.learn.algorithms.ppo.measures import (
+    ACTOR_LOSS,
+    CLIPPED,
+    CRITIC_LOSS,
+    DIVERGENCE,
+    ENTROPY,
+    Measure,
+)
+from simduct.learn.algorithms.ppo.rollouts import Samples
 from simduct.learn.networks.network import ACTOR, LOG_STD, Workspace
 
 _HALF_LOG_TAU = math.log(math.tau) / 2
+
+
+class Loss(NamedTuple):
+    """The operations that fill a workspace's gradients, and what they measure in each minibatch."""
+
+    operations: list[Operation]
+    measures: list[Measure]
 
 
 def log_probabilities(
@@ -30,45 +47,38 @@ def log_probabilities(
     return _gaussian.bind(rows, outputs[ACTOR], outputs[LOG_STD], actions, out)
 
 
-class PolicyLoss:
-    """The clipped surrogate loss, less the weighted entropy, as `operations` on a workspace.
+def policy_loss(
+    preset: Preset, rows: Array, workspace: Workspace, samples: Samples, choices: Sequence[int]
+) -> Loss:
+    """Return the clipped surrogate loss, less the weighted entropy."""
+    outputs, gradients = workspace.outputs, workspace.gradients
+    losses, divergences, clipped, entropies = measured = np.zeros((4, len(rows)))
+    new, slopes = np.zeros((2, rows.shape[1]))
+    old, advantages, actions = samples.log_probabilities, samples.advantages, samples.actions
+    surrogate = _clipped_surrogate.bind(
+        rows, new, old, advantages, preset.clip, slopes, losses, divergences, clipped
+    )
+    rest = actions, slopes, preset.entropy_weight, entropies, gradients[ACTOR]
+    if choices:
+        chain_rule = _categorical_gradients.bind(rows, outputs[ACTOR], np.array(choices), *rest)
+    else:
+        chain_rule = _gaussian_gradients.bind(
+            rows, outputs[ACTOR], outputs[LOG_STD], *rest, gradients[LOG_STD]
+        )
+    return Loss(
+        [log_probabilities(rows, outputs, choices, actions, new), surrogate, chain_rule],
+        [*zip((ACTOR_LOSS, DIVERGENCE, CLIPPED, ENTROPY), measured, strict=True)],
+    )
 
-    Attributes:
-        losses: The surrogate loss of each minibatch, and `entropies` its mean entropy.
-        ratios: For the latest minibatch, each action's probability over that before the update.
-    """
 
-    def __init__(
-        self,
-        rows: Array,
-        space: Workspace,
-        choices: Sequence[int],
-        preset: Preset,
-        samples: tuple[Array, Floats, Floats],
-    ) -> None:
-        actions, old_log_probabilities, advantages = samples
-        self.losses, self.entropies = np.zeros((2, len(rows)))
-        new, self.ratios, slopes = np.zeros((3, rows.shape[1]))
-        outputs, gradients = space.outputs, space.gradients
-        shared = actions, slopes, preset.entropy_weight, self.entropies, gradients[ACTOR]
-        self.operations = [
-            log_probabilities(rows, outputs, choices, actions, new),
-            _clipped_surrogate.bind(
-                rows,
-                new,
-                old_log_probabilities,
-                advantages,
-                preset.clip,
-                self.ratios,
-                slopes,
-                self.losses,
-            ),
-            _categorical_gradients.bind(rows, outputs[ACTOR], np.array(choices), *shared)
-            if choices
-            else _gaussian_gradients.bind(
-                rows, outputs[ACTOR], outputs[LOG_STD], *shared, gradients[LOG_STD]
-            ),
-        ]
+def value_loss(
+    preset: Preset, rows: Array, workspace: Workspace, samples: Samples, critic: str
+) -> Loss:
+    """Return the weighted mean squared error of a critic."""
+    values, gradients = workspace.outputs[critic], workspace.gradients[critic]
+    returns, losses = samples.targets[critic], np.zeros(len(rows))
+    error = _squared_error.bind(rows, values, returns, preset.value_weight, gradients, losses)
+    return Loss([error], [(CRITIC_LOSS, losses)])
 
 
 @Routine
@@ -79,23 +89,30 @@ def _clipped_surrogate(
     old: Floats,
     advantages: Floats,
     clip: float,
-    ratios: Floats,
     slopes: Floats,
     losses: Floats,
+    divergences: Floats,
+    clipped_shares: Floats,
 ) -> None:
-    """Compute the loss of equation 7 in the paper, and its slope for each new log-probability."""
-    total, share = 0.0, 1 / len(new)
+    """Compute the loss of equation 7 in the paper, and its slope for each new log-probability.
+
+    Also measure the KL divergence, by Schulman's estimator, and the share of clipped ratios.
+    """
+    objective, divergence, beyond, share = 0.0, 0.0, 0, 1 / len(new)
     for i in range(len(new)):
-        ratios[i] = ratio = math.exp(new[i] - old[rows[index, i]])
-        advantage = advantages[rows[index, i]]
+        log_ratio, advantage = new[i] - old[rows[index, i]], advantages[rows[index, i]]
+        ratio = math.exp(log_ratio)
         unclipped, clipped = ratio * advantage, min(max(ratio, 1 - clip), 1 + clip) * advantage
-        total += clipped if clipped < unclipped else unclipped
+        objective += clipped if clipped < unclipped else unclipped
         slopes[i] = 0.0 if clipped < unclipped else -share * unclipped
-    losses[index] = -share * total
+        divergence += ratio - 1 - log_ratio
+        beyond += abs(ratio - 1) > clip
+    losses[index], divergences[index] = -share * objective, share * divergence
+    clipped_shares[index] = share * beyond
 
 
 @Routine
-def squared_error(
+def _squared_error(
     index: int,
     rows: Array,
     values: Array,

@@ -1,8 +1,8 @@
-"""A rollout of transitions, which is what PPO learns from."""
+"""A rollout of transitions, and the samples that an update derives from it."""
 
 from dataclasses import dataclass
 
-from simduct.core.values import Array
+from simduct.core.values import Array, Floats
 
 
 @dataclass(frozen=True)
@@ -24,3 +24,22 @@ class Rollout:
     valid: Array
     signals: Array | None = None
     behaviour: Array | None = None
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A rollout as the losses need it, with a row for each step of each instance.
+
+    Attributes:
+        valid: The rows of the transitions to learn from. All others may hold anything.
+        inputs: The normalised observations.
+        log_probabilities: Those of the actions before the update.
+        targets: What each critic, and the forecaster, should predict.
+    """
+
+    valid: Array
+    inputs: Array
+    actions: Array
+    log_probabilities: Floats
+    advantages: Floats
+    targets: dict[str, Array]
