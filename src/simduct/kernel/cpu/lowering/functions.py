@@ -70,7 +70,7 @@ class Module:
 
     Attributes:
         formulas: The symbols of the formulas that it calls.
-        stages: A further module for each stage that it attempts or sweeps, by the stage's name.
+        stages: A further module for each of its stages that calls formulas, by the stage's name.
             Each is compiled and cached by itself, so an edit leaves most of them as they are.
     """
 
@@ -116,7 +116,7 @@ class Module:
             else:
                 parameters.append(argument)
         kinds = [operand.rpartition(" ")[0] for operand in operands]
-        if function in (primitives.attempt, primitives.sweep):
+        if function in (primitives.attempt, primitives.sweep) and _calls_formulas(arguments[0]):
             home = self.stages.setdefault(stage := arguments[0].__name__, Module(self.link))
             name, result = home._define(function, parameters, kinds, f"@stage.{stage}")
             self.add(f"declare {llvm_type(result)} {name}({', '.join(kinds)})")
@@ -321,6 +321,10 @@ class _Body:
             view = View(FLOAT, address, shape[0] if shape else 1, tuple(shape[1:]))
             results.append(view if shape else code.load(view))
         return results if len(results) > 1 else results[0]
+
+
+def _calls_formulas(stage: Any) -> bool:
+    return any(isinstance(stage.__globals__.get(name), Formula) for name in stage.__code__.co_names)
 
 
 @functools.lru_cache(maxsize=16)

@@ -85,7 +85,8 @@ class Builder:
         self._names = (f"t{count}" for count in itertools.count())
 
     def definition(self, header: str) -> str:
-        return "\n".join([f"define {header} {{", *self._slots, *self._lines, "}"])
+        wide = '"prefer-vector-width"="512"'  # LLVM would use only half of an AVX-512 register.
+        return "\n".join([f"define {header} {wide} {{", *self._slots, *self._lines, "}"])
 
     def emit(self, instruction: str) -> None:
         self._lines.append(instruction)

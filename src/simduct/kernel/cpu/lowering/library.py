@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,10 @@ from simduct.kernel.cpu.lowering.instructions import FLOAT, INT, UINT, Builder, 
 
 # Vectorising and unrolling take most of LLVM's time, so only the loops that ask for them get them.
 SCALAR = '!{!"llvm.loop.vectorize.enable", i1 false}, !{!"llvm.loop.unroll.runtime.disable"}'
-VECTORISED = '!{!"llvm.loop.interleave.count", i32 2}, !{!"llvm.loop.unroll.disable"}'
+VECTORISED = '!{!"llvm.loop.unroll.disable"}'
+# By itself, LLVM works on several vectors at once only in the smallest loops. A solver step is one
+# long chain of dependent operations, which would leave the core idle.
+_INTERLEAVED = VECTORISED + ', !{!"llvm.loop.interleave.count", i32 2}'
 
 DECLARATIONS = """
 declare double @llvm.fabs.f64(double)
@@ -40,6 +43,11 @@ def _range(_: Builder, *ends: Number | int) -> Span:
 def _lanes(code: Builder, count: Number) -> Span:
     """Told that it stays within one row, LLVM knows that the lanes are independent."""
     return Span(0, code.cast(_min(code, code.cast(count, UINT), rows.LANES), INT), VECTORISED)
+
+
+def _interleaved(span: Iterable[int]) -> Iterable[int]:
+    """Return `span`. Compiled, its loop works on two vectors at once."""
+    return span
 
 
 def _min(code: Builder, first: Any, second: Any) -> Number:
@@ -90,6 +98,7 @@ INSTRUCTIONS: dict[object, Callable[..., Any]] = {
     trigonometry.fma: _of_floats("fmuladd"),
     primitives.lanes: _lanes,
     primitives.vectorised: lambda _, count: Span(0, count, VECTORISED),
+    _interleaved: lambda _, span: span._replace(hints=_INTERLEAVED),
     primitives.marked: _marked,
     primitives.lowest: _lowest,
     primitives.scratch: lambda code, size: code.allocate(FLOAT, size),
@@ -113,7 +122,7 @@ def _attempt(stage: Callable[..., Any], x: Floats, i: int, *more: int) -> None:
 
 
 def _sweep(stage: Callable[..., Any], x: Floats, count: int, *more: int) -> None:
-    for i in primitives.lanes(count):
+    for i in _interleaved(primitives.lanes(count)):
         _attempt(stage, x, i, *more)
 
 
