@@ -77,7 +77,7 @@ def value_loss(
     """Return the weighted mean squared error of a critic."""
     values, gradients = workspace.outputs[critic], workspace.gradients[critic]
     returns, losses = samples.targets[critic], np.zeros(len(rows))
-    error = _squared_error.bind(rows, values, returns, preset.value_weight, gradients, losses)
+    error = squared_error.bind(rows, values, returns, preset.value_weight, gradients, losses)
     return Loss([error], [(CRITIC_LOSS, losses)])
 
 
@@ -112,7 +112,7 @@ def _clipped_surrogate(
 
 
 @Routine
-def _squared_error(
+def squared_error(
     index: int,
     rows: Array,
     values: Array,
