@@ -57,11 +57,11 @@ def command(
         if resume and overwrite:
             raise InputError("--resume keeps the search and --overwrite replaces it. Give one.")
         request = replace(learning.request(target, history, workers, permissions), seed=seed)
-        usual = (plan := new_plan(request)).settings
-        fixed = read_assignments(usual, request.assignments)
-        space = read_space(usual, vary) if vary else usual_space(usual, fixed)
         from simduct.learn.tuning import study as tuning
 
+        usual = (plan := new_plan(request, tuning.begun_search(out) if resume else None)).settings
+        fixed = read_assignments(usual, request.assignments)
+        space = read_space(usual, vary) if vary else usual_space(usual, fixed)
         with progress_bar(max(trials, 1)) as show:
 
             def watch(done: list[tuning.TrialResult]) -> None:

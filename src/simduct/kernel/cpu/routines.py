@@ -5,7 +5,7 @@ of the loop. `Routine.bind` fixes its other arguments, and a `Chain` repeats a l
 without returning to Python. Rollouts and gradient steps are thus composed in plain Python, and no
 combination of task, network and loss needs compiling. Weights and other data are always arguments.
 
-Routines allocate nothing and do not check their indices. Their machine code is cached under a hash
+Routines allocate nothing, raise nothing, and do not check their indices. Their machine code is cached under a hash
 of the source files in their own folder, so a constant from elsewhere must be passed as an argument.
 """
 
@@ -13,6 +13,7 @@ import ctypes
 import functools
 import hashlib
 import inspect
+import operator
 import struct
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -183,7 +184,7 @@ def _words(argument: Argument) -> Sequence[int]:
         return head + argument.shape + argument.strides
     if isinstance(argument, float):
         return struct.unpack("q", struct.pack("d", argument))
-    return (int(argument),)
+    return (operator.index(argument),)
 
 
 def _entry_module(name: str, result: Any) -> Any:

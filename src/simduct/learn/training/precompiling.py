@@ -16,8 +16,8 @@ from gymnasium import spaces
 from simduct.core.preset import Preset
 from simduct.learn.algorithms.ppo.agent import Agent
 from simduct.learn.algorithms.ppo.learned import Learned
-from simduct.learn.algorithms.ppo.losses import squared_error
 from simduct.learn.algorithms.ppo.rollouts import Rollout
+from simduct.learn.networks.network import take_rows
 from simduct.workers.cores import usable_cores
 
 
@@ -25,7 +25,7 @@ from simduct.workers.cores import usable_cores
 def precompiling() -> Iterator[None]:
     """Start the second process if the cache lacks the update and a core is free, and end it."""
     with ExitStack() as stack:
-        if usable_cores() > 1 and squared_error.is_missing_from_cache():
+        if usable_cores() > 1 and take_rows.is_missing_from_cache():
             with suppress(OSError):
                 process = subprocess.Popen(
                     [sys.executable, "-P", "-m", __name__],

@@ -60,8 +60,11 @@ class TrainingRequest:
     episodes: int | None = None
 
 
-def new_plan(request: TrainingRequest) -> RunPlan:
-    """Return the plan of a new run, with defaults for whatever the request leaves out."""
+def new_plan(request: TrainingRequest, search: Mapping[str, Any] | None = None) -> RunPlan:
+    """Return the plan of a new run, with defaults for whatever the request leaves out.
+
+    A `search` that is resumed keeps its own defaults, as the preset may have changed since.
+    """
     if not request.target and not request.dataset:
         raise InputError("Give a TARGET to train on, or a --dataset to learn from.")
     if not request.target and (request.model or request.data or request.split):
@@ -73,6 +76,8 @@ def new_plan(request: TrainingRequest) -> RunPlan:
     if not algorithm:  # PPO can take over any policy, but the others' critics are their own.
         algorithm = earlier["algorithm"] if earlier and earlier["algorithm"] in STABLE else PPO
     settings = default_settings(algorithm, target)
+    if search and search["algorithm"] == algorithm:
+        settings = changed(settings, search["settings"])
     if earlier:
         settings = for_fine_tuning(settings, algorithm, earlier)
     return RunPlan(

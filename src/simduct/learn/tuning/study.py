@@ -138,6 +138,16 @@ def tune(
             free.append(running.popleft()[0])
 
 
+def begun_search(folder: Path) -> dict[str, Any] | None:
+    """Return the record of the plan with which the search in `folder` began, if there is one."""
+    if kind_of(file := folder / STUDY) != _FILES[STUDY] or not _has_begun(file):
+        return None
+    with holding(folder), _storage(file) as storage:
+        began = optuna.load_study(study_name=STUDY_NAME, storage=storage).user_attrs[STUDY_NAME]
+    formats.SEARCH.require(file, began)
+    return dict(began)
+
+
 def best_of(trials: list[TrialResult]) -> TrialResult | None:
     """Return the complete trial with the highest return, if there is one."""
     complete = (trial for trial in trials if trial.state == "complete")
