@@ -160,7 +160,10 @@ class DatasetWriter:
         self._metadata = dict(dataset.metadata)
 
     def _begin(self) -> None:
-        """Commit the first count, and only then remove what lies beyond it."""
+        """Create the dataset's folder, or cut an existing one back to `self.episodes` episodes.
+
+        The metadata is written first, so that it never counts an episode that has been removed.
+        """
         for namespace in self.folder.parents[1 : self.name.count("/") + 1]:
             if not (marker := namespace / "namespace_metadata.json").exists():
                 write_atomically(marker, b"{}")

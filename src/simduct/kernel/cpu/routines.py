@@ -102,9 +102,14 @@ class Routine:
         library = _codegen().create_library(name)
         library.enable_object_caching()
         contexts = cpu_target.typing_context, cpu_target.target_context
-        result = compiler.compile_extra(
-            *contexts, self.function, (types.int64, *kinds), None, flags, {}, library=library
-        )
+        # NUMBA_DISABLE_JIT is for debugging a user's own functions, and routines cannot do without.
+        disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+        try:
+            result = compiler.compile_extra(
+                *contexts, self.function, (types.int64, *kinds), None, flags, {}, library=library
+            )
+        finally:
+            numba.config.DISABLE_JIT = disabled
         library.add_ir_module(_entry_module(name, result))
         library.finalize()
         return library

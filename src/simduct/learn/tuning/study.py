@@ -245,7 +245,10 @@ def _resumed_study(search: Search, folder: Path, storage: RDBStorage) -> optuna.
 
 
 def _require_same_task(search: Search, folder: Path, study: optuna.Study) -> None:
-    """Raise if the task or model has changed, rewards included, as trials are ranked by return."""
+    """Raise if the task or model has changed, and otherwise store its fingerprints in the study.
+
+    Rewards count too, as trials are ranked by return. --allow-changed-task accepts a change.
+    """
     target = search.plan.target
     assert target
     then, now = study.user_attrs.get(_DIGESTS), target.resume_fingerprints()

@@ -116,7 +116,10 @@ class RobotWiring:
         return (each,) if isinstance(each := self.addresses[name], str) else each
 
     def scatter(self, values: Mapping[str, Value]) -> Iterator[tuple[str, Value]]:
-        """Yield the address and the value of each quantity in `values`."""
+        """Yield each address and its value, given `values` by signal name.
+
+        The value of a signal with several addresses is split along its first axis.
+        """
         for name, value in values.items():
             alone = isinstance(self.addresses[name], str)
             yield from zip(self.of(name), [value] if alone else value, strict=True)

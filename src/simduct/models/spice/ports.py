@@ -219,5 +219,5 @@ def _metered(card: Card, name: str, meter: str) -> list[Card]:
 
 
 def _expressions(text: str) -> str:
-    """Return a card's text from its first expression or assignment on."""
+    """Return a card's text from its first =, { or ' on, without the later names that it assigns."""
     return re.sub(r"^[^={']*|\w+=(?!=)", " ", text)

@@ -53,7 +53,11 @@ def known_times(rows: Rows, stamps: Times, fields: Fields) -> Times | None:
 
 
 def looks_like_bars(stream: Stream) -> bool:
-    """Return whether a stream's declaration suggests that its events are bars."""
+    """Return whether a stream's declaration suggests bars, which each sum up an interval of time.
+
+    It does if it is `one_at_a_time`, or if a number's name has close, high, low or vwap as its
+    last word.
+    """
     names = {name.lower().rpartition("_")[2] for name in stream.numbers}
     return stream.one_at_a_time or bool(names & {"close", "high", "low", "vwap"})
 

@@ -63,7 +63,11 @@ class Robot:
 
 
 def read_robot(file: Path, *, floating: bool, floor: bool, named: Collection[str]) -> Robot:
-    """Return the robot in `file`. `named` has the addresses that the user has asked for."""
+    """Read a URDF file, and return the robot with a port for each of its addresses.
+
+    A force on a link that cannot move is refused. On a link other than the base, it is allowed if
+    `named`, the addresses that the user asked for, includes a joint's reaction.
+    """
     root = read_urdf(file, read_description(file, "robot"), floating=floating)
     root.set("name", root.get("name") or "robot")
     base = _find_base(file, root)
