@@ -5,8 +5,9 @@ of the loop. `Routine.bind` fixes its other arguments, and a `Chain` repeats a l
 without returning to Python. Rollouts and gradient steps are thus composed in plain Python, and no
 combination of task, network and loss needs compiling. Weights and other data are always arguments.
 
-Routines allocate nothing, raise nothing, and do not check their indices. Their machine code is cached under a hash
-of the source files in their own folder, so a constant from elsewhere must be passed as an argument.
+Routines allocate nothing, raise nothing, and do not check their indices. Their machine code is
+cached under a hash of the source files in their own folder, so a constant from elsewhere must be
+passed as an argument.
 """
 
 import ctypes
