@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from simduct.kernel.cpu.cache import kernel_file
+from simduct.kernel.cpu.cache import kernel_file, load, store
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="It needs POSIX permissions.")
 
@@ -24,4 +24,10 @@ def test_no_other_user_can_write_to_the_kernels(kernels):
 def test_another_users_kernels_are_not_loaded(kernels, monkeypatch, caplog):
     monkeypatch.setattr(os, "geteuid", lambda: kernels.stat().st_uid + 1)
     assert kernel_file("a" * 32, "pass") is None
-    assert "belongs to another user" in caplog.text
+    store("a" * 32, 1)
+    assert caplog.text.count("belongs to another user") == 1
+    monkeypatch.setattr(os, "geteuid", lambda: kernels.stat().st_uid)
+    store("a" * 32, 2)
+    assert load("a" * 32) == 2
+    monkeypatch.setattr(os, "geteuid", lambda: kernels.stat().st_uid + 1)
+    assert load("a" * 32) is None

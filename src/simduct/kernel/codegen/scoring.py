@@ -9,8 +9,8 @@ from simduct.kernel.codegen.writer import Writer
 def write_scores(code: Writer, binding: Binding) -> None:
     """Write the lines that set the ENDS row, each reward term's row, and the REWARD row."""
     (_for_agents if binding.agents else _for_one)(code, binding)
-    total = " + ".join(code.cell(term.row) for term in binding.terms.values())
-    code.line(f"{code.cell(rows.REWARD)} = {total}")
+    for index, term in enumerate(binding.terms.values()):
+        code.line(f"{code.cell(rows.REWARD)} {'+=' if index else '='} {code.cell(term.row)}")
 
 
 def _for_one(code: Writer, binding: Binding) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import hashlib
 import os
 import pickle
@@ -66,13 +67,18 @@ def kernel_file(fingerprint: str, text: str) -> Path | None:
         if not file.exists():
             file.write_text(text)
     except OSError as error:
-        log.warning(
-            "simduct cannot keep compiled code in %s (%s), so it compiles at every start. "
-            "Set SIMDUCT_CACHE_DIR to a folder of your own.",
-            *(root, error.strerror),
-        )
+        _warn_once(root, error.strerror)
         return None
     return file
+
+
+@functools.cache
+def _warn_once(root: Path, reason: str | None) -> None:
+    log.warning(
+        "simduct cannot keep compiled code in %s (%s), so it compiles at every start. "
+        "Set SIMDUCT_CACHE_DIR to a folder of your own.",
+        *(root, reason),
+    )
 
 
 def _make_private(kernels: Path) -> None:

@@ -4,23 +4,21 @@ Each formula is cached by itself, so after an edit Numba sees only those that th
 `lowering.functions.Linked` describes the function that the loop calls.
 """
 
-import dataclasses
 import math
 import operator
 import uuid
 from collections.abc import Sequence
 from typing import Any
 
-import llvmlite.binding as llvm
 from llvmlite import ir
-from numba.core import cgutils, codegen, environment, errors, registry, types
+from numba.core import cgutils, errors, registry, types
 from numba.np.arrayobj import load_item, populate_array
 
 from simduct.core.formula import Formula
 from simduct.core.values import Shape
 from simduct.kernel.cpu import intermediate
 from simduct.kernel.cpu.freezer import Freezer
-from simduct.kernel.cpu.machine_code import ADDRESS, Code, object_file
+from simduct.kernel.cpu.machine_code import Code
 
 _RAISED = cgutils.int32_t(1)  # Numba's status for an exception.
 
@@ -56,8 +54,7 @@ class FrozenFormula:
         with context.push_code_library(library):
             library.add_ir_module(self._adapter(context, compiled))
         library.add_linking_library(compiled.library)
-        library.finalize()
-        return _finish(library._final_module, self.symbol, cacheable=self.freezer.cacheable)
+        return library.export(self.symbol, cacheable=self.freezer.cacheable, may_inline=True)
 
     def _adapter(self, context: Any, compiled: Any) -> Any:
         """Return a module with the function that calls the formula and stores its results."""
@@ -167,57 +164,3 @@ class _Results:
         operands = zip(values, kinds, signature.args, strict=True)
         cast = [context.cast(builder, *operand) for operand in operands]
         return context.get_function(callee, signature)(builder, cast), signature.return_type
-
-
-def _finish(module: Any, symbol: str, *, cacheable: bool) -> Code:
-    """Return a formula as bitcode for inlining, or as an object file if that would gain nothing."""
-    constants = _hide_names(module, symbol)
-    _simplify(module, symbol)
-    names = {each.name for each in (*module.functions, *module.global_variables)}
-    constants = {name: each for name, each in constants.items() if name in names}
-    # No loop that allocates or calls Python can be vectorised. An address that nothing needs,
-    # as that of a recursive function, goes only in the full optimisation.
-    apart = ("NRT_MemInfo_alloc", ADDRESS) if cacheable else "NRT_MemInfo_alloc"
-    if constants or any(name.startswith(apart) for name in names):
-        for name in constants:
-            module.get_global_variable(name).linkage = "external"
-        return dataclasses.replace(object_file(module, portable=cacheable), constants=constants)
-    module.get_function(symbol).add_function_attribute("alwaysinline")
-    return Code(module.as_bitcode(), cacheable, inlined=True)
-
-
-def _hide_names(module: Any, symbol: str) -> dict[str, list[object]]:
-    """Keep a formula's names from clashing with another's. Return its environments' constants."""
-    prefix = codegen.RuntimeLinker.PREFIX  # Functions that call each other do so through these.
-    for name in [each.name for each in module.global_variables if each.name.startswith(prefix)]:
-        callee = f'@"{name.removeprefix(prefix)}"'
-        definition = f'@"{name}" = global ptr {callee} declare i32 {callee}()'
-        module.link_in(llvm.parse_assembly(definition))
-    constants: dict[str, list[object]] = {}
-    for value in (*module.functions, *module.global_variables):
-        if not (value.is_declaration or value.name.startswith(ADDRESS) or value.name == symbol):
-            if known := environment.lookup_environment(value.name):
-                value.name = f"{symbol}.{len(constants)}"
-                constants[value.name] = known.consts
-            # Numba's pass knows reference counts by name, and those are the same in all formulas.
-            value.linkage = "linkonce_odr" if known or value.name[:4] == "NRT_" else "internal"
-    return constants
-
-
-def _simplify(module: Any, symbol: str) -> None:
-    """Inline a formula's callees and remove needless reference counts, but unroll no loop yet.
-
-    Numba's loops become ordinary counted ones only here, and the final optimisation needs those.
-    """
-    options = llvm.create_pipeline_tuning_options(speed_level=1)
-    options.loop_unrolling = False
-    machine = registry.cpu_target.target_context.codegen()._tm
-    whole = llvm.create_new_module_pass_manager()
-    whole.add_always_inliner_pass()
-    whole.add_global_dead_code_eliminate_pass()
-    whole.run(module, llvm.create_pass_builder(machine, options))
-    builder = llvm.create_pass_builder(machine, options)
-    single = builder.getFunctionPassManager()
-    single.add_refprune_pass()
-    single.run(module.get_function(symbol), builder)
-    whole.run(module, llvm.create_pass_builder(machine, options))

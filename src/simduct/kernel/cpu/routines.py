@@ -30,7 +30,8 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from simduct.core.values import Array
-from simduct.kernel.cpu import cache
+from simduct.kernel.cpu import cache, intermediate
+from simduct.kernel.cpu.machine_code import Code, LoadedCode
 
 Argument: TypeAlias = Array | int | float
 Operation: TypeAlias = Callable[[int], int | None]
@@ -39,7 +40,6 @@ Operation: TypeAlias = Callable[[int], int | None]
 _WORD = ir.IntType(64)
 _ENTRY = ir.FunctionType(_WORD, [_WORD.as_pointer(), _WORD])
 _FROM_PYTHON = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
-_DIGEST_SIZE = 32
 
 
 class Call:
@@ -69,14 +69,15 @@ class Routine:
 
     def __init__(self, function: Callable[..., int | None], *, reordered: bool = False) -> None:
         self.function, self._reordered = function, reordered
-        self._entries: dict[tuple[Any, ...], int] = {}
+        self._entries: dict[tuple[Any, ...], tuple[int, LoadedCode]] = {}
 
     def bind(self, *arguments: Argument) -> Call:
         """Return the call of the function with these arguments after its `index`."""
         key = tuple(map(_kind, arguments))
         if key not in self._entries:
             self._entries[key] = self._load([_numba_type(kind) for kind in key])
-        return Call(self._entries[key], arguments)
+        entry, code = self._entries[key]
+        return Call(entry, arguments, code)
 
     def is_missing_from_cache(self) -> bool:
         """Return whether there is a usable cache that holds no machine code of this function."""
@@ -84,24 +85,23 @@ class Routine:
         return cache.lacks(digest, f"{self.function.__name__}_*")
 
     @global_compiler_lock
-    def _load(self, kinds: list[Any]) -> int:
-        """Return the address of the machine code, from the cache if it is there and undamaged."""
+    def _load(self, kinds: list[Any]) -> tuple[int, LoadedCode]:
+        """Return the entry and its machine code, from the cache if it is there and undamaged."""
         digest = _hash_of(Path(inspect.getfile(self.function)).parent)
         name = f"{self.function.__name__}_{_hash(digest, self.function.__module__, kinds)}"
-        if stored := cache.load(digest, name):
-            library = _codegen().unserialize_library(stored)
-        else:
-            library = self._compile(name, kinds)
-            cache.store(digest, library.serialize_using_object_code(), name)
-        return int(library.get_pointer_to_function(name))
+        if not (code := cache.load(digest, name)):
+            cache.store(digest, code := self._compile(name, kinds), name)
+        loaded = LoadedCode([code], None)
+        return loaded.address(name), loaded
 
-    def _compile(self, name: str, kinds: list[Any]) -> Any:
+    def _compile(self, name: str, kinds: list[Any]) -> Code:
         flags = compiler.Flags()
-        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        flags.forceinline = flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = (
+            True
+        )
         flags.error_model, flags.nrt = "numpy", False
         flags.fastmath = cpu_options.FastMathOptions({"reassoc"} if self._reordered else False)
-        library = _codegen().create_library(name)
-        library.enable_object_caching()
+        library = intermediate.Library(_codegen(), name)
         contexts = cpu_target.typing_context, cpu_target.target_context
         # NUMBA_DISABLE_JIT is for debugging a user's own functions, and routines cannot do without.
         disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
@@ -112,8 +112,7 @@ class Routine:
         finally:
             numba.config.DISABLE_JIT = disabled
         library.add_ir_module(_entry_module(name, result))
-        library.finalize()
-        return library
+        return library.export(name)
 
 
 class Stop(NamedTuple):
@@ -226,7 +225,9 @@ def _codegen() -> Any:
 @functools.cache
 def _hash_of(source: Path) -> str:
     """Return the hash of all that decides the routines of a source folder."""
-    files = [Path(__file__), *sorted(source.glob("*.py"))]
+    files = [
+        file for folder in (Path(__file__).parent, source) for file in sorted(folder.glob("*.py"))
+    ]
     toolchain = sys.version, numba.__version__, _codegen().magic_tuple()
     return _hash(toolchain, *(file.read_bytes() for file in files))
 
