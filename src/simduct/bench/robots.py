@@ -91,14 +91,18 @@ def ant_ppo() -> Iterator[Figure]:
     require_extra("stable_baselines3", "bench", "This benchmark")
     from stable_baselines3 import PPO
 
+    from simduct.policy.devices import one_thread
+
     peer = PPO("MlpPolicy", gymnasium.make("Ant-v5"), device="cpu")
 
     def theirs() -> int:
-        peer.learn(peer.n_steps, reset_num_timesteps=False)
+        with one_thread():  # More threads make it slower, with networks this small.
+            peer.learn(peer.n_steps, reset_num_timesteps=False)
         return int(peer.n_steps)
 
+    work = "PPO on Ant, against Stable-Baselines3's with its defaults"
     with learning(find_target(ANT)) as ours:
-        figure = race("PPO on Ant, against Stable-Baselines3's with its defaults", ours, theirs, 4)
+        figure = race(work, ours, theirs, 6.5)
     yield figure
 
 
