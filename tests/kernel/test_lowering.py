@@ -58,6 +58,26 @@ def test_unfit_arguments_raise(compiled, arguments):
         compiled(*arguments)
 
 
+QUARTER = np.float32(0.25)
+
+
+def adds_booleans(count):
+    return (count > 0) + (count > 1)
+
+
+def reads_a_narrow_float(count):
+    return int(count * QUARTER)
+
+
+def converts_a_large_float(count):
+    return np.uint64(count * 2.0**60) >> np.uint64(60)
+
+
+@pytest.mark.parametrize("function", [adds_booleans, reads_a_narrow_float, converts_a_large_float])
+def test_other_types_mean_what_they_mean_in_python(function):
+    assert translated(function, Parameter(INT))(12) == function(12)
+
+
 def changes_a_type(count):
     count = count / 2
     return count  # noqa: RET504
@@ -69,8 +89,30 @@ def returns_early(count):
     return 0
 
 
+def becomes_an_array(count):
+    count = WEIGHTS
+    return count  # noqa: RET504
+
+
+def joins_integers(count):
+    return count and 1
+
+
+def counts_in_twos(count):
+    for i in range(1, 9, 2):
+        count += i
+    return count
+
+
 @pytest.mark.parametrize(
-    ("function", "message"), [(changes_a_type, "changes its type"), (returns_early, "return 1")]
+    ("function", "message"),
+    [
+        (changes_a_type, "changes its type"),
+        (becomes_an_array, "changes its type"),
+        (returns_early, "return 1"),
+        (joins_integers, "only booleans"),
+        (counts_in_twos, "with a step"),
+    ],
 )
 def test_what_it_cannot_translate_is_refused(function, message):
     with pytest.raises((TypeError, NotImplementedError), match=message):

@@ -6,7 +6,11 @@ and calls of such functions and of those in `library`. It differs from Python in
 - Globals and enclosed names are constants, and a variable keeps the type of its first value.
 - Integers have 64 bits. Indices are not checked, and neither they nor the operands of `//` and `%`
   may be negative.
+- Floats are computed in 64 bits, and `abs` always gives a float.
 - A conditional expression and `and` evaluate all their operands, so that they do not branch.
+  `and` takes two booleans, and there is no `or`.
+- A name for an array is resolved while translating, so a branch or loop may not rebind it for the
+  code that follows.
 - A function without a `return` gives a status: 0, or that of the first user's function that failed.
 """
 
@@ -216,6 +220,8 @@ class _Body:
                     raise TypeError(f'"{name}" changes its type in {self._function.__name__}.')
                 self.code.store(value, self._variables[name])
             case ast.Name(name):
+                if name in self._variables:
+                    raise TypeError(f'"{name}" changes its type in {self._function.__name__}.')
                 self._known[name] = value
             case _:
                 raise NotImplementedError(f"The loop cannot assign to: {ast.unparse(target)}")
@@ -272,6 +278,8 @@ class _Body:
 
     def _apply(self, operation: ast.AST, left: ast.expr, right: ast.expr) -> Any:
         function, operands = _OPERATORS[type(operation)], (self._value(left), self._value(right))
+        if type(operation) is ast.And and any(as_number(each).dtype != BOOL for each in operands):
+            raise TypeError(f'"and" takes only booleans in {self._function.__name__}.')
         if any(isinstance(operand, View) for operand in operands):
             return self._elementwise(function, operands)
         if any(isinstance(operand, Number) for operand in operands):

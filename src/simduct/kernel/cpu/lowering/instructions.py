@@ -31,6 +31,7 @@ _INSTRUCTIONS: dict[object, tuple[str, str, str]] = {  # For floats, signed and 
     operator.gt: ("fcmp ogt", "icmp sgt", "icmp ugt"),
     operator.ge: ("fcmp oge", "icmp sge", "icmp uge"),
 }
+_BITWISE = operator.and_, operator.or_, operator.xor
 
 
 def llvm_type(dtype: np.dtype[Any], *, in_memory: bool = False) -> str:
@@ -64,7 +65,7 @@ def as_number(value: Any) -> Number:
     """Return a `Number` as it is, and a constant of Python or NumPy as a literal."""
     if isinstance(value, Number):
         return value
-    if isinstance(value, float):
+    if isinstance(value, float | np.floating):
         return Number(FLOAT, f"0x{struct.pack('>d', value).hex()}")
     return Number(np.asarray(value).dtype, str(int(value)))
 
@@ -114,8 +115,10 @@ class Builder:
         if llvm_type(source) == llvm_type(dtype):
             return Number(dtype, number.text)
         narrower, signed = dtype.itemsize < source.itemsize, source.kind == "i"
-        if source.kind == "f":
-            conversion = "fptosi" if dtype.kind != "f" else "fptrunc" if narrower else "fpext"
+        if source.kind == dtype.kind == "f":
+            conversion = "fptrunc" if narrower else "fpext"
+        elif source.kind == "f":
+            conversion = "fptosi" if dtype.kind == "i" else "fptoui"
         elif dtype.kind == "f":
             conversion = "sitofp" if signed else "uitofp"
         else:
@@ -130,6 +133,8 @@ class Builder:
         """Return an operator's result, which is computed in 64 bits. Integers wrap around."""
         left, right = as_number(left), as_number(right)
         dtype = FLOAT if operation is operator.truediv else _common_type(left, right)
+        if dtype == BOOL and operation not in _BITWISE:  # In one bit, True + True would be False.
+            dtype = INT
         instruction = _INSTRUCTIONS[operation][{"f": 0, "i": 1}.get(dtype.kind, 2)]
         operands = f"{self.cast(left, dtype)}, {self.cast(right, dtype).text}"
         return self.number(BOOL if "cmp" in instruction else dtype, f"{instruction} {operands}")

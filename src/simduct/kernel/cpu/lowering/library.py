@@ -37,6 +37,8 @@ class Span(NamedTuple):
 
 
 def _range(_: Builder, *ends: Number | int) -> Span:
+    if len(ends) > 2:
+        raise NotImplementedError("The loop cannot use a range with a step.")
     return Span(ends[0] if len(ends) == 2 else 0, ends[-1], SCALAR)
 
 
