@@ -1,7 +1,10 @@
 """A translated function gives what Python gives, and its entry refuses unfit arguments."""
 
+import os
+
 import numpy as np
 import pytest
+from plants import python
 
 from simduct.kernel.cpu.lowering.entries import Parameter, builtin_function, write_entries
 from simduct.kernel.cpu.lowering.functions import Module
@@ -56,6 +59,24 @@ def test_it_computes_what_python_computes(compiled):
 def test_unfit_arguments_raise(compiled, arguments):
     with pytest.raises(TypeError):
         compiled(*arguments)
+
+
+def test_an_entry_can_be_collected_as_part_of_a_cycle():
+    script = """if True:
+        import gc
+        from simduct.kernel.cpu.lowering.entries import builtin_function
+        gc.disable()
+        for _ in range(100):
+            cycle = [builtin_function("never_called", 8, None)]
+            cycle.append(cycle)
+        del cycle
+        gc.collect()
+    """
+    # With these, glibc overwrites freed memory, so that reading it crashes.
+    strict = {"PYTHONMALLOC": "malloc", "MALLOC_PERTURB_": "2"}
+    strict["GLIBC_TUNABLES"] = "glibc.malloc.tcache_count=0"
+    done = python("-c", script, env=os.environ | strict)
+    assert done.returncode == 0, done.stderr
 
 
 QUARTER = np.float32(0.25)

@@ -7,6 +7,7 @@ entry for Python fills such an array from its objects, and releases the GIL.
 import ctypes
 import functools
 import operator
+import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -104,21 +105,17 @@ def _python_entry(name: str, parameters: Sequence[Parameter]) -> str:
     return code.definition(f"ptr @{name}.python(ptr %self, ptr %objects, i64 %count)")
 
 
-class _MethodDefinition(ctypes.Structure):
-    """CPython's `PyMethodDef`."""
-
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("address", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
-
-
 def builtin_function(name: str, address: int, owner: object) -> Callable[..., int]:
     """Return the entry for Python at `address` as a function, which keeps `owner` alive."""
-    definition = _MethodDefinition(name.encode(), address, _METH_FASTCALL, None)
-    return _new_function()(ctypes.byref(definition), (definition, owner), None)  # type: ignore[no-any-return]
+    # CPython reads its `PyMethodDef` until the function is destroyed. That is therefore kept in
+    # bytes: the garbage collector may free the memory of a ctypes structure before then.
+    label = name.encode()
+    definition = struct.pack("PPiP", _address_of(label), address, _METH_FASTCALL, 0)
+    return _new_function()(_address_of(definition), (label, definition, owner), None)  # type: ignore[no-any-return]
+
+
+def _address_of(content: bytes) -> int | None:
+    return ctypes.cast(ctypes.c_char_p(content), ctypes.c_void_p).value
 
 
 @functools.cache
