@@ -1,4 +1,5 @@
 import dataclasses
+import linecache
 import math
 import os
 import random
@@ -228,6 +229,16 @@ def test_an_array_that_is_read_by_its_address_is_not_cached(started):
     large = np.arange(200_000.0)
     assert started(lambda position: large[int(position) + 6])[0] == 7
     assert started(lambda position: large[int(position) + 6]) == (7, 2)
+
+
+def test_a_solver_step_compiles_without_its_source(monkeypatch):
+    model = dataclasses.replace(SLIDER, step=0.125)
+    stepper = model.stepper(0.5)
+    del linecache.cache[stepper.substep.function.__code__.co_filename]
+    monkeypatch.setattr(sd.Equations, "stepper", lambda *_: stepper)
+    env = sd.make(slider_task(), model)
+    env.reset()
+    assert env.step([1])[1] == 1
 
 
 @pytest.mark.parametrize("size", [3, pytest.param(300, marks=pytest.mark.slow)])

@@ -1,11 +1,13 @@
 """A translated function gives what Python gives, and its entry refuses unfit arguments."""
 
 import os
+import zipfile
 
 import numpy as np
 import pytest
 from plants import python
 
+from simduct.core.errors import SimductError
 from simduct.kernel.cpu.lowering.entries import Parameter, builtin_function, write_entries
 from simduct.kernel.cpu.lowering.functions import Module
 from simduct.kernel.cpu.lowering.instructions import FLOAT, INT
@@ -77,6 +79,19 @@ def test_an_entry_can_be_collected_as_part_of_a_cycle():
     strict["GLIBC_TUNABLES"] = "glibc.malloc.tcache_count=0"
     done = python("-c", script, env=os.environ | strict)
     assert done.returncode == 0, done.stderr
+
+
+def test_source_is_found_in_an_archive(tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "library.zip", "w") as archive:
+        archive.writestr("zipped_loop.py", "def double(count):\n    return 2 * count\n")
+    monkeypatch.syspath_prepend(tmp_path / "library.zip")
+    assert translated(__import__("zipped_loop").double, Parameter(INT))(4) == 8
+
+
+def test_missing_source_is_explained():
+    exec(compile("def lost(count): return count", "absent.py", "exec"), names := {})
+    with pytest.raises(SimductError, match=r"cannot read absent\.py"):
+        translated(names["lost"], Parameter(INT))
 
 
 QUARTER = np.float32(0.25)

@@ -26,6 +26,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from simduct.core.errors import SimductError
 from simduct.core.formula import Formula
 from simduct.kernel import primitives
 from simduct.kernel.cpu.lowering import library
@@ -158,7 +159,12 @@ class _Body:
 
     def translate(self, parameters: Sequence[Any]) -> Any:
         """Write the whole body, and return its result."""
-        tree = _definitions(self._function.__code__.co_filename)[self._function.__name__]
+        if not (tree := _syntax_tree(self._function)):
+            raise SimductError(
+                "simduct compiles its loop from source, and cannot read "
+                f"{self._function.__code__.co_filename}. Install it with its .py files, or pass "
+                "compile=False."
+            )
         for parameter, value in zip(tree.args.args, parameters, strict=False):
             self._assign(ast.Name(parameter.arg), value)
         if tree.args.vararg:
@@ -309,7 +315,8 @@ class _Body:
     def _call_formula(self, formula: Formula, arguments: list[Any]) -> Any:
         """Call a user's function, leave with its status if it fails, and return its results."""
         code, sizes = self.code, [math.prod(shape) for shape in formula.returns.values()]
-        if isinstance(formula, SolverStep) and sum(sizes) <= _LARGEST_STATE:
+        is_small_step = isinstance(formula, SolverStep) and sum(sizes) <= _LARGEST_STATE
+        if is_small_step and _syntax_tree(formula.function):  # An unpickled one has no source.
             return _Body(self._module, formula.function, code).translate(arguments)
         symbol, first_code = self._module.link(formula)
         self._module.formulas.append(symbol)
@@ -335,10 +342,16 @@ def _calls_formulas(stage: Any) -> bool:
     return any(isinstance(stage.__globals__.get(name), Formula) for name in stage.__code__.co_names)
 
 
+def _syntax_tree(function: Any) -> ast.FunctionDef | None:
+    """Return a function's definition, or None if its source cannot be found."""
+    lines = linecache.getlines(function.__code__.co_filename, function.__globals__)
+    return _definitions("".join(lines)).get(function.__name__)
+
+
 @functools.lru_cache(maxsize=16)
-def _definitions(file: str) -> dict[str, ast.FunctionDef]:
-    """Return the functions of a source file by name, with those that they directly enclose."""
-    found, statements = {}, ast.parse("".join(linecache.getlines(file))).body
+def _definitions(source: str) -> dict[str, ast.FunctionDef]:
+    """Return the functions of a module by name, with those that they enclose."""
+    found, statements = {}, ast.parse(source).body
     for statement in statements:
         if isinstance(statement, ast.FunctionDef):
             found[statement.name] = statement
