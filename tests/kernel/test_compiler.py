@@ -3,6 +3,7 @@ import linecache
 import math
 import os
 import random
+import sys
 import textwrap
 import types
 from pathlib import Path
@@ -171,6 +172,16 @@ def test_the_cache_serves_a_new_process_until_a_helper_in_another_file_changes(t
         return reward, compiled == "False"
 
     assert [run(2), run(2), run(3)] == [("2.0", False), ("2.0", True), ("3.0", False)]
+
+
+def test_the_cache_is_not_shared_with_a_process_that_compiles_differently(monkeypatch):
+    toolchain = compiler.toolchain.__wrapped__
+    monkeypatch.setitem(sys.modules, "scipy", None)
+    found = {toolchain()}
+    monkeypatch.setattr(numba.config, "LOOP_VECTORIZE", not numba.config.LOOP_VECTORIZE)
+    found.add(toolchain())
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: name == "scipy")
+    assert len(found | {toolchain()}) == 3
 
 
 @pytest.fixture

@@ -25,6 +25,20 @@ def test_a_chain_repeats_its_operations_until_one_stops(compiled, stop, rows):
     assert target.tolist() == wanted.tolist()
 
 
+LARGE = np.arange(200_000.0)
+
+
+def look_up(index, target):
+    target[0] = LARGE[index]
+
+
+def test_machine_code_that_holds_an_address_is_not_cached(tmp_path, monkeypatch):
+    monkeypatch.setenv("SIMDUCT_CACHE_DIR", str(tmp_path))
+    Routine(look_up).bind(target := np.zeros(1))(7)
+    assert target[0] == 7
+    assert not list(tmp_path.glob("kernels/*/look_up_*"))
+
+
 def test_a_strided_vector_is_refused():
     with pytest.raises(TypeError, match="contiguous"):
         FILL.bind(np.ones(4)[::2], np.zeros((1, 2)), 1.0, 0)

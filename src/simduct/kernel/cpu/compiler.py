@@ -9,15 +9,13 @@ import functools
 import gc
 import hashlib
 import inspect
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-import llvmlite
 import numba
 import numpy as np
-from numba.core import registry, types
+from numba.core import types
 from numba.core.compiler_lock import global_compiler_lock
 
 from simduct.core.errors import InputError
@@ -31,7 +29,7 @@ from simduct.kernel.cpu.freezer import Freezer
 from simduct.kernel.cpu.lowering.entries import Parameter, builtin_function, write_entries
 from simduct.kernel.cpu.lowering.functions import Linked, Module
 from simduct.kernel.cpu.lowering.instructions import BOOL, FLOAT, INT
-from simduct.kernel.cpu.machine_code import Code, LoadedCode, link
+from simduct.kernel.cpu.machine_code import Code, LoadedCode, build_conditions, link
 from simduct.kernel.cpu.routines import Call
 from simduct.kernel.history import history_dtype
 from simduct.kernel.loop import Entries, write_loop
@@ -203,10 +201,8 @@ def _require_results(freezer: Freezer) -> None:
 
 @functools.cache
 def toolchain() -> str:
-    """Return a hash of the versions, processor and source files that affect compiled code."""
-    versions = sys.version, np.__version__, numba.__version__, llvmlite.__version__
-    processor = registry.cpu_target.target_context.codegen().magic_tuple()
-    digest = hashlib.sha256(repr((versions, processor)).encode())
+    """Return a hash of the build conditions and of the kernel's own source files."""
+    digest = hashlib.sha256(build_conditions().encode())
     for file in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(file.read_bytes())
     return digest.hexdigest()

@@ -2,19 +2,21 @@
 
 import ctypes
 import dataclasses
+import importlib.util
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
+import numba
+import numpy as np
 from numba.core import config, environment, registry
 from numba.core.runtime import rtsys
 
 ADDRESS = "numba.dynamic.globals"  # Begins the name of a variable with an address in this process.
-_OWN_SYMBOLS = (
-    "llvm.",
-    "stage.",
-    "formula.",
-)  # LLVM or another object file of the kernel has them.
+_OWN_SYMBOLS = "llvm.", "stage.", "formula."  # LLVM or another of the kernel's files has them.
+_SETTINGS = "BOUNDSCHECK", "DEBUG_NRT", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE", "USING_SVML"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +35,17 @@ class Code:
     inlined: bool = False
     imports: Sequence[str] = ()
     constants: Mapping[str, list[object]] = dataclasses.field(default_factory=dict)
+
+
+def build_conditions() -> str:
+    """Return the versions, processor and settings of Numba on which machine code depends.
+
+    They include whether SciPy is installed, as compiled linear algebra aborts a process without it.
+    """
+    versions = sys.version, np.__version__, numba.__version__, llvmlite.__version__
+    processor = registry.cpu_target.target_context.codegen().magic_tuple()
+    settings = [getattr(config, name, None) for name in _SETTINGS]
+    return repr((versions, processor, settings, bool(importlib.util.find_spec("scipy"))))
 
 
 def link(text: str, formulas: Mapping[str, Code]) -> Code:

@@ -16,7 +16,6 @@ import hashlib
 import inspect
 import operator
 import struct
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -31,7 +30,7 @@ from numba.extending import intrinsic
 
 from simduct.core.values import Array
 from simduct.kernel.cpu import cache, intermediate
-from simduct.kernel.cpu.machine_code import Code, LoadedCode
+from simduct.kernel.cpu.machine_code import Code, LoadedCode, build_conditions
 
 Argument: TypeAlias = Array | int | float
 Operation: TypeAlias = Callable[[int], int | None]
@@ -90,15 +89,16 @@ class Routine:
         digest = _hash_of(Path(inspect.getfile(self.function)).parent)
         name = f"{self.function.__name__}_{_hash(digest, self.function.__module__, kinds)}"
         if not (code := cache.load(digest, name)):
-            cache.store(digest, code := self._compile(name, kinds), name)
+            code = self._compile(name, kinds)
+            if code.portable:
+                cache.store(digest, code, name)
         loaded = LoadedCode([code], None)
         return loaded.address(name), loaded
 
     def _compile(self, name: str, kinds: list[Any]) -> Code:
         flags = compiler.Flags()
-        flags.forceinline = flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = (
-            True
-        )
+        flags.forceinline = flags.no_compile = True
+        flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         flags.error_model, flags.nrt = "numpy", False
         flags.fastmath = cpu_options.FastMathOptions({"reassoc"} if self._reordered else False)
         library = intermediate.Library(_codegen(), name)
@@ -228,8 +228,7 @@ def _hash_of(source: Path) -> str:
     files = [
         file for folder in (Path(__file__).parent, source) for file in sorted(folder.glob("*.py"))
     ]
-    toolchain = sys.version, numba.__version__, _codegen().magic_tuple()
-    return _hash(toolchain, *(file.read_bytes() for file in files))
+    return _hash(build_conditions(), *(file.read_bytes() for file in files))
 
 
 def _hash(*parts: object) -> str:
