@@ -211,6 +211,17 @@ def test_only_the_parts_that_were_edited_or_damaged_are_compiled_again(started, 
     assert started(lambda position: 2 * position) == (2, everything)
 
 
+@pytest.mark.parametrize(("setting", "value"), [("BOUNDSCHECK", 0), ("DISABLE_JIT", 1)])
+def test_a_bad_index_is_a_fault_whatever_numba_is_told(started, monkeypatch, setting, value):
+    monkeypatch.setattr(numba.config, setting, value)
+    monkeypatch.setattr(compiler, "_loaded", {})
+    task = slider_task(rewards=[lambda position: TABLE[int(position) + 1]])
+    env = sd.make(task, SLIDER, incidents=None)
+    env.reset()
+    assert [env.step([1])[4] for _ in range(2)] == [{}, {"fault": "error"}]
+    assert getattr(numba.config, setting) == value
+
+
 def is_even(count):
     if count == 0:
         return 1.0

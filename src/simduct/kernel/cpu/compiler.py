@@ -16,7 +16,6 @@ from typing import Any, Protocol
 import numba
 import numpy as np
 from numba.core import types
-from numba.core.compiler_lock import global_compiler_lock
 
 from simduct.core.errors import InputError
 from simduct.core.formula import ComplexResultError, Formula
@@ -26,6 +25,7 @@ from simduct.kernel.cpu import cache
 from simduct.kernel.cpu.diagnosis import explain_unstorable, refuse_uncompilable
 from simduct.kernel.cpu.formulas import FrozenFormula
 from simduct.kernel.cpu.freezer import Freezer
+from simduct.kernel.cpu.intermediate import own_settings
 from simduct.kernel.cpu.lowering.entries import Parameter, builtin_function, write_entries
 from simduct.kernel.cpu.lowering.functions import Linked, Module
 from simduct.kernel.cpu.lowering.instructions import BOOL, FLOAT, INT
@@ -65,7 +65,7 @@ class Formulas(Protocol):
 
 def load_kernel(module: Module, formulas: Formulas) -> LoadedCode:
     """Return a module as machine code, together with its stages and its formulas."""
-    with global_compiler_lock, _without_collecting():
+    with own_settings(), _without_collecting():
         return _load([module, *module.stages.values()], formulas)
 
 

@@ -4,12 +4,15 @@ By itself, Numba optimises each function and makes machine code of it, and does 
 each of its callers. A kernel needs that only once, for the whole.
 """
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-from numba.core import codegen, compiler, environment, registry
+from numba.core import codegen, compiler, config, environment, registry
+from numba.core.compiler_lock import global_compiler_lock
 
 from simduct.kernel.cpu.machine_code import ADDRESS, Code, object_file
 
@@ -67,12 +70,29 @@ class Compiler(compiler.Compiler):  # type: ignore[misc]
         self.state.library = Library(self.state.targetctx.codegen(), "simduct")
 
 
+@contextlib.contextmanager
+def own_settings() -> Iterator[None]:
+    """Ignore NUMBA_DISABLE_JIT and NUMBA_BOUNDSCHECK, which are meant for a user's own Numba code.
+
+    A kernel cannot do without compiling, and without bounds checks a bad index would be no fault.
+    """
+    with global_compiler_lock:
+        config.reload_config()  # Otherwise Numba could read a changed environment inside.
+        before = config.DISABLE_JIT, config.BOUNDSCHECK
+        config.DISABLE_JIT, config.BOUNDSCHECK = False, None
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT, config.BOUNDSCHECK = before
+
+
 def inlined(function: Any, pipeline: Any = Compiler, *, boundscheck: bool = False) -> Any:
     """Return the dispatcher of a function that its callers inline. Python cannot call it."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(
-        pipeline_class=pipeline, error_model="numpy", boundscheck=boundscheck, **options
-    )(function)
+    with own_settings():
+        return numba.njit(
+            pipeline_class=pipeline, error_model="numpy", boundscheck=boundscheck, **options
+        )(function)
 
 
 def _hide_names(module: Any, symbol: str) -> dict[str, list[object]]:

@@ -16,7 +16,7 @@ from numba.core.runtime import rtsys
 
 ADDRESS = "numba.dynamic.globals"  # Begins the name of a variable with an address in this process.
 _OWN_SYMBOLS = "llvm.", "stage.", "formula."  # LLVM or another of the kernel's files has them.
-_SETTINGS = "BOUNDSCHECK", "DEBUG_NRT", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE", "USING_SVML"
+_SETTINGS = "DEBUG_NRT", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE", "USING_SVML"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -103,14 +103,10 @@ class Routine:
         flags.fastmath = cpu_options.FastMathOptions({"reassoc"} if self._reordered else False)
         library = intermediate.Library(_codegen(), name)
         contexts = cpu_target.typing_context, cpu_target.target_context
-        # NUMBA_DISABLE_JIT is for debugging a user's own functions, and routines cannot do without.
-        disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
-        try:
+        with intermediate.own_settings():
             result = compiler.compile_extra(
                 *contexts, self.function, (types.int64, *kinds), None, flags, {}, library=library
             )
-        finally:
-            numba.config.DISABLE_JIT = disabled
         library.add_ir_module(_entry_module(name, result))
         return library.export(name)
 
