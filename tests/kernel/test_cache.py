@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from simduct.kernel.cpu.cache import kernel_file, load, store
+from simduct.kernel.cpu.cache import lacks, load, store
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="It needs POSIX permissions.")
 
@@ -17,13 +17,14 @@ def kernels(tmp_path, monkeypatch):
 
 
 def test_no_other_user_can_write_to_the_kernels(kernels):
-    assert kernel_file("a" * 32, "pass").read_text() == "pass"
+    store("a" * 32, 1)
+    assert load("a" * 32) == 1
     assert kernels.stat().st_mode & 0o777 == 0o700
 
 
 def test_another_users_kernels_are_not_loaded(kernels, monkeypatch, caplog):
     monkeypatch.setattr(os, "geteuid", lambda: kernels.stat().st_uid + 1)
-    assert kernel_file("a" * 32, "pass") is None
+    assert not lacks("a" * 32, "code")
     store("a" * 32, 1)
     assert caplog.text.count("belongs to another user") == 1
     monkeypatch.setattr(os, "geteuid", lambda: kernels.stat().st_uid)

@@ -35,22 +35,22 @@ def load(fingerprint: str, name: str = "code") -> Any:
 
 def store(fingerprint: str, value: object, name: str = "code") -> None:
     """Keep a value, all at once. If the disk refuses, the next start compiles again."""
-    if marker := kernel_file(fingerprint, _MARKER):
-        draft = marker.with_name(f"{name}.{os.getpid()}")
+    if folder := _entry(fingerprint):
+        draft = folder / f"{name}.{os.getpid()}"
         with contextlib.suppress(OSError, AttributeError, TypeError, pickle.PicklingError):
             content = pickle.dumps(value)
             draft.write_bytes(hashlib.sha256(content).digest() + content)
-            draft.replace(marker.with_name(name))
+            draft.replace(folder / name)
 
 
 def lacks(fingerprint: str, pattern: str) -> bool:
     """Return whether the cache is usable, and holds nothing under a name that matches `pattern`."""
-    marker = kernel_file(fingerprint, _MARKER)
-    return marker is not None and not any(marker.parent.glob(pattern))
+    folder = _entry(fingerprint)
+    return folder is not None and not any(folder.glob(pattern))
 
 
-def kernel_file(fingerprint: str, text: str) -> Path | None:
-    """Return a source file that holds `text`, which marks its folder as an entry of the cache.
+def _entry(fingerprint: str) -> Path | None:
+    """Return a fingerprint's folder, with the file that marks it as one that `prune` may delete.
 
     Return None, with a warning, if the cache cannot be written or is another user's.
     """
@@ -60,16 +60,16 @@ def kernel_file(fingerprint: str, text: str) -> Path | None:
     try:
         _make_private(folder.parent)
         if not folder.exists():
-            _create(file, text)
+            _create(file)
             if len(os.listdir(folder.parent)) > MOST_ENTRIES + _SLACK:  # noqa: PTH208
                 prune(folder.parent, MOST_ENTRIES)
         os.utime(folder)
         if not file.exists():
-            file.write_text(text)
+            file.write_text(_MARKER)
     except OSError as error:
         _warn_once(root, error.strerror)
         return None
-    return file
+    return folder
 
 
 @functools.cache
@@ -91,12 +91,12 @@ def _make_private(kernels: Path) -> None:
             kernels.chmod(0o700)
 
 
-def _create(file: Path, text: str) -> None:
+def _create(file: Path) -> None:
     """Make the file and its folder appear at once, as another process may be doing the same."""
     with tempfile.TemporaryDirectory(dir=file.parent.parent.parent) as scratch:
         draft = Path(scratch, "draft")
         draft.mkdir()
-        (draft / file.name).write_text(text)
+        (draft / file.name).write_text(_MARKER)
         try:
             draft.rename(file.parent)
         except OSError:

@@ -5,11 +5,10 @@ import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from numba.core import types
-
 from simduct.core.errors import InputError
 from simduct.core.formula import Formula
 from simduct.kernel.binding import Binding
+from simduct.kernel.cpu.formulas import argument_type
 from simduct.kernel.cpu.freezer import Freezer
 from simduct.kernel.cpu.semantics.operands import GLOBAL_WRITE, REFUSED
 
@@ -48,17 +47,16 @@ _REASONS = {
 def refuse_uncompilable(freezer: Freezer, binding: Binding, formulas: Iterable[Formula]) -> None:
     """Compile the user's functions one by one, and raise for the first that fails."""
     for formula in formulas:
-        shapes = binding.argument_shapes(formula)
-        kinds = [types.Array(types.float64, len(s), "C") if s else types.float64 for s in shapes]
+        kinds = tuple(map(argument_type, binding.argument_shapes(formula)))
         dispatcher = freezer.formulas[formula]
         try:
-            dispatcher.compile(tuple(kinds))
+            dispatcher.compile(kinds)
         except Exception as own:
             raise _describe(formula, _COLOUR.sub("", str(own)), freezer.files) from None
 
 
 def explain_unstorable(error: Exception) -> InputError:
-    """Return the error for a loop that does not compile although each of its functions does."""
+    """Return the error for a function that compiles, but whose result cannot be stored."""
     reason = reason_of(error)
     return InputError(
         f"A function's result cannot be stored: {reason}. Return floats, and for a signal with "
