@@ -79,3 +79,23 @@ def test_refused_before_anything_is_compiled(changes, message):
     }
     with pytest.raises(sd.InputError, match=message):
         sd.make(slider_task(), sd.Equations(**(parts | changes)))
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_equations_that_change_an_argument_in_place_get_the_same_result(compiled):
+    def lag(speed, push):
+        push -= speed
+        return push
+
+    pair = sd.Signal(shape=(2,))
+    task = sd.Task(
+        period=0.5,
+        horizon=9,
+        actions={"push": sd.Signal(None, -1, 1, shape=(2,))},
+        observations={"speed": pair},
+        rewards=[lambda: 0.0],
+    )
+    model = sd.Equations(lag, states={"speed": pair}, inputs={"push": pair})
+    env = sd.make(task, model, compile=compiled)
+    env.reset()
+    assert env.step([1.0, 1.0])[0] == pytest.approx(1 - np.exp(-0.5), abs=1e-3)

@@ -36,7 +36,8 @@ def solver_step(function: Formula, method: str, step: float, positions: Collecti
         if TIME in values:
             values[TIME] += f" + {elapsed!r}"
         slope = {name: f"{stage}_{index}" for index, name in enumerate(states)}
-        arguments = ", ".join(values[name] for name in function.reads)
+        # The product copies an array, which the function may change in place.
+        arguments = ", ".join(f"1.0 * ({values[name]})" for name in function.reads)
         source.line(f"{', '.join(slope.values())} = {source.refer('f', function)}({arguments})")
         for name, variable in slope.items():
             if function.returns[name]:
