@@ -8,7 +8,8 @@ import onnxruntime
 from gymnasium import spaces
 
 from simduct.envs.agents.instances import Team
-from simduct.learn.export.exporter import Exporter
+from simduct.learn.export.exporter import ExportOptions, export
+from simduct.learn.export.source import RunSource
 from simduct.policy import runs
 from simduct.policy.policy import PLAIN, Policy
 from simduct.policy.wiring import wiring_of
@@ -65,7 +66,7 @@ class Graph:
 
 def exported(folder, policy, task=None, agent=None, **options):
     file = save_run(folder, policy, task) / "policy.onnx"
-    Exporter(folder, agent).write(file, 1e-5, **options)
+    export(RunSource(folder, agent), file, ExportOptions(**options))
     return Graph(file)
 
 

@@ -1,128 +1,160 @@
 """The command `simduct export`."""
 
 import math
-from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import numpy as np
 import typer
 
+from simduct.cli.export_summary import summary
 from simduct.cli.guard import GuardOptions
 from simduct.cli.options import Overwrite, option
-from simduct.cli.output import Json, answering, table
+from simduct.cli.output import Json, answering
 from simduct.cli.permissions import AllowChangedTask
-from simduct.core.errors import InputError, require_extra
-from simduct.io.files import prepare_output, require_suffix
-from simduct.policy.runs import read_record
-from simduct.view.report import Part
+from simduct.core.errors import InputError
+from simduct.io.files import prepare_output
+from simduct.learn.export.exporter import (
+    STATELESS_TOLERANCE,
+    WHOLE_TOLERANCE,
+    ExportOptions,
+    export,
+)
+from simduct.learn.export.source import RunSource, TaskSource
+from simduct.policy.export.printing import MODULES, ONNX, printer_of, suffix_of
+from simduct.policy.runs import is_run
+
+_CONTENT, _SIZE = "What is exported", "Size and precision"
 
 
 def command(
     *,
     run: Annotated[
-        Path, typer.Argument(help="The policy to export: a run's folder, or its last.safetensors.")
+        str,
+        typer.Argument(
+            help="A run's folder, or its last.safetensors. With --policy scripted, a TARGET too."
+        ),
     ],
-    out: Annotated[Path, option("The ONNX file to write.")],
+    out: Annotated[Path, option("The file to write: NAME.c (with NAME.h), NAME.fmu or NAME.onnx.")],
+    policy: Annotated[
+        Literal["learned", "scripted"],
+        option("The run's policy, or the task's scripted controller.", panel=_CONTENT),
+    ] = "learned",
+    whole: Annotated[
+        bool,
+        option(
+            "Put derived signals and memory into an ONNX graph too. C and FMUs always have them.",
+            "--whole",
+            panel=_CONTENT,
+        ),
+    ] = False,
+    exclude: Annotated[
+        list[str] | None,
+        option(
+            "Leave this derived signal outside, such as one that simulates a sensor. Repeatable.",
+            panel=_CONTENT,
+        ),
+    ] = None,
+    include: Annotated[
+        list[str] | None,
+        option(
+            "Output this derived input of the model, although it depends on no action. Repeatable.",
+            panel=_CONTENT,
+        ),
+    ] = None,
     agent: Annotated[
-        str | None, option("The agent whose limits the graph uses, if the agents' limits differ.")
+        str | None,
+        option("The agent whose limits are used, if the agents' limits differ.", panel=_CONTENT),
     ] = None,
     target: Annotated[
-        str | None, option("A live task to take the safe commands from.", show_default="the run's")
+        str | None,
+        option(
+            "The task, where one is needed: for a live task's safe commands, for functions that "
+            "the run does not hold, or to measure a smaller policy.",
+            show_default="the run's",
+            panel=_CONTENT,
+        ),
+    ] = None,
+    hidden: Annotated[
+        str | None,
+        option("Distil the policy into layers of these widths, such as 16 or 16,8.", panel=_SIZE),
     ] = None,
     dtype: Annotated[
-        Literal["float32", "float64"] | None,
+        Literal["float32", "float64", "int16"] | None,
         option(
-            "The graph's number type. The default is float32, unless only float64 is within "
-            "the tolerance."
+            "The number type. int16 computes the network in fixed point. The default is float32, "
+            "unless only float64 is within the tolerance.",
+            panel=_SIZE,
         ),
     ] = None,
     tolerance: Annotated[
-        float,
-        option("How far the graph may differ from the policy, as a share of each action's range."),
-    ] = 1e-5,
+        float | None,
+        option(
+            "How far the export may differ from the policy, as a share of each action's range.",
+            show_default=f"{WHOLE_TOLERANCE:g}; {STATELESS_TOLERANCE:g} without memory and signals",
+            panel=_SIZE,
+        ),
+    ] = None,
     guard_options: GuardOptions,
     allow_changed_task: AllowChangedTask = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Write a policy as one ONNX graph, from sensor values to actuator commands."""
+    """Write a controller as C, an FMU or an ONNX graph, from sensor values to commands."""
     with answering(as_json) as answer:
-        for module in ("onnx", "onnxruntime"):
-            require_extra(module, "export", "Exporting")
-        if not 0 < tolerance < math.inf:
+        if tolerance is not None and not 0 < tolerance < math.inf:
             raise InputError(
                 f"--tolerance must be a positive share, such as 1e-4, not {tolerance}."
             )
-        new_guard = guard_options.factory()
-        if out.is_dir():
-            raise InputError(
-                f"{out} is a folder. Give --out a file, such as {out / 'policy.onnx'}."
-            )
-        require_suffix(out, "an ONNX graph, the only format that simduct exports", (".onnx", ""))
-        from simduct.learn.export.exporter import Exporter
-
-        exporter = Exporter(run, agent, target)
-        if not allow_changed_task:
-            guard_options.require_wiring(read_record(run)["wiring"], str(run))
-        prepare_output(out, "export", overwrite=overwrite)
-        fitted = new_guard() if new_guard else None
-        metadata = exporter.write(out, tolerance, dtype, fitted)
-        answer.data = {"file": str(out), **metadata}
-        answer.shown = list(_summary(out, metadata, chosen=dtype is None))
-
-
-def _summary(out: Path, metadata: Mapping[str, Any], chosen: bool) -> Iterator[Part]:
-    columns = {"Unit": "left", "Shape": "left", "Range": "right"}
-    inputs = ([*_cells(port), _origin(port)] for port in metadata["inputs"])
-    yield from (table({"Input": "left", **columns, "Is": "left"}, inputs), "")
-    outputs = ([*_cells(port), _span(port["safe"])] for port in metadata["outputs"])
-    heading = "Safe" if metadata["safe_declared"] else "If not valid"
-    yield from (table({"Output": "left", **columns, heading: "right"}, outputs), "")
-    if not metadata["safe_declared"]:
-        yield (
-            "The environment declares no safe action. The one closest to zero stands in for it, "
-            "and may not be safe: act on the output only where the input is valid."
+        new_guard, widths, is_scripted = (
+            guard_options.factory(),
+            _widths(hidden),
+            policy == "scripted",
         )
-    yield from (f"{flag['name']}: {flag['meaning']}" for flag in metadata["flags"])
-    if ahead := metadata["forecast"]:
-        yield f"{ahead['name']}: The signal {ahead['signal']}, {ahead['steps']} step(s) ahead."
-    verified, period = metadata["verified"], metadata["period"]
-    yield (
-        f"\nWrote {out}, in {metadata['dtype']}. On {verified['rows']:,} inputs it differs from "
-        f"the trained policy by at most {verified['error']:.1e} of the range."
-    )
-    if chosen and metadata["dtype"] == "float64":
-        yield "float32 was too coarse. To have it anyway, add --dtype and a larger --tolerance."
-    if period:
-        yield f"Call it every {period:g} s."
-    else:
-        yield (
-            "The graph has no units, slew limits or sandbox. It takes and gives numbers as its "
-            "environment or dataset had them, which may be scaled, or the indices of levels."
+        if is_scripted and (new_guard or widths is not None or dtype == "int16"):
+            raise InputError("--guard, --hidden and --dtype int16 are for a learned policy.")
+        _require_format(out, dtype)
+        files = printer_of(out).paths(out)
+        source: RunSource | TaskSource
+        if is_scripted and not is_run(Path(run)):
+            source = TaskSource(run)
+        else:
+            source = RunSource(Path(run), agent, target, allow_changed_task)
+            if not allow_changed_task:
+                guard_options.require_wiring(source.record["wiring"], run)
+        for file in files:
+            prepare_output(file, "export", overwrite=overwrite)
+        options = ExportOptions(
+            scripted=is_scripted,
+            whole=whole,
+            include=include or (),
+            exclude=exclude or (),
+            hidden=widths,
+            dtype=dtype,
+            tolerance=tolerance,
+            guard=new_guard() if new_guard else None,
         )
+        metadata = export(source, out, options)
+        answer.data = {"file": str(out), "files": [*map(str, files)], **metadata}
+        answer.shown = list(summary(files, metadata, is_type_chosen=dtype is None))
 
 
-def _cells(port: Mapping[str, Any]) -> list[str]:
-    shape = ", ".join(map(str, ["batch", *port["shape"]]))
-    unit = port.get("unit", "")
-    return [port["name"], "SI" if unit is None else unit, shape, _span([port["low"], port["high"]])]
+def _widths(text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    parts = text.strip("[]()").replace(",", " ").replace("x", " ").split()
+    if not parts or not all(part.isdecimal() and int(part) for part in parts):
+        raise InputError(f'--hidden takes the widths of layers, such as 16 or 16,8; not "{text}".')
+    return [*map(int, parts)]
 
 
-def _span(values: object) -> str:
-    numbers = np.array(values, np.float64)  # An open end is None, and becomes NaN.
-    if np.isnan(numbers).any():
-        return "open"
-    return " to ".join(f"{end:g}" for end in sorted({numbers.min(), numbers.max()}))
-
-
-def _origin(port: Mapping[str, Any]) -> str:
-    if port["source"] == "observation":
-        return "observation" + "".join(f"[{key!r}]" for key in port["path"])
-    what = {
-        "signal": f"the signal {port['of']}",
-        "clock": "the time since the start",
-        "output": f"the output {port['of']}",
-        "derived": f"derived from {', '.join(port.get('from', ()))}",
-    }[port["source"]]
-    return what + {0: "", 1: ", of the last call"}.get(port["age"], f", {port['age']} calls ago")
+def _require_format(out: Path, dtype: str | None) -> None:
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Give --out a file, such as {out / 'policy.onnx'}.")
+    if suffix_of(out) not in MODULES:
+        *others, last = MODULES
+        raise InputError(
+            f'The suffix of "{out.name}" chooses the format, so its name must end in '
+            f"{', '.join(others)} or {last}."
+        )
+    if dtype == "int16" and suffix_of(out) == ONNX:
+        raise InputError("--dtype int16 is for C and FMUs. Give --out NAME.c, or leave it out.")

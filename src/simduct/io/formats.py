@@ -71,6 +71,7 @@ class Format:
 
 RUN = Format("simduct run", 1)
 CHECKPOINT = Format("simduct checkpoint", 2)
+CONTROLLER = Format("simduct controller", 1)
 SETTINGS = Format("simduct settings", 1)
 SEARCH = Format("simduct search", 1)
 EXPORT = Format("simduct export", 1)

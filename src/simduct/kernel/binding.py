@@ -83,6 +83,9 @@ class Binding:
         slots: Every signal by name, with the `previous_` ones that the task reads.
         starts: What a reset sets, in the order in which it must do so.
         derived: The derived signals, each after those that it reads.
+        initial: For a derived signal that `starts` does not set, the formula of its value at a
+            reset, if that differs from the formula of its later values.
+        measured: For each slot that holds a noisy reading, the signal that is read.
         first: The signals that a reset computes after the model has been reset, in order.
         finished_row: The first of one row for each agent, with a bit for each end that it has met.
         outside_row: The row that numbers, from 1, the signal that is outside the model's region.
@@ -126,6 +129,8 @@ class Binding:
         self.starts = self._starts(start_formulas)
         order = _ordered({name: f.reads for name, f in derived.items()}, "Read a previous_ value.")
         self.derived = {name: derived[name] for name in order}
+        self.initial: dict[str, Formula] = {}
+        self.measured: dict[str, str] = {}
         self.first = self._first()
         self._check_units(settled, read)
         self.finished_row = self._allocate(self.agents)

@@ -20,11 +20,18 @@ RECORD = "run.json"
 BEST = "policy.safetensors"
 LAST = "last.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
+CONTROLLER = "controller.safetensors"
 CURVES = "tensorboard"
 INCIDENTS = "incidents"
 REPORT = "report.html"
 
-FILES = {CHECKPOINT: "checkpoint", BEST: "run", LAST: "run", RECORD: "run"}
+FILES = {
+    CHECKPOINT: "checkpoint",
+    BEST: "run",
+    LAST: "run",
+    CONTROLLER: "controller",
+    RECORD: "run",
+}
 """The files that make up a run, each with its kind as `ownership.kind_of` names it."""
 
 _SPACES = ("observation_space", "action_space")

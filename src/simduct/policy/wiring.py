@@ -82,17 +82,23 @@ def as_json(values: Floats, shape: Shape) -> Any:
     return elements.reshape(shape).tolist()
 
 
+def signal_as_json(name: str, signal: Signal) -> dict[str, Any]:
+    """Return a signal's name, unit, shape, range and scaling, as `read_signals` takes them."""
+    return {
+        "name": name,
+        "unit": signal.unit,
+        "shape": list(signal.shape),
+        "low": as_json(signal.flat("low"), signal.shape),
+        "high": as_json(signal.flat("high"), signal.shape),
+        "scaled": bool(signal.scaled),
+        "clipped": bool(signal.clipped),
+    }
+
+
 def _part(task: Task, own: Task) -> dict[str, Any]:
     def described(name: str, signal: Signal) -> dict[str, Any]:
-        return {
-            "name": name,
-            "unit": quantity(name.removeprefix(PREVIOUS), task, _NO_MODEL).unit,
-            "shape": list(signal.shape),
-            "low": as_json(signal.flat("low"), signal.shape),
-            "high": as_json(signal.flat("high"), signal.shape),
-            "scaled": bool(signal.scaled),
-            "clipped": bool(signal.clipped),
-        }
+        unit = quantity(name.removeprefix(PREVIOUS), task, _NO_MODEL).unit
+        return signal_as_json(name, signal) | {"unit": unit}
 
     def actuated(signal: Signal) -> dict[str, Any]:
         return {

@@ -1,5 +1,6 @@
-"""Exports a run as one ONNX graph, from sensor values to actuator commands.
+"""Exports a run as C, an FMU or an ONNX graph, from sensor values to actuator commands.
 
-The command uses `Exporter` in `exporter`, which is the place to start. It reads the run and checks
-the result; the graph itself is written by `simduct.policy.export`.
+Start at `exporter`, which the command calls. `source` reads the run, and `capturing` is how
+training leaves the task's functions in it. `smaller` distils a policy and turns it to fixed point.
+The controller is written by `simduct.policy.controller`, and printed by `simduct.policy.export`.
 """

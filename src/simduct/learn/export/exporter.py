@@ -1,124 +1,144 @@
-"""Writes the policy of a run to an ONNX file, and verifies that file."""
+"""Writes a controller in the format of a file's suffix, after it has verified it."""
 
-import json
+import dataclasses
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import onnx
-from gymnasium import spaces
+import numpy as np
 
 from simduct.core.errors import FaultError, InputError
-from simduct.core.version import VERSION
-from simduct.io import formats
-from simduct.io.files import write_atomically
-from simduct.learn.export.safe import safe_action
-from simduct.policy import runs
-from simduct.policy.export.graph import write_graph
-from simduct.policy.export.nodes import Nodes
-from simduct.policy.export.ports import FLAGS, FORECAST, GraphPorts, ports_of_spaces, ports_of_task
-from simduct.policy.export.verification import reference_cases
+from simduct.io.files import write_together
+from simduct.learn.export.smaller import FIXED_POINT_TOLERANCE, make_smaller
+from simduct.learn.export.source import RunSource, TaskSource
+from simduct.policy.controller.deciders import Decider, LearnedDecider, ScriptedDecider
+from simduct.policy.controller.scope import scope_of
+from simduct.policy.controller.stateless import write_stateless
+from simduct.policy.controller.stored import LEARNED, SCRIPTED
+from simduct.policy.controller.whole import TaskController
+from simduct.policy.export.cases import Cases
+from simduct.policy.export.printing import ONNX, Export, printer_of, suffix_of
+from simduct.policy.export.stateless_cases import stateless_cases
+from simduct.policy.export.whole_cases import whole_cases
 from simduct.policy.guard.guard import Guard, require_same_spaces
-from simduct.policy.policy import Policy
-from simduct.policy.wiring import read_wiring
-from simduct.targets.changes import differences
 
-DTYPES = "float32", "float64"
+STATELESS_TOLERANCE = 1e-5
+WHOLE_TOLERANCE = 1e-4  # A difference of two readings loses digits in float32.
 
+# For each choice of the user's, the types of the reals that are tried, in order.
+_REAL_TYPES: dict[str | None, tuple[Literal["float32", "float64"], ...]] = {
+    None: ("float32", "float64"),
+    "float32": ("float32",),
+    "float64": ("float64",),
+    "int16": ("float32",),
+}
 _GUARD_SETTINGS = "dataset_id", "threshold", "avoid_ends"
 
 
-class Exporter:
-    """Exports a run from its folder alone, so the task and its simulator need not be there.
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions:
+    """How to export. The options of `simduct export` have the same names, and say more.
 
-    Args:
-        task: A live task's TARGET, whose safe commands replace those that the run has recorded.
-            If it has recorded none, they are by default those of its own target.
+    Attributes:
+        whole: Whether an ONNX graph holds the whole controller. The other formats always do.
     """
 
-    def __init__(self, run: Path, agent: str | None = None, task: str | None = None) -> None:
-        record = runs.read_record(run)
-        self.policy = runs.load_policy(run)
-        stated = record.get("wiring")
-        if stated and (found := differences(runs.trained_wiring(run), stated)):
-            raise InputError(
-                f"{run} was trained with other signals or limits than the {runs.RECORD} beside it "
-                f"states: {found}. Export it from its own run's folder."
-            )
-        self._ports, period = _ports_and_period(run, record, self.policy, agent, task)
-        target = record["target"] and Path(record["target"])
-        self._about = {
-            **formats.EXPORT.stamp,
-            # The file is passed on, so it must not reveal this machine's folders.
-            "target": target.name if target and target.is_absolute() else record["target"],
-            "agent": agent,
-            "period": period,
-            "safe_declared": bool(runs.trained_wiring(run)),
-            "forecast": None,
-        }
-
-        if signal := self.policy.form.forecast:
-            steps = record["settings"]["forecast_steps"]
-            self._about["forecast"] = {"name": FORECAST, "signal": signal, "steps": steps}
-
-    def write(
-        self, file: Path, tolerance: float, dtype: str | None = None, guard: Guard | None = None
-    ) -> dict[str, Any]:
-        """Save the graph in the first type that is within `tolerance`, and return its metadata."""
-        if guard:
-            both = self.policy.observation_space, self.policy.action_space
-            require_same_spaces(guard, *both, "the policy")
-        cases = reference_cases(self._ports, self.policy, guard)
-        for each in [dtype] if dtype else DTYPES:
-            model, metadata = self._model(each, guard)
-            if (error := cases.error(model.SerializeToString(), each)) <= tolerance:
-                break
-        else:
-            remedy = "Add --dtype float64, or accept" if each == "float32" else "Accept"
-            raise FaultError(
-                f"In {each} the graph differs from the trained policy by {error:.2g} of an "
-                f"action's range, and {tolerance:g} is allowed, so nothing was written. "
-                f"{remedy} that with a larger --tolerance."
-            )
-        metadata["verified"] = {"error": error, "tolerance": tolerance, "rows": cases.rows}
-        onnx.helper.set_model_props(model, {"simduct": json.dumps(metadata, allow_nan=False)})
-        onnx.checker.check_model(model, full_check=True)
-        write_atomically(file, model.SerializeToString())
-        return metadata
-
-    def _model(self, dtype: str, guard: Guard | None) -> tuple[onnx.ModelProto, dict[str, Any]]:
-        ports, nodes = self._ports, Nodes(dtype)
-        flags = write_graph(nodes, ports, self.policy, guard)
-        metadata = self._about | {
-            "dtype": dtype,
-            "inputs": [port.describe(dtype) for port in ports.inputs],
-            "outputs": [port.describe(dtype) for port in ports.actuators],
-            "flags": [{"name": ports.flags[flag], "meaning": FLAGS[flag]} for flag in flags],
-            "guard": guard and {key: getattr(guard, key) for key in _GUARD_SETTINGS},
-        }
-        return nodes.model("policy", producer_name="simduct", producer_version=VERSION), metadata
+    scripted: bool = False
+    whole: bool = False
+    include: Collection[str] = ()
+    exclude: Collection[str] = ()
+    hidden: Sequence[int] | None = None
+    dtype: Literal["float32", "float64", "int16"] | None = None
+    tolerance: float | None = None
+    guard: Guard | None = None
 
 
-def _ports_and_period(
-    run: Path, record: dict[str, Any], policy: Policy, agent: str | None, task: str | None
-) -> tuple[GraphPorts, float | None]:
-    if "wiring" not in record:
-        raise InputError(
-            f"{run} does not record the limits of the signals that it learned with, so its "
-            "scaling is unknown. Train it again; `--from` it, a few steps are enough."
+def export(source: RunSource | TaskSource, file: Path, options: ExportOptions) -> dict[str, Any]:
+    """Write the export in the first type that is within the tolerance, and return its metadata."""
+    is_whole = options.whole or options.scripted or suffix_of(file) != ONNX
+    if is_whole and source.wiring:
+        cases, facts = _whole(source, options)
+        usual = WHOLE_TOLERANCE
+    else:
+        cases, facts = _stateless(source, options)
+        usual = STATELESS_TOLERANCE
+    is_fixed_point = options.dtype == "int16"
+    tolerance = options.tolerance or (FIXED_POINT_TOLERANCE if is_fixed_point else usual)
+    printer, controller = printer_of(file), cases.controller
+    for dtype in _REAL_TYPES[options.dtype]:
+        metadata = source.about | _interface(cases, dtype, options.guard) | facts
+        draft = Export(controller, file, dtype, cases, metadata)
+        if (error := cases.error(printer.run(draft))) <= tolerance:
+            break
+    else:
+        remedy = "Add --dtype float64, or accept" if options.dtype == "float32" else "Accept"
+        raise FaultError(
+            f"In {options.dtype or dtype} the export differs from the "
+            f"{'scripted controller' if options.scripted else 'trained policy'} by {error:.2g} of "
+            f"a range, and {tolerance:g} is allowed, so nothing was written. "
+            f"{remedy} that with a larger --tolerance."
         )
-    trained = runs.trained_wiring(run)
-    if task and "live" not in (trained or ()):
-        raise InputError(f"{run} was not trained on a live task. Leave out --target.")
-    if record["wiring"] is None or "live" in record["wiring"]:
-        if agent is not None:
-            raise InputError(f"{run} was not trained on a task with agents. Leave out --agent.")
-        safe = safe_action(run, trained, record["target"], task) if trained else None
-        return ports_of_spaces(policy.observation_space, policy.action_space, safe), None
-    with formats.reading(runs.folder_of(run) / runs.RECORD, runs.REMEDY):
-        wiring = read_wiring(record["wiring"], agent)
-        ports = ports_of_task(wiring, policy.observation_space)
-        sizes = [sum(port.size for port in side) for side in (ports.sensors, ports.actuators)]
-        shape = policy.action_space.shape or (1,)
-        if sizes != [spaces.flatdim(policy.observation_space), *shape]:
-            raise ValueError("its signals do not fit the policy")
-    return ports, wiring.period
+    verified = {"error": error, "tolerance": tolerance, "rows": cases.rows}
+    metadata |= printer.describe(draft) | {"verified": verified | {"episodes": [*cases.episodes]}}
+    write_together(printer.contents(dataclasses.replace(draft, metadata=metadata)))
+    return metadata
+
+
+def _stateless(
+    source: RunSource | TaskSource, options: ExportOptions
+) -> tuple[Cases, dict[str, Any]]:
+    if options.scripted:
+        raise InputError("Only the scripted controller of a simulated task can be exported.")
+    if options.include or options.exclude:
+        remedy = "Add --whole" if source.wiring else "Leave them out"
+        raise InputError(f"This export computes no signals to --include or --exclude. {remedy}.")
+    decider, facts = _learned(source, options)
+    controller = write_stateless(source.ports, decider, source.about["period"])
+    return stateless_cases(controller, source.ports, decider), facts | {"whole": False, "notes": []}
+
+
+def _whole(source: RunSource | TaskSource, options: ExportOptions) -> tuple[Cases, dict[str, Any]]:
+    stored, wiring = source.controller(), source.wiring
+    assert wiring
+    task, scope = stored.task, scope_of(stored.task, wiring, options.include, options.exclude)
+    decider: Decider
+    if not options.scripted:
+        decider, facts = _learned(source, options)
+    elif isinstance(task.scripted, str):
+        raise InputError(f"The scripted controller cannot be exported: {task.scripted}")
+    else:
+        dtype = np.dtype(source.spaces[1].dtype)
+        decider = ScriptedDecider(task.scripted, task.scripted_memory, wiring, dtype)
+        facts = {"policy": SCRIPTED, "hidden": None, "fixed_point": False, "smaller": None}
+    recording = stored.recordings.get(facts["policy"])
+    cases = whole_cases(TaskController(task, wiring, source.ports, scope), decider, recording)
+    return cases, facts | {"whole": True, "notes": [*scope.notes]}
+
+
+def _learned(
+    source: RunSource | TaskSource, options: ExportOptions
+) -> tuple[LearnedDecider, dict[str, Any]]:
+    assert source.policy
+    if options.guard:
+        require_same_spaces(options.guard, *source.spaces, "the policy")
+    decider, report = LearnedDecider(source.policy, options.guard), None
+    if (is_fixed_point := options.dtype == "int16") or options.hidden is not None:
+        decider, report = make_smaller(
+            decider, lambda: source.target, options.hidden, is_fixed_point
+        )
+    facts = {"policy": LEARNED, "hidden": [*decider.policy.hidden], "fixed_point": is_fixed_point}
+    return decider, facts | {"smaller": report}
+
+
+def _interface(cases: Cases, dtype: str, guard: Guard | None) -> dict[str, Any]:
+    controller = cases.controller
+    commands = [p for p in controller.outputs if not p.is_flag and "safe" in p.about]
+    return {
+        "dtype": dtype,
+        "inputs": [port.describe(dtype) for port in controller.inputs],
+        "outputs": [port.describe(dtype) for port in commands],
+        "state": [port.describe(dtype) for port in controller.state],
+        "flags": [{"name": p.name, "meaning": p.meaning} for p in controller.outputs if p.is_flag],
+        "guard": guard and {key: getattr(guard, key) for key in _GUARD_SETTINGS},
+    }

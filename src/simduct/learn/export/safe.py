@@ -1,6 +1,6 @@
 """Finds the action that stands for a task's safe commands, for a graph without named signals."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,9 @@ def _present_wiring(
     run: Path, trained: Mapping[str, Any], recorded: str | None, given: str | None
 ) -> Mapping[str, Any]:
     """Return the wiring of the run's task as it is now. Raises unless that still fits the run."""
-    if not (name := given or (recorded if recorded and _is_available(recorded) else None)):
+    if not (
+        name := given or (recorded if recorded and is_available(recorded, LIVE_TASKS) else None)
+    ):
         raise InputError(
             f"{run} does not record its task's safe commands, which the graph must give for an "
             "input that is not finite. Name the task that has them: --target file.py:name."
@@ -67,6 +69,7 @@ def _present_wiring(
     return present
 
 
-def _is_available(target: str) -> bool:
+def is_available(target: str, catalogue: Container[str]) -> bool:
+    """Return whether a TARGET is in the `catalogue`, or in a file that exists."""
     file = Path(target if target.endswith(".py") else target.rpartition(":")[0])
-    return target in LIVE_TASKS or (file.suffix == ".py" and file.is_file())
+    return target in catalogue or (file.suffix == ".py" and file.is_file())

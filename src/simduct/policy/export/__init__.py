@@ -1,5 +1,6 @@
-"""Translates a policy, with its scaling, limits and guard, into an ONNX graph.
+"""Prints a controller program as C, an FMU or an ONNX graph, and verifies what was printed.
 
-Start with `graph`, which writes the stages in order. Other packages use `ports` to describe the
-inputs and outputs, `nodes` and `graph` to write the graph, and `verification` to test it.
+Start at `printing`, which says what a format must offer, and lists the formats. `cases` holds test
+inputs with their expected outputs. They come from `whole_cases` for a controller with memory, and
+from `stateless_cases` for one without.
 """

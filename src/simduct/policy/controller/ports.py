@@ -1,4 +1,4 @@
-"""The inputs and outputs of an exported graph, for a task or for bare Gymnasium spaces."""
+"""What a policy sees and commands, as ports: of a task's signals, or of bare Gymnasium spaces."""
 
 import math
 from dataclasses import dataclass, field
@@ -6,50 +6,19 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import DTypeLike
 
 from simduct.core.signal import Signal
-from simduct.core.values import PREVIOUS, TIME, Floats, Shape
+from simduct.core.values import PREVIOUS, TIME, Floats
+from simduct.policy.controller.interface import Port, UniqueNames
 from simduct.policy.wiring import TaskWiring, as_json
 from simduct.spaces.coding import choices
 from simduct.spaces.nesting import Space, leaves
 from simduct.spaces.scaling import slew_per_step
 
-FORECAST = "forecast"  # Only a graph without named signals has one.
-FLAGS = {
-    "valid": "Whether every input was a finite number, or one of its choices.",
-    "guarded": "Whether the guard changed the policy's action.",
-    "familiar": "Whether the guard's dataset has an observation near this one.",
-}
-
 
 @dataclass(frozen=True, kw_only=True)
-class GraphPort:
-    """An input or output, without its batch axis. Its arrays have a value for each element.
-
-    Attributes:
-        whole: Whether it holds integers.
-        about: What the metadata says of it, besides its name, shape and range.
-    """
-
-    name: str
-    shape: Shape
-    low: Floats
-    high: Floats
-    whole: bool = False
-    about: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    def describe(self, dtype: str) -> dict[str, Any]:
-        ends = {"low": as_json(self.low, self.shape), "high": as_json(self.high, self.shape)}
-        form = {"dtype": "int64" if self.whole else dtype, "shape": list(self.shape)}
-        return {"name": self.name, **form, **ends, **self.about}
-
-
-@dataclass(frozen=True, kw_only=True)
-class SensorPort(GraphPort):
+class SensorPort(Port):
     """An input that is part of the policy's observation.
 
     Attributes:
@@ -66,7 +35,7 @@ class SensorPort(GraphPort):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ActuatorPort(GraphPort):
+class ActuatorPort(Port):
     """An output that carries a command.
 
     Attributes:
@@ -79,13 +48,13 @@ class ActuatorPort(GraphPort):
     safe: Floats
     scaling: tuple[Floats, Floats] | None = None
     levels: Floats | None = None
-    previous: GraphPort | None = None
+    previous: Port | None = None
     stride: Floats = field(default_factory=lambda: np.array(math.inf))
 
 
 @dataclass(frozen=True)
-class GraphPorts:
-    """All inputs and outputs of a graph, in the order of the policy's own inputs and outputs.
+class PolicyPorts:
+    """The sensors and actuators of a policy, in the order of its own inputs and outputs.
 
     Attributes:
         flags: The name in the graph of each of `FLAGS`.
@@ -96,46 +65,31 @@ class GraphPorts:
     flags: dict[str, str]
 
     @property
-    def inputs(self) -> list[GraphPort]:
+    def inputs(self) -> list[Port]:
         return [*self.sensors, *(each.previous for each in self.actuators if each.previous)]
 
 
-class _Names:
-    """Hands out unique names, because no two inputs or outputs of an ONNX graph may share one."""
-
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
-
-    def claim(self, name: str, prefix: str = "_") -> str:
-        while name in self._taken:
-            name = prefix + name
-        self._taken.add(name)
-        return name
-
-    def flags(self) -> dict[str, str]:
-        return {flag: self.claim(flag, "is_") for flag in FLAGS}
-
-
-def ports_of_task(wiring: TaskWiring, observation_space: Space) -> GraphPorts:
-    """Return the ports of a graph that takes and gives a task's signals, in their units."""
-    names = _Names()
+def ports_of_task(wiring: TaskWiring, dtype: DTypeLike) -> PolicyPorts:
+    """Return the ports of a task's signals. `dtype` is that of its observations."""
+    names = UniqueNames()
     for name in wiring.observations:
         names.claim(name)
     outputs = {name: names.claim(name, "next_") for name in wiring.actions}
     sensors = [
         SensorPort(
-            **_of_signal(name, signal, _source(name, wiring, outputs)),
-            dtype=np.dtype(observation_space.dtype),
+            **fields_of_signal(name, signal, _source(name, wiring, outputs)),
+            dtype=np.dtype(dtype),
             scaling=signal.scaling,
             limits=signal.seen_range if signal.clipped else None,
         )
         for name, signal in wiring.observations.items()
     ]
     actuators = [_actuator(name, wiring, outputs[name], names) for name in wiring.actions]
-    return GraphPorts(sensors, actuators, names.flags())
+    return PolicyPorts(sensors, actuators, names.flags())
 
 
-def _of_signal(name: str, signal: Signal, about: dict[str, Any]) -> dict[str, Any]:
+def fields_of_signal(name: str, signal: Signal, about: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments of the `Port` that carries a signal."""
     ends = {end: signal.flat(end) for end in ("low", "high")}
     return {"name": name, "shape": signal.shape, **ends, "about": {"unit": signal.unit, **about}}
 
@@ -152,7 +106,7 @@ def _source(name: str, wiring: TaskWiring, outputs: dict[str, str]) -> dict[str,
     return {"source": "clock" if base == TIME else "signal", "of": base, "age": age}
 
 
-def _actuator(name: str, wiring: TaskWiring, output: str, names: _Names) -> ActuatorPort:
+def _actuator(name: str, wiring: TaskWiring, output: str, names: UniqueNames) -> ActuatorPort:
     signal = wiring.actions[name]
     about = {
         "action": name,
@@ -166,10 +120,10 @@ def _actuator(name: str, wiring: TaskWiring, output: str, names: _Names) -> Actu
         # An observed previous_NAME is older: the command before the one that is in force.
         back = PREVIOUS + name if PREVIOUS + name not in wiring.observations else f"last_{name}"
         source = {"source": "output", "of": output, "age": 1}
-        slewed["previous"] = GraphPort(**_of_signal(names.claim(back, "last_"), signal, source))
+        slewed["previous"] = Port(**fields_of_signal(names.claim(back, "last_"), signal, source))
         slewed["stride"] = slew_per_step(signal, wiring.period)
     return ActuatorPort(
-        **_of_signal(output, signal, about),
+        **fields_of_signal(output, signal, about),
         safe=signal.rest,
         scaling=None if signal.levels else signal.scaling,
         levels=np.array(signal.levels) if signal.levels else None,
@@ -179,13 +133,13 @@ def _actuator(name: str, wiring: TaskWiring, output: str, names: _Names) -> Actu
 
 def ports_of_spaces(
     observation_space: Space, action_space: Space, safe: Floats | None
-) -> GraphPorts:
+) -> PolicyPorts:
     """Return the ports of a graph that takes and gives the values of an environment's spaces.
 
     Args:
         safe: The flat action for an input that is not valid. None takes the one closest to zero.
     """
-    names = _Names()
+    names = UniqueNames()
     sensors = [
         SensorPort(
             **_of_space(names.claim("_".join(["observation", *map(str, path)])), leaf),
@@ -200,7 +154,7 @@ def ports_of_spaces(
     fields = _of_space(names.claim("action"), action_space)
     safe = np.clip(0.0 if safe is None else safe, fields["low"], fields["high"])
     about = {"safe": as_json(safe, fields["shape"])}
-    return GraphPorts(sensors, [ActuatorPort(**fields, about=about, safe=safe)], names.flags())
+    return PolicyPorts(sensors, [ActuatorPort(**fields, about=about, safe=safe)], names.flags())
 
 
 def _of_space(name: str, space: Space) -> dict[str, Any]:

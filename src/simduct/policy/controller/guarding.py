@@ -1,0 +1,72 @@
+"""Writes a `Guard` into a program. It takes the same time whether or not it acts."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from simduct.policy.controller.networks import (
+    WriteLayers,
+    clip_to_space,
+    normalised,
+    one_hot,
+    write_policy,
+)
+from simduct.policy.guard.guard import Guard, log_odds_of
+from simduct.policy.guard.support import HALVINGS, TINY, Support
+from simduct.program.builder import Value
+from simduct.spaces.coding import choices
+
+
+class _Candidate(NamedTuple):
+    """An action, and how far the log-odds of its risk exceed the threshold."""
+
+    action: Value
+    excess: Value
+
+
+def write_guard(
+    guard: Guard, observation: Value, proposed: Value, layers: WriteLayers
+) -> tuple[Value, dict[str, Value]]:
+    """Write the guard. Return its action, and the flags "guarded" and "familiar"."""
+    code, support, space = observation.builder, guard.support, guard.action_space
+    inputs = normalised(support.usual, observation)
+
+    def judged(action: Value) -> _Candidate:
+        is_choice = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+        seen = one_hot(action, choices(space)) if is_choice else action
+        odds = layers(support.layers, "relu", code.join([inputs, seen]))
+        return _Candidate(action, code.reduce("max", odds) - log_odds_of(guard.threshold))
+
+    own, usual = judged(proposed), judged(write_policy(support.usual, inputs, layers))
+    moved = usual.action
+    if isinstance(space, spaces.Box):
+        moved = clip_to_space(space, _retreat(judged, usual, own))
+    familiar = _familiar(support, inputs)
+    risky = familiar & (own.excess > code.apply("maximum", usual.excess, 0.0))
+    taken = code.where(risky, moved, proposed)
+    changed = code.reduce("any", code.apply("not_equal", taken, proposed))
+    return taken, {"guarded": changed, "familiar": familiar}
+
+
+def _retreat(judged: Callable[[Value], _Candidate], inner: _Candidate, outer: _Candidate) -> Value:
+    """Write `Support.retreat`."""
+    code = inner.action.builder
+
+    def either(condition: Value, one: _Candidate, other: _Candidate) -> _Candidate:
+        return _Candidate(*(code.where(condition, *pair) for pair in zip(one, other, strict=True)))
+
+    for _ in range(HALVINGS):
+        middle = judged((inner.action + outer.action) * 0.5)
+        risky = middle.excess > 0.0
+        inner, outer = either(risky, inner, middle), either(risky, middle, outer)
+    spare, over = (code.apply("maximum", each, 0.0) for each in (-inner.excess, outer.excess))
+    return inner.action + (outer.action - inner.action) * (spare / (spare + over + TINY))
+
+
+def _familiar(support: Support, inputs: Value) -> Value:
+    code, landmarks = inputs.builder, support.landmarks
+    partial = inputs @ code.real(-2 * landmarks.T).named("landmarks")
+    nearest = code.reduce("min", partial + np.square(landmarks).sum(axis=1))
+    return nearest + code.reduce("sum", inputs * inputs) < support.reach**2

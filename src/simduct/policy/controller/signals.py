@@ -1,0 +1,237 @@
+"""Writes a controller's signals, with the memory that they need.
+
+The order is that of an environment's step (`kernel/codegen/program.py`), begun after the model has
+advanced: the signals of the observation come first, and the drives follow the action.
+"""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from simduct.core.signal import Signal
+from simduct.core.values import PREVIOUS, TIME, Floats
+from simduct.policy.controller.interface import INPUTS, STATE, Port, UniqueNames, unbounded_port
+from simduct.policy.controller.ports import fields_of_signal
+from simduct.policy.controller.scope import Scope
+from simduct.policy.controller.translated import TranslatedTask
+from simduct.policy.wiring import TaskWiring
+from simduct.program.builder import Builder, Operand, Value
+from simduct.program.program import Kind, Program
+from simduct.program.translation.function import SUCCEEDED
+
+_STEPS_PER_CARRY = 2**20  # One float32 would stop counting at 2^24.
+
+
+class Checked(NamedTuple):
+    """A signal's value, and the conditions under which it means something, by their positions."""
+
+    value: Value
+    conditions: Mapping[int, Value]
+
+
+class State:
+    """The parts of a controller's state, each of which is declared when it is first read."""
+
+    def __init__(self, code: Builder) -> None:
+        self._code, self._names = code, UniqueNames()
+        self.ports: dict[object, Port] = {}
+
+    def read(self, key: object, name: str, port: Callable[[str], Port]) -> Value:
+        """Return the part for `key`. `port` describes a new one, given a name that is free."""
+        if key not in self.ports:
+            self.ports[key] = port(self._names.claim(name))
+        own = self.ports[key]
+        return self._code.input(
+            STATE + own.name, own.shape, Kind.BOOLEAN if own.is_flag else Kind.REAL
+        )
+
+    def signal(self, key: object, name: str, signal: Signal, meaning: str, first: Floats) -> Value:
+        about = {"meaning": meaning}
+        return self.read(
+            key, name, lambda n: Port(**fields_of_signal(n, signal, about), initial=first)
+        )
+
+    def zero(
+        self, key: object, name: str, meaning: str, size: int = 1, is_flag: bool = False
+    ) -> Value:
+        shape, first = () if size == 1 else (size,), np.zeros(size)
+        return self.read(
+            key, name, lambda n: unbounded_port(n, shape, meaning, initial=first, is_flag=is_flag)
+        )
+
+
+class Signals:
+    """Writes each signal when it is first asked for, at one of three moments of a step.
+
+    Attributes:
+        now: Returns a signal as the observation has it.
+        first: Returns a signal as it would be if this were the first step.
+        after_action: Returns a signal as a drive reads it. `send` must have been called.
+    """
+
+    def __init__(
+        self, code: Builder, task: TranslatedTask, wiring: TaskWiring, scope: Scope
+    ) -> None:
+        self._code, self._task, self._wiring, self._scope = code, task, wiring, scope
+        self.state, self._sent = State(code), dict[str, Value]()
+        self.now, self.first, self.after_action = map(
+            functools.cache, (self._now, self._first, self._after_action)
+        )
+        self._has_memory = functools.cache(self._find_memory)
+        self._inputs = {n: code.input(INPUTS + n, task.signals[n].shape) for n in scope.inputs}
+
+    def last_command(self, name: str) -> Value:
+        """Return the output of the last step for an action or a drive."""
+        signal = self._wiring.actions.get(name) or self._task.signals[name]
+        return self.state.signal(("sent", name), name, signal, "The last command.", signal.rest)
+
+    def send(self, name: str, command: Value) -> None:
+        """Note this step's output for an action or a drive."""
+        self._sent[name] = command
+
+    def memory(self, name: str) -> Value:
+        """Return a number that the scripted controller keeps."""
+        return self.state.zero(("memory", name), name, "The scripted controller's memory.")
+
+    def next_state(self, valid: Value, memory: Mapping[str, Value]) -> dict[object, Operand]:
+        """Return the next value of each part of the state. Memory holds unless `valid`."""
+        code, updates = self._code, dict[object, Operand]()
+        while key := next((each for each in self.state.ports if each not in updates), None):
+            match key:
+                case "steps":
+                    low, high = (steps := self._steps())[0] + 1, steps[1]
+                    carry = low >= _STEPS_PER_CARRY
+                    updates[key] = code.join([code.where(carry, 0.0, low), high + carry])
+                case "started":
+                    updates[key] = self._started() | valid
+                case "was valid":
+                    updates[key] = valid
+                case ("sent", str(name)):
+                    updates[key] = self._sent[name]
+                case ("delayed", str(name)):
+                    updates[key] = self._commands(name)[:-1]
+                case ("memory", str(name)):
+                    updates[key] = code.where(valid, memory[name], self.memory(name))
+                case ("previous", str(name)):
+                    updates[key] = code.where(valid, self.now(name).value, self._previous(name))
+        return updates
+
+    def _now(self, name: str) -> Checked:
+        code, signal = self._code, self._task.signal_of(name)
+        if name.startswith(PREVIOUS):
+            # After an invalid step, a difference from an old reading would be too large.
+            is_known = self._started() if self._has_memory(signal) else self._was_valid()
+            return self._either(is_known, Checked(self._previous(signal), {}), self.first(signal))
+        if name != signal:
+            return self.now(signal)
+        if name == TIME:
+            with code.section("The time"):
+                steps = self._steps()[1] * _STEPS_PER_CARRY + self._steps()[0]
+                return Checked((steps * self._wiring.period).named(TIME), {})
+        if name in self._wiring.actions:
+            return Checked(self._commands(name)[-1], {})
+        if name in self._inputs:
+            with code.section("The check of the inputs"):
+                return _finite(Checked(self._inputs[name], {}))
+        if name in self._scope.drives:
+            usual = Checked(self.last_command(name), {})
+        else:
+            usual = self._call(name, self._scope.functions[name], self.now)
+        if name not in self._task.first_values:
+            return usual
+        first = self.first(name)
+        with code.section(_title(name)):
+            either = self._either(self._started(), usual, first)
+            return Checked(either.value.named(name), either.conditions)
+
+    def _first(self, name: str) -> Checked:
+        if name != (signal := self._task.signal_of(name)):
+            return self.first(signal)
+        if name == TIME:
+            return Checked(self._code.value(0.0), {})
+        if action := self._wiring.actions.get(name):
+            return Checked(self._code.value(action.rest.reshape(action.shape)), {})
+        if name in self._inputs:
+            return self.now(name)
+        program = self._task.first_values.get(name) or self._scope.functions[name]
+        return self._call(name, program, self.first)
+
+    def _after_action(self, name: str) -> Checked:
+        signal = self._task.signal_of(name)
+        if name in self._wiring.actions:
+            is_delayed = self._delay(name) > 0
+            return Checked(self._commands(name)[-2] if is_delayed else self._sent[name], {})
+        if name in self._task.recomputed:
+            return self._call(name, self._scope.functions[name], self.after_action)
+        return self.now(signal)
+
+    def _call(self, name: str, program: Program, read: Callable[[str], Checked]) -> Checked:
+        arguments = {each: read(each) for each in program.inputs}
+        conditions = {at: c for each in arguments.values() for at, c in each.conditions.items()}
+        with self._code.section(_title(name)):
+            results = self._code.inline(program, {n: each.value for n, each in arguments.items()})
+            conditions[results[SUCCEEDED].position] = results[SUCCEEDED]
+            return _finite(Checked(results[name].named(name), conditions))
+
+    def _either(self, condition: Value, chosen: Checked, otherwise: Checked) -> Checked:
+        """Choose a value. What only the other one needs to be meaningful does not matter."""
+        code, sides = self._code, (chosen.conditions, otherwise.conditions)
+        shared = {at: each for at, each in sides[0].items() if at in sides[1]}
+        own = [code.all(each for at, each in side.items() if at not in shared) for side in sides]
+        holds = (~condition | own[0]) & (condition | own[1])
+        value = code.where(condition, chosen.value, otherwise.value)
+        return Checked(value, shared | {holds.position: holds})
+
+    def _find_memory(self, name: str) -> bool:
+        """Return whether a signal depends on more than this step's inputs."""
+        signal = self._task.signal_of(name)
+        if name.startswith(PREVIOUS) or signal == TIME or signal in self._wiring.actions:
+            return True
+        if signal not in self._scope.functions:
+            return False
+        reads = self._scope.functions[signal].inputs
+        return signal in self._task.first_values or any(map(self._has_memory, reads))
+
+    def _delay(self, name: str) -> int:
+        return round(self._wiring.actions[name].delay / self._wiring.period)
+
+    def _commands(self, name: str) -> Value:
+        """Return an action's earlier outputs, from the last to the one that is in force."""
+        last, delay, signal = self.last_command(name), self._delay(name), self._wiring.actions[name]
+        if not delay:
+            return last[None]
+        queue = Signal(signal.unit, signal.low, signal.high, shape=(delay, *signal.shape))
+        meaning = "The commands before the last, which the plant's delay still holds."
+        rest = np.tile(signal.rest, delay)
+        earlier = self.state.signal(("delayed", name), f"delayed_{name}", queue, meaning, rest)
+        return self._code.join([last, earlier]).reshape(delay + 1, *signal.shape)
+
+    def _previous(self, name: str) -> Value:
+        signal = Signal("s") if name == TIME else self._task.signals[name]
+        is_command = name in (*self._wiring.actions, *self._scope.drives)
+        own, meaning = PREVIOUS * is_command + name, "The value in the last valid step."
+        return self.state.signal(("previous", name), own, signal, meaning, np.zeros(signal.size))
+
+    def _steps(self) -> Value:
+        meaning = f"The steps since the reset: the first plus {_STEPS_PER_CARRY} times the second."
+        return self.state.zero("steps", "steps", meaning, size=2)
+
+    def _started(self) -> Value:
+        meaning = "Whether any step since the reset was valid."
+        return self.state.zero("started", "started", meaning, is_flag=True)
+
+    def _was_valid(self) -> Value:
+        meaning = "Whether the last step was valid."
+        return self.state.zero("was valid", "was_valid", meaning, is_flag=True)
+
+
+def _title(name: str) -> str:
+    return f'The signal "{name}"'
+
+
+def _finite(checked: Checked) -> Checked:
+    code = checked.value.builder
+    finite = code.all([code.apply("isfinite", checked.value)])
+    return Checked(checked.value, {**checked.conditions, finite.position: finite})

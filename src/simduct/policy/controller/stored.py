@@ -1,0 +1,71 @@
+"""Reads and writes a run's `controller.safetensors`: the task's programs, and their recordings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from simduct.core.values import Array
+from simduct.io import formats
+from simduct.policy.controller.recording import Recording
+from simduct.policy.controller.translated import TranslatedTask
+from simduct.policy.runs import REMEDY
+from simduct.policy.wiring import as_json, read_signals, signal_as_json
+from simduct.program.program import Program
+from simduct.program.storage import from_json, to_json
+
+LEARNED, SCRIPTED = "learned", "scripted"
+
+_PROGRAMS = "functions", "first_values"
+_PLAYED = "observations", "actions", "lengths"
+
+
+@dataclass(frozen=True)
+class StoredController:
+    """What exporting needs of a task besides its wiring, so that it does not need the task.
+
+    Attributes:
+        wiring: That of the task, to notice a policy of another task beside this file.
+        recordings: The episodes of the `LEARNED` policy, and of the `SCRIPTED` controller.
+    """
+
+    task: TranslatedTask
+    wiring: Mapping[str, Any]
+    recordings: Mapping[str, Recording]
+
+
+def controller_content(stored: StoredController) -> bytes:
+    task, arrays = stored.task, dict[str, Array]()
+    fields = dict(vars(task))
+    fields["signals"] = [
+        signal_as_json(name, each) | {"safe": as_json(each.rest, each.shape)}
+        for name, each in task.signals.items()
+    ]
+    for part in _PROGRAMS:
+        fields[part] = {name: to_json(each, arrays) for name, each in fields[part].items()}
+    if isinstance(task.scripted, Program):
+        fields["scripted"] = to_json(task.scripted, arrays)
+    for player, recording in stored.recordings.items():
+        arrays |= {f"{player}.{part}": getattr(recording, part) for part in _PLAYED}
+        arrays |= {f"{player}.signals.{name}": each for name, each in recording.signals.items()}
+    header = {"task": fields, "wiring": stored.wiring, "recordings": list(stored.recordings)}
+    return formats.CONTROLLER.as_safetensors(header, arrays)
+
+
+def load_controller(file: Path) -> StoredController:
+    with formats.reading(file, REMEDY, AttributeError):
+        header, arrays = formats.CONTROLLER.read_safetensors(file)
+        fields = header["task"]
+        fields["signals"] = read_signals(fields["signals"])
+        for part in _PROGRAMS:
+            fields[part] = {name: from_json(each, arrays) for name, each in fields[part].items()}
+        if not isinstance(fields["scripted"], str):
+            fields["scripted"] = from_json(fields["scripted"], arrays)
+        recordings = {
+            player: Recording(
+                {name: arrays[f"{player}.signals.{name}"] for name in fields["signals"]},
+                *(arrays[f"{player}.{part}"] for part in _PLAYED),
+            )
+            for player in header["recordings"]
+        }
+        return StoredController(TranslatedTask(**fields), header["wiring"], recordings)

@@ -1,0 +1,158 @@
+"""A task's derived signals and its scripted controller as programs, which a run keeps as data."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from simduct.core.formula import Formula
+from simduct.core.signal import Signal
+from simduct.core.values import PREVIOUS, TIME
+from simduct.kernel.binding import Binding
+from simduct.policy.scripted import ScriptedPolicy
+from simduct.policy.wiring import TaskWiring
+from simduct.program.builder import Builder
+from simduct.program.program import Program
+from simduct.program.translation.function import SUCCEEDED, UntranslatableError, translate
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslatedTask:
+    """All of a task that can lie between its sensors and its actuators, in the task's units.
+
+    Attributes:
+        signals: Each signal that an observation or a drive depends on, with those themselves.
+        reads: What each derived signal among them is computed from.
+        functions: The program of each derived signal that has one, and of each constant parameter.
+        first_values: For a signal with memory, the program of its value after a reset.
+        refusals: Why each other derived signal has no program.
+        drives: The derived signals that are inputs of the model.
+        recomputed: The derived signals that are computed between the action and the model's step,
+            in their order.
+        measured: For each name that stands for a noisy reading, the signal that is read.
+        noisy: The signals that are observed with noise.
+        scripted: The scripted controller's program, or else the reason why there is none.
+    """
+
+    signals: Mapping[str, Signal]
+    reads: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    functions: Mapping[str, Program] = field(default_factory=dict)
+    first_values: Mapping[str, Program] = field(default_factory=dict)
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    drives: Sequence[str] = ()
+    recomputed: Sequence[str] = ()
+    measured: Mapping[str, str] = field(default_factory=dict)
+    noisy: Sequence[str] = ()
+    scripted: Program | str = "The task has no scripted controller."
+    scripted_memory: Sequence[str] = ()
+
+    def signal_of(self, name: str) -> str:
+        """Return the signal that a name stands for, which may be its previous or measured value."""
+        return _signal_of(name, self.measured)
+
+
+def untranslated(wiring: TaskWiring, reason: str) -> TranslatedTask:
+    """Return what a wiring alone tells of a task. `reason` says why its functions are unknown."""
+    signals = {name.removeprefix(PREVIOUS): each for name, each in wiring.observations.items()}
+    return TranslatedTask(
+        signals=signals | dict(wiring.actions),
+        reads=wiring.derived,
+        refusals=dict.fromkeys(wiring.derived, reason),
+        scripted=reason,
+    )
+
+
+def translate_task(binding: Binding, scripted: ScriptedPolicy | None) -> TranslatedTask:
+    """Translate what can be translated of a task without agents, and keep why the rest cannot."""
+    task, names = binding.task, _needed(binding)
+    functions, first_values, refusals = {}, dict[str, Program](), {}
+    for name in names:
+        try:
+            if name in binding.derived:
+                function, first = _translated(binding, binding.derived[name]), _first(binding, name)
+                functions[name] = function
+                first_values |= {name: first} if first else {}
+            elif name in binding.interface.parameters and name not in task.observations:
+                constant = _constant_start(binding, name)
+                functions |= {name: constant} if constant else {}
+        except UntranslatableError as error:
+            refusals[name] = str(error)
+    changed = {*binding.drives, *binding.affected_by([*binding.actuators, *binding.drives])}
+    translated = TranslatedTask(
+        signals={name: _described(binding, name) for name in names},
+        reads={name: formula.reads for name, formula in binding.derived.items() if name in names},
+        functions=functions,
+        first_values=first_values,
+        refusals=refusals,
+        drives=binding.drives,
+        recomputed=[name for name in binding.derived if name in changed and name in names],
+        measured=binding.measured,
+        noisy=[name for name, signal in task.observations.items() if np.any(signal.noise)],
+    )
+    if not scripted:
+        return translated
+    shapes = {name: signal.shape for name, signal in task.observations.items()}
+    try:
+        program = translate(scripted.formula, shapes | dict.fromkeys(scripted.memory_names, ()))
+    except UntranslatableError as error:
+        return dataclasses.replace(translated, scripted=str(error))
+    return dataclasses.replace(translated, scripted=program, scripted_memory=scripted.memory_names)
+
+
+def _signal_of(name: str, measured: Mapping[str, str]) -> str:
+    return measured.get(present := name.removeprefix(PREVIOUS), present)
+
+
+def _needed(binding: Binding) -> list[str]:
+    """Return the observations, actions and drives, and all that they are computed from."""
+    found: dict[str, None] = {}
+
+    def add(names: Iterable[str]) -> None:
+        waiting.extend(_signal_of(name, binding.measured) for name in names)
+
+    waiting: list[str] = []
+    add([*binding.task.observations, *binding.actuators, *binding.drives])
+    for name in waiting:
+        if name not in found and name in binding.derived:
+            first = _first_formula(binding, name)
+            add([*binding.derived[name].reads, *(first.reads if first else ())])
+        found[name] = None
+    return [name for name in found if name != TIME]
+
+
+def _translated(binding: Binding, formula: Formula) -> Program:
+    return translate(formula, {name: binding.slots[name].shape for name in formula.reads})
+
+
+def _first_formula(binding: Binding, name: str) -> Formula | None:
+    source = binding.starts[name].source if name in binding.starts else binding.initial.get(name)
+    return source if isinstance(source, Formula) else None
+
+
+def _first(binding: Binding, name: str) -> Program | None:
+    """Return the program of a derived signal's first value, unless that is computed as usual."""
+    if formula := _first_formula(binding, name):
+        return _translated(binding, formula)
+    if (constant := _constant_start(binding, name)) or name not in binding.starts:
+        return constant
+    raise UntranslatableError(
+        f'derived signal "{name}" starts at a random value, which a controller cannot draw.'
+    )
+
+
+def _constant_start(binding: Binding, name: str) -> Program | None:
+    start = binding.starts.get(name)
+    if not (start and isinstance(start.source, np.ndarray)):
+        return None
+    value = binding.slots[name].to_task(start.to_stored(start.source))
+    return Builder().program({name: np.asarray(value, np.float64), SUCCEEDED: True})
+
+
+def _described(binding: Binding, name: str) -> Signal:
+    """Return a signal with its unit and shape, and the range that the task declares, if any."""
+    task, slot = binding.task, binding.slots[name]
+    declared = task.actions.get(name) or task.signals.get(name) or task.observations.get(name)
+    if not isinstance(declared, Signal):
+        return Signal(slot.unit, shape=slot.shape)
+    return Signal(slot.unit, declared.low, declared.high, shape=slot.shape, safe=declared.safe)

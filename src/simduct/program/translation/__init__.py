@@ -1,0 +1,1 @@
+"""Translates a user's Python function into a program. Start at `function`."""
