@@ -16,7 +16,7 @@ from plants import EVERYTHING, ROOT, SLIDER, SWING, python, simduct, slider_task
 
 import simduct as sd
 from simduct.envs.agents.instances import Shared, Team
-from simduct.policy.export import graph as stages
+from simduct.policy.controller import deciders
 from simduct.policy.policy import Form, Policy
 
 SPREAD = {"position": sd.Uniform(-6, 6, "m")}
@@ -127,8 +127,8 @@ def test_a_narrow_range_far_from_zero_takes_float64(tmp_path):
 
 
 def test_a_wrong_graph_is_never_written(tmp_path, monkeypatch):
-    right = stages.write_policy
-    monkeypatch.setattr(stages, "write_policy", lambda n, *rest: n("Mul", right(n, *rest), 0.999))
+    right = deciders.write_policy
+    monkeypatch.setattr(deciders, "write_policy", lambda *arguments: right(*arguments) * 0.999)
     with pytest.raises(sd.FaultError, match="differs from the trained policy"):
         exported(tmp_path, policy_for(SLEWED), SLEWED)
     assert not list(tmp_path.glob("*onnx*"))
@@ -222,7 +222,7 @@ def test_a_foreign_environment_keeps_its_own_observations_and_actions(tmp_path, 
 def test_the_command_describes_the_file_and_keeps_an_older_one(tmp_path):
     run, out = save_run(tmp_path, policy_for(SLEWED), SLEWED), tmp_path / "new/policy.onnx"
     answer = simduct("export", run, "--out", out, "--json")
-    assert answer == {"file": str(out), **Graph(out).about}
+    assert answer == {"file": str(out), "files": [str(out)], **Graph(out).about}
     assert (answer["format_version"], answer["period"], answer["target"]) == (
         1,
         0.5,
