@@ -29,7 +29,7 @@ COMPARISONS = "less", "less_equal", "greater", "greater_equal", "equal", "not_eq
 LOGIC = "logical_and", "logical_or", "logical_not"
 """NumPy's functions of these names, from booleans to booleans."""
 
-ELEMENTWISE = (*ARITHMETIC, *COMPARISONS, *LOGIC, "where", "to_real", "to_float32")
+ELEMENTWISE = (*ARITHMETIC, *COMPARISONS, *LOGIC, "where", "to_real", "to_float32", "to_int16")
 """The operators whose operands each have the size of the result, or a single element."""
 
 REDUCTIONS = "sum", "min", "max", "argmax", "all", "any"
@@ -37,6 +37,12 @@ REDUCTIONS = "sum", "min", "max", "argmax", "all", "any"
 
 `all` and `any` work on booleans, and the others on reals. `argmax` gives the first of equals.
 """
+
+FIXED_POINT = "to_int16", "dense_int16", "interpolate_int16", "relu_int16"
+"""The operators whose results are int16. A back end must give exactly the same numbers."""
+
+LARGEST_INT16, LARGEST_INT32 = 2**15 - 1, 2**31 - 1
+SEGMENTS = 128  # Between the entries of the table of "interpolate_int16".
 
 
 def _ufunc(name: str) -> Evaluate:
@@ -81,6 +87,45 @@ def _matmul(operation: Operation, left: Array, right: Array) -> Array:
     return product.reshape(-1, rows * columns)
 
 
+def _to_int16(_: Operation, values: Array) -> Array:
+    """Round to the nearest, with ties to even, and saturate at +-`LARGEST_INT16`. NaN gives 0."""
+    return np.rint(np.where(np.isnan(values), 0, values).clip(-LARGEST_INT16, LARGEST_INT16))
+
+
+def _dense_int16(operation: Operation, values: Array, table: Array) -> Array:
+    """Return each unit's bias plus its weighted sum, shifted right by `data[0]` bits and saturated.
+
+    The constant `table` has a row for each unit: two words that make the bias, as
+    `65536 * first + second`, and then the weights. The shift is from 0 to 16, and rounds down. A
+    table is refused unless every partial sum fits in 32 bits, whatever the values are.
+    """
+    assert operation.data is not None
+    (shift,) = operation.data.tolist()
+    rows = table.reshape(operation.size, 2 + values.shape[1]).astype(np.float64)
+    biases, weights = 65536 * rows[:, 0] + rows[:, 1], rows[:, 2:]
+    if not 0 <= shift <= 16 or largest_sums(weights, biases).max() > LARGEST_INT32:
+        raise ValueError("a sum of a fixed-point layer could overflow")
+    sums = values @ weights.T + biases  # float64 holds them exactly.
+    return np.floor(sums / 2**shift).clip(-LARGEST_INT16, LARGEST_INT16)
+
+
+def largest_sums(weights: Array, biases: Array) -> Array:
+    """Return a bound of the partial sums of "dense_int16", for each row of weights."""
+    return np.asarray(2.0**15 * (np.abs(weights).sum(axis=1) + 1) + np.abs(biases))
+
+
+def _interpolate_int16(_: Operation, values: Array, table: Array) -> Array:
+    """Return an odd function, by linear interpolation that is rounded to the nearest.
+
+    The constant `table` holds its values at 0, 256, ... 32768. They ascend from 0.
+    """
+    entries = table.reshape(SEGMENTS + 1).astype(np.int32)
+    sizes = np.minimum(np.abs(values.astype(np.int32)), LARGEST_INT16)
+    segments, fractions = sizes >> 8, sizes & 255
+    rises = (np.diff(entries)[segments] * fractions + 128) >> 8
+    return np.asarray(np.sign(values) * (entries[segments] + rises))
+
+
 OPERATORS: dict[str, Evaluate] = {
     **{name: _ufunc(name) for name in (*ARITHMETIC, *COMPARISONS, *LOGIC, "where")},
     **{name: _reduction(name) for name in REDUCTIONS},
@@ -91,5 +136,9 @@ OPERATORS: dict[str, Evaluate] = {
     "lookup": _lookup,
     "search": _search,
     "matmul": _matmul,
+    "to_int16": _to_int16,
+    "dense_int16": _dense_int16,
+    "interpolate_int16": _interpolate_int16,
+    "relu_int16": lambda _, values: np.maximum(values, 0),
 }
 """What each operator computes. The result is then converted to the operation's kind."""

@@ -125,10 +125,11 @@ def _learned(
     decider, report = LearnedDecider(source.policy, options.guard), None
     if (is_fixed_point := options.dtype == "int16") or options.hidden is not None:
         decider, report = make_smaller(
-            decider, lambda: source.target, options.hidden, is_fixed_point
+            decider, source.ports.sensors, lambda: source.target, options.hidden, is_fixed_point
         )
     facts = {"policy": LEARNED, "hidden": [*decider.policy.hidden], "fixed_point": is_fixed_point}
-    return decider, facts | {"smaller": report}
+    dropped = {} if decider.policy.form.forecast else {"forecast": None}
+    return decider, facts | dropped | {"smaller": report}
 
 
 def _interface(cases: Cases, dtype: str, guard: Guard | None) -> dict[str, Any]:

@@ -1,24 +1,234 @@
 """Makes a policy small enough for a chip, and measures what that costs in return."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
+import numpy as np
+from gymnasium import spaces
+
+from simduct.core.errors import InputError, log
+from simduct.core.values import Array, Floats
+from simduct.envs.episodes import Play
+from simduct.learn.evaluation.held_out import on_unseen_events
+from simduct.learn.evaluation.scoring import Evaluator, ScoredEpisodes
+from simduct.learn.export.effort import WallClockError, effort_for
+from simduct.learn.seeds import evaluation_seed
 from simduct.policy.controller.deciders import LearnedDecider
+from simduct.policy.controller.fixed_point import FixedPointLayers
+from simduct.policy.controller.ports import SensorPort
+from simduct.policy.policy import Policy, actor_outputs
+from simduct.policy.seen import latest
+from simduct.program.builder import Builder
+from simduct.program.interpreter import run
+from simduct.spaces.coding import ActionDecoder, flatten
 from simduct.targets.target import Target
 
 FIXED_POINT_TOLERANCE = 2e-3
 
+TRAINED, DISTILLED, FIXED_POINT = "trained", "distilled", "fixed_point"
+
+_NOTABLE_LOSS = 0.01  # As a share of the trained policy's lead over random play.
+_TRIALS = 2048  # Made-up observations, on which the rounding error is measured.
+_TITLES = {
+    "random": "random play",
+    "idle": "idle play",
+    "scripted": "scripted controller",
+    TRAINED: "trained policy",
+    DISTILLED: "distilled",
+    FIXED_POINT: "in fixed point",
+}
+
 
 def make_smaller(
     decider: LearnedDecider,
-    target: Callable[[], Target],
+    sensors: Sequence[SensorPort],
+    load_target: Callable[[], Target],
     hidden: Sequence[int] | None,
     fixed_point: bool,
 ) -> tuple[LearnedDecider, dict[str, Any]]:
-    """Return the smaller decider, and a report as JSON. `target` loads the task, or raises."""
-    raise NotImplementedError
+    """Return the smaller decider, and a report as JSON. `load_target` raises if the task is gone."""
+    from simduct.learn.export.distilling import distil, require_smaller  # They need Numba.
+    from simduct.learn.export.student import count_weights
+
+    trained, stages = decider.policy, {TRAINED: decider}
+    if hidden is not None:
+        require_smaller(trained, hidden)
+    if fixed_point:
+        _require_plain(decider, is_distilled=hidden is not None)
+    report: dict[str, Any] = dict.fromkeys(["distillation", "rounding", "episodes", "returns"])
+    report |= {"not_measured": None, "clearly_worse": None}
+    try:
+        effort = effort_for(target := load_target(), trained)
+        seen = [latest(trained.seen_until, target.seen_until()) if hidden else trained.seen_until]
+        scored_on = on_unseen_events(target, seen)
+    except InputError as error:
+        if hidden is not None:
+            raise InputError(
+                f"--hidden plays the task, which --target file.py:name can name. {error}"
+            ) from error
+        # The report goes into the exported file, and the error may name this machine's folders.
+        log.warning("simduct: the return in fixed point cannot be measured. %s", error)
+        is_real = isinstance(error, WallClockError)
+        report["not_measured"] = "may be a real machine" if is_real else "is not available"
+
+    if hidden is not None:
+        distilled = distil(trained, hidden, target, effort)
+        stages[DISTILLED] = decider = dataclasses.replace(decider, policy=distilled.policy)
+        report["distillation"] = {
+            "weights_before": count_weights(trained),
+            "weights_after": count_weights(trained, hidden),
+            "round": distilled.round,
+            "steps": distilled.steps,
+            "forecast_dropped": bool(trained.form.forecast),
+        }
+    if fixed_point:
+        layers = FixedPointLayers.for_policy(decider.policy, *_limits(sensors))
+        stages[FIXED_POINT] = decider = dataclasses.replace(decider, layers=layers)
+        report["rounding"] = _rounding(decider, sensors)
+    if not report["not_measured"]:
+        report |= _returns(stages, scored_on, effort.scored_episodes)
+    return decider, report
+
+
+def _require_plain(decider: LearnedDecider, *, is_distilled: bool) -> None:
+    if decider.guard:
+        raise InputError(
+            "A guard cannot be exported in fixed point, as its search needs floating point. "
+            "Leave out --guard or --dtype int16."
+        )
+    if decider.policy.attention and not is_distilled:
+        raise InputError(
+            "Attention cannot be exported in fixed point. Add --hidden 16,8 or other widths, "
+            "which distils the policy into plain layers."
+        )
+
+
+def _limits(sensors: Sequence[SensorPort]) -> tuple[Floats, Floats]:
+    """Return where the export clips each element of the flat observation."""
+    ends = [
+        [np.broadcast_to(end, sum(each.choices) or each.size) for end in limits]
+        for each in sensors
+        for limits in [(0, 1) if each.choices else each.limits or (-np.inf, np.inf)]
+    ]
+    low, high = np.hstack(ends)
+    return low, high
+
+
+def _on_rows(decider: LearnedDecider) -> Callable[[Array], Array]:
+    """Return the function from flat observations to actions, as the decider's program has it."""
+    code, space = Builder(), decider.policy.action_space
+    observation = code.input("rows", (spaces.flatdim(decider.policy.observation_space),))
+    program = code.program({"actions": decider.write(observation, {}).action})
+
+    def act(rows: Array) -> Array:
+        actions = run(program, {"rows": rows})["actions"].reshape(-1, *(space.shape or ()))
+        return np.asarray(actions + getattr(space, "start", 0), space.dtype)
+
+    return act
+
+
+def _rounding(decider: LearnedDecider, sensors: Sequence[SensorPort]) -> dict[str, float]:
+    """Compare fixed with floating point, on observations that are spread as in training."""
+    policy, decoder = decider.policy, ActionDecoder(decider.policy.action_space)
+    mean, deviation = (policy.weights[f"normaliser.{each}"] for each in ("mean", "deviation"))
+    rows = np.random.default_rng(0).normal(mean, deviation, (_TRIALS, len(mean)))
+    rows = rows.clip(*_limits(sensors))
+    exact, rounded = decoder(decoder.best(actor_outputs(policy, rows))), _on_rows(decider)(rows)
+    if decoder.choices:
+        return {"other_choices": float(np.mean(exact != rounded))}
+    errors = np.abs(rounded - exact) / (2 * decoder.half).clip(min=1e-30)
+    return {"largest_error": float(errors.max())}
+
+
+def _returns(stages: Mapping[str, LearnedDecider], target: Target, episodes: int) -> dict[str, Any]:
+    """Score the rivals and each stage on the same episodes, and compare the stages in pairs."""
+    with closing(Evaluator(target, episodes, evaluation_seed(0), True)) as evaluator:
+        played = evaluator.rivals()
+        played |= {name: _scored(evaluator, each) for name, each in stages.items()}
+    returns, before = dict[str, dict[str, Any]](), played[TRAINED]
+    for name, each in played.items():
+        kept = "mean_return", "interval", "terminated", "faults"
+        returns[name] = {field: getattr(each.score, field) for field in kept}
+        if name in (DISTILLED, FIXED_POINT):
+            has_pairs = np.isfinite(each.returns - before.returns).any()
+            returns[name]["difference"] = vars(each.lead_over(before)) if has_pairs else None
+    return {"episodes": episodes, "returns": returns, "clearly_worse": _is_clearly_worse(returns)}
+
+
+def _scored(evaluator: Evaluator, decider: LearnedDecider) -> ScoredEpisodes:
+    if decider.guard:
+        return evaluator.guarded(decider.policy, decider.guard)[0]
+    if decider.is_exact:
+        return evaluator.learned(decider.policy)
+    return evaluator.play(lambda: _player(decider.policy, _on_rows(decider)))
+
+
+def _player(policy: Policy, act: Callable[[Array], Array]) -> Play:
+    return lambda observations: act(flatten(policy.observation_space, observations))
+
+
+def _is_clearly_worse(returns: Mapping[str, Mapping[str, Any]]) -> bool:
+    """Return whether the last stage loses more than chance explains, and enough to matter."""
+    *_, last = returns.values()
+    if not (difference := last["difference"]):
+        return bool(last["faults"] > returns[TRAINED]["faults"])
+    is_significant = difference["interval"] is not None and difference["interval"][1] < 0
+    return is_significant and bool(-difference["mean"] > _NOTABLE_LOSS * (_lead(returns) or 0.0))
+
+
+def _lead(returns: Mapping[str, Mapping[str, Any]]) -> float | None:
+    """Return the trained policy's lead over random play, if it has one."""
+    trained, random = (returns.get(name, {}).get("mean_return") for name in (TRAINED, "random"))
+    return None if trained is None or random is None or trained <= random else trained - random
 
 
 def sentences(report: Mapping[str, Any]) -> Iterator[str]:
     """Yield what the command prints of a report."""
-    raise NotImplementedError
+    if distilled := report["distillation"]:
+        yield (
+            f"Distilled {distilled['weights_before']:,} weights into "
+            f"{distilled['weights_after']:,}, on {distilled['steps']:,} steps of the closed loop."
+            + " The smaller network gives no forecast."
+            * distilled["forecast_dropped"]
+        )
+    if rounding := report["rounding"]:
+        effect = (
+            f"moves an action by at most {rounding['largest_error']:.1e} of its range"
+            if "largest_error" in rounding
+            else f"changes {rounding['other_choices']:.2%} of the choices"
+        )
+        yield f"On {_TRIALS:,} made-up observations, fixed point {effect}."
+    if reason := report["not_measured"]:
+        yield (
+            f"The return in fixed point was not measured, because the task {reason}. To measure "
+            "it, name the task on a simulated model: --target file.py:name."
+        )
+        return
+    returns = report["returns"]
+    yield f"Mean return on the same {report['episodes']:,} episodes:"
+    yield from (_line(name, each, returns[TRAINED]) for name, each in returns.items())
+    *_, last = returns.values()
+    if (lead := _lead(returns)) and last["difference"]:
+        share = 1 + last["difference"]["mean"] / lead
+        yield f"The export keeps {share:.1%} of the trained policy's lead over random play."
+    if report["clearly_worse"]:
+        remedy = "wider layers" if distilled else "--hidden, or --dtype float32"
+        yield f"The export is clearly worse than the trained policy. Try {remedy}."
+
+
+def _line(name: str, score: Mapping[str, Any], trained: Mapping[str, Any]) -> str:
+    mean = "none" if score["mean_return"] is None else f"{score['mean_return']:.6g}"
+    remarks = []
+    if difference := score.get("difference"):
+        remarks.append(f"{difference['mean']:+.3g} against the trained policy")
+        if interval := difference["interval"]:
+            remarks[-1] += f" (95%: {interval[0]:+.3g} to {interval[1]:+.3g})"
+        if score["terminated"] != trained["terminated"]:
+            remarks.append(
+                f"{score['terminated']:.1%} ended early, not {trained['terminated']:.1%}"
+            )
+    if score["faults"]:
+        remarks.append(f"{score['faults']:,} faulted")
+    return f"  {_TITLES[name]:<20}{mean:>10}  {'; '.join(remarks)}".rstrip()
