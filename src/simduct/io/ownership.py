@@ -2,9 +2,11 @@
 
 A file is recognised by its content, never by its name or its folder. Every release has left these
 marks, so no list of written files is needed, and a file stays recognisable when it is copied.
+Exported C, which people edit, is simduct's only while it has the checksum in its first line.
 A symbolic link is always the user's, whatever it points to.
 """
 
+import hashlib
 import os
 import re
 import sqlite3
@@ -43,6 +45,15 @@ _BEGINNINGS = {
 }
 _REPORT_END = re.compile(rb"<footer>simduct [^<]*</footer>\s*</body>\s*</html>\s*\Z")
 _DATASET_STAMP = b'"simduct": {"format": "simduct dataset"'
+_CHECKSUM_LINE = (
+    b"/* Written by simduct, which replaces it only while it is unedited. Checksum: %s */\n"
+)
+_CHECKSUM_START = _CHECKSUM_LINE.partition(b"%s")[0]
+
+
+def with_checksum(source: str) -> bytes:
+    """Return the content of a C file that counts as an "export" until it is edited."""
+    return _checksum_line(source.encode()) + source.encode()
 
 
 def kind_of(file: Path) -> str | None:
@@ -54,6 +65,9 @@ def kind_of(file: Path) -> str | None:
             head = stream.read(_READ_BYTES)
             if head.startswith(b'{"dataset_id": '):  # Minari's keys come first, at any length.
                 return "dataset" if _DATASET_STAMP in head + stream.read() else None
+            if head.startswith(_CHECKSUM_START):  # Git may convert line ends, which is no edit.
+                first, _, rest = (head + stream.read()).replace(b"\r\n", b"\n").partition(b"\n")
+                return "export" if first + b"\n" == _checksum_line(rest) else None
             stream.seek(max(stream.seek(0, os.SEEK_END) - _READ_BYTES, 0))
             tail = stream.read()
     except OSError:
@@ -86,6 +100,8 @@ def require_replaceable(file: Path, kind: str | None, remedy: str = "choose anot
         problem = "is a folder"
     elif found:
         problem = f"holds another kind of simduct's files ({found})"
+    elif _has_checksum(file):
+        problem = "has been edited since simduct wrote it"
     else:
         problem = "is not a file that simduct wrote"
     raise InputError(f"{file} {problem}, so simduct will not replace it. Move it, or {remedy}.")
@@ -95,6 +111,20 @@ def remove_own(file: Path, kind: str) -> None:
     """Delete `file` if simduct wrote it as that `kind`, and leave anything else alone."""
     if kind_of(file) == kind:
         file.unlink(missing_ok=True)
+
+
+def _checksum_line(content: bytes) -> bytes:
+    return _CHECKSUM_LINE % hashlib.sha256(content).hexdigest()[:16].encode()
+
+
+def _has_checksum(file: Path) -> bool:
+    try:
+        if not file.is_file():  # Opening a pipe would wait for its writer.
+            return False
+        with file.open("rb") as stream:
+            return _CHECKSUM_START in stream.read(_READ_BYTES)
+    except OSError:
+        return False
 
 
 def _holds_only_our_study(file: Path) -> bool:
