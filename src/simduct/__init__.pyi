@@ -8,6 +8,10 @@ from .core.errors import FaultError as FaultError
 from .core.errors import InputError as InputError
 from .core.errors import SimductError as SimductError
 from .core.identity import Identity as Identity
+from .core.memory.declarations import History as History
+from .core.memory.declarations import Integral as Integral
+from .core.memory.declarations import LowPass as LowPass
+from .core.memory.declarations import Rate as Rate
 from .core.model import Interface as Interface
 from .core.model import Model as Model
 from .core.model import Simulator as Simulator

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simduct.core.errors import InputError
+from simduct.core.units.conversion import split_quantity
 from simduct.core.values import Floats, Shape, as_floats, require_seconds
 
 
@@ -113,3 +114,13 @@ def _common_shape(kind: str, **fields: ArrayLike) -> Shape:
         return np.broadcast_shapes(*shapes)
     except ValueError:
         raise InputError(f"{kind}'s {' and '.join(fields)} differ in shape: {shapes}.") from None
+
+
+def described_start(name: str, start: object) -> tuple[str | None, Shape]:
+    """Return the unit and the shape that a signal's entry in a task's `start` shows."""
+    if isinstance(start, Distribution):
+        return start.unit, start.shape
+    if callable(start):
+        return None, ()
+    value, unit = split_quantity(f'The start of "{name}"', start)
+    return unit, value.shape

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 
 from simduct.core.errors import InputError, require_count
-from simduct.core.formula import Function, name_of
+from simduct.core.formula import Formula, Function, name_of
 from simduct.core.identity import Identity
+from simduct.core.memory.declarations import History, Memory, Rate
+from simduct.core.memory.observed import split_observations
 from simduct.core.rewards import Shaping
 from simduct.core.scene import Scene
 from simduct.core.signal import Signal, as_signals
@@ -21,25 +23,35 @@ MOST_AGENTS = 1000
 _Term = TypeVar("_Term")
 
 
+class _Observations(Protocol):
+    """Tells a type checker that a task takes units and declarations, but holds only `Signal`s."""
+
+    def __get__(self, task: object, owner: type) -> Mapping[str, Signal]: ...
+
+    def __set__(self, task: object, given: Mapping[str, Signal | str | Memory]) -> None: ...
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Task:
     """A control task: its observations, actions, rewards, starts and end conditions.
 
     A task's functions name the signals that they read as arguments, and see them in the task's
-    units. They may also read `time`, and `previous_NAME`: a signal as it was before the step.
+    units. They may also read `time`; `previous_NAME`, a signal as it was before the step; and
+    `measured_NAME`, an observed signal with the noise that its observation has.
     Functions come in a list, where each goes by its own name, or in a mapping from names.
 
     Args:
         period: The seconds from one action to the next.
         horizon: The steps after which an episode is truncated, or None for never.
         actions: What the agent commands, in the order of the action vector.
-        observations: What the agent sees, in the order of the observation vector.
+        observations: What the agent sees, in the order of the observation vector. An `Integral`,
+            `LowPass`, `Rate` or `History` moves to `derived`, and leaves its `Signal` here.
         rewards: Terms that are added up after each step.
         ends: Conditions, any of which terminates the episode.
         start: For a state, parameter or input of the model, or for a signal of the task's
             own such as a target: a distribution, a value, or a function of other such signals.
-        derived: Signals computed from others. One that is named like an input of the model
-            is computed before the step, and drives that input.
+        derived: Signals computed from others, by a function or as a signal with memory. One that
+            is named like an input of the model is computed before the step, and drives that input.
         signals: The unit, shape or sanity bound of signals that are not observed or actuated.
         scene: How it is drawn. Without one, it gets an oscilloscope of its signals.
         agents: The names of several agents, or their number. Each action and each observed array
@@ -51,11 +63,11 @@ class Task:
     period: float
     horizon: int | None
     actions: Mapping[str, Signal]
-    observations: Mapping[str, Signal]
+    observations: _Observations
     rewards: Sequence[Function | Shaping] | Mapping[str, Function | Shaping]
     ends: Sequence[Function] | Mapping[str, Function] = ()
     start: Mapping[str, Any] = field(default_factory=dict)
-    derived: Sequence[Function] | Mapping[str, Function] = ()
+    derived: Sequence[Function] | Mapping[str, Function | Memory] = ()
     signals: Mapping[str, Signal | str] = field(default_factory=dict)
     scene: Scene | None = None
     agents: Sequence[str] | int = ()
@@ -76,10 +88,13 @@ class Task:
         if not isinstance(self.start, Mapping):
             raise InputError(f"start must map names to distributions, not {self.start!r}.")
         object.__setattr__(self, "start", dict(self.start))
-        for part in ("actions", "observations", "signals"):
+        for part in ("actions", "signals"):
             object.__setattr__(self, part, as_signals(part, getattr(self, part)))
         for part in ("rewards", "ends", "derived"):
             object.__setattr__(self, part, by_name(part, getattr(self, part)))
+        self._check_agents()
+        for part, split in zip(("observations", "derived"), split_observations(self), strict=True):
+            object.__setattr__(self, part, split)
         for part in ("actions", "observations", "rewards"):
             if not getattr(self, part):
                 raise InputError(f"A task needs at least one entry in {part}.")
@@ -87,7 +102,7 @@ class Task:
         self._check_names()
         self._check_actions()
         self._check_observations()
-        self._check_agents()
+        self._check_agents_axis()
 
     def _check_names(self) -> None:
         for part in ("actions", "start", "derived"):
@@ -134,6 +149,9 @@ class Task:
         count = require_count("The number of agents", len(self.names), MOST_AGENTS, least=0)
         if len({name for name in self.names if isinstance(name, str)}) != count:
             raise InputError(f"agents must be distinct names, not {self.agents!r:.200}.")
+
+    def _check_agents_axis(self) -> None:
+        count = len(self.names)
         for kind, signals in (("action", self.actions), ("observation", self.observations)):
             for name, signal in signals.items() if count else ():
                 if signal.shape[:1] != (count,) and (signal.shape or kind == "action"):
@@ -153,6 +171,26 @@ class Task:
     def discrete(self) -> bool:
         return any(signal.levels is not None for signal in self.actions.values())
 
+    @property
+    def noisy(self) -> list[str]:
+        """The names of the observations that have noise."""
+        return [name for name, signal in self.observations.items() if np.any(signal.noise)]
+
+    @property
+    def memories(self) -> dict[str, Memory]:
+        """The derived signals that are declared as an integral, a filter, a rate or a history."""
+        derived = by_name("derived", self.derived)
+        return {name: each for name, each in derived.items() if isinstance(each, Memory)}
+
+    def reads_of(self, name: str) -> tuple[str, ...]:
+        """Return what a derived signal is computed from. A declaration's source counts as named."""
+        given = by_name("derived", self.derived)[name]
+        if not isinstance(given, Memory):
+            return Formula.of(f'derived signal "{name}"', given, {}).reads
+        if isinstance(given, History) and given.length == 1:
+            return (given.source,)
+        return given.source, PREVIOUS + (given.source if isinstance(given, Rate) else name)
+
 
 def by_name(part: str, terms: Sequence[_Term] | Mapping[str, _Term]) -> dict[str, _Term]:
     """Return a task's functions by name. In a list, each function goes by its own name."""
@@ -162,6 +200,11 @@ def by_name(part: str, terms: Sequence[_Term] | Mapping[str, _Term]) -> dict[str
         raise InputError(f"{part} must be a list of functions, not {terms!r}.")
     named: dict[str, _Term] = {}
     for position, term in enumerate(terms):
+        if part == "derived" and isinstance(term, Memory):
+            raise InputError(
+                f"{type(term).__name__} needs a name, which a list cannot give it. Pass derived as "
+                f'a mapping, as in {{"name": {type(term).__name__}(...), "error": error}}.'
+            )
         name = name_of(term.potential if isinstance(term, Shaping) else term)
         if name == "<lambda>" and part != "derived":
             name = f"{part}_{position}"

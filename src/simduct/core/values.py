@@ -20,6 +20,7 @@ Value: TypeAlias = Any
 
 TIME = "time"
 PREVIOUS = "previous_"
+MEASURED = "measured_"
 POSE = "robot_pose"  # The output from which a camera draws; its layout is the engine's own.
 
 

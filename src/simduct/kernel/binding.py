@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from simduct.core.distributions import Distribution
 from simduct.core.errors import InputError
 from simduct.core.formula import Formula
+from simduct.core.memory.declarations import Memory
 from simduct.core.model import Fusable, Model
 from simduct.core.rewards import Shaping
 from simduct.core.signal import Signal
@@ -18,7 +19,8 @@ from simduct.core.task import LONGEST_HORIZON, Task, by_name
 from simduct.core.units.conversion import Conversion, split_quantity
 from simduct.core.values import PREVIOUS, Floats, Shape, fit_shape, whole_steps
 from simduct.kernel import rows
-from simduct.kernel.names import Quantity, check_names, quantities
+from simduct.kernel.memory import bind_memories
+from simduct.kernel.names import Quantity, check_names, quantities, readings
 from simduct.kernel.unit_checks import (
     FunctionChecker,
     require_one_temperature_scale,
@@ -27,6 +29,8 @@ from simduct.kernel.unit_checks import (
 
 MOST_ROWS = 100_000
 LONGEST_DELAY = 1000  # Periods.
+
+_UNBOUNDED = (-rows.LARGEST, rows.LARGEST)
 
 
 @dataclass(frozen=True)
@@ -80,12 +84,13 @@ class Binding:
     """A task bound to a model, with all that can be decided or refused before the first step.
 
     Attributes:
-        slots: Every signal by name, with the `previous_` ones that the task reads.
+        slots: Every signal by name, with the `previous_` and `measured_` ones that the task reads.
         starts: What a reset sets, in the order in which it must do so.
         derived: The derived signals, each after those that it reads.
         initial: For a derived signal that `starts` does not set, the formula of its value at a
             reset, if that differs from the formula of its later values.
         measured: For each slot that holds a noisy reading, the signal that is read.
+        order: The derived signals and the readings, as they are computed after the model's step.
         first: The signals that a reset computes after the model has been reset, in order.
         finished_row: The first of one row for each agent, with a bit for each end that it has met.
         outside_row: The row that numbers, from 1, the signal that is outside the model's region.
@@ -103,10 +108,19 @@ class Binding:
 
         settled = quantities(task, self.interface)
         shapes = {name: each.shape for name, each in settled.items()}
+        self._memories = bind_memories(task, self.interface, settled)
         derived = {
-            name: Formula.of(f'derived signal "{name}"', function, {name: shapes[name]})
-            for name, function in by_name("derived", task.derived).items()
+            name: self._memories[name].update
+            if isinstance(given, Memory)
+            else Formula.of(f'derived signal "{name}"', given, {name: shapes[name]})
+            for name, given in by_name("derived", task.derived).items()
         }
+        firsts = {
+            name: each.first
+            for name, each in self._memories.items()
+            if isinstance(each.first, Formula) and name not in task.start
+        }
+        self.initial = {n: f for n, f in firsts.items() if n not in self.interface.inputs}
         start_formulas = {
             name: Formula.of(f'start "{name}"', function, {name: shapes[name]})
             for name, function in task.start.items()
@@ -119,18 +133,23 @@ class Binding:
         self.terms = self._terms()
         self.formulas = [
             *derived.values(),
+            *firsts.values(),
             *start_formulas.values(),
             *self.ends.values(),
             *(term.formula for term in self.terms.values()),
         ]
         read = self._read_names()
+        self.measured = {
+            name: signal
+            for name, signal in readings(task, self.interface).items()
+            if {name, PREVIOUS + name} & read
+        }
         self.slots = self._slots(settled, read)
         self.actuators = self._actuators()
         self.starts = self._starts(start_formulas)
-        order = _ordered({name: f.reads for name, f in derived.items()}, "Read a previous_ value.")
-        self.derived = {name: derived[name] for name in order}
-        self.initial: dict[str, Formula] = {}
-        self.measured: dict[str, str] = {}
+        self.order = self._order(derived)
+        self.derived = {name: derived[name] for name in self.order if name in derived}
+        self._check_driving_memories()
         self.first = self._first()
         self._check_units(settled, read)
         self.finished_row = self._allocate(self.agents)
@@ -166,11 +185,16 @@ class Binding:
         slots = [self.slots[name] for name in names]
         return np.array([slot.row + k for slot in slots for k in range(slot.size)], np.uintp)
 
-    def affected_by(self, names: Iterable[str]) -> list[str]:
-        """Return, in order, the derived signals that depend on `names`, apart from `drives`."""
+    def affected_by(self, names: Iterable[str], *, after_step: bool = False) -> list[str]:
+        """Return, in order, what must be computed again when `names` change, apart from `drives`.
+
+        Until the model has stepped, readings and declared signals keep their observed values.
+        """
         changed, affected = set(names), []
-        for name, formula in self.derived.items():
-            if name not in self.interface.inputs and changed.intersection(formula.reads):
+        held = {*self.interface.inputs, *(() if after_step else (*self.measured, *self._memories))}
+        for name in self.order:
+            reads = self.derived[name].reads if name in self.derived else [self.measured[name]]
+            if name not in held and changed.intersection(reads):
                 changed.add(name)
                 affected.append(name)
         return affected
@@ -207,7 +231,7 @@ class Binding:
         return read
 
     def _check_units(self, settled: Mapping[str, Quantity], read: set[str]) -> None:
-        task, checker = self.task, FunctionChecker(settled, self.interface)
+        task, checker = self.task, FunctionChecker(settled, self.interface, self.measured)
         drawn = task.scene.formula.reads if task.scene else ()
         used = {name.removeprefix(PREVIOUS) for name in (*read, *drawn)}
         require_one_temperature_scale(settled, {*used, *task.actions, *task.start, *task.derived})
@@ -215,22 +239,27 @@ class Binding:
             require_stated_limits(name, task, each)
         changing = {*task.actions, *task.derived, *self.interface.outputs}
         for name, start in self.starts.items():
-            if isinstance(start.source, Formula):
+            if isinstance(start.source, Formula) and name in task.start:
                 checker.check_source(name, start.source, is_start=True)
             elif isinstance(start.source, np.ndarray) and not (
                 name in changing or start.source.ndim
             ):
                 checker.fix(name, float(settled[name].to_task(start.to_stored(start.source))))
         for name, formula in self.derived.items():
-            checker.check_source(name, formula, is_start=False)
+            if name not in self._memories:
+                checker.check_source(name, formula, is_start=False)
         for formula in (*self.ends.values(), *(term.formula for term in self.terms.values())):
             checker.check(formula)
 
     def _slots(self, settled: Mapping[str, Quantity], read: set[str]) -> dict[str, Slot]:
-        earlier = {PREVIOUS + n: each for n, each in settled.items() if PREVIOUS + n in read}
+        present = dict(settled)
+        for name, signal in self.measured.items():  # A reading is stored in the task's unit.
+            shape, unit = settled[signal].shape, settled[signal].unit
+            present[name] = Quantity(shape, unit, Conversion(), _UNBOUNDED, False, None)
+        earlier = {PREVIOUS + n: each for n, each in present.items() if PREVIOUS + n in read}
         return {
             name: Slot(**vars(each), row=self._allocate(math.prod(each.shape)))
-            for name, each in {**settled, **earlier}.items()
+            for name, each in {**present, **earlier}.items()
         }
 
     def _actuators(self) -> dict[str, BoundAction]:
@@ -261,8 +290,24 @@ class Binding:
             starts[name] = self._start(name, formulas.get(name, given))
         for formula in formulas.values():
             formula.require_reads(starts, "has no value before the model is reset")
-        reads = {name: formulas[name].reads if name in formulas else () for name in starts}
+        starts |= self._starts_of_memories(starts)
+        sources = {name: start.source for name, start in starts.items()}
+        reads = {n: each.reads if isinstance(each, Formula) else () for n, each in sources.items()}
         return {name: starts[name] for name in _ordered(reads, "Give one a distribution.")}
+
+    def _starts_of_memories(self, others: Mapping[str, StartValue]) -> dict[str, StartValue]:
+        """Return the first values of declared signals that come before the model's reset."""
+        starts = {}
+        for name, memory in self._memories.items():
+            if name in self.task.start or name in self.initial or memory.first is None:
+                continue
+            if isinstance(first := memory.first, Formula) and first.reads[0] not in others:
+                raise InputError(
+                    f'{first.label} drives the model and starts at "{first.reads[0]}", which has '
+                    f'no value before the model is reset. Give "{name}" a value in start.'
+                )
+            starts[name] = StartValue(first, self.slots[name].to_task.inverse())
+        return starts
 
     def _start(self, name: str, given: object) -> StartValue:
         what, slot = f'The start of "{name}"', self.slots[name]
@@ -281,12 +326,34 @@ class Binding:
         every = whole_steps(what, given.every, "periods", self.task.period, LONGEST_HORIZON)
         return StartValue(given, to_stored, every, self._allocate(1))
 
+    def _order(self, derived: Mapping[str, Formula]) -> list[str]:
+        reads = {name: formula.reads for name, formula in derived.items()}
+        observed = {*self.measured, *self._memories}.difference(self.interface.inputs)
+        for name in reads.keys() & self.interface.inputs:  # These get the last step's values.
+            reads[name] = tuple(read for read in reads[name] if read not in observed)
+        reads |= {name: (signal,) for name, signal in self.measured.items()}
+        return _ordered(reads, "Read a previous_ value.")
+
+    def _check_driving_memories(self) -> None:
+        """Refuse a declared drive that would lag by a step only because its source has noise."""
+        commanded = [*self.actuators, *self.drives]
+        commanded += self.affected_by(commanded)
+        for name in self._memories.keys() & self.interface.inputs:
+            read, source = self.derived[name].reads[0], self.task.memories[name].source
+            if read != source and self.measured.get(read) in commanded:
+                raise InputError(
+                    f"{self.derived[name].label} drives the model, but the noisy reading of "
+                    f'"{source}" does not show the new action yet. Pass measured=False.'
+                )
+
     def _first(self) -> list[str]:
         """Return the signals that a reset computes after the model has been reset, in order.
 
         At a reset `previous_NAME` equals NAME, so a signal with memory needs a start value.
         """
-        reads = {n: f.reads for n, f in self.derived.items() if n not in self.starts}
+        formulas = self.derived | self.initial
+        reads = {name: f.reads for name, f in formulas.items() if name not in self.starts}
+        reads |= {name: (signal,) for name, signal in self.measured.items()}
         reads |= {n: (n.removeprefix(PREVIOUS),) for n in self.slots if n.startswith(PREVIOUS)}
         return _ordered(reads, "Give the derived signal its first value in start.")
 

@@ -1,26 +1,21 @@
 """Checks that every name in a task means something on a model, and finds its unit and shape."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from simduct.core.distributions import Distribution
+from simduct.core.distributions import Distribution, described_start
 from simduct.core.errors import InputError, require_count, suggest
 from simduct.core.formula import Formula
+from simduct.core.memory.declarations import natural_unit, shape_of, stated_unit
 from simduct.core.model import Interface
 from simduct.core.signal import Signal
 from simduct.core.task import Task, by_name
 from simduct.core.tracing.checks import trace
 from simduct.core.tracing.values import traced_signal
-from simduct.core.units.conversion import (
-    Conversion,
-    conversion,
-    parse_unit,
-    si_unit,
-    split_quantity,
-)
-from simduct.core.values import PREVIOUS, TIME, Floats, Shape
+from simduct.core.units.conversion import Conversion, conversion, parse_unit, si_unit
+from simduct.core.values import MEASURED, PREVIOUS, TIME, Floats, Shape
 from simduct.kernel.rows import LARGEST
 
 MOST_SIGNALS = 1000
@@ -39,6 +34,7 @@ class Quantity:
         sane: The stored values that do not count as diverged.
         assumed: Whether `unit` is SI only because the task states none for a signal of the model.
         model_unit: The unit in which the model has it, if it says so.
+        inferred: Whether it is a signal with memory whose unit only follows from its source's.
     """
 
     shape: Shape
@@ -47,6 +43,7 @@ class Quantity:
     sane: tuple[float, float]
     assumed: bool
     model_unit: str | None
+    inferred: bool = field(default=False, kw_only=True)
 
     def require_unit(self, what: str, name: str) -> None:
         """Refuse a number without a unit, if it may be in SI or in the model's own unit."""
@@ -91,16 +88,43 @@ def provided_names(task: Task, interface: Interface) -> list[str]:
     )
 
 
+def readings(task: Task, interface: Interface) -> dict[str, str]:
+    """Return the names by which the observed signals can be read with their noise, and each signal.
+
+    The name is `measured_NAME`. If a signal has that name already, underscores are appended.
+    """
+    provided = set(provided_names(task, interface))
+    observed = [name for name in task.observations if name in provided]
+    found = {MEASURED + name: name for name in observed if MEASURED + name not in provided}
+    for signal in observed:
+        name = MEASURED + signal
+        while name in provided or found.setdefault(name, signal) != signal:
+            name += "_"
+    return found
+
+
+def signal_of(name: str, measured: Mapping[str, str]) -> str:
+    """Return the signal that a name stands for, which may be its previous value or its reading."""
+    return measured.get(present := name.removeprefix(PREVIOUS), present)
+
+
 def check_names(task: Task, interface: Interface, formulas: Iterable[Formula]) -> set[str]:
     """Raise unless each name has one source and a use. Return the names that the task reads."""
     provided = provided_names(task, interface)
     readable = [*provided, *(PREVIOUS + name for name in provided)]
+    measured = [way + name for name in readings(task, interface) for way in ("", PREVIOUS)]
     read = set(task.observations)
     for formula in formulas:
-        formula.require_reads(readable)
+        _require_observed(formula, task, provided)
+        formula.require_reads([*readable, *measured])
         read.update(formula.reads)
     for part, label in (("observations", "observation"), ("signals", "signal")):
         for name in getattr(task, part):
+            if name in measured:
+                raise InputError(
+                    f'{label} "{name}" is a reading, which only functions can take. It has the '
+                    "unit and the noise of its signal's observation, so remove it."
+                )
             if name not in readable:
                 raise InputError(
                     f'{label} "{name}" is provided by neither the model nor the task. '
@@ -119,6 +143,16 @@ def check_names(task: Task, interface: Interface, formulas: Iterable[Formula]) -
                 "Make it an action or a derived signal, or give it a value in start."
             )
     return read
+
+
+def _require_observed(formula: Formula, task: Task, provided: Collection[str]) -> None:
+    for name in (read.removeprefix(PREVIOUS) for read in formula.reads):
+        signal = name.removeprefix(MEASURED)
+        if name not in provided and signal in provided and signal not in task.observations:
+            raise InputError(
+                f'{formula.label} reads "{name}", but "{signal}" is not observed, so it has no '
+                f'reading. Observe it, or read "{signal}".'
+            )
 
 
 def _check_actions(task: Task, interface: Interface, used: set[str]) -> None:
@@ -158,41 +192,63 @@ def quantities(task: Task, interface: Interface) -> dict[str, Quantity]:
     unstated = [
         name for name in interface.signals if found[name].assumed or found[name].unit is None
     ]
-    copies = {name: _copied(name, task, found) for name in unstated}
+    measured = readings(task, interface)
+    copies = {name: _copied(name, task, found, measured) for name in unstated}
     for name, source in copies.items():
         for _ in copies if source else ():  # A copy of a copy. A circle is refused later.
             source = copies.get(source or "", source)
         if source and source not in copies:
             found[name] = quantity(name, task, interface, found[source].unit)
-    return found
+    memories = task.memories
+    others = {name: each for name, each in found.items() if name not in memories}
+    return found | {name: quantity(name, task, interface, known=others) for name in memories}
 
 
-def _copied(name: str, task: Task, found: Mapping[str, Quantity]) -> str | None:
+def _copied(
+    name: str, task: Task, found: Mapping[str, Quantity], measured: Mapping[str, str]
+) -> str | None:
     """Return the signal of the same dimension that the function for `name` returns, if any."""
     parts = {"start": task.start, "derived signal": by_name("derived", task.derived)}
     sources = [(f'{kind} "{name}"', part[name]) for kind, part in parts.items() if name in part]
     if len(sources) != 1 or not callable(sources[0][1]):
         return None
     formula = Formula.of(*sources[0], {name: found[name].shape})
-    seen = {read: traced_signal(read, found[read].unit) for read in formula.reads if read in found}
+    signals = {read: measured.get(read, read) for read in formula.reads}
+    seen = {read: traced_signal(s, found[s].unit) for read, s in signals.items() if s in found}
     term, due = trace(formula, seen).results[name].signal, parse_unit(name, found[name].unit or "")
     if not (term and term.name in found):
         return None
     return term.name if found[name].unit is None or term.dimensions == due.dimensions else None
 
 
-def quantity(name: str, task: Task, interface: Interface, copied: str | None = None) -> Quantity:
+def quantity(
+    name: str,
+    task: Task,
+    interface: Interface,
+    copied: str | None = None,
+    known: Mapping[str, Quantity] | None = None,
+) -> Quantity:
     """Return the `Quantity` that follows from what the task and the model say about one signal.
 
     Args:
         copied: The unit of the signal that it is a copy of.
+        known: The quantities that are settled, among which may be a declaration's source.
     """
     what = f'signal "{name}"'
     parts: tuple[Mapping[str, Signal | str], ...] = (task.actions, task.observations, task.signals)
     found = (part.get(key) for part in parts for key in (name, PREVIOUS + name))
     declared = [signal for signal in found if isinstance(signal, Signal)]
     stored = _CLOCK if name == TIME else interface.signals.get(name)
-    start_unit, start_shape = _described_by_start(name, task)
+    given_unit, given_shape = described_start(name, task.start.get(name, 0.0))
+    units = [signal.unit for signal in declared if signal.unit is not None]
+    if memory := task.memories.get(name):
+        read = memory.source.removeprefix(PREVIOUS)
+        source = (known or {}).get(read) or quantity(read, task, interface, known=known)
+        given_shape = shape_of(memory, source.shape, len(task.names))
+        if (natural := natural_unit(memory, source.unit)) is not None:
+            given_unit = natural
+        if (own := stated_unit(memory)) is not None:
+            units.append(own)
 
     shapes = {signal.shape for signal in [*declared, *([stored] if stored else [])]}
     if len(shapes) > 1:
@@ -202,13 +258,12 @@ def quantity(name: str, task: Task, interface: Interface, copied: str | None = N
             f"Give it {remedy}."
         )
 
-    units = [signal.unit for signal in declared if signal.unit is not None]
     for other in units:
         if conversion(what, other, units[0]) != Conversion():
             raise InputError(
                 f'The task gives {what} the units "{units[0]}" and "{other}". Use one.'
             )
-    unit = next((each for each in (*units, start_unit, copied) if each is not None), None)
+    unit = next((each for each in (*units, given_unit, copied) if each is not None), None)
     to_task, model_unit = Conversion(), stored.unit if stored else None
     assumed = unit is None and model_unit is not None
     if model_unit is not None:
@@ -226,9 +281,8 @@ def quantity(name: str, task: Task, interface: Interface, copied: str | None = N
     back = to_task.inverse()
     ranges += [(back(s.sane_range[0]), back(s.sane_range[1])) for s in declared]
     sane = max(low for low, _ in ranges), min(high for _, high in ranges)
-    return Quantity(
-        shapes.pop() if shapes else start_shape, unit, to_task, sane, assumed, model_unit
-    )
+    shape, inferred = shapes.pop() if shapes else given_shape, bool(memory and not units)
+    return Quantity(shape, unit, to_task, sane, assumed, model_unit, inferred=inferred)
 
 
 def _as_difference(unit: str) -> str:
@@ -248,13 +302,3 @@ def _require_within(what: str, action: Signal, low: Floats, high: Floats) -> Non
             f"{element}{what} is actuated from {own[0, k]:g} to {own[1, k]:g}, but the model takes "
             f"only {low[k]:g} to {high[k]:g}. Narrow the action, or widen the model's limit."
         )
-
-
-def _described_by_start(name: str, task: Task) -> tuple[str | None, Shape]:
-    start = task.start.get(name, 0.0)
-    if isinstance(start, Distribution):
-        return start.unit, start.shape
-    if callable(start):
-        return None, ()
-    value, unit = split_quantity(f'The start of "{name}"', start)
-    return unit, value.shape

@@ -16,7 +16,7 @@ from simduct.core.tracing.operations import Notes
 from simduct.core.tracing.values import Known, TermSum, Traced, traced_signal
 from simduct.core.units.conversion import parse_unit
 from simduct.core.values import PREVIOUS
-from simduct.kernel.names import Quantity
+from simduct.kernel.names import Quantity, signal_of
 
 
 def require_one_temperature_scale(
@@ -50,8 +50,10 @@ def require_stated_limits(name: str, task: Task, quantity: Quantity) -> None:
 class FunctionChecker:
     """Checks the units in a task's functions. Give it each after those whose results it reads."""
 
-    def __init__(self, quantities: Mapping[str, Quantity], interface: Interface) -> None:
-        self._quantities, self._interface = quantities, interface
+    def __init__(
+        self, quantities: Mapping[str, Quantity], interface: Interface, measured: Mapping[str, str]
+    ) -> None:
+        self._quantities, self._interface, self._measured = quantities, interface, measured
         self._signals: dict[str, Traced] = {}
         for name, each in quantities.items():
             self._set(name, traced_signal(name, each.unit, is_array=bool(each.shape)))
@@ -63,7 +65,7 @@ class FunctionChecker:
 
     def check(self, formula: Formula) -> Trace:
         """Raise `InputError` if a function makes a mistake of units. Return what was traced."""
-        traced = trace(formula, self._signals)
+        traced = trace(formula, self._signals | self._readings())
         traced.require_no_mistake()
         for read, number in sorted(traced.notes.references):
             name = read.removeprefix(PREVIOUS).partition("[")[0]
@@ -100,7 +102,7 @@ class FunctionChecker:
         alike = {
             read: unit
             for read in formula.reads
-            if (unit := self._quantities[read.removeprefix(PREVIOUS)].unit)
+            if (unit := self._quantities[signal_of(read, self._measured)].unit)
             and parse_unit(read, unit).dimensions == due.dimensions
         }
         terms = [term for term in result.terms if term.dimensions == due.dimensions]
@@ -110,7 +112,7 @@ class FunctionChecker:
                 (read, unit)
                 for read, unit in alike.items()
                 if not (given := parse_unit(read, unit)).is_si
-                and not traced.notes.scales(read, [given.scale])
+                and not traced.notes.scales(self._measured.get(read, read), [given.scale])
             ]
         for read, unit in doubts:
             raise InputError(
@@ -122,6 +124,11 @@ class FunctionChecker:
         # A term of the same quantity shows the unit, but not whether an offset is meant.
         if not terms or (quantity.to_task.offset and not result.signal):
             quantity.require_unit(f"The result of {formula.label}", name)
+
+    def _readings(self) -> dict[str, Traced]:
+        """Return each reading as its signal, whose unit it has."""
+        pairs = self._measured.items()
+        return {way + n: self._signals[way + s] for n, s in pairs for way in ("", PREVIOUS)}
 
     def _set(self, name: str, value: TermSum) -> None:
         earlier = tuple(replace(term, name=PREVIOUS + term.name) for term in value.terms)

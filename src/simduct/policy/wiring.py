@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from simduct.core.errors import InputError, suggest
-from simduct.core.formula import Formula
 from simduct.core.model import Interface
 from simduct.core.signal import Signal
 from simduct.core.task import Task, by_name
@@ -48,8 +47,8 @@ def wiring_of(task: Task) -> dict[str, Any]:
         "period": float(task.period),
         **first,
         "derived": {
-            name: list(Formula.of(f'derived signal "{name}"', function, {}).reads)
-            for name, function in by_name("derived", task.derived).items()
+            name: list(task.reads_of(name))
+            for name in by_name("derived", task.derived)
             if name in observed
         },
         "agents": list(task.names),

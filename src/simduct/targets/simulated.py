@@ -12,7 +12,6 @@ import numpy as np
 from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode
 
-from simduct.core.formula import Formula
 from simduct.core.model import Fusable, Model, Wired, runs_in_process
 from simduct.core.problem import Problem
 from simduct.core.task import Task, by_name
@@ -182,8 +181,8 @@ class SimulatedTarget(Target):
         needed = [*self.task.observations, *self.chosen.interface.inputs]
         while needed:
             if function := derived.pop(name := needed.pop().removeprefix(PREVIOUS), None):
-                digests[label := f'derived signal "{name}"'] = fingerprint(function)
-                needed += Formula.of(label, function, {}).reads
+                digests[f'derived signal "{name}"'] = fingerprint(function)
+                needed += self.task.reads_of(name)
         return digests
 
 

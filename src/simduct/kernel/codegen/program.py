@@ -129,7 +129,9 @@ def _settle(code: Writer, binding: Binding) -> None:
             _call_model(code, binding.stepper.start, "0.0")
         _measure(code, binding)
         for name in binding.first:
-            if name in binding.derived:
+            if name in binding.initial:
+                _store_result(code, binding, name, binding.initial[name])
+            elif name in binding.order:
                 _derive(code, binding, [name])
             else:
                 _copy_to_previous(code, binding, name)
@@ -217,7 +219,7 @@ def _call_model(code: Writer, formula: Formula, time: str) -> None:
 def _score(code: Writer, binding: Binding) -> None:
     with code.function("score"):
         _measure(code, binding)
-        _derive(code, binding, [name for name in binding.derived if name not in binding.drives])
+        _derive(code, binding, [name for name in binding.order if name not in binding.drives])
         write_scores(code, binding)
 
 
@@ -229,7 +231,7 @@ def _redraw(code: Writer, binding: Binding) -> None:
             with code.block(f"if {due} and {code.cell(start.held_row)} == 0.0:"):
                 code.line("key = key_of(x, i)")
                 _start_value(code, binding, name, start)
-                _derive(code, binding, binding.affected_by([name]))
+                _derive(code, binding, binding.affected_by([name], after_step=True))
 
 
 def _sane(code: Writer, binding: Binding) -> None:
@@ -261,24 +263,45 @@ def _check(code: Writer, binding: Binding, names: Iterable[str], total: str) -> 
 
 def _observe(code: Writer, binding: Binding) -> None:
     row, observations = binding.observation_row, binding.task.observations
+    readings = {signal: name for name, signal in binding.measured.items()}
     with code.function("observe"):
-        if any(np.any(signal.noise) for signal in observations.values()):
+        if set(binding.task.noisy).difference(readings):
             code.line("key = key_of(x, i)")
         for name, signal in observations.items():
             with code.elements(signal.size):
-                code.line(f"seen = {code.read(name)}")
-                if np.any(signal.noise):
-                    draw = f"normal(key, {code.index(stream_of('noise', name))})"
-                    code.line(f"seen += {code.number(signal.flat('noise'))} * {draw}")
+                if name in readings:
+                    code.line(f"seen = {code.read(readings[name])}")
+                else:
+                    _sense(code, binding, name)
                 ends = signal.seen_range if signal.clipped else None
                 seen = write_observation(code, "seen", signal.scaling, ends)
                 code.line(f"{code.at(row)} = {seen}")
             row += signal.size
 
 
+def _sense(code: Writer, binding: Binding, name: str) -> None:
+    """Write the lines that set `seen` to an observed element plus this step's noise, from `key`."""
+    noise = binding.task.observations[name].flat("noise")
+    code.line(f"seen = {code.read(name)}")
+    if noise.any():
+        draw = f"normal(key, {code.index(stream_of('noise', name))})"
+        code.line(f"seen += {code.number(noise)} * {draw}")
+
+
 def _derive(code: Writer, binding: Binding, names: Iterable[str]) -> None:
+    """Write the lines that compute derived signals and readings."""
     for name in names:
-        code.store(name, code.call(binding.derived[name])[0], binding.slots[name].to_task.inverse())
+        if name in binding.derived:
+            _store_result(code, binding, name, binding.derived[name])
+            continue
+        code.line("key = key_of(x, i)")
+        with code.elements(binding.slots[name].size):
+            _sense(code, binding, binding.measured[name])
+            code.line(f"{code.read(name)} = seen")
+
+
+def _store_result(code: Writer, binding: Binding, name: str, formula: Formula) -> None:
+    code.store(name, code.call(formula)[0], binding.slots[name].to_task.inverse())
 
 
 def _copy_to_previous(code: Writer, binding: Binding, previous: str) -> None:

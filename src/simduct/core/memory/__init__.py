@@ -1,0 +1,5 @@
+"""Signals with memory, which a task declares in one line each.
+
+Start at `declarations`, which holds what users write. `observed` gives a declaration that stands
+among the observations its `Signal`. `simduct.kernel.memory` writes the functions that compute them.
+"""

@@ -1,0 +1,117 @@
+"""Splits a declaration among a task's observations into a derived signal and a plain `Signal`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from simduct.core.distributions import described_start
+from simduct.core.errors import InputError
+from simduct.core.memory.declarations import History, LowPass, Memory, natural_unit, shape_of
+from simduct.core.signal import Signal, as_signals
+from simduct.core.values import PREVIOUS
+
+LONGEST_CHAIN = 20
+
+
+def split_observations(task: Any) -> tuple[dict[str, Signal], dict[str, Any]]:
+    """Return the observations and the derived signals of a task whose other parts are complete."""
+    if not isinstance(task.observations, Mapping):
+        return as_signals("observations", task.observations), task.derived
+    given = _with_earlier_frames(task.observations, task.derived)
+    declared = {name: each for name, each in given.items() if isinstance(each, Memory)}
+    for name in declared.keys() & task.derived.keys():
+        if not isinstance(task.derived[name], Memory):
+            raise InputError(
+                f'"{name}" is computed both in observations and by a function in derived. '
+                "Rename one."
+            )
+    derived = {**task.derived, **declared}
+    memories = {name: each for name, each in derived.items() if isinstance(each, Memory)}
+    _check_chains(memories)
+    plain = as_signals("observations", {n: s for n, s in given.items() if n not in declared})
+
+    def described(name: str) -> Signal:
+        """Return what the task says of a signal's unit, shape and range."""
+        parts = plain, task.actions, task.signals
+        found = [part[key] for key in (name, PREVIOUS + name) for part in parts if key in part]
+        own = None
+        if name in memories:
+            source = described(memories[name].source.removeprefix(PREVIOUS))
+            own = _signal(name, memories[name], source, len(task.names))
+        if found := [own, *found] if name in declared else [*found, *filter(None, [own])]:
+            unit = next((each.unit for each in found if each.unit is not None), None)
+            first = next((each for each in found if each.bounded), found[0])
+            seen = {"scaled": first.scaled, "clipped": first.clipped}
+            return Signal(unit, first.low, first.high, shape=first.shape, **seen)
+        return Signal(shape=described_start(name, task.start.get(name, 0.0))[1])
+
+    return {name: plain.get(name) or described(name) for name in given}, derived
+
+
+def _with_earlier_frames(given: Mapping[str, Any], derived: Mapping[str, Any]) -> dict[str, Any]:
+    """Replace a history of the whole observation by one history for each other observation."""
+    sources = [
+        name
+        for name, each in given.items()
+        if not (isinstance(each, History) or isinstance(derived.get(name), History))
+    ]
+    result = {}
+    for key, each in given.items():
+        if not isinstance(each, History) or each.source:
+            result.setdefault(key, each)
+            continue
+        if not sources:
+            raise InputError(f'The History "{key}" has no source, and no observation beside it.')
+        for source in sources:
+            if str(source).startswith(PREVIOUS):
+                raise InputError(
+                    f'The History "{key}" cannot hold the earlier values of "{source}". Observe '
+                    f'"{source.removeprefix(PREVIOUS)}" instead, whose history has them.'
+                )
+            name = f"{key}_{source}"
+            is_other = name in given and not isinstance(derived.get(name), History)
+            if is_other or (name in result and name not in given):
+                raise InputError(
+                    f'The History "{key}" adds the observation "{name}", which the task has '
+                    "already. Rename one."
+                )
+            result[name] = History(f"{PREVIOUS}{source}", each.length - 1, measured=each.measured)
+    return result
+
+
+def _check_chains(memories: Mapping[str, Memory]) -> None:
+    """Refuse a declaration without a source, or one whose sources lead to no other signal."""
+    for name, memory in memories.items():
+        if not memory.source:
+            raise InputError(
+                f'The History "{name}" has no source. Name one, or move it to observations to '
+                "get the history of the whole observation."
+            )
+        chain = [name]
+        while chain[-1] in memories:
+            source = memories[chain[-1]].source.removeprefix(PREVIOUS)
+            if source in chain:
+                circle = " reads ".join(f'"{each}"' for each in (*chain, source))
+                raise InputError(f"Signals depend on themselves: {circle}. Change a source.")
+            if len(chain) > LONGEST_CHAIN:
+                raise InputError(
+                    f'"{name}" ends a chain of more than {LONGEST_CHAIN} signals with memory, '
+                    "which is the limit. Write a function with an array in their place."
+                )
+            chain.append(source)
+
+
+def _signal(name: str, memory: Memory, source: Signal, agents: int) -> Signal:
+    """Return the `Signal` that follows from a declaration and from that of its source."""
+    shape, unit = shape_of(memory, source.shape, agents), natural_unit(memory, source.unit)
+    try:
+        if not isinstance(memory, LowPass | History):
+            unit = unit if memory.unit is None else memory.unit
+            return Signal(unit, memory.low, memory.high, shape=shape)
+        low, high = (source.flat(end).reshape(source.shape) for end in ("low", "high"))
+        if isinstance(memory, History) and source.shape and memory.layout(source.shape, agents)[0]:
+            low, high = np.expand_dims(low, 1), np.expand_dims(high, 1)
+        return Signal(unit, low, high, shape=shape, scaled=source.scaled, clipped=source.clipped)
+    except InputError as error:
+        raise InputError(f'The {type(memory).__name__} "{name}" is not valid. {error}') from None
