@@ -62,7 +62,7 @@ def write_header(
         lines += [*_members(fields), f"}} {name}_{struct};"]
     lines += [
         "",
-        "/* Prepares the state. Call it before the first step, and whenever control starts anew. */",
+        "/* Sets the state. Call it before the first step, and whenever control starts anew. */",
         f"void {name}_reset({name}_state *state);",
         "",
         "/* Computes the outputs of one period, and updates the state. */",
@@ -71,7 +71,7 @@ def write_header(
     if has_self_test:
         about = (
             "Runs recorded cases through the step. Returns 0 if all pass, and otherwise the number "
-            "of the first that fails. Call it once on the chip, built with your firmware's compiler "
+            "of the first that fails. Call it once on the chip, with your firmware's compiler "
             f"and options. To leave it and its data out, define {macro('NO_SELF_TEST')}."
         )
         lines += ["", f"#ifndef {macro('NO_SELF_TEST')}", *comment(about)]
@@ -98,8 +98,8 @@ def _introduction(
     )
     if metadata.get("safe_declared", True):
         yield (
-            "A step is not valid if an input is NaN or infinite. Each command then goes to its safe "
-            "value, as fast as its slew limit allows."
+            "A step is not valid if an input is NaN or infinite. Each command then goes to its "
+            "safe value, as fast as its slew limit allows."
         )
     else:
         yield (
@@ -117,8 +117,8 @@ def _introduction(
         yield (
             f"This C was compiled and run on {verified['rows']:,} test steps"
             + f", of which {played:,} come from closed-loop episodes" * bool(played)
-            + f". It differed from the expected outputs by at most {verified['error']:.1e} of their "
-            "ranges, apart from rare ties between choices."
+            + f". It differed from the expected outputs by at most {verified['error']:.1e} of "
+            "their ranges, apart from rare ties between choices."
         )
 
 

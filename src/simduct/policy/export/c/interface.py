@@ -87,7 +87,7 @@ def type_of(kind: Kind, real: Type) -> Type:
 
 
 def layout_of(fields: Sequence[Field]) -> np.dtype[Any]:
-    """Return a struct as a record of NumPy, with its padding. Its fields are named by their keys."""
+    """Return a struct as a padded record of NumPy, whose fields are named by their keys."""
     members = [(each.key, each.type.dtype, (each.port.size,)) for each in fields]
     return np.dtype(members or [(PLACEHOLDER, "bool", (1,))], align=True)
 

@@ -44,7 +44,8 @@ class Plan:
             if terms > UNROLLED or self.with_loop.intersection(inner):
                 self.with_loop.add(position)
             length = (terms if terms <= UNROLLED else 1) * (1 + sum(lengths[n] for n in inner))
-            length = 0 if own.operator in ("take", "join") else length
+            if own.operator in ("take", "join"):  # They add no text, but must not nest endlessly.
+                length = max((lengths[each] + 1 for each in inner), default=0)
             is_long = length > (_LONGEST_SCALAR if own.size == 1 else _LONGEST_VECTOR)
             if is_long or _needs_variable(own, uses[position]):
                 self.stored[position] = None

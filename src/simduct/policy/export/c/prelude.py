@@ -65,7 +65,7 @@ def prelude(code: str, real: Type) -> list[str]:
         *lines,
         "",
         "#ifdef __AVR__",
-        "/* An AVR would copy constants to its RAM, unless they are marked and read in this way. */",
+        "/* An AVR would copy constants to its RAM, unless they are marked and read like this. */",
         "#include <avr/pgmspace.h>",
         "#define IN_FLASH PROGMEM",
         *(f"#define {name}(x) {text}" for name, text in readers.items()),

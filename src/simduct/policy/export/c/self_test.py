@@ -39,7 +39,10 @@ static const {name}_case {name}_cases[{rows}] IN_FLASH = {{
 static const {name}_results {name}_tolerances IN_FLASH =
 {tolerances};
 
-/* Returns whether all results are as expected. NaN never is. */
+/* NaN is close to nothing. */
+#define IS_CLOSE(field) (fabs{f}(found->field - expected->field) <= allowed.field)
+#define IS_EQUAL(field) (found->field == expected->field)
+
 static bool {name}_agrees(const {name}_results *found, const {name}_results *expected)
 {{
     {name}_results allowed;
@@ -85,6 +88,7 @@ def write_self_test(interface: Interface, recorded: Recorded) -> str:
     }
     return _TEMPLATE.format(
         name=interface.name,
+        f=interface.real.suffix,
         leave_out=interface.macro("NO_SELF_TEST"),
         rows=recorded.rows,
         cases="\n".join(cases),
@@ -109,11 +113,6 @@ def _comparisons(interface: Interface) -> list[str]:
     for struct in "outputs", "state":
         for field in interface.structs[struct]:
             with body.loop(field.port.size) as index:
-                found, expected, allowed = (
-                    field.element(f"{each}{struct}.", index)
-                    for each in ("found->", "expected->", "allowed.")
-                )
-                gap = f"fabs{interface.real.suffix}({found} - {expected})"
-                test = f"{gap} <= {allowed}" if field.type.is_real else f"{found} == {expected}"
-                body.line(f"agrees = agrees && {test};")
+                test = "IS_CLOSE" if field.type.is_real else "IS_EQUAL"
+                body.line(f"agrees = agrees && {test}({field.element(f'{struct}.', index)});")
     return body.lines

@@ -172,7 +172,7 @@ class _Step:
             )
 
     def _write_state(self) -> None:
-        """Assign the next state. A part that needs what is overwritten before it is copied first."""
+        """Assign the next state. A part that reads what is overwritten earlier goes by a copy."""
         if not (fields := self._interface.state):
             return
         self.body.heading("The state for the next step")

@@ -128,9 +128,14 @@ class Index:
         return Index(self.offset * factor, terms)
 
     def __str__(self) -> str:
-        parts = [text if factor == 1 else f"{factor} * {text}" for text, factor in self.terms]
-        parts = [str(self.offset)] * bool(self.offset or not parts) + parts
-        return " + ".join(parts).replace("+ -1 * ", "- ").replace("+ -", "- ")
+        whole = str(self.offset) if self.offset or not self.terms else ""
+        for text, factor in self.terms:
+            if factor != 1 and re.search("[/%]", text):
+                text = f"({text})"
+            sign = " - " if factor < 0 else " + "
+            whole += sign if whole else sign.strip(" +")
+            whole += text if abs(factor) == 1 else f"{abs(factor)} * {text}"
+        return whole
 
     def along(self, shape: Shape) -> list["Index"]:
         """Return the index along each axis of an array that is stored row by row."""
