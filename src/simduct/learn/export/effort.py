@@ -32,7 +32,7 @@ class Effort:
 
 
 def effort_for(target: Target, policy: Policy) -> Effort:
-    """Return the effort. Raises if the policy does not fit the target, or may not be tried on it."""
+    """Return the effort. Raises unless the policy fits the target, and may be tried on it."""
     _require_simulated_time(target)  # A real machine is not even connected to.
     with closing(target.batch(1, False)) as batch:
         _require_simulated_time(target, batch)

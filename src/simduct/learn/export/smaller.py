@@ -48,7 +48,7 @@ def make_smaller(
     hidden: Sequence[int] | None,
     fixed_point: bool,
 ) -> tuple[LearnedDecider, dict[str, Any]]:
-    """Return the smaller decider, and a report as JSON. `load_target` raises if the task is gone."""
+    """Return the smaller decider, and a report as JSON. `load_target` may raise."""
     from simduct.learn.export.distilling import distil, require_smaller  # They need Numba.
     from simduct.learn.export.student import count_weights
 

@@ -97,7 +97,7 @@ def used_columns(policy: Policy) -> Array:
 
 
 def count_weights(policy: Policy, hidden: Sequence[int] | None = None) -> int:
-    """Return how many weights and biases a policy acts with, or else its student of these widths."""
+    """Return how many weights and biases a policy acts with, or its student of these widths."""
     inputs, outputs = len(used_columns(policy)), ActionDecoder(policy.action_space).outputs
     if hidden is None and policy.attention:
         own = (f"{ACTOR}.", "attention.")
