@@ -65,7 +65,7 @@ class FixedPointLayers:
             table, shift = _table(weight.T / scales * wanted[:, None], bias * wanted, depth)
             operands = [value, code.constant(table, Kind.INT16).named(f"weights_{depth}")]
             value = code.write("dense_int16", operands, bias.shape, Kind.INT16, np.array([shift]))
-            value, scales = value.named(f"sums_{depth}"), wanted
+            scales = wanted
             if is_tanh:
                 operands = [value, code.constant(_TANH, Kind.INT16).named("tanh_table")]
                 value = code.write("interpolate_int16", operands, bias.shape, Kind.INT16)

@@ -7,6 +7,7 @@ import numpy as np
 
 from simduct.policy.export.c import helpers
 from simduct.policy.export.c.body import Body, Helper, Work
+from simduct.policy.export.c.fixed_point import FIXED_POINT_RULES
 from simduct.policy.export.c.rule import UNROLLED, Code, Element, Rule, elementwise
 from simduct.policy.export.c.syntax import (
     BOOL,
@@ -212,6 +213,7 @@ RULES: dict[str, Rule] = {
     **{name: _infix(*symbol) for name, symbol in _SYMBOLS.items()},
     **{name: _function(function) for name, function in _FUNCTIONS.items()},
     **{name: _helper(helper) for name, helper in _HELPERS.items()},
+    **FIXED_POINT_RULES,
     "absolute": _function("fabs", "other_operations"),
     "negative": _single(lambda _, value: unary("-", value)),
     "logical_not": _single(lambda _, value: unary("!", value)),
