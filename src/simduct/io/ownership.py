@@ -3,6 +3,7 @@
 A file is recognised by its content, never by its name or its folder. Every release has left these
 marks, so no list of written files is needed, and a file stays recognisable when it is copied.
 Exported C, which people edit, is simduct's only while it has the checksum in its first line.
+The same holds for an FMU, to which tools add binaries, and the checksum in its archive's comment.
 A symbolic link is always the user's, whatever it points to.
 """
 
@@ -49,11 +50,20 @@ _CHECKSUM_LINE = (
     b"/* Written by simduct, which replaces it only while it is unedited. Checksum: %s */\n"
 )
 _CHECKSUM_START = _CHECKSUM_LINE.partition(b"%s")[0]
+_ZIP_MARK = b"simduct export, checksum "
+_ZIP_END = re.compile(_ZIP_MARK + rb"[0-9a-f]{16}\Z")
 
 
 def with_checksum(source: str) -> bytes:
     """Return the content of a C file that counts as an "export" until it is edited."""
     return _checksum_line(source.encode()) + source.encode()
+
+
+def zip_with_checksum(archive: bytes) -> bytes:
+    """Give a zip archive a comment, by which it counts as an "export" until it is changed."""
+    # An archive ends with the length of its comment, and then the comment.
+    marked = archive[:-2] + (len(_ZIP_MARK) + 16).to_bytes(2, "little") + _ZIP_MARK
+    return marked + _checksum(marked)
 
 
 def kind_of(file: Path) -> str | None:
@@ -70,6 +80,9 @@ def kind_of(file: Path) -> str | None:
                 return "export" if first + b"\n" == _checksum_line(rest) else None
             stream.seek(max(stream.seek(0, os.SEEK_END) - _READ_BYTES, 0))
             tail = stream.read()
+            if _ZIP_END.search(tail):
+                stream.seek(0)
+                return "export" if tail.endswith(_checksum(stream.read()[:-16])) else None
     except OSError:
         return None
     if stamp := _STAMP.match(head):
@@ -113,8 +126,12 @@ def remove_own(file: Path, kind: str) -> None:
         file.unlink(missing_ok=True)
 
 
+def _checksum(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest()[:16].encode()
+
+
 def _checksum_line(content: bytes) -> bytes:
-    return _CHECKSUM_LINE % hashlib.sha256(content).hexdigest()[:16].encode()
+    return _CHECKSUM_LINE % _checksum(content)
 
 
 def _has_checksum(file: Path) -> bool:
