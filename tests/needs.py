@@ -28,6 +28,10 @@ arduino = _needs(
     shutil.which("avr-gcc") and ctypes.util.find_library("simavr"),
     "arduino-core-avr, avr-libc, gcc-avr, libsimavr-dev and libelf-dev",
 )
+cortex_m = _needs(
+    shutil.which("arm-none-eabi-gcc") and shutil.which("qemu-system-arm"),
+    "gcc-arm-none-eabi, libnewlib-arm-none-eabi and qemu-system-arm",
+)
 icarus = _needs(shutil.which("iverilog"), "iverilog")
 openssl = _needs(shutil.which("openssl"), "openssl")
 namespace = _needs(can_isolate(), "unshare and ip")
