@@ -50,7 +50,7 @@ def controller_of(code, outputs, state=None, whole=(), period=None):
     return ControllerProgram(program, *(ports(*side) for side in sides), period)
 
 
-def export_of(controller, inputs, dtype="float32", file="made.c", **metadata):
+def export_of(controller, inputs, /, dtype="float32", file="made.c", **metadata):
     cases = Cases(controller, inputs, run(controller.program, inputs))
     verified = {"error": 0.0, "tolerance": 1e-4, "rows": cases.rows, "episodes": []}
     return Export(controller, Path(file), dtype, cases, {"verified": verified, **metadata})
