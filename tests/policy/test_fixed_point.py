@@ -56,7 +56,7 @@ def test_a_dense_layer_is_pythons_arithmetic_on_integers(shift):
     )
 
     def unit(row, inputs):
-        total = 65536 * row[0] + row[1] + sum(w * x for w, x in zip(row[2:], inputs, strict=True))
+        total = row[0] % 65536 + 65536 * row[1] + sum(w * x for w, x in zip(row[2:], inputs, strict=True))
         return max(-32767, min(32767, total >> shift))
 
     wanted = [[unit(row, inputs) for row in table.tolist()] for inputs in values.tolist()]
@@ -95,8 +95,8 @@ def test_random_networks_stay_close_and_no_partial_sum_can_overflow(seed):
     assert len(dense) == len(layers)
     for each in dense:
         table = program.operations[each.operands[1]].data.reshape(each.size, -1)
-        for upper, lower, *weights in table.tolist():
-            assert abs(65536 * upper) + abs(lower) + 32768 * sum(map(abs, weights)) < 2**31
+        for lower, upper, *weights in table.tolist():
+            assert abs(65536 * upper + lower % 65536) + 32768 * sum(map(abs, weights)) < 2**31
 
 
 def test_weights_and_sizes_beyond_its_reach_are_refused():

@@ -95,14 +95,14 @@ def _to_int16(_: Operation, values: Array) -> Array:
 def _dense_int16(operation: Operation, values: Array, table: Array) -> Array:
     """Return each unit's bias plus its weighted sum, shifted right by `data[0]` bits and saturated.
 
-    The constant `table` has a row for each unit: two words that make the bias, as
-    `65536 * first + second`, and then the weights. The shift is from 0 to 16, and rounds down. A
-    table is refused unless every partial sum fits in 32 bits, whatever the values are.
+    The constant `table` has a row for each unit: the lower and the upper word of an int32 bias,
+    and then the weights. The shift is from 0 to 16, and rounds down. A table is refused unless
+    every partial sum fits in 32 bits, whatever the values are.
     """
     assert operation.data is not None
     (shift,) = operation.data.tolist()
     rows = table.reshape(operation.size, 2 + values.shape[1]).astype(np.float64)
-    biases, weights = 65536 * rows[:, 0] + rows[:, 1], rows[:, 2:]
+    biases, weights = rows[:, 0] % 2**16 + 2**16 * rows[:, 1], rows[:, 2:]
     if not 0 <= shift <= 16 or largest_sums(weights, biases).max() > LARGEST_INT32:
         raise ValueError("a sum of a fixed-point layer could overflow")
     sums = values @ weights.T + biases  # float64 holds them exactly.
@@ -111,7 +111,7 @@ def _dense_int16(operation: Operation, values: Array, table: Array) -> Array:
 
 def largest_sums(weights: Array, biases: Array) -> Array:
     """Return a bound of the partial sums of "dense_int16", for each row of weights."""
-    return np.asarray(2.0**15 * (np.abs(weights).sum(axis=1) + 1) + np.abs(biases))
+    return np.asarray(2.0**15 * np.abs(weights).sum(axis=1) + np.abs(biases))
 
 
 def _interpolate_int16(_: Operation, values: Array, table: Array) -> Array:

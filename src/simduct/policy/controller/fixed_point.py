@@ -111,8 +111,7 @@ def _table(weights: Floats, biases: Floats, depth: int) -> tuple[Array, int]:
         starts = np.rint(biases * 2**shift) + 2**shift // 2  # The shift then rounds to the nearest.
         fits = largest_sums(whole, starts).max() <= LARGEST_INT32
         if fits and np.abs(whole).max() <= LARGEST_INT16:
-            upper, lower = np.divmod(starts + 2**15, 2**16)
-            return np.column_stack([upper, lower - 2**15, whole]), shift
+            return np.hstack([starts.astype("<i4")[:, None].view("<i2"), whole]), shift
     raise InputError(
         f"The weights of layer {depth} are too large for fixed point. Distil the policy with "
         "--hidden, or leave out --dtype int16."

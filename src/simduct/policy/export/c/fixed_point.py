@@ -28,18 +28,17 @@ static int16_t to_int16($real x)
 _WEIGHTED_SUM = Helper(
     "weighted_sum",
     r"""
-/* Returns a unit's bias plus its weights times the values. Its row holds the upper and the lower
+/* Returns a unit's bias plus its weights times the values. Its row holds the lower and the upper
  * word of the bias, and then the weights. They are so small that no values can overflow the sum. */
 static int32_t weighted_sum(const int16_t *row, const int16_t *values, int count)
 {
-    int32_t sum = (int32_t)READ_INT16(row[0]) * 65536 + READ_INT16(row[1]);
-    const int16_t *weights = row + 2;
 #if defined(__GNUC__) && defined(__AVR_HAVE_MUL__) && defined(__AVR_HAVE_LPMX__)
-    /* The loop below, from the four products of bytes. GCC would call a function for each term. */
+    /* The code below, from the four products of bytes. GCC would call a function for each term. */
+    int32_t sum;
     int16_t weight, value;
     uint8_t zero;
     __asm__(
-        "clr %[zero]\n"
+        "lpm %A[sum], Z+\n lpm %B[sum], Z+\n lpm %C[sum], Z+\n lpm %D[sum], Z+\n clr %[zero]\n"
         "1: lpm %A[w], Z+\n lpm %B[w], Z+\n ld %A[v], X+\n ld %B[v], X+\n"
         "muls %B[w], %B[v]\n add %C[sum], r0\n adc %D[sum], r1\n"
         "mul %A[w], %A[v]\n add %A[sum], r0\n adc %B[sum], r1\n"
@@ -48,15 +47,16 @@ static int32_t weighted_sum(const int16_t *row, const int16_t *values, int count
         "add %B[sum], r0\n adc %C[sum], r1\n adc %D[sum], %[zero]\n"
         "mulsu %B[v], %A[w]\n sbc %D[sum], %[zero]\n"
         "add %B[sum], r0\n adc %C[sum], r1\n adc %D[sum], %[zero]\n"
-        "sbiw %[count], 1\n brne 1b\n"
+        "subi %A[count], 1\n sbci %B[count], 0\n brne 1b\n"
         "clr r1"
-        : [sum] "+r"(sum), "+z"(weights), "+x"(values), [count] "+w"(count),
+        : [sum] "=&r"(sum), "+z"(row), "+x"(values), [count] "+d"(count),
           [w] "=&a"(weight), [v] "=&a"(value), [zero] "=&r"(zero)
         :
         : "memory");
 #else
+    int32_t sum = (int32_t)READ_INT16(row[1]) * 65536 + (uint16_t)READ_INT16(row[0]);
     for (int i = 0; i < count; ++i) {
-        sum += (int32_t)READ_INT16(weights[i]) * values[i];
+        sum += (int32_t)READ_INT16(row[2 + i]) * values[i];
     }
 #endif
     return sum;
