@@ -24,9 +24,18 @@ STRICT = [
 ]
 CORTEX_M4 = ["arm-none-eabi-gcc", "-mcpu=cortex-m4", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]
 
-_BINARY = (
-    "add subtract multiply divide power floor_divide remainder minimum maximum arctan2".split()
-)
+_BINARY = [
+    "add",
+    "subtract",
+    "multiply",
+    "divide",
+    "power",
+    "floor_divide",
+    "remainder",
+    "minimum",
+    "maximum",
+    "arctan2",
+]
 _SPECIAL = [0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 7.25, 1e30, -1e30, np.inf, -np.inf, np.nan]
 
 

@@ -18,8 +18,8 @@ from c_programs import (
 from simduct.core.errors import InputError
 from simduct.policy.controller.interface import INPUTS, OUTPUTS, STATE
 from simduct.policy.export.c import printer
-from simduct.policy.export.c.rules import RULES
 from simduct.policy.export.c.sources import write_sources
+from simduct.policy.export.c.step.rules import RULES
 from simduct.program.builder import Builder
 from simduct.program.operators import FIXED_POINT, OPERATORS
 
@@ -68,7 +68,7 @@ def hostile_export():
 
 
 def test_every_operator_has_a_rule_and_a_test():
-    assert OPERATORS.keys() - {"join", *FIXED_POINT} <= RULES.keys()
+    assert OPERATORS.keys() - {"join"} <= RULES.keys()
     tested = {each.operator for each in every_operator()[0].program.operations}
     assert OPERATORS.keys() - set(FIXED_POINT) <= tested
 

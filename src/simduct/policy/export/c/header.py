@@ -9,7 +9,7 @@ from simduct.core.values import Array
 from simduct.core.version import VERSION
 from simduct.policy.export.c.interface import PLACEHOLDER, Field, Interface
 from simduct.policy.export.c.resources import Resources
-from simduct.policy.export.c.syntax import INDENT, WIDTH, comment, subscripts
+from simduct.policy.export.c.syntax import INDENT, WIDTH, comment, subscripts, wrapped
 
 _MOST_LISTED = 6  # Longer lists of limits are given by their span.
 
@@ -66,7 +66,7 @@ def write_header(
         f"void {name}_reset({name}_state *state);",
         "",
         "/* Computes the outputs of one period, and updates the state. */",
-        f"void {name}_step({step_parameters(name)});",
+        f"{step_signature(name)};",
     ]
     if has_self_test:
         about = (
@@ -79,8 +79,9 @@ def write_header(
     return "\n".join([*lines, "", "#ifdef __cplusplus", "}", "#endif", "", "#endif", ""])
 
 
-def step_parameters(name: str) -> str:
-    return f"{name}_state *state, const {name}_inputs *inputs, {name}_outputs *outputs"
+def step_signature(name: str) -> str:
+    parameters = f"{name}_state *state, const {name}_inputs *inputs, {name}_outputs *outputs"
+    return "\n".join(wrapped(f"void {name}_step({parameters})", ""))
 
 
 def _introduction(

@@ -10,12 +10,12 @@ import numpy as np
 from simduct.core.errors import InputError
 from simduct.policy.export.c import prelude
 from simduct.policy.export.c.body import Body
-from simduct.policy.export.c.header import origin, step_parameters, write_header
+from simduct.policy.export.c.header import origin, step_signature, write_header
 from simduct.policy.export.c.interface import PLACEHOLDER, Interface, interface_of
 from simduct.policy.export.c.recorded import choose_cases
 from simduct.policy.export.c.resources import Resources, resources_of
 from simduct.policy.export.c.self_test import write_self_test
-from simduct.policy.export.c.step import write_step
+from simduct.policy.export.c.step.statements import write_step
 from simduct.policy.export.c.syntax import INDENT, comment
 from simduct.policy.export.printing import Export
 from simduct.program.program import Program
@@ -89,7 +89,7 @@ def _definitions(step: Body, interface: Interface) -> Iterator[str]:
     for helper in step.helpers.values():
         yield from (helper.definition(interface.real), "")
     yield from (f"void {name}_reset({name}_state *state)", "{", *reset.lines, "}", "")
-    yield from (f"void {name}_step({step_parameters(name)})", "{")
+    yield from (step_signature(name), "{")
     statements = re.sub(r"/\*.*?\*/", "", "\n".join(step.lines), flags=re.DOTALL)
     yield from (
         f"{INDENT}(void){each};" for each in interface.structs if f"{each}->" not in statements

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from simduct.policy.export.c import helpers
 from simduct.policy.export.c.body import Body, Helper, Work
-from simduct.policy.export.c.fixed_point import FIXED_POINT_RULES
-from simduct.policy.export.c.rule import UNROLLED, Code, Element, Rule, elementwise
+from simduct.policy.export.c.step import helpers
+from simduct.policy.export.c.step.fixed_point import FIXED_POINT_RULES
+from simduct.policy.export.c.step.rule import UNROLLED, Code, Element, Rule, elementwise
 from simduct.policy.export.c.syntax import (
     BOOL,
     INT16,

@@ -6,13 +6,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from simduct.policy.export.c import helpers
 from simduct.policy.export.c.body import Body
 from simduct.policy.export.c.interface import Field, Interface, type_of
-from simduct.policy.export.c.lowering import lowered
-from simduct.policy.export.c.plan import Plan
-from simduct.policy.export.c.rule import UNROLLED
-from simduct.policy.export.c.rules import RULES
+from simduct.policy.export.c.step import helpers
+from simduct.policy.export.c.step.lowering import lowered
+from simduct.policy.export.c.step.plan import Plan
+from simduct.policy.export.c.step.rule import UNROLLED
+from simduct.policy.export.c.step.rules import RULES
 from simduct.policy.export.c.syntax import INT32, Expression, Index, Type, unary
 from simduct.program.program import Operation, Program
 

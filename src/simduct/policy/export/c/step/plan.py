@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from simduct.policy.export.c.rule import UNROLLED
-from simduct.policy.export.c.rules import RULES
+from simduct.policy.export.c.step.rule import UNROLLED
+from simduct.policy.export.c.step.rules import RULES
 from simduct.program.program import Operation, Program
 
 # The most operations in one expression. A vector may have more, because its variable is an array.
 _LONGEST_SCALAR, _LONGEST_VECTOR = 10, 20
+_CHOICE = 4  # What a choice counts for, because nested ones are hard to read.
 
 
 class _Use(NamedTuple):
@@ -43,7 +44,8 @@ class Plan:
             )
             if terms > UNROLLED or self.with_loop.intersection(inner):
                 self.with_loop.add(position)
-            length = (terms if terms <= UNROLLED else 1) * (1 + sum(lengths[n] for n in inner))
+            weight = _CHOICE if own.operator == "where" else 1
+            length = (terms if terms <= UNROLLED else 1) * (weight + sum(lengths[n] for n in inner))
             if own.operator in ("take", "join"):  # They add no text, but must not nest endlessly.
                 length = max((lengths[each] + 1 for each in inner), default=0)
             is_long = length > (_LONGEST_SCALAR if own.size == 1 else _LONGEST_VECTOR)

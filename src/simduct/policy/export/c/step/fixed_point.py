@@ -6,7 +6,7 @@ It assumes no more than 16 bits in an int, and shifts no negative number.
 import numpy as np
 
 from simduct.policy.export.c.body import Helper
-from simduct.policy.export.c.rule import Code, Rule, elementwise
+from simduct.policy.export.c.step.rule import Code, Rule, elementwise
 from simduct.policy.export.c.syntax import INT16, Expression, Index
 from simduct.program.operators import LARGEST_INT16
 from simduct.program.program import Operation
