@@ -56,7 +56,11 @@ def test_a_dense_layer_is_pythons_arithmetic_on_integers(shift):
     )
 
     def unit(row, inputs):
-        total = row[0] % 65536 + 65536 * row[1] + sum(w * x for w, x in zip(row[2:], inputs, strict=True))
+        total = (
+            row[0] % 65536
+            + 65536 * row[1]
+            + sum(w * x for w, x in zip(row[2:], inputs, strict=True))
+        )
         return max(-32767, min(32767, total >> shift))
 
     wanted = [[unit(row, inputs) for row in table.tolist()] for inputs in values.tolist()]
