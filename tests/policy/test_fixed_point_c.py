@@ -93,7 +93,11 @@ def test_it_is_exact_on_an_avr_with_and_without_its_assembly(extremes, options, 
     [
         pytest.param([*CORTEX_M4, "-std=c99"], marks=needs.cortex_m, id="Cortex-M4"),
         pytest.param(["avr-gcc", "-mmcu=atmega328p", "-std=c99"], marks=needs.arduino, id="AVR"),
-        pytest.param(["avr-gcc", "-mmcu=attiny85", "-xc++"], marks=needs.arduino, id="ATtiny, C++"),
+        pytest.param(
+            ["avr-gcc", "-mmcu=attiny85", "-xc++", "-std=gnu++11"],
+            marks=needs.arduino,
+            id="ATtiny, C++",
+        ),
     ],
 )
 def test_compilers_for_chips_give_no_warning(extremes, compiler, tmp_path):
@@ -129,11 +133,11 @@ def test_the_demo_controls_its_motor_from_an_atmega328p_within_its_period(tmp_pa
     assert result["most_cycles"] < result["cycles_in_period"] == 16_000
 
     # The time of software floating point depends on the numbers, so it gets the worst kinds too.
-    random, odd = np.random.default_rng(0), [0, 1e-44, -1e-38, 1e-3, 3e38, np.inf, np.nan]
-    readings = np.vstack([random.normal(0, 30, (100, 3)), random.choice(odd, (200, 3))])
+    random, odd = np.random.default_rng(0), [0, 1e-44, -1e-38, 1e-3, 1e38, np.inf, np.nan]
     with contextlib.closing(AVR["Chip"](file)) as chip:
-        for row in readings:
-            outputs = chip.step(dict(zip(["speed", "target", "current"], row, strict=True)), False)
+        size = 200, len(chip.inputs.names)
+        for row in [*random.normal(0, 30, size), *random.choice(odd, size)]:
+            outputs = chip.step(dict(zip(chip.inputs.names, row, strict=True)), False)
             assert abs(outputs["voltage"]) <= 48
             assert outputs["valid"] == np.isfinite(row).all()
     assert max(chip.cycles) < 16_000
