@@ -24,18 +24,10 @@ STRICT = [
 ]
 CORTEX_M4 = ["arm-none-eabi-gcc", "-mcpu=cortex-m4", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]
 
-_BINARY = [
-    "add",
-    "subtract",
-    "multiply",
-    "divide",
-    "power",
-    "floor_divide",
-    "remainder",
-    "minimum",
-    "maximum",
-    "arctan2",
-]
+_BINARY = (
+    *("add", "subtract", "multiply", "divide", "power", "floor_divide", "remainder"),
+    *("minimum", "maximum", "arctan2", *(each for each in COMPARISONS if each != "isfinite")),
+)
 _SPECIAL = [0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 7.25, 1e30, -1e30, np.inf, -np.inf, np.nan]
 
 
@@ -80,9 +72,7 @@ def every_operator():
     a, b = (code.input(INPUTS + name, ()) for name in "ab")
     row = code.join([a, b, a, 0.75, b, -1.0])
     outputs = {
-        name: code.apply(
-            name, *[a, b][: 1 + (name in _BINARY or "isfinite" != name in COMPARISONS)]
-        )
+        name: code.apply(name, *[a, b][: 1 + (name in _BINARY)])
         for name in (*ARITHMETIC, *COMPARISONS, "to_float32")
     }
     for name in REDUCTIONS:
