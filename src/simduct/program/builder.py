@@ -96,7 +96,7 @@ class Value:
         """Its elements in its shape, if they depend on no input."""
         operation = self.operation
         is_constant = operation.operator == "constant"
-        return np.reshape(np.asarray(operation.data), self.shape) if is_constant else None
+        return np.asarray(operation.data).reshape(self.shape) if is_constant else None
 
     def reshape(self, *shape: int) -> "Value":
         return dataclasses.replace(self, shape=np.empty(self.size, "V0").reshape(shape).shape)
@@ -106,9 +106,17 @@ class Value:
         return self.builder.take(self, function(np.arange(self.size).reshape(self.shape)))
 
     def named(self, name: str) -> "Value":
-        """Suggest a name for its variable in printed code, unless it has one. Return it."""
-        if not self.operation.name:
-            self.builder.operations[self.position] = dataclasses.replace(self.operation, name=name)
+        """Suggest a name for its variable in printed code, unless it has one. Return it.
+
+        A single constant is returned as a copy, so that other uses of its number get no name.
+        """
+        operation = self.operation
+        if operation.name:
+            return self
+        renamed = dataclasses.replace(operation, name=name)
+        if operation.operator == "constant" and operation.size == 1:
+            return Value(self.builder, self.builder.add(renamed), self.shape)
+        self.builder.operations[self.position] = renamed
         return self
 
 
@@ -141,7 +149,10 @@ class Builder:
         if name not in self._inputs:
             self._inputs[name] = Terminal(len(self.operations), shape)
             self.operations.append(Operation("input", (), kind, math.prod(shape)))
-        return Value(self, *self._inputs[name])
+        value = Value(self, *self._inputs[name])
+        if (value.size, value.kind) != (math.prod(shape), kind):
+            raise ValueError(f'the input "{name}" was declared with another kind or size')
+        return value
 
     def value(self, operand: Operand) -> Value:
         """Return a value as it is, and numbers or booleans as a constant."""
@@ -162,6 +173,8 @@ class Builder:
     def boolean(self, operand: Operand) -> Value:
         """Return whether each element is not 0."""
         value = self.value(operand)
+        if value.operation.operator == "to_real":
+            value = Value(self, value.operation.operands[0], value.shape)
         return value if value.kind is Kind.BOOLEAN else self.apply("not_equal", value, 0.0)
 
     def apply(self, operator: str, *operands: Operand) -> Value:
@@ -170,20 +183,33 @@ class Builder:
         neutral, places = _NEUTRAL.get(operator, (None, ()))
         for place in places:
             own, other = values[place], values[1 - place]
-            if own.constant is not None and np.all(own.constant == neutral):
-                return self.broadcast(other, np.broadcast_shapes(own.shape, other.shape))
-            if own.constant is not None and operator in LOGIC and np.all(own.constant != neutral):
-                return self.broadcast(own, np.broadcast_shapes(own.shape, other.shape))
+            if (number := _uniform(own)) == neutral:
+                return self.broadcast(other, _common_shape(values))
+            if operator in LOGIC and (number is not None or _are_same(own, other)):
+                return self.broadcast(own, _common_shape(values))
+        if operator == "logical_not" and (source := values[0].operation).operator == operator:
+            return Value(self, source.operands[0], values[0].shape)
         is_real = operator in ARITHMETIC or operator == "to_float32"
         return self._each(operator, values, Kind.REAL if is_real else Kind.BOOLEAN)
 
     def where(self, condition: Operand, chosen: Operand, otherwise: Operand) -> Value:
         test, (first, second) = self.boolean(condition), self._of_one_kind([chosen, otherwise])
-        shape = np.broadcast_shapes(test.shape, first.shape, second.shape)
-        if test.constant is not None and (test.constant.all() or not test.constant.any()):
-            return self.broadcast(first if test.constant.all() else second, shape)
-        if (first.position, first.shape) == (second.position, second.shape):
+        shape = _common_shape([test, first, second])
+        if (truth := _uniform(test)) is not None:
+            return self.broadcast(first if truth else second, shape)
+        numbers = _uniform(first), _uniform(second)
+        # Their texts are compared, because 0.0 equals -0.0.
+        if _are_same(first, second) or (None not in numbers and len({*map(repr, numbers)}) == 1):
             return self.broadcast(first, shape)
+        if test.operation.operator == "logical_not":
+            return self.where(~test, second, first)
+        if first.kind is Kind.BOOLEAN:
+            if numbers[0] is True or _are_same(test, first):
+                return self.broadcast(test | second, shape)
+            if numbers[1] is False or _are_same(test, second):
+                return self.broadcast(test & first, shape)
+            if numbers != (None, None):
+                return self.broadcast(~test | first if numbers[1] else ~test & second, shape)
         return self._each("where", [test, first, second], first.kind)
 
     def clip(self, value: Operand, low: Operand, high: Operand) -> Value:
@@ -230,7 +256,7 @@ class Builder:
     def take(self, value: Value, indices: ArrayLike) -> Value:
         """Return the elements at constant flat indices from 0, in the shape of `indices`."""
         shape, flat, source = np.shape(indices), np.ravel(indices), value.operation
-        if np.array_equal(flat, np.arange(value.size)):
+        if flat.size == value.size and np.array_equal(flat, np.arange(value.size)):
             return value.reshape(*shape)
         if source.operator == "take":
             inner = np.asarray(source.data)[flat].reshape(shape)
@@ -270,17 +296,22 @@ class Builder:
             raise ValueError("an array has no elements")
         positions = tuple(each.position for each in operands)
         operation = Operation(operator, positions, kind, size, data, section=self._section)
-        if operands and all(each.constant is not None for each in operands):
+        if operands and all(each.operation.operator == "constant" for each in operands):
             with np.errstate(all="ignore"):
                 result = evaluate(operation, [evaluate(each.operation, ()) for each in operands])
             return self.constant(result.reshape(shape), kind)
-        key = operator, positions, kind, size, None if data is None else data.tobytes()
-        if key not in self._positions:
+        return Value(self, self.add(operation), shape)
+
+    def add(self, operation: Operation) -> int:
+        """Return the position of an operation, which is appended unless an equal one is there."""
+        data = None if operation.data is None else operation.data.tobytes()
+        key = operation.operator, operation.operands, operation.kind, operation.size, data
+        if (position := self._positions.get((key, operation.name))) is None:
             if len(self.operations) >= MOST_OPERATIONS:
                 raise TooLargeError(f"A program may have at most {MOST_OPERATIONS:,} operations.")
-            self._positions[key] = len(self.operations)
+            position = self._positions[key, operation.name] = len(self.operations)
             self.operations.append(operation)
-        return Value(self, self._positions[key], shape)
+        return position
 
     def inline(self, program: Program, arguments: Mapping[str, Operand]) -> dict[str, Value]:
         """Write another program's operations on the given inputs, and return its outputs."""
@@ -292,7 +323,10 @@ class Builder:
         for position, each in enumerate(program.operations):
             if position not in values:
                 operands = [values[operand] for operand in each.operands]
-                value = self.write(each.operator, operands, (each.size,), each.kind, each.data)
+                if each.operator == "take":  # It may select from a `join` or `take` of the caller.
+                    value = self.take(operands[0], np.asarray(each.data))
+                else:
+                    value = self.write(each.operator, operands, (each.size,), each.kind, each.data)
                 values[position] = value.named(each.name) if each.name else value
         return {name: values[at].reshape(*shape) for name, (at, shape) in program.outputs.items()}
 
@@ -324,7 +358,7 @@ class Builder:
 
     def _each(self, operator: str, values: Sequence[Value], kind: Kind) -> Value:
         """Write an elementwise operation, with each operand in full or as a single element."""
-        shape = np.broadcast_shapes(*(each.shape for each in values))
+        shape = _common_shape(values)
         operands = [_collapsed(each) for each in values]
         if all(each.size == 1 for each in operands):
             return self.broadcast(self.write(operator, operands, (), kind), shape)
@@ -332,9 +366,26 @@ class Builder:
         return self.write(operator, operands, shape, kind)
 
 
+def _common_shape(values: Sequence[Value]) -> Shape:
+    shapes = {each.shape for each in values}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+
+
+def _are_same(first: Value, second: Value) -> bool:
+    return (first.position, first.shape) == (second.position, second.shape)
+
+
+def _uniform(value: Value) -> float | None:
+    """Return the element of a constant whose elements are all the same, and otherwise None."""
+    operation = value.operation
+    if operation.operator != "constant" or (data := operation.data) is None:
+        return None
+    is_uniform = data.size == 1 or data.tobytes() == data[:1].tobytes() * data.size
+    return data.item(0) if is_uniform else None
+
+
 def _collapsed(value: Value) -> Value:
     """Return a single element in place of a constant whose elements are all the same."""
-    elements = value.constant
-    if elements is None or elements.tobytes() != elements.flat[0].tobytes() * value.size:
+    if value.size == 1 or (number := _uniform(value)) is None:
         return value
-    return value.builder.constant(elements.flat[0], value.kind)
+    return value.builder.constant(number, value.kind)
