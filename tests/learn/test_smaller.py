@@ -107,6 +107,19 @@ def test_one_unit_cannot_steer_two_sliders_and_the_report_says_so():
     assert "clearly worse than the trained policy. Try wider layers." in text
 
 
+def test_episodes_that_fault_count_against_it_although_they_have_no_return(monkeypatch):
+    """The student is the teacher, but for a push that this model cannot take."""
+    teacher = homing()
+    weights = teacher.weights | {"actor.1.bias": np.array([9.0, 0])}
+    pushing = Policy(weights, teacher.observation_space, teacher.action_space)
+    monkeypatch.setattr(Student, "fit", lambda *_: pushing)
+    fragile = dataclasses.replace(SLIDERS, function=lambda u, v, x: (u if x < 5 else np.nan, v))
+    _, report, text = smaller(teacher, target_of(model=fragile), [4])
+    assert [report["returns"][each]["faults"] for each in ("trained", "distilled")] == [0, 20]
+    assert "20 faulted" in text
+    assert report["clearly_worse"]
+
+
 def test_the_best_round_is_kept_and_not_the_last(monkeypatch):
     good = homing()
     weights = good.weights | {"actor.1.bias": np.ones(2)}
@@ -188,6 +201,23 @@ def test_a_foreign_environment_with_choices_is_played_in_workers():
     means = {name: each["mean_return"] for name, each in report["returns"].items()}
     assert means.pop("random") < 60
     assert means == {"trained": 500, "distilled": 500, "fixed_point": 500}
+
+
+def test_agents_share_one_student():
+    model = sd.Equations(
+        lambda speed: speed,
+        states={"position": sd.Signal("m", shape=(3,))},
+        inputs={"speed": sd.Signal("m/s", shape=(3,))},
+        method="euler",
+    )
+    task = slider_task(
+        agents=3,
+        actions={"speed": sd.Signal("m/s", -2, 2, shape=(3,))},
+        observations={"position": sd.Signal("m", -9, 9, shape=(3,))},
+    )
+    _, report, _ = smaller(policy_for(task), target_of(task, model), [6], fixed_point=True)
+    trained, rounded = (report["returns"][n]["mean_return"] for n in ("trained", "fixed_point"))
+    assert rounded == pytest.approx(trained, rel=0.05)
 
 
 def test_a_model_on_the_wall_clock_is_never_opened(monkeypatch):

@@ -15,6 +15,7 @@ from simduct.learn.evaluation.held_out import on_unseen_events
 from simduct.learn.evaluation.scoring import Evaluator, ScoredEpisodes
 from simduct.learn.export.effort import WallClockError, effort_for
 from simduct.learn.seeds import evaluation_seed
+from simduct.learn.training.validation import is_clearly_worse
 from simduct.policy.controller.deciders import LearnedDecider
 from simduct.policy.controller.fixed_point import FixedPointLayers
 from simduct.policy.controller.ports import SensorPort
@@ -154,7 +155,8 @@ def _returns(stages: Mapping[str, LearnedDecider], target: Target, episodes: int
         if name in (DISTILLED, FIXED_POINT):
             has_pairs = np.isfinite(each.returns - before.returns).any()
             returns[name]["difference"] = vars(each.lead_over(before)) if has_pairs else None
-    return {"episodes": episodes, "returns": returns, "clearly_worse": _is_clearly_worse(returns)}
+    is_worse = _is_clearly_worse([*played.values()][-1], before, _lead(returns))
+    return {"episodes": episodes, "returns": returns, "clearly_worse": is_worse}
 
 
 def _scored(evaluator: Evaluator, decider: LearnedDecider) -> ScoredEpisodes:
@@ -169,13 +171,14 @@ def _player(policy: Policy, act: Callable[[Array], Array]) -> Play:
     return lambda observations: act(flatten(policy.observation_space, observations))
 
 
-def _is_clearly_worse(returns: Mapping[str, Mapping[str, Any]]) -> bool:
-    """Return whether the last stage loses more than chance explains, and enough to matter."""
-    *_, last = returns.values()
-    if not (difference := last["difference"]):
-        return bool(last["faults"] > returns[TRAINED]["faults"])
-    is_significant = difference["interval"] is not None and difference["interval"][1] < 0
-    return is_significant and bool(-difference["mean"] > _NOTABLE_LOSS * (_lead(returns) or 0.0))
+def _is_clearly_worse(after: ScoredEpisodes, before: ScoredEpisodes, lead: float | None) -> bool:
+    """Return whether it faults significantly more often, or loses significantly and notably."""
+    if is_clearly_worse(*(np.isfinite(each.returns) * 1.0 for each in (after, before))):
+        return True
+    notable = _NOTABLE_LOSS * (lead or 0.0)
+    return (
+        is_clearly_worse(after.returns, before.returns) and after.lead_over(before).mean < -notable
+    )
 
 
 def _lead(returns: Mapping[str, Mapping[str, Any]]) -> float | None:
