@@ -96,8 +96,8 @@ def test_a_users_file_is_not_overwritten_by_a_shapley_model():
 @pytest.mark.parametrize(
     "command",
     [
-        (*EXPORT, "controller.c"),
-        (*EXPORT, "controller.fmu"),
+        (*EXPORT, "controller.h"),
+        (*EXPORT, "controller.py"),
         ("watch", "plant.py", "--out", "film.avi"),
         ("check", "plant.py", "--report", "report.pdf"),
         (*LIVE, "--ledger", "decisions.csv"),

@@ -1,6 +1,16 @@
 import numpy as np
 import pytest
-from deployed import Graph, assert_same_commands, exported, policy_for, random_policy, save_run
+from deployed import (
+    EDGE,
+    LINE,
+    Graph,
+    assert_same_commands,
+    exported,
+    guard_by_formula,
+    policy_for,
+    random_policy,
+    save_run,
+)
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 from hypothesis import assume, given
@@ -10,11 +20,6 @@ from scipy.special import logit
 
 import simduct as sd
 from simduct.data.writing import DatasetWriter
-from simduct.policy.guard.support import Support
-from simduct.policy.policy import Policy
-
-LINE = spaces.Box(-1, 1, (1,))
-EDGE = 0.3
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -54,27 +59,12 @@ def fitted(datasets):
 
 @pytest.fixture
 def guard():
-    return by_formula()
-
-
-def by_formula():
-    """The usual action is the observation, and the log-odds are 40 (|difference| - `EDGE`)."""
-    weights = {"normaliser.mean": np.zeros(1), "normaliser.deviation": np.ones(1)}
-    usual = Policy(weights | {"actor.0.weight": np.eye(1), "actor.0.bias": np.zeros(1)}, LINE, LINE)
-    layers = [
-        (np.array([[1.0, -1], [-1, 1]]), np.zeros(2)),
-        (np.full((2, 1), 40.0), np.array([-40 * EDGE])),
-    ]
-    guard = object.__new__(sd.Guard)
-    vars(guard).update(dataset_id="cliff-v0", threshold=0.25, avoid_ends=True)
-    guard.observation_space = guard.action_space = LINE
-    guard.support = Support(usual, layers, np.array([[-0.3], [0.3]]), reach=0.4)
-    return guard
+    return guard_by_formula()
 
 
 @given(seen=st.floats(-0.6, 0.6), action=st.floats(-3, 3), threshold=st.floats(0.01, 0.99))
 def test_an_action_is_moved_just_until_its_risk_is_the_threshold(seen, action, threshold):
-    guard = by_formula()
+    guard = guard_by_formula()
     guard.threshold, room = threshold, EDGE + logit(threshold) / 40
     assume(abs(seen) + room < 1)
     (taken,) = guard([seen], [action])

@@ -11,6 +11,7 @@ from simduct.cli.guard import GuardOptions
 from simduct.cli.options import Overwrite, option
 from simduct.cli.output import Json, answering
 from simduct.cli.permissions import AllowChangedTask
+from simduct.core.catalogue import PROBLEMS
 from simduct.core.errors import InputError
 from simduct.io.files import prepare_output
 from simduct.learn.export.exporter import (
@@ -19,6 +20,7 @@ from simduct.learn.export.exporter import (
     ExportOptions,
     export,
 )
+from simduct.learn.export.safe import is_available
 from simduct.learn.export.source import RunSource, TaskSource
 from simduct.policy.export.printing import MODULES, ONNX, printer_of, suffix_of
 from simduct.policy.runs import is_run
@@ -116,7 +118,14 @@ def command(
         files = printer_of(out).paths(out)
         source: RunSource | TaskSource
         if is_scripted and not is_run(Path(run)):
+            if agent or target:
+                raise InputError(f"--agent and --target go with a run, and {run} is no run.")
             source = TaskSource(run)
+        elif not is_run(Path(run)) and is_available(run, PROBLEMS):
+            raise InputError(
+                f"{run} is a TARGET, and no run. Give the folder that `simduct train` wrote, or "
+                "add --policy scripted for the task's scripted controller."
+            )
         else:
             source = RunSource(Path(run), agent, target, allow_changed_task)
             if not allow_changed_task:

@@ -113,7 +113,7 @@ def _whole(source: RunSource | TaskSource, options: ExportOptions) -> tuple[Case
         facts = {"policy": SCRIPTED, "hidden": None, "fixed_point": False, "smaller": None}
     recording = stored.recordings.get(facts["policy"])
     cases = whole_cases(TaskController(task, wiring, source.ports, scope), decider, recording)
-    return cases, facts | {"whole": True, "notes": [*scope.notes]}
+    return cases, facts | {"whole": True, "notes": [*stored.notes, *scope.notes]}
 
 
 def _learned(

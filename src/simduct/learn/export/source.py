@@ -10,20 +10,20 @@ from gymnasium import spaces
 from simduct.core.catalogue import PROBLEMS
 from simduct.core.errors import InputError
 from simduct.io import formats
-from simduct.io.fingerprint import changed_parts
+from simduct.io.fingerprint import changed_parts, incomparable_parts
 from simduct.learn.export.capturing import can_capture, capture
 from simduct.learn.export.safe import is_available, safe_action
 from simduct.policy import runs
 from simduct.policy.controller.interface import FORECAST
 from simduct.policy.controller.ports import PolicyPorts, ports_of_spaces, ports_of_task
 from simduct.policy.controller.stored import StoredController, load_controller
-from simduct.policy.controller.translated import untranslated
+from simduct.policy.controller.translated import TranslatedTask, untranslated
 from simduct.policy.policy import Policy
 from simduct.policy.wiring import TaskWiring, read_wiring
 from simduct.spaces.nesting import Space
 from simduct.spaces.signals import action_space, observation_space
 from simduct.targets.changes import differences, require_alike
-from simduct.targets.finding import find_target, target_or_run
+from simduct.targets.finding import find_target, locate_target, target_or_run
 from simduct.targets.simulated import require_simulated
 from simduct.targets.target import Target
 
@@ -67,7 +67,8 @@ class RunSource:
     def target(self) -> Target:
         """The task, for work that needs its simulator. Raises if it is gone or has changed."""
         if self._task:
-            target = find_target(self._task)
+            target, model = locate_target(self._task), self.record["model"]
+            target = target.with_model(model if model in target.model_names else None)
         else:
             target, _ = target_or_run(str(self._run), None)
         if not self._allow_changed_task:
@@ -87,28 +88,45 @@ class RunSource:
             return stored
         name = self.record["target"]
         if wiring["agents"]:
-            reason = "a task with agents computes it for all of them together."
+            reason = "its task computes the signals of all its agents together."
         elif not (self._task or (name and is_available(name, PROBLEMS))):
-            reason = "the run does not hold its function. Name the task: --target file.py:name."
+            reason = "the run does not hold its task's functions. Add --target file.py:name."
         elif not can_capture(self.target):
-            reason = f"{self.target.name} does not offer its function."
+            reason = "its target does not offer its task's functions."
         else:
-            self._require_same_functions()
-            return capture(self.target, self.policy, self.record["seed"])
-        return StoredController(untranslated(self.wiring, reason), wiring, {})
+            return self._captured_now()
+        note = f"The export computes no derived signal and no inner loop, because {reason}"
+        return StoredController(untranslated(self.wiring, reason), wiring, {}, [note])
 
-    def _require_same_functions(self) -> None:
-        then, now = self.record.get("fingerprint") or {}, self.target.resume_fingerprints()
-        changed = changed_parts(then, now)
-        derived = [part for part in now or () if part.startswith("derived")]
-        # Release 0.1.0 took a fingerprint only of the task as a whole.
-        parts = [part for part in derived if (part if part in then else "task") in changed]
-        if parts and not self._allow_changed_task:
+    def _captured_now(self) -> StoredController:
+        """Return the programs of the task as it is now. Raises if they may have changed."""
+        run, target = self._run, self.target
+        if found := differences(self.record["wiring"], target.wiring()):
             raise InputError(
-                f"{self._run} does not hold its task's functions, and the {parts[0]} of "
-                f"{self.target.name} may have changed since it was trained. Undo the change, or "
-                "add --allow-changed-task."
+                f"{run} does not hold its task's functions, and {target.name} has other signals "
+                f"or limits than it was trained with: {found}. Undo the change, or train it again."
             )
+        stored = capture(target, self.policy, self.record["seed"])
+        if not self._allow_changed_task and (parts := self._changed_parts(stored.task)):
+            raise InputError(
+                f"{run} does not hold its task's functions, and the {parts[0]} of {target.name} "
+                "may have changed since it was trained. Undo the change, or add "
+                "--allow-changed-task."
+            )
+        return stored
+
+    def _changed_parts(self, task: TranslatedTask) -> list[str]:
+        """Return the parts of the target that the programs come from, and that may have changed."""
+        then, now = self.record.get("fingerprint") or {}, self.target.resume_fingerprints() or {}
+        parts = [part for part in now if part.startswith("derived")]
+        has_parameters = bool(task.functions.keys() - task.reads.keys())
+        # Start values have no fingerprint of their own. In release 0.1.0 no derived signal had one.
+        if has_parameters or task.first_values or not then.keys() >= {*parts}:
+            parts = [*(part for part in parts if part in then), "task"]
+        parts += ["model"] * has_parameters
+        unknown = {*incomparable_parts(then, now), *(now.keys() - then.keys())}
+        changed = {*changed_parts(then, now), *(unknown if self.target.is_editable else ())}
+        return [part for part in parts if part in changed]
 
     def _ports_and_wiring(self, agent: str | None) -> tuple[PolicyPorts, TaskWiring | None]:
         run, record, (observations, actions) = self._run, self.record, self.spaces
@@ -142,7 +160,8 @@ class TaskSource:
         self.target = target = require_simulated(find_target(name))
         if not can_capture(target):
             raise InputError(
-                f"The scripted controller of {name} is for all of its agents together."
+                f"The scripted controller of {name} is for all of its agents together, so it "
+                "cannot be exported. Train a policy, which controls one agent."
             )
         self.spaces: tuple[Space, Space] = observation_space(target.task), action_space(target.task)
         self.wiring: TaskWiring | None = (wiring := read_wiring(target.wiring()))

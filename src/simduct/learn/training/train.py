@@ -22,7 +22,7 @@ from simduct.learn.algorithms.ppo.budgets import broken
 from simduct.learn.algorithms.settings import SEARCHED
 from simduct.learn.evaluation.held_out import on_unseen_events
 from simduct.learn.evaluation.scoring import Score, default_episodes, evaluate
-from simduct.learn.export.capturing import save_controller
+from simduct.learn.export.capturing import remove_controller, save_controller
 from simduct.learn.interrupts import deferring_interrupts
 from simduct.learn.seeds import validation_seed
 from simduct.learn.training.checkpoint import checkpoint_content, load_checkpoint
@@ -119,6 +119,7 @@ def run_training(plan: RunPlan, folder: Path, options: RunOptions) -> Outcome:
                 stack.enter_context(holding(folder))
                 require_free(folder, options.overwrite)  # Another may have come in between.
                 clear_run(folder, began)
+            remove_controller(folder)
             try:
                 record = run.learn()
             except WriteError as error:
@@ -132,10 +133,10 @@ def run_training(plan: RunPlan, folder: Path, options: RunOptions) -> Outcome:
                 scored = replace(run.scored_on, allow_exploration=False)  # No unasked random play.
                 scores = evaluate(scored, best, episodes, plan.seed, incidents, plan.budgets)
                 record["scores"] = {name: asdict(score) for name, score in scores.items()}
-                save_controller(folder, scored, best, plan.seed)
             if not plan.dataset and (reference := target.drift_reference(best)) is not None:
                 record["reference"] = reference
             runs.save_record(folder, record)
+            save_controller(folder, target, best, plan.seed)
     return Outcome(record, run.add_film if run.has_ended and run.filmed_on else None)
 
 

@@ -113,23 +113,20 @@ class ScriptedDecider:
                 for (name, signal), part in zip(observed.items(), parts, strict=True)
             }
             results = code.inline(self.program, seen | dict(memory))
-            commands = {name: results[name].reshape(-1) for name in actions}
+            commands = {
+                name: code.clip(results[name].reshape(-1), each.flat("low"), each.flat("high"))
+                for name, each in actions.items()
+            }
             action = code.join([_closest(actions[name], each) for name, each in commands.items()])
             kept = {name: results[name] for name in self.memory_names}
-            succeeded = code.all(
-                [
-                    results[SUCCEEDED],
-                    *(code.apply("equal", each, each) for each in commands.values()),
-                    *(code.apply("isfinite", each) for each in kept.values()),
-                ]
-            )
+            finite = (code.apply("isfinite", each) for each in (commands | kept).values())
+            succeeded = code.all([results[SUCCEEDED], *finite])
             return Decision(rounded(action, self.dtype), memory=kept, succeeded=succeeded)
 
 
 def _closest(signal: Signal, commands: Value) -> Value:
-    """Write `spaces.signals.closest_action`."""
+    """Write `spaces.signals.closest_action`, for commands that are within their limits."""
     code, (middle, half) = commands.builder, signal.scaling
-    commands = code.clip(commands, signal.flat("low"), signal.flat("high"))
     if signal.levels:
         return code.reduce("argmax", -code.apply("absolute", commands[:, None] - signal.levels))
     return (commands - middle) * (1 / half)

@@ -1,12 +1,13 @@
 """Records closed-loop episodes of a task, against which its exports are verified."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.core.values import Array, Floats
 from simduct.envs.episodes import Play, first_episodes
@@ -36,10 +37,9 @@ def as_on_a_device(task: Task) -> Task:
 
     A device's input has one value, where a noisy task has a true and a measured one.
     """
-    noisy = {name: signal for name, signal in task.observations.items() if np.any(signal.noise)}
-    if not noisy and not task.start.keys() & task.actions.keys():
+    if not task.noisy and not task.start.keys() & task.actions.keys():
         return task
-    quiet = {name: dataclasses.replace(signal, noise=0.0) for name, signal in noisy.items()}
+    quiet = {name: dataclasses.replace(task.observations[name], noise=0.0) for name in task.noisy}
     return dataclasses.replace(
         task,
         actions={n: dataclasses.replace(each, noise=0.0) for n, each in task.actions.items()},
@@ -48,16 +48,17 @@ def as_on_a_device(task: Task) -> Task:
     )
 
 
-def record(envs: VectorEnv, policy: Play, names: Collection[str], seed: int) -> Recording | None:
-    """Play an episode in each instance, and keep the named signals. None if all fault at once."""
+def record(
+    envs: VectorEnv, policy: Play, signals: Mapping[str, Signal], seed: int
+) -> Recording | None:
+    """Play an episode in each instance, and keep those signals. None if all fault at once."""
     observations: list[Array] = []
 
     def play(seen: Array) -> Any:
         observations.append(seen)
         return policy(seen)
 
-    envs.reset(seed=seed)
-    numbers = sum(values.size for name, values in envs.signals().items() if name in names)
+    numbers = envs.num_envs * sum(signal.size for signal in signals.values())
     longest = int(np.clip(_MOST_NUMBERS // (2 * numbers), 2, _MOST_STEPS))
     episodes = [each for each in first_episodes(envs, play, seed, longest) if len(each)]
     if not episodes:
@@ -71,7 +72,7 @@ def record(envs: VectorEnv, policy: Play, names: Collection[str], seed: int) -> 
     return Recording(
         {
             name: side_by_side([each.signals[name] for each in episodes], steps + 1)
-            for name in names
+            for name in signals
         },
         side_by_side([seen[: len(each), each.instance] for each in episodes], steps),
         side_by_side([each.actions for each in episodes], steps),

@@ -74,6 +74,11 @@ def scope_of(
         if name not in exclude and (name in inputs or name in task.drives):
             outcome = "stays an input" if name in inputs else "is no output"
             notes.append(f'"{name}" {outcome}: {reason}')
+    if fixed := [name for name in functions if name not in task.reads]:
+        notes.append(
+            f"These parameters are fixed at their values in training: {', '.join(fixed)}. To make "
+            "one an input, add --exclude NAME."
+        )
     return Scope(inputs, functions, drives, [*notes, *_noise_notes(task, functions, inputs)])
 
 

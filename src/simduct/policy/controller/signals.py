@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simduct.core.signal import Signal
+from simduct.core.units.conversion import conversion
 from simduct.core.values import PREVIOUS, TIME, Floats
 from simduct.policy.controller.interface import INPUTS, STATE, Port, UniqueNames, unbounded_port
 from simduct.policy.controller.ports import fields_of_signal
@@ -115,11 +116,14 @@ class Signals:
                 case ("memory", str(name)):
                     updates[key] = code.where(valid, memory[name], self.memory(name))
                 case ("previous", str(name)):
-                    updates[key] = code.where(valid, self.now(name).value, self._previous(name))
+                    is_known = self._needs_no_input(name) or valid
+                    updates[key] = code.where(is_known, self.now(name).value, self._previous(name))
         return updates
 
     def _now(self, name: str) -> Checked:
         code, signal = self._code, self._task.signal_of(name)
+        if name.startswith(PREVIOUS) and self._needs_no_input(signal):
+            return Checked(self._previous(signal), {})
         if name.startswith(PREVIOUS):
             # After an invalid step, a difference from an old reading would be too large.
             is_known = self._started() if self._has_memory(signal) else self._was_valid()
@@ -129,7 +133,8 @@ class Signals:
         if name == TIME:
             with code.section("The time"):
                 steps = self._steps()[1] * _STEPS_PER_CARRY + self._steps()[0]
-                return Checked((steps * self._wiring.period).named(TIME), {})
+                to_task = conversion(TIME, "s", self._task.signals[TIME].unit or "s")
+                return Checked((steps * self._wiring.period * to_task.scale).named(TIME), {})
         if name in self._wiring.actions:
             return Checked(self._commands(name)[-1], {})
         if name in self._inputs:
@@ -187,12 +192,16 @@ class Signals:
     def _find_memory(self, name: str) -> bool:
         """Return whether a signal depends on more than this step's inputs."""
         signal = self._task.signal_of(name)
-        if name.startswith(PREVIOUS) or signal == TIME or signal in self._wiring.actions:
+        if name.startswith(PREVIOUS) or self._needs_no_input(signal):
             return True
         if signal not in self._scope.functions:
             return False
         reads = self._scope.functions[signal].inputs
         return signal in self._task.first_values or any(map(self._has_memory, reads))
+
+    def _needs_no_input(self, name: str) -> bool:
+        """Return whether a signal is the time or an action, which an invalid step knows too."""
+        return name == TIME or name in self._wiring.actions
 
     def _delay(self, name: str) -> int:
         return round(self._wiring.actions[name].delay / self._wiring.period)
@@ -209,10 +218,11 @@ class Signals:
         return self._code.join([last, earlier]).reshape(delay + 1, *signal.shape)
 
     def _previous(self, name: str) -> Value:
-        signal = Signal("s") if name == TIME else self._task.signals[name]
-        is_command = name in (*self._wiring.actions, *self._scope.drives)
-        own, meaning = PREVIOUS * is_command + name, "The value in the last valid step."
-        return self.state.signal(("previous", name), own, signal, meaning, np.zeros(signal.size))
+        signal, action = self._task.signals[name], self._wiring.actions.get(name)
+        own = PREVIOUS + name if action or name in self._scope.drives else name
+        meaning = f"The value in the last {'step' if self._needs_no_input(name) else 'valid step'}."
+        first = action.rest if action else np.zeros(signal.size)
+        return self.state.signal(("previous", name), own, signal, meaning, first)
 
     def _steps(self) -> Value:
         meaning = f"The steps since the reset: the first plus {_STEPS_PER_CARRY} times the second."

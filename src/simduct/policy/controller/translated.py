@@ -1,15 +1,16 @@
 """A task's derived signals and its scripted controller as programs, which a run keeps as data."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from simduct.core.formula import Formula
 from simduct.core.signal import Signal
-from simduct.core.values import PREVIOUS, TIME
+from simduct.core.values import PREVIOUS
 from simduct.kernel.binding import Binding
+from simduct.kernel.names import signal_of
 from simduct.policy.scripted import ScriptedPolicy
 from simduct.policy.wiring import TaskWiring
 from simduct.program.builder import Builder
@@ -49,7 +50,7 @@ class TranslatedTask:
 
     def signal_of(self, name: str) -> str:
         """Return the signal that a name stands for, which may be its previous or measured value."""
-        return _signal_of(name, self.measured)
+        return signal_of(name, self.measured)
 
 
 def untranslated(wiring: TaskWiring, reason: str) -> TranslatedTask:
@@ -66,6 +67,9 @@ def untranslated(wiring: TaskWiring, reason: str) -> TranslatedTask:
 def translate_task(binding: Binding, scripted: ScriptedPolicy | None) -> TranslatedTask:
     """Translate what can be translated of a task without agents, and keep why the rest cannot."""
     task, names = binding.task, _needed(binding)
+    # Equations offer their parameters as inputs, so an input that nothing drives counts as one.
+    parameters = {*binding.interface.parameters, *binding.interface.inputs}
+    parameters -= {*task.actions, *(name.removeprefix(PREVIOUS) for name in task.observations)}
     functions, first_values, refusals = {}, dict[str, Program](), {}
     for name in names:
         try:
@@ -73,7 +77,7 @@ def translate_task(binding: Binding, scripted: ScriptedPolicy | None) -> Transla
                 function, first = _translated(binding, binding.derived[name]), _first(binding, name)
                 functions[name] = function
                 first_values |= {name: first} if first else {}
-            elif name in binding.interface.parameters and name not in task.observations:
+            elif name in parameters:
                 constant = _constant_start(binding, name)
                 functions |= {name: constant} if constant else {}
         except UntranslatableError as error:
@@ -88,7 +92,7 @@ def translate_task(binding: Binding, scripted: ScriptedPolicy | None) -> Transla
         drives=binding.drives,
         recomputed=[name for name in binding.derived if name in changed and name in names],
         measured=binding.measured,
-        noisy=[name for name, signal in task.observations.items() if np.any(signal.noise)],
+        noisy=task.noisy,
     )
     if not scripted:
         return translated
@@ -100,25 +104,16 @@ def translate_task(binding: Binding, scripted: ScriptedPolicy | None) -> Transla
     return dataclasses.replace(translated, scripted=program, scripted_memory=scripted.memory_names)
 
 
-def _signal_of(name: str, measured: Mapping[str, str]) -> str:
-    return measured.get(present := name.removeprefix(PREVIOUS), present)
-
-
 def _needed(binding: Binding) -> list[str]:
     """Return the observations, actions and drives, and all that they are computed from."""
     found: dict[str, None] = {}
-
-    def add(names: Iterable[str]) -> None:
-        waiting.extend(_signal_of(name, binding.measured) for name in names)
-
-    waiting: list[str] = []
-    add([*binding.task.observations, *binding.actuators, *binding.drives])
-    for name in waiting:
+    waiting = [*binding.task.observations, *binding.actuators, *binding.drives]
+    for name in (signal_of(each, binding.measured) for each in waiting):
         if name not in found and name in binding.derived:
             first = _first_formula(binding, name)
-            add([*binding.derived[name].reads, *(first.reads if first else ())])
+            waiting += *binding.derived[name].reads, *(first.reads if first else ())
         found[name] = None
-    return [name for name in found if name != TIME]
+    return list(found)
 
 
 def _translated(binding: Binding, formula: Formula) -> Program:

@@ -1,7 +1,9 @@
 """Writes the whole controller of a task, which keeps its own memory.
 
 If an input is not finite, or a function fails where Python would raise, the step is not valid.
-Every action then moves toward its safe value, and all other memory holds.
+Every action then moves toward its safe value, and the memory of the signals holds. The time goes
+on. An inner loop follows the action for as long as it can be computed, and else gives its own safe
+value.
 """
 
 import dataclasses

@@ -1,5 +1,6 @@
 """Test inputs of a controller program with their expected outputs, and the error against those."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -46,6 +47,8 @@ class Cases:
 
     def error(self, results: Mapping[str, Array]) -> float:
         """Return the largest error, as a share of its output's range. A wrong flag counts as 1."""
+        if not all(np.isfinite(results[name]).all() for name in self.ports):
+            return math.inf  # No tie excuses that.
         is_stepped = any(map(_is_choice, self.controller.outputs))
         played, errors = sum(self.episodes), []
         for (name, port), width in zip(self.ports.items(), self.widths().values(), strict=True):

@@ -4,6 +4,7 @@ First the program runs through a recording, with the recorded actions in place o
 give the environment's observations and commands. That proves the signals, their memory and the
 limits, and yields the state in each step. A case then expects the commands that follow from the
 action of the policy itself, which for the recorded policy are the environment's own.
+Without a recording, the episodes have made-up inputs, and the signals are not proved.
 """
 
 from collections.abc import Iterator, Mapping
@@ -21,7 +22,7 @@ from simduct.policy.export.stateless_cases import made_up_readings
 from simduct.program.interpreter import run
 
 _AGREEMENT = 1e-5  # As a share of a range. Observations and actions are rounded to float32.
-_MADE_UP_STEPS = 8
+_MADE_UP = 8, 256  # The steps and the episodes, if none were recorded.
 _SHARE_NOT_FINITE = 0.05
 
 
@@ -36,22 +37,33 @@ def whole_cases(task: TaskController, decider: Decider, recording: Recording | N
         _require_agreement(task, opened, decider, recording, results, is_played)
         episodes = tuple(recording.lengths.tolist())
     else:
-        assert isinstance(decider, LearnedDecider), "a scripted controller comes with a recording"
-        readings = made_up_readings(task.ports, decider.policy, random)
-        rows = len(next(iter(readings.values()))) // _MADE_UP_STEPS
-        is_played, episodes = np.ones((_MADE_UP_STEPS, rows), np.bool_), ()
-        given = {
-            INPUTS + task.task.signal_of(name): values[: is_played.size].reshape(
-                *is_played.shape, -1
-            )
-            for name, values in readings.items()
-            if task.task.signal_of(name) in task.scope.inputs
-        }
+        given = _made_up_inputs(task, decider, random)
+        is_played, episodes = np.ones(_MADE_UP, np.bool_), ()
         steps, _ = _play(controller, given, is_played.shape)
     usual = {name: steps[name].swapaxes(0, 1)[is_played.T] for name in controller.program.inputs}
     unusual = _disturbed(controller, usual, random)
     inputs = {name: np.concatenate([usual[name], unusual[name]]) for name in usual}
     return Cases(controller, inputs, _expected(controller, opened, decider, inputs), episodes)
+
+
+def _made_up_inputs(
+    task: TaskController, decider: Decider, random: np.random.Generator
+) -> dict[str, Array]:
+    """Return inputs over (step, episode): like those in training if known, or else in range."""
+    readings, inputs = {}, {}
+    if isinstance(decider, LearnedDecider):
+        observed = made_up_readings(task.ports, decider.policy, random)
+        readings = {task.task.signal_of(name): values for name, values in observed.items()}
+    for name in task.scope.inputs:
+        signal = task.task.signals[name]
+        low, high = signal.flat("low"), signal.flat("high")
+        low = np.where(np.isfinite(low), low, np.minimum(high, 1) - 2)
+        high = np.where(np.isfinite(high), high, low + 2)
+        shape = *_MADE_UP, signal.size
+        is_read = name in readings
+        values = np.resize(readings[name], shape) if is_read else random.uniform(low, high, shape)
+        inputs[INPUTS + name] = values
+    return inputs
 
 
 def _play(
@@ -79,15 +91,16 @@ def _require_agreement(
     results: Mapping[str, Array],
     is_played: Flags,
 ) -> None:
+    has_levels = any(each.levels is not None for each in task.ports.actuators)
+
     def differences() -> Iterator[tuple[str, float]]:
-        seen = recording.observations[is_played]
-        gaps = np.abs(results[OBSERVATION][is_played] - seen) / np.abs(seen).clip(min=1)
+        gaps = _relative_gaps(results[OBSERVATION], recording.observations)[is_played]
         ends = np.cumsum([sensor.size for sensor in task.ports.sensors])[:-1]
         for sensor, part in zip(task.ports.sensors, np.split(gaps, ends, axis=1), strict=True):
             yield f'the observation "{sensor.name}"', part.max()
         if isinstance(decider, ScriptedDecider):
-            gaps = np.abs(results[ACTION] - recording.actions)[is_played].max(axis=1)
-            yield "the scripted controller's action", largest(gaps, gaps.max() >= 1)
+            gaps = _relative_gaps(results[ACTION], recording.actions)[is_played].max(axis=1)
+            yield "the scripted controller's action", largest(gaps, has_levels)
         for port in (each for each in opened.outputs if not each.is_flag):
             delay = round(port.about.get("delay", 0) / task.wiring.period)
             if len(applied := recording.signals[port.name][1 + delay :][is_played[delay:]]):
@@ -103,6 +116,11 @@ def _require_agreement(
                 "the derived signal that causes it outside, with --exclude NAME, and please "
                 "report this."
             )
+
+
+def _relative_gaps(found: Array, expected: Array) -> Array:
+    """Return the gaps of scaled values, or as shares of the values where those exceed 1."""
+    return np.asarray(np.abs(found - expected) / np.abs(expected).clip(min=1))
 
 
 def _disturbed(
