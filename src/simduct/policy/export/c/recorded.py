@@ -60,7 +60,7 @@ def choose_cases(cases: Cases, interface: Interface) -> Recorded:
     def gaps(results: Mapping[str, Array]) -> Floats:
         with np.errstate(all="ignore"):
             each = [np.abs(results[n] - expected[n].astype(float)) / widths[n] for n in expected]
-        return np.nan_to_num(np.hstack(each), nan=np.inf, posinf=np.inf).max(axis=1)
+        return np.asarray(np.nan_to_num(np.hstack(each), nan=np.inf, posinf=np.inf).max(axis=1))
 
     random = np.random.default_rng(0)
     noise = np.max(
@@ -175,4 +175,4 @@ def _covering(rows: list[int], telling: list[Flags], is_steady: Flags, wanted: i
 
 
 def _all(rows: int, conditions: list[Flags]) -> Flags:
-    return np.hstack([np.ones((rows, 1), np.bool_), *conditions]).all(axis=1)
+    return np.asarray(np.hstack([np.ones((rows, 1), np.bool_), *conditions]).all(axis=1))

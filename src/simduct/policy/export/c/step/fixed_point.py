@@ -110,7 +110,9 @@ static int16_t rectified(int16_t x)
 def _dense(code: Code, operation: Operation, index: Index) -> Expression:
     body, (source, constant) = code.body, operation.operands
     (shift,), own = np.asarray(operation.data).tolist(), code.operations[constant]
-    table = body.table(own.name or "weights", INT16, np.reshape(own.data, (operation.size, -1)))
+    table = body.table(
+        own.name or "weights", INT16, np.asarray(own.data).reshape(operation.size, -1)
+    )
     count = code.operations[source].size
     body.count("multiply_adds", count)
     values = f"&{code.element(source, Index())}"
