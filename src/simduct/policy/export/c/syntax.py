@@ -15,7 +15,8 @@ from simduct.core.values import Array, Shape
 WIDTH = 100
 INDENT = "    "
 
-_NATURAL_BREAK = re.compile(r"(?<=,) | [-+*/?:&|]+ ")  # After a comma, or before an operator.
+# The spaces at which a line is best broken: after a comma, or before the loosest operator.
+_BREAKS = [*map(re.compile, (r"(?<=,) | [?:] ", r" \|\| ", " && ", " [-+] ", " [*/] "))]
 
 
 class Binding(enum.IntEnum):
@@ -206,11 +207,12 @@ def wrapped(statement: str, indent: str) -> Iterator[str]:
         for at, character in enumerate(statement[: room + 1]):
             depth += (character in "([{") - (character in ")]}")
             if character == " " and at > room // 3:
-                is_natural = _NATURAL_BREAK.match(statement, at)
-                breaks.append((not is_natural, depth, -at))
+                found = (n for n, each in enumerate(_BREAKS) if each.match(statement, at))
+                rank = next(found, None)
+                breaks.append((rank is None, depth, rank or 0, -at))
         if not breaks:
             break
-        end = -min(breaks)[2]
+        end = -min(breaks)[-1]
         yield margin + statement[:end]
         statement, margin = statement[end + 1 :], indent + INDENT
     yield margin + statement
