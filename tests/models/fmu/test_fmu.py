@@ -1,7 +1,6 @@
 """Real FMUs: our own in C, against its closed form, and OpenModelica's, against equations."""
 
 import functools
-import shutil
 import subprocess
 import zipfile
 from contextlib import closing
@@ -10,6 +9,7 @@ import needs
 import numpy as np
 import psutil
 import pytest
+from modelica import built_example
 from plants import ROOT, simduct, trajectory
 
 import simduct as sd
@@ -165,9 +165,8 @@ def test_bad_files_and_arguments(tank, tmp_path):
 
 @pytest.mark.slow
 @needs.openmodelica
-def test_the_examples_task_runs_on_openmodelicas_export(tmp_path, capfd):
-    folder = shutil.copytree(ROOT / "examples", tmp_path / "examples") / "fmu"
-    subprocess.run(["omc", "export.mos"], cwd=folder, check=True, capture_output=True)
+def test_the_examples_task_runs_on_openmodelicas_export(tmp_path_factory, capfd):
+    folder = built_example(tmp_path_factory)
     problem = find_target(str(folder / "motor_fmu.py")).problem
     equations = find_target(str(ROOT / "examples/motor.py")).problem.choose(None)
     names = {"current": "i", "speed": "w"}
