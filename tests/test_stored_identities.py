@@ -59,6 +59,10 @@ def test_a_catalogue_task_and_its_equations(name):
     assert (fingerprint(task), fingerprint(model)) == EQUATIONS[name]
 
 
+def test_a_task_with_a_signal_with_memory():
+    assert fingerprint(PROBLEMS["simduct/Buck-v1"].task) == "e3243c81eb7f598f"
+
+
 @pytest.mark.parametrize("name", OTHERS)
 def test_another_model_or_helper(name):
     digest, make = OTHERS[name]
