@@ -279,6 +279,23 @@ wrong_sign = dataclasses.replace(sound, scripted=sd.Controller(lambda: -0.5))
 means_otherwise = sd.Problem(dataclasses.replace(_FILL, rewards=[_tells_types_apart]), _TANK)
 long_step = sd.Problem(_FILL, dataclasses.replace(_TANK, step=0.15))
 waives = sd.Problem(_FILL, long_step.choose(None), waived={"solver-step": "The board steps so."})
+sees_past_the_noise = sd.Problem(
+    dataclasses.replace(
+        _FILL,
+        observations={
+            "level": dataclasses.replace(_FILL.observations["level"], noise=0.01),
+            "room": "m",
+            "smooth": sd.LowPass("level", "1 s"),
+            "read": "m",
+        },
+        derived={
+            "free": lambda level: 1 - level,
+            "room": lambda free: free,
+            "read": lambda measured_level: 1 - measured_level,
+        },
+    ),
+    _TANK,
+)
 
 
 _GOAL = {"goal": sd.Signal("m", -1, 1)}

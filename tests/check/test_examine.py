@@ -40,6 +40,7 @@ BUGS = {
     "SeesNothing": ("dead-observation", r": the agent always sees observation\[1\] as -?0\.$"),
     "SeesItsLimit": ("clipped-observation", r": observation\[1\] is at a limit"),
     "SeesMillimetres": ("observation-scale", r": observation\[1\] goes from"),
+    "sees_past_the_noise": ("true-value", r'noise, "room" is computed from "level"\.$'),
     "IgnoresAnAction": ("dead-action", r": action\[1\]\.$"),
     "long_step": ("solver-step", 'step of 0.075 s.*"level" differs'),
     "ResetsSlowly": ("slow-reset", r"takes \d\d+ ms"),
@@ -87,7 +88,8 @@ def test_a_sound_environment_passes_all_that_applies():
     assert codes(answer) == []
     skipped = {each["code"] for each in answer["skipped"]}
     live_only = {"mixed-events", "look-ahead"}
-    assert skipped == {"compiled", "idle-wins", "dominant-term", "solver-step", *live_only}
+    tasks_only = {"compiled", "idle-wins", "true-value", "solver-step"}
+    assert skipped == {"dominant-term", *tasks_only, *live_only}
     assert set(answer["passed"]) == set(REMEDIES) - skipped
     assert 0 < answer["random_return"] < 30
     assert min(answer["step_seconds"], answer["reset_seconds"]) > 0

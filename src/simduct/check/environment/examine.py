@@ -136,6 +136,7 @@ def _run(context: CheckContext, on_stage: Callable[[str], None]) -> dict[int, Pi
     costs.check_clock(context)
     costs.check_resets(context)
     observations.check_observations(context)
+    observations.check_true_values(context)
     rewards.check_time_limit(context)
     rewards.check_early_end(context)
     rewards.check_idle(context)

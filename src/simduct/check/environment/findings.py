@@ -40,6 +40,8 @@ WARNINGS = {
     "dead-observation": "Check that it is updated. If it is constant, leave it out.",
     "clipped-observation": "Widen its range, or check its unit.",
     "observation-scale": "Scale it to about [-1, 1]. A Signal does that, given a low and a high.",
+    "true-value": "Read measured_NAME, as a device would. If another sensor gives that signal, "
+    "observe it with that sensor's noise.",
     "dead-action": "Check that it reaches the simulator, and its unit and range.",
     "solver-step": "Shorten the solver's step until halving it changes nothing.",
     "slow-reset": "Load the simulator once, and have reset only restore its state.",

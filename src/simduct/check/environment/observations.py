@@ -1,4 +1,4 @@
-"""Checks of the observation: for elements that are constant, clipped or badly scaled."""
+"""Checks of the observation: for elements that are constant, clipped, badly scaled or too exact."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +11,8 @@ from simduct.check.environment.context import CheckContext
 from simduct.check.environment.findings import abridged
 from simduct.check.environment.probe_env import LARGEST_SENT, StepRecord
 from simduct.core.task import Task
-from simduct.core.values import Flags, Floats
+from simduct.core.values import PREVIOUS, Flags, Floats
+from simduct.kernel.binding import Binding
 from simduct.spaces.nesting import leaves, name_of, part_at
 
 CODES = ("dead-observation", "clipped-observation", "observation-scale")
@@ -64,6 +65,35 @@ def check_observations(context: CheckContext) -> None:
     for code, found in zip(CODES[1:], (clipped, unscaled), strict=True):
         if found:
             context.findings.add(code, f"{during}: {abridged(found)}.")
+
+
+def check_true_values(context: CheckContext) -> None:
+    """Report "true-value" if an observation is derived from a noisy signal without its noise."""
+    if not context.simulated:
+        context.findings.skip(["true-value"], "it is no simulated task")
+        return
+    task = context.simulated.task
+    binding = Binding(task, context.simulated.chosen)
+    found = [
+        f'"{name}" is computed from "{source}"'
+        for name in task.observations
+        if name not in task.noisy
+        for source in _noisy_sources(binding, name.removeprefix(PREVIOUS))
+    ]
+    if found:
+        context.findings.add("true-value", f"Without the sensor's noise, {abridged(found)}.")
+
+
+def _noisy_sources(binding: Binding, name: str) -> list[str]:
+    """Return the signals that are observed with noise, and whose true values `name` depends on."""
+    noisy, found = set(binding.task.noisy), [name]
+    readings = {reading for reading, signal in binding.measured.items() if signal in noisy}
+    for each in found:
+        if each in binding.derived and each not in noisy and each not in binding.drives:
+            reads = (read.removeprefix(PREVIOUS) for read in binding.derived[each].reads)
+            signals = (binding.measured.get(read, read) for read in reads if read not in readings)
+            found += [signal for signal in dict.fromkeys(signals) if signal not in found]
+    return [each for each in found[1:] if each in noisy and each not in binding.actuators]
 
 
 def _set_by_start(context: CheckContext, first: StepRecord) -> set[str]:
