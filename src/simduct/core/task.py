@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -21,14 +21,6 @@ MOST_ENDS = 50
 MOST_AGENTS = 1000
 
 _Term = TypeVar("_Term")
-
-
-class _Observations(Protocol):
-    """Tells a type checker that a task takes units and declarations, but holds only `Signal`s."""
-
-    def __get__(self, task: object, owner: type) -> Mapping[str, Signal]: ...
-
-    def __set__(self, task: object, given: Mapping[str, Signal | str | Memory]) -> None: ...
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -63,7 +55,7 @@ class Task:
     period: float
     horizon: int | None
     actions: Mapping[str, Signal]
-    observations: _Observations
+    observations: Mapping[str, Signal]
     rewards: Sequence[Function | Shaping] | Mapping[str, Function | Shaping]
     ends: Sequence[Function] | Mapping[str, Function] = ()
     start: Mapping[str, Any] = field(default_factory=dict)
