@@ -88,6 +88,9 @@ def write():
         simduct("train", *options, "--algo", name, "--out", name, *short, *_TINY)
     simduct(*SEARCH, "--trials", 1)
     simduct("export", "ppo", "--out", "policy.onnx")
+    simduct("export", "ppo", "--out", "scripted.onnx", "--policy", "scripted")
+    for name in ("sac", "iql"):  # They stay runs whose task must give its functions.
+        Path(name, "controller.safetensors").unlink()
     small = "--steps", 400, "--width", 4, "--memory", 0, "--tolerance", 100
     simduct("fit", PENDULUM, "--out", "surrogate", *small)
 

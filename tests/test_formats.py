@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import samples
+from deployed import Graph, WholeGraph
 from plants import ROOT, simduct
 from samples import DATASET, PENDULUM, RUNS, SEEN
 from shop import query
@@ -46,6 +47,25 @@ def test_a_run_exports_the_graph_that_it_did(read):
     np.testing.assert_allclose(now.run(None, feed), then.run(None, feed), atol=1e-5)
     old, new = (json.loads(s.get_modelmeta().custom_metadata_map["simduct"]) for s in (then, now))
     assert all(new[key] == old[key] for key in ("inputs", "outputs", "flags", "period"))
+
+
+def test_a_run_exports_its_whole_controller(read):
+    simduct("export", "ppo", "--out", "whole.onnx", "--whole")
+    angle, spin = np.arctan2(SEEN[:, 1], SEEN[:, 0]), SEEN[:, 2]
+    whole = WholeGraph("whole.onnx").reset(3)(angle=angle, spin=spin)
+    then = Graph("policy.onnx")(cos=SEEN[:, 0], sin=SEEN[:, 1], spin=spin)
+    np.testing.assert_allclose(whole["torque"], then["torque"], atol=1e-5)
+
+
+@pytest.mark.parametrize("read", RELEASES[1:], ids=lambda release: release.name, indirect=True)
+def test_a_stored_controller_exports_as_it_did_without_its_task(read):
+    record = json.loads((file := Path("ppo/run.json")).read_text())
+    file.write_text(json.dumps(record | {"target": "gone.py:problem"}))
+    simduct("export", "ppo", "--out", "again.onnx", "--policy", "scripted")
+    then, now = (WholeGraph(name).reset(3) for name in ("scripted.onnx", "again.onnx"))
+    assert all(now.about[key] == then.about[key] for key in ("inputs", "outputs", "state"))
+    feed = {"angle": [0.1, -2, 3], "spin": [0.2, 1, -4]}
+    np.testing.assert_allclose(now(**feed)["torque"], then(**feed)["torque"], atol=1e-5)
 
 
 @pytest.mark.slow

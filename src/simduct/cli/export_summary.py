@@ -24,7 +24,8 @@ def summary(files: Sequence[Path], metadata: Json, *, is_type_chosen: bool) -> I
     if needs := metadata.get("resources"):
         yield (
             f"\nIt needs about {needs['flash']:,} bytes of flash. In RAM, its state takes "
-            f"{needs['state']:,} bytes and its stack about {needs['stack']:,}. A step takes "
+            f"{needs['state']:,} byte{'s' * (needs['state'] != 1)} and its stack about "
+            f"{needs['stack']:,}. A step takes "
             f"{needs['multiply_adds']:,} multiply-adds, {needs['library_calls']:,} calls of math.h "
             f"and {needs['other_operations']:,} other operations."
         )

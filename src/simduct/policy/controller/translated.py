@@ -59,7 +59,6 @@ def untranslated(wiring: TaskWiring, reason: str) -> TranslatedTask:
     return TranslatedTask(
         signals=signals | dict(wiring.actions),
         reads=wiring.derived,
-        refusals=dict.fromkeys(wiring.derived, reason),
         scripted=reason,
     )
 
