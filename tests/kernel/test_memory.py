@@ -240,6 +240,12 @@ def test_each_agent_sees_its_own_history_and_that_of_a_shared_signal(length):
             assert (earlier == stacked(seen[:, column], length)[:, :-1]).all()
 
 
+def test_a_history_is_scaled_as_its_observation_and_not_as_its_action():
+    seen = episode(endless(observations={"speed": "m/s", "past": sd.History(length=2)}))[0]
+    assert np.abs(seen).max() > 1
+    assert (seen[:, ::-1] == stacked(seen[:, 0], 2)).all()
+
+
 def test_a_reading_is_the_observation_before_clipping_and_changes_no_draw():
     observations = {"position": sd.Signal("cm", 0, 150, scaled=False, noise=30)}
     derived = {

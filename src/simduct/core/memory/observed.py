@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from simduct.core.distributions import described_start
 from simduct.core.errors import InputError
 from simduct.core.memory.declarations import History, LowPass, Memory, natural_unit, shape_of
 from simduct.core.signal import Signal, as_signals
-from simduct.core.values import PREVIOUS
+from simduct.core.values import PREVIOUS, Shape
 
 LONGEST_CHAIN = 20
 
@@ -35,15 +36,15 @@ def split_observations(task: Any) -> tuple[dict[str, Signal], dict[str, Any]]:
         """Return what the task says of a signal's unit, shape and range."""
         parts = plain, task.actions, task.signals
         found = [part[key] for key in (name, PREVIOUS + name) for part in parts if key in part]
-        own = None
         if name in memories:
             source = described(memories[name].source.removeprefix(PREVIOUS))
             own = _signal(name, memories[name], source, len(task.names))
-        if found := [own, *found] if name in declared else [*found, *filter(None, [own])]:
+            found.insert(0 if name in declared else len(found), own)
+        if found:
             unit = next((each.unit for each in found if each.unit is not None), None)
-            first = next((each for each in found if each.bounded), found[0])
-            seen = {"scaled": first.scaled, "clipped": first.clipped}
-            return Signal(unit, first.low, first.high, shape=first.shape, **seen)
+            ranged = (each for each in found if each.bounded and name not in plain)
+            first = next(ranged, found[0])  # An observation is seen as its own Signal says.
+            return _like(first, unit, first.low, first.high, first.shape)
         return Signal(shape=described_start(name, task.start.get(name, 0.0))[1])
 
     return {name: plain.get(name) or described(name) for name in given}, derived
@@ -56,7 +57,7 @@ def _with_earlier_frames(given: Mapping[str, Any], derived: Mapping[str, Any]) -
         for name, each in given.items()
         if not (isinstance(each, History) or isinstance(derived.get(name), History))
     ]
-    result = {}
+    result: dict[str, Any] = {}
     for key, each in given.items():
         if not isinstance(each, History) or each.source:
             result.setdefault(key, each)
@@ -112,6 +113,11 @@ def _signal(name: str, memory: Memory, source: Signal, agents: int) -> Signal:
         low, high = (source.flat(end).reshape(source.shape) for end in ("low", "high"))
         if isinstance(memory, History) and source.shape and memory.layout(source.shape, agents)[0]:
             low, high = np.expand_dims(low, 1), np.expand_dims(high, 1)
-        return Signal(unit, low, high, shape=shape, scaled=source.scaled, clipped=source.clipped)
+        return _like(source, unit, low, high, shape)
     except InputError as error:
         raise InputError(f'The {type(memory).__name__} "{name}" is not valid. {error}') from None
+
+
+def _like(other: Signal, unit: str | None, low: ArrayLike, high: ArrayLike, shape: Shape) -> Signal:
+    """Return a signal without noise that is scaled and clipped if the `other` is."""
+    return Signal(unit, low, high, shape=shape, scaled=other.scaled, clipped=other.clipped)
