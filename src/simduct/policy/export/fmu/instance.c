@@ -187,7 +187,8 @@ FMI2_Export fmi2Status fmi2SerializedFMUstateSize(fmi2Component c, fmi2FMUstate 
 FMI2_Export fmi2Status fmi2SerializeFMUstate(fmi2Component c, fmi2FMUstate state, fmi2Byte bytes[],
                                              size_t size)
 {
-    if (!state || size < sizeof(Snapshot)) return REFUSE(c, "The state is missing or does not fit.");
+    if (!state || size < sizeof(Snapshot))
+        return REFUSE(c, "The state is missing or does not fit.");
     memcpy(bytes, state, sizeof(Snapshot));
     return fmi2OK;
 }

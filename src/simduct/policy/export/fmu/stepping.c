@@ -130,7 +130,8 @@ ACCESSORS(fmi2GetReal, fmi2SetReal, fmi2Real, 'R')
 ACCESSORS(fmi2GetInteger, fmi2SetInteger, fmi2Integer, 'I')
 ACCESSORS(fmi2GetBoolean, fmi2SetBoolean, fmi2Boolean, 'B')
 
-FMI2_Export fmi2Status fmi2GetRealStatus(fmi2Component c, const fmi2StatusKind kind, fmi2Real *value)
+FMI2_Export fmi2Status fmi2GetRealStatus(fmi2Component c, const fmi2StatusKind kind,
+                                         fmi2Real *value)
 {
     REQUIRE(c, ANY);
     if (kind != fmi2LastSuccessfulTime) return fmi2Discard;

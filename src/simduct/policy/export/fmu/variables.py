@@ -46,7 +46,7 @@ class Variable:
         """Its elements before the first sample. A command starts at its safe value."""
         port = self.port
         if self.struct == "inputs":
-            return np.clip(0.0, port.low, port.high)
+            return np.zeros(port.size).clip(port.low, port.high)
         first = port.initial if self.struct == "state" else port.about.get("safe", 0.0)
         return np.broadcast_to(np.array(first, np.float64).ravel(), port.size)
 
