@@ -107,6 +107,7 @@ def test_one_unit_cannot_steer_two_sliders_and_the_report_says_so():
     assert "clearly worse than the trained policy. Try wider layers." in text
 
 
+@pytest.mark.slow
 def test_episodes_that_fault_count_against_it_although_they_have_no_return(monkeypatch):
     """The student is the teacher, but for a push that this model cannot take."""
     teacher = homing()

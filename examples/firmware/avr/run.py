@@ -25,6 +25,7 @@ import simduct as sd
 
 HERE = Path(__file__).parent
 HERTZ, RAM = 16_000_000, 2048
+LONGEST_EPISODE = 10_000  # Steps. A task may have no horizon.
 TYPES = {"float": "<f4", "int32_t": "<i4", "bool": "?"}
 
 
@@ -109,7 +110,7 @@ class Chip:
 def action_for(outputs, env):
     """Gives the action that makes the environment apply the chip's commands."""
     parts = []
-    for name, signal in env.task.actions.items():
+    for name, signal in env.unwrapped.task.actions.items():
         command = np.asarray(outputs[name], np.float64)
         if signal.levels:
             part = np.abs(command[..., None] - np.array(signal.levels)).argmin(axis=-1)
@@ -123,27 +124,30 @@ def action_for(outputs, env):
 def mean_return(env, act, episodes):
     total = 0.0
     for seed in range(episodes):
-        (observation, _), is_first, is_over = env.reset(seed=seed), True, False
-        while not is_over:
-            observation, reward, terminated, truncated, _ = env.step(act(observation, is_first))
-            total, is_first, is_over = total + reward, False, terminated or truncated
+        observation, _ = env.reset(seed=seed)
+        for step in range(LONGEST_EPISODE):
+            observation, reward, terminated, truncated, _ = env.step(act(observation, step == 0))
+            total += reward
+            if terminated or truncated:
+                break
     return total / episodes
 
 
 def open_env(target):
     file, _, name = target.rpartition(":")
-    return sd.make(runpy.run_path(file)[name]) if file else gymnasium.make(target).unwrapped
+    return sd.make(runpy.run_path(file)[name]) if file else gymnasium.make(target)
 
 
 def play(source, target, run=None, episodes=10):
     with contextlib.closing(open_env(target)) as env, contextlib.closing(Chip(source)) as chip:
         env.reset(seed=0)
-        missing = [name for name in chip.inputs.names if name not in env.signals()]
-        if missing := missing + [n for n in env.task.actions if n not in chip.outputs.names]:
+        task, signals = env.unwrapped.task, env.unwrapped.signals
+        missing = [name for name in chip.inputs.names if name not in signals()]
+        if missing := missing + [name for name in task.actions if name not in chip.outputs.names]:
             raise SystemExit(f"{source} and {target} do not both have {', '.join(missing)}.")
 
         def on_chip(_, is_first):
-            return action_for(chip.step(env.signals(), is_first), env)
+            return action_for(chip.step(signals(), is_first), env)
 
         result = {"episodes": episodes, "mean_return": mean_return(env, on_chip, episodes)}
         if run:
@@ -152,7 +156,7 @@ def play(source, target, run=None, episodes=10):
         return result | {
             "mean_cycles": round(np.mean(chip.cycles)),
             "most_cycles": max(chip.cycles),
-            "cycles_in_period": round(HERTZ * env.task.period),
+            "cycles_in_period": round(HERTZ * task.period),
             "flash": chip.flash,
             "ram": chip.ram,
         }
