@@ -58,7 +58,7 @@ def test_a_policy_runs_without_pytorch(run):
 
 def test_the_folder_says_how_it_was_made(run):
     names = {file.stem for file in run.glob("[!.]*")}
-    assert names == {"policy", "last", "checkpoint", "run", "tensorboard"}
+    assert names == {"policy", "last", "checkpoint", "controller", "run", "tensorboard"}
     record = json.loads((run / "run.json").read_text())
     assert (record["format_version"], record["seed"], record["settings"]["steps"]) == (
         1,
