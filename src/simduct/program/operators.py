@@ -89,7 +89,7 @@ def _matmul(operation: Operation, left: Array, right: Array) -> Array:
 
 def _to_int16(_: Operation, values: Array) -> Array:
     """Round to the nearest, with ties to even, and saturate at +-`LARGEST_INT16`. NaN gives 0."""
-    return np.rint(np.where(np.isnan(values), 0, values).clip(-LARGEST_INT16, LARGEST_INT16))
+    return np.asarray(np.rint(np.nan_to_num(values).clip(-LARGEST_INT16, LARGEST_INT16)))
 
 
 def _dense_int16(operation: Operation, values: Array, table: Array) -> Array:
@@ -106,7 +106,7 @@ def _dense_int16(operation: Operation, values: Array, table: Array) -> Array:
     if not 0 <= shift <= 16 or largest_sums(weights, biases).max() > LARGEST_INT32:
         raise ValueError("a sum of a fixed-point layer could overflow")
     sums = values @ weights.T + biases  # float64 holds them exactly.
-    return np.floor(sums / 2**shift).clip(-LARGEST_INT16, LARGEST_INT16)
+    return np.asarray(np.floor(sums / 2**shift).clip(-LARGEST_INT16, LARGEST_INT16))
 
 
 def largest_sums(weights: Array, biases: Array) -> Array:

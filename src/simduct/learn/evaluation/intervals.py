@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simduct.core.values import Floats
+from simduct.core.values import Array, Floats
 
 Interval = tuple[float, float]
 
@@ -18,6 +18,16 @@ def interval_of_mean(values: ArrayLike) -> Interval | None:
     """Return the interval of the mean, ignoring NaN; None for fewer than two values."""
     count, mean, variance = _moments(values)
     return around(mean, variance, count - 1) if count > 1 else None
+
+
+def is_clearly_worse(returns: Array, others: Array) -> bool:
+    """Return whether `returns` are significantly lower than `others` on the same episodes.
+
+    The highest of ten noisy means is mostly the luckiest, and a policy that has trained longer is
+    mostly the better. So an earlier policy must win by more than chance to be preferred.
+    """
+    interval = interval_of_mean(returns - others)
+    return interval is not None and interval[1] < 0
 
 
 def interval_of_difference(values: ArrayLike, others: ArrayLike) -> Interval | None:

@@ -16,12 +16,12 @@ from gymnasium import spaces
 from simduct.core.errors import FaultError, InputError
 from simduct.core.values import Array
 from simduct.envs.agents.instances import for_learning
+from simduct.learn.evaluation.intervals import is_clearly_worse
 from simduct.learn.evaluation.scoring import Evaluator
 from simduct.learn.export.effort import Effort
 from simduct.learn.export.student import Student, count_weights
 from simduct.learn.playing import Playing
 from simduct.learn.seeds import training_seed, validation_seed
-from simduct.learn.training.validation import is_clearly_worse
 from simduct.policy.policy import Policy
 from simduct.policy.seen import latest
 from simduct.spaces.coding import ActionDecoder, flatten
@@ -105,7 +105,8 @@ class _NoisyPlayer:
     def __init__(self, policy: Policy, instances: int, random: np.random.Generator) -> None:
         self._policy, self._random = policy, random
         self._decoder = ActionDecoder(policy.action_space)
-        self._levels = np.exp(random.uniform(*np.log(_NOISE), (instances, 1)))
+        least, most = np.log(_NOISE)
+        self._levels = np.exp(random.uniform(least, most, (instances, 1)))
         self._levels[::2] = 0
         self.seen: list[Array] = []
 

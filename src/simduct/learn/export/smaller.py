@@ -12,10 +12,10 @@ from simduct.core.errors import InputError, log
 from simduct.core.values import Array, Floats
 from simduct.envs.episodes import Play
 from simduct.learn.evaluation.held_out import on_unseen_events
+from simduct.learn.evaluation.intervals import is_clearly_worse
 from simduct.learn.evaluation.scoring import Evaluator, ScoredEpisodes
 from simduct.learn.export.effort import WallClockError, effort_for
 from simduct.learn.seeds import evaluation_seed
-from simduct.learn.training.validation import is_clearly_worse
 from simduct.policy.controller.deciders import LearnedDecider
 from simduct.policy.controller.fixed_point import FixedPointLayers
 from simduct.policy.controller.ports import SensorPort

@@ -59,7 +59,8 @@ class Student:
         rows = np.zeros((-(-updates // len(_RATES)), _MINIBATCH), np.int64)
         workspace = self._network.workspace(_MINIBATCH, [ACTOR], training=True)
         take = take_rows.bind(rows, self._inputs, workspace.inputs)
-        passes = [take, *workspace.forward, *self._loss(rows, workspace), *workspace.backward]
+        loss = self._loss(rows, workspace)
+        passes: list[Operation] = [take, *workspace.forward, *loss, *workspace.backward]
         for rate in _RATES:
             rows[...] = self._random.integers(len(self._inputs), size=rows.shape)
             step = self._network.optimiser_step(rate, _MAX_NORM, np.zeros(len(rows)))

@@ -21,6 +21,7 @@ from simduct.learn.algorithms.listing import OFFLINE, PPO, STABLE
 from simduct.learn.algorithms.ppo.budgets import broken
 from simduct.learn.algorithms.settings import SEARCHED
 from simduct.learn.evaluation.held_out import on_unseen_events
+from simduct.learn.evaluation.intervals import is_clearly_worse
 from simduct.learn.evaluation.scoring import Score, default_episodes, evaluate
 from simduct.learn.export.capturing import remove_controller, save_controller
 from simduct.learn.interrupts import deferring_interrupts
@@ -31,7 +32,7 @@ from simduct.learn.training.folders import clear_run, require_free, require_own_
 from simduct.learn.training.plan import CHECKPOINT_EVERY, RunPlan
 from simduct.learn.training.saving import BackgroundWriter
 from simduct.learn.training.session import TrainingSession, open_session
-from simduct.learn.training.validation import Validation, is_clearly_worse, passes_mark
+from simduct.learn.training.validation import Validation, passes_mark
 from simduct.learn.watching import film
 from simduct.policy import runs
 from simduct.policy.policy import Policy

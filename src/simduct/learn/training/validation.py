@@ -2,9 +2,7 @@
 
 import dataclasses
 
-from simduct.core.values import Array
 from simduct.faults.incidents import Folder
-from simduct.learn.evaluation.intervals import interval_of_mean
 from simduct.learn.evaluation.scoring import Evaluator, ScoredEpisodes
 from simduct.learn.seeds import validation_seed
 from simduct.learn.training.plan import EXPLORING, RunPlan
@@ -54,16 +52,6 @@ class Validation:
                 target, episodes, seed, self._incidents, held_out=False, costs=costs
             )
         return self._evaluator
-
-
-def is_clearly_worse(returns: Array, others: Array) -> bool:
-    """Return whether `returns` are significantly lower than `others` on the same episodes.
-
-    The highest of ten noisy means is mostly the luckiest, and a policy that has trained longer is
-    mostly the better. So an earlier policy must win by more than chance to be preferred.
-    """
-    interval = interval_of_mean(returns - others)
-    return interval is not None and interval[1] < 0
 
 
 def passes_mark(before: float, steps: int, plan: RunPlan, marks: int) -> bool:

@@ -73,7 +73,7 @@ class FixedPointLayers:
             elif is_hidden:
                 value = code.write("relu_int16", [value], bias.shape, Kind.INT16)
             value.named(f"layer_{depth}")
-        return code.real(value) * (1 / scales)
+        return code.apply("multiply", value, 1 / scales)
 
 
 def _require_size(layers: Layers) -> None:
