@@ -132,8 +132,18 @@ class BoundsFinder:
                 depth = int(operation.size == 1)  # A vector's operands may be in another order.
                 for index, side in enumerate(sides):
                     operands[1 + index] = self.of(side, self.facts([(test, not index)]), depth)
-            self._found[waiting.pop()] = _result(operation, operands)
+            self._found[waiting.pop()] = _result(operation, operands).within(self._sign(operation))
         return self._found[position]
+
+    def _sign(self, operation: Operation) -> Bounds:
+        """Return the sign of `k * x * x`, which is that of `k`, as bounds."""
+        if operation.operator != "multiply":
+            return _ANY
+        inner, x = self._operations[operation.operands[0]], operation.operands[1]
+        if inner.operator != "multiply" or inner.operands[1] != x:
+            return _ANY
+        factor = self._found[inner.operands[0]]
+        return Bounds(0 if factor.low >= 0 else -math.inf, 0 if factor.high <= 0 else math.inf)
 
 
 def _result(operation: Operation, operands: Sequence[Bounds]) -> Bounds:

@@ -31,15 +31,17 @@ def gather(code: Builder, references: Array) -> Value:
         raise ValueError("an array has no elements")
     flat = references.ravel()
     positions = flat >> _INDEX_BITS
-    if np.count_nonzero(np.diff(positions)) < 2 * len(np.unique(positions)):
+    changes = np.count_nonzero(np.diff(positions))
+    if not changes or changes < 2 * len(np.unique(positions)):
         return _joined(code, flat).reshape(*references.shape)
     distinct, order = np.unique(flat, return_inverse=True)
     return code.take(_joined(code, distinct), order.reshape(references.shape))
 
 
 def are_constant(code: Builder, references: Array) -> bool:
-    positions = np.unique(references >> _INDEX_BITS).tolist()
-    return all(code.operations[each].operator == "constant" for each in positions)
+    positions = references.ravel() >> _INDEX_BITS
+    firsts = positions[np.diff(positions, prepend=-1) != 0].tolist()
+    return all(code.operations[each].operator == "constant" for each in firsts)
 
 
 def whole_value(code: Builder, references: Array) -> Value | None:
