@@ -25,7 +25,7 @@ class GraphPort(NamedTuple):
     port: Port
 
     def dtype(self, real: str) -> np.dtype[Any]:
-        return np.dtype(self.port.describe(real)["dtype"])
+        return np.dtype(str(self.port.describe(real)["dtype"]))
 
 
 def graph_ports(controller: ControllerProgram) -> tuple[dict[str, GraphPort], dict[str, GraphPort]]:
