@@ -77,7 +77,7 @@ def assert_agrees(formula, shapes, inputs=None):
 
 
 def assert_function_agrees(function, inputs=None):
-    """Compare a function of the arguments in `SHAPES`. Its result's shape is found by calling it."""
+    """Compare a function of the arguments in `SHAPES`. A call finds its result's shape."""
     formula = Formula.of("f", function, {})
     inputs = inputs or samples({name: SHAPES[name] for name in formula.reads})
     rows = {name: np.asarray(inputs[name], float) for name in formula.reads}

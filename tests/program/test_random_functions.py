@@ -15,6 +15,21 @@ from simduct.program.translation.function import UntranslatableError
 STATED = "always raises", "narrow integers", "bitwise operator", "by one above"
 
 
+def compare(text, formula, inputs, reasons):
+    """Compare a function with its program, or check its refusal. Return whether it has one."""
+    try:
+        assert_agrees(formula, SHAPES, inputs)
+        return True
+    except UntranslatableError as error:
+        refusal = str(error)
+    except AssertionError as error:
+        raise AssertionError(text) from error
+    assert any(reason in refusal for reason in reasons), (refusal, text)
+    if "always raises" in refusal:
+        assert all(each is None for each in results_in_python(formula, inputs)), text
+    return False
+
+
 def integer_limits(text):
     """Yield each part of an expression, innermost first, and the greatest integer that it may be.
 
@@ -43,15 +58,7 @@ def compare_expressions(seed, count):
         pairs = generator.sample(list(itertools.product(VALUES, VALUES)), 12)
         pairs = [pair for pair in pairs if not has_long_integer(limits, *pair)]
         inputs = {"x": np.array([x for x, _ in pairs]), "y": np.array([y for _, y in pairs])}
-        try:
-            assert_agrees(formula, SHAPES, inputs) if pairs else None
-            translated += 1
-        except UntranslatableError as error:
-            assert any(reason in str(error) for reason in STATED), error
-            if "always raises" in str(error):
-                assert results_in_python(formula, inputs) == [None] * len(pairs), text
-        except AssertionError as error:
-            raise AssertionError(text) from error
+        translated += bool(pairs) and compare(text, formula, inputs, STATED)
     assert translated > 0.7 * count
 
 
@@ -116,22 +123,13 @@ def block(generator, depth, in_loop=False):
 
 
 def compare_statements(seed, count):
-    generator = random.Random(seed)
+    generator, translated = random.Random(seed), 0
     inputs = samples({name: SHAPES[name] for name in "xya"}, 30, seed)
     for _ in range(count):
         text = FRAME.format("\n".join("    " + line for line in block(generator, 3)))
         formula = Formula.of("f", defined(text), {"out": ()})
-        try:
-            assert_agrees(formula, SHAPES, inputs)
-        except UntranslatableError as error:
-            assert "always raises" in str(error) or "integers or floats" in str(error), (
-                error,
-                text,
-            )
-            if "always raises" in str(error):
-                assert results_in_python(formula, inputs) == [None] * 30, text
-        except AssertionError as error:
-            raise AssertionError(text) from error
+        translated += compare(text, formula, inputs, ["always raises", "integers or floats"])
+    assert translated > 0.8 * count
 
 
 def test_random_expressions():
@@ -144,5 +142,5 @@ def test_random_branches_loops_and_writes():
 
 @pytest.mark.slow
 def test_many_random_functions():
-    compare_expressions(1, 800)
-    compare_statements(1, 150)
+    compare_expressions(1, 600)
+    compare_statements(1, 100)

@@ -91,13 +91,13 @@ def test_a_result_of_the_wrong_shape_is_refused():
 
 @pytest.mark.slow
 def test_a_function_of_too_many_numbers_is_refused():
-    text = "def f(x):\n    for _ in range(99):\n        x = x * np.arange(400_000) + 1\n    return x[0]"
+    text = "def f(x):\n    for _ in range(99): x = x * np.arange(400_000) + 1\n    return x[0]"
     with pytest.raises(UntranslatableError, match="computes more than 10,000,000 numbers"):
         program_of(defined(text))
 
 
 @pytest.mark.slow
 def test_a_function_of_too_many_operations_is_refused():
-    text = "def f(x):\n    for _ in range(9999):\n        x = x * x * x * x * x * x * x + 1\n    return x"
+    text = "def f(x):\n    for _ in range(9999): x = x * x * x * x * x * x * x + 1\n    return x"
     with pytest.raises(UntranslatableError, match="needs more than 50,000 operations"):
         program_of(defined(text))

@@ -122,10 +122,8 @@ def _require_data(operation: Operation, operands: Sequence[Operation]) -> None:
     """Check what running the operation would not, before it could allocate more than its size."""
     operator, data, sizes = operation.operator, operation.data, [each.size for each in operands]
     if operator == "constant":
-        is_right = data is not None and (data.dtype, data.shape) == (
-            operation.kind,
-            (operation.size,),
-        )
+        due = np.dtype(operation.kind), (operation.size,)
+        is_right = data is not None and (data.dtype, data.shape) == due
     elif operator in _WITH_INDICES:
         is_right = (
             data is not None and data.dtype.kind == "i" and data.ndim == 1 and data.min() >= 0

@@ -58,8 +58,8 @@ def combine(state: State, name: str, left: Numbers, right: Numbers) -> Numbers:
             if types != INT:
                 raise Refusal("divides NumPy numbers that a signal makes integers or floats")
             value = code.where(is_zero(right.real), 0.0, value)
-        elif name == "remainder" and types == INT and right.value.constant is not None:
-            ends = np.append(right.real.constant - np.sign(right.real.constant), 0)
+        elif name == "remainder" and types == INT and (known := right.real.constant) is not None:
+            ends = np.append(known - np.sign(known), 0)
             state.finder.declare(value.position, ends.min(), ends.max())
     return Numbers(value, types, is_python)
 
@@ -111,7 +111,7 @@ def power(state: State, base: Value, exponent: Value, raises: Flag) -> Value:
     if number == 0.5:
         state.fail_if(raises, base < 0, is_finite(base))
         return code.apply("sqrt", base)
-    if number in range(1, _MOST_FACTORS + 1):
+    if number is not None and number in range(1, _MOST_FACTORS + 1):
         square = base * base
         result = {1: base, 2: square, 3: square * base, 4: square * square}[int(number)]
     else:

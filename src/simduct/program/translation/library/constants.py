@@ -153,7 +153,7 @@ class _Copies:
 
     def _array(self, result: Array) -> Object:
         """Return a new array as one that the function may change, unless it views another's."""
-        viewed = [
+        viewed: list[Object] = [
             original
             for original, copy in self._originals.values()
             if isinstance(copy, np.ndarray) and np.may_share_memory(copy, result)
@@ -163,10 +163,11 @@ class _Copies:
         is_held = types_of(result.dtype) is not None
         if is_held and result.dtype.kind in "iu" and result.size:
             is_held = np.abs(result.astype(float)).max() < 2**53
-        array = self._state.copy_of(result) if is_held else result
+        if not is_held:
+            if viewed:
+                raise Refusal(f"views an array as {result.dtype.name}")
+            return result
+        array = self._state.copy_of(result)
         for each in viewed:
-            if is_held:
-                array.store.may_be(self._state.array(each).store)
-            else:
-                each.store.owner = "an array of which it has a view of another type"
+            array.store.may_be(self._state.array(each).store)
         return array

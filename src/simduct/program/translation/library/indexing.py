@@ -35,7 +35,6 @@ from simduct.program.translation.state.objects import (
     Type,
     described,
     negated,
-    promoted,
     settled,
 )
 from simduct.program.translation.state.refusal import Refusal
@@ -47,7 +46,7 @@ def get_item(state: State, container: Object, key: Object) -> Object:
 
 
 def set_item(state: State, container: Object, key: Object, item: Object) -> None:
-    state.distribute(lambda *both: _set_item(state, *both, item), container, key)
+    state.distribute(functools.partial(_set_item, state, item=item), container, key)
 
 
 def in_place(state: State, name: str, target: Object, operand: Object) -> Object:
@@ -99,9 +98,7 @@ def converted(state: State, numbers: Numbers, types: frozenset[Type]) -> Value:
     """Return numbers as the elements of an array of `types`."""
     if types == BOOL:
         return state.code.boolean(numbers.value)
-    if Type.NARROW not in types and all(
-        promoted(numbers.types, {each}) == {each} for each in types
-    ):
+    if Type.NARROW not in types and max(numbers.types) <= min(types):
         return numbers.real
     if types != INT:
         raise Refusal(

@@ -63,14 +63,14 @@ def _items(state: State, iterable: Object) -> Iterator[Object]:
             return (state.element(iterable, place) for place in iterable.places)
         return (LocalArray(store, row, types, dtype) for row in iterable.places)
     if isinstance(iterable, LocalDict) or type(iterable) in DICTS:
-        return iter(state.entries(iterable))
+        return (key for key in state.entries(iterable))
     is_array = type(iterable) in (np.ndarray, np.memmap) and iterable.ndim
     if (
         is_array
         or isinstance(iterable, tuple)
         or type(iterable) in (list, range, str, set, frozenset)
     ):
-        return iter(iterable)
+        return (item for item in iterable)
     raise Refusal(f"iterates over {described(iterable)}")
 
 

@@ -233,8 +233,9 @@ def _fmod(state: State, x: Object, y: Object, /) -> Object:
 
 
 def _whole(name: str, state: State, x: Object, /) -> Object:
-    function = functools.partial(*((truncated, state) if name == "trunc" else (applied, name)))
-    return _of_own_type(function, state, x)
+    if name == "trunc":
+        return _of_own_type(functools.partial(truncated, state), state, x)
+    return _of_own_type(functools.partial(applied, name), state, x)
 
 
 _OF_ONE: dict[str, Callable[[Value], Value]] = {

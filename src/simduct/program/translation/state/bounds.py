@@ -92,7 +92,7 @@ class BoundsFinder:
                 if (operation := self._operations[at]).operator == "absolute":
                     inner = Bounds(-bounds.high, bounds.high, bounds.may_be_nan, bounds.low > 0)
                     facts[operation.operands[0]] = inner.within(
-                        facts.get(*operation.operands, _ANY)
+                        facts.get(operation.operands[0], _ANY)
                     )
         return facts
 

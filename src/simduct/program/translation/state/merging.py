@@ -60,7 +60,7 @@ class Merger:
             return Complex(self.merge(first.real, second.real), self.merge(first.imag, second.imag))
         if isinstance(first, tuple) and type(first) is type(second) and len(first) == len(second):
             return tuple.__new__(type(first), map(self.merge, first, second))
-        merged = None
+        merged: Object = None
         try:
             if are_arrays:
                 merged = self._arrays(first, second)
@@ -85,14 +85,14 @@ class Merger:
         finally:
             self.heap.contents = present
 
-    def _arrays(self, first: Object, second: Object) -> LocalArray | None:
+    def _arrays(self, first: Object, second: Object) -> Object:
         if first.shape != second.shape or 0 in first.shape:
             return None
         numbers = self._numbers(first, second)
         merged = self.heap.new_array(references_to(numbers.value), numbers.types)
         return self._standing_for(merged, first, second)
 
-    def _lists(self, first: Object, second: Object) -> LocalList | None:
+    def _lists(self, first: Object, second: Object) -> Object:
         one, other = (
             side.get(each.store, each.store.initial) if isinstance(each, LocalList) else tuple(each)
             for each, side in zip((first, second), self.sides, strict=True)

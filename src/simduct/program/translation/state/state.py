@@ -1,6 +1,7 @@
 """Runs both sides of each branch that depends on a signal, and records where Python would raise."""
 
 import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
@@ -118,7 +119,7 @@ class State(Heap):
         raise PathEnded
 
     def succeeded(self) -> Value:
-        return ~functools.reduce(Value.__or__, self._failures.values(), self.code.value(False))
+        return ~functools.reduce(operator.or_, self._failures.values(), self.code.value(False))
 
     def branch(
         self, condition: Flag, then: Callable[[], Object], otherwise: Callable[[], Object]

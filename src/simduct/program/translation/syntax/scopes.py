@@ -1,6 +1,7 @@
 """Finds what a name means, by Python's rules of scope."""
 
 import ast
+import builtins
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -63,7 +64,7 @@ class Scope:
         function = self.function
         if name in function.__code__.co_freevars and function.__closure__:
             return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
-        for names in (function.__globals__, function.__builtins__):
+        for names in (function.__globals__, vars(builtins)):
             if name in names:
                 return names[name]
         raise Refusal(f'uses "{name}", which is not defined')
