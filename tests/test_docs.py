@@ -32,11 +32,14 @@ def test_the_code_runs(name, tmp_path, monkeypatch):
     if name == "docs/reference/runs.md":
         short = "--steps", 1, "--episodes", 1
         simduct("train", "simduct/Pendulum-v0", "--out", tmp_path / "runs/pendulum", *short)
-    if name == "docs/reference/deployment.md":
+    if name in ("docs/reference/deployment.md", "docs/reference/onnx.md"):
         monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
         out, short = tmp_path / "runs/speed", ("--steps", 1, "--episodes", 1, "--validations", 1)
         simduct("train", "simduct/MotorSpeed-v0", "--out", out, *short)
+    if name == "docs/reference/onnx.md":
         simduct("export", out, "--out", tmp_path / "speed.onnx")
+        simduct("export", out, "--out", tmp_path / "whole.onnx", "--whole")
+    if name == "docs/reference/deployment.md":
         simduct("record", out, "--dataset", "motor/rough-v0", "--episodes", 20, "--noise", 0.3)
     for language, text in BLOCKS[name]:
         if language == "sh":

@@ -25,14 +25,15 @@ _JUDGED_APART = ("simduct/Ant-v0", "simduct/Fleet-v0")
 _PAGE = """\
 # Baselines
 
-`make baselines` writes this page, in about an hour.
+`make baselines` writes this page, in about half an hour.
 If it is stopped, it goes on where it was.
 
-Each figure is what `simduct train simduct/NAME-v0 --seed N` gives: the mean return of PPO's best
-policy, on episodes that training never saw. The mean has its 95% interval over the seeds. The share
-is how far the worst seed gets on the way from random play to the scripted controller. The settings
-are those that differ from [the defaults](training.md#settings). Trading and Recommend play the
-held-out period of their generated events, and their intervals leave out
+Each figure is what `simduct train ID --seed N` gives: the mean return of PPO's best policy, on
+episodes that training never saw. A task's ID is `simduct/NAME-v0`, unless it states a version. The
+mean has its 95% interval over the seeds. The share is how far the worst seed gets on the way from
+random play to the scripted controller. The settings are those that differ from
+[the defaults](training.md#settings). Trading and Recommend play the held-out period of their
+generated events, and their intervals leave out
 [the luck of that period](scores.md). Trading's are a random walk, so only luck earns above 0.
 
 | Task | Random | Scripted | {seeds} | Mean | Share | Episodes | Settings |

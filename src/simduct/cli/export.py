@@ -21,6 +21,7 @@ from simduct.learn.export.exporter import (
     export,
 )
 from simduct.learn.export.safe import is_available
+from simduct.learn.export.smaller import FIXED_POINT_TOLERANCE
 from simduct.learn.export.source import RunSource, TaskSource
 from simduct.policy.export.printing import MODULES, ONNX, printer_of, suffix_of
 from simduct.policy.runs import is_run
@@ -92,7 +93,8 @@ def command(
         float | None,
         option(
             "How far the export may differ from the policy, as a share of each action's range.",
-            show_default=f"{WHOLE_TOLERANCE:g}; {STATELESS_TOLERANCE:g} without memory and signals",
+            show_default=f"{WHOLE_TOLERANCE:g}; {STATELESS_TOLERANCE:g} for a plain ONNX graph, and "
+            f"{FIXED_POINT_TOLERANCE:g} in int16",
             panel=_SIZE,
         ),
     ] = None,

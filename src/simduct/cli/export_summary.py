@@ -8,7 +8,7 @@ import numpy as np
 
 from simduct.cli.output import table
 from simduct.learn.export.smaller import sentences
-from simduct.policy.export.printing import ONNX, suffix_of
+from simduct.policy.export.printing import FMU, ONNX, suffix_of
 from simduct.view.report import Part
 
 Json = Mapping[str, Any]
@@ -33,7 +33,12 @@ def summary(files: Sequence[Path], metadata: Json, *, is_type_chosen: bool) -> I
     yield f"\nWrote {' and '.join(map(str, files))}, in {dtype}. {_verification(metadata)}"
     if is_type_chosen and metadata["dtype"] == "float64":
         yield "float32 was too coarse. To have it anyway, add --dtype and a larger --tolerance."
-    if period := metadata["period"]:
+    if (period := metadata["period"]) and suffix_of(files[0]) == FMU:
+        yield (
+            f"It samples every {period:g} s. Use a communication step of {period / 10:g} s or "
+            "less, because most importers delay its outputs by one step."
+        )
+    elif period:
         yield f"Call it every {period:g} s."
     else:
         yield (

@@ -114,14 +114,17 @@ class ScriptedDecider:
             }
             results = code.inline(self.program, seen | dict(memory))
             commands = {
-                name: code.clip(results[name].reshape(-1), each.flat("low"), each.flat("high"))
+                name: code.clip(
+                    results[name].reshape(-1), each.flat("low"), each.flat("high")
+                ).named(f"wanted_{name}")
                 for name, each in actions.items()
             }
             action = code.join([_closest(actions[name], each) for name, each in commands.items()])
             kept = {name: results[name] for name in self.memory_names}
             finite = (code.apply("isfinite", each) for each in (commands | kept).values())
-            succeeded = code.all([results[SUCCEEDED], *finite])
-            return Decision(rounded(action, self.dtype), memory=kept, succeeded=succeeded)
+            succeeded = code.all([results[SUCCEEDED], *finite]).named("succeeded")
+            action = rounded(action, self.dtype).named("action")
+            return Decision(action, memory=kept, succeeded=succeeded)
 
 
 def _closest(signal: Signal, commands: Value) -> Value:

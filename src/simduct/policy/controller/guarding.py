@@ -37,15 +37,16 @@ def write_guard(
         is_choice = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
         seen = one_hot(action, choices(space)) if is_choice else action
         odds = layers(support.layers, "relu", code.join([inputs, seen]))
-        return _Candidate(action, code.reduce("max", odds) - log_odds_of(guard.threshold))
+        excess = code.reduce("max", odds) - log_odds_of(guard.threshold)
+        return _Candidate(action.named("candidate"), excess.named("excess_risk"))
 
     own, usual = judged(proposed), judged(write_policy(support.usual, inputs, layers))
     moved = usual.action
     if isinstance(space, spaces.Box):
         moved = clip_to_space(space, _retreat(judged, usual, own))
-    familiar = _familiar(support, inputs)
+    familiar = _familiar(support, inputs).named("familiar")
     risky = familiar & (own.excess > code.apply("maximum", usual.excess, 0.0))
-    taken = code.where(risky, moved, proposed)
+    taken = code.where(risky.named("risky"), moved, proposed).named("guarded_action")
     changed = code.reduce("any", code.apply("not_equal", taken, proposed))
     return taken, {"guarded": changed, "familiar": familiar}
 

@@ -67,7 +67,7 @@ def observed(sensor: SensorPort, value: Value) -> Value:
     if sensor.choices:
         return one_hot(value - sensor.low, sensor.choices)
     seen = write_observation(value.builder, value, sensor.scaling, sensor.limits)
-    return rounded(seen, sensor.dtype)
+    return rounded(seen, sensor.dtype).named(f"scaled_{sensor.name}")
 
 
 def commanded(actuator: ActuatorPort, action: Value) -> Value:

@@ -10,11 +10,11 @@ from simduct.core.values import Array
 from simduct.policy.controller.interface import ControllerProgram
 from simduct.policy.export.cases import Cases
 
-ONNX = ".onnx"
+ONNX, FMU = ".onnx", ".fmu"
 MODULES = {
     ONNX: "simduct.policy.export.onnx.printer",
     ".c": "simduct.policy.export.c.printer",
-    ".fmu": "simduct.policy.export.fmu.printer",
+    FMU: "simduct.policy.export.fmu.printer",
 }
 
 
