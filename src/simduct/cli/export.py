@@ -93,7 +93,7 @@ def command(
         float | None,
         option(
             "How far the export may differ from the policy, as a share of each action's range.",
-            show_default=f"{WHOLE_TOLERANCE:g}; {STATELESS_TOLERANCE:g} for a plain ONNX graph, and "
+            show_default=f"{WHOLE_TOLERANCE:g}; {STATELESS_TOLERANCE:g} for a plain graph, and "
             f"{FIXED_POINT_TOLERANCE:g} in int16",
             panel=_SIZE,
         ),
