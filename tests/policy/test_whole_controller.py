@@ -283,6 +283,17 @@ def test_a_failed_sensor_ramps_to_safe_while_the_memory_holds(tmp_path, bad):
     assert graph.state["state_area"] == pytest.approx(held["area"] + 0.25)
 
 
+def test_a_huge_first_reading_does_not_stay_in_the_memory(tmp_path):
+    task = task_with(
+        derived={"smooth": sd.LowPass("position", "0.1 s")},
+        observations={"rate": sd.Rate("smooth", -9, 9)},
+        signals={"position": "m"},
+    )
+    graph = checked(tmp_path, task)
+    valid = [graph(position=[each])["valid"].item() for each in (3e38, 1, 1)]
+    assert valid == [False, True, True]
+
+
 def test_differences_do_not_span_a_failure(tmp_path):
     task = task_with(
         actions={"aim": sd.Signal("m/s", -2, 2, slew=1)},

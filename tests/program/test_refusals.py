@@ -1,8 +1,10 @@
 """What cannot be translated is refused with its line, and nothing of the user's is changed."""
 
 import collections
+import dataclasses
 import random
 import time
+import typing
 
 import numpy as np
 import pytest
@@ -53,6 +55,12 @@ BODIES = {
     "x = (np.matrix([[1.0]]) * x)[0, 0] #!": "uses a matrix",
     "x = (a + np.ones(2))[0] #!": "does something that cannot be translated: shape mismatch",
     "try: x = 1 / x #!\nexcept ZeroDivisionError: pass": "uses try",
+    "u = np.sum(np.arange(3, dtype=np.uint8)[[int(x), 0]])\nx = u - 9 #!": "computes with narrow",
+    "u, v = (1, 2), (3, x)\nx = (u if x else v) is u #!": 'uses "is" on a value that depends on',
+    "u = v = {1}\nu |= {2} #!": "changes a frozenset with an operator",
+    "x += {1: 2}.keys() == {1} #!": "applies an operator to the keys, values or items of a dict",
+    "x += isinstance(lambda: 1, type(f)) #!": "calls isinstance on a function",
+    "u = a * 2 if x else np.arange(3)\nnp.asarray(u, float)[0] = 1\nx = u[0] #!": "reads an array",
     "x = sped #!": 'uses "sped", which is not defined',
     "x = x + 1 / 0 #!": "always raises ZeroDivisionError",
 }
@@ -77,6 +85,42 @@ def test_a_refusal_in_a_helper_names_the_helpers_line():
     text = "def helper(x):\n    del x\n\ndef f(x):\n    return helper(x)"
     with pytest.raises(UntranslatableError, match=r"uses del \(task.py, line 2\)"):
         program_of(defined(text))
+
+
+class Vector(typing.NamedTuple):
+    east: float
+    north: float
+
+    def __add__(self, other):
+        return Vector(self.east + other.east, self.north + other.north)
+
+
+class Angle(float):
+    def __add__(self, other):
+        return (float(self) + other) % 360
+
+
+@pytest.mark.parametrize(
+    "text", ["(Vector(x, 1) + Vector(2, 3))[0]", "ANGLES[0] + x", "sum(ANGLES, x)"]
+)
+def test_a_class_that_replaces_a_built_in_operator_is_refused(text):
+    with pytest.raises(UntranslatableError, match="whose class defines __add__"):
+        program_of(defined(f"f = lambda x: {text}", Vector=Vector, ANGLES=[Angle(350)]))
+
+
+def test_the_setter_of_a_dataclass_is_never_run():
+    log = []
+
+    @dataclasses.dataclass
+    class Logged:
+        value: float
+
+        def __setattr__(self, name, value):
+            log.append(name)
+
+    with pytest.raises(UntranslatableError, match="Logged, which cannot be translated"):
+        program_of(defined("f = lambda x: Logged(x).value", Logged=Logged))
+    assert not log
 
 
 def test_a_function_without_source_is_refused():

@@ -37,6 +37,23 @@ FUNCTIONS = {
                 root += 10
             return root + n
     """,
+    "functions that copy an array, and those that do not": """
+        def f(a):
+            u, v, w = a * 2, a * 3, a * 4
+            np.conj(u)[0] = np.diff(v, 0)[0] = np.float64(w)[0] = 9
+            return np.array([u[0], v[0], w[0]])
+    """,
+    "a list to which an array is added, and one that it extends": """
+        def f(x, a):
+            added = kept = [x, 1, 2]
+            added += a
+            kept.extend(a)
+            return np.append(added, kept)
+    """,
+    "a dict in reverse": """
+        def f(x):
+            return [key * x for key in reversed({0: 5, 1: 7})]
+    """,
     "a search that starts from None": """
         def f(a, x):
             best = None

@@ -21,6 +21,7 @@ from simduct.policy.wiring import TaskWiring
 from simduct.program.builder import Builder, Operand, Value
 from simduct.program.program import Kind, Program
 from simduct.program.translation.function import SUCCEEDED
+from simduct.program.translation.state.bounds import LARGEST_INPUT
 
 _STEPS_PER_CARRY = 2**20  # One float32 would stop counting at 2^24.
 
@@ -139,7 +140,9 @@ class Signals:
             return Checked(self._commands(name)[-1], {})
         if name in self._inputs:
             with code.section("The check of the inputs"):
-                return _finite(Checked(self._inputs[name], {}))
+                value = self._inputs[name]
+                usable = code.all([code.apply("absolute", value) <= LARGEST_INPUT])
+                return Checked(value, {usable.position: usable})
         if name in self._scope.drives:
             usual = Checked(self.last_command(name), {})
         else:

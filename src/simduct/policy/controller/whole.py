@@ -1,9 +1,9 @@
 """Writes the whole controller of a task, which keeps its own memory.
 
-If an input is not finite, or a function fails where Python would raise, the step is not valid.
-Every action then moves toward its safe value, and the memory of the signals holds. The time goes
-on. An inner loop follows the action for as long as it can be computed, and else gives its own safe
-value.
+If an input is NaN or beyond 1e30, which is a fault in an environment too, or if a function fails
+where Python would raise, the step is not valid. Every action then moves toward its safe value, and
+the memory of the signals holds. The time goes on. An inner loop follows the action for as long as
+it can be computed, and else gives its own safe value.
 """
 
 import dataclasses
@@ -33,7 +33,9 @@ from simduct.spaces.scaling import write_slew
 
 OBSERVATION, ACTION = "observation", "action"
 
-_MEANINGS = FLAGS | {"valid": "Whether every input was finite, and every function had a result."}
+_MEANINGS = FLAGS | {
+    "valid": "Whether every input was a number within 1e30, and every function had a result."
+}
 
 
 @dataclass(frozen=True)

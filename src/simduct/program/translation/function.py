@@ -32,7 +32,7 @@ def translate(formula: Formula, shapes: Mapping[str, Shape]) -> Program:
     It has an input for each of `formula.reads`, and a real output for each of `formula.returns`.
     The boolean output `SUCCEEDED` is false where the function would have raised an exception, and
     the other outputs then mean nothing. It leaves out the checks that only an input could fail
-    which is NaN or beyond `bounds.LARGEST_INPUT`, so the caller must check that inputs are finite.
+    which is NaN or beyond `bounds.LARGEST_INPUT`, so the caller must check the inputs for both.
 
     Raises:
         UntranslatableError: For any function that cannot be translated. Nothing else is raised.

@@ -122,13 +122,21 @@ def _as_numpy(state: State, number: Object) -> Complex:
     return _made(state, *_parts(state, number)[:2], False)
 
 
+def _conjugate_in_numpy(state: State, number: Object) -> Object:
+    """Return `np.conjugate`, which copies a real array, whereas the method does not."""
+    if is_complex(number):
+        return conjugate(state, _as_numpy(state, number))
+    loaded = state.load(number)
+    return state.result(Numbers(loaded.value, loaded.types))
+
+
 HANDLERS: dict[object, Callable[..., Object]] = {
     complex: _complex,
     cmath.exp: lambda state, z: exp(state, z, is_python=True),
     cmath.rect: lambda state, r, phi: _polar(state, state.real(r), state.real(phi), True),
     cmath.phase: lambda state, z: _phase(state, z, True),
     np.angle: lambda state, z: _phase(state, z, False),
-    np.conjugate: lambda state, z: conjugate(state, _as_numpy(state, z) if is_complex(z) else z),
+    np.conjugate: _conjugate_in_numpy,
     np.real: lambda state, z: z.real if is_complex(z) else z,
     np.imag: lambda state, z: (z if is_complex(z) else _as_numpy(state, z)).imag,
 }

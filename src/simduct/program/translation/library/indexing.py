@@ -53,8 +53,10 @@ def in_place(state: State, name: str, target: Object, operand: Object) -> Object
     """Return the result of an operator such as `+=`, which changes an array or a list."""
 
     def apply(target: Object, operand: Object) -> Object:
+        if isinstance(target, LISTS) and isinstance(operand, ARRAYS):
+            return binary(state, name, target, operand)  # NumPy's operator gives an array.
         if isinstance(target, LISTS) and name == "add":
-            set_items(state, target, [*state.items(target), *iterate(state, operand)])
+            extend(state, target, operand)
             return target
         result = binary(state, name, target, operand)
         if isinstance(target, Complex) and isinstance(target.real, ARRAYS):
@@ -68,13 +70,17 @@ def in_place(state: State, name: str, target: Object, operand: Object) -> Object
             if new.shape != array.shape:
                 state.fail("ValueError")
             set_item(state, array, ..., new)
-        elif isinstance(target, dict | LocalDict | set):
+        elif isinstance(target, dict | LocalDict | set | frozenset):
             raise Refusal(f"changes {described(target)} with an operator")
         else:
             return result
         return target
 
     return state.distribute(apply, target, operand)
+
+
+def extend(state: State, target: Object, items: Object) -> None:
+    set_items(state, target, [*state.items(target), *iterate(state, items)])
 
 
 def set_items(state: State, target: Object, items: Sequence[Object]) -> None:

@@ -15,6 +15,7 @@ from simduct.program.translation.state.objects import (
     Missing,
     Object,
     described,
+    unaltered,
 )
 from simduct.program.translation.state.refusal import Refusal
 from simduct.program.translation.state.state import State
@@ -47,7 +48,7 @@ def _certain(item: Object) -> Object:
 def _counted(state: State, iterable: Object) -> Iterator[Object]:
     def counted(item: Object) -> Object:
         state.count_iteration()
-        return item
+        return unaltered(item)
 
     return (item for item in map(counted, _items(state, iterable)) if item is not Missing.FILTERED)
 

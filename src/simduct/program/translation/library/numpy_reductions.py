@@ -17,6 +17,7 @@ from simduct.program.translation.state.objects import (
     BOOL,
     FLOAT,
     INT,
+    NARROW,
     Numbers,
     Object,
     Types,
@@ -111,13 +112,18 @@ _REDUCTIONS: dict[object, tuple[Callable[[State, Value], Value], Types, bool]] =
 }
 
 
+def _at_least(types: Types, least: Types) -> Types:
+    """Return the types of a total. That of unsigned integers is unsigned, and so stays narrow."""
+    return promoted(types - NARROW, least) | (types & NARROW)
+
+
 def _reduction(
     which: object, state: State, a: Object, axis: Object = None, *, keepdims: Object = False
 ) -> Object:
     numbers, (function, types, is_fixed) = state.load(a), _REDUCTIONS[which]
     value = numbers.value if is_fixed else numbers.real
     result = _along(state, functools.partial(function, state), value, axis, keepdims)
-    types = types if is_fixed else promoted(numbers.types, types)
+    types = types if is_fixed else _at_least(numbers.types, types)
     return state.result(Numbers(state.code.boolean(result) if types == BOOL else result, types))
 
 
@@ -185,7 +191,7 @@ def _running(
 
     numbers = state.load(a)
     value = _on_last_axis(state, totals, numbers.real, axis)
-    return state.result(Numbers(value, promoted(numbers.types, INT)))
+    return state.result(Numbers(value, _at_least(numbers.types, INT)))
 
 
 def _sort(state: State, a: Object, axis: Object = -1) -> Object:
@@ -196,6 +202,8 @@ def _sort(state: State, a: Object, axis: Object = -1) -> Object:
 
 
 def _diff(state: State, a: Object, n: Object = 1, axis: Object = -1) -> Object:
+    if required(state, n, "an order") == 0:
+        return a  # NumPy makes no copy.
     types = state.load(a).types
     name = "not_equal" if types == BOOL else "subtract"
 

@@ -59,7 +59,10 @@ def as_type(state: State, thing: Object, dtype: Object = None) -> LocalArray:
 def _asarray(state: State, a: Object, dtype: Object = None) -> Object:
     if isinstance(a, ARRAYS) and (dtype is None or (a.dtype is not None and a.dtype == dtype)):
         return a
-    return as_type(state, a, dtype)
+    result = as_type(state, a, dtype)
+    if isinstance(a, LocalArray) and a.dtype is None:  # A signal decides whether it is copied.
+        result.store.may_be(a.store)
+    return result
 
 
 def _scalar_or_array(state: State, array: LocalArray) -> Object:
@@ -67,7 +70,7 @@ def _scalar_or_array(state: State, array: LocalArray) -> Object:
 
 
 def _scalar(dtype: object, state: State, thing: Object, /) -> Object:
-    return _scalar_or_array(state, as_type(state, thing, dtype))
+    return _scalar_or_array(state, state.array(_asarray(state, thing, dtype)))
 
 
 def _options(state: State, given: Sequence[Object], named: dict[str, Object]) -> Any:
@@ -134,7 +137,7 @@ def _take(state: State, a: Object, indices: Object, axis: Object = None) -> Obje
     if axis is None:
         array, axis = _view(np.ravel, state, array), 0
     before = [slice(None)] * range(len(array.shape))[axis]
-    return _scalar(None, state, get_item(state, array, (*before, indices)))
+    return _scalar_or_array(state, as_type(state, get_item(state, array, (*before, indices))))
 
 
 def _full(state: State, shape: Object, fill_value: Object, dtype: Object = None) -> Object:

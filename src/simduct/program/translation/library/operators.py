@@ -66,6 +66,8 @@ UNARY: dict[str, Callable[[Any], Any]] = {
 LISTS = list, LocalList
 
 _CONTAINERS = tuple, *LISTS
+DICT_VIEW = "the keys, values or items of a dict"
+"""The owner of the list that stands for them. Their operators are not those of a list."""
 
 
 def binary(state: State, name: str, left: Object, right: Object) -> Object:
@@ -95,6 +97,8 @@ def is_same(state: State, left: Object, right: Object) -> Object:
     def compare(one: Object, other: Object) -> bool:
         varying = Numbers, Complex, LocalArray, LocalList
         is_uncertain = isinstance(one, varying) or isinstance(other, varying)
+        # A choice between two tuples is a new tuple, which is neither of them.
+        is_uncertain |= isinstance(one, tuple) and type(one) is type(other)
         if is_uncertain and one is not other and one is not None and other is not None:
             raise Refusal('uses "is" on a value that depends on a signal')
         return one is other
@@ -141,6 +145,8 @@ def _truth(state: State, thing: Object) -> Flag:
 
 
 def _binary(state: State, name: str, left: Object, right: Object) -> Object:
+    if any(isinstance(each, LocalList) and each.store.owner == DICT_VIEW for each in (left, right)):
+        raise Refusal(f"applies an operator to {DICT_VIEW}; make a list of them")
     has_array = isinstance(left, ARRAYS) or isinstance(right, ARRAYS)
     has_container = isinstance(left, _CONTAINERS) or isinstance(right, _CONTAINERS)
     if has_container and not has_array and name in ("add", "multiply"):

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from simduct.program.translation.library.constants import DICTS, VARYING, constant, required
-from simduct.program.translation.library.indexing import entry_or, get_item, in_place, set_items
+from simduct.program.translation.library.indexing import entry_or, extend, get_item, set_items
 from simduct.program.translation.library.iteration import for_each, iterate
-from simduct.program.translation.library.operators import as_object, binary, truth
+from simduct.program.translation.library.operators import DICT_VIEW, as_object, binary, truth
 from simduct.program.translation.state.heap import ARRAYS, SEQUENCES, new_list
 from simduct.program.translation.state.objects import (
     Complex,
@@ -160,6 +160,8 @@ def _enumerate(state: State, iterable: Object, start: Object = 0) -> Object:
 
 
 def _reversed(state: State, sequence: Object, /) -> Object:
+    if isinstance(sequence, LocalDict) or type(sequence) in DICTS:
+        sequence = tuple(state.entries(sequence))
     indices = reversed(range(_len(state, sequence)))
     return LocalIterator(get_item(state, sequence, index) for index in indices)
 
@@ -188,7 +190,10 @@ def _isinstance(state: State, thing: Object, classes: Any, /) -> bool:
     if isinstance(thing, Numbers | Complex | LocalIterator):
         raise Refusal("calls isinstance on a value whose type may depend on a signal")
     own = {LocalArray: np.ndarray, LocalList: list, LocalDict: dict}
-    return issubclass(own.get(type(thing), type(thing)), classes)
+    kind = own.get(type(thing), type(thing))
+    if kind.__module__.startswith("simduct.program."):  # It stands for a function or a method.
+        raise Refusal("calls isinstance on a function")
+    return issubclass(kind, classes)
 
 
 def _changed(name: str, state: State, target: Object, *arguments: Object) -> Object:
@@ -202,10 +207,6 @@ def _changed(name: str, state: State, target: Object, *arguments: Object) -> Obj
         state.fail("IndexError")
     set_items(state, target, items)
     return result
-
-
-def _extend(state: State, target: Object, items: Object) -> None:
-    in_place(state, "add", target, items)
 
 
 def _index(state: State, sequence: Object, wanted: Object) -> Object:
@@ -227,6 +228,7 @@ def _dict_view(name: str, state: State, mapping: Object) -> Object:
     view = new_list(list(getattr(state.entries(mapping), name)()))
     if isinstance(mapping, LocalDict):
         view.store.may_be(mapping.store)
+    view.store.owner = DICT_VIEW
     return view
 
 
@@ -236,7 +238,7 @@ def _fsum(state: State, iterable: Object, /) -> Object:
 
 LIST_METHODS: dict[str, Callable[..., Object]] = {
     **{n: functools.partial(_changed, n) for n in ("append", "insert", "pop", "reverse", "clear")},
-    "extend": _extend,
+    "extend": extend,
     "index": _index,
     "copy": lambda state, items: new_list(state.items(items)),
     "sort": lambda state, items, **how: set_items(

@@ -19,6 +19,7 @@ from simduct.program.translation.state.objects import (
     Store,
     Unknown,
     settled,
+    unaltered,
 )
 from simduct.program.translation.state.refusal import Refusal
 
@@ -53,6 +54,7 @@ class Merger:
     def merge(self, first: Object, second: Object) -> Object:
         if first is second or (type(first) is type(second) is str and first == second):
             return first
+        first, second = unaltered(first), unaltered(second)
         are_arrays = isinstance(first, ARRAYS) and isinstance(second, ARRAYS)
         if not are_arrays and _is_scalar(first) and _is_scalar(second):
             return self.heap.result(self._numbers(first, second))

@@ -6,6 +6,7 @@ Every other object in a translation is an ordinary Python object, and is never c
 import enum
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -161,6 +162,28 @@ class Missing(enum.Enum):
 
     UNASSIGNED = enum.auto()  # A variable's.
     FILTERED = enum.auto()  # An item's, which a generator's `if` left out.
+
+
+_BUILT_IN = tuple, list, int, float, complex, str
+_HARMLESS = {  # The special methods that change no result of an operator, an index or a loop.
+    *("__new__", "__init__", "__init_subclass__", "__class_getitem__", "__call__", "__hash__"),
+    *("__repr__", "__str__", "__format__", "__getnewargs__", "__reduce__", "__reduce_ex__"),
+    *("__replace__", "__copy__", "__deepcopy__", "__annotate__", "__annotate_func__"),
+}
+
+
+def unaltered(thing: Object) -> Object:
+    """Return an object, unless its class replaces an operator of a tuple, list, number or text.
+
+    The translator would apply the built-in operator, such as joining for a named tuple's `+`.
+    """
+    if isinstance(thing, _BUILT_IN) and type(thing) not in _BUILT_IN:
+        for kind in (each for each in type(thing).__mro__ if each.__module__ != "enum"):
+            for name, member in vars(kind).items():
+                is_own = isinstance(member, FunctionType) and member.__module__ != "enum"
+                if is_own and name.startswith("__") and name not in _HARMLESS:
+                    raise Refusal(f"uses {described(thing)}, whose class defines {name}")
+    return thing
 
 
 def types_of(dtype: np.dtype[Any]) -> Types | None:

@@ -86,7 +86,12 @@ def _only_holds_fields(kind: type) -> bool:
     has_factory = any(
         each.default_factory is not dataclasses.MISSING for each in dataclasses.fields(kind)
     )
-    return is_generated and not has_factory and kind.__new__ is object.__new__
+    is_frozen = kind.__dataclass_params__.frozen  # type: ignore[attr-defined]
+    held = (inspect.getattr_static(kind, each.name, None) for each in dataclasses.fields(kind))
+    has_setter = not (is_frozen or kind.__setattr__ is object.__setattr__) or any(
+        hasattr(each, "__set__") and not inspect.ismemberdescriptor(each) for each in held
+    )
+    return is_generated and not (has_factory or has_setter) and kind.__new__ is object.__new__
 
 
 def _inline(

@@ -19,6 +19,7 @@ from simduct.program.translation.state.objects import (
     Object,
     Store,
     negated,
+    unaltered,
 )
 from simduct.program.translation.state.refusal import Refusal
 from simduct.program.translation.state.state import State
@@ -83,7 +84,9 @@ class Expressions:
         return result
 
     def evaluate(self, node: ast.expr) -> Object:
-        return node.value if isinstance(node, ast.Constant) else self.at(node, self._evaluate)
+        if isinstance(node, ast.Constant):
+            return node.value
+        return self.at(node, lambda each: unaltered(self._evaluate(each)))
 
     def test(self, node: ast.expr) -> Flag:
         """Return the truth of an expression. Only the truths of `and` and `or` are merged."""
