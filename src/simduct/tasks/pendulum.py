@@ -93,5 +93,6 @@ problem = sd.Problem(
         gae_lambda=0.9,
         hidden=(32, 32),
         log_std=-0.2,
+        entropy_weight=0.01,
     ),
 )
