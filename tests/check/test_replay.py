@@ -102,6 +102,27 @@ def test_a_late_fault_in_a_large_batch_comes_back_bit_for_bit(monkeypatch, depth
     assert incident.step > 64
 
 
+@pytest.mark.parametrize("depth", [1024, 64], ids=["from the reset", "from a snapshot"])
+def test_a_fault_that_depends_on_memory_and_noisy_readings_comes_back(monkeypatch, depth):
+    monkeypatch.setattr(history, "_DEEPEST", depth)
+    task = slider_task(
+        horizon=400,
+        actions={"push": sd.Signal("m/s", -2, 2)},
+        derived={
+            "smooth": sd.LowPass("position", "2 s"),
+            "speed": lambda push, smooth, measured_position: (
+                0.3 + 0.1 * push + 0.1 * (measured_position - smooth)
+            ),
+        },
+        observations={"position": sd.Signal("m", noise=0.3, sane=30), "past": sd.History(length=3)},
+    )
+    incident = load_incident(until_fault(sd.make_vec(task, SLIDER, 2, compile=False)))
+    assert (incident.snapshot is not None) == (depth == 64)
+    fault = rerun_task(task, SLIDER, incident, compiled=False).fault
+    assert fault.step == incident.step
+    np.testing.assert_equal(fault.signals, incident.signals)
+
+
 def test_a_later_episode_of_a_registered_task_with_discrete_actions():
     env = gymnasium.make("simduct/CartPole-v0")
     env.reset(seed=0)
