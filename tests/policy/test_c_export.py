@@ -96,7 +96,7 @@ def test_a_users_program_gets_the_environments_commands_and_then_the_safe_one(co
         with_another_weight,
         lambda text: text.replace("-1.0f, 1.0f);", "-1.0f, 1.1f);", 1),
         lambda text: text.replace("state->speed = 0.5f;", "state->speed = 0.0f;"),
-        lambda text: text.replace("isfinite(inputs->position)", "true"),
+        lambda text: text.replace("fabsf(inputs->position) <= 1e+30f", "true"),
     ],
     ids=["a weight", "a limit", "the reset", "the check for NaN"],
 )

@@ -59,7 +59,7 @@ BODIES = {
     "u, v = (1, 2), (3, x)\nx = (u if x else v) is u #!": 'uses "is" on a value that depends on',
     "u = v = {1}\nu |= {2} #!": "changes a frozenset with an operator",
     "x += {1: 2}.keys() == {1} #!": "applies an operator to the keys, values or items of a dict",
-    "x += isinstance(lambda: 1, type(f)) #!": "calls isinstance on a function",
+    "x += isinstance(lambda: 1, float) #!": "calls isinstance on a function",
     "u = a * 2 if x else np.arange(3)\nnp.asarray(u, float)[0] = 1\nx = u[0] #!": "reads an array",
     "x = sped #!": 'uses "sped", which is not defined',
     "x = x + 1 / 0 #!": "always raises ZeroDivisionError",

@@ -35,19 +35,19 @@ def test_steady_events_raise_no_alarm(run, tmp_path):
     assert (totals["fallbacks"], totals["safe_decisions"]) == (0, 0)
 
 
-def test_drifting_observations_bring_the_safe_policy_until_they_are_back(
-    run, tmp_path, monkeypatch
-):
-    task = guessing(change=shifted, outcomes={"none": live.Outcome(0.0)})
+def test_drifting_observations_bring_the_safe_policy_until_they_are_back(tmp_path):
+    outcomes = {"luck": live.Outcome(lambda luck: luck)}  # The shift leaves this reward alone.
+    run = trained(guessing(outcomes=outcomes), tmp_path / "run")
+    task = guessing(change=shifted, outcomes=outcomes)
     live.run(task, None, tmp_path / "ledger", policy=run, seed=1, failsafe=live.Failsafe(calm=50))
-    (first, _, why), (back, _, then) = journal(tmp_path / "ledger", *SWITCHES)[-2:]
+    (first, _, why), (back, _, then) = journal(tmp_path / "ledger", *SWITCHES)
     assert (why, then) == (
         'observations: the mean of "hint" is far above that of training',
         "all is calm",
     )
     assert 2000 < first < 2300
     assert 2550 < back < 2800
-    assert {*range(first, back)} <= {*safe_ids(tmp_path / "ledger")} <= {*range(back)}
+    assert {*safe_ids(tmp_path / "ledger")} == {*range(first, back)}
     rows = query(tmp_path / "ledger", "SELECT DISTINCT action FROM decisions WHERE policy = 'safe'")
     assert rows == [(0.0,)]
 
