@@ -1,7 +1,7 @@
 """The time from a command to a solved Pendulum, against Stable-Baselines3 with its zoo's settings.
 
-Each side is a new process on one thread, so its imports count. Both save their policy as they go,
-and those are judged afterwards, on the same episodes.
+Each side is a new process, so its imports count. Both save their policy as they go, and those are
+judged afterwards, on the same episodes.
 """
 
 import functools
@@ -51,9 +51,8 @@ while model.num_timesteps < 100_000:
 def solved() -> Iterator[Figure]:
     """Compare the time to a solved Pendulum with that of Stable-Baselines3."""
     require_extra("stable_baselines3", "bench", "This benchmark")
-    evaluator = Evaluator(
-        find_target(PENDULUM), _EPISODES, evaluation_seed(0), False
-    )  # It compiles.
+    # The evaluator compiles the task, so that the timed runs find it in the cache.
+    evaluator = Evaluator(find_target(PENDULUM), _EPISODES, evaluation_seed(0), False)
     ours, theirs = [], []
     with closing(evaluator), tempfile.TemporaryDirectory() as root:
         for seed in map(str, SEEDS):
