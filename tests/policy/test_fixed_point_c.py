@@ -133,11 +133,11 @@ def test_the_demo_controls_its_motor_from_an_atmega328p_within_its_period(tmp_pa
     assert result["most_cycles"] < result["cycles_in_period"] == 16_000
 
     # The time of software floating point depends on the numbers, so it gets the worst kinds too.
-    random, odd = np.random.default_rng(0), [0, 1e-44, -1e-38, 1e-3, 1e38, np.inf, np.nan]
+    random, odd = np.random.default_rng(0), [0, 1e-44, -1e-38, 1e-3, 1e29, 1e38, np.inf, np.nan]
     with contextlib.closing(AVR["Chip"](file)) as chip:
         size = 200, len(chip.inputs.names)
         for row in [*random.normal(0, 30, size), *random.choice(odd, size)]:
             outputs = chip.step(dict(zip(chip.inputs.names, row, strict=True)), False)
             assert abs(outputs["voltage"]) <= 48
-            assert outputs["valid"] == np.isfinite(row).all()
+            assert outputs["valid"] == (np.abs(row) <= 1e30).all()
     assert max(chip.cycles) < 16_000
