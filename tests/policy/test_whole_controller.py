@@ -318,6 +318,46 @@ def test_differences_do_not_span_a_failure(tmp_path):
     assert graph.state["state_shown"].tolist() == [[0, 0.5, -0.5]]
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        lambda position, speed: 0.1 * speed - position,
+        lambda position, time: 0.1 * time - position,
+        lambda position, eased: eased - position,
+    ],
+    ids=["action", "time", "filter"],
+)
+def test_a_rate_does_not_span_a_failure_whatever_else_its_source_reads(tmp_path, error):
+    task = task_with(
+        derived={
+            "error": error,
+            "eased": sd.LowPass("target", "1 s"),
+            "rate": sd.Rate("error"),
+        },
+        observations={"rates": sd.History("rate", 2)},
+        start=TARGET,
+    )
+    graph = checked(tmp_path, task)
+    for position in (1.0, 1.5, np.nan, np.nan, -3.0):
+        readings = {"position": [position], "target": [1.0]}
+        graph(**{name: readings[name] for name in graph.inputs})
+    before, after = graph.state["state_rates"][0]
+    assert before == pytest.approx(-1, abs=0.11)
+    assert after == 0
+
+
+def test_the_rate_of_an_inner_loop_does_not_span_a_failure(tmp_path):
+    task = task_with(
+        actions={"push": sd.Signal("m/s^2", -2, 2, safe=1)},
+        derived={"speed": sd.Integral("push", -99, 99), "rate": sd.Rate("speed")},
+        observations={"position": METRES, "rates": sd.History("rate", 2)},
+    )
+    graph = checked(tmp_path, task)
+    for position in (1.0, 1.0, *[np.nan] * 8, 1.0):
+        graph(position=[position])
+    assert graph.state["state_rates"][0, -1] == 0
+
+
 def test_a_function_without_a_result_makes_the_step_invalid(tmp_path):
     derived = {"root": lambda position: min(1.0, math.sqrt(position + 50) - 7)}
     graph = checked(tmp_path, task_with(observations={"root": METRES}, derived=derived)).reset(2)

@@ -126,9 +126,7 @@ class Signals:
         if name.startswith(PREVIOUS) and self._needs_no_input(signal):
             return Checked(self._previous(signal), {})
         if name.startswith(PREVIOUS):
-            # After an invalid step, a difference from an old reading would be too large.
-            is_known = self._started() if self._has_memory(signal) else self._was_valid()
-            return self._either(is_known, Checked(self._previous(signal), {}), self.first(signal))
+            return self._earlier(signal)
         if name != signal:
             return self.now(signal)
         if name == TIME:
@@ -153,6 +151,19 @@ class Signals:
         with code.section(_title(name)):
             either = self._either(self._started(), usual, first)
             return Checked(either.value.named(name), either.conditions)
+
+    def _earlier(self, name: str) -> Checked:
+        """Return `previous_NAME`, for a signal that an invalid step does not know."""
+        if self._reads_itself(name):
+            return self._either(self._started(), self._held(name), self.first(name))
+        # After an invalid step, a difference from an old value would be too large.
+        was_valid, held, fresh = self._was_valid(), self._held(name), self.first(name)
+        if self._has_memory(name):
+            fresh = self._either(self._started(), self.now(name), fresh)
+        return self._either(was_valid, held, fresh)
+
+    def _held(self, name: str) -> Checked:
+        return Checked(self._previous(name), {})
 
     def _first(self, name: str) -> Checked:
         if name != (signal := self._task.signal_of(name)):
@@ -201,6 +212,17 @@ class Signals:
             return False
         reads = self._scope.functions[signal].inputs
         return signal in self._task.first_values or any(map(self._has_memory, reads))
+
+    def _reads_itself(self, name: str) -> bool:
+        """Return whether a signal depends on its own earlier values, as a filter does."""
+        functions, found, waiting = self._scope.functions, set[str](), [name]
+        for each in waiting:
+            # A drive is read back from the last output, which invalid steps give too.
+            is_computed = each in functions and each not in self._scope.drives
+            reads = functions[each].inputs if is_computed else ()
+            waiting += (new := {*map(self._task.signal_of, reads)} - found)
+            found |= new
+        return name in found
 
     def _needs_no_input(self, name: str) -> bool:
         """Return whether a signal is the time or an action, which an invalid step knows too."""
