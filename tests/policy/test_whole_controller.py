@@ -138,6 +138,29 @@ def test_the_time_is_counted_beyond_what_one_float32_can(tmp_path):
     assert counts == [[[2**20 - 1, 100]], [[0, 101]], [[1, 101]]]
 
 
+def test_what_float32_loses_in_a_long_run_is_pointed_out(tmp_path):
+    task = task_with(
+        observations={
+            "wave": sd.Signal("", -1, 1),
+            "slow": sd.LowPass("position", "30000 s"),
+            "quick": sd.LowPass("position", "30 s"),
+            "area": sd.Integral("position", -9, 9),
+            "earlier": sd.History("position", 2),
+        },
+        derived={"wave": lambda time: math.sin(time)},
+    )
+    run = finished_run(tmp_path, policy_for(task), task, SLIDER)
+    graph = exported_whole(run)
+    slow, wave = sorted(graph.about["notes"])
+    assert wave.startswith('"wave" reads the time')
+    assert slow.startswith('"slow" is a slow filter')
+    assert "0.36%" in slow
+    graph(position=[2.0])
+    graph(position=[2.0 * 1.0035])
+    assert graph.state["state_slow"].tolist() == [2]
+    assert exported_whole(run, dtype="float64").about["notes"] == []
+
+
 def inner_loop(delay=0.0):
     """The policy sets a position, which a PI controller follows."""
     return task_with(
@@ -178,7 +201,7 @@ def test_a_drive_that_no_action_moves_is_part_of_the_plant(tmp_path):
     graph = checked(tmp_path, task, model)
     assert list(graph.outputs) == ["speed"]
     assert "--include wind" in graph.about["notes"][0]
-    graph = checked(tmp_path / "with", task, model, include=["wind"])
+    graph = checked(tmp_path / "with", task, model, include=["wind"], dtype="float64")
     assert (list(graph.outputs), graph.about["notes"]) == (["speed", "wind"], [])
 
 
