@@ -10,7 +10,7 @@ import needs
 import numpy as np
 import pytest
 from c_programs import CORTEX_M4, STRICT, controller_of, export_of, random_inputs
-from deployed import policy_for, random_policy, save_run
+from deployed import finished_run, policy_for, random_policy, save_run
 from gymnasium import spaces
 from plants import ROOT, SLIDER, simduct, slider_task
 
@@ -88,6 +88,44 @@ def test_a_users_program_gets_the_environments_commands_and_then_the_safe_one(co
     assert speeds == pytest.approx(applied, abs=1e-4)
     assert (valid, last) == ((1, 1, 1, 1, 0, 0, 0, 0), [TASK.period, 0])
     assert "In m/s, from -2 to 2, safe at 0.5, slew 4 per s." in (copy / "slider.h").read_text()
+
+
+def test_sums_in_float32_keep_changes_that_are_smaller_than_their_rounding(tmp_path):
+    def scripted(position, total):
+        return 0.0, min(total + 1e-3 * position + 300 * (total == 0), 400)
+
+    task = slider_task(
+        period=1e-3,
+        actions={"push": sd.Signal("m/s^2", -1e3, 1e3)},
+        derived={"speed": lambda previous_speed, push: previous_speed + push - 1e-6},
+        observations={
+            "position": sd.Signal("m", -400, 400),
+            "smooth": sd.LowPass("position", "60 s"),
+            "area": sd.Integral("position", -500, 500),
+        },
+        start={"area": 400.0, "speed": 100.0},
+    )
+    controller = sd.Controller(scripted, memory=["total"])
+    run = finished_run(tmp_path, policy_for(task), task, SLIDER, controller)
+    about = simduct("export", run, "--policy", "scripted", "--out", run / "sums.c", "--json")
+    assert about["dtype"] == "float32"
+    main = """
+        sums_state state;
+        sums_outputs outputs;
+        sums_reset(&state);
+        for (long step = 0; step <= 1000000; ++step) {
+            const sums_inputs inputs = {.position = 0.005f};
+            sums_step(&state, &inputs, &outputs);
+        }
+        printf("%.9g %.9g %.9g", (double)state.area, (double)state.total, (double)outputs.speed);
+        sums_reset(&state);
+        for (long step = 0; step <= 600000; ++step) {
+            const sums_inputs inputs = {.position = step ? 310.0f : 300.0f};
+            sums_step(&state, &inputs, &outputs);
+        }
+        printf(" %.9g %.9g %d", (double)state.smooth, (double)state.area, sums_self_test());"""
+    found = [float(each) for each in output_of(run, "sums", main).split()]
+    assert found == pytest.approx([405, 305, 99, 310 - 10 * np.exp(-10), 500, 0], abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -138,26 +138,21 @@ def test_the_time_is_counted_beyond_what_one_float32_can(tmp_path):
     assert counts == [[[2**20 - 1, 100]], [[0, 101]], [[1, 101]]]
 
 
-def test_what_float32_loses_in_a_long_run_is_pointed_out(tmp_path):
-    task = task_with(
-        observations={
-            "wave": sd.Signal("", -1, 1),
-            "slow": sd.LowPass("position", "30000 s"),
-            "quick": sd.LowPass("position", "30 s"),
-            "area": sd.Integral("position", -9, 9),
-            "earlier": sd.History("position", 2),
-        },
-        derived={"wave": lambda time: math.sin(time)},
-    )
+@pytest.mark.parametrize(
+    ("signal", "reason"),
+    [
+        (lambda time: math.sin(time), "reads the time"),
+        (lambda previous_own, position: 0.99999 * previous_own + 1e-5 * position, "is a slow filt"),
+    ],
+)
+def test_what_float32_would_lose_in_a_long_run_gets_float64(tmp_path, signal, reason):
+    start = {} if "time" in reason else {"own": 0.0}
+    task = task_with(observations={"own": METRES}, derived={"own": signal}, start=start)
     run = finished_run(tmp_path, policy_for(task), task, SLIDER)
-    graph = exported_whole(run)
-    slow, wave = sorted(graph.about["notes"])
-    assert wave.startswith('"wave" reads the time')
-    assert slow.startswith('"slow" is a slow filter')
-    assert "0.36%" in slow
-    graph(position=[2.0])
-    graph(position=[2.0 * 1.0035])
-    assert graph.state["state_slow"].tolist() == [2]
+    for asked, dtype in (None, "float64"), ("float32", "float32"):
+        about = exported_whole(run, dtype=asked).about
+        assert about["dtype"] == dtype
+        assert about["notes"][0].startswith(f'"own" {reason}')
     assert exported_whole(run, dtype="float64").about["notes"] == []
 
 

@@ -85,7 +85,7 @@ def command(
         Literal["float32", "float64", "int16"] | None,
         option(
             "The number type. int16 computes the network in fixed point. The default is float32, "
-            "unless only float64 is within the tolerance.",
+            "unless only float64 is accurate enough.",
             panel=_SIZE,
         ),
     ] = None,

@@ -32,7 +32,10 @@ def summary(files: Sequence[Path], metadata: Json, *, is_type_chosen: bool) -> I
     dtype = metadata["dtype"] + " with its network in int16" * metadata["fixed_point"]
     yield f"\nWrote {' and '.join(map(str, files))}, in {dtype}. {_verification(metadata)}"
     if is_type_chosen and metadata["dtype"] == "float64":
-        yield "float32 was too coarse. To have it anyway, add --dtype and a larger --tolerance."
+        yield (
+            "float32 was too coarse. To have it anyway, add --dtype float32, "
+            "and if need be a larger --tolerance."
+        )
     if (period := metadata["period"]) and suffix_of(files[0]) == FMU:
         yield (
             f"It samples every {period:g} s. Use a communication step of {period / 10:g} s or "

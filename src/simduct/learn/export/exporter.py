@@ -13,7 +13,7 @@ from simduct.io.files import write_together
 from simduct.learn.export.smaller import FIXED_POINT_TOLERANCE, make_smaller
 from simduct.learn.export.source import RunSource, TaskSource
 from simduct.policy.controller.deciders import Decider, LearnedDecider, ScriptedDecider
-from simduct.policy.controller.long_runs import float32_notes
+from simduct.policy.controller.long_runs import float32_losses
 from simduct.policy.controller.scope import scope_of
 from simduct.policy.controller.stateless import write_stateless
 from simduct.policy.controller.stored import LEARNED, SCRIPTED
@@ -59,17 +59,18 @@ def export(source: RunSource | TaskSource, file: Path, options: ExportOptions) -
     """Write the export in the first type that is within the tolerance, and return its metadata."""
     is_whole = options.whole or options.scripted or suffix_of(file) != ONNX
     if is_whole and source.wiring:
-        cases, facts, in_float32 = _whole(source, options)
+        cases, facts, losses = _whole(source, options)
         usual = WHOLE_TOLERANCE
     else:
         cases, facts = _stateless(source, options)
-        usual, in_float32 = STATELESS_TOLERANCE, []
+        usual, losses = STATELESS_TOLERANCE, []
     is_fixed_point = options.dtype == "int16"
     tolerance = options.tolerance or (FIXED_POINT_TOLERANCE if is_fixed_point else usual)
     printer, controller = printer_of(file), cases.controller
-    for dtype in _REAL_TYPES[options.dtype]:
+    if options.dtype != "float64":
+        facts["notes"] += losses
+    for dtype in _REAL_TYPES[options.dtype or ("float64" if losses else None)]:
         metadata = source.about | _interface(cases, dtype, options.guard) | facts
-        metadata["notes"] = facts["notes"] + in_float32 * (dtype == "float32")
         draft = Export(controller, file, dtype, cases, metadata)
         if (error := cases.error(printer.run(draft))) <= tolerance:
             break
@@ -103,7 +104,7 @@ def _stateless(
 def _whole(
     source: RunSource | TaskSource, options: ExportOptions
 ) -> tuple[Cases, dict[str, Any], list[str]]:
-    """Return the cases, their part of the metadata, and the notes that hold only in float32."""
+    """Return the cases, their part of the metadata, and what float32 loses in a long run."""
     stored, wiring = source.controller(), source.wiring
     assert wiring
     task, scope = stored.task, scope_of(stored.task, wiring, options.include, options.exclude)
@@ -114,12 +115,12 @@ def _whole(
         raise InputError(f"The scripted controller cannot be exported: {task.scripted}")
     else:
         dtype = np.dtype(source.spaces[1].dtype)
-        decider = ScriptedDecider(task.scripted, task.scripted_memory, wiring, dtype)
+        decider = ScriptedDecider(task.scripted, task.scripted_memory, wiring, dtype).compensated()
         facts = {"policy": SCRIPTED, "hidden": None, "fixed_point": False, "smaller": None}
     recording = stored.recordings.get(facts["policy"])
     cases = whole_cases(TaskController(task, wiring, source.ports, scope), decider, recording)
     facts |= {"whole": True, "notes": [*stored.notes, *scope.notes]}
-    return cases, facts, [*float32_notes(scope)]
+    return cases, facts, [*float32_losses(task, scope, options.scripted)]
 
 
 def _learned(

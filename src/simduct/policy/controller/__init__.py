@@ -8,5 +8,5 @@ controller with its memory, and `stateless` the graph that leaves memory and der
 caller. Both take the action from one of the `deciders`. `translated` holds a task's functions as
 programs, `recording` the episodes that they are checked against, and `stored` keeps both in a run.
 `networks` writes a policy's layers in floating point, and `fixed_point` in integers.
-`long_runs` says where float32 will not do for a run that is longer than those episodes.
+`sums` keeps integrals and filters accurate in float32, and `long_runs` finds what is not.
 """

@@ -18,6 +18,7 @@ from simduct.policy.controller.networks import (
     write_layers,
     write_policy,
 )
+from simduct.policy.controller.sums import REMAINDER, compensated
 from simduct.policy.guard.guard import Guard
 from simduct.policy.policy import Policy
 from simduct.policy.wiring import TaskWiring
@@ -103,6 +104,14 @@ class ScriptedDecider:
     memory_names: Sequence[str]
     wiring: TaskWiring
     dtype: np.dtype[Any]
+
+    def compensated(self) -> "ScriptedDecider":
+        """Return it with more memory, for the remainder of each running sum."""
+        program = self.program
+        for name in self.memory_names:
+            program = compensated(program, name, name)
+        remainders = [name for name in program.inputs if name.startswith(REMAINDER)]
+        return ScriptedDecider(program, [*self.memory_names, *remainders], self.wiring, self.dtype)
 
     def write(self, observation: Value, memory: Mapping[str, Value]) -> Decision:
         code, observed, actions = observation.builder, self.wiring.observations, self.wiring.actions

@@ -30,6 +30,7 @@ class Port:
         name: A user's text. It is unique among the inputs, the outputs or the state.
         whole: Whether it holds integers. A program has them as reals.
         is_flag: Whether it is a boolean.
+        is_remainder: Whether it is what rounding left of a sum, which no two precisions share.
         initial: For a part of the state, its value after a reset.
         about: What the metadata says of it, besides its name, shape and range.
     """
@@ -40,6 +41,7 @@ class Port:
     high: Floats
     whole: bool = False
     is_flag: bool = False
+    is_remainder: bool = False
     initial: Floats | None = None
     about: dict[str, Any] = field(default_factory=dict)
 

@@ -5,6 +5,7 @@ advanced: the signals of the observation come first, and the drives follow the a
 """
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -12,10 +13,11 @@ import numpy as np
 
 from simduct.core.signal import Signal
 from simduct.core.units.conversion import conversion
-from simduct.core.values import PREVIOUS, TIME, Floats
+from simduct.core.values import PREVIOUS, TIME, Floats, Shape
 from simduct.policy.controller.interface import INPUTS, STATE, Port, UniqueNames, unbounded_port
 from simduct.policy.controller.ports import fields_of_signal
 from simduct.policy.controller.scope import Scope
+from simduct.policy.controller.sums import REMAINDER, compensated
 from simduct.policy.controller.translated import TranslatedTask
 from simduct.policy.wiring import TaskWiring
 from simduct.program.builder import Builder, Operand, Value
@@ -63,6 +65,14 @@ class State:
             key, name, lambda n: unbounded_port(n, shape, meaning, initial=first, is_flag=is_flag)
         )
 
+    def remainder(self, key: object, name: str, shape: Shape) -> Value:
+        meaning, first = f'What rounding has taken from "{name}".', np.zeros(math.prod(shape))
+        return self.read(
+            key,
+            f"{name}_remainder",
+            lambda n: unbounded_port(n, shape, meaning, initial=first, is_remainder=True),
+        )
+
 
 class Signals:
     """Writes each signal when it is first asked for, at one of three moments of a step.
@@ -78,6 +88,7 @@ class Signals:
     ) -> None:
         self._code, self._task, self._wiring, self._scope = code, task, wiring, scope
         self.state, self._sent = State(code), dict[str, Value]()
+        self._remainders: dict[str, Value] = {}
         self.now, self.first, self.after_action = map(
             functools.cache, (self._now, self._first, self._after_action)
         )
@@ -95,6 +106,8 @@ class Signals:
 
     def memory(self, name: str) -> Value:
         """Return a number that the scripted controller keeps."""
+        if name.startswith(REMAINDER):
+            return self.state.remainder(("memory", name), name.removeprefix(REMAINDER), ())
         return self.state.zero(("memory", name), name, "The scripted controller's memory.")
 
     def next_state(self, valid: Value, memory: Mapping[str, Value]) -> dict[object, Operand]:
@@ -116,6 +129,8 @@ class Signals:
                     updates[key] = self._commands(name)[:-1]
                 case ("memory", str(name)):
                     updates[key] = code.where(valid, memory[name], self.memory(name))
+                case ("remainder", str(name)):
+                    updates[key] = code.where(valid, self._remainders[name], self._remainder(name))
                 case ("previous", str(name)):
                     is_known = self._needs_no_input(name) or valid
                     updates[key] = code.where(is_known, self.now(name).value, self._previous(name))
@@ -144,7 +159,7 @@ class Signals:
         if name in self._scope.drives:
             usual = Checked(self.last_command(name), {})
         else:
-            usual = self._call(name, self._scope.functions[name], self.now)
+            usual = self._advance(name, self.now)
         if name not in self._task.first_values:
             return usual
         first = self.first(name)
@@ -182,15 +197,27 @@ class Signals:
         if name in self._wiring.actions:
             is_delayed = self._delay(name) > 0
             return Checked(self._commands(name)[-2] if is_delayed else self._sent[name], {})
+        if name in self._scope.drives:
+            return self._advance(name, self.after_action)
         if name in self._task.recomputed:
             return self._call(name, self._scope.functions[name], self.after_action)
         return self.now(signal)
 
+    def _advance(self, name: str, read: Callable[[str], Checked]) -> Checked:
+        """Call a signal's function for the value that the next step knows as `previous_NAME`."""
+        return self._call(
+            name, compensated(self._scope.functions[name], PREVIOUS + name, name), read
+        )
+
     def _call(self, name: str, program: Program, read: Callable[[str], Checked]) -> Checked:
-        arguments = {each: read(each) for each in program.inputs}
+        arguments = {each: read(each) for each in program.inputs if each != REMAINDER + name}
+        if is_sum := REMAINDER + name in program.inputs:
+            arguments[REMAINDER + name] = Checked(self._remainder(name), {})
         conditions = {at: c for each in arguments.values() for at, c in each.conditions.items()}
         with self._code.section(_title(name)):
             results = self._code.inline(program, {n: each.value for n, each in arguments.items()})
+            if is_sum:
+                self._remainders[name] = results[REMAINDER + name]
             conditions[results[SUCCEEDED].position] = results[SUCCEEDED]
             return _finite(Checked(results[name].named(name), conditions))
 
@@ -248,6 +275,9 @@ class Signals:
         meaning = f"The value in the last {'step' if self._needs_no_input(name) else 'valid step'}."
         first = action.rest if action else np.zeros(signal.size)
         return self.state.signal(("previous", name), own, signal, meaning, first)
+
+    def _remainder(self, name: str) -> Value:
+        return self.state.remainder(("remainder", name), name, self._task.signals[name].shape)
 
     def _steps(self) -> Value:
         meaning = f"The steps since the reset: the first plus {_STEPS_PER_CARRY} times the second."

@@ -11,6 +11,7 @@ from simduct.policy.controller.interface import OUTPUTS, STATE, ControllerProgra
 from simduct.policy.controller.ports import ActuatorPort
 
 _TIES = 0.002  # The share of rows in which rounding may tip a choice, a flag or a comparison.
+_ANY_WIDTH = 1e30  # It lets every finite value pass.
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ def width_of(port: Port, values: Array) -> Floats:
     """Return a command's range. For anything else, the size of its `values` stands in."""
     if port.is_flag:
         return np.ones(port.size)
+    if port.is_remainder:
+        return np.full(port.size, _ANY_WIDTH)
     width = port.high - port.low
     is_bounded = np.isfinite(width) & (width > 0)
     if isinstance(port, ActuatorPort):
