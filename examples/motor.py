@@ -75,6 +75,6 @@ problem = sd.Problem(
     equations,
     scripted=sd.Controller(pi, memory=["last_error"]),
     preset=sd.Preset(
-        steps=2_000_000, num_envs=256, rollout=32, minibatch=1024, discount=0.8, log_std=-1.5
+        steps=400_000, num_envs=256, rollout=32, minibatch=1024, discount=0.8, log_std=-1.5
     ),
 )
