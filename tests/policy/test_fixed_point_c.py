@@ -118,7 +118,7 @@ def test_without_its_task_a_run_is_exported_and_the_return_is_said_to_be_unknown
 @needs.arduino
 def test_the_demo_controls_its_motor_from_an_atmega328p_within_its_period(tmp_path):
     target, run, file = f"{ROOT}/examples/motor.py:problem", tmp_path / "run", tmp_path / "motor.c"
-    short = "--steps", 400_000, "--validations", 1, "--episodes", 10
+    short = "--validations", 1, "--episodes", 10
     simduct("train", target, "--out", run, *short)
     options = "--hidden", "16,8", "--dtype", "int16", "--json"
     report = simduct("export", run, "--out", file, *options)["smaller"]

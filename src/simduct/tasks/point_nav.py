@@ -114,5 +114,13 @@ problem = sd.Problem(
     task,
     equations,
     scripted=steer_around,
-    preset=sd.Preset(steps=3_000_000, num_envs=256, rollout=32, minibatch=1024, learning_rate=3e-3),
+    preset=sd.Preset(
+        steps=3_000_000,
+        num_envs=256,
+        rollout=32,
+        minibatch=1024,
+        learning_rate=2e-3,
+        discount=0.995,
+        entropy_weight=0.005,
+    ),
 )
