@@ -1,6 +1,5 @@
 """Runs one training, from a plan to a saved and evaluated policy. It may be stopped at any time."""
 
-import json
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -14,10 +13,9 @@ from simduct.core.version import versions
 from simduct.faults.failure import FAULTS
 from simduct.io import formats
 from simduct.io.files import prepare_folder
-from simduct.io.fingerprint import MODEL_KIND, changed_parts, incomparable_parts
 from simduct.io.locks import holding
 from simduct.learn.algorithms.learner import NonFiniteError, Progress, State
-from simduct.learn.algorithms.listing import OFFLINE, PPO, STABLE
+from simduct.learn.algorithms.listing import OFFLINE, STABLE
 from simduct.learn.algorithms.ppo.budgets import broken
 from simduct.learn.algorithms.settings import SEARCHED
 from simduct.learn.evaluation.held_out import on_unseen_events
@@ -26,10 +24,16 @@ from simduct.learn.evaluation.scoring import Score, default_episodes, evaluate
 from simduct.learn.export.capturing import remove_controller, save_controller
 from simduct.learn.interrupts import deferring_interrupts
 from simduct.learn.seeds import validation_seed
-from simduct.learn.training.checkpoint import checkpoint_content, load_checkpoint
+from simduct.learn.training.checkpoint import checkpoint_content
 from simduct.learn.training.curves import Curves
 from simduct.learn.training.folders import clear_run, require_free, require_own_files
 from simduct.learn.training.plan import CHECKPOINT_EVERY, RunPlan
+from simduct.learn.training.resuming import (
+    adapt_to_changes,
+    changes_ranking,
+    last_checkpoint,
+    require_same_signals,
+)
 from simduct.learn.training.saving import BackgroundWriter
 from simduct.learn.training.session import TrainingSession, open_session
 from simduct.learn.training.validation import Validation, passes_mark
@@ -38,10 +42,7 @@ from simduct.policy import runs
 from simduct.policy.policy import Policy
 from simduct.policy.seen import SEEN_UNTIL, latest
 from simduct.targets.changes import (
-    differences,
     require_alike,
-    require_same_equations,
-    require_unedited,
 )
 from simduct.targets.target import Target
 
@@ -109,10 +110,10 @@ def run_training(plan: RunPlan, folder: Path, options: RunOptions) -> Outcome:
             stack.enter_context(holding(folder))
         else:
             require_free(folder, options.overwrite)
-        saved = _last_checkpoint(folder, plan) if resumed else None
+        saved = last_checkpoint(folder, plan) if resumed else None
         digests = target.resume_fingerprints() if target else None
         if saved and target and not plan.dataset:
-            _adapt_to_changes(saved, digests, folder, target)
+            adapt_to_changes(saved, digests, folder, target)
         with open_session(plan, folder / runs.INCIDENTS, saved and saved["trainee"]) as session:
             run = _Run(plan, folder, options, session, saved, digests)
             if not resumed:
@@ -139,44 +140,6 @@ def run_training(plan: RunPlan, folder: Path, options: RunOptions) -> Outcome:
             runs.save_record(folder, record)
             save_controller(folder, target, best, plan.seed)
     return Outcome(record, run.add_film if run.has_ended and run.filmed_on else None)
-
-
-def _last_checkpoint(folder: Path, plan: RunPlan) -> State | None:
-    if (folder / runs.CHECKPOINT).exists():
-        return load_checkpoint(folder / runs.CHECKPOINT, tensors=plan.algorithm != PPO)
-    if runs.read_record(folder)["steps"]:
-        raise InputError(
-            f"{folder} has lost its {runs.CHECKPOINT}, so it cannot go on. "
-            f"Start a new run with --from {folder}."
-        )
-    return None
-
-
-def _adapt_to_changes(
-    saved: State, digests: Mapping[str, str] | None, folder: Path, target: Target
-) -> None:
-    """Raise for a change that the user must allow, and drop the state that a change invalidates."""
-    then = saved["facts"]["fingerprint"] or {}
-    changed = changed_parts(then, digests)
-    require_same_equations(folder, changed, target)
-    unknown = incomparable_parts(then, digests)
-    # Release 0.1.0 took no fingerprint of an environment, and one of a task only as a whole.
-    if not (target.is_live or MODEL_KIND in then) and (changed or not then):
-        unknown += [part for part in digests or () if part not in (*then, MODEL_KIND)]
-    require_unedited(unknown, str(folder), target)
-    if changed and "buffer" in (learner := saved["trainee"]["learner"]):
-        learner["buffer"] = None  # Its transitions have the old rewards, ends or dynamics.
-
-
-def _require_same_signals(before: State, now: State, folder: Path) -> None:
-    """Raise if signals or spaces changed. No option allows it: checkpoints hold scaled data."""
-    found = differences(before["wiring"], now["wiring"])
-    spaces = ("observation_space", "action_space")
-    if found or any(json.dumps(before[key]) != json.dumps(now[key]) for key in spaces):
-        raise InputError(
-            f"What the policy sees or commands has changed since {folder} began, so it cannot go "
-            f"on{f': {found}' if found else ''}. Undo the change, or start a new run."
-        )
 
 
 class _PeriodicJob:
@@ -217,13 +180,13 @@ class _Run:
         self._facts: dict[str, Any] = _facts(plan, session) | {"fingerprint": digests}
         if saved:
             self._facts[SEEN_UNTIL] = latest(self._facts[SEEN_UNTIL], saved["facts"][SEEN_UNTIL])
-        if saved and (not plan.validations or _changes_ranking(saved["facts"], self._facts)):
+        if saved and (not plan.validations or changes_ranking(saved["facts"], self._facts)):
             self._best, self._history.validation = None, []
         self._saved_steps, self._writer = self._history.steps, BackgroundWriter()
         self._validation = Validation(plan, folder / runs.INCIDENTS)
         self._validation.require_fit(session.learner.policy())
         if saved:
-            _require_same_signals(saved["facts"], self._facts, folder)
+            require_same_signals(saved["facts"], self._facts, folder)
         self.scored_on = plan.target and self._unseen(plan.target)
         films = options.films and self.scored_on and not self.scored_on.traits.peers
         self.filmed_on, self.has_ended = self.scored_on if films else None, False
@@ -379,16 +342,6 @@ def _facts(plan: RunPlan, session: TrainingSession) -> dict[str, Any]:
         remedy = "Record it again, or leave the TARGET out"
         require_alike(session.source.get("wiring"), target.wiring(), subject, remedy)
     return facts
-
-
-def _changes_ranking(before: State, now: State) -> bool:
-    """Return whether a change means that earlier validations no longer rank the policies."""
-    budgets = [facts["settings"].get("budgets") for facts in (before, now)]
-    return (
-        budgets[0] != budgets[1]
-        or any(before[key] != now[key] for key in ("data", "split"))
-        or bool(changed_parts(before["fingerprint"], now["fingerprint"]))
-    )
 
 
 def _measures_of(score: Score) -> dict[str, float | None]:
