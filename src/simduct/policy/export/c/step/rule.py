@@ -1,4 +1,4 @@
-"""What the rule of an operator is, and what it may ask of the function that is being printed."""
+"""Defines `Rule`, which prints one operator in C, and the `Code` that a rule may use."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -8,7 +8,7 @@ import numpy as np
 from simduct.policy.export.c.body import Body, Helper, Work
 from simduct.policy.export.c.step import helpers
 from simduct.policy.export.c.step.fixed_point import FIXED_POINT_RULES
-from simduct.policy.export.c.step.rule import UNROLLED, Code, Element, Rule, elementwise
+from simduct.policy.export.c.step.rule import UNROLLED, Code, Rule, elementwise
 from simduct.policy.export.c.syntax import (
     BOOL,
     INT16,
@@ -128,7 +128,7 @@ def _summed(body: Body, terms: int, term: Callable[[Index], Expression]) -> Expr
 
 
 def _matmul(code: Code, operation: Operation, index: Index) -> Expression:
-    rows, terms, columns = map(int, np.asarray(operation.data))
+    rows, terms, columns = _matmul_sizes(operation)
     (left, right), (row, column) = operation.operands, index.along((rows, columns))
 
     def product(at: Index) -> Expression:
@@ -140,17 +140,9 @@ def _matmul(code: Code, operation: Operation, index: Index) -> Expression:
     return _summed(code.body, terms, product)
 
 
-def matrix_rule(element: Element) -> Rule:
-    """Return the rule for a product of two matrices, whose `data` is (rows, terms, columns)."""
-
-    def sizes(operation: Operation) -> list[int]:
-        return [*map(int, np.asarray(operation.data))]
-
-    return Rule(
-        element,
-        read_once=lambda own, _: (sizes(own)[2] == 1, sizes(own)[0] == 1),
-        terms=lambda own, _: sizes(own)[1],
-    )
+def _matmul_sizes(operation: Operation) -> list[int]:
+    """Return the rows, the terms and the columns of a product of two matrices."""
+    return [*map(int, np.asarray(operation.data))]
 
 
 def _reduction(write: Callable[[Body, int, Callable[[Index], Expression]], Expression]) -> Rule:
@@ -167,27 +159,20 @@ def _reduction(write: Callable[[Body, int, Callable[[Index], Expression]], Expre
     return Rule(element, lambda *_: [True], lambda own, sizes: sizes[0] // own.size)
 
 
-def _extreme(name: str, helper: Helper, first: float) -> Rule:
-    def write(body: Body, terms: int, term: Callable[[Index], Expression]) -> Expression:
-        if terms <= UNROLLED:
-            each = [term(Index(at)) for at in range(terms)]
-            return functools.reduce(functools.partial(body.call, helper), each)
-        found = body.variable(name, body.real, body.real.literal(first), const=False)
-        with body.loop(terms) as at:
-            body.line(f"{found} = {body.call(helper, found, term(at))};")
-        return found
-
-    return _reduction(write)
-
-
-def _logical(name: str, symbol: str, binding: Binding) -> Rule:
-    def joined(left: Expression, right: Expression) -> Expression:
-        return binary(left, symbol, right, binding)
+def _fold(name: str, first: float, operator: str) -> Rule:
+    """Return the rule for a reduction that applies an elementwise operator, from `first` on."""
 
     def write(body: Body, terms: int, term: Callable[[Index], Expression]) -> Expression:
+        def joined(left: Expression, right: Expression) -> Expression:
+            if operator in _HELPERS:
+                return body.call(_HELPERS[operator], left, right)
+            symbol, binding = _SYMBOLS[operator]
+            return binary(left, symbol, right, binding)
+
         if terms <= UNROLLED:
             return functools.reduce(joined, [term(Index(at)) for at in range(terms)])
-        found = body.variable(name, BOOL, BOOL.literal(binding is Binding.AND), const=False)
+        of = BOOL if isinstance(first, bool) else body.real
+        found = body.variable(name, of, of.literal(first), const=False)
         with body.loop(terms) as at:
             body.line(f"{found} = {joined(found, term(at))};")
         return found
@@ -196,7 +181,7 @@ def _logical(name: str, symbol: str, binding: Binding) -> Rule:
 
 
 def _argmax(body: Body, terms: int, term: Callable[[Index], Expression]) -> Expression:
-    """The first NaN counts as the largest element, as it does in NumPy."""
+    """Return the index of the largest element. The first NaN counts as that, as in NumPy."""
     real = body.real
     best = body.variable("best", real, real.literal(0), const=False)
     largest = body.variable("largest", real, real.literal(-np.inf), const=False)
@@ -226,12 +211,16 @@ RULES: dict[str, Rule] = {
     "take": Rule(_take, lambda *_: [False]),
     "lookup": Rule(_lookup, lambda *_: [False, True]),
     "search": Rule(_search, lambda *_: [False, True]),
-    "matmul": matrix_rule(_matmul),
+    "matmul": Rule(
+        _matmul,
+        read_once=lambda own, _: (_matmul_sizes(own)[2] == 1, _matmul_sizes(own)[0] == 1),
+        terms=lambda own, _: _matmul_sizes(own)[1],
+    ),
     "sum": _reduction(_summed),
-    "min": _extreme("smallest", helpers.MINIMUM, np.inf),
-    "max": _extreme("largest", helpers.MAXIMUM, -np.inf),
+    "min": _fold("smallest", np.inf, "minimum"),
+    "max": _fold("largest", -np.inf, "maximum"),
     "argmax": _reduction(_argmax),
-    "all": _logical("all", "&&", Binding.AND),
-    "any": _logical("any", "||", Binding.OR),
+    "all": _fold("all", True, "logical_and"),
+    "any": _fold("any", False, "logical_or"),
 }
 """The rule of every operator but "join", which `step` prints as one assignment for each part."""
