@@ -274,6 +274,20 @@ def test_a_declared_filter_or_integral_may_drive_the_model(tmp_path):
         assert list(checked(tmp_path / name, task).outputs) == ["push", "speed"]
 
 
+@pytest.mark.parametrize(("signals", "safe"), [({}, 1), ({"speed": sd.Signal("m/s", safe=0)}, 0)])
+def test_an_integral_that_drives_the_model_fails_to_a_value_in_its_limits(tmp_path, signals, safe):
+    task = task_with(
+        actions={"push": sd.Signal("m/s^2", -2, 2)},
+        derived={
+            "rise": lambda push, position: push - position,
+            "speed": sd.Integral("rise", 1, 2),
+        },
+        signals=signals | {"rise": "m/s^2"},
+    )
+    outputs = checked(tmp_path, task)(position=[np.nan])
+    assert (outputs["valid"].item(), outputs["speed"].item()) == (False, safe)
+
+
 def test_a_function_that_trained_without_its_sensors_noise_is_pointed_out(tmp_path):
     task = task_with(
         observations={"position": sd.Signal("m", -4, 4, noise=0.1), "half": METRES},

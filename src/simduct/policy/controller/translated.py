@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from simduct.core.formula import Formula
+from simduct.core.memory.declarations import Integral
 from simduct.core.signal import Signal
 from simduct.core.values import PREVIOUS
 from simduct.kernel.binding import Binding
@@ -148,5 +149,10 @@ def _described(binding: Binding, name: str) -> Signal:
     task, slot = binding.task, binding.slots[name]
     declared = task.actions.get(name) or task.signals.get(name) or task.observations.get(name)
     if not isinstance(declared, Signal):
-        return Signal(slot.unit, shape=slot.shape)
-    return Signal(slot.unit, declared.low, declared.high, shape=slot.shape, safe=declared.safe)
+        declared = Signal(slot.unit)
+    signal = Signal(slot.unit, declared.low, declared.high, shape=slot.shape, safe=declared.safe)
+    if signal.safe is None and isinstance(memory := task.memories.get(name), Integral):
+        # An integral that drives the model stays within its limits when a step is not valid.
+        safe = np.clip(np.zeros(slot.shape), memory.low, memory.high).clip(signal.low, signal.high)
+        return dataclasses.replace(signal, safe=safe)
+    return signal
