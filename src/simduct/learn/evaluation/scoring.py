@@ -19,6 +19,7 @@ from simduct.faults.incidents import Folder
 from simduct.learn.evaluation.blocks import BlockSums, interval_of_episodes
 from simduct.learn.evaluation.held_out import on_unseen_events
 from simduct.learn.evaluation.intervals import Interval
+from simduct.learn.learned_players import learned_player
 from simduct.learn.playing import Playing
 from simduct.learn.seeds import evaluation_seed
 from simduct.policy.guard.guard import Guard
@@ -177,11 +178,7 @@ class Evaluator:
         self.require_fit(policy)
         if (period := self._period) and period.held_out:
             assert new_from(policy.seen_until, period.events) <= period.start, "it is not held out"
-        if policy.attention or not self._is_compiled:
-            return self.play(lambda: policy)
-        from simduct.learn.networks.actor import compiled_policy  # It needs Numba.
-
-        return self.play(lambda: compiled_policy(policy, self._envs))
+        return self.play(lambda: learned_player(policy, self._envs, compiled=self._is_compiled))
 
     def guarded(self, policy: Policy, guard: Guard) -> tuple[ScoredEpisodes, float]:
         """Score a policy behind a guard, and return the share of actions that it changed too."""
