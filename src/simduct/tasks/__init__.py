@@ -22,6 +22,7 @@ _SIMULATED = {
     "simduct/PmsmCurrent-v0": ("pmsm_current", 400, None),
     "simduct/Buck-v0": ("buck", 200, None),
     "simduct/Buck-v1": ("buck_integral", 200, None),
+    "simduct/Boost-v0": ("boost", 400, None),
     "simduct/Ant-v0": ("ant", 1000, 6000.0),
     "simduct/Fleet-v0": ("fleet", 250, None),
 }
