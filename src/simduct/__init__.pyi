@@ -23,6 +23,10 @@ from .core.rewards import tolerance as tolerance
 from .core.scene import Scene as Scene
 from .core.signal import Signal as Signal
 from .core.task import Task as Task
+from .core.verification.cases import Case as Case
+from .core.verification.cases import Profile as Profile
+from .core.verification.cases import Step as Step
+from .core.verification.requirements import Requirement as Requirement
 from .envs.make import make as make
 from .envs.make import make_parallel as make_parallel
 from .envs.make import make_vec as make_vec
@@ -33,6 +37,7 @@ from .envs.rendering.scene_wrapper import with_scene as with_scene
 from .models.conformance import check_model as check_model
 from .models.equations import Equations as Equations
 from .models.fmu.model import Fmu as Fmu
+from .models.profiles import read_profile as read_profile
 from .models.robots.bullet.model import Bullet as Bullet
 from .models.robots.gazebo.model import Gazebo as Gazebo
 from .models.robots.mujoco.model import Mujoco as Mujoco

@@ -1,4 +1,4 @@
-"""A task together with all that the commands need to train and evaluate a policy on it."""
+"""A task together with all that the commands need to train and verify a policy on it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -9,6 +9,8 @@ from simduct.core.model import Model
 from simduct.core.preset import Preset
 from simduct.core.task import Task
 from simduct.core.values import require_name
+from simduct.core.verification.cases import Case
+from simduct.core.verification.requirements import Requirement, Tolerance, check_declarations
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,10 @@ class Problem:
         scripted: A baseline to compare learned policies with: a function from observed signals to
             commands, or a `Controller`.
         preset: How to train.
+        cases: The tests that `simduct verify` runs, by name.
+        requirements: The limits that the responses in those cases must keep to.
+        tolerances: How far parameters may be from their nominal values, as in
+            `{"inductance": "20%", "supply": ("11 V", "13 V")}`.
         waived: The warnings of `simduct check` that are intended: each code, and the reason.
         compile: If false, its functions always run as plain Python, in the commands too.
     """
@@ -55,6 +61,9 @@ class Problem:
     _: KW_ONLY
     scripted: Function | Controller | None = None
     preset: Preset = field(default_factory=Preset)
+    cases: Mapping[str, Case] = field(default_factory=dict)
+    requirements: Sequence[Requirement] = ()
+    tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
     waived: Mapping[str, str] = field(default_factory=dict)
     compile: bool = True
     made: dict[str, Model] = field(default_factory=dict, init=False, repr=False)
@@ -66,6 +75,7 @@ class Problem:
             raise InputError(f"preset must be a Preset, not {self.preset!r}.")
         if not (isinstance(self.waived, Mapping) and all(self.waived.values())):
             raise InputError(f"waived must map codes to reasons, not {self.waived!r}.")
+        check_declarations(self.cases, self.requirements, self.tolerances)
         if not self.models:
             _require_model(None)
         for name, model in self.models.items():

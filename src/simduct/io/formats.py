@@ -80,6 +80,7 @@ SURROGATE = Format("simduct surrogate", 1)
 DATASET = Format("simduct dataset", 1)
 LEDGER = Format("simduct ledger", 2)
 SHAPLEY = Format("simduct shapley", 1)
+FAILURES = Format("simduct failures", 1)
 
 
 @contextmanager

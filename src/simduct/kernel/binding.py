@@ -18,6 +18,7 @@ from simduct.core.signal import Signal
 from simduct.core.task import LONGEST_HORIZON, Task, by_name
 from simduct.core.units.conversion import Conversion, split_quantity
 from simduct.core.values import PREVIOUS, Floats, Shape, fit_shape, whole_steps
+from simduct.core.verification.prepared import CURSOR, PreparedTask
 from simduct.kernel import rows
 from simduct.kernel.memory import bind_memories
 from simduct.kernel.names import Quantity, check_names, quantities, readings
@@ -152,6 +153,9 @@ class Binding:
         self._check_driving_memories()
         self.first = self._first()
         self._check_units(settled, read)
+        if isinstance(task, PreparedTask) and task.changes:
+            cursor = Slot((), None, Conversion(), _UNBOUNDED, False, None, self._allocate(1))
+            self.slots[CURSOR], self.starts[CURSOR] = cursor, StartValue(np.zeros(()), Conversion())
         self.finished_row = self._allocate(self.agents)
         self.outside_row = self._allocate(1) if self.interface.region else None
         self.observation_size = sum(signal.size for signal in task.observations.values())

@@ -35,6 +35,10 @@ def stream_of(purpose: str, name: str) -> int:
     return int.from_bytes(digest, "little")
 
 
+# Whether an episode of a `PreparedTask` begins at one of its points, and at which.
+SHARE_STREAM, POINT_STREAM = stream_of("points", "share"), stream_of("points", "choice")
+
+
 def _mix(z: _Words) -> _Words:
     """Return SplitMix64's output function of a 64-bit word, or of each word in an array."""
     z = (z ^ (z >> np.uint64(30))) * _FIRST

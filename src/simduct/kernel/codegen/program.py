@@ -12,11 +12,12 @@ from simduct.core.distributions import Choice, Normal, Uniform
 from simduct.core.formula import Formula
 from simduct.core.units.conversion import Conversion
 from simduct.core.values import PREVIOUS, TIME, Floats
+from simduct.core.verification.prepared import CURSOR, PreparedTask
 from simduct.kernel import rows
 from simduct.kernel.binding import Binding, BoundAction, StartValue
 from simduct.kernel.codegen.scoring import write_scores
 from simduct.kernel.codegen.writer import Writer
-from simduct.kernel.draws import stream_of
+from simduct.kernel.draws import POINT_STREAM, SHARE_STREAM, stream_of
 from simduct.spaces.scaling import Pair, slew_per_step, write_command, write_observation, write_slew
 
 
@@ -31,7 +32,7 @@ class Program:
         act: Turns the agent's request into the model's inputs.
         substep: Advances a fused model by its n-th solver step.
         score: Computes derived signals, end conditions and rewards.
-        redraw: Draws again the start values that are due, between the reward and the observation.
+        redraw: Changes the start values that are due, between the reward and the observation.
         sane: Whether all signals and rewards are finite and within their sanity bounds.
         observe: Writes the observation.
     """
@@ -71,6 +72,8 @@ def _draw(code: Writer, binding: Binding) -> None:
     }
     others = {name: start for name, start in binding.starts.items() if name not in constants}
     with code.function("draw"):
+        if isinstance(binding.task, PreparedTask) and binding.task.points:
+            _choose_point(code, binding, binding.task)
         if constants:
             table = code.refer("rows", binding.rows_of(constants))
             values = code.refer("table", np.concatenate([*constants.values()]))
@@ -91,6 +94,19 @@ def _draw(code: Writer, binding: Binding) -> None:
         _check(code, binding, others, "0.0")
         with code.block("if not sane:"):
             code.line(f"{code.cell(rows.FAULT)} = {rows.DIVERGED}")
+
+
+def _choose_point(code: Writer, binding: Binding, task: PreparedTask) -> None:
+    """Write the lines that give a share of the episodes the values of one of the task's points."""
+    stored = [binding.slots[name].to_task.inverse()(each) for name, each in task.points.items()]
+    points = np.hstack([each.reshape(len(each), -1) for each in stored])
+    table, values = code.refer("rows", binding.rows_of(task.points)), code.refer("table", points)
+    code.line("key = key_of(x, i)")
+    with code.block(f"if uniform(key, {SHARE_STREAM}) < {float(task.share)!r}:"):
+        code.line(f"point = int(uniform(key, {POINT_STREAM}) * {len(points)})")
+        with code.block(f"for k in range(len({table})):"):
+            code.line(f"chosen = x[{table}[k], i]")
+            code.line(f"x[{table}[k], i] = chosen if chosen == chosen else {values}[point, k]")
 
 
 def _start_value(code: Writer, binding: Binding, name: str, start: StartValue) -> None:
@@ -231,6 +247,22 @@ def _redraw(code: Writer, binding: Binding) -> None:
             with code.block(f"if {due} and {code.cell(start.held_row)} == 0.0:"):
                 code.line("key = key_of(x, i)")
                 _start_value(code, binding, name, start)
+                _derive(code, binding, binding.affected_by([name], after_step=True))
+        if isinstance(binding.task, PreparedTask) and binding.task.changes:
+            _follow_schedule(code, binding, binding.task)
+
+
+def _follow_schedule(code: Writer, binding: Binding, task: PreparedTask) -> None:
+    """Write the lines that apply an instance's next entry of the schedule, if it is due."""
+    cursor = code.cell(binding.slots[CURSOR].row)
+    code.line(f"entry = int({cursor})")
+    with code.block(f"if {code.refer('table', task.steps)}[entry] == {code.cell(rows.STEP)}:"):
+        code.line(f"{cursor} = entry + 1.0")
+        for name, values in task.changes.items():
+            slot = binding.slots[name]
+            code.line(f"value = {code.refer('table', slot.to_task.inverse()(values))}[entry]")
+            with code.block("if value == value:"):
+                code.line(f"{code.cell(slot.row)} = value")
                 _derive(code, binding, binding.affected_by([name], after_step=True))
 
 
