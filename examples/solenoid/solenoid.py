@@ -41,11 +41,11 @@ def strikes(gap):
     return not 0.6 < gap < 7.5
 
 
-def cascade(gap, error, speed, current):
+def cascade(gap, error, speed, current, *, bias=0.25, kp=12.0, kd=40.0, kp_current=40.0):
     """A PD loop asks for a force, the table gives its current, and a P loop sets that."""
-    wanted = SPRING * (REST - gap / 1000) + 0.25 + 12 * error + 40 * speed
+    wanted = SPRING * (REST - gap / 1000) + bias + kp * error + kd * speed
     needed = math.sqrt(max(wanted, 0) / force(gap / 1000, 1.0))
-    return RESISTANCE * needed + 40 * (needed - current)
+    return RESISTANCE * needed + kp_current * (needed - current)
 
 
 equations = sd.Equations(

@@ -55,16 +55,26 @@ def squares(values: Array) -> float:
     return total
 
 
-def trot(posture: Array, phase: float) -> tuple[Array, float]:
+def trot(
+    posture: Array,
+    phase: float,
+    *,
+    stride: float = 0.42,
+    steering: float = 0.17,
+    centring: float = 0.05,
+    lift: float = 0.22,
+    crouch: float = 0.12,
+    beat: float = 0.78,
+) -> tuple[Array, float]:
     """Trot: swing diagonal legs together to a fixed beat, and unevenly to correct the heading."""
     w, x, y, z = posture[1:5]
     yaw = math.atan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
     pair, side = np.array([1, -1, 1, -1]), np.array([1, 1, -1, -1])
     swing = pair * math.sin(phase)
-    hips = (0.42 * side + 0.17 * yaw) * swing - 0.05 * posture[5::2]
-    knees = np.array([1, -1, -1, 1]) * (0.22 * swing - 0.12)
+    hips = (stride * side + steering * yaw) * swing - centring * posture[5::2]
+    knees = np.array([1, -1, -1, 1]) * (lift * swing - crouch)
     # The file lists the motors of the last leg first.
-    return np.roll(np.column_stack([hips, knees]).ravel(), 2), phase + 0.78
+    return np.roll(np.column_stack([hips, knees]).ravel(), 2), phase + beat
 
 
 def picture(bodies: Array, geoms: Array) -> Iterator[object]:

@@ -54,16 +54,25 @@ def overcurrent(current: float) -> bool:
     return abs(current) > TRIP
 
 
-def cascade(error: float, voltage: float, current: float, integral: float) -> tuple[float, float]:
+def cascade(
+    error: float,
+    voltage: float,
+    current: float,
+    integral: float,
+    *,
+    kp: float = 10.0,
+    ki: float = 150_000.0,
+    kp_current: float = 2.8,
+) -> tuple[float, float]:
     """Control by a cascade: a PI loop asks for a limited current, and a P loop sets the duty.
 
     Its three gains are the best of a grid search on this reward.
     """
-    wanted = 10 * error + integral
+    wanted = kp * error + integral
     limited = min(max(wanted, -0.85 * TRIP), 0.85 * TRIP)
     if limited == wanted:
-        integral += 150_000 * error * PERIOD
-    return (voltage + 2.8 * (limited - current)) / 24, integral
+        integral += ki * error * PERIOD
+    return (voltage + kp_current * (limited - current)) / 24, integral
 
 
 def picture(

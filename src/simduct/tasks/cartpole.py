@@ -40,8 +40,17 @@ def fallen(angle: float) -> bool:
     return abs(angle) > TILT
 
 
-def lean_into_the_fall(position: float, velocity: float, angle: float, spin: float) -> float:
-    return math.copysign(10, 0.06 * position + 0.12 * velocity + angle + 0.25 * spin)
+def lean_into_the_fall(
+    position: float,
+    velocity: float,
+    angle: float,
+    spin: float,
+    *,
+    k_position: float = 0.06,
+    k_velocity: float = 0.12,
+    k_spin: float = 0.25,
+) -> float:
+    return math.copysign(10, k_position * position + k_velocity * velocity + angle + k_spin * spin)
 
 
 def picture(position: float, angle: float, force: float = 0.0) -> Iterator[object]:

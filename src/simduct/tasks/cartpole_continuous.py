@@ -28,9 +28,19 @@ def fallen(angle: float) -> bool:
     return abs(angle) > TILT
 
 
-def lqr(position: float, velocity: float, angle: float, spin: float) -> float:
+def lqr(
+    position: float,
+    velocity: float,
+    angle: float,
+    spin: float,
+    *,
+    k_position: float = 11.2,
+    k_velocity: float = 13.4,
+    k_angle: float = 89.0,
+    k_spin: float = 19.3,
+) -> float:
     """The linear-quadratic regulator for the costs above, linearised about upright."""
-    return 11.2 * position + 13.4 * velocity + 89.0 * angle + 19.3 * spin
+    return k_position * position + k_velocity * velocity + k_angle * angle + k_spin * spin
 
 
 equations = dataclasses.replace(cartpole.equations, method="rk4")

@@ -105,16 +105,28 @@ def crowding(clearance: Array) -> Array:
     return np.minimum(clearance - 0.25, 0.0)
 
 
-def take_the_gap(bearing: Array, distance: Array, ranges: Array) -> Array:
+def take_the_gap(
+    bearing: Array,
+    distance: Array,
+    ranges: Array,
+    *,
+    margin: float = 0.12,
+    look_ahead: float = 1.2,
+    caution: float = 4.0,
+    k_speed: float = 1.5,
+    standoff: float = 0.15,
+    k_turn: float = 0.7,
+) -> Array:
     """Steer each AGV along the ray that is nearest to its goal, of those that it fits through."""
     hits = (ranges + RADIUS)[:, None] * np.exp(1j * (RAYS - RAYS[:, None]))
-    blocking = (hits.real > 0) & (abs(hits.imag) < RADIUS + 0.12)
+    blocking = (hits.real > 0) & (abs(hits.imag) < RADIUS + margin)
     room = np.where(blocking, hits.real - RADIUS, SIGHT).min(axis=2)
     wanted = np.arctan2(bearing[:, 1:], bearing[:, :1])
-    cramped = np.maximum(np.minimum(distance, 1.2)[:, None] - room, 0)
-    turn = RAYS[(abs(RAYS - wanted) + 4 * cramped).argmin(axis=1)]
-    speed = np.clip(1.5 * (room[:, len(RAYS) // 2] - 0.15), 0, 1) * np.maximum(np.cos(turn), 0)
-    return np.column_stack([speed - 0.7 * turn, speed + 0.7 * turn])
+    cramped = np.maximum(np.minimum(distance, look_ahead)[:, None] - room, 0)
+    turn = RAYS[(abs(RAYS - wanted) + caution * cramped).argmin(axis=1)]
+    ahead = room[:, len(RAYS) // 2]
+    speed = np.clip(k_speed * (ahead - standoff), 0, 1) * np.maximum(np.cos(turn), 0)
+    return np.column_stack([speed - k_turn * turn, speed + k_turn * turn])
 
 
 def picture(

@@ -51,12 +51,14 @@ def overcurrent(current: float) -> bool:
     return abs(current) > TRIP
 
 
-def cascade(error: float, speed: float, integral: float) -> tuple[float, float]:
+def cascade(
+    error: float, speed: float, integral: float, *, kp: float = 0.25, ki: float = 15.0
+) -> tuple[float, float]:
     """Control by a cascade: a PI loop asks for a current, and the motor's model gives the duty."""
-    wanted = 0.25 * error + integral
+    wanted = kp * error + integral
     current = min(max(wanted, -0.9 * TRIP), 0.9 * TRIP)
     if current == wanted:
-        integral += 15 * error * PERIOD
+        integral += ki * error * PERIOD
     return (RESISTANCE * current + FLUX * speed * math.tau / 60) / SUPPLY, integral
 
 

@@ -36,13 +36,22 @@ def effort(torque: float) -> float:
     return -0.001 * torque**2
 
 
-def pump_and_catch(cos: float, sin: float, spin: float) -> float:
+def pump_and_catch(
+    cos: float,
+    sin: float,
+    spin: float,
+    *,
+    catch_angle: float = 0.5,
+    kp: float = 12.0,
+    kd: float = 2.6,
+    k_energy: float = 1.0,
+) -> float:
     """Steer the energy to that of standing still at the top, and balance once near it."""
     angle = math.atan2(sin, cos)
-    if abs(angle) < 0.5:
-        return -12 * angle - 2.6 * spin
+    if abs(angle) < catch_angle:
+        return -kp * angle - kd * spin
     missing = 15 * (1 - cos) - spin**2 / 2
-    return missing * math.copysign(1, spin)
+    return k_energy * missing * math.copysign(1, spin)
 
 
 def picture(cos: float, sin: float, torque: float = 0.0) -> Iterator[object]:

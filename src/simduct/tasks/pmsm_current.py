@@ -45,13 +45,20 @@ def overcurrent(i_d: float, i_q: float) -> bool:
 
 
 def decoupled(
-    i_d: float, i_q: float, error_d: float, error_q: float, speed: float
+    i_d: float,
+    i_q: float,
+    error_d: float,
+    error_q: float,
+    speed: float,
+    *,
+    share_d: float = 0.8,
+    share_q: float = 0.8,
 ) -> tuple[float, float]:
-    """Cancel the motor's own voltages, and remove 80% of each error in a period."""
+    """Cancel the motor's own voltages, and remove a share of each error in a period."""
     drift_d, drift_q = pmsm(i_d, i_q, 0, 0, speed, *CONSTANTS)
     return (
-        MOTOR["l_d"] * (0.8 * error_d / PERIOD - drift_d),
-        MOTOR["l_q"] * (0.8 * error_q / PERIOD - drift_q),
+        MOTOR["l_d"] * (share_d * error_d / PERIOD - drift_d),
+        MOTOR["l_q"] * (share_q * error_q / PERIOD - drift_q),
     )
 
 

@@ -57,17 +57,25 @@ def outcome(position: Array, to_goal: Array, to_obstacles: Array) -> float:
     return 10.0 if arrived(to_goal) else -20.0 if crashed(position, to_obstacles) else -0.02
 
 
-def steer_around(velocity: Array, to_goal: Array, to_obstacles: Array) -> tuple[float, float]:
+def steer_around(
+    velocity: Array,
+    to_goal: Array,
+    to_obstacles: Array,
+    *,
+    margin: float = 0.2,
+    cruise: float = 1.8,
+    kp: float = 5.0,
+) -> tuple[float, float]:
     """Fly along the clear heading that is closest to the goal's. Vectors are complex numbers."""
     goal, moving = complex(to_goal[0], to_goal[1]), complex(velocity[0], velocity[1])
     for turn in TURNS:
         heading, blocked = goal / abs(goal) * turn, False
         for k in range(OBSTACLES):
             seen = complex(to_obstacles[k, 0], to_obstacles[k, 1]) / heading
-            blocked |= 0 < seen.real < abs(goal) and abs(seen.imag) < RADIUS + 0.2
+            blocked |= 0 < seen.real < abs(goal) and abs(seen.imag) < RADIUS + margin
         if not blocked:
             break
-    thrust = 5 * (1.8 * heading - moving) + moving
+    thrust = kp * (cruise * heading - moving) + moving
     thrust /= max(1, abs(thrust.real) / 2, abs(thrust.imag) / 2)
     return thrust.real, thrust.imag
 

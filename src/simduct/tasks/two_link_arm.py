@@ -64,6 +64,11 @@ def inverse_kinematics(
     elbow_speed: float,
     miss_along: float,
     miss_across: float,
+    *,
+    kp_shoulder: float = 18.0,
+    kd_shoulder: float = 4.5,
+    kp_elbow: float = 8.0,
+    kd_elbow: float = 1.0,
 ) -> tuple[float, float]:
     """Find the joint angles that reach the target with the present bend, and pull them there."""
     x, y = miss_along + UPPER + LOWER * cos, miss_across + LOWER * sin
@@ -71,8 +76,8 @@ def inverse_kinematics(
     goal = math.copysign(math.acos(min(max(bend, -1), 1)), sin)
     turn = math.atan2(y, x) - math.atan2(LOWER * math.sin(goal), UPPER + LOWER * math.cos(goal))
     return (
-        18 * (turn - math.tau * round(turn / math.tau)) - 4.5 * shoulder_speed,
-        8 * (goal - math.atan2(sin, cos)) - 1.0 * elbow_speed,
+        kp_shoulder * (turn - math.tau * round(turn / math.tau)) - kd_shoulder * shoulder_speed,
+        kp_elbow * (goal - math.atan2(sin, cos)) - kd_elbow * elbow_speed,
     )
 
 
