@@ -29,7 +29,7 @@ def overcurrent(current):
 def pi(speed, target, voltage, last_error, *, kp=0.0202, ki=13.9):
     """A PI controller that adds to the applied voltage, so that no limit can wind it up.
 
-    Its gains, in V/rpm and V/(rpm s), are the best that `tune_pi.py` finds for this reward.
+    Its gains, in V/rpm and V/(rpm s), are the best of a grid search on this reward.
     """
     error = target - speed
     return voltage + kp * (error - last_error) + ki * error * PERIOD, error

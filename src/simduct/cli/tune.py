@@ -1,5 +1,6 @@
 """The command `simduct tune`."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,28 +15,62 @@ from simduct.core.errors import InputError, require_extra
 from simduct.learn.algorithms.settings import SETTINGS, read_assignments
 from simduct.learn.training.request import new_plan
 from simduct.learn.tuning.space import described, read_space, usual_space
+from simduct.targets.finding import find_target
+from simduct.targets.simulated import require_simulated
+from simduct.targets.target import Target
 
 if TYPE_CHECKING:
     from simduct.learn.tuning.study import TrialResult
 
 _SHOWN = 5  # The number of best trials in the table.
+_TRIALS = 30
+_FLAGS = {
+    "algorithm": "--algo",
+    "file": "--settings",
+    "assignments": "--set",
+    "budgets": "--budget",
+}
 
 
 def command(
     *,
     target: TargetName,
-    out: Annotated[Path, option("The folder to write the search to.")],
-    trials: Annotated[int, option("The total number of trials, each with other settings.")] = 30,
+    out: Annotated[Path | None, option("The folder to write a search for settings to.")] = None,
+    policy: Annotated[
+        str | None,
+        option(
+            "Tune the scripted controller's keyword constants, and not the training settings.",
+            metavar="scripted",
+        ),
+    ] = None,
+    trials: Annotated[
+        int | None,
+        option(
+            f"The total number of trials, each with other settings; by default {_TRIALS}. "
+            "With --policy scripted, the number of candidates; by default more on a faster model."
+        ),
+    ] = None,
+    episodes: Annotated[
+        int | None,
+        option(
+            "With --policy scripted, the number of fresh episodes that test the result. "
+            "The default is 1000 for a compiled task, and 100 otherwise."
+        ),
+    ] = None,
     vary: Annotated[
         list[str] | None,
         option(
-            "Search only the named settings, each over a range LOW..HIGH or a list [A,B,C].",
+            "Search only the named settings, each over a range LOW..HIGH or a list [A,B,C]. "
+            "With --policy scripted, only the named constants, as NAME or NAME=LOW..HIGH.",
             metavar="NAME=VALUES",
         ),
     ] = None,
     seeds: Annotated[
-        int, option("The number of runs in each trial. Their mean return is its score.")
-    ] = 1,
+        int | None,
+        option(
+            "The number of runs in each trial. Their mean return is its score.", show_default="1"
+        ),
+    ] = None,
     seed: Seed = 0,
     learning: LearningOptions,
     resume: Annotated[
@@ -51,8 +86,30 @@ def command(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Search for the settings that train best, and store them for `train --settings`."""
+    """Search for the settings that train best, or for the scripted controller's best constants."""
     with answering(as_json) as answer:
+        if policy is not None:
+            if policy != "scripted":
+                raise InputError(f'Only --policy scripted can be tuned, and not "{policy}".')
+            search_options = {"out": out, "seeds": seeds, "resume": resume, "overwrite": overwrite}
+            _refuse_for_controller(
+                vars(learning)
+                | vars(history)
+                | search_options
+                | {"model": None, "cluster": workers.cluster, "parallel": parallel}
+                | {"allow_changed_task": permissions.allow_changed_task}
+            )
+            found = permissions.apply_to(find_target(target, learning.model, **vars(workers)))
+            _tune_controller(answer, found, vary or (), trials, episodes, seed)
+            return
+        if out is None:
+            raise InputError(
+                "Give --out, the folder for a search for training settings. To tune the scripted "
+                "controller instead, give --policy scripted."
+            )
+        if episodes is not None:
+            raise InputError("--episodes goes only with --policy scripted.")
+        trials, seeds = _TRIALS if trials is None else trials, 1 if seeds is None else seeds
         require_extra("optuna", "tune", "Tuning")
         if resume and overwrite:
             raise InputError("--resume keeps the search and --overwrite replaces it. Give one.")
@@ -90,6 +147,45 @@ def command(
                 f"To train with the best, give `simduct train` the same target and --settings {out}"
             )
         answer.status = 0 if best else FAILED
+
+
+def _refuse_for_controller(options: Mapping[str, Any]) -> None:
+    """Raise if any of these options, by the names of their parameters, was given."""
+    given = [name for name, value in options.items() if value is not None and value is not False]
+    if flags := [_FLAGS.get(name, f"--{name.replace('_', '-')}") for name in given]:
+        raise InputError(
+            "--policy scripted trains nothing and writes no files: it prints the controller's best "
+            f"constants. Leave out {', '.join(flags)}."
+        )
+
+
+def _tune_controller(
+    answer: Answer,
+    target: Target,
+    vary: Sequence[str],
+    trials: int | None,
+    episodes: int | None,
+    seed: int,
+) -> None:
+    require_extra("cmaes", "tune", "Tuning a controller")
+    if target.is_live:
+        raise InputError(
+            f"{target.name} is a live task. Only a simulated one's controller is tuned."
+        )
+    from simduct.cli.tuned_controller import add_tuning
+    from simduct.learn.tuning.controller import tune_controller
+
+    with progress_bar(100) as show:
+        tuning = tune_controller(
+            require_simulated(target),
+            vary,
+            trials=trials,
+            episodes=episodes,
+            seed=seed,
+            watch=lambda share, text: show(round(100 * share), text),
+        )
+    answer.data = {"target": target.name, "seed": seed}
+    add_tuning(answer, tuning)
 
 
 def _add_summary(answer: Answer, trials: list["TrialResult"]) -> None:

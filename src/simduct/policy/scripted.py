@@ -1,5 +1,10 @@
 """Plays a scripted controller, which sees only what a learned policy sees."""
 
+import copy
+import dataclasses
+from collections.abc import Mapping
+from typing import Self
+
 import numpy as np
 
 from simduct.core.errors import InputError
@@ -41,6 +46,12 @@ class ScriptedPolicy:
         self.memory_names = list(dict.fromkeys(controller.memory))
         self._memory = np.zeros((1, len(self.memory_names)))
         self._is_first = True
+
+    def with_constants(self, constants: Mapping[str, object]) -> Self:
+        """Return a copy in which these of the function's constants have other values."""
+        changed, formula = copy.copy(self), self.formula
+        changed.formula = dataclasses.replace(formula, constants={**formula.constants, **constants})
+        return changed
 
     def forget(self, restarted: Flags) -> None:
         """Reset the controller's memory to zero for the instances that `restarted` marks."""

@@ -21,9 +21,14 @@ def memory_shapes(task: Task, formula: Formula) -> dict[str, Shape]:
 
 
 def readable_shapes(task: Task, formula: Formula) -> dict[str, Shape]:
-    """Return all that a controller's formula may read: the observed signals, then its memory."""
-    observed = {name: signal.shape for name, signal in task.observations.items()}
-    return observed | memory_shapes(task, formula)
+    """Return all that a controller's formula may read: observed signals, memory, and parameters.
+
+    A parameter is any other name that it reads: a number of the instance's own, which stays as it
+    is. Tuning passes the constants so.
+    """
+    known = {name: signal.shape for name, signal in task.observations.items()}
+    known |= memory_shapes(task, formula)
+    return known | {name: () for name in formula.reads if name not in known}
 
 
 def write_control(task: Task, formula: Formula) -> Callable[..., int]:
@@ -31,7 +36,8 @@ def write_control(task: Task, formula: Formula) -> Callable[..., int]:
 
     It does for each instance what `closest_action` does with the formula's commands. An instance
     is marked as `stopped` if the formula raises for it, or gives no valid action. The function
-    returns how many are, and it updates `memory` and counts a step only if none is.
+    returns how many are, and it updates `memory` and counts a step only if none is. The columns of
+    `memory` after those of the memory itself hold the parameters.
     """
     seen, acted = task.observations.values(), task.actions.values()
     seen_middle, seen_half = _joined(signal.scaling for signal in seen)
@@ -40,9 +46,11 @@ def write_control(task: Task, formula: Formula) -> Callable[..., int]:
     levels, discrete, infinity = _levels(task), task.discrete, math.inf
     observation_size, action_size = len(seen_middle), len(middle)
     memory_size = len(memory_shapes(task, formula))
-    command_row = observation_size + memory_size
+    readable = readable_shapes(task, formula)
+    own_size = len(readable) - len(seen)  # The memory and the parameters.
+    command_row = observation_size + own_size
     row_count = command_row + action_size + memory_size
-    call = _write_call(formula, readable_shapes(task, formula), command_row)
+    call = _write_call(formula, readable, command_row)
 
     def control(
         observations: Array,
@@ -57,7 +65,7 @@ def write_control(task: Task, formula: Formula) -> Callable[..., int]:
         for i in range(len(observations)):
             for k in range(observation_size):
                 x[k, 0] = to_physical(observations[i, k], seen_middle[k], seen_half[k])
-            for k in range(memory_size):
+            for k in range(own_size):
                 x[observation_size + k, 0] = memory[i, k]
             stop = call(x, 0) != 0
             if not stop:

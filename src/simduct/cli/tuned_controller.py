@@ -1,0 +1,102 @@
+"""What `simduct tune --policy scripted` prints."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+from simduct.cli.output import FAILED, Answer, table
+from simduct.cli.scores import with_margin
+from simduct.learn.tuning.constants import Number, as_arguments
+from simduct.learn.tuning.controller import Performance, Tuning
+
+
+def add_tuning(answer: Answer, tuning: Tuning) -> None:
+    """Fill in the answer, which is a failure if no constants completed a fresh episode."""
+    pairs = zip(tuning.numbers, tuning.values, strict=True)
+    numbers = {number.name: _described(tuning, number, value) for number, value in pairs}
+    answer.data |= {
+        "better": tuning.is_better,
+        "arguments": as_arguments(tuning.constants),
+        "constants": numbers,
+        "held": tuning.held,
+        "scores": {"given": asdict(tuning.given), "found": asdict(tuning.found)},
+        "difference": {"mean": tuning.difference, "interval": tuning.interval},
+        "new_failures": tuning.new_failures,
+        "trials": tuning.trials,
+        "episodes": tuning.episodes,
+        "compiled": tuning.compiled,
+    }
+    rows = [[name, f"{n['given']:.10g}", f"{n['found']:.10g}"] for name, n in numbers.items()]
+    given, found = _cells(tuning.given), _cells(tuning.found)
+    shown = (name for name in given if {given[name], found[name]} - {"0", "0.0%"})
+    rows += [[name, given[name], found[name]] for name in shown]
+    answer.shown += [table({"": "left", "Given": "right", "Found": "right"}, rows), ""]
+    answer.shown += [
+        f"The best of {tuning.trials:,} candidates played {tuning.episodes:,} fresh episodes. "
+        "± is the 95% interval.",
+        *_notes(tuning, numbers),
+        *_verdict(tuning),
+    ]
+    answer.status = (
+        FAILED if tuning.found.failures == tuning.given.failures == tuning.episodes else 0
+    )
+
+
+def _described(tuning: Tuning, number: Number, value: float) -> dict[str, Any]:
+    has_effect = number.name not in tuning.without_effect
+    return {
+        "given": number.given,
+        "found": value,
+        "range": [number.low, number.high],
+        "at_bound": has_effect and value in (number.low, number.high),
+        "has_effect": has_effect,
+    }
+
+
+def _cells(performance: Performance) -> dict[str, str]:
+    return {
+        "Mean return": with_margin(performance.mean_return, performance.interval),
+        "Terminated": f"{performance.terminated:.1%}",
+        "Outside the model's region": f"{performance.outside:.1%}",
+        "Failed episodes": f"{performance.failures:,}",
+    }
+
+
+def _notes(tuning: Tuning, numbers: dict[str, dict[str, Any]]) -> list[str]:
+    notes = [f"{name} has no effect on the return." for name in tuning.without_effect]
+    notes += [
+        f"{name} ended at a bound of its range, {n['range'][0]:g}..{n['range'][1]:g}. "
+        f"To search beyond it, give --vary {name}=LOW..HIGH."
+        for name, n in numbers.items()
+        if n["at_bound"]
+    ]
+    return notes + [f"Not varied: {', '.join(tuning.held)}."] * bool(tuning.held)
+
+
+def _verdict(tuning: Tuning) -> list[str]:
+    if tuning.is_better:
+        fewer = tuning.found.failures < tuning.given.failures
+        reason = "they fail in fewer episodes" if fewer else _difference(tuning)
+        return [
+            f"The found constants are better: {reason}.",
+            f"Paste them into the signature of the {tuning.formula.label}, or into its partial:",
+            f"\n    {as_arguments(tuning.constants)}",
+        ]
+    if tuning.found.failures == tuning.given.failures == tuning.episodes:
+        return ["Every episode failed. `simduct check` looks for the cause."]
+    if tuning.new_failures:
+        where = f"{tuning.new_failures:,} of the episodes that they complete"
+        return [f"Keep the given constants: the found ones fail in {where}."]
+    if list(tuning.values) == [each.given for each in tuning.numbers]:
+        return ["Keep the given constants: the search found none that are better."]
+    return [f"Keep the given constants: they are at least as good. Found: {_difference(tuning)}."]
+
+
+def _difference(tuning: Tuning) -> str:
+    """Return the paired difference, with enough decimals to show the width of its interval."""
+    if tuning.difference is None or tuning.interval is None:
+        return "too few episodes to compare"
+    half = tuning.interval[1] - tuning.difference
+    size = half or abs(tuning.difference) or 1.0
+    decimals = min(max(2, -math.floor(math.log10(size))), 8)
+    return f"{tuning.difference:+.{decimals}f} ± {half:.{decimals}f} on the same episodes"
