@@ -64,6 +64,15 @@ def test_a_live_task_is_judged_on_its_held_out_period():
         assert each["interval"] == pytest.approx(near["scores"][name]["interval"])
 
 
+def test_idle_play_on_a_server_gives_the_tasks_safe_action():
+    with serving("simduct/Buck-v0") as served:
+        far, near = (
+            simduct("eval", target, "--episodes", 4, "--json")["scores"]["idle"]
+            for target in (served.url, "simduct/Buck-v0")
+        )
+    assert far["mean_return"] == near["mean_return"]
+
+
 def test_a_servers_faults_are_findings():
     with serving(f"{HERE}:Pushy") as served:
         result = simduct("check", served.url, "--effort", 0.05, "--json", status=1)

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
 
 from simduct.cli.data import HistoryOptions
@@ -21,12 +22,14 @@ from simduct.cli.options import (
 )
 from simduct.cli.output import FAILED, Answer, Json, answering, table
 from simduct.cli.permissions import PANEL, Permissions
-from simduct.cli.scores import budget_notes, returns_of, score_parts, verdict_of, with_margin
+from simduct.cli.scores import budget_notes, returns_of, score_parts
+from simduct.cli.verdicts import with_margin
 from simduct.cli.workers import WorkerOptions
 from simduct.core.errors import InputError
 from simduct.learn.algorithms.settings import read_budgets
 from simduct.learn.evaluation import comparison
 from simduct.learn.evaluation.held_out import on_unseen_events
+from simduct.learn.evaluation.leads import UNDECIDED, verdict_of
 from simduct.learn.evaluation.scoring import Evaluator, ScoredEpisodes, default_episodes, scores_of
 from simduct.learn.seeds import evaluation_seed
 from simduct.policy import runs
@@ -71,7 +74,7 @@ def command(
     workers: WorkerOptions,
     as_json: Json = False,
 ) -> None:
-    """Compare runs with each other and with random and scripted play, on unseen episodes."""
+    """Compare runs with the scripted controller and with each other, on unseen episodes."""
     with answering(as_json) as answer:
         named, new_guard = _runs(targets, policy or []), guard_options.factory()
         found, _ = target_or_run(targets[0], model, **vars(workers))
@@ -87,7 +90,7 @@ def command(
         episodes = default_episodes(found) if episodes is None else episodes
         limits = _budgets(named, budgets or ())
         with closing(
-            Evaluator(found, episodes, evaluation_seed(seed), True, costs=limits)
+            Evaluator(found, episodes, evaluation_seed(seed), True, costs=limits, chatter=True)
         ) as evaluator:
             for run in named:
                 evaluator.require_fit(policies[str(run)], run)
@@ -165,7 +168,11 @@ def _compare(answer: Answer, learned: Mapping[str, ScoredEpisodes]) -> None:
         over = "the seeds and the blocks of time" if answer.data["period"] else "the seeds"
         answer.shown += ["", table(columns, rows), "", f"± is the 95% interval over {over}."]
     for each in differences:
-        margin, verdict = with_margin(each.mean, each.interval, "+"), verdict_of(each.interval)
+        faults = [np.mean([learned[r].score.faults for r in s]) for s in (each.of, each.against)]
+        margin = with_margin(each.mean, each.interval, "+")
+        verdict = verdict_of(each.interval, float(faults[0] - faults[1]))
+        if verdict == UNDECIDED and each.interval:
+            verdict += ", because one of them faulted more often"
         answer.shown.append(
             f"{_named(each.of)} against {_named(each.against)}: {margin} over {each.over}; "
             f"{verdict}."

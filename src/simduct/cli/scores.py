@@ -1,18 +1,18 @@
 """Formats the scores that `train` and `eval` print."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from simduct.cli.output import table
+from simduct.cli.verdicts import Scores, title_of, verdicts, with_margin
 from simduct.learn.algorithms.ppo.budgets import broken
+from simduct.learn.evaluation.chatter import percentage
 from simduct.learn.evaluation.held_out import description
 from simduct.learn.evaluation.intervals import FEWEST_BLOCKS
-from simduct.learn.evaluation.scoring import LONGEST_ENDLESS_EPISODE, RIVALS, share_of_scripted
-from simduct.view.report import Part
+from simduct.learn.evaluation.scoring import LONGEST_ENDLESS_EPISODE, RIVALS
+from simduct.view.report import Part, Table
 
-Scores = Mapping[str, Mapping[str, Any]]
-
-_SHORT = 12  # The longest policy name with which all columns still fit a terminal.
+_WIDTH, _GAP = 80, 3  # Characters: of a terminal, and between two columns.
 _KEYS = {"mean_return": "learned", "random_return": "random", "scripted_return": "scripted"}
 
 
@@ -22,62 +22,63 @@ def returns_of(scores: Scores) -> dict[str, Any]:
     return {**means, "scores": scores}
 
 
-def with_margin(mean: float | None, interval: Sequence[float] | None, sign: str = "") -> str:
-    """Return a mean with half the width of its interval, as in "12.30 ± 0.45"."""
-    if mean is None:
-        return "-"
-    return f"{mean:{sign}.2f}" + (f" ± {(interval[1] - interval[0]) / 2:.2f}" if interval else "")
-
-
-def verdict_of(interval: Sequence[float] | None) -> str:
-    """Return in words what the interval of a difference shows."""
-    if not interval or interval[0] <= 0 <= interval[1]:
-        return "the difference may be chance"
-    return "better" if interval[0] > 0 else "worse"
-
-
 def score_parts(scores: Scores, period: Mapping[str, Any] | None = None) -> list[Part]:
-    """Return the table of scores, and what it shows. `period` is that of a live task, as JSON."""
+    """Return the verdicts, the table of scores and its notes. `period` is that of a live task."""
     if not scores:
         return []
-    formats = {
-        "Mean length": ("mean_length", ".1f"),
-        "Terminated": ("terminated", ".1%"),
-        "Episodes": ("episodes", ","),
-        "Faults": ("faults", ","),
-    }
-    if max(map(len, scores)) > _SHORT:
-        formats = {name: formats[name] for name in ("Terminated", "Faults")}
-    rows = (
-        [
-            name,
-            with_margin(score["mean_return"], score["interval"]),
-            *("-" if score[k] is None else format(score[k], f) for k, f in formats.values()),
-        ]
-        for name, score in scores.items()
-    )
-    columns = {"Policy": "left"} | dict.fromkeys(["Mean return", *formats], "right")
-    shown: list[Part] = [table(columns, rows), "", *_interval_notes(period)]
+    drawn = _table(scores)
+    shown: list[Part] = [*verdicts(scores, period), "", drawn, "", *_interval_notes(period)]
+    if "Travel" in drawn.columns:
+        shown.append("Travel is an action's mean change in a step, as a share of its range.")
+    if "Reversals" in drawn.columns:
+        shown.append("Reversals is the share of steps in which it changes direction.")
     judged = [name for name in scores if name not in RIVALS]
     for name in judged or [*scores][-1:]:
         if any((ends := scores[name]["ends"]).values()):
             shares = ", ".join(f"{end} {share:.1%}" for end, share in ends.items())
             shown.append(f"Under {name} play, episodes ended by: {shares}.")
     shown += _tallies(scores)
-    if unfinished := sum(score["unfinished"] for score in scores.values()):
-        shown.append(
-            f"{unfinished:,} episodes had not ended after {LONGEST_ENDLESS_EPISODE:,} steps, "
-            "and were cut."
-        )
-    shown += (warnings := [each for name in judged for each in _warnings(name, scores)])
-    shown += [sentence for name in judged for sentence in _leads(name, scores[name])]
-    share = share_of_scripted(*(returns_of(scores)[key] for key in _KEYS))
-    if share is not None and not warnings and not period:  # A live task's would be mostly chance.
-        shown.append(f"The learned policy gets {share:.1%} of the way from random to scripted.")
+    shown += [
+        f"Under {name} play, {score['unfinished']:,} episodes had not ended after "
+        f"{LONGEST_ENDLESS_EPISODE:,} steps, and were cut."
+        for name, score in scores.items()
+        if score["unfinished"]
+    ]
+    shown += [each for name in judged for each in _warnings(name, scores)]
+    if period and "scripted" in scores:  # What a live task earns over doing nothing is its worth.
+        shown += [each for name in judged for each in _lead_over_idle(name, scores[name])]
     return [
         *shown,
         *outside_region_notes("The learned policy", scores.get("learned", {}).get("outside", 0)),
     ]
+
+
+def _table(scores: Scores) -> Table:
+    """Return the table of scores, less the columns that matter least if it would be too wide."""
+
+    def cells(key: str, spec: str) -> list[str]:
+        return ["-" if each[key] is None else format(each[key], spec) for each in scores.values()]
+
+    def highest(key: str) -> list[str]:
+        """Return each policy's figure for the element of its action that has the highest."""
+        shares = ([c[key] for c in each.get("chatter", {}).values()] for each in scores.values())
+        return [percentage(max((s for s in row if s is not None), default=None)) for row in shares]
+
+    columns = {
+        "Policy": [*scores],
+        "Mean return": [with_margin(s["mean_return"], s["interval"]) for s in scores.values()],
+        "Length": cells("mean_length", ".1f"),
+        "Terminated": cells("terminated", ".1%"),
+        "Faults": cells("faults", ","),
+    }
+    chatter = {"Travel": highest("travel"), "Reversals": highest("reversals")}
+    columns |= {heading: column for heading, column in chatter.items() if set(column) != {"-"}}
+    zeros = [h for h in ("Terminated", "Faults") if not any(s[h.lower()] for s in scores.values())]
+    for heading in ("Length", *zeros, "Reversals", "Travel"):
+        if sum(_GAP + max(map(len, [h, *column])) for h, column in columns.items()) - _GAP > _WIDTH:
+            columns.pop(heading, None)
+    sides = dict.fromkeys(columns, "right") | {"Policy": "left"}
+    return table(sides, zip(*columns.values(), strict=True))
 
 
 def _interval_notes(period: Mapping[str, Any] | None) -> list[str]:
@@ -97,11 +98,10 @@ def _interval_notes(period: Mapping[str, Any] | None) -> list[str]:
     ]
 
 
-def _leads(name: str, score: Mapping[str, Any]) -> Iterator[str]:
-    for rival, lead in score["leads"].items():
-        if rival != "random" and lead["interval"]:
-            margin = with_margin(lead["mean"], lead["interval"], "+")
-            yield f"{name} against {rival}: {margin}; {verdict_of(lead['interval'])}."
+def _lead_over_idle(name: str, score: Mapping[str, Any]) -> Iterator[str]:
+    if (lead := score.get("leads", {}).get("idle", {})).get("interval") and "verdict" in lead:
+        margin = with_margin(lead["mean"], lead["interval"], "+")
+        yield f"{name} against idle: {margin}; {lead['verdict']}."
 
 
 def _tallies(scores: Scores) -> Iterator[str]:
@@ -112,7 +112,7 @@ def _tallies(scores: Scores) -> Iterator[str]:
 
 
 def _tally(score: Mapping[str, Any], name: str) -> str:
-    low, high = score["tally_intervals"][name] or (0, 0)
+    low, high = score.get("tally_intervals", {}).get(name) or (0, 0)
     return f"{score['tallies'][name]:.4g}" + f" ± {(high - low) / 2:.2g}" * (high > low)
 
 
@@ -121,10 +121,10 @@ def _warnings(name: str, scores: Scores) -> Iterator[str]:
     mean, random, idle = (scores.get(n, {}).get("mean_return") for n in (name, "random", "idle"))
     if mean is None:
         return
-    who = f"The {name} policy" if name in ("learned", "guarded") else name
+    who, lead = title_of(name, capital=True), scores[name].get("leads", {}).get("idle")
     if idle is not None and mean <= idle:
-        yield f"{who} does not beat doing nothing: idle, the safe action alone, gets {idle:.2f}."
-    elif (lead := scores[name]["leads"].get("idle")) and (lead["interval"] or [0])[0] <= 0:
+        yield f"{who} does not beat doing nothing, which gets {with_margin(idle, None)}."
+    elif lead and lead["interval"] and lead["interval"][0] <= 0:
         yield f"{who} may beat doing nothing only by chance."
     if random is not None and mean <= random:
         advice = 'See "Training" in docs/reference/troubleshooting.md.'

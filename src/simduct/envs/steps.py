@@ -39,6 +39,7 @@ class Steps:
     Args:
         running: If given, it marks the instances whose episodes are wanted. Each is unmarked when
             its episode ends, and no step is taken once none is left.
+        command_count: The number of elements of an action, if `commands` is wanted.
 
     Attributes:
         taken: How many of the steps have been taken.
@@ -48,6 +49,8 @@ class Steps:
         cut: Where a wrapper has cut an episode short.
         signals: The values of the `signal_names` after each valid step, along a last axis.
         ends: Which of the end conditions `end_names` hold after each valid step, likewise.
+        commands: The actions' elements in each valid step, likewise. A simulated task's are those
+            that were applied, in its units.
         credits: Each step's entry `CREDITS`, if the infos have one: rewards that are known late.
     """
 
@@ -58,6 +61,7 @@ class Steps:
         signal_names: Sequence[str],
         end_names: Sequence[str],
         running: Flags | None,
+        command_count: int = 0,
     ) -> None:
         self.taken, self.observations, self.running = 0, observations, running
         self.signal_names, self.end_names = signal_names, end_names
@@ -66,6 +70,7 @@ class Steps:
         self.terminated, self.truncated, self.valid, self.faulted, self.outside, self.cut = flags
         self.signals = np.zeros((*shape, len(signal_names)))
         self.ends = np.zeros((*shape, len(end_names)), np.bool_)
+        self.commands = np.zeros((*shape, command_count))
         self.credits: list[Any] = []
 
     @property

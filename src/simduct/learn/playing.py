@@ -10,6 +10,7 @@ from simduct.core.values import Flags
 from simduct.envs.episodes import Play
 from simduct.envs.steps import CREDITS, CompiledPolicy, Steps, play_compiled
 from simduct.faults.counting import faulted, outside_region
+from simduct.learn.command_reader import CommandReader
 from simduct.learn.signal_reader import SignalReader
 
 
@@ -22,6 +23,7 @@ class Playing:
     Args:
         signals: The names of the signals to record, or of entries of a foreign `info`.
         ends: The end conditions to record. The batch must report its details.
+        commands: The reader of the actions, if they are to be recorded.
 
     Attributes:
         ended: Which instances the next step will reset.
@@ -33,8 +35,10 @@ class Playing:
         seed: int,
         signals: Sequence[str] = (),
         ends: Sequence[str] = (),
+        commands: CommandReader | None = None,
     ) -> None:
         self._envs, self._names = envs, (signals, ends)
+        self._read_commands = commands
         self.observations = envs.reset(seed=seed)[0]
         self.ended = np.zeros(envs.num_envs, np.bool_)
         self._read_signals = SignalReader(envs, signals)
@@ -42,7 +46,8 @@ class Playing:
 
     def take(self, policy: Play, count: int, running: Flags | None = None) -> Steps:
         """Take `count` steps, or fewer if the episodes that `running` marks all end before."""
-        steps = Steps((count, len(self.ended)), self.observations, *self._names, running)
+        width = len(self._read_commands.names) if self._read_commands else 0
+        steps = Steps((count, len(self.ended)), self.observations, *self._names, running, width)
         compiled = cast(CompiledPolicy, policy) if hasattr(policy, "operations") else None
         while not steps.done:
             before = steps.taken
@@ -63,6 +68,8 @@ class Playing:
         steps.outside[now], steps.cut[now] = outside_region(infos) & valid, infos.get("_cut", False)
         if steps.signal_names:
             steps.signals[now] = self._read_signals(infos, valid)
+        if self._read_commands and steps.commands.size:
+            steps.commands[now] = np.where(valid[:, None], self._read_commands(actions), 0.0)
         for column, name in enumerate(steps.end_names) if "ends" in infos else ():
             steps.ends[now, :, column] = infos["ends"][name] & valid
         if steps.running is not None:

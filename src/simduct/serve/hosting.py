@@ -95,6 +95,8 @@ class HostedTarget:
             "wiring": target.wiring(),
             "wall_clock": target.traits.wall_clock,
         }
+        if not target.is_live and target.has_idle_action(envs.single_action_space):
+            self.description["safe_action"] = target.idle_action(envs.single_action_space)
         if target.is_live:
             self.description["seen_until"] = target.seen_until()
             with suppress(InputError):  # Without a held-out period, a request for it fails.

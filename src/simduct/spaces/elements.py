@@ -8,6 +8,8 @@ from gymnasium import spaces
 
 from simduct.spaces.nesting import leaves, name_of, numbers_in
 
+OPEN_END = 1e30  # Some environments write the largest float32 for a missing limit.
+
 
 def elements(values: Mapping[str, Any], largest: float = np.inf) -> dict[str, float]:
     """Return each number in `values` by name, leaving out arrays of over `largest` elements."""

@@ -56,8 +56,12 @@ class ServedTarget(Target):
         """Return a small share of the server's clients, as each recording instance is a client."""
         return min(episodes, self.traits.widest, math.ceil(self.service.offer["clients"] / 8))
 
+    def has_idle_action(self, space: Space) -> bool:
+        return self.is_live or self.service.offer.get("safe_action") is not None
+
     def idle_action(self, space: Space) -> Any:
-        return self.service.offer["idle"] if self.is_live else super().idle_action(space)
+        action = self.service.offer.get("idle" if self.is_live else "safe_action")
+        return super().idle_action(space) if action is None else action
 
     @property
     def is_live(self) -> bool:

@@ -28,7 +28,7 @@ from simduct.io.fingerprint import fingerprint
 from simduct.policy.policy import Policy
 from simduct.policy.seen import Seen
 from simduct.spaces.elements import extremes
-from simduct.spaces.nesting import Space, name_of, nested
+from simduct.spaces.nesting import Space, leaves, name_of, nested
 from simduct.targets.period import ScoredPeriod
 from simduct.view.snapshots import foreign_stage
 from simduct.workers.instances import Factory
@@ -263,6 +263,10 @@ class Target(ABC):
         """Return `scripted_policy` for a batch of this size, compiled if the model is too."""
         return self.scripted_policy()
 
+    def has_idle_action(self, space: Space) -> bool:
+        """Return whether `idle_action` means doing nothing: a task's does, and a continuous 0."""
+        return self.has_signals or self.is_live or all(_has_zero(leaf) for _, leaf in leaves(space))
+
     def idle_action(self, space: Space) -> Any:
         """Return the action of a task's safe commands, or else the action closest to zero."""
         return nested(space, _nearest_zero)
@@ -378,6 +382,11 @@ def narrowed(preset: Preset, most: int) -> Preset:
     count = min(preset.num_envs, most)
     rollout = min(preset.rollout * preset.num_envs // count, LONGEST_ROLLOUT)
     return dataclasses.replace(preset, num_envs=count, rollout=rollout)
+
+
+def _has_zero(space: Space) -> bool:
+    is_continuous = isinstance(space, gymnasium.spaces.Box) and np.dtype(space.dtype).kind == "f"
+    return is_continuous and space.contains(np.zeros(space.shape or (), space.dtype))
 
 
 def _nearest_zero(_: object, space: Space) -> Any:

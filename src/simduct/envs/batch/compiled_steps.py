@@ -37,8 +37,10 @@ def take_compiled_steps(
     ring, position, room = history.reserve(table)
     last = min(last, first + room)
     signals = [binding.slots[name] for name in steps.signal_names]
+    actions = [binding.slots[name] for name in binding.task.actions if steps.commands.size]
+    commands = [(slot, slot.row + k) for slot in actions for k in range(slot.size)]
     outside_row = binding.outside_row or rows.FAULT  # That row is 0 in every transition.
-    wanted = [rows.ENDS, outside_row, *(each.row for each in signals)]
+    wanted = [rows.ENDS, outside_row, *(each.row for each in signals), *(r for _, r in commands)]
     wanted += [term.row for term in binding.terms.values()]
     read = np.zeros((len(wanted), *steps.rewards.shape))
     running = np.ones(table.count, np.bool_) if steps.running is None else steps.running
@@ -63,7 +65,10 @@ def take_compiled_steps(
         steps.ends[part, :, column] = ends.astype(np.int64) >> list(binding.ends).index(name) & 1
     for column, slot in enumerate(signals):
         steps.signals[part, :, column] = np.where(valid, slot.to_task(values[column]), 0.0)
-    sums = [float(each.sum()) for each in values[len(signals) :]]
+    for column, (slot, _) in enumerate(commands):
+        applied = slot.to_task(values[len(signals) + column])
+        steps.commands[part, :, column] = np.where(valid, applied, 0.0)
+    sums = [float(each.sum()) for each in values[len(signals) + len(commands) :]]
     return (int(valid.sum()), dict(zip(binding.terms, sums, strict=True))), outside
 
 

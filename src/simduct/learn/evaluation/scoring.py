@@ -1,5 +1,6 @@
 """Measures the returns of policies, each on the same episodes."""
 
+import functools
 import math
 from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
@@ -10,21 +11,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array
 
-from simduct.core.errors import InputError, require_count
+from simduct.core.errors import FaultError, InputError, log, require_count
 from simduct.core.values import TIME, Array, Floats
 from simduct.envs.agents.instances import EachAgent, for_learning
 from simduct.envs.episodes import Play
 from simduct.faults.incidents import Folder
+from simduct.learn.command_reader import CommandReader
 from simduct.learn.evaluation.blocks import BlockSums, interval_of_episodes
+from simduct.learn.evaluation.chatter import Chatter, ChatterSums, chatter_of
 from simduct.learn.evaluation.held_out import on_unseen_events
 from simduct.learn.evaluation.intervals import Interval
+from simduct.learn.evaluation.leads import ReturnLead, paired_lead
 from simduct.learn.learned_players import learned_player
 from simduct.learn.playing import Playing
 from simduct.learn.seeds import evaluation_seed
 from simduct.policy.guard.guard import Guard
 from simduct.policy.policy import Policy
 from simduct.policy.seen import new_from
+from simduct.spaces.elements import OPEN_END
 from simduct.spaces.nesting import Space
 from simduct.targets.changes import require_same_wiring
 from simduct.targets.target import Target
@@ -34,17 +40,8 @@ LONGEST_ENDLESS_EPISODE = 10_000  # Steps, where the environment states no limit
 RIVALS = "random", "idle", "scripted"
 
 _STEPS_AT_ONCE = 64
-_OPEN_END = 1e30  # Some environments write the largest float32 for a missing limit.
 
 Envs = VectorEnv[Any, Any, Any]
-
-
-@dataclass(frozen=True)
-class ReturnLead:
-    """The mean by which one policy's return exceeds another's on the same episodes."""
-
-    mean: float
-    interval: Interval | None
 
 
 @dataclass(frozen=True)
@@ -61,7 +58,9 @@ class Score:
         costs: The mean over all steps, of each signal that was asked for.
         tallies: For a live task, the mean of each paper signal at the end of an episode.
         tally_intervals: Their intervals.
-        leads: For a live task, its lead over each of the `RIVALS` that was scored before it.
+        leads: Its lead over each of the `RIVALS` that was scored before it, unless one of the two
+            faulted in every episode.
+        chatter: How each element of the action moves, if that was asked for.
     """
 
     mean_return: float | None
@@ -78,6 +77,7 @@ class Score:
     tallies: dict[str, float] = field(default_factory=dict)
     tally_intervals: dict[str, Interval | None] = field(default_factory=dict)
     leads: dict[str, ReturnLead] = field(default_factory=dict)
+    chatter: dict[str, Chatter] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -94,14 +94,14 @@ class ScoredEpisodes:
     deviations: Floats | None = None
 
     def lead_over(self, other: "ScoredEpisodes") -> ReturnLead:
-        differences, own, theirs = self.returns - other.returns, self.deviations, other.deviations
+        """Return the paired difference. There must be an episode in which neither faulted."""
+        own, theirs = self.deviations, other.deviations
         deviations = None if own is None or theirs is None else own - theirs
-        interval = interval_of_episodes(differences, deviations)
-        return ReturnLead(float(np.nanmean(differences)), interval)
+        return paired_lead(self.returns, other.returns, deviations)
 
 
 class _Episodes(NamedTuple):
-    """Sums over steps, with a row for each episode. The last three have a column for each name."""
+    """Sums over steps, with a row for each episode. The last four have a column for each name."""
 
     returns: Floats
     lengths: Floats
@@ -112,6 +112,7 @@ class _Episodes(NamedTuple):
     ends: Floats
     costs: Floats
     tallies: Floats
+    chatter: Floats
 
 
 class Evaluator:
@@ -120,6 +121,7 @@ class Evaluator:
     Args:
         held_out: For a live task, use its `scored` period, and not the one that it trains on.
         costs: The names of signals whose means are to be measured.
+        chatter: Whether to count the moves of the actions.
     """
 
     def __init__(
@@ -131,6 +133,7 @@ class Evaluator:
         *,
         held_out: bool = True,
         costs: Collection[str] = (),
+        chatter: bool = False,
     ) -> None:
         self._episodes = require_count("The number of episodes", episodes, MOST_EPISODES)
         if held_out and not target.scored:
@@ -140,32 +143,53 @@ class Evaluator:
         self._ends = list(target.end_names)
         self._agents = max(len(target.agent_names), 1)
         count = min(math.ceil(episodes / self._agents), target.traits.widest)
-        batch = target.batch(count, incidents, held_out=held_out, details=bool(self._ends))
-        self._envs = for_learning(batch)
+        self._new_batch = functools.partial(
+            target.batch, count, incidents, held_out=held_out, details=bool(self._ends)
+        )
+        self._envs = for_learning(batch := self._new_batch())
+        self._counts_chatter = chatter
         self._is_compiled = target.traits.cheap and hasattr(batch, "play_compiled")
         self._costs = [*costs]
         self._tallies = list(target.tally_names) if hasattr(batch, "signals") else []
-        self._longest = target.horizon(batch) or LONGEST_ENDLESS_EPISODE
+        self._horizon = target.horizon(batch)
+        self._longest = self._horizon or LONGEST_ENDLESS_EPISODE
         rounds = math.ceil(episodes / self._envs.num_envs)
         self._is_running = np.zeros(0, np.bool_)
         self._seeds = [first_seed + number * count for number in range(rounds)]
 
     def rivals(self) -> dict[str, ScoredEpisodes]:
-        """Score the baselines that apply: random, idle (for a live task) and scripted play.
+        """Score the baselines that apply: random, idle and scripted play.
 
-        Random play is left out on the wall clock, unless exploration is allowed.
+        Random and idle play are left out on the wall clock, unless exploration is allowed. Idle
+        play is left out too where it might last for ever on a slow simulator.
         """
         envs, target = self._envs, self._target
         envs.action_space.seed(self._seeds[0])
         played = {}
         if target.allow_exploration or not target.follows_wall_clock(envs):
             played["random"] = self.play(lambda: lambda _: envs.action_space.sample())
-        if target.is_live:
-            idle = np.array([target.idle_action(envs.single_action_space)] * envs.num_envs)
-            played["idle"] = self.play(lambda: lambda _: idle)
+            ends_soon = self._horizon or target.traits.cheap or target.is_live
+            if ends_soon and target.has_idle_action(envs.single_action_space):
+                played |= self._idle()
         if target.has_scripted:
-            played["scripted"] = self.play(lambda: _scripted(envs, target))
+            played["scripted"] = self.play(lambda: _scripted(self._envs, target))
         return played
+
+    def _idle(self) -> dict[str, ScoredEpisodes]:
+        """Score idle play. A simulator that cannot take it must not cost the others their score."""
+        envs = self._envs
+        batch = envs.worlds if isinstance(envs, EachAgent) else envs
+        space, count = batch.single_action_space, batch.num_envs
+        empty: Any = create_empty_array(space, count)
+        idle: Any = concatenate(space, [self._target.idle_action(space)] * count, empty)
+        idle = envs.team.split_actions(idle) if isinstance(envs, EachAgent) else idle
+        try:
+            return {"idle": self.play(lambda: lambda _: idle)}
+        except FaultError as error:
+            log.warning("simduct: idle play gets no score. %s", error)
+            envs.close()
+            self._envs = for_learning(self._new_batch())
+            return {}
 
     def require_fit(self, policy: Policy, run: Path | None = None) -> None:
         require_fit(policy, self._envs, self._target, run)
@@ -195,26 +219,33 @@ class Evaluator:
     def play(self, new_policy: Callable[[], Play]) -> ScoredEpisodes:
         """Score the policy that `new_policy` makes anew for each round, with a fresh memory."""
         blocks = BlockSums(self._period.edges) if self._period else None
-        rounds = [self._first_episodes(new_policy(), seed, blocks) for seed in self._seeds]
+        reader = CommandReader(self._envs) if self._counts_chatter else None
+        rounds = [self._first_episodes(new_policy(), seed, blocks, reader) for seed in self._seeds]
         played = _Episodes(*map(np.concatenate, zip(*rounds, strict=True)))
         returns = np.where(played.faults, np.nan, played.returns)
         returns = returns.reshape(-1, self._agents).mean(axis=1)
         returns = returns[: math.ceil(self._episodes / self._agents)]
         unfaulted = np.flatnonzero(played.faults[: self._episodes] == 0)
         deviations = blocks.deviations(self._episodes) if blocks else None
-        score = self._score(_Episodes(*(each[unfaulted] for each in played)), returns, deviations)
+        kept = _Episodes(*(each[unfaulted] for each in played))
+        score = self._score(kept, returns, deviations)
+        if reader:
+            score = replace(score, chatter=chatter_of(reader, kept.chatter, kept.lengths))
         return ScoredEpisodes(score, returns, None if deviations is None else deviations[0])
 
     def close(self) -> None:
         self._envs.close()
 
-    def _first_episodes(self, policy: Play, seed: int, blocks: BlockSums | None) -> _Episodes:
+    def _first_episodes(
+        self, policy: Play, seed: int, blocks: BlockSums | None, reader: CommandReader | None
+    ) -> _Episodes:
         """Play each instance's first episode, as the first to finish would be the short ones."""
         count, costs = self._envs.num_envs, slice(len(self._costs))
         names = [*self._costs, *self._tallies, *[TIME] * bool(blocks)]
-        playing = Playing(self._envs, seed, names, self._ends)
+        playing = Playing(self._envs, seed, names, self._ends, reader)
+        moves = ChatterSums(reader.ranges if reader else np.zeros((count, 0)))
         widths = [()] * 6 + [(len(each),) for each in (self._ends, self._costs, self._tallies)]
-        sums = _Episodes(*(np.zeros((count, *width)) for width in widths))
+        sums = _Episodes._make([*(np.zeros((count, *width)) for width in widths), moves.sums])
         running = self._is_running = np.ones(count, np.bool_)
         # The last round may have more instances than there are episodes left.
         wanted = seed - self._seeds[0] + np.arange(count) < self._episodes
@@ -232,6 +263,8 @@ class Evaluator:
             sums.outside[:] += (counted & steps.outside).sum(axis=0)
             sums.ends[:] += (counted[..., None] & steps.ends).any(axis=0)
             sums.costs[:] += (counted[..., None] * signals[..., costs]).sum(axis=0)
+            if steps.commands.size:
+                moves.add(steps.commands, counted)
             for step in range(steps.taken) if self._tallies or blocks else ():
                 now, live = signals[step, :, costs.stop :][:, : len(self._tallies)], counted[step]
                 if blocks:
@@ -295,7 +328,9 @@ def evaluate(
     """Return the scores of `Evaluator.rivals` and, as "learned", of `policy`."""
     if not target.scored:
         target = on_unseen_events(target, [policy.seen_until] if policy else [])
-    evaluator = Evaluator(target, episodes, evaluation_seed(seed), incidents, costs=costs)
+    evaluator = Evaluator(
+        target, episodes, evaluation_seed(seed), incidents, costs=costs, chatter=True
+    )
     with closing(evaluator):
         if policy:
             evaluator.require_fit(policy)
@@ -304,14 +339,16 @@ def evaluate(
 
 
 def scores_of(played: Mapping[str, ScoredEpisodes]) -> dict[str, Score]:
-    """Return the scores; those of a live task with their leads over the rivals before them."""
+    """Return the scores, each with its leads over the rivals before it."""
     scores, rivals = {}, dict[str, ScoredEpisodes]()
     for name, each in played.items():
-        scores[name] = each.score
-        if each.deviations is not None and each.score.episodes:
-            leads = {rival: each.lead_over(other) for rival, other in rivals.items()}
-            scores[name] = replace(each.score, leads=leads)
-            rivals |= {name: each} if name in RIVALS else {}
+        leads = {
+            rival: each.lead_over(other)
+            for rival, other in rivals.items()
+            if np.isfinite(each.returns - other.returns).any()
+        }
+        scores[name] = replace(each.score, leads=leads)
+        rivals |= {name: each} if name in RIVALS else {}
     return scores
 
 
@@ -359,7 +396,7 @@ def _have_same_limits(own: Space, other: Space) -> bool:
     if not (isinstance(own, spaces.Box) and isinstance(other, spaces.Box)):
         return True
     ours, theirs = (np.array([box.low, box.high], np.float64) for box in (own, other))
-    stated = np.maximum(np.abs(ours), np.abs(theirs)) < _OPEN_END
+    stated = np.maximum(np.abs(ours), np.abs(theirs)) < OPEN_END
     return np.allclose(ours[stated], theirs[stated], rtol=1e-6, atol=0)
 
 

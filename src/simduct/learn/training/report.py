@@ -10,6 +10,7 @@ import numpy as np
 from simduct.core.errors import SimductError
 from simduct.faults.incidents import load_incident
 from simduct.io.ownership import kind_of
+from simduct.learn.evaluation.chatter import DEAD_BAND, percentage
 from simduct.learn.evaluation.held_out import for_showing
 from simduct.learn.seeds import evaluation_seed
 from simduct.learn.watching import record_episode
@@ -40,12 +41,13 @@ def final_episode(target: Target, folder: Path, record: Mapping[str, Any]) -> di
 def run_sections(
     target: Target | None, folder: Path, record: Mapping[str, Any], episode: Sections
 ) -> Sections:
-    """Return the learning curves, the `final_episode`, the faults and the settings."""
+    """Return the learning curves, the chatter, the `final_episode`, the faults and settings."""
     settings = {name: record[name] for name in (*_SETTINGS, "supervision", "versions")}
     if not target:
         return {"Settings": [settings_table(settings)]}
     return {
         "Learning": _learning(record, live=target.is_live),
+        "Chatter": _chatter(record["scores"]),
         **episode,
         "Faults": fault_parts(record["faults"], folder / INCIDENTS),
         "Settings": [settings_table(settings)],
@@ -71,6 +73,24 @@ def fault_parts(count: int, folder: Path) -> Iterator[Part]:
         cause = lines[-1] if lines[0].startswith("Traceback") else lines[0]
         rows.append([incident.kind, incident.moment, cause[:200], file.name])
     yield Table(dict.fromkeys(["Kind", "At", "Cause", "File"], "left"), rows)
+
+
+def _chatter(scores: Mapping[str, Mapping[str, Any]]) -> Iterator[Part]:
+    """Yield the travel and reversals of each action, under scripted and learned play."""
+    counted = {n: c for n in ("scripted", "learned") if (c := scores.get(n, {}).get("chatter"))}
+    if not counted:
+        return
+    columns = {
+        f"{key.capitalize()}, {name}": [percentage(each[key]) for each in chatter.values()]
+        for key in ("travel", "reversals")
+        for name, chatter in counted.items()
+    }
+    rows = zip(next(iter(counted.values())), *columns.values(), strict=True)
+    yield Table({"Action": "left"} | dict.fromkeys(columns, "right"), list(rows))
+    yield (
+        f"A change of at most {DEAD_BAND:.2%} of the range counts as no reversal. The table of "
+        "scores shows the highest figure among the actions."
+    )
 
 
 def _learning(record: Mapping[str, Any], *, live: bool) -> Iterator[Part]:
