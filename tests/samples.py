@@ -32,6 +32,7 @@ RUNS = {
     "sac": (PENDULUM, "--set", "warmup=8", "--set", "buffer=64"),
     "iql": (PENDULUM, "--dataset", DATASET),
 }
+CORRECTED = "simduct/MotorSpeed-v0", "--from", "scripted", *_FEW
 SEARCH = (
     "tune",
     PENDULUM,
@@ -53,6 +54,14 @@ def versions():
 def on_surrogate():
     envs = sd.make_vec(PENDULUM, "surrogate", compile=False)
     return trajectory(envs, 3, actions=np.ones((3, 1, 1)))[0].ravel().tolist()
+
+
+def by_corrected():
+    """The actions of a policy with memory, in three steps."""
+    policy = sd.load_policy("corrected/last.safetensors")
+    return np.ravel(
+        [*map(policy.start(), np.resize(SEEN / 99, (3, *policy.observation_space.shape)))]
+    ).tolist()
 
 
 def on_bars(*options):
@@ -86,6 +95,8 @@ def write():
     for name, options in RUNS.items():
         short = "--steps", 32, "--episodes", 2, "--validations", 2
         simduct("train", *options, "--algo", name, "--out", name, *short, *_TINY)
+    simduct("train", *CORRECTED, "--out", "corrected", *short, *_TINY)
+    Path("corrected/controller.safetensors").unlink()  # Its episodes are large.
     simduct(*SEARCH, "--trials", 1)
     simduct("export", "ppo", "--out", "policy.onnx")
     simduct("export", "ppo", "--out", "scripted.onnx", "--policy", "scripted")
@@ -110,6 +121,7 @@ def write():
     read = {
         "versions": versions(),
         "actions": {name: sd.load_policy(name)(SEEN).tolist() for name in RUNS},
+        "corrected": by_corrected(),
         "surrogate": on_surrogate(),
         "rewards": simduct("audit", DATASET, "--json")["rewards"],
         "ledger": {key: totals[key] for key in ("decisions", "outcomes", "total_reward")},

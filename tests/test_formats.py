@@ -40,6 +40,11 @@ def test_a_policy_acts_as_it_did(read, run):
     np.testing.assert_allclose(sd.load_policy(run)(SEEN), read["actions"][run], atol=1e-5)
 
 
+@pytest.mark.parametrize("read", RELEASES[1:], ids=lambda release: release.name, indirect=True)
+def test_a_correction_of_a_controller_acts_as_it_did(read):
+    np.testing.assert_allclose(samples.by_corrected(), read["corrected"], atol=1e-6)
+
+
 def test_a_run_exports_the_graph_that_it_did(read):
     simduct("export", "ppo", "--out", "again.onnx")
     then, now = map(onnxruntime.InferenceSession, ("policy.onnx", "again.onnx"))

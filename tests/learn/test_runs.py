@@ -61,7 +61,7 @@ def test_the_folder_says_how_it_was_made(run):
     assert names == {"policy", "last", "checkpoint", "controller", "run", "tensorboard"}
     record = json.loads((run / "run.json").read_text())
     assert (record["format_version"], record["seed"], record["settings"]["steps"]) == (
-        1,
+        2,
         0,
         100_000,
     )
@@ -115,7 +115,7 @@ def test_a_run_is_not_overwritten_unasked(run, tmp_path):
     [
         (lambda data: data[: len(data) // 2], "is damaged"),
         (lambda data: b"", "is damaged"),
-        (lambda data: data.replace(b": 1,", b": 9,", 1), "format version 9"),
+        (lambda data: data.replace(b": 2,", b": 9,", 1), "format version 9"),
     ],
 )
 @pytest.mark.parametrize(

@@ -41,7 +41,13 @@ def command(
     ] = None,
     learning: LearningOptions,
     origin: Annotated[
-        Path | None, option("Start from this run's policy, to fine-tune it.", "--from")
+        str | None,
+        option(
+            'Start from this run\'s policy, to fine-tune it; or from "scripted", to learn a '
+            "correction on top of the task's scripted controller.",
+            "--from",
+            metavar="RUN|scripted",
+        ),
     ] = None,
     recording: Annotated[
         str | None, option("Record the training episodes into this Minari dataset.", "--record")
@@ -87,7 +93,8 @@ def command(
         reporting.require_replaceable(out / runs.REPORT)
         request = dataclasses.replace(
             learning.request(target, history, workers, permissions),
-            origin=origin,
+            origin=None if origin in (None, runs.FROM_SCRIPTED) else Path(origin or ""),
+            from_scripted=origin == runs.FROM_SCRIPTED,
             seed=seed,
             recording=recording,
             validations=validations,
@@ -129,6 +136,7 @@ def command(
 def _add_summary(answer: Answer, record: Mapping[str, Any], out: Path) -> None:
     totals = {key: record[key] for key in _TOTALS}
     answer.data = {**returns_of(record["scores"]), **totals, "run": str(out)}
+    answer.data["beat_controller"] = record["beat_controller"]
     period = answer.data["period"] = record.get("period") if record["scores"] else None
     faults = f", with {record['faults']:,} faults" * bool(record["faults"])
     done = f"{record['steps']:,} steps in {record['seconds']:.1f} s{faults}"
@@ -136,11 +144,8 @@ def _add_summary(answer: Answer, record: Mapping[str, Any], out: Path) -> None:
         answer.shown = [f"Stopped after {done}. To go on: simduct train --resume {out}"]
         answer.status = INTERRUPTED
         return
-    earlier = record["best_steps"] < record["steps"]
     answer.shown = [
-        f"Trained for {done}."
-        + f" The best policy was that of step {record['best_steps']:,}." * earlier
-        + "\n",
+        f"Trained for {done}.{_kept(record)}\n",
         *score_parts(record["scores"], period),
         *([f"There are no final scores. {record['unscored']}"] if "unscored" in record else []),
         *budget_notes(record["scores"], record["settings"].get("budgets", {})),
@@ -149,6 +154,17 @@ def _add_summary(answer: Answer, record: Mapping[str, Any], out: Path) -> None:
         *[f"Its incidents are in {out / runs.INCIDENTS}"] * bool(record["faults"]),
     ]
     answer.status = FAILED if record["scores"] and answer.data["mean_return"] is None else 0
+
+
+def _kept(record: Mapping[str, Any]) -> str:
+    """Return the sentence that says which policy the run has kept, unless that is its last."""
+    if record["beat_controller"] is False:
+        return (
+            " No correction clearly beat the scripted controller in validation, so the run's "
+            "policy is that controller alone."
+        )
+    is_earlier: bool = record["best_steps"] < record["steps"]
+    return f" The best policy was that of step {record['best_steps']:,}." * is_earlier
 
 
 def _progress_callback(show: Callable[[int, str], None]) -> Callable[[Progress], None]:

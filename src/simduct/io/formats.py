@@ -69,7 +69,7 @@ class Format:
             return header, {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
 
 
-RUN = Format("simduct run", 1)
+RUN = Format("simduct run", 2)
 CHECKPOINT = Format("simduct checkpoint", 2)
 CONTROLLER = Format("simduct controller", 1)
 SETTINGS = Format("simduct settings", 1)

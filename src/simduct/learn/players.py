@@ -17,7 +17,7 @@ BUILT_IN = "random", IDLE, "scripted"
 
 
 def choose_player(target: Target, name: str, envs: Envs, seed: int) -> Play:
-    """Return the policy that `name` means: "random", "idle", "scripted", or a run's folder."""
+    """Return a new player of what `name` means: "random", "idle", "scripted", or a run's folder."""
     if name == "random":
         remedy = 'Give --policy a run, "scripted" or "idle"'
         target.require_exploration("random play", remedy, envs)
@@ -32,7 +32,8 @@ def choose_player(target: Target, name: str, envs: Envs, seed: int) -> Play:
         return target.scripted_policy()
     policy = load_policy(Path(name).expanduser())
     require_fit(policy, each := for_learning(envs), target, Path(name).expanduser())
-    return Shared(each.team, policy) if isinstance(each, EachAgent) else policy
+    player = policy.start()
+    return Shared(each.team, player) if isinstance(each, EachAgent) else player
 
 
 def seen_by_player(name: str) -> list[Seen]:

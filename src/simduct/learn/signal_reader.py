@@ -16,7 +16,8 @@ class SignalReader:
 
     def __init__(self, envs: VectorEnv[Any, Any, Any], names: Sequence[str]) -> None:
         self._names, self._count = names, envs.num_envs
-        self._batch = (envs.worlds if isinstance(envs, EachAgent) else envs).unwrapped
+        inner = envs.unwrapped
+        self._batch = inner.worlds.unwrapped if isinstance(inner, EachAgent) else inner
 
     def require_known(self) -> None:
         """Raise if a task lacks a name. Call it after a reset; an `info` is checked at a step."""

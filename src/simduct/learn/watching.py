@@ -17,7 +17,8 @@ from simduct.envs.supervised import SupervisedEnv
 from simduct.envs.vector import VectorEnv
 from simduct.faults.incidents import Folder
 from simduct.learn.players import choose_player
-from simduct.policy.policy import Policy, state_values
+from simduct.policy.corrected import CorrectedPolicy
+from simduct.policy.policy import Player, Policy, state_values
 from simduct.targets.target import Target
 from simduct.view.episode import LONGEST_EPISODE, MOST_FRAMES, animation
 from simduct.view.report import first_gif
@@ -62,12 +63,17 @@ def film(target: Target, run: Path, seed: int) -> bytes | None:
         return None
 
 
-def value_map(target: Target, policy: Play, names: Sequence[str]) -> ValueMap:
+def value_map(target: Target, player: Play, names: Sequence[str]) -> ValueMap:
     """Return a heat map of the policy's critic over the two observations in `names`."""
-    team = policy.team if isinstance(policy, Shared) else None
-    policy = policy.policy if isinstance(policy, Shared) else policy
-    if not isinstance(policy, Policy):
+    team = player.team if isinstance(player, Shared) else None
+    player = player.policy if isinstance(player, Shared) else player
+    if not isinstance(policy := player.policy if isinstance(player, Player) else player, Policy):
         raise InputError("A value map needs a trained policy. Add --policy RUN.")
+    if isinstance(policy, CorrectedPolicy):
+        raise InputError(
+            "This policy corrects a scripted controller, so its critic reads more than the "
+            "observations, and it has no value map. Leave out that panel and --axes."
+        )
     if "critic.0.weight" not in policy.weights:
         raise InputError("A value map needs a policy with a critic of states, as ppo and a2c give.")
     space = policy.observation_space

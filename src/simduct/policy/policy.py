@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from simduct.core.errors import InputError
-from simduct.core.values import Array
+from simduct.core.values import Array, Flags
 from simduct.policy.normaliser import normalise
 from simduct.spaces.coding import ActionDecoder, flatten
 from simduct.spaces.nesting import Space
@@ -45,6 +46,8 @@ PLAIN = Form()
 
 class Policy:
     """A trained policy. Call it with an observation, or a batch, for the deterministic action.
+
+    A policy that `has_memory` cannot be called so. `start` plays every policy.
 
     Attributes:
         seen_until: For a loaded policy of a live task, the time from which each kind of events is
@@ -85,8 +88,21 @@ class Policy:
         """The width of the attention's embedding, or 0 if there is no attention."""
         return len(self.weights.get("attention.embedding.bias", ()))
 
+    @property
+    def has_memory(self) -> bool:
+        """Whether its action depends on the episode's earlier observations too."""
+        return False
+
+    def start(self) -> "Player":
+        """Return a new player, for one instance or a batch whose episodes are about to start."""
+        return Player(self)
+
+    def with_weights(self, weights: Mapping[str, Array]) -> "Policy":
+        """Return a policy that differs from this one in its weights alone."""
+        return Policy(weights, self.observation_space, self.action_space, self.form)
+
     def __call__(self, observation: Any) -> Any:
-        rows, batched = self._rows(observation)
+        rows, batched = self.rows_of(observation)
         actions = self._decode(self._decode.best(actor_outputs(self, rows)))
         return actions if batched else actions[0]
 
@@ -94,16 +110,37 @@ class Policy:
         """Return the forecast of the signal that it was trained to predict, in the task's unit."""
         if not self.form.forecast:
             raise InputError("This policy forecasts nothing. Train it with --set forecast=SIGNAL.")
-        rows, batched = self._rows(observation)
+        rows, batched = self.rows_of(observation)
         mean, deviation = self.weights[f"moments.{self.form.forecast}"]
         values = mean + deviation * _head(self, "forecaster", rows)
         return values if batched else float(values[0])
 
-    def _rows(self, observation: Any) -> tuple[Array, bool]:
+    def rows_of(self, observation: Any) -> tuple[Array, bool]:
+        """Return an observation or a batch as flat rows, and whether it was a batch."""
         batched = _is_batch(self.observation_space, observation)
         if not np.isfinite(rows := flatten(self.observation_space, observation)).all():
             raise InputError("The observation holds NaN or infinity, so no action follows from it.")
         return rows, batched
+
+
+class Player:
+    """Plays a policy through its episodes. Call it once in each step, for the action."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+
+    def __call__(self, observation: Any) -> Any:
+        return self.policy(observation)
+
+    def reset(self, mask: ArrayLike | None = None) -> None:
+        """Clear the policy's memory, if it has one, before the first observation of an episode.
+
+        `mask` marks the instances of a batch whose episodes start; by default all do.
+        """
+
+    def forget(self, restarted: Flags) -> None:
+        """Do what `reset` does, under the name by which simduct's own loops call it."""
+        self.reset(restarted)
 
 
 def actor_outputs(policy: Policy, rows: Array) -> Array:

@@ -12,6 +12,8 @@ from simduct.core.errors import InputError
 from simduct.core.values import Array
 from simduct.io import formats
 from simduct.io.files import write_atomically
+from simduct.policy.corrected import CorrectedPolicy
+from simduct.policy.embedded import EmbeddedController
 from simduct.policy.policy import Form, Policy
 from simduct.policy.seen import SEEN_UNTIL, Seen, latest
 from simduct.spaces.coding import space_from_json, space_to_json
@@ -34,8 +36,11 @@ FILES = {
 }
 """The files that make up a run, each with its kind as `ownership.kind_of` names it."""
 
+FROM_SCRIPTED = "scripted"  # What a record's "from" holds in place of a run's absolute path.
+
 _SPACES = ("observation_space", "action_space")
 _NEEDED = ("target", "model", "algorithm", "settings", "seed", "steps", "finished")
+_CONSTANTS = "controller."  # It begins the names of a controller's arrays in a policy's file.
 _MOST_ANCESTORS = 20  # An overwritten run may name itself as its own ancestor.
 REMEDY = "Restore it from a copy, or train again."
 
@@ -68,7 +73,7 @@ def spaces_of(policy: Policy) -> dict[str, Any]:
 
 
 def header_of(policy: Policy) -> dict[str, Any]:
-    """Return everything about a policy except its weights, as JSON."""
+    """Return everything about a plain policy except its weights, as JSON."""
     return formats.RUN.stamp | spaces_of(policy) | {"form": asdict(policy.form)}
 
 
@@ -79,7 +84,7 @@ def policy_of(weights: Mapping[str, Array], header: Mapping[str, Any]) -> Policy
 
 
 def serialised(policy: Policy) -> bytes:
-    """Return a policy as the bytes of a safetensors file, which can be loaded without a record."""
+    """Return a plain policy as the bytes of a safetensors file, which loads without a record."""
     return formats.RUN.as_safetensors(header_of(policy), policy.weights)
 
 
@@ -92,8 +97,12 @@ def save_policy(
 
 def policy_content(policy: Policy, wiring: Mapping[str, Any] | None, seen: Seen | None) -> bytes:
     """Return the bytes that `save_policy` writes."""
-    header = header_of(policy) | {"wiring": wiring, SEEN_UNTIL: dict(seen or {})}
-    return formats.RUN.as_safetensors(header, policy.weights)
+    header, constants = header_of(policy), dict[str, Array]()
+    if isinstance(policy, CorrectedPolicy):
+        header = header_of(policy.network) | {"controller": policy.controller.to_json(constants)}
+    header |= {"wiring": wiring, SEEN_UNTIL: dict(seen or {})}
+    constants = {_CONSTANTS + name: each for name, each in constants.items()}
+    return formats.RUN.as_safetensors(header, {**policy.weights, **constants})
 
 
 def trained_wiring(run: Path) -> Mapping[str, Any] | None:
@@ -111,15 +120,21 @@ def trained_wiring(run: Path) -> Mapping[str, Any] | None:
 def load_policy(run_dir: str | os.PathLike[str]) -> Policy:
     """Load the best policy that `simduct train` saved in `run_dir`. It runs without PyTorch.
 
-    Call it with an observation, or a batch of them, for the deterministic action. For the policy
-    as training left it, give the path of the run's `last.safetensors`.
+    Call it with an observation, or a batch of them, for the deterministic action. A policy with
+    memory is played through its `start` instead. For the policy as training left it, give the path
+    of the run's `last.safetensors`.
     """
     run = Path(run_dir)
     file = _policy_file(run)
     remedy = f"A run's policies are {BEST} and {LAST}." if run.name == CHECKPOINT else REMEDY
     with formats.reading(file, remedy):
-        header, weights = formats.RUN.read_safetensors(file)
+        header, arrays = formats.RUN.read_safetensors(file)
+        weights = {name: each for name, each in arrays.items() if not name.startswith(_CONSTANTS)}
         policy = policy_of(weights, header)
+        if "controller" in header:
+            constants = {name.removeprefix(_CONSTANTS): each for name, each in arrays.items()}
+            controller = EmbeddedController.from_json(header["controller"], constants)
+            policy = CorrectedPolicy(policy, controller)
     policy.seen_until = header[SEEN_UNTIL] if SEEN_UNTIL in header else _seen_by_records(file)
     return policy
 

@@ -10,8 +10,8 @@ from gymnasium.vector.utils import batch_space
 
 from simduct.core.signal import Signal
 from simduct.core.task import Task
-from simduct.core.values import Array
-from simduct.envs.episodes import Play
+from simduct.core.values import Array, Flags
+from simduct.envs.episodes import Play, Remembers
 from simduct.envs.infos import Infos
 from simduct.envs.vector import VectorEnv
 from simduct.spaces.signals import action_space, observation_space
@@ -50,6 +50,10 @@ class Shared:
 
     team: Team
     policy: Play
+
+    def forget(self, restarted: Flags) -> None:
+        if isinstance(self.policy, Remembers):
+            self.policy.forget(np.repeat(restarted, self.team.size))
 
     def __call__(self, worlds: Array) -> Array:
         return self.team.join_actions(self.policy(self.team.split_observations(worlds)))

@@ -1,4 +1,4 @@
-"""Changes to an algorithm's settings: from the command line, from a file, and for fine-tuning."""
+"""Changes to an algorithm's settings: from the command line, from a file, and for a --from."""
 
 import dataclasses
 import json
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from simduct.core.errors import InputError, suggest
+from simduct.core.preset import Preset
 from simduct.io import formats
 from simduct.io.files import read_text, write_atomically
 from simduct.learn.algorithms.listing import Settings
@@ -20,6 +21,7 @@ SEARCHED = "searched_until"  # A run's key for the events seen in tuning its set
 _FORMATS = {each.name: each for each in (formats.SETTINGS, formats.RUN)}
 _LARGEST_FILE = 10 * 10**6
 _FINE_TUNING = 0.1  # Of the usual steps and learning rate.
+_LESS_NOISE, _LEAST_LOG_STD = 1.5, -10.0  # A controller needs less exploring than a blank network.
 
 
 def setting_named(settings: Settings, name: str) -> str:
@@ -112,6 +114,14 @@ def _settings_file(path: Path) -> Path:
     if not path.is_dir():
         return path
     return path / (SETTINGS if (path / SETTINGS).exists() else runs.RECORD)
+
+
+def for_correcting(preset: Preset) -> Preset:
+    """Return the settings for learning a correction of a scripted controller, from a task's own.
+
+    The noise is on the range of corrections, which is twice as wide as that of the actions.
+    """
+    return dataclasses.replace(preset, log_std=max(preset.log_std - _LESS_NOISE, _LEAST_LOG_STD))
 
 
 def for_fine_tuning(usual: Settings, algorithm: str, earlier: Mapping[str, Any]) -> Settings:

@@ -46,7 +46,7 @@ def capture(target: Target, policy: Policy | None, seed: int) -> StoredControlle
         task = translate_task(Binding(problem.task, target.chosen), scripted)
         if target.traits.wall_clock:
             return StoredController(task, target.wiring(), {}, [_ON_WALL_CLOCK])
-        players: dict[str, Play] = {LEARNED: policy} if policy else {}
+        players: dict[str, Play] = {LEARNED: policy.start()} if policy else {}
         if scripted and not isinstance(task.scripted, str):
             players[SCRIPTED] = scripted
         recordings = _recordings(target, players, task, evaluation_seed(seed)) if players else {}

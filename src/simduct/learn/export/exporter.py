@@ -18,6 +18,7 @@ from simduct.policy.controller.scope import scope_of
 from simduct.policy.controller.stateless import write_stateless
 from simduct.policy.controller.stored import LEARNED, SCRIPTED
 from simduct.policy.controller.whole import TaskController
+from simduct.policy.corrected import CorrectedPolicy
 from simduct.policy.export.cases import Cases
 from simduct.policy.export.printing import ONNX, Export, printer_of, suffix_of
 from simduct.policy.export.stateless_cases import stateless_cases
@@ -127,6 +128,8 @@ def _learned(
     source: RunSource | TaskSource, options: ExportOptions
 ) -> tuple[LearnedDecider, dict[str, Any]]:
     assert source.policy
+    if isinstance(source.policy, CorrectedPolicy):
+        raise InputError("A policy that corrects a scripted controller cannot be exported yet.")
     if options.guard:
         require_same_spaces(options.guard, *source.spaces, "the policy")
     decider, report = LearnedDecider(source.policy, options.guard), None

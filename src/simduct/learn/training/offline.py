@@ -11,6 +11,7 @@ from simduct.learn.algorithms.offline.learner import OfflineLearner
 from simduct.learn.seeds import training_seed
 from simduct.learn.training.plan import RunPlan
 from simduct.policy.devices import usable_device
+from simduct.policy.policy import Policy
 from simduct.spaces.coding import choices, flatten
 
 
@@ -34,6 +35,12 @@ class OfflineSession:
         self.learner = OfflineLearner(plan.algorithm, data, settings, seed, device)
         if state:
             self.learner.restore(state["learner"])
+
+    def policy(self) -> Policy:
+        return self.learner.policy()
+
+    def disconnect(self) -> None:
+        pass
 
     def terms(self) -> dict[str, float]:
         return {}

@@ -22,6 +22,8 @@ from simduct.learn.algorithms.learner import Learner, State
 from simduct.learn.algorithms.listing import PPO, Stable
 from simduct.learn.algorithms.ppo.learner import PPO as OurPPO
 from simduct.learn.algorithms.ppo.stagger import Staggered
+from simduct.learn.correcting import choosing
+from simduct.learn.correcting.envs import CorrectionEnvs
 from simduct.learn.evaluation.scoring import Envs, require_fit
 from simduct.learn.recording import recorded
 from simduct.learn.seeds import training_seed
@@ -29,8 +31,11 @@ from simduct.learn.training.checkpoint import load_checkpoint
 from simduct.learn.training.plan import EXPLORING, RunPlan
 from simduct.learn.training.terms import RewardTermTotals
 from simduct.policy import runs
+from simduct.policy.corrected import CorrectedPolicy, without_correction
+from simduct.policy.embedded import EmbeddedController
 from simduct.policy.policy import Policy
 from simduct.policy.seen import SEEN_UNTIL, latest
+from simduct.spaces.coding import flat_size
 from simduct.targets.simulated import require_simulated
 from simduct.targets.target import Target
 
@@ -38,7 +43,11 @@ _CRITIC_ONLY_SHARE = 0.2  # Of the steps, when PPO takes over another algorithm'
 
 
 class OnlineSession:
-    """Opens a plan's batch and learner, and resumes both from `state`. `stack` closes them."""
+    """Opens a plan's batch and learner, and resumes both from `state`. `stack` closes them.
+
+    Attributes:
+        controller: The scripted controller that the learner's network corrects, if any.
+    """
 
     def __init__(self, plan: RunPlan, incidents: Folder, state: State | None, stack: ExitStack):
         target = plan.target
@@ -48,6 +57,8 @@ class OnlineSession:
         self._recording: Recording | None = None
         self._terms: RewardTermTotals | None = None
         self._staggered: Staggered | None = None
+        self._correcting: CorrectionEnvs | None = None
+        self.controller: EmbeddedController | None = None
         # Episodes that cannot go on start anew, and must not be the run's first ones again.
         self._starts = self._saved.get("starts", 0) + 1
         self._seed = training_seed(plan.seed, self._starts - 1)
@@ -61,6 +72,13 @@ class OnlineSession:
         """All faults of the run by kind, including those in resets, which a learner never sees."""
         return self._faults_before + self._batch.faults
 
+    def policy(self) -> Policy:
+        network = self.learner.policy()
+        return CorrectedPolicy(network, self.controller) if self.controller else network
+
+    def disconnect(self) -> None:
+        self._batch.close()
+
     def terms(self) -> dict[str, float]:
         return self._terms.take() if self._terms else {}
 
@@ -72,6 +90,8 @@ class OnlineSession:
             "recording": self._recording and _recording_state(self._recording),
             "batch": self._batch.snapshot() if isinstance(self._batch, VectorEnv) else None,
             "stagger": self._staggered and self._staggered.state(),
+            "controller": self.controller and choosing.controller_state(self.controller),
+            "correcting": self._correcting and self._correcting.state(),
         }
 
     def _restore(self, state: State) -> None:
@@ -81,6 +101,8 @@ class OnlineSession:
                 self._recording.abandon()
             if self._staggered and state["stagger"]:
                 self._staggered.restore(state["stagger"])
+            if self._correcting:
+                self._correcting.restore(state["correcting"])
         else:
             own = own | {"playing": None}
             if batch:
@@ -97,6 +119,7 @@ class OnlineSession:
                 raise InputError(
                     f"{origin} has {name}={json.dumps(theirs)}, which cannot be changed."
                 )
+        self.controller = self._controller(target, earlier)
         self._batch: VectorEnv | SupervisedEnv = target.training_batch(
             settings.num_envs,
             incidents,
@@ -116,7 +139,23 @@ class OnlineSession:
             return self._stable(target, envs, settings, bool(earlier))
         if horizon := target.horizon(self._batch):
             envs = self._staggered = Staggered(envs, horizon)
-        return self._ppo(target, for_learning(envs), settings, earlier)
+        envs = for_learning(envs)
+        if self.controller:
+            compiled = target.traits.cheap
+            envs = self._correcting = CorrectionEnvs(envs, self.controller, compiled=compiled)
+        return self._ppo(target, envs, settings, earlier)
+
+    def _controller(self, target: Target, earlier: Policy | None) -> EmbeddedController | None:
+        if saved := self._saved.get("controller"):
+            return choosing.resumed_controller(saved, target)
+        if isinstance(earlier, CorrectedPolicy):
+            if self._plan.algorithm != PPO:
+                raise InputError(
+                    f"{self._plan.origin} corrects a scripted controller, which only ppo does. "
+                    "Leave --algo out."
+                )
+            return choosing.with_source(earlier.controller, target)
+        return choosing.controller_of(target) if self._plan.from_scripted else None
 
     def _record(self, target: Target, batch: VectorEnv | SupervisedEnv, name: str) -> Recording:
         """Begin or resume recording. A run appends only to the dataset that bears its random ID."""
@@ -142,7 +181,11 @@ class OnlineSession:
         return recording
 
     def _ppo(self, target: Target, envs: Envs, preset: Preset, earlier: Policy | None) -> Learner:
-        ppo = OurPPO(envs, preset, self._seed, self._plan.device, _seen_columns(target, preset))
+        columns = _seen_columns(target, preset, flat_size(envs.single_observation_space))
+        ppo = OurPPO(envs, preset, self._seed, self._plan.device, columns)
+        if self._plan.from_scripted:  # The first policy is exactly the controller.
+            state = ppo.learned.state()
+            ppo.learned.restore(state | {"network": without_correction(state["network"])})
         if earlier and self._plan.origin:
             record = runs.read_record(self._plan.origin)
             foreign = record["algorithm"] != PPO
@@ -182,8 +225,8 @@ def _recording_state(recording: Recording) -> State:
     }
 
 
-def _seen_columns(target: Target, preset: Preset) -> Array | None:
-    """Return the observation's elements that are not `unseen`; None if it is all of them."""
+def _seen_columns(target: Target, preset: Preset, inputs: int) -> Array | None:
+    """Return those of the network's `inputs` that are not `unseen`; None if it is all of them."""
     if not preset.unseen:
         return None
     observations = require_simulated(target).agent_task.observations
@@ -191,6 +234,5 @@ def _seen_columns(target: Target, preset: Preset) -> Array | None:
         raise InputError(f'unseen: there is no observation "{name}". {suggest(name, observations)}')
     if set(preset.unseen) == set(observations):
         raise InputError("unseen names every observation, which leaves the policy nothing.")
-    return np.flatnonzero(
-        [n not in preset.unseen for n, s in observations.items() for _ in range(s.size)]
-    )
+    is_unseen = [n in preset.unseen for n, s in observations.items() for _ in range(s.size)]
+    return np.delete(np.arange(inputs), np.flatnonzero(is_unseen))

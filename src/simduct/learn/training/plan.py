@@ -26,6 +26,7 @@ class RunPlan:
     Attributes:
         target: What it trains and is scored on; None if it only has a dataset.
         origin: A run whose networks it starts from.
+        from_scripted: Whether it starts from the target's scripted controller, and corrects that.
         dataset: What an offline learner learns from.
         recording: The dataset that gets the episodes of training.
         validations: How often the policy is tried during training, to find the best.
@@ -38,6 +39,7 @@ class RunPlan:
     algorithm: str = PPO
     seed: int = 0
     origin: Path | None = None
+    from_scripted: bool = False
     dataset: str | None = None
     recording: str | None = None
     device: str = "cpu"
@@ -50,6 +52,11 @@ class RunPlan:
         require_count("The number of validations", self.validations, 10_000, least=0)
         if self.episodes is not None:
             require_count("The number of episodes", self.episodes, MOST_EPISODES)
+        if self.from_scripted and self.algorithm != PPO:
+            raise InputError(
+                f"Only ppo learns a correction of the scripted controller, and {self.algorithm} "
+                "does not. Leave out --algo or --from."
+            )
         if self.algorithm not in OFFLINE and self.dataset:
             raise InputError(
                 f"{self.algorithm} does not learn from a --dataset. Give --algo one of "
@@ -89,7 +96,7 @@ class RunPlan:
         return latest(*ancestors)
 
     def as_record(self) -> dict[str, Any]:
-        target = self.target
+        target, origin = self.target, self.origin and str(self.origin.resolve())
         return {
             "target": target and target.name,
             "model": target and target.model,
@@ -99,7 +106,7 @@ class RunPlan:
             "algorithm": self.algorithm,
             "settings": vars(self.settings),
             "seed": self.seed,
-            "from": self.origin and str(self.origin.resolve()),
+            "from": runs.FROM_SCRIPTED if self.from_scripted else origin,
             "dataset": self.dataset,
             "recording": self.recording,
             "device": self.device,

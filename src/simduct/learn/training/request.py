@@ -11,6 +11,7 @@ from simduct.learn.algorithms.listing import PPO, STABLE, Settings, default_sett
 from simduct.learn.algorithms.settings import (
     SEARCHED,
     changed,
+    for_correcting,
     for_fine_tuning,
     read_assignments,
     read_budgets,
@@ -52,6 +53,7 @@ class TrainingRequest:
     budgets: Sequence[str] = ()
     steps: int | None = None
     origin: Path | None = None
+    from_scripted: bool = False
     seed: int | None = None
     dataset: str | None = None
     recording: str | None = None
@@ -76,6 +78,9 @@ def new_plan(request: TrainingRequest, search: Mapping[str, Any] | None = None) 
     if not algorithm:  # PPO can take over any policy, but the others' critics are their own.
         algorithm = earlier["algorithm"] if earlier and earlier["algorithm"] in STABLE else PPO
     settings = default_settings(algorithm, target)
+    corrects = request.from_scripted or (earlier and earlier.get("controller"))
+    if corrects and isinstance(settings, Preset):
+        settings = for_correcting(settings)
     if search and search["algorithm"] == algorithm:
         settings = changed(settings, search["settings"])
     if earlier:
@@ -85,6 +90,7 @@ def new_plan(request: TrainingRequest, search: Mapping[str, Any] | None = None) 
         algorithm=algorithm,
         settings=_settings(request, changed(settings, stored)),
         origin=request.origin,
+        from_scripted=request.from_scripted,
         searched=_searched(request),
         **_given({name: getattr(request, name) for name in _PLAIN}),
     )
@@ -104,11 +110,16 @@ def resumed_plan(request: TrainingRequest, folder: Path) -> RunPlan:
     algorithm, stored = _algorithm(request)
     usual = changed(default_settings(record["algorithm"], target), record["settings"])
     _require_same(folder, "algorithm", record["algorithm"], algorithm)
+    origin, from_scripted = request.origin, request.from_scripted
+    if not (origin or from_scripted):
+        from_scripted = record["from"] == runs.FROM_SCRIPTED
+        origin = Path(record["from"]) if record["from"] and not from_scripted else None
     plan = RunPlan(
         target=target,
         algorithm=record["algorithm"],
         settings=_settings(request, changed(usual, stored)),
-        origin=request.origin or (record["from"] and Path(record["from"])),
+        origin=origin,
+        from_scripted=from_scripted,
         searched=_searched(request, record.get(SEARCHED)),
         **{n: record[n] for n in _PLAIN} | _given({n: getattr(request, n) for n in _PLAIN}),
     )

@@ -11,6 +11,7 @@ from simduct.faults.incidents import Folder
 from simduct.learn.algorithms.learner import Learner, State
 from simduct.learn.training.online import OnlineSession
 from simduct.learn.training.plan import RunPlan
+from simduct.policy.policy import Policy
 
 
 class TrainingSession(Protocol):
@@ -25,6 +26,12 @@ class TrainingSession(Protocol):
 
     @property
     def faults(self) -> Counter[str]: ...
+
+    def policy(self) -> Policy:
+        """Return the policy for the task: the learner's, on any controller that it corrects."""
+
+    def disconnect(self) -> None:
+        """Close the environments after the last step, so that others can use their peers."""
 
     def terms(self) -> dict[str, float]:
         """Return the mean of each reward term since the last call."""

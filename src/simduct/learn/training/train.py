@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from simduct.core.errors import InputError, WriteError, log
+from simduct.core.values import Array
 from simduct.core.version import versions
 from simduct.faults.failure import FAULTS
 from simduct.io import formats
@@ -36,9 +37,10 @@ from simduct.learn.training.resuming import (
 )
 from simduct.learn.training.saving import BackgroundWriter
 from simduct.learn.training.session import TrainingSession, open_session
-from simduct.learn.training.validation import Validation, passes_mark
+from simduct.learn.training.validation import Baseline, Validation, passes_mark
 from simduct.learn.watching import film
 from simduct.policy import runs
+from simduct.policy.corrected import CorrectedPolicy, without_correction
 from simduct.policy.policy import Policy
 from simduct.policy.seen import SEEN_UNTIL, latest
 from simduct.targets.changes import (
@@ -159,6 +161,9 @@ class _PeriodicJob:
 class _Run:
     """The loop of one training run, which validates, saves and films at the learner's pauses.
 
+    A run that corrects a scripted controller keeps that controller alone, until a policy beats it
+    in validation. It is therefore validated at its end, even if at no other time.
+
     Attributes:
         scored_on: The target for the final scores, or None if there is nothing to score on.
         filmed_on: The target for TensorBoard's films, or None if there are to be none.
@@ -180,11 +185,19 @@ class _Run:
         self._facts: dict[str, Any] = _facts(plan, session) | {"fingerprint": digests}
         if saved:
             self._facts[SEEN_UNTIL] = latest(self._facts[SEEN_UNTIL], saved["facts"][SEEN_UNTIL])
-        if saved and (not plan.validations or changes_ranking(saved["facts"], self._facts)):
-            self._best, self._history.validation = None, []
+        self._corrects = bool(self._facts["controller"])
+        baseline = saved.get("baseline") if saved else None
+        self._baseline: Baseline | None = Baseline(**baseline) if baseline else None
+        # The weights that a correction is fine-tuned from, until they have been validated.
+        self._start: Mapping[str, Array] | None = saved.get("start") if saved else None
+        if self._corrects and plan.origin and not saved:
+            self._start = dict(session.policy().weights)
+        is_validated = plan.validations or self._corrects
+        if saved and (not is_validated or changes_ranking(saved["facts"], self._facts)):
+            self._best, self._baseline, self._history.validation = None, None, []
         self._saved_steps, self._writer = self._history.steps, BackgroundWriter()
         self._validation = Validation(plan, folder / runs.INCIDENTS)
-        self._validation.require_fit(session.learner.policy())
+        self._validation.require_fit(session.policy())
         if saved:
             require_same_signals(saved["facts"], self._facts, folder)
         self.scored_on = plan.target and self._unseen(plan.target)
@@ -213,7 +226,8 @@ class _Run:
                 before, ending = self._history.steps, progress.steps >= self._plan.settings.steps
                 self._writer.raise_if_failed()
                 self._note(progress, seconds)
-                if validated := self._validation.is_due(before, progress.steps):
+                is_due = self._validation.is_due(before, progress.steps)
+                if validated := is_due or (ending and self._corrects):
                     self._validate(ending)
                 if validated or passes_mark(
                     before, progress.steps, self._plan, _TENSORBOARD_POINTS
@@ -262,26 +276,45 @@ class _Run:
             curve.append([progress.steps, progress.mean_return])
 
     def _validate(self, ending: bool) -> None:
-        """Validate the current policy, and keep it if it is the best so far.
+        """Validate the current policy, after whatever a correction must first be compared with."""
+        policy, target = self._session.policy(), self._plan.target
+        if self._corrects:
+            if target and target.traits.peers:  # Such a run is validated only at its end.
+                self._session.disconnect()
+            self._validate_starts(policy)
+        elif ending and not self._best:
+            return
+        self._curves.note(_measures_of(self._keep_if_best(policy, self._history.steps)))
+
+    def _validate_starts(self, policy: Policy) -> None:
+        """Validate the controller alone, and any correction that the run began with, once."""
+        if self._baseline is None:
+            alone = policy.with_weights(without_correction(policy.weights))
+            self._baseline = baseline = Baseline.of(self._validation.played(alone))
+            if baseline.mean_return is not None and not self._start:
+                self._history.validation.append([0, baseline.mean_return])
+        if self._start:
+            self._keep_if_best(policy.with_weights(self._start), 0)
+            self._start = None
+
+    def _keep_if_best(self, policy: Policy, steps: int) -> Score:
+        """Validate the policy of that step, keep it if it is the best so far, and return its score.
 
         The best is the latest that was not clearly worse than the highest score. A policy that
-        breaks a budget is never the best.
+        breaks a budget is never the best, and nor is a correction that does not beat its baseline.
         """
-        if ending and not self._best:
-            return
-        history, policy = self._history, self._session.learner.policy()
-        played = self._validation.played(policy)
-        self._curves.note(_measures_of(played.score))
-        if (mean := played.score.mean_return) is None or broken(
-            self._plan.budgets, played.score.costs
-        ):
-            return
+        history, played = self._history, self._validation.played(policy)
+        score = played.score
+        if (mean := score.mean_return) is None or broken(self._plan.budgets, score.costs):
+            return score
         highest = mean >= max((each[1] for each in history.validation), default=-math.inf)
         top = played.returns if highest or not self._best else self._best["top"]
-        if not is_clearly_worse(played.returns, top):
+        is_eligible = not self._baseline or self._baseline.is_beaten_by(played)
+        if is_eligible and not is_clearly_worse(played.returns, top):
             self._best = {"weights": dict(policy.weights), "top": top}
-            history.best_steps = history.steps
-        history.validation.append([history.steps, mean])
+            history.best_steps = steps
+        history.validation.append([steps, mean])
+        return score
 
     def _film(self) -> None:
         self._writer.wait()
@@ -294,12 +327,13 @@ class _Run:
 
     def _save(self) -> None:
         """Write the checkpoint, and then the policies and record, which can be rebuilt from it."""
-        state = {"history": vars(self._history), "best": self._best, "facts": self._facts}
+        state: State = {"history": vars(self._history), "best": self._best, "facts": self._facts}
+        state |= {"baseline": self._baseline and vars(self._baseline), "start": self._start}
         self._writer.wait()  # A checkpoint may be too large to hold two in memory.
         checkpoint = checkpoint_content(state | {"trainee": self._session.state()})
-        self._saved_steps, last = self._history.steps, self._session.learner.policy()
-        weights = self._best["weights"] if self._best else last.weights
-        best = Policy(weights, last.observation_space, last.action_space, last.form)
+        self._saved_steps, last = self._history.steps, self._session.policy()
+        unvalidated = without_correction(last.weights) if self._corrects else last.weights
+        best = last.with_weights(self._best["weights"] if self._best else unvalidated)
         wiring = target.wiring() if (target := self._plan.target) else self._facts["wiring"]
         contents = {
             runs.CHECKPOINT: checkpoint,
@@ -311,10 +345,12 @@ class _Run:
 
     def _record(self) -> dict[str, Any]:
         history = self._history
+        unvalidated = 0 if self._corrects else history.steps
         return {
             **self._facts,
             **vars(history),
-            "best_steps": history.best_steps if self._best else history.steps,
+            "best_steps": history.best_steps if self._best else unvalidated,
+            "beat_controller": bool(self._best) if self._corrects else None,
             "faults": self._session.faults.total(),
             "finished": history.steps >= self._plan.settings.steps,
             "scores": {},
@@ -323,12 +359,13 @@ class _Run:
 
 def _facts(plan: RunPlan, session: TrainingSession) -> dict[str, Any]:
     """Return the part of the run's record that training does not change."""
-    target, algorithm = plan.target, plan.algorithm
+    target, algorithm, policy = plan.target, plan.algorithm, session.policy()
     libraries = ["stable-baselines3"] * (algorithm in STABLE) + ["torchrl"] * (algorithm in OFFLINE)
     facts = plan.as_record() | {
         "uses_target": target is not None,
         "versions": versions(*["torch"] * plan.uses_torch, *libraries),
-        **runs.spaces_of(session.learner.policy()),
+        **runs.spaces_of(policy),
+        "controller": policy.controller.digest if isinstance(policy, CorrectedPolicy) else None,
         "wiring": target and target.local_wiring(),
         SEEN_UNTIL: plan.seen,
         SEARCHED: plan.searched,

@@ -2,7 +2,9 @@
 
 import dataclasses
 
+from simduct.core.values import Array
 from simduct.faults.incidents import Folder
+from simduct.learn.evaluation.intervals import is_clearly_worse
 from simduct.learn.evaluation.scoring import Evaluator, ScoredEpisodes
 from simduct.learn.seeds import validation_seed
 from simduct.learn.training.plan import EXPLORING, RunPlan
@@ -10,6 +12,35 @@ from simduct.policy.policy import Policy
 
 _MOST_FAULTS = 0.25  # The share of faulted episodes above which a validation has no mean.
 _CHEAP_EPISODES, _COSTLY_EPISODES = 256, 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Baseline:
+    """The validation of a scripted controller alone, which a correction of it must beat.
+
+    Attributes:
+        mean_return: None if too many of its episodes faulted.
+    """
+
+    mean_return: float | None
+    returns: Array
+    faults: int
+
+    @classmethod
+    def of(cls, played: ScoredEpisodes) -> "Baseline":
+        return cls(played.score.mean_return, played.returns, played.score.faults)
+
+    def is_beaten_by(self, played: ScoredEpisodes) -> bool:
+        """Return whether a policy is better by more than chance, and faults no more often.
+
+        One that leads only by luck on these episodes would be worse than the controller on others.
+        """
+        score = played.score
+        if score.mean_return is None or score.faults > self.faults:
+            return False
+        return self.mean_return is None or (
+            score.mean_return > self.mean_return and is_clearly_worse(self.returns, played.returns)
+        )
 
 
 class Validation:

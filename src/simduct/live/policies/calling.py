@@ -21,6 +21,7 @@ from simduct.live.policies.deadline import NoAction, WithDeadline
 from simduct.live.policies.deployment import BUILT_IN, RANDOM, SCRIPTED, Snapshot
 from simduct.live.policies.sampling import sample
 from simduct.live.tracking.rounds import Proposal
+from simduct.policy.corrected import CorrectedPolicy
 from simduct.policy.policy import Policy
 from simduct.policy.runs import folder_of, load_policy, read_record, trained_wiring
 from simduct.policy.seen import SEEN_UNTIL
@@ -69,6 +70,11 @@ def snapshot_of(logic: TaskLogic, choice: PolicyChoice) -> Snapshot:
                 "Its actions would mean something else. Train it on this task."
             )
         name, policy = folder_of(run).resolve().name, load_policy(run)
+    if isinstance(policy, CorrectedPolicy):
+        raise InputError(
+            f"{name} corrects the scripted controller of a simulated task, so a live task cannot "
+            "play it. Train a policy on this task."
+        )
     theirs = policy.observation_space.shape, policy.action_space
     if theirs != (logic.observer.shape, logic.controls.space):
         raise InputError(

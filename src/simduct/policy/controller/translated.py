@@ -5,18 +5,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from gymnasium import spaces
 
 from simduct.core.formula import Formula
 from simduct.core.memory.declarations import Integral
 from simduct.core.signal import Signal
 from simduct.core.values import PREVIOUS
+from simduct.envs.agents.instances import Team
 from simduct.kernel.binding import Binding
 from simduct.kernel.names import signal_of
+from simduct.policy.controller.networks import rounded
+from simduct.policy.embedded import ACTION, DECIDED, OBSERVATION, EmbeddedController
 from simduct.policy.scripted import ScriptedPolicy
 from simduct.policy.wiring import TaskWiring
 from simduct.program.builder import Builder
 from simduct.program.program import Program
 from simduct.program.translation.function import SUCCEEDED, UntranslatableError, translate
+from simduct.spaces.signals import action_space, observation_space
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,12 +101,49 @@ def translate_task(binding: Binding, scripted: ScriptedPolicy | None) -> Transla
     )
     if not scripted:
         return translated
-    shapes = {name: signal.shape for name, signal in task.observations.items()}
     try:
-        program = translate(scripted.formula, shapes | dict.fromkeys(scripted.memory_names, ()))
+        program = _translated_controller(scripted)
     except UntranslatableError as error:
         return dataclasses.replace(translated, scripted=str(error))
     return dataclasses.replace(translated, scripted=program, scripted_memory=scripted.memory_names)
+
+
+def embed(scripted: ScriptedPolicy) -> EmbeddedController:
+    """Return a controller of continuous actions as a program that computes what `decide` does.
+
+    Raises:
+        UntranslatableError: If its function cannot be translated.
+    """
+    task, code = scripted.task, Builder()
+    team = Team(task) if task.agents else None
+    own, agents = (team.tasks[0], team.size) if team else (task, 1)
+    seen, acted = observation_space(own), action_space(own)
+    assert isinstance(acted, spaces.Box)
+    observation = code.input(OBSERVATION, (agents * seen.low.size,))
+    if team:
+        observation = code.take(observation, team.join_observations(np.arange(observation.size))[0])
+    parts = code.split(observation, [signal.size for signal in task.observations.values()])
+    known = {name: code.input(name, ()) for name in scripted.memory_names}
+    for (name, signal), part in zip(task.observations.items(), parts, strict=True):
+        known[name] = code.affine(part, *signal.scaling[::-1]).named(f"observed_{name}")
+
+    results, scaled = code.inline(_translated_controller(scripted), known), []
+    for name, signal in task.actions.items():
+        command = code.clip(results[name].reshape(-1), signal.flat("low"), signal.flat("high"))
+        middle, half = signal.scaling
+        scaled.append((command.named(f"wanted_{name}") - middle) / half)
+    action = rounded(code.join(scaled), acted.dtype).named("proposed")
+    if team:
+        action = code.take(action, team.split_actions(np.arange(action.size)[None]).ravel())
+    decided = code.all([results[SUCCEEDED], code.apply("isfinite", action)])
+    kept = {name: results[name] for name in scripted.memory_names}
+    program = code.program({ACTION: action, DECIDED: decided, **kept})
+    return EmbeddedController(program, scripted.memory_names, agents, seen, acted, scripted)
+
+
+def _translated_controller(scripted: ScriptedPolicy) -> Program:
+    shapes = {name: signal.shape for name, signal in scripted.task.observations.items()}
+    return translate(scripted.formula, shapes | dict.fromkeys(scripted.memory_names, ()))
 
 
 def _needed(binding: Binding) -> list[str]:
