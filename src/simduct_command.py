@@ -24,6 +24,7 @@ _PANELS = {
     "Get a policy": {
         "train": ("train", "Train a policy."),
         "eval": ("evaluate", "Compare runs with random and scripted play."),
+        "verify": ("verify", "Test a policy against requirements, at every corner."),
         "tune": ("tune", "Search for the settings that train best."),
         "export": ("export", "Write a policy as ONNX."),
     },

@@ -27,6 +27,8 @@ Json = Annotated[bool, option("Print one JSON object, and nothing else.", "--jso
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
+_VERDICT_STYLES = {True: "green", False: "bold red", None: ""}
+
 
 @dataclass
 class Answer:
@@ -157,7 +159,7 @@ def _print(part: Part) -> None:
             whole = not number and all(" " not in row[0] for row in part.rows)
             drawn.add_column(Text(heading), justify=cast(Any, side), overflow="fold", no_wrap=whole)
         for row in part.rows:
-            drawn.add_row(*map(Text, row))
+            drawn.add_row(*(Text(cell, _VERDICT_STYLES[part.verdicts.get(cell)]) for cell in row))
         console.print(drawn)
     elif isinstance(part, Note):
         console.print(part.title, style="bold red" if part.tone == "error" else "bold yellow")

@@ -20,9 +20,12 @@ from simduct.faults.incidents import load_incident
 from simduct.io.files import prepare_output
 from simduct.learn.evaluation.held_out import description, for_showing
 from simduct.learn.players import IDLE, choose_player, default_player, seen_by_player
+from simduct.learn.requirements.plan import Plan
 from simduct.learn.seeds import evaluation_seed
 from simduct.learn.watching import open_watched, value_map
 from simduct.targets.finding import target_or_run
+from simduct.targets.simulated import require_simulated
+from simduct.targets.target import Target
 from simduct.view.keyboard import Driver
 from simduct.view.snapshots import Feed, played
 
@@ -60,6 +63,17 @@ def command(
     axes: Annotated[
         str, option("The two observations on the axes of the value map.", metavar="X,Y")
     ] = "",
+    case: Annotated[
+        str | None, option("Play this test case of the problem.", metavar="NAME")
+    ] = None,
+    at: Annotated[
+        list[str] | None,
+        option(
+            'A value in the case, as in "inductance=38 uH", or its distance from nominal, as in '
+            "inductance=-20%. Repeat it for more.",
+            metavar="NAME=VALUE",
+        ),
+    ] = None,
     seed: Seed = 0,
     model: Model = None,
     source: Annotated[
@@ -73,7 +87,7 @@ def command(
     history: HistoryOptions,
     as_json: Json = False,
 ) -> None:
-    """Watch a task, a policy or an incident: in a window, or as a film."""
+    """Watch a task, a policy, a test case or an incident: in a window, or as a film."""
     with answering(as_json) as answer, ExitStack() as stack:
         require_view("Watching")
         from simduct.view import player, video
@@ -83,6 +97,8 @@ def command(
         shown = _PANELS if panels is None else [] if panels == "none" else _listed(panels)
         for panel in set(shown) - set(_PANELS):
             raise InputError(f'There is no panel "{panel}". {suggest(panel, _PANELS)}')
+        if at and not case:
+            raise InputError("--at sets a value in a test case. Add --case NAME.")
         if out:
             video.require_writable(out)
             prepare_output(out, "film", overwrite=overwrite)
@@ -90,7 +106,7 @@ def command(
         values = driver = None
         take: Callable[[int], Feed]
         if target.lower().endswith(".json"):
-            if policy or tiles > 1 or axes:
+            if policy or tiles > 1 or axes or case:
                 raise InputError("An incident plays its own actions, on one tile.")
             stage, shots = incident_shots(load_incident(Path(target)), source, model, trust=trust)
             if not shots[-1].ending:
@@ -106,7 +122,10 @@ def command(
                 found = for_showing(found, seen)
                 if found.scored and not found.scored.held_out:
                     log.warning("simduct: %s", description(found.scored.as_json()))
-            envs, stage = open_watched(found, tiles)
+            if case:  # An incident would name the task alone, and so not replay the case.
+                envs, stage = open_watched(_in_case(found, case, at or []), tiles, False)
+            else:
+                envs, stage = open_watched(found, tiles)
             stack.enter_context(closing(envs))
             play = choose_player(found, name, envs, first)
             try:
@@ -132,6 +151,16 @@ def command(
             answer.shown = [f"Wrote {frames:,} frames to {out}"]
         else:
             answer.data = {"steps": player.show(screen, take, fps, every, driver)}
+
+
+def _in_case(target: Target, case: str, values: list[str]) -> Target:
+    plan, point = Plan(require_simulated(target)), {}
+    for each in values:
+        name, equals, value = each.partition("=")
+        if not equals:
+            raise InputError(f'--at takes NAME=VALUE, such as "inductance=38 uH", not "{each}".')
+        point[name.strip()] = value.strip()
+    return plan.target_at(plan.case_named(case), point)
 
 
 def _listed(text: str) -> list[str]:

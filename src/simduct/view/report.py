@@ -15,10 +15,14 @@ from simduct.view.charts import Chart
 
 @dataclass(frozen=True)
 class Table:
-    """A table of text. `columns` maps each heading to its alignment, "left" or "right"."""
+    """A table of text. `columns` maps each heading to its alignment, "left" or "right".
+
+    `verdicts` says of the cells with certain texts whether they have passed, which colours them.
+    """
 
     columns: Mapping[str, str]
     rows: Sequence[Sequence[str]]
+    verdicts: Mapping[str, bool] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

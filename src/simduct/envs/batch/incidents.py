@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from simduct.core.values import Floats
+from simduct.core.verification.prepared import PreparedTask
 from simduct.envs.batch.setup import Setup
 from simduct.envs.target_names import task_target
 from simduct.faults.failure import FAULTS, Failure
 from simduct.faults.incidents import Incident
-from simduct.kernel import rows
+from simduct.kernel import draws, rows
 from simduct.kernel.binding import MOST_ROWS, Binding
 from simduct.kernel.history import ActionHistory
 from simduct.kernel.state import StateTable
@@ -54,7 +55,7 @@ def task_incident(
         compiled=setup.compile,
         seed=table.seed_of(index),
         episode=int(table.get(index, rows.EPISODE)),
-        options=history.choices(table, index),
+        options=_point_of(binding, table, index) | history.choices(table, index),
         snapshot=None if column is None else _snapshot(binding, column),
         actions=actions,
         signals={
@@ -73,6 +74,22 @@ def restore_snapshot(binding: Binding, table: StateTable, snapshot: Mapping[str,
     for part, name, where in _places(binding):
         if name in snapshot.get(part, ()):
             table.set(0, where, snapshot[part][name])
+
+
+def _point_of(binding: Binding, table: StateTable, index: int) -> dict[str, Floats]:
+    """Return the point at which an episode began, if any, so that the plain task can replay it."""
+    if not (isinstance(task := binding.task, PreparedTask) and task.points):
+        return {}
+    at_reset = table.get(index, slice(rows.FIRST_FREE))[:, None].copy()
+    at_reset[rows.STEP] = 0
+    with np.errstate(over="ignore"):
+        key = draws.key_of(at_reset, 0)
+        if draws.uniform(key, draws.SHARE_STREAM) >= task.share:
+            return {}
+        pick = draws.uniform(key, draws.POINT_STREAM)
+    point = {name: each[int(pick * len(each))].ravel() for name, each in task.points.items()}
+    given = {name: value for name, value in point.items() if not np.isnan(value).any()}
+    return {name: binding.slots[name].to_task.inverse()(value) for name, value in given.items()}
 
 
 def _snapshot(binding: Binding, column: Floats) -> dict[str, Any]:
