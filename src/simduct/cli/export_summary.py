@@ -19,6 +19,8 @@ _COLUMNS = {"Unit": "left", "Shape": "left", "Range": "right"}
 def summary(files: Sequence[Path], metadata: Json, *, is_type_chosen: bool) -> Iterator[Part]:
     yield from _interface(metadata, has_batch=suffix_of(files[0]) == ONNX)
     yield from (f"\n{note}" for note in metadata["notes"])
+    if metadata["corrects_scripted"]:
+        yield "\nIt holds the run's scripted controller, and the network that corrects its action."
     if report := metadata["smaller"]:
         yield from ("", *sentences(report))
     if needs := metadata.get("resources"):

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from simduct.core.errors import InputError
-from simduct.core.values import Array, Floats
+from simduct.core.values import Array, Flags, Floats
 from simduct.policy.scripted import ScriptedPolicy
 from simduct.program.interpreter import run
 from simduct.program.program import Kind, Program
@@ -85,9 +85,8 @@ class EmbeddedController:
 
     def propose(self, observations: Array, memory: Floats) -> tuple[Array, Floats]:
         """Return the controller's actions and its next memory. Raise if it has no action."""
-        given = dict(zip(self.memory_names, memory.T, strict=True))
-        results = run(self.program, given | {OBSERVATION: observations.reshape(len(memory), -1)})
-        if (failed := ~results[DECIDED][:, 0]).any():
+        proposed, kept, decided = self.try_to_propose(observations, memory)
+        if (failed := ~decided).any():
             if self.source and self.agents == 1:  # It raises the user's own error.
                 self.source.decide(observations[failed], memory[failed], is_first=True)
             seen = observations.reshape(len(memory), -1)[failed][0]
@@ -95,8 +94,15 @@ class EmbeddedController:
                 "The scripted controller in this policy raises an error, or gives no finite "
                 f"command, for the observation {seen!s:.200} and the memory {memory[failed][0]}."
             )
+        return proposed, kept
+
+    def try_to_propose(self, observations: Array, memory: Floats) -> tuple[Array, Floats, Flags]:
+        """Return what `propose` does, and the instances for which that has a meaning."""
+        given = dict(zip(self.memory_names, memory.T, strict=True))
+        results = run(self.program, given | {OBSERVATION: observations.reshape(len(memory), -1)})
+        proposed = results[ACTION].reshape(len(observations), -1).astype(self.action_space.dtype)
         kept = np.hstack([memory[:, :0], *(results[name] for name in self.memory_names)])
-        return results[ACTION].reshape(len(observations), -1).astype(self.action_space.dtype), kept
+        return proposed, kept, results[DECIDED][:, 0]
 
     def inputs(self, observations: Array, proposed: Array, memory: Floats) -> Array:
         """Return the rows of the `input_space`, given what `propose` has returned."""

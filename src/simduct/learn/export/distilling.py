@@ -16,12 +16,14 @@ from gymnasium import spaces
 from simduct.core.errors import FaultError, InputError
 from simduct.core.values import Array
 from simduct.envs.agents.instances import for_learning
+from simduct.learn.correcting.envs import CorrectionEnvs
 from simduct.learn.evaluation.intervals import is_clearly_worse
 from simduct.learn.evaluation.scoring import Evaluator
 from simduct.learn.export.effort import Effort
 from simduct.learn.export.student import Student, count_weights
 from simduct.learn.playing import Playing
 from simduct.learn.seeds import training_seed, validation_seed
+from simduct.policy.corrected import CorrectedPolicy
 from simduct.policy.policy import Policy
 from simduct.policy.seen import latest
 from simduct.spaces.coding import ActionDecoder, flatten
@@ -66,15 +68,22 @@ def require_smaller(teacher: Policy, hidden: Sequence[int]) -> None:
 
 
 def distil(teacher: Policy, hidden: Sequence[int], target: Target, effort: Effort) -> Distilled:
-    """Return the best round's student. The same arguments give the same one."""
+    """Return the best round's student. The same arguments give the same one.
+
+    Of a policy that corrects a scripted controller, only the network is distilled.
+    """
+    network, controller = teacher, None
+    if isinstance(teacher, CorrectedPolicy):
+        network, controller = teacher.network, teacher.controller
     random = np.random.default_rng(_SEED)
-    student, policies = Student(teacher, hidden, random), [teacher]
+    student, policies = Student(network, hidden, random), [network]
     updates = int(np.clip(_WORK // count_weights(teacher, hidden), *_UPDATES))
     rows = min(effort.round_steps, _NUMBERS // spaces.flatdim(teacher.observation_space))
     # Each instance plays about one episode in a round, so that a round holds all of its phases.
     instances = int(np.clip(rows // effort.horizon, 2, target.traits.widest))
     instances = min(-(-instances // max(len(target.agent_names), 1)), target.traits.widest)
-    with closing(for_learning(target.batch(instances))) as envs:
+    with closing(for_learning(target.batch(instances))) as batch:
+        envs = CorrectionEnvs(batch, controller, compiled=False) if controller else batch
         playing, steps = Playing(envs, training_seed(_SEED)), -(-rows // envs.num_envs)
         for _ in range(ROUNDS):
             player = _NoisyPlayer(policies[-1], envs.num_envs, random)
@@ -83,6 +92,8 @@ def distil(teacher: Policy, hidden: Sequence[int], target: Target, effort: Effor
                 raise FaultError(f"Every step of {target.name} faulted, so nothing was distilled.")
             student.add(np.array(player.seen)[is_valid])
             policies.append(student.fit(updates))
+    if controller:
+        policies = [CorrectedPolicy(each, controller) for each in policies]
     best = _best(policies[1:], target, effort)
     policies[1 + best].seen_until = latest(teacher.seen_until, target.seen_until())
     return Distilled(policies[1 + best], 1 + best, ROUNDS * steps * envs.num_envs)

@@ -12,7 +12,7 @@ from simduct.core.errors import FaultError, InputError
 from simduct.io.files import write_together
 from simduct.learn.export.smaller import FIXED_POINT_TOLERANCE, make_smaller
 from simduct.learn.export.source import RunSource, TaskSource
-from simduct.policy.controller.deciders import Decider, LearnedDecider, ScriptedDecider
+from simduct.policy.controller.deciders import Decider, LearnedDecider, ScriptedDecider, decider_of
 from simduct.policy.controller.long_runs import float32_losses
 from simduct.policy.controller.scope import scope_of
 from simduct.policy.controller.stateless import write_stateless
@@ -58,6 +58,12 @@ class ExportOptions:
 
 def export(source: RunSource | TaskSource, file: Path, options: ExportOptions) -> dict[str, Any]:
     """Write the export in the first type that is within the tolerance, and return its metadata."""
+    policy = None if options.scripted else source.policy
+    if isinstance(policy, CorrectedPolicy) and policy.controller.agents > 1:
+        raise InputError(
+            "This policy corrects a scripted controller that is for all agents together, so it "
+            "cannot be exported. Train one without --from scripted, which controls one agent."
+        )
     is_whole = options.whole or options.scripted or suffix_of(file) != ONNX
     if is_whole and source.wiring:
         cases, facts, losses = _whole(source, options)
@@ -97,6 +103,11 @@ def _stateless(
     if options.include or options.exclude:
         remedy = "Add --whole" if source.wiring else "Leave them out"
         raise InputError(f"This export computes no signals to --include or --exclude. {remedy}.")
+    if source.policy and source.policy.has_memory:
+        raise InputError(
+            "This policy corrects a scripted controller that has memory, which a plain graph "
+            "cannot keep. Add --whole."
+        )
     decider, facts = _learned(source, options)
     controller = write_stateless(source.ports, decider, source.about["period"])
     return stateless_cases(controller, source.ports, decider), facts | {"whole": False, "notes": []}
@@ -112,32 +123,34 @@ def _whole(
     decider: Decider
     if not options.scripted:
         decider, facts = _learned(source, options)
+        policy = source.policy
+        scripted = policy.controller.program if isinstance(policy, CorrectedPolicy) else None
     elif isinstance(task.scripted, str):
         raise InputError(f"The scripted controller cannot be exported: {task.scripted}")
     else:
-        dtype = np.dtype(source.spaces[1].dtype)
-        decider = ScriptedDecider(task.scripted, task.scripted_memory, wiring, dtype).compensated()
+        scripted, dtype = task.scripted, np.dtype(source.spaces[1].dtype)
+        decider = ScriptedDecider(scripted, task.scripted_memory, wiring, dtype).compensated()
         facts = {"policy": SCRIPTED, "hidden": None, "fixed_point": False, "smaller": None}
+        facts["corrects_scripted"] = False
     recording = stored.recordings.get(facts["policy"])
     cases = whole_cases(TaskController(task, wiring, source.ports, scope), decider, recording)
     facts |= {"whole": True, "notes": [*stored.notes, *scope.notes]}
-    return cases, facts, [*float32_losses(task, scope, options.scripted)]
+    return cases, facts, [*float32_losses(scope, scripted)]
 
 
 def _learned(
     source: RunSource | TaskSource, options: ExportOptions
 ) -> tuple[LearnedDecider, dict[str, Any]]:
     assert source.policy
-    if isinstance(source.policy, CorrectedPolicy):
-        raise InputError("A policy that corrects a scripted controller cannot be exported yet.")
     if options.guard:
         require_same_spaces(options.guard, *source.spaces, "the policy")
-    decider, report = LearnedDecider(source.policy, options.guard), None
+    decider, report = decider_of(source.policy, options.guard), None
     if (is_fixed_point := options.dtype == "int16") or options.hidden is not None:
         decider, report = make_smaller(
             decider, source.ports.sensors, lambda: source.target, options.hidden, is_fixed_point
         )
     facts = {"policy": LEARNED, "hidden": [*decider.policy.hidden], "fixed_point": is_fixed_point}
+    facts["corrects_scripted"] = isinstance(source.policy, CorrectedPolicy)
     dropped = {} if decider.policy.form.forecast else {"forecast": None}
     return decider, facts | dropped | {"smaller": report}
 

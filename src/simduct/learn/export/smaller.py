@@ -16,9 +16,10 @@ from simduct.learn.evaluation.intervals import is_clearly_worse
 from simduct.learn.evaluation.scoring import Evaluator, ScoredEpisodes
 from simduct.learn.export.effort import WallClockError, effort_for
 from simduct.learn.seeds import evaluation_seed
-from simduct.policy.controller.deciders import LearnedDecider
+from simduct.policy.controller.deciders import CorrectedDecider, LearnedDecider
 from simduct.policy.controller.fixed_point import FixedPointLayers
 from simduct.policy.controller.ports import SensorPort
+from simduct.policy.embedded import ACTION, OBSERVATION
 from simduct.policy.policy import Policy, actor_outputs
 from simduct.policy.seen import latest
 from simduct.program.builder import Builder
@@ -85,7 +86,7 @@ def make_smaller(
             "forecast_dropped": bool(trained.form.forecast),
         }
     if fixed_point:
-        layers = FixedPointLayers.for_policy(decider.policy, *_limits(sensors))
+        layers = FixedPointLayers.for_policy(decider.policy, *_limits(decider, sensors))
         stages[FIXED_POINT] = decider = dataclasses.replace(decider, layers=layers)
         report["rounding"] = _rounding(decider, sensors)
     if not report["not_measured"]:
@@ -106,25 +107,35 @@ def _require_plain(decider: LearnedDecider, *, is_distilled: bool) -> None:
         )
 
 
-def _limits(sensors: Sequence[SensorPort]) -> tuple[Floats, Floats]:
-    """Return where the export clips each element of the flat observation."""
+def _limits(decider: LearnedDecider, sensors: Sequence[SensorPort]) -> tuple[Floats, Floats]:
+    """Return where the export clips each of the network's inputs."""
     ends = [
         [np.broadcast_to(end, sum(each.choices) or each.size) for end in limits]
         for each in sensors
         for limits in [(0, 1) if each.choices else each.limits or (-np.inf, np.inf)]
     ]
     low, high = np.hstack(ends)
+    if isinstance(decider, CorrectedDecider):
+        space = decider.policy.controller.input_space
+        return np.r_[low, space.low[len(low) :]], np.r_[high, space.high[len(high) :]]
     return low, high
 
 
 def _on_rows(decider: LearnedDecider) -> Callable[[Array], Array]:
-    """Return the function from flat observations to actions, as the decider's program has it."""
+    """Return the function from flat observations to actions, as the decider's program has it.
+
+    Any memory is that of episodes which start with the first call.
+    """
     code, space = Builder(), decider.policy.action_space
-    observation = code.input("rows", (spaces.flatdim(decider.policy.observation_space),))
-    program = code.program({"actions": decider.write(observation, {}).action})
+    observation = code.input(OBSERVATION, (spaces.flatdim(decider.policy.observation_space),))
+    decision = decider.write(observation, {n: code.input(n, ()) for n in decider.memory_names})
+    program = code.program({ACTION: decision.action, **decision.memory})
+    memory: dict[str, Array] = {name: np.zeros((1, 1)) for name in decider.memory_names}
 
     def act(rows: Array) -> Array:
-        actions = run(program, {"rows": rows})["actions"].reshape(-1, *(space.shape or ()))
+        results = run(program, {OBSERVATION: rows, **memory})
+        memory.update({name: results[name] for name in memory})
+        actions = results[ACTION].reshape(-1, *(space.shape or ()))
         return np.asarray(actions + getattr(space, "start", 0), space.dtype)
 
     return act
@@ -132,14 +143,16 @@ def _on_rows(decider: LearnedDecider) -> Callable[[Array], Array]:
 
 def _rounding(decider: LearnedDecider, sensors: Sequence[SensorPort]) -> dict[str, float]:
     """Compare fixed with floating point, on observations that are spread as in training."""
+    limits, of_task = _limits(decider, sensors), ActionDecoder(decider.policy.action_space)
+    decider = decider.network if isinstance(decider, CorrectedDecider) else decider
     policy, decoder = decider.policy, ActionDecoder(decider.policy.action_space)
     mean, deviation = (policy.weights[f"normaliser.{each}"] for each in ("mean", "deviation"))
     rows = np.random.default_rng(0).normal(mean, deviation, (_TRIALS, len(mean)))
-    rows = rows.clip(*_limits(sensors))
+    rows = rows.clip(*limits)
     exact, rounded = decoder(decoder.best(actor_outputs(policy, rows))), _on_rows(decider)(rows)
     if decoder.choices:
         return {"other_choices": float(np.mean(exact != rounded))}
-    errors = np.abs(rounded - exact) / (2 * decoder.half).clip(min=1e-30)
+    errors = np.abs(rounded - exact) / (2 * of_task.half).clip(min=1e-30)
     return {"largest_error": float(errors.max())}
 
 

@@ -1,7 +1,7 @@
 """Writes everything between a task's sensors and its actuators as one program.
 
-    sensors -> derived signals and memory -> scale -> network or scripted controller -> guard
-            -> clip, slew -> inner loops -> actuators
+    sensors -> derived signals and memory -> scale -> scripted controller, network or both
+            -> guard -> clip, slew -> inner loops -> actuators
 
 Start at `interface`, which is all that a printer of C or ONNX needs to know. `whole` writes the
 controller with its memory, and `stateless` the graph that leaves memory and derived signals to its

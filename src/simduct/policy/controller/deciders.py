@@ -1,6 +1,8 @@
-"""The part of a controller that turns an observation into an action: learned, or scripted."""
+"""The part of a controller that turns an observation into an action: learned, scripted or both."""
 
 import copy
+import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -8,10 +10,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from simduct.core.signal import Signal
-from simduct.core.values import Array
+from simduct.core.values import Array, Flags, Floats
 from simduct.policy.controller.guarding import write_guard
 from simduct.policy.controller.networks import (
     WriteLayers,
+    clip_to_space,
     rounded,
     write_features,
     write_forecast,
@@ -19,6 +22,8 @@ from simduct.policy.controller.networks import (
     write_policy,
 )
 from simduct.policy.controller.sums import REMAINDER, compensated
+from simduct.policy.corrected import CorrectedPolicy
+from simduct.policy.embedded import ACTION, DECIDED, LARGEST_MEMORY, OBSERVATION
 from simduct.policy.guard.guard import Guard
 from simduct.policy.policy import Policy
 from simduct.policy.wiring import TaskWiring
@@ -61,35 +66,104 @@ class LearnedDecider:
     policy: Policy
     guard: Guard | None = None
     layers: WriteLayers = write_layers
-    memory_names: Sequence[str] = ()
+
+    @property
+    def memory_names(self) -> Sequence[str]:
+        return ()
 
     def write(self, observation: Value, memory: Mapping[str, Value]) -> Decision:
-        code, policy, flags, forecast = observation.builder, self.policy, dict[str, Value](), None
-        with code.section("The policy's network"):
+        decision = self._write_policy(observation, memory)
+        if not self.guard:
+            return decision
+        with observation.builder.section("The guard"):
+            action, flags = write_guard(self.guard, observation, decision.action, self.layers)
+        return dataclasses.replace(decision, action=action, flags=flags)
+
+    def _write_policy(self, observation: Value, memory: Mapping[str, Value]) -> Decision:
+        policy, forecast = self.policy, None
+        with observation.builder.section("The policy's network"):
             features = write_features(policy, observation)
             action = write_policy(policy, features, self.layers).named("action")
             if policy.form.forecast:
                 forecast = write_forecast(policy, features, self.layers)
-        if self.guard:
-            with code.section("The guard"):
-                action, flags = write_guard(self.guard, observation, action, self.layers)
-        return Decision(action, flags, forecast)
+        return Decision(action, forecast=forecast)
 
     @property
     def is_exact(self) -> bool:
         """Whether its program differs from `in_python` by floating-point rounding alone."""
         return self.layers is write_layers
 
-    def in_python(self, observations: Any) -> tuple[Array, dict[str, Array]]:
-        """Return the actions and the flags that the policy and the guard themselves give."""
-        proposed = self.policy(observations)
+    def in_python(self, observations: Any, memory: Floats) -> tuple[Array, dict[str, Array], Flags]:
+        """Return the actions and flags of the policy and the guard themselves, and where they hold.
+
+        `memory` has a row for each observation, and a column for each of the `memory_names`.
+        """
+        proposed, succeeded = self._policy_in_python(observations, memory)
         if not self.guard:
-            return proposed, {}
+            return proposed, {}, succeeded
         taken = copy.copy(self.guard)(observations, proposed)  # The copy takes the counts.
-        return taken, {
+        flags = {
             "guarded": (proposed != taken).reshape(len(taken), -1).any(axis=1),
             "familiar": ~np.isnan(self.guard.risk(observations, proposed)),
         }
+        return taken, flags, succeeded
+
+    def _policy_in_python(self, observations: Any, memory: Floats) -> tuple[Array, Flags]:
+        return self.policy(observations), np.ones(len(memory), np.bool_)
+
+
+@dataclass(frozen=True)
+class CorrectedDecider(LearnedDecider):
+    """A scripted controller and the network that corrects it, and the guard behind both."""
+
+    policy: CorrectedPolicy
+
+    @property
+    def network(self) -> LearnedDecider:
+        """The decider of the correction alone."""
+        return LearnedDecider(self.policy.network, layers=self.layers)
+
+    @property
+    def memory_names(self) -> Sequence[str]:
+        return self._compensated[1]
+
+    @functools.cached_property
+    def _compensated(self) -> tuple[Program, list[str]]:
+        controller = self.policy.controller
+        return _with_remainders(controller.program, controller.memory_names)
+
+    def _write_policy(self, observation: Value, memory: Mapping[str, Value]) -> Decision:
+        code, controller = observation.builder, self.policy.controller
+        with code.section("The scripted controller"):
+            results = code.inline(self._compensated[0], {OBSERVATION: observation, **memory})
+            kept = {name: results[name] for name in self.memory_names}
+            finite = (code.apply("isfinite", each) for each in kept.values())
+            succeeded = code.all([results[DECIDED], *finite]).named("succeeded")
+        with code.section("The input of the network"):
+            shown = [
+                code.where(code.apply("absolute", kept[name]) <= LARGEST_MEMORY, kept[name], 0.0)
+                for name in controller.memory_names
+            ]
+            added = rounded(code.join([results[ACTION], *shown]), controller.input_space.dtype)
+            inputs = code.join([observation, added]).named("network_input")
+        correction = self.network.write(inputs, {}).action
+        with code.section("The corrected action"):
+            action = clip_to_space(controller.action_space, results[ACTION] + correction)
+        return Decision(action.named("corrected"), memory=kept, succeeded=succeeded)
+
+    def _policy_in_python(self, observations: Any, memory: Floats) -> tuple[Array, Flags]:
+        controller = self.policy.controller
+        memory = memory[:, : len(controller.memory_names)]  # The remainders come last.
+        proposed, kept, decided = controller.try_to_propose(observations, memory)
+        proposed[~decided] = 0
+        corrections = self.policy.network(controller.inputs(observations, proposed, kept))
+        return controller.corrected(proposed, corrections), decided
+
+
+def decider_of(policy: Policy, guard: Guard | None = None) -> LearnedDecider:
+    if isinstance(policy, CorrectedPolicy):
+        return CorrectedDecider(policy, guard)
+    return LearnedDecider(policy, guard)
 
 
 @dataclass(frozen=True)
@@ -107,11 +181,8 @@ class ScriptedDecider:
 
     def compensated(self) -> "ScriptedDecider":
         """Return it with more memory, for the remainder of each running sum."""
-        program = self.program
-        for name in self.memory_names:
-            program = compensated(program, name, name)
-        remainders = [name for name in program.inputs if name.startswith(REMAINDER)]
-        return ScriptedDecider(program, [*self.memory_names, *remainders], self.wiring, self.dtype)
+        program, names = _with_remainders(self.program, self.memory_names)
+        return ScriptedDecider(program, names, self.wiring, self.dtype)
 
     def write(self, observation: Value, memory: Mapping[str, Value]) -> Decision:
         code, observed, actions = observation.builder, self.wiring.observations, self.wiring.actions
@@ -134,6 +205,13 @@ class ScriptedDecider:
             succeeded = code.all([results[SUCCEEDED], *finite]).named("succeeded")
             action = rounded(action, self.dtype).named("action")
             return Decision(action, memory=kept, succeeded=succeeded)
+
+
+def _with_remainders(program: Program, memory_names: Sequence[str]) -> tuple[Program, list[str]]:
+    """Return a controller whose running sums are compensated, and the names of all its memory."""
+    for name in memory_names:
+        program = compensated(program, name, name)
+    return program, [*memory_names, *(n for n in program.inputs if n.startswith(REMAINDER))]
 
 
 def _closest(signal: Signal, commands: Value) -> Value:

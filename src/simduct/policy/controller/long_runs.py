@@ -7,7 +7,6 @@ import numpy as np
 from simduct.core.values import PREVIOUS, TIME
 from simduct.policy.controller.scope import Scope
 from simduct.policy.controller.sums import REMAINDER, compensated
-from simduct.policy.controller.translated import TranslatedTask
 from simduct.program.interpreter import run
 from simduct.program.program import Program
 
@@ -15,8 +14,11 @@ _ROUNDING = 2.0**-24  # The largest error of a float32, as a share of its value.
 _NOTABLE = 1e-4  # As a share of a filter's value.
 
 
-def float32_losses(task: TranslatedTask, scope: Scope, is_scripted: bool) -> Iterator[str]:
-    """Yield a note for each function of the time, and for each filter that would stall."""
+def float32_losses(scope: Scope, scripted: Program | None) -> Iterator[str]:
+    """Yield a note for each function of the time, and for each filter that would stall.
+
+    `scripted` is the scripted controller in the export, whose memory is both input and output.
+    """
     for name, program in scope.functions.items():
         if program.inputs.keys() & {TIME, PREVIOUS + TIME}:
             yield (
@@ -24,9 +26,9 @@ def float32_losses(task: TranslatedTask, scope: Scope, is_scripted: bool) -> Ite
                 "for each hour since the reset."
             )
         yield from _stall(program, PREVIOUS + name, name)
-    if is_scripted and isinstance(task.scripted, Program):
-        for name in task.scripted_memory:
-            yield from _stall(task.scripted, name, name)
+    if scripted:
+        for name in scripted.outputs:
+            yield from _stall(scripted, name, name)
 
 
 def _stall(program: Program, earlier: str, name: str) -> Iterator[str]:

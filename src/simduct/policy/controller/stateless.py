@@ -38,6 +38,7 @@ def write_stateless(
     with code.section("The observation"):
         observation = code.join([observed(each, values[each.name]) for each in ports.sensors])
     decision = decider.write(observation.named("observation"), {})
+    valid &= decision.succeeded
 
     results, outputs = {}, list[Port](ports.actuators)
     parts = code.split(decision.action, [actuator.size for actuator in ports.actuators])

@@ -31,7 +31,7 @@ from simduct.policy.wiring import TaskWiring, as_json
 from simduct.program.builder import Builder, Operand, Value
 from simduct.spaces.scaling import write_slew
 
-OBSERVATION, ACTION = "observation", "action"
+OBSERVATION, ACTION, MEMORY = "observation", "action", "memory "
 
 _MEANINGS = FLAGS | {
     "valid": "Whether every input was a number within 1e30, and every function had a result."
@@ -52,7 +52,8 @@ class TaskController:
 
         Args:
             opened: Open the chain behind the decider, to test the two halves. The program then
-                gives the `OBSERVATION` and the `ACTION` too, and commands the input `ACTION`.
+                gives the `OBSERVATION` and the `ACTION` too, and commands the input `ACTION`. It
+                also gives what the decider had kept, as `MEMORY` and each name.
         """
         code, scope = Builder(), self.scope
         signals = Signals(code, self.task, self.wiring, scope)
@@ -103,6 +104,7 @@ class TaskController:
                 **{OUTPUTS + name: value for name, value in results.items()},
                 **{STATE + port.name: updates[key] for key, port in state.items()},
                 **({OBSERVATION: observation, ACTION: decision.action} if opened else {}),
+                **{MEMORY + name: each for name, each in memory.items() if opened},
             }
         )
         inputs = [Port(**fields_of_signal(n, self.task.signals[n], {})) for n in scope.inputs]

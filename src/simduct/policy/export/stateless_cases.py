@@ -22,15 +22,15 @@ def stateless_cases(
     policy, random = decider.policy, np.random.default_rng(0)
     inputs = made_up_readings(ports, policy, random)
     observed = [_observation(sensor, inputs[sensor.name]) for sensor in ports.sensors]
-    observations = _assembled(policy.observation_space, observed)
-    actions, flags = decider.in_python(observations)
-    flags["valid"] = np.ones(rows := len(actions), np.bool_)
+    rows, observations = len(observed[0]), _assembled(policy.observation_space, observed)
+    actions, flags, valid = decider.in_python(observations, np.zeros((rows, 0)))
+    flags = {name: flag & valid for name, flag in flags.items()} | {"valid": valid}
 
     outputs: dict[str, Array] = {ports.flags[flag]: value[:, None] for flag, value in flags.items()}
     ends = np.cumsum([each.size for each in ports.actuators])[:-1]
     parts = np.split(actions.reshape(rows, -1), ends, axis=1)
     for actuator, part in zip(ports.actuators, parts, strict=True):
-        command = _command(actuator, part)
+        command = np.where(valid[:, None], _command(actuator, part), actuator.safe)
         if actuator.previous:
             # About half are within a stride, where the slew hides no error of the network.
             stride = np.minimum(actuator.stride, width_of(actuator, command))
@@ -50,9 +50,12 @@ def made_up_readings(
     ports: PolicyPorts, policy: Policy, random: np.random.Generator
 ) -> dict[str, Floats]:
     """Return rows for each sensor. Half are like the training data, and half pass every limit."""
-    rows = int(np.clip(_NUMBERS // spaces.flatdim(policy.observation_space), *_ROWS))
+    size = spaces.flatdim(policy.observation_space)  # A correcting network has further inputs.
+    rows = int(np.clip(_NUMBERS // size, *_ROWS))
     ends = np.cumsum([sum(each.choices) or each.size for each in ports.sensors])[:-1]
-    moments = (np.split(policy.weights[f"normaliser.{m}"], ends) for m in ("mean", "deviation"))
+    moments = (
+        np.split(policy.weights[f"normaliser.{m}"][:size], ends) for m in ("mean", "deviation")
+    )
     return {
         sensor.name: _readings(sensor, mean, deviation, rows, random)
         for sensor, mean, deviation in zip(ports.sensors, *moments, strict=True)

@@ -16,7 +16,7 @@ from simduct.core.values import Array, Flags
 from simduct.policy.controller.deciders import Decider, LearnedDecider, ScriptedDecider
 from simduct.policy.controller.interface import INPUTS, OUTPUTS, STATE, ControllerProgram
 from simduct.policy.controller.recording import Recording
-from simduct.policy.controller.whole import ACTION, OBSERVATION, TaskController
+from simduct.policy.controller.whole import ACTION, MEMORY, OBSERVATION, TaskController
 from simduct.policy.export.cases import Cases, largest, width_of
 from simduct.policy.export.stateless_cases import made_up_readings
 from simduct.program.interpreter import run
@@ -152,11 +152,13 @@ def _expected(
     if not (isinstance(decider, LearnedDecider) and decider.is_exact):
         return own
     rows, size = len(next(iter(own.values()))), opened.program.inputs[ACTION].shape[0]
-    seen = run(opened.program, {**inputs, ACTION: np.zeros((rows, size))})[OBSERVATION]
+    given = run(opened.program, {**inputs, ACTION: np.zeros((rows, size))})
+    memory = np.hstack([np.zeros((rows, 0)), *(given[MEMORY + n] for n in decider.memory_names)])
     dtype = decider.policy.observation_space.dtype
     with np.errstate(over="ignore"):
-        seen = np.nan_to_num(seen.astype(dtype), posinf=0, neginf=0)  # Those steps are not valid.
-    actions, flags = decider.in_python(seen)
+        seen = given[OBSERVATION].astype(dtype)
+    seen = np.nan_to_num(seen, posinf=0, neginf=0)  # Those steps are not valid.
+    actions, flags, _ = decider.in_python(seen, memory)
     expected = run(opened.program, {**inputs, ACTION: actions.reshape(rows, size)})
     valid, *others = (OUTPUTS + port.name for port in controller.outputs if port.is_flag)
     for name, flag in zip(others, flags.values(), strict=True):
