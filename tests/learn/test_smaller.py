@@ -85,7 +85,7 @@ def returns_of(policy, episodes):
 def test_it_keeps_the_return_reports_it_in_pairs_and_repeats_itself():
     decider, report, text = smaller(homing(), target_of(), [4], fixed_point=True)
     before, after = (returns_of(each, report["episodes"]) for each in (homing(), decider.policy))
-    random, trained, distilled, rounded = report["returns"].values()
+    random, _, trained, distilled, rounded = report["returns"].values()
 
     assert decider.policy.hidden == (4,)
     assert random["mean_return"] < 3 * before.mean()
