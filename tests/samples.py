@@ -22,6 +22,7 @@ from shop import payment, shop, shop_data
 import simduct as sd
 from simduct import live
 from simduct.io import formats
+from simduct.learn.requirements.points import save_failures
 
 PENDULUM, TRADING, DATASET = "simduct/Pendulum-v0", "simduct/Trading-v0", "sample/swings-v0"
 SEEN = np.float32([[1, 0, 0], [0, -1, 3], [-0.6, 0.8, -7]])
@@ -33,6 +34,7 @@ RUNS = {
     "iql": (PENDULUM, "--dataset", DATASET),
 }
 CORRECTED = "simduct/MotorSpeed-v0", "--from", "scripted", *_FEW
+FAILING_POINT = {"mass": "1.2 kg"}
 SEARCH = (
     "tune",
     PENDULUM,
@@ -115,6 +117,7 @@ def write():
         trajectory(envs, 2, actions=np.float32([[[1]], [[np.nan]]]))
         envs.incidents[0].rename("foreign-incident.json")
 
+    save_failures(Path("ppo"), {"equations": [(1.25, FAILING_POINT)]})
     write_bars(60)
     totals = on_bars("--data", "bars.csv", "--policy", "scripted")
     shares_by_shapley(live.ByWindow(decisions=3))

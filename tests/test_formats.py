@@ -15,6 +15,7 @@ from shop import query
 
 import simduct as sd
 from simduct import live
+from simduct.learn.requirements.points import read_failing_points
 
 RELEASES = sorted((ROOT / "tests/formats").iterdir())
 
@@ -90,6 +91,11 @@ def test_a_search_goes_on_and_its_settings_train(read):
     assert sd.load_policy("tuned").hidden == (4,)
     trials = simduct(*samples.SEARCH, "--trials", 2, "--resume", "--json")["trials"]
     assert [trial["state"] for trial in trials] == ["complete", "complete"]
+
+
+def test_a_run_has_its_failing_points(read):
+    stored = "simduct failures" in read["versions"]
+    assert read_failing_points(Path("ppo")) == [samples.FAILING_POINT] * stored
 
 
 def test_a_surrogate_moves_as_it_did(read):
