@@ -35,6 +35,7 @@ def in_python(scripted, **changes):
     return evaluate(SimulatedTarget("slider", problem), None, 4, 0)
 
 
+@pytest.mark.slow
 def test_the_applied_commands_are_counted_in_the_compiled_loop_and_outside_it():
     target = SimulatedTarget("swing", sd.Problem(EVERYTHING, SWING))
     env, episodes = sd.make(EVERYTHING, SWING, compile=False), []

@@ -2,5 +2,6 @@
 
 Each of three commands has its entry point here: `environment.examine` for `simduct check`, `replay`
 for `simduct replay`, and `compare` for `simduct compare`. Other packages use those and `reports`.
-`rerun`, `solver` and `trust` serve the replay, and `clock` serves the comparison.
+`rerun`, `solver` and `trust` serve the replay, `clock` serves the comparison, and `recurrences`
+serves the check of a controller's memory.
 """

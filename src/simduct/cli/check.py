@@ -2,9 +2,11 @@
 
 import dataclasses
 import sys
+import textwrap
 from collections.abc import Iterator
 from typing import Annotated
 
+from simduct.check.environment.controller_memory import MemoryNote
 from simduct.check.environment.examine import STEP_TIMEOUT, Examination, examine
 from simduct.cli.data import HistoryOptions
 from simduct.cli.options import Model, TargetName, option
@@ -58,6 +60,7 @@ def command(
             "findings": [dataclasses.asdict(finding) for finding in result.findings],
             "waived": [dataclasses.asdict(f) | {"reason": reason} for f, reason in result.waived],
             "skipped": [{"code": code, "reason": why} for code, why in result.skipped.items()],
+            "notes": [dataclasses.asdict(note) for note in result.notes],
             "passed": result.passed,
             "step_seconds": result.step_seconds,
             "reset_seconds": result.reset_seconds,
@@ -83,6 +86,8 @@ def _summary(result: Examination) -> Iterator[Part]:
     for each in result.findings:
         parts = {"Evidence": each.evidence, "Seed": str(each.seed), "Remedy": each.remedy}
         yield Note(each.severity, f"{each.severity.capitalize()}: {each.code}", parts)
+    for note in result.notes:
+        yield from (*_memory_parts(note), "")
     if result.returns:
         rows = ([p, "-" if mean is None else f"{mean:.2f}"] for p, mean in result.returns.items())
         yield from (table({"Play": "left", "Mean return": "right"}, rows), "")
@@ -97,6 +102,26 @@ def _summary(result: Examination) -> Iterator[Part]:
     errors = sum(finding.severity == "error" for finding in result.findings)
     warnings = len(result.findings) - errors
     yield f"Errors: {errors}. Warnings: {warnings}. Passed: {len(result.passed)}."
+
+
+def _memory_parts(note: MemoryNote) -> Iterator[str]:
+    """Yield a note on the controller's memory, with each piece of code on lines of its own."""
+    kept = f'Note: the scripted controller keeps "{note.memory}"'
+    if not note.observations:
+        yield (
+            f"{kept}, and no observation was found to hold it. It was not recognised as an "
+            "integral, an earlier value, a filter or a clock. If a learned policy needs it too, "
+            "observe a derived signal that computes it from previous_ values."
+        )
+        return
+    yield f"{kept}, which behaves as {note.behaviour}. A learned policy does not observe that."
+    if note.derived:
+        yield from ("Add this function to the task's derived signals:", _block(note.derived))
+    yield from ("Add this to the task's observations:", _block(f"{note.observations},"))
+
+
+def _block(code: str) -> str:
+    return textwrap.indent(code, "    ")
 
 
 def _duration(seconds: float) -> str:

@@ -17,6 +17,7 @@ from simduct.check.environment.actions import check_actions
 from simduct.check.environment.compiled import check_compiled
 from simduct.check.environment.context import RANDOM, SCRIPTED, CheckContext, play_all
 from simduct.check.environment.contract import FlawError
+from simduct.check.environment.controller_memory import MemoryNote, memory_notes
 from simduct.check.environment.findings import REMEDIES, CheckFinding, Findings, require_waivable
 from simduct.check.environment.probe_client import ProbeClient
 from simduct.check.environment.solver import check_solver
@@ -54,6 +55,7 @@ class Examination:
         returns: The mean return of each way to play, over the episodes that were played to their
             end.
         episode: The heading, stage and shots of one episode to show.
+        notes: What the scripted controller remembers and the observations lack. It is no finding.
     """
 
     findings: list[CheckFinding]
@@ -64,6 +66,7 @@ class Examination:
     reset_seconds: float | None = None
     returns: Mapping[str, float | None] = dataclasses.field(default_factory=dict)
     episode: tuple[str, Stage, list[StepSnapshot]] | None = None
+    notes: list[MemoryNote] = dataclasses.field(default_factory=list)
 
 
 def examine(
@@ -117,7 +120,8 @@ def examine(
         drawn = _run(context, on_stage)
     returns = {player: rewards.mean_return(context, player) for player in context.players}
     timings = costs.timings(context)
-    return Examination(*_classify(findings, waived), *timings, returns, _episode(context, drawn))
+    episode, notes = _episode(context, drawn), memory_notes(context)
+    return Examination(*_classify(findings, waived), *timings, returns, episode, notes)
 
 
 def _run(context: CheckContext, on_stage: Callable[[str], None]) -> dict[int, Pixels]:
