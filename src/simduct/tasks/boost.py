@@ -165,23 +165,28 @@ def cascade(
     voltage: float,
     current: float,
     input_voltage: float,
+    duty: float,
     integral: float,
     started: float,
     *,
-    kp: float = 5.2,
-    ki: float = 62_000.0,
-    kc: float = 4.35,
+    kp: float = 5.9,  # A/V
+    ki: float = 74_000.0,  # A/(V*s)
+    kc: float = 7.4,  # V/A
+    prediction: float = 2.2,  # A for the whole duty
 ) -> tuple[float, float, float]:
     """Control by a cascade: a PI loop asks for a limited current, and a P loop sets the duty.
 
-    The gains are in A/V, A/(V*s) and V/A. The duty has a feed-forward of both voltages. The
-    integral starts at the present current, and stops while a limit holds the controller back.
+    The duty has a feed-forward of both voltages. The measured mean lags behind the current, so the
+    inner loop adds the change that the last duty predicts. The integral starts at the present
+    current, and stops while a limit holds the controller back.
     """
+    feed_forward = 1 - input_voltage / (voltage + DIODE_DROP)
     if not started:
-        integral = current
+        integral, duty = current, feed_forward
     wanted = kp * error + integral
     limited = min(wanted, 0.75 * TRIP)
-    duty = 1 - (input_voltage - kc * (limited - current)) / (voltage + DIODE_DROP)
+    predicted = current + prediction * (duty - feed_forward)
+    duty = feed_forward + kc * (limited - predicted) / (voltage + DIODE_DROP)
     held_back = (limited < wanted or duty > MAX_DUTY) if error > 0 else duty < 0
     if not held_back:
         integral += ki * error * PERIOD
