@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import simduct as sd
 from simduct import draw
@@ -22,20 +23,19 @@ TURN_OFF_DELAY = 28e-9  # s by which the MOSFET conducts for longer than the gat
 # The filter's current, the voltages of the input and the damper, the coil's current, and the
 # voltage of the output capacitor behind its ESR.
 State = tuple[float, float, float, float, float]
-MOSFET, DIODE, NEITHER = range(3)  # What carries the coil's current.
+MOSFET, DIODE, REST = range(3)  # The intervals of a cycle.
 
 
 def derivatives(
-    state: State, path: int, load: float, supply: float, inductance: float, capacitance: float
+    state: State, is_on: bool, load: float, supply: float, inductance: float, capacitance: float
 ) -> State:
-    """Return the derivatives of the circuit while the coil's current takes one path."""
+    """Return the derivatives of the circuit while the MOSFET is on, or while it is off."""
     filter_current, input_voltage, damper_voltage, coil_current, capacitor_voltage = state
     damper_current = (input_voltage - damper_voltage) / DAMPER_RESISTANCE
-    charging, switch_voltage = -load, input_voltage
-    if path == MOSFET:
-        switch_voltage = MOSFET_RESISTANCE * coil_current
-    elif path == DIODE:
-        charging += coil_current
+    if is_on:
+        charging, switch_voltage = -load, MOSFET_RESISTANCE * coil_current
+    else:
+        charging = coil_current - load
         diode_voltage = DIODE_DROP + DIODE_RESISTANCE * coil_current
         switch_voltage = capacitor_voltage + ESR * charging + diode_voltage
     return (
@@ -78,18 +78,19 @@ def cycle(
     """
     state = filter_current, input_voltage, damper_voltage, coil_current, capacitor_voltage
     left, voltage, current, peak = PERIOD, 0.0, 0.0, coil_current
-    for path in (MOSFET, DIODE, NEITHER):
-        slopes = derivatives(state, path, load, supply, inductance, capacitance)
+    for interval in (MOSFET, DIODE, REST):
+        is_on = interval == MOSFET
+        slopes = derivatives(state, is_on, load, supply, inductance, capacitance)
         duration = left
-        if path == MOSFET:
+        if is_on:
             duration = duty * PERIOD + min(duty * PERIOD, TURN_OFF_DELAY)
-        elif path == DIODE and state[3] + left * slopes[3] < 0:
+        elif interval == DIODE and state[3] + left * slopes[3] < 0:
             duration = -state[3] / slopes[3]
         mean = moved(state, slopes, duration / 4)
         for share in (1 / 3, 1 / 2):
-            slopes = derivatives(mean, path, load, supply, inductance, capacitance)
+            slopes = derivatives(mean, is_on, load, supply, inductance, capacitance)
             mean = moved(state, slopes, share * duration)
-        slopes = derivatives(mean, path, load, supply, inductance, capacitance)
+        slopes = derivatives(mean, is_on, load, supply, inductance, capacitance)
         state = moved(state, slopes, duration)
         current += duration / PERIOD * mean[3]
         voltage += duration / PERIOD * mean[4]
@@ -178,7 +179,7 @@ def cascade(
 
     The duty has a feed-forward of both voltages. The measured mean lags behind the current, so the
     inner loop adds the change that the last duty predicts. The integral starts at the present
-    current, and stops while a limit holds the controller back.
+    current, and stops while a limit holds the controller back. The gains have the best mean return.
     """
     feed_forward = 1 - input_voltage / (voltage + DIODE_DROP)
     if not started:
@@ -251,19 +252,20 @@ equations = sd.Equations(
     method="discrete",
     step=PERIOD,
 )
+observations: dict[str, Any] = {
+    "voltage": sd.Signal("V", 18, 30),
+    "error": sd.Signal("V", -1.5, 1.5),  # A close-up.
+    "current": sd.Signal("A", 0, TRIP),
+    "input_voltage": sd.Signal("V", 9, 15),
+    "duty": sd.Signal("", 0, MAX_DUTY),
+    "voltage_rate": sd.Rate("voltage", -60, 60, "V/ms"),
+    "error_integral": sd.Integral("error", -100, 100, "uV*s"),
+}
 task = sd.Task(
     period=PERIOD,
     horizon=400,
     actions={"duty": sd.Signal("", 0, MAX_DUTY)},
-    observations={
-        "voltage": sd.Signal("V", 18, 30),
-        "error": sd.Signal("V", -1.5, 1.5),  # A close-up.
-        "current": sd.Signal("A", 0, TRIP),
-        "input_voltage": sd.Signal("V", 9, 15),
-        "duty": sd.Signal("", 0, MAX_DUTY),
-        "voltage_rate": sd.Rate("voltage", -60, 60, "V/ms"),
-        "error_integral": sd.Integral("error", -100, 100, "uV*s"),
-    },
+    observations=observations,
     start={
         # The full step, up or down, is a quarter of all draws.
         "load": sd.Choice([1, 1, 1, 1, 1.5, 2, 2.5, 3, 3, 3, 3], "A", every=8e-4),
@@ -286,6 +288,20 @@ problem = sd.Problem(
     task,
     {"equations": equations, "spice": circuit},
     scripted=sd.Controller(cascade, memory=["integral", "started"]),
+    cases={
+        "load up": sd.Case({"load": sd.Step("1 A", "3 A", at="1 ms")}, duration="2 ms"),
+        "load down": sd.Case({"load": sd.Step("3 A", "1 A", at="1 ms")}, duration="2 ms"),
+    },
+    requirements=[
+        # This is 60% of the cascade's time at its worst corner, with the best gains for that.
+        sd.Requirement("voltage", "24 V", settling_time="120 us", band="0.5%"),
+        sd.Requirement("voltage", "24 V", overshoot="1.5 V", steady_error="24 mV"),
+        # Both are means over a cycle, so their ripple is an oscillation of the loop.
+        sd.Requirement("voltage", ripple="24 mV"),
+        sd.Requirement("current", ripple="0.25 A"),
+        sd.Requirement("peak_current", peak="14 A"),
+    ],
+    tolerances={"inductance": "20%", "capacitance": "20%"},
     preset=sd.Preset(
         steps=2_000_000, num_envs=128, rollout=32, learning_rate=7e-4, discount=0.98, log_std=-1.5
     ),
