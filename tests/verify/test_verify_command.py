@@ -13,6 +13,8 @@ from plants import simduct
 import simduct as sd
 from simduct.learn.requirements.judge import Judge
 from simduct.learn.requirements.points import read_failing_points
+from simduct.verify.charts import case_charts
+from simduct.verify.verification import verify
 from simduct.view import player
 from simduct.view.charts import Chart
 
@@ -129,3 +131,14 @@ def test_a_long_envelope_keeps_a_single_spike():
     high[12_345] = 700
     svg = Chart("x", "y", {"a": (x, 0 * x)}, envelopes={"a": (0 * x, high)}).svg()
     assert b">600<" in svg
+
+
+def test_the_mask_stays_right_when_every_trial_trips():
+    cases = {"x": sd.Case({"target": 7.5}, duration=3)}
+    limits = [sd.Requirement("position", "target", overshoot="10%", settling_time=1, ripple="1%")]
+    found = verify(servo.plan(cases=cases, requirements=limits, compile=False), None, samples=0)
+    assert all(found.results[0].outcomes["scripted"].stops)
+    charts = case_charts(found, found.results[0])
+    expected = [(0, 3, 8.25, np.inf), (1, 3, -np.inf, 7.35), (1, 3, 7.65, np.inf)]
+    np.testing.assert_allclose(charts[0].zones, expected)
+    assert not any(b"nan" in each.svg() for each in charts)

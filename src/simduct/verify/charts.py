@@ -9,9 +9,8 @@ import numpy as np
 from simduct.core.values import Floats
 from simduct.draw.strips import COLORS
 from simduct.learn.requirements.limits import Limit
-from simduct.learn.requirements.metrics import steady_from
 from simduct.learn.requirements.signals import time_unit
-from simduct.verify.traces import Key
+from simduct.verify.traces import Key, last_fifth
 from simduct.verify.verification import LEARNED, SCRIPTED, CaseResult, Verification
 from simduct.view.charts import Chart, Zone
 
@@ -24,7 +23,7 @@ _CLOSE_UP = 3, 6  # The least and the most for half the height of a close-up, in
 
 CAPTION = (
     "A line is the nominal trial, and the shade around it holds all trials. A response must stay "
-    "out of the grey areas, whose red edges are the limits."
+    "out of the grey areas, whose red edges are the limits. Pale red lines limit a mean."
 )
 
 
@@ -39,6 +38,11 @@ class _CaseCharts:
     def __init__(self, verification: Verification, result: CaseResult) -> None:
         self._plan, self._case, self._traces = verification.plan, result.case, result.traces
         self._own = result.traces[verification.subject]
+        # The mask follows from the nominal trial, and is due also after that has stopped.
+        self._nominal = {
+            name: np.where(np.isnan(each), each[np.isfinite(each)][-1], each)
+            for name, each in self._own.nominal.items()
+        } | {name: course[:, None] for name, course in result.case.courses.items()}
         period, first = self._plan.task.period, result.case.responses[0].first
         self._time_unit, size = time_unit(result.case.length * period)
         self._period = period / size
@@ -51,8 +55,9 @@ class _CaseCharts:
         for name in dict.fromkeys([*(each.signal for each in limits), *actions]):
             own = [each for each in limits if each.signal == name]
             yield self._whole(name, own)
-            for reference in dict.fromkeys(each.reference for each in own):
-                yield from self._close_up([each for each in own if each.reference == reference])
+            masked = [each for each in own if each.band or each.metric == "overshoot"]
+            for reference in dict.fromkeys(each.reference for each in masked):
+                yield from self._close_up([each for each in masked if each.reference == reference])
             if steady := [each for each in own if each.metric in ("steady_error", "ripple")]:
                 yield self._last_fifth(max(steady, key=lambda each: each.metric == "steady_error"))
         shown = {name for each in limits for name in (each.signal, each.reference)}
@@ -74,7 +79,7 @@ class _CaseCharts:
                     self._times[start], self._times[-1], -top if is_negative else -math.inf, top
                 )
             elif limit.reference is not None:
-                reference = self._reference(limit)
+                reference = limit.reference_in(self._nominal)[:, 0]
                 given[limit.reference if isinstance(limit.reference, str) else "reference"] = (
                     reference
                 )
@@ -96,28 +101,33 @@ class _CaseCharts:
             yield self._error(limits[0], self._shown, "close up", zones=zones, view=(-reach, reach))
 
     def _last_fifth(self, limit: Limit) -> Chart:
-        """Return the end of the last response, with the lines of a limit on the steady error."""
-        last = self._case.responses[-1]
-        part = slice(last.first + steady_from(last.stop - last.first), None)
-        _, scale = limit.step_and_scale(self._own.nominal, last)
+        """Return the end of the last response, on a scale that is no finer than the limit."""
+        part, last = last_fifth(self._case), self._case.responses[-1]
+        _, scale = limit.step_and_scale(self._nominal, last)
         bound = limit.size.number * limit.size.one(scale).item()
+        traces = [each[self._key(limit)] for each in self._traces.values()]
+        ends = np.concatenate([[bound], *(end[part] for t in traces for end in (t.low, t.high))])
+        reach = 1.1 * float(np.fmax.reduce(np.abs(ends), initial=limit.size.factor * 1e-9))
         lines = [-bound, bound] if limit.metric == "steady_error" else []
-        return self._error(limit, part, "in the last fifth", limits=lines)
+        return self._error(limit, part, "in the last fifth", limits=lines, view=(-reach, reach))
 
     def _error(self, limit: Limit, part: slice, title: str, **options: Any) -> Chart:
-        """Return a chart of a signal's distance from the limit's reference."""
-        name, reference = key = limit.signal, limit.reference
-        source = reference if isinstance(reference, str) else "reference"
-        axis = self._label(name, "" if reference is None else f"{name} \N{MINUS SIGN} {source}")
-        return self._chart(key, part, f"{name}, {title}", axis, **options)
+        """Return a chart of a signal's distance from the limit's reference, or from its mean."""
+        name = limit.signal
+        source = limit.reference if isinstance(limit.reference, str) else "reference"
+        source = "its mean" if limit.metric == "ripple" else source
+        axis = self._label(name, f"{name} \N{MINUS SIGN} {source}")
+        return self._chart(self._key(limit), part, f"{name}, {title}", axis, **options)
+
+    def _key(self, limit: Limit) -> Key:
+        limits = self._plan.limits[self._case.name]
+        return next(place for place, each in enumerate(limits) if each is limit)
 
     def _mask(self, limit: Limit, reference: Floats) -> list[Zone]:
         """Return the areas around `reference` that a limit on overshoot or settling forbids."""
         zones = []
         for response in self._case.responses if limit.band or limit.metric == "overshoot" else ():
-            step, scale = (
-                float(v.item()) for v in limit.step_and_scale(self._own.nominal, response)
-            )
+            step, scale = (float(v.item()) for v in limit.step_and_scale(self._nominal, response))
             size, level = limit.band or limit.size, reference[response.first]
             reach = size.number * float(size.one(scale))
             low, high = level - reach, level + reach
@@ -129,14 +139,8 @@ class _CaseCharts:
                 start += limit.size.number * limit.size.factor / limit.period * self._period
             elif step:
                 low, high = (-math.inf, high) if step > 0 else (low, math.inf)
-            zones += _outside(start, end, low, high) if math.isfinite(reach + level) else []
+            zones += _outside(start, end, low, high)
         return zones
-
-    def _reference(self, limit: Limit) -> Floats:
-        """Return the nominal reference, also where the nominal trial has stopped."""
-        if isinstance(limit.reference, str) and limit.reference in self._case.courses:
-            return self._case.courses[limit.reference]
-        return limit.reference_in(self._own.nominal)[:, 0]
 
     def _is_steady(self, limit: Limit) -> bool:
         """Return whether a reference has one value throughout each response of all trials."""

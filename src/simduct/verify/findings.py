@@ -13,6 +13,8 @@ from simduct.verify.verification import CaseResult, Verification
 
 NEVER = "never settles"
 
+_NEGLIGIBLE = 1e-3  # Of a limit.
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -40,14 +42,19 @@ class Finding:
         return self.ratio <= 1
 
     @property
+    def is_negligible(self) -> bool:
+        """Whether it is so far below its limit that neither its digits nor its place matter."""
+        return self.ratio < _NEGLIGIBLE
+
+    @property
     def worst(self) -> str:
         """The value with its unit, in enough digits to tell it from its limit; or the cause."""
         if self.value is None or not self.limit:
             return self.cause
         size = self.limit.size
-        if self.ratio < 1e-3:
+        if self.is_negligible:
             return (
-                f"< {written(size.number / 1000, size.unit)}"
+                f"< {written(size.number * _NEGLIGIBLE, size.unit)}"
                 if self.value
                 else written(0, size.unit)
             )

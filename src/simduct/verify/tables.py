@@ -18,7 +18,8 @@ def case_summary(
 ) -> tuple[str, Table, str]:
     """Return a case's heading, its table, and lines on the points that the table names."""
     found = {name: findings_of(verification, result, name) for name in result.outcomes}
-    cited = list(dict.fromkeys(each.trial for own in found.values() for each in own))
+    notable = [each for own in found.values() for each in own if not each.is_negligible]
+    cited = list(dict.fromkeys(each.trial for each in notable))
     notes = _points(verification, result, cited)
     worst = max(found[verification.subject], key=lambda each: each.ratio)
     notes.append(f"To watch the worst: {watch(verification, worst)}")
@@ -48,6 +49,12 @@ def _heading(verification: Verification, result: CaseResult) -> str:
         for kind, words in _KINDS.items()
         if counts[kind]
     ]
+    if (
+        verification.is_searched
+        and verification.plan.ranges_of(result.case)
+        and not counts["search"]
+    ):
+        kinds.append("none worse in the search")
     return f'Case "{result.case.name}" on {verification.model}: {", ".join(["nominal", *kinds])}'
 
 
@@ -60,8 +67,8 @@ def _table(found: Mapping[str, Sequence[Finding]], cited: Sequence[Trial]) -> Ta
         limit = findings[0].limit
         row = [limit.label, str(limit.size)] if limit else ["runs to its end", ""]
         for each in findings:
-            worst = f" {each.worst} [{cited.index(each.trial) + 1}]" * bool(each.worst)
-            row.append(("pass" if each.passed else "FAIL") + worst)
+            place = "" if each.is_negligible else f"[{cited.index(each.trial) + 1}]"
+            row.append(f"{'pass' if each.passed else 'FAIL'} {each.worst} {place}".strip())
             verdicts[row[-1]] = each.passed
         rows.append(row)
     return Table(columns, rows, verdicts)

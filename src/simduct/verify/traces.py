@@ -7,10 +7,16 @@ from typing import TypeAlias
 import numpy as np
 
 from simduct.core.values import Floats
+from simduct.learn.requirements.cases import BoundCase
 from simduct.learn.requirements.limits import Limit, Record
+from simduct.learn.requirements.metrics import steady_from
 
-Key: TypeAlias = str | tuple[str, str | float | None]
-"""A signal's name; or a signal and a reference, for the difference between them."""
+Key: TypeAlias = str | int
+"""A signal's name, or the place of a limit in its case.
+
+A limit's trace is the signal minus its reference. For a ripple it is also less the trial's own mean
+at the end, so that different levels do not look like a swing.
+"""
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,12 @@ class Trace:
     nominal: Floats
     low: Floats
     high: Floats
+
+
+def last_fifth(case: BoundCase) -> slice:
+    """Return the samples in which the last response of a case must be steady."""
+    last = case.responses[-1]
+    return slice(last.first + steady_from(last.stop - last.first), None)
 
 
 class Traces:
@@ -40,10 +52,10 @@ class Traces:
     def add(self, record: Record) -> None:
         self.nominal = self.nominal or {name: each[:, :1].copy() for name, each in record.items()}
         courses: dict[Key, Floats] = dict(record.items())
-        for limit in self._limits:
-            courses[limit.signal, limit.reference] = record[limit.signal] - limit.reference_in(
-                record
-            )
+        for place, limit in enumerate(self._limits):
+            courses[place] = error = record[limit.signal] - limit.reference_in(record)
+            if limit.metric == "ripple":
+                error -= error[last_fifth(limit.case)].mean(axis=0)
         for key, each in courses.items():
             first = each[:, 0].copy()
             kept = self._traces.get(key, Trace(first, first, first))

@@ -18,6 +18,7 @@ from simduct.view.scales import Scale
 
 _MOST_POINTS = 2000
 _DIVERGED = 1e100
+_SHADE = ' fill-opacity="0.16" stroke-width="0.4" stroke-opacity="0.7"'
 _LIMIT_COLOR, _ZONE_EDGE, _ZONE_COLOR = "#eab0a8", "#d1495b", "#f3f3f3"
 _WIDTH, _BELOW = 403, 32  # Points, as are all lengths here.
 _LEFT, _RIGHT, _TOP = 50, 395, 29  # The edges of the plot, if its labels fit.
@@ -100,7 +101,7 @@ class Chart:
         for line in (each for each in lines if each.label in shades):
             x, y = shades[line.label]
             route = _route(across.place(x), up.place(y))
-            plot.append(f'<path d="{route}" fill="{line.color}" fill-opacity="0.22"/>')
+            plot.append(f'<path d="{route}" fill="{line.color}" stroke="{line.color}"{_SHADE}/>')
         plot += [_curve(_route(across.place(each.x), up.place(each.y)), each) for each in lines]
         parts = [*_axes(across, up, self.x, self.y), *_zones(self.zones, across, up)]
         if self.view:

@@ -15,7 +15,8 @@ from simduct.learn.requirements import metrics
 from simduct.learn.requirements.cases import BoundCase, Response
 from simduct.learn.requirements.signals import read_value, scalar_slot, written, written_time
 
-_SMALLEST_START_STEP = 0.01  # Of the reference. A signal that starts closer is at its reference.
+# A signal that starts this close is at its reference: a share of it, or degrees of a temperature.
+_CLOSE_SHARE, _CLOSE_DEGREES = 0.01, 0.1
 _ROUNDING = 1e-9  # A value that equals its limit meets it, however the two were computed.
 
 Record = Mapping[str, Floats]
@@ -77,7 +78,8 @@ class Limit:
             step = reference[response.stop - 1] - reference[response.first - 1]
         elif response.is_start:
             step = reference[0] - record[self.signal][0]
-            step = np.where(np.abs(step) > _SMALLEST_START_STEP * level, step, 0.0)
+            close = _CLOSE_DEGREES if self._is_temperature else _CLOSE_SHARE * level
+            step = np.where(np.abs(step) > close, step, 0.0)
         return step, np.where(step == 0, level, np.abs(step))
 
     def measure(self, record: Record) -> tuple[Floats, Floats]:
@@ -108,12 +110,15 @@ class Limit:
         ratio = np.max(ratios, axis=0)
         return np.max(values, axis=0), np.where(np.abs(ratio - 1) < _ROUNDING, 1.0, ratio)
 
+    @property
+    def _is_temperature(self) -> bool:
+        return parse_unit(self.signal, self.unit).is_temperature
+
     def _require_scale(self, step: Floats, scale: Floats) -> None:
         """Refuse a percentage of 0, or of a temperature, whose size depends on its unit."""
         if not (self.band or self.size).is_relative:
             return
-        is_temperature = parse_unit(self.signal, self.unit).is_temperature
-        if not scale.all() or (is_temperature and not step.all()):
+        if not scale.all() or (self._is_temperature and not step.all()):
             part = "band" if self.band else self.metric
             raise InputError(
                 f'In the case "{self.case.name}", the {part} of "{self.signal}" is a percentage, '

@@ -86,8 +86,10 @@ def written(value: float, unit: str | None, digits: int = 4) -> str:
 
 def time_unit(seconds: float) -> tuple[str, float]:
     """Return the unit in which a time of this size reads best, and its length in seconds."""
-    units = ("h", 3600, 3e4), ("s", 1, 1), ("ms", 1e-3, 1e-3), ("us", 1e-6, 1e-6)
-    return next(((unit, size) for unit, size, least in units if seconds >= least), ("ns", 1e-9))
+    if seconds >= 600:
+        return ("h", 3600) if seconds >= 4 * 3600 else ("min", 60)
+    units = ("s", 1), ("ms", 1e-3), ("us", 1e-6)
+    return next(((unit, size) for unit, size in units if seconds >= size), ("ns", 1e-9))
 
 
 def written_time(seconds: float) -> str:
