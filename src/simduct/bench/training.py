@@ -9,7 +9,6 @@ from typing import Any
 from simduct.bench.timing import Figure, Work, race
 from simduct.core.errors import require_extra
 from simduct.core.preset import Preset
-from simduct.learn.evaluation.scoring import share_of_scripted
 from simduct.learn.training.plan import RunPlan
 from simduct.targets.finding import find_target
 from simduct.targets.target import Target
@@ -80,8 +79,11 @@ def _stable_baselines(preset: Preset) -> Work:
 
 def share_of(scores: dict[str, Any]) -> float:
     """Return how far the learned policy has come from random play (0) to the scripted one (1)."""
-    means = (scores[player]["mean_return"] for player in ("learned", "random", "scripted"))
-    return share_of_scripted(*means) or 0.0
+    means = [scores[player]["mean_return"] for player in ("learned", "random", "scripted")]
+    learned, random, scripted = means
+    if None in means or scripted <= random:
+        return 0.0
+    return float((learned - random) / (scripted - random))
 
 
 def listed(values: Iterable[float]) -> str:

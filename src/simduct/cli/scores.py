@@ -27,7 +27,14 @@ def score_parts(scores: Scores, period: Mapping[str, Any] | None = None) -> list
     if not scores:
         return []
     drawn = _table(scores)
-    shown: list[Part] = [*verdicts(scores, period), "", drawn, "", *_interval_notes(period)]
+    shown: list[Part] = [
+        *verdicts(scores, period),
+        "",
+        drawn,
+        "",
+    ]
+    if period or any(score["interval"] for score in scores.values()):
+        shown += _interval_notes(period)
     if "Travel" in drawn.columns:
         shown.append("Travel is an action's mean change in a step, as a share of its range.")
     if "Reversals" in drawn.columns:

@@ -352,15 +352,6 @@ def scores_of(played: Mapping[str, ScoredEpisodes]) -> dict[str, Score]:
     return scores
 
 
-def share_of_scripted(
-    learned: float | None, random: float | None, scripted: float | None
-) -> float | None:
-    """Return where a return lies between random play (0) and the scripted controller (1)."""
-    if learned is None or random is None or scripted is None or scripted <= random:
-        return None
-    return (learned - random) / (scripted - random)
-
-
 def _scripted(envs: Envs, target: Target) -> Play:
     if isinstance(envs, EachAgent):
         return envs.team.for_agents(target.scripted_policy_for(envs.worlds.num_envs))
