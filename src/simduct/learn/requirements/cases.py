@@ -136,7 +136,7 @@ def _jump_periods(what: str, step: Step, length: int, period: float) -> list[int
 
 def _periods(profile: Profile, period: float) -> Floats:
     """Return for each time of a profile the first sample that is not before it."""
-    return np.ceil(np.array(profile.times, float) / period - _ROUNDING)
+    return np.ceil(np.array(profile.times, np.float64) / period - _ROUNDING).astype(np.float64)
 
 
 def _sampled(profile: Profile, values: Floats, length: int, period: float) -> Floats:
