@@ -11,11 +11,14 @@ import numpy as np
 import pytest
 from corrections import MODEL, PI, SOURCE, TASK, corrected_policy
 from plants import ROOT, simduct
+from shop import shop
 from wired import Slider
 
 import simduct as sd
 from simduct.envs.agents.instances import for_learning
+from simduct.kernel.cpu.routines import Call
 from simduct.learn.algorithms.ppo.stagger import Staggered
+from simduct.learn.correcting.batch import CompiledCorrectedPolicy
 from simduct.learn.correcting.envs import CorrectionEnvs
 from simduct.learn.evaluation.scoring import Evaluator, Score, ScoredEpisodes
 from simduct.learn.learned_players import learned_player
@@ -86,6 +89,17 @@ def test_memory_restarts_with_each_episode_in_the_compiled_loop_and_outside(comp
         np.testing.assert_array_equal(counts, np.array(expected)[marks])
         played.append(rewards)
     np.testing.assert_array_equal(*played)
+
+
+def test_a_rollout_is_one_native_loop(monkeypatch):
+    batch = sd.make_vec(ENDING, MODEL, 4, incidents=False)
+    envs = CorrectionEnvs(batch, embed(ScriptedPolicy(ENDING, PI)), compiled=True)
+    actor = compiled_policy(corrected_policy().network, envs)
+    assert all(
+        isinstance(each, Call) for each in CompiledCorrectedPolicy(envs.batch, actor).operations
+    )
+    monkeypatch.setattr(batch, "step", None)
+    assert Playing(envs, 0).take(actor, 30).taken == 30
 
 
 def test_a_masked_reset_restarts_only_those_instances():
@@ -168,6 +182,7 @@ def validated(run):
     return evaluator.learned(sd.load_policy(run)).score.mean_return
 
 
+@pytest.mark.slow
 def test_a_run_beats_its_controller_and_keeps_it_when_the_file_is_edited(plant):
     answer = simduct(*START, "--out", "run", "--steps", 12_000, "--validations", 3, "--json")
     record, scores = runs.read_record(Path("run")), answer["scores"]
@@ -224,6 +239,7 @@ def test_a_run_that_is_stopped_after_every_update_ends_as_one_that_is_not(plant)
     assert pieces == whole
 
 
+@pytest.mark.slow
 def test_a_dataset_holds_the_tasks_observations_and_the_actions_that_were_taken(plant):
     simduct(*START, "--out", "run", "--steps", 700, "--record", "taken-v0")
     simduct("record", "run", "--dataset", "played-v0", "--episodes", 5, "--num-envs", 2)
@@ -252,12 +268,18 @@ def test_what_cannot_be_corrected_is_refused_before_training(plant, arguments, e
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_a_run_in_a_folder_named_scripted_is_given_as_a_path(plant):
     simduct("train", FILE, "--out", "scripted", "--steps", 300, "--episodes", 2)
     simduct("train", FILE, "--from", "./scripted", "--out", "run", "--episodes", 2)
     assert not sd.load_policy("run").has_memory
     assert runs.read_record(Path("run"))["from"] == str(Path("scripted").resolve())
     assert "began with from" in simduct("train", "--resume", "run", "--from", "scripted", status=2)
+
+
+def test_a_live_task_refuses_a_corrected_policy(tmp_path):
+    with pytest.raises(sd.InputError, match="live task cannot play it"):
+        sd.live.run(shop(), None, tmp_path / "ledger.db", policy=corrected_policy())
 
 
 @pytest.mark.slow
