@@ -50,6 +50,7 @@ def slow(*command):
         ("train", SCRIPTED, "--out", "out"),
         ("train", SCRIPTED, "--out", "out", "--algo", "bc", "--dataset", "any-v0"),
         ("tune", SCRIPTED, "--out", "out"),
+        ("tune", SCRIPTED, "--policy", "scripted"),
         ("fit", SCRIPTED, "--out", "out", "--policy", "scripted"),
         ("compare", SCRIPTED, "rig", "equations"),
         ("compare", SCRIPTED, "equations", "rig"),

@@ -75,8 +75,7 @@ def _notes(tuning: Tuning, numbers: dict[str, dict[str, Any]]) -> list[str]:
 
 def _verdict(tuning: Tuning) -> list[str]:
     if tuning.is_better:
-        fewer = tuning.found.failures < tuning.given.failures
-        reason = "they fail in fewer episodes" if fewer else _difference(tuning)
+        reason = "they fail in fewer episodes" if tuning.fails_less else _difference(tuning)
         return [
             f"The found constants are better: {reason}.",
             f"Paste them into the signature of the {tuning.formula.label}, or into its partial:",

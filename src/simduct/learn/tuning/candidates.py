@@ -24,25 +24,31 @@ _STEPS_AT_ONCE = 64
 
 @dataclass(frozen=True)
 class Outcomes:
-    """Arrays over (candidate, episode).
+    """The results of episodes, as arrays over (candidate, episode).
 
     Attributes:
         returns: NaN where the episode failed: the model faulted, or the function raised.
         terminated: Where it met an end condition.
         outside: Where it used the model outside its region.
+        error: The first that the function raised, if any.
     """
 
     returns: Floats
     terminated: Flags
     outside: Flags
+    error: Exception | None
+
+    @property
+    def failures(self) -> Array:
+        """The number of each candidate's episodes that failed."""
+        return np.isnan(self.returns).sum(axis=1)  # type: ignore[no-any-return]
 
     def ranking(self) -> Array:
         """Return the candidates from best to worst: by fewest failures, and only then by return.
 
         Of equal candidates, the earlier one comes first.
         """
-        failures = np.isnan(self.returns).sum(axis=1)
-        return np.lexsort((-np.nansum(self.returns, axis=1), failures))
+        return np.lexsort((-np.nansum(self.returns, axis=1), self.failures))
 
 
 class CandidatePolicy:
@@ -145,22 +151,17 @@ class CompiledCandidatePolicy(CandidatePolicy):
 
 
 def play(envs: VectorEnv, policy: CandidatePolicy, values: Floats, seeds: range) -> Outcomes:
-    """Play each row of `values` on the episodes of the same `seeds`, in as many rounds as it takes.
-
-    If the function raises in every episode of a lone candidate, its error is raised.
-    """
-    total, errors = len(values) * len(seeds), 0
+    """Play each row of `values` on the episodes of `seeds`, in several rounds if needed."""
+    total, error = len(values) * len(seeds), None
     sums = np.zeros((3, total))
     for first in range(0, total, envs.num_envs):
         owners, episodes = np.divmod(np.arange(first, first + envs.num_envs), len(seeds))
         count = min(envs.num_envs, total - first)
         policy.start(values, owners[:count])
         sums[:, first : first + count] = _episodes(envs, policy, episodes + seeds.start)[:, :count]
-        errors += len(policy.errors)
-    if len(values) == 1 and errors == total:
-        raise next(iter(policy.errors.values()))
+        error = error or next(iter(policy.errors.values()), None)
     returns, terminated, outside = sums.reshape(3, len(values), -1)
-    return Outcomes(returns, terminated != 0, outside != 0)
+    return Outcomes(returns, terminated != 0, outside != 0, error)
 
 
 def _episodes(envs: VectorEnv, policy: CandidatePolicy, seeds: Any) -> Floats:

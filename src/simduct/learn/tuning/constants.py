@@ -32,6 +32,7 @@ class Number:
     Attributes:
         name: Such as "kp" or "gains[1]".
         index: Its place in the flattened constant.
+        written_whole: Whether it is given as an integer.
         whole: Whether it takes only integers.
     """
 
@@ -42,14 +43,18 @@ class Number:
     low: float
     high: float
     linear: float
-    whole: bool = False
+    written_whole: bool
+    whole: bool
 
     def value_at(self, position: float) -> float:
         """Return the rounded value at a position."""
         if not 0 < position < 1:
             return self.low if position <= 0 else self.high
         first, last = self._scaled(self.low), self._scaled(self.high)
-        value = self.linear * math.sinh(first + position * (last - first))
+        return self.nearest(self.linear * math.sinh(first + position * (last - first)))
+
+    def nearest(self, value: float) -> float:
+        """Return a value rounded, and within the range."""
         rounded = round(value) if self.whole else float(f"{value:.{DIGITS}g}")
         return min(max(rounded, self.low), self.high)
 
@@ -73,8 +78,10 @@ def numbers_in(formula: Formula) -> list[Number]:
                 ends = sorted([given / _REACH, given * _REACH]) if given else [-_REACH, _REACH]
                 low, high = (float(f"{end:.{DIGITS}g}") for end in ends)
                 linear = _linear_part(low, high, _DECADES_AROUND_ZERO)
-                number = Number(constant + suffix, constant, index, float(given), low, high, linear)
-                found.append(replace(number, whole=isinstance(given, numbers.Integral)))
+                name, whole = constant + suffix, isinstance(given, numbers.Integral)
+                found.append(
+                    Number(name, constant, index, float(given), low, high, linear, whole, whole)
+                )
     return found
 
 
@@ -116,8 +123,14 @@ def choose(formula: Formula, found: Sequence[Number], texts: Iterable[str]) -> l
 def constants_with(
     formula: Formula, tuned: Sequence[Number], values: Iterable[float]
 ) -> dict[str, Any]:
-    """Return the constants that hold the `tuned` numbers, with these values in their places."""
-    new = [int(v) if each.whole else float(v) for each, v in zip(tuned, values, strict=True)]
+    """Return the constants that hold the `tuned` numbers, with these values in their places.
+
+    A number that keeps its given value also keeps its type.
+    """
+    new = [
+        (int if each.whole or (value == each.given and each.written_whole) else float)(value)
+        for each, value in zip(tuned, values, strict=True)
+    ]
     constants: dict[str, Any] = {}
     for name, items in _replaced(formula, tuned, new).items():
         if isinstance(given := formula.constants[name], np.ndarray):

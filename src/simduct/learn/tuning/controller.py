@@ -26,7 +26,9 @@ FEWEST_TRIALS, MOST_TRIALS = 20, 100_000
 _SCATTERED = 0.2  # The share of the trials that are scattered over the whole ranges.
 _NEAR, _FAR = 0.04, 0.1  # The first step sizes of CMA-ES, as shares of a range.
 _NEAR_BOUND = 0.05  # The share of its range within which a number is tried at its bound.
-_NUDGE = 1e-9
+_MARGIN = 0.05  # The share of its value that a number keeps from one at which episodes fail.
+_EARLIER_MEANS = 3  # Of each run of CMA-ES, among the finalists.
+_NUDGE = 1e-9  # The relative change by which an integer is tested for being a count.
 _PROBED_STEPS = 300
 
 
@@ -81,6 +83,7 @@ class Tuning:
         difference: The mean by which the found constants' return exceeds that of the given ones,
             over the fresh episodes in which neither failed.
         new_failures: The fresh episodes in which only the found constants failed.
+        fails_less: Whether they failed in fewer episodes, by more than chance would explain.
     """
 
     formula: Formula
@@ -93,15 +96,16 @@ class Tuning:
     difference: float | None
     interval: Interval | None
     new_failures: int
+    fails_less: bool
     trials: int
     episodes: int
     compiled: bool
 
     @property
     def is_better(self) -> bool:
-        """Whether the found constants fail nowhere new, and fail less or clearly earn more."""
+        """Whether the found constants fail less, or clearly earn more and fail nowhere new."""
         earn_more = self.interval is not None and self.interval[0] > 0
-        return not self.new_failures and (earn_more or self.found.failures < self.given.failures)
+        return self.fails_less or (earn_more and not self.new_failures)
 
     @property
     def constants(self) -> dict[str, Any]:
@@ -151,6 +155,7 @@ def tune_controller(
             watch(_Search.SHARE, f"testing on {episodes:,} fresh episodes")
             test = candidates.play(envs, policy, np.array([search.given, values]), fresh)
     failed, differences = np.isnan(test.returns), test.returns[1] - test.returns[0]
+    saved = interval_of_mean(1.0 * failed[0] - failed[1])
     return Tuning(
         plain.formula,
         numbers,
@@ -162,6 +167,7 @@ def tune_controller(
         difference=_mean(differences),
         interval=interval_of_mean(differences),
         new_failures=int((failed[1] & ~failed[0]).sum()),
+        fails_less=saved is not None and saved[0] > 0,
         trials=search.tried,
         episodes=episodes,
         compiled=isinstance(policy, CompiledCandidatePolicy),
@@ -200,13 +206,17 @@ class _Search:
         scattered = max(1, round(_SCATTERED * generations))
         near = (generations - scattered) // 2
         self._planned = generations * population
-        self._play([self.given], self._validation)  # It raises if the function cannot work at all.
+        given = self._play([self.given], self._validation)
+        if given.error and np.isnan(given.returns).all():
+            raise given.error  # That is a mistake in the function, which no search would mend.
         finalists = [np.array([min(max(n.given, n.low), n.high) for n in self._numbers])]
         start = self._positions(self.given)
         distant = self._scatter(start, scattered)
         finalists += [self._values(distant), *self._evolve(start, _NEAR, near)]
         finalists += self._evolve(distant, _FAR, generations - scattered - near)
-        return self._simplify(finalists[self._play(finalists, self._validation).ranking()[0]])
+        best = finalists[self._play(finalists, self._validation).ranking()[0]]
+        best, without_effect = self._simplify(best)
+        return self._with_margin(best), without_effect
 
     def _scatter(self, start: Floats, generations: int) -> Floats:
         """Return the best of positions that are spread over the ranges, all on the same episodes.
@@ -222,17 +232,23 @@ class _Search:
         return np.array(winners[best])
 
     def _evolve(self, start: Floats, step: float, generations: int) -> list[Floats]:
-        """Run CMA-ES. Return the values at its last mean, and those of its last best candidate."""
+        """Run CMA-ES. Return the values of its last best candidate, and of its means on the way.
+
+        The earlier means matter if it has come too close to failures that its few episodes miss.
+        """
         from cmaes import CMA
 
         population, seed = self._budget.population, int(self._random.integers(2**32))
         bounds = np.tile([0.0, 1.0], (len(start), 1))
         strategy = CMA(start.copy(), step, bounds, seed=seed, population_size=population)
+        means = []
         for _ in range(generations):
             positions = np.array([strategy.ask() for _ in range(population)])
             ranking = self._try(positions, self._new_seeds()).ranking()
             strategy.tell([(positions[index], rank) for rank, index in enumerate(ranking)])
-        return [self._values(strategy.mean), self._values(positions[ranking[0]])]
+            means.append(self._values(strategy.mean))
+        spread = means[:: -math.ceil(generations / (_EARLIER_MEANS + 1))]
+        return [*spread, self._values(positions[ranking[0]])]
 
     def _simplify(self, best: Floats) -> tuple[Floats, list[str]]:
         """Move each number back to its given value, or to a near bound, unless that is worse."""
@@ -250,6 +266,19 @@ class _Search:
             if (outcomes.returns == outcomes.returns[0]).all():
                 without_effect.append(number.name)
         return best, without_effect
+
+    def _with_margin(self, best: Floats) -> Floats:
+        """Move each number away from a neighbouring value at which more episodes fail.
+
+        The highest return is often at the very edge of failure, which other episodes would cross.
+        """
+        for index, number in enumerate(self._numbers):
+            tried = np.tile(best, (3, 1))
+            tried[1:, index] = [number.nearest(best[index] * (1 + s * _MARGIN)) for s in (-1, 1)]
+            here, smaller, larger = self._play(tried, self._validation).failures
+            if min(smaller, larger) <= here < max(smaller, larger):
+                best = tried[1 if smaller < larger else 2]
+        return best
 
     def _try(self, positions: Floats, seeds: range) -> Outcomes:
         outcomes = self._play([*map(self._values, positions)], seeds)
@@ -297,23 +326,27 @@ def _with_real_numbers(target: SimulatedTarget, plain: ScriptedPolicy, seed: int
     """Return the controller's numbers, of which only true counts are `whole`.
 
     In `kp=2` the integer is a gain, and in `window=5` a count. To tell them apart, the controller
-    plays the start of an episode. A count is an integer for which a nudge to either side makes the
+    plays for a while. A count is an integer for which a nudge to either side makes the
     function raise, or makes its results jump.
     """
     numbers = numbers_in(plain.formula)
     if not (doubtful := [each for each in numbers if may_be_real(plain.formula, each)]):
         return numbers
-    observed, results = [], []
-    memories = [np.zeros((1, len(plain.memory_names)))]
+    observed, remembered, results = [], [], []
+    memory = cleared = np.zeros((1, len(plain.memory_names)))
     with closing(_batch(target, 1)) as envs:
         observations, _ = envs.reset(seed=training_seed(seed))
         for _ in range(min(target.task.horizon or _PROBED_STEPS, _PROBED_STEPS)):
-            actions, memory = plain.decide(observations, memories[-1], is_first=True)
             observed.append(observations[0])
-            memories.append(memory)
+            remembered.append(memory[0])
+            actions, memory = plain.decide(observations, memory, is_first=True)
             results.append(np.append(actions, memory))
-            observations = envs.step(actions.reshape(envs.action_space.shape or ()))[0]
-    inputs = np.array(observed), np.concatenate(memories[:-1])
+            observations, _, ended, cut, _ = envs.step(
+                actions.reshape(envs.action_space.shape or ())
+            )
+            if ended[0] or cut[0]:
+                (observations, _), memory = envs.reset(), cleared
+    inputs = np.array(observed), np.array(remembered)
 
     def is_smooth(number: Number, side: int) -> bool:
         value = number.given + side * _NUDGE * (abs(number.given) or _NUDGE)
@@ -333,7 +366,7 @@ def _performance(outcomes: Outcomes, candidate: int) -> Performance:
     return Performance(
         _mean(returns),
         interval_of_mean(returns),
-        failures=int(np.isnan(returns).sum()),
+        failures=int(outcomes.failures[candidate]),
         terminated=float(outcomes.terminated[candidate].mean()),
         outside=float(outcomes.outside[candidate].mean()),
     )
