@@ -1,5 +1,6 @@
 """A model that follows the wall clock gets random or untried actions only if the user allows it."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -98,3 +99,14 @@ def test_with_permission_it_explores_and_a_run_does_not_remember_that(peer):
     trained = simduct("train", PLAIN, "--out", "out", *BRIEFLY, ALLOW, "--json")
     assert list(trained["scores"]) == ["learned"]
     assert ALLOW in simduct("train", "--resume", "out", "--steps", 32, status=2)
+
+
+@pytest.mark.slow
+def test_with_permission_a_controller_is_tuned_on_the_machine(peer):
+    rig = Path("rig.py")
+    source = rig.read_text().replace("lambda: 0.5", "lambda *, speed=0.5: speed")
+    rig.write_text(re.sub(r"horizon=\d+", "horizon=2", source))
+    few = "--vary", "speed=0.25..0.75", "--trials", 20, "--episodes", 2
+    assert simduct("tune", SCRIPTED, "--policy", "scripted", *few, ALLOW, "--json")["trials"] == 24
+    assert len(speeds(peer)) > 10
+    assert all(0.25 <= speed <= 0.75 for speed in speeds(peer))

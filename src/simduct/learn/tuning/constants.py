@@ -223,6 +223,6 @@ def _example(formula: Formula) -> str:
     signature = ", ".join([*formula.reads, "*", "kp=0.5", "ki=20.0"])
     return (
         "Write its gains as keyword-only arguments with defaults, as in "
-        f"def {name_of(formula.function).replace('<lambda>', 'control')}({signature}):"
+        f"`def {name_of(formula.function).replace('<lambda>', 'control')}({signature}):`."
         f"{formula.place}"
     )

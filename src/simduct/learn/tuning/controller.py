@@ -30,6 +30,7 @@ _MARGIN = 0.05  # The share of its value that a number keeps from one at which e
 _EARLIER_MEANS = 3  # Of each run of CMA-ES, among the finalists.
 _NUDGE = 1e-9  # The relative change by which an integer is tested for being a count.
 _PROBED_STEPS = 300
+_SEARCH_SHARE, _CHECK_SHARE = 0.6, 0.25  # Of the progress bar. The rest is the final test.
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,8 @@ def tune_controller(
     target.require_exploration("tuning", "Tune on a simulated model with --model")
     if trials is not None:
         require_count("--trials", trials, MOST_TRIALS, FEWEST_TRIALS)
-    episodes = default_episodes(target) if episodes is None else episodes
+    if episodes is None:  # `eval` counts each agent as an episode.
+        episodes = max(math.ceil(default_episodes(target) / (len(target.agent_names) or 1)), 2)
     first = evaluation_seed(seed)
     fresh = range(first, first + require_count("--episodes", episodes, MOST_EPISODES, 2))
     plain = ScriptedPolicy(target.task, target.problem.scripted)
@@ -152,7 +154,7 @@ def tune_controller(
         with closing(_batch(target, len(policy.running))) as envs:
             search = _Search(envs, policy, numbers, budget, seed, watch)
             values, without_effect = search.run(trials)
-            watch(_Search.SHARE, f"testing on {episodes:,} fresh episodes")
+            watch(_SEARCH_SHARE + _CHECK_SHARE, f"testing on {episodes:,} fresh episodes")
             test = candidates.play(envs, policy, np.array([search.given, values]), fresh)
     failed, differences = np.isnan(test.returns), test.returns[1] - test.returns[0]
     saved = interval_of_mean(1.0 * failed[0] - failed[1])
@@ -177,8 +179,6 @@ def tune_controller(
 class _Search:
     """Finds the best values of the numbers. Each generation plays episodes of its own."""
 
-    SHARE = 0.9  # Of the progress bar.
-
     def __init__(
         self,
         envs: VectorEnv,
@@ -194,6 +194,7 @@ class _Search:
         self._validation = range(validation_seed(seed), validation_seed(seed) + budget.validation)
         self.given = np.array([each.given for each in numbers])
         self.tried = self._planned = 0
+        self._saw_failures = False
 
     def run(self, trials: int) -> tuple[Floats, list[str]]:
         """Return the best values, and the names of the numbers that have no effect there.
@@ -216,7 +217,7 @@ class _Search:
         finalists += self._evolve(distant, _FAR, generations - scattered - near)
         best = finalists[self._play(finalists, self._validation).ranking()[0]]
         best, without_effect = self._simplify(best)
-        return self._with_margin(best), without_effect
+        return self._with_margin(best) if self._saw_failures else best, without_effect
 
     def _scatter(self, start: Floats, generations: int) -> Floats:
         """Return the best of positions that are spread over the ranges, all on the same episodes.
@@ -254,6 +255,8 @@ class _Search:
         """Move each number back to its given value, or to a near bound, unless that is worse."""
         without_effect = []
         for index, number in enumerate(self._numbers):
+            done = _SEARCH_SHARE + _CHECK_SHARE * index / len(best)
+            self._watch(done, f"checking {number.name}")
             position = number.position_of(best[index])
             options = [number.given] if number.low <= number.given <= number.high else []
             if min(position, 1 - position) < _NEAR_BOUND:
@@ -283,11 +286,13 @@ class _Search:
     def _try(self, positions: Floats, seeds: range) -> Outcomes:
         outcomes = self._play([*map(self._values, positions)], seeds)
         self.tried += len(positions)
-        self._watch(self.SHARE * self.tried / self._planned, f"{self.tried:,} candidates")
+        self._watch(_SEARCH_SHARE * self.tried / self._planned, f"{self.tried:,} candidates")
         return outcomes
 
     def _play(self, values: Sequence[Floats] | Floats, seeds: range) -> Outcomes:
-        return candidates.play(self._envs, self._policy, np.array(values), seeds)
+        outcomes = candidates.play(self._envs, self._policy, np.array(values), seeds)
+        self._saw_failures |= bool(outcomes.failures.any())
+        return outcomes
 
     def _new_seeds(self) -> range:
         self._next_seed += self._budget.episodes
