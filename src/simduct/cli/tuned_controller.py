@@ -1,11 +1,10 @@
 """What `simduct tune --policy scripted` prints."""
 
-import math
 from dataclasses import asdict
 from typing import Any
 
 from simduct.cli.output import FAILED, Answer, table
-from simduct.cli.scores import with_margin
+from simduct.cli.verdicts import with_margin
 from simduct.learn.tuning.constants import Number, as_arguments
 from simduct.learn.tuning.controller import Performance, Tuning
 
@@ -88,14 +87,11 @@ def _verdict(tuning: Tuning) -> list[str]:
         return [f"Keep the given constants: the found ones fail in {where}."]
     if list(tuning.values) == [each.given for each in tuning.numbers]:
         return ["Keep the given constants: the search found none that are better."]
-    return [f"Keep the given constants: they are at least as good. Found: {_difference(tuning)}."]
+    return [
+        "Keep the given constants: they are as good as any that were found. "
+        f"The found ones differ by {_difference(tuning)}."
+    ]
 
 
 def _difference(tuning: Tuning) -> str:
-    """Return the paired difference, with enough decimals to show the width of its interval."""
-    if tuning.difference is None or tuning.interval is None:
-        return "too few episodes to compare"
-    half = tuning.interval[1] - tuning.difference
-    size = half or abs(tuning.difference) or 1.0
-    decimals = min(max(2, -math.floor(math.log10(size))), 8)
-    return f"{tuning.difference:+.{decimals}f} ± {half:.{decimals}f} on the same episodes"
+    return f"{with_margin(tuning.difference, tuning.interval, '+')} on the same episodes"
