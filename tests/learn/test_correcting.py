@@ -27,8 +27,8 @@ from simduct.learn.players import choose_player
 from simduct.learn.playing import Playing
 from simduct.learn.seeds import validation_seed
 from simduct.learn.training.request import TrainingRequest, new_plan
+from simduct.learn.training.selection import Baseline
 from simduct.learn.training.train import RunOptions, train
-from simduct.learn.training.validation import Baseline
 from simduct.policy import runs
 from simduct.policy.controller.translated import embed
 from simduct.policy.scripted import ScriptedPolicy

@@ -106,13 +106,14 @@ def command(
         from simduct.learn.training.train import RunOptions, run_training
 
         helper = nullcontext() if plan.uses_torch else precompiling()
-        with helper, progress_bar(plan.settings.steps) as show:
+        with helper, progress_bar(steps := plan.settings.steps) as show:
             manner = RunOptions(
                 resume=resume,
                 overwrite=overwrite,
                 checkpoint_every=checkpoint_every,
                 films=not no_videos,
                 watch=_progress_callback(show),
+                watch_refinement=lambda share: show(int(share * steps), f"refining, {share:.0%}"),
             )
             record, add_film = run_training(plan, out, manner)
         _add_summary(answer, record, out)
@@ -136,7 +137,7 @@ def command(
 def _add_summary(answer: Answer, record: Mapping[str, Any], out: Path) -> None:
     totals = {key: record[key] for key in _TOTALS}
     answer.data = {**returns_of(record["scores"]), **totals, "run": str(out)}
-    answer.data["beat_controller"] = record["beat_controller"]
+    answer.data |= {key: record[key] for key in ("beat_controller", "refinement")}
     period = answer.data["period"] = record.get("period") if record["scores"] else None
     faults = f", with {record['faults']:,} faults" * bool(record["faults"])
     done = f"{record['steps']:,} steps in {record['seconds']:.1f} s{faults}"
@@ -145,7 +146,7 @@ def _add_summary(answer: Answer, record: Mapping[str, Any], out: Path) -> None:
         answer.status = INTERRUPTED
         return
     answer.shown = [
-        f"Trained for {done}.{_kept(record)}\n",
+        f"Trained for {done}.{_refined(record['refinement'])}{_kept(record)}\n",
         *score_parts(record["scores"], period),
         *([f"There are no final scores. {record['unscored']}"] if "unscored" in record else []),
         *budget_notes(record["scores"], record["settings"].get("budgets", {})),
@@ -163,8 +164,24 @@ def _kept(record: Mapping[str, Any]) -> str:
             " No correction clearly beat the scripted controller in validation, so the run's "
             "policy is that controller alone."
         )
+    if record["refinement"] and record["refinement"]["kept"]:
+        return ""
     is_earlier: bool = record["best_steps"] < record["steps"]
+    if is_earlier and record["from"] and not record["best_steps"]:
+        return " No later policy was as good as the one that it started from, so it keeps that."
     return f" The best policy was that of step {record['best_steps']:,}." * is_earlier
+
+
+def _refined(refinement: Mapping[str, Any] | None) -> str:
+    """Return the sentence on the last stage of training, if there was one."""
+    if not refinement:
+        return ""
+    took = f"{refinement['seconds']:.1f} s"
+    if refinement["kept"]:
+        return f" Refined without noise in {took}."
+    if problem := refinement["problem"]:
+        return f" The policy could not be refined: {problem}."
+    return f" Refining took {took} and did not help; --set refinement=0 leaves it out."
 
 
 def _progress_callback(show: Callable[[int, str], None]) -> Callable[[Progress], None]:

@@ -32,6 +32,8 @@ _RANGES = {
     "value_weight": (0.0, 100.0),
     "forecast_weight": (0.0, 100.0),
     "max_grad_norm": (1e-6, math.inf),
+    "refinement": (0.0, 100.0),
+    "smoothness": (0.0, 1000.0),
     "log_std": (-10.0, 3.0),
     "target_rate": (1e-6, 1.0),
     "noise": (0.0, 10.0),
@@ -65,6 +67,10 @@ class Preset:
         max_grad_norm: A network's gradient is scaled down to this norm, if it is longer.
         hidden: The widths of the tanh layers, of the actor and of the critic.
         log_std: The logarithm of a continuous action's initial noise, on [-1, 1].
+        refinement: The transitions of the last stage, as a multiple of `steps`. That stage improves
+            the policy without noise, on a compiled model.
+        smoothness: What that stage charges for moving a command across its range, in standard
+            deviations of a step's reward.
         unseen: The task's observations that the networks do not get.
         attention: If not 0, they read a window of observations through attention of this width.
         forecast: With attention, a signal that a further head learns to forecast.
@@ -89,6 +95,8 @@ class Preset:
     max_grad_norm: float = 0.5
     hidden: tuple[int, ...] = (64, 64)
     log_std: float = -0.5
+    refinement: float = 1.0
+    smoothness: float = 0.8
     unseen: tuple[str, ...] = ()
     attention: int = 0
     forecast: str = ""

@@ -20,6 +20,7 @@ from simduct.envs.rendering.batch import BatchRenderer
 from simduct.envs.steps import CompiledPolicy, Earned, Steps
 from simduct.faults.counting import ReportsFaults
 from simduct.kernel import rows
+from simduct.kernel.binding import Binding
 from simduct.spaces.signals import action_space, observation_space
 
 
@@ -99,6 +100,15 @@ class VectorEnv(PicklesFunctions, vector.VectorEnv[Array, Array, Array], Reports
     def restore(self, snapshot: Mapping[str, Any]) -> bool:
         """Go on from a `snapshot`, after a reset. Return False if it does not fit this batch."""
         return self._batch.restore(snapshot)
+
+    @property
+    def binding(self) -> Binding:
+        """The layout of the state that `snapshot` gives."""
+        return self._batch.binding
+
+    def step_copies(self, states: Floats, actions: Floats) -> None:
+        """Step copies of blocks of a `snapshot`'s table in place, with continuous actions."""
+        self._batch.step_copies(states, actions)
 
     def origins(self, indices: Sequence[int]) -> list[Infos]:
         """Return the seed and the episode number, which decide the draws, of these instances."""

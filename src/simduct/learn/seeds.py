@@ -18,6 +18,11 @@ def training_seed(seed: int, restarts: int = 0) -> int:
     return _spread(seed, [0, restarts] if restarts else [0]) % (_HALF - _ROOM)
 
 
+def refinement_seed(seed: int) -> int:
+    """Return the first seed of training's last stage, from the same range as `training_seed`."""
+    return _spread(seed, [3]) % (_HALF - _ROOM)
+
+
 def evaluation_seed(seed: int) -> int:
     """Return the first seed of the final evaluation, from the upper half of all seeds."""
     return _HALF + _spread(seed, [1]) % (_HALF - _ROOM)

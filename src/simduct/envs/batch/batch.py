@@ -211,6 +211,14 @@ class Batch:
         self._history.restore(snapshot["tape"])
         return True
 
+    def step_copies(self, states: Floats, actions: Floats) -> None:
+        """Step copies of blocks of a fused batch's state, in place. Their faults go unrecorded."""
+        count, flat = len(states) * rows.LANES, np.ascontiguousarray(actions, np.float64).ravel()
+        assert len(flat) == count * self.binding.action_size
+        observations = np.empty((count, self.binding.observation_size), self._obs_layout[1])
+        unused = np.empty_like(flat), observations, np.empty(count), *np.empty((2, count), np.bool_)
+        self._loop["step"](states, flat, *unused, self._horizon, 0, len(states))
+
     def _layout(self) -> dict[str, Any]:
         slots = {name: (int(slot.row), slot.size) for name, slot in self.binding.slots.items()}
         layout = {"shape": self.table.state.shape, "horizon": self._horizon, "slots": slots}

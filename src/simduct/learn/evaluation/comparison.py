@@ -28,6 +28,7 @@ _ALIKE = (
     "settings",
     "dataset",
     "fingerprint",
+    "controller",
     "finished",
 )
 

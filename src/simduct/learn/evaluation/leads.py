@@ -10,6 +10,8 @@ from simduct.learn.evaluation.intervals import Interval
 
 BETTER, WORSE, ALIKE, UNDECIDED = "better", "worse", "not distinguishable", "undecided"
 
+_ROUNDING = 1e-12  # Relative. Two returns that are so close are the same.
+
 
 @dataclass(frozen=True)
 class ReturnLead:
@@ -36,7 +38,7 @@ def paired_lead(returns: Array, rival: Array, deviations: Floats | None = None) 
 
     `deviations` are those of the difference, over a live task's blocks of time.
     """
-    differences = returns - rival
+    differences = np.where(np.isclose(returns, rival, _ROUNDING, 0), 0.0, returns - rival)
     interval = interval_of_episodes(differences, deviations)
     unpaired, own, theirs = (int(np.isnan(each).sum()) for each in (differences, returns, rival))
     mean, verdict = float(np.nanmean(differences)), verdict_of(interval, own - theirs)

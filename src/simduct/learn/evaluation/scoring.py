@@ -208,13 +208,14 @@ class Evaluator:
         """Score a policy behind a guard, and return the share of actions that it changed too."""
         counts = np.zeros(2)
 
-        def play(observations: Any) -> Any:
-            taken = guard(observations, proposed := policy(observations))
+        def play(player: Play, observations: Any) -> Any:
+            taken = guard(observations, proposed := player(observations))
             changed = (taken != proposed).reshape(len(taken), -1).any(axis=1)
             counts[:] += (changed & self._is_running).sum(), self._is_running.sum()
             return taken
 
-        return self.play(lambda: play), float(counts[0] / counts[1])
+        played = self.play(lambda: functools.partial(play, policy.start()))
+        return played, float(counts[0] / counts[1])
 
     def play(self, new_policy: Callable[[], Play]) -> ScoredEpisodes:
         """Score the policy that `new_policy` makes anew for each round, with a fresh memory."""

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from simduct.core.errors import InputError
 from simduct.io.ownership import is_vacant, remove_own, require_replaceable
+from simduct.learn.requirements import points
 from simduct.policy import runs
 
 
@@ -35,7 +36,7 @@ def clear_run(folder: Path, began: float) -> None:
     """
     if not _holds_run(folder):
         return
-    for name, kind in {**runs.FILES, runs.REPORT: "report"}.items():
+    for name, kind in {**runs.FILES, runs.REPORT: "report", points.FILE: "failures"}.items():
         remove_own(folder / name, kind)
     for part, kind in ((folder / runs.CURVES, "curves"), (folder / runs.INCIDENTS, "incident")):
         if part.is_dir() and not part.is_symlink():  # A linked folder may serve other runs too.

@@ -18,6 +18,8 @@ from simduct.spaces.coding import choices, flatten
 class OfflineSession:
     """Reads a plan's dataset and opens its learner. It resumes only on an unchanged dataset."""
 
+    failing_points = ()
+
     def __init__(self, plan: RunPlan, state: State | None) -> None:
         assert plan.dataset
         device, data = usable_device(plan.device), read_transitions(plan.dataset)

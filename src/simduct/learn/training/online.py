@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -26,17 +26,20 @@ from simduct.learn.correcting import choosing
 from simduct.learn.correcting.envs import CorrectionEnvs
 from simduct.learn.evaluation.scoring import Envs, require_fit
 from simduct.learn.recording import recorded
+from simduct.learn.requirements.points import read_failing_points
+from simduct.learn.requirements.ranges import Point
 from simduct.learn.seeds import training_seed
 from simduct.learn.training.checkpoint import load_checkpoint
 from simduct.learn.training.plan import EXPLORING, RunPlan
 from simduct.learn.training.terms import RewardTermTotals
+from simduct.learn.training.validation import with_failing_points
 from simduct.policy import runs
 from simduct.policy.corrected import CorrectedPolicy, without_correction
 from simduct.policy.embedded import EmbeddedController
 from simduct.policy.policy import Policy
 from simduct.policy.seen import SEEN_UNTIL, latest
 from simduct.spaces.coding import flat_size
-from simduct.targets.simulated import require_simulated
+from simduct.targets.simulated import SimulatedTarget, require_simulated
 from simduct.targets.target import Target
 
 _CRITIC_ONLY_SHARE = 0.2  # Of the steps, when PPO takes over another algorithm's policy.
@@ -59,6 +62,7 @@ class OnlineSession:
         self._staggered: Staggered | None = None
         self._correcting: CorrectionEnvs | None = None
         self.controller: EmbeddedController | None = None
+        self.failing_points: Sequence[Point] = ()
         # Episodes that cannot go on start anew, and must not be the run's first ones again.
         self._starts = self._saved.get("starts", 0) + 1
         self._seed = training_seed(plan.seed, self._starts - 1)
@@ -87,6 +91,7 @@ class OnlineSession:
             "learner": self.learner.state(),
             "faults": dict(self.faults),
             "starts": self._starts,
+            "failing_points": self.failing_points,
             "recording": self._recording and _recording_state(self._recording),
             "batch": self._batch.snapshot() if isinstance(self._batch, VectorEnv) else None,
             "stagger": self._staggered and self._staggered.state(),
@@ -120,7 +125,12 @@ class OnlineSession:
                     f"{origin} has {name}={json.dumps(theirs)}, which cannot be changed."
                 )
         self.controller = self._controller(target, earlier)
-        self._batch: VectorEnv | SupervisedEnv = target.training_batch(
+        played: Target = target
+        if isinstance(target, SimulatedTarget):
+            found = read_failing_points(origin) if origin else []
+            self.failing_points = self._saved.get("failing_points", found)
+            played = with_failing_points(target, self.failing_points)
+        self._batch: VectorEnv | SupervisedEnv = played.training_batch(
             settings.num_envs,
             incidents,
             credited=isinstance(settings, Preset) and settings.credit,

@@ -97,6 +97,9 @@ def _learning(record: Mapping[str, Any], *, live: bool) -> Iterator[Part]:
     """Yield the learning curves. A live task's baselines are left out, being of another period."""
     validation = "validation, in-sample" if live else "validation"
     kinds = {"training, with noise": record["curve"], validation: record["validation"]}
+    if refinement := record.get("refinement"):
+        after = [[record["steps"] + steps, mean] for steps, mean in refinement["validation"]]
+        kinds["validation, while refining"] = after
     lines = {name: tuple(np.transpose(points)) for name, points in kinds.items() if points}
     if not lines:
         yield "No episode ended during training."

@@ -1,7 +1,7 @@
 """A training session: a learner together with its batch of environments or its dataset."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 
@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from simduct.faults.incidents import Folder
 from simduct.learn.algorithms.learner import Learner, State
+from simduct.learn.requirements.ranges import Point
 from simduct.learn.training.online import OnlineSession
 from simduct.learn.training.plan import RunPlan
 from simduct.policy.policy import Policy
@@ -26,6 +27,10 @@ class TrainingSession(Protocol):
 
     @property
     def faults(self) -> Counter[str]: ...
+
+    @property
+    def failing_points(self) -> Sequence[Point]:
+        """Where `simduct verify` saw the run fail that this one starts from."""
 
     def policy(self) -> Policy:
         """Return the policy for the task: the learner's, on any controller that it corrects."""

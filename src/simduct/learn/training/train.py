@@ -1,6 +1,5 @@
 """Runs one training, from a plan to a saved and evaluated policy. It may be stopped at any time."""
 
-import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
@@ -17,11 +16,9 @@ from simduct.io.files import prepare_folder
 from simduct.io.locks import holding
 from simduct.learn.algorithms.learner import NonFiniteError, Progress, State
 from simduct.learn.algorithms.listing import OFFLINE, STABLE
-from simduct.learn.algorithms.ppo.budgets import broken
 from simduct.learn.algorithms.settings import SEARCHED
 from simduct.learn.evaluation.held_out import on_unseen_events
-from simduct.learn.evaluation.intervals import is_clearly_worse
-from simduct.learn.evaluation.scoring import Score, default_episodes, evaluate
+from simduct.learn.evaluation.scoring import default_episodes, evaluate
 from simduct.learn.export.capturing import remove_controller, save_controller
 from simduct.learn.interrupts import deferring_interrupts
 from simduct.learn.seeds import validation_seed
@@ -29,6 +26,7 @@ from simduct.learn.training.checkpoint import checkpoint_content
 from simduct.learn.training.curves import Curves
 from simduct.learn.training.folders import clear_run, require_free, require_own_files
 from simduct.learn.training.plan import CHECKPOINT_EVERY, RunPlan
+from simduct.learn.training.refining import planned_updates, refine
 from simduct.learn.training.resuming import (
     adapt_to_changes,
     changes_ranking,
@@ -36,8 +34,9 @@ from simduct.learn.training.resuming import (
     require_same_signals,
 )
 from simduct.learn.training.saving import BackgroundWriter
+from simduct.learn.training.selection import Baseline, Selection
 from simduct.learn.training.session import TrainingSession, open_session
-from simduct.learn.training.validation import Baseline, Validation, passes_mark
+from simduct.learn.training.validation import Validated, Validation, passes_mark
 from simduct.learn.watching import film
 from simduct.policy import runs
 from simduct.policy.corrected import CorrectedPolicy, without_correction
@@ -63,6 +62,7 @@ class RunOptions:
         checkpoint_every: The seconds between checkpoints.
         films: Whether to add films of episodes to TensorBoard while a long run goes on.
         watch: A function that is called with the progress at each pause.
+        watch_refinement: Likewise, with the share of the last stage that is done.
     """
 
     resume: bool = False
@@ -70,6 +70,7 @@ class RunOptions:
     checkpoint_every: float = CHECKPOINT_EVERY
     films: bool = False
     watch: Callable[[Progress], None] = lambda _: None
+    watch_refinement: Callable[[float], None] = lambda _: None
 
 
 @dataclass
@@ -82,6 +83,7 @@ class RunHistory:
     curve: list[list[float]] = field(default_factory=list)
     validation: list[list[float]] = field(default_factory=list)
     best_steps: int = 0
+    refinement: dict[str, Any] | None = None
 
 
 class Outcome(NamedTuple):
@@ -164,6 +166,9 @@ class _Run:
     A run that corrects a scripted controller keeps that controller alone, until a policy beats it
     in validation. It is therefore validated at its end, even if at no other time.
 
+    Refinement follows the learner's last step. The checkpoint keeps its result apart from the
+    learner's best policy, so that a run which is given more steps goes on as if it had not ended.
+
     Attributes:
         scored_on: The target for the final scores, or None if there is nothing to score on.
         filmed_on: The target for TensorBoard's films, or None if there are to be none.
@@ -181,22 +186,26 @@ class _Run:
     ) -> None:
         self._plan, self._folder, self._options, self._session = plan, folder, options, session
         self._history = RunHistory(**saved["history"]) if saved else RunHistory()
-        self._best: State | None = saved["best"] if saved else None
         self._facts: dict[str, Any] = _facts(plan, session) | {"fingerprint": digests}
         if saved:
             self._facts[SEEN_UNTIL] = latest(self._facts[SEEN_UNTIL], saved["facts"][SEEN_UNTIL])
         self._corrects = bool(self._facts["controller"])
-        baseline = saved.get("baseline") if saved else None
-        self._baseline: Baseline | None = Baseline(**baseline) if baseline else None
-        # The weights that a correction is fine-tuned from, until they have been validated.
-        self._start: Mapping[str, Array] | None = saved.get("start") if saved else None
-        if self._corrects and plan.origin and not saved:
-            self._start = dict(session.policy().weights)
+        kept = saved or {}
+        baseline = Baseline(**kept["baseline"]) if kept.get("baseline") else None
+        self._selection = Selection(plan.budgets, kept.get("best"), baseline)
+        self._refined: Mapping[str, Array] | None = kept.get("refined")
+        self._is_refinement_due: bool = kept.get("is_refinement_due", False)
         is_validated = plan.validations or self._corrects
+        # The weights that the run is fine-tuned from, until they have been validated.
+        self._start: Mapping[str, Array] | None = kept.get("start")
+        if is_validated and plan.origin and not saved:
+            self._start = dict(session.policy().weights)
         if saved and (not is_validated or changes_ranking(saved["facts"], self._facts)):
-            self._best, self._baseline, self._history.validation = None, None, []
+            self._selection, self._history.validation = Selection(plan.budgets), []
+            self._is_refinement_due |= bool(self._history.refinement)
+            self._refined = self._history.refinement = None
         self._saved_steps, self._writer = self._history.steps, BackgroundWriter()
-        self._validation = Validation(plan, folder / runs.INCIDENTS)
+        self._validation = Validation(plan, folder / runs.INCIDENTS, session.failing_points)
         self._validation.require_fit(session.policy())
         if saved:
             require_same_signals(saved["facts"], self._facts, folder)
@@ -226,6 +235,8 @@ class _Run:
                 before, ending = self._history.steps, progress.steps >= self._plan.settings.steps
                 self._writer.raise_if_failed()
                 self._note(progress, seconds)
+                self._refined = self._history.refinement = None
+                self._is_refinement_due = ending
                 is_due = self._validation.is_due(before, progress.steps)
                 if validated := is_due or (ending and self._corrects):
                     self._validate(ending)
@@ -241,6 +252,8 @@ class _Run:
                 self.has_ended = ending
                 if validated and not ending:
                     filming.run_if_due()
+            if self._must_refine():
+                self.has_ended = self._refine(stop.is_set)
         return self._record()
 
     def _updates(self) -> Iterator[tuple[Progress, float]]:
@@ -276,45 +289,62 @@ class _Run:
             curve.append([progress.steps, progress.mean_return])
 
     def _validate(self, ending: bool) -> None:
-        """Validate the current policy, after whatever a correction must first be compared with."""
+        """Validate the current policy, after whatever it must first be compared with."""
         policy, target = self._session.policy(), self._plan.target
-        if self._corrects:
-            if target and target.traits.peers:  # Such a run is validated only at its end.
-                self._session.disconnect()
-            self._validate_starts(policy)
-        elif ending and not self._best:
-            return
-        self._curves.note(_measures_of(self._keep_if_best(policy, self._history.steps)))
+        if self._corrects and target and target.traits.peers:  # It is validated only at its end.
+            self._session.disconnect()
+        self._validate_starts(policy)
+        if self._corrects or self._selection.best or not ending:
+            self._curves.note(_measures_of(self._offer(policy, self._history.steps)))
 
     def _validate_starts(self, policy: Policy) -> None:
-        """Validate the controller alone, and any correction that the run began with, once."""
-        if self._baseline is None:
+        """Validate a corrected controller alone, and any policy that the run began with, once."""
+        if self._corrects and not self._selection.baseline:
             alone = policy.with_weights(without_correction(policy.weights))
-            self._baseline = baseline = Baseline.of(self._validation.played(alone))
+            self._selection.baseline = baseline = Baseline.of(self._validation.played(alone))
             if baseline.mean_return is not None and not self._start:
                 self._history.validation.append([0, baseline.mean_return])
         if self._start:
-            self._keep_if_best(policy.with_weights(self._start), 0)
+            self._offer(policy.with_weights(self._start), 0)
             self._start = None
 
-    def _keep_if_best(self, policy: Policy, steps: int) -> Score:
-        """Validate the policy of that step, keep it if it is the best so far, and return its score.
+    def _offer(self, policy: Policy, steps: int) -> Validated:
+        """Validate the policy of that step, and keep it if it is the best so far."""
+        played = self._validation.played(policy)
+        if played.score.mean_return is not None and self._selection.is_valid(played):
+            self._history.validation.append([steps, played.score.mean_return])
+        if self._selection.offer(policy.weights, played):
+            self._history.best_steps = steps
+        return played
 
-        The best is the latest that was not clearly worse than the highest score. A policy that
-        breaks a budget is never the best, and nor is a correction that does not beat its baseline.
-        """
-        history, played = self._history, self._validation.played(policy)
-        score = played.score
-        if (mean := score.mean_return) is None or broken(self._plan.budgets, score.costs):
-            return score
-        highest = mean >= max((each[1] for each in history.validation), default=-math.inf)
-        top = played.returns if highest or not self._best else self._best["top"]
-        is_eligible = not self._baseline or self._baseline.is_beaten_by(played)
-        if is_eligible and not is_clearly_worse(played.returns, top):
-            self._best = {"weights": dict(policy.weights), "top": top}
-            history.best_steps = steps
-        history.validation.append([steps, mean])
-        return score
+    def _must_refine(self) -> bool:
+        is_due = self._is_refinement_due and self._history.steps >= self._plan.settings.steps
+        return is_due and planned_updates(self._plan, self._session.policy()) > 0
+
+    def _refine(self, is_stopping: Callable[[], bool]) -> bool:
+        """Refine the best policy, and return whether that was completed."""
+
+        def go_on(share: float) -> bool:
+            self._options.watch_refinement(share)
+            return not is_stopping()
+
+        if is_stopping():
+            return False
+        self._validate_starts(last := self._session.policy())
+        incidents, baseline = self._folder / runs.INCIDENTS, self._selection.baseline
+        start = self._best_policy(last)
+        if not (result := refine(self._plan, start, self._validation, baseline, incidents, go_on)):
+            return False
+        self._history.refinement, self._refined = vars(result[0]), result[1]
+        self._is_refinement_due = False
+        self._save()
+        return True
+
+    def _best_policy(self, last: Policy) -> Policy:
+        best = self._selection.best
+        if weights := self._refined or (best and best["weights"]):
+            return last.with_weights(weights)
+        return last.with_weights(without_correction(last.weights)) if self._corrects else last
 
     def _film(self) -> None:
         self._writer.wait()
@@ -327,13 +357,20 @@ class _Run:
 
     def _save(self) -> None:
         """Write the checkpoint, and then the policies and record, which can be rebuilt from it."""
-        state: State = {"history": vars(self._history), "best": self._best, "facts": self._facts}
-        state |= {"baseline": self._baseline and vars(self._baseline), "start": self._start}
+        baseline = self._selection.baseline
+        state: State = {
+            "history": vars(self._history),
+            "facts": self._facts,
+            "best": self._selection.best,
+            "baseline": baseline and vars(baseline),
+            "start": self._start,
+            "refined": self._refined,
+            "is_refinement_due": self._is_refinement_due,
+        }
         self._writer.wait()  # A checkpoint may be too large to hold two in memory.
         checkpoint = checkpoint_content(state | {"trainee": self._session.state()})
         self._saved_steps, last = self._history.steps, self._session.policy()
-        unvalidated = without_correction(last.weights) if self._corrects else last.weights
-        best = last.with_weights(self._best["weights"] if self._best else unvalidated)
+        best = self._best_policy(last)
         wiring = target.wiring() if (target := self._plan.target) else self._facts["wiring"]
         contents = {
             runs.CHECKPOINT: checkpoint,
@@ -344,15 +381,15 @@ class _Run:
         self._writer.write({self._folder / name: each for name, each in contents.items()})
 
     def _record(self) -> dict[str, Any]:
-        history = self._history
+        history, best = self._history, self._selection.best
         unvalidated = 0 if self._corrects else history.steps
         return {
             **self._facts,
             **vars(history),
-            "best_steps": history.best_steps if self._best else unvalidated,
-            "beat_controller": bool(self._best) if self._corrects else None,
-            "faults": self._session.faults.total(),
-            "finished": history.steps >= self._plan.settings.steps,
+            "best_steps": history.best_steps if best else unvalidated,
+            "beat_controller": bool(best or self._refined) if self._corrects else None,
+            "faults": self._session.faults.total() + (history.refinement or {}).get("faults", 0),
+            "finished": history.steps >= self._plan.settings.steps and not self._must_refine(),
             "scores": {},
         }
 
@@ -381,11 +418,14 @@ def _facts(plan: RunPlan, session: TrainingSession) -> dict[str, Any]:
     return facts
 
 
-def _measures_of(score: Score) -> dict[str, float | None]:
+def _measures_of(played: Validated) -> dict[str, float | None]:
+    score = played.score
     return {
         "returns/validation": score.mean_return,
         "validation/length": score.mean_length,
         "validation/faults": score.faults,
+        "validation/failed_limits": played.verdict.failed if played.verdict else None,
+        **{f"validation/travel/{name}": each.travel for name, each in score.chatter.items()},
         **{f"validation/costs/{name}": mean for name, mean in score.costs.items()},
         **{f"validation/ends/{name}": share for name, share in score.ends.items()},
     }

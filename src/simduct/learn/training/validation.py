@@ -1,54 +1,60 @@
 """Scores a policy during training, on episodes that neither training nor evaluation uses."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from simduct.core.errors import InputError, log
 from simduct.core.values import Array
 from simduct.faults.incidents import Folder
-from simduct.learn.evaluation.intervals import is_clearly_worse
-from simduct.learn.evaluation.scoring import Evaluator, ScoredEpisodes
+from simduct.learn.evaluation.scoring import Evaluator, Score
+from simduct.learn.requirements.judge import Judge, Verdict
+from simduct.learn.requirements.points import starting_at
+from simduct.learn.requirements.ranges import Point
 from simduct.learn.seeds import validation_seed
 from simduct.learn.training.plan import EXPLORING, RunPlan
 from simduct.policy.policy import Policy
+from simduct.targets.simulated import SimulatedTarget
 
 _MOST_FAULTS = 0.25  # The share of faulted episodes above which a validation has no mean.
 _CHEAP_EPISODES, _COSTLY_EPISODES = 256, 16
+_SHARE_AT_FAILING_POINTS = 0.25  # Of the episodes of training.
 
 
-@dataclasses.dataclass(frozen=True)
-class Baseline:
-    """The validation of a scripted controller alone, which a correction of it must beat.
+class Validated(NamedTuple):
+    """A policy's score, its episodes' returns, and its verdict if there are requirements."""
 
-    Attributes:
-        mean_return: None if too many of its episodes faulted.
-    """
-
-    mean_return: float | None
+    score: Score
     returns: Array
-    faults: int
+    verdict: Verdict | None = None
 
-    @classmethod
-    def of(cls, played: ScoredEpisodes) -> "Baseline":
-        return cls(played.score.mean_return, played.returns, played.score.faults)
+    @property
+    def passes(self) -> bool:
+        """Whether there are requirements, and it meets them all."""
+        return self.verdict is not None and not self.verdict.failed
 
-    def is_beaten_by(self, played: ScoredEpisodes) -> bool:
-        """Return whether a policy is better by more than chance, and faults no more often.
-
-        One that leads only by luck on these episodes would be worse than the controller on others.
-        """
-        score = played.score
-        if score.mean_return is None or score.faults > self.faults:
-            return False
-        return self.mean_return is None or (
-            score.mean_return > self.mean_return and is_clearly_worse(self.returns, played.returns)
-        )
+    @property
+    def failing_points(self) -> list[Point]:
+        return self.verdict.points if self.verdict else []
 
 
 class Validation:
-    """Validates a run's policies. It opens its environments when first needed, and keeps them."""
+    """Validates a run's policies. It opens its environments when first needed, and keeps them.
 
-    def __init__(self, plan: RunPlan, incidents: Folder) -> None:
-        self._plan, self._incidents = plan, incidents
+    Attributes:
+        points: Where an earlier policy has failed. Requirements are tried there too.
+    """
+
+    def __init__(self, plan: RunPlan, incidents: Folder, points: Sequence[Point] = ()) -> None:
+        self._plan, self._incidents, self.points = plan, incidents, points
         self._evaluator: Evaluator | None = None
+        self._judge: Judge | None = None
+        target = plan.target
+        self._has_requirements = (
+            isinstance(target, SimulatedTarget)
+            and bool(target.problem.requirements)
+            and not (target.traits.peers or target.traits.wall_clock)
+        )
 
     def is_due(self, before: int, steps: int) -> bool:
         plan = self._plan
@@ -62,16 +68,29 @@ class Validation:
             self._opened().require_exploration(*EXPLORING)
             self._opened().require_fit(policy)
 
-    def played(self, policy: Policy) -> ScoredEpisodes:
+    def played(self, policy: Policy) -> Validated:
         """Score a policy. The mean is None if too many episodes faulted to trust the rest."""
         score = (played := self._opened().learned(policy)).score
         if score.faults > _MOST_FAULTS * (score.faults + score.episodes):
-            return ScoredEpisodes(dataclasses.replace(score, mean_return=None), played.returns)
-        return played
+            return Validated(dataclasses.replace(score, mean_return=None), played.returns)
+        return Validated(score, played.returns, self._verdict(policy))
 
     def close(self) -> None:
-        if self._evaluator:
-            self._evaluator.close()
+        for each in filter(None, (self._evaluator, self._judge)):
+            each.close()
+
+    def _verdict(self, policy: Policy) -> Verdict | None:
+        if not self._has_requirements:
+            return None
+        target = self._plan.target
+        assert isinstance(target, SimulatedTarget)
+        try:
+            self._judge = self._judge or Judge(target, self._plan.seed, self.points)
+            return self._judge.learned(policy)
+        except InputError as error:  # A surrogate, for one, may lack a signal that a case names.
+            log.warning("simduct: training cannot test the requirements on this model. %s", error)
+            self._has_requirements = False
+            return None
 
     def _opened(self) -> Evaluator:
         if not self._evaluator:
@@ -80,9 +99,17 @@ class Validation:
             episodes = _CHEAP_EPISODES if target.traits.cheap else _COSTLY_EPISODES
             seed, costs = validation_seed(self._plan.seed), self._plan.budgets
             self._evaluator = Evaluator(
-                target, episodes, seed, self._incidents, held_out=False, costs=costs
+                *(target, episodes, seed, self._incidents),
+                held_out=False,
+                costs=costs,
+                chatter=target.has_signals,
             )
         return self._evaluator
+
+
+def with_failing_points(target: SimulatedTarget, points: Sequence[Point]) -> SimulatedTarget:
+    """Return the target for a training batch, with some episodes where a policy has failed."""
+    return starting_at(target, points, _SHARE_AT_FAILING_POINTS) if points else target
 
 
 def passes_mark(before: float, steps: int, plan: RunPlan, marks: int) -> bool:

@@ -57,7 +57,7 @@ class PPO:
         self.learned = Learned(*spaces, preset, seed, device, columns)
         self.agent = Agent(self.learned, usable_cores())
         self._outputs = ActionDecoder(envs.single_action_space).outputs
-        self._agents = envs.team.size if isinstance(envs, EachAgent) else 1
+        self._agents = inner.team.size if isinstance(inner := envs.unwrapped, EachAgent) else 1
         worlds = np.arange(envs.num_envs) // self._agents
         self._deterministic = (worlds % _DETERMINISTIC_EVERY == 1) & bool(preset.budgets)
         self._playing, self._backlog = Playing(envs, seed, preset.signals), Backlog()

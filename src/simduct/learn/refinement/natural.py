@@ -1,0 +1,108 @@
+"""An actor's layers in NumPy, with natural-gradient steps by K-FAC (Martens and Grosse, 2015).
+
+A precise policy needs large weights that nearly cancel. Adam finds them far too slowly, whereas
+K-FAC whitens each layer's inputs and outputs, and so moves as quickly in every direction.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from simduct.core.values import Array, Floats
+from simduct.policy.normaliser import LIMIT
+from simduct.policy.policy import layers_of
+
+_DAMPING = 1e-4  # Of a factor's mean eigenvalue.
+_MOMENTUM = 0.7
+_FACTOR_MEMORY = 0.9
+_THINNING = 3  # The factors and the step's size are measured on one sample in so many.
+
+
+class NaturalActor:
+    """The actor of a policy with plain tanh layers. Its outputs are multiplied by `scale`."""
+
+    def __init__(self, weights: Mapping[str, Array], scale: float) -> None:
+        self._stored, self._scale = dict(weights), np.float32(scale)
+        # Each layer is one matrix, whose last column is the bias.
+        self._layers = [np.c_[w.T, b].astype(np.float32) for w, b in layers_of(weights, "actor")]
+        self._layers[-1] *= self._scale
+        self._seen = self._layers[0][:, :-1].any(axis=0)[:, None]  # `unseen` inputs stay so.
+        self._mean, deviation = (weights[f"normaliser.{n}"] for n in ("mean", "deviation"))
+        self._factor = self._seen / deviation[:, None]
+        self._momenta = [np.zeros_like(layer) for layer in self._layers]
+        self._covariances: list[list[Floats]] = []
+
+    def weights(self) -> dict[str, Array]:
+        """Return all of the policy's weights, with the actor as it is now."""
+        weights = dict(self._stored)
+        for depth, layer in enumerate([*self._layers[:-1], self._layers[-1] / self._scale]):
+            weights[f"actor.{depth}.weight"] = layer[:, :-1].copy()
+            weights[f"actor.{depth}.bias"] = layer[:, -1].copy()
+        return weights
+
+    def __call__(self, inputs: Floats) -> Array:
+        return self.forward(inputs)[-1]
+
+    def forward(self, inputs: Floats) -> list[Array]:
+        """Return the input of each layer, with a last row of ones, and then the outputs."""
+        values = [np.empty((layer.shape[1], inputs.shape[1]), np.float32) for layer in self._layers]
+        values[0][:-1] = np.clip((inputs - self._mean[:, None]) * self._factor, -LIMIT, LIMIT)
+        for each in values:
+            each[-1] = 1.0
+        for layer, below, above in zip(self._layers, values, values[1:], strict=False):
+            np.tanh(np.matmul(layer, below, out=above[:-1]), out=above[:-1])
+        return [*values, self._layers[-1] @ values[-1]]
+
+    def backward(self, values: list[Array]) -> tuple[list[Array], Array]:
+        """Return each output's derivatives: for the sums of each layer, and for the inputs.
+
+        Each array is over (output, unit, sample).
+        """
+        outputs, count = values[-1].shape
+        deltas = [np.eye(outputs, dtype=np.float32)[..., None].repeat(count, axis=2)]
+        below = self._layers[-1][:, :-1, None]
+        for layer, hidden in zip(self._layers[-2::-1], values[-2:0:-1], strict=True):
+            deltas.insert(0, below * (1 - np.square(hidden[:-1])))
+            below = layer[:, :-1].T @ deltas[0]
+        return deltas, below * self._factor * (np.abs(values[0][:-1]) < LIMIT)
+
+    def ascend(
+        self,
+        values: list[Array],
+        deltas: list[Array],
+        gradients: Array,
+        stiffness: Array,
+        size: float,
+    ) -> None:
+        """Take a step along the outputs' `gradients`.
+
+        The step changes the outputs by `size`, as a root mean square in which each sample counts
+        in proportion to its `stiffness`. The policy thus moves least where a mistake costs most.
+        """
+        if not stiffness[few := np.s_[..., ::_THINNING]].any():
+            return
+        root = np.sqrt(stiffness[few] / stiffness[few].sum()).astype(np.float32)
+        gradients, steps, change = gradients.astype(np.float32), [], 0.0
+        for depth, (inputs, delta) in enumerate(zip(values, deltas, strict=False)):
+            gradient = np.einsum("ous,os->us", delta, gradients) @ inputs.T
+            self._momenta[depth] += (1 - _MOMENTUM) * (gradient - self._momenta[depth])
+            weighted, spread = inputs[few] * root, delta[few] * root
+            of_inputs, of_sums = self._factors(depth, weighted, np.hstack(spread))
+            step = np.linalg.solve(of_sums, np.linalg.solve(of_inputs, self._momenta[depth].T).T)
+            steps.append(step.astype(np.float32))
+            change += np.einsum("ous,us->os", delta[few], steps[-1] @ weighted)
+        if 0 < (length := np.linalg.norm(change)) < np.inf:
+            for layer, step in zip(self._layers, steps, strict=True):
+                layer += np.float32(size / length) * step
+
+    def _factors(self, depth: int, *samples: Array) -> list[Floats]:
+        """Update a layer's running covariances with these samples, and return them damped."""
+        measured = [(each @ each.T).astype(np.float64) for each in samples]
+        if depth == len(self._covariances):
+            self._covariances.append(measured)
+        for running, now in zip(self._covariances[depth], measured, strict=True):
+            running += (1 - _FACTOR_MEMORY) * (now - running)
+        return [
+            each + (_DAMPING * np.trace(each) / len(each) or 1.0) * np.eye(len(each))
+            for each in self._covariances[depth]
+        ]

@@ -1,0 +1,173 @@
+"""Improves a deterministic policy by the gradient of its return, less a price for its chatter."""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from simduct.core.errors import SimductError
+from simduct.core.preset import Preset
+from simduct.core.values import Array, Flags, Floats
+from simduct.envs.vector import VectorEnv
+from simduct.kernel.rows import LANES
+from simduct.learn.refinement.adjoint import ClosedLoop
+from simduct.learn.refinement.natural import NaturalActor
+from simduct.learn.refinement.near_misses import NearMisses
+from simduct.learn.refinement.plant import Linearised, Plant, States
+from simduct.policy.corrected import CorrectedPolicy
+from simduct.policy.policy import Policy
+
+MOST_STATES = 64  # Each costs a further step of the simulator for each transition.
+
+_TRANSITIONS = 4096  # In an update, unless the window is long.
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 16, 128
+_LEAST_FADE = 0.95
+_LONGEST_STAGGER = 2000  # Steps.
+
+# The first step's size in half-ranges of the action, and as a share of PPO's last noise.
+_SMALLEST_STEP, _LARGEST_STEP, _STEP_PER_NOISE = 0.005, 0.02, 0.12
+_WARM_UP = 5  # Updates, while the covariances are still rough.
+_SMALL_MOVE = 0.002  # Half-ranges. Below it, the price of a move is quadratic.
+
+# The barrier before a trip: its width as a margin at the start and the end, and its height in
+# deviations of the reward.
+_FIRST_WIDTH, _LAST_WIDTH, _BARRIER = 0.15, 0.05, 10.0
+_LONGEST_GRADIENT, _LONGEST_BARRIER_GRADIENT = 5, 100  # Medians of the former.
+
+
+class UnrefinableError(SimductError):
+    """A task gives no usable gradient. The message is the reason, as a clause."""
+
+
+class Window(NamedTuple):
+    """The steps over which an update follows an action's effect, and the instances it plays."""
+
+    steps: int
+    instances: int
+
+    @classmethod
+    def of(cls, discount: float) -> "Window":
+        """Return a window about as long as the discount's horizon, in a power of two."""
+        horizon = 1 / max(1 - discount, 1 / _LONGEST_WINDOW)
+        steps = max(2 ** int(math.log2(horizon)), _SHORTEST_WINDOW)
+        return cls(steps, max(_TRANSITIONS // steps, LANES))
+
+
+class Refiner:
+    """Refines a policy with plain tanh layers on `envs`, which has the instances of its `Window`.
+
+    Args:
+        trips: The end conditions to keep away from.
+    """
+
+    def __init__(
+        self, envs: VectorEnv, policy: Policy, preset: Preset, seed: int, trips: Collection[str]
+    ) -> None:
+        self._policy, self._preset, self._window = policy, preset, Window.of(preset.discount)
+        self._random = np.random.default_rng(seed)
+        controller = policy.controller if isinstance(policy, CorrectedPolicy) else None
+        scale = 2.0 if controller else 1.0  # The range of a correction is twice the action's.
+        self._plant, self._actor = Plant(envs, controller), NaturalActor(policy.weights, scale)
+        noise = scale * float(np.exp(policy.weights["log_std"]).mean())
+        self._first_step = min(max(_STEP_PER_NOISE * noise, _SMALLEST_STEP), _LARGEST_STEP)
+        self._states = self._staggered(seed, envs.task.horizon or _LONGEST_STAGGER)
+        self._plant.study(self._states, self._actor, trips)
+        if (count := self._plant.layout.state.stop) > MOST_STATES:
+            raise UnrefinableError(f"the state has {count} numbers, and the limit is {MOST_STATES}")
+        self._near_misses = NearMisses(self._states)
+        self._updates, self._reward_deviation, self._usual_gradient = 0, 0.0, math.inf
+
+    def policy(self) -> Policy:
+        return self._policy.with_weights(self._actor.weights())
+
+    def update(self, progress: float) -> None:
+        """Play a window and take one step. The steps shrink as `progress` goes from 0 to 1."""
+        starts = States.joined([self._states, *self._near_misses.draw(self._random)])
+        played, values, last = self._play(starts)
+        self._states = last.first(self._window.instances)
+        steps = Linearised(*map(self._by_step, self._plant.linearised(played, values[-1])))
+        if not steps.valid.any():
+            return
+        deltas, gains = self._actor.backward(values)
+        fade = max(self._preset.discount, _LEAST_FADE)
+        loop = ClosedLoop(self._plant.layout, steps, self._by_step(gains), fade)
+        if (of_return := self._return_gradients(loop, steps)) is None:
+            return
+        of_barrier = self._barrier_gradients(loop, steps, played, progress)
+        # An output beyond its limit has no effect, so only a gradient that leads back counts.
+        is_free = (of_return + of_barrier) * steps.blocked <= 0
+        of_return, of_barrier = (
+            (each * is_free).reshape(len(each), -1) / self._usual_gradient
+            for each in (of_return, of_barrier)
+        )
+        stiffness = np.square(of_return).sum(axis=0) + np.linalg.norm(of_barrier, axis=0)
+        self._updates += 1
+        size = self._first_step * (1 - progress) * min(self._updates / _WARM_UP, 1)
+        self._actor.ascend(values, deltas, of_return + of_barrier, stiffness, size)
+
+    def _return_gradients(self, loop: ClosedLoop, steps: Linearised) -> Floats | None:
+        """Return the gradients of the rewards less the commands' travel; None if all are zero."""
+        layout, rate = self._plant.layout, max(0.1, 1 / (1 + self._updates))
+        deviation = steps.results[layout.reward][steps.valid].std()
+        self._reward_deviation += rate * (deviation - self._reward_deviation)
+        moves = np.diff(steps.results[layout.commands], axis=1) * loop.goes_on[:-1]
+        price = self._preset.smoothness * self._reward_deviation / 2  # Of a half-range.
+        resistance = price * np.clip(moves / _SMALL_MOVE, -1, 1)
+        worth = np.zeros_like(steps.results)
+        worth[layout.reward] = 1.0
+        worth[layout.commands, 1:] -= resistance
+        worth[layout.commands, :-1] += resistance
+        if not self._updates:
+            self._usual_gradient = _median_size(loop.gradients(worth, math.inf)) or math.inf
+        gradients = loop.gradients(worth, _LONGEST_GRADIENT * self._usual_gradient)
+        if not (median := _median_size(gradients)):
+            return None
+        self._usual_gradient += 0.2 * (median - self._usual_gradient)
+        return gradients
+
+    def _barrier_gradients(
+        self, loop: ClosedLoop, steps: Linearised, played: States, progress: float
+    ) -> Floats:
+        """Return the gradients of a penalty that grows quadratically as a trip comes near."""
+        place = self._plant.layout.margins
+        margins = np.where(steps.valid, steps.results[place], np.inf)
+        width = _FIRST_WIDTH + progress * (_LAST_WIDTH - _FIRST_WIDTH)
+        self._near_misses.update(played, margins.min(axis=0, initial=np.inf), width)
+        if not (margins < width).any():
+            return np.zeros_like(steps.blocked)
+        worth = np.zeros_like(steps.results)
+        worth[place] = (
+            _BARRIER * self._reward_deviation / width * np.maximum(1 - margins / width, 0)
+        )
+        return loop.gradients(worth, _LONGEST_BARRIER_GRADIENT * self._usual_gradient)
+
+    def _staggered(self, seed: int, horizon: int) -> States:
+        """Return states that are spread over the phases of an episode."""
+        windows = math.ceil(min(horizon, _LONGEST_STAGGER) / self._window.steps)
+        turns = np.arange(self._window.instances) * windows // self._window.instances
+        turns = turns if windows > self._window.instances else np.arange(len(turns)) % windows
+        states = self._plant.reset(seed)
+        for window in range(windows):
+            due: Flags = turns == window
+            *_, states = self._play(self._plant.restarted(states, due))
+        return states
+
+    def _play(self, states: States) -> tuple[States, list[Array], States]:
+        """Return the states before each step of a window, the actor's values, and the last."""
+        played, values = [], []
+        for _ in range(self._window.steps):
+            played.append(states)
+            values.append(self._actor.forward(self._plant.inputs(states)))
+            states = self._plant.step(states, values[-1][-1])
+        return States.joined(played), [*map(np.hstack, zip(*values, strict=True))], states
+
+    def _by_step(self, values: Array) -> Array:
+        *leading, samples = values.shape
+        return values.reshape(*leading, self._window.steps, samples // self._window.steps)
+
+
+def _median_size(gradients: Floats) -> float:
+    """Return the median magnitude of those that are not zero, or 0 if there are none."""
+    sizes = np.abs(gradients[gradients != 0])
+    return float(np.median(sizes)) if len(sizes) else 0.0
