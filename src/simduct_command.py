@@ -25,7 +25,7 @@ _PANELS = {
         "train": ("train", "Train a policy."),
         "eval": ("evaluate", "Compare runs with random and scripted play."),
         "verify": ("verify", "Test a policy against requirements, at every corner."),
-        "tune": ("tune", "Search for the settings that train best."),
+        "tune": ("tune", "Tune the scripted controller, or the training settings."),
         "export": ("export", "Write a policy as ONNX."),
     },
     "Models and data": {

@@ -12,7 +12,10 @@ from simduct.core.values import Array, Floats
 from simduct.policy.normaliser import LIMIT
 from simduct.policy.policy import layers_of
 
-_DAMPING = 1e-4  # Of a factor's mean eigenvalue.
+# Each covariance is damped by a share of its mean eigenvalue. The units of a layer are nearly
+# collinear, so with less damping the layer after them grows weights that fixed point cannot hold.
+_SLIGHT_DAMPING, _DAMPING = 1e-4, 1e-2
+_LEAST_DAMPING = 3e-5  # For a layer's sums, which have no effect while the last layer is zero.
 _MOMENTUM = 0.7
 _FACTOR_MEMORY = 0.9
 _THINNING = 3  # The factors and the step's size are measured on one sample in so many.
@@ -102,7 +105,11 @@ class NaturalActor:
             self._covariances.append(measured)
         for running, now in zip(self._covariances[depth], measured, strict=True):
             running += (1 - _FACTOR_MEMORY) * (now - running)
-        return [
-            each + (_DAMPING * np.trace(each) / len(each) or 1.0) * np.eye(len(each))
-            for each in self._covariances[depth]
-        ]
+        of_inputs, of_sums = self._covariances[depth]
+        share = _DAMPING if 0 < depth < len(self._layers) - 1 else _SLIGHT_DAMPING
+        return [_damped(of_inputs, share, 0.0), _damped(of_sums, _DAMPING, _LEAST_DAMPING)]
+
+
+def _damped(covariance: Floats, share: float, least: float) -> Floats:
+    damping = share * np.trace(covariance) / len(covariance) + least
+    return np.asarray(covariance + damping * np.eye(len(covariance)))

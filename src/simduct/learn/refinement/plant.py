@@ -111,6 +111,8 @@ class Plant:
 
     def restarted(self, states: States, mask: Flags) -> States:
         """Return the batch's `states` after starting the episodes that `mask` marks."""
+        if not mask.any():
+            return states
         self._envs.reset(options={"reset_mask": mask})
         started = self._controlled(self._live.copy(), states.controller)
         return States(started.table, np.where(mask, started.controller, states.controller))
@@ -185,7 +187,8 @@ class Plant:
         high = np.minimum(last + self._stride, self._limit) - proposed
         allowed = np.clip(outputs, low, high)
         for element in range(self._size):
-            inward = np.where(allowed[element] + _NUDGE > high[element], -_NUDGE, _NUDGE)
+            wanted = allowed[element] + (nudge := self._direction * _NUDGE)
+            inward = np.where((low[element] <= wanted) & (wanted <= high[element]), nudge, -nudge)
             (moved := allowed.copy())[element] += inward
             differentiate(len(state) + element, states.copy(), moved, inward)
         if not np.isfinite(total := slopes.sum(axis=(0, 1))).all():

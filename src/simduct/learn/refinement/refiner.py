@@ -8,7 +8,7 @@ import numpy as np
 
 from simduct.core.errors import SimductError
 from simduct.core.preset import Preset
-from simduct.core.values import Array, Flags, Floats
+from simduct.core.values import Array, Floats
 from simduct.envs.vector import VectorEnv
 from simduct.kernel.rows import LANES
 from simduct.learn.refinement.adjoint import ClosedLoop
@@ -27,6 +27,8 @@ _LONGEST_STAGGER = 2000  # Steps.
 
 # The first step's size in half-ranges of the action, and as a share of PPO's last noise.
 _SMALLEST_STEP, _LARGEST_STEP, _STEP_PER_NOISE = 0.005, 0.02, 0.12
+_FEW_UPDATES = 100  # With more, the steps are smaller.
+_DITHER = 0.3  # Of the first step. Without it, a settled loop rests on the kink of its reward.
 _WARM_UP = 5  # Updates, while the covariances are still rough.
 _SMALL_MOVE = 0.002  # Half-ranges. Below it, the price of a move is quadratic.
 
@@ -58,33 +60,45 @@ class Refiner:
     """Refines a policy with plain tanh layers on `envs`, which has the instances of its `Window`.
 
     Args:
+        updates: How many updates there will be. They are numbered from 0.
         trips: The end conditions to keep away from.
     """
 
     def __init__(
-        self, envs: VectorEnv, policy: Policy, preset: Preset, seed: int, trips: Collection[str]
+        self,
+        envs: VectorEnv,
+        policy: Policy,
+        preset: Preset,
+        updates: int,
+        seed: int,
+        trips: Collection[str],
     ) -> None:
         self._policy, self._preset, self._window = policy, preset, Window.of(preset.discount)
         self._random = np.random.default_rng(seed)
         controller = policy.controller if isinstance(policy, CorrectedPolicy) else None
         scale = 2.0 if controller else 1.0  # The range of a correction is twice the action's.
         self._plant, self._actor = Plant(envs, controller), NaturalActor(policy.weights, scale)
-        noise = scale * float(np.exp(policy.weights["log_std"]).mean())
+        # A controller is precise already, and large steps would only undo that.
+        noise = 0.0 if controller else float(np.exp(policy.weights["log_std"]).mean())
         self._first_step = min(max(_STEP_PER_NOISE * noise, _SMALLEST_STEP), _LARGEST_STEP)
+        self._first_step *= min(_FEW_UPDATES / updates, 1) ** (1 / 3)
         self._states = self._staggered(seed, envs.task.horizon or _LONGEST_STAGGER)
         self._plant.study(self._states, self._actor, trips)
         if (count := self._plant.layout.state.stop) > MOST_STATES:
             raise UnrefinableError(f"the state has {count} numbers, and the limit is {MOST_STATES}")
         self._near_misses = NearMisses(self._states)
-        self._updates, self._reward_deviation, self._usual_gradient = 0, 0.0, math.inf
+        self._planned, self._updates = updates, 0
+        self._reward_deviation, self._usual_gradient = 0.0, math.inf
 
     def policy(self) -> Policy:
         return self._policy.with_weights(self._actor.weights())
 
-    def update(self, progress: float) -> None:
-        """Play a window and take one step. The steps shrink as `progress` goes from 0 to 1."""
+    def update(self, number: int) -> None:
+        """Play a window and take one step, which is the smaller the higher its `number` is."""
+        progress = number / self._planned
+        dither = _DITHER * self._first_step * (1 - progress) ** 3
         starts = States.joined([self._states, *self._near_misses.draw(self._random)])
-        played, values, last = self._play(starts)
+        played, values, last = self._play(starts, dither)
         self._states = last.first(self._window.instances)
         steps = Linearised(*map(self._by_step, self._plant.linearised(played, values[-1])))
         if not steps.valid.any():
@@ -97,14 +111,11 @@ class Refiner:
         of_barrier = self._barrier_gradients(loop, steps, played, progress)
         # An output beyond its limit has no effect, so only a gradient that leads back counts.
         is_free = (of_return + of_barrier) * steps.blocked <= 0
-        of_return, of_barrier = (
-            (each * is_free).reshape(len(each), -1) / self._usual_gradient
-            for each in (of_return, of_barrier)
-        )
-        stiffness = np.square(of_return).sum(axis=0) + np.linalg.norm(of_barrier, axis=0)
+        parts = [(each * is_free).reshape(len(each), -1) for each in (of_return, of_barrier)]
+        gradients, stiffness = np.sum(parts, axis=0), np.linalg.norm(parts, axis=1).sum(axis=0)
         self._updates += 1
         size = self._first_step * (1 - progress) * min(self._updates / _WARM_UP, 1)
-        self._actor.ascend(values, deltas, of_return + of_barrier, stiffness, size)
+        self._actor.ascend(values, deltas, gradients / self._usual_gradient, stiffness, size)
 
     def _return_gradients(self, loop: ClosedLoop, steps: Linearised) -> Floats | None:
         """Return the gradients of the rewards less the commands' travel; None if all are zero."""
@@ -146,20 +157,20 @@ class Refiner:
         """Return states that are spread over the phases of an episode."""
         windows = math.ceil(min(horizon, _LONGEST_STAGGER) / self._window.steps)
         turns = np.arange(self._window.instances) * windows // self._window.instances
-        turns = turns if windows > self._window.instances else np.arange(len(turns)) % windows
         states = self._plant.reset(seed)
         for window in range(windows):
-            due: Flags = turns == window
-            *_, states = self._play(self._plant.restarted(states, due))
+            *_, states = self._play(self._plant.restarted(states, turns == window))
         return states
 
-    def _play(self, states: States) -> tuple[States, list[Array], States]:
+    def _play(self, states: States, dither: float = 0.0) -> tuple[States, list[Array], States]:
         """Return the states before each step of a window, the actor's values, and the last."""
         played, values = [], []
         for _ in range(self._window.steps):
             played.append(states)
             values.append(self._actor.forward(self._plant.inputs(states)))
-            states = self._plant.step(states, values[-1][-1])
+            outputs = values[-1][-1]
+            outputs += dither * self._random.standard_normal(outputs.shape, np.float32)
+            states = self._plant.step(states, outputs)
         return States.joined(played), [*map(np.hstack, zip(*values, strict=True))], states
 
     def _by_step(self, values: Array) -> Array:

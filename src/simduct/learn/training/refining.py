@@ -88,9 +88,9 @@ def refine(
     marks = {math.ceil(share * updates) for share in _VALIDATED_AT}
     with closing(with_failing_points(target, failing).make(window.instances, incidents)) as envs:
         try:
-            refiner = Refiner(envs, start, preset, refinement_seed(plan.seed), trips)
+            refiner = Refiner(envs, start, preset, updates, refinement_seed(plan.seed), trips)
             for update in range(1, updates + 1):
-                refiner.update((update - 1) / updates)
+                refiner.update(update - 1)
                 record.steps += math.prod(window)
                 if update in marks:
                     played = validation.played(policy := refiner.policy())
