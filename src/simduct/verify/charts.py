@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from simduct.core.values import Floats
+from simduct.core.values import Array, Floats
 from simduct.draw.strips import COLORS
 from simduct.learn.requirements.limits import Limit
 from simduct.learn.requirements.signals import time_unit
@@ -94,7 +94,8 @@ class _CaseCharts:
         edges = [abs(y) for zone in zones for y in (zone.low, zone.high) if math.isfinite(y)]
         if not edges:
             return
-        reach = float(np.clip(1.25 * max(edges), *(bands * min(edges) for bands in _CLOSE_UP)))
+        least, most = (bands * min(edges) for bands in _CLOSE_UP)
+        reach = float(np.clip(1.25 * max(edges), least, most))
         traces = (each[name] for each in self._traces.values())
         ends = np.concatenate([end[self._shown] for t in traces for end in (t.low, t.high)])
         if not self._is_steady(limits[0]) or (np.abs(ends - ends[0]) > 2 * reach).any():
@@ -187,7 +188,7 @@ class _CaseCharts:
         return (text or name) + f" ({unit})" * bool(unit)
 
 
-def _held(times: Floats, values: Floats) -> tuple[Floats, Floats]:
+def _held(times: Array, values: Array) -> tuple[Array, Array]:
     """Return the points of a signal that jumps, with upright edges. Any other is left as it is."""
     jumps = np.flatnonzero(np.diff(values)) + 1
     if len(jumps) > _MOST_JUMPS:

@@ -158,6 +158,7 @@ class _Played:
             reads = dict.fromkeys(_read_name(s.name, task.noisy) for _, s in rule.terms if s.name)
             function = f"def {name}({', '.join(reads)}):\n    return {_sum_text(rule, task.noisy)}"
         declared = task.observations.get(name) or task.signals.get(name)
+        assert not isinstance(declared, str)  # A task turns each unit into a Signal.
         unit = declared.unit if declared else None
         size = _rounded_up(np.abs(sum(weight * each.values for weight, each in rule.terms)).max())
         has_range = bool(declared and declared.bounded)

@@ -59,11 +59,12 @@ class Margin:
                 return -next(truths)
             case "where":
                 condition, then, otherwise = truths
-                return np.maximum(np.minimum(condition, then), np.minimum(-condition, otherwise))
+                branches = np.minimum(condition, then), np.minimum(-condition, otherwise)
+                return np.asarray(np.maximum(*branches))
             case "any" | "all" as operator:
                 parts = next(truths)
                 parts = parts.reshape(len(parts), operation.size, -1)
-                return parts.max(axis=2) if operator == "any" else parts.min(axis=2)
+                return np.asarray((np.max if operator == "any" else np.min)(parts, axis=2))
             case "to_real":
                 return next(truths)
             case "take" | "join":

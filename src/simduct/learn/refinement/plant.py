@@ -149,7 +149,7 @@ class Plant:
             nudged.table[:, row] += _TRIAL_NOISE * (states.read(row).std() or 1.0)
             return not np.array_equal(self._stepped(nudged, outputs).table, after, equal_nan=True)
 
-        self._rows = np.array([row for row in np.flatnonzero(reached) if matters(row)], np.intp)
+        self._rows = np.array([*filter(matters, np.flatnonzero(reached).tolist())], np.intp)
         self._add_margins(states, trips)
         state = len(self._rows) + self._kept
         commands = state + len(self._seen)
@@ -229,11 +229,11 @@ class Plant:
             for name, signal in self._binding.task.actions.items()
             for middle, half in [signal.scaling]
         ]
-        return (np.vstack(scaled) - self._middle) / self._half
+        return np.asarray((np.vstack(scaled) - self._middle) / self._half)
 
     def _signal(self, states: States, name: str) -> Floats:
         slot = self._binding.slots[name]
-        return slot.to_task(states.read(slot.rows))
+        return np.asarray(slot.to_task(states.read(slot.rows)))
 
     def _results(self, after: States) -> Floats:
         margins = [

@@ -76,8 +76,9 @@ class Validation:
         return Validated(score, played.returns, self._verdict(policy))
 
     def close(self) -> None:
-        for each in filter(None, (self._evaluator, self._judge)):
-            each.close()
+        for each in (self._evaluator, self._judge):
+            if each:
+                each.close()
 
     def _verdict(self, policy: Policy) -> Verdict | None:
         if not self._has_requirements:

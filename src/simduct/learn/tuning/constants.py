@@ -161,7 +161,8 @@ def with_parameters(formula: Formula, tuned: Sequence[Number]) -> Formula:
         if isinstance(given, np.ndarray):
             arguments[name] = f"np.array([{listed}]).reshape({given.shape})"
         else:
-            arguments[name] = {tuple: f"({listed},)", list: f"[{listed}]"}.get(type(given), listed)
+            literals: dict[type, str] = {tuple: f"({listed},)", list: f"[{listed}]"}
+            arguments[name] = literals.get(type(given), listed)
     call = ", ".join(f"{name}={text}" for name, text in arguments.items())
     with source.block(f"def controller({', '.join([*signals.values(), *parameters])}):"):
         source.line(f"return {source.define('function', formula.function)}({call})")
