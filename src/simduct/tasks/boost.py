@@ -153,8 +153,8 @@ def error(voltage: float) -> float:
 
 
 def tracking(error: float) -> float:
-    """Reward a small error. The square root keeps small errors worth removing."""
-    return 1 - math.sqrt(abs(error) / TARGET)
+    """Reward a small error. A large one costs at most 1 a step, so settling soon pays most."""
+    return 0.5 / (0.5 + abs(error))
 
 
 def overcurrent(peak_current: float) -> bool:
@@ -170,16 +170,17 @@ def cascade(
     integral: float,
     started: float,
     *,
-    kp: float = 5.9,  # A/V
-    ki: float = 74_000.0,  # A/(V*s)
-    kc: float = 7.4,  # V/A
-    prediction: float = 2.2,  # A for the whole duty
+    kp: float = 4.98,  # A/V
+    ki: float = 55_400.0,  # A/(V*s)
+    kc: float = 6.1,  # V/A
+    prediction: float = 0.97,  # A for the whole duty
 ) -> tuple[float, float, float]:
     """Control by a cascade: a PI loop asks for a limited current, and a P loop sets the duty.
 
     The duty has a feed-forward of both voltages. The measured mean lags behind the current, so the
     inner loop adds the change that the last duty predicts. The integral starts at the present
-    current, and stops while a limit holds the controller back. The gains have the best mean return.
+    current, and stops while a limit holds the controller back. The gains give the shortest settling
+    time at the worst corner.
     """
     feed_forward = 1 - input_voltage / (voltage + DIODE_DROP)
     if not started:
@@ -293,7 +294,7 @@ problem = sd.Problem(
         "load down": sd.Case({"load": sd.Step("3 A", "1 A", at="1 ms")}, duration="2 ms"),
     },
     requirements=[
-        # This is 60% of the cascade's time at its worst corner, with the best gains for that.
+        # This is just under 60% of the cascade's time at its worst corner.
         sd.Requirement("voltage", "24 V", settling_time="120 us", band="0.5%"),
         sd.Requirement("voltage", "24 V", overshoot="1.5 V", steady_error="24 mV"),
         # Both are means over a cycle, so their ripple is an oscillation of the loop.
@@ -303,6 +304,12 @@ problem = sd.Problem(
     ],
     tolerances={"inductance": "20%", "capacitance": "20%"},
     preset=sd.Preset(
-        steps=2_000_000, num_envs=128, rollout=32, learning_rate=7e-4, discount=0.98, log_std=-1.5
+        num_envs=128,
+        rollout=32,
+        learning_rate=7e-4,
+        discount=0.98,
+        log_std=-1.5,
+        refinement=4,
+        smoothness=2,
     ),
 )

@@ -145,6 +145,12 @@ problem = sd.Problem(
     {"equations": equations, "spice": circuit},
     scripted=sd.Controller(cascade, memory=["integral"]),
     preset=sd.Preset(
-        steps=4_000_000, num_envs=128, rollout=32, discount=0.98, gae_lambda=0.9, log_std=-2
+        steps=2_000_000,
+        num_envs=128,
+        rollout=32,
+        discount=0.96,
+        gae_lambda=0.9,
+        log_std=-2,
+        refinement=2,
     ),
 )

@@ -94,6 +94,7 @@ problem = sd.Problem(
     scripted=pump_and_catch,
     preset=sd.Preset(
         steps=300_000,
+        refinement=0,  # Its gradients do not see far enough for a swing-up.
         num_envs=256,
         rollout=16,
         epochs=4,

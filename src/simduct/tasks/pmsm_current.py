@@ -127,12 +127,13 @@ problem = sd.Problem(
     equations,
     scripted=decoupled,
     preset=sd.Preset(
-        steps=2_000_000,
+        steps=1_000_000,
         num_envs=256,
         rollout=32,
         minibatch=1024,
         learning_rate=2e-3,
         discount=0.9,
         log_std=-1.5,
+        refinement=4,
     ),
 )
