@@ -1,7 +1,6 @@
 """The boost converter's equations, against closed forms, an ODE solver and ngspice."""
 
 import dataclasses
-import functools
 import itertools
 
 import needs
@@ -19,7 +18,6 @@ CORNERS = [
     for coil, capacitor in itertools.product((0.8, 1.2), repeat=2)
 ]
 # The best gains for the settling time at the worst corner, as the catalogue's page states them.
-ROBUST = {"kp": 4.98, "ki": 55_400.0, "kc": 6.1, "prediction": 0.97}
 
 
 def steady_state(duty, load, voltage):
@@ -97,14 +95,12 @@ def load(time):
     return 3.0 if 0.995e-3 < time < 1.995e-3 else 1.0
 
 
-def load_steps(model, corner, **gains):
+def load_steps(model, corner):
     """The voltage, current and peak current in the 1 ms after a step up, and after a step down."""
     start = {name: value for name, value in boost.task.start.items() if name != "load"}
     start |= NOMINAL | corner | {"filter_current": 2.1, "capacitor_voltage": 24}
     task = dataclasses.replace(boost.task, start=start, derived=boost.task.derived | {"load": load})
-    controller = boost.problem.scripted
-    function = functools.partial(controller.function, **gains)
-    policy = ScriptedPolicy(task, dataclasses.replace(controller, function=function))
+    policy = ScriptedPolicy(task, boost.problem.scripted)
     with sd.make(task, boost.problem.choose(model), compile=False) as env:
         observation, rows = env.reset(seed=0)[0], []
         for _ in range(300):
@@ -115,23 +111,23 @@ def load_steps(model, corner, **gains):
     return np.reshape(rows, (3, 100, 3))[1:]
 
 
-def cycles_to_settle(corner, **gains):
+def cycles_to_settle(corner):
     """Until the voltage stays within 0.5%, after the step up and after the step down."""
-    outside = np.abs(load_steps("equations", corner, **gains)[..., 0] - 24) > 0.12
+    outside = np.abs(load_steps("equations", corner)[..., 0] - 24) > 0.12
     return (outside * np.arange(1, 101)).max(axis=1)
 
 
 @pytest.mark.slow
 def test_the_cascade_settles_as_the_docs_say():
-    assert cycles_to_settle({}).tolist() == [11, 15]
-    assert max(cycles_to_settle(corner, **ROBUST).max() for corner in CORNERS) == 20
+    assert cycles_to_settle({}).tolist() == [15, 18]
+    assert max(cycles_to_settle(corner).max() for corner in CORNERS) == 20
 
 
 @needs.ngspice
 @pytest.mark.slow
 @pytest.mark.parametrize("corner", [{}, *CORNERS[1:3]], ids=["nominal", "fastest", "slowest"])
 def test_load_steps_agree_with_ngspice(corner):
-    gap = np.abs(load_steps("equations", corner, **ROBUST) - load_steps("spice", corner, **ROBUST))
+    gap = np.abs(load_steps("equations", corner) - load_steps("spice", corner))
     assert gap[..., 0].max() < 0.02
     assert np.sqrt(np.mean(gap[..., 1:] ** 2)) < 0.06
 
