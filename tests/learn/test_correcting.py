@@ -20,14 +20,15 @@ from simduct.kernel.cpu.routines import Call
 from simduct.learn.algorithms.ppo.stagger import Staggered
 from simduct.learn.correcting.batch import CompiledCorrectedPolicy
 from simduct.learn.correcting.envs import CorrectionEnvs
-from simduct.learn.evaluation.scoring import Evaluator, Score, ScoredEpisodes
+from simduct.learn.evaluation.scoring import Evaluator, Score
 from simduct.learn.learned_players import learned_player
 from simduct.learn.networks.actor import compiled_policy
 from simduct.learn.players import choose_player
 from simduct.learn.playing import Playing
 from simduct.learn.seeds import validation_seed
+from simduct.learn.training.best.selection import Baseline
+from simduct.learn.training.best.validation import Validated
 from simduct.learn.training.request import TrainingRequest, new_plan
-from simduct.learn.training.selection import Baseline
 from simduct.learn.training.train import RunOptions, train
 from simduct.policy import runs
 from simduct.policy.controller.translated import embed
@@ -168,7 +169,7 @@ def test_every_player_of_a_run_plays_alike_and_forgets(tmp_path):
 def test_only_a_clear_lead_without_more_faults_beats_the_controller():
     def played(returns):
         faults, mean = int(np.isnan(returns).sum()), float(np.nanmean(returns))
-        return ScoredEpisodes(Score(mean, 0, 1, 0, len(returns) - faults, faults, 0), returns)
+        return Validated(Score(mean, 0, 1, 0, len(returns) - faults, faults, 0), returns)
 
     returns = np.random.default_rng(0).normal(0, 10, 16)
     baseline, luck = Baseline.of(played(returns)), np.resize([1.1, -1], 16)

@@ -9,11 +9,11 @@ from gymnasium import spaces
 from plants import python
 
 import simduct as sd
-from simduct.learn.evaluation.scoring import Score, ScoredEpisodes
+from simduct.learn.evaluation.scoring import Score
 from simduct.learn.seeds import evaluation_seed, training_seed, validation_seed
+from simduct.learn.training.best.validation import Validated, Validation
 from simduct.learn.training.plan import RunPlan
 from simduct.learn.training.train import RunOptions, train
-from simduct.learn.training.validation import Validation
 from simduct.policy.runs import read_record
 from simduct.spaces.coding import space_from_json, space_to_json
 from simduct.targets.finding import find_target
@@ -80,7 +80,7 @@ def test_the_best_policy_is_the_latest_that_is_not_clearly_worse(
         policies.append(policy)
         mean = means[len(policies) - 1]
         spread = noise * (mean < max(means))
-        return ScoredEpisodes(Score(mean, 0, 1, 0, 16, 0, 0), mean + spread)
+        return Validated(Score(mean, 0, 1, 0, 16, 0, 0), mean + spread)
 
     monkeypatch.setattr(Validation, "played", played)
     target = find_target("simduct/CartPole-v0")

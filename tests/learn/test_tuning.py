@@ -11,7 +11,7 @@ from sqlalchemy import Engine, event
 import simduct as sd
 from simduct.learn.algorithms.listing import OFFLINE, STABLE
 from simduct.learn.algorithms.settings import read_settings
-from simduct.learn.training.validation import Validation
+from simduct.learn.training.best.validation import Validation
 from simduct.learn.tuning import study as tuning
 from simduct.learn.tuning.space import Span, described, read_space, usual_space
 from simduct.policy.runs import read_record

@@ -177,9 +177,11 @@ def _refined(refinement: Mapping[str, Any] | None) -> str:
     if not refinement:
         return ""
     took = f"{refinement['seconds']:.1f} s"
+    problem = refinement["problem"]
     if refinement["kept"]:
-        return f" Refined without noise in {took}."
-    if problem := refinement["problem"]:
+        cut_short = f" That ended early: {problem}." if problem else ""
+        return f" Refined without noise in {took}.{cut_short}"
+    if problem:
         return f" The policy could not be refined: {problem}."
     return f" Refining took {took} and did not help; --set refinement=0 leaves it out."
 

@@ -121,7 +121,8 @@ def _kind(run: Path, depth: int = 10) -> Any:
         return str(run)
     record = runs.read_record(run)
     origin = record["from"] and _kind(Path(record["from"]), depth - 1)
-    return [record.get(key) for key in _ALIKE], origin, run.name == runs.LAST
+    refined = bool(record.get("refinement"))  # The settings alone do not say if that stage ran.
+    return [record.get(key) for key in _ALIKE], refined, origin, run.name == runs.LAST
 
 
 def _pooled(played: Mapping[str, ScoredEpisodes], names: Sequence[str]) -> tuple[Any, Any]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from simduct.core.values import Array, Floats
+from simduct.core.values import Array, Flags, Floats
 from simduct.policy.normaliser import LIMIT
 from simduct.policy.policy import layers_of
 
@@ -22,16 +22,20 @@ _THINNING = 3  # The factors and the step's size are measured on one sample in s
 
 
 class NaturalActor:
-    """The actor of a policy with plain tanh layers. Its outputs are multiplied by `scale`."""
+    """The actor of a policy with plain tanh layers.
 
-    def __init__(self, weights: Mapping[str, Array], scale: float) -> None:
-        self._stored, self._scale = dict(weights), np.float32(scale)
+    Args:
+        scale: What each output is multiplied by.
+        seen: Which inputs it may use. The weights of the others do not change.
+    """
+
+    def __init__(self, weights: Mapping[str, Array], scale: Floats, seen: Flags) -> None:
+        self._stored, self._scale = dict(weights), scale.astype(np.float32)[:, None]
         # Each layer is one matrix, whose last column is the bias.
         self._layers = [np.c_[w.T, b].astype(np.float32) for w, b in layers_of(weights, "actor")]
         self._layers[-1] *= self._scale
-        self._seen = self._layers[0][:, :-1].any(axis=0)[:, None]  # `unseen` inputs stay so.
         self._mean, deviation = (weights[f"normaliser.{n}"] for n in ("mean", "deviation"))
-        self._factor = self._seen / deviation[:, None]
+        self._factor = (seen / deviation)[:, None]
         self._momenta = [np.zeros_like(layer) for layer in self._layers]
         self._covariances: list[list[Floats]] = []
 

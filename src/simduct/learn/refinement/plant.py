@@ -9,13 +9,14 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from simduct.core.values import Array, Flags, Floats
 from simduct.envs.vector import VectorEnv
 from simduct.kernel import rows
 from simduct.kernel.rows import LANES
 from simduct.learn.refinement.margins import Margin
-from simduct.policy.embedded import EmbeddedController
+from simduct.policy.embedded import LARGEST_MEMORY, EmbeddedController
 from simduct.program.translation.function import UntranslatableError, translate
 from simduct.spaces.coding import ActionDecoder
 from simduct.spaces.scaling import slew_per_step
@@ -83,13 +84,22 @@ class Layout(NamedTuple):
 
 
 class Plant:
-    """Steps a compiled batch, and copies of its states. Call `study` before `linearised`."""
+    """Steps a compiled batch, and copies of its states. Call `study` before `linearised`.
+
+    Attributes:
+        output_scale: The change of each command that a network's output of 1 stands for.
+    """
 
     def __init__(self, envs: VectorEnv, controller: EmbeddedController | None) -> None:
         self._envs, self._controller, self._binding = envs, controller, envs.binding
         binding, decoder = envs.binding, ActionDecoder(envs.single_action_space)
         self._middle, self._half = decoder.middle[:, None], decoder.half[:, None]
-        self._limit = np.where(decoder.bounded, 1.0, np.inf)[:, None]
+        space = envs.single_action_space
+        assert isinstance(space, Box)
+        self._low = np.where(decoder.bounded, -1.0, space.low)[:, None]
+        self._high = np.where(decoder.bounded, 1.0, space.high)[:, None]
+        # The range of a correction is twice the action's, if that has one.
+        self.output_scale = np.where(decoder.bounded & bool(controller), 2.0, 1.0)
         self._seen = binding.observation_row + np.arange(binding.observation_size)
         self._size = binding.action_size
         self._kept = self._size + len(controller.memory_names) if controller else 0
@@ -128,28 +138,20 @@ class Plant:
 
     def inputs(self, states: States) -> Floats:
         """Return what the network sees."""
-        return np.vstack([states.read(self._seen), states.controller])
+        return np.vstack([states.read(self._seen), self._shown(states)])
 
     def study(self, states: States, act: Act, trips: Collection[str]) -> None:
         """Find the state that actions reach, and the margins to `trips`, from usual `states`."""
-        binding, random = self._binding, np.random.default_rng(0)
-        reached, pair = np.zeros(binding.rows, np.bool_), (states, states)
-        same = np.ones(len(states.table) * LANES, np.bool_)
-        for _ in range(_TRIAL_STEPS):
-            outputs = act(self.inputs(pair[0])).clip(-0.9, 0.9)
-            noisy = outputs + _TRIAL_NOISE * random.standard_normal(outputs.shape)
-            pair = self._stepped(pair[0].copy(), outputs), self._stepped(pair[1].copy(), noisy)
-            same &= (pair[0].read(rows.ENDED) == 0) & (pair[1].read(rows.ENDED) == 0)
-            reached |= (pair[0].read(slice(None)) != pair[1].read(slice(None)))[:, same].any(axis=1)
-        reached[: rows.FIRST_FREE] = False
+        if states.read(rows.ENDED).all():  # Their next step is a reset, to which nothing matters.
+            states = self._stepped(states.copy(), act(self.inputs(states)))
         after = self._stepped(states.copy(), outputs := act(self.inputs(states))).table
 
         def matters(row: int) -> bool:
             nudged = states.copy()
-            nudged.table[:, row] += _TRIAL_NOISE * (states.read(row).std() or 1.0)
+            nudged.table[:, row] += _TRIAL_NOISE * _spread(states.read(row))
             return not np.array_equal(self._stepped(nudged, outputs).table, after, equal_nan=True)
 
-        self._rows = np.array([*filter(matters, np.flatnonzero(reached).tolist())], np.intp)
+        self._rows = np.array([*filter(matters, self._reached_rows(states, act))], np.intp)
         self._add_margins(states, trips)
         state = len(self._rows) + self._kept
         commands = state + len(self._seen)
@@ -173,7 +175,7 @@ class Plant:
             np.multiply(self._results(after) - results, factor, out=slopes[cause])
 
         self._direction = -self._direction  # A forward difference alone would be biased.
-        nudges = [self._direction * _NUDGE * (each[valid].std() or 1.0) for each in state]
+        nudges = [self._direction * _NUDGE * _spread(each[valid]) for each in state]
         for cause, nudge in enumerate(nudges):
             nudged = states.copy()
             if cause < len(self._rows):
@@ -183,8 +185,8 @@ class Plant:
             differentiate(cause, nudged, outputs, nudge)
 
         last, proposed = self._commands(states), self._proposed(states)
-        low = np.maximum(last - self._stride, -self._limit) - proposed
-        high = np.minimum(last + self._stride, self._limit) - proposed
+        low = np.maximum(last - self._stride, self._low) - proposed
+        high = np.minimum(last + self._stride, self._high) - proposed
         allowed = np.clip(outputs, low, high)
         for element in range(self._size):
             wanted = allowed[element] + (nudge := self._direction * _NUDGE)
@@ -196,13 +198,30 @@ class Plant:
         slopes[..., ~valid] = results[:, ~valid] = 0.0
         return Linearised(results, slopes, np.sign(outputs - allowed), valid)
 
+    def _reached_rows(self, states: States, act: Act) -> list[int]:
+        """Return the rows of the signals that differ between play with and without noise."""
+        random, pair = np.random.default_rng(0), (states, states)
+        reached = np.zeros(self._binding.rows, np.bool_)
+        longest_delay = max(each.delay for each in self._binding.actuators.values())
+        for _ in range(_TRIAL_STEPS + longest_delay):
+            outputs = act(self.inputs(pair[0])).clip(-0.9, 0.9)
+            noisy = outputs + _TRIAL_NOISE * random.standard_normal(outputs.shape)
+            pair = self._stepped(pair[0].copy(), outputs), self._stepped(pair[1].copy(), noisy)
+            plain, disturbed = (each.read(slice(None)) for each in pair)
+            # Both have had the same random draws only if they are at the same step.
+            alike = (plain[rows.EPISODE] == disturbed[rows.EPISODE]) & (
+                plain[rows.STEP] == disturbed[rows.STEP]
+            )
+            alike &= (plain[rows.FAULT] == 0) & (disturbed[rows.FAULT] == 0)
+            reached |= (np.abs(plain - disturbed)[:, alike] > 0).any(axis=1)
+        return [row for row in np.flatnonzero(reached).tolist() if row >= rows.FIRST_FREE]
+
     def _proposed(self, states: States) -> Floats | float:
         return (states.controller[: self._size] - self._middle) / self._half if self._kept else 0.0
 
     def _actions(self, states: States, outputs: Array) -> Floats:
-        commands = np.clip(
-            np.add(outputs, self._proposed(states), dtype=np.float64), -self._limit, self._limit
-        )
+        wanted = np.add(outputs, self._proposed(states), dtype=np.float64)
+        commands = np.clip(wanted, self._low, self._high)
         return np.asarray(self._middle + self._half * commands).T
 
     def _stepped(self, copies: States, outputs: Array) -> States:
@@ -211,16 +230,27 @@ class Plant:
         return self._controlled(copies.table, copies.controller)
 
     def _controlled(self, table: Floats, before: Floats) -> States:
-        """Return the states after the controller, if any, has seen the table's observations."""
+        """Return the states after the controller, if any, has seen the table's observations.
+
+        Where it has no action, the state is marked as faulted, so that nothing is learned from it.
+        """
         states = States(table, before)
         if not self._controller:
             return states
         memory = np.where(states.read(rows.STEP) == 0, 0.0, before[self._size :])
-        proposed, memory = self._controller.propose(states.read(self._seen).T, memory.T)
-        return States(table, np.vstack([proposed.T, memory.T], dtype=np.float64))
+        *decision, decided = self._controller.try_to_propose(states.read(self._seen).T, memory.T)
+        kept = np.vstack([each.T for each in decision], dtype=np.float64)
+        if not decided.all():
+            table[:, rows.FAULT][~decided.reshape(-1, LANES)] = rows.ERROR
+            kept[:, ~decided] = 0.0
+        return States(table, kept)
 
     def _state(self, states: States) -> Floats:
-        return np.vstack([states.read(self._rows), states.controller])
+        return np.vstack([states.read(self._rows), self._shown(states)])
+
+    def _shown(self, states: States) -> Floats:
+        """Return the controller's part of the states, as a network sees it."""
+        return np.where(np.abs(states.controller) <= LARGEST_MEMORY, states.controller, 0.0)
 
     def _commands(self, states: States) -> Floats:
         """Return the commands in force, after any delay and slew limit."""
@@ -240,7 +270,7 @@ class Plant:
             each({n: self._signal(after, n).T for n in reads}) for each, reads in self._margins
         ]
         parts = self._state(after), after.read(self._seen), self._commands(after)
-        return np.vstack([*parts, after.read(rows.REWARD), *margins])
+        return np.vstack([*parts, *np.broadcast_arrays(after.read(rows.REWARD), *margins)])
 
     def _add_margins(self, usual: States, trips: Collection[str]) -> None:
         slots = self._binding.slots
@@ -250,3 +280,9 @@ class Plant:
                 program = translate(formula, {each: slots[each].shape for each in reads})
                 inputs = {each: self._signal(usual, each).T for each in reads}
                 self._margins.append((Margin(program, name, inputs), reads))
+
+
+def _spread(values: Floats) -> float:
+    """Return the standard deviation of the finite values, or 1 if they do not vary."""
+    finite = values[np.isfinite(values)]
+    return float(finite.std() or 1.0) if len(finite) else 1.0

@@ -8,7 +8,8 @@ import numpy as np
 
 from simduct.core.errors import SimductError
 from simduct.core.preset import Preset
-from simduct.core.values import Array, Floats
+from simduct.core.task import Task
+from simduct.core.values import Array, Flags, Floats
 from simduct.envs.vector import VectorEnv
 from simduct.kernel.rows import LANES
 from simduct.learn.refinement.adjoint import ClosedLoop
@@ -19,9 +20,12 @@ from simduct.policy.corrected import CorrectedPolicy
 from simduct.policy.policy import Policy
 
 MOST_STATES = 64  # Each costs a further step of the simulator for each transition.
+MOST_INPUTS = 512  # A step solves a linear system of this size.
+MOST_BYTES = 2**30  # Of the states and derivatives of one update.
 
 _TRANSITIONS = 4096  # In an update, unless the window is long.
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 16, 128
+_TABLE_COPIES = 4  # Of a window's states, which an update holds at once.
 _LEAST_FADE = 0.95
 _LONGEST_STAGGER = 2000  # Steps.
 
@@ -30,6 +34,7 @@ _SMALLEST_STEP, _LARGEST_STEP, _STEP_PER_NOISE = 0.005, 0.02, 0.12
 _FEW_UPDATES = 100  # With more, the steps are smaller.
 _DITHER = 0.3  # Of the first step. Without it, a settled loop rests on the kink of its reward.
 _WARM_UP = 5  # Updates, while the covariances are still rough.
+_PATIENCE = 10  # Updates. If none of the first so many has a gradient, the stage gives up.
 _SMALL_MOVE = 0.002  # Half-ranges. Below it, the price of a move is quadratic.
 
 # The barrier before a trip: its width as a margin at the start and the end, and its height in
@@ -60,8 +65,11 @@ class Refiner:
     """Refines a policy with plain tanh layers on `envs`, which has the instances of its `Window`.
 
     Args:
-        updates: How many updates there will be. They are numbered from 0.
+        updates: How often `update` will be called.
         trips: The end conditions to keep away from.
+
+    Raises:
+        UnrefinableError: If the task is too large. `update` raises it if there is no gradient.
     """
 
     def __init__(
@@ -76,26 +84,51 @@ class Refiner:
         self._policy, self._preset, self._window = policy, preset, Window.of(preset.discount)
         self._random = np.random.default_rng(seed)
         controller = policy.controller if isinstance(policy, CorrectedPolicy) else None
-        scale = 2.0 if controller else 1.0  # The range of a correction is twice the action's.
-        self._plant, self._actor = Plant(envs, controller), NaturalActor(policy.weights, scale)
+        self._plant = Plant(envs, controller)
+        seen = _seen_inputs(envs.task, preset, len(policy.weights["normaliser.mean"]))
+        if len(seen) > MOST_INPUTS:
+            raise UnrefinableError(f"it has {len(seen)} inputs, and the limit is {MOST_INPUTS}")
+        self._require_memory_for(_TABLE_COPIES * envs.binding.rows)
+        self._actor = NaturalActor(policy.weights, self._plant.output_scale, seen)
         # A controller is precise already, and large steps would only undo that.
         noise = 0.0 if controller else float(np.exp(policy.weights["log_std"]).mean())
         self._first_step = min(max(_STEP_PER_NOISE * noise, _SMALLEST_STEP), _LARGEST_STEP)
         self._first_step *= min(_FEW_UPDATES / updates, 1) ** (1 / 3)
         self._states = self._staggered(seed, envs.task.horizon or _LONGEST_STAGGER)
-        self._plant.study(self._states, self._actor, trips)
-        if (count := self._plant.layout.state.stop) > MOST_STATES:
+        with np.errstate(all="ignore"):
+            self._plant.study(self._states, self._actor, trips)
+        layout = self._plant.layout
+        if (count := layout.state.stop) > MOST_STATES:
             raise UnrefinableError(f"the state has {count} numbers, and the limit is {MOST_STATES}")
+        slopes = (count + envs.binding.action_size) * layout.margins.stop
+        self._require_memory_for(_TABLE_COPIES * envs.binding.rows + slopes)
         self._near_misses = NearMisses(self._states)
-        self._planned, self._updates = updates, 0
+        self._planned, self._windows, self._updates = updates, 0, 0
         self._reward_deviation, self._usual_gradient = 0.0, math.inf
 
     def policy(self) -> Policy:
         return self._policy.with_weights(self._actor.weights())
 
-    def update(self, number: int) -> None:
-        """Play a window and take one step, which is the smaller the higher its `number` is."""
-        progress = number / self._planned
+    def update(self) -> int:
+        """Play a window, take one step of the weights, and return the transitions played."""
+        with np.errstate(all="ignore"):  # A faulted instance may hold anything. It is left out.
+            self._improve(self._windows / self._planned)
+        self._windows += 1
+        if self._windows >= _PATIENCE and not self._updates:
+            raise UnrefinableError("small changes of its actions do not change the reward")
+        return math.prod(self._window)
+
+    def _require_memory_for(self, numbers: int) -> None:
+        """Raise if so many `numbers` for each sample of an update would be too large."""
+        needed = 8 * numbers * self._window.steps * (self._window.instances + LANES)
+        if needed > MOST_BYTES:
+            raise UnrefinableError(
+                f"its derivatives would take {needed / 2**30:.2f} GiB, and the limit is "
+                f"{MOST_BYTES / 2**30:g} GiB"
+            )
+
+    def _improve(self, progress: float) -> None:
+        """Take a step, which shrinks to nothing as the stage's `progress` goes from 0 to 1."""
         dither = _DITHER * self._first_step * (1 - progress) ** 3
         starts = States.joined([self._states, *self._near_misses.draw(self._random)])
         played, values, last = self._play(starts, dither)
@@ -176,6 +209,13 @@ class Refiner:
     def _by_step(self, values: Array) -> Array:
         *leading, samples = values.shape
         return values.reshape(*leading, self._window.steps, samples // self._window.steps)
+
+
+def _seen_inputs(task: Task, preset: Preset, inputs: int) -> Flags:
+    """Return which of a network's inputs are not `unseen`. A controller's come last."""
+    signals = task.observations.items()
+    seen = [name not in preset.unseen for name, signal in signals for _ in range(signal.size)]
+    return np.array(seen + [True] * (inputs - len(seen)))
 
 
 def _median_size(gradients: Floats) -> float:

@@ -29,10 +29,10 @@ from simduct.learn.recording import recorded
 from simduct.learn.requirements.points import read_failing_points
 from simduct.learn.requirements.ranges import Point
 from simduct.learn.seeds import training_seed
+from simduct.learn.training.best.validation import with_failing_points
 from simduct.learn.training.checkpoint import load_checkpoint
 from simduct.learn.training.plan import EXPLORING, RunPlan
 from simduct.learn.training.terms import RewardTermTotals
-from simduct.learn.training.validation import with_failing_points
 from simduct.policy import runs
 from simduct.policy.corrected import CorrectedPolicy, without_correction
 from simduct.policy.embedded import EmbeddedController

@@ -62,3 +62,9 @@ def changes_ranking(before: State, now: State) -> bool:
         or any(before[key] != now[key] for key in ("data", "split"))
         or bool(changed_parts(before["fingerprint"], now["fingerprint"]))
     )
+
+
+def changes_refinement(before: State, now: State) -> bool:
+    """Return whether a setting of the last stage has changed, which outdates its result."""
+    names = "refinement", "smoothness"
+    return any(before["settings"].get(name) != now["settings"].get(name) for name in names)

@@ -3,12 +3,11 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from simduct.core.errors import InputError, WriteError, log
-from simduct.core.values import Array
 from simduct.core.version import versions
 from simduct.faults.failure import FAULTS
 from simduct.io import formats
@@ -22,29 +21,27 @@ from simduct.learn.evaluation.scoring import default_episodes, evaluate
 from simduct.learn.export.capturing import remove_controller, save_controller
 from simduct.learn.interrupts import deferring_interrupts
 from simduct.learn.seeds import validation_seed
+from simduct.learn.training.best.keeper import BestPolicy
+from simduct.learn.training.best.validation import Validated, Validation, passes_mark
 from simduct.learn.training.checkpoint import checkpoint_content
 from simduct.learn.training.curves import Curves
 from simduct.learn.training.folders import clear_run, require_free, require_own_files
+from simduct.learn.training.history import RunHistory
 from simduct.learn.training.plan import CHECKPOINT_EVERY, RunPlan
-from simduct.learn.training.refining import planned_updates, refine
 from simduct.learn.training.resuming import (
     adapt_to_changes,
     changes_ranking,
+    changes_refinement,
     last_checkpoint,
     require_same_signals,
 )
 from simduct.learn.training.saving import BackgroundWriter
-from simduct.learn.training.selection import Baseline, Selection
 from simduct.learn.training.session import TrainingSession, open_session
-from simduct.learn.training.validation import Validated, Validation, passes_mark
 from simduct.learn.watching import film
 from simduct.policy import runs
-from simduct.policy.corrected import CorrectedPolicy, without_correction
-from simduct.policy.policy import Policy
+from simduct.policy.corrected import CorrectedPolicy
 from simduct.policy.seen import SEEN_UNTIL, latest
-from simduct.targets.changes import (
-    require_alike,
-)
+from simduct.targets.changes import require_alike
 from simduct.targets.target import Target
 
 _CURVE_POINTS = 200
@@ -71,19 +68,6 @@ class RunOptions:
     films: bool = False
     watch: Callable[[Progress], None] = lambda _: None
     watch_refinement: Callable[[float], None] = lambda _: None
-
-
-@dataclass
-class RunHistory:
-    """The progress of a run so far, as its record and its checkpoint hold it."""
-
-    steps: int = 0
-    seconds: float = 0.0
-    outside: float = 0.0
-    curve: list[list[float]] = field(default_factory=list)
-    validation: list[list[float]] = field(default_factory=list)
-    best_steps: int = 0
-    refinement: dict[str, Any] | None = None
 
 
 class Outcome(NamedTuple):
@@ -163,16 +147,13 @@ class _PeriodicJob:
 class _Run:
     """The loop of one training run, which validates, saves and films at the learner's pauses.
 
-    A run that corrects a scripted controller keeps that controller alone, until a policy beats it
-    in validation. It is therefore validated at its end, even if at no other time.
-
-    Refinement follows the learner's last step. The checkpoint keeps its result apart from the
-    learner's best policy, so that a run which is given more steps goes on as if it had not ended.
+    Refinement follows the learner's last step. A run that corrects a scripted controller is
+    validated before that, even if at no other time.
 
     Attributes:
         scored_on: The target for the final scores, or None if there is nothing to score on.
         filmed_on: The target for TensorBoard's films, or None if there are to be none.
-        has_ended: Whether this loop took the run's last step.
+        has_ended: Whether this loop took the run's last step, or refined its policy.
     """
 
     def __init__(
@@ -189,23 +170,13 @@ class _Run:
         self._facts: dict[str, Any] = _facts(plan, session) | {"fingerprint": digests}
         if saved:
             self._facts[SEEN_UNTIL] = latest(self._facts[SEEN_UNTIL], saved["facts"][SEEN_UNTIL])
-        self._corrects = bool(self._facts["controller"])
-        kept = saved or {}
-        baseline = Baseline(**kept["baseline"]) if kept.get("baseline") else None
-        self._selection = Selection(plan.budgets, kept.get("best"), baseline)
-        self._refined: Mapping[str, Array] | None = kept.get("refined")
-        self._is_refinement_due: bool = kept.get("is_refinement_due", False)
-        is_validated = plan.validations or self._corrects
-        # The weights that the run is fine-tuned from, until they have been validated.
-        self._start: Mapping[str, Array] | None = kept.get("start")
-        if is_validated and plan.origin and not saved:
-            self._start = dict(session.policy().weights)
-        if saved and (not is_validated or changes_ranking(saved["facts"], self._facts)):
-            self._selection, self._history.validation = Selection(plan.budgets), []
-            self._is_refinement_due |= bool(self._history.refinement)
-            self._refined = self._history.refinement = None
         self._saved_steps, self._writer = self._history.steps, BackgroundWriter()
         self._validation = Validation(plan, folder / runs.INCIDENTS, session.failing_points)
+        self._best = BestPolicy(plan, self._history, self._validation, session.policy(), saved)
+        if saved and changes_ranking(saved["facts"], self._facts):
+            self._best.forget_validations()
+        if saved and changes_refinement(saved["facts"], self._facts):
+            self._best.forget_refinement()
         self._validation.require_fit(session.policy())
         if saved:
             require_same_signals(saved["facts"], self._facts, folder)
@@ -235,10 +206,9 @@ class _Run:
                 before, ending = self._history.steps, progress.steps >= self._plan.settings.steps
                 self._writer.raise_if_failed()
                 self._note(progress, seconds)
-                self._refined = self._history.refinement = None
-                self._is_refinement_due = ending
+                self._best.note_update()
                 is_due = self._validation.is_due(before, progress.steps)
-                if validated := is_due or (ending and self._corrects):
+                if validated := is_due or (ending and self._best.corrects):
                     self._validate(ending)
                 if validated or passes_mark(
                     before, progress.steps, self._plan, _TENSORBOARD_POINTS
@@ -252,8 +222,9 @@ class _Run:
                 self.has_ended = ending
                 if validated and not ending:
                     filming.run_if_due()
-            if self._must_refine():
-                self.has_ended = self._refine(stop.is_set)
+            if self._best.must_refine and not stop.is_set():
+                self._refine(stop.is_set)
+            self.has_ended &= not self._best.must_refine
         return self._record()
 
     def _updates(self) -> Iterator[tuple[Progress, float]]:
@@ -289,62 +260,23 @@ class _Run:
             curve.append([progress.steps, progress.mean_return])
 
     def _validate(self, ending: bool) -> None:
-        """Validate the current policy, after whatever it must first be compared with."""
         policy, target = self._session.policy(), self._plan.target
-        if self._corrects and target and target.traits.peers:  # It is validated only at its end.
+        if self._best.corrects and target and target.traits.peers:  # This is then the run's end.
             self._session.disconnect()
-        self._validate_starts(policy)
-        if self._corrects or self._selection.best or not ending:
-            self._curves.note(_measures_of(self._offer(policy, self._history.steps)))
+        if played := self._best.validate(policy, is_last=ending):
+            self._curves.note(_measures_of(played))
 
-    def _validate_starts(self, policy: Policy) -> None:
-        """Validate a corrected controller alone, and any policy that the run began with, once."""
-        if self._corrects and not self._selection.baseline:
-            alone = policy.with_weights(without_correction(policy.weights))
-            self._selection.baseline = baseline = Baseline.of(self._validation.played(alone))
-            if baseline.mean_return is not None and not self._start:
-                self._history.validation.append([0, baseline.mean_return])
-        if self._start:
-            self._offer(policy.with_weights(self._start), 0)
-            self._start = None
-
-    def _offer(self, policy: Policy, steps: int) -> Validated:
-        """Validate the policy of that step, and keep it if it is the best so far."""
-        played = self._validation.played(policy)
-        if played.score.mean_return is not None and self._selection.is_valid(played):
-            self._history.validation.append([steps, played.score.mean_return])
-        if self._selection.offer(policy.weights, played):
-            self._history.best_steps = steps
-        return played
-
-    def _must_refine(self) -> bool:
-        is_due = self._is_refinement_due and self._history.steps >= self._plan.settings.steps
-        return is_due and planned_updates(self._plan, self._session.policy()) > 0
-
-    def _refine(self, is_stopping: Callable[[], bool]) -> bool:
-        """Refine the best policy, and return whether that was completed."""
+    def _refine(self, is_stopping: Callable[[], bool]) -> None:
+        """Run the last stage. It saves nothing on its way, so a stopped one begins again."""
 
         def go_on(share: float) -> bool:
             self._options.watch_refinement(share)
             return not is_stopping()
 
-        if is_stopping():
-            return False
-        self._validate_starts(last := self._session.policy())
-        incidents, baseline = self._folder / runs.INCIDENTS, self._selection.baseline
-        start = self._best_policy(last)
-        if not (result := refine(self._plan, start, self._validation, baseline, incidents, go_on)):
-            return False
-        self._history.refinement, self._refined = vars(result[0]), result[1]
-        self._is_refinement_due = False
-        self._save()
-        return True
-
-    def _best_policy(self, last: Policy) -> Policy:
-        best = self._selection.best
-        if weights := self._refined or (best and best["weights"]):
-            return last.with_weights(weights)
-        return last.with_weights(without_correction(last.weights)) if self._corrects else last
+        self._best.refine(self._session.policy(), self._folder / runs.INCIDENTS, go_on)
+        if not self._best.must_refine:
+            self.has_ended = True
+            self._save()
 
     def _film(self) -> None:
         self._writer.wait()
@@ -357,20 +289,11 @@ class _Run:
 
     def _save(self) -> None:
         """Write the checkpoint, and then the policies and record, which can be rebuilt from it."""
-        baseline = self._selection.baseline
-        state: State = {
-            "history": vars(self._history),
-            "facts": self._facts,
-            "best": self._selection.best,
-            "baseline": baseline and vars(baseline),
-            "start": self._start,
-            "refined": self._refined,
-            "is_refinement_due": self._is_refinement_due,
-        }
+        state: State = {"history": vars(self._history), "facts": self._facts, **self._best.state()}
         self._writer.wait()  # A checkpoint may be too large to hold two in memory.
         checkpoint = checkpoint_content(state | {"trainee": self._session.state()})
         self._saved_steps, last = self._history.steps, self._session.policy()
-        best = self._best_policy(last)
+        best = self._best.policy(last)
         wiring = target.wiring() if (target := self._plan.target) else self._facts["wiring"]
         contents = {
             runs.CHECKPOINT: checkpoint,
@@ -381,15 +304,13 @@ class _Run:
         self._writer.write({self._folder / name: each for name, each in contents.items()})
 
     def _record(self) -> dict[str, Any]:
-        history, best = self._history, self._selection.best
-        unvalidated = 0 if self._corrects else history.steps
+        history = self._history
         return {
             **self._facts,
             **vars(history),
-            "best_steps": history.best_steps if best else unvalidated,
-            "beat_controller": bool(best or self._refined) if self._corrects else None,
+            **self._best.record(),
             "faults": self._session.faults.total() + (history.refinement or {}).get("faults", 0),
-            "finished": history.steps >= self._plan.settings.steps and not self._must_refine(),
+            "finished": history.steps >= self._plan.settings.steps and not self._best.must_refine,
             "scores": {},
         }
 

@@ -15,9 +15,9 @@ from simduct.core.errors import FaultError, log
 from simduct.io.files import write_atomically
 from simduct.learn.algorithms.listing import Settings
 from simduct.learn.algorithms.ppo.budgets import broken
+from simduct.learn.training.best.validation import Validation, passes_mark
 from simduct.learn.training.plan import RunPlan
 from simduct.learn.training.session import open_session
-from simduct.learn.training.validation import Validation, passes_mark
 from simduct.workers.cluster import ActorFactory, ActorHandle, NodeError, Shipment, join
 from simduct.workers.parent_context import ParentContext
 

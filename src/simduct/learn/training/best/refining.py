@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 from simduct.core.errors import SimductError
@@ -14,9 +14,9 @@ from simduct.learn.evaluation.scoring import Score
 from simduct.learn.refinement.refiner import Refiner, Window
 from simduct.learn.requirements.ranges import Point
 from simduct.learn.seeds import refinement_seed
+from simduct.learn.training.best.selection import Baseline, Selection
+from simduct.learn.training.best.validation import Validated, Validation, with_failing_points
 from simduct.learn.training.plan import RunPlan
-from simduct.learn.training.selection import Baseline, Selection
-from simduct.learn.training.validation import Validated, Validation, with_failing_points
 from simduct.policy.policy import Policy
 from simduct.targets.simulated import SimulatedTarget
 
@@ -37,7 +37,7 @@ class Refinement:
         steps: Its transitions.
         validation: The transitions so far and the mean return, at each validation.
         kept: Whether its policy is the run's best.
-        problem: Why it could not go on, if it could not.
+        problem: Why it gave up, or why its policy is unsafe to keep.
     """
 
     steps: int = 0
@@ -78,20 +78,16 @@ def refine(
 
     `go_on` is told the share that is done after each update. If it says no, the result is None.
     """
-    preset, target, began = plan.settings, plan.target, time.perf_counter()
-    assert isinstance(preset, Preset)
-    assert isinstance(target, SimulatedTarget)
-    before, record, updates = validation.played(start), Refinement(), planned_updates(plan, start)
-    trips = [name for name, share in before.score.ends.items() if share <= _GOAL_SHARE]
-    failing: Sequence[Point] = [*validation.points, *before.failing_points]
-    window, selection, best = Window.of(preset.discount), Selection({}, None, baseline), None
+    record, began = Refinement(), time.perf_counter()
+    selection, before, best = Selection({}, None, baseline), None, None
+    updates = planned_updates(plan, start)
     marks = {math.ceil(share * updates) for share in _VALIDATED_AT}
-    with closing(with_failing_points(target, failing).make(window.instances, incidents)) as envs:
-        try:
-            refiner = Refiner(envs, start, preset, updates, refinement_seed(plan.seed), trips)
+    try:
+        before = validation.played(start)
+        points = [*validation.points, *before.failing_points]
+        with _refiner(plan, start, before.score, points, incidents, record) as refiner:
             for update in range(1, updates + 1):
-                refiner.update(update - 1)
-                record.steps += math.prod(window)
+                record.steps += refiner.update()
                 if update in marks:
                     played = validation.played(policy := refiner.policy())
                     if played.score.mean_return is not None:
@@ -99,12 +95,36 @@ def refine(
                     best = played if selection.offer(policy.weights, played) else best
                 if not go_on(update / updates):
                     return None
-        except SimductError as error:  # PPO's policy is still good, so the run does not fail.
-            record.problem = str(error).splitlines()[0].rstrip(".")
-        record.faults = envs.faults.total()
-    record.kept = bool(best and is_improvement(best, before))
+    except SimductError as error:  # PPO's policy is still good, so the run does not fail.
+        record.problem = str(error).partition("\n")[0].rstrip(".:")
+    if best and before:
+        record.kept = is_improvement(best, before)
+        record.problem = record.problem or _objection(best, before)
     record.seconds = time.perf_counter() - began
     return record, selection.best["weights"] if selection.best and record.kept else None
+
+
+@contextmanager
+def _refiner(
+    plan: RunPlan,
+    start: Policy,
+    score: Score,
+    points: Sequence[Point],
+    incidents: Folder,
+    record: Refinement,
+) -> Iterator[Refiner]:
+    """Yield a refiner of the policy with that `score`, and then `record` its batch's faults."""
+    preset, target = plan.settings, plan.target
+    assert isinstance(preset, Preset)
+    assert isinstance(target, SimulatedTarget)
+    trips = [name for name, share in score.ends.items() if share <= _GOAL_SHARE]
+    updates, seed = planned_updates(plan, start), refinement_seed(plan.seed)
+    instances = Window.of(preset.discount).instances
+    with closing(with_failing_points(target, points).make(instances, incidents)) as envs:
+        try:
+            yield Refiner(envs, start, preset, updates, seed, trips)
+        finally:
+            record.faults = envs.faults.total()
 
 
 def is_improvement(refined: Validated, start: Validated) -> bool:
@@ -114,16 +134,26 @@ def is_improvement(refined: Validated, start: Validated) -> bool:
     higher return, or be calmer at a loss that is negligible beside the differences of episodes.
     """
     new, old = refined.score, start.score
-    if new.mean_return is None or new.faults > old.faults:
+    if new.mean_return is None or _objection(refined, start):
         return False
-    if refined.passes != start.passes:
-        return refined.passes
-    if old.mean_return is None or new.mean_return > old.mean_return:
+    if (
+        refined.passes > start.passes
+        or old.mean_return is None
+        or new.mean_return > old.mean_return
+    ):
         return True
     loss = old.mean_return - new.mean_return
     return loss <= _NEGLIGIBLE_LOSS * (old.std_return or 0) and _is_calmer(new, old)
 
 
+def _objection(refined: Validated, start: Validated) -> str | None:
+    """Return what rules a refined policy out whatever its return, as a clause."""
+    if (new := refined.score.faults) > (old := start.score.faults):
+        return f"{new} episodes of validation then faulted, against {old} before"
+    return "it then failed a requirement" if refined.passes < start.passes else None
+
+
 def _is_calmer(new: Score, old: Score) -> bool:
-    changes = [(new.chatter[name].change, each.change) for name, each in old.chatter.items()]
-    return math.prod(now / then for now, then in changes if then) < 1
+    """Return whether the actions travel less, in the geometric mean over those that moved."""
+    moved = [name for name in new.chatter if name in old.chatter and old.chatter[name].change]
+    return math.prod(new.chatter[name].change / old.chatter[name].change for name in moved) < 1

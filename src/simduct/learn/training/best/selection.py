@@ -9,7 +9,7 @@ from simduct.core.values import Array
 from simduct.learn.algorithms.learner import State
 from simduct.learn.algorithms.ppo.budgets import broken
 from simduct.learn.evaluation.intervals import is_clearly_worse
-from simduct.learn.training.validation import Validated
+from simduct.learn.training.best.validation import Validated
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,133 @@
+"""Keeps a run's best policy: its start, one of its learner's, or the refinement of either."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from simduct.core.values import Array
+from simduct.faults.incidents import Folder
+from simduct.learn.algorithms.learner import State
+from simduct.learn.training.best.refining import planned_updates, refine
+from simduct.learn.training.best.selection import Baseline, Selection
+from simduct.learn.training.best.validation import Validated, Validation
+from simduct.learn.training.history import RunHistory
+from simduct.learn.training.plan import RunPlan
+from simduct.policy.corrected import CorrectedPolicy, without_correction
+from simduct.policy.policy import Policy
+
+
+class BestPolicy:
+    """Validates and refines a run's policies, and notes the results in its `history`.
+
+    A run that corrects a scripted controller keeps that controller alone, until a policy beats it
+    in validation. The refined policy is kept apart from the learner's best, so that a run which is
+    given more steps goes on as if it had not ended.
+
+    Args:
+        first: The learner's policy, before it takes any further step.
+        saved: What `state` has returned, if the run is resumed.
+    """
+
+    def __init__(
+        self,
+        plan: RunPlan,
+        history: RunHistory,
+        validation: Validation,
+        first: Policy,
+        saved: State | None,
+    ) -> None:
+        self._plan, self._history, self._validation = plan, history, validation
+        self.corrects = isinstance(first, CorrectedPolicy)
+        self._updates = planned_updates(plan, first)
+        kept = saved or {}
+        baseline = Baseline(**kept["baseline"]) if kept.get("baseline") else None
+        self._selection = Selection(plan.budgets, kept.get("best"), baseline)
+        self._refined: Mapping[str, Array] | None = kept.get("refined")
+        self._is_refinement_due: bool = kept.get("is_refinement_due", False)
+        # The weights that the run is fine-tuned from, until they have been validated.
+        self._start: Mapping[str, Array] | None = kept.get("start")
+        if not (plan.validations or self.corrects):
+            self._start = None
+            self.forget_validations()
+        elif plan.origin and not saved:
+            self._start = dict(first.weights)
+
+    def state(self) -> State:
+        baseline = self._selection.baseline
+        return {
+            "best": self._selection.best,
+            "baseline": baseline and vars(baseline),
+            "start": self._start,
+            "refined": self._refined,
+            "is_refinement_due": self._is_refinement_due,
+        }
+
+    def record(self) -> dict[str, Any]:
+        """Return the entries of the run's record that say which policy it keeps."""
+        best, unvalidated = self._selection.best, 0 if self.corrects else self._history.steps
+        return {
+            "best_steps": self._history.best_steps if best else unvalidated,
+            "beat_controller": bool(best or self._refined) if self.corrects else None,
+        }
+
+    def policy(self, last: Policy) -> Policy:
+        """Return the best policy so far, given the learner's `last`."""
+        best = self._selection.best
+        if weights := self._refined or (best and best["weights"]):
+            return last.with_weights(weights)
+        return last.with_weights(without_correction(last.weights)) if self.corrects else last
+
+    def note_update(self) -> None:
+        """Note that the learner has gone on, so that refinement must follow its last step."""
+        self.forget_refinement()
+        self._is_refinement_due = True
+
+    def forget_refinement(self) -> None:
+        """Drop the result of the last stage, if it has run, and have it run again."""
+        self._is_refinement_due |= bool(self._history.refinement)
+        self._refined = self._history.refinement = None
+
+    def forget_validations(self) -> None:
+        """Drop all scores, and the policies that were kept because of them."""
+        self._selection, self._history.validation = Selection(self._plan.budgets), []
+        self.forget_refinement()
+
+    def validate(self, policy: Policy, *, is_last: bool) -> Validated | None:
+        """Validate the learner's policy. Return None if it is the last, and has no rival."""
+        self._validate_starts(policy)
+        if is_last and not (self.corrects or self._selection.best):
+            return None
+        return self._offer(policy, self._history.steps)
+
+    @property
+    def must_refine(self) -> bool:
+        """Whether the learner has ended, and the last stage has yet to."""
+        has_ended = self._history.steps >= self._plan.settings.steps
+        return has_ended and self._is_refinement_due and self._updates > 0
+
+    def refine(self, last: Policy, incidents: Folder, go_on: Callable[[float], bool]) -> None:
+        """Refine the best policy. If `go_on` stops that, as it does `refine`, nothing changes."""
+        self._validate_starts(last)
+        start, baseline = self.policy(last), self._selection.baseline
+        if result := refine(self._plan, start, self._validation, baseline, incidents, go_on):
+            self._history.refinement, self._refined = vars(result[0]), result[1]
+            self._is_refinement_due = False
+
+    def _validate_starts(self, policy: Policy) -> None:
+        """Validate a corrected controller alone, and any policy that the run began with, once."""
+        if self.corrects and not self._selection.baseline:
+            alone = policy.with_weights(without_correction(policy.weights))
+            self._selection.baseline = baseline = Baseline.of(self._validation.played(alone))
+            if baseline.mean_return is not None and not self._start:
+                self._history.validation.append([0, baseline.mean_return])
+        if self._start:
+            self._offer(policy.with_weights(self._start), 0)
+            self._start = None
+
+    def _offer(self, policy: Policy, steps: int) -> Validated:
+        """Validate the policy of that step, and keep it if it is the best so far."""
+        played = self._validation.played(policy)
+        if played.score.mean_return is not None and self._selection.is_valid(played):
+            self._history.validation.append([steps, played.score.mean_return])
+        if self._selection.offer(policy.weights, played):
+            self._history.best_steps = steps
+        return played
