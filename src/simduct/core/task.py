@@ -55,7 +55,7 @@ class Task:
     period: float
     horizon: int | None
     actions: Mapping[str, Signal]
-    observations: Mapping[str, Signal]
+    observations: Mapping[str, Signal | Any]  # It takes a `Memory` too, but keeps only signals.
     rewards: Sequence[Function | Shaping] | Mapping[str, Function | Shaping]
     ends: Sequence[Function] | Mapping[str, Function] = ()
     start: Mapping[str, Any] = field(default_factory=dict)
