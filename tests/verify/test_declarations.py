@@ -60,6 +60,9 @@ MISTAKES = {
     "must rise": lambda: within(damping=(0.6, 0.4)),
     "'5%' of 0 cm": lambda: within(load="5%"),
     "'150%' of 0.5": lambda: within(damping="150%"),
+    "every case sets that signal itself": lambda: within(target="1 m"),
+    '"command" is an action': lambda: within(command="1 m"),
+    'has the shape (). Name one number, as in "speed"': lambda: needs("speed[0]", peak="1 m/s"),
     "limit is 10 tolerances": lambda: within(**dict.fromkeys("abcdefghijk", "1%")),
 }
 
@@ -81,7 +84,7 @@ def test_a_mistake_is_refused_with_its_remedy(message):
     ],
 )
 def test_a_tolerance_means_its_range(name, given, expected):
-    (found,) = servo.plan(**within(**{name: given})).ranges
+    (found,) = servo.plan(**case(), **within(**{name: given})).ranges
     assert (found.low, found.nominal, found.high) == expected
 
 
@@ -98,7 +101,7 @@ def test_distances_between_temperatures_have_no_offset():
         rewards={"warm": lambda air: air},
     )
     limits = needs(
-        "air", "68 degF", overshoot="2 K", ripple="9 degF", peak="303.15 K", steady_error="1%"
+        "air", "68 degF", overshoot="2 K", ripple="9 degF", peak="30 degC", steady_error="1%"
     )
     problem = sd.Problem(task, room, cases={"x": sd.Case()}, **limits, **within(air="3 K"))
     plan = Plan(SimulatedTarget("room", problem))
@@ -108,6 +111,25 @@ def test_distances_between_temperatures_have_no_offset():
     assert (plan.ranges[0].low, plan.ranges[0].high) == (17, 23)
     with pytest.raises(sd.InputError, match="does not step and is a temperature"):
         steady.measure({"air": np.full((101, 1), 20.0)})
+
+
+@pytest.mark.parametrize(
+    ("unit", "peak", "message"),
+    [("K", "2 degC", '"275.15 K" if .* or "2 K" if'), ("degF", "5 degC", '"41 degF" .* "9 degF"')],
+)
+def test_a_peak_on_another_scale_of_temperature_is_refused(unit, peak, message):
+    derived = {**servo.task.derived, "rise": lambda: 1.0}
+    task = dataclasses.replace(servo.task, derived=derived, signals={"rise": unit})
+    with pytest.raises(sd.InputError, match=message):
+        servo.plan(task=task, **needs("rise", peak=peak))
+
+
+@pytest.mark.parametrize("declared", [within(load=("0 m", "1 m")), case(load="1 m")])
+def test_a_value_that_the_task_would_overwrite_is_refused(declared):
+    derived = {**servo.task.derived, "load": lambda position: 0.1 * position}
+    task = dataclasses.replace(servo.task, derived=derived, start={"target": "1 m"})
+    with pytest.raises(sd.InputError, match="computes anew in every step"):
+        servo.plan(task=task, **declared)
 
 
 def test_declarations_change_neither_the_task_nor_what_it_may_be_replaced_by():

@@ -8,12 +8,16 @@ import servo
 from plants import simduct, trajectory
 
 import simduct as sd
+from simduct.check.rerun import rerun_task
+from simduct.faults.incidents import load_incident
 from simduct.learn.requirements.judge import Judge
 from simduct.learn.requirements.plan import Plan
 from simduct.learn.requirements.points import read_failing_points, save_failures, starting_at
 from simduct.learn.requirements.trials import STOPPED
+from simduct.targets.finding import find_target
 from simduct.targets.simulated import SimulatedTarget
 from simduct.tasks import buck
+from simduct.verify.charts import case_charts
 from simduct.verify.findings import findings_of
 from simduct.verify.verification import confirm, verify
 
@@ -122,6 +126,65 @@ def test_a_fault_in_every_trial_is_a_failure_even_without_requirements():
     plan = servo.plan(tolerances={"damping": (-1e12, -1e11)}, requirements=[])
     found = verify(plan, None, samples=2)
     assert (found.passed, worst(found)[""].cause) == (False, "fault (diverged) at 110 ms")
+
+
+@pytest.mark.parametrize(("at", "cause"), [("50 ms", "ahead of the step"), ("2 s", "")])
+def test_a_step_down_proves_nothing_before_the_signal_has_come_up(at, cause):
+    cases = {"x": sd.Case({"target": sd.Step(2, 0, at=at)}, duration=4)}
+    found = worst(verify(servo.plan(cases=cases, tolerances={}, compile=False), None))
+    assert [(each.passed, each.cause) for each in found.values()] == [(not cause, cause)] * 2
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_requirement_measures_one_element_of_an_array(compiled):
+    derived = servo.task.derived | {
+        "both": lambda position: np.array([0.0, 3 * position]),
+        "wanted": lambda target: np.array([1.0, 3 * target]),
+    }
+    signals = dict.fromkeys(("both", "wanted"), sd.Signal("m", shape=(2,)))
+    task = dataclasses.replace(servo.task, derived=derived, signals=signals)
+    limits = [sd.Requirement("both[1]", "wanted[1]", overshoot="20%", peak="9 m")]
+    found = verify(
+        servo.plan(task=task, requirements=limits, tolerances={}, compile=compiled), None
+    )
+    beyond = servo.overshoot(servo.DAMPING)
+    values = [each.value for each in worst(found).values()]
+    assert values == pytest.approx([beyond, 6 + 0.06 * beyond], rel=2e-3)
+    assert case_charts(found, found.results[0])[0].title == "both[1]"
+    for name in ("both", "both[2]", "both[0][0]"):
+        with pytest.raises(sd.InputError, match=r'as in "both\[1\]"'):
+            servo.plan(task=task, requirements=[sd.Requirement(name, peak="1 m")])
+
+
+OVERLOADED = """
+import dataclasses, servo, simduct as sd
+ramp = sd.Profile([0, {at}, {at} + 1], [0, 10, 500], "cm")
+problem = dataclasses.replace(
+    servo.problem,
+    task=dataclasses.replace(servo.task, signals={{"position": sd.Signal("m", sane=3)}}),
+    cases={{"step": servo.STEP, "ramp": sd.Case({{"load": ramp}})}},
+    requirements=[],
+    compile=False,
+)
+"""
+
+
+@pytest.mark.parametrize("at", [1, pytest.param(15, marks=pytest.mark.slow)])  # 15 s: a snapshot.
+def test_a_fault_leaves_an_incident_that_replays_its_case(at, tmp_path, monkeypatch):
+    monkeypatch.setenv("SIMDUCT_INCIDENT_DIR", str(tmp_path / "incidents"))
+    (file := tmp_path / f"overloaded{at}.py").write_text(OVERLOADED.format(at=at))
+    simduct("verify", f"{file}:problem", "--samples", 0, "--no-report", status=1)
+    incidents = [load_incident(each) for each in (tmp_path / "incidents").iterdir()]
+    assert sorted(each.options["damping"].item() for each in incidents) == [0.4, 0.5, 0.6]
+    recorded = incidents[0]
+    assert bool(recorded.snapshot) == (at == 15)
+    plain = find_target(recorded.target).task, servo.equations
+    again = rerun_task(*plain, recorded, compiled=False)
+    assert again.fault.step == recorded.step > 100 * at
+    assert again.fault.signals == pytest.approx(recorded.signals)
+    recorded.schedule["steps"] = recorded.schedule["steps"][1:]
+    with pytest.raises(sd.InputError, match="is damaged"):
+        rerun_task(*plain, recorded, compiled=False)
 
 
 def test_noise_is_seeded_and_only_the_true_signal_is_measured():

@@ -26,6 +26,7 @@ def test_a_failure_is_named_with_its_place_and_exits_with_1(tmp_path):
     assert re.search(r"position overshoot +20% +FAIL 25.4% \[1\]", shown)
     assert "[1] corner: damping -20%" in shown
     assert "nominal here: load 0 cm" in shown
+    assert "Not measured: the first 100 ms" in shown
     assert "FAIL on equations. The scripted controller fails 1 of 2 limits." in shown
     images = re.findall(r'svg\+xml;base64,(.*?)"', (tmp_path / "r.html").read_text())
     titles = [list(ElementTree.fromstring(base64.b64decode(i)).itertext())[-1] for i in images]
@@ -97,6 +98,15 @@ def test_a_run_is_verified_beside_the_controller_and_watch_shows_the_same(tmp_pa
     assert read_failing_points(run)[0] == limit["players"]["learned"]["point"]
     with closing(Judge(servo.target(), 0)) as judge:
         assert judge.learned(sd.load_policy(run)).failed
+
+    # The signals keep their names and limits, but an export would hold the earlier function.
+    edited = NOISY.replace("observations=seen", "observations=seen, derived=[error]")
+    (tmp_path / "edited.py").write_text(
+        f"def error(position, target): return position - target{edited}"
+    )
+    other = "verify", f"{tmp_path}/edited.py:problem", "--policy", run, "--no-search"
+    assert 'derived signal "error"' in simduct(*other, status=2)
+    simduct(*other, "--allow-changed-task", status=1)
 
 
 BUCK = """

@@ -17,6 +17,7 @@ from simduct.core.signal import Signal
 from simduct.core.task import Task
 from simduct.core.units.conversion import conversion
 from simduct.core.values import PREVIOUS, TIME, Floats
+from simduct.core.verification.prepared import END, PreparedTask
 from simduct.draw.stage import HISTORY, Stage
 from simduct.envs.batch.batch import Batch
 from simduct.envs.batch.incidents import restore_snapshot
@@ -77,6 +78,8 @@ def rerun_task(task: Task, model: Model, incident: Incident, *, compiled: bool) 
     """
     supervision = Supervision() if isinstance(model, Fusable) else _supervision(incident)
     endless = dataclasses.replace(task, horizon=None)
+    if incident.schedule:
+        endless = _with_schedule(endless, model, incident.schedule, incident.units or {})
     rerun = Rerun(Stage.of(task, model))
     with closing(Batch(Setup(endless, model, compiled, 1, 1, None, supervision), 1)) as batch:
         try:
@@ -192,6 +195,27 @@ def _in_present_units(
             change = conversion(f'The incident\'s "{name}"', then, now)
             converted[name] = change(np.asarray(values[name]))
     return converted
+
+
+def _with_schedule(
+    task: Task, model: Model, schedule: Mapping[str, Any], units: Mapping[str, str]
+) -> PreparedTask:
+    """Return the task with the changes that a test case made in an incident's episode."""
+    binding = Binding(task, model)
+    try:
+        steps = np.append(np.array(schedule["steps"], np.float64), END)
+        # Compiled code reads these tables unchecked, so they must all have one length.
+        changes = {
+            name: np.append(np.array(values, np.float64), math.nan).reshape(steps.shape)
+            for name, values in schedule["changes"].items()
+        }
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f'The incident\'s "schedule" is damaged: {error}') from None
+    if foreign := changes.keys() - {n for n in binding.settable if not binding.slots[n].shape}:
+        raise InputError(f"The incident's case drives {sorted(foreign)}, which this task has not.")
+    present = _in_present_units(changes, units, binding)
+    changes = {name: binding.slots[name].to_task(values) for name, values in present.items()}
+    return PreparedTask.of(task, steps=steps, changes=changes)
 
 
 def _play(batch: Batch, incident: Incident, rerun: Rerun) -> None:

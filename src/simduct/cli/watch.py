@@ -122,10 +122,7 @@ def command(
                 found = for_showing(found, seen)
                 if found.scored and not found.scored.held_out:
                     log.warning("simduct: %s", description(found.scored.as_json()))
-            if case:  # An incident would name the task alone, and so not replay the case.
-                envs, stage = open_watched(_in_case(found, case, at or []), tiles, False)
-            else:
-                envs, stage = open_watched(found, tiles)
+            envs, stage = open_watched(_in_case(found, case, at or []) if case else found, tiles)
             stack.enter_context(closing(envs))
             play = choose_player(found, name, envs, first)
             try:

@@ -3,6 +3,7 @@
 import keyword
 import math
 import numbers
+import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -22,6 +23,19 @@ TIME = "time"
 PREVIOUS = "previous_"
 MEASURED = "measured_"
 POSE = "robot_pose"  # The output from which a camera draws; its layout is the engine's own.
+
+
+def split_element(name: str) -> tuple[str, tuple[int, ...]]:
+    """Return the signal and the index in a name such as "angle[1]" or "grid[0][2]"."""
+    if not (match := re.fullmatch(r"(\w+)((?:\[[0-9]{1,9}\])+)", name)):
+        return name, ()
+    return match[1], tuple(map(int, re.findall("[0-9]+", match[2])))
+
+
+def read_element(signals: Mapping[str, Floats], name: str) -> Floats:
+    """Return each instance's value of a signal, or of an element such as "angle[1]"."""
+    signal, index = split_element(name)
+    return np.asarray(np.moveaxis(signals[signal], 0, -1)[index])
 
 
 def as_array(value: object) -> Array:

@@ -49,9 +49,11 @@ class Incident:
         attributes: What `set_attr` had set before the episode: each value, and how many wrappers
             deep.
         events: Later assignments and calls, each as (steps before it, "assign" or "call", what).
+        schedule: What a test case changed while `actions` were taken: the "steps", and in "changes"
+            each driven signal's value after each of them, which is NaN where it stayed as it was.
         snapshot: The state from which `actions` go on, if they do not begin with the episode.
-        units: The model's unit for each signal in `options` and `snapshot`. Release 0.1.0 left this
-            out.
+        units: The model's unit for each signal in `options`, `schedule` and `snapshot`. Release
+            0.1.0 left out both this and `schedule`.
         actions: What the agent sent, up to and including the step that faulted.
         signals: A task's signals at the fault, in its units; or else the last valid observation.
         log: The last lines that the simulator printed.
@@ -73,6 +75,7 @@ class Incident:
     options: dict[Any, Any] | None = None
     attributes: dict[str, Any] = field(default_factory=dict)
     events: list[Any] = field(default_factory=list)
+    schedule: dict[str, Any] | None = None
     snapshot: dict[str, Any] | None = None
     units: dict[str, str] | None = None
     actions: list[Any] | np.ndarray = field(default_factory=list)
@@ -135,6 +138,7 @@ def save_incident(folder: Path, incident: Incident) -> Path:
         versions=versions(),
     )
     short = dataclasses.replace(full, snapshot=None, actions=full.actions[-_LAST_ACTIONS:])
+    short.schedule = full.schedule if short.whole else None
     dropped = {"dropped": Unknown("too much data")}
     bare = dataclasses.replace(short, actions=[], signals={}, options=dropped, attributes={})
     bare.events, bare.spec, bare.rng = [], None, None
@@ -165,7 +169,7 @@ def load_incident(file: Path) -> Incident:
             raise ValueError("it is far larger than any incident")
         content = json.loads(file.read_bytes(), object_hook=from_plain)
         formats.INCIDENT.require(file, content)
-        content.setdefault("units", None)
+        content = {"units": None, "schedule": None} | content
         fields = dataclasses.fields(Incident)
         for each in fields:
             if not isinstance(content[each.name], _classes(each.type)):

@@ -3,7 +3,7 @@
 import graphlib
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from simduct.core.rewards import Shaping
 from simduct.core.signal import Signal
 from simduct.core.task import LONGEST_HORIZON, Task, by_name
 from simduct.core.units.conversion import Conversion, split_quantity
-from simduct.core.values import PREVIOUS, Floats, Shape, fit_shape, whole_steps
+from simduct.core.values import PREVIOUS, Floats, Shape, fit_shape, split_element, whole_steps
 from simduct.core.verification.prepared import CURSOR, PreparedTask
 from simduct.kernel import rows
 from simduct.kernel.memory import bind_memories
@@ -183,6 +183,13 @@ class Binding:
     def drives(self) -> list[str]:
         """The derived signals that are inputs of the model, and so come before its step."""
         return [name for name in self.derived if name in self.interface.inputs]
+
+    def slot_of(self, name: str) -> Slot:
+        """Return the slot of a signal, or of one element such as "angle[1]"."""
+        signal, index = split_element(name)
+        slot = self.slots[signal]
+        offset = int(np.ravel_multi_index(index, slot.shape)) if index else 0
+        return replace(slot, shape=slot.shape[len(index) :], row=slot.row + offset)
 
     def rows_of(self, names: Iterable[str]) -> NDArray[np.uintp]:
         """Return the row of each element of the named signals."""

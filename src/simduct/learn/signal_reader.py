@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from simduct.core.errors import InputError, suggest
-from simduct.core.values import Floats
+from simduct.core.values import Floats, read_element, split_element
+from simduct.envs import vector
 from simduct.envs.agents.instances import EachAgent
 
 
@@ -18,6 +19,12 @@ class SignalReader:
         self._names, self._count = names, envs.num_envs
         inner = envs.unwrapped
         self._batch = inner.worlds.unwrapped if isinstance(inner, EachAgent) else inner
+        slots = inner.binding.slots if isinstance(inner, vector.VectorEnv) else {}
+        self._elements = {
+            name
+            for name, (signal, index) in zip(names, map(split_element, names), strict=True)
+            if index and signal in slots and index in np.ndindex(slots[signal].shape)
+        }
 
     def require_known(self) -> None:
         """Raise if a task lacks a name. Call it after a reset; an `info` is checked at a step."""
@@ -34,6 +41,8 @@ class SignalReader:
         return values
 
     def _column(self, known: Mapping[str, Any], name: str) -> Floats:
+        if name in self._elements:
+            return read_element(known, name)
         if name not in known:
             names = [each for each in known if not each.startswith("_")]
             raise InputError(

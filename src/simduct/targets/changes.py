@@ -36,6 +36,22 @@ def require_same_wiring(run: Path, target: Target) -> None:
         require_alike(runs.trained_wiring(run), target.wiring(), subject, "Train it again")
 
 
+def require_same_functions(run: Path, target: Target) -> None:
+    """Raise if a derived signal that feeds the policy or the model has been edited since `run`.
+
+    An export holds those functions as they were, so it would not be what the task now plays.
+    """
+    if target.allow_changed_task or not (runs.folder_of(run) / runs.RECORD).exists():
+        return
+    changed = changed_parts(runs.read_record(run).get("fingerprint"), target.resume_fingerprints())
+    if parts := [each for each in changed if each not in ("task", "model")]:
+        raise InputError(
+            f"The {' and the '.join(parts)} of {target.name} has changed since {run} was trained, "
+            "so the result would not hold for an export of that run. Undo the change, train again "
+            f"with --from {run}, or add --allow-changed-task."
+        )
+
+
 def require_alike(then: Json | None, now: Json | None, subject: str, remedy: str) -> None:
     """Raise if both wirings are known and differ. `subject` begins the message."""
     if then and now and (found := differences(then, now)):

@@ -184,7 +184,7 @@ class _CaseCharts:
         return f"time ({self._time_unit.replace('us', 'µs')})"
 
     def _label(self, name: str, text: str = "") -> str:
-        unit = self._plan.binding.slots[name].unit
+        unit = self._plan.binding.slot_of(name).unit
         return (text or name) + f" ({unit})" * bool(unit)
 
 

@@ -5,13 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from simduct.learn.requirements.limits import Limit
+from simduct.learn.requirements.limits import CAUSES, Limit
 from simduct.learn.requirements.ranges import Point, as_point
 from simduct.learn.requirements.signals import written
 from simduct.learn.requirements.trials import Trial
 from simduct.verify.verification import CaseResult, Verification
-
-NEVER = "never settles"
 
 _NEGLIGIBLE = 1e-3  # Of a limit.
 
@@ -79,7 +77,7 @@ def findings_of(verification: Verification, result: CaseResult, player: str) -> 
         point = as_point(plan.ranges_of(result.case), trial.values)
         measured = float(outcomes.values[row, column])
         value = measured if math.isfinite(measured) else None
-        cause = outcomes.stops[row] or NEVER * math.isinf(measured)
+        cause = outcomes.stops[row] or CAUSES.get(measured, "")
         ratio, failing = float(ratios[row]), int((ratios > 1).sum())
         found.append(Finding(player, name, limit, trial, point, value, ratio, cause, failing))
     return found

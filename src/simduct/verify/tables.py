@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from simduct.learn.requirements.signals import written
+from simduct.learn.requirements.signals import written, written_time
 from simduct.learn.requirements.trials import Trial
 from simduct.verify.findings import Finding, WatchCommand, findings_of
 from simduct.verify.verification import LEARNED, SCRIPTED, CaseResult, Verification
@@ -38,6 +38,8 @@ def conclusion(verification: Verification) -> str:
         sentences.append(
             f"{_NAMES[player]} {f'fails {failed} of {total} limits' if failed else met}."
         )
+    if not any(verification.plan.limits.values()):
+        sentences.append("There are no requirements, so the cases only had to run to their end.")
     verdict = "PASS" if verification.passed else "FAIL"
     return f"{verdict} on {verification.model}. {' '.join(sentences)}"
 
@@ -75,7 +77,7 @@ def _table(found: Mapping[str, Sequence[Finding]], cited: Sequence[Trial]) -> Ta
 
 
 def _points(verification: Verification, result: CaseResult, cited: Sequence[Trial]) -> list[str]:
-    """Return a line for each trial that is cited, and one for what was left nominal."""
+    """Return a line for each trial that is cited, and lines on what was not tested."""
     plan, lines = verification.plan, []
     ranges = plan.ranges_of(result.case)
     for number, trial in enumerate(cited, 1):
@@ -88,4 +90,8 @@ def _points(verification: Verification, result: CaseResult, cited: Sequence[Tria
     ]
     if held:
         lines.append(f"Random in training, but nominal here: {', '.join(held)}")
+    if fixed := [each.name for each in plan.ranges if each.name in result.case.start]:
+        lines.append(f"Set by the case, and so not varied: {', '.join(fixed)}")
+    if (first := result.case.responses[0].first) and plan.limits[result.case.name]:
+        lines.append(f"Not measured: the first {written_time(first * plan.task.period)}")
     return lines

@@ -17,6 +17,7 @@ from simduct.learn.requirements.ranges import as_point, values_at
 from simduct.learn.requirements.trials import NewPlayer, Outcomes, Trial, TrialRunner, corner_trials
 from simduct.learn.seeds import evaluation_seed
 from simduct.policy.runs import load_policy
+from simduct.targets.changes import require_same_functions
 from simduct.verify.search import POPULATION, worse_trials
 from simduct.verify.traces import Traces
 
@@ -139,6 +140,7 @@ def _players(runner: TrialRunner, run: Path | None) -> dict[str, NewPlayer]:
     target, players = runner.plan.target, {}
     if run:
         require_fit(policy := load_policy(run), runner.envs, target, run)
+        require_same_functions(run, target)
         players[LEARNED] = runner.learned(policy)
     if target.has_scripted or not run:
         players[SCRIPTED] = runner.scripted()

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TypeAlias
 
 from simduct.core.errors import InputError, require_count, suggest
-from simduct.core.values import as_mapping
+from simduct.core.values import as_mapping, split_element
 from simduct.core.verification.cases import Amount, Case, one_quantity, seconds
 
 MOST_CASES = 100
@@ -28,13 +28,14 @@ class Requirement:
     it is of the reference itself. What happens before a case's first step is not measured.
 
     Args:
-        signal: The name of any signal of the task or the model, which may be an action.
+        signal: The name of any signal of the task or the model, which may be an action. Of an
+            array, name one element, as in "angle[1]".
         reference: The signal that it should follow, or the value that it should keep.
         overshoot: How far it may pass a reference that steps; otherwise, how far it may deviate
             to either side.
         settling_time: The time from a step until it stays within `band` of the reference.
         band: The distance from the reference that counts as settled, to each side.
-        steady_error: Its mean distance from the reference in the last fifth of a response.
+        steady_error: How far its mean is from the reference in the last fifth of a response.
         ripple: Its swing from peak to peak in the last fifth of a response.
         peak: Its largest magnitude.
         effort: Its root mean square.
@@ -86,7 +87,7 @@ class Requirement:
     @property
     def follows_signal(self) -> bool:
         """Whether the reference is a signal's name, and not a value."""
-        return isinstance(self.reference, str) and self.reference.isidentifier()
+        return isinstance(self.reference, str) and split_element(self.reference)[0].isidentifier()
 
     @property
     def case_names(self) -> Sequence[str]:

@@ -36,7 +36,7 @@ def take_compiled_steps(
     first = steps.taken
     ring, position, room = history.reserve(table)
     last = min(last, first + room)
-    signals = [binding.slots[name] for name in steps.signal_names]
+    signals = [binding.slot_of(name) for name in steps.signal_names]
     actions = [binding.slots[name] for name in binding.task.actions if steps.commands.size]
     commands = [(slot, slot.row + k) for slot in actions for k in range(slot.size)]
     outside_row = binding.outside_row or rows.FAULT  # That row is 0 in every transition.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from simduct.core.values import Floats
-from simduct.core.verification.prepared import PreparedTask
+from simduct.core.verification.prepared import CURSOR, PreparedTask
 from simduct.envs.batch.setup import Setup
 from simduct.envs.target_names import task_target
 from simduct.faults.failure import FAULTS, Failure
@@ -44,6 +44,10 @@ def task_incident(
         signal, cause = _first_bad_value(binding, table, index)
     column, actions = history.of_instance(table, index)
     target, model = task_target(setup.task, setup.model)
+    options, schedule = _point_of(binding, table, index) | history.choices(table, index), None
+    if (first := options.pop(CURSOR, None)) is not None:
+        first = first if column is None else column[binding.slots[CURSOR].rows]
+        schedule = _schedule(binding, int(first.item()), int(table.signal(CURSOR)[index]))
     return Incident(
         kind=kind,
         cause=cause,
@@ -55,12 +59,14 @@ def task_incident(
         compiled=setup.compile,
         seed=table.seed_of(index),
         episode=int(table.get(index, rows.EPISODE)),
-        options=_point_of(binding, table, index) | history.choices(table, index),
+        options=options,
+        schedule=schedule,
         snapshot=None if column is None else _snapshot(binding, column),
         actions=actions,
         signals={
             name: slot.to_task(table.get(index, slot.rows).reshape(slot.shape)).tolist()
             for name, slot in binding.slots.items()
+            if name != CURSOR
         },
         units=binding.model_units,
         log=failure.log if failure else "",
@@ -92,6 +98,18 @@ def _point_of(binding: Binding, table: StateTable, index: int) -> dict[str, Floa
     return {name: binding.slots[name].to_task.inverse()(value) for name, value in given.items()}
 
 
+def _schedule(binding: Binding, first: int, stop: int) -> dict[str, Any]:
+    """Return these entries of the schedule of test cases, in the model's units."""
+    task = binding.task
+    assert isinstance(task, PreparedTask)
+    changes = {
+        name: binding.slots[name].to_task.inverse()(values[first:stop])
+        for name, values in task.changes.items()
+        if not np.isnan(values[first:stop]).all()
+    }
+    return {"steps": task.steps[first:stop], "changes": changes}
+
+
 def _snapshot(binding: Binding, column: Floats) -> dict[str, Any]:
     """Return an instance's state by name, not row, so that it survives changes to the task."""
     snapshot: dict[str, Any] = {"step": int(column[rows.STEP])}
@@ -103,7 +121,8 @@ def _snapshot(binding: Binding, column: Floats) -> dict[str, Any]:
 
 def _places(binding: Binding) -> Iterator[tuple[str, str, slice]]:
     for name, slot in binding.slots.items():
-        yield "signals", name, slot.rows
+        if name != CURSOR:  # A replay has a schedule of its own.
+            yield "signals", name, slot.rows
     for name, actuator in binding.actuators.items():
         if size := actuator.delay * actuator.signal.size:
             yield "delayed", name, slice(actuator.queue_row, actuator.queue_row + size)

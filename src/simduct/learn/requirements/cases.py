@@ -121,7 +121,7 @@ def _require_drivable(binding: Binding, label: str, name: str) -> None:
             "an input of the model that nothing else drives. Give it one value, or make it such "
             "an input."
         )
-    scalar_slot(binding, f"{label} has a step or a profile that", name)
+    scalar_slot(binding, label, name)
 
 
 def _jump_periods(what: str, step: Step, length: int, period: float) -> list[int]:

@@ -1,5 +1,6 @@
 """One limit of a requirement in one case, and how recorded responses are measured against it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -7,17 +8,21 @@ import numpy as np
 
 from simduct.core.errors import InputError
 from simduct.core.units.conversion import conversion, parse_unit
-from simduct.core.values import Floats
+from simduct.core.values import Floats, split_element
 from simduct.core.verification.cases import Amount, one_quantity
 from simduct.core.verification.requirements import PERCENT, Requirement
 from simduct.kernel.binding import Binding
 from simduct.learn.requirements import metrics
 from simduct.learn.requirements.cases import BoundCase, Response
-from simduct.learn.requirements.signals import read_value, scalar_slot, written, written_time
+from simduct.learn.requirements.signals import measured_slot, read_value, written, written_time
 
 # A signal that starts this close is at its reference: a share of it, or degrees of a temperature.
 _CLOSE_SHARE, _CLOSE_DEGREES = 0.01, 0.1
 _ROUNDING = 1e-9  # A value that equals its limit meets it, however the two were computed.
+_HEAD_START = 0.1  # Of a step. A signal that is further ahead does not show the response to it.
+
+CAUSES = {math.inf: "never settles", -math.inf: "ahead of the step"}
+"""What it means if `Limit.measure` gives one of these in place of a value."""
 
 Record = Mapping[str, Floats]
 """Signals by name, each with a row for each sample of a case and a column for each trial."""
@@ -74,7 +79,7 @@ class Limit:
         reference = self.reference_in(record)
         level = np.abs(reference[response.first : response.stop]).max(axis=0)
         step = np.zeros_like(level)
-        if self.reference in response.stepped:
+        if self._steps_in(response):
             step = reference[response.stop - 1] - reference[response.first - 1]
         elif response.is_start:
             step = reference[0] - record[self.signal][0]
@@ -85,8 +90,8 @@ class Limit:
     def measure(self, record: Record) -> tuple[Floats, Floats]:
         """Return each trial's worst value over the responses, in the limit's unit, and its ratio.
 
-        The ratio is of the value to the limit. For a signal that never settles, the value is
-        infinite, and the ratio grows with how far it stays outside the band.
+        The ratio is of the value to the limit. Where the value is one of the `CAUSES`, the ratio
+        is above 1, and grows with how far the signal is from where it should be.
         """
         signal, values, ratios = record[self.signal], [], []
         errors = signal - self.reference_in(record)
@@ -105,10 +110,31 @@ class Limit:
                 value = graded = getattr(metrics, self.metric)(signal[part])
             else:
                 value = graded = getattr(metrics, self.metric)(error)
-            values.append(value / self.size.one(scale))
-            ratios.append(graded / self.size.one(scale) / self.size.number)
-        ratio = np.max(ratios, axis=0)
-        return np.max(values, axis=0), np.where(np.abs(ratio - 1) < _ROUNDING, 1.0, ratio)
+            ratio = graded / self.size.one(scale) / self.size.number
+            ratio[np.abs(ratio - 1) < _ROUNDING] = 1.0
+            ahead = self._head_start(errors, response, step, scale)
+            is_void = (ahead > 1) & (ratio <= 1)
+            values.append(np.where(is_void, -math.inf, value / self.size.one(scale)))
+            ratios.append(np.where(is_void, ahead, ratio))
+        worst = np.argmax(ratios, axis=0)[None]
+        return np.take_along_axis(np.array(values), worst, 0)[0], np.max(ratios, axis=0)
+
+    def _steps_in(self, response: Response) -> bool:
+        reference = self.reference
+        return isinstance(reference, str) and split_element(reference)[0] in response.stepped
+
+    def _head_start(
+        self, errors: Floats, response: Response, step: Floats, scale: Floats
+    ) -> Floats:
+        """Return how far the signal is toward a step before it is made, where 1 is too far.
+
+        A motor that has not yet come up to speed would otherwise pass a test of its braking.
+        """
+        if not (self._steps_in(response) and (self.band or self.metric == "overshoot")):
+            return np.zeros_like(step)
+        size = self.band or self.size
+        allowed = np.maximum(_HEAD_START * np.abs(step), size.number * size.one(scale))
+        return np.asarray(errors[response.first - 1] * np.sign(step) / allowed)
 
     @property
     def _is_temperature(self) -> bool:
@@ -130,7 +156,7 @@ class Limit:
 def bind_limits(binding: Binding, case: BoundCase, requirement: Requirement) -> list[Limit]:
     """Return the limits that a requirement sets in a case, or raise for a wrong name or unit."""
     name, period = requirement.signal, binding.task.period
-    unit = scalar_slot(binding, "A requirement", name).unit or ""
+    unit = measured_slot(binding, "A requirement", name).unit or ""
     reference, limits = _reference(binding, requirement), []
     for metric, given in requirement.limits.items():
         what, band = f'The {metric} of "{name}"', None
@@ -154,7 +180,7 @@ def _reference(binding: Binding, requirement: Requirement) -> str | float | None
         return None
     if not (isinstance(given, str) and requirement.follows_signal):
         return float(read_value(binding, what, name, given))
-    unit, own = scalar_slot(binding, what, given).unit, binding.slots[name].unit
+    unit, own = measured_slot(binding, what, given).unit, binding.slot_of(name).unit
     if given == name:
         raise InputError(f"{what} is that signal itself. Name its target, or give a value.")
     if unit and own and not parse_unit(what, unit).same_as(parse_unit(what, own)):
@@ -182,13 +208,15 @@ def _size(what: str, given: Amount, unit: str, *, may_be_relative: bool) -> Size
 
 
 def _level(what: str, given: Amount, unit: str) -> Size:
-    """Return a limit on a signal's own value. A temperature is converted to the signal's scale."""
+    """Return a limit on a signal's own value, which a temperature takes on its own scale."""
     size = _size(what, given, unit, may_be_relative=False)
-    if not (convert := conversion(what, size.unit or unit, unit)).offset:
-        return size
-    if (number := convert(size.number)) <= 0:
-        raise InputError(f"{what} is {written(number, unit)}, but a magnitude is above 0.")
-    return Size(number, unit, 1.0)
+    if (convert := conversion(what, size.unit or unit, unit)).offset:
+        raise InputError(
+            f'{what} is {size}, but the signal is in "{unit}". Write '
+            f'"{written(convert(size.number), unit, 6)}" if it is a temperature, or '
+            f'"{written(size.number * size.factor, unit, 6)}" if it is a difference of two.'
+        )
+    return size
 
 
 def _require_time_to_settle(what: str, case: BoundCase, size: Size, period: float) -> None:

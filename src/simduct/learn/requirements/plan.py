@@ -60,6 +60,12 @@ class Plan:
         }
         tolerances = (problem.tolerances or {}).items()
         self.ranges = [read_range(binding, name, given) for name, given in tolerances]
+        for each in self.ranges:
+            if all(each.name in case.start for case in self.cases.values()):
+                raise InputError(
+                    f'The tolerance of "{each.name}" would never be tried, because every case sets '
+                    "that signal itself. Leave it out of a case, or out of the tolerances."
+                )
         self.nominal = {
             name: value
             for name, start in problem.task.start.items()

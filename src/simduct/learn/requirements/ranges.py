@@ -17,7 +17,6 @@ from simduct.learn.requirements.signals import (
     in_task_unit,
     nominal_value,
     scalar_slot,
-    settable_slot,
     written,
 )
 
@@ -59,7 +58,11 @@ class Range:
 def read_range(binding: Binding, name: str, given: Tolerance) -> Range:
     """Return the range that a tolerance means on a model, or raise."""
     what = f'The tolerance of "{name}"'
-    settable_slot(binding, "A tolerance", name)
+    if name in binding.actuators:
+        raise InputError(
+            f'{what} would have no effect after the first step, as "{name}" is an action. Give the '
+            "model a parameter for the actuator's gain or offset, and give that the tolerance."
+        )
     slot, (ends, is_spread) = scalar_slot(binding, "A tolerance", name), tolerance_ends(name, given)
     nominal, is_relative = nominal_value(binding, name), ends[0][1] in PERCENT
     unit, remedy = slot.unit or "", "Give the two ends of its range, as a pair."

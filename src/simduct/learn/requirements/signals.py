@@ -6,8 +6,9 @@ from simduct.core.distributions import Choice, Normal, Uniform
 from simduct.core.errors import InputError, suggest
 from simduct.core.formula import Formula
 from simduct.core.units.conversion import split_quantity
-from simduct.core.values import Floats, fit_shape
+from simduct.core.values import PREVIOUS, Floats, fit_shape, split_element
 from simduct.kernel.binding import Binding, Slot
+from simduct.spaces.nesting import name_of
 
 
 def settable_slot(binding: Binding, what: str, name: str) -> Slot:
@@ -17,29 +18,45 @@ def settable_slot(binding: Binding, what: str, name: str) -> Slot:
             f'{what} sets "{name}", which is no state, parameter or input of the model, and not in '
             f"the task's start. {suggest(name, binding.settable)}"
         )
+    if name in binding.drives and PREVIOUS + name not in binding.slots:
+        raise InputError(
+            f'{what} sets "{name}", which the task computes anew in every step, so that would have '
+            "no effect. Set one of the signals from which it is computed."
+        )
     return binding.slots[name]
 
 
 def scalar_slot(binding: Binding, what: str, name: str) -> Slot:
-    """Return the slot of a signal that is one number, or raise."""
-    if name not in binding.slots:
+    """Return the slot of a signal that can be set and is one number, or raise."""
+    if (slot := settable_slot(binding, what, name)).shape:
         raise InputError(
-            f'{what} names "{name}", which neither the task nor the model provides. '
-            f"{suggest(name, binding.slots)}"
-        )
-    if (slot := binding.slots[name]).shape:
-        raise InputError(
-            f'{what} names "{name}", an array of the shape {slot.shape}, but takes one number. '
-            "Give the task a signal for the element or the norm that is meant."
+            f'{what} varies "{name}", an array of the shape {slot.shape}, but takes one number. '
+            "Give the task a signal for the element that is meant, and compute the array from it."
         )
     return slot
+
+
+def measured_slot(binding: Binding, what: str, name: str) -> Slot:
+    """Return the slot of a signal that is one number, or of an array's element; or raise."""
+    signal, index = split_element(name)
+    if signal not in binding.slots:
+        raise InputError(
+            f'{what} names "{signal}", which neither the task nor the model provides. '
+            f"{suggest(signal, binding.slots)}"
+        )
+    if index not in np.ndindex(shape := binding.slots[signal].shape):
+        raise InputError(
+            f'{what} names "{name}", but "{signal}" has the shape {shape}. Name one number, as in '
+            f'"{name_of(signal, [size - 1 for size in shape])}".'
+        )
+    return binding.slot_of(name)
 
 
 def read_value(binding: Binding, what: str, name: str, given: object) -> Floats:
     """Return a value of the signal `name`, such as "3 A", in the task's unit and in its shape."""
     value, unit = split_quantity(what, given)
     return fit_shape(
-        what, in_task_unit(binding, what, name, value, unit), binding.slots[name].shape
+        what, in_task_unit(binding, what, name, value, unit), binding.slot_of(name).shape
     )
 
 
@@ -47,7 +64,7 @@ def in_task_unit(
     binding: Binding, what: str, name: str, values: Floats, unit: str | None
 ) -> Floats:
     """Convert any number of a signal's values from `unit`, where None means the task's."""
-    slot = binding.slots[name]
+    slot = binding.slot_of(name)
     slot.require_clear(what, name, values, unit)
     stored = slot.stored_from(what, unit)(values)
     if np.any((stored < slot.sane[0]) | (stored > slot.sane[1])):

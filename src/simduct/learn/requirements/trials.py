@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium.vector import VectorWrapper
 
-from simduct.core.values import Array, Floats
+from simduct.core.values import Array, Floats, read_element
 from simduct.envs.episodes import Play
 from simduct.envs.steps import Steps
 from simduct.envs.vector import VectorEnv
 from simduct.faults.counting import FAULT_LIMIT
+from simduct.faults.incidents import Folder
 from simduct.learn.learned_players import learned_player
 from simduct.learn.playing import Playing
 from simduct.learn.requirements.cases import BoundCase
@@ -51,7 +52,7 @@ class Outcomes:
     """What one player did in some trials. The arrays have a row for each trial.
 
     Attributes:
-        values: Each limit's metric in the limit's unit; NaN if the trial stopped.
+        values: Each limit's metric in the limit's unit, or a key of `CAUSES`; NaN after a stop.
         ratios: The ratio of each value to its limit, so that more than 1 fails. A case without
             limits has one column too, as its trials must still run to their end.
         stops: Why each trial stopped early, or "".
@@ -80,9 +81,12 @@ class TrialRunner:
     Args:
         trials: How many trials are usually played in one call.
         spread: Turns a trial's seed into that of its instance, as `evaluation_seed` does.
+        incidents: Where faults leave their files, as for `simduct.make_vec`.
     """
 
-    def __init__(self, plan: Plan, trials: int, spread: Callable[[int], int]) -> None:
+    def __init__(
+        self, plan: Plan, trials: int, spread: Callable[[int], int], incidents: Folder = True
+    ) -> None:
         self.plan, self._spread = plan, spread
         traits = plan.target.traits
         fitting = _MOST_SAMPLES // max(case.length for case in plan.cases.values())
@@ -91,7 +95,7 @@ class TrialRunner:
         options = {"threads": 1} if traits.cheap else {}  # Only one thread plays compiled.
         limit = _COMPILED_FAULT_LIMIT if traits.cheap else FAULT_LIMIT
         prepared = with_task(plan.target, plan.task)
-        self.envs = prepared.make(width, False, details=True, fault_limit=limit, **options)
+        self.envs = prepared.make(width, incidents, details=True, fault_limit=limit, **options)
 
     def learned(self, policy: Policy) -> NewPlayer:
         return lambda: learned_player(policy, self.envs, compiled=self.plan.target.traits.cheap)
@@ -146,7 +150,9 @@ class TrialRunner:
         playing, faults = Playing(starting, 0, names, ends), envs.faults
         at_reset = envs.signals()
         steps = playing.take(player, case.length, np.arange(envs.num_envs) < count)
-        samples = np.concatenate([[np.transpose([at_reset[n] for n in names])], steps.signals])
+        samples = np.concatenate(
+            [[np.transpose([read_element(at_reset, n) for n in names])], steps.signals]
+        )
         stopped = (steps.terminated | steps.faulted | steps.outside)[:, :count]
         stops, lasted = [""] * count, np.ones(count)
         for trial in np.flatnonzero(stopped.any(axis=0)).tolist():
