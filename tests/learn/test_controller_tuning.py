@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from plants import ROOT, simduct
 
 import simduct as sd
+from simduct.cli.output import Answer
+from simduct.cli.tuned_controller import add_tuning
 from simduct.core.formula import Formula
 from simduct.kernel.cpu.formulas import FrozenFormula
 from simduct.learn.evaluation.scoring import evaluate
@@ -346,3 +348,39 @@ def test_the_motors_gains_from_far_off_match_the_best_of_a_grid(kp, ki):
     tuning = tune_controller(with_controller(target, kp=kp, ki=ki))
     assert tuning.constants == pytest.approx({"kp": 0.0202, "ki": 13.9}, rel=0.26)
     assert tuning.found.mean_return >= evaluate(target, None, 1000, 0)["scripted"].mean_return
+
+
+def with_requirement(peak, gain):
+    """From 1 m, the first command is the gain itself, so its limit is one on the gain."""
+    problem = sd.Problem(
+        TASK,
+        MODEL,
+        scripted=functools.partial(PARTS["proportional"], k=-gain),
+        cases={"far": sd.Case({"x": "1 m"})},
+        requirements=[sd.Requirement("u", peak=f"{peak} m/s")],
+    )
+    tuning = tune_controller(SimulatedTarget("slider", problem), ["k"], trials=200, episodes=50)
+    add_tuning(answer := Answer(), tuning)
+    return tuning, answer
+
+
+def test_the_found_constants_keep_to_a_requirement_that_the_given_ones_meet():
+    tuning, answer = with_requirement(peak=1.0, gain=0.1)
+    assert tuning.is_better
+    assert 0.9 < -tuning.constants["k"] <= 1.0 < OPTIMUM
+    assert answer.data["requirements"]["avoided"] == ['u peak (limit 1 m/s) in "far"']
+
+
+@pytest.mark.slow
+def test_constants_that_earn_more_but_break_a_requirement_are_not_better():
+    tuning, answer = with_requirement(peak=0.1001, gain=0.1)
+    assert tuning.interval[0] > 0
+    assert (tuning.is_better, tuning.constants) == (False, {"k": -0.1})
+    assert "Keep the given constants: the found ones break" in answer.shown[-1]
+
+
+@pytest.mark.slow
+def test_a_requirement_that_is_missed_anyway_is_named_and_not_made_much_worse():
+    tuning, answer = with_requirement(peak=0.2, gain=0.5)
+    assert 0.5 < -tuning.constants["k"] <= 0.55
+    assert any(str(each).startswith("Neither the given nor the found") for each in answer.shown)

@@ -1,12 +1,16 @@
 """What `simduct tune --policy scripted` prints."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from simduct.cli.output import FAILED, Answer, table
 from simduct.cli.verdicts import with_margin
+from simduct.learn.tuning.compliance import Compliance
 from simduct.learn.tuning.constants import Number, as_arguments
 from simduct.learn.tuning.controller import Performance, Tuning
+
+_MOST_LISTED = 4  # Limits in one list.
 
 
 def add_tuning(answer: Answer, tuning: Tuning) -> None:
@@ -21,6 +25,7 @@ def add_tuning(answer: Answer, tuning: Tuning) -> None:
         "scores": {"given": asdict(tuning.given), "found": asdict(tuning.found)},
         "difference": {"mean": tuning.difference, "interval": tuning.interval},
         "new_failures": tuning.new_failures,
+        "requirements": _requirements(compliance) if (compliance := tuning.compliance) else None,
         "trials": tuning.trials,
         "episodes": tuning.episodes,
         "compiled": tuning.compiled,
@@ -29,11 +34,15 @@ def add_tuning(answer: Answer, tuning: Tuning) -> None:
     given, found = _cells(tuning.given), _cells(tuning.found)
     shown = (name for name in given if {given[name], found[name]} - {"0", "0.0%"})
     rows += [[name, given[name], found[name]] for name in shown]
+    if compliance:
+        verdicts = compliance.given, compliance.found
+        rows.append(["Limits met", *(f"{v.total - v.failed} of {v.total}" for v in verdicts)])
     answer.shown += [table({"": "left", "Given": "right", "Found": "right"}, rows), ""]
     answer.shown += [
         f"The best of {tuning.trials:,} candidates played {tuning.episodes:,} fresh episodes. "
         "± is the 95% interval.",
         *_notes(tuning, numbers),
+        *(_on_requirements(compliance) if compliance else ()),
         *_verdict(tuning),
     ]
     answer.status = (
@@ -72,6 +81,33 @@ def _notes(tuning: Tuning, numbers: dict[str, dict[str, Any]]) -> list[str]:
     return notes + [f"Not varied: {', '.join(tuning.held)}."] * bool(tuning.held)
 
 
+def _requirements(compliance: Compliance) -> dict[str, Any]:
+    return {
+        "limits": compliance.given.total,
+        "exceeded": {"given": compliance.given.exceeded, "found": compliance.found.exceeded},
+        "avoided": compliance.avoided,
+    }
+
+
+def _on_requirements(compliance: Compliance) -> list[str]:
+    lines = ["The limits were tried at the corners. `simduct verify` also searches between them."]
+    if compliance.avoided:
+        lines.append(
+            "The constants with the highest return were moved toward the given ones, as they "
+            f"broke or worsened:{_listed(compliance.avoided)}"
+        )
+    if both := [each for each in compliance.found.exceeded if each not in compliance.broken]:
+        lines.append(f"Neither the given nor the found constants meet:{_listed(both)}")
+    return lines
+
+
+def _listed(limits: Sequence[str]) -> str:
+    more = len(limits) - _MOST_LISTED
+    return "".join(f"\n    {each}" for each in limits[:_MOST_LISTED]) + f"\n    and {more} more" * (
+        more > 0
+    )
+
+
 def _verdict(tuning: Tuning) -> list[str]:
     if tuning.is_better:
         reason = "they fail in fewer episodes" if tuning.fails_less else _difference(tuning)
@@ -82,6 +118,8 @@ def _verdict(tuning: Tuning) -> list[str]:
         ]
     if tuning.found.failures == tuning.given.failures == tuning.episodes:
         return ["Every episode failed. `simduct check` looks for the cause."]
+    if tuning.compliance and (broken := tuning.compliance.broken):
+        return [f"Keep the given constants: the found ones break or worsen:{_listed(broken)}"]
     if tuning.new_failures:
         where = f"{tuning.new_failures:,} of the episodes that they complete"
         return [f"Keep the given constants: the found ones fail in {where}."]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,9 +14,11 @@ from simduct.core.values import Floats
 from simduct.envs.vector import VectorEnv
 from simduct.learn.evaluation.intervals import Interval, interval_of_mean
 from simduct.learn.evaluation.scoring import MOST_EPISODES, default_episodes
+from simduct.learn.requirements.judge import Judge
 from simduct.learn.seeds import evaluation_seed, training_seed, validation_seed
 from simduct.learn.tuning import candidates
 from simduct.learn.tuning.candidates import CandidatePolicy, CompiledCandidatePolicy, Outcomes
+from simduct.learn.tuning.compliance import Compliance, ConstantsJudge
 from simduct.learn.tuning.constants import Number, choose, constants_with, may_be_real, numbers_in
 from simduct.policy.scripted import ScriptedPolicy
 from simduct.targets.simulated import SimulatedTarget
@@ -42,17 +44,19 @@ class Budget:
         population: The candidates in a generation.
         episodes: The episodes on which they are compared.
         validation: The episodes on which the finalists are compared.
+        retreat: The steps from the best back to the given values, if the best break requirements.
     """
 
     trials: int
     population: int
     episodes: int
     validation: int
+    retreat: int
 
 
-_COMPILED = Budget(trials=600, population=32, episodes=32, validation=512)
-_PYTHON_CONTROLLER = Budget(trials=100, population=10, episodes=8, validation=32)
-_SLOW_MODEL = Budget(trials=40, population=8, episodes=2, validation=8)
+_COMPILED = Budget(trials=600, population=32, episodes=32, validation=512, retreat=32)
+_PYTHON_CONTROLLER = Budget(trials=100, population=10, episodes=8, validation=32, retreat=8)
+_SLOW_MODEL = Budget(trials=40, population=8, episodes=2, validation=8, retreat=3)
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,7 @@ class Tuning:
             over the fresh episodes in which neither failed.
         new_failures: The fresh episodes in which only the found constants failed.
         fails_less: Whether they failed in fewer episodes, by more than chance would explain.
+        compliance: None unless the problem has test cases that can be simulated.
     """
 
     formula: Formula
@@ -101,10 +106,16 @@ class Tuning:
     trials: int
     episodes: int
     compiled: bool
+    compliance: Compliance | None
 
     @property
     def is_better(self) -> bool:
-        """Whether the found constants fail less, or clearly earn more and fail nowhere new."""
+        """Whether the found constants fail less, or clearly earn more and fail nowhere new.
+
+        They are never better if they break a requirement that the given ones meet.
+        """
+        if self.compliance and self.compliance.broken:
+            return False
         earn_more = self.interval is not None and self.interval[0] > 0
         return self.fails_less or (earn_more and not self.new_failures)
 
@@ -146,16 +157,21 @@ def tune_controller(
     first = evaluation_seed(seed)
     fresh = range(first, first + require_count("--episodes", episodes, MOST_EPISODES, 2))
     plain = ScriptedPolicy(target.task, target.problem.scripted)
-    with candidates.expecting_failures():
+    with candidates.expecting_failures(), ExitStack() as stack:
         found = _with_real_numbers(target, plain, seed)
         numbers = choose(plain.formula, found, vary)
         policy, budget = _policy_and_budget(target, plain, numbers)
         trials = trials or budget.trials * (len(numbers) + 1)
-        with closing(_batch(target, len(policy.running))) as envs:
-            search = _Search(envs, policy, numbers, budget, seed, watch)
-            values, without_effect = search.run(trials)
-            watch(_SEARCH_SHARE + _CHECK_SHARE, f"testing on {episodes:,} fresh episodes")
-            test = candidates.play(envs, policy, np.array([search.given, values]), fresh)
+        compiled, judge = isinstance(policy, CompiledCandidatePolicy), None
+        if target.problem.cases and not (target.traits.wall_clock or target.traits.peers):
+            corners = stack.enter_context(closing(Judge(target, seed)))
+            judge = ConstantsJudge(corners, plain, numbers, compiled=compiled)
+        envs = stack.enter_context(closing(_batch(target, len(policy.running))))
+        search = _Search(envs, policy, numbers, budget, seed, watch)
+        values, without_effect = search.run(trials)
+        watch(_SEARCH_SHARE + _CHECK_SHARE, f"testing on {episodes:,} fresh episodes")
+        values, compliance = judge.complying(values, budget.retreat) if judge else (values, None)
+        test = candidates.play(envs, policy, np.array([search.given, values]), fresh)
     failed, differences = np.isnan(test.returns), test.returns[1] - test.returns[0]
     saved = interval_of_mean(1.0 * failed[0] - failed[1])
     return Tuning(
@@ -172,7 +188,8 @@ def tune_controller(
         fails_less=saved is not None and saved[0] > 0,
         trials=search.tried,
         episodes=episodes,
-        compiled=isinstance(policy, CompiledCandidatePolicy),
+        compiled=compiled,
+        compliance=compliance,
     )
 
 
