@@ -15,7 +15,7 @@ from shop import guessing
 import simduct as sd
 from simduct.core.errors import InputError
 from simduct.learn.algorithms.ppo.learned import Learned
-from simduct.learn.export import distilling, effort
+from simduct.learn.export import distilling, effort, finishing
 from simduct.learn.export.smaller import make_smaller, sentences
 from simduct.learn.export.student import Student
 from simduct.learn.seeds import evaluation_seed
@@ -65,10 +65,10 @@ def target_of(task=TASK, model=SLIDERS):
     return SimulatedTarget("task", sd.Problem(task, model, compile=False))
 
 
-def smaller(policy, target, hidden=None, fixed_point=False, guard=None):
+def smaller(policy, target, hidden=None, fixed_point=False, guard=None, record=None):
     sensors = ports_of_spaces(policy.observation_space, policy.action_space, None).sensors
     decider = LearnedDecider(policy, guard)
-    decider, report = make_smaller(decider, sensors, lambda: target, hidden, fixed_point)
+    decider, report = make_smaller(decider, sensors, lambda: target, hidden, fixed_point, record)
     json.dumps(report, allow_nan=False)
     return decider, report, "\n".join(sentences(report))
 
@@ -119,6 +119,52 @@ def test_episodes_that_fault_count_against_it_although_they_have_no_return(monke
     assert [report["returns"][each]["faults"] for each in ("trained", "distilled")] == [0, 20]
     assert "20 faulted" in text
     assert report["clearly_worse"]
+
+
+def with_gain(factor):
+    weights = homing().weights
+    return homing().with_weights(weights | {"actor.1.weight": factor * weights["actor.1.weight"]})
+
+
+def test_chatter_that_the_reward_ignores_makes_it_clearly_worse(monkeypatch):
+    """With too high a gain, the student jumps from one side of 0 to the other."""
+    monkeypatch.setattr(Student, "fit", lambda *_: with_gain(20))
+    indifferent = dataclasses.replace(TASK, rewards={"alive": lambda: 1.0})
+    _, report, text = smaller(homing(), target_of(indifferent), [4])
+    assert report["returns"]["distilled"]["difference"]["mean"] == 0
+    assert report["returns"]["distilled"]["chatter"]["u"]["travel"] > 0.5
+    assert report["chatters_more"] == ["u", "v"]
+    assert report["clearly_worse"]
+    assert "The export chatters: it moves u, v more than 1.5 times as far" in text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kept", [True, False])
+def test_a_student_is_refined_only_if_its_teacher_was(kept, monkeypatch):
+    weights = homing().weights | {"actor.1.bias": np.full(2, 0.04)}  # It stops beside 0.
+    monkeypatch.setattr(Student, "fit", lambda *_: homing().with_weights(weights))
+    monkeypatch.setattr(finishing, "_UPDATES", (40, 40))
+    record = {"refinement": {"kept": kept}, "settings": {"discount": 0.9, "hidden": [16]}}
+    target = SimulatedTarget("task", sd.Problem(TASK, SLIDERS))
+    decider, report, text = smaller(homing(), target, [4], record=record)
+    assert report["distillation"]["refined"] == ("then refined" in text) == kept
+    assert (np.abs(decider.policy(np.zeros(2, np.float32))).max() < 0.01) == kept
+    assert decider.policy.weights.keys() == weights.keys()
+
+
+@pytest.mark.slow
+def test_a_requirement_that_only_the_export_fails_makes_it_clearly_worse(monkeypatch):
+    """The student is slower than its teacher, which only the requirement minds."""
+    monkeypatch.setattr(Student, "fit", lambda *_: with_gain(0.1))
+    task = dataclasses.replace(TASK, rewards={"alive": lambda: 1.0})
+    far = {"far": sd.Case({"x": 3, "y": 0})}
+    arrives = sd.Requirement("x", "0 m", settling_time="4 s", band="0.3 m")
+    problem = sd.Problem(task, SLIDERS, cases=far, requirements=[arrives])
+    _, report, text = smaller(homing(), SimulatedTarget("task", problem), [4], fixed_point=True)
+    failed = {"trained": 0, "distilled": 1, "fixed_point": 1}
+    assert report["requirements"] == {"limits": 1, "failed": failed}
+    assert report["clearly_worse"]
+    assert "exceeds 1 of the requirements' 1 limits, and the trained policy 0" in text
 
 
 def test_the_best_round_is_kept_and_not_the_last(monkeypatch):

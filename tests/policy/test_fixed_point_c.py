@@ -114,13 +114,27 @@ def test_without_its_task_a_run_is_exported_and_the_return_is_said_to_be_unknown
     assert "rectified(" in (tmp_path / "levels.c").read_text()
 
 
+def settled_on_the_chip(file, target):
+    """The median error and ripple of current, in the last 20 ms before each change of target."""
+    env, rows = AVR["open_env"](target), []
+    with contextlib.closing(env), contextlib.closing(AVR["Chip"](file)) as chip:
+        signals = env.unwrapped.signals
+        for seed in range(5):
+            env.reset(seed=seed)
+            for step in range(300):
+                rows.append([(now := signals())["error"], now["current"]])
+                env.step(AVR["action_for"](chip.step(now, step == 0), env))
+    error, current = np.reshape(rows, (-1, 100, 2))[:, -20:].T
+    return np.median(np.abs(error).mean(axis=0)), np.median(np.ptp(current, axis=0))
+
+
 @pytest.mark.slow
 @needs.arduino
 def test_the_demo_controls_its_motor_from_an_atmega328p_within_its_period(tmp_path):
     target, run, file = f"{ROOT}/examples/motor.py:problem", tmp_path / "run", tmp_path / "motor.c"
     short = "--validations", 1, "--episodes", 10
     simduct("train", target, "--out", run, *short)
-    options = "--hidden", "16,8", "--dtype", "int16", "--json"
+    options = "--hidden", 8, "--dtype", "int16", "--json"
     report = simduct("export", run, "--out", file, *options)["smaller"]
     returns = {name: each["mean_return"] for name, each in report["returns"].items()}
     assert sd.load_policy(run).hidden == (64, 64)
@@ -131,6 +145,9 @@ def test_the_demo_controls_its_motor_from_an_atmega328p_within_its_period(tmp_pa
     result = AVR["play"](file, target, run, episodes=10)
     assert result["mean_return"] >= 0.99 * result["policy_return"]
     assert result["most_cycles"] < result["cycles_in_period"] == 16_000
+    error, ripple = settled_on_the_chip(file, target)
+    assert error <= 3  # rpm
+    assert ripple <= 0.5  # A
 
     # The time of software floating point depends on the numbers, so it gets the worst kinds too.
     random, odd = np.random.default_rng(0), [0, 1e-44, -1e-38, 1e-3, 1e29, 1e38, np.inf, np.nan]

@@ -1,5 +1,6 @@
 """Counts how far each action moves and how often it reverses, which is what wears an actuator."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ from simduct.core.values import Flags, Floats
 from simduct.learn.command_reader import CommandReader
 
 DEAD_BAND = 1e-4  # Of the range: far above float32's rounding, and below one count of 12 bits.
+NOTABLE_TRAVEL = 1.5  # As a multiple of another policy's.
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,17 @@ def chatter_of(reader: CommandReader, sums: Floats, lengths: Floats) -> dict[str
             reader.names, means, have_range, strict=True
         )
     }
+
+
+def more_restless(own: Mapping[str, Chatter], other: Mapping[str, Chatter]) -> list[str]:
+    """Return the actions that travel notably further than under the `other` policy."""
+    return [
+        name
+        for name, each in own.items()
+        if name in other
+        and each.change > NOTABLE_TRAVEL * other[name].change
+        and (each.travel is None or each.travel > DEAD_BAND)
+    ]
 
 
 def percentage(share: float | None) -> str:

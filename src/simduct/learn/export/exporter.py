@@ -146,8 +146,10 @@ def _learned(
         require_same_spaces(options.guard, *source.spaces, "the policy")
     decider, report = decider_of(source.policy, options.guard), None
     if (is_fixed_point := options.dtype == "int16") or options.hidden is not None:
+        assert isinstance(source, RunSource)
         decider, report = make_smaller(
-            decider, source.ports.sensors, lambda: source.target, options.hidden, is_fixed_point
+            *(decider, source.ports.sensors, lambda: source.target, options.hidden, is_fixed_point),
+            record=source.record,
         )
     facts = {"policy": LEARNED, "hidden": [*decider.policy.hidden], "fixed_point": is_fixed_point}
     facts["corrects_scripted"] = isinstance(source.policy, CorrectedPolicy)

@@ -1,9 +1,9 @@
-"""Makes a policy small enough for a chip, and measures what that costs in return."""
+"""Makes a policy small enough for a chip, and measures what that costs in return and calm."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
-from typing import Any
+from contextlib import closing, nullcontext
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
@@ -11,6 +11,7 @@ from gymnasium import spaces
 from simduct.core.errors import InputError, log
 from simduct.core.values import Array, Floats
 from simduct.envs.episodes import Play
+from simduct.learn.evaluation.chatter import NOTABLE_TRAVEL, more_restless, percentage
 from simduct.learn.evaluation.held_out import on_unseen_events
 from simduct.learn.evaluation.intervals import is_clearly_worse
 from simduct.learn.evaluation.scoring import Evaluator, ScoredEpisodes
@@ -20,12 +21,15 @@ from simduct.policy.controller.deciders import CorrectedDecider, LearnedDecider
 from simduct.policy.controller.fixed_point import FixedPointLayers
 from simduct.policy.controller.ports import SensorPort
 from simduct.policy.embedded import ACTION, OBSERVATION
-from simduct.policy.policy import Policy, actor_outputs
+from simduct.policy.policy import actor_outputs
 from simduct.policy.seen import latest
 from simduct.program.builder import Builder
 from simduct.program.interpreter import run
 from simduct.spaces.coding import ActionDecoder, flatten
 from simduct.targets.target import Target
+
+if TYPE_CHECKING:
+    from simduct.learn.requirements.judge import Judge
 
 FIXED_POINT_TOLERANCE = 2e-3
 
@@ -49,9 +53,14 @@ def make_smaller(
     load_target: Callable[[], Target],
     hidden: Sequence[int] | None,
     fixed_point: bool,
+    record: Mapping[str, Any] | None = None,
 ) -> tuple[LearnedDecider, dict[str, Any]]:
-    """Return the smaller decider, and a report as JSON. `load_target` may raise."""
+    """Return the smaller decider, and a report as JSON. `load_target` may raise.
+
+    `record` is that of the policy's run, and says whether a distilled policy is to be refined.
+    """
     from simduct.learn.export.distilling import distil, require_smaller  # They need Numba.
+    from simduct.learn.export.finishing import finish, judge_for, refinement_settings
     from simduct.learn.export.student import count_weights
 
     trained, stages = decider.policy, {TRAINED: decider}
@@ -60,7 +69,7 @@ def make_smaller(
     if fixed_point:
         _require_plain(decider, is_distilled=hidden is not None)
     report: dict[str, Any] = dict.fromkeys(["distillation", "rounding", "episodes", "returns"])
-    report |= {"not_measured": None, "clearly_worse": None}
+    report |= {"not_measured": None, "clearly_worse": None, "chatters_more": None}
     try:
         effort = effort_for(target := load_target(), trained)
         seen = [latest(trained.seen_until, target.seen_until()) if hidden else trained.seen_until]
@@ -75,22 +84,31 @@ def make_smaller(
         is_real = isinstance(error, WallClockError)
         report["not_measured"] = "may be a real machine" if is_real else "is not available"
 
-    if hidden is not None:
-        distilled = distil(trained, hidden, target, effort)
-        stages[DISTILLED] = decider = dataclasses.replace(decider, policy=distilled.policy)
-        report["distillation"] = {
-            "weights_before": count_weights(trained),
-            "weights_after": count_weights(trained, hidden),
-            "round": distilled.round,
-            "steps": distilled.steps,
-            "forecast_dropped": bool(trained.form.forecast),
-        }
-    if fixed_point:
-        layers = FixedPointLayers.for_policy(decider.policy, *_limits(decider, sensors))
-        stages[FIXED_POINT] = decider = dataclasses.replace(decider, layers=layers)
-        report["rounding"] = _rounding(decider, sensors)
-    if not report["not_measured"]:
-        report |= _returns(stages, scored_on, effort.scored_episodes)
+    judge = None if report["not_measured"] or decider.guard else judge_for(target)
+    with closing(judge) if judge else nullcontext():
+        if hidden is not None:
+            student = (distilled := distil(trained, hidden, target, effort)).policy
+            if preset := refinement_settings(record or {}):
+                student = finish(student, trained, target, preset, effort, judge)
+            stages[DISTILLED] = decider = dataclasses.replace(decider, policy=student)
+            report["distillation"] = {
+                "weights_before": count_weights(trained),
+                "weights_after": count_weights(trained, hidden),
+                "round": distilled.round,
+                "steps": distilled.steps,
+                "refined": student is not distilled.policy,
+                "forecast_dropped": bool(trained.form.forecast),
+            }
+        if fixed_point:
+            layers = FixedPointLayers.for_policy(decider.policy, *_limits(decider, sensors))
+            stages[FIXED_POINT] = decider = dataclasses.replace(decider, layers=layers)
+            report["rounding"] = _rounding(decider, sensors)
+        if not report["not_measured"]:
+            report |= _returns(stages, scored_on, effort.scored_episodes)
+        report["requirements"] = _requirements(stages, judge) if judge else None
+    if limits := report["requirements"]:
+        trained_failed, *_, failed = limits["failed"].values()
+        report["clearly_worse"] |= failed > trained_failed
     return decider, report
 
 
@@ -158,18 +176,32 @@ def _rounding(decider: LearnedDecider, sensors: Sequence[SensorPort]) -> dict[st
 
 def _returns(stages: Mapping[str, LearnedDecider], target: Target, episodes: int) -> dict[str, Any]:
     """Score the rivals and each stage on the same episodes, and compare the stages in pairs."""
-    with closing(Evaluator(target, episodes, evaluation_seed(0), True)) as evaluator:
+    with closing(Evaluator(target, episodes, evaluation_seed(0), True, chatter=True)) as evaluator:
         played = evaluator.rivals()
         played |= {name: _scored(evaluator, each) for name, each in stages.items()}
     returns, before = dict[str, dict[str, Any]](), played[TRAINED]
     for name, each in played.items():
         kept = "mean_return", "interval", "terminated", "faults"
         returns[name] = {field: getattr(each.score, field) for field in kept}
+        returns[name]["chatter"] = {action: vars(c) for action, c in each.score.chatter.items()}
         if name in (DISTILLED, FIXED_POINT):
             has_pairs = np.isfinite(each.returns - before.returns).any()
             returns[name]["difference"] = vars(each.lead_over(before)) if has_pairs else None
-    is_worse = _is_clearly_worse([*played.values()][-1], before, _lead(returns))
-    return {"episodes": episodes, "returns": returns, "clearly_worse": is_worse}
+    *_, after = played.values()
+    restless = more_restless(after.score.chatter, before.score.chatter)
+    is_worse = bool(restless) or _is_clearly_worse(after, before, _lead(returns))
+    report = {"episodes": episodes, "returns": returns}
+    return report | {"clearly_worse": is_worse, "chatters_more": restless}
+
+
+def _requirements(stages: Mapping[str, LearnedDecider], judge: "Judge") -> dict[str, Any]:
+    """Count the limits of the requirements that each stage exceeds at some corner."""
+    verdicts = {
+        name: judge.learned(each.policy) if each.is_exact else judge.verdict(_new_player(each))
+        for name, each in stages.items()
+    }
+    failed = {name: each.failed for name, each in verdicts.items()}
+    return {"limits": verdicts[TRAINED].total, "failed": failed}
 
 
 def _scored(evaluator: Evaluator, decider: LearnedDecider) -> ScoredEpisodes:
@@ -177,11 +209,15 @@ def _scored(evaluator: Evaluator, decider: LearnedDecider) -> ScoredEpisodes:
         return evaluator.guarded(decider.policy, decider.guard)[0]
     if decider.is_exact:
         return evaluator.learned(decider.policy)
-    return evaluator.play(lambda: _player(decider.policy, _on_rows(decider)))
+    return evaluator.play(_new_player(decider))
 
 
-def _player(policy: Policy, act: Callable[[Array], Array]) -> Play:
-    return lambda observations: act(flatten(policy.observation_space, observations))
+def _new_player(decider: LearnedDecider) -> Callable[[], Play]:
+    def start() -> Play:
+        act, space = _on_rows(decider), decider.policy.observation_space
+        return lambda observations: act(flatten(space, observations))
+
+    return start
 
 
 def _is_clearly_worse(after: ScoredEpisodes, before: ScoredEpisodes, lead: float | None) -> bool:
@@ -206,8 +242,8 @@ def sentences(report: Mapping[str, Any]) -> Iterator[str]:
         yield (
             f"Distilled {distilled['weights_before']:,} weights into "
             f"{distilled['weights_after']:,}, on {distilled['steps']:,} steps of the closed loop."
-            + " The smaller network gives no forecast."
-            * distilled["forecast_dropped"]
+            + " It was then refined, as the trained policy was." * distilled["refined"]
+            + " The smaller network gives no forecast." * distilled["forecast_dropped"]
         )
     if rounding := report["rounding"]:
         effect = (
@@ -223,12 +259,19 @@ def sentences(report: Mapping[str, Any]) -> Iterator[str]:
         )
         return
     returns = report["returns"]
-    yield f"Mean return on the same {report['episodes']:,} episodes:"
+    yield f"Mean return and travel on the same {report['episodes']:,} episodes:"
     yield from (_line(name, each, returns[TRAINED]) for name, each in returns.items())
-    *_, last = returns.values()
-    if (lead := _lead(returns)) and last["difference"]:
-        share = 1 + last["difference"]["mean"] / lead
-        yield f"The export keeps {share:.1%} of the trained policy's lead over random play."
+    if names := report["chatters_more"]:
+        yield (
+            f"The export chatters: it moves {', '.join(names):.200} more than {NOTABLE_TRAVEL:g} "
+            "times as far as the trained policy does."
+        )
+    if limits := report["requirements"]:
+        trained, *_, exported = limits["failed"].values()
+        yield (
+            f"At the corners, the export exceeds {exported} of the requirements' "
+            f"{limits['limits']} limits, and the trained policy {trained}."
+        )
     if report["clearly_worse"]:
         remedy = "wider layers" if distilled else "--hidden, or --dtype float32"
         yield f"The export is clearly worse than the trained policy. Try {remedy}."
@@ -236,7 +279,8 @@ def sentences(report: Mapping[str, Any]) -> Iterator[str]:
 
 def _line(name: str, score: Mapping[str, Any], trained: Mapping[str, Any]) -> str:
     mean = "none" if score["mean_return"] is None else f"{score['mean_return']:.6g}"
-    remarks = []
+    travels = [each["travel"] for each in score["chatter"].values() if each["travel"] is not None]
+    moves, remarks = percentage(max(travels)) if travels else "", []
     if difference := score.get("difference"):
         remarks.append(f"{difference['mean']:+.3g} against the trained policy")
         if interval := difference["interval"]:
@@ -247,4 +291,4 @@ def _line(name: str, score: Mapping[str, Any], trained: Mapping[str, Any]) -> st
             )
     if score["faults"]:
         remarks.append(f"{score['faults']:,} faulted")
-    return f"  {_TITLES[name]:<20}{mean:>10}  {'; '.join(remarks)}".rstrip()
+    return f"  {_TITLES[name]:<20}{mean:>10}{moves:>8}  {'; '.join(remarks)}".rstrip()
