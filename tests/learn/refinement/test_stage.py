@@ -1,5 +1,6 @@
 """The last stage within a run: which policy is kept, resuming, and what `train` says."""
 
+import json
 import shutil
 import signal
 from pathlib import Path
@@ -129,3 +130,49 @@ def test_train_says_what_became_of_refinement_and_eval_tells_such_runs_apart(pla
     plant.write_text(SOURCE.replace("2 - abs(x - target)", "1.0"))
     shown = " ".join(simduct(*START, "--out", "e").split())
     assert "could not be refined: small changes of its actions do not change the reward." in shown
+
+
+LAGGING = """
+import dataclasses
+import simduct as sd
+
+model = sd.Equations(
+    lambda v, u, gain: (v, gain * u - 2 * v),
+    states={"x": "m", "v": "m/s"}, inputs={"u": "m/s^2"}, parameters={"gain": 1.0},
+)
+task = sd.Task(
+    period=0.05,
+    horizon=80,
+    actions={"u": sd.Signal("m/s^2", -10, 10)},
+    observations={"error": sd.Signal("m", -2, 2), "v": sd.Signal("m/s", -5, 5)},
+    start={"target": sd.Uniform(-1, 1, "m"), "gain": 1.0},
+    derived={"error": lambda x, target: target - x},
+    rewards={"near": lambda error: 1 - abs(error)},
+)
+problem = sd.Problem(
+    task,
+    model,
+    cases={"step": sd.Case({"target": sd.Step("0 m", "1 m", at="100 ms")}, duration="3 s")},
+    requirements=[sd.Requirement("x", "target", overshoot="2%")],
+    tolerances={"gain": "70%"},
+    preset=sd.Preset(steps=200_000, num_envs=128, rollout=32, discount=0.9, hidden=(16, 16)),
+)
+"""
+
+
+@pytest.mark.slow
+def test_fine_tuning_improves_the_corner_at_which_verify_saw_a_failure(plant):
+    def worst(run):
+        simduct("verify", run, "--no-report", "--samples", 0, status=1)
+        failures = json.loads(Path(run, "failures.json").read_text())["models"]["equations"]
+        return failures[0]["ratio"]
+
+    given = "train", "plant.py:problem", "--episodes", 32
+    plant.write_text(
+        LAGGING.replace("requirements=", "# ").replace("cases=", "# ").replace("tolerances=", "# ")
+    )
+    simduct(*given, "--out", "first")
+    plant.write_text(LAGGING)
+    before = worst("first")
+    simduct(*given, "--from", "first", "--set", "refinement=10", "--out", "second")
+    assert worst("second") < 0.92 * before

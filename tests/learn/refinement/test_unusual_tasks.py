@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from refined import SEEN, TASK, flow, plan
+from refined import SEEN, TASK, flow, near, plan
 
 import simduct as sd
 from simduct.learn.training.train import train
@@ -47,6 +47,12 @@ def remembering_infinity(x, target, best):
 
 def raising_beyond(x, target):
     return 0.5 * (target - x) + 1e-3 * math.sqrt(1.6 - abs(x))
+
+
+def refusing_to_go_low(x, target):
+    if x < -0.3:
+        raise ValueError("too low")
+    return 0.1 * (target - x)
 
 
 def with_a_loop(x):
@@ -104,7 +110,16 @@ IMPROVED = {
     "a controller that may raise": correcting(raising_beyond)
     | {"ends": {"far": lambda x: abs(x) > 1.2}},
 }
+# Only a refined policy gets as low as these targets.
+LOW = {"start": {"x": sd.Uniform(-0.1, 0.1, "m"), "target": sd.Uniform(-1, -0.9, "m")}}
+IDLE_PPO = {"learning_rate": 1e-6, "log_std": -4}
 REFUSED = {
+    "then raised ValueError('too low')": LOW
+    | correcting(refusing_to_go_low)
+    | {"settings": IDLE_PPO},
+    "which is the fault_limit": LOW
+    | {"rewards": {"near": near, "root": lambda x: 1e-3 * math.sqrt(x + 0.3)}}
+    | {"settings": IDLE_PPO | {"steps": 4000, "refinement": 100}},
     "do not change the reward": {"rewards": {"same": lambda x: 1.0}},
     "numbers, and the limit is 64": integrators(80),
     "inputs, and the limit is 512": seeing(600),
@@ -135,3 +150,12 @@ def test_an_unseen_observation_stays_unseen(tmp_path):
     assert train(plan(settings={"unseen": ["x"]}), tmp_path)["refinement"]["kept"]
     policy = runs.load_policy(tmp_path)
     assert policy([-0.5, 0.3]) == policy([0.5, 0.3]) != policy([0.5, 0.4])
+
+
+def test_a_policy_that_faults_more_often_is_not_kept(tmp_path):
+    """The closer a policy follows its target, the more often it leaves the root's domain."""
+    rewards = {"near": near, "root": lambda x: 0.01 * math.sqrt(x + 0.7)}
+    start = TASK.start | {"x": sd.Uniform(0, 1, "m")}
+    refinement = train(plan(rewards=rewards, start=start), tmp_path)["refinement"]
+    assert "episodes of validation then faulted, against" in refinement["problem"]
+    assert not refinement["kept"]

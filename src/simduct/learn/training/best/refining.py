@@ -11,12 +11,13 @@ from simduct.core.preset import Preset
 from simduct.core.values import Array
 from simduct.faults.incidents import Folder
 from simduct.learn.evaluation.scoring import Score
-from simduct.learn.refinement.refiner import Refiner, Window
+from simduct.learn.refinement.refiner import Refiner, UnrefinableError, Window
 from simduct.learn.requirements.ranges import Point
 from simduct.learn.seeds import refinement_seed
 from simduct.learn.training.best.selection import Baseline, Selection
 from simduct.learn.training.best.validation import Validated, Validation, with_failing_points
 from simduct.learn.training.plan import RunPlan
+from simduct.policy.corrected import CorrectedPolicy
 from simduct.policy.policy import Policy
 from simduct.targets.simulated import SimulatedTarget
 
@@ -89,7 +90,7 @@ def refine(
             for update in range(1, updates + 1):
                 record.steps += refiner.update()
                 if update in marks:
-                    played = validation.played(policy := refiner.policy())
+                    played = _played(validation, policy := refiner.policy())
                     if played.score.mean_return is not None:
                         record.validation.append([record.steps, played.score.mean_return])
                     best = played if selection.offer(policy.weights, played) else best
@@ -125,6 +126,16 @@ def _refiner(
             yield Refiner(envs, start, preset, updates, seed, trips)
         finally:
             record.faults = envs.faults.total()
+
+
+def _played(validation: Validation, policy: Policy) -> Validated:
+    """Validate a refined policy, which may lead its controller to where that has never been."""
+    try:
+        return validation.played(policy)
+    except Exception as error:  # A scripted controller raises its user's own errors.
+        if isinstance(error, SimductError) or not isinstance(policy, CorrectedPolicy):
+            raise
+        raise UnrefinableError(f"the scripted controller then raised {error!r}") from error
 
 
 def is_improvement(refined: Validated, start: Validated) -> bool:
