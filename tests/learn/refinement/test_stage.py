@@ -88,6 +88,7 @@ def test_a_run_that_is_stopped_or_killed_in_refinement_ends_as_one_that_is_not(t
         assert outcome(cut) == outcome(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_more_steps_or_other_settings_refine_anew(tmp_path):
     def resumed(**settings):
         fixed = {"anneal": False} | settings

@@ -232,7 +232,10 @@ def _resumed_study(search: Search, folder: Path, storage: RDBStorage) -> optuna.
     pruner = optuna.pruners.MedianPruner(_UNPRUNED, n_warmup_steps=grace)
     study = optuna.load_study(study_name=STUDY_NAME, storage=storage, pruner=pruner)
     formats.SEARCH.require(folder / STUDY, began := study.user_attrs[STUDY_NAME])
-    for key, value in _definition(search).items():
+    definition = _definition(search)
+    # A setting that was added to simduct since the search began is no change.
+    began = began | {"settings": definition["settings"] | began["settings"]}
+    for key, value in definition.items():
         if began[key] != value:
             raise InputError(
                 f"The search in {folder} began with {key} {began[key]}, and cannot go on with "
