@@ -124,6 +124,7 @@ problem = sd.Problem(
     scripted=steer_around,
     preset=sd.Preset(
         steps=3_000_000,
+        refinement=0,  # Arriving and crashing are paid in jumps, which have no gradient.
         num_envs=256,
         rollout=32,
         minibatch=1024,
