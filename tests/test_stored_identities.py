@@ -40,6 +40,7 @@ EQUATIONS = {
     "PmsmCurrent": ("df049d35258610ed", "25a499367badfa4a"),
     "Buck": ("91ce61d9953c6396", "dbd8c30f36d1b615"),
     "Fleet": ("e3030286a747ac2a", "641bbe0a21c755b2"),
+    "Boost": ("244602d82c283b5d", "ee3c6833878dd721"),
 }
 OTHERS = {
     "udp": ("ce766c06294dc07e", lambda: sd.Udp("127.0.0.1:9", **WIRE)),

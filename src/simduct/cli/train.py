@@ -24,6 +24,7 @@ from simduct.learn.training.plan import CHECKPOINT_EVERY, VALIDATIONS
 from simduct.learn.training.report import final_episode, run_sections
 from simduct.learn.training.request import new_plan, resumed_plan
 from simduct.policy import runs
+from simduct.targets.simulated import SimulatedTarget
 from simduct.view.report import Sections, first_gif
 
 _LONG_RUNS = "Long runs"
@@ -119,6 +120,8 @@ def command(
         _add_summary(answer, record, out)
         if not record["finished"]:
             return
+        if isinstance(plan.target, SimulatedTarget) and plan.target.problem.cases:
+            answer.shown.append(f"To test it against the requirements: simduct verify {out}")
         answer.print_so_far()
 
         @functools.cache

@@ -10,6 +10,7 @@ from typing import Any
 from simduct.core.errors import InputError, require_count
 
 LONGEST_ROLLOUT = 1 << 20
+MOST_REFINEMENT = 100.0
 
 _COUNTS = {
     "steps": 10**12,
@@ -32,7 +33,7 @@ _RANGES = {
     "value_weight": (0.0, 100.0),
     "forecast_weight": (0.0, 100.0),
     "max_grad_norm": (1e-6, math.inf),
-    "refinement": (0.0, 100.0),
+    "refinement": (0.0, MOST_REFINEMENT),
     "smoothness": (0.0, 1000.0),
     "log_std": (-10.0, 3.0),
     "target_rate": (1e-6, 1.0),

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import simduct as sd
 from simduct import draw
@@ -253,20 +252,19 @@ equations = sd.Equations(
     method="discrete",
     step=PERIOD,
 )
-observations: dict[str, Any] = {
-    "voltage": sd.Signal("V", 18, 30),
-    "error": sd.Signal("V", -1.5, 1.5),  # A close-up.
-    "current": sd.Signal("A", 0, TRIP),
-    "input_voltage": sd.Signal("V", 9, 15),
-    "duty": sd.Signal("", 0, MAX_DUTY),
-    "voltage_rate": sd.Rate("voltage", -60, 60, "V/ms"),
-    "error_integral": sd.Integral("error", -100, 100, "uV*s"),
-}
 task = sd.Task(
     period=PERIOD,
     horizon=400,
     actions={"duty": sd.Signal("", 0, MAX_DUTY)},
-    observations=observations,
+    observations={
+        "voltage": sd.Signal("V", 18, 30),
+        "error": sd.Signal("V", -1.5, 1.5),  # A close-up.
+        "current": sd.Signal("A", 0, TRIP),
+        "input_voltage": sd.Signal("V", 9, 15),
+        "duty": sd.Signal("", 0, MAX_DUTY),
+        "voltage_rate": sd.Rate("voltage", -60, 60, "V/ms"),
+        "error_integral": sd.Integral("error", -100, 100, "uV*s"),
+    },
     start={
         # The full step, up or down, is a quarter of all draws.
         "load": sd.Choice([1, 1, 1, 1, 1.5, 2, 2.5, 3, 3, 3, 3], "A", every=8e-4),

@@ -15,7 +15,7 @@ from simduct.learn.evaluation.chatter import Chatter
 from simduct.learn.evaluation.scoring import Score
 from simduct.learn.requirements.judge import Verdict
 from simduct.learn.training.best.refining import is_improvement
-from simduct.learn.training.best.selection import Selection
+from simduct.learn.training.best.selection import Baseline, Selection
 from simduct.learn.training.best.validation import Validated
 from simduct.learn.training.train import RunOptions, train
 from simduct.policy import runs
@@ -31,9 +31,10 @@ def plant(tmp_path, monkeypatch):
     return file
 
 
-def played(mean, *, passes=False, faults=0, travel=0.1):
-    score = Score(mean, 1.0, 40, 0, 64, faults, 0, chatter={"u": Chatter(travel, travel, 0)})
-    return Validated(score, mean + SPREAD, Verdict(int(not passes), 1, 1.0, []))
+def played(mean, *, passes=False, faults=0, travel=0.1, trips=0.0, failed=1):
+    chatter = {"u": Chatter(travel, travel, 0)}
+    score = Score(mean, 1.0, 40, 0, 64, faults, 0, ends={"trip": trips}, chatter=chatter)
+    return Validated(score, mean + SPREAD, Verdict(0 if passes else failed, 3, 1.0, []))
 
 
 def outcome(folder):
@@ -50,6 +51,12 @@ def test_a_policy_that_meets_the_requirements_outranks_a_higher_return():
     assert kept == [True, True, False, False, True]
 
 
+def test_a_correction_may_not_fail_more_limits_than_its_controller():
+    baseline = Baseline.of(played(10, failed=1))
+    assert baseline.is_beaten_by(played(20, failed=1))
+    assert not baseline.is_beaten_by(played(20, failed=2))
+
+
 @pytest.mark.parametrize(
     ("refined", "start", "expected"),
     [
@@ -57,6 +64,8 @@ def test_a_policy_that_meets_the_requirements_outranks_a_higher_return():
         (played(9.96, travel=0.05), played(10), True),
         (played(9.94, travel=0.05), played(10), False),
         (played(9.96, travel=0.2), played(10), False),
+        (played(9.94, travel=0.01), played(10), True),
+        (played(9.99, travel=0.01, trips=0.01), played(10), False),
         (played(10), played(10), False),
         (played(20, faults=1), played(10), False),
         (played(5, passes=True), played(10), True),
@@ -175,5 +184,5 @@ def test_fine_tuning_improves_the_corner_at_which_verify_saw_a_failure(plant):
     simduct(*given, "--out", "first")
     plant.write_text(LAGGING)
     before = worst("first")
-    simduct(*given, "--from", "first", "--set", "refinement=10", "--out", "second")
+    simduct(*given, "--from", "first", "--out", "second")
     assert worst("second") < 0.92 * before

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from simduct.core.errors import InputError, suggest
-from simduct.core.preset import Preset
+from simduct.core.preset import MOST_REFINEMENT, Preset
 from simduct.io import formats
 from simduct.io.files import read_text, write_atomically
 from simduct.learn.algorithms.listing import Settings
@@ -128,7 +128,8 @@ def for_fine_tuning(usual: Settings, algorithm: str, earlier: Mapping[str, Any])
     """Return the settings for fine-tuning the run whose record is `earlier`.
 
     They are that run's, or only its `hidden` and `discount` if it used another algorithm. The batch
-    and rollout are the `usual` ones, and the steps and learning rate a tenth of those.
+    and rollout are the `usual` ones, and the steps and learning rate a tenth of those. Refinement
+    keeps its usual length, unless that run had none.
     """
     names = vars(usual).keys() - {"steps", "learning_rate", "num_envs", "rollout"}
     if earlier["algorithm"] != algorithm:
@@ -136,5 +137,7 @@ def for_fine_tuning(usual: Settings, algorithm: str, earlier: Mapping[str, Any])
     kept = {name: value for name, value in earlier["settings"].items() if name in names}
     if "attention" in vars(usual) and "attention" not in kept:  # Only PPO's networks have it.
         kept |= {"attention": 0, "forecast": ""}
+    if isinstance(usual, Preset) and kept.get("refinement", 1):
+        kept["refinement"] = min(usual.refinement / _FINE_TUNING, MOST_REFINEMENT)
     steps, rate = math.ceil(usual.steps * _FINE_TUNING), usual.learning_rate * _FINE_TUNING
     return changed(usual, kept | {"steps": steps, "learning_rate": rate})

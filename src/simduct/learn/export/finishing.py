@@ -17,7 +17,7 @@ from simduct.learn.algorithms.settings import changed
 from simduct.learn.evaluation.chatter import more_restless
 from simduct.learn.evaluation.scoring import Evaluator, Score
 from simduct.learn.export.effort import Effort
-from simduct.learn.refinement.refiner import Refiner, Window
+from simduct.learn.refinement.refiner import Refiner, Window, trips_among, worth_validating
 from simduct.learn.requirements.judge import Judge, Verdict
 from simduct.learn.requirements.points import starting_at
 from simduct.learn.requirements.ranges import Point
@@ -28,9 +28,6 @@ from simduct.targets.target import Target
 
 _SEED = 0
 _UPDATES = 300, 1000  # The least and the most. Between them, as many as the teacher had.
-_VALIDATED_AT = 0.6, 0.8, 0.9, 0.95, 1.0  # Shares of the updates.
-_GOAL_SHARE = 0.5  # An end that the policy meets in more episodes than this is what it aims for.
-_SHARE_AT_FAILING_POINTS = 0.25
 _NO_NOISE = np.full(1, -np.inf, np.float32)  # As a `log_std`, it gives the smallest steps.
 
 
@@ -75,7 +72,7 @@ def finish(
 
         wanted, candidates = evaluator.learned(teacher).score, [validated(student)]
         *_, verdict = candidates[0]
-        trips = [name for name, share in wanted.ends.items() if share <= _GOAL_SHARE]
+        trips = trips_among(wanted.ends)
         failing = verdict.points if verdict else []
         candidates += map(validated, _refinements(student, target, preset, trips, failing))
     return max(candidates, key=lambda each: _rank(each[1], each[2], wanted))[0]
@@ -98,10 +95,9 @@ def _refinements(
     """Yield the policy at several times near the end of its refinement."""
     window = Window.of(preset.discount)
     updates = int(np.clip(preset.refinement * preset.steps / math.prod(window), *_UPDATES))
-    marks = {math.ceil(share * updates) for share in _VALIDATED_AT}
+    marks = worth_validating(updates)
     start = student.with_weights({**student.weights, "log_std": _NO_NOISE})
-    target = starting_at(target, failing, _SHARE_AT_FAILING_POINTS) if failing else target
-    with closing(target.make(window.instances, True)) as envs:
+    with closing(starting_at(target, failing).make(window.instances, True)) as envs:
         try:
             refiner = Refiner(envs, start, preset, updates, refinement_seed(_SEED), trips)
             for update in range(1, updates + 1):

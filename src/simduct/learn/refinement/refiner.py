@@ -1,7 +1,7 @@
 """Improves a deterministic policy by the gradient of its return, less a price for its chatter."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,8 @@ MOST_BYTES = 2**30  # Of the states and derivatives of one update.
 _TRANSITIONS = 4096  # In an update, unless the window is long.
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 16, 128
 _TABLE_COPIES = 4  # Of a window's states, which an update holds at once.
+_VALIDATED_AT = 0.6, 0.8, 0.9, 0.95, 1.0  # Shares of the updates. Earlier steps are too large.
+_GOAL_SHARE = 0.5  # An end that the policy meets in more episodes than this is what it aims for.
 _LEAST_FADE = 0.95
 _LONGEST_STAGGER = 2000  # Steps.
 
@@ -59,6 +61,16 @@ class Window(NamedTuple):
         horizon = 1 / max(1 - discount, 1 / _LONGEST_WINDOW)
         steps = max(2 ** int(math.log2(horizon)), _SHORTEST_WINDOW)
         return cls(steps, max(_TRANSITIONS // steps, LANES))
+
+
+def trips_among(ends: Mapping[str, float]) -> list[str]:
+    """Return the ends to keep away from, given the share of a policy's episodes that meet each."""
+    return [name for name, share in ends.items() if share <= _GOAL_SHARE]
+
+
+def worth_validating(updates: int) -> set[int]:
+    """Return after how many of its `updates` a refined policy may be at its best."""
+    return {math.ceil(share * updates) for share in _VALIDATED_AT}
 
 
 class Refiner:

@@ -20,6 +20,7 @@ from simduct.policy.runs import folder_of
 from simduct.targets.simulated import SimulatedTarget
 
 FILE = "failures.json"
+SHARE = 0.25  # Of the episodes of training, which begin at failing points.
 MOST_POINTS = 64  # For each model. The worst are kept.
 
 Failure: TypeAlias = tuple[float, Point]
@@ -56,7 +57,9 @@ def read_failing_points(run: Path) -> list[Point]:
     return worst_points(failure for each in stored for failure in each)
 
 
-def starting_at(target: SimulatedTarget, points: Sequence[Point], share: float) -> SimulatedTarget:
+def starting_at(
+    target: SimulatedTarget, points: Sequence[Point], share: float = SHARE
+) -> SimulatedTarget:
     """Return the target with a `share` of its episodes beginning at one of `points`.
 
     The other episodes, and all other start values, are drawn exactly as before. Which episodes are
@@ -65,6 +68,8 @@ def starting_at(target: SimulatedTarget, points: Sequence[Point], share: float) 
     """
     if not 0 <= share <= 1:
         raise InputError(f"The share of episodes must be from 0 to 1, not {share!r}.")
+    if not points:
+        return target
     binding, values = Binding(target.task, target.chosen), {}
     for name in binding.settable:
         if any(name in point for point in points):

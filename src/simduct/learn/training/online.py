@@ -26,10 +26,9 @@ from simduct.learn.correcting import choosing
 from simduct.learn.correcting.envs import CorrectionEnvs
 from simduct.learn.evaluation.scoring import Envs, require_fit
 from simduct.learn.recording import recorded
-from simduct.learn.requirements.points import read_failing_points
+from simduct.learn.requirements.points import read_failing_points, starting_at
 from simduct.learn.requirements.ranges import Point
 from simduct.learn.seeds import training_seed
-from simduct.learn.training.best.validation import with_failing_points
 from simduct.learn.training.checkpoint import load_checkpoint
 from simduct.learn.training.plan import EXPLORING, RunPlan
 from simduct.learn.training.terms import RewardTermTotals
@@ -129,7 +128,7 @@ class OnlineSession:
         if isinstance(target, SimulatedTarget):
             found = read_failing_points(origin) if origin else []
             self.failing_points = self._saved.get("failing_points", found)
-            played = with_failing_points(target, self.failing_points)
+            played = starting_at(target, self.failing_points)
         self._batch: VectorEnv | SupervisedEnv = played.training_batch(
             settings.num_envs,
             incidents,

@@ -11,11 +11,18 @@ from simduct.core.preset import Preset
 from simduct.core.values import Array
 from simduct.faults.incidents import Folder
 from simduct.learn.evaluation.scoring import Score
-from simduct.learn.refinement.refiner import Refiner, UnrefinableError, Window
+from simduct.learn.refinement.refiner import (
+    Refiner,
+    UnrefinableError,
+    Window,
+    trips_among,
+    worth_validating,
+)
+from simduct.learn.requirements.points import starting_at
 from simduct.learn.requirements.ranges import Point
 from simduct.learn.seeds import refinement_seed
 from simduct.learn.training.best.selection import Baseline, Selection
-from simduct.learn.training.best.validation import Validated, Validation, with_failing_points
+from simduct.learn.training.best.validation import Validated, Validation
 from simduct.learn.training.plan import RunPlan
 from simduct.policy.corrected import CorrectedPolicy
 from simduct.policy.policy import Policy
@@ -25,9 +32,8 @@ WIDEST_LAYER = 256
 MOST_OUTPUTS = 16
 FEWEST_UPDATES, MOST_UPDATES = 20, 5000
 
-_VALIDATED_AT = 0.6, 0.8, 0.9, 0.95, 1.0  # Shares of the updates. Earlier steps are too large.
-_GOAL_SHARE = 0.5  # An end that the policy meets in more episodes than this is what it aims for.
-_NEGLIGIBLE_LOSS = 0.05  # Of the standard deviation of the episodes' returns.
+# The return that may be given up for all travel, in standard deviations of the episodes' returns.
+_WORTH_OF_CALM = 0.1
 
 
 @dataclass
@@ -82,7 +88,7 @@ def refine(
     record, began = Refinement(), time.perf_counter()
     selection, before, best = Selection({}, None, baseline), None, None
     updates = planned_updates(plan, start)
-    marks = {math.ceil(share * updates) for share in _VALIDATED_AT}
+    marks = worth_validating(updates)
     try:
         before = validation.played(start)
         points = [*validation.points, *before.failing_points]
@@ -118,10 +124,10 @@ def _refiner(
     preset, target = plan.settings, plan.target
     assert isinstance(preset, Preset)
     assert isinstance(target, SimulatedTarget)
-    trips = [name for name, share in score.ends.items() if share <= _GOAL_SHARE]
+    trips = trips_among(score.ends)
     updates, seed = planned_updates(plan, start), refinement_seed(plan.seed)
     instances = Window.of(preset.discount).instances
-    with closing(with_failing_points(target, points).make(instances, incidents)) as envs:
+    with closing(starting_at(target, points).make(instances, incidents)) as envs:
         try:
             yield Refiner(envs, start, preset, updates, seed, trips)
         finally:
@@ -142,7 +148,8 @@ def is_improvement(refined: Validated, start: Validated) -> bool:
     """Return whether a refined policy should replace the one that it started from.
 
     It must fault no more often. It must then meet requirements that the other does not, or have a
-    higher return, or be calmer at a loss that is negligible beside the differences of episodes.
+    higher return, or be calmer at a loss that is small beside the differences of episodes and that
+    does not come from more trips.
     """
     new, old = refined.score, start.score
     if new.mean_return is None or _objection(refined, start):
@@ -153,8 +160,11 @@ def is_improvement(refined: Validated, start: Validated) -> bool:
         or new.mean_return > old.mean_return
     ):
         return True
-    loss = old.mean_return - new.mean_return
-    return loss <= _NEGLIGIBLE_LOSS * (old.std_return or 0) and _is_calmer(new, old)
+    if any(new.ends[name] > old.ends[name] for name in trips_among(old.ends)):
+        return False
+    saved = 1 - _travel_ratio(new, old)
+    allowed = _WORTH_OF_CALM * saved * (old.std_return or 0)
+    return saved > 0 and old.mean_return - new.mean_return <= allowed
 
 
 def _objection(refined: Validated, start: Validated) -> str | None:
@@ -164,7 +174,8 @@ def _objection(refined: Validated, start: Validated) -> str | None:
     return "it then failed a requirement" if refined.passes < start.passes else None
 
 
-def _is_calmer(new: Score, old: Score) -> bool:
-    """Return whether the actions travel less, in the geometric mean over those that moved."""
+def _travel_ratio(new: Score, old: Score) -> float:
+    """Return the ratio of the travels, as the geometric mean over the actions that moved."""
     moved = [name for name in new.chatter if name in old.chatter and old.chatter[name].change]
-    return math.prod(new.chatter[name].change / old.chatter[name].change for name in moved) < 1
+    ratios = [new.chatter[name].change / old.chatter[name].change for name in moved]
+    return float(math.prod(ratios) ** (1 / len(ratios))) if ratios else 1.0

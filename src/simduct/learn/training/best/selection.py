@@ -18,17 +18,19 @@ class Baseline:
 
     Attributes:
         mean_return: None if too many of its episodes faulted.
-        passes: Whether it meets the problem's requirements.
+        failed_limits: How many limits of the problem's requirements it exceeds.
     """
 
     mean_return: float | None
     returns: Array
     faults: int
-    passes: bool
+    failed_limits: int
 
     @classmethod
     def of(cls, played: Validated) -> "Baseline":
-        return cls(played.score.mean_return, played.returns, played.score.faults, played.passes)
+        return cls(
+            played.score.mean_return, played.returns, played.score.faults, played.failed_limits
+        )
 
     def is_beaten_by(self, played: Validated) -> bool:
         """Return whether a policy is better by more than chance, and worse in no other way.
@@ -36,7 +38,11 @@ class Baseline:
         One that leads only by luck on these episodes would be worse than the controller on others.
         """
         score = played.score
-        if score.mean_return is None or score.faults > self.faults or played.passes < self.passes:
+        if (
+            score.mean_return is None
+            or score.faults > self.faults
+            or played.failed_limits > self.failed_limits
+        ):
             return False
         return self.mean_return is None or (
             score.mean_return > self.mean_return and is_clearly_worse(self.returns, played.returns)

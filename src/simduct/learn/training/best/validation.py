@@ -9,7 +9,6 @@ from simduct.core.values import Array
 from simduct.faults.incidents import Folder
 from simduct.learn.evaluation.scoring import Evaluator, Score
 from simduct.learn.requirements.judge import Judge, Verdict
-from simduct.learn.requirements.points import starting_at
 from simduct.learn.requirements.ranges import Point
 from simduct.learn.seeds import validation_seed
 from simduct.learn.training.plan import EXPLORING, RunPlan
@@ -18,7 +17,6 @@ from simduct.targets.simulated import SimulatedTarget
 
 _MOST_FAULTS = 0.25  # The share of faulted episodes above which a validation has no mean.
 _CHEAP_EPISODES, _COSTLY_EPISODES = 256, 16
-_SHARE_AT_FAILING_POINTS = 0.25  # Of the episodes of training.
 
 
 class Validated(NamedTuple):
@@ -32,6 +30,10 @@ class Validated(NamedTuple):
     def passes(self) -> bool:
         """Whether there are requirements, and it meets them all."""
         return self.verdict is not None and not self.verdict.failed
+
+    @property
+    def failed_limits(self) -> int:
+        return self.verdict.failed if self.verdict else 0
 
     @property
     def failing_points(self) -> list[Point]:
@@ -86,7 +88,9 @@ class Validation:
         target = self._plan.target
         assert isinstance(target, SimulatedTarget)
         try:
-            self._judge = self._judge or Judge(target, self._plan.seed, self.points)
+            self._judge = self._judge or Judge(
+                target, self._plan.seed, self.points, incidents=self._incidents
+            )
             return self._judge.learned(policy)
         except InputError as error:  # A surrogate, for one, may lack a signal that a case names.
             log.warning("simduct: training cannot test the requirements on this model. %s", error)
@@ -106,11 +110,6 @@ class Validation:
                 chatter=target.has_signals,
             )
         return self._evaluator
-
-
-def with_failing_points(target: SimulatedTarget, points: Sequence[Point]) -> SimulatedTarget:
-    """Return the target for a training batch, with some episodes where a policy has failed."""
-    return starting_at(target, points, _SHARE_AT_FAILING_POINTS) if points else target
 
 
 def passes_mark(before: float, steps: int, plan: RunPlan, marks: int) -> bool:
