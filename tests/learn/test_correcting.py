@@ -306,3 +306,22 @@ def test_it_trains_and_is_filmed_on_other_tasks(plant, name):
     assert "no value map" in simduct(
         "watch", "run", "--out", "v.gif", "--panels", "value", status=2
     )
+
+
+def test_a_correction_that_only_the_validation_episodes_favour_is_dropped(plant):
+    # A push pays in every validation episode, and ruins a few of all others.
+    envs = sd.make_vec(
+        dataclasses.replace(TASK, start={**TASK.start, "luck": sd.Uniform(0, 1)}), MODEL, 256
+    )
+    envs.reset(seed=validation_seed(0))
+    rare = envs.signals()["luck"].min() * 0.99
+    assert rare > 1e-3
+    reward = f"lambda u, luck: u * (-1e4 if luck < {rare} else 1)"
+    source = SOURCE.replace("lambda x, target: 2 - abs(x - target)", reward)
+    source = source.replace("start={", 'start={"luck": sd.Uniform(0, 1), ')
+    plant.write_text(source.replace("abs(x) > 1.3", "False"))
+    answer = simduct(*START, "--out", "run", "--json")
+    (_, alone), *later = runs.read_record(Path("run"))["validation"]
+    assert max(mean for _, mean in later) > alone + 1
+    assert answer["beat_controller"] is False
+    assert answer["mean_return"] == pytest.approx(answer["scripted_return"])

@@ -222,9 +222,9 @@ class _Run:
                 self.has_ended = ending
                 if validated and not ending:
                     filming.run_if_due()
-            if self._best.must_refine and not stop.is_set():
-                self._refine(stop.is_set)
-            self.has_ended &= not self._best.must_refine
+            if self._best.must_finish and not stop.is_set():
+                self._finish(stop.is_set)
+            self.has_ended &= not self._best.must_finish
         return self._record()
 
     def _updates(self) -> Iterator[tuple[Progress, float]]:
@@ -266,15 +266,15 @@ class _Run:
         if played := self._best.validate(policy, is_last=ending):
             self._curves.note(_measures_of(played))
 
-    def _refine(self, is_stopping: Callable[[], bool]) -> None:
+    def _finish(self, is_stopping: Callable[[], bool]) -> None:
         """Run the last stage. It saves nothing on its way, so a stopped one begins again."""
 
         def go_on(share: float) -> bool:
             self._options.watch_refinement(share)
             return not is_stopping()
 
-        self._best.refine(self._session.policy(), self._folder / runs.INCIDENTS, go_on)
-        if not self._best.must_refine:
+        self._best.finish(self._session.policy(), self._folder / runs.INCIDENTS, go_on)
+        if not self._best.must_finish:
             self.has_ended = True
             self._save()
 
@@ -310,7 +310,7 @@ class _Run:
             **vars(history),
             **self._best.record(),
             "faults": self._session.faults.total() + (history.refinement or {}).get("faults", 0),
-            "finished": history.steps >= self._plan.settings.steps and not self._best.must_refine,
+            "finished": history.steps >= self._plan.settings.steps and not self._best.must_finish,
             "scores": {},
         }
 

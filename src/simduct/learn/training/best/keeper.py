@@ -19,8 +19,8 @@ class BestPolicy:
     """Validates and refines a run's policies, and notes the results in its `history`.
 
     A run that corrects a scripted controller keeps that controller alone, until a policy beats it
-    in validation. The refined policy is kept apart from the learner's best, so that a run which is
-    given more steps goes on as if it had not ended.
+    in validation, and again on further episodes at the end. The refined policy is kept apart from
+    the learner's best, so that a run which is given more steps goes on as if it had not ended.
 
     Args:
         first: The learner's policy, before it takes any further step.
@@ -42,7 +42,8 @@ class BestPolicy:
         baseline = Baseline(**kept["baseline"]) if kept.get("baseline") else None
         self._selection = Selection(plan.budgets, kept.get("best"), baseline)
         self._refined: Mapping[str, Array] | None = kept.get("refined")
-        self._is_refinement_due: bool = kept.get("is_refinement_due", False)
+        self._is_finish_due: bool = kept.get("is_finish_due", False)
+        self._is_unconfirmed: bool = kept.get("is_unconfirmed", False)
         # The weights that the run is fine-tuned from, until they have been validated.
         self._start: Mapping[str, Array] | None = kept.get("start")
         if not (plan.validations or self.corrects):
@@ -58,12 +59,13 @@ class BestPolicy:
             "baseline": baseline and vars(baseline),
             "start": self._start,
             "refined": self._refined,
-            "is_refinement_due": self._is_refinement_due,
+            "is_unconfirmed": self._is_unconfirmed,
+            "is_finish_due": self._is_finish_due,
         }
 
     def record(self) -> dict[str, Any]:
         """Return the entries of the run's record that say which policy it keeps."""
-        best, unvalidated = self._selection.best, 0 if self.corrects else self._history.steps
+        best, unvalidated = self._best, 0 if self.corrects else self._history.steps
         return {
             "best_steps": self._history.best_steps if best else unvalidated,
             "beat_controller": bool(best or self._refined) if self.corrects else None,
@@ -71,19 +73,24 @@ class BestPolicy:
 
     def policy(self, last: Policy) -> Policy:
         """Return the best policy so far, given the learner's `last`."""
-        best = self._selection.best
+        best = self._best
         if weights := self._refined or (best and best["weights"]):
             return last.with_weights(weights)
         return last.with_weights(without_correction(last.weights)) if self.corrects else last
 
+    @property
+    def _best(self) -> State | None:
+        return None if self._is_unconfirmed else self._selection.best
+
     def note_update(self) -> None:
         """Note that the learner has gone on, so that refinement must follow its last step."""
         self.forget_refinement()
-        self._is_refinement_due = True
+        self._is_finish_due = True
 
     def forget_refinement(self) -> None:
         """Drop the result of the last stage, if it has run, and have it run again."""
-        self._is_refinement_due |= bool(self._history.refinement)
+        self._is_finish_due |= bool(self._history.refinement) or self._is_unconfirmed
+        self._is_unconfirmed = False
         self._refined = self._history.refinement = None
 
     def forget_validations(self) -> None:
@@ -99,18 +106,41 @@ class BestPolicy:
         return self._offer(policy, self._history.steps)
 
     @property
-    def must_refine(self) -> bool:
-        """Whether the learner has ended, and the last stage has yet to."""
+    def must_finish(self) -> bool:
+        """Whether the learner has ended, and a refinement or a confirmation has yet to follow."""
         has_ended = self._history.steps >= self._plan.settings.steps
-        return has_ended and self._is_refinement_due and self._updates > 0
+        return has_ended and self._is_finish_due and (self._updates > 0 or self.corrects)
 
-    def refine(self, last: Policy, incidents: Folder, go_on: Callable[[float], bool]) -> None:
-        """Refine the best policy. If `go_on` stops that, as it does `refine`, nothing changes."""
-        self._validate_starts(last)
-        start, baseline = self.policy(last), self._selection.baseline
-        if result := refine(self._plan, start, self._validation, baseline, incidents, go_on):
+    def finish(self, last: Policy, incidents: Folder, go_on: Callable[[float], bool]) -> None:
+        """Refine the best policy, and confirm a correction. If `go_on` says no, nothing changes."""
+        if self._updates:
+            self._validate_starts(last)
+            start, baseline = self.policy(last), self._selection.baseline
+            result = refine(self._plan, start, self._validation, baseline, incidents, go_on)
+            if not result:
+                return
             self._history.refinement, self._refined = vars(result[0]), result[1]
-            self._is_refinement_due = False
+        target = self._plan.target
+        if self.record()["beat_controller"] and target and not target.traits.peers:
+            self._confirm(last)
+        self._is_finish_due = False
+
+    def _confirm(self, last: Policy) -> None:
+        """Drop each kept correction that does not beat the controller on further episodes.
+
+        Validation picks the best of many on few episodes. That favours a correction which gains a
+        little in most episodes, and ends in a rare disaster that those episodes lack.
+        """
+        with self._validation.on_further_episodes() as played:
+            baseline = Baseline.of(played(last.with_weights(without_correction(last.weights))))
+            if self._refined and self._history.refinement:
+                if baseline.is_beaten_by(played(self.policy(last))):
+                    return
+                problem = "it did not clearly beat the controller on further episodes"
+                self._history.refinement |= {"kept": False, "problem": problem}
+                self._refined = None
+            if self._selection.best:
+                self._is_unconfirmed = not baseline.is_beaten_by(played(self.policy(last)))
 
     def _validate_starts(self, policy: Policy) -> None:
         """Validate a corrected controller alone, and any policy that the run began with, once."""

@@ -1,7 +1,9 @@
 """Scores a policy during training, on episodes that neither training nor evaluation uses."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 from simduct.core.errors import InputError, log
@@ -17,6 +19,7 @@ from simduct.targets.simulated import SimulatedTarget
 
 _MOST_FAULTS = 0.25  # The share of faulted episodes above which a validation has no mean.
 _CHEAP_EPISODES, _COSTLY_EPISODES = 256, 16
+_CHEAP_CONFIRMATION, _COSTLY_CONFIRMATION = 4000, 48  # Episodes.
 
 
 class Validated(NamedTuple):
@@ -72,10 +75,20 @@ class Validation:
 
     def played(self, policy: Policy) -> Validated:
         """Score a policy. The mean is None if too many episodes faulted to trust the rest."""
-        score = (played := self._opened().learned(policy)).score
-        if score.faults > _MOST_FAULTS * (score.faults + score.episodes):
-            return Validated(dataclasses.replace(score, mean_return=None), played.returns)
-        return Validated(score, played.returns, self._verdict(policy))
+        played = _scored(self._opened(), policy)
+        if played.score.mean_return is None:
+            return played
+        return played._replace(verdict=self._verdict(policy))
+
+    @contextmanager
+    def on_further_episodes(self) -> Iterator[Callable[[Policy], Validated]]:
+        """Yield a function that scores a policy on more episodes, which no choice has rested on."""
+        target = self._plan.target
+        assert target
+        episodes = _CHEAP_CONFIRMATION if target.traits.cheap else _COSTLY_CONFIRMATION
+        seed = validation_seed(self._plan.seed) + _CHEAP_EPISODES
+        with closing(Evaluator(target, episodes, seed, self._incidents)) as evaluator:
+            yield functools.partial(_scored, evaluator)
 
     def close(self) -> None:
         for each in (self._evaluator, self._judge):
@@ -110,6 +123,13 @@ class Validation:
                 chatter=target.has_signals,
             )
         return self._evaluator
+
+
+def _scored(evaluator: Evaluator, policy: Policy) -> Validated:
+    score = (played := evaluator.learned(policy)).score
+    if score.faults > _MOST_FAULTS * (score.faults + score.episodes):
+        score = dataclasses.replace(score, mean_return=None)
+    return Validated(score, played.returns)
 
 
 def passes_mark(before: float, steps: int, plan: RunPlan, marks: int) -> bool:
