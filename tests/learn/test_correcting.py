@@ -310,8 +310,9 @@ def test_it_trains_and_is_filmed_on_other_tasks(plant, name):
 
 def test_a_correction_that_only_the_validation_episodes_favour_is_dropped(plant):
     # A push pays in every validation episode, and ruins a few of all others.
+    start = {**TASK.start, "luck": sd.Uniform(0, 1)}
     envs = sd.make_vec(
-        dataclasses.replace(TASK, start={**TASK.start, "luck": sd.Uniform(0, 1)}), MODEL, 256
+        dataclasses.replace(TASK, start=start, rewards=[lambda luck: luck]), MODEL, 256
     )
     envs.reset(seed=validation_seed(0))
     rare = envs.signals()["luck"].min() * 0.99
