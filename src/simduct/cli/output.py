@@ -122,7 +122,8 @@ def _stdout_to_stderr() -> Iterator[None]:
 def progress_bar(total: int) -> Iterator[Callable[[int, str], None]]:
     """Yield a function that shows progress, given the amount done and a text.
 
-    A terminal gets a bar. A log gets the text once for each tenth of `total`.
+    A terminal gets a bar. A log gets the text once for each tenth of `total`. A further stage
+    starts again from nothing.
     """
     console = Console(stderr=True)
     columns = (
@@ -138,8 +139,8 @@ def progress_bar(total: int) -> Iterator[Callable[[int, str], None]]:
         def show(done: int, text: str) -> None:
             nonlocal tenths
             bar.update(task, completed=done, description=text)
-            if not live and done * 10 // total > tenths:
-                tenths = done * 10 // total
+            before, tenths = tenths, done * 10 // total
+            if not live and tenths > before:
                 console.print(text, highlight=False)
 
         yield show
