@@ -69,8 +69,7 @@ class NaturalActor:
         deltas = [np.eye(outputs, dtype=np.float32)[..., None].repeat(count, axis=2)]
         below = self._layers[-1][:, :-1, None]
         for layer, hidden in zip(self._layers[-2::-1], values[-2:0:-1], strict=True):
-            slopes = np.square(hidden[:-1])
-            deltas.insert(0, below * np.subtract(1, slopes, out=slopes))
+            deltas.insert(0, below * (1 - np.square(hidden[:-1])))
             below = layer[:, :-1].T @ deltas[0]
         return deltas, below * self._factor * (np.abs(values[0][:-1]) < LIMIT)
 

@@ -167,12 +167,6 @@ class Plant:
         results, state = self._results(after), self._state(states)
         slopes = np.empty((len(state) + self._size, *results.shape))
 
-        scratch = states.copy()  # A new array for each cause would cost more than its step.
-
-        def copied() -> States:
-            scratch.table[...], scratch.controller[...] = states
-            return scratch
-
         def differentiate(
             cause: int, nudged: States, outputs: Array, nudge: Floats | float
         ) -> None:
@@ -183,7 +177,7 @@ class Plant:
         self._direction = -self._direction  # A forward difference alone would be biased.
         nudges = [self._direction * _NUDGE * _spread(each[valid]) for each in state]
         for cause, nudge in enumerate(nudges):
-            nudged = copied()
+            nudged = states.copy()
             if cause < len(self._rows):
                 nudged.table[:, self._rows[cause]] += nudge
             else:
@@ -198,7 +192,7 @@ class Plant:
             wanted = allowed[element] + (nudge := self._direction * _NUDGE)
             inward = np.where((low[element] <= wanted) & (wanted <= high[element]), nudge, -nudge)
             (moved := allowed.copy())[element] += inward
-            differentiate(len(state) + element, copied(), moved, inward)
+            differentiate(len(state) + element, states.copy(), moved, inward)
         if not np.isfinite(total := slopes.sum(axis=(0, 1))).all():
             valid &= np.isfinite(total)
         slopes[..., ~valid] = results[:, ~valid] = 0.0
