@@ -9,7 +9,7 @@ from gymnasium import spaces
 from simduct.core.errors import InputError
 from simduct.core.signal import Signal
 from simduct.core.task import Task
-from simduct.core.values import Array, Floats, Shape, as_array
+from simduct.core.values import Array, Flags, Floats, Shape, as_array
 from simduct.spaces.scaling import to_scaled
 
 
@@ -22,6 +22,16 @@ def observation_space(task: Task) -> spaces.Box:
             for s in task.observations.values()
         ),
     )
+
+
+def seen_inputs(task: Task, unseen: Collection[str], inputs: int) -> Flags:
+    """Return which of a network's `inputs` do not belong to the `unseen` observations.
+
+    Inputs after the task's observations are a corrected controller's, and are always seen.
+    """
+    signals = task.observations.items()
+    seen = [name not in unseen for name, signal in signals for _ in range(signal.size)]
+    return np.array(seen + [True] * (inputs - len(seen)))
 
 
 def action_space(task: Task) -> spaces.Space[Any]:

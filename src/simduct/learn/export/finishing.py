@@ -28,7 +28,6 @@ from simduct.targets.target import Target
 
 _SEED = 0
 _UPDATES = 300, 1000  # The least and the most. Between them, as many as the teacher had.
-_NO_NOISE = np.full(1, -np.inf, np.float32)  # As a `log_std`, it gives the smallest steps.
 
 
 def refinement_settings(record: Mapping[str, Any]) -> Preset | None:
@@ -96,14 +95,13 @@ def _refinements(
     window = Window.of(preset.discount)
     updates = int(np.clip(preset.refinement * preset.steps / math.prod(window), *_UPDATES))
     marks = worth_validating(updates)
-    start = student.with_weights({**student.weights, "log_std": _NO_NOISE})
+    seed = refinement_seed(_SEED)
     with closing(starting_at(target, failing).make(window.instances, True)) as envs:
         try:
-            refiner = Refiner(envs, start, preset, updates, refinement_seed(_SEED), trips)
+            refiner = Refiner(envs, student, preset, updates, seed, trips, is_precise=True)
             for update in range(1, updates + 1):
                 refiner.update()
                 if update in marks:
-                    weights = refiner.policy().weights
-                    yield student.with_weights({name: weights[name] for name in student.weights})
+                    yield refiner.policy()
         except SimductError as error:  # The student is still a policy, and the report judges it.
             log.warning("simduct: the smaller network could not be refined. %s", error)

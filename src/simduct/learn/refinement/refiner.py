@@ -8,8 +8,7 @@ import numpy as np
 
 from simduct.core.errors import SimductError
 from simduct.core.preset import Preset
-from simduct.core.task import Task
-from simduct.core.values import Array, Flags, Floats
+from simduct.core.values import Array, Floats
 from simduct.envs.vector import VectorEnv
 from simduct.kernel.rows import LANES
 from simduct.learn.refinement.adjoint import ClosedLoop
@@ -18,6 +17,7 @@ from simduct.learn.refinement.near_misses import NearMisses
 from simduct.learn.refinement.plant import Linearised, Plant, States
 from simduct.policy.corrected import CorrectedPolicy
 from simduct.policy.policy import Policy
+from simduct.spaces.signals import seen_inputs
 
 MOST_STATES = 64  # Each costs a further step of the simulator for each transition.
 MOST_INPUTS = 512  # A step solves a linear system of this size.
@@ -79,6 +79,7 @@ class Refiner:
     Args:
         updates: How often `update` will be called.
         trips: The end conditions to keep away from.
+        is_precise: Whether the policy is nearly right already, so that the steps should be small.
 
     Raises:
         UnrefinableError: If the task is too large. `update` raises it if there is no gradient.
@@ -92,18 +93,20 @@ class Refiner:
         updates: int,
         seed: int,
         trips: Collection[str],
+        *,
+        is_precise: bool = False,
     ) -> None:
         self._policy, self._preset, self._window = policy, preset, Window.of(preset.discount)
         self._random = np.random.default_rng(seed)
         controller = policy.controller if isinstance(policy, CorrectedPolicy) else None
         self._plant = Plant(envs, controller)
-        seen = _seen_inputs(envs.task, preset, len(policy.weights["normaliser.mean"]))
+        seen = seen_inputs(envs.task, preset.unseen, len(policy.weights["normaliser.mean"]))
         if len(seen) > MOST_INPUTS:
             raise UnrefinableError(f"it has {len(seen)} inputs, and the limit is {MOST_INPUTS}")
         self._require_memory_for(_TABLE_COPIES * envs.binding.rows)
         self._actor = NaturalActor(policy.weights, self._plant.output_scale, seen)
         # A controller is precise already, and large steps would only undo that.
-        noise = 0.0 if controller else float(np.exp(policy.weights["log_std"]).mean())
+        noise = 0.0 if controller or is_precise else float(np.exp(policy.weights["log_std"]).mean())
         self._first_step = min(max(_STEP_PER_NOISE * noise, _SMALLEST_STEP), _LARGEST_STEP)
         self._first_step *= min(_FEW_UPDATES / updates, 1) ** (1 / 3)
         self._states = self._staggered(seed, envs.task.horizon or _LONGEST_STAGGER)
@@ -221,13 +224,6 @@ class Refiner:
     def _by_step(self, values: Array) -> Array:
         *leading, samples = values.shape
         return values.reshape(*leading, self._window.steps, samples // self._window.steps)
-
-
-def _seen_inputs(task: Task, preset: Preset, inputs: int) -> Flags:
-    """Return which of a network's inputs are not `unseen`. A controller's come last."""
-    signals = task.observations.items()
-    seen = [name not in preset.unseen for name, signal in signals for _ in range(signal.size)]
-    return np.array(seen + [True] * (inputs - len(seen)))
 
 
 def _median_size(gradients: Floats) -> float:

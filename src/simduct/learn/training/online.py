@@ -38,6 +38,7 @@ from simduct.policy.embedded import EmbeddedController
 from simduct.policy.policy import Policy
 from simduct.policy.seen import SEEN_UNTIL, latest
 from simduct.spaces.coding import flat_size
+from simduct.spaces.signals import seen_inputs
 from simduct.targets.simulated import SimulatedTarget, require_simulated
 from simduct.targets.target import Target
 
@@ -238,10 +239,10 @@ def _seen_columns(target: Target, preset: Preset, inputs: int) -> Array | None:
     """Return those of the network's `inputs` that are not `unseen`; None if it is all of them."""
     if not preset.unseen:
         return None
-    observations = require_simulated(target).agent_task.observations
+    task = require_simulated(target).agent_task
+    observations = task.observations
     for name in set(preset.unseen) - set(observations):
         raise InputError(f'unseen: there is no observation "{name}". {suggest(name, observations)}')
     if set(preset.unseen) == set(observations):
         raise InputError("unseen names every observation, which leaves the policy nothing.")
-    is_unseen = [n in preset.unseen for n, s in observations.items() for _ in range(s.size)]
-    return np.delete(np.arange(inputs), np.flatnonzero(is_unseen))
+    return np.flatnonzero(seen_inputs(task, preset.unseen, inputs))

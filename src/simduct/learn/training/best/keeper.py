@@ -76,7 +76,7 @@ class BestPolicy:
         best = self._best
         if weights := self._refined or (best and best["weights"]):
             return last.with_weights(weights)
-        return last.with_weights(without_correction(last.weights)) if self.corrects else last
+        return _controller_alone(last) if self.corrects else last
 
     @property
     def _best(self) -> State | None:
@@ -132,7 +132,7 @@ class BestPolicy:
         little in most episodes, and ends in a rare disaster that those episodes lack.
         """
         with self._validation.on_further_episodes() as played:
-            baseline = Baseline.of(played(last.with_weights(without_correction(last.weights))))
+            baseline = Baseline.of(played(_controller_alone(last)))
             if self._refined and self._history.refinement:
                 if baseline.is_beaten_by(played(self.policy(last))):
                     return
@@ -145,7 +145,7 @@ class BestPolicy:
     def _validate_starts(self, policy: Policy) -> None:
         """Validate a corrected controller alone, and any policy that the run began with, once."""
         if self.corrects and not self._selection.baseline:
-            alone = policy.with_weights(without_correction(policy.weights))
+            alone = _controller_alone(policy)
             self._selection.baseline = baseline = Baseline.of(self._validation.played(alone))
             if baseline.mean_return is not None and not self._start:
                 self._history.validation.append([0, baseline.mean_return])
@@ -161,3 +161,8 @@ class BestPolicy:
         if self._selection.offer(policy.weights, played):
             self._history.best_steps = steps
         return played
+
+
+def _controller_alone(policy: Policy) -> Policy:
+    """Return a corrected policy with a correction of zero."""
+    return policy.with_weights(without_correction(policy.weights))
